@@ -794,8 +794,6 @@ type MatmulArgs struct {
 	SplitSlabs int32
 	// Blocks is the size of the grid
 	Blocks int32
-	// AheadSlabs is how far into each of a block's first panels to prefetch while earlier kernels run
-	AheadSlabs int32
 	// TailSlabs is how many slabs of a panel a block has left when it admits the next kernel
 	TailSlabs int32
 }
@@ -810,7 +808,7 @@ type Matmul struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[17]uint64
+	words *[16]uint64
 }
 
 // LoadMatmul prepares the named matmul kernel of lib on dev.
@@ -831,18 +829,17 @@ func LoadMatmul(dev kernel.Device, lib *kernel.Library, name string) (Matmul, er
 		{Name: "weights", Type: "ptr"},
 		{Name: "split_slabs", Type: "i32"},
 		{Name: "blocks", Type: "i32"},
-		{Name: "ahead_slabs", Type: "i32"},
 		{Name: "tail_slabs", Type: "i32"},
 	})
 	if err != nil {
 		return Matmul{}, err
 	}
-	return Matmul{lib.Kernel(name), function, new([17]uint64)}, nil
+	return Matmul{lib.Kernel(name), function, new([16]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
-	*k.words = [17]uint64{
+	*k.words = [16]uint64{
 		uint64(args.Out),
 		uint64(args.Bias),
 		uint64(args.XSquares),
@@ -858,7 +855,6 @@ func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
 		uint64(args.Weights),
 		uint64(uint32(args.SplitSlabs)),
 		uint64(uint32(args.Blocks)),
-		uint64(uint32(args.AheadSlabs)),
 		uint64(uint32(args.TailSlabs)),
 	}
 	return k.function.Launch(grid, k.words[:])
@@ -1209,8 +1205,9 @@ const (
 	NameMatmulB16Stream8x32W8S5       = "matmul_b16_stream8x32_w8_s5"
 	NameMatmulB16Stream16x32W8S4      = "matmul_b16_stream16x32_w8_s4"
 	NameMatmulB16Stream32x32W4S6      = "matmul_b16_stream32x32_w4_s6"
-	NameMatmulB16Warpgroup64x128W4S8  = "matmul_b16_warpgroup64x128_w4_s8"
+	NameMatmulB16Warpgroup64x128W4S5  = "matmul_b16_warpgroup64x128_w4_s5"
 	NameMatmulB16Staged128x128W4S3    = "matmul_b16_staged128x128_w4_s3"
+	NameMatmulB16Warpgroup128x128W8S6 = "matmul_b16_warpgroup128x128_w8_s6"
 	NameMatmulB16Warpgroup128x256W8S4 = "matmul_b16_warpgroup128x256_w8_s4"
 	NameMatmulB16Stream4x32W8S2       = "matmul_b16_stream4x32_w8_s2"
 	NameMatmulB16Stream8x32W8S2       = "matmul_b16_stream8x32_w8_s2"
@@ -1223,14 +1220,15 @@ const (
 	NameMatmulB8Staged32x128W4S6      = "matmul_b8_staged32x128_w4_s6"
 	NameMatmulB8Staged64x128W4S5      = "matmul_b8_staged64x128_w4_s5"
 	NameMatmulB8Staged128x128W4S3     = "matmul_b8_staged128x128_w4_s3"
-	NameMatmulB8Warpgroup128x256W8S4  = "matmul_b8_warpgroup128x256_w8_s4"
+	NameMatmulB8Warpgroup128x128W8S6  = "matmul_b8_warpgroup128x128_w8_s6"
+	NameMatmulB8Warpgroup256x128W8S4  = "matmul_b8_warpgroup256x128_w8_s4"
 	NameMatmulB4Stream4x32W16S3       = "matmul_b4_stream4x32_w16_s3"
 	NameMatmulB4Stream8x32W16S2       = "matmul_b4_stream8x32_w16_s2"
 	NameMatmulB4Stream16x32W8S3       = "matmul_b4_stream16x32_w8_s3"
 	NameMatmulB4Staged32x256W4S12     = "matmul_b4_staged32x256_w4_s12"
 	NameMatmulB4Staged64x256W8S4      = "matmul_b4_staged64x256_w8_s4"
 	NameMatmulB4Staged128x128W4S4     = "matmul_b4_staged128x128_w4_s4"
-	NameMatmulB4Warpgroup128x256W8S4  = "matmul_b4_warpgroup128x256_w8_s4"
+	NameMatmulB4Warpgroup128x128W8S6  = "matmul_b4_warpgroup128x128_w8_s6"
 	NameMatmulB4Warpgroup256x128W8S4  = "matmul_b4_warpgroup256x128_w8_s4"
 	NameMatmulB4Staged32x128W4S8      = "matmul_b4_staged32x128_w4_s8"
 	NameSampleRuns                    = "sample_runs"

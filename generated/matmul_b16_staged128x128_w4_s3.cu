@@ -115,20 +115,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 128 threads and 98816 bytes of dynamic shared memory.
+//   height = 128
 //   min_split_slabs = 4
 //   tile_outputs = 128
 //   tile_rows = 128
@@ -164,8 +156,6 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -214,83 +204,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     cp_async<3072>(v9, v10 + 3072, bytes);
     cp_async<3584>(v9, v10 + 3584, bytes);
   }
-  const u32 lane = thread & 31;
-  const u32 v11 = imin(end_slab, first_slab + ahead_slabs);
-  #pragma unroll 1
-  for (u32 ahead = first_slab + 2 + lane; int(ahead) < int(v11); ahead += 32) {
-    bulk_prefetch(panel + u64(ahead) * 4096, 4096);
-  }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 2; ++stage) {
-    const u32 v12 = first_slab + stage;
-    const u32 input = (int(v12) < int(end_slab) ? v12 : slabs) * 64 + v6 * 8;
+    const u32 v11 = first_slab + stage;
+    const u32 input = (int(v11) < int(end_slab) ? v11 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v13 = line * 128 + (v6 ^ (line & 7)) * 16;
-    const u32 v14 = stage * 32768 + 16384 + v13;
-    cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v15 = u64(inputs) * 32;
-    char* v16 = x_source + v15;
-    cp_async<2048>(v14, v16, 16 < int(rows_left) ? 16u : 0);
-    char* v17 = v16 + v15;
-    cp_async<4096>(v14, v17, 32 < int(rows_left) ? 16u : 0);
-    char* v18 = v17 + v15;
-    cp_async<6144>(v14, v18, 48 < int(rows_left) ? 16u : 0);
-    char* v19 = v18 + v15;
-    cp_async<8192>(v14, v19, 64 < int(rows_left) ? 16u : 0);
-    char* v20 = v19 + v15;
-    cp_async<10240>(v14, v20, 80 < int(rows_left) ? 16u : 0);
-    char* v21 = v20 + v15;
-    cp_async<12288>(v14, v21, 96 < int(rows_left) ? 16u : 0);
-    cp_async<14336>(v14, v21 + v15, 112 < int(rows_left) ? 16u : 0);
+    const u32 v12 = line * 128 + (v6 ^ (line & 7)) * 16;
+    const u32 v13 = stage * 32768 + 16384 + v12;
+    cp_async(v13, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v14 = u64(inputs) * 32;
+    char* v15 = x_source + v14;
+    cp_async<2048>(v13, v15, 16 < int(rows_left) ? 16u : 0);
+    char* v16 = v15 + v14;
+    cp_async<4096>(v13, v16, 32 < int(rows_left) ? 16u : 0);
+    char* v17 = v16 + v14;
+    cp_async<6144>(v13, v17, 48 < int(rows_left) ? 16u : 0);
+    char* v18 = v17 + v14;
+    cp_async<8192>(v13, v18, 64 < int(rows_left) ? 16u : 0);
+    char* v19 = v18 + v14;
+    cp_async<10240>(v13, v19, 80 < int(rows_left) ? 16u : 0);
+    char* v20 = v19 + v14;
+    cp_async<12288>(v13, v20, 96 < int(rows_left) ? 16u : 0);
+    cp_async<14336>(v13, v20 + v14, 112 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 128; row += 32) {
-    const u32 v22 = first_row + row;
-    float scale;
+    const u32 v21 = first_row + row;
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v22, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      const u32 lane = thread & 31;
+      float total0 = 0.0f;
       #pragma unroll 1
-      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v23 = vectors - 1;
-        u32 v24, v25, v26, v27;
-        load4(v24, v25, v26, v27, squares_2 + u64(imin(vector, v23)) * 16);
-        const u32 v28 = vector + 4;
-        u32 v29, v30, v31, v32;
-        load4(v29, v30, v31, v32, squares_2 + u64(imin(v28, v23)) * 16);
-        const u32 v33 = vector + 8;
-        u32 v34, v35, v36, v37;
-        load4(v34, v35, v36, v37, squares_2 + u64(imin(v33, v23)) * 16);
-        const u32 v38 = vector + 12;
-        u32 v39, v40, v41, v42;
-        load4(v39, v40, v41, v42, squares_2 + u64(imin(v38, v23)) * 16);
-        const float v43 = as_float(v26) + as_float(v27);
-        const float v44 = as_float(v24) + as_float(v25) + v43;
-        const float v45 = as_float(v31) + as_float(v32);
-        const float v46 = as_float(v29) + as_float(v30) + v45;
-        const float v47 = int(v28) < int(vectors) ? v46 : 0.0f;
-        const float v48 = as_float(v36) + as_float(v37);
-        const float v49 = as_float(v34) + as_float(v35) + v48;
-        const float v50 = int(v33) < int(vectors) ? v49 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v44 : 0.0f) + v47 + v50;
-        const float v51 = as_float(v41) + as_float(v42);
-        const float v52 = as_float(v39) + as_float(v40) + v51;
-        total += int(v38) < int(vectors) ? v52 : 0.0f;
+      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(v21, rows - 1) * vectors) * 16;
+        const u32 v22 = vectors - 1;
+        u32 v23, v24, v25, v26;
+        load4(v23, v24, v25, v26, squares_2 + u64(imin(vector, v22)) * 16);
+        const float v27 = as_float(v25) + as_float(v26);
+        const float v28 = as_float(v23) + as_float(v24) + v27;
+        const u32 v29 = vector + 4;
+        u32 v30, v31, v32, v33;
+        load4(v30, v31, v32, v33, squares_2 + u64(imin(v29, v22)) * 16);
+        const float v34 = as_float(v32) + as_float(v33);
+        const float v35 = as_float(v30) + as_float(v31) + v34;
+        const float v36 = int(v29) < int(vectors) ? v35 : 0.0f;
+        const u32 v37 = vector + 8;
+        u32 v38, v39, v40, v41;
+        load4(v38, v39, v40, v41, squares_2 + u64(imin(v37, v22)) * 16);
+        const float v42 = as_float(v40) + as_float(v41);
+        const float v43 = as_float(v38) + as_float(v39) + v42;
+        const float v44 = int(v37) < int(vectors) ? v43 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v28 : 0.0f) + v36 + v44;
+        const u32 v45 = vector + 12;
+        u32 v46, v47, v48, v49;
+        load4(v46, v47, v48, v49, squares_2 + u64(imin(v45, v22)) * 16);
+        const float v50 = as_float(v48) + as_float(v49);
+        const float v51 = as_float(v46) + as_float(v47) + v50;
+        const u32 v52 = vector + 16;
+        u32 v53, v54, v55, v56;
+        load4(v53, v54, v55, v56, squares_2 + u64(imin(v52, v22)) * 16);
+        const float v57 = as_float(v55) + as_float(v56);
+        const float v58 = as_float(v53) + as_float(v54) + v57;
+        const float v59 = int(v52) < int(vectors) ? v58 : 0.0f;
+        const u32 v60 = vector + 20;
+        u32 v61, v62, v63, v64;
+        load4(v61, v62, v63, v64, squares_2 + u64(imin(v60, v22)) * 16);
+        const float v65 = as_float(v63) + as_float(v64);
+        const float v66 = as_float(v61) + as_float(v62) + v65;
+        const float v67 = int(v60) < int(vectors) ? v66 : 0.0f;
+        total0 = total0 + (int(v45) < int(vectors) ? v51 : 0.0f) + v59 + v67;
+        const u32 v68 = vector + 24;
+        u32 v69, v70, v71, v72;
+        load4(v69, v70, v71, v72, squares_2 + u64(imin(v68, v22)) * 16);
+        const float v73 = as_float(v71) + as_float(v72);
+        const float v74 = as_float(v69) + as_float(v70) + v73;
+        const u32 v75 = vector + 28;
+        u32 v76, v77, v78, v79;
+        load4(v76, v77, v78, v79, squares_2 + u64(imin(v75, v22)) * 16);
+        const float v80 = as_float(v78) + as_float(v79);
+        const float v81 = as_float(v76) + as_float(v77) + v80;
+        const float v82 = int(v75) < int(vectors) ? v81 : 0.0f;
+        total0 = total0 + (int(v68) < int(vectors) ? v74 : 0.0f) + v82;
       }
-      const u32 v53 = shfl_xor(as_int(total), 1);
-      const float v54 = total + as_float(v53);
-      const u32 v55 = shfl_xor(as_int(v54), 2);
-      scale = inverse_sqrt((v54 + as_float(v55)) / float(int(inputs)) + eps);
+      const u32 v83 = shfl_xor(as_int(total0), 1);
+      const float v84 = total0 + as_float(v83);
+      const u32 v85 = shfl_xor(as_int(v84), 2);
+      scale0 = inverse_sqrt((v84 + as_float(v85)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
+    const u32 lane = thread & 31;
     const u32 t = lane & 3;
     if (t == 0) {
-      store_shared1<98304>(row * 4, as_int(scale));
+      store_shared1<98304>(row * 4, as_int(scale0));
     }
   }
   u32 full = 0, spare = 65536;
@@ -325,14 +335,15 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<1>();
     barrier();
-    const u32 v56 = warp_panel * 4096 + full;
+    const u32 v86 = warp_panel * 4096 + full;
+    const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v57 = t * 2;
-    const u32 v58 = g * 128;
-    const u32 v59 = g & 7;
-    const u32 v60 = v58 + (v57 ^ v59) * 16;
-    const u32 w_at = v56 + v60;
+    const u32 v87 = t * 2;
+    const u32 v88 = g * 128;
+    const u32 v89 = g & 7;
+    const u32 v90 = v88 + (v87 ^ v89) * 16;
+    const u32 w_at = v86 + v90;
     u32 w0, w1, w2, w3;
     load_shared4(w0, w1, w2, w3, w_at);
     u32 w4, w5, w6, w7;
@@ -341,8 +352,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     load_shared4<2048>(w8, w9, w10, w11, w_at);
     u32 w12, w13, w14, w15;
     load_shared4<3072>(w12, w13, w14, w15, w_at);
-    const u32 v61 = v58 + ((v57 + 1) ^ v59) * 16;
-    const u32 w_at_2 = v56 + v61;
+    const u32 v91 = v88 + ((v87 + 1) ^ v89) * 16;
+    const u32 w_at_2 = v86 + v91;
     u32 w16, w17, w18, w19;
     load_shared4(w16, w17, w18, w19, w_at_2);
     u32 w20, w21, w22, w23;
@@ -351,8 +362,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     load_shared4<2048>(w24, w25, w26, w27, w_at_2);
     u32 w28, w29, w30, w31;
     load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-    const u32 v62 = (warp_panel + 1) * 4096 + full;
-    const u32 w_at_3 = v62 + v60;
+    const u32 v92 = (warp_panel + 1) * 4096 + full;
+    const u32 w_at_3 = v92 + v90;
     u32 w0_2, w1_2, w2_2, w3_2;
     load_shared4(w0_2, w1_2, w2_2, w3_2, w_at_3);
     u32 w4_2, w5_2, w6_2, w7_2;
@@ -361,7 +372,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     load_shared4<2048>(w8_2, w9_2, w10_2, w11_2, w_at_3);
     u32 w12_2, w13_2, w14_2, w15_2;
     load_shared4<3072>(w12_2, w13_2, w14_2, w15_2, w_at_3);
-    const u32 w_at_4 = v62 + v61;
+    const u32 w_at_4 = v92 + v91;
     u32 w16_2, w17_2, w18_2, w19_2;
     load_shared4(w16_2, w17_2, w18_2, w19_2, w_at_4);
     u32 w20_2, w21_2, w22_2, w23_2;
@@ -370,8 +381,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     load_shared4<2048>(w24_2, w25_2, w26_2, w27_2, w_at_4);
     u32 w28_2, w29_2, w30_2, w31_2;
     load_shared4<3072>(w28_2, w29_2, w30_2, w31_2, w_at_4);
-    const u32 v63 = warp_row * 128 + 16384 + full;
-    const u32 x_at = v63 + v60;
+    const u32 v93 = warp_row * 128 + 16384 + full;
+    const u32 x_at = v93 + v90;
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -388,39 +399,39 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-    const u32 v64 = slab + 2;
-    const u32 v65 = lane * 16;
-    const bool v66 = int(v64) < int(end_slab);
-    const u32 bytes = v66 ? 16u : 0;
-    const u32 v67 = warp * 4096 + v65 + spare;
-    char* v68 = panel + u64(v65) + u64(imin(v64, end_slab - 1)) * 4096;
-    cp_async(v67, v68, bytes);
-    cp_async<512>(v67, v68 + 512, bytes);
-    cp_async<1024>(v67, v68 + 1024, bytes);
-    cp_async<1536>(v67, v68 + 1536, bytes);
-    cp_async<2048>(v67, v68 + 2048, bytes);
-    cp_async<2560>(v67, v68 + 2560, bytes);
-    cp_async<3072>(v67, v68 + 3072, bytes);
-    cp_async<3584>(v67, v68 + 3584, bytes);
-    const u32 input = (v66 ? v64 : slabs) * 64 + v6 * 8;
+    const u32 v94 = slab + 2;
+    const u32 v95 = lane * 16;
+    const bool v96 = int(v94) < int(end_slab);
+    const u32 bytes = v96 ? 16u : 0;
+    const u32 v97 = warp * 4096 + v95 + spare;
+    char* v98 = panel + u64(v95) + u64(imin(v94, end_slab - 1)) * 4096;
+    cp_async(v97, v98, bytes);
+    cp_async<512>(v97, v98 + 512, bytes);
+    cp_async<1024>(v97, v98 + 1024, bytes);
+    cp_async<1536>(v97, v98 + 1536, bytes);
+    cp_async<2048>(v97, v98 + 2048, bytes);
+    cp_async<2560>(v97, v98 + 2560, bytes);
+    cp_async<3072>(v97, v98 + 3072, bytes);
+    cp_async<3584>(v97, v98 + 3584, bytes);
+    const u32 input = (v96 ? v94 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v69 = spare + 16384 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v69, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v70 = u64(inputs) * 32;
-    char* v71 = x_source + v70;
-    cp_async<2048>(v69, v71, 16 < int(rows_left) ? 16u : 0);
-    char* v72 = v71 + v70;
-    cp_async<4096>(v69, v72, 32 < int(rows_left) ? 16u : 0);
-    char* v73 = v72 + v70;
-    cp_async<6144>(v69, v73, 48 < int(rows_left) ? 16u : 0);
-    char* v74 = v73 + v70;
-    cp_async<8192>(v69, v74, 64 < int(rows_left) ? 16u : 0);
-    char* v75 = v74 + v70;
-    cp_async<10240>(v69, v75, 80 < int(rows_left) ? 16u : 0);
-    char* v76 = v75 + v70;
-    cp_async<12288>(v69, v76, 96 < int(rows_left) ? 16u : 0);
-    cp_async<14336>(v69, v76 + v70, 112 < int(rows_left) ? 16u : 0);
+    const u32 v99 = spare + 16384 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v99, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v100 = u64(inputs) * 32;
+    char* v101 = x_source + v100;
+    cp_async<2048>(v99, v101, 16 < int(rows_left) ? 16u : 0);
+    char* v102 = v101 + v100;
+    cp_async<4096>(v99, v102, 32 < int(rows_left) ? 16u : 0);
+    char* v103 = v102 + v100;
+    cp_async<6144>(v99, v103, 48 < int(rows_left) ? 16u : 0);
+    char* v104 = v103 + v100;
+    cp_async<8192>(v99, v104, 64 < int(rows_left) ? 16u : 0);
+    char* v105 = v104 + v100;
+    cp_async<10240>(v99, v105, 80 < int(rows_left) ? 16u : 0);
+    char* v106 = v105 + v100;
+    cp_async<12288>(v99, v106, 96 < int(rows_left) ? 16u : 0);
+    cp_async<14336>(v99, v106 + v100, 112 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, w0, w4, w1, w5, x0, x1, sum000_0, sum000_1, sum000_2, sum000_3);
     mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, w8, w12, w9, w13, x0, x1, sum001_0, sum001_1, sum001_2, sum001_3);
@@ -547,7 +558,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
         sum170_3);
     mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, w10_2, w14_2, w11_2, w15_2, x2_8, x3_8, sum171_0, sum171_1,
         sum171_2, sum171_3);
-    const u32 x_at_2 = v63 + v61;
+    const u32 x_at_2 = v93 + v91;
     u32 x0_9, x1_9, x2_9, x3_9;
     load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
     u32 x0_10, x1_10, x2_10, x3_10;
@@ -692,50 +703,51 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
         sum170_2, sum170_3);
     mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, w26_2, w30_2, w27_2, w31_2, x2_16, x3_16, sum171_0, sum171_1,
         sum171_2, sum171_3);
-    const u32 v77 = full + 32768;
-    const u32 v78 = int(v77) < 98304 ? v77 : 0;
+    const u32 v107 = full + 32768;
+    const u32 v108 = int(v107) < 98304 ? v107 : 0;
     spare = full;
-    full = v78;
+    full = v108;
   }
   cp_async_wait();
-  const u32 v79 = first_panel + warp_panel;
+  const u32 v109 = first_panel + warp_panel;
+  const u32 lane = thread & 31;
   const u32 g = lane >> 2;
-  const u32 v80 = ((g >> 1) + (g & 1) * 4) * 4;
-  const u32 output = v79 * 32 + v80;
-  const u32 output_2 = (v79 + 1) * 32 + v80;
+  const u32 v110 = ((g >> 1) + (g & 1) * 4) * 4;
+  const u32 output = v109 * 32 + v110;
+  const u32 output_2 = (v109 + 1) * 32 + v110;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
-    const u32 v81 = warp_row + rows_2;
+    const u32 v111 = warp_row + rows_2;
     const u32 t = lane & 3;
-    const u32 v82 = t * 2;
-    const u32 v83 = v81 + v82;
-    const u32 row = first_row + v83;
-    const u32 v84 = load_shared1<98304>(v83 * 4);
-    const u32 v85 = v81 + (v82 + 1);
-    const u32 row_2 = first_row + v85;
-    const u32 v86 = load_shared1<98304>(v85 * 4);
-    const u32 v87 = v81 + (v82 + 8);
-    const u32 row_3 = first_row + v87;
-    const u32 v88 = load_shared1<98304>(v87 * 4);
-    const u32 v89 = v81 + (v82 + 9);
-    const u32 row_4 = first_row + v89;
-    const u32 v90 = load_shared1<98304>(v89 * 4);
-    const u32 v91 = outputs - 4;
-    const u32 column = imin(output, v91);
-    const u32 column_2 = imin(output_2, v91);
-    const bool v92 = (flags & 4) != 0;
-    const u64 v93 = u64(column) * 4;
-    char* v94 = bias + v93;
-    const u64 v95 = u64(column_2) * 4;
-    char* v96 = bias + v95;
+    const u32 v112 = t * 2;
+    const u32 v113 = v111 + v112;
+    const u32 row = first_row + v113;
+    const u32 v114 = load_shared1<98304>(v113 * 4);
+    const u32 v115 = v111 + (v112 + 1);
+    const u32 row_2 = first_row + v115;
+    const u32 v116 = load_shared1<98304>(v115 * 4);
+    const u32 v117 = v111 + (v112 + 8);
+    const u32 row_3 = first_row + v117;
+    const u32 v118 = load_shared1<98304>(v117 * 4);
+    const u32 v119 = v111 + (v112 + 9);
+    const u32 row_4 = first_row + v119;
+    const u32 v120 = load_shared1<98304>(v119 * 4);
+    const u32 v121 = outputs - 4;
+    const u32 column = imin(output, v121);
+    const u32 column_2 = imin(output_2, v121);
+    const bool v122 = (flags & 4) != 0;
+    const u64 v123 = u64(column) * 4;
+    char* v124 = bias + v123;
+    const u64 v125 = u64(column_2) * 4;
+    char* v126 = bias + v125;
     float bias0, bias1, bias2, bias3;
-    if (v92) {
-      u32 v97, v98, v99, v100;
-      load4(v97, v98, v99, v100, v94);
-      bias0 = as_float(v97);
-      bias1 = as_float(v98);
-      bias2 = as_float(v99);
-      bias3 = as_float(v100);
+    if (v122) {
+      u32 v127, v128, v129, v130;
+      load4(v127, v128, v129, v130, v124);
+      bias0 = as_float(v127);
+      bias1 = as_float(v128);
+      bias2 = as_float(v129);
+      bias3 = as_float(v130);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
@@ -743,30 +755,30 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       bias3 = 0.0f;
     }
     float bias0_2, bias1_2, bias2_2, bias3_2;
-    if (v92) {
-      u32 v101, v102, v103, v104;
-      load4(v101, v102, v103, v104, v96);
-      bias0_2 = as_float(v101);
-      bias1_2 = as_float(v102);
-      bias2_2 = as_float(v103);
-      bias3_2 = as_float(v104);
+    if (v122) {
+      u32 v131, v132, v133, v134;
+      load4(v131, v132, v133, v134, v126);
+      bias0_2 = as_float(v131);
+      bias1_2 = as_float(v132);
+      bias2_2 = as_float(v133);
+      bias3_2 = as_float(v134);
     } else {
       bias0_2 = 0.0f;
       bias1_2 = 0.0f;
       bias2_2 = 0.0f;
       bias3_2 = 0.0f;
     }
-    const bool v105 = (flags & 16) != 0;
-    char* v106 = gains + v93;
-    char* v107 = gains + v95;
+    const bool v135 = (flags & 16) != 0;
+    char* v136 = gains + v123;
+    char* v137 = gains + v125;
     float gain0, gain1, gain2, gain3;
-    if (v105) {
-      u32 v108, v109, v110, v111;
-      load4(v108, v109, v110, v111, v106);
-      gain0 = as_float(v108);
-      gain1 = as_float(v109);
-      gain2 = as_float(v110);
-      gain3 = as_float(v111);
+    if (v135) {
+      u32 v138, v139, v140, v141;
+      load4(v138, v139, v140, v141, v136);
+      gain0 = as_float(v138);
+      gain1 = as_float(v139);
+      gain2 = as_float(v140);
+      gain3 = as_float(v141);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
@@ -774,61 +786,61 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       gain3 = 0.0f;
     }
     float gain0_2, gain1_2, gain2_2, gain3_2;
-    if (v105) {
-      u32 v112, v113, v114, v115;
-      load4(v112, v113, v114, v115, v107);
-      gain0_2 = as_float(v112);
-      gain1_2 = as_float(v113);
-      gain2_2 = as_float(v114);
-      gain3_2 = as_float(v115);
+    if (v135) {
+      u32 v142, v143, v144, v145;
+      load4(v142, v143, v144, v145, v137);
+      gain0_2 = as_float(v142);
+      gain1_2 = as_float(v143);
+      gain2_2 = as_float(v144);
+      gain3_2 = as_float(v145);
     } else {
       gain0_2 = 0.0f;
       gain1_2 = 0.0f;
       gain2_2 = 0.0f;
       gain3_2 = 0.0f;
     }
-    const u32 v116 = out_row + row;
-    const u32 v117 = outputs * 4;
-    char* v118 = out + u64(v116) * v117;
-    const u64 v119 = u64(output) * 4;
-    char* v120 = v118 + v119;
-    const u64 v121 = u64(output_2) * 4;
-    char* v122 = v118 + v121;
-    const u32 v123 = out_row + row_2;
-    char* v124 = out + u64(v123) * v117;
-    char* v125 = v124 + v119;
-    char* v126 = v124 + v121;
-    const u32 v127 = out_row + row_3;
-    char* v128 = out + u64(v127) * v117;
-    char* v129 = v128 + v119;
-    char* v130 = v128 + v121;
-    const u32 v131 = out_row + row_4;
-    char* v132 = out + u64(v131) * v117;
-    char* v133 = v132 + v119;
-    char* v134 = v132 + v121;
-    const bool v135 = (flags & 1) != 0;
-    const bool v136 = int(row) < int(rows);
-    const bool v137 = int(output) < int(outputs);
-    const bool v138 = v136 && v137;
-    const bool v139 = int(output_2) < int(outputs);
-    const bool v140 = v136 && v139;
-    const bool v141 = int(row_2) < int(rows);
-    const bool v142 = v141 && v137;
-    const bool v143 = v141 && v139;
-    const bool v144 = int(row_3) < int(rows);
-    const bool v145 = v144 && v137;
-    const bool v146 = v144 && v139;
-    const bool v147 = int(row_4) < int(rows);
-    const bool v148 = v147 && v137;
-    const bool v149 = v147 && v139;
+    const u32 v146 = out_row + row;
+    const u32 v147 = outputs * 4;
+    char* v148 = out + u64(v146) * v147;
+    const u64 v149 = u64(output) * 4;
+    char* v150 = v148 + v149;
+    const u64 v151 = u64(output_2) * 4;
+    char* v152 = v148 + v151;
+    const u32 v153 = out_row + row_2;
+    char* v154 = out + u64(v153) * v147;
+    char* v155 = v154 + v149;
+    char* v156 = v154 + v151;
+    const u32 v157 = out_row + row_3;
+    char* v158 = out + u64(v157) * v147;
+    char* v159 = v158 + v149;
+    char* v160 = v158 + v151;
+    const u32 v161 = out_row + row_4;
+    char* v162 = out + u64(v161) * v147;
+    char* v163 = v162 + v149;
+    char* v164 = v162 + v151;
+    const bool v165 = (flags & 1) != 0;
+    const bool v166 = int(row) < int(rows);
+    const bool v167 = int(output) < int(outputs);
+    const bool v168 = v166 && v167;
+    const bool v169 = int(output_2) < int(outputs);
+    const bool v170 = v166 && v169;
+    const bool v171 = int(row_2) < int(rows);
+    const bool v172 = v171 && v167;
+    const bool v173 = v171 && v169;
+    const bool v174 = int(row_3) < int(rows);
+    const bool v175 = v174 && v167;
+    const bool v176 = v174 && v169;
+    const bool v177 = int(row_4) < int(rows);
+    const bool v178 = v177 && v167;
+    const bool v179 = v177 && v169;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v138 && v135) {
-      u32 v150, v151, v152, v153;
-      load4(v150, v151, v152, v153, v120);
-      earlier0 = as_float(v150);
-      earlier1 = as_float(v151);
-      earlier2 = as_float(v152);
-      earlier3 = as_float(v153);
+    if (v168 && v165) {
+      u32 v180, v181, v182, v183;
+      load4(v180, v181, v182, v183, v150);
+      earlier0 = as_float(v180);
+      earlier1 = as_float(v181);
+      earlier2 = as_float(v182);
+      earlier3 = as_float(v183);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -836,13 +848,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v140 && v135) {
-      u32 v154, v155, v156, v157;
-      load4(v154, v155, v156, v157, v122);
-      earlier0_2 = as_float(v154);
-      earlier1_2 = as_float(v155);
-      earlier2_2 = as_float(v156);
-      earlier3_2 = as_float(v157);
+    if (v170 && v165) {
+      u32 v184, v185, v186, v187;
+      load4(v184, v185, v186, v187, v152);
+      earlier0_2 = as_float(v184);
+      earlier1_2 = as_float(v185);
+      earlier2_2 = as_float(v186);
+      earlier3_2 = as_float(v187);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -850,13 +862,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v142 && v135) {
-      u32 v158, v159, v160, v161;
-      load4(v158, v159, v160, v161, v125);
-      earlier0_3 = as_float(v158);
-      earlier1_3 = as_float(v159);
-      earlier2_3 = as_float(v160);
-      earlier3_3 = as_float(v161);
+    if (v172 && v165) {
+      u32 v188, v189, v190, v191;
+      load4(v188, v189, v190, v191, v155);
+      earlier0_3 = as_float(v188);
+      earlier1_3 = as_float(v189);
+      earlier2_3 = as_float(v190);
+      earlier3_3 = as_float(v191);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -864,13 +876,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v143 && v135) {
-      u32 v162, v163, v164, v165;
-      load4(v162, v163, v164, v165, v126);
-      earlier0_4 = as_float(v162);
-      earlier1_4 = as_float(v163);
-      earlier2_4 = as_float(v164);
-      earlier3_4 = as_float(v165);
+    if (v173 && v165) {
+      u32 v192, v193, v194, v195;
+      load4(v192, v193, v194, v195, v156);
+      earlier0_4 = as_float(v192);
+      earlier1_4 = as_float(v193);
+      earlier2_4 = as_float(v194);
+      earlier3_4 = as_float(v195);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -878,13 +890,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_4 = 0.0f;
     }
     float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-    if (v145 && v135) {
-      u32 v166, v167, v168, v169;
-      load4(v166, v167, v168, v169, v129);
-      earlier0_5 = as_float(v166);
-      earlier1_5 = as_float(v167);
-      earlier2_5 = as_float(v168);
-      earlier3_5 = as_float(v169);
+    if (v175 && v165) {
+      u32 v196, v197, v198, v199;
+      load4(v196, v197, v198, v199, v159);
+      earlier0_5 = as_float(v196);
+      earlier1_5 = as_float(v197);
+      earlier2_5 = as_float(v198);
+      earlier3_5 = as_float(v199);
     } else {
       earlier0_5 = 0.0f;
       earlier1_5 = 0.0f;
@@ -892,13 +904,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_5 = 0.0f;
     }
     float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-    if (v146 && v135) {
-      u32 v170, v171, v172, v173;
-      load4(v170, v171, v172, v173, v130);
-      earlier0_6 = as_float(v170);
-      earlier1_6 = as_float(v171);
-      earlier2_6 = as_float(v172);
-      earlier3_6 = as_float(v173);
+    if (v176 && v165) {
+      u32 v200, v201, v202, v203;
+      load4(v200, v201, v202, v203, v160);
+      earlier0_6 = as_float(v200);
+      earlier1_6 = as_float(v201);
+      earlier2_6 = as_float(v202);
+      earlier3_6 = as_float(v203);
     } else {
       earlier0_6 = 0.0f;
       earlier1_6 = 0.0f;
@@ -906,13 +918,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_6 = 0.0f;
     }
     float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-    if (v148 && v135) {
-      u32 v174, v175, v176, v177;
-      load4(v174, v175, v176, v177, v133);
-      earlier0_7 = as_float(v174);
-      earlier1_7 = as_float(v175);
-      earlier2_7 = as_float(v176);
-      earlier3_7 = as_float(v177);
+    if (v178 && v165) {
+      u32 v204, v205, v206, v207;
+      load4(v204, v205, v206, v207, v163);
+      earlier0_7 = as_float(v204);
+      earlier1_7 = as_float(v205);
+      earlier2_7 = as_float(v206);
+      earlier3_7 = as_float(v207);
     } else {
       earlier0_7 = 0.0f;
       earlier1_7 = 0.0f;
@@ -920,299 +932,299 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_7 = 0.0f;
     }
     float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-    if (v149 && v135) {
-      u32 v178, v179, v180, v181;
-      load4(v178, v179, v180, v181, v134);
-      earlier0_8 = as_float(v178);
-      earlier1_8 = as_float(v179);
-      earlier2_8 = as_float(v180);
-      earlier3_8 = as_float(v181);
+    if (v179 && v165) {
+      u32 v208, v209, v210, v211;
+      load4(v208, v209, v210, v211, v164);
+      earlier0_8 = as_float(v208);
+      earlier1_8 = as_float(v209);
+      earlier2_8 = as_float(v210);
+      earlier3_8 = as_float(v211);
     } else {
       earlier0_8 = 0.0f;
       earlier1_8 = 0.0f;
       earlier2_8 = 0.0f;
       earlier3_8 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v84), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v84), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v84), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v84), bias3) + earlier3;
-    const float y_5 = fmaf(sum100_0, as_float(v84), bias0_2) + earlier0_2;
-    const float y_6 = fmaf(sum100_2, as_float(v84), bias1_2) + earlier1_2;
-    const float y_7 = fmaf(sum101_0, as_float(v84), bias2_2) + earlier2_2;
-    const float y_8 = fmaf(sum101_2, as_float(v84), bias3_2) + earlier3_2;
-    const float y_9 = fmaf(sum000_1, as_float(v86), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum000_3, as_float(v86), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum001_1, as_float(v86), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum001_3, as_float(v86), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum100_1, as_float(v86), bias0_2) + earlier0_4;
-    const float y_14 = fmaf(sum100_3, as_float(v86), bias1_2) + earlier1_4;
-    const float y_15 = fmaf(sum101_1, as_float(v86), bias2_2) + earlier2_4;
-    const float y_16 = fmaf(sum101_3, as_float(v86), bias3_2) + earlier3_4;
-    const float y_17 = fmaf(sum010_0, as_float(v88), bias0) + earlier0_5;
-    const float y_18 = fmaf(sum010_2, as_float(v88), bias1) + earlier1_5;
-    const float y_19 = fmaf(sum011_0, as_float(v88), bias2) + earlier2_5;
-    const float y_20 = fmaf(sum011_2, as_float(v88), bias3) + earlier3_5;
-    const float y_21 = fmaf(sum110_0, as_float(v88), bias0_2) + earlier0_6;
-    const float y_22 = fmaf(sum110_2, as_float(v88), bias1_2) + earlier1_6;
-    const float y_23 = fmaf(sum111_0, as_float(v88), bias2_2) + earlier2_6;
-    const float y_24 = fmaf(sum111_2, as_float(v88), bias3_2) + earlier3_6;
-    const float y_25 = fmaf(sum010_1, as_float(v90), bias0) + earlier0_7;
-    const float y_26 = fmaf(sum010_3, as_float(v90), bias1) + earlier1_7;
-    const float y_27 = fmaf(sum011_1, as_float(v90), bias2) + earlier2_7;
-    const float y_28 = fmaf(sum011_3, as_float(v90), bias3) + earlier3_7;
-    const float y_29 = fmaf(sum110_1, as_float(v90), bias0_2) + earlier0_8;
-    const float y_30 = fmaf(sum110_3, as_float(v90), bias1_2) + earlier1_8;
-    const float y_31 = fmaf(sum111_1, as_float(v90), bias2_2) + earlier2_8;
-    const float y_32 = fmaf(sum111_3, as_float(v90), bias3_2) + earlier3_8;
+    const float y = fmaf(sum000_0, as_float(v114), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v114), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v114), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v114), bias3) + earlier3;
+    const float y_5 = fmaf(sum100_0, as_float(v114), bias0_2) + earlier0_2;
+    const float y_6 = fmaf(sum100_2, as_float(v114), bias1_2) + earlier1_2;
+    const float y_7 = fmaf(sum101_0, as_float(v114), bias2_2) + earlier2_2;
+    const float y_8 = fmaf(sum101_2, as_float(v114), bias3_2) + earlier3_2;
+    const float y_9 = fmaf(sum000_1, as_float(v116), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum000_3, as_float(v116), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum001_1, as_float(v116), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum001_3, as_float(v116), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum100_1, as_float(v116), bias0_2) + earlier0_4;
+    const float y_14 = fmaf(sum100_3, as_float(v116), bias1_2) + earlier1_4;
+    const float y_15 = fmaf(sum101_1, as_float(v116), bias2_2) + earlier2_4;
+    const float y_16 = fmaf(sum101_3, as_float(v116), bias3_2) + earlier3_4;
+    const float y_17 = fmaf(sum010_0, as_float(v118), bias0) + earlier0_5;
+    const float y_18 = fmaf(sum010_2, as_float(v118), bias1) + earlier1_5;
+    const float y_19 = fmaf(sum011_0, as_float(v118), bias2) + earlier2_5;
+    const float y_20 = fmaf(sum011_2, as_float(v118), bias3) + earlier3_5;
+    const float y_21 = fmaf(sum110_0, as_float(v118), bias0_2) + earlier0_6;
+    const float y_22 = fmaf(sum110_2, as_float(v118), bias1_2) + earlier1_6;
+    const float y_23 = fmaf(sum111_0, as_float(v118), bias2_2) + earlier2_6;
+    const float y_24 = fmaf(sum111_2, as_float(v118), bias3_2) + earlier3_6;
+    const float y_25 = fmaf(sum010_1, as_float(v120), bias0) + earlier0_7;
+    const float y_26 = fmaf(sum010_3, as_float(v120), bias1) + earlier1_7;
+    const float y_27 = fmaf(sum011_1, as_float(v120), bias2) + earlier2_7;
+    const float y_28 = fmaf(sum011_3, as_float(v120), bias3) + earlier3_7;
+    const float y_29 = fmaf(sum110_1, as_float(v120), bias0_2) + earlier0_8;
+    const float y_30 = fmaf(sum110_3, as_float(v120), bias1_2) + earlier1_8;
+    const float y_31 = fmaf(sum111_1, as_float(v120), bias2_2) + earlier2_8;
+    const float y_32 = fmaf(sum111_3, as_float(v120), bias3_2) + earlier3_8;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v182 = pack_bf16(silu * y_2, silu_2 * y_4);
-      char* v183 = out + u64(v116) * outputs;
-      const u64 v184 = u64(output);
-      char* v185 = v183 + v184;
-      if (v138) {
-        store1(v185, v182);
+      const u32 v212 = pack_bf16(silu * y_2, silu_2 * y_4);
+      char* v213 = out + u64(v146) * outputs;
+      const u64 v214 = u64(output);
+      char* v215 = v213 + v214;
+      if (v168) {
+        store1(v215, v212);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v186 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      const u64 v187 = u64(output_2);
-      char* v188 = v183 + v187;
-      if (v140) {
-        store1(v188, v186);
+      const u32 v216 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      const u64 v217 = u64(output_2);
+      char* v218 = v213 + v217;
+      if (v170) {
+        store1(v218, v216);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v189 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v190 = out + u64(v123) * outputs;
-      char* v191 = v190 + v184;
-      if (v142) {
-        store1(v191, v189);
+      const u32 v219 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v220 = out + u64(v153) * outputs;
+      char* v221 = v220 + v214;
+      if (v172) {
+        store1(v221, v219);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v192 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v193 = v190 + v187;
-      if (v143) {
-        store1(v193, v192);
+      const u32 v222 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v223 = v220 + v217;
+      if (v173) {
+        store1(v223, v222);
       }
       const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
       const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-      const u32 v194 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-      char* v195 = out + u64(v127) * outputs;
-      char* v196 = v195 + v184;
-      if (v145) {
-        store1(v196, v194);
+      const u32 v224 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+      char* v225 = out + u64(v157) * outputs;
+      char* v226 = v225 + v214;
+      if (v175) {
+        store1(v226, v224);
       }
       const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
       const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-      const u32 v197 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-      char* v198 = v195 + v187;
-      if (v146) {
-        store1(v198, v197);
+      const u32 v227 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+      char* v228 = v225 + v217;
+      if (v176) {
+        store1(v228, v227);
       }
       const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
       const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-      const u32 v199 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-      char* v200 = out + u64(v131) * outputs;
-      char* v201 = v200 + v184;
-      if (v148) {
-        store1(v201, v199);
+      const u32 v229 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+      char* v230 = out + u64(v161) * outputs;
+      char* v231 = v230 + v214;
+      if (v178) {
+        store1(v231, v229);
       }
       const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
       const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-      const u32 v202 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-      char* v203 = v200 + v187;
-      if (v149) {
-        store1(v203, v202);
+      const u32 v232 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+      char* v233 = v230 + v217;
+      if (v179) {
+        store1(v233, v232);
       }
     } else {
-      if (v138) {
-        store4(v120, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v168) {
+        store4(v150, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v140) {
-        store4(v122, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v170) {
+        store4(v152, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v142) {
-        store4(v125, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v172) {
+        store4(v155, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v143) {
-        store4(v126, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v173) {
+        store4(v156, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
-      if (v145) {
-        store4(v129, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+      if (v175) {
+        store4(v159, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
       }
-      if (v146) {
-        store4(v130, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+      if (v176) {
+        store4(v160, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
       }
-      if (v148) {
-        store4(v133, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      if (v178) {
+        store4(v163, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
       }
-      if (v149) {
-        store4(v134, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+      if (v179) {
+        store4(v164, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
       }
     }
-    if (v105) {
-      const u32 v204 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v205 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v206 = outputs * 2;
-      char* v207 = normed + u64(v116) * v206;
-      const u64 v208 = u64(output) * 2;
-      char* v209 = v207 + v208;
-      if (v138) {
-        store2(v209, v204, v205);
+    if (v135) {
+      const u32 v234 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v235 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v236 = outputs * 2;
+      char* v237 = normed + u64(v146) * v236;
+      const u64 v238 = u64(output) * 2;
+      char* v239 = v237 + v238;
+      if (v168) {
+        store2(v239, v234, v235);
       }
-      const u32 v210 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-      const u32 v211 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-      const u64 v212 = u64(output_2) * 2;
-      char* v213 = v207 + v212;
-      if (v140) {
-        store2(v213, v210, v211);
+      const u32 v240 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+      const u32 v241 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+      const u64 v242 = u64(output_2) * 2;
+      char* v243 = v237 + v242;
+      if (v170) {
+        store2(v243, v240, v241);
       }
-      const u32 v214 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v215 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v216 = normed + u64(v123) * v206;
-      char* v217 = v216 + v208;
-      if (v142) {
-        store2(v217, v214, v215);
+      const u32 v244 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v245 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v246 = normed + u64(v153) * v236;
+      char* v247 = v246 + v238;
+      if (v172) {
+        store2(v247, v244, v245);
       }
-      const u32 v218 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
-      const u32 v219 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
-      char* v220 = v216 + v212;
-      if (v143) {
-        store2(v220, v218, v219);
+      const u32 v248 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
+      const u32 v249 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
+      char* v250 = v246 + v242;
+      if (v173) {
+        store2(v250, v248, v249);
       }
-      const u32 v221 = pack_bf16(y_17 * gain0, y_18 * gain1);
-      const u32 v222 = pack_bf16(y_19 * gain2, y_20 * gain3);
-      char* v223 = normed + u64(v127) * v206;
-      char* v224 = v223 + v208;
-      if (v145) {
-        store2(v224, v221, v222);
+      const u32 v251 = pack_bf16(y_17 * gain0, y_18 * gain1);
+      const u32 v252 = pack_bf16(y_19 * gain2, y_20 * gain3);
+      char* v253 = normed + u64(v157) * v236;
+      char* v254 = v253 + v238;
+      if (v175) {
+        store2(v254, v251, v252);
       }
-      const u32 v225 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-      const u32 v226 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-      char* v227 = v223 + v212;
-      if (v146) {
-        store2(v227, v225, v226);
+      const u32 v255 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+      const u32 v256 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+      char* v257 = v253 + v242;
+      if (v176) {
+        store2(v257, v255, v256);
       }
-      const u32 v228 = pack_bf16(y_25 * gain0, y_26 * gain1);
-      const u32 v229 = pack_bf16(y_27 * gain2, y_28 * gain3);
-      char* v230 = normed + u64(v131) * v206;
-      char* v231 = v230 + v208;
-      if (v148) {
-        store2(v231, v228, v229);
+      const u32 v258 = pack_bf16(y_25 * gain0, y_26 * gain1);
+      const u32 v259 = pack_bf16(y_27 * gain2, y_28 * gain3);
+      char* v260 = normed + u64(v161) * v236;
+      char* v261 = v260 + v238;
+      if (v178) {
+        store2(v261, v258, v259);
       }
-      const u32 v232 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
-      const u32 v233 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
-      char* v234 = v230 + v212;
-      if (v149) {
-        store2(v234, v232, v233);
+      const u32 v262 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
+      const u32 v263 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
+      char* v264 = v260 + v242;
+      if (v179) {
+        store2(v264, v262, v263);
       }
-      const float v235 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v236 = 0.0f + (v137 ? v235 : 0.0f);
-      const u32 v237 = shfl_xor(as_int(v236), 4);
-      const float v238 = v236 + as_float(v237);
-      const u32 v239 = shfl_xor(as_int(v238), 8);
-      const float v240 = v238 + as_float(v239);
-      const u32 v241 = shfl_xor(as_int(v240), 16);
-      const float v242 = v240 + as_float(v241);
-      char* v243 = squares + u64(row * output_tiles) * 16;
-      const u64 v244 = u64(output >> 5) * 4;
-      char* v245 = v243 + v244;
-      const bool v246 = (output & 31) == 0;
-      if (v138 && v246) {
-        store1(v245, as_int(v242));
+      const float v265 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v266 = 0.0f + (v167 ? v265 : 0.0f);
+      const u32 v267 = shfl_xor(as_int(v266), 4);
+      const float v268 = v266 + as_float(v267);
+      const u32 v269 = shfl_xor(as_int(v268), 8);
+      const float v270 = v268 + as_float(v269);
+      const u32 v271 = shfl_xor(as_int(v270), 16);
+      const float v272 = v270 + as_float(v271);
+      char* v273 = squares + u64(row * output_tiles) * 16;
+      const u64 v274 = u64(output >> 5) * 4;
+      char* v275 = v273 + v274;
+      const bool v276 = (output & 31) == 0;
+      if (v168 && v276) {
+        store1(v275, as_int(v272));
       }
-      const float v247 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v248 = 0.0f + (v139 ? v247 : 0.0f);
-      const u32 v249 = shfl_xor(as_int(v248), 4);
-      const float v250 = v248 + as_float(v249);
-      const u32 v251 = shfl_xor(as_int(v250), 8);
-      const float v252 = v250 + as_float(v251);
-      const u32 v253 = shfl_xor(as_int(v252), 16);
-      const float v254 = v252 + as_float(v253);
-      const u64 v255 = u64(output_2 >> 5) * 4;
-      char* v256 = v243 + v255;
-      const bool v257 = (output_2 & 31) == 0;
-      if (v140 && v257) {
-        store1(v256, as_int(v254));
-      }
-      const float v258 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v259 = 0.0f + (v137 ? v258 : 0.0f);
-      const u32 v260 = shfl_xor(as_int(v259), 4);
-      const float v261 = v259 + as_float(v260);
-      const u32 v262 = shfl_xor(as_int(v261), 8);
-      const float v263 = v261 + as_float(v262);
-      const u32 v264 = shfl_xor(as_int(v263), 16);
-      const float v265 = v263 + as_float(v264);
-      char* v266 = squares + u64(row_2 * output_tiles) * 16;
-      char* v267 = v266 + v244;
-      if (v142 && v246) {
-        store1(v267, as_int(v265));
-      }
-      const float v268 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v269 = 0.0f + (v139 ? v268 : 0.0f);
-      const u32 v270 = shfl_xor(as_int(v269), 4);
-      const float v271 = v269 + as_float(v270);
-      const u32 v272 = shfl_xor(as_int(v271), 8);
-      const float v273 = v271 + as_float(v272);
-      const u32 v274 = shfl_xor(as_int(v273), 16);
-      const float v275 = v273 + as_float(v274);
-      char* v276 = v266 + v255;
-      if (v143 && v257) {
-        store1(v276, as_int(v275));
-      }
-      const float v277 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-      const float v278 = 0.0f + (v137 ? v277 : 0.0f);
+      const float v277 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v278 = 0.0f + (v169 ? v277 : 0.0f);
       const u32 v279 = shfl_xor(as_int(v278), 4);
       const float v280 = v278 + as_float(v279);
       const u32 v281 = shfl_xor(as_int(v280), 8);
       const float v282 = v280 + as_float(v281);
       const u32 v283 = shfl_xor(as_int(v282), 16);
       const float v284 = v282 + as_float(v283);
-      char* v285 = squares + u64(row_3 * output_tiles) * 16;
-      char* v286 = v285 + v244;
-      if (v145 && v246) {
+      const u64 v285 = u64(output_2 >> 5) * 4;
+      char* v286 = v273 + v285;
+      const bool v287 = (output_2 & 31) == 0;
+      if (v170 && v287) {
         store1(v286, as_int(v284));
       }
-      const float v287 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-      const float v288 = 0.0f + (v139 ? v287 : 0.0f);
-      const u32 v289 = shfl_xor(as_int(v288), 4);
-      const float v290 = v288 + as_float(v289);
-      const u32 v291 = shfl_xor(as_int(v290), 8);
-      const float v292 = v290 + as_float(v291);
-      const u32 v293 = shfl_xor(as_int(v292), 16);
-      const float v294 = v292 + as_float(v293);
-      char* v295 = v285 + v255;
-      if (v146 && v257) {
-        store1(v295, as_int(v294));
+      const float v288 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v289 = 0.0f + (v167 ? v288 : 0.0f);
+      const u32 v290 = shfl_xor(as_int(v289), 4);
+      const float v291 = v289 + as_float(v290);
+      const u32 v292 = shfl_xor(as_int(v291), 8);
+      const float v293 = v291 + as_float(v292);
+      const u32 v294 = shfl_xor(as_int(v293), 16);
+      const float v295 = v293 + as_float(v294);
+      char* v296 = squares + u64(row_2 * output_tiles) * 16;
+      char* v297 = v296 + v274;
+      if (v172 && v276) {
+        store1(v297, as_int(v295));
       }
-      const float v296 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-      const float v297 = 0.0f + (v137 ? v296 : 0.0f);
-      const u32 v298 = shfl_xor(as_int(v297), 4);
-      const float v299 = v297 + as_float(v298);
-      const u32 v300 = shfl_xor(as_int(v299), 8);
+      const float v298 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v299 = 0.0f + (v169 ? v298 : 0.0f);
+      const u32 v300 = shfl_xor(as_int(v299), 4);
       const float v301 = v299 + as_float(v300);
-      const u32 v302 = shfl_xor(as_int(v301), 16);
+      const u32 v302 = shfl_xor(as_int(v301), 8);
       const float v303 = v301 + as_float(v302);
-      char* v304 = squares + u64(row_4 * output_tiles) * 16;
-      char* v305 = v304 + v244;
-      if (v148 && v246) {
-        store1(v305, as_int(v303));
+      const u32 v304 = shfl_xor(as_int(v303), 16);
+      const float v305 = v303 + as_float(v304);
+      char* v306 = v296 + v285;
+      if (v173 && v287) {
+        store1(v306, as_int(v305));
       }
-      const float v306 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-      const float v307 = 0.0f + (v139 ? v306 : 0.0f);
-      const u32 v308 = shfl_xor(as_int(v307), 4);
-      const float v309 = v307 + as_float(v308);
-      const u32 v310 = shfl_xor(as_int(v309), 8);
-      const float v311 = v309 + as_float(v310);
-      const u32 v312 = shfl_xor(as_int(v311), 16);
-      const float v313 = v311 + as_float(v312);
-      char* v314 = v304 + v255;
-      if (v149 && v257) {
-        store1(v314, as_int(v313));
+      const float v307 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+      const float v308 = 0.0f + (v167 ? v307 : 0.0f);
+      const u32 v309 = shfl_xor(as_int(v308), 4);
+      const float v310 = v308 + as_float(v309);
+      const u32 v311 = shfl_xor(as_int(v310), 8);
+      const float v312 = v310 + as_float(v311);
+      const u32 v313 = shfl_xor(as_int(v312), 16);
+      const float v314 = v312 + as_float(v313);
+      char* v315 = squares + u64(row_3 * output_tiles) * 16;
+      char* v316 = v315 + v274;
+      if (v175 && v276) {
+        store1(v316, as_int(v314));
+      }
+      const float v317 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+      const float v318 = 0.0f + (v169 ? v317 : 0.0f);
+      const u32 v319 = shfl_xor(as_int(v318), 4);
+      const float v320 = v318 + as_float(v319);
+      const u32 v321 = shfl_xor(as_int(v320), 8);
+      const float v322 = v320 + as_float(v321);
+      const u32 v323 = shfl_xor(as_int(v322), 16);
+      const float v324 = v322 + as_float(v323);
+      char* v325 = v315 + v285;
+      if (v176 && v287) {
+        store1(v325, as_int(v324));
+      }
+      const float v326 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v327 = 0.0f + (v167 ? v326 : 0.0f);
+      const u32 v328 = shfl_xor(as_int(v327), 4);
+      const float v329 = v327 + as_float(v328);
+      const u32 v330 = shfl_xor(as_int(v329), 8);
+      const float v331 = v329 + as_float(v330);
+      const u32 v332 = shfl_xor(as_int(v331), 16);
+      const float v333 = v331 + as_float(v332);
+      char* v334 = squares + u64(row_4 * output_tiles) * 16;
+      char* v335 = v334 + v274;
+      if (v178 && v276) {
+        store1(v335, as_int(v333));
+      }
+      const float v336 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v337 = 0.0f + (v169 ? v336 : 0.0f);
+      const u32 v338 = shfl_xor(as_int(v337), 4);
+      const float v339 = v337 + as_float(v338);
+      const u32 v340 = shfl_xor(as_int(v339), 8);
+      const float v341 = v339 + as_float(v340);
+      const u32 v342 = shfl_xor(as_int(v341), 16);
+      const float v343 = v341 + as_float(v342);
+      char* v344 = v334 + v285;
+      if (v179 && v287) {
+        store1(v344, as_int(v343));
       }
     }
     sum000_0 = sum020_0;

@@ -90,16 +90,6 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
-template <int Imm = 0>
-KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
-  asm volatile("{ "
-      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
-      :
-      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
-      : "memory");
-}
-
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -125,20 +115,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 128 threads and 82048 bytes of dynamic shared memory.
+//   height = 32
 //   min_split_slabs = 4
 //   tile_outputs = 128
 //   tile_rows = 32
@@ -174,8 +156,6 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -214,79 +194,99 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     const u32 bytes = int(v8) < int(end_slab) ? 16u : 0;
     const u32 v10 = warp * 4096 + v9 + stage * 20480;
     char* v11 = panel + u64(v9) + u64(imin(v8, end_slab - 1)) * 4096;
-    cp_async_once(v10, v11, bytes);
-    cp_async_once<512>(v10, v11 + 512, bytes);
-    cp_async_once<1024>(v10, v11 + 1024, bytes);
-    cp_async_once<1536>(v10, v11 + 1536, bytes);
-    cp_async_once<2048>(v10, v11 + 2048, bytes);
-    cp_async_once<2560>(v10, v11 + 2560, bytes);
-    cp_async_once<3072>(v10, v11 + 3072, bytes);
-    cp_async_once<3584>(v10, v11 + 3584, bytes);
-  }
-  const u32 lane = thread & 31;
-  const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
-  #pragma unroll 1
-  for (u32 ahead = first_slab + 3 + lane; int(ahead) < int(v12); ahead += 32) {
-    bulk_prefetch(panel + u64(ahead) * 4096, 4096);
+    cp_async(v10, v11, bytes);
+    cp_async<512>(v10, v11 + 512, bytes);
+    cp_async<1024>(v10, v11 + 1024, bytes);
+    cp_async<1536>(v10, v11 + 1536, bytes);
+    cp_async<2048>(v10, v11 + 2048, bytes);
+    cp_async<2560>(v10, v11 + 2560, bytes);
+    cp_async<3072>(v10, v11 + 3072, bytes);
+    cp_async<3584>(v10, v11 + 3584, bytes);
   }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 3; ++stage) {
-    const u32 v13 = first_slab + stage;
-    const u32 input = (int(v13) < int(end_slab) ? v13 : slabs) * 64 + v6 * 8;
+    const u32 v12 = first_slab + stage;
+    const u32 input = (int(v12) < int(end_slab) ? v12 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v14 = line * 128 + (v6 ^ (line & 7)) * 16;
-    const u32 v15 = stage * 20480 + 16384 + v14;
-    cp_async(v15, x_source, 0 < int(rows_left) ? 16u : 0);
-    cp_async<2048>(v15, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
+    const u32 v13 = line * 128 + (v6 ^ (line & 7)) * 16;
+    const u32 v14 = stage * 20480 + 16384 + v13;
+    cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
+    cp_async<2048>(v14, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 32; row += 32) {
-    const u32 v16 = first_row + row;
-    float scale;
+    const u32 v15 = first_row + row;
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v16, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      const u32 lane = thread & 31;
+      float total0 = 0.0f;
       #pragma unroll 1
-      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v17 = vectors - 1;
-        u32 v18, v19, v20, v21;
-        load4(v18, v19, v20, v21, squares_2 + u64(imin(vector, v17)) * 16);
-        const u32 v22 = vector + 4;
-        u32 v23, v24, v25, v26;
-        load4(v23, v24, v25, v26, squares_2 + u64(imin(v22, v17)) * 16);
-        const u32 v27 = vector + 8;
-        u32 v28, v29, v30, v31;
-        load4(v28, v29, v30, v31, squares_2 + u64(imin(v27, v17)) * 16);
-        const u32 v32 = vector + 12;
-        u32 v33, v34, v35, v36;
-        load4(v33, v34, v35, v36, squares_2 + u64(imin(v32, v17)) * 16);
-        const float v37 = as_float(v20) + as_float(v21);
-        const float v38 = as_float(v18) + as_float(v19) + v37;
-        const float v39 = as_float(v25) + as_float(v26);
-        const float v40 = as_float(v23) + as_float(v24) + v39;
-        const float v41 = int(v22) < int(vectors) ? v40 : 0.0f;
-        const float v42 = as_float(v30) + as_float(v31);
-        const float v43 = as_float(v28) + as_float(v29) + v42;
-        const float v44 = int(v27) < int(vectors) ? v43 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v38 : 0.0f) + v41 + v44;
-        const float v45 = as_float(v35) + as_float(v36);
-        const float v46 = as_float(v33) + as_float(v34) + v45;
-        total += int(v32) < int(vectors) ? v46 : 0.0f;
+      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(v15, rows - 1) * vectors) * 16;
+        const u32 v16 = vectors - 1;
+        u32 v17, v18, v19, v20;
+        load4(v17, v18, v19, v20, squares_2 + u64(imin(vector, v16)) * 16);
+        const float v21 = as_float(v19) + as_float(v20);
+        const float v22 = as_float(v17) + as_float(v18) + v21;
+        const u32 v23 = vector + 4;
+        u32 v24, v25, v26, v27;
+        load4(v24, v25, v26, v27, squares_2 + u64(imin(v23, v16)) * 16);
+        const float v28 = as_float(v26) + as_float(v27);
+        const float v29 = as_float(v24) + as_float(v25) + v28;
+        const float v30 = int(v23) < int(vectors) ? v29 : 0.0f;
+        const u32 v31 = vector + 8;
+        u32 v32, v33, v34, v35;
+        load4(v32, v33, v34, v35, squares_2 + u64(imin(v31, v16)) * 16);
+        const float v36 = as_float(v34) + as_float(v35);
+        const float v37 = as_float(v32) + as_float(v33) + v36;
+        const float v38 = int(v31) < int(vectors) ? v37 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v22 : 0.0f) + v30 + v38;
+        const u32 v39 = vector + 12;
+        u32 v40, v41, v42, v43;
+        load4(v40, v41, v42, v43, squares_2 + u64(imin(v39, v16)) * 16);
+        const float v44 = as_float(v42) + as_float(v43);
+        const float v45 = as_float(v40) + as_float(v41) + v44;
+        const u32 v46 = vector + 16;
+        u32 v47, v48, v49, v50;
+        load4(v47, v48, v49, v50, squares_2 + u64(imin(v46, v16)) * 16);
+        const float v51 = as_float(v49) + as_float(v50);
+        const float v52 = as_float(v47) + as_float(v48) + v51;
+        const float v53 = int(v46) < int(vectors) ? v52 : 0.0f;
+        const u32 v54 = vector + 20;
+        u32 v55, v56, v57, v58;
+        load4(v55, v56, v57, v58, squares_2 + u64(imin(v54, v16)) * 16);
+        const float v59 = as_float(v57) + as_float(v58);
+        const float v60 = as_float(v55) + as_float(v56) + v59;
+        const float v61 = int(v54) < int(vectors) ? v60 : 0.0f;
+        total0 = total0 + (int(v39) < int(vectors) ? v45 : 0.0f) + v53 + v61;
+        const u32 v62 = vector + 24;
+        u32 v63, v64, v65, v66;
+        load4(v63, v64, v65, v66, squares_2 + u64(imin(v62, v16)) * 16);
+        const float v67 = as_float(v65) + as_float(v66);
+        const float v68 = as_float(v63) + as_float(v64) + v67;
+        const u32 v69 = vector + 28;
+        u32 v70, v71, v72, v73;
+        load4(v70, v71, v72, v73, squares_2 + u64(imin(v69, v16)) * 16);
+        const float v74 = as_float(v72) + as_float(v73);
+        const float v75 = as_float(v70) + as_float(v71) + v74;
+        const float v76 = int(v69) < int(vectors) ? v75 : 0.0f;
+        total0 = total0 + (int(v62) < int(vectors) ? v68 : 0.0f) + v76;
       }
-      const u32 v47 = shfl_xor(as_int(total), 1);
-      const float v48 = total + as_float(v47);
-      const u32 v49 = shfl_xor(as_int(v48), 2);
-      scale = inverse_sqrt((v48 + as_float(v49)) / float(int(inputs)) + eps);
+      const u32 v77 = shfl_xor(as_int(total0), 1);
+      const float v78 = total0 + as_float(v77);
+      const u32 v79 = shfl_xor(as_int(v78), 2);
+      scale0 = inverse_sqrt((v78 + as_float(v79)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
+    const u32 lane = thread & 31;
     const u32 t = lane & 3;
     if (t == 0) {
-      store_shared1<81920>(row * 4, as_int(scale));
+      store_shared1<81920>(row * 4, as_int(scale0));
     }
   }
   u32 full = 0, spare = 61440;
@@ -305,15 +305,16 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<2>();
     barrier();
-    const u32 v50 = warp * 4096;
-    const u32 v51 = v50 + full;
+    const u32 v80 = warp * 4096;
+    const u32 v81 = v80 + full;
+    const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v52 = t * 2;
-    const u32 v53 = g * 128;
-    const u32 v54 = g & 7;
-    const u32 v55 = v53 + (v52 ^ v54) * 16;
-    const u32 w_at = v51 + v55;
+    const u32 v82 = t * 2;
+    const u32 v83 = g * 128;
+    const u32 v84 = g & 7;
+    const u32 v85 = v83 + (v82 ^ v84) * 16;
+    const u32 w_at = v81 + v85;
     u32 w0, w1, w2, w3;
     load_shared4(w0, w1, w2, w3, w_at);
     u32 w4, w5, w6, w7;
@@ -322,8 +323,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     load_shared4<2048>(w8, w9, w10, w11, w_at);
     u32 w12, w13, w14, w15;
     load_shared4<3072>(w12, w13, w14, w15, w_at);
-    const u32 v56 = v53 + ((v52 + 1) ^ v54) * 16;
-    const u32 w_at_2 = v51 + v56;
+    const u32 v86 = v83 + ((v82 + 1) ^ v84) * 16;
+    const u32 w_at_2 = v81 + v86;
     u32 w16, w17, w18, w19;
     load_shared4(w16, w17, w18, w19, w_at_2);
     u32 w20, w21, w22, w23;
@@ -332,8 +333,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     load_shared4<2048>(w24, w25, w26, w27, w_at_2);
     u32 w28, w29, w30, w31;
     load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-    const u32 v57 = 16384 + full;
-    const u32 x_at = v57 + v55;
+    const u32 v87 = 16384 + full;
+    const u32 x_at = v87 + v85;
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -342,26 +343,26 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     load_shared4<2048>(x0_3, x1_3, x2_3, x3_3, x_at);
     u32 x0_4, x1_4, x2_4, x3_4;
     load_shared4<3072>(x0_4, x1_4, x2_4, x3_4, x_at);
-    const u32 v58 = slab + 3;
-    const u32 v59 = lane * 16;
-    const bool v60 = int(v58) < int(end_slab);
-    const u32 bytes = v60 ? 16u : 0;
-    const u32 v61 = v50 + v59 + spare;
-    char* v62 = panel + u64(v59) + u64(imin(v58, end_slab - 1)) * 4096;
-    cp_async_once(v61, v62, bytes);
-    cp_async_once<512>(v61, v62 + 512, bytes);
-    cp_async_once<1024>(v61, v62 + 1024, bytes);
-    cp_async_once<1536>(v61, v62 + 1536, bytes);
-    cp_async_once<2048>(v61, v62 + 2048, bytes);
-    cp_async_once<2560>(v61, v62 + 2560, bytes);
-    cp_async_once<3072>(v61, v62 + 3072, bytes);
-    cp_async_once<3584>(v61, v62 + 3584, bytes);
-    const u32 input = (v60 ? v58 : slabs) * 64 + v6 * 8;
+    const u32 v88 = slab + 3;
+    const u32 v89 = lane * 16;
+    const bool v90 = int(v88) < int(end_slab);
+    const u32 bytes = v90 ? 16u : 0;
+    const u32 v91 = v80 + v89 + spare;
+    char* v92 = panel + u64(v89) + u64(imin(v88, end_slab - 1)) * 4096;
+    cp_async(v91, v92, bytes);
+    cp_async<512>(v91, v92 + 512, bytes);
+    cp_async<1024>(v91, v92 + 1024, bytes);
+    cp_async<1536>(v91, v92 + 1536, bytes);
+    cp_async<2048>(v91, v92 + 2048, bytes);
+    cp_async<2560>(v91, v92 + 2560, bytes);
+    cp_async<3072>(v91, v92 + 3072, bytes);
+    cp_async<3584>(v91, v92 + 3584, bytes);
+    const u32 input = (v90 ? v88 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v63 = spare + 16384 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v63, x_source, 0 < int(rows_left) ? 16u : 0);
-    cp_async<2048>(v63, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
+    const u32 v93 = spare + 16384 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v93, x_source, 0 < int(rows_left) ? 16u : 0);
+    cp_async<2048>(v93, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, w0, w4, w1, w5, x0, x1, sum000_0, sum000_1, sum000_2, sum000_3);
     mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, w8, w12, w9, w13, x0, x1, sum001_0, sum001_1, sum001_2, sum001_3);
@@ -392,7 +393,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
         sum030_3);
     mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, w10, w14, w11, w15, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    const u32 x_at_2 = v57 + v56;
+    const u32 x_at_2 = v87 + v86;
     u32 x0_5, x1_5, x2_5, x3_5;
     load_shared4(x0_5, x1_5, x2_5, x3_5, x_at_2);
     u32 x0_6, x1_6, x2_6, x3_6;
@@ -433,87 +434,88 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
         sum030_3);
     mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, w26, w30, w27, w31, x2_8, x3_8, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    const u32 v64 = full + 20480;
-    const u32 v65 = int(v64) < 81920 ? v64 : 0;
+    const u32 v94 = full + 20480;
+    const u32 v95 = int(v94) < 81920 ? v94 : 0;
     spare = full;
-    full = v65;
+    full = v95;
   }
   cp_async_wait();
+  const u32 lane = thread & 31;
   const u32 g = lane >> 2;
   const u32 output = v7 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 32; rows_2 += 16) {
     const u32 t = lane & 3;
-    const u32 v66 = t * 2;
-    const u32 v67 = rows_2 + v66;
-    const u32 row = first_row + v67;
-    const u32 v68 = load_shared1<81920>(v67 * 4);
-    const u32 v69 = rows_2 + (v66 + 1);
-    const u32 row_2 = first_row + v69;
-    const u32 v70 = load_shared1<81920>(v69 * 4);
-    const u32 v71 = rows_2 + (v66 + 8);
-    const u32 row_3 = first_row + v71;
-    const u32 v72 = load_shared1<81920>(v71 * 4);
-    const u32 v73 = rows_2 + (v66 + 9);
-    const u32 row_4 = first_row + v73;
-    const u32 v74 = load_shared1<81920>(v73 * 4);
+    const u32 v96 = t * 2;
+    const u32 v97 = rows_2 + v96;
+    const u32 row = first_row + v97;
+    const u32 v98 = load_shared1<81920>(v97 * 4);
+    const u32 v99 = rows_2 + (v96 + 1);
+    const u32 row_2 = first_row + v99;
+    const u32 v100 = load_shared1<81920>(v99 * 4);
+    const u32 v101 = rows_2 + (v96 + 8);
+    const u32 row_3 = first_row + v101;
+    const u32 v102 = load_shared1<81920>(v101 * 4);
+    const u32 v103 = rows_2 + (v96 + 9);
+    const u32 row_4 = first_row + v103;
+    const u32 v104 = load_shared1<81920>(v103 * 4);
     const u32 column = imin(output, outputs - 4);
-    const u64 v75 = u64(column) * 4;
-    char* v76 = bias + v75;
+    const u64 v105 = u64(column) * 4;
+    char* v106 = bias + v105;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v77, v78, v79, v80;
-      load4(v77, v78, v79, v80, v76);
-      bias0 = as_float(v77);
-      bias1 = as_float(v78);
-      bias2 = as_float(v79);
-      bias3 = as_float(v80);
+      u32 v107, v108, v109, v110;
+      load4(v107, v108, v109, v110, v106);
+      bias0 = as_float(v107);
+      bias1 = as_float(v108);
+      bias2 = as_float(v109);
+      bias3 = as_float(v110);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v81 = (flags & 16) != 0;
-    char* v82 = gains + v75;
+    const bool v111 = (flags & 16) != 0;
+    char* v112 = gains + v105;
     float gain0, gain1, gain2, gain3;
-    if (v81) {
-      u32 v83, v84, v85, v86;
-      load4(v83, v84, v85, v86, v82);
-      gain0 = as_float(v83);
-      gain1 = as_float(v84);
-      gain2 = as_float(v85);
-      gain3 = as_float(v86);
+    if (v111) {
+      u32 v113, v114, v115, v116;
+      load4(v113, v114, v115, v116, v112);
+      gain0 = as_float(v113);
+      gain1 = as_float(v114);
+      gain2 = as_float(v115);
+      gain3 = as_float(v116);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u32 v87 = out_row + row;
-    const u32 v88 = outputs * 4;
-    const u64 v89 = u64(output) * 4;
-    char* v90 = out + u64(v87) * v88 + v89;
-    const u32 v91 = out_row + row_2;
-    char* v92 = out + u64(v91) * v88 + v89;
-    const u32 v93 = out_row + row_3;
-    char* v94 = out + u64(v93) * v88 + v89;
-    const u32 v95 = out_row + row_4;
-    char* v96 = out + u64(v95) * v88 + v89;
-    const bool v97 = (flags & 1) != 0;
-    const bool v98 = int(output) < int(outputs);
-    const bool v99 = int(row) < int(rows) && v98;
-    const bool v100 = int(row_2) < int(rows) && v98;
-    const bool v101 = int(row_3) < int(rows) && v98;
-    const bool v102 = int(row_4) < int(rows) && v98;
+    const u32 v117 = out_row + row;
+    const u32 v118 = outputs * 4;
+    const u64 v119 = u64(output) * 4;
+    char* v120 = out + u64(v117) * v118 + v119;
+    const u32 v121 = out_row + row_2;
+    char* v122 = out + u64(v121) * v118 + v119;
+    const u32 v123 = out_row + row_3;
+    char* v124 = out + u64(v123) * v118 + v119;
+    const u32 v125 = out_row + row_4;
+    char* v126 = out + u64(v125) * v118 + v119;
+    const bool v127 = (flags & 1) != 0;
+    const bool v128 = int(output) < int(outputs);
+    const bool v129 = int(row) < int(rows) && v128;
+    const bool v130 = int(row_2) < int(rows) && v128;
+    const bool v131 = int(row_3) < int(rows) && v128;
+    const bool v132 = int(row_4) < int(rows) && v128;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v99 && v97) {
-      u32 v103, v104, v105, v106;
-      load4(v103, v104, v105, v106, v90);
-      earlier0 = as_float(v103);
-      earlier1 = as_float(v104);
-      earlier2 = as_float(v105);
-      earlier3 = as_float(v106);
+    if (v129 && v127) {
+      u32 v133, v134, v135, v136;
+      load4(v133, v134, v135, v136, v120);
+      earlier0 = as_float(v133);
+      earlier1 = as_float(v134);
+      earlier2 = as_float(v135);
+      earlier3 = as_float(v136);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -521,13 +523,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v100 && v97) {
-      u32 v107, v108, v109, v110;
-      load4(v107, v108, v109, v110, v92);
-      earlier0_2 = as_float(v107);
-      earlier1_2 = as_float(v108);
-      earlier2_2 = as_float(v109);
-      earlier3_2 = as_float(v110);
+    if (v130 && v127) {
+      u32 v137, v138, v139, v140;
+      load4(v137, v138, v139, v140, v122);
+      earlier0_2 = as_float(v137);
+      earlier1_2 = as_float(v138);
+      earlier2_2 = as_float(v139);
+      earlier3_2 = as_float(v140);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -535,13 +537,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v101 && v97) {
-      u32 v111, v112, v113, v114;
-      load4(v111, v112, v113, v114, v94);
-      earlier0_3 = as_float(v111);
-      earlier1_3 = as_float(v112);
-      earlier2_3 = as_float(v113);
-      earlier3_3 = as_float(v114);
+    if (v131 && v127) {
+      u32 v141, v142, v143, v144;
+      load4(v141, v142, v143, v144, v124);
+      earlier0_3 = as_float(v141);
+      earlier1_3 = as_float(v142);
+      earlier2_3 = as_float(v143);
+      earlier3_3 = as_float(v144);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -549,155 +551,155 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v102 && v97) {
-      u32 v115, v116, v117, v118;
-      load4(v115, v116, v117, v118, v96);
-      earlier0_4 = as_float(v115);
-      earlier1_4 = as_float(v116);
-      earlier2_4 = as_float(v117);
-      earlier3_4 = as_float(v118);
+    if (v132 && v127) {
+      u32 v145, v146, v147, v148;
+      load4(v145, v146, v147, v148, v126);
+      earlier0_4 = as_float(v145);
+      earlier1_4 = as_float(v146);
+      earlier2_4 = as_float(v147);
+      earlier3_4 = as_float(v148);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
       earlier2_4 = 0.0f;
       earlier3_4 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v68), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v68), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v68), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v68), bias3) + earlier3;
-    const float y_5 = fmaf(sum000_1, as_float(v70), bias0) + earlier0_2;
-    const float y_6 = fmaf(sum000_3, as_float(v70), bias1) + earlier1_2;
-    const float y_7 = fmaf(sum001_1, as_float(v70), bias2) + earlier2_2;
-    const float y_8 = fmaf(sum001_3, as_float(v70), bias3) + earlier3_2;
-    const float y_9 = fmaf(sum010_0, as_float(v72), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum010_2, as_float(v72), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum011_0, as_float(v72), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum011_2, as_float(v72), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum010_1, as_float(v74), bias0) + earlier0_4;
-    const float y_14 = fmaf(sum010_3, as_float(v74), bias1) + earlier1_4;
-    const float y_15 = fmaf(sum011_1, as_float(v74), bias2) + earlier2_4;
-    const float y_16 = fmaf(sum011_3, as_float(v74), bias3) + earlier3_4;
+    const float y = fmaf(sum000_0, as_float(v98), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v98), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v98), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v98), bias3) + earlier3;
+    const float y_5 = fmaf(sum000_1, as_float(v100), bias0) + earlier0_2;
+    const float y_6 = fmaf(sum000_3, as_float(v100), bias1) + earlier1_2;
+    const float y_7 = fmaf(sum001_1, as_float(v100), bias2) + earlier2_2;
+    const float y_8 = fmaf(sum001_3, as_float(v100), bias3) + earlier3_2;
+    const float y_9 = fmaf(sum010_0, as_float(v102), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum010_2, as_float(v102), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum011_0, as_float(v102), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum011_2, as_float(v102), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum010_1, as_float(v104), bias0) + earlier0_4;
+    const float y_14 = fmaf(sum010_3, as_float(v104), bias1) + earlier1_4;
+    const float y_15 = fmaf(sum011_1, as_float(v104), bias2) + earlier2_4;
+    const float y_16 = fmaf(sum011_3, as_float(v104), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v119 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v120 = u64(output);
-      char* v121 = out + u64(v87) * outputs + v120;
-      if (v99) {
-        store1(v121, v119);
+      const u32 v149 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v150 = u64(output);
+      char* v151 = out + u64(v117) * outputs + v150;
+      if (v129) {
+        store1(v151, v149);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v122 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v123 = out + u64(v91) * outputs + v120;
-      if (v100) {
-        store1(v123, v122);
+      const u32 v152 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v153 = out + u64(v121) * outputs + v150;
+      if (v130) {
+        store1(v153, v152);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v124 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v125 = out + u64(v93) * outputs + v120;
-      if (v101) {
-        store1(v125, v124);
+      const u32 v154 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v155 = out + u64(v123) * outputs + v150;
+      if (v131) {
+        store1(v155, v154);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v126 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v127 = out + u64(v95) * outputs + v120;
-      if (v102) {
-        store1(v127, v126);
+      const u32 v156 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v157 = out + u64(v125) * outputs + v150;
+      if (v132) {
+        store1(v157, v156);
       }
     } else {
-      if (v99) {
-        store4(v90, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v129) {
+        store4(v120, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v100) {
-        store4(v92, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v130) {
+        store4(v122, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v101) {
-        store4(v94, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v131) {
+        store4(v124, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v102) {
-        store4(v96, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v132) {
+        store4(v126, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
-    if (v81) {
-      const u32 v128 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v129 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v130 = outputs * 2;
-      const u64 v131 = u64(output) * 2;
-      char* v132 = normed + u64(v87) * v130 + v131;
-      if (v99) {
-        store2(v132, v128, v129);
+    if (v111) {
+      const u32 v158 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v159 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v160 = outputs * 2;
+      const u64 v161 = u64(output) * 2;
+      char* v162 = normed + u64(v117) * v160 + v161;
+      if (v129) {
+        store2(v162, v158, v159);
       }
-      const u32 v133 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v134 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v135 = normed + u64(v91) * v130 + v131;
-      if (v100) {
-        store2(v135, v133, v134);
+      const u32 v163 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v164 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v165 = normed + u64(v121) * v160 + v161;
+      if (v130) {
+        store2(v165, v163, v164);
       }
-      const u32 v136 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v137 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v138 = normed + u64(v93) * v130 + v131;
-      if (v101) {
-        store2(v138, v136, v137);
+      const u32 v166 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v167 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v168 = normed + u64(v123) * v160 + v161;
+      if (v131) {
+        store2(v168, v166, v167);
       }
-      const u32 v139 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v140 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v141 = normed + u64(v95) * v130 + v131;
-      if (v102) {
-        store2(v141, v139, v140);
+      const u32 v169 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v170 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v171 = normed + u64(v125) * v160 + v161;
+      if (v132) {
+        store2(v171, v169, v170);
       }
-      const float v142 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v143 = 0.0f + (v98 ? v142 : 0.0f);
-      const u32 v144 = shfl_xor(as_int(v143), 4);
-      const float v145 = v143 + as_float(v144);
-      const u32 v146 = shfl_xor(as_int(v145), 8);
-      const float v147 = v145 + as_float(v146);
-      const u32 v148 = shfl_xor(as_int(v147), 16);
-      const float v149 = v147 + as_float(v148);
-      const u64 v150 = u64(output >> 5) * 4;
-      char* v151 = squares + u64(row * output_tiles) * 16 + v150;
-      const bool v152 = (output & 31) == 0;
-      if (v99 && v152) {
-        store1(v151, as_int(v149));
+      const float v172 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v173 = 0.0f + (v128 ? v172 : 0.0f);
+      const u32 v174 = shfl_xor(as_int(v173), 4);
+      const float v175 = v173 + as_float(v174);
+      const u32 v176 = shfl_xor(as_int(v175), 8);
+      const float v177 = v175 + as_float(v176);
+      const u32 v178 = shfl_xor(as_int(v177), 16);
+      const float v179 = v177 + as_float(v178);
+      const u64 v180 = u64(output >> 5) * 4;
+      char* v181 = squares + u64(row * output_tiles) * 16 + v180;
+      const bool v182 = (output & 31) == 0;
+      if (v129 && v182) {
+        store1(v181, as_int(v179));
       }
-      const float v153 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v154 = 0.0f + (v98 ? v153 : 0.0f);
-      const u32 v155 = shfl_xor(as_int(v154), 4);
-      const float v156 = v154 + as_float(v155);
-      const u32 v157 = shfl_xor(as_int(v156), 8);
-      const float v158 = v156 + as_float(v157);
-      const u32 v159 = shfl_xor(as_int(v158), 16);
-      const float v160 = v158 + as_float(v159);
-      char* v161 = squares + u64(row_2 * output_tiles) * 16 + v150;
-      if (v100 && v152) {
-        store1(v161, as_int(v160));
+      const float v183 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v184 = 0.0f + (v128 ? v183 : 0.0f);
+      const u32 v185 = shfl_xor(as_int(v184), 4);
+      const float v186 = v184 + as_float(v185);
+      const u32 v187 = shfl_xor(as_int(v186), 8);
+      const float v188 = v186 + as_float(v187);
+      const u32 v189 = shfl_xor(as_int(v188), 16);
+      const float v190 = v188 + as_float(v189);
+      char* v191 = squares + u64(row_2 * output_tiles) * 16 + v180;
+      if (v130 && v182) {
+        store1(v191, as_int(v190));
       }
-      const float v162 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v163 = 0.0f + (v98 ? v162 : 0.0f);
-      const u32 v164 = shfl_xor(as_int(v163), 4);
-      const float v165 = v163 + as_float(v164);
-      const u32 v166 = shfl_xor(as_int(v165), 8);
-      const float v167 = v165 + as_float(v166);
-      const u32 v168 = shfl_xor(as_int(v167), 16);
-      const float v169 = v167 + as_float(v168);
-      char* v170 = squares + u64(row_3 * output_tiles) * 16 + v150;
-      if (v101 && v152) {
-        store1(v170, as_int(v169));
+      const float v192 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v193 = 0.0f + (v128 ? v192 : 0.0f);
+      const u32 v194 = shfl_xor(as_int(v193), 4);
+      const float v195 = v193 + as_float(v194);
+      const u32 v196 = shfl_xor(as_int(v195), 8);
+      const float v197 = v195 + as_float(v196);
+      const u32 v198 = shfl_xor(as_int(v197), 16);
+      const float v199 = v197 + as_float(v198);
+      char* v200 = squares + u64(row_3 * output_tiles) * 16 + v180;
+      if (v131 && v182) {
+        store1(v200, as_int(v199));
       }
-      const float v171 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v172 = 0.0f + (v98 ? v171 : 0.0f);
-      const u32 v173 = shfl_xor(as_int(v172), 4);
-      const float v174 = v172 + as_float(v173);
-      const u32 v175 = shfl_xor(as_int(v174), 8);
-      const float v176 = v174 + as_float(v175);
-      const u32 v177 = shfl_xor(as_int(v176), 16);
-      const float v178 = v176 + as_float(v177);
-      char* v179 = squares + u64(row_4 * output_tiles) * 16 + v150;
-      if (v102 && v152) {
-        store1(v179, as_int(v178));
+      const float v201 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v202 = 0.0f + (v128 ? v201 : 0.0f);
+      const u32 v203 = shfl_xor(as_int(v202), 4);
+      const float v204 = v202 + as_float(v203);
+      const u32 v205 = shfl_xor(as_int(v204), 8);
+      const float v206 = v204 + as_float(v205);
+      const u32 v207 = shfl_xor(as_int(v206), 16);
+      const float v208 = v206 + as_float(v207);
+      char* v209 = squares + u64(row_4 * output_tiles) * 16 + v180;
+      if (v132 && v182) {
+        store1(v209, as_int(v208));
       }
     }
     sum000_0 = sum020_0;

@@ -90,16 +90,6 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
-template <int Imm = 0>
-KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
-  asm volatile("{ "
-      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
-      :
-      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
-      : "memory");
-}
-
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -125,20 +115,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 128 threads and 98560 bytes of dynamic shared memory.
+//   height = 64
 //   min_split_slabs = 4
 //   tile_outputs = 128
 //   tile_rows = 64
@@ -174,8 +156,6 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -214,84 +194,104 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     const u32 bytes = int(v8) < int(end_slab) ? 16u : 0;
     const u32 v10 = warp * 4096 + v9 + stage * 24576;
     char* v11 = panel + u64(v9) + u64(imin(v8, end_slab - 1)) * 4096;
-    cp_async_once(v10, v11, bytes);
-    cp_async_once<512>(v10, v11 + 512, bytes);
-    cp_async_once<1024>(v10, v11 + 1024, bytes);
-    cp_async_once<1536>(v10, v11 + 1536, bytes);
-    cp_async_once<2048>(v10, v11 + 2048, bytes);
-    cp_async_once<2560>(v10, v11 + 2560, bytes);
-    cp_async_once<3072>(v10, v11 + 3072, bytes);
-    cp_async_once<3584>(v10, v11 + 3584, bytes);
-  }
-  const u32 lane = thread & 31;
-  const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
-  #pragma unroll 1
-  for (u32 ahead = first_slab + 3 + lane; int(ahead) < int(v12); ahead += 32) {
-    bulk_prefetch(panel + u64(ahead) * 4096, 4096);
+    cp_async(v10, v11, bytes);
+    cp_async<512>(v10, v11 + 512, bytes);
+    cp_async<1024>(v10, v11 + 1024, bytes);
+    cp_async<1536>(v10, v11 + 1536, bytes);
+    cp_async<2048>(v10, v11 + 2048, bytes);
+    cp_async<2560>(v10, v11 + 2560, bytes);
+    cp_async<3072>(v10, v11 + 3072, bytes);
+    cp_async<3584>(v10, v11 + 3584, bytes);
   }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 3; ++stage) {
-    const u32 v13 = first_slab + stage;
-    const u32 input = (int(v13) < int(end_slab) ? v13 : slabs) * 64 + v6 * 8;
+    const u32 v12 = first_slab + stage;
+    const u32 input = (int(v12) < int(end_slab) ? v12 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v14 = line * 128 + (v6 ^ (line & 7)) * 16;
-    const u32 v15 = stage * 24576 + 16384 + v14;
-    cp_async(v15, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v16 = u64(inputs) * 32;
-    char* v17 = x_source + v16;
-    cp_async<2048>(v15, v17, 16 < int(rows_left) ? 16u : 0);
-    char* v18 = v17 + v16;
-    cp_async<4096>(v15, v18, 32 < int(rows_left) ? 16u : 0);
-    cp_async<6144>(v15, v18 + v16, 48 < int(rows_left) ? 16u : 0);
+    const u32 v13 = line * 128 + (v6 ^ (line & 7)) * 16;
+    const u32 v14 = stage * 24576 + 16384 + v13;
+    cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v15 = u64(inputs) * 32;
+    char* v16 = x_source + v15;
+    cp_async<2048>(v14, v16, 16 < int(rows_left) ? 16u : 0);
+    char* v17 = v16 + v15;
+    cp_async<4096>(v14, v17, 32 < int(rows_left) ? 16u : 0);
+    cp_async<6144>(v14, v17 + v15, 48 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 64; row += 32) {
-    const u32 v19 = first_row + row;
-    float scale;
+    const u32 v18 = first_row + row;
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v19, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      const u32 lane = thread & 31;
+      float total0 = 0.0f;
       #pragma unroll 1
-      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v20 = vectors - 1;
-        u32 v21, v22, v23, v24;
-        load4(v21, v22, v23, v24, squares_2 + u64(imin(vector, v20)) * 16);
-        const u32 v25 = vector + 4;
-        u32 v26, v27, v28, v29;
-        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v20)) * 16);
-        const u32 v30 = vector + 8;
-        u32 v31, v32, v33, v34;
-        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v20)) * 16);
-        const u32 v35 = vector + 12;
-        u32 v36, v37, v38, v39;
-        load4(v36, v37, v38, v39, squares_2 + u64(imin(v35, v20)) * 16);
-        const float v40 = as_float(v23) + as_float(v24);
-        const float v41 = as_float(v21) + as_float(v22) + v40;
-        const float v42 = as_float(v28) + as_float(v29);
-        const float v43 = as_float(v26) + as_float(v27) + v42;
-        const float v44 = int(v25) < int(vectors) ? v43 : 0.0f;
-        const float v45 = as_float(v33) + as_float(v34);
-        const float v46 = as_float(v31) + as_float(v32) + v45;
-        const float v47 = int(v30) < int(vectors) ? v46 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v41 : 0.0f) + v44 + v47;
-        const float v48 = as_float(v38) + as_float(v39);
-        const float v49 = as_float(v36) + as_float(v37) + v48;
-        total += int(v35) < int(vectors) ? v49 : 0.0f;
+      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(v18, rows - 1) * vectors) * 16;
+        const u32 v19 = vectors - 1;
+        u32 v20, v21, v22, v23;
+        load4(v20, v21, v22, v23, squares_2 + u64(imin(vector, v19)) * 16);
+        const float v24 = as_float(v22) + as_float(v23);
+        const float v25 = as_float(v20) + as_float(v21) + v24;
+        const u32 v26 = vector + 4;
+        u32 v27, v28, v29, v30;
+        load4(v27, v28, v29, v30, squares_2 + u64(imin(v26, v19)) * 16);
+        const float v31 = as_float(v29) + as_float(v30);
+        const float v32 = as_float(v27) + as_float(v28) + v31;
+        const float v33 = int(v26) < int(vectors) ? v32 : 0.0f;
+        const u32 v34 = vector + 8;
+        u32 v35, v36, v37, v38;
+        load4(v35, v36, v37, v38, squares_2 + u64(imin(v34, v19)) * 16);
+        const float v39 = as_float(v37) + as_float(v38);
+        const float v40 = as_float(v35) + as_float(v36) + v39;
+        const float v41 = int(v34) < int(vectors) ? v40 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v25 : 0.0f) + v33 + v41;
+        const u32 v42 = vector + 12;
+        u32 v43, v44, v45, v46;
+        load4(v43, v44, v45, v46, squares_2 + u64(imin(v42, v19)) * 16);
+        const float v47 = as_float(v45) + as_float(v46);
+        const float v48 = as_float(v43) + as_float(v44) + v47;
+        const u32 v49 = vector + 16;
+        u32 v50, v51, v52, v53;
+        load4(v50, v51, v52, v53, squares_2 + u64(imin(v49, v19)) * 16);
+        const float v54 = as_float(v52) + as_float(v53);
+        const float v55 = as_float(v50) + as_float(v51) + v54;
+        const float v56 = int(v49) < int(vectors) ? v55 : 0.0f;
+        const u32 v57 = vector + 20;
+        u32 v58, v59, v60, v61;
+        load4(v58, v59, v60, v61, squares_2 + u64(imin(v57, v19)) * 16);
+        const float v62 = as_float(v60) + as_float(v61);
+        const float v63 = as_float(v58) + as_float(v59) + v62;
+        const float v64 = int(v57) < int(vectors) ? v63 : 0.0f;
+        total0 = total0 + (int(v42) < int(vectors) ? v48 : 0.0f) + v56 + v64;
+        const u32 v65 = vector + 24;
+        u32 v66, v67, v68, v69;
+        load4(v66, v67, v68, v69, squares_2 + u64(imin(v65, v19)) * 16);
+        const float v70 = as_float(v68) + as_float(v69);
+        const float v71 = as_float(v66) + as_float(v67) + v70;
+        const u32 v72 = vector + 28;
+        u32 v73, v74, v75, v76;
+        load4(v73, v74, v75, v76, squares_2 + u64(imin(v72, v19)) * 16);
+        const float v77 = as_float(v75) + as_float(v76);
+        const float v78 = as_float(v73) + as_float(v74) + v77;
+        const float v79 = int(v72) < int(vectors) ? v78 : 0.0f;
+        total0 = total0 + (int(v65) < int(vectors) ? v71 : 0.0f) + v79;
       }
-      const u32 v50 = shfl_xor(as_int(total), 1);
-      const float v51 = total + as_float(v50);
-      const u32 v52 = shfl_xor(as_int(v51), 2);
-      scale = inverse_sqrt((v51 + as_float(v52)) / float(int(inputs)) + eps);
+      const u32 v80 = shfl_xor(as_int(total0), 1);
+      const float v81 = total0 + as_float(v80);
+      const u32 v82 = shfl_xor(as_int(v81), 2);
+      scale0 = inverse_sqrt((v81 + as_float(v82)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
+    const u32 lane = thread & 31;
     const u32 t = lane & 3;
     if (t == 0) {
-      store_shared1<98304>(row * 4, as_int(scale));
+      store_shared1<98304>(row * 4, as_int(scale0));
     }
   }
   u32 full = 0, spare = 73728;
@@ -315,15 +315,16 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<2>();
     barrier();
-    const u32 v53 = warp * 4096;
-    const u32 v54 = v53 + full;
+    const u32 v83 = warp * 4096;
+    const u32 v84 = v83 + full;
+    const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v55 = t * 2;
-    const u32 v56 = g * 128;
-    const u32 v57 = g & 7;
-    const u32 v58 = v56 + (v55 ^ v57) * 16;
-    const u32 w_at = v54 + v58;
+    const u32 v85 = t * 2;
+    const u32 v86 = g * 128;
+    const u32 v87 = g & 7;
+    const u32 v88 = v86 + (v85 ^ v87) * 16;
+    const u32 w_at = v84 + v88;
     u32 w0, w1, w2, w3;
     load_shared4(w0, w1, w2, w3, w_at);
     u32 w4, w5, w6, w7;
@@ -332,8 +333,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     load_shared4<2048>(w8, w9, w10, w11, w_at);
     u32 w12, w13, w14, w15;
     load_shared4<3072>(w12, w13, w14, w15, w_at);
-    const u32 v59 = v56 + ((v55 + 1) ^ v57) * 16;
-    const u32 w_at_2 = v54 + v59;
+    const u32 v89 = v86 + ((v85 + 1) ^ v87) * 16;
+    const u32 w_at_2 = v84 + v89;
     u32 w16, w17, w18, w19;
     load_shared4(w16, w17, w18, w19, w_at_2);
     u32 w20, w21, w22, w23;
@@ -342,8 +343,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     load_shared4<2048>(w24, w25, w26, w27, w_at_2);
     u32 w28, w29, w30, w31;
     load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-    const u32 v60 = 16384 + full;
-    const u32 x_at = v60 + v58;
+    const u32 v90 = 16384 + full;
+    const u32 x_at = v90 + v88;
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -360,31 +361,31 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-    const u32 v61 = slab + 3;
-    const u32 v62 = lane * 16;
-    const bool v63 = int(v61) < int(end_slab);
-    const u32 bytes = v63 ? 16u : 0;
-    const u32 v64 = v53 + v62 + spare;
-    char* v65 = panel + u64(v62) + u64(imin(v61, end_slab - 1)) * 4096;
-    cp_async_once(v64, v65, bytes);
-    cp_async_once<512>(v64, v65 + 512, bytes);
-    cp_async_once<1024>(v64, v65 + 1024, bytes);
-    cp_async_once<1536>(v64, v65 + 1536, bytes);
-    cp_async_once<2048>(v64, v65 + 2048, bytes);
-    cp_async_once<2560>(v64, v65 + 2560, bytes);
-    cp_async_once<3072>(v64, v65 + 3072, bytes);
-    cp_async_once<3584>(v64, v65 + 3584, bytes);
-    const u32 input = (v63 ? v61 : slabs) * 64 + v6 * 8;
+    const u32 v91 = slab + 3;
+    const u32 v92 = lane * 16;
+    const bool v93 = int(v91) < int(end_slab);
+    const u32 bytes = v93 ? 16u : 0;
+    const u32 v94 = v83 + v92 + spare;
+    char* v95 = panel + u64(v92) + u64(imin(v91, end_slab - 1)) * 4096;
+    cp_async(v94, v95, bytes);
+    cp_async<512>(v94, v95 + 512, bytes);
+    cp_async<1024>(v94, v95 + 1024, bytes);
+    cp_async<1536>(v94, v95 + 1536, bytes);
+    cp_async<2048>(v94, v95 + 2048, bytes);
+    cp_async<2560>(v94, v95 + 2560, bytes);
+    cp_async<3072>(v94, v95 + 3072, bytes);
+    cp_async<3584>(v94, v95 + 3584, bytes);
+    const u32 input = (v93 ? v91 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v66 = spare + 16384 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v66, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v67 = u64(inputs) * 32;
-    char* v68 = x_source + v67;
-    cp_async<2048>(v66, v68, 16 < int(rows_left) ? 16u : 0);
-    char* v69 = v68 + v67;
-    cp_async<4096>(v66, v69, 32 < int(rows_left) ? 16u : 0);
-    cp_async<6144>(v66, v69 + v67, 48 < int(rows_left) ? 16u : 0);
+    const u32 v96 = spare + 16384 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v96, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v97 = u64(inputs) * 32;
+    char* v98 = x_source + v97;
+    cp_async<2048>(v96, v98, 16 < int(rows_left) ? 16u : 0);
+    char* v99 = v98 + v97;
+    cp_async<4096>(v96, v99, 32 < int(rows_left) ? 16u : 0);
+    cp_async<6144>(v96, v99 + v97, 48 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, w0, w4, w1, w5, x0, x1, sum000_0, sum000_1, sum000_2, sum000_3);
     mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, w8, w12, w9, w13, x0, x1, sum001_0, sum001_1, sum001_2, sum001_3);
@@ -447,7 +448,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
         sum070_3);
     mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, w10, w14, w11, w15, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    const u32 x_at_2 = v60 + v59;
+    const u32 x_at_2 = v90 + v89;
     u32 x0_9, x1_9, x2_9, x3_9;
     load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
     u32 x0_10, x1_10, x2_10, x3_10;
@@ -528,87 +529,88 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
         sum070_3);
     mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, w26, w30, w27, w31, x2_16, x3_16, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    const u32 v70 = full + 24576;
-    const u32 v71 = int(v70) < 98304 ? v70 : 0;
+    const u32 v100 = full + 24576;
+    const u32 v101 = int(v100) < 98304 ? v100 : 0;
     spare = full;
-    full = v71;
+    full = v101;
   }
   cp_async_wait();
+  const u32 lane = thread & 31;
   const u32 g = lane >> 2;
   const u32 output = v7 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
     const u32 t = lane & 3;
-    const u32 v72 = t * 2;
-    const u32 v73 = rows_2 + v72;
-    const u32 row = first_row + v73;
-    const u32 v74 = load_shared1<98304>(v73 * 4);
-    const u32 v75 = rows_2 + (v72 + 1);
-    const u32 row_2 = first_row + v75;
-    const u32 v76 = load_shared1<98304>(v75 * 4);
-    const u32 v77 = rows_2 + (v72 + 8);
-    const u32 row_3 = first_row + v77;
-    const u32 v78 = load_shared1<98304>(v77 * 4);
-    const u32 v79 = rows_2 + (v72 + 9);
-    const u32 row_4 = first_row + v79;
-    const u32 v80 = load_shared1<98304>(v79 * 4);
+    const u32 v102 = t * 2;
+    const u32 v103 = rows_2 + v102;
+    const u32 row = first_row + v103;
+    const u32 v104 = load_shared1<98304>(v103 * 4);
+    const u32 v105 = rows_2 + (v102 + 1);
+    const u32 row_2 = first_row + v105;
+    const u32 v106 = load_shared1<98304>(v105 * 4);
+    const u32 v107 = rows_2 + (v102 + 8);
+    const u32 row_3 = first_row + v107;
+    const u32 v108 = load_shared1<98304>(v107 * 4);
+    const u32 v109 = rows_2 + (v102 + 9);
+    const u32 row_4 = first_row + v109;
+    const u32 v110 = load_shared1<98304>(v109 * 4);
     const u32 column = imin(output, outputs - 4);
-    const u64 v81 = u64(column) * 4;
-    char* v82 = bias + v81;
+    const u64 v111 = u64(column) * 4;
+    char* v112 = bias + v111;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v83, v84, v85, v86;
-      load4(v83, v84, v85, v86, v82);
-      bias0 = as_float(v83);
-      bias1 = as_float(v84);
-      bias2 = as_float(v85);
-      bias3 = as_float(v86);
+      u32 v113, v114, v115, v116;
+      load4(v113, v114, v115, v116, v112);
+      bias0 = as_float(v113);
+      bias1 = as_float(v114);
+      bias2 = as_float(v115);
+      bias3 = as_float(v116);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v87 = (flags & 16) != 0;
-    char* v88 = gains + v81;
+    const bool v117 = (flags & 16) != 0;
+    char* v118 = gains + v111;
     float gain0, gain1, gain2, gain3;
-    if (v87) {
-      u32 v89, v90, v91, v92;
-      load4(v89, v90, v91, v92, v88);
-      gain0 = as_float(v89);
-      gain1 = as_float(v90);
-      gain2 = as_float(v91);
-      gain3 = as_float(v92);
+    if (v117) {
+      u32 v119, v120, v121, v122;
+      load4(v119, v120, v121, v122, v118);
+      gain0 = as_float(v119);
+      gain1 = as_float(v120);
+      gain2 = as_float(v121);
+      gain3 = as_float(v122);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u32 v93 = out_row + row;
-    const u32 v94 = outputs * 4;
-    const u64 v95 = u64(output) * 4;
-    char* v96 = out + u64(v93) * v94 + v95;
-    const u32 v97 = out_row + row_2;
-    char* v98 = out + u64(v97) * v94 + v95;
-    const u32 v99 = out_row + row_3;
-    char* v100 = out + u64(v99) * v94 + v95;
-    const u32 v101 = out_row + row_4;
-    char* v102 = out + u64(v101) * v94 + v95;
-    const bool v103 = (flags & 1) != 0;
-    const bool v104 = int(output) < int(outputs);
-    const bool v105 = int(row) < int(rows) && v104;
-    const bool v106 = int(row_2) < int(rows) && v104;
-    const bool v107 = int(row_3) < int(rows) && v104;
-    const bool v108 = int(row_4) < int(rows) && v104;
+    const u32 v123 = out_row + row;
+    const u32 v124 = outputs * 4;
+    const u64 v125 = u64(output) * 4;
+    char* v126 = out + u64(v123) * v124 + v125;
+    const u32 v127 = out_row + row_2;
+    char* v128 = out + u64(v127) * v124 + v125;
+    const u32 v129 = out_row + row_3;
+    char* v130 = out + u64(v129) * v124 + v125;
+    const u32 v131 = out_row + row_4;
+    char* v132 = out + u64(v131) * v124 + v125;
+    const bool v133 = (flags & 1) != 0;
+    const bool v134 = int(output) < int(outputs);
+    const bool v135 = int(row) < int(rows) && v134;
+    const bool v136 = int(row_2) < int(rows) && v134;
+    const bool v137 = int(row_3) < int(rows) && v134;
+    const bool v138 = int(row_4) < int(rows) && v134;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v105 && v103) {
-      u32 v109, v110, v111, v112;
-      load4(v109, v110, v111, v112, v96);
-      earlier0 = as_float(v109);
-      earlier1 = as_float(v110);
-      earlier2 = as_float(v111);
-      earlier3 = as_float(v112);
+    if (v135 && v133) {
+      u32 v139, v140, v141, v142;
+      load4(v139, v140, v141, v142, v126);
+      earlier0 = as_float(v139);
+      earlier1 = as_float(v140);
+      earlier2 = as_float(v141);
+      earlier3 = as_float(v142);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -616,13 +618,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v106 && v103) {
-      u32 v113, v114, v115, v116;
-      load4(v113, v114, v115, v116, v98);
-      earlier0_2 = as_float(v113);
-      earlier1_2 = as_float(v114);
-      earlier2_2 = as_float(v115);
-      earlier3_2 = as_float(v116);
+    if (v136 && v133) {
+      u32 v143, v144, v145, v146;
+      load4(v143, v144, v145, v146, v128);
+      earlier0_2 = as_float(v143);
+      earlier1_2 = as_float(v144);
+      earlier2_2 = as_float(v145);
+      earlier3_2 = as_float(v146);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -630,13 +632,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v107 && v103) {
-      u32 v117, v118, v119, v120;
-      load4(v117, v118, v119, v120, v100);
-      earlier0_3 = as_float(v117);
-      earlier1_3 = as_float(v118);
-      earlier2_3 = as_float(v119);
-      earlier3_3 = as_float(v120);
+    if (v137 && v133) {
+      u32 v147, v148, v149, v150;
+      load4(v147, v148, v149, v150, v130);
+      earlier0_3 = as_float(v147);
+      earlier1_3 = as_float(v148);
+      earlier2_3 = as_float(v149);
+      earlier3_3 = as_float(v150);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -644,155 +646,155 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v108 && v103) {
-      u32 v121, v122, v123, v124;
-      load4(v121, v122, v123, v124, v102);
-      earlier0_4 = as_float(v121);
-      earlier1_4 = as_float(v122);
-      earlier2_4 = as_float(v123);
-      earlier3_4 = as_float(v124);
+    if (v138 && v133) {
+      u32 v151, v152, v153, v154;
+      load4(v151, v152, v153, v154, v132);
+      earlier0_4 = as_float(v151);
+      earlier1_4 = as_float(v152);
+      earlier2_4 = as_float(v153);
+      earlier3_4 = as_float(v154);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
       earlier2_4 = 0.0f;
       earlier3_4 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v74), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v74), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v74), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v74), bias3) + earlier3;
-    const float y_5 = fmaf(sum000_1, as_float(v76), bias0) + earlier0_2;
-    const float y_6 = fmaf(sum000_3, as_float(v76), bias1) + earlier1_2;
-    const float y_7 = fmaf(sum001_1, as_float(v76), bias2) + earlier2_2;
-    const float y_8 = fmaf(sum001_3, as_float(v76), bias3) + earlier3_2;
-    const float y_9 = fmaf(sum010_0, as_float(v78), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum010_2, as_float(v78), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum011_0, as_float(v78), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum011_2, as_float(v78), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum010_1, as_float(v80), bias0) + earlier0_4;
-    const float y_14 = fmaf(sum010_3, as_float(v80), bias1) + earlier1_4;
-    const float y_15 = fmaf(sum011_1, as_float(v80), bias2) + earlier2_4;
-    const float y_16 = fmaf(sum011_3, as_float(v80), bias3) + earlier3_4;
+    const float y = fmaf(sum000_0, as_float(v104), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v104), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v104), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v104), bias3) + earlier3;
+    const float y_5 = fmaf(sum000_1, as_float(v106), bias0) + earlier0_2;
+    const float y_6 = fmaf(sum000_3, as_float(v106), bias1) + earlier1_2;
+    const float y_7 = fmaf(sum001_1, as_float(v106), bias2) + earlier2_2;
+    const float y_8 = fmaf(sum001_3, as_float(v106), bias3) + earlier3_2;
+    const float y_9 = fmaf(sum010_0, as_float(v108), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum010_2, as_float(v108), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum011_0, as_float(v108), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum011_2, as_float(v108), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum010_1, as_float(v110), bias0) + earlier0_4;
+    const float y_14 = fmaf(sum010_3, as_float(v110), bias1) + earlier1_4;
+    const float y_15 = fmaf(sum011_1, as_float(v110), bias2) + earlier2_4;
+    const float y_16 = fmaf(sum011_3, as_float(v110), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v125 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v126 = u64(output);
-      char* v127 = out + u64(v93) * outputs + v126;
-      if (v105) {
-        store1(v127, v125);
+      const u32 v155 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v156 = u64(output);
+      char* v157 = out + u64(v123) * outputs + v156;
+      if (v135) {
+        store1(v157, v155);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v128 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v129 = out + u64(v97) * outputs + v126;
-      if (v106) {
-        store1(v129, v128);
+      const u32 v158 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v159 = out + u64(v127) * outputs + v156;
+      if (v136) {
+        store1(v159, v158);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v130 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v131 = out + u64(v99) * outputs + v126;
-      if (v107) {
-        store1(v131, v130);
+      const u32 v160 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v161 = out + u64(v129) * outputs + v156;
+      if (v137) {
+        store1(v161, v160);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v132 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v133 = out + u64(v101) * outputs + v126;
-      if (v108) {
-        store1(v133, v132);
+      const u32 v162 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v163 = out + u64(v131) * outputs + v156;
+      if (v138) {
+        store1(v163, v162);
       }
     } else {
-      if (v105) {
-        store4(v96, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v135) {
+        store4(v126, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v106) {
-        store4(v98, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v136) {
+        store4(v128, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v107) {
-        store4(v100, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v137) {
+        store4(v130, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v108) {
-        store4(v102, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v138) {
+        store4(v132, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
-    if (v87) {
-      const u32 v134 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v135 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v136 = outputs * 2;
-      const u64 v137 = u64(output) * 2;
-      char* v138 = normed + u64(v93) * v136 + v137;
-      if (v105) {
-        store2(v138, v134, v135);
+    if (v117) {
+      const u32 v164 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v165 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v166 = outputs * 2;
+      const u64 v167 = u64(output) * 2;
+      char* v168 = normed + u64(v123) * v166 + v167;
+      if (v135) {
+        store2(v168, v164, v165);
       }
-      const u32 v139 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v140 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v141 = normed + u64(v97) * v136 + v137;
-      if (v106) {
-        store2(v141, v139, v140);
+      const u32 v169 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v170 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v171 = normed + u64(v127) * v166 + v167;
+      if (v136) {
+        store2(v171, v169, v170);
       }
-      const u32 v142 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v143 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v144 = normed + u64(v99) * v136 + v137;
-      if (v107) {
-        store2(v144, v142, v143);
+      const u32 v172 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v173 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v174 = normed + u64(v129) * v166 + v167;
+      if (v137) {
+        store2(v174, v172, v173);
       }
-      const u32 v145 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v146 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v147 = normed + u64(v101) * v136 + v137;
-      if (v108) {
-        store2(v147, v145, v146);
+      const u32 v175 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v176 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v177 = normed + u64(v131) * v166 + v167;
+      if (v138) {
+        store2(v177, v175, v176);
       }
-      const float v148 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v149 = 0.0f + (v104 ? v148 : 0.0f);
-      const u32 v150 = shfl_xor(as_int(v149), 4);
-      const float v151 = v149 + as_float(v150);
-      const u32 v152 = shfl_xor(as_int(v151), 8);
-      const float v153 = v151 + as_float(v152);
-      const u32 v154 = shfl_xor(as_int(v153), 16);
-      const float v155 = v153 + as_float(v154);
-      const u64 v156 = u64(output >> 5) * 4;
-      char* v157 = squares + u64(row * output_tiles) * 16 + v156;
-      const bool v158 = (output & 31) == 0;
-      if (v105 && v158) {
-        store1(v157, as_int(v155));
+      const float v178 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v179 = 0.0f + (v134 ? v178 : 0.0f);
+      const u32 v180 = shfl_xor(as_int(v179), 4);
+      const float v181 = v179 + as_float(v180);
+      const u32 v182 = shfl_xor(as_int(v181), 8);
+      const float v183 = v181 + as_float(v182);
+      const u32 v184 = shfl_xor(as_int(v183), 16);
+      const float v185 = v183 + as_float(v184);
+      const u64 v186 = u64(output >> 5) * 4;
+      char* v187 = squares + u64(row * output_tiles) * 16 + v186;
+      const bool v188 = (output & 31) == 0;
+      if (v135 && v188) {
+        store1(v187, as_int(v185));
       }
-      const float v159 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v160 = 0.0f + (v104 ? v159 : 0.0f);
-      const u32 v161 = shfl_xor(as_int(v160), 4);
-      const float v162 = v160 + as_float(v161);
-      const u32 v163 = shfl_xor(as_int(v162), 8);
-      const float v164 = v162 + as_float(v163);
-      const u32 v165 = shfl_xor(as_int(v164), 16);
-      const float v166 = v164 + as_float(v165);
-      char* v167 = squares + u64(row_2 * output_tiles) * 16 + v156;
-      if (v106 && v158) {
-        store1(v167, as_int(v166));
+      const float v189 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v190 = 0.0f + (v134 ? v189 : 0.0f);
+      const u32 v191 = shfl_xor(as_int(v190), 4);
+      const float v192 = v190 + as_float(v191);
+      const u32 v193 = shfl_xor(as_int(v192), 8);
+      const float v194 = v192 + as_float(v193);
+      const u32 v195 = shfl_xor(as_int(v194), 16);
+      const float v196 = v194 + as_float(v195);
+      char* v197 = squares + u64(row_2 * output_tiles) * 16 + v186;
+      if (v136 && v188) {
+        store1(v197, as_int(v196));
       }
-      const float v168 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v169 = 0.0f + (v104 ? v168 : 0.0f);
-      const u32 v170 = shfl_xor(as_int(v169), 4);
-      const float v171 = v169 + as_float(v170);
-      const u32 v172 = shfl_xor(as_int(v171), 8);
-      const float v173 = v171 + as_float(v172);
-      const u32 v174 = shfl_xor(as_int(v173), 16);
-      const float v175 = v173 + as_float(v174);
-      char* v176 = squares + u64(row_3 * output_tiles) * 16 + v156;
-      if (v107 && v158) {
-        store1(v176, as_int(v175));
+      const float v198 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v199 = 0.0f + (v134 ? v198 : 0.0f);
+      const u32 v200 = shfl_xor(as_int(v199), 4);
+      const float v201 = v199 + as_float(v200);
+      const u32 v202 = shfl_xor(as_int(v201), 8);
+      const float v203 = v201 + as_float(v202);
+      const u32 v204 = shfl_xor(as_int(v203), 16);
+      const float v205 = v203 + as_float(v204);
+      char* v206 = squares + u64(row_3 * output_tiles) * 16 + v186;
+      if (v137 && v188) {
+        store1(v206, as_int(v205));
       }
-      const float v177 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v178 = 0.0f + (v104 ? v177 : 0.0f);
-      const u32 v179 = shfl_xor(as_int(v178), 4);
-      const float v180 = v178 + as_float(v179);
-      const u32 v181 = shfl_xor(as_int(v180), 8);
-      const float v182 = v180 + as_float(v181);
-      const u32 v183 = shfl_xor(as_int(v182), 16);
-      const float v184 = v182 + as_float(v183);
-      char* v185 = squares + u64(row_4 * output_tiles) * 16 + v156;
-      if (v108 && v158) {
-        store1(v185, as_int(v184));
+      const float v207 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v208 = 0.0f + (v134 ? v207 : 0.0f);
+      const u32 v209 = shfl_xor(as_int(v208), 4);
+      const float v210 = v208 + as_float(v209);
+      const u32 v211 = shfl_xor(as_int(v210), 8);
+      const float v212 = v210 + as_float(v211);
+      const u32 v213 = shfl_xor(as_int(v212), 16);
+      const float v214 = v212 + as_float(v213);
+      char* v215 = squares + u64(row_4 * output_tiles) * 16 + v186;
+      if (v138 && v188) {
+        store1(v215, as_int(v214));
       }
     }
     sum000_0 = sum020_0;

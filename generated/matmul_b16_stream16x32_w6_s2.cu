@@ -93,16 +93,6 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
-template <int Imm = 0>
-KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
-  asm volatile("{ "
-      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
-      :
-      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
-      : "memory");
-}
-
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -128,20 +118,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 320 threads and 86016 bytes of dynamic shared memory.
+//   height = 16
 //   persistent = 1
 //   tile_outputs = 32
 //   tile_rows = 16
@@ -177,8 +159,6 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -214,14 +194,14 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
       char* source = weights + u64(v7) + v8;
       const u32 v9 = ring + v7 + stage;
       const u32 v10 = v6 ? 16u : 0;
-      cp_async_once(v9, source, v10);
-      cp_async_once<512>(v9, source + 512, v10);
-      cp_async_once<1024>(v9, source + 1024, v10);
-      cp_async_once<1536>(v9, source + 1536, v10);
-      cp_async_once<2048>(v9, source + 2048, v10);
-      cp_async_once<2560>(v9, source + 2560, v10);
-      cp_async_once<3072>(v9, source + 3072, v10);
-      cp_async_once<3584>(v9, source + 3584, v10);
+      cp_async(v9, source, v10);
+      cp_async<512>(v9, source + 512, v10);
+      cp_async<1024>(v9, source + 1024, v10);
+      cp_async<1536>(v9, source + 1536, v10);
+      cp_async<2048>(v9, source + 2048, v10);
+      cp_async<2560>(v9, source + 2560, v10);
+      cp_async<3072>(v9, source + 3072, v10);
+      cp_async<3584>(v9, source + 3584, v10);
       next_panel_2 = v5;
     }
     await_earlier();
@@ -252,57 +232,51 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
     }
     scale = 1.0f;
   } else {
-    if (int(row) < 4) {
-      const u32 panel_bytes = slabs * 4096;
-      char* panel = weights + u64(imin(blockIdx.x, panels - 1)) * panel_bytes;
-      #pragma unroll 1
-      for (u32 ahead = 12 + lane; int(ahead) < int(imin(slabs, ahead_slabs)); ahead += 32) {
-        bulk_prefetch(panel + u64(ahead) * 4096, 4096);
-      }
-    }
     await_earlier();
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      float total0 = 0.0f;
       #pragma unroll 1
       for (u32 vector = v1; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
         const u32 v20 = vectors - 1;
         u32 v21, v22, v23, v24;
         load4(v21, v22, v23, v24, squares_2 + u64(imin(vector, v20)) * 16);
-        const u32 v25 = vector + 8;
-        u32 v26, v27, v28, v29;
-        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v20)) * 16);
-        const u32 v30 = vector + 16;
-        u32 v31, v32, v33, v34;
-        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v20)) * 16);
-        const u32 v35 = vector + 24;
+        const float v25 = as_float(v23) + as_float(v24);
+        const float v26 = as_float(v21) + as_float(v22) + v25;
+        const u32 v27 = vector + 8;
+        u32 v28, v29, v30, v31;
+        load4(v28, v29, v30, v31, squares_2 + u64(imin(v27, v20)) * 16);
+        const float v32 = as_float(v30) + as_float(v31);
+        const float v33 = as_float(v28) + as_float(v29) + v32;
+        const float v34 = int(v27) < int(vectors) ? v33 : 0.0f;
+        const u32 v35 = vector + 16;
         u32 v36, v37, v38, v39;
         load4(v36, v37, v38, v39, squares_2 + u64(imin(v35, v20)) * 16);
-        const float v40 = as_float(v23) + as_float(v24);
-        const float v41 = as_float(v21) + as_float(v22) + v40;
-        const float v42 = as_float(v28) + as_float(v29);
-        const float v43 = as_float(v26) + as_float(v27) + v42;
-        const float v44 = int(v25) < int(vectors) ? v43 : 0.0f;
-        const float v45 = as_float(v33) + as_float(v34);
-        const float v46 = as_float(v31) + as_float(v32) + v45;
-        const float v47 = int(v30) < int(vectors) ? v46 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v41 : 0.0f) + v44 + v47;
-        const float v48 = as_float(v38) + as_float(v39);
-        const float v49 = as_float(v36) + as_float(v37) + v48;
-        total += int(v35) < int(vectors) ? v49 : 0.0f;
+        const float v40 = as_float(v38) + as_float(v39);
+        const float v41 = as_float(v36) + as_float(v37) + v40;
+        const float v42 = int(v35) < int(vectors) ? v41 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v26 : 0.0f) + v34 + v42;
+        const u32 v43 = vector + 24;
+        u32 v44, v45, v46, v47;
+        load4(v44, v45, v46, v47, squares_2 + u64(imin(v43, v20)) * 16);
+        const float v48 = as_float(v46) + as_float(v47);
+        const float v49 = as_float(v44) + as_float(v45) + v48;
+        total0 += int(v43) < int(vectors) ? v49 : 0.0f;
       }
-      const u32 v50 = shfl_xor(as_int(total), 1);
-      const float v51 = total + as_float(v50);
+      const u32 v50 = shfl_xor(as_int(total0), 1);
+      const float v51 = total0 + as_float(v50);
       const u32 v52 = shfl_xor(as_int(v51), 2);
       const float v53 = v51 + as_float(v52);
       const u32 v54 = shfl_xor(as_int(v53), 4);
-      scale = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
+      scale0 = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
     next_panel = blockIdx.x;
     next_round = 0;
+    scale = scale0;
   }
   u32 stage = 0;
   #pragma unroll 1
@@ -369,14 +343,14 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
       char* source = weights + u64(v68) + v69;
       const u32 v70 = ring + v68 + stage;
       const u32 v71 = v67 ? 16u : 0;
-      cp_async_once(v70, source, v71);
-      cp_async_once<512>(v70, source + 512, v71);
-      cp_async_once<1024>(v70, source + 1024, v71);
-      cp_async_once<1536>(v70, source + 1536, v71);
-      cp_async_once<2048>(v70, source + 2048, v71);
-      cp_async_once<2560>(v70, source + 2560, v71);
-      cp_async_once<3072>(v70, source + 3072, v71);
-      cp_async_once<3584>(v70, source + 3584, v71);
+      cp_async(v70, source, v71);
+      cp_async<512>(v70, source + 512, v71);
+      cp_async<1024>(v70, source + 1024, v71);
+      cp_async<1536>(v70, source + 1536, v71);
+      cp_async<2048>(v70, source + 2048, v71);
+      cp_async<2560>(v70, source + 2560, v71);
+      cp_async<3072>(v70, source + 3072, v71);
+      cp_async<3584>(v70, source + 3584, v71);
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;

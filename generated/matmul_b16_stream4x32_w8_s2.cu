@@ -93,16 +93,6 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
-template <int Imm = 0>
-KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
-  asm volatile("{ "
-      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
-      :
-      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
-      : "memory");
-}
-
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -128,20 +118,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 288 threads and 77824 bytes of dynamic shared memory.
+//   height = 4
 //   persistent = 1
 //   tile_outputs = 32
 //   tile_rows = 4
@@ -177,8 +159,6 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -214,14 +194,14 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
       char* source = weights + u64(v7) + v8;
       const u32 v9 = ring + v7 + stage;
       const u32 v10 = v6 ? 16u : 0;
-      cp_async_once(v9, source, v10);
-      cp_async_once<512>(v9, source + 512, v10);
-      cp_async_once<1024>(v9, source + 1024, v10);
-      cp_async_once<1536>(v9, source + 1536, v10);
-      cp_async_once<2048>(v9, source + 2048, v10);
-      cp_async_once<2560>(v9, source + 2560, v10);
-      cp_async_once<3072>(v9, source + 3072, v10);
-      cp_async_once<3584>(v9, source + 3584, v10);
+      cp_async(v9, source, v10);
+      cp_async<512>(v9, source + 512, v10);
+      cp_async<1024>(v9, source + 1024, v10);
+      cp_async<1536>(v9, source + 1536, v10);
+      cp_async<2048>(v9, source + 2048, v10);
+      cp_async<2560>(v9, source + 2560, v10);
+      cp_async<3072>(v9, source + 3072, v10);
+      cp_async<3584>(v9, source + 3584, v10);
       next_panel_2 = v5;
     }
     await_earlier();
@@ -242,57 +222,51 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
     }
     scale = 1.0f;
   } else {
-    if (int(row) < 4) {
-      const u32 panel_bytes = slabs * 4096;
-      char* panel = weights + u64(imin(blockIdx.x, panels - 1)) * panel_bytes;
-      #pragma unroll 1
-      for (u32 ahead = 16 + lane; int(ahead) < int(imin(slabs, ahead_slabs)); ahead += 32) {
-        bulk_prefetch(panel + u64(ahead) * 4096, 4096);
-      }
-    }
     await_earlier();
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      float total0 = 0.0f;
       #pragma unroll 1
       for (u32 vector = v1; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
         const u32 v13 = vectors - 1;
         u32 v14, v15, v16, v17;
         load4(v14, v15, v16, v17, squares_2 + u64(imin(vector, v13)) * 16);
-        const u32 v18 = vector + 8;
-        u32 v19, v20, v21, v22;
-        load4(v19, v20, v21, v22, squares_2 + u64(imin(v18, v13)) * 16);
-        const u32 v23 = vector + 16;
-        u32 v24, v25, v26, v27;
-        load4(v24, v25, v26, v27, squares_2 + u64(imin(v23, v13)) * 16);
-        const u32 v28 = vector + 24;
+        const float v18 = as_float(v16) + as_float(v17);
+        const float v19 = as_float(v14) + as_float(v15) + v18;
+        const u32 v20 = vector + 8;
+        u32 v21, v22, v23, v24;
+        load4(v21, v22, v23, v24, squares_2 + u64(imin(v20, v13)) * 16);
+        const float v25 = as_float(v23) + as_float(v24);
+        const float v26 = as_float(v21) + as_float(v22) + v25;
+        const float v27 = int(v20) < int(vectors) ? v26 : 0.0f;
+        const u32 v28 = vector + 16;
         u32 v29, v30, v31, v32;
         load4(v29, v30, v31, v32, squares_2 + u64(imin(v28, v13)) * 16);
-        const float v33 = as_float(v16) + as_float(v17);
-        const float v34 = as_float(v14) + as_float(v15) + v33;
-        const float v35 = as_float(v21) + as_float(v22);
-        const float v36 = as_float(v19) + as_float(v20) + v35;
-        const float v37 = int(v18) < int(vectors) ? v36 : 0.0f;
-        const float v38 = as_float(v26) + as_float(v27);
-        const float v39 = as_float(v24) + as_float(v25) + v38;
-        const float v40 = int(v23) < int(vectors) ? v39 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v34 : 0.0f) + v37 + v40;
-        const float v41 = as_float(v31) + as_float(v32);
-        const float v42 = as_float(v29) + as_float(v30) + v41;
-        total += int(v28) < int(vectors) ? v42 : 0.0f;
+        const float v33 = as_float(v31) + as_float(v32);
+        const float v34 = as_float(v29) + as_float(v30) + v33;
+        const float v35 = int(v28) < int(vectors) ? v34 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v19 : 0.0f) + v27 + v35;
+        const u32 v36 = vector + 24;
+        u32 v37, v38, v39, v40;
+        load4(v37, v38, v39, v40, squares_2 + u64(imin(v36, v13)) * 16);
+        const float v41 = as_float(v39) + as_float(v40);
+        const float v42 = as_float(v37) + as_float(v38) + v41;
+        total0 += int(v36) < int(vectors) ? v42 : 0.0f;
       }
-      const u32 v43 = shfl_xor(as_int(total), 1);
-      const float v44 = total + as_float(v43);
+      const u32 v43 = shfl_xor(as_int(total0), 1);
+      const float v44 = total0 + as_float(v43);
       const u32 v45 = shfl_xor(as_int(v44), 2);
       const float v46 = v44 + as_float(v45);
       const u32 v47 = shfl_xor(as_int(v46), 4);
-      scale = inverse_sqrt((v46 + as_float(v47)) / float(int(inputs)) + eps);
+      scale0 = inverse_sqrt((v46 + as_float(v47)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
     next_panel = blockIdx.x;
     next_round = 0;
+    scale = scale0;
   }
   u32 stage = 0;
   #pragma unroll 1
@@ -354,14 +328,14 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
       char* source = weights + u64(v61) + v62;
       const u32 v63 = ring + v61 + stage;
       const u32 v64 = v60 ? 16u : 0;
-      cp_async_once(v63, source, v64);
-      cp_async_once<512>(v63, source + 512, v64);
-      cp_async_once<1024>(v63, source + 1024, v64);
-      cp_async_once<1536>(v63, source + 1536, v64);
-      cp_async_once<2048>(v63, source + 2048, v64);
-      cp_async_once<2560>(v63, source + 2560, v64);
-      cp_async_once<3072>(v63, source + 3072, v64);
-      cp_async_once<3584>(v63, source + 3584, v64);
+      cp_async(v63, source, v64);
+      cp_async<512>(v63, source + 512, v64);
+      cp_async<1024>(v63, source + 1024, v64);
+      cp_async<1536>(v63, source + 1536, v64);
+      cp_async<2048>(v63, source + 2048, v64);
+      cp_async<2560>(v63, source + 2560, v64);
+      cp_async<3072>(v63, source + 3072, v64);
+      cp_async<3584>(v63, source + 3584, v64);
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;

@@ -57,6 +57,17 @@ KERF_OP void bulk_copy(u32 x0, char* x1, u32 x2, u32 x3) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void bulk_copy_once(u32 x0, char* x1, u32 x2, u32 x3) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0+%4], [%1], %2, [%3], "
+      "policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "r"(x3), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP u32 shared_address(u32 x0) {
   u32 d0;
   asm("mov.b32 %0, %1;" : "=r"(d0) : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0) : "memory");
@@ -140,6 +151,8 @@ KERF_OP void wgmma256_bf16_shared(float& d0, float& d1, float& d2, float& d3, fl
 }
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
@@ -249,6 +262,7 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 384 threads and 196672 bytes of dynamic shared memory.
+//   height = 256
 //   min_split_slabs = 4
 //   persistent = 1
 //   tile_outputs = 256
@@ -286,8 +300,6 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -329,24 +341,22 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
       const u32 lane = thread & 31;
       if (lane == 0) {
         signal_expect(full, 8192);
-        const u64 v8 = u64(slab) * 4096;
-        const u32 v9 = shared_address(full);
-        bulk_copy(v7, panel + v8, 4096, v9);
-        bulk_copy<16384>(v7, panel_2 + v8, 4096, v9);
+
+        // Weights that few tiles read should not push the activations and the kernels' own code out of L2.
+        if (int(rows) <= 256) {
+          const u64 v8 = u64(slab) * 4096;
+          const u32 v9 = shared_address(full);
+          bulk_copy_once(v7, panel + v8, 4096, v9);
+          bulk_copy_once<16384>(v7, panel_2 + v8, 4096, v9);
+        } else {
+          const u64 v10 = u64(slab) * 4096;
+          const u32 v11 = shared_address(full);
+          bulk_copy(v7, panel + v10, 4096, v11);
+          bulk_copy<16384>(v7, panel_2 + v10, 4096, v11);
+        }
       }
-      const u32 v10 = stage + 1;
-      stage = int(v10) < 4 ? v10 : 0;
-    }
-    const u32 lane = thread & 31;
-    const u32 v11 = first_slab + 4 + lane;
-    const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
-    #pragma unroll 1
-    for (u32 ahead = v11; int(ahead) < int(v12); ahead += 32) {
-      bulk_prefetch(panel + u64(ahead) * 4096, 4096);
-    }
-    #pragma unroll 1
-    for (u32 ahead = v11; int(ahead) < int(v12); ahead += 32) {
-      bulk_prefetch(panel_2 + u64(ahead) * 4096, 4096);
+      const u32 v12 = stage + 1;
+      stage = int(v12) < 4 ? v12 : 0;
     }
     await_earlier();
     const u32 jobs = v2 * ((slabs + split_slabs - 1) / split_slabs);
@@ -368,174 +378,221 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
       const u32 v18 = first_panel_2 + warp;
       char* panel_3 = weights + u64(imin(v18, v6)) * panel_bytes;
       char* panel_4 = weights + u64(imin(v18 + 4, v6)) * panel_bytes;
+      const u32 v19 = imax(end_slab_2 - imax(tail_slabs, 1), first_slab_2);
+      const u32 tail = int(jobs) <= int(job + blocks) ? v19 : 0xffffffffu;
       #pragma unroll 1
       for (u32 slab = first_slab_2; int(slab) < int(end_slab_2); ++slab) {
-        const u32 v19 = stage_2 * 8;
-        const u32 empty = v19 + 196640;
-        const u32 v20 = lap ^ 1;
-        signal_await(empty, v20);
+        if (slab == tail) {
+          admit_next();
+        }
+        const u32 v20 = stage_2 * 8;
+        const u32 empty = v20 + 196640;
+        const u32 v21 = lap ^ 1;
+        signal_await(empty, v21);
         const u32 stage_at = stage_2 * 49152;
         const u32 input = slab * 64 + v17 * 8;
         const u32 rows_left = int(input) < int(inputs) ? rows - v16 : 0;
         char* x_source = x + u64(v16) * (inputs * 2) + u64(input) * 2;
-        const u32 v21 = stage_at + 32768 + (line * 128 + (v17 ^ (line & 7)) * 16);
-        cp_async(v21, x_source, 0 < int(rows_left) ? 16u : 0);
-        const u64 v22 = u64(inputs) * 32;
-        char* v23 = x_source + v22;
-        cp_async<2048>(v21, v23, 16 < int(rows_left) ? 16u : 0);
-        char* v24 = v23 + v22;
-        cp_async<4096>(v21, v24, 32 < int(rows_left) ? 16u : 0);
-        char* v25 = v24 + v22;
-        cp_async<6144>(v21, v25, 48 < int(rows_left) ? 16u : 0);
-        char* v26 = v25 + v22;
-        cp_async<8192>(v21, v26, 64 < int(rows_left) ? 16u : 0);
-        char* v27 = v26 + v22;
-        cp_async<10240>(v21, v27, 80 < int(rows_left) ? 16u : 0);
-        char* v28 = v27 + v22;
-        cp_async<12288>(v21, v28, 96 < int(rows_left) ? 16u : 0);
-        cp_async<14336>(v21, v28 + v22, 112 < int(rows_left) ? 16u : 0);
-        const u32 full = v19 + 196608;
+        const u32 v22 = stage_at + 32768 + (line * 128 + (v17 ^ (line & 7)) * 16);
+        cp_async(v22, x_source, 0 < int(rows_left) ? 16u : 0);
+        const u64 v23 = u64(inputs) * 32;
+        char* v24 = x_source + v23;
+        cp_async<2048>(v22, v24, 16 < int(rows_left) ? 16u : 0);
+        char* v25 = v24 + v23;
+        cp_async<4096>(v22, v25, 32 < int(rows_left) ? 16u : 0);
+        char* v26 = v25 + v23;
+        cp_async<6144>(v22, v26, 48 < int(rows_left) ? 16u : 0);
+        char* v27 = v26 + v23;
+        cp_async<8192>(v22, v27, 64 < int(rows_left) ? 16u : 0);
+        char* v28 = v27 + v23;
+        cp_async<10240>(v22, v28, 80 < int(rows_left) ? 16u : 0);
+        char* v29 = v28 + v23;
+        cp_async<12288>(v22, v29, 96 < int(rows_left) ? 16u : 0);
+        cp_async<14336>(v22, v29 + v23, 112 < int(rows_left) ? 16u : 0);
+        const u32 full = v20 + 196608;
         signal_after_copies(full);
         if (0 < int(early)) {
           early -= 1;
         } else {
-          const u32 v29 = stage_at + warp * 4096;
+          const u32 v30 = stage_at + warp * 4096;
+          const u32 lane = thread & 31;
           if (lane == 0) {
             signal_expect(full, 8192);
-            const u64 v30 = u64(slab) * 4096;
-            const u32 v31 = shared_address(full);
-            bulk_copy(v29, panel_3 + v30, 4096, v31);
-            bulk_copy<16384>(v29, panel_4 + v30, 4096, v31);
+
+            // Weights that few tiles read should not push the activations and the kernels' own code out of L2.
+            if (int(rows) <= 256) {
+              const u64 v31 = u64(slab) * 4096;
+              const u32 v32 = shared_address(full);
+              bulk_copy_once(v30, panel_3 + v31, 4096, v32);
+              bulk_copy_once<16384>(v30, panel_4 + v31, 4096, v32);
+            } else {
+              const u64 v33 = u64(slab) * 4096;
+              const u32 v34 = shared_address(full);
+              bulk_copy(v30, panel_3 + v33, 4096, v34);
+              bulk_copy<16384>(v30, panel_4 + v33, 4096, v34);
+            }
           }
         }
-        const u32 v32 = stage_2 + 1;
-        const bool v33 = int(v32) < 4;
-        stage_2 = v33 ? v32 : 0;
-        lap = v33 ? lap : v20;
+        const u32 v35 = stage_2 + 1;
+        const bool v36 = int(v35) < 4;
+        stage_2 = v36 ? v35 : 0;
+        lap = v36 ? lap : v21;
       }
-      const u32 v34 = first_panel_2 * 32;
-      const u32 v35 = (flags & 1) != 0 ? imin(first_row + 128, rows) : 0;
+      const u32 v37 = first_panel_2 * 32;
+      const u32 v38 = (flags & 1) != 0 ? imin(first_row + 128, rows) : 0;
       #pragma unroll 1
-      for (u32 row = first_row + thread; int(row) < int(v35); row += 128) {
-        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v34) * 4, imin(outputs - v34, 256) * 4);
+      for (u32 row = first_row + thread; int(row) < int(v38); row += 128) {
+        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v37) * 4, imin(outputs - v37, 256) * 4);
       }
     }
-    admit_next();
     cp_async_commit();
     cp_async_wait();
   } else {
     grow_registers<216>();
     await_earlier();
-    const u32 v36 = shfl(warp, 0);
-    const u32 v37 = v36 - 4;
+    const u32 v39 = shfl(warp, 0);
+    const u32 v40 = v39 - 4;
     const u32 descriptor = ((shared_address(0) & 0x3ffff) >> 4) | 0x10000;
-    const u32 v38 = (shared_address((v37 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
-    const u32 descriptor_2 = v38 | 0x10000;
+    const u32 v41 = (shared_address((v40 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
+    const u32 descriptor_2 = v41 | 0x10000;
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
-    const u32 v39 = row_tiles * output_tiles;
-    const u32 jobs = v39 * ((slabs + split_slabs - 1) / split_slabs);
+    const u32 v42 = row_tiles * output_tiles;
+    const u32 jobs = v42 * ((slabs + split_slabs - 1) / split_slabs);
     u32 stage = 0, lap = 0, scaled_row = 0xffffffffu;
     float scale0 = 1.0f, scale1 = 1.0f;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
-      const u32 split = job / v39;
-      const u32 v40 = job - split * v39;
-      const u32 band = v40 / (output_tiles * 12) * 12;
-      const u32 v41 = v40 - band * output_tiles;
-      const u32 v42 = imin(row_tiles - band, 12);
+      const u32 split = job / v42;
+      const u32 v43 = job - split * v42;
+      const u32 band = v43 / (output_tiles * 12) * 12;
+      const u32 v44 = v43 - band * output_tiles;
+      const u32 v45 = imin(row_tiles - band, 12);
       const u32 first_slab = split * split_slabs;
-      const u32 first_row = (band + v41 % v42) * 128;
-      const u32 first_panel = v41 / v42 * 8;
+      const u32 first_row = (band + v44 % v45) * 128;
+      const u32 first_panel = v44 / v45 * 8;
       const u32 end_slab = imin(first_slab + split_slabs, slabs);
       const u32 out_row = split * rows;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
-      const u32 row = first_row + v37 * 16 + g;
+      const u32 row = first_row + v40 * 16 + g;
       if (first_row != scaled_row) {
-        const bool v43 = (flags & 8) != 0;
-        float scale;
-        if (v43) {
+        const u32 v46 = row + 8;
+        if ((flags & 8) != 0) {
           const u32 vectors = (inputs + 127) >> 7;
-          char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
-          float total = 0.0f;
+          float total0 = 0.0f, total1 = 0.0f;
           #pragma unroll 1
-          for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v44 = vectors - 1;
-            u32 v45, v46, v47, v48;
-            load4(v45, v46, v47, v48, squares_2 + u64(imin(vector, v44)) * 16);
-            const u32 v49 = vector + 4;
+          for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
+            const u32 v47 = rows - 1;
+            char* squares_2 = x_squares + u64(imin(row, v47) * vectors) * 16;
+            const u32 v48 = vectors - 1;
+            const u64 v49 = u64(imin(vector, v48)) * 16;
             u32 v50, v51, v52, v53;
-            load4(v50, v51, v52, v53, squares_2 + u64(imin(v49, v44)) * 16);
-            const u32 v54 = vector + 8;
-            u32 v55, v56, v57, v58;
-            load4(v55, v56, v57, v58, squares_2 + u64(imin(v54, v44)) * 16);
-            const u32 v59 = vector + 12;
-            u32 v60, v61, v62, v63;
-            load4(v60, v61, v62, v63, squares_2 + u64(imin(v59, v44)) * 16);
-            const float v64 = as_float(v47) + as_float(v48);
-            const float v65 = as_float(v45) + as_float(v46) + v64;
-            const float v66 = as_float(v52) + as_float(v53);
-            const float v67 = as_float(v50) + as_float(v51) + v66;
-            const float v68 = int(v49) < int(vectors) ? v67 : 0.0f;
-            const float v69 = as_float(v57) + as_float(v58);
-            const float v70 = as_float(v55) + as_float(v56) + v69;
-            const float v71 = int(v54) < int(vectors) ? v70 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v65 : 0.0f) + v68 + v71;
-            const float v72 = as_float(v62) + as_float(v63);
-            const float v73 = as_float(v60) + as_float(v61) + v72;
-            total += int(v59) < int(vectors) ? v73 : 0.0f;
+            load4(v50, v51, v52, v53, squares_2 + v49);
+            const bool v54 = int(vector) < int(vectors);
+            const float v55 = as_float(v52) + as_float(v53);
+            const float v56 = v54 ? as_float(v50) + as_float(v51) + v55 : 0.0f;
+            const u32 v57 = vector + 4;
+            const u64 v58 = u64(imin(v57, v48)) * 16;
+            u32 v59, v60, v61, v62;
+            load4(v59, v60, v61, v62, squares_2 + v58);
+            const bool v63 = int(v57) < int(vectors);
+            const float v64 = as_float(v61) + as_float(v62);
+            const float v65 = v63 ? as_float(v59) + as_float(v60) + v64 : 0.0f;
+            const u32 v66 = vector + 8;
+            const u64 v67 = u64(imin(v66, v48)) * 16;
+            u32 v68, v69, v70, v71;
+            load4(v68, v69, v70, v71, squares_2 + v67);
+            const bool v72 = int(v66) < int(vectors);
+            const float v73 = as_float(v70) + as_float(v71);
+            const float v74 = v72 ? as_float(v68) + as_float(v69) + v73 : 0.0f;
+            const u32 v75 = vector + 12;
+            const u64 v76 = u64(imin(v75, v48)) * 16;
+            u32 v77, v78, v79, v80;
+            load4(v77, v78, v79, v80, squares_2 + v76);
+            const bool v81 = int(v75) < int(vectors);
+            const float v82 = as_float(v79) + as_float(v80);
+            const float v83 = v81 ? as_float(v77) + as_float(v78) + v82 : 0.0f;
+            const u32 v84 = vector + 16;
+            const u64 v85 = u64(imin(v84, v48)) * 16;
+            u32 v86, v87, v88, v89;
+            load4(v86, v87, v88, v89, squares_2 + v85);
+            const bool v90 = int(v84) < int(vectors);
+            const float v91 = as_float(v88) + as_float(v89);
+            const float v92 = v90 ? as_float(v86) + as_float(v87) + v91 : 0.0f;
+            const u32 v93 = vector + 20;
+            const u64 v94 = u64(imin(v93, v48)) * 16;
+            u32 v95, v96, v97, v98;
+            load4(v95, v96, v97, v98, squares_2 + v94);
+            const bool v99 = int(v93) < int(vectors);
+            const float v100 = as_float(v97) + as_float(v98);
+            const float v101 = v99 ? as_float(v95) + as_float(v96) + v100 : 0.0f;
+            const u32 v102 = vector + 24;
+            const u64 v103 = u64(imin(v102, v48)) * 16;
+            u32 v104, v105, v106, v107;
+            load4(v104, v105, v106, v107, squares_2 + v103);
+            const bool v108 = int(v102) < int(vectors);
+            const float v109 = as_float(v106) + as_float(v107);
+            const float v110 = v108 ? as_float(v104) + as_float(v105) + v109 : 0.0f;
+            total0 = total0 + v56 + v65 + v74 + v83 + v92 + v101 + v110;
+            const u32 v111 = vector + 28;
+            const u64 v112 = u64(imin(v111, v48)) * 16;
+            u32 v113, v114, v115, v116;
+            load4(v113, v114, v115, v116, squares_2 + v112);
+            const bool v117 = int(v111) < int(vectors);
+            const float v118 = as_float(v115) + as_float(v116);
+            const float v119 = v117 ? as_float(v113) + as_float(v114) + v118 : 0.0f;
+            total0 += v119;
+            char* squares_3 = x_squares + u64(imin(v46, v47) * vectors) * 16;
+            u32 v120, v121, v122, v123;
+            load4(v120, v121, v122, v123, squares_3 + v49);
+            const float v124 = as_float(v122) + as_float(v123);
+            const float v125 = v54 ? as_float(v120) + as_float(v121) + v124 : 0.0f;
+            u32 v126, v127, v128, v129;
+            load4(v126, v127, v128, v129, squares_3 + v58);
+            const float v130 = as_float(v128) + as_float(v129);
+            const float v131 = v63 ? as_float(v126) + as_float(v127) + v130 : 0.0f;
+            u32 v132, v133, v134, v135;
+            load4(v132, v133, v134, v135, squares_3 + v67);
+            const float v136 = as_float(v134) + as_float(v135);
+            const float v137 = v72 ? as_float(v132) + as_float(v133) + v136 : 0.0f;
+            u32 v138, v139, v140, v141;
+            load4(v138, v139, v140, v141, squares_3 + v76);
+            const float v142 = as_float(v140) + as_float(v141);
+            const float v143 = v81 ? as_float(v138) + as_float(v139) + v142 : 0.0f;
+            u32 v144, v145, v146, v147;
+            load4(v144, v145, v146, v147, squares_3 + v85);
+            const float v148 = as_float(v146) + as_float(v147);
+            const float v149 = v90 ? as_float(v144) + as_float(v145) + v148 : 0.0f;
+            u32 v150, v151, v152, v153;
+            load4(v150, v151, v152, v153, squares_3 + v94);
+            const float v154 = as_float(v152) + as_float(v153);
+            const float v155 = v99 ? as_float(v150) + as_float(v151) + v154 : 0.0f;
+            u32 v156, v157, v158, v159;
+            load4(v156, v157, v158, v159, squares_3 + v103);
+            const float v160 = as_float(v158) + as_float(v159);
+            const float v161 = v108 ? as_float(v156) + as_float(v157) + v160 : 0.0f;
+            total1 = total1 + v125 + v131 + v137 + v143 + v149 + v155 + v161;
+            u32 v162, v163, v164, v165;
+            load4(v162, v163, v164, v165, squares_3 + v112);
+            const float v166 = as_float(v164) + as_float(v165);
+            const float v167 = v117 ? as_float(v162) + as_float(v163) + v166 : 0.0f;
+            total1 += v167;
           }
-          const u32 v74 = shfl_xor(as_int(total), 1);
-          const float v75 = total + as_float(v74);
-          const u32 v76 = shfl_xor(as_int(v75), 2);
-          scale = inverse_sqrt((v75 + as_float(v76)) / float(int(inputs)) + eps);
+          const u32 v168 = shfl_xor(as_int(total0), 1);
+          const float v169 = total0 + as_float(v168);
+          const u32 v170 = shfl_xor(as_int(v169), 2);
+          const float v171 = float(int(inputs));
+          scale0 = inverse_sqrt((v169 + as_float(v170)) / v171 + eps);
+          const u32 v172 = shfl_xor(as_int(total1), 1);
+          const float v173 = total1 + as_float(v172);
+          const u32 v174 = shfl_xor(as_int(v173), 2);
+          scale1 = inverse_sqrt((v173 + as_float(v174)) / v171 + eps);
         } else {
-          scale = 1.0f;
-        }
-        const u32 v77 = row + 8;
-        float scale_2;
-        if (v43) {
-          const u32 vectors = (inputs + 127) >> 7;
-          char* squares_2 = x_squares + u64(imin(v77, rows - 1) * vectors) * 16;
-          float total = 0.0f;
-          #pragma unroll 1
-          for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v78 = vectors - 1;
-            u32 v79, v80, v81, v82;
-            load4(v79, v80, v81, v82, squares_2 + u64(imin(vector, v78)) * 16);
-            const u32 v83 = vector + 4;
-            u32 v84, v85, v86, v87;
-            load4(v84, v85, v86, v87, squares_2 + u64(imin(v83, v78)) * 16);
-            const u32 v88 = vector + 8;
-            u32 v89, v90, v91, v92;
-            load4(v89, v90, v91, v92, squares_2 + u64(imin(v88, v78)) * 16);
-            const u32 v93 = vector + 12;
-            u32 v94, v95, v96, v97;
-            load4(v94, v95, v96, v97, squares_2 + u64(imin(v93, v78)) * 16);
-            const float v98 = as_float(v81) + as_float(v82);
-            const float v99 = as_float(v79) + as_float(v80) + v98;
-            const float v100 = as_float(v86) + as_float(v87);
-            const float v101 = as_float(v84) + as_float(v85) + v100;
-            const float v102 = int(v83) < int(vectors) ? v101 : 0.0f;
-            const float v103 = as_float(v91) + as_float(v92);
-            const float v104 = as_float(v89) + as_float(v90) + v103;
-            const float v105 = int(v88) < int(vectors) ? v104 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v99 : 0.0f) + v102 + v105;
-            const float v106 = as_float(v96) + as_float(v97);
-            const float v107 = as_float(v94) + as_float(v95) + v106;
-            total += int(v93) < int(vectors) ? v107 : 0.0f;
-          }
-          const u32 v108 = shfl_xor(as_int(total), 1);
-          const float v109 = total + as_float(v108);
-          const u32 v110 = shfl_xor(as_int(v109), 2);
-          scale_2 = inverse_sqrt((v109 + as_float(v110)) / float(int(inputs)) + eps);
-        } else {
-          scale_2 = 1.0f;
+          scale0 = 1.0f;
+          scale1 = 1.0f;
         }
         scaled_row = first_row;
-        scale0 = scale;
-        scale1 = scale_2;
       }
       float sum0_0 = 0.0f, sum0_1 = 0.0f, sum0_2 = 0.0f, sum0_3 = 0.0f, sum1_0 = 0.0f, sum1_1 = 0.0f, sum1_2 = 0.0f,
           sum1_3 = 0.0f, sum2_0 = 0.0f, sum2_1 = 0.0f, sum2_2 = 0.0f, sum2_3 = 0.0f, sum3_0 = 0.0f, sum3_1 = 0.0f,
@@ -573,18 +630,18 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
       u32 previous = 0;
       #pragma unroll 1
       for (u32 slab = first_slab; int(slab) < int(end_slab); ++slab) {
-        const u32 v111 = stage * 8;
-        const u32 full = v111 + 196608;
+        const u32 v175 = stage * 8;
+        const u32 full = v175 + 196608;
         signal_await(full, lap);
         proxy_fence();
         wgmma_fence();
-        const u32 v112 = (stage * 49152) >> 4;
-        const u32 v113 = descriptor_2 + v112;
-        const u32 v114 = descriptor + v112;
-        wgmma256_bf16_shared(SUMS_1, v113, 0x40000040u, v114, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v113 + 2, 0x40000040u, v114 + 2, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v113 + 4, 0x40000040u, v114 + 4, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v113 + 6, 0x40000040u, v114 + 6, 0x40000040u, 1);
+        const u32 v176 = (stage * 49152) >> 4;
+        const u32 v177 = descriptor_2 + v176;
+        const u32 v178 = descriptor + v176;
+        wgmma256_bf16_shared(SUMS_1, v177, 0x40000040u, v178, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v177 + 2, 0x40000040u, v178 + 2, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v177 + 4, 0x40000040u, v178 + 4, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v177 + 6, 0x40000040u, v178 + 6, 0x40000040u, 1);
         wgmma_commit();
         wgmma_wait<1>();
         if (int(first_slab) < int(slab)) {
@@ -593,11 +650,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
             signal_arrive(previous);
           }
         }
-        previous = v111 + 196640;
-        const u32 v115 = stage + 1;
-        const bool v116 = int(v115) < 4;
-        stage = v116 ? v115 : 0;
-        lap = v116 ? lap : lap ^ 1;
+        previous = v175 + 196640;
+        const u32 v179 = stage + 1;
+        const bool v180 = int(v179) < 4;
+        stage = v180 ? v179 : 0;
+        lap = v180 ? lap : lap ^ 1;
       }
       wgmma_wait();
       settle(SUMS_1);
@@ -606,41 +663,41 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
         signal_arrive(previous);
       }
       const u32 t = lane & 3;
-      const u32 v117 = first_panel * 32 + t * 4;
+      const u32 v181 = first_panel * 32 + t * 4;
       #pragma unroll 1
       for (u32 done = 0; int(done) < 256; done += 64) {
-        const u32 v118 = done >> 8;
-        const u32 v119 = row + v118 * 128;
-        const u32 v120 = v119 + 8;
-        const bool v121 = v118 == 0;
-        const float v122 = v121 ? scale0 : scale0;
-        const float v123 = v121 ? scale1 : scale1;
-        const u32 output = v117 + (done & 255);
+        const u32 v182 = done >> 8;
+        const u32 v183 = row + v182 * 128;
+        const u32 v184 = v183 + 8;
+        const bool v185 = v182 == 0;
+        const float v186 = v185 ? scale0 : scale0;
+        const float v187 = v185 ? scale1 : scale1;
+        const u32 output = v181 + (done & 255);
         const u32 output_2 = output + 16;
         const u32 output_3 = output + 32;
         const u32 output_4 = output + 48;
-        const u32 v124 = outputs - 4;
-        const u32 column = imin(output, v124);
-        const u32 column_2 = imin(output_2, v124);
-        const u32 column_3 = imin(output_3, v124);
-        const u32 column_4 = imin(output_4, v124);
-        const bool v125 = (flags & 4) != 0;
-        const u64 v126 = u64(column) * 4;
-        char* v127 = bias + v126;
-        const u64 v128 = u64(column_2) * 4;
-        char* v129 = bias + v128;
-        const u64 v130 = u64(column_3) * 4;
-        char* v131 = bias + v130;
-        const u64 v132 = u64(column_4) * 4;
-        char* v133 = bias + v132;
+        const u32 v188 = outputs - 4;
+        const u32 column = imin(output, v188);
+        const u32 column_2 = imin(output_2, v188);
+        const u32 column_3 = imin(output_3, v188);
+        const u32 column_4 = imin(output_4, v188);
+        const bool v189 = (flags & 4) != 0;
+        const u64 v190 = u64(column) * 4;
+        char* v191 = bias + v190;
+        const u64 v192 = u64(column_2) * 4;
+        char* v193 = bias + v192;
+        const u64 v194 = u64(column_3) * 4;
+        char* v195 = bias + v194;
+        const u64 v196 = u64(column_4) * 4;
+        char* v197 = bias + v196;
         float bias0, bias1, bias2, bias3;
-        if (v125) {
-          u32 v134, v135, v136, v137;
-          load4(v134, v135, v136, v137, v127);
-          bias0 = as_float(v134);
-          bias1 = as_float(v135);
-          bias2 = as_float(v136);
-          bias3 = as_float(v137);
+        if (v189) {
+          u32 v198, v199, v200, v201;
+          load4(v198, v199, v200, v201, v191);
+          bias0 = as_float(v198);
+          bias1 = as_float(v199);
+          bias2 = as_float(v200);
+          bias3 = as_float(v201);
         } else {
           bias0 = 0.0f;
           bias1 = 0.0f;
@@ -648,13 +705,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           bias3 = 0.0f;
         }
         float bias0_2, bias1_2, bias2_2, bias3_2;
-        if (v125) {
-          u32 v138, v139, v140, v141;
-          load4(v138, v139, v140, v141, v129);
-          bias0_2 = as_float(v138);
-          bias1_2 = as_float(v139);
-          bias2_2 = as_float(v140);
-          bias3_2 = as_float(v141);
+        if (v189) {
+          u32 v202, v203, v204, v205;
+          load4(v202, v203, v204, v205, v193);
+          bias0_2 = as_float(v202);
+          bias1_2 = as_float(v203);
+          bias2_2 = as_float(v204);
+          bias3_2 = as_float(v205);
         } else {
           bias0_2 = 0.0f;
           bias1_2 = 0.0f;
@@ -662,13 +719,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           bias3_2 = 0.0f;
         }
         float bias0_3, bias1_3, bias2_3, bias3_3;
-        if (v125) {
-          u32 v142, v143, v144, v145;
-          load4(v142, v143, v144, v145, v131);
-          bias0_3 = as_float(v142);
-          bias1_3 = as_float(v143);
-          bias2_3 = as_float(v144);
-          bias3_3 = as_float(v145);
+        if (v189) {
+          u32 v206, v207, v208, v209;
+          load4(v206, v207, v208, v209, v195);
+          bias0_3 = as_float(v206);
+          bias1_3 = as_float(v207);
+          bias2_3 = as_float(v208);
+          bias3_3 = as_float(v209);
         } else {
           bias0_3 = 0.0f;
           bias1_3 = 0.0f;
@@ -676,32 +733,32 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           bias3_3 = 0.0f;
         }
         float bias0_4, bias1_4, bias2_4, bias3_4;
-        if (v125) {
-          u32 v146, v147, v148, v149;
-          load4(v146, v147, v148, v149, v133);
-          bias0_4 = as_float(v146);
-          bias1_4 = as_float(v147);
-          bias2_4 = as_float(v148);
-          bias3_4 = as_float(v149);
+        if (v189) {
+          u32 v210, v211, v212, v213;
+          load4(v210, v211, v212, v213, v197);
+          bias0_4 = as_float(v210);
+          bias1_4 = as_float(v211);
+          bias2_4 = as_float(v212);
+          bias3_4 = as_float(v213);
         } else {
           bias0_4 = 0.0f;
           bias1_4 = 0.0f;
           bias2_4 = 0.0f;
           bias3_4 = 0.0f;
         }
-        const bool v150 = (flags & 16) != 0;
-        char* v151 = gains + v126;
-        char* v152 = gains + v128;
-        char* v153 = gains + v130;
-        char* v154 = gains + v132;
+        const bool v214 = (flags & 16) != 0;
+        char* v215 = gains + v190;
+        char* v216 = gains + v192;
+        char* v217 = gains + v194;
+        char* v218 = gains + v196;
         float gain0, gain1, gain2, gain3;
-        if (v150) {
-          u32 v155, v156, v157, v158;
-          load4(v155, v156, v157, v158, v151);
-          gain0 = as_float(v155);
-          gain1 = as_float(v156);
-          gain2 = as_float(v157);
-          gain3 = as_float(v158);
+        if (v214) {
+          u32 v219, v220, v221, v222;
+          load4(v219, v220, v221, v222, v215);
+          gain0 = as_float(v219);
+          gain1 = as_float(v220);
+          gain2 = as_float(v221);
+          gain3 = as_float(v222);
         } else {
           gain0 = 0.0f;
           gain1 = 0.0f;
@@ -709,13 +766,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           gain3 = 0.0f;
         }
         float gain0_2, gain1_2, gain2_2, gain3_2;
-        if (v150) {
-          u32 v159, v160, v161, v162;
-          load4(v159, v160, v161, v162, v152);
-          gain0_2 = as_float(v159);
-          gain1_2 = as_float(v160);
-          gain2_2 = as_float(v161);
-          gain3_2 = as_float(v162);
+        if (v214) {
+          u32 v223, v224, v225, v226;
+          load4(v223, v224, v225, v226, v216);
+          gain0_2 = as_float(v223);
+          gain1_2 = as_float(v224);
+          gain2_2 = as_float(v225);
+          gain3_2 = as_float(v226);
         } else {
           gain0_2 = 0.0f;
           gain1_2 = 0.0f;
@@ -723,13 +780,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           gain3_2 = 0.0f;
         }
         float gain0_3, gain1_3, gain2_3, gain3_3;
-        if (v150) {
-          u32 v163, v164, v165, v166;
-          load4(v163, v164, v165, v166, v153);
-          gain0_3 = as_float(v163);
-          gain1_3 = as_float(v164);
-          gain2_3 = as_float(v165);
-          gain3_3 = as_float(v166);
+        if (v214) {
+          u32 v227, v228, v229, v230;
+          load4(v227, v228, v229, v230, v217);
+          gain0_3 = as_float(v227);
+          gain1_3 = as_float(v228);
+          gain2_3 = as_float(v229);
+          gain3_3 = as_float(v230);
         } else {
           gain0_3 = 0.0f;
           gain1_3 = 0.0f;
@@ -737,59 +794,59 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           gain3_3 = 0.0f;
         }
         float gain0_4, gain1_4, gain2_4, gain3_4;
-        if (v150) {
-          u32 v167, v168, v169, v170;
-          load4(v167, v168, v169, v170, v154);
-          gain0_4 = as_float(v167);
-          gain1_4 = as_float(v168);
-          gain2_4 = as_float(v169);
-          gain3_4 = as_float(v170);
+        if (v214) {
+          u32 v231, v232, v233, v234;
+          load4(v231, v232, v233, v234, v218);
+          gain0_4 = as_float(v231);
+          gain1_4 = as_float(v232);
+          gain2_4 = as_float(v233);
+          gain3_4 = as_float(v234);
         } else {
           gain0_4 = 0.0f;
           gain1_4 = 0.0f;
           gain2_4 = 0.0f;
           gain3_4 = 0.0f;
         }
-        const u32 v171 = out_row + v119;
-        const u32 v172 = outputs * 4;
-        char* v173 = out + u64(v171) * v172;
-        const u64 v174 = u64(output) * 4;
-        char* v175 = v173 + v174;
-        const u64 v176 = u64(output_2) * 4;
-        char* v177 = v173 + v176;
-        const u64 v178 = u64(output_3) * 4;
-        char* v179 = v173 + v178;
-        const u64 v180 = u64(output_4) * 4;
-        char* v181 = v173 + v180;
-        const u32 v182 = out_row + v120;
-        char* v183 = out + u64(v182) * v172;
-        char* v184 = v183 + v174;
-        char* v185 = v183 + v176;
-        char* v186 = v183 + v178;
-        char* v187 = v183 + v180;
-        const bool v188 = (flags & 1) != 0;
-        const bool v189 = int(v119) < int(rows);
-        const bool v190 = int(output) < int(outputs);
-        const bool v191 = v189 && v190;
-        const bool v192 = int(output_2) < int(outputs);
-        const bool v193 = v189 && v192;
-        const bool v194 = int(output_3) < int(outputs);
-        const bool v195 = v189 && v194;
-        const bool v196 = int(output_4) < int(outputs);
-        const bool v197 = v189 && v196;
-        const bool v198 = int(v120) < int(rows);
-        const bool v199 = v198 && v190;
-        const bool v200 = v198 && v192;
-        const bool v201 = v198 && v194;
-        const bool v202 = v198 && v196;
+        const u32 v235 = out_row + v183;
+        const u32 v236 = outputs * 4;
+        char* v237 = out + u64(v235) * v236;
+        const u64 v238 = u64(output) * 4;
+        char* v239 = v237 + v238;
+        const u64 v240 = u64(output_2) * 4;
+        char* v241 = v237 + v240;
+        const u64 v242 = u64(output_3) * 4;
+        char* v243 = v237 + v242;
+        const u64 v244 = u64(output_4) * 4;
+        char* v245 = v237 + v244;
+        const u32 v246 = out_row + v184;
+        char* v247 = out + u64(v246) * v236;
+        char* v248 = v247 + v238;
+        char* v249 = v247 + v240;
+        char* v250 = v247 + v242;
+        char* v251 = v247 + v244;
+        const bool v252 = (flags & 1) != 0;
+        const bool v253 = int(v183) < int(rows);
+        const bool v254 = int(output) < int(outputs);
+        const bool v255 = v253 && v254;
+        const bool v256 = int(output_2) < int(outputs);
+        const bool v257 = v253 && v256;
+        const bool v258 = int(output_3) < int(outputs);
+        const bool v259 = v253 && v258;
+        const bool v260 = int(output_4) < int(outputs);
+        const bool v261 = v253 && v260;
+        const bool v262 = int(v184) < int(rows);
+        const bool v263 = v262 && v254;
+        const bool v264 = v262 && v256;
+        const bool v265 = v262 && v258;
+        const bool v266 = v262 && v260;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v191 && v188) {
-          u32 v203, v204, v205, v206;
-          load4(v203, v204, v205, v206, v175);
-          earlier0 = as_float(v203);
-          earlier1 = as_float(v204);
-          earlier2 = as_float(v205);
-          earlier3 = as_float(v206);
+        if (v255 && v252) {
+          u32 v267, v268, v269, v270;
+          load4(v267, v268, v269, v270, v239);
+          earlier0 = as_float(v267);
+          earlier1 = as_float(v268);
+          earlier2 = as_float(v269);
+          earlier3 = as_float(v270);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -797,13 +854,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v193 && v188) {
-          u32 v207, v208, v209, v210;
-          load4(v207, v208, v209, v210, v177);
-          earlier0_2 = as_float(v207);
-          earlier1_2 = as_float(v208);
-          earlier2_2 = as_float(v209);
-          earlier3_2 = as_float(v210);
+        if (v257 && v252) {
+          u32 v271, v272, v273, v274;
+          load4(v271, v272, v273, v274, v241);
+          earlier0_2 = as_float(v271);
+          earlier1_2 = as_float(v272);
+          earlier2_2 = as_float(v273);
+          earlier3_2 = as_float(v274);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -811,13 +868,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v195 && v188) {
-          u32 v211, v212, v213, v214;
-          load4(v211, v212, v213, v214, v179);
-          earlier0_3 = as_float(v211);
-          earlier1_3 = as_float(v212);
-          earlier2_3 = as_float(v213);
-          earlier3_3 = as_float(v214);
+        if (v259 && v252) {
+          u32 v275, v276, v277, v278;
+          load4(v275, v276, v277, v278, v243);
+          earlier0_3 = as_float(v275);
+          earlier1_3 = as_float(v276);
+          earlier2_3 = as_float(v277);
+          earlier3_3 = as_float(v278);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -825,13 +882,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v197 && v188) {
-          u32 v215, v216, v217, v218;
-          load4(v215, v216, v217, v218, v181);
-          earlier0_4 = as_float(v215);
-          earlier1_4 = as_float(v216);
-          earlier2_4 = as_float(v217);
-          earlier3_4 = as_float(v218);
+        if (v261 && v252) {
+          u32 v279, v280, v281, v282;
+          load4(v279, v280, v281, v282, v245);
+          earlier0_4 = as_float(v279);
+          earlier1_4 = as_float(v280);
+          earlier2_4 = as_float(v281);
+          earlier3_4 = as_float(v282);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -839,13 +896,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v199 && v188) {
-          u32 v219, v220, v221, v222;
-          load4(v219, v220, v221, v222, v184);
-          earlier0_5 = as_float(v219);
-          earlier1_5 = as_float(v220);
-          earlier2_5 = as_float(v221);
-          earlier3_5 = as_float(v222);
+        if (v263 && v252) {
+          u32 v283, v284, v285, v286;
+          load4(v283, v284, v285, v286, v248);
+          earlier0_5 = as_float(v283);
+          earlier1_5 = as_float(v284);
+          earlier2_5 = as_float(v285);
+          earlier3_5 = as_float(v286);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -853,13 +910,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v200 && v188) {
-          u32 v223, v224, v225, v226;
-          load4(v223, v224, v225, v226, v185);
-          earlier0_6 = as_float(v223);
-          earlier1_6 = as_float(v224);
-          earlier2_6 = as_float(v225);
-          earlier3_6 = as_float(v226);
+        if (v264 && v252) {
+          u32 v287, v288, v289, v290;
+          load4(v287, v288, v289, v290, v249);
+          earlier0_6 = as_float(v287);
+          earlier1_6 = as_float(v288);
+          earlier2_6 = as_float(v289);
+          earlier3_6 = as_float(v290);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -867,13 +924,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v201 && v188) {
-          u32 v227, v228, v229, v230;
-          load4(v227, v228, v229, v230, v186);
-          earlier0_7 = as_float(v227);
-          earlier1_7 = as_float(v228);
-          earlier2_7 = as_float(v229);
-          earlier3_7 = as_float(v230);
+        if (v265 && v252) {
+          u32 v291, v292, v293, v294;
+          load4(v291, v292, v293, v294, v250);
+          earlier0_7 = as_float(v291);
+          earlier1_7 = as_float(v292);
+          earlier2_7 = as_float(v293);
+          earlier3_7 = as_float(v294);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -881,246 +938,246 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v202 && v188) {
-          u32 v231, v232, v233, v234;
-          load4(v231, v232, v233, v234, v187);
-          earlier0_8 = as_float(v231);
-          earlier1_8 = as_float(v232);
-          earlier2_8 = as_float(v233);
-          earlier3_8 = as_float(v234);
+        if (v266 && v252) {
+          u32 v295, v296, v297, v298;
+          load4(v295, v296, v297, v298, v251);
+          earlier0_8 = as_float(v295);
+          earlier1_8 = as_float(v296);
+          earlier2_8 = as_float(v297);
+          earlier3_8 = as_float(v298);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
           earlier2_8 = 0.0f;
           earlier3_8 = 0.0f;
         }
-        const float y = fmaf(sum0_0, v122, bias0) + earlier0;
-        const float y_2 = fmaf(sum1_0, v122, bias1) + earlier1;
-        const float y_3 = fmaf(sum2_0, v122, bias2) + earlier2;
-        const float y_4 = fmaf(sum3_0, v122, bias3) + earlier3;
-        const float y_5 = fmaf(sum0_1, v122, bias0_2) + earlier0_2;
-        const float y_6 = fmaf(sum1_1, v122, bias1_2) + earlier1_2;
-        const float y_7 = fmaf(sum2_1, v122, bias2_2) + earlier2_2;
-        const float y_8 = fmaf(sum3_1, v122, bias3_2) + earlier3_2;
-        const float y_9 = fmaf(sum4_0, v122, bias0_3) + earlier0_3;
-        const float y_10 = fmaf(sum5_0, v122, bias1_3) + earlier1_3;
-        const float y_11 = fmaf(sum6_0, v122, bias2_3) + earlier2_3;
-        const float y_12 = fmaf(sum7_0, v122, bias3_3) + earlier3_3;
-        const float y_13 = fmaf(sum4_1, v122, bias0_4) + earlier0_4;
-        const float y_14 = fmaf(sum5_1, v122, bias1_4) + earlier1_4;
-        const float y_15 = fmaf(sum6_1, v122, bias2_4) + earlier2_4;
-        const float y_16 = fmaf(sum7_1, v122, bias3_4) + earlier3_4;
-        const float y_17 = fmaf(sum0_2, v123, bias0) + earlier0_5;
-        const float y_18 = fmaf(sum1_2, v123, bias1) + earlier1_5;
-        const float y_19 = fmaf(sum2_2, v123, bias2) + earlier2_5;
-        const float y_20 = fmaf(sum3_2, v123, bias3) + earlier3_5;
-        const float y_21 = fmaf(sum0_3, v123, bias0_2) + earlier0_6;
-        const float y_22 = fmaf(sum1_3, v123, bias1_2) + earlier1_6;
-        const float y_23 = fmaf(sum2_3, v123, bias2_2) + earlier2_6;
-        const float y_24 = fmaf(sum3_3, v123, bias3_2) + earlier3_6;
-        const float y_25 = fmaf(sum4_2, v123, bias0_3) + earlier0_7;
-        const float y_26 = fmaf(sum5_2, v123, bias1_3) + earlier1_7;
-        const float y_27 = fmaf(sum6_2, v123, bias2_3) + earlier2_7;
-        const float y_28 = fmaf(sum7_2, v123, bias3_3) + earlier3_7;
-        const float y_29 = fmaf(sum4_3, v123, bias0_4) + earlier0_8;
-        const float y_30 = fmaf(sum5_3, v123, bias1_4) + earlier1_8;
-        const float y_31 = fmaf(sum6_3, v123, bias2_4) + earlier2_8;
-        const float y_32 = fmaf(sum7_3, v123, bias3_4) + earlier3_8;
+        const float y = fmaf(sum0_0, v186, bias0) + earlier0;
+        const float y_2 = fmaf(sum1_0, v186, bias1) + earlier1;
+        const float y_3 = fmaf(sum2_0, v186, bias2) + earlier2;
+        const float y_4 = fmaf(sum3_0, v186, bias3) + earlier3;
+        const float y_5 = fmaf(sum0_1, v186, bias0_2) + earlier0_2;
+        const float y_6 = fmaf(sum1_1, v186, bias1_2) + earlier1_2;
+        const float y_7 = fmaf(sum2_1, v186, bias2_2) + earlier2_2;
+        const float y_8 = fmaf(sum3_1, v186, bias3_2) + earlier3_2;
+        const float y_9 = fmaf(sum4_0, v186, bias0_3) + earlier0_3;
+        const float y_10 = fmaf(sum5_0, v186, bias1_3) + earlier1_3;
+        const float y_11 = fmaf(sum6_0, v186, bias2_3) + earlier2_3;
+        const float y_12 = fmaf(sum7_0, v186, bias3_3) + earlier3_3;
+        const float y_13 = fmaf(sum4_1, v186, bias0_4) + earlier0_4;
+        const float y_14 = fmaf(sum5_1, v186, bias1_4) + earlier1_4;
+        const float y_15 = fmaf(sum6_1, v186, bias2_4) + earlier2_4;
+        const float y_16 = fmaf(sum7_1, v186, bias3_4) + earlier3_4;
+        const float y_17 = fmaf(sum0_2, v187, bias0) + earlier0_5;
+        const float y_18 = fmaf(sum1_2, v187, bias1) + earlier1_5;
+        const float y_19 = fmaf(sum2_2, v187, bias2) + earlier2_5;
+        const float y_20 = fmaf(sum3_2, v187, bias3) + earlier3_5;
+        const float y_21 = fmaf(sum0_3, v187, bias0_2) + earlier0_6;
+        const float y_22 = fmaf(sum1_3, v187, bias1_2) + earlier1_6;
+        const float y_23 = fmaf(sum2_3, v187, bias2_2) + earlier2_6;
+        const float y_24 = fmaf(sum3_3, v187, bias3_2) + earlier3_6;
+        const float y_25 = fmaf(sum4_2, v187, bias0_3) + earlier0_7;
+        const float y_26 = fmaf(sum5_2, v187, bias1_3) + earlier1_7;
+        const float y_27 = fmaf(sum6_2, v187, bias2_3) + earlier2_7;
+        const float y_28 = fmaf(sum7_2, v187, bias3_3) + earlier3_7;
+        const float y_29 = fmaf(sum4_3, v187, bias0_4) + earlier0_8;
+        const float y_30 = fmaf(sum5_3, v187, bias1_4) + earlier1_8;
+        const float y_31 = fmaf(sum6_3, v187, bias2_4) + earlier2_8;
+        const float y_32 = fmaf(sum7_3, v187, bias3_4) + earlier3_8;
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v235 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v236 = out + u64(v171) * outputs;
-          const u64 v237 = u64(output);
-          char* v238 = v236 + v237;
-          if (v191) {
-            store1(v238, v235);
+          const u32 v299 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v300 = out + u64(v235) * outputs;
+          const u64 v301 = u64(output);
+          char* v302 = v300 + v301;
+          if (v255) {
+            store1(v302, v299);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v239 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v240 = u64(output_2);
-          char* v241 = v236 + v240;
-          if (v193) {
-            store1(v241, v239);
+          const u32 v303 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v304 = u64(output_2);
+          char* v305 = v300 + v304;
+          if (v257) {
+            store1(v305, v303);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v242 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v243 = u64(output_3);
-          char* v244 = v236 + v243;
-          if (v195) {
-            store1(v244, v242);
+          const u32 v306 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v307 = u64(output_3);
+          char* v308 = v300 + v307;
+          if (v259) {
+            store1(v308, v306);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v245 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v246 = u64(output_4);
-          char* v247 = v236 + v246;
-          if (v197) {
-            store1(v247, v245);
+          const u32 v309 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v310 = u64(output_4);
+          char* v311 = v300 + v310;
+          if (v261) {
+            store1(v311, v309);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v248 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v249 = out + u64(v182) * outputs;
-          char* v250 = v249 + v237;
-          if (v199) {
-            store1(v250, v248);
+          const u32 v312 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v313 = out + u64(v246) * outputs;
+          char* v314 = v313 + v301;
+          if (v263) {
+            store1(v314, v312);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v251 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v252 = v249 + v240;
-          if (v200) {
-            store1(v252, v251);
+          const u32 v315 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v316 = v313 + v304;
+          if (v264) {
+            store1(v316, v315);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v253 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v254 = v249 + v243;
-          if (v201) {
-            store1(v254, v253);
+          const u32 v317 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v318 = v313 + v307;
+          if (v265) {
+            store1(v318, v317);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v255 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v256 = v249 + v246;
-          if (v202) {
-            store1(v256, v255);
+          const u32 v319 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v320 = v313 + v310;
+          if (v266) {
+            store1(v320, v319);
           }
         } else {
-          if (v191) {
-            store4(v175, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          if (v255) {
+            store4(v239, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          if (v193) {
-            store4(v177, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+          if (v257) {
+            store4(v241, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          if (v195) {
-            store4(v179, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+          if (v259) {
+            store4(v243, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          if (v197) {
-            store4(v181, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          if (v261) {
+            store4(v245, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v199) {
-            store4(v184, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+          if (v263) {
+            store4(v248, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
-          if (v200) {
-            store4(v185, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          if (v264) {
+            store4(v249, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
-          if (v201) {
-            store4(v186, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          if (v265) {
+            store4(v250, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
           }
-          if (v202) {
-            store4(v187, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+          if (v266) {
+            store4(v251, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
-        if (v150) {
-          const u32 v257 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v258 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v259 = outputs * 2;
-          char* v260 = normed + u64(v171) * v259;
-          const u64 v261 = u64(output) * 2;
-          char* v262 = v260 + v261;
-          if (v191) {
-            store2(v262, v257, v258);
+        if (v214) {
+          const u32 v321 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v322 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v323 = outputs * 2;
+          char* v324 = normed + u64(v235) * v323;
+          const u64 v325 = u64(output) * 2;
+          char* v326 = v324 + v325;
+          if (v255) {
+            store2(v326, v321, v322);
           }
-          const u32 v263 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v264 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v265 = u64(output_2) * 2;
-          char* v266 = v260 + v265;
-          if (v193) {
-            store2(v266, v263, v264);
+          const u32 v327 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v328 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v329 = u64(output_2) * 2;
+          char* v330 = v324 + v329;
+          if (v257) {
+            store2(v330, v327, v328);
           }
-          const u32 v267 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v268 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v269 = u64(output_3) * 2;
-          char* v270 = v260 + v269;
-          if (v195) {
-            store2(v270, v267, v268);
+          const u32 v331 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v332 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v333 = u64(output_3) * 2;
+          char* v334 = v324 + v333;
+          if (v259) {
+            store2(v334, v331, v332);
           }
-          const u32 v271 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v272 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v273 = u64(output_4) * 2;
-          char* v274 = v260 + v273;
-          if (v197) {
-            store2(v274, v271, v272);
+          const u32 v335 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v336 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v337 = u64(output_4) * 2;
+          char* v338 = v324 + v337;
+          if (v261) {
+            store2(v338, v335, v336);
           }
-          const u32 v275 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v276 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v277 = normed + u64(v182) * v259;
-          char* v278 = v277 + v261;
-          if (v199) {
-            store2(v278, v275, v276);
+          const u32 v339 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v340 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v341 = normed + u64(v246) * v323;
+          char* v342 = v341 + v325;
+          if (v263) {
+            store2(v342, v339, v340);
           }
-          const u32 v279 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v280 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v281 = v277 + v265;
-          if (v200) {
-            store2(v281, v279, v280);
+          const u32 v343 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v344 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v345 = v341 + v329;
+          if (v264) {
+            store2(v345, v343, v344);
           }
-          const u32 v282 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v283 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v284 = v277 + v269;
-          if (v201) {
-            store2(v284, v282, v283);
+          const u32 v346 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v347 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v348 = v341 + v333;
+          if (v265) {
+            store2(v348, v346, v347);
           }
-          const u32 v285 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v286 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v287 = v277 + v273;
-          if (v202) {
-            store2(v287, v285, v286);
+          const u32 v349 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v350 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v351 = v341 + v337;
+          if (v266) {
+            store2(v351, v349, v350);
           }
-          const float v288 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v289 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v290 = 0.0f + (v190 ? v288 : 0.0f) + (v192 ? v289 : 0.0f);
-          const u32 v291 = shfl_xor(as_int(v290), 1);
-          const float v292 = v290 + as_float(v291);
-          const u32 v293 = shfl_xor(as_int(v292), 2);
-          const float v294 = v292 + as_float(v293);
-          const u32 v295 = (outputs + 127) >> 7;
-          char* v296 = squares + u64(v119 * v295) * 16;
-          const u64 v297 = u64(output >> 5) * 4;
-          char* v298 = v296 + v297;
-          const bool v299 = (output & 31) == 0;
-          if (v191 && v299) {
-            store1(v298, as_int(v294));
+          const float v352 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v353 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v354 = 0.0f + (v254 ? v352 : 0.0f) + (v256 ? v353 : 0.0f);
+          const u32 v355 = shfl_xor(as_int(v354), 1);
+          const float v356 = v354 + as_float(v355);
+          const u32 v357 = shfl_xor(as_int(v356), 2);
+          const float v358 = v356 + as_float(v357);
+          const u32 v359 = (outputs + 127) >> 7;
+          char* v360 = squares + u64(v183 * v359) * 16;
+          const u64 v361 = u64(output >> 5) * 4;
+          char* v362 = v360 + v361;
+          const bool v363 = (output & 31) == 0;
+          if (v255 && v363) {
+            store1(v362, as_int(v358));
           }
-          const float v300 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v301 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v302 = 0.0f + (v194 ? v300 : 0.0f) + (v196 ? v301 : 0.0f);
-          const u32 v303 = shfl_xor(as_int(v302), 1);
-          const float v304 = v302 + as_float(v303);
-          const u32 v305 = shfl_xor(as_int(v304), 2);
-          const float v306 = v304 + as_float(v305);
-          const u64 v307 = u64(output_3 >> 5) * 4;
-          char* v308 = v296 + v307;
-          const bool v309 = (output_3 & 31) == 0;
-          if (v195 && v309) {
-            store1(v308, as_int(v306));
+          const float v364 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v365 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v366 = 0.0f + (v258 ? v364 : 0.0f) + (v260 ? v365 : 0.0f);
+          const u32 v367 = shfl_xor(as_int(v366), 1);
+          const float v368 = v366 + as_float(v367);
+          const u32 v369 = shfl_xor(as_int(v368), 2);
+          const float v370 = v368 + as_float(v369);
+          const u64 v371 = u64(output_3 >> 5) * 4;
+          char* v372 = v360 + v371;
+          const bool v373 = (output_3 & 31) == 0;
+          if (v259 && v373) {
+            store1(v372, as_int(v370));
           }
-          const float v310 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v311 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v312 = 0.0f + (v190 ? v310 : 0.0f) + (v192 ? v311 : 0.0f);
-          const u32 v313 = shfl_xor(as_int(v312), 1);
-          const float v314 = v312 + as_float(v313);
-          const u32 v315 = shfl_xor(as_int(v314), 2);
-          const float v316 = v314 + as_float(v315);
-          char* v317 = squares + u64(v120 * v295) * 16;
-          char* v318 = v317 + v297;
-          if (v199 && v299) {
-            store1(v318, as_int(v316));
+          const float v374 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v375 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v376 = 0.0f + (v254 ? v374 : 0.0f) + (v256 ? v375 : 0.0f);
+          const u32 v377 = shfl_xor(as_int(v376), 1);
+          const float v378 = v376 + as_float(v377);
+          const u32 v379 = shfl_xor(as_int(v378), 2);
+          const float v380 = v378 + as_float(v379);
+          char* v381 = squares + u64(v184 * v359) * 16;
+          char* v382 = v381 + v361;
+          if (v263 && v363) {
+            store1(v382, as_int(v380));
           }
-          const float v319 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v320 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v321 = 0.0f + (v194 ? v319 : 0.0f) + (v196 ? v320 : 0.0f);
-          const u32 v322 = shfl_xor(as_int(v321), 1);
-          const float v323 = v321 + as_float(v322);
-          const u32 v324 = shfl_xor(as_int(v323), 2);
-          const float v325 = v323 + as_float(v324);
-          char* v326 = v317 + v307;
-          if (v201 && v309) {
-            store1(v326, as_int(v325));
+          const float v383 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v384 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v385 = 0.0f + (v258 ? v383 : 0.0f) + (v260 ? v384 : 0.0f);
+          const u32 v386 = shfl_xor(as_int(v385), 1);
+          const float v387 = v385 + as_float(v386);
+          const u32 v388 = shfl_xor(as_int(v387), 2);
+          const float v389 = v387 + as_float(v388);
+          char* v390 = v381 + v371;
+          if (v265 && v373) {
+            store1(v390, as_int(v389));
           }
         }
         sum0_0 = sum8_0;

@@ -133,20 +133,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 128 threads and 86528 bytes of dynamic shared memory.
+//   height = 128
 //   min_split_slabs = 4
 //   tile_outputs = 128
 //   tile_rows = 128
@@ -182,8 +174,6 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -229,82 +219,102 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       cp_async<1024>(v9, v10 + 1024, bytes);
     }
   }
-  const u32 lane = thread & 31;
-  const u32 v11 = imin(end_slab, first_slab + ahead_slabs);
-  #pragma unroll 1
-  for (u32 ahead = first_slab + 3 + lane; int(ahead) < int(v11); ahead += 32) {
-    bulk_prefetch(panel + u64(ahead) * 1280, 1280);
-  }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 3; ++stage) {
-    const u32 v12 = first_slab + stage;
-    const u32 input = (int(v12) < int(end_slab) ? v12 : slabs) * 64 + v6 * 8;
+    const u32 v11 = first_slab + stage;
+    const u32 input = (int(v11) < int(end_slab) ? v11 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v13 = stage * 21504 + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v13, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v14 = u64(inputs) * 32;
-    char* v15 = x_source + v14;
-    cp_async<2048>(v13, v15, 16 < int(rows_left) ? 16u : 0);
-    char* v16 = v15 + v14;
-    cp_async<4096>(v13, v16, 32 < int(rows_left) ? 16u : 0);
-    char* v17 = v16 + v14;
-    cp_async<6144>(v13, v17, 48 < int(rows_left) ? 16u : 0);
-    char* v18 = v17 + v14;
-    cp_async<8192>(v13, v18, 64 < int(rows_left) ? 16u : 0);
-    char* v19 = v18 + v14;
-    cp_async<10240>(v13, v19, 80 < int(rows_left) ? 16u : 0);
-    char* v20 = v19 + v14;
-    cp_async<12288>(v13, v20, 96 < int(rows_left) ? 16u : 0);
-    cp_async<14336>(v13, v20 + v14, 112 < int(rows_left) ? 16u : 0);
+    const u32 v12 = stage * 21504 + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v12, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v13 = u64(inputs) * 32;
+    char* v14 = x_source + v13;
+    cp_async<2048>(v12, v14, 16 < int(rows_left) ? 16u : 0);
+    char* v15 = v14 + v13;
+    cp_async<4096>(v12, v15, 32 < int(rows_left) ? 16u : 0);
+    char* v16 = v15 + v13;
+    cp_async<6144>(v12, v16, 48 < int(rows_left) ? 16u : 0);
+    char* v17 = v16 + v13;
+    cp_async<8192>(v12, v17, 64 < int(rows_left) ? 16u : 0);
+    char* v18 = v17 + v13;
+    cp_async<10240>(v12, v18, 80 < int(rows_left) ? 16u : 0);
+    char* v19 = v18 + v13;
+    cp_async<12288>(v12, v19, 96 < int(rows_left) ? 16u : 0);
+    cp_async<14336>(v12, v19 + v13, 112 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 128; row += 32) {
-    const u32 v21 = first_row + row;
-    float scale;
+    const u32 v20 = first_row + row;
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v21, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      const u32 lane = thread & 31;
+      float total0 = 0.0f;
       #pragma unroll 1
-      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v22 = vectors - 1;
-        u32 v23, v24, v25, v26;
-        load4(v23, v24, v25, v26, squares_2 + u64(imin(vector, v22)) * 16);
-        const u32 v27 = vector + 4;
-        u32 v28, v29, v30, v31;
-        load4(v28, v29, v30, v31, squares_2 + u64(imin(v27, v22)) * 16);
-        const u32 v32 = vector + 8;
-        u32 v33, v34, v35, v36;
-        load4(v33, v34, v35, v36, squares_2 + u64(imin(v32, v22)) * 16);
-        const u32 v37 = vector + 12;
-        u32 v38, v39, v40, v41;
-        load4(v38, v39, v40, v41, squares_2 + u64(imin(v37, v22)) * 16);
-        const float v42 = as_float(v25) + as_float(v26);
-        const float v43 = as_float(v23) + as_float(v24) + v42;
-        const float v44 = as_float(v30) + as_float(v31);
-        const float v45 = as_float(v28) + as_float(v29) + v44;
-        const float v46 = int(v27) < int(vectors) ? v45 : 0.0f;
-        const float v47 = as_float(v35) + as_float(v36);
-        const float v48 = as_float(v33) + as_float(v34) + v47;
-        const float v49 = int(v32) < int(vectors) ? v48 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v43 : 0.0f) + v46 + v49;
-        const float v50 = as_float(v40) + as_float(v41);
-        const float v51 = as_float(v38) + as_float(v39) + v50;
-        total += int(v37) < int(vectors) ? v51 : 0.0f;
+      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(v20, rows - 1) * vectors) * 16;
+        const u32 v21 = vectors - 1;
+        u32 v22, v23, v24, v25;
+        load4(v22, v23, v24, v25, squares_2 + u64(imin(vector, v21)) * 16);
+        const float v26 = as_float(v24) + as_float(v25);
+        const float v27 = as_float(v22) + as_float(v23) + v26;
+        const u32 v28 = vector + 4;
+        u32 v29, v30, v31, v32;
+        load4(v29, v30, v31, v32, squares_2 + u64(imin(v28, v21)) * 16);
+        const float v33 = as_float(v31) + as_float(v32);
+        const float v34 = as_float(v29) + as_float(v30) + v33;
+        const float v35 = int(v28) < int(vectors) ? v34 : 0.0f;
+        const u32 v36 = vector + 8;
+        u32 v37, v38, v39, v40;
+        load4(v37, v38, v39, v40, squares_2 + u64(imin(v36, v21)) * 16);
+        const float v41 = as_float(v39) + as_float(v40);
+        const float v42 = as_float(v37) + as_float(v38) + v41;
+        const float v43 = int(v36) < int(vectors) ? v42 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v27 : 0.0f) + v35 + v43;
+        const u32 v44 = vector + 12;
+        u32 v45, v46, v47, v48;
+        load4(v45, v46, v47, v48, squares_2 + u64(imin(v44, v21)) * 16);
+        const float v49 = as_float(v47) + as_float(v48);
+        const float v50 = as_float(v45) + as_float(v46) + v49;
+        const u32 v51 = vector + 16;
+        u32 v52, v53, v54, v55;
+        load4(v52, v53, v54, v55, squares_2 + u64(imin(v51, v21)) * 16);
+        const float v56 = as_float(v54) + as_float(v55);
+        const float v57 = as_float(v52) + as_float(v53) + v56;
+        const float v58 = int(v51) < int(vectors) ? v57 : 0.0f;
+        const u32 v59 = vector + 20;
+        u32 v60, v61, v62, v63;
+        load4(v60, v61, v62, v63, squares_2 + u64(imin(v59, v21)) * 16);
+        const float v64 = as_float(v62) + as_float(v63);
+        const float v65 = as_float(v60) + as_float(v61) + v64;
+        const float v66 = int(v59) < int(vectors) ? v65 : 0.0f;
+        total0 = total0 + (int(v44) < int(vectors) ? v50 : 0.0f) + v58 + v66;
+        const u32 v67 = vector + 24;
+        u32 v68, v69, v70, v71;
+        load4(v68, v69, v70, v71, squares_2 + u64(imin(v67, v21)) * 16);
+        const float v72 = as_float(v70) + as_float(v71);
+        const float v73 = as_float(v68) + as_float(v69) + v72;
+        const u32 v74 = vector + 28;
+        u32 v75, v76, v77, v78;
+        load4(v75, v76, v77, v78, squares_2 + u64(imin(v74, v21)) * 16);
+        const float v79 = as_float(v77) + as_float(v78);
+        const float v80 = as_float(v75) + as_float(v76) + v79;
+        const float v81 = int(v74) < int(vectors) ? v80 : 0.0f;
+        total0 = total0 + (int(v67) < int(vectors) ? v73 : 0.0f) + v81;
       }
-      const u32 v52 = shfl_xor(as_int(total), 1);
-      const float v53 = total + as_float(v52);
-      const u32 v54 = shfl_xor(as_int(v53), 2);
-      scale = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
+      const u32 v82 = shfl_xor(as_int(total0), 1);
+      const float v83 = total0 + as_float(v82);
+      const u32 v84 = shfl_xor(as_int(v83), 2);
+      scale0 = inverse_sqrt((v83 + as_float(v84)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
+    const u32 lane = thread & 31;
     const u32 t = lane & 3;
     if (t == 0) {
-      store_shared1<86016>(row * 4, as_int(scale));
+      store_shared1<86016>(row * 4, as_int(scale0));
     }
   }
   u32 full = 0, spare = 64512;
@@ -339,31 +349,32 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<2>();
     barrier();
-    const u32 v55 = warp_panel * 1280 + full;
-    const u32 v56 = lane * 16;
-    const u32 w_at = v55 + v56;
+    const u32 v85 = warp_panel * 1280 + full;
+    const u32 lane = thread & 31;
+    const u32 v86 = lane * 16;
+    const u32 w_at = v85 + v86;
     u32 codes0, codes1, codes2, codes3;
     load_shared4(codes0, codes1, codes2, codes3, w_at);
     u32 codes4, codes5, codes6, codes7;
     load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
-    const u32 v57 = (lane >> 1) * 16;
+    const u32 v87 = (lane >> 1) * 16;
     u32 numbers0, numbers1, numbers2, numbers3;
-    load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v55 + v57);
-    const u32 v58 = (warp_panel + 1) * 1280 + full;
-    const u32 w_at_2 = v58 + v56;
+    load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v85 + v87);
+    const u32 v88 = (warp_panel + 1) * 1280 + full;
+    const u32 w_at_2 = v88 + v86;
     u32 codes0_2, codes1_2, codes2_2, codes3_2;
     load_shared4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_2);
     u32 codes4_2, codes5_2, codes6_2, codes7_2;
     load_shared4<512>(codes4_2, codes5_2, codes6_2, codes7_2, w_at_2);
     u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
-    load_shared4<1024>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v58 + v57);
-    const u32 v59 = warp_row * 128 + 5120 + full;
+    load_shared4<1024>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v88 + v87);
+    const u32 v89 = warp_row * 128 + 5120 + full;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v60 = t * 2;
-    const u32 v61 = g * 128;
-    const u32 v62 = g & 7;
-    const u32 x_at = v59 + (v61 + (v60 ^ v62) * 16);
+    const u32 v90 = t * 2;
+    const u32 v91 = g * 128;
+    const u32 v92 = g & 7;
+    const u32 x_at = v89 + (v91 + (v90 ^ v92) * 16);
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -380,245 +391,245 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
     load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-    const u32 v63 = slab + 3;
-    const bool v64 = int(v63) < int(end_slab);
-    const u32 bytes = v64 ? 16u : 0;
-    const u32 v65 = warp * 1280 + v56 + spare;
-    char* v66 = panel + u64(v56) + u64(imin(v63, end_slab - 1)) * 1280;
-    cp_async(v65, v66, bytes);
-    cp_async<512>(v65, v66 + 512, bytes);
+    const u32 v93 = slab + 3;
+    const bool v94 = int(v93) < int(end_slab);
+    const u32 bytes = v94 ? 16u : 0;
+    const u32 v95 = warp * 1280 + v86 + spare;
+    char* v96 = panel + u64(v86) + u64(imin(v93, end_slab - 1)) * 1280;
+    cp_async(v95, v96, bytes);
+    cp_async<512>(v95, v96 + 512, bytes);
     if (int(lane) < 16) {
-      cp_async<1024>(v65, v66 + 1024, bytes);
+      cp_async<1024>(v95, v96 + 1024, bytes);
     }
-    const u32 input = (v64 ? v63 : slabs) * 64 + v6 * 8;
+    const u32 input = (v94 ? v93 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v67 = spare + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v67, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v68 = u64(inputs) * 32;
-    char* v69 = x_source + v68;
-    cp_async<2048>(v67, v69, 16 < int(rows_left) ? 16u : 0);
-    char* v70 = v69 + v68;
-    cp_async<4096>(v67, v70, 32 < int(rows_left) ? 16u : 0);
-    char* v71 = v70 + v68;
-    cp_async<6144>(v67, v71, 48 < int(rows_left) ? 16u : 0);
-    char* v72 = v71 + v68;
-    cp_async<8192>(v67, v72, 64 < int(rows_left) ? 16u : 0);
-    char* v73 = v72 + v68;
-    cp_async<10240>(v67, v73, 80 < int(rows_left) ? 16u : 0);
-    char* v74 = v73 + v68;
-    cp_async<12288>(v67, v74, 96 < int(rows_left) ? 16u : 0);
-    cp_async<14336>(v67, v74 + v68, 112 < int(rows_left) ? 16u : 0);
+    const u32 v97 = spare + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v97, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v98 = u64(inputs) * 32;
+    char* v99 = x_source + v98;
+    cp_async<2048>(v97, v99, 16 < int(rows_left) ? 16u : 0);
+    char* v100 = v99 + v98;
+    cp_async<4096>(v97, v100, 32 < int(rows_left) ? 16u : 0);
+    char* v101 = v100 + v98;
+    cp_async<6144>(v97, v101, 48 < int(rows_left) ? 16u : 0);
+    char* v102 = v101 + v98;
+    cp_async<8192>(v97, v102, 64 < int(rows_left) ? 16u : 0);
+    char* v103 = v102 + v98;
+    cp_async<10240>(v97, v103, 80 < int(rows_left) ? 16u : 0);
+    char* v104 = v103 + v98;
+    cp_async<12288>(v97, v104, 96 < int(rows_left) ? 16u : 0);
+    cp_async<14336>(v97, v104 + v98, 112 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     const u32 scale = prmt(numbers0, 0, 0x1010);
     const u32 offset = prmt(numbers0, 0, 0x3232);
-    const u32 v75 = and_or(codes0, 983055, 0x43004300u);
-    const u32 v76 = fma_bf16(fma_bf16(v75, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v77 = and_or(codes0 >> 4, 983055, 0x43004300u);
-    const u32 v78 = fma_bf16(fma_bf16(v77, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v79 = and_or(codes0 >> 8, 983055, 0x43004300u);
-    const u32 v80 = fma_bf16(fma_bf16(v79, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v81 = and_or(codes0 >> 12, 983055, 0x43004300u);
-    const u32 v82 = fma_bf16(fma_bf16(v81, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v105 = and_or(codes0, 983055, 0x43004300u);
+    const u32 v106 = fma_bf16(fma_bf16(v105, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v107 = and_or(codes0 >> 4, 983055, 0x43004300u);
+    const u32 v108 = fma_bf16(fma_bf16(v107, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v109 = and_or(codes0 >> 8, 983055, 0x43004300u);
+    const u32 v110 = fma_bf16(fma_bf16(v109, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v111 = and_or(codes0 >> 12, 983055, 0x43004300u);
+    const u32 v112 = fma_bf16(fma_bf16(v111, 0x3f803f80u, 0xc308c308u), scale, offset);
     const u32 scale_2 = prmt(numbers1, 0, 0x1010);
     const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-    const u32 v83 = and_or(codes1, 983055, 0x43004300u);
-    const u32 v84 = fma_bf16(fma_bf16(v83, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v85 = and_or(codes1 >> 4, 983055, 0x43004300u);
-    const u32 v86 = fma_bf16(fma_bf16(v85, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v87 = and_or(codes1 >> 8, 983055, 0x43004300u);
-    const u32 v88 = fma_bf16(fma_bf16(v87, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v89 = and_or(codes1 >> 12, 983055, 0x43004300u);
-    const u32 v90 = fma_bf16(fma_bf16(v89, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v113 = and_or(codes1, 983055, 0x43004300u);
+    const u32 v114 = fma_bf16(fma_bf16(v113, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v115 = and_or(codes1 >> 4, 983055, 0x43004300u);
+    const u32 v116 = fma_bf16(fma_bf16(v115, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v117 = and_or(codes1 >> 8, 983055, 0x43004300u);
+    const u32 v118 = fma_bf16(fma_bf16(v117, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v119 = and_or(codes1 >> 12, 983055, 0x43004300u);
+    const u32 v120 = fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
     const u32 scale_3 = prmt(numbers2, 0, 0x1010);
     const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-    const u32 v91 = and_or(codes2, 983055, 0x43004300u);
-    const u32 v92 = fma_bf16(fma_bf16(v91, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v93 = and_or(codes2 >> 4, 983055, 0x43004300u);
-    const u32 v94 = fma_bf16(fma_bf16(v93, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v95 = and_or(codes2 >> 8, 983055, 0x43004300u);
-    const u32 v96 = fma_bf16(fma_bf16(v95, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v97 = and_or(codes2 >> 12, 983055, 0x43004300u);
-    const u32 v98 = fma_bf16(fma_bf16(v97, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v121 = and_or(codes2, 983055, 0x43004300u);
+    const u32 v122 = fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v123 = and_or(codes2 >> 4, 983055, 0x43004300u);
+    const u32 v124 = fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v125 = and_or(codes2 >> 8, 983055, 0x43004300u);
+    const u32 v126 = fma_bf16(fma_bf16(v125, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v127 = and_or(codes2 >> 12, 983055, 0x43004300u);
+    const u32 v128 = fma_bf16(fma_bf16(v127, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
     const u32 scale_4 = prmt(numbers3, 0, 0x1010);
     const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-    const u32 v99 = and_or(codes3, 983055, 0x43004300u);
-    const u32 v100 = fma_bf16(fma_bf16(v99, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v101 = and_or(codes3 >> 4, 983055, 0x43004300u);
-    const u32 v102 = fma_bf16(fma_bf16(v101, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v103 = and_or(codes3 >> 8, 983055, 0x43004300u);
-    const u32 v104 = fma_bf16(fma_bf16(v103, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v105 = and_or(codes3 >> 12, 983055, 0x43004300u);
-    const u32 v106 = fma_bf16(fma_bf16(v105, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v76, v84, v78, v86, x0, x1, sum000_0, sum000_1, sum000_2,
+    const u32 v129 = and_or(codes3, 983055, 0x43004300u);
+    const u32 v130 = fma_bf16(fma_bf16(v129, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v131 = and_or(codes3 >> 4, 983055, 0x43004300u);
+    const u32 v132 = fma_bf16(fma_bf16(v131, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v133 = and_or(codes3 >> 8, 983055, 0x43004300u);
+    const u32 v134 = fma_bf16(fma_bf16(v133, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v135 = and_or(codes3 >> 12, 983055, 0x43004300u);
+    const u32 v136 = fma_bf16(fma_bf16(v135, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v106, v114, v108, v116, x0, x1, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v92, v100, v94, v102, x0, x1, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v122, v130, v124, v132, x0, x1, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v76, v84, v78, v86, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v106, v114, v108, v116, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v92, v100, v94, v102, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v122, v130, v124, v132, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v76, v84, v78, v86, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v106, v114, v108, v116, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v92, v100, v94, v102, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v122, v130, v124, v132, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v76, v84, v78, v86, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v106, v114, v108, v116, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v92, v100, v94, v102, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v122, v130, v124, v132, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v76, v84, v78, v86, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v106, v114, v108, v116, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
         sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v92, v100, v94, v102, x0_5, x1_5, sum041_0, sum041_1, sum041_2,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v122, v130, v124, v132, x0_5, x1_5, sum041_0, sum041_1, sum041_2,
         sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v76, v84, v78, v86, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v106, v114, v108, v116, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
         sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v92, v100, v94, v102, x0_6, x1_6, sum051_0, sum051_1, sum051_2,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v122, v130, v124, v132, x0_6, x1_6, sum051_0, sum051_1, sum051_2,
         sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v76, v84, v78, v86, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v106, v114, v108, v116, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
         sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v92, v100, v94, v102, x0_7, x1_7, sum061_0, sum061_1, sum061_2,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v122, v130, v124, v132, x0_7, x1_7, sum061_0, sum061_1, sum061_2,
         sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v76, v84, v78, v86, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v106, v114, v108, v116, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
         sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v92, v100, v94, v102, x0_8, x1_8, sum071_0, sum071_1, sum071_2,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v122, v130, v124, v132, x0_8, x1_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v80, v88, v82, v90, x2, x3, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v110, v118, v112, v120, x2, x3, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v96, v104, v98, v106, x2, x3, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v126, v134, v128, v136, x2, x3, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v80, v88, v82, v90, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v110, v118, v112, v120, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v96, v104, v98, v106, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v126, v134, v128, v136, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v80, v88, v82, v90, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v110, v118, v112, v120, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v96, v104, v98, v106, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v126, v134, v128, v136, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v80, v88, v82, v90, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v110, v118, v112, v120, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v96, v104, v98, v106, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v126, v134, v128, v136, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v80, v88, v82, v90, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v110, v118, v112, v120, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
         sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v96, v104, v98, v106, x2_5, x3_5, sum041_0, sum041_1, sum041_2,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v126, v134, v128, v136, x2_5, x3_5, sum041_0, sum041_1, sum041_2,
         sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v80, v88, v82, v90, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v110, v118, v112, v120, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
         sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v96, v104, v98, v106, x2_6, x3_6, sum051_0, sum051_1, sum051_2,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v126, v134, v128, v136, x2_6, x3_6, sum051_0, sum051_1, sum051_2,
         sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v80, v88, v82, v90, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v110, v118, v112, v120, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
         sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v96, v104, v98, v106, x2_7, x3_7, sum061_0, sum061_1, sum061_2,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v126, v134, v128, v136, x2_7, x3_7, sum061_0, sum061_1, sum061_2,
         sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v80, v88, v82, v90, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v110, v118, v112, v120, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
         sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v96, v104, v98, v106, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v126, v134, v128, v136, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
     const u32 scale_5 = prmt(numbers0_2, 0, 0x1010);
     const u32 offset_5 = prmt(numbers0_2, 0, 0x3232);
-    const u32 v107 = and_or(codes0_2, 983055, 0x43004300u);
-    const u32 v108 = fma_bf16(fma_bf16(v107, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
-    const u32 v109 = and_or(codes0_2 >> 4, 983055, 0x43004300u);
-    const u32 v110 = fma_bf16(fma_bf16(v109, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
-    const u32 v111 = and_or(codes0_2 >> 8, 983055, 0x43004300u);
-    const u32 v112 = fma_bf16(fma_bf16(v111, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
-    const u32 v113 = and_or(codes0_2 >> 12, 983055, 0x43004300u);
-    const u32 v114 = fma_bf16(fma_bf16(v113, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
+    const u32 v137 = and_or(codes0_2, 983055, 0x43004300u);
+    const u32 v138 = fma_bf16(fma_bf16(v137, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
+    const u32 v139 = and_or(codes0_2 >> 4, 983055, 0x43004300u);
+    const u32 v140 = fma_bf16(fma_bf16(v139, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
+    const u32 v141 = and_or(codes0_2 >> 8, 983055, 0x43004300u);
+    const u32 v142 = fma_bf16(fma_bf16(v141, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
+    const u32 v143 = and_or(codes0_2 >> 12, 983055, 0x43004300u);
+    const u32 v144 = fma_bf16(fma_bf16(v143, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
     const u32 scale_6 = prmt(numbers1_2, 0, 0x1010);
     const u32 offset_6 = prmt(numbers1_2, 0, 0x3232);
-    const u32 v115 = and_or(codes1_2, 983055, 0x43004300u);
-    const u32 v116 = fma_bf16(fma_bf16(v115, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
-    const u32 v117 = and_or(codes1_2 >> 4, 983055, 0x43004300u);
-    const u32 v118 = fma_bf16(fma_bf16(v117, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
-    const u32 v119 = and_or(codes1_2 >> 8, 983055, 0x43004300u);
-    const u32 v120 = fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
-    const u32 v121 = and_or(codes1_2 >> 12, 983055, 0x43004300u);
-    const u32 v122 = fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
+    const u32 v145 = and_or(codes1_2, 983055, 0x43004300u);
+    const u32 v146 = fma_bf16(fma_bf16(v145, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
+    const u32 v147 = and_or(codes1_2 >> 4, 983055, 0x43004300u);
+    const u32 v148 = fma_bf16(fma_bf16(v147, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
+    const u32 v149 = and_or(codes1_2 >> 8, 983055, 0x43004300u);
+    const u32 v150 = fma_bf16(fma_bf16(v149, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
+    const u32 v151 = and_or(codes1_2 >> 12, 983055, 0x43004300u);
+    const u32 v152 = fma_bf16(fma_bf16(v151, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
     const u32 scale_7 = prmt(numbers2_2, 0, 0x1010);
     const u32 offset_7 = prmt(numbers2_2, 0, 0x3232);
-    const u32 v123 = and_or(codes2_2, 983055, 0x43004300u);
-    const u32 v124 = fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
-    const u32 v125 = and_or(codes2_2 >> 4, 983055, 0x43004300u);
-    const u32 v126 = fma_bf16(fma_bf16(v125, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
-    const u32 v127 = and_or(codes2_2 >> 8, 983055, 0x43004300u);
-    const u32 v128 = fma_bf16(fma_bf16(v127, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
-    const u32 v129 = and_or(codes2_2 >> 12, 983055, 0x43004300u);
-    const u32 v130 = fma_bf16(fma_bf16(v129, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
+    const u32 v153 = and_or(codes2_2, 983055, 0x43004300u);
+    const u32 v154 = fma_bf16(fma_bf16(v153, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
+    const u32 v155 = and_or(codes2_2 >> 4, 983055, 0x43004300u);
+    const u32 v156 = fma_bf16(fma_bf16(v155, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
+    const u32 v157 = and_or(codes2_2 >> 8, 983055, 0x43004300u);
+    const u32 v158 = fma_bf16(fma_bf16(v157, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
+    const u32 v159 = and_or(codes2_2 >> 12, 983055, 0x43004300u);
+    const u32 v160 = fma_bf16(fma_bf16(v159, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
     const u32 scale_8 = prmt(numbers3_2, 0, 0x1010);
     const u32 offset_8 = prmt(numbers3_2, 0, 0x3232);
-    const u32 v131 = and_or(codes3_2, 983055, 0x43004300u);
-    const u32 v132 = fma_bf16(fma_bf16(v131, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
-    const u32 v133 = and_or(codes3_2 >> 4, 983055, 0x43004300u);
-    const u32 v134 = fma_bf16(fma_bf16(v133, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
-    const u32 v135 = and_or(codes3_2 >> 8, 983055, 0x43004300u);
-    const u32 v136 = fma_bf16(fma_bf16(v135, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
-    const u32 v137 = and_or(codes3_2 >> 12, 983055, 0x43004300u);
-    const u32 v138 = fma_bf16(fma_bf16(v137, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
-    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v108, v116, v110, v118, x0, x1, sum100_0, sum100_1, sum100_2,
+    const u32 v161 = and_or(codes3_2, 983055, 0x43004300u);
+    const u32 v162 = fma_bf16(fma_bf16(v161, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
+    const u32 v163 = and_or(codes3_2 >> 4, 983055, 0x43004300u);
+    const u32 v164 = fma_bf16(fma_bf16(v163, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
+    const u32 v165 = and_or(codes3_2 >> 8, 983055, 0x43004300u);
+    const u32 v166 = fma_bf16(fma_bf16(v165, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
+    const u32 v167 = and_or(codes3_2 >> 12, 983055, 0x43004300u);
+    const u32 v168 = fma_bf16(fma_bf16(v167, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
+    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v138, v146, v140, v148, x0, x1, sum100_0, sum100_1, sum100_2,
         sum100_3);
-    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v124, v132, v126, v134, x0, x1, sum101_0, sum101_1, sum101_2,
+    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v154, v162, v156, v164, x0, x1, sum101_0, sum101_1, sum101_2,
         sum101_3);
-    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v108, v116, v110, v118, x0_2, x1_2, sum110_0, sum110_1, sum110_2,
+    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v138, v146, v140, v148, x0_2, x1_2, sum110_0, sum110_1, sum110_2,
         sum110_3);
-    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v124, v132, v126, v134, x0_2, x1_2, sum111_0, sum111_1, sum111_2,
+    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v154, v162, v156, v164, x0_2, x1_2, sum111_0, sum111_1, sum111_2,
         sum111_3);
-    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v108, v116, v110, v118, x0_3, x1_3, sum120_0, sum120_1, sum120_2,
+    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v138, v146, v140, v148, x0_3, x1_3, sum120_0, sum120_1, sum120_2,
         sum120_3);
-    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v124, v132, v126, v134, x0_3, x1_3, sum121_0, sum121_1, sum121_2,
+    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v154, v162, v156, v164, x0_3, x1_3, sum121_0, sum121_1, sum121_2,
         sum121_3);
-    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v108, v116, v110, v118, x0_4, x1_4, sum130_0, sum130_1, sum130_2,
+    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v138, v146, v140, v148, x0_4, x1_4, sum130_0, sum130_1, sum130_2,
         sum130_3);
-    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v124, v132, v126, v134, x0_4, x1_4, sum131_0, sum131_1, sum131_2,
+    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v154, v162, v156, v164, x0_4, x1_4, sum131_0, sum131_1, sum131_2,
         sum131_3);
-    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v108, v116, v110, v118, x0_5, x1_5, sum140_0, sum140_1, sum140_2,
+    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v138, v146, v140, v148, x0_5, x1_5, sum140_0, sum140_1, sum140_2,
         sum140_3);
-    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v124, v132, v126, v134, x0_5, x1_5, sum141_0, sum141_1, sum141_2,
+    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v154, v162, v156, v164, x0_5, x1_5, sum141_0, sum141_1, sum141_2,
         sum141_3);
-    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v108, v116, v110, v118, x0_6, x1_6, sum150_0, sum150_1, sum150_2,
+    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v138, v146, v140, v148, x0_6, x1_6, sum150_0, sum150_1, sum150_2,
         sum150_3);
-    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v124, v132, v126, v134, x0_6, x1_6, sum151_0, sum151_1, sum151_2,
+    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v154, v162, v156, v164, x0_6, x1_6, sum151_0, sum151_1, sum151_2,
         sum151_3);
-    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v108, v116, v110, v118, x0_7, x1_7, sum160_0, sum160_1, sum160_2,
+    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v138, v146, v140, v148, x0_7, x1_7, sum160_0, sum160_1, sum160_2,
         sum160_3);
-    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v124, v132, v126, v134, x0_7, x1_7, sum161_0, sum161_1, sum161_2,
+    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v154, v162, v156, v164, x0_7, x1_7, sum161_0, sum161_1, sum161_2,
         sum161_3);
-    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v108, v116, v110, v118, x0_8, x1_8, sum170_0, sum170_1, sum170_2,
+    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v138, v146, v140, v148, x0_8, x1_8, sum170_0, sum170_1, sum170_2,
         sum170_3);
-    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v124, v132, v126, v134, x0_8, x1_8, sum171_0, sum171_1, sum171_2,
+    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v154, v162, v156, v164, x0_8, x1_8, sum171_0, sum171_1, sum171_2,
         sum171_3);
-    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v112, v120, v114, v122, x2, x3, sum100_0, sum100_1, sum100_2,
+    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v142, v150, v144, v152, x2, x3, sum100_0, sum100_1, sum100_2,
         sum100_3);
-    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v128, v136, v130, v138, x2, x3, sum101_0, sum101_1, sum101_2,
+    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v158, v166, v160, v168, x2, x3, sum101_0, sum101_1, sum101_2,
         sum101_3);
-    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v112, v120, v114, v122, x2_2, x3_2, sum110_0, sum110_1, sum110_2,
+    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v142, v150, v144, v152, x2_2, x3_2, sum110_0, sum110_1, sum110_2,
         sum110_3);
-    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v128, v136, v130, v138, x2_2, x3_2, sum111_0, sum111_1, sum111_2,
+    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v158, v166, v160, v168, x2_2, x3_2, sum111_0, sum111_1, sum111_2,
         sum111_3);
-    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v112, v120, v114, v122, x2_3, x3_3, sum120_0, sum120_1, sum120_2,
+    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v142, v150, v144, v152, x2_3, x3_3, sum120_0, sum120_1, sum120_2,
         sum120_3);
-    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v128, v136, v130, v138, x2_3, x3_3, sum121_0, sum121_1, sum121_2,
+    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v158, v166, v160, v168, x2_3, x3_3, sum121_0, sum121_1, sum121_2,
         sum121_3);
-    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v112, v120, v114, v122, x2_4, x3_4, sum130_0, sum130_1, sum130_2,
+    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v142, v150, v144, v152, x2_4, x3_4, sum130_0, sum130_1, sum130_2,
         sum130_3);
-    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v128, v136, v130, v138, x2_4, x3_4, sum131_0, sum131_1, sum131_2,
+    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v158, v166, v160, v168, x2_4, x3_4, sum131_0, sum131_1, sum131_2,
         sum131_3);
-    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v112, v120, v114, v122, x2_5, x3_5, sum140_0, sum140_1, sum140_2,
+    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v142, v150, v144, v152, x2_5, x3_5, sum140_0, sum140_1, sum140_2,
         sum140_3);
-    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v128, v136, v130, v138, x2_5, x3_5, sum141_0, sum141_1, sum141_2,
+    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v158, v166, v160, v168, x2_5, x3_5, sum141_0, sum141_1, sum141_2,
         sum141_3);
-    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v112, v120, v114, v122, x2_6, x3_6, sum150_0, sum150_1, sum150_2,
+    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v142, v150, v144, v152, x2_6, x3_6, sum150_0, sum150_1, sum150_2,
         sum150_3);
-    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v128, v136, v130, v138, x2_6, x3_6, sum151_0, sum151_1, sum151_2,
+    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v158, v166, v160, v168, x2_6, x3_6, sum151_0, sum151_1, sum151_2,
         sum151_3);
-    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v112, v120, v114, v122, x2_7, x3_7, sum160_0, sum160_1, sum160_2,
+    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v142, v150, v144, v152, x2_7, x3_7, sum160_0, sum160_1, sum160_2,
         sum160_3);
-    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v128, v136, v130, v138, x2_7, x3_7, sum161_0, sum161_1, sum161_2,
+    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v158, v166, v160, v168, x2_7, x3_7, sum161_0, sum161_1, sum161_2,
         sum161_3);
-    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v112, v120, v114, v122, x2_8, x3_8, sum170_0, sum170_1, sum170_2,
+    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v142, v150, v144, v152, x2_8, x3_8, sum170_0, sum170_1, sum170_2,
         sum170_3);
-    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v128, v136, v130, v138, x2_8, x3_8, sum171_0, sum171_1, sum171_2,
+    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v158, v166, v160, v168, x2_8, x3_8, sum171_0, sum171_1, sum171_2,
         sum171_3);
-    const u32 x_at_2 = v59 + (v61 + ((v60 + 1) ^ v62) * 16);
+    const u32 x_at_2 = v89 + (v91 + ((v90 + 1) ^ v92) * 16);
     u32 x0_9, x1_9, x2_9, x3_9;
     load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
     u32 x0_10, x1_10, x2_10, x3_10;
@@ -635,242 +646,243 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
     load_shared4<6144>(x0_15, x1_15, x2_15, x3_15, x_at_2);
     u32 x0_16, x1_16, x2_16, x3_16;
     load_shared4<7168>(x0_16, x1_16, x2_16, x3_16, x_at_2);
-    const u32 v139 = and_or(codes4, 983055, 0x43004300u);
-    const u32 v140 = fma_bf16(fma_bf16(v139, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v141 = and_or(codes4 >> 4, 983055, 0x43004300u);
-    const u32 v142 = fma_bf16(fma_bf16(v141, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v143 = and_or(codes4 >> 8, 983055, 0x43004300u);
-    const u32 v144 = fma_bf16(fma_bf16(v143, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v145 = and_or(codes4 >> 12, 983055, 0x43004300u);
-    const u32 v146 = fma_bf16(fma_bf16(v145, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v147 = and_or(codes5, 983055, 0x43004300u);
-    const u32 v148 = fma_bf16(fma_bf16(v147, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v149 = and_or(codes5 >> 4, 983055, 0x43004300u);
-    const u32 v150 = fma_bf16(fma_bf16(v149, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v151 = and_or(codes5 >> 8, 983055, 0x43004300u);
-    const u32 v152 = fma_bf16(fma_bf16(v151, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v153 = and_or(codes5 >> 12, 983055, 0x43004300u);
-    const u32 v154 = fma_bf16(fma_bf16(v153, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v155 = and_or(codes6, 983055, 0x43004300u);
-    const u32 v156 = fma_bf16(fma_bf16(v155, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v157 = and_or(codes6 >> 4, 983055, 0x43004300u);
-    const u32 v158 = fma_bf16(fma_bf16(v157, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v159 = and_or(codes6 >> 8, 983055, 0x43004300u);
-    const u32 v160 = fma_bf16(fma_bf16(v159, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v161 = and_or(codes6 >> 12, 983055, 0x43004300u);
-    const u32 v162 = fma_bf16(fma_bf16(v161, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v163 = and_or(codes7, 983055, 0x43004300u);
-    const u32 v164 = fma_bf16(fma_bf16(v163, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v165 = and_or(codes7 >> 4, 983055, 0x43004300u);
-    const u32 v166 = fma_bf16(fma_bf16(v165, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v167 = and_or(codes7 >> 8, 983055, 0x43004300u);
-    const u32 v168 = fma_bf16(fma_bf16(v167, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v169 = and_or(codes7 >> 12, 983055, 0x43004300u);
-    const u32 v170 = fma_bf16(fma_bf16(v169, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v140, v148, v142, v150, x0_9, x1_9, sum000_0, sum000_1, sum000_2,
+    const u32 v169 = and_or(codes4, 983055, 0x43004300u);
+    const u32 v170 = fma_bf16(fma_bf16(v169, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v171 = and_or(codes4 >> 4, 983055, 0x43004300u);
+    const u32 v172 = fma_bf16(fma_bf16(v171, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v173 = and_or(codes4 >> 8, 983055, 0x43004300u);
+    const u32 v174 = fma_bf16(fma_bf16(v173, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v175 = and_or(codes4 >> 12, 983055, 0x43004300u);
+    const u32 v176 = fma_bf16(fma_bf16(v175, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v177 = and_or(codes5, 983055, 0x43004300u);
+    const u32 v178 = fma_bf16(fma_bf16(v177, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v179 = and_or(codes5 >> 4, 983055, 0x43004300u);
+    const u32 v180 = fma_bf16(fma_bf16(v179, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v181 = and_or(codes5 >> 8, 983055, 0x43004300u);
+    const u32 v182 = fma_bf16(fma_bf16(v181, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v183 = and_or(codes5 >> 12, 983055, 0x43004300u);
+    const u32 v184 = fma_bf16(fma_bf16(v183, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v185 = and_or(codes6, 983055, 0x43004300u);
+    const u32 v186 = fma_bf16(fma_bf16(v185, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v187 = and_or(codes6 >> 4, 983055, 0x43004300u);
+    const u32 v188 = fma_bf16(fma_bf16(v187, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v189 = and_or(codes6 >> 8, 983055, 0x43004300u);
+    const u32 v190 = fma_bf16(fma_bf16(v189, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v191 = and_or(codes6 >> 12, 983055, 0x43004300u);
+    const u32 v192 = fma_bf16(fma_bf16(v191, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v193 = and_or(codes7, 983055, 0x43004300u);
+    const u32 v194 = fma_bf16(fma_bf16(v193, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v195 = and_or(codes7 >> 4, 983055, 0x43004300u);
+    const u32 v196 = fma_bf16(fma_bf16(v195, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v197 = and_or(codes7 >> 8, 983055, 0x43004300u);
+    const u32 v198 = fma_bf16(fma_bf16(v197, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v199 = and_or(codes7 >> 12, 983055, 0x43004300u);
+    const u32 v200 = fma_bf16(fma_bf16(v199, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v170, v178, v172, v180, x0_9, x1_9, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v156, v164, v158, v166, x0_9, x1_9, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v186, v194, v188, v196, x0_9, x1_9, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v140, v148, v142, v150, x0_10, x1_10, sum010_0, sum010_1,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v170, v178, v172, v180, x0_10, x1_10, sum010_0, sum010_1,
         sum010_2, sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v156, v164, v158, v166, x0_10, x1_10, sum011_0, sum011_1,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v186, v194, v188, v196, x0_10, x1_10, sum011_0, sum011_1,
         sum011_2, sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v140, v148, v142, v150, x0_11, x1_11, sum020_0, sum020_1,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v170, v178, v172, v180, x0_11, x1_11, sum020_0, sum020_1,
         sum020_2, sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v156, v164, v158, v166, x0_11, x1_11, sum021_0, sum021_1,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v186, v194, v188, v196, x0_11, x1_11, sum021_0, sum021_1,
         sum021_2, sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v140, v148, v142, v150, x0_12, x1_12, sum030_0, sum030_1,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v170, v178, v172, v180, x0_12, x1_12, sum030_0, sum030_1,
         sum030_2, sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v156, v164, v158, v166, x0_12, x1_12, sum031_0, sum031_1,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v186, v194, v188, v196, x0_12, x1_12, sum031_0, sum031_1,
         sum031_2, sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v140, v148, v142, v150, x0_13, x1_13, sum040_0, sum040_1,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v170, v178, v172, v180, x0_13, x1_13, sum040_0, sum040_1,
         sum040_2, sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v156, v164, v158, v166, x0_13, x1_13, sum041_0, sum041_1,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v186, v194, v188, v196, x0_13, x1_13, sum041_0, sum041_1,
         sum041_2, sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v140, v148, v142, v150, x0_14, x1_14, sum050_0, sum050_1,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v170, v178, v172, v180, x0_14, x1_14, sum050_0, sum050_1,
         sum050_2, sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v156, v164, v158, v166, x0_14, x1_14, sum051_0, sum051_1,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v186, v194, v188, v196, x0_14, x1_14, sum051_0, sum051_1,
         sum051_2, sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v140, v148, v142, v150, x0_15, x1_15, sum060_0, sum060_1,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v170, v178, v172, v180, x0_15, x1_15, sum060_0, sum060_1,
         sum060_2, sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v156, v164, v158, v166, x0_15, x1_15, sum061_0, sum061_1,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v186, v194, v188, v196, x0_15, x1_15, sum061_0, sum061_1,
         sum061_2, sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v140, v148, v142, v150, x0_16, x1_16, sum070_0, sum070_1,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v170, v178, v172, v180, x0_16, x1_16, sum070_0, sum070_1,
         sum070_2, sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v156, v164, v158, v166, x0_16, x1_16, sum071_0, sum071_1,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v186, v194, v188, v196, x0_16, x1_16, sum071_0, sum071_1,
         sum071_2, sum071_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v144, v152, v146, v154, x2_9, x3_9, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v174, v182, v176, v184, x2_9, x3_9, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v160, v168, v162, v170, x2_9, x3_9, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v190, v198, v192, v200, x2_9, x3_9, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v144, v152, v146, v154, x2_10, x3_10, sum010_0, sum010_1,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v174, v182, v176, v184, x2_10, x3_10, sum010_0, sum010_1,
         sum010_2, sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v160, v168, v162, v170, x2_10, x3_10, sum011_0, sum011_1,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v190, v198, v192, v200, x2_10, x3_10, sum011_0, sum011_1,
         sum011_2, sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v144, v152, v146, v154, x2_11, x3_11, sum020_0, sum020_1,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v174, v182, v176, v184, x2_11, x3_11, sum020_0, sum020_1,
         sum020_2, sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v160, v168, v162, v170, x2_11, x3_11, sum021_0, sum021_1,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v190, v198, v192, v200, x2_11, x3_11, sum021_0, sum021_1,
         sum021_2, sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v144, v152, v146, v154, x2_12, x3_12, sum030_0, sum030_1,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v174, v182, v176, v184, x2_12, x3_12, sum030_0, sum030_1,
         sum030_2, sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v160, v168, v162, v170, x2_12, x3_12, sum031_0, sum031_1,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v190, v198, v192, v200, x2_12, x3_12, sum031_0, sum031_1,
         sum031_2, sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v144, v152, v146, v154, x2_13, x3_13, sum040_0, sum040_1,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v174, v182, v176, v184, x2_13, x3_13, sum040_0, sum040_1,
         sum040_2, sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v160, v168, v162, v170, x2_13, x3_13, sum041_0, sum041_1,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v190, v198, v192, v200, x2_13, x3_13, sum041_0, sum041_1,
         sum041_2, sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v144, v152, v146, v154, x2_14, x3_14, sum050_0, sum050_1,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v174, v182, v176, v184, x2_14, x3_14, sum050_0, sum050_1,
         sum050_2, sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v160, v168, v162, v170, x2_14, x3_14, sum051_0, sum051_1,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v190, v198, v192, v200, x2_14, x3_14, sum051_0, sum051_1,
         sum051_2, sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v144, v152, v146, v154, x2_15, x3_15, sum060_0, sum060_1,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v174, v182, v176, v184, x2_15, x3_15, sum060_0, sum060_1,
         sum060_2, sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v160, v168, v162, v170, x2_15, x3_15, sum061_0, sum061_1,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v190, v198, v192, v200, x2_15, x3_15, sum061_0, sum061_1,
         sum061_2, sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v144, v152, v146, v154, x2_16, x3_16, sum070_0, sum070_1,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v174, v182, v176, v184, x2_16, x3_16, sum070_0, sum070_1,
         sum070_2, sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v160, v168, v162, v170, x2_16, x3_16, sum071_0, sum071_1,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v190, v198, v192, v200, x2_16, x3_16, sum071_0, sum071_1,
         sum071_2, sum071_3);
-    const u32 v171 = and_or(codes4_2, 983055, 0x43004300u);
-    const u32 v172 = fma_bf16(fma_bf16(v171, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
-    const u32 v173 = and_or(codes4_2 >> 4, 983055, 0x43004300u);
-    const u32 v174 = fma_bf16(fma_bf16(v173, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
-    const u32 v175 = and_or(codes4_2 >> 8, 983055, 0x43004300u);
-    const u32 v176 = fma_bf16(fma_bf16(v175, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
-    const u32 v177 = and_or(codes4_2 >> 12, 983055, 0x43004300u);
-    const u32 v178 = fma_bf16(fma_bf16(v177, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
-    const u32 v179 = and_or(codes5_2, 983055, 0x43004300u);
-    const u32 v180 = fma_bf16(fma_bf16(v179, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
-    const u32 v181 = and_or(codes5_2 >> 4, 983055, 0x43004300u);
-    const u32 v182 = fma_bf16(fma_bf16(v181, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
-    const u32 v183 = and_or(codes5_2 >> 8, 983055, 0x43004300u);
-    const u32 v184 = fma_bf16(fma_bf16(v183, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
-    const u32 v185 = and_or(codes5_2 >> 12, 983055, 0x43004300u);
-    const u32 v186 = fma_bf16(fma_bf16(v185, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
-    const u32 v187 = and_or(codes6_2, 983055, 0x43004300u);
-    const u32 v188 = fma_bf16(fma_bf16(v187, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
-    const u32 v189 = and_or(codes6_2 >> 4, 983055, 0x43004300u);
-    const u32 v190 = fma_bf16(fma_bf16(v189, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
-    const u32 v191 = and_or(codes6_2 >> 8, 983055, 0x43004300u);
-    const u32 v192 = fma_bf16(fma_bf16(v191, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
-    const u32 v193 = and_or(codes6_2 >> 12, 983055, 0x43004300u);
-    const u32 v194 = fma_bf16(fma_bf16(v193, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
-    const u32 v195 = and_or(codes7_2, 983055, 0x43004300u);
-    const u32 v196 = fma_bf16(fma_bf16(v195, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
-    const u32 v197 = and_or(codes7_2 >> 4, 983055, 0x43004300u);
-    const u32 v198 = fma_bf16(fma_bf16(v197, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
-    const u32 v199 = and_or(codes7_2 >> 8, 983055, 0x43004300u);
-    const u32 v200 = fma_bf16(fma_bf16(v199, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
-    const u32 v201 = and_or(codes7_2 >> 12, 983055, 0x43004300u);
-    const u32 v202 = fma_bf16(fma_bf16(v201, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
-    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v172, v180, v174, v182, x0_9, x1_9, sum100_0, sum100_1, sum100_2,
+    const u32 v201 = and_or(codes4_2, 983055, 0x43004300u);
+    const u32 v202 = fma_bf16(fma_bf16(v201, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
+    const u32 v203 = and_or(codes4_2 >> 4, 983055, 0x43004300u);
+    const u32 v204 = fma_bf16(fma_bf16(v203, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
+    const u32 v205 = and_or(codes4_2 >> 8, 983055, 0x43004300u);
+    const u32 v206 = fma_bf16(fma_bf16(v205, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
+    const u32 v207 = and_or(codes4_2 >> 12, 983055, 0x43004300u);
+    const u32 v208 = fma_bf16(fma_bf16(v207, 0x3f803f80u, 0xc308c308u), scale_5, offset_5);
+    const u32 v209 = and_or(codes5_2, 983055, 0x43004300u);
+    const u32 v210 = fma_bf16(fma_bf16(v209, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
+    const u32 v211 = and_or(codes5_2 >> 4, 983055, 0x43004300u);
+    const u32 v212 = fma_bf16(fma_bf16(v211, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
+    const u32 v213 = and_or(codes5_2 >> 8, 983055, 0x43004300u);
+    const u32 v214 = fma_bf16(fma_bf16(v213, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
+    const u32 v215 = and_or(codes5_2 >> 12, 983055, 0x43004300u);
+    const u32 v216 = fma_bf16(fma_bf16(v215, 0x3f803f80u, 0xc308c308u), scale_6, offset_6);
+    const u32 v217 = and_or(codes6_2, 983055, 0x43004300u);
+    const u32 v218 = fma_bf16(fma_bf16(v217, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
+    const u32 v219 = and_or(codes6_2 >> 4, 983055, 0x43004300u);
+    const u32 v220 = fma_bf16(fma_bf16(v219, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
+    const u32 v221 = and_or(codes6_2 >> 8, 983055, 0x43004300u);
+    const u32 v222 = fma_bf16(fma_bf16(v221, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
+    const u32 v223 = and_or(codes6_2 >> 12, 983055, 0x43004300u);
+    const u32 v224 = fma_bf16(fma_bf16(v223, 0x3f803f80u, 0xc308c308u), scale_7, offset_7);
+    const u32 v225 = and_or(codes7_2, 983055, 0x43004300u);
+    const u32 v226 = fma_bf16(fma_bf16(v225, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
+    const u32 v227 = and_or(codes7_2 >> 4, 983055, 0x43004300u);
+    const u32 v228 = fma_bf16(fma_bf16(v227, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
+    const u32 v229 = and_or(codes7_2 >> 8, 983055, 0x43004300u);
+    const u32 v230 = fma_bf16(fma_bf16(v229, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
+    const u32 v231 = and_or(codes7_2 >> 12, 983055, 0x43004300u);
+    const u32 v232 = fma_bf16(fma_bf16(v231, 0x3f803f80u, 0xc308c308u), scale_8, offset_8);
+    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v202, v210, v204, v212, x0_9, x1_9, sum100_0, sum100_1, sum100_2,
         sum100_3);
-    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v188, v196, v190, v198, x0_9, x1_9, sum101_0, sum101_1, sum101_2,
+    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v218, v226, v220, v228, x0_9, x1_9, sum101_0, sum101_1, sum101_2,
         sum101_3);
-    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v172, v180, v174, v182, x0_10, x1_10, sum110_0, sum110_1,
+    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v202, v210, v204, v212, x0_10, x1_10, sum110_0, sum110_1,
         sum110_2, sum110_3);
-    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v188, v196, v190, v198, x0_10, x1_10, sum111_0, sum111_1,
+    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v218, v226, v220, v228, x0_10, x1_10, sum111_0, sum111_1,
         sum111_2, sum111_3);
-    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v172, v180, v174, v182, x0_11, x1_11, sum120_0, sum120_1,
+    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v202, v210, v204, v212, x0_11, x1_11, sum120_0, sum120_1,
         sum120_2, sum120_3);
-    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v188, v196, v190, v198, x0_11, x1_11, sum121_0, sum121_1,
+    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v218, v226, v220, v228, x0_11, x1_11, sum121_0, sum121_1,
         sum121_2, sum121_3);
-    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v172, v180, v174, v182, x0_12, x1_12, sum130_0, sum130_1,
+    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v202, v210, v204, v212, x0_12, x1_12, sum130_0, sum130_1,
         sum130_2, sum130_3);
-    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v188, v196, v190, v198, x0_12, x1_12, sum131_0, sum131_1,
+    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v218, v226, v220, v228, x0_12, x1_12, sum131_0, sum131_1,
         sum131_2, sum131_3);
-    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v172, v180, v174, v182, x0_13, x1_13, sum140_0, sum140_1,
+    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v202, v210, v204, v212, x0_13, x1_13, sum140_0, sum140_1,
         sum140_2, sum140_3);
-    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v188, v196, v190, v198, x0_13, x1_13, sum141_0, sum141_1,
+    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v218, v226, v220, v228, x0_13, x1_13, sum141_0, sum141_1,
         sum141_2, sum141_3);
-    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v172, v180, v174, v182, x0_14, x1_14, sum150_0, sum150_1,
+    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v202, v210, v204, v212, x0_14, x1_14, sum150_0, sum150_1,
         sum150_2, sum150_3);
-    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v188, v196, v190, v198, x0_14, x1_14, sum151_0, sum151_1,
+    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v218, v226, v220, v228, x0_14, x1_14, sum151_0, sum151_1,
         sum151_2, sum151_3);
-    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v172, v180, v174, v182, x0_15, x1_15, sum160_0, sum160_1,
+    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v202, v210, v204, v212, x0_15, x1_15, sum160_0, sum160_1,
         sum160_2, sum160_3);
-    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v188, v196, v190, v198, x0_15, x1_15, sum161_0, sum161_1,
+    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v218, v226, v220, v228, x0_15, x1_15, sum161_0, sum161_1,
         sum161_2, sum161_3);
-    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v172, v180, v174, v182, x0_16, x1_16, sum170_0, sum170_1,
+    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v202, v210, v204, v212, x0_16, x1_16, sum170_0, sum170_1,
         sum170_2, sum170_3);
-    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v188, v196, v190, v198, x0_16, x1_16, sum171_0, sum171_1,
+    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v218, v226, v220, v228, x0_16, x1_16, sum171_0, sum171_1,
         sum171_2, sum171_3);
-    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v176, v184, v178, v186, x2_9, x3_9, sum100_0, sum100_1, sum100_2,
+    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v206, v214, v208, v216, x2_9, x3_9, sum100_0, sum100_1, sum100_2,
         sum100_3);
-    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v192, v200, v194, v202, x2_9, x3_9, sum101_0, sum101_1, sum101_2,
+    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v222, v230, v224, v232, x2_9, x3_9, sum101_0, sum101_1, sum101_2,
         sum101_3);
-    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v176, v184, v178, v186, x2_10, x3_10, sum110_0, sum110_1,
+    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v206, v214, v208, v216, x2_10, x3_10, sum110_0, sum110_1,
         sum110_2, sum110_3);
-    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v192, v200, v194, v202, x2_10, x3_10, sum111_0, sum111_1,
+    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v222, v230, v224, v232, x2_10, x3_10, sum111_0, sum111_1,
         sum111_2, sum111_3);
-    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v176, v184, v178, v186, x2_11, x3_11, sum120_0, sum120_1,
+    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v206, v214, v208, v216, x2_11, x3_11, sum120_0, sum120_1,
         sum120_2, sum120_3);
-    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v192, v200, v194, v202, x2_11, x3_11, sum121_0, sum121_1,
+    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v222, v230, v224, v232, x2_11, x3_11, sum121_0, sum121_1,
         sum121_2, sum121_3);
-    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v176, v184, v178, v186, x2_12, x3_12, sum130_0, sum130_1,
+    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v206, v214, v208, v216, x2_12, x3_12, sum130_0, sum130_1,
         sum130_2, sum130_3);
-    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v192, v200, v194, v202, x2_12, x3_12, sum131_0, sum131_1,
+    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v222, v230, v224, v232, x2_12, x3_12, sum131_0, sum131_1,
         sum131_2, sum131_3);
-    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v176, v184, v178, v186, x2_13, x3_13, sum140_0, sum140_1,
+    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v206, v214, v208, v216, x2_13, x3_13, sum140_0, sum140_1,
         sum140_2, sum140_3);
-    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v192, v200, v194, v202, x2_13, x3_13, sum141_0, sum141_1,
+    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v222, v230, v224, v232, x2_13, x3_13, sum141_0, sum141_1,
         sum141_2, sum141_3);
-    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v176, v184, v178, v186, x2_14, x3_14, sum150_0, sum150_1,
+    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v206, v214, v208, v216, x2_14, x3_14, sum150_0, sum150_1,
         sum150_2, sum150_3);
-    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v192, v200, v194, v202, x2_14, x3_14, sum151_0, sum151_1,
+    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v222, v230, v224, v232, x2_14, x3_14, sum151_0, sum151_1,
         sum151_2, sum151_3);
-    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v176, v184, v178, v186, x2_15, x3_15, sum160_0, sum160_1,
+    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v206, v214, v208, v216, x2_15, x3_15, sum160_0, sum160_1,
         sum160_2, sum160_3);
-    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v192, v200, v194, v202, x2_15, x3_15, sum161_0, sum161_1,
+    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v222, v230, v224, v232, x2_15, x3_15, sum161_0, sum161_1,
         sum161_2, sum161_3);
-    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v176, v184, v178, v186, x2_16, x3_16, sum170_0, sum170_1,
+    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v206, v214, v208, v216, x2_16, x3_16, sum170_0, sum170_1,
         sum170_2, sum170_3);
-    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v192, v200, v194, v202, x2_16, x3_16, sum171_0, sum171_1,
+    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v222, v230, v224, v232, x2_16, x3_16, sum171_0, sum171_1,
         sum171_2, sum171_3);
-    const u32 v203 = full + 21504;
-    const u32 v204 = int(v203) < 86016 ? v203 : 0;
+    const u32 v233 = full + 21504;
+    const u32 v234 = int(v233) < 86016 ? v233 : 0;
     spare = full;
-    full = v204;
+    full = v234;
   }
   cp_async_wait();
-  const u32 v205 = first_panel + warp_panel;
+  const u32 v235 = first_panel + warp_panel;
+  const u32 lane = thread & 31;
   const u32 g = lane >> 2;
-  const u32 v206 = ((g >> 1) + (g & 1) * 4) * 4;
-  const u32 output = v205 * 32 + v206;
-  const u32 output_2 = (v205 + 1) * 32 + v206;
+  const u32 v236 = ((g >> 1) + (g & 1) * 4) * 4;
+  const u32 output = v235 * 32 + v236;
+  const u32 output_2 = (v235 + 1) * 32 + v236;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
-    const u32 v207 = warp_row + rows_2;
+    const u32 v237 = warp_row + rows_2;
     const u32 t = lane & 3;
-    const u32 v208 = t * 2;
-    const u32 v209 = v207 + v208;
-    const u32 row = first_row + v209;
-    const u32 v210 = load_shared1<86016>(v209 * 4);
-    const u32 v211 = v207 + (v208 + 1);
-    const u32 row_2 = first_row + v211;
-    const u32 v212 = load_shared1<86016>(v211 * 4);
-    const u32 v213 = v207 + (v208 + 8);
-    const u32 row_3 = first_row + v213;
-    const u32 v214 = load_shared1<86016>(v213 * 4);
-    const u32 v215 = v207 + (v208 + 9);
-    const u32 row_4 = first_row + v215;
-    const u32 v216 = load_shared1<86016>(v215 * 4);
-    const u32 v217 = outputs - 4;
-    const u32 column = imin(output, v217);
-    const u32 column_2 = imin(output_2, v217);
-    const bool v218 = (flags & 4) != 0;
-    const u64 v219 = u64(column) * 4;
-    char* v220 = bias + v219;
-    const u64 v221 = u64(column_2) * 4;
-    char* v222 = bias + v221;
+    const u32 v238 = t * 2;
+    const u32 v239 = v237 + v238;
+    const u32 row = first_row + v239;
+    const u32 v240 = load_shared1<86016>(v239 * 4);
+    const u32 v241 = v237 + (v238 + 1);
+    const u32 row_2 = first_row + v241;
+    const u32 v242 = load_shared1<86016>(v241 * 4);
+    const u32 v243 = v237 + (v238 + 8);
+    const u32 row_3 = first_row + v243;
+    const u32 v244 = load_shared1<86016>(v243 * 4);
+    const u32 v245 = v237 + (v238 + 9);
+    const u32 row_4 = first_row + v245;
+    const u32 v246 = load_shared1<86016>(v245 * 4);
+    const u32 v247 = outputs - 4;
+    const u32 column = imin(output, v247);
+    const u32 column_2 = imin(output_2, v247);
+    const bool v248 = (flags & 4) != 0;
+    const u64 v249 = u64(column) * 4;
+    char* v250 = bias + v249;
+    const u64 v251 = u64(column_2) * 4;
+    char* v252 = bias + v251;
     float bias0, bias1, bias2, bias3;
-    if (v218) {
-      u32 v223, v224, v225, v226;
-      load4(v223, v224, v225, v226, v220);
-      bias0 = as_float(v223);
-      bias1 = as_float(v224);
-      bias2 = as_float(v225);
-      bias3 = as_float(v226);
+    if (v248) {
+      u32 v253, v254, v255, v256;
+      load4(v253, v254, v255, v256, v250);
+      bias0 = as_float(v253);
+      bias1 = as_float(v254);
+      bias2 = as_float(v255);
+      bias3 = as_float(v256);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
@@ -878,30 +890,30 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       bias3 = 0.0f;
     }
     float bias0_2, bias1_2, bias2_2, bias3_2;
-    if (v218) {
-      u32 v227, v228, v229, v230;
-      load4(v227, v228, v229, v230, v222);
-      bias0_2 = as_float(v227);
-      bias1_2 = as_float(v228);
-      bias2_2 = as_float(v229);
-      bias3_2 = as_float(v230);
+    if (v248) {
+      u32 v257, v258, v259, v260;
+      load4(v257, v258, v259, v260, v252);
+      bias0_2 = as_float(v257);
+      bias1_2 = as_float(v258);
+      bias2_2 = as_float(v259);
+      bias3_2 = as_float(v260);
     } else {
       bias0_2 = 0.0f;
       bias1_2 = 0.0f;
       bias2_2 = 0.0f;
       bias3_2 = 0.0f;
     }
-    const bool v231 = (flags & 16) != 0;
-    char* v232 = gains + v219;
-    char* v233 = gains + v221;
+    const bool v261 = (flags & 16) != 0;
+    char* v262 = gains + v249;
+    char* v263 = gains + v251;
     float gain0, gain1, gain2, gain3;
-    if (v231) {
-      u32 v234, v235, v236, v237;
-      load4(v234, v235, v236, v237, v232);
-      gain0 = as_float(v234);
-      gain1 = as_float(v235);
-      gain2 = as_float(v236);
-      gain3 = as_float(v237);
+    if (v261) {
+      u32 v264, v265, v266, v267;
+      load4(v264, v265, v266, v267, v262);
+      gain0 = as_float(v264);
+      gain1 = as_float(v265);
+      gain2 = as_float(v266);
+      gain3 = as_float(v267);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
@@ -909,61 +921,61 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       gain3 = 0.0f;
     }
     float gain0_2, gain1_2, gain2_2, gain3_2;
-    if (v231) {
-      u32 v238, v239, v240, v241;
-      load4(v238, v239, v240, v241, v233);
-      gain0_2 = as_float(v238);
-      gain1_2 = as_float(v239);
-      gain2_2 = as_float(v240);
-      gain3_2 = as_float(v241);
+    if (v261) {
+      u32 v268, v269, v270, v271;
+      load4(v268, v269, v270, v271, v263);
+      gain0_2 = as_float(v268);
+      gain1_2 = as_float(v269);
+      gain2_2 = as_float(v270);
+      gain3_2 = as_float(v271);
     } else {
       gain0_2 = 0.0f;
       gain1_2 = 0.0f;
       gain2_2 = 0.0f;
       gain3_2 = 0.0f;
     }
-    const u32 v242 = out_row + row;
-    const u32 v243 = outputs * 4;
-    char* v244 = out + u64(v242) * v243;
-    const u64 v245 = u64(output) * 4;
-    char* v246 = v244 + v245;
-    const u64 v247 = u64(output_2) * 4;
-    char* v248 = v244 + v247;
-    const u32 v249 = out_row + row_2;
-    char* v250 = out + u64(v249) * v243;
-    char* v251 = v250 + v245;
-    char* v252 = v250 + v247;
-    const u32 v253 = out_row + row_3;
-    char* v254 = out + u64(v253) * v243;
-    char* v255 = v254 + v245;
-    char* v256 = v254 + v247;
-    const u32 v257 = out_row + row_4;
-    char* v258 = out + u64(v257) * v243;
-    char* v259 = v258 + v245;
-    char* v260 = v258 + v247;
-    const bool v261 = (flags & 1) != 0;
-    const bool v262 = int(row) < int(rows);
-    const bool v263 = int(output) < int(outputs);
-    const bool v264 = v262 && v263;
-    const bool v265 = int(output_2) < int(outputs);
-    const bool v266 = v262 && v265;
-    const bool v267 = int(row_2) < int(rows);
-    const bool v268 = v267 && v263;
-    const bool v269 = v267 && v265;
-    const bool v270 = int(row_3) < int(rows);
-    const bool v271 = v270 && v263;
-    const bool v272 = v270 && v265;
-    const bool v273 = int(row_4) < int(rows);
-    const bool v274 = v273 && v263;
-    const bool v275 = v273 && v265;
+    const u32 v272 = out_row + row;
+    const u32 v273 = outputs * 4;
+    char* v274 = out + u64(v272) * v273;
+    const u64 v275 = u64(output) * 4;
+    char* v276 = v274 + v275;
+    const u64 v277 = u64(output_2) * 4;
+    char* v278 = v274 + v277;
+    const u32 v279 = out_row + row_2;
+    char* v280 = out + u64(v279) * v273;
+    char* v281 = v280 + v275;
+    char* v282 = v280 + v277;
+    const u32 v283 = out_row + row_3;
+    char* v284 = out + u64(v283) * v273;
+    char* v285 = v284 + v275;
+    char* v286 = v284 + v277;
+    const u32 v287 = out_row + row_4;
+    char* v288 = out + u64(v287) * v273;
+    char* v289 = v288 + v275;
+    char* v290 = v288 + v277;
+    const bool v291 = (flags & 1) != 0;
+    const bool v292 = int(row) < int(rows);
+    const bool v293 = int(output) < int(outputs);
+    const bool v294 = v292 && v293;
+    const bool v295 = int(output_2) < int(outputs);
+    const bool v296 = v292 && v295;
+    const bool v297 = int(row_2) < int(rows);
+    const bool v298 = v297 && v293;
+    const bool v299 = v297 && v295;
+    const bool v300 = int(row_3) < int(rows);
+    const bool v301 = v300 && v293;
+    const bool v302 = v300 && v295;
+    const bool v303 = int(row_4) < int(rows);
+    const bool v304 = v303 && v293;
+    const bool v305 = v303 && v295;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v264 && v261) {
-      u32 v276, v277, v278, v279;
-      load4(v276, v277, v278, v279, v246);
-      earlier0 = as_float(v276);
-      earlier1 = as_float(v277);
-      earlier2 = as_float(v278);
-      earlier3 = as_float(v279);
+    if (v294 && v291) {
+      u32 v306, v307, v308, v309;
+      load4(v306, v307, v308, v309, v276);
+      earlier0 = as_float(v306);
+      earlier1 = as_float(v307);
+      earlier2 = as_float(v308);
+      earlier3 = as_float(v309);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -971,13 +983,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v266 && v261) {
-      u32 v280, v281, v282, v283;
-      load4(v280, v281, v282, v283, v248);
-      earlier0_2 = as_float(v280);
-      earlier1_2 = as_float(v281);
-      earlier2_2 = as_float(v282);
-      earlier3_2 = as_float(v283);
+    if (v296 && v291) {
+      u32 v310, v311, v312, v313;
+      load4(v310, v311, v312, v313, v278);
+      earlier0_2 = as_float(v310);
+      earlier1_2 = as_float(v311);
+      earlier2_2 = as_float(v312);
+      earlier3_2 = as_float(v313);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -985,13 +997,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v268 && v261) {
-      u32 v284, v285, v286, v287;
-      load4(v284, v285, v286, v287, v251);
-      earlier0_3 = as_float(v284);
-      earlier1_3 = as_float(v285);
-      earlier2_3 = as_float(v286);
-      earlier3_3 = as_float(v287);
+    if (v298 && v291) {
+      u32 v314, v315, v316, v317;
+      load4(v314, v315, v316, v317, v281);
+      earlier0_3 = as_float(v314);
+      earlier1_3 = as_float(v315);
+      earlier2_3 = as_float(v316);
+      earlier3_3 = as_float(v317);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -999,13 +1011,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v269 && v261) {
-      u32 v288, v289, v290, v291;
-      load4(v288, v289, v290, v291, v252);
-      earlier0_4 = as_float(v288);
-      earlier1_4 = as_float(v289);
-      earlier2_4 = as_float(v290);
-      earlier3_4 = as_float(v291);
+    if (v299 && v291) {
+      u32 v318, v319, v320, v321;
+      load4(v318, v319, v320, v321, v282);
+      earlier0_4 = as_float(v318);
+      earlier1_4 = as_float(v319);
+      earlier2_4 = as_float(v320);
+      earlier3_4 = as_float(v321);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -1013,13 +1025,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_4 = 0.0f;
     }
     float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-    if (v271 && v261) {
-      u32 v292, v293, v294, v295;
-      load4(v292, v293, v294, v295, v255);
-      earlier0_5 = as_float(v292);
-      earlier1_5 = as_float(v293);
-      earlier2_5 = as_float(v294);
-      earlier3_5 = as_float(v295);
+    if (v301 && v291) {
+      u32 v322, v323, v324, v325;
+      load4(v322, v323, v324, v325, v285);
+      earlier0_5 = as_float(v322);
+      earlier1_5 = as_float(v323);
+      earlier2_5 = as_float(v324);
+      earlier3_5 = as_float(v325);
     } else {
       earlier0_5 = 0.0f;
       earlier1_5 = 0.0f;
@@ -1027,13 +1039,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_5 = 0.0f;
     }
     float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-    if (v272 && v261) {
-      u32 v296, v297, v298, v299;
-      load4(v296, v297, v298, v299, v256);
-      earlier0_6 = as_float(v296);
-      earlier1_6 = as_float(v297);
-      earlier2_6 = as_float(v298);
-      earlier3_6 = as_float(v299);
+    if (v302 && v291) {
+      u32 v326, v327, v328, v329;
+      load4(v326, v327, v328, v329, v286);
+      earlier0_6 = as_float(v326);
+      earlier1_6 = as_float(v327);
+      earlier2_6 = as_float(v328);
+      earlier3_6 = as_float(v329);
     } else {
       earlier0_6 = 0.0f;
       earlier1_6 = 0.0f;
@@ -1041,13 +1053,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_6 = 0.0f;
     }
     float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-    if (v274 && v261) {
-      u32 v300, v301, v302, v303;
-      load4(v300, v301, v302, v303, v259);
-      earlier0_7 = as_float(v300);
-      earlier1_7 = as_float(v301);
-      earlier2_7 = as_float(v302);
-      earlier3_7 = as_float(v303);
+    if (v304 && v291) {
+      u32 v330, v331, v332, v333;
+      load4(v330, v331, v332, v333, v289);
+      earlier0_7 = as_float(v330);
+      earlier1_7 = as_float(v331);
+      earlier2_7 = as_float(v332);
+      earlier3_7 = as_float(v333);
     } else {
       earlier0_7 = 0.0f;
       earlier1_7 = 0.0f;
@@ -1055,299 +1067,299 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_7 = 0.0f;
     }
     float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-    if (v275 && v261) {
-      u32 v304, v305, v306, v307;
-      load4(v304, v305, v306, v307, v260);
-      earlier0_8 = as_float(v304);
-      earlier1_8 = as_float(v305);
-      earlier2_8 = as_float(v306);
-      earlier3_8 = as_float(v307);
+    if (v305 && v291) {
+      u32 v334, v335, v336, v337;
+      load4(v334, v335, v336, v337, v290);
+      earlier0_8 = as_float(v334);
+      earlier1_8 = as_float(v335);
+      earlier2_8 = as_float(v336);
+      earlier3_8 = as_float(v337);
     } else {
       earlier0_8 = 0.0f;
       earlier1_8 = 0.0f;
       earlier2_8 = 0.0f;
       earlier3_8 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v210), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v210), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v210), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v210), bias3) + earlier3;
-    const float y_5 = fmaf(sum100_0, as_float(v210), bias0_2) + earlier0_2;
-    const float y_6 = fmaf(sum100_2, as_float(v210), bias1_2) + earlier1_2;
-    const float y_7 = fmaf(sum101_0, as_float(v210), bias2_2) + earlier2_2;
-    const float y_8 = fmaf(sum101_2, as_float(v210), bias3_2) + earlier3_2;
-    const float y_9 = fmaf(sum000_1, as_float(v212), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum000_3, as_float(v212), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum001_1, as_float(v212), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum001_3, as_float(v212), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum100_1, as_float(v212), bias0_2) + earlier0_4;
-    const float y_14 = fmaf(sum100_3, as_float(v212), bias1_2) + earlier1_4;
-    const float y_15 = fmaf(sum101_1, as_float(v212), bias2_2) + earlier2_4;
-    const float y_16 = fmaf(sum101_3, as_float(v212), bias3_2) + earlier3_4;
-    const float y_17 = fmaf(sum010_0, as_float(v214), bias0) + earlier0_5;
-    const float y_18 = fmaf(sum010_2, as_float(v214), bias1) + earlier1_5;
-    const float y_19 = fmaf(sum011_0, as_float(v214), bias2) + earlier2_5;
-    const float y_20 = fmaf(sum011_2, as_float(v214), bias3) + earlier3_5;
-    const float y_21 = fmaf(sum110_0, as_float(v214), bias0_2) + earlier0_6;
-    const float y_22 = fmaf(sum110_2, as_float(v214), bias1_2) + earlier1_6;
-    const float y_23 = fmaf(sum111_0, as_float(v214), bias2_2) + earlier2_6;
-    const float y_24 = fmaf(sum111_2, as_float(v214), bias3_2) + earlier3_6;
-    const float y_25 = fmaf(sum010_1, as_float(v216), bias0) + earlier0_7;
-    const float y_26 = fmaf(sum010_3, as_float(v216), bias1) + earlier1_7;
-    const float y_27 = fmaf(sum011_1, as_float(v216), bias2) + earlier2_7;
-    const float y_28 = fmaf(sum011_3, as_float(v216), bias3) + earlier3_7;
-    const float y_29 = fmaf(sum110_1, as_float(v216), bias0_2) + earlier0_8;
-    const float y_30 = fmaf(sum110_3, as_float(v216), bias1_2) + earlier1_8;
-    const float y_31 = fmaf(sum111_1, as_float(v216), bias2_2) + earlier2_8;
-    const float y_32 = fmaf(sum111_3, as_float(v216), bias3_2) + earlier3_8;
+    const float y = fmaf(sum000_0, as_float(v240), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v240), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v240), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v240), bias3) + earlier3;
+    const float y_5 = fmaf(sum100_0, as_float(v240), bias0_2) + earlier0_2;
+    const float y_6 = fmaf(sum100_2, as_float(v240), bias1_2) + earlier1_2;
+    const float y_7 = fmaf(sum101_0, as_float(v240), bias2_2) + earlier2_2;
+    const float y_8 = fmaf(sum101_2, as_float(v240), bias3_2) + earlier3_2;
+    const float y_9 = fmaf(sum000_1, as_float(v242), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum000_3, as_float(v242), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum001_1, as_float(v242), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum001_3, as_float(v242), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum100_1, as_float(v242), bias0_2) + earlier0_4;
+    const float y_14 = fmaf(sum100_3, as_float(v242), bias1_2) + earlier1_4;
+    const float y_15 = fmaf(sum101_1, as_float(v242), bias2_2) + earlier2_4;
+    const float y_16 = fmaf(sum101_3, as_float(v242), bias3_2) + earlier3_4;
+    const float y_17 = fmaf(sum010_0, as_float(v244), bias0) + earlier0_5;
+    const float y_18 = fmaf(sum010_2, as_float(v244), bias1) + earlier1_5;
+    const float y_19 = fmaf(sum011_0, as_float(v244), bias2) + earlier2_5;
+    const float y_20 = fmaf(sum011_2, as_float(v244), bias3) + earlier3_5;
+    const float y_21 = fmaf(sum110_0, as_float(v244), bias0_2) + earlier0_6;
+    const float y_22 = fmaf(sum110_2, as_float(v244), bias1_2) + earlier1_6;
+    const float y_23 = fmaf(sum111_0, as_float(v244), bias2_2) + earlier2_6;
+    const float y_24 = fmaf(sum111_2, as_float(v244), bias3_2) + earlier3_6;
+    const float y_25 = fmaf(sum010_1, as_float(v246), bias0) + earlier0_7;
+    const float y_26 = fmaf(sum010_3, as_float(v246), bias1) + earlier1_7;
+    const float y_27 = fmaf(sum011_1, as_float(v246), bias2) + earlier2_7;
+    const float y_28 = fmaf(sum011_3, as_float(v246), bias3) + earlier3_7;
+    const float y_29 = fmaf(sum110_1, as_float(v246), bias0_2) + earlier0_8;
+    const float y_30 = fmaf(sum110_3, as_float(v246), bias1_2) + earlier1_8;
+    const float y_31 = fmaf(sum111_1, as_float(v246), bias2_2) + earlier2_8;
+    const float y_32 = fmaf(sum111_3, as_float(v246), bias3_2) + earlier3_8;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v308 = pack_bf16(silu * y_2, silu_2 * y_4);
-      char* v309 = out + u64(v242) * outputs;
-      const u64 v310 = u64(output);
-      char* v311 = v309 + v310;
-      if (v264) {
-        store1(v311, v308);
+      const u32 v338 = pack_bf16(silu * y_2, silu_2 * y_4);
+      char* v339 = out + u64(v272) * outputs;
+      const u64 v340 = u64(output);
+      char* v341 = v339 + v340;
+      if (v294) {
+        store1(v341, v338);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v312 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      const u64 v313 = u64(output_2);
-      char* v314 = v309 + v313;
-      if (v266) {
-        store1(v314, v312);
+      const u32 v342 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      const u64 v343 = u64(output_2);
+      char* v344 = v339 + v343;
+      if (v296) {
+        store1(v344, v342);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v315 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v316 = out + u64(v249) * outputs;
-      char* v317 = v316 + v310;
-      if (v268) {
-        store1(v317, v315);
+      const u32 v345 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v346 = out + u64(v279) * outputs;
+      char* v347 = v346 + v340;
+      if (v298) {
+        store1(v347, v345);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v318 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v319 = v316 + v313;
-      if (v269) {
-        store1(v319, v318);
+      const u32 v348 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v349 = v346 + v343;
+      if (v299) {
+        store1(v349, v348);
       }
       const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
       const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-      const u32 v320 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-      char* v321 = out + u64(v253) * outputs;
-      char* v322 = v321 + v310;
-      if (v271) {
-        store1(v322, v320);
+      const u32 v350 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+      char* v351 = out + u64(v283) * outputs;
+      char* v352 = v351 + v340;
+      if (v301) {
+        store1(v352, v350);
       }
       const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
       const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-      const u32 v323 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-      char* v324 = v321 + v313;
-      if (v272) {
-        store1(v324, v323);
+      const u32 v353 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+      char* v354 = v351 + v343;
+      if (v302) {
+        store1(v354, v353);
       }
       const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
       const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-      const u32 v325 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-      char* v326 = out + u64(v257) * outputs;
-      char* v327 = v326 + v310;
-      if (v274) {
-        store1(v327, v325);
+      const u32 v355 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+      char* v356 = out + u64(v287) * outputs;
+      char* v357 = v356 + v340;
+      if (v304) {
+        store1(v357, v355);
       }
       const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
       const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-      const u32 v328 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-      char* v329 = v326 + v313;
-      if (v275) {
-        store1(v329, v328);
+      const u32 v358 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+      char* v359 = v356 + v343;
+      if (v305) {
+        store1(v359, v358);
       }
     } else {
-      if (v264) {
-        store4(v246, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v294) {
+        store4(v276, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v266) {
-        store4(v248, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v296) {
+        store4(v278, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v268) {
-        store4(v251, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v298) {
+        store4(v281, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v269) {
-        store4(v252, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v299) {
+        store4(v282, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
-      if (v271) {
-        store4(v255, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+      if (v301) {
+        store4(v285, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
       }
-      if (v272) {
-        store4(v256, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+      if (v302) {
+        store4(v286, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
       }
-      if (v274) {
-        store4(v259, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      if (v304) {
+        store4(v289, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
       }
-      if (v275) {
-        store4(v260, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+      if (v305) {
+        store4(v290, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
       }
     }
-    if (v231) {
-      const u32 v330 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v331 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v332 = outputs * 2;
-      char* v333 = normed + u64(v242) * v332;
-      const u64 v334 = u64(output) * 2;
-      char* v335 = v333 + v334;
-      if (v264) {
-        store2(v335, v330, v331);
+    if (v261) {
+      const u32 v360 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v361 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v362 = outputs * 2;
+      char* v363 = normed + u64(v272) * v362;
+      const u64 v364 = u64(output) * 2;
+      char* v365 = v363 + v364;
+      if (v294) {
+        store2(v365, v360, v361);
       }
-      const u32 v336 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-      const u32 v337 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-      const u64 v338 = u64(output_2) * 2;
-      char* v339 = v333 + v338;
-      if (v266) {
-        store2(v339, v336, v337);
+      const u32 v366 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+      const u32 v367 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+      const u64 v368 = u64(output_2) * 2;
+      char* v369 = v363 + v368;
+      if (v296) {
+        store2(v369, v366, v367);
       }
-      const u32 v340 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v341 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v342 = normed + u64(v249) * v332;
-      char* v343 = v342 + v334;
-      if (v268) {
-        store2(v343, v340, v341);
+      const u32 v370 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v371 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v372 = normed + u64(v279) * v362;
+      char* v373 = v372 + v364;
+      if (v298) {
+        store2(v373, v370, v371);
       }
-      const u32 v344 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
-      const u32 v345 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
-      char* v346 = v342 + v338;
-      if (v269) {
-        store2(v346, v344, v345);
+      const u32 v374 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
+      const u32 v375 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
+      char* v376 = v372 + v368;
+      if (v299) {
+        store2(v376, v374, v375);
       }
-      const u32 v347 = pack_bf16(y_17 * gain0, y_18 * gain1);
-      const u32 v348 = pack_bf16(y_19 * gain2, y_20 * gain3);
-      char* v349 = normed + u64(v253) * v332;
-      char* v350 = v349 + v334;
-      if (v271) {
-        store2(v350, v347, v348);
+      const u32 v377 = pack_bf16(y_17 * gain0, y_18 * gain1);
+      const u32 v378 = pack_bf16(y_19 * gain2, y_20 * gain3);
+      char* v379 = normed + u64(v283) * v362;
+      char* v380 = v379 + v364;
+      if (v301) {
+        store2(v380, v377, v378);
       }
-      const u32 v351 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-      const u32 v352 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-      char* v353 = v349 + v338;
-      if (v272) {
-        store2(v353, v351, v352);
+      const u32 v381 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+      const u32 v382 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+      char* v383 = v379 + v368;
+      if (v302) {
+        store2(v383, v381, v382);
       }
-      const u32 v354 = pack_bf16(y_25 * gain0, y_26 * gain1);
-      const u32 v355 = pack_bf16(y_27 * gain2, y_28 * gain3);
-      char* v356 = normed + u64(v257) * v332;
-      char* v357 = v356 + v334;
-      if (v274) {
-        store2(v357, v354, v355);
+      const u32 v384 = pack_bf16(y_25 * gain0, y_26 * gain1);
+      const u32 v385 = pack_bf16(y_27 * gain2, y_28 * gain3);
+      char* v386 = normed + u64(v287) * v362;
+      char* v387 = v386 + v364;
+      if (v304) {
+        store2(v387, v384, v385);
       }
-      const u32 v358 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
-      const u32 v359 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
-      char* v360 = v356 + v338;
-      if (v275) {
-        store2(v360, v358, v359);
+      const u32 v388 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
+      const u32 v389 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
+      char* v390 = v386 + v368;
+      if (v305) {
+        store2(v390, v388, v389);
       }
-      const float v361 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v362 = 0.0f + (v263 ? v361 : 0.0f);
-      const u32 v363 = shfl_xor(as_int(v362), 4);
-      const float v364 = v362 + as_float(v363);
-      const u32 v365 = shfl_xor(as_int(v364), 8);
-      const float v366 = v364 + as_float(v365);
-      const u32 v367 = shfl_xor(as_int(v366), 16);
-      const float v368 = v366 + as_float(v367);
-      char* v369 = squares + u64(row * output_tiles) * 16;
-      const u64 v370 = u64(output >> 5) * 4;
-      char* v371 = v369 + v370;
-      const bool v372 = (output & 31) == 0;
-      if (v264 && v372) {
-        store1(v371, as_int(v368));
+      const float v391 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v392 = 0.0f + (v293 ? v391 : 0.0f);
+      const u32 v393 = shfl_xor(as_int(v392), 4);
+      const float v394 = v392 + as_float(v393);
+      const u32 v395 = shfl_xor(as_int(v394), 8);
+      const float v396 = v394 + as_float(v395);
+      const u32 v397 = shfl_xor(as_int(v396), 16);
+      const float v398 = v396 + as_float(v397);
+      char* v399 = squares + u64(row * output_tiles) * 16;
+      const u64 v400 = u64(output >> 5) * 4;
+      char* v401 = v399 + v400;
+      const bool v402 = (output & 31) == 0;
+      if (v294 && v402) {
+        store1(v401, as_int(v398));
       }
-      const float v373 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v374 = 0.0f + (v265 ? v373 : 0.0f);
-      const u32 v375 = shfl_xor(as_int(v374), 4);
-      const float v376 = v374 + as_float(v375);
-      const u32 v377 = shfl_xor(as_int(v376), 8);
-      const float v378 = v376 + as_float(v377);
-      const u32 v379 = shfl_xor(as_int(v378), 16);
-      const float v380 = v378 + as_float(v379);
-      const u64 v381 = u64(output_2 >> 5) * 4;
-      char* v382 = v369 + v381;
-      const bool v383 = (output_2 & 31) == 0;
-      if (v266 && v383) {
-        store1(v382, as_int(v380));
-      }
-      const float v384 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v385 = 0.0f + (v263 ? v384 : 0.0f);
-      const u32 v386 = shfl_xor(as_int(v385), 4);
-      const float v387 = v385 + as_float(v386);
-      const u32 v388 = shfl_xor(as_int(v387), 8);
-      const float v389 = v387 + as_float(v388);
-      const u32 v390 = shfl_xor(as_int(v389), 16);
-      const float v391 = v389 + as_float(v390);
-      char* v392 = squares + u64(row_2 * output_tiles) * 16;
-      char* v393 = v392 + v370;
-      if (v268 && v372) {
-        store1(v393, as_int(v391));
-      }
-      const float v394 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v395 = 0.0f + (v265 ? v394 : 0.0f);
-      const u32 v396 = shfl_xor(as_int(v395), 4);
-      const float v397 = v395 + as_float(v396);
-      const u32 v398 = shfl_xor(as_int(v397), 8);
-      const float v399 = v397 + as_float(v398);
-      const u32 v400 = shfl_xor(as_int(v399), 16);
-      const float v401 = v399 + as_float(v400);
-      char* v402 = v392 + v381;
-      if (v269 && v383) {
-        store1(v402, as_int(v401));
-      }
-      const float v403 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-      const float v404 = 0.0f + (v263 ? v403 : 0.0f);
+      const float v403 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v404 = 0.0f + (v295 ? v403 : 0.0f);
       const u32 v405 = shfl_xor(as_int(v404), 4);
       const float v406 = v404 + as_float(v405);
       const u32 v407 = shfl_xor(as_int(v406), 8);
       const float v408 = v406 + as_float(v407);
       const u32 v409 = shfl_xor(as_int(v408), 16);
       const float v410 = v408 + as_float(v409);
-      char* v411 = squares + u64(row_3 * output_tiles) * 16;
-      char* v412 = v411 + v370;
-      if (v271 && v372) {
+      const u64 v411 = u64(output_2 >> 5) * 4;
+      char* v412 = v399 + v411;
+      const bool v413 = (output_2 & 31) == 0;
+      if (v296 && v413) {
         store1(v412, as_int(v410));
       }
-      const float v413 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-      const float v414 = 0.0f + (v265 ? v413 : 0.0f);
-      const u32 v415 = shfl_xor(as_int(v414), 4);
-      const float v416 = v414 + as_float(v415);
-      const u32 v417 = shfl_xor(as_int(v416), 8);
-      const float v418 = v416 + as_float(v417);
-      const u32 v419 = shfl_xor(as_int(v418), 16);
-      const float v420 = v418 + as_float(v419);
-      char* v421 = v411 + v381;
-      if (v272 && v383) {
-        store1(v421, as_int(v420));
+      const float v414 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v415 = 0.0f + (v293 ? v414 : 0.0f);
+      const u32 v416 = shfl_xor(as_int(v415), 4);
+      const float v417 = v415 + as_float(v416);
+      const u32 v418 = shfl_xor(as_int(v417), 8);
+      const float v419 = v417 + as_float(v418);
+      const u32 v420 = shfl_xor(as_int(v419), 16);
+      const float v421 = v419 + as_float(v420);
+      char* v422 = squares + u64(row_2 * output_tiles) * 16;
+      char* v423 = v422 + v400;
+      if (v298 && v402) {
+        store1(v423, as_int(v421));
       }
-      const float v422 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-      const float v423 = 0.0f + (v263 ? v422 : 0.0f);
-      const u32 v424 = shfl_xor(as_int(v423), 4);
-      const float v425 = v423 + as_float(v424);
-      const u32 v426 = shfl_xor(as_int(v425), 8);
+      const float v424 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v425 = 0.0f + (v295 ? v424 : 0.0f);
+      const u32 v426 = shfl_xor(as_int(v425), 4);
       const float v427 = v425 + as_float(v426);
-      const u32 v428 = shfl_xor(as_int(v427), 16);
+      const u32 v428 = shfl_xor(as_int(v427), 8);
       const float v429 = v427 + as_float(v428);
-      char* v430 = squares + u64(row_4 * output_tiles) * 16;
-      char* v431 = v430 + v370;
-      if (v274 && v372) {
-        store1(v431, as_int(v429));
+      const u32 v430 = shfl_xor(as_int(v429), 16);
+      const float v431 = v429 + as_float(v430);
+      char* v432 = v422 + v411;
+      if (v299 && v413) {
+        store1(v432, as_int(v431));
       }
-      const float v432 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-      const float v433 = 0.0f + (v265 ? v432 : 0.0f);
-      const u32 v434 = shfl_xor(as_int(v433), 4);
-      const float v435 = v433 + as_float(v434);
-      const u32 v436 = shfl_xor(as_int(v435), 8);
-      const float v437 = v435 + as_float(v436);
-      const u32 v438 = shfl_xor(as_int(v437), 16);
-      const float v439 = v437 + as_float(v438);
-      char* v440 = v430 + v381;
-      if (v275 && v383) {
-        store1(v440, as_int(v439));
+      const float v433 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+      const float v434 = 0.0f + (v293 ? v433 : 0.0f);
+      const u32 v435 = shfl_xor(as_int(v434), 4);
+      const float v436 = v434 + as_float(v435);
+      const u32 v437 = shfl_xor(as_int(v436), 8);
+      const float v438 = v436 + as_float(v437);
+      const u32 v439 = shfl_xor(as_int(v438), 16);
+      const float v440 = v438 + as_float(v439);
+      char* v441 = squares + u64(row_3 * output_tiles) * 16;
+      char* v442 = v441 + v400;
+      if (v301 && v402) {
+        store1(v442, as_int(v440));
+      }
+      const float v443 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+      const float v444 = 0.0f + (v295 ? v443 : 0.0f);
+      const u32 v445 = shfl_xor(as_int(v444), 4);
+      const float v446 = v444 + as_float(v445);
+      const u32 v447 = shfl_xor(as_int(v446), 8);
+      const float v448 = v446 + as_float(v447);
+      const u32 v449 = shfl_xor(as_int(v448), 16);
+      const float v450 = v448 + as_float(v449);
+      char* v451 = v441 + v411;
+      if (v302 && v413) {
+        store1(v451, as_int(v450));
+      }
+      const float v452 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v453 = 0.0f + (v293 ? v452 : 0.0f);
+      const u32 v454 = shfl_xor(as_int(v453), 4);
+      const float v455 = v453 + as_float(v454);
+      const u32 v456 = shfl_xor(as_int(v455), 8);
+      const float v457 = v455 + as_float(v456);
+      const u32 v458 = shfl_xor(as_int(v457), 16);
+      const float v459 = v457 + as_float(v458);
+      char* v460 = squares + u64(row_4 * output_tiles) * 16;
+      char* v461 = v460 + v400;
+      if (v304 && v402) {
+        store1(v461, as_int(v459));
+      }
+      const float v462 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v463 = 0.0f + (v295 ? v462 : 0.0f);
+      const u32 v464 = shfl_xor(as_int(v463), 4);
+      const float v465 = v463 + as_float(v464);
+      const u32 v466 = shfl_xor(as_int(v465), 8);
+      const float v467 = v465 + as_float(v466);
+      const u32 v468 = shfl_xor(as_int(v467), 16);
+      const float v469 = v467 + as_float(v468);
+      char* v470 = v460 + v411;
+      if (v305 && v413) {
+        store1(v470, as_int(v469));
       }
     }
     sum000_0 = sum020_0;

@@ -108,16 +108,6 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
-template <int Imm = 0>
-KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
-  asm volatile("{ "
-      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
-      :
-      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
-      : "memory");
-}
-
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -143,20 +133,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 128 threads and 73856 bytes of dynamic shared memory.
+//   height = 32
 //   min_split_slabs = 4
 //   tile_outputs = 128
 //   tile_rows = 32
@@ -192,8 +174,6 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -232,75 +212,95 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     const u32 bytes = int(v8) < int(end_slab) ? 16u : 0;
     const u32 v10 = warp * 1280 + v9 + stage * 9216;
     char* v11 = panel + u64(v9) + u64(imin(v8, end_slab - 1)) * 1280;
-    cp_async_once(v10, v11, bytes);
-    cp_async_once<512>(v10, v11 + 512, bytes);
+    cp_async(v10, v11, bytes);
+    cp_async<512>(v10, v11 + 512, bytes);
     if (int(lane) < 16) {
-      cp_async_once<1024>(v10, v11 + 1024, bytes);
+      cp_async<1024>(v10, v11 + 1024, bytes);
     }
-  }
-  const u32 lane = thread & 31;
-  const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
-  #pragma unroll 1
-  for (u32 ahead = first_slab + 7 + lane; int(ahead) < int(v12); ahead += 32) {
-    bulk_prefetch(panel + u64(ahead) * 1280, 1280);
   }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 7; ++stage) {
-    const u32 v13 = first_slab + stage;
-    const u32 input = (int(v13) < int(end_slab) ? v13 : slabs) * 64 + v6 * 8;
+    const u32 v12 = first_slab + stage;
+    const u32 input = (int(v12) < int(end_slab) ? v12 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v14 = stage * 9216 + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
-    cp_async<2048>(v14, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
+    const u32 v13 = stage * 9216 + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v13, x_source, 0 < int(rows_left) ? 16u : 0);
+    cp_async<2048>(v13, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 32; row += 32) {
-    const u32 v15 = first_row + row;
-    float scale;
+    const u32 v14 = first_row + row;
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v15, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      const u32 lane = thread & 31;
+      float total0 = 0.0f;
       #pragma unroll 1
-      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v16 = vectors - 1;
-        u32 v17, v18, v19, v20;
-        load4(v17, v18, v19, v20, squares_2 + u64(imin(vector, v16)) * 16);
-        const u32 v21 = vector + 4;
-        u32 v22, v23, v24, v25;
-        load4(v22, v23, v24, v25, squares_2 + u64(imin(v21, v16)) * 16);
-        const u32 v26 = vector + 8;
-        u32 v27, v28, v29, v30;
-        load4(v27, v28, v29, v30, squares_2 + u64(imin(v26, v16)) * 16);
-        const u32 v31 = vector + 12;
-        u32 v32, v33, v34, v35;
-        load4(v32, v33, v34, v35, squares_2 + u64(imin(v31, v16)) * 16);
-        const float v36 = as_float(v19) + as_float(v20);
-        const float v37 = as_float(v17) + as_float(v18) + v36;
-        const float v38 = as_float(v24) + as_float(v25);
-        const float v39 = as_float(v22) + as_float(v23) + v38;
-        const float v40 = int(v21) < int(vectors) ? v39 : 0.0f;
-        const float v41 = as_float(v29) + as_float(v30);
-        const float v42 = as_float(v27) + as_float(v28) + v41;
-        const float v43 = int(v26) < int(vectors) ? v42 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v37 : 0.0f) + v40 + v43;
-        const float v44 = as_float(v34) + as_float(v35);
-        const float v45 = as_float(v32) + as_float(v33) + v44;
-        total += int(v31) < int(vectors) ? v45 : 0.0f;
+      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(v14, rows - 1) * vectors) * 16;
+        const u32 v15 = vectors - 1;
+        u32 v16, v17, v18, v19;
+        load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
+        const float v20 = as_float(v18) + as_float(v19);
+        const float v21 = as_float(v16) + as_float(v17) + v20;
+        const u32 v22 = vector + 4;
+        u32 v23, v24, v25, v26;
+        load4(v23, v24, v25, v26, squares_2 + u64(imin(v22, v15)) * 16);
+        const float v27 = as_float(v25) + as_float(v26);
+        const float v28 = as_float(v23) + as_float(v24) + v27;
+        const float v29 = int(v22) < int(vectors) ? v28 : 0.0f;
+        const u32 v30 = vector + 8;
+        u32 v31, v32, v33, v34;
+        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
+        const float v35 = as_float(v33) + as_float(v34);
+        const float v36 = as_float(v31) + as_float(v32) + v35;
+        const float v37 = int(v30) < int(vectors) ? v36 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v21 : 0.0f) + v29 + v37;
+        const u32 v38 = vector + 12;
+        u32 v39, v40, v41, v42;
+        load4(v39, v40, v41, v42, squares_2 + u64(imin(v38, v15)) * 16);
+        const float v43 = as_float(v41) + as_float(v42);
+        const float v44 = as_float(v39) + as_float(v40) + v43;
+        const u32 v45 = vector + 16;
+        u32 v46, v47, v48, v49;
+        load4(v46, v47, v48, v49, squares_2 + u64(imin(v45, v15)) * 16);
+        const float v50 = as_float(v48) + as_float(v49);
+        const float v51 = as_float(v46) + as_float(v47) + v50;
+        const float v52 = int(v45) < int(vectors) ? v51 : 0.0f;
+        const u32 v53 = vector + 20;
+        u32 v54, v55, v56, v57;
+        load4(v54, v55, v56, v57, squares_2 + u64(imin(v53, v15)) * 16);
+        const float v58 = as_float(v56) + as_float(v57);
+        const float v59 = as_float(v54) + as_float(v55) + v58;
+        const float v60 = int(v53) < int(vectors) ? v59 : 0.0f;
+        total0 = total0 + (int(v38) < int(vectors) ? v44 : 0.0f) + v52 + v60;
+        const u32 v61 = vector + 24;
+        u32 v62, v63, v64, v65;
+        load4(v62, v63, v64, v65, squares_2 + u64(imin(v61, v15)) * 16);
+        const float v66 = as_float(v64) + as_float(v65);
+        const float v67 = as_float(v62) + as_float(v63) + v66;
+        const u32 v68 = vector + 28;
+        u32 v69, v70, v71, v72;
+        load4(v69, v70, v71, v72, squares_2 + u64(imin(v68, v15)) * 16);
+        const float v73 = as_float(v71) + as_float(v72);
+        const float v74 = as_float(v69) + as_float(v70) + v73;
+        const float v75 = int(v68) < int(vectors) ? v74 : 0.0f;
+        total0 = total0 + (int(v61) < int(vectors) ? v67 : 0.0f) + v75;
       }
-      const u32 v46 = shfl_xor(as_int(total), 1);
-      const float v47 = total + as_float(v46);
-      const u32 v48 = shfl_xor(as_int(v47), 2);
-      scale = inverse_sqrt((v47 + as_float(v48)) / float(int(inputs)) + eps);
+      const u32 v76 = shfl_xor(as_int(total0), 1);
+      const float v77 = total0 + as_float(v76);
+      const u32 v78 = shfl_xor(as_int(v77), 2);
+      scale0 = inverse_sqrt((v77 + as_float(v78)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
+    const u32 lane = thread & 31;
     const u32 t = lane & 3;
     if (t == 0) {
-      store_shared1<73728>(row * 4, as_int(scale));
+      store_shared1<73728>(row * 4, as_int(scale0));
     }
   }
   u32 full = 0, spare = 64512;
@@ -319,23 +319,24 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<6>();
     barrier();
-    const u32 v49 = warp * 1280;
-    const u32 v50 = v49 + full;
-    const u32 v51 = lane * 16;
-    const u32 w_at = v50 + v51;
+    const u32 v79 = warp * 1280;
+    const u32 v80 = v79 + full;
+    const u32 lane = thread & 31;
+    const u32 v81 = lane * 16;
+    const u32 w_at = v80 + v81;
     u32 codes0, codes1, codes2, codes3;
     load_shared4(codes0, codes1, codes2, codes3, w_at);
     u32 codes4, codes5, codes6, codes7;
     load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
     u32 numbers0, numbers1, numbers2, numbers3;
-    load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v50 + (lane >> 1) * 16);
-    const u32 v52 = 5120 + full;
+    load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v80 + (lane >> 1) * 16);
+    const u32 v82 = 5120 + full;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v53 = t * 2;
-    const u32 v54 = g * 128;
-    const u32 v55 = g & 7;
-    const u32 x_at = v52 + (v54 + (v53 ^ v55) * 16);
+    const u32 v83 = t * 2;
+    const u32 v84 = g * 128;
+    const u32 v85 = g & 7;
+    const u32 x_at = v82 + (v84 + (v83 ^ v85) * 16);
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -344,96 +345,96 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     load_shared4<2048>(x0_3, x1_3, x2_3, x3_3, x_at);
     u32 x0_4, x1_4, x2_4, x3_4;
     load_shared4<3072>(x0_4, x1_4, x2_4, x3_4, x_at);
-    const u32 v56 = slab + 7;
-    const bool v57 = int(v56) < int(end_slab);
-    const u32 bytes = v57 ? 16u : 0;
-    const u32 v58 = v49 + v51 + spare;
-    char* v59 = panel + u64(v51) + u64(imin(v56, end_slab - 1)) * 1280;
-    cp_async_once(v58, v59, bytes);
-    cp_async_once<512>(v58, v59 + 512, bytes);
+    const u32 v86 = slab + 7;
+    const bool v87 = int(v86) < int(end_slab);
+    const u32 bytes = v87 ? 16u : 0;
+    const u32 v88 = v79 + v81 + spare;
+    char* v89 = panel + u64(v81) + u64(imin(v86, end_slab - 1)) * 1280;
+    cp_async(v88, v89, bytes);
+    cp_async<512>(v88, v89 + 512, bytes);
     if (int(lane) < 16) {
-      cp_async_once<1024>(v58, v59 + 1024, bytes);
+      cp_async<1024>(v88, v89 + 1024, bytes);
     }
-    const u32 input = (v57 ? v56 : slabs) * 64 + v6 * 8;
+    const u32 input = (v87 ? v86 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v60 = spare + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v60, x_source, 0 < int(rows_left) ? 16u : 0);
-    cp_async<2048>(v60, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
+    const u32 v90 = spare + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v90, x_source, 0 < int(rows_left) ? 16u : 0);
+    cp_async<2048>(v90, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     const u32 scale = prmt(numbers0, 0, 0x1010);
     const u32 offset = prmt(numbers0, 0, 0x3232);
-    const u32 v61 = and_or(codes0, 983055, 0x43004300u);
-    const u32 v62 = fma_bf16(fma_bf16(v61, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v63 = and_or(codes0 >> 4, 983055, 0x43004300u);
-    const u32 v64 = fma_bf16(fma_bf16(v63, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v65 = and_or(codes0 >> 8, 983055, 0x43004300u);
-    const u32 v66 = fma_bf16(fma_bf16(v65, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v67 = and_or(codes0 >> 12, 983055, 0x43004300u);
-    const u32 v68 = fma_bf16(fma_bf16(v67, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v91 = and_or(codes0, 983055, 0x43004300u);
+    const u32 v92 = fma_bf16(fma_bf16(v91, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v93 = and_or(codes0 >> 4, 983055, 0x43004300u);
+    const u32 v94 = fma_bf16(fma_bf16(v93, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v95 = and_or(codes0 >> 8, 983055, 0x43004300u);
+    const u32 v96 = fma_bf16(fma_bf16(v95, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v97 = and_or(codes0 >> 12, 983055, 0x43004300u);
+    const u32 v98 = fma_bf16(fma_bf16(v97, 0x3f803f80u, 0xc308c308u), scale, offset);
     const u32 scale_2 = prmt(numbers1, 0, 0x1010);
     const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-    const u32 v69 = and_or(codes1, 983055, 0x43004300u);
-    const u32 v70 = fma_bf16(fma_bf16(v69, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v71 = and_or(codes1 >> 4, 983055, 0x43004300u);
-    const u32 v72 = fma_bf16(fma_bf16(v71, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v73 = and_or(codes1 >> 8, 983055, 0x43004300u);
-    const u32 v74 = fma_bf16(fma_bf16(v73, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v75 = and_or(codes1 >> 12, 983055, 0x43004300u);
-    const u32 v76 = fma_bf16(fma_bf16(v75, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v99 = and_or(codes1, 983055, 0x43004300u);
+    const u32 v100 = fma_bf16(fma_bf16(v99, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v101 = and_or(codes1 >> 4, 983055, 0x43004300u);
+    const u32 v102 = fma_bf16(fma_bf16(v101, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v103 = and_or(codes1 >> 8, 983055, 0x43004300u);
+    const u32 v104 = fma_bf16(fma_bf16(v103, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v105 = and_or(codes1 >> 12, 983055, 0x43004300u);
+    const u32 v106 = fma_bf16(fma_bf16(v105, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
     const u32 scale_3 = prmt(numbers2, 0, 0x1010);
     const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-    const u32 v77 = and_or(codes2, 983055, 0x43004300u);
-    const u32 v78 = fma_bf16(fma_bf16(v77, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v79 = and_or(codes2 >> 4, 983055, 0x43004300u);
-    const u32 v80 = fma_bf16(fma_bf16(v79, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v81 = and_or(codes2 >> 8, 983055, 0x43004300u);
-    const u32 v82 = fma_bf16(fma_bf16(v81, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v83 = and_or(codes2 >> 12, 983055, 0x43004300u);
-    const u32 v84 = fma_bf16(fma_bf16(v83, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v107 = and_or(codes2, 983055, 0x43004300u);
+    const u32 v108 = fma_bf16(fma_bf16(v107, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v109 = and_or(codes2 >> 4, 983055, 0x43004300u);
+    const u32 v110 = fma_bf16(fma_bf16(v109, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v111 = and_or(codes2 >> 8, 983055, 0x43004300u);
+    const u32 v112 = fma_bf16(fma_bf16(v111, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v113 = and_or(codes2 >> 12, 983055, 0x43004300u);
+    const u32 v114 = fma_bf16(fma_bf16(v113, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
     const u32 scale_4 = prmt(numbers3, 0, 0x1010);
     const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-    const u32 v85 = and_or(codes3, 983055, 0x43004300u);
-    const u32 v86 = fma_bf16(fma_bf16(v85, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v87 = and_or(codes3 >> 4, 983055, 0x43004300u);
-    const u32 v88 = fma_bf16(fma_bf16(v87, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v89 = and_or(codes3 >> 8, 983055, 0x43004300u);
-    const u32 v90 = fma_bf16(fma_bf16(v89, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v91 = and_or(codes3 >> 12, 983055, 0x43004300u);
-    const u32 v92 = fma_bf16(fma_bf16(v91, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v62, v70, v64, v72, x0, x1, sum000_0, sum000_1, sum000_2,
+    const u32 v115 = and_or(codes3, 983055, 0x43004300u);
+    const u32 v116 = fma_bf16(fma_bf16(v115, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v117 = and_or(codes3 >> 4, 983055, 0x43004300u);
+    const u32 v118 = fma_bf16(fma_bf16(v117, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v119 = and_or(codes3 >> 8, 983055, 0x43004300u);
+    const u32 v120 = fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v121 = and_or(codes3 >> 12, 983055, 0x43004300u);
+    const u32 v122 = fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v92, v100, v94, v102, x0, x1, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v78, v86, v80, v88, x0, x1, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v108, v116, v110, v118, x0, x1, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v62, v70, v64, v72, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v92, v100, v94, v102, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v78, v86, v80, v88, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v108, v116, v110, v118, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v62, v70, v64, v72, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v92, v100, v94, v102, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v78, v86, v80, v88, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v108, v116, v110, v118, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v62, v70, v64, v72, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v92, v100, v94, v102, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v78, v86, v80, v88, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v108, v116, v110, v118, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v66, v74, v68, v76, x2, x3, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v96, v104, v98, v106, x2, x3, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v82, v90, v84, v92, x2, x3, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v112, v120, v114, v122, x2, x3, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v66, v74, v68, v76, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v96, v104, v98, v106, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v82, v90, v84, v92, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v112, v120, v114, v122, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v66, v74, v68, v76, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v96, v104, v98, v106, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v82, v90, v84, v92, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v112, v120, v114, v122, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v66, v74, v68, v76, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v96, v104, v98, v106, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v82, v90, v84, v92, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v112, v120, v114, v122, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    const u32 x_at_2 = v52 + (v54 + ((v53 + 1) ^ v55) * 16);
+    const u32 x_at_2 = v82 + (v84 + ((v83 + 1) ^ v85) * 16);
     u32 x0_5, x1_5, x2_5, x3_5;
     load_shared4(x0_5, x1_5, x2_5, x3_5, x_at_2);
     u32 x0_6, x1_6, x2_6, x3_6;
@@ -442,151 +443,152 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     load_shared4<2048>(x0_7, x1_7, x2_7, x3_7, x_at_2);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<3072>(x0_8, x1_8, x2_8, x3_8, x_at_2);
-    const u32 v93 = and_or(codes4, 983055, 0x43004300u);
-    const u32 v94 = fma_bf16(fma_bf16(v93, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v95 = and_or(codes4 >> 4, 983055, 0x43004300u);
-    const u32 v96 = fma_bf16(fma_bf16(v95, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v97 = and_or(codes4 >> 8, 983055, 0x43004300u);
-    const u32 v98 = fma_bf16(fma_bf16(v97, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v99 = and_or(codes4 >> 12, 983055, 0x43004300u);
-    const u32 v100 = fma_bf16(fma_bf16(v99, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v101 = and_or(codes5, 983055, 0x43004300u);
-    const u32 v102 = fma_bf16(fma_bf16(v101, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v103 = and_or(codes5 >> 4, 983055, 0x43004300u);
-    const u32 v104 = fma_bf16(fma_bf16(v103, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v105 = and_or(codes5 >> 8, 983055, 0x43004300u);
-    const u32 v106 = fma_bf16(fma_bf16(v105, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v107 = and_or(codes5 >> 12, 983055, 0x43004300u);
-    const u32 v108 = fma_bf16(fma_bf16(v107, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v109 = and_or(codes6, 983055, 0x43004300u);
-    const u32 v110 = fma_bf16(fma_bf16(v109, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v111 = and_or(codes6 >> 4, 983055, 0x43004300u);
-    const u32 v112 = fma_bf16(fma_bf16(v111, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v113 = and_or(codes6 >> 8, 983055, 0x43004300u);
-    const u32 v114 = fma_bf16(fma_bf16(v113, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v115 = and_or(codes6 >> 12, 983055, 0x43004300u);
-    const u32 v116 = fma_bf16(fma_bf16(v115, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v117 = and_or(codes7, 983055, 0x43004300u);
-    const u32 v118 = fma_bf16(fma_bf16(v117, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v119 = and_or(codes7 >> 4, 983055, 0x43004300u);
-    const u32 v120 = fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v121 = and_or(codes7 >> 8, 983055, 0x43004300u);
-    const u32 v122 = fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v123 = and_or(codes7 >> 12, 983055, 0x43004300u);
-    const u32 v124 = fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v94, v102, v96, v104, x0_5, x1_5, sum000_0, sum000_1, sum000_2,
+    const u32 v123 = and_or(codes4, 983055, 0x43004300u);
+    const u32 v124 = fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v125 = and_or(codes4 >> 4, 983055, 0x43004300u);
+    const u32 v126 = fma_bf16(fma_bf16(v125, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v127 = and_or(codes4 >> 8, 983055, 0x43004300u);
+    const u32 v128 = fma_bf16(fma_bf16(v127, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v129 = and_or(codes4 >> 12, 983055, 0x43004300u);
+    const u32 v130 = fma_bf16(fma_bf16(v129, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v131 = and_or(codes5, 983055, 0x43004300u);
+    const u32 v132 = fma_bf16(fma_bf16(v131, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v133 = and_or(codes5 >> 4, 983055, 0x43004300u);
+    const u32 v134 = fma_bf16(fma_bf16(v133, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v135 = and_or(codes5 >> 8, 983055, 0x43004300u);
+    const u32 v136 = fma_bf16(fma_bf16(v135, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v137 = and_or(codes5 >> 12, 983055, 0x43004300u);
+    const u32 v138 = fma_bf16(fma_bf16(v137, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v139 = and_or(codes6, 983055, 0x43004300u);
+    const u32 v140 = fma_bf16(fma_bf16(v139, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v141 = and_or(codes6 >> 4, 983055, 0x43004300u);
+    const u32 v142 = fma_bf16(fma_bf16(v141, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v143 = and_or(codes6 >> 8, 983055, 0x43004300u);
+    const u32 v144 = fma_bf16(fma_bf16(v143, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v145 = and_or(codes6 >> 12, 983055, 0x43004300u);
+    const u32 v146 = fma_bf16(fma_bf16(v145, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v147 = and_or(codes7, 983055, 0x43004300u);
+    const u32 v148 = fma_bf16(fma_bf16(v147, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v149 = and_or(codes7 >> 4, 983055, 0x43004300u);
+    const u32 v150 = fma_bf16(fma_bf16(v149, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v151 = and_or(codes7 >> 8, 983055, 0x43004300u);
+    const u32 v152 = fma_bf16(fma_bf16(v151, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v153 = and_or(codes7 >> 12, 983055, 0x43004300u);
+    const u32 v154 = fma_bf16(fma_bf16(v153, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v124, v132, v126, v134, x0_5, x1_5, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v110, v118, v112, v120, x0_5, x1_5, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v140, v148, v142, v150, x0_5, x1_5, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v94, v102, v96, v104, x0_6, x1_6, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v124, v132, v126, v134, x0_6, x1_6, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v110, v118, v112, v120, x0_6, x1_6, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v140, v148, v142, v150, x0_6, x1_6, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v94, v102, v96, v104, x0_7, x1_7, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v124, v132, v126, v134, x0_7, x1_7, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v110, v118, v112, v120, x0_7, x1_7, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v140, v148, v142, v150, x0_7, x1_7, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v94, v102, v96, v104, x0_8, x1_8, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v124, v132, v126, v134, x0_8, x1_8, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v110, v118, v112, v120, x0_8, x1_8, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v140, v148, v142, v150, x0_8, x1_8, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v98, v106, v100, v108, x2_5, x3_5, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v128, v136, v130, v138, x2_5, x3_5, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v114, v122, v116, v124, x2_5, x3_5, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v144, v152, v146, v154, x2_5, x3_5, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v98, v106, v100, v108, x2_6, x3_6, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v128, v136, v130, v138, x2_6, x3_6, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v114, v122, v116, v124, x2_6, x3_6, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v144, v152, v146, v154, x2_6, x3_6, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v98, v106, v100, v108, x2_7, x3_7, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v128, v136, v130, v138, x2_7, x3_7, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v114, v122, v116, v124, x2_7, x3_7, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v144, v152, v146, v154, x2_7, x3_7, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v98, v106, v100, v108, x2_8, x3_8, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v128, v136, v130, v138, x2_8, x3_8, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v114, v122, v116, v124, x2_8, x3_8, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v144, v152, v146, v154, x2_8, x3_8, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    const u32 v125 = full + 9216;
-    const u32 v126 = int(v125) < 73728 ? v125 : 0;
+    const u32 v155 = full + 9216;
+    const u32 v156 = int(v155) < 73728 ? v155 : 0;
     spare = full;
-    full = v126;
+    full = v156;
   }
   cp_async_wait();
+  const u32 lane = thread & 31;
   const u32 g = lane >> 2;
   const u32 output = v7 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 32; rows_2 += 16) {
     const u32 t = lane & 3;
-    const u32 v127 = t * 2;
-    const u32 v128 = rows_2 + v127;
-    const u32 row = first_row + v128;
-    const u32 v129 = load_shared1<73728>(v128 * 4);
-    const u32 v130 = rows_2 + (v127 + 1);
-    const u32 row_2 = first_row + v130;
-    const u32 v131 = load_shared1<73728>(v130 * 4);
-    const u32 v132 = rows_2 + (v127 + 8);
-    const u32 row_3 = first_row + v132;
-    const u32 v133 = load_shared1<73728>(v132 * 4);
-    const u32 v134 = rows_2 + (v127 + 9);
-    const u32 row_4 = first_row + v134;
-    const u32 v135 = load_shared1<73728>(v134 * 4);
+    const u32 v157 = t * 2;
+    const u32 v158 = rows_2 + v157;
+    const u32 row = first_row + v158;
+    const u32 v159 = load_shared1<73728>(v158 * 4);
+    const u32 v160 = rows_2 + (v157 + 1);
+    const u32 row_2 = first_row + v160;
+    const u32 v161 = load_shared1<73728>(v160 * 4);
+    const u32 v162 = rows_2 + (v157 + 8);
+    const u32 row_3 = first_row + v162;
+    const u32 v163 = load_shared1<73728>(v162 * 4);
+    const u32 v164 = rows_2 + (v157 + 9);
+    const u32 row_4 = first_row + v164;
+    const u32 v165 = load_shared1<73728>(v164 * 4);
     const u32 column = imin(output, outputs - 4);
-    const u64 v136 = u64(column) * 4;
-    char* v137 = bias + v136;
+    const u64 v166 = u64(column) * 4;
+    char* v167 = bias + v166;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v138, v139, v140, v141;
-      load4(v138, v139, v140, v141, v137);
-      bias0 = as_float(v138);
-      bias1 = as_float(v139);
-      bias2 = as_float(v140);
-      bias3 = as_float(v141);
+      u32 v168, v169, v170, v171;
+      load4(v168, v169, v170, v171, v167);
+      bias0 = as_float(v168);
+      bias1 = as_float(v169);
+      bias2 = as_float(v170);
+      bias3 = as_float(v171);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v142 = (flags & 16) != 0;
-    char* v143 = gains + v136;
+    const bool v172 = (flags & 16) != 0;
+    char* v173 = gains + v166;
     float gain0, gain1, gain2, gain3;
-    if (v142) {
-      u32 v144, v145, v146, v147;
-      load4(v144, v145, v146, v147, v143);
-      gain0 = as_float(v144);
-      gain1 = as_float(v145);
-      gain2 = as_float(v146);
-      gain3 = as_float(v147);
+    if (v172) {
+      u32 v174, v175, v176, v177;
+      load4(v174, v175, v176, v177, v173);
+      gain0 = as_float(v174);
+      gain1 = as_float(v175);
+      gain2 = as_float(v176);
+      gain3 = as_float(v177);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u32 v148 = out_row + row;
-    const u32 v149 = outputs * 4;
-    const u64 v150 = u64(output) * 4;
-    char* v151 = out + u64(v148) * v149 + v150;
-    const u32 v152 = out_row + row_2;
-    char* v153 = out + u64(v152) * v149 + v150;
-    const u32 v154 = out_row + row_3;
-    char* v155 = out + u64(v154) * v149 + v150;
-    const u32 v156 = out_row + row_4;
-    char* v157 = out + u64(v156) * v149 + v150;
-    const bool v158 = (flags & 1) != 0;
-    const bool v159 = int(output) < int(outputs);
-    const bool v160 = int(row) < int(rows) && v159;
-    const bool v161 = int(row_2) < int(rows) && v159;
-    const bool v162 = int(row_3) < int(rows) && v159;
-    const bool v163 = int(row_4) < int(rows) && v159;
+    const u32 v178 = out_row + row;
+    const u32 v179 = outputs * 4;
+    const u64 v180 = u64(output) * 4;
+    char* v181 = out + u64(v178) * v179 + v180;
+    const u32 v182 = out_row + row_2;
+    char* v183 = out + u64(v182) * v179 + v180;
+    const u32 v184 = out_row + row_3;
+    char* v185 = out + u64(v184) * v179 + v180;
+    const u32 v186 = out_row + row_4;
+    char* v187 = out + u64(v186) * v179 + v180;
+    const bool v188 = (flags & 1) != 0;
+    const bool v189 = int(output) < int(outputs);
+    const bool v190 = int(row) < int(rows) && v189;
+    const bool v191 = int(row_2) < int(rows) && v189;
+    const bool v192 = int(row_3) < int(rows) && v189;
+    const bool v193 = int(row_4) < int(rows) && v189;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v160 && v158) {
-      u32 v164, v165, v166, v167;
-      load4(v164, v165, v166, v167, v151);
-      earlier0 = as_float(v164);
-      earlier1 = as_float(v165);
-      earlier2 = as_float(v166);
-      earlier3 = as_float(v167);
+    if (v190 && v188) {
+      u32 v194, v195, v196, v197;
+      load4(v194, v195, v196, v197, v181);
+      earlier0 = as_float(v194);
+      earlier1 = as_float(v195);
+      earlier2 = as_float(v196);
+      earlier3 = as_float(v197);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -594,13 +596,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v161 && v158) {
-      u32 v168, v169, v170, v171;
-      load4(v168, v169, v170, v171, v153);
-      earlier0_2 = as_float(v168);
-      earlier1_2 = as_float(v169);
-      earlier2_2 = as_float(v170);
-      earlier3_2 = as_float(v171);
+    if (v191 && v188) {
+      u32 v198, v199, v200, v201;
+      load4(v198, v199, v200, v201, v183);
+      earlier0_2 = as_float(v198);
+      earlier1_2 = as_float(v199);
+      earlier2_2 = as_float(v200);
+      earlier3_2 = as_float(v201);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -608,13 +610,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v162 && v158) {
-      u32 v172, v173, v174, v175;
-      load4(v172, v173, v174, v175, v155);
-      earlier0_3 = as_float(v172);
-      earlier1_3 = as_float(v173);
-      earlier2_3 = as_float(v174);
-      earlier3_3 = as_float(v175);
+    if (v192 && v188) {
+      u32 v202, v203, v204, v205;
+      load4(v202, v203, v204, v205, v185);
+      earlier0_3 = as_float(v202);
+      earlier1_3 = as_float(v203);
+      earlier2_3 = as_float(v204);
+      earlier3_3 = as_float(v205);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -622,155 +624,155 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v163 && v158) {
-      u32 v176, v177, v178, v179;
-      load4(v176, v177, v178, v179, v157);
-      earlier0_4 = as_float(v176);
-      earlier1_4 = as_float(v177);
-      earlier2_4 = as_float(v178);
-      earlier3_4 = as_float(v179);
+    if (v193 && v188) {
+      u32 v206, v207, v208, v209;
+      load4(v206, v207, v208, v209, v187);
+      earlier0_4 = as_float(v206);
+      earlier1_4 = as_float(v207);
+      earlier2_4 = as_float(v208);
+      earlier3_4 = as_float(v209);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
       earlier2_4 = 0.0f;
       earlier3_4 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v129), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v129), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v129), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v129), bias3) + earlier3;
-    const float y_5 = fmaf(sum000_1, as_float(v131), bias0) + earlier0_2;
-    const float y_6 = fmaf(sum000_3, as_float(v131), bias1) + earlier1_2;
-    const float y_7 = fmaf(sum001_1, as_float(v131), bias2) + earlier2_2;
-    const float y_8 = fmaf(sum001_3, as_float(v131), bias3) + earlier3_2;
-    const float y_9 = fmaf(sum010_0, as_float(v133), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum010_2, as_float(v133), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum011_0, as_float(v133), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum011_2, as_float(v133), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum010_1, as_float(v135), bias0) + earlier0_4;
-    const float y_14 = fmaf(sum010_3, as_float(v135), bias1) + earlier1_4;
-    const float y_15 = fmaf(sum011_1, as_float(v135), bias2) + earlier2_4;
-    const float y_16 = fmaf(sum011_3, as_float(v135), bias3) + earlier3_4;
+    const float y = fmaf(sum000_0, as_float(v159), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v159), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v159), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v159), bias3) + earlier3;
+    const float y_5 = fmaf(sum000_1, as_float(v161), bias0) + earlier0_2;
+    const float y_6 = fmaf(sum000_3, as_float(v161), bias1) + earlier1_2;
+    const float y_7 = fmaf(sum001_1, as_float(v161), bias2) + earlier2_2;
+    const float y_8 = fmaf(sum001_3, as_float(v161), bias3) + earlier3_2;
+    const float y_9 = fmaf(sum010_0, as_float(v163), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum010_2, as_float(v163), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum011_0, as_float(v163), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum011_2, as_float(v163), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum010_1, as_float(v165), bias0) + earlier0_4;
+    const float y_14 = fmaf(sum010_3, as_float(v165), bias1) + earlier1_4;
+    const float y_15 = fmaf(sum011_1, as_float(v165), bias2) + earlier2_4;
+    const float y_16 = fmaf(sum011_3, as_float(v165), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v180 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v181 = u64(output);
-      char* v182 = out + u64(v148) * outputs + v181;
-      if (v160) {
-        store1(v182, v180);
+      const u32 v210 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v211 = u64(output);
+      char* v212 = out + u64(v178) * outputs + v211;
+      if (v190) {
+        store1(v212, v210);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v183 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v184 = out + u64(v152) * outputs + v181;
-      if (v161) {
-        store1(v184, v183);
+      const u32 v213 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v214 = out + u64(v182) * outputs + v211;
+      if (v191) {
+        store1(v214, v213);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v185 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v186 = out + u64(v154) * outputs + v181;
-      if (v162) {
-        store1(v186, v185);
+      const u32 v215 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v216 = out + u64(v184) * outputs + v211;
+      if (v192) {
+        store1(v216, v215);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v187 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v188 = out + u64(v156) * outputs + v181;
-      if (v163) {
-        store1(v188, v187);
+      const u32 v217 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v218 = out + u64(v186) * outputs + v211;
+      if (v193) {
+        store1(v218, v217);
       }
     } else {
-      if (v160) {
-        store4(v151, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v190) {
+        store4(v181, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v161) {
-        store4(v153, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v191) {
+        store4(v183, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v162) {
-        store4(v155, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v192) {
+        store4(v185, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v163) {
-        store4(v157, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v193) {
+        store4(v187, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
-    if (v142) {
-      const u32 v189 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v190 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v191 = outputs * 2;
-      const u64 v192 = u64(output) * 2;
-      char* v193 = normed + u64(v148) * v191 + v192;
-      if (v160) {
-        store2(v193, v189, v190);
+    if (v172) {
+      const u32 v219 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v220 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v221 = outputs * 2;
+      const u64 v222 = u64(output) * 2;
+      char* v223 = normed + u64(v178) * v221 + v222;
+      if (v190) {
+        store2(v223, v219, v220);
       }
-      const u32 v194 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v195 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v196 = normed + u64(v152) * v191 + v192;
-      if (v161) {
-        store2(v196, v194, v195);
+      const u32 v224 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v225 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v226 = normed + u64(v182) * v221 + v222;
+      if (v191) {
+        store2(v226, v224, v225);
       }
-      const u32 v197 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v198 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v199 = normed + u64(v154) * v191 + v192;
-      if (v162) {
-        store2(v199, v197, v198);
+      const u32 v227 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v228 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v229 = normed + u64(v184) * v221 + v222;
+      if (v192) {
+        store2(v229, v227, v228);
       }
-      const u32 v200 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v201 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v202 = normed + u64(v156) * v191 + v192;
-      if (v163) {
-        store2(v202, v200, v201);
+      const u32 v230 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v231 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v232 = normed + u64(v186) * v221 + v222;
+      if (v193) {
+        store2(v232, v230, v231);
       }
-      const float v203 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v204 = 0.0f + (v159 ? v203 : 0.0f);
-      const u32 v205 = shfl_xor(as_int(v204), 4);
-      const float v206 = v204 + as_float(v205);
-      const u32 v207 = shfl_xor(as_int(v206), 8);
-      const float v208 = v206 + as_float(v207);
-      const u32 v209 = shfl_xor(as_int(v208), 16);
-      const float v210 = v208 + as_float(v209);
-      const u64 v211 = u64(output >> 5) * 4;
-      char* v212 = squares + u64(row * output_tiles) * 16 + v211;
-      const bool v213 = (output & 31) == 0;
-      if (v160 && v213) {
-        store1(v212, as_int(v210));
+      const float v233 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v234 = 0.0f + (v189 ? v233 : 0.0f);
+      const u32 v235 = shfl_xor(as_int(v234), 4);
+      const float v236 = v234 + as_float(v235);
+      const u32 v237 = shfl_xor(as_int(v236), 8);
+      const float v238 = v236 + as_float(v237);
+      const u32 v239 = shfl_xor(as_int(v238), 16);
+      const float v240 = v238 + as_float(v239);
+      const u64 v241 = u64(output >> 5) * 4;
+      char* v242 = squares + u64(row * output_tiles) * 16 + v241;
+      const bool v243 = (output & 31) == 0;
+      if (v190 && v243) {
+        store1(v242, as_int(v240));
       }
-      const float v214 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v215 = 0.0f + (v159 ? v214 : 0.0f);
-      const u32 v216 = shfl_xor(as_int(v215), 4);
-      const float v217 = v215 + as_float(v216);
-      const u32 v218 = shfl_xor(as_int(v217), 8);
-      const float v219 = v217 + as_float(v218);
-      const u32 v220 = shfl_xor(as_int(v219), 16);
-      const float v221 = v219 + as_float(v220);
-      char* v222 = squares + u64(row_2 * output_tiles) * 16 + v211;
-      if (v161 && v213) {
-        store1(v222, as_int(v221));
+      const float v244 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v245 = 0.0f + (v189 ? v244 : 0.0f);
+      const u32 v246 = shfl_xor(as_int(v245), 4);
+      const float v247 = v245 + as_float(v246);
+      const u32 v248 = shfl_xor(as_int(v247), 8);
+      const float v249 = v247 + as_float(v248);
+      const u32 v250 = shfl_xor(as_int(v249), 16);
+      const float v251 = v249 + as_float(v250);
+      char* v252 = squares + u64(row_2 * output_tiles) * 16 + v241;
+      if (v191 && v243) {
+        store1(v252, as_int(v251));
       }
-      const float v223 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v224 = 0.0f + (v159 ? v223 : 0.0f);
-      const u32 v225 = shfl_xor(as_int(v224), 4);
-      const float v226 = v224 + as_float(v225);
-      const u32 v227 = shfl_xor(as_int(v226), 8);
-      const float v228 = v226 + as_float(v227);
-      const u32 v229 = shfl_xor(as_int(v228), 16);
-      const float v230 = v228 + as_float(v229);
-      char* v231 = squares + u64(row_3 * output_tiles) * 16 + v211;
-      if (v162 && v213) {
-        store1(v231, as_int(v230));
+      const float v253 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v254 = 0.0f + (v189 ? v253 : 0.0f);
+      const u32 v255 = shfl_xor(as_int(v254), 4);
+      const float v256 = v254 + as_float(v255);
+      const u32 v257 = shfl_xor(as_int(v256), 8);
+      const float v258 = v256 + as_float(v257);
+      const u32 v259 = shfl_xor(as_int(v258), 16);
+      const float v260 = v258 + as_float(v259);
+      char* v261 = squares + u64(row_3 * output_tiles) * 16 + v241;
+      if (v192 && v243) {
+        store1(v261, as_int(v260));
       }
-      const float v232 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v233 = 0.0f + (v159 ? v232 : 0.0f);
-      const u32 v234 = shfl_xor(as_int(v233), 4);
-      const float v235 = v233 + as_float(v234);
-      const u32 v236 = shfl_xor(as_int(v235), 8);
-      const float v237 = v235 + as_float(v236);
-      const u32 v238 = shfl_xor(as_int(v237), 16);
-      const float v239 = v237 + as_float(v238);
-      char* v240 = squares + u64(row_4 * output_tiles) * 16 + v211;
-      if (v163 && v213) {
-        store1(v240, as_int(v239));
+      const float v262 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v263 = 0.0f + (v189 ? v262 : 0.0f);
+      const u32 v264 = shfl_xor(as_int(v263), 4);
+      const float v265 = v263 + as_float(v264);
+      const u32 v266 = shfl_xor(as_int(v265), 8);
+      const float v267 = v265 + as_float(v266);
+      const u32 v268 = shfl_xor(as_int(v267), 16);
+      const float v269 = v267 + as_float(v268);
+      char* v270 = squares + u64(row_4 * output_tiles) * 16 + v241;
+      if (v193 && v243) {
+        store1(v270, as_int(v269));
       }
     }
     sum000_0 = sum020_0;

@@ -133,20 +133,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 128 threads and 77312 bytes of dynamic shared memory.
+//   height = 128
 //   min_split_slabs = 4
 //   tile_outputs = 128
 //   tile_rows = 128
@@ -182,8 +174,6 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -231,82 +221,102 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       cp_async<2048>(v9, v10 + 2048, bytes);
     }
   }
-  const u32 lane = thread & 31;
-  const u32 v11 = imin(end_slab, first_slab + ahead_slabs);
-  #pragma unroll 1
-  for (u32 ahead = first_slab + 2 + lane; int(ahead) < int(v11); ahead += 32) {
-    bulk_prefetch(panel + u64(ahead) * 2304, 2304);
-  }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 2; ++stage) {
-    const u32 v12 = first_slab + stage;
-    const u32 input = (int(v12) < int(end_slab) ? v12 : slabs) * 64 + v6 * 8;
+    const u32 v11 = first_slab + stage;
+    const u32 input = (int(v11) < int(end_slab) ? v11 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v13 = stage * 25600 + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v13, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v14 = u64(inputs) * 32;
-    char* v15 = x_source + v14;
-    cp_async<2048>(v13, v15, 16 < int(rows_left) ? 16u : 0);
-    char* v16 = v15 + v14;
-    cp_async<4096>(v13, v16, 32 < int(rows_left) ? 16u : 0);
-    char* v17 = v16 + v14;
-    cp_async<6144>(v13, v17, 48 < int(rows_left) ? 16u : 0);
-    char* v18 = v17 + v14;
-    cp_async<8192>(v13, v18, 64 < int(rows_left) ? 16u : 0);
-    char* v19 = v18 + v14;
-    cp_async<10240>(v13, v19, 80 < int(rows_left) ? 16u : 0);
-    char* v20 = v19 + v14;
-    cp_async<12288>(v13, v20, 96 < int(rows_left) ? 16u : 0);
-    cp_async<14336>(v13, v20 + v14, 112 < int(rows_left) ? 16u : 0);
+    const u32 v12 = stage * 25600 + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v12, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v13 = u64(inputs) * 32;
+    char* v14 = x_source + v13;
+    cp_async<2048>(v12, v14, 16 < int(rows_left) ? 16u : 0);
+    char* v15 = v14 + v13;
+    cp_async<4096>(v12, v15, 32 < int(rows_left) ? 16u : 0);
+    char* v16 = v15 + v13;
+    cp_async<6144>(v12, v16, 48 < int(rows_left) ? 16u : 0);
+    char* v17 = v16 + v13;
+    cp_async<8192>(v12, v17, 64 < int(rows_left) ? 16u : 0);
+    char* v18 = v17 + v13;
+    cp_async<10240>(v12, v18, 80 < int(rows_left) ? 16u : 0);
+    char* v19 = v18 + v13;
+    cp_async<12288>(v12, v19, 96 < int(rows_left) ? 16u : 0);
+    cp_async<14336>(v12, v19 + v13, 112 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 128; row += 32) {
-    const u32 v21 = first_row + row;
-    float scale;
+    const u32 v20 = first_row + row;
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v21, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      const u32 lane = thread & 31;
+      float total0 = 0.0f;
       #pragma unroll 1
-      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v22 = vectors - 1;
-        u32 v23, v24, v25, v26;
-        load4(v23, v24, v25, v26, squares_2 + u64(imin(vector, v22)) * 16);
-        const u32 v27 = vector + 4;
-        u32 v28, v29, v30, v31;
-        load4(v28, v29, v30, v31, squares_2 + u64(imin(v27, v22)) * 16);
-        const u32 v32 = vector + 8;
-        u32 v33, v34, v35, v36;
-        load4(v33, v34, v35, v36, squares_2 + u64(imin(v32, v22)) * 16);
-        const u32 v37 = vector + 12;
-        u32 v38, v39, v40, v41;
-        load4(v38, v39, v40, v41, squares_2 + u64(imin(v37, v22)) * 16);
-        const float v42 = as_float(v25) + as_float(v26);
-        const float v43 = as_float(v23) + as_float(v24) + v42;
-        const float v44 = as_float(v30) + as_float(v31);
-        const float v45 = as_float(v28) + as_float(v29) + v44;
-        const float v46 = int(v27) < int(vectors) ? v45 : 0.0f;
-        const float v47 = as_float(v35) + as_float(v36);
-        const float v48 = as_float(v33) + as_float(v34) + v47;
-        const float v49 = int(v32) < int(vectors) ? v48 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v43 : 0.0f) + v46 + v49;
-        const float v50 = as_float(v40) + as_float(v41);
-        const float v51 = as_float(v38) + as_float(v39) + v50;
-        total += int(v37) < int(vectors) ? v51 : 0.0f;
+      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(v20, rows - 1) * vectors) * 16;
+        const u32 v21 = vectors - 1;
+        u32 v22, v23, v24, v25;
+        load4(v22, v23, v24, v25, squares_2 + u64(imin(vector, v21)) * 16);
+        const float v26 = as_float(v24) + as_float(v25);
+        const float v27 = as_float(v22) + as_float(v23) + v26;
+        const u32 v28 = vector + 4;
+        u32 v29, v30, v31, v32;
+        load4(v29, v30, v31, v32, squares_2 + u64(imin(v28, v21)) * 16);
+        const float v33 = as_float(v31) + as_float(v32);
+        const float v34 = as_float(v29) + as_float(v30) + v33;
+        const float v35 = int(v28) < int(vectors) ? v34 : 0.0f;
+        const u32 v36 = vector + 8;
+        u32 v37, v38, v39, v40;
+        load4(v37, v38, v39, v40, squares_2 + u64(imin(v36, v21)) * 16);
+        const float v41 = as_float(v39) + as_float(v40);
+        const float v42 = as_float(v37) + as_float(v38) + v41;
+        const float v43 = int(v36) < int(vectors) ? v42 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v27 : 0.0f) + v35 + v43;
+        const u32 v44 = vector + 12;
+        u32 v45, v46, v47, v48;
+        load4(v45, v46, v47, v48, squares_2 + u64(imin(v44, v21)) * 16);
+        const float v49 = as_float(v47) + as_float(v48);
+        const float v50 = as_float(v45) + as_float(v46) + v49;
+        const u32 v51 = vector + 16;
+        u32 v52, v53, v54, v55;
+        load4(v52, v53, v54, v55, squares_2 + u64(imin(v51, v21)) * 16);
+        const float v56 = as_float(v54) + as_float(v55);
+        const float v57 = as_float(v52) + as_float(v53) + v56;
+        const float v58 = int(v51) < int(vectors) ? v57 : 0.0f;
+        const u32 v59 = vector + 20;
+        u32 v60, v61, v62, v63;
+        load4(v60, v61, v62, v63, squares_2 + u64(imin(v59, v21)) * 16);
+        const float v64 = as_float(v62) + as_float(v63);
+        const float v65 = as_float(v60) + as_float(v61) + v64;
+        const float v66 = int(v59) < int(vectors) ? v65 : 0.0f;
+        total0 = total0 + (int(v44) < int(vectors) ? v50 : 0.0f) + v58 + v66;
+        const u32 v67 = vector + 24;
+        u32 v68, v69, v70, v71;
+        load4(v68, v69, v70, v71, squares_2 + u64(imin(v67, v21)) * 16);
+        const float v72 = as_float(v70) + as_float(v71);
+        const float v73 = as_float(v68) + as_float(v69) + v72;
+        const u32 v74 = vector + 28;
+        u32 v75, v76, v77, v78;
+        load4(v75, v76, v77, v78, squares_2 + u64(imin(v74, v21)) * 16);
+        const float v79 = as_float(v77) + as_float(v78);
+        const float v80 = as_float(v75) + as_float(v76) + v79;
+        const float v81 = int(v74) < int(vectors) ? v80 : 0.0f;
+        total0 = total0 + (int(v67) < int(vectors) ? v73 : 0.0f) + v81;
       }
-      const u32 v52 = shfl_xor(as_int(total), 1);
-      const float v53 = total + as_float(v52);
-      const u32 v54 = shfl_xor(as_int(v53), 2);
-      scale = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
+      const u32 v82 = shfl_xor(as_int(total0), 1);
+      const float v83 = total0 + as_float(v82);
+      const u32 v84 = shfl_xor(as_int(v83), 2);
+      scale0 = inverse_sqrt((v83 + as_float(v84)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
+    const u32 lane = thread & 31;
     const u32 t = lane & 3;
     if (t == 0) {
-      store_shared1<76800>(row * 4, as_int(scale));
+      store_shared1<76800>(row * 4, as_int(scale0));
     }
   }
   u32 full = 0, spare = 51200;
@@ -341,9 +351,10 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<1>();
     barrier();
-    const u32 v55 = warp_panel * 2304 + full;
-    const u32 v56 = lane * 16;
-    const u32 w_at = v55 + v56;
+    const u32 v85 = warp_panel * 2304 + full;
+    const u32 lane = thread & 31;
+    const u32 v86 = lane * 16;
+    const u32 w_at = v85 + v86;
     u32 codes0, codes1, codes2, codes3;
     load_shared4(codes0, codes1, codes2, codes3, w_at);
     u32 codes4, codes5, codes6, codes7;
@@ -352,11 +363,11 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
     load_shared4<1024>(codes8, codes9, codes10, codes11, w_at);
     u32 codes12, codes13, codes14, codes15;
     load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
-    const u32 v57 = (lane >> 1) * 16;
+    const u32 v87 = (lane >> 1) * 16;
     u32 numbers0, numbers1, numbers2, numbers3;
-    load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v55 + v57);
-    const u32 v58 = (warp_panel + 1) * 2304 + full;
-    const u32 w_at_2 = v58 + v56;
+    load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v85 + v87);
+    const u32 v88 = (warp_panel + 1) * 2304 + full;
+    const u32 w_at_2 = v88 + v86;
     u32 codes0_2, codes1_2, codes2_2, codes3_2;
     load_shared4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_2);
     u32 codes4_2, codes5_2, codes6_2, codes7_2;
@@ -366,14 +377,14 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
     u32 codes12_2, codes13_2, codes14_2, codes15_2;
     load_shared4<1536>(codes12_2, codes13_2, codes14_2, codes15_2, w_at_2);
     u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
-    load_shared4<2048>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v58 + v57);
-    const u32 v59 = warp_row * 128 + 9216 + full;
+    load_shared4<2048>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v88 + v87);
+    const u32 v89 = warp_row * 128 + 9216 + full;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v60 = t * 2;
-    const u32 v61 = g * 128;
-    const u32 v62 = g & 7;
-    const u32 x_at = v59 + (v61 + (v60 ^ v62) * 16);
+    const u32 v90 = t * 2;
+    const u32 v91 = g * 128;
+    const u32 v92 = g & 7;
+    const u32 x_at = v89 + (v91 + (v90 ^ v92) * 16);
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -390,295 +401,295 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
     load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-    const u32 v63 = slab + 2;
-    const bool v64 = int(v63) < int(end_slab);
-    const u32 bytes = v64 ? 16u : 0;
-    const u32 v65 = warp * 2304 + v56 + spare;
-    char* v66 = panel + u64(v56) + u64(imin(v63, end_slab - 1)) * 2304;
-    cp_async(v65, v66, bytes);
-    cp_async<512>(v65, v66 + 512, bytes);
-    cp_async<1024>(v65, v66 + 1024, bytes);
-    cp_async<1536>(v65, v66 + 1536, bytes);
+    const u32 v93 = slab + 2;
+    const bool v94 = int(v93) < int(end_slab);
+    const u32 bytes = v94 ? 16u : 0;
+    const u32 v95 = warp * 2304 + v86 + spare;
+    char* v96 = panel + u64(v86) + u64(imin(v93, end_slab - 1)) * 2304;
+    cp_async(v95, v96, bytes);
+    cp_async<512>(v95, v96 + 512, bytes);
+    cp_async<1024>(v95, v96 + 1024, bytes);
+    cp_async<1536>(v95, v96 + 1536, bytes);
     if (int(lane) < 16) {
-      cp_async<2048>(v65, v66 + 2048, bytes);
+      cp_async<2048>(v95, v96 + 2048, bytes);
     }
-    const u32 input = (v64 ? v63 : slabs) * 64 + v6 * 8;
+    const u32 input = (v94 ? v93 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v67 = spare + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v67, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v68 = u64(inputs) * 32;
-    char* v69 = x_source + v68;
-    cp_async<2048>(v67, v69, 16 < int(rows_left) ? 16u : 0);
-    char* v70 = v69 + v68;
-    cp_async<4096>(v67, v70, 32 < int(rows_left) ? 16u : 0);
-    char* v71 = v70 + v68;
-    cp_async<6144>(v67, v71, 48 < int(rows_left) ? 16u : 0);
-    char* v72 = v71 + v68;
-    cp_async<8192>(v67, v72, 64 < int(rows_left) ? 16u : 0);
-    char* v73 = v72 + v68;
-    cp_async<10240>(v67, v73, 80 < int(rows_left) ? 16u : 0);
-    char* v74 = v73 + v68;
-    cp_async<12288>(v67, v74, 96 < int(rows_left) ? 16u : 0);
-    cp_async<14336>(v67, v74 + v68, 112 < int(rows_left) ? 16u : 0);
+    const u32 v97 = spare + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v97, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v98 = u64(inputs) * 32;
+    char* v99 = x_source + v98;
+    cp_async<2048>(v97, v99, 16 < int(rows_left) ? 16u : 0);
+    char* v100 = v99 + v98;
+    cp_async<4096>(v97, v100, 32 < int(rows_left) ? 16u : 0);
+    char* v101 = v100 + v98;
+    cp_async<6144>(v97, v101, 48 < int(rows_left) ? 16u : 0);
+    char* v102 = v101 + v98;
+    cp_async<8192>(v97, v102, 64 < int(rows_left) ? 16u : 0);
+    char* v103 = v102 + v98;
+    cp_async<10240>(v97, v103, 80 < int(rows_left) ? 16u : 0);
+    char* v104 = v103 + v98;
+    cp_async<12288>(v97, v104, 96 < int(rows_left) ? 16u : 0);
+    cp_async<14336>(v97, v104 + v98, 112 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     const u32 scale = prmt(numbers0, 0, 0x1010);
     const u32 offset = prmt(numbers0, 0, 0x3232);
-    const u32 v75 = and_or(codes0, 0x800080u, 0xc300c300u);
-    const u32 v76 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v75);
-    const u32 v77 = fma_bf16(v76, scale, offset);
-    const u32 v78 = codes0 >> 8;
-    const u32 v79 = and_or(v78, 0x800080u, 0xc300c300u);
-    const u32 v80 = fma_bf16(and_or(v78, 0x7f007fu, 0x43004300u), 0x3f803f80u, v79);
-    const u32 v81 = fma_bf16(v80, scale, offset);
-    const u32 v82 = and_or(codes1, 0x800080u, 0xc300c300u);
-    const u32 v83 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v82);
-    const u32 v84 = fma_bf16(v83, scale, offset);
-    const u32 v85 = codes1 >> 8;
-    const u32 v86 = and_or(v85, 0x800080u, 0xc300c300u);
-    const u32 v87 = fma_bf16(and_or(v85, 0x7f007fu, 0x43004300u), 0x3f803f80u, v86);
-    const u32 v88 = fma_bf16(v87, scale, offset);
+    const u32 v105 = and_or(codes0, 0x800080u, 0xc300c300u);
+    const u32 v106 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v105);
+    const u32 v107 = fma_bf16(v106, scale, offset);
+    const u32 v108 = codes0 >> 8;
+    const u32 v109 = and_or(v108, 0x800080u, 0xc300c300u);
+    const u32 v110 = fma_bf16(and_or(v108, 0x7f007fu, 0x43004300u), 0x3f803f80u, v109);
+    const u32 v111 = fma_bf16(v110, scale, offset);
+    const u32 v112 = and_or(codes1, 0x800080u, 0xc300c300u);
+    const u32 v113 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v112);
+    const u32 v114 = fma_bf16(v113, scale, offset);
+    const u32 v115 = codes1 >> 8;
+    const u32 v116 = and_or(v115, 0x800080u, 0xc300c300u);
+    const u32 v117 = fma_bf16(and_or(v115, 0x7f007fu, 0x43004300u), 0x3f803f80u, v116);
+    const u32 v118 = fma_bf16(v117, scale, offset);
     const u32 scale_2 = prmt(numbers1, 0, 0x1010);
     const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-    const u32 v89 = and_or(codes2, 0x800080u, 0xc300c300u);
-    const u32 v90 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v89);
-    const u32 v91 = fma_bf16(v90, scale_2, offset_2);
-    const u32 v92 = codes2 >> 8;
-    const u32 v93 = and_or(v92, 0x800080u, 0xc300c300u);
-    const u32 v94 = fma_bf16(and_or(v92, 0x7f007fu, 0x43004300u), 0x3f803f80u, v93);
-    const u32 v95 = fma_bf16(v94, scale_2, offset_2);
-    const u32 v96 = and_or(codes3, 0x800080u, 0xc300c300u);
-    const u32 v97 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v96);
-    const u32 v98 = fma_bf16(v97, scale_2, offset_2);
-    const u32 v99 = codes3 >> 8;
-    const u32 v100 = and_or(v99, 0x800080u, 0xc300c300u);
-    const u32 v101 = fma_bf16(and_or(v99, 0x7f007fu, 0x43004300u), 0x3f803f80u, v100);
-    const u32 v102 = fma_bf16(v101, scale_2, offset_2);
+    const u32 v119 = and_or(codes2, 0x800080u, 0xc300c300u);
+    const u32 v120 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v119);
+    const u32 v121 = fma_bf16(v120, scale_2, offset_2);
+    const u32 v122 = codes2 >> 8;
+    const u32 v123 = and_or(v122, 0x800080u, 0xc300c300u);
+    const u32 v124 = fma_bf16(and_or(v122, 0x7f007fu, 0x43004300u), 0x3f803f80u, v123);
+    const u32 v125 = fma_bf16(v124, scale_2, offset_2);
+    const u32 v126 = and_or(codes3, 0x800080u, 0xc300c300u);
+    const u32 v127 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v126);
+    const u32 v128 = fma_bf16(v127, scale_2, offset_2);
+    const u32 v129 = codes3 >> 8;
+    const u32 v130 = and_or(v129, 0x800080u, 0xc300c300u);
+    const u32 v131 = fma_bf16(and_or(v129, 0x7f007fu, 0x43004300u), 0x3f803f80u, v130);
+    const u32 v132 = fma_bf16(v131, scale_2, offset_2);
     const u32 scale_3 = prmt(numbers2, 0, 0x1010);
     const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-    const u32 v103 = and_or(codes4, 0x800080u, 0xc300c300u);
-    const u32 v104 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v103);
-    const u32 v105 = fma_bf16(v104, scale_3, offset_3);
-    const u32 v106 = codes4 >> 8;
-    const u32 v107 = and_or(v106, 0x800080u, 0xc300c300u);
-    const u32 v108 = fma_bf16(and_or(v106, 0x7f007fu, 0x43004300u), 0x3f803f80u, v107);
-    const u32 v109 = fma_bf16(v108, scale_3, offset_3);
-    const u32 v110 = and_or(codes5, 0x800080u, 0xc300c300u);
-    const u32 v111 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v110);
-    const u32 v112 = fma_bf16(v111, scale_3, offset_3);
-    const u32 v113 = codes5 >> 8;
-    const u32 v114 = and_or(v113, 0x800080u, 0xc300c300u);
-    const u32 v115 = fma_bf16(and_or(v113, 0x7f007fu, 0x43004300u), 0x3f803f80u, v114);
-    const u32 v116 = fma_bf16(v115, scale_3, offset_3);
+    const u32 v133 = and_or(codes4, 0x800080u, 0xc300c300u);
+    const u32 v134 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v133);
+    const u32 v135 = fma_bf16(v134, scale_3, offset_3);
+    const u32 v136 = codes4 >> 8;
+    const u32 v137 = and_or(v136, 0x800080u, 0xc300c300u);
+    const u32 v138 = fma_bf16(and_or(v136, 0x7f007fu, 0x43004300u), 0x3f803f80u, v137);
+    const u32 v139 = fma_bf16(v138, scale_3, offset_3);
+    const u32 v140 = and_or(codes5, 0x800080u, 0xc300c300u);
+    const u32 v141 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v140);
+    const u32 v142 = fma_bf16(v141, scale_3, offset_3);
+    const u32 v143 = codes5 >> 8;
+    const u32 v144 = and_or(v143, 0x800080u, 0xc300c300u);
+    const u32 v145 = fma_bf16(and_or(v143, 0x7f007fu, 0x43004300u), 0x3f803f80u, v144);
+    const u32 v146 = fma_bf16(v145, scale_3, offset_3);
     const u32 scale_4 = prmt(numbers3, 0, 0x1010);
     const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-    const u32 v117 = and_or(codes6, 0x800080u, 0xc300c300u);
-    const u32 v118 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v117);
-    const u32 v119 = fma_bf16(v118, scale_4, offset_4);
-    const u32 v120 = codes6 >> 8;
-    const u32 v121 = and_or(v120, 0x800080u, 0xc300c300u);
-    const u32 v122 = fma_bf16(and_or(v120, 0x7f007fu, 0x43004300u), 0x3f803f80u, v121);
-    const u32 v123 = fma_bf16(v122, scale_4, offset_4);
-    const u32 v124 = and_or(codes7, 0x800080u, 0xc300c300u);
-    const u32 v125 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v124);
-    const u32 v126 = fma_bf16(v125, scale_4, offset_4);
-    const u32 v127 = codes7 >> 8;
-    const u32 v128 = and_or(v127, 0x800080u, 0xc300c300u);
-    const u32 v129 = fma_bf16(and_or(v127, 0x7f007fu, 0x43004300u), 0x3f803f80u, v128);
-    const u32 v130 = fma_bf16(v129, scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v77, v91, v81, v95, x0, x1, sum000_0, sum000_1, sum000_2,
+    const u32 v147 = and_or(codes6, 0x800080u, 0xc300c300u);
+    const u32 v148 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v147);
+    const u32 v149 = fma_bf16(v148, scale_4, offset_4);
+    const u32 v150 = codes6 >> 8;
+    const u32 v151 = and_or(v150, 0x800080u, 0xc300c300u);
+    const u32 v152 = fma_bf16(and_or(v150, 0x7f007fu, 0x43004300u), 0x3f803f80u, v151);
+    const u32 v153 = fma_bf16(v152, scale_4, offset_4);
+    const u32 v154 = and_or(codes7, 0x800080u, 0xc300c300u);
+    const u32 v155 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v154);
+    const u32 v156 = fma_bf16(v155, scale_4, offset_4);
+    const u32 v157 = codes7 >> 8;
+    const u32 v158 = and_or(v157, 0x800080u, 0xc300c300u);
+    const u32 v159 = fma_bf16(and_or(v157, 0x7f007fu, 0x43004300u), 0x3f803f80u, v158);
+    const u32 v160 = fma_bf16(v159, scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v107, v121, v111, v125, x0, x1, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v105, v119, v109, v123, x0, x1, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v135, v149, v139, v153, x0, x1, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v77, v91, v81, v95, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v107, v121, v111, v125, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v105, v119, v109, v123, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v135, v149, v139, v153, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v77, v91, v81, v95, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v107, v121, v111, v125, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v105, v119, v109, v123, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v135, v149, v139, v153, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v77, v91, v81, v95, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v107, v121, v111, v125, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v105, v119, v109, v123, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v135, v149, v139, v153, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v77, v91, v81, v95, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v107, v121, v111, v125, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
         sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v105, v119, v109, v123, x0_5, x1_5, sum041_0, sum041_1, sum041_2,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v135, v149, v139, v153, x0_5, x1_5, sum041_0, sum041_1, sum041_2,
         sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v77, v91, v81, v95, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v107, v121, v111, v125, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
         sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v105, v119, v109, v123, x0_6, x1_6, sum051_0, sum051_1, sum051_2,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v135, v149, v139, v153, x0_6, x1_6, sum051_0, sum051_1, sum051_2,
         sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v77, v91, v81, v95, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v107, v121, v111, v125, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
         sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v105, v119, v109, v123, x0_7, x1_7, sum061_0, sum061_1, sum061_2,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v135, v149, v139, v153, x0_7, x1_7, sum061_0, sum061_1, sum061_2,
         sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v77, v91, v81, v95, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v107, v121, v111, v125, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
         sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v105, v119, v109, v123, x0_8, x1_8, sum071_0, sum071_1, sum071_2,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v135, v149, v139, v153, x0_8, x1_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v84, v98, v88, v102, x2, x3, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v114, v128, v118, v132, x2, x3, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v112, v126, v116, v130, x2, x3, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v142, v156, v146, v160, x2, x3, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v84, v98, v88, v102, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v114, v128, v118, v132, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v112, v126, v116, v130, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v142, v156, v146, v160, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v84, v98, v88, v102, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v114, v128, v118, v132, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v112, v126, v116, v130, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v142, v156, v146, v160, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v84, v98, v88, v102, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v114, v128, v118, v132, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v112, v126, v116, v130, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v142, v156, v146, v160, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v84, v98, v88, v102, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v114, v128, v118, v132, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
         sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v112, v126, v116, v130, x2_5, x3_5, sum041_0, sum041_1, sum041_2,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v142, v156, v146, v160, x2_5, x3_5, sum041_0, sum041_1, sum041_2,
         sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v84, v98, v88, v102, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v114, v128, v118, v132, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
         sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v112, v126, v116, v130, x2_6, x3_6, sum051_0, sum051_1, sum051_2,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v142, v156, v146, v160, x2_6, x3_6, sum051_0, sum051_1, sum051_2,
         sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v84, v98, v88, v102, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v114, v128, v118, v132, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
         sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v112, v126, v116, v130, x2_7, x3_7, sum061_0, sum061_1, sum061_2,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v142, v156, v146, v160, x2_7, x3_7, sum061_0, sum061_1, sum061_2,
         sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v84, v98, v88, v102, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v114, v128, v118, v132, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
         sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v112, v126, v116, v130, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v142, v156, v146, v160, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
     const u32 scale_5 = prmt(numbers0_2, 0, 0x1010);
     const u32 offset_5 = prmt(numbers0_2, 0, 0x3232);
-    const u32 v131 = and_or(codes0_2, 0x800080u, 0xc300c300u);
-    const u32 v132 = fma_bf16(and_or(codes0_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v131);
-    const u32 v133 = fma_bf16(v132, scale_5, offset_5);
-    const u32 v134 = codes0_2 >> 8;
-    const u32 v135 = and_or(v134, 0x800080u, 0xc300c300u);
-    const u32 v136 = fma_bf16(and_or(v134, 0x7f007fu, 0x43004300u), 0x3f803f80u, v135);
-    const u32 v137 = fma_bf16(v136, scale_5, offset_5);
-    const u32 v138 = and_or(codes1_2, 0x800080u, 0xc300c300u);
-    const u32 v139 = fma_bf16(and_or(codes1_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v138);
-    const u32 v140 = fma_bf16(v139, scale_5, offset_5);
-    const u32 v141 = codes1_2 >> 8;
-    const u32 v142 = and_or(v141, 0x800080u, 0xc300c300u);
-    const u32 v143 = fma_bf16(and_or(v141, 0x7f007fu, 0x43004300u), 0x3f803f80u, v142);
-    const u32 v144 = fma_bf16(v143, scale_5, offset_5);
+    const u32 v161 = and_or(codes0_2, 0x800080u, 0xc300c300u);
+    const u32 v162 = fma_bf16(and_or(codes0_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v161);
+    const u32 v163 = fma_bf16(v162, scale_5, offset_5);
+    const u32 v164 = codes0_2 >> 8;
+    const u32 v165 = and_or(v164, 0x800080u, 0xc300c300u);
+    const u32 v166 = fma_bf16(and_or(v164, 0x7f007fu, 0x43004300u), 0x3f803f80u, v165);
+    const u32 v167 = fma_bf16(v166, scale_5, offset_5);
+    const u32 v168 = and_or(codes1_2, 0x800080u, 0xc300c300u);
+    const u32 v169 = fma_bf16(and_or(codes1_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v168);
+    const u32 v170 = fma_bf16(v169, scale_5, offset_5);
+    const u32 v171 = codes1_2 >> 8;
+    const u32 v172 = and_or(v171, 0x800080u, 0xc300c300u);
+    const u32 v173 = fma_bf16(and_or(v171, 0x7f007fu, 0x43004300u), 0x3f803f80u, v172);
+    const u32 v174 = fma_bf16(v173, scale_5, offset_5);
     const u32 scale_6 = prmt(numbers1_2, 0, 0x1010);
     const u32 offset_6 = prmt(numbers1_2, 0, 0x3232);
-    const u32 v145 = and_or(codes2_2, 0x800080u, 0xc300c300u);
-    const u32 v146 = fma_bf16(and_or(codes2_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v145);
-    const u32 v147 = fma_bf16(v146, scale_6, offset_6);
-    const u32 v148 = codes2_2 >> 8;
-    const u32 v149 = and_or(v148, 0x800080u, 0xc300c300u);
-    const u32 v150 = fma_bf16(and_or(v148, 0x7f007fu, 0x43004300u), 0x3f803f80u, v149);
-    const u32 v151 = fma_bf16(v150, scale_6, offset_6);
-    const u32 v152 = and_or(codes3_2, 0x800080u, 0xc300c300u);
-    const u32 v153 = fma_bf16(and_or(codes3_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v152);
-    const u32 v154 = fma_bf16(v153, scale_6, offset_6);
-    const u32 v155 = codes3_2 >> 8;
-    const u32 v156 = and_or(v155, 0x800080u, 0xc300c300u);
-    const u32 v157 = fma_bf16(and_or(v155, 0x7f007fu, 0x43004300u), 0x3f803f80u, v156);
-    const u32 v158 = fma_bf16(v157, scale_6, offset_6);
+    const u32 v175 = and_or(codes2_2, 0x800080u, 0xc300c300u);
+    const u32 v176 = fma_bf16(and_or(codes2_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v175);
+    const u32 v177 = fma_bf16(v176, scale_6, offset_6);
+    const u32 v178 = codes2_2 >> 8;
+    const u32 v179 = and_or(v178, 0x800080u, 0xc300c300u);
+    const u32 v180 = fma_bf16(and_or(v178, 0x7f007fu, 0x43004300u), 0x3f803f80u, v179);
+    const u32 v181 = fma_bf16(v180, scale_6, offset_6);
+    const u32 v182 = and_or(codes3_2, 0x800080u, 0xc300c300u);
+    const u32 v183 = fma_bf16(and_or(codes3_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v182);
+    const u32 v184 = fma_bf16(v183, scale_6, offset_6);
+    const u32 v185 = codes3_2 >> 8;
+    const u32 v186 = and_or(v185, 0x800080u, 0xc300c300u);
+    const u32 v187 = fma_bf16(and_or(v185, 0x7f007fu, 0x43004300u), 0x3f803f80u, v186);
+    const u32 v188 = fma_bf16(v187, scale_6, offset_6);
     const u32 scale_7 = prmt(numbers2_2, 0, 0x1010);
     const u32 offset_7 = prmt(numbers2_2, 0, 0x3232);
-    const u32 v159 = and_or(codes4_2, 0x800080u, 0xc300c300u);
-    const u32 v160 = fma_bf16(and_or(codes4_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v159);
-    const u32 v161 = fma_bf16(v160, scale_7, offset_7);
-    const u32 v162 = codes4_2 >> 8;
-    const u32 v163 = and_or(v162, 0x800080u, 0xc300c300u);
-    const u32 v164 = fma_bf16(and_or(v162, 0x7f007fu, 0x43004300u), 0x3f803f80u, v163);
-    const u32 v165 = fma_bf16(v164, scale_7, offset_7);
-    const u32 v166 = and_or(codes5_2, 0x800080u, 0xc300c300u);
-    const u32 v167 = fma_bf16(and_or(codes5_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v166);
-    const u32 v168 = fma_bf16(v167, scale_7, offset_7);
-    const u32 v169 = codes5_2 >> 8;
-    const u32 v170 = and_or(v169, 0x800080u, 0xc300c300u);
-    const u32 v171 = fma_bf16(and_or(v169, 0x7f007fu, 0x43004300u), 0x3f803f80u, v170);
-    const u32 v172 = fma_bf16(v171, scale_7, offset_7);
+    const u32 v189 = and_or(codes4_2, 0x800080u, 0xc300c300u);
+    const u32 v190 = fma_bf16(and_or(codes4_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v189);
+    const u32 v191 = fma_bf16(v190, scale_7, offset_7);
+    const u32 v192 = codes4_2 >> 8;
+    const u32 v193 = and_or(v192, 0x800080u, 0xc300c300u);
+    const u32 v194 = fma_bf16(and_or(v192, 0x7f007fu, 0x43004300u), 0x3f803f80u, v193);
+    const u32 v195 = fma_bf16(v194, scale_7, offset_7);
+    const u32 v196 = and_or(codes5_2, 0x800080u, 0xc300c300u);
+    const u32 v197 = fma_bf16(and_or(codes5_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v196);
+    const u32 v198 = fma_bf16(v197, scale_7, offset_7);
+    const u32 v199 = codes5_2 >> 8;
+    const u32 v200 = and_or(v199, 0x800080u, 0xc300c300u);
+    const u32 v201 = fma_bf16(and_or(v199, 0x7f007fu, 0x43004300u), 0x3f803f80u, v200);
+    const u32 v202 = fma_bf16(v201, scale_7, offset_7);
     const u32 scale_8 = prmt(numbers3_2, 0, 0x1010);
     const u32 offset_8 = prmt(numbers3_2, 0, 0x3232);
-    const u32 v173 = and_or(codes6_2, 0x800080u, 0xc300c300u);
-    const u32 v174 = fma_bf16(and_or(codes6_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v173);
-    const u32 v175 = fma_bf16(v174, scale_8, offset_8);
-    const u32 v176 = codes6_2 >> 8;
-    const u32 v177 = and_or(v176, 0x800080u, 0xc300c300u);
-    const u32 v178 = fma_bf16(and_or(v176, 0x7f007fu, 0x43004300u), 0x3f803f80u, v177);
-    const u32 v179 = fma_bf16(v178, scale_8, offset_8);
-    const u32 v180 = and_or(codes7_2, 0x800080u, 0xc300c300u);
-    const u32 v181 = fma_bf16(and_or(codes7_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v180);
-    const u32 v182 = fma_bf16(v181, scale_8, offset_8);
-    const u32 v183 = codes7_2 >> 8;
-    const u32 v184 = and_or(v183, 0x800080u, 0xc300c300u);
-    const u32 v185 = fma_bf16(and_or(v183, 0x7f007fu, 0x43004300u), 0x3f803f80u, v184);
-    const u32 v186 = fma_bf16(v185, scale_8, offset_8);
-    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v133, v147, v137, v151, x0, x1, sum100_0, sum100_1, sum100_2,
+    const u32 v203 = and_or(codes6_2, 0x800080u, 0xc300c300u);
+    const u32 v204 = fma_bf16(and_or(codes6_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v203);
+    const u32 v205 = fma_bf16(v204, scale_8, offset_8);
+    const u32 v206 = codes6_2 >> 8;
+    const u32 v207 = and_or(v206, 0x800080u, 0xc300c300u);
+    const u32 v208 = fma_bf16(and_or(v206, 0x7f007fu, 0x43004300u), 0x3f803f80u, v207);
+    const u32 v209 = fma_bf16(v208, scale_8, offset_8);
+    const u32 v210 = and_or(codes7_2, 0x800080u, 0xc300c300u);
+    const u32 v211 = fma_bf16(and_or(codes7_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v210);
+    const u32 v212 = fma_bf16(v211, scale_8, offset_8);
+    const u32 v213 = codes7_2 >> 8;
+    const u32 v214 = and_or(v213, 0x800080u, 0xc300c300u);
+    const u32 v215 = fma_bf16(and_or(v213, 0x7f007fu, 0x43004300u), 0x3f803f80u, v214);
+    const u32 v216 = fma_bf16(v215, scale_8, offset_8);
+    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v163, v177, v167, v181, x0, x1, sum100_0, sum100_1, sum100_2,
         sum100_3);
-    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v161, v175, v165, v179, x0, x1, sum101_0, sum101_1, sum101_2,
+    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v191, v205, v195, v209, x0, x1, sum101_0, sum101_1, sum101_2,
         sum101_3);
-    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v133, v147, v137, v151, x0_2, x1_2, sum110_0, sum110_1, sum110_2,
+    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v163, v177, v167, v181, x0_2, x1_2, sum110_0, sum110_1, sum110_2,
         sum110_3);
-    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v161, v175, v165, v179, x0_2, x1_2, sum111_0, sum111_1, sum111_2,
+    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v191, v205, v195, v209, x0_2, x1_2, sum111_0, sum111_1, sum111_2,
         sum111_3);
-    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v133, v147, v137, v151, x0_3, x1_3, sum120_0, sum120_1, sum120_2,
+    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v163, v177, v167, v181, x0_3, x1_3, sum120_0, sum120_1, sum120_2,
         sum120_3);
-    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v161, v175, v165, v179, x0_3, x1_3, sum121_0, sum121_1, sum121_2,
+    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v191, v205, v195, v209, x0_3, x1_3, sum121_0, sum121_1, sum121_2,
         sum121_3);
-    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v133, v147, v137, v151, x0_4, x1_4, sum130_0, sum130_1, sum130_2,
+    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v163, v177, v167, v181, x0_4, x1_4, sum130_0, sum130_1, sum130_2,
         sum130_3);
-    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v161, v175, v165, v179, x0_4, x1_4, sum131_0, sum131_1, sum131_2,
+    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v191, v205, v195, v209, x0_4, x1_4, sum131_0, sum131_1, sum131_2,
         sum131_3);
-    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v133, v147, v137, v151, x0_5, x1_5, sum140_0, sum140_1, sum140_2,
+    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v163, v177, v167, v181, x0_5, x1_5, sum140_0, sum140_1, sum140_2,
         sum140_3);
-    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v161, v175, v165, v179, x0_5, x1_5, sum141_0, sum141_1, sum141_2,
+    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v191, v205, v195, v209, x0_5, x1_5, sum141_0, sum141_1, sum141_2,
         sum141_3);
-    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v133, v147, v137, v151, x0_6, x1_6, sum150_0, sum150_1, sum150_2,
+    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v163, v177, v167, v181, x0_6, x1_6, sum150_0, sum150_1, sum150_2,
         sum150_3);
-    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v161, v175, v165, v179, x0_6, x1_6, sum151_0, sum151_1, sum151_2,
+    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v191, v205, v195, v209, x0_6, x1_6, sum151_0, sum151_1, sum151_2,
         sum151_3);
-    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v133, v147, v137, v151, x0_7, x1_7, sum160_0, sum160_1, sum160_2,
+    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v163, v177, v167, v181, x0_7, x1_7, sum160_0, sum160_1, sum160_2,
         sum160_3);
-    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v161, v175, v165, v179, x0_7, x1_7, sum161_0, sum161_1, sum161_2,
+    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v191, v205, v195, v209, x0_7, x1_7, sum161_0, sum161_1, sum161_2,
         sum161_3);
-    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v133, v147, v137, v151, x0_8, x1_8, sum170_0, sum170_1, sum170_2,
+    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v163, v177, v167, v181, x0_8, x1_8, sum170_0, sum170_1, sum170_2,
         sum170_3);
-    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v161, v175, v165, v179, x0_8, x1_8, sum171_0, sum171_1, sum171_2,
+    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v191, v205, v195, v209, x0_8, x1_8, sum171_0, sum171_1, sum171_2,
         sum171_3);
-    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v140, v154, v144, v158, x2, x3, sum100_0, sum100_1, sum100_2,
+    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v170, v184, v174, v188, x2, x3, sum100_0, sum100_1, sum100_2,
         sum100_3);
-    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v168, v182, v172, v186, x2, x3, sum101_0, sum101_1, sum101_2,
+    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v198, v212, v202, v216, x2, x3, sum101_0, sum101_1, sum101_2,
         sum101_3);
-    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v140, v154, v144, v158, x2_2, x3_2, sum110_0, sum110_1, sum110_2,
+    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v170, v184, v174, v188, x2_2, x3_2, sum110_0, sum110_1, sum110_2,
         sum110_3);
-    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v168, v182, v172, v186, x2_2, x3_2, sum111_0, sum111_1, sum111_2,
+    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v198, v212, v202, v216, x2_2, x3_2, sum111_0, sum111_1, sum111_2,
         sum111_3);
-    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v140, v154, v144, v158, x2_3, x3_3, sum120_0, sum120_1, sum120_2,
+    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v170, v184, v174, v188, x2_3, x3_3, sum120_0, sum120_1, sum120_2,
         sum120_3);
-    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v168, v182, v172, v186, x2_3, x3_3, sum121_0, sum121_1, sum121_2,
+    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v198, v212, v202, v216, x2_3, x3_3, sum121_0, sum121_1, sum121_2,
         sum121_3);
-    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v140, v154, v144, v158, x2_4, x3_4, sum130_0, sum130_1, sum130_2,
+    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v170, v184, v174, v188, x2_4, x3_4, sum130_0, sum130_1, sum130_2,
         sum130_3);
-    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v168, v182, v172, v186, x2_4, x3_4, sum131_0, sum131_1, sum131_2,
+    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v198, v212, v202, v216, x2_4, x3_4, sum131_0, sum131_1, sum131_2,
         sum131_3);
-    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v140, v154, v144, v158, x2_5, x3_5, sum140_0, sum140_1, sum140_2,
+    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v170, v184, v174, v188, x2_5, x3_5, sum140_0, sum140_1, sum140_2,
         sum140_3);
-    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v168, v182, v172, v186, x2_5, x3_5, sum141_0, sum141_1, sum141_2,
+    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v198, v212, v202, v216, x2_5, x3_5, sum141_0, sum141_1, sum141_2,
         sum141_3);
-    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v140, v154, v144, v158, x2_6, x3_6, sum150_0, sum150_1, sum150_2,
+    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v170, v184, v174, v188, x2_6, x3_6, sum150_0, sum150_1, sum150_2,
         sum150_3);
-    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v168, v182, v172, v186, x2_6, x3_6, sum151_0, sum151_1, sum151_2,
+    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v198, v212, v202, v216, x2_6, x3_6, sum151_0, sum151_1, sum151_2,
         sum151_3);
-    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v140, v154, v144, v158, x2_7, x3_7, sum160_0, sum160_1, sum160_2,
+    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v170, v184, v174, v188, x2_7, x3_7, sum160_0, sum160_1, sum160_2,
         sum160_3);
-    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v168, v182, v172, v186, x2_7, x3_7, sum161_0, sum161_1, sum161_2,
+    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v198, v212, v202, v216, x2_7, x3_7, sum161_0, sum161_1, sum161_2,
         sum161_3);
-    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v140, v154, v144, v158, x2_8, x3_8, sum170_0, sum170_1, sum170_2,
+    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v170, v184, v174, v188, x2_8, x3_8, sum170_0, sum170_1, sum170_2,
         sum170_3);
-    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v168, v182, v172, v186, x2_8, x3_8, sum171_0, sum171_1, sum171_2,
+    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v198, v212, v202, v216, x2_8, x3_8, sum171_0, sum171_1, sum171_2,
         sum171_3);
-    const u32 x_at_2 = v59 + (v61 + ((v60 + 1) ^ v62) * 16);
+    const u32 x_at_2 = v89 + (v91 + ((v90 + 1) ^ v92) * 16);
     u32 x0_9, x1_9, x2_9, x3_9;
     load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
     u32 x0_10, x1_10, x2_10, x3_10;
@@ -695,290 +706,291 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
     load_shared4<6144>(x0_15, x1_15, x2_15, x3_15, x_at_2);
     u32 x0_16, x1_16, x2_16, x3_16;
     load_shared4<7168>(x0_16, x1_16, x2_16, x3_16, x_at_2);
-    const u32 v187 = and_or(codes8, 0x800080u, 0xc300c300u);
-    const u32 v188 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v187);
-    const u32 v189 = fma_bf16(v188, scale, offset);
-    const u32 v190 = codes8 >> 8;
-    const u32 v191 = and_or(v190, 0x800080u, 0xc300c300u);
-    const u32 v192 = fma_bf16(and_or(v190, 0x7f007fu, 0x43004300u), 0x3f803f80u, v191);
-    const u32 v193 = fma_bf16(v192, scale, offset);
-    const u32 v194 = and_or(codes9, 0x800080u, 0xc300c300u);
-    const u32 v195 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v194);
-    const u32 v196 = fma_bf16(v195, scale, offset);
-    const u32 v197 = codes9 >> 8;
-    const u32 v198 = and_or(v197, 0x800080u, 0xc300c300u);
-    const u32 v199 = fma_bf16(and_or(v197, 0x7f007fu, 0x43004300u), 0x3f803f80u, v198);
-    const u32 v200 = fma_bf16(v199, scale, offset);
-    const u32 v201 = and_or(codes10, 0x800080u, 0xc300c300u);
-    const u32 v202 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v201);
-    const u32 v203 = fma_bf16(v202, scale_2, offset_2);
-    const u32 v204 = codes10 >> 8;
-    const u32 v205 = and_or(v204, 0x800080u, 0xc300c300u);
-    const u32 v206 = fma_bf16(and_or(v204, 0x7f007fu, 0x43004300u), 0x3f803f80u, v205);
-    const u32 v207 = fma_bf16(v206, scale_2, offset_2);
-    const u32 v208 = and_or(codes11, 0x800080u, 0xc300c300u);
-    const u32 v209 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v208);
-    const u32 v210 = fma_bf16(v209, scale_2, offset_2);
-    const u32 v211 = codes11 >> 8;
-    const u32 v212 = and_or(v211, 0x800080u, 0xc300c300u);
-    const u32 v213 = fma_bf16(and_or(v211, 0x7f007fu, 0x43004300u), 0x3f803f80u, v212);
-    const u32 v214 = fma_bf16(v213, scale_2, offset_2);
-    const u32 v215 = and_or(codes12, 0x800080u, 0xc300c300u);
-    const u32 v216 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v215);
-    const u32 v217 = fma_bf16(v216, scale_3, offset_3);
-    const u32 v218 = codes12 >> 8;
-    const u32 v219 = and_or(v218, 0x800080u, 0xc300c300u);
-    const u32 v220 = fma_bf16(and_or(v218, 0x7f007fu, 0x43004300u), 0x3f803f80u, v219);
-    const u32 v221 = fma_bf16(v220, scale_3, offset_3);
-    const u32 v222 = and_or(codes13, 0x800080u, 0xc300c300u);
-    const u32 v223 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v222);
-    const u32 v224 = fma_bf16(v223, scale_3, offset_3);
-    const u32 v225 = codes13 >> 8;
-    const u32 v226 = and_or(v225, 0x800080u, 0xc300c300u);
-    const u32 v227 = fma_bf16(and_or(v225, 0x7f007fu, 0x43004300u), 0x3f803f80u, v226);
-    const u32 v228 = fma_bf16(v227, scale_3, offset_3);
-    const u32 v229 = and_or(codes14, 0x800080u, 0xc300c300u);
-    const u32 v230 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v229);
-    const u32 v231 = fma_bf16(v230, scale_4, offset_4);
-    const u32 v232 = codes14 >> 8;
-    const u32 v233 = and_or(v232, 0x800080u, 0xc300c300u);
-    const u32 v234 = fma_bf16(and_or(v232, 0x7f007fu, 0x43004300u), 0x3f803f80u, v233);
-    const u32 v235 = fma_bf16(v234, scale_4, offset_4);
-    const u32 v236 = and_or(codes15, 0x800080u, 0xc300c300u);
-    const u32 v237 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v236);
-    const u32 v238 = fma_bf16(v237, scale_4, offset_4);
-    const u32 v239 = codes15 >> 8;
-    const u32 v240 = and_or(v239, 0x800080u, 0xc300c300u);
-    const u32 v241 = fma_bf16(and_or(v239, 0x7f007fu, 0x43004300u), 0x3f803f80u, v240);
-    const u32 v242 = fma_bf16(v241, scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v189, v203, v193, v207, x0_9, x1_9, sum000_0, sum000_1, sum000_2,
+    const u32 v217 = and_or(codes8, 0x800080u, 0xc300c300u);
+    const u32 v218 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v217);
+    const u32 v219 = fma_bf16(v218, scale, offset);
+    const u32 v220 = codes8 >> 8;
+    const u32 v221 = and_or(v220, 0x800080u, 0xc300c300u);
+    const u32 v222 = fma_bf16(and_or(v220, 0x7f007fu, 0x43004300u), 0x3f803f80u, v221);
+    const u32 v223 = fma_bf16(v222, scale, offset);
+    const u32 v224 = and_or(codes9, 0x800080u, 0xc300c300u);
+    const u32 v225 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v224);
+    const u32 v226 = fma_bf16(v225, scale, offset);
+    const u32 v227 = codes9 >> 8;
+    const u32 v228 = and_or(v227, 0x800080u, 0xc300c300u);
+    const u32 v229 = fma_bf16(and_or(v227, 0x7f007fu, 0x43004300u), 0x3f803f80u, v228);
+    const u32 v230 = fma_bf16(v229, scale, offset);
+    const u32 v231 = and_or(codes10, 0x800080u, 0xc300c300u);
+    const u32 v232 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v231);
+    const u32 v233 = fma_bf16(v232, scale_2, offset_2);
+    const u32 v234 = codes10 >> 8;
+    const u32 v235 = and_or(v234, 0x800080u, 0xc300c300u);
+    const u32 v236 = fma_bf16(and_or(v234, 0x7f007fu, 0x43004300u), 0x3f803f80u, v235);
+    const u32 v237 = fma_bf16(v236, scale_2, offset_2);
+    const u32 v238 = and_or(codes11, 0x800080u, 0xc300c300u);
+    const u32 v239 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v238);
+    const u32 v240 = fma_bf16(v239, scale_2, offset_2);
+    const u32 v241 = codes11 >> 8;
+    const u32 v242 = and_or(v241, 0x800080u, 0xc300c300u);
+    const u32 v243 = fma_bf16(and_or(v241, 0x7f007fu, 0x43004300u), 0x3f803f80u, v242);
+    const u32 v244 = fma_bf16(v243, scale_2, offset_2);
+    const u32 v245 = and_or(codes12, 0x800080u, 0xc300c300u);
+    const u32 v246 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v245);
+    const u32 v247 = fma_bf16(v246, scale_3, offset_3);
+    const u32 v248 = codes12 >> 8;
+    const u32 v249 = and_or(v248, 0x800080u, 0xc300c300u);
+    const u32 v250 = fma_bf16(and_or(v248, 0x7f007fu, 0x43004300u), 0x3f803f80u, v249);
+    const u32 v251 = fma_bf16(v250, scale_3, offset_3);
+    const u32 v252 = and_or(codes13, 0x800080u, 0xc300c300u);
+    const u32 v253 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v252);
+    const u32 v254 = fma_bf16(v253, scale_3, offset_3);
+    const u32 v255 = codes13 >> 8;
+    const u32 v256 = and_or(v255, 0x800080u, 0xc300c300u);
+    const u32 v257 = fma_bf16(and_or(v255, 0x7f007fu, 0x43004300u), 0x3f803f80u, v256);
+    const u32 v258 = fma_bf16(v257, scale_3, offset_3);
+    const u32 v259 = and_or(codes14, 0x800080u, 0xc300c300u);
+    const u32 v260 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v259);
+    const u32 v261 = fma_bf16(v260, scale_4, offset_4);
+    const u32 v262 = codes14 >> 8;
+    const u32 v263 = and_or(v262, 0x800080u, 0xc300c300u);
+    const u32 v264 = fma_bf16(and_or(v262, 0x7f007fu, 0x43004300u), 0x3f803f80u, v263);
+    const u32 v265 = fma_bf16(v264, scale_4, offset_4);
+    const u32 v266 = and_or(codes15, 0x800080u, 0xc300c300u);
+    const u32 v267 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v266);
+    const u32 v268 = fma_bf16(v267, scale_4, offset_4);
+    const u32 v269 = codes15 >> 8;
+    const u32 v270 = and_or(v269, 0x800080u, 0xc300c300u);
+    const u32 v271 = fma_bf16(and_or(v269, 0x7f007fu, 0x43004300u), 0x3f803f80u, v270);
+    const u32 v272 = fma_bf16(v271, scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v219, v233, v223, v237, x0_9, x1_9, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v217, v231, v221, v235, x0_9, x1_9, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v247, v261, v251, v265, x0_9, x1_9, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v189, v203, v193, v207, x0_10, x1_10, sum010_0, sum010_1,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v219, v233, v223, v237, x0_10, x1_10, sum010_0, sum010_1,
         sum010_2, sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v217, v231, v221, v235, x0_10, x1_10, sum011_0, sum011_1,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v247, v261, v251, v265, x0_10, x1_10, sum011_0, sum011_1,
         sum011_2, sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v189, v203, v193, v207, x0_11, x1_11, sum020_0, sum020_1,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v219, v233, v223, v237, x0_11, x1_11, sum020_0, sum020_1,
         sum020_2, sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v217, v231, v221, v235, x0_11, x1_11, sum021_0, sum021_1,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v247, v261, v251, v265, x0_11, x1_11, sum021_0, sum021_1,
         sum021_2, sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v189, v203, v193, v207, x0_12, x1_12, sum030_0, sum030_1,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v219, v233, v223, v237, x0_12, x1_12, sum030_0, sum030_1,
         sum030_2, sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v217, v231, v221, v235, x0_12, x1_12, sum031_0, sum031_1,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v247, v261, v251, v265, x0_12, x1_12, sum031_0, sum031_1,
         sum031_2, sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v189, v203, v193, v207, x0_13, x1_13, sum040_0, sum040_1,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v219, v233, v223, v237, x0_13, x1_13, sum040_0, sum040_1,
         sum040_2, sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v217, v231, v221, v235, x0_13, x1_13, sum041_0, sum041_1,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v247, v261, v251, v265, x0_13, x1_13, sum041_0, sum041_1,
         sum041_2, sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v189, v203, v193, v207, x0_14, x1_14, sum050_0, sum050_1,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v219, v233, v223, v237, x0_14, x1_14, sum050_0, sum050_1,
         sum050_2, sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v217, v231, v221, v235, x0_14, x1_14, sum051_0, sum051_1,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v247, v261, v251, v265, x0_14, x1_14, sum051_0, sum051_1,
         sum051_2, sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v189, v203, v193, v207, x0_15, x1_15, sum060_0, sum060_1,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v219, v233, v223, v237, x0_15, x1_15, sum060_0, sum060_1,
         sum060_2, sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v217, v231, v221, v235, x0_15, x1_15, sum061_0, sum061_1,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v247, v261, v251, v265, x0_15, x1_15, sum061_0, sum061_1,
         sum061_2, sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v189, v203, v193, v207, x0_16, x1_16, sum070_0, sum070_1,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v219, v233, v223, v237, x0_16, x1_16, sum070_0, sum070_1,
         sum070_2, sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v217, v231, v221, v235, x0_16, x1_16, sum071_0, sum071_1,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v247, v261, v251, v265, x0_16, x1_16, sum071_0, sum071_1,
         sum071_2, sum071_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v196, v210, v200, v214, x2_9, x3_9, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v226, v240, v230, v244, x2_9, x3_9, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v224, v238, v228, v242, x2_9, x3_9, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v254, v268, v258, v272, x2_9, x3_9, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v196, v210, v200, v214, x2_10, x3_10, sum010_0, sum010_1,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v226, v240, v230, v244, x2_10, x3_10, sum010_0, sum010_1,
         sum010_2, sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v224, v238, v228, v242, x2_10, x3_10, sum011_0, sum011_1,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v254, v268, v258, v272, x2_10, x3_10, sum011_0, sum011_1,
         sum011_2, sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v196, v210, v200, v214, x2_11, x3_11, sum020_0, sum020_1,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v226, v240, v230, v244, x2_11, x3_11, sum020_0, sum020_1,
         sum020_2, sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v224, v238, v228, v242, x2_11, x3_11, sum021_0, sum021_1,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v254, v268, v258, v272, x2_11, x3_11, sum021_0, sum021_1,
         sum021_2, sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v196, v210, v200, v214, x2_12, x3_12, sum030_0, sum030_1,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v226, v240, v230, v244, x2_12, x3_12, sum030_0, sum030_1,
         sum030_2, sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v224, v238, v228, v242, x2_12, x3_12, sum031_0, sum031_1,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v254, v268, v258, v272, x2_12, x3_12, sum031_0, sum031_1,
         sum031_2, sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v196, v210, v200, v214, x2_13, x3_13, sum040_0, sum040_1,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v226, v240, v230, v244, x2_13, x3_13, sum040_0, sum040_1,
         sum040_2, sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v224, v238, v228, v242, x2_13, x3_13, sum041_0, sum041_1,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v254, v268, v258, v272, x2_13, x3_13, sum041_0, sum041_1,
         sum041_2, sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v196, v210, v200, v214, x2_14, x3_14, sum050_0, sum050_1,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v226, v240, v230, v244, x2_14, x3_14, sum050_0, sum050_1,
         sum050_2, sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v224, v238, v228, v242, x2_14, x3_14, sum051_0, sum051_1,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v254, v268, v258, v272, x2_14, x3_14, sum051_0, sum051_1,
         sum051_2, sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v196, v210, v200, v214, x2_15, x3_15, sum060_0, sum060_1,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v226, v240, v230, v244, x2_15, x3_15, sum060_0, sum060_1,
         sum060_2, sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v224, v238, v228, v242, x2_15, x3_15, sum061_0, sum061_1,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v254, v268, v258, v272, x2_15, x3_15, sum061_0, sum061_1,
         sum061_2, sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v196, v210, v200, v214, x2_16, x3_16, sum070_0, sum070_1,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v226, v240, v230, v244, x2_16, x3_16, sum070_0, sum070_1,
         sum070_2, sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v224, v238, v228, v242, x2_16, x3_16, sum071_0, sum071_1,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v254, v268, v258, v272, x2_16, x3_16, sum071_0, sum071_1,
         sum071_2, sum071_3);
-    const u32 v243 = and_or(codes8_2, 0x800080u, 0xc300c300u);
-    const u32 v244 = fma_bf16(and_or(codes8_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v243);
-    const u32 v245 = fma_bf16(v244, scale_5, offset_5);
-    const u32 v246 = codes8_2 >> 8;
-    const u32 v247 = and_or(v246, 0x800080u, 0xc300c300u);
-    const u32 v248 = fma_bf16(and_or(v246, 0x7f007fu, 0x43004300u), 0x3f803f80u, v247);
-    const u32 v249 = fma_bf16(v248, scale_5, offset_5);
-    const u32 v250 = and_or(codes9_2, 0x800080u, 0xc300c300u);
-    const u32 v251 = fma_bf16(and_or(codes9_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v250);
-    const u32 v252 = fma_bf16(v251, scale_5, offset_5);
-    const u32 v253 = codes9_2 >> 8;
-    const u32 v254 = and_or(v253, 0x800080u, 0xc300c300u);
-    const u32 v255 = fma_bf16(and_or(v253, 0x7f007fu, 0x43004300u), 0x3f803f80u, v254);
-    const u32 v256 = fma_bf16(v255, scale_5, offset_5);
-    const u32 v257 = and_or(codes10_2, 0x800080u, 0xc300c300u);
-    const u32 v258 = fma_bf16(and_or(codes10_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v257);
-    const u32 v259 = fma_bf16(v258, scale_6, offset_6);
-    const u32 v260 = codes10_2 >> 8;
-    const u32 v261 = and_or(v260, 0x800080u, 0xc300c300u);
-    const u32 v262 = fma_bf16(and_or(v260, 0x7f007fu, 0x43004300u), 0x3f803f80u, v261);
-    const u32 v263 = fma_bf16(v262, scale_6, offset_6);
-    const u32 v264 = and_or(codes11_2, 0x800080u, 0xc300c300u);
-    const u32 v265 = fma_bf16(and_or(codes11_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v264);
-    const u32 v266 = fma_bf16(v265, scale_6, offset_6);
-    const u32 v267 = codes11_2 >> 8;
-    const u32 v268 = and_or(v267, 0x800080u, 0xc300c300u);
-    const u32 v269 = fma_bf16(and_or(v267, 0x7f007fu, 0x43004300u), 0x3f803f80u, v268);
-    const u32 v270 = fma_bf16(v269, scale_6, offset_6);
-    const u32 v271 = and_or(codes12_2, 0x800080u, 0xc300c300u);
-    const u32 v272 = fma_bf16(and_or(codes12_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v271);
-    const u32 v273 = fma_bf16(v272, scale_7, offset_7);
-    const u32 v274 = codes12_2 >> 8;
-    const u32 v275 = and_or(v274, 0x800080u, 0xc300c300u);
-    const u32 v276 = fma_bf16(and_or(v274, 0x7f007fu, 0x43004300u), 0x3f803f80u, v275);
-    const u32 v277 = fma_bf16(v276, scale_7, offset_7);
-    const u32 v278 = and_or(codes13_2, 0x800080u, 0xc300c300u);
-    const u32 v279 = fma_bf16(and_or(codes13_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v278);
-    const u32 v280 = fma_bf16(v279, scale_7, offset_7);
-    const u32 v281 = codes13_2 >> 8;
-    const u32 v282 = and_or(v281, 0x800080u, 0xc300c300u);
-    const u32 v283 = fma_bf16(and_or(v281, 0x7f007fu, 0x43004300u), 0x3f803f80u, v282);
-    const u32 v284 = fma_bf16(v283, scale_7, offset_7);
-    const u32 v285 = and_or(codes14_2, 0x800080u, 0xc300c300u);
-    const u32 v286 = fma_bf16(and_or(codes14_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v285);
-    const u32 v287 = fma_bf16(v286, scale_8, offset_8);
-    const u32 v288 = codes14_2 >> 8;
-    const u32 v289 = and_or(v288, 0x800080u, 0xc300c300u);
-    const u32 v290 = fma_bf16(and_or(v288, 0x7f007fu, 0x43004300u), 0x3f803f80u, v289);
-    const u32 v291 = fma_bf16(v290, scale_8, offset_8);
-    const u32 v292 = and_or(codes15_2, 0x800080u, 0xc300c300u);
-    const u32 v293 = fma_bf16(and_or(codes15_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v292);
-    const u32 v294 = fma_bf16(v293, scale_8, offset_8);
-    const u32 v295 = codes15_2 >> 8;
-    const u32 v296 = and_or(v295, 0x800080u, 0xc300c300u);
-    const u32 v297 = fma_bf16(and_or(v295, 0x7f007fu, 0x43004300u), 0x3f803f80u, v296);
-    const u32 v298 = fma_bf16(v297, scale_8, offset_8);
-    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v245, v259, v249, v263, x0_9, x1_9, sum100_0, sum100_1, sum100_2,
+    const u32 v273 = and_or(codes8_2, 0x800080u, 0xc300c300u);
+    const u32 v274 = fma_bf16(and_or(codes8_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v273);
+    const u32 v275 = fma_bf16(v274, scale_5, offset_5);
+    const u32 v276 = codes8_2 >> 8;
+    const u32 v277 = and_or(v276, 0x800080u, 0xc300c300u);
+    const u32 v278 = fma_bf16(and_or(v276, 0x7f007fu, 0x43004300u), 0x3f803f80u, v277);
+    const u32 v279 = fma_bf16(v278, scale_5, offset_5);
+    const u32 v280 = and_or(codes9_2, 0x800080u, 0xc300c300u);
+    const u32 v281 = fma_bf16(and_or(codes9_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v280);
+    const u32 v282 = fma_bf16(v281, scale_5, offset_5);
+    const u32 v283 = codes9_2 >> 8;
+    const u32 v284 = and_or(v283, 0x800080u, 0xc300c300u);
+    const u32 v285 = fma_bf16(and_or(v283, 0x7f007fu, 0x43004300u), 0x3f803f80u, v284);
+    const u32 v286 = fma_bf16(v285, scale_5, offset_5);
+    const u32 v287 = and_or(codes10_2, 0x800080u, 0xc300c300u);
+    const u32 v288 = fma_bf16(and_or(codes10_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v287);
+    const u32 v289 = fma_bf16(v288, scale_6, offset_6);
+    const u32 v290 = codes10_2 >> 8;
+    const u32 v291 = and_or(v290, 0x800080u, 0xc300c300u);
+    const u32 v292 = fma_bf16(and_or(v290, 0x7f007fu, 0x43004300u), 0x3f803f80u, v291);
+    const u32 v293 = fma_bf16(v292, scale_6, offset_6);
+    const u32 v294 = and_or(codes11_2, 0x800080u, 0xc300c300u);
+    const u32 v295 = fma_bf16(and_or(codes11_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v294);
+    const u32 v296 = fma_bf16(v295, scale_6, offset_6);
+    const u32 v297 = codes11_2 >> 8;
+    const u32 v298 = and_or(v297, 0x800080u, 0xc300c300u);
+    const u32 v299 = fma_bf16(and_or(v297, 0x7f007fu, 0x43004300u), 0x3f803f80u, v298);
+    const u32 v300 = fma_bf16(v299, scale_6, offset_6);
+    const u32 v301 = and_or(codes12_2, 0x800080u, 0xc300c300u);
+    const u32 v302 = fma_bf16(and_or(codes12_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v301);
+    const u32 v303 = fma_bf16(v302, scale_7, offset_7);
+    const u32 v304 = codes12_2 >> 8;
+    const u32 v305 = and_or(v304, 0x800080u, 0xc300c300u);
+    const u32 v306 = fma_bf16(and_or(v304, 0x7f007fu, 0x43004300u), 0x3f803f80u, v305);
+    const u32 v307 = fma_bf16(v306, scale_7, offset_7);
+    const u32 v308 = and_or(codes13_2, 0x800080u, 0xc300c300u);
+    const u32 v309 = fma_bf16(and_or(codes13_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v308);
+    const u32 v310 = fma_bf16(v309, scale_7, offset_7);
+    const u32 v311 = codes13_2 >> 8;
+    const u32 v312 = and_or(v311, 0x800080u, 0xc300c300u);
+    const u32 v313 = fma_bf16(and_or(v311, 0x7f007fu, 0x43004300u), 0x3f803f80u, v312);
+    const u32 v314 = fma_bf16(v313, scale_7, offset_7);
+    const u32 v315 = and_or(codes14_2, 0x800080u, 0xc300c300u);
+    const u32 v316 = fma_bf16(and_or(codes14_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v315);
+    const u32 v317 = fma_bf16(v316, scale_8, offset_8);
+    const u32 v318 = codes14_2 >> 8;
+    const u32 v319 = and_or(v318, 0x800080u, 0xc300c300u);
+    const u32 v320 = fma_bf16(and_or(v318, 0x7f007fu, 0x43004300u), 0x3f803f80u, v319);
+    const u32 v321 = fma_bf16(v320, scale_8, offset_8);
+    const u32 v322 = and_or(codes15_2, 0x800080u, 0xc300c300u);
+    const u32 v323 = fma_bf16(and_or(codes15_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v322);
+    const u32 v324 = fma_bf16(v323, scale_8, offset_8);
+    const u32 v325 = codes15_2 >> 8;
+    const u32 v326 = and_or(v325, 0x800080u, 0xc300c300u);
+    const u32 v327 = fma_bf16(and_or(v325, 0x7f007fu, 0x43004300u), 0x3f803f80u, v326);
+    const u32 v328 = fma_bf16(v327, scale_8, offset_8);
+    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v275, v289, v279, v293, x0_9, x1_9, sum100_0, sum100_1, sum100_2,
         sum100_3);
-    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v273, v287, v277, v291, x0_9, x1_9, sum101_0, sum101_1, sum101_2,
+    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v303, v317, v307, v321, x0_9, x1_9, sum101_0, sum101_1, sum101_2,
         sum101_3);
-    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v245, v259, v249, v263, x0_10, x1_10, sum110_0, sum110_1,
+    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v275, v289, v279, v293, x0_10, x1_10, sum110_0, sum110_1,
         sum110_2, sum110_3);
-    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v273, v287, v277, v291, x0_10, x1_10, sum111_0, sum111_1,
+    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v303, v317, v307, v321, x0_10, x1_10, sum111_0, sum111_1,
         sum111_2, sum111_3);
-    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v245, v259, v249, v263, x0_11, x1_11, sum120_0, sum120_1,
+    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v275, v289, v279, v293, x0_11, x1_11, sum120_0, sum120_1,
         sum120_2, sum120_3);
-    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v273, v287, v277, v291, x0_11, x1_11, sum121_0, sum121_1,
+    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v303, v317, v307, v321, x0_11, x1_11, sum121_0, sum121_1,
         sum121_2, sum121_3);
-    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v245, v259, v249, v263, x0_12, x1_12, sum130_0, sum130_1,
+    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v275, v289, v279, v293, x0_12, x1_12, sum130_0, sum130_1,
         sum130_2, sum130_3);
-    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v273, v287, v277, v291, x0_12, x1_12, sum131_0, sum131_1,
+    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v303, v317, v307, v321, x0_12, x1_12, sum131_0, sum131_1,
         sum131_2, sum131_3);
-    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v245, v259, v249, v263, x0_13, x1_13, sum140_0, sum140_1,
+    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v275, v289, v279, v293, x0_13, x1_13, sum140_0, sum140_1,
         sum140_2, sum140_3);
-    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v273, v287, v277, v291, x0_13, x1_13, sum141_0, sum141_1,
+    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v303, v317, v307, v321, x0_13, x1_13, sum141_0, sum141_1,
         sum141_2, sum141_3);
-    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v245, v259, v249, v263, x0_14, x1_14, sum150_0, sum150_1,
+    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v275, v289, v279, v293, x0_14, x1_14, sum150_0, sum150_1,
         sum150_2, sum150_3);
-    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v273, v287, v277, v291, x0_14, x1_14, sum151_0, sum151_1,
+    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v303, v317, v307, v321, x0_14, x1_14, sum151_0, sum151_1,
         sum151_2, sum151_3);
-    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v245, v259, v249, v263, x0_15, x1_15, sum160_0, sum160_1,
+    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v275, v289, v279, v293, x0_15, x1_15, sum160_0, sum160_1,
         sum160_2, sum160_3);
-    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v273, v287, v277, v291, x0_15, x1_15, sum161_0, sum161_1,
+    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v303, v317, v307, v321, x0_15, x1_15, sum161_0, sum161_1,
         sum161_2, sum161_3);
-    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v245, v259, v249, v263, x0_16, x1_16, sum170_0, sum170_1,
+    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v275, v289, v279, v293, x0_16, x1_16, sum170_0, sum170_1,
         sum170_2, sum170_3);
-    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v273, v287, v277, v291, x0_16, x1_16, sum171_0, sum171_1,
+    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v303, v317, v307, v321, x0_16, x1_16, sum171_0, sum171_1,
         sum171_2, sum171_3);
-    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v252, v266, v256, v270, x2_9, x3_9, sum100_0, sum100_1, sum100_2,
+    mma_bf16(sum100_0, sum100_1, sum100_2, sum100_3, v282, v296, v286, v300, x2_9, x3_9, sum100_0, sum100_1, sum100_2,
         sum100_3);
-    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v280, v294, v284, v298, x2_9, x3_9, sum101_0, sum101_1, sum101_2,
+    mma_bf16(sum101_0, sum101_1, sum101_2, sum101_3, v310, v324, v314, v328, x2_9, x3_9, sum101_0, sum101_1, sum101_2,
         sum101_3);
-    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v252, v266, v256, v270, x2_10, x3_10, sum110_0, sum110_1,
+    mma_bf16(sum110_0, sum110_1, sum110_2, sum110_3, v282, v296, v286, v300, x2_10, x3_10, sum110_0, sum110_1,
         sum110_2, sum110_3);
-    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v280, v294, v284, v298, x2_10, x3_10, sum111_0, sum111_1,
+    mma_bf16(sum111_0, sum111_1, sum111_2, sum111_3, v310, v324, v314, v328, x2_10, x3_10, sum111_0, sum111_1,
         sum111_2, sum111_3);
-    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v252, v266, v256, v270, x2_11, x3_11, sum120_0, sum120_1,
+    mma_bf16(sum120_0, sum120_1, sum120_2, sum120_3, v282, v296, v286, v300, x2_11, x3_11, sum120_0, sum120_1,
         sum120_2, sum120_3);
-    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v280, v294, v284, v298, x2_11, x3_11, sum121_0, sum121_1,
+    mma_bf16(sum121_0, sum121_1, sum121_2, sum121_3, v310, v324, v314, v328, x2_11, x3_11, sum121_0, sum121_1,
         sum121_2, sum121_3);
-    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v252, v266, v256, v270, x2_12, x3_12, sum130_0, sum130_1,
+    mma_bf16(sum130_0, sum130_1, sum130_2, sum130_3, v282, v296, v286, v300, x2_12, x3_12, sum130_0, sum130_1,
         sum130_2, sum130_3);
-    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v280, v294, v284, v298, x2_12, x3_12, sum131_0, sum131_1,
+    mma_bf16(sum131_0, sum131_1, sum131_2, sum131_3, v310, v324, v314, v328, x2_12, x3_12, sum131_0, sum131_1,
         sum131_2, sum131_3);
-    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v252, v266, v256, v270, x2_13, x3_13, sum140_0, sum140_1,
+    mma_bf16(sum140_0, sum140_1, sum140_2, sum140_3, v282, v296, v286, v300, x2_13, x3_13, sum140_0, sum140_1,
         sum140_2, sum140_3);
-    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v280, v294, v284, v298, x2_13, x3_13, sum141_0, sum141_1,
+    mma_bf16(sum141_0, sum141_1, sum141_2, sum141_3, v310, v324, v314, v328, x2_13, x3_13, sum141_0, sum141_1,
         sum141_2, sum141_3);
-    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v252, v266, v256, v270, x2_14, x3_14, sum150_0, sum150_1,
+    mma_bf16(sum150_0, sum150_1, sum150_2, sum150_3, v282, v296, v286, v300, x2_14, x3_14, sum150_0, sum150_1,
         sum150_2, sum150_3);
-    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v280, v294, v284, v298, x2_14, x3_14, sum151_0, sum151_1,
+    mma_bf16(sum151_0, sum151_1, sum151_2, sum151_3, v310, v324, v314, v328, x2_14, x3_14, sum151_0, sum151_1,
         sum151_2, sum151_3);
-    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v252, v266, v256, v270, x2_15, x3_15, sum160_0, sum160_1,
+    mma_bf16(sum160_0, sum160_1, sum160_2, sum160_3, v282, v296, v286, v300, x2_15, x3_15, sum160_0, sum160_1,
         sum160_2, sum160_3);
-    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v280, v294, v284, v298, x2_15, x3_15, sum161_0, sum161_1,
+    mma_bf16(sum161_0, sum161_1, sum161_2, sum161_3, v310, v324, v314, v328, x2_15, x3_15, sum161_0, sum161_1,
         sum161_2, sum161_3);
-    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v252, v266, v256, v270, x2_16, x3_16, sum170_0, sum170_1,
+    mma_bf16(sum170_0, sum170_1, sum170_2, sum170_3, v282, v296, v286, v300, x2_16, x3_16, sum170_0, sum170_1,
         sum170_2, sum170_3);
-    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v280, v294, v284, v298, x2_16, x3_16, sum171_0, sum171_1,
+    mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v310, v324, v314, v328, x2_16, x3_16, sum171_0, sum171_1,
         sum171_2, sum171_3);
-    const u32 v299 = full + 25600;
-    const u32 v300 = int(v299) < 76800 ? v299 : 0;
+    const u32 v329 = full + 25600;
+    const u32 v330 = int(v329) < 76800 ? v329 : 0;
     spare = full;
-    full = v300;
+    full = v330;
   }
   cp_async_wait();
-  const u32 v301 = first_panel + warp_panel;
+  const u32 v331 = first_panel + warp_panel;
+  const u32 lane = thread & 31;
   const u32 g = lane >> 2;
-  const u32 v302 = ((g >> 1) + (g & 1) * 4) * 4;
-  const u32 output = v301 * 32 + v302;
-  const u32 output_2 = (v301 + 1) * 32 + v302;
+  const u32 v332 = ((g >> 1) + (g & 1) * 4) * 4;
+  const u32 output = v331 * 32 + v332;
+  const u32 output_2 = (v331 + 1) * 32 + v332;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
-    const u32 v303 = warp_row + rows_2;
+    const u32 v333 = warp_row + rows_2;
     const u32 t = lane & 3;
-    const u32 v304 = t * 2;
-    const u32 v305 = v303 + v304;
-    const u32 row = first_row + v305;
-    const u32 v306 = load_shared1<76800>(v305 * 4);
-    const u32 v307 = v303 + (v304 + 1);
-    const u32 row_2 = first_row + v307;
-    const u32 v308 = load_shared1<76800>(v307 * 4);
-    const u32 v309 = v303 + (v304 + 8);
-    const u32 row_3 = first_row + v309;
-    const u32 v310 = load_shared1<76800>(v309 * 4);
-    const u32 v311 = v303 + (v304 + 9);
-    const u32 row_4 = first_row + v311;
-    const u32 v312 = load_shared1<76800>(v311 * 4);
-    const u32 v313 = outputs - 4;
-    const u32 column = imin(output, v313);
-    const u32 column_2 = imin(output_2, v313);
-    const bool v314 = (flags & 4) != 0;
-    const u64 v315 = u64(column) * 4;
-    char* v316 = bias + v315;
-    const u64 v317 = u64(column_2) * 4;
-    char* v318 = bias + v317;
+    const u32 v334 = t * 2;
+    const u32 v335 = v333 + v334;
+    const u32 row = first_row + v335;
+    const u32 v336 = load_shared1<76800>(v335 * 4);
+    const u32 v337 = v333 + (v334 + 1);
+    const u32 row_2 = first_row + v337;
+    const u32 v338 = load_shared1<76800>(v337 * 4);
+    const u32 v339 = v333 + (v334 + 8);
+    const u32 row_3 = first_row + v339;
+    const u32 v340 = load_shared1<76800>(v339 * 4);
+    const u32 v341 = v333 + (v334 + 9);
+    const u32 row_4 = first_row + v341;
+    const u32 v342 = load_shared1<76800>(v341 * 4);
+    const u32 v343 = outputs - 4;
+    const u32 column = imin(output, v343);
+    const u32 column_2 = imin(output_2, v343);
+    const bool v344 = (flags & 4) != 0;
+    const u64 v345 = u64(column) * 4;
+    char* v346 = bias + v345;
+    const u64 v347 = u64(column_2) * 4;
+    char* v348 = bias + v347;
     float bias0, bias1, bias2, bias3;
-    if (v314) {
-      u32 v319, v320, v321, v322;
-      load4(v319, v320, v321, v322, v316);
-      bias0 = as_float(v319);
-      bias1 = as_float(v320);
-      bias2 = as_float(v321);
-      bias3 = as_float(v322);
+    if (v344) {
+      u32 v349, v350, v351, v352;
+      load4(v349, v350, v351, v352, v346);
+      bias0 = as_float(v349);
+      bias1 = as_float(v350);
+      bias2 = as_float(v351);
+      bias3 = as_float(v352);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
@@ -986,30 +998,30 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       bias3 = 0.0f;
     }
     float bias0_2, bias1_2, bias2_2, bias3_2;
-    if (v314) {
-      u32 v323, v324, v325, v326;
-      load4(v323, v324, v325, v326, v318);
-      bias0_2 = as_float(v323);
-      bias1_2 = as_float(v324);
-      bias2_2 = as_float(v325);
-      bias3_2 = as_float(v326);
+    if (v344) {
+      u32 v353, v354, v355, v356;
+      load4(v353, v354, v355, v356, v348);
+      bias0_2 = as_float(v353);
+      bias1_2 = as_float(v354);
+      bias2_2 = as_float(v355);
+      bias3_2 = as_float(v356);
     } else {
       bias0_2 = 0.0f;
       bias1_2 = 0.0f;
       bias2_2 = 0.0f;
       bias3_2 = 0.0f;
     }
-    const bool v327 = (flags & 16) != 0;
-    char* v328 = gains + v315;
-    char* v329 = gains + v317;
+    const bool v357 = (flags & 16) != 0;
+    char* v358 = gains + v345;
+    char* v359 = gains + v347;
     float gain0, gain1, gain2, gain3;
-    if (v327) {
-      u32 v330, v331, v332, v333;
-      load4(v330, v331, v332, v333, v328);
-      gain0 = as_float(v330);
-      gain1 = as_float(v331);
-      gain2 = as_float(v332);
-      gain3 = as_float(v333);
+    if (v357) {
+      u32 v360, v361, v362, v363;
+      load4(v360, v361, v362, v363, v358);
+      gain0 = as_float(v360);
+      gain1 = as_float(v361);
+      gain2 = as_float(v362);
+      gain3 = as_float(v363);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
@@ -1017,61 +1029,61 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       gain3 = 0.0f;
     }
     float gain0_2, gain1_2, gain2_2, gain3_2;
-    if (v327) {
-      u32 v334, v335, v336, v337;
-      load4(v334, v335, v336, v337, v329);
-      gain0_2 = as_float(v334);
-      gain1_2 = as_float(v335);
-      gain2_2 = as_float(v336);
-      gain3_2 = as_float(v337);
+    if (v357) {
+      u32 v364, v365, v366, v367;
+      load4(v364, v365, v366, v367, v359);
+      gain0_2 = as_float(v364);
+      gain1_2 = as_float(v365);
+      gain2_2 = as_float(v366);
+      gain3_2 = as_float(v367);
     } else {
       gain0_2 = 0.0f;
       gain1_2 = 0.0f;
       gain2_2 = 0.0f;
       gain3_2 = 0.0f;
     }
-    const u32 v338 = out_row + row;
-    const u32 v339 = outputs * 4;
-    char* v340 = out + u64(v338) * v339;
-    const u64 v341 = u64(output) * 4;
-    char* v342 = v340 + v341;
-    const u64 v343 = u64(output_2) * 4;
-    char* v344 = v340 + v343;
-    const u32 v345 = out_row + row_2;
-    char* v346 = out + u64(v345) * v339;
-    char* v347 = v346 + v341;
-    char* v348 = v346 + v343;
-    const u32 v349 = out_row + row_3;
-    char* v350 = out + u64(v349) * v339;
-    char* v351 = v350 + v341;
-    char* v352 = v350 + v343;
-    const u32 v353 = out_row + row_4;
-    char* v354 = out + u64(v353) * v339;
-    char* v355 = v354 + v341;
-    char* v356 = v354 + v343;
-    const bool v357 = (flags & 1) != 0;
-    const bool v358 = int(row) < int(rows);
-    const bool v359 = int(output) < int(outputs);
-    const bool v360 = v358 && v359;
-    const bool v361 = int(output_2) < int(outputs);
-    const bool v362 = v358 && v361;
-    const bool v363 = int(row_2) < int(rows);
-    const bool v364 = v363 && v359;
-    const bool v365 = v363 && v361;
-    const bool v366 = int(row_3) < int(rows);
-    const bool v367 = v366 && v359;
-    const bool v368 = v366 && v361;
-    const bool v369 = int(row_4) < int(rows);
-    const bool v370 = v369 && v359;
-    const bool v371 = v369 && v361;
+    const u32 v368 = out_row + row;
+    const u32 v369 = outputs * 4;
+    char* v370 = out + u64(v368) * v369;
+    const u64 v371 = u64(output) * 4;
+    char* v372 = v370 + v371;
+    const u64 v373 = u64(output_2) * 4;
+    char* v374 = v370 + v373;
+    const u32 v375 = out_row + row_2;
+    char* v376 = out + u64(v375) * v369;
+    char* v377 = v376 + v371;
+    char* v378 = v376 + v373;
+    const u32 v379 = out_row + row_3;
+    char* v380 = out + u64(v379) * v369;
+    char* v381 = v380 + v371;
+    char* v382 = v380 + v373;
+    const u32 v383 = out_row + row_4;
+    char* v384 = out + u64(v383) * v369;
+    char* v385 = v384 + v371;
+    char* v386 = v384 + v373;
+    const bool v387 = (flags & 1) != 0;
+    const bool v388 = int(row) < int(rows);
+    const bool v389 = int(output) < int(outputs);
+    const bool v390 = v388 && v389;
+    const bool v391 = int(output_2) < int(outputs);
+    const bool v392 = v388 && v391;
+    const bool v393 = int(row_2) < int(rows);
+    const bool v394 = v393 && v389;
+    const bool v395 = v393 && v391;
+    const bool v396 = int(row_3) < int(rows);
+    const bool v397 = v396 && v389;
+    const bool v398 = v396 && v391;
+    const bool v399 = int(row_4) < int(rows);
+    const bool v400 = v399 && v389;
+    const bool v401 = v399 && v391;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v360 && v357) {
-      u32 v372, v373, v374, v375;
-      load4(v372, v373, v374, v375, v342);
-      earlier0 = as_float(v372);
-      earlier1 = as_float(v373);
-      earlier2 = as_float(v374);
-      earlier3 = as_float(v375);
+    if (v390 && v387) {
+      u32 v402, v403, v404, v405;
+      load4(v402, v403, v404, v405, v372);
+      earlier0 = as_float(v402);
+      earlier1 = as_float(v403);
+      earlier2 = as_float(v404);
+      earlier3 = as_float(v405);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -1079,13 +1091,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v362 && v357) {
-      u32 v376, v377, v378, v379;
-      load4(v376, v377, v378, v379, v344);
-      earlier0_2 = as_float(v376);
-      earlier1_2 = as_float(v377);
-      earlier2_2 = as_float(v378);
-      earlier3_2 = as_float(v379);
+    if (v392 && v387) {
+      u32 v406, v407, v408, v409;
+      load4(v406, v407, v408, v409, v374);
+      earlier0_2 = as_float(v406);
+      earlier1_2 = as_float(v407);
+      earlier2_2 = as_float(v408);
+      earlier3_2 = as_float(v409);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -1093,13 +1105,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v364 && v357) {
-      u32 v380, v381, v382, v383;
-      load4(v380, v381, v382, v383, v347);
-      earlier0_3 = as_float(v380);
-      earlier1_3 = as_float(v381);
-      earlier2_3 = as_float(v382);
-      earlier3_3 = as_float(v383);
+    if (v394 && v387) {
+      u32 v410, v411, v412, v413;
+      load4(v410, v411, v412, v413, v377);
+      earlier0_3 = as_float(v410);
+      earlier1_3 = as_float(v411);
+      earlier2_3 = as_float(v412);
+      earlier3_3 = as_float(v413);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -1107,13 +1119,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v365 && v357) {
-      u32 v384, v385, v386, v387;
-      load4(v384, v385, v386, v387, v348);
-      earlier0_4 = as_float(v384);
-      earlier1_4 = as_float(v385);
-      earlier2_4 = as_float(v386);
-      earlier3_4 = as_float(v387);
+    if (v395 && v387) {
+      u32 v414, v415, v416, v417;
+      load4(v414, v415, v416, v417, v378);
+      earlier0_4 = as_float(v414);
+      earlier1_4 = as_float(v415);
+      earlier2_4 = as_float(v416);
+      earlier3_4 = as_float(v417);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -1121,13 +1133,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_4 = 0.0f;
     }
     float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-    if (v367 && v357) {
-      u32 v388, v389, v390, v391;
-      load4(v388, v389, v390, v391, v351);
-      earlier0_5 = as_float(v388);
-      earlier1_5 = as_float(v389);
-      earlier2_5 = as_float(v390);
-      earlier3_5 = as_float(v391);
+    if (v397 && v387) {
+      u32 v418, v419, v420, v421;
+      load4(v418, v419, v420, v421, v381);
+      earlier0_5 = as_float(v418);
+      earlier1_5 = as_float(v419);
+      earlier2_5 = as_float(v420);
+      earlier3_5 = as_float(v421);
     } else {
       earlier0_5 = 0.0f;
       earlier1_5 = 0.0f;
@@ -1135,13 +1147,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_5 = 0.0f;
     }
     float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-    if (v368 && v357) {
-      u32 v392, v393, v394, v395;
-      load4(v392, v393, v394, v395, v352);
-      earlier0_6 = as_float(v392);
-      earlier1_6 = as_float(v393);
-      earlier2_6 = as_float(v394);
-      earlier3_6 = as_float(v395);
+    if (v398 && v387) {
+      u32 v422, v423, v424, v425;
+      load4(v422, v423, v424, v425, v382);
+      earlier0_6 = as_float(v422);
+      earlier1_6 = as_float(v423);
+      earlier2_6 = as_float(v424);
+      earlier3_6 = as_float(v425);
     } else {
       earlier0_6 = 0.0f;
       earlier1_6 = 0.0f;
@@ -1149,13 +1161,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_6 = 0.0f;
     }
     float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-    if (v370 && v357) {
-      u32 v396, v397, v398, v399;
-      load4(v396, v397, v398, v399, v355);
-      earlier0_7 = as_float(v396);
-      earlier1_7 = as_float(v397);
-      earlier2_7 = as_float(v398);
-      earlier3_7 = as_float(v399);
+    if (v400 && v387) {
+      u32 v426, v427, v428, v429;
+      load4(v426, v427, v428, v429, v385);
+      earlier0_7 = as_float(v426);
+      earlier1_7 = as_float(v427);
+      earlier2_7 = as_float(v428);
+      earlier3_7 = as_float(v429);
     } else {
       earlier0_7 = 0.0f;
       earlier1_7 = 0.0f;
@@ -1163,299 +1175,299 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_7 = 0.0f;
     }
     float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-    if (v371 && v357) {
-      u32 v400, v401, v402, v403;
-      load4(v400, v401, v402, v403, v356);
-      earlier0_8 = as_float(v400);
-      earlier1_8 = as_float(v401);
-      earlier2_8 = as_float(v402);
-      earlier3_8 = as_float(v403);
+    if (v401 && v387) {
+      u32 v430, v431, v432, v433;
+      load4(v430, v431, v432, v433, v386);
+      earlier0_8 = as_float(v430);
+      earlier1_8 = as_float(v431);
+      earlier2_8 = as_float(v432);
+      earlier3_8 = as_float(v433);
     } else {
       earlier0_8 = 0.0f;
       earlier1_8 = 0.0f;
       earlier2_8 = 0.0f;
       earlier3_8 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v306), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v306), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v306), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v306), bias3) + earlier3;
-    const float y_5 = fmaf(sum100_0, as_float(v306), bias0_2) + earlier0_2;
-    const float y_6 = fmaf(sum100_2, as_float(v306), bias1_2) + earlier1_2;
-    const float y_7 = fmaf(sum101_0, as_float(v306), bias2_2) + earlier2_2;
-    const float y_8 = fmaf(sum101_2, as_float(v306), bias3_2) + earlier3_2;
-    const float y_9 = fmaf(sum000_1, as_float(v308), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum000_3, as_float(v308), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum001_1, as_float(v308), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum001_3, as_float(v308), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum100_1, as_float(v308), bias0_2) + earlier0_4;
-    const float y_14 = fmaf(sum100_3, as_float(v308), bias1_2) + earlier1_4;
-    const float y_15 = fmaf(sum101_1, as_float(v308), bias2_2) + earlier2_4;
-    const float y_16 = fmaf(sum101_3, as_float(v308), bias3_2) + earlier3_4;
-    const float y_17 = fmaf(sum010_0, as_float(v310), bias0) + earlier0_5;
-    const float y_18 = fmaf(sum010_2, as_float(v310), bias1) + earlier1_5;
-    const float y_19 = fmaf(sum011_0, as_float(v310), bias2) + earlier2_5;
-    const float y_20 = fmaf(sum011_2, as_float(v310), bias3) + earlier3_5;
-    const float y_21 = fmaf(sum110_0, as_float(v310), bias0_2) + earlier0_6;
-    const float y_22 = fmaf(sum110_2, as_float(v310), bias1_2) + earlier1_6;
-    const float y_23 = fmaf(sum111_0, as_float(v310), bias2_2) + earlier2_6;
-    const float y_24 = fmaf(sum111_2, as_float(v310), bias3_2) + earlier3_6;
-    const float y_25 = fmaf(sum010_1, as_float(v312), bias0) + earlier0_7;
-    const float y_26 = fmaf(sum010_3, as_float(v312), bias1) + earlier1_7;
-    const float y_27 = fmaf(sum011_1, as_float(v312), bias2) + earlier2_7;
-    const float y_28 = fmaf(sum011_3, as_float(v312), bias3) + earlier3_7;
-    const float y_29 = fmaf(sum110_1, as_float(v312), bias0_2) + earlier0_8;
-    const float y_30 = fmaf(sum110_3, as_float(v312), bias1_2) + earlier1_8;
-    const float y_31 = fmaf(sum111_1, as_float(v312), bias2_2) + earlier2_8;
-    const float y_32 = fmaf(sum111_3, as_float(v312), bias3_2) + earlier3_8;
+    const float y = fmaf(sum000_0, as_float(v336), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v336), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v336), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v336), bias3) + earlier3;
+    const float y_5 = fmaf(sum100_0, as_float(v336), bias0_2) + earlier0_2;
+    const float y_6 = fmaf(sum100_2, as_float(v336), bias1_2) + earlier1_2;
+    const float y_7 = fmaf(sum101_0, as_float(v336), bias2_2) + earlier2_2;
+    const float y_8 = fmaf(sum101_2, as_float(v336), bias3_2) + earlier3_2;
+    const float y_9 = fmaf(sum000_1, as_float(v338), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum000_3, as_float(v338), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum001_1, as_float(v338), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum001_3, as_float(v338), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum100_1, as_float(v338), bias0_2) + earlier0_4;
+    const float y_14 = fmaf(sum100_3, as_float(v338), bias1_2) + earlier1_4;
+    const float y_15 = fmaf(sum101_1, as_float(v338), bias2_2) + earlier2_4;
+    const float y_16 = fmaf(sum101_3, as_float(v338), bias3_2) + earlier3_4;
+    const float y_17 = fmaf(sum010_0, as_float(v340), bias0) + earlier0_5;
+    const float y_18 = fmaf(sum010_2, as_float(v340), bias1) + earlier1_5;
+    const float y_19 = fmaf(sum011_0, as_float(v340), bias2) + earlier2_5;
+    const float y_20 = fmaf(sum011_2, as_float(v340), bias3) + earlier3_5;
+    const float y_21 = fmaf(sum110_0, as_float(v340), bias0_2) + earlier0_6;
+    const float y_22 = fmaf(sum110_2, as_float(v340), bias1_2) + earlier1_6;
+    const float y_23 = fmaf(sum111_0, as_float(v340), bias2_2) + earlier2_6;
+    const float y_24 = fmaf(sum111_2, as_float(v340), bias3_2) + earlier3_6;
+    const float y_25 = fmaf(sum010_1, as_float(v342), bias0) + earlier0_7;
+    const float y_26 = fmaf(sum010_3, as_float(v342), bias1) + earlier1_7;
+    const float y_27 = fmaf(sum011_1, as_float(v342), bias2) + earlier2_7;
+    const float y_28 = fmaf(sum011_3, as_float(v342), bias3) + earlier3_7;
+    const float y_29 = fmaf(sum110_1, as_float(v342), bias0_2) + earlier0_8;
+    const float y_30 = fmaf(sum110_3, as_float(v342), bias1_2) + earlier1_8;
+    const float y_31 = fmaf(sum111_1, as_float(v342), bias2_2) + earlier2_8;
+    const float y_32 = fmaf(sum111_3, as_float(v342), bias3_2) + earlier3_8;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v404 = pack_bf16(silu * y_2, silu_2 * y_4);
-      char* v405 = out + u64(v338) * outputs;
-      const u64 v406 = u64(output);
-      char* v407 = v405 + v406;
-      if (v360) {
-        store1(v407, v404);
+      const u32 v434 = pack_bf16(silu * y_2, silu_2 * y_4);
+      char* v435 = out + u64(v368) * outputs;
+      const u64 v436 = u64(output);
+      char* v437 = v435 + v436;
+      if (v390) {
+        store1(v437, v434);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v408 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      const u64 v409 = u64(output_2);
-      char* v410 = v405 + v409;
-      if (v362) {
-        store1(v410, v408);
+      const u32 v438 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      const u64 v439 = u64(output_2);
+      char* v440 = v435 + v439;
+      if (v392) {
+        store1(v440, v438);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v411 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v412 = out + u64(v345) * outputs;
-      char* v413 = v412 + v406;
-      if (v364) {
-        store1(v413, v411);
+      const u32 v441 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v442 = out + u64(v375) * outputs;
+      char* v443 = v442 + v436;
+      if (v394) {
+        store1(v443, v441);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v414 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v415 = v412 + v409;
-      if (v365) {
-        store1(v415, v414);
+      const u32 v444 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v445 = v442 + v439;
+      if (v395) {
+        store1(v445, v444);
       }
       const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
       const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-      const u32 v416 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-      char* v417 = out + u64(v349) * outputs;
-      char* v418 = v417 + v406;
-      if (v367) {
-        store1(v418, v416);
+      const u32 v446 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+      char* v447 = out + u64(v379) * outputs;
+      char* v448 = v447 + v436;
+      if (v397) {
+        store1(v448, v446);
       }
       const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
       const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-      const u32 v419 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-      char* v420 = v417 + v409;
-      if (v368) {
-        store1(v420, v419);
+      const u32 v449 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+      char* v450 = v447 + v439;
+      if (v398) {
+        store1(v450, v449);
       }
       const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
       const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-      const u32 v421 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-      char* v422 = out + u64(v353) * outputs;
-      char* v423 = v422 + v406;
-      if (v370) {
-        store1(v423, v421);
+      const u32 v451 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+      char* v452 = out + u64(v383) * outputs;
+      char* v453 = v452 + v436;
+      if (v400) {
+        store1(v453, v451);
       }
       const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
       const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-      const u32 v424 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-      char* v425 = v422 + v409;
-      if (v371) {
-        store1(v425, v424);
+      const u32 v454 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+      char* v455 = v452 + v439;
+      if (v401) {
+        store1(v455, v454);
       }
     } else {
-      if (v360) {
-        store4(v342, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v390) {
+        store4(v372, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v362) {
-        store4(v344, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v392) {
+        store4(v374, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v364) {
-        store4(v347, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v394) {
+        store4(v377, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v365) {
-        store4(v348, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v395) {
+        store4(v378, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
-      if (v367) {
-        store4(v351, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+      if (v397) {
+        store4(v381, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
       }
-      if (v368) {
-        store4(v352, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+      if (v398) {
+        store4(v382, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
       }
-      if (v370) {
-        store4(v355, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      if (v400) {
+        store4(v385, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
       }
-      if (v371) {
-        store4(v356, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+      if (v401) {
+        store4(v386, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
       }
     }
-    if (v327) {
-      const u32 v426 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v427 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v428 = outputs * 2;
-      char* v429 = normed + u64(v338) * v428;
-      const u64 v430 = u64(output) * 2;
-      char* v431 = v429 + v430;
-      if (v360) {
-        store2(v431, v426, v427);
+    if (v357) {
+      const u32 v456 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v457 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v458 = outputs * 2;
+      char* v459 = normed + u64(v368) * v458;
+      const u64 v460 = u64(output) * 2;
+      char* v461 = v459 + v460;
+      if (v390) {
+        store2(v461, v456, v457);
       }
-      const u32 v432 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-      const u32 v433 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-      const u64 v434 = u64(output_2) * 2;
-      char* v435 = v429 + v434;
-      if (v362) {
-        store2(v435, v432, v433);
+      const u32 v462 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+      const u32 v463 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+      const u64 v464 = u64(output_2) * 2;
+      char* v465 = v459 + v464;
+      if (v392) {
+        store2(v465, v462, v463);
       }
-      const u32 v436 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v437 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v438 = normed + u64(v345) * v428;
-      char* v439 = v438 + v430;
-      if (v364) {
-        store2(v439, v436, v437);
+      const u32 v466 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v467 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v468 = normed + u64(v375) * v458;
+      char* v469 = v468 + v460;
+      if (v394) {
+        store2(v469, v466, v467);
       }
-      const u32 v440 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
-      const u32 v441 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
-      char* v442 = v438 + v434;
-      if (v365) {
-        store2(v442, v440, v441);
+      const u32 v470 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
+      const u32 v471 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
+      char* v472 = v468 + v464;
+      if (v395) {
+        store2(v472, v470, v471);
       }
-      const u32 v443 = pack_bf16(y_17 * gain0, y_18 * gain1);
-      const u32 v444 = pack_bf16(y_19 * gain2, y_20 * gain3);
-      char* v445 = normed + u64(v349) * v428;
-      char* v446 = v445 + v430;
-      if (v367) {
-        store2(v446, v443, v444);
+      const u32 v473 = pack_bf16(y_17 * gain0, y_18 * gain1);
+      const u32 v474 = pack_bf16(y_19 * gain2, y_20 * gain3);
+      char* v475 = normed + u64(v379) * v458;
+      char* v476 = v475 + v460;
+      if (v397) {
+        store2(v476, v473, v474);
       }
-      const u32 v447 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-      const u32 v448 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-      char* v449 = v445 + v434;
-      if (v368) {
-        store2(v449, v447, v448);
+      const u32 v477 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+      const u32 v478 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+      char* v479 = v475 + v464;
+      if (v398) {
+        store2(v479, v477, v478);
       }
-      const u32 v450 = pack_bf16(y_25 * gain0, y_26 * gain1);
-      const u32 v451 = pack_bf16(y_27 * gain2, y_28 * gain3);
-      char* v452 = normed + u64(v353) * v428;
-      char* v453 = v452 + v430;
-      if (v370) {
-        store2(v453, v450, v451);
+      const u32 v480 = pack_bf16(y_25 * gain0, y_26 * gain1);
+      const u32 v481 = pack_bf16(y_27 * gain2, y_28 * gain3);
+      char* v482 = normed + u64(v383) * v458;
+      char* v483 = v482 + v460;
+      if (v400) {
+        store2(v483, v480, v481);
       }
-      const u32 v454 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
-      const u32 v455 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
-      char* v456 = v452 + v434;
-      if (v371) {
-        store2(v456, v454, v455);
+      const u32 v484 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
+      const u32 v485 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
+      char* v486 = v482 + v464;
+      if (v401) {
+        store2(v486, v484, v485);
       }
-      const float v457 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v458 = 0.0f + (v359 ? v457 : 0.0f);
-      const u32 v459 = shfl_xor(as_int(v458), 4);
-      const float v460 = v458 + as_float(v459);
-      const u32 v461 = shfl_xor(as_int(v460), 8);
-      const float v462 = v460 + as_float(v461);
-      const u32 v463 = shfl_xor(as_int(v462), 16);
-      const float v464 = v462 + as_float(v463);
-      char* v465 = squares + u64(row * output_tiles) * 16;
-      const u64 v466 = u64(output >> 5) * 4;
-      char* v467 = v465 + v466;
-      const bool v468 = (output & 31) == 0;
-      if (v360 && v468) {
-        store1(v467, as_int(v464));
+      const float v487 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v488 = 0.0f + (v389 ? v487 : 0.0f);
+      const u32 v489 = shfl_xor(as_int(v488), 4);
+      const float v490 = v488 + as_float(v489);
+      const u32 v491 = shfl_xor(as_int(v490), 8);
+      const float v492 = v490 + as_float(v491);
+      const u32 v493 = shfl_xor(as_int(v492), 16);
+      const float v494 = v492 + as_float(v493);
+      char* v495 = squares + u64(row * output_tiles) * 16;
+      const u64 v496 = u64(output >> 5) * 4;
+      char* v497 = v495 + v496;
+      const bool v498 = (output & 31) == 0;
+      if (v390 && v498) {
+        store1(v497, as_int(v494));
       }
-      const float v469 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v470 = 0.0f + (v361 ? v469 : 0.0f);
-      const u32 v471 = shfl_xor(as_int(v470), 4);
-      const float v472 = v470 + as_float(v471);
-      const u32 v473 = shfl_xor(as_int(v472), 8);
-      const float v474 = v472 + as_float(v473);
-      const u32 v475 = shfl_xor(as_int(v474), 16);
-      const float v476 = v474 + as_float(v475);
-      const u64 v477 = u64(output_2 >> 5) * 4;
-      char* v478 = v465 + v477;
-      const bool v479 = (output_2 & 31) == 0;
-      if (v362 && v479) {
-        store1(v478, as_int(v476));
-      }
-      const float v480 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v481 = 0.0f + (v359 ? v480 : 0.0f);
-      const u32 v482 = shfl_xor(as_int(v481), 4);
-      const float v483 = v481 + as_float(v482);
-      const u32 v484 = shfl_xor(as_int(v483), 8);
-      const float v485 = v483 + as_float(v484);
-      const u32 v486 = shfl_xor(as_int(v485), 16);
-      const float v487 = v485 + as_float(v486);
-      char* v488 = squares + u64(row_2 * output_tiles) * 16;
-      char* v489 = v488 + v466;
-      if (v364 && v468) {
-        store1(v489, as_int(v487));
-      }
-      const float v490 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v491 = 0.0f + (v361 ? v490 : 0.0f);
-      const u32 v492 = shfl_xor(as_int(v491), 4);
-      const float v493 = v491 + as_float(v492);
-      const u32 v494 = shfl_xor(as_int(v493), 8);
-      const float v495 = v493 + as_float(v494);
-      const u32 v496 = shfl_xor(as_int(v495), 16);
-      const float v497 = v495 + as_float(v496);
-      char* v498 = v488 + v477;
-      if (v365 && v479) {
-        store1(v498, as_int(v497));
-      }
-      const float v499 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-      const float v500 = 0.0f + (v359 ? v499 : 0.0f);
+      const float v499 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v500 = 0.0f + (v391 ? v499 : 0.0f);
       const u32 v501 = shfl_xor(as_int(v500), 4);
       const float v502 = v500 + as_float(v501);
       const u32 v503 = shfl_xor(as_int(v502), 8);
       const float v504 = v502 + as_float(v503);
       const u32 v505 = shfl_xor(as_int(v504), 16);
       const float v506 = v504 + as_float(v505);
-      char* v507 = squares + u64(row_3 * output_tiles) * 16;
-      char* v508 = v507 + v466;
-      if (v367 && v468) {
+      const u64 v507 = u64(output_2 >> 5) * 4;
+      char* v508 = v495 + v507;
+      const bool v509 = (output_2 & 31) == 0;
+      if (v392 && v509) {
         store1(v508, as_int(v506));
       }
-      const float v509 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-      const float v510 = 0.0f + (v361 ? v509 : 0.0f);
-      const u32 v511 = shfl_xor(as_int(v510), 4);
-      const float v512 = v510 + as_float(v511);
-      const u32 v513 = shfl_xor(as_int(v512), 8);
-      const float v514 = v512 + as_float(v513);
-      const u32 v515 = shfl_xor(as_int(v514), 16);
-      const float v516 = v514 + as_float(v515);
-      char* v517 = v507 + v477;
-      if (v368 && v479) {
-        store1(v517, as_int(v516));
+      const float v510 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v511 = 0.0f + (v389 ? v510 : 0.0f);
+      const u32 v512 = shfl_xor(as_int(v511), 4);
+      const float v513 = v511 + as_float(v512);
+      const u32 v514 = shfl_xor(as_int(v513), 8);
+      const float v515 = v513 + as_float(v514);
+      const u32 v516 = shfl_xor(as_int(v515), 16);
+      const float v517 = v515 + as_float(v516);
+      char* v518 = squares + u64(row_2 * output_tiles) * 16;
+      char* v519 = v518 + v496;
+      if (v394 && v498) {
+        store1(v519, as_int(v517));
       }
-      const float v518 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-      const float v519 = 0.0f + (v359 ? v518 : 0.0f);
-      const u32 v520 = shfl_xor(as_int(v519), 4);
-      const float v521 = v519 + as_float(v520);
-      const u32 v522 = shfl_xor(as_int(v521), 8);
+      const float v520 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v521 = 0.0f + (v391 ? v520 : 0.0f);
+      const u32 v522 = shfl_xor(as_int(v521), 4);
       const float v523 = v521 + as_float(v522);
-      const u32 v524 = shfl_xor(as_int(v523), 16);
+      const u32 v524 = shfl_xor(as_int(v523), 8);
       const float v525 = v523 + as_float(v524);
-      char* v526 = squares + u64(row_4 * output_tiles) * 16;
-      char* v527 = v526 + v466;
-      if (v370 && v468) {
-        store1(v527, as_int(v525));
+      const u32 v526 = shfl_xor(as_int(v525), 16);
+      const float v527 = v525 + as_float(v526);
+      char* v528 = v518 + v507;
+      if (v395 && v509) {
+        store1(v528, as_int(v527));
       }
-      const float v528 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-      const float v529 = 0.0f + (v361 ? v528 : 0.0f);
-      const u32 v530 = shfl_xor(as_int(v529), 4);
-      const float v531 = v529 + as_float(v530);
-      const u32 v532 = shfl_xor(as_int(v531), 8);
-      const float v533 = v531 + as_float(v532);
-      const u32 v534 = shfl_xor(as_int(v533), 16);
-      const float v535 = v533 + as_float(v534);
-      char* v536 = v526 + v477;
-      if (v371 && v479) {
-        store1(v536, as_int(v535));
+      const float v529 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+      const float v530 = 0.0f + (v389 ? v529 : 0.0f);
+      const u32 v531 = shfl_xor(as_int(v530), 4);
+      const float v532 = v530 + as_float(v531);
+      const u32 v533 = shfl_xor(as_int(v532), 8);
+      const float v534 = v532 + as_float(v533);
+      const u32 v535 = shfl_xor(as_int(v534), 16);
+      const float v536 = v534 + as_float(v535);
+      char* v537 = squares + u64(row_3 * output_tiles) * 16;
+      char* v538 = v537 + v496;
+      if (v397 && v498) {
+        store1(v538, as_int(v536));
+      }
+      const float v539 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+      const float v540 = 0.0f + (v391 ? v539 : 0.0f);
+      const u32 v541 = shfl_xor(as_int(v540), 4);
+      const float v542 = v540 + as_float(v541);
+      const u32 v543 = shfl_xor(as_int(v542), 8);
+      const float v544 = v542 + as_float(v543);
+      const u32 v545 = shfl_xor(as_int(v544), 16);
+      const float v546 = v544 + as_float(v545);
+      char* v547 = v537 + v507;
+      if (v398 && v509) {
+        store1(v547, as_int(v546));
+      }
+      const float v548 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v549 = 0.0f + (v389 ? v548 : 0.0f);
+      const u32 v550 = shfl_xor(as_int(v549), 4);
+      const float v551 = v549 + as_float(v550);
+      const u32 v552 = shfl_xor(as_int(v551), 8);
+      const float v553 = v551 + as_float(v552);
+      const u32 v554 = shfl_xor(as_int(v553), 16);
+      const float v555 = v553 + as_float(v554);
+      char* v556 = squares + u64(row_4 * output_tiles) * 16;
+      char* v557 = v556 + v496;
+      if (v400 && v498) {
+        store1(v557, as_int(v555));
+      }
+      const float v558 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v559 = 0.0f + (v391 ? v558 : 0.0f);
+      const u32 v560 = shfl_xor(as_int(v559), 4);
+      const float v561 = v559 + as_float(v560);
+      const u32 v562 = shfl_xor(as_int(v561), 8);
+      const float v563 = v561 + as_float(v562);
+      const u32 v564 = shfl_xor(as_int(v563), 16);
+      const float v565 = v563 + as_float(v564);
+      char* v566 = v556 + v507;
+      if (v401 && v509) {
+        store1(v566, as_int(v565));
       }
     }
     sum000_0 = sum020_0;

@@ -108,16 +108,6 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
-template <int Imm = 0>
-KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
-  asm volatile("{ "
-      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
-      :
-      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
-      : "memory");
-}
-
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -143,20 +133,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 128 threads and 80000 bytes of dynamic shared memory.
+//   height = 32
 //   min_split_slabs = 4
 //   tile_outputs = 128
 //   tile_rows = 32
@@ -192,8 +174,6 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -232,77 +212,97 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     const u32 bytes = int(v8) < int(end_slab) ? 16u : 0;
     const u32 v10 = warp * 2304 + v9 + stage * 13312;
     char* v11 = panel + u64(v9) + u64(imin(v8, end_slab - 1)) * 2304;
-    cp_async_once(v10, v11, bytes);
-    cp_async_once<512>(v10, v11 + 512, bytes);
-    cp_async_once<1024>(v10, v11 + 1024, bytes);
-    cp_async_once<1536>(v10, v11 + 1536, bytes);
+    cp_async(v10, v11, bytes);
+    cp_async<512>(v10, v11 + 512, bytes);
+    cp_async<1024>(v10, v11 + 1024, bytes);
+    cp_async<1536>(v10, v11 + 1536, bytes);
     if (int(lane) < 16) {
-      cp_async_once<2048>(v10, v11 + 2048, bytes);
+      cp_async<2048>(v10, v11 + 2048, bytes);
     }
-  }
-  const u32 lane = thread & 31;
-  const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
-  #pragma unroll 1
-  for (u32 ahead = first_slab + 5 + lane; int(ahead) < int(v12); ahead += 32) {
-    bulk_prefetch(panel + u64(ahead) * 2304, 2304);
   }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 5; ++stage) {
-    const u32 v13 = first_slab + stage;
-    const u32 input = (int(v13) < int(end_slab) ? v13 : slabs) * 64 + v6 * 8;
+    const u32 v12 = first_slab + stage;
+    const u32 input = (int(v12) < int(end_slab) ? v12 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v14 = stage * 13312 + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
-    cp_async<2048>(v14, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
+    const u32 v13 = stage * 13312 + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v13, x_source, 0 < int(rows_left) ? 16u : 0);
+    cp_async<2048>(v13, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 32; row += 32) {
-    const u32 v15 = first_row + row;
-    float scale;
+    const u32 v14 = first_row + row;
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v15, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      const u32 lane = thread & 31;
+      float total0 = 0.0f;
       #pragma unroll 1
-      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v16 = vectors - 1;
-        u32 v17, v18, v19, v20;
-        load4(v17, v18, v19, v20, squares_2 + u64(imin(vector, v16)) * 16);
-        const u32 v21 = vector + 4;
-        u32 v22, v23, v24, v25;
-        load4(v22, v23, v24, v25, squares_2 + u64(imin(v21, v16)) * 16);
-        const u32 v26 = vector + 8;
-        u32 v27, v28, v29, v30;
-        load4(v27, v28, v29, v30, squares_2 + u64(imin(v26, v16)) * 16);
-        const u32 v31 = vector + 12;
-        u32 v32, v33, v34, v35;
-        load4(v32, v33, v34, v35, squares_2 + u64(imin(v31, v16)) * 16);
-        const float v36 = as_float(v19) + as_float(v20);
-        const float v37 = as_float(v17) + as_float(v18) + v36;
-        const float v38 = as_float(v24) + as_float(v25);
-        const float v39 = as_float(v22) + as_float(v23) + v38;
-        const float v40 = int(v21) < int(vectors) ? v39 : 0.0f;
-        const float v41 = as_float(v29) + as_float(v30);
-        const float v42 = as_float(v27) + as_float(v28) + v41;
-        const float v43 = int(v26) < int(vectors) ? v42 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v37 : 0.0f) + v40 + v43;
-        const float v44 = as_float(v34) + as_float(v35);
-        const float v45 = as_float(v32) + as_float(v33) + v44;
-        total += int(v31) < int(vectors) ? v45 : 0.0f;
+      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(v14, rows - 1) * vectors) * 16;
+        const u32 v15 = vectors - 1;
+        u32 v16, v17, v18, v19;
+        load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
+        const float v20 = as_float(v18) + as_float(v19);
+        const float v21 = as_float(v16) + as_float(v17) + v20;
+        const u32 v22 = vector + 4;
+        u32 v23, v24, v25, v26;
+        load4(v23, v24, v25, v26, squares_2 + u64(imin(v22, v15)) * 16);
+        const float v27 = as_float(v25) + as_float(v26);
+        const float v28 = as_float(v23) + as_float(v24) + v27;
+        const float v29 = int(v22) < int(vectors) ? v28 : 0.0f;
+        const u32 v30 = vector + 8;
+        u32 v31, v32, v33, v34;
+        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
+        const float v35 = as_float(v33) + as_float(v34);
+        const float v36 = as_float(v31) + as_float(v32) + v35;
+        const float v37 = int(v30) < int(vectors) ? v36 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v21 : 0.0f) + v29 + v37;
+        const u32 v38 = vector + 12;
+        u32 v39, v40, v41, v42;
+        load4(v39, v40, v41, v42, squares_2 + u64(imin(v38, v15)) * 16);
+        const float v43 = as_float(v41) + as_float(v42);
+        const float v44 = as_float(v39) + as_float(v40) + v43;
+        const u32 v45 = vector + 16;
+        u32 v46, v47, v48, v49;
+        load4(v46, v47, v48, v49, squares_2 + u64(imin(v45, v15)) * 16);
+        const float v50 = as_float(v48) + as_float(v49);
+        const float v51 = as_float(v46) + as_float(v47) + v50;
+        const float v52 = int(v45) < int(vectors) ? v51 : 0.0f;
+        const u32 v53 = vector + 20;
+        u32 v54, v55, v56, v57;
+        load4(v54, v55, v56, v57, squares_2 + u64(imin(v53, v15)) * 16);
+        const float v58 = as_float(v56) + as_float(v57);
+        const float v59 = as_float(v54) + as_float(v55) + v58;
+        const float v60 = int(v53) < int(vectors) ? v59 : 0.0f;
+        total0 = total0 + (int(v38) < int(vectors) ? v44 : 0.0f) + v52 + v60;
+        const u32 v61 = vector + 24;
+        u32 v62, v63, v64, v65;
+        load4(v62, v63, v64, v65, squares_2 + u64(imin(v61, v15)) * 16);
+        const float v66 = as_float(v64) + as_float(v65);
+        const float v67 = as_float(v62) + as_float(v63) + v66;
+        const u32 v68 = vector + 28;
+        u32 v69, v70, v71, v72;
+        load4(v69, v70, v71, v72, squares_2 + u64(imin(v68, v15)) * 16);
+        const float v73 = as_float(v71) + as_float(v72);
+        const float v74 = as_float(v69) + as_float(v70) + v73;
+        const float v75 = int(v68) < int(vectors) ? v74 : 0.0f;
+        total0 = total0 + (int(v61) < int(vectors) ? v67 : 0.0f) + v75;
       }
-      const u32 v46 = shfl_xor(as_int(total), 1);
-      const float v47 = total + as_float(v46);
-      const u32 v48 = shfl_xor(as_int(v47), 2);
-      scale = inverse_sqrt((v47 + as_float(v48)) / float(int(inputs)) + eps);
+      const u32 v76 = shfl_xor(as_int(total0), 1);
+      const float v77 = total0 + as_float(v76);
+      const u32 v78 = shfl_xor(as_int(v77), 2);
+      scale0 = inverse_sqrt((v77 + as_float(v78)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
+    const u32 lane = thread & 31;
     const u32 t = lane & 3;
     if (t == 0) {
-      store_shared1<79872>(row * 4, as_int(scale));
+      store_shared1<79872>(row * 4, as_int(scale0));
     }
   }
   u32 full = 0, spare = 66560;
@@ -321,10 +321,11 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<4>();
     barrier();
-    const u32 v49 = warp * 2304;
-    const u32 v50 = v49 + full;
-    const u32 v51 = lane * 16;
-    const u32 w_at = v50 + v51;
+    const u32 v79 = warp * 2304;
+    const u32 v80 = v79 + full;
+    const u32 lane = thread & 31;
+    const u32 v81 = lane * 16;
+    const u32 w_at = v80 + v81;
     u32 codes0, codes1, codes2, codes3;
     load_shared4(codes0, codes1, codes2, codes3, w_at);
     u32 codes4, codes5, codes6, codes7;
@@ -334,14 +335,14 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     u32 codes12, codes13, codes14, codes15;
     load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
     u32 numbers0, numbers1, numbers2, numbers3;
-    load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v50 + (lane >> 1) * 16);
-    const u32 v52 = 9216 + full;
+    load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v80 + (lane >> 1) * 16);
+    const u32 v82 = 9216 + full;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v53 = t * 2;
-    const u32 v54 = g * 128;
-    const u32 v55 = g & 7;
-    const u32 x_at = v52 + (v54 + (v53 ^ v55) * 16);
+    const u32 v83 = t * 2;
+    const u32 v84 = g * 128;
+    const u32 v85 = g & 7;
+    const u32 x_at = v82 + (v84 + (v83 ^ v85) * 16);
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -350,122 +351,122 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     load_shared4<2048>(x0_3, x1_3, x2_3, x3_3, x_at);
     u32 x0_4, x1_4, x2_4, x3_4;
     load_shared4<3072>(x0_4, x1_4, x2_4, x3_4, x_at);
-    const u32 v56 = slab + 5;
-    const bool v57 = int(v56) < int(end_slab);
-    const u32 bytes = v57 ? 16u : 0;
-    const u32 v58 = v49 + v51 + spare;
-    char* v59 = panel + u64(v51) + u64(imin(v56, end_slab - 1)) * 2304;
-    cp_async_once(v58, v59, bytes);
-    cp_async_once<512>(v58, v59 + 512, bytes);
-    cp_async_once<1024>(v58, v59 + 1024, bytes);
-    cp_async_once<1536>(v58, v59 + 1536, bytes);
+    const u32 v86 = slab + 5;
+    const bool v87 = int(v86) < int(end_slab);
+    const u32 bytes = v87 ? 16u : 0;
+    const u32 v88 = v79 + v81 + spare;
+    char* v89 = panel + u64(v81) + u64(imin(v86, end_slab - 1)) * 2304;
+    cp_async(v88, v89, bytes);
+    cp_async<512>(v88, v89 + 512, bytes);
+    cp_async<1024>(v88, v89 + 1024, bytes);
+    cp_async<1536>(v88, v89 + 1536, bytes);
     if (int(lane) < 16) {
-      cp_async_once<2048>(v58, v59 + 2048, bytes);
+      cp_async<2048>(v88, v89 + 2048, bytes);
     }
-    const u32 input = (v57 ? v56 : slabs) * 64 + v6 * 8;
+    const u32 input = (v87 ? v86 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v60 = spare + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v60, x_source, 0 < int(rows_left) ? 16u : 0);
-    cp_async<2048>(v60, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
+    const u32 v90 = spare + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v90, x_source, 0 < int(rows_left) ? 16u : 0);
+    cp_async<2048>(v90, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     const u32 scale = prmt(numbers0, 0, 0x1010);
     const u32 offset = prmt(numbers0, 0, 0x3232);
-    const u32 v61 = and_or(codes0, 0x800080u, 0xc300c300u);
-    const u32 v62 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v61);
-    const u32 v63 = fma_bf16(v62, scale, offset);
-    const u32 v64 = codes0 >> 8;
-    const u32 v65 = and_or(v64, 0x800080u, 0xc300c300u);
-    const u32 v66 = fma_bf16(and_or(v64, 0x7f007fu, 0x43004300u), 0x3f803f80u, v65);
-    const u32 v67 = fma_bf16(v66, scale, offset);
-    const u32 v68 = and_or(codes1, 0x800080u, 0xc300c300u);
-    const u32 v69 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v68);
-    const u32 v70 = fma_bf16(v69, scale, offset);
-    const u32 v71 = codes1 >> 8;
-    const u32 v72 = and_or(v71, 0x800080u, 0xc300c300u);
-    const u32 v73 = fma_bf16(and_or(v71, 0x7f007fu, 0x43004300u), 0x3f803f80u, v72);
-    const u32 v74 = fma_bf16(v73, scale, offset);
+    const u32 v91 = and_or(codes0, 0x800080u, 0xc300c300u);
+    const u32 v92 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v91);
+    const u32 v93 = fma_bf16(v92, scale, offset);
+    const u32 v94 = codes0 >> 8;
+    const u32 v95 = and_or(v94, 0x800080u, 0xc300c300u);
+    const u32 v96 = fma_bf16(and_or(v94, 0x7f007fu, 0x43004300u), 0x3f803f80u, v95);
+    const u32 v97 = fma_bf16(v96, scale, offset);
+    const u32 v98 = and_or(codes1, 0x800080u, 0xc300c300u);
+    const u32 v99 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v98);
+    const u32 v100 = fma_bf16(v99, scale, offset);
+    const u32 v101 = codes1 >> 8;
+    const u32 v102 = and_or(v101, 0x800080u, 0xc300c300u);
+    const u32 v103 = fma_bf16(and_or(v101, 0x7f007fu, 0x43004300u), 0x3f803f80u, v102);
+    const u32 v104 = fma_bf16(v103, scale, offset);
     const u32 scale_2 = prmt(numbers1, 0, 0x1010);
     const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-    const u32 v75 = and_or(codes2, 0x800080u, 0xc300c300u);
-    const u32 v76 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v75);
-    const u32 v77 = fma_bf16(v76, scale_2, offset_2);
-    const u32 v78 = codes2 >> 8;
-    const u32 v79 = and_or(v78, 0x800080u, 0xc300c300u);
-    const u32 v80 = fma_bf16(and_or(v78, 0x7f007fu, 0x43004300u), 0x3f803f80u, v79);
-    const u32 v81 = fma_bf16(v80, scale_2, offset_2);
-    const u32 v82 = and_or(codes3, 0x800080u, 0xc300c300u);
-    const u32 v83 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v82);
-    const u32 v84 = fma_bf16(v83, scale_2, offset_2);
-    const u32 v85 = codes3 >> 8;
-    const u32 v86 = and_or(v85, 0x800080u, 0xc300c300u);
-    const u32 v87 = fma_bf16(and_or(v85, 0x7f007fu, 0x43004300u), 0x3f803f80u, v86);
-    const u32 v88 = fma_bf16(v87, scale_2, offset_2);
+    const u32 v105 = and_or(codes2, 0x800080u, 0xc300c300u);
+    const u32 v106 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v105);
+    const u32 v107 = fma_bf16(v106, scale_2, offset_2);
+    const u32 v108 = codes2 >> 8;
+    const u32 v109 = and_or(v108, 0x800080u, 0xc300c300u);
+    const u32 v110 = fma_bf16(and_or(v108, 0x7f007fu, 0x43004300u), 0x3f803f80u, v109);
+    const u32 v111 = fma_bf16(v110, scale_2, offset_2);
+    const u32 v112 = and_or(codes3, 0x800080u, 0xc300c300u);
+    const u32 v113 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v112);
+    const u32 v114 = fma_bf16(v113, scale_2, offset_2);
+    const u32 v115 = codes3 >> 8;
+    const u32 v116 = and_or(v115, 0x800080u, 0xc300c300u);
+    const u32 v117 = fma_bf16(and_or(v115, 0x7f007fu, 0x43004300u), 0x3f803f80u, v116);
+    const u32 v118 = fma_bf16(v117, scale_2, offset_2);
     const u32 scale_3 = prmt(numbers2, 0, 0x1010);
     const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-    const u32 v89 = and_or(codes4, 0x800080u, 0xc300c300u);
-    const u32 v90 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v89);
-    const u32 v91 = fma_bf16(v90, scale_3, offset_3);
-    const u32 v92 = codes4 >> 8;
-    const u32 v93 = and_or(v92, 0x800080u, 0xc300c300u);
-    const u32 v94 = fma_bf16(and_or(v92, 0x7f007fu, 0x43004300u), 0x3f803f80u, v93);
-    const u32 v95 = fma_bf16(v94, scale_3, offset_3);
-    const u32 v96 = and_or(codes5, 0x800080u, 0xc300c300u);
-    const u32 v97 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v96);
-    const u32 v98 = fma_bf16(v97, scale_3, offset_3);
-    const u32 v99 = codes5 >> 8;
-    const u32 v100 = and_or(v99, 0x800080u, 0xc300c300u);
-    const u32 v101 = fma_bf16(and_or(v99, 0x7f007fu, 0x43004300u), 0x3f803f80u, v100);
-    const u32 v102 = fma_bf16(v101, scale_3, offset_3);
+    const u32 v119 = and_or(codes4, 0x800080u, 0xc300c300u);
+    const u32 v120 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v119);
+    const u32 v121 = fma_bf16(v120, scale_3, offset_3);
+    const u32 v122 = codes4 >> 8;
+    const u32 v123 = and_or(v122, 0x800080u, 0xc300c300u);
+    const u32 v124 = fma_bf16(and_or(v122, 0x7f007fu, 0x43004300u), 0x3f803f80u, v123);
+    const u32 v125 = fma_bf16(v124, scale_3, offset_3);
+    const u32 v126 = and_or(codes5, 0x800080u, 0xc300c300u);
+    const u32 v127 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v126);
+    const u32 v128 = fma_bf16(v127, scale_3, offset_3);
+    const u32 v129 = codes5 >> 8;
+    const u32 v130 = and_or(v129, 0x800080u, 0xc300c300u);
+    const u32 v131 = fma_bf16(and_or(v129, 0x7f007fu, 0x43004300u), 0x3f803f80u, v130);
+    const u32 v132 = fma_bf16(v131, scale_3, offset_3);
     const u32 scale_4 = prmt(numbers3, 0, 0x1010);
     const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-    const u32 v103 = and_or(codes6, 0x800080u, 0xc300c300u);
-    const u32 v104 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v103);
-    const u32 v105 = fma_bf16(v104, scale_4, offset_4);
-    const u32 v106 = codes6 >> 8;
-    const u32 v107 = and_or(v106, 0x800080u, 0xc300c300u);
-    const u32 v108 = fma_bf16(and_or(v106, 0x7f007fu, 0x43004300u), 0x3f803f80u, v107);
-    const u32 v109 = fma_bf16(v108, scale_4, offset_4);
-    const u32 v110 = and_or(codes7, 0x800080u, 0xc300c300u);
-    const u32 v111 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v110);
-    const u32 v112 = fma_bf16(v111, scale_4, offset_4);
-    const u32 v113 = codes7 >> 8;
-    const u32 v114 = and_or(v113, 0x800080u, 0xc300c300u);
-    const u32 v115 = fma_bf16(and_or(v113, 0x7f007fu, 0x43004300u), 0x3f803f80u, v114);
-    const u32 v116 = fma_bf16(v115, scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v63, v77, v67, v81, x0, x1, sum000_0, sum000_1, sum000_2,
+    const u32 v133 = and_or(codes6, 0x800080u, 0xc300c300u);
+    const u32 v134 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v133);
+    const u32 v135 = fma_bf16(v134, scale_4, offset_4);
+    const u32 v136 = codes6 >> 8;
+    const u32 v137 = and_or(v136, 0x800080u, 0xc300c300u);
+    const u32 v138 = fma_bf16(and_or(v136, 0x7f007fu, 0x43004300u), 0x3f803f80u, v137);
+    const u32 v139 = fma_bf16(v138, scale_4, offset_4);
+    const u32 v140 = and_or(codes7, 0x800080u, 0xc300c300u);
+    const u32 v141 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v140);
+    const u32 v142 = fma_bf16(v141, scale_4, offset_4);
+    const u32 v143 = codes7 >> 8;
+    const u32 v144 = and_or(v143, 0x800080u, 0xc300c300u);
+    const u32 v145 = fma_bf16(and_or(v143, 0x7f007fu, 0x43004300u), 0x3f803f80u, v144);
+    const u32 v146 = fma_bf16(v145, scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v93, v107, v97, v111, x0, x1, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v91, v105, v95, v109, x0, x1, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v121, v135, v125, v139, x0, x1, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v63, v77, v67, v81, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v93, v107, v97, v111, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v91, v105, v95, v109, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v121, v135, v125, v139, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v63, v77, v67, v81, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v93, v107, v97, v111, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v91, v105, v95, v109, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v121, v135, v125, v139, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v63, v77, v67, v81, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v93, v107, v97, v111, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v91, v105, v95, v109, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v121, v135, v125, v139, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v70, v84, v74, v88, x2, x3, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v100, v114, v104, v118, x2, x3, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v98, v112, v102, v116, x2, x3, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v128, v142, v132, v146, x2, x3, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v70, v84, v74, v88, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v100, v114, v104, v118, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v98, v112, v102, v116, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v128, v142, v132, v146, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v70, v84, v74, v88, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v100, v114, v104, v118, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v98, v112, v102, v116, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v128, v142, v132, v146, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v70, v84, v74, v88, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v100, v114, v104, v118, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v98, v112, v102, v116, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v128, v142, v132, v146, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    const u32 x_at_2 = v52 + (v54 + ((v53 + 1) ^ v55) * 16);
+    const u32 x_at_2 = v82 + (v84 + ((v83 + 1) ^ v85) * 16);
     u32 x0_5, x1_5, x2_5, x3_5;
     load_shared4(x0_5, x1_5, x2_5, x3_5, x_at_2);
     u32 x0_6, x1_6, x2_6, x3_6;
@@ -474,175 +475,176 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     load_shared4<2048>(x0_7, x1_7, x2_7, x3_7, x_at_2);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<3072>(x0_8, x1_8, x2_8, x3_8, x_at_2);
-    const u32 v117 = and_or(codes8, 0x800080u, 0xc300c300u);
-    const u32 v118 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v117);
-    const u32 v119 = fma_bf16(v118, scale, offset);
-    const u32 v120 = codes8 >> 8;
-    const u32 v121 = and_or(v120, 0x800080u, 0xc300c300u);
-    const u32 v122 = fma_bf16(and_or(v120, 0x7f007fu, 0x43004300u), 0x3f803f80u, v121);
-    const u32 v123 = fma_bf16(v122, scale, offset);
-    const u32 v124 = and_or(codes9, 0x800080u, 0xc300c300u);
-    const u32 v125 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v124);
-    const u32 v126 = fma_bf16(v125, scale, offset);
-    const u32 v127 = codes9 >> 8;
-    const u32 v128 = and_or(v127, 0x800080u, 0xc300c300u);
-    const u32 v129 = fma_bf16(and_or(v127, 0x7f007fu, 0x43004300u), 0x3f803f80u, v128);
-    const u32 v130 = fma_bf16(v129, scale, offset);
-    const u32 v131 = and_or(codes10, 0x800080u, 0xc300c300u);
-    const u32 v132 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v131);
-    const u32 v133 = fma_bf16(v132, scale_2, offset_2);
-    const u32 v134 = codes10 >> 8;
-    const u32 v135 = and_or(v134, 0x800080u, 0xc300c300u);
-    const u32 v136 = fma_bf16(and_or(v134, 0x7f007fu, 0x43004300u), 0x3f803f80u, v135);
-    const u32 v137 = fma_bf16(v136, scale_2, offset_2);
-    const u32 v138 = and_or(codes11, 0x800080u, 0xc300c300u);
-    const u32 v139 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v138);
-    const u32 v140 = fma_bf16(v139, scale_2, offset_2);
-    const u32 v141 = codes11 >> 8;
-    const u32 v142 = and_or(v141, 0x800080u, 0xc300c300u);
-    const u32 v143 = fma_bf16(and_or(v141, 0x7f007fu, 0x43004300u), 0x3f803f80u, v142);
-    const u32 v144 = fma_bf16(v143, scale_2, offset_2);
-    const u32 v145 = and_or(codes12, 0x800080u, 0xc300c300u);
-    const u32 v146 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v145);
-    const u32 v147 = fma_bf16(v146, scale_3, offset_3);
-    const u32 v148 = codes12 >> 8;
-    const u32 v149 = and_or(v148, 0x800080u, 0xc300c300u);
-    const u32 v150 = fma_bf16(and_or(v148, 0x7f007fu, 0x43004300u), 0x3f803f80u, v149);
-    const u32 v151 = fma_bf16(v150, scale_3, offset_3);
-    const u32 v152 = and_or(codes13, 0x800080u, 0xc300c300u);
-    const u32 v153 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v152);
-    const u32 v154 = fma_bf16(v153, scale_3, offset_3);
-    const u32 v155 = codes13 >> 8;
-    const u32 v156 = and_or(v155, 0x800080u, 0xc300c300u);
-    const u32 v157 = fma_bf16(and_or(v155, 0x7f007fu, 0x43004300u), 0x3f803f80u, v156);
-    const u32 v158 = fma_bf16(v157, scale_3, offset_3);
-    const u32 v159 = and_or(codes14, 0x800080u, 0xc300c300u);
-    const u32 v160 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v159);
-    const u32 v161 = fma_bf16(v160, scale_4, offset_4);
-    const u32 v162 = codes14 >> 8;
-    const u32 v163 = and_or(v162, 0x800080u, 0xc300c300u);
-    const u32 v164 = fma_bf16(and_or(v162, 0x7f007fu, 0x43004300u), 0x3f803f80u, v163);
-    const u32 v165 = fma_bf16(v164, scale_4, offset_4);
-    const u32 v166 = and_or(codes15, 0x800080u, 0xc300c300u);
-    const u32 v167 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v166);
-    const u32 v168 = fma_bf16(v167, scale_4, offset_4);
-    const u32 v169 = codes15 >> 8;
-    const u32 v170 = and_or(v169, 0x800080u, 0xc300c300u);
-    const u32 v171 = fma_bf16(and_or(v169, 0x7f007fu, 0x43004300u), 0x3f803f80u, v170);
-    const u32 v172 = fma_bf16(v171, scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v119, v133, v123, v137, x0_5, x1_5, sum000_0, sum000_1, sum000_2,
+    const u32 v147 = and_or(codes8, 0x800080u, 0xc300c300u);
+    const u32 v148 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v147);
+    const u32 v149 = fma_bf16(v148, scale, offset);
+    const u32 v150 = codes8 >> 8;
+    const u32 v151 = and_or(v150, 0x800080u, 0xc300c300u);
+    const u32 v152 = fma_bf16(and_or(v150, 0x7f007fu, 0x43004300u), 0x3f803f80u, v151);
+    const u32 v153 = fma_bf16(v152, scale, offset);
+    const u32 v154 = and_or(codes9, 0x800080u, 0xc300c300u);
+    const u32 v155 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v154);
+    const u32 v156 = fma_bf16(v155, scale, offset);
+    const u32 v157 = codes9 >> 8;
+    const u32 v158 = and_or(v157, 0x800080u, 0xc300c300u);
+    const u32 v159 = fma_bf16(and_or(v157, 0x7f007fu, 0x43004300u), 0x3f803f80u, v158);
+    const u32 v160 = fma_bf16(v159, scale, offset);
+    const u32 v161 = and_or(codes10, 0x800080u, 0xc300c300u);
+    const u32 v162 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v161);
+    const u32 v163 = fma_bf16(v162, scale_2, offset_2);
+    const u32 v164 = codes10 >> 8;
+    const u32 v165 = and_or(v164, 0x800080u, 0xc300c300u);
+    const u32 v166 = fma_bf16(and_or(v164, 0x7f007fu, 0x43004300u), 0x3f803f80u, v165);
+    const u32 v167 = fma_bf16(v166, scale_2, offset_2);
+    const u32 v168 = and_or(codes11, 0x800080u, 0xc300c300u);
+    const u32 v169 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v168);
+    const u32 v170 = fma_bf16(v169, scale_2, offset_2);
+    const u32 v171 = codes11 >> 8;
+    const u32 v172 = and_or(v171, 0x800080u, 0xc300c300u);
+    const u32 v173 = fma_bf16(and_or(v171, 0x7f007fu, 0x43004300u), 0x3f803f80u, v172);
+    const u32 v174 = fma_bf16(v173, scale_2, offset_2);
+    const u32 v175 = and_or(codes12, 0x800080u, 0xc300c300u);
+    const u32 v176 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v175);
+    const u32 v177 = fma_bf16(v176, scale_3, offset_3);
+    const u32 v178 = codes12 >> 8;
+    const u32 v179 = and_or(v178, 0x800080u, 0xc300c300u);
+    const u32 v180 = fma_bf16(and_or(v178, 0x7f007fu, 0x43004300u), 0x3f803f80u, v179);
+    const u32 v181 = fma_bf16(v180, scale_3, offset_3);
+    const u32 v182 = and_or(codes13, 0x800080u, 0xc300c300u);
+    const u32 v183 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v182);
+    const u32 v184 = fma_bf16(v183, scale_3, offset_3);
+    const u32 v185 = codes13 >> 8;
+    const u32 v186 = and_or(v185, 0x800080u, 0xc300c300u);
+    const u32 v187 = fma_bf16(and_or(v185, 0x7f007fu, 0x43004300u), 0x3f803f80u, v186);
+    const u32 v188 = fma_bf16(v187, scale_3, offset_3);
+    const u32 v189 = and_or(codes14, 0x800080u, 0xc300c300u);
+    const u32 v190 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v189);
+    const u32 v191 = fma_bf16(v190, scale_4, offset_4);
+    const u32 v192 = codes14 >> 8;
+    const u32 v193 = and_or(v192, 0x800080u, 0xc300c300u);
+    const u32 v194 = fma_bf16(and_or(v192, 0x7f007fu, 0x43004300u), 0x3f803f80u, v193);
+    const u32 v195 = fma_bf16(v194, scale_4, offset_4);
+    const u32 v196 = and_or(codes15, 0x800080u, 0xc300c300u);
+    const u32 v197 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v196);
+    const u32 v198 = fma_bf16(v197, scale_4, offset_4);
+    const u32 v199 = codes15 >> 8;
+    const u32 v200 = and_or(v199, 0x800080u, 0xc300c300u);
+    const u32 v201 = fma_bf16(and_or(v199, 0x7f007fu, 0x43004300u), 0x3f803f80u, v200);
+    const u32 v202 = fma_bf16(v201, scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v149, v163, v153, v167, x0_5, x1_5, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v147, v161, v151, v165, x0_5, x1_5, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v177, v191, v181, v195, x0_5, x1_5, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v119, v133, v123, v137, x0_6, x1_6, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v149, v163, v153, v167, x0_6, x1_6, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v147, v161, v151, v165, x0_6, x1_6, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v177, v191, v181, v195, x0_6, x1_6, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v119, v133, v123, v137, x0_7, x1_7, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v149, v163, v153, v167, x0_7, x1_7, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v147, v161, v151, v165, x0_7, x1_7, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v177, v191, v181, v195, x0_7, x1_7, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v119, v133, v123, v137, x0_8, x1_8, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v149, v163, v153, v167, x0_8, x1_8, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v147, v161, v151, v165, x0_8, x1_8, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v177, v191, v181, v195, x0_8, x1_8, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v126, v140, v130, v144, x2_5, x3_5, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v156, v170, v160, v174, x2_5, x3_5, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v154, v168, v158, v172, x2_5, x3_5, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v184, v198, v188, v202, x2_5, x3_5, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v126, v140, v130, v144, x2_6, x3_6, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v156, v170, v160, v174, x2_6, x3_6, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v154, v168, v158, v172, x2_6, x3_6, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v184, v198, v188, v202, x2_6, x3_6, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v126, v140, v130, v144, x2_7, x3_7, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v156, v170, v160, v174, x2_7, x3_7, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v154, v168, v158, v172, x2_7, x3_7, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v184, v198, v188, v202, x2_7, x3_7, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v126, v140, v130, v144, x2_8, x3_8, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v156, v170, v160, v174, x2_8, x3_8, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v154, v168, v158, v172, x2_8, x3_8, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v184, v198, v188, v202, x2_8, x3_8, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    const u32 v173 = full + 13312;
-    const u32 v174 = int(v173) < 79872 ? v173 : 0;
+    const u32 v203 = full + 13312;
+    const u32 v204 = int(v203) < 79872 ? v203 : 0;
     spare = full;
-    full = v174;
+    full = v204;
   }
   cp_async_wait();
+  const u32 lane = thread & 31;
   const u32 g = lane >> 2;
   const u32 output = v7 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 32; rows_2 += 16) {
     const u32 t = lane & 3;
-    const u32 v175 = t * 2;
-    const u32 v176 = rows_2 + v175;
-    const u32 row = first_row + v176;
-    const u32 v177 = load_shared1<79872>(v176 * 4);
-    const u32 v178 = rows_2 + (v175 + 1);
-    const u32 row_2 = first_row + v178;
-    const u32 v179 = load_shared1<79872>(v178 * 4);
-    const u32 v180 = rows_2 + (v175 + 8);
-    const u32 row_3 = first_row + v180;
-    const u32 v181 = load_shared1<79872>(v180 * 4);
-    const u32 v182 = rows_2 + (v175 + 9);
-    const u32 row_4 = first_row + v182;
-    const u32 v183 = load_shared1<79872>(v182 * 4);
+    const u32 v205 = t * 2;
+    const u32 v206 = rows_2 + v205;
+    const u32 row = first_row + v206;
+    const u32 v207 = load_shared1<79872>(v206 * 4);
+    const u32 v208 = rows_2 + (v205 + 1);
+    const u32 row_2 = first_row + v208;
+    const u32 v209 = load_shared1<79872>(v208 * 4);
+    const u32 v210 = rows_2 + (v205 + 8);
+    const u32 row_3 = first_row + v210;
+    const u32 v211 = load_shared1<79872>(v210 * 4);
+    const u32 v212 = rows_2 + (v205 + 9);
+    const u32 row_4 = first_row + v212;
+    const u32 v213 = load_shared1<79872>(v212 * 4);
     const u32 column = imin(output, outputs - 4);
-    const u64 v184 = u64(column) * 4;
-    char* v185 = bias + v184;
+    const u64 v214 = u64(column) * 4;
+    char* v215 = bias + v214;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v186, v187, v188, v189;
-      load4(v186, v187, v188, v189, v185);
-      bias0 = as_float(v186);
-      bias1 = as_float(v187);
-      bias2 = as_float(v188);
-      bias3 = as_float(v189);
+      u32 v216, v217, v218, v219;
+      load4(v216, v217, v218, v219, v215);
+      bias0 = as_float(v216);
+      bias1 = as_float(v217);
+      bias2 = as_float(v218);
+      bias3 = as_float(v219);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v190 = (flags & 16) != 0;
-    char* v191 = gains + v184;
+    const bool v220 = (flags & 16) != 0;
+    char* v221 = gains + v214;
     float gain0, gain1, gain2, gain3;
-    if (v190) {
-      u32 v192, v193, v194, v195;
-      load4(v192, v193, v194, v195, v191);
-      gain0 = as_float(v192);
-      gain1 = as_float(v193);
-      gain2 = as_float(v194);
-      gain3 = as_float(v195);
+    if (v220) {
+      u32 v222, v223, v224, v225;
+      load4(v222, v223, v224, v225, v221);
+      gain0 = as_float(v222);
+      gain1 = as_float(v223);
+      gain2 = as_float(v224);
+      gain3 = as_float(v225);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u32 v196 = out_row + row;
-    const u32 v197 = outputs * 4;
-    const u64 v198 = u64(output) * 4;
-    char* v199 = out + u64(v196) * v197 + v198;
-    const u32 v200 = out_row + row_2;
-    char* v201 = out + u64(v200) * v197 + v198;
-    const u32 v202 = out_row + row_3;
-    char* v203 = out + u64(v202) * v197 + v198;
-    const u32 v204 = out_row + row_4;
-    char* v205 = out + u64(v204) * v197 + v198;
-    const bool v206 = (flags & 1) != 0;
-    const bool v207 = int(output) < int(outputs);
-    const bool v208 = int(row) < int(rows) && v207;
-    const bool v209 = int(row_2) < int(rows) && v207;
-    const bool v210 = int(row_3) < int(rows) && v207;
-    const bool v211 = int(row_4) < int(rows) && v207;
+    const u32 v226 = out_row + row;
+    const u32 v227 = outputs * 4;
+    const u64 v228 = u64(output) * 4;
+    char* v229 = out + u64(v226) * v227 + v228;
+    const u32 v230 = out_row + row_2;
+    char* v231 = out + u64(v230) * v227 + v228;
+    const u32 v232 = out_row + row_3;
+    char* v233 = out + u64(v232) * v227 + v228;
+    const u32 v234 = out_row + row_4;
+    char* v235 = out + u64(v234) * v227 + v228;
+    const bool v236 = (flags & 1) != 0;
+    const bool v237 = int(output) < int(outputs);
+    const bool v238 = int(row) < int(rows) && v237;
+    const bool v239 = int(row_2) < int(rows) && v237;
+    const bool v240 = int(row_3) < int(rows) && v237;
+    const bool v241 = int(row_4) < int(rows) && v237;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v208 && v206) {
-      u32 v212, v213, v214, v215;
-      load4(v212, v213, v214, v215, v199);
-      earlier0 = as_float(v212);
-      earlier1 = as_float(v213);
-      earlier2 = as_float(v214);
-      earlier3 = as_float(v215);
+    if (v238 && v236) {
+      u32 v242, v243, v244, v245;
+      load4(v242, v243, v244, v245, v229);
+      earlier0 = as_float(v242);
+      earlier1 = as_float(v243);
+      earlier2 = as_float(v244);
+      earlier3 = as_float(v245);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -650,13 +652,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v209 && v206) {
-      u32 v216, v217, v218, v219;
-      load4(v216, v217, v218, v219, v201);
-      earlier0_2 = as_float(v216);
-      earlier1_2 = as_float(v217);
-      earlier2_2 = as_float(v218);
-      earlier3_2 = as_float(v219);
+    if (v239 && v236) {
+      u32 v246, v247, v248, v249;
+      load4(v246, v247, v248, v249, v231);
+      earlier0_2 = as_float(v246);
+      earlier1_2 = as_float(v247);
+      earlier2_2 = as_float(v248);
+      earlier3_2 = as_float(v249);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -664,13 +666,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v210 && v206) {
-      u32 v220, v221, v222, v223;
-      load4(v220, v221, v222, v223, v203);
-      earlier0_3 = as_float(v220);
-      earlier1_3 = as_float(v221);
-      earlier2_3 = as_float(v222);
-      earlier3_3 = as_float(v223);
+    if (v240 && v236) {
+      u32 v250, v251, v252, v253;
+      load4(v250, v251, v252, v253, v233);
+      earlier0_3 = as_float(v250);
+      earlier1_3 = as_float(v251);
+      earlier2_3 = as_float(v252);
+      earlier3_3 = as_float(v253);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -678,155 +680,155 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v211 && v206) {
-      u32 v224, v225, v226, v227;
-      load4(v224, v225, v226, v227, v205);
-      earlier0_4 = as_float(v224);
-      earlier1_4 = as_float(v225);
-      earlier2_4 = as_float(v226);
-      earlier3_4 = as_float(v227);
+    if (v241 && v236) {
+      u32 v254, v255, v256, v257;
+      load4(v254, v255, v256, v257, v235);
+      earlier0_4 = as_float(v254);
+      earlier1_4 = as_float(v255);
+      earlier2_4 = as_float(v256);
+      earlier3_4 = as_float(v257);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
       earlier2_4 = 0.0f;
       earlier3_4 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v177), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v177), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v177), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v177), bias3) + earlier3;
-    const float y_5 = fmaf(sum000_1, as_float(v179), bias0) + earlier0_2;
-    const float y_6 = fmaf(sum000_3, as_float(v179), bias1) + earlier1_2;
-    const float y_7 = fmaf(sum001_1, as_float(v179), bias2) + earlier2_2;
-    const float y_8 = fmaf(sum001_3, as_float(v179), bias3) + earlier3_2;
-    const float y_9 = fmaf(sum010_0, as_float(v181), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum010_2, as_float(v181), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum011_0, as_float(v181), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum011_2, as_float(v181), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum010_1, as_float(v183), bias0) + earlier0_4;
-    const float y_14 = fmaf(sum010_3, as_float(v183), bias1) + earlier1_4;
-    const float y_15 = fmaf(sum011_1, as_float(v183), bias2) + earlier2_4;
-    const float y_16 = fmaf(sum011_3, as_float(v183), bias3) + earlier3_4;
+    const float y = fmaf(sum000_0, as_float(v207), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v207), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v207), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v207), bias3) + earlier3;
+    const float y_5 = fmaf(sum000_1, as_float(v209), bias0) + earlier0_2;
+    const float y_6 = fmaf(sum000_3, as_float(v209), bias1) + earlier1_2;
+    const float y_7 = fmaf(sum001_1, as_float(v209), bias2) + earlier2_2;
+    const float y_8 = fmaf(sum001_3, as_float(v209), bias3) + earlier3_2;
+    const float y_9 = fmaf(sum010_0, as_float(v211), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum010_2, as_float(v211), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum011_0, as_float(v211), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum011_2, as_float(v211), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum010_1, as_float(v213), bias0) + earlier0_4;
+    const float y_14 = fmaf(sum010_3, as_float(v213), bias1) + earlier1_4;
+    const float y_15 = fmaf(sum011_1, as_float(v213), bias2) + earlier2_4;
+    const float y_16 = fmaf(sum011_3, as_float(v213), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v228 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v229 = u64(output);
-      char* v230 = out + u64(v196) * outputs + v229;
-      if (v208) {
-        store1(v230, v228);
+      const u32 v258 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v259 = u64(output);
+      char* v260 = out + u64(v226) * outputs + v259;
+      if (v238) {
+        store1(v260, v258);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v231 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v232 = out + u64(v200) * outputs + v229;
-      if (v209) {
-        store1(v232, v231);
+      const u32 v261 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v262 = out + u64(v230) * outputs + v259;
+      if (v239) {
+        store1(v262, v261);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v233 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v234 = out + u64(v202) * outputs + v229;
-      if (v210) {
-        store1(v234, v233);
+      const u32 v263 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v264 = out + u64(v232) * outputs + v259;
+      if (v240) {
+        store1(v264, v263);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v235 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v236 = out + u64(v204) * outputs + v229;
-      if (v211) {
-        store1(v236, v235);
+      const u32 v265 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v266 = out + u64(v234) * outputs + v259;
+      if (v241) {
+        store1(v266, v265);
       }
     } else {
-      if (v208) {
-        store4(v199, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v238) {
+        store4(v229, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v209) {
-        store4(v201, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v239) {
+        store4(v231, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v210) {
-        store4(v203, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v240) {
+        store4(v233, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v211) {
-        store4(v205, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v241) {
+        store4(v235, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
-    if (v190) {
-      const u32 v237 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v238 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v239 = outputs * 2;
-      const u64 v240 = u64(output) * 2;
-      char* v241 = normed + u64(v196) * v239 + v240;
-      if (v208) {
-        store2(v241, v237, v238);
+    if (v220) {
+      const u32 v267 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v268 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v269 = outputs * 2;
+      const u64 v270 = u64(output) * 2;
+      char* v271 = normed + u64(v226) * v269 + v270;
+      if (v238) {
+        store2(v271, v267, v268);
       }
-      const u32 v242 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v243 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v244 = normed + u64(v200) * v239 + v240;
-      if (v209) {
-        store2(v244, v242, v243);
+      const u32 v272 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v273 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v274 = normed + u64(v230) * v269 + v270;
+      if (v239) {
+        store2(v274, v272, v273);
       }
-      const u32 v245 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v246 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v247 = normed + u64(v202) * v239 + v240;
-      if (v210) {
-        store2(v247, v245, v246);
+      const u32 v275 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v276 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v277 = normed + u64(v232) * v269 + v270;
+      if (v240) {
+        store2(v277, v275, v276);
       }
-      const u32 v248 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v249 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v250 = normed + u64(v204) * v239 + v240;
-      if (v211) {
-        store2(v250, v248, v249);
+      const u32 v278 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v279 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v280 = normed + u64(v234) * v269 + v270;
+      if (v241) {
+        store2(v280, v278, v279);
       }
-      const float v251 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v252 = 0.0f + (v207 ? v251 : 0.0f);
-      const u32 v253 = shfl_xor(as_int(v252), 4);
-      const float v254 = v252 + as_float(v253);
-      const u32 v255 = shfl_xor(as_int(v254), 8);
-      const float v256 = v254 + as_float(v255);
-      const u32 v257 = shfl_xor(as_int(v256), 16);
-      const float v258 = v256 + as_float(v257);
-      const u64 v259 = u64(output >> 5) * 4;
-      char* v260 = squares + u64(row * output_tiles) * 16 + v259;
-      const bool v261 = (output & 31) == 0;
-      if (v208 && v261) {
-        store1(v260, as_int(v258));
+      const float v281 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v282 = 0.0f + (v237 ? v281 : 0.0f);
+      const u32 v283 = shfl_xor(as_int(v282), 4);
+      const float v284 = v282 + as_float(v283);
+      const u32 v285 = shfl_xor(as_int(v284), 8);
+      const float v286 = v284 + as_float(v285);
+      const u32 v287 = shfl_xor(as_int(v286), 16);
+      const float v288 = v286 + as_float(v287);
+      const u64 v289 = u64(output >> 5) * 4;
+      char* v290 = squares + u64(row * output_tiles) * 16 + v289;
+      const bool v291 = (output & 31) == 0;
+      if (v238 && v291) {
+        store1(v290, as_int(v288));
       }
-      const float v262 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v263 = 0.0f + (v207 ? v262 : 0.0f);
-      const u32 v264 = shfl_xor(as_int(v263), 4);
-      const float v265 = v263 + as_float(v264);
-      const u32 v266 = shfl_xor(as_int(v265), 8);
-      const float v267 = v265 + as_float(v266);
-      const u32 v268 = shfl_xor(as_int(v267), 16);
-      const float v269 = v267 + as_float(v268);
-      char* v270 = squares + u64(row_2 * output_tiles) * 16 + v259;
-      if (v209 && v261) {
-        store1(v270, as_int(v269));
+      const float v292 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v293 = 0.0f + (v237 ? v292 : 0.0f);
+      const u32 v294 = shfl_xor(as_int(v293), 4);
+      const float v295 = v293 + as_float(v294);
+      const u32 v296 = shfl_xor(as_int(v295), 8);
+      const float v297 = v295 + as_float(v296);
+      const u32 v298 = shfl_xor(as_int(v297), 16);
+      const float v299 = v297 + as_float(v298);
+      char* v300 = squares + u64(row_2 * output_tiles) * 16 + v289;
+      if (v239 && v291) {
+        store1(v300, as_int(v299));
       }
-      const float v271 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v272 = 0.0f + (v207 ? v271 : 0.0f);
-      const u32 v273 = shfl_xor(as_int(v272), 4);
-      const float v274 = v272 + as_float(v273);
-      const u32 v275 = shfl_xor(as_int(v274), 8);
-      const float v276 = v274 + as_float(v275);
-      const u32 v277 = shfl_xor(as_int(v276), 16);
-      const float v278 = v276 + as_float(v277);
-      char* v279 = squares + u64(row_3 * output_tiles) * 16 + v259;
-      if (v210 && v261) {
-        store1(v279, as_int(v278));
+      const float v301 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v302 = 0.0f + (v237 ? v301 : 0.0f);
+      const u32 v303 = shfl_xor(as_int(v302), 4);
+      const float v304 = v302 + as_float(v303);
+      const u32 v305 = shfl_xor(as_int(v304), 8);
+      const float v306 = v304 + as_float(v305);
+      const u32 v307 = shfl_xor(as_int(v306), 16);
+      const float v308 = v306 + as_float(v307);
+      char* v309 = squares + u64(row_3 * output_tiles) * 16 + v289;
+      if (v240 && v291) {
+        store1(v309, as_int(v308));
       }
-      const float v280 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v281 = 0.0f + (v207 ? v280 : 0.0f);
-      const u32 v282 = shfl_xor(as_int(v281), 4);
-      const float v283 = v281 + as_float(v282);
-      const u32 v284 = shfl_xor(as_int(v283), 8);
-      const float v285 = v283 + as_float(v284);
-      const u32 v286 = shfl_xor(as_int(v285), 16);
-      const float v287 = v285 + as_float(v286);
-      char* v288 = squares + u64(row_4 * output_tiles) * 16 + v259;
-      if (v211 && v261) {
-        store1(v288, as_int(v287));
+      const float v310 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v311 = 0.0f + (v237 ? v310 : 0.0f);
+      const u32 v312 = shfl_xor(as_int(v311), 4);
+      const float v313 = v311 + as_float(v312);
+      const u32 v314 = shfl_xor(as_int(v313), 8);
+      const float v315 = v313 + as_float(v314);
+      const u32 v316 = shfl_xor(as_int(v315), 16);
+      const float v317 = v315 + as_float(v316);
+      char* v318 = squares + u64(row_4 * output_tiles) * 16 + v289;
+      if (v241 && v291) {
+        store1(v318, as_int(v317));
       }
     }
     sum000_0 = sum020_0;

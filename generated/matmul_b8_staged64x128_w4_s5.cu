@@ -108,16 +108,6 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
-template <int Imm = 0>
-KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
-  asm volatile("{ "
-      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
-      :
-      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
-      : "memory");
-}
-
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -143,20 +133,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 128 threads and 87296 bytes of dynamic shared memory.
+//   height = 64
 //   min_split_slabs = 4
 //   tile_outputs = 128
 //   tile_rows = 64
@@ -192,8 +174,6 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -232,82 +212,102 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     const u32 bytes = int(v8) < int(end_slab) ? 16u : 0;
     const u32 v10 = warp * 2304 + v9 + stage * 17408;
     char* v11 = panel + u64(v9) + u64(imin(v8, end_slab - 1)) * 2304;
-    cp_async_once(v10, v11, bytes);
-    cp_async_once<512>(v10, v11 + 512, bytes);
-    cp_async_once<1024>(v10, v11 + 1024, bytes);
-    cp_async_once<1536>(v10, v11 + 1536, bytes);
+    cp_async(v10, v11, bytes);
+    cp_async<512>(v10, v11 + 512, bytes);
+    cp_async<1024>(v10, v11 + 1024, bytes);
+    cp_async<1536>(v10, v11 + 1536, bytes);
     if (int(lane) < 16) {
-      cp_async_once<2048>(v10, v11 + 2048, bytes);
+      cp_async<2048>(v10, v11 + 2048, bytes);
     }
-  }
-  const u32 lane = thread & 31;
-  const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
-  #pragma unroll 1
-  for (u32 ahead = first_slab + 4 + lane; int(ahead) < int(v12); ahead += 32) {
-    bulk_prefetch(panel + u64(ahead) * 2304, 2304);
   }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 4; ++stage) {
-    const u32 v13 = first_slab + stage;
-    const u32 input = (int(v13) < int(end_slab) ? v13 : slabs) * 64 + v6 * 8;
+    const u32 v12 = first_slab + stage;
+    const u32 input = (int(v12) < int(end_slab) ? v12 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v14 = stage * 17408 + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v15 = u64(inputs) * 32;
-    char* v16 = x_source + v15;
-    cp_async<2048>(v14, v16, 16 < int(rows_left) ? 16u : 0);
-    char* v17 = v16 + v15;
-    cp_async<4096>(v14, v17, 32 < int(rows_left) ? 16u : 0);
-    cp_async<6144>(v14, v17 + v15, 48 < int(rows_left) ? 16u : 0);
+    const u32 v13 = stage * 17408 + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v13, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v14 = u64(inputs) * 32;
+    char* v15 = x_source + v14;
+    cp_async<2048>(v13, v15, 16 < int(rows_left) ? 16u : 0);
+    char* v16 = v15 + v14;
+    cp_async<4096>(v13, v16, 32 < int(rows_left) ? 16u : 0);
+    cp_async<6144>(v13, v16 + v14, 48 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 64; row += 32) {
-    const u32 v18 = first_row + row;
-    float scale;
+    const u32 v17 = first_row + row;
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v18, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      const u32 lane = thread & 31;
+      float total0 = 0.0f;
       #pragma unroll 1
-      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v19 = vectors - 1;
-        u32 v20, v21, v22, v23;
-        load4(v20, v21, v22, v23, squares_2 + u64(imin(vector, v19)) * 16);
-        const u32 v24 = vector + 4;
-        u32 v25, v26, v27, v28;
-        load4(v25, v26, v27, v28, squares_2 + u64(imin(v24, v19)) * 16);
-        const u32 v29 = vector + 8;
-        u32 v30, v31, v32, v33;
-        load4(v30, v31, v32, v33, squares_2 + u64(imin(v29, v19)) * 16);
-        const u32 v34 = vector + 12;
-        u32 v35, v36, v37, v38;
-        load4(v35, v36, v37, v38, squares_2 + u64(imin(v34, v19)) * 16);
-        const float v39 = as_float(v22) + as_float(v23);
-        const float v40 = as_float(v20) + as_float(v21) + v39;
-        const float v41 = as_float(v27) + as_float(v28);
-        const float v42 = as_float(v25) + as_float(v26) + v41;
-        const float v43 = int(v24) < int(vectors) ? v42 : 0.0f;
-        const float v44 = as_float(v32) + as_float(v33);
-        const float v45 = as_float(v30) + as_float(v31) + v44;
-        const float v46 = int(v29) < int(vectors) ? v45 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v40 : 0.0f) + v43 + v46;
-        const float v47 = as_float(v37) + as_float(v38);
-        const float v48 = as_float(v35) + as_float(v36) + v47;
-        total += int(v34) < int(vectors) ? v48 : 0.0f;
+      for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(v17, rows - 1) * vectors) * 16;
+        const u32 v18 = vectors - 1;
+        u32 v19, v20, v21, v22;
+        load4(v19, v20, v21, v22, squares_2 + u64(imin(vector, v18)) * 16);
+        const float v23 = as_float(v21) + as_float(v22);
+        const float v24 = as_float(v19) + as_float(v20) + v23;
+        const u32 v25 = vector + 4;
+        u32 v26, v27, v28, v29;
+        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v18)) * 16);
+        const float v30 = as_float(v28) + as_float(v29);
+        const float v31 = as_float(v26) + as_float(v27) + v30;
+        const float v32 = int(v25) < int(vectors) ? v31 : 0.0f;
+        const u32 v33 = vector + 8;
+        u32 v34, v35, v36, v37;
+        load4(v34, v35, v36, v37, squares_2 + u64(imin(v33, v18)) * 16);
+        const float v38 = as_float(v36) + as_float(v37);
+        const float v39 = as_float(v34) + as_float(v35) + v38;
+        const float v40 = int(v33) < int(vectors) ? v39 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v24 : 0.0f) + v32 + v40;
+        const u32 v41 = vector + 12;
+        u32 v42, v43, v44, v45;
+        load4(v42, v43, v44, v45, squares_2 + u64(imin(v41, v18)) * 16);
+        const float v46 = as_float(v44) + as_float(v45);
+        const float v47 = as_float(v42) + as_float(v43) + v46;
+        const u32 v48 = vector + 16;
+        u32 v49, v50, v51, v52;
+        load4(v49, v50, v51, v52, squares_2 + u64(imin(v48, v18)) * 16);
+        const float v53 = as_float(v51) + as_float(v52);
+        const float v54 = as_float(v49) + as_float(v50) + v53;
+        const float v55 = int(v48) < int(vectors) ? v54 : 0.0f;
+        const u32 v56 = vector + 20;
+        u32 v57, v58, v59, v60;
+        load4(v57, v58, v59, v60, squares_2 + u64(imin(v56, v18)) * 16);
+        const float v61 = as_float(v59) + as_float(v60);
+        const float v62 = as_float(v57) + as_float(v58) + v61;
+        const float v63 = int(v56) < int(vectors) ? v62 : 0.0f;
+        total0 = total0 + (int(v41) < int(vectors) ? v47 : 0.0f) + v55 + v63;
+        const u32 v64 = vector + 24;
+        u32 v65, v66, v67, v68;
+        load4(v65, v66, v67, v68, squares_2 + u64(imin(v64, v18)) * 16);
+        const float v69 = as_float(v67) + as_float(v68);
+        const float v70 = as_float(v65) + as_float(v66) + v69;
+        const u32 v71 = vector + 28;
+        u32 v72, v73, v74, v75;
+        load4(v72, v73, v74, v75, squares_2 + u64(imin(v71, v18)) * 16);
+        const float v76 = as_float(v74) + as_float(v75);
+        const float v77 = as_float(v72) + as_float(v73) + v76;
+        const float v78 = int(v71) < int(vectors) ? v77 : 0.0f;
+        total0 = total0 + (int(v64) < int(vectors) ? v70 : 0.0f) + v78;
       }
-      const u32 v49 = shfl_xor(as_int(total), 1);
-      const float v50 = total + as_float(v49);
-      const u32 v51 = shfl_xor(as_int(v50), 2);
-      scale = inverse_sqrt((v50 + as_float(v51)) / float(int(inputs)) + eps);
+      const u32 v79 = shfl_xor(as_int(total0), 1);
+      const float v80 = total0 + as_float(v79);
+      const u32 v81 = shfl_xor(as_int(v80), 2);
+      scale0 = inverse_sqrt((v80 + as_float(v81)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
+    const u32 lane = thread & 31;
     const u32 t = lane & 3;
     if (t == 0) {
-      store_shared1<87040>(row * 4, as_int(scale));
+      store_shared1<87040>(row * 4, as_int(scale0));
     }
   }
   u32 full = 0, spare = 69632;
@@ -331,10 +331,11 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<3>();
     barrier();
-    const u32 v52 = warp * 2304;
-    const u32 v53 = v52 + full;
-    const u32 v54 = lane * 16;
-    const u32 w_at = v53 + v54;
+    const u32 v82 = warp * 2304;
+    const u32 v83 = v82 + full;
+    const u32 lane = thread & 31;
+    const u32 v84 = lane * 16;
+    const u32 w_at = v83 + v84;
     u32 codes0, codes1, codes2, codes3;
     load_shared4(codes0, codes1, codes2, codes3, w_at);
     u32 codes4, codes5, codes6, codes7;
@@ -344,14 +345,14 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     u32 codes12, codes13, codes14, codes15;
     load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
     u32 numbers0, numbers1, numbers2, numbers3;
-    load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v53 + (lane >> 1) * 16);
-    const u32 v55 = 9216 + full;
+    load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v83 + (lane >> 1) * 16);
+    const u32 v85 = 9216 + full;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v56 = t * 2;
-    const u32 v57 = g * 128;
-    const u32 v58 = g & 7;
-    const u32 x_at = v55 + (v57 + (v56 ^ v58) * 16);
+    const u32 v86 = t * 2;
+    const u32 v87 = g * 128;
+    const u32 v88 = g & 7;
+    const u32 x_at = v85 + (v87 + (v86 ^ v88) * 16);
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -368,159 +369,159 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-    const u32 v59 = slab + 4;
-    const bool v60 = int(v59) < int(end_slab);
-    const u32 bytes = v60 ? 16u : 0;
-    const u32 v61 = v52 + v54 + spare;
-    char* v62 = panel + u64(v54) + u64(imin(v59, end_slab - 1)) * 2304;
-    cp_async_once(v61, v62, bytes);
-    cp_async_once<512>(v61, v62 + 512, bytes);
-    cp_async_once<1024>(v61, v62 + 1024, bytes);
-    cp_async_once<1536>(v61, v62 + 1536, bytes);
+    const u32 v89 = slab + 4;
+    const bool v90 = int(v89) < int(end_slab);
+    const u32 bytes = v90 ? 16u : 0;
+    const u32 v91 = v82 + v84 + spare;
+    char* v92 = panel + u64(v84) + u64(imin(v89, end_slab - 1)) * 2304;
+    cp_async(v91, v92, bytes);
+    cp_async<512>(v91, v92 + 512, bytes);
+    cp_async<1024>(v91, v92 + 1024, bytes);
+    cp_async<1536>(v91, v92 + 1536, bytes);
     if (int(lane) < 16) {
-      cp_async_once<2048>(v61, v62 + 2048, bytes);
+      cp_async<2048>(v91, v92 + 2048, bytes);
     }
-    const u32 input = (v60 ? v59 : slabs) * 64 + v6 * 8;
+    const u32 input = (v90 ? v89 : slabs) * 64 + v6 * 8;
     const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
     char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
-    const u32 v63 = spare + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
-    cp_async(v63, x_source, 0 < int(rows_left) ? 16u : 0);
-    const u64 v64 = u64(inputs) * 32;
-    char* v65 = x_source + v64;
-    cp_async<2048>(v63, v65, 16 < int(rows_left) ? 16u : 0);
-    char* v66 = v65 + v64;
-    cp_async<4096>(v63, v66, 32 < int(rows_left) ? 16u : 0);
-    cp_async<6144>(v63, v66 + v64, 48 < int(rows_left) ? 16u : 0);
+    const u32 v93 = spare + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v93, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v94 = u64(inputs) * 32;
+    char* v95 = x_source + v94;
+    cp_async<2048>(v93, v95, 16 < int(rows_left) ? 16u : 0);
+    char* v96 = v95 + v94;
+    cp_async<4096>(v93, v96, 32 < int(rows_left) ? 16u : 0);
+    cp_async<6144>(v93, v96 + v94, 48 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     const u32 scale = prmt(numbers0, 0, 0x1010);
     const u32 offset = prmt(numbers0, 0, 0x3232);
-    const u32 v67 = and_or(codes0, 0x800080u, 0xc300c300u);
-    const u32 v68 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v67);
-    const u32 v69 = fma_bf16(v68, scale, offset);
-    const u32 v70 = codes0 >> 8;
-    const u32 v71 = and_or(v70, 0x800080u, 0xc300c300u);
-    const u32 v72 = fma_bf16(and_or(v70, 0x7f007fu, 0x43004300u), 0x3f803f80u, v71);
-    const u32 v73 = fma_bf16(v72, scale, offset);
-    const u32 v74 = and_or(codes1, 0x800080u, 0xc300c300u);
-    const u32 v75 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v74);
-    const u32 v76 = fma_bf16(v75, scale, offset);
-    const u32 v77 = codes1 >> 8;
-    const u32 v78 = and_or(v77, 0x800080u, 0xc300c300u);
-    const u32 v79 = fma_bf16(and_or(v77, 0x7f007fu, 0x43004300u), 0x3f803f80u, v78);
-    const u32 v80 = fma_bf16(v79, scale, offset);
+    const u32 v97 = and_or(codes0, 0x800080u, 0xc300c300u);
+    const u32 v98 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v97);
+    const u32 v99 = fma_bf16(v98, scale, offset);
+    const u32 v100 = codes0 >> 8;
+    const u32 v101 = and_or(v100, 0x800080u, 0xc300c300u);
+    const u32 v102 = fma_bf16(and_or(v100, 0x7f007fu, 0x43004300u), 0x3f803f80u, v101);
+    const u32 v103 = fma_bf16(v102, scale, offset);
+    const u32 v104 = and_or(codes1, 0x800080u, 0xc300c300u);
+    const u32 v105 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v104);
+    const u32 v106 = fma_bf16(v105, scale, offset);
+    const u32 v107 = codes1 >> 8;
+    const u32 v108 = and_or(v107, 0x800080u, 0xc300c300u);
+    const u32 v109 = fma_bf16(and_or(v107, 0x7f007fu, 0x43004300u), 0x3f803f80u, v108);
+    const u32 v110 = fma_bf16(v109, scale, offset);
     const u32 scale_2 = prmt(numbers1, 0, 0x1010);
     const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-    const u32 v81 = and_or(codes2, 0x800080u, 0xc300c300u);
-    const u32 v82 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v81);
-    const u32 v83 = fma_bf16(v82, scale_2, offset_2);
-    const u32 v84 = codes2 >> 8;
-    const u32 v85 = and_or(v84, 0x800080u, 0xc300c300u);
-    const u32 v86 = fma_bf16(and_or(v84, 0x7f007fu, 0x43004300u), 0x3f803f80u, v85);
-    const u32 v87 = fma_bf16(v86, scale_2, offset_2);
-    const u32 v88 = and_or(codes3, 0x800080u, 0xc300c300u);
-    const u32 v89 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v88);
-    const u32 v90 = fma_bf16(v89, scale_2, offset_2);
-    const u32 v91 = codes3 >> 8;
-    const u32 v92 = and_or(v91, 0x800080u, 0xc300c300u);
-    const u32 v93 = fma_bf16(and_or(v91, 0x7f007fu, 0x43004300u), 0x3f803f80u, v92);
-    const u32 v94 = fma_bf16(v93, scale_2, offset_2);
+    const u32 v111 = and_or(codes2, 0x800080u, 0xc300c300u);
+    const u32 v112 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v111);
+    const u32 v113 = fma_bf16(v112, scale_2, offset_2);
+    const u32 v114 = codes2 >> 8;
+    const u32 v115 = and_or(v114, 0x800080u, 0xc300c300u);
+    const u32 v116 = fma_bf16(and_or(v114, 0x7f007fu, 0x43004300u), 0x3f803f80u, v115);
+    const u32 v117 = fma_bf16(v116, scale_2, offset_2);
+    const u32 v118 = and_or(codes3, 0x800080u, 0xc300c300u);
+    const u32 v119 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v118);
+    const u32 v120 = fma_bf16(v119, scale_2, offset_2);
+    const u32 v121 = codes3 >> 8;
+    const u32 v122 = and_or(v121, 0x800080u, 0xc300c300u);
+    const u32 v123 = fma_bf16(and_or(v121, 0x7f007fu, 0x43004300u), 0x3f803f80u, v122);
+    const u32 v124 = fma_bf16(v123, scale_2, offset_2);
     const u32 scale_3 = prmt(numbers2, 0, 0x1010);
     const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-    const u32 v95 = and_or(codes4, 0x800080u, 0xc300c300u);
-    const u32 v96 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v95);
-    const u32 v97 = fma_bf16(v96, scale_3, offset_3);
-    const u32 v98 = codes4 >> 8;
-    const u32 v99 = and_or(v98, 0x800080u, 0xc300c300u);
-    const u32 v100 = fma_bf16(and_or(v98, 0x7f007fu, 0x43004300u), 0x3f803f80u, v99);
-    const u32 v101 = fma_bf16(v100, scale_3, offset_3);
-    const u32 v102 = and_or(codes5, 0x800080u, 0xc300c300u);
-    const u32 v103 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v102);
-    const u32 v104 = fma_bf16(v103, scale_3, offset_3);
-    const u32 v105 = codes5 >> 8;
-    const u32 v106 = and_or(v105, 0x800080u, 0xc300c300u);
-    const u32 v107 = fma_bf16(and_or(v105, 0x7f007fu, 0x43004300u), 0x3f803f80u, v106);
-    const u32 v108 = fma_bf16(v107, scale_3, offset_3);
+    const u32 v125 = and_or(codes4, 0x800080u, 0xc300c300u);
+    const u32 v126 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v125);
+    const u32 v127 = fma_bf16(v126, scale_3, offset_3);
+    const u32 v128 = codes4 >> 8;
+    const u32 v129 = and_or(v128, 0x800080u, 0xc300c300u);
+    const u32 v130 = fma_bf16(and_or(v128, 0x7f007fu, 0x43004300u), 0x3f803f80u, v129);
+    const u32 v131 = fma_bf16(v130, scale_3, offset_3);
+    const u32 v132 = and_or(codes5, 0x800080u, 0xc300c300u);
+    const u32 v133 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v132);
+    const u32 v134 = fma_bf16(v133, scale_3, offset_3);
+    const u32 v135 = codes5 >> 8;
+    const u32 v136 = and_or(v135, 0x800080u, 0xc300c300u);
+    const u32 v137 = fma_bf16(and_or(v135, 0x7f007fu, 0x43004300u), 0x3f803f80u, v136);
+    const u32 v138 = fma_bf16(v137, scale_3, offset_3);
     const u32 scale_4 = prmt(numbers3, 0, 0x1010);
     const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-    const u32 v109 = and_or(codes6, 0x800080u, 0xc300c300u);
-    const u32 v110 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v109);
-    const u32 v111 = fma_bf16(v110, scale_4, offset_4);
-    const u32 v112 = codes6 >> 8;
-    const u32 v113 = and_or(v112, 0x800080u, 0xc300c300u);
-    const u32 v114 = fma_bf16(and_or(v112, 0x7f007fu, 0x43004300u), 0x3f803f80u, v113);
-    const u32 v115 = fma_bf16(v114, scale_4, offset_4);
-    const u32 v116 = and_or(codes7, 0x800080u, 0xc300c300u);
-    const u32 v117 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v116);
-    const u32 v118 = fma_bf16(v117, scale_4, offset_4);
-    const u32 v119 = codes7 >> 8;
-    const u32 v120 = and_or(v119, 0x800080u, 0xc300c300u);
-    const u32 v121 = fma_bf16(and_or(v119, 0x7f007fu, 0x43004300u), 0x3f803f80u, v120);
-    const u32 v122 = fma_bf16(v121, scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v69, v83, v73, v87, x0, x1, sum000_0, sum000_1, sum000_2,
+    const u32 v139 = and_or(codes6, 0x800080u, 0xc300c300u);
+    const u32 v140 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v139);
+    const u32 v141 = fma_bf16(v140, scale_4, offset_4);
+    const u32 v142 = codes6 >> 8;
+    const u32 v143 = and_or(v142, 0x800080u, 0xc300c300u);
+    const u32 v144 = fma_bf16(and_or(v142, 0x7f007fu, 0x43004300u), 0x3f803f80u, v143);
+    const u32 v145 = fma_bf16(v144, scale_4, offset_4);
+    const u32 v146 = and_or(codes7, 0x800080u, 0xc300c300u);
+    const u32 v147 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v146);
+    const u32 v148 = fma_bf16(v147, scale_4, offset_4);
+    const u32 v149 = codes7 >> 8;
+    const u32 v150 = and_or(v149, 0x800080u, 0xc300c300u);
+    const u32 v151 = fma_bf16(and_or(v149, 0x7f007fu, 0x43004300u), 0x3f803f80u, v150);
+    const u32 v152 = fma_bf16(v151, scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v99, v113, v103, v117, x0, x1, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v97, v111, v101, v115, x0, x1, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v127, v141, v131, v145, x0, x1, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v69, v83, v73, v87, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v99, v113, v103, v117, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v97, v111, v101, v115, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v127, v141, v131, v145, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v69, v83, v73, v87, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v99, v113, v103, v117, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v97, v111, v101, v115, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v127, v141, v131, v145, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v69, v83, v73, v87, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v99, v113, v103, v117, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v97, v111, v101, v115, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v127, v141, v131, v145, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v69, v83, v73, v87, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v99, v113, v103, v117, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
         sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v97, v111, v101, v115, x0_5, x1_5, sum041_0, sum041_1, sum041_2,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v127, v141, v131, v145, x0_5, x1_5, sum041_0, sum041_1, sum041_2,
         sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v69, v83, v73, v87, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v99, v113, v103, v117, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
         sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v97, v111, v101, v115, x0_6, x1_6, sum051_0, sum051_1, sum051_2,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v127, v141, v131, v145, x0_6, x1_6, sum051_0, sum051_1, sum051_2,
         sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v69, v83, v73, v87, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v99, v113, v103, v117, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
         sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v97, v111, v101, v115, x0_7, x1_7, sum061_0, sum061_1, sum061_2,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v127, v141, v131, v145, x0_7, x1_7, sum061_0, sum061_1, sum061_2,
         sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v69, v83, v73, v87, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v99, v113, v103, v117, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
         sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v97, v111, v101, v115, x0_8, x1_8, sum071_0, sum071_1, sum071_2,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v127, v141, v131, v145, x0_8, x1_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v76, v90, v80, v94, x2, x3, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v106, v120, v110, v124, x2, x3, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v104, v118, v108, v122, x2, x3, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v134, v148, v138, v152, x2, x3, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v76, v90, v80, v94, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v106, v120, v110, v124, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v104, v118, v108, v122, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v134, v148, v138, v152, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v76, v90, v80, v94, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v106, v120, v110, v124, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v104, v118, v108, v122, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v134, v148, v138, v152, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v76, v90, v80, v94, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v106, v120, v110, v124, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v104, v118, v108, v122, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v134, v148, v138, v152, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v76, v90, v80, v94, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v106, v120, v110, v124, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
         sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v104, v118, v108, v122, x2_5, x3_5, sum041_0, sum041_1, sum041_2,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v134, v148, v138, v152, x2_5, x3_5, sum041_0, sum041_1, sum041_2,
         sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v76, v90, v80, v94, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v106, v120, v110, v124, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
         sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v104, v118, v108, v122, x2_6, x3_6, sum051_0, sum051_1, sum051_2,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v134, v148, v138, v152, x2_6, x3_6, sum051_0, sum051_1, sum051_2,
         sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v76, v90, v80, v94, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v106, v120, v110, v124, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
         sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v104, v118, v108, v122, x2_7, x3_7, sum061_0, sum061_1, sum061_2,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v134, v148, v138, v152, x2_7, x3_7, sum061_0, sum061_1, sum061_2,
         sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v76, v90, v80, v94, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v106, v120, v110, v124, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
         sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v104, v118, v108, v122, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v134, v148, v138, v152, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    const u32 x_at_2 = v55 + (v57 + ((v56 + 1) ^ v58) * 16);
+    const u32 x_at_2 = v85 + (v87 + ((v86 + 1) ^ v88) * 16);
     u32 x0_9, x1_9, x2_9, x3_9;
     load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
     u32 x0_10, x1_10, x2_10, x3_10;
@@ -537,207 +538,208 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     load_shared4<6144>(x0_15, x1_15, x2_15, x3_15, x_at_2);
     u32 x0_16, x1_16, x2_16, x3_16;
     load_shared4<7168>(x0_16, x1_16, x2_16, x3_16, x_at_2);
-    const u32 v123 = and_or(codes8, 0x800080u, 0xc300c300u);
-    const u32 v124 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v123);
-    const u32 v125 = fma_bf16(v124, scale, offset);
-    const u32 v126 = codes8 >> 8;
-    const u32 v127 = and_or(v126, 0x800080u, 0xc300c300u);
-    const u32 v128 = fma_bf16(and_or(v126, 0x7f007fu, 0x43004300u), 0x3f803f80u, v127);
-    const u32 v129 = fma_bf16(v128, scale, offset);
-    const u32 v130 = and_or(codes9, 0x800080u, 0xc300c300u);
-    const u32 v131 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v130);
-    const u32 v132 = fma_bf16(v131, scale, offset);
-    const u32 v133 = codes9 >> 8;
-    const u32 v134 = and_or(v133, 0x800080u, 0xc300c300u);
-    const u32 v135 = fma_bf16(and_or(v133, 0x7f007fu, 0x43004300u), 0x3f803f80u, v134);
-    const u32 v136 = fma_bf16(v135, scale, offset);
-    const u32 v137 = and_or(codes10, 0x800080u, 0xc300c300u);
-    const u32 v138 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v137);
-    const u32 v139 = fma_bf16(v138, scale_2, offset_2);
-    const u32 v140 = codes10 >> 8;
-    const u32 v141 = and_or(v140, 0x800080u, 0xc300c300u);
-    const u32 v142 = fma_bf16(and_or(v140, 0x7f007fu, 0x43004300u), 0x3f803f80u, v141);
-    const u32 v143 = fma_bf16(v142, scale_2, offset_2);
-    const u32 v144 = and_or(codes11, 0x800080u, 0xc300c300u);
-    const u32 v145 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v144);
-    const u32 v146 = fma_bf16(v145, scale_2, offset_2);
-    const u32 v147 = codes11 >> 8;
-    const u32 v148 = and_or(v147, 0x800080u, 0xc300c300u);
-    const u32 v149 = fma_bf16(and_or(v147, 0x7f007fu, 0x43004300u), 0x3f803f80u, v148);
-    const u32 v150 = fma_bf16(v149, scale_2, offset_2);
-    const u32 v151 = and_or(codes12, 0x800080u, 0xc300c300u);
-    const u32 v152 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v151);
-    const u32 v153 = fma_bf16(v152, scale_3, offset_3);
-    const u32 v154 = codes12 >> 8;
-    const u32 v155 = and_or(v154, 0x800080u, 0xc300c300u);
-    const u32 v156 = fma_bf16(and_or(v154, 0x7f007fu, 0x43004300u), 0x3f803f80u, v155);
-    const u32 v157 = fma_bf16(v156, scale_3, offset_3);
-    const u32 v158 = and_or(codes13, 0x800080u, 0xc300c300u);
-    const u32 v159 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v158);
-    const u32 v160 = fma_bf16(v159, scale_3, offset_3);
-    const u32 v161 = codes13 >> 8;
-    const u32 v162 = and_or(v161, 0x800080u, 0xc300c300u);
-    const u32 v163 = fma_bf16(and_or(v161, 0x7f007fu, 0x43004300u), 0x3f803f80u, v162);
-    const u32 v164 = fma_bf16(v163, scale_3, offset_3);
-    const u32 v165 = and_or(codes14, 0x800080u, 0xc300c300u);
-    const u32 v166 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v165);
-    const u32 v167 = fma_bf16(v166, scale_4, offset_4);
-    const u32 v168 = codes14 >> 8;
-    const u32 v169 = and_or(v168, 0x800080u, 0xc300c300u);
-    const u32 v170 = fma_bf16(and_or(v168, 0x7f007fu, 0x43004300u), 0x3f803f80u, v169);
-    const u32 v171 = fma_bf16(v170, scale_4, offset_4);
-    const u32 v172 = and_or(codes15, 0x800080u, 0xc300c300u);
-    const u32 v173 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v172);
-    const u32 v174 = fma_bf16(v173, scale_4, offset_4);
-    const u32 v175 = codes15 >> 8;
-    const u32 v176 = and_or(v175, 0x800080u, 0xc300c300u);
-    const u32 v177 = fma_bf16(and_or(v175, 0x7f007fu, 0x43004300u), 0x3f803f80u, v176);
-    const u32 v178 = fma_bf16(v177, scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v125, v139, v129, v143, x0_9, x1_9, sum000_0, sum000_1, sum000_2,
+    const u32 v153 = and_or(codes8, 0x800080u, 0xc300c300u);
+    const u32 v154 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v153);
+    const u32 v155 = fma_bf16(v154, scale, offset);
+    const u32 v156 = codes8 >> 8;
+    const u32 v157 = and_or(v156, 0x800080u, 0xc300c300u);
+    const u32 v158 = fma_bf16(and_or(v156, 0x7f007fu, 0x43004300u), 0x3f803f80u, v157);
+    const u32 v159 = fma_bf16(v158, scale, offset);
+    const u32 v160 = and_or(codes9, 0x800080u, 0xc300c300u);
+    const u32 v161 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v160);
+    const u32 v162 = fma_bf16(v161, scale, offset);
+    const u32 v163 = codes9 >> 8;
+    const u32 v164 = and_or(v163, 0x800080u, 0xc300c300u);
+    const u32 v165 = fma_bf16(and_or(v163, 0x7f007fu, 0x43004300u), 0x3f803f80u, v164);
+    const u32 v166 = fma_bf16(v165, scale, offset);
+    const u32 v167 = and_or(codes10, 0x800080u, 0xc300c300u);
+    const u32 v168 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v167);
+    const u32 v169 = fma_bf16(v168, scale_2, offset_2);
+    const u32 v170 = codes10 >> 8;
+    const u32 v171 = and_or(v170, 0x800080u, 0xc300c300u);
+    const u32 v172 = fma_bf16(and_or(v170, 0x7f007fu, 0x43004300u), 0x3f803f80u, v171);
+    const u32 v173 = fma_bf16(v172, scale_2, offset_2);
+    const u32 v174 = and_or(codes11, 0x800080u, 0xc300c300u);
+    const u32 v175 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v174);
+    const u32 v176 = fma_bf16(v175, scale_2, offset_2);
+    const u32 v177 = codes11 >> 8;
+    const u32 v178 = and_or(v177, 0x800080u, 0xc300c300u);
+    const u32 v179 = fma_bf16(and_or(v177, 0x7f007fu, 0x43004300u), 0x3f803f80u, v178);
+    const u32 v180 = fma_bf16(v179, scale_2, offset_2);
+    const u32 v181 = and_or(codes12, 0x800080u, 0xc300c300u);
+    const u32 v182 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v181);
+    const u32 v183 = fma_bf16(v182, scale_3, offset_3);
+    const u32 v184 = codes12 >> 8;
+    const u32 v185 = and_or(v184, 0x800080u, 0xc300c300u);
+    const u32 v186 = fma_bf16(and_or(v184, 0x7f007fu, 0x43004300u), 0x3f803f80u, v185);
+    const u32 v187 = fma_bf16(v186, scale_3, offset_3);
+    const u32 v188 = and_or(codes13, 0x800080u, 0xc300c300u);
+    const u32 v189 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v188);
+    const u32 v190 = fma_bf16(v189, scale_3, offset_3);
+    const u32 v191 = codes13 >> 8;
+    const u32 v192 = and_or(v191, 0x800080u, 0xc300c300u);
+    const u32 v193 = fma_bf16(and_or(v191, 0x7f007fu, 0x43004300u), 0x3f803f80u, v192);
+    const u32 v194 = fma_bf16(v193, scale_3, offset_3);
+    const u32 v195 = and_or(codes14, 0x800080u, 0xc300c300u);
+    const u32 v196 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v195);
+    const u32 v197 = fma_bf16(v196, scale_4, offset_4);
+    const u32 v198 = codes14 >> 8;
+    const u32 v199 = and_or(v198, 0x800080u, 0xc300c300u);
+    const u32 v200 = fma_bf16(and_or(v198, 0x7f007fu, 0x43004300u), 0x3f803f80u, v199);
+    const u32 v201 = fma_bf16(v200, scale_4, offset_4);
+    const u32 v202 = and_or(codes15, 0x800080u, 0xc300c300u);
+    const u32 v203 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v202);
+    const u32 v204 = fma_bf16(v203, scale_4, offset_4);
+    const u32 v205 = codes15 >> 8;
+    const u32 v206 = and_or(v205, 0x800080u, 0xc300c300u);
+    const u32 v207 = fma_bf16(and_or(v205, 0x7f007fu, 0x43004300u), 0x3f803f80u, v206);
+    const u32 v208 = fma_bf16(v207, scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v155, v169, v159, v173, x0_9, x1_9, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v153, v167, v157, v171, x0_9, x1_9, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v183, v197, v187, v201, x0_9, x1_9, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v125, v139, v129, v143, x0_10, x1_10, sum010_0, sum010_1,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v155, v169, v159, v173, x0_10, x1_10, sum010_0, sum010_1,
         sum010_2, sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v153, v167, v157, v171, x0_10, x1_10, sum011_0, sum011_1,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v183, v197, v187, v201, x0_10, x1_10, sum011_0, sum011_1,
         sum011_2, sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v125, v139, v129, v143, x0_11, x1_11, sum020_0, sum020_1,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v155, v169, v159, v173, x0_11, x1_11, sum020_0, sum020_1,
         sum020_2, sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v153, v167, v157, v171, x0_11, x1_11, sum021_0, sum021_1,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v183, v197, v187, v201, x0_11, x1_11, sum021_0, sum021_1,
         sum021_2, sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v125, v139, v129, v143, x0_12, x1_12, sum030_0, sum030_1,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v155, v169, v159, v173, x0_12, x1_12, sum030_0, sum030_1,
         sum030_2, sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v153, v167, v157, v171, x0_12, x1_12, sum031_0, sum031_1,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v183, v197, v187, v201, x0_12, x1_12, sum031_0, sum031_1,
         sum031_2, sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v125, v139, v129, v143, x0_13, x1_13, sum040_0, sum040_1,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v155, v169, v159, v173, x0_13, x1_13, sum040_0, sum040_1,
         sum040_2, sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v153, v167, v157, v171, x0_13, x1_13, sum041_0, sum041_1,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v183, v197, v187, v201, x0_13, x1_13, sum041_0, sum041_1,
         sum041_2, sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v125, v139, v129, v143, x0_14, x1_14, sum050_0, sum050_1,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v155, v169, v159, v173, x0_14, x1_14, sum050_0, sum050_1,
         sum050_2, sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v153, v167, v157, v171, x0_14, x1_14, sum051_0, sum051_1,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v183, v197, v187, v201, x0_14, x1_14, sum051_0, sum051_1,
         sum051_2, sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v125, v139, v129, v143, x0_15, x1_15, sum060_0, sum060_1,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v155, v169, v159, v173, x0_15, x1_15, sum060_0, sum060_1,
         sum060_2, sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v153, v167, v157, v171, x0_15, x1_15, sum061_0, sum061_1,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v183, v197, v187, v201, x0_15, x1_15, sum061_0, sum061_1,
         sum061_2, sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v125, v139, v129, v143, x0_16, x1_16, sum070_0, sum070_1,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v155, v169, v159, v173, x0_16, x1_16, sum070_0, sum070_1,
         sum070_2, sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v153, v167, v157, v171, x0_16, x1_16, sum071_0, sum071_1,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v183, v197, v187, v201, x0_16, x1_16, sum071_0, sum071_1,
         sum071_2, sum071_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v132, v146, v136, v150, x2_9, x3_9, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v162, v176, v166, v180, x2_9, x3_9, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v160, v174, v164, v178, x2_9, x3_9, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v190, v204, v194, v208, x2_9, x3_9, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v132, v146, v136, v150, x2_10, x3_10, sum010_0, sum010_1,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v162, v176, v166, v180, x2_10, x3_10, sum010_0, sum010_1,
         sum010_2, sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v160, v174, v164, v178, x2_10, x3_10, sum011_0, sum011_1,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v190, v204, v194, v208, x2_10, x3_10, sum011_0, sum011_1,
         sum011_2, sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v132, v146, v136, v150, x2_11, x3_11, sum020_0, sum020_1,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v162, v176, v166, v180, x2_11, x3_11, sum020_0, sum020_1,
         sum020_2, sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v160, v174, v164, v178, x2_11, x3_11, sum021_0, sum021_1,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v190, v204, v194, v208, x2_11, x3_11, sum021_0, sum021_1,
         sum021_2, sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v132, v146, v136, v150, x2_12, x3_12, sum030_0, sum030_1,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v162, v176, v166, v180, x2_12, x3_12, sum030_0, sum030_1,
         sum030_2, sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v160, v174, v164, v178, x2_12, x3_12, sum031_0, sum031_1,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v190, v204, v194, v208, x2_12, x3_12, sum031_0, sum031_1,
         sum031_2, sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v132, v146, v136, v150, x2_13, x3_13, sum040_0, sum040_1,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v162, v176, v166, v180, x2_13, x3_13, sum040_0, sum040_1,
         sum040_2, sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v160, v174, v164, v178, x2_13, x3_13, sum041_0, sum041_1,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v190, v204, v194, v208, x2_13, x3_13, sum041_0, sum041_1,
         sum041_2, sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v132, v146, v136, v150, x2_14, x3_14, sum050_0, sum050_1,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v162, v176, v166, v180, x2_14, x3_14, sum050_0, sum050_1,
         sum050_2, sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v160, v174, v164, v178, x2_14, x3_14, sum051_0, sum051_1,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v190, v204, v194, v208, x2_14, x3_14, sum051_0, sum051_1,
         sum051_2, sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v132, v146, v136, v150, x2_15, x3_15, sum060_0, sum060_1,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v162, v176, v166, v180, x2_15, x3_15, sum060_0, sum060_1,
         sum060_2, sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v160, v174, v164, v178, x2_15, x3_15, sum061_0, sum061_1,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v190, v204, v194, v208, x2_15, x3_15, sum061_0, sum061_1,
         sum061_2, sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v132, v146, v136, v150, x2_16, x3_16, sum070_0, sum070_1,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v162, v176, v166, v180, x2_16, x3_16, sum070_0, sum070_1,
         sum070_2, sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v160, v174, v164, v178, x2_16, x3_16, sum071_0, sum071_1,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v190, v204, v194, v208, x2_16, x3_16, sum071_0, sum071_1,
         sum071_2, sum071_3);
-    const u32 v179 = full + 17408;
-    const u32 v180 = int(v179) < 87040 ? v179 : 0;
+    const u32 v209 = full + 17408;
+    const u32 v210 = int(v209) < 87040 ? v209 : 0;
     spare = full;
-    full = v180;
+    full = v210;
   }
   cp_async_wait();
+  const u32 lane = thread & 31;
   const u32 g = lane >> 2;
   const u32 output = v7 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
     const u32 t = lane & 3;
-    const u32 v181 = t * 2;
-    const u32 v182 = rows_2 + v181;
-    const u32 row = first_row + v182;
-    const u32 v183 = load_shared1<87040>(v182 * 4);
-    const u32 v184 = rows_2 + (v181 + 1);
-    const u32 row_2 = first_row + v184;
-    const u32 v185 = load_shared1<87040>(v184 * 4);
-    const u32 v186 = rows_2 + (v181 + 8);
-    const u32 row_3 = first_row + v186;
-    const u32 v187 = load_shared1<87040>(v186 * 4);
-    const u32 v188 = rows_2 + (v181 + 9);
-    const u32 row_4 = first_row + v188;
-    const u32 v189 = load_shared1<87040>(v188 * 4);
+    const u32 v211 = t * 2;
+    const u32 v212 = rows_2 + v211;
+    const u32 row = first_row + v212;
+    const u32 v213 = load_shared1<87040>(v212 * 4);
+    const u32 v214 = rows_2 + (v211 + 1);
+    const u32 row_2 = first_row + v214;
+    const u32 v215 = load_shared1<87040>(v214 * 4);
+    const u32 v216 = rows_2 + (v211 + 8);
+    const u32 row_3 = first_row + v216;
+    const u32 v217 = load_shared1<87040>(v216 * 4);
+    const u32 v218 = rows_2 + (v211 + 9);
+    const u32 row_4 = first_row + v218;
+    const u32 v219 = load_shared1<87040>(v218 * 4);
     const u32 column = imin(output, outputs - 4);
-    const u64 v190 = u64(column) * 4;
-    char* v191 = bias + v190;
+    const u64 v220 = u64(column) * 4;
+    char* v221 = bias + v220;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v192, v193, v194, v195;
-      load4(v192, v193, v194, v195, v191);
-      bias0 = as_float(v192);
-      bias1 = as_float(v193);
-      bias2 = as_float(v194);
-      bias3 = as_float(v195);
+      u32 v222, v223, v224, v225;
+      load4(v222, v223, v224, v225, v221);
+      bias0 = as_float(v222);
+      bias1 = as_float(v223);
+      bias2 = as_float(v224);
+      bias3 = as_float(v225);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v196 = (flags & 16) != 0;
-    char* v197 = gains + v190;
+    const bool v226 = (flags & 16) != 0;
+    char* v227 = gains + v220;
     float gain0, gain1, gain2, gain3;
-    if (v196) {
-      u32 v198, v199, v200, v201;
-      load4(v198, v199, v200, v201, v197);
-      gain0 = as_float(v198);
-      gain1 = as_float(v199);
-      gain2 = as_float(v200);
-      gain3 = as_float(v201);
+    if (v226) {
+      u32 v228, v229, v230, v231;
+      load4(v228, v229, v230, v231, v227);
+      gain0 = as_float(v228);
+      gain1 = as_float(v229);
+      gain2 = as_float(v230);
+      gain3 = as_float(v231);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u32 v202 = out_row + row;
-    const u32 v203 = outputs * 4;
-    const u64 v204 = u64(output) * 4;
-    char* v205 = out + u64(v202) * v203 + v204;
-    const u32 v206 = out_row + row_2;
-    char* v207 = out + u64(v206) * v203 + v204;
-    const u32 v208 = out_row + row_3;
-    char* v209 = out + u64(v208) * v203 + v204;
-    const u32 v210 = out_row + row_4;
-    char* v211 = out + u64(v210) * v203 + v204;
-    const bool v212 = (flags & 1) != 0;
-    const bool v213 = int(output) < int(outputs);
-    const bool v214 = int(row) < int(rows) && v213;
-    const bool v215 = int(row_2) < int(rows) && v213;
-    const bool v216 = int(row_3) < int(rows) && v213;
-    const bool v217 = int(row_4) < int(rows) && v213;
+    const u32 v232 = out_row + row;
+    const u32 v233 = outputs * 4;
+    const u64 v234 = u64(output) * 4;
+    char* v235 = out + u64(v232) * v233 + v234;
+    const u32 v236 = out_row + row_2;
+    char* v237 = out + u64(v236) * v233 + v234;
+    const u32 v238 = out_row + row_3;
+    char* v239 = out + u64(v238) * v233 + v234;
+    const u32 v240 = out_row + row_4;
+    char* v241 = out + u64(v240) * v233 + v234;
+    const bool v242 = (flags & 1) != 0;
+    const bool v243 = int(output) < int(outputs);
+    const bool v244 = int(row) < int(rows) && v243;
+    const bool v245 = int(row_2) < int(rows) && v243;
+    const bool v246 = int(row_3) < int(rows) && v243;
+    const bool v247 = int(row_4) < int(rows) && v243;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v214 && v212) {
-      u32 v218, v219, v220, v221;
-      load4(v218, v219, v220, v221, v205);
-      earlier0 = as_float(v218);
-      earlier1 = as_float(v219);
-      earlier2 = as_float(v220);
-      earlier3 = as_float(v221);
+    if (v244 && v242) {
+      u32 v248, v249, v250, v251;
+      load4(v248, v249, v250, v251, v235);
+      earlier0 = as_float(v248);
+      earlier1 = as_float(v249);
+      earlier2 = as_float(v250);
+      earlier3 = as_float(v251);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -745,13 +747,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v215 && v212) {
-      u32 v222, v223, v224, v225;
-      load4(v222, v223, v224, v225, v207);
-      earlier0_2 = as_float(v222);
-      earlier1_2 = as_float(v223);
-      earlier2_2 = as_float(v224);
-      earlier3_2 = as_float(v225);
+    if (v245 && v242) {
+      u32 v252, v253, v254, v255;
+      load4(v252, v253, v254, v255, v237);
+      earlier0_2 = as_float(v252);
+      earlier1_2 = as_float(v253);
+      earlier2_2 = as_float(v254);
+      earlier3_2 = as_float(v255);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -759,13 +761,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v216 && v212) {
-      u32 v226, v227, v228, v229;
-      load4(v226, v227, v228, v229, v209);
-      earlier0_3 = as_float(v226);
-      earlier1_3 = as_float(v227);
-      earlier2_3 = as_float(v228);
-      earlier3_3 = as_float(v229);
+    if (v246 && v242) {
+      u32 v256, v257, v258, v259;
+      load4(v256, v257, v258, v259, v239);
+      earlier0_3 = as_float(v256);
+      earlier1_3 = as_float(v257);
+      earlier2_3 = as_float(v258);
+      earlier3_3 = as_float(v259);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -773,155 +775,155 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v217 && v212) {
-      u32 v230, v231, v232, v233;
-      load4(v230, v231, v232, v233, v211);
-      earlier0_4 = as_float(v230);
-      earlier1_4 = as_float(v231);
-      earlier2_4 = as_float(v232);
-      earlier3_4 = as_float(v233);
+    if (v247 && v242) {
+      u32 v260, v261, v262, v263;
+      load4(v260, v261, v262, v263, v241);
+      earlier0_4 = as_float(v260);
+      earlier1_4 = as_float(v261);
+      earlier2_4 = as_float(v262);
+      earlier3_4 = as_float(v263);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
       earlier2_4 = 0.0f;
       earlier3_4 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v183), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v183), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v183), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v183), bias3) + earlier3;
-    const float y_5 = fmaf(sum000_1, as_float(v185), bias0) + earlier0_2;
-    const float y_6 = fmaf(sum000_3, as_float(v185), bias1) + earlier1_2;
-    const float y_7 = fmaf(sum001_1, as_float(v185), bias2) + earlier2_2;
-    const float y_8 = fmaf(sum001_3, as_float(v185), bias3) + earlier3_2;
-    const float y_9 = fmaf(sum010_0, as_float(v187), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum010_2, as_float(v187), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum011_0, as_float(v187), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum011_2, as_float(v187), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum010_1, as_float(v189), bias0) + earlier0_4;
-    const float y_14 = fmaf(sum010_3, as_float(v189), bias1) + earlier1_4;
-    const float y_15 = fmaf(sum011_1, as_float(v189), bias2) + earlier2_4;
-    const float y_16 = fmaf(sum011_3, as_float(v189), bias3) + earlier3_4;
+    const float y = fmaf(sum000_0, as_float(v213), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v213), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v213), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v213), bias3) + earlier3;
+    const float y_5 = fmaf(sum000_1, as_float(v215), bias0) + earlier0_2;
+    const float y_6 = fmaf(sum000_3, as_float(v215), bias1) + earlier1_2;
+    const float y_7 = fmaf(sum001_1, as_float(v215), bias2) + earlier2_2;
+    const float y_8 = fmaf(sum001_3, as_float(v215), bias3) + earlier3_2;
+    const float y_9 = fmaf(sum010_0, as_float(v217), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum010_2, as_float(v217), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum011_0, as_float(v217), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum011_2, as_float(v217), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum010_1, as_float(v219), bias0) + earlier0_4;
+    const float y_14 = fmaf(sum010_3, as_float(v219), bias1) + earlier1_4;
+    const float y_15 = fmaf(sum011_1, as_float(v219), bias2) + earlier2_4;
+    const float y_16 = fmaf(sum011_3, as_float(v219), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v234 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v235 = u64(output);
-      char* v236 = out + u64(v202) * outputs + v235;
-      if (v214) {
-        store1(v236, v234);
+      const u32 v264 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v265 = u64(output);
+      char* v266 = out + u64(v232) * outputs + v265;
+      if (v244) {
+        store1(v266, v264);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v237 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v238 = out + u64(v206) * outputs + v235;
-      if (v215) {
-        store1(v238, v237);
+      const u32 v267 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v268 = out + u64(v236) * outputs + v265;
+      if (v245) {
+        store1(v268, v267);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v239 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v240 = out + u64(v208) * outputs + v235;
-      if (v216) {
-        store1(v240, v239);
+      const u32 v269 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v270 = out + u64(v238) * outputs + v265;
+      if (v246) {
+        store1(v270, v269);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v241 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v242 = out + u64(v210) * outputs + v235;
-      if (v217) {
-        store1(v242, v241);
+      const u32 v271 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v272 = out + u64(v240) * outputs + v265;
+      if (v247) {
+        store1(v272, v271);
       }
     } else {
-      if (v214) {
-        store4(v205, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v244) {
+        store4(v235, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v215) {
-        store4(v207, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v245) {
+        store4(v237, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v216) {
-        store4(v209, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v246) {
+        store4(v239, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v217) {
-        store4(v211, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v247) {
+        store4(v241, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
-    if (v196) {
-      const u32 v243 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v244 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v245 = outputs * 2;
-      const u64 v246 = u64(output) * 2;
-      char* v247 = normed + u64(v202) * v245 + v246;
-      if (v214) {
-        store2(v247, v243, v244);
+    if (v226) {
+      const u32 v273 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v274 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v275 = outputs * 2;
+      const u64 v276 = u64(output) * 2;
+      char* v277 = normed + u64(v232) * v275 + v276;
+      if (v244) {
+        store2(v277, v273, v274);
       }
-      const u32 v248 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v249 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v250 = normed + u64(v206) * v245 + v246;
-      if (v215) {
-        store2(v250, v248, v249);
+      const u32 v278 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v279 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v280 = normed + u64(v236) * v275 + v276;
+      if (v245) {
+        store2(v280, v278, v279);
       }
-      const u32 v251 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v252 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v253 = normed + u64(v208) * v245 + v246;
-      if (v216) {
-        store2(v253, v251, v252);
+      const u32 v281 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v282 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v283 = normed + u64(v238) * v275 + v276;
+      if (v246) {
+        store2(v283, v281, v282);
       }
-      const u32 v254 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v255 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v256 = normed + u64(v210) * v245 + v246;
-      if (v217) {
-        store2(v256, v254, v255);
+      const u32 v284 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v285 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v286 = normed + u64(v240) * v275 + v276;
+      if (v247) {
+        store2(v286, v284, v285);
       }
-      const float v257 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v258 = 0.0f + (v213 ? v257 : 0.0f);
-      const u32 v259 = shfl_xor(as_int(v258), 4);
-      const float v260 = v258 + as_float(v259);
-      const u32 v261 = shfl_xor(as_int(v260), 8);
-      const float v262 = v260 + as_float(v261);
-      const u32 v263 = shfl_xor(as_int(v262), 16);
-      const float v264 = v262 + as_float(v263);
-      const u64 v265 = u64(output >> 5) * 4;
-      char* v266 = squares + u64(row * output_tiles) * 16 + v265;
-      const bool v267 = (output & 31) == 0;
-      if (v214 && v267) {
-        store1(v266, as_int(v264));
+      const float v287 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v288 = 0.0f + (v243 ? v287 : 0.0f);
+      const u32 v289 = shfl_xor(as_int(v288), 4);
+      const float v290 = v288 + as_float(v289);
+      const u32 v291 = shfl_xor(as_int(v290), 8);
+      const float v292 = v290 + as_float(v291);
+      const u32 v293 = shfl_xor(as_int(v292), 16);
+      const float v294 = v292 + as_float(v293);
+      const u64 v295 = u64(output >> 5) * 4;
+      char* v296 = squares + u64(row * output_tiles) * 16 + v295;
+      const bool v297 = (output & 31) == 0;
+      if (v244 && v297) {
+        store1(v296, as_int(v294));
       }
-      const float v268 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v269 = 0.0f + (v213 ? v268 : 0.0f);
-      const u32 v270 = shfl_xor(as_int(v269), 4);
-      const float v271 = v269 + as_float(v270);
-      const u32 v272 = shfl_xor(as_int(v271), 8);
-      const float v273 = v271 + as_float(v272);
-      const u32 v274 = shfl_xor(as_int(v273), 16);
-      const float v275 = v273 + as_float(v274);
-      char* v276 = squares + u64(row_2 * output_tiles) * 16 + v265;
-      if (v215 && v267) {
-        store1(v276, as_int(v275));
+      const float v298 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v299 = 0.0f + (v243 ? v298 : 0.0f);
+      const u32 v300 = shfl_xor(as_int(v299), 4);
+      const float v301 = v299 + as_float(v300);
+      const u32 v302 = shfl_xor(as_int(v301), 8);
+      const float v303 = v301 + as_float(v302);
+      const u32 v304 = shfl_xor(as_int(v303), 16);
+      const float v305 = v303 + as_float(v304);
+      char* v306 = squares + u64(row_2 * output_tiles) * 16 + v295;
+      if (v245 && v297) {
+        store1(v306, as_int(v305));
       }
-      const float v277 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v278 = 0.0f + (v213 ? v277 : 0.0f);
-      const u32 v279 = shfl_xor(as_int(v278), 4);
-      const float v280 = v278 + as_float(v279);
-      const u32 v281 = shfl_xor(as_int(v280), 8);
-      const float v282 = v280 + as_float(v281);
-      const u32 v283 = shfl_xor(as_int(v282), 16);
-      const float v284 = v282 + as_float(v283);
-      char* v285 = squares + u64(row_3 * output_tiles) * 16 + v265;
-      if (v216 && v267) {
-        store1(v285, as_int(v284));
+      const float v307 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v308 = 0.0f + (v243 ? v307 : 0.0f);
+      const u32 v309 = shfl_xor(as_int(v308), 4);
+      const float v310 = v308 + as_float(v309);
+      const u32 v311 = shfl_xor(as_int(v310), 8);
+      const float v312 = v310 + as_float(v311);
+      const u32 v313 = shfl_xor(as_int(v312), 16);
+      const float v314 = v312 + as_float(v313);
+      char* v315 = squares + u64(row_3 * output_tiles) * 16 + v295;
+      if (v246 && v297) {
+        store1(v315, as_int(v314));
       }
-      const float v286 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v287 = 0.0f + (v213 ? v286 : 0.0f);
-      const u32 v288 = shfl_xor(as_int(v287), 4);
-      const float v289 = v287 + as_float(v288);
-      const u32 v290 = shfl_xor(as_int(v289), 8);
-      const float v291 = v289 + as_float(v290);
-      const u32 v292 = shfl_xor(as_int(v291), 16);
-      const float v293 = v291 + as_float(v292);
-      char* v294 = squares + u64(row_4 * output_tiles) * 16 + v265;
-      if (v217 && v267) {
-        store1(v294, as_int(v293));
+      const float v316 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v317 = 0.0f + (v243 ? v316 : 0.0f);
+      const u32 v318 = shfl_xor(as_int(v317), 4);
+      const float v319 = v317 + as_float(v318);
+      const u32 v320 = shfl_xor(as_int(v319), 8);
+      const float v321 = v319 + as_float(v320);
+      const u32 v322 = shfl_xor(as_int(v321), 16);
+      const float v323 = v321 + as_float(v322);
+      char* v324 = squares + u64(row_4 * output_tiles) * 16 + v295;
+      if (v247 && v297) {
+        store1(v324, as_int(v323));
       }
     }
     sum000_0 = sum020_0;

@@ -111,16 +111,6 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
-template <int Imm = 0>
-KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
-  asm volatile("{ "
-      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
-      :
-      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
-      : "memory");
-}
-
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -146,20 +136,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
-template <int Imm = 0>
-KERF_OP void bulk_prefetch(char* x0, u32 x1) {
-  #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0+%2], %1;" : : "l"(x0), "r"(x1), "n"(Imm) : "memory");
-  #else
-  asm volatile("" : : : "memory");
-  #endif
-}
-
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
 //
 // Launch it with blocks of 320 threads and 88064 bytes of dynamic shared memory.
+//   height = 8
 //   persistent = 1
 //   tile_outputs = 32
 //   tile_rows = 8
@@ -195,8 +177,6 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
     u32 split_slabs,
     // blocks is the size of the grid
     u32 blocks,
-    // ahead_slabs is how far into each of a block's first panels to prefetch while earlier kernels run
-    u32 ahead_slabs,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
     u32 tail_slabs
 ) {
@@ -232,12 +212,12 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
       char* source = weights + u64(v7) + v8;
       const u32 v9 = ring + v7 + stage;
       const u32 v10 = v6 ? 16u : 0;
-      cp_async_once(v9, source, v10);
-      cp_async_once<512>(v9, source + 512, v10);
-      cp_async_once<1024>(v9, source + 1024, v10);
-      cp_async_once<1536>(v9, source + 1536, v10);
+      cp_async(v9, source, v10);
+      cp_async<512>(v9, source + 512, v10);
+      cp_async<1024>(v9, source + 1024, v10);
+      cp_async<1536>(v9, source + 1536, v10);
       if (int(lane) < 16) {
-        cp_async_once<2048>(v9, source + 2048, v10);
+        cp_async<2048>(v9, source + 2048, v10);
       }
       next_panel_2 = v5;
     }
@@ -262,57 +242,51 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
     }
     scale = 1.0f;
   } else {
-    if (int(row) < 4) {
-      const u32 panel_bytes = slabs * 2304;
-      char* panel = weights + u64(imin(blockIdx.x, panels - 1)) * panel_bytes;
-      #pragma unroll 1
-      for (u32 ahead = 24 + lane; int(ahead) < int(imin(slabs, ahead_slabs)); ahead += 32) {
-        bulk_prefetch(panel + u64(ahead) * 2304, 2304);
-      }
-    }
     await_earlier();
+    float scale0;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
-      float total = 0.0f;
+      float total0 = 0.0f;
       #pragma unroll 1
       for (u32 vector = v1; int(vector) < int(vectors); vector += 32) {
+        char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
         const u32 v15 = vectors - 1;
         u32 v16, v17, v18, v19;
         load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
-        const u32 v20 = vector + 8;
-        u32 v21, v22, v23, v24;
-        load4(v21, v22, v23, v24, squares_2 + u64(imin(v20, v15)) * 16);
-        const u32 v25 = vector + 16;
-        u32 v26, v27, v28, v29;
-        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v15)) * 16);
-        const u32 v30 = vector + 24;
+        const float v20 = as_float(v18) + as_float(v19);
+        const float v21 = as_float(v16) + as_float(v17) + v20;
+        const u32 v22 = vector + 8;
+        u32 v23, v24, v25, v26;
+        load4(v23, v24, v25, v26, squares_2 + u64(imin(v22, v15)) * 16);
+        const float v27 = as_float(v25) + as_float(v26);
+        const float v28 = as_float(v23) + as_float(v24) + v27;
+        const float v29 = int(v22) < int(vectors) ? v28 : 0.0f;
+        const u32 v30 = vector + 16;
         u32 v31, v32, v33, v34;
         load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
-        const float v35 = as_float(v18) + as_float(v19);
-        const float v36 = as_float(v16) + as_float(v17) + v35;
-        const float v37 = as_float(v23) + as_float(v24);
-        const float v38 = as_float(v21) + as_float(v22) + v37;
-        const float v39 = int(v20) < int(vectors) ? v38 : 0.0f;
-        const float v40 = as_float(v28) + as_float(v29);
-        const float v41 = as_float(v26) + as_float(v27) + v40;
-        const float v42 = int(v25) < int(vectors) ? v41 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v36 : 0.0f) + v39 + v42;
-        const float v43 = as_float(v33) + as_float(v34);
-        const float v44 = as_float(v31) + as_float(v32) + v43;
-        total += int(v30) < int(vectors) ? v44 : 0.0f;
+        const float v35 = as_float(v33) + as_float(v34);
+        const float v36 = as_float(v31) + as_float(v32) + v35;
+        const float v37 = int(v30) < int(vectors) ? v36 : 0.0f;
+        total0 = total0 + (int(vector) < int(vectors) ? v21 : 0.0f) + v29 + v37;
+        const u32 v38 = vector + 24;
+        u32 v39, v40, v41, v42;
+        load4(v39, v40, v41, v42, squares_2 + u64(imin(v38, v15)) * 16);
+        const float v43 = as_float(v41) + as_float(v42);
+        const float v44 = as_float(v39) + as_float(v40) + v43;
+        total0 += int(v38) < int(vectors) ? v44 : 0.0f;
       }
-      const u32 v45 = shfl_xor(as_int(total), 1);
-      const float v46 = total + as_float(v45);
+      const u32 v45 = shfl_xor(as_int(total0), 1);
+      const float v46 = total0 + as_float(v45);
       const u32 v47 = shfl_xor(as_int(v46), 2);
       const float v48 = v46 + as_float(v47);
       const u32 v49 = shfl_xor(as_int(v48), 4);
-      scale = inverse_sqrt((v48 + as_float(v49)) / float(int(inputs)) + eps);
+      scale0 = inverse_sqrt((v48 + as_float(v49)) / float(int(inputs)) + eps);
     } else {
-      scale = 1.0f;
+      scale0 = 1.0f;
     }
     next_panel = blockIdx.x;
     next_round = 0;
+    scale = scale0;
   }
   u32 stage = 0;
   #pragma unroll 1
@@ -364,12 +338,12 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
       char* source = weights + u64(v51) + v61;
       const u32 v62 = ring + v51 + stage;
       const u32 v63 = v60 ? 16u : 0;
-      cp_async_once(v62, source, v63);
-      cp_async_once<512>(v62, source + 512, v63);
-      cp_async_once<1024>(v62, source + 1024, v63);
-      cp_async_once<1536>(v62, source + 1536, v63);
+      cp_async(v62, source, v63);
+      cp_async<512>(v62, source + 512, v63);
+      cp_async<1024>(v62, source + 1024, v63);
+      cp_async<1536>(v62, source + 1536, v63);
       if (int(lane) < 16) {
-        cp_async_once<2048>(v62, source + 2048, v63);
+        cp_async<2048>(v62, source + 2048, v63);
       }
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;

@@ -78,7 +78,7 @@ KERF_OP void admit_next() {
 //
 // Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
 //   tile_outputs = 512
-extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
+extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
     // bias is f32 [outputs]
@@ -167,7 +167,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
   }
   float sum0 = 0.0f, sum1 = 0.0f, sum2 = 0.0f, sum3 = 0.0f;
   #pragma unroll 1
-  for (u32 split = 0; int(split) < int(splits); split += 8) {
+  for (u32 split = 0; int(split) < int(splits); split += 4) {
     char* v20 = partials + u64((split * rows + row) * outputs + output) * 4;
     const u32 v21 = split + 1;
     char* v22 = partials + u64((v21 * rows + row) * outputs + output) * 4;
@@ -175,22 +175,14 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
     char* v24 = partials + u64((v23 * rows + row) * outputs + output) * 4;
     const u32 v25 = split + 3;
     char* v26 = partials + u64((v25 * rows + row) * outputs + output) * 4;
-    const u32 v27 = split + 4;
-    char* v28 = partials + u64((v27 * rows + row) * outputs + output) * 4;
-    const u32 v29 = split + 5;
-    char* v30 = partials + u64((v29 * rows + row) * outputs + output) * 4;
-    const u32 v31 = split + 6;
-    char* v32 = partials + u64((v31 * rows + row) * outputs + output) * 4;
-    const u32 v33 = split + 7;
-    char* v34 = partials + u64((v33 * rows + row) * outputs + output) * 4;
     float term0, term1, term2, term3;
     if (v2 && int(split) < int(splits)) {
-      u32 v35, v36, v37, v38;
-      load4(v35, v36, v37, v38, v20);
-      term0 = as_float(v35);
-      term1 = as_float(v36);
-      term2 = as_float(v37);
-      term3 = as_float(v38);
+      u32 v27, v28, v29, v30;
+      load4(v27, v28, v29, v30, v20);
+      term0 = as_float(v27);
+      term1 = as_float(v28);
+      term2 = as_float(v29);
+      term3 = as_float(v30);
     } else {
       term0 = 0.0f;
       term1 = 0.0f;
@@ -199,12 +191,12 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
     }
     float term0_2, term1_2, term2_2, term3_2;
     if (v2 && int(v21) < int(splits)) {
-      u32 v39, v40, v41, v42;
-      load4(v39, v40, v41, v42, v22);
-      term0_2 = as_float(v39);
-      term1_2 = as_float(v40);
-      term2_2 = as_float(v41);
-      term3_2 = as_float(v42);
+      u32 v31, v32, v33, v34;
+      load4(v31, v32, v33, v34, v22);
+      term0_2 = as_float(v31);
+      term1_2 = as_float(v32);
+      term2_2 = as_float(v33);
+      term3_2 = as_float(v34);
     } else {
       term0_2 = 0.0f;
       term1_2 = 0.0f;
@@ -213,12 +205,12 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
     }
     float term0_3, term1_3, term2_3, term3_3;
     if (v2 && int(v23) < int(splits)) {
-      u32 v43, v44, v45, v46;
-      load4(v43, v44, v45, v46, v24);
-      term0_3 = as_float(v43);
-      term1_3 = as_float(v44);
-      term2_3 = as_float(v45);
-      term3_3 = as_float(v46);
+      u32 v35, v36, v37, v38;
+      load4(v35, v36, v37, v38, v24);
+      term0_3 = as_float(v35);
+      term1_3 = as_float(v36);
+      term2_3 = as_float(v37);
+      term3_3 = as_float(v38);
     } else {
       term0_3 = 0.0f;
       term1_3 = 0.0f;
@@ -227,82 +219,22 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
     }
     float term0_4, term1_4, term2_4, term3_4;
     if (v2 && int(v25) < int(splits)) {
-      u32 v47, v48, v49, v50;
-      load4(v47, v48, v49, v50, v26);
-      term0_4 = as_float(v47);
-      term1_4 = as_float(v48);
-      term2_4 = as_float(v49);
-      term3_4 = as_float(v50);
+      u32 v39, v40, v41, v42;
+      load4(v39, v40, v41, v42, v26);
+      term0_4 = as_float(v39);
+      term1_4 = as_float(v40);
+      term2_4 = as_float(v41);
+      term3_4 = as_float(v42);
     } else {
       term0_4 = 0.0f;
       term1_4 = 0.0f;
       term2_4 = 0.0f;
       term3_4 = 0.0f;
     }
-    float term0_5, term1_5, term2_5, term3_5;
-    if (v2 && int(v27) < int(splits)) {
-      u32 v51, v52, v53, v54;
-      load4(v51, v52, v53, v54, v28);
-      term0_5 = as_float(v51);
-      term1_5 = as_float(v52);
-      term2_5 = as_float(v53);
-      term3_5 = as_float(v54);
-    } else {
-      term0_5 = 0.0f;
-      term1_5 = 0.0f;
-      term2_5 = 0.0f;
-      term3_5 = 0.0f;
-    }
-    float term0_6, term1_6, term2_6, term3_6;
-    if (v2 && int(v29) < int(splits)) {
-      u32 v55, v56, v57, v58;
-      load4(v55, v56, v57, v58, v30);
-      term0_6 = as_float(v55);
-      term1_6 = as_float(v56);
-      term2_6 = as_float(v57);
-      term3_6 = as_float(v58);
-    } else {
-      term0_6 = 0.0f;
-      term1_6 = 0.0f;
-      term2_6 = 0.0f;
-      term3_6 = 0.0f;
-    }
-    float term0_7, term1_7, term2_7, term3_7;
-    if (v2 && int(v31) < int(splits)) {
-      u32 v59, v60, v61, v62;
-      load4(v59, v60, v61, v62, v32);
-      term0_7 = as_float(v59);
-      term1_7 = as_float(v60);
-      term2_7 = as_float(v61);
-      term3_7 = as_float(v62);
-    } else {
-      term0_7 = 0.0f;
-      term1_7 = 0.0f;
-      term2_7 = 0.0f;
-      term3_7 = 0.0f;
-    }
-    float term0_8, term1_8, term2_8, term3_8;
-    if (v2 && int(v33) < int(splits)) {
-      u32 v63, v64, v65, v66;
-      load4(v63, v64, v65, v66, v34);
-      term0_8 = as_float(v63);
-      term1_8 = as_float(v64);
-      term2_8 = as_float(v65);
-      term3_8 = as_float(v66);
-    } else {
-      term0_8 = 0.0f;
-      term1_8 = 0.0f;
-      term2_8 = 0.0f;
-      term3_8 = 0.0f;
-    }
-    sum0 = sum0 + term0 + term0_2 + term0_3 + term0_4 + term0_5 + term0_6;
-    sum1 = sum1 + term1 + term1_2 + term1_3 + term1_4 + term1_5 + term1_6;
-    sum2 = sum2 + term2 + term2_2 + term2_3 + term2_4 + term2_5 + term2_6;
-    sum3 = sum3 + term3 + term3_2 + term3_3 + term3_4 + term3_5 + term3_6;
-    sum0 = sum0 + term0_7 + term0_8;
-    sum1 = sum1 + term1_7 + term1_8;
-    sum2 = sum2 + term2_7 + term2_8;
-    sum3 = sum3 + term3_7 + term3_8;
+    sum0 = sum0 + term0 + term0_2 + term0_3 + term0_4;
+    sum1 = sum1 + term1 + term1_2 + term1_3 + term1_4;
+    sum2 = sum2 + term2 + term2_2 + term2_3 + term2_4;
+    sum3 = sum3 + term3 + term3_2 + term3_3 + term3_4;
   }
   const float y = fmaf(sum0, 1.0f, bias0) + earlier0;
   const float y_2 = fmaf(sum1, 1.0f, bias1) + earlier1;
@@ -311,10 +243,10 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
   if ((flags & 2) != 0) {
     const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
     const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-    const u32 v67 = pack_bf16(silu * y_2, silu_2 * y_4);
-    char* v68 = out + u64(row) * outputs + u64(output);
+    const u32 v43 = pack_bf16(silu * y_2, silu_2 * y_4);
+    char* v44 = out + u64(row) * outputs + u64(output);
     if (v15) {
-      store1(v68, v67);
+      store1(v44, v43);
     }
   } else {
     if (v15) {
@@ -322,23 +254,23 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
     }
   }
   if (v1) {
-    const u32 v69 = pack_bf16(y * gain0, y_2 * gain1);
-    const u32 v70 = pack_bf16(y_3 * gain2, y_4 * gain3);
-    char* v71 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
+    const u32 v45 = pack_bf16(y * gain0, y_2 * gain1);
+    const u32 v46 = pack_bf16(y_3 * gain2, y_4 * gain3);
+    char* v47 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
     if (v15) {
-      store2(v71, v69, v70);
+      store2(v47, v45, v46);
     }
-    const float v72 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-    const float v73 = 0.0f + (v2 ? v72 : 0.0f);
-    const u32 v74 = shfl_xor(as_int(v73), 1);
-    const float v75 = v73 + as_float(v74);
-    const u32 v76 = shfl_xor(as_int(v75), 2);
-    const float v77 = v75 + as_float(v76);
-    const u32 v78 = shfl_xor(as_int(v77), 4);
-    const float v79 = v77 + as_float(v78);
-    char* v80 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
+    const float v48 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+    const float v49 = 0.0f + (v2 ? v48 : 0.0f);
+    const u32 v50 = shfl_xor(as_int(v49), 1);
+    const float v51 = v49 + as_float(v50);
+    const u32 v52 = shfl_xor(as_int(v51), 2);
+    const float v53 = v51 + as_float(v52);
+    const u32 v54 = shfl_xor(as_int(v53), 4);
+    const float v55 = v53 + as_float(v54);
+    char* v56 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
     if (v15 && (output & 31) == 0) {
-      store1(v80, as_int(v79));
+      store1(v56, as_int(v55));
     }
   }
 }
