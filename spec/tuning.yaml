@@ -12,6 +12,16 @@ decoder:
       - {method: staged, rows: 128, outputs: 128, warps: 4, stages: 3}
       - {method: warpgroup, rows: 128, outputs: 128, warps: 8, stages: 6}
       - {method: warpgroup, rows: 128, outputs: 256, warps: 8, stages: 4}
+  - weight_bits: 8
+    tiles:
+      - {method: stream, rows: 4, outputs: 32, warps: 16, stages: 2}
+      - {method: stream, rows: 8, outputs: 32, warps: 8, stages: 8}
+      - {method: stream, rows: 16, outputs: 32, warps: 8, stages: 6}
+      - {method: stream, rows: 32, outputs: 32, warps: 8, stages: 3}
+      - {method: staged, rows: 64, outputs: 256, warps: 8, stages: 4}
+      - {method: staged, rows: 128, outputs: 128, warps: 4, stages: 3}
+      - {method: warpgroup, rows: 128, outputs: 128, warps: 8, stages: 6}
+      - {method: warpgroup, rows: 256, outputs: 128, warps: 8, stages: 4}
   - weight_bits: 4
     tiles:
       - {method: stream, rows: 4, outputs: 32, warps: 16, stages: 3}

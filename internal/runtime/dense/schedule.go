@@ -3,16 +3,14 @@ package dense
 import (
 	"cmp"
 	"maps"
-	"os"
 	"slices"
-	"strconv"
 
 	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // tailBytes of weights are left to a block when it admits the next kernel. They take about as long as a launch.
-var tailBytes = func() int { n, _ := strconv.Atoi(os.Getenv("KERF_TAIL")); return cmp.Or(n, 128) << 10 }()
+const tailBytes = 128 << 10
 
 // tiling is a matmul kernel and its constants.
 type tiling struct {
