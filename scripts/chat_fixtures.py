@@ -18,11 +18,11 @@ from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 CASES = Path(__file__).resolve().parent.parent / "internal/runtime/chat/testdata/cases.json"
-VERSION = 1
+VERSION = 2
 
-Conversation = list[dict[str, str]]
+Conversation = list[dict[str, Any]]
 
-CONVERSATIONS: list[Conversation] = [
+PLAIN: list[Conversation] = [
     [{"role": "user", "content": "Hello"}],
     [
         {"role": "system", "content": " Be brief.\r\n"},
@@ -32,7 +32,87 @@ CONVERSATIONS: list[Conversation] = [
     ],
 ]
 
+# Keys are out of alphabetical order, and one property has the name of a dictionary's method.
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "order",
+            "description": 'Orders <b>"caf\u00e9"</b> & {{ 1 + 1 }}',
+            "parameters": {
+                "type": "object",
+                "properties": {
+                    "tip": {"type": "number", "description": "In euros", "minimum": 0, "maximum": 20.0},
+                    "items": {"type": "array", "description": "Dishes", "items": {"type": "string"}},
+                    "size": {"type": "string", "description": "Of the cup", "enum": ["small", "large"]},
+                },
+                "required": ["items"],
+            },
+        },
+    },
+    {
+        "type": "function",
+        "function": {"name": "clock", "description": "The time", "parameters": {"type": "object", "properties": {}}},
+    },
+]
+ORDER = {
+    "id": "call00001",
+    "name": "order",
+    "arguments": r'{"tip":1, "items":["th\u00e9\n","{% raw %}\ud83d\ude00"],"tip":2.50,"z":{"b":null,"a":1E21,"c":-0}}',
+}
+CLOCK = {"id": "call00002", "name": "clock", "arguments": ""}
+ASK = {"role": "user", "content": "Tea, please"}
+ORDERED = {"role": "tool", "content": '{"ok": "{{ 2 }}"}', "tool_call_id": "call00001"}
+
+WITH_TOOLS: list[Conversation] = [
+    [ASK],
+    [
+        {"role": "system", "content": "Be brief."},
+        ASK,
+        {"role": "assistant", "content": "", "tool_calls": [ORDER]},
+        ORDERED,
+    ],
+    [
+        ASK,
+        {"role": "assistant", "content": "Both, then.", "tool_calls": [ORDER, CLOCK]},
+        ORDERED,
+        {"role": "tool", "content": "noon", "tool_call_id": "call00002", "name": "clock"},
+        {"role": "assistant", "content": "Done."},
+        {"role": "user", "content": "Thanks"},
+    ],
+]
+
+CONVERSATIONS: list[dict[str, Any]] = [{"messages": messages} for messages in PLAIN] + [
+    {"messages": messages, "tools": TOOLS, "variables": {"date_string": "1 May 2031"}} for messages in WITH_TOOLS
+]
+
 TEMPLATES = [
+    # Tools, in the manners of Hermes and of Llama 3.1.
+    (
+        "{%- if tools %}[system]\n<tools>{% for t in tools %}{{ '\\n' }}{{ t | tojson }}{% endfor %}</tools>{% endif %}"
+        "{%- for m in messages %}{% if m.role == 'tool' %}"
+        "{% if loop.first or messages[loop.index0 - 1].role != 'tool' %}[user]{% endif %}"
+        "<tool_response>{{ m.content }}</tool_response>"
+        "{% if loop.last or loop.nextitem.role != 'tool' %}{{ eos_token }}{% endif %}"
+        "{% else %}[{{ m.role }}]{{ m.content }}{% for c in m.tool_calls %}"
+        "{% if c.function is defined %}{% set c = c.function %}{% endif %}"
+        '\n<tool_call>\n{"name": "{{ c.name }}", "arguments": {{ c.arguments | tojson }}}\n</tool_call>'
+        "{% endfor %}{{ eos_token }}{% endif %}{% endfor %}{% if add_generation_prompt %}[assistant]{% endif %}"
+    ),
+    (
+        "{{ bos_token }}{{ date_string if date_string is defined else 'no date' }}\n"
+        "{% if tools is not none %}{% for t in tools %}{{ t | tojson(indent=4) + '\\n\\n' }}{% endfor %}{% endif %}"
+        "{% for m in messages %}{% if 'tool_calls' in m %}"
+        "{% if not m.tool_calls | length == 1 %}{{ raise_exception('One call in a turn') }}{% endif %}"
+        "{% set f = m.tool_calls[0].function %}"
+        "<|python_tag|>{{ '{\"name\": \"' + f.name + '\", \"parameters\": ' + f.arguments | tojson + '}' }}"
+        "{% elif m.role == 'tool' %}[ipython]{{ m.content | tojson if m.content is iterable else m.content }}"
+        "{% else %}[{{ m.role }}]{{ m.content | trim }}{% endif %}{{ eos_token }}{% endfor %}"
+    ),
+    (
+        "{% for t in tools or [] %}{% for name, p in t.function.parameters.properties.items() %}"
+        "{{ name }}: {{ p.type }}; {% endfor %}{% endfor %}{% for m in messages %}{{ m | tojson }}{% endfor %}"
+    ),
     # Whole conversations, in the manners that model publishers write them.
     (
         "{{ bos_token }}{% for m in messages %}{{ '[' + m['role'] + ']\\n' + m.content | trim + eos_token }}"
@@ -77,12 +157,30 @@ def random_layout(rng: random.Random) -> str:
     return "".join(parts)
 
 
-def render(template: str, messages: Conversation, generate: bool) -> dict[str, Any]:
+def as_vllm_passes(message: dict[str, Any]) -> dict[str, Any]:
+    """Gives a message's calls the shape of OpenAI's API, but with their arguments parsed."""
+    calls = [
+        {
+            "id": call["id"],
+            "type": "function",
+            "function": {"name": call["name"], "arguments": json.loads(call["arguments"] or "{}")},
+        }
+        for call in message.get("tool_calls", [])
+    ]
+    return {**message, "tool_calls": calls} if calls else message
+
+
+def render(template: str, conversation: dict[str, Any], generate: bool) -> dict[str, Any]:
     untyped_class: Any = PreTrainedTokenizerFast
     tokenizer = untyped_class(tokenizer_object=Tokenizer(models.BPE()), bos_token="<s>", eos_token="</s>")
     try:
         prompt = tokenizer.apply_chat_template(
-            messages, chat_template=template, add_generation_prompt=generate, tokenize=False
+            [as_vllm_passes(message) for message in conversation["messages"]],
+            tools=conversation.get("tools"),
+            chat_template=template,
+            add_generation_prompt=generate,
+            tokenize=False,
+            **conversation.get("variables", {}),
         )
     except TemplateError as error:
         return {"error": str(error)}
@@ -90,7 +188,8 @@ def render(template: str, messages: Conversation, generate: bool) -> dict[str, A
 
 
 def case(template: str) -> dict[str, Any]:
-    conversations = range(len(CONVERSATIONS)) if "messages" in template else [0]
+    count = len(CONVERSATIONS) if "tool_calls" in template or "in tools" in template else len(PLAIN)
+    conversations = range(count if "messages" in template else 1)
     switches = [False, True] if "add_generation_prompt" in template else [False]
     results = [
         {"conversation": i, "generate": generate, **render(template, CONVERSATIONS[i], generate)}

@@ -2,8 +2,10 @@
 package chat
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/ardanlabs/jinja"
@@ -12,41 +14,82 @@ import (
 // ErrNoTemplate reports a model that has no chat template, as base models do.
 var ErrNoTemplate = errors.New("the model has no chat template")
 
-// Message is one turn of a conversation. Its content is data: it is never run as a template.
-type Message struct{ Role, Content string }
+// Message is one turn of a conversation. All of it is data: none is ever run as a template.
+// The template sees the fields after Content only if they are not empty.
+type Message struct {
+	Role, Content string
+	ToolCalls     []ToolCall
+	// ToolCallID names the call that a tool's result answers.
+	ToolCallID string
+	Name       string
+}
+
+// ToolCall is a call that the assistant made. Arguments is the text of a JSON object, or empty for none.
+type ToolCall struct{ ID, Name, Arguments string }
+
+// Options is what a template gets beside the messages.
+type Options struct {
+	// Tools is a JSON list of objects, as in OpenAI's API. An empty list is the same as none.
+	Tools json.RawMessage
+	// AddGenerationPrompt opens the assistant's next turn.
+	AddGenerationPrompt bool
+	// Variables is a JSON object of further values for the template, such as enable_thinking.
+	Variables json.RawMessage
+}
 
 // Template is a compiled chat template. It is safe for concurrent use.
 type Template struct {
+	source        string
 	compiled      *jinja.Template
 	specialTokens map[string]string // bos_token and its like
 	now           func() time.Time
+	// toolUse, if there is one, renders the conversations that have tools.
+	toolUse *Template
 }
 
 func compile(source string, specialTokens map[string]string) (t *Template, err error) {
 	defer recoverAsError(&err)
-	if source, err = prepare(source); err != nil {
-		return nil, err
-	}
-	compiled, err := jinja.Compile(source)
+	prepared, err := prepare(source)
 	if err != nil {
 		return nil, err
 	}
-	return &Template{compiled: compiled, specialTokens: specialTokens, now: time.Now}, nil
+	compiled, err := jinja.Compile(prepared)
+	if err != nil {
+		return nil, err
+	}
+	return &Template{source: source, compiled: compiled, specialTokens: specialTokens, now: time.Now}, nil
 }
 
-// Render returns the prompt for a conversation; addGenerationPrompt opens the assistant's next turn.
-// The prompt holds its special tokens, so encode it without adding them again.
+// Source returns the text of the template that renders conversations with tools.
+func (t *Template) Source() string { return t.forTools().source }
+
+func (t *Template) forTools() *Template {
+	if t.toolUse != nil {
+		return t.toolUse
+	}
+	return t
+}
+
+// Render is RenderWith for a conversation with no tools or variables.
 func (t *Template) Render(messages []Message, addGenerationPrompt bool) (string, error) {
-	if len(messages) == 0 {
-		return "", errors.New("a conversation needs at least one message")
+	return t.RenderWith(messages, Options{AddGenerationPrompt: addGenerationPrompt})
+}
+
+// RenderWith returns the prompt for a conversation. An error is the conversation's fault, or the template's.
+// The prompt holds its special tokens, so encode it without adding them again.
+func (t *Template) RenderWith(messages []Message, options Options) (string, error) {
+	given, err := conversationValues(messages, options)
+	if err != nil {
+		return "", err
+	}
+	if !given["tools"].IsNone() {
+		t = t.forTools()
 	}
 	values := functions(t.now)
 	for name, token := range t.specialTokens {
 		values[name] = jinja.NewString(token)
 	}
-	values["messages"] = messageList(messages)
-	values["add_generation_prompt"] = jinja.NewBool(addGenerationPrompt)
-	values["tools"], values["documents"] = jinja.None(), jinja.None()
+	maps.Copy(values, given)
 
 	prompt, err := t.run(values)
 	if err != nil {
@@ -65,15 +108,4 @@ func recoverAsError(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("invalid operation: %v", cause)
 	}
-}
-
-// messageList builds dictionaries by hand, since their key order shows in tojson and in loops.
-func messageList(messages []Message) jinja.Value {
-	list := make([]jinja.Value, len(messages))
-	for i, message := range messages {
-		list[i] = jinja.NewDict()
-		list[i].AsDict().Set("role", jinja.NewString(message.Role))
-		list[i].AsDict().Set("content", jinja.NewString(message.Content))
-	}
-	return jinja.NewList(list)
 }

@@ -17,10 +17,28 @@ var casesFile = flag.String("cases", "testdata/cases.json", "a file that scripts
 
 var hello = []Message{{Role: "user", Content: "Hello"}}
 
+type conversation struct {
+	Messages []struct {
+		Message
+		Calls  []ToolCall `json:"tool_calls"`
+		CallID string     `json:"tool_call_id"`
+	}
+	Tools, Variables json.RawMessage
+}
+
+func (c conversation) render(template *Template, generate bool) (string, error) {
+	var messages []Message
+	for _, m := range c.Messages {
+		m.ToolCalls, m.ToolCallID = m.Calls, m.CallID
+		messages = append(messages, m.Message)
+	}
+	return template.RenderWith(messages, Options{Tools: c.Tools, Variables: c.Variables, AddGenerationPrompt: generate})
+}
+
 func TestMatchesTransformers(t *testing.T) {
 	var fixture struct {
 		Version       int
-		Conversations [][]Message
+		Conversations []conversation
 		Cases         []struct {
 			Template string
 			Results  []struct {
@@ -31,7 +49,7 @@ func TestMatchesTransformers(t *testing.T) {
 		}
 	}
 	text, _ := os.ReadFile(*casesFile)
-	if err := json.Unmarshal(text, &fixture); err != nil || fixture.Version != 1 || len(fixture.Cases) == 0 {
+	if err := json.Unmarshal(text, &fixture); err != nil || fixture.Version != 2 || len(fixture.Cases) == 0 {
 		t.Fatalf("%s: version %d, %v", *casesFile, fixture.Version, err)
 	}
 	for _, c := range fixture.Cases {
@@ -41,7 +59,7 @@ func TestMatchesTransformers(t *testing.T) {
 			continue
 		}
 		for _, want := range c.Results {
-			got, err := template.Render(fixture.Conversations[want.Conversation], want.Generate)
+			got, err := fixture.Conversations[want.Conversation].render(template, want.Generate)
 			if (err != nil) != (want.Error != "") || err != nil && !strings.Contains(err.Error(), want.Error) {
 				t.Errorf("%.120q: got error %v, want %q", c.Template, err, want.Error)
 			} else if diff := cmp.Diff(want.Prompt, got); diff != "" {
@@ -64,15 +82,23 @@ func TestStrftimeNowLeavesPlainTextAlone(t *testing.T) {
 
 type files = map[string]string
 
-func renderFolder(t *testing.T, contents files) (string, error) {
+func loadFolder(t *testing.T, contents files) (*Template, error) {
 	t.Helper()
 	dir := t.TempDir()
 	for name, text := range contents {
+		if err := os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700); err != nil {
+			t.Fatal(err)
+		}
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	template, err := Load(dir)
+	return Load(dir)
+}
+
+func renderFolder(t *testing.T, contents files) (string, error) {
+	t.Helper()
+	template, err := loadFolder(t, contents)
 	if err != nil {
 		return "", err
 	}

@@ -11,34 +11,28 @@ import (
 
 // The names by which a prepared template calls Kerf's own functions.
 const (
-	toJSONName     = "kerf_tojson"
-	enterMacroName = "kerf_enter_macro"
-	leaveMacroName = "kerf_leave_macro"
+	ownPrefix      = "kerf_"
+	toJSONName     = ownPrefix + "tojson"
+	outputName     = ownPrefix + "output"
+	passName       = ownPrefix + "pass"
+	enterMacroName = ownPrefix + "enter_macro"
+	leaveMacroName = ownPrefix + "leave_macro"
 )
 
-const (
-	maxMacroDepth = 200     // Endless recursion would overflow the stack, which Go cannot recover from.
-	maxRange      = 100_000 // The limit of Jinja2's sandbox.
-)
+const maxRange = 100_000 // The limit of Jinja2's sandbox.
 
 type function = func(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, error)
 
 // functions returns, for one rendering, the functions that the library lacks or defines differently.
 func functions(now func() time.Time) map[string]jinja.Value {
-	depth := 0
-	nest := func(step int) function {
-		return func([]jinja.Value, map[string]jinja.Value) (jinja.Value, error) {
-			if depth += step; depth > maxMacroDepth {
-				return jinja.Undefined(), fmt.Errorf("macros call each other more than %d deep", maxMacroDepth)
-			}
-			return jinja.NewString(""), nil
-		}
-	}
+	b := &budget{now: now, deadline: now().Add(maxDuration)}
 	values := map[string]jinja.Value{}
 	for name, f := range map[string]function{
 		toJSONName:     toJSON,
-		enterMacroName: nest(1),
-		leaveMacroName: nest(-1),
+		outputName:     b.output,
+		passName:       b.pass,
+		enterMacroName: b.enterMacro,
+		leaveMacroName: b.leaveMacro,
 		"range":        boundedRange,
 		"strftime_now": strftimeAt(now),
 	} {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/kerf/kerf/internal/textfile"
@@ -14,6 +15,9 @@ import (
 
 const (
 	templateFile     = "chat_template.jinja"
+	toolUseFile      = "additional_chat_templates/tool_use.jinja"
+	defaultName      = "default"
+	toolUseName      = "tool_use"
 	configFile       = "tokenizer_config.json"
 	tokenMapFile     = "special_tokens_map.json"
 	maxTemplateBytes = 1 << 20
@@ -23,28 +27,44 @@ const (
 // fields is a JSON object whose values have not been read yet.
 type fields map[string]json.RawMessage
 
-// Load reads a model folder's chat template from chat_template.jinja, or else from tokenizer_config.json.
+// origin is a template's text and the file that holds it.
+type origin struct{ source, path string }
+
+// Load reads a model folder's chat template, and the one named tool_use if it has one, from their
+// own files or else from tokenizer_config.json.
 func Load(dir string) (*Template, error) {
 	config, err := readFields(filepath.Join(dir, configFile))
 	if err != nil {
 		return nil, err
 	}
-	source, path, err := findSource(dir, config)
-	switch {
-	case err != nil:
+	named, err := findSources(dir, config)
+	if err != nil {
 		return nil, err
-	case source == "":
+	}
+	if named[defaultName].source == "" {
 		return nil, ErrNoTemplate
-	case len(source) > maxTemplateBytes:
-		return nil, fmt.Errorf("%s: the chat template is larger than the limit of 1 MiB", path)
 	}
 	tokens, err := specialTokens(dir, config)
 	if err != nil {
 		return nil, err
 	}
-	template, err := compile(source, tokens)
+	template, err := named[defaultName].compile(tokens)
+	if err != nil || named[toolUseName].source == "" {
+		return template, err
+	}
+	if template.toolUse, err = named[toolUseName].compile(tokens); err != nil {
+		return nil, fmt.Errorf("%w (in the template named %s)", err, toolUseName)
+	}
+	return template, nil
+}
+
+func (o origin) compile(tokens map[string]string) (*Template, error) {
+	if len(o.source) > maxTemplateBytes {
+		return nil, fmt.Errorf("%s: the chat template is larger than the limit of 1 MiB", o.path)
+	}
+	template, err := compile(o.source, tokens)
 	if err != nil {
-		return nil, fmt.Errorf("%s: chat template: %w", path, err)
+		return nil, fmt.Errorf("%s: chat template: %w", o.path, err)
 	}
 	return template, nil
 }
@@ -65,28 +85,40 @@ func readFields(path string) (fields, error) {
 	return f, nil
 }
 
-func findSource(dir string, config fields) (source, path string, err error) {
-	path = filepath.Join(dir, templateFile)
-	if text, err := textfile.Read(path, maxTemplateBytes); !errors.Is(err, fs.ErrNotExist) {
-		return string(text), path, err
-	}
-	path = filepath.Join(dir, configFile)
-	field := config["chat_template"]
-	if field == nil || json.Unmarshal(field, &source) == nil {
-		return source, path, nil
-	}
-	var named []struct{ Name, Template string }
-	if json.Unmarshal(field, &named) != nil {
-		return "", path, fmt.Errorf("%s: chat_template is neither a string nor a list of named templates", path)
-	}
-	var names []string
-	for _, entry := range named {
-		if entry.Name == "default" {
-			return entry.Template, path, nil
+// findSources returns the templates by name. As in transformers, files replace all that the configuration has.
+func findSources(dir string, config fields) (map[string]origin, error) {
+	named := map[string]origin{}
+	for name, file := range map[string]string{defaultName: templateFile, toolUseName: toolUseFile} {
+		path := filepath.Join(dir, file)
+		if text, err := textfile.Read(path, maxTemplateBytes); err == nil {
+			named[name] = origin{string(text), path}
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
 		}
-		names = append(names, entry.Name)
 	}
-	return "", path, fmt.Errorf(`%s: none of the chat templates %q is named "default"`, path, names)
+	if _, ok := named[defaultName]; ok {
+		return named, nil
+	}
+	return configuredSources(filepath.Join(dir, configFile), config["chat_template"])
+}
+
+func configuredSources(path string, field json.RawMessage) (map[string]origin, error) {
+	var source string
+	if field == nil || json.Unmarshal(field, &source) == nil {
+		return map[string]origin{defaultName: {source, path}}, nil
+	}
+	var list []struct{ Name, Template string }
+	if json.Unmarshal(field, &list) != nil {
+		return nil, fmt.Errorf("%s: chat_template is neither a string nor a list of named templates", path)
+	}
+	named := map[string]origin{}
+	for _, entry := range list {
+		named[entry.Name] = origin{entry.Template, path}
+	}
+	if _, ok := named[defaultName]; !ok {
+		return nil, fmt.Errorf("%s: none of the chat templates %q is named %q", path, slices.Sorted(maps.Keys(named)), defaultName)
+	}
+	return named, nil
 }
 
 // specialTokens returns the *_token fields, each of which is a string or an object with a content.

@@ -15,7 +15,7 @@ var (
 	tagStart    = regexp.MustCompile(`\{[{%#]`)
 	endRaw      = regexp.MustCompile(`\{%([-+]?)\s*endraw\s*([-+]?)%\}`)
 	tagPart     = regexp.MustCompile(`(?s)` + stringLiteral + `|[-+]?%\}|-\}|[{}]`)
-	rewritable  = regexp.MustCompile(`(?s)` + stringLiteral + `|\|\s*tojson\b|\}`)
+	rewritable  = regexp.MustCompile(`(?s)` + stringLiteral + `|\|\s*tojson\b|\.items\(\)[.\[]?|\}`)
 	keyword     = regexp.MustCompile(`\w+`)
 	lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	quoter      = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
@@ -45,7 +45,7 @@ func prepare(source string) (string, error) {
 			return "", fmt.Errorf("line %d: %w", line, err)
 		}
 		if text != "" {
-			parts = append(parts, &part{text: "{{ " + quote(trim(text, previous, next)) + newlinesOf(text) + " }}"})
+			parts = append(parts, &part{text: printed(quote(trim(text, previous, next)) + newlinesOf(text))})
 		}
 		if next == nil {
 			return join(parts), nil
@@ -153,6 +153,11 @@ func (t *tag) rewrite() string {
 		switch part[0] {
 		case '|': // A built-in filter cannot be replaced under its own name.
 			return strings.Replace(part, "tojson", toJSONName, 1)
+		case '.': // The library takes a key named items, which schemas have, before the method.
+			if part == ".items()" {
+				return "|items "
+			}
+			return part
 		case '}': // Two in a row would end the tag.
 			return "} "
 		}
@@ -160,7 +165,9 @@ func (t *tag) rewrite() string {
 	})
 	switch {
 	case t.kind == '{':
-		return "{{ " + body + " }}"
+		return printed(body)
+	case t.is("for"):
+		return "{% " + body + " %}{{ " + passName + "() }}"
 	case t.is("macro"):
 		return "{% " + body + " %}{{ " + enterMacroName + "() }}"
 	case t.is("endmacro"):
@@ -168,6 +175,8 @@ func (t *tag) rewrite() string {
 	}
 	return "{% " + body + " %}"
 }
+
+func printed(expression string) string { return "{{ (" + expression + ") | " + outputName + " }}" }
 
 // unescape reads the escapes of a Python string. As in Python, an unknown one stays as it is.
 func unescape(literal string) string {

@@ -58,6 +58,8 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 	switch {
 	case depth > maxJSONDepth:
 		return errors.New("tojson: the value contains itself or is nested too deeply")
+	case w.Len() > maxOutputBytes:
+		return errOutputTooLong
 	case v.IsNone():
 		w.WriteString("null")
 	case v.IsBool():

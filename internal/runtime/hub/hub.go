@@ -32,7 +32,9 @@ var parts = []struct {
 	required string
 }{
 	{Config, []string{"generation_config.json"}, configFile},
-	{Tokenizer, []string{"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}, "tokenizer.json"},
+	{Tokenizer, []string{
+		"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "additional_chat_templates/tool_use.jinja",
+	}, "tokenizer.json"},
 }
 
 // Resolve returns the folder that holds the wanted parts of a model. The model is a folder, which is
