@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -9,6 +10,7 @@ import (
 type Stream struct {
 	tokenizer   *Tokenizer
 	skipSpecial bool
+	kept        []int32 // special tokens that yield their text even so
 	started     bool
 	toStrip     int
 	pending     []byte // the start of a character whose other bytes are still to come
@@ -28,10 +30,20 @@ func (t *Tokenizer) newStream(skipSpecial bool) *Stream {
 	return &Stream{tokenizer: t, skipSpecial: skipSpecial, toStrip: t.decoder.stripCount}
 }
 
+// Keep makes these tokens yield their text even if they are special, as the markers of tool calls may be.
+// A text that is no token is ignored.
+func (s *Stream) Keep(tokens ...string) {
+	for _, token := range tokens {
+		if id, ok := s.tokenizer.ID(token); ok {
+			s.kept = append(s.kept, id)
+		}
+	}
+}
+
 // Next returns the text that a token completes: whole characters, and possibly none.
 func (s *Stream) Next(id int32) string {
 	t := s.tokenizer
-	if id < 0 || int(id) >= len(t.tokens) || t.tokens[id] == "" || s.skipSpecial && t.special[id] {
+	if id < 0 || int(id) >= len(t.tokens) || t.tokens[id] == "" || s.skipSpecial && t.special[id] && !slices.Contains(s.kept, id) {
 		return ""
 	}
 	token := t.tokens[id]

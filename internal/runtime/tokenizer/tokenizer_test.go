@@ -127,6 +127,19 @@ func TestStreamKeepsTheLeadingSpaceOnlyAfterText(t *testing.T) {
 	}
 }
 
+func TestStreamYieldsOnlyTheSpecialTokensThatItKeeps(t *testing.T) {
+	tokenizer, err := loadText(t, "{"+tinyModel+`}, "decoder": {"type": "ByteLevel"}, "added_tokens": [
+		{"id": 3, "content": "<call>", "special": true}, {"id": 4, "content": "<end>", "special": true}]}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	stream := tokenizer.NewStream(nil)
+	stream.Keep("<call>", "<absent>")
+	if got := stream.Next(3) + stream.Next(2) + stream.Next(4); got != "<call>ab" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestLongRunsRoundTrip(t *testing.T) {
 	for _, name := range []string{"smollm", "llama3", "tekken", "llama2"} {
 		tokenizer := load(t, filepath.Join("testdata", name))
