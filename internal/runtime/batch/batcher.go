@@ -19,6 +19,7 @@ import (
 // fits alone and so always advances, and every request ends.
 type Batcher struct {
 	limits    Limits
+	options   Options
 	geometry  pages.Geometry
 	allocator *pages.Allocator
 	pools     pages.Counts
@@ -39,10 +40,11 @@ type Batcher struct {
 }
 
 // New returns a batcher over empty pools. Every limit must be positive.
-func New(limits Limits, geometry pages.Geometry, pools pages.Counts) *Batcher {
+func New(limits Limits, geometry pages.Geometry, pools pages.Counts, options Options) *Batcher {
 	limits.Sequences = min(limits.Sequences, limits.Rows)
 	b := &Batcher{
 		limits:    limits,
+		options:   options,
 		geometry:  geometry,
 		allocator: pages.NewAllocator(geometry, pools),
 		pools:     pools,
@@ -57,15 +59,23 @@ func New(limits Limits, geometry pages.Geometry, pools pages.Counts) *Batcher {
 	return b
 }
 
-// Add queues a request under an id of the caller's choice, or refuses one that
-// could never finish. The request's slices are read until it ends.
-func (b *Batcher) Add(id int, r Request) error {
+// Check refuses a request that could never finish. Any goroutine may call it at any time.
+func (b *Batcher) Check(r *Request) error {
 	if err := r.Check(b.limits.Context); err != nil {
 		return err
 	}
 	if cached := r.Cached(b.limits.Context); cached > b.capacity {
 		return fmt.Errorf("%w: it holds %d tokens of one sequence, and the prompt with its answer can take %d",
 			ErrTooLarge, b.capacity, cached)
+	}
+	return nil
+}
+
+// Add queues a request under an id of the caller's choice, unless Check refuses it.
+// The request's slices are read until it ends.
+func (b *Batcher) Add(id int, r Request) error {
+	if err := b.Check(&r); err != nil {
+		return err
 	}
 	if b.byID[id] != nil {
 		return fmt.Errorf("request %d is already under way", id)
@@ -105,6 +115,14 @@ func (b *Batcher) Clear() {
 
 // Preemptions returns how often a sequence has lost its pages.
 func (b *Batcher) Preemptions() int { return b.preemptions }
+
+// Stats returns the present state and the totals.
+func (b *Batcher) Stats() Stats {
+	return Stats{
+		Running: len(b.running), Waiting: b.waiting.Len(), Preemptions: b.preemptions,
+		Pools: b.pools, InUse: b.Held(), HostPages: b.options.HostPages,
+	}
+}
 
 // Held returns the pages in use.
 func (b *Batcher) Held() pages.Counts { return b.pools.Minus(b.allocator.Free()) }
@@ -153,7 +171,7 @@ func (b *Batcher) schedule(s *sequence) bool {
 	if count == 0 || b.allocator.Grow(&s.table, count) != nil {
 		return false
 	}
-	chunk := Chunk{Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold}
+	chunk := Chunk{ID: s.id, Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold}
 	if count == pending && !s.PromptOnly {
 		chunk.Sample, chunk.Sampling, chunk.History, chunk.Seed = true, s.Sampling, s.history, s.drawSeed()
 	}

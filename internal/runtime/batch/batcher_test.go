@@ -138,7 +138,7 @@ func newTrial(t *testing.T, seed uint64) *trial {
 			pools.Cold[tier] = random.IntN(200 / g.PageTokens)
 		}
 	}
-	return &trial{t, random, New(limits, g, pools), newFakeDevice(t, limits, g, pools), map[int]outcome{}, map[int]outcome{}, nil}
+	return &trial{t, random, New(limits, g, pools, Options{}), newFakeDevice(t, limits, g, pools), map[int]outcome{}, map[int]outcome{}, nil}
 }
 
 func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
@@ -195,7 +195,7 @@ func TestPlanningAheadGivesTheSameStepsUntilAStopToken(t *testing.T) {
 }
 
 func TestTheTokenAfterAStopTokenIsDropped(t *testing.T) {
-	b := New(Limits{Rows: 8, Sequences: 2, Context: 100}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 2})
+	b := New(Limits{Rows: 8, Sequences: 2, Context: 100}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 2}, Options{})
 	if err := b.Add(0, Request{Prompt: []int32{1}, Stop: []int32{7}}); err != nil {
 		t.Fatal(err)
 	}
@@ -250,7 +250,7 @@ func expectSteps(t *testing.T, b *Batcher, steps ...[][2]int) {
 }
 
 func TestDecodeRowsComeBeforePrefill(t *testing.T) {
-	b := New(Limits{Rows: 8, Sequences: 4, Context: 100}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 20})
+	b := New(Limits{Rows: 8, Sequences: 4, Context: 100}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 20}, Options{})
 	mustAdd(t, b, 0, 3, 10)
 	mustAdd(t, b, 1, 15, 10)
 	mustAdd(t, b, 2, 2, 10)
@@ -262,7 +262,7 @@ func TestDecodeRowsComeBeforePrefill(t *testing.T) {
 }
 
 func TestTheLatestArrivalIsPreemptedAndRecomputed(t *testing.T) {
-	b := New(Limits{Rows: 64, Sequences: 4, Context: 100}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 3})
+	b := New(Limits{Rows: 64, Sequences: 4, Context: 100}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 3}, Options{})
 	mustAdd(t, b, 0, 16, 3)
 	mustAdd(t, b, 1, 4, 9)
 	mustAdd(t, b, 2, 7, 9)
@@ -276,7 +276,7 @@ func TestTheLatestArrivalIsPreemptedAndRecomputed(t *testing.T) {
 func TestAmplePoolsNeverHoldAStepBack(t *testing.T) {
 	limits := Limits{Rows: 100, Sequences: 5, Context: 400}
 	run := func(g pages.Geometry, pools pages.Counts) (steps [][][2]int) {
-		b := New(limits, g, pools)
+		b := New(limits, g, pools, Options{})
 		for id := range 12 {
 			mustAdd(t, b, id, 1+id*137%390, 60)
 		}
@@ -295,7 +295,7 @@ func TestAmplePoolsNeverHoldAStepBack(t *testing.T) {
 }
 
 func TestAPromptAloneMayFillTheContextAndDrawsNothing(t *testing.T) {
-	b := New(Limits{Rows: 20, Sequences: 2, Context: 32}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 3})
+	b := New(Limits{Rows: 20, Sequences: 2, Context: 32}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 3}, Options{})
 	if err := b.Add(0, Request{Prompt: make([]int32, 32), PromptOnly: true}); err != nil {
 		t.Fatal(err)
 	}
@@ -307,7 +307,7 @@ func TestAPromptAloneMayFillTheContextAndDrawsNothing(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	b := New(Limits{Rows: 8, Sequences: 2, Context: 64}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 2})
+	b := New(Limits{Rows: 8, Sequences: 2, Context: 64}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 2}, Options{})
 	for _, c := range []struct {
 		prompt, maxTokens int
 		want              error
@@ -340,7 +340,7 @@ func TestDrawSeedsDifferByRequestAndPosition(t *testing.T) {
 func TestSteadyDecodingAllocatesNothing(t *testing.T) {
 	for tiers := range pages.MaxTiers + 1 {
 		g := pages.Geometry{PageTokens: 16, Tiers: tiers, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
-		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, g, pages.Counts{Exact: 500, Cold: [3]int{500, 500, 500}})
+		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, g, pages.Counts{Exact: 500, Cold: [3]int{500, 500, 500}}, Options{})
 		for id := range 4 {
 			if err := b.Add(id, Request{Prompt: make([]int32, 1+id), Sampling: Sampling{Presence: float32(id % 2)}}); err != nil {
 				t.Fatal(err)

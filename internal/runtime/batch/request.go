@@ -21,6 +21,13 @@ type Request struct {
 	Seed uint64
 	// PromptOnly computes the prompt, which may fill the context, and yields no event.
 	PromptOnly bool
+	// ScorePrompt has every position of the prompt computed, so it takes no prefix hit.
+	// Nor does PromptOnly.
+	ScorePrompt bool
+	// Requests share pages only if their Tenant and Salt are equal. Tenants take turns.
+	Tenant, Salt string
+	// Pin is how many leading tokens of the prompt to keep cached, as far as there is room for pins.
+	Pin int
 }
 
 // The reasons for which a request is refused.
@@ -28,6 +35,7 @@ var (
 	ErrEmpty    = errors.New("the prompt is empty")
 	ErrTooLong  = errors.New("the prompt is too long")
 	ErrTooLarge = errors.New("the KV cache is too small")
+	ErrQuota    = errors.New("the tenant's quota is too small")
 )
 
 // minTemperature keeps logit/temperature finite. Colder draws are greedy.
@@ -45,6 +53,8 @@ func (r *Request) Check(context int) error {
 			ErrTooLong, len(r.Prompt), context, context-1)
 	case r.MaxTokens < 0:
 		return fmt.Errorf("the token limit is %d; it must not be negative", r.MaxTokens)
+	case r.Pin < 0:
+		return fmt.Errorf("the number of tokens to pin is %d; it must not be negative", r.Pin)
 	}
 	return r.Sampling.Check()
 }
@@ -84,6 +94,8 @@ type Event struct {
 	ID int
 	Sampled
 	Finish Reason
+	// CachedTokens is how much of the prompt came from the prefix cache when the request first started.
+	CachedTokens int
 }
 
 // sequence is a request under way.

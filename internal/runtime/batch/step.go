@@ -6,11 +6,19 @@ import "github.com/kerf/kerf/internal/runtime/pages"
 
 // Step is one forward pass. Its rows are the tokens of its chunks, in order.
 type Step struct {
-	Chunks []Chunk
+	// A back end does all Spills, then all Restores, then the chunks, of which there may be
+	// none. Within either list, no page or slot occurs twice.
+	Spills, Restores []PageCopy
+	Chunks           []Chunk
 }
+
+// PageCopy pairs a page on the device with a slot in host memory.
+type PageCopy = pages.Copy
 
 // Chunk is a run of consecutive tokens of one sequence.
 type Chunk struct {
+	// ID is that of the request.
+	ID int
 	// Tokens may end in a Placeholder, if the step before was not yet committed.
 	Tokens []int32
 	// Start is the position of the first token.

@@ -81,3 +81,20 @@ type Counts struct {
 	Exact int
 	Cold  [MaxTiers]int
 }
+
+// ExactPool is the number of the exact pool. That of a cold pool is its tier.
+const ExactPool = -1
+
+// Of returns the count of one pool.
+func (c *Counts) Of(pool int) *int {
+	if pool == ExactPool {
+		return &c.Exact
+	}
+	return &c.Cold[pool]
+}
+
+// Copy pairs a page with one of its pool's slots in host memory.
+type Copy struct {
+	Pool       int
+	Page, Slot int32
+}
