@@ -39,6 +39,8 @@ type Device interface {
 	Read(dst []byte, src Ptr) error
 	// NewReader prepares for reads of up to bytes that do not wait for later work.
 	NewReader(bytes int) (Reader, error)
+	// NewHostMemory returns uninitialised memory of the host, for the device to copy to and from.
+	NewHostMemory(bytes int64) (HostMemory, error)
 	// Load prepares a kernel from its image: PTX text or a cubin.
 	Load(k *Kernel, image []byte) (Function, error)
 	// Capture records the launches that record makes, without running them.
@@ -56,6 +58,24 @@ type Reader interface {
 	// Wait returns the last copy's bytes once it and all earlier work are done.
 	// They are valid until the next Start.
 	Wait() ([]byte, error)
+}
+
+// HostMemory holds rows of device memory end to end. Its copies are queued like
+// launches, and wait for nothing. Closing the device releases it.
+type HostMemory interface {
+	Save(offset int64, src Rows) error
+	Load(dst Rows, offset int64) error
+}
+
+// Rows is Count runs of Bytes each within one allocation. Each starts Step × Bytes after the last.
+type Rows struct {
+	First              Ptr
+	Bytes, Count, Step int64
+}
+
+// Fit reports whether there are rows, and they lie end to end from offset within size bytes.
+func (r Rows) Fit(offset, size int64) bool {
+	return min(r.Bytes, r.Count, r.Step) > 0 && offset >= 0 && r.Count <= (size-offset)/r.Bytes
 }
 
 // Function is a loaded kernel.

@@ -39,13 +39,24 @@ func (s *stack) pageBytes(tier int) int64 { return int64(s.kvHeads) * int64(s.po
 
 // PageBytes returns the size of a page of each pool, over all layers and KV heads.
 func (c *Cache) PageBytes() (exact int64, cold [pages.MaxTiers]int64) {
-	for _, s := range c.stacks {
-		exact += int64(s.levels) * s.pageBytes(Exact)
-		for tier := range c.work.geometry.Tiers {
-			cold[tier] += int64(s.levels) * s.pageBytes(tier)
-		}
+	for tier := range c.work.geometry.Tiers {
+		cold[tier] = c.pageBytes(tier)
 	}
-	return exact, cold
+	return c.pageBytes(Exact), cold
+}
+
+func (c *Cache) pageBytes(tier int) (bytes int64) {
+	for _, s := range c.stacks {
+		bytes += int64(s.levels) * s.pageBytes(tier)
+	}
+	return bytes
+}
+
+func countOf(counts pages.Counts, tier int) int {
+	if tier == Exact {
+		return counts.Exact
+	}
+	return counts.Cold[tier]
 }
 
 // region is the place of a pool, from the arena's aligned start.
@@ -58,13 +69,9 @@ type region struct {
 // alignment, so with the most aligned first there is no gap.
 func (c *Cache) layOut(counts pages.Counts) (regions []region, bytes int64) {
 	for tier := Exact; tier < c.work.geometry.Tiers; tier++ {
-		count := counts.Exact
-		if tier != Exact {
-			count = counts.Cold[tier]
-		}
 		for _, s := range c.stacks {
 			p := s.pool(tier)
-			p.levelBytes = int64(count) * s.pageBytes(tier)
+			p.levelBytes = int64(countOf(counts, tier)) * s.pageBytes(tier)
 			regions = append(regions, region{pool: p, bytes: int64(s.levels) * p.levelBytes})
 		}
 	}
@@ -84,6 +91,7 @@ func (c *Cache) Reserve(counts pages.Counts) error {
 	if err != nil {
 		return fmt.Errorf("KV cache: %w", err)
 	}
+	c.counts = counts
 	start := arena.Add(-int64(arena) & (align - 1))
 	for _, r := range regions {
 		r.base = start.Add(r.offset)

@@ -12,6 +12,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -22,6 +23,9 @@ type Cache struct {
 	runs   [][]*run
 	stacks []*stack
 	work   *work
+	// counts sizes the pools, and hostSlots their counterparts in host, the exact one first.
+	counts, hostSlots pages.Counts
+	host              [1 + pages.MaxTiers]hostPool
 
 	// Runs take turns with these buffers.
 	queries, partials, stats, arrivals, lists kernel.Ptr

@@ -3,6 +3,9 @@
 package backend
 
 import (
+	"errors"
+	"math"
+
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -44,6 +47,17 @@ type Memory struct {
 	FreeBytes int64
 }
 
+// ErrNotFinite reports logits that are NaN or infinite.
+var ErrNotFinite = errors.New("the model's output is not finite; its weights may be damaged")
+
+// CheckDraw returns ErrNotFinite for a draw that was made from such logits.
+func CheckDraw(drawn *batch.Sampled, vocab int) error {
+	if finite := math.Abs(float64(drawn.LogProb)) <= math.MaxFloat32; !finite || drawn.Token < 0 || int(drawn.Token) >= vocab {
+		return ErrNotFinite
+	}
+	return nil
+}
+
 // Backend runs steps of one model. One goroutine at a time may use it.
 type Backend interface {
 	Memory() Memory
@@ -51,12 +65,25 @@ type Backend interface {
 	Reserve(counts pages.Counts) error
 	// Step writes the chunks' keys and values, encodes the pages that they
 	// fill, and returns a token for each chunk that samples, in order. The
-	// slice is valid until the next step.
+	// slice is valid until the next step. Logits that are not finite spoil their
+	// own draw, as CheckDraw shows, and no other.
 	Step(step *batch.Step) ([]batch.Sampled, error)
 	// Logits fills dst, a whole number of vocabularies long, with the logits of
 	// the last step's rows from first on.
 	Logits(first int, dst []float32) error
 	Close() error
+}
+
+// Spiller is a Backend that does a step's Spills and Restores.
+type Spiller interface {
+	// ReserveHost allocates slots in host memory for each pool's pages. It is called once, after Reserve.
+	ReserveHost(slots pages.Counts) error
+}
+
+// Warmer is a Backend whose first step of each shape is slow.
+type Warmer interface {
+	// Warm prepares the common shapes, after Reserve. It changes no page and no result.
+	Warm() error
 }
 
 // Queue is a Backend that can take a step while the one before still runs. Its steps

@@ -37,8 +37,12 @@ type cache struct {
 	headDim  int
 	// heads is by layer, then by KV head.
 	heads [][]kvHead
-	pools [maxForms]arena
+	// host is where pages are spilled to.
+	pools, host arenas
 }
+
+// arenas has a pool for each form.
+type arenas [maxForms]arena
 
 // kvHead is the storage of one KV head in one layer.
 type kvHead struct {
@@ -102,20 +106,30 @@ func (c *cache) stored(s *side, form int, page int32) []byte {
 	return pool.data[int(page)*pool.pageBytes+place.offset:][:place.bytes]
 }
 
-func (c *cache) reserve(counts pages.Counts) error {
-	err := c.pools[exact].reserve(counts.Exact)
+func (c *cache) release() error { return errors.Join(c.pools.release(), c.host.release()) }
+
+func (all *arenas) reserve(counts pages.Counts) error {
+	err := all[exact].reserve(counts.Exact)
 	for tier, count := range counts.Cold {
-		err = errors.Join(err, c.pools[1+tier].reserve(count))
+		err = errors.Join(err, all[1+tier].reserve(count))
 	}
 	if err != nil {
-		return errors.Join(err, c.release())
+		return errors.Join(err, all.release())
 	}
 	return nil
 }
 
-func (c *cache) release() (err error) {
-	for form := range c.pools {
-		err = errors.Join(err, c.pools[form].release())
+func (all *arenas) counts() pages.Counts {
+	counts := pages.Counts{Exact: all[exact].pages}
+	for tier := range counts.Cold {
+		counts.Cold[tier] = all[1+tier].pages
+	}
+	return counts
+}
+
+func (all *arenas) release() (err error) {
+	for form := range all {
+		err = errors.Join(err, all[form].release())
 	}
 	return err
 }
@@ -125,7 +139,7 @@ func (a *arena) reserve(count int) error {
 	if count == 0 {
 		return nil
 	}
-	if count < 0 || count > math.MaxInt32 || count > (math.MaxInt-slack)/a.pageBytes {
+	if count < 0 || count > math.MaxInt32 || a.pageBytes == 0 || count > (math.MaxInt-slack)/a.pageBytes {
 		return fmt.Errorf("cannot reserve %d pages for the KV cache", count)
 	}
 	size := count*a.pageBytes + slack

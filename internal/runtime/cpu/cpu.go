@@ -19,6 +19,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/vmem"
 	"github.com/kerf/kerf/internal/vec"
 )
 
@@ -50,7 +51,10 @@ type Backend struct {
 
 var errClosed = errors.New("the CPU device is closed")
 
-var _ backend.Backend = (*Backend)(nil)
+var _ interface {
+	backend.Backend
+	backend.Spiller
+} = (*Backend)(nil)
 
 // New opens a model on some threads, or on all cores if threads is zero. The
 // weights must stay readable until Close.
@@ -68,7 +72,7 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 	if err := checkConfig(config); err != nil {
 		return nil, err
 	}
-	available, err := availableBytes()
+	available, err := vmem.Available()
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +127,7 @@ func (b *Backend) Reserve(counts pages.Counts) error {
 	case counts.Exact <= 0 || slices.ContainsFunc(counts.Cold[tiers:], func(count int) bool { return count != 0 }):
 		return fmt.Errorf("the page counts %+v do not suit a cache of %d cold tiers", counts, tiers)
 	}
-	return b.cache.reserve(counts)
+	return b.cache.pools.reserve(counts)
 }
 
 // Step implements backend.Backend. It allocates nothing.
@@ -131,12 +135,13 @@ func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
 	if err := b.checkStep(step); err != nil {
 		return nil, err
 	}
+	b.cache.copyPages(step)
 	b.plan.build(step, b.cache.geometry)
 	if len(step.Chunks) == 0 {
 		return nil, nil
 	}
 	b.forward()
-	return b.sample()
+	return b.sample(), nil
 }
 
 // Close stops the threads and frees the pools and the quantised weights.

@@ -121,7 +121,7 @@ func TestPoolBudget(t *testing.T) {
 	}
 }
 
-func TestNaNWeightsAreAnError(t *testing.T) {
+func TestNaNWeightsSpoilTheDraw(t *testing.T) {
 	for name, ops := range implementations {
 		for _, format := range []string{"f16", "vq4"} {
 			for i := range tensors(smallSetup(t, format, format).shape, smallSetup(t, format, format).weights) {
@@ -129,9 +129,9 @@ func TestNaNWeightsAreAnError(t *testing.T) {
 				damaged := tensors(s.shape, s.weights)[i]
 				poison(damaged.Data[:4])
 				r := s.start(t, ops, 1, smallLimits, seeded(1))
-				_, err := r.Step(&batch.Step{Chunks: []batch.Chunk{r.next(&sequence{tokens: make([]int32, 50)}, 50)}})
-				if !errors.Is(err, errNotFinite) {
-					t.Errorf("%s, %s, NaN in the %s weights: got error %v", name, format, damaged.name, err)
+				sampled, err := r.Step(&batch.Step{Chunks: []batch.Chunk{r.next(&sequence{tokens: make([]int32, 50)}, 50)}})
+				if err != nil || !errors.Is(backend.CheckDraw(&sampled[0], s.shape.Vocab), backend.ErrNotFinite) {
+					t.Errorf("%s, %s, NaN in the %s weights: got %v and %v", name, format, damaged.name, sampled, err)
 				}
 			}
 		}

@@ -10,6 +10,9 @@ import (
 
 var minusInfinity = float32(math.Inf(-1))
 
+// spoilt is the draw from logits that are not finite. As on a GPU, its token is one that exists.
+var spoilt = batch.Sampled{LogProb: float32(math.NaN())}
+
 // drawer draws tokens on one thread. A token's value is its logit after the bias
 // and penalties, and each filter keeps the values from some floor up.
 type drawer struct {
@@ -22,12 +25,12 @@ func newDrawer(ops vec.Ops, vocab int) drawer {
 	return drawer{ops, make([]float32, vec.Pad(vocab)), make([]float32, vec.Pad(vocab))}
 }
 
-// draw overwrites the logits and their padding. Unless all are finite, it returns noToken.
+// draw overwrites the logits and their padding. Unless all are finite, it returns spoilt.
 func (d *drawer) draw(padded []float32, vocab int, chunk *batch.Chunk) batch.Sampled {
 	logits := padded[:vocab]
 	token := likeliest(logits)
 	if token == noToken {
-		return batch.Sampled{Token: noToken}
+		return spoilt
 	}
 	values := logits
 	if chunk.Edits() {
@@ -40,7 +43,12 @@ func (d *drawer) draw(padded []float32, vocab int, chunk *batch.Chunk) batch.Sam
 	case chunk.Temperature > 0:
 		token = drawToken(values, token, minusInfinity, chunk)
 	}
-	result := batch.Sampled{Token: int32(token), LogProb: logits[token], Top: highest(logits, chunk.TopLogProbs)}
+	return d.score(padded, vocab, int32(token), chunk.TopLogProbs)
+}
+
+// score gives the log-probabilities of a token and of the likeliest. It overwrites the logits.
+func (d *drawer) score(padded []float32, vocab int, token int32, tops int) batch.Sampled {
+	result := batch.Sampled{Token: token, LogProb: padded[token], Top: highest(padded[:vocab], tops)}
 	peak, sum := d.exponentiate(padded, vocab)
 	logSum := float32(math.Log(float64(sum)))
 	result.LogProb = result.LogProb - peak - logSum
@@ -48,6 +56,22 @@ func (d *drawer) draw(padded []float32, vocab int, chunk *batch.Chunk) batch.Sam
 		result.Top.Tokens[i].LogProb = top.LogProb - peak - logSum
 	}
 	return result
+}
+
+// Scorer measures given tokens as a draw would, on any device's logits.
+type Scorer struct{ drawer }
+
+// NewScorer returns a scorer for one goroutine.
+func NewScorer(vocab int) *Scorer {
+	return &Scorer{drawer{ops: vec.Native(), values: make([]float32, vec.Pad(vocab))}}
+}
+
+// Score returns a token's log-probability, and so many of the likeliest tokens.
+func (s *Scorer) Score(logits []float32, token int32, tops int) batch.Sampled {
+	if likeliest(logits) == noToken {
+		return spoilt
+	}
+	return s.score(s.values, copy(s.values, logits), token, tops)
 }
 
 func (d *drawer) exponentiate(padded []float32, vocab int) (peak, sum float32) {

@@ -1,28 +1,6 @@
 package cpu
 
-import (
-	"fmt"
-
-	"github.com/KimMachineGun/automemlimit/memlimit"
-	"github.com/shirou/gopsutil/v4/mem"
-
-	"github.com/kerf/kerf/internal/runtime/model"
-)
-
-// availableBytes returns the memory that the system can give without swapping,
-// within the limit of the process's container.
-func availableBytes() (int64, error) {
-	system, err := mem.VirtualMemory()
-	if err != nil {
-		return 0, fmt.Errorf("cannot tell how much memory is free: %w", err)
-	}
-	available := system.Available
-	// An error here means that no limit applies.
-	if limit, err := memlimit.FromCgroup(); err == nil {
-		available = min(available, limit)
-	}
-	return int64(available), nil
-}
+import "github.com/kerf/kerf/internal/runtime/model"
 
 // poolBudget leaves room for the weights, because the system counts a mapped
 // file as available. Weights that do not fit can still be paged, so the pools

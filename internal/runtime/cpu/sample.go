@@ -1,17 +1,15 @@
 package cpu
 
 import (
-	"errors"
 	"fmt"
 
+	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/vec"
 )
 
 // logitRows bounds the logits that are held at once.
 const logitRows = 48
-
-var errNotFinite = errors.New("the model's logits are not finite; its weights may be damaged")
 
 // Logits implements backend.Backend. It allocates nothing.
 func (b *Backend) Logits(first int, dst []float32) error {
@@ -32,13 +30,13 @@ func (b *Backend) Logits(first int, dst []float32) error {
 		}
 	})
 	if b.notFinite.Swap(false) {
-		return errNotFinite
+		return backend.ErrNotFinite
 	}
 	return nil
 }
 
 // sample draws the planned tokens.
-func (b *Backend) sample() ([]batch.Sampled, error) {
+func (b *Backend) sample() []batch.Sampled {
 	draws := b.plan.draws
 	for b.firstDraw = 0; b.firstDraw < len(draws); b.firstDraw += logitRows {
 		rows := min(logitRows, len(draws)-b.firstDraw)
@@ -48,13 +46,7 @@ func (b *Backend) sample() ([]batch.Sampled, error) {
 		b.project(b.drawn, rows, product{b.weights.Head, b.logits})
 		b.pool.run(rows, (*worker).sampleRow)
 	}
-	sampled := b.sampled[:len(draws)]
-	for _, s := range sampled {
-		if s.Token == noToken {
-			return nil, errNotFinite
-		}
-	}
-	return sampled, nil
+	return b.sampled[:len(draws)]
 }
 
 func (w *worker) sampleRow(row int) {

@@ -146,7 +146,7 @@ func (b *Backend) checkStep(step *batch.Step) error {
 			return fmt.Errorf("chunk %d: %w", i, err)
 		}
 	}
-	return nil
+	return step.CheckCopies(b.cache.pools.counts(), b.cache.host.counts())
 }
 
 func (b *Backend) checkChunk(chunk *batch.Chunk) error {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/quant"
@@ -92,8 +93,11 @@ func TestDamagedWeightsShowWhenQuantised(t *testing.T) {
 		t.Helper()
 		poison(s.weights.Layers[0].Up.Data[:4])
 		r := s.start(t, ops, 1, smallLimits, seeded(1))
-		_, err := r.Step(&batch.Step{Chunks: []batch.Chunk{r.next(&sequence{tokens: make([]int32, 2)}, 2)}})
-		wantError(t, err, "not finite")
+		sampled, err := r.Step(&batch.Step{Chunks: []batch.Chunk{r.next(&sequence{tokens: make([]int32, 2)}, 2)}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantError(t, backend.CheckDraw(&sampled[0], s.shape.Vocab), "not finite")
 	})
 }
 

@@ -31,6 +31,8 @@ const (
 	streamNonBlocking        = 1
 	captureRelaxed           = 2
 	eventUntimed             = 2
+	pinnedMemory             = 1
+	deviceMemory             = 2
 )
 
 // entry is a function of the driver.
@@ -46,7 +48,7 @@ type entries struct {
 	deviceCount, deviceGet, deviceName, deviceAttribute   entry
 	retainContext, releaseContext, setContext             entry
 	memoryInfo, alloc, free, hostAlloc, hostFree          entry
-	fill, copyIn, copyOut, copyWithin                     entry
+	fill, copyIn, copyOut, copyWithin, copyRows           entry
 	streamCreate, streamDestroy, streamWait               entry
 	moduleLoad, moduleUnload, moduleFunction              entry
 	functionAttribute, launch                             entry
@@ -80,6 +82,7 @@ func (e *entries) symbols() map[string]*entry {
 		"cuMemcpyDtoDAsync_v2":         &e.copyWithin,
 		"cuMemcpyHtoDAsync_v2":         &e.copyIn,
 		"cuMemcpyDtoHAsync_v2":         &e.copyOut,
+		"cuMemcpy3DAsync_v2":           &e.copyRows,
 		"cuStreamCreate":               &e.streamCreate,
 		"cuStreamDestroy_v2":           &e.streamDestroy,
 		"cuStreamSynchronize":          &e.streamWait,

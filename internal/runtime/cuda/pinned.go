@@ -15,17 +15,23 @@ type pinned struct {
 	event  uintptr
 }
 
-func (d *Device) pin(bytes int) (p pinned, err error) {
+func (d *Device) allocHost(bytes int) ([]byte, error) {
 	var host *byte
 	if err := d.cu.query(d.cu.hostAlloc, uintptr(unsafe.Pointer(&host)), uintptr(bytes), 0); err != nil {
-		return p, err
+		return nil, err
 	}
 	d.own(d.cu.hostFree, uintptr(unsafe.Pointer(host)))
+	return unsafe.Slice(host, bytes), nil
+}
+
+func (d *Device) pin(bytes int) (p pinned, err error) {
+	if p.buffer, err = d.allocHost(bytes); err != nil {
+		return p, err
+	}
 	if err := d.cu.query(d.cu.eventCreate, uintptr(unsafe.Pointer(&p.event)), eventUntimed); err != nil {
 		return p, err
 	}
 	d.own(d.cu.eventDestroy, p.event)
-	p.buffer = unsafe.Slice(host, bytes)
 	return p, nil
 }
 

@@ -24,7 +24,7 @@ import (
 )
 
 // configOnly returns a model folder that has no weights.
-func configOnly(t *testing.T, name string, headDim int) string {
+func configOnly(t testing.TB, name string, headDim int) string {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), name)
 	config := fmt.Sprintf(`{"architectures": ["LlamaForCausalLM"], "num_hidden_layers": 1, "hidden_size": 64, "head_dim": %d,
@@ -35,7 +35,7 @@ func configOnly(t *testing.T, name string, headDim int) string {
 	return dir
 }
 
-func start(t *testing.T, options Options, requests ...batch.Request) (*Engine, error) {
+func start(t testing.TB, options Options, requests ...batch.Request) (*Engine, error) {
 	t.Helper()
 	m, err := Open(t.Context(), options)
 	if err != nil {
@@ -75,7 +75,7 @@ type stubBackend struct {
 	drawn  batch.Sampled
 }
 
-func (b *stubBackend) options(t *testing.T) Options {
+func (b *stubBackend) options(t testing.TB) Options {
 	return Options{
 		Model: configOnly(t, "tiny", 64), Device: CPU, RandomWeights: true,
 		NewCPU: func(config backend.Config) (backend.Backend, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 )
 
@@ -51,6 +52,9 @@ func (e *Engine) Generate(ctx context.Context, requests []batch.Request, emit fu
 			return stats, err
 		}
 		for _, event := range events {
+			if err := backend.CheckDraw(&event.Sampled, e.model.Config.Shape.Vocab); err != nil {
+				return stats, err
+			}
 			if err := emit(event); err != nil {
 				return stats, err
 			}

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"errors"
-	"math"
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
@@ -11,7 +9,7 @@ import (
 )
 
 // ErrNotFinite reports logits that are NaN or infinite.
-var ErrNotFinite = errors.New("the model's output is not finite; its weights may be damaged")
+var ErrNotFinite = backend.ErrNotFinite
 
 // pipeline takes steps from the batcher to the back end, and their tokens back. Requests
 // may be added to the batcher, or cancelled, between any two calls.
@@ -20,7 +18,6 @@ type pipeline struct {
 	queue   backend.Queue
 	// depth is the most steps in the queue.
 	depth int
-	vocab int
 	// afterStep is nil unless the engine is traced.
 	afterStep func(step *batch.Step, held pages.Counts) error
 
@@ -32,11 +29,11 @@ type pipeline struct {
 }
 
 // newPipeline keeps a step ahead if the back end can, and if ahead is set.
-func newPipeline(batcher *batch.Batcher, b backend.Backend, vocab int, ahead bool) *pipeline {
+func newPipeline(batcher *batch.Batcher, b backend.Backend, ahead bool) *pipeline {
 	if queue, ok := b.(backend.Queue); ok && ahead {
-		return &pipeline{batcher: batcher, queue: queue, depth: batch.MaxPlanned, vocab: vocab}
+		return &pipeline{batcher: batcher, queue: queue, depth: batch.MaxPlanned}
 	}
-	return &pipeline{batcher: batcher, queue: &inTurn{backend: b}, depth: 1, vocab: vocab}
+	return &pipeline{batcher: batcher, queue: &inTurn{backend: b}, depth: 1}
 }
 
 // inTurn is a queue of one step, which runs as it is submitted.
@@ -54,11 +51,13 @@ func (q *inTurn) Collect() ([]batch.Sampled, error) { return q.sampled, nil }
 
 // fill submits as many steps as it can, and reports whether there is one to collect.
 func (p *pipeline) fill() bool {
-	for more := true; more && p.queued < p.depth; {
+	for more := true; more && p.hasRoom(); {
 		more = p.submit() != nil
 	}
 	return p.batcher.Planned() > 0
 }
+
+func (p *pipeline) hasRoom() bool { return p.refusal == nil && p.queued < p.depth }
 
 // submit returns the step that it planned, if any.
 func (p *pipeline) submit() *batch.Step {
@@ -66,16 +65,20 @@ func (p *pipeline) submit() *batch.Step {
 		return nil
 	}
 	step := p.batcher.Next()
-	if step == nil {
-		return nil
+	if step != nil {
+		p.send(step)
 	}
+	return step
+}
+
+// send submits the step that the batcher has just planned.
+func (p *pipeline) send(step *batch.Step) {
 	if p.queued == 0 {
 		p.began = time.Now()
 	}
 	if p.refusal = p.queue.Submit(step); p.refusal == nil {
 		p.queued++
 	}
-	return step
 }
 
 // collect waits for the oldest step. After an error, call clear.
@@ -92,13 +95,6 @@ func (p *pipeline) collect(stats *Stats) ([]batch.Event, error) {
 		return nil, err
 	}
 	events, err := p.batcher.Commit(sampled)
-	for i := range events {
-		drawn := &events[i].Sampled
-		finite := math.Abs(float64(drawn.LogProb)) <= math.MaxFloat32
-		if !finite || drawn.Token < 0 || int(drawn.Token) >= p.vocab {
-			return nil, ErrNotFinite
-		}
-	}
 	stats.Tokens += len(events)
 	return events, err
 }

@@ -77,7 +77,7 @@ type record struct {
 	Trace  []StepTrace
 }
 
-func mustStart(t *testing.T, options Options, requests ...batch.Request) *Engine {
+func mustStart(t testing.TB, options Options, requests ...batch.Request) *Engine {
 	t.Helper()
 	e, err := start(t, options, requests...)
 	if err != nil {

@@ -169,7 +169,7 @@ func (e *Engine) reserve(requests []batch.Request) error {
 	e.pools, e.CacheBytes = pools, budget.Cost(pools)
 	e.batcher = batch.New(e.Limits, geometry, pools, batch.Options{})
 	// An observer must not be shown the rows that run past a stop token.
-	e.pipeline = newPipeline(e.batcher, e.backend, e.model.Config.Shape.Vocab, e.model.options.Observe == nil)
+	e.pipeline = newPipeline(e.batcher, e.backend, e.model.options.Observe == nil)
 	return nil
 }
 

@@ -56,6 +56,8 @@ type Backend struct {
 var _ interface {
 	backend.Backend
 	backend.Queue
+	backend.Spiller
+	backend.Warmer
 } = (*Backend)(nil)
 
 // New loads the kernels and uploads the weights, after which the back end no
@@ -161,6 +163,9 @@ func (b *Backend) Reserve(counts pages.Counts) error {
 	b.reserved = err == nil
 	return err
 }
+
+// ReserveHost allocates the pools' slots in host memory, which the device holds until it is closed.
+func (b *Backend) ReserveHost(slots pages.Counts) error { return b.cache.ReserveHost(slots) }
 
 // Close releases the graphs, pools, buffers and weights.
 func (b *Backend) Close() error {

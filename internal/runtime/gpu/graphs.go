@@ -70,6 +70,13 @@ func (b *Backend) replay(shape stepShape) error {
 	if !b.wantsGraph(shape) {
 		return b.forward(shape.stepSize)
 	}
+	if err := b.capture(shape); err != nil {
+		return err
+	}
+	return b.graphs[shape].Launch()
+}
+
+func (b *Backend) capture(shape stepShape) error {
 	graph, err := b.dev.Capture(func() error { return b.forward(shape.stepSize) })
 	if err != nil {
 		return fmt.Errorf("capturing a step of %d rows: %w", shape.rows, err)
@@ -77,5 +84,5 @@ func (b *Backend) replay(shape stepShape) error {
 	if b.graphs[shape] = graph; shape.mixed {
 		b.mixedGraphs++
 	}
-	return graph.Launch()
+	return nil
 }

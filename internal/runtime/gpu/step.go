@@ -39,6 +39,9 @@ func (b *Backend) Submit(step *batch.Step) error {
 	if b.last = (stepSize{}); err != nil {
 		return err
 	}
+	if err := b.cache.CopyPages(step); err != nil {
+		return err
+	}
 	if exact.rows > 0 {
 		if err := b.launch(step, exact); err != nil {
 			return err

@@ -26,7 +26,7 @@ enum {
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8, CU_JIT_ERROR_LOG_BUFFER = 5,
   CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6, CU_STREAM_NON_BLOCKING = 1, CU_STREAM_CAPTURE_MODE_RELAXED = 2,
-  CU_EVENT_DISABLE_TIMING = 2,
+  CU_EVENT_DISABLE_TIMING = 2, CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2,
   CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT = 9, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
 };
 typedef struct { int id; union { int programmaticStreamSerializationAllowed; uint64_t pad[8]; } value; } CUlaunchAttribute;
@@ -36,6 +36,10 @@ typedef struct {
   CUlaunchAttribute *attrs;
   unsigned numAttrs;
 } CUlaunchConfig;
+#define SIDE(s) \
+  size_t s##XInBytes, s##Y, s##Z, s##LOD; int s##MemoryType; void *s##Host; CUdeviceptr s##Device; \
+  void *s##Array, *s##Reserved; size_t s##Pitch, s##Height;
+typedef struct { SIDE(src) SIDE(dst) size_t WidthInBytes, Height, Depth; } CUDA_MEMCPY3D;
 #endif
 
 #ifndef INIT
@@ -149,6 +153,18 @@ CUresult cuMemsetD8Async(CUdeviceptr p, unsigned char x, size_t n, CUstream s) {
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t n, CUstream s) { IDLE; return push(s, (job){(void *)to, from, n}); }
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t n, CUstream s) { IDLE; return push(s, (job){(void *)to, (void *)from, n}); }
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t n, CUstream s) { IDLE; return push(s, (job){to, (void *)from, n}); }
+
+#define SOUND(s) \
+  (c->s##Pitch >= c->WidthInBytes && c->s##Pitch <= INT32_MAX && c->s##Height >= c->Height && \
+   !(c->s##XInBytes | c->s##Y | c->s##Z | c->s##LOD) && (c->s##MemoryType == CU_MEMORYTYPE_HOST || c->s##MemoryType == CU_MEMORYTYPE_DEVICE))
+#define ROW(s) ((c->s##MemoryType == CU_MEMORYTYPE_HOST ? (char *)c->s##Host : (char *)c->s##Device) + (z * c->s##Height + y) * c->s##Pitch)
+CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *c, CUstream s) {
+  IDLE;
+  REQUIRE(s == stream && SOUND(src) && SOUND(dst));
+  for (size_t z = 0; z < c->Depth; z++)
+    for (size_t y = 0; y < c->Height; y++) push(s, (job){ROW(dst), ROW(src), c->WidthInBytes});
+  return fault;
+}
 
 CUresult cuStreamCreate(CUstream *s, unsigned flags) { IDLE; REQUIRE(flags == CU_STREAM_NON_BLOCKING); *s = stream = make(1); return 0; }
 CUresult cuStreamDestroy_v2(CUstream s) { IDLE; return drop(s); }

@@ -1,0 +1,58 @@
+package attend
+
+import (
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// hostPool is a pool's slots in host memory. A slot holds a page as [stack][level][KV head].
+type hostPool struct {
+	memory    kernel.HostMemory
+	slotBytes int64
+}
+
+// ReserveHost allocates slots in host memory for the pages of each pool.
+func (c *Cache) ReserveHost(slots pages.Counts) (err error) {
+	for tier := Exact; tier < c.work.geometry.Tiers; tier++ {
+		host := &c.host[1+tier]
+		if host.slotBytes = c.pageBytes(tier); countOf(slots, tier) == 0 {
+			continue
+		}
+		if host.memory, err = c.dev.NewHostMemory(int64(countOf(slots, tier)) * host.slotBytes); err != nil {
+			return err
+		}
+	}
+	c.hostSlots = slots
+	return nil
+}
+
+// CopyPages queues a step's spills and then its restores, with one copy for each page and stack.
+func (c *Cache) CopyPages(step *batch.Step) error {
+	if err := step.CheckCopies(c.counts, c.hostSlots); err != nil {
+		return err
+	}
+	if err := c.copyPages(step.Spills, kernel.HostMemory.Save); err != nil {
+		return err
+	}
+	return c.copyPages(step.Restores, func(host kernel.HostMemory, offset int64, rows kernel.Rows) error { return host.Load(rows, offset) })
+}
+
+func (c *Cache) copyPages(copies []batch.PageCopy, move func(kernel.HostMemory, int64, kernel.Rows) error) error {
+	for _, p := range copies {
+		host := &c.host[1+p.Pool]
+		offset := int64(p.Slot) * host.slotBytes
+		for _, s := range c.stacks {
+			bytes := s.pageBytes(p.Pool)
+			rows := kernel.Rows{
+				First: s.pool(p.Pool).base.Add(int64(p.Page) * bytes), Bytes: bytes,
+				Count: int64(s.levels), Step: int64(countOf(c.counts, p.Pool)),
+			}
+			if err := move(host.memory, offset, rows); err != nil {
+				return err
+			}
+			offset += rows.Count * bytes
+		}
+	}
+	return nil
+}

@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+)
+
+// The reasons, other than its own faults, for which a service refuses or ends a request.
+var (
+	ErrQueueFull = errors.New("too many requests are waiting")
+	ErrDraining  = errors.New("the server is shutting down")
+	ErrFailed    = errors.New("the engine has failed")
+)
+
+// DefaultMaxQueued is the default of ServiceOptions.MaxQueued.
+const DefaultMaxQueued = 4096
+
+// ServiceOptions bounds a service. Zero values are defaults.
+type ServiceOptions struct {
+	// MaxQueued is the most requests that wait for their first step. A named tenant
+	// may take half of the places that the others leave.
+	MaxQueued int
+}
+
+// Service runs requests as they arrive. It is safe for concurrent use, and no
+// method but Drain waits for a step.
+type Service struct {
+	engine    *Engine
+	footprint *footprint
+	// wake tells an idle loop that something below has changed, and done is closed when the loop ends.
+	wake, done chan struct{}
+
+	mu    sync.Mutex
+	mail  mail
+	queue fairQueue
+	// nextID numbers requests for the batcher.
+	nextID  int
+	tally   tally
+	failure error
+}
+
+// mail is what the loop takes between steps.
+type mail struct {
+	arrivals, cancels []*job
+	// draining stops admission, and overdue ends what is still under way.
+	draining, overdue bool
+}
+
+// Serve prepares the common steps, and hands the engine to a goroutine. Nothing but
+// Close may then be called on the engine, which first ends the service.
+func (e *Engine) Serve(options ServiceOptions) *Service {
+	s := &Service{
+		engine: e, footprint: e.model.footprint(), wake: make(chan struct{}, 1), done: make(chan struct{}),
+		queue: fairQueue{places: cmp.Or(options.MaxQueued, DefaultMaxQueued), byTenant: map[string]int{}},
+	}
+	e.resources = append(e.resources, closer(s.stop))
+	l := newLoop(s)
+	if warmer, ok := e.backend.(backend.Warmer); ok {
+		if err := warmer.Warm(); err != nil {
+			l.finish(err)
+			return s
+		}
+	}
+	go func() { l.finish(l.run()) }()
+	return s
+}
+
+type closer func()
+
+func (c closer) Close() error {
+	c()
+	return nil
+}
+
+// Submit queues all requests or none. They belong to the first one's tenant, and their slices
+// are read until they end. Cancelling ctx closes the stream. A request's own fault is a *RequestError.
+func (s *Service) Submit(ctx context.Context, requests []batch.Request) (*Stream, error) {
+	if err := cmp.Or(context.Cause(ctx), s.check(requests)); err != nil {
+		return nil, err
+	}
+	stream := newStream(s, requests)
+	if err := s.admit(stream.jobs); err != nil {
+		return nil, err
+	}
+	stream.follow(ctx)
+	return stream, nil
+}
+
+func (s *Service) check(requests []batch.Request) error {
+	if len(requests) == 0 {
+		return &RequestError{Err: batch.ErrEmpty}
+	}
+	if most := s.queue.share(requests[0].Tenant, 0); len(requests) > most {
+		return &RequestError{Index: most, Err: fmt.Errorf("%d sequences are asked for at once, and the queue takes %d", len(requests), most)}
+	}
+	for i := range requests {
+		if err := cmp.Or(s.engine.model.checkRequest(&requests[i]), s.engine.batcher.Check(&requests[i])); err != nil {
+			return &RequestError{Index: i, Err: err}
+		}
+	}
+	return nil
+}
+
+func (s *Service) admit(jobs []job) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.failure != nil:
+		return s.failure
+	case s.mail.draining:
+		return ErrDraining
+	case !s.queue.enter(jobs[0].Tenant, len(jobs)):
+		return ErrQueueFull
+	}
+	for i := range jobs {
+		jobs[i].id = s.nextID + i
+		s.mail.arrivals = append(s.mail.arrivals, &jobs[i])
+	}
+	s.nextID += len(jobs)
+	ring(s.wake)
+	return nil
+}
+
+// post changes the mail, and has the loop look at it.
+func (s *Service) post(change func(*mail)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.mail)
+	ring(s.wake)
+}
+
+// ring wakes the reader of a channel with room for one, now or when it next waits.
+func ring(bell chan<- struct{}) {
+	select {
+	case bell <- struct{}{}:
+	default:
+	}
+}
+
+// Err is nil until a device fault or a panic ends the service, and then wraps ErrFailed.
+func (s *Service) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failure
+}
+
+// Drain stops admission, and returns once all requests have ended. If ctx ends first, it
+// fails the rest with ErrDraining, waits for the steps on the device, and returns ctx's error.
+func (s *Service) Drain(ctx context.Context) error {
+	s.post(func(m *mail) { m.draining = true })
+	select {
+	case <-s.done:
+		return nil
+	case <-ctx.Done():
+		s.stop()
+		return ctx.Err()
+	}
+}
+
+func (s *Service) stop() {
+	s.post(func(m *mail) { m.draining, m.overdue = true, true })
+	<-s.done
+}

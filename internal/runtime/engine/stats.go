@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+// ServiceStats is a service's state after its latest step.
+type ServiceStats struct {
+	// Running and Waiting count requests. Those that were preempted wait.
+	Running, Waiting int
+	// CacheUsage, from 0 to 1, is the share of the fullest pool that is in use. Pages that
+	// are only cached count as free, since they give way at once.
+	CacheUsage float64
+	PageTokens int
+	// Pages is the size of the pool that holds old tokens: the last tier's, or else the exact one.
+	// HostPages is that of its counterpart in host memory.
+	Pages, HostPages int
+	// PagesInUse and PagesCached cover all pools of the device, and HostPagesCached those of the host.
+	PagesInUse, PagesCached, HostPagesCached int
+
+	// These only grow. The prefix cache's are in tokens.
+	Preemptions, PrefixQueries, PrefixHits int64
+	PromptTokens, GeneratedTokens          int64
+
+	// Resident has every format of the cache, by name or as KEYS/VALUES. Exact pages count as f16 or bf16.
+	Resident map[string]Resident
+}
+
+// Resident is the bytes of a format's pages, in use or cached.
+type Resident struct{ Device, Host int64 }
+
+// tally is what the loop publishes. It is cheap to copy.
+type tally struct {
+	batcher batch.Stats
+	// unscheduled counts the batcher's waiting requests that still have a place in the queue.
+	unscheduled                   int
+	promptTokens, generatedTokens int64
+}
+
+// Stats never waits for a step.
+func (s *Service) Stats() ServiceStats {
+	s.mu.Lock()
+	t, queued := s.tally, s.queue.taken
+	s.mu.Unlock()
+	b, e, f := &t.batcher, s.engine, s.footprint
+	stats := ServiceStats{
+		Running: b.Running, Waiting: b.Waiting - t.unscheduled + queued,
+		PageTokens: f.geometry.PageTokens, Pages: int(inPool(e.pools, f.coldest())), HostPages: int(inPool(e.hostPools, f.coldest())),
+		PagesInUse: total(b.InUse), PagesCached: total(b.Cached), HostPagesCached: total(b.Host),
+		Preemptions: int64(b.Preemptions), PrefixQueries: int64(b.PrefixQueries), PrefixHits: int64(b.PrefixHits),
+		PromptTokens: t.promptTokens, GeneratedTokens: t.generatedTokens, Resident: map[string]Resident{},
+	}
+	for _, share := range f.shares {
+		stats.CacheUsage = max(stats.CacheUsage, float64(inPool(b.InUse, share.tier))/float64(max(1, inPool(e.pools, share.tier))))
+		r := stats.Resident[share.format]
+		r.Device += share.bytes * inPool(b.InUse.Plus(b.Cached), share.tier)
+		r.Host += share.bytes * inPool(b.Host, share.tier)
+		stats.Resident[share.format] = r
+	}
+	return stats
+}
+
+func total(counts pages.Counts) int {
+	sum := counts.Exact
+	for _, count := range counts.Cold {
+		sum += count
+	}
+	return sum
+}
