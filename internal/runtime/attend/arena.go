@@ -52,13 +52,6 @@ func (c *Cache) pageBytes(tier int) (bytes int64) {
 	return bytes
 }
 
-func countOf(counts pages.Counts, tier int) int {
-	if tier == Exact {
-		return counts.Exact
-	}
-	return counts.Cold[tier]
-}
-
 // region is the place of a pool, from the arena's aligned start.
 type region struct {
 	*pool
@@ -71,7 +64,7 @@ func (c *Cache) layOut(counts pages.Counts) (regions []region, bytes int64) {
 	for tier := Exact; tier < c.work.geometry.Tiers; tier++ {
 		for _, s := range c.stacks {
 			p := s.pool(tier)
-			p.levelBytes = int64(countOf(counts, tier)) * s.pageBytes(tier)
+			p.levelBytes = int64(*counts.Of(tier)) * s.pageBytes(tier)
 			regions = append(regions, region{pool: p, bytes: int64(s.levels) * p.levelBytes})
 		}
 	}

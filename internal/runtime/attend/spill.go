@@ -16,10 +16,10 @@ type hostPool struct {
 func (c *Cache) ReserveHost(slots pages.Counts) (err error) {
 	for tier := Exact; tier < c.work.geometry.Tiers; tier++ {
 		host := &c.host[1+tier]
-		if host.slotBytes = c.pageBytes(tier); countOf(slots, tier) == 0 {
+		if host.slotBytes = c.pageBytes(tier); *slots.Of(tier) == 0 {
 			continue
 		}
-		if host.memory, err = c.dev.NewHostMemory(int64(countOf(slots, tier)) * host.slotBytes); err != nil {
+		if host.memory, err = c.dev.NewHostMemory(int64(*slots.Of(tier)) * host.slotBytes); err != nil {
 			return err
 		}
 	}
@@ -46,7 +46,7 @@ func (c *Cache) copyPages(copies []batch.PageCopy, move func(kernel.HostMemory, 
 			bytes := s.pageBytes(p.Pool)
 			rows := kernel.Rows{
 				First: s.pool(p.Pool).base.Add(int64(p.Page) * bytes), Bytes: bytes,
-				Count: int64(s.levels), Step: int64(countOf(c.counts, p.Pool)),
+				Count: int64(s.levels), Step: int64(*c.counts.Of(p.Pool)),
 			}
 			if err := move(host.memory, offset, rows); err != nil {
 				return err

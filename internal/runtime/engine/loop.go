@@ -235,7 +235,7 @@ func (l *loop) finish(fault error) {
 		cause = s.failure
 	}
 	left := append(s.mail.arrivals, l.mail.arrivals...) //nolint:gocritic // the mail gives its list up
-	s.mail.arrivals, s.queue.taken = nil, 0
+	s.mail.arrivals, s.queue.taken, s.queue.byTenant = nil, 0, nil
 	s.tally.batcher.Running, s.tally.batcher.Waiting, s.tally.unscheduled = 0, 0, 0
 	s.mu.Unlock()
 	for _, j := range l.jobs {

@@ -56,7 +56,14 @@ type Options struct {
 	Graphs        backend.Graphs
 	// KVMemory is the most bytes that the pools may take.
 	KVMemory int64
-	Progress io.Writer
+	// MemoryShare, unless zero, is the most of a GPU's whole memory that weights, buffers and pools take.
+	MemoryShare float64
+	// PrefixCache keeps pages for later requests, and HostCache is the bytes of host memory that they spill to.
+	PrefixCache bool
+	HostCache   int64
+	// TenantQuota is in pages, as in batch.Options.
+	TenantQuota int
+	Progress    io.Writer
 	// Observe is as in backend.Config.
 	Observe func(layer int, qkv []float32)
 
@@ -118,5 +125,11 @@ func (o *Options) check() error {
 	if o.KVMemory < 0 {
 		return fmt.Errorf("--kv-memory is %d; it must not be negative", o.KVMemory)
 	}
-	return nil
+	if valid := o.MemoryShare >= 0 && o.MemoryShare <= 1; !valid {
+		return fmt.Errorf("--gpu-memory-utilization is %v; it must be above 0 and at most 1", o.MemoryShare)
+	}
+	if o.TenantQuota < 0 {
+		return fmt.Errorf("the tenant quota is %d; it must not be negative", o.TenantQuota)
+	}
+	return o.checkHostCache()
 }

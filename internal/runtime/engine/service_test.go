@@ -271,7 +271,8 @@ func TestDrainingFinishesOrCancels(t *testing.T) {
 		s, g, running := serveGated(t, ServiceOptions{})
 		waiting := submit(t, s, request(3, 3))
 		ctx, cancel := context.WithCancel(t.Context())
-		if defer cancel(); late {
+		defer cancel()
+		if late {
 			cancel()
 		}
 		drained := make(chan error)

@@ -35,11 +35,14 @@ type Engine struct {
 	// CacheBytes is the size of the pools.
 	CacheBytes int64
 
-	model    *Model
-	backend  backend.Backend
-	batcher  *batch.Batcher
-	pipeline *pipeline
-	pools    pages.Counts
+	model            *Model
+	backend          backend.Backend
+	batcher          *batch.Batcher
+	pipeline         *pipeline
+	pools, hostPools pages.Counts
+	// gpu is nil on the CPU. It had freeAtStart bytes before anything was loaded.
+	gpu         kernel.Device
+	freeAtStart int64
 	// resources are closed in reverse order.
 	resources []io.Closer
 }
@@ -70,7 +73,8 @@ func (e *Engine) start(ctx context.Context, requests []batch.Request) error {
 	}
 	if device != nil {
 		e.resources = append(e.resources, device)
-		e.Device, rows = device.Info().Name, defaultGPURows
+		info := device.Info()
+		e.gpu, e.Device, e.freeAtStart, rows = device, info.Name, info.FreeBytes, defaultGPURows
 		if err := m.checkGPU(device); err != nil {
 			return err
 		}
@@ -145,15 +149,21 @@ func (e *Engine) loadWeights(ctx context.Context) (*model.Weights, error) {
 	return weights, nil
 }
 
-func (e *Engine) reserve(requests []batch.Request) error {
+func (e *Engine) reserve(requests []batch.Request) (err error) {
 	memory := e.backend.Memory()
 	geometry := e.model.Plan.Geometry
 	budget := pages.Budget{
-		Bytes:          min(cmp.Or(e.model.options.KVMemory, memory.FreeBytes), memory.FreeBytes),
+		Bytes:          memory.FreeBytes,
 		ExactPageBytes: memory.ExactPageBytes, ColdPageBytes: memory.ColdPageBytes,
 		Sequences: e.Limits.Sequences, Context: e.Limits.Context, Rows: e.Limits.Rows,
 	}
+	if budget.Bytes, err = e.poolBytes(budget); err != nil {
+		return err
+	}
 	pools := geometry.Divide(budget)
+	if e.model.options.PrefixCache {
+		pools = divideForPrefixes(geometry, budget)
+	}
 	for i := range requests {
 		tokens := requests[i].Cached(e.Limits.Context)
 		if needs := geometry.Needs(tokens); !pools.Covers(needs) {
@@ -167,7 +177,14 @@ func (e *Engine) reserve(requests []batch.Request) error {
 		return err
 	}
 	e.pools, e.CacheBytes = pools, budget.Cost(pools)
-	e.batcher = batch.New(e.Limits, geometry, pools, batch.Options{})
+	if err := e.reserveHost(budget); err != nil {
+		return err
+	}
+	options, err := e.batchOptions()
+	if err != nil {
+		return err
+	}
+	e.batcher = batch.New(e.Limits, geometry, pools, options)
 	// An observer must not be shown the rows that run past a stop token.
 	e.pipeline = newPipeline(e.batcher, e.backend, e.model.options.Observe == nil)
 	return nil

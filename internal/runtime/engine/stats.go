@@ -47,15 +47,15 @@ func (s *Service) Stats() ServiceStats {
 	stats := ServiceStats{
 		Running: b.Running, Waiting: b.Waiting - t.unscheduled + queued,
 		PageTokens: f.geometry.PageTokens, Pages: int(inPool(e.pools, f.coldest())), HostPages: int(inPool(e.hostPools, f.coldest())),
-		PagesInUse: total(b.InUse), PagesCached: total(b.Cached), HostPagesCached: total(b.Host),
-		Preemptions: int64(b.Preemptions), PrefixQueries: int64(b.PrefixQueries), PrefixHits: int64(b.PrefixHits),
+		PagesInUse: total(b.InUse), PagesCached: total(b.Cached), HostPagesCached: total(b.HostUsed),
+		Preemptions: int64(b.Preemptions), PrefixQueries: b.PrefixQueries, PrefixHits: b.PrefixHits,
 		PromptTokens: t.promptTokens, GeneratedTokens: t.generatedTokens, Resident: map[string]Resident{},
 	}
 	for _, share := range f.shares {
 		stats.CacheUsage = max(stats.CacheUsage, float64(inPool(b.InUse, share.tier))/float64(max(1, inPool(e.pools, share.tier))))
 		r := stats.Resident[share.format]
 		r.Device += share.bytes * inPool(b.InUse.Plus(b.Cached), share.tier)
-		r.Host += share.bytes * inPool(b.Host, share.tier)
+		r.Host += share.bytes * inPool(b.HostUsed, share.tier)
 		stats.Resident[share.format] = r
 	}
 	return stats
