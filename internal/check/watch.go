@@ -91,6 +91,10 @@ func (d *watchedDevice) NewReader(int) (kernel.Reader, error) {
 	return nil, errors.New("a check must wait for what it reads")
 }
 
+func (d *watchedDevice) NewHostMemory(int64) (kernel.HostMemory, error) {
+	return nil, errors.New("a check keeps its pages on the device")
+}
+
 func (d *watchedDevice) Close() error { return errors.New("a check cannot close the device") }
 
 func (d *watchedDevice) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
