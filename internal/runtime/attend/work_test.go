@@ -258,6 +258,20 @@ func TestTasksOfChunksThatStraddleTilesFit(t *testing.T) {
 	}
 }
 
+func TestLongerTasksComeFirst(t *testing.T) {
+	eachRandomWork(t, func(w *work) {
+		for _, s := range w.schedules {
+			for _, p := range s.passes {
+				for i := 1; i < p.tasks.count; i++ {
+					if before, task := w.record(p.tasks, i-1, recordWords), w.record(p.tasks, i, recordWords); task[4] > before[4] {
+						t.Fatalf("task %v comes after %v", task, before)
+					}
+				}
+			}
+		}
+	})
+}
+
 func TestIdleWorkersComeLast(t *testing.T) {
 	eachRandomWork(t, func(w *work) {
 		for _, s := range w.schedules {
