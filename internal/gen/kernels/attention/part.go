@@ -2,7 +2,6 @@ package attention
 
 import (
 	"github.com/kerf/kerf/internal/gen/plan"
-	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -21,8 +20,8 @@ type part struct {
 	// searcher is set likewise for a Codebook that is to be encoded.
 	searcher *searcher
 	read     reader
-	// finite is the op that saturates what expand makes.
-	finite ir.Op
+	// inRing says that Hopper's prefill expands the part, which is worth more code and its own instructions.
+	inRing bool
 }
 
 func (p *part) quads() int { return len(p.layout.Quads) }
@@ -130,77 +129,6 @@ func (p *part) scaling(packed []tile.Val, span int) (scales, offsets []tile.Val)
 		both[i] = []tile.Val{low, high}
 	}
 	return both[0], both[1]
-}
-
-// expand adds to numbers the part's scaled levels. Only a part with a 16-bit code may
-// have a type other than f16, and it keeps that.
-func (p *part) expand(packed []tile.Val, wanted func(kernel.Cell) bool, numbers sheet) {
-	fetched := map[[2]int][]tile.Val{}
-	for i := range p.quads() {
-		if !wanted(p.cell(i)) {
-			continue
-		}
-		levels, cell := p.levels(packed, i), p.cell(i)
-		if p.Float() {
-			numbers[cell] = levels
-			continue
-		}
-		key := [2]int{p.span(cell.Channel), cell.Token % plan.PatchTokens}
-		if fetched[key] == nil {
-			fetched[key] = p.ownSpanWords(packed, i)
-		}
-		var scaling []tile.Val
-		for _, word := range fetched[key] {
-			number, later := tile.BF16.Unpack(word)
-			if p.folded(i) {
-				number = p.inFirstFold().Select(number, later)
-			} else if cell.Token >= plan.PatchTokens {
-				number = later
-			}
-			scaling = append(scaling, number)
-		}
-		numbers[cell] = p.scaled(levels, scaling)
-	}
-}
-
-// scaled applies a scale and an offset, as far as there are any, and rounds to f16.
-func (p *part) scaled(levels quad, scaling []tile.Val) (q quad) {
-	for w, word := range levels {
-		if p.half == tile.F16 && len(scaling) == 1 {
-			power, rest := splitScale(scaling[0])
-			q[w] = tile.F16.Fma(tile.F16.Fma(word, power, 0), rest, 0).Apply(p.finite)
-			continue
-		}
-		low, high := p.half.Unpack(word)
-		for n, number := range scaling {
-			apply := [...]func(tile.Val, any) tile.Val{tile.Val.Mul, tile.Val.Add}[n]
-			low, high = apply(low, number), apply(high, number)
-		}
-		q[w] = tile.F16.Pack(low, high).Apply(p.finite)
-	}
-	return q
-}
-
-// splitScale writes a bf16 scale as a power of two times a normal f16, each in both
-// halves of a word. Levels can then be scaled in f16, with one rounding that counts.
-func splitScale(scale tile.Val) (power, rest tile.Val) {
-	const one, unit = 127 << 23, 1 << 23
-	exponent := scale.AsInt().And(0xff * unit)
-	excess := exponent.Sub(exponent.Max(one - 14*unit).Min(one + 15*unit))
-	both := func(bits tile.Val) tile.Val { return tile.F16.Pack(bits.AsFloat(), bits.AsFloat()) }
-	return both(excess.Min(15 * unit).Add(one)).Named("power"), both(scale.AsInt().Sub(excess)).Named("scale")
-}
-
-// ownSpanWords is spanWords for the token of the lane's quad i, and the one 8 away.
-func (p *part) ownSpanWords(packed []tile.Val, i int) []tile.Val {
-	var words []tile.Val
-	for _, word := range p.spanWords(packed, p.span(p.cell(i).Channel)) {
-		if !p.keys {
-			word = word.Shuffle(p.token(i).Rem(plan.PatchTokens).Mul(4))
-		}
-		words = append(words, word)
-	}
-	return words
 }
 
 // eachPatch expands the part's levels into left operands. half is 0 for tokens 0

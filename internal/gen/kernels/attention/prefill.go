@@ -30,11 +30,9 @@ func buildPrefill(a *plan.Attention) (*ir.Kernel, error) {
 	k := ir.Kernel{Name: a.Prefill, Threads: plan.PrefillUnits * ir.WarpLanes, Constants: map[string]int{"slices": a.Launch.Slices}}
 	return buildTasks(a, k, func(b *tile.Builder, _, cold *pool) { stageExpansion(b, cold, k.Threads) }, func(t *task) {
 		p := newPrefiller(t)
-		t.b.If(t.length().Gt(0), func() {
-			p.stage.each(func(first tile.Val) {
-				t.b.For("step", 0, t.length().Sub(first).Min(p.stage.tiles), stepTiles, func(step tile.Val) {
-					p.accumulate(step, p.weigh(p.score(step), first.Add(step)))
-				})
+		p.stage.each(func(first tile.Val) {
+			t.b.For("step", 0, t.length().Sub(first).Min(p.stage.tiles), stepTiles, func(step tile.Val) {
+				p.accumulate(step, p.weigh(p.score(step), first.Add(step)))
 			})
 		})
 		t.b.Note("Leave the partial results.")

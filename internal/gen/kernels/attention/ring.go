@@ -36,7 +36,7 @@ func newRing(b *tile.Builder, shape plan.Ring, exact, cold *side) *ring {
 	}
 	r.base = b.SharedAligned(r.Stages*r.Tiles*r.tileBytes(), atomAlign)
 	for _, p := range cold.parts {
-		p.finite = ir.LimitF16
+		p.inRing = true
 	}
 	return r
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/gen/plan"
-	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -54,7 +53,7 @@ func (s *side) addBasis(layouts []kernel.Part) {
 }
 
 func (s *side) newPart(stretch kernel.Stretch, layout *kernel.Part, keys bool) *part {
-	p := &part{b: s.b, Stretch: stretch, layout: layout, keys: keys, firstWord: s.words, read: tile.Val.Stream, finite: ir.FiniteF16}
+	p := &part{b: s.b, Stretch: stretch, layout: layout, keys: keys, firstWord: s.words, read: tile.Val.Stream}
 	p.half = halfOf(plan.LevelCode(stretch.Coding, keys))
 	s.words += plan.Words(*layout)
 	return p

@@ -43,8 +43,8 @@ func (s *stage) each(use func(first tile.Val)) {
 		lead = s.tiles
 	}
 	packed := b.Vars("packed", slices.Repeat([]tile.Val{b.Int(0)}, words))
-	// The round before the first only fetches.
-	b.For("first", -lead, s.length(), s.tiles, func(first tile.Val) {
+	// The round before the first only fetches. An empty route has none.
+	b.For("first", s.length().Gt(0).Select(b.Int(-lead), 0), s.length(), s.tiles, func(first tile.Val) {
 		index := func(lead int) tile.Val { return s.clamp(first.Add(lead).Add(s.ownTile())).Named("index") }
 		page := s.page(index(lead))
 		fetch := func() { s.onOwnSide(func(own staged) { s.fetch(own, packed, page, index(lead)) }) }
