@@ -1257,151 +1257,151 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int4_int4_p1
                 const float v198 = as_float(key_bits8 & 0xffff0000);
                 const float v199 = as_float(key_bits9 << 16);
                 const float v200 = as_float(key_bits9 & 0xffff0000);
-                float v201, v202;
-                unpack_f16(v201, v202, v195);
-                float v203, v204;
-                unpack_f16(v203, v204, v196);
-                const u32 v205 = load_shared1<163936>(prmt(key_bits0, column, 0x5524));
-                const u32 v206 = load_shared1<163936>(prmt(key_bits0, column, 0x5534));
-                float v207, v208;
-                unpack_f16(v207, v208, v205);
-                float v209, v210;
-                unpack_f16(v209, v210, v206);
-                const u32 v211 = load_shared1<163936>(prmt(key_bits1, column, 0x5504));
-                const u32 v212 = load_shared1<163936>(prmt(key_bits1, column, 0x5514));
-                const float v213 = as_float(key_bits10 << 16);
-                const float v214 = as_float(key_bits10 & 0xffff0000);
-                const float v215 = as_float(key_bits11 << 16);
-                const float v216 = as_float(key_bits11 & 0xffff0000);
-                float v217, v218;
-                unpack_f16(v217, v218, v211);
-                float v219, v220;
-                unpack_f16(v219, v220, v212);
-                const u32 v221 = load_shared1<163936>(prmt(key_bits1, column, 0x5524));
-                const u32 v222 = load_shared1<163936>(prmt(key_bits1, column, 0x5534));
-                float v223, v224;
-                unpack_f16(v223, v224, v221);
-                float v225, v226;
-                unpack_f16(v225, v226, v222);
-                const u32 v227 = load_shared1<163936>(prmt(key_bits2, column, 0x5504));
-                const u32 v228 = load_shared1<163936>(prmt(key_bits2, column, 0x5514));
-                const float v229 = as_float(key_bits12 << 16);
-                const float v230 = as_float(key_bits12 & 0xffff0000);
-                const float v231 = as_float(key_bits13 << 16);
-                const float v232 = as_float(key_bits13 & 0xffff0000);
+                const u32 v201 = load_shared1<163936>(prmt(key_bits0, column, 0x5524));
+                const u32 v202 = load_shared1<163936>(prmt(key_bits0, column, 0x5534));
+                const u32 v203 = load_shared1<163936>(prmt(key_bits1, column, 0x5504));
+                const u32 v204 = load_shared1<163936>(prmt(key_bits1, column, 0x5514));
+                const float v205 = as_float(key_bits10 << 16);
+                const float v206 = as_float(key_bits10 & 0xffff0000);
+                const float v207 = as_float(key_bits11 << 16);
+                const float v208 = as_float(key_bits11 & 0xffff0000);
+                const u32 v209 = load_shared1<163936>(prmt(key_bits1, column, 0x5524));
+                const u32 v210 = load_shared1<163936>(prmt(key_bits1, column, 0x5534));
+                const u32 v211 = load_shared1<163936>(prmt(key_bits2, column, 0x5504));
+                const u32 v212 = load_shared1<163936>(prmt(key_bits2, column, 0x5514));
+                const float v213 = as_float(key_bits12 << 16);
+                const float v214 = as_float(key_bits12 & 0xffff0000);
+                const float v215 = as_float(key_bits13 << 16);
+                const float v216 = as_float(key_bits13 & 0xffff0000);
+                const u32 v217 = load_shared1<163936>(prmt(key_bits2, column, 0x5524));
+                const u32 v218 = load_shared1<163936>(prmt(key_bits2, column, 0x5534));
+                const u32 v219 = load_shared1<163936>(prmt(key_bits3, column, 0x5504));
+                const u32 v220 = load_shared1<163936>(prmt(key_bits3, column, 0x5514));
+                const float v221 = as_float(key_bits14 << 16);
+                const float v222 = as_float(key_bits14 & 0xffff0000);
+                const float v223 = as_float(key_bits15 << 16);
+                const float v224 = as_float(key_bits15 & 0xffff0000);
+                const u32 v225 = load_shared1<163936>(prmt(key_bits3, column, 0x5524));
+                const u32 v226 = load_shared1<163936>(prmt(key_bits3, column, 0x5534));
+                float v227, v228;
+                unpack_f16(v227, v228, v195);
+                float v229, v230;
+                unpack_f16(v229, v230, v196);
+                float v231, v232;
+                unpack_f16(v231, v232, v201);
                 float v233, v234;
-                unpack_f16(v233, v234, v227);
+                unpack_f16(v233, v234, v202);
                 float v235, v236;
-                unpack_f16(v235, v236, v228);
-                const u32 v237 = load_shared1<163936>(prmt(key_bits2, column, 0x5524));
-                const u32 v238 = load_shared1<163936>(prmt(key_bits2, column, 0x5534));
+                unpack_f16(v235, v236, v203);
+                float v237, v238;
+                unpack_f16(v237, v238, v204);
                 float v239, v240;
-                unpack_f16(v239, v240, v237);
+                unpack_f16(v239, v240, v209);
                 float v241, v242;
-                unpack_f16(v241, v242, v238);
-                const u32 v243 = load_shared1<163936>(prmt(key_bits3, column, 0x5504));
-                const u32 v244 = load_shared1<163936>(prmt(key_bits3, column, 0x5514));
-                const float v245 = as_float(key_bits14 << 16);
-                const float v246 = as_float(key_bits14 & 0xffff0000);
-                const float v247 = as_float(key_bits15 << 16);
-                const float v248 = as_float(key_bits15 & 0xffff0000);
+                unpack_f16(v241, v242, v210);
+                float v243, v244;
+                unpack_f16(v243, v244, v211);
+                float v245, v246;
+                unpack_f16(v245, v246, v212);
+                float v247, v248;
+                unpack_f16(v247, v248, v217);
                 float v249, v250;
-                unpack_f16(v249, v250, v243);
+                unpack_f16(v249, v250, v218);
                 float v251, v252;
-                unpack_f16(v251, v252, v244);
-                const u32 v253 = load_shared1<163936>(prmt(key_bits3, column, 0x5524));
-                const u32 v254 = load_shared1<163936>(prmt(key_bits3, column, 0x5534));
+                unpack_f16(v251, v252, v219);
+                float v253, v254;
+                unpack_f16(v253, v254, v220);
                 float v255, v256;
-                unpack_f16(v255, v256, v253);
+                unpack_f16(v255, v256, v225);
                 float v257, v258;
-                unpack_f16(v257, v258, v254);
-                store_shared4(v194, limit_f16(pack_f16(__fmul_rn(v201, v197) + v199, __fmul_rn(v202, v197) + v199)),
-                    limit_f16(pack_f16(__fmul_rn(v203, v197) + v199, __fmul_rn(v204, v197) + v199)),
-                    limit_f16(pack_f16(__fmul_rn(v207, v197) + v199, __fmul_rn(v208, v197) + v199)),
-                    limit_f16(pack_f16(__fmul_rn(v209, v197) + v199, __fmul_rn(v210, v197) + v199)));
+                unpack_f16(v257, v258, v226);
+                store_shared4(v194, limit_f16(pack_f16(__fmul_rn(v227, v197) + v199, __fmul_rn(v228, v197) + v199)),
+                    limit_f16(pack_f16(__fmul_rn(v229, v197) + v199, __fmul_rn(v230, v197) + v199)),
+                    limit_f16(pack_f16(__fmul_rn(v231, v197) + v199, __fmul_rn(v232, v197) + v199)),
+                    limit_f16(pack_f16(__fmul_rn(v233, v197) + v199, __fmul_rn(v234, v197) + v199)));
                 store_shared4<512>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v217, v213) + v215, __fmul_rn(v218, v213) + v215)),
-                    limit_f16(pack_f16(__fmul_rn(v219, v213) + v215, __fmul_rn(v220, v213) + v215)),
-                    limit_f16(pack_f16(__fmul_rn(v223, v213) + v215, __fmul_rn(v224, v213) + v215)),
-                    limit_f16(pack_f16(__fmul_rn(v225, v213) + v215, __fmul_rn(v226, v213) + v215)));
+                    limit_f16(pack_f16(__fmul_rn(v235, v205) + v207, __fmul_rn(v236, v205) + v207)),
+                    limit_f16(pack_f16(__fmul_rn(v237, v205) + v207, __fmul_rn(v238, v205) + v207)),
+                    limit_f16(pack_f16(__fmul_rn(v239, v205) + v207, __fmul_rn(v240, v205) + v207)),
+                    limit_f16(pack_f16(__fmul_rn(v241, v205) + v207, __fmul_rn(v242, v205) + v207)));
                 store_shared4<1024>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v233, v229) + v231, __fmul_rn(v234, v229) + v231)),
-                    limit_f16(pack_f16(__fmul_rn(v235, v229) + v231, __fmul_rn(v236, v229) + v231)),
-                    limit_f16(pack_f16(__fmul_rn(v239, v229) + v231, __fmul_rn(v240, v229) + v231)),
-                    limit_f16(pack_f16(__fmul_rn(v241, v229) + v231, __fmul_rn(v242, v229) + v231)));
+                    limit_f16(pack_f16(__fmul_rn(v243, v213) + v215, __fmul_rn(v244, v213) + v215)),
+                    limit_f16(pack_f16(__fmul_rn(v245, v213) + v215, __fmul_rn(v246, v213) + v215)),
+                    limit_f16(pack_f16(__fmul_rn(v247, v213) + v215, __fmul_rn(v248, v213) + v215)),
+                    limit_f16(pack_f16(__fmul_rn(v249, v213) + v215, __fmul_rn(v250, v213) + v215)));
                 store_shared4<1536>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v249, v245) + v247, __fmul_rn(v250, v245) + v247)),
-                    limit_f16(pack_f16(__fmul_rn(v251, v245) + v247, __fmul_rn(v252, v245) + v247)),
-                    limit_f16(pack_f16(__fmul_rn(v255, v245) + v247, __fmul_rn(v256, v245) + v247)),
-                    limit_f16(pack_f16(__fmul_rn(v257, v245) + v247, __fmul_rn(v258, v245) + v247)));
+                    limit_f16(pack_f16(__fmul_rn(v251, v221) + v223, __fmul_rn(v252, v221) + v223)),
+                    limit_f16(pack_f16(__fmul_rn(v253, v221) + v223, __fmul_rn(v254, v221) + v223)),
+                    limit_f16(pack_f16(__fmul_rn(v255, v221) + v223, __fmul_rn(v256, v221) + v223)),
+                    limit_f16(pack_f16(__fmul_rn(v257, v221) + v223, __fmul_rn(v258, v221) + v223)));
                 const u32 v259 = load_shared1<163936>(prmt(key_bits4, column, 0x5504));
                 const u32 v260 = load_shared1<163936>(prmt(key_bits4, column, 0x5514));
-                float v261, v262;
-                unpack_f16(v261, v262, v259);
-                float v263, v264;
-                unpack_f16(v263, v264, v260);
-                const u32 v265 = load_shared1<163936>(prmt(key_bits4, column, 0x5524));
-                const u32 v266 = load_shared1<163936>(prmt(key_bits4, column, 0x5534));
-                float v267, v268;
-                unpack_f16(v267, v268, v265);
-                float v269, v270;
-                unpack_f16(v269, v270, v266);
-                const u32 v271 = load_shared1<163936>(prmt(key_bits5, column, 0x5504));
-                const u32 v272 = load_shared1<163936>(prmt(key_bits5, column, 0x5514));
-                float v273, v274;
-                unpack_f16(v273, v274, v271);
+                const u32 v261 = load_shared1<163936>(prmt(key_bits4, column, 0x5524));
+                const u32 v262 = load_shared1<163936>(prmt(key_bits4, column, 0x5534));
+                const u32 v263 = load_shared1<163936>(prmt(key_bits5, column, 0x5504));
+                const u32 v264 = load_shared1<163936>(prmt(key_bits5, column, 0x5514));
+                const u32 v265 = load_shared1<163936>(prmt(key_bits5, column, 0x5524));
+                const u32 v266 = load_shared1<163936>(prmt(key_bits5, column, 0x5534));
+                const u32 v267 = load_shared1<163936>(prmt(key_bits6, column, 0x5504));
+                const u32 v268 = load_shared1<163936>(prmt(key_bits6, column, 0x5514));
+                const u32 v269 = load_shared1<163936>(prmt(key_bits6, column, 0x5524));
+                const u32 v270 = load_shared1<163936>(prmt(key_bits6, column, 0x5534));
+                const u32 v271 = load_shared1<163936>(prmt(key_bits7, column, 0x5504));
+                const u32 v272 = load_shared1<163936>(prmt(key_bits7, column, 0x5514));
+                const u32 v273 = load_shared1<163936>(prmt(key_bits7, column, 0x5524));
+                const u32 v274 = load_shared1<163936>(prmt(key_bits7, column, 0x5534));
                 float v275, v276;
-                unpack_f16(v275, v276, v272);
-                const u32 v277 = load_shared1<163936>(prmt(key_bits5, column, 0x5524));
-                const u32 v278 = load_shared1<163936>(prmt(key_bits5, column, 0x5534));
+                unpack_f16(v275, v276, v259);
+                float v277, v278;
+                unpack_f16(v277, v278, v260);
                 float v279, v280;
-                unpack_f16(v279, v280, v277);
+                unpack_f16(v279, v280, v261);
                 float v281, v282;
-                unpack_f16(v281, v282, v278);
-                const u32 v283 = load_shared1<163936>(prmt(key_bits6, column, 0x5504));
-                const u32 v284 = load_shared1<163936>(prmt(key_bits6, column, 0x5514));
+                unpack_f16(v281, v282, v262);
+                float v283, v284;
+                unpack_f16(v283, v284, v263);
                 float v285, v286;
-                unpack_f16(v285, v286, v283);
+                unpack_f16(v285, v286, v264);
                 float v287, v288;
-                unpack_f16(v287, v288, v284);
-                const u32 v289 = load_shared1<163936>(prmt(key_bits6, column, 0x5524));
-                const u32 v290 = load_shared1<163936>(prmt(key_bits6, column, 0x5534));
+                unpack_f16(v287, v288, v265);
+                float v289, v290;
+                unpack_f16(v289, v290, v266);
                 float v291, v292;
-                unpack_f16(v291, v292, v289);
+                unpack_f16(v291, v292, v267);
                 float v293, v294;
-                unpack_f16(v293, v294, v290);
-                const u32 v295 = load_shared1<163936>(prmt(key_bits7, column, 0x5504));
-                const u32 v296 = load_shared1<163936>(prmt(key_bits7, column, 0x5514));
+                unpack_f16(v293, v294, v268);
+                float v295, v296;
+                unpack_f16(v295, v296, v269);
                 float v297, v298;
-                unpack_f16(v297, v298, v295);
+                unpack_f16(v297, v298, v270);
                 float v299, v300;
-                unpack_f16(v299, v300, v296);
-                const u32 v301 = load_shared1<163936>(prmt(key_bits7, column, 0x5524));
-                const u32 v302 = load_shared1<163936>(prmt(key_bits7, column, 0x5534));
+                unpack_f16(v299, v300, v271);
+                float v301, v302;
+                unpack_f16(v301, v302, v272);
                 float v303, v304;
-                unpack_f16(v303, v304, v301);
+                unpack_f16(v303, v304, v273);
                 float v305, v306;
-                unpack_f16(v305, v306, v302);
+                unpack_f16(v305, v306, v274);
                 store_shared4<2048>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v261, v198) + v200, __fmul_rn(v262, v198) + v200)),
-                    limit_f16(pack_f16(__fmul_rn(v263, v198) + v200, __fmul_rn(v264, v198) + v200)),
-                    limit_f16(pack_f16(__fmul_rn(v267, v198) + v200, __fmul_rn(v268, v198) + v200)),
-                    limit_f16(pack_f16(__fmul_rn(v269, v198) + v200, __fmul_rn(v270, v198) + v200)));
+                    limit_f16(pack_f16(__fmul_rn(v275, v198) + v200, __fmul_rn(v276, v198) + v200)),
+                    limit_f16(pack_f16(__fmul_rn(v277, v198) + v200, __fmul_rn(v278, v198) + v200)),
+                    limit_f16(pack_f16(__fmul_rn(v279, v198) + v200, __fmul_rn(v280, v198) + v200)),
+                    limit_f16(pack_f16(__fmul_rn(v281, v198) + v200, __fmul_rn(v282, v198) + v200)));
                 store_shared4<2560>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v273, v214) + v216, __fmul_rn(v274, v214) + v216)),
-                    limit_f16(pack_f16(__fmul_rn(v275, v214) + v216, __fmul_rn(v276, v214) + v216)),
-                    limit_f16(pack_f16(__fmul_rn(v279, v214) + v216, __fmul_rn(v280, v214) + v216)),
-                    limit_f16(pack_f16(__fmul_rn(v281, v214) + v216, __fmul_rn(v282, v214) + v216)));
+                    limit_f16(pack_f16(__fmul_rn(v283, v206) + v208, __fmul_rn(v284, v206) + v208)),
+                    limit_f16(pack_f16(__fmul_rn(v285, v206) + v208, __fmul_rn(v286, v206) + v208)),
+                    limit_f16(pack_f16(__fmul_rn(v287, v206) + v208, __fmul_rn(v288, v206) + v208)),
+                    limit_f16(pack_f16(__fmul_rn(v289, v206) + v208, __fmul_rn(v290, v206) + v208)));
                 store_shared4<3072>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v285, v230) + v232, __fmul_rn(v286, v230) + v232)),
-                    limit_f16(pack_f16(__fmul_rn(v287, v230) + v232, __fmul_rn(v288, v230) + v232)),
-                    limit_f16(pack_f16(__fmul_rn(v291, v230) + v232, __fmul_rn(v292, v230) + v232)),
-                    limit_f16(pack_f16(__fmul_rn(v293, v230) + v232, __fmul_rn(v294, v230) + v232)));
+                    limit_f16(pack_f16(__fmul_rn(v291, v214) + v216, __fmul_rn(v292, v214) + v216)),
+                    limit_f16(pack_f16(__fmul_rn(v293, v214) + v216, __fmul_rn(v294, v214) + v216)),
+                    limit_f16(pack_f16(__fmul_rn(v295, v214) + v216, __fmul_rn(v296, v214) + v216)),
+                    limit_f16(pack_f16(__fmul_rn(v297, v214) + v216, __fmul_rn(v298, v214) + v216)));
                 store_shared4<3584>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v297, v246) + v248, __fmul_rn(v298, v246) + v248)),
-                    limit_f16(pack_f16(__fmul_rn(v299, v246) + v248, __fmul_rn(v300, v246) + v248)),
-                    limit_f16(pack_f16(__fmul_rn(v303, v246) + v248, __fmul_rn(v304, v246) + v248)),
-                    limit_f16(pack_f16(__fmul_rn(v305, v246) + v248, __fmul_rn(v306, v246) + v248)));
+                    limit_f16(pack_f16(__fmul_rn(v299, v222) + v224, __fmul_rn(v300, v222) + v224)),
+                    limit_f16(pack_f16(__fmul_rn(v301, v222) + v224, __fmul_rn(v302, v222) + v224)),
+                    limit_f16(pack_f16(__fmul_rn(v303, v222) + v224, __fmul_rn(v304, v222) + v224)),
+                    limit_f16(pack_f16(__fmul_rn(v305, v222) + v224, __fmul_rn(v306, v222) + v224)));
               } else {
                 const u32 v307 = shfl(pages, v188);
                 const u32 v308 = int(index) < int(sink_end) ? sink_shift : recent_shift;
@@ -1482,219 +1482,219 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int4_int4_p1
                 const u32 v336 = v335 * 128 + g * 8;
                 const u32 swizzled = v336 ^ ((v336 >> 7) * 16);
                 const u32 v337 = to + swizzled;
-                const u32 v338 = load_shared1<163936>(prmt(value_bits0, column, 0x5504));
-                const u32 v339 = load_shared1<163936>(prmt(value_bits0, column, 0x5514));
-                const u32 v340 = (v335 & 7) * 4;
-                const u32 v341 = shfl(value_bits8, v340);
-                const u32 v342 = shfl(value_bits9, v340);
-                const float v343 = as_float(v341 << 16);
-                const float v344 = as_float(v342 << 16);
-                float v345, v346;
-                unpack_f16(v345, v346, v338);
-                float v347, v348;
-                unpack_f16(v347, v348, v339);
-                const u32 v349 = load_shared1<163936>(prmt(value_bits0, column, 0x5524));
-                const u32 v350 = load_shared1<163936>(prmt(value_bits0, column, 0x5534));
-                const u32 v351 = ((v335 + 1) & 7) * 4;
-                const u32 v352 = shfl(value_bits8, v351);
-                const u32 v353 = shfl(value_bits9, v351);
-                const float v354 = as_float(v352 << 16);
-                const float v355 = as_float(v353 << 16);
-                float v356, v357;
-                unpack_f16(v356, v357, v349);
-                float v358, v359;
-                unpack_f16(v358, v359, v350);
-                const u32 v360 = load_shared1<163936>(prmt(value_bits1, column, 0x5504));
-                const u32 v361 = load_shared1<163936>(prmt(value_bits1, column, 0x5514));
-                const u32 v362 = shfl(value_bits10, v340);
-                const u32 v363 = shfl(value_bits11, v340);
-                const float v364 = as_float(v362 << 16);
-                const float v365 = as_float(v363 << 16);
-                float v366, v367;
-                unpack_f16(v366, v367, v360);
-                float v368, v369;
-                unpack_f16(v368, v369, v361);
-                const u32 v370 = load_shared1<163936>(prmt(value_bits1, column, 0x5524));
-                const u32 v371 = load_shared1<163936>(prmt(value_bits1, column, 0x5534));
-                const u32 v372 = shfl(value_bits10, v351);
-                const u32 v373 = shfl(value_bits11, v351);
-                const float v374 = as_float(v372 << 16);
-                const float v375 = as_float(v373 << 16);
-                float v376, v377;
-                unpack_f16(v376, v377, v370);
-                float v378, v379;
-                unpack_f16(v378, v379, v371);
-                const u32 v380 = load_shared1<163936>(prmt(value_bits2, column, 0x5504));
-                const u32 v381 = load_shared1<163936>(prmt(value_bits2, column, 0x5514));
-                const u32 v382 = shfl(value_bits12, v340);
-                const u32 v383 = shfl(value_bits13, v340);
-                const float v384 = as_float(v382 << 16);
-                const float v385 = as_float(v383 << 16);
-                float v386, v387;
-                unpack_f16(v386, v387, v380);
+                const u32 v338 = (v335 & 7) * 4;
+                const u32 v339 = shfl(value_bits8, v338);
+                const u32 v340 = shfl(value_bits9, v338);
+                const u32 v341 = load_shared1<163936>(prmt(value_bits0, column, 0x5504));
+                const u32 v342 = load_shared1<163936>(prmt(value_bits0, column, 0x5514));
+                const float v343 = as_float(v339 << 16);
+                const float v344 = as_float(v340 << 16);
+                const u32 v345 = ((v335 + 1) & 7) * 4;
+                const u32 v346 = shfl(value_bits8, v345);
+                const u32 v347 = shfl(value_bits9, v345);
+                const u32 v348 = load_shared1<163936>(prmt(value_bits0, column, 0x5524));
+                const u32 v349 = load_shared1<163936>(prmt(value_bits0, column, 0x5534));
+                const float v350 = as_float(v346 << 16);
+                const float v351 = as_float(v347 << 16);
+                const u32 v352 = shfl(value_bits10, v338);
+                const u32 v353 = shfl(value_bits11, v338);
+                const u32 v354 = load_shared1<163936>(prmt(value_bits1, column, 0x5504));
+                const u32 v355 = load_shared1<163936>(prmt(value_bits1, column, 0x5514));
+                const float v356 = as_float(v352 << 16);
+                const float v357 = as_float(v353 << 16);
+                const u32 v358 = shfl(value_bits10, v345);
+                const u32 v359 = shfl(value_bits11, v345);
+                const u32 v360 = load_shared1<163936>(prmt(value_bits1, column, 0x5524));
+                const u32 v361 = load_shared1<163936>(prmt(value_bits1, column, 0x5534));
+                const float v362 = as_float(v358 << 16);
+                const float v363 = as_float(v359 << 16);
+                const u32 v364 = shfl(value_bits12, v338);
+                const u32 v365 = shfl(value_bits13, v338);
+                const u32 v366 = load_shared1<163936>(prmt(value_bits2, column, 0x5504));
+                const u32 v367 = load_shared1<163936>(prmt(value_bits2, column, 0x5514));
+                const float v368 = as_float(v364 << 16);
+                const float v369 = as_float(v365 << 16);
+                const u32 v370 = shfl(value_bits12, v345);
+                const u32 v371 = shfl(value_bits13, v345);
+                const u32 v372 = load_shared1<163936>(prmt(value_bits2, column, 0x5524));
+                const u32 v373 = load_shared1<163936>(prmt(value_bits2, column, 0x5534));
+                const float v374 = as_float(v370 << 16);
+                const float v375 = as_float(v371 << 16);
+                const u32 v376 = shfl(value_bits14, v338);
+                const u32 v377 = shfl(value_bits15, v338);
+                const u32 v378 = load_shared1<163936>(prmt(value_bits3, column, 0x5504));
+                const u32 v379 = load_shared1<163936>(prmt(value_bits3, column, 0x5514));
+                const float v380 = as_float(v376 << 16);
+                const float v381 = as_float(v377 << 16);
+                const u32 v382 = shfl(value_bits14, v345);
+                const u32 v383 = shfl(value_bits15, v345);
+                const u32 v384 = load_shared1<163936>(prmt(value_bits3, column, 0x5524));
+                const u32 v385 = load_shared1<163936>(prmt(value_bits3, column, 0x5534));
+                const float v386 = as_float(v382 << 16);
+                const float v387 = as_float(v383 << 16);
                 float v388, v389;
-                unpack_f16(v388, v389, v381);
-                const u32 v390 = load_shared1<163936>(prmt(value_bits2, column, 0x5524));
-                const u32 v391 = load_shared1<163936>(prmt(value_bits2, column, 0x5534));
-                const u32 v392 = shfl(value_bits12, v351);
-                const u32 v393 = shfl(value_bits13, v351);
-                const float v394 = as_float(v392 << 16);
-                const float v395 = as_float(v393 << 16);
+                unpack_f16(v388, v389, v341);
+                float v390, v391;
+                unpack_f16(v390, v391, v342);
+                float v392, v393;
+                unpack_f16(v392, v393, v348);
+                float v394, v395;
+                unpack_f16(v394, v395, v349);
                 float v396, v397;
-                unpack_f16(v396, v397, v390);
+                unpack_f16(v396, v397, v354);
                 float v398, v399;
-                unpack_f16(v398, v399, v391);
-                const u32 v400 = load_shared1<163936>(prmt(value_bits3, column, 0x5504));
-                const u32 v401 = load_shared1<163936>(prmt(value_bits3, column, 0x5514));
-                const u32 v402 = shfl(value_bits14, v340);
-                const u32 v403 = shfl(value_bits15, v340);
-                const float v404 = as_float(v402 << 16);
-                const float v405 = as_float(v403 << 16);
+                unpack_f16(v398, v399, v355);
+                float v400, v401;
+                unpack_f16(v400, v401, v360);
+                float v402, v403;
+                unpack_f16(v402, v403, v361);
+                float v404, v405;
+                unpack_f16(v404, v405, v366);
                 float v406, v407;
-                unpack_f16(v406, v407, v400);
+                unpack_f16(v406, v407, v367);
                 float v408, v409;
-                unpack_f16(v408, v409, v401);
-                const u32 v410 = load_shared1<163936>(prmt(value_bits3, column, 0x5524));
-                const u32 v411 = load_shared1<163936>(prmt(value_bits3, column, 0x5534));
-                const u32 v412 = shfl(value_bits14, v351);
-                const u32 v413 = shfl(value_bits15, v351);
-                const float v414 = as_float(v412 << 16);
-                const float v415 = as_float(v413 << 16);
+                unpack_f16(v408, v409, v372);
+                float v410, v411;
+                unpack_f16(v410, v411, v373);
+                float v412, v413;
+                unpack_f16(v412, v413, v378);
+                float v414, v415;
+                unpack_f16(v414, v415, v379);
                 float v416, v417;
-                unpack_f16(v416, v417, v410);
+                unpack_f16(v416, v417, v384);
                 float v418, v419;
-                unpack_f16(v418, v419, v411);
-                store_shared2(v337, limit_f16(pack_f16(__fmul_rn(v345, v343) + v344, __fmul_rn(v346, v343) + v344)),
-                    limit_f16(pack_f16(__fmul_rn(v347, v343) + v344, __fmul_rn(v348, v343) + v344)));
+                unpack_f16(v418, v419, v385);
+                store_shared2(v337, limit_f16(pack_f16(__fmul_rn(v388, v343) + v344, __fmul_rn(v389, v343) + v344)),
+                    limit_f16(pack_f16(__fmul_rn(v390, v343) + v344, __fmul_rn(v391, v343) + v344)));
                 const u32 v420 = v337 ^ 16;
                 store_shared2<128>(v420,
-                    limit_f16(pack_f16(__fmul_rn(v356, v354) + v355, __fmul_rn(v357, v354) + v355)),
-                    limit_f16(pack_f16(__fmul_rn(v358, v354) + v355, __fmul_rn(v359, v354) + v355)));
+                    limit_f16(pack_f16(__fmul_rn(v392, v350) + v351, __fmul_rn(v393, v350) + v351)),
+                    limit_f16(pack_f16(__fmul_rn(v394, v350) + v351, __fmul_rn(v395, v350) + v351)));
                 const u32 v421 = v337 ^ 64;
-                store_shared2(v421, limit_f16(pack_f16(__fmul_rn(v366, v364) + v365, __fmul_rn(v367, v364) + v365)),
-                    limit_f16(pack_f16(__fmul_rn(v368, v364) + v365, __fmul_rn(v369, v364) + v365)));
+                store_shared2(v421, limit_f16(pack_f16(__fmul_rn(v396, v356) + v357, __fmul_rn(v397, v356) + v357)),
+                    limit_f16(pack_f16(__fmul_rn(v398, v356) + v357, __fmul_rn(v399, v356) + v357)));
                 const u32 v422 = v337 ^ 80;
                 store_shared2<128>(v422,
-                    limit_f16(pack_f16(__fmul_rn(v376, v374) + v375, __fmul_rn(v377, v374) + v375)),
-                    limit_f16(pack_f16(__fmul_rn(v378, v374) + v375, __fmul_rn(v379, v374) + v375)));
+                    limit_f16(pack_f16(__fmul_rn(v400, v362) + v363, __fmul_rn(v401, v362) + v363)),
+                    limit_f16(pack_f16(__fmul_rn(v402, v362) + v363, __fmul_rn(v403, v362) + v363)));
                 store_shared2<1024>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v386, v384) + v385, __fmul_rn(v387, v384) + v385)),
-                    limit_f16(pack_f16(__fmul_rn(v388, v384) + v385, __fmul_rn(v389, v384) + v385)));
+                    limit_f16(pack_f16(__fmul_rn(v404, v368) + v369, __fmul_rn(v405, v368) + v369)),
+                    limit_f16(pack_f16(__fmul_rn(v406, v368) + v369, __fmul_rn(v407, v368) + v369)));
                 store_shared2<1152>(v420,
-                    limit_f16(pack_f16(__fmul_rn(v396, v394) + v395, __fmul_rn(v397, v394) + v395)),
-                    limit_f16(pack_f16(__fmul_rn(v398, v394) + v395, __fmul_rn(v399, v394) + v395)));
+                    limit_f16(pack_f16(__fmul_rn(v408, v374) + v375, __fmul_rn(v409, v374) + v375)),
+                    limit_f16(pack_f16(__fmul_rn(v410, v374) + v375, __fmul_rn(v411, v374) + v375)));
                 store_shared2<1024>(v421,
-                    limit_f16(pack_f16(__fmul_rn(v406, v404) + v405, __fmul_rn(v407, v404) + v405)),
-                    limit_f16(pack_f16(__fmul_rn(v408, v404) + v405, __fmul_rn(v409, v404) + v405)));
+                    limit_f16(pack_f16(__fmul_rn(v412, v380) + v381, __fmul_rn(v413, v380) + v381)),
+                    limit_f16(pack_f16(__fmul_rn(v414, v380) + v381, __fmul_rn(v415, v380) + v381)));
                 store_shared2<1152>(v422,
-                    limit_f16(pack_f16(__fmul_rn(v416, v414) + v415, __fmul_rn(v417, v414) + v415)),
-                    limit_f16(pack_f16(__fmul_rn(v418, v414) + v415, __fmul_rn(v419, v414) + v415)));
-                const u32 v423 = load_shared1<163936>(prmt(value_bits4, column, 0x5504));
-                const u32 v424 = load_shared1<163936>(prmt(value_bits4, column, 0x5514));
-                const u32 v425 = ((v335 + 8) & 7) * 4;
-                const u32 v426 = shfl(value_bits8, v425);
-                const u32 v427 = shfl(value_bits9, v425);
-                const float v428 = as_float(v426 & 0xffff0000);
-                const float v429 = as_float(v427 & 0xffff0000);
-                float v430, v431;
-                unpack_f16(v430, v431, v423);
-                float v432, v433;
-                unpack_f16(v432, v433, v424);
-                const u32 v434 = load_shared1<163936>(prmt(value_bits4, column, 0x5524));
-                const u32 v435 = load_shared1<163936>(prmt(value_bits4, column, 0x5534));
-                const u32 v436 = ((v335 + 9) & 7) * 4;
-                const u32 v437 = shfl(value_bits8, v436);
-                const u32 v438 = shfl(value_bits9, v436);
-                const float v439 = as_float(v437 & 0xffff0000);
-                const float v440 = as_float(v438 & 0xffff0000);
-                float v441, v442;
-                unpack_f16(v441, v442, v434);
-                float v443, v444;
-                unpack_f16(v443, v444, v435);
-                const u32 v445 = load_shared1<163936>(prmt(value_bits5, column, 0x5504));
-                const u32 v446 = load_shared1<163936>(prmt(value_bits5, column, 0x5514));
-                const u32 v447 = shfl(value_bits10, v425);
-                const u32 v448 = shfl(value_bits11, v425);
-                const float v449 = as_float(v447 & 0xffff0000);
-                const float v450 = as_float(v448 & 0xffff0000);
-                float v451, v452;
-                unpack_f16(v451, v452, v445);
-                float v453, v454;
-                unpack_f16(v453, v454, v446);
-                const u32 v455 = load_shared1<163936>(prmt(value_bits5, column, 0x5524));
-                const u32 v456 = load_shared1<163936>(prmt(value_bits5, column, 0x5534));
-                const u32 v457 = shfl(value_bits10, v436);
-                const u32 v458 = shfl(value_bits11, v436);
-                const float v459 = as_float(v457 & 0xffff0000);
-                const float v460 = as_float(v458 & 0xffff0000);
-                float v461, v462;
-                unpack_f16(v461, v462, v455);
-                float v463, v464;
-                unpack_f16(v463, v464, v456);
-                const u32 v465 = load_shared1<163936>(prmt(value_bits6, column, 0x5504));
-                const u32 v466 = load_shared1<163936>(prmt(value_bits6, column, 0x5514));
-                const u32 v467 = shfl(value_bits12, v425);
-                const u32 v468 = shfl(value_bits13, v425);
-                const float v469 = as_float(v467 & 0xffff0000);
-                const float v470 = as_float(v468 & 0xffff0000);
-                float v471, v472;
-                unpack_f16(v471, v472, v465);
+                    limit_f16(pack_f16(__fmul_rn(v416, v386) + v387, __fmul_rn(v417, v386) + v387)),
+                    limit_f16(pack_f16(__fmul_rn(v418, v386) + v387, __fmul_rn(v419, v386) + v387)));
+                const u32 v423 = ((v335 + 8) & 7) * 4;
+                const u32 v424 = shfl(value_bits8, v423);
+                const u32 v425 = shfl(value_bits9, v423);
+                const u32 v426 = load_shared1<163936>(prmt(value_bits4, column, 0x5504));
+                const u32 v427 = load_shared1<163936>(prmt(value_bits4, column, 0x5514));
+                const float v428 = as_float(v424 & 0xffff0000);
+                const float v429 = as_float(v425 & 0xffff0000);
+                const u32 v430 = ((v335 + 9) & 7) * 4;
+                const u32 v431 = shfl(value_bits8, v430);
+                const u32 v432 = shfl(value_bits9, v430);
+                const u32 v433 = load_shared1<163936>(prmt(value_bits4, column, 0x5524));
+                const u32 v434 = load_shared1<163936>(prmt(value_bits4, column, 0x5534));
+                const float v435 = as_float(v431 & 0xffff0000);
+                const float v436 = as_float(v432 & 0xffff0000);
+                const u32 v437 = shfl(value_bits10, v423);
+                const u32 v438 = shfl(value_bits11, v423);
+                const u32 v439 = load_shared1<163936>(prmt(value_bits5, column, 0x5504));
+                const u32 v440 = load_shared1<163936>(prmt(value_bits5, column, 0x5514));
+                const float v441 = as_float(v437 & 0xffff0000);
+                const float v442 = as_float(v438 & 0xffff0000);
+                const u32 v443 = shfl(value_bits10, v430);
+                const u32 v444 = shfl(value_bits11, v430);
+                const u32 v445 = load_shared1<163936>(prmt(value_bits5, column, 0x5524));
+                const u32 v446 = load_shared1<163936>(prmt(value_bits5, column, 0x5534));
+                const float v447 = as_float(v443 & 0xffff0000);
+                const float v448 = as_float(v444 & 0xffff0000);
+                const u32 v449 = shfl(value_bits12, v423);
+                const u32 v450 = shfl(value_bits13, v423);
+                const u32 v451 = load_shared1<163936>(prmt(value_bits6, column, 0x5504));
+                const u32 v452 = load_shared1<163936>(prmt(value_bits6, column, 0x5514));
+                const float v453 = as_float(v449 & 0xffff0000);
+                const float v454 = as_float(v450 & 0xffff0000);
+                const u32 v455 = shfl(value_bits12, v430);
+                const u32 v456 = shfl(value_bits13, v430);
+                const u32 v457 = load_shared1<163936>(prmt(value_bits6, column, 0x5524));
+                const u32 v458 = load_shared1<163936>(prmt(value_bits6, column, 0x5534));
+                const float v459 = as_float(v455 & 0xffff0000);
+                const float v460 = as_float(v456 & 0xffff0000);
+                const u32 v461 = shfl(value_bits14, v423);
+                const u32 v462 = shfl(value_bits15, v423);
+                const u32 v463 = load_shared1<163936>(prmt(value_bits7, column, 0x5504));
+                const u32 v464 = load_shared1<163936>(prmt(value_bits7, column, 0x5514));
+                const float v465 = as_float(v461 & 0xffff0000);
+                const float v466 = as_float(v462 & 0xffff0000);
+                const u32 v467 = shfl(value_bits14, v430);
+                const u32 v468 = shfl(value_bits15, v430);
+                const u32 v469 = load_shared1<163936>(prmt(value_bits7, column, 0x5524));
+                const u32 v470 = load_shared1<163936>(prmt(value_bits7, column, 0x5534));
+                const float v471 = as_float(v467 & 0xffff0000);
+                const float v472 = as_float(v468 & 0xffff0000);
                 float v473, v474;
-                unpack_f16(v473, v474, v466);
-                const u32 v475 = load_shared1<163936>(prmt(value_bits6, column, 0x5524));
-                const u32 v476 = load_shared1<163936>(prmt(value_bits6, column, 0x5534));
-                const u32 v477 = shfl(value_bits12, v436);
-                const u32 v478 = shfl(value_bits13, v436);
-                const float v479 = as_float(v477 & 0xffff0000);
-                const float v480 = as_float(v478 & 0xffff0000);
+                unpack_f16(v473, v474, v426);
+                float v475, v476;
+                unpack_f16(v475, v476, v427);
+                float v477, v478;
+                unpack_f16(v477, v478, v433);
+                float v479, v480;
+                unpack_f16(v479, v480, v434);
                 float v481, v482;
-                unpack_f16(v481, v482, v475);
+                unpack_f16(v481, v482, v439);
                 float v483, v484;
-                unpack_f16(v483, v484, v476);
-                const u32 v485 = load_shared1<163936>(prmt(value_bits7, column, 0x5504));
-                const u32 v486 = load_shared1<163936>(prmt(value_bits7, column, 0x5514));
-                const u32 v487 = shfl(value_bits14, v425);
-                const u32 v488 = shfl(value_bits15, v425);
-                const float v489 = as_float(v487 & 0xffff0000);
-                const float v490 = as_float(v488 & 0xffff0000);
+                unpack_f16(v483, v484, v440);
+                float v485, v486;
+                unpack_f16(v485, v486, v445);
+                float v487, v488;
+                unpack_f16(v487, v488, v446);
+                float v489, v490;
+                unpack_f16(v489, v490, v451);
                 float v491, v492;
-                unpack_f16(v491, v492, v485);
+                unpack_f16(v491, v492, v452);
                 float v493, v494;
-                unpack_f16(v493, v494, v486);
-                const u32 v495 = load_shared1<163936>(prmt(value_bits7, column, 0x5524));
-                const u32 v496 = load_shared1<163936>(prmt(value_bits7, column, 0x5534));
-                const u32 v497 = shfl(value_bits14, v436);
-                const u32 v498 = shfl(value_bits15, v436);
-                const float v499 = as_float(v497 & 0xffff0000);
-                const float v500 = as_float(v498 & 0xffff0000);
+                unpack_f16(v493, v494, v457);
+                float v495, v496;
+                unpack_f16(v495, v496, v458);
+                float v497, v498;
+                unpack_f16(v497, v498, v463);
+                float v499, v500;
+                unpack_f16(v499, v500, v464);
                 float v501, v502;
-                unpack_f16(v501, v502, v495);
+                unpack_f16(v501, v502, v469);
                 float v503, v504;
-                unpack_f16(v503, v504, v496);
+                unpack_f16(v503, v504, v470);
                 store_shared2<2048>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v430, v428) + v429, __fmul_rn(v431, v428) + v429)),
-                    limit_f16(pack_f16(__fmul_rn(v432, v428) + v429, __fmul_rn(v433, v428) + v429)));
+                    limit_f16(pack_f16(__fmul_rn(v473, v428) + v429, __fmul_rn(v474, v428) + v429)),
+                    limit_f16(pack_f16(__fmul_rn(v475, v428) + v429, __fmul_rn(v476, v428) + v429)));
                 store_shared2<2176>(v420,
-                    limit_f16(pack_f16(__fmul_rn(v441, v439) + v440, __fmul_rn(v442, v439) + v440)),
-                    limit_f16(pack_f16(__fmul_rn(v443, v439) + v440, __fmul_rn(v444, v439) + v440)));
+                    limit_f16(pack_f16(__fmul_rn(v477, v435) + v436, __fmul_rn(v478, v435) + v436)),
+                    limit_f16(pack_f16(__fmul_rn(v479, v435) + v436, __fmul_rn(v480, v435) + v436)));
                 store_shared2<2048>(v421,
-                    limit_f16(pack_f16(__fmul_rn(v451, v449) + v450, __fmul_rn(v452, v449) + v450)),
-                    limit_f16(pack_f16(__fmul_rn(v453, v449) + v450, __fmul_rn(v454, v449) + v450)));
+                    limit_f16(pack_f16(__fmul_rn(v481, v441) + v442, __fmul_rn(v482, v441) + v442)),
+                    limit_f16(pack_f16(__fmul_rn(v483, v441) + v442, __fmul_rn(v484, v441) + v442)));
                 store_shared2<2176>(v422,
-                    limit_f16(pack_f16(__fmul_rn(v461, v459) + v460, __fmul_rn(v462, v459) + v460)),
-                    limit_f16(pack_f16(__fmul_rn(v463, v459) + v460, __fmul_rn(v464, v459) + v460)));
+                    limit_f16(pack_f16(__fmul_rn(v485, v447) + v448, __fmul_rn(v486, v447) + v448)),
+                    limit_f16(pack_f16(__fmul_rn(v487, v447) + v448, __fmul_rn(v488, v447) + v448)));
                 store_shared2<3072>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v471, v469) + v470, __fmul_rn(v472, v469) + v470)),
-                    limit_f16(pack_f16(__fmul_rn(v473, v469) + v470, __fmul_rn(v474, v469) + v470)));
+                    limit_f16(pack_f16(__fmul_rn(v489, v453) + v454, __fmul_rn(v490, v453) + v454)),
+                    limit_f16(pack_f16(__fmul_rn(v491, v453) + v454, __fmul_rn(v492, v453) + v454)));
                 store_shared2<3200>(v420,
-                    limit_f16(pack_f16(__fmul_rn(v481, v479) + v480, __fmul_rn(v482, v479) + v480)),
-                    limit_f16(pack_f16(__fmul_rn(v483, v479) + v480, __fmul_rn(v484, v479) + v480)));
+                    limit_f16(pack_f16(__fmul_rn(v493, v459) + v460, __fmul_rn(v494, v459) + v460)),
+                    limit_f16(pack_f16(__fmul_rn(v495, v459) + v460, __fmul_rn(v496, v459) + v460)));
                 store_shared2<3072>(v421,
-                    limit_f16(pack_f16(__fmul_rn(v491, v489) + v490, __fmul_rn(v492, v489) + v490)),
-                    limit_f16(pack_f16(__fmul_rn(v493, v489) + v490, __fmul_rn(v494, v489) + v490)));
+                    limit_f16(pack_f16(__fmul_rn(v497, v465) + v466, __fmul_rn(v498, v465) + v466)),
+                    limit_f16(pack_f16(__fmul_rn(v499, v465) + v466, __fmul_rn(v500, v465) + v466)));
                 store_shared2<3200>(v422,
-                    limit_f16(pack_f16(__fmul_rn(v501, v499) + v500, __fmul_rn(v502, v499) + v500)),
-                    limit_f16(pack_f16(__fmul_rn(v503, v499) + v500, __fmul_rn(v504, v499) + v500)));
+                    limit_f16(pack_f16(__fmul_rn(v501, v471) + v472, __fmul_rn(v502, v471) + v472)),
+                    limit_f16(pack_f16(__fmul_rn(v503, v471) + v472, __fmul_rn(v504, v471) + v472)));
               } else {
                 const u32 v505 = shfl(pages, v330);
                 const u32 v506 = int(index) < int(sink_end) ? sink_shift : recent_shift;

@@ -1215,151 +1215,151 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_int8_p1
                 const float v191 = as_float(key_bits16 & 0xffff0000);
                 const float v192 = as_float(key_bits17 << 16);
                 const float v193 = as_float(key_bits17 & 0xffff0000);
-                float v194, v195;
-                unpack_f16(v194, v195, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
-                float v196, v197;
-                unpack_f16(v196, v197, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
-                const u32 v198 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-                const u32 v199 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-                float v200, v201;
-                unpack_f16(v200, v201, fma_f16(v198, 0x3c003c00u, 0xe480e480u));
-                float v202, v203;
-                unpack_f16(v202, v203, fma_f16(v199, 0x3c003c00u, 0xe480e480u));
-                const u32 v204 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-                const u32 v205 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-                const float v206 = as_float(key_bits18 << 16);
-                const float v207 = as_float(key_bits18 & 0xffff0000);
-                const float v208 = as_float(key_bits19 << 16);
-                const float v209 = as_float(key_bits19 & 0xffff0000);
-                float v210, v211;
-                unpack_f16(v210, v211, fma_f16(v204, 0x3c003c00u, 0xe480e480u));
-                float v212, v213;
-                unpack_f16(v212, v213, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
-                const u32 v214 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-                const u32 v215 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
-                float v216, v217;
-                unpack_f16(v216, v217, fma_f16(v214, 0x3c003c00u, 0xe480e480u));
-                float v218, v219;
-                unpack_f16(v218, v219, fma_f16(v215, 0x3c003c00u, 0xe480e480u));
-                const u32 v220 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-                const u32 v221 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
-                const float v222 = as_float(key_bits20 << 16);
-                const float v223 = as_float(key_bits20 & 0xffff0000);
-                const float v224 = as_float(key_bits21 << 16);
-                const float v225 = as_float(key_bits21 & 0xffff0000);
+                const u32 v194 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+                const u32 v195 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+                const u32 v196 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+                const u32 v197 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+                const float v198 = as_float(key_bits18 << 16);
+                const float v199 = as_float(key_bits18 & 0xffff0000);
+                const float v200 = as_float(key_bits19 << 16);
+                const float v201 = as_float(key_bits19 & 0xffff0000);
+                const u32 v202 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+                const u32 v203 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+                const u32 v204 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+                const u32 v205 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+                const float v206 = as_float(key_bits20 << 16);
+                const float v207 = as_float(key_bits20 & 0xffff0000);
+                const float v208 = as_float(key_bits21 << 16);
+                const float v209 = as_float(key_bits21 & 0xffff0000);
+                const u32 v210 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+                const u32 v211 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+                const u32 v212 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+                const u32 v213 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+                const float v214 = as_float(key_bits22 << 16);
+                const float v215 = as_float(key_bits22 & 0xffff0000);
+                const float v216 = as_float(key_bits23 << 16);
+                const float v217 = as_float(key_bits23 & 0xffff0000);
+                const u32 v218 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+                const u32 v219 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+                float v220, v221;
+                unpack_f16(v220, v221, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
+                float v222, v223;
+                unpack_f16(v222, v223, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
+                float v224, v225;
+                unpack_f16(v224, v225, fma_f16(v194, 0x3c003c00u, 0xe480e480u));
                 float v226, v227;
-                unpack_f16(v226, v227, fma_f16(v220, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v226, v227, fma_f16(v195, 0x3c003c00u, 0xe480e480u));
                 float v228, v229;
-                unpack_f16(v228, v229, fma_f16(v221, 0x3c003c00u, 0xe480e480u));
-                const u32 v230 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-                const u32 v231 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+                unpack_f16(v228, v229, fma_f16(v196, 0x3c003c00u, 0xe480e480u));
+                float v230, v231;
+                unpack_f16(v230, v231, fma_f16(v197, 0x3c003c00u, 0xe480e480u));
                 float v232, v233;
-                unpack_f16(v232, v233, fma_f16(v230, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v232, v233, fma_f16(v202, 0x3c003c00u, 0xe480e480u));
                 float v234, v235;
-                unpack_f16(v234, v235, fma_f16(v231, 0x3c003c00u, 0xe480e480u));
-                const u32 v236 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-                const u32 v237 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
-                const float v238 = as_float(key_bits22 << 16);
-                const float v239 = as_float(key_bits22 & 0xffff0000);
-                const float v240 = as_float(key_bits23 << 16);
-                const float v241 = as_float(key_bits23 & 0xffff0000);
+                unpack_f16(v234, v235, fma_f16(v203, 0x3c003c00u, 0xe480e480u));
+                float v236, v237;
+                unpack_f16(v236, v237, fma_f16(v204, 0x3c003c00u, 0xe480e480u));
+                float v238, v239;
+                unpack_f16(v238, v239, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
+                float v240, v241;
+                unpack_f16(v240, v241, fma_f16(v210, 0x3c003c00u, 0xe480e480u));
                 float v242, v243;
-                unpack_f16(v242, v243, fma_f16(v236, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v242, v243, fma_f16(v211, 0x3c003c00u, 0xe480e480u));
                 float v244, v245;
-                unpack_f16(v244, v245, fma_f16(v237, 0x3c003c00u, 0xe480e480u));
-                const u32 v246 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-                const u32 v247 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+                unpack_f16(v244, v245, fma_f16(v212, 0x3c003c00u, 0xe480e480u));
+                float v246, v247;
+                unpack_f16(v246, v247, fma_f16(v213, 0x3c003c00u, 0xe480e480u));
                 float v248, v249;
-                unpack_f16(v248, v249, fma_f16(v246, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v248, v249, fma_f16(v218, 0x3c003c00u, 0xe480e480u));
                 float v250, v251;
-                unpack_f16(v250, v251, fma_f16(v247, 0x3c003c00u, 0xe480e480u));
-                store_shared4(v187, limit_f16(pack_f16(__fmul_rn(v194, v190) + v192, __fmul_rn(v195, v190) + v192)),
-                    limit_f16(pack_f16(__fmul_rn(v196, v190) + v192, __fmul_rn(v197, v190) + v192)),
-                    limit_f16(pack_f16(__fmul_rn(v200, v190) + v192, __fmul_rn(v201, v190) + v192)),
-                    limit_f16(pack_f16(__fmul_rn(v202, v190) + v192, __fmul_rn(v203, v190) + v192)));
+                unpack_f16(v250, v251, fma_f16(v219, 0x3c003c00u, 0xe480e480u));
+                store_shared4(v187, limit_f16(pack_f16(__fmul_rn(v220, v190) + v192, __fmul_rn(v221, v190) + v192)),
+                    limit_f16(pack_f16(__fmul_rn(v222, v190) + v192, __fmul_rn(v223, v190) + v192)),
+                    limit_f16(pack_f16(__fmul_rn(v224, v190) + v192, __fmul_rn(v225, v190) + v192)),
+                    limit_f16(pack_f16(__fmul_rn(v226, v190) + v192, __fmul_rn(v227, v190) + v192)));
                 store_shared4<512>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v210, v206) + v208, __fmul_rn(v211, v206) + v208)),
-                    limit_f16(pack_f16(__fmul_rn(v212, v206) + v208, __fmul_rn(v213, v206) + v208)),
-                    limit_f16(pack_f16(__fmul_rn(v216, v206) + v208, __fmul_rn(v217, v206) + v208)),
-                    limit_f16(pack_f16(__fmul_rn(v218, v206) + v208, __fmul_rn(v219, v206) + v208)));
+                    limit_f16(pack_f16(__fmul_rn(v228, v198) + v200, __fmul_rn(v229, v198) + v200)),
+                    limit_f16(pack_f16(__fmul_rn(v230, v198) + v200, __fmul_rn(v231, v198) + v200)),
+                    limit_f16(pack_f16(__fmul_rn(v232, v198) + v200, __fmul_rn(v233, v198) + v200)),
+                    limit_f16(pack_f16(__fmul_rn(v234, v198) + v200, __fmul_rn(v235, v198) + v200)));
                 store_shared4<1024>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v226, v222) + v224, __fmul_rn(v227, v222) + v224)),
-                    limit_f16(pack_f16(__fmul_rn(v228, v222) + v224, __fmul_rn(v229, v222) + v224)),
-                    limit_f16(pack_f16(__fmul_rn(v232, v222) + v224, __fmul_rn(v233, v222) + v224)),
-                    limit_f16(pack_f16(__fmul_rn(v234, v222) + v224, __fmul_rn(v235, v222) + v224)));
+                    limit_f16(pack_f16(__fmul_rn(v236, v206) + v208, __fmul_rn(v237, v206) + v208)),
+                    limit_f16(pack_f16(__fmul_rn(v238, v206) + v208, __fmul_rn(v239, v206) + v208)),
+                    limit_f16(pack_f16(__fmul_rn(v240, v206) + v208, __fmul_rn(v241, v206) + v208)),
+                    limit_f16(pack_f16(__fmul_rn(v242, v206) + v208, __fmul_rn(v243, v206) + v208)));
                 store_shared4<1536>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v242, v238) + v240, __fmul_rn(v243, v238) + v240)),
-                    limit_f16(pack_f16(__fmul_rn(v244, v238) + v240, __fmul_rn(v245, v238) + v240)),
-                    limit_f16(pack_f16(__fmul_rn(v248, v238) + v240, __fmul_rn(v249, v238) + v240)),
-                    limit_f16(pack_f16(__fmul_rn(v250, v238) + v240, __fmul_rn(v251, v238) + v240)));
+                    limit_f16(pack_f16(__fmul_rn(v244, v214) + v216, __fmul_rn(v245, v214) + v216)),
+                    limit_f16(pack_f16(__fmul_rn(v246, v214) + v216, __fmul_rn(v247, v214) + v216)),
+                    limit_f16(pack_f16(__fmul_rn(v248, v214) + v216, __fmul_rn(v249, v214) + v216)),
+                    limit_f16(pack_f16(__fmul_rn(v250, v214) + v216, __fmul_rn(v251, v214) + v216)));
                 const u32 v252 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
                 const u32 v253 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
-                float v254, v255;
-                unpack_f16(v254, v255, fma_f16(v252, 0x3c003c00u, 0xe480e480u));
-                float v256, v257;
-                unpack_f16(v256, v257, fma_f16(v253, 0x3c003c00u, 0xe480e480u));
-                const u32 v258 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
-                const u32 v259 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
-                float v260, v261;
-                unpack_f16(v260, v261, fma_f16(v258, 0x3c003c00u, 0xe480e480u));
-                float v262, v263;
-                unpack_f16(v262, v263, fma_f16(v259, 0x3c003c00u, 0xe480e480u));
-                const u32 v264 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
-                const u32 v265 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
-                float v266, v267;
-                unpack_f16(v266, v267, fma_f16(v264, 0x3c003c00u, 0xe480e480u));
+                const u32 v254 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
+                const u32 v255 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+                const u32 v256 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
+                const u32 v257 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
+                const u32 v258 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
+                const u32 v259 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+                const u32 v260 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
+                const u32 v261 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+                const u32 v262 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
+                const u32 v263 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+                const u32 v264 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
+                const u32 v265 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+                const u32 v266 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
+                const u32 v267 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
                 float v268, v269;
-                unpack_f16(v268, v269, fma_f16(v265, 0x3c003c00u, 0xe480e480u));
-                const u32 v270 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
-                const u32 v271 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+                unpack_f16(v268, v269, fma_f16(v252, 0x3c003c00u, 0xe480e480u));
+                float v270, v271;
+                unpack_f16(v270, v271, fma_f16(v253, 0x3c003c00u, 0xe480e480u));
                 float v272, v273;
-                unpack_f16(v272, v273, fma_f16(v270, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v272, v273, fma_f16(v254, 0x3c003c00u, 0xe480e480u));
                 float v274, v275;
-                unpack_f16(v274, v275, fma_f16(v271, 0x3c003c00u, 0xe480e480u));
-                const u32 v276 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
-                const u32 v277 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+                unpack_f16(v274, v275, fma_f16(v255, 0x3c003c00u, 0xe480e480u));
+                float v276, v277;
+                unpack_f16(v276, v277, fma_f16(v256, 0x3c003c00u, 0xe480e480u));
                 float v278, v279;
-                unpack_f16(v278, v279, fma_f16(v276, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v278, v279, fma_f16(v257, 0x3c003c00u, 0xe480e480u));
                 float v280, v281;
-                unpack_f16(v280, v281, fma_f16(v277, 0x3c003c00u, 0xe480e480u));
-                const u32 v282 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
-                const u32 v283 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+                unpack_f16(v280, v281, fma_f16(v258, 0x3c003c00u, 0xe480e480u));
+                float v282, v283;
+                unpack_f16(v282, v283, fma_f16(v259, 0x3c003c00u, 0xe480e480u));
                 float v284, v285;
-                unpack_f16(v284, v285, fma_f16(v282, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v284, v285, fma_f16(v260, 0x3c003c00u, 0xe480e480u));
                 float v286, v287;
-                unpack_f16(v286, v287, fma_f16(v283, 0x3c003c00u, 0xe480e480u));
-                const u32 v288 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
-                const u32 v289 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+                unpack_f16(v286, v287, fma_f16(v261, 0x3c003c00u, 0xe480e480u));
+                float v288, v289;
+                unpack_f16(v288, v289, fma_f16(v262, 0x3c003c00u, 0xe480e480u));
                 float v290, v291;
-                unpack_f16(v290, v291, fma_f16(v288, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v290, v291, fma_f16(v263, 0x3c003c00u, 0xe480e480u));
                 float v292, v293;
-                unpack_f16(v292, v293, fma_f16(v289, 0x3c003c00u, 0xe480e480u));
-                const u32 v294 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
-                const u32 v295 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
+                unpack_f16(v292, v293, fma_f16(v264, 0x3c003c00u, 0xe480e480u));
+                float v294, v295;
+                unpack_f16(v294, v295, fma_f16(v265, 0x3c003c00u, 0xe480e480u));
                 float v296, v297;
-                unpack_f16(v296, v297, fma_f16(v294, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v296, v297, fma_f16(v266, 0x3c003c00u, 0xe480e480u));
                 float v298, v299;
-                unpack_f16(v298, v299, fma_f16(v295, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v298, v299, fma_f16(v267, 0x3c003c00u, 0xe480e480u));
                 store_shared4<2048>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v254, v191) + v193, __fmul_rn(v255, v191) + v193)),
-                    limit_f16(pack_f16(__fmul_rn(v256, v191) + v193, __fmul_rn(v257, v191) + v193)),
-                    limit_f16(pack_f16(__fmul_rn(v260, v191) + v193, __fmul_rn(v261, v191) + v193)),
-                    limit_f16(pack_f16(__fmul_rn(v262, v191) + v193, __fmul_rn(v263, v191) + v193)));
+                    limit_f16(pack_f16(__fmul_rn(v268, v191) + v193, __fmul_rn(v269, v191) + v193)),
+                    limit_f16(pack_f16(__fmul_rn(v270, v191) + v193, __fmul_rn(v271, v191) + v193)),
+                    limit_f16(pack_f16(__fmul_rn(v272, v191) + v193, __fmul_rn(v273, v191) + v193)),
+                    limit_f16(pack_f16(__fmul_rn(v274, v191) + v193, __fmul_rn(v275, v191) + v193)));
                 store_shared4<2560>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v266, v207) + v209, __fmul_rn(v267, v207) + v209)),
-                    limit_f16(pack_f16(__fmul_rn(v268, v207) + v209, __fmul_rn(v269, v207) + v209)),
-                    limit_f16(pack_f16(__fmul_rn(v272, v207) + v209, __fmul_rn(v273, v207) + v209)),
-                    limit_f16(pack_f16(__fmul_rn(v274, v207) + v209, __fmul_rn(v275, v207) + v209)));
+                    limit_f16(pack_f16(__fmul_rn(v276, v199) + v201, __fmul_rn(v277, v199) + v201)),
+                    limit_f16(pack_f16(__fmul_rn(v278, v199) + v201, __fmul_rn(v279, v199) + v201)),
+                    limit_f16(pack_f16(__fmul_rn(v280, v199) + v201, __fmul_rn(v281, v199) + v201)),
+                    limit_f16(pack_f16(__fmul_rn(v282, v199) + v201, __fmul_rn(v283, v199) + v201)));
                 store_shared4<3072>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v278, v223) + v225, __fmul_rn(v279, v223) + v225)),
-                    limit_f16(pack_f16(__fmul_rn(v280, v223) + v225, __fmul_rn(v281, v223) + v225)),
-                    limit_f16(pack_f16(__fmul_rn(v284, v223) + v225, __fmul_rn(v285, v223) + v225)),
-                    limit_f16(pack_f16(__fmul_rn(v286, v223) + v225, __fmul_rn(v287, v223) + v225)));
+                    limit_f16(pack_f16(__fmul_rn(v284, v207) + v209, __fmul_rn(v285, v207) + v209)),
+                    limit_f16(pack_f16(__fmul_rn(v286, v207) + v209, __fmul_rn(v287, v207) + v209)),
+                    limit_f16(pack_f16(__fmul_rn(v288, v207) + v209, __fmul_rn(v289, v207) + v209)),
+                    limit_f16(pack_f16(__fmul_rn(v290, v207) + v209, __fmul_rn(v291, v207) + v209)));
                 store_shared4<3584>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v290, v239) + v241, __fmul_rn(v291, v239) + v241)),
-                    limit_f16(pack_f16(__fmul_rn(v292, v239) + v241, __fmul_rn(v293, v239) + v241)),
-                    limit_f16(pack_f16(__fmul_rn(v296, v239) + v241, __fmul_rn(v297, v239) + v241)),
-                    limit_f16(pack_f16(__fmul_rn(v298, v239) + v241, __fmul_rn(v299, v239) + v241)));
+                    limit_f16(pack_f16(__fmul_rn(v292, v215) + v217, __fmul_rn(v293, v215) + v217)),
+                    limit_f16(pack_f16(__fmul_rn(v294, v215) + v217, __fmul_rn(v295, v215) + v217)),
+                    limit_f16(pack_f16(__fmul_rn(v296, v215) + v217, __fmul_rn(v297, v215) + v217)),
+                    limit_f16(pack_f16(__fmul_rn(v298, v215) + v217, __fmul_rn(v299, v215) + v217)));
               } else {
                 const u32 v300 = shfl(pages, v181);
                 const u32 v301 = int(index) < int(sink_end) ? sink_shift : recent_shift;
@@ -1444,219 +1444,219 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_int8_p1
                 const u32 v329 = v328 * 128 + g * 8;
                 const u32 swizzled = v329 ^ ((v329 >> 7) * 16);
                 const u32 v330 = to + swizzled;
-                const u32 v331 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
-                const u32 v332 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
-                const u32 v333 = (v328 & 7) * 4;
-                const u32 v334 = shfl(value_bits16, v333);
-                const u32 v335 = shfl(value_bits17, v333);
-                const float v336 = as_float(v334 << 16);
-                const float v337 = as_float(v335 << 16);
-                float v338, v339;
-                unpack_f16(v338, v339, fma_f16(v331, 0x3c003c00u, 0xe480e480u));
-                float v340, v341;
-                unpack_f16(v340, v341, fma_f16(v332, 0x3c003c00u, 0xe480e480u));
-                const u32 v342 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
-                const u32 v343 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
-                const u32 v344 = ((v328 + 1) & 7) * 4;
-                const u32 v345 = shfl(value_bits16, v344);
-                const u32 v346 = shfl(value_bits17, v344);
-                const float v347 = as_float(v345 << 16);
-                const float v348 = as_float(v346 << 16);
-                float v349, v350;
-                unpack_f16(v349, v350, fma_f16(v342, 0x3c003c00u, 0xe480e480u));
-                float v351, v352;
-                unpack_f16(v351, v352, fma_f16(v343, 0x3c003c00u, 0xe480e480u));
-                const u32 v353 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
-                const u32 v354 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
-                const u32 v355 = shfl(value_bits18, v333);
-                const u32 v356 = shfl(value_bits19, v333);
-                const float v357 = as_float(v355 << 16);
-                const float v358 = as_float(v356 << 16);
-                float v359, v360;
-                unpack_f16(v359, v360, fma_f16(v353, 0x3c003c00u, 0xe480e480u));
-                float v361, v362;
-                unpack_f16(v361, v362, fma_f16(v354, 0x3c003c00u, 0xe480e480u));
-                const u32 v363 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
-                const u32 v364 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
-                const u32 v365 = shfl(value_bits18, v344);
-                const u32 v366 = shfl(value_bits19, v344);
-                const float v367 = as_float(v365 << 16);
-                const float v368 = as_float(v366 << 16);
-                float v369, v370;
-                unpack_f16(v369, v370, fma_f16(v363, 0x3c003c00u, 0xe480e480u));
-                float v371, v372;
-                unpack_f16(v371, v372, fma_f16(v364, 0x3c003c00u, 0xe480e480u));
-                const u32 v373 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
-                const u32 v374 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
-                const u32 v375 = shfl(value_bits20, v333);
-                const u32 v376 = shfl(value_bits21, v333);
-                const float v377 = as_float(v375 << 16);
-                const float v378 = as_float(v376 << 16);
-                float v379, v380;
-                unpack_f16(v379, v380, fma_f16(v373, 0x3c003c00u, 0xe480e480u));
+                const u32 v331 = (v328 & 7) * 4;
+                const u32 v332 = shfl(value_bits16, v331);
+                const u32 v333 = shfl(value_bits17, v331);
+                const u32 v334 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
+                const u32 v335 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
+                const float v336 = as_float(v332 << 16);
+                const float v337 = as_float(v333 << 16);
+                const u32 v338 = ((v328 + 1) & 7) * 4;
+                const u32 v339 = shfl(value_bits16, v338);
+                const u32 v340 = shfl(value_bits17, v338);
+                const u32 v341 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
+                const u32 v342 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
+                const float v343 = as_float(v339 << 16);
+                const float v344 = as_float(v340 << 16);
+                const u32 v345 = shfl(value_bits18, v331);
+                const u32 v346 = shfl(value_bits19, v331);
+                const u32 v347 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
+                const u32 v348 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
+                const float v349 = as_float(v345 << 16);
+                const float v350 = as_float(v346 << 16);
+                const u32 v351 = shfl(value_bits18, v338);
+                const u32 v352 = shfl(value_bits19, v338);
+                const u32 v353 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
+                const u32 v354 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
+                const float v355 = as_float(v351 << 16);
+                const float v356 = as_float(v352 << 16);
+                const u32 v357 = shfl(value_bits20, v331);
+                const u32 v358 = shfl(value_bits21, v331);
+                const u32 v359 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
+                const u32 v360 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
+                const float v361 = as_float(v357 << 16);
+                const float v362 = as_float(v358 << 16);
+                const u32 v363 = shfl(value_bits20, v338);
+                const u32 v364 = shfl(value_bits21, v338);
+                const u32 v365 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
+                const u32 v366 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
+                const float v367 = as_float(v363 << 16);
+                const float v368 = as_float(v364 << 16);
+                const u32 v369 = shfl(value_bits22, v331);
+                const u32 v370 = shfl(value_bits23, v331);
+                const u32 v371 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
+                const u32 v372 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
+                const float v373 = as_float(v369 << 16);
+                const float v374 = as_float(v370 << 16);
+                const u32 v375 = shfl(value_bits22, v338);
+                const u32 v376 = shfl(value_bits23, v338);
+                const u32 v377 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
+                const u32 v378 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
+                const float v379 = as_float(v375 << 16);
+                const float v380 = as_float(v376 << 16);
                 float v381, v382;
-                unpack_f16(v381, v382, fma_f16(v374, 0x3c003c00u, 0xe480e480u));
-                const u32 v383 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
-                const u32 v384 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
-                const u32 v385 = shfl(value_bits20, v344);
-                const u32 v386 = shfl(value_bits21, v344);
-                const float v387 = as_float(v385 << 16);
-                const float v388 = as_float(v386 << 16);
+                unpack_f16(v381, v382, fma_f16(v334, 0x3c003c00u, 0xe480e480u));
+                float v383, v384;
+                unpack_f16(v383, v384, fma_f16(v335, 0x3c003c00u, 0xe480e480u));
+                float v385, v386;
+                unpack_f16(v385, v386, fma_f16(v341, 0x3c003c00u, 0xe480e480u));
+                float v387, v388;
+                unpack_f16(v387, v388, fma_f16(v342, 0x3c003c00u, 0xe480e480u));
                 float v389, v390;
-                unpack_f16(v389, v390, fma_f16(v383, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v389, v390, fma_f16(v347, 0x3c003c00u, 0xe480e480u));
                 float v391, v392;
-                unpack_f16(v391, v392, fma_f16(v384, 0x3c003c00u, 0xe480e480u));
-                const u32 v393 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
-                const u32 v394 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
-                const u32 v395 = shfl(value_bits22, v333);
-                const u32 v396 = shfl(value_bits23, v333);
-                const float v397 = as_float(v395 << 16);
-                const float v398 = as_float(v396 << 16);
+                unpack_f16(v391, v392, fma_f16(v348, 0x3c003c00u, 0xe480e480u));
+                float v393, v394;
+                unpack_f16(v393, v394, fma_f16(v353, 0x3c003c00u, 0xe480e480u));
+                float v395, v396;
+                unpack_f16(v395, v396, fma_f16(v354, 0x3c003c00u, 0xe480e480u));
+                float v397, v398;
+                unpack_f16(v397, v398, fma_f16(v359, 0x3c003c00u, 0xe480e480u));
                 float v399, v400;
-                unpack_f16(v399, v400, fma_f16(v393, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v399, v400, fma_f16(v360, 0x3c003c00u, 0xe480e480u));
                 float v401, v402;
-                unpack_f16(v401, v402, fma_f16(v394, 0x3c003c00u, 0xe480e480u));
-                const u32 v403 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
-                const u32 v404 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
-                const u32 v405 = shfl(value_bits22, v344);
-                const u32 v406 = shfl(value_bits23, v344);
-                const float v407 = as_float(v405 << 16);
-                const float v408 = as_float(v406 << 16);
+                unpack_f16(v401, v402, fma_f16(v365, 0x3c003c00u, 0xe480e480u));
+                float v403, v404;
+                unpack_f16(v403, v404, fma_f16(v366, 0x3c003c00u, 0xe480e480u));
+                float v405, v406;
+                unpack_f16(v405, v406, fma_f16(v371, 0x3c003c00u, 0xe480e480u));
+                float v407, v408;
+                unpack_f16(v407, v408, fma_f16(v372, 0x3c003c00u, 0xe480e480u));
                 float v409, v410;
-                unpack_f16(v409, v410, fma_f16(v403, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v409, v410, fma_f16(v377, 0x3c003c00u, 0xe480e480u));
                 float v411, v412;
-                unpack_f16(v411, v412, fma_f16(v404, 0x3c003c00u, 0xe480e480u));
-                store_shared2(v330, limit_f16(pack_f16(__fmul_rn(v338, v336) + v337, __fmul_rn(v339, v336) + v337)),
-                    limit_f16(pack_f16(__fmul_rn(v340, v336) + v337, __fmul_rn(v341, v336) + v337)));
+                unpack_f16(v411, v412, fma_f16(v378, 0x3c003c00u, 0xe480e480u));
+                store_shared2(v330, limit_f16(pack_f16(__fmul_rn(v381, v336) + v337, __fmul_rn(v382, v336) + v337)),
+                    limit_f16(pack_f16(__fmul_rn(v383, v336) + v337, __fmul_rn(v384, v336) + v337)));
                 const u32 v413 = v330 ^ 16;
                 store_shared2<128>(v413,
-                    limit_f16(pack_f16(__fmul_rn(v349, v347) + v348, __fmul_rn(v350, v347) + v348)),
-                    limit_f16(pack_f16(__fmul_rn(v351, v347) + v348, __fmul_rn(v352, v347) + v348)));
+                    limit_f16(pack_f16(__fmul_rn(v385, v343) + v344, __fmul_rn(v386, v343) + v344)),
+                    limit_f16(pack_f16(__fmul_rn(v387, v343) + v344, __fmul_rn(v388, v343) + v344)));
                 const u32 v414 = v330 ^ 64;
-                store_shared2(v414, limit_f16(pack_f16(__fmul_rn(v359, v357) + v358, __fmul_rn(v360, v357) + v358)),
-                    limit_f16(pack_f16(__fmul_rn(v361, v357) + v358, __fmul_rn(v362, v357) + v358)));
+                store_shared2(v414, limit_f16(pack_f16(__fmul_rn(v389, v349) + v350, __fmul_rn(v390, v349) + v350)),
+                    limit_f16(pack_f16(__fmul_rn(v391, v349) + v350, __fmul_rn(v392, v349) + v350)));
                 const u32 v415 = v330 ^ 80;
                 store_shared2<128>(v415,
-                    limit_f16(pack_f16(__fmul_rn(v369, v367) + v368, __fmul_rn(v370, v367) + v368)),
-                    limit_f16(pack_f16(__fmul_rn(v371, v367) + v368, __fmul_rn(v372, v367) + v368)));
+                    limit_f16(pack_f16(__fmul_rn(v393, v355) + v356, __fmul_rn(v394, v355) + v356)),
+                    limit_f16(pack_f16(__fmul_rn(v395, v355) + v356, __fmul_rn(v396, v355) + v356)));
                 store_shared2<1024>(v330,
-                    limit_f16(pack_f16(__fmul_rn(v379, v377) + v378, __fmul_rn(v380, v377) + v378)),
-                    limit_f16(pack_f16(__fmul_rn(v381, v377) + v378, __fmul_rn(v382, v377) + v378)));
+                    limit_f16(pack_f16(__fmul_rn(v397, v361) + v362, __fmul_rn(v398, v361) + v362)),
+                    limit_f16(pack_f16(__fmul_rn(v399, v361) + v362, __fmul_rn(v400, v361) + v362)));
                 store_shared2<1152>(v413,
-                    limit_f16(pack_f16(__fmul_rn(v389, v387) + v388, __fmul_rn(v390, v387) + v388)),
-                    limit_f16(pack_f16(__fmul_rn(v391, v387) + v388, __fmul_rn(v392, v387) + v388)));
+                    limit_f16(pack_f16(__fmul_rn(v401, v367) + v368, __fmul_rn(v402, v367) + v368)),
+                    limit_f16(pack_f16(__fmul_rn(v403, v367) + v368, __fmul_rn(v404, v367) + v368)));
                 store_shared2<1024>(v414,
-                    limit_f16(pack_f16(__fmul_rn(v399, v397) + v398, __fmul_rn(v400, v397) + v398)),
-                    limit_f16(pack_f16(__fmul_rn(v401, v397) + v398, __fmul_rn(v402, v397) + v398)));
+                    limit_f16(pack_f16(__fmul_rn(v405, v373) + v374, __fmul_rn(v406, v373) + v374)),
+                    limit_f16(pack_f16(__fmul_rn(v407, v373) + v374, __fmul_rn(v408, v373) + v374)));
                 store_shared2<1152>(v415,
-                    limit_f16(pack_f16(__fmul_rn(v409, v407) + v408, __fmul_rn(v410, v407) + v408)),
-                    limit_f16(pack_f16(__fmul_rn(v411, v407) + v408, __fmul_rn(v412, v407) + v408)));
-                const u32 v416 = prmt(value_bits8, 0, 0x4140) | 0x64006400;
-                const u32 v417 = prmt(value_bits8, 0, 0x4342) | 0x64006400;
-                const u32 v418 = ((v328 + 8) & 7) * 4;
-                const u32 v419 = shfl(value_bits16, v418);
-                const u32 v420 = shfl(value_bits17, v418);
-                const float v421 = as_float(v419 & 0xffff0000);
-                const float v422 = as_float(v420 & 0xffff0000);
-                float v423, v424;
-                unpack_f16(v423, v424, fma_f16(v416, 0x3c003c00u, 0xe480e480u));
-                float v425, v426;
-                unpack_f16(v425, v426, fma_f16(v417, 0x3c003c00u, 0xe480e480u));
-                const u32 v427 = prmt(value_bits9, 0, 0x4140) | 0x64006400;
-                const u32 v428 = prmt(value_bits9, 0, 0x4342) | 0x64006400;
-                const u32 v429 = ((v328 + 9) & 7) * 4;
-                const u32 v430 = shfl(value_bits16, v429);
-                const u32 v431 = shfl(value_bits17, v429);
-                const float v432 = as_float(v430 & 0xffff0000);
-                const float v433 = as_float(v431 & 0xffff0000);
-                float v434, v435;
-                unpack_f16(v434, v435, fma_f16(v427, 0x3c003c00u, 0xe480e480u));
-                float v436, v437;
-                unpack_f16(v436, v437, fma_f16(v428, 0x3c003c00u, 0xe480e480u));
-                const u32 v438 = prmt(value_bits10, 0, 0x4140) | 0x64006400;
-                const u32 v439 = prmt(value_bits10, 0, 0x4342) | 0x64006400;
-                const u32 v440 = shfl(value_bits18, v418);
-                const u32 v441 = shfl(value_bits19, v418);
-                const float v442 = as_float(v440 & 0xffff0000);
-                const float v443 = as_float(v441 & 0xffff0000);
-                float v444, v445;
-                unpack_f16(v444, v445, fma_f16(v438, 0x3c003c00u, 0xe480e480u));
-                float v446, v447;
-                unpack_f16(v446, v447, fma_f16(v439, 0x3c003c00u, 0xe480e480u));
-                const u32 v448 = prmt(value_bits11, 0, 0x4140) | 0x64006400;
-                const u32 v449 = prmt(value_bits11, 0, 0x4342) | 0x64006400;
-                const u32 v450 = shfl(value_bits18, v429);
-                const u32 v451 = shfl(value_bits19, v429);
-                const float v452 = as_float(v450 & 0xffff0000);
-                const float v453 = as_float(v451 & 0xffff0000);
-                float v454, v455;
-                unpack_f16(v454, v455, fma_f16(v448, 0x3c003c00u, 0xe480e480u));
-                float v456, v457;
-                unpack_f16(v456, v457, fma_f16(v449, 0x3c003c00u, 0xe480e480u));
-                const u32 v458 = prmt(value_bits12, 0, 0x4140) | 0x64006400;
-                const u32 v459 = prmt(value_bits12, 0, 0x4342) | 0x64006400;
-                const u32 v460 = shfl(value_bits20, v418);
-                const u32 v461 = shfl(value_bits21, v418);
-                const float v462 = as_float(v460 & 0xffff0000);
-                const float v463 = as_float(v461 & 0xffff0000);
-                float v464, v465;
-                unpack_f16(v464, v465, fma_f16(v458, 0x3c003c00u, 0xe480e480u));
+                    limit_f16(pack_f16(__fmul_rn(v409, v379) + v380, __fmul_rn(v410, v379) + v380)),
+                    limit_f16(pack_f16(__fmul_rn(v411, v379) + v380, __fmul_rn(v412, v379) + v380)));
+                const u32 v416 = ((v328 + 8) & 7) * 4;
+                const u32 v417 = shfl(value_bits16, v416);
+                const u32 v418 = shfl(value_bits17, v416);
+                const u32 v419 = prmt(value_bits8, 0, 0x4140) | 0x64006400;
+                const u32 v420 = prmt(value_bits8, 0, 0x4342) | 0x64006400;
+                const float v421 = as_float(v417 & 0xffff0000);
+                const float v422 = as_float(v418 & 0xffff0000);
+                const u32 v423 = ((v328 + 9) & 7) * 4;
+                const u32 v424 = shfl(value_bits16, v423);
+                const u32 v425 = shfl(value_bits17, v423);
+                const u32 v426 = prmt(value_bits9, 0, 0x4140) | 0x64006400;
+                const u32 v427 = prmt(value_bits9, 0, 0x4342) | 0x64006400;
+                const float v428 = as_float(v424 & 0xffff0000);
+                const float v429 = as_float(v425 & 0xffff0000);
+                const u32 v430 = shfl(value_bits18, v416);
+                const u32 v431 = shfl(value_bits19, v416);
+                const u32 v432 = prmt(value_bits10, 0, 0x4140) | 0x64006400;
+                const u32 v433 = prmt(value_bits10, 0, 0x4342) | 0x64006400;
+                const float v434 = as_float(v430 & 0xffff0000);
+                const float v435 = as_float(v431 & 0xffff0000);
+                const u32 v436 = shfl(value_bits18, v423);
+                const u32 v437 = shfl(value_bits19, v423);
+                const u32 v438 = prmt(value_bits11, 0, 0x4140) | 0x64006400;
+                const u32 v439 = prmt(value_bits11, 0, 0x4342) | 0x64006400;
+                const float v440 = as_float(v436 & 0xffff0000);
+                const float v441 = as_float(v437 & 0xffff0000);
+                const u32 v442 = shfl(value_bits20, v416);
+                const u32 v443 = shfl(value_bits21, v416);
+                const u32 v444 = prmt(value_bits12, 0, 0x4140) | 0x64006400;
+                const u32 v445 = prmt(value_bits12, 0, 0x4342) | 0x64006400;
+                const float v446 = as_float(v442 & 0xffff0000);
+                const float v447 = as_float(v443 & 0xffff0000);
+                const u32 v448 = shfl(value_bits20, v423);
+                const u32 v449 = shfl(value_bits21, v423);
+                const u32 v450 = prmt(value_bits13, 0, 0x4140) | 0x64006400;
+                const u32 v451 = prmt(value_bits13, 0, 0x4342) | 0x64006400;
+                const float v452 = as_float(v448 & 0xffff0000);
+                const float v453 = as_float(v449 & 0xffff0000);
+                const u32 v454 = shfl(value_bits22, v416);
+                const u32 v455 = shfl(value_bits23, v416);
+                const u32 v456 = prmt(value_bits14, 0, 0x4140) | 0x64006400;
+                const u32 v457 = prmt(value_bits14, 0, 0x4342) | 0x64006400;
+                const float v458 = as_float(v454 & 0xffff0000);
+                const float v459 = as_float(v455 & 0xffff0000);
+                const u32 v460 = shfl(value_bits22, v423);
+                const u32 v461 = shfl(value_bits23, v423);
+                const u32 v462 = prmt(value_bits15, 0, 0x4140) | 0x64006400;
+                const u32 v463 = prmt(value_bits15, 0, 0x4342) | 0x64006400;
+                const float v464 = as_float(v460 & 0xffff0000);
+                const float v465 = as_float(v461 & 0xffff0000);
                 float v466, v467;
-                unpack_f16(v466, v467, fma_f16(v459, 0x3c003c00u, 0xe480e480u));
-                const u32 v468 = prmt(value_bits13, 0, 0x4140) | 0x64006400;
-                const u32 v469 = prmt(value_bits13, 0, 0x4342) | 0x64006400;
-                const u32 v470 = shfl(value_bits20, v429);
-                const u32 v471 = shfl(value_bits21, v429);
-                const float v472 = as_float(v470 & 0xffff0000);
-                const float v473 = as_float(v471 & 0xffff0000);
+                unpack_f16(v466, v467, fma_f16(v419, 0x3c003c00u, 0xe480e480u));
+                float v468, v469;
+                unpack_f16(v468, v469, fma_f16(v420, 0x3c003c00u, 0xe480e480u));
+                float v470, v471;
+                unpack_f16(v470, v471, fma_f16(v426, 0x3c003c00u, 0xe480e480u));
+                float v472, v473;
+                unpack_f16(v472, v473, fma_f16(v427, 0x3c003c00u, 0xe480e480u));
                 float v474, v475;
-                unpack_f16(v474, v475, fma_f16(v468, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v474, v475, fma_f16(v432, 0x3c003c00u, 0xe480e480u));
                 float v476, v477;
-                unpack_f16(v476, v477, fma_f16(v469, 0x3c003c00u, 0xe480e480u));
-                const u32 v478 = prmt(value_bits14, 0, 0x4140) | 0x64006400;
-                const u32 v479 = prmt(value_bits14, 0, 0x4342) | 0x64006400;
-                const u32 v480 = shfl(value_bits22, v418);
-                const u32 v481 = shfl(value_bits23, v418);
-                const float v482 = as_float(v480 & 0xffff0000);
-                const float v483 = as_float(v481 & 0xffff0000);
+                unpack_f16(v476, v477, fma_f16(v433, 0x3c003c00u, 0xe480e480u));
+                float v478, v479;
+                unpack_f16(v478, v479, fma_f16(v438, 0x3c003c00u, 0xe480e480u));
+                float v480, v481;
+                unpack_f16(v480, v481, fma_f16(v439, 0x3c003c00u, 0xe480e480u));
+                float v482, v483;
+                unpack_f16(v482, v483, fma_f16(v444, 0x3c003c00u, 0xe480e480u));
                 float v484, v485;
-                unpack_f16(v484, v485, fma_f16(v478, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v484, v485, fma_f16(v445, 0x3c003c00u, 0xe480e480u));
                 float v486, v487;
-                unpack_f16(v486, v487, fma_f16(v479, 0x3c003c00u, 0xe480e480u));
-                const u32 v488 = prmt(value_bits15, 0, 0x4140) | 0x64006400;
-                const u32 v489 = prmt(value_bits15, 0, 0x4342) | 0x64006400;
-                const u32 v490 = shfl(value_bits22, v429);
-                const u32 v491 = shfl(value_bits23, v429);
-                const float v492 = as_float(v490 & 0xffff0000);
-                const float v493 = as_float(v491 & 0xffff0000);
+                unpack_f16(v486, v487, fma_f16(v450, 0x3c003c00u, 0xe480e480u));
+                float v488, v489;
+                unpack_f16(v488, v489, fma_f16(v451, 0x3c003c00u, 0xe480e480u));
+                float v490, v491;
+                unpack_f16(v490, v491, fma_f16(v456, 0x3c003c00u, 0xe480e480u));
+                float v492, v493;
+                unpack_f16(v492, v493, fma_f16(v457, 0x3c003c00u, 0xe480e480u));
                 float v494, v495;
-                unpack_f16(v494, v495, fma_f16(v488, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v494, v495, fma_f16(v462, 0x3c003c00u, 0xe480e480u));
                 float v496, v497;
-                unpack_f16(v496, v497, fma_f16(v489, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v496, v497, fma_f16(v463, 0x3c003c00u, 0xe480e480u));
                 store_shared2<2048>(v330,
-                    limit_f16(pack_f16(__fmul_rn(v423, v421) + v422, __fmul_rn(v424, v421) + v422)),
-                    limit_f16(pack_f16(__fmul_rn(v425, v421) + v422, __fmul_rn(v426, v421) + v422)));
+                    limit_f16(pack_f16(__fmul_rn(v466, v421) + v422, __fmul_rn(v467, v421) + v422)),
+                    limit_f16(pack_f16(__fmul_rn(v468, v421) + v422, __fmul_rn(v469, v421) + v422)));
                 store_shared2<2176>(v413,
-                    limit_f16(pack_f16(__fmul_rn(v434, v432) + v433, __fmul_rn(v435, v432) + v433)),
-                    limit_f16(pack_f16(__fmul_rn(v436, v432) + v433, __fmul_rn(v437, v432) + v433)));
+                    limit_f16(pack_f16(__fmul_rn(v470, v428) + v429, __fmul_rn(v471, v428) + v429)),
+                    limit_f16(pack_f16(__fmul_rn(v472, v428) + v429, __fmul_rn(v473, v428) + v429)));
                 store_shared2<2048>(v414,
-                    limit_f16(pack_f16(__fmul_rn(v444, v442) + v443, __fmul_rn(v445, v442) + v443)),
-                    limit_f16(pack_f16(__fmul_rn(v446, v442) + v443, __fmul_rn(v447, v442) + v443)));
+                    limit_f16(pack_f16(__fmul_rn(v474, v434) + v435, __fmul_rn(v475, v434) + v435)),
+                    limit_f16(pack_f16(__fmul_rn(v476, v434) + v435, __fmul_rn(v477, v434) + v435)));
                 store_shared2<2176>(v415,
-                    limit_f16(pack_f16(__fmul_rn(v454, v452) + v453, __fmul_rn(v455, v452) + v453)),
-                    limit_f16(pack_f16(__fmul_rn(v456, v452) + v453, __fmul_rn(v457, v452) + v453)));
+                    limit_f16(pack_f16(__fmul_rn(v478, v440) + v441, __fmul_rn(v479, v440) + v441)),
+                    limit_f16(pack_f16(__fmul_rn(v480, v440) + v441, __fmul_rn(v481, v440) + v441)));
                 store_shared2<3072>(v330,
-                    limit_f16(pack_f16(__fmul_rn(v464, v462) + v463, __fmul_rn(v465, v462) + v463)),
-                    limit_f16(pack_f16(__fmul_rn(v466, v462) + v463, __fmul_rn(v467, v462) + v463)));
+                    limit_f16(pack_f16(__fmul_rn(v482, v446) + v447, __fmul_rn(v483, v446) + v447)),
+                    limit_f16(pack_f16(__fmul_rn(v484, v446) + v447, __fmul_rn(v485, v446) + v447)));
                 store_shared2<3200>(v413,
-                    limit_f16(pack_f16(__fmul_rn(v474, v472) + v473, __fmul_rn(v475, v472) + v473)),
-                    limit_f16(pack_f16(__fmul_rn(v476, v472) + v473, __fmul_rn(v477, v472) + v473)));
+                    limit_f16(pack_f16(__fmul_rn(v486, v452) + v453, __fmul_rn(v487, v452) + v453)),
+                    limit_f16(pack_f16(__fmul_rn(v488, v452) + v453, __fmul_rn(v489, v452) + v453)));
                 store_shared2<3072>(v414,
-                    limit_f16(pack_f16(__fmul_rn(v484, v482) + v483, __fmul_rn(v485, v482) + v483)),
-                    limit_f16(pack_f16(__fmul_rn(v486, v482) + v483, __fmul_rn(v487, v482) + v483)));
+                    limit_f16(pack_f16(__fmul_rn(v490, v458) + v459, __fmul_rn(v491, v458) + v459)),
+                    limit_f16(pack_f16(__fmul_rn(v492, v458) + v459, __fmul_rn(v493, v458) + v459)));
                 store_shared2<3200>(v415,
-                    limit_f16(pack_f16(__fmul_rn(v494, v492) + v493, __fmul_rn(v495, v492) + v493)),
-                    limit_f16(pack_f16(__fmul_rn(v496, v492) + v493, __fmul_rn(v497, v492) + v493)));
+                    limit_f16(pack_f16(__fmul_rn(v494, v464) + v465, __fmul_rn(v495, v464) + v465)),
+                    limit_f16(pack_f16(__fmul_rn(v496, v464) + v465, __fmul_rn(v497, v464) + v465)));
               } else {
                 const u32 v498 = shfl(pages, v323);
                 const u32 v499 = int(index) < int(sink_end) ? sink_shift : recent_shift;

@@ -1572,151 +1572,151 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_vq4_p16
                 const float v500 = as_float(key_bits16 & 0xffff0000);
                 const float v501 = as_float(key_bits17 << 16);
                 const float v502 = as_float(key_bits17 & 0xffff0000);
-                float v503, v504;
-                unpack_f16(v503, v504, fma_f16(v497, 0x3c003c00u, 0xe480e480u));
-                float v505, v506;
-                unpack_f16(v505, v506, fma_f16(v498, 0x3c003c00u, 0xe480e480u));
-                const u32 v507 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-                const u32 v508 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-                float v509, v510;
-                unpack_f16(v509, v510, fma_f16(v507, 0x3c003c00u, 0xe480e480u));
-                float v511, v512;
-                unpack_f16(v511, v512, fma_f16(v508, 0x3c003c00u, 0xe480e480u));
-                const u32 v513 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-                const u32 v514 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-                const float v515 = as_float(key_bits18 << 16);
-                const float v516 = as_float(key_bits18 & 0xffff0000);
-                const float v517 = as_float(key_bits19 << 16);
-                const float v518 = as_float(key_bits19 & 0xffff0000);
-                float v519, v520;
-                unpack_f16(v519, v520, fma_f16(v513, 0x3c003c00u, 0xe480e480u));
-                float v521, v522;
-                unpack_f16(v521, v522, fma_f16(v514, 0x3c003c00u, 0xe480e480u));
-                const u32 v523 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-                const u32 v524 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
-                float v525, v526;
-                unpack_f16(v525, v526, fma_f16(v523, 0x3c003c00u, 0xe480e480u));
-                float v527, v528;
-                unpack_f16(v527, v528, fma_f16(v524, 0x3c003c00u, 0xe480e480u));
-                const u32 v529 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-                const u32 v530 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
-                const float v531 = as_float(key_bits20 << 16);
-                const float v532 = as_float(key_bits20 & 0xffff0000);
-                const float v533 = as_float(key_bits21 << 16);
-                const float v534 = as_float(key_bits21 & 0xffff0000);
+                const u32 v503 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+                const u32 v504 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+                const u32 v505 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+                const u32 v506 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+                const float v507 = as_float(key_bits18 << 16);
+                const float v508 = as_float(key_bits18 & 0xffff0000);
+                const float v509 = as_float(key_bits19 << 16);
+                const float v510 = as_float(key_bits19 & 0xffff0000);
+                const u32 v511 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+                const u32 v512 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+                const u32 v513 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+                const u32 v514 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+                const float v515 = as_float(key_bits20 << 16);
+                const float v516 = as_float(key_bits20 & 0xffff0000);
+                const float v517 = as_float(key_bits21 << 16);
+                const float v518 = as_float(key_bits21 & 0xffff0000);
+                const u32 v519 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+                const u32 v520 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+                const u32 v521 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+                const u32 v522 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+                const float v523 = as_float(key_bits22 << 16);
+                const float v524 = as_float(key_bits22 & 0xffff0000);
+                const float v525 = as_float(key_bits23 << 16);
+                const float v526 = as_float(key_bits23 & 0xffff0000);
+                const u32 v527 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+                const u32 v528 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+                float v529, v530;
+                unpack_f16(v529, v530, fma_f16(v497, 0x3c003c00u, 0xe480e480u));
+                float v531, v532;
+                unpack_f16(v531, v532, fma_f16(v498, 0x3c003c00u, 0xe480e480u));
+                float v533, v534;
+                unpack_f16(v533, v534, fma_f16(v503, 0x3c003c00u, 0xe480e480u));
                 float v535, v536;
-                unpack_f16(v535, v536, fma_f16(v529, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v535, v536, fma_f16(v504, 0x3c003c00u, 0xe480e480u));
                 float v537, v538;
-                unpack_f16(v537, v538, fma_f16(v530, 0x3c003c00u, 0xe480e480u));
-                const u32 v539 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-                const u32 v540 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+                unpack_f16(v537, v538, fma_f16(v505, 0x3c003c00u, 0xe480e480u));
+                float v539, v540;
+                unpack_f16(v539, v540, fma_f16(v506, 0x3c003c00u, 0xe480e480u));
                 float v541, v542;
-                unpack_f16(v541, v542, fma_f16(v539, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v541, v542, fma_f16(v511, 0x3c003c00u, 0xe480e480u));
                 float v543, v544;
-                unpack_f16(v543, v544, fma_f16(v540, 0x3c003c00u, 0xe480e480u));
-                const u32 v545 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-                const u32 v546 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
-                const float v547 = as_float(key_bits22 << 16);
-                const float v548 = as_float(key_bits22 & 0xffff0000);
-                const float v549 = as_float(key_bits23 << 16);
-                const float v550 = as_float(key_bits23 & 0xffff0000);
+                unpack_f16(v543, v544, fma_f16(v512, 0x3c003c00u, 0xe480e480u));
+                float v545, v546;
+                unpack_f16(v545, v546, fma_f16(v513, 0x3c003c00u, 0xe480e480u));
+                float v547, v548;
+                unpack_f16(v547, v548, fma_f16(v514, 0x3c003c00u, 0xe480e480u));
+                float v549, v550;
+                unpack_f16(v549, v550, fma_f16(v519, 0x3c003c00u, 0xe480e480u));
                 float v551, v552;
-                unpack_f16(v551, v552, fma_f16(v545, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v551, v552, fma_f16(v520, 0x3c003c00u, 0xe480e480u));
                 float v553, v554;
-                unpack_f16(v553, v554, fma_f16(v546, 0x3c003c00u, 0xe480e480u));
-                const u32 v555 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-                const u32 v556 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+                unpack_f16(v553, v554, fma_f16(v521, 0x3c003c00u, 0xe480e480u));
+                float v555, v556;
+                unpack_f16(v555, v556, fma_f16(v522, 0x3c003c00u, 0xe480e480u));
                 float v557, v558;
-                unpack_f16(v557, v558, fma_f16(v555, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v557, v558, fma_f16(v527, 0x3c003c00u, 0xe480e480u));
                 float v559, v560;
-                unpack_f16(v559, v560, fma_f16(v556, 0x3c003c00u, 0xe480e480u));
-                store_shared4(v496, limit_f16(pack_f16(__fmul_rn(v503, v499) + v501, __fmul_rn(v504, v499) + v501)),
-                    limit_f16(pack_f16(__fmul_rn(v505, v499) + v501, __fmul_rn(v506, v499) + v501)),
-                    limit_f16(pack_f16(__fmul_rn(v509, v499) + v501, __fmul_rn(v510, v499) + v501)),
-                    limit_f16(pack_f16(__fmul_rn(v511, v499) + v501, __fmul_rn(v512, v499) + v501)));
+                unpack_f16(v559, v560, fma_f16(v528, 0x3c003c00u, 0xe480e480u));
+                store_shared4(v496, limit_f16(pack_f16(__fmul_rn(v529, v499) + v501, __fmul_rn(v530, v499) + v501)),
+                    limit_f16(pack_f16(__fmul_rn(v531, v499) + v501, __fmul_rn(v532, v499) + v501)),
+                    limit_f16(pack_f16(__fmul_rn(v533, v499) + v501, __fmul_rn(v534, v499) + v501)),
+                    limit_f16(pack_f16(__fmul_rn(v535, v499) + v501, __fmul_rn(v536, v499) + v501)));
                 store_shared4<512>(v496,
-                    limit_f16(pack_f16(__fmul_rn(v519, v515) + v517, __fmul_rn(v520, v515) + v517)),
-                    limit_f16(pack_f16(__fmul_rn(v521, v515) + v517, __fmul_rn(v522, v515) + v517)),
-                    limit_f16(pack_f16(__fmul_rn(v525, v515) + v517, __fmul_rn(v526, v515) + v517)),
-                    limit_f16(pack_f16(__fmul_rn(v527, v515) + v517, __fmul_rn(v528, v515) + v517)));
+                    limit_f16(pack_f16(__fmul_rn(v537, v507) + v509, __fmul_rn(v538, v507) + v509)),
+                    limit_f16(pack_f16(__fmul_rn(v539, v507) + v509, __fmul_rn(v540, v507) + v509)),
+                    limit_f16(pack_f16(__fmul_rn(v541, v507) + v509, __fmul_rn(v542, v507) + v509)),
+                    limit_f16(pack_f16(__fmul_rn(v543, v507) + v509, __fmul_rn(v544, v507) + v509)));
                 store_shared4<1024>(v496,
-                    limit_f16(pack_f16(__fmul_rn(v535, v531) + v533, __fmul_rn(v536, v531) + v533)),
-                    limit_f16(pack_f16(__fmul_rn(v537, v531) + v533, __fmul_rn(v538, v531) + v533)),
-                    limit_f16(pack_f16(__fmul_rn(v541, v531) + v533, __fmul_rn(v542, v531) + v533)),
-                    limit_f16(pack_f16(__fmul_rn(v543, v531) + v533, __fmul_rn(v544, v531) + v533)));
+                    limit_f16(pack_f16(__fmul_rn(v545, v515) + v517, __fmul_rn(v546, v515) + v517)),
+                    limit_f16(pack_f16(__fmul_rn(v547, v515) + v517, __fmul_rn(v548, v515) + v517)),
+                    limit_f16(pack_f16(__fmul_rn(v549, v515) + v517, __fmul_rn(v550, v515) + v517)),
+                    limit_f16(pack_f16(__fmul_rn(v551, v515) + v517, __fmul_rn(v552, v515) + v517)));
                 store_shared4<1536>(v496,
-                    limit_f16(pack_f16(__fmul_rn(v551, v547) + v549, __fmul_rn(v552, v547) + v549)),
-                    limit_f16(pack_f16(__fmul_rn(v553, v547) + v549, __fmul_rn(v554, v547) + v549)),
-                    limit_f16(pack_f16(__fmul_rn(v557, v547) + v549, __fmul_rn(v558, v547) + v549)),
-                    limit_f16(pack_f16(__fmul_rn(v559, v547) + v549, __fmul_rn(v560, v547) + v549)));
+                    limit_f16(pack_f16(__fmul_rn(v553, v523) + v525, __fmul_rn(v554, v523) + v525)),
+                    limit_f16(pack_f16(__fmul_rn(v555, v523) + v525, __fmul_rn(v556, v523) + v525)),
+                    limit_f16(pack_f16(__fmul_rn(v557, v523) + v525, __fmul_rn(v558, v523) + v525)),
+                    limit_f16(pack_f16(__fmul_rn(v559, v523) + v525, __fmul_rn(v560, v523) + v525)));
                 const u32 v561 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
                 const u32 v562 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
-                float v563, v564;
-                unpack_f16(v563, v564, fma_f16(v561, 0x3c003c00u, 0xe480e480u));
-                float v565, v566;
-                unpack_f16(v565, v566, fma_f16(v562, 0x3c003c00u, 0xe480e480u));
-                const u32 v567 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
-                const u32 v568 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
-                float v569, v570;
-                unpack_f16(v569, v570, fma_f16(v567, 0x3c003c00u, 0xe480e480u));
-                float v571, v572;
-                unpack_f16(v571, v572, fma_f16(v568, 0x3c003c00u, 0xe480e480u));
-                const u32 v573 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
-                const u32 v574 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
-                float v575, v576;
-                unpack_f16(v575, v576, fma_f16(v573, 0x3c003c00u, 0xe480e480u));
+                const u32 v563 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
+                const u32 v564 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+                const u32 v565 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
+                const u32 v566 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
+                const u32 v567 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
+                const u32 v568 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+                const u32 v569 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
+                const u32 v570 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+                const u32 v571 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
+                const u32 v572 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+                const u32 v573 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
+                const u32 v574 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+                const u32 v575 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
+                const u32 v576 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
                 float v577, v578;
-                unpack_f16(v577, v578, fma_f16(v574, 0x3c003c00u, 0xe480e480u));
-                const u32 v579 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
-                const u32 v580 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+                unpack_f16(v577, v578, fma_f16(v561, 0x3c003c00u, 0xe480e480u));
+                float v579, v580;
+                unpack_f16(v579, v580, fma_f16(v562, 0x3c003c00u, 0xe480e480u));
                 float v581, v582;
-                unpack_f16(v581, v582, fma_f16(v579, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v581, v582, fma_f16(v563, 0x3c003c00u, 0xe480e480u));
                 float v583, v584;
-                unpack_f16(v583, v584, fma_f16(v580, 0x3c003c00u, 0xe480e480u));
-                const u32 v585 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
-                const u32 v586 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+                unpack_f16(v583, v584, fma_f16(v564, 0x3c003c00u, 0xe480e480u));
+                float v585, v586;
+                unpack_f16(v585, v586, fma_f16(v565, 0x3c003c00u, 0xe480e480u));
                 float v587, v588;
-                unpack_f16(v587, v588, fma_f16(v585, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v587, v588, fma_f16(v566, 0x3c003c00u, 0xe480e480u));
                 float v589, v590;
-                unpack_f16(v589, v590, fma_f16(v586, 0x3c003c00u, 0xe480e480u));
-                const u32 v591 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
-                const u32 v592 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+                unpack_f16(v589, v590, fma_f16(v567, 0x3c003c00u, 0xe480e480u));
+                float v591, v592;
+                unpack_f16(v591, v592, fma_f16(v568, 0x3c003c00u, 0xe480e480u));
                 float v593, v594;
-                unpack_f16(v593, v594, fma_f16(v591, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v593, v594, fma_f16(v569, 0x3c003c00u, 0xe480e480u));
                 float v595, v596;
-                unpack_f16(v595, v596, fma_f16(v592, 0x3c003c00u, 0xe480e480u));
-                const u32 v597 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
-                const u32 v598 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+                unpack_f16(v595, v596, fma_f16(v570, 0x3c003c00u, 0xe480e480u));
+                float v597, v598;
+                unpack_f16(v597, v598, fma_f16(v571, 0x3c003c00u, 0xe480e480u));
                 float v599, v600;
-                unpack_f16(v599, v600, fma_f16(v597, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v599, v600, fma_f16(v572, 0x3c003c00u, 0xe480e480u));
                 float v601, v602;
-                unpack_f16(v601, v602, fma_f16(v598, 0x3c003c00u, 0xe480e480u));
-                const u32 v603 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
-                const u32 v604 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
+                unpack_f16(v601, v602, fma_f16(v573, 0x3c003c00u, 0xe480e480u));
+                float v603, v604;
+                unpack_f16(v603, v604, fma_f16(v574, 0x3c003c00u, 0xe480e480u));
                 float v605, v606;
-                unpack_f16(v605, v606, fma_f16(v603, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v605, v606, fma_f16(v575, 0x3c003c00u, 0xe480e480u));
                 float v607, v608;
-                unpack_f16(v607, v608, fma_f16(v604, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v607, v608, fma_f16(v576, 0x3c003c00u, 0xe480e480u));
                 store_shared4<2048>(v496,
-                    limit_f16(pack_f16(__fmul_rn(v563, v500) + v502, __fmul_rn(v564, v500) + v502)),
-                    limit_f16(pack_f16(__fmul_rn(v565, v500) + v502, __fmul_rn(v566, v500) + v502)),
-                    limit_f16(pack_f16(__fmul_rn(v569, v500) + v502, __fmul_rn(v570, v500) + v502)),
-                    limit_f16(pack_f16(__fmul_rn(v571, v500) + v502, __fmul_rn(v572, v500) + v502)));
+                    limit_f16(pack_f16(__fmul_rn(v577, v500) + v502, __fmul_rn(v578, v500) + v502)),
+                    limit_f16(pack_f16(__fmul_rn(v579, v500) + v502, __fmul_rn(v580, v500) + v502)),
+                    limit_f16(pack_f16(__fmul_rn(v581, v500) + v502, __fmul_rn(v582, v500) + v502)),
+                    limit_f16(pack_f16(__fmul_rn(v583, v500) + v502, __fmul_rn(v584, v500) + v502)));
                 store_shared4<2560>(v496,
-                    limit_f16(pack_f16(__fmul_rn(v575, v516) + v518, __fmul_rn(v576, v516) + v518)),
-                    limit_f16(pack_f16(__fmul_rn(v577, v516) + v518, __fmul_rn(v578, v516) + v518)),
-                    limit_f16(pack_f16(__fmul_rn(v581, v516) + v518, __fmul_rn(v582, v516) + v518)),
-                    limit_f16(pack_f16(__fmul_rn(v583, v516) + v518, __fmul_rn(v584, v516) + v518)));
+                    limit_f16(pack_f16(__fmul_rn(v585, v508) + v510, __fmul_rn(v586, v508) + v510)),
+                    limit_f16(pack_f16(__fmul_rn(v587, v508) + v510, __fmul_rn(v588, v508) + v510)),
+                    limit_f16(pack_f16(__fmul_rn(v589, v508) + v510, __fmul_rn(v590, v508) + v510)),
+                    limit_f16(pack_f16(__fmul_rn(v591, v508) + v510, __fmul_rn(v592, v508) + v510)));
                 store_shared4<3072>(v496,
-                    limit_f16(pack_f16(__fmul_rn(v587, v532) + v534, __fmul_rn(v588, v532) + v534)),
-                    limit_f16(pack_f16(__fmul_rn(v589, v532) + v534, __fmul_rn(v590, v532) + v534)),
-                    limit_f16(pack_f16(__fmul_rn(v593, v532) + v534, __fmul_rn(v594, v532) + v534)),
-                    limit_f16(pack_f16(__fmul_rn(v595, v532) + v534, __fmul_rn(v596, v532) + v534)));
+                    limit_f16(pack_f16(__fmul_rn(v593, v516) + v518, __fmul_rn(v594, v516) + v518)),
+                    limit_f16(pack_f16(__fmul_rn(v595, v516) + v518, __fmul_rn(v596, v516) + v518)),
+                    limit_f16(pack_f16(__fmul_rn(v597, v516) + v518, __fmul_rn(v598, v516) + v518)),
+                    limit_f16(pack_f16(__fmul_rn(v599, v516) + v518, __fmul_rn(v600, v516) + v518)));
                 store_shared4<3584>(v496,
-                    limit_f16(pack_f16(__fmul_rn(v599, v548) + v550, __fmul_rn(v600, v548) + v550)),
-                    limit_f16(pack_f16(__fmul_rn(v601, v548) + v550, __fmul_rn(v602, v548) + v550)),
-                    limit_f16(pack_f16(__fmul_rn(v605, v548) + v550, __fmul_rn(v606, v548) + v550)),
-                    limit_f16(pack_f16(__fmul_rn(v607, v548) + v550, __fmul_rn(v608, v548) + v550)));
+                    limit_f16(pack_f16(__fmul_rn(v601, v524) + v526, __fmul_rn(v602, v524) + v526)),
+                    limit_f16(pack_f16(__fmul_rn(v603, v524) + v526, __fmul_rn(v604, v524) + v526)),
+                    limit_f16(pack_f16(__fmul_rn(v605, v524) + v526, __fmul_rn(v606, v524) + v526)),
+                    limit_f16(pack_f16(__fmul_rn(v607, v524) + v526, __fmul_rn(v608, v524) + v526)));
               } else {
                 const u32 v609 = shfl(pages, v490);
                 const u32 v610 = int(index) < int(sink_end) ? sink_shift : recent_shift;
@@ -1811,137 +1811,169 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_vq4_p16
                 const u32 v639 = v638 * 128 + g * 8;
                 const u32 swizzled = v639 ^ ((v639 >> 7) * 16);
                 const u32 v640 = to + swizzled;
-                const u32 v641 = load_shared1<163936>(prmt(ahead0, column, 0x5504));
-                const u32 v642 = load_shared1<163936>(prmt(ahead0, column, 0x5514));
-                const u32 v643 = shfl(ahead8, (v638 & 7) * 4);
+                const u32 v641 = shfl(ahead8, (v638 & 7) * 4);
+                u32 level0 = load_shared1<163936>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<163936>(prmt(ahead0, column, 0x5514));
+                const u32 v642 = v641 << 16;
+                const u32 v643 = shfl(ahead8, ((v638 + 1) & 7) * 4);
+                u32 level2 = load_shared1<163936>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<163936>(prmt(ahead0, column, 0x5534));
                 const u32 v644 = v643 << 16;
-                const u32 v645 = v644 & 0x7f800000;
-                const u32 v646 = v645 - imin(imax(v645, 0x38800000u), 0x47000000u);
-                const float v647 = as_float(imin(v646, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v647, v647);
-                const float v648 = as_float(v644 - v646);
-                const u32 scale = pack_f16(v648, v648);
-                const u32 v649 = load_shared1<163936>(prmt(ahead0, column, 0x5524));
-                const u32 v650 = load_shared1<163936>(prmt(ahead0, column, 0x5534));
-                const u32 v651 = shfl(ahead8, ((v638 + 1) & 7) * 4);
-                const u32 v652 = v651 << 16;
-                const u32 v653 = v652 & 0x7f800000;
-                const u32 v654 = v653 - imin(imax(v653, 0x38800000u), 0x47000000u);
-                const float v655 = as_float(imin(v654, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v655, v655);
-                const float v656 = as_float(v652 - v654);
-                const u32 scale_2 = pack_f16(v656, v656);
-                const u32 v657 = load_shared1<163936>(prmt(ahead1, column, 0x5504));
-                const u32 v658 = load_shared1<163936>(prmt(ahead1, column, 0x5514));
-                const u32 v659 = load_shared1<163936>(prmt(ahead1, column, 0x5524));
-                const u32 v660 = load_shared1<163936>(prmt(ahead1, column, 0x5534));
-                const u32 v661 = load_shared1<163936>(prmt(ahead2, column, 0x5504));
-                const u32 v662 = load_shared1<163936>(prmt(ahead2, column, 0x5514));
-                const u32 v663 = load_shared1<163936>(prmt(ahead2, column, 0x5524));
-                const u32 v664 = load_shared1<163936>(prmt(ahead2, column, 0x5534));
-                const u32 v665 = load_shared1<163936>(prmt(ahead3, column, 0x5504));
-                const u32 v666 = load_shared1<163936>(prmt(ahead3, column, 0x5514));
-                const u32 v667 = load_shared1<163936>(prmt(ahead3, column, 0x5524));
-                const u32 v668 = load_shared1<163936>(prmt(ahead3, column, 0x5534));
-                store_shared2(v640, limit_f16(fma_f16(fma_f16(v641, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v642, power, 0), scale, 0)));
-                const u32 v669 = v640 ^ 16;
-                store_shared2<128>(v669, limit_f16(fma_f16(fma_f16(v649, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v650, power_2, 0), scale_2, 0)));
-                const u32 v670 = v640 ^ 64;
-                store_shared2(v670, limit_f16(fma_f16(fma_f16(v657, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v658, power, 0), scale, 0)));
-                const u32 v671 = v640 ^ 80;
-                store_shared2<128>(v671, limit_f16(fma_f16(fma_f16(v659, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v660, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v640, limit_f16(fma_f16(fma_f16(v661, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v662, power, 0), scale, 0)));
-                store_shared2<1152>(v669, limit_f16(fma_f16(fma_f16(v663, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v664, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v670, limit_f16(fma_f16(fma_f16(v665, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v666, power, 0), scale, 0)));
-                store_shared2<1152>(v671, limit_f16(fma_f16(fma_f16(v667, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v668, power_2, 0), scale_2, 0)));
-                const u32 v672 = load_shared1<163936>(prmt(ahead4, column, 0x5504));
-                const u32 v673 = load_shared1<163936>(prmt(ahead4, column, 0x5514));
-                const u32 v674 = shfl(ahead8, ((v638 + 8) & 7) * 4);
-                const u32 v675 = v674 & 0xffff0000;
-                const u32 v676 = v675 & 0x7f800000;
-                const u32 v677 = v676 - imin(imax(v676, 0x38800000u), 0x47000000u);
-                const float v678 = as_float(imin(v677, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v678, v678);
-                const float v679 = as_float(v675 - v677);
-                const u32 scale_3 = pack_f16(v679, v679);
-                const u32 v680 = load_shared1<163936>(prmt(ahead4, column, 0x5524));
-                const u32 v681 = load_shared1<163936>(prmt(ahead4, column, 0x5534));
-                const u32 v682 = shfl(ahead8, ((v638 + 9) & 7) * 4);
-                const u32 v683 = v682 & 0xffff0000;
-                const u32 v684 = v683 & 0x7f800000;
-                const u32 v685 = v684 - imin(imax(v684, 0x38800000u), 0x47000000u);
-                const float v686 = as_float(imin(v685, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v686, v686);
-                const float v687 = as_float(v683 - v685);
-                const u32 scale_4 = pack_f16(v687, v687);
-                const u32 v688 = load_shared1<163936>(prmt(ahead5, column, 0x5504));
-                const u32 v689 = load_shared1<163936>(prmt(ahead5, column, 0x5514));
-                const u32 v690 = load_shared1<163936>(prmt(ahead5, column, 0x5524));
-                const u32 v691 = load_shared1<163936>(prmt(ahead5, column, 0x5534));
-                const u32 v692 = load_shared1<163936>(prmt(ahead6, column, 0x5504));
-                const u32 v693 = load_shared1<163936>(prmt(ahead6, column, 0x5514));
-                const u32 v694 = load_shared1<163936>(prmt(ahead6, column, 0x5524));
-                const u32 v695 = load_shared1<163936>(prmt(ahead6, column, 0x5534));
-                const u32 v696 = load_shared1<163936>(prmt(ahead7, column, 0x5504));
-                const u32 v697 = load_shared1<163936>(prmt(ahead7, column, 0x5514));
-                const u32 v698 = load_shared1<163936>(prmt(ahead7, column, 0x5524));
-                const u32 v699 = load_shared1<163936>(prmt(ahead7, column, 0x5534));
-                store_shared2<2048>(v640, limit_f16(fma_f16(fma_f16(v672, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v673, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v669, limit_f16(fma_f16(fma_f16(v680, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v681, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v670, limit_f16(fma_f16(fma_f16(v688, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v689, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v671, limit_f16(fma_f16(fma_f16(v690, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v691, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v640, limit_f16(fma_f16(fma_f16(v692, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v693, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v669, limit_f16(fma_f16(fma_f16(v694, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v695, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v670, limit_f16(fma_f16(fma_f16(v696, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v697, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v671, limit_f16(fma_f16(fma_f16(v698, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v699, power_4, 0), scale_4, 0)));
+                u32 level4 = load_shared1<163936>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<163936>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<163936>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<163936>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<163936>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<163936>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<163936>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<163936>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<163936>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<163936>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<163936>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<163936>(prmt(ahead3, column, 0x5534));
+                const bool v645 = fmaxf(as_float(v642), as_float(v644)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v642), as_float(v644)) && v645;
+                if (!usual) {
+                  const u32 v646 = v642 & 0x7f800000;
+                  const u32 v647 = v646 - imin(imax(v646, 0x38800000u), 0x47000000u);
+                  const float v648 = as_float(imin(v647, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v648, v648);
+                  const float v649 = as_float(v642 - v647);
+                  const u32 scale = pack_f16(v649, v649);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v650 = v644 & 0x7f800000;
+                  const u32 v651 = v650 - imin(imax(v650, 0x38800000u), 0x47000000u);
+                  const float v652 = as_float(imin(v651, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v652, v652);
+                  const float v653 = as_float(v644 - v651);
+                  const u32 scale_2 = pack_f16(v653, v653);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v654 = pack_f16(as_float(v642), as_float(v642));
+                const u32 by = usual ? v654 : 0x3c003c00u;
+                const u32 v655 = pack_f16(as_float(v644), as_float(v644));
+                const u32 by_2 = usual ? v655 : 0x3c003c00u;
+                store_shared2(v640, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v656 = v640 ^ 16;
+                store_shared2<128>(v656, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v657 = v640 ^ 64;
+                store_shared2(v657, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v658 = v640 ^ 80;
+                store_shared2<128>(v658, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v640, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v656, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v657, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v658, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v659 = shfl(ahead8, ((v638 + 8) & 7) * 4);
+                u32 level0_2 = load_shared1<163936>(prmt(ahead4, column, 0x5504));
+                u32 level1_2 = load_shared1<163936>(prmt(ahead4, column, 0x5514));
+                const u32 v660 = v659 & 0xffff0000;
+                const u32 v661 = shfl(ahead8, ((v638 + 9) & 7) * 4);
+                u32 level2_2 = load_shared1<163936>(prmt(ahead4, column, 0x5524));
+                u32 level3_2 = load_shared1<163936>(prmt(ahead4, column, 0x5534));
+                const u32 v662 = v661 & 0xffff0000;
+                u32 level4_2 = load_shared1<163936>(prmt(ahead5, column, 0x5504));
+                u32 level5_2 = load_shared1<163936>(prmt(ahead5, column, 0x5514));
+                u32 level6_2 = load_shared1<163936>(prmt(ahead5, column, 0x5524));
+                u32 level7_2 = load_shared1<163936>(prmt(ahead5, column, 0x5534));
+                u32 level8_2 = load_shared1<163936>(prmt(ahead6, column, 0x5504));
+                u32 level9_2 = load_shared1<163936>(prmt(ahead6, column, 0x5514));
+                u32 level10_2 = load_shared1<163936>(prmt(ahead6, column, 0x5524));
+                u32 level11_2 = load_shared1<163936>(prmt(ahead6, column, 0x5534));
+                u32 level12_2 = load_shared1<163936>(prmt(ahead7, column, 0x5504));
+                u32 level13_2 = load_shared1<163936>(prmt(ahead7, column, 0x5514));
+                u32 level14_2 = load_shared1<163936>(prmt(ahead7, column, 0x5524));
+                u32 level15_2 = load_shared1<163936>(prmt(ahead7, column, 0x5534));
+                const bool v663 = fmaxf(as_float(v660), as_float(v662)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v660), as_float(v662)) && v663;
+                if (!usual_2) {
+                  const u32 v664 = v660 & 0x7f800000;
+                  const u32 v665 = v664 - imin(imax(v664, 0x38800000u), 0x47000000u);
+                  const float v666 = as_float(imin(v665, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v666, v666);
+                  const float v667 = as_float(v660 - v665);
+                  const u32 scale = pack_f16(v667, v667);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v668 = v662 & 0x7f800000;
+                  const u32 v669 = v668 - imin(imax(v668, 0x38800000u), 0x47000000u);
+                  const float v670 = as_float(imin(v669, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v670, v670);
+                  const float v671 = as_float(v662 - v669);
+                  const u32 scale_2 = pack_f16(v671, v671);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v672 = pack_f16(as_float(v660), as_float(v660));
+                const u32 by_3 = usual_2 ? v672 : 0x3c003c00u;
+                const u32 v673 = pack_f16(as_float(v662), as_float(v662));
+                const u32 by_4 = usual_2 ? v673 : 0x3c003c00u;
+                store_shared2<2048>(v640, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v656, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v657, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v658, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v640, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v656, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v657, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v658, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
               } else {
-                const u32 v700 = shfl(pages, v634);
-                const u32 v701 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v700) * exact_stride;
-                const u32 v702 = lane & 7;
-                const u32 v703 = v702 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v703 ^ ((v703 >> 7) * 16);
-                const u32 v704 = to + swizzled;
-                char* v705 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v635 ? cold_shift : v701)) * 16;
-                const u32 v706 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v707 = int(v702) < int(v706) ? 8u : 0;
-                cp_async8(v704, v705, v707);
-                const u32 v708 = v704 ^ 32;
-                cp_async8(v708, v705 + 256, v707);
-                const u32 v709 = v704 ^ 64;
-                cp_async8(v709, v705 + 512, v707);
-                const u32 v710 = v704 ^ 96;
-                cp_async8(v710, v705 + 768, v707);
-                cp_async8<1024>(v704, v705 + 1024, v707);
-                cp_async8<1024>(v708, v705 + 1280, v707);
-                cp_async8<1024>(v709, v705 + 1536, v707);
-                cp_async8<1024>(v710, v705 + 1792, v707);
-                const u32 v711 = int(v702 + 8) < int(v706) ? 8u : 0;
-                cp_async8<2048>(v704, v705 + 2048, v711);
-                cp_async8<2048>(v708, v705 + 2304, v711);
-                cp_async8<2048>(v709, v705 + 2560, v711);
-                cp_async8<2048>(v710, v705 + 2816, v711);
-                cp_async8<3072>(v704, v705 + 3072, v711);
-                cp_async8<3072>(v708, v705 + 3328, v711);
-                cp_async8<3072>(v709, v705 + 3584, v711);
-                cp_async8<3072>(v710, v705 + 3840, v711);
+                const u32 v674 = shfl(pages, v634);
+                const u32 v675 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v674) * exact_stride;
+                const u32 v676 = lane & 7;
+                const u32 v677 = v676 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v677 ^ ((v677 >> 7) * 16);
+                const u32 v678 = to + swizzled;
+                char* v679 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v635 ? cold_shift : v675)) * 16;
+                const u32 v680 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v681 = int(v676) < int(v680) ? 8u : 0;
+                cp_async8(v678, v679, v681);
+                const u32 v682 = v678 ^ 32;
+                cp_async8(v682, v679 + 256, v681);
+                const u32 v683 = v678 ^ 64;
+                cp_async8(v683, v679 + 512, v681);
+                const u32 v684 = v678 ^ 96;
+                cp_async8(v684, v679 + 768, v681);
+                cp_async8<1024>(v678, v679 + 1024, v681);
+                cp_async8<1024>(v682, v679 + 1280, v681);
+                cp_async8<1024>(v683, v679 + 1536, v681);
+                cp_async8<1024>(v684, v679 + 1792, v681);
+                const u32 v685 = int(v676 + 8) < int(v680) ? 8u : 0;
+                cp_async8<2048>(v678, v679 + 2048, v685);
+                cp_async8<2048>(v682, v679 + 2304, v685);
+                cp_async8<2048>(v683, v679 + 2560, v685);
+                cp_async8<2048>(v684, v679 + 2816, v685);
+                cp_async8<3072>(v678, v679 + 3072, v685);
+                cp_async8<3072>(v682, v679 + 3328, v685);
+                cp_async8<3072>(v683, v679 + 3584, v685);
+                cp_async8<3072>(v684, v679 + 3840, v685);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1970,10 +2002,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_vq4_p16
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v712 = stage + 1;
-            const bool v713 = int(v712) < 2;
-            stage = v713 ? v712 : 0;
-            lap = v713 ? lap : v633;
+            const u32 v686 = stage + 1;
+            const bool v687 = int(v686) < 2;
+            stage = v687 ? v686 : 0;
+            lap = v687 ? lap : v633;
             pages = v631;
           }
         }

@@ -1559,137 +1559,137 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_rq5_vq3_p16(
                 const float v496 = as_float(ahead10 & 0xffff0000);
                 const float v497 = as_float(ahead11 << 16);
                 const float v498 = as_float(ahead11 & 0xffff0000);
-                float v499, v500;
-                unpack_f16(v499, v500, fma_f16(v493, 0x3c003c00u, 0xe410e410u));
-                float v501, v502;
-                unpack_f16(v501, v502, fma_f16(v494, 0x3c003c00u, 0xe410e410u));
-                const u32 v503 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
-                const u32 v504 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
-                float v505, v506;
-                unpack_f16(v505, v506, fma_f16(v503, 0x3c003c00u, 0xe410e410u));
-                float v507, v508;
-                unpack_f16(v507, v508, fma_f16(v504 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v509 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
-                const u32 v510 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
-                float v511, v512;
-                unpack_f16(v511, v512, fma_f16(v509, 0x3c003c00u, 0xe410e410u));
+                const u32 v499 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
+                const u32 v500 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
+                const u32 v501 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
+                const u32 v502 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
+                const u32 v503 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
+                const u32 v504 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                const u32 v505 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
+                const u32 v506 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                const u32 v507 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
+                const u32 v508 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                const u32 v509 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
+                const u32 v510 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                const u32 v511 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
+                const u32 v512 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
                 float v513, v514;
-                unpack_f16(v513, v514, fma_f16(v510, 0x3c003c00u, 0xe410e410u));
-                const u32 v515 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
-                const u32 v516 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                unpack_f16(v513, v514, fma_f16(v493, 0x3c003c00u, 0xe410e410u));
+                float v515, v516;
+                unpack_f16(v515, v516, fma_f16(v494, 0x3c003c00u, 0xe410e410u));
                 float v517, v518;
-                unpack_f16(v517, v518, fma_f16(v515 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v517, v518, fma_f16(v499, 0x3c003c00u, 0xe410e410u));
                 float v519, v520;
-                unpack_f16(v519, v520, fma_f16(v516, 0x3c003c00u, 0xe410e410u));
-                const u32 v521 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
-                const u32 v522 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                unpack_f16(v519, v520, fma_f16(v500 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v521, v522;
+                unpack_f16(v521, v522, fma_f16(v501, 0x3c003c00u, 0xe410e410u));
                 float v523, v524;
-                unpack_f16(v523, v524, fma_f16(v521, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v523, v524, fma_f16(v502, 0x3c003c00u, 0xe410e410u));
                 float v525, v526;
-                unpack_f16(v525, v526, fma_f16(v522 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v527 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
-                const u32 v528 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                unpack_f16(v525, v526, fma_f16(v503 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v527, v528;
+                unpack_f16(v527, v528, fma_f16(v504, 0x3c003c00u, 0xe410e410u));
                 float v529, v530;
-                unpack_f16(v529, v530, fma_f16(v527, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v529, v530, fma_f16(v505, 0x3c003c00u, 0xe410e410u));
                 float v531, v532;
-                unpack_f16(v531, v532, fma_f16(v528, 0x3c003c00u, 0xe410e410u));
-                const u32 v533 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
-                const u32 v534 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                unpack_f16(v531, v532, fma_f16(v506 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v533, v534;
+                unpack_f16(v533, v534, fma_f16(v507, 0x3c003c00u, 0xe410e410u));
                 float v535, v536;
-                unpack_f16(v535, v536, fma_f16(v533 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v535, v536, fma_f16(v508, 0x3c003c00u, 0xe410e410u));
                 float v537, v538;
-                unpack_f16(v537, v538, fma_f16(v534, 0x3c003c00u, 0xe410e410u));
-                const u32 v539 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
-                const u32 v540 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
+                unpack_f16(v537, v538, fma_f16(v509 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v539, v540;
+                unpack_f16(v539, v540, fma_f16(v510, 0x3c003c00u, 0xe410e410u));
                 float v541, v542;
-                unpack_f16(v541, v542, fma_f16(v539, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v541, v542, fma_f16(v511, 0x3c003c00u, 0xe410e410u));
                 float v543, v544;
-                unpack_f16(v543, v544, fma_f16(v540, 0x3c003c00u, 0xe410e410u));
-                store_shared4(v492, limit_f16(pack_f16(__fmul_rn(v499, v495) + v497, __fmul_rn(v500, v495) + v497)),
-                    limit_f16(pack_f16(__fmul_rn(v501, v495) + v497, __fmul_rn(v502, v495) + v497)),
-                    limit_f16(pack_f16(__fmul_rn(v505, v495) + v497, __fmul_rn(v506, v495) + v497)),
-                    limit_f16(pack_f16(__fmul_rn(v507, v495) + v497, __fmul_rn(v508, v495) + v497)));
-                store_shared4<512>(v492,
-                    limit_f16(pack_f16(__fmul_rn(v511, v495) + v497, __fmul_rn(v512, v495) + v497)),
-                    limit_f16(pack_f16(__fmul_rn(v513, v495) + v497, __fmul_rn(v514, v495) + v497)),
+                unpack_f16(v543, v544, fma_f16(v512, 0x3c003c00u, 0xe410e410u));
+                store_shared4(v492, limit_f16(pack_f16(__fmul_rn(v513, v495) + v497, __fmul_rn(v514, v495) + v497)),
+                    limit_f16(pack_f16(__fmul_rn(v515, v495) + v497, __fmul_rn(v516, v495) + v497)),
                     limit_f16(pack_f16(__fmul_rn(v517, v495) + v497, __fmul_rn(v518, v495) + v497)),
                     limit_f16(pack_f16(__fmul_rn(v519, v495) + v497, __fmul_rn(v520, v495) + v497)));
-                store_shared4<1024>(v492,
+                store_shared4<512>(v492,
+                    limit_f16(pack_f16(__fmul_rn(v521, v495) + v497, __fmul_rn(v522, v495) + v497)),
                     limit_f16(pack_f16(__fmul_rn(v523, v495) + v497, __fmul_rn(v524, v495) + v497)),
                     limit_f16(pack_f16(__fmul_rn(v525, v495) + v497, __fmul_rn(v526, v495) + v497)),
+                    limit_f16(pack_f16(__fmul_rn(v527, v495) + v497, __fmul_rn(v528, v495) + v497)));
+                store_shared4<1024>(v492,
                     limit_f16(pack_f16(__fmul_rn(v529, v495) + v497, __fmul_rn(v530, v495) + v497)),
-                    limit_f16(pack_f16(__fmul_rn(v531, v495) + v497, __fmul_rn(v532, v495) + v497)));
+                    limit_f16(pack_f16(__fmul_rn(v531, v495) + v497, __fmul_rn(v532, v495) + v497)),
+                    limit_f16(pack_f16(__fmul_rn(v533, v495) + v497, __fmul_rn(v534, v495) + v497)),
+                    limit_f16(pack_f16(__fmul_rn(v535, v495) + v497, __fmul_rn(v536, v495) + v497)));
                 store_shared4<1536>(v492,
-                    limit_f16(pack_f16(__fmul_rn(v535, v495) + v497, __fmul_rn(v536, v495) + v497)),
                     limit_f16(pack_f16(__fmul_rn(v537, v495) + v497, __fmul_rn(v538, v495) + v497)),
+                    limit_f16(pack_f16(__fmul_rn(v539, v495) + v497, __fmul_rn(v540, v495) + v497)),
                     limit_f16(pack_f16(__fmul_rn(v541, v495) + v497, __fmul_rn(v542, v495) + v497)),
                     limit_f16(pack_f16(__fmul_rn(v543, v495) + v497, __fmul_rn(v544, v495) + v497)));
                 const u32 v545 = (ahead5 & 31) | (((ahead5 >> 5) & 31) << 16) | 0x64006400;
                 const u32 v546 = ((ahead5 >> 10) & 31) | (((ahead5 >> 15) & 31) << 16) | 0x64006400;
-                float v547, v548;
-                unpack_f16(v547, v548, fma_f16(v545, 0x3c003c00u, 0xe410e410u));
-                float v549, v550;
-                unpack_f16(v549, v550, fma_f16(v546, 0x3c003c00u, 0xe410e410u));
-                const u32 v551 = ((ahead5 >> 20) & 31) | (((ahead5 >> 25) & 31) << 16) | 0x64006400;
-                const u32 v552 = (funnel_shr(ahead5, ahead6, 30) & 31) | (((ahead6 >> 3) & 31) << 16);
-                float v553, v554;
-                unpack_f16(v553, v554, fma_f16(v551, 0x3c003c00u, 0xe410e410u));
-                float v555, v556;
-                unpack_f16(v555, v556, fma_f16(v552 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v557 = ((ahead6 >> 8) & 31) | (((ahead6 >> 13) & 31) << 16) | 0x64006400;
-                const u32 v558 = ((ahead6 >> 18) & 31) | (((ahead6 >> 23) & 31) << 16) | 0x64006400;
-                float v559, v560;
-                unpack_f16(v559, v560, fma_f16(v557, 0x3c003c00u, 0xe410e410u));
+                const u32 v547 = ((ahead5 >> 20) & 31) | (((ahead5 >> 25) & 31) << 16) | 0x64006400;
+                const u32 v548 = (funnel_shr(ahead5, ahead6, 30) & 31) | (((ahead6 >> 3) & 31) << 16);
+                const u32 v549 = ((ahead6 >> 8) & 31) | (((ahead6 >> 13) & 31) << 16) | 0x64006400;
+                const u32 v550 = ((ahead6 >> 18) & 31) | (((ahead6 >> 23) & 31) << 16) | 0x64006400;
+                const u32 v551 = (funnel_shr(ahead6, ahead7, 28) & 31) | (((ahead7 >> 1) & 31) << 16);
+                const u32 v552 = ((ahead7 >> 6) & 31) | (((ahead7 >> 11) & 31) << 16) | 0x64006400;
+                const u32 v553 = ((ahead7 >> 16) & 31) | (((ahead7 >> 21) & 31) << 16) | 0x64006400;
+                const u32 v554 = ((ahead7 >> 26) & 31) | ((funnel_shr(ahead7, ahead8, 31) & 31) << 16);
+                const u32 v555 = ((ahead8 >> 4) & 31) | (((ahead8 >> 9) & 31) << 16) | 0x64006400;
+                const u32 v556 = ((ahead8 >> 14) & 31) | (((ahead8 >> 19) & 31) << 16) | 0x64006400;
+                const u32 v557 = ((ahead8 >> 24) & 31) | ((funnel_shr(ahead8, ahead9, 29) & 31) << 16);
+                const u32 v558 = ((ahead9 >> 2) & 31) | (((ahead9 >> 7) & 31) << 16) | 0x64006400;
+                const u32 v559 = ((ahead9 >> 12) & 31) | (((ahead9 >> 17) & 31) << 16) | 0x64006400;
+                const u32 v560 = ((ahead9 >> 22) & 31) | (((ahead9 >> 27) & 31) << 16) | 0x64006400;
                 float v561, v562;
-                unpack_f16(v561, v562, fma_f16(v558, 0x3c003c00u, 0xe410e410u));
-                const u32 v563 = (funnel_shr(ahead6, ahead7, 28) & 31) | (((ahead7 >> 1) & 31) << 16);
-                const u32 v564 = ((ahead7 >> 6) & 31) | (((ahead7 >> 11) & 31) << 16) | 0x64006400;
+                unpack_f16(v561, v562, fma_f16(v545, 0x3c003c00u, 0xe410e410u));
+                float v563, v564;
+                unpack_f16(v563, v564, fma_f16(v546, 0x3c003c00u, 0xe410e410u));
                 float v565, v566;
-                unpack_f16(v565, v566, fma_f16(v563 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v565, v566, fma_f16(v547, 0x3c003c00u, 0xe410e410u));
                 float v567, v568;
-                unpack_f16(v567, v568, fma_f16(v564, 0x3c003c00u, 0xe410e410u));
-                const u32 v569 = ((ahead7 >> 16) & 31) | (((ahead7 >> 21) & 31) << 16) | 0x64006400;
-                const u32 v570 = ((ahead7 >> 26) & 31) | ((funnel_shr(ahead7, ahead8, 31) & 31) << 16);
+                unpack_f16(v567, v568, fma_f16(v548 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v569, v570;
+                unpack_f16(v569, v570, fma_f16(v549, 0x3c003c00u, 0xe410e410u));
                 float v571, v572;
-                unpack_f16(v571, v572, fma_f16(v569, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v571, v572, fma_f16(v550, 0x3c003c00u, 0xe410e410u));
                 float v573, v574;
-                unpack_f16(v573, v574, fma_f16(v570 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v575 = ((ahead8 >> 4) & 31) | (((ahead8 >> 9) & 31) << 16) | 0x64006400;
-                const u32 v576 = ((ahead8 >> 14) & 31) | (((ahead8 >> 19) & 31) << 16) | 0x64006400;
+                unpack_f16(v573, v574, fma_f16(v551 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v575, v576;
+                unpack_f16(v575, v576, fma_f16(v552, 0x3c003c00u, 0xe410e410u));
                 float v577, v578;
-                unpack_f16(v577, v578, fma_f16(v575, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v577, v578, fma_f16(v553, 0x3c003c00u, 0xe410e410u));
                 float v579, v580;
-                unpack_f16(v579, v580, fma_f16(v576, 0x3c003c00u, 0xe410e410u));
-                const u32 v581 = ((ahead8 >> 24) & 31) | ((funnel_shr(ahead8, ahead9, 29) & 31) << 16);
-                const u32 v582 = ((ahead9 >> 2) & 31) | (((ahead9 >> 7) & 31) << 16) | 0x64006400;
+                unpack_f16(v579, v580, fma_f16(v554 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v581, v582;
+                unpack_f16(v581, v582, fma_f16(v555, 0x3c003c00u, 0xe410e410u));
                 float v583, v584;
-                unpack_f16(v583, v584, fma_f16(v581 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v583, v584, fma_f16(v556, 0x3c003c00u, 0xe410e410u));
                 float v585, v586;
-                unpack_f16(v585, v586, fma_f16(v582, 0x3c003c00u, 0xe410e410u));
-                const u32 v587 = ((ahead9 >> 12) & 31) | (((ahead9 >> 17) & 31) << 16) | 0x64006400;
-                const u32 v588 = ((ahead9 >> 22) & 31) | (((ahead9 >> 27) & 31) << 16) | 0x64006400;
+                unpack_f16(v585, v586, fma_f16(v557 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v587, v588;
+                unpack_f16(v587, v588, fma_f16(v558, 0x3c003c00u, 0xe410e410u));
                 float v589, v590;
-                unpack_f16(v589, v590, fma_f16(v587, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v589, v590, fma_f16(v559, 0x3c003c00u, 0xe410e410u));
                 float v591, v592;
-                unpack_f16(v591, v592, fma_f16(v588, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v591, v592, fma_f16(v560, 0x3c003c00u, 0xe410e410u));
                 store_shared4<2048>(v492,
-                    limit_f16(pack_f16(__fmul_rn(v547, v496) + v498, __fmul_rn(v548, v496) + v498)),
-                    limit_f16(pack_f16(__fmul_rn(v549, v496) + v498, __fmul_rn(v550, v496) + v498)),
-                    limit_f16(pack_f16(__fmul_rn(v553, v496) + v498, __fmul_rn(v554, v496) + v498)),
-                    limit_f16(pack_f16(__fmul_rn(v555, v496) + v498, __fmul_rn(v556, v496) + v498)));
-                store_shared4<2560>(v492,
-                    limit_f16(pack_f16(__fmul_rn(v559, v496) + v498, __fmul_rn(v560, v496) + v498)),
                     limit_f16(pack_f16(__fmul_rn(v561, v496) + v498, __fmul_rn(v562, v496) + v498)),
+                    limit_f16(pack_f16(__fmul_rn(v563, v496) + v498, __fmul_rn(v564, v496) + v498)),
                     limit_f16(pack_f16(__fmul_rn(v565, v496) + v498, __fmul_rn(v566, v496) + v498)),
                     limit_f16(pack_f16(__fmul_rn(v567, v496) + v498, __fmul_rn(v568, v496) + v498)));
-                store_shared4<3072>(v492,
+                store_shared4<2560>(v492,
+                    limit_f16(pack_f16(__fmul_rn(v569, v496) + v498, __fmul_rn(v570, v496) + v498)),
                     limit_f16(pack_f16(__fmul_rn(v571, v496) + v498, __fmul_rn(v572, v496) + v498)),
                     limit_f16(pack_f16(__fmul_rn(v573, v496) + v498, __fmul_rn(v574, v496) + v498)),
+                    limit_f16(pack_f16(__fmul_rn(v575, v496) + v498, __fmul_rn(v576, v496) + v498)));
+                store_shared4<3072>(v492,
                     limit_f16(pack_f16(__fmul_rn(v577, v496) + v498, __fmul_rn(v578, v496) + v498)),
-                    limit_f16(pack_f16(__fmul_rn(v579, v496) + v498, __fmul_rn(v580, v496) + v498)));
+                    limit_f16(pack_f16(__fmul_rn(v579, v496) + v498, __fmul_rn(v580, v496) + v498)),
+                    limit_f16(pack_f16(__fmul_rn(v581, v496) + v498, __fmul_rn(v582, v496) + v498)),
+                    limit_f16(pack_f16(__fmul_rn(v583, v496) + v498, __fmul_rn(v584, v496) + v498)));
                 store_shared4<3584>(v492,
-                    limit_f16(pack_f16(__fmul_rn(v583, v496) + v498, __fmul_rn(v584, v496) + v498)),
                     limit_f16(pack_f16(__fmul_rn(v585, v496) + v498, __fmul_rn(v586, v496) + v498)),
+                    limit_f16(pack_f16(__fmul_rn(v587, v496) + v498, __fmul_rn(v588, v496) + v498)),
                     limit_f16(pack_f16(__fmul_rn(v589, v496) + v498, __fmul_rn(v590, v496) + v498)),
                     limit_f16(pack_f16(__fmul_rn(v591, v496) + v498, __fmul_rn(v592, v496) + v498)));
               } else {
@@ -1806,137 +1806,169 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_rq5_vq3_p16(
                 const u32 v621 = v620 * 128 + g * 8;
                 const u32 swizzled = v621 ^ ((v621 >> 7) * 16);
                 const u32 v622 = to + swizzled;
-                const u32 v623 = load_shared1<163936>(((ahead0 << 8) & 0x3f00) | column);
-                const u32 v624 = load_shared1<163936>(((ahead0 << 2) & 0x3f00) | column);
-                const u32 v625 = shfl(ahead6, (v620 & 7) * 4);
+                const u32 v623 = shfl(ahead6, (v620 & 7) * 4);
+                u32 level0 = load_shared1<163936>(((ahead0 << 8) & 0x3f00) | column);
+                u32 level1 = load_shared1<163936>(((ahead0 << 2) & 0x3f00) | column);
+                const u32 v624 = v623 << 16;
+                const u32 v625 = shfl(ahead6, ((v620 + 1) & 7) * 4);
+                u32 level2 = load_shared1<163936>(((ahead0 >> 4) & 0x3f00) | column);
+                u32 level3 = load_shared1<163936>(((ahead0 >> 10) & 0x3f00) | column);
                 const u32 v626 = v625 << 16;
-                const u32 v627 = v626 & 0x7f800000;
-                const u32 v628 = v627 - imin(imax(v627, 0x38800000u), 0x47000000u);
-                const float v629 = as_float(imin(v628, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v629, v629);
-                const float v630 = as_float(v626 - v628);
-                const u32 scale = pack_f16(v630, v630);
-                const u32 v631 = load_shared1<163936>(((ahead0 >> 4) & 0x3f00) | column);
-                const u32 v632 = load_shared1<163936>(((ahead0 >> 10) & 0x3f00) | column);
-                const u32 v633 = shfl(ahead6, ((v620 + 1) & 7) * 4);
-                const u32 v634 = v633 << 16;
-                const u32 v635 = v634 & 0x7f800000;
-                const u32 v636 = v635 - imin(imax(v635, 0x38800000u), 0x47000000u);
-                const float v637 = as_float(imin(v636, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v637, v637);
-                const float v638 = as_float(v634 - v636);
-                const u32 scale_2 = pack_f16(v638, v638);
-                const u32 v639 = load_shared1<163936>(((ahead0 >> 16) & 0x3f00) | column);
-                const u32 v640 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
-                const u32 v641 = load_shared1<163936>(((ahead1 << 4) & 0x3f00) | column);
-                const u32 v642 = load_shared1<163936>(((ahead1 >> 2) & 0x3f00) | column);
-                const u32 v643 = load_shared1<163936>(((ahead1 >> 8) & 0x3f00) | column);
-                const u32 v644 = load_shared1<163936>(((ahead1 >> 14) & 0x3f00) | column);
-                const u32 v645 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
-                const u32 v646 = load_shared1<163936>(((ahead2 << 6) & 0x3f00) | column);
-                const u32 v647 = load_shared1<163936>((ahead2 & 0x3f00) | column);
-                const u32 v648 = load_shared1<163936>(((ahead2 >> 6) & 0x3f00) | column);
-                const u32 v649 = load_shared1<163936>(((ahead2 >> 12) & 0x3f00) | column);
-                const u32 v650 = load_shared1<163936>(((ahead2 >> 18) & 0x3f00) | column);
-                store_shared2(v622, limit_f16(fma_f16(fma_f16(v623, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v624, power, 0), scale, 0)));
-                const u32 v651 = v622 ^ 16;
-                store_shared2<128>(v651, limit_f16(fma_f16(fma_f16(v631, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v632, power_2, 0), scale_2, 0)));
-                const u32 v652 = v622 ^ 64;
-                store_shared2(v652, limit_f16(fma_f16(fma_f16(v639, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v640, power, 0), scale, 0)));
-                const u32 v653 = v622 ^ 80;
-                store_shared2<128>(v653, limit_f16(fma_f16(fma_f16(v641, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v642, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v622, limit_f16(fma_f16(fma_f16(v643, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v644, power, 0), scale, 0)));
-                store_shared2<1152>(v651, limit_f16(fma_f16(fma_f16(v645, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v646, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v652, limit_f16(fma_f16(fma_f16(v647, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v648, power, 0), scale, 0)));
-                store_shared2<1152>(v653, limit_f16(fma_f16(fma_f16(v649, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v650, power_2, 0), scale_2, 0)));
-                const u32 v654 = load_shared1<163936>(((ahead3 << 8) & 0x3f00) | column);
-                const u32 v655 = load_shared1<163936>(((ahead3 << 2) & 0x3f00) | column);
-                const u32 v656 = shfl(ahead6, ((v620 + 8) & 7) * 4);
-                const u32 v657 = v656 & 0xffff0000;
-                const u32 v658 = v657 & 0x7f800000;
-                const u32 v659 = v658 - imin(imax(v658, 0x38800000u), 0x47000000u);
-                const float v660 = as_float(imin(v659, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v660, v660);
-                const float v661 = as_float(v657 - v659);
-                const u32 scale_3 = pack_f16(v661, v661);
-                const u32 v662 = load_shared1<163936>(((ahead3 >> 4) & 0x3f00) | column);
-                const u32 v663 = load_shared1<163936>(((ahead3 >> 10) & 0x3f00) | column);
-                const u32 v664 = shfl(ahead6, ((v620 + 9) & 7) * 4);
-                const u32 v665 = v664 & 0xffff0000;
-                const u32 v666 = v665 & 0x7f800000;
-                const u32 v667 = v666 - imin(imax(v666, 0x38800000u), 0x47000000u);
-                const float v668 = as_float(imin(v667, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v668, v668);
-                const float v669 = as_float(v665 - v667);
-                const u32 scale_4 = pack_f16(v669, v669);
-                const u32 v670 = load_shared1<163936>(((ahead3 >> 16) & 0x3f00) | column);
-                const u32 v671 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x3f00) | column);
-                const u32 v672 = load_shared1<163936>(((ahead4 << 4) & 0x3f00) | column);
-                const u32 v673 = load_shared1<163936>(((ahead4 >> 2) & 0x3f00) | column);
-                const u32 v674 = load_shared1<163936>(((ahead4 >> 8) & 0x3f00) | column);
-                const u32 v675 = load_shared1<163936>(((ahead4 >> 14) & 0x3f00) | column);
-                const u32 v676 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 20) & 0x3f00) | column);
-                const u32 v677 = load_shared1<163936>(((ahead5 << 6) & 0x3f00) | column);
-                const u32 v678 = load_shared1<163936>((ahead5 & 0x3f00) | column);
-                const u32 v679 = load_shared1<163936>(((ahead5 >> 6) & 0x3f00) | column);
-                const u32 v680 = load_shared1<163936>(((ahead5 >> 12) & 0x3f00) | column);
-                const u32 v681 = load_shared1<163936>(((ahead5 >> 18) & 0x3f00) | column);
-                store_shared2<2048>(v622, limit_f16(fma_f16(fma_f16(v654, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v655, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v651, limit_f16(fma_f16(fma_f16(v662, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v663, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v652, limit_f16(fma_f16(fma_f16(v670, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v671, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v653, limit_f16(fma_f16(fma_f16(v672, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v673, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v622, limit_f16(fma_f16(fma_f16(v674, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v675, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v651, limit_f16(fma_f16(fma_f16(v676, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v677, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v652, limit_f16(fma_f16(fma_f16(v678, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v679, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v653, limit_f16(fma_f16(fma_f16(v680, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v681, power_4, 0), scale_4, 0)));
+                u32 level4 = load_shared1<163936>(((ahead0 >> 16) & 0x3f00) | column);
+                u32 level5 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
+                u32 level6 = load_shared1<163936>(((ahead1 << 4) & 0x3f00) | column);
+                u32 level7 = load_shared1<163936>(((ahead1 >> 2) & 0x3f00) | column);
+                u32 level8 = load_shared1<163936>(((ahead1 >> 8) & 0x3f00) | column);
+                u32 level9 = load_shared1<163936>(((ahead1 >> 14) & 0x3f00) | column);
+                u32 level10 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
+                u32 level11 = load_shared1<163936>(((ahead2 << 6) & 0x3f00) | column);
+                u32 level12 = load_shared1<163936>((ahead2 & 0x3f00) | column);
+                u32 level13 = load_shared1<163936>(((ahead2 >> 6) & 0x3f00) | column);
+                u32 level14 = load_shared1<163936>(((ahead2 >> 12) & 0x3f00) | column);
+                u32 level15 = load_shared1<163936>(((ahead2 >> 18) & 0x3f00) | column);
+                const bool v627 = fmaxf(as_float(v624), as_float(v626)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v624), as_float(v626)) && v627;
+                if (!usual) {
+                  const u32 v628 = v624 & 0x7f800000;
+                  const u32 v629 = v628 - imin(imax(v628, 0x38800000u), 0x47000000u);
+                  const float v630 = as_float(imin(v629, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v630, v630);
+                  const float v631 = as_float(v624 - v629);
+                  const u32 scale = pack_f16(v631, v631);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v632 = v626 & 0x7f800000;
+                  const u32 v633 = v632 - imin(imax(v632, 0x38800000u), 0x47000000u);
+                  const float v634 = as_float(imin(v633, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v634, v634);
+                  const float v635 = as_float(v626 - v633);
+                  const u32 scale_2 = pack_f16(v635, v635);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v636 = pack_f16(as_float(v624), as_float(v624));
+                const u32 by = usual ? v636 : 0x3c003c00u;
+                const u32 v637 = pack_f16(as_float(v626), as_float(v626));
+                const u32 by_2 = usual ? v637 : 0x3c003c00u;
+                store_shared2(v622, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v638 = v622 ^ 16;
+                store_shared2<128>(v638, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v639 = v622 ^ 64;
+                store_shared2(v639, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v640 = v622 ^ 80;
+                store_shared2<128>(v640, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v622, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v638, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v639, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v640, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v641 = shfl(ahead6, ((v620 + 8) & 7) * 4);
+                u32 level0_2 = load_shared1<163936>(((ahead3 << 8) & 0x3f00) | column);
+                u32 level1_2 = load_shared1<163936>(((ahead3 << 2) & 0x3f00) | column);
+                const u32 v642 = v641 & 0xffff0000;
+                const u32 v643 = shfl(ahead6, ((v620 + 9) & 7) * 4);
+                u32 level2_2 = load_shared1<163936>(((ahead3 >> 4) & 0x3f00) | column);
+                u32 level3_2 = load_shared1<163936>(((ahead3 >> 10) & 0x3f00) | column);
+                const u32 v644 = v643 & 0xffff0000;
+                u32 level4_2 = load_shared1<163936>(((ahead3 >> 16) & 0x3f00) | column);
+                u32 level5_2 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x3f00) | column);
+                u32 level6_2 = load_shared1<163936>(((ahead4 << 4) & 0x3f00) | column);
+                u32 level7_2 = load_shared1<163936>(((ahead4 >> 2) & 0x3f00) | column);
+                u32 level8_2 = load_shared1<163936>(((ahead4 >> 8) & 0x3f00) | column);
+                u32 level9_2 = load_shared1<163936>(((ahead4 >> 14) & 0x3f00) | column);
+                u32 level10_2 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 20) & 0x3f00) | column);
+                u32 level11_2 = load_shared1<163936>(((ahead5 << 6) & 0x3f00) | column);
+                u32 level12_2 = load_shared1<163936>((ahead5 & 0x3f00) | column);
+                u32 level13_2 = load_shared1<163936>(((ahead5 >> 6) & 0x3f00) | column);
+                u32 level14_2 = load_shared1<163936>(((ahead5 >> 12) & 0x3f00) | column);
+                u32 level15_2 = load_shared1<163936>(((ahead5 >> 18) & 0x3f00) | column);
+                const bool v645 = fmaxf(as_float(v642), as_float(v644)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v642), as_float(v644)) && v645;
+                if (!usual_2) {
+                  const u32 v646 = v642 & 0x7f800000;
+                  const u32 v647 = v646 - imin(imax(v646, 0x38800000u), 0x47000000u);
+                  const float v648 = as_float(imin(v647, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v648, v648);
+                  const float v649 = as_float(v642 - v647);
+                  const u32 scale = pack_f16(v649, v649);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v650 = v644 & 0x7f800000;
+                  const u32 v651 = v650 - imin(imax(v650, 0x38800000u), 0x47000000u);
+                  const float v652 = as_float(imin(v651, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v652, v652);
+                  const float v653 = as_float(v644 - v651);
+                  const u32 scale_2 = pack_f16(v653, v653);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v654 = pack_f16(as_float(v642), as_float(v642));
+                const u32 by_3 = usual_2 ? v654 : 0x3c003c00u;
+                const u32 v655 = pack_f16(as_float(v644), as_float(v644));
+                const u32 by_4 = usual_2 ? v655 : 0x3c003c00u;
+                store_shared2<2048>(v622, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v638, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v639, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v640, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v622, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v638, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v639, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v640, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
               } else {
-                const u32 v682 = shfl(pages, v617);
-                const u32 v683 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v682) * exact_stride;
-                const u32 v684 = lane & 7;
-                const u32 v685 = v684 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v685 ^ ((v685 >> 7) * 16);
-                const u32 v686 = to + swizzled;
-                char* v687 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v618 ? cold_shift : v683)) * 16;
-                const u32 v688 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v689 = int(v684) < int(v688) ? 8u : 0;
-                cp_async8(v686, v687, v689);
-                const u32 v690 = v686 ^ 32;
-                cp_async8(v690, v687 + 256, v689);
-                const u32 v691 = v686 ^ 64;
-                cp_async8(v691, v687 + 512, v689);
-                const u32 v692 = v686 ^ 96;
-                cp_async8(v692, v687 + 768, v689);
-                cp_async8<1024>(v686, v687 + 1024, v689);
-                cp_async8<1024>(v690, v687 + 1280, v689);
-                cp_async8<1024>(v691, v687 + 1536, v689);
-                cp_async8<1024>(v692, v687 + 1792, v689);
-                const u32 v693 = int(v684 + 8) < int(v688) ? 8u : 0;
-                cp_async8<2048>(v686, v687 + 2048, v693);
-                cp_async8<2048>(v690, v687 + 2304, v693);
-                cp_async8<2048>(v691, v687 + 2560, v693);
-                cp_async8<2048>(v692, v687 + 2816, v693);
-                cp_async8<3072>(v686, v687 + 3072, v693);
-                cp_async8<3072>(v690, v687 + 3328, v693);
-                cp_async8<3072>(v691, v687 + 3584, v693);
-                cp_async8<3072>(v692, v687 + 3840, v693);
+                const u32 v656 = shfl(pages, v617);
+                const u32 v657 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v656) * exact_stride;
+                const u32 v658 = lane & 7;
+                const u32 v659 = v658 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v659 ^ ((v659 >> 7) * 16);
+                const u32 v660 = to + swizzled;
+                char* v661 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v618 ? cold_shift : v657)) * 16;
+                const u32 v662 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v663 = int(v658) < int(v662) ? 8u : 0;
+                cp_async8(v660, v661, v663);
+                const u32 v664 = v660 ^ 32;
+                cp_async8(v664, v661 + 256, v663);
+                const u32 v665 = v660 ^ 64;
+                cp_async8(v665, v661 + 512, v663);
+                const u32 v666 = v660 ^ 96;
+                cp_async8(v666, v661 + 768, v663);
+                cp_async8<1024>(v660, v661 + 1024, v663);
+                cp_async8<1024>(v664, v661 + 1280, v663);
+                cp_async8<1024>(v665, v661 + 1536, v663);
+                cp_async8<1024>(v666, v661 + 1792, v663);
+                const u32 v667 = int(v658 + 8) < int(v662) ? 8u : 0;
+                cp_async8<2048>(v660, v661 + 2048, v667);
+                cp_async8<2048>(v664, v661 + 2304, v667);
+                cp_async8<2048>(v665, v661 + 2560, v667);
+                cp_async8<2048>(v666, v661 + 2816, v667);
+                cp_async8<3072>(v660, v661 + 3072, v667);
+                cp_async8<3072>(v664, v661 + 3328, v667);
+                cp_async8<3072>(v665, v661 + 3584, v667);
+                cp_async8<3072>(v666, v661 + 3840, v667);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1961,10 +1993,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_rq5_vq3_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v694 = stage + 1;
-            const bool v695 = int(v694) < 2;
-            stage = v695 ? v694 : 0;
-            lap = v695 ? lap : v616;
+            const u32 v668 = stage + 1;
+            const bool v669 = int(v668) < 2;
+            stage = v669 ? v668 : 0;
+            lap = v669 ? lap : v616;
             pages = v614;
           }
         }

@@ -1594,137 +1594,137 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_rq5_vq4_p16(
                 const float v501 = as_float(ahead10 & 0xffff0000);
                 const float v502 = as_float(ahead11 << 16);
                 const float v503 = as_float(ahead11 & 0xffff0000);
-                float v504, v505;
-                unpack_f16(v504, v505, fma_f16(v498, 0x3c003c00u, 0xe410e410u));
-                float v506, v507;
-                unpack_f16(v506, v507, fma_f16(v499, 0x3c003c00u, 0xe410e410u));
-                const u32 v508 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
-                const u32 v509 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
-                float v510, v511;
-                unpack_f16(v510, v511, fma_f16(v508, 0x3c003c00u, 0xe410e410u));
-                float v512, v513;
-                unpack_f16(v512, v513, fma_f16(v509 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v514 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
-                const u32 v515 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
-                float v516, v517;
-                unpack_f16(v516, v517, fma_f16(v514, 0x3c003c00u, 0xe410e410u));
+                const u32 v504 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
+                const u32 v505 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
+                const u32 v506 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
+                const u32 v507 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
+                const u32 v508 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
+                const u32 v509 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                const u32 v510 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
+                const u32 v511 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                const u32 v512 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
+                const u32 v513 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                const u32 v514 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
+                const u32 v515 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                const u32 v516 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
+                const u32 v517 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
                 float v518, v519;
-                unpack_f16(v518, v519, fma_f16(v515, 0x3c003c00u, 0xe410e410u));
-                const u32 v520 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
-                const u32 v521 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                unpack_f16(v518, v519, fma_f16(v498, 0x3c003c00u, 0xe410e410u));
+                float v520, v521;
+                unpack_f16(v520, v521, fma_f16(v499, 0x3c003c00u, 0xe410e410u));
                 float v522, v523;
-                unpack_f16(v522, v523, fma_f16(v520 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v522, v523, fma_f16(v504, 0x3c003c00u, 0xe410e410u));
                 float v524, v525;
-                unpack_f16(v524, v525, fma_f16(v521, 0x3c003c00u, 0xe410e410u));
-                const u32 v526 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
-                const u32 v527 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                unpack_f16(v524, v525, fma_f16(v505 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v526, v527;
+                unpack_f16(v526, v527, fma_f16(v506, 0x3c003c00u, 0xe410e410u));
                 float v528, v529;
-                unpack_f16(v528, v529, fma_f16(v526, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v528, v529, fma_f16(v507, 0x3c003c00u, 0xe410e410u));
                 float v530, v531;
-                unpack_f16(v530, v531, fma_f16(v527 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v532 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
-                const u32 v533 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                unpack_f16(v530, v531, fma_f16(v508 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v532, v533;
+                unpack_f16(v532, v533, fma_f16(v509, 0x3c003c00u, 0xe410e410u));
                 float v534, v535;
-                unpack_f16(v534, v535, fma_f16(v532, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v534, v535, fma_f16(v510, 0x3c003c00u, 0xe410e410u));
                 float v536, v537;
-                unpack_f16(v536, v537, fma_f16(v533, 0x3c003c00u, 0xe410e410u));
-                const u32 v538 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
-                const u32 v539 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                unpack_f16(v536, v537, fma_f16(v511 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v538, v539;
+                unpack_f16(v538, v539, fma_f16(v512, 0x3c003c00u, 0xe410e410u));
                 float v540, v541;
-                unpack_f16(v540, v541, fma_f16(v538 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v540, v541, fma_f16(v513, 0x3c003c00u, 0xe410e410u));
                 float v542, v543;
-                unpack_f16(v542, v543, fma_f16(v539, 0x3c003c00u, 0xe410e410u));
-                const u32 v544 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
-                const u32 v545 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
+                unpack_f16(v542, v543, fma_f16(v514 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v544, v545;
+                unpack_f16(v544, v545, fma_f16(v515, 0x3c003c00u, 0xe410e410u));
                 float v546, v547;
-                unpack_f16(v546, v547, fma_f16(v544, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v546, v547, fma_f16(v516, 0x3c003c00u, 0xe410e410u));
                 float v548, v549;
-                unpack_f16(v548, v549, fma_f16(v545, 0x3c003c00u, 0xe410e410u));
-                store_shared4(v497, limit_f16(pack_f16(__fmul_rn(v504, v500) + v502, __fmul_rn(v505, v500) + v502)),
-                    limit_f16(pack_f16(__fmul_rn(v506, v500) + v502, __fmul_rn(v507, v500) + v502)),
-                    limit_f16(pack_f16(__fmul_rn(v510, v500) + v502, __fmul_rn(v511, v500) + v502)),
-                    limit_f16(pack_f16(__fmul_rn(v512, v500) + v502, __fmul_rn(v513, v500) + v502)));
-                store_shared4<512>(v497,
-                    limit_f16(pack_f16(__fmul_rn(v516, v500) + v502, __fmul_rn(v517, v500) + v502)),
-                    limit_f16(pack_f16(__fmul_rn(v518, v500) + v502, __fmul_rn(v519, v500) + v502)),
+                unpack_f16(v548, v549, fma_f16(v517, 0x3c003c00u, 0xe410e410u));
+                store_shared4(v497, limit_f16(pack_f16(__fmul_rn(v518, v500) + v502, __fmul_rn(v519, v500) + v502)),
+                    limit_f16(pack_f16(__fmul_rn(v520, v500) + v502, __fmul_rn(v521, v500) + v502)),
                     limit_f16(pack_f16(__fmul_rn(v522, v500) + v502, __fmul_rn(v523, v500) + v502)),
                     limit_f16(pack_f16(__fmul_rn(v524, v500) + v502, __fmul_rn(v525, v500) + v502)));
-                store_shared4<1024>(v497,
+                store_shared4<512>(v497,
+                    limit_f16(pack_f16(__fmul_rn(v526, v500) + v502, __fmul_rn(v527, v500) + v502)),
                     limit_f16(pack_f16(__fmul_rn(v528, v500) + v502, __fmul_rn(v529, v500) + v502)),
                     limit_f16(pack_f16(__fmul_rn(v530, v500) + v502, __fmul_rn(v531, v500) + v502)),
+                    limit_f16(pack_f16(__fmul_rn(v532, v500) + v502, __fmul_rn(v533, v500) + v502)));
+                store_shared4<1024>(v497,
                     limit_f16(pack_f16(__fmul_rn(v534, v500) + v502, __fmul_rn(v535, v500) + v502)),
-                    limit_f16(pack_f16(__fmul_rn(v536, v500) + v502, __fmul_rn(v537, v500) + v502)));
+                    limit_f16(pack_f16(__fmul_rn(v536, v500) + v502, __fmul_rn(v537, v500) + v502)),
+                    limit_f16(pack_f16(__fmul_rn(v538, v500) + v502, __fmul_rn(v539, v500) + v502)),
+                    limit_f16(pack_f16(__fmul_rn(v540, v500) + v502, __fmul_rn(v541, v500) + v502)));
                 store_shared4<1536>(v497,
-                    limit_f16(pack_f16(__fmul_rn(v540, v500) + v502, __fmul_rn(v541, v500) + v502)),
                     limit_f16(pack_f16(__fmul_rn(v542, v500) + v502, __fmul_rn(v543, v500) + v502)),
+                    limit_f16(pack_f16(__fmul_rn(v544, v500) + v502, __fmul_rn(v545, v500) + v502)),
                     limit_f16(pack_f16(__fmul_rn(v546, v500) + v502, __fmul_rn(v547, v500) + v502)),
                     limit_f16(pack_f16(__fmul_rn(v548, v500) + v502, __fmul_rn(v549, v500) + v502)));
                 const u32 v550 = (ahead5 & 31) | (((ahead5 >> 5) & 31) << 16) | 0x64006400;
                 const u32 v551 = ((ahead5 >> 10) & 31) | (((ahead5 >> 15) & 31) << 16) | 0x64006400;
-                float v552, v553;
-                unpack_f16(v552, v553, fma_f16(v550, 0x3c003c00u, 0xe410e410u));
-                float v554, v555;
-                unpack_f16(v554, v555, fma_f16(v551, 0x3c003c00u, 0xe410e410u));
-                const u32 v556 = ((ahead5 >> 20) & 31) | (((ahead5 >> 25) & 31) << 16) | 0x64006400;
-                const u32 v557 = (funnel_shr(ahead5, ahead6, 30) & 31) | (((ahead6 >> 3) & 31) << 16);
-                float v558, v559;
-                unpack_f16(v558, v559, fma_f16(v556, 0x3c003c00u, 0xe410e410u));
-                float v560, v561;
-                unpack_f16(v560, v561, fma_f16(v557 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v562 = ((ahead6 >> 8) & 31) | (((ahead6 >> 13) & 31) << 16) | 0x64006400;
-                const u32 v563 = ((ahead6 >> 18) & 31) | (((ahead6 >> 23) & 31) << 16) | 0x64006400;
-                float v564, v565;
-                unpack_f16(v564, v565, fma_f16(v562, 0x3c003c00u, 0xe410e410u));
+                const u32 v552 = ((ahead5 >> 20) & 31) | (((ahead5 >> 25) & 31) << 16) | 0x64006400;
+                const u32 v553 = (funnel_shr(ahead5, ahead6, 30) & 31) | (((ahead6 >> 3) & 31) << 16);
+                const u32 v554 = ((ahead6 >> 8) & 31) | (((ahead6 >> 13) & 31) << 16) | 0x64006400;
+                const u32 v555 = ((ahead6 >> 18) & 31) | (((ahead6 >> 23) & 31) << 16) | 0x64006400;
+                const u32 v556 = (funnel_shr(ahead6, ahead7, 28) & 31) | (((ahead7 >> 1) & 31) << 16);
+                const u32 v557 = ((ahead7 >> 6) & 31) | (((ahead7 >> 11) & 31) << 16) | 0x64006400;
+                const u32 v558 = ((ahead7 >> 16) & 31) | (((ahead7 >> 21) & 31) << 16) | 0x64006400;
+                const u32 v559 = ((ahead7 >> 26) & 31) | ((funnel_shr(ahead7, ahead8, 31) & 31) << 16);
+                const u32 v560 = ((ahead8 >> 4) & 31) | (((ahead8 >> 9) & 31) << 16) | 0x64006400;
+                const u32 v561 = ((ahead8 >> 14) & 31) | (((ahead8 >> 19) & 31) << 16) | 0x64006400;
+                const u32 v562 = ((ahead8 >> 24) & 31) | ((funnel_shr(ahead8, ahead9, 29) & 31) << 16);
+                const u32 v563 = ((ahead9 >> 2) & 31) | (((ahead9 >> 7) & 31) << 16) | 0x64006400;
+                const u32 v564 = ((ahead9 >> 12) & 31) | (((ahead9 >> 17) & 31) << 16) | 0x64006400;
+                const u32 v565 = ((ahead9 >> 22) & 31) | (((ahead9 >> 27) & 31) << 16) | 0x64006400;
                 float v566, v567;
-                unpack_f16(v566, v567, fma_f16(v563, 0x3c003c00u, 0xe410e410u));
-                const u32 v568 = (funnel_shr(ahead6, ahead7, 28) & 31) | (((ahead7 >> 1) & 31) << 16);
-                const u32 v569 = ((ahead7 >> 6) & 31) | (((ahead7 >> 11) & 31) << 16) | 0x64006400;
+                unpack_f16(v566, v567, fma_f16(v550, 0x3c003c00u, 0xe410e410u));
+                float v568, v569;
+                unpack_f16(v568, v569, fma_f16(v551, 0x3c003c00u, 0xe410e410u));
                 float v570, v571;
-                unpack_f16(v570, v571, fma_f16(v568 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v570, v571, fma_f16(v552, 0x3c003c00u, 0xe410e410u));
                 float v572, v573;
-                unpack_f16(v572, v573, fma_f16(v569, 0x3c003c00u, 0xe410e410u));
-                const u32 v574 = ((ahead7 >> 16) & 31) | (((ahead7 >> 21) & 31) << 16) | 0x64006400;
-                const u32 v575 = ((ahead7 >> 26) & 31) | ((funnel_shr(ahead7, ahead8, 31) & 31) << 16);
+                unpack_f16(v572, v573, fma_f16(v553 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v574, v575;
+                unpack_f16(v574, v575, fma_f16(v554, 0x3c003c00u, 0xe410e410u));
                 float v576, v577;
-                unpack_f16(v576, v577, fma_f16(v574, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v576, v577, fma_f16(v555, 0x3c003c00u, 0xe410e410u));
                 float v578, v579;
-                unpack_f16(v578, v579, fma_f16(v575 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v580 = ((ahead8 >> 4) & 31) | (((ahead8 >> 9) & 31) << 16) | 0x64006400;
-                const u32 v581 = ((ahead8 >> 14) & 31) | (((ahead8 >> 19) & 31) << 16) | 0x64006400;
+                unpack_f16(v578, v579, fma_f16(v556 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v580, v581;
+                unpack_f16(v580, v581, fma_f16(v557, 0x3c003c00u, 0xe410e410u));
                 float v582, v583;
-                unpack_f16(v582, v583, fma_f16(v580, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v582, v583, fma_f16(v558, 0x3c003c00u, 0xe410e410u));
                 float v584, v585;
-                unpack_f16(v584, v585, fma_f16(v581, 0x3c003c00u, 0xe410e410u));
-                const u32 v586 = ((ahead8 >> 24) & 31) | ((funnel_shr(ahead8, ahead9, 29) & 31) << 16);
-                const u32 v587 = ((ahead9 >> 2) & 31) | (((ahead9 >> 7) & 31) << 16) | 0x64006400;
+                unpack_f16(v584, v585, fma_f16(v559 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v586, v587;
+                unpack_f16(v586, v587, fma_f16(v560, 0x3c003c00u, 0xe410e410u));
                 float v588, v589;
-                unpack_f16(v588, v589, fma_f16(v586 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v588, v589, fma_f16(v561, 0x3c003c00u, 0xe410e410u));
                 float v590, v591;
-                unpack_f16(v590, v591, fma_f16(v587, 0x3c003c00u, 0xe410e410u));
-                const u32 v592 = ((ahead9 >> 12) & 31) | (((ahead9 >> 17) & 31) << 16) | 0x64006400;
-                const u32 v593 = ((ahead9 >> 22) & 31) | (((ahead9 >> 27) & 31) << 16) | 0x64006400;
+                unpack_f16(v590, v591, fma_f16(v562 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v592, v593;
+                unpack_f16(v592, v593, fma_f16(v563, 0x3c003c00u, 0xe410e410u));
                 float v594, v595;
-                unpack_f16(v594, v595, fma_f16(v592, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v594, v595, fma_f16(v564, 0x3c003c00u, 0xe410e410u));
                 float v596, v597;
-                unpack_f16(v596, v597, fma_f16(v593, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v596, v597, fma_f16(v565, 0x3c003c00u, 0xe410e410u));
                 store_shared4<2048>(v497,
-                    limit_f16(pack_f16(__fmul_rn(v552, v501) + v503, __fmul_rn(v553, v501) + v503)),
-                    limit_f16(pack_f16(__fmul_rn(v554, v501) + v503, __fmul_rn(v555, v501) + v503)),
-                    limit_f16(pack_f16(__fmul_rn(v558, v501) + v503, __fmul_rn(v559, v501) + v503)),
-                    limit_f16(pack_f16(__fmul_rn(v560, v501) + v503, __fmul_rn(v561, v501) + v503)));
-                store_shared4<2560>(v497,
-                    limit_f16(pack_f16(__fmul_rn(v564, v501) + v503, __fmul_rn(v565, v501) + v503)),
                     limit_f16(pack_f16(__fmul_rn(v566, v501) + v503, __fmul_rn(v567, v501) + v503)),
+                    limit_f16(pack_f16(__fmul_rn(v568, v501) + v503, __fmul_rn(v569, v501) + v503)),
                     limit_f16(pack_f16(__fmul_rn(v570, v501) + v503, __fmul_rn(v571, v501) + v503)),
                     limit_f16(pack_f16(__fmul_rn(v572, v501) + v503, __fmul_rn(v573, v501) + v503)));
-                store_shared4<3072>(v497,
+                store_shared4<2560>(v497,
+                    limit_f16(pack_f16(__fmul_rn(v574, v501) + v503, __fmul_rn(v575, v501) + v503)),
                     limit_f16(pack_f16(__fmul_rn(v576, v501) + v503, __fmul_rn(v577, v501) + v503)),
                     limit_f16(pack_f16(__fmul_rn(v578, v501) + v503, __fmul_rn(v579, v501) + v503)),
+                    limit_f16(pack_f16(__fmul_rn(v580, v501) + v503, __fmul_rn(v581, v501) + v503)));
+                store_shared4<3072>(v497,
                     limit_f16(pack_f16(__fmul_rn(v582, v501) + v503, __fmul_rn(v583, v501) + v503)),
-                    limit_f16(pack_f16(__fmul_rn(v584, v501) + v503, __fmul_rn(v585, v501) + v503)));
+                    limit_f16(pack_f16(__fmul_rn(v584, v501) + v503, __fmul_rn(v585, v501) + v503)),
+                    limit_f16(pack_f16(__fmul_rn(v586, v501) + v503, __fmul_rn(v587, v501) + v503)),
+                    limit_f16(pack_f16(__fmul_rn(v588, v501) + v503, __fmul_rn(v589, v501) + v503)));
                 store_shared4<3584>(v497,
-                    limit_f16(pack_f16(__fmul_rn(v588, v501) + v503, __fmul_rn(v589, v501) + v503)),
                     limit_f16(pack_f16(__fmul_rn(v590, v501) + v503, __fmul_rn(v591, v501) + v503)),
+                    limit_f16(pack_f16(__fmul_rn(v592, v501) + v503, __fmul_rn(v593, v501) + v503)),
                     limit_f16(pack_f16(__fmul_rn(v594, v501) + v503, __fmul_rn(v595, v501) + v503)),
                     limit_f16(pack_f16(__fmul_rn(v596, v501) + v503, __fmul_rn(v597, v501) + v503)));
               } else {
@@ -1845,137 +1845,169 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_rq5_vq4_p16(
                 const u32 v628 = v627 * 128 + g * 8;
                 const u32 swizzled = v628 ^ ((v628 >> 7) * 16);
                 const u32 v629 = to + swizzled;
-                const u32 v630 = load_shared1<163936>(prmt(ahead0, column, 0x5504));
-                const u32 v631 = load_shared1<163936>(prmt(ahead0, column, 0x5514));
-                const u32 v632 = shfl(ahead8, (v627 & 7) * 4);
+                const u32 v630 = shfl(ahead8, (v627 & 7) * 4);
+                u32 level0 = load_shared1<163936>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<163936>(prmt(ahead0, column, 0x5514));
+                const u32 v631 = v630 << 16;
+                const u32 v632 = shfl(ahead8, ((v627 + 1) & 7) * 4);
+                u32 level2 = load_shared1<163936>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<163936>(prmt(ahead0, column, 0x5534));
                 const u32 v633 = v632 << 16;
-                const u32 v634 = v633 & 0x7f800000;
-                const u32 v635 = v634 - imin(imax(v634, 0x38800000u), 0x47000000u);
-                const float v636 = as_float(imin(v635, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v636, v636);
-                const float v637 = as_float(v633 - v635);
-                const u32 scale = pack_f16(v637, v637);
-                const u32 v638 = load_shared1<163936>(prmt(ahead0, column, 0x5524));
-                const u32 v639 = load_shared1<163936>(prmt(ahead0, column, 0x5534));
-                const u32 v640 = shfl(ahead8, ((v627 + 1) & 7) * 4);
-                const u32 v641 = v640 << 16;
-                const u32 v642 = v641 & 0x7f800000;
-                const u32 v643 = v642 - imin(imax(v642, 0x38800000u), 0x47000000u);
-                const float v644 = as_float(imin(v643, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v644, v644);
-                const float v645 = as_float(v641 - v643);
-                const u32 scale_2 = pack_f16(v645, v645);
-                const u32 v646 = load_shared1<163936>(prmt(ahead1, column, 0x5504));
-                const u32 v647 = load_shared1<163936>(prmt(ahead1, column, 0x5514));
-                const u32 v648 = load_shared1<163936>(prmt(ahead1, column, 0x5524));
-                const u32 v649 = load_shared1<163936>(prmt(ahead1, column, 0x5534));
-                const u32 v650 = load_shared1<163936>(prmt(ahead2, column, 0x5504));
-                const u32 v651 = load_shared1<163936>(prmt(ahead2, column, 0x5514));
-                const u32 v652 = load_shared1<163936>(prmt(ahead2, column, 0x5524));
-                const u32 v653 = load_shared1<163936>(prmt(ahead2, column, 0x5534));
-                const u32 v654 = load_shared1<163936>(prmt(ahead3, column, 0x5504));
-                const u32 v655 = load_shared1<163936>(prmt(ahead3, column, 0x5514));
-                const u32 v656 = load_shared1<163936>(prmt(ahead3, column, 0x5524));
-                const u32 v657 = load_shared1<163936>(prmt(ahead3, column, 0x5534));
-                store_shared2(v629, limit_f16(fma_f16(fma_f16(v630, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v631, power, 0), scale, 0)));
-                const u32 v658 = v629 ^ 16;
-                store_shared2<128>(v658, limit_f16(fma_f16(fma_f16(v638, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v639, power_2, 0), scale_2, 0)));
-                const u32 v659 = v629 ^ 64;
-                store_shared2(v659, limit_f16(fma_f16(fma_f16(v646, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v647, power, 0), scale, 0)));
-                const u32 v660 = v629 ^ 80;
-                store_shared2<128>(v660, limit_f16(fma_f16(fma_f16(v648, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v649, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v629, limit_f16(fma_f16(fma_f16(v650, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v651, power, 0), scale, 0)));
-                store_shared2<1152>(v658, limit_f16(fma_f16(fma_f16(v652, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v653, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v659, limit_f16(fma_f16(fma_f16(v654, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v655, power, 0), scale, 0)));
-                store_shared2<1152>(v660, limit_f16(fma_f16(fma_f16(v656, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v657, power_2, 0), scale_2, 0)));
-                const u32 v661 = load_shared1<163936>(prmt(ahead4, column, 0x5504));
-                const u32 v662 = load_shared1<163936>(prmt(ahead4, column, 0x5514));
-                const u32 v663 = shfl(ahead8, ((v627 + 8) & 7) * 4);
-                const u32 v664 = v663 & 0xffff0000;
-                const u32 v665 = v664 & 0x7f800000;
-                const u32 v666 = v665 - imin(imax(v665, 0x38800000u), 0x47000000u);
-                const float v667 = as_float(imin(v666, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v667, v667);
-                const float v668 = as_float(v664 - v666);
-                const u32 scale_3 = pack_f16(v668, v668);
-                const u32 v669 = load_shared1<163936>(prmt(ahead4, column, 0x5524));
-                const u32 v670 = load_shared1<163936>(prmt(ahead4, column, 0x5534));
-                const u32 v671 = shfl(ahead8, ((v627 + 9) & 7) * 4);
-                const u32 v672 = v671 & 0xffff0000;
-                const u32 v673 = v672 & 0x7f800000;
-                const u32 v674 = v673 - imin(imax(v673, 0x38800000u), 0x47000000u);
-                const float v675 = as_float(imin(v674, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v675, v675);
-                const float v676 = as_float(v672 - v674);
-                const u32 scale_4 = pack_f16(v676, v676);
-                const u32 v677 = load_shared1<163936>(prmt(ahead5, column, 0x5504));
-                const u32 v678 = load_shared1<163936>(prmt(ahead5, column, 0x5514));
-                const u32 v679 = load_shared1<163936>(prmt(ahead5, column, 0x5524));
-                const u32 v680 = load_shared1<163936>(prmt(ahead5, column, 0x5534));
-                const u32 v681 = load_shared1<163936>(prmt(ahead6, column, 0x5504));
-                const u32 v682 = load_shared1<163936>(prmt(ahead6, column, 0x5514));
-                const u32 v683 = load_shared1<163936>(prmt(ahead6, column, 0x5524));
-                const u32 v684 = load_shared1<163936>(prmt(ahead6, column, 0x5534));
-                const u32 v685 = load_shared1<163936>(prmt(ahead7, column, 0x5504));
-                const u32 v686 = load_shared1<163936>(prmt(ahead7, column, 0x5514));
-                const u32 v687 = load_shared1<163936>(prmt(ahead7, column, 0x5524));
-                const u32 v688 = load_shared1<163936>(prmt(ahead7, column, 0x5534));
-                store_shared2<2048>(v629, limit_f16(fma_f16(fma_f16(v661, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v662, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v658, limit_f16(fma_f16(fma_f16(v669, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v670, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v659, limit_f16(fma_f16(fma_f16(v677, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v678, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v660, limit_f16(fma_f16(fma_f16(v679, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v680, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v629, limit_f16(fma_f16(fma_f16(v681, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v682, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v658, limit_f16(fma_f16(fma_f16(v683, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v684, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v659, limit_f16(fma_f16(fma_f16(v685, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v686, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v660, limit_f16(fma_f16(fma_f16(v687, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v688, power_4, 0), scale_4, 0)));
+                u32 level4 = load_shared1<163936>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<163936>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<163936>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<163936>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<163936>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<163936>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<163936>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<163936>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<163936>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<163936>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<163936>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<163936>(prmt(ahead3, column, 0x5534));
+                const bool v634 = fmaxf(as_float(v631), as_float(v633)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v631), as_float(v633)) && v634;
+                if (!usual) {
+                  const u32 v635 = v631 & 0x7f800000;
+                  const u32 v636 = v635 - imin(imax(v635, 0x38800000u), 0x47000000u);
+                  const float v637 = as_float(imin(v636, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v637, v637);
+                  const float v638 = as_float(v631 - v636);
+                  const u32 scale = pack_f16(v638, v638);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v639 = v633 & 0x7f800000;
+                  const u32 v640 = v639 - imin(imax(v639, 0x38800000u), 0x47000000u);
+                  const float v641 = as_float(imin(v640, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v641, v641);
+                  const float v642 = as_float(v633 - v640);
+                  const u32 scale_2 = pack_f16(v642, v642);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v643 = pack_f16(as_float(v631), as_float(v631));
+                const u32 by = usual ? v643 : 0x3c003c00u;
+                const u32 v644 = pack_f16(as_float(v633), as_float(v633));
+                const u32 by_2 = usual ? v644 : 0x3c003c00u;
+                store_shared2(v629, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v645 = v629 ^ 16;
+                store_shared2<128>(v645, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v646 = v629 ^ 64;
+                store_shared2(v646, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v647 = v629 ^ 80;
+                store_shared2<128>(v647, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v629, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v645, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v646, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v647, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v648 = shfl(ahead8, ((v627 + 8) & 7) * 4);
+                u32 level0_2 = load_shared1<163936>(prmt(ahead4, column, 0x5504));
+                u32 level1_2 = load_shared1<163936>(prmt(ahead4, column, 0x5514));
+                const u32 v649 = v648 & 0xffff0000;
+                const u32 v650 = shfl(ahead8, ((v627 + 9) & 7) * 4);
+                u32 level2_2 = load_shared1<163936>(prmt(ahead4, column, 0x5524));
+                u32 level3_2 = load_shared1<163936>(prmt(ahead4, column, 0x5534));
+                const u32 v651 = v650 & 0xffff0000;
+                u32 level4_2 = load_shared1<163936>(prmt(ahead5, column, 0x5504));
+                u32 level5_2 = load_shared1<163936>(prmt(ahead5, column, 0x5514));
+                u32 level6_2 = load_shared1<163936>(prmt(ahead5, column, 0x5524));
+                u32 level7_2 = load_shared1<163936>(prmt(ahead5, column, 0x5534));
+                u32 level8_2 = load_shared1<163936>(prmt(ahead6, column, 0x5504));
+                u32 level9_2 = load_shared1<163936>(prmt(ahead6, column, 0x5514));
+                u32 level10_2 = load_shared1<163936>(prmt(ahead6, column, 0x5524));
+                u32 level11_2 = load_shared1<163936>(prmt(ahead6, column, 0x5534));
+                u32 level12_2 = load_shared1<163936>(prmt(ahead7, column, 0x5504));
+                u32 level13_2 = load_shared1<163936>(prmt(ahead7, column, 0x5514));
+                u32 level14_2 = load_shared1<163936>(prmt(ahead7, column, 0x5524));
+                u32 level15_2 = load_shared1<163936>(prmt(ahead7, column, 0x5534));
+                const bool v652 = fmaxf(as_float(v649), as_float(v651)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v649), as_float(v651)) && v652;
+                if (!usual_2) {
+                  const u32 v653 = v649 & 0x7f800000;
+                  const u32 v654 = v653 - imin(imax(v653, 0x38800000u), 0x47000000u);
+                  const float v655 = as_float(imin(v654, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v655, v655);
+                  const float v656 = as_float(v649 - v654);
+                  const u32 scale = pack_f16(v656, v656);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v657 = v651 & 0x7f800000;
+                  const u32 v658 = v657 - imin(imax(v657, 0x38800000u), 0x47000000u);
+                  const float v659 = as_float(imin(v658, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v659, v659);
+                  const float v660 = as_float(v651 - v658);
+                  const u32 scale_2 = pack_f16(v660, v660);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v661 = pack_f16(as_float(v649), as_float(v649));
+                const u32 by_3 = usual_2 ? v661 : 0x3c003c00u;
+                const u32 v662 = pack_f16(as_float(v651), as_float(v651));
+                const u32 by_4 = usual_2 ? v662 : 0x3c003c00u;
+                store_shared2<2048>(v629, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v645, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v646, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v647, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v629, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v645, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v646, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v647, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
               } else {
-                const u32 v689 = shfl(pages, v623);
-                const u32 v690 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v689) * exact_stride;
-                const u32 v691 = lane & 7;
-                const u32 v692 = v691 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v692 ^ ((v692 >> 7) * 16);
-                const u32 v693 = to + swizzled;
-                char* v694 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v624 ? cold_shift : v690)) * 16;
-                const u32 v695 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v696 = int(v691) < int(v695) ? 8u : 0;
-                cp_async8(v693, v694, v696);
-                const u32 v697 = v693 ^ 32;
-                cp_async8(v697, v694 + 256, v696);
-                const u32 v698 = v693 ^ 64;
-                cp_async8(v698, v694 + 512, v696);
-                const u32 v699 = v693 ^ 96;
-                cp_async8(v699, v694 + 768, v696);
-                cp_async8<1024>(v693, v694 + 1024, v696);
-                cp_async8<1024>(v697, v694 + 1280, v696);
-                cp_async8<1024>(v698, v694 + 1536, v696);
-                cp_async8<1024>(v699, v694 + 1792, v696);
-                const u32 v700 = int(v691 + 8) < int(v695) ? 8u : 0;
-                cp_async8<2048>(v693, v694 + 2048, v700);
-                cp_async8<2048>(v697, v694 + 2304, v700);
-                cp_async8<2048>(v698, v694 + 2560, v700);
-                cp_async8<2048>(v699, v694 + 2816, v700);
-                cp_async8<3072>(v693, v694 + 3072, v700);
-                cp_async8<3072>(v697, v694 + 3328, v700);
-                cp_async8<3072>(v698, v694 + 3584, v700);
-                cp_async8<3072>(v699, v694 + 3840, v700);
+                const u32 v663 = shfl(pages, v623);
+                const u32 v664 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v663) * exact_stride;
+                const u32 v665 = lane & 7;
+                const u32 v666 = v665 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v666 ^ ((v666 >> 7) * 16);
+                const u32 v667 = to + swizzled;
+                char* v668 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v624 ? cold_shift : v664)) * 16;
+                const u32 v669 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v670 = int(v665) < int(v669) ? 8u : 0;
+                cp_async8(v667, v668, v670);
+                const u32 v671 = v667 ^ 32;
+                cp_async8(v671, v668 + 256, v670);
+                const u32 v672 = v667 ^ 64;
+                cp_async8(v672, v668 + 512, v670);
+                const u32 v673 = v667 ^ 96;
+                cp_async8(v673, v668 + 768, v670);
+                cp_async8<1024>(v667, v668 + 1024, v670);
+                cp_async8<1024>(v671, v668 + 1280, v670);
+                cp_async8<1024>(v672, v668 + 1536, v670);
+                cp_async8<1024>(v673, v668 + 1792, v670);
+                const u32 v674 = int(v665 + 8) < int(v669) ? 8u : 0;
+                cp_async8<2048>(v667, v668 + 2048, v674);
+                cp_async8<2048>(v671, v668 + 2304, v674);
+                cp_async8<2048>(v672, v668 + 2560, v674);
+                cp_async8<2048>(v673, v668 + 2816, v674);
+                cp_async8<3072>(v667, v668 + 3072, v674);
+                cp_async8<3072>(v671, v668 + 3328, v674);
+                cp_async8<3072>(v672, v668 + 3584, v674);
+                cp_async8<3072>(v673, v668 + 3840, v674);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -2004,10 +2036,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_rq5_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v701 = stage + 1;
-            const bool v702 = int(v701) < 2;
-            stage = v702 ? v701 : 0;
-            lap = v702 ? lap : v622;
+            const u32 v675 = stage + 1;
+            const bool v676 = int(v675) < 2;
+            stage = v676 ? v675 : 0;
+            lap = v676 ? lap : v622;
             pages = v620;
           }
         }

@@ -1570,105 +1570,131 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_tq4_tq4_p16(
                 const u32 v496 = g * 64 + t * 16;
                 const u32 swizzled = v496 ^ ((v496 >> 7) * 16);
                 const u32 v497 = to + swizzled;
-                const u32 v498 = load_shared1<163936>(prmt(ahead0, column, 0x5504));
-                const u32 v499 = load_shared1<163936>(prmt(ahead0, column, 0x5514));
-                const u32 v500 = ahead8 << 16;
-                const u32 v501 = ahead8 & 0xffff0000;
-                const u32 v502 = v500 & 0x7f800000;
-                const u32 v503 = v502 - imin(imax(v502, 0x38800000u), 0x47000000u);
-                const float v504 = as_float(imin(v503, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v504, v504);
-                const float v505 = as_float(v500 - v503);
-                const u32 scale = pack_f16(v505, v505);
-                const u32 v506 = load_shared1<163936>(prmt(ahead0, column, 0x5524));
-                const u32 v507 = load_shared1<163936>(prmt(ahead0, column, 0x5534));
-                const u32 v508 = load_shared1<163936>(prmt(ahead1, column, 0x5504));
-                const u32 v509 = load_shared1<163936>(prmt(ahead1, column, 0x5514));
-                const u32 v510 = load_shared1<163936>(prmt(ahead1, column, 0x5524));
-                const u32 v511 = load_shared1<163936>(prmt(ahead1, column, 0x5534));
-                const u32 v512 = load_shared1<163936>(prmt(ahead2, column, 0x5504));
-                const u32 v513 = load_shared1<163936>(prmt(ahead2, column, 0x5514));
-                const u32 v514 = load_shared1<163936>(prmt(ahead2, column, 0x5524));
-                const u32 v515 = load_shared1<163936>(prmt(ahead2, column, 0x5534));
-                const u32 v516 = load_shared1<163936>(prmt(ahead3, column, 0x5504));
-                const u32 v517 = load_shared1<163936>(prmt(ahead3, column, 0x5514));
-                const u32 v518 = load_shared1<163936>(prmt(ahead3, column, 0x5524));
-                const u32 v519 = load_shared1<163936>(prmt(ahead3, column, 0x5534));
-                store_shared4(v497, limit_f16(fma_f16(fma_f16(v498, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v499, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v506, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v507, power, 0), scale, 0)));
-                store_shared4<512>(v497, limit_f16(fma_f16(fma_f16(v508, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v509, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v510, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v511, power, 0), scale, 0)));
-                store_shared4<1024>(v497, limit_f16(fma_f16(fma_f16(v512, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v513, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v514, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v515, power, 0), scale, 0)));
-                store_shared4<1536>(v497, limit_f16(fma_f16(fma_f16(v516, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v517, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v518, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v519, power, 0), scale, 0)));
-                const u32 v520 = load_shared1<163936>(prmt(ahead4, column, 0x5504));
-                const u32 v521 = load_shared1<163936>(prmt(ahead4, column, 0x5514));
-                const u32 v522 = v501 & 0x7f800000;
-                const u32 v523 = v522 - imin(imax(v522, 0x38800000u), 0x47000000u);
-                const float v524 = as_float(imin(v523, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v524, v524);
-                const float v525 = as_float(v501 - v523);
-                const u32 scale_2 = pack_f16(v525, v525);
-                const u32 v526 = load_shared1<163936>(prmt(ahead4, column, 0x5524));
-                const u32 v527 = load_shared1<163936>(prmt(ahead4, column, 0x5534));
-                const u32 v528 = load_shared1<163936>(prmt(ahead5, column, 0x5504));
-                const u32 v529 = load_shared1<163936>(prmt(ahead5, column, 0x5514));
-                const u32 v530 = load_shared1<163936>(prmt(ahead5, column, 0x5524));
-                const u32 v531 = load_shared1<163936>(prmt(ahead5, column, 0x5534));
-                const u32 v532 = load_shared1<163936>(prmt(ahead6, column, 0x5504));
-                const u32 v533 = load_shared1<163936>(prmt(ahead6, column, 0x5514));
-                const u32 v534 = load_shared1<163936>(prmt(ahead6, column, 0x5524));
-                const u32 v535 = load_shared1<163936>(prmt(ahead6, column, 0x5534));
-                const u32 v536 = load_shared1<163936>(prmt(ahead7, column, 0x5504));
-                const u32 v537 = load_shared1<163936>(prmt(ahead7, column, 0x5514));
-                const u32 v538 = load_shared1<163936>(prmt(ahead7, column, 0x5524));
-                const u32 v539 = load_shared1<163936>(prmt(ahead7, column, 0x5534));
-                store_shared4<2048>(v497, limit_f16(fma_f16(fma_f16(v520, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v521, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v526, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v527, power_2, 0), scale_2, 0)));
-                store_shared4<2560>(v497, limit_f16(fma_f16(fma_f16(v528, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v529, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v530, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v531, power_2, 0), scale_2, 0)));
-                store_shared4<3072>(v497, limit_f16(fma_f16(fma_f16(v532, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v533, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v534, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v535, power_2, 0), scale_2, 0)));
-                store_shared4<3584>(v497, limit_f16(fma_f16(fma_f16(v536, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v537, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v538, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v539, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<163936>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<163936>(prmt(ahead0, column, 0x5514));
+                const u32 v498 = ahead8 << 16;
+                const u32 v499 = ahead8 & 0xffff0000;
+                u32 level2 = load_shared1<163936>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<163936>(prmt(ahead0, column, 0x5534));
+                u32 level4 = load_shared1<163936>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<163936>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<163936>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<163936>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<163936>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<163936>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<163936>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<163936>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<163936>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<163936>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<163936>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<163936>(prmt(ahead3, column, 0x5534));
+                const bool usual = 6.1035156e-05f <= as_float(v498) && as_float(v498) <= 128.0f;
+                if (!usual) {
+                  const u32 v500 = v498 & 0x7f800000;
+                  const u32 v501 = v500 - imin(imax(v500, 0x38800000u), 0x47000000u);
+                  const float v502 = as_float(imin(v501, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v502, v502);
+                  const float v503 = as_float(v498 - v501);
+                  const u32 scale = pack_f16(v503, v503);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power, 0), scale, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power, 0), scale, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power, 0), scale, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power, 0), scale, 0));
+                }
+                const u32 v504 = pack_f16(as_float(v498), as_float(v498));
+                const u32 by = usual ? v504 : 0x3c003c00u;
+                store_shared4(v497, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v497, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v497, fma_f16(level8, by, 0), fma_f16(level9, by, 0), fma_f16(level10, by, 0),
+                    fma_f16(level11, by, 0));
+                store_shared4<1536>(v497, fma_f16(level12, by, 0), fma_f16(level13, by, 0), fma_f16(level14, by, 0),
+                    fma_f16(level15, by, 0));
+                u32 level0_2 = load_shared1<163936>(prmt(ahead4, column, 0x5504));
+                u32 level1_2 = load_shared1<163936>(prmt(ahead4, column, 0x5514));
+                u32 level2_2 = load_shared1<163936>(prmt(ahead4, column, 0x5524));
+                u32 level3_2 = load_shared1<163936>(prmt(ahead4, column, 0x5534));
+                u32 level4_2 = load_shared1<163936>(prmt(ahead5, column, 0x5504));
+                u32 level5_2 = load_shared1<163936>(prmt(ahead5, column, 0x5514));
+                u32 level6_2 = load_shared1<163936>(prmt(ahead5, column, 0x5524));
+                u32 level7_2 = load_shared1<163936>(prmt(ahead5, column, 0x5534));
+                u32 level8_2 = load_shared1<163936>(prmt(ahead6, column, 0x5504));
+                u32 level9_2 = load_shared1<163936>(prmt(ahead6, column, 0x5514));
+                u32 level10_2 = load_shared1<163936>(prmt(ahead6, column, 0x5524));
+                u32 level11_2 = load_shared1<163936>(prmt(ahead6, column, 0x5534));
+                u32 level12_2 = load_shared1<163936>(prmt(ahead7, column, 0x5504));
+                u32 level13_2 = load_shared1<163936>(prmt(ahead7, column, 0x5514));
+                u32 level14_2 = load_shared1<163936>(prmt(ahead7, column, 0x5524));
+                u32 level15_2 = load_shared1<163936>(prmt(ahead7, column, 0x5534));
+                const bool usual_2 = 6.1035156e-05f <= as_float(v499) && as_float(v499) <= 128.0f;
+                if (!usual_2) {
+                  const u32 v505 = v499 & 0x7f800000;
+                  const u32 v506 = v505 - imin(imax(v505, 0x38800000u), 0x47000000u);
+                  const float v507 = as_float(imin(v506, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v507, v507);
+                  const float v508 = as_float(v499 - v506);
+                  const u32 scale = pack_f16(v508, v508);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power, 0), scale, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power, 0), scale, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power, 0), scale, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power, 0), scale, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power, 0), scale, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power, 0), scale, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power, 0), scale, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power, 0), scale, 0));
+                }
+                const u32 v509 = pack_f16(as_float(v499), as_float(v499));
+                const u32 by_2 = usual_2 ? v509 : 0x3c003c00u;
+                store_shared4<2048>(v497, fma_f16(level0_2, by_2, 0), fma_f16(level1_2, by_2, 0),
+                    fma_f16(level2_2, by_2, 0), fma_f16(level3_2, by_2, 0));
+                store_shared4<2560>(v497, fma_f16(level4_2, by_2, 0), fma_f16(level5_2, by_2, 0),
+                    fma_f16(level6_2, by_2, 0), fma_f16(level7_2, by_2, 0));
+                store_shared4<3072>(v497, fma_f16(level8_2, by_2, 0), fma_f16(level9_2, by_2, 0),
+                    fma_f16(level10_2, by_2, 0), fma_f16(level11_2, by_2, 0));
+                store_shared4<3584>(v497, fma_f16(level12_2, by_2, 0), fma_f16(level13_2, by_2, 0),
+                    fma_f16(level14_2, by_2, 0), fma_f16(level15_2, by_2, 0));
               } else {
-                const u32 v540 = shfl(pages, v492);
-                const u32 v541 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v540) * exact_stride;
+                const u32 v510 = shfl(pages, v492);
+                const u32 v511 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v510) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v542 = g * 64 + t * 16;
-                const u32 swizzled = v542 ^ ((v542 >> 7) * 16);
-                const u32 v543 = to + swizzled;
-                char* v544 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v493 ? cold_shift : v541)) * 16;
-                const u32 v545 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v546 = int(g) < int(v545) ? 16u : 0;
-                cp_async(v543, v544, v546);
-                cp_async<512>(v543, v544 + 512, v546);
-                cp_async<1024>(v543, v544 + 1024, v546);
-                cp_async<1536>(v543, v544 + 1536, v546);
-                const u32 v547 = int(g + 8) < int(v545) ? 16u : 0;
-                cp_async<2048>(v543, v544 + 2048, v547);
-                cp_async<2560>(v543, v544 + 2560, v547);
-                cp_async<3072>(v543, v544 + 3072, v547);
-                cp_async<3584>(v543, v544 + 3584, v547);
+                const u32 v512 = g * 64 + t * 16;
+                const u32 swizzled = v512 ^ ((v512 >> 7) * 16);
+                const u32 v513 = to + swizzled;
+                char* v514 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v493 ? cold_shift : v511)) * 16;
+                const u32 v515 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v516 = int(g) < int(v515) ? 16u : 0;
+                cp_async(v513, v514, v516);
+                cp_async<512>(v513, v514 + 512, v516);
+                cp_async<1024>(v513, v514 + 1024, v516);
+                cp_async<1536>(v513, v514 + 1536, v516);
+                const u32 v517 = int(g + 8) < int(v515) ? 16u : 0;
+                cp_async<2048>(v513, v514 + 2048, v517);
+                cp_async<2560>(v513, v514 + 2560, v517);
+                cp_async<3072>(v513, v514 + 3072, v517);
+                cp_async<3584>(v513, v514 + 3584, v517);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1697,26 +1723,26 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_tq4_tq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v548 = stage + 1;
-            const bool v549 = int(v548) < 2;
-            stage = v549 ? v548 : 0;
-            lap = v549 ? lap : v491;
+            const u32 v518 = stage + 1;
+            const bool v519 = int(v518) < 2;
+            stage = v519 ? v518 : 0;
+            lap = v519 ? lap : v491;
             pages = v489;
           }
         } else {
-          const u32 v550 = recent_end - 1;
-          const u32 v551 = imin(lane, v550);
-          const bool v552 = int(v551) < int(cold_end);
-          const u32 v553 = int(v551) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v554 = v551 + (v552 ? cold_shift : v553);
-          u32 pages = load1(tables + u64((v552 ? cold_table : exact_table) + v554) * 4);
+          const u32 v520 = recent_end - 1;
+          const u32 v521 = imin(lane, v520);
+          const bool v522 = int(v521) < int(cold_end);
+          const u32 v523 = int(v521) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v524 = v521 + (v522 ? cold_shift : v523);
+          u32 pages = load1(tables + u64((v522 ? cold_table : exact_table) + v524) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7, ahead8;
           if (int(rank) < int(cold_end)) {
-            const u32 v555 = shfl(pages, rank);
-            char* page = cold_first + u64(v555) * cold_stride;
-            char* v556 = page + u64(lane) * 16;
-            load4<1024>(ahead0, ahead1, ahead2, ahead3, v556);
-            load4<1536>(ahead4, ahead5, ahead6, ahead7, v556);
+            const u32 v525 = shfl(pages, rank);
+            char* page = cold_first + u64(v525) * cold_stride;
+            char* v526 = page + u64(lane) * 16;
+            load4<1024>(ahead0, ahead1, ahead2, ahead3, v526);
+            load4<1536>(ahead4, ahead5, ahead6, ahead7, v526);
             ahead8 = load1<2080>(page + u64(g) * 4);
           } else {
             ahead0 = 0;
@@ -1732,165 +1758,197 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_tq4_tq4_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v557 = first + 8;
-            const u32 v558 = imin(v557 + lane, v550);
-            const bool v559 = int(v558) < int(cold_end);
-            const u32 v560 = int(v558) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v561 = v558 + (v559 ? cold_shift : v560);
-            const u32 v562 = load1(tables + u64((v559 ? cold_table : exact_table) + v561) * 4);
-            const u32 v563 = stage * 8;
-            const u32 empty = v563 + 163920;
-            const u32 v564 = lap ^ 1;
-            signal_await(empty, v564);
+            const u32 v527 = first + 8;
+            const u32 v528 = imin(v527 + lane, v520);
+            const bool v529 = int(v528) < int(cold_end);
+            const u32 v530 = int(v528) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v531 = v528 + (v529 ? cold_shift : v530);
+            const u32 v532 = load1(tables + u64((v529 ? cold_table : exact_table) + v531) * 4);
+            const u32 v533 = stage * 8;
+            const u32 empty = v533 + 163920;
+            const u32 v534 = lap ^ 1;
+            signal_await(empty, v534);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v557); index += 4) {
-              const u32 v565 = index - first;
-              const u32 to = stage * 32768 + 65536 + v565 * 4096;
-              const bool v566 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v527); index += 4) {
+              const u32 v535 = index - first;
+              const u32 to = stage * 32768 + 65536 + v535 * 4096;
+              const bool v536 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2, ahead8_2;
-              if (v566) {
-                const u32 v567 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v567) * cold_stride;
-                char* v568 = page + u64(lane) * 16;
-                load4<1024>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v568);
-                load4<1536>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v568);
+              if (v536) {
+                const u32 v537 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v537) * cold_stride;
+                char* v538 = page + u64(lane) * 16;
+                load4<1024>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v538);
+                load4<1536>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v538);
                 ahead8_2 = load1<2080>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v569 = t * 2;
-                const u32 v570 = v569 * 128 + g * 8;
-                const u32 swizzled = v570 ^ ((v570 >> 7) * 16);
-                const u32 v571 = to + swizzled;
-                const u32 v572 = load_shared1<163936>(prmt(ahead0, column, 0x5504));
-                const u32 v573 = load_shared1<163936>(prmt(ahead0, column, 0x5514));
-                const u32 v574 = shfl(ahead8, (v569 & 7) * 4);
-                const u32 v575 = v574 << 16;
-                const u32 v576 = v575 & 0x7f800000;
-                const u32 v577 = v576 - imin(imax(v576, 0x38800000u), 0x47000000u);
-                const float v578 = as_float(imin(v577, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v578, v578);
-                const float v579 = as_float(v575 - v577);
-                const u32 scale = pack_f16(v579, v579);
-                const u32 v580 = load_shared1<163936>(prmt(ahead0, column, 0x5524));
-                const u32 v581 = load_shared1<163936>(prmt(ahead0, column, 0x5534));
-                const u32 v582 = shfl(ahead8, ((v569 + 1) & 7) * 4);
-                const u32 v583 = v582 << 16;
-                const u32 v584 = v583 & 0x7f800000;
-                const u32 v585 = v584 - imin(imax(v584, 0x38800000u), 0x47000000u);
-                const float v586 = as_float(imin(v585, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v586, v586);
-                const float v587 = as_float(v583 - v585);
-                const u32 scale_2 = pack_f16(v587, v587);
-                const u32 v588 = load_shared1<163936>(prmt(ahead1, column, 0x5504));
-                const u32 v589 = load_shared1<163936>(prmt(ahead1, column, 0x5514));
-                const u32 v590 = load_shared1<163936>(prmt(ahead1, column, 0x5524));
-                const u32 v591 = load_shared1<163936>(prmt(ahead1, column, 0x5534));
-                const u32 v592 = load_shared1<163936>(prmt(ahead2, column, 0x5504));
-                const u32 v593 = load_shared1<163936>(prmt(ahead2, column, 0x5514));
-                const u32 v594 = load_shared1<163936>(prmt(ahead2, column, 0x5524));
-                const u32 v595 = load_shared1<163936>(prmt(ahead2, column, 0x5534));
-                const u32 v596 = load_shared1<163936>(prmt(ahead3, column, 0x5504));
-                const u32 v597 = load_shared1<163936>(prmt(ahead3, column, 0x5514));
-                const u32 v598 = load_shared1<163936>(prmt(ahead3, column, 0x5524));
-                const u32 v599 = load_shared1<163936>(prmt(ahead3, column, 0x5534));
-                store_shared2(v571, limit_f16(fma_f16(fma_f16(v572, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v573, power, 0), scale, 0)));
-                const u32 v600 = v571 ^ 16;
-                store_shared2<128>(v600, limit_f16(fma_f16(fma_f16(v580, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v581, power_2, 0), scale_2, 0)));
-                const u32 v601 = v571 ^ 64;
-                store_shared2(v601, limit_f16(fma_f16(fma_f16(v588, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v589, power, 0), scale, 0)));
-                const u32 v602 = v571 ^ 80;
-                store_shared2<128>(v602, limit_f16(fma_f16(fma_f16(v590, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v591, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v571, limit_f16(fma_f16(fma_f16(v592, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v593, power, 0), scale, 0)));
-                store_shared2<1152>(v600, limit_f16(fma_f16(fma_f16(v594, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v595, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v601, limit_f16(fma_f16(fma_f16(v596, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v597, power, 0), scale, 0)));
-                store_shared2<1152>(v602, limit_f16(fma_f16(fma_f16(v598, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v599, power_2, 0), scale_2, 0)));
-                const u32 v603 = load_shared1<163936>(prmt(ahead4, column, 0x5504));
-                const u32 v604 = load_shared1<163936>(prmt(ahead4, column, 0x5514));
-                const u32 v605 = shfl(ahead8, ((v569 + 8) & 7) * 4);
-                const u32 v606 = v605 & 0xffff0000;
-                const u32 v607 = v606 & 0x7f800000;
-                const u32 v608 = v607 - imin(imax(v607, 0x38800000u), 0x47000000u);
-                const float v609 = as_float(imin(v608, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v609, v609);
-                const float v610 = as_float(v606 - v608);
-                const u32 scale_3 = pack_f16(v610, v610);
-                const u32 v611 = load_shared1<163936>(prmt(ahead4, column, 0x5524));
-                const u32 v612 = load_shared1<163936>(prmt(ahead4, column, 0x5534));
-                const u32 v613 = shfl(ahead8, ((v569 + 9) & 7) * 4);
-                const u32 v614 = v613 & 0xffff0000;
-                const u32 v615 = v614 & 0x7f800000;
-                const u32 v616 = v615 - imin(imax(v615, 0x38800000u), 0x47000000u);
-                const float v617 = as_float(imin(v616, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v617, v617);
-                const float v618 = as_float(v614 - v616);
-                const u32 scale_4 = pack_f16(v618, v618);
-                const u32 v619 = load_shared1<163936>(prmt(ahead5, column, 0x5504));
-                const u32 v620 = load_shared1<163936>(prmt(ahead5, column, 0x5514));
-                const u32 v621 = load_shared1<163936>(prmt(ahead5, column, 0x5524));
-                const u32 v622 = load_shared1<163936>(prmt(ahead5, column, 0x5534));
-                const u32 v623 = load_shared1<163936>(prmt(ahead6, column, 0x5504));
-                const u32 v624 = load_shared1<163936>(prmt(ahead6, column, 0x5514));
-                const u32 v625 = load_shared1<163936>(prmt(ahead6, column, 0x5524));
-                const u32 v626 = load_shared1<163936>(prmt(ahead6, column, 0x5534));
-                const u32 v627 = load_shared1<163936>(prmt(ahead7, column, 0x5504));
-                const u32 v628 = load_shared1<163936>(prmt(ahead7, column, 0x5514));
-                const u32 v629 = load_shared1<163936>(prmt(ahead7, column, 0x5524));
-                const u32 v630 = load_shared1<163936>(prmt(ahead7, column, 0x5534));
-                store_shared2<2048>(v571, limit_f16(fma_f16(fma_f16(v603, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v604, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v600, limit_f16(fma_f16(fma_f16(v611, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v612, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v601, limit_f16(fma_f16(fma_f16(v619, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v620, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v602, limit_f16(fma_f16(fma_f16(v621, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v622, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v571, limit_f16(fma_f16(fma_f16(v623, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v624, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v600, limit_f16(fma_f16(fma_f16(v625, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v626, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v601, limit_f16(fma_f16(fma_f16(v627, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v628, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v602, limit_f16(fma_f16(fma_f16(v629, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v630, power_4, 0), scale_4, 0)));
+                const u32 v539 = t * 2;
+                const u32 v540 = v539 * 128 + g * 8;
+                const u32 swizzled = v540 ^ ((v540 >> 7) * 16);
+                const u32 v541 = to + swizzled;
+                const u32 v542 = shfl(ahead8, (v539 & 7) * 4);
+                u32 level0 = load_shared1<163936>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<163936>(prmt(ahead0, column, 0x5514));
+                const u32 v543 = v542 << 16;
+                const u32 v544 = shfl(ahead8, ((v539 + 1) & 7) * 4);
+                u32 level2 = load_shared1<163936>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<163936>(prmt(ahead0, column, 0x5534));
+                const u32 v545 = v544 << 16;
+                u32 level4 = load_shared1<163936>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<163936>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<163936>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<163936>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<163936>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<163936>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<163936>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<163936>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<163936>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<163936>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<163936>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<163936>(prmt(ahead3, column, 0x5534));
+                const bool v546 = fmaxf(as_float(v543), as_float(v545)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v543), as_float(v545)) && v546;
+                if (!usual) {
+                  const u32 v547 = v543 & 0x7f800000;
+                  const u32 v548 = v547 - imin(imax(v547, 0x38800000u), 0x47000000u);
+                  const float v549 = as_float(imin(v548, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v549, v549);
+                  const float v550 = as_float(v543 - v548);
+                  const u32 scale = pack_f16(v550, v550);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v551 = v545 & 0x7f800000;
+                  const u32 v552 = v551 - imin(imax(v551, 0x38800000u), 0x47000000u);
+                  const float v553 = as_float(imin(v552, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v553, v553);
+                  const float v554 = as_float(v545 - v552);
+                  const u32 scale_2 = pack_f16(v554, v554);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v555 = pack_f16(as_float(v543), as_float(v543));
+                const u32 by = usual ? v555 : 0x3c003c00u;
+                const u32 v556 = pack_f16(as_float(v545), as_float(v545));
+                const u32 by_2 = usual ? v556 : 0x3c003c00u;
+                store_shared2(v541, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v557 = v541 ^ 16;
+                store_shared2<128>(v557, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v558 = v541 ^ 64;
+                store_shared2(v558, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v559 = v541 ^ 80;
+                store_shared2<128>(v559, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v541, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v557, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v558, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v559, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v560 = shfl(ahead8, ((v539 + 8) & 7) * 4);
+                u32 level0_2 = load_shared1<163936>(prmt(ahead4, column, 0x5504));
+                u32 level1_2 = load_shared1<163936>(prmt(ahead4, column, 0x5514));
+                const u32 v561 = v560 & 0xffff0000;
+                const u32 v562 = shfl(ahead8, ((v539 + 9) & 7) * 4);
+                u32 level2_2 = load_shared1<163936>(prmt(ahead4, column, 0x5524));
+                u32 level3_2 = load_shared1<163936>(prmt(ahead4, column, 0x5534));
+                const u32 v563 = v562 & 0xffff0000;
+                u32 level4_2 = load_shared1<163936>(prmt(ahead5, column, 0x5504));
+                u32 level5_2 = load_shared1<163936>(prmt(ahead5, column, 0x5514));
+                u32 level6_2 = load_shared1<163936>(prmt(ahead5, column, 0x5524));
+                u32 level7_2 = load_shared1<163936>(prmt(ahead5, column, 0x5534));
+                u32 level8_2 = load_shared1<163936>(prmt(ahead6, column, 0x5504));
+                u32 level9_2 = load_shared1<163936>(prmt(ahead6, column, 0x5514));
+                u32 level10_2 = load_shared1<163936>(prmt(ahead6, column, 0x5524));
+                u32 level11_2 = load_shared1<163936>(prmt(ahead6, column, 0x5534));
+                u32 level12_2 = load_shared1<163936>(prmt(ahead7, column, 0x5504));
+                u32 level13_2 = load_shared1<163936>(prmt(ahead7, column, 0x5514));
+                u32 level14_2 = load_shared1<163936>(prmt(ahead7, column, 0x5524));
+                u32 level15_2 = load_shared1<163936>(prmt(ahead7, column, 0x5534));
+                const bool v564 = fmaxf(as_float(v561), as_float(v563)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v561), as_float(v563)) && v564;
+                if (!usual_2) {
+                  const u32 v565 = v561 & 0x7f800000;
+                  const u32 v566 = v565 - imin(imax(v565, 0x38800000u), 0x47000000u);
+                  const float v567 = as_float(imin(v566, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v567, v567);
+                  const float v568 = as_float(v561 - v566);
+                  const u32 scale = pack_f16(v568, v568);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v569 = v563 & 0x7f800000;
+                  const u32 v570 = v569 - imin(imax(v569, 0x38800000u), 0x47000000u);
+                  const float v571 = as_float(imin(v570, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v571, v571);
+                  const float v572 = as_float(v563 - v570);
+                  const u32 scale_2 = pack_f16(v572, v572);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v573 = pack_f16(as_float(v561), as_float(v561));
+                const u32 by_3 = usual_2 ? v573 : 0x3c003c00u;
+                const u32 v574 = pack_f16(as_float(v563), as_float(v563));
+                const u32 by_4 = usual_2 ? v574 : 0x3c003c00u;
+                store_shared2<2048>(v541, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v557, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v558, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v559, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v541, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v557, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v558, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v559, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
               } else {
-                const u32 v631 = shfl(pages, v565);
-                const u32 v632 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v631) * exact_stride;
-                const u32 v633 = lane & 7;
-                const u32 v634 = v633 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v634 ^ ((v634 >> 7) * 16);
-                const u32 v635 = to + swizzled;
-                char* v636 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v566 ? cold_shift : v632)) * 16;
-                const u32 v637 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v638 = int(v633) < int(v637) ? 8u : 0;
-                cp_async8(v635, v636, v638);
-                const u32 v639 = v635 ^ 32;
-                cp_async8(v639, v636 + 256, v638);
-                const u32 v640 = v635 ^ 64;
-                cp_async8(v640, v636 + 512, v638);
-                const u32 v641 = v635 ^ 96;
-                cp_async8(v641, v636 + 768, v638);
-                cp_async8<1024>(v635, v636 + 1024, v638);
-                cp_async8<1024>(v639, v636 + 1280, v638);
-                cp_async8<1024>(v640, v636 + 1536, v638);
-                cp_async8<1024>(v641, v636 + 1792, v638);
-                const u32 v642 = int(v633 + 8) < int(v637) ? 8u : 0;
-                cp_async8<2048>(v635, v636 + 2048, v642);
-                cp_async8<2048>(v639, v636 + 2304, v642);
-                cp_async8<2048>(v640, v636 + 2560, v642);
-                cp_async8<2048>(v641, v636 + 2816, v642);
-                cp_async8<3072>(v635, v636 + 3072, v642);
-                cp_async8<3072>(v639, v636 + 3328, v642);
-                cp_async8<3072>(v640, v636 + 3584, v642);
-                cp_async8<3072>(v641, v636 + 3840, v642);
+                const u32 v575 = shfl(pages, v535);
+                const u32 v576 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v575) * exact_stride;
+                const u32 v577 = lane & 7;
+                const u32 v578 = v577 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v578 ^ ((v578 >> 7) * 16);
+                const u32 v579 = to + swizzled;
+                char* v580 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v536 ? cold_shift : v576)) * 16;
+                const u32 v581 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v582 = int(v577) < int(v581) ? 8u : 0;
+                cp_async8(v579, v580, v582);
+                const u32 v583 = v579 ^ 32;
+                cp_async8(v583, v580 + 256, v582);
+                const u32 v584 = v579 ^ 64;
+                cp_async8(v584, v580 + 512, v582);
+                const u32 v585 = v579 ^ 96;
+                cp_async8(v585, v580 + 768, v582);
+                cp_async8<1024>(v579, v580 + 1024, v582);
+                cp_async8<1024>(v583, v580 + 1280, v582);
+                cp_async8<1024>(v584, v580 + 1536, v582);
+                cp_async8<1024>(v585, v580 + 1792, v582);
+                const u32 v586 = int(v577 + 8) < int(v581) ? 8u : 0;
+                cp_async8<2048>(v579, v580 + 2048, v586);
+                cp_async8<2048>(v583, v580 + 2304, v586);
+                cp_async8<2048>(v584, v580 + 2560, v586);
+                cp_async8<2048>(v585, v580 + 2816, v586);
+                cp_async8<3072>(v579, v580 + 3072, v586);
+                cp_async8<3072>(v583, v580 + 3328, v586);
+                cp_async8<3072>(v584, v580 + 3584, v586);
+                cp_async8<3072>(v585, v580 + 3840, v586);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1911,7 +1969,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_tq4_tq4_p16(
               ahead7 = ahead7_2;
               ahead8 = ahead8_2;
             }
-            const u32 full = v563 + 163904;
+            const u32 full = v533 + 163904;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1919,11 +1977,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_tq4_tq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v643 = stage + 1;
-            const bool v644 = int(v643) < 2;
-            stage = v644 ? v643 : 0;
-            lap = v644 ? lap : v564;
-            pages = v562;
+            const u32 v587 = stage + 1;
+            const bool v588 = int(v587) < 2;
+            stage = v588 ? v587 : 0;
+            lap = v588 ? lap : v534;
+            pages = v532;
           }
         }
       }

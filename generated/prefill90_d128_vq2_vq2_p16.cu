@@ -1603,105 +1603,131 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2_vq2_p16(
                 const u32 v498 = g * 64 + t * 16;
                 const u32 swizzled = v498 ^ ((v498 >> 7) * 16);
                 const u32 v499 = to + swizzled;
-                u32 v500, v501;
-                load_shared2<163936>(v500, v501, prmt(ahead0, column, 0x5504));
-                const u32 v502 = ahead4 << 16;
-                const u32 v503 = ahead4 & 0xffff0000;
-                const u32 v504 = v502 & 0x7f800000;
-                const u32 v505 = v504 - imin(imax(v504, 0x38800000u), 0x47000000u);
-                const float v506 = as_float(imin(v505, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v506, v506);
-                const float v507 = as_float(v502 - v505);
-                const u32 scale = pack_f16(v507, v507);
-                u32 v508, v509;
-                load_shared2<163936>(v508, v509, prmt(ahead0, column, 0x5514));
-                u32 v510, v511;
-                load_shared2<163936>(v510, v511, prmt(ahead0, column, 0x5524));
-                u32 v512, v513;
-                load_shared2<163936>(v512, v513, prmt(ahead0, column, 0x5534));
-                u32 v514, v515;
-                load_shared2<163936>(v514, v515, prmt(ahead1, column, 0x5504));
-                u32 v516, v517;
-                load_shared2<163936>(v516, v517, prmt(ahead1, column, 0x5514));
-                u32 v518, v519;
-                load_shared2<163936>(v518, v519, prmt(ahead1, column, 0x5524));
-                u32 v520, v521;
-                load_shared2<163936>(v520, v521, prmt(ahead1, column, 0x5534));
-                store_shared4(v499, limit_f16(fma_f16(fma_f16(v500, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v501, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v508, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v509, power, 0), scale, 0)));
-                store_shared4<512>(v499, limit_f16(fma_f16(fma_f16(v510, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v511, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v512, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v513, power, 0), scale, 0)));
-                store_shared4<1024>(v499, limit_f16(fma_f16(fma_f16(v514, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v515, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v516, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v517, power, 0), scale, 0)));
-                store_shared4<1536>(v499, limit_f16(fma_f16(fma_f16(v518, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v519, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v520, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v521, power, 0), scale, 0)));
-                u32 v522, v523;
-                load_shared2<163936>(v522, v523, prmt(ahead2, column, 0x5504));
-                const u32 v524 = v503 & 0x7f800000;
-                const u32 v525 = v524 - imin(imax(v524, 0x38800000u), 0x47000000u);
-                const float v526 = as_float(imin(v525, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v526, v526);
-                const float v527 = as_float(v503 - v525);
-                const u32 scale_2 = pack_f16(v527, v527);
-                u32 v528, v529;
-                load_shared2<163936>(v528, v529, prmt(ahead2, column, 0x5514));
-                u32 v530, v531;
-                load_shared2<163936>(v530, v531, prmt(ahead2, column, 0x5524));
-                u32 v532, v533;
-                load_shared2<163936>(v532, v533, prmt(ahead2, column, 0x5534));
-                u32 v534, v535;
-                load_shared2<163936>(v534, v535, prmt(ahead3, column, 0x5504));
-                u32 v536, v537;
-                load_shared2<163936>(v536, v537, prmt(ahead3, column, 0x5514));
-                u32 v538, v539;
-                load_shared2<163936>(v538, v539, prmt(ahead3, column, 0x5524));
-                u32 v540, v541;
-                load_shared2<163936>(v540, v541, prmt(ahead3, column, 0x5534));
-                store_shared4<2048>(v499, limit_f16(fma_f16(fma_f16(v522, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v523, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v528, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v529, power_2, 0), scale_2, 0)));
-                store_shared4<2560>(v499, limit_f16(fma_f16(fma_f16(v530, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v531, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v532, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v533, power_2, 0), scale_2, 0)));
-                store_shared4<3072>(v499, limit_f16(fma_f16(fma_f16(v534, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v535, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v536, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v537, power_2, 0), scale_2, 0)));
-                store_shared4<3584>(v499, limit_f16(fma_f16(fma_f16(v538, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v539, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v540, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v541, power_2, 0), scale_2, 0)));
+                u32 level0, level1;
+                load_shared2<163936>(level0, level1, prmt(ahead0, column, 0x5504));
+                const u32 v500 = ahead4 << 16;
+                const u32 v501 = ahead4 & 0xffff0000;
+                u32 level2, level3;
+                load_shared2<163936>(level2, level3, prmt(ahead0, column, 0x5514));
+                u32 level4, level5;
+                load_shared2<163936>(level4, level5, prmt(ahead0, column, 0x5524));
+                u32 level6, level7;
+                load_shared2<163936>(level6, level7, prmt(ahead0, column, 0x5534));
+                u32 level8, level9;
+                load_shared2<163936>(level8, level9, prmt(ahead1, column, 0x5504));
+                u32 level10, level11;
+                load_shared2<163936>(level10, level11, prmt(ahead1, column, 0x5514));
+                u32 level12, level13;
+                load_shared2<163936>(level12, level13, prmt(ahead1, column, 0x5524));
+                u32 level14, level15;
+                load_shared2<163936>(level14, level15, prmt(ahead1, column, 0x5534));
+                const bool usual = 6.1035156e-05f <= as_float(v500) && as_float(v500) <= 128.0f;
+                if (!usual) {
+                  const u32 v502 = v500 & 0x7f800000;
+                  const u32 v503 = v502 - imin(imax(v502, 0x38800000u), 0x47000000u);
+                  const float v504 = as_float(imin(v503, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v504, v504);
+                  const float v505 = as_float(v500 - v503);
+                  const u32 scale = pack_f16(v505, v505);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power, 0), scale, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power, 0), scale, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power, 0), scale, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power, 0), scale, 0));
+                }
+                const u32 v506 = pack_f16(as_float(v500), as_float(v500));
+                const u32 by = usual ? v506 : 0x3c003c00u;
+                store_shared4(v499, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v499, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v499, fma_f16(level8, by, 0), fma_f16(level9, by, 0), fma_f16(level10, by, 0),
+                    fma_f16(level11, by, 0));
+                store_shared4<1536>(v499, fma_f16(level12, by, 0), fma_f16(level13, by, 0), fma_f16(level14, by, 0),
+                    fma_f16(level15, by, 0));
+                u32 level0_2, level1_2;
+                load_shared2<163936>(level0_2, level1_2, prmt(ahead2, column, 0x5504));
+                u32 level2_2, level3_2;
+                load_shared2<163936>(level2_2, level3_2, prmt(ahead2, column, 0x5514));
+                u32 level4_2, level5_2;
+                load_shared2<163936>(level4_2, level5_2, prmt(ahead2, column, 0x5524));
+                u32 level6_2, level7_2;
+                load_shared2<163936>(level6_2, level7_2, prmt(ahead2, column, 0x5534));
+                u32 level8_2, level9_2;
+                load_shared2<163936>(level8_2, level9_2, prmt(ahead3, column, 0x5504));
+                u32 level10_2, level11_2;
+                load_shared2<163936>(level10_2, level11_2, prmt(ahead3, column, 0x5514));
+                u32 level12_2, level13_2;
+                load_shared2<163936>(level12_2, level13_2, prmt(ahead3, column, 0x5524));
+                u32 level14_2, level15_2;
+                load_shared2<163936>(level14_2, level15_2, prmt(ahead3, column, 0x5534));
+                const bool usual_2 = 6.1035156e-05f <= as_float(v501) && as_float(v501) <= 128.0f;
+                if (!usual_2) {
+                  const u32 v507 = v501 & 0x7f800000;
+                  const u32 v508 = v507 - imin(imax(v507, 0x38800000u), 0x47000000u);
+                  const float v509 = as_float(imin(v508, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v509, v509);
+                  const float v510 = as_float(v501 - v508);
+                  const u32 scale = pack_f16(v510, v510);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power, 0), scale, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power, 0), scale, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power, 0), scale, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power, 0), scale, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power, 0), scale, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power, 0), scale, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power, 0), scale, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power, 0), scale, 0));
+                }
+                const u32 v511 = pack_f16(as_float(v501), as_float(v501));
+                const u32 by_2 = usual_2 ? v511 : 0x3c003c00u;
+                store_shared4<2048>(v499, fma_f16(level0_2, by_2, 0), fma_f16(level1_2, by_2, 0),
+                    fma_f16(level2_2, by_2, 0), fma_f16(level3_2, by_2, 0));
+                store_shared4<2560>(v499, fma_f16(level4_2, by_2, 0), fma_f16(level5_2, by_2, 0),
+                    fma_f16(level6_2, by_2, 0), fma_f16(level7_2, by_2, 0));
+                store_shared4<3072>(v499, fma_f16(level8_2, by_2, 0), fma_f16(level9_2, by_2, 0),
+                    fma_f16(level10_2, by_2, 0), fma_f16(level11_2, by_2, 0));
+                store_shared4<3584>(v499, fma_f16(level12_2, by_2, 0), fma_f16(level13_2, by_2, 0),
+                    fma_f16(level14_2, by_2, 0), fma_f16(level15_2, by_2, 0));
               } else {
-                const u32 v542 = shfl(pages, v495);
-                const u32 v543 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v542) * exact_stride;
+                const u32 v512 = shfl(pages, v495);
+                const u32 v513 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v512) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v544 = g * 64 + t * 16;
-                const u32 swizzled = v544 ^ ((v544 >> 7) * 16);
-                const u32 v545 = to + swizzled;
-                char* v546 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v496 ? cold_shift : v543)) * 16;
-                const u32 v547 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v548 = int(g) < int(v547) ? 16u : 0;
-                cp_async(v545, v546, v548);
-                cp_async<512>(v545, v546 + 512, v548);
-                cp_async<1024>(v545, v546 + 1024, v548);
-                cp_async<1536>(v545, v546 + 1536, v548);
-                const u32 v549 = int(g + 8) < int(v547) ? 16u : 0;
-                cp_async<2048>(v545, v546 + 2048, v549);
-                cp_async<2560>(v545, v546 + 2560, v549);
-                cp_async<3072>(v545, v546 + 3072, v549);
-                cp_async<3584>(v545, v546 + 3584, v549);
+                const u32 v514 = g * 64 + t * 16;
+                const u32 swizzled = v514 ^ ((v514 >> 7) * 16);
+                const u32 v515 = to + swizzled;
+                char* v516 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v496 ? cold_shift : v513)) * 16;
+                const u32 v517 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v518 = int(g) < int(v517) ? 16u : 0;
+                cp_async(v515, v516, v518);
+                cp_async<512>(v515, v516 + 512, v518);
+                cp_async<1024>(v515, v516 + 1024, v518);
+                cp_async<1536>(v515, v516 + 1536, v518);
+                const u32 v519 = int(g + 8) < int(v517) ? 16u : 0;
+                cp_async<2048>(v515, v516 + 2048, v519);
+                cp_async<2560>(v515, v516 + 2560, v519);
+                cp_async<3072>(v515, v516 + 3072, v519);
+                cp_async<3584>(v515, v516 + 3584, v519);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1722,23 +1748,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2_vq2_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v550 = stage + 1;
-            const bool v551 = int(v550) < 2;
-            stage = v551 ? v550 : 0;
-            lap = v551 ? lap : v494;
+            const u32 v520 = stage + 1;
+            const bool v521 = int(v520) < 2;
+            stage = v521 ? v520 : 0;
+            lap = v521 ? lap : v494;
             pages = v492;
           }
         } else {
-          const u32 v552 = recent_end - 1;
-          const u32 v553 = imin(lane, v552);
-          const bool v554 = int(v553) < int(cold_end);
-          const u32 v555 = int(v553) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v556 = v553 + (v554 ? cold_shift : v555);
-          u32 pages = load1(tables + u64((v554 ? cold_table : exact_table) + v556) * 4);
+          const u32 v522 = recent_end - 1;
+          const u32 v523 = imin(lane, v522);
+          const bool v524 = int(v523) < int(cold_end);
+          const u32 v525 = int(v523) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v526 = v523 + (v524 ? cold_shift : v525);
+          u32 pages = load1(tables + u64((v524 ? cold_table : exact_table) + v526) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4;
           if (int(rank) < int(cold_end)) {
-            const u32 v557 = shfl(pages, rank);
-            char* page = cold_first + u64(v557) * cold_stride;
+            const u32 v527 = shfl(pages, rank);
+            char* page = cold_first + u64(v527) * cold_stride;
             load4<512>(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             ahead4 = load1<1056>(page + u64(g) * 4);
           } else {
@@ -1751,163 +1777,195 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2_vq2_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v558 = first + 8;
-            const u32 v559 = imin(v558 + lane, v552);
-            const bool v560 = int(v559) < int(cold_end);
-            const u32 v561 = int(v559) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v562 = v559 + (v560 ? cold_shift : v561);
-            const u32 v563 = load1(tables + u64((v560 ? cold_table : exact_table) + v562) * 4);
-            const u32 v564 = stage * 8;
-            const u32 empty = v564 + 163920;
-            const u32 v565 = lap ^ 1;
-            signal_await(empty, v565);
+            const u32 v528 = first + 8;
+            const u32 v529 = imin(v528 + lane, v522);
+            const bool v530 = int(v529) < int(cold_end);
+            const u32 v531 = int(v529) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v532 = v529 + (v530 ? cold_shift : v531);
+            const u32 v533 = load1(tables + u64((v530 ? cold_table : exact_table) + v532) * 4);
+            const u32 v534 = stage * 8;
+            const u32 empty = v534 + 163920;
+            const u32 v535 = lap ^ 1;
+            signal_await(empty, v535);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v558); index += 4) {
-              const u32 v566 = index - first;
-              const u32 to = stage * 32768 + 65536 + v566 * 4096;
-              const bool v567 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v528); index += 4) {
+              const u32 v536 = index - first;
+              const u32 to = stage * 32768 + 65536 + v536 * 4096;
+              const bool v537 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2;
-              if (v567) {
-                const u32 v568 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v568) * cold_stride;
+              if (v537) {
+                const u32 v538 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v538) * cold_stride;
                 load4<512>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 ahead4_2 = load1<1056>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v569 = t * 2;
-                const u32 v570 = v569 * 128 + g * 8;
-                const u32 swizzled = v570 ^ ((v570 >> 7) * 16);
-                const u32 v571 = to + swizzled;
-                u32 v572, v573;
-                load_shared2<163936>(v572, v573, prmt(ahead0, column, 0x5504));
-                const u32 v574 = shfl(ahead4, (v569 & 7) * 4);
-                const u32 v575 = v574 << 16;
-                const u32 v576 = v575 & 0x7f800000;
-                const u32 v577 = v576 - imin(imax(v576, 0x38800000u), 0x47000000u);
-                const float v578 = as_float(imin(v577, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v578, v578);
-                const float v579 = as_float(v575 - v577);
-                const u32 scale = pack_f16(v579, v579);
-                u32 v580, v581;
-                load_shared2<163936>(v580, v581, prmt(ahead0, column, 0x5514));
-                const u32 v582 = shfl(ahead4, ((v569 + 1) & 7) * 4);
-                const u32 v583 = v582 << 16;
-                const u32 v584 = v583 & 0x7f800000;
-                const u32 v585 = v584 - imin(imax(v584, 0x38800000u), 0x47000000u);
-                const float v586 = as_float(imin(v585, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v586, v586);
-                const float v587 = as_float(v583 - v585);
-                const u32 scale_2 = pack_f16(v587, v587);
-                u32 v588, v589;
-                load_shared2<163936>(v588, v589, prmt(ahead0, column, 0x5524));
-                u32 v590, v591;
-                load_shared2<163936>(v590, v591, prmt(ahead0, column, 0x5534));
-                u32 v592, v593;
-                load_shared2<163936>(v592, v593, prmt(ahead1, column, 0x5504));
-                u32 v594, v595;
-                load_shared2<163936>(v594, v595, prmt(ahead1, column, 0x5514));
-                u32 v596, v597;
-                load_shared2<163936>(v596, v597, prmt(ahead1, column, 0x5524));
-                u32 v598, v599;
-                load_shared2<163936>(v598, v599, prmt(ahead1, column, 0x5534));
-                store_shared2(v571, limit_f16(fma_f16(fma_f16(v572, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v573, power, 0), scale, 0)));
-                const u32 v600 = v571 ^ 16;
-                store_shared2<128>(v600, limit_f16(fma_f16(fma_f16(v580, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v581, power_2, 0), scale_2, 0)));
-                const u32 v601 = v571 ^ 64;
-                store_shared2(v601, limit_f16(fma_f16(fma_f16(v588, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v589, power, 0), scale, 0)));
-                const u32 v602 = v571 ^ 80;
-                store_shared2<128>(v602, limit_f16(fma_f16(fma_f16(v590, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v591, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v571, limit_f16(fma_f16(fma_f16(v592, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v593, power, 0), scale, 0)));
-                store_shared2<1152>(v600, limit_f16(fma_f16(fma_f16(v594, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v595, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v601, limit_f16(fma_f16(fma_f16(v596, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v597, power, 0), scale, 0)));
-                store_shared2<1152>(v602, limit_f16(fma_f16(fma_f16(v598, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v599, power_2, 0), scale_2, 0)));
-                u32 v603, v604;
-                load_shared2<163936>(v603, v604, prmt(ahead2, column, 0x5504));
-                const u32 v605 = shfl(ahead4, ((v569 + 8) & 7) * 4);
-                const u32 v606 = v605 & 0xffff0000;
-                const u32 v607 = v606 & 0x7f800000;
-                const u32 v608 = v607 - imin(imax(v607, 0x38800000u), 0x47000000u);
-                const float v609 = as_float(imin(v608, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v609, v609);
-                const float v610 = as_float(v606 - v608);
-                const u32 scale_3 = pack_f16(v610, v610);
-                u32 v611, v612;
-                load_shared2<163936>(v611, v612, prmt(ahead2, column, 0x5514));
-                const u32 v613 = shfl(ahead4, ((v569 + 9) & 7) * 4);
-                const u32 v614 = v613 & 0xffff0000;
-                const u32 v615 = v614 & 0x7f800000;
-                const u32 v616 = v615 - imin(imax(v615, 0x38800000u), 0x47000000u);
-                const float v617 = as_float(imin(v616, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v617, v617);
-                const float v618 = as_float(v614 - v616);
-                const u32 scale_4 = pack_f16(v618, v618);
-                u32 v619, v620;
-                load_shared2<163936>(v619, v620, prmt(ahead2, column, 0x5524));
-                u32 v621, v622;
-                load_shared2<163936>(v621, v622, prmt(ahead2, column, 0x5534));
-                u32 v623, v624;
-                load_shared2<163936>(v623, v624, prmt(ahead3, column, 0x5504));
-                u32 v625, v626;
-                load_shared2<163936>(v625, v626, prmt(ahead3, column, 0x5514));
-                u32 v627, v628;
-                load_shared2<163936>(v627, v628, prmt(ahead3, column, 0x5524));
-                u32 v629, v630;
-                load_shared2<163936>(v629, v630, prmt(ahead3, column, 0x5534));
-                store_shared2<2048>(v571, limit_f16(fma_f16(fma_f16(v603, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v604, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v600, limit_f16(fma_f16(fma_f16(v611, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v612, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v601, limit_f16(fma_f16(fma_f16(v619, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v620, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v602, limit_f16(fma_f16(fma_f16(v621, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v622, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v571, limit_f16(fma_f16(fma_f16(v623, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v624, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v600, limit_f16(fma_f16(fma_f16(v625, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v626, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v601, limit_f16(fma_f16(fma_f16(v627, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v628, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v602, limit_f16(fma_f16(fma_f16(v629, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v630, power_4, 0), scale_4, 0)));
+                const u32 v539 = t * 2;
+                const u32 v540 = v539 * 128 + g * 8;
+                const u32 swizzled = v540 ^ ((v540 >> 7) * 16);
+                const u32 v541 = to + swizzled;
+                const u32 v542 = shfl(ahead4, (v539 & 7) * 4);
+                u32 level0, level1;
+                load_shared2<163936>(level0, level1, prmt(ahead0, column, 0x5504));
+                const u32 v543 = v542 << 16;
+                const u32 v544 = shfl(ahead4, ((v539 + 1) & 7) * 4);
+                u32 level2, level3;
+                load_shared2<163936>(level2, level3, prmt(ahead0, column, 0x5514));
+                const u32 v545 = v544 << 16;
+                u32 level4, level5;
+                load_shared2<163936>(level4, level5, prmt(ahead0, column, 0x5524));
+                u32 level6, level7;
+                load_shared2<163936>(level6, level7, prmt(ahead0, column, 0x5534));
+                u32 level8, level9;
+                load_shared2<163936>(level8, level9, prmt(ahead1, column, 0x5504));
+                u32 level10, level11;
+                load_shared2<163936>(level10, level11, prmt(ahead1, column, 0x5514));
+                u32 level12, level13;
+                load_shared2<163936>(level12, level13, prmt(ahead1, column, 0x5524));
+                u32 level14, level15;
+                load_shared2<163936>(level14, level15, prmt(ahead1, column, 0x5534));
+                const bool v546 = fmaxf(as_float(v543), as_float(v545)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v543), as_float(v545)) && v546;
+                if (!usual) {
+                  const u32 v547 = v543 & 0x7f800000;
+                  const u32 v548 = v547 - imin(imax(v547, 0x38800000u), 0x47000000u);
+                  const float v549 = as_float(imin(v548, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v549, v549);
+                  const float v550 = as_float(v543 - v548);
+                  const u32 scale = pack_f16(v550, v550);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v551 = v545 & 0x7f800000;
+                  const u32 v552 = v551 - imin(imax(v551, 0x38800000u), 0x47000000u);
+                  const float v553 = as_float(imin(v552, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v553, v553);
+                  const float v554 = as_float(v545 - v552);
+                  const u32 scale_2 = pack_f16(v554, v554);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v555 = pack_f16(as_float(v543), as_float(v543));
+                const u32 by = usual ? v555 : 0x3c003c00u;
+                const u32 v556 = pack_f16(as_float(v545), as_float(v545));
+                const u32 by_2 = usual ? v556 : 0x3c003c00u;
+                store_shared2(v541, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v557 = v541 ^ 16;
+                store_shared2<128>(v557, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v558 = v541 ^ 64;
+                store_shared2(v558, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v559 = v541 ^ 80;
+                store_shared2<128>(v559, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v541, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v557, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v558, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v559, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v560 = shfl(ahead4, ((v539 + 8) & 7) * 4);
+                u32 level0_2, level1_2;
+                load_shared2<163936>(level0_2, level1_2, prmt(ahead2, column, 0x5504));
+                const u32 v561 = v560 & 0xffff0000;
+                const u32 v562 = shfl(ahead4, ((v539 + 9) & 7) * 4);
+                u32 level2_2, level3_2;
+                load_shared2<163936>(level2_2, level3_2, prmt(ahead2, column, 0x5514));
+                const u32 v563 = v562 & 0xffff0000;
+                u32 level4_2, level5_2;
+                load_shared2<163936>(level4_2, level5_2, prmt(ahead2, column, 0x5524));
+                u32 level6_2, level7_2;
+                load_shared2<163936>(level6_2, level7_2, prmt(ahead2, column, 0x5534));
+                u32 level8_2, level9_2;
+                load_shared2<163936>(level8_2, level9_2, prmt(ahead3, column, 0x5504));
+                u32 level10_2, level11_2;
+                load_shared2<163936>(level10_2, level11_2, prmt(ahead3, column, 0x5514));
+                u32 level12_2, level13_2;
+                load_shared2<163936>(level12_2, level13_2, prmt(ahead3, column, 0x5524));
+                u32 level14_2, level15_2;
+                load_shared2<163936>(level14_2, level15_2, prmt(ahead3, column, 0x5534));
+                const bool v564 = fmaxf(as_float(v561), as_float(v563)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v561), as_float(v563)) && v564;
+                if (!usual_2) {
+                  const u32 v565 = v561 & 0x7f800000;
+                  const u32 v566 = v565 - imin(imax(v565, 0x38800000u), 0x47000000u);
+                  const float v567 = as_float(imin(v566, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v567, v567);
+                  const float v568 = as_float(v561 - v566);
+                  const u32 scale = pack_f16(v568, v568);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v569 = v563 & 0x7f800000;
+                  const u32 v570 = v569 - imin(imax(v569, 0x38800000u), 0x47000000u);
+                  const float v571 = as_float(imin(v570, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v571, v571);
+                  const float v572 = as_float(v563 - v570);
+                  const u32 scale_2 = pack_f16(v572, v572);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v573 = pack_f16(as_float(v561), as_float(v561));
+                const u32 by_3 = usual_2 ? v573 : 0x3c003c00u;
+                const u32 v574 = pack_f16(as_float(v563), as_float(v563));
+                const u32 by_4 = usual_2 ? v574 : 0x3c003c00u;
+                store_shared2<2048>(v541, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v557, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v558, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v559, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v541, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v557, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v558, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v559, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
               } else {
-                const u32 v631 = shfl(pages, v566);
-                const u32 v632 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v631) * exact_stride;
-                const u32 v633 = lane & 7;
-                const u32 v634 = v633 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v634 ^ ((v634 >> 7) * 16);
-                const u32 v635 = to + swizzled;
-                char* v636 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v567 ? cold_shift : v632)) * 16;
-                const u32 v637 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v638 = int(v633) < int(v637) ? 8u : 0;
-                cp_async8(v635, v636, v638);
-                const u32 v639 = v635 ^ 32;
-                cp_async8(v639, v636 + 256, v638);
-                const u32 v640 = v635 ^ 64;
-                cp_async8(v640, v636 + 512, v638);
-                const u32 v641 = v635 ^ 96;
-                cp_async8(v641, v636 + 768, v638);
-                cp_async8<1024>(v635, v636 + 1024, v638);
-                cp_async8<1024>(v639, v636 + 1280, v638);
-                cp_async8<1024>(v640, v636 + 1536, v638);
-                cp_async8<1024>(v641, v636 + 1792, v638);
-                const u32 v642 = int(v633 + 8) < int(v637) ? 8u : 0;
-                cp_async8<2048>(v635, v636 + 2048, v642);
-                cp_async8<2048>(v639, v636 + 2304, v642);
-                cp_async8<2048>(v640, v636 + 2560, v642);
-                cp_async8<2048>(v641, v636 + 2816, v642);
-                cp_async8<3072>(v635, v636 + 3072, v642);
-                cp_async8<3072>(v639, v636 + 3328, v642);
-                cp_async8<3072>(v640, v636 + 3584, v642);
-                cp_async8<3072>(v641, v636 + 3840, v642);
+                const u32 v575 = shfl(pages, v536);
+                const u32 v576 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v575) * exact_stride;
+                const u32 v577 = lane & 7;
+                const u32 v578 = v577 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v578 ^ ((v578 >> 7) * 16);
+                const u32 v579 = to + swizzled;
+                char* v580 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v537 ? cold_shift : v576)) * 16;
+                const u32 v581 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v582 = int(v577) < int(v581) ? 8u : 0;
+                cp_async8(v579, v580, v582);
+                const u32 v583 = v579 ^ 32;
+                cp_async8(v583, v580 + 256, v582);
+                const u32 v584 = v579 ^ 64;
+                cp_async8(v584, v580 + 512, v582);
+                const u32 v585 = v579 ^ 96;
+                cp_async8(v585, v580 + 768, v582);
+                cp_async8<1024>(v579, v580 + 1024, v582);
+                cp_async8<1024>(v583, v580 + 1280, v582);
+                cp_async8<1024>(v584, v580 + 1536, v582);
+                cp_async8<1024>(v585, v580 + 1792, v582);
+                const u32 v586 = int(v577 + 8) < int(v581) ? 8u : 0;
+                cp_async8<2048>(v579, v580 + 2048, v586);
+                cp_async8<2048>(v583, v580 + 2304, v586);
+                cp_async8<2048>(v584, v580 + 2560, v586);
+                cp_async8<2048>(v585, v580 + 2816, v586);
+                cp_async8<3072>(v579, v580 + 3072, v586);
+                cp_async8<3072>(v583, v580 + 3328, v586);
+                cp_async8<3072>(v584, v580 + 3584, v586);
+                cp_async8<3072>(v585, v580 + 3840, v586);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1920,7 +1978,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2_vq2_p16(
               ahead3 = ahead3_2;
               ahead4 = ahead4_2;
             }
-            const u32 full = v564 + 163904;
+            const u32 full = v534 + 163904;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1928,11 +1986,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2_vq2_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v643 = stage + 1;
-            const bool v644 = int(v643) < 2;
-            stage = v644 ? v643 : 0;
-            lap = v644 ? lap : v565;
-            pages = v563;
+            const u32 v587 = stage + 1;
+            const bool v588 = int(v587) < 2;
+            stage = v588 ? v587 : 0;
+            lap = v588 ? lap : v535;
+            pages = v533;
           }
         }
       }

@@ -1528,105 +1528,131 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2p5_vq2p5_
                 const u32 v489 = g * 64 + t * 16;
                 const u32 swizzled = v489 ^ ((v489 >> 7) * 16);
                 const u32 v490 = to + swizzled;
-                const u32 v491 = load_shared1<163936>(((ahead0 << 8) & 0x1f00) | column);
-                const u32 v492 = load_shared1<163936>(((ahead0 << 3) & 0x1f00) | column);
-                const u32 v493 = ahead5 << 16;
-                const u32 v494 = ahead5 & 0xffff0000;
-                const u32 v495 = v493 & 0x7f800000;
-                const u32 v496 = v495 - imin(imax(v495, 0x38800000u), 0x47000000u);
-                const float v497 = as_float(imin(v496, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v497, v497);
-                const float v498 = as_float(v493 - v496);
-                const u32 scale = pack_f16(v498, v498);
-                const u32 v499 = load_shared1<163936>(((ahead0 >> 2) & 0x1f00) | column);
-                const u32 v500 = load_shared1<163936>(((ahead0 >> 7) & 0x1f00) | column);
-                const u32 v501 = load_shared1<163936>(((ahead0 >> 12) & 0x1f00) | column);
-                const u32 v502 = load_shared1<163936>(((ahead0 >> 17) & 0x1f00) | column);
-                const u32 v503 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x1f00) | column);
-                const u32 v504 = load_shared1<163936>(((ahead1 << 5) & 0x1f00) | column);
-                const u32 v505 = load_shared1<163936>((ahead1 & 0x1f00) | column);
-                const u32 v506 = load_shared1<163936>(((ahead1 >> 5) & 0x1f00) | column);
-                const u32 v507 = load_shared1<163936>(((ahead1 >> 10) & 0x1f00) | column);
-                const u32 v508 = load_shared1<163936>(((ahead1 >> 15) & 0x1f00) | column);
-                const u32 v509 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x1f00) | column);
-                const u32 v510 = load_shared1<163936>(((ahead2 << 7) & 0x1f00) | column);
-                const u32 v511 = load_shared1<163936>(((ahead2 << 2) & 0x1f00) | column);
-                const u32 v512 = load_shared1<163936>(((ahead2 >> 3) & 0x1f00) | column);
-                store_shared4(v490, limit_f16(fma_f16(fma_f16(v491, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v492, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v499, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v500, power, 0), scale, 0)));
-                store_shared4<512>(v490, limit_f16(fma_f16(fma_f16(v501, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v502, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v503, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v504, power, 0), scale, 0)));
-                store_shared4<1024>(v490, limit_f16(fma_f16(fma_f16(v505, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v506, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v507, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v508, power, 0), scale, 0)));
-                store_shared4<1536>(v490, limit_f16(fma_f16(fma_f16(v509, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v510, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v511, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v512, power, 0), scale, 0)));
-                const u32 v513 = load_shared1<163936>(((ahead2 >> 8) & 0x1f00) | column);
-                const u32 v514 = load_shared1<163936>(((ahead2 >> 13) & 0x1f00) | column);
-                const u32 v515 = v494 & 0x7f800000;
-                const u32 v516 = v515 - imin(imax(v515, 0x38800000u), 0x47000000u);
-                const float v517 = as_float(imin(v516, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v517, v517);
-                const float v518 = as_float(v494 - v516);
-                const u32 scale_2 = pack_f16(v518, v518);
-                const u32 v519 = load_shared1<163936>(((ahead2 >> 18) & 0x1f00) | column);
-                const u32 v520 = load_shared1<163936>((funnel_shr(ahead2, ahead3, 23) & 0x1f00) | column);
-                const u32 v521 = load_shared1<163936>(((ahead3 << 4) & 0x1f00) | column);
-                const u32 v522 = load_shared1<163936>(((ahead3 >> 1) & 0x1f00) | column);
-                const u32 v523 = load_shared1<163936>(((ahead3 >> 6) & 0x1f00) | column);
-                const u32 v524 = load_shared1<163936>(((ahead3 >> 11) & 0x1f00) | column);
-                const u32 v525 = load_shared1<163936>(((ahead3 >> 16) & 0x1f00) | column);
-                const u32 v526 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 21) & 0x1f00) | column);
-                const u32 v527 = load_shared1<163936>(((ahead4 << 6) & 0x1f00) | column);
-                const u32 v528 = load_shared1<163936>(((ahead4 << 1) & 0x1f00) | column);
-                const u32 v529 = load_shared1<163936>(((ahead4 >> 4) & 0x1f00) | column);
-                const u32 v530 = load_shared1<163936>(((ahead4 >> 9) & 0x1f00) | column);
-                const u32 v531 = load_shared1<163936>(((ahead4 >> 14) & 0x1f00) | column);
-                const u32 v532 = load_shared1<163936>(((ahead4 >> 19) & 0x1f00) | column);
-                store_shared4<2048>(v490, limit_f16(fma_f16(fma_f16(v513, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v514, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v519, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v520, power_2, 0), scale_2, 0)));
-                store_shared4<2560>(v490, limit_f16(fma_f16(fma_f16(v521, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v522, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v523, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v524, power_2, 0), scale_2, 0)));
-                store_shared4<3072>(v490, limit_f16(fma_f16(fma_f16(v525, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v526, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v527, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v528, power_2, 0), scale_2, 0)));
-                store_shared4<3584>(v490, limit_f16(fma_f16(fma_f16(v529, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v530, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v531, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v532, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<163936>(((ahead0 << 8) & 0x1f00) | column);
+                u32 level1 = load_shared1<163936>(((ahead0 << 3) & 0x1f00) | column);
+                const u32 v491 = ahead5 << 16;
+                const u32 v492 = ahead5 & 0xffff0000;
+                u32 level2 = load_shared1<163936>(((ahead0 >> 2) & 0x1f00) | column);
+                u32 level3 = load_shared1<163936>(((ahead0 >> 7) & 0x1f00) | column);
+                u32 level4 = load_shared1<163936>(((ahead0 >> 12) & 0x1f00) | column);
+                u32 level5 = load_shared1<163936>(((ahead0 >> 17) & 0x1f00) | column);
+                u32 level6 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x1f00) | column);
+                u32 level7 = load_shared1<163936>(((ahead1 << 5) & 0x1f00) | column);
+                u32 level8 = load_shared1<163936>((ahead1 & 0x1f00) | column);
+                u32 level9 = load_shared1<163936>(((ahead1 >> 5) & 0x1f00) | column);
+                u32 level10 = load_shared1<163936>(((ahead1 >> 10) & 0x1f00) | column);
+                u32 level11 = load_shared1<163936>(((ahead1 >> 15) & 0x1f00) | column);
+                u32 level12 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x1f00) | column);
+                u32 level13 = load_shared1<163936>(((ahead2 << 7) & 0x1f00) | column);
+                u32 level14 = load_shared1<163936>(((ahead2 << 2) & 0x1f00) | column);
+                u32 level15 = load_shared1<163936>(((ahead2 >> 3) & 0x1f00) | column);
+                const bool usual = 6.1035156e-05f <= as_float(v491) && as_float(v491) <= 128.0f;
+                if (!usual) {
+                  const u32 v493 = v491 & 0x7f800000;
+                  const u32 v494 = v493 - imin(imax(v493, 0x38800000u), 0x47000000u);
+                  const float v495 = as_float(imin(v494, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v495, v495);
+                  const float v496 = as_float(v491 - v494);
+                  const u32 scale = pack_f16(v496, v496);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power, 0), scale, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power, 0), scale, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power, 0), scale, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power, 0), scale, 0));
+                }
+                const u32 v497 = pack_f16(as_float(v491), as_float(v491));
+                const u32 by = usual ? v497 : 0x3c003c00u;
+                store_shared4(v490, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v490, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v490, fma_f16(level8, by, 0), fma_f16(level9, by, 0), fma_f16(level10, by, 0),
+                    fma_f16(level11, by, 0));
+                store_shared4<1536>(v490, fma_f16(level12, by, 0), fma_f16(level13, by, 0), fma_f16(level14, by, 0),
+                    fma_f16(level15, by, 0));
+                u32 level0_2 = load_shared1<163936>(((ahead2 >> 8) & 0x1f00) | column);
+                u32 level1_2 = load_shared1<163936>(((ahead2 >> 13) & 0x1f00) | column);
+                u32 level2_2 = load_shared1<163936>(((ahead2 >> 18) & 0x1f00) | column);
+                u32 level3_2 = load_shared1<163936>((funnel_shr(ahead2, ahead3, 23) & 0x1f00) | column);
+                u32 level4_2 = load_shared1<163936>(((ahead3 << 4) & 0x1f00) | column);
+                u32 level5_2 = load_shared1<163936>(((ahead3 >> 1) & 0x1f00) | column);
+                u32 level6_2 = load_shared1<163936>(((ahead3 >> 6) & 0x1f00) | column);
+                u32 level7_2 = load_shared1<163936>(((ahead3 >> 11) & 0x1f00) | column);
+                u32 level8_2 = load_shared1<163936>(((ahead3 >> 16) & 0x1f00) | column);
+                u32 level9_2 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 21) & 0x1f00) | column);
+                u32 level10_2 = load_shared1<163936>(((ahead4 << 6) & 0x1f00) | column);
+                u32 level11_2 = load_shared1<163936>(((ahead4 << 1) & 0x1f00) | column);
+                u32 level12_2 = load_shared1<163936>(((ahead4 >> 4) & 0x1f00) | column);
+                u32 level13_2 = load_shared1<163936>(((ahead4 >> 9) & 0x1f00) | column);
+                u32 level14_2 = load_shared1<163936>(((ahead4 >> 14) & 0x1f00) | column);
+                u32 level15_2 = load_shared1<163936>(((ahead4 >> 19) & 0x1f00) | column);
+                const bool usual_2 = 6.1035156e-05f <= as_float(v492) && as_float(v492) <= 128.0f;
+                if (!usual_2) {
+                  const u32 v498 = v492 & 0x7f800000;
+                  const u32 v499 = v498 - imin(imax(v498, 0x38800000u), 0x47000000u);
+                  const float v500 = as_float(imin(v499, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v500, v500);
+                  const float v501 = as_float(v492 - v499);
+                  const u32 scale = pack_f16(v501, v501);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power, 0), scale, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power, 0), scale, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power, 0), scale, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power, 0), scale, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power, 0), scale, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power, 0), scale, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power, 0), scale, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power, 0), scale, 0));
+                }
+                const u32 v502 = pack_f16(as_float(v492), as_float(v492));
+                const u32 by_2 = usual_2 ? v502 : 0x3c003c00u;
+                store_shared4<2048>(v490, fma_f16(level0_2, by_2, 0), fma_f16(level1_2, by_2, 0),
+                    fma_f16(level2_2, by_2, 0), fma_f16(level3_2, by_2, 0));
+                store_shared4<2560>(v490, fma_f16(level4_2, by_2, 0), fma_f16(level5_2, by_2, 0),
+                    fma_f16(level6_2, by_2, 0), fma_f16(level7_2, by_2, 0));
+                store_shared4<3072>(v490, fma_f16(level8_2, by_2, 0), fma_f16(level9_2, by_2, 0),
+                    fma_f16(level10_2, by_2, 0), fma_f16(level11_2, by_2, 0));
+                store_shared4<3584>(v490, fma_f16(level12_2, by_2, 0), fma_f16(level13_2, by_2, 0),
+                    fma_f16(level14_2, by_2, 0), fma_f16(level15_2, by_2, 0));
               } else {
-                const u32 v533 = shfl(pages, v486);
-                const u32 v534 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v533) * exact_stride;
+                const u32 v503 = shfl(pages, v486);
+                const u32 v504 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v503) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v535 = g * 64 + t * 16;
-                const u32 swizzled = v535 ^ ((v535 >> 7) * 16);
-                const u32 v536 = to + swizzled;
-                char* v537 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v487 ? cold_shift : v534)) * 16;
-                const u32 v538 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v539 = int(g) < int(v538) ? 16u : 0;
-                cp_async(v536, v537, v539);
-                cp_async<512>(v536, v537 + 512, v539);
-                cp_async<1024>(v536, v537 + 1024, v539);
-                cp_async<1536>(v536, v537 + 1536, v539);
-                const u32 v540 = int(g + 8) < int(v538) ? 16u : 0;
-                cp_async<2048>(v536, v537 + 2048, v540);
-                cp_async<2560>(v536, v537 + 2560, v540);
-                cp_async<3072>(v536, v537 + 3072, v540);
-                cp_async<3584>(v536, v537 + 3584, v540);
+                const u32 v505 = g * 64 + t * 16;
+                const u32 swizzled = v505 ^ ((v505 >> 7) * 16);
+                const u32 v506 = to + swizzled;
+                char* v507 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v487 ? cold_shift : v504)) * 16;
+                const u32 v508 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v509 = int(g) < int(v508) ? 16u : 0;
+                cp_async(v506, v507, v509);
+                cp_async<512>(v506, v507 + 512, v509);
+                cp_async<1024>(v506, v507 + 1024, v509);
+                cp_async<1536>(v506, v507 + 1536, v509);
+                const u32 v510 = int(g + 8) < int(v508) ? 16u : 0;
+                cp_async<2048>(v506, v507 + 2048, v510);
+                cp_async<2560>(v506, v507 + 2560, v510);
+                cp_async<3072>(v506, v507 + 3072, v510);
+                cp_async<3584>(v506, v507 + 3584, v510);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1649,23 +1675,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2p5_vq2p5_
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v541 = stage + 1;
-            const bool v542 = int(v541) < 2;
-            stage = v542 ? v541 : 0;
-            lap = v542 ? lap : v485;
+            const u32 v511 = stage + 1;
+            const bool v512 = int(v511) < 2;
+            stage = v512 ? v511 : 0;
+            lap = v512 ? lap : v485;
             pages = v483;
           }
         } else {
-          const u32 v543 = recent_end - 1;
-          const u32 v544 = imin(lane, v543);
-          const bool v545 = int(v544) < int(cold_end);
-          const u32 v546 = int(v544) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v547 = v544 + (v545 ? cold_shift : v546);
-          u32 pages = load1(tables + u64((v545 ? cold_table : exact_table) + v547) * 4);
+          const u32 v513 = recent_end - 1;
+          const u32 v514 = imin(lane, v513);
+          const bool v515 = int(v514) < int(cold_end);
+          const u32 v516 = int(v514) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v517 = v514 + (v515 ? cold_shift : v516);
+          u32 pages = load1(tables + u64((v515 ? cold_table : exact_table) + v517) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5;
           if (int(rank) < int(cold_end)) {
-            const u32 v548 = shfl(pages, rank);
-            char* page = cold_first + u64(v548) * cold_stride;
+            const u32 v518 = shfl(pages, rank);
+            char* page = cold_first + u64(v518) * cold_stride;
             load4<640>(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             ahead4 = load1<1152>(page + u64(lane) * 4);
             ahead5 = load1<1312>(page + u64(g) * 4);
@@ -1680,164 +1706,196 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2p5_vq2p5_
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v549 = first + 8;
-            const u32 v550 = imin(v549 + lane, v543);
-            const bool v551 = int(v550) < int(cold_end);
-            const u32 v552 = int(v550) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v553 = v550 + (v551 ? cold_shift : v552);
-            const u32 v554 = load1(tables + u64((v551 ? cold_table : exact_table) + v553) * 4);
-            const u32 v555 = stage * 8;
-            const u32 empty = v555 + 163920;
-            const u32 v556 = lap ^ 1;
-            signal_await(empty, v556);
+            const u32 v519 = first + 8;
+            const u32 v520 = imin(v519 + lane, v513);
+            const bool v521 = int(v520) < int(cold_end);
+            const u32 v522 = int(v520) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v523 = v520 + (v521 ? cold_shift : v522);
+            const u32 v524 = load1(tables + u64((v521 ? cold_table : exact_table) + v523) * 4);
+            const u32 v525 = stage * 8;
+            const u32 empty = v525 + 163920;
+            const u32 v526 = lap ^ 1;
+            signal_await(empty, v526);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v549); index += 4) {
-              const u32 v557 = index - first;
-              const u32 to = stage * 32768 + 65536 + v557 * 4096;
-              const bool v558 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v519); index += 4) {
+              const u32 v527 = index - first;
+              const u32 to = stage * 32768 + 65536 + v527 * 4096;
+              const bool v528 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2;
-              if (v558) {
-                const u32 v559 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v559) * cold_stride;
+              if (v528) {
+                const u32 v529 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v529) * cold_stride;
                 load4<640>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 ahead4_2 = load1<1152>(page + u64(lane) * 4);
                 ahead5_2 = load1<1312>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v560 = t * 2;
-                const u32 v561 = v560 * 128 + g * 8;
-                const u32 swizzled = v561 ^ ((v561 >> 7) * 16);
-                const u32 v562 = to + swizzled;
-                const u32 v563 = load_shared1<163936>(((ahead0 << 8) & 0x1f00) | column);
-                const u32 v564 = load_shared1<163936>(((ahead0 << 3) & 0x1f00) | column);
-                const u32 v565 = shfl(ahead5, (v560 & 7) * 4);
-                const u32 v566 = v565 << 16;
-                const u32 v567 = v566 & 0x7f800000;
-                const u32 v568 = v567 - imin(imax(v567, 0x38800000u), 0x47000000u);
-                const float v569 = as_float(imin(v568, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v569, v569);
-                const float v570 = as_float(v566 - v568);
-                const u32 scale = pack_f16(v570, v570);
-                const u32 v571 = load_shared1<163936>(((ahead0 >> 2) & 0x1f00) | column);
-                const u32 v572 = load_shared1<163936>(((ahead0 >> 7) & 0x1f00) | column);
-                const u32 v573 = shfl(ahead5, ((v560 + 1) & 7) * 4);
-                const u32 v574 = v573 << 16;
-                const u32 v575 = v574 & 0x7f800000;
-                const u32 v576 = v575 - imin(imax(v575, 0x38800000u), 0x47000000u);
-                const float v577 = as_float(imin(v576, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v577, v577);
-                const float v578 = as_float(v574 - v576);
-                const u32 scale_2 = pack_f16(v578, v578);
-                const u32 v579 = load_shared1<163936>(((ahead0 >> 12) & 0x1f00) | column);
-                const u32 v580 = load_shared1<163936>(((ahead0 >> 17) & 0x1f00) | column);
-                const u32 v581 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x1f00) | column);
-                const u32 v582 = load_shared1<163936>(((ahead1 << 5) & 0x1f00) | column);
-                const u32 v583 = load_shared1<163936>((ahead1 & 0x1f00) | column);
-                const u32 v584 = load_shared1<163936>(((ahead1 >> 5) & 0x1f00) | column);
-                const u32 v585 = load_shared1<163936>(((ahead1 >> 10) & 0x1f00) | column);
-                const u32 v586 = load_shared1<163936>(((ahead1 >> 15) & 0x1f00) | column);
-                const u32 v587 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x1f00) | column);
-                const u32 v588 = load_shared1<163936>(((ahead2 << 7) & 0x1f00) | column);
-                const u32 v589 = load_shared1<163936>(((ahead2 << 2) & 0x1f00) | column);
-                const u32 v590 = load_shared1<163936>(((ahead2 >> 3) & 0x1f00) | column);
-                store_shared2(v562, limit_f16(fma_f16(fma_f16(v563, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v564, power, 0), scale, 0)));
-                const u32 v591 = v562 ^ 16;
-                store_shared2<128>(v591, limit_f16(fma_f16(fma_f16(v571, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v572, power_2, 0), scale_2, 0)));
-                const u32 v592 = v562 ^ 64;
-                store_shared2(v592, limit_f16(fma_f16(fma_f16(v579, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v580, power, 0), scale, 0)));
-                const u32 v593 = v562 ^ 80;
-                store_shared2<128>(v593, limit_f16(fma_f16(fma_f16(v581, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v582, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v562, limit_f16(fma_f16(fma_f16(v583, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v584, power, 0), scale, 0)));
-                store_shared2<1152>(v591, limit_f16(fma_f16(fma_f16(v585, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v586, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v592, limit_f16(fma_f16(fma_f16(v587, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v588, power, 0), scale, 0)));
-                store_shared2<1152>(v593, limit_f16(fma_f16(fma_f16(v589, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v590, power_2, 0), scale_2, 0)));
-                const u32 v594 = load_shared1<163936>(((ahead2 >> 8) & 0x1f00) | column);
-                const u32 v595 = load_shared1<163936>(((ahead2 >> 13) & 0x1f00) | column);
-                const u32 v596 = shfl(ahead5, ((v560 + 8) & 7) * 4);
-                const u32 v597 = v596 & 0xffff0000;
-                const u32 v598 = v597 & 0x7f800000;
-                const u32 v599 = v598 - imin(imax(v598, 0x38800000u), 0x47000000u);
-                const float v600 = as_float(imin(v599, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v600, v600);
-                const float v601 = as_float(v597 - v599);
-                const u32 scale_3 = pack_f16(v601, v601);
-                const u32 v602 = load_shared1<163936>(((ahead2 >> 18) & 0x1f00) | column);
-                const u32 v603 = load_shared1<163936>((funnel_shr(ahead2, ahead3, 23) & 0x1f00) | column);
-                const u32 v604 = shfl(ahead5, ((v560 + 9) & 7) * 4);
-                const u32 v605 = v604 & 0xffff0000;
-                const u32 v606 = v605 & 0x7f800000;
-                const u32 v607 = v606 - imin(imax(v606, 0x38800000u), 0x47000000u);
-                const float v608 = as_float(imin(v607, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v608, v608);
-                const float v609 = as_float(v605 - v607);
-                const u32 scale_4 = pack_f16(v609, v609);
-                const u32 v610 = load_shared1<163936>(((ahead3 << 4) & 0x1f00) | column);
-                const u32 v611 = load_shared1<163936>(((ahead3 >> 1) & 0x1f00) | column);
-                const u32 v612 = load_shared1<163936>(((ahead3 >> 6) & 0x1f00) | column);
-                const u32 v613 = load_shared1<163936>(((ahead3 >> 11) & 0x1f00) | column);
-                const u32 v614 = load_shared1<163936>(((ahead3 >> 16) & 0x1f00) | column);
-                const u32 v615 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 21) & 0x1f00) | column);
-                const u32 v616 = load_shared1<163936>(((ahead4 << 6) & 0x1f00) | column);
-                const u32 v617 = load_shared1<163936>(((ahead4 << 1) & 0x1f00) | column);
-                const u32 v618 = load_shared1<163936>(((ahead4 >> 4) & 0x1f00) | column);
-                const u32 v619 = load_shared1<163936>(((ahead4 >> 9) & 0x1f00) | column);
-                const u32 v620 = load_shared1<163936>(((ahead4 >> 14) & 0x1f00) | column);
-                const u32 v621 = load_shared1<163936>(((ahead4 >> 19) & 0x1f00) | column);
-                store_shared2<2048>(v562, limit_f16(fma_f16(fma_f16(v594, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v595, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v591, limit_f16(fma_f16(fma_f16(v602, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v603, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v592, limit_f16(fma_f16(fma_f16(v610, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v611, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v593, limit_f16(fma_f16(fma_f16(v612, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v613, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v562, limit_f16(fma_f16(fma_f16(v614, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v615, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v591, limit_f16(fma_f16(fma_f16(v616, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v617, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v592, limit_f16(fma_f16(fma_f16(v618, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v619, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v593, limit_f16(fma_f16(fma_f16(v620, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v621, power_4, 0), scale_4, 0)));
+                const u32 v530 = t * 2;
+                const u32 v531 = v530 * 128 + g * 8;
+                const u32 swizzled = v531 ^ ((v531 >> 7) * 16);
+                const u32 v532 = to + swizzled;
+                const u32 v533 = shfl(ahead5, (v530 & 7) * 4);
+                u32 level0 = load_shared1<163936>(((ahead0 << 8) & 0x1f00) | column);
+                u32 level1 = load_shared1<163936>(((ahead0 << 3) & 0x1f00) | column);
+                const u32 v534 = v533 << 16;
+                const u32 v535 = shfl(ahead5, ((v530 + 1) & 7) * 4);
+                u32 level2 = load_shared1<163936>(((ahead0 >> 2) & 0x1f00) | column);
+                u32 level3 = load_shared1<163936>(((ahead0 >> 7) & 0x1f00) | column);
+                const u32 v536 = v535 << 16;
+                u32 level4 = load_shared1<163936>(((ahead0 >> 12) & 0x1f00) | column);
+                u32 level5 = load_shared1<163936>(((ahead0 >> 17) & 0x1f00) | column);
+                u32 level6 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x1f00) | column);
+                u32 level7 = load_shared1<163936>(((ahead1 << 5) & 0x1f00) | column);
+                u32 level8 = load_shared1<163936>((ahead1 & 0x1f00) | column);
+                u32 level9 = load_shared1<163936>(((ahead1 >> 5) & 0x1f00) | column);
+                u32 level10 = load_shared1<163936>(((ahead1 >> 10) & 0x1f00) | column);
+                u32 level11 = load_shared1<163936>(((ahead1 >> 15) & 0x1f00) | column);
+                u32 level12 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x1f00) | column);
+                u32 level13 = load_shared1<163936>(((ahead2 << 7) & 0x1f00) | column);
+                u32 level14 = load_shared1<163936>(((ahead2 << 2) & 0x1f00) | column);
+                u32 level15 = load_shared1<163936>(((ahead2 >> 3) & 0x1f00) | column);
+                const bool v537 = fmaxf(as_float(v534), as_float(v536)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v534), as_float(v536)) && v537;
+                if (!usual) {
+                  const u32 v538 = v534 & 0x7f800000;
+                  const u32 v539 = v538 - imin(imax(v538, 0x38800000u), 0x47000000u);
+                  const float v540 = as_float(imin(v539, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v540, v540);
+                  const float v541 = as_float(v534 - v539);
+                  const u32 scale = pack_f16(v541, v541);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v542 = v536 & 0x7f800000;
+                  const u32 v543 = v542 - imin(imax(v542, 0x38800000u), 0x47000000u);
+                  const float v544 = as_float(imin(v543, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v544, v544);
+                  const float v545 = as_float(v536 - v543);
+                  const u32 scale_2 = pack_f16(v545, v545);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v546 = pack_f16(as_float(v534), as_float(v534));
+                const u32 by = usual ? v546 : 0x3c003c00u;
+                const u32 v547 = pack_f16(as_float(v536), as_float(v536));
+                const u32 by_2 = usual ? v547 : 0x3c003c00u;
+                store_shared2(v532, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v548 = v532 ^ 16;
+                store_shared2<128>(v548, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v549 = v532 ^ 64;
+                store_shared2(v549, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v550 = v532 ^ 80;
+                store_shared2<128>(v550, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v532, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v548, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v549, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v550, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v551 = shfl(ahead5, ((v530 + 8) & 7) * 4);
+                u32 level0_2 = load_shared1<163936>(((ahead2 >> 8) & 0x1f00) | column);
+                u32 level1_2 = load_shared1<163936>(((ahead2 >> 13) & 0x1f00) | column);
+                const u32 v552 = v551 & 0xffff0000;
+                const u32 v553 = shfl(ahead5, ((v530 + 9) & 7) * 4);
+                u32 level2_2 = load_shared1<163936>(((ahead2 >> 18) & 0x1f00) | column);
+                u32 level3_2 = load_shared1<163936>((funnel_shr(ahead2, ahead3, 23) & 0x1f00) | column);
+                const u32 v554 = v553 & 0xffff0000;
+                u32 level4_2 = load_shared1<163936>(((ahead3 << 4) & 0x1f00) | column);
+                u32 level5_2 = load_shared1<163936>(((ahead3 >> 1) & 0x1f00) | column);
+                u32 level6_2 = load_shared1<163936>(((ahead3 >> 6) & 0x1f00) | column);
+                u32 level7_2 = load_shared1<163936>(((ahead3 >> 11) & 0x1f00) | column);
+                u32 level8_2 = load_shared1<163936>(((ahead3 >> 16) & 0x1f00) | column);
+                u32 level9_2 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 21) & 0x1f00) | column);
+                u32 level10_2 = load_shared1<163936>(((ahead4 << 6) & 0x1f00) | column);
+                u32 level11_2 = load_shared1<163936>(((ahead4 << 1) & 0x1f00) | column);
+                u32 level12_2 = load_shared1<163936>(((ahead4 >> 4) & 0x1f00) | column);
+                u32 level13_2 = load_shared1<163936>(((ahead4 >> 9) & 0x1f00) | column);
+                u32 level14_2 = load_shared1<163936>(((ahead4 >> 14) & 0x1f00) | column);
+                u32 level15_2 = load_shared1<163936>(((ahead4 >> 19) & 0x1f00) | column);
+                const bool v555 = fmaxf(as_float(v552), as_float(v554)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v552), as_float(v554)) && v555;
+                if (!usual_2) {
+                  const u32 v556 = v552 & 0x7f800000;
+                  const u32 v557 = v556 - imin(imax(v556, 0x38800000u), 0x47000000u);
+                  const float v558 = as_float(imin(v557, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v558, v558);
+                  const float v559 = as_float(v552 - v557);
+                  const u32 scale = pack_f16(v559, v559);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v560 = v554 & 0x7f800000;
+                  const u32 v561 = v560 - imin(imax(v560, 0x38800000u), 0x47000000u);
+                  const float v562 = as_float(imin(v561, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v562, v562);
+                  const float v563 = as_float(v554 - v561);
+                  const u32 scale_2 = pack_f16(v563, v563);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v564 = pack_f16(as_float(v552), as_float(v552));
+                const u32 by_3 = usual_2 ? v564 : 0x3c003c00u;
+                const u32 v565 = pack_f16(as_float(v554), as_float(v554));
+                const u32 by_4 = usual_2 ? v565 : 0x3c003c00u;
+                store_shared2<2048>(v532, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v548, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v549, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v550, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v532, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v548, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v549, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v550, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
               } else {
-                const u32 v622 = shfl(pages, v557);
-                const u32 v623 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v622) * exact_stride;
-                const u32 v624 = lane & 7;
-                const u32 v625 = v624 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v625 ^ ((v625 >> 7) * 16);
-                const u32 v626 = to + swizzled;
-                char* v627 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v558 ? cold_shift : v623)) * 16;
-                const u32 v628 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v629 = int(v624) < int(v628) ? 8u : 0;
-                cp_async8(v626, v627, v629);
-                const u32 v630 = v626 ^ 32;
-                cp_async8(v630, v627 + 256, v629);
-                const u32 v631 = v626 ^ 64;
-                cp_async8(v631, v627 + 512, v629);
-                const u32 v632 = v626 ^ 96;
-                cp_async8(v632, v627 + 768, v629);
-                cp_async8<1024>(v626, v627 + 1024, v629);
-                cp_async8<1024>(v630, v627 + 1280, v629);
-                cp_async8<1024>(v631, v627 + 1536, v629);
-                cp_async8<1024>(v632, v627 + 1792, v629);
-                const u32 v633 = int(v624 + 8) < int(v628) ? 8u : 0;
-                cp_async8<2048>(v626, v627 + 2048, v633);
-                cp_async8<2048>(v630, v627 + 2304, v633);
-                cp_async8<2048>(v631, v627 + 2560, v633);
-                cp_async8<2048>(v632, v627 + 2816, v633);
-                cp_async8<3072>(v626, v627 + 3072, v633);
-                cp_async8<3072>(v630, v627 + 3328, v633);
-                cp_async8<3072>(v631, v627 + 3584, v633);
-                cp_async8<3072>(v632, v627 + 3840, v633);
+                const u32 v566 = shfl(pages, v527);
+                const u32 v567 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v566) * exact_stride;
+                const u32 v568 = lane & 7;
+                const u32 v569 = v568 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v569 ^ ((v569 >> 7) * 16);
+                const u32 v570 = to + swizzled;
+                char* v571 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v528 ? cold_shift : v567)) * 16;
+                const u32 v572 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v573 = int(v568) < int(v572) ? 8u : 0;
+                cp_async8(v570, v571, v573);
+                const u32 v574 = v570 ^ 32;
+                cp_async8(v574, v571 + 256, v573);
+                const u32 v575 = v570 ^ 64;
+                cp_async8(v575, v571 + 512, v573);
+                const u32 v576 = v570 ^ 96;
+                cp_async8(v576, v571 + 768, v573);
+                cp_async8<1024>(v570, v571 + 1024, v573);
+                cp_async8<1024>(v574, v571 + 1280, v573);
+                cp_async8<1024>(v575, v571 + 1536, v573);
+                cp_async8<1024>(v576, v571 + 1792, v573);
+                const u32 v577 = int(v568 + 8) < int(v572) ? 8u : 0;
+                cp_async8<2048>(v570, v571 + 2048, v577);
+                cp_async8<2048>(v574, v571 + 2304, v577);
+                cp_async8<2048>(v575, v571 + 2560, v577);
+                cp_async8<2048>(v576, v571 + 2816, v577);
+                cp_async8<3072>(v570, v571 + 3072, v577);
+                cp_async8<3072>(v574, v571 + 3328, v577);
+                cp_async8<3072>(v575, v571 + 3584, v577);
+                cp_async8<3072>(v576, v571 + 3840, v577);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1852,7 +1910,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2p5_vq2p5_
               ahead4 = ahead4_2;
               ahead5 = ahead5_2;
             }
-            const u32 full = v555 + 163904;
+            const u32 full = v525 + 163904;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1860,11 +1918,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq2p5_vq2p5_
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v634 = stage + 1;
-            const bool v635 = int(v634) < 2;
-            stage = v635 ? v634 : 0;
-            lap = v635 ? lap : v556;
-            pages = v554;
+            const u32 v578 = stage + 1;
+            const bool v579 = int(v578) < 2;
+            stage = v579 ? v578 : 0;
+            lap = v579 ? lap : v526;
+            pages = v524;
           }
         }
       }

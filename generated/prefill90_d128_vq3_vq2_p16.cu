@@ -1679,105 +1679,131 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq2_p16(
                 const u32 v505 = g * 64 + t * 16;
                 const u32 swizzled = v505 ^ ((v505 >> 7) * 16);
                 const u32 v506 = to + swizzled;
-                const u32 v507 = load_shared1<163936>(((ahead0 << 8) & 0x3f00) | column);
-                const u32 v508 = load_shared1<163936>(((ahead0 << 2) & 0x3f00) | column);
-                const u32 v509 = ahead6 << 16;
-                const u32 v510 = ahead6 & 0xffff0000;
-                const u32 v511 = v509 & 0x7f800000;
-                const u32 v512 = v511 - imin(imax(v511, 0x38800000u), 0x47000000u);
-                const float v513 = as_float(imin(v512, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v513, v513);
-                const float v514 = as_float(v509 - v512);
-                const u32 scale = pack_f16(v514, v514);
-                const u32 v515 = load_shared1<163936>(((ahead0 >> 4) & 0x3f00) | column);
-                const u32 v516 = load_shared1<163936>(((ahead0 >> 10) & 0x3f00) | column);
-                const u32 v517 = load_shared1<163936>(((ahead0 >> 16) & 0x3f00) | column);
-                const u32 v518 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
-                const u32 v519 = load_shared1<163936>(((ahead1 << 4) & 0x3f00) | column);
-                const u32 v520 = load_shared1<163936>(((ahead1 >> 2) & 0x3f00) | column);
-                const u32 v521 = load_shared1<163936>(((ahead1 >> 8) & 0x3f00) | column);
-                const u32 v522 = load_shared1<163936>(((ahead1 >> 14) & 0x3f00) | column);
-                const u32 v523 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
-                const u32 v524 = load_shared1<163936>(((ahead2 << 6) & 0x3f00) | column);
-                const u32 v525 = load_shared1<163936>((ahead2 & 0x3f00) | column);
-                const u32 v526 = load_shared1<163936>(((ahead2 >> 6) & 0x3f00) | column);
-                const u32 v527 = load_shared1<163936>(((ahead2 >> 12) & 0x3f00) | column);
-                const u32 v528 = load_shared1<163936>(((ahead2 >> 18) & 0x3f00) | column);
-                store_shared4(v506, limit_f16(fma_f16(fma_f16(v507, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v508, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v515, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v516, power, 0), scale, 0)));
-                store_shared4<512>(v506, limit_f16(fma_f16(fma_f16(v517, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v518, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v519, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v520, power, 0), scale, 0)));
-                store_shared4<1024>(v506, limit_f16(fma_f16(fma_f16(v521, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v522, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v523, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v524, power, 0), scale, 0)));
-                store_shared4<1536>(v506, limit_f16(fma_f16(fma_f16(v525, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v526, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v527, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v528, power, 0), scale, 0)));
-                const u32 v529 = load_shared1<163936>(((ahead3 << 8) & 0x3f00) | column);
-                const u32 v530 = load_shared1<163936>(((ahead3 << 2) & 0x3f00) | column);
-                const u32 v531 = v510 & 0x7f800000;
-                const u32 v532 = v531 - imin(imax(v531, 0x38800000u), 0x47000000u);
-                const float v533 = as_float(imin(v532, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v533, v533);
-                const float v534 = as_float(v510 - v532);
-                const u32 scale_2 = pack_f16(v534, v534);
-                const u32 v535 = load_shared1<163936>(((ahead3 >> 4) & 0x3f00) | column);
-                const u32 v536 = load_shared1<163936>(((ahead3 >> 10) & 0x3f00) | column);
-                const u32 v537 = load_shared1<163936>(((ahead3 >> 16) & 0x3f00) | column);
-                const u32 v538 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x3f00) | column);
-                const u32 v539 = load_shared1<163936>(((ahead4 << 4) & 0x3f00) | column);
-                const u32 v540 = load_shared1<163936>(((ahead4 >> 2) & 0x3f00) | column);
-                const u32 v541 = load_shared1<163936>(((ahead4 >> 8) & 0x3f00) | column);
-                const u32 v542 = load_shared1<163936>(((ahead4 >> 14) & 0x3f00) | column);
-                const u32 v543 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 20) & 0x3f00) | column);
-                const u32 v544 = load_shared1<163936>(((ahead5 << 6) & 0x3f00) | column);
-                const u32 v545 = load_shared1<163936>((ahead5 & 0x3f00) | column);
-                const u32 v546 = load_shared1<163936>(((ahead5 >> 6) & 0x3f00) | column);
-                const u32 v547 = load_shared1<163936>(((ahead5 >> 12) & 0x3f00) | column);
-                const u32 v548 = load_shared1<163936>(((ahead5 >> 18) & 0x3f00) | column);
-                store_shared4<2048>(v506, limit_f16(fma_f16(fma_f16(v529, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v530, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v535, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v536, power_2, 0), scale_2, 0)));
-                store_shared4<2560>(v506, limit_f16(fma_f16(fma_f16(v537, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v538, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v539, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v540, power_2, 0), scale_2, 0)));
-                store_shared4<3072>(v506, limit_f16(fma_f16(fma_f16(v541, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v542, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v543, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v544, power_2, 0), scale_2, 0)));
-                store_shared4<3584>(v506, limit_f16(fma_f16(fma_f16(v545, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v546, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v547, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v548, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<163936>(((ahead0 << 8) & 0x3f00) | column);
+                u32 level1 = load_shared1<163936>(((ahead0 << 2) & 0x3f00) | column);
+                const u32 v507 = ahead6 << 16;
+                const u32 v508 = ahead6 & 0xffff0000;
+                u32 level2 = load_shared1<163936>(((ahead0 >> 4) & 0x3f00) | column);
+                u32 level3 = load_shared1<163936>(((ahead0 >> 10) & 0x3f00) | column);
+                u32 level4 = load_shared1<163936>(((ahead0 >> 16) & 0x3f00) | column);
+                u32 level5 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
+                u32 level6 = load_shared1<163936>(((ahead1 << 4) & 0x3f00) | column);
+                u32 level7 = load_shared1<163936>(((ahead1 >> 2) & 0x3f00) | column);
+                u32 level8 = load_shared1<163936>(((ahead1 >> 8) & 0x3f00) | column);
+                u32 level9 = load_shared1<163936>(((ahead1 >> 14) & 0x3f00) | column);
+                u32 level10 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
+                u32 level11 = load_shared1<163936>(((ahead2 << 6) & 0x3f00) | column);
+                u32 level12 = load_shared1<163936>((ahead2 & 0x3f00) | column);
+                u32 level13 = load_shared1<163936>(((ahead2 >> 6) & 0x3f00) | column);
+                u32 level14 = load_shared1<163936>(((ahead2 >> 12) & 0x3f00) | column);
+                u32 level15 = load_shared1<163936>(((ahead2 >> 18) & 0x3f00) | column);
+                const bool usual = 6.1035156e-05f <= as_float(v507) && as_float(v507) <= 128.0f;
+                if (!usual) {
+                  const u32 v509 = v507 & 0x7f800000;
+                  const u32 v510 = v509 - imin(imax(v509, 0x38800000u), 0x47000000u);
+                  const float v511 = as_float(imin(v510, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v511, v511);
+                  const float v512 = as_float(v507 - v510);
+                  const u32 scale = pack_f16(v512, v512);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power, 0), scale, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power, 0), scale, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power, 0), scale, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power, 0), scale, 0));
+                }
+                const u32 v513 = pack_f16(as_float(v507), as_float(v507));
+                const u32 by = usual ? v513 : 0x3c003c00u;
+                store_shared4(v506, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v506, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v506, fma_f16(level8, by, 0), fma_f16(level9, by, 0), fma_f16(level10, by, 0),
+                    fma_f16(level11, by, 0));
+                store_shared4<1536>(v506, fma_f16(level12, by, 0), fma_f16(level13, by, 0), fma_f16(level14, by, 0),
+                    fma_f16(level15, by, 0));
+                u32 level0_2 = load_shared1<163936>(((ahead3 << 8) & 0x3f00) | column);
+                u32 level1_2 = load_shared1<163936>(((ahead3 << 2) & 0x3f00) | column);
+                u32 level2_2 = load_shared1<163936>(((ahead3 >> 4) & 0x3f00) | column);
+                u32 level3_2 = load_shared1<163936>(((ahead3 >> 10) & 0x3f00) | column);
+                u32 level4_2 = load_shared1<163936>(((ahead3 >> 16) & 0x3f00) | column);
+                u32 level5_2 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x3f00) | column);
+                u32 level6_2 = load_shared1<163936>(((ahead4 << 4) & 0x3f00) | column);
+                u32 level7_2 = load_shared1<163936>(((ahead4 >> 2) & 0x3f00) | column);
+                u32 level8_2 = load_shared1<163936>(((ahead4 >> 8) & 0x3f00) | column);
+                u32 level9_2 = load_shared1<163936>(((ahead4 >> 14) & 0x3f00) | column);
+                u32 level10_2 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 20) & 0x3f00) | column);
+                u32 level11_2 = load_shared1<163936>(((ahead5 << 6) & 0x3f00) | column);
+                u32 level12_2 = load_shared1<163936>((ahead5 & 0x3f00) | column);
+                u32 level13_2 = load_shared1<163936>(((ahead5 >> 6) & 0x3f00) | column);
+                u32 level14_2 = load_shared1<163936>(((ahead5 >> 12) & 0x3f00) | column);
+                u32 level15_2 = load_shared1<163936>(((ahead5 >> 18) & 0x3f00) | column);
+                const bool usual_2 = 6.1035156e-05f <= as_float(v508) && as_float(v508) <= 128.0f;
+                if (!usual_2) {
+                  const u32 v514 = v508 & 0x7f800000;
+                  const u32 v515 = v514 - imin(imax(v514, 0x38800000u), 0x47000000u);
+                  const float v516 = as_float(imin(v515, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v516, v516);
+                  const float v517 = as_float(v508 - v515);
+                  const u32 scale = pack_f16(v517, v517);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power, 0), scale, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power, 0), scale, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power, 0), scale, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power, 0), scale, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power, 0), scale, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power, 0), scale, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power, 0), scale, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power, 0), scale, 0));
+                }
+                const u32 v518 = pack_f16(as_float(v508), as_float(v508));
+                const u32 by_2 = usual_2 ? v518 : 0x3c003c00u;
+                store_shared4<2048>(v506, fma_f16(level0_2, by_2, 0), fma_f16(level1_2, by_2, 0),
+                    fma_f16(level2_2, by_2, 0), fma_f16(level3_2, by_2, 0));
+                store_shared4<2560>(v506, fma_f16(level4_2, by_2, 0), fma_f16(level5_2, by_2, 0),
+                    fma_f16(level6_2, by_2, 0), fma_f16(level7_2, by_2, 0));
+                store_shared4<3072>(v506, fma_f16(level8_2, by_2, 0), fma_f16(level9_2, by_2, 0),
+                    fma_f16(level10_2, by_2, 0), fma_f16(level11_2, by_2, 0));
+                store_shared4<3584>(v506, fma_f16(level12_2, by_2, 0), fma_f16(level13_2, by_2, 0),
+                    fma_f16(level14_2, by_2, 0), fma_f16(level15_2, by_2, 0));
               } else {
-                const u32 v549 = shfl(pages, v502);
-                const u32 v550 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v549) * exact_stride;
+                const u32 v519 = shfl(pages, v502);
+                const u32 v520 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v519) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v551 = g * 64 + t * 16;
-                const u32 swizzled = v551 ^ ((v551 >> 7) * 16);
-                const u32 v552 = to + swizzled;
-                char* v553 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v503 ? cold_shift : v550)) * 16;
-                const u32 v554 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v555 = int(g) < int(v554) ? 16u : 0;
-                cp_async(v552, v553, v555);
-                cp_async<512>(v552, v553 + 512, v555);
-                cp_async<1024>(v552, v553 + 1024, v555);
-                cp_async<1536>(v552, v553 + 1536, v555);
-                const u32 v556 = int(g + 8) < int(v554) ? 16u : 0;
-                cp_async<2048>(v552, v553 + 2048, v556);
-                cp_async<2560>(v552, v553 + 2560, v556);
-                cp_async<3072>(v552, v553 + 3072, v556);
-                cp_async<3584>(v552, v553 + 3584, v556);
+                const u32 v521 = g * 64 + t * 16;
+                const u32 swizzled = v521 ^ ((v521 >> 7) * 16);
+                const u32 v522 = to + swizzled;
+                char* v523 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v503 ? cold_shift : v520)) * 16;
+                const u32 v524 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v525 = int(g) < int(v524) ? 16u : 0;
+                cp_async(v522, v523, v525);
+                cp_async<512>(v522, v523 + 512, v525);
+                cp_async<1024>(v522, v523 + 1024, v525);
+                cp_async<1536>(v522, v523 + 1536, v525);
+                const u32 v526 = int(g + 8) < int(v524) ? 16u : 0;
+                cp_async<2048>(v522, v523 + 2048, v526);
+                cp_async<2560>(v522, v523 + 2560, v526);
+                cp_async<3072>(v522, v523 + 3072, v526);
+                cp_async<3584>(v522, v523 + 3584, v526);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1802,23 +1828,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq2_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v557 = stage + 1;
-            const bool v558 = int(v557) < 2;
-            stage = v558 ? v557 : 0;
-            lap = v558 ? lap : v501;
+            const u32 v527 = stage + 1;
+            const bool v528 = int(v527) < 2;
+            stage = v528 ? v527 : 0;
+            lap = v528 ? lap : v501;
             pages = v499;
           }
         } else {
-          const u32 v559 = recent_end - 1;
-          const u32 v560 = imin(lane, v559);
-          const bool v561 = int(v560) < int(cold_end);
-          const u32 v562 = int(v560) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v563 = v560 + (v561 ? cold_shift : v562);
-          u32 pages = load1(tables + u64((v561 ? cold_table : exact_table) + v563) * 4);
+          const u32 v529 = recent_end - 1;
+          const u32 v530 = imin(lane, v529);
+          const bool v531 = int(v530) < int(cold_end);
+          const u32 v532 = int(v530) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v533 = v530 + (v531 ? cold_shift : v532);
+          u32 pages = load1(tables + u64((v531 ? cold_table : exact_table) + v533) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4;
           if (int(rank) < int(cold_end)) {
-            const u32 v564 = shfl(pages, rank);
-            char* page = cold_first + u64(v564) * cold_stride;
+            const u32 v534 = shfl(pages, rank);
+            char* page = cold_first + u64(v534) * cold_stride;
             load4<768>(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             ahead4 = load1<1312>(page + u64(g) * 4);
           } else {
@@ -1831,163 +1857,195 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq2_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v565 = first + 8;
-            const u32 v566 = imin(v565 + lane, v559);
-            const bool v567 = int(v566) < int(cold_end);
-            const u32 v568 = int(v566) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v569 = v566 + (v567 ? cold_shift : v568);
-            const u32 v570 = load1(tables + u64((v567 ? cold_table : exact_table) + v569) * 4);
-            const u32 v571 = stage * 8;
-            const u32 empty = v571 + 163920;
-            const u32 v572 = lap ^ 1;
-            signal_await(empty, v572);
+            const u32 v535 = first + 8;
+            const u32 v536 = imin(v535 + lane, v529);
+            const bool v537 = int(v536) < int(cold_end);
+            const u32 v538 = int(v536) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v539 = v536 + (v537 ? cold_shift : v538);
+            const u32 v540 = load1(tables + u64((v537 ? cold_table : exact_table) + v539) * 4);
+            const u32 v541 = stage * 8;
+            const u32 empty = v541 + 163920;
+            const u32 v542 = lap ^ 1;
+            signal_await(empty, v542);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v565); index += 4) {
-              const u32 v573 = index - first;
-              const u32 to = stage * 32768 + 65536 + v573 * 4096;
-              const bool v574 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v535); index += 4) {
+              const u32 v543 = index - first;
+              const u32 to = stage * 32768 + 65536 + v543 * 4096;
+              const bool v544 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2;
-              if (v574) {
-                const u32 v575 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v575) * cold_stride;
+              if (v544) {
+                const u32 v545 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v545) * cold_stride;
                 load4<768>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 ahead4_2 = load1<1312>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v576 = t * 2;
-                const u32 v577 = v576 * 128 + g * 8;
-                const u32 swizzled = v577 ^ ((v577 >> 7) * 16);
-                const u32 v578 = to + swizzled;
-                u32 v579, v580;
-                load_shared2<164064>(v579, v580, prmt(ahead0, column_2, 0x5504));
-                const u32 v581 = shfl(ahead4, (v576 & 7) * 4);
-                const u32 v582 = v581 << 16;
-                const u32 v583 = v582 & 0x7f800000;
-                const u32 v584 = v583 - imin(imax(v583, 0x38800000u), 0x47000000u);
-                const float v585 = as_float(imin(v584, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v585, v585);
-                const float v586 = as_float(v582 - v584);
-                const u32 scale = pack_f16(v586, v586);
-                u32 v587, v588;
-                load_shared2<164064>(v587, v588, prmt(ahead0, column_2, 0x5514));
-                const u32 v589 = shfl(ahead4, ((v576 + 1) & 7) * 4);
-                const u32 v590 = v589 << 16;
-                const u32 v591 = v590 & 0x7f800000;
-                const u32 v592 = v591 - imin(imax(v591, 0x38800000u), 0x47000000u);
-                const float v593 = as_float(imin(v592, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v593, v593);
-                const float v594 = as_float(v590 - v592);
-                const u32 scale_2 = pack_f16(v594, v594);
-                u32 v595, v596;
-                load_shared2<164064>(v595, v596, prmt(ahead0, column_2, 0x5524));
-                u32 v597, v598;
-                load_shared2<164064>(v597, v598, prmt(ahead0, column_2, 0x5534));
-                u32 v599, v600;
-                load_shared2<164064>(v599, v600, prmt(ahead1, column_2, 0x5504));
-                u32 v601, v602;
-                load_shared2<164064>(v601, v602, prmt(ahead1, column_2, 0x5514));
-                u32 v603, v604;
-                load_shared2<164064>(v603, v604, prmt(ahead1, column_2, 0x5524));
-                u32 v605, v606;
-                load_shared2<164064>(v605, v606, prmt(ahead1, column_2, 0x5534));
-                store_shared2(v578, limit_f16(fma_f16(fma_f16(v579, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v580, power, 0), scale, 0)));
-                const u32 v607 = v578 ^ 16;
-                store_shared2<128>(v607, limit_f16(fma_f16(fma_f16(v587, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v588, power_2, 0), scale_2, 0)));
-                const u32 v608 = v578 ^ 64;
-                store_shared2(v608, limit_f16(fma_f16(fma_f16(v595, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v596, power, 0), scale, 0)));
-                const u32 v609 = v578 ^ 80;
-                store_shared2<128>(v609, limit_f16(fma_f16(fma_f16(v597, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v598, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v578, limit_f16(fma_f16(fma_f16(v599, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v600, power, 0), scale, 0)));
-                store_shared2<1152>(v607, limit_f16(fma_f16(fma_f16(v601, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v602, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v608, limit_f16(fma_f16(fma_f16(v603, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v604, power, 0), scale, 0)));
-                store_shared2<1152>(v609, limit_f16(fma_f16(fma_f16(v605, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v606, power_2, 0), scale_2, 0)));
-                u32 v610, v611;
-                load_shared2<164064>(v610, v611, prmt(ahead2, column_2, 0x5504));
-                const u32 v612 = shfl(ahead4, ((v576 + 8) & 7) * 4);
-                const u32 v613 = v612 & 0xffff0000;
-                const u32 v614 = v613 & 0x7f800000;
-                const u32 v615 = v614 - imin(imax(v614, 0x38800000u), 0x47000000u);
-                const float v616 = as_float(imin(v615, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v616, v616);
-                const float v617 = as_float(v613 - v615);
-                const u32 scale_3 = pack_f16(v617, v617);
-                u32 v618, v619;
-                load_shared2<164064>(v618, v619, prmt(ahead2, column_2, 0x5514));
-                const u32 v620 = shfl(ahead4, ((v576 + 9) & 7) * 4);
-                const u32 v621 = v620 & 0xffff0000;
-                const u32 v622 = v621 & 0x7f800000;
-                const u32 v623 = v622 - imin(imax(v622, 0x38800000u), 0x47000000u);
-                const float v624 = as_float(imin(v623, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v624, v624);
-                const float v625 = as_float(v621 - v623);
-                const u32 scale_4 = pack_f16(v625, v625);
-                u32 v626, v627;
-                load_shared2<164064>(v626, v627, prmt(ahead2, column_2, 0x5524));
-                u32 v628, v629;
-                load_shared2<164064>(v628, v629, prmt(ahead2, column_2, 0x5534));
-                u32 v630, v631;
-                load_shared2<164064>(v630, v631, prmt(ahead3, column_2, 0x5504));
-                u32 v632, v633;
-                load_shared2<164064>(v632, v633, prmt(ahead3, column_2, 0x5514));
-                u32 v634, v635;
-                load_shared2<164064>(v634, v635, prmt(ahead3, column_2, 0x5524));
-                u32 v636, v637;
-                load_shared2<164064>(v636, v637, prmt(ahead3, column_2, 0x5534));
-                store_shared2<2048>(v578, limit_f16(fma_f16(fma_f16(v610, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v611, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v607, limit_f16(fma_f16(fma_f16(v618, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v619, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v608, limit_f16(fma_f16(fma_f16(v626, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v627, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v609, limit_f16(fma_f16(fma_f16(v628, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v629, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v578, limit_f16(fma_f16(fma_f16(v630, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v631, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v607, limit_f16(fma_f16(fma_f16(v632, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v633, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v608, limit_f16(fma_f16(fma_f16(v634, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v635, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v609, limit_f16(fma_f16(fma_f16(v636, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v637, power_4, 0), scale_4, 0)));
+                const u32 v546 = t * 2;
+                const u32 v547 = v546 * 128 + g * 8;
+                const u32 swizzled = v547 ^ ((v547 >> 7) * 16);
+                const u32 v548 = to + swizzled;
+                const u32 v549 = shfl(ahead4, (v546 & 7) * 4);
+                u32 level0, level1;
+                load_shared2<164064>(level0, level1, prmt(ahead0, column_2, 0x5504));
+                const u32 v550 = v549 << 16;
+                const u32 v551 = shfl(ahead4, ((v546 + 1) & 7) * 4);
+                u32 level2, level3;
+                load_shared2<164064>(level2, level3, prmt(ahead0, column_2, 0x5514));
+                const u32 v552 = v551 << 16;
+                u32 level4, level5;
+                load_shared2<164064>(level4, level5, prmt(ahead0, column_2, 0x5524));
+                u32 level6, level7;
+                load_shared2<164064>(level6, level7, prmt(ahead0, column_2, 0x5534));
+                u32 level8, level9;
+                load_shared2<164064>(level8, level9, prmt(ahead1, column_2, 0x5504));
+                u32 level10, level11;
+                load_shared2<164064>(level10, level11, prmt(ahead1, column_2, 0x5514));
+                u32 level12, level13;
+                load_shared2<164064>(level12, level13, prmt(ahead1, column_2, 0x5524));
+                u32 level14, level15;
+                load_shared2<164064>(level14, level15, prmt(ahead1, column_2, 0x5534));
+                const bool v553 = fmaxf(as_float(v550), as_float(v552)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v550), as_float(v552)) && v553;
+                if (!usual) {
+                  const u32 v554 = v550 & 0x7f800000;
+                  const u32 v555 = v554 - imin(imax(v554, 0x38800000u), 0x47000000u);
+                  const float v556 = as_float(imin(v555, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v556, v556);
+                  const float v557 = as_float(v550 - v555);
+                  const u32 scale = pack_f16(v557, v557);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v558 = v552 & 0x7f800000;
+                  const u32 v559 = v558 - imin(imax(v558, 0x38800000u), 0x47000000u);
+                  const float v560 = as_float(imin(v559, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v560, v560);
+                  const float v561 = as_float(v552 - v559);
+                  const u32 scale_2 = pack_f16(v561, v561);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v562 = pack_f16(as_float(v550), as_float(v550));
+                const u32 by = usual ? v562 : 0x3c003c00u;
+                const u32 v563 = pack_f16(as_float(v552), as_float(v552));
+                const u32 by_2 = usual ? v563 : 0x3c003c00u;
+                store_shared2(v548, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v564 = v548 ^ 16;
+                store_shared2<128>(v564, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v565 = v548 ^ 64;
+                store_shared2(v565, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v566 = v548 ^ 80;
+                store_shared2<128>(v566, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v548, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v564, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v565, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v566, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v567 = shfl(ahead4, ((v546 + 8) & 7) * 4);
+                u32 level0_2, level1_2;
+                load_shared2<164064>(level0_2, level1_2, prmt(ahead2, column_2, 0x5504));
+                const u32 v568 = v567 & 0xffff0000;
+                const u32 v569 = shfl(ahead4, ((v546 + 9) & 7) * 4);
+                u32 level2_2, level3_2;
+                load_shared2<164064>(level2_2, level3_2, prmt(ahead2, column_2, 0x5514));
+                const u32 v570 = v569 & 0xffff0000;
+                u32 level4_2, level5_2;
+                load_shared2<164064>(level4_2, level5_2, prmt(ahead2, column_2, 0x5524));
+                u32 level6_2, level7_2;
+                load_shared2<164064>(level6_2, level7_2, prmt(ahead2, column_2, 0x5534));
+                u32 level8_2, level9_2;
+                load_shared2<164064>(level8_2, level9_2, prmt(ahead3, column_2, 0x5504));
+                u32 level10_2, level11_2;
+                load_shared2<164064>(level10_2, level11_2, prmt(ahead3, column_2, 0x5514));
+                u32 level12_2, level13_2;
+                load_shared2<164064>(level12_2, level13_2, prmt(ahead3, column_2, 0x5524));
+                u32 level14_2, level15_2;
+                load_shared2<164064>(level14_2, level15_2, prmt(ahead3, column_2, 0x5534));
+                const bool v571 = fmaxf(as_float(v568), as_float(v570)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v568), as_float(v570)) && v571;
+                if (!usual_2) {
+                  const u32 v572 = v568 & 0x7f800000;
+                  const u32 v573 = v572 - imin(imax(v572, 0x38800000u), 0x47000000u);
+                  const float v574 = as_float(imin(v573, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v574, v574);
+                  const float v575 = as_float(v568 - v573);
+                  const u32 scale = pack_f16(v575, v575);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v576 = v570 & 0x7f800000;
+                  const u32 v577 = v576 - imin(imax(v576, 0x38800000u), 0x47000000u);
+                  const float v578 = as_float(imin(v577, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v578, v578);
+                  const float v579 = as_float(v570 - v577);
+                  const u32 scale_2 = pack_f16(v579, v579);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v580 = pack_f16(as_float(v568), as_float(v568));
+                const u32 by_3 = usual_2 ? v580 : 0x3c003c00u;
+                const u32 v581 = pack_f16(as_float(v570), as_float(v570));
+                const u32 by_4 = usual_2 ? v581 : 0x3c003c00u;
+                store_shared2<2048>(v548, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v564, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v565, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v566, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v548, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v564, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v565, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v566, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
               } else {
-                const u32 v638 = shfl(pages, v573);
-                const u32 v639 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v638) * exact_stride;
-                const u32 v640 = lane & 7;
-                const u32 v641 = v640 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v641 ^ ((v641 >> 7) * 16);
-                const u32 v642 = to + swizzled;
-                char* v643 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v574 ? cold_shift : v639)) * 16;
-                const u32 v644 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v645 = int(v640) < int(v644) ? 8u : 0;
-                cp_async8(v642, v643, v645);
-                const u32 v646 = v642 ^ 32;
-                cp_async8(v646, v643 + 256, v645);
-                const u32 v647 = v642 ^ 64;
-                cp_async8(v647, v643 + 512, v645);
-                const u32 v648 = v642 ^ 96;
-                cp_async8(v648, v643 + 768, v645);
-                cp_async8<1024>(v642, v643 + 1024, v645);
-                cp_async8<1024>(v646, v643 + 1280, v645);
-                cp_async8<1024>(v647, v643 + 1536, v645);
-                cp_async8<1024>(v648, v643 + 1792, v645);
-                const u32 v649 = int(v640 + 8) < int(v644) ? 8u : 0;
-                cp_async8<2048>(v642, v643 + 2048, v649);
-                cp_async8<2048>(v646, v643 + 2304, v649);
-                cp_async8<2048>(v647, v643 + 2560, v649);
-                cp_async8<2048>(v648, v643 + 2816, v649);
-                cp_async8<3072>(v642, v643 + 3072, v649);
-                cp_async8<3072>(v646, v643 + 3328, v649);
-                cp_async8<3072>(v647, v643 + 3584, v649);
-                cp_async8<3072>(v648, v643 + 3840, v649);
+                const u32 v582 = shfl(pages, v543);
+                const u32 v583 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v582) * exact_stride;
+                const u32 v584 = lane & 7;
+                const u32 v585 = v584 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v585 ^ ((v585 >> 7) * 16);
+                const u32 v586 = to + swizzled;
+                char* v587 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v544 ? cold_shift : v583)) * 16;
+                const u32 v588 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v589 = int(v584) < int(v588) ? 8u : 0;
+                cp_async8(v586, v587, v589);
+                const u32 v590 = v586 ^ 32;
+                cp_async8(v590, v587 + 256, v589);
+                const u32 v591 = v586 ^ 64;
+                cp_async8(v591, v587 + 512, v589);
+                const u32 v592 = v586 ^ 96;
+                cp_async8(v592, v587 + 768, v589);
+                cp_async8<1024>(v586, v587 + 1024, v589);
+                cp_async8<1024>(v590, v587 + 1280, v589);
+                cp_async8<1024>(v591, v587 + 1536, v589);
+                cp_async8<1024>(v592, v587 + 1792, v589);
+                const u32 v593 = int(v584 + 8) < int(v588) ? 8u : 0;
+                cp_async8<2048>(v586, v587 + 2048, v593);
+                cp_async8<2048>(v590, v587 + 2304, v593);
+                cp_async8<2048>(v591, v587 + 2560, v593);
+                cp_async8<2048>(v592, v587 + 2816, v593);
+                cp_async8<3072>(v586, v587 + 3072, v593);
+                cp_async8<3072>(v590, v587 + 3328, v593);
+                cp_async8<3072>(v591, v587 + 3584, v593);
+                cp_async8<3072>(v592, v587 + 3840, v593);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -2000,7 +2058,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq2_p16(
               ahead3 = ahead3_2;
               ahead4 = ahead4_2;
             }
-            const u32 full = v571 + 163904;
+            const u32 full = v541 + 163904;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -2008,11 +2066,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq2_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v650 = stage + 1;
-            const bool v651 = int(v650) < 2;
-            stage = v651 ? v650 : 0;
-            lap = v651 ? lap : v572;
-            pages = v570;
+            const u32 v594 = stage + 1;
+            const bool v595 = int(v594) < 2;
+            stage = v595 ? v594 : 0;
+            lap = v595 ? lap : v542;
+            pages = v540;
           }
         }
       }

@@ -1607,105 +1607,131 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq4_p16(
                 const u32 v497 = g * 64 + t * 16;
                 const u32 swizzled = v497 ^ ((v497 >> 7) * 16);
                 const u32 v498 = to + swizzled;
-                const u32 v499 = load_shared1<163936>(((ahead0 << 8) & 0x3f00) | column);
-                const u32 v500 = load_shared1<163936>(((ahead0 << 2) & 0x3f00) | column);
-                const u32 v501 = ahead6 << 16;
-                const u32 v502 = ahead6 & 0xffff0000;
-                const u32 v503 = v501 & 0x7f800000;
-                const u32 v504 = v503 - imin(imax(v503, 0x38800000u), 0x47000000u);
-                const float v505 = as_float(imin(v504, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v505, v505);
-                const float v506 = as_float(v501 - v504);
-                const u32 scale = pack_f16(v506, v506);
-                const u32 v507 = load_shared1<163936>(((ahead0 >> 4) & 0x3f00) | column);
-                const u32 v508 = load_shared1<163936>(((ahead0 >> 10) & 0x3f00) | column);
-                const u32 v509 = load_shared1<163936>(((ahead0 >> 16) & 0x3f00) | column);
-                const u32 v510 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
-                const u32 v511 = load_shared1<163936>(((ahead1 << 4) & 0x3f00) | column);
-                const u32 v512 = load_shared1<163936>(((ahead1 >> 2) & 0x3f00) | column);
-                const u32 v513 = load_shared1<163936>(((ahead1 >> 8) & 0x3f00) | column);
-                const u32 v514 = load_shared1<163936>(((ahead1 >> 14) & 0x3f00) | column);
-                const u32 v515 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
-                const u32 v516 = load_shared1<163936>(((ahead2 << 6) & 0x3f00) | column);
-                const u32 v517 = load_shared1<163936>((ahead2 & 0x3f00) | column);
-                const u32 v518 = load_shared1<163936>(((ahead2 >> 6) & 0x3f00) | column);
-                const u32 v519 = load_shared1<163936>(((ahead2 >> 12) & 0x3f00) | column);
-                const u32 v520 = load_shared1<163936>(((ahead2 >> 18) & 0x3f00) | column);
-                store_shared4(v498, limit_f16(fma_f16(fma_f16(v499, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v500, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v507, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v508, power, 0), scale, 0)));
-                store_shared4<512>(v498, limit_f16(fma_f16(fma_f16(v509, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v510, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v511, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v512, power, 0), scale, 0)));
-                store_shared4<1024>(v498, limit_f16(fma_f16(fma_f16(v513, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v514, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v515, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v516, power, 0), scale, 0)));
-                store_shared4<1536>(v498, limit_f16(fma_f16(fma_f16(v517, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v518, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v519, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v520, power, 0), scale, 0)));
-                const u32 v521 = load_shared1<163936>(((ahead3 << 8) & 0x3f00) | column);
-                const u32 v522 = load_shared1<163936>(((ahead3 << 2) & 0x3f00) | column);
-                const u32 v523 = v502 & 0x7f800000;
-                const u32 v524 = v523 - imin(imax(v523, 0x38800000u), 0x47000000u);
-                const float v525 = as_float(imin(v524, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v525, v525);
-                const float v526 = as_float(v502 - v524);
-                const u32 scale_2 = pack_f16(v526, v526);
-                const u32 v527 = load_shared1<163936>(((ahead3 >> 4) & 0x3f00) | column);
-                const u32 v528 = load_shared1<163936>(((ahead3 >> 10) & 0x3f00) | column);
-                const u32 v529 = load_shared1<163936>(((ahead3 >> 16) & 0x3f00) | column);
-                const u32 v530 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x3f00) | column);
-                const u32 v531 = load_shared1<163936>(((ahead4 << 4) & 0x3f00) | column);
-                const u32 v532 = load_shared1<163936>(((ahead4 >> 2) & 0x3f00) | column);
-                const u32 v533 = load_shared1<163936>(((ahead4 >> 8) & 0x3f00) | column);
-                const u32 v534 = load_shared1<163936>(((ahead4 >> 14) & 0x3f00) | column);
-                const u32 v535 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 20) & 0x3f00) | column);
-                const u32 v536 = load_shared1<163936>(((ahead5 << 6) & 0x3f00) | column);
-                const u32 v537 = load_shared1<163936>((ahead5 & 0x3f00) | column);
-                const u32 v538 = load_shared1<163936>(((ahead5 >> 6) & 0x3f00) | column);
-                const u32 v539 = load_shared1<163936>(((ahead5 >> 12) & 0x3f00) | column);
-                const u32 v540 = load_shared1<163936>(((ahead5 >> 18) & 0x3f00) | column);
-                store_shared4<2048>(v498, limit_f16(fma_f16(fma_f16(v521, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v522, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v527, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v528, power_2, 0), scale_2, 0)));
-                store_shared4<2560>(v498, limit_f16(fma_f16(fma_f16(v529, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v530, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v531, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v532, power_2, 0), scale_2, 0)));
-                store_shared4<3072>(v498, limit_f16(fma_f16(fma_f16(v533, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v534, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v535, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v536, power_2, 0), scale_2, 0)));
-                store_shared4<3584>(v498, limit_f16(fma_f16(fma_f16(v537, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v538, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v539, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v540, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<163936>(((ahead0 << 8) & 0x3f00) | column);
+                u32 level1 = load_shared1<163936>(((ahead0 << 2) & 0x3f00) | column);
+                const u32 v499 = ahead6 << 16;
+                const u32 v500 = ahead6 & 0xffff0000;
+                u32 level2 = load_shared1<163936>(((ahead0 >> 4) & 0x3f00) | column);
+                u32 level3 = load_shared1<163936>(((ahead0 >> 10) & 0x3f00) | column);
+                u32 level4 = load_shared1<163936>(((ahead0 >> 16) & 0x3f00) | column);
+                u32 level5 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
+                u32 level6 = load_shared1<163936>(((ahead1 << 4) & 0x3f00) | column);
+                u32 level7 = load_shared1<163936>(((ahead1 >> 2) & 0x3f00) | column);
+                u32 level8 = load_shared1<163936>(((ahead1 >> 8) & 0x3f00) | column);
+                u32 level9 = load_shared1<163936>(((ahead1 >> 14) & 0x3f00) | column);
+                u32 level10 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
+                u32 level11 = load_shared1<163936>(((ahead2 << 6) & 0x3f00) | column);
+                u32 level12 = load_shared1<163936>((ahead2 & 0x3f00) | column);
+                u32 level13 = load_shared1<163936>(((ahead2 >> 6) & 0x3f00) | column);
+                u32 level14 = load_shared1<163936>(((ahead2 >> 12) & 0x3f00) | column);
+                u32 level15 = load_shared1<163936>(((ahead2 >> 18) & 0x3f00) | column);
+                const bool usual = 6.1035156e-05f <= as_float(v499) && as_float(v499) <= 128.0f;
+                if (!usual) {
+                  const u32 v501 = v499 & 0x7f800000;
+                  const u32 v502 = v501 - imin(imax(v501, 0x38800000u), 0x47000000u);
+                  const float v503 = as_float(imin(v502, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v503, v503);
+                  const float v504 = as_float(v499 - v502);
+                  const u32 scale = pack_f16(v504, v504);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power, 0), scale, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power, 0), scale, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power, 0), scale, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power, 0), scale, 0));
+                }
+                const u32 v505 = pack_f16(as_float(v499), as_float(v499));
+                const u32 by = usual ? v505 : 0x3c003c00u;
+                store_shared4(v498, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v498, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v498, fma_f16(level8, by, 0), fma_f16(level9, by, 0), fma_f16(level10, by, 0),
+                    fma_f16(level11, by, 0));
+                store_shared4<1536>(v498, fma_f16(level12, by, 0), fma_f16(level13, by, 0), fma_f16(level14, by, 0),
+                    fma_f16(level15, by, 0));
+                u32 level0_2 = load_shared1<163936>(((ahead3 << 8) & 0x3f00) | column);
+                u32 level1_2 = load_shared1<163936>(((ahead3 << 2) & 0x3f00) | column);
+                u32 level2_2 = load_shared1<163936>(((ahead3 >> 4) & 0x3f00) | column);
+                u32 level3_2 = load_shared1<163936>(((ahead3 >> 10) & 0x3f00) | column);
+                u32 level4_2 = load_shared1<163936>(((ahead3 >> 16) & 0x3f00) | column);
+                u32 level5_2 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x3f00) | column);
+                u32 level6_2 = load_shared1<163936>(((ahead4 << 4) & 0x3f00) | column);
+                u32 level7_2 = load_shared1<163936>(((ahead4 >> 2) & 0x3f00) | column);
+                u32 level8_2 = load_shared1<163936>(((ahead4 >> 8) & 0x3f00) | column);
+                u32 level9_2 = load_shared1<163936>(((ahead4 >> 14) & 0x3f00) | column);
+                u32 level10_2 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 20) & 0x3f00) | column);
+                u32 level11_2 = load_shared1<163936>(((ahead5 << 6) & 0x3f00) | column);
+                u32 level12_2 = load_shared1<163936>((ahead5 & 0x3f00) | column);
+                u32 level13_2 = load_shared1<163936>(((ahead5 >> 6) & 0x3f00) | column);
+                u32 level14_2 = load_shared1<163936>(((ahead5 >> 12) & 0x3f00) | column);
+                u32 level15_2 = load_shared1<163936>(((ahead5 >> 18) & 0x3f00) | column);
+                const bool usual_2 = 6.1035156e-05f <= as_float(v500) && as_float(v500) <= 128.0f;
+                if (!usual_2) {
+                  const u32 v506 = v500 & 0x7f800000;
+                  const u32 v507 = v506 - imin(imax(v506, 0x38800000u), 0x47000000u);
+                  const float v508 = as_float(imin(v507, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v508, v508);
+                  const float v509 = as_float(v500 - v507);
+                  const u32 scale = pack_f16(v509, v509);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power, 0), scale, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power, 0), scale, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power, 0), scale, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power, 0), scale, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power, 0), scale, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power, 0), scale, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power, 0), scale, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power, 0), scale, 0));
+                }
+                const u32 v510 = pack_f16(as_float(v500), as_float(v500));
+                const u32 by_2 = usual_2 ? v510 : 0x3c003c00u;
+                store_shared4<2048>(v498, fma_f16(level0_2, by_2, 0), fma_f16(level1_2, by_2, 0),
+                    fma_f16(level2_2, by_2, 0), fma_f16(level3_2, by_2, 0));
+                store_shared4<2560>(v498, fma_f16(level4_2, by_2, 0), fma_f16(level5_2, by_2, 0),
+                    fma_f16(level6_2, by_2, 0), fma_f16(level7_2, by_2, 0));
+                store_shared4<3072>(v498, fma_f16(level8_2, by_2, 0), fma_f16(level9_2, by_2, 0),
+                    fma_f16(level10_2, by_2, 0), fma_f16(level11_2, by_2, 0));
+                store_shared4<3584>(v498, fma_f16(level12_2, by_2, 0), fma_f16(level13_2, by_2, 0),
+                    fma_f16(level14_2, by_2, 0), fma_f16(level15_2, by_2, 0));
               } else {
-                const u32 v541 = shfl(pages, v494);
-                const u32 v542 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v541) * exact_stride;
+                const u32 v511 = shfl(pages, v494);
+                const u32 v512 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v511) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v543 = g * 64 + t * 16;
-                const u32 swizzled = v543 ^ ((v543 >> 7) * 16);
-                const u32 v544 = to + swizzled;
-                char* v545 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v495 ? cold_shift : v542)) * 16;
-                const u32 v546 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v547 = int(g) < int(v546) ? 16u : 0;
-                cp_async(v544, v545, v547);
-                cp_async<512>(v544, v545 + 512, v547);
-                cp_async<1024>(v544, v545 + 1024, v547);
-                cp_async<1536>(v544, v545 + 1536, v547);
-                const u32 v548 = int(g + 8) < int(v546) ? 16u : 0;
-                cp_async<2048>(v544, v545 + 2048, v548);
-                cp_async<2560>(v544, v545 + 2560, v548);
-                cp_async<3072>(v544, v545 + 3072, v548);
-                cp_async<3584>(v544, v545 + 3584, v548);
+                const u32 v513 = g * 64 + t * 16;
+                const u32 swizzled = v513 ^ ((v513 >> 7) * 16);
+                const u32 v514 = to + swizzled;
+                char* v515 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v495 ? cold_shift : v512)) * 16;
+                const u32 v516 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v517 = int(g) < int(v516) ? 16u : 0;
+                cp_async(v514, v515, v517);
+                cp_async<512>(v514, v515 + 512, v517);
+                cp_async<1024>(v514, v515 + 1024, v517);
+                cp_async<1536>(v514, v515 + 1536, v517);
+                const u32 v518 = int(g + 8) < int(v516) ? 16u : 0;
+                cp_async<2048>(v514, v515 + 2048, v518);
+                cp_async<2560>(v514, v515 + 2560, v518);
+                cp_async<3072>(v514, v515 + 3072, v518);
+                cp_async<3584>(v514, v515 + 3584, v518);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1730,26 +1756,26 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v549 = stage + 1;
-            const bool v550 = int(v549) < 2;
-            stage = v550 ? v549 : 0;
-            lap = v550 ? lap : v493;
+            const u32 v519 = stage + 1;
+            const bool v520 = int(v519) < 2;
+            stage = v520 ? v519 : 0;
+            lap = v520 ? lap : v493;
             pages = v491;
           }
         } else {
-          const u32 v551 = recent_end - 1;
-          const u32 v552 = imin(lane, v551);
-          const bool v553 = int(v552) < int(cold_end);
-          const u32 v554 = int(v552) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v555 = v552 + (v553 ? cold_shift : v554);
-          u32 pages = load1(tables + u64((v553 ? cold_table : exact_table) + v555) * 4);
+          const u32 v521 = recent_end - 1;
+          const u32 v522 = imin(lane, v521);
+          const bool v523 = int(v522) < int(cold_end);
+          const u32 v524 = int(v522) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v525 = v522 + (v523 ? cold_shift : v524);
+          u32 pages = load1(tables + u64((v523 ? cold_table : exact_table) + v525) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7, ahead8;
           if (int(rank) < int(cold_end)) {
-            const u32 v556 = shfl(pages, rank);
-            char* page = cold_first + u64(v556) * cold_stride;
-            char* v557 = page + u64(lane) * 16;
-            load4<768>(ahead0, ahead1, ahead2, ahead3, v557);
-            load4<1280>(ahead4, ahead5, ahead6, ahead7, v557);
+            const u32 v526 = shfl(pages, rank);
+            char* page = cold_first + u64(v526) * cold_stride;
+            char* v527 = page + u64(lane) * 16;
+            load4<768>(ahead0, ahead1, ahead2, ahead3, v527);
+            load4<1280>(ahead4, ahead5, ahead6, ahead7, v527);
             ahead8 = load1<1824>(page + u64(g) * 4);
           } else {
             ahead0 = 0;
@@ -1765,165 +1791,197 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq4_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v558 = first + 8;
-            const u32 v559 = imin(v558 + lane, v551);
-            const bool v560 = int(v559) < int(cold_end);
-            const u32 v561 = int(v559) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v562 = v559 + (v560 ? cold_shift : v561);
-            const u32 v563 = load1(tables + u64((v560 ? cold_table : exact_table) + v562) * 4);
-            const u32 v564 = stage * 8;
-            const u32 empty = v564 + 163920;
-            const u32 v565 = lap ^ 1;
-            signal_await(empty, v565);
+            const u32 v528 = first + 8;
+            const u32 v529 = imin(v528 + lane, v521);
+            const bool v530 = int(v529) < int(cold_end);
+            const u32 v531 = int(v529) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v532 = v529 + (v530 ? cold_shift : v531);
+            const u32 v533 = load1(tables + u64((v530 ? cold_table : exact_table) + v532) * 4);
+            const u32 v534 = stage * 8;
+            const u32 empty = v534 + 163920;
+            const u32 v535 = lap ^ 1;
+            signal_await(empty, v535);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v558); index += 4) {
-              const u32 v566 = index - first;
-              const u32 to = stage * 32768 + 65536 + v566 * 4096;
-              const bool v567 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v528); index += 4) {
+              const u32 v536 = index - first;
+              const u32 to = stage * 32768 + 65536 + v536 * 4096;
+              const bool v537 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2, ahead8_2;
-              if (v567) {
-                const u32 v568 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v568) * cold_stride;
-                char* v569 = page + u64(lane) * 16;
-                load4<768>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v569);
-                load4<1280>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v569);
+              if (v537) {
+                const u32 v538 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v538) * cold_stride;
+                char* v539 = page + u64(lane) * 16;
+                load4<768>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v539);
+                load4<1280>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v539);
                 ahead8_2 = load1<1824>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v570 = t * 2;
-                const u32 v571 = v570 * 128 + g * 8;
-                const u32 swizzled = v571 ^ ((v571 >> 7) * 16);
-                const u32 v572 = to + swizzled;
-                const u32 v573 = load_shared1<164064>(prmt(ahead0, column, 0x5504));
-                const u32 v574 = load_shared1<164064>(prmt(ahead0, column, 0x5514));
-                const u32 v575 = shfl(ahead8, (v570 & 7) * 4);
-                const u32 v576 = v575 << 16;
-                const u32 v577 = v576 & 0x7f800000;
-                const u32 v578 = v577 - imin(imax(v577, 0x38800000u), 0x47000000u);
-                const float v579 = as_float(imin(v578, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v579, v579);
-                const float v580 = as_float(v576 - v578);
-                const u32 scale = pack_f16(v580, v580);
-                const u32 v581 = load_shared1<164064>(prmt(ahead0, column, 0x5524));
-                const u32 v582 = load_shared1<164064>(prmt(ahead0, column, 0x5534));
-                const u32 v583 = shfl(ahead8, ((v570 + 1) & 7) * 4);
-                const u32 v584 = v583 << 16;
-                const u32 v585 = v584 & 0x7f800000;
-                const u32 v586 = v585 - imin(imax(v585, 0x38800000u), 0x47000000u);
-                const float v587 = as_float(imin(v586, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v587, v587);
-                const float v588 = as_float(v584 - v586);
-                const u32 scale_2 = pack_f16(v588, v588);
-                const u32 v589 = load_shared1<164064>(prmt(ahead1, column, 0x5504));
-                const u32 v590 = load_shared1<164064>(prmt(ahead1, column, 0x5514));
-                const u32 v591 = load_shared1<164064>(prmt(ahead1, column, 0x5524));
-                const u32 v592 = load_shared1<164064>(prmt(ahead1, column, 0x5534));
-                const u32 v593 = load_shared1<164064>(prmt(ahead2, column, 0x5504));
-                const u32 v594 = load_shared1<164064>(prmt(ahead2, column, 0x5514));
-                const u32 v595 = load_shared1<164064>(prmt(ahead2, column, 0x5524));
-                const u32 v596 = load_shared1<164064>(prmt(ahead2, column, 0x5534));
-                const u32 v597 = load_shared1<164064>(prmt(ahead3, column, 0x5504));
-                const u32 v598 = load_shared1<164064>(prmt(ahead3, column, 0x5514));
-                const u32 v599 = load_shared1<164064>(prmt(ahead3, column, 0x5524));
-                const u32 v600 = load_shared1<164064>(prmt(ahead3, column, 0x5534));
-                store_shared2(v572, limit_f16(fma_f16(fma_f16(v573, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v574, power, 0), scale, 0)));
-                const u32 v601 = v572 ^ 16;
-                store_shared2<128>(v601, limit_f16(fma_f16(fma_f16(v581, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v582, power_2, 0), scale_2, 0)));
-                const u32 v602 = v572 ^ 64;
-                store_shared2(v602, limit_f16(fma_f16(fma_f16(v589, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v590, power, 0), scale, 0)));
-                const u32 v603 = v572 ^ 80;
-                store_shared2<128>(v603, limit_f16(fma_f16(fma_f16(v591, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v592, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v572, limit_f16(fma_f16(fma_f16(v593, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v594, power, 0), scale, 0)));
-                store_shared2<1152>(v601, limit_f16(fma_f16(fma_f16(v595, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v596, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v602, limit_f16(fma_f16(fma_f16(v597, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v598, power, 0), scale, 0)));
-                store_shared2<1152>(v603, limit_f16(fma_f16(fma_f16(v599, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v600, power_2, 0), scale_2, 0)));
-                const u32 v604 = load_shared1<164064>(prmt(ahead4, column, 0x5504));
-                const u32 v605 = load_shared1<164064>(prmt(ahead4, column, 0x5514));
-                const u32 v606 = shfl(ahead8, ((v570 + 8) & 7) * 4);
-                const u32 v607 = v606 & 0xffff0000;
-                const u32 v608 = v607 & 0x7f800000;
-                const u32 v609 = v608 - imin(imax(v608, 0x38800000u), 0x47000000u);
-                const float v610 = as_float(imin(v609, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v610, v610);
-                const float v611 = as_float(v607 - v609);
-                const u32 scale_3 = pack_f16(v611, v611);
-                const u32 v612 = load_shared1<164064>(prmt(ahead4, column, 0x5524));
-                const u32 v613 = load_shared1<164064>(prmt(ahead4, column, 0x5534));
-                const u32 v614 = shfl(ahead8, ((v570 + 9) & 7) * 4);
-                const u32 v615 = v614 & 0xffff0000;
-                const u32 v616 = v615 & 0x7f800000;
-                const u32 v617 = v616 - imin(imax(v616, 0x38800000u), 0x47000000u);
-                const float v618 = as_float(imin(v617, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v618, v618);
-                const float v619 = as_float(v615 - v617);
-                const u32 scale_4 = pack_f16(v619, v619);
-                const u32 v620 = load_shared1<164064>(prmt(ahead5, column, 0x5504));
-                const u32 v621 = load_shared1<164064>(prmt(ahead5, column, 0x5514));
-                const u32 v622 = load_shared1<164064>(prmt(ahead5, column, 0x5524));
-                const u32 v623 = load_shared1<164064>(prmt(ahead5, column, 0x5534));
-                const u32 v624 = load_shared1<164064>(prmt(ahead6, column, 0x5504));
-                const u32 v625 = load_shared1<164064>(prmt(ahead6, column, 0x5514));
-                const u32 v626 = load_shared1<164064>(prmt(ahead6, column, 0x5524));
-                const u32 v627 = load_shared1<164064>(prmt(ahead6, column, 0x5534));
-                const u32 v628 = load_shared1<164064>(prmt(ahead7, column, 0x5504));
-                const u32 v629 = load_shared1<164064>(prmt(ahead7, column, 0x5514));
-                const u32 v630 = load_shared1<164064>(prmt(ahead7, column, 0x5524));
-                const u32 v631 = load_shared1<164064>(prmt(ahead7, column, 0x5534));
-                store_shared2<2048>(v572, limit_f16(fma_f16(fma_f16(v604, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v605, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v601, limit_f16(fma_f16(fma_f16(v612, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v613, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v602, limit_f16(fma_f16(fma_f16(v620, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v621, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v603, limit_f16(fma_f16(fma_f16(v622, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v623, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v572, limit_f16(fma_f16(fma_f16(v624, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v625, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v601, limit_f16(fma_f16(fma_f16(v626, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v627, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v602, limit_f16(fma_f16(fma_f16(v628, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v629, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v603, limit_f16(fma_f16(fma_f16(v630, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v631, power_4, 0), scale_4, 0)));
+                const u32 v540 = t * 2;
+                const u32 v541 = v540 * 128 + g * 8;
+                const u32 swizzled = v541 ^ ((v541 >> 7) * 16);
+                const u32 v542 = to + swizzled;
+                const u32 v543 = shfl(ahead8, (v540 & 7) * 4);
+                u32 level0 = load_shared1<164064>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<164064>(prmt(ahead0, column, 0x5514));
+                const u32 v544 = v543 << 16;
+                const u32 v545 = shfl(ahead8, ((v540 + 1) & 7) * 4);
+                u32 level2 = load_shared1<164064>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<164064>(prmt(ahead0, column, 0x5534));
+                const u32 v546 = v545 << 16;
+                u32 level4 = load_shared1<164064>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<164064>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<164064>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<164064>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<164064>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<164064>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<164064>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<164064>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<164064>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<164064>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<164064>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<164064>(prmt(ahead3, column, 0x5534));
+                const bool v547 = fmaxf(as_float(v544), as_float(v546)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v544), as_float(v546)) && v547;
+                if (!usual) {
+                  const u32 v548 = v544 & 0x7f800000;
+                  const u32 v549 = v548 - imin(imax(v548, 0x38800000u), 0x47000000u);
+                  const float v550 = as_float(imin(v549, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v550, v550);
+                  const float v551 = as_float(v544 - v549);
+                  const u32 scale = pack_f16(v551, v551);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v552 = v546 & 0x7f800000;
+                  const u32 v553 = v552 - imin(imax(v552, 0x38800000u), 0x47000000u);
+                  const float v554 = as_float(imin(v553, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v554, v554);
+                  const float v555 = as_float(v546 - v553);
+                  const u32 scale_2 = pack_f16(v555, v555);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v556 = pack_f16(as_float(v544), as_float(v544));
+                const u32 by = usual ? v556 : 0x3c003c00u;
+                const u32 v557 = pack_f16(as_float(v546), as_float(v546));
+                const u32 by_2 = usual ? v557 : 0x3c003c00u;
+                store_shared2(v542, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v558 = v542 ^ 16;
+                store_shared2<128>(v558, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v559 = v542 ^ 64;
+                store_shared2(v559, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v560 = v542 ^ 80;
+                store_shared2<128>(v560, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v542, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v558, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v559, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v560, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v561 = shfl(ahead8, ((v540 + 8) & 7) * 4);
+                u32 level0_2 = load_shared1<164064>(prmt(ahead4, column, 0x5504));
+                u32 level1_2 = load_shared1<164064>(prmt(ahead4, column, 0x5514));
+                const u32 v562 = v561 & 0xffff0000;
+                const u32 v563 = shfl(ahead8, ((v540 + 9) & 7) * 4);
+                u32 level2_2 = load_shared1<164064>(prmt(ahead4, column, 0x5524));
+                u32 level3_2 = load_shared1<164064>(prmt(ahead4, column, 0x5534));
+                const u32 v564 = v563 & 0xffff0000;
+                u32 level4_2 = load_shared1<164064>(prmt(ahead5, column, 0x5504));
+                u32 level5_2 = load_shared1<164064>(prmt(ahead5, column, 0x5514));
+                u32 level6_2 = load_shared1<164064>(prmt(ahead5, column, 0x5524));
+                u32 level7_2 = load_shared1<164064>(prmt(ahead5, column, 0x5534));
+                u32 level8_2 = load_shared1<164064>(prmt(ahead6, column, 0x5504));
+                u32 level9_2 = load_shared1<164064>(prmt(ahead6, column, 0x5514));
+                u32 level10_2 = load_shared1<164064>(prmt(ahead6, column, 0x5524));
+                u32 level11_2 = load_shared1<164064>(prmt(ahead6, column, 0x5534));
+                u32 level12_2 = load_shared1<164064>(prmt(ahead7, column, 0x5504));
+                u32 level13_2 = load_shared1<164064>(prmt(ahead7, column, 0x5514));
+                u32 level14_2 = load_shared1<164064>(prmt(ahead7, column, 0x5524));
+                u32 level15_2 = load_shared1<164064>(prmt(ahead7, column, 0x5534));
+                const bool v565 = fmaxf(as_float(v562), as_float(v564)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v562), as_float(v564)) && v565;
+                if (!usual_2) {
+                  const u32 v566 = v562 & 0x7f800000;
+                  const u32 v567 = v566 - imin(imax(v566, 0x38800000u), 0x47000000u);
+                  const float v568 = as_float(imin(v567, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v568, v568);
+                  const float v569 = as_float(v562 - v567);
+                  const u32 scale = pack_f16(v569, v569);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v570 = v564 & 0x7f800000;
+                  const u32 v571 = v570 - imin(imax(v570, 0x38800000u), 0x47000000u);
+                  const float v572 = as_float(imin(v571, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v572, v572);
+                  const float v573 = as_float(v564 - v571);
+                  const u32 scale_2 = pack_f16(v573, v573);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v574 = pack_f16(as_float(v562), as_float(v562));
+                const u32 by_3 = usual_2 ? v574 : 0x3c003c00u;
+                const u32 v575 = pack_f16(as_float(v564), as_float(v564));
+                const u32 by_4 = usual_2 ? v575 : 0x3c003c00u;
+                store_shared2<2048>(v542, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v558, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v559, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v560, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v542, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v558, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v559, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v560, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
               } else {
-                const u32 v632 = shfl(pages, v566);
-                const u32 v633 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v632) * exact_stride;
-                const u32 v634 = lane & 7;
-                const u32 v635 = v634 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v635 ^ ((v635 >> 7) * 16);
-                const u32 v636 = to + swizzled;
-                char* v637 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v567 ? cold_shift : v633)) * 16;
-                const u32 v638 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v639 = int(v634) < int(v638) ? 8u : 0;
-                cp_async8(v636, v637, v639);
-                const u32 v640 = v636 ^ 32;
-                cp_async8(v640, v637 + 256, v639);
-                const u32 v641 = v636 ^ 64;
-                cp_async8(v641, v637 + 512, v639);
-                const u32 v642 = v636 ^ 96;
-                cp_async8(v642, v637 + 768, v639);
-                cp_async8<1024>(v636, v637 + 1024, v639);
-                cp_async8<1024>(v640, v637 + 1280, v639);
-                cp_async8<1024>(v641, v637 + 1536, v639);
-                cp_async8<1024>(v642, v637 + 1792, v639);
-                const u32 v643 = int(v634 + 8) < int(v638) ? 8u : 0;
-                cp_async8<2048>(v636, v637 + 2048, v643);
-                cp_async8<2048>(v640, v637 + 2304, v643);
-                cp_async8<2048>(v641, v637 + 2560, v643);
-                cp_async8<2048>(v642, v637 + 2816, v643);
-                cp_async8<3072>(v636, v637 + 3072, v643);
-                cp_async8<3072>(v640, v637 + 3328, v643);
-                cp_async8<3072>(v641, v637 + 3584, v643);
-                cp_async8<3072>(v642, v637 + 3840, v643);
+                const u32 v576 = shfl(pages, v536);
+                const u32 v577 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v576) * exact_stride;
+                const u32 v578 = lane & 7;
+                const u32 v579 = v578 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v579 ^ ((v579 >> 7) * 16);
+                const u32 v580 = to + swizzled;
+                char* v581 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v537 ? cold_shift : v577)) * 16;
+                const u32 v582 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v583 = int(v578) < int(v582) ? 8u : 0;
+                cp_async8(v580, v581, v583);
+                const u32 v584 = v580 ^ 32;
+                cp_async8(v584, v581 + 256, v583);
+                const u32 v585 = v580 ^ 64;
+                cp_async8(v585, v581 + 512, v583);
+                const u32 v586 = v580 ^ 96;
+                cp_async8(v586, v581 + 768, v583);
+                cp_async8<1024>(v580, v581 + 1024, v583);
+                cp_async8<1024>(v584, v581 + 1280, v583);
+                cp_async8<1024>(v585, v581 + 1536, v583);
+                cp_async8<1024>(v586, v581 + 1792, v583);
+                const u32 v587 = int(v578 + 8) < int(v582) ? 8u : 0;
+                cp_async8<2048>(v580, v581 + 2048, v587);
+                cp_async8<2048>(v584, v581 + 2304, v587);
+                cp_async8<2048>(v585, v581 + 2560, v587);
+                cp_async8<2048>(v586, v581 + 2816, v587);
+                cp_async8<3072>(v580, v581 + 3072, v587);
+                cp_async8<3072>(v584, v581 + 3328, v587);
+                cp_async8<3072>(v585, v581 + 3584, v587);
+                cp_async8<3072>(v586, v581 + 3840, v587);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1944,7 +2002,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq4_p16(
               ahead7 = ahead7_2;
               ahead8 = ahead8_2;
             }
-            const u32 full = v564 + 163904;
+            const u32 full = v534 + 163904;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1952,11 +2010,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v644 = stage + 1;
-            const bool v645 = int(v644) < 2;
-            stage = v645 ? v644 : 0;
-            lap = v645 ? lap : v565;
-            pages = v563;
+            const u32 v588 = stage + 1;
+            const bool v589 = int(v588) < 2;
+            stage = v589 ? v588 : 0;
+            lap = v589 ? lap : v535;
+            pages = v533;
           }
         }
       }

@@ -1551,105 +1551,131 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3p5_vq3p5_
                 const u32 v492 = g * 64 + t * 16;
                 const u32 swizzled = v492 ^ ((v492 >> 7) * 16);
                 const u32 v493 = to + swizzled;
-                const u32 v494 = load_shared1<163936>(((ahead0 << 8) & 0x7f00) | column);
-                const u32 v495 = load_shared1<163936>(((ahead0 << 1) & 0x7f00) | column);
-                const u32 v496 = ahead7 << 16;
-                const u32 v497 = ahead7 & 0xffff0000;
-                const u32 v498 = v496 & 0x7f800000;
-                const u32 v499 = v498 - imin(imax(v498, 0x38800000u), 0x47000000u);
-                const float v500 = as_float(imin(v499, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v500, v500);
-                const float v501 = as_float(v496 - v499);
-                const u32 scale = pack_f16(v501, v501);
-                const u32 v502 = load_shared1<163936>(((ahead0 >> 6) & 0x7f00) | column);
-                const u32 v503 = load_shared1<163936>(((ahead0 >> 13) & 0x7f00) | column);
-                const u32 v504 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 20) & 0x7f00) | column);
-                const u32 v505 = load_shared1<163936>(((ahead1 << 5) & 0x7f00) | column);
-                const u32 v506 = load_shared1<163936>(((ahead1 >> 2) & 0x7f00) | column);
-                const u32 v507 = load_shared1<163936>(((ahead1 >> 9) & 0x7f00) | column);
-                const u32 v508 = load_shared1<163936>(((ahead1 >> 16) & 0x7f00) | column);
-                const u32 v509 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 23) & 0x7f00) | column);
-                const u32 v510 = load_shared1<163936>(((ahead2 << 2) & 0x7f00) | column);
-                const u32 v511 = load_shared1<163936>(((ahead2 >> 5) & 0x7f00) | column);
-                const u32 v512 = load_shared1<163936>(((ahead2 >> 12) & 0x7f00) | column);
-                const u32 v513 = load_shared1<163936>((funnel_shr(ahead2, ahead3, 19) & 0x7f00) | column);
-                const u32 v514 = load_shared1<163936>(((ahead3 << 6) & 0x7f00) | column);
-                const u32 v515 = load_shared1<163936>(((ahead3 >> 1) & 0x7f00) | column);
-                store_shared4(v493, limit_f16(fma_f16(fma_f16(v494, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v495, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v502, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v503, power, 0), scale, 0)));
-                store_shared4<512>(v493, limit_f16(fma_f16(fma_f16(v504, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v505, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v506, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v507, power, 0), scale, 0)));
-                store_shared4<1024>(v493, limit_f16(fma_f16(fma_f16(v508, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v509, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v510, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v511, power, 0), scale, 0)));
-                store_shared4<1536>(v493, limit_f16(fma_f16(fma_f16(v512, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v513, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v514, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v515, power, 0), scale, 0)));
-                const u32 v516 = load_shared1<163936>(((ahead3 >> 8) & 0x7f00) | column);
-                const u32 v517 = load_shared1<163936>(((ahead3 >> 15) & 0x7f00) | column);
-                const u32 v518 = v497 & 0x7f800000;
-                const u32 v519 = v518 - imin(imax(v518, 0x38800000u), 0x47000000u);
-                const float v520 = as_float(imin(v519, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v520, v520);
-                const float v521 = as_float(v497 - v519);
-                const u32 scale_2 = pack_f16(v521, v521);
-                const u32 v522 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x7f00) | column);
-                const u32 v523 = load_shared1<163936>(((ahead4 << 3) & 0x7f00) | column);
-                const u32 v524 = load_shared1<163936>(((ahead4 >> 4) & 0x7f00) | column);
-                const u32 v525 = load_shared1<163936>(((ahead4 >> 11) & 0x7f00) | column);
-                const u32 v526 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 18) & 0x7f00) | column);
-                const u32 v527 = load_shared1<163936>(((ahead5 << 7) & 0x7f00) | column);
-                const u32 v528 = load_shared1<163936>((ahead5 & 0x7f00) | column);
-                const u32 v529 = load_shared1<163936>(((ahead5 >> 7) & 0x7f00) | column);
-                const u32 v530 = load_shared1<163936>(((ahead5 >> 14) & 0x7f00) | column);
-                const u32 v531 = load_shared1<163936>((funnel_shr(ahead5, ahead6, 21) & 0x7f00) | column);
-                const u32 v532 = load_shared1<163936>(((ahead6 << 4) & 0x7f00) | column);
-                const u32 v533 = load_shared1<163936>(((ahead6 >> 3) & 0x7f00) | column);
-                const u32 v534 = load_shared1<163936>(((ahead6 >> 10) & 0x7f00) | column);
-                const u32 v535 = load_shared1<163936>(((ahead6 >> 17) & 0x7f00) | column);
-                store_shared4<2048>(v493, limit_f16(fma_f16(fma_f16(v516, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v517, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v522, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v523, power_2, 0), scale_2, 0)));
-                store_shared4<2560>(v493, limit_f16(fma_f16(fma_f16(v524, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v525, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v526, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v527, power_2, 0), scale_2, 0)));
-                store_shared4<3072>(v493, limit_f16(fma_f16(fma_f16(v528, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v529, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v530, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v531, power_2, 0), scale_2, 0)));
-                store_shared4<3584>(v493, limit_f16(fma_f16(fma_f16(v532, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v533, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v534, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v535, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<163936>(((ahead0 << 8) & 0x7f00) | column);
+                u32 level1 = load_shared1<163936>(((ahead0 << 1) & 0x7f00) | column);
+                const u32 v494 = ahead7 << 16;
+                const u32 v495 = ahead7 & 0xffff0000;
+                u32 level2 = load_shared1<163936>(((ahead0 >> 6) & 0x7f00) | column);
+                u32 level3 = load_shared1<163936>(((ahead0 >> 13) & 0x7f00) | column);
+                u32 level4 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 20) & 0x7f00) | column);
+                u32 level5 = load_shared1<163936>(((ahead1 << 5) & 0x7f00) | column);
+                u32 level6 = load_shared1<163936>(((ahead1 >> 2) & 0x7f00) | column);
+                u32 level7 = load_shared1<163936>(((ahead1 >> 9) & 0x7f00) | column);
+                u32 level8 = load_shared1<163936>(((ahead1 >> 16) & 0x7f00) | column);
+                u32 level9 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 23) & 0x7f00) | column);
+                u32 level10 = load_shared1<163936>(((ahead2 << 2) & 0x7f00) | column);
+                u32 level11 = load_shared1<163936>(((ahead2 >> 5) & 0x7f00) | column);
+                u32 level12 = load_shared1<163936>(((ahead2 >> 12) & 0x7f00) | column);
+                u32 level13 = load_shared1<163936>((funnel_shr(ahead2, ahead3, 19) & 0x7f00) | column);
+                u32 level14 = load_shared1<163936>(((ahead3 << 6) & 0x7f00) | column);
+                u32 level15 = load_shared1<163936>(((ahead3 >> 1) & 0x7f00) | column);
+                const bool usual = 6.1035156e-05f <= as_float(v494) && as_float(v494) <= 128.0f;
+                if (!usual) {
+                  const u32 v496 = v494 & 0x7f800000;
+                  const u32 v497 = v496 - imin(imax(v496, 0x38800000u), 0x47000000u);
+                  const float v498 = as_float(imin(v497, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v498, v498);
+                  const float v499 = as_float(v494 - v497);
+                  const u32 scale = pack_f16(v499, v499);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power, 0), scale, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power, 0), scale, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power, 0), scale, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power, 0), scale, 0));
+                }
+                const u32 v500 = pack_f16(as_float(v494), as_float(v494));
+                const u32 by = usual ? v500 : 0x3c003c00u;
+                store_shared4(v493, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v493, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v493, fma_f16(level8, by, 0), fma_f16(level9, by, 0), fma_f16(level10, by, 0),
+                    fma_f16(level11, by, 0));
+                store_shared4<1536>(v493, fma_f16(level12, by, 0), fma_f16(level13, by, 0), fma_f16(level14, by, 0),
+                    fma_f16(level15, by, 0));
+                u32 level0_2 = load_shared1<163936>(((ahead3 >> 8) & 0x7f00) | column);
+                u32 level1_2 = load_shared1<163936>(((ahead3 >> 15) & 0x7f00) | column);
+                u32 level2_2 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x7f00) | column);
+                u32 level3_2 = load_shared1<163936>(((ahead4 << 3) & 0x7f00) | column);
+                u32 level4_2 = load_shared1<163936>(((ahead4 >> 4) & 0x7f00) | column);
+                u32 level5_2 = load_shared1<163936>(((ahead4 >> 11) & 0x7f00) | column);
+                u32 level6_2 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 18) & 0x7f00) | column);
+                u32 level7_2 = load_shared1<163936>(((ahead5 << 7) & 0x7f00) | column);
+                u32 level8_2 = load_shared1<163936>((ahead5 & 0x7f00) | column);
+                u32 level9_2 = load_shared1<163936>(((ahead5 >> 7) & 0x7f00) | column);
+                u32 level10_2 = load_shared1<163936>(((ahead5 >> 14) & 0x7f00) | column);
+                u32 level11_2 = load_shared1<163936>((funnel_shr(ahead5, ahead6, 21) & 0x7f00) | column);
+                u32 level12_2 = load_shared1<163936>(((ahead6 << 4) & 0x7f00) | column);
+                u32 level13_2 = load_shared1<163936>(((ahead6 >> 3) & 0x7f00) | column);
+                u32 level14_2 = load_shared1<163936>(((ahead6 >> 10) & 0x7f00) | column);
+                u32 level15_2 = load_shared1<163936>(((ahead6 >> 17) & 0x7f00) | column);
+                const bool usual_2 = 6.1035156e-05f <= as_float(v495) && as_float(v495) <= 128.0f;
+                if (!usual_2) {
+                  const u32 v501 = v495 & 0x7f800000;
+                  const u32 v502 = v501 - imin(imax(v501, 0x38800000u), 0x47000000u);
+                  const float v503 = as_float(imin(v502, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v503, v503);
+                  const float v504 = as_float(v495 - v502);
+                  const u32 scale = pack_f16(v504, v504);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power, 0), scale, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power, 0), scale, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power, 0), scale, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power, 0), scale, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power, 0), scale, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power, 0), scale, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power, 0), scale, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power, 0), scale, 0));
+                }
+                const u32 v505 = pack_f16(as_float(v495), as_float(v495));
+                const u32 by_2 = usual_2 ? v505 : 0x3c003c00u;
+                store_shared4<2048>(v493, fma_f16(level0_2, by_2, 0), fma_f16(level1_2, by_2, 0),
+                    fma_f16(level2_2, by_2, 0), fma_f16(level3_2, by_2, 0));
+                store_shared4<2560>(v493, fma_f16(level4_2, by_2, 0), fma_f16(level5_2, by_2, 0),
+                    fma_f16(level6_2, by_2, 0), fma_f16(level7_2, by_2, 0));
+                store_shared4<3072>(v493, fma_f16(level8_2, by_2, 0), fma_f16(level9_2, by_2, 0),
+                    fma_f16(level10_2, by_2, 0), fma_f16(level11_2, by_2, 0));
+                store_shared4<3584>(v493, fma_f16(level12_2, by_2, 0), fma_f16(level13_2, by_2, 0),
+                    fma_f16(level14_2, by_2, 0), fma_f16(level15_2, by_2, 0));
               } else {
-                const u32 v536 = shfl(pages, v489);
-                const u32 v537 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v536) * exact_stride;
+                const u32 v506 = shfl(pages, v489);
+                const u32 v507 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v506) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v538 = g * 64 + t * 16;
-                const u32 swizzled = v538 ^ ((v538 >> 7) * 16);
-                const u32 v539 = to + swizzled;
-                char* v540 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v490 ? cold_shift : v537)) * 16;
-                const u32 v541 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v542 = int(g) < int(v541) ? 16u : 0;
-                cp_async(v539, v540, v542);
-                cp_async<512>(v539, v540 + 512, v542);
-                cp_async<1024>(v539, v540 + 1024, v542);
-                cp_async<1536>(v539, v540 + 1536, v542);
-                const u32 v543 = int(g + 8) < int(v541) ? 16u : 0;
-                cp_async<2048>(v539, v540 + 2048, v543);
-                cp_async<2560>(v539, v540 + 2560, v543);
-                cp_async<3072>(v539, v540 + 3072, v543);
-                cp_async<3584>(v539, v540 + 3584, v543);
+                const u32 v508 = g * 64 + t * 16;
+                const u32 swizzled = v508 ^ ((v508 >> 7) * 16);
+                const u32 v509 = to + swizzled;
+                char* v510 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v490 ? cold_shift : v507)) * 16;
+                const u32 v511 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v512 = int(g) < int(v511) ? 16u : 0;
+                cp_async(v509, v510, v512);
+                cp_async<512>(v509, v510 + 512, v512);
+                cp_async<1024>(v509, v510 + 1024, v512);
+                cp_async<1536>(v509, v510 + 1536, v512);
+                const u32 v513 = int(g + 8) < int(v511) ? 16u : 0;
+                cp_async<2048>(v509, v510 + 2048, v513);
+                cp_async<2560>(v509, v510 + 2560, v513);
+                cp_async<3072>(v509, v510 + 3072, v513);
+                cp_async<3584>(v509, v510 + 3584, v513);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1676,23 +1702,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3p5_vq3p5_
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v544 = stage + 1;
-            const bool v545 = int(v544) < 2;
-            stage = v545 ? v544 : 0;
-            lap = v545 ? lap : v488;
+            const u32 v514 = stage + 1;
+            const bool v515 = int(v514) < 2;
+            stage = v515 ? v514 : 0;
+            lap = v515 ? lap : v488;
             pages = v486;
           }
         } else {
-          const u32 v546 = recent_end - 1;
-          const u32 v547 = imin(lane, v546);
-          const bool v548 = int(v547) < int(cold_end);
-          const u32 v549 = int(v547) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v550 = v547 + (v548 ? cold_shift : v549);
-          u32 pages = load1(tables + u64((v548 ? cold_table : exact_table) + v550) * 4);
+          const u32 v516 = recent_end - 1;
+          const u32 v517 = imin(lane, v516);
+          const bool v518 = int(v517) < int(cold_end);
+          const u32 v519 = int(v517) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v520 = v517 + (v518 ? cold_shift : v519);
+          u32 pages = load1(tables + u64((v518 ? cold_table : exact_table) + v520) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7;
           if (int(rank) < int(cold_end)) {
-            const u32 v551 = shfl(pages, rank);
-            char* page = cold_first + u64(v551) * cold_stride;
+            const u32 v521 = shfl(pages, rank);
+            char* page = cold_first + u64(v521) * cold_stride;
             load4<896>(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             load2<1408>(ahead4, ahead5, page + u64(lane) * 8);
             ahead6 = load1<1664>(page + u64(lane) * 4);
@@ -1710,165 +1736,197 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3p5_vq3p5_
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v552 = first + 8;
-            const u32 v553 = imin(v552 + lane, v546);
-            const bool v554 = int(v553) < int(cold_end);
-            const u32 v555 = int(v553) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v556 = v553 + (v554 ? cold_shift : v555);
-            const u32 v557 = load1(tables + u64((v554 ? cold_table : exact_table) + v556) * 4);
-            const u32 v558 = stage * 8;
-            const u32 empty = v558 + 163920;
-            const u32 v559 = lap ^ 1;
-            signal_await(empty, v559);
+            const u32 v522 = first + 8;
+            const u32 v523 = imin(v522 + lane, v516);
+            const bool v524 = int(v523) < int(cold_end);
+            const u32 v525 = int(v523) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v526 = v523 + (v524 ? cold_shift : v525);
+            const u32 v527 = load1(tables + u64((v524 ? cold_table : exact_table) + v526) * 4);
+            const u32 v528 = stage * 8;
+            const u32 empty = v528 + 163920;
+            const u32 v529 = lap ^ 1;
+            signal_await(empty, v529);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v552); index += 4) {
-              const u32 v560 = index - first;
-              const u32 to = stage * 32768 + 65536 + v560 * 4096;
-              const bool v561 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v522); index += 4) {
+              const u32 v530 = index - first;
+              const u32 to = stage * 32768 + 65536 + v530 * 4096;
+              const bool v531 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2;
-              if (v561) {
-                const u32 v562 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v562) * cold_stride;
+              if (v531) {
+                const u32 v532 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v532) * cold_stride;
                 load4<896>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 load2<1408>(ahead4_2, ahead5_2, page + u64(lane) * 8);
                 ahead6_2 = load1<1664>(page + u64(lane) * 4);
                 ahead7_2 = load1<1824>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v563 = t * 2;
-                const u32 v564 = v563 * 128 + g * 8;
-                const u32 swizzled = v564 ^ ((v564 >> 7) * 16);
-                const u32 v565 = to + swizzled;
-                const u32 v566 = load_shared1<163936>(((ahead0 << 8) & 0x7f00) | column);
-                const u32 v567 = load_shared1<163936>(((ahead0 << 1) & 0x7f00) | column);
-                const u32 v568 = shfl(ahead7, (v563 & 7) * 4);
-                const u32 v569 = v568 << 16;
-                const u32 v570 = v569 & 0x7f800000;
-                const u32 v571 = v570 - imin(imax(v570, 0x38800000u), 0x47000000u);
-                const float v572 = as_float(imin(v571, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v572, v572);
-                const float v573 = as_float(v569 - v571);
-                const u32 scale = pack_f16(v573, v573);
-                const u32 v574 = load_shared1<163936>(((ahead0 >> 6) & 0x7f00) | column);
-                const u32 v575 = load_shared1<163936>(((ahead0 >> 13) & 0x7f00) | column);
-                const u32 v576 = shfl(ahead7, ((v563 + 1) & 7) * 4);
-                const u32 v577 = v576 << 16;
-                const u32 v578 = v577 & 0x7f800000;
-                const u32 v579 = v578 - imin(imax(v578, 0x38800000u), 0x47000000u);
-                const float v580 = as_float(imin(v579, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v580, v580);
-                const float v581 = as_float(v577 - v579);
-                const u32 scale_2 = pack_f16(v581, v581);
-                const u32 v582 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 20) & 0x7f00) | column);
-                const u32 v583 = load_shared1<163936>(((ahead1 << 5) & 0x7f00) | column);
-                const u32 v584 = load_shared1<163936>(((ahead1 >> 2) & 0x7f00) | column);
-                const u32 v585 = load_shared1<163936>(((ahead1 >> 9) & 0x7f00) | column);
-                const u32 v586 = load_shared1<163936>(((ahead1 >> 16) & 0x7f00) | column);
-                const u32 v587 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 23) & 0x7f00) | column);
-                const u32 v588 = load_shared1<163936>(((ahead2 << 2) & 0x7f00) | column);
-                const u32 v589 = load_shared1<163936>(((ahead2 >> 5) & 0x7f00) | column);
-                const u32 v590 = load_shared1<163936>(((ahead2 >> 12) & 0x7f00) | column);
-                const u32 v591 = load_shared1<163936>((funnel_shr(ahead2, ahead3, 19) & 0x7f00) | column);
-                const u32 v592 = load_shared1<163936>(((ahead3 << 6) & 0x7f00) | column);
-                const u32 v593 = load_shared1<163936>(((ahead3 >> 1) & 0x7f00) | column);
-                store_shared2(v565, limit_f16(fma_f16(fma_f16(v566, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v567, power, 0), scale, 0)));
-                const u32 v594 = v565 ^ 16;
-                store_shared2<128>(v594, limit_f16(fma_f16(fma_f16(v574, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v575, power_2, 0), scale_2, 0)));
-                const u32 v595 = v565 ^ 64;
-                store_shared2(v595, limit_f16(fma_f16(fma_f16(v582, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v583, power, 0), scale, 0)));
-                const u32 v596 = v565 ^ 80;
-                store_shared2<128>(v596, limit_f16(fma_f16(fma_f16(v584, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v585, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v565, limit_f16(fma_f16(fma_f16(v586, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v587, power, 0), scale, 0)));
-                store_shared2<1152>(v594, limit_f16(fma_f16(fma_f16(v588, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v589, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v595, limit_f16(fma_f16(fma_f16(v590, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v591, power, 0), scale, 0)));
-                store_shared2<1152>(v596, limit_f16(fma_f16(fma_f16(v592, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v593, power_2, 0), scale_2, 0)));
-                const u32 v597 = load_shared1<163936>(((ahead3 >> 8) & 0x7f00) | column);
-                const u32 v598 = load_shared1<163936>(((ahead3 >> 15) & 0x7f00) | column);
-                const u32 v599 = shfl(ahead7, ((v563 + 8) & 7) * 4);
-                const u32 v600 = v599 & 0xffff0000;
-                const u32 v601 = v600 & 0x7f800000;
-                const u32 v602 = v601 - imin(imax(v601, 0x38800000u), 0x47000000u);
-                const float v603 = as_float(imin(v602, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v603, v603);
-                const float v604 = as_float(v600 - v602);
-                const u32 scale_3 = pack_f16(v604, v604);
-                const u32 v605 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x7f00) | column);
-                const u32 v606 = load_shared1<163936>(((ahead4 << 3) & 0x7f00) | column);
-                const u32 v607 = shfl(ahead7, ((v563 + 9) & 7) * 4);
-                const u32 v608 = v607 & 0xffff0000;
-                const u32 v609 = v608 & 0x7f800000;
-                const u32 v610 = v609 - imin(imax(v609, 0x38800000u), 0x47000000u);
-                const float v611 = as_float(imin(v610, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v611, v611);
-                const float v612 = as_float(v608 - v610);
-                const u32 scale_4 = pack_f16(v612, v612);
-                const u32 v613 = load_shared1<163936>(((ahead4 >> 4) & 0x7f00) | column);
-                const u32 v614 = load_shared1<163936>(((ahead4 >> 11) & 0x7f00) | column);
-                const u32 v615 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 18) & 0x7f00) | column);
-                const u32 v616 = load_shared1<163936>(((ahead5 << 7) & 0x7f00) | column);
-                const u32 v617 = load_shared1<163936>((ahead5 & 0x7f00) | column);
-                const u32 v618 = load_shared1<163936>(((ahead5 >> 7) & 0x7f00) | column);
-                const u32 v619 = load_shared1<163936>(((ahead5 >> 14) & 0x7f00) | column);
-                const u32 v620 = load_shared1<163936>((funnel_shr(ahead5, ahead6, 21) & 0x7f00) | column);
-                const u32 v621 = load_shared1<163936>(((ahead6 << 4) & 0x7f00) | column);
-                const u32 v622 = load_shared1<163936>(((ahead6 >> 3) & 0x7f00) | column);
-                const u32 v623 = load_shared1<163936>(((ahead6 >> 10) & 0x7f00) | column);
-                const u32 v624 = load_shared1<163936>(((ahead6 >> 17) & 0x7f00) | column);
-                store_shared2<2048>(v565, limit_f16(fma_f16(fma_f16(v597, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v598, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v594, limit_f16(fma_f16(fma_f16(v605, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v606, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v595, limit_f16(fma_f16(fma_f16(v613, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v614, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v596, limit_f16(fma_f16(fma_f16(v615, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v616, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v565, limit_f16(fma_f16(fma_f16(v617, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v618, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v594, limit_f16(fma_f16(fma_f16(v619, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v620, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v595, limit_f16(fma_f16(fma_f16(v621, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v622, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v596, limit_f16(fma_f16(fma_f16(v623, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v624, power_4, 0), scale_4, 0)));
+                const u32 v533 = t * 2;
+                const u32 v534 = v533 * 128 + g * 8;
+                const u32 swizzled = v534 ^ ((v534 >> 7) * 16);
+                const u32 v535 = to + swizzled;
+                const u32 v536 = shfl(ahead7, (v533 & 7) * 4);
+                u32 level0 = load_shared1<163936>(((ahead0 << 8) & 0x7f00) | column);
+                u32 level1 = load_shared1<163936>(((ahead0 << 1) & 0x7f00) | column);
+                const u32 v537 = v536 << 16;
+                const u32 v538 = shfl(ahead7, ((v533 + 1) & 7) * 4);
+                u32 level2 = load_shared1<163936>(((ahead0 >> 6) & 0x7f00) | column);
+                u32 level3 = load_shared1<163936>(((ahead0 >> 13) & 0x7f00) | column);
+                const u32 v539 = v538 << 16;
+                u32 level4 = load_shared1<163936>((funnel_shr(ahead0, ahead1, 20) & 0x7f00) | column);
+                u32 level5 = load_shared1<163936>(((ahead1 << 5) & 0x7f00) | column);
+                u32 level6 = load_shared1<163936>(((ahead1 >> 2) & 0x7f00) | column);
+                u32 level7 = load_shared1<163936>(((ahead1 >> 9) & 0x7f00) | column);
+                u32 level8 = load_shared1<163936>(((ahead1 >> 16) & 0x7f00) | column);
+                u32 level9 = load_shared1<163936>((funnel_shr(ahead1, ahead2, 23) & 0x7f00) | column);
+                u32 level10 = load_shared1<163936>(((ahead2 << 2) & 0x7f00) | column);
+                u32 level11 = load_shared1<163936>(((ahead2 >> 5) & 0x7f00) | column);
+                u32 level12 = load_shared1<163936>(((ahead2 >> 12) & 0x7f00) | column);
+                u32 level13 = load_shared1<163936>((funnel_shr(ahead2, ahead3, 19) & 0x7f00) | column);
+                u32 level14 = load_shared1<163936>(((ahead3 << 6) & 0x7f00) | column);
+                u32 level15 = load_shared1<163936>(((ahead3 >> 1) & 0x7f00) | column);
+                const bool v540 = fmaxf(as_float(v537), as_float(v539)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v537), as_float(v539)) && v540;
+                if (!usual) {
+                  const u32 v541 = v537 & 0x7f800000;
+                  const u32 v542 = v541 - imin(imax(v541, 0x38800000u), 0x47000000u);
+                  const float v543 = as_float(imin(v542, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v543, v543);
+                  const float v544 = as_float(v537 - v542);
+                  const u32 scale = pack_f16(v544, v544);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v545 = v539 & 0x7f800000;
+                  const u32 v546 = v545 - imin(imax(v545, 0x38800000u), 0x47000000u);
+                  const float v547 = as_float(imin(v546, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v547, v547);
+                  const float v548 = as_float(v539 - v546);
+                  const u32 scale_2 = pack_f16(v548, v548);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v549 = pack_f16(as_float(v537), as_float(v537));
+                const u32 by = usual ? v549 : 0x3c003c00u;
+                const u32 v550 = pack_f16(as_float(v539), as_float(v539));
+                const u32 by_2 = usual ? v550 : 0x3c003c00u;
+                store_shared2(v535, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v551 = v535 ^ 16;
+                store_shared2<128>(v551, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v552 = v535 ^ 64;
+                store_shared2(v552, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v553 = v535 ^ 80;
+                store_shared2<128>(v553, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v535, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v551, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v552, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v553, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v554 = shfl(ahead7, ((v533 + 8) & 7) * 4);
+                u32 level0_2 = load_shared1<163936>(((ahead3 >> 8) & 0x7f00) | column);
+                u32 level1_2 = load_shared1<163936>(((ahead3 >> 15) & 0x7f00) | column);
+                const u32 v555 = v554 & 0xffff0000;
+                const u32 v556 = shfl(ahead7, ((v533 + 9) & 7) * 4);
+                u32 level2_2 = load_shared1<163936>((funnel_shr(ahead3, ahead4, 22) & 0x7f00) | column);
+                u32 level3_2 = load_shared1<163936>(((ahead4 << 3) & 0x7f00) | column);
+                const u32 v557 = v556 & 0xffff0000;
+                u32 level4_2 = load_shared1<163936>(((ahead4 >> 4) & 0x7f00) | column);
+                u32 level5_2 = load_shared1<163936>(((ahead4 >> 11) & 0x7f00) | column);
+                u32 level6_2 = load_shared1<163936>((funnel_shr(ahead4, ahead5, 18) & 0x7f00) | column);
+                u32 level7_2 = load_shared1<163936>(((ahead5 << 7) & 0x7f00) | column);
+                u32 level8_2 = load_shared1<163936>((ahead5 & 0x7f00) | column);
+                u32 level9_2 = load_shared1<163936>(((ahead5 >> 7) & 0x7f00) | column);
+                u32 level10_2 = load_shared1<163936>(((ahead5 >> 14) & 0x7f00) | column);
+                u32 level11_2 = load_shared1<163936>((funnel_shr(ahead5, ahead6, 21) & 0x7f00) | column);
+                u32 level12_2 = load_shared1<163936>(((ahead6 << 4) & 0x7f00) | column);
+                u32 level13_2 = load_shared1<163936>(((ahead6 >> 3) & 0x7f00) | column);
+                u32 level14_2 = load_shared1<163936>(((ahead6 >> 10) & 0x7f00) | column);
+                u32 level15_2 = load_shared1<163936>(((ahead6 >> 17) & 0x7f00) | column);
+                const bool v558 = fmaxf(as_float(v555), as_float(v557)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v555), as_float(v557)) && v558;
+                if (!usual_2) {
+                  const u32 v559 = v555 & 0x7f800000;
+                  const u32 v560 = v559 - imin(imax(v559, 0x38800000u), 0x47000000u);
+                  const float v561 = as_float(imin(v560, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v561, v561);
+                  const float v562 = as_float(v555 - v560);
+                  const u32 scale = pack_f16(v562, v562);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v563 = v557 & 0x7f800000;
+                  const u32 v564 = v563 - imin(imax(v563, 0x38800000u), 0x47000000u);
+                  const float v565 = as_float(imin(v564, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v565, v565);
+                  const float v566 = as_float(v557 - v564);
+                  const u32 scale_2 = pack_f16(v566, v566);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v567 = pack_f16(as_float(v555), as_float(v555));
+                const u32 by_3 = usual_2 ? v567 : 0x3c003c00u;
+                const u32 v568 = pack_f16(as_float(v557), as_float(v557));
+                const u32 by_4 = usual_2 ? v568 : 0x3c003c00u;
+                store_shared2<2048>(v535, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v551, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v552, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v553, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v535, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v551, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v552, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v553, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
               } else {
-                const u32 v625 = shfl(pages, v560);
-                const u32 v626 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v625) * exact_stride;
-                const u32 v627 = lane & 7;
-                const u32 v628 = v627 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v628 ^ ((v628 >> 7) * 16);
-                const u32 v629 = to + swizzled;
-                char* v630 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v561 ? cold_shift : v626)) * 16;
-                const u32 v631 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v632 = int(v627) < int(v631) ? 8u : 0;
-                cp_async8(v629, v630, v632);
-                const u32 v633 = v629 ^ 32;
-                cp_async8(v633, v630 + 256, v632);
-                const u32 v634 = v629 ^ 64;
-                cp_async8(v634, v630 + 512, v632);
-                const u32 v635 = v629 ^ 96;
-                cp_async8(v635, v630 + 768, v632);
-                cp_async8<1024>(v629, v630 + 1024, v632);
-                cp_async8<1024>(v633, v630 + 1280, v632);
-                cp_async8<1024>(v634, v630 + 1536, v632);
-                cp_async8<1024>(v635, v630 + 1792, v632);
-                const u32 v636 = int(v627 + 8) < int(v631) ? 8u : 0;
-                cp_async8<2048>(v629, v630 + 2048, v636);
-                cp_async8<2048>(v633, v630 + 2304, v636);
-                cp_async8<2048>(v634, v630 + 2560, v636);
-                cp_async8<2048>(v635, v630 + 2816, v636);
-                cp_async8<3072>(v629, v630 + 3072, v636);
-                cp_async8<3072>(v633, v630 + 3328, v636);
-                cp_async8<3072>(v634, v630 + 3584, v636);
-                cp_async8<3072>(v635, v630 + 3840, v636);
+                const u32 v569 = shfl(pages, v530);
+                const u32 v570 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v569) * exact_stride;
+                const u32 v571 = lane & 7;
+                const u32 v572 = v571 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v572 ^ ((v572 >> 7) * 16);
+                const u32 v573 = to + swizzled;
+                char* v574 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v531 ? cold_shift : v570)) * 16;
+                const u32 v575 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v576 = int(v571) < int(v575) ? 8u : 0;
+                cp_async8(v573, v574, v576);
+                const u32 v577 = v573 ^ 32;
+                cp_async8(v577, v574 + 256, v576);
+                const u32 v578 = v573 ^ 64;
+                cp_async8(v578, v574 + 512, v576);
+                const u32 v579 = v573 ^ 96;
+                cp_async8(v579, v574 + 768, v576);
+                cp_async8<1024>(v573, v574 + 1024, v576);
+                cp_async8<1024>(v577, v574 + 1280, v576);
+                cp_async8<1024>(v578, v574 + 1536, v576);
+                cp_async8<1024>(v579, v574 + 1792, v576);
+                const u32 v580 = int(v571 + 8) < int(v575) ? 8u : 0;
+                cp_async8<2048>(v573, v574 + 2048, v580);
+                cp_async8<2048>(v577, v574 + 2304, v580);
+                cp_async8<2048>(v578, v574 + 2560, v580);
+                cp_async8<2048>(v579, v574 + 2816, v580);
+                cp_async8<3072>(v573, v574 + 3072, v580);
+                cp_async8<3072>(v577, v574 + 3328, v580);
+                cp_async8<3072>(v578, v574 + 3584, v580);
+                cp_async8<3072>(v579, v574 + 3840, v580);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1887,7 +1945,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3p5_vq3p5_
               ahead6 = ahead6_2;
               ahead7 = ahead7_2;
             }
-            const u32 full = v558 + 163904;
+            const u32 full = v528 + 163904;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1895,11 +1953,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_vq3p5_vq3p5_
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v637 = stage + 1;
-            const bool v638 = int(v637) < 2;
-            stage = v638 ? v637 : 0;
-            lap = v638 ? lap : v559;
-            pages = v557;
+            const u32 v581 = stage + 1;
+            const bool v582 = int(v581) < 2;
+            stage = v582 ? v581 : 0;
+            lap = v582 ? lap : v529;
+            pages = v527;
           }
         }
       }

@@ -2057,177 +2057,237 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d256_vq4_vq4_p16(
                 const u32 v869 = g * 64 + t * 16;
                 const u32 swizzled = v869 ^ ((v869 >> 7) * 16);
                 const u32 v870 = to + swizzled;
-                const u32 v871 = load_shared1<131168>(prmt(ahead0, column, 0x5504));
-                const u32 v872 = load_shared1<131168>(prmt(ahead0, column, 0x5514));
-                const u32 v873 = ahead16 << 16;
-                const u32 v874 = ahead16 & 0xffff0000;
-                const u32 v875 = v873 & 0x7f800000;
-                const u32 v876 = v875 - imin(imax(v875, 0x38800000u), 0x47000000u);
-                const float v877 = as_float(imin(v876, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v877, v877);
-                const float v878 = as_float(v873 - v876);
-                const u32 scale = pack_f16(v878, v878);
-                const u32 v879 = load_shared1<131168>(prmt(ahead0, column, 0x5524));
-                const u32 v880 = load_shared1<131168>(prmt(ahead0, column, 0x5534));
-                const u32 v881 = load_shared1<131168>(prmt(ahead1, column, 0x5504));
-                const u32 v882 = load_shared1<131168>(prmt(ahead1, column, 0x5514));
-                const u32 v883 = load_shared1<131168>(prmt(ahead1, column, 0x5524));
-                const u32 v884 = load_shared1<131168>(prmt(ahead1, column, 0x5534));
-                const u32 v885 = load_shared1<131168>(prmt(ahead2, column, 0x5504));
-                const u32 v886 = load_shared1<131168>(prmt(ahead2, column, 0x5514));
-                const u32 v887 = load_shared1<131168>(prmt(ahead2, column, 0x5524));
-                const u32 v888 = load_shared1<131168>(prmt(ahead2, column, 0x5534));
-                const u32 v889 = load_shared1<131168>(prmt(ahead3, column, 0x5504));
-                const u32 v890 = load_shared1<131168>(prmt(ahead3, column, 0x5514));
-                const u32 v891 = load_shared1<131168>(prmt(ahead3, column, 0x5524));
-                const u32 v892 = load_shared1<131168>(prmt(ahead3, column, 0x5534));
-                store_shared4(v870, limit_f16(fma_f16(fma_f16(v871, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v872, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v879, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v880, power, 0), scale, 0)));
-                store_shared4<512>(v870, limit_f16(fma_f16(fma_f16(v881, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v882, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v883, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v884, power, 0), scale, 0)));
-                store_shared4<1024>(v870, limit_f16(fma_f16(fma_f16(v885, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v886, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v887, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v888, power, 0), scale, 0)));
-                store_shared4<1536>(v870, limit_f16(fma_f16(fma_f16(v889, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v890, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v891, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v892, power, 0), scale, 0)));
-                const u32 v893 = load_shared1<131168>(prmt(ahead4, column, 0x5504));
-                const u32 v894 = load_shared1<131168>(prmt(ahead4, column, 0x5514));
-                const u32 v895 = load_shared1<131168>(prmt(ahead4, column, 0x5524));
-                const u32 v896 = load_shared1<131168>(prmt(ahead4, column, 0x5534));
-                const u32 v897 = load_shared1<131168>(prmt(ahead5, column, 0x5504));
-                const u32 v898 = load_shared1<131168>(prmt(ahead5, column, 0x5514));
-                const u32 v899 = load_shared1<131168>(prmt(ahead5, column, 0x5524));
-                const u32 v900 = load_shared1<131168>(prmt(ahead5, column, 0x5534));
-                const u32 v901 = load_shared1<131168>(prmt(ahead6, column, 0x5504));
-                const u32 v902 = load_shared1<131168>(prmt(ahead6, column, 0x5514));
-                const u32 v903 = load_shared1<131168>(prmt(ahead6, column, 0x5524));
-                const u32 v904 = load_shared1<131168>(prmt(ahead6, column, 0x5534));
-                const u32 v905 = load_shared1<131168>(prmt(ahead7, column, 0x5504));
-                const u32 v906 = load_shared1<131168>(prmt(ahead7, column, 0x5514));
-                const u32 v907 = load_shared1<131168>(prmt(ahead7, column, 0x5524));
-                const u32 v908 = load_shared1<131168>(prmt(ahead7, column, 0x5534));
-                store_shared4<2048>(v870, limit_f16(fma_f16(fma_f16(v893, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v894, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v895, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v896, power, 0), scale, 0)));
-                store_shared4<2560>(v870, limit_f16(fma_f16(fma_f16(v897, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v898, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v899, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v900, power, 0), scale, 0)));
-                store_shared4<3072>(v870, limit_f16(fma_f16(fma_f16(v901, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v902, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v903, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v904, power, 0), scale, 0)));
-                store_shared4<3584>(v870, limit_f16(fma_f16(fma_f16(v905, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v906, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v907, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v908, power, 0), scale, 0)));
-                const u32 v909 = load_shared1<131168>(prmt(ahead8, column, 0x5504));
-                const u32 v910 = load_shared1<131168>(prmt(ahead8, column, 0x5514));
-                const u32 v911 = v874 & 0x7f800000;
-                const u32 v912 = v911 - imin(imax(v911, 0x38800000u), 0x47000000u);
-                const float v913 = as_float(imin(v912, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v913, v913);
-                const float v914 = as_float(v874 - v912);
-                const u32 scale_2 = pack_f16(v914, v914);
-                const u32 v915 = load_shared1<131168>(prmt(ahead8, column, 0x5524));
-                const u32 v916 = load_shared1<131168>(prmt(ahead8, column, 0x5534));
-                const u32 v917 = load_shared1<131168>(prmt(ahead9, column, 0x5504));
-                const u32 v918 = load_shared1<131168>(prmt(ahead9, column, 0x5514));
-                const u32 v919 = load_shared1<131168>(prmt(ahead9, column, 0x5524));
-                const u32 v920 = load_shared1<131168>(prmt(ahead9, column, 0x5534));
-                const u32 v921 = load_shared1<131168>(prmt(ahead10, column, 0x5504));
-                const u32 v922 = load_shared1<131168>(prmt(ahead10, column, 0x5514));
-                const u32 v923 = load_shared1<131168>(prmt(ahead10, column, 0x5524));
-                const u32 v924 = load_shared1<131168>(prmt(ahead10, column, 0x5534));
-                const u32 v925 = load_shared1<131168>(prmt(ahead11, column, 0x5504));
-                const u32 v926 = load_shared1<131168>(prmt(ahead11, column, 0x5514));
-                const u32 v927 = load_shared1<131168>(prmt(ahead11, column, 0x5524));
-                const u32 v928 = load_shared1<131168>(prmt(ahead11, column, 0x5534));
-                store_shared4<4096>(v870, limit_f16(fma_f16(fma_f16(v909, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v910, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v915, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v916, power_2, 0), scale_2, 0)));
-                store_shared4<4608>(v870, limit_f16(fma_f16(fma_f16(v917, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v918, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v919, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v920, power_2, 0), scale_2, 0)));
-                store_shared4<5120>(v870, limit_f16(fma_f16(fma_f16(v921, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v922, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v923, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v924, power_2, 0), scale_2, 0)));
-                store_shared4<5632>(v870, limit_f16(fma_f16(fma_f16(v925, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v926, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v927, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v928, power_2, 0), scale_2, 0)));
-                const u32 v929 = load_shared1<131168>(prmt(ahead12, column, 0x5504));
-                const u32 v930 = load_shared1<131168>(prmt(ahead12, column, 0x5514));
-                const u32 v931 = load_shared1<131168>(prmt(ahead12, column, 0x5524));
-                const u32 v932 = load_shared1<131168>(prmt(ahead12, column, 0x5534));
-                const u32 v933 = load_shared1<131168>(prmt(ahead13, column, 0x5504));
-                const u32 v934 = load_shared1<131168>(prmt(ahead13, column, 0x5514));
-                const u32 v935 = load_shared1<131168>(prmt(ahead13, column, 0x5524));
-                const u32 v936 = load_shared1<131168>(prmt(ahead13, column, 0x5534));
-                const u32 v937 = load_shared1<131168>(prmt(ahead14, column, 0x5504));
-                const u32 v938 = load_shared1<131168>(prmt(ahead14, column, 0x5514));
-                const u32 v939 = load_shared1<131168>(prmt(ahead14, column, 0x5524));
-                const u32 v940 = load_shared1<131168>(prmt(ahead14, column, 0x5534));
-                const u32 v941 = load_shared1<131168>(prmt(ahead15, column, 0x5504));
-                const u32 v942 = load_shared1<131168>(prmt(ahead15, column, 0x5514));
-                const u32 v943 = load_shared1<131168>(prmt(ahead15, column, 0x5524));
-                const u32 v944 = load_shared1<131168>(prmt(ahead15, column, 0x5534));
-                store_shared4<6144>(v870, limit_f16(fma_f16(fma_f16(v929, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v930, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v931, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v932, power_2, 0), scale_2, 0)));
-                store_shared4<6656>(v870, limit_f16(fma_f16(fma_f16(v933, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v934, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v935, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v936, power_2, 0), scale_2, 0)));
-                store_shared4<7168>(v870, limit_f16(fma_f16(fma_f16(v937, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v938, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v939, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v940, power_2, 0), scale_2, 0)));
-                store_shared4<7680>(v870, limit_f16(fma_f16(fma_f16(v941, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v942, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v943, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v944, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<131168>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<131168>(prmt(ahead0, column, 0x5514));
+                const u32 v871 = ahead16 << 16;
+                const u32 v872 = ahead16 & 0xffff0000;
+                u32 level2 = load_shared1<131168>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<131168>(prmt(ahead0, column, 0x5534));
+                u32 level4 = load_shared1<131168>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<131168>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<131168>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<131168>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<131168>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<131168>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<131168>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<131168>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<131168>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<131168>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<131168>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<131168>(prmt(ahead3, column, 0x5534));
+                const bool usual = 6.1035156e-05f <= as_float(v871) && as_float(v871) <= 128.0f;
+                const bool v873 = !usual;
+                if (v873) {
+                  const u32 v874 = v871 & 0x7f800000;
+                  const u32 v875 = v874 - imin(imax(v874, 0x38800000u), 0x47000000u);
+                  const float v876 = as_float(imin(v875, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v876, v876);
+                  const float v877 = as_float(v871 - v875);
+                  const u32 scale = pack_f16(v877, v877);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power, 0), scale, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power, 0), scale, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power, 0), scale, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power, 0), scale, 0));
+                }
+                const u32 v878 = pack_f16(as_float(v871), as_float(v871));
+                const u32 by = usual ? v878 : 0x3c003c00u;
+                store_shared4(v870, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v870, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v870, fma_f16(level8, by, 0), fma_f16(level9, by, 0), fma_f16(level10, by, 0),
+                    fma_f16(level11, by, 0));
+                store_shared4<1536>(v870, fma_f16(level12, by, 0), fma_f16(level13, by, 0), fma_f16(level14, by, 0),
+                    fma_f16(level15, by, 0));
+                u32 level0_2 = load_shared1<131168>(prmt(ahead4, column, 0x5504));
+                u32 level1_2 = load_shared1<131168>(prmt(ahead4, column, 0x5514));
+                u32 level2_2 = load_shared1<131168>(prmt(ahead4, column, 0x5524));
+                u32 level3_2 = load_shared1<131168>(prmt(ahead4, column, 0x5534));
+                u32 level4_2 = load_shared1<131168>(prmt(ahead5, column, 0x5504));
+                u32 level5_2 = load_shared1<131168>(prmt(ahead5, column, 0x5514));
+                u32 level6_2 = load_shared1<131168>(prmt(ahead5, column, 0x5524));
+                u32 level7_2 = load_shared1<131168>(prmt(ahead5, column, 0x5534));
+                u32 level8_2 = load_shared1<131168>(prmt(ahead6, column, 0x5504));
+                u32 level9_2 = load_shared1<131168>(prmt(ahead6, column, 0x5514));
+                u32 level10_2 = load_shared1<131168>(prmt(ahead6, column, 0x5524));
+                u32 level11_2 = load_shared1<131168>(prmt(ahead6, column, 0x5534));
+                u32 level12_2 = load_shared1<131168>(prmt(ahead7, column, 0x5504));
+                u32 level13_2 = load_shared1<131168>(prmt(ahead7, column, 0x5514));
+                u32 level14_2 = load_shared1<131168>(prmt(ahead7, column, 0x5524));
+                u32 level15_2 = load_shared1<131168>(prmt(ahead7, column, 0x5534));
+                if (v873) {
+                  const u32 v879 = v871 & 0x7f800000;
+                  const u32 v880 = v879 - imin(imax(v879, 0x38800000u), 0x47000000u);
+                  const float v881 = as_float(imin(v880, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v881, v881);
+                  const float v882 = as_float(v871 - v880);
+                  const u32 scale = pack_f16(v882, v882);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power, 0), scale, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power, 0), scale, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power, 0), scale, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power, 0), scale, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power, 0), scale, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power, 0), scale, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power, 0), scale, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power, 0), scale, 0));
+                }
+                store_shared4<2048>(v870, fma_f16(level0_2, by, 0), fma_f16(level1_2, by, 0), fma_f16(level2_2, by, 0),
+                    fma_f16(level3_2, by, 0));
+                store_shared4<2560>(v870, fma_f16(level4_2, by, 0), fma_f16(level5_2, by, 0), fma_f16(level6_2, by, 0),
+                    fma_f16(level7_2, by, 0));
+                store_shared4<3072>(v870, fma_f16(level8_2, by, 0), fma_f16(level9_2, by, 0),
+                    fma_f16(level10_2, by, 0), fma_f16(level11_2, by, 0));
+                store_shared4<3584>(v870, fma_f16(level12_2, by, 0), fma_f16(level13_2, by, 0),
+                    fma_f16(level14_2, by, 0), fma_f16(level15_2, by, 0));
+                u32 level0_3 = load_shared1<131168>(prmt(ahead8, column, 0x5504));
+                u32 level1_3 = load_shared1<131168>(prmt(ahead8, column, 0x5514));
+                u32 level2_3 = load_shared1<131168>(prmt(ahead8, column, 0x5524));
+                u32 level3_3 = load_shared1<131168>(prmt(ahead8, column, 0x5534));
+                u32 level4_3 = load_shared1<131168>(prmt(ahead9, column, 0x5504));
+                u32 level5_3 = load_shared1<131168>(prmt(ahead9, column, 0x5514));
+                u32 level6_3 = load_shared1<131168>(prmt(ahead9, column, 0x5524));
+                u32 level7_3 = load_shared1<131168>(prmt(ahead9, column, 0x5534));
+                u32 level8_3 = load_shared1<131168>(prmt(ahead10, column, 0x5504));
+                u32 level9_3 = load_shared1<131168>(prmt(ahead10, column, 0x5514));
+                u32 level10_3 = load_shared1<131168>(prmt(ahead10, column, 0x5524));
+                u32 level11_3 = load_shared1<131168>(prmt(ahead10, column, 0x5534));
+                u32 level12_3 = load_shared1<131168>(prmt(ahead11, column, 0x5504));
+                u32 level13_3 = load_shared1<131168>(prmt(ahead11, column, 0x5514));
+                u32 level14_3 = load_shared1<131168>(prmt(ahead11, column, 0x5524));
+                u32 level15_3 = load_shared1<131168>(prmt(ahead11, column, 0x5534));
+                const bool usual_2 = 6.1035156e-05f <= as_float(v872) && as_float(v872) <= 128.0f;
+                const bool v883 = !usual_2;
+                if (v883) {
+                  const u32 v884 = v872 & 0x7f800000;
+                  const u32 v885 = v884 - imin(imax(v884, 0x38800000u), 0x47000000u);
+                  const float v886 = as_float(imin(v885, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v886, v886);
+                  const float v887 = as_float(v872 - v885);
+                  const u32 scale = pack_f16(v887, v887);
+                  level0_3 = limit_f16(fma_f16(fma_f16(level0_3, power, 0), scale, 0));
+                  level1_3 = limit_f16(fma_f16(fma_f16(level1_3, power, 0), scale, 0));
+                  level2_3 = limit_f16(fma_f16(fma_f16(level2_3, power, 0), scale, 0));
+                  level3_3 = limit_f16(fma_f16(fma_f16(level3_3, power, 0), scale, 0));
+                  level4_3 = limit_f16(fma_f16(fma_f16(level4_3, power, 0), scale, 0));
+                  level5_3 = limit_f16(fma_f16(fma_f16(level5_3, power, 0), scale, 0));
+                  level6_3 = limit_f16(fma_f16(fma_f16(level6_3, power, 0), scale, 0));
+                  level7_3 = limit_f16(fma_f16(fma_f16(level7_3, power, 0), scale, 0));
+                  level8_3 = limit_f16(fma_f16(fma_f16(level8_3, power, 0), scale, 0));
+                  level9_3 = limit_f16(fma_f16(fma_f16(level9_3, power, 0), scale, 0));
+                  level10_3 = limit_f16(fma_f16(fma_f16(level10_3, power, 0), scale, 0));
+                  level11_3 = limit_f16(fma_f16(fma_f16(level11_3, power, 0), scale, 0));
+                  level12_3 = limit_f16(fma_f16(fma_f16(level12_3, power, 0), scale, 0));
+                  level13_3 = limit_f16(fma_f16(fma_f16(level13_3, power, 0), scale, 0));
+                  level14_3 = limit_f16(fma_f16(fma_f16(level14_3, power, 0), scale, 0));
+                  level15_3 = limit_f16(fma_f16(fma_f16(level15_3, power, 0), scale, 0));
+                }
+                const u32 v888 = pack_f16(as_float(v872), as_float(v872));
+                const u32 by_2 = usual_2 ? v888 : 0x3c003c00u;
+                store_shared4<4096>(v870, fma_f16(level0_3, by_2, 0), fma_f16(level1_3, by_2, 0),
+                    fma_f16(level2_3, by_2, 0), fma_f16(level3_3, by_2, 0));
+                store_shared4<4608>(v870, fma_f16(level4_3, by_2, 0), fma_f16(level5_3, by_2, 0),
+                    fma_f16(level6_3, by_2, 0), fma_f16(level7_3, by_2, 0));
+                store_shared4<5120>(v870, fma_f16(level8_3, by_2, 0), fma_f16(level9_3, by_2, 0),
+                    fma_f16(level10_3, by_2, 0), fma_f16(level11_3, by_2, 0));
+                store_shared4<5632>(v870, fma_f16(level12_3, by_2, 0), fma_f16(level13_3, by_2, 0),
+                    fma_f16(level14_3, by_2, 0), fma_f16(level15_3, by_2, 0));
+                u32 level0_4 = load_shared1<131168>(prmt(ahead12, column, 0x5504));
+                u32 level1_4 = load_shared1<131168>(prmt(ahead12, column, 0x5514));
+                u32 level2_4 = load_shared1<131168>(prmt(ahead12, column, 0x5524));
+                u32 level3_4 = load_shared1<131168>(prmt(ahead12, column, 0x5534));
+                u32 level4_4 = load_shared1<131168>(prmt(ahead13, column, 0x5504));
+                u32 level5_4 = load_shared1<131168>(prmt(ahead13, column, 0x5514));
+                u32 level6_4 = load_shared1<131168>(prmt(ahead13, column, 0x5524));
+                u32 level7_4 = load_shared1<131168>(prmt(ahead13, column, 0x5534));
+                u32 level8_4 = load_shared1<131168>(prmt(ahead14, column, 0x5504));
+                u32 level9_4 = load_shared1<131168>(prmt(ahead14, column, 0x5514));
+                u32 level10_4 = load_shared1<131168>(prmt(ahead14, column, 0x5524));
+                u32 level11_4 = load_shared1<131168>(prmt(ahead14, column, 0x5534));
+                u32 level12_4 = load_shared1<131168>(prmt(ahead15, column, 0x5504));
+                u32 level13_4 = load_shared1<131168>(prmt(ahead15, column, 0x5514));
+                u32 level14_4 = load_shared1<131168>(prmt(ahead15, column, 0x5524));
+                u32 level15_4 = load_shared1<131168>(prmt(ahead15, column, 0x5534));
+                if (v883) {
+                  const u32 v889 = v872 & 0x7f800000;
+                  const u32 v890 = v889 - imin(imax(v889, 0x38800000u), 0x47000000u);
+                  const float v891 = as_float(imin(v890, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v891, v891);
+                  const float v892 = as_float(v872 - v890);
+                  const u32 scale = pack_f16(v892, v892);
+                  level0_4 = limit_f16(fma_f16(fma_f16(level0_4, power, 0), scale, 0));
+                  level1_4 = limit_f16(fma_f16(fma_f16(level1_4, power, 0), scale, 0));
+                  level2_4 = limit_f16(fma_f16(fma_f16(level2_4, power, 0), scale, 0));
+                  level3_4 = limit_f16(fma_f16(fma_f16(level3_4, power, 0), scale, 0));
+                  level4_4 = limit_f16(fma_f16(fma_f16(level4_4, power, 0), scale, 0));
+                  level5_4 = limit_f16(fma_f16(fma_f16(level5_4, power, 0), scale, 0));
+                  level6_4 = limit_f16(fma_f16(fma_f16(level6_4, power, 0), scale, 0));
+                  level7_4 = limit_f16(fma_f16(fma_f16(level7_4, power, 0), scale, 0));
+                  level8_4 = limit_f16(fma_f16(fma_f16(level8_4, power, 0), scale, 0));
+                  level9_4 = limit_f16(fma_f16(fma_f16(level9_4, power, 0), scale, 0));
+                  level10_4 = limit_f16(fma_f16(fma_f16(level10_4, power, 0), scale, 0));
+                  level11_4 = limit_f16(fma_f16(fma_f16(level11_4, power, 0), scale, 0));
+                  level12_4 = limit_f16(fma_f16(fma_f16(level12_4, power, 0), scale, 0));
+                  level13_4 = limit_f16(fma_f16(fma_f16(level13_4, power, 0), scale, 0));
+                  level14_4 = limit_f16(fma_f16(fma_f16(level14_4, power, 0), scale, 0));
+                  level15_4 = limit_f16(fma_f16(fma_f16(level15_4, power, 0), scale, 0));
+                }
+                store_shared4<6144>(v870, fma_f16(level0_4, by_2, 0), fma_f16(level1_4, by_2, 0),
+                    fma_f16(level2_4, by_2, 0), fma_f16(level3_4, by_2, 0));
+                store_shared4<6656>(v870, fma_f16(level4_4, by_2, 0), fma_f16(level5_4, by_2, 0),
+                    fma_f16(level6_4, by_2, 0), fma_f16(level7_4, by_2, 0));
+                store_shared4<7168>(v870, fma_f16(level8_4, by_2, 0), fma_f16(level9_4, by_2, 0),
+                    fma_f16(level10_4, by_2, 0), fma_f16(level11_4, by_2, 0));
+                store_shared4<7680>(v870, fma_f16(level12_4, by_2, 0), fma_f16(level13_4, by_2, 0),
+                    fma_f16(level14_4, by_2, 0), fma_f16(level15_4, by_2, 0));
               } else {
-                const u32 v945 = shfl(pages, v865);
-                const u32 v946 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v945) * exact_stride;
+                const u32 v893 = shfl(pages, v865);
+                const u32 v894 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v893) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v947 = g * 64 + t * 16;
-                const u32 swizzled = v947 ^ ((v947 >> 7) * 16);
-                const u32 v948 = to + swizzled;
-                char* v949 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v866 ? cold_shift : v946)) * 16;
-                const u32 v950 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v951 = int(g) < int(v950) ? 16u : 0;
-                cp_async(v948, v949, v951);
-                cp_async<512>(v948, v949 + 512, v951);
-                cp_async<1024>(v948, v949 + 1024, v951);
-                cp_async<1536>(v948, v949 + 1536, v951);
-                cp_async<2048>(v948, v949 + 2048, v951);
-                cp_async<2560>(v948, v949 + 2560, v951);
-                cp_async<3072>(v948, v949 + 3072, v951);
-                cp_async<3584>(v948, v949 + 3584, v951);
-                const u32 v952 = int(g + 8) < int(v950) ? 16u : 0;
-                cp_async<4096>(v948, v949 + 4096, v952);
-                cp_async<4608>(v948, v949 + 4608, v952);
-                cp_async<5120>(v948, v949 + 5120, v952);
-                cp_async<5632>(v948, v949 + 5632, v952);
-                cp_async<6144>(v948, v949 + 6144, v952);
-                cp_async<6656>(v948, v949 + 6656, v952);
-                cp_async<7168>(v948, v949 + 7168, v952);
-                cp_async<7680>(v948, v949 + 7680, v952);
+                const u32 v895 = g * 64 + t * 16;
+                const u32 swizzled = v895 ^ ((v895 >> 7) * 16);
+                const u32 v896 = to + swizzled;
+                char* v897 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v866 ? cold_shift : v894)) * 16;
+                const u32 v898 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v899 = int(g) < int(v898) ? 16u : 0;
+                cp_async(v896, v897, v899);
+                cp_async<512>(v896, v897 + 512, v899);
+                cp_async<1024>(v896, v897 + 1024, v899);
+                cp_async<1536>(v896, v897 + 1536, v899);
+                cp_async<2048>(v896, v897 + 2048, v899);
+                cp_async<2560>(v896, v897 + 2560, v899);
+                cp_async<3072>(v896, v897 + 3072, v899);
+                cp_async<3584>(v896, v897 + 3584, v899);
+                const u32 v900 = int(g + 8) < int(v898) ? 16u : 0;
+                cp_async<4096>(v896, v897 + 4096, v900);
+                cp_async<4608>(v896, v897 + 4608, v900);
+                cp_async<5120>(v896, v897 + 5120, v900);
+                cp_async<5632>(v896, v897 + 5632, v900);
+                cp_async<6144>(v896, v897 + 6144, v900);
+                cp_async<6656>(v896, v897 + 6656, v900);
+                cp_async<7168>(v896, v897 + 7168, v900);
+                cp_async<7680>(v896, v897 + 7680, v900);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -2272,29 +2332,29 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d256_vq4_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v953 = stage + 1;
-            const bool v954 = int(v953) < 2;
-            stage = v954 ? v953 : 0;
-            lap = v954 ? lap : v864;
+            const u32 v901 = stage + 1;
+            const bool v902 = int(v901) < 2;
+            stage = v902 ? v901 : 0;
+            lap = v902 ? lap : v864;
             pages = v862;
           }
         } else {
-          const u32 v955 = recent_end - 1;
-          const u32 v956 = imin(lane, v955);
-          const bool v957 = int(v956) < int(cold_end);
-          const u32 v958 = int(v956) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v959 = v956 + (v957 ? cold_shift : v958);
-          u32 pages = load1(tables + u64((v957 ? cold_table : exact_table) + v959) * 4);
+          const u32 v903 = recent_end - 1;
+          const u32 v904 = imin(lane, v903);
+          const bool v905 = int(v904) < int(cold_end);
+          const u32 v906 = int(v904) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v907 = v904 + (v905 ? cold_shift : v906);
+          u32 pages = load1(tables + u64((v905 ? cold_table : exact_table) + v907) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7, ahead8, ahead9, ahead10, ahead11, ahead12,
               ahead13, ahead14, ahead15, ahead16;
           if (int(rank) < int(cold_end)) {
-            const u32 v960 = shfl(pages, rank);
-            char* page = cold_first + u64(v960) * cold_stride;
-            char* v961 = page + u64(lane) * 16;
-            load4<2048>(ahead0, ahead1, ahead2, ahead3, v961);
-            load4<2560>(ahead4, ahead5, ahead6, ahead7, v961);
-            load4<3072>(ahead8, ahead9, ahead10, ahead11, v961);
-            load4<3584>(ahead12, ahead13, ahead14, ahead15, v961);
+            const u32 v908 = shfl(pages, rank);
+            char* page = cold_first + u64(v908) * cold_stride;
+            char* v909 = page + u64(lane) * 16;
+            load4<2048>(ahead0, ahead1, ahead2, ahead3, v909);
+            load4<2560>(ahead4, ahead5, ahead6, ahead7, v909);
+            load4<3072>(ahead8, ahead9, ahead10, ahead11, v909);
+            load4<3584>(ahead12, ahead13, ahead14, ahead15, v909);
             ahead16 = load1<4128>(page + u64(g) * 4);
           } else {
             ahead0 = 0;
@@ -2318,284 +2378,348 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d256_vq4_vq4_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 2) {
-            const u32 v962 = first + 2;
-            const u32 v963 = imin(v962 + lane, v955);
-            const bool v964 = int(v963) < int(cold_end);
-            const u32 v965 = int(v963) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v966 = v963 + (v964 ? cold_shift : v965);
-            const u32 v967 = load1(tables + u64((v964 ? cold_table : exact_table) + v966) * 4);
-            const u32 v968 = stage * 8;
-            const u32 empty = v968 + 131152;
-            const u32 v969 = lap ^ 1;
-            signal_await(empty, v969);
+            const u32 v910 = first + 2;
+            const u32 v911 = imin(v910 + lane, v903);
+            const bool v912 = int(v911) < int(cold_end);
+            const u32 v913 = int(v911) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v914 = v911 + (v912 ? cold_shift : v913);
+            const u32 v915 = load1(tables + u64((v912 ? cold_table : exact_table) + v914) * 4);
+            const u32 v916 = stage * 8;
+            const u32 empty = v916 + 131152;
+            const u32 v917 = lap ^ 1;
+            signal_await(empty, v917);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v962); index += 2) {
-              const u32 v970 = index - first;
-              const u32 to = stage * 16384 + 32768 + v970 * 8192;
-              const bool v971 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v910); index += 2) {
+              const u32 v918 = index - first;
+              const u32 to = stage * 16384 + 32768 + v918 * 8192;
+              const bool v919 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2, ahead8_2, ahead9_2,
                   ahead10_2, ahead11_2, ahead12_2, ahead13_2, ahead14_2, ahead15_2, ahead16_2;
-              if (v971) {
-                const u32 v972 = shfl(pages, imin(index + 2, cold_end - 1) - first);
-                char* page = cold_first + u64(v972) * cold_stride;
-                char* v973 = page + u64(lane) * 16;
-                load4<2048>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v973);
-                load4<2560>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v973);
-                load4<3072>(ahead8_2, ahead9_2, ahead10_2, ahead11_2, v973);
-                load4<3584>(ahead12_2, ahead13_2, ahead14_2, ahead15_2, v973);
+              if (v919) {
+                const u32 v920 = shfl(pages, imin(index + 2, cold_end - 1) - first);
+                char* page = cold_first + u64(v920) * cold_stride;
+                char* v921 = page + u64(lane) * 16;
+                load4<2048>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v921);
+                load4<2560>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v921);
+                load4<3072>(ahead8_2, ahead9_2, ahead10_2, ahead11_2, v921);
+                load4<3584>(ahead12_2, ahead13_2, ahead14_2, ahead15_2, v921);
                 ahead16_2 = load1<4128>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v974 = t * 2;
-                const u32 v975 = v974 * 128 + g * 8;
-                const u32 swizzled = v975 ^ ((v975 >> 7) * 16);
-                const u32 v976 = to + swizzled;
-                const u32 v977 = load_shared1<131168>(prmt(ahead0, column, 0x5504));
-                const u32 v978 = load_shared1<131168>(prmt(ahead0, column, 0x5514));
-                const u32 v979 = (v974 & 7) * 4;
-                const u32 v980 = shfl(ahead16, v979);
-                const u32 v981 = v980 << 16;
-                const u32 v982 = v981 & 0x7f800000;
-                const u32 v983 = v982 - imin(imax(v982, 0x38800000u), 0x47000000u);
-                const float v984 = as_float(imin(v983, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v984, v984);
-                const float v985 = as_float(v981 - v983);
-                const u32 scale = pack_f16(v985, v985);
-                const u32 v986 = load_shared1<131168>(prmt(ahead0, column, 0x5524));
-                const u32 v987 = load_shared1<131168>(prmt(ahead0, column, 0x5534));
-                const u32 v988 = ((v974 + 1) & 7) * 4;
-                const u32 v989 = shfl(ahead16, v988);
-                const u32 v990 = v989 << 16;
-                const u32 v991 = v990 & 0x7f800000;
-                const u32 v992 = v991 - imin(imax(v991, 0x38800000u), 0x47000000u);
-                const float v993 = as_float(imin(v992, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v993, v993);
-                const float v994 = as_float(v990 - v992);
-                const u32 scale_2 = pack_f16(v994, v994);
-                const u32 v995 = load_shared1<131168>(prmt(ahead1, column, 0x5504));
-                const u32 v996 = load_shared1<131168>(prmt(ahead1, column, 0x5514));
-                const u32 v997 = load_shared1<131168>(prmt(ahead1, column, 0x5524));
-                const u32 v998 = load_shared1<131168>(prmt(ahead1, column, 0x5534));
-                const u32 v999 = load_shared1<131168>(prmt(ahead2, column, 0x5504));
-                const u32 v1000 = load_shared1<131168>(prmt(ahead2, column, 0x5514));
-                const u32 v1001 = load_shared1<131168>(prmt(ahead2, column, 0x5524));
-                const u32 v1002 = load_shared1<131168>(prmt(ahead2, column, 0x5534));
-                const u32 v1003 = load_shared1<131168>(prmt(ahead3, column, 0x5504));
-                const u32 v1004 = load_shared1<131168>(prmt(ahead3, column, 0x5514));
-                const u32 v1005 = load_shared1<131168>(prmt(ahead3, column, 0x5524));
-                const u32 v1006 = load_shared1<131168>(prmt(ahead3, column, 0x5534));
-                store_shared2(v976, limit_f16(fma_f16(fma_f16(v977, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v978, power, 0), scale, 0)));
-                const u32 v1007 = v976 ^ 16;
-                store_shared2<128>(v1007, limit_f16(fma_f16(fma_f16(v986, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v987, power_2, 0), scale_2, 0)));
-                const u32 v1008 = v976 ^ 64;
-                store_shared2(v1008, limit_f16(fma_f16(fma_f16(v995, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v996, power, 0), scale, 0)));
-                const u32 v1009 = v976 ^ 80;
-                store_shared2<128>(v1009, limit_f16(fma_f16(fma_f16(v997, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v998, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v976, limit_f16(fma_f16(fma_f16(v999, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v1000, power, 0), scale, 0)));
-                store_shared2<1152>(v1007, limit_f16(fma_f16(fma_f16(v1001, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v1002, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v1008, limit_f16(fma_f16(fma_f16(v1003, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v1004, power, 0), scale, 0)));
-                store_shared2<1152>(v1009, limit_f16(fma_f16(fma_f16(v1005, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v1006, power_2, 0), scale_2, 0)));
-                const u32 v1010 = load_shared1<131168>(prmt(ahead4, column, 0x5504));
-                const u32 v1011 = load_shared1<131168>(prmt(ahead4, column, 0x5514));
-                const u32 v1012 = shfl(ahead16, v979);
-                const u32 v1013 = v1012 << 16;
-                const u32 v1014 = v1013 & 0x7f800000;
-                const u32 v1015 = v1014 - imin(imax(v1014, 0x38800000u), 0x47000000u);
-                const float v1016 = as_float(imin(v1015, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v1016, v1016);
-                const float v1017 = as_float(v1013 - v1015);
-                const u32 scale_3 = pack_f16(v1017, v1017);
-                const u32 v1018 = load_shared1<131168>(prmt(ahead4, column, 0x5524));
-                const u32 v1019 = load_shared1<131168>(prmt(ahead4, column, 0x5534));
-                const u32 v1020 = shfl(ahead16, v988);
-                const u32 v1021 = v1020 << 16;
-                const u32 v1022 = v1021 & 0x7f800000;
-                const u32 v1023 = v1022 - imin(imax(v1022, 0x38800000u), 0x47000000u);
-                const float v1024 = as_float(imin(v1023, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v1024, v1024);
-                const float v1025 = as_float(v1021 - v1023);
-                const u32 scale_4 = pack_f16(v1025, v1025);
-                const u32 v1026 = load_shared1<131168>(prmt(ahead5, column, 0x5504));
-                const u32 v1027 = load_shared1<131168>(prmt(ahead5, column, 0x5514));
-                const u32 v1028 = load_shared1<131168>(prmt(ahead5, column, 0x5524));
-                const u32 v1029 = load_shared1<131168>(prmt(ahead5, column, 0x5534));
-                const u32 v1030 = load_shared1<131168>(prmt(ahead6, column, 0x5504));
-                const u32 v1031 = load_shared1<131168>(prmt(ahead6, column, 0x5514));
-                const u32 v1032 = load_shared1<131168>(prmt(ahead6, column, 0x5524));
-                const u32 v1033 = load_shared1<131168>(prmt(ahead6, column, 0x5534));
-                const u32 v1034 = load_shared1<131168>(prmt(ahead7, column, 0x5504));
-                const u32 v1035 = load_shared1<131168>(prmt(ahead7, column, 0x5514));
-                const u32 v1036 = load_shared1<131168>(prmt(ahead7, column, 0x5524));
-                const u32 v1037 = load_shared1<131168>(prmt(ahead7, column, 0x5534));
-                store_shared2<2048>(v976, limit_f16(fma_f16(fma_f16(v1010, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v1011, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v1007, limit_f16(fma_f16(fma_f16(v1018, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v1019, power_4, 0), scale_4, 0)));
-                store_shared2<2048>(v1008, limit_f16(fma_f16(fma_f16(v1026, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v1027, power_3, 0), scale_3, 0)));
-                store_shared2<2176>(v1009, limit_f16(fma_f16(fma_f16(v1028, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v1029, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v976, limit_f16(fma_f16(fma_f16(v1030, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v1031, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v1007, limit_f16(fma_f16(fma_f16(v1032, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v1033, power_4, 0), scale_4, 0)));
-                store_shared2<3072>(v1008, limit_f16(fma_f16(fma_f16(v1034, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v1035, power_3, 0), scale_3, 0)));
-                store_shared2<3200>(v1009, limit_f16(fma_f16(fma_f16(v1036, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v1037, power_4, 0), scale_4, 0)));
-                const u32 v1038 = load_shared1<131168>(prmt(ahead8, column, 0x5504));
-                const u32 v1039 = load_shared1<131168>(prmt(ahead8, column, 0x5514));
-                const u32 v1040 = ((v974 + 8) & 7) * 4;
-                const u32 v1041 = shfl(ahead16, v1040);
-                const u32 v1042 = v1041 & 0xffff0000;
-                const u32 v1043 = v1042 & 0x7f800000;
-                const u32 v1044 = v1043 - imin(imax(v1043, 0x38800000u), 0x47000000u);
-                const float v1045 = as_float(imin(v1044, 0x7800000u) + 0x3f800000u);
-                const u32 power_5 = pack_f16(v1045, v1045);
-                const float v1046 = as_float(v1042 - v1044);
-                const u32 scale_5 = pack_f16(v1046, v1046);
-                const u32 v1047 = load_shared1<131168>(prmt(ahead8, column, 0x5524));
-                const u32 v1048 = load_shared1<131168>(prmt(ahead8, column, 0x5534));
-                const u32 v1049 = ((v974 + 9) & 7) * 4;
-                const u32 v1050 = shfl(ahead16, v1049);
-                const u32 v1051 = v1050 & 0xffff0000;
-                const u32 v1052 = v1051 & 0x7f800000;
-                const u32 v1053 = v1052 - imin(imax(v1052, 0x38800000u), 0x47000000u);
-                const float v1054 = as_float(imin(v1053, 0x7800000u) + 0x3f800000u);
-                const u32 power_6 = pack_f16(v1054, v1054);
-                const float v1055 = as_float(v1051 - v1053);
-                const u32 scale_6 = pack_f16(v1055, v1055);
-                const u32 v1056 = load_shared1<131168>(prmt(ahead9, column, 0x5504));
-                const u32 v1057 = load_shared1<131168>(prmt(ahead9, column, 0x5514));
-                const u32 v1058 = load_shared1<131168>(prmt(ahead9, column, 0x5524));
-                const u32 v1059 = load_shared1<131168>(prmt(ahead9, column, 0x5534));
-                const u32 v1060 = load_shared1<131168>(prmt(ahead10, column, 0x5504));
-                const u32 v1061 = load_shared1<131168>(prmt(ahead10, column, 0x5514));
-                const u32 v1062 = load_shared1<131168>(prmt(ahead10, column, 0x5524));
-                const u32 v1063 = load_shared1<131168>(prmt(ahead10, column, 0x5534));
-                const u32 v1064 = load_shared1<131168>(prmt(ahead11, column, 0x5504));
-                const u32 v1065 = load_shared1<131168>(prmt(ahead11, column, 0x5514));
-                const u32 v1066 = load_shared1<131168>(prmt(ahead11, column, 0x5524));
-                const u32 v1067 = load_shared1<131168>(prmt(ahead11, column, 0x5534));
-                store_shared2<4096>(v976, limit_f16(fma_f16(fma_f16(v1038, power_5, 0), scale_5, 0)),
-                    limit_f16(fma_f16(fma_f16(v1039, power_5, 0), scale_5, 0)));
-                store_shared2<4224>(v1007, limit_f16(fma_f16(fma_f16(v1047, power_6, 0), scale_6, 0)),
-                    limit_f16(fma_f16(fma_f16(v1048, power_6, 0), scale_6, 0)));
-                store_shared2<4096>(v1008, limit_f16(fma_f16(fma_f16(v1056, power_5, 0), scale_5, 0)),
-                    limit_f16(fma_f16(fma_f16(v1057, power_5, 0), scale_5, 0)));
-                store_shared2<4224>(v1009, limit_f16(fma_f16(fma_f16(v1058, power_6, 0), scale_6, 0)),
-                    limit_f16(fma_f16(fma_f16(v1059, power_6, 0), scale_6, 0)));
-                store_shared2<5120>(v976, limit_f16(fma_f16(fma_f16(v1060, power_5, 0), scale_5, 0)),
-                    limit_f16(fma_f16(fma_f16(v1061, power_5, 0), scale_5, 0)));
-                store_shared2<5248>(v1007, limit_f16(fma_f16(fma_f16(v1062, power_6, 0), scale_6, 0)),
-                    limit_f16(fma_f16(fma_f16(v1063, power_6, 0), scale_6, 0)));
-                store_shared2<5120>(v1008, limit_f16(fma_f16(fma_f16(v1064, power_5, 0), scale_5, 0)),
-                    limit_f16(fma_f16(fma_f16(v1065, power_5, 0), scale_5, 0)));
-                store_shared2<5248>(v1009, limit_f16(fma_f16(fma_f16(v1066, power_6, 0), scale_6, 0)),
-                    limit_f16(fma_f16(fma_f16(v1067, power_6, 0), scale_6, 0)));
-                const u32 v1068 = load_shared1<131168>(prmt(ahead12, column, 0x5504));
-                const u32 v1069 = load_shared1<131168>(prmt(ahead12, column, 0x5514));
-                const u32 v1070 = shfl(ahead16, v1040);
-                const u32 v1071 = v1070 & 0xffff0000;
-                const u32 v1072 = v1071 & 0x7f800000;
-                const u32 v1073 = v1072 - imin(imax(v1072, 0x38800000u), 0x47000000u);
-                const float v1074 = as_float(imin(v1073, 0x7800000u) + 0x3f800000u);
-                const u32 power_7 = pack_f16(v1074, v1074);
-                const float v1075 = as_float(v1071 - v1073);
-                const u32 scale_7 = pack_f16(v1075, v1075);
-                const u32 v1076 = load_shared1<131168>(prmt(ahead12, column, 0x5524));
-                const u32 v1077 = load_shared1<131168>(prmt(ahead12, column, 0x5534));
-                const u32 v1078 = shfl(ahead16, v1049);
-                const u32 v1079 = v1078 & 0xffff0000;
-                const u32 v1080 = v1079 & 0x7f800000;
-                const u32 v1081 = v1080 - imin(imax(v1080, 0x38800000u), 0x47000000u);
-                const float v1082 = as_float(imin(v1081, 0x7800000u) + 0x3f800000u);
-                const u32 power_8 = pack_f16(v1082, v1082);
-                const float v1083 = as_float(v1079 - v1081);
-                const u32 scale_8 = pack_f16(v1083, v1083);
-                const u32 v1084 = load_shared1<131168>(prmt(ahead13, column, 0x5504));
-                const u32 v1085 = load_shared1<131168>(prmt(ahead13, column, 0x5514));
-                const u32 v1086 = load_shared1<131168>(prmt(ahead13, column, 0x5524));
-                const u32 v1087 = load_shared1<131168>(prmt(ahead13, column, 0x5534));
-                const u32 v1088 = load_shared1<131168>(prmt(ahead14, column, 0x5504));
-                const u32 v1089 = load_shared1<131168>(prmt(ahead14, column, 0x5514));
-                const u32 v1090 = load_shared1<131168>(prmt(ahead14, column, 0x5524));
-                const u32 v1091 = load_shared1<131168>(prmt(ahead14, column, 0x5534));
-                const u32 v1092 = load_shared1<131168>(prmt(ahead15, column, 0x5504));
-                const u32 v1093 = load_shared1<131168>(prmt(ahead15, column, 0x5514));
-                const u32 v1094 = load_shared1<131168>(prmt(ahead15, column, 0x5524));
-                const u32 v1095 = load_shared1<131168>(prmt(ahead15, column, 0x5534));
-                store_shared2<6144>(v976, limit_f16(fma_f16(fma_f16(v1068, power_7, 0), scale_7, 0)),
-                    limit_f16(fma_f16(fma_f16(v1069, power_7, 0), scale_7, 0)));
-                store_shared2<6272>(v1007, limit_f16(fma_f16(fma_f16(v1076, power_8, 0), scale_8, 0)),
-                    limit_f16(fma_f16(fma_f16(v1077, power_8, 0), scale_8, 0)));
-                store_shared2<6144>(v1008, limit_f16(fma_f16(fma_f16(v1084, power_7, 0), scale_7, 0)),
-                    limit_f16(fma_f16(fma_f16(v1085, power_7, 0), scale_7, 0)));
-                store_shared2<6272>(v1009, limit_f16(fma_f16(fma_f16(v1086, power_8, 0), scale_8, 0)),
-                    limit_f16(fma_f16(fma_f16(v1087, power_8, 0), scale_8, 0)));
-                store_shared2<7168>(v976, limit_f16(fma_f16(fma_f16(v1088, power_7, 0), scale_7, 0)),
-                    limit_f16(fma_f16(fma_f16(v1089, power_7, 0), scale_7, 0)));
-                store_shared2<7296>(v1007, limit_f16(fma_f16(fma_f16(v1090, power_8, 0), scale_8, 0)),
-                    limit_f16(fma_f16(fma_f16(v1091, power_8, 0), scale_8, 0)));
-                store_shared2<7168>(v1008, limit_f16(fma_f16(fma_f16(v1092, power_7, 0), scale_7, 0)),
-                    limit_f16(fma_f16(fma_f16(v1093, power_7, 0), scale_7, 0)));
-                store_shared2<7296>(v1009, limit_f16(fma_f16(fma_f16(v1094, power_8, 0), scale_8, 0)),
-                    limit_f16(fma_f16(fma_f16(v1095, power_8, 0), scale_8, 0)));
+                const u32 v922 = t * 2;
+                const u32 v923 = v922 * 128 + g * 8;
+                const u32 swizzled = v923 ^ ((v923 >> 7) * 16);
+                const u32 v924 = to + swizzled;
+                const u32 v925 = (v922 & 7) * 4;
+                const u32 v926 = shfl(ahead16, v925);
+                u32 level0 = load_shared1<131168>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<131168>(prmt(ahead0, column, 0x5514));
+                const u32 v927 = v926 << 16;
+                const u32 v928 = ((v922 + 1) & 7) * 4;
+                const u32 v929 = shfl(ahead16, v928);
+                u32 level2 = load_shared1<131168>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<131168>(prmt(ahead0, column, 0x5534));
+                const u32 v930 = v929 << 16;
+                u32 level4 = load_shared1<131168>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<131168>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<131168>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<131168>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<131168>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<131168>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<131168>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<131168>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<131168>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<131168>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<131168>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<131168>(prmt(ahead3, column, 0x5534));
+                const bool v931 = fmaxf(as_float(v927), as_float(v930)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v927), as_float(v930)) && v931;
+                if (!usual) {
+                  const u32 v932 = v927 & 0x7f800000;
+                  const u32 v933 = v932 - imin(imax(v932, 0x38800000u), 0x47000000u);
+                  const float v934 = as_float(imin(v933, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v934, v934);
+                  const float v935 = as_float(v927 - v933);
+                  const u32 scale = pack_f16(v935, v935);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v936 = v930 & 0x7f800000;
+                  const u32 v937 = v936 - imin(imax(v936, 0x38800000u), 0x47000000u);
+                  const float v938 = as_float(imin(v937, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v938, v938);
+                  const float v939 = as_float(v930 - v937);
+                  const u32 scale_2 = pack_f16(v939, v939);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power, 0), scale, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power, 0), scale, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power, 0), scale, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power, 0), scale, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v940 = pack_f16(as_float(v927), as_float(v927));
+                const u32 by = usual ? v940 : 0x3c003c00u;
+                const u32 v941 = pack_f16(as_float(v930), as_float(v930));
+                const u32 by_2 = usual ? v941 : 0x3c003c00u;
+                store_shared2(v924, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v942 = v924 ^ 16;
+                store_shared2<128>(v942, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v943 = v924 ^ 64;
+                store_shared2(v943, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v944 = v924 ^ 80;
+                store_shared2<128>(v944, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v924, fma_f16(level8, by, 0), fma_f16(level9, by, 0));
+                store_shared2<1152>(v942, fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared2<1024>(v943, fma_f16(level12, by, 0), fma_f16(level13, by, 0));
+                store_shared2<1152>(v944, fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
+                const u32 v945 = shfl(ahead16, v925);
+                u32 level0_2 = load_shared1<131168>(prmt(ahead4, column, 0x5504));
+                u32 level1_2 = load_shared1<131168>(prmt(ahead4, column, 0x5514));
+                const u32 v946 = v945 << 16;
+                const u32 v947 = shfl(ahead16, v928);
+                u32 level2_2 = load_shared1<131168>(prmt(ahead4, column, 0x5524));
+                u32 level3_2 = load_shared1<131168>(prmt(ahead4, column, 0x5534));
+                const u32 v948 = v947 << 16;
+                u32 level4_2 = load_shared1<131168>(prmt(ahead5, column, 0x5504));
+                u32 level5_2 = load_shared1<131168>(prmt(ahead5, column, 0x5514));
+                u32 level6_2 = load_shared1<131168>(prmt(ahead5, column, 0x5524));
+                u32 level7_2 = load_shared1<131168>(prmt(ahead5, column, 0x5534));
+                u32 level8_2 = load_shared1<131168>(prmt(ahead6, column, 0x5504));
+                u32 level9_2 = load_shared1<131168>(prmt(ahead6, column, 0x5514));
+                u32 level10_2 = load_shared1<131168>(prmt(ahead6, column, 0x5524));
+                u32 level11_2 = load_shared1<131168>(prmt(ahead6, column, 0x5534));
+                u32 level12_2 = load_shared1<131168>(prmt(ahead7, column, 0x5504));
+                u32 level13_2 = load_shared1<131168>(prmt(ahead7, column, 0x5514));
+                u32 level14_2 = load_shared1<131168>(prmt(ahead7, column, 0x5524));
+                u32 level15_2 = load_shared1<131168>(prmt(ahead7, column, 0x5534));
+                const bool v949 = fmaxf(as_float(v946), as_float(v948)) <= 128.0f;
+                const bool usual_2 = 6.1035156e-05f <= fminf(as_float(v946), as_float(v948)) && v949;
+                if (!usual_2) {
+                  const u32 v950 = v946 & 0x7f800000;
+                  const u32 v951 = v950 - imin(imax(v950, 0x38800000u), 0x47000000u);
+                  const float v952 = as_float(imin(v951, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v952, v952);
+                  const float v953 = as_float(v946 - v951);
+                  const u32 scale = pack_f16(v953, v953);
+                  level0_2 = limit_f16(fma_f16(fma_f16(level0_2, power, 0), scale, 0));
+                  level1_2 = limit_f16(fma_f16(fma_f16(level1_2, power, 0), scale, 0));
+                  const u32 v954 = v948 & 0x7f800000;
+                  const u32 v955 = v954 - imin(imax(v954, 0x38800000u), 0x47000000u);
+                  const float v956 = as_float(imin(v955, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v956, v956);
+                  const float v957 = as_float(v948 - v955);
+                  const u32 scale_2 = pack_f16(v957, v957);
+                  level2_2 = limit_f16(fma_f16(fma_f16(level2_2, power_2, 0), scale_2, 0));
+                  level3_2 = limit_f16(fma_f16(fma_f16(level3_2, power_2, 0), scale_2, 0));
+                  level4_2 = limit_f16(fma_f16(fma_f16(level4_2, power, 0), scale, 0));
+                  level5_2 = limit_f16(fma_f16(fma_f16(level5_2, power, 0), scale, 0));
+                  level6_2 = limit_f16(fma_f16(fma_f16(level6_2, power_2, 0), scale_2, 0));
+                  level7_2 = limit_f16(fma_f16(fma_f16(level7_2, power_2, 0), scale_2, 0));
+                  level8_2 = limit_f16(fma_f16(fma_f16(level8_2, power, 0), scale, 0));
+                  level9_2 = limit_f16(fma_f16(fma_f16(level9_2, power, 0), scale, 0));
+                  level10_2 = limit_f16(fma_f16(fma_f16(level10_2, power_2, 0), scale_2, 0));
+                  level11_2 = limit_f16(fma_f16(fma_f16(level11_2, power_2, 0), scale_2, 0));
+                  level12_2 = limit_f16(fma_f16(fma_f16(level12_2, power, 0), scale, 0));
+                  level13_2 = limit_f16(fma_f16(fma_f16(level13_2, power, 0), scale, 0));
+                  level14_2 = limit_f16(fma_f16(fma_f16(level14_2, power_2, 0), scale_2, 0));
+                  level15_2 = limit_f16(fma_f16(fma_f16(level15_2, power_2, 0), scale_2, 0));
+                }
+                const u32 v958 = pack_f16(as_float(v946), as_float(v946));
+                const u32 by_3 = usual_2 ? v958 : 0x3c003c00u;
+                const u32 v959 = pack_f16(as_float(v948), as_float(v948));
+                const u32 by_4 = usual_2 ? v959 : 0x3c003c00u;
+                store_shared2<2048>(v924, fma_f16(level0_2, by_3, 0), fma_f16(level1_2, by_3, 0));
+                store_shared2<2176>(v942, fma_f16(level2_2, by_4, 0), fma_f16(level3_2, by_4, 0));
+                store_shared2<2048>(v943, fma_f16(level4_2, by_3, 0), fma_f16(level5_2, by_3, 0));
+                store_shared2<2176>(v944, fma_f16(level6_2, by_4, 0), fma_f16(level7_2, by_4, 0));
+                store_shared2<3072>(v924, fma_f16(level8_2, by_3, 0), fma_f16(level9_2, by_3, 0));
+                store_shared2<3200>(v942, fma_f16(level10_2, by_4, 0), fma_f16(level11_2, by_4, 0));
+                store_shared2<3072>(v943, fma_f16(level12_2, by_3, 0), fma_f16(level13_2, by_3, 0));
+                store_shared2<3200>(v944, fma_f16(level14_2, by_4, 0), fma_f16(level15_2, by_4, 0));
+                const u32 v960 = ((v922 + 8) & 7) * 4;
+                const u32 v961 = shfl(ahead16, v960);
+                u32 level0_3 = load_shared1<131168>(prmt(ahead8, column, 0x5504));
+                u32 level1_3 = load_shared1<131168>(prmt(ahead8, column, 0x5514));
+                const u32 v962 = v961 & 0xffff0000;
+                const u32 v963 = ((v922 + 9) & 7) * 4;
+                const u32 v964 = shfl(ahead16, v963);
+                u32 level2_3 = load_shared1<131168>(prmt(ahead8, column, 0x5524));
+                u32 level3_3 = load_shared1<131168>(prmt(ahead8, column, 0x5534));
+                const u32 v965 = v964 & 0xffff0000;
+                u32 level4_3 = load_shared1<131168>(prmt(ahead9, column, 0x5504));
+                u32 level5_3 = load_shared1<131168>(prmt(ahead9, column, 0x5514));
+                u32 level6_3 = load_shared1<131168>(prmt(ahead9, column, 0x5524));
+                u32 level7_3 = load_shared1<131168>(prmt(ahead9, column, 0x5534));
+                u32 level8_3 = load_shared1<131168>(prmt(ahead10, column, 0x5504));
+                u32 level9_3 = load_shared1<131168>(prmt(ahead10, column, 0x5514));
+                u32 level10_3 = load_shared1<131168>(prmt(ahead10, column, 0x5524));
+                u32 level11_3 = load_shared1<131168>(prmt(ahead10, column, 0x5534));
+                u32 level12_3 = load_shared1<131168>(prmt(ahead11, column, 0x5504));
+                u32 level13_3 = load_shared1<131168>(prmt(ahead11, column, 0x5514));
+                u32 level14_3 = load_shared1<131168>(prmt(ahead11, column, 0x5524));
+                u32 level15_3 = load_shared1<131168>(prmt(ahead11, column, 0x5534));
+                const bool v966 = fmaxf(as_float(v962), as_float(v965)) <= 128.0f;
+                const bool usual_3 = 6.1035156e-05f <= fminf(as_float(v962), as_float(v965)) && v966;
+                if (!usual_3) {
+                  const u32 v967 = v962 & 0x7f800000;
+                  const u32 v968 = v967 - imin(imax(v967, 0x38800000u), 0x47000000u);
+                  const float v969 = as_float(imin(v968, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v969, v969);
+                  const float v970 = as_float(v962 - v968);
+                  const u32 scale = pack_f16(v970, v970);
+                  level0_3 = limit_f16(fma_f16(fma_f16(level0_3, power, 0), scale, 0));
+                  level1_3 = limit_f16(fma_f16(fma_f16(level1_3, power, 0), scale, 0));
+                  const u32 v971 = v965 & 0x7f800000;
+                  const u32 v972 = v971 - imin(imax(v971, 0x38800000u), 0x47000000u);
+                  const float v973 = as_float(imin(v972, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v973, v973);
+                  const float v974 = as_float(v965 - v972);
+                  const u32 scale_2 = pack_f16(v974, v974);
+                  level2_3 = limit_f16(fma_f16(fma_f16(level2_3, power_2, 0), scale_2, 0));
+                  level3_3 = limit_f16(fma_f16(fma_f16(level3_3, power_2, 0), scale_2, 0));
+                  level4_3 = limit_f16(fma_f16(fma_f16(level4_3, power, 0), scale, 0));
+                  level5_3 = limit_f16(fma_f16(fma_f16(level5_3, power, 0), scale, 0));
+                  level6_3 = limit_f16(fma_f16(fma_f16(level6_3, power_2, 0), scale_2, 0));
+                  level7_3 = limit_f16(fma_f16(fma_f16(level7_3, power_2, 0), scale_2, 0));
+                  level8_3 = limit_f16(fma_f16(fma_f16(level8_3, power, 0), scale, 0));
+                  level9_3 = limit_f16(fma_f16(fma_f16(level9_3, power, 0), scale, 0));
+                  level10_3 = limit_f16(fma_f16(fma_f16(level10_3, power_2, 0), scale_2, 0));
+                  level11_3 = limit_f16(fma_f16(fma_f16(level11_3, power_2, 0), scale_2, 0));
+                  level12_3 = limit_f16(fma_f16(fma_f16(level12_3, power, 0), scale, 0));
+                  level13_3 = limit_f16(fma_f16(fma_f16(level13_3, power, 0), scale, 0));
+                  level14_3 = limit_f16(fma_f16(fma_f16(level14_3, power_2, 0), scale_2, 0));
+                  level15_3 = limit_f16(fma_f16(fma_f16(level15_3, power_2, 0), scale_2, 0));
+                }
+                const u32 v975 = pack_f16(as_float(v962), as_float(v962));
+                const u32 by_5 = usual_3 ? v975 : 0x3c003c00u;
+                const u32 v976 = pack_f16(as_float(v965), as_float(v965));
+                const u32 by_6 = usual_3 ? v976 : 0x3c003c00u;
+                store_shared2<4096>(v924, fma_f16(level0_3, by_5, 0), fma_f16(level1_3, by_5, 0));
+                store_shared2<4224>(v942, fma_f16(level2_3, by_6, 0), fma_f16(level3_3, by_6, 0));
+                store_shared2<4096>(v943, fma_f16(level4_3, by_5, 0), fma_f16(level5_3, by_5, 0));
+                store_shared2<4224>(v944, fma_f16(level6_3, by_6, 0), fma_f16(level7_3, by_6, 0));
+                store_shared2<5120>(v924, fma_f16(level8_3, by_5, 0), fma_f16(level9_3, by_5, 0));
+                store_shared2<5248>(v942, fma_f16(level10_3, by_6, 0), fma_f16(level11_3, by_6, 0));
+                store_shared2<5120>(v943, fma_f16(level12_3, by_5, 0), fma_f16(level13_3, by_5, 0));
+                store_shared2<5248>(v944, fma_f16(level14_3, by_6, 0), fma_f16(level15_3, by_6, 0));
+                const u32 v977 = shfl(ahead16, v960);
+                u32 level0_4 = load_shared1<131168>(prmt(ahead12, column, 0x5504));
+                u32 level1_4 = load_shared1<131168>(prmt(ahead12, column, 0x5514));
+                const u32 v978 = v977 & 0xffff0000;
+                const u32 v979 = shfl(ahead16, v963);
+                u32 level2_4 = load_shared1<131168>(prmt(ahead12, column, 0x5524));
+                u32 level3_4 = load_shared1<131168>(prmt(ahead12, column, 0x5534));
+                const u32 v980 = v979 & 0xffff0000;
+                u32 level4_4 = load_shared1<131168>(prmt(ahead13, column, 0x5504));
+                u32 level5_4 = load_shared1<131168>(prmt(ahead13, column, 0x5514));
+                u32 level6_4 = load_shared1<131168>(prmt(ahead13, column, 0x5524));
+                u32 level7_4 = load_shared1<131168>(prmt(ahead13, column, 0x5534));
+                u32 level8_4 = load_shared1<131168>(prmt(ahead14, column, 0x5504));
+                u32 level9_4 = load_shared1<131168>(prmt(ahead14, column, 0x5514));
+                u32 level10_4 = load_shared1<131168>(prmt(ahead14, column, 0x5524));
+                u32 level11_4 = load_shared1<131168>(prmt(ahead14, column, 0x5534));
+                u32 level12_4 = load_shared1<131168>(prmt(ahead15, column, 0x5504));
+                u32 level13_4 = load_shared1<131168>(prmt(ahead15, column, 0x5514));
+                u32 level14_4 = load_shared1<131168>(prmt(ahead15, column, 0x5524));
+                u32 level15_4 = load_shared1<131168>(prmt(ahead15, column, 0x5534));
+                const bool v981 = fmaxf(as_float(v978), as_float(v980)) <= 128.0f;
+                const bool usual_4 = 6.1035156e-05f <= fminf(as_float(v978), as_float(v980)) && v981;
+                if (!usual_4) {
+                  const u32 v982 = v978 & 0x7f800000;
+                  const u32 v983 = v982 - imin(imax(v982, 0x38800000u), 0x47000000u);
+                  const float v984 = as_float(imin(v983, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v984, v984);
+                  const float v985 = as_float(v978 - v983);
+                  const u32 scale = pack_f16(v985, v985);
+                  level0_4 = limit_f16(fma_f16(fma_f16(level0_4, power, 0), scale, 0));
+                  level1_4 = limit_f16(fma_f16(fma_f16(level1_4, power, 0), scale, 0));
+                  const u32 v986 = v980 & 0x7f800000;
+                  const u32 v987 = v986 - imin(imax(v986, 0x38800000u), 0x47000000u);
+                  const float v988 = as_float(imin(v987, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v988, v988);
+                  const float v989 = as_float(v980 - v987);
+                  const u32 scale_2 = pack_f16(v989, v989);
+                  level2_4 = limit_f16(fma_f16(fma_f16(level2_4, power_2, 0), scale_2, 0));
+                  level3_4 = limit_f16(fma_f16(fma_f16(level3_4, power_2, 0), scale_2, 0));
+                  level4_4 = limit_f16(fma_f16(fma_f16(level4_4, power, 0), scale, 0));
+                  level5_4 = limit_f16(fma_f16(fma_f16(level5_4, power, 0), scale, 0));
+                  level6_4 = limit_f16(fma_f16(fma_f16(level6_4, power_2, 0), scale_2, 0));
+                  level7_4 = limit_f16(fma_f16(fma_f16(level7_4, power_2, 0), scale_2, 0));
+                  level8_4 = limit_f16(fma_f16(fma_f16(level8_4, power, 0), scale, 0));
+                  level9_4 = limit_f16(fma_f16(fma_f16(level9_4, power, 0), scale, 0));
+                  level10_4 = limit_f16(fma_f16(fma_f16(level10_4, power_2, 0), scale_2, 0));
+                  level11_4 = limit_f16(fma_f16(fma_f16(level11_4, power_2, 0), scale_2, 0));
+                  level12_4 = limit_f16(fma_f16(fma_f16(level12_4, power, 0), scale, 0));
+                  level13_4 = limit_f16(fma_f16(fma_f16(level13_4, power, 0), scale, 0));
+                  level14_4 = limit_f16(fma_f16(fma_f16(level14_4, power_2, 0), scale_2, 0));
+                  level15_4 = limit_f16(fma_f16(fma_f16(level15_4, power_2, 0), scale_2, 0));
+                }
+                const u32 v990 = pack_f16(as_float(v978), as_float(v978));
+                const u32 by_7 = usual_4 ? v990 : 0x3c003c00u;
+                const u32 v991 = pack_f16(as_float(v980), as_float(v980));
+                const u32 by_8 = usual_4 ? v991 : 0x3c003c00u;
+                store_shared2<6144>(v924, fma_f16(level0_4, by_7, 0), fma_f16(level1_4, by_7, 0));
+                store_shared2<6272>(v942, fma_f16(level2_4, by_8, 0), fma_f16(level3_4, by_8, 0));
+                store_shared2<6144>(v943, fma_f16(level4_4, by_7, 0), fma_f16(level5_4, by_7, 0));
+                store_shared2<6272>(v944, fma_f16(level6_4, by_8, 0), fma_f16(level7_4, by_8, 0));
+                store_shared2<7168>(v924, fma_f16(level8_4, by_7, 0), fma_f16(level9_4, by_7, 0));
+                store_shared2<7296>(v942, fma_f16(level10_4, by_8, 0), fma_f16(level11_4, by_8, 0));
+                store_shared2<7168>(v943, fma_f16(level12_4, by_7, 0), fma_f16(level13_4, by_7, 0));
+                store_shared2<7296>(v944, fma_f16(level14_4, by_8, 0), fma_f16(level15_4, by_8, 0));
               } else {
-                const u32 v1096 = shfl(pages, v970);
-                const u32 v1097 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v1096) * exact_stride;
-                const u32 v1098 = lane & 7;
-                const u32 v1099 = v1098 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v1099 ^ ((v1099 >> 7) * 16);
-                const u32 v1100 = to + swizzled;
-                char* v1101 = page + 8192 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v971 ? cold_shift : v1097)) * 16;
-                const u32 v1102 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v1103 = int(v1098) < int(v1102) ? 8u : 0;
-                cp_async8(v1100, v1101, v1103);
-                const u32 v1104 = v1100 ^ 32;
-                cp_async8(v1104, v1101 + 256, v1103);
-                const u32 v1105 = v1100 ^ 64;
-                cp_async8(v1105, v1101 + 512, v1103);
-                const u32 v1106 = v1100 ^ 96;
-                cp_async8(v1106, v1101 + 768, v1103);
-                cp_async8<1024>(v1100, v1101 + 1024, v1103);
-                cp_async8<1024>(v1104, v1101 + 1280, v1103);
-                cp_async8<1024>(v1105, v1101 + 1536, v1103);
-                cp_async8<1024>(v1106, v1101 + 1792, v1103);
-                cp_async8<2048>(v1100, v1101 + 2048, v1103);
-                cp_async8<2048>(v1104, v1101 + 2304, v1103);
-                cp_async8<2048>(v1105, v1101 + 2560, v1103);
-                cp_async8<2048>(v1106, v1101 + 2816, v1103);
-                cp_async8<3072>(v1100, v1101 + 3072, v1103);
-                cp_async8<3072>(v1104, v1101 + 3328, v1103);
-                cp_async8<3072>(v1105, v1101 + 3584, v1103);
-                cp_async8<3072>(v1106, v1101 + 3840, v1103);
-                const u32 v1107 = int(v1098 + 8) < int(v1102) ? 8u : 0;
-                cp_async8<4096>(v1100, v1101 + 4096, v1107);
-                cp_async8<4096>(v1104, v1101 + 4352, v1107);
-                cp_async8<4096>(v1105, v1101 + 4608, v1107);
-                cp_async8<4096>(v1106, v1101 + 4864, v1107);
-                cp_async8<5120>(v1100, v1101 + 5120, v1107);
-                cp_async8<5120>(v1104, v1101 + 5376, v1107);
-                cp_async8<5120>(v1105, v1101 + 5632, v1107);
-                cp_async8<5120>(v1106, v1101 + 5888, v1107);
-                cp_async8<6144>(v1100, v1101 + 6144, v1107);
-                cp_async8<6144>(v1104, v1101 + 6400, v1107);
-                cp_async8<6144>(v1105, v1101 + 6656, v1107);
-                cp_async8<6144>(v1106, v1101 + 6912, v1107);
-                cp_async8<7168>(v1100, v1101 + 7168, v1107);
-                cp_async8<7168>(v1104, v1101 + 7424, v1107);
-                cp_async8<7168>(v1105, v1101 + 7680, v1107);
-                cp_async8<7168>(v1106, v1101 + 7936, v1107);
+                const u32 v992 = shfl(pages, v918);
+                const u32 v993 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v992) * exact_stride;
+                const u32 v994 = lane & 7;
+                const u32 v995 = v994 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v995 ^ ((v995 >> 7) * 16);
+                const u32 v996 = to + swizzled;
+                char* v997 = page + 8192 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v919 ? cold_shift : v993)) * 16;
+                const u32 v998 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v999 = int(v994) < int(v998) ? 8u : 0;
+                cp_async8(v996, v997, v999);
+                const u32 v1000 = v996 ^ 32;
+                cp_async8(v1000, v997 + 256, v999);
+                const u32 v1001 = v996 ^ 64;
+                cp_async8(v1001, v997 + 512, v999);
+                const u32 v1002 = v996 ^ 96;
+                cp_async8(v1002, v997 + 768, v999);
+                cp_async8<1024>(v996, v997 + 1024, v999);
+                cp_async8<1024>(v1000, v997 + 1280, v999);
+                cp_async8<1024>(v1001, v997 + 1536, v999);
+                cp_async8<1024>(v1002, v997 + 1792, v999);
+                cp_async8<2048>(v996, v997 + 2048, v999);
+                cp_async8<2048>(v1000, v997 + 2304, v999);
+                cp_async8<2048>(v1001, v997 + 2560, v999);
+                cp_async8<2048>(v1002, v997 + 2816, v999);
+                cp_async8<3072>(v996, v997 + 3072, v999);
+                cp_async8<3072>(v1000, v997 + 3328, v999);
+                cp_async8<3072>(v1001, v997 + 3584, v999);
+                cp_async8<3072>(v1002, v997 + 3840, v999);
+                const u32 v1003 = int(v994 + 8) < int(v998) ? 8u : 0;
+                cp_async8<4096>(v996, v997 + 4096, v1003);
+                cp_async8<4096>(v1000, v997 + 4352, v1003);
+                cp_async8<4096>(v1001, v997 + 4608, v1003);
+                cp_async8<4096>(v1002, v997 + 4864, v1003);
+                cp_async8<5120>(v996, v997 + 5120, v1003);
+                cp_async8<5120>(v1000, v997 + 5376, v1003);
+                cp_async8<5120>(v1001, v997 + 5632, v1003);
+                cp_async8<5120>(v1002, v997 + 5888, v1003);
+                cp_async8<6144>(v996, v997 + 6144, v1003);
+                cp_async8<6144>(v1000, v997 + 6400, v1003);
+                cp_async8<6144>(v1001, v997 + 6656, v1003);
+                cp_async8<6144>(v1002, v997 + 6912, v1003);
+                cp_async8<7168>(v996, v997 + 7168, v1003);
+                cp_async8<7168>(v1000, v997 + 7424, v1003);
+                cp_async8<7168>(v1001, v997 + 7680, v1003);
+                cp_async8<7168>(v1002, v997 + 7936, v1003);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -2632,7 +2756,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d256_vq4_vq4_p16(
               ahead15 = ahead15_2;
               ahead16 = ahead16_2;
             }
-            const u32 full = v968 + 131136;
+            const u32 full = v916 + 131136;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -2640,11 +2764,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d256_vq4_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v1108 = stage + 1;
-            const bool v1109 = int(v1108) < 2;
-            stage = v1109 ? v1108 : 0;
-            lap = v1109 ? lap : v969;
-            pages = v967;
+            const u32 v1004 = stage + 1;
+            const bool v1005 = int(v1004) < 2;
+            stage = v1005 ? v1004 : 0;
+            lap = v1005 ? lap : v917;
+            pages = v915;
           }
         }
       }

@@ -1110,75 +1110,75 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
                 const float v181 = as_float(ahead4 & 0xffff0000);
                 const float v182 = as_float(ahead5 << 16);
                 const float v183 = as_float(ahead5 & 0xffff0000);
-                float v184, v185;
-                unpack_f16(v184, v185, v178);
-                float v186, v187;
-                unpack_f16(v186, v187, v179);
-                const u32 v188 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
-                const u32 v189 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
-                float v190, v191;
-                unpack_f16(v190, v191, v188);
-                float v192, v193;
-                unpack_f16(v192, v193, v189);
-                const u32 v194 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
-                const u32 v195 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
-                const float v196 = as_float(ahead6 << 16);
-                const float v197 = as_float(ahead6 & 0xffff0000);
-                const float v198 = as_float(ahead7 << 16);
-                const float v199 = as_float(ahead7 & 0xffff0000);
-                float v200, v201;
-                unpack_f16(v200, v201, v194);
+                const u32 v184 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
+                const u32 v185 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
+                const u32 v186 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
+                const u32 v187 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
+                const float v188 = as_float(ahead6 << 16);
+                const float v189 = as_float(ahead6 & 0xffff0000);
+                const float v190 = as_float(ahead7 << 16);
+                const float v191 = as_float(ahead7 & 0xffff0000);
+                const u32 v192 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
+                const u32 v193 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
+                const u32 v194 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
+                const u32 v195 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
+                const u32 v196 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
+                const u32 v197 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
+                const u32 v198 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
+                const u32 v199 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
+                const u32 v200 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
+                const u32 v201 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
                 float v202, v203;
-                unpack_f16(v202, v203, v195);
-                const u32 v204 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
-                const u32 v205 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
+                unpack_f16(v202, v203, v178);
+                float v204, v205;
+                unpack_f16(v204, v205, v179);
                 float v206, v207;
-                unpack_f16(v206, v207, v204);
+                unpack_f16(v206, v207, v184);
                 float v208, v209;
-                unpack_f16(v208, v209, v205);
-                const u32 v210 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
-                const u32 v211 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
+                unpack_f16(v208, v209, v185);
+                float v210, v211;
+                unpack_f16(v210, v211, v186);
                 float v212, v213;
-                unpack_f16(v212, v213, v210);
+                unpack_f16(v212, v213, v187);
                 float v214, v215;
-                unpack_f16(v214, v215, v211);
-                const u32 v216 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
-                const u32 v217 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
+                unpack_f16(v214, v215, v192);
+                float v216, v217;
+                unpack_f16(v216, v217, v193);
                 float v218, v219;
-                unpack_f16(v218, v219, v216);
+                unpack_f16(v218, v219, v194);
                 float v220, v221;
-                unpack_f16(v220, v221, v217);
-                const u32 v222 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
-                const u32 v223 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
+                unpack_f16(v220, v221, v195);
+                float v222, v223;
+                unpack_f16(v222, v223, v196);
                 float v224, v225;
-                unpack_f16(v224, v225, v222);
+                unpack_f16(v224, v225, v197);
                 float v226, v227;
-                unpack_f16(v226, v227, v223);
-                const u32 v228 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
-                const u32 v229 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
+                unpack_f16(v226, v227, v198);
+                float v228, v229;
+                unpack_f16(v228, v229, v199);
                 float v230, v231;
-                unpack_f16(v230, v231, v228);
+                unpack_f16(v230, v231, v200);
                 float v232, v233;
-                unpack_f16(v232, v233, v229);
-                store_shared4(v177, limit_f16(pack_f16(__fmul_rn(v184, v180) + v182, __fmul_rn(v185, v180) + v182)),
-                    limit_f16(pack_f16(__fmul_rn(v186, v180) + v182, __fmul_rn(v187, v180) + v182)),
-                    limit_f16(pack_f16(__fmul_rn(v190, v180) + v182, __fmul_rn(v191, v180) + v182)),
-                    limit_f16(pack_f16(__fmul_rn(v192, v180) + v182, __fmul_rn(v193, v180) + v182)));
+                unpack_f16(v232, v233, v201);
+                store_shared4(v177, limit_f16(pack_f16(__fmul_rn(v202, v180) + v182, __fmul_rn(v203, v180) + v182)),
+                    limit_f16(pack_f16(__fmul_rn(v204, v180) + v182, __fmul_rn(v205, v180) + v182)),
+                    limit_f16(pack_f16(__fmul_rn(v206, v180) + v182, __fmul_rn(v207, v180) + v182)),
+                    limit_f16(pack_f16(__fmul_rn(v208, v180) + v182, __fmul_rn(v209, v180) + v182)));
                 store_shared4<512>(v177,
-                    limit_f16(pack_f16(__fmul_rn(v200, v196) + v198, __fmul_rn(v201, v196) + v198)),
-                    limit_f16(pack_f16(__fmul_rn(v202, v196) + v198, __fmul_rn(v203, v196) + v198)),
-                    limit_f16(pack_f16(__fmul_rn(v206, v196) + v198, __fmul_rn(v207, v196) + v198)),
-                    limit_f16(pack_f16(__fmul_rn(v208, v196) + v198, __fmul_rn(v209, v196) + v198)));
+                    limit_f16(pack_f16(__fmul_rn(v210, v188) + v190, __fmul_rn(v211, v188) + v190)),
+                    limit_f16(pack_f16(__fmul_rn(v212, v188) + v190, __fmul_rn(v213, v188) + v190)),
+                    limit_f16(pack_f16(__fmul_rn(v214, v188) + v190, __fmul_rn(v215, v188) + v190)),
+                    limit_f16(pack_f16(__fmul_rn(v216, v188) + v190, __fmul_rn(v217, v188) + v190)));
                 store_shared4<1024>(v177,
-                    limit_f16(pack_f16(__fmul_rn(v212, v181) + v183, __fmul_rn(v213, v181) + v183)),
-                    limit_f16(pack_f16(__fmul_rn(v214, v181) + v183, __fmul_rn(v215, v181) + v183)),
                     limit_f16(pack_f16(__fmul_rn(v218, v181) + v183, __fmul_rn(v219, v181) + v183)),
-                    limit_f16(pack_f16(__fmul_rn(v220, v181) + v183, __fmul_rn(v221, v181) + v183)));
+                    limit_f16(pack_f16(__fmul_rn(v220, v181) + v183, __fmul_rn(v221, v181) + v183)),
+                    limit_f16(pack_f16(__fmul_rn(v222, v181) + v183, __fmul_rn(v223, v181) + v183)),
+                    limit_f16(pack_f16(__fmul_rn(v224, v181) + v183, __fmul_rn(v225, v181) + v183)));
                 store_shared4<1536>(v177,
-                    limit_f16(pack_f16(__fmul_rn(v224, v197) + v199, __fmul_rn(v225, v197) + v199)),
-                    limit_f16(pack_f16(__fmul_rn(v226, v197) + v199, __fmul_rn(v227, v197) + v199)),
-                    limit_f16(pack_f16(__fmul_rn(v230, v197) + v199, __fmul_rn(v231, v197) + v199)),
-                    limit_f16(pack_f16(__fmul_rn(v232, v197) + v199, __fmul_rn(v233, v197) + v199)));
+                    limit_f16(pack_f16(__fmul_rn(v226, v189) + v191, __fmul_rn(v227, v189) + v191)),
+                    limit_f16(pack_f16(__fmul_rn(v228, v189) + v191, __fmul_rn(v229, v189) + v191)),
+                    limit_f16(pack_f16(__fmul_rn(v230, v189) + v191, __fmul_rn(v231, v189) + v191)),
+                    limit_f16(pack_f16(__fmul_rn(v232, v189) + v191, __fmul_rn(v233, v189) + v191)));
               } else {
                 const u32 v234 = shfl(pages, v173);
                 const u32 v235 = int(index) < int(sink_end) ? sink_shift : recent_shift;
@@ -1280,105 +1280,105 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
                 const u32 v262 = v261 * 128 + g * 8;
                 const u32 swizzled = v262 ^ ((v262 >> 7) * 16);
                 const u32 v263 = to + swizzled;
-                const u32 v264 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
-                const u32 v265 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
-                const u32 v266 = (v261 & 7) * 4;
-                const u32 v267 = shfl(ahead4, v266);
-                const u32 v268 = shfl(ahead5, v266);
-                const float v269 = as_float(v267 << 16);
-                const float v270 = as_float(v267 & 0xffff0000);
-                const float v271 = as_float(v268 << 16);
-                const float v272 = as_float(v268 & 0xffff0000);
-                float v273, v274;
-                unpack_f16(v273, v274, v264);
-                float v275, v276;
-                unpack_f16(v275, v276, v265);
-                const u32 v277 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
-                const u32 v278 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
-                const u32 v279 = ((v261 + 1) & 7) * 4;
-                const u32 v280 = shfl(ahead4, v279);
-                const u32 v281 = shfl(ahead5, v279);
-                const float v282 = as_float(v280 << 16);
-                const float v283 = as_float(v280 & 0xffff0000);
-                const float v284 = as_float(v281 << 16);
-                const float v285 = as_float(v281 & 0xffff0000);
-                float v286, v287;
-                unpack_f16(v286, v287, v277);
-                float v288, v289;
-                unpack_f16(v288, v289, v278);
-                const u32 v290 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
-                const u32 v291 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
-                const u32 v292 = shfl(ahead6, v266);
-                const u32 v293 = shfl(ahead7, v266);
-                const float v294 = as_float(v292 << 16);
-                const float v295 = as_float(v292 & 0xffff0000);
-                const float v296 = as_float(v293 << 16);
-                const float v297 = as_float(v293 & 0xffff0000);
-                float v298, v299;
-                unpack_f16(v298, v299, v290);
-                float v300, v301;
-                unpack_f16(v300, v301, v291);
-                const u32 v302 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
-                const u32 v303 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
-                const u32 v304 = shfl(ahead6, v279);
-                const u32 v305 = shfl(ahead7, v279);
-                const float v306 = as_float(v304 << 16);
-                const float v307 = as_float(v304 & 0xffff0000);
-                const float v308 = as_float(v305 << 16);
-                const float v309 = as_float(v305 & 0xffff0000);
+                const u32 v264 = (v261 & 7) * 4;
+                const u32 v265 = shfl(ahead4, v264);
+                const u32 v266 = shfl(ahead5, v264);
+                const u32 v267 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
+                const u32 v268 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
+                const float v269 = as_float(v265 << 16);
+                const float v270 = as_float(v265 & 0xffff0000);
+                const float v271 = as_float(v266 << 16);
+                const float v272 = as_float(v266 & 0xffff0000);
+                const u32 v273 = ((v261 + 1) & 7) * 4;
+                const u32 v274 = shfl(ahead4, v273);
+                const u32 v275 = shfl(ahead5, v273);
+                const u32 v276 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
+                const u32 v277 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
+                const float v278 = as_float(v274 << 16);
+                const float v279 = as_float(v274 & 0xffff0000);
+                const float v280 = as_float(v275 << 16);
+                const float v281 = as_float(v275 & 0xffff0000);
+                const u32 v282 = shfl(ahead6, v264);
+                const u32 v283 = shfl(ahead7, v264);
+                const u32 v284 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
+                const u32 v285 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
+                const float v286 = as_float(v282 << 16);
+                const float v287 = as_float(v282 & 0xffff0000);
+                const float v288 = as_float(v283 << 16);
+                const float v289 = as_float(v283 & 0xffff0000);
+                const u32 v290 = shfl(ahead6, v273);
+                const u32 v291 = shfl(ahead7, v273);
+                const u32 v292 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
+                const u32 v293 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
+                const float v294 = as_float(v290 << 16);
+                const float v295 = as_float(v290 & 0xffff0000);
+                const float v296 = as_float(v291 << 16);
+                const float v297 = as_float(v291 & 0xffff0000);
+                const u32 v298 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
+                const u32 v299 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
+                const u32 v300 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
+                const u32 v301 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
+                const u32 v302 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
+                const u32 v303 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
+                const u32 v304 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
+                const u32 v305 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
+                float v306, v307;
+                unpack_f16(v306, v307, v267);
+                float v308, v309;
+                unpack_f16(v308, v309, v268);
                 float v310, v311;
-                unpack_f16(v310, v311, v302);
+                unpack_f16(v310, v311, v276);
                 float v312, v313;
-                unpack_f16(v312, v313, v303);
-                const u32 v314 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
-                const u32 v315 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
+                unpack_f16(v312, v313, v277);
+                float v314, v315;
+                unpack_f16(v314, v315, v284);
                 float v316, v317;
-                unpack_f16(v316, v317, v314);
+                unpack_f16(v316, v317, v285);
                 float v318, v319;
-                unpack_f16(v318, v319, v315);
-                const u32 v320 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
-                const u32 v321 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
+                unpack_f16(v318, v319, v292);
+                float v320, v321;
+                unpack_f16(v320, v321, v293);
                 float v322, v323;
-                unpack_f16(v322, v323, v320);
+                unpack_f16(v322, v323, v298);
                 float v324, v325;
-                unpack_f16(v324, v325, v321);
-                const u32 v326 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
-                const u32 v327 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
+                unpack_f16(v324, v325, v299);
+                float v326, v327;
+                unpack_f16(v326, v327, v300);
                 float v328, v329;
-                unpack_f16(v328, v329, v326);
+                unpack_f16(v328, v329, v301);
                 float v330, v331;
-                unpack_f16(v330, v331, v327);
-                const u32 v332 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
-                const u32 v333 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
+                unpack_f16(v330, v331, v302);
+                float v332, v333;
+                unpack_f16(v332, v333, v303);
                 float v334, v335;
-                unpack_f16(v334, v335, v332);
+                unpack_f16(v334, v335, v304);
                 float v336, v337;
-                unpack_f16(v336, v337, v333);
-                store_shared2(v263, limit_f16(pack_f16(__fmul_rn(v273, v269) + v271, __fmul_rn(v274, v269) + v271)),
-                    limit_f16(pack_f16(__fmul_rn(v275, v269) + v271, __fmul_rn(v276, v269) + v271)));
+                unpack_f16(v336, v337, v305);
+                store_shared2(v263, limit_f16(pack_f16(__fmul_rn(v306, v269) + v271, __fmul_rn(v307, v269) + v271)),
+                    limit_f16(pack_f16(__fmul_rn(v308, v269) + v271, __fmul_rn(v309, v269) + v271)));
                 const u32 v338 = v263 ^ 16;
                 store_shared2<128>(v338,
-                    limit_f16(pack_f16(__fmul_rn(v286, v282) + v284, __fmul_rn(v287, v282) + v284)),
-                    limit_f16(pack_f16(__fmul_rn(v288, v282) + v284, __fmul_rn(v289, v282) + v284)));
+                    limit_f16(pack_f16(__fmul_rn(v310, v278) + v280, __fmul_rn(v311, v278) + v280)),
+                    limit_f16(pack_f16(__fmul_rn(v312, v278) + v280, __fmul_rn(v313, v278) + v280)));
                 const u32 v339 = v263 ^ 64;
-                store_shared2(v339, limit_f16(pack_f16(__fmul_rn(v298, v294) + v296, __fmul_rn(v299, v294) + v296)),
-                    limit_f16(pack_f16(__fmul_rn(v300, v294) + v296, __fmul_rn(v301, v294) + v296)));
+                store_shared2(v339, limit_f16(pack_f16(__fmul_rn(v314, v286) + v288, __fmul_rn(v315, v286) + v288)),
+                    limit_f16(pack_f16(__fmul_rn(v316, v286) + v288, __fmul_rn(v317, v286) + v288)));
                 const u32 v340 = v263 ^ 80;
                 store_shared2<128>(v340,
-                    limit_f16(pack_f16(__fmul_rn(v310, v306) + v308, __fmul_rn(v311, v306) + v308)),
-                    limit_f16(pack_f16(__fmul_rn(v312, v306) + v308, __fmul_rn(v313, v306) + v308)));
+                    limit_f16(pack_f16(__fmul_rn(v318, v294) + v296, __fmul_rn(v319, v294) + v296)),
+                    limit_f16(pack_f16(__fmul_rn(v320, v294) + v296, __fmul_rn(v321, v294) + v296)));
                 store_shared2<1024>(v263,
-                    limit_f16(pack_f16(__fmul_rn(v316, v270) + v272, __fmul_rn(v317, v270) + v272)),
-                    limit_f16(pack_f16(__fmul_rn(v318, v270) + v272, __fmul_rn(v319, v270) + v272)));
+                    limit_f16(pack_f16(__fmul_rn(v322, v270) + v272, __fmul_rn(v323, v270) + v272)),
+                    limit_f16(pack_f16(__fmul_rn(v324, v270) + v272, __fmul_rn(v325, v270) + v272)));
                 store_shared2<1152>(v338,
-                    limit_f16(pack_f16(__fmul_rn(v322, v283) + v285, __fmul_rn(v323, v283) + v285)),
-                    limit_f16(pack_f16(__fmul_rn(v324, v283) + v285, __fmul_rn(v325, v283) + v285)));
+                    limit_f16(pack_f16(__fmul_rn(v326, v279) + v281, __fmul_rn(v327, v279) + v281)),
+                    limit_f16(pack_f16(__fmul_rn(v328, v279) + v281, __fmul_rn(v329, v279) + v281)));
                 store_shared2<1024>(v339,
-                    limit_f16(pack_f16(__fmul_rn(v328, v295) + v297, __fmul_rn(v329, v295) + v297)),
-                    limit_f16(pack_f16(__fmul_rn(v330, v295) + v297, __fmul_rn(v331, v295) + v297)));
+                    limit_f16(pack_f16(__fmul_rn(v330, v287) + v289, __fmul_rn(v331, v287) + v289)),
+                    limit_f16(pack_f16(__fmul_rn(v332, v287) + v289, __fmul_rn(v333, v287) + v289)));
                 store_shared2<1152>(v340,
-                    limit_f16(pack_f16(__fmul_rn(v334, v307) + v309, __fmul_rn(v335, v307) + v309)),
-                    limit_f16(pack_f16(__fmul_rn(v336, v307) + v309, __fmul_rn(v337, v307) + v309)));
+                    limit_f16(pack_f16(__fmul_rn(v334, v295) + v297, __fmul_rn(v335, v295) + v297)),
+                    limit_f16(pack_f16(__fmul_rn(v336, v295) + v297, __fmul_rn(v337, v295) + v297)));
               } else {
                 const u32 v341 = shfl(pages, v258);
                 const u32 v342 = int(index) < int(sink_end) ? sink_shift : recent_shift;

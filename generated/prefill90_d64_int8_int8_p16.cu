@@ -1073,75 +1073,75 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
                 const float v176 = as_float(ahead8 & 0xffff0000);
                 const float v177 = as_float(ahead9 << 16);
                 const float v178 = as_float(ahead9 & 0xffff0000);
-                float v179, v180;
-                unpack_f16(v179, v180, fma_f16(v173, 0x3c003c00u, 0xe480e480u));
-                float v181, v182;
-                unpack_f16(v181, v182, fma_f16(v174, 0x3c003c00u, 0xe480e480u));
-                const u32 v183 = prmt(ahead1, 0, 0x4140) | 0x64006400;
-                const u32 v184 = prmt(ahead1, 0, 0x4342) | 0x64006400;
-                float v185, v186;
-                unpack_f16(v185, v186, fma_f16(v183, 0x3c003c00u, 0xe480e480u));
-                float v187, v188;
-                unpack_f16(v187, v188, fma_f16(v184, 0x3c003c00u, 0xe480e480u));
-                const u32 v189 = prmt(ahead2, 0, 0x4140) | 0x64006400;
-                const u32 v190 = prmt(ahead2, 0, 0x4342) | 0x64006400;
-                const float v191 = as_float(ahead10 << 16);
-                const float v192 = as_float(ahead10 & 0xffff0000);
-                const float v193 = as_float(ahead11 << 16);
-                const float v194 = as_float(ahead11 & 0xffff0000);
-                float v195, v196;
-                unpack_f16(v195, v196, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
+                const u32 v179 = prmt(ahead1, 0, 0x4140) | 0x64006400;
+                const u32 v180 = prmt(ahead1, 0, 0x4342) | 0x64006400;
+                const u32 v181 = prmt(ahead2, 0, 0x4140) | 0x64006400;
+                const u32 v182 = prmt(ahead2, 0, 0x4342) | 0x64006400;
+                const float v183 = as_float(ahead10 << 16);
+                const float v184 = as_float(ahead10 & 0xffff0000);
+                const float v185 = as_float(ahead11 << 16);
+                const float v186 = as_float(ahead11 & 0xffff0000);
+                const u32 v187 = prmt(ahead3, 0, 0x4140) | 0x64006400;
+                const u32 v188 = prmt(ahead3, 0, 0x4342) | 0x64006400;
+                const u32 v189 = prmt(ahead4, 0, 0x4140) | 0x64006400;
+                const u32 v190 = prmt(ahead4, 0, 0x4342) | 0x64006400;
+                const u32 v191 = prmt(ahead5, 0, 0x4140) | 0x64006400;
+                const u32 v192 = prmt(ahead5, 0, 0x4342) | 0x64006400;
+                const u32 v193 = prmt(ahead6, 0, 0x4140) | 0x64006400;
+                const u32 v194 = prmt(ahead6, 0, 0x4342) | 0x64006400;
+                const u32 v195 = prmt(ahead7, 0, 0x4140) | 0x64006400;
+                const u32 v196 = prmt(ahead7, 0, 0x4342) | 0x64006400;
                 float v197, v198;
-                unpack_f16(v197, v198, fma_f16(v190, 0x3c003c00u, 0xe480e480u));
-                const u32 v199 = prmt(ahead3, 0, 0x4140) | 0x64006400;
-                const u32 v200 = prmt(ahead3, 0, 0x4342) | 0x64006400;
+                unpack_f16(v197, v198, fma_f16(v173, 0x3c003c00u, 0xe480e480u));
+                float v199, v200;
+                unpack_f16(v199, v200, fma_f16(v174, 0x3c003c00u, 0xe480e480u));
                 float v201, v202;
-                unpack_f16(v201, v202, fma_f16(v199, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v201, v202, fma_f16(v179, 0x3c003c00u, 0xe480e480u));
                 float v203, v204;
-                unpack_f16(v203, v204, fma_f16(v200, 0x3c003c00u, 0xe480e480u));
-                const u32 v205 = prmt(ahead4, 0, 0x4140) | 0x64006400;
-                const u32 v206 = prmt(ahead4, 0, 0x4342) | 0x64006400;
+                unpack_f16(v203, v204, fma_f16(v180, 0x3c003c00u, 0xe480e480u));
+                float v205, v206;
+                unpack_f16(v205, v206, fma_f16(v181, 0x3c003c00u, 0xe480e480u));
                 float v207, v208;
-                unpack_f16(v207, v208, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v207, v208, fma_f16(v182, 0x3c003c00u, 0xe480e480u));
                 float v209, v210;
-                unpack_f16(v209, v210, fma_f16(v206, 0x3c003c00u, 0xe480e480u));
-                const u32 v211 = prmt(ahead5, 0, 0x4140) | 0x64006400;
-                const u32 v212 = prmt(ahead5, 0, 0x4342) | 0x64006400;
+                unpack_f16(v209, v210, fma_f16(v187, 0x3c003c00u, 0xe480e480u));
+                float v211, v212;
+                unpack_f16(v211, v212, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
                 float v213, v214;
-                unpack_f16(v213, v214, fma_f16(v211, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v213, v214, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
                 float v215, v216;
-                unpack_f16(v215, v216, fma_f16(v212, 0x3c003c00u, 0xe480e480u));
-                const u32 v217 = prmt(ahead6, 0, 0x4140) | 0x64006400;
-                const u32 v218 = prmt(ahead6, 0, 0x4342) | 0x64006400;
+                unpack_f16(v215, v216, fma_f16(v190, 0x3c003c00u, 0xe480e480u));
+                float v217, v218;
+                unpack_f16(v217, v218, fma_f16(v191, 0x3c003c00u, 0xe480e480u));
                 float v219, v220;
-                unpack_f16(v219, v220, fma_f16(v217, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v219, v220, fma_f16(v192, 0x3c003c00u, 0xe480e480u));
                 float v221, v222;
-                unpack_f16(v221, v222, fma_f16(v218, 0x3c003c00u, 0xe480e480u));
-                const u32 v223 = prmt(ahead7, 0, 0x4140) | 0x64006400;
-                const u32 v224 = prmt(ahead7, 0, 0x4342) | 0x64006400;
+                unpack_f16(v221, v222, fma_f16(v193, 0x3c003c00u, 0xe480e480u));
+                float v223, v224;
+                unpack_f16(v223, v224, fma_f16(v194, 0x3c003c00u, 0xe480e480u));
                 float v225, v226;
-                unpack_f16(v225, v226, fma_f16(v223, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v225, v226, fma_f16(v195, 0x3c003c00u, 0xe480e480u));
                 float v227, v228;
-                unpack_f16(v227, v228, fma_f16(v224, 0x3c003c00u, 0xe480e480u));
-                store_shared4(v172, limit_f16(pack_f16(__fmul_rn(v179, v175) + v177, __fmul_rn(v180, v175) + v177)),
-                    limit_f16(pack_f16(__fmul_rn(v181, v175) + v177, __fmul_rn(v182, v175) + v177)),
-                    limit_f16(pack_f16(__fmul_rn(v185, v175) + v177, __fmul_rn(v186, v175) + v177)),
-                    limit_f16(pack_f16(__fmul_rn(v187, v175) + v177, __fmul_rn(v188, v175) + v177)));
+                unpack_f16(v227, v228, fma_f16(v196, 0x3c003c00u, 0xe480e480u));
+                store_shared4(v172, limit_f16(pack_f16(__fmul_rn(v197, v175) + v177, __fmul_rn(v198, v175) + v177)),
+                    limit_f16(pack_f16(__fmul_rn(v199, v175) + v177, __fmul_rn(v200, v175) + v177)),
+                    limit_f16(pack_f16(__fmul_rn(v201, v175) + v177, __fmul_rn(v202, v175) + v177)),
+                    limit_f16(pack_f16(__fmul_rn(v203, v175) + v177, __fmul_rn(v204, v175) + v177)));
                 store_shared4<512>(v172,
-                    limit_f16(pack_f16(__fmul_rn(v195, v191) + v193, __fmul_rn(v196, v191) + v193)),
-                    limit_f16(pack_f16(__fmul_rn(v197, v191) + v193, __fmul_rn(v198, v191) + v193)),
-                    limit_f16(pack_f16(__fmul_rn(v201, v191) + v193, __fmul_rn(v202, v191) + v193)),
-                    limit_f16(pack_f16(__fmul_rn(v203, v191) + v193, __fmul_rn(v204, v191) + v193)));
+                    limit_f16(pack_f16(__fmul_rn(v205, v183) + v185, __fmul_rn(v206, v183) + v185)),
+                    limit_f16(pack_f16(__fmul_rn(v207, v183) + v185, __fmul_rn(v208, v183) + v185)),
+                    limit_f16(pack_f16(__fmul_rn(v209, v183) + v185, __fmul_rn(v210, v183) + v185)),
+                    limit_f16(pack_f16(__fmul_rn(v211, v183) + v185, __fmul_rn(v212, v183) + v185)));
                 store_shared4<1024>(v172,
-                    limit_f16(pack_f16(__fmul_rn(v207, v176) + v178, __fmul_rn(v208, v176) + v178)),
-                    limit_f16(pack_f16(__fmul_rn(v209, v176) + v178, __fmul_rn(v210, v176) + v178)),
                     limit_f16(pack_f16(__fmul_rn(v213, v176) + v178, __fmul_rn(v214, v176) + v178)),
-                    limit_f16(pack_f16(__fmul_rn(v215, v176) + v178, __fmul_rn(v216, v176) + v178)));
+                    limit_f16(pack_f16(__fmul_rn(v215, v176) + v178, __fmul_rn(v216, v176) + v178)),
+                    limit_f16(pack_f16(__fmul_rn(v217, v176) + v178, __fmul_rn(v218, v176) + v178)),
+                    limit_f16(pack_f16(__fmul_rn(v219, v176) + v178, __fmul_rn(v220, v176) + v178)));
                 store_shared4<1536>(v172,
-                    limit_f16(pack_f16(__fmul_rn(v219, v192) + v194, __fmul_rn(v220, v192) + v194)),
-                    limit_f16(pack_f16(__fmul_rn(v221, v192) + v194, __fmul_rn(v222, v192) + v194)),
-                    limit_f16(pack_f16(__fmul_rn(v225, v192) + v194, __fmul_rn(v226, v192) + v194)),
-                    limit_f16(pack_f16(__fmul_rn(v227, v192) + v194, __fmul_rn(v228, v192) + v194)));
+                    limit_f16(pack_f16(__fmul_rn(v221, v184) + v186, __fmul_rn(v222, v184) + v186)),
+                    limit_f16(pack_f16(__fmul_rn(v223, v184) + v186, __fmul_rn(v224, v184) + v186)),
+                    limit_f16(pack_f16(__fmul_rn(v225, v184) + v186, __fmul_rn(v226, v184) + v186)),
+                    limit_f16(pack_f16(__fmul_rn(v227, v184) + v186, __fmul_rn(v228, v184) + v186)));
               } else {
                 const u32 v229 = shfl(pages, v167);
                 const u32 v230 = int(index) < int(sink_end) ? sink_shift : recent_shift;
@@ -1260,105 +1260,105 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
                 const u32 v259 = v258 * 128 + g * 8;
                 const u32 swizzled = v259 ^ ((v259 >> 7) * 16);
                 const u32 v260 = to + swizzled;
-                const u32 v261 = prmt(ahead0, 0, 0x4140) | 0x64006400;
-                const u32 v262 = prmt(ahead0, 0, 0x4342) | 0x64006400;
-                const u32 v263 = (v258 & 7) * 4;
-                const u32 v264 = shfl(ahead8, v263);
-                const u32 v265 = shfl(ahead9, v263);
-                const float v266 = as_float(v264 << 16);
-                const float v267 = as_float(v264 & 0xffff0000);
-                const float v268 = as_float(v265 << 16);
-                const float v269 = as_float(v265 & 0xffff0000);
-                float v270, v271;
-                unpack_f16(v270, v271, fma_f16(v261, 0x3c003c00u, 0xe480e480u));
-                float v272, v273;
-                unpack_f16(v272, v273, fma_f16(v262, 0x3c003c00u, 0xe480e480u));
-                const u32 v274 = prmt(ahead1, 0, 0x4140) | 0x64006400;
-                const u32 v275 = prmt(ahead1, 0, 0x4342) | 0x64006400;
-                const u32 v276 = ((v258 + 1) & 7) * 4;
-                const u32 v277 = shfl(ahead8, v276);
-                const u32 v278 = shfl(ahead9, v276);
-                const float v279 = as_float(v277 << 16);
-                const float v280 = as_float(v277 & 0xffff0000);
-                const float v281 = as_float(v278 << 16);
-                const float v282 = as_float(v278 & 0xffff0000);
-                float v283, v284;
-                unpack_f16(v283, v284, fma_f16(v274, 0x3c003c00u, 0xe480e480u));
-                float v285, v286;
-                unpack_f16(v285, v286, fma_f16(v275, 0x3c003c00u, 0xe480e480u));
-                const u32 v287 = prmt(ahead2, 0, 0x4140) | 0x64006400;
-                const u32 v288 = prmt(ahead2, 0, 0x4342) | 0x64006400;
-                const u32 v289 = shfl(ahead10, v263);
-                const u32 v290 = shfl(ahead11, v263);
-                const float v291 = as_float(v289 << 16);
-                const float v292 = as_float(v289 & 0xffff0000);
-                const float v293 = as_float(v290 << 16);
-                const float v294 = as_float(v290 & 0xffff0000);
-                float v295, v296;
-                unpack_f16(v295, v296, fma_f16(v287, 0x3c003c00u, 0xe480e480u));
-                float v297, v298;
-                unpack_f16(v297, v298, fma_f16(v288, 0x3c003c00u, 0xe480e480u));
-                const u32 v299 = prmt(ahead3, 0, 0x4140) | 0x64006400;
-                const u32 v300 = prmt(ahead3, 0, 0x4342) | 0x64006400;
-                const u32 v301 = shfl(ahead10, v276);
-                const u32 v302 = shfl(ahead11, v276);
-                const float v303 = as_float(v301 << 16);
-                const float v304 = as_float(v301 & 0xffff0000);
-                const float v305 = as_float(v302 << 16);
-                const float v306 = as_float(v302 & 0xffff0000);
+                const u32 v261 = (v258 & 7) * 4;
+                const u32 v262 = shfl(ahead8, v261);
+                const u32 v263 = shfl(ahead9, v261);
+                const u32 v264 = prmt(ahead0, 0, 0x4140) | 0x64006400;
+                const u32 v265 = prmt(ahead0, 0, 0x4342) | 0x64006400;
+                const float v266 = as_float(v262 << 16);
+                const float v267 = as_float(v262 & 0xffff0000);
+                const float v268 = as_float(v263 << 16);
+                const float v269 = as_float(v263 & 0xffff0000);
+                const u32 v270 = ((v258 + 1) & 7) * 4;
+                const u32 v271 = shfl(ahead8, v270);
+                const u32 v272 = shfl(ahead9, v270);
+                const u32 v273 = prmt(ahead1, 0, 0x4140) | 0x64006400;
+                const u32 v274 = prmt(ahead1, 0, 0x4342) | 0x64006400;
+                const float v275 = as_float(v271 << 16);
+                const float v276 = as_float(v271 & 0xffff0000);
+                const float v277 = as_float(v272 << 16);
+                const float v278 = as_float(v272 & 0xffff0000);
+                const u32 v279 = shfl(ahead10, v261);
+                const u32 v280 = shfl(ahead11, v261);
+                const u32 v281 = prmt(ahead2, 0, 0x4140) | 0x64006400;
+                const u32 v282 = prmt(ahead2, 0, 0x4342) | 0x64006400;
+                const float v283 = as_float(v279 << 16);
+                const float v284 = as_float(v279 & 0xffff0000);
+                const float v285 = as_float(v280 << 16);
+                const float v286 = as_float(v280 & 0xffff0000);
+                const u32 v287 = shfl(ahead10, v270);
+                const u32 v288 = shfl(ahead11, v270);
+                const u32 v289 = prmt(ahead3, 0, 0x4140) | 0x64006400;
+                const u32 v290 = prmt(ahead3, 0, 0x4342) | 0x64006400;
+                const float v291 = as_float(v287 << 16);
+                const float v292 = as_float(v287 & 0xffff0000);
+                const float v293 = as_float(v288 << 16);
+                const float v294 = as_float(v288 & 0xffff0000);
+                const u32 v295 = prmt(ahead4, 0, 0x4140) | 0x64006400;
+                const u32 v296 = prmt(ahead4, 0, 0x4342) | 0x64006400;
+                const u32 v297 = prmt(ahead5, 0, 0x4140) | 0x64006400;
+                const u32 v298 = prmt(ahead5, 0, 0x4342) | 0x64006400;
+                const u32 v299 = prmt(ahead6, 0, 0x4140) | 0x64006400;
+                const u32 v300 = prmt(ahead6, 0, 0x4342) | 0x64006400;
+                const u32 v301 = prmt(ahead7, 0, 0x4140) | 0x64006400;
+                const u32 v302 = prmt(ahead7, 0, 0x4342) | 0x64006400;
+                float v303, v304;
+                unpack_f16(v303, v304, fma_f16(v264, 0x3c003c00u, 0xe480e480u));
+                float v305, v306;
+                unpack_f16(v305, v306, fma_f16(v265, 0x3c003c00u, 0xe480e480u));
                 float v307, v308;
-                unpack_f16(v307, v308, fma_f16(v299, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v307, v308, fma_f16(v273, 0x3c003c00u, 0xe480e480u));
                 float v309, v310;
-                unpack_f16(v309, v310, fma_f16(v300, 0x3c003c00u, 0xe480e480u));
-                const u32 v311 = prmt(ahead4, 0, 0x4140) | 0x64006400;
-                const u32 v312 = prmt(ahead4, 0, 0x4342) | 0x64006400;
+                unpack_f16(v309, v310, fma_f16(v274, 0x3c003c00u, 0xe480e480u));
+                float v311, v312;
+                unpack_f16(v311, v312, fma_f16(v281, 0x3c003c00u, 0xe480e480u));
                 float v313, v314;
-                unpack_f16(v313, v314, fma_f16(v311, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v313, v314, fma_f16(v282, 0x3c003c00u, 0xe480e480u));
                 float v315, v316;
-                unpack_f16(v315, v316, fma_f16(v312, 0x3c003c00u, 0xe480e480u));
-                const u32 v317 = prmt(ahead5, 0, 0x4140) | 0x64006400;
-                const u32 v318 = prmt(ahead5, 0, 0x4342) | 0x64006400;
+                unpack_f16(v315, v316, fma_f16(v289, 0x3c003c00u, 0xe480e480u));
+                float v317, v318;
+                unpack_f16(v317, v318, fma_f16(v290, 0x3c003c00u, 0xe480e480u));
                 float v319, v320;
-                unpack_f16(v319, v320, fma_f16(v317, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v319, v320, fma_f16(v295, 0x3c003c00u, 0xe480e480u));
                 float v321, v322;
-                unpack_f16(v321, v322, fma_f16(v318, 0x3c003c00u, 0xe480e480u));
-                const u32 v323 = prmt(ahead6, 0, 0x4140) | 0x64006400;
-                const u32 v324 = prmt(ahead6, 0, 0x4342) | 0x64006400;
+                unpack_f16(v321, v322, fma_f16(v296, 0x3c003c00u, 0xe480e480u));
+                float v323, v324;
+                unpack_f16(v323, v324, fma_f16(v297, 0x3c003c00u, 0xe480e480u));
                 float v325, v326;
-                unpack_f16(v325, v326, fma_f16(v323, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v325, v326, fma_f16(v298, 0x3c003c00u, 0xe480e480u));
                 float v327, v328;
-                unpack_f16(v327, v328, fma_f16(v324, 0x3c003c00u, 0xe480e480u));
-                const u32 v329 = prmt(ahead7, 0, 0x4140) | 0x64006400;
-                const u32 v330 = prmt(ahead7, 0, 0x4342) | 0x64006400;
+                unpack_f16(v327, v328, fma_f16(v299, 0x3c003c00u, 0xe480e480u));
+                float v329, v330;
+                unpack_f16(v329, v330, fma_f16(v300, 0x3c003c00u, 0xe480e480u));
                 float v331, v332;
-                unpack_f16(v331, v332, fma_f16(v329, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v331, v332, fma_f16(v301, 0x3c003c00u, 0xe480e480u));
                 float v333, v334;
-                unpack_f16(v333, v334, fma_f16(v330, 0x3c003c00u, 0xe480e480u));
-                store_shared2(v260, limit_f16(pack_f16(__fmul_rn(v270, v266) + v268, __fmul_rn(v271, v266) + v268)),
-                    limit_f16(pack_f16(__fmul_rn(v272, v266) + v268, __fmul_rn(v273, v266) + v268)));
+                unpack_f16(v333, v334, fma_f16(v302, 0x3c003c00u, 0xe480e480u));
+                store_shared2(v260, limit_f16(pack_f16(__fmul_rn(v303, v266) + v268, __fmul_rn(v304, v266) + v268)),
+                    limit_f16(pack_f16(__fmul_rn(v305, v266) + v268, __fmul_rn(v306, v266) + v268)));
                 const u32 v335 = v260 ^ 16;
                 store_shared2<128>(v335,
-                    limit_f16(pack_f16(__fmul_rn(v283, v279) + v281, __fmul_rn(v284, v279) + v281)),
-                    limit_f16(pack_f16(__fmul_rn(v285, v279) + v281, __fmul_rn(v286, v279) + v281)));
+                    limit_f16(pack_f16(__fmul_rn(v307, v275) + v277, __fmul_rn(v308, v275) + v277)),
+                    limit_f16(pack_f16(__fmul_rn(v309, v275) + v277, __fmul_rn(v310, v275) + v277)));
                 const u32 v336 = v260 ^ 64;
-                store_shared2(v336, limit_f16(pack_f16(__fmul_rn(v295, v291) + v293, __fmul_rn(v296, v291) + v293)),
-                    limit_f16(pack_f16(__fmul_rn(v297, v291) + v293, __fmul_rn(v298, v291) + v293)));
+                store_shared2(v336, limit_f16(pack_f16(__fmul_rn(v311, v283) + v285, __fmul_rn(v312, v283) + v285)),
+                    limit_f16(pack_f16(__fmul_rn(v313, v283) + v285, __fmul_rn(v314, v283) + v285)));
                 const u32 v337 = v260 ^ 80;
                 store_shared2<128>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v307, v303) + v305, __fmul_rn(v308, v303) + v305)),
-                    limit_f16(pack_f16(__fmul_rn(v309, v303) + v305, __fmul_rn(v310, v303) + v305)));
+                    limit_f16(pack_f16(__fmul_rn(v315, v291) + v293, __fmul_rn(v316, v291) + v293)),
+                    limit_f16(pack_f16(__fmul_rn(v317, v291) + v293, __fmul_rn(v318, v291) + v293)));
                 store_shared2<1024>(v260,
-                    limit_f16(pack_f16(__fmul_rn(v313, v267) + v269, __fmul_rn(v314, v267) + v269)),
-                    limit_f16(pack_f16(__fmul_rn(v315, v267) + v269, __fmul_rn(v316, v267) + v269)));
+                    limit_f16(pack_f16(__fmul_rn(v319, v267) + v269, __fmul_rn(v320, v267) + v269)),
+                    limit_f16(pack_f16(__fmul_rn(v321, v267) + v269, __fmul_rn(v322, v267) + v269)));
                 store_shared2<1152>(v335,
-                    limit_f16(pack_f16(__fmul_rn(v319, v280) + v282, __fmul_rn(v320, v280) + v282)),
-                    limit_f16(pack_f16(__fmul_rn(v321, v280) + v282, __fmul_rn(v322, v280) + v282)));
+                    limit_f16(pack_f16(__fmul_rn(v323, v276) + v278, __fmul_rn(v324, v276) + v278)),
+                    limit_f16(pack_f16(__fmul_rn(v325, v276) + v278, __fmul_rn(v326, v276) + v278)));
                 store_shared2<1024>(v336,
-                    limit_f16(pack_f16(__fmul_rn(v325, v292) + v294, __fmul_rn(v326, v292) + v294)),
-                    limit_f16(pack_f16(__fmul_rn(v327, v292) + v294, __fmul_rn(v328, v292) + v294)));
+                    limit_f16(pack_f16(__fmul_rn(v327, v284) + v286, __fmul_rn(v328, v284) + v286)),
+                    limit_f16(pack_f16(__fmul_rn(v329, v284) + v286, __fmul_rn(v330, v284) + v286)));
                 store_shared2<1152>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v331, v304) + v306, __fmul_rn(v332, v304) + v306)),
-                    limit_f16(pack_f16(__fmul_rn(v333, v304) + v306, __fmul_rn(v334, v304) + v306)));
+                    limit_f16(pack_f16(__fmul_rn(v331, v292) + v294, __fmul_rn(v332, v292) + v294)),
+                    limit_f16(pack_f16(__fmul_rn(v333, v292) + v294, __fmul_rn(v334, v292) + v294)));
               } else {
                 const u32 v338 = shfl(pages, v254);
                 const u32 v339 = int(index) < int(sink_end) ? sink_shift : recent_shift;

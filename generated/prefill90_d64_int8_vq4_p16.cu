@@ -1266,75 +1266,75 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
                 const float v321 = as_float(ahead8 & 0xffff0000);
                 const float v322 = as_float(ahead9 << 16);
                 const float v323 = as_float(ahead9 & 0xffff0000);
-                float v324, v325;
-                unpack_f16(v324, v325, fma_f16(v318, 0x3c003c00u, 0xe480e480u));
-                float v326, v327;
-                unpack_f16(v326, v327, fma_f16(v319, 0x3c003c00u, 0xe480e480u));
-                const u32 v328 = prmt(ahead1, 0, 0x4140) | 0x64006400;
-                const u32 v329 = prmt(ahead1, 0, 0x4342) | 0x64006400;
-                float v330, v331;
-                unpack_f16(v330, v331, fma_f16(v328, 0x3c003c00u, 0xe480e480u));
-                float v332, v333;
-                unpack_f16(v332, v333, fma_f16(v329, 0x3c003c00u, 0xe480e480u));
-                const u32 v334 = prmt(ahead2, 0, 0x4140) | 0x64006400;
-                const u32 v335 = prmt(ahead2, 0, 0x4342) | 0x64006400;
-                const float v336 = as_float(ahead10 << 16);
-                const float v337 = as_float(ahead10 & 0xffff0000);
-                const float v338 = as_float(ahead11 << 16);
-                const float v339 = as_float(ahead11 & 0xffff0000);
-                float v340, v341;
-                unpack_f16(v340, v341, fma_f16(v334, 0x3c003c00u, 0xe480e480u));
+                const u32 v324 = prmt(ahead1, 0, 0x4140) | 0x64006400;
+                const u32 v325 = prmt(ahead1, 0, 0x4342) | 0x64006400;
+                const u32 v326 = prmt(ahead2, 0, 0x4140) | 0x64006400;
+                const u32 v327 = prmt(ahead2, 0, 0x4342) | 0x64006400;
+                const float v328 = as_float(ahead10 << 16);
+                const float v329 = as_float(ahead10 & 0xffff0000);
+                const float v330 = as_float(ahead11 << 16);
+                const float v331 = as_float(ahead11 & 0xffff0000);
+                const u32 v332 = prmt(ahead3, 0, 0x4140) | 0x64006400;
+                const u32 v333 = prmt(ahead3, 0, 0x4342) | 0x64006400;
+                const u32 v334 = prmt(ahead4, 0, 0x4140) | 0x64006400;
+                const u32 v335 = prmt(ahead4, 0, 0x4342) | 0x64006400;
+                const u32 v336 = prmt(ahead5, 0, 0x4140) | 0x64006400;
+                const u32 v337 = prmt(ahead5, 0, 0x4342) | 0x64006400;
+                const u32 v338 = prmt(ahead6, 0, 0x4140) | 0x64006400;
+                const u32 v339 = prmt(ahead6, 0, 0x4342) | 0x64006400;
+                const u32 v340 = prmt(ahead7, 0, 0x4140) | 0x64006400;
+                const u32 v341 = prmt(ahead7, 0, 0x4342) | 0x64006400;
                 float v342, v343;
-                unpack_f16(v342, v343, fma_f16(v335, 0x3c003c00u, 0xe480e480u));
-                const u32 v344 = prmt(ahead3, 0, 0x4140) | 0x64006400;
-                const u32 v345 = prmt(ahead3, 0, 0x4342) | 0x64006400;
+                unpack_f16(v342, v343, fma_f16(v318, 0x3c003c00u, 0xe480e480u));
+                float v344, v345;
+                unpack_f16(v344, v345, fma_f16(v319, 0x3c003c00u, 0xe480e480u));
                 float v346, v347;
-                unpack_f16(v346, v347, fma_f16(v344, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v346, v347, fma_f16(v324, 0x3c003c00u, 0xe480e480u));
                 float v348, v349;
-                unpack_f16(v348, v349, fma_f16(v345, 0x3c003c00u, 0xe480e480u));
-                const u32 v350 = prmt(ahead4, 0, 0x4140) | 0x64006400;
-                const u32 v351 = prmt(ahead4, 0, 0x4342) | 0x64006400;
+                unpack_f16(v348, v349, fma_f16(v325, 0x3c003c00u, 0xe480e480u));
+                float v350, v351;
+                unpack_f16(v350, v351, fma_f16(v326, 0x3c003c00u, 0xe480e480u));
                 float v352, v353;
-                unpack_f16(v352, v353, fma_f16(v350, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v352, v353, fma_f16(v327, 0x3c003c00u, 0xe480e480u));
                 float v354, v355;
-                unpack_f16(v354, v355, fma_f16(v351, 0x3c003c00u, 0xe480e480u));
-                const u32 v356 = prmt(ahead5, 0, 0x4140) | 0x64006400;
-                const u32 v357 = prmt(ahead5, 0, 0x4342) | 0x64006400;
+                unpack_f16(v354, v355, fma_f16(v332, 0x3c003c00u, 0xe480e480u));
+                float v356, v357;
+                unpack_f16(v356, v357, fma_f16(v333, 0x3c003c00u, 0xe480e480u));
                 float v358, v359;
-                unpack_f16(v358, v359, fma_f16(v356, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v358, v359, fma_f16(v334, 0x3c003c00u, 0xe480e480u));
                 float v360, v361;
-                unpack_f16(v360, v361, fma_f16(v357, 0x3c003c00u, 0xe480e480u));
-                const u32 v362 = prmt(ahead6, 0, 0x4140) | 0x64006400;
-                const u32 v363 = prmt(ahead6, 0, 0x4342) | 0x64006400;
+                unpack_f16(v360, v361, fma_f16(v335, 0x3c003c00u, 0xe480e480u));
+                float v362, v363;
+                unpack_f16(v362, v363, fma_f16(v336, 0x3c003c00u, 0xe480e480u));
                 float v364, v365;
-                unpack_f16(v364, v365, fma_f16(v362, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v364, v365, fma_f16(v337, 0x3c003c00u, 0xe480e480u));
                 float v366, v367;
-                unpack_f16(v366, v367, fma_f16(v363, 0x3c003c00u, 0xe480e480u));
-                const u32 v368 = prmt(ahead7, 0, 0x4140) | 0x64006400;
-                const u32 v369 = prmt(ahead7, 0, 0x4342) | 0x64006400;
+                unpack_f16(v366, v367, fma_f16(v338, 0x3c003c00u, 0xe480e480u));
+                float v368, v369;
+                unpack_f16(v368, v369, fma_f16(v339, 0x3c003c00u, 0xe480e480u));
                 float v370, v371;
-                unpack_f16(v370, v371, fma_f16(v368, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v370, v371, fma_f16(v340, 0x3c003c00u, 0xe480e480u));
                 float v372, v373;
-                unpack_f16(v372, v373, fma_f16(v369, 0x3c003c00u, 0xe480e480u));
-                store_shared4(v317, limit_f16(pack_f16(__fmul_rn(v324, v320) + v322, __fmul_rn(v325, v320) + v322)),
-                    limit_f16(pack_f16(__fmul_rn(v326, v320) + v322, __fmul_rn(v327, v320) + v322)),
-                    limit_f16(pack_f16(__fmul_rn(v330, v320) + v322, __fmul_rn(v331, v320) + v322)),
-                    limit_f16(pack_f16(__fmul_rn(v332, v320) + v322, __fmul_rn(v333, v320) + v322)));
+                unpack_f16(v372, v373, fma_f16(v341, 0x3c003c00u, 0xe480e480u));
+                store_shared4(v317, limit_f16(pack_f16(__fmul_rn(v342, v320) + v322, __fmul_rn(v343, v320) + v322)),
+                    limit_f16(pack_f16(__fmul_rn(v344, v320) + v322, __fmul_rn(v345, v320) + v322)),
+                    limit_f16(pack_f16(__fmul_rn(v346, v320) + v322, __fmul_rn(v347, v320) + v322)),
+                    limit_f16(pack_f16(__fmul_rn(v348, v320) + v322, __fmul_rn(v349, v320) + v322)));
                 store_shared4<512>(v317,
-                    limit_f16(pack_f16(__fmul_rn(v340, v336) + v338, __fmul_rn(v341, v336) + v338)),
-                    limit_f16(pack_f16(__fmul_rn(v342, v336) + v338, __fmul_rn(v343, v336) + v338)),
-                    limit_f16(pack_f16(__fmul_rn(v346, v336) + v338, __fmul_rn(v347, v336) + v338)),
-                    limit_f16(pack_f16(__fmul_rn(v348, v336) + v338, __fmul_rn(v349, v336) + v338)));
+                    limit_f16(pack_f16(__fmul_rn(v350, v328) + v330, __fmul_rn(v351, v328) + v330)),
+                    limit_f16(pack_f16(__fmul_rn(v352, v328) + v330, __fmul_rn(v353, v328) + v330)),
+                    limit_f16(pack_f16(__fmul_rn(v354, v328) + v330, __fmul_rn(v355, v328) + v330)),
+                    limit_f16(pack_f16(__fmul_rn(v356, v328) + v330, __fmul_rn(v357, v328) + v330)));
                 store_shared4<1024>(v317,
-                    limit_f16(pack_f16(__fmul_rn(v352, v321) + v323, __fmul_rn(v353, v321) + v323)),
-                    limit_f16(pack_f16(__fmul_rn(v354, v321) + v323, __fmul_rn(v355, v321) + v323)),
                     limit_f16(pack_f16(__fmul_rn(v358, v321) + v323, __fmul_rn(v359, v321) + v323)),
-                    limit_f16(pack_f16(__fmul_rn(v360, v321) + v323, __fmul_rn(v361, v321) + v323)));
+                    limit_f16(pack_f16(__fmul_rn(v360, v321) + v323, __fmul_rn(v361, v321) + v323)),
+                    limit_f16(pack_f16(__fmul_rn(v362, v321) + v323, __fmul_rn(v363, v321) + v323)),
+                    limit_f16(pack_f16(__fmul_rn(v364, v321) + v323, __fmul_rn(v365, v321) + v323)));
                 store_shared4<1536>(v317,
-                    limit_f16(pack_f16(__fmul_rn(v364, v337) + v339, __fmul_rn(v365, v337) + v339)),
-                    limit_f16(pack_f16(__fmul_rn(v366, v337) + v339, __fmul_rn(v367, v337) + v339)),
-                    limit_f16(pack_f16(__fmul_rn(v370, v337) + v339, __fmul_rn(v371, v337) + v339)),
-                    limit_f16(pack_f16(__fmul_rn(v372, v337) + v339, __fmul_rn(v373, v337) + v339)));
+                    limit_f16(pack_f16(__fmul_rn(v366, v329) + v331, __fmul_rn(v367, v329) + v331)),
+                    limit_f16(pack_f16(__fmul_rn(v368, v329) + v331, __fmul_rn(v369, v329) + v331)),
+                    limit_f16(pack_f16(__fmul_rn(v370, v329) + v331, __fmul_rn(v371, v329) + v331)),
+                    limit_f16(pack_f16(__fmul_rn(v372, v329) + v331, __fmul_rn(v373, v329) + v331)));
               } else {
                 const u32 v374 = shfl(pages, v312);
                 const u32 v375 = int(index) < int(sink_end) ? sink_shift : recent_shift;
@@ -1441,95 +1441,117 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
                 const u32 v402 = v401 * 128 + g * 8;
                 const u32 swizzled = v402 ^ ((v402 >> 7) * 16);
                 const u32 v403 = to + swizzled;
-                const u32 v404 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
-                const u32 v405 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
-                const u32 v406 = shfl(ahead4, (v401 & 7) * 4);
-                const u32 v407 = v406 << 16;
-                const u32 v408 = v406 & 0xffff0000;
-                const u32 v409 = v407 & 0x7f800000;
-                const u32 v410 = v409 - imin(imax(v409, 0x38800000u), 0x47000000u);
-                const float v411 = as_float(imin(v410, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v411, v411);
-                const float v412 = as_float(v407 - v410);
-                const u32 scale = pack_f16(v412, v412);
-                const u32 v413 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
-                const u32 v414 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
-                const u32 v415 = shfl(ahead4, ((v401 + 1) & 7) * 4);
-                const u32 v416 = v415 << 16;
-                const u32 v417 = v415 & 0xffff0000;
-                const u32 v418 = v416 & 0x7f800000;
-                const u32 v419 = v418 - imin(imax(v418, 0x38800000u), 0x47000000u);
-                const float v420 = as_float(imin(v419, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v420, v420);
-                const float v421 = as_float(v416 - v419);
-                const u32 scale_2 = pack_f16(v421, v421);
-                const u32 v422 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
-                const u32 v423 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
-                const u32 v424 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
-                const u32 v425 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
-                const u32 v426 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
-                const u32 v427 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
-                const u32 v428 = v408 & 0x7f800000;
-                const u32 v429 = v428 - imin(imax(v428, 0x38800000u), 0x47000000u);
-                const float v430 = as_float(imin(v429, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v430, v430);
-                const float v431 = as_float(v408 - v429);
-                const u32 scale_3 = pack_f16(v431, v431);
-                const u32 v432 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
-                const u32 v433 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
-                const u32 v434 = v417 & 0x7f800000;
-                const u32 v435 = v434 - imin(imax(v434, 0x38800000u), 0x47000000u);
-                const float v436 = as_float(imin(v435, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v436, v436);
-                const float v437 = as_float(v417 - v435);
-                const u32 scale_4 = pack_f16(v437, v437);
-                const u32 v438 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
-                const u32 v439 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
-                const u32 v440 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
-                const u32 v441 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
-                store_shared2(v403, limit_f16(fma_f16(fma_f16(v404, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v405, power, 0), scale, 0)));
-                const u32 v442 = v403 ^ 16;
-                store_shared2<128>(v442, limit_f16(fma_f16(fma_f16(v413, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v414, power_2, 0), scale_2, 0)));
-                const u32 v443 = v403 ^ 64;
-                store_shared2(v443, limit_f16(fma_f16(fma_f16(v422, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v423, power, 0), scale, 0)));
-                const u32 v444 = v403 ^ 80;
-                store_shared2<128>(v444, limit_f16(fma_f16(fma_f16(v424, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v425, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v403, limit_f16(fma_f16(fma_f16(v426, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v427, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v442, limit_f16(fma_f16(fma_f16(v432, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v433, power_4, 0), scale_4, 0)));
-                store_shared2<1024>(v443, limit_f16(fma_f16(fma_f16(v438, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v439, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v444, limit_f16(fma_f16(fma_f16(v440, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v441, power_4, 0), scale_4, 0)));
+                const u32 v404 = shfl(ahead4, (v401 & 7) * 4);
+                u32 level0 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
+                const u32 v405 = v404 << 16;
+                const u32 v406 = v404 & 0xffff0000;
+                const u32 v407 = shfl(ahead4, ((v401 + 1) & 7) * 4);
+                u32 level2 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
+                const u32 v408 = v407 << 16;
+                const u32 v409 = v407 & 0xffff0000;
+                u32 level4 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
+                const float v410 = fminf(fminf(as_float(v405), as_float(v408)), as_float(v406));
+                const float v411 = fmaxf(fmaxf(as_float(v405), as_float(v408)), as_float(v406));
+                const bool v412 = fmaxf(v411, as_float(v409)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v410, as_float(v409)) && v412;
+                if (!usual) {
+                  const u32 v413 = v405 & 0x7f800000;
+                  const u32 v414 = v413 - imin(imax(v413, 0x38800000u), 0x47000000u);
+                  const float v415 = as_float(imin(v414, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v415, v415);
+                  const float v416 = as_float(v405 - v414);
+                  const u32 scale = pack_f16(v416, v416);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v417 = v408 & 0x7f800000;
+                  const u32 v418 = v417 - imin(imax(v417, 0x38800000u), 0x47000000u);
+                  const float v419 = as_float(imin(v418, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v419, v419);
+                  const float v420 = as_float(v408 - v418);
+                  const u32 scale_2 = pack_f16(v420, v420);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  const u32 v421 = v406 & 0x7f800000;
+                  const u32 v422 = v421 - imin(imax(v421, 0x38800000u), 0x47000000u);
+                  const float v423 = as_float(imin(v422, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v423, v423);
+                  const float v424 = as_float(v406 - v422);
+                  const u32 scale_3 = pack_f16(v424, v424);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
+                  const u32 v425 = v409 & 0x7f800000;
+                  const u32 v426 = v425 - imin(imax(v425, 0x38800000u), 0x47000000u);
+                  const float v427 = as_float(imin(v426, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v427, v427);
+                  const float v428 = as_float(v409 - v426);
+                  const u32 scale_4 = pack_f16(v428, v428);
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_3, 0), scale_3, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
+                }
+                const u32 v429 = pack_f16(as_float(v405), as_float(v405));
+                const u32 by = usual ? v429 : 0x3c003c00u;
+                const u32 v430 = pack_f16(as_float(v408), as_float(v408));
+                const u32 by_2 = usual ? v430 : 0x3c003c00u;
+                const u32 v431 = pack_f16(as_float(v406), as_float(v406));
+                const u32 by_3 = usual ? v431 : 0x3c003c00u;
+                const u32 v432 = pack_f16(as_float(v409), as_float(v409));
+                const u32 by_4 = usual ? v432 : 0x3c003c00u;
+                store_shared2(v403, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v433 = v403 ^ 16;
+                store_shared2<128>(v433, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v434 = v403 ^ 64;
+                store_shared2(v434, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v435 = v403 ^ 80;
+                store_shared2<128>(v435, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v403, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v433, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v434, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v435, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v445 = shfl(pages, v398);
-                const u32 v446 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v445) * exact_stride;
-                const u32 v447 = lane & 7;
-                const u32 v448 = v447 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v448 ^ ((v448 >> 7) * 16);
-                const u32 v449 = to + swizzled;
-                char* v450 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v399 ? cold_shift : v446)) * 16;
-                const u32 v451 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v452 = int(v447) < int(v451) ? 8u : 0;
-                cp_async8(v449, v450, v452);
-                const u32 v453 = v449 ^ 32;
-                cp_async8(v453, v450 + 256, v452);
-                const u32 v454 = v449 ^ 64;
-                cp_async8(v454, v450 + 512, v452);
-                const u32 v455 = v449 ^ 96;
-                cp_async8(v455, v450 + 768, v452);
-                const u32 v456 = int(v447 + 8) < int(v451) ? 8u : 0;
-                cp_async8<1024>(v449, v450 + 1024, v456);
-                cp_async8<1024>(v453, v450 + 1280, v456);
-                cp_async8<1024>(v454, v450 + 1536, v456);
-                cp_async8<1024>(v455, v450 + 1792, v456);
+                const u32 v436 = shfl(pages, v398);
+                const u32 v437 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v436) * exact_stride;
+                const u32 v438 = lane & 7;
+                const u32 v439 = v438 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v439 ^ ((v439 >> 7) * 16);
+                const u32 v440 = to + swizzled;
+                char* v441 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v399 ? cold_shift : v437)) * 16;
+                const u32 v442 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v443 = int(v438) < int(v442) ? 8u : 0;
+                cp_async8(v440, v441, v443);
+                const u32 v444 = v440 ^ 32;
+                cp_async8(v444, v441 + 256, v443);
+                const u32 v445 = v440 ^ 64;
+                cp_async8(v445, v441 + 512, v443);
+                const u32 v446 = v440 ^ 96;
+                cp_async8(v446, v441 + 768, v443);
+                const u32 v447 = int(v438 + 8) < int(v442) ? 8u : 0;
+                cp_async8<1024>(v440, v441 + 1024, v447);
+                cp_async8<1024>(v444, v441 + 1280, v447);
+                cp_async8<1024>(v445, v441 + 1536, v447);
+                cp_async8<1024>(v446, v441 + 1792, v447);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1550,10 +1572,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v457 = stage + 1;
-            const bool v458 = int(v457) < 2;
-            stage = v458 ? v457 : 0;
-            lap = v458 ? lap : v397;
+            const u32 v448 = stage + 1;
+            const bool v449 = int(v448) < 2;
+            stage = v449 ? v448 : 0;
+            lap = v449 ? lap : v397;
             pages = v395;
           }
         }

@@ -1229,69 +1229,69 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
                 const float v314 = as_float(ahead5 & 0xffff0000);
                 const float v315 = as_float(ahead6 << 16);
                 const float v316 = as_float(ahead6 & 0xffff0000);
-                float v317, v318;
-                unpack_f16(v317, v318, fma_f16(v311, 0x3c003c00u, 0xe410e410u));
-                float v319, v320;
-                unpack_f16(v319, v320, fma_f16(v312, 0x3c003c00u, 0xe410e410u));
-                const u32 v321 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
-                const u32 v322 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
-                float v323, v324;
-                unpack_f16(v323, v324, fma_f16(v321, 0x3c003c00u, 0xe410e410u));
-                float v325, v326;
-                unpack_f16(v325, v326, fma_f16(v322 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v327 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
-                const u32 v328 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
-                float v329, v330;
-                unpack_f16(v329, v330, fma_f16(v327, 0x3c003c00u, 0xe410e410u));
+                const u32 v317 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
+                const u32 v318 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
+                const u32 v319 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
+                const u32 v320 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
+                const u32 v321 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
+                const u32 v322 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                const u32 v323 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
+                const u32 v324 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                const u32 v325 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
+                const u32 v326 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                const u32 v327 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
+                const u32 v328 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                const u32 v329 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
+                const u32 v330 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
                 float v331, v332;
-                unpack_f16(v331, v332, fma_f16(v328, 0x3c003c00u, 0xe410e410u));
-                const u32 v333 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
-                const u32 v334 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                unpack_f16(v331, v332, fma_f16(v311, 0x3c003c00u, 0xe410e410u));
+                float v333, v334;
+                unpack_f16(v333, v334, fma_f16(v312, 0x3c003c00u, 0xe410e410u));
                 float v335, v336;
-                unpack_f16(v335, v336, fma_f16(v333 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v335, v336, fma_f16(v317, 0x3c003c00u, 0xe410e410u));
                 float v337, v338;
-                unpack_f16(v337, v338, fma_f16(v334, 0x3c003c00u, 0xe410e410u));
-                const u32 v339 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
-                const u32 v340 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                unpack_f16(v337, v338, fma_f16(v318 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v339, v340;
+                unpack_f16(v339, v340, fma_f16(v319, 0x3c003c00u, 0xe410e410u));
                 float v341, v342;
-                unpack_f16(v341, v342, fma_f16(v339, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v341, v342, fma_f16(v320, 0x3c003c00u, 0xe410e410u));
                 float v343, v344;
-                unpack_f16(v343, v344, fma_f16(v340 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v345 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
-                const u32 v346 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                unpack_f16(v343, v344, fma_f16(v321 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v345, v346;
+                unpack_f16(v345, v346, fma_f16(v322, 0x3c003c00u, 0xe410e410u));
                 float v347, v348;
-                unpack_f16(v347, v348, fma_f16(v345, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v347, v348, fma_f16(v323, 0x3c003c00u, 0xe410e410u));
                 float v349, v350;
-                unpack_f16(v349, v350, fma_f16(v346, 0x3c003c00u, 0xe410e410u));
-                const u32 v351 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
-                const u32 v352 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                unpack_f16(v349, v350, fma_f16(v324 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v351, v352;
+                unpack_f16(v351, v352, fma_f16(v325, 0x3c003c00u, 0xe410e410u));
                 float v353, v354;
-                unpack_f16(v353, v354, fma_f16(v351 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v353, v354, fma_f16(v326, 0x3c003c00u, 0xe410e410u));
                 float v355, v356;
-                unpack_f16(v355, v356, fma_f16(v352, 0x3c003c00u, 0xe410e410u));
-                const u32 v357 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
-                const u32 v358 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
+                unpack_f16(v355, v356, fma_f16(v327 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v357, v358;
+                unpack_f16(v357, v358, fma_f16(v328, 0x3c003c00u, 0xe410e410u));
                 float v359, v360;
-                unpack_f16(v359, v360, fma_f16(v357, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v359, v360, fma_f16(v329, 0x3c003c00u, 0xe410e410u));
                 float v361, v362;
-                unpack_f16(v361, v362, fma_f16(v358, 0x3c003c00u, 0xe410e410u));
-                store_shared4(v310, limit_f16(pack_f16(__fmul_rn(v317, v313) + v315, __fmul_rn(v318, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v319, v313) + v315, __fmul_rn(v320, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v323, v313) + v315, __fmul_rn(v324, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v325, v313) + v315, __fmul_rn(v326, v313) + v315)));
-                store_shared4<512>(v310,
-                    limit_f16(pack_f16(__fmul_rn(v329, v313) + v315, __fmul_rn(v330, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v331, v313) + v315, __fmul_rn(v332, v313) + v315)),
+                unpack_f16(v361, v362, fma_f16(v330, 0x3c003c00u, 0xe410e410u));
+                store_shared4(v310, limit_f16(pack_f16(__fmul_rn(v331, v313) + v315, __fmul_rn(v332, v313) + v315)),
+                    limit_f16(pack_f16(__fmul_rn(v333, v313) + v315, __fmul_rn(v334, v313) + v315)),
                     limit_f16(pack_f16(__fmul_rn(v335, v313) + v315, __fmul_rn(v336, v313) + v315)),
                     limit_f16(pack_f16(__fmul_rn(v337, v313) + v315, __fmul_rn(v338, v313) + v315)));
+                store_shared4<512>(v310,
+                    limit_f16(pack_f16(__fmul_rn(v339, v313) + v315, __fmul_rn(v340, v313) + v315)),
+                    limit_f16(pack_f16(__fmul_rn(v341, v313) + v315, __fmul_rn(v342, v313) + v315)),
+                    limit_f16(pack_f16(__fmul_rn(v343, v313) + v315, __fmul_rn(v344, v313) + v315)),
+                    limit_f16(pack_f16(__fmul_rn(v345, v313) + v315, __fmul_rn(v346, v313) + v315)));
                 store_shared4<1024>(v310,
-                    limit_f16(pack_f16(__fmul_rn(v341, v314) + v316, __fmul_rn(v342, v314) + v316)),
-                    limit_f16(pack_f16(__fmul_rn(v343, v314) + v316, __fmul_rn(v344, v314) + v316)),
                     limit_f16(pack_f16(__fmul_rn(v347, v314) + v316, __fmul_rn(v348, v314) + v316)),
-                    limit_f16(pack_f16(__fmul_rn(v349, v314) + v316, __fmul_rn(v350, v314) + v316)));
+                    limit_f16(pack_f16(__fmul_rn(v349, v314) + v316, __fmul_rn(v350, v314) + v316)),
+                    limit_f16(pack_f16(__fmul_rn(v351, v314) + v316, __fmul_rn(v352, v314) + v316)),
+                    limit_f16(pack_f16(__fmul_rn(v353, v314) + v316, __fmul_rn(v354, v314) + v316)));
                 store_shared4<1536>(v310,
-                    limit_f16(pack_f16(__fmul_rn(v353, v314) + v316, __fmul_rn(v354, v314) + v316)),
                     limit_f16(pack_f16(__fmul_rn(v355, v314) + v316, __fmul_rn(v356, v314) + v316)),
+                    limit_f16(pack_f16(__fmul_rn(v357, v314) + v316, __fmul_rn(v358, v314) + v316)),
                     limit_f16(pack_f16(__fmul_rn(v359, v314) + v316, __fmul_rn(v360, v314) + v316)),
                     limit_f16(pack_f16(__fmul_rn(v361, v314) + v316, __fmul_rn(v362, v314) + v316)));
               } else {
@@ -1391,95 +1391,117 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
                 const u32 v391 = v390 * 128 + g * 8;
                 const u32 swizzled = v391 ^ ((v391 >> 7) * 16);
                 const u32 v392 = to + swizzled;
-                const u32 v393 = load_shared1<82016>(((ahead0 << 8) & 0x3f00) | column);
-                const u32 v394 = load_shared1<82016>(((ahead0 << 2) & 0x3f00) | column);
-                const u32 v395 = shfl(ahead3, (v390 & 7) * 4);
-                const u32 v396 = v395 << 16;
-                const u32 v397 = v395 & 0xffff0000;
-                const u32 v398 = v396 & 0x7f800000;
-                const u32 v399 = v398 - imin(imax(v398, 0x38800000u), 0x47000000u);
-                const float v400 = as_float(imin(v399, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v400, v400);
-                const float v401 = as_float(v396 - v399);
-                const u32 scale = pack_f16(v401, v401);
-                const u32 v402 = load_shared1<82016>(((ahead0 >> 4) & 0x3f00) | column);
-                const u32 v403 = load_shared1<82016>(((ahead0 >> 10) & 0x3f00) | column);
-                const u32 v404 = shfl(ahead3, ((v390 + 1) & 7) * 4);
-                const u32 v405 = v404 << 16;
-                const u32 v406 = v404 & 0xffff0000;
-                const u32 v407 = v405 & 0x7f800000;
-                const u32 v408 = v407 - imin(imax(v407, 0x38800000u), 0x47000000u);
-                const float v409 = as_float(imin(v408, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v409, v409);
-                const float v410 = as_float(v405 - v408);
-                const u32 scale_2 = pack_f16(v410, v410);
-                const u32 v411 = load_shared1<82016>(((ahead0 >> 16) & 0x3f00) | column);
-                const u32 v412 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
-                const u32 v413 = load_shared1<82016>(((ahead1 << 4) & 0x3f00) | column);
-                const u32 v414 = load_shared1<82016>(((ahead1 >> 2) & 0x3f00) | column);
-                const u32 v415 = load_shared1<82016>(((ahead1 >> 8) & 0x3f00) | column);
-                const u32 v416 = load_shared1<82016>(((ahead1 >> 14) & 0x3f00) | column);
-                const u32 v417 = v397 & 0x7f800000;
-                const u32 v418 = v417 - imin(imax(v417, 0x38800000u), 0x47000000u);
-                const float v419 = as_float(imin(v418, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v419, v419);
-                const float v420 = as_float(v397 - v418);
-                const u32 scale_3 = pack_f16(v420, v420);
-                const u32 v421 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
-                const u32 v422 = load_shared1<82016>(((ahead2 << 6) & 0x3f00) | column);
-                const u32 v423 = v406 & 0x7f800000;
-                const u32 v424 = v423 - imin(imax(v423, 0x38800000u), 0x47000000u);
-                const float v425 = as_float(imin(v424, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v425, v425);
-                const float v426 = as_float(v406 - v424);
-                const u32 scale_4 = pack_f16(v426, v426);
-                const u32 v427 = load_shared1<82016>((ahead2 & 0x3f00) | column);
-                const u32 v428 = load_shared1<82016>(((ahead2 >> 6) & 0x3f00) | column);
-                const u32 v429 = load_shared1<82016>(((ahead2 >> 12) & 0x3f00) | column);
-                const u32 v430 = load_shared1<82016>(((ahead2 >> 18) & 0x3f00) | column);
-                store_shared2(v392, limit_f16(fma_f16(fma_f16(v393, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v394, power, 0), scale, 0)));
-                const u32 v431 = v392 ^ 16;
-                store_shared2<128>(v431, limit_f16(fma_f16(fma_f16(v402, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v403, power_2, 0), scale_2, 0)));
-                const u32 v432 = v392 ^ 64;
-                store_shared2(v432, limit_f16(fma_f16(fma_f16(v411, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v412, power, 0), scale, 0)));
-                const u32 v433 = v392 ^ 80;
-                store_shared2<128>(v433, limit_f16(fma_f16(fma_f16(v413, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v414, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v392, limit_f16(fma_f16(fma_f16(v415, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v416, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v431, limit_f16(fma_f16(fma_f16(v421, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v422, power_4, 0), scale_4, 0)));
-                store_shared2<1024>(v432, limit_f16(fma_f16(fma_f16(v427, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v428, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v433, limit_f16(fma_f16(fma_f16(v429, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v430, power_4, 0), scale_4, 0)));
+                const u32 v393 = shfl(ahead3, (v390 & 7) * 4);
+                u32 level0 = load_shared1<82016>(((ahead0 << 8) & 0x3f00) | column);
+                u32 level1 = load_shared1<82016>(((ahead0 << 2) & 0x3f00) | column);
+                const u32 v394 = v393 << 16;
+                const u32 v395 = v393 & 0xffff0000;
+                const u32 v396 = shfl(ahead3, ((v390 + 1) & 7) * 4);
+                u32 level2 = load_shared1<82016>(((ahead0 >> 4) & 0x3f00) | column);
+                u32 level3 = load_shared1<82016>(((ahead0 >> 10) & 0x3f00) | column);
+                const u32 v397 = v396 << 16;
+                const u32 v398 = v396 & 0xffff0000;
+                u32 level4 = load_shared1<82016>(((ahead0 >> 16) & 0x3f00) | column);
+                u32 level5 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
+                u32 level6 = load_shared1<82016>(((ahead1 << 4) & 0x3f00) | column);
+                u32 level7 = load_shared1<82016>(((ahead1 >> 2) & 0x3f00) | column);
+                u32 level8 = load_shared1<82016>(((ahead1 >> 8) & 0x3f00) | column);
+                u32 level9 = load_shared1<82016>(((ahead1 >> 14) & 0x3f00) | column);
+                u32 level10 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
+                u32 level11 = load_shared1<82016>(((ahead2 << 6) & 0x3f00) | column);
+                u32 level12 = load_shared1<82016>((ahead2 & 0x3f00) | column);
+                u32 level13 = load_shared1<82016>(((ahead2 >> 6) & 0x3f00) | column);
+                u32 level14 = load_shared1<82016>(((ahead2 >> 12) & 0x3f00) | column);
+                u32 level15 = load_shared1<82016>(((ahead2 >> 18) & 0x3f00) | column);
+                const float v399 = fminf(fminf(as_float(v394), as_float(v397)), as_float(v395));
+                const float v400 = fmaxf(fmaxf(as_float(v394), as_float(v397)), as_float(v395));
+                const bool v401 = fmaxf(v400, as_float(v398)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v399, as_float(v398)) && v401;
+                if (!usual) {
+                  const u32 v402 = v394 & 0x7f800000;
+                  const u32 v403 = v402 - imin(imax(v402, 0x38800000u), 0x47000000u);
+                  const float v404 = as_float(imin(v403, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v404, v404);
+                  const float v405 = as_float(v394 - v403);
+                  const u32 scale = pack_f16(v405, v405);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v406 = v397 & 0x7f800000;
+                  const u32 v407 = v406 - imin(imax(v406, 0x38800000u), 0x47000000u);
+                  const float v408 = as_float(imin(v407, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v408, v408);
+                  const float v409 = as_float(v397 - v407);
+                  const u32 scale_2 = pack_f16(v409, v409);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  const u32 v410 = v395 & 0x7f800000;
+                  const u32 v411 = v410 - imin(imax(v410, 0x38800000u), 0x47000000u);
+                  const float v412 = as_float(imin(v411, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v412, v412);
+                  const float v413 = as_float(v395 - v411);
+                  const u32 scale_3 = pack_f16(v413, v413);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
+                  const u32 v414 = v398 & 0x7f800000;
+                  const u32 v415 = v414 - imin(imax(v414, 0x38800000u), 0x47000000u);
+                  const float v416 = as_float(imin(v415, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v416, v416);
+                  const float v417 = as_float(v398 - v415);
+                  const u32 scale_4 = pack_f16(v417, v417);
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_3, 0), scale_3, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
+                }
+                const u32 v418 = pack_f16(as_float(v394), as_float(v394));
+                const u32 by = usual ? v418 : 0x3c003c00u;
+                const u32 v419 = pack_f16(as_float(v397), as_float(v397));
+                const u32 by_2 = usual ? v419 : 0x3c003c00u;
+                const u32 v420 = pack_f16(as_float(v395), as_float(v395));
+                const u32 by_3 = usual ? v420 : 0x3c003c00u;
+                const u32 v421 = pack_f16(as_float(v398), as_float(v398));
+                const u32 by_4 = usual ? v421 : 0x3c003c00u;
+                store_shared2(v392, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v422 = v392 ^ 16;
+                store_shared2<128>(v422, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v423 = v392 ^ 64;
+                store_shared2(v423, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v424 = v392 ^ 80;
+                store_shared2<128>(v424, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v392, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v422, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v423, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v424, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v434 = shfl(pages, v387);
-                const u32 v435 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v434) * exact_stride;
-                const u32 v436 = lane & 7;
-                const u32 v437 = v436 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v437 ^ ((v437 >> 7) * 16);
-                const u32 v438 = to + swizzled;
-                char* v439 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v388 ? cold_shift : v435)) * 16;
-                const u32 v440 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v441 = int(v436) < int(v440) ? 8u : 0;
-                cp_async8(v438, v439, v441);
-                const u32 v442 = v438 ^ 32;
-                cp_async8(v442, v439 + 256, v441);
-                const u32 v443 = v438 ^ 64;
-                cp_async8(v443, v439 + 512, v441);
-                const u32 v444 = v438 ^ 96;
-                cp_async8(v444, v439 + 768, v441);
-                const u32 v445 = int(v436 + 8) < int(v440) ? 8u : 0;
-                cp_async8<1024>(v438, v439 + 1024, v445);
-                cp_async8<1024>(v442, v439 + 1280, v445);
-                cp_async8<1024>(v443, v439 + 1536, v445);
-                cp_async8<1024>(v444, v439 + 1792, v445);
+                const u32 v425 = shfl(pages, v387);
+                const u32 v426 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v425) * exact_stride;
+                const u32 v427 = lane & 7;
+                const u32 v428 = v427 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v428 ^ ((v428 >> 7) * 16);
+                const u32 v429 = to + swizzled;
+                char* v430 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v388 ? cold_shift : v426)) * 16;
+                const u32 v431 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v432 = int(v427) < int(v431) ? 8u : 0;
+                cp_async8(v429, v430, v432);
+                const u32 v433 = v429 ^ 32;
+                cp_async8(v433, v430 + 256, v432);
+                const u32 v434 = v429 ^ 64;
+                cp_async8(v434, v430 + 512, v432);
+                const u32 v435 = v429 ^ 96;
+                cp_async8(v435, v430 + 768, v432);
+                const u32 v436 = int(v427 + 8) < int(v431) ? 8u : 0;
+                cp_async8<1024>(v429, v430 + 1024, v436);
+                cp_async8<1024>(v433, v430 + 1280, v436);
+                cp_async8<1024>(v434, v430 + 1536, v436);
+                cp_async8<1024>(v435, v430 + 1792, v436);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1498,10 +1520,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v446 = stage + 1;
-            const bool v447 = int(v446) < 2;
-            stage = v447 ? v446 : 0;
-            lap = v447 ? lap : v386;
+            const u32 v437 = stage + 1;
+            const bool v438 = int(v437) < 2;
+            stage = v438 ? v437 : 0;
+            lap = v438 ? lap : v386;
             pages = v384;
           }
         }

@@ -1264,69 +1264,69 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
                 const float v319 = as_float(ahead5 & 0xffff0000);
                 const float v320 = as_float(ahead6 << 16);
                 const float v321 = as_float(ahead6 & 0xffff0000);
-                float v322, v323;
-                unpack_f16(v322, v323, fma_f16(v316, 0x3c003c00u, 0xe410e410u));
-                float v324, v325;
-                unpack_f16(v324, v325, fma_f16(v317, 0x3c003c00u, 0xe410e410u));
-                const u32 v326 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
-                const u32 v327 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
-                float v328, v329;
-                unpack_f16(v328, v329, fma_f16(v326, 0x3c003c00u, 0xe410e410u));
-                float v330, v331;
-                unpack_f16(v330, v331, fma_f16(v327 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v332 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
-                const u32 v333 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
-                float v334, v335;
-                unpack_f16(v334, v335, fma_f16(v332, 0x3c003c00u, 0xe410e410u));
+                const u32 v322 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
+                const u32 v323 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
+                const u32 v324 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
+                const u32 v325 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
+                const u32 v326 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
+                const u32 v327 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                const u32 v328 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
+                const u32 v329 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                const u32 v330 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
+                const u32 v331 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                const u32 v332 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
+                const u32 v333 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                const u32 v334 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
+                const u32 v335 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
                 float v336, v337;
-                unpack_f16(v336, v337, fma_f16(v333, 0x3c003c00u, 0xe410e410u));
-                const u32 v338 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
-                const u32 v339 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                unpack_f16(v336, v337, fma_f16(v316, 0x3c003c00u, 0xe410e410u));
+                float v338, v339;
+                unpack_f16(v338, v339, fma_f16(v317, 0x3c003c00u, 0xe410e410u));
                 float v340, v341;
-                unpack_f16(v340, v341, fma_f16(v338 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v340, v341, fma_f16(v322, 0x3c003c00u, 0xe410e410u));
                 float v342, v343;
-                unpack_f16(v342, v343, fma_f16(v339, 0x3c003c00u, 0xe410e410u));
-                const u32 v344 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
-                const u32 v345 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                unpack_f16(v342, v343, fma_f16(v323 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v344, v345;
+                unpack_f16(v344, v345, fma_f16(v324, 0x3c003c00u, 0xe410e410u));
                 float v346, v347;
-                unpack_f16(v346, v347, fma_f16(v344, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v346, v347, fma_f16(v325, 0x3c003c00u, 0xe410e410u));
                 float v348, v349;
-                unpack_f16(v348, v349, fma_f16(v345 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                const u32 v350 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
-                const u32 v351 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                unpack_f16(v348, v349, fma_f16(v326 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v350, v351;
+                unpack_f16(v350, v351, fma_f16(v327, 0x3c003c00u, 0xe410e410u));
                 float v352, v353;
-                unpack_f16(v352, v353, fma_f16(v350, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v352, v353, fma_f16(v328, 0x3c003c00u, 0xe410e410u));
                 float v354, v355;
-                unpack_f16(v354, v355, fma_f16(v351, 0x3c003c00u, 0xe410e410u));
-                const u32 v356 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
-                const u32 v357 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                unpack_f16(v354, v355, fma_f16(v329 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v356, v357;
+                unpack_f16(v356, v357, fma_f16(v330, 0x3c003c00u, 0xe410e410u));
                 float v358, v359;
-                unpack_f16(v358, v359, fma_f16(v356 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v358, v359, fma_f16(v331, 0x3c003c00u, 0xe410e410u));
                 float v360, v361;
-                unpack_f16(v360, v361, fma_f16(v357, 0x3c003c00u, 0xe410e410u));
-                const u32 v362 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
-                const u32 v363 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
+                unpack_f16(v360, v361, fma_f16(v332 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v362, v363;
+                unpack_f16(v362, v363, fma_f16(v333, 0x3c003c00u, 0xe410e410u));
                 float v364, v365;
-                unpack_f16(v364, v365, fma_f16(v362, 0x3c003c00u, 0xe410e410u));
+                unpack_f16(v364, v365, fma_f16(v334, 0x3c003c00u, 0xe410e410u));
                 float v366, v367;
-                unpack_f16(v366, v367, fma_f16(v363, 0x3c003c00u, 0xe410e410u));
-                store_shared4(v315, limit_f16(pack_f16(__fmul_rn(v322, v318) + v320, __fmul_rn(v323, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v324, v318) + v320, __fmul_rn(v325, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v328, v318) + v320, __fmul_rn(v329, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v330, v318) + v320, __fmul_rn(v331, v318) + v320)));
-                store_shared4<512>(v315,
-                    limit_f16(pack_f16(__fmul_rn(v334, v318) + v320, __fmul_rn(v335, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v336, v318) + v320, __fmul_rn(v337, v318) + v320)),
+                unpack_f16(v366, v367, fma_f16(v335, 0x3c003c00u, 0xe410e410u));
+                store_shared4(v315, limit_f16(pack_f16(__fmul_rn(v336, v318) + v320, __fmul_rn(v337, v318) + v320)),
+                    limit_f16(pack_f16(__fmul_rn(v338, v318) + v320, __fmul_rn(v339, v318) + v320)),
                     limit_f16(pack_f16(__fmul_rn(v340, v318) + v320, __fmul_rn(v341, v318) + v320)),
                     limit_f16(pack_f16(__fmul_rn(v342, v318) + v320, __fmul_rn(v343, v318) + v320)));
+                store_shared4<512>(v315,
+                    limit_f16(pack_f16(__fmul_rn(v344, v318) + v320, __fmul_rn(v345, v318) + v320)),
+                    limit_f16(pack_f16(__fmul_rn(v346, v318) + v320, __fmul_rn(v347, v318) + v320)),
+                    limit_f16(pack_f16(__fmul_rn(v348, v318) + v320, __fmul_rn(v349, v318) + v320)),
+                    limit_f16(pack_f16(__fmul_rn(v350, v318) + v320, __fmul_rn(v351, v318) + v320)));
                 store_shared4<1024>(v315,
-                    limit_f16(pack_f16(__fmul_rn(v346, v319) + v321, __fmul_rn(v347, v319) + v321)),
-                    limit_f16(pack_f16(__fmul_rn(v348, v319) + v321, __fmul_rn(v349, v319) + v321)),
                     limit_f16(pack_f16(__fmul_rn(v352, v319) + v321, __fmul_rn(v353, v319) + v321)),
-                    limit_f16(pack_f16(__fmul_rn(v354, v319) + v321, __fmul_rn(v355, v319) + v321)));
+                    limit_f16(pack_f16(__fmul_rn(v354, v319) + v321, __fmul_rn(v355, v319) + v321)),
+                    limit_f16(pack_f16(__fmul_rn(v356, v319) + v321, __fmul_rn(v357, v319) + v321)),
+                    limit_f16(pack_f16(__fmul_rn(v358, v319) + v321, __fmul_rn(v359, v319) + v321)));
                 store_shared4<1536>(v315,
-                    limit_f16(pack_f16(__fmul_rn(v358, v319) + v321, __fmul_rn(v359, v319) + v321)),
                     limit_f16(pack_f16(__fmul_rn(v360, v319) + v321, __fmul_rn(v361, v319) + v321)),
+                    limit_f16(pack_f16(__fmul_rn(v362, v319) + v321, __fmul_rn(v363, v319) + v321)),
                     limit_f16(pack_f16(__fmul_rn(v364, v319) + v321, __fmul_rn(v365, v319) + v321)),
                     limit_f16(pack_f16(__fmul_rn(v366, v319) + v321, __fmul_rn(v367, v319) + v321)));
               } else {
@@ -1425,95 +1425,117 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
                 const u32 v396 = v395 * 128 + g * 8;
                 const u32 swizzled = v396 ^ ((v396 >> 7) * 16);
                 const u32 v397 = to + swizzled;
-                const u32 v398 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
-                const u32 v399 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
-                const u32 v400 = shfl(ahead4, (v395 & 7) * 4);
-                const u32 v401 = v400 << 16;
-                const u32 v402 = v400 & 0xffff0000;
-                const u32 v403 = v401 & 0x7f800000;
-                const u32 v404 = v403 - imin(imax(v403, 0x38800000u), 0x47000000u);
-                const float v405 = as_float(imin(v404, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v405, v405);
-                const float v406 = as_float(v401 - v404);
-                const u32 scale = pack_f16(v406, v406);
-                const u32 v407 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
-                const u32 v408 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
-                const u32 v409 = shfl(ahead4, ((v395 + 1) & 7) * 4);
-                const u32 v410 = v409 << 16;
-                const u32 v411 = v409 & 0xffff0000;
-                const u32 v412 = v410 & 0x7f800000;
-                const u32 v413 = v412 - imin(imax(v412, 0x38800000u), 0x47000000u);
-                const float v414 = as_float(imin(v413, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v414, v414);
-                const float v415 = as_float(v410 - v413);
-                const u32 scale_2 = pack_f16(v415, v415);
-                const u32 v416 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
-                const u32 v417 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
-                const u32 v418 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
-                const u32 v419 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
-                const u32 v420 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
-                const u32 v421 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
-                const u32 v422 = v402 & 0x7f800000;
-                const u32 v423 = v422 - imin(imax(v422, 0x38800000u), 0x47000000u);
-                const float v424 = as_float(imin(v423, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v424, v424);
-                const float v425 = as_float(v402 - v423);
-                const u32 scale_3 = pack_f16(v425, v425);
-                const u32 v426 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
-                const u32 v427 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
-                const u32 v428 = v411 & 0x7f800000;
-                const u32 v429 = v428 - imin(imax(v428, 0x38800000u), 0x47000000u);
-                const float v430 = as_float(imin(v429, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v430, v430);
-                const float v431 = as_float(v411 - v429);
-                const u32 scale_4 = pack_f16(v431, v431);
-                const u32 v432 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
-                const u32 v433 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
-                const u32 v434 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
-                const u32 v435 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
-                store_shared2(v397, limit_f16(fma_f16(fma_f16(v398, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v399, power, 0), scale, 0)));
-                const u32 v436 = v397 ^ 16;
-                store_shared2<128>(v436, limit_f16(fma_f16(fma_f16(v407, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v408, power_2, 0), scale_2, 0)));
-                const u32 v437 = v397 ^ 64;
-                store_shared2(v437, limit_f16(fma_f16(fma_f16(v416, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v417, power, 0), scale, 0)));
-                const u32 v438 = v397 ^ 80;
-                store_shared2<128>(v438, limit_f16(fma_f16(fma_f16(v418, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v419, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v397, limit_f16(fma_f16(fma_f16(v420, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v421, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v436, limit_f16(fma_f16(fma_f16(v426, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v427, power_4, 0), scale_4, 0)));
-                store_shared2<1024>(v437, limit_f16(fma_f16(fma_f16(v432, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v433, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v438, limit_f16(fma_f16(fma_f16(v434, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v435, power_4, 0), scale_4, 0)));
+                const u32 v398 = shfl(ahead4, (v395 & 7) * 4);
+                u32 level0 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
+                const u32 v399 = v398 << 16;
+                const u32 v400 = v398 & 0xffff0000;
+                const u32 v401 = shfl(ahead4, ((v395 + 1) & 7) * 4);
+                u32 level2 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
+                const u32 v402 = v401 << 16;
+                const u32 v403 = v401 & 0xffff0000;
+                u32 level4 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
+                const float v404 = fminf(fminf(as_float(v399), as_float(v402)), as_float(v400));
+                const float v405 = fmaxf(fmaxf(as_float(v399), as_float(v402)), as_float(v400));
+                const bool v406 = fmaxf(v405, as_float(v403)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v404, as_float(v403)) && v406;
+                if (!usual) {
+                  const u32 v407 = v399 & 0x7f800000;
+                  const u32 v408 = v407 - imin(imax(v407, 0x38800000u), 0x47000000u);
+                  const float v409 = as_float(imin(v408, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v409, v409);
+                  const float v410 = as_float(v399 - v408);
+                  const u32 scale = pack_f16(v410, v410);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v411 = v402 & 0x7f800000;
+                  const u32 v412 = v411 - imin(imax(v411, 0x38800000u), 0x47000000u);
+                  const float v413 = as_float(imin(v412, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v413, v413);
+                  const float v414 = as_float(v402 - v412);
+                  const u32 scale_2 = pack_f16(v414, v414);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  const u32 v415 = v400 & 0x7f800000;
+                  const u32 v416 = v415 - imin(imax(v415, 0x38800000u), 0x47000000u);
+                  const float v417 = as_float(imin(v416, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v417, v417);
+                  const float v418 = as_float(v400 - v416);
+                  const u32 scale_3 = pack_f16(v418, v418);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
+                  const u32 v419 = v403 & 0x7f800000;
+                  const u32 v420 = v419 - imin(imax(v419, 0x38800000u), 0x47000000u);
+                  const float v421 = as_float(imin(v420, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v421, v421);
+                  const float v422 = as_float(v403 - v420);
+                  const u32 scale_4 = pack_f16(v422, v422);
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_3, 0), scale_3, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
+                }
+                const u32 v423 = pack_f16(as_float(v399), as_float(v399));
+                const u32 by = usual ? v423 : 0x3c003c00u;
+                const u32 v424 = pack_f16(as_float(v402), as_float(v402));
+                const u32 by_2 = usual ? v424 : 0x3c003c00u;
+                const u32 v425 = pack_f16(as_float(v400), as_float(v400));
+                const u32 by_3 = usual ? v425 : 0x3c003c00u;
+                const u32 v426 = pack_f16(as_float(v403), as_float(v403));
+                const u32 by_4 = usual ? v426 : 0x3c003c00u;
+                store_shared2(v397, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v427 = v397 ^ 16;
+                store_shared2<128>(v427, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v428 = v397 ^ 64;
+                store_shared2(v428, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v429 = v397 ^ 80;
+                store_shared2<128>(v429, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v397, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v427, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v428, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v429, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v439 = shfl(pages, v392);
-                const u32 v440 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v439) * exact_stride;
-                const u32 v441 = lane & 7;
-                const u32 v442 = v441 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v442 ^ ((v442 >> 7) * 16);
-                const u32 v443 = to + swizzled;
-                char* v444 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v393 ? cold_shift : v440)) * 16;
-                const u32 v445 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v446 = int(v441) < int(v445) ? 8u : 0;
-                cp_async8(v443, v444, v446);
-                const u32 v447 = v443 ^ 32;
-                cp_async8(v447, v444 + 256, v446);
-                const u32 v448 = v443 ^ 64;
-                cp_async8(v448, v444 + 512, v446);
-                const u32 v449 = v443 ^ 96;
-                cp_async8(v449, v444 + 768, v446);
-                const u32 v450 = int(v441 + 8) < int(v445) ? 8u : 0;
-                cp_async8<1024>(v443, v444 + 1024, v450);
-                cp_async8<1024>(v447, v444 + 1280, v450);
-                cp_async8<1024>(v448, v444 + 1536, v450);
-                cp_async8<1024>(v449, v444 + 1792, v450);
+                const u32 v430 = shfl(pages, v392);
+                const u32 v431 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v430) * exact_stride;
+                const u32 v432 = lane & 7;
+                const u32 v433 = v432 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v433 ^ ((v433 >> 7) * 16);
+                const u32 v434 = to + swizzled;
+                char* v435 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v393 ? cold_shift : v431)) * 16;
+                const u32 v436 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v437 = int(v432) < int(v436) ? 8u : 0;
+                cp_async8(v434, v435, v437);
+                const u32 v438 = v434 ^ 32;
+                cp_async8(v438, v435 + 256, v437);
+                const u32 v439 = v434 ^ 64;
+                cp_async8(v439, v435 + 512, v437);
+                const u32 v440 = v434 ^ 96;
+                cp_async8(v440, v435 + 768, v437);
+                const u32 v441 = int(v432 + 8) < int(v436) ? 8u : 0;
+                cp_async8<1024>(v434, v435 + 1024, v441);
+                cp_async8<1024>(v438, v435 + 1280, v441);
+                cp_async8<1024>(v439, v435 + 1536, v441);
+                cp_async8<1024>(v440, v435 + 1792, v441);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1534,10 +1556,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v451 = stage + 1;
-            const bool v452 = int(v451) < 2;
-            stage = v452 ? v451 : 0;
-            lap = v452 ? lap : v391;
+            const u32 v442 = stage + 1;
+            const bool v443 = int(v442) < 2;
+            stage = v443 ? v442 : 0;
+            lap = v443 ? lap : v391;
             pages = v389;
           }
         }

@@ -1281,69 +1281,85 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2_vq2_p16(
                 const u32 v318 = g * 64 + t * 16;
                 const u32 swizzled = v318 ^ ((v318 >> 7) * 16);
                 const u32 v319 = to + swizzled;
-                u32 v320, v321;
-                load_shared2<82016>(v320, v321, prmt(ahead0, column, 0x5504));
-                const u32 v322 = ahead2 << 16;
-                const u32 v323 = ahead2 & 0xffff0000;
-                const u32 v324 = v322 & 0x7f800000;
-                const u32 v325 = v324 - imin(imax(v324, 0x38800000u), 0x47000000u);
-                const float v326 = as_float(imin(v325, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v326, v326);
-                const float v327 = as_float(v322 - v325);
-                const u32 scale = pack_f16(v327, v327);
-                u32 v328, v329;
-                load_shared2<82016>(v328, v329, prmt(ahead0, column, 0x5514));
-                u32 v330, v331;
-                load_shared2<82016>(v330, v331, prmt(ahead0, column, 0x5524));
-                u32 v332, v333;
-                load_shared2<82016>(v332, v333, prmt(ahead0, column, 0x5534));
-                u32 v334, v335;
-                load_shared2<82016>(v334, v335, prmt(ahead1, column, 0x5504));
-                const u32 v336 = v323 & 0x7f800000;
-                const u32 v337 = v336 - imin(imax(v336, 0x38800000u), 0x47000000u);
-                const float v338 = as_float(imin(v337, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v338, v338);
-                const float v339 = as_float(v323 - v337);
-                const u32 scale_2 = pack_f16(v339, v339);
-                u32 v340, v341;
-                load_shared2<82016>(v340, v341, prmt(ahead1, column, 0x5514));
-                u32 v342, v343;
-                load_shared2<82016>(v342, v343, prmt(ahead1, column, 0x5524));
-                u32 v344, v345;
-                load_shared2<82016>(v344, v345, prmt(ahead1, column, 0x5534));
-                store_shared4(v319, limit_f16(fma_f16(fma_f16(v320, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v321, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v328, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v329, power, 0), scale, 0)));
-                store_shared4<512>(v319, limit_f16(fma_f16(fma_f16(v330, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v331, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v332, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v333, power, 0), scale, 0)));
-                store_shared4<1024>(v319, limit_f16(fma_f16(fma_f16(v334, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v335, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v340, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v341, power_2, 0), scale_2, 0)));
-                store_shared4<1536>(v319, limit_f16(fma_f16(fma_f16(v342, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v343, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v344, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v345, power_2, 0), scale_2, 0)));
+                u32 level0, level1;
+                load_shared2<82016>(level0, level1, prmt(ahead0, column, 0x5504));
+                const u32 v320 = ahead2 << 16;
+                const u32 v321 = ahead2 & 0xffff0000;
+                u32 level2, level3;
+                load_shared2<82016>(level2, level3, prmt(ahead0, column, 0x5514));
+                u32 level4, level5;
+                load_shared2<82016>(level4, level5, prmt(ahead0, column, 0x5524));
+                u32 level6, level7;
+                load_shared2<82016>(level6, level7, prmt(ahead0, column, 0x5534));
+                u32 level8, level9;
+                load_shared2<82016>(level8, level9, prmt(ahead1, column, 0x5504));
+                u32 level10, level11;
+                load_shared2<82016>(level10, level11, prmt(ahead1, column, 0x5514));
+                u32 level12, level13;
+                load_shared2<82016>(level12, level13, prmt(ahead1, column, 0x5524));
+                u32 level14, level15;
+                load_shared2<82016>(level14, level15, prmt(ahead1, column, 0x5534));
+                const bool v322 = fmaxf(as_float(v320), as_float(v321)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v320), as_float(v321)) && v322;
+                if (!usual) {
+                  const u32 v323 = v320 & 0x7f800000;
+                  const u32 v324 = v323 - imin(imax(v323, 0x38800000u), 0x47000000u);
+                  const float v325 = as_float(imin(v324, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v325, v325);
+                  const float v326 = as_float(v320 - v324);
+                  const u32 scale = pack_f16(v326, v326);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  const u32 v327 = v321 & 0x7f800000;
+                  const u32 v328 = v327 - imin(imax(v327, 0x38800000u), 0x47000000u);
+                  const float v329 = as_float(imin(v328, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v329, v329);
+                  const float v330 = as_float(v321 - v328);
+                  const u32 scale_2 = pack_f16(v330, v330);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_2, 0), scale_2, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_2, 0), scale_2, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_2, 0), scale_2, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_2, 0), scale_2, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v331 = pack_f16(as_float(v320), as_float(v320));
+                const u32 by = usual ? v331 : 0x3c003c00u;
+                const u32 v332 = pack_f16(as_float(v321), as_float(v321));
+                const u32 by_2 = usual ? v332 : 0x3c003c00u;
+                store_shared4(v319, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v319, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v319, fma_f16(level8, by_2, 0), fma_f16(level9, by_2, 0),
+                    fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared4<1536>(v319, fma_f16(level12, by_2, 0), fma_f16(level13, by_2, 0),
+                    fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
               } else {
-                const u32 v346 = shfl(pages, v315);
-                const u32 v347 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v346) * exact_stride;
+                const u32 v333 = shfl(pages, v315);
+                const u32 v334 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v333) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v348 = g * 64 + t * 16;
-                const u32 swizzled = v348 ^ ((v348 >> 7) * 16);
-                const u32 v349 = to + swizzled;
-                char* v350 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v316 ? cold_shift : v347)) * 16;
-                const u32 v351 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v352 = int(g) < int(v351) ? 16u : 0;
-                cp_async(v349, v350, v352);
-                cp_async<512>(v349, v350 + 512, v352);
-                const u32 v353 = int(g + 8) < int(v351) ? 16u : 0;
-                cp_async<1024>(v349, v350 + 1024, v353);
-                cp_async<1536>(v349, v350 + 1536, v353);
+                const u32 v335 = g * 64 + t * 16;
+                const u32 swizzled = v335 ^ ((v335 >> 7) * 16);
+                const u32 v336 = to + swizzled;
+                char* v337 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v316 ? cold_shift : v334)) * 16;
+                const u32 v338 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v339 = int(g) < int(v338) ? 16u : 0;
+                cp_async(v336, v337, v339);
+                cp_async<512>(v336, v337 + 512, v339);
+                const u32 v340 = int(g + 8) < int(v338) ? 16u : 0;
+                cp_async<1024>(v336, v337 + 1024, v340);
+                cp_async<1536>(v336, v337 + 1536, v340);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1360,23 +1376,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2_vq2_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v354 = stage + 1;
-            const bool v355 = int(v354) < 2;
-            stage = v355 ? v354 : 0;
-            lap = v355 ? lap : v314;
+            const u32 v341 = stage + 1;
+            const bool v342 = int(v341) < 2;
+            stage = v342 ? v341 : 0;
+            lap = v342 ? lap : v314;
             pages = v312;
           }
         } else {
-          const u32 v356 = recent_end - 1;
-          const u32 v357 = imin(lane, v356);
-          const bool v358 = int(v357) < int(cold_end);
-          const u32 v359 = int(v357) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v360 = v357 + (v358 ? cold_shift : v359);
-          u32 pages = load1(tables + u64((v358 ? cold_table : exact_table) + v360) * 4);
+          const u32 v343 = recent_end - 1;
+          const u32 v344 = imin(lane, v343);
+          const bool v345 = int(v344) < int(cold_end);
+          const u32 v346 = int(v344) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v347 = v344 + (v345 ? cold_shift : v346);
+          u32 pages = load1(tables + u64((v345 ? cold_table : exact_table) + v347) * 4);
           u32 ahead0, ahead1, ahead2;
           if (int(rank) < int(cold_end)) {
-            const u32 v361 = shfl(pages, rank);
-            char* page = cold_first + u64(v361) * cold_stride;
+            const u32 v348 = shfl(pages, rank);
+            char* page = cold_first + u64(v348) * cold_stride;
             load2<256>(ahead0, ahead1, page + u64(lane) * 8);
             ahead2 = load1<544>(page + u64(g) * 4);
           } else {
@@ -1387,121 +1403,143 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2_vq2_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v362 = first + 8;
-            const u32 v363 = imin(v362 + lane, v356);
-            const bool v364 = int(v363) < int(cold_end);
-            const u32 v365 = int(v363) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v366 = v363 + (v364 ? cold_shift : v365);
-            const u32 v367 = load1(tables + u64((v364 ? cold_table : exact_table) + v366) * 4);
-            const u32 v368 = stage * 8;
-            const u32 empty = v368 + 82000;
-            const u32 v369 = lap ^ 1;
-            signal_await(empty, v369);
+            const u32 v349 = first + 8;
+            const u32 v350 = imin(v349 + lane, v343);
+            const bool v351 = int(v350) < int(cold_end);
+            const u32 v352 = int(v350) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v353 = v350 + (v351 ? cold_shift : v352);
+            const u32 v354 = load1(tables + u64((v351 ? cold_table : exact_table) + v353) * 4);
+            const u32 v355 = stage * 8;
+            const u32 empty = v355 + 82000;
+            const u32 v356 = lap ^ 1;
+            signal_await(empty, v356);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v362); index += 4) {
-              const u32 v370 = index - first;
-              const u32 to = stage * 16384 + 32768 + v370 * 2048;
-              const bool v371 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v349); index += 4) {
+              const u32 v357 = index - first;
+              const u32 to = stage * 16384 + 32768 + v357 * 2048;
+              const bool v358 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2;
-              if (v371) {
-                const u32 v372 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v372) * cold_stride;
+              if (v358) {
+                const u32 v359 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v359) * cold_stride;
                 load2<256>(ahead0_2, ahead1_2, page + u64(lane) * 8);
                 ahead2_2 = load1<544>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v373 = t * 2;
-                const u32 v374 = v373 * 128 + g * 8;
-                const u32 swizzled = v374 ^ ((v374 >> 7) * 16);
-                const u32 v375 = to + swizzled;
-                u32 v376, v377;
-                load_shared2<82016>(v376, v377, prmt(ahead0, column, 0x5504));
-                const u32 v378 = shfl(ahead2, (v373 & 7) * 4);
-                const u32 v379 = v378 << 16;
-                const u32 v380 = v378 & 0xffff0000;
-                const u32 v381 = v379 & 0x7f800000;
-                const u32 v382 = v381 - imin(imax(v381, 0x38800000u), 0x47000000u);
-                const float v383 = as_float(imin(v382, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v383, v383);
-                const float v384 = as_float(v379 - v382);
-                const u32 scale = pack_f16(v384, v384);
-                u32 v385, v386;
-                load_shared2<82016>(v385, v386, prmt(ahead0, column, 0x5514));
-                const u32 v387 = shfl(ahead2, ((v373 + 1) & 7) * 4);
-                const u32 v388 = v387 << 16;
-                const u32 v389 = v387 & 0xffff0000;
-                const u32 v390 = v388 & 0x7f800000;
-                const u32 v391 = v390 - imin(imax(v390, 0x38800000u), 0x47000000u);
-                const float v392 = as_float(imin(v391, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v392, v392);
-                const float v393 = as_float(v388 - v391);
-                const u32 scale_2 = pack_f16(v393, v393);
-                u32 v394, v395;
-                load_shared2<82016>(v394, v395, prmt(ahead0, column, 0x5524));
-                u32 v396, v397;
-                load_shared2<82016>(v396, v397, prmt(ahead0, column, 0x5534));
-                u32 v398, v399;
-                load_shared2<82016>(v398, v399, prmt(ahead1, column, 0x5504));
-                const u32 v400 = v380 & 0x7f800000;
-                const u32 v401 = v400 - imin(imax(v400, 0x38800000u), 0x47000000u);
-                const float v402 = as_float(imin(v401, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v402, v402);
-                const float v403 = as_float(v380 - v401);
-                const u32 scale_3 = pack_f16(v403, v403);
-                u32 v404, v405;
-                load_shared2<82016>(v404, v405, prmt(ahead1, column, 0x5514));
-                const u32 v406 = v389 & 0x7f800000;
-                const u32 v407 = v406 - imin(imax(v406, 0x38800000u), 0x47000000u);
-                const float v408 = as_float(imin(v407, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v408, v408);
-                const float v409 = as_float(v389 - v407);
-                const u32 scale_4 = pack_f16(v409, v409);
-                u32 v410, v411;
-                load_shared2<82016>(v410, v411, prmt(ahead1, column, 0x5524));
-                u32 v412, v413;
-                load_shared2<82016>(v412, v413, prmt(ahead1, column, 0x5534));
-                store_shared2(v375, limit_f16(fma_f16(fma_f16(v376, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v377, power, 0), scale, 0)));
-                const u32 v414 = v375 ^ 16;
-                store_shared2<128>(v414, limit_f16(fma_f16(fma_f16(v385, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v386, power_2, 0), scale_2, 0)));
-                const u32 v415 = v375 ^ 64;
-                store_shared2(v415, limit_f16(fma_f16(fma_f16(v394, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v395, power, 0), scale, 0)));
-                const u32 v416 = v375 ^ 80;
-                store_shared2<128>(v416, limit_f16(fma_f16(fma_f16(v396, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v397, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v375, limit_f16(fma_f16(fma_f16(v398, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v399, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v414, limit_f16(fma_f16(fma_f16(v404, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v405, power_4, 0), scale_4, 0)));
-                store_shared2<1024>(v415, limit_f16(fma_f16(fma_f16(v410, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v411, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v416, limit_f16(fma_f16(fma_f16(v412, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v413, power_4, 0), scale_4, 0)));
+                const u32 v360 = t * 2;
+                const u32 v361 = v360 * 128 + g * 8;
+                const u32 swizzled = v361 ^ ((v361 >> 7) * 16);
+                const u32 v362 = to + swizzled;
+                const u32 v363 = shfl(ahead2, (v360 & 7) * 4);
+                u32 level0, level1;
+                load_shared2<82016>(level0, level1, prmt(ahead0, column, 0x5504));
+                const u32 v364 = v363 << 16;
+                const u32 v365 = v363 & 0xffff0000;
+                const u32 v366 = shfl(ahead2, ((v360 + 1) & 7) * 4);
+                u32 level2, level3;
+                load_shared2<82016>(level2, level3, prmt(ahead0, column, 0x5514));
+                const u32 v367 = v366 << 16;
+                const u32 v368 = v366 & 0xffff0000;
+                u32 level4, level5;
+                load_shared2<82016>(level4, level5, prmt(ahead0, column, 0x5524));
+                u32 level6, level7;
+                load_shared2<82016>(level6, level7, prmt(ahead0, column, 0x5534));
+                u32 level8, level9;
+                load_shared2<82016>(level8, level9, prmt(ahead1, column, 0x5504));
+                u32 level10, level11;
+                load_shared2<82016>(level10, level11, prmt(ahead1, column, 0x5514));
+                u32 level12, level13;
+                load_shared2<82016>(level12, level13, prmt(ahead1, column, 0x5524));
+                u32 level14, level15;
+                load_shared2<82016>(level14, level15, prmt(ahead1, column, 0x5534));
+                const float v369 = fminf(fminf(as_float(v364), as_float(v367)), as_float(v365));
+                const float v370 = fmaxf(fmaxf(as_float(v364), as_float(v367)), as_float(v365));
+                const bool v371 = fmaxf(v370, as_float(v368)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v369, as_float(v368)) && v371;
+                if (!usual) {
+                  const u32 v372 = v364 & 0x7f800000;
+                  const u32 v373 = v372 - imin(imax(v372, 0x38800000u), 0x47000000u);
+                  const float v374 = as_float(imin(v373, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v374, v374);
+                  const float v375 = as_float(v364 - v373);
+                  const u32 scale = pack_f16(v375, v375);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v376 = v367 & 0x7f800000;
+                  const u32 v377 = v376 - imin(imax(v376, 0x38800000u), 0x47000000u);
+                  const float v378 = as_float(imin(v377, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v378, v378);
+                  const float v379 = as_float(v367 - v377);
+                  const u32 scale_2 = pack_f16(v379, v379);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  const u32 v380 = v365 & 0x7f800000;
+                  const u32 v381 = v380 - imin(imax(v380, 0x38800000u), 0x47000000u);
+                  const float v382 = as_float(imin(v381, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v382, v382);
+                  const float v383 = as_float(v365 - v381);
+                  const u32 scale_3 = pack_f16(v383, v383);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
+                  const u32 v384 = v368 & 0x7f800000;
+                  const u32 v385 = v384 - imin(imax(v384, 0x38800000u), 0x47000000u);
+                  const float v386 = as_float(imin(v385, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v386, v386);
+                  const float v387 = as_float(v368 - v385);
+                  const u32 scale_4 = pack_f16(v387, v387);
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_3, 0), scale_3, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
+                }
+                const u32 v388 = pack_f16(as_float(v364), as_float(v364));
+                const u32 by = usual ? v388 : 0x3c003c00u;
+                const u32 v389 = pack_f16(as_float(v367), as_float(v367));
+                const u32 by_2 = usual ? v389 : 0x3c003c00u;
+                const u32 v390 = pack_f16(as_float(v365), as_float(v365));
+                const u32 by_3 = usual ? v390 : 0x3c003c00u;
+                const u32 v391 = pack_f16(as_float(v368), as_float(v368));
+                const u32 by_4 = usual ? v391 : 0x3c003c00u;
+                store_shared2(v362, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v392 = v362 ^ 16;
+                store_shared2<128>(v392, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v393 = v362 ^ 64;
+                store_shared2(v393, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v394 = v362 ^ 80;
+                store_shared2<128>(v394, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v362, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v392, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v393, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v394, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v417 = shfl(pages, v370);
-                const u32 v418 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v417) * exact_stride;
-                const u32 v419 = lane & 7;
-                const u32 v420 = v419 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v420 ^ ((v420 >> 7) * 16);
-                const u32 v421 = to + swizzled;
-                char* v422 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v371 ? cold_shift : v418)) * 16;
-                const u32 v423 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v424 = int(v419) < int(v423) ? 8u : 0;
-                cp_async8(v421, v422, v424);
-                const u32 v425 = v421 ^ 32;
-                cp_async8(v425, v422 + 256, v424);
-                const u32 v426 = v421 ^ 64;
-                cp_async8(v426, v422 + 512, v424);
-                const u32 v427 = v421 ^ 96;
-                cp_async8(v427, v422 + 768, v424);
-                const u32 v428 = int(v419 + 8) < int(v423) ? 8u : 0;
-                cp_async8<1024>(v421, v422 + 1024, v428);
-                cp_async8<1024>(v425, v422 + 1280, v428);
-                cp_async8<1024>(v426, v422 + 1536, v428);
-                cp_async8<1024>(v427, v422 + 1792, v428);
+                const u32 v395 = shfl(pages, v357);
+                const u32 v396 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v395) * exact_stride;
+                const u32 v397 = lane & 7;
+                const u32 v398 = v397 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v398 ^ ((v398 >> 7) * 16);
+                const u32 v399 = to + swizzled;
+                char* v400 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v358 ? cold_shift : v396)) * 16;
+                const u32 v401 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v402 = int(v397) < int(v401) ? 8u : 0;
+                cp_async8(v399, v400, v402);
+                const u32 v403 = v399 ^ 32;
+                cp_async8(v403, v400 + 256, v402);
+                const u32 v404 = v399 ^ 64;
+                cp_async8(v404, v400 + 512, v402);
+                const u32 v405 = v399 ^ 96;
+                cp_async8(v405, v400 + 768, v402);
+                const u32 v406 = int(v397 + 8) < int(v401) ? 8u : 0;
+                cp_async8<1024>(v399, v400 + 1024, v406);
+                cp_async8<1024>(v403, v400 + 1280, v406);
+                cp_async8<1024>(v404, v400 + 1536, v406);
+                cp_async8<1024>(v405, v400 + 1792, v406);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1510,7 +1548,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2_vq2_p16(
               ahead1 = ahead1_2;
               ahead2 = ahead2_2;
             }
-            const u32 full = v368 + 81984;
+            const u32 full = v355 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1518,11 +1556,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2_vq2_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v429 = stage + 1;
-            const bool v430 = int(v429) < 2;
-            stage = v430 ? v429 : 0;
-            lap = v430 ? lap : v369;
-            pages = v367;
+            const u32 v407 = stage + 1;
+            const bool v408 = int(v407) < 2;
+            stage = v408 ? v407 : 0;
+            lap = v408 ? lap : v356;
+            pages = v354;
           }
         }
       }

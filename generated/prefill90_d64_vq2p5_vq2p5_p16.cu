@@ -1213,69 +1213,85 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2p5_vq2p5_p
                 const u32 swizzled = v309 ^ ((v309 >> 7) * 16);
                 const u32 v310 = to + swizzled;
                 const u32 v311 = ahead2 >> ((lane & 1) * 16);
-                const u32 v312 = load_shared1<82016>(((ahead0 << 8) & 0x1f00) | column);
-                const u32 v313 = load_shared1<82016>(((ahead0 << 3) & 0x1f00) | column);
-                const u32 v314 = ahead3 << 16;
-                const u32 v315 = ahead3 & 0xffff0000;
-                const u32 v316 = v314 & 0x7f800000;
-                const u32 v317 = v316 - imin(imax(v316, 0x38800000u), 0x47000000u);
-                const float v318 = as_float(imin(v317, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v318, v318);
-                const float v319 = as_float(v314 - v317);
-                const u32 scale = pack_f16(v319, v319);
-                const u32 v320 = load_shared1<82016>(((ahead0 >> 2) & 0x1f00) | column);
-                const u32 v321 = load_shared1<82016>(((ahead0 >> 7) & 0x1f00) | column);
-                const u32 v322 = load_shared1<82016>(((ahead0 >> 12) & 0x1f00) | column);
-                const u32 v323 = load_shared1<82016>(((ahead0 >> 17) & 0x1f00) | column);
-                const u32 v324 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x1f00) | column);
-                const u32 v325 = load_shared1<82016>(((ahead1 << 5) & 0x1f00) | column);
-                const u32 v326 = load_shared1<82016>((ahead1 & 0x1f00) | column);
-                const u32 v327 = load_shared1<82016>(((ahead1 >> 5) & 0x1f00) | column);
-                const u32 v328 = v315 & 0x7f800000;
-                const u32 v329 = v328 - imin(imax(v328, 0x38800000u), 0x47000000u);
-                const float v330 = as_float(imin(v329, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v330, v330);
-                const float v331 = as_float(v315 - v329);
-                const u32 scale_2 = pack_f16(v331, v331);
-                const u32 v332 = load_shared1<82016>(((ahead1 >> 10) & 0x1f00) | column);
-                const u32 v333 = load_shared1<82016>(((ahead1 >> 15) & 0x1f00) | column);
-                const u32 v334 = load_shared1<82016>((funnel_shr(ahead1, v311, 20) & 0x1f00) | column);
-                const u32 v335 = load_shared1<82016>(((v311 << 7) & 0x1f00) | column);
-                const u32 v336 = load_shared1<82016>(((v311 << 2) & 0x1f00) | column);
-                const u32 v337 = load_shared1<82016>(((v311 >> 3) & 0x1f00) | column);
-                store_shared4(v310, limit_f16(fma_f16(fma_f16(v312, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v313, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v320, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v321, power, 0), scale, 0)));
-                store_shared4<512>(v310, limit_f16(fma_f16(fma_f16(v322, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v323, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v324, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v325, power, 0), scale, 0)));
-                store_shared4<1024>(v310, limit_f16(fma_f16(fma_f16(v326, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v327, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v332, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v333, power_2, 0), scale_2, 0)));
-                store_shared4<1536>(v310, limit_f16(fma_f16(fma_f16(v334, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v335, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v336, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v337, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<82016>(((ahead0 << 8) & 0x1f00) | column);
+                u32 level1 = load_shared1<82016>(((ahead0 << 3) & 0x1f00) | column);
+                const u32 v312 = ahead3 << 16;
+                const u32 v313 = ahead3 & 0xffff0000;
+                u32 level2 = load_shared1<82016>(((ahead0 >> 2) & 0x1f00) | column);
+                u32 level3 = load_shared1<82016>(((ahead0 >> 7) & 0x1f00) | column);
+                u32 level4 = load_shared1<82016>(((ahead0 >> 12) & 0x1f00) | column);
+                u32 level5 = load_shared1<82016>(((ahead0 >> 17) & 0x1f00) | column);
+                u32 level6 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x1f00) | column);
+                u32 level7 = load_shared1<82016>(((ahead1 << 5) & 0x1f00) | column);
+                u32 level8 = load_shared1<82016>((ahead1 & 0x1f00) | column);
+                u32 level9 = load_shared1<82016>(((ahead1 >> 5) & 0x1f00) | column);
+                u32 level10 = load_shared1<82016>(((ahead1 >> 10) & 0x1f00) | column);
+                u32 level11 = load_shared1<82016>(((ahead1 >> 15) & 0x1f00) | column);
+                u32 level12 = load_shared1<82016>((funnel_shr(ahead1, v311, 20) & 0x1f00) | column);
+                u32 level13 = load_shared1<82016>(((v311 << 7) & 0x1f00) | column);
+                u32 level14 = load_shared1<82016>(((v311 << 2) & 0x1f00) | column);
+                u32 level15 = load_shared1<82016>(((v311 >> 3) & 0x1f00) | column);
+                const bool v314 = fmaxf(as_float(v312), as_float(v313)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v312), as_float(v313)) && v314;
+                if (!usual) {
+                  const u32 v315 = v312 & 0x7f800000;
+                  const u32 v316 = v315 - imin(imax(v315, 0x38800000u), 0x47000000u);
+                  const float v317 = as_float(imin(v316, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v317, v317);
+                  const float v318 = as_float(v312 - v316);
+                  const u32 scale = pack_f16(v318, v318);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  const u32 v319 = v313 & 0x7f800000;
+                  const u32 v320 = v319 - imin(imax(v319, 0x38800000u), 0x47000000u);
+                  const float v321 = as_float(imin(v320, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v321, v321);
+                  const float v322 = as_float(v313 - v320);
+                  const u32 scale_2 = pack_f16(v322, v322);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_2, 0), scale_2, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_2, 0), scale_2, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_2, 0), scale_2, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_2, 0), scale_2, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v323 = pack_f16(as_float(v312), as_float(v312));
+                const u32 by = usual ? v323 : 0x3c003c00u;
+                const u32 v324 = pack_f16(as_float(v313), as_float(v313));
+                const u32 by_2 = usual ? v324 : 0x3c003c00u;
+                store_shared4(v310, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v310, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v310, fma_f16(level8, by_2, 0), fma_f16(level9, by_2, 0),
+                    fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared4<1536>(v310, fma_f16(level12, by_2, 0), fma_f16(level13, by_2, 0),
+                    fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
               } else {
-                const u32 v338 = shfl(pages, v306);
-                const u32 v339 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v338) * exact_stride;
+                const u32 v325 = shfl(pages, v306);
+                const u32 v326 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v325) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v340 = g * 64 + t * 16;
-                const u32 swizzled = v340 ^ ((v340 >> 7) * 16);
-                const u32 v341 = to + swizzled;
-                char* v342 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v307 ? cold_shift : v339)) * 16;
-                const u32 v343 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v344 = int(g) < int(v343) ? 16u : 0;
-                cp_async(v341, v342, v344);
-                cp_async<512>(v341, v342 + 512, v344);
-                const u32 v345 = int(g + 8) < int(v343) ? 16u : 0;
-                cp_async<1024>(v341, v342 + 1024, v345);
-                cp_async<1536>(v341, v342 + 1536, v345);
+                const u32 v327 = g * 64 + t * 16;
+                const u32 swizzled = v327 ^ ((v327 >> 7) * 16);
+                const u32 v328 = to + swizzled;
+                char* v329 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v307 ? cold_shift : v326)) * 16;
+                const u32 v330 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v331 = int(g) < int(v330) ? 16u : 0;
+                cp_async(v328, v329, v331);
+                cp_async<512>(v328, v329 + 512, v331);
+                const u32 v332 = int(g + 8) < int(v330) ? 16u : 0;
+                cp_async<1024>(v328, v329 + 1024, v332);
+                cp_async<1536>(v328, v329 + 1536, v332);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1294,23 +1310,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2p5_vq2p5_p
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v346 = stage + 1;
-            const bool v347 = int(v346) < 2;
-            stage = v347 ? v346 : 0;
-            lap = v347 ? lap : v305;
+            const u32 v333 = stage + 1;
+            const bool v334 = int(v333) < 2;
+            stage = v334 ? v333 : 0;
+            lap = v334 ? lap : v305;
             pages = v303;
           }
         } else {
-          const u32 v348 = recent_end - 1;
-          const u32 v349 = imin(lane, v348);
-          const bool v350 = int(v349) < int(cold_end);
-          const u32 v351 = int(v349) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v352 = v349 + (v350 ? cold_shift : v351);
-          u32 pages = load1(tables + u64((v350 ? cold_table : exact_table) + v352) * 4);
+          const u32 v335 = recent_end - 1;
+          const u32 v336 = imin(lane, v335);
+          const bool v337 = int(v336) < int(cold_end);
+          const u32 v338 = int(v336) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v339 = v336 + (v337 ? cold_shift : v338);
+          u32 pages = load1(tables + u64((v337 ? cold_table : exact_table) + v339) * 4);
           u32 ahead0, ahead1, ahead2, ahead3;
           if (int(rank) < int(cold_end)) {
-            const u32 v353 = shfl(pages, rank);
-            char* page = cold_first + u64(v353) * cold_stride;
+            const u32 v340 = shfl(pages, rank);
+            char* page = cold_first + u64(v340) * cold_stride;
             load2<320>(ahead0, ahead1, page + u64(lane) * 8);
             ahead2 = load1<576>(page + u64(lane >> 1) * 4);
             ahead3 = load1<672>(page + u64(g) * 4);
@@ -1323,123 +1339,145 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2p5_vq2p5_p
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v354 = first + 8;
-            const u32 v355 = imin(v354 + lane, v348);
-            const bool v356 = int(v355) < int(cold_end);
-            const u32 v357 = int(v355) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v358 = v355 + (v356 ? cold_shift : v357);
-            const u32 v359 = load1(tables + u64((v356 ? cold_table : exact_table) + v358) * 4);
-            const u32 v360 = stage * 8;
-            const u32 empty = v360 + 82000;
-            const u32 v361 = lap ^ 1;
-            signal_await(empty, v361);
+            const u32 v341 = first + 8;
+            const u32 v342 = imin(v341 + lane, v335);
+            const bool v343 = int(v342) < int(cold_end);
+            const u32 v344 = int(v342) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v345 = v342 + (v343 ? cold_shift : v344);
+            const u32 v346 = load1(tables + u64((v343 ? cold_table : exact_table) + v345) * 4);
+            const u32 v347 = stage * 8;
+            const u32 empty = v347 + 82000;
+            const u32 v348 = lap ^ 1;
+            signal_await(empty, v348);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v354); index += 4) {
-              const u32 v362 = index - first;
-              const u32 to = stage * 16384 + 32768 + v362 * 2048;
-              const bool v363 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v341); index += 4) {
+              const u32 v349 = index - first;
+              const u32 to = stage * 16384 + 32768 + v349 * 2048;
+              const bool v350 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2;
-              if (v363) {
-                const u32 v364 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v364) * cold_stride;
+              if (v350) {
+                const u32 v351 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v351) * cold_stride;
                 load2<320>(ahead0_2, ahead1_2, page + u64(lane) * 8);
                 ahead2_2 = load1<576>(page + u64(lane >> 1) * 4);
                 ahead3_2 = load1<672>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v365 = t * 2;
-                const u32 v366 = v365 * 128 + g * 8;
-                const u32 swizzled = v366 ^ ((v366 >> 7) * 16);
-                const u32 v367 = to + swizzled;
-                const u32 v368 = ahead2 >> ((lane & 1) * 16);
-                const u32 v369 = load_shared1<82016>(((ahead0 << 8) & 0x1f00) | column);
-                const u32 v370 = load_shared1<82016>(((ahead0 << 3) & 0x1f00) | column);
-                const u32 v371 = shfl(ahead3, (v365 & 7) * 4);
-                const u32 v372 = v371 << 16;
-                const u32 v373 = v371 & 0xffff0000;
-                const u32 v374 = v372 & 0x7f800000;
-                const u32 v375 = v374 - imin(imax(v374, 0x38800000u), 0x47000000u);
-                const float v376 = as_float(imin(v375, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v376, v376);
-                const float v377 = as_float(v372 - v375);
-                const u32 scale = pack_f16(v377, v377);
-                const u32 v378 = load_shared1<82016>(((ahead0 >> 2) & 0x1f00) | column);
-                const u32 v379 = load_shared1<82016>(((ahead0 >> 7) & 0x1f00) | column);
-                const u32 v380 = shfl(ahead3, ((v365 + 1) & 7) * 4);
-                const u32 v381 = v380 << 16;
-                const u32 v382 = v380 & 0xffff0000;
-                const u32 v383 = v381 & 0x7f800000;
-                const u32 v384 = v383 - imin(imax(v383, 0x38800000u), 0x47000000u);
-                const float v385 = as_float(imin(v384, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v385, v385);
-                const float v386 = as_float(v381 - v384);
-                const u32 scale_2 = pack_f16(v386, v386);
-                const u32 v387 = load_shared1<82016>(((ahead0 >> 12) & 0x1f00) | column);
-                const u32 v388 = load_shared1<82016>(((ahead0 >> 17) & 0x1f00) | column);
-                const u32 v389 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x1f00) | column);
-                const u32 v390 = load_shared1<82016>(((ahead1 << 5) & 0x1f00) | column);
-                const u32 v391 = load_shared1<82016>((ahead1 & 0x1f00) | column);
-                const u32 v392 = load_shared1<82016>(((ahead1 >> 5) & 0x1f00) | column);
-                const u32 v393 = v373 & 0x7f800000;
-                const u32 v394 = v393 - imin(imax(v393, 0x38800000u), 0x47000000u);
-                const float v395 = as_float(imin(v394, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v395, v395);
-                const float v396 = as_float(v373 - v394);
-                const u32 scale_3 = pack_f16(v396, v396);
-                const u32 v397 = load_shared1<82016>(((ahead1 >> 10) & 0x1f00) | column);
-                const u32 v398 = load_shared1<82016>(((ahead1 >> 15) & 0x1f00) | column);
-                const u32 v399 = v382 & 0x7f800000;
-                const u32 v400 = v399 - imin(imax(v399, 0x38800000u), 0x47000000u);
-                const float v401 = as_float(imin(v400, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v401, v401);
-                const float v402 = as_float(v382 - v400);
-                const u32 scale_4 = pack_f16(v402, v402);
-                const u32 v403 = load_shared1<82016>((funnel_shr(ahead1, v368, 20) & 0x1f00) | column);
-                const u32 v404 = load_shared1<82016>(((v368 << 7) & 0x1f00) | column);
-                const u32 v405 = load_shared1<82016>(((v368 << 2) & 0x1f00) | column);
-                const u32 v406 = load_shared1<82016>(((v368 >> 3) & 0x1f00) | column);
-                store_shared2(v367, limit_f16(fma_f16(fma_f16(v369, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v370, power, 0), scale, 0)));
-                const u32 v407 = v367 ^ 16;
-                store_shared2<128>(v407, limit_f16(fma_f16(fma_f16(v378, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v379, power_2, 0), scale_2, 0)));
-                const u32 v408 = v367 ^ 64;
-                store_shared2(v408, limit_f16(fma_f16(fma_f16(v387, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v388, power, 0), scale, 0)));
-                const u32 v409 = v367 ^ 80;
-                store_shared2<128>(v409, limit_f16(fma_f16(fma_f16(v389, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v390, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v367, limit_f16(fma_f16(fma_f16(v391, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v392, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v407, limit_f16(fma_f16(fma_f16(v397, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v398, power_4, 0), scale_4, 0)));
-                store_shared2<1024>(v408, limit_f16(fma_f16(fma_f16(v403, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v404, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v409, limit_f16(fma_f16(fma_f16(v405, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v406, power_4, 0), scale_4, 0)));
+                const u32 v352 = t * 2;
+                const u32 v353 = v352 * 128 + g * 8;
+                const u32 swizzled = v353 ^ ((v353 >> 7) * 16);
+                const u32 v354 = to + swizzled;
+                const u32 v355 = shfl(ahead3, (v352 & 7) * 4);
+                const u32 v356 = ahead2 >> ((lane & 1) * 16);
+                u32 level0 = load_shared1<82016>(((ahead0 << 8) & 0x1f00) | column);
+                u32 level1 = load_shared1<82016>(((ahead0 << 3) & 0x1f00) | column);
+                const u32 v357 = v355 << 16;
+                const u32 v358 = v355 & 0xffff0000;
+                const u32 v359 = shfl(ahead3, ((v352 + 1) & 7) * 4);
+                u32 level2 = load_shared1<82016>(((ahead0 >> 2) & 0x1f00) | column);
+                u32 level3 = load_shared1<82016>(((ahead0 >> 7) & 0x1f00) | column);
+                const u32 v360 = v359 << 16;
+                const u32 v361 = v359 & 0xffff0000;
+                u32 level4 = load_shared1<82016>(((ahead0 >> 12) & 0x1f00) | column);
+                u32 level5 = load_shared1<82016>(((ahead0 >> 17) & 0x1f00) | column);
+                u32 level6 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x1f00) | column);
+                u32 level7 = load_shared1<82016>(((ahead1 << 5) & 0x1f00) | column);
+                u32 level8 = load_shared1<82016>((ahead1 & 0x1f00) | column);
+                u32 level9 = load_shared1<82016>(((ahead1 >> 5) & 0x1f00) | column);
+                u32 level10 = load_shared1<82016>(((ahead1 >> 10) & 0x1f00) | column);
+                u32 level11 = load_shared1<82016>(((ahead1 >> 15) & 0x1f00) | column);
+                u32 level12 = load_shared1<82016>((funnel_shr(ahead1, v356, 20) & 0x1f00) | column);
+                u32 level13 = load_shared1<82016>(((v356 << 7) & 0x1f00) | column);
+                u32 level14 = load_shared1<82016>(((v356 << 2) & 0x1f00) | column);
+                u32 level15 = load_shared1<82016>(((v356 >> 3) & 0x1f00) | column);
+                const float v362 = fminf(fminf(as_float(v357), as_float(v360)), as_float(v358));
+                const float v363 = fmaxf(fmaxf(as_float(v357), as_float(v360)), as_float(v358));
+                const bool v364 = fmaxf(v363, as_float(v361)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v362, as_float(v361)) && v364;
+                if (!usual) {
+                  const u32 v365 = v357 & 0x7f800000;
+                  const u32 v366 = v365 - imin(imax(v365, 0x38800000u), 0x47000000u);
+                  const float v367 = as_float(imin(v366, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v367, v367);
+                  const float v368 = as_float(v357 - v366);
+                  const u32 scale = pack_f16(v368, v368);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v369 = v360 & 0x7f800000;
+                  const u32 v370 = v369 - imin(imax(v369, 0x38800000u), 0x47000000u);
+                  const float v371 = as_float(imin(v370, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v371, v371);
+                  const float v372 = as_float(v360 - v370);
+                  const u32 scale_2 = pack_f16(v372, v372);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  const u32 v373 = v358 & 0x7f800000;
+                  const u32 v374 = v373 - imin(imax(v373, 0x38800000u), 0x47000000u);
+                  const float v375 = as_float(imin(v374, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v375, v375);
+                  const float v376 = as_float(v358 - v374);
+                  const u32 scale_3 = pack_f16(v376, v376);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
+                  const u32 v377 = v361 & 0x7f800000;
+                  const u32 v378 = v377 - imin(imax(v377, 0x38800000u), 0x47000000u);
+                  const float v379 = as_float(imin(v378, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v379, v379);
+                  const float v380 = as_float(v361 - v378);
+                  const u32 scale_4 = pack_f16(v380, v380);
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_3, 0), scale_3, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
+                }
+                const u32 v381 = pack_f16(as_float(v357), as_float(v357));
+                const u32 by = usual ? v381 : 0x3c003c00u;
+                const u32 v382 = pack_f16(as_float(v360), as_float(v360));
+                const u32 by_2 = usual ? v382 : 0x3c003c00u;
+                const u32 v383 = pack_f16(as_float(v358), as_float(v358));
+                const u32 by_3 = usual ? v383 : 0x3c003c00u;
+                const u32 v384 = pack_f16(as_float(v361), as_float(v361));
+                const u32 by_4 = usual ? v384 : 0x3c003c00u;
+                store_shared2(v354, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v385 = v354 ^ 16;
+                store_shared2<128>(v385, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v386 = v354 ^ 64;
+                store_shared2(v386, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v387 = v354 ^ 80;
+                store_shared2<128>(v387, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v354, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v385, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v386, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v387, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v410 = shfl(pages, v362);
-                const u32 v411 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v410) * exact_stride;
-                const u32 v412 = lane & 7;
-                const u32 v413 = v412 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v413 ^ ((v413 >> 7) * 16);
-                const u32 v414 = to + swizzled;
-                char* v415 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v363 ? cold_shift : v411)) * 16;
-                const u32 v416 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v417 = int(v412) < int(v416) ? 8u : 0;
-                cp_async8(v414, v415, v417);
-                const u32 v418 = v414 ^ 32;
-                cp_async8(v418, v415 + 256, v417);
-                const u32 v419 = v414 ^ 64;
-                cp_async8(v419, v415 + 512, v417);
-                const u32 v420 = v414 ^ 96;
-                cp_async8(v420, v415 + 768, v417);
-                const u32 v421 = int(v412 + 8) < int(v416) ? 8u : 0;
-                cp_async8<1024>(v414, v415 + 1024, v421);
-                cp_async8<1024>(v418, v415 + 1280, v421);
-                cp_async8<1024>(v419, v415 + 1536, v421);
-                cp_async8<1024>(v420, v415 + 1792, v421);
+                const u32 v388 = shfl(pages, v349);
+                const u32 v389 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v388) * exact_stride;
+                const u32 v390 = lane & 7;
+                const u32 v391 = v390 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v391 ^ ((v391 >> 7) * 16);
+                const u32 v392 = to + swizzled;
+                char* v393 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v350 ? cold_shift : v389)) * 16;
+                const u32 v394 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v395 = int(v390) < int(v394) ? 8u : 0;
+                cp_async8(v392, v393, v395);
+                const u32 v396 = v392 ^ 32;
+                cp_async8(v396, v393 + 256, v395);
+                const u32 v397 = v392 ^ 64;
+                cp_async8(v397, v393 + 512, v395);
+                const u32 v398 = v392 ^ 96;
+                cp_async8(v398, v393 + 768, v395);
+                const u32 v399 = int(v390 + 8) < int(v394) ? 8u : 0;
+                cp_async8<1024>(v392, v393 + 1024, v399);
+                cp_async8<1024>(v396, v393 + 1280, v399);
+                cp_async8<1024>(v397, v393 + 1536, v399);
+                cp_async8<1024>(v398, v393 + 1792, v399);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1450,7 +1488,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2p5_vq2p5_p
               ahead2 = ahead2_2;
               ahead3 = ahead3_2;
             }
-            const u32 full = v360 + 81984;
+            const u32 full = v347 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1458,11 +1496,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq2p5_vq2p5_p
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v422 = stage + 1;
-            const bool v423 = int(v422) < 2;
-            stage = v423 ? v422 : 0;
-            lap = v423 ? lap : v361;
-            pages = v359;
+            const u32 v400 = stage + 1;
+            const bool v401 = int(v400) < 2;
+            stage = v401 ? v400 : 0;
+            lap = v401 ? lap : v348;
+            pages = v346;
           }
         }
       }

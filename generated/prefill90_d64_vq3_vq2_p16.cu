@@ -1356,69 +1356,85 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq2_p16(
                 const u32 v325 = g * 64 + t * 16;
                 const u32 swizzled = v325 ^ ((v325 >> 7) * 16);
                 const u32 v326 = to + swizzled;
-                const u32 v327 = load_shared1<82016>(((ahead0 << 8) & 0x3f00) | column);
-                const u32 v328 = load_shared1<82016>(((ahead0 << 2) & 0x3f00) | column);
-                const u32 v329 = ahead3 << 16;
-                const u32 v330 = ahead3 & 0xffff0000;
-                const u32 v331 = v329 & 0x7f800000;
-                const u32 v332 = v331 - imin(imax(v331, 0x38800000u), 0x47000000u);
-                const float v333 = as_float(imin(v332, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v333, v333);
-                const float v334 = as_float(v329 - v332);
-                const u32 scale = pack_f16(v334, v334);
-                const u32 v335 = load_shared1<82016>(((ahead0 >> 4) & 0x3f00) | column);
-                const u32 v336 = load_shared1<82016>(((ahead0 >> 10) & 0x3f00) | column);
-                const u32 v337 = load_shared1<82016>(((ahead0 >> 16) & 0x3f00) | column);
-                const u32 v338 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
-                const u32 v339 = load_shared1<82016>(((ahead1 << 4) & 0x3f00) | column);
-                const u32 v340 = load_shared1<82016>(((ahead1 >> 2) & 0x3f00) | column);
-                const u32 v341 = load_shared1<82016>(((ahead1 >> 8) & 0x3f00) | column);
-                const u32 v342 = load_shared1<82016>(((ahead1 >> 14) & 0x3f00) | column);
-                const u32 v343 = v330 & 0x7f800000;
-                const u32 v344 = v343 - imin(imax(v343, 0x38800000u), 0x47000000u);
-                const float v345 = as_float(imin(v344, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v345, v345);
-                const float v346 = as_float(v330 - v344);
-                const u32 scale_2 = pack_f16(v346, v346);
-                const u32 v347 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
-                const u32 v348 = load_shared1<82016>(((ahead2 << 6) & 0x3f00) | column);
-                const u32 v349 = load_shared1<82016>((ahead2 & 0x3f00) | column);
-                const u32 v350 = load_shared1<82016>(((ahead2 >> 6) & 0x3f00) | column);
-                const u32 v351 = load_shared1<82016>(((ahead2 >> 12) & 0x3f00) | column);
-                const u32 v352 = load_shared1<82016>(((ahead2 >> 18) & 0x3f00) | column);
-                store_shared4(v326, limit_f16(fma_f16(fma_f16(v327, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v328, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v335, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v336, power, 0), scale, 0)));
-                store_shared4<512>(v326, limit_f16(fma_f16(fma_f16(v337, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v338, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v339, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v340, power, 0), scale, 0)));
-                store_shared4<1024>(v326, limit_f16(fma_f16(fma_f16(v341, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v342, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v347, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v348, power_2, 0), scale_2, 0)));
-                store_shared4<1536>(v326, limit_f16(fma_f16(fma_f16(v349, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v350, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v351, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v352, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<82016>(((ahead0 << 8) & 0x3f00) | column);
+                u32 level1 = load_shared1<82016>(((ahead0 << 2) & 0x3f00) | column);
+                const u32 v327 = ahead3 << 16;
+                const u32 v328 = ahead3 & 0xffff0000;
+                u32 level2 = load_shared1<82016>(((ahead0 >> 4) & 0x3f00) | column);
+                u32 level3 = load_shared1<82016>(((ahead0 >> 10) & 0x3f00) | column);
+                u32 level4 = load_shared1<82016>(((ahead0 >> 16) & 0x3f00) | column);
+                u32 level5 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
+                u32 level6 = load_shared1<82016>(((ahead1 << 4) & 0x3f00) | column);
+                u32 level7 = load_shared1<82016>(((ahead1 >> 2) & 0x3f00) | column);
+                u32 level8 = load_shared1<82016>(((ahead1 >> 8) & 0x3f00) | column);
+                u32 level9 = load_shared1<82016>(((ahead1 >> 14) & 0x3f00) | column);
+                u32 level10 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
+                u32 level11 = load_shared1<82016>(((ahead2 << 6) & 0x3f00) | column);
+                u32 level12 = load_shared1<82016>((ahead2 & 0x3f00) | column);
+                u32 level13 = load_shared1<82016>(((ahead2 >> 6) & 0x3f00) | column);
+                u32 level14 = load_shared1<82016>(((ahead2 >> 12) & 0x3f00) | column);
+                u32 level15 = load_shared1<82016>(((ahead2 >> 18) & 0x3f00) | column);
+                const bool v329 = fmaxf(as_float(v327), as_float(v328)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v327), as_float(v328)) && v329;
+                if (!usual) {
+                  const u32 v330 = v327 & 0x7f800000;
+                  const u32 v331 = v330 - imin(imax(v330, 0x38800000u), 0x47000000u);
+                  const float v332 = as_float(imin(v331, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v332, v332);
+                  const float v333 = as_float(v327 - v331);
+                  const u32 scale = pack_f16(v333, v333);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  const u32 v334 = v328 & 0x7f800000;
+                  const u32 v335 = v334 - imin(imax(v334, 0x38800000u), 0x47000000u);
+                  const float v336 = as_float(imin(v335, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v336, v336);
+                  const float v337 = as_float(v328 - v335);
+                  const u32 scale_2 = pack_f16(v337, v337);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_2, 0), scale_2, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_2, 0), scale_2, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_2, 0), scale_2, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_2, 0), scale_2, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v338 = pack_f16(as_float(v327), as_float(v327));
+                const u32 by = usual ? v338 : 0x3c003c00u;
+                const u32 v339 = pack_f16(as_float(v328), as_float(v328));
+                const u32 by_2 = usual ? v339 : 0x3c003c00u;
+                store_shared4(v326, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v326, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v326, fma_f16(level8, by_2, 0), fma_f16(level9, by_2, 0),
+                    fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared4<1536>(v326, fma_f16(level12, by_2, 0), fma_f16(level13, by_2, 0),
+                    fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
               } else {
-                const u32 v353 = shfl(pages, v322);
-                const u32 v354 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v353) * exact_stride;
+                const u32 v340 = shfl(pages, v322);
+                const u32 v341 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v340) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v355 = g * 64 + t * 16;
-                const u32 swizzled = v355 ^ ((v355 >> 7) * 16);
-                const u32 v356 = to + swizzled;
-                char* v357 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v323 ? cold_shift : v354)) * 16;
-                const u32 v358 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v359 = int(g) < int(v358) ? 16u : 0;
-                cp_async(v356, v357, v359);
-                cp_async<512>(v356, v357 + 512, v359);
-                const u32 v360 = int(g + 8) < int(v358) ? 16u : 0;
-                cp_async<1024>(v356, v357 + 1024, v360);
-                cp_async<1536>(v356, v357 + 1536, v360);
+                const u32 v342 = g * 64 + t * 16;
+                const u32 swizzled = v342 ^ ((v342 >> 7) * 16);
+                const u32 v343 = to + swizzled;
+                char* v344 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v323 ? cold_shift : v341)) * 16;
+                const u32 v345 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v346 = int(g) < int(v345) ? 16u : 0;
+                cp_async(v343, v344, v346);
+                cp_async<512>(v343, v344 + 512, v346);
+                const u32 v347 = int(g + 8) < int(v345) ? 16u : 0;
+                cp_async<1024>(v343, v344 + 1024, v347);
+                cp_async<1536>(v343, v344 + 1536, v347);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1437,23 +1453,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq2_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v361 = stage + 1;
-            const bool v362 = int(v361) < 2;
-            stage = v362 ? v361 : 0;
-            lap = v362 ? lap : v321;
+            const u32 v348 = stage + 1;
+            const bool v349 = int(v348) < 2;
+            stage = v349 ? v348 : 0;
+            lap = v349 ? lap : v321;
             pages = v319;
           }
         } else {
-          const u32 v363 = recent_end - 1;
-          const u32 v364 = imin(lane, v363);
-          const bool v365 = int(v364) < int(cold_end);
-          const u32 v366 = int(v364) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v367 = v364 + (v365 ? cold_shift : v366);
-          u32 pages = load1(tables + u64((v365 ? cold_table : exact_table) + v367) * 4);
+          const u32 v350 = recent_end - 1;
+          const u32 v351 = imin(lane, v350);
+          const bool v352 = int(v351) < int(cold_end);
+          const u32 v353 = int(v351) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v354 = v351 + (v352 ? cold_shift : v353);
+          u32 pages = load1(tables + u64((v352 ? cold_table : exact_table) + v354) * 4);
           u32 ahead0, ahead1, ahead2;
           if (int(rank) < int(cold_end)) {
-            const u32 v368 = shfl(pages, rank);
-            char* page = cold_first + u64(v368) * cold_stride;
+            const u32 v355 = shfl(pages, rank);
+            char* page = cold_first + u64(v355) * cold_stride;
             load2<384>(ahead0, ahead1, page + u64(lane) * 8);
             ahead2 = load1<672>(page + u64(g) * 4);
           } else {
@@ -1464,121 +1480,143 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq2_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v369 = first + 8;
-            const u32 v370 = imin(v369 + lane, v363);
-            const bool v371 = int(v370) < int(cold_end);
-            const u32 v372 = int(v370) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v373 = v370 + (v371 ? cold_shift : v372);
-            const u32 v374 = load1(tables + u64((v371 ? cold_table : exact_table) + v373) * 4);
-            const u32 v375 = stage * 8;
-            const u32 empty = v375 + 82000;
-            const u32 v376 = lap ^ 1;
-            signal_await(empty, v376);
+            const u32 v356 = first + 8;
+            const u32 v357 = imin(v356 + lane, v350);
+            const bool v358 = int(v357) < int(cold_end);
+            const u32 v359 = int(v357) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v360 = v357 + (v358 ? cold_shift : v359);
+            const u32 v361 = load1(tables + u64((v358 ? cold_table : exact_table) + v360) * 4);
+            const u32 v362 = stage * 8;
+            const u32 empty = v362 + 82000;
+            const u32 v363 = lap ^ 1;
+            signal_await(empty, v363);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v369); index += 4) {
-              const u32 v377 = index - first;
-              const u32 to = stage * 16384 + 32768 + v377 * 2048;
-              const bool v378 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v356); index += 4) {
+              const u32 v364 = index - first;
+              const u32 to = stage * 16384 + 32768 + v364 * 2048;
+              const bool v365 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2;
-              if (v378) {
-                const u32 v379 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v379) * cold_stride;
+              if (v365) {
+                const u32 v366 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v366) * cold_stride;
                 load2<384>(ahead0_2, ahead1_2, page + u64(lane) * 8);
                 ahead2_2 = load1<672>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v380 = t * 2;
-                const u32 v381 = v380 * 128 + g * 8;
-                const u32 swizzled = v381 ^ ((v381 >> 7) * 16);
-                const u32 v382 = to + swizzled;
-                u32 v383, v384;
-                load_shared2<82144>(v383, v384, prmt(ahead0, column_2, 0x5504));
-                const u32 v385 = shfl(ahead2, (v380 & 7) * 4);
-                const u32 v386 = v385 << 16;
-                const u32 v387 = v385 & 0xffff0000;
-                const u32 v388 = v386 & 0x7f800000;
-                const u32 v389 = v388 - imin(imax(v388, 0x38800000u), 0x47000000u);
-                const float v390 = as_float(imin(v389, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v390, v390);
-                const float v391 = as_float(v386 - v389);
-                const u32 scale = pack_f16(v391, v391);
-                u32 v392, v393;
-                load_shared2<82144>(v392, v393, prmt(ahead0, column_2, 0x5514));
-                const u32 v394 = shfl(ahead2, ((v380 + 1) & 7) * 4);
-                const u32 v395 = v394 << 16;
-                const u32 v396 = v394 & 0xffff0000;
-                const u32 v397 = v395 & 0x7f800000;
-                const u32 v398 = v397 - imin(imax(v397, 0x38800000u), 0x47000000u);
-                const float v399 = as_float(imin(v398, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v399, v399);
-                const float v400 = as_float(v395 - v398);
-                const u32 scale_2 = pack_f16(v400, v400);
-                u32 v401, v402;
-                load_shared2<82144>(v401, v402, prmt(ahead0, column_2, 0x5524));
-                u32 v403, v404;
-                load_shared2<82144>(v403, v404, prmt(ahead0, column_2, 0x5534));
-                u32 v405, v406;
-                load_shared2<82144>(v405, v406, prmt(ahead1, column_2, 0x5504));
-                const u32 v407 = v387 & 0x7f800000;
-                const u32 v408 = v407 - imin(imax(v407, 0x38800000u), 0x47000000u);
-                const float v409 = as_float(imin(v408, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v409, v409);
-                const float v410 = as_float(v387 - v408);
-                const u32 scale_3 = pack_f16(v410, v410);
-                u32 v411, v412;
-                load_shared2<82144>(v411, v412, prmt(ahead1, column_2, 0x5514));
-                const u32 v413 = v396 & 0x7f800000;
-                const u32 v414 = v413 - imin(imax(v413, 0x38800000u), 0x47000000u);
-                const float v415 = as_float(imin(v414, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v415, v415);
-                const float v416 = as_float(v396 - v414);
-                const u32 scale_4 = pack_f16(v416, v416);
-                u32 v417, v418;
-                load_shared2<82144>(v417, v418, prmt(ahead1, column_2, 0x5524));
-                u32 v419, v420;
-                load_shared2<82144>(v419, v420, prmt(ahead1, column_2, 0x5534));
-                store_shared2(v382, limit_f16(fma_f16(fma_f16(v383, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v384, power, 0), scale, 0)));
-                const u32 v421 = v382 ^ 16;
-                store_shared2<128>(v421, limit_f16(fma_f16(fma_f16(v392, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v393, power_2, 0), scale_2, 0)));
-                const u32 v422 = v382 ^ 64;
-                store_shared2(v422, limit_f16(fma_f16(fma_f16(v401, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v402, power, 0), scale, 0)));
-                const u32 v423 = v382 ^ 80;
-                store_shared2<128>(v423, limit_f16(fma_f16(fma_f16(v403, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v404, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v382, limit_f16(fma_f16(fma_f16(v405, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v406, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v421, limit_f16(fma_f16(fma_f16(v411, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v412, power_4, 0), scale_4, 0)));
-                store_shared2<1024>(v422, limit_f16(fma_f16(fma_f16(v417, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v418, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v423, limit_f16(fma_f16(fma_f16(v419, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v420, power_4, 0), scale_4, 0)));
+                const u32 v367 = t * 2;
+                const u32 v368 = v367 * 128 + g * 8;
+                const u32 swizzled = v368 ^ ((v368 >> 7) * 16);
+                const u32 v369 = to + swizzled;
+                const u32 v370 = shfl(ahead2, (v367 & 7) * 4);
+                u32 level0, level1;
+                load_shared2<82144>(level0, level1, prmt(ahead0, column_2, 0x5504));
+                const u32 v371 = v370 << 16;
+                const u32 v372 = v370 & 0xffff0000;
+                const u32 v373 = shfl(ahead2, ((v367 + 1) & 7) * 4);
+                u32 level2, level3;
+                load_shared2<82144>(level2, level3, prmt(ahead0, column_2, 0x5514));
+                const u32 v374 = v373 << 16;
+                const u32 v375 = v373 & 0xffff0000;
+                u32 level4, level5;
+                load_shared2<82144>(level4, level5, prmt(ahead0, column_2, 0x5524));
+                u32 level6, level7;
+                load_shared2<82144>(level6, level7, prmt(ahead0, column_2, 0x5534));
+                u32 level8, level9;
+                load_shared2<82144>(level8, level9, prmt(ahead1, column_2, 0x5504));
+                u32 level10, level11;
+                load_shared2<82144>(level10, level11, prmt(ahead1, column_2, 0x5514));
+                u32 level12, level13;
+                load_shared2<82144>(level12, level13, prmt(ahead1, column_2, 0x5524));
+                u32 level14, level15;
+                load_shared2<82144>(level14, level15, prmt(ahead1, column_2, 0x5534));
+                const float v376 = fminf(fminf(as_float(v371), as_float(v374)), as_float(v372));
+                const float v377 = fmaxf(fmaxf(as_float(v371), as_float(v374)), as_float(v372));
+                const bool v378 = fmaxf(v377, as_float(v375)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v376, as_float(v375)) && v378;
+                if (!usual) {
+                  const u32 v379 = v371 & 0x7f800000;
+                  const u32 v380 = v379 - imin(imax(v379, 0x38800000u), 0x47000000u);
+                  const float v381 = as_float(imin(v380, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v381, v381);
+                  const float v382 = as_float(v371 - v380);
+                  const u32 scale = pack_f16(v382, v382);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v383 = v374 & 0x7f800000;
+                  const u32 v384 = v383 - imin(imax(v383, 0x38800000u), 0x47000000u);
+                  const float v385 = as_float(imin(v384, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v385, v385);
+                  const float v386 = as_float(v374 - v384);
+                  const u32 scale_2 = pack_f16(v386, v386);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  const u32 v387 = v372 & 0x7f800000;
+                  const u32 v388 = v387 - imin(imax(v387, 0x38800000u), 0x47000000u);
+                  const float v389 = as_float(imin(v388, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v389, v389);
+                  const float v390 = as_float(v372 - v388);
+                  const u32 scale_3 = pack_f16(v390, v390);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
+                  const u32 v391 = v375 & 0x7f800000;
+                  const u32 v392 = v391 - imin(imax(v391, 0x38800000u), 0x47000000u);
+                  const float v393 = as_float(imin(v392, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v393, v393);
+                  const float v394 = as_float(v375 - v392);
+                  const u32 scale_4 = pack_f16(v394, v394);
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_3, 0), scale_3, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
+                }
+                const u32 v395 = pack_f16(as_float(v371), as_float(v371));
+                const u32 by = usual ? v395 : 0x3c003c00u;
+                const u32 v396 = pack_f16(as_float(v374), as_float(v374));
+                const u32 by_2 = usual ? v396 : 0x3c003c00u;
+                const u32 v397 = pack_f16(as_float(v372), as_float(v372));
+                const u32 by_3 = usual ? v397 : 0x3c003c00u;
+                const u32 v398 = pack_f16(as_float(v375), as_float(v375));
+                const u32 by_4 = usual ? v398 : 0x3c003c00u;
+                store_shared2(v369, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v399 = v369 ^ 16;
+                store_shared2<128>(v399, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v400 = v369 ^ 64;
+                store_shared2(v400, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v401 = v369 ^ 80;
+                store_shared2<128>(v401, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v369, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v399, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v400, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v401, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v424 = shfl(pages, v377);
-                const u32 v425 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v424) * exact_stride;
-                const u32 v426 = lane & 7;
-                const u32 v427 = v426 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v427 ^ ((v427 >> 7) * 16);
-                const u32 v428 = to + swizzled;
-                char* v429 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v378 ? cold_shift : v425)) * 16;
-                const u32 v430 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v431 = int(v426) < int(v430) ? 8u : 0;
-                cp_async8(v428, v429, v431);
-                const u32 v432 = v428 ^ 32;
-                cp_async8(v432, v429 + 256, v431);
-                const u32 v433 = v428 ^ 64;
-                cp_async8(v433, v429 + 512, v431);
-                const u32 v434 = v428 ^ 96;
-                cp_async8(v434, v429 + 768, v431);
-                const u32 v435 = int(v426 + 8) < int(v430) ? 8u : 0;
-                cp_async8<1024>(v428, v429 + 1024, v435);
-                cp_async8<1024>(v432, v429 + 1280, v435);
-                cp_async8<1024>(v433, v429 + 1536, v435);
-                cp_async8<1024>(v434, v429 + 1792, v435);
+                const u32 v402 = shfl(pages, v364);
+                const u32 v403 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v402) * exact_stride;
+                const u32 v404 = lane & 7;
+                const u32 v405 = v404 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v405 ^ ((v405 >> 7) * 16);
+                const u32 v406 = to + swizzled;
+                char* v407 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v365 ? cold_shift : v403)) * 16;
+                const u32 v408 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v409 = int(v404) < int(v408) ? 8u : 0;
+                cp_async8(v406, v407, v409);
+                const u32 v410 = v406 ^ 32;
+                cp_async8(v410, v407 + 256, v409);
+                const u32 v411 = v406 ^ 64;
+                cp_async8(v411, v407 + 512, v409);
+                const u32 v412 = v406 ^ 96;
+                cp_async8(v412, v407 + 768, v409);
+                const u32 v413 = int(v404 + 8) < int(v408) ? 8u : 0;
+                cp_async8<1024>(v406, v407 + 1024, v413);
+                cp_async8<1024>(v410, v407 + 1280, v413);
+                cp_async8<1024>(v411, v407 + 1536, v413);
+                cp_async8<1024>(v412, v407 + 1792, v413);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1587,7 +1625,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq2_p16(
               ahead1 = ahead1_2;
               ahead2 = ahead2_2;
             }
-            const u32 full = v375 + 81984;
+            const u32 full = v362 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1595,11 +1633,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq2_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v436 = stage + 1;
-            const bool v437 = int(v436) < 2;
-            stage = v437 ? v436 : 0;
-            lap = v437 ? lap : v376;
-            pages = v374;
+            const u32 v414 = stage + 1;
+            const bool v415 = int(v414) < 2;
+            stage = v415 ? v414 : 0;
+            lap = v415 ? lap : v363;
+            pages = v361;
           }
         }
       }

@@ -1214,69 +1214,85 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq3_p16(
                 const u32 v309 = g * 64 + t * 16;
                 const u32 swizzled = v309 ^ ((v309 >> 7) * 16);
                 const u32 v310 = to + swizzled;
-                const u32 v311 = load_shared1<82016>(((ahead0 << 8) & 0x3f00) | column);
-                const u32 v312 = load_shared1<82016>(((ahead0 << 2) & 0x3f00) | column);
-                const u32 v313 = ahead3 << 16;
-                const u32 v314 = ahead3 & 0xffff0000;
-                const u32 v315 = v313 & 0x7f800000;
-                const u32 v316 = v315 - imin(imax(v315, 0x38800000u), 0x47000000u);
-                const float v317 = as_float(imin(v316, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v317, v317);
-                const float v318 = as_float(v313 - v316);
-                const u32 scale = pack_f16(v318, v318);
-                const u32 v319 = load_shared1<82016>(((ahead0 >> 4) & 0x3f00) | column);
-                const u32 v320 = load_shared1<82016>(((ahead0 >> 10) & 0x3f00) | column);
-                const u32 v321 = load_shared1<82016>(((ahead0 >> 16) & 0x3f00) | column);
-                const u32 v322 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
-                const u32 v323 = load_shared1<82016>(((ahead1 << 4) & 0x3f00) | column);
-                const u32 v324 = load_shared1<82016>(((ahead1 >> 2) & 0x3f00) | column);
-                const u32 v325 = load_shared1<82016>(((ahead1 >> 8) & 0x3f00) | column);
-                const u32 v326 = load_shared1<82016>(((ahead1 >> 14) & 0x3f00) | column);
-                const u32 v327 = v314 & 0x7f800000;
-                const u32 v328 = v327 - imin(imax(v327, 0x38800000u), 0x47000000u);
-                const float v329 = as_float(imin(v328, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v329, v329);
-                const float v330 = as_float(v314 - v328);
-                const u32 scale_2 = pack_f16(v330, v330);
-                const u32 v331 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
-                const u32 v332 = load_shared1<82016>(((ahead2 << 6) & 0x3f00) | column);
-                const u32 v333 = load_shared1<82016>((ahead2 & 0x3f00) | column);
-                const u32 v334 = load_shared1<82016>(((ahead2 >> 6) & 0x3f00) | column);
-                const u32 v335 = load_shared1<82016>(((ahead2 >> 12) & 0x3f00) | column);
-                const u32 v336 = load_shared1<82016>(((ahead2 >> 18) & 0x3f00) | column);
-                store_shared4(v310, limit_f16(fma_f16(fma_f16(v311, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v312, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v319, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v320, power, 0), scale, 0)));
-                store_shared4<512>(v310, limit_f16(fma_f16(fma_f16(v321, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v322, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v323, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v324, power, 0), scale, 0)));
-                store_shared4<1024>(v310, limit_f16(fma_f16(fma_f16(v325, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v326, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v331, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v332, power_2, 0), scale_2, 0)));
-                store_shared4<1536>(v310, limit_f16(fma_f16(fma_f16(v333, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v334, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v335, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v336, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<82016>(((ahead0 << 8) & 0x3f00) | column);
+                u32 level1 = load_shared1<82016>(((ahead0 << 2) & 0x3f00) | column);
+                const u32 v311 = ahead3 << 16;
+                const u32 v312 = ahead3 & 0xffff0000;
+                u32 level2 = load_shared1<82016>(((ahead0 >> 4) & 0x3f00) | column);
+                u32 level3 = load_shared1<82016>(((ahead0 >> 10) & 0x3f00) | column);
+                u32 level4 = load_shared1<82016>(((ahead0 >> 16) & 0x3f00) | column);
+                u32 level5 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
+                u32 level6 = load_shared1<82016>(((ahead1 << 4) & 0x3f00) | column);
+                u32 level7 = load_shared1<82016>(((ahead1 >> 2) & 0x3f00) | column);
+                u32 level8 = load_shared1<82016>(((ahead1 >> 8) & 0x3f00) | column);
+                u32 level9 = load_shared1<82016>(((ahead1 >> 14) & 0x3f00) | column);
+                u32 level10 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
+                u32 level11 = load_shared1<82016>(((ahead2 << 6) & 0x3f00) | column);
+                u32 level12 = load_shared1<82016>((ahead2 & 0x3f00) | column);
+                u32 level13 = load_shared1<82016>(((ahead2 >> 6) & 0x3f00) | column);
+                u32 level14 = load_shared1<82016>(((ahead2 >> 12) & 0x3f00) | column);
+                u32 level15 = load_shared1<82016>(((ahead2 >> 18) & 0x3f00) | column);
+                const bool v313 = fmaxf(as_float(v311), as_float(v312)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v311), as_float(v312)) && v313;
+                if (!usual) {
+                  const u32 v314 = v311 & 0x7f800000;
+                  const u32 v315 = v314 - imin(imax(v314, 0x38800000u), 0x47000000u);
+                  const float v316 = as_float(imin(v315, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v316, v316);
+                  const float v317 = as_float(v311 - v315);
+                  const u32 scale = pack_f16(v317, v317);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  const u32 v318 = v312 & 0x7f800000;
+                  const u32 v319 = v318 - imin(imax(v318, 0x38800000u), 0x47000000u);
+                  const float v320 = as_float(imin(v319, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v320, v320);
+                  const float v321 = as_float(v312 - v319);
+                  const u32 scale_2 = pack_f16(v321, v321);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_2, 0), scale_2, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_2, 0), scale_2, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_2, 0), scale_2, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_2, 0), scale_2, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v322 = pack_f16(as_float(v311), as_float(v311));
+                const u32 by = usual ? v322 : 0x3c003c00u;
+                const u32 v323 = pack_f16(as_float(v312), as_float(v312));
+                const u32 by_2 = usual ? v323 : 0x3c003c00u;
+                store_shared4(v310, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v310, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v310, fma_f16(level8, by_2, 0), fma_f16(level9, by_2, 0),
+                    fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared4<1536>(v310, fma_f16(level12, by_2, 0), fma_f16(level13, by_2, 0),
+                    fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
               } else {
-                const u32 v337 = shfl(pages, v306);
-                const u32 v338 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v337) * exact_stride;
+                const u32 v324 = shfl(pages, v306);
+                const u32 v325 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v324) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v339 = g * 64 + t * 16;
-                const u32 swizzled = v339 ^ ((v339 >> 7) * 16);
-                const u32 v340 = to + swizzled;
-                char* v341 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v307 ? cold_shift : v338)) * 16;
-                const u32 v342 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v343 = int(g) < int(v342) ? 16u : 0;
-                cp_async(v340, v341, v343);
-                cp_async<512>(v340, v341 + 512, v343);
-                const u32 v344 = int(g + 8) < int(v342) ? 16u : 0;
-                cp_async<1024>(v340, v341 + 1024, v344);
-                cp_async<1536>(v340, v341 + 1536, v344);
+                const u32 v326 = g * 64 + t * 16;
+                const u32 swizzled = v326 ^ ((v326 >> 7) * 16);
+                const u32 v327 = to + swizzled;
+                char* v328 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v307 ? cold_shift : v325)) * 16;
+                const u32 v329 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v330 = int(g) < int(v329) ? 16u : 0;
+                cp_async(v327, v328, v330);
+                cp_async<512>(v327, v328 + 512, v330);
+                const u32 v331 = int(g + 8) < int(v329) ? 16u : 0;
+                cp_async<1024>(v327, v328 + 1024, v331);
+                cp_async<1536>(v327, v328 + 1536, v331);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1295,23 +1311,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq3_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v345 = stage + 1;
-            const bool v346 = int(v345) < 2;
-            stage = v346 ? v345 : 0;
-            lap = v346 ? lap : v305;
+            const u32 v332 = stage + 1;
+            const bool v333 = int(v332) < 2;
+            stage = v333 ? v332 : 0;
+            lap = v333 ? lap : v305;
             pages = v303;
           }
         } else {
-          const u32 v347 = recent_end - 1;
-          const u32 v348 = imin(lane, v347);
-          const bool v349 = int(v348) < int(cold_end);
-          const u32 v350 = int(v348) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v351 = v348 + (v349 ? cold_shift : v350);
-          u32 pages = load1(tables + u64((v349 ? cold_table : exact_table) + v351) * 4);
+          const u32 v334 = recent_end - 1;
+          const u32 v335 = imin(lane, v334);
+          const bool v336 = int(v335) < int(cold_end);
+          const u32 v337 = int(v335) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v338 = v335 + (v336 ? cold_shift : v337);
+          u32 pages = load1(tables + u64((v336 ? cold_table : exact_table) + v338) * 4);
           u32 ahead0, ahead1, ahead2, ahead3;
           if (int(rank) < int(cold_end)) {
-            const u32 v352 = shfl(pages, rank);
-            char* page = cold_first + u64(v352) * cold_stride;
+            const u32 v339 = shfl(pages, rank);
+            char* page = cold_first + u64(v339) * cold_stride;
             load2<384>(ahead0, ahead1, page + u64(lane) * 8);
             ahead2 = load1<640>(page + u64(lane) * 4);
             ahead3 = load1<800>(page + u64(g) * 4);
@@ -1324,122 +1340,144 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq3_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v353 = first + 8;
-            const u32 v354 = imin(v353 + lane, v347);
-            const bool v355 = int(v354) < int(cold_end);
-            const u32 v356 = int(v354) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v357 = v354 + (v355 ? cold_shift : v356);
-            const u32 v358 = load1(tables + u64((v355 ? cold_table : exact_table) + v357) * 4);
-            const u32 v359 = stage * 8;
-            const u32 empty = v359 + 82000;
-            const u32 v360 = lap ^ 1;
-            signal_await(empty, v360);
+            const u32 v340 = first + 8;
+            const u32 v341 = imin(v340 + lane, v334);
+            const bool v342 = int(v341) < int(cold_end);
+            const u32 v343 = int(v341) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v344 = v341 + (v342 ? cold_shift : v343);
+            const u32 v345 = load1(tables + u64((v342 ? cold_table : exact_table) + v344) * 4);
+            const u32 v346 = stage * 8;
+            const u32 empty = v346 + 82000;
+            const u32 v347 = lap ^ 1;
+            signal_await(empty, v347);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v353); index += 4) {
-              const u32 v361 = index - first;
-              const u32 to = stage * 16384 + 32768 + v361 * 2048;
-              const bool v362 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v340); index += 4) {
+              const u32 v348 = index - first;
+              const u32 to = stage * 16384 + 32768 + v348 * 2048;
+              const bool v349 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2;
-              if (v362) {
-                const u32 v363 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v363) * cold_stride;
+              if (v349) {
+                const u32 v350 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v350) * cold_stride;
                 load2<384>(ahead0_2, ahead1_2, page + u64(lane) * 8);
                 ahead2_2 = load1<640>(page + u64(lane) * 4);
                 ahead3_2 = load1<800>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v364 = t * 2;
-                const u32 v365 = v364 * 128 + g * 8;
-                const u32 swizzled = v365 ^ ((v365 >> 7) * 16);
-                const u32 v366 = to + swizzled;
-                const u32 v367 = load_shared1<82016>(((ahead0 << 8) & 0x3f00) | column);
-                const u32 v368 = load_shared1<82016>(((ahead0 << 2) & 0x3f00) | column);
-                const u32 v369 = shfl(ahead3, (v364 & 7) * 4);
-                const u32 v370 = v369 << 16;
-                const u32 v371 = v369 & 0xffff0000;
-                const u32 v372 = v370 & 0x7f800000;
-                const u32 v373 = v372 - imin(imax(v372, 0x38800000u), 0x47000000u);
-                const float v374 = as_float(imin(v373, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v374, v374);
-                const float v375 = as_float(v370 - v373);
-                const u32 scale = pack_f16(v375, v375);
-                const u32 v376 = load_shared1<82016>(((ahead0 >> 4) & 0x3f00) | column);
-                const u32 v377 = load_shared1<82016>(((ahead0 >> 10) & 0x3f00) | column);
-                const u32 v378 = shfl(ahead3, ((v364 + 1) & 7) * 4);
-                const u32 v379 = v378 << 16;
-                const u32 v380 = v378 & 0xffff0000;
-                const u32 v381 = v379 & 0x7f800000;
-                const u32 v382 = v381 - imin(imax(v381, 0x38800000u), 0x47000000u);
-                const float v383 = as_float(imin(v382, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v383, v383);
-                const float v384 = as_float(v379 - v382);
-                const u32 scale_2 = pack_f16(v384, v384);
-                const u32 v385 = load_shared1<82016>(((ahead0 >> 16) & 0x3f00) | column);
-                const u32 v386 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
-                const u32 v387 = load_shared1<82016>(((ahead1 << 4) & 0x3f00) | column);
-                const u32 v388 = load_shared1<82016>(((ahead1 >> 2) & 0x3f00) | column);
-                const u32 v389 = load_shared1<82016>(((ahead1 >> 8) & 0x3f00) | column);
-                const u32 v390 = load_shared1<82016>(((ahead1 >> 14) & 0x3f00) | column);
-                const u32 v391 = v371 & 0x7f800000;
-                const u32 v392 = v391 - imin(imax(v391, 0x38800000u), 0x47000000u);
-                const float v393 = as_float(imin(v392, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v393, v393);
-                const float v394 = as_float(v371 - v392);
-                const u32 scale_3 = pack_f16(v394, v394);
-                const u32 v395 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
-                const u32 v396 = load_shared1<82016>(((ahead2 << 6) & 0x3f00) | column);
-                const u32 v397 = v380 & 0x7f800000;
-                const u32 v398 = v397 - imin(imax(v397, 0x38800000u), 0x47000000u);
-                const float v399 = as_float(imin(v398, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v399, v399);
-                const float v400 = as_float(v380 - v398);
-                const u32 scale_4 = pack_f16(v400, v400);
-                const u32 v401 = load_shared1<82016>((ahead2 & 0x3f00) | column);
-                const u32 v402 = load_shared1<82016>(((ahead2 >> 6) & 0x3f00) | column);
-                const u32 v403 = load_shared1<82016>(((ahead2 >> 12) & 0x3f00) | column);
-                const u32 v404 = load_shared1<82016>(((ahead2 >> 18) & 0x3f00) | column);
-                store_shared2(v366, limit_f16(fma_f16(fma_f16(v367, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v368, power, 0), scale, 0)));
-                const u32 v405 = v366 ^ 16;
-                store_shared2<128>(v405, limit_f16(fma_f16(fma_f16(v376, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v377, power_2, 0), scale_2, 0)));
-                const u32 v406 = v366 ^ 64;
-                store_shared2(v406, limit_f16(fma_f16(fma_f16(v385, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v386, power, 0), scale, 0)));
-                const u32 v407 = v366 ^ 80;
-                store_shared2<128>(v407, limit_f16(fma_f16(fma_f16(v387, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v388, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v366, limit_f16(fma_f16(fma_f16(v389, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v390, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v405, limit_f16(fma_f16(fma_f16(v395, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v396, power_4, 0), scale_4, 0)));
-                store_shared2<1024>(v406, limit_f16(fma_f16(fma_f16(v401, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v402, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v407, limit_f16(fma_f16(fma_f16(v403, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v404, power_4, 0), scale_4, 0)));
+                const u32 v351 = t * 2;
+                const u32 v352 = v351 * 128 + g * 8;
+                const u32 swizzled = v352 ^ ((v352 >> 7) * 16);
+                const u32 v353 = to + swizzled;
+                const u32 v354 = shfl(ahead3, (v351 & 7) * 4);
+                u32 level0 = load_shared1<82016>(((ahead0 << 8) & 0x3f00) | column);
+                u32 level1 = load_shared1<82016>(((ahead0 << 2) & 0x3f00) | column);
+                const u32 v355 = v354 << 16;
+                const u32 v356 = v354 & 0xffff0000;
+                const u32 v357 = shfl(ahead3, ((v351 + 1) & 7) * 4);
+                u32 level2 = load_shared1<82016>(((ahead0 >> 4) & 0x3f00) | column);
+                u32 level3 = load_shared1<82016>(((ahead0 >> 10) & 0x3f00) | column);
+                const u32 v358 = v357 << 16;
+                const u32 v359 = v357 & 0xffff0000;
+                u32 level4 = load_shared1<82016>(((ahead0 >> 16) & 0x3f00) | column);
+                u32 level5 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
+                u32 level6 = load_shared1<82016>(((ahead1 << 4) & 0x3f00) | column);
+                u32 level7 = load_shared1<82016>(((ahead1 >> 2) & 0x3f00) | column);
+                u32 level8 = load_shared1<82016>(((ahead1 >> 8) & 0x3f00) | column);
+                u32 level9 = load_shared1<82016>(((ahead1 >> 14) & 0x3f00) | column);
+                u32 level10 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
+                u32 level11 = load_shared1<82016>(((ahead2 << 6) & 0x3f00) | column);
+                u32 level12 = load_shared1<82016>((ahead2 & 0x3f00) | column);
+                u32 level13 = load_shared1<82016>(((ahead2 >> 6) & 0x3f00) | column);
+                u32 level14 = load_shared1<82016>(((ahead2 >> 12) & 0x3f00) | column);
+                u32 level15 = load_shared1<82016>(((ahead2 >> 18) & 0x3f00) | column);
+                const float v360 = fminf(fminf(as_float(v355), as_float(v358)), as_float(v356));
+                const float v361 = fmaxf(fmaxf(as_float(v355), as_float(v358)), as_float(v356));
+                const bool v362 = fmaxf(v361, as_float(v359)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v360, as_float(v359)) && v362;
+                if (!usual) {
+                  const u32 v363 = v355 & 0x7f800000;
+                  const u32 v364 = v363 - imin(imax(v363, 0x38800000u), 0x47000000u);
+                  const float v365 = as_float(imin(v364, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v365, v365);
+                  const float v366 = as_float(v355 - v364);
+                  const u32 scale = pack_f16(v366, v366);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v367 = v358 & 0x7f800000;
+                  const u32 v368 = v367 - imin(imax(v367, 0x38800000u), 0x47000000u);
+                  const float v369 = as_float(imin(v368, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v369, v369);
+                  const float v370 = as_float(v358 - v368);
+                  const u32 scale_2 = pack_f16(v370, v370);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  const u32 v371 = v356 & 0x7f800000;
+                  const u32 v372 = v371 - imin(imax(v371, 0x38800000u), 0x47000000u);
+                  const float v373 = as_float(imin(v372, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v373, v373);
+                  const float v374 = as_float(v356 - v372);
+                  const u32 scale_3 = pack_f16(v374, v374);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
+                  const u32 v375 = v359 & 0x7f800000;
+                  const u32 v376 = v375 - imin(imax(v375, 0x38800000u), 0x47000000u);
+                  const float v377 = as_float(imin(v376, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v377, v377);
+                  const float v378 = as_float(v359 - v376);
+                  const u32 scale_4 = pack_f16(v378, v378);
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_3, 0), scale_3, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
+                }
+                const u32 v379 = pack_f16(as_float(v355), as_float(v355));
+                const u32 by = usual ? v379 : 0x3c003c00u;
+                const u32 v380 = pack_f16(as_float(v358), as_float(v358));
+                const u32 by_2 = usual ? v380 : 0x3c003c00u;
+                const u32 v381 = pack_f16(as_float(v356), as_float(v356));
+                const u32 by_3 = usual ? v381 : 0x3c003c00u;
+                const u32 v382 = pack_f16(as_float(v359), as_float(v359));
+                const u32 by_4 = usual ? v382 : 0x3c003c00u;
+                store_shared2(v353, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v383 = v353 ^ 16;
+                store_shared2<128>(v383, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v384 = v353 ^ 64;
+                store_shared2(v384, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v385 = v353 ^ 80;
+                store_shared2<128>(v385, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v353, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v383, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v384, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v385, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v408 = shfl(pages, v361);
-                const u32 v409 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v408) * exact_stride;
-                const u32 v410 = lane & 7;
-                const u32 v411 = v410 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v411 ^ ((v411 >> 7) * 16);
-                const u32 v412 = to + swizzled;
-                char* v413 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v362 ? cold_shift : v409)) * 16;
-                const u32 v414 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v415 = int(v410) < int(v414) ? 8u : 0;
-                cp_async8(v412, v413, v415);
-                const u32 v416 = v412 ^ 32;
-                cp_async8(v416, v413 + 256, v415);
-                const u32 v417 = v412 ^ 64;
-                cp_async8(v417, v413 + 512, v415);
-                const u32 v418 = v412 ^ 96;
-                cp_async8(v418, v413 + 768, v415);
-                const u32 v419 = int(v410 + 8) < int(v414) ? 8u : 0;
-                cp_async8<1024>(v412, v413 + 1024, v419);
-                cp_async8<1024>(v416, v413 + 1280, v419);
-                cp_async8<1024>(v417, v413 + 1536, v419);
-                cp_async8<1024>(v418, v413 + 1792, v419);
+                const u32 v386 = shfl(pages, v348);
+                const u32 v387 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v386) * exact_stride;
+                const u32 v388 = lane & 7;
+                const u32 v389 = v388 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v389 ^ ((v389 >> 7) * 16);
+                const u32 v390 = to + swizzled;
+                char* v391 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v349 ? cold_shift : v387)) * 16;
+                const u32 v392 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v393 = int(v388) < int(v392) ? 8u : 0;
+                cp_async8(v390, v391, v393);
+                const u32 v394 = v390 ^ 32;
+                cp_async8(v394, v391 + 256, v393);
+                const u32 v395 = v390 ^ 64;
+                cp_async8(v395, v391 + 512, v393);
+                const u32 v396 = v390 ^ 96;
+                cp_async8(v396, v391 + 768, v393);
+                const u32 v397 = int(v388 + 8) < int(v392) ? 8u : 0;
+                cp_async8<1024>(v390, v391 + 1024, v397);
+                cp_async8<1024>(v394, v391 + 1280, v397);
+                cp_async8<1024>(v395, v391 + 1536, v397);
+                cp_async8<1024>(v396, v391 + 1792, v397);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1450,7 +1488,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq3_p16(
               ahead2 = ahead2_2;
               ahead3 = ahead3_2;
             }
-            const u32 full = v359 + 81984;
+            const u32 full = v346 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1458,11 +1496,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3_vq3_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v420 = stage + 1;
-            const bool v421 = int(v420) < 2;
-            stage = v421 ? v420 : 0;
-            lap = v421 ? lap : v360;
-            pages = v358;
+            const u32 v398 = stage + 1;
+            const bool v399 = int(v398) < 2;
+            stage = v399 ? v398 : 0;
+            lap = v399 ? lap : v347;
+            pages = v345;
           }
         }
       }

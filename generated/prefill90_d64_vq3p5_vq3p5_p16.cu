@@ -1229,69 +1229,85 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3p5_vq3p5_p
                 const u32 swizzled = v312 ^ ((v312 >> 7) * 16);
                 const u32 v313 = to + swizzled;
                 const u32 v314 = ahead3 >> ((lane & 1) * 16);
-                const u32 v315 = load_shared1<82016>(((ahead0 << 8) & 0x7f00) | column);
-                const u32 v316 = load_shared1<82016>(((ahead0 << 1) & 0x7f00) | column);
-                const u32 v317 = ahead4 << 16;
-                const u32 v318 = ahead4 & 0xffff0000;
-                const u32 v319 = v317 & 0x7f800000;
-                const u32 v320 = v319 - imin(imax(v319, 0x38800000u), 0x47000000u);
-                const float v321 = as_float(imin(v320, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v321, v321);
-                const float v322 = as_float(v317 - v320);
-                const u32 scale = pack_f16(v322, v322);
-                const u32 v323 = load_shared1<82016>(((ahead0 >> 6) & 0x7f00) | column);
-                const u32 v324 = load_shared1<82016>(((ahead0 >> 13) & 0x7f00) | column);
-                const u32 v325 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 20) & 0x7f00) | column);
-                const u32 v326 = load_shared1<82016>(((ahead1 << 5) & 0x7f00) | column);
-                const u32 v327 = load_shared1<82016>(((ahead1 >> 2) & 0x7f00) | column);
-                const u32 v328 = load_shared1<82016>(((ahead1 >> 9) & 0x7f00) | column);
-                const u32 v329 = load_shared1<82016>(((ahead1 >> 16) & 0x7f00) | column);
-                const u32 v330 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 23) & 0x7f00) | column);
-                const u32 v331 = v318 & 0x7f800000;
-                const u32 v332 = v331 - imin(imax(v331, 0x38800000u), 0x47000000u);
-                const float v333 = as_float(imin(v332, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v333, v333);
-                const float v334 = as_float(v318 - v332);
-                const u32 scale_2 = pack_f16(v334, v334);
-                const u32 v335 = load_shared1<82016>(((ahead2 << 2) & 0x7f00) | column);
-                const u32 v336 = load_shared1<82016>(((ahead2 >> 5) & 0x7f00) | column);
-                const u32 v337 = load_shared1<82016>(((ahead2 >> 12) & 0x7f00) | column);
-                const u32 v338 = load_shared1<82016>((funnel_shr(ahead2, v314, 19) & 0x7f00) | column);
-                const u32 v339 = load_shared1<82016>(((v314 << 6) & 0x7f00) | column);
-                const u32 v340 = load_shared1<82016>(((v314 >> 1) & 0x7f00) | column);
-                store_shared4(v313, limit_f16(fma_f16(fma_f16(v315, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v316, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v323, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v324, power, 0), scale, 0)));
-                store_shared4<512>(v313, limit_f16(fma_f16(fma_f16(v325, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v326, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v327, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v328, power, 0), scale, 0)));
-                store_shared4<1024>(v313, limit_f16(fma_f16(fma_f16(v329, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v330, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v335, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v336, power_2, 0), scale_2, 0)));
-                store_shared4<1536>(v313, limit_f16(fma_f16(fma_f16(v337, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v338, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v339, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v340, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<82016>(((ahead0 << 8) & 0x7f00) | column);
+                u32 level1 = load_shared1<82016>(((ahead0 << 1) & 0x7f00) | column);
+                const u32 v315 = ahead4 << 16;
+                const u32 v316 = ahead4 & 0xffff0000;
+                u32 level2 = load_shared1<82016>(((ahead0 >> 6) & 0x7f00) | column);
+                u32 level3 = load_shared1<82016>(((ahead0 >> 13) & 0x7f00) | column);
+                u32 level4 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 20) & 0x7f00) | column);
+                u32 level5 = load_shared1<82016>(((ahead1 << 5) & 0x7f00) | column);
+                u32 level6 = load_shared1<82016>(((ahead1 >> 2) & 0x7f00) | column);
+                u32 level7 = load_shared1<82016>(((ahead1 >> 9) & 0x7f00) | column);
+                u32 level8 = load_shared1<82016>(((ahead1 >> 16) & 0x7f00) | column);
+                u32 level9 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 23) & 0x7f00) | column);
+                u32 level10 = load_shared1<82016>(((ahead2 << 2) & 0x7f00) | column);
+                u32 level11 = load_shared1<82016>(((ahead2 >> 5) & 0x7f00) | column);
+                u32 level12 = load_shared1<82016>(((ahead2 >> 12) & 0x7f00) | column);
+                u32 level13 = load_shared1<82016>((funnel_shr(ahead2, v314, 19) & 0x7f00) | column);
+                u32 level14 = load_shared1<82016>(((v314 << 6) & 0x7f00) | column);
+                u32 level15 = load_shared1<82016>(((v314 >> 1) & 0x7f00) | column);
+                const bool v317 = fmaxf(as_float(v315), as_float(v316)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v315), as_float(v316)) && v317;
+                if (!usual) {
+                  const u32 v318 = v315 & 0x7f800000;
+                  const u32 v319 = v318 - imin(imax(v318, 0x38800000u), 0x47000000u);
+                  const float v320 = as_float(imin(v319, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v320, v320);
+                  const float v321 = as_float(v315 - v319);
+                  const u32 scale = pack_f16(v321, v321);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  const u32 v322 = v316 & 0x7f800000;
+                  const u32 v323 = v322 - imin(imax(v322, 0x38800000u), 0x47000000u);
+                  const float v324 = as_float(imin(v323, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v324, v324);
+                  const float v325 = as_float(v316 - v323);
+                  const u32 scale_2 = pack_f16(v325, v325);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_2, 0), scale_2, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_2, 0), scale_2, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_2, 0), scale_2, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_2, 0), scale_2, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v326 = pack_f16(as_float(v315), as_float(v315));
+                const u32 by = usual ? v326 : 0x3c003c00u;
+                const u32 v327 = pack_f16(as_float(v316), as_float(v316));
+                const u32 by_2 = usual ? v327 : 0x3c003c00u;
+                store_shared4(v313, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v313, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v313, fma_f16(level8, by_2, 0), fma_f16(level9, by_2, 0),
+                    fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared4<1536>(v313, fma_f16(level12, by_2, 0), fma_f16(level13, by_2, 0),
+                    fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
               } else {
-                const u32 v341 = shfl(pages, v309);
-                const u32 v342 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v341) * exact_stride;
+                const u32 v328 = shfl(pages, v309);
+                const u32 v329 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v328) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v343 = g * 64 + t * 16;
-                const u32 swizzled = v343 ^ ((v343 >> 7) * 16);
-                const u32 v344 = to + swizzled;
-                char* v345 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v310 ? cold_shift : v342)) * 16;
-                const u32 v346 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v347 = int(g) < int(v346) ? 16u : 0;
-                cp_async(v344, v345, v347);
-                cp_async<512>(v344, v345 + 512, v347);
-                const u32 v348 = int(g + 8) < int(v346) ? 16u : 0;
-                cp_async<1024>(v344, v345 + 1024, v348);
-                cp_async<1536>(v344, v345 + 1536, v348);
+                const u32 v330 = g * 64 + t * 16;
+                const u32 swizzled = v330 ^ ((v330 >> 7) * 16);
+                const u32 v331 = to + swizzled;
+                char* v332 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v310 ? cold_shift : v329)) * 16;
+                const u32 v333 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v334 = int(g) < int(v333) ? 16u : 0;
+                cp_async(v331, v332, v334);
+                cp_async<512>(v331, v332 + 512, v334);
+                const u32 v335 = int(g + 8) < int(v333) ? 16u : 0;
+                cp_async<1024>(v331, v332 + 1024, v335);
+                cp_async<1536>(v331, v332 + 1536, v335);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1312,23 +1328,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3p5_vq3p5_p
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v349 = stage + 1;
-            const bool v350 = int(v349) < 2;
-            stage = v350 ? v349 : 0;
-            lap = v350 ? lap : v308;
+            const u32 v336 = stage + 1;
+            const bool v337 = int(v336) < 2;
+            stage = v337 ? v336 : 0;
+            lap = v337 ? lap : v308;
             pages = v306;
           }
         } else {
-          const u32 v351 = recent_end - 1;
-          const u32 v352 = imin(lane, v351);
-          const bool v353 = int(v352) < int(cold_end);
-          const u32 v354 = int(v352) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v355 = v352 + (v353 ? cold_shift : v354);
-          u32 pages = load1(tables + u64((v353 ? cold_table : exact_table) + v355) * 4);
+          const u32 v338 = recent_end - 1;
+          const u32 v339 = imin(lane, v338);
+          const bool v340 = int(v339) < int(cold_end);
+          const u32 v341 = int(v339) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v342 = v339 + (v340 ? cold_shift : v341);
+          u32 pages = load1(tables + u64((v340 ? cold_table : exact_table) + v342) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4;
           if (int(rank) < int(cold_end)) {
-            const u32 v356 = shfl(pages, rank);
-            char* page = cold_first + u64(v356) * cold_stride;
+            const u32 v343 = shfl(pages, rank);
+            char* page = cold_first + u64(v343) * cold_stride;
             load2<448>(ahead0, ahead1, page + u64(lane) * 8);
             ahead2 = load1<704>(page + u64(lane) * 4);
             ahead3 = load1<832>(page + u64(lane >> 1) * 4);
@@ -1343,124 +1359,146 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3p5_vq3p5_p
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v357 = first + 8;
-            const u32 v358 = imin(v357 + lane, v351);
-            const bool v359 = int(v358) < int(cold_end);
-            const u32 v360 = int(v358) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v361 = v358 + (v359 ? cold_shift : v360);
-            const u32 v362 = load1(tables + u64((v359 ? cold_table : exact_table) + v361) * 4);
-            const u32 v363 = stage * 8;
-            const u32 empty = v363 + 82000;
-            const u32 v364 = lap ^ 1;
-            signal_await(empty, v364);
+            const u32 v344 = first + 8;
+            const u32 v345 = imin(v344 + lane, v338);
+            const bool v346 = int(v345) < int(cold_end);
+            const u32 v347 = int(v345) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v348 = v345 + (v346 ? cold_shift : v347);
+            const u32 v349 = load1(tables + u64((v346 ? cold_table : exact_table) + v348) * 4);
+            const u32 v350 = stage * 8;
+            const u32 empty = v350 + 82000;
+            const u32 v351 = lap ^ 1;
+            signal_await(empty, v351);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v357); index += 4) {
-              const u32 v365 = index - first;
-              const u32 to = stage * 16384 + 32768 + v365 * 2048;
-              const bool v366 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v344); index += 4) {
+              const u32 v352 = index - first;
+              const u32 to = stage * 16384 + 32768 + v352 * 2048;
+              const bool v353 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2;
-              if (v366) {
-                const u32 v367 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v367) * cold_stride;
+              if (v353) {
+                const u32 v354 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v354) * cold_stride;
                 load2<448>(ahead0_2, ahead1_2, page + u64(lane) * 8);
                 ahead2_2 = load1<704>(page + u64(lane) * 4);
                 ahead3_2 = load1<832>(page + u64(lane >> 1) * 4);
                 ahead4_2 = load1<928>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v368 = t * 2;
-                const u32 v369 = v368 * 128 + g * 8;
-                const u32 swizzled = v369 ^ ((v369 >> 7) * 16);
-                const u32 v370 = to + swizzled;
-                const u32 v371 = ahead3 >> ((lane & 1) * 16);
-                const u32 v372 = load_shared1<82016>(((ahead0 << 8) & 0x7f00) | column);
-                const u32 v373 = load_shared1<82016>(((ahead0 << 1) & 0x7f00) | column);
-                const u32 v374 = shfl(ahead4, (v368 & 7) * 4);
-                const u32 v375 = v374 << 16;
-                const u32 v376 = v374 & 0xffff0000;
-                const u32 v377 = v375 & 0x7f800000;
-                const u32 v378 = v377 - imin(imax(v377, 0x38800000u), 0x47000000u);
-                const float v379 = as_float(imin(v378, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v379, v379);
-                const float v380 = as_float(v375 - v378);
-                const u32 scale = pack_f16(v380, v380);
-                const u32 v381 = load_shared1<82016>(((ahead0 >> 6) & 0x7f00) | column);
-                const u32 v382 = load_shared1<82016>(((ahead0 >> 13) & 0x7f00) | column);
-                const u32 v383 = shfl(ahead4, ((v368 + 1) & 7) * 4);
-                const u32 v384 = v383 << 16;
-                const u32 v385 = v383 & 0xffff0000;
-                const u32 v386 = v384 & 0x7f800000;
-                const u32 v387 = v386 - imin(imax(v386, 0x38800000u), 0x47000000u);
-                const float v388 = as_float(imin(v387, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v388, v388);
-                const float v389 = as_float(v384 - v387);
-                const u32 scale_2 = pack_f16(v389, v389);
-                const u32 v390 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 20) & 0x7f00) | column);
-                const u32 v391 = load_shared1<82016>(((ahead1 << 5) & 0x7f00) | column);
-                const u32 v392 = load_shared1<82016>(((ahead1 >> 2) & 0x7f00) | column);
-                const u32 v393 = load_shared1<82016>(((ahead1 >> 9) & 0x7f00) | column);
-                const u32 v394 = load_shared1<82016>(((ahead1 >> 16) & 0x7f00) | column);
-                const u32 v395 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 23) & 0x7f00) | column);
-                const u32 v396 = v376 & 0x7f800000;
-                const u32 v397 = v396 - imin(imax(v396, 0x38800000u), 0x47000000u);
-                const float v398 = as_float(imin(v397, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v398, v398);
-                const float v399 = as_float(v376 - v397);
-                const u32 scale_3 = pack_f16(v399, v399);
-                const u32 v400 = load_shared1<82016>(((ahead2 << 2) & 0x7f00) | column);
-                const u32 v401 = load_shared1<82016>(((ahead2 >> 5) & 0x7f00) | column);
-                const u32 v402 = v385 & 0x7f800000;
-                const u32 v403 = v402 - imin(imax(v402, 0x38800000u), 0x47000000u);
-                const float v404 = as_float(imin(v403, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v404, v404);
-                const float v405 = as_float(v385 - v403);
-                const u32 scale_4 = pack_f16(v405, v405);
-                const u32 v406 = load_shared1<82016>(((ahead2 >> 12) & 0x7f00) | column);
-                const u32 v407 = load_shared1<82016>((funnel_shr(ahead2, v371, 19) & 0x7f00) | column);
-                const u32 v408 = load_shared1<82016>(((v371 << 6) & 0x7f00) | column);
-                const u32 v409 = load_shared1<82016>(((v371 >> 1) & 0x7f00) | column);
-                store_shared2(v370, limit_f16(fma_f16(fma_f16(v372, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v373, power, 0), scale, 0)));
-                const u32 v410 = v370 ^ 16;
-                store_shared2<128>(v410, limit_f16(fma_f16(fma_f16(v381, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v382, power_2, 0), scale_2, 0)));
-                const u32 v411 = v370 ^ 64;
-                store_shared2(v411, limit_f16(fma_f16(fma_f16(v390, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v391, power, 0), scale, 0)));
-                const u32 v412 = v370 ^ 80;
-                store_shared2<128>(v412, limit_f16(fma_f16(fma_f16(v392, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v393, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v370, limit_f16(fma_f16(fma_f16(v394, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v395, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v410, limit_f16(fma_f16(fma_f16(v400, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v401, power_4, 0), scale_4, 0)));
-                store_shared2<1024>(v411, limit_f16(fma_f16(fma_f16(v406, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v407, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v412, limit_f16(fma_f16(fma_f16(v408, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v409, power_4, 0), scale_4, 0)));
+                const u32 v355 = t * 2;
+                const u32 v356 = v355 * 128 + g * 8;
+                const u32 swizzled = v356 ^ ((v356 >> 7) * 16);
+                const u32 v357 = to + swizzled;
+                const u32 v358 = shfl(ahead4, (v355 & 7) * 4);
+                const u32 v359 = ahead3 >> ((lane & 1) * 16);
+                u32 level0 = load_shared1<82016>(((ahead0 << 8) & 0x7f00) | column);
+                u32 level1 = load_shared1<82016>(((ahead0 << 1) & 0x7f00) | column);
+                const u32 v360 = v358 << 16;
+                const u32 v361 = v358 & 0xffff0000;
+                const u32 v362 = shfl(ahead4, ((v355 + 1) & 7) * 4);
+                u32 level2 = load_shared1<82016>(((ahead0 >> 6) & 0x7f00) | column);
+                u32 level3 = load_shared1<82016>(((ahead0 >> 13) & 0x7f00) | column);
+                const u32 v363 = v362 << 16;
+                const u32 v364 = v362 & 0xffff0000;
+                u32 level4 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 20) & 0x7f00) | column);
+                u32 level5 = load_shared1<82016>(((ahead1 << 5) & 0x7f00) | column);
+                u32 level6 = load_shared1<82016>(((ahead1 >> 2) & 0x7f00) | column);
+                u32 level7 = load_shared1<82016>(((ahead1 >> 9) & 0x7f00) | column);
+                u32 level8 = load_shared1<82016>(((ahead1 >> 16) & 0x7f00) | column);
+                u32 level9 = load_shared1<82016>((funnel_shr(ahead1, ahead2, 23) & 0x7f00) | column);
+                u32 level10 = load_shared1<82016>(((ahead2 << 2) & 0x7f00) | column);
+                u32 level11 = load_shared1<82016>(((ahead2 >> 5) & 0x7f00) | column);
+                u32 level12 = load_shared1<82016>(((ahead2 >> 12) & 0x7f00) | column);
+                u32 level13 = load_shared1<82016>((funnel_shr(ahead2, v359, 19) & 0x7f00) | column);
+                u32 level14 = load_shared1<82016>(((v359 << 6) & 0x7f00) | column);
+                u32 level15 = load_shared1<82016>(((v359 >> 1) & 0x7f00) | column);
+                const float v365 = fminf(fminf(as_float(v360), as_float(v363)), as_float(v361));
+                const float v366 = fmaxf(fmaxf(as_float(v360), as_float(v363)), as_float(v361));
+                const bool v367 = fmaxf(v366, as_float(v364)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v365, as_float(v364)) && v367;
+                if (!usual) {
+                  const u32 v368 = v360 & 0x7f800000;
+                  const u32 v369 = v368 - imin(imax(v368, 0x38800000u), 0x47000000u);
+                  const float v370 = as_float(imin(v369, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v370, v370);
+                  const float v371 = as_float(v360 - v369);
+                  const u32 scale = pack_f16(v371, v371);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v372 = v363 & 0x7f800000;
+                  const u32 v373 = v372 - imin(imax(v372, 0x38800000u), 0x47000000u);
+                  const float v374 = as_float(imin(v373, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v374, v374);
+                  const float v375 = as_float(v363 - v373);
+                  const u32 scale_2 = pack_f16(v375, v375);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  const u32 v376 = v361 & 0x7f800000;
+                  const u32 v377 = v376 - imin(imax(v376, 0x38800000u), 0x47000000u);
+                  const float v378 = as_float(imin(v377, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v378, v378);
+                  const float v379 = as_float(v361 - v377);
+                  const u32 scale_3 = pack_f16(v379, v379);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
+                  const u32 v380 = v364 & 0x7f800000;
+                  const u32 v381 = v380 - imin(imax(v380, 0x38800000u), 0x47000000u);
+                  const float v382 = as_float(imin(v381, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v382, v382);
+                  const float v383 = as_float(v364 - v381);
+                  const u32 scale_4 = pack_f16(v383, v383);
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_3, 0), scale_3, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
+                }
+                const u32 v384 = pack_f16(as_float(v360), as_float(v360));
+                const u32 by = usual ? v384 : 0x3c003c00u;
+                const u32 v385 = pack_f16(as_float(v363), as_float(v363));
+                const u32 by_2 = usual ? v385 : 0x3c003c00u;
+                const u32 v386 = pack_f16(as_float(v361), as_float(v361));
+                const u32 by_3 = usual ? v386 : 0x3c003c00u;
+                const u32 v387 = pack_f16(as_float(v364), as_float(v364));
+                const u32 by_4 = usual ? v387 : 0x3c003c00u;
+                store_shared2(v357, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v388 = v357 ^ 16;
+                store_shared2<128>(v388, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v389 = v357 ^ 64;
+                store_shared2(v389, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v390 = v357 ^ 80;
+                store_shared2<128>(v390, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v357, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v388, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v389, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v390, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v413 = shfl(pages, v365);
-                const u32 v414 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v413) * exact_stride;
-                const u32 v415 = lane & 7;
-                const u32 v416 = v415 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v416 ^ ((v416 >> 7) * 16);
-                const u32 v417 = to + swizzled;
-                char* v418 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v366 ? cold_shift : v414)) * 16;
-                const u32 v419 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v420 = int(v415) < int(v419) ? 8u : 0;
-                cp_async8(v417, v418, v420);
-                const u32 v421 = v417 ^ 32;
-                cp_async8(v421, v418 + 256, v420);
-                const u32 v422 = v417 ^ 64;
-                cp_async8(v422, v418 + 512, v420);
-                const u32 v423 = v417 ^ 96;
-                cp_async8(v423, v418 + 768, v420);
-                const u32 v424 = int(v415 + 8) < int(v419) ? 8u : 0;
-                cp_async8<1024>(v417, v418 + 1024, v424);
-                cp_async8<1024>(v421, v418 + 1280, v424);
-                cp_async8<1024>(v422, v418 + 1536, v424);
-                cp_async8<1024>(v423, v418 + 1792, v424);
+                const u32 v391 = shfl(pages, v352);
+                const u32 v392 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v391) * exact_stride;
+                const u32 v393 = lane & 7;
+                const u32 v394 = v393 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v394 ^ ((v394 >> 7) * 16);
+                const u32 v395 = to + swizzled;
+                char* v396 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v353 ? cold_shift : v392)) * 16;
+                const u32 v397 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v398 = int(v393) < int(v397) ? 8u : 0;
+                cp_async8(v395, v396, v398);
+                const u32 v399 = v395 ^ 32;
+                cp_async8(v399, v396 + 256, v398);
+                const u32 v400 = v395 ^ 64;
+                cp_async8(v400, v396 + 512, v398);
+                const u32 v401 = v395 ^ 96;
+                cp_async8(v401, v396 + 768, v398);
+                const u32 v402 = int(v393 + 8) < int(v397) ? 8u : 0;
+                cp_async8<1024>(v395, v396 + 1024, v402);
+                cp_async8<1024>(v399, v396 + 1280, v402);
+                cp_async8<1024>(v400, v396 + 1536, v402);
+                cp_async8<1024>(v401, v396 + 1792, v402);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1473,7 +1511,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3p5_vq3p5_p
               ahead3 = ahead3_2;
               ahead4 = ahead4_2;
             }
-            const u32 full = v363 + 81984;
+            const u32 full = v350 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1481,11 +1519,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq3p5_vq3p5_p
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v425 = stage + 1;
-            const bool v426 = int(v425) < 2;
-            stage = v426 ? v425 : 0;
-            lap = v426 ? lap : v364;
-            pages = v362;
+            const u32 v403 = stage + 1;
+            const bool v404 = int(v403) < 2;
+            stage = v404 ? v403 : 0;
+            lap = v404 ? lap : v351;
+            pages = v349;
           }
         }
       }

@@ -1283,69 +1283,85 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq4_vq3_p16(
                 const u32 v317 = g * 64 + t * 16;
                 const u32 swizzled = v317 ^ ((v317 >> 7) * 16);
                 const u32 v318 = to + swizzled;
-                const u32 v319 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
-                const u32 v320 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
-                const u32 v321 = ahead4 << 16;
-                const u32 v322 = ahead4 & 0xffff0000;
-                const u32 v323 = v321 & 0x7f800000;
-                const u32 v324 = v323 - imin(imax(v323, 0x38800000u), 0x47000000u);
-                const float v325 = as_float(imin(v324, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v325, v325);
-                const float v326 = as_float(v321 - v324);
-                const u32 scale = pack_f16(v326, v326);
-                const u32 v327 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
-                const u32 v328 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
-                const u32 v329 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
-                const u32 v330 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
-                const u32 v331 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
-                const u32 v332 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
-                const u32 v333 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
-                const u32 v334 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
-                const u32 v335 = v322 & 0x7f800000;
-                const u32 v336 = v335 - imin(imax(v335, 0x38800000u), 0x47000000u);
-                const float v337 = as_float(imin(v336, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v337, v337);
-                const float v338 = as_float(v322 - v336);
-                const u32 scale_2 = pack_f16(v338, v338);
-                const u32 v339 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
-                const u32 v340 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
-                const u32 v341 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
-                const u32 v342 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
-                const u32 v343 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
-                const u32 v344 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
-                store_shared4(v318, limit_f16(fma_f16(fma_f16(v319, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v320, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v327, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v328, power, 0), scale, 0)));
-                store_shared4<512>(v318, limit_f16(fma_f16(fma_f16(v329, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v330, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v331, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v332, power, 0), scale, 0)));
-                store_shared4<1024>(v318, limit_f16(fma_f16(fma_f16(v333, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v334, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v339, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v340, power_2, 0), scale_2, 0)));
-                store_shared4<1536>(v318, limit_f16(fma_f16(fma_f16(v341, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v342, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v343, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v344, power_2, 0), scale_2, 0)));
+                u32 level0 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
+                u32 level1 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
+                const u32 v319 = ahead4 << 16;
+                const u32 v320 = ahead4 & 0xffff0000;
+                u32 level2 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
+                u32 level3 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
+                u32 level4 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
+                u32 level5 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
+                u32 level6 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
+                u32 level7 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
+                u32 level8 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
+                u32 level9 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
+                u32 level10 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
+                u32 level11 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
+                u32 level12 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
+                u32 level13 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
+                u32 level14 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
+                u32 level15 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
+                const bool v321 = fmaxf(as_float(v319), as_float(v320)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v319), as_float(v320)) && v321;
+                if (!usual) {
+                  const u32 v322 = v319 & 0x7f800000;
+                  const u32 v323 = v322 - imin(imax(v322, 0x38800000u), 0x47000000u);
+                  const float v324 = as_float(imin(v323, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v324, v324);
+                  const float v325 = as_float(v319 - v323);
+                  const u32 scale = pack_f16(v325, v325);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power, 0), scale, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
+                  const u32 v326 = v320 & 0x7f800000;
+                  const u32 v327 = v326 - imin(imax(v326, 0x38800000u), 0x47000000u);
+                  const float v328 = as_float(imin(v327, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v328, v328);
+                  const float v329 = as_float(v320 - v327);
+                  const u32 scale_2 = pack_f16(v329, v329);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_2, 0), scale_2, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_2, 0), scale_2, 0));
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_2, 0), scale_2, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_2, 0), scale_2, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_2, 0), scale_2, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
+                }
+                const u32 v330 = pack_f16(as_float(v319), as_float(v319));
+                const u32 by = usual ? v330 : 0x3c003c00u;
+                const u32 v331 = pack_f16(as_float(v320), as_float(v320));
+                const u32 by_2 = usual ? v331 : 0x3c003c00u;
+                store_shared4(v318, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                    fma_f16(level3, by, 0));
+                store_shared4<512>(v318, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                    fma_f16(level7, by, 0));
+                store_shared4<1024>(v318, fma_f16(level8, by_2, 0), fma_f16(level9, by_2, 0),
+                    fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
+                store_shared4<1536>(v318, fma_f16(level12, by_2, 0), fma_f16(level13, by_2, 0),
+                    fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
               } else {
-                const u32 v345 = shfl(pages, v314);
-                const u32 v346 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v345) * exact_stride;
+                const u32 v332 = shfl(pages, v314);
+                const u32 v333 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v332) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v347 = g * 64 + t * 16;
-                const u32 swizzled = v347 ^ ((v347 >> 7) * 16);
-                const u32 v348 = to + swizzled;
-                char* v349 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v315 ? cold_shift : v346)) * 16;
-                const u32 v350 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v351 = int(g) < int(v350) ? 16u : 0;
-                cp_async(v348, v349, v351);
-                cp_async<512>(v348, v349 + 512, v351);
-                const u32 v352 = int(g + 8) < int(v350) ? 16u : 0;
-                cp_async<1024>(v348, v349 + 1024, v352);
-                cp_async<1536>(v348, v349 + 1536, v352);
+                const u32 v334 = g * 64 + t * 16;
+                const u32 swizzled = v334 ^ ((v334 >> 7) * 16);
+                const u32 v335 = to + swizzled;
+                char* v336 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v315 ? cold_shift : v333)) * 16;
+                const u32 v337 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v338 = int(g) < int(v337) ? 16u : 0;
+                cp_async(v335, v336, v338);
+                cp_async<512>(v335, v336 + 512, v338);
+                const u32 v339 = int(g + 8) < int(v337) ? 16u : 0;
+                cp_async<1024>(v335, v336 + 1024, v339);
+                cp_async<1536>(v335, v336 + 1536, v339);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1366,23 +1382,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq4_vq3_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v353 = stage + 1;
-            const bool v354 = int(v353) < 2;
-            stage = v354 ? v353 : 0;
-            lap = v354 ? lap : v313;
+            const u32 v340 = stage + 1;
+            const bool v341 = int(v340) < 2;
+            stage = v341 ? v340 : 0;
+            lap = v341 ? lap : v313;
             pages = v311;
           }
         } else {
-          const u32 v355 = recent_end - 1;
-          const u32 v356 = imin(lane, v355);
-          const bool v357 = int(v356) < int(cold_end);
-          const u32 v358 = int(v356) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v359 = v356 + (v357 ? cold_shift : v358);
-          u32 pages = load1(tables + u64((v357 ? cold_table : exact_table) + v359) * 4);
+          const u32 v342 = recent_end - 1;
+          const u32 v343 = imin(lane, v342);
+          const bool v344 = int(v343) < int(cold_end);
+          const u32 v345 = int(v343) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v346 = v343 + (v344 ? cold_shift : v345);
+          u32 pages = load1(tables + u64((v344 ? cold_table : exact_table) + v346) * 4);
           u32 ahead0, ahead1, ahead2, ahead3;
           if (int(rank) < int(cold_end)) {
-            const u32 v360 = shfl(pages, rank);
-            char* page = cold_first + u64(v360) * cold_stride;
+            const u32 v347 = shfl(pages, rank);
+            char* page = cold_first + u64(v347) * cold_stride;
             load2<512>(ahead0, ahead1, page + u64(lane) * 8);
             ahead2 = load1<768>(page + u64(lane) * 4);
             ahead3 = load1<928>(page + u64(g) * 4);
@@ -1395,122 +1411,144 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq4_vq3_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v361 = first + 8;
-            const u32 v362 = imin(v361 + lane, v355);
-            const bool v363 = int(v362) < int(cold_end);
-            const u32 v364 = int(v362) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v365 = v362 + (v363 ? cold_shift : v364);
-            const u32 v366 = load1(tables + u64((v363 ? cold_table : exact_table) + v365) * 4);
-            const u32 v367 = stage * 8;
-            const u32 empty = v367 + 82000;
-            const u32 v368 = lap ^ 1;
-            signal_await(empty, v368);
+            const u32 v348 = first + 8;
+            const u32 v349 = imin(v348 + lane, v342);
+            const bool v350 = int(v349) < int(cold_end);
+            const u32 v351 = int(v349) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v352 = v349 + (v350 ? cold_shift : v351);
+            const u32 v353 = load1(tables + u64((v350 ? cold_table : exact_table) + v352) * 4);
+            const u32 v354 = stage * 8;
+            const u32 empty = v354 + 82000;
+            const u32 v355 = lap ^ 1;
+            signal_await(empty, v355);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v361); index += 4) {
-              const u32 v369 = index - first;
-              const u32 to = stage * 16384 + 32768 + v369 * 2048;
-              const bool v370 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v348); index += 4) {
+              const u32 v356 = index - first;
+              const u32 to = stage * 16384 + 32768 + v356 * 2048;
+              const bool v357 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2;
-              if (v370) {
-                const u32 v371 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v371) * cold_stride;
+              if (v357) {
+                const u32 v358 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v358) * cold_stride;
                 load2<512>(ahead0_2, ahead1_2, page + u64(lane) * 8);
                 ahead2_2 = load1<768>(page + u64(lane) * 4);
                 ahead3_2 = load1<928>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v372 = t * 2;
-                const u32 v373 = v372 * 128 + g * 8;
-                const u32 swizzled = v373 ^ ((v373 >> 7) * 16);
-                const u32 v374 = to + swizzled;
-                const u32 v375 = load_shared1<82144>(((ahead0 << 8) & 0x3f00) | column);
-                const u32 v376 = load_shared1<82144>(((ahead0 << 2) & 0x3f00) | column);
-                const u32 v377 = shfl(ahead3, (v372 & 7) * 4);
-                const u32 v378 = v377 << 16;
-                const u32 v379 = v377 & 0xffff0000;
-                const u32 v380 = v378 & 0x7f800000;
-                const u32 v381 = v380 - imin(imax(v380, 0x38800000u), 0x47000000u);
-                const float v382 = as_float(imin(v381, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v382, v382);
-                const float v383 = as_float(v378 - v381);
-                const u32 scale = pack_f16(v383, v383);
-                const u32 v384 = load_shared1<82144>(((ahead0 >> 4) & 0x3f00) | column);
-                const u32 v385 = load_shared1<82144>(((ahead0 >> 10) & 0x3f00) | column);
-                const u32 v386 = shfl(ahead3, ((v372 + 1) & 7) * 4);
-                const u32 v387 = v386 << 16;
-                const u32 v388 = v386 & 0xffff0000;
-                const u32 v389 = v387 & 0x7f800000;
-                const u32 v390 = v389 - imin(imax(v389, 0x38800000u), 0x47000000u);
-                const float v391 = as_float(imin(v390, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v391, v391);
-                const float v392 = as_float(v387 - v390);
-                const u32 scale_2 = pack_f16(v392, v392);
-                const u32 v393 = load_shared1<82144>(((ahead0 >> 16) & 0x3f00) | column);
-                const u32 v394 = load_shared1<82144>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
-                const u32 v395 = load_shared1<82144>(((ahead1 << 4) & 0x3f00) | column);
-                const u32 v396 = load_shared1<82144>(((ahead1 >> 2) & 0x3f00) | column);
-                const u32 v397 = load_shared1<82144>(((ahead1 >> 8) & 0x3f00) | column);
-                const u32 v398 = load_shared1<82144>(((ahead1 >> 14) & 0x3f00) | column);
-                const u32 v399 = v379 & 0x7f800000;
-                const u32 v400 = v399 - imin(imax(v399, 0x38800000u), 0x47000000u);
-                const float v401 = as_float(imin(v400, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v401, v401);
-                const float v402 = as_float(v379 - v400);
-                const u32 scale_3 = pack_f16(v402, v402);
-                const u32 v403 = load_shared1<82144>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
-                const u32 v404 = load_shared1<82144>(((ahead2 << 6) & 0x3f00) | column);
-                const u32 v405 = v388 & 0x7f800000;
-                const u32 v406 = v405 - imin(imax(v405, 0x38800000u), 0x47000000u);
-                const float v407 = as_float(imin(v406, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v407, v407);
-                const float v408 = as_float(v388 - v406);
-                const u32 scale_4 = pack_f16(v408, v408);
-                const u32 v409 = load_shared1<82144>((ahead2 & 0x3f00) | column);
-                const u32 v410 = load_shared1<82144>(((ahead2 >> 6) & 0x3f00) | column);
-                const u32 v411 = load_shared1<82144>(((ahead2 >> 12) & 0x3f00) | column);
-                const u32 v412 = load_shared1<82144>(((ahead2 >> 18) & 0x3f00) | column);
-                store_shared2(v374, limit_f16(fma_f16(fma_f16(v375, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v376, power, 0), scale, 0)));
-                const u32 v413 = v374 ^ 16;
-                store_shared2<128>(v413, limit_f16(fma_f16(fma_f16(v384, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v385, power_2, 0), scale_2, 0)));
-                const u32 v414 = v374 ^ 64;
-                store_shared2(v414, limit_f16(fma_f16(fma_f16(v393, power, 0), scale, 0)),
-                    limit_f16(fma_f16(fma_f16(v394, power, 0), scale, 0)));
-                const u32 v415 = v374 ^ 80;
-                store_shared2<128>(v415, limit_f16(fma_f16(fma_f16(v395, power_2, 0), scale_2, 0)),
-                    limit_f16(fma_f16(fma_f16(v396, power_2, 0), scale_2, 0)));
-                store_shared2<1024>(v374, limit_f16(fma_f16(fma_f16(v397, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v398, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v413, limit_f16(fma_f16(fma_f16(v403, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v404, power_4, 0), scale_4, 0)));
-                store_shared2<1024>(v414, limit_f16(fma_f16(fma_f16(v409, power_3, 0), scale_3, 0)),
-                    limit_f16(fma_f16(fma_f16(v410, power_3, 0), scale_3, 0)));
-                store_shared2<1152>(v415, limit_f16(fma_f16(fma_f16(v411, power_4, 0), scale_4, 0)),
-                    limit_f16(fma_f16(fma_f16(v412, power_4, 0), scale_4, 0)));
+                const u32 v359 = t * 2;
+                const u32 v360 = v359 * 128 + g * 8;
+                const u32 swizzled = v360 ^ ((v360 >> 7) * 16);
+                const u32 v361 = to + swizzled;
+                const u32 v362 = shfl(ahead3, (v359 & 7) * 4);
+                u32 level0 = load_shared1<82144>(((ahead0 << 8) & 0x3f00) | column);
+                u32 level1 = load_shared1<82144>(((ahead0 << 2) & 0x3f00) | column);
+                const u32 v363 = v362 << 16;
+                const u32 v364 = v362 & 0xffff0000;
+                const u32 v365 = shfl(ahead3, ((v359 + 1) & 7) * 4);
+                u32 level2 = load_shared1<82144>(((ahead0 >> 4) & 0x3f00) | column);
+                u32 level3 = load_shared1<82144>(((ahead0 >> 10) & 0x3f00) | column);
+                const u32 v366 = v365 << 16;
+                const u32 v367 = v365 & 0xffff0000;
+                u32 level4 = load_shared1<82144>(((ahead0 >> 16) & 0x3f00) | column);
+                u32 level5 = load_shared1<82144>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
+                u32 level6 = load_shared1<82144>(((ahead1 << 4) & 0x3f00) | column);
+                u32 level7 = load_shared1<82144>(((ahead1 >> 2) & 0x3f00) | column);
+                u32 level8 = load_shared1<82144>(((ahead1 >> 8) & 0x3f00) | column);
+                u32 level9 = load_shared1<82144>(((ahead1 >> 14) & 0x3f00) | column);
+                u32 level10 = load_shared1<82144>((funnel_shr(ahead1, ahead2, 20) & 0x3f00) | column);
+                u32 level11 = load_shared1<82144>(((ahead2 << 6) & 0x3f00) | column);
+                u32 level12 = load_shared1<82144>((ahead2 & 0x3f00) | column);
+                u32 level13 = load_shared1<82144>(((ahead2 >> 6) & 0x3f00) | column);
+                u32 level14 = load_shared1<82144>(((ahead2 >> 12) & 0x3f00) | column);
+                u32 level15 = load_shared1<82144>(((ahead2 >> 18) & 0x3f00) | column);
+                const float v368 = fminf(fminf(as_float(v363), as_float(v366)), as_float(v364));
+                const float v369 = fmaxf(fmaxf(as_float(v363), as_float(v366)), as_float(v364));
+                const bool v370 = fmaxf(v369, as_float(v367)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v368, as_float(v367)) && v370;
+                if (!usual) {
+                  const u32 v371 = v363 & 0x7f800000;
+                  const u32 v372 = v371 - imin(imax(v371, 0x38800000u), 0x47000000u);
+                  const float v373 = as_float(imin(v372, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v373, v373);
+                  const float v374 = as_float(v363 - v372);
+                  const u32 scale = pack_f16(v374, v374);
+                  level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
+                  level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
+                  const u32 v375 = v366 & 0x7f800000;
+                  const u32 v376 = v375 - imin(imax(v375, 0x38800000u), 0x47000000u);
+                  const float v377 = as_float(imin(v376, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v377, v377);
+                  const float v378 = as_float(v366 - v376);
+                  const u32 scale_2 = pack_f16(v378, v378);
+                  level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
+                  level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
+                  level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
+                  level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
+                  level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
+                  level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
+                  const u32 v379 = v364 & 0x7f800000;
+                  const u32 v380 = v379 - imin(imax(v379, 0x38800000u), 0x47000000u);
+                  const float v381 = as_float(imin(v380, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v381, v381);
+                  const float v382 = as_float(v364 - v380);
+                  const u32 scale_3 = pack_f16(v382, v382);
+                  level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
+                  level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
+                  const u32 v383 = v367 & 0x7f800000;
+                  const u32 v384 = v383 - imin(imax(v383, 0x38800000u), 0x47000000u);
+                  const float v385 = as_float(imin(v384, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v385, v385);
+                  const float v386 = as_float(v367 - v384);
+                  const u32 scale_4 = pack_f16(v386, v386);
+                  level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
+                  level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
+                  level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
+                  level13 = limit_f16(fma_f16(fma_f16(level13, power_3, 0), scale_3, 0));
+                  level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
+                  level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
+                }
+                const u32 v387 = pack_f16(as_float(v363), as_float(v363));
+                const u32 by = usual ? v387 : 0x3c003c00u;
+                const u32 v388 = pack_f16(as_float(v366), as_float(v366));
+                const u32 by_2 = usual ? v388 : 0x3c003c00u;
+                const u32 v389 = pack_f16(as_float(v364), as_float(v364));
+                const u32 by_3 = usual ? v389 : 0x3c003c00u;
+                const u32 v390 = pack_f16(as_float(v367), as_float(v367));
+                const u32 by_4 = usual ? v390 : 0x3c003c00u;
+                store_shared2(v361, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v391 = v361 ^ 16;
+                store_shared2<128>(v391, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v392 = v361 ^ 64;
+                store_shared2(v392, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v393 = v361 ^ 80;
+                store_shared2<128>(v393, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v361, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v391, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v392, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v393, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v416 = shfl(pages, v369);
-                const u32 v417 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v416) * exact_stride;
-                const u32 v418 = lane & 7;
-                const u32 v419 = v418 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v419 ^ ((v419 >> 7) * 16);
-                const u32 v420 = to + swizzled;
-                char* v421 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v370 ? cold_shift : v417)) * 16;
-                const u32 v422 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v423 = int(v418) < int(v422) ? 8u : 0;
-                cp_async8(v420, v421, v423);
-                const u32 v424 = v420 ^ 32;
-                cp_async8(v424, v421 + 256, v423);
-                const u32 v425 = v420 ^ 64;
-                cp_async8(v425, v421 + 512, v423);
-                const u32 v426 = v420 ^ 96;
-                cp_async8(v426, v421 + 768, v423);
-                const u32 v427 = int(v418 + 8) < int(v422) ? 8u : 0;
-                cp_async8<1024>(v420, v421 + 1024, v427);
-                cp_async8<1024>(v424, v421 + 1280, v427);
-                cp_async8<1024>(v425, v421 + 1536, v427);
-                cp_async8<1024>(v426, v421 + 1792, v427);
+                const u32 v394 = shfl(pages, v356);
+                const u32 v395 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v394) * exact_stride;
+                const u32 v396 = lane & 7;
+                const u32 v397 = v396 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v397 ^ ((v397 >> 7) * 16);
+                const u32 v398 = to + swizzled;
+                char* v399 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v357 ? cold_shift : v395)) * 16;
+                const u32 v400 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v401 = int(v396) < int(v400) ? 8u : 0;
+                cp_async8(v398, v399, v401);
+                const u32 v402 = v398 ^ 32;
+                cp_async8(v402, v399 + 256, v401);
+                const u32 v403 = v398 ^ 64;
+                cp_async8(v403, v399 + 512, v401);
+                const u32 v404 = v398 ^ 96;
+                cp_async8(v404, v399 + 768, v401);
+                const u32 v405 = int(v396 + 8) < int(v400) ? 8u : 0;
+                cp_async8<1024>(v398, v399 + 1024, v405);
+                cp_async8<1024>(v402, v399 + 1280, v405);
+                cp_async8<1024>(v403, v399 + 1536, v405);
+                cp_async8<1024>(v404, v399 + 1792, v405);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1521,7 +1559,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq4_vq3_p16(
               ahead2 = ahead2_2;
               ahead3 = ahead3_2;
             }
-            const u32 full = v367 + 81984;
+            const u32 full = v354 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1529,11 +1567,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_vq4_vq3_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v428 = stage + 1;
-            const bool v429 = int(v428) < 2;
-            stage = v429 ? v428 : 0;
-            lap = v429 ? lap : v368;
-            pages = v366;
+            const u32 v406 = stage + 1;
+            const bool v407 = int(v406) < 2;
+            stage = v407 ? v406 : 0;
+            lap = v407 ? lap : v355;
+            pages = v353;
           }
         }
       }

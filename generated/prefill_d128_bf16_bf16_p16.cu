@@ -266,706 +266,551 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_bf16_bf16_p16(
     const u32 v68 = load1<224>(v38);
     const u32 v69 = load1<240>(v36);
     const u32 v70 = load1<240>(v38);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v71 = warp >> 1;
-        const u32 v72 = recent_end - 1;
-        const u32 index = imin(first + 4 + v71, v72);
-        const bool v73 = int(index) < int(cold_end);
-        const u32 v74 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v75 = index + (v73 ? cold_shift : v74);
-        const u32 v76 = load1(tables + u64((v73 ? cold_table : exact_table) + v75) * 4);
-        const bool v77 = 0 <= int(first);
-        if (v77) {
-          barrier();
+    const u32 v71 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v71; int(first) < int(recent_end); first += 4) {
+      const u32 v72 = warp >> 1;
+      const u32 v73 = recent_end - 1;
+      const u32 index = imin(first + 4 + v72, v73);
+      const bool v74 = int(index) < int(cold_end);
+      const u32 v75 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v76 = index + (v74 ? cold_shift : v75);
+      const u32 v77 = load1(tables + u64((v74 ? cold_table : exact_table) + v76) * 4);
+      const bool v78 = 0 <= int(first);
+      if (v78) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 corner = (v71 * 16 + g) * 272 + t * 4 * 2;
-            store_shared2(corner, packed0, packed1);
-            store_shared2<32>(corner, packed2, packed3);
-            store_shared2<64>(corner, packed4, packed5);
-            store_shared2<96>(corner, packed6, packed7);
-            store_shared2<128>(corner, packed8, packed9);
-            store_shared2<160>(corner, packed10, packed11);
-            store_shared2<192>(corner, packed12, packed13);
-            store_shared2<224>(corner, packed14, packed15);
-            store_shared2<2176>(corner, packed16, packed17);
-            store_shared2<2208>(corner, packed18, packed19);
-            store_shared2<2240>(corner, packed20, packed21);
-            store_shared2<2272>(corner, packed22, packed23);
-            store_shared2<2304>(corner, packed24, packed25);
-            store_shared2<2336>(corner, packed26, packed27);
-            store_shared2<2368>(corner, packed28, packed29);
-            store_shared2<2400>(corner, packed30, packed31);
-          } else {
-            const u32 index_2 = imin(first + v71, v72);
-            const u32 v78 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v79 = (index_2 + (int(index_2) < int(cold_end) ? cold_shift : v78)) * 16;
-            const u32 tokens = end - v79;
-            const u32 v80 = t * 2;
-            const bool v81 = int(v80) < int(tokens);
-            const bool v82 = int(v80 + 1) < int(tokens);
-            const bool v83 = int(v80 + 8) < int(tokens);
-            const bool v84 = int(v80 + 9) < int(tokens);
-            const u32 corner = (v71 * 16 + v80) * 272 + g * 4 * 2;
-            store_shared2<17408>(corner, v81 ? packed0 : 0, v81 ? packed1 : 0);
-            store_shared2<17680>(corner, v82 ? packed2 : 0, v82 ? packed3 : 0);
-            store_shared2<17472>(corner, v81 ? packed4 : 0, v81 ? packed5 : 0);
-            store_shared2<17744>(corner, v82 ? packed6 : 0, v82 ? packed7 : 0);
-            store_shared2<17536>(corner, v81 ? packed8 : 0, v81 ? packed9 : 0);
-            store_shared2<17808>(corner, v82 ? packed10 : 0, v82 ? packed11 : 0);
-            store_shared2<17600>(corner, v81 ? packed12 : 0, v81 ? packed13 : 0);
-            store_shared2<17872>(corner, v82 ? packed14 : 0, v82 ? packed15 : 0);
-            store_shared2<19584>(corner, v83 ? packed16 : 0, v83 ? packed17 : 0);
-            store_shared2<19856>(corner, v84 ? packed18 : 0, v84 ? packed19 : 0);
-            store_shared2<19648>(corner, v83 ? packed20 : 0, v83 ? packed21 : 0);
-            store_shared2<19920>(corner, v84 ? packed22 : 0, v84 ? packed23 : 0);
-            store_shared2<19712>(corner, v83 ? packed24 : 0, v83 ? packed25 : 0);
-            store_shared2<19984>(corner, v84 ? packed26 : 0, v84 ? packed27 : 0);
-            store_shared2<19776>(corner, v83 ? packed28 : 0, v83 ? packed29 : 0);
-            store_shared2<20048>(corner, v84 ? packed30 : 0, v84 ? packed31 : 0);
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v73) {
-            char* page = cold_first + u64(v76) * cold_stride;
-            char* v85 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v85);
-            load4<512>(packed4, packed5, packed6, packed7, v85);
-            load4<1024>(packed8, packed9, packed10, packed11, v85);
-            load4<1536>(packed12, packed13, packed14, packed15, v85);
-            load4<2048>(packed16, packed17, packed18, packed19, v85);
-            load4<2560>(packed20, packed21, packed22, packed23, v85);
-            load4<3072>(packed24, packed25, packed26, packed27, v85);
-            load4<3584>(packed28, packed29, packed30, packed31, v85);
-          } else {
-            char* page = exact_first + u64(v76) * exact_stride;
-            char* v86 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v86);
-            load4<512>(packed4, packed5, packed6, packed7, v86);
-            load4<1024>(packed8, packed9, packed10, packed11, v86);
-            load4<1536>(packed12, packed13, packed14, packed15, v86);
-            load4<2048>(packed16, packed17, packed18, packed19, v86);
-            load4<2560>(packed20, packed21, packed22, packed23, v86);
-            load4<3072>(packed24, packed25, packed26, packed27, v86);
-            load4<3584>(packed28, packed29, packed30, packed31, v86);
-          }
+          const u32 corner = (v72 * 16 + g) * 272 + t * 4 * 2;
+          store_shared2(corner, packed0, packed1);
+          store_shared2<32>(corner, packed2, packed3);
+          store_shared2<64>(corner, packed4, packed5);
+          store_shared2<96>(corner, packed6, packed7);
+          store_shared2<128>(corner, packed8, packed9);
+          store_shared2<160>(corner, packed10, packed11);
+          store_shared2<192>(corner, packed12, packed13);
+          store_shared2<224>(corner, packed14, packed15);
+          store_shared2<2176>(corner, packed16, packed17);
+          store_shared2<2208>(corner, packed18, packed19);
+          store_shared2<2240>(corner, packed20, packed21);
+          store_shared2<2272>(corner, packed22, packed23);
+          store_shared2<2304>(corner, packed24, packed25);
+          store_shared2<2336>(corner, packed26, packed27);
+          store_shared2<2368>(corner, packed28, packed29);
+          store_shared2<2400>(corner, packed30, packed31);
         } else {
-          if (v73) {
-            char* page = cold_first + u64(v76) * cold_stride;
-            char* v87 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v87);
-            load4<4608>(packed4, packed5, packed6, packed7, v87);
-            load4<5120>(packed8, packed9, packed10, packed11, v87);
-            load4<5632>(packed12, packed13, packed14, packed15, v87);
-            load4<6144>(packed16, packed17, packed18, packed19, v87);
-            load4<6656>(packed20, packed21, packed22, packed23, v87);
-            load4<7168>(packed24, packed25, packed26, packed27, v87);
-            load4<7680>(packed28, packed29, packed30, packed31, v87);
-          } else {
-            char* page = exact_first + u64(v76) * exact_stride;
-            char* v88 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v88);
-            load4<4608>(packed4, packed5, packed6, packed7, v88);
-            load4<5120>(packed8, packed9, packed10, packed11, v88);
-            load4<5632>(packed12, packed13, packed14, packed15, v88);
-            load4<6144>(packed16, packed17, packed18, packed19, v88);
-            load4<6656>(packed20, packed21, packed22, packed23, v88);
-            load4<7168>(packed24, packed25, packed26, packed27, v88);
-            load4<7680>(packed28, packed29, packed30, packed31, v88);
-          }
+          const u32 index_2 = imin(first + v72, v73);
+          const u32 v79 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v80 = (index_2 + (int(index_2) < int(cold_end) ? cold_shift : v79)) * 16;
+          const u32 tokens = end - v80;
+          const u32 v81 = t * 2;
+          const bool v82 = int(v81) < int(tokens);
+          const bool v83 = int(v81 + 1) < int(tokens);
+          const bool v84 = int(v81 + 8) < int(tokens);
+          const bool v85 = int(v81 + 9) < int(tokens);
+          const u32 corner = (v72 * 16 + v81) * 272 + g * 4 * 2;
+          store_shared2<17408>(corner, v82 ? packed0 : 0, v82 ? packed1 : 0);
+          store_shared2<17680>(corner, v83 ? packed2 : 0, v83 ? packed3 : 0);
+          store_shared2<17472>(corner, v82 ? packed4 : 0, v82 ? packed5 : 0);
+          store_shared2<17744>(corner, v83 ? packed6 : 0, v83 ? packed7 : 0);
+          store_shared2<17536>(corner, v82 ? packed8 : 0, v82 ? packed9 : 0);
+          store_shared2<17808>(corner, v83 ? packed10 : 0, v83 ? packed11 : 0);
+          store_shared2<17600>(corner, v82 ? packed12 : 0, v82 ? packed13 : 0);
+          store_shared2<17872>(corner, v83 ? packed14 : 0, v83 ? packed15 : 0);
+          store_shared2<19584>(corner, v84 ? packed16 : 0, v84 ? packed17 : 0);
+          store_shared2<19856>(corner, v85 ? packed18 : 0, v85 ? packed19 : 0);
+          store_shared2<19648>(corner, v84 ? packed20 : 0, v84 ? packed21 : 0);
+          store_shared2<19920>(corner, v85 ? packed22 : 0, v85 ? packed23 : 0);
+          store_shared2<19712>(corner, v84 ? packed24 : 0, v84 ? packed25 : 0);
+          store_shared2<19984>(corner, v85 ? packed26 : 0, v85 ? packed27 : 0);
+          store_shared2<19776>(corner, v84 ? packed28 : 0, v84 ? packed29 : 0);
+          store_shared2<20048>(corner, v85 ? packed30 : 0, v85 ? packed31 : 0);
         }
-        if (v77) {
-          const u32 v89 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v89); step += 2) {
-            // Scores: queries times keys.
-            const u32 v90 = lane >> 4;
-            const u32 v91 = step * 4352;
-            const u32 key_row = ((lane & 7) + v90 * 8) * 272 + ((lane >> 3) & 1) * 16 + v91;
-            u32 v92, v93, v94, v95;
-            ldmatrix(v92, v93, v94, v95, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v92, v93, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v94, v95, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v96, v97, v98, v99;
-            ldmatrix<4352>(v96, v97, v98, v99, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v96, v97, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v98, v99, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v100, v101, v102, v103;
-            ldmatrix<32>(v100, v101, v102, v103, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v100, v101, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v102, v103, s1_0, s1_1, s1_2, s1_3);
-            u32 v104, v105, v106, v107;
-            ldmatrix<4384>(v104, v105, v106, v107, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v104, v105, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v106, v107, s3_0, s3_1, s3_2, s3_3);
-            u32 v108, v109, v110, v111;
-            ldmatrix<64>(v108, v109, v110, v111, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v108, v109, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v110, v111, s1_0, s1_1, s1_2, s1_3);
-            u32 v112, v113, v114, v115;
-            ldmatrix<4416>(v112, v113, v114, v115, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v112, v113, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v114, v115, s3_0, s3_1, s3_2, s3_3);
-            u32 v116, v117, v118, v119;
-            ldmatrix<96>(v116, v117, v118, v119, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v116, v117, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v118, v119, s1_0, s1_1, s1_2, s1_3);
-            u32 v120, v121, v122, v123;
-            ldmatrix<4448>(v120, v121, v122, v123, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v120, v121, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v122, v123, s3_0, s3_1, s3_2, s3_3);
-            u32 v124, v125, v126, v127;
-            ldmatrix<128>(v124, v125, v126, v127, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v55, v56, v57, v58, v124, v125, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v55, v56, v57, v58, v126, v127, s1_0, s1_1, s1_2, s1_3);
-            u32 v128, v129, v130, v131;
-            ldmatrix<4480>(v128, v129, v130, v131, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v55, v56, v57, v58, v128, v129, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v55, v56, v57, v58, v130, v131, s3_0, s3_1, s3_2, s3_3);
-            u32 v132, v133, v134, v135;
-            ldmatrix<160>(v132, v133, v134, v135, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v59, v60, v61, v62, v132, v133, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v59, v60, v61, v62, v134, v135, s1_0, s1_1, s1_2, s1_3);
-            u32 v136, v137, v138, v139;
-            ldmatrix<4512>(v136, v137, v138, v139, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v59, v60, v61, v62, v136, v137, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v59, v60, v61, v62, v138, v139, s3_0, s3_1, s3_2, s3_3);
-            u32 v140, v141, v142, v143;
-            ldmatrix<192>(v140, v141, v142, v143, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v63, v64, v65, v66, v140, v141, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v63, v64, v65, v66, v142, v143, s1_0, s1_1, s1_2, s1_3);
-            u32 v144, v145, v146, v147;
-            ldmatrix<4544>(v144, v145, v146, v147, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v63, v64, v65, v66, v144, v145, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v63, v64, v65, v66, v146, v147, s3_0, s3_1, s3_2, s3_3);
-            u32 v148, v149, v150, v151;
-            ldmatrix<224>(v148, v149, v150, v151, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v67, v68, v69, v70, v148, v149, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v67, v68, v69, v70, v150, v151, s1_0, s1_1, s1_2, s1_3);
-            u32 v152, v153, v154, v155;
-            ldmatrix<4576>(v152, v153, v154, v155, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v67, v68, v69, v70, v152, v153, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v67, v68, v69, v70, v154, v155, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v156 = rcp(softcap) * 2.88539f;
-              const float v157 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v156) + 1.0f), v157, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v156) + 1.0f), v157, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v156) + 1.0f), v157, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v156) + 1.0f), v157, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v156) + 1.0f), v157, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v156) + 1.0f), v157, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v156) + 1.0f), v157, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v156) + 1.0f), v157, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v156) + 1.0f), v157, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v156) + 1.0f), v157, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v156) + 1.0f), v157, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v156) + 1.0f), v157, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v156) + 1.0f), v157, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v156) + 1.0f), v157, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v156) + 1.0f), v157, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v156) + 1.0f), v157, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v158 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v158) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v159 = imin(imax(v24 - first_token, 0), 32);
-              const u32 v160 = t * 2;
-              const u32 v161 = 32 - ((v159 >> 3) * 2 + imin(imax((v159 & 7) - v160, 0), 2));
-              const u32 v162 = imin(imax(v25 - first_token, 0), 32);
-              const u32 v163 = 32 - ((v162 >> 3) * 2 + imin(imax((v162 & 7) - v160, 0), 2));
-              const u32 v164 = funnel_shr(0xffffffffu, 0, v163);
-              const u32 v165 = sink_shift * 16;
-              const u32 v166 = v12 * 16;
-              const u32 v167 = v13 * 16;
-              const u32 v168 = imin(imax(imax(v166, v23) - v165 - first_token, 0), 32);
-              const u32 v169 = 32 - ((v168 >> 3) * 2 + imin(imax((v168 & 7) - v160, 0), 2));
-              const u32 v170 = imin(imax(imin(v167, v22) - v165 - first_token, 0), 32);
-              const u32 v171 = 32 - ((v170 >> 3) * 2 + imin(imax((v170 & 7) - v160, 0), 2));
-              const u32 v172 = funnel_shr(0xffffffffu, 0, v171);
-              const u32 v173 = (funnel_shr(0xffffffffu, 0, v169) ^ 0xffffffff) & v172;
-              const u32 v174 = ((funnel_shr(0xffffffffu, 0, v161) ^ 0xffffffff) & v164) | v173;
-              const u32 v175 = imin(imax(v31 - first_token, 0), 32);
-              const u32 v176 = 32 - ((v175 >> 3) * 2 + imin(imax((v175 & 7) - v160, 0), 2));
-              const u32 v177 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v178 = 32 - ((v177 >> 3) * 2 + imin(imax((v177 & 7) - v160, 0), 2));
-              const u32 v179 = funnel_shr(0xffffffffu, 0, v178);
-              const u32 seen0 = v174 | ((funnel_shr(0xffffffffu, 0, v176) ^ 0xffffffff) & v179);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v180 = imin(imax(v19 - first_token, 0), 32);
-              const u32 v181 = 32 - ((v180 >> 3) * 2 + imin(imax((v180 & 7) - v160, 0), 2));
-              const u32 v182 = imin(imax(v21 - first_token, 0), 32);
-              const u32 v183 = 32 - ((v182 >> 3) * 2 + imin(imax((v182 & 7) - v160, 0), 2));
-              const u32 v184 = funnel_shr(0xffffffffu, 0, v183);
-              const u32 v185 = imin(imax(imax(v166, v18) - v165 - first_token, 0), 32);
-              const u32 v186 = 32 - ((v185 >> 3) * 2 + imin(imax((v185 & 7) - v160, 0), 2));
-              const u32 v187 = imin(imax(imin(v167, v15) - v165 - first_token, 0), 32);
-              const u32 v188 = 32 - ((v187 >> 3) * 2 + imin(imax((v187 & 7) - v160, 0), 2));
-              const u32 v189 = funnel_shr(0xffffffffu, 0, v188);
-              const u32 v190 = (funnel_shr(0xffffffffu, 0, v186) ^ 0xffffffff) & v189;
-              const u32 v191 = ((funnel_shr(0xffffffffu, 0, v181) ^ 0xffffffff) & v184) | v190;
-              const u32 v192 = imin(imax(v28 - first_token, 0), 32);
-              const u32 v193 = 32 - ((v192 >> 3) * 2 + imin(imax((v192 & 7) - v160, 0), 2));
-              const u32 v194 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v195 = 32 - ((v194 >> 3) * 2 + imin(imax((v194 & 7) - v160, 0), 2));
-              const u32 v196 = funnel_shr(0xffffffffu, 0, v195);
-              const u32 seen1 = v191 | ((funnel_shr(0xffffffffu, 0, v193) ^ 0xffffffff) & v196);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v197 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v197);
-            const float v198 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v198);
-            const bool v199 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v199) {
-              // Raise the references.
-              const u32 v200 = shfl_xor(as_int(highest0), 1);
-              const float v201 = fmaxf(highest0, as_float(v200));
-              const u32 v202 = shfl_xor(as_int(v201), 2);
-              const float raised = fmaxf(fmaxf(v201, as_float(v202)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v203 = shfl_xor(as_int(highest1), 1);
-              const float v204 = fmaxf(highest1, as_float(v203));
-              const u32 v205 = shfl_xor(as_int(v204), 2);
-              const float raised_2 = fmaxf(fmaxf(v204, as_float(v205)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v206 = ex2(s0_0 - reference0);
-            const float v207 = ex2(s0_1 - reference0);
-            const float v208 = ex2(s1_0 - reference0);
-            const float v209 = ex2(s1_1 - reference0);
-            const float v210 = ex2(s2_0 - reference0);
-            const float v211 = ex2(s2_1 - reference0);
-            const float v212 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v206 + v207 + v208 + v209 + v210 + v211 + v212;
-            const float v213 = ex2(s3_1 - reference0);
-            sum0 += v213;
-            const float v214 = ex2(s0_2 - reference1);
-            const float v215 = ex2(s0_3 - reference1);
-            const float v216 = ex2(s1_2 - reference1);
-            const float v217 = ex2(s1_3 - reference1);
-            const float v218 = ex2(s2_2 - reference1);
-            const float v219 = ex2(s2_3 - reference1);
-            const float v220 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v214 + v215 + v216 + v217 + v218 + v219 + v220;
-            const float v221 = ex2(s3_3 - reference1);
-            sum1 += v221;
-            const u32 v222 = pack_bf16(v206, v207);
-            const u32 v223 = pack_bf16(v214, v215);
-            const u32 v224 = pack_bf16(v208, v209);
-            const u32 v225 = pack_bf16(v216, v217);
-            const u32 v226 = pack_bf16(v210, v211);
-            const u32 v227 = pack_bf16(v218, v219);
-            const u32 v228 = pack_bf16(v212, v213);
-            const u32 v229 = pack_bf16(v220, v221);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v90 * 16 + v91;
-            u32 v230, v231, v232, v233;
-            ldmatrix_trans<17408>(v230, v231, v232, v233, value_row);
-            mma_bf16(out0_0, out0_1, out0_2, out0_3, v222, v223, v224, v225, v230, v231, out0_0, out0_1, out0_2,
-                out0_3);
-            mma_bf16(out1_0, out1_1, out1_2, out1_3, v222, v223, v224, v225, v232, v233, out1_0, out1_1, out1_2,
-                out1_3);
-            u32 v234, v235, v236, v237;
-            ldmatrix_trans<17440>(v234, v235, v236, v237, value_row);
-            mma_bf16(out2_0, out2_1, out2_2, out2_3, v222, v223, v224, v225, v234, v235, out2_0, out2_1, out2_2,
-                out2_3);
-            mma_bf16(out3_0, out3_1, out3_2, out3_3, v222, v223, v224, v225, v236, v237, out3_0, out3_1, out3_2,
-                out3_3);
-            u32 v238, v239, v240, v241;
-            ldmatrix_trans<17472>(v238, v239, v240, v241, value_row);
-            mma_bf16(out4_0, out4_1, out4_2, out4_3, v222, v223, v224, v225, v238, v239, out4_0, out4_1, out4_2,
-                out4_3);
-            mma_bf16(out5_0, out5_1, out5_2, out5_3, v222, v223, v224, v225, v240, v241, out5_0, out5_1, out5_2,
-                out5_3);
-            u32 v242, v243, v244, v245;
-            ldmatrix_trans<17504>(v242, v243, v244, v245, value_row);
-            mma_bf16(out6_0, out6_1, out6_2, out6_3, v222, v223, v224, v225, v242, v243, out6_0, out6_1, out6_2,
-                out6_3);
-            mma_bf16(out7_0, out7_1, out7_2, out7_3, v222, v223, v224, v225, v244, v245, out7_0, out7_1, out7_2,
-                out7_3);
-            u32 v246, v247, v248, v249;
-            ldmatrix_trans<17536>(v246, v247, v248, v249, value_row);
-            mma_bf16(out8_0, out8_1, out8_2, out8_3, v222, v223, v224, v225, v246, v247, out8_0, out8_1, out8_2,
-                out8_3);
-            mma_bf16(out9_0, out9_1, out9_2, out9_3, v222, v223, v224, v225, v248, v249, out9_0, out9_1, out9_2,
-                out9_3);
-            u32 v250, v251, v252, v253;
-            ldmatrix_trans<17568>(v250, v251, v252, v253, value_row);
-            mma_bf16(out10_0, out10_1, out10_2, out10_3, v222, v223, v224, v225, v250, v251, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_bf16(out11_0, out11_1, out11_2, out11_3, v222, v223, v224, v225, v252, v253, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v254, v255, v256, v257;
-            ldmatrix_trans<17600>(v254, v255, v256, v257, value_row);
-            mma_bf16(out12_0, out12_1, out12_2, out12_3, v222, v223, v224, v225, v254, v255, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_bf16(out13_0, out13_1, out13_2, out13_3, v222, v223, v224, v225, v256, v257, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v258, v259, v260, v261;
-            ldmatrix_trans<17632>(v258, v259, v260, v261, value_row);
-            mma_bf16(out14_0, out14_1, out14_2, out14_3, v222, v223, v224, v225, v258, v259, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_bf16(out15_0, out15_1, out15_2, out15_3, v222, v223, v224, v225, v260, v261, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v262, v263, v264, v265;
-            ldmatrix_trans<21760>(v262, v263, v264, v265, value_row);
-            mma_bf16(out0_0, out0_1, out0_2, out0_3, v226, v227, v228, v229, v262, v263, out0_0, out0_1, out0_2,
-                out0_3);
-            mma_bf16(out1_0, out1_1, out1_2, out1_3, v226, v227, v228, v229, v264, v265, out1_0, out1_1, out1_2,
-                out1_3);
-            u32 v266, v267, v268, v269;
-            ldmatrix_trans<21792>(v266, v267, v268, v269, value_row);
-            mma_bf16(out2_0, out2_1, out2_2, out2_3, v226, v227, v228, v229, v266, v267, out2_0, out2_1, out2_2,
-                out2_3);
-            mma_bf16(out3_0, out3_1, out3_2, out3_3, v226, v227, v228, v229, v268, v269, out3_0, out3_1, out3_2,
-                out3_3);
-            u32 v270, v271, v272, v273;
-            ldmatrix_trans<21824>(v270, v271, v272, v273, value_row);
-            mma_bf16(out4_0, out4_1, out4_2, out4_3, v226, v227, v228, v229, v270, v271, out4_0, out4_1, out4_2,
-                out4_3);
-            mma_bf16(out5_0, out5_1, out5_2, out5_3, v226, v227, v228, v229, v272, v273, out5_0, out5_1, out5_2,
-                out5_3);
-            u32 v274, v275, v276, v277;
-            ldmatrix_trans<21856>(v274, v275, v276, v277, value_row);
-            mma_bf16(out6_0, out6_1, out6_2, out6_3, v226, v227, v228, v229, v274, v275, out6_0, out6_1, out6_2,
-                out6_3);
-            mma_bf16(out7_0, out7_1, out7_2, out7_3, v226, v227, v228, v229, v276, v277, out7_0, out7_1, out7_2,
-                out7_3);
-            u32 v278, v279, v280, v281;
-            ldmatrix_trans<21888>(v278, v279, v280, v281, value_row);
-            mma_bf16(out8_0, out8_1, out8_2, out8_3, v226, v227, v228, v229, v278, v279, out8_0, out8_1, out8_2,
-                out8_3);
-            mma_bf16(out9_0, out9_1, out9_2, out9_3, v226, v227, v228, v229, v280, v281, out9_0, out9_1, out9_2,
-                out9_3);
-            u32 v282, v283, v284, v285;
-            ldmatrix_trans<21920>(v282, v283, v284, v285, value_row);
-            mma_bf16(out10_0, out10_1, out10_2, out10_3, v226, v227, v228, v229, v282, v283, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_bf16(out11_0, out11_1, out11_2, out11_3, v226, v227, v228, v229, v284, v285, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v286, v287, v288, v289;
-            ldmatrix_trans<21952>(v286, v287, v288, v289, value_row);
-            mma_bf16(out12_0, out12_1, out12_2, out12_3, v226, v227, v228, v229, v286, v287, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_bf16(out13_0, out13_1, out13_2, out13_3, v226, v227, v228, v229, v288, v289, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v290, v291, v292, v293;
-            ldmatrix_trans<21984>(v290, v291, v292, v293, value_row);
-            mma_bf16(out14_0, out14_1, out14_2, out14_3, v226, v227, v228, v229, v290, v291, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_bf16(out15_0, out15_1, out15_2, out15_3, v226, v227, v228, v229, v292, v293, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v74) {
+          char* page = cold_first + u64(v77) * cold_stride;
+          char* v86 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v86);
+          load4<512>(packed4, packed5, packed6, packed7, v86);
+          load4<1024>(packed8, packed9, packed10, packed11, v86);
+          load4<1536>(packed12, packed13, packed14, packed15, v86);
+          load4<2048>(packed16, packed17, packed18, packed19, v86);
+          load4<2560>(packed20, packed21, packed22, packed23, v86);
+          load4<3072>(packed24, packed25, packed26, packed27, v86);
+          load4<3584>(packed28, packed29, packed30, packed31, v86);
+        } else {
+          char* page = exact_first + u64(v77) * exact_stride;
+          char* v87 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v87);
+          load4<512>(packed4, packed5, packed6, packed7, v87);
+          load4<1024>(packed8, packed9, packed10, packed11, v87);
+          load4<1536>(packed12, packed13, packed14, packed15, v87);
+          load4<2048>(packed16, packed17, packed18, packed19, v87);
+          load4<2560>(packed20, packed21, packed22, packed23, v87);
+          load4<3072>(packed24, packed25, packed26, packed27, v87);
+          load4<3584>(packed28, packed29, packed30, packed31, v87);
+        }
+      } else {
+        if (v74) {
+          char* page = cold_first + u64(v77) * cold_stride;
+          char* v88 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v88);
+          load4<4608>(packed4, packed5, packed6, packed7, v88);
+          load4<5120>(packed8, packed9, packed10, packed11, v88);
+          load4<5632>(packed12, packed13, packed14, packed15, v88);
+          load4<6144>(packed16, packed17, packed18, packed19, v88);
+          load4<6656>(packed20, packed21, packed22, packed23, v88);
+          load4<7168>(packed24, packed25, packed26, packed27, v88);
+          load4<7680>(packed28, packed29, packed30, packed31, v88);
+        } else {
+          char* page = exact_first + u64(v77) * exact_stride;
+          char* v89 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v89);
+          load4<4608>(packed4, packed5, packed6, packed7, v89);
+          load4<5120>(packed8, packed9, packed10, packed11, v89);
+          load4<5632>(packed12, packed13, packed14, packed15, v89);
+          load4<6144>(packed16, packed17, packed18, packed19, v89);
+          load4<6656>(packed20, packed21, packed22, packed23, v89);
+          load4<7168>(packed24, packed25, packed26, packed27, v89);
+          load4<7680>(packed28, packed29, packed30, packed31, v89);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v78) {
+        const u32 v90 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v90); step += 2) {
+          // Scores: queries times keys.
+          const u32 v91 = lane >> 4;
+          const u32 v92 = step * 4352;
+          const u32 key_row = ((lane & 7) + v91 * 8) * 272 + ((lane >> 3) & 1) * 16 + v92;
+          u32 v93, v94, v95, v96;
+          ldmatrix(v93, v94, v95, v96, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v93, v94, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v95, v96, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v97, v98, v99, v100;
+          ldmatrix<4352>(v97, v98, v99, v100, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v97, v98, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v99, v100, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v101, v102, v103, v104;
+          ldmatrix<32>(v101, v102, v103, v104, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v101, v102, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v103, v104, s1_0, s1_1, s1_2, s1_3);
+          u32 v105, v106, v107, v108;
+          ldmatrix<4384>(v105, v106, v107, v108, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v105, v106, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v107, v108, s3_0, s3_1, s3_2, s3_3);
+          u32 v109, v110, v111, v112;
+          ldmatrix<64>(v109, v110, v111, v112, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v109, v110, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v111, v112, s1_0, s1_1, s1_2, s1_3);
+          u32 v113, v114, v115, v116;
+          ldmatrix<4416>(v113, v114, v115, v116, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v113, v114, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v115, v116, s3_0, s3_1, s3_2, s3_3);
+          u32 v117, v118, v119, v120;
+          ldmatrix<96>(v117, v118, v119, v120, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v117, v118, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v119, v120, s1_0, s1_1, s1_2, s1_3);
+          u32 v121, v122, v123, v124;
+          ldmatrix<4448>(v121, v122, v123, v124, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v121, v122, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v123, v124, s3_0, s3_1, s3_2, s3_3);
+          u32 v125, v126, v127, v128;
+          ldmatrix<128>(v125, v126, v127, v128, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v55, v56, v57, v58, v125, v126, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v55, v56, v57, v58, v127, v128, s1_0, s1_1, s1_2, s1_3);
+          u32 v129, v130, v131, v132;
+          ldmatrix<4480>(v129, v130, v131, v132, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v55, v56, v57, v58, v129, v130, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v55, v56, v57, v58, v131, v132, s3_0, s3_1, s3_2, s3_3);
+          u32 v133, v134, v135, v136;
+          ldmatrix<160>(v133, v134, v135, v136, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v59, v60, v61, v62, v133, v134, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v59, v60, v61, v62, v135, v136, s1_0, s1_1, s1_2, s1_3);
+          u32 v137, v138, v139, v140;
+          ldmatrix<4512>(v137, v138, v139, v140, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v59, v60, v61, v62, v137, v138, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v59, v60, v61, v62, v139, v140, s3_0, s3_1, s3_2, s3_3);
+          u32 v141, v142, v143, v144;
+          ldmatrix<192>(v141, v142, v143, v144, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v63, v64, v65, v66, v141, v142, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v63, v64, v65, v66, v143, v144, s1_0, s1_1, s1_2, s1_3);
+          u32 v145, v146, v147, v148;
+          ldmatrix<4544>(v145, v146, v147, v148, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v63, v64, v65, v66, v145, v146, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v63, v64, v65, v66, v147, v148, s3_0, s3_1, s3_2, s3_3);
+          u32 v149, v150, v151, v152;
+          ldmatrix<224>(v149, v150, v151, v152, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v67, v68, v69, v70, v149, v150, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v67, v68, v69, v70, v151, v152, s1_0, s1_1, s1_2, s1_3);
+          u32 v153, v154, v155, v156;
+          ldmatrix<4576>(v153, v154, v155, v156, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v67, v68, v69, v70, v153, v154, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v67, v68, v69, v70, v155, v156, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v157 = rcp(softcap) * 2.88539f;
+            const float v158 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v157) + 1.0f), v158, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v157) + 1.0f), v158, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v157) + 1.0f), v158, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v157) + 1.0f), v158, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v157) + 1.0f), v158, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v157) + 1.0f), v158, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v157) + 1.0f), v158, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v157) + 1.0f), v158, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v157) + 1.0f), v158, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v157) + 1.0f), v158, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v157) + 1.0f), v158, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v157) + 1.0f), v158, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v157) + 1.0f), v158, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v157) + 1.0f), v158, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v157) + 1.0f), v158, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v157) + 1.0f), v158, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v159 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v159) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v160 = imin(imax(v24 - first_token, 0), 32);
+            const u32 v161 = t * 2;
+            const u32 v162 = 32 - ((v160 >> 3) * 2 + imin(imax((v160 & 7) - v161, 0), 2));
+            const u32 v163 = imin(imax(v25 - first_token, 0), 32);
+            const u32 v164 = 32 - ((v163 >> 3) * 2 + imin(imax((v163 & 7) - v161, 0), 2));
+            const u32 v165 = funnel_shr(0xffffffffu, 0, v164);
+            const u32 v166 = sink_shift * 16;
+            const u32 v167 = v12 * 16;
+            const u32 v168 = v13 * 16;
+            const u32 v169 = imin(imax(imax(v167, v23) - v166 - first_token, 0), 32);
+            const u32 v170 = 32 - ((v169 >> 3) * 2 + imin(imax((v169 & 7) - v161, 0), 2));
+            const u32 v171 = imin(imax(imin(v168, v22) - v166 - first_token, 0), 32);
+            const u32 v172 = 32 - ((v171 >> 3) * 2 + imin(imax((v171 & 7) - v161, 0), 2));
+            const u32 v173 = funnel_shr(0xffffffffu, 0, v172);
+            const u32 v174 = (funnel_shr(0xffffffffu, 0, v170) ^ 0xffffffff) & v173;
+            const u32 v175 = ((funnel_shr(0xffffffffu, 0, v162) ^ 0xffffffff) & v165) | v174;
+            const u32 v176 = imin(imax(v31 - first_token, 0), 32);
+            const u32 v177 = 32 - ((v176 >> 3) * 2 + imin(imax((v176 & 7) - v161, 0), 2));
+            const u32 v178 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v179 = 32 - ((v178 >> 3) * 2 + imin(imax((v178 & 7) - v161, 0), 2));
+            const u32 v180 = funnel_shr(0xffffffffu, 0, v179);
+            const u32 seen0 = v175 | ((funnel_shr(0xffffffffu, 0, v177) ^ 0xffffffff) & v180);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v181 = imin(imax(v19 - first_token, 0), 32);
+            const u32 v182 = 32 - ((v181 >> 3) * 2 + imin(imax((v181 & 7) - v161, 0), 2));
+            const u32 v183 = imin(imax(v21 - first_token, 0), 32);
+            const u32 v184 = 32 - ((v183 >> 3) * 2 + imin(imax((v183 & 7) - v161, 0), 2));
+            const u32 v185 = funnel_shr(0xffffffffu, 0, v184);
+            const u32 v186 = imin(imax(imax(v167, v18) - v166 - first_token, 0), 32);
+            const u32 v187 = 32 - ((v186 >> 3) * 2 + imin(imax((v186 & 7) - v161, 0), 2));
+            const u32 v188 = imin(imax(imin(v168, v15) - v166 - first_token, 0), 32);
+            const u32 v189 = 32 - ((v188 >> 3) * 2 + imin(imax((v188 & 7) - v161, 0), 2));
+            const u32 v190 = funnel_shr(0xffffffffu, 0, v189);
+            const u32 v191 = (funnel_shr(0xffffffffu, 0, v187) ^ 0xffffffff) & v190;
+            const u32 v192 = ((funnel_shr(0xffffffffu, 0, v182) ^ 0xffffffff) & v185) | v191;
+            const u32 v193 = imin(imax(v28 - first_token, 0), 32);
+            const u32 v194 = 32 - ((v193 >> 3) * 2 + imin(imax((v193 & 7) - v161, 0), 2));
+            const u32 v195 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v196 = 32 - ((v195 >> 3) * 2 + imin(imax((v195 & 7) - v161, 0), 2));
+            const u32 v197 = funnel_shr(0xffffffffu, 0, v196);
+            const u32 seen1 = v192 | ((funnel_shr(0xffffffffu, 0, v194) ^ 0xffffffff) & v197);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v198 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v198);
+          const float v199 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v199);
+          const bool v200 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v200) {
+            // Raise the references.
+            const u32 v201 = shfl_xor(as_int(highest0), 1);
+            const float v202 = fmaxf(highest0, as_float(v201));
+            const u32 v203 = shfl_xor(as_int(v202), 2);
+            const float raised = fmaxf(fmaxf(v202, as_float(v203)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v204 = shfl_xor(as_int(highest1), 1);
+            const float v205 = fmaxf(highest1, as_float(v204));
+            const u32 v206 = shfl_xor(as_int(v205), 2);
+            const float raised_2 = fmaxf(fmaxf(v205, as_float(v206)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v207 = ex2(s0_0 - reference0);
+          const float v208 = ex2(s0_1 - reference0);
+          const float v209 = ex2(s1_0 - reference0);
+          const float v210 = ex2(s1_1 - reference0);
+          const float v211 = ex2(s2_0 - reference0);
+          const float v212 = ex2(s2_1 - reference0);
+          const float v213 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v207 + v208 + v209 + v210 + v211 + v212 + v213;
+          const float v214 = ex2(s3_1 - reference0);
+          sum0 += v214;
+          const float v215 = ex2(s0_2 - reference1);
+          const float v216 = ex2(s0_3 - reference1);
+          const float v217 = ex2(s1_2 - reference1);
+          const float v218 = ex2(s1_3 - reference1);
+          const float v219 = ex2(s2_2 - reference1);
+          const float v220 = ex2(s2_3 - reference1);
+          const float v221 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v215 + v216 + v217 + v218 + v219 + v220 + v221;
+          const float v222 = ex2(s3_3 - reference1);
+          sum1 += v222;
+          const u32 v223 = pack_bf16(v207, v208);
+          const u32 v224 = pack_bf16(v215, v216);
+          const u32 v225 = pack_bf16(v209, v210);
+          const u32 v226 = pack_bf16(v217, v218);
+          const u32 v227 = pack_bf16(v211, v212);
+          const u32 v228 = pack_bf16(v219, v220);
+          const u32 v229 = pack_bf16(v213, v214);
+          const u32 v230 = pack_bf16(v221, v222);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v91 * 16 + v92;
+          u32 v231, v232, v233, v234;
+          ldmatrix_trans<17408>(v231, v232, v233, v234, value_row);
+          mma_bf16(out0_0, out0_1, out0_2, out0_3, v223, v224, v225, v226, v231, v232, out0_0, out0_1, out0_2, out0_3);
+          mma_bf16(out1_0, out1_1, out1_2, out1_3, v223, v224, v225, v226, v233, v234, out1_0, out1_1, out1_2, out1_3);
+          u32 v235, v236, v237, v238;
+          ldmatrix_trans<17440>(v235, v236, v237, v238, value_row);
+          mma_bf16(out2_0, out2_1, out2_2, out2_3, v223, v224, v225, v226, v235, v236, out2_0, out2_1, out2_2, out2_3);
+          mma_bf16(out3_0, out3_1, out3_2, out3_3, v223, v224, v225, v226, v237, v238, out3_0, out3_1, out3_2, out3_3);
+          u32 v239, v240, v241, v242;
+          ldmatrix_trans<17472>(v239, v240, v241, v242, value_row);
+          mma_bf16(out4_0, out4_1, out4_2, out4_3, v223, v224, v225, v226, v239, v240, out4_0, out4_1, out4_2, out4_3);
+          mma_bf16(out5_0, out5_1, out5_2, out5_3, v223, v224, v225, v226, v241, v242, out5_0, out5_1, out5_2, out5_3);
+          u32 v243, v244, v245, v246;
+          ldmatrix_trans<17504>(v243, v244, v245, v246, value_row);
+          mma_bf16(out6_0, out6_1, out6_2, out6_3, v223, v224, v225, v226, v243, v244, out6_0, out6_1, out6_2, out6_3);
+          mma_bf16(out7_0, out7_1, out7_2, out7_3, v223, v224, v225, v226, v245, v246, out7_0, out7_1, out7_2, out7_3);
+          u32 v247, v248, v249, v250;
+          ldmatrix_trans<17536>(v247, v248, v249, v250, value_row);
+          mma_bf16(out8_0, out8_1, out8_2, out8_3, v223, v224, v225, v226, v247, v248, out8_0, out8_1, out8_2, out8_3);
+          mma_bf16(out9_0, out9_1, out9_2, out9_3, v223, v224, v225, v226, v249, v250, out9_0, out9_1, out9_2, out9_3);
+          u32 v251, v252, v253, v254;
+          ldmatrix_trans<17568>(v251, v252, v253, v254, value_row);
+          mma_bf16(out10_0, out10_1, out10_2, out10_3, v223, v224, v225, v226, v251, v252, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_bf16(out11_0, out11_1, out11_2, out11_3, v223, v224, v225, v226, v253, v254, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v255, v256, v257, v258;
+          ldmatrix_trans<17600>(v255, v256, v257, v258, value_row);
+          mma_bf16(out12_0, out12_1, out12_2, out12_3, v223, v224, v225, v226, v255, v256, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_bf16(out13_0, out13_1, out13_2, out13_3, v223, v224, v225, v226, v257, v258, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v259, v260, v261, v262;
+          ldmatrix_trans<17632>(v259, v260, v261, v262, value_row);
+          mma_bf16(out14_0, out14_1, out14_2, out14_3, v223, v224, v225, v226, v259, v260, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_bf16(out15_0, out15_1, out15_2, out15_3, v223, v224, v225, v226, v261, v262, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v263, v264, v265, v266;
+          ldmatrix_trans<21760>(v263, v264, v265, v266, value_row);
+          mma_bf16(out0_0, out0_1, out0_2, out0_3, v227, v228, v229, v230, v263, v264, out0_0, out0_1, out0_2, out0_3);
+          mma_bf16(out1_0, out1_1, out1_2, out1_3, v227, v228, v229, v230, v265, v266, out1_0, out1_1, out1_2, out1_3);
+          u32 v267, v268, v269, v270;
+          ldmatrix_trans<21792>(v267, v268, v269, v270, value_row);
+          mma_bf16(out2_0, out2_1, out2_2, out2_3, v227, v228, v229, v230, v267, v268, out2_0, out2_1, out2_2, out2_3);
+          mma_bf16(out3_0, out3_1, out3_2, out3_3, v227, v228, v229, v230, v269, v270, out3_0, out3_1, out3_2, out3_3);
+          u32 v271, v272, v273, v274;
+          ldmatrix_trans<21824>(v271, v272, v273, v274, value_row);
+          mma_bf16(out4_0, out4_1, out4_2, out4_3, v227, v228, v229, v230, v271, v272, out4_0, out4_1, out4_2, out4_3);
+          mma_bf16(out5_0, out5_1, out5_2, out5_3, v227, v228, v229, v230, v273, v274, out5_0, out5_1, out5_2, out5_3);
+          u32 v275, v276, v277, v278;
+          ldmatrix_trans<21856>(v275, v276, v277, v278, value_row);
+          mma_bf16(out6_0, out6_1, out6_2, out6_3, v227, v228, v229, v230, v275, v276, out6_0, out6_1, out6_2, out6_3);
+          mma_bf16(out7_0, out7_1, out7_2, out7_3, v227, v228, v229, v230, v277, v278, out7_0, out7_1, out7_2, out7_3);
+          u32 v279, v280, v281, v282;
+          ldmatrix_trans<21888>(v279, v280, v281, v282, value_row);
+          mma_bf16(out8_0, out8_1, out8_2, out8_3, v227, v228, v229, v230, v279, v280, out8_0, out8_1, out8_2, out8_3);
+          mma_bf16(out9_0, out9_1, out9_2, out9_3, v227, v228, v229, v230, v281, v282, out9_0, out9_1, out9_2, out9_3);
+          u32 v283, v284, v285, v286;
+          ldmatrix_trans<21920>(v283, v284, v285, v286, value_row);
+          mma_bf16(out10_0, out10_1, out10_2, out10_3, v227, v228, v229, v230, v283, v284, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_bf16(out11_0, out11_1, out11_2, out11_3, v227, v228, v229, v230, v285, v286, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v287, v288, v289, v290;
+          ldmatrix_trans<21952>(v287, v288, v289, v290, value_row);
+          mma_bf16(out12_0, out12_1, out12_2, out12_3, v227, v228, v229, v230, v287, v288, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_bf16(out13_0, out13_1, out13_2, out13_3, v227, v228, v229, v230, v289, v290, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v291, v292, v293, v294;
+          ldmatrix_trans<21984>(v291, v292, v293, v294, value_row);
+          mma_bf16(out14_0, out14_1, out14_2, out14_3, v227, v228, v229, v230, v291, v292, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_bf16(out15_0, out15_1, out15_2, out15_3, v227, v228, v229, v230, v293, v294, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v294 = row == 0;
-      const float v295 = v294 ? reference0 : reference1;
-      const float v296 = v294 ? sum0 : sum1;
-      const u32 v297 = shfl_xor(as_int(v296), 1);
-      const float v298 = v296 + as_float(v297);
-      const u32 v299 = shfl_xor(as_int(v298), 2);
-      const float total = v298 + as_float(v299);
-      const float v300 = v294 ? out0_0 : out0_2;
-      const float v301 = v294 ? out0_1 : out0_3;
-      const float v302 = v294 ? out1_0 : out1_2;
-      const float v303 = v294 ? out1_1 : out1_3;
-      const float v304 = v294 ? out2_0 : out2_2;
-      const float v305 = v294 ? out2_1 : out2_3;
-      const float v306 = v294 ? out3_0 : out3_2;
-      const float v307 = v294 ? out3_1 : out3_3;
-      const float v308 = v294 ? out4_0 : out4_2;
-      const float v309 = v294 ? out4_1 : out4_3;
-      const float v310 = v294 ? out5_0 : out5_2;
-      const float v311 = v294 ? out5_1 : out5_3;
-      const float v312 = v294 ? out6_0 : out6_2;
-      const float v313 = v294 ? out6_1 : out6_3;
-      const float v314 = v294 ? out7_0 : out7_2;
-      const float v315 = v294 ? out7_1 : out7_3;
-      const float v316 = v294 ? out8_0 : out8_2;
-      const float v317 = v294 ? out8_1 : out8_3;
-      const float v318 = v294 ? out9_0 : out9_2;
-      const float v319 = v294 ? out9_1 : out9_3;
-      const float v320 = v294 ? out10_0 : out10_2;
-      const float v321 = v294 ? out10_1 : out10_3;
-      const float v322 = v294 ? out11_0 : out11_2;
-      const float v323 = v294 ? out11_1 : out11_3;
-      const float v324 = v294 ? out12_0 : out12_2;
-      const float v325 = v294 ? out12_1 : out12_3;
-      const float v326 = v294 ? out13_0 : out13_2;
-      const float v327 = v294 ? out13_1 : out13_3;
-      const float v328 = v294 ? out14_0 : out14_2;
-      const float v329 = v294 ? out14_1 : out14_3;
-      const float v330 = v294 ? out15_0 : out15_2;
-      const float v331 = v294 ? out15_1 : out15_3;
+      const bool v295 = row == 0;
+      const float v296 = v295 ? reference0 : reference1;
+      const float v297 = v295 ? sum0 : sum1;
+      const u32 v298 = shfl_xor(as_int(v297), 1);
+      const float v299 = v297 + as_float(v298);
+      const u32 v300 = shfl_xor(as_int(v299), 2);
+      const float total = v299 + as_float(v300);
+      const float v301 = v295 ? out0_0 : out0_2;
+      const float v302 = v295 ? out0_1 : out0_3;
+      const float v303 = v295 ? out1_0 : out1_2;
+      const float v304 = v295 ? out1_1 : out1_3;
+      const float v305 = v295 ? out2_0 : out2_2;
+      const float v306 = v295 ? out2_1 : out2_3;
+      const float v307 = v295 ? out3_0 : out3_2;
+      const float v308 = v295 ? out3_1 : out3_3;
+      const float v309 = v295 ? out4_0 : out4_2;
+      const float v310 = v295 ? out4_1 : out4_3;
+      const float v311 = v295 ? out5_0 : out5_2;
+      const float v312 = v295 ? out5_1 : out5_3;
+      const float v313 = v295 ? out6_0 : out6_2;
+      const float v314 = v295 ? out6_1 : out6_3;
+      const float v315 = v295 ? out7_0 : out7_2;
+      const float v316 = v295 ? out7_1 : out7_3;
+      const float v317 = v295 ? out8_0 : out8_2;
+      const float v318 = v295 ? out8_1 : out8_3;
+      const float v319 = v295 ? out9_0 : out9_2;
+      const float v320 = v295 ? out9_1 : out9_3;
+      const float v321 = v295 ? out10_0 : out10_2;
+      const float v322 = v295 ? out10_1 : out10_3;
+      const float v323 = v295 ? out11_0 : out11_2;
+      const float v324 = v295 ? out11_1 : out11_3;
+      const float v325 = v295 ? out12_0 : out12_2;
+      const float v326 = v295 ? out12_1 : out12_3;
+      const float v327 = v295 ? out13_0 : out13_2;
+      const float v328 = v295 ? out13_1 : out13_3;
+      const float v329 = v295 ? out14_0 : out14_2;
+      const float v330 = v295 ? out14_1 : out14_3;
+      const float v331 = v295 ? out15_0 : out15_2;
+      const float v332 = v295 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v332 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v332, as_int(v300), as_int(v301));
-        store2<32>(v332, as_int(v302), as_int(v303));
-        store2<64>(v332, as_int(v304), as_int(v305));
-        store2<96>(v332, as_int(v306), as_int(v307));
-        store2<128>(v332, as_int(v308), as_int(v309));
-        store2<160>(v332, as_int(v310), as_int(v311));
-        store2<192>(v332, as_int(v312), as_int(v313));
-        store2<224>(v332, as_int(v314), as_int(v315));
-        store2<256>(v332, as_int(v316), as_int(v317));
-        store2<288>(v332, as_int(v318), as_int(v319));
-        store2<320>(v332, as_int(v320), as_int(v321));
-        store2<352>(v332, as_int(v322), as_int(v323));
-        store2<384>(v332, as_int(v324), as_int(v325));
-        store2<416>(v332, as_int(v326), as_int(v327));
-        store2<448>(v332, as_int(v328), as_int(v329));
-        store2<480>(v332, as_int(v330), as_int(v331));
+        char* v333 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v333, as_int(v301), as_int(v302));
+        store2<32>(v333, as_int(v303), as_int(v304));
+        store2<64>(v333, as_int(v305), as_int(v306));
+        store2<96>(v333, as_int(v307), as_int(v308));
+        store2<128>(v333, as_int(v309), as_int(v310));
+        store2<160>(v333, as_int(v311), as_int(v312));
+        store2<192>(v333, as_int(v313), as_int(v314));
+        store2<224>(v333, as_int(v315), as_int(v316));
+        store2<256>(v333, as_int(v317), as_int(v318));
+        store2<288>(v333, as_int(v319), as_int(v320));
+        store2<320>(v333, as_int(v321), as_int(v322));
+        store2<352>(v333, as_int(v323), as_int(v324));
+        store2<384>(v333, as_int(v325), as_int(v326));
+        store2<416>(v333, as_int(v327), as_int(v328));
+        store2<448>(v333, as_int(v329), as_int(v330));
+        store2<480>(v333, as_int(v331), as_int(v332));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v295), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v296), as_int(total));
         }
       }
     }

@@ -357,1043 +357,905 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int4_int4_p16(
     const u32 v79 = load1<224>(v49);
     const u32 v80 = load1<240>(v47);
     const u32 v81 = load1<240>(v49);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v82 = warp >> 1;
-        const u32 v83 = recent_end - 1;
-        const u32 index = imin(first + 4 + v82, v83);
-        const bool v84 = int(index) < int(cold_end);
-        const u32 v85 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v86 = index + (v84 ? cold_shift : v85);
-        const u32 v87 = load1(tables + u64((v84 ? cold_table : exact_table) + v86) * 4);
-        const bool v88 = 0 <= int(first);
-        if (v88) {
-          barrier();
+    const u32 v82 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v82; int(first) < int(recent_end); first += 4) {
+      const u32 v83 = warp >> 1;
+      const u32 v84 = recent_end - 1;
+      const u32 index = imin(first + 4 + v83, v84);
+      const bool v85 = int(index) < int(cold_end);
+      const u32 v86 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v87 = index + (v85 ? cold_shift : v86);
+      const u32 v88 = load1(tables + u64((v85 ? cold_table : exact_table) + v87) * 4);
+      const bool v89 = 0 <= int(first);
+      if (v89) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v82, v83);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v89 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v90 = load_shared1(prmt(packed0, column, 0x5514));
-              const float v91 = as_float(packed8 << 16);
-              const float v92 = as_float(packed8 & 0xffff0000);
-              const float v93 = as_float(packed9 << 16);
-              const float v94 = as_float(packed9 & 0xffff0000);
-              float v95, v96;
-              unpack_f16(v95, v96, v89);
-              float v97, v98;
-              unpack_f16(v97, v98, v90);
-              const u32 v99 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v100 = load_shared1(prmt(packed0, column, 0x5534));
-              float v101, v102;
-              unpack_f16(v101, v102, v99);
-              float v103, v104;
-              unpack_f16(v103, v104, v100);
-              const u32 v105 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v106 = load_shared1(prmt(packed1, column, 0x5514));
-              const float v107 = as_float(packed10 << 16);
-              const float v108 = as_float(packed10 & 0xffff0000);
-              const float v109 = as_float(packed11 << 16);
-              const float v110 = as_float(packed11 & 0xffff0000);
-              float v111, v112;
-              unpack_f16(v111, v112, v105);
-              float v113, v114;
-              unpack_f16(v113, v114, v106);
-              const u32 v115 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v116 = load_shared1(prmt(packed1, column, 0x5534));
-              float v117, v118;
-              unpack_f16(v117, v118, v115);
-              float v119, v120;
-              unpack_f16(v119, v120, v116);
-              const u32 v121 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v122 = load_shared1(prmt(packed2, column, 0x5514));
-              const float v123 = as_float(packed12 << 16);
-              const float v124 = as_float(packed12 & 0xffff0000);
-              const float v125 = as_float(packed13 << 16);
-              const float v126 = as_float(packed13 & 0xffff0000);
-              float v127, v128;
-              unpack_f16(v127, v128, v121);
-              float v129, v130;
-              unpack_f16(v129, v130, v122);
-              const u32 v131 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v132 = load_shared1(prmt(packed2, column, 0x5534));
-              float v133, v134;
-              unpack_f16(v133, v134, v131);
-              float v135, v136;
-              unpack_f16(v135, v136, v132);
-              const u32 v137 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v138 = load_shared1(prmt(packed3, column, 0x5514));
-              const float v139 = as_float(packed14 << 16);
-              const float v140 = as_float(packed14 & 0xffff0000);
-              const float v141 = as_float(packed15 << 16);
-              const float v142 = as_float(packed15 & 0xffff0000);
-              float v143, v144;
-              unpack_f16(v143, v144, v137);
-              float v145, v146;
-              unpack_f16(v145, v146, v138);
-              const u32 v147 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v148 = load_shared1(prmt(packed3, column, 0x5534));
-              float v149, v150;
-              unpack_f16(v149, v150, v147);
-              float v151, v152;
-              unpack_f16(v151, v152, v148);
-              const u32 v153 = load_shared1(prmt(packed4, column, 0x5504));
-              const u32 v154 = load_shared1(prmt(packed4, column, 0x5514));
-              float v155, v156;
-              unpack_f16(v155, v156, v153);
-              float v157, v158;
-              unpack_f16(v157, v158, v154);
-              const u32 v159 = load_shared1(prmt(packed4, column, 0x5524));
-              const u32 v160 = load_shared1(prmt(packed4, column, 0x5534));
-              float v161, v162;
-              unpack_f16(v161, v162, v159);
-              float v163, v164;
-              unpack_f16(v163, v164, v160);
-              const u32 v165 = load_shared1(prmt(packed5, column, 0x5504));
-              const u32 v166 = load_shared1(prmt(packed5, column, 0x5514));
-              float v167, v168;
-              unpack_f16(v167, v168, v165);
-              float v169, v170;
-              unpack_f16(v169, v170, v166);
-              const u32 v171 = load_shared1(prmt(packed5, column, 0x5524));
-              const u32 v172 = load_shared1(prmt(packed5, column, 0x5534));
-              float v173, v174;
-              unpack_f16(v173, v174, v171);
-              float v175, v176;
-              unpack_f16(v175, v176, v172);
-              const u32 v177 = load_shared1(prmt(packed6, column, 0x5504));
-              const u32 v178 = load_shared1(prmt(packed6, column, 0x5514));
-              float v179, v180;
-              unpack_f16(v179, v180, v177);
-              float v181, v182;
-              unpack_f16(v181, v182, v178);
-              const u32 v183 = load_shared1(prmt(packed6, column, 0x5524));
-              const u32 v184 = load_shared1(prmt(packed6, column, 0x5534));
-              float v185, v186;
-              unpack_f16(v185, v186, v183);
-              float v187, v188;
-              unpack_f16(v187, v188, v184);
-              const u32 v189 = load_shared1(prmt(packed7, column, 0x5504));
-              const u32 v190 = load_shared1(prmt(packed7, column, 0x5514));
-              float v191, v192;
-              unpack_f16(v191, v192, v189);
-              float v193, v194;
-              unpack_f16(v193, v194, v190);
-              const u32 v195 = load_shared1(prmt(packed7, column, 0x5524));
-              const u32 v196 = load_shared1(prmt(packed7, column, 0x5534));
-              float v197, v198;
-              unpack_f16(v197, v198, v195);
-              float v199, v200;
-              unpack_f16(v199, v200, v196);
-              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v95, v91) + v93, __fmul_rn(v96, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v97, v91) + v93, __fmul_rn(v98, v91) + v93)));
-              store_shared2<65568>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v101, v91) + v93, __fmul_rn(v102, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v103, v91) + v93, __fmul_rn(v104, v91) + v93)));
-              store_shared2<65600>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v111, v107) + v109, __fmul_rn(v112, v107) + v109)),
-                  finite_f16(pack_f16(__fmul_rn(v113, v107) + v109, __fmul_rn(v114, v107) + v109)));
-              store_shared2<65632>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v117, v107) + v109, __fmul_rn(v118, v107) + v109)),
-                  finite_f16(pack_f16(__fmul_rn(v119, v107) + v109, __fmul_rn(v120, v107) + v109)));
-              store_shared2<65664>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v127, v123) + v125, __fmul_rn(v128, v123) + v125)),
-                  finite_f16(pack_f16(__fmul_rn(v129, v123) + v125, __fmul_rn(v130, v123) + v125)));
-              store_shared2<65696>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v133, v123) + v125, __fmul_rn(v134, v123) + v125)),
-                  finite_f16(pack_f16(__fmul_rn(v135, v123) + v125, __fmul_rn(v136, v123) + v125)));
-              store_shared2<65728>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v143, v139) + v141, __fmul_rn(v144, v139) + v141)),
-                  finite_f16(pack_f16(__fmul_rn(v145, v139) + v141, __fmul_rn(v146, v139) + v141)));
-              store_shared2<65760>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v149, v139) + v141, __fmul_rn(v150, v139) + v141)),
-                  finite_f16(pack_f16(__fmul_rn(v151, v139) + v141, __fmul_rn(v152, v139) + v141)));
-              store_shared2<67712>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v155, v92) + v94, __fmul_rn(v156, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v157, v92) + v94, __fmul_rn(v158, v92) + v94)));
-              store_shared2<67744>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v161, v92) + v94, __fmul_rn(v162, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v163, v92) + v94, __fmul_rn(v164, v92) + v94)));
-              store_shared2<67776>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v167, v108) + v110, __fmul_rn(v168, v108) + v110)),
-                  finite_f16(pack_f16(__fmul_rn(v169, v108) + v110, __fmul_rn(v170, v108) + v110)));
-              store_shared2<67808>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v173, v108) + v110, __fmul_rn(v174, v108) + v110)),
-                  finite_f16(pack_f16(__fmul_rn(v175, v108) + v110, __fmul_rn(v176, v108) + v110)));
-              store_shared2<67840>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v179, v124) + v126, __fmul_rn(v180, v124) + v126)),
-                  finite_f16(pack_f16(__fmul_rn(v181, v124) + v126, __fmul_rn(v182, v124) + v126)));
-              store_shared2<67872>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v185, v124) + v126, __fmul_rn(v186, v124) + v126)),
-                  finite_f16(pack_f16(__fmul_rn(v187, v124) + v126, __fmul_rn(v188, v124) + v126)));
-              store_shared2<67904>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v191, v140) + v142, __fmul_rn(v192, v140) + v142)),
-                  finite_f16(pack_f16(__fmul_rn(v193, v140) + v142, __fmul_rn(v194, v140) + v142)));
-              store_shared2<67936>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v197, v140) + v142, __fmul_rn(v198, v140) + v142)),
-                  finite_f16(pack_f16(__fmul_rn(v199, v140) + v142, __fmul_rn(v200, v140) + v142)));
-            } else {
-              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<65664>(corner, packed8, packed9);
-              store_shared2<65696>(corner, packed10, packed11);
-              store_shared2<65728>(corner, packed12, packed13);
-              store_shared2<65760>(corner, packed14, packed15);
-              store_shared2<67712>(corner, packed16, packed17);
-              store_shared2<67744>(corner, packed18, packed19);
-              store_shared2<67776>(corner, packed20, packed21);
-              store_shared2<67808>(corner, packed22, packed23);
-              store_shared2<67840>(corner, packed24, packed25);
-              store_shared2<67872>(corner, packed26, packed27);
-              store_shared2<67904>(corner, packed28, packed29);
-              store_shared2<67936>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v82, v83);
-            const bool v201 = int(index_2) < int(cold_end);
-            if (v201) {
-              const u32 v202 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v203 = load_shared1(prmt(packed0, column, 0x5514));
-              const u32 v204 = t * 2;
-              const u32 v205 = (v204 & 7) * 4;
-              const u32 v206 = shfl(packed8, v205);
-              const u32 v207 = shfl(packed9, v205);
-              const float v208 = as_float(v206 << 16);
-              const float v209 = as_float(v206 & 0xffff0000);
-              const float v210 = as_float(v207 << 16);
-              const float v211 = as_float(v207 & 0xffff0000);
-              float v212, v213;
-              unpack_f16(v212, v213, v202);
-              float v214, v215;
-              unpack_f16(v214, v215, v203);
-              const u32 v216 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v217 = load_shared1(prmt(packed0, column, 0x5534));
-              const u32 v218 = ((v204 + 1) & 7) * 4;
-              const u32 v219 = shfl(packed8, v218);
-              const u32 v220 = shfl(packed9, v218);
-              const float v221 = as_float(v219 << 16);
-              const float v222 = as_float(v219 & 0xffff0000);
-              const float v223 = as_float(v220 << 16);
-              const float v224 = as_float(v220 & 0xffff0000);
-              float v225, v226;
-              unpack_f16(v225, v226, v216);
-              float v227, v228;
-              unpack_f16(v227, v228, v217);
-              const u32 v229 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v230 = load_shared1(prmt(packed1, column, 0x5514));
-              const u32 v231 = shfl(packed10, v205);
-              const u32 v232 = shfl(packed11, v205);
-              const float v233 = as_float(v231 << 16);
-              const float v234 = as_float(v231 & 0xffff0000);
-              const float v235 = as_float(v232 << 16);
-              const float v236 = as_float(v232 & 0xffff0000);
-              float v237, v238;
-              unpack_f16(v237, v238, v229);
-              float v239, v240;
-              unpack_f16(v239, v240, v230);
-              const u32 v241 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v242 = load_shared1(prmt(packed1, column, 0x5534));
-              const u32 v243 = shfl(packed10, v218);
-              const u32 v244 = shfl(packed11, v218);
-              const float v245 = as_float(v243 << 16);
-              const float v246 = as_float(v243 & 0xffff0000);
-              const float v247 = as_float(v244 << 16);
-              const float v248 = as_float(v244 & 0xffff0000);
-              float v249, v250;
-              unpack_f16(v249, v250, v241);
-              float v251, v252;
-              unpack_f16(v251, v252, v242);
-              const u32 v253 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v254 = load_shared1(prmt(packed2, column, 0x5514));
-              const u32 v255 = shfl(packed12, v205);
-              const u32 v256 = shfl(packed13, v205);
-              const float v257 = as_float(v255 << 16);
-              const float v258 = as_float(v255 & 0xffff0000);
-              const float v259 = as_float(v256 << 16);
-              const float v260 = as_float(v256 & 0xffff0000);
-              float v261, v262;
-              unpack_f16(v261, v262, v253);
-              float v263, v264;
-              unpack_f16(v263, v264, v254);
-              const u32 v265 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v266 = load_shared1(prmt(packed2, column, 0x5534));
-              const u32 v267 = shfl(packed12, v218);
-              const u32 v268 = shfl(packed13, v218);
-              const float v269 = as_float(v267 << 16);
-              const float v270 = as_float(v267 & 0xffff0000);
-              const float v271 = as_float(v268 << 16);
-              const float v272 = as_float(v268 & 0xffff0000);
-              float v273, v274;
-              unpack_f16(v273, v274, v265);
-              float v275, v276;
-              unpack_f16(v275, v276, v266);
-              const u32 v277 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v278 = load_shared1(prmt(packed3, column, 0x5514));
-              const u32 v279 = shfl(packed14, v205);
-              const u32 v280 = shfl(packed15, v205);
-              const float v281 = as_float(v279 << 16);
-              const float v282 = as_float(v279 & 0xffff0000);
-              const float v283 = as_float(v280 << 16);
-              const float v284 = as_float(v280 & 0xffff0000);
-              float v285, v286;
-              unpack_f16(v285, v286, v277);
-              float v287, v288;
-              unpack_f16(v287, v288, v278);
-              const u32 v289 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v290 = load_shared1(prmt(packed3, column, 0x5534));
-              const u32 v291 = shfl(packed14, v218);
-              const u32 v292 = shfl(packed15, v218);
-              const float v293 = as_float(v291 << 16);
-              const float v294 = as_float(v291 & 0xffff0000);
-              const float v295 = as_float(v292 << 16);
-              const float v296 = as_float(v292 & 0xffff0000);
-              float v297, v298;
-              unpack_f16(v297, v298, v289);
-              float v299, v300;
-              unpack_f16(v299, v300, v290);
-              const u32 v301 = load_shared1(prmt(packed4, column, 0x5504));
-              const u32 v302 = load_shared1(prmt(packed4, column, 0x5514));
-              float v303, v304;
-              unpack_f16(v303, v304, v301);
-              float v305, v306;
-              unpack_f16(v305, v306, v302);
-              const u32 v307 = load_shared1(prmt(packed4, column, 0x5524));
-              const u32 v308 = load_shared1(prmt(packed4, column, 0x5534));
-              float v309, v310;
-              unpack_f16(v309, v310, v307);
-              float v311, v312;
-              unpack_f16(v311, v312, v308);
-              const u32 v313 = load_shared1(prmt(packed5, column, 0x5504));
-              const u32 v314 = load_shared1(prmt(packed5, column, 0x5514));
-              float v315, v316;
-              unpack_f16(v315, v316, v313);
-              float v317, v318;
-              unpack_f16(v317, v318, v314);
-              const u32 v319 = load_shared1(prmt(packed5, column, 0x5524));
-              const u32 v320 = load_shared1(prmt(packed5, column, 0x5534));
-              float v321, v322;
-              unpack_f16(v321, v322, v319);
-              float v323, v324;
-              unpack_f16(v323, v324, v320);
-              const u32 v325 = load_shared1(prmt(packed6, column, 0x5504));
-              const u32 v326 = load_shared1(prmt(packed6, column, 0x5514));
-              float v327, v328;
-              unpack_f16(v327, v328, v325);
-              float v329, v330;
-              unpack_f16(v329, v330, v326);
-              const u32 v331 = load_shared1(prmt(packed6, column, 0x5524));
-              const u32 v332 = load_shared1(prmt(packed6, column, 0x5534));
-              float v333, v334;
-              unpack_f16(v333, v334, v331);
-              float v335, v336;
-              unpack_f16(v335, v336, v332);
-              const u32 v337 = load_shared1(prmt(packed7, column, 0x5504));
-              const u32 v338 = load_shared1(prmt(packed7, column, 0x5514));
-              float v339, v340;
-              unpack_f16(v339, v340, v337);
-              float v341, v342;
-              unpack_f16(v341, v342, v338);
-              const u32 v343 = load_shared1(prmt(packed7, column, 0x5524));
-              const u32 v344 = load_shared1(prmt(packed7, column, 0x5534));
-              float v345, v346;
-              unpack_f16(v345, v346, v343);
-              float v347, v348;
-              unpack_f16(v347, v348, v344);
-              const u32 corner = (v82 * 16 + v204) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v212, v208) + v210, __fmul_rn(v213, v208) + v210)),
-                  finite_f16(pack_f16(__fmul_rn(v214, v208) + v210, __fmul_rn(v215, v208) + v210)));
-              store_shared2<83216>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v225, v221) + v223, __fmul_rn(v226, v221) + v223)),
-                  finite_f16(pack_f16(__fmul_rn(v227, v221) + v223, __fmul_rn(v228, v221) + v223)));
-              store_shared2<83008>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v237, v233) + v235, __fmul_rn(v238, v233) + v235)),
-                  finite_f16(pack_f16(__fmul_rn(v239, v233) + v235, __fmul_rn(v240, v233) + v235)));
-              store_shared2<83280>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v249, v245) + v247, __fmul_rn(v250, v245) + v247)),
-                  finite_f16(pack_f16(__fmul_rn(v251, v245) + v247, __fmul_rn(v252, v245) + v247)));
-              store_shared2<83072>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v261, v257) + v259, __fmul_rn(v262, v257) + v259)),
-                  finite_f16(pack_f16(__fmul_rn(v263, v257) + v259, __fmul_rn(v264, v257) + v259)));
-              store_shared2<83344>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v273, v269) + v271, __fmul_rn(v274, v269) + v271)),
-                  finite_f16(pack_f16(__fmul_rn(v275, v269) + v271, __fmul_rn(v276, v269) + v271)));
-              store_shared2<83136>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v285, v281) + v283, __fmul_rn(v286, v281) + v283)),
-                  finite_f16(pack_f16(__fmul_rn(v287, v281) + v283, __fmul_rn(v288, v281) + v283)));
-              store_shared2<83408>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v297, v293) + v295, __fmul_rn(v298, v293) + v295)),
-                  finite_f16(pack_f16(__fmul_rn(v299, v293) + v295, __fmul_rn(v300, v293) + v295)));
-              store_shared2<85120>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v303, v209) + v211, __fmul_rn(v304, v209) + v211)),
-                  finite_f16(pack_f16(__fmul_rn(v305, v209) + v211, __fmul_rn(v306, v209) + v211)));
-              store_shared2<85392>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v309, v222) + v224, __fmul_rn(v310, v222) + v224)),
-                  finite_f16(pack_f16(__fmul_rn(v311, v222) + v224, __fmul_rn(v312, v222) + v224)));
-              store_shared2<85184>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v315, v234) + v236, __fmul_rn(v316, v234) + v236)),
-                  finite_f16(pack_f16(__fmul_rn(v317, v234) + v236, __fmul_rn(v318, v234) + v236)));
-              store_shared2<85456>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v321, v246) + v248, __fmul_rn(v322, v246) + v248)),
-                  finite_f16(pack_f16(__fmul_rn(v323, v246) + v248, __fmul_rn(v324, v246) + v248)));
-              store_shared2<85248>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v327, v258) + v260, __fmul_rn(v328, v258) + v260)),
-                  finite_f16(pack_f16(__fmul_rn(v329, v258) + v260, __fmul_rn(v330, v258) + v260)));
-              store_shared2<85520>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v333, v270) + v272, __fmul_rn(v334, v270) + v272)),
-                  finite_f16(pack_f16(__fmul_rn(v335, v270) + v272, __fmul_rn(v336, v270) + v272)));
-              store_shared2<85312>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v339, v282) + v284, __fmul_rn(v340, v282) + v284)),
-                  finite_f16(pack_f16(__fmul_rn(v341, v282) + v284, __fmul_rn(v342, v282) + v284)));
-              store_shared2<85584>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v345, v294) + v296, __fmul_rn(v346, v294) + v296)),
-                  finite_f16(pack_f16(__fmul_rn(v347, v294) + v296, __fmul_rn(v348, v294) + v296)));
-            } else {
-              const u32 v349 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v201 ? cold_shift : v349)) * 16;
-              const u32 v350 = t * 2;
-              const bool v351 = int(v350) < int(tokens);
-              const bool v352 = int(v350 + 1) < int(tokens);
-              const bool v353 = int(v350 + 8) < int(tokens);
-              const bool v354 = int(v350 + 9) < int(tokens);
-              const u32 corner = (v82 * 16 + v350) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, v351 ? packed0 : 0, v351 ? packed1 : 0);
-              store_shared2<83216>(corner, v352 ? packed2 : 0, v352 ? packed3 : 0);
-              store_shared2<83008>(corner, v351 ? packed4 : 0, v351 ? packed5 : 0);
-              store_shared2<83280>(corner, v352 ? packed6 : 0, v352 ? packed7 : 0);
-              store_shared2<83072>(corner, v351 ? packed8 : 0, v351 ? packed9 : 0);
-              store_shared2<83344>(corner, v352 ? packed10 : 0, v352 ? packed11 : 0);
-              store_shared2<83136>(corner, v351 ? packed12 : 0, v351 ? packed13 : 0);
-              store_shared2<83408>(corner, v352 ? packed14 : 0, v352 ? packed15 : 0);
-              store_shared2<85120>(corner, v353 ? packed16 : 0, v353 ? packed17 : 0);
-              store_shared2<85392>(corner, v354 ? packed18 : 0, v354 ? packed19 : 0);
-              store_shared2<85184>(corner, v353 ? packed20 : 0, v353 ? packed21 : 0);
-              store_shared2<85456>(corner, v354 ? packed22 : 0, v354 ? packed23 : 0);
-              store_shared2<85248>(corner, v353 ? packed24 : 0, v353 ? packed25 : 0);
-              store_shared2<85520>(corner, v354 ? packed26 : 0, v354 ? packed27 : 0);
-              store_shared2<85312>(corner, v353 ? packed28 : 0, v353 ? packed29 : 0);
-              store_shared2<85584>(corner, v354 ? packed30 : 0, v354 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v84) {
-            char* page = cold_first + u64(v87) * cold_stride;
-            char* v355 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v355);
-            load4<512>(packed4, packed5, packed6, packed7, v355);
-            char* v356 = page + u64(g) * 16;
-            load4<2048>(packed8, packed9, packed10, packed11, v356);
-            load4<2176>(packed12, packed13, packed14, packed15, v356);
+          const u32 index_2 = imin(first + v83, v84);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v90 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v91 = load_shared1(prmt(packed0, column, 0x5514));
+            const float v92 = as_float(packed8 << 16);
+            const float v93 = as_float(packed8 & 0xffff0000);
+            const float v94 = as_float(packed9 << 16);
+            const float v95 = as_float(packed9 & 0xffff0000);
+            const u32 v96 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v97 = load_shared1(prmt(packed0, column, 0x5534));
+            const u32 v98 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v99 = load_shared1(prmt(packed1, column, 0x5514));
+            const float v100 = as_float(packed10 << 16);
+            const float v101 = as_float(packed10 & 0xffff0000);
+            const float v102 = as_float(packed11 << 16);
+            const float v103 = as_float(packed11 & 0xffff0000);
+            const u32 v104 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v105 = load_shared1(prmt(packed1, column, 0x5534));
+            const u32 v106 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v107 = load_shared1(prmt(packed2, column, 0x5514));
+            const float v108 = as_float(packed12 << 16);
+            const float v109 = as_float(packed12 & 0xffff0000);
+            const float v110 = as_float(packed13 << 16);
+            const float v111 = as_float(packed13 & 0xffff0000);
+            const u32 v112 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v113 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v114 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v115 = load_shared1(prmt(packed3, column, 0x5514));
+            const float v116 = as_float(packed14 << 16);
+            const float v117 = as_float(packed14 & 0xffff0000);
+            const float v118 = as_float(packed15 << 16);
+            const float v119 = as_float(packed15 & 0xffff0000);
+            const u32 v120 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v121 = load_shared1(prmt(packed3, column, 0x5534));
+            const u32 v122 = load_shared1(prmt(packed4, column, 0x5504));
+            const u32 v123 = load_shared1(prmt(packed4, column, 0x5514));
+            const u32 v124 = load_shared1(prmt(packed4, column, 0x5524));
+            const u32 v125 = load_shared1(prmt(packed4, column, 0x5534));
+            const u32 v126 = load_shared1(prmt(packed5, column, 0x5504));
+            const u32 v127 = load_shared1(prmt(packed5, column, 0x5514));
+            const u32 v128 = load_shared1(prmt(packed5, column, 0x5524));
+            const u32 v129 = load_shared1(prmt(packed5, column, 0x5534));
+            const u32 v130 = load_shared1(prmt(packed6, column, 0x5504));
+            const u32 v131 = load_shared1(prmt(packed6, column, 0x5514));
+            const u32 v132 = load_shared1(prmt(packed6, column, 0x5524));
+            const u32 v133 = load_shared1(prmt(packed6, column, 0x5534));
+            const u32 v134 = load_shared1(prmt(packed7, column, 0x5504));
+            const u32 v135 = load_shared1(prmt(packed7, column, 0x5514));
+            const u32 v136 = load_shared1(prmt(packed7, column, 0x5524));
+            const u32 v137 = load_shared1(prmt(packed7, column, 0x5534));
+            float v138, v139;
+            unpack_f16(v138, v139, v90);
+            float v140, v141;
+            unpack_f16(v140, v141, v91);
+            float v142, v143;
+            unpack_f16(v142, v143, v96);
+            float v144, v145;
+            unpack_f16(v144, v145, v97);
+            float v146, v147;
+            unpack_f16(v146, v147, v98);
+            float v148, v149;
+            unpack_f16(v148, v149, v99);
+            float v150, v151;
+            unpack_f16(v150, v151, v104);
+            float v152, v153;
+            unpack_f16(v152, v153, v105);
+            float v154, v155;
+            unpack_f16(v154, v155, v106);
+            float v156, v157;
+            unpack_f16(v156, v157, v107);
+            float v158, v159;
+            unpack_f16(v158, v159, v112);
+            float v160, v161;
+            unpack_f16(v160, v161, v113);
+            float v162, v163;
+            unpack_f16(v162, v163, v114);
+            float v164, v165;
+            unpack_f16(v164, v165, v115);
+            float v166, v167;
+            unpack_f16(v166, v167, v120);
+            float v168, v169;
+            unpack_f16(v168, v169, v121);
+            float v170, v171;
+            unpack_f16(v170, v171, v122);
+            float v172, v173;
+            unpack_f16(v172, v173, v123);
+            float v174, v175;
+            unpack_f16(v174, v175, v124);
+            float v176, v177;
+            unpack_f16(v176, v177, v125);
+            float v178, v179;
+            unpack_f16(v178, v179, v126);
+            float v180, v181;
+            unpack_f16(v180, v181, v127);
+            float v182, v183;
+            unpack_f16(v182, v183, v128);
+            float v184, v185;
+            unpack_f16(v184, v185, v129);
+            float v186, v187;
+            unpack_f16(v186, v187, v130);
+            float v188, v189;
+            unpack_f16(v188, v189, v131);
+            float v190, v191;
+            unpack_f16(v190, v191, v132);
+            float v192, v193;
+            unpack_f16(v192, v193, v133);
+            float v194, v195;
+            unpack_f16(v194, v195, v134);
+            float v196, v197;
+            unpack_f16(v196, v197, v135);
+            float v198, v199;
+            unpack_f16(v198, v199, v136);
+            float v200, v201;
+            unpack_f16(v200, v201, v137);
+            const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v138, v92) + v94, __fmul_rn(v139, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v140, v92) + v94, __fmul_rn(v141, v92) + v94)));
+            store_shared2<65568>(corner, finite_f16(pack_f16(__fmul_rn(v142, v92) + v94, __fmul_rn(v143, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v144, v92) + v94, __fmul_rn(v145, v92) + v94)));
+            store_shared2<65600>(corner,
+                finite_f16(pack_f16(__fmul_rn(v146, v100) + v102, __fmul_rn(v147, v100) + v102)),
+                finite_f16(pack_f16(__fmul_rn(v148, v100) + v102, __fmul_rn(v149, v100) + v102)));
+            store_shared2<65632>(corner,
+                finite_f16(pack_f16(__fmul_rn(v150, v100) + v102, __fmul_rn(v151, v100) + v102)),
+                finite_f16(pack_f16(__fmul_rn(v152, v100) + v102, __fmul_rn(v153, v100) + v102)));
+            store_shared2<65664>(corner,
+                finite_f16(pack_f16(__fmul_rn(v154, v108) + v110, __fmul_rn(v155, v108) + v110)),
+                finite_f16(pack_f16(__fmul_rn(v156, v108) + v110, __fmul_rn(v157, v108) + v110)));
+            store_shared2<65696>(corner,
+                finite_f16(pack_f16(__fmul_rn(v158, v108) + v110, __fmul_rn(v159, v108) + v110)),
+                finite_f16(pack_f16(__fmul_rn(v160, v108) + v110, __fmul_rn(v161, v108) + v110)));
+            store_shared2<65728>(corner,
+                finite_f16(pack_f16(__fmul_rn(v162, v116) + v118, __fmul_rn(v163, v116) + v118)),
+                finite_f16(pack_f16(__fmul_rn(v164, v116) + v118, __fmul_rn(v165, v116) + v118)));
+            store_shared2<65760>(corner,
+                finite_f16(pack_f16(__fmul_rn(v166, v116) + v118, __fmul_rn(v167, v116) + v118)),
+                finite_f16(pack_f16(__fmul_rn(v168, v116) + v118, __fmul_rn(v169, v116) + v118)));
+            store_shared2<67712>(corner, finite_f16(pack_f16(__fmul_rn(v170, v93) + v95, __fmul_rn(v171, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v172, v93) + v95, __fmul_rn(v173, v93) + v95)));
+            store_shared2<67744>(corner, finite_f16(pack_f16(__fmul_rn(v174, v93) + v95, __fmul_rn(v175, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v176, v93) + v95, __fmul_rn(v177, v93) + v95)));
+            store_shared2<67776>(corner,
+                finite_f16(pack_f16(__fmul_rn(v178, v101) + v103, __fmul_rn(v179, v101) + v103)),
+                finite_f16(pack_f16(__fmul_rn(v180, v101) + v103, __fmul_rn(v181, v101) + v103)));
+            store_shared2<67808>(corner,
+                finite_f16(pack_f16(__fmul_rn(v182, v101) + v103, __fmul_rn(v183, v101) + v103)),
+                finite_f16(pack_f16(__fmul_rn(v184, v101) + v103, __fmul_rn(v185, v101) + v103)));
+            store_shared2<67840>(corner,
+                finite_f16(pack_f16(__fmul_rn(v186, v109) + v111, __fmul_rn(v187, v109) + v111)),
+                finite_f16(pack_f16(__fmul_rn(v188, v109) + v111, __fmul_rn(v189, v109) + v111)));
+            store_shared2<67872>(corner,
+                finite_f16(pack_f16(__fmul_rn(v190, v109) + v111, __fmul_rn(v191, v109) + v111)),
+                finite_f16(pack_f16(__fmul_rn(v192, v109) + v111, __fmul_rn(v193, v109) + v111)));
+            store_shared2<67904>(corner,
+                finite_f16(pack_f16(__fmul_rn(v194, v117) + v119, __fmul_rn(v195, v117) + v119)),
+                finite_f16(pack_f16(__fmul_rn(v196, v117) + v119, __fmul_rn(v197, v117) + v119)));
+            store_shared2<67936>(corner,
+                finite_f16(pack_f16(__fmul_rn(v198, v117) + v119, __fmul_rn(v199, v117) + v119)),
+                finite_f16(pack_f16(__fmul_rn(v200, v117) + v119, __fmul_rn(v201, v117) + v119)));
           } else {
-            char* page = exact_first + u64(v87) * exact_stride;
-            char* v357 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v357);
-            load4<512>(packed4, packed5, packed6, packed7, v357);
-            load4<1024>(packed8, packed9, packed10, packed11, v357);
-            load4<1536>(packed12, packed13, packed14, packed15, v357);
-            load4<2048>(packed16, packed17, packed18, packed19, v357);
-            load4<2560>(packed20, packed21, packed22, packed23, v357);
-            load4<3072>(packed24, packed25, packed26, packed27, v357);
-            load4<3584>(packed28, packed29, packed30, packed31, v357);
+            const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<65664>(corner, packed8, packed9);
+            store_shared2<65696>(corner, packed10, packed11);
+            store_shared2<65728>(corner, packed12, packed13);
+            store_shared2<65760>(corner, packed14, packed15);
+            store_shared2<67712>(corner, packed16, packed17);
+            store_shared2<67744>(corner, packed18, packed19);
+            store_shared2<67776>(corner, packed20, packed21);
+            store_shared2<67808>(corner, packed22, packed23);
+            store_shared2<67840>(corner, packed24, packed25);
+            store_shared2<67872>(corner, packed26, packed27);
+            store_shared2<67904>(corner, packed28, packed29);
+            store_shared2<67936>(corner, packed30, packed31);
           }
         } else {
-          if (v84) {
-            char* page = cold_first + u64(v87) * cold_stride;
-            char* v358 = page + u64(lane) * 16;
-            load4<1024>(packed0, packed1, packed2, packed3, v358);
-            load4<1536>(packed4, packed5, packed6, packed7, v358);
-            char* v359 = page + u64(g) * 16;
-            load4<2304>(packed8, packed9, packed10, packed11, v359);
-            load4<2432>(packed12, packed13, packed14, packed15, v359);
+          const u32 index_2 = imin(first + v83, v84);
+          const bool v202 = int(index_2) < int(cold_end);
+          if (v202) {
+            const u32 v203 = t * 2;
+            const u32 v204 = (v203 & 7) * 4;
+            const u32 v205 = shfl(packed8, v204);
+            const u32 v206 = shfl(packed9, v204);
+            const u32 v207 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v208 = load_shared1(prmt(packed0, column, 0x5514));
+            const float v209 = as_float(v205 << 16);
+            const float v210 = as_float(v205 & 0xffff0000);
+            const float v211 = as_float(v206 << 16);
+            const float v212 = as_float(v206 & 0xffff0000);
+            const u32 v213 = ((v203 + 1) & 7) * 4;
+            const u32 v214 = shfl(packed8, v213);
+            const u32 v215 = shfl(packed9, v213);
+            const u32 v216 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v217 = load_shared1(prmt(packed0, column, 0x5534));
+            const float v218 = as_float(v214 << 16);
+            const float v219 = as_float(v214 & 0xffff0000);
+            const float v220 = as_float(v215 << 16);
+            const float v221 = as_float(v215 & 0xffff0000);
+            const u32 v222 = shfl(packed10, v204);
+            const u32 v223 = shfl(packed11, v204);
+            const u32 v224 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v225 = load_shared1(prmt(packed1, column, 0x5514));
+            const float v226 = as_float(v222 << 16);
+            const float v227 = as_float(v222 & 0xffff0000);
+            const float v228 = as_float(v223 << 16);
+            const float v229 = as_float(v223 & 0xffff0000);
+            const u32 v230 = shfl(packed10, v213);
+            const u32 v231 = shfl(packed11, v213);
+            const u32 v232 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v233 = load_shared1(prmt(packed1, column, 0x5534));
+            const float v234 = as_float(v230 << 16);
+            const float v235 = as_float(v230 & 0xffff0000);
+            const float v236 = as_float(v231 << 16);
+            const float v237 = as_float(v231 & 0xffff0000);
+            const u32 v238 = shfl(packed12, v204);
+            const u32 v239 = shfl(packed13, v204);
+            const u32 v240 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v241 = load_shared1(prmt(packed2, column, 0x5514));
+            const float v242 = as_float(v238 << 16);
+            const float v243 = as_float(v238 & 0xffff0000);
+            const float v244 = as_float(v239 << 16);
+            const float v245 = as_float(v239 & 0xffff0000);
+            const u32 v246 = shfl(packed12, v213);
+            const u32 v247 = shfl(packed13, v213);
+            const u32 v248 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v249 = load_shared1(prmt(packed2, column, 0x5534));
+            const float v250 = as_float(v246 << 16);
+            const float v251 = as_float(v246 & 0xffff0000);
+            const float v252 = as_float(v247 << 16);
+            const float v253 = as_float(v247 & 0xffff0000);
+            const u32 v254 = shfl(packed14, v204);
+            const u32 v255 = shfl(packed15, v204);
+            const u32 v256 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v257 = load_shared1(prmt(packed3, column, 0x5514));
+            const float v258 = as_float(v254 << 16);
+            const float v259 = as_float(v254 & 0xffff0000);
+            const float v260 = as_float(v255 << 16);
+            const float v261 = as_float(v255 & 0xffff0000);
+            const u32 v262 = shfl(packed14, v213);
+            const u32 v263 = shfl(packed15, v213);
+            const u32 v264 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v265 = load_shared1(prmt(packed3, column, 0x5534));
+            const float v266 = as_float(v262 << 16);
+            const float v267 = as_float(v262 & 0xffff0000);
+            const float v268 = as_float(v263 << 16);
+            const float v269 = as_float(v263 & 0xffff0000);
+            const u32 v270 = load_shared1(prmt(packed4, column, 0x5504));
+            const u32 v271 = load_shared1(prmt(packed4, column, 0x5514));
+            const u32 v272 = load_shared1(prmt(packed4, column, 0x5524));
+            const u32 v273 = load_shared1(prmt(packed4, column, 0x5534));
+            const u32 v274 = load_shared1(prmt(packed5, column, 0x5504));
+            const u32 v275 = load_shared1(prmt(packed5, column, 0x5514));
+            const u32 v276 = load_shared1(prmt(packed5, column, 0x5524));
+            const u32 v277 = load_shared1(prmt(packed5, column, 0x5534));
+            const u32 v278 = load_shared1(prmt(packed6, column, 0x5504));
+            const u32 v279 = load_shared1(prmt(packed6, column, 0x5514));
+            const u32 v280 = load_shared1(prmt(packed6, column, 0x5524));
+            const u32 v281 = load_shared1(prmt(packed6, column, 0x5534));
+            const u32 v282 = load_shared1(prmt(packed7, column, 0x5504));
+            const u32 v283 = load_shared1(prmt(packed7, column, 0x5514));
+            const u32 v284 = load_shared1(prmt(packed7, column, 0x5524));
+            const u32 v285 = load_shared1(prmt(packed7, column, 0x5534));
+            float v286, v287;
+            unpack_f16(v286, v287, v207);
+            float v288, v289;
+            unpack_f16(v288, v289, v208);
+            float v290, v291;
+            unpack_f16(v290, v291, v216);
+            float v292, v293;
+            unpack_f16(v292, v293, v217);
+            float v294, v295;
+            unpack_f16(v294, v295, v224);
+            float v296, v297;
+            unpack_f16(v296, v297, v225);
+            float v298, v299;
+            unpack_f16(v298, v299, v232);
+            float v300, v301;
+            unpack_f16(v300, v301, v233);
+            float v302, v303;
+            unpack_f16(v302, v303, v240);
+            float v304, v305;
+            unpack_f16(v304, v305, v241);
+            float v306, v307;
+            unpack_f16(v306, v307, v248);
+            float v308, v309;
+            unpack_f16(v308, v309, v249);
+            float v310, v311;
+            unpack_f16(v310, v311, v256);
+            float v312, v313;
+            unpack_f16(v312, v313, v257);
+            float v314, v315;
+            unpack_f16(v314, v315, v264);
+            float v316, v317;
+            unpack_f16(v316, v317, v265);
+            float v318, v319;
+            unpack_f16(v318, v319, v270);
+            float v320, v321;
+            unpack_f16(v320, v321, v271);
+            float v322, v323;
+            unpack_f16(v322, v323, v272);
+            float v324, v325;
+            unpack_f16(v324, v325, v273);
+            float v326, v327;
+            unpack_f16(v326, v327, v274);
+            float v328, v329;
+            unpack_f16(v328, v329, v275);
+            float v330, v331;
+            unpack_f16(v330, v331, v276);
+            float v332, v333;
+            unpack_f16(v332, v333, v277);
+            float v334, v335;
+            unpack_f16(v334, v335, v278);
+            float v336, v337;
+            unpack_f16(v336, v337, v279);
+            float v338, v339;
+            unpack_f16(v338, v339, v280);
+            float v340, v341;
+            unpack_f16(v340, v341, v281);
+            float v342, v343;
+            unpack_f16(v342, v343, v282);
+            float v344, v345;
+            unpack_f16(v344, v345, v283);
+            float v346, v347;
+            unpack_f16(v346, v347, v284);
+            float v348, v349;
+            unpack_f16(v348, v349, v285);
+            const u32 corner = (v83 * 16 + v203) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner,
+                finite_f16(pack_f16(__fmul_rn(v286, v209) + v211, __fmul_rn(v287, v209) + v211)),
+                finite_f16(pack_f16(__fmul_rn(v288, v209) + v211, __fmul_rn(v289, v209) + v211)));
+            store_shared2<83216>(corner,
+                finite_f16(pack_f16(__fmul_rn(v290, v218) + v220, __fmul_rn(v291, v218) + v220)),
+                finite_f16(pack_f16(__fmul_rn(v292, v218) + v220, __fmul_rn(v293, v218) + v220)));
+            store_shared2<83008>(corner,
+                finite_f16(pack_f16(__fmul_rn(v294, v226) + v228, __fmul_rn(v295, v226) + v228)),
+                finite_f16(pack_f16(__fmul_rn(v296, v226) + v228, __fmul_rn(v297, v226) + v228)));
+            store_shared2<83280>(corner,
+                finite_f16(pack_f16(__fmul_rn(v298, v234) + v236, __fmul_rn(v299, v234) + v236)),
+                finite_f16(pack_f16(__fmul_rn(v300, v234) + v236, __fmul_rn(v301, v234) + v236)));
+            store_shared2<83072>(corner,
+                finite_f16(pack_f16(__fmul_rn(v302, v242) + v244, __fmul_rn(v303, v242) + v244)),
+                finite_f16(pack_f16(__fmul_rn(v304, v242) + v244, __fmul_rn(v305, v242) + v244)));
+            store_shared2<83344>(corner,
+                finite_f16(pack_f16(__fmul_rn(v306, v250) + v252, __fmul_rn(v307, v250) + v252)),
+                finite_f16(pack_f16(__fmul_rn(v308, v250) + v252, __fmul_rn(v309, v250) + v252)));
+            store_shared2<83136>(corner,
+                finite_f16(pack_f16(__fmul_rn(v310, v258) + v260, __fmul_rn(v311, v258) + v260)),
+                finite_f16(pack_f16(__fmul_rn(v312, v258) + v260, __fmul_rn(v313, v258) + v260)));
+            store_shared2<83408>(corner,
+                finite_f16(pack_f16(__fmul_rn(v314, v266) + v268, __fmul_rn(v315, v266) + v268)),
+                finite_f16(pack_f16(__fmul_rn(v316, v266) + v268, __fmul_rn(v317, v266) + v268)));
+            store_shared2<85120>(corner,
+                finite_f16(pack_f16(__fmul_rn(v318, v210) + v212, __fmul_rn(v319, v210) + v212)),
+                finite_f16(pack_f16(__fmul_rn(v320, v210) + v212, __fmul_rn(v321, v210) + v212)));
+            store_shared2<85392>(corner,
+                finite_f16(pack_f16(__fmul_rn(v322, v219) + v221, __fmul_rn(v323, v219) + v221)),
+                finite_f16(pack_f16(__fmul_rn(v324, v219) + v221, __fmul_rn(v325, v219) + v221)));
+            store_shared2<85184>(corner,
+                finite_f16(pack_f16(__fmul_rn(v326, v227) + v229, __fmul_rn(v327, v227) + v229)),
+                finite_f16(pack_f16(__fmul_rn(v328, v227) + v229, __fmul_rn(v329, v227) + v229)));
+            store_shared2<85456>(corner,
+                finite_f16(pack_f16(__fmul_rn(v330, v235) + v237, __fmul_rn(v331, v235) + v237)),
+                finite_f16(pack_f16(__fmul_rn(v332, v235) + v237, __fmul_rn(v333, v235) + v237)));
+            store_shared2<85248>(corner,
+                finite_f16(pack_f16(__fmul_rn(v334, v243) + v245, __fmul_rn(v335, v243) + v245)),
+                finite_f16(pack_f16(__fmul_rn(v336, v243) + v245, __fmul_rn(v337, v243) + v245)));
+            store_shared2<85520>(corner,
+                finite_f16(pack_f16(__fmul_rn(v338, v251) + v253, __fmul_rn(v339, v251) + v253)),
+                finite_f16(pack_f16(__fmul_rn(v340, v251) + v253, __fmul_rn(v341, v251) + v253)));
+            store_shared2<85312>(corner,
+                finite_f16(pack_f16(__fmul_rn(v342, v259) + v261, __fmul_rn(v343, v259) + v261)),
+                finite_f16(pack_f16(__fmul_rn(v344, v259) + v261, __fmul_rn(v345, v259) + v261)));
+            store_shared2<85584>(corner,
+                finite_f16(pack_f16(__fmul_rn(v346, v267) + v269, __fmul_rn(v347, v267) + v269)),
+                finite_f16(pack_f16(__fmul_rn(v348, v267) + v269, __fmul_rn(v349, v267) + v269)));
           } else {
-            char* page = exact_first + u64(v87) * exact_stride;
-            char* v360 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v360);
-            load4<4608>(packed4, packed5, packed6, packed7, v360);
-            load4<5120>(packed8, packed9, packed10, packed11, v360);
-            load4<5632>(packed12, packed13, packed14, packed15, v360);
-            load4<6144>(packed16, packed17, packed18, packed19, v360);
-            load4<6656>(packed20, packed21, packed22, packed23, v360);
-            load4<7168>(packed24, packed25, packed26, packed27, v360);
-            load4<7680>(packed28, packed29, packed30, packed31, v360);
+            const u32 v350 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v202 ? cold_shift : v350)) * 16;
+            const u32 v351 = t * 2;
+            const bool v352 = int(v351) < int(tokens);
+            const bool v353 = int(v351 + 1) < int(tokens);
+            const bool v354 = int(v351 + 8) < int(tokens);
+            const bool v355 = int(v351 + 9) < int(tokens);
+            const u32 corner = (v83 * 16 + v351) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, v352 ? packed0 : 0, v352 ? packed1 : 0);
+            store_shared2<83216>(corner, v353 ? packed2 : 0, v353 ? packed3 : 0);
+            store_shared2<83008>(corner, v352 ? packed4 : 0, v352 ? packed5 : 0);
+            store_shared2<83280>(corner, v353 ? packed6 : 0, v353 ? packed7 : 0);
+            store_shared2<83072>(corner, v352 ? packed8 : 0, v352 ? packed9 : 0);
+            store_shared2<83344>(corner, v353 ? packed10 : 0, v353 ? packed11 : 0);
+            store_shared2<83136>(corner, v352 ? packed12 : 0, v352 ? packed13 : 0);
+            store_shared2<83408>(corner, v353 ? packed14 : 0, v353 ? packed15 : 0);
+            store_shared2<85120>(corner, v354 ? packed16 : 0, v354 ? packed17 : 0);
+            store_shared2<85392>(corner, v355 ? packed18 : 0, v355 ? packed19 : 0);
+            store_shared2<85184>(corner, v354 ? packed20 : 0, v354 ? packed21 : 0);
+            store_shared2<85456>(corner, v355 ? packed22 : 0, v355 ? packed23 : 0);
+            store_shared2<85248>(corner, v354 ? packed24 : 0, v354 ? packed25 : 0);
+            store_shared2<85520>(corner, v355 ? packed26 : 0, v355 ? packed27 : 0);
+            store_shared2<85312>(corner, v354 ? packed28 : 0, v354 ? packed29 : 0);
+            store_shared2<85584>(corner, v355 ? packed30 : 0, v355 ? packed31 : 0);
           }
         }
-        if (v88) {
-          const u32 v361 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v361); step += 2) {
-            // Scores: queries times keys.
-            const u32 v362 = lane >> 4;
-            const u32 v363 = step * 4352;
-            const u32 key_row = ((lane & 7) + v362 * 8) * 272 + ((lane >> 3) & 1) * 16 + v363;
-            u32 v364, v365, v366, v367;
-            ldmatrix<65536>(v364, v365, v366, v367, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v364, v365, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v366, v367, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v368, v369, v370, v371;
-            ldmatrix<69888>(v368, v369, v370, v371, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v368, v369, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v370, v371, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v372, v373, v374, v375;
-            ldmatrix<65568>(v372, v373, v374, v375, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v372, v373, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v374, v375, s1_0, s1_1, s1_2, s1_3);
-            u32 v376, v377, v378, v379;
-            ldmatrix<69920>(v376, v377, v378, v379, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v376, v377, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v378, v379, s3_0, s3_1, s3_2, s3_3);
-            u32 v380, v381, v382, v383;
-            ldmatrix<65600>(v380, v381, v382, v383, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v380, v381, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v382, v383, s1_0, s1_1, s1_2, s1_3);
-            u32 v384, v385, v386, v387;
-            ldmatrix<69952>(v384, v385, v386, v387, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v384, v385, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v386, v387, s3_0, s3_1, s3_2, s3_3);
-            u32 v388, v389, v390, v391;
-            ldmatrix<65632>(v388, v389, v390, v391, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v388, v389, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v390, v391, s1_0, s1_1, s1_2, s1_3);
-            u32 v392, v393, v394, v395;
-            ldmatrix<69984>(v392, v393, v394, v395, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v392, v393, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v394, v395, s3_0, s3_1, s3_2, s3_3);
-            u32 v396, v397, v398, v399;
-            ldmatrix<65664>(v396, v397, v398, v399, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v396, v397, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v398, v399, s1_0, s1_1, s1_2, s1_3);
-            u32 v400, v401, v402, v403;
-            ldmatrix<70016>(v400, v401, v402, v403, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v400, v401, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v402, v403, s3_0, s3_1, s3_2, s3_3);
-            u32 v404, v405, v406, v407;
-            ldmatrix<65696>(v404, v405, v406, v407, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v404, v405, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v406, v407, s1_0, s1_1, s1_2, s1_3);
-            u32 v408, v409, v410, v411;
-            ldmatrix<70048>(v408, v409, v410, v411, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v408, v409, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v410, v411, s3_0, s3_1, s3_2, s3_3);
-            u32 v412, v413, v414, v415;
-            ldmatrix<65728>(v412, v413, v414, v415, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v412, v413, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v414, v415, s1_0, s1_1, s1_2, s1_3);
-            u32 v416, v417, v418, v419;
-            ldmatrix<70080>(v416, v417, v418, v419, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v416, v417, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v418, v419, s3_0, s3_1, s3_2, s3_3);
-            u32 v420, v421, v422, v423;
-            ldmatrix<65760>(v420, v421, v422, v423, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v420, v421, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v422, v423, s1_0, s1_1, s1_2, s1_3);
-            u32 v424, v425, v426, v427;
-            ldmatrix<70112>(v424, v425, v426, v427, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v424, v425, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v426, v427, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v428 = rcp(softcap) * 2.88539f;
-              const float v429 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v428) + 1.0f), v429, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v428) + 1.0f), v429, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v428) + 1.0f), v429, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v428) + 1.0f), v429, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v428) + 1.0f), v429, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v428) + 1.0f), v429, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v428) + 1.0f), v429, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v428) + 1.0f), v429, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v428) + 1.0f), v429, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v428) + 1.0f), v429, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v428) + 1.0f), v429, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v428) + 1.0f), v429, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v428) + 1.0f), v429, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v428) + 1.0f), v429, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v428) + 1.0f), v429, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v428) + 1.0f), v429, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v430 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v430) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v431 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v432 = t * 2;
-              const u32 v433 = 32 - ((v431 >> 3) * 2 + imin(imax((v431 & 7) - v432, 0), 2));
-              const u32 v434 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v435 = 32 - ((v434 >> 3) * 2 + imin(imax((v434 & 7) - v432, 0), 2));
-              const u32 v436 = funnel_shr(0xffffffffu, 0, v435);
-              const u32 v437 = sink_shift * 16;
-              const u32 v438 = v23 * 16;
-              const u32 v439 = v24 * 16;
-              const u32 v440 = imin(imax(imax(v438, v34) - v437 - first_token, 0), 32);
-              const u32 v441 = 32 - ((v440 >> 3) * 2 + imin(imax((v440 & 7) - v432, 0), 2));
-              const u32 v442 = imin(imax(imin(v439, v33) - v437 - first_token, 0), 32);
-              const u32 v443 = 32 - ((v442 >> 3) * 2 + imin(imax((v442 & 7) - v432, 0), 2));
-              const u32 v444 = funnel_shr(0xffffffffu, 0, v443);
-              const u32 v445 = (funnel_shr(0xffffffffu, 0, v441) ^ 0xffffffff) & v444;
-              const u32 v446 = ((funnel_shr(0xffffffffu, 0, v433) ^ 0xffffffff) & v436) | v445;
-              const u32 v447 = imin(imax(v42 - first_token, 0), 32);
-              const u32 v448 = 32 - ((v447 >> 3) * 2 + imin(imax((v447 & 7) - v432, 0), 2));
-              const u32 v449 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v450 = 32 - ((v449 >> 3) * 2 + imin(imax((v449 & 7) - v432, 0), 2));
-              const u32 v451 = funnel_shr(0xffffffffu, 0, v450);
-              const u32 seen0 = v446 | ((funnel_shr(0xffffffffu, 0, v448) ^ 0xffffffff) & v451);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v452 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v453 = 32 - ((v452 >> 3) * 2 + imin(imax((v452 & 7) - v432, 0), 2));
-              const u32 v454 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v455 = 32 - ((v454 >> 3) * 2 + imin(imax((v454 & 7) - v432, 0), 2));
-              const u32 v456 = funnel_shr(0xffffffffu, 0, v455);
-              const u32 v457 = imin(imax(imax(v438, v29) - v437 - first_token, 0), 32);
-              const u32 v458 = 32 - ((v457 >> 3) * 2 + imin(imax((v457 & 7) - v432, 0), 2));
-              const u32 v459 = imin(imax(imin(v439, v26) - v437 - first_token, 0), 32);
-              const u32 v460 = 32 - ((v459 >> 3) * 2 + imin(imax((v459 & 7) - v432, 0), 2));
-              const u32 v461 = funnel_shr(0xffffffffu, 0, v460);
-              const u32 v462 = (funnel_shr(0xffffffffu, 0, v458) ^ 0xffffffff) & v461;
-              const u32 v463 = ((funnel_shr(0xffffffffu, 0, v453) ^ 0xffffffff) & v456) | v462;
-              const u32 v464 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v465 = 32 - ((v464 >> 3) * 2 + imin(imax((v464 & 7) - v432, 0), 2));
-              const u32 v466 = imin(imax(v41 - first_token, 0), 32);
-              const u32 v467 = 32 - ((v466 >> 3) * 2 + imin(imax((v466 & 7) - v432, 0), 2));
-              const u32 v468 = funnel_shr(0xffffffffu, 0, v467);
-              const u32 seen1 = v463 | ((funnel_shr(0xffffffffu, 0, v465) ^ 0xffffffff) & v468);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v469 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v469);
-            const float v470 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v470);
-            const bool v471 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v471) {
-              // Raise the references.
-              const u32 v472 = shfl_xor(as_int(highest0), 1);
-              const float v473 = fmaxf(highest0, as_float(v472));
-              const u32 v474 = shfl_xor(as_int(v473), 2);
-              const float raised = fmaxf(fmaxf(v473, as_float(v474)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v475 = shfl_xor(as_int(highest1), 1);
-              const float v476 = fmaxf(highest1, as_float(v475));
-              const u32 v477 = shfl_xor(as_int(v476), 2);
-              const float raised_2 = fmaxf(fmaxf(v476, as_float(v477)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v478 = ex2(s0_0 - reference0);
-            const float v479 = ex2(s0_1 - reference0);
-            const float v480 = ex2(s1_0 - reference0);
-            const float v481 = ex2(s1_1 - reference0);
-            const float v482 = ex2(s2_0 - reference0);
-            const float v483 = ex2(s2_1 - reference0);
-            const float v484 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v478 + v479 + v480 + v481 + v482 + v483 + v484;
-            const float v485 = ex2(s3_1 - reference0);
-            sum0 += v485;
-            const float v486 = ex2(s0_2 - reference1);
-            const float v487 = ex2(s0_3 - reference1);
-            const float v488 = ex2(s1_2 - reference1);
-            const float v489 = ex2(s1_3 - reference1);
-            const float v490 = ex2(s2_2 - reference1);
-            const float v491 = ex2(s2_3 - reference1);
-            const float v492 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v486 + v487 + v488 + v489 + v490 + v491 + v492;
-            const float v493 = ex2(s3_3 - reference1);
-            sum1 += v493;
-            const u32 v494 = pack_f16(v478, v479);
-            const u32 v495 = pack_f16(v486, v487);
-            const u32 v496 = pack_f16(v480, v481);
-            const u32 v497 = pack_f16(v488, v489);
-            const u32 v498 = pack_f16(v482, v483);
-            const u32 v499 = pack_f16(v490, v491);
-            const u32 v500 = pack_f16(v484, v485);
-            const u32 v501 = pack_f16(v492, v493);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v362 * 16 + v363;
-            u32 v502, v503, v504, v505;
-            ldmatrix_trans<82944>(v502, v503, v504, v505, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v494, v495, v496, v497, v502, v503, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v494, v495, v496, v497, v504, v505, out1_0, out1_1, out1_2, out1_3);
-            u32 v506, v507, v508, v509;
-            ldmatrix_trans<82976>(v506, v507, v508, v509, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v494, v495, v496, v497, v506, v507, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v494, v495, v496, v497, v508, v509, out3_0, out3_1, out3_2, out3_3);
-            u32 v510, v511, v512, v513;
-            ldmatrix_trans<83008>(v510, v511, v512, v513, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v494, v495, v496, v497, v510, v511, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v494, v495, v496, v497, v512, v513, out5_0, out5_1, out5_2, out5_3);
-            u32 v514, v515, v516, v517;
-            ldmatrix_trans<83040>(v514, v515, v516, v517, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v494, v495, v496, v497, v514, v515, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v494, v495, v496, v497, v516, v517, out7_0, out7_1, out7_2, out7_3);
-            u32 v518, v519, v520, v521;
-            ldmatrix_trans<83072>(v518, v519, v520, v521, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v494, v495, v496, v497, v518, v519, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v494, v495, v496, v497, v520, v521, out9_0, out9_1, out9_2, out9_3);
-            u32 v522, v523, v524, v525;
-            ldmatrix_trans<83104>(v522, v523, v524, v525, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v494, v495, v496, v497, v522, v523, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v494, v495, v496, v497, v524, v525, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v526, v527, v528, v529;
-            ldmatrix_trans<83136>(v526, v527, v528, v529, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v494, v495, v496, v497, v526, v527, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v494, v495, v496, v497, v528, v529, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v530, v531, v532, v533;
-            ldmatrix_trans<83168>(v530, v531, v532, v533, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v494, v495, v496, v497, v530, v531, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v494, v495, v496, v497, v532, v533, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v534, v535, v536, v537;
-            ldmatrix_trans<87296>(v534, v535, v536, v537, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v498, v499, v500, v501, v534, v535, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v498, v499, v500, v501, v536, v537, out1_0, out1_1, out1_2, out1_3);
-            u32 v538, v539, v540, v541;
-            ldmatrix_trans<87328>(v538, v539, v540, v541, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v498, v499, v500, v501, v538, v539, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v498, v499, v500, v501, v540, v541, out3_0, out3_1, out3_2, out3_3);
-            u32 v542, v543, v544, v545;
-            ldmatrix_trans<87360>(v542, v543, v544, v545, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v498, v499, v500, v501, v542, v543, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v498, v499, v500, v501, v544, v545, out5_0, out5_1, out5_2, out5_3);
-            u32 v546, v547, v548, v549;
-            ldmatrix_trans<87392>(v546, v547, v548, v549, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v498, v499, v500, v501, v546, v547, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v498, v499, v500, v501, v548, v549, out7_0, out7_1, out7_2, out7_3);
-            u32 v550, v551, v552, v553;
-            ldmatrix_trans<87424>(v550, v551, v552, v553, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v498, v499, v500, v501, v550, v551, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v498, v499, v500, v501, v552, v553, out9_0, out9_1, out9_2, out9_3);
-            u32 v554, v555, v556, v557;
-            ldmatrix_trans<87456>(v554, v555, v556, v557, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v498, v499, v500, v501, v554, v555, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v498, v499, v500, v501, v556, v557, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v558, v559, v560, v561;
-            ldmatrix_trans<87488>(v558, v559, v560, v561, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v498, v499, v500, v501, v558, v559, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v498, v499, v500, v501, v560, v561, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v562, v563, v564, v565;
-            ldmatrix_trans<87520>(v562, v563, v564, v565, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v498, v499, v500, v501, v562, v563, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v498, v499, v500, v501, v564, v565, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v85) {
+          char* page = cold_first + u64(v88) * cold_stride;
+          char* v356 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v356);
+          load4<512>(packed4, packed5, packed6, packed7, v356);
+          char* v357 = page + u64(g) * 16;
+          load4<2048>(packed8, packed9, packed10, packed11, v357);
+          load4<2176>(packed12, packed13, packed14, packed15, v357);
+        } else {
+          char* page = exact_first + u64(v88) * exact_stride;
+          char* v358 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v358);
+          load4<512>(packed4, packed5, packed6, packed7, v358);
+          load4<1024>(packed8, packed9, packed10, packed11, v358);
+          load4<1536>(packed12, packed13, packed14, packed15, v358);
+          load4<2048>(packed16, packed17, packed18, packed19, v358);
+          load4<2560>(packed20, packed21, packed22, packed23, v358);
+          load4<3072>(packed24, packed25, packed26, packed27, v358);
+          load4<3584>(packed28, packed29, packed30, packed31, v358);
+        }
+      } else {
+        if (v85) {
+          char* page = cold_first + u64(v88) * cold_stride;
+          char* v359 = page + u64(lane) * 16;
+          load4<1024>(packed0, packed1, packed2, packed3, v359);
+          load4<1536>(packed4, packed5, packed6, packed7, v359);
+          char* v360 = page + u64(g) * 16;
+          load4<2304>(packed8, packed9, packed10, packed11, v360);
+          load4<2432>(packed12, packed13, packed14, packed15, v360);
+        } else {
+          char* page = exact_first + u64(v88) * exact_stride;
+          char* v361 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v361);
+          load4<4608>(packed4, packed5, packed6, packed7, v361);
+          load4<5120>(packed8, packed9, packed10, packed11, v361);
+          load4<5632>(packed12, packed13, packed14, packed15, v361);
+          load4<6144>(packed16, packed17, packed18, packed19, v361);
+          load4<6656>(packed20, packed21, packed22, packed23, v361);
+          load4<7168>(packed24, packed25, packed26, packed27, v361);
+          load4<7680>(packed28, packed29, packed30, packed31, v361);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v89) {
+        const u32 v362 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v362); step += 2) {
+          // Scores: queries times keys.
+          const u32 v363 = lane >> 4;
+          const u32 v364 = step * 4352;
+          const u32 key_row = ((lane & 7) + v363 * 8) * 272 + ((lane >> 3) & 1) * 16 + v364;
+          u32 v365, v366, v367, v368;
+          ldmatrix<65536>(v365, v366, v367, v368, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v365, v366, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v367, v368, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v369, v370, v371, v372;
+          ldmatrix<69888>(v369, v370, v371, v372, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v369, v370, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v371, v372, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v373, v374, v375, v376;
+          ldmatrix<65568>(v373, v374, v375, v376, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v373, v374, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v375, v376, s1_0, s1_1, s1_2, s1_3);
+          u32 v377, v378, v379, v380;
+          ldmatrix<69920>(v377, v378, v379, v380, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v377, v378, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v379, v380, s3_0, s3_1, s3_2, s3_3);
+          u32 v381, v382, v383, v384;
+          ldmatrix<65600>(v381, v382, v383, v384, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v381, v382, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v383, v384, s1_0, s1_1, s1_2, s1_3);
+          u32 v385, v386, v387, v388;
+          ldmatrix<69952>(v385, v386, v387, v388, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v385, v386, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v387, v388, s3_0, s3_1, s3_2, s3_3);
+          u32 v389, v390, v391, v392;
+          ldmatrix<65632>(v389, v390, v391, v392, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v389, v390, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v391, v392, s1_0, s1_1, s1_2, s1_3);
+          u32 v393, v394, v395, v396;
+          ldmatrix<69984>(v393, v394, v395, v396, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v393, v394, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v395, v396, s3_0, s3_1, s3_2, s3_3);
+          u32 v397, v398, v399, v400;
+          ldmatrix<65664>(v397, v398, v399, v400, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v397, v398, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v399, v400, s1_0, s1_1, s1_2, s1_3);
+          u32 v401, v402, v403, v404;
+          ldmatrix<70016>(v401, v402, v403, v404, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v401, v402, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v403, v404, s3_0, s3_1, s3_2, s3_3);
+          u32 v405, v406, v407, v408;
+          ldmatrix<65696>(v405, v406, v407, v408, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v405, v406, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v407, v408, s1_0, s1_1, s1_2, s1_3);
+          u32 v409, v410, v411, v412;
+          ldmatrix<70048>(v409, v410, v411, v412, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v409, v410, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v411, v412, s3_0, s3_1, s3_2, s3_3);
+          u32 v413, v414, v415, v416;
+          ldmatrix<65728>(v413, v414, v415, v416, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v413, v414, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v415, v416, s1_0, s1_1, s1_2, s1_3);
+          u32 v417, v418, v419, v420;
+          ldmatrix<70080>(v417, v418, v419, v420, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v417, v418, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v419, v420, s3_0, s3_1, s3_2, s3_3);
+          u32 v421, v422, v423, v424;
+          ldmatrix<65760>(v421, v422, v423, v424, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v421, v422, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v423, v424, s1_0, s1_1, s1_2, s1_3);
+          u32 v425, v426, v427, v428;
+          ldmatrix<70112>(v425, v426, v427, v428, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v425, v426, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v427, v428, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v429 = rcp(softcap) * 2.88539f;
+            const float v430 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v429) + 1.0f), v430, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v429) + 1.0f), v430, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v429) + 1.0f), v430, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v429) + 1.0f), v430, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v429) + 1.0f), v430, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v429) + 1.0f), v430, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v429) + 1.0f), v430, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v429) + 1.0f), v430, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v429) + 1.0f), v430, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v429) + 1.0f), v430, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v429) + 1.0f), v430, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v429) + 1.0f), v430, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v429) + 1.0f), v430, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v429) + 1.0f), v430, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v429) + 1.0f), v430, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v429) + 1.0f), v430, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v431 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v431) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v432 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v433 = t * 2;
+            const u32 v434 = 32 - ((v432 >> 3) * 2 + imin(imax((v432 & 7) - v433, 0), 2));
+            const u32 v435 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v436 = 32 - ((v435 >> 3) * 2 + imin(imax((v435 & 7) - v433, 0), 2));
+            const u32 v437 = funnel_shr(0xffffffffu, 0, v436);
+            const u32 v438 = sink_shift * 16;
+            const u32 v439 = v23 * 16;
+            const u32 v440 = v24 * 16;
+            const u32 v441 = imin(imax(imax(v439, v34) - v438 - first_token, 0), 32);
+            const u32 v442 = 32 - ((v441 >> 3) * 2 + imin(imax((v441 & 7) - v433, 0), 2));
+            const u32 v443 = imin(imax(imin(v440, v33) - v438 - first_token, 0), 32);
+            const u32 v444 = 32 - ((v443 >> 3) * 2 + imin(imax((v443 & 7) - v433, 0), 2));
+            const u32 v445 = funnel_shr(0xffffffffu, 0, v444);
+            const u32 v446 = (funnel_shr(0xffffffffu, 0, v442) ^ 0xffffffff) & v445;
+            const u32 v447 = ((funnel_shr(0xffffffffu, 0, v434) ^ 0xffffffff) & v437) | v446;
+            const u32 v448 = imin(imax(v42 - first_token, 0), 32);
+            const u32 v449 = 32 - ((v448 >> 3) * 2 + imin(imax((v448 & 7) - v433, 0), 2));
+            const u32 v450 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v451 = 32 - ((v450 >> 3) * 2 + imin(imax((v450 & 7) - v433, 0), 2));
+            const u32 v452 = funnel_shr(0xffffffffu, 0, v451);
+            const u32 seen0 = v447 | ((funnel_shr(0xffffffffu, 0, v449) ^ 0xffffffff) & v452);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v453 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v454 = 32 - ((v453 >> 3) * 2 + imin(imax((v453 & 7) - v433, 0), 2));
+            const u32 v455 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v456 = 32 - ((v455 >> 3) * 2 + imin(imax((v455 & 7) - v433, 0), 2));
+            const u32 v457 = funnel_shr(0xffffffffu, 0, v456);
+            const u32 v458 = imin(imax(imax(v439, v29) - v438 - first_token, 0), 32);
+            const u32 v459 = 32 - ((v458 >> 3) * 2 + imin(imax((v458 & 7) - v433, 0), 2));
+            const u32 v460 = imin(imax(imin(v440, v26) - v438 - first_token, 0), 32);
+            const u32 v461 = 32 - ((v460 >> 3) * 2 + imin(imax((v460 & 7) - v433, 0), 2));
+            const u32 v462 = funnel_shr(0xffffffffu, 0, v461);
+            const u32 v463 = (funnel_shr(0xffffffffu, 0, v459) ^ 0xffffffff) & v462;
+            const u32 v464 = ((funnel_shr(0xffffffffu, 0, v454) ^ 0xffffffff) & v457) | v463;
+            const u32 v465 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v466 = 32 - ((v465 >> 3) * 2 + imin(imax((v465 & 7) - v433, 0), 2));
+            const u32 v467 = imin(imax(v41 - first_token, 0), 32);
+            const u32 v468 = 32 - ((v467 >> 3) * 2 + imin(imax((v467 & 7) - v433, 0), 2));
+            const u32 v469 = funnel_shr(0xffffffffu, 0, v468);
+            const u32 seen1 = v464 | ((funnel_shr(0xffffffffu, 0, v466) ^ 0xffffffff) & v469);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v470 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v470);
+          const float v471 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v471);
+          const bool v472 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v472) {
+            // Raise the references.
+            const u32 v473 = shfl_xor(as_int(highest0), 1);
+            const float v474 = fmaxf(highest0, as_float(v473));
+            const u32 v475 = shfl_xor(as_int(v474), 2);
+            const float raised = fmaxf(fmaxf(v474, as_float(v475)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v476 = shfl_xor(as_int(highest1), 1);
+            const float v477 = fmaxf(highest1, as_float(v476));
+            const u32 v478 = shfl_xor(as_int(v477), 2);
+            const float raised_2 = fmaxf(fmaxf(v477, as_float(v478)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v479 = ex2(s0_0 - reference0);
+          const float v480 = ex2(s0_1 - reference0);
+          const float v481 = ex2(s1_0 - reference0);
+          const float v482 = ex2(s1_1 - reference0);
+          const float v483 = ex2(s2_0 - reference0);
+          const float v484 = ex2(s2_1 - reference0);
+          const float v485 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v479 + v480 + v481 + v482 + v483 + v484 + v485;
+          const float v486 = ex2(s3_1 - reference0);
+          sum0 += v486;
+          const float v487 = ex2(s0_2 - reference1);
+          const float v488 = ex2(s0_3 - reference1);
+          const float v489 = ex2(s1_2 - reference1);
+          const float v490 = ex2(s1_3 - reference1);
+          const float v491 = ex2(s2_2 - reference1);
+          const float v492 = ex2(s2_3 - reference1);
+          const float v493 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v487 + v488 + v489 + v490 + v491 + v492 + v493;
+          const float v494 = ex2(s3_3 - reference1);
+          sum1 += v494;
+          const u32 v495 = pack_f16(v479, v480);
+          const u32 v496 = pack_f16(v487, v488);
+          const u32 v497 = pack_f16(v481, v482);
+          const u32 v498 = pack_f16(v489, v490);
+          const u32 v499 = pack_f16(v483, v484);
+          const u32 v500 = pack_f16(v491, v492);
+          const u32 v501 = pack_f16(v485, v486);
+          const u32 v502 = pack_f16(v493, v494);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v363 * 16 + v364;
+          u32 v503, v504, v505, v506;
+          ldmatrix_trans<82944>(v503, v504, v505, v506, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v495, v496, v497, v498, v503, v504, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v495, v496, v497, v498, v505, v506, out1_0, out1_1, out1_2, out1_3);
+          u32 v507, v508, v509, v510;
+          ldmatrix_trans<82976>(v507, v508, v509, v510, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v495, v496, v497, v498, v507, v508, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v495, v496, v497, v498, v509, v510, out3_0, out3_1, out3_2, out3_3);
+          u32 v511, v512, v513, v514;
+          ldmatrix_trans<83008>(v511, v512, v513, v514, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v495, v496, v497, v498, v511, v512, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v495, v496, v497, v498, v513, v514, out5_0, out5_1, out5_2, out5_3);
+          u32 v515, v516, v517, v518;
+          ldmatrix_trans<83040>(v515, v516, v517, v518, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v495, v496, v497, v498, v515, v516, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v495, v496, v497, v498, v517, v518, out7_0, out7_1, out7_2, out7_3);
+          u32 v519, v520, v521, v522;
+          ldmatrix_trans<83072>(v519, v520, v521, v522, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v495, v496, v497, v498, v519, v520, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v495, v496, v497, v498, v521, v522, out9_0, out9_1, out9_2, out9_3);
+          u32 v523, v524, v525, v526;
+          ldmatrix_trans<83104>(v523, v524, v525, v526, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v495, v496, v497, v498, v523, v524, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v495, v496, v497, v498, v525, v526, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v527, v528, v529, v530;
+          ldmatrix_trans<83136>(v527, v528, v529, v530, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v495, v496, v497, v498, v527, v528, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v495, v496, v497, v498, v529, v530, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v531, v532, v533, v534;
+          ldmatrix_trans<83168>(v531, v532, v533, v534, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v495, v496, v497, v498, v531, v532, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v495, v496, v497, v498, v533, v534, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v535, v536, v537, v538;
+          ldmatrix_trans<87296>(v535, v536, v537, v538, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v499, v500, v501, v502, v535, v536, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v499, v500, v501, v502, v537, v538, out1_0, out1_1, out1_2, out1_3);
+          u32 v539, v540, v541, v542;
+          ldmatrix_trans<87328>(v539, v540, v541, v542, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v499, v500, v501, v502, v539, v540, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v499, v500, v501, v502, v541, v542, out3_0, out3_1, out3_2, out3_3);
+          u32 v543, v544, v545, v546;
+          ldmatrix_trans<87360>(v543, v544, v545, v546, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v499, v500, v501, v502, v543, v544, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v499, v500, v501, v502, v545, v546, out5_0, out5_1, out5_2, out5_3);
+          u32 v547, v548, v549, v550;
+          ldmatrix_trans<87392>(v547, v548, v549, v550, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v499, v500, v501, v502, v547, v548, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v499, v500, v501, v502, v549, v550, out7_0, out7_1, out7_2, out7_3);
+          u32 v551, v552, v553, v554;
+          ldmatrix_trans<87424>(v551, v552, v553, v554, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v499, v500, v501, v502, v551, v552, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v499, v500, v501, v502, v553, v554, out9_0, out9_1, out9_2, out9_3);
+          u32 v555, v556, v557, v558;
+          ldmatrix_trans<87456>(v555, v556, v557, v558, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v499, v500, v501, v502, v555, v556, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v499, v500, v501, v502, v557, v558, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v559, v560, v561, v562;
+          ldmatrix_trans<87488>(v559, v560, v561, v562, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v499, v500, v501, v502, v559, v560, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v499, v500, v501, v502, v561, v562, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v563, v564, v565, v566;
+          ldmatrix_trans<87520>(v563, v564, v565, v566, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v499, v500, v501, v502, v563, v564, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v499, v500, v501, v502, v565, v566, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v566 = row == 0;
-      const float v567 = v566 ? reference0 : reference1;
-      const float v568 = v566 ? sum0 : sum1;
-      const u32 v569 = shfl_xor(as_int(v568), 1);
-      const float v570 = v568 + as_float(v569);
-      const u32 v571 = shfl_xor(as_int(v570), 2);
-      const float total = v570 + as_float(v571);
-      const float v572 = v566 ? out0_0 : out0_2;
-      const float v573 = v566 ? out0_1 : out0_3;
-      const float v574 = v566 ? out1_0 : out1_2;
-      const float v575 = v566 ? out1_1 : out1_3;
-      const float v576 = v566 ? out2_0 : out2_2;
-      const float v577 = v566 ? out2_1 : out2_3;
-      const float v578 = v566 ? out3_0 : out3_2;
-      const float v579 = v566 ? out3_1 : out3_3;
-      const float v580 = v566 ? out4_0 : out4_2;
-      const float v581 = v566 ? out4_1 : out4_3;
-      const float v582 = v566 ? out5_0 : out5_2;
-      const float v583 = v566 ? out5_1 : out5_3;
-      const float v584 = v566 ? out6_0 : out6_2;
-      const float v585 = v566 ? out6_1 : out6_3;
-      const float v586 = v566 ? out7_0 : out7_2;
-      const float v587 = v566 ? out7_1 : out7_3;
-      const float v588 = v566 ? out8_0 : out8_2;
-      const float v589 = v566 ? out8_1 : out8_3;
-      const float v590 = v566 ? out9_0 : out9_2;
-      const float v591 = v566 ? out9_1 : out9_3;
-      const float v592 = v566 ? out10_0 : out10_2;
-      const float v593 = v566 ? out10_1 : out10_3;
-      const float v594 = v566 ? out11_0 : out11_2;
-      const float v595 = v566 ? out11_1 : out11_3;
-      const float v596 = v566 ? out12_0 : out12_2;
-      const float v597 = v566 ? out12_1 : out12_3;
-      const float v598 = v566 ? out13_0 : out13_2;
-      const float v599 = v566 ? out13_1 : out13_3;
-      const float v600 = v566 ? out14_0 : out14_2;
-      const float v601 = v566 ? out14_1 : out14_3;
-      const float v602 = v566 ? out15_0 : out15_2;
-      const float v603 = v566 ? out15_1 : out15_3;
+      const bool v567 = row == 0;
+      const float v568 = v567 ? reference0 : reference1;
+      const float v569 = v567 ? sum0 : sum1;
+      const u32 v570 = shfl_xor(as_int(v569), 1);
+      const float v571 = v569 + as_float(v570);
+      const u32 v572 = shfl_xor(as_int(v571), 2);
+      const float total = v571 + as_float(v572);
+      const float v573 = v567 ? out0_0 : out0_2;
+      const float v574 = v567 ? out0_1 : out0_3;
+      const float v575 = v567 ? out1_0 : out1_2;
+      const float v576 = v567 ? out1_1 : out1_3;
+      const float v577 = v567 ? out2_0 : out2_2;
+      const float v578 = v567 ? out2_1 : out2_3;
+      const float v579 = v567 ? out3_0 : out3_2;
+      const float v580 = v567 ? out3_1 : out3_3;
+      const float v581 = v567 ? out4_0 : out4_2;
+      const float v582 = v567 ? out4_1 : out4_3;
+      const float v583 = v567 ? out5_0 : out5_2;
+      const float v584 = v567 ? out5_1 : out5_3;
+      const float v585 = v567 ? out6_0 : out6_2;
+      const float v586 = v567 ? out6_1 : out6_3;
+      const float v587 = v567 ? out7_0 : out7_2;
+      const float v588 = v567 ? out7_1 : out7_3;
+      const float v589 = v567 ? out8_0 : out8_2;
+      const float v590 = v567 ? out8_1 : out8_3;
+      const float v591 = v567 ? out9_0 : out9_2;
+      const float v592 = v567 ? out9_1 : out9_3;
+      const float v593 = v567 ? out10_0 : out10_2;
+      const float v594 = v567 ? out10_1 : out10_3;
+      const float v595 = v567 ? out11_0 : out11_2;
+      const float v596 = v567 ? out11_1 : out11_3;
+      const float v597 = v567 ? out12_0 : out12_2;
+      const float v598 = v567 ? out12_1 : out12_3;
+      const float v599 = v567 ? out13_0 : out13_2;
+      const float v600 = v567 ? out13_1 : out13_3;
+      const float v601 = v567 ? out14_0 : out14_2;
+      const float v602 = v567 ? out14_1 : out14_3;
+      const float v603 = v567 ? out15_0 : out15_2;
+      const float v604 = v567 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v604 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v604, as_int(v572), as_int(v573));
-        store2<32>(v604, as_int(v574), as_int(v575));
-        store2<64>(v604, as_int(v576), as_int(v577));
-        store2<96>(v604, as_int(v578), as_int(v579));
-        store2<128>(v604, as_int(v580), as_int(v581));
-        store2<160>(v604, as_int(v582), as_int(v583));
-        store2<192>(v604, as_int(v584), as_int(v585));
-        store2<224>(v604, as_int(v586), as_int(v587));
-        store2<256>(v604, as_int(v588), as_int(v589));
-        store2<288>(v604, as_int(v590), as_int(v591));
-        store2<320>(v604, as_int(v592), as_int(v593));
-        store2<352>(v604, as_int(v594), as_int(v595));
-        store2<384>(v604, as_int(v596), as_int(v597));
-        store2<416>(v604, as_int(v598), as_int(v599));
-        store2<448>(v604, as_int(v600), as_int(v601));
-        store2<480>(v604, as_int(v602), as_int(v603));
+        char* v605 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v605, as_int(v573), as_int(v574));
+        store2<32>(v605, as_int(v575), as_int(v576));
+        store2<64>(v605, as_int(v577), as_int(v578));
+        store2<96>(v605, as_int(v579), as_int(v580));
+        store2<128>(v605, as_int(v581), as_int(v582));
+        store2<160>(v605, as_int(v583), as_int(v584));
+        store2<192>(v605, as_int(v585), as_int(v586));
+        store2<224>(v605, as_int(v587), as_int(v588));
+        store2<256>(v605, as_int(v589), as_int(v590));
+        store2<288>(v605, as_int(v591), as_int(v592));
+        store2<320>(v605, as_int(v593), as_int(v594));
+        store2<352>(v605, as_int(v595), as_int(v596));
+        store2<384>(v605, as_int(v597), as_int(v598));
+        store2<416>(v605, as_int(v599), as_int(v600));
+        store2<448>(v605, as_int(v601), as_int(v602));
+        store2<480>(v605, as_int(v603), as_int(v604));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v567), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v568), as_int(total));
         }
       }
     }

@@ -298,1040 +298,901 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_int8_p16(
     const u32 v68 = load1<224>(v38);
     const u32 v69 = load1<240>(v36);
     const u32 v70 = load1<240>(v38);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v71 = warp >> 1;
-        const u32 v72 = recent_end - 1;
-        const u32 index = imin(first + 4 + v71, v72);
-        const bool v73 = int(index) < int(cold_end);
-        const u32 v74 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v75 = index + (v73 ? cold_shift : v74);
-        const u32 v76 = load1(tables + u64((v73 ? cold_table : exact_table) + v75) * 4);
-        const bool v77 = 0 <= int(first);
-        if (v77) {
-          barrier();
+    const u32 v71 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v71; int(first) < int(recent_end); first += 4) {
+      const u32 v72 = warp >> 1;
+      const u32 v73 = recent_end - 1;
+      const u32 index = imin(first + 4 + v72, v73);
+      const bool v74 = int(index) < int(cold_end);
+      const u32 v75 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v76 = index + (v74 ? cold_shift : v75);
+      const u32 v77 = load1(tables + u64((v74 ? cold_table : exact_table) + v76) * 4);
+      const bool v78 = 0 <= int(first);
+      if (v78) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v71, v72);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v78 = prmt(packed0, 0, 0x4140) | 0x64006400;
-              const u32 v79 = prmt(packed0, 0, 0x4342) | 0x64006400;
-              const float v80 = as_float(packed16 << 16);
-              const float v81 = as_float(packed16 & 0xffff0000);
-              const float v82 = as_float(packed17 << 16);
-              const float v83 = as_float(packed17 & 0xffff0000);
-              float v84, v85;
-              unpack_f16(v84, v85, fma_f16(v78, 0x3c003c00u, 0xe480e480u));
-              float v86, v87;
-              unpack_f16(v86, v87, fma_f16(v79, 0x3c003c00u, 0xe480e480u));
-              const u32 v88 = prmt(packed1, 0, 0x4140) | 0x64006400;
-              const u32 v89 = prmt(packed1, 0, 0x4342) | 0x64006400;
-              float v90, v91;
-              unpack_f16(v90, v91, fma_f16(v88, 0x3c003c00u, 0xe480e480u));
-              float v92, v93;
-              unpack_f16(v92, v93, fma_f16(v89, 0x3c003c00u, 0xe480e480u));
-              const u32 v94 = prmt(packed2, 0, 0x4140) | 0x64006400;
-              const u32 v95 = prmt(packed2, 0, 0x4342) | 0x64006400;
-              const float v96 = as_float(packed18 << 16);
-              const float v97 = as_float(packed18 & 0xffff0000);
-              const float v98 = as_float(packed19 << 16);
-              const float v99 = as_float(packed19 & 0xffff0000);
-              float v100, v101;
-              unpack_f16(v100, v101, fma_f16(v94, 0x3c003c00u, 0xe480e480u));
-              float v102, v103;
-              unpack_f16(v102, v103, fma_f16(v95, 0x3c003c00u, 0xe480e480u));
-              const u32 v104 = prmt(packed3, 0, 0x4140) | 0x64006400;
-              const u32 v105 = prmt(packed3, 0, 0x4342) | 0x64006400;
-              float v106, v107;
-              unpack_f16(v106, v107, fma_f16(v104, 0x3c003c00u, 0xe480e480u));
-              float v108, v109;
-              unpack_f16(v108, v109, fma_f16(v105, 0x3c003c00u, 0xe480e480u));
-              const u32 v110 = prmt(packed4, 0, 0x4140) | 0x64006400;
-              const u32 v111 = prmt(packed4, 0, 0x4342) | 0x64006400;
-              const float v112 = as_float(packed20 << 16);
-              const float v113 = as_float(packed20 & 0xffff0000);
-              const float v114 = as_float(packed21 << 16);
-              const float v115 = as_float(packed21 & 0xffff0000);
-              float v116, v117;
-              unpack_f16(v116, v117, fma_f16(v110, 0x3c003c00u, 0xe480e480u));
-              float v118, v119;
-              unpack_f16(v118, v119, fma_f16(v111, 0x3c003c00u, 0xe480e480u));
-              const u32 v120 = prmt(packed5, 0, 0x4140) | 0x64006400;
-              const u32 v121 = prmt(packed5, 0, 0x4342) | 0x64006400;
-              float v122, v123;
-              unpack_f16(v122, v123, fma_f16(v120, 0x3c003c00u, 0xe480e480u));
-              float v124, v125;
-              unpack_f16(v124, v125, fma_f16(v121, 0x3c003c00u, 0xe480e480u));
-              const u32 v126 = prmt(packed6, 0, 0x4140) | 0x64006400;
-              const u32 v127 = prmt(packed6, 0, 0x4342) | 0x64006400;
-              const float v128 = as_float(packed22 << 16);
-              const float v129 = as_float(packed22 & 0xffff0000);
-              const float v130 = as_float(packed23 << 16);
-              const float v131 = as_float(packed23 & 0xffff0000);
-              float v132, v133;
-              unpack_f16(v132, v133, fma_f16(v126, 0x3c003c00u, 0xe480e480u));
-              float v134, v135;
-              unpack_f16(v134, v135, fma_f16(v127, 0x3c003c00u, 0xe480e480u));
-              const u32 v136 = prmt(packed7, 0, 0x4140) | 0x64006400;
-              const u32 v137 = prmt(packed7, 0, 0x4342) | 0x64006400;
-              float v138, v139;
-              unpack_f16(v138, v139, fma_f16(v136, 0x3c003c00u, 0xe480e480u));
-              float v140, v141;
-              unpack_f16(v140, v141, fma_f16(v137, 0x3c003c00u, 0xe480e480u));
-              const u32 v142 = prmt(packed8, 0, 0x4140) | 0x64006400;
-              const u32 v143 = prmt(packed8, 0, 0x4342) | 0x64006400;
-              float v144, v145;
-              unpack_f16(v144, v145, fma_f16(v142, 0x3c003c00u, 0xe480e480u));
-              float v146, v147;
-              unpack_f16(v146, v147, fma_f16(v143, 0x3c003c00u, 0xe480e480u));
-              const u32 v148 = prmt(packed9, 0, 0x4140) | 0x64006400;
-              const u32 v149 = prmt(packed9, 0, 0x4342) | 0x64006400;
-              float v150, v151;
-              unpack_f16(v150, v151, fma_f16(v148, 0x3c003c00u, 0xe480e480u));
-              float v152, v153;
-              unpack_f16(v152, v153, fma_f16(v149, 0x3c003c00u, 0xe480e480u));
-              const u32 v154 = prmt(packed10, 0, 0x4140) | 0x64006400;
-              const u32 v155 = prmt(packed10, 0, 0x4342) | 0x64006400;
-              float v156, v157;
-              unpack_f16(v156, v157, fma_f16(v154, 0x3c003c00u, 0xe480e480u));
-              float v158, v159;
-              unpack_f16(v158, v159, fma_f16(v155, 0x3c003c00u, 0xe480e480u));
-              const u32 v160 = prmt(packed11, 0, 0x4140) | 0x64006400;
-              const u32 v161 = prmt(packed11, 0, 0x4342) | 0x64006400;
-              float v162, v163;
-              unpack_f16(v162, v163, fma_f16(v160, 0x3c003c00u, 0xe480e480u));
-              float v164, v165;
-              unpack_f16(v164, v165, fma_f16(v161, 0x3c003c00u, 0xe480e480u));
-              const u32 v166 = prmt(packed12, 0, 0x4140) | 0x64006400;
-              const u32 v167 = prmt(packed12, 0, 0x4342) | 0x64006400;
-              float v168, v169;
-              unpack_f16(v168, v169, fma_f16(v166, 0x3c003c00u, 0xe480e480u));
-              float v170, v171;
-              unpack_f16(v170, v171, fma_f16(v167, 0x3c003c00u, 0xe480e480u));
-              const u32 v172 = prmt(packed13, 0, 0x4140) | 0x64006400;
-              const u32 v173 = prmt(packed13, 0, 0x4342) | 0x64006400;
-              float v174, v175;
-              unpack_f16(v174, v175, fma_f16(v172, 0x3c003c00u, 0xe480e480u));
-              float v176, v177;
-              unpack_f16(v176, v177, fma_f16(v173, 0x3c003c00u, 0xe480e480u));
-              const u32 v178 = prmt(packed14, 0, 0x4140) | 0x64006400;
-              const u32 v179 = prmt(packed14, 0, 0x4342) | 0x64006400;
-              float v180, v181;
-              unpack_f16(v180, v181, fma_f16(v178, 0x3c003c00u, 0xe480e480u));
-              float v182, v183;
-              unpack_f16(v182, v183, fma_f16(v179, 0x3c003c00u, 0xe480e480u));
-              const u32 v184 = prmt(packed15, 0, 0x4140) | 0x64006400;
-              const u32 v185 = prmt(packed15, 0, 0x4342) | 0x64006400;
-              float v186, v187;
-              unpack_f16(v186, v187, fma_f16(v184, 0x3c003c00u, 0xe480e480u));
-              float v188, v189;
-              unpack_f16(v188, v189, fma_f16(v185, 0x3c003c00u, 0xe480e480u));
-              const u32 corner = (v71 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2(corner, finite_f16(pack_f16(__fmul_rn(v84, v80) + v82, __fmul_rn(v85, v80) + v82)),
-                  finite_f16(pack_f16(__fmul_rn(v86, v80) + v82, __fmul_rn(v87, v80) + v82)));
-              store_shared2<32>(corner, finite_f16(pack_f16(__fmul_rn(v90, v80) + v82, __fmul_rn(v91, v80) + v82)),
-                  finite_f16(pack_f16(__fmul_rn(v92, v80) + v82, __fmul_rn(v93, v80) + v82)));
-              store_shared2<64>(corner, finite_f16(pack_f16(__fmul_rn(v100, v96) + v98, __fmul_rn(v101, v96) + v98)),
-                  finite_f16(pack_f16(__fmul_rn(v102, v96) + v98, __fmul_rn(v103, v96) + v98)));
-              store_shared2<96>(corner, finite_f16(pack_f16(__fmul_rn(v106, v96) + v98, __fmul_rn(v107, v96) + v98)),
-                  finite_f16(pack_f16(__fmul_rn(v108, v96) + v98, __fmul_rn(v109, v96) + v98)));
-              store_shared2<128>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v116, v112) + v114, __fmul_rn(v117, v112) + v114)),
-                  finite_f16(pack_f16(__fmul_rn(v118, v112) + v114, __fmul_rn(v119, v112) + v114)));
-              store_shared2<160>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v122, v112) + v114, __fmul_rn(v123, v112) + v114)),
-                  finite_f16(pack_f16(__fmul_rn(v124, v112) + v114, __fmul_rn(v125, v112) + v114)));
-              store_shared2<192>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v132, v128) + v130, __fmul_rn(v133, v128) + v130)),
-                  finite_f16(pack_f16(__fmul_rn(v134, v128) + v130, __fmul_rn(v135, v128) + v130)));
-              store_shared2<224>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v138, v128) + v130, __fmul_rn(v139, v128) + v130)),
-                  finite_f16(pack_f16(__fmul_rn(v140, v128) + v130, __fmul_rn(v141, v128) + v130)));
-              store_shared2<2176>(corner, finite_f16(pack_f16(__fmul_rn(v144, v81) + v83, __fmul_rn(v145, v81) + v83)),
-                  finite_f16(pack_f16(__fmul_rn(v146, v81) + v83, __fmul_rn(v147, v81) + v83)));
-              store_shared2<2208>(corner, finite_f16(pack_f16(__fmul_rn(v150, v81) + v83, __fmul_rn(v151, v81) + v83)),
-                  finite_f16(pack_f16(__fmul_rn(v152, v81) + v83, __fmul_rn(v153, v81) + v83)));
-              store_shared2<2240>(corner, finite_f16(pack_f16(__fmul_rn(v156, v97) + v99, __fmul_rn(v157, v97) + v99)),
-                  finite_f16(pack_f16(__fmul_rn(v158, v97) + v99, __fmul_rn(v159, v97) + v99)));
-              store_shared2<2272>(corner, finite_f16(pack_f16(__fmul_rn(v162, v97) + v99, __fmul_rn(v163, v97) + v99)),
-                  finite_f16(pack_f16(__fmul_rn(v164, v97) + v99, __fmul_rn(v165, v97) + v99)));
-              store_shared2<2304>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v168, v113) + v115, __fmul_rn(v169, v113) + v115)),
-                  finite_f16(pack_f16(__fmul_rn(v170, v113) + v115, __fmul_rn(v171, v113) + v115)));
-              store_shared2<2336>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v174, v113) + v115, __fmul_rn(v175, v113) + v115)),
-                  finite_f16(pack_f16(__fmul_rn(v176, v113) + v115, __fmul_rn(v177, v113) + v115)));
-              store_shared2<2368>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v180, v129) + v131, __fmul_rn(v181, v129) + v131)),
-                  finite_f16(pack_f16(__fmul_rn(v182, v129) + v131, __fmul_rn(v183, v129) + v131)));
-              store_shared2<2400>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v186, v129) + v131, __fmul_rn(v187, v129) + v131)),
-                  finite_f16(pack_f16(__fmul_rn(v188, v129) + v131, __fmul_rn(v189, v129) + v131)));
-            } else {
-              const u32 corner = (v71 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2(corner, packed0, packed1);
-              store_shared2<32>(corner, packed2, packed3);
-              store_shared2<64>(corner, packed4, packed5);
-              store_shared2<96>(corner, packed6, packed7);
-              store_shared2<128>(corner, packed8, packed9);
-              store_shared2<160>(corner, packed10, packed11);
-              store_shared2<192>(corner, packed12, packed13);
-              store_shared2<224>(corner, packed14, packed15);
-              store_shared2<2176>(corner, packed16, packed17);
-              store_shared2<2208>(corner, packed18, packed19);
-              store_shared2<2240>(corner, packed20, packed21);
-              store_shared2<2272>(corner, packed22, packed23);
-              store_shared2<2304>(corner, packed24, packed25);
-              store_shared2<2336>(corner, packed26, packed27);
-              store_shared2<2368>(corner, packed28, packed29);
-              store_shared2<2400>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v71, v72);
-            const bool v190 = int(index_2) < int(cold_end);
-            if (v190) {
-              const u32 v191 = prmt(packed0, 0, 0x4140) | 0x64006400;
-              const u32 v192 = prmt(packed0, 0, 0x4342) | 0x64006400;
-              const u32 v193 = t * 2;
-              const u32 v194 = (v193 & 7) * 4;
-              const u32 v195 = shfl(packed16, v194);
-              const u32 v196 = shfl(packed17, v194);
-              const float v197 = as_float(v195 << 16);
-              const float v198 = as_float(v195 & 0xffff0000);
-              const float v199 = as_float(v196 << 16);
-              const float v200 = as_float(v196 & 0xffff0000);
-              float v201, v202;
-              unpack_f16(v201, v202, fma_f16(v191, 0x3c003c00u, 0xe480e480u));
-              float v203, v204;
-              unpack_f16(v203, v204, fma_f16(v192, 0x3c003c00u, 0xe480e480u));
-              const u32 v205 = prmt(packed1, 0, 0x4140) | 0x64006400;
-              const u32 v206 = prmt(packed1, 0, 0x4342) | 0x64006400;
-              const u32 v207 = ((v193 + 1) & 7) * 4;
-              const u32 v208 = shfl(packed16, v207);
-              const u32 v209 = shfl(packed17, v207);
-              const float v210 = as_float(v208 << 16);
-              const float v211 = as_float(v208 & 0xffff0000);
-              const float v212 = as_float(v209 << 16);
-              const float v213 = as_float(v209 & 0xffff0000);
-              float v214, v215;
-              unpack_f16(v214, v215, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
-              float v216, v217;
-              unpack_f16(v216, v217, fma_f16(v206, 0x3c003c00u, 0xe480e480u));
-              const u32 v218 = prmt(packed2, 0, 0x4140) | 0x64006400;
-              const u32 v219 = prmt(packed2, 0, 0x4342) | 0x64006400;
-              const u32 v220 = shfl(packed18, v194);
-              const u32 v221 = shfl(packed19, v194);
-              const float v222 = as_float(v220 << 16);
-              const float v223 = as_float(v220 & 0xffff0000);
-              const float v224 = as_float(v221 << 16);
-              const float v225 = as_float(v221 & 0xffff0000);
-              float v226, v227;
-              unpack_f16(v226, v227, fma_f16(v218, 0x3c003c00u, 0xe480e480u));
-              float v228, v229;
-              unpack_f16(v228, v229, fma_f16(v219, 0x3c003c00u, 0xe480e480u));
-              const u32 v230 = prmt(packed3, 0, 0x4140) | 0x64006400;
-              const u32 v231 = prmt(packed3, 0, 0x4342) | 0x64006400;
-              const u32 v232 = shfl(packed18, v207);
-              const u32 v233 = shfl(packed19, v207);
-              const float v234 = as_float(v232 << 16);
-              const float v235 = as_float(v232 & 0xffff0000);
-              const float v236 = as_float(v233 << 16);
-              const float v237 = as_float(v233 & 0xffff0000);
-              float v238, v239;
-              unpack_f16(v238, v239, fma_f16(v230, 0x3c003c00u, 0xe480e480u));
-              float v240, v241;
-              unpack_f16(v240, v241, fma_f16(v231, 0x3c003c00u, 0xe480e480u));
-              const u32 v242 = prmt(packed4, 0, 0x4140) | 0x64006400;
-              const u32 v243 = prmt(packed4, 0, 0x4342) | 0x64006400;
-              const u32 v244 = shfl(packed20, v194);
-              const u32 v245 = shfl(packed21, v194);
-              const float v246 = as_float(v244 << 16);
-              const float v247 = as_float(v244 & 0xffff0000);
-              const float v248 = as_float(v245 << 16);
-              const float v249 = as_float(v245 & 0xffff0000);
-              float v250, v251;
-              unpack_f16(v250, v251, fma_f16(v242, 0x3c003c00u, 0xe480e480u));
-              float v252, v253;
-              unpack_f16(v252, v253, fma_f16(v243, 0x3c003c00u, 0xe480e480u));
-              const u32 v254 = prmt(packed5, 0, 0x4140) | 0x64006400;
-              const u32 v255 = prmt(packed5, 0, 0x4342) | 0x64006400;
-              const u32 v256 = shfl(packed20, v207);
-              const u32 v257 = shfl(packed21, v207);
-              const float v258 = as_float(v256 << 16);
-              const float v259 = as_float(v256 & 0xffff0000);
-              const float v260 = as_float(v257 << 16);
-              const float v261 = as_float(v257 & 0xffff0000);
-              float v262, v263;
-              unpack_f16(v262, v263, fma_f16(v254, 0x3c003c00u, 0xe480e480u));
-              float v264, v265;
-              unpack_f16(v264, v265, fma_f16(v255, 0x3c003c00u, 0xe480e480u));
-              const u32 v266 = prmt(packed6, 0, 0x4140) | 0x64006400;
-              const u32 v267 = prmt(packed6, 0, 0x4342) | 0x64006400;
-              const u32 v268 = shfl(packed22, v194);
-              const u32 v269 = shfl(packed23, v194);
-              const float v270 = as_float(v268 << 16);
-              const float v271 = as_float(v268 & 0xffff0000);
-              const float v272 = as_float(v269 << 16);
-              const float v273 = as_float(v269 & 0xffff0000);
-              float v274, v275;
-              unpack_f16(v274, v275, fma_f16(v266, 0x3c003c00u, 0xe480e480u));
-              float v276, v277;
-              unpack_f16(v276, v277, fma_f16(v267, 0x3c003c00u, 0xe480e480u));
-              const u32 v278 = prmt(packed7, 0, 0x4140) | 0x64006400;
-              const u32 v279 = prmt(packed7, 0, 0x4342) | 0x64006400;
-              const u32 v280 = shfl(packed22, v207);
-              const u32 v281 = shfl(packed23, v207);
-              const float v282 = as_float(v280 << 16);
-              const float v283 = as_float(v280 & 0xffff0000);
-              const float v284 = as_float(v281 << 16);
-              const float v285 = as_float(v281 & 0xffff0000);
-              float v286, v287;
-              unpack_f16(v286, v287, fma_f16(v278, 0x3c003c00u, 0xe480e480u));
-              float v288, v289;
-              unpack_f16(v288, v289, fma_f16(v279, 0x3c003c00u, 0xe480e480u));
-              const u32 v290 = prmt(packed8, 0, 0x4140) | 0x64006400;
-              const u32 v291 = prmt(packed8, 0, 0x4342) | 0x64006400;
-              float v292, v293;
-              unpack_f16(v292, v293, fma_f16(v290, 0x3c003c00u, 0xe480e480u));
-              float v294, v295;
-              unpack_f16(v294, v295, fma_f16(v291, 0x3c003c00u, 0xe480e480u));
-              const u32 v296 = prmt(packed9, 0, 0x4140) | 0x64006400;
-              const u32 v297 = prmt(packed9, 0, 0x4342) | 0x64006400;
-              float v298, v299;
-              unpack_f16(v298, v299, fma_f16(v296, 0x3c003c00u, 0xe480e480u));
-              float v300, v301;
-              unpack_f16(v300, v301, fma_f16(v297, 0x3c003c00u, 0xe480e480u));
-              const u32 v302 = prmt(packed10, 0, 0x4140) | 0x64006400;
-              const u32 v303 = prmt(packed10, 0, 0x4342) | 0x64006400;
-              float v304, v305;
-              unpack_f16(v304, v305, fma_f16(v302, 0x3c003c00u, 0xe480e480u));
-              float v306, v307;
-              unpack_f16(v306, v307, fma_f16(v303, 0x3c003c00u, 0xe480e480u));
-              const u32 v308 = prmt(packed11, 0, 0x4140) | 0x64006400;
-              const u32 v309 = prmt(packed11, 0, 0x4342) | 0x64006400;
-              float v310, v311;
-              unpack_f16(v310, v311, fma_f16(v308, 0x3c003c00u, 0xe480e480u));
-              float v312, v313;
-              unpack_f16(v312, v313, fma_f16(v309, 0x3c003c00u, 0xe480e480u));
-              const u32 v314 = prmt(packed12, 0, 0x4140) | 0x64006400;
-              const u32 v315 = prmt(packed12, 0, 0x4342) | 0x64006400;
-              float v316, v317;
-              unpack_f16(v316, v317, fma_f16(v314, 0x3c003c00u, 0xe480e480u));
-              float v318, v319;
-              unpack_f16(v318, v319, fma_f16(v315, 0x3c003c00u, 0xe480e480u));
-              const u32 v320 = prmt(packed13, 0, 0x4140) | 0x64006400;
-              const u32 v321 = prmt(packed13, 0, 0x4342) | 0x64006400;
-              float v322, v323;
-              unpack_f16(v322, v323, fma_f16(v320, 0x3c003c00u, 0xe480e480u));
-              float v324, v325;
-              unpack_f16(v324, v325, fma_f16(v321, 0x3c003c00u, 0xe480e480u));
-              const u32 v326 = prmt(packed14, 0, 0x4140) | 0x64006400;
-              const u32 v327 = prmt(packed14, 0, 0x4342) | 0x64006400;
-              float v328, v329;
-              unpack_f16(v328, v329, fma_f16(v326, 0x3c003c00u, 0xe480e480u));
-              float v330, v331;
-              unpack_f16(v330, v331, fma_f16(v327, 0x3c003c00u, 0xe480e480u));
-              const u32 v332 = prmt(packed15, 0, 0x4140) | 0x64006400;
-              const u32 v333 = prmt(packed15, 0, 0x4342) | 0x64006400;
-              float v334, v335;
-              unpack_f16(v334, v335, fma_f16(v332, 0x3c003c00u, 0xe480e480u));
-              float v336, v337;
-              unpack_f16(v336, v337, fma_f16(v333, 0x3c003c00u, 0xe480e480u));
-              const u32 corner = (v71 * 16 + v193) * 272 + g * 4 * 2;
-              store_shared2<17408>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v201, v197) + v199, __fmul_rn(v202, v197) + v199)),
-                  finite_f16(pack_f16(__fmul_rn(v203, v197) + v199, __fmul_rn(v204, v197) + v199)));
-              store_shared2<17680>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v214, v210) + v212, __fmul_rn(v215, v210) + v212)),
-                  finite_f16(pack_f16(__fmul_rn(v216, v210) + v212, __fmul_rn(v217, v210) + v212)));
-              store_shared2<17472>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v226, v222) + v224, __fmul_rn(v227, v222) + v224)),
-                  finite_f16(pack_f16(__fmul_rn(v228, v222) + v224, __fmul_rn(v229, v222) + v224)));
-              store_shared2<17744>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v238, v234) + v236, __fmul_rn(v239, v234) + v236)),
-                  finite_f16(pack_f16(__fmul_rn(v240, v234) + v236, __fmul_rn(v241, v234) + v236)));
-              store_shared2<17536>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v250, v246) + v248, __fmul_rn(v251, v246) + v248)),
-                  finite_f16(pack_f16(__fmul_rn(v252, v246) + v248, __fmul_rn(v253, v246) + v248)));
-              store_shared2<17808>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v262, v258) + v260, __fmul_rn(v263, v258) + v260)),
-                  finite_f16(pack_f16(__fmul_rn(v264, v258) + v260, __fmul_rn(v265, v258) + v260)));
-              store_shared2<17600>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v274, v270) + v272, __fmul_rn(v275, v270) + v272)),
-                  finite_f16(pack_f16(__fmul_rn(v276, v270) + v272, __fmul_rn(v277, v270) + v272)));
-              store_shared2<17872>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v286, v282) + v284, __fmul_rn(v287, v282) + v284)),
-                  finite_f16(pack_f16(__fmul_rn(v288, v282) + v284, __fmul_rn(v289, v282) + v284)));
-              store_shared2<19584>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v292, v198) + v200, __fmul_rn(v293, v198) + v200)),
-                  finite_f16(pack_f16(__fmul_rn(v294, v198) + v200, __fmul_rn(v295, v198) + v200)));
-              store_shared2<19856>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v298, v211) + v213, __fmul_rn(v299, v211) + v213)),
-                  finite_f16(pack_f16(__fmul_rn(v300, v211) + v213, __fmul_rn(v301, v211) + v213)));
-              store_shared2<19648>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v304, v223) + v225, __fmul_rn(v305, v223) + v225)),
-                  finite_f16(pack_f16(__fmul_rn(v306, v223) + v225, __fmul_rn(v307, v223) + v225)));
-              store_shared2<19920>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v310, v235) + v237, __fmul_rn(v311, v235) + v237)),
-                  finite_f16(pack_f16(__fmul_rn(v312, v235) + v237, __fmul_rn(v313, v235) + v237)));
-              store_shared2<19712>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v316, v247) + v249, __fmul_rn(v317, v247) + v249)),
-                  finite_f16(pack_f16(__fmul_rn(v318, v247) + v249, __fmul_rn(v319, v247) + v249)));
-              store_shared2<19984>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v322, v259) + v261, __fmul_rn(v323, v259) + v261)),
-                  finite_f16(pack_f16(__fmul_rn(v324, v259) + v261, __fmul_rn(v325, v259) + v261)));
-              store_shared2<19776>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v328, v271) + v273, __fmul_rn(v329, v271) + v273)),
-                  finite_f16(pack_f16(__fmul_rn(v330, v271) + v273, __fmul_rn(v331, v271) + v273)));
-              store_shared2<20048>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v334, v283) + v285, __fmul_rn(v335, v283) + v285)),
-                  finite_f16(pack_f16(__fmul_rn(v336, v283) + v285, __fmul_rn(v337, v283) + v285)));
-            } else {
-              const u32 v338 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v190 ? cold_shift : v338)) * 16;
-              const u32 v339 = t * 2;
-              const bool v340 = int(v339) < int(tokens);
-              const bool v341 = int(v339 + 1) < int(tokens);
-              const bool v342 = int(v339 + 8) < int(tokens);
-              const bool v343 = int(v339 + 9) < int(tokens);
-              const u32 corner = (v71 * 16 + v339) * 272 + g * 4 * 2;
-              store_shared2<17408>(corner, v340 ? packed0 : 0, v340 ? packed1 : 0);
-              store_shared2<17680>(corner, v341 ? packed2 : 0, v341 ? packed3 : 0);
-              store_shared2<17472>(corner, v340 ? packed4 : 0, v340 ? packed5 : 0);
-              store_shared2<17744>(corner, v341 ? packed6 : 0, v341 ? packed7 : 0);
-              store_shared2<17536>(corner, v340 ? packed8 : 0, v340 ? packed9 : 0);
-              store_shared2<17808>(corner, v341 ? packed10 : 0, v341 ? packed11 : 0);
-              store_shared2<17600>(corner, v340 ? packed12 : 0, v340 ? packed13 : 0);
-              store_shared2<17872>(corner, v341 ? packed14 : 0, v341 ? packed15 : 0);
-              store_shared2<19584>(corner, v342 ? packed16 : 0, v342 ? packed17 : 0);
-              store_shared2<19856>(corner, v343 ? packed18 : 0, v343 ? packed19 : 0);
-              store_shared2<19648>(corner, v342 ? packed20 : 0, v342 ? packed21 : 0);
-              store_shared2<19920>(corner, v343 ? packed22 : 0, v343 ? packed23 : 0);
-              store_shared2<19712>(corner, v342 ? packed24 : 0, v342 ? packed25 : 0);
-              store_shared2<19984>(corner, v343 ? packed26 : 0, v343 ? packed27 : 0);
-              store_shared2<19776>(corner, v342 ? packed28 : 0, v342 ? packed29 : 0);
-              store_shared2<20048>(corner, v343 ? packed30 : 0, v343 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v73) {
-            char* page = cold_first + u64(v76) * cold_stride;
-            char* v344 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v344);
-            load4<512>(packed4, packed5, packed6, packed7, v344);
-            load4<1024>(packed8, packed9, packed10, packed11, v344);
-            load4<1536>(packed12, packed13, packed14, packed15, v344);
-            char* v345 = page + u64(g) * 16;
-            load4<4096>(packed16, packed17, packed18, packed19, v345);
-            load4<4224>(packed20, packed21, packed22, packed23, v345);
+          const u32 index_2 = imin(first + v72, v73);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v79 = prmt(packed0, 0, 0x4140) | 0x64006400;
+            const u32 v80 = prmt(packed0, 0, 0x4342) | 0x64006400;
+            const float v81 = as_float(packed16 << 16);
+            const float v82 = as_float(packed16 & 0xffff0000);
+            const float v83 = as_float(packed17 << 16);
+            const float v84 = as_float(packed17 & 0xffff0000);
+            const u32 v85 = prmt(packed1, 0, 0x4140) | 0x64006400;
+            const u32 v86 = prmt(packed1, 0, 0x4342) | 0x64006400;
+            const u32 v87 = prmt(packed2, 0, 0x4140) | 0x64006400;
+            const u32 v88 = prmt(packed2, 0, 0x4342) | 0x64006400;
+            const float v89 = as_float(packed18 << 16);
+            const float v90 = as_float(packed18 & 0xffff0000);
+            const float v91 = as_float(packed19 << 16);
+            const float v92 = as_float(packed19 & 0xffff0000);
+            const u32 v93 = prmt(packed3, 0, 0x4140) | 0x64006400;
+            const u32 v94 = prmt(packed3, 0, 0x4342) | 0x64006400;
+            const u32 v95 = prmt(packed4, 0, 0x4140) | 0x64006400;
+            const u32 v96 = prmt(packed4, 0, 0x4342) | 0x64006400;
+            const float v97 = as_float(packed20 << 16);
+            const float v98 = as_float(packed20 & 0xffff0000);
+            const float v99 = as_float(packed21 << 16);
+            const float v100 = as_float(packed21 & 0xffff0000);
+            const u32 v101 = prmt(packed5, 0, 0x4140) | 0x64006400;
+            const u32 v102 = prmt(packed5, 0, 0x4342) | 0x64006400;
+            const u32 v103 = prmt(packed6, 0, 0x4140) | 0x64006400;
+            const u32 v104 = prmt(packed6, 0, 0x4342) | 0x64006400;
+            const float v105 = as_float(packed22 << 16);
+            const float v106 = as_float(packed22 & 0xffff0000);
+            const float v107 = as_float(packed23 << 16);
+            const float v108 = as_float(packed23 & 0xffff0000);
+            const u32 v109 = prmt(packed7, 0, 0x4140) | 0x64006400;
+            const u32 v110 = prmt(packed7, 0, 0x4342) | 0x64006400;
+            const u32 v111 = prmt(packed8, 0, 0x4140) | 0x64006400;
+            const u32 v112 = prmt(packed8, 0, 0x4342) | 0x64006400;
+            const u32 v113 = prmt(packed9, 0, 0x4140) | 0x64006400;
+            const u32 v114 = prmt(packed9, 0, 0x4342) | 0x64006400;
+            const u32 v115 = prmt(packed10, 0, 0x4140) | 0x64006400;
+            const u32 v116 = prmt(packed10, 0, 0x4342) | 0x64006400;
+            const u32 v117 = prmt(packed11, 0, 0x4140) | 0x64006400;
+            const u32 v118 = prmt(packed11, 0, 0x4342) | 0x64006400;
+            const u32 v119 = prmt(packed12, 0, 0x4140) | 0x64006400;
+            const u32 v120 = prmt(packed12, 0, 0x4342) | 0x64006400;
+            const u32 v121 = prmt(packed13, 0, 0x4140) | 0x64006400;
+            const u32 v122 = prmt(packed13, 0, 0x4342) | 0x64006400;
+            const u32 v123 = prmt(packed14, 0, 0x4140) | 0x64006400;
+            const u32 v124 = prmt(packed14, 0, 0x4342) | 0x64006400;
+            const u32 v125 = prmt(packed15, 0, 0x4140) | 0x64006400;
+            const u32 v126 = prmt(packed15, 0, 0x4342) | 0x64006400;
+            float v127, v128;
+            unpack_f16(v127, v128, fma_f16(v79, 0x3c003c00u, 0xe480e480u));
+            float v129, v130;
+            unpack_f16(v129, v130, fma_f16(v80, 0x3c003c00u, 0xe480e480u));
+            float v131, v132;
+            unpack_f16(v131, v132, fma_f16(v85, 0x3c003c00u, 0xe480e480u));
+            float v133, v134;
+            unpack_f16(v133, v134, fma_f16(v86, 0x3c003c00u, 0xe480e480u));
+            float v135, v136;
+            unpack_f16(v135, v136, fma_f16(v87, 0x3c003c00u, 0xe480e480u));
+            float v137, v138;
+            unpack_f16(v137, v138, fma_f16(v88, 0x3c003c00u, 0xe480e480u));
+            float v139, v140;
+            unpack_f16(v139, v140, fma_f16(v93, 0x3c003c00u, 0xe480e480u));
+            float v141, v142;
+            unpack_f16(v141, v142, fma_f16(v94, 0x3c003c00u, 0xe480e480u));
+            float v143, v144;
+            unpack_f16(v143, v144, fma_f16(v95, 0x3c003c00u, 0xe480e480u));
+            float v145, v146;
+            unpack_f16(v145, v146, fma_f16(v96, 0x3c003c00u, 0xe480e480u));
+            float v147, v148;
+            unpack_f16(v147, v148, fma_f16(v101, 0x3c003c00u, 0xe480e480u));
+            float v149, v150;
+            unpack_f16(v149, v150, fma_f16(v102, 0x3c003c00u, 0xe480e480u));
+            float v151, v152;
+            unpack_f16(v151, v152, fma_f16(v103, 0x3c003c00u, 0xe480e480u));
+            float v153, v154;
+            unpack_f16(v153, v154, fma_f16(v104, 0x3c003c00u, 0xe480e480u));
+            float v155, v156;
+            unpack_f16(v155, v156, fma_f16(v109, 0x3c003c00u, 0xe480e480u));
+            float v157, v158;
+            unpack_f16(v157, v158, fma_f16(v110, 0x3c003c00u, 0xe480e480u));
+            float v159, v160;
+            unpack_f16(v159, v160, fma_f16(v111, 0x3c003c00u, 0xe480e480u));
+            float v161, v162;
+            unpack_f16(v161, v162, fma_f16(v112, 0x3c003c00u, 0xe480e480u));
+            float v163, v164;
+            unpack_f16(v163, v164, fma_f16(v113, 0x3c003c00u, 0xe480e480u));
+            float v165, v166;
+            unpack_f16(v165, v166, fma_f16(v114, 0x3c003c00u, 0xe480e480u));
+            float v167, v168;
+            unpack_f16(v167, v168, fma_f16(v115, 0x3c003c00u, 0xe480e480u));
+            float v169, v170;
+            unpack_f16(v169, v170, fma_f16(v116, 0x3c003c00u, 0xe480e480u));
+            float v171, v172;
+            unpack_f16(v171, v172, fma_f16(v117, 0x3c003c00u, 0xe480e480u));
+            float v173, v174;
+            unpack_f16(v173, v174, fma_f16(v118, 0x3c003c00u, 0xe480e480u));
+            float v175, v176;
+            unpack_f16(v175, v176, fma_f16(v119, 0x3c003c00u, 0xe480e480u));
+            float v177, v178;
+            unpack_f16(v177, v178, fma_f16(v120, 0x3c003c00u, 0xe480e480u));
+            float v179, v180;
+            unpack_f16(v179, v180, fma_f16(v121, 0x3c003c00u, 0xe480e480u));
+            float v181, v182;
+            unpack_f16(v181, v182, fma_f16(v122, 0x3c003c00u, 0xe480e480u));
+            float v183, v184;
+            unpack_f16(v183, v184, fma_f16(v123, 0x3c003c00u, 0xe480e480u));
+            float v185, v186;
+            unpack_f16(v185, v186, fma_f16(v124, 0x3c003c00u, 0xe480e480u));
+            float v187, v188;
+            unpack_f16(v187, v188, fma_f16(v125, 0x3c003c00u, 0xe480e480u));
+            float v189, v190;
+            unpack_f16(v189, v190, fma_f16(v126, 0x3c003c00u, 0xe480e480u));
+            const u32 corner = (v72 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2(corner, finite_f16(pack_f16(__fmul_rn(v127, v81) + v83, __fmul_rn(v128, v81) + v83)),
+                finite_f16(pack_f16(__fmul_rn(v129, v81) + v83, __fmul_rn(v130, v81) + v83)));
+            store_shared2<32>(corner, finite_f16(pack_f16(__fmul_rn(v131, v81) + v83, __fmul_rn(v132, v81) + v83)),
+                finite_f16(pack_f16(__fmul_rn(v133, v81) + v83, __fmul_rn(v134, v81) + v83)));
+            store_shared2<64>(corner, finite_f16(pack_f16(__fmul_rn(v135, v89) + v91, __fmul_rn(v136, v89) + v91)),
+                finite_f16(pack_f16(__fmul_rn(v137, v89) + v91, __fmul_rn(v138, v89) + v91)));
+            store_shared2<96>(corner, finite_f16(pack_f16(__fmul_rn(v139, v89) + v91, __fmul_rn(v140, v89) + v91)),
+                finite_f16(pack_f16(__fmul_rn(v141, v89) + v91, __fmul_rn(v142, v89) + v91)));
+            store_shared2<128>(corner, finite_f16(pack_f16(__fmul_rn(v143, v97) + v99, __fmul_rn(v144, v97) + v99)),
+                finite_f16(pack_f16(__fmul_rn(v145, v97) + v99, __fmul_rn(v146, v97) + v99)));
+            store_shared2<160>(corner, finite_f16(pack_f16(__fmul_rn(v147, v97) + v99, __fmul_rn(v148, v97) + v99)),
+                finite_f16(pack_f16(__fmul_rn(v149, v97) + v99, __fmul_rn(v150, v97) + v99)));
+            store_shared2<192>(corner,
+                finite_f16(pack_f16(__fmul_rn(v151, v105) + v107, __fmul_rn(v152, v105) + v107)),
+                finite_f16(pack_f16(__fmul_rn(v153, v105) + v107, __fmul_rn(v154, v105) + v107)));
+            store_shared2<224>(corner,
+                finite_f16(pack_f16(__fmul_rn(v155, v105) + v107, __fmul_rn(v156, v105) + v107)),
+                finite_f16(pack_f16(__fmul_rn(v157, v105) + v107, __fmul_rn(v158, v105) + v107)));
+            store_shared2<2176>(corner, finite_f16(pack_f16(__fmul_rn(v159, v82) + v84, __fmul_rn(v160, v82) + v84)),
+                finite_f16(pack_f16(__fmul_rn(v161, v82) + v84, __fmul_rn(v162, v82) + v84)));
+            store_shared2<2208>(corner, finite_f16(pack_f16(__fmul_rn(v163, v82) + v84, __fmul_rn(v164, v82) + v84)),
+                finite_f16(pack_f16(__fmul_rn(v165, v82) + v84, __fmul_rn(v166, v82) + v84)));
+            store_shared2<2240>(corner, finite_f16(pack_f16(__fmul_rn(v167, v90) + v92, __fmul_rn(v168, v90) + v92)),
+                finite_f16(pack_f16(__fmul_rn(v169, v90) + v92, __fmul_rn(v170, v90) + v92)));
+            store_shared2<2272>(corner, finite_f16(pack_f16(__fmul_rn(v171, v90) + v92, __fmul_rn(v172, v90) + v92)),
+                finite_f16(pack_f16(__fmul_rn(v173, v90) + v92, __fmul_rn(v174, v90) + v92)));
+            store_shared2<2304>(corner, finite_f16(pack_f16(__fmul_rn(v175, v98) + v100, __fmul_rn(v176, v98) + v100)),
+                finite_f16(pack_f16(__fmul_rn(v177, v98) + v100, __fmul_rn(v178, v98) + v100)));
+            store_shared2<2336>(corner, finite_f16(pack_f16(__fmul_rn(v179, v98) + v100, __fmul_rn(v180, v98) + v100)),
+                finite_f16(pack_f16(__fmul_rn(v181, v98) + v100, __fmul_rn(v182, v98) + v100)));
+            store_shared2<2368>(corner,
+                finite_f16(pack_f16(__fmul_rn(v183, v106) + v108, __fmul_rn(v184, v106) + v108)),
+                finite_f16(pack_f16(__fmul_rn(v185, v106) + v108, __fmul_rn(v186, v106) + v108)));
+            store_shared2<2400>(corner,
+                finite_f16(pack_f16(__fmul_rn(v187, v106) + v108, __fmul_rn(v188, v106) + v108)),
+                finite_f16(pack_f16(__fmul_rn(v189, v106) + v108, __fmul_rn(v190, v106) + v108)));
           } else {
-            char* page = exact_first + u64(v76) * exact_stride;
-            char* v346 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v346);
-            load4<512>(packed4, packed5, packed6, packed7, v346);
-            load4<1024>(packed8, packed9, packed10, packed11, v346);
-            load4<1536>(packed12, packed13, packed14, packed15, v346);
-            load4<2048>(packed16, packed17, packed18, packed19, v346);
-            load4<2560>(packed20, packed21, packed22, packed23, v346);
-            load4<3072>(packed24, packed25, packed26, packed27, v346);
-            load4<3584>(packed28, packed29, packed30, packed31, v346);
+            const u32 corner = (v72 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2(corner, packed0, packed1);
+            store_shared2<32>(corner, packed2, packed3);
+            store_shared2<64>(corner, packed4, packed5);
+            store_shared2<96>(corner, packed6, packed7);
+            store_shared2<128>(corner, packed8, packed9);
+            store_shared2<160>(corner, packed10, packed11);
+            store_shared2<192>(corner, packed12, packed13);
+            store_shared2<224>(corner, packed14, packed15);
+            store_shared2<2176>(corner, packed16, packed17);
+            store_shared2<2208>(corner, packed18, packed19);
+            store_shared2<2240>(corner, packed20, packed21);
+            store_shared2<2272>(corner, packed22, packed23);
+            store_shared2<2304>(corner, packed24, packed25);
+            store_shared2<2336>(corner, packed26, packed27);
+            store_shared2<2368>(corner, packed28, packed29);
+            store_shared2<2400>(corner, packed30, packed31);
           }
         } else {
-          if (v73) {
-            char* page = cold_first + u64(v76) * cold_stride;
-            char* v347 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v347);
-            load4<2560>(packed4, packed5, packed6, packed7, v347);
-            load4<3072>(packed8, packed9, packed10, packed11, v347);
-            load4<3584>(packed12, packed13, packed14, packed15, v347);
-            char* v348 = page + u64(g) * 16;
-            load4<4352>(packed16, packed17, packed18, packed19, v348);
-            load4<4480>(packed20, packed21, packed22, packed23, v348);
+          const u32 index_2 = imin(first + v72, v73);
+          const bool v191 = int(index_2) < int(cold_end);
+          if (v191) {
+            const u32 v192 = t * 2;
+            const u32 v193 = (v192 & 7) * 4;
+            const u32 v194 = shfl(packed16, v193);
+            const u32 v195 = shfl(packed17, v193);
+            const u32 v196 = prmt(packed0, 0, 0x4140) | 0x64006400;
+            const u32 v197 = prmt(packed0, 0, 0x4342) | 0x64006400;
+            const float v198 = as_float(v194 << 16);
+            const float v199 = as_float(v194 & 0xffff0000);
+            const float v200 = as_float(v195 << 16);
+            const float v201 = as_float(v195 & 0xffff0000);
+            const u32 v202 = ((v192 + 1) & 7) * 4;
+            const u32 v203 = shfl(packed16, v202);
+            const u32 v204 = shfl(packed17, v202);
+            const u32 v205 = prmt(packed1, 0, 0x4140) | 0x64006400;
+            const u32 v206 = prmt(packed1, 0, 0x4342) | 0x64006400;
+            const float v207 = as_float(v203 << 16);
+            const float v208 = as_float(v203 & 0xffff0000);
+            const float v209 = as_float(v204 << 16);
+            const float v210 = as_float(v204 & 0xffff0000);
+            const u32 v211 = shfl(packed18, v193);
+            const u32 v212 = shfl(packed19, v193);
+            const u32 v213 = prmt(packed2, 0, 0x4140) | 0x64006400;
+            const u32 v214 = prmt(packed2, 0, 0x4342) | 0x64006400;
+            const float v215 = as_float(v211 << 16);
+            const float v216 = as_float(v211 & 0xffff0000);
+            const float v217 = as_float(v212 << 16);
+            const float v218 = as_float(v212 & 0xffff0000);
+            const u32 v219 = shfl(packed18, v202);
+            const u32 v220 = shfl(packed19, v202);
+            const u32 v221 = prmt(packed3, 0, 0x4140) | 0x64006400;
+            const u32 v222 = prmt(packed3, 0, 0x4342) | 0x64006400;
+            const float v223 = as_float(v219 << 16);
+            const float v224 = as_float(v219 & 0xffff0000);
+            const float v225 = as_float(v220 << 16);
+            const float v226 = as_float(v220 & 0xffff0000);
+            const u32 v227 = shfl(packed20, v193);
+            const u32 v228 = shfl(packed21, v193);
+            const u32 v229 = prmt(packed4, 0, 0x4140) | 0x64006400;
+            const u32 v230 = prmt(packed4, 0, 0x4342) | 0x64006400;
+            const float v231 = as_float(v227 << 16);
+            const float v232 = as_float(v227 & 0xffff0000);
+            const float v233 = as_float(v228 << 16);
+            const float v234 = as_float(v228 & 0xffff0000);
+            const u32 v235 = shfl(packed20, v202);
+            const u32 v236 = shfl(packed21, v202);
+            const u32 v237 = prmt(packed5, 0, 0x4140) | 0x64006400;
+            const u32 v238 = prmt(packed5, 0, 0x4342) | 0x64006400;
+            const float v239 = as_float(v235 << 16);
+            const float v240 = as_float(v235 & 0xffff0000);
+            const float v241 = as_float(v236 << 16);
+            const float v242 = as_float(v236 & 0xffff0000);
+            const u32 v243 = shfl(packed22, v193);
+            const u32 v244 = shfl(packed23, v193);
+            const u32 v245 = prmt(packed6, 0, 0x4140) | 0x64006400;
+            const u32 v246 = prmt(packed6, 0, 0x4342) | 0x64006400;
+            const float v247 = as_float(v243 << 16);
+            const float v248 = as_float(v243 & 0xffff0000);
+            const float v249 = as_float(v244 << 16);
+            const float v250 = as_float(v244 & 0xffff0000);
+            const u32 v251 = shfl(packed22, v202);
+            const u32 v252 = shfl(packed23, v202);
+            const u32 v253 = prmt(packed7, 0, 0x4140) | 0x64006400;
+            const u32 v254 = prmt(packed7, 0, 0x4342) | 0x64006400;
+            const float v255 = as_float(v251 << 16);
+            const float v256 = as_float(v251 & 0xffff0000);
+            const float v257 = as_float(v252 << 16);
+            const float v258 = as_float(v252 & 0xffff0000);
+            const u32 v259 = prmt(packed8, 0, 0x4140) | 0x64006400;
+            const u32 v260 = prmt(packed8, 0, 0x4342) | 0x64006400;
+            const u32 v261 = prmt(packed9, 0, 0x4140) | 0x64006400;
+            const u32 v262 = prmt(packed9, 0, 0x4342) | 0x64006400;
+            const u32 v263 = prmt(packed10, 0, 0x4140) | 0x64006400;
+            const u32 v264 = prmt(packed10, 0, 0x4342) | 0x64006400;
+            const u32 v265 = prmt(packed11, 0, 0x4140) | 0x64006400;
+            const u32 v266 = prmt(packed11, 0, 0x4342) | 0x64006400;
+            const u32 v267 = prmt(packed12, 0, 0x4140) | 0x64006400;
+            const u32 v268 = prmt(packed12, 0, 0x4342) | 0x64006400;
+            const u32 v269 = prmt(packed13, 0, 0x4140) | 0x64006400;
+            const u32 v270 = prmt(packed13, 0, 0x4342) | 0x64006400;
+            const u32 v271 = prmt(packed14, 0, 0x4140) | 0x64006400;
+            const u32 v272 = prmt(packed14, 0, 0x4342) | 0x64006400;
+            const u32 v273 = prmt(packed15, 0, 0x4140) | 0x64006400;
+            const u32 v274 = prmt(packed15, 0, 0x4342) | 0x64006400;
+            float v275, v276;
+            unpack_f16(v275, v276, fma_f16(v196, 0x3c003c00u, 0xe480e480u));
+            float v277, v278;
+            unpack_f16(v277, v278, fma_f16(v197, 0x3c003c00u, 0xe480e480u));
+            float v279, v280;
+            unpack_f16(v279, v280, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
+            float v281, v282;
+            unpack_f16(v281, v282, fma_f16(v206, 0x3c003c00u, 0xe480e480u));
+            float v283, v284;
+            unpack_f16(v283, v284, fma_f16(v213, 0x3c003c00u, 0xe480e480u));
+            float v285, v286;
+            unpack_f16(v285, v286, fma_f16(v214, 0x3c003c00u, 0xe480e480u));
+            float v287, v288;
+            unpack_f16(v287, v288, fma_f16(v221, 0x3c003c00u, 0xe480e480u));
+            float v289, v290;
+            unpack_f16(v289, v290, fma_f16(v222, 0x3c003c00u, 0xe480e480u));
+            float v291, v292;
+            unpack_f16(v291, v292, fma_f16(v229, 0x3c003c00u, 0xe480e480u));
+            float v293, v294;
+            unpack_f16(v293, v294, fma_f16(v230, 0x3c003c00u, 0xe480e480u));
+            float v295, v296;
+            unpack_f16(v295, v296, fma_f16(v237, 0x3c003c00u, 0xe480e480u));
+            float v297, v298;
+            unpack_f16(v297, v298, fma_f16(v238, 0x3c003c00u, 0xe480e480u));
+            float v299, v300;
+            unpack_f16(v299, v300, fma_f16(v245, 0x3c003c00u, 0xe480e480u));
+            float v301, v302;
+            unpack_f16(v301, v302, fma_f16(v246, 0x3c003c00u, 0xe480e480u));
+            float v303, v304;
+            unpack_f16(v303, v304, fma_f16(v253, 0x3c003c00u, 0xe480e480u));
+            float v305, v306;
+            unpack_f16(v305, v306, fma_f16(v254, 0x3c003c00u, 0xe480e480u));
+            float v307, v308;
+            unpack_f16(v307, v308, fma_f16(v259, 0x3c003c00u, 0xe480e480u));
+            float v309, v310;
+            unpack_f16(v309, v310, fma_f16(v260, 0x3c003c00u, 0xe480e480u));
+            float v311, v312;
+            unpack_f16(v311, v312, fma_f16(v261, 0x3c003c00u, 0xe480e480u));
+            float v313, v314;
+            unpack_f16(v313, v314, fma_f16(v262, 0x3c003c00u, 0xe480e480u));
+            float v315, v316;
+            unpack_f16(v315, v316, fma_f16(v263, 0x3c003c00u, 0xe480e480u));
+            float v317, v318;
+            unpack_f16(v317, v318, fma_f16(v264, 0x3c003c00u, 0xe480e480u));
+            float v319, v320;
+            unpack_f16(v319, v320, fma_f16(v265, 0x3c003c00u, 0xe480e480u));
+            float v321, v322;
+            unpack_f16(v321, v322, fma_f16(v266, 0x3c003c00u, 0xe480e480u));
+            float v323, v324;
+            unpack_f16(v323, v324, fma_f16(v267, 0x3c003c00u, 0xe480e480u));
+            float v325, v326;
+            unpack_f16(v325, v326, fma_f16(v268, 0x3c003c00u, 0xe480e480u));
+            float v327, v328;
+            unpack_f16(v327, v328, fma_f16(v269, 0x3c003c00u, 0xe480e480u));
+            float v329, v330;
+            unpack_f16(v329, v330, fma_f16(v270, 0x3c003c00u, 0xe480e480u));
+            float v331, v332;
+            unpack_f16(v331, v332, fma_f16(v271, 0x3c003c00u, 0xe480e480u));
+            float v333, v334;
+            unpack_f16(v333, v334, fma_f16(v272, 0x3c003c00u, 0xe480e480u));
+            float v335, v336;
+            unpack_f16(v335, v336, fma_f16(v273, 0x3c003c00u, 0xe480e480u));
+            float v337, v338;
+            unpack_f16(v337, v338, fma_f16(v274, 0x3c003c00u, 0xe480e480u));
+            const u32 corner = (v72 * 16 + v192) * 272 + g * 4 * 2;
+            store_shared2<17408>(corner,
+                finite_f16(pack_f16(__fmul_rn(v275, v198) + v200, __fmul_rn(v276, v198) + v200)),
+                finite_f16(pack_f16(__fmul_rn(v277, v198) + v200, __fmul_rn(v278, v198) + v200)));
+            store_shared2<17680>(corner,
+                finite_f16(pack_f16(__fmul_rn(v279, v207) + v209, __fmul_rn(v280, v207) + v209)),
+                finite_f16(pack_f16(__fmul_rn(v281, v207) + v209, __fmul_rn(v282, v207) + v209)));
+            store_shared2<17472>(corner,
+                finite_f16(pack_f16(__fmul_rn(v283, v215) + v217, __fmul_rn(v284, v215) + v217)),
+                finite_f16(pack_f16(__fmul_rn(v285, v215) + v217, __fmul_rn(v286, v215) + v217)));
+            store_shared2<17744>(corner,
+                finite_f16(pack_f16(__fmul_rn(v287, v223) + v225, __fmul_rn(v288, v223) + v225)),
+                finite_f16(pack_f16(__fmul_rn(v289, v223) + v225, __fmul_rn(v290, v223) + v225)));
+            store_shared2<17536>(corner,
+                finite_f16(pack_f16(__fmul_rn(v291, v231) + v233, __fmul_rn(v292, v231) + v233)),
+                finite_f16(pack_f16(__fmul_rn(v293, v231) + v233, __fmul_rn(v294, v231) + v233)));
+            store_shared2<17808>(corner,
+                finite_f16(pack_f16(__fmul_rn(v295, v239) + v241, __fmul_rn(v296, v239) + v241)),
+                finite_f16(pack_f16(__fmul_rn(v297, v239) + v241, __fmul_rn(v298, v239) + v241)));
+            store_shared2<17600>(corner,
+                finite_f16(pack_f16(__fmul_rn(v299, v247) + v249, __fmul_rn(v300, v247) + v249)),
+                finite_f16(pack_f16(__fmul_rn(v301, v247) + v249, __fmul_rn(v302, v247) + v249)));
+            store_shared2<17872>(corner,
+                finite_f16(pack_f16(__fmul_rn(v303, v255) + v257, __fmul_rn(v304, v255) + v257)),
+                finite_f16(pack_f16(__fmul_rn(v305, v255) + v257, __fmul_rn(v306, v255) + v257)));
+            store_shared2<19584>(corner,
+                finite_f16(pack_f16(__fmul_rn(v307, v199) + v201, __fmul_rn(v308, v199) + v201)),
+                finite_f16(pack_f16(__fmul_rn(v309, v199) + v201, __fmul_rn(v310, v199) + v201)));
+            store_shared2<19856>(corner,
+                finite_f16(pack_f16(__fmul_rn(v311, v208) + v210, __fmul_rn(v312, v208) + v210)),
+                finite_f16(pack_f16(__fmul_rn(v313, v208) + v210, __fmul_rn(v314, v208) + v210)));
+            store_shared2<19648>(corner,
+                finite_f16(pack_f16(__fmul_rn(v315, v216) + v218, __fmul_rn(v316, v216) + v218)),
+                finite_f16(pack_f16(__fmul_rn(v317, v216) + v218, __fmul_rn(v318, v216) + v218)));
+            store_shared2<19920>(corner,
+                finite_f16(pack_f16(__fmul_rn(v319, v224) + v226, __fmul_rn(v320, v224) + v226)),
+                finite_f16(pack_f16(__fmul_rn(v321, v224) + v226, __fmul_rn(v322, v224) + v226)));
+            store_shared2<19712>(corner,
+                finite_f16(pack_f16(__fmul_rn(v323, v232) + v234, __fmul_rn(v324, v232) + v234)),
+                finite_f16(pack_f16(__fmul_rn(v325, v232) + v234, __fmul_rn(v326, v232) + v234)));
+            store_shared2<19984>(corner,
+                finite_f16(pack_f16(__fmul_rn(v327, v240) + v242, __fmul_rn(v328, v240) + v242)),
+                finite_f16(pack_f16(__fmul_rn(v329, v240) + v242, __fmul_rn(v330, v240) + v242)));
+            store_shared2<19776>(corner,
+                finite_f16(pack_f16(__fmul_rn(v331, v248) + v250, __fmul_rn(v332, v248) + v250)),
+                finite_f16(pack_f16(__fmul_rn(v333, v248) + v250, __fmul_rn(v334, v248) + v250)));
+            store_shared2<20048>(corner,
+                finite_f16(pack_f16(__fmul_rn(v335, v256) + v258, __fmul_rn(v336, v256) + v258)),
+                finite_f16(pack_f16(__fmul_rn(v337, v256) + v258, __fmul_rn(v338, v256) + v258)));
           } else {
-            char* page = exact_first + u64(v76) * exact_stride;
-            char* v349 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v349);
-            load4<4608>(packed4, packed5, packed6, packed7, v349);
-            load4<5120>(packed8, packed9, packed10, packed11, v349);
-            load4<5632>(packed12, packed13, packed14, packed15, v349);
-            load4<6144>(packed16, packed17, packed18, packed19, v349);
-            load4<6656>(packed20, packed21, packed22, packed23, v349);
-            load4<7168>(packed24, packed25, packed26, packed27, v349);
-            load4<7680>(packed28, packed29, packed30, packed31, v349);
+            const u32 v339 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v191 ? cold_shift : v339)) * 16;
+            const u32 v340 = t * 2;
+            const bool v341 = int(v340) < int(tokens);
+            const bool v342 = int(v340 + 1) < int(tokens);
+            const bool v343 = int(v340 + 8) < int(tokens);
+            const bool v344 = int(v340 + 9) < int(tokens);
+            const u32 corner = (v72 * 16 + v340) * 272 + g * 4 * 2;
+            store_shared2<17408>(corner, v341 ? packed0 : 0, v341 ? packed1 : 0);
+            store_shared2<17680>(corner, v342 ? packed2 : 0, v342 ? packed3 : 0);
+            store_shared2<17472>(corner, v341 ? packed4 : 0, v341 ? packed5 : 0);
+            store_shared2<17744>(corner, v342 ? packed6 : 0, v342 ? packed7 : 0);
+            store_shared2<17536>(corner, v341 ? packed8 : 0, v341 ? packed9 : 0);
+            store_shared2<17808>(corner, v342 ? packed10 : 0, v342 ? packed11 : 0);
+            store_shared2<17600>(corner, v341 ? packed12 : 0, v341 ? packed13 : 0);
+            store_shared2<17872>(corner, v342 ? packed14 : 0, v342 ? packed15 : 0);
+            store_shared2<19584>(corner, v343 ? packed16 : 0, v343 ? packed17 : 0);
+            store_shared2<19856>(corner, v344 ? packed18 : 0, v344 ? packed19 : 0);
+            store_shared2<19648>(corner, v343 ? packed20 : 0, v343 ? packed21 : 0);
+            store_shared2<19920>(corner, v344 ? packed22 : 0, v344 ? packed23 : 0);
+            store_shared2<19712>(corner, v343 ? packed24 : 0, v343 ? packed25 : 0);
+            store_shared2<19984>(corner, v344 ? packed26 : 0, v344 ? packed27 : 0);
+            store_shared2<19776>(corner, v343 ? packed28 : 0, v343 ? packed29 : 0);
+            store_shared2<20048>(corner, v344 ? packed30 : 0, v344 ? packed31 : 0);
           }
         }
-        if (v77) {
-          const u32 v350 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v350); step += 2) {
-            // Scores: queries times keys.
-            const u32 v351 = lane >> 4;
-            const u32 v352 = step * 4352;
-            const u32 key_row = ((lane & 7) + v351 * 8) * 272 + ((lane >> 3) & 1) * 16 + v352;
-            u32 v353, v354, v355, v356;
-            ldmatrix(v353, v354, v355, v356, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v353, v354, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v355, v356, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v357, v358, v359, v360;
-            ldmatrix<4352>(v357, v358, v359, v360, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v357, v358, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v359, v360, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v361, v362, v363, v364;
-            ldmatrix<32>(v361, v362, v363, v364, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v361, v362, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v363, v364, s1_0, s1_1, s1_2, s1_3);
-            u32 v365, v366, v367, v368;
-            ldmatrix<4384>(v365, v366, v367, v368, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v365, v366, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v367, v368, s3_0, s3_1, s3_2, s3_3);
-            u32 v369, v370, v371, v372;
-            ldmatrix<64>(v369, v370, v371, v372, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v369, v370, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v371, v372, s1_0, s1_1, s1_2, s1_3);
-            u32 v373, v374, v375, v376;
-            ldmatrix<4416>(v373, v374, v375, v376, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v373, v374, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v375, v376, s3_0, s3_1, s3_2, s3_3);
-            u32 v377, v378, v379, v380;
-            ldmatrix<96>(v377, v378, v379, v380, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v377, v378, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v379, v380, s1_0, s1_1, s1_2, s1_3);
-            u32 v381, v382, v383, v384;
-            ldmatrix<4448>(v381, v382, v383, v384, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v381, v382, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v383, v384, s3_0, s3_1, s3_2, s3_3);
-            u32 v385, v386, v387, v388;
-            ldmatrix<128>(v385, v386, v387, v388, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v55, v56, v57, v58, v385, v386, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v55, v56, v57, v58, v387, v388, s1_0, s1_1, s1_2, s1_3);
-            u32 v389, v390, v391, v392;
-            ldmatrix<4480>(v389, v390, v391, v392, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v55, v56, v57, v58, v389, v390, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v55, v56, v57, v58, v391, v392, s3_0, s3_1, s3_2, s3_3);
-            u32 v393, v394, v395, v396;
-            ldmatrix<160>(v393, v394, v395, v396, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v59, v60, v61, v62, v393, v394, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v59, v60, v61, v62, v395, v396, s1_0, s1_1, s1_2, s1_3);
-            u32 v397, v398, v399, v400;
-            ldmatrix<4512>(v397, v398, v399, v400, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v59, v60, v61, v62, v397, v398, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v59, v60, v61, v62, v399, v400, s3_0, s3_1, s3_2, s3_3);
-            u32 v401, v402, v403, v404;
-            ldmatrix<192>(v401, v402, v403, v404, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v63, v64, v65, v66, v401, v402, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v63, v64, v65, v66, v403, v404, s1_0, s1_1, s1_2, s1_3);
-            u32 v405, v406, v407, v408;
-            ldmatrix<4544>(v405, v406, v407, v408, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v63, v64, v65, v66, v405, v406, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v63, v64, v65, v66, v407, v408, s3_0, s3_1, s3_2, s3_3);
-            u32 v409, v410, v411, v412;
-            ldmatrix<224>(v409, v410, v411, v412, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v67, v68, v69, v70, v409, v410, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v67, v68, v69, v70, v411, v412, s1_0, s1_1, s1_2, s1_3);
-            u32 v413, v414, v415, v416;
-            ldmatrix<4576>(v413, v414, v415, v416, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v67, v68, v69, v70, v413, v414, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v67, v68, v69, v70, v415, v416, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v417 = rcp(softcap) * 2.88539f;
-              const float v418 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v417) + 1.0f), v418, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v417) + 1.0f), v418, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v417) + 1.0f), v418, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v417) + 1.0f), v418, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v417) + 1.0f), v418, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v417) + 1.0f), v418, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v417) + 1.0f), v418, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v417) + 1.0f), v418, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v417) + 1.0f), v418, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v417) + 1.0f), v418, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v417) + 1.0f), v418, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v417) + 1.0f), v418, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v417) + 1.0f), v418, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v417) + 1.0f), v418, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v417) + 1.0f), v418, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v417) + 1.0f), v418, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v419 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v419) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v420 = imin(imax(v24 - first_token, 0), 32);
-              const u32 v421 = t * 2;
-              const u32 v422 = 32 - ((v420 >> 3) * 2 + imin(imax((v420 & 7) - v421, 0), 2));
-              const u32 v423 = imin(imax(v25 - first_token, 0), 32);
-              const u32 v424 = 32 - ((v423 >> 3) * 2 + imin(imax((v423 & 7) - v421, 0), 2));
-              const u32 v425 = funnel_shr(0xffffffffu, 0, v424);
-              const u32 v426 = sink_shift * 16;
-              const u32 v427 = v12 * 16;
-              const u32 v428 = v13 * 16;
-              const u32 v429 = imin(imax(imax(v427, v23) - v426 - first_token, 0), 32);
-              const u32 v430 = 32 - ((v429 >> 3) * 2 + imin(imax((v429 & 7) - v421, 0), 2));
-              const u32 v431 = imin(imax(imin(v428, v22) - v426 - first_token, 0), 32);
-              const u32 v432 = 32 - ((v431 >> 3) * 2 + imin(imax((v431 & 7) - v421, 0), 2));
-              const u32 v433 = funnel_shr(0xffffffffu, 0, v432);
-              const u32 v434 = (funnel_shr(0xffffffffu, 0, v430) ^ 0xffffffff) & v433;
-              const u32 v435 = ((funnel_shr(0xffffffffu, 0, v422) ^ 0xffffffff) & v425) | v434;
-              const u32 v436 = imin(imax(v31 - first_token, 0), 32);
-              const u32 v437 = 32 - ((v436 >> 3) * 2 + imin(imax((v436 & 7) - v421, 0), 2));
-              const u32 v438 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v439 = 32 - ((v438 >> 3) * 2 + imin(imax((v438 & 7) - v421, 0), 2));
-              const u32 v440 = funnel_shr(0xffffffffu, 0, v439);
-              const u32 seen0 = v435 | ((funnel_shr(0xffffffffu, 0, v437) ^ 0xffffffff) & v440);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v441 = imin(imax(v19 - first_token, 0), 32);
-              const u32 v442 = 32 - ((v441 >> 3) * 2 + imin(imax((v441 & 7) - v421, 0), 2));
-              const u32 v443 = imin(imax(v21 - first_token, 0), 32);
-              const u32 v444 = 32 - ((v443 >> 3) * 2 + imin(imax((v443 & 7) - v421, 0), 2));
-              const u32 v445 = funnel_shr(0xffffffffu, 0, v444);
-              const u32 v446 = imin(imax(imax(v427, v18) - v426 - first_token, 0), 32);
-              const u32 v447 = 32 - ((v446 >> 3) * 2 + imin(imax((v446 & 7) - v421, 0), 2));
-              const u32 v448 = imin(imax(imin(v428, v15) - v426 - first_token, 0), 32);
-              const u32 v449 = 32 - ((v448 >> 3) * 2 + imin(imax((v448 & 7) - v421, 0), 2));
-              const u32 v450 = funnel_shr(0xffffffffu, 0, v449);
-              const u32 v451 = (funnel_shr(0xffffffffu, 0, v447) ^ 0xffffffff) & v450;
-              const u32 v452 = ((funnel_shr(0xffffffffu, 0, v442) ^ 0xffffffff) & v445) | v451;
-              const u32 v453 = imin(imax(v28 - first_token, 0), 32);
-              const u32 v454 = 32 - ((v453 >> 3) * 2 + imin(imax((v453 & 7) - v421, 0), 2));
-              const u32 v455 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v456 = 32 - ((v455 >> 3) * 2 + imin(imax((v455 & 7) - v421, 0), 2));
-              const u32 v457 = funnel_shr(0xffffffffu, 0, v456);
-              const u32 seen1 = v452 | ((funnel_shr(0xffffffffu, 0, v454) ^ 0xffffffff) & v457);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v458 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v458);
-            const float v459 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v459);
-            const bool v460 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v460) {
-              // Raise the references.
-              const u32 v461 = shfl_xor(as_int(highest0), 1);
-              const float v462 = fmaxf(highest0, as_float(v461));
-              const u32 v463 = shfl_xor(as_int(v462), 2);
-              const float raised = fmaxf(fmaxf(v462, as_float(v463)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v464 = shfl_xor(as_int(highest1), 1);
-              const float v465 = fmaxf(highest1, as_float(v464));
-              const u32 v466 = shfl_xor(as_int(v465), 2);
-              const float raised_2 = fmaxf(fmaxf(v465, as_float(v466)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v467 = ex2(s0_0 - reference0);
-            const float v468 = ex2(s0_1 - reference0);
-            const float v469 = ex2(s1_0 - reference0);
-            const float v470 = ex2(s1_1 - reference0);
-            const float v471 = ex2(s2_0 - reference0);
-            const float v472 = ex2(s2_1 - reference0);
-            const float v473 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v467 + v468 + v469 + v470 + v471 + v472 + v473;
-            const float v474 = ex2(s3_1 - reference0);
-            sum0 += v474;
-            const float v475 = ex2(s0_2 - reference1);
-            const float v476 = ex2(s0_3 - reference1);
-            const float v477 = ex2(s1_2 - reference1);
-            const float v478 = ex2(s1_3 - reference1);
-            const float v479 = ex2(s2_2 - reference1);
-            const float v480 = ex2(s2_3 - reference1);
-            const float v481 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v475 + v476 + v477 + v478 + v479 + v480 + v481;
-            const float v482 = ex2(s3_3 - reference1);
-            sum1 += v482;
-            const u32 v483 = pack_f16(v467, v468);
-            const u32 v484 = pack_f16(v475, v476);
-            const u32 v485 = pack_f16(v469, v470);
-            const u32 v486 = pack_f16(v477, v478);
-            const u32 v487 = pack_f16(v471, v472);
-            const u32 v488 = pack_f16(v479, v480);
-            const u32 v489 = pack_f16(v473, v474);
-            const u32 v490 = pack_f16(v481, v482);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v351 * 16 + v352;
-            u32 v491, v492, v493, v494;
-            ldmatrix_trans<17408>(v491, v492, v493, v494, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v483, v484, v485, v486, v491, v492, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v483, v484, v485, v486, v493, v494, out1_0, out1_1, out1_2, out1_3);
-            u32 v495, v496, v497, v498;
-            ldmatrix_trans<17440>(v495, v496, v497, v498, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v483, v484, v485, v486, v495, v496, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v483, v484, v485, v486, v497, v498, out3_0, out3_1, out3_2, out3_3);
-            u32 v499, v500, v501, v502;
-            ldmatrix_trans<17472>(v499, v500, v501, v502, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v483, v484, v485, v486, v499, v500, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v483, v484, v485, v486, v501, v502, out5_0, out5_1, out5_2, out5_3);
-            u32 v503, v504, v505, v506;
-            ldmatrix_trans<17504>(v503, v504, v505, v506, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v483, v484, v485, v486, v503, v504, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v483, v484, v485, v486, v505, v506, out7_0, out7_1, out7_2, out7_3);
-            u32 v507, v508, v509, v510;
-            ldmatrix_trans<17536>(v507, v508, v509, v510, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v483, v484, v485, v486, v507, v508, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v483, v484, v485, v486, v509, v510, out9_0, out9_1, out9_2, out9_3);
-            u32 v511, v512, v513, v514;
-            ldmatrix_trans<17568>(v511, v512, v513, v514, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v483, v484, v485, v486, v511, v512, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v483, v484, v485, v486, v513, v514, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v515, v516, v517, v518;
-            ldmatrix_trans<17600>(v515, v516, v517, v518, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v483, v484, v485, v486, v515, v516, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v483, v484, v485, v486, v517, v518, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v519, v520, v521, v522;
-            ldmatrix_trans<17632>(v519, v520, v521, v522, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v483, v484, v485, v486, v519, v520, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v483, v484, v485, v486, v521, v522, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v523, v524, v525, v526;
-            ldmatrix_trans<21760>(v523, v524, v525, v526, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v487, v488, v489, v490, v523, v524, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v487, v488, v489, v490, v525, v526, out1_0, out1_1, out1_2, out1_3);
-            u32 v527, v528, v529, v530;
-            ldmatrix_trans<21792>(v527, v528, v529, v530, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v487, v488, v489, v490, v527, v528, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v487, v488, v489, v490, v529, v530, out3_0, out3_1, out3_2, out3_3);
-            u32 v531, v532, v533, v534;
-            ldmatrix_trans<21824>(v531, v532, v533, v534, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v487, v488, v489, v490, v531, v532, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v487, v488, v489, v490, v533, v534, out5_0, out5_1, out5_2, out5_3);
-            u32 v535, v536, v537, v538;
-            ldmatrix_trans<21856>(v535, v536, v537, v538, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v487, v488, v489, v490, v535, v536, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v487, v488, v489, v490, v537, v538, out7_0, out7_1, out7_2, out7_3);
-            u32 v539, v540, v541, v542;
-            ldmatrix_trans<21888>(v539, v540, v541, v542, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v487, v488, v489, v490, v539, v540, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v487, v488, v489, v490, v541, v542, out9_0, out9_1, out9_2, out9_3);
-            u32 v543, v544, v545, v546;
-            ldmatrix_trans<21920>(v543, v544, v545, v546, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v487, v488, v489, v490, v543, v544, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v487, v488, v489, v490, v545, v546, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v547, v548, v549, v550;
-            ldmatrix_trans<21952>(v547, v548, v549, v550, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v487, v488, v489, v490, v547, v548, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v487, v488, v489, v490, v549, v550, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v551, v552, v553, v554;
-            ldmatrix_trans<21984>(v551, v552, v553, v554, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v487, v488, v489, v490, v551, v552, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v487, v488, v489, v490, v553, v554, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v74) {
+          char* page = cold_first + u64(v77) * cold_stride;
+          char* v345 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v345);
+          load4<512>(packed4, packed5, packed6, packed7, v345);
+          load4<1024>(packed8, packed9, packed10, packed11, v345);
+          load4<1536>(packed12, packed13, packed14, packed15, v345);
+          char* v346 = page + u64(g) * 16;
+          load4<4096>(packed16, packed17, packed18, packed19, v346);
+          load4<4224>(packed20, packed21, packed22, packed23, v346);
+        } else {
+          char* page = exact_first + u64(v77) * exact_stride;
+          char* v347 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v347);
+          load4<512>(packed4, packed5, packed6, packed7, v347);
+          load4<1024>(packed8, packed9, packed10, packed11, v347);
+          load4<1536>(packed12, packed13, packed14, packed15, v347);
+          load4<2048>(packed16, packed17, packed18, packed19, v347);
+          load4<2560>(packed20, packed21, packed22, packed23, v347);
+          load4<3072>(packed24, packed25, packed26, packed27, v347);
+          load4<3584>(packed28, packed29, packed30, packed31, v347);
+        }
+      } else {
+        if (v74) {
+          char* page = cold_first + u64(v77) * cold_stride;
+          char* v348 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v348);
+          load4<2560>(packed4, packed5, packed6, packed7, v348);
+          load4<3072>(packed8, packed9, packed10, packed11, v348);
+          load4<3584>(packed12, packed13, packed14, packed15, v348);
+          char* v349 = page + u64(g) * 16;
+          load4<4352>(packed16, packed17, packed18, packed19, v349);
+          load4<4480>(packed20, packed21, packed22, packed23, v349);
+        } else {
+          char* page = exact_first + u64(v77) * exact_stride;
+          char* v350 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v350);
+          load4<4608>(packed4, packed5, packed6, packed7, v350);
+          load4<5120>(packed8, packed9, packed10, packed11, v350);
+          load4<5632>(packed12, packed13, packed14, packed15, v350);
+          load4<6144>(packed16, packed17, packed18, packed19, v350);
+          load4<6656>(packed20, packed21, packed22, packed23, v350);
+          load4<7168>(packed24, packed25, packed26, packed27, v350);
+          load4<7680>(packed28, packed29, packed30, packed31, v350);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v78) {
+        const u32 v351 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v351); step += 2) {
+          // Scores: queries times keys.
+          const u32 v352 = lane >> 4;
+          const u32 v353 = step * 4352;
+          const u32 key_row = ((lane & 7) + v352 * 8) * 272 + ((lane >> 3) & 1) * 16 + v353;
+          u32 v354, v355, v356, v357;
+          ldmatrix(v354, v355, v356, v357, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v354, v355, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v356, v357, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v358, v359, v360, v361;
+          ldmatrix<4352>(v358, v359, v360, v361, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v358, v359, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v360, v361, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v362, v363, v364, v365;
+          ldmatrix<32>(v362, v363, v364, v365, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v362, v363, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v364, v365, s1_0, s1_1, s1_2, s1_3);
+          u32 v366, v367, v368, v369;
+          ldmatrix<4384>(v366, v367, v368, v369, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v366, v367, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v368, v369, s3_0, s3_1, s3_2, s3_3);
+          u32 v370, v371, v372, v373;
+          ldmatrix<64>(v370, v371, v372, v373, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v370, v371, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v372, v373, s1_0, s1_1, s1_2, s1_3);
+          u32 v374, v375, v376, v377;
+          ldmatrix<4416>(v374, v375, v376, v377, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v374, v375, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v376, v377, s3_0, s3_1, s3_2, s3_3);
+          u32 v378, v379, v380, v381;
+          ldmatrix<96>(v378, v379, v380, v381, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v378, v379, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v380, v381, s1_0, s1_1, s1_2, s1_3);
+          u32 v382, v383, v384, v385;
+          ldmatrix<4448>(v382, v383, v384, v385, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v382, v383, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v384, v385, s3_0, s3_1, s3_2, s3_3);
+          u32 v386, v387, v388, v389;
+          ldmatrix<128>(v386, v387, v388, v389, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v55, v56, v57, v58, v386, v387, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v55, v56, v57, v58, v388, v389, s1_0, s1_1, s1_2, s1_3);
+          u32 v390, v391, v392, v393;
+          ldmatrix<4480>(v390, v391, v392, v393, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v55, v56, v57, v58, v390, v391, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v55, v56, v57, v58, v392, v393, s3_0, s3_1, s3_2, s3_3);
+          u32 v394, v395, v396, v397;
+          ldmatrix<160>(v394, v395, v396, v397, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v59, v60, v61, v62, v394, v395, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v59, v60, v61, v62, v396, v397, s1_0, s1_1, s1_2, s1_3);
+          u32 v398, v399, v400, v401;
+          ldmatrix<4512>(v398, v399, v400, v401, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v59, v60, v61, v62, v398, v399, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v59, v60, v61, v62, v400, v401, s3_0, s3_1, s3_2, s3_3);
+          u32 v402, v403, v404, v405;
+          ldmatrix<192>(v402, v403, v404, v405, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v63, v64, v65, v66, v402, v403, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v63, v64, v65, v66, v404, v405, s1_0, s1_1, s1_2, s1_3);
+          u32 v406, v407, v408, v409;
+          ldmatrix<4544>(v406, v407, v408, v409, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v63, v64, v65, v66, v406, v407, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v63, v64, v65, v66, v408, v409, s3_0, s3_1, s3_2, s3_3);
+          u32 v410, v411, v412, v413;
+          ldmatrix<224>(v410, v411, v412, v413, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v67, v68, v69, v70, v410, v411, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v67, v68, v69, v70, v412, v413, s1_0, s1_1, s1_2, s1_3);
+          u32 v414, v415, v416, v417;
+          ldmatrix<4576>(v414, v415, v416, v417, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v67, v68, v69, v70, v414, v415, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v67, v68, v69, v70, v416, v417, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v418 = rcp(softcap) * 2.88539f;
+            const float v419 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v418) + 1.0f), v419, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v418) + 1.0f), v419, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v418) + 1.0f), v419, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v418) + 1.0f), v419, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v418) + 1.0f), v419, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v418) + 1.0f), v419, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v418) + 1.0f), v419, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v418) + 1.0f), v419, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v418) + 1.0f), v419, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v418) + 1.0f), v419, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v418) + 1.0f), v419, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v418) + 1.0f), v419, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v418) + 1.0f), v419, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v418) + 1.0f), v419, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v418) + 1.0f), v419, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v418) + 1.0f), v419, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v420 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v420) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v421 = imin(imax(v24 - first_token, 0), 32);
+            const u32 v422 = t * 2;
+            const u32 v423 = 32 - ((v421 >> 3) * 2 + imin(imax((v421 & 7) - v422, 0), 2));
+            const u32 v424 = imin(imax(v25 - first_token, 0), 32);
+            const u32 v425 = 32 - ((v424 >> 3) * 2 + imin(imax((v424 & 7) - v422, 0), 2));
+            const u32 v426 = funnel_shr(0xffffffffu, 0, v425);
+            const u32 v427 = sink_shift * 16;
+            const u32 v428 = v12 * 16;
+            const u32 v429 = v13 * 16;
+            const u32 v430 = imin(imax(imax(v428, v23) - v427 - first_token, 0), 32);
+            const u32 v431 = 32 - ((v430 >> 3) * 2 + imin(imax((v430 & 7) - v422, 0), 2));
+            const u32 v432 = imin(imax(imin(v429, v22) - v427 - first_token, 0), 32);
+            const u32 v433 = 32 - ((v432 >> 3) * 2 + imin(imax((v432 & 7) - v422, 0), 2));
+            const u32 v434 = funnel_shr(0xffffffffu, 0, v433);
+            const u32 v435 = (funnel_shr(0xffffffffu, 0, v431) ^ 0xffffffff) & v434;
+            const u32 v436 = ((funnel_shr(0xffffffffu, 0, v423) ^ 0xffffffff) & v426) | v435;
+            const u32 v437 = imin(imax(v31 - first_token, 0), 32);
+            const u32 v438 = 32 - ((v437 >> 3) * 2 + imin(imax((v437 & 7) - v422, 0), 2));
+            const u32 v439 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v440 = 32 - ((v439 >> 3) * 2 + imin(imax((v439 & 7) - v422, 0), 2));
+            const u32 v441 = funnel_shr(0xffffffffu, 0, v440);
+            const u32 seen0 = v436 | ((funnel_shr(0xffffffffu, 0, v438) ^ 0xffffffff) & v441);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v442 = imin(imax(v19 - first_token, 0), 32);
+            const u32 v443 = 32 - ((v442 >> 3) * 2 + imin(imax((v442 & 7) - v422, 0), 2));
+            const u32 v444 = imin(imax(v21 - first_token, 0), 32);
+            const u32 v445 = 32 - ((v444 >> 3) * 2 + imin(imax((v444 & 7) - v422, 0), 2));
+            const u32 v446 = funnel_shr(0xffffffffu, 0, v445);
+            const u32 v447 = imin(imax(imax(v428, v18) - v427 - first_token, 0), 32);
+            const u32 v448 = 32 - ((v447 >> 3) * 2 + imin(imax((v447 & 7) - v422, 0), 2));
+            const u32 v449 = imin(imax(imin(v429, v15) - v427 - first_token, 0), 32);
+            const u32 v450 = 32 - ((v449 >> 3) * 2 + imin(imax((v449 & 7) - v422, 0), 2));
+            const u32 v451 = funnel_shr(0xffffffffu, 0, v450);
+            const u32 v452 = (funnel_shr(0xffffffffu, 0, v448) ^ 0xffffffff) & v451;
+            const u32 v453 = ((funnel_shr(0xffffffffu, 0, v443) ^ 0xffffffff) & v446) | v452;
+            const u32 v454 = imin(imax(v28 - first_token, 0), 32);
+            const u32 v455 = 32 - ((v454 >> 3) * 2 + imin(imax((v454 & 7) - v422, 0), 2));
+            const u32 v456 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v457 = 32 - ((v456 >> 3) * 2 + imin(imax((v456 & 7) - v422, 0), 2));
+            const u32 v458 = funnel_shr(0xffffffffu, 0, v457);
+            const u32 seen1 = v453 | ((funnel_shr(0xffffffffu, 0, v455) ^ 0xffffffff) & v458);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v459 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v459);
+          const float v460 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v460);
+          const bool v461 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v461) {
+            // Raise the references.
+            const u32 v462 = shfl_xor(as_int(highest0), 1);
+            const float v463 = fmaxf(highest0, as_float(v462));
+            const u32 v464 = shfl_xor(as_int(v463), 2);
+            const float raised = fmaxf(fmaxf(v463, as_float(v464)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v465 = shfl_xor(as_int(highest1), 1);
+            const float v466 = fmaxf(highest1, as_float(v465));
+            const u32 v467 = shfl_xor(as_int(v466), 2);
+            const float raised_2 = fmaxf(fmaxf(v466, as_float(v467)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v468 = ex2(s0_0 - reference0);
+          const float v469 = ex2(s0_1 - reference0);
+          const float v470 = ex2(s1_0 - reference0);
+          const float v471 = ex2(s1_1 - reference0);
+          const float v472 = ex2(s2_0 - reference0);
+          const float v473 = ex2(s2_1 - reference0);
+          const float v474 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v468 + v469 + v470 + v471 + v472 + v473 + v474;
+          const float v475 = ex2(s3_1 - reference0);
+          sum0 += v475;
+          const float v476 = ex2(s0_2 - reference1);
+          const float v477 = ex2(s0_3 - reference1);
+          const float v478 = ex2(s1_2 - reference1);
+          const float v479 = ex2(s1_3 - reference1);
+          const float v480 = ex2(s2_2 - reference1);
+          const float v481 = ex2(s2_3 - reference1);
+          const float v482 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v476 + v477 + v478 + v479 + v480 + v481 + v482;
+          const float v483 = ex2(s3_3 - reference1);
+          sum1 += v483;
+          const u32 v484 = pack_f16(v468, v469);
+          const u32 v485 = pack_f16(v476, v477);
+          const u32 v486 = pack_f16(v470, v471);
+          const u32 v487 = pack_f16(v478, v479);
+          const u32 v488 = pack_f16(v472, v473);
+          const u32 v489 = pack_f16(v480, v481);
+          const u32 v490 = pack_f16(v474, v475);
+          const u32 v491 = pack_f16(v482, v483);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v352 * 16 + v353;
+          u32 v492, v493, v494, v495;
+          ldmatrix_trans<17408>(v492, v493, v494, v495, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v484, v485, v486, v487, v492, v493, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v484, v485, v486, v487, v494, v495, out1_0, out1_1, out1_2, out1_3);
+          u32 v496, v497, v498, v499;
+          ldmatrix_trans<17440>(v496, v497, v498, v499, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v484, v485, v486, v487, v496, v497, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v484, v485, v486, v487, v498, v499, out3_0, out3_1, out3_2, out3_3);
+          u32 v500, v501, v502, v503;
+          ldmatrix_trans<17472>(v500, v501, v502, v503, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v484, v485, v486, v487, v500, v501, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v484, v485, v486, v487, v502, v503, out5_0, out5_1, out5_2, out5_3);
+          u32 v504, v505, v506, v507;
+          ldmatrix_trans<17504>(v504, v505, v506, v507, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v484, v485, v486, v487, v504, v505, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v484, v485, v486, v487, v506, v507, out7_0, out7_1, out7_2, out7_3);
+          u32 v508, v509, v510, v511;
+          ldmatrix_trans<17536>(v508, v509, v510, v511, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v484, v485, v486, v487, v508, v509, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v484, v485, v486, v487, v510, v511, out9_0, out9_1, out9_2, out9_3);
+          u32 v512, v513, v514, v515;
+          ldmatrix_trans<17568>(v512, v513, v514, v515, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v484, v485, v486, v487, v512, v513, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v484, v485, v486, v487, v514, v515, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v516, v517, v518, v519;
+          ldmatrix_trans<17600>(v516, v517, v518, v519, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v484, v485, v486, v487, v516, v517, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v484, v485, v486, v487, v518, v519, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v520, v521, v522, v523;
+          ldmatrix_trans<17632>(v520, v521, v522, v523, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v484, v485, v486, v487, v520, v521, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v484, v485, v486, v487, v522, v523, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v524, v525, v526, v527;
+          ldmatrix_trans<21760>(v524, v525, v526, v527, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v488, v489, v490, v491, v524, v525, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v488, v489, v490, v491, v526, v527, out1_0, out1_1, out1_2, out1_3);
+          u32 v528, v529, v530, v531;
+          ldmatrix_trans<21792>(v528, v529, v530, v531, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v488, v489, v490, v491, v528, v529, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v488, v489, v490, v491, v530, v531, out3_0, out3_1, out3_2, out3_3);
+          u32 v532, v533, v534, v535;
+          ldmatrix_trans<21824>(v532, v533, v534, v535, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v488, v489, v490, v491, v532, v533, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v488, v489, v490, v491, v534, v535, out5_0, out5_1, out5_2, out5_3);
+          u32 v536, v537, v538, v539;
+          ldmatrix_trans<21856>(v536, v537, v538, v539, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v488, v489, v490, v491, v536, v537, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v488, v489, v490, v491, v538, v539, out7_0, out7_1, out7_2, out7_3);
+          u32 v540, v541, v542, v543;
+          ldmatrix_trans<21888>(v540, v541, v542, v543, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v488, v489, v490, v491, v540, v541, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v488, v489, v490, v491, v542, v543, out9_0, out9_1, out9_2, out9_3);
+          u32 v544, v545, v546, v547;
+          ldmatrix_trans<21920>(v544, v545, v546, v547, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v488, v489, v490, v491, v544, v545, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v488, v489, v490, v491, v546, v547, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v548, v549, v550, v551;
+          ldmatrix_trans<21952>(v548, v549, v550, v551, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v488, v489, v490, v491, v548, v549, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v488, v489, v490, v491, v550, v551, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v552, v553, v554, v555;
+          ldmatrix_trans<21984>(v552, v553, v554, v555, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v488, v489, v490, v491, v552, v553, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v488, v489, v490, v491, v554, v555, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v555 = row == 0;
-      const float v556 = v555 ? reference0 : reference1;
-      const float v557 = v555 ? sum0 : sum1;
-      const u32 v558 = shfl_xor(as_int(v557), 1);
-      const float v559 = v557 + as_float(v558);
-      const u32 v560 = shfl_xor(as_int(v559), 2);
-      const float total = v559 + as_float(v560);
-      const float v561 = v555 ? out0_0 : out0_2;
-      const float v562 = v555 ? out0_1 : out0_3;
-      const float v563 = v555 ? out1_0 : out1_2;
-      const float v564 = v555 ? out1_1 : out1_3;
-      const float v565 = v555 ? out2_0 : out2_2;
-      const float v566 = v555 ? out2_1 : out2_3;
-      const float v567 = v555 ? out3_0 : out3_2;
-      const float v568 = v555 ? out3_1 : out3_3;
-      const float v569 = v555 ? out4_0 : out4_2;
-      const float v570 = v555 ? out4_1 : out4_3;
-      const float v571 = v555 ? out5_0 : out5_2;
-      const float v572 = v555 ? out5_1 : out5_3;
-      const float v573 = v555 ? out6_0 : out6_2;
-      const float v574 = v555 ? out6_1 : out6_3;
-      const float v575 = v555 ? out7_0 : out7_2;
-      const float v576 = v555 ? out7_1 : out7_3;
-      const float v577 = v555 ? out8_0 : out8_2;
-      const float v578 = v555 ? out8_1 : out8_3;
-      const float v579 = v555 ? out9_0 : out9_2;
-      const float v580 = v555 ? out9_1 : out9_3;
-      const float v581 = v555 ? out10_0 : out10_2;
-      const float v582 = v555 ? out10_1 : out10_3;
-      const float v583 = v555 ? out11_0 : out11_2;
-      const float v584 = v555 ? out11_1 : out11_3;
-      const float v585 = v555 ? out12_0 : out12_2;
-      const float v586 = v555 ? out12_1 : out12_3;
-      const float v587 = v555 ? out13_0 : out13_2;
-      const float v588 = v555 ? out13_1 : out13_3;
-      const float v589 = v555 ? out14_0 : out14_2;
-      const float v590 = v555 ? out14_1 : out14_3;
-      const float v591 = v555 ? out15_0 : out15_2;
-      const float v592 = v555 ? out15_1 : out15_3;
+      const bool v556 = row == 0;
+      const float v557 = v556 ? reference0 : reference1;
+      const float v558 = v556 ? sum0 : sum1;
+      const u32 v559 = shfl_xor(as_int(v558), 1);
+      const float v560 = v558 + as_float(v559);
+      const u32 v561 = shfl_xor(as_int(v560), 2);
+      const float total = v560 + as_float(v561);
+      const float v562 = v556 ? out0_0 : out0_2;
+      const float v563 = v556 ? out0_1 : out0_3;
+      const float v564 = v556 ? out1_0 : out1_2;
+      const float v565 = v556 ? out1_1 : out1_3;
+      const float v566 = v556 ? out2_0 : out2_2;
+      const float v567 = v556 ? out2_1 : out2_3;
+      const float v568 = v556 ? out3_0 : out3_2;
+      const float v569 = v556 ? out3_1 : out3_3;
+      const float v570 = v556 ? out4_0 : out4_2;
+      const float v571 = v556 ? out4_1 : out4_3;
+      const float v572 = v556 ? out5_0 : out5_2;
+      const float v573 = v556 ? out5_1 : out5_3;
+      const float v574 = v556 ? out6_0 : out6_2;
+      const float v575 = v556 ? out6_1 : out6_3;
+      const float v576 = v556 ? out7_0 : out7_2;
+      const float v577 = v556 ? out7_1 : out7_3;
+      const float v578 = v556 ? out8_0 : out8_2;
+      const float v579 = v556 ? out8_1 : out8_3;
+      const float v580 = v556 ? out9_0 : out9_2;
+      const float v581 = v556 ? out9_1 : out9_3;
+      const float v582 = v556 ? out10_0 : out10_2;
+      const float v583 = v556 ? out10_1 : out10_3;
+      const float v584 = v556 ? out11_0 : out11_2;
+      const float v585 = v556 ? out11_1 : out11_3;
+      const float v586 = v556 ? out12_0 : out12_2;
+      const float v587 = v556 ? out12_1 : out12_3;
+      const float v588 = v556 ? out13_0 : out13_2;
+      const float v589 = v556 ? out13_1 : out13_3;
+      const float v590 = v556 ? out14_0 : out14_2;
+      const float v591 = v556 ? out14_1 : out14_3;
+      const float v592 = v556 ? out15_0 : out15_2;
+      const float v593 = v556 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v593 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v593, as_int(v561), as_int(v562));
-        store2<32>(v593, as_int(v563), as_int(v564));
-        store2<64>(v593, as_int(v565), as_int(v566));
-        store2<96>(v593, as_int(v567), as_int(v568));
-        store2<128>(v593, as_int(v569), as_int(v570));
-        store2<160>(v593, as_int(v571), as_int(v572));
-        store2<192>(v593, as_int(v573), as_int(v574));
-        store2<224>(v593, as_int(v575), as_int(v576));
-        store2<256>(v593, as_int(v577), as_int(v578));
-        store2<288>(v593, as_int(v579), as_int(v580));
-        store2<320>(v593, as_int(v581), as_int(v582));
-        store2<352>(v593, as_int(v583), as_int(v584));
-        store2<384>(v593, as_int(v585), as_int(v586));
-        store2<416>(v593, as_int(v587), as_int(v588));
-        store2<448>(v593, as_int(v589), as_int(v590));
-        store2<480>(v593, as_int(v591), as_int(v592));
+        char* v594 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v594, as_int(v562), as_int(v563));
+        store2<32>(v594, as_int(v564), as_int(v565));
+        store2<64>(v594, as_int(v566), as_int(v567));
+        store2<96>(v594, as_int(v568), as_int(v569));
+        store2<128>(v594, as_int(v570), as_int(v571));
+        store2<160>(v594, as_int(v572), as_int(v573));
+        store2<192>(v594, as_int(v574), as_int(v575));
+        store2<224>(v594, as_int(v576), as_int(v577));
+        store2<256>(v594, as_int(v578), as_int(v579));
+        store2<288>(v594, as_int(v580), as_int(v581));
+        store2<320>(v594, as_int(v582), as_int(v583));
+        store2<352>(v594, as_int(v584), as_int(v585));
+        store2<384>(v594, as_int(v586), as_int(v587));
+        store2<416>(v594, as_int(v588), as_int(v589));
+        store2<448>(v594, as_int(v590), as_int(v591));
+        store2<480>(v594, as_int(v592), as_int(v593));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v556), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v557), as_int(total));
         }
       }
     }

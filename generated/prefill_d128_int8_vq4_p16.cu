@@ -363,943 +363,805 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_vq4_p16(
     const u32 v79 = load1<224>(v49);
     const u32 v80 = load1<240>(v47);
     const u32 v81 = load1<240>(v49);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v82 = warp >> 1;
-        const u32 v83 = recent_end - 1;
-        const u32 index = imin(first + 4 + v82, v83);
-        const bool v84 = int(index) < int(cold_end);
-        const u32 v85 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v86 = index + (v84 ? cold_shift : v85);
-        const u32 v87 = load1(tables + u64((v84 ? cold_table : exact_table) + v86) * 4);
-        const bool v88 = 0 <= int(first);
-        if (v88) {
-          barrier();
+    const u32 v82 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v82; int(first) < int(recent_end); first += 4) {
+      const u32 v83 = warp >> 1;
+      const u32 v84 = recent_end - 1;
+      const u32 index = imin(first + 4 + v83, v84);
+      const bool v85 = int(index) < int(cold_end);
+      const u32 v86 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v87 = index + (v85 ? cold_shift : v86);
+      const u32 v88 = load1(tables + u64((v85 ? cold_table : exact_table) + v87) * 4);
+      const bool v89 = 0 <= int(first);
+      if (v89) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v82, v83);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v89 = prmt(packed0, 0, 0x4140) | 0x64006400;
-              const u32 v90 = prmt(packed0, 0, 0x4342) | 0x64006400;
-              const float v91 = as_float(packed16 << 16);
-              const float v92 = as_float(packed16 & 0xffff0000);
-              const float v93 = as_float(packed17 << 16);
-              const float v94 = as_float(packed17 & 0xffff0000);
-              float v95, v96;
-              unpack_f16(v95, v96, fma_f16(v89, 0x3c003c00u, 0xe480e480u));
-              float v97, v98;
-              unpack_f16(v97, v98, fma_f16(v90, 0x3c003c00u, 0xe480e480u));
-              const u32 v99 = prmt(packed1, 0, 0x4140) | 0x64006400;
-              const u32 v100 = prmt(packed1, 0, 0x4342) | 0x64006400;
-              float v101, v102;
-              unpack_f16(v101, v102, fma_f16(v99, 0x3c003c00u, 0xe480e480u));
-              float v103, v104;
-              unpack_f16(v103, v104, fma_f16(v100, 0x3c003c00u, 0xe480e480u));
-              const u32 v105 = prmt(packed2, 0, 0x4140) | 0x64006400;
-              const u32 v106 = prmt(packed2, 0, 0x4342) | 0x64006400;
-              const float v107 = as_float(packed18 << 16);
-              const float v108 = as_float(packed18 & 0xffff0000);
-              const float v109 = as_float(packed19 << 16);
-              const float v110 = as_float(packed19 & 0xffff0000);
-              float v111, v112;
-              unpack_f16(v111, v112, fma_f16(v105, 0x3c003c00u, 0xe480e480u));
-              float v113, v114;
-              unpack_f16(v113, v114, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
-              const u32 v115 = prmt(packed3, 0, 0x4140) | 0x64006400;
-              const u32 v116 = prmt(packed3, 0, 0x4342) | 0x64006400;
-              float v117, v118;
-              unpack_f16(v117, v118, fma_f16(v115, 0x3c003c00u, 0xe480e480u));
-              float v119, v120;
-              unpack_f16(v119, v120, fma_f16(v116, 0x3c003c00u, 0xe480e480u));
-              const u32 v121 = prmt(packed4, 0, 0x4140) | 0x64006400;
-              const u32 v122 = prmt(packed4, 0, 0x4342) | 0x64006400;
-              const float v123 = as_float(packed20 << 16);
-              const float v124 = as_float(packed20 & 0xffff0000);
-              const float v125 = as_float(packed21 << 16);
-              const float v126 = as_float(packed21 & 0xffff0000);
-              float v127, v128;
-              unpack_f16(v127, v128, fma_f16(v121, 0x3c003c00u, 0xe480e480u));
-              float v129, v130;
-              unpack_f16(v129, v130, fma_f16(v122, 0x3c003c00u, 0xe480e480u));
-              const u32 v131 = prmt(packed5, 0, 0x4140) | 0x64006400;
-              const u32 v132 = prmt(packed5, 0, 0x4342) | 0x64006400;
-              float v133, v134;
-              unpack_f16(v133, v134, fma_f16(v131, 0x3c003c00u, 0xe480e480u));
-              float v135, v136;
-              unpack_f16(v135, v136, fma_f16(v132, 0x3c003c00u, 0xe480e480u));
-              const u32 v137 = prmt(packed6, 0, 0x4140) | 0x64006400;
-              const u32 v138 = prmt(packed6, 0, 0x4342) | 0x64006400;
-              const float v139 = as_float(packed22 << 16);
-              const float v140 = as_float(packed22 & 0xffff0000);
-              const float v141 = as_float(packed23 << 16);
-              const float v142 = as_float(packed23 & 0xffff0000);
-              float v143, v144;
-              unpack_f16(v143, v144, fma_f16(v137, 0x3c003c00u, 0xe480e480u));
-              float v145, v146;
-              unpack_f16(v145, v146, fma_f16(v138, 0x3c003c00u, 0xe480e480u));
-              const u32 v147 = prmt(packed7, 0, 0x4140) | 0x64006400;
-              const u32 v148 = prmt(packed7, 0, 0x4342) | 0x64006400;
-              float v149, v150;
-              unpack_f16(v149, v150, fma_f16(v147, 0x3c003c00u, 0xe480e480u));
-              float v151, v152;
-              unpack_f16(v151, v152, fma_f16(v148, 0x3c003c00u, 0xe480e480u));
-              const u32 v153 = prmt(packed8, 0, 0x4140) | 0x64006400;
-              const u32 v154 = prmt(packed8, 0, 0x4342) | 0x64006400;
-              float v155, v156;
-              unpack_f16(v155, v156, fma_f16(v153, 0x3c003c00u, 0xe480e480u));
-              float v157, v158;
-              unpack_f16(v157, v158, fma_f16(v154, 0x3c003c00u, 0xe480e480u));
-              const u32 v159 = prmt(packed9, 0, 0x4140) | 0x64006400;
-              const u32 v160 = prmt(packed9, 0, 0x4342) | 0x64006400;
-              float v161, v162;
-              unpack_f16(v161, v162, fma_f16(v159, 0x3c003c00u, 0xe480e480u));
-              float v163, v164;
-              unpack_f16(v163, v164, fma_f16(v160, 0x3c003c00u, 0xe480e480u));
-              const u32 v165 = prmt(packed10, 0, 0x4140) | 0x64006400;
-              const u32 v166 = prmt(packed10, 0, 0x4342) | 0x64006400;
-              float v167, v168;
-              unpack_f16(v167, v168, fma_f16(v165, 0x3c003c00u, 0xe480e480u));
-              float v169, v170;
-              unpack_f16(v169, v170, fma_f16(v166, 0x3c003c00u, 0xe480e480u));
-              const u32 v171 = prmt(packed11, 0, 0x4140) | 0x64006400;
-              const u32 v172 = prmt(packed11, 0, 0x4342) | 0x64006400;
-              float v173, v174;
-              unpack_f16(v173, v174, fma_f16(v171, 0x3c003c00u, 0xe480e480u));
-              float v175, v176;
-              unpack_f16(v175, v176, fma_f16(v172, 0x3c003c00u, 0xe480e480u));
-              const u32 v177 = prmt(packed12, 0, 0x4140) | 0x64006400;
-              const u32 v178 = prmt(packed12, 0, 0x4342) | 0x64006400;
-              float v179, v180;
-              unpack_f16(v179, v180, fma_f16(v177, 0x3c003c00u, 0xe480e480u));
-              float v181, v182;
-              unpack_f16(v181, v182, fma_f16(v178, 0x3c003c00u, 0xe480e480u));
-              const u32 v183 = prmt(packed13, 0, 0x4140) | 0x64006400;
-              const u32 v184 = prmt(packed13, 0, 0x4342) | 0x64006400;
-              float v185, v186;
-              unpack_f16(v185, v186, fma_f16(v183, 0x3c003c00u, 0xe480e480u));
-              float v187, v188;
-              unpack_f16(v187, v188, fma_f16(v184, 0x3c003c00u, 0xe480e480u));
-              const u32 v189 = prmt(packed14, 0, 0x4140) | 0x64006400;
-              const u32 v190 = prmt(packed14, 0, 0x4342) | 0x64006400;
-              float v191, v192;
-              unpack_f16(v191, v192, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
-              float v193, v194;
-              unpack_f16(v193, v194, fma_f16(v190, 0x3c003c00u, 0xe480e480u));
-              const u32 v195 = prmt(packed15, 0, 0x4140) | 0x64006400;
-              const u32 v196 = prmt(packed15, 0, 0x4342) | 0x64006400;
-              float v197, v198;
-              unpack_f16(v197, v198, fma_f16(v195, 0x3c003c00u, 0xe480e480u));
-              float v199, v200;
-              unpack_f16(v199, v200, fma_f16(v196, 0x3c003c00u, 0xe480e480u));
-              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v95, v91) + v93, __fmul_rn(v96, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v97, v91) + v93, __fmul_rn(v98, v91) + v93)));
-              store_shared2<65568>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v101, v91) + v93, __fmul_rn(v102, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v103, v91) + v93, __fmul_rn(v104, v91) + v93)));
-              store_shared2<65600>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v111, v107) + v109, __fmul_rn(v112, v107) + v109)),
-                  finite_f16(pack_f16(__fmul_rn(v113, v107) + v109, __fmul_rn(v114, v107) + v109)));
-              store_shared2<65632>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v117, v107) + v109, __fmul_rn(v118, v107) + v109)),
-                  finite_f16(pack_f16(__fmul_rn(v119, v107) + v109, __fmul_rn(v120, v107) + v109)));
-              store_shared2<65664>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v127, v123) + v125, __fmul_rn(v128, v123) + v125)),
-                  finite_f16(pack_f16(__fmul_rn(v129, v123) + v125, __fmul_rn(v130, v123) + v125)));
-              store_shared2<65696>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v133, v123) + v125, __fmul_rn(v134, v123) + v125)),
-                  finite_f16(pack_f16(__fmul_rn(v135, v123) + v125, __fmul_rn(v136, v123) + v125)));
-              store_shared2<65728>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v143, v139) + v141, __fmul_rn(v144, v139) + v141)),
-                  finite_f16(pack_f16(__fmul_rn(v145, v139) + v141, __fmul_rn(v146, v139) + v141)));
-              store_shared2<65760>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v149, v139) + v141, __fmul_rn(v150, v139) + v141)),
-                  finite_f16(pack_f16(__fmul_rn(v151, v139) + v141, __fmul_rn(v152, v139) + v141)));
-              store_shared2<67712>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v155, v92) + v94, __fmul_rn(v156, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v157, v92) + v94, __fmul_rn(v158, v92) + v94)));
-              store_shared2<67744>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v161, v92) + v94, __fmul_rn(v162, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v163, v92) + v94, __fmul_rn(v164, v92) + v94)));
-              store_shared2<67776>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v167, v108) + v110, __fmul_rn(v168, v108) + v110)),
-                  finite_f16(pack_f16(__fmul_rn(v169, v108) + v110, __fmul_rn(v170, v108) + v110)));
-              store_shared2<67808>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v173, v108) + v110, __fmul_rn(v174, v108) + v110)),
-                  finite_f16(pack_f16(__fmul_rn(v175, v108) + v110, __fmul_rn(v176, v108) + v110)));
-              store_shared2<67840>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v179, v124) + v126, __fmul_rn(v180, v124) + v126)),
-                  finite_f16(pack_f16(__fmul_rn(v181, v124) + v126, __fmul_rn(v182, v124) + v126)));
-              store_shared2<67872>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v185, v124) + v126, __fmul_rn(v186, v124) + v126)),
-                  finite_f16(pack_f16(__fmul_rn(v187, v124) + v126, __fmul_rn(v188, v124) + v126)));
-              store_shared2<67904>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v191, v140) + v142, __fmul_rn(v192, v140) + v142)),
-                  finite_f16(pack_f16(__fmul_rn(v193, v140) + v142, __fmul_rn(v194, v140) + v142)));
-              store_shared2<67936>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v197, v140) + v142, __fmul_rn(v198, v140) + v142)),
-                  finite_f16(pack_f16(__fmul_rn(v199, v140) + v142, __fmul_rn(v200, v140) + v142)));
-            } else {
-              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<65664>(corner, packed8, packed9);
-              store_shared2<65696>(corner, packed10, packed11);
-              store_shared2<65728>(corner, packed12, packed13);
-              store_shared2<65760>(corner, packed14, packed15);
-              store_shared2<67712>(corner, packed16, packed17);
-              store_shared2<67744>(corner, packed18, packed19);
-              store_shared2<67776>(corner, packed20, packed21);
-              store_shared2<67808>(corner, packed22, packed23);
-              store_shared2<67840>(corner, packed24, packed25);
-              store_shared2<67872>(corner, packed26, packed27);
-              store_shared2<67904>(corner, packed28, packed29);
-              store_shared2<67936>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v82, v83);
-            const bool v201 = int(index_2) < int(cold_end);
-            if (v201) {
-              const u32 v202 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v203 = load_shared1(prmt(packed0, column, 0x5514));
-              const u32 v204 = t * 2;
-              const u32 v205 = shfl(packed8, (v204 & 7) * 4);
-              const u32 v206 = v205 << 16;
-              const u32 v207 = v205 & 0xffff0000;
-              const u32 v208 = v206 & 0x7f800000;
-              const u32 v209 = v208 - imin(imax(v208, 0x38800000u), 0x47000000u);
-              const float v210 = as_float(imin(v209, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v210, v210);
-              const float v211 = as_float(v206 - v209);
-              const u32 scale = pack_f16(v211, v211);
-              const u32 v212 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v213 = load_shared1(prmt(packed0, column, 0x5534));
-              const u32 v214 = shfl(packed8, ((v204 + 1) & 7) * 4);
-              const u32 v215 = v214 << 16;
-              const u32 v216 = v214 & 0xffff0000;
-              const u32 v217 = v215 & 0x7f800000;
-              const u32 v218 = v217 - imin(imax(v217, 0x38800000u), 0x47000000u);
-              const float v219 = as_float(imin(v218, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v219, v219);
-              const float v220 = as_float(v215 - v218);
-              const u32 scale_2 = pack_f16(v220, v220);
-              const u32 v221 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v222 = load_shared1(prmt(packed1, column, 0x5514));
-              const u32 v223 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v224 = load_shared1(prmt(packed1, column, 0x5534));
-              const u32 v225 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v226 = load_shared1(prmt(packed2, column, 0x5514));
-              const u32 v227 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v228 = load_shared1(prmt(packed2, column, 0x5534));
-              const u32 v229 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v230 = load_shared1(prmt(packed3, column, 0x5514));
-              const u32 v231 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v232 = load_shared1(prmt(packed3, column, 0x5534));
-              const u32 v233 = load_shared1(prmt(packed4, column, 0x5504));
-              const u32 v234 = load_shared1(prmt(packed4, column, 0x5514));
-              const u32 v235 = v207 & 0x7f800000;
-              const u32 v236 = v235 - imin(imax(v235, 0x38800000u), 0x47000000u);
-              const float v237 = as_float(imin(v236, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v237, v237);
-              const float v238 = as_float(v207 - v236);
-              const u32 scale_3 = pack_f16(v238, v238);
-              const u32 v239 = load_shared1(prmt(packed4, column, 0x5524));
-              const u32 v240 = load_shared1(prmt(packed4, column, 0x5534));
-              const u32 v241 = v216 & 0x7f800000;
-              const u32 v242 = v241 - imin(imax(v241, 0x38800000u), 0x47000000u);
-              const float v243 = as_float(imin(v242, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v243, v243);
-              const float v244 = as_float(v216 - v242);
-              const u32 scale_4 = pack_f16(v244, v244);
-              const u32 v245 = load_shared1(prmt(packed5, column, 0x5504));
-              const u32 v246 = load_shared1(prmt(packed5, column, 0x5514));
-              const u32 v247 = load_shared1(prmt(packed5, column, 0x5524));
-              const u32 v248 = load_shared1(prmt(packed5, column, 0x5534));
-              const u32 v249 = load_shared1(prmt(packed6, column, 0x5504));
-              const u32 v250 = load_shared1(prmt(packed6, column, 0x5514));
-              const u32 v251 = load_shared1(prmt(packed6, column, 0x5524));
-              const u32 v252 = load_shared1(prmt(packed6, column, 0x5534));
-              const u32 v253 = load_shared1(prmt(packed7, column, 0x5504));
-              const u32 v254 = load_shared1(prmt(packed7, column, 0x5514));
-              const u32 v255 = load_shared1(prmt(packed7, column, 0x5524));
-              const u32 v256 = load_shared1(prmt(packed7, column, 0x5534));
-              const u32 corner = (v82 * 16 + v204) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v202, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v203, power, 0), scale, 0)));
-              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v212, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v213, power_2, 0), scale_2, 0)));
-              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v221, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v222, power, 0), scale, 0)));
-              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v223, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v224, power_2, 0), scale_2, 0)));
-              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v225, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v226, power, 0), scale, 0)));
-              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v227, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v228, power_2, 0), scale_2, 0)));
-              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v229, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v230, power, 0), scale, 0)));
-              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v231, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v232, power_2, 0), scale_2, 0)));
-              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v233, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v234, power_3, 0), scale_3, 0)));
-              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v239, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v240, power_4, 0), scale_4, 0)));
-              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v245, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v246, power_3, 0), scale_3, 0)));
-              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v247, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v248, power_4, 0), scale_4, 0)));
-              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v249, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v250, power_3, 0), scale_3, 0)));
-              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v251, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v252, power_4, 0), scale_4, 0)));
-              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v253, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v254, power_3, 0), scale_3, 0)));
-              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v255, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v256, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v257 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v201 ? cold_shift : v257)) * 16;
-              const u32 v258 = t * 2;
-              const bool v259 = int(v258) < int(tokens);
-              const bool v260 = int(v258 + 1) < int(tokens);
-              const bool v261 = int(v258 + 8) < int(tokens);
-              const bool v262 = int(v258 + 9) < int(tokens);
-              const u32 corner = (v82 * 16 + v258) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, v259 ? packed0 : 0, v259 ? packed1 : 0);
-              store_shared2<83216>(corner, v260 ? packed2 : 0, v260 ? packed3 : 0);
-              store_shared2<83008>(corner, v259 ? packed4 : 0, v259 ? packed5 : 0);
-              store_shared2<83280>(corner, v260 ? packed6 : 0, v260 ? packed7 : 0);
-              store_shared2<83072>(corner, v259 ? packed8 : 0, v259 ? packed9 : 0);
-              store_shared2<83344>(corner, v260 ? packed10 : 0, v260 ? packed11 : 0);
-              store_shared2<83136>(corner, v259 ? packed12 : 0, v259 ? packed13 : 0);
-              store_shared2<83408>(corner, v260 ? packed14 : 0, v260 ? packed15 : 0);
-              store_shared2<85120>(corner, v261 ? packed16 : 0, v261 ? packed17 : 0);
-              store_shared2<85392>(corner, v262 ? packed18 : 0, v262 ? packed19 : 0);
-              store_shared2<85184>(corner, v261 ? packed20 : 0, v261 ? packed21 : 0);
-              store_shared2<85456>(corner, v262 ? packed22 : 0, v262 ? packed23 : 0);
-              store_shared2<85248>(corner, v261 ? packed24 : 0, v261 ? packed25 : 0);
-              store_shared2<85520>(corner, v262 ? packed26 : 0, v262 ? packed27 : 0);
-              store_shared2<85312>(corner, v261 ? packed28 : 0, v261 ? packed29 : 0);
-              store_shared2<85584>(corner, v262 ? packed30 : 0, v262 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v84) {
-            char* page = cold_first + u64(v87) * cold_stride;
-            char* v263 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v263);
-            load4<512>(packed4, packed5, packed6, packed7, v263);
-            load4<1024>(packed8, packed9, packed10, packed11, v263);
-            load4<1536>(packed12, packed13, packed14, packed15, v263);
-            char* v264 = page + u64(g) * 16;
-            load4<3072>(packed16, packed17, packed18, packed19, v264);
-            load4<3200>(packed20, packed21, packed22, packed23, v264);
+          const u32 index_2 = imin(first + v83, v84);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v90 = prmt(packed0, 0, 0x4140) | 0x64006400;
+            const u32 v91 = prmt(packed0, 0, 0x4342) | 0x64006400;
+            const float v92 = as_float(packed16 << 16);
+            const float v93 = as_float(packed16 & 0xffff0000);
+            const float v94 = as_float(packed17 << 16);
+            const float v95 = as_float(packed17 & 0xffff0000);
+            const u32 v96 = prmt(packed1, 0, 0x4140) | 0x64006400;
+            const u32 v97 = prmt(packed1, 0, 0x4342) | 0x64006400;
+            const u32 v98 = prmt(packed2, 0, 0x4140) | 0x64006400;
+            const u32 v99 = prmt(packed2, 0, 0x4342) | 0x64006400;
+            const float v100 = as_float(packed18 << 16);
+            const float v101 = as_float(packed18 & 0xffff0000);
+            const float v102 = as_float(packed19 << 16);
+            const float v103 = as_float(packed19 & 0xffff0000);
+            const u32 v104 = prmt(packed3, 0, 0x4140) | 0x64006400;
+            const u32 v105 = prmt(packed3, 0, 0x4342) | 0x64006400;
+            const u32 v106 = prmt(packed4, 0, 0x4140) | 0x64006400;
+            const u32 v107 = prmt(packed4, 0, 0x4342) | 0x64006400;
+            const float v108 = as_float(packed20 << 16);
+            const float v109 = as_float(packed20 & 0xffff0000);
+            const float v110 = as_float(packed21 << 16);
+            const float v111 = as_float(packed21 & 0xffff0000);
+            const u32 v112 = prmt(packed5, 0, 0x4140) | 0x64006400;
+            const u32 v113 = prmt(packed5, 0, 0x4342) | 0x64006400;
+            const u32 v114 = prmt(packed6, 0, 0x4140) | 0x64006400;
+            const u32 v115 = prmt(packed6, 0, 0x4342) | 0x64006400;
+            const float v116 = as_float(packed22 << 16);
+            const float v117 = as_float(packed22 & 0xffff0000);
+            const float v118 = as_float(packed23 << 16);
+            const float v119 = as_float(packed23 & 0xffff0000);
+            const u32 v120 = prmt(packed7, 0, 0x4140) | 0x64006400;
+            const u32 v121 = prmt(packed7, 0, 0x4342) | 0x64006400;
+            const u32 v122 = prmt(packed8, 0, 0x4140) | 0x64006400;
+            const u32 v123 = prmt(packed8, 0, 0x4342) | 0x64006400;
+            const u32 v124 = prmt(packed9, 0, 0x4140) | 0x64006400;
+            const u32 v125 = prmt(packed9, 0, 0x4342) | 0x64006400;
+            const u32 v126 = prmt(packed10, 0, 0x4140) | 0x64006400;
+            const u32 v127 = prmt(packed10, 0, 0x4342) | 0x64006400;
+            const u32 v128 = prmt(packed11, 0, 0x4140) | 0x64006400;
+            const u32 v129 = prmt(packed11, 0, 0x4342) | 0x64006400;
+            const u32 v130 = prmt(packed12, 0, 0x4140) | 0x64006400;
+            const u32 v131 = prmt(packed12, 0, 0x4342) | 0x64006400;
+            const u32 v132 = prmt(packed13, 0, 0x4140) | 0x64006400;
+            const u32 v133 = prmt(packed13, 0, 0x4342) | 0x64006400;
+            const u32 v134 = prmt(packed14, 0, 0x4140) | 0x64006400;
+            const u32 v135 = prmt(packed14, 0, 0x4342) | 0x64006400;
+            const u32 v136 = prmt(packed15, 0, 0x4140) | 0x64006400;
+            const u32 v137 = prmt(packed15, 0, 0x4342) | 0x64006400;
+            float v138, v139;
+            unpack_f16(v138, v139, fma_f16(v90, 0x3c003c00u, 0xe480e480u));
+            float v140, v141;
+            unpack_f16(v140, v141, fma_f16(v91, 0x3c003c00u, 0xe480e480u));
+            float v142, v143;
+            unpack_f16(v142, v143, fma_f16(v96, 0x3c003c00u, 0xe480e480u));
+            float v144, v145;
+            unpack_f16(v144, v145, fma_f16(v97, 0x3c003c00u, 0xe480e480u));
+            float v146, v147;
+            unpack_f16(v146, v147, fma_f16(v98, 0x3c003c00u, 0xe480e480u));
+            float v148, v149;
+            unpack_f16(v148, v149, fma_f16(v99, 0x3c003c00u, 0xe480e480u));
+            float v150, v151;
+            unpack_f16(v150, v151, fma_f16(v104, 0x3c003c00u, 0xe480e480u));
+            float v152, v153;
+            unpack_f16(v152, v153, fma_f16(v105, 0x3c003c00u, 0xe480e480u));
+            float v154, v155;
+            unpack_f16(v154, v155, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
+            float v156, v157;
+            unpack_f16(v156, v157, fma_f16(v107, 0x3c003c00u, 0xe480e480u));
+            float v158, v159;
+            unpack_f16(v158, v159, fma_f16(v112, 0x3c003c00u, 0xe480e480u));
+            float v160, v161;
+            unpack_f16(v160, v161, fma_f16(v113, 0x3c003c00u, 0xe480e480u));
+            float v162, v163;
+            unpack_f16(v162, v163, fma_f16(v114, 0x3c003c00u, 0xe480e480u));
+            float v164, v165;
+            unpack_f16(v164, v165, fma_f16(v115, 0x3c003c00u, 0xe480e480u));
+            float v166, v167;
+            unpack_f16(v166, v167, fma_f16(v120, 0x3c003c00u, 0xe480e480u));
+            float v168, v169;
+            unpack_f16(v168, v169, fma_f16(v121, 0x3c003c00u, 0xe480e480u));
+            float v170, v171;
+            unpack_f16(v170, v171, fma_f16(v122, 0x3c003c00u, 0xe480e480u));
+            float v172, v173;
+            unpack_f16(v172, v173, fma_f16(v123, 0x3c003c00u, 0xe480e480u));
+            float v174, v175;
+            unpack_f16(v174, v175, fma_f16(v124, 0x3c003c00u, 0xe480e480u));
+            float v176, v177;
+            unpack_f16(v176, v177, fma_f16(v125, 0x3c003c00u, 0xe480e480u));
+            float v178, v179;
+            unpack_f16(v178, v179, fma_f16(v126, 0x3c003c00u, 0xe480e480u));
+            float v180, v181;
+            unpack_f16(v180, v181, fma_f16(v127, 0x3c003c00u, 0xe480e480u));
+            float v182, v183;
+            unpack_f16(v182, v183, fma_f16(v128, 0x3c003c00u, 0xe480e480u));
+            float v184, v185;
+            unpack_f16(v184, v185, fma_f16(v129, 0x3c003c00u, 0xe480e480u));
+            float v186, v187;
+            unpack_f16(v186, v187, fma_f16(v130, 0x3c003c00u, 0xe480e480u));
+            float v188, v189;
+            unpack_f16(v188, v189, fma_f16(v131, 0x3c003c00u, 0xe480e480u));
+            float v190, v191;
+            unpack_f16(v190, v191, fma_f16(v132, 0x3c003c00u, 0xe480e480u));
+            float v192, v193;
+            unpack_f16(v192, v193, fma_f16(v133, 0x3c003c00u, 0xe480e480u));
+            float v194, v195;
+            unpack_f16(v194, v195, fma_f16(v134, 0x3c003c00u, 0xe480e480u));
+            float v196, v197;
+            unpack_f16(v196, v197, fma_f16(v135, 0x3c003c00u, 0xe480e480u));
+            float v198, v199;
+            unpack_f16(v198, v199, fma_f16(v136, 0x3c003c00u, 0xe480e480u));
+            float v200, v201;
+            unpack_f16(v200, v201, fma_f16(v137, 0x3c003c00u, 0xe480e480u));
+            const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v138, v92) + v94, __fmul_rn(v139, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v140, v92) + v94, __fmul_rn(v141, v92) + v94)));
+            store_shared2<65568>(corner, finite_f16(pack_f16(__fmul_rn(v142, v92) + v94, __fmul_rn(v143, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v144, v92) + v94, __fmul_rn(v145, v92) + v94)));
+            store_shared2<65600>(corner,
+                finite_f16(pack_f16(__fmul_rn(v146, v100) + v102, __fmul_rn(v147, v100) + v102)),
+                finite_f16(pack_f16(__fmul_rn(v148, v100) + v102, __fmul_rn(v149, v100) + v102)));
+            store_shared2<65632>(corner,
+                finite_f16(pack_f16(__fmul_rn(v150, v100) + v102, __fmul_rn(v151, v100) + v102)),
+                finite_f16(pack_f16(__fmul_rn(v152, v100) + v102, __fmul_rn(v153, v100) + v102)));
+            store_shared2<65664>(corner,
+                finite_f16(pack_f16(__fmul_rn(v154, v108) + v110, __fmul_rn(v155, v108) + v110)),
+                finite_f16(pack_f16(__fmul_rn(v156, v108) + v110, __fmul_rn(v157, v108) + v110)));
+            store_shared2<65696>(corner,
+                finite_f16(pack_f16(__fmul_rn(v158, v108) + v110, __fmul_rn(v159, v108) + v110)),
+                finite_f16(pack_f16(__fmul_rn(v160, v108) + v110, __fmul_rn(v161, v108) + v110)));
+            store_shared2<65728>(corner,
+                finite_f16(pack_f16(__fmul_rn(v162, v116) + v118, __fmul_rn(v163, v116) + v118)),
+                finite_f16(pack_f16(__fmul_rn(v164, v116) + v118, __fmul_rn(v165, v116) + v118)));
+            store_shared2<65760>(corner,
+                finite_f16(pack_f16(__fmul_rn(v166, v116) + v118, __fmul_rn(v167, v116) + v118)),
+                finite_f16(pack_f16(__fmul_rn(v168, v116) + v118, __fmul_rn(v169, v116) + v118)));
+            store_shared2<67712>(corner, finite_f16(pack_f16(__fmul_rn(v170, v93) + v95, __fmul_rn(v171, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v172, v93) + v95, __fmul_rn(v173, v93) + v95)));
+            store_shared2<67744>(corner, finite_f16(pack_f16(__fmul_rn(v174, v93) + v95, __fmul_rn(v175, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v176, v93) + v95, __fmul_rn(v177, v93) + v95)));
+            store_shared2<67776>(corner,
+                finite_f16(pack_f16(__fmul_rn(v178, v101) + v103, __fmul_rn(v179, v101) + v103)),
+                finite_f16(pack_f16(__fmul_rn(v180, v101) + v103, __fmul_rn(v181, v101) + v103)));
+            store_shared2<67808>(corner,
+                finite_f16(pack_f16(__fmul_rn(v182, v101) + v103, __fmul_rn(v183, v101) + v103)),
+                finite_f16(pack_f16(__fmul_rn(v184, v101) + v103, __fmul_rn(v185, v101) + v103)));
+            store_shared2<67840>(corner,
+                finite_f16(pack_f16(__fmul_rn(v186, v109) + v111, __fmul_rn(v187, v109) + v111)),
+                finite_f16(pack_f16(__fmul_rn(v188, v109) + v111, __fmul_rn(v189, v109) + v111)));
+            store_shared2<67872>(corner,
+                finite_f16(pack_f16(__fmul_rn(v190, v109) + v111, __fmul_rn(v191, v109) + v111)),
+                finite_f16(pack_f16(__fmul_rn(v192, v109) + v111, __fmul_rn(v193, v109) + v111)));
+            store_shared2<67904>(corner,
+                finite_f16(pack_f16(__fmul_rn(v194, v117) + v119, __fmul_rn(v195, v117) + v119)),
+                finite_f16(pack_f16(__fmul_rn(v196, v117) + v119, __fmul_rn(v197, v117) + v119)));
+            store_shared2<67936>(corner,
+                finite_f16(pack_f16(__fmul_rn(v198, v117) + v119, __fmul_rn(v199, v117) + v119)),
+                finite_f16(pack_f16(__fmul_rn(v200, v117) + v119, __fmul_rn(v201, v117) + v119)));
           } else {
-            char* page = exact_first + u64(v87) * exact_stride;
-            char* v265 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v265);
-            load4<512>(packed4, packed5, packed6, packed7, v265);
-            load4<1024>(packed8, packed9, packed10, packed11, v265);
-            load4<1536>(packed12, packed13, packed14, packed15, v265);
-            load4<2048>(packed16, packed17, packed18, packed19, v265);
-            load4<2560>(packed20, packed21, packed22, packed23, v265);
-            load4<3072>(packed24, packed25, packed26, packed27, v265);
-            load4<3584>(packed28, packed29, packed30, packed31, v265);
+            const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<65664>(corner, packed8, packed9);
+            store_shared2<65696>(corner, packed10, packed11);
+            store_shared2<65728>(corner, packed12, packed13);
+            store_shared2<65760>(corner, packed14, packed15);
+            store_shared2<67712>(corner, packed16, packed17);
+            store_shared2<67744>(corner, packed18, packed19);
+            store_shared2<67776>(corner, packed20, packed21);
+            store_shared2<67808>(corner, packed22, packed23);
+            store_shared2<67840>(corner, packed24, packed25);
+            store_shared2<67872>(corner, packed26, packed27);
+            store_shared2<67904>(corner, packed28, packed29);
+            store_shared2<67936>(corner, packed30, packed31);
           }
         } else {
-          if (v84) {
-            char* page = cold_first + u64(v87) * cold_stride;
-            char* v266 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v266);
-            load4<2560>(packed4, packed5, packed6, packed7, v266);
-            packed8 = load1<3328>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v83, v84);
+          const bool v202 = int(index_2) < int(cold_end);
+          if (v202) {
+            const u32 v203 = t * 2;
+            const u32 v204 = shfl(packed8, (v203 & 7) * 4);
+            const u32 v205 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v206 = load_shared1(prmt(packed0, column, 0x5514));
+            const u32 v207 = v204 << 16;
+            const u32 v208 = v204 & 0xffff0000;
+            const u32 v209 = shfl(packed8, ((v203 + 1) & 7) * 4);
+            const u32 v210 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v211 = load_shared1(prmt(packed0, column, 0x5534));
+            const u32 v212 = v209 << 16;
+            const u32 v213 = v209 & 0xffff0000;
+            const u32 v214 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v215 = load_shared1(prmt(packed1, column, 0x5514));
+            const u32 v216 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v217 = load_shared1(prmt(packed1, column, 0x5534));
+            const u32 v218 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v219 = load_shared1(prmt(packed2, column, 0x5514));
+            const u32 v220 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v221 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v222 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v223 = load_shared1(prmt(packed3, column, 0x5514));
+            const u32 v224 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v225 = load_shared1(prmt(packed3, column, 0x5534));
+            const u32 v226 = load_shared1(prmt(packed4, column, 0x5504));
+            const u32 v227 = load_shared1(prmt(packed4, column, 0x5514));
+            const u32 v228 = load_shared1(prmt(packed4, column, 0x5524));
+            const u32 v229 = load_shared1(prmt(packed4, column, 0x5534));
+            const u32 v230 = load_shared1(prmt(packed5, column, 0x5504));
+            const u32 v231 = load_shared1(prmt(packed5, column, 0x5514));
+            const u32 v232 = load_shared1(prmt(packed5, column, 0x5524));
+            const u32 v233 = load_shared1(prmt(packed5, column, 0x5534));
+            const u32 v234 = load_shared1(prmt(packed6, column, 0x5504));
+            const u32 v235 = load_shared1(prmt(packed6, column, 0x5514));
+            const u32 v236 = load_shared1(prmt(packed6, column, 0x5524));
+            const u32 v237 = load_shared1(prmt(packed6, column, 0x5534));
+            const u32 v238 = load_shared1(prmt(packed7, column, 0x5504));
+            const u32 v239 = load_shared1(prmt(packed7, column, 0x5514));
+            const u32 v240 = load_shared1(prmt(packed7, column, 0x5524));
+            const u32 v241 = load_shared1(prmt(packed7, column, 0x5534));
+            const u32 v242 = v207 & 0x7f800000;
+            const u32 v243 = v242 - imin(imax(v242, 0x38800000u), 0x47000000u);
+            const float v244 = as_float(imin(v243, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v244, v244);
+            const float v245 = as_float(v207 - v243);
+            const u32 scale = pack_f16(v245, v245);
+            const u32 v246 = v212 & 0x7f800000;
+            const u32 v247 = v246 - imin(imax(v246, 0x38800000u), 0x47000000u);
+            const float v248 = as_float(imin(v247, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v248, v248);
+            const float v249 = as_float(v212 - v247);
+            const u32 scale_2 = pack_f16(v249, v249);
+            const u32 v250 = v208 & 0x7f800000;
+            const u32 v251 = v250 - imin(imax(v250, 0x38800000u), 0x47000000u);
+            const float v252 = as_float(imin(v251, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v252, v252);
+            const float v253 = as_float(v208 - v251);
+            const u32 scale_3 = pack_f16(v253, v253);
+            const u32 v254 = v213 & 0x7f800000;
+            const u32 v255 = v254 - imin(imax(v254, 0x38800000u), 0x47000000u);
+            const float v256 = as_float(imin(v255, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v256, v256);
+            const float v257 = as_float(v213 - v255);
+            const u32 scale_4 = pack_f16(v257, v257);
+            const u32 corner = (v83 * 16 + v203) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v205, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v206, power, 0), scale, 0)));
+            store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v210, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v211, power_2, 0), scale_2, 0)));
+            store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v214, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v215, power, 0), scale, 0)));
+            store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v216, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v217, power_2, 0), scale_2, 0)));
+            store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v218, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v219, power, 0), scale, 0)));
+            store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v220, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v221, power_2, 0), scale_2, 0)));
+            store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v222, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v223, power, 0), scale, 0)));
+            store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v224, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v225, power_2, 0), scale_2, 0)));
+            store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v226, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v227, power_3, 0), scale_3, 0)));
+            store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v228, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v229, power_4, 0), scale_4, 0)));
+            store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v230, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v231, power_3, 0), scale_3, 0)));
+            store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v232, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v233, power_4, 0), scale_4, 0)));
+            store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v234, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v235, power_3, 0), scale_3, 0)));
+            store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v236, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v237, power_4, 0), scale_4, 0)));
+            store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v238, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v239, power_3, 0), scale_3, 0)));
+            store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v240, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v241, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v87) * exact_stride;
-            char* v267 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v267);
-            load4<4608>(packed4, packed5, packed6, packed7, v267);
-            load4<5120>(packed8, packed9, packed10, packed11, v267);
-            load4<5632>(packed12, packed13, packed14, packed15, v267);
-            load4<6144>(packed16, packed17, packed18, packed19, v267);
-            load4<6656>(packed20, packed21, packed22, packed23, v267);
-            load4<7168>(packed24, packed25, packed26, packed27, v267);
-            load4<7680>(packed28, packed29, packed30, packed31, v267);
+            const u32 v258 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v202 ? cold_shift : v258)) * 16;
+            const u32 v259 = t * 2;
+            const bool v260 = int(v259) < int(tokens);
+            const bool v261 = int(v259 + 1) < int(tokens);
+            const bool v262 = int(v259 + 8) < int(tokens);
+            const bool v263 = int(v259 + 9) < int(tokens);
+            const u32 corner = (v83 * 16 + v259) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, v260 ? packed0 : 0, v260 ? packed1 : 0);
+            store_shared2<83216>(corner, v261 ? packed2 : 0, v261 ? packed3 : 0);
+            store_shared2<83008>(corner, v260 ? packed4 : 0, v260 ? packed5 : 0);
+            store_shared2<83280>(corner, v261 ? packed6 : 0, v261 ? packed7 : 0);
+            store_shared2<83072>(corner, v260 ? packed8 : 0, v260 ? packed9 : 0);
+            store_shared2<83344>(corner, v261 ? packed10 : 0, v261 ? packed11 : 0);
+            store_shared2<83136>(corner, v260 ? packed12 : 0, v260 ? packed13 : 0);
+            store_shared2<83408>(corner, v261 ? packed14 : 0, v261 ? packed15 : 0);
+            store_shared2<85120>(corner, v262 ? packed16 : 0, v262 ? packed17 : 0);
+            store_shared2<85392>(corner, v263 ? packed18 : 0, v263 ? packed19 : 0);
+            store_shared2<85184>(corner, v262 ? packed20 : 0, v262 ? packed21 : 0);
+            store_shared2<85456>(corner, v263 ? packed22 : 0, v263 ? packed23 : 0);
+            store_shared2<85248>(corner, v262 ? packed24 : 0, v262 ? packed25 : 0);
+            store_shared2<85520>(corner, v263 ? packed26 : 0, v263 ? packed27 : 0);
+            store_shared2<85312>(corner, v262 ? packed28 : 0, v262 ? packed29 : 0);
+            store_shared2<85584>(corner, v263 ? packed30 : 0, v263 ? packed31 : 0);
           }
         }
-        if (v88) {
-          const u32 v268 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v268); step += 2) {
-            // Scores: queries times keys.
-            const u32 v269 = lane >> 4;
-            const u32 v270 = step * 4352;
-            const u32 key_row = ((lane & 7) + v269 * 8) * 272 + ((lane >> 3) & 1) * 16 + v270;
-            u32 v271, v272, v273, v274;
-            ldmatrix<65536>(v271, v272, v273, v274, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v271, v272, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v273, v274, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v275, v276, v277, v278;
-            ldmatrix<69888>(v275, v276, v277, v278, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v275, v276, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v277, v278, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v279, v280, v281, v282;
-            ldmatrix<65568>(v279, v280, v281, v282, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v279, v280, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v281, v282, s1_0, s1_1, s1_2, s1_3);
-            u32 v283, v284, v285, v286;
-            ldmatrix<69920>(v283, v284, v285, v286, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v283, v284, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v285, v286, s3_0, s3_1, s3_2, s3_3);
-            u32 v287, v288, v289, v290;
-            ldmatrix<65600>(v287, v288, v289, v290, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v287, v288, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v289, v290, s1_0, s1_1, s1_2, s1_3);
-            u32 v291, v292, v293, v294;
-            ldmatrix<69952>(v291, v292, v293, v294, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v291, v292, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v293, v294, s3_0, s3_1, s3_2, s3_3);
-            u32 v295, v296, v297, v298;
-            ldmatrix<65632>(v295, v296, v297, v298, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v295, v296, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v297, v298, s1_0, s1_1, s1_2, s1_3);
-            u32 v299, v300, v301, v302;
-            ldmatrix<69984>(v299, v300, v301, v302, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v299, v300, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v301, v302, s3_0, s3_1, s3_2, s3_3);
-            u32 v303, v304, v305, v306;
-            ldmatrix<65664>(v303, v304, v305, v306, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v303, v304, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v305, v306, s1_0, s1_1, s1_2, s1_3);
-            u32 v307, v308, v309, v310;
-            ldmatrix<70016>(v307, v308, v309, v310, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v307, v308, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v309, v310, s3_0, s3_1, s3_2, s3_3);
-            u32 v311, v312, v313, v314;
-            ldmatrix<65696>(v311, v312, v313, v314, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v311, v312, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v313, v314, s1_0, s1_1, s1_2, s1_3);
-            u32 v315, v316, v317, v318;
-            ldmatrix<70048>(v315, v316, v317, v318, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v315, v316, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v317, v318, s3_0, s3_1, s3_2, s3_3);
-            u32 v319, v320, v321, v322;
-            ldmatrix<65728>(v319, v320, v321, v322, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v319, v320, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v321, v322, s1_0, s1_1, s1_2, s1_3);
-            u32 v323, v324, v325, v326;
-            ldmatrix<70080>(v323, v324, v325, v326, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v323, v324, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v325, v326, s3_0, s3_1, s3_2, s3_3);
-            u32 v327, v328, v329, v330;
-            ldmatrix<65760>(v327, v328, v329, v330, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v327, v328, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v329, v330, s1_0, s1_1, s1_2, s1_3);
-            u32 v331, v332, v333, v334;
-            ldmatrix<70112>(v331, v332, v333, v334, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v331, v332, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v333, v334, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v335 = rcp(softcap) * 2.88539f;
-              const float v336 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v335) + 1.0f), v336, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v335) + 1.0f), v336, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v335) + 1.0f), v336, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v335) + 1.0f), v336, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v335) + 1.0f), v336, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v335) + 1.0f), v336, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v335) + 1.0f), v336, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v335) + 1.0f), v336, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v335) + 1.0f), v336, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v335) + 1.0f), v336, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v335) + 1.0f), v336, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v335) + 1.0f), v336, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v335) + 1.0f), v336, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v335) + 1.0f), v336, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v335) + 1.0f), v336, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v335) + 1.0f), v336, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v337 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v337) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v338 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v339 = t * 2;
-              const u32 v340 = 32 - ((v338 >> 3) * 2 + imin(imax((v338 & 7) - v339, 0), 2));
-              const u32 v341 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v342 = 32 - ((v341 >> 3) * 2 + imin(imax((v341 & 7) - v339, 0), 2));
-              const u32 v343 = funnel_shr(0xffffffffu, 0, v342);
-              const u32 v344 = sink_shift * 16;
-              const u32 v345 = v23 * 16;
-              const u32 v346 = v24 * 16;
-              const u32 v347 = imin(imax(imax(v345, v34) - v344 - first_token, 0), 32);
-              const u32 v348 = 32 - ((v347 >> 3) * 2 + imin(imax((v347 & 7) - v339, 0), 2));
-              const u32 v349 = imin(imax(imin(v346, v33) - v344 - first_token, 0), 32);
-              const u32 v350 = 32 - ((v349 >> 3) * 2 + imin(imax((v349 & 7) - v339, 0), 2));
-              const u32 v351 = funnel_shr(0xffffffffu, 0, v350);
-              const u32 v352 = (funnel_shr(0xffffffffu, 0, v348) ^ 0xffffffff) & v351;
-              const u32 v353 = ((funnel_shr(0xffffffffu, 0, v340) ^ 0xffffffff) & v343) | v352;
-              const u32 v354 = imin(imax(v42 - first_token, 0), 32);
-              const u32 v355 = 32 - ((v354 >> 3) * 2 + imin(imax((v354 & 7) - v339, 0), 2));
-              const u32 v356 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v357 = 32 - ((v356 >> 3) * 2 + imin(imax((v356 & 7) - v339, 0), 2));
-              const u32 v358 = funnel_shr(0xffffffffu, 0, v357);
-              const u32 seen0 = v353 | ((funnel_shr(0xffffffffu, 0, v355) ^ 0xffffffff) & v358);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v359 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v360 = 32 - ((v359 >> 3) * 2 + imin(imax((v359 & 7) - v339, 0), 2));
-              const u32 v361 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v362 = 32 - ((v361 >> 3) * 2 + imin(imax((v361 & 7) - v339, 0), 2));
-              const u32 v363 = funnel_shr(0xffffffffu, 0, v362);
-              const u32 v364 = imin(imax(imax(v345, v29) - v344 - first_token, 0), 32);
-              const u32 v365 = 32 - ((v364 >> 3) * 2 + imin(imax((v364 & 7) - v339, 0), 2));
-              const u32 v366 = imin(imax(imin(v346, v26) - v344 - first_token, 0), 32);
-              const u32 v367 = 32 - ((v366 >> 3) * 2 + imin(imax((v366 & 7) - v339, 0), 2));
-              const u32 v368 = funnel_shr(0xffffffffu, 0, v367);
-              const u32 v369 = (funnel_shr(0xffffffffu, 0, v365) ^ 0xffffffff) & v368;
-              const u32 v370 = ((funnel_shr(0xffffffffu, 0, v360) ^ 0xffffffff) & v363) | v369;
-              const u32 v371 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v372 = 32 - ((v371 >> 3) * 2 + imin(imax((v371 & 7) - v339, 0), 2));
-              const u32 v373 = imin(imax(v41 - first_token, 0), 32);
-              const u32 v374 = 32 - ((v373 >> 3) * 2 + imin(imax((v373 & 7) - v339, 0), 2));
-              const u32 v375 = funnel_shr(0xffffffffu, 0, v374);
-              const u32 seen1 = v370 | ((funnel_shr(0xffffffffu, 0, v372) ^ 0xffffffff) & v375);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v376 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v376);
-            const float v377 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v377);
-            const bool v378 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v378) {
-              // Raise the references.
-              const u32 v379 = shfl_xor(as_int(highest0), 1);
-              const float v380 = fmaxf(highest0, as_float(v379));
-              const u32 v381 = shfl_xor(as_int(v380), 2);
-              const float raised = fmaxf(fmaxf(v380, as_float(v381)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v382 = shfl_xor(as_int(highest1), 1);
-              const float v383 = fmaxf(highest1, as_float(v382));
-              const u32 v384 = shfl_xor(as_int(v383), 2);
-              const float raised_2 = fmaxf(fmaxf(v383, as_float(v384)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v385 = ex2(s0_0 - reference0);
-            const float v386 = ex2(s0_1 - reference0);
-            const float v387 = ex2(s1_0 - reference0);
-            const float v388 = ex2(s1_1 - reference0);
-            const float v389 = ex2(s2_0 - reference0);
-            const float v390 = ex2(s2_1 - reference0);
-            const float v391 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v385 + v386 + v387 + v388 + v389 + v390 + v391;
-            const float v392 = ex2(s3_1 - reference0);
-            sum0 += v392;
-            const float v393 = ex2(s0_2 - reference1);
-            const float v394 = ex2(s0_3 - reference1);
-            const float v395 = ex2(s1_2 - reference1);
-            const float v396 = ex2(s1_3 - reference1);
-            const float v397 = ex2(s2_2 - reference1);
-            const float v398 = ex2(s2_3 - reference1);
-            const float v399 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v393 + v394 + v395 + v396 + v397 + v398 + v399;
-            const float v400 = ex2(s3_3 - reference1);
-            sum1 += v400;
-            const u32 v401 = pack_f16(v385, v386);
-            const u32 v402 = pack_f16(v393, v394);
-            const u32 v403 = pack_f16(v387, v388);
-            const u32 v404 = pack_f16(v395, v396);
-            const u32 v405 = pack_f16(v389, v390);
-            const u32 v406 = pack_f16(v397, v398);
-            const u32 v407 = pack_f16(v391, v392);
-            const u32 v408 = pack_f16(v399, v400);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v269 * 16 + v270;
-            u32 v409, v410, v411, v412;
-            ldmatrix_trans<82944>(v409, v410, v411, v412, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v401, v402, v403, v404, v409, v410, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v401, v402, v403, v404, v411, v412, out1_0, out1_1, out1_2, out1_3);
-            u32 v413, v414, v415, v416;
-            ldmatrix_trans<82976>(v413, v414, v415, v416, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v401, v402, v403, v404, v413, v414, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v401, v402, v403, v404, v415, v416, out3_0, out3_1, out3_2, out3_3);
-            u32 v417, v418, v419, v420;
-            ldmatrix_trans<83008>(v417, v418, v419, v420, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v401, v402, v403, v404, v417, v418, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v401, v402, v403, v404, v419, v420, out5_0, out5_1, out5_2, out5_3);
-            u32 v421, v422, v423, v424;
-            ldmatrix_trans<83040>(v421, v422, v423, v424, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v401, v402, v403, v404, v421, v422, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v401, v402, v403, v404, v423, v424, out7_0, out7_1, out7_2, out7_3);
-            u32 v425, v426, v427, v428;
-            ldmatrix_trans<83072>(v425, v426, v427, v428, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v401, v402, v403, v404, v425, v426, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v401, v402, v403, v404, v427, v428, out9_0, out9_1, out9_2, out9_3);
-            u32 v429, v430, v431, v432;
-            ldmatrix_trans<83104>(v429, v430, v431, v432, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v401, v402, v403, v404, v429, v430, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v401, v402, v403, v404, v431, v432, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v433, v434, v435, v436;
-            ldmatrix_trans<83136>(v433, v434, v435, v436, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v401, v402, v403, v404, v433, v434, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v401, v402, v403, v404, v435, v436, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v437, v438, v439, v440;
-            ldmatrix_trans<83168>(v437, v438, v439, v440, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v401, v402, v403, v404, v437, v438, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v401, v402, v403, v404, v439, v440, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v441, v442, v443, v444;
-            ldmatrix_trans<87296>(v441, v442, v443, v444, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v405, v406, v407, v408, v441, v442, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v405, v406, v407, v408, v443, v444, out1_0, out1_1, out1_2, out1_3);
-            u32 v445, v446, v447, v448;
-            ldmatrix_trans<87328>(v445, v446, v447, v448, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v405, v406, v407, v408, v445, v446, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v405, v406, v407, v408, v447, v448, out3_0, out3_1, out3_2, out3_3);
-            u32 v449, v450, v451, v452;
-            ldmatrix_trans<87360>(v449, v450, v451, v452, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v405, v406, v407, v408, v449, v450, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v405, v406, v407, v408, v451, v452, out5_0, out5_1, out5_2, out5_3);
-            u32 v453, v454, v455, v456;
-            ldmatrix_trans<87392>(v453, v454, v455, v456, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v405, v406, v407, v408, v453, v454, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v405, v406, v407, v408, v455, v456, out7_0, out7_1, out7_2, out7_3);
-            u32 v457, v458, v459, v460;
-            ldmatrix_trans<87424>(v457, v458, v459, v460, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v405, v406, v407, v408, v457, v458, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v405, v406, v407, v408, v459, v460, out9_0, out9_1, out9_2, out9_3);
-            u32 v461, v462, v463, v464;
-            ldmatrix_trans<87456>(v461, v462, v463, v464, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v405, v406, v407, v408, v461, v462, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v405, v406, v407, v408, v463, v464, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v465, v466, v467, v468;
-            ldmatrix_trans<87488>(v465, v466, v467, v468, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v405, v406, v407, v408, v465, v466, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v405, v406, v407, v408, v467, v468, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v469, v470, v471, v472;
-            ldmatrix_trans<87520>(v469, v470, v471, v472, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v405, v406, v407, v408, v469, v470, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v405, v406, v407, v408, v471, v472, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v85) {
+          char* page = cold_first + u64(v88) * cold_stride;
+          char* v264 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v264);
+          load4<512>(packed4, packed5, packed6, packed7, v264);
+          load4<1024>(packed8, packed9, packed10, packed11, v264);
+          load4<1536>(packed12, packed13, packed14, packed15, v264);
+          char* v265 = page + u64(g) * 16;
+          load4<3072>(packed16, packed17, packed18, packed19, v265);
+          load4<3200>(packed20, packed21, packed22, packed23, v265);
+        } else {
+          char* page = exact_first + u64(v88) * exact_stride;
+          char* v266 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v266);
+          load4<512>(packed4, packed5, packed6, packed7, v266);
+          load4<1024>(packed8, packed9, packed10, packed11, v266);
+          load4<1536>(packed12, packed13, packed14, packed15, v266);
+          load4<2048>(packed16, packed17, packed18, packed19, v266);
+          load4<2560>(packed20, packed21, packed22, packed23, v266);
+          load4<3072>(packed24, packed25, packed26, packed27, v266);
+          load4<3584>(packed28, packed29, packed30, packed31, v266);
+        }
+      } else {
+        if (v85) {
+          char* page = cold_first + u64(v88) * cold_stride;
+          char* v267 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v267);
+          load4<2560>(packed4, packed5, packed6, packed7, v267);
+          packed8 = load1<3328>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v88) * exact_stride;
+          char* v268 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v268);
+          load4<4608>(packed4, packed5, packed6, packed7, v268);
+          load4<5120>(packed8, packed9, packed10, packed11, v268);
+          load4<5632>(packed12, packed13, packed14, packed15, v268);
+          load4<6144>(packed16, packed17, packed18, packed19, v268);
+          load4<6656>(packed20, packed21, packed22, packed23, v268);
+          load4<7168>(packed24, packed25, packed26, packed27, v268);
+          load4<7680>(packed28, packed29, packed30, packed31, v268);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v89) {
+        const u32 v269 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v269); step += 2) {
+          // Scores: queries times keys.
+          const u32 v270 = lane >> 4;
+          const u32 v271 = step * 4352;
+          const u32 key_row = ((lane & 7) + v270 * 8) * 272 + ((lane >> 3) & 1) * 16 + v271;
+          u32 v272, v273, v274, v275;
+          ldmatrix<65536>(v272, v273, v274, v275, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v272, v273, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v274, v275, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v276, v277, v278, v279;
+          ldmatrix<69888>(v276, v277, v278, v279, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v276, v277, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v278, v279, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v280, v281, v282, v283;
+          ldmatrix<65568>(v280, v281, v282, v283, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v280, v281, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v282, v283, s1_0, s1_1, s1_2, s1_3);
+          u32 v284, v285, v286, v287;
+          ldmatrix<69920>(v284, v285, v286, v287, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v284, v285, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v286, v287, s3_0, s3_1, s3_2, s3_3);
+          u32 v288, v289, v290, v291;
+          ldmatrix<65600>(v288, v289, v290, v291, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v288, v289, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v290, v291, s1_0, s1_1, s1_2, s1_3);
+          u32 v292, v293, v294, v295;
+          ldmatrix<69952>(v292, v293, v294, v295, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v292, v293, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v294, v295, s3_0, s3_1, s3_2, s3_3);
+          u32 v296, v297, v298, v299;
+          ldmatrix<65632>(v296, v297, v298, v299, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v296, v297, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v298, v299, s1_0, s1_1, s1_2, s1_3);
+          u32 v300, v301, v302, v303;
+          ldmatrix<69984>(v300, v301, v302, v303, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v300, v301, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v302, v303, s3_0, s3_1, s3_2, s3_3);
+          u32 v304, v305, v306, v307;
+          ldmatrix<65664>(v304, v305, v306, v307, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v304, v305, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v306, v307, s1_0, s1_1, s1_2, s1_3);
+          u32 v308, v309, v310, v311;
+          ldmatrix<70016>(v308, v309, v310, v311, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v308, v309, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v310, v311, s3_0, s3_1, s3_2, s3_3);
+          u32 v312, v313, v314, v315;
+          ldmatrix<65696>(v312, v313, v314, v315, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v312, v313, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v314, v315, s1_0, s1_1, s1_2, s1_3);
+          u32 v316, v317, v318, v319;
+          ldmatrix<70048>(v316, v317, v318, v319, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v316, v317, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v318, v319, s3_0, s3_1, s3_2, s3_3);
+          u32 v320, v321, v322, v323;
+          ldmatrix<65728>(v320, v321, v322, v323, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v320, v321, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v322, v323, s1_0, s1_1, s1_2, s1_3);
+          u32 v324, v325, v326, v327;
+          ldmatrix<70080>(v324, v325, v326, v327, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v324, v325, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v326, v327, s3_0, s3_1, s3_2, s3_3);
+          u32 v328, v329, v330, v331;
+          ldmatrix<65760>(v328, v329, v330, v331, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v328, v329, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v330, v331, s1_0, s1_1, s1_2, s1_3);
+          u32 v332, v333, v334, v335;
+          ldmatrix<70112>(v332, v333, v334, v335, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v332, v333, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v334, v335, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v336 = rcp(softcap) * 2.88539f;
+            const float v337 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v336) + 1.0f), v337, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v336) + 1.0f), v337, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v336) + 1.0f), v337, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v336) + 1.0f), v337, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v336) + 1.0f), v337, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v336) + 1.0f), v337, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v336) + 1.0f), v337, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v336) + 1.0f), v337, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v336) + 1.0f), v337, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v336) + 1.0f), v337, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v336) + 1.0f), v337, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v336) + 1.0f), v337, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v336) + 1.0f), v337, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v336) + 1.0f), v337, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v336) + 1.0f), v337, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v336) + 1.0f), v337, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v338 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v338) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v339 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v340 = t * 2;
+            const u32 v341 = 32 - ((v339 >> 3) * 2 + imin(imax((v339 & 7) - v340, 0), 2));
+            const u32 v342 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v343 = 32 - ((v342 >> 3) * 2 + imin(imax((v342 & 7) - v340, 0), 2));
+            const u32 v344 = funnel_shr(0xffffffffu, 0, v343);
+            const u32 v345 = sink_shift * 16;
+            const u32 v346 = v23 * 16;
+            const u32 v347 = v24 * 16;
+            const u32 v348 = imin(imax(imax(v346, v34) - v345 - first_token, 0), 32);
+            const u32 v349 = 32 - ((v348 >> 3) * 2 + imin(imax((v348 & 7) - v340, 0), 2));
+            const u32 v350 = imin(imax(imin(v347, v33) - v345 - first_token, 0), 32);
+            const u32 v351 = 32 - ((v350 >> 3) * 2 + imin(imax((v350 & 7) - v340, 0), 2));
+            const u32 v352 = funnel_shr(0xffffffffu, 0, v351);
+            const u32 v353 = (funnel_shr(0xffffffffu, 0, v349) ^ 0xffffffff) & v352;
+            const u32 v354 = ((funnel_shr(0xffffffffu, 0, v341) ^ 0xffffffff) & v344) | v353;
+            const u32 v355 = imin(imax(v42 - first_token, 0), 32);
+            const u32 v356 = 32 - ((v355 >> 3) * 2 + imin(imax((v355 & 7) - v340, 0), 2));
+            const u32 v357 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v358 = 32 - ((v357 >> 3) * 2 + imin(imax((v357 & 7) - v340, 0), 2));
+            const u32 v359 = funnel_shr(0xffffffffu, 0, v358);
+            const u32 seen0 = v354 | ((funnel_shr(0xffffffffu, 0, v356) ^ 0xffffffff) & v359);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v360 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v361 = 32 - ((v360 >> 3) * 2 + imin(imax((v360 & 7) - v340, 0), 2));
+            const u32 v362 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v363 = 32 - ((v362 >> 3) * 2 + imin(imax((v362 & 7) - v340, 0), 2));
+            const u32 v364 = funnel_shr(0xffffffffu, 0, v363);
+            const u32 v365 = imin(imax(imax(v346, v29) - v345 - first_token, 0), 32);
+            const u32 v366 = 32 - ((v365 >> 3) * 2 + imin(imax((v365 & 7) - v340, 0), 2));
+            const u32 v367 = imin(imax(imin(v347, v26) - v345 - first_token, 0), 32);
+            const u32 v368 = 32 - ((v367 >> 3) * 2 + imin(imax((v367 & 7) - v340, 0), 2));
+            const u32 v369 = funnel_shr(0xffffffffu, 0, v368);
+            const u32 v370 = (funnel_shr(0xffffffffu, 0, v366) ^ 0xffffffff) & v369;
+            const u32 v371 = ((funnel_shr(0xffffffffu, 0, v361) ^ 0xffffffff) & v364) | v370;
+            const u32 v372 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v373 = 32 - ((v372 >> 3) * 2 + imin(imax((v372 & 7) - v340, 0), 2));
+            const u32 v374 = imin(imax(v41 - first_token, 0), 32);
+            const u32 v375 = 32 - ((v374 >> 3) * 2 + imin(imax((v374 & 7) - v340, 0), 2));
+            const u32 v376 = funnel_shr(0xffffffffu, 0, v375);
+            const u32 seen1 = v371 | ((funnel_shr(0xffffffffu, 0, v373) ^ 0xffffffff) & v376);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v377 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v377);
+          const float v378 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v378);
+          const bool v379 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v379) {
+            // Raise the references.
+            const u32 v380 = shfl_xor(as_int(highest0), 1);
+            const float v381 = fmaxf(highest0, as_float(v380));
+            const u32 v382 = shfl_xor(as_int(v381), 2);
+            const float raised = fmaxf(fmaxf(v381, as_float(v382)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v383 = shfl_xor(as_int(highest1), 1);
+            const float v384 = fmaxf(highest1, as_float(v383));
+            const u32 v385 = shfl_xor(as_int(v384), 2);
+            const float raised_2 = fmaxf(fmaxf(v384, as_float(v385)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v386 = ex2(s0_0 - reference0);
+          const float v387 = ex2(s0_1 - reference0);
+          const float v388 = ex2(s1_0 - reference0);
+          const float v389 = ex2(s1_1 - reference0);
+          const float v390 = ex2(s2_0 - reference0);
+          const float v391 = ex2(s2_1 - reference0);
+          const float v392 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v386 + v387 + v388 + v389 + v390 + v391 + v392;
+          const float v393 = ex2(s3_1 - reference0);
+          sum0 += v393;
+          const float v394 = ex2(s0_2 - reference1);
+          const float v395 = ex2(s0_3 - reference1);
+          const float v396 = ex2(s1_2 - reference1);
+          const float v397 = ex2(s1_3 - reference1);
+          const float v398 = ex2(s2_2 - reference1);
+          const float v399 = ex2(s2_3 - reference1);
+          const float v400 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v394 + v395 + v396 + v397 + v398 + v399 + v400;
+          const float v401 = ex2(s3_3 - reference1);
+          sum1 += v401;
+          const u32 v402 = pack_f16(v386, v387);
+          const u32 v403 = pack_f16(v394, v395);
+          const u32 v404 = pack_f16(v388, v389);
+          const u32 v405 = pack_f16(v396, v397);
+          const u32 v406 = pack_f16(v390, v391);
+          const u32 v407 = pack_f16(v398, v399);
+          const u32 v408 = pack_f16(v392, v393);
+          const u32 v409 = pack_f16(v400, v401);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v270 * 16 + v271;
+          u32 v410, v411, v412, v413;
+          ldmatrix_trans<82944>(v410, v411, v412, v413, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v402, v403, v404, v405, v410, v411, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v402, v403, v404, v405, v412, v413, out1_0, out1_1, out1_2, out1_3);
+          u32 v414, v415, v416, v417;
+          ldmatrix_trans<82976>(v414, v415, v416, v417, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v402, v403, v404, v405, v414, v415, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v402, v403, v404, v405, v416, v417, out3_0, out3_1, out3_2, out3_3);
+          u32 v418, v419, v420, v421;
+          ldmatrix_trans<83008>(v418, v419, v420, v421, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v402, v403, v404, v405, v418, v419, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v402, v403, v404, v405, v420, v421, out5_0, out5_1, out5_2, out5_3);
+          u32 v422, v423, v424, v425;
+          ldmatrix_trans<83040>(v422, v423, v424, v425, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v402, v403, v404, v405, v422, v423, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v402, v403, v404, v405, v424, v425, out7_0, out7_1, out7_2, out7_3);
+          u32 v426, v427, v428, v429;
+          ldmatrix_trans<83072>(v426, v427, v428, v429, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v402, v403, v404, v405, v426, v427, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v402, v403, v404, v405, v428, v429, out9_0, out9_1, out9_2, out9_3);
+          u32 v430, v431, v432, v433;
+          ldmatrix_trans<83104>(v430, v431, v432, v433, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v402, v403, v404, v405, v430, v431, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v402, v403, v404, v405, v432, v433, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v434, v435, v436, v437;
+          ldmatrix_trans<83136>(v434, v435, v436, v437, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v402, v403, v404, v405, v434, v435, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v402, v403, v404, v405, v436, v437, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v438, v439, v440, v441;
+          ldmatrix_trans<83168>(v438, v439, v440, v441, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v402, v403, v404, v405, v438, v439, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v402, v403, v404, v405, v440, v441, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v442, v443, v444, v445;
+          ldmatrix_trans<87296>(v442, v443, v444, v445, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v406, v407, v408, v409, v442, v443, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v406, v407, v408, v409, v444, v445, out1_0, out1_1, out1_2, out1_3);
+          u32 v446, v447, v448, v449;
+          ldmatrix_trans<87328>(v446, v447, v448, v449, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v406, v407, v408, v409, v446, v447, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v406, v407, v408, v409, v448, v449, out3_0, out3_1, out3_2, out3_3);
+          u32 v450, v451, v452, v453;
+          ldmatrix_trans<87360>(v450, v451, v452, v453, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v406, v407, v408, v409, v450, v451, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v406, v407, v408, v409, v452, v453, out5_0, out5_1, out5_2, out5_3);
+          u32 v454, v455, v456, v457;
+          ldmatrix_trans<87392>(v454, v455, v456, v457, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v406, v407, v408, v409, v454, v455, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v406, v407, v408, v409, v456, v457, out7_0, out7_1, out7_2, out7_3);
+          u32 v458, v459, v460, v461;
+          ldmatrix_trans<87424>(v458, v459, v460, v461, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v406, v407, v408, v409, v458, v459, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v406, v407, v408, v409, v460, v461, out9_0, out9_1, out9_2, out9_3);
+          u32 v462, v463, v464, v465;
+          ldmatrix_trans<87456>(v462, v463, v464, v465, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v406, v407, v408, v409, v462, v463, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v406, v407, v408, v409, v464, v465, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v466, v467, v468, v469;
+          ldmatrix_trans<87488>(v466, v467, v468, v469, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v406, v407, v408, v409, v466, v467, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v406, v407, v408, v409, v468, v469, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v470, v471, v472, v473;
+          ldmatrix_trans<87520>(v470, v471, v472, v473, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v406, v407, v408, v409, v470, v471, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v406, v407, v408, v409, v472, v473, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v473 = row == 0;
-      const float v474 = v473 ? reference0 : reference1;
-      const float v475 = v473 ? sum0 : sum1;
-      const u32 v476 = shfl_xor(as_int(v475), 1);
-      const float v477 = v475 + as_float(v476);
-      const u32 v478 = shfl_xor(as_int(v477), 2);
-      const float total = v477 + as_float(v478);
-      const float v479 = v473 ? out0_0 : out0_2;
-      const float v480 = v473 ? out0_1 : out0_3;
-      const float v481 = v473 ? out1_0 : out1_2;
-      const float v482 = v473 ? out1_1 : out1_3;
-      const float v483 = v473 ? out2_0 : out2_2;
-      const float v484 = v473 ? out2_1 : out2_3;
-      const float v485 = v473 ? out3_0 : out3_2;
-      const float v486 = v473 ? out3_1 : out3_3;
-      const float v487 = v473 ? out4_0 : out4_2;
-      const float v488 = v473 ? out4_1 : out4_3;
-      const float v489 = v473 ? out5_0 : out5_2;
-      const float v490 = v473 ? out5_1 : out5_3;
-      const float v491 = v473 ? out6_0 : out6_2;
-      const float v492 = v473 ? out6_1 : out6_3;
-      const float v493 = v473 ? out7_0 : out7_2;
-      const float v494 = v473 ? out7_1 : out7_3;
-      const float v495 = v473 ? out8_0 : out8_2;
-      const float v496 = v473 ? out8_1 : out8_3;
-      const float v497 = v473 ? out9_0 : out9_2;
-      const float v498 = v473 ? out9_1 : out9_3;
-      const float v499 = v473 ? out10_0 : out10_2;
-      const float v500 = v473 ? out10_1 : out10_3;
-      const float v501 = v473 ? out11_0 : out11_2;
-      const float v502 = v473 ? out11_1 : out11_3;
-      const float v503 = v473 ? out12_0 : out12_2;
-      const float v504 = v473 ? out12_1 : out12_3;
-      const float v505 = v473 ? out13_0 : out13_2;
-      const float v506 = v473 ? out13_1 : out13_3;
-      const float v507 = v473 ? out14_0 : out14_2;
-      const float v508 = v473 ? out14_1 : out14_3;
-      const float v509 = v473 ? out15_0 : out15_2;
-      const float v510 = v473 ? out15_1 : out15_3;
+      const bool v474 = row == 0;
+      const float v475 = v474 ? reference0 : reference1;
+      const float v476 = v474 ? sum0 : sum1;
+      const u32 v477 = shfl_xor(as_int(v476), 1);
+      const float v478 = v476 + as_float(v477);
+      const u32 v479 = shfl_xor(as_int(v478), 2);
+      const float total = v478 + as_float(v479);
+      const float v480 = v474 ? out0_0 : out0_2;
+      const float v481 = v474 ? out0_1 : out0_3;
+      const float v482 = v474 ? out1_0 : out1_2;
+      const float v483 = v474 ? out1_1 : out1_3;
+      const float v484 = v474 ? out2_0 : out2_2;
+      const float v485 = v474 ? out2_1 : out2_3;
+      const float v486 = v474 ? out3_0 : out3_2;
+      const float v487 = v474 ? out3_1 : out3_3;
+      const float v488 = v474 ? out4_0 : out4_2;
+      const float v489 = v474 ? out4_1 : out4_3;
+      const float v490 = v474 ? out5_0 : out5_2;
+      const float v491 = v474 ? out5_1 : out5_3;
+      const float v492 = v474 ? out6_0 : out6_2;
+      const float v493 = v474 ? out6_1 : out6_3;
+      const float v494 = v474 ? out7_0 : out7_2;
+      const float v495 = v474 ? out7_1 : out7_3;
+      const float v496 = v474 ? out8_0 : out8_2;
+      const float v497 = v474 ? out8_1 : out8_3;
+      const float v498 = v474 ? out9_0 : out9_2;
+      const float v499 = v474 ? out9_1 : out9_3;
+      const float v500 = v474 ? out10_0 : out10_2;
+      const float v501 = v474 ? out10_1 : out10_3;
+      const float v502 = v474 ? out11_0 : out11_2;
+      const float v503 = v474 ? out11_1 : out11_3;
+      const float v504 = v474 ? out12_0 : out12_2;
+      const float v505 = v474 ? out12_1 : out12_3;
+      const float v506 = v474 ? out13_0 : out13_2;
+      const float v507 = v474 ? out13_1 : out13_3;
+      const float v508 = v474 ? out14_0 : out14_2;
+      const float v509 = v474 ? out14_1 : out14_3;
+      const float v510 = v474 ? out15_0 : out15_2;
+      const float v511 = v474 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v511 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v511, as_int(v479), as_int(v480));
-        store2<32>(v511, as_int(v481), as_int(v482));
-        store2<64>(v511, as_int(v483), as_int(v484));
-        store2<96>(v511, as_int(v485), as_int(v486));
-        store2<128>(v511, as_int(v487), as_int(v488));
-        store2<160>(v511, as_int(v489), as_int(v490));
-        store2<192>(v511, as_int(v491), as_int(v492));
-        store2<224>(v511, as_int(v493), as_int(v494));
-        store2<256>(v511, as_int(v495), as_int(v496));
-        store2<288>(v511, as_int(v497), as_int(v498));
-        store2<320>(v511, as_int(v499), as_int(v500));
-        store2<352>(v511, as_int(v501), as_int(v502));
-        store2<384>(v511, as_int(v503), as_int(v504));
-        store2<416>(v511, as_int(v505), as_int(v506));
-        store2<448>(v511, as_int(v507), as_int(v508));
-        store2<480>(v511, as_int(v509), as_int(v510));
+        char* v512 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v512, as_int(v480), as_int(v481));
+        store2<32>(v512, as_int(v482), as_int(v483));
+        store2<64>(v512, as_int(v484), as_int(v485));
+        store2<96>(v512, as_int(v486), as_int(v487));
+        store2<128>(v512, as_int(v488), as_int(v489));
+        store2<160>(v512, as_int(v490), as_int(v491));
+        store2<192>(v512, as_int(v492), as_int(v493));
+        store2<224>(v512, as_int(v494), as_int(v495));
+        store2<256>(v512, as_int(v496), as_int(v497));
+        store2<288>(v512, as_int(v498), as_int(v499));
+        store2<320>(v512, as_int(v500), as_int(v501));
+        store2<352>(v512, as_int(v502), as_int(v503));
+        store2<384>(v512, as_int(v504), as_int(v505));
+        store2<416>(v512, as_int(v506), as_int(v507));
+        store2<448>(v512, as_int(v508), as_int(v509));
+        store2<480>(v512, as_int(v510), as_int(v511));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v474), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v475), as_int(total));
         }
       }
     }

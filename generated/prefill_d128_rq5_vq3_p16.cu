@@ -330,934 +330,785 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq3_p16(
     const u32 v73 = load1<224>(v43);
     const u32 v74 = load1<240>(v41);
     const u32 v75 = load1<240>(v43);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v76 = warp >> 1;
-        const u32 v77 = recent_end - 1;
-        const u32 index = imin(first + 4 + v76, v77);
-        const bool v78 = int(index) < int(cold_end);
-        const u32 v79 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v80 = index + (v78 ? cold_shift : v79);
-        const u32 v81 = load1(tables + u64((v78 ? cold_table : exact_table) + v80) * 4);
-        const bool v82 = 0 <= int(first);
-        if (v82) {
-          barrier();
+    const u32 v76 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v76; int(first) < int(recent_end); first += 4) {
+      const u32 v77 = warp >> 1;
+      const u32 v78 = recent_end - 1;
+      const u32 index = imin(first + 4 + v77, v78);
+      const bool v79 = int(index) < int(cold_end);
+      const u32 v80 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v81 = index + (v79 ? cold_shift : v80);
+      const u32 v82 = load1(tables + u64((v79 ? cold_table : exact_table) + v81) * 4);
+      const bool v83 = 0 <= int(first);
+      if (v83) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v76, v77);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v83 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
-              const u32 v84 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
-              const float v85 = as_float(packed10 << 16);
-              const float v86 = as_float(packed10 & 0xffff0000);
-              const float v87 = as_float(packed11 << 16);
-              const float v88 = as_float(packed11 & 0xffff0000);
-              float v89, v90;
-              unpack_f16(v89, v90, fma_f16(v83, 0x3c003c00u, 0xe410e410u));
-              float v91, v92;
-              unpack_f16(v91, v92, fma_f16(v84, 0x3c003c00u, 0xe410e410u));
-              const u32 v93 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
-              const u32 v94 = ((packed1 >> 3) & 31) << 16;
-              const u32 v95 = (funnel_shr(packed0, packed1, 30) & 31) | v94 | 0x64006400;
-              float v96, v97;
-              unpack_f16(v96, v97, fma_f16(v93, 0x3c003c00u, 0xe410e410u));
-              float v98, v99;
-              unpack_f16(v98, v99, fma_f16(v95, 0x3c003c00u, 0xe410e410u));
-              const u32 v100 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
-              const u32 v101 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
-              float v102, v103;
-              unpack_f16(v102, v103, fma_f16(v100, 0x3c003c00u, 0xe410e410u));
-              float v104, v105;
-              unpack_f16(v104, v105, fma_f16(v101, 0x3c003c00u, 0xe410e410u));
-              const u32 v106 = ((packed2 >> 1) & 31) << 16;
-              const u32 v107 = (funnel_shr(packed1, packed2, 28) & 31) | v106 | 0x64006400;
-              const u32 v108 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
-              float v109, v110;
-              unpack_f16(v109, v110, fma_f16(v107, 0x3c003c00u, 0xe410e410u));
-              float v111, v112;
-              unpack_f16(v111, v112, fma_f16(v108, 0x3c003c00u, 0xe410e410u));
-              const u32 v113 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
-              const u32 v114 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
-              const u32 v115 = ((packed2 >> 26) & 31) | v114 | 0x64006400;
-              float v116, v117;
-              unpack_f16(v116, v117, fma_f16(v113, 0x3c003c00u, 0xe410e410u));
-              float v118, v119;
-              unpack_f16(v118, v119, fma_f16(v115, 0x3c003c00u, 0xe410e410u));
-              const u32 v120 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
-              const u32 v121 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
-              float v122, v123;
-              unpack_f16(v122, v123, fma_f16(v120, 0x3c003c00u, 0xe410e410u));
-              float v124, v125;
-              unpack_f16(v124, v125, fma_f16(v121, 0x3c003c00u, 0xe410e410u));
-              const u32 v126 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
-              const u32 v127 = ((packed3 >> 24) & 31) | v126 | 0x64006400;
-              const u32 v128 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
-              float v129, v130;
-              unpack_f16(v129, v130, fma_f16(v127, 0x3c003c00u, 0xe410e410u));
-              float v131, v132;
-              unpack_f16(v131, v132, fma_f16(v128, 0x3c003c00u, 0xe410e410u));
-              const u32 v133 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
-              const u32 v134 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
-              float v135, v136;
-              unpack_f16(v135, v136, fma_f16(v133, 0x3c003c00u, 0xe410e410u));
-              float v137, v138;
-              unpack_f16(v137, v138, fma_f16(v134, 0x3c003c00u, 0xe410e410u));
-              const u32 v139 = (packed5 & 31) | (((packed5 >> 5) & 31) << 16) | 0x64006400;
-              const u32 v140 = ((packed5 >> 10) & 31) | (((packed5 >> 15) & 31) << 16) | 0x64006400;
-              float v141, v142;
-              unpack_f16(v141, v142, fma_f16(v139, 0x3c003c00u, 0xe410e410u));
-              float v143, v144;
-              unpack_f16(v143, v144, fma_f16(v140, 0x3c003c00u, 0xe410e410u));
-              const u32 v145 = ((packed5 >> 20) & 31) | (((packed5 >> 25) & 31) << 16) | 0x64006400;
-              const u32 v146 = ((packed6 >> 3) & 31) << 16;
-              const u32 v147 = (funnel_shr(packed5, packed6, 30) & 31) | v146 | 0x64006400;
-              float v148, v149;
-              unpack_f16(v148, v149, fma_f16(v145, 0x3c003c00u, 0xe410e410u));
-              float v150, v151;
-              unpack_f16(v150, v151, fma_f16(v147, 0x3c003c00u, 0xe410e410u));
-              const u32 v152 = ((packed6 >> 8) & 31) | (((packed6 >> 13) & 31) << 16) | 0x64006400;
-              const u32 v153 = ((packed6 >> 18) & 31) | (((packed6 >> 23) & 31) << 16) | 0x64006400;
-              float v154, v155;
-              unpack_f16(v154, v155, fma_f16(v152, 0x3c003c00u, 0xe410e410u));
-              float v156, v157;
-              unpack_f16(v156, v157, fma_f16(v153, 0x3c003c00u, 0xe410e410u));
-              const u32 v158 = ((packed7 >> 1) & 31) << 16;
-              const u32 v159 = (funnel_shr(packed6, packed7, 28) & 31) | v158 | 0x64006400;
-              const u32 v160 = ((packed7 >> 6) & 31) | (((packed7 >> 11) & 31) << 16) | 0x64006400;
-              float v161, v162;
-              unpack_f16(v161, v162, fma_f16(v159, 0x3c003c00u, 0xe410e410u));
-              float v163, v164;
-              unpack_f16(v163, v164, fma_f16(v160, 0x3c003c00u, 0xe410e410u));
-              const u32 v165 = ((packed7 >> 16) & 31) | (((packed7 >> 21) & 31) << 16) | 0x64006400;
-              const u32 v166 = (funnel_shr(packed7, packed8, 31) & 31) << 16;
-              const u32 v167 = ((packed7 >> 26) & 31) | v166 | 0x64006400;
-              float v168, v169;
-              unpack_f16(v168, v169, fma_f16(v165, 0x3c003c00u, 0xe410e410u));
-              float v170, v171;
-              unpack_f16(v170, v171, fma_f16(v167, 0x3c003c00u, 0xe410e410u));
-              const u32 v172 = ((packed8 >> 4) & 31) | (((packed8 >> 9) & 31) << 16) | 0x64006400;
-              const u32 v173 = ((packed8 >> 14) & 31) | (((packed8 >> 19) & 31) << 16) | 0x64006400;
-              float v174, v175;
-              unpack_f16(v174, v175, fma_f16(v172, 0x3c003c00u, 0xe410e410u));
-              float v176, v177;
-              unpack_f16(v176, v177, fma_f16(v173, 0x3c003c00u, 0xe410e410u));
-              const u32 v178 = (funnel_shr(packed8, packed9, 29) & 31) << 16;
-              const u32 v179 = ((packed8 >> 24) & 31) | v178 | 0x64006400;
-              const u32 v180 = ((packed9 >> 2) & 31) | (((packed9 >> 7) & 31) << 16) | 0x64006400;
-              float v181, v182;
-              unpack_f16(v181, v182, fma_f16(v179, 0x3c003c00u, 0xe410e410u));
-              float v183, v184;
-              unpack_f16(v183, v184, fma_f16(v180, 0x3c003c00u, 0xe410e410u));
-              const u32 v185 = ((packed9 >> 12) & 31) | (((packed9 >> 17) & 31) << 16) | 0x64006400;
-              const u32 v186 = ((packed9 >> 22) & 31) | (((packed9 >> 27) & 31) << 16) | 0x64006400;
-              float v187, v188;
-              unpack_f16(v187, v188, fma_f16(v185, 0x3c003c00u, 0xe410e410u));
-              float v189, v190;
-              unpack_f16(v189, v190, fma_f16(v186, 0x3c003c00u, 0xe410e410u));
-              const u32 corner = (v76 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<16384>(corner, finite_f16(pack_f16(__fmul_rn(v89, v85) + v87, __fmul_rn(v90, v85) + v87)),
-                  finite_f16(pack_f16(__fmul_rn(v91, v85) + v87, __fmul_rn(v92, v85) + v87)));
-              store_shared2<16416>(corner, finite_f16(pack_f16(__fmul_rn(v96, v85) + v87, __fmul_rn(v97, v85) + v87)),
-                  finite_f16(pack_f16(__fmul_rn(v98, v85) + v87, __fmul_rn(v99, v85) + v87)));
-              store_shared2<16448>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v102, v85) + v87, __fmul_rn(v103, v85) + v87)),
-                  finite_f16(pack_f16(__fmul_rn(v104, v85) + v87, __fmul_rn(v105, v85) + v87)));
-              store_shared2<16480>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v109, v85) + v87, __fmul_rn(v110, v85) + v87)),
-                  finite_f16(pack_f16(__fmul_rn(v111, v85) + v87, __fmul_rn(v112, v85) + v87)));
-              store_shared2<16512>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v116, v85) + v87, __fmul_rn(v117, v85) + v87)),
-                  finite_f16(pack_f16(__fmul_rn(v118, v85) + v87, __fmul_rn(v119, v85) + v87)));
-              store_shared2<16544>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v122, v85) + v87, __fmul_rn(v123, v85) + v87)),
-                  finite_f16(pack_f16(__fmul_rn(v124, v85) + v87, __fmul_rn(v125, v85) + v87)));
-              store_shared2<16576>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v129, v85) + v87, __fmul_rn(v130, v85) + v87)),
-                  finite_f16(pack_f16(__fmul_rn(v131, v85) + v87, __fmul_rn(v132, v85) + v87)));
-              store_shared2<16608>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v135, v85) + v87, __fmul_rn(v136, v85) + v87)),
-                  finite_f16(pack_f16(__fmul_rn(v137, v85) + v87, __fmul_rn(v138, v85) + v87)));
-              store_shared2<18560>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v141, v86) + v88, __fmul_rn(v142, v86) + v88)),
-                  finite_f16(pack_f16(__fmul_rn(v143, v86) + v88, __fmul_rn(v144, v86) + v88)));
-              store_shared2<18592>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v148, v86) + v88, __fmul_rn(v149, v86) + v88)),
-                  finite_f16(pack_f16(__fmul_rn(v150, v86) + v88, __fmul_rn(v151, v86) + v88)));
-              store_shared2<18624>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v154, v86) + v88, __fmul_rn(v155, v86) + v88)),
-                  finite_f16(pack_f16(__fmul_rn(v156, v86) + v88, __fmul_rn(v157, v86) + v88)));
-              store_shared2<18656>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v161, v86) + v88, __fmul_rn(v162, v86) + v88)),
-                  finite_f16(pack_f16(__fmul_rn(v163, v86) + v88, __fmul_rn(v164, v86) + v88)));
-              store_shared2<18688>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v168, v86) + v88, __fmul_rn(v169, v86) + v88)),
-                  finite_f16(pack_f16(__fmul_rn(v170, v86) + v88, __fmul_rn(v171, v86) + v88)));
-              store_shared2<18720>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v174, v86) + v88, __fmul_rn(v175, v86) + v88)),
-                  finite_f16(pack_f16(__fmul_rn(v176, v86) + v88, __fmul_rn(v177, v86) + v88)));
-              store_shared2<18752>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v181, v86) + v88, __fmul_rn(v182, v86) + v88)),
-                  finite_f16(pack_f16(__fmul_rn(v183, v86) + v88, __fmul_rn(v184, v86) + v88)));
-              store_shared2<18784>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v187, v86) + v88, __fmul_rn(v188, v86) + v88)),
-                  finite_f16(pack_f16(__fmul_rn(v189, v86) + v88, __fmul_rn(v190, v86) + v88)));
-            } else {
-              const u32 corner = (v76 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<16384>(corner, packed0, packed1);
-              store_shared2<16416>(corner, packed2, packed3);
-              store_shared2<16448>(corner, packed4, packed5);
-              store_shared2<16480>(corner, packed6, packed7);
-              store_shared2<16512>(corner, packed8, packed9);
-              store_shared2<16544>(corner, packed10, packed11);
-              store_shared2<16576>(corner, packed12, packed13);
-              store_shared2<16608>(corner, packed14, packed15);
-              store_shared2<18560>(corner, packed16, packed17);
-              store_shared2<18592>(corner, packed18, packed19);
-              store_shared2<18624>(corner, packed20, packed21);
-              store_shared2<18656>(corner, packed22, packed23);
-              store_shared2<18688>(corner, packed24, packed25);
-              store_shared2<18720>(corner, packed26, packed27);
-              store_shared2<18752>(corner, packed28, packed29);
-              store_shared2<18784>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v76, v77);
-            const bool v191 = int(index_2) < int(cold_end);
-            if (v191) {
-              const u32 v192 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-              const u32 v193 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-              const u32 v194 = t * 2;
-              const u32 v195 = shfl(packed6, (v194 & 7) * 4);
-              const u32 v196 = v195 << 16;
-              const u32 v197 = v195 & 0xffff0000;
-              const u32 v198 = v196 & 0x7f800000;
-              const u32 v199 = v198 - imin(imax(v198, 0x38800000u), 0x47000000u);
-              const float v200 = as_float(imin(v199, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v200, v200);
-              const float v201 = as_float(v196 - v199);
-              const u32 scale = pack_f16(v201, v201);
-              const u32 v202 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-              const u32 v203 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-              const u32 v204 = shfl(packed6, ((v194 + 1) & 7) * 4);
-              const u32 v205 = v204 << 16;
-              const u32 v206 = v204 & 0xffff0000;
-              const u32 v207 = v205 & 0x7f800000;
-              const u32 v208 = v207 - imin(imax(v207, 0x38800000u), 0x47000000u);
-              const float v209 = as_float(imin(v208, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v209, v209);
-              const float v210 = as_float(v205 - v208);
-              const u32 scale_2 = pack_f16(v210, v210);
-              const u32 v211 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-              const u32 v212 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-              const u32 v213 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-              const u32 v214 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-              const u32 v215 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-              const u32 v216 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-              const u32 v217 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-              const u32 v218 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-              const u32 v219 = load_shared1((packed2 & 0x3f00) | column);
-              const u32 v220 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-              const u32 v221 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-              const u32 v222 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-              const u32 v223 = load_shared1(((packed3 << 8) & 0x3f00) | column);
-              const u32 v224 = load_shared1(((packed3 << 2) & 0x3f00) | column);
-              const u32 v225 = v197 & 0x7f800000;
-              const u32 v226 = v225 - imin(imax(v225, 0x38800000u), 0x47000000u);
-              const float v227 = as_float(imin(v226, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v227, v227);
-              const float v228 = as_float(v197 - v226);
-              const u32 scale_3 = pack_f16(v228, v228);
-              const u32 v229 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
-              const u32 v230 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
-              const u32 v231 = v206 & 0x7f800000;
-              const u32 v232 = v231 - imin(imax(v231, 0x38800000u), 0x47000000u);
-              const float v233 = as_float(imin(v232, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v233, v233);
-              const float v234 = as_float(v206 - v232);
-              const u32 scale_4 = pack_f16(v234, v234);
-              const u32 v235 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
-              const u32 v236 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
-              const u32 v237 = load_shared1(((packed4 << 4) & 0x3f00) | column);
-              const u32 v238 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
-              const u32 v239 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
-              const u32 v240 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
-              const u32 v241 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
-              const u32 v242 = load_shared1(((packed5 << 6) & 0x3f00) | column);
-              const u32 v243 = load_shared1((packed5 & 0x3f00) | column);
-              const u32 v244 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
-              const u32 v245 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
-              const u32 v246 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
-              const u32 corner = (v76 * 16 + v194) * 272 + g * 4 * 2;
-              store_shared2<33792>(corner, finite_f16(fma_f16(fma_f16(v192, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v193, power, 0), scale, 0)));
-              store_shared2<34064>(corner, finite_f16(fma_f16(fma_f16(v202, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v203, power_2, 0), scale_2, 0)));
-              store_shared2<33856>(corner, finite_f16(fma_f16(fma_f16(v211, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v212, power, 0), scale, 0)));
-              store_shared2<34128>(corner, finite_f16(fma_f16(fma_f16(v213, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v214, power_2, 0), scale_2, 0)));
-              store_shared2<33920>(corner, finite_f16(fma_f16(fma_f16(v215, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v216, power, 0), scale, 0)));
-              store_shared2<34192>(corner, finite_f16(fma_f16(fma_f16(v217, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v218, power_2, 0), scale_2, 0)));
-              store_shared2<33984>(corner, finite_f16(fma_f16(fma_f16(v219, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v220, power, 0), scale, 0)));
-              store_shared2<34256>(corner, finite_f16(fma_f16(fma_f16(v221, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v222, power_2, 0), scale_2, 0)));
-              store_shared2<35968>(corner, finite_f16(fma_f16(fma_f16(v223, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v224, power_3, 0), scale_3, 0)));
-              store_shared2<36240>(corner, finite_f16(fma_f16(fma_f16(v229, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v230, power_4, 0), scale_4, 0)));
-              store_shared2<36032>(corner, finite_f16(fma_f16(fma_f16(v235, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v236, power_3, 0), scale_3, 0)));
-              store_shared2<36304>(corner, finite_f16(fma_f16(fma_f16(v237, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v238, power_4, 0), scale_4, 0)));
-              store_shared2<36096>(corner, finite_f16(fma_f16(fma_f16(v239, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v240, power_3, 0), scale_3, 0)));
-              store_shared2<36368>(corner, finite_f16(fma_f16(fma_f16(v241, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v242, power_4, 0), scale_4, 0)));
-              store_shared2<36160>(corner, finite_f16(fma_f16(fma_f16(v243, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v244, power_3, 0), scale_3, 0)));
-              store_shared2<36432>(corner, finite_f16(fma_f16(fma_f16(v245, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v246, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v247 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v191 ? cold_shift : v247)) * 16;
-              const u32 v248 = t * 2;
-              const bool v249 = int(v248) < int(tokens);
-              const bool v250 = int(v248 + 1) < int(tokens);
-              const bool v251 = int(v248 + 8) < int(tokens);
-              const bool v252 = int(v248 + 9) < int(tokens);
-              const u32 corner = (v76 * 16 + v248) * 272 + g * 4 * 2;
-              store_shared2<33792>(corner, v249 ? packed0 : 0, v249 ? packed1 : 0);
-              store_shared2<34064>(corner, v250 ? packed2 : 0, v250 ? packed3 : 0);
-              store_shared2<33856>(corner, v249 ? packed4 : 0, v249 ? packed5 : 0);
-              store_shared2<34128>(corner, v250 ? packed6 : 0, v250 ? packed7 : 0);
-              store_shared2<33920>(corner, v249 ? packed8 : 0, v249 ? packed9 : 0);
-              store_shared2<34192>(corner, v250 ? packed10 : 0, v250 ? packed11 : 0);
-              store_shared2<33984>(corner, v249 ? packed12 : 0, v249 ? packed13 : 0);
-              store_shared2<34256>(corner, v250 ? packed14 : 0, v250 ? packed15 : 0);
-              store_shared2<35968>(corner, v251 ? packed16 : 0, v251 ? packed17 : 0);
-              store_shared2<36240>(corner, v252 ? packed18 : 0, v252 ? packed19 : 0);
-              store_shared2<36032>(corner, v251 ? packed20 : 0, v251 ? packed21 : 0);
-              store_shared2<36304>(corner, v252 ? packed22 : 0, v252 ? packed23 : 0);
-              store_shared2<36096>(corner, v251 ? packed24 : 0, v251 ? packed25 : 0);
-              store_shared2<36368>(corner, v252 ? packed26 : 0, v252 ? packed27 : 0);
-              store_shared2<36160>(corner, v251 ? packed28 : 0, v251 ? packed29 : 0);
-              store_shared2<36432>(corner, v252 ? packed30 : 0, v252 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v78) {
-            char* page = cold_first + u64(v81) * cold_stride;
-            char* v253 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v253);
-            load4<512>(packed4, packed5, packed6, packed7, v253);
-            load2<1024>(packed8, packed9, page + u64(lane) * 8);
-            load2<2048>(packed10, packed11, page + u64(g) * 8);
+          const u32 index_2 = imin(first + v77, v78);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v84 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
+            const u32 v85 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
+            const float v86 = as_float(packed10 << 16);
+            const float v87 = as_float(packed10 & 0xffff0000);
+            const float v88 = as_float(packed11 << 16);
+            const float v89 = as_float(packed11 & 0xffff0000);
+            const u32 v90 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
+            const u32 v91 = ((packed1 >> 3) & 31) << 16;
+            const u32 v92 = (funnel_shr(packed0, packed1, 30) & 31) | v91 | 0x64006400;
+            const u32 v93 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
+            const u32 v94 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
+            const u32 v95 = ((packed2 >> 1) & 31) << 16;
+            const u32 v96 = (funnel_shr(packed1, packed2, 28) & 31) | v95 | 0x64006400;
+            const u32 v97 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
+            const u32 v98 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
+            const u32 v99 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
+            const u32 v100 = ((packed2 >> 26) & 31) | v99 | 0x64006400;
+            const u32 v101 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
+            const u32 v102 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
+            const u32 v103 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
+            const u32 v104 = ((packed3 >> 24) & 31) | v103 | 0x64006400;
+            const u32 v105 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
+            const u32 v106 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
+            const u32 v107 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
+            const u32 v108 = (packed5 & 31) | (((packed5 >> 5) & 31) << 16) | 0x64006400;
+            const u32 v109 = ((packed5 >> 10) & 31) | (((packed5 >> 15) & 31) << 16) | 0x64006400;
+            const u32 v110 = ((packed5 >> 20) & 31) | (((packed5 >> 25) & 31) << 16) | 0x64006400;
+            const u32 v111 = ((packed6 >> 3) & 31) << 16;
+            const u32 v112 = (funnel_shr(packed5, packed6, 30) & 31) | v111 | 0x64006400;
+            const u32 v113 = ((packed6 >> 8) & 31) | (((packed6 >> 13) & 31) << 16) | 0x64006400;
+            const u32 v114 = ((packed6 >> 18) & 31) | (((packed6 >> 23) & 31) << 16) | 0x64006400;
+            const u32 v115 = ((packed7 >> 1) & 31) << 16;
+            const u32 v116 = (funnel_shr(packed6, packed7, 28) & 31) | v115 | 0x64006400;
+            const u32 v117 = ((packed7 >> 6) & 31) | (((packed7 >> 11) & 31) << 16) | 0x64006400;
+            const u32 v118 = ((packed7 >> 16) & 31) | (((packed7 >> 21) & 31) << 16) | 0x64006400;
+            const u32 v119 = (funnel_shr(packed7, packed8, 31) & 31) << 16;
+            const u32 v120 = ((packed7 >> 26) & 31) | v119 | 0x64006400;
+            const u32 v121 = ((packed8 >> 4) & 31) | (((packed8 >> 9) & 31) << 16) | 0x64006400;
+            const u32 v122 = ((packed8 >> 14) & 31) | (((packed8 >> 19) & 31) << 16) | 0x64006400;
+            const u32 v123 = (funnel_shr(packed8, packed9, 29) & 31) << 16;
+            const u32 v124 = ((packed8 >> 24) & 31) | v123 | 0x64006400;
+            const u32 v125 = ((packed9 >> 2) & 31) | (((packed9 >> 7) & 31) << 16) | 0x64006400;
+            const u32 v126 = ((packed9 >> 12) & 31) | (((packed9 >> 17) & 31) << 16) | 0x64006400;
+            const u32 v127 = ((packed9 >> 22) & 31) | (((packed9 >> 27) & 31) << 16) | 0x64006400;
+            float v128, v129;
+            unpack_f16(v128, v129, fma_f16(v84, 0x3c003c00u, 0xe410e410u));
+            float v130, v131;
+            unpack_f16(v130, v131, fma_f16(v85, 0x3c003c00u, 0xe410e410u));
+            float v132, v133;
+            unpack_f16(v132, v133, fma_f16(v90, 0x3c003c00u, 0xe410e410u));
+            float v134, v135;
+            unpack_f16(v134, v135, fma_f16(v92, 0x3c003c00u, 0xe410e410u));
+            float v136, v137;
+            unpack_f16(v136, v137, fma_f16(v93, 0x3c003c00u, 0xe410e410u));
+            float v138, v139;
+            unpack_f16(v138, v139, fma_f16(v94, 0x3c003c00u, 0xe410e410u));
+            float v140, v141;
+            unpack_f16(v140, v141, fma_f16(v96, 0x3c003c00u, 0xe410e410u));
+            float v142, v143;
+            unpack_f16(v142, v143, fma_f16(v97, 0x3c003c00u, 0xe410e410u));
+            float v144, v145;
+            unpack_f16(v144, v145, fma_f16(v98, 0x3c003c00u, 0xe410e410u));
+            float v146, v147;
+            unpack_f16(v146, v147, fma_f16(v100, 0x3c003c00u, 0xe410e410u));
+            float v148, v149;
+            unpack_f16(v148, v149, fma_f16(v101, 0x3c003c00u, 0xe410e410u));
+            float v150, v151;
+            unpack_f16(v150, v151, fma_f16(v102, 0x3c003c00u, 0xe410e410u));
+            float v152, v153;
+            unpack_f16(v152, v153, fma_f16(v104, 0x3c003c00u, 0xe410e410u));
+            float v154, v155;
+            unpack_f16(v154, v155, fma_f16(v105, 0x3c003c00u, 0xe410e410u));
+            float v156, v157;
+            unpack_f16(v156, v157, fma_f16(v106, 0x3c003c00u, 0xe410e410u));
+            float v158, v159;
+            unpack_f16(v158, v159, fma_f16(v107, 0x3c003c00u, 0xe410e410u));
+            float v160, v161;
+            unpack_f16(v160, v161, fma_f16(v108, 0x3c003c00u, 0xe410e410u));
+            float v162, v163;
+            unpack_f16(v162, v163, fma_f16(v109, 0x3c003c00u, 0xe410e410u));
+            float v164, v165;
+            unpack_f16(v164, v165, fma_f16(v110, 0x3c003c00u, 0xe410e410u));
+            float v166, v167;
+            unpack_f16(v166, v167, fma_f16(v112, 0x3c003c00u, 0xe410e410u));
+            float v168, v169;
+            unpack_f16(v168, v169, fma_f16(v113, 0x3c003c00u, 0xe410e410u));
+            float v170, v171;
+            unpack_f16(v170, v171, fma_f16(v114, 0x3c003c00u, 0xe410e410u));
+            float v172, v173;
+            unpack_f16(v172, v173, fma_f16(v116, 0x3c003c00u, 0xe410e410u));
+            float v174, v175;
+            unpack_f16(v174, v175, fma_f16(v117, 0x3c003c00u, 0xe410e410u));
+            float v176, v177;
+            unpack_f16(v176, v177, fma_f16(v118, 0x3c003c00u, 0xe410e410u));
+            float v178, v179;
+            unpack_f16(v178, v179, fma_f16(v120, 0x3c003c00u, 0xe410e410u));
+            float v180, v181;
+            unpack_f16(v180, v181, fma_f16(v121, 0x3c003c00u, 0xe410e410u));
+            float v182, v183;
+            unpack_f16(v182, v183, fma_f16(v122, 0x3c003c00u, 0xe410e410u));
+            float v184, v185;
+            unpack_f16(v184, v185, fma_f16(v124, 0x3c003c00u, 0xe410e410u));
+            float v186, v187;
+            unpack_f16(v186, v187, fma_f16(v125, 0x3c003c00u, 0xe410e410u));
+            float v188, v189;
+            unpack_f16(v188, v189, fma_f16(v126, 0x3c003c00u, 0xe410e410u));
+            float v190, v191;
+            unpack_f16(v190, v191, fma_f16(v127, 0x3c003c00u, 0xe410e410u));
+            const u32 corner = (v77 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<16384>(corner, finite_f16(pack_f16(__fmul_rn(v128, v86) + v88, __fmul_rn(v129, v86) + v88)),
+                finite_f16(pack_f16(__fmul_rn(v130, v86) + v88, __fmul_rn(v131, v86) + v88)));
+            store_shared2<16416>(corner, finite_f16(pack_f16(__fmul_rn(v132, v86) + v88, __fmul_rn(v133, v86) + v88)),
+                finite_f16(pack_f16(__fmul_rn(v134, v86) + v88, __fmul_rn(v135, v86) + v88)));
+            store_shared2<16448>(corner, finite_f16(pack_f16(__fmul_rn(v136, v86) + v88, __fmul_rn(v137, v86) + v88)),
+                finite_f16(pack_f16(__fmul_rn(v138, v86) + v88, __fmul_rn(v139, v86) + v88)));
+            store_shared2<16480>(corner, finite_f16(pack_f16(__fmul_rn(v140, v86) + v88, __fmul_rn(v141, v86) + v88)),
+                finite_f16(pack_f16(__fmul_rn(v142, v86) + v88, __fmul_rn(v143, v86) + v88)));
+            store_shared2<16512>(corner, finite_f16(pack_f16(__fmul_rn(v144, v86) + v88, __fmul_rn(v145, v86) + v88)),
+                finite_f16(pack_f16(__fmul_rn(v146, v86) + v88, __fmul_rn(v147, v86) + v88)));
+            store_shared2<16544>(corner, finite_f16(pack_f16(__fmul_rn(v148, v86) + v88, __fmul_rn(v149, v86) + v88)),
+                finite_f16(pack_f16(__fmul_rn(v150, v86) + v88, __fmul_rn(v151, v86) + v88)));
+            store_shared2<16576>(corner, finite_f16(pack_f16(__fmul_rn(v152, v86) + v88, __fmul_rn(v153, v86) + v88)),
+                finite_f16(pack_f16(__fmul_rn(v154, v86) + v88, __fmul_rn(v155, v86) + v88)));
+            store_shared2<16608>(corner, finite_f16(pack_f16(__fmul_rn(v156, v86) + v88, __fmul_rn(v157, v86) + v88)),
+                finite_f16(pack_f16(__fmul_rn(v158, v86) + v88, __fmul_rn(v159, v86) + v88)));
+            store_shared2<18560>(corner, finite_f16(pack_f16(__fmul_rn(v160, v87) + v89, __fmul_rn(v161, v87) + v89)),
+                finite_f16(pack_f16(__fmul_rn(v162, v87) + v89, __fmul_rn(v163, v87) + v89)));
+            store_shared2<18592>(corner, finite_f16(pack_f16(__fmul_rn(v164, v87) + v89, __fmul_rn(v165, v87) + v89)),
+                finite_f16(pack_f16(__fmul_rn(v166, v87) + v89, __fmul_rn(v167, v87) + v89)));
+            store_shared2<18624>(corner, finite_f16(pack_f16(__fmul_rn(v168, v87) + v89, __fmul_rn(v169, v87) + v89)),
+                finite_f16(pack_f16(__fmul_rn(v170, v87) + v89, __fmul_rn(v171, v87) + v89)));
+            store_shared2<18656>(corner, finite_f16(pack_f16(__fmul_rn(v172, v87) + v89, __fmul_rn(v173, v87) + v89)),
+                finite_f16(pack_f16(__fmul_rn(v174, v87) + v89, __fmul_rn(v175, v87) + v89)));
+            store_shared2<18688>(corner, finite_f16(pack_f16(__fmul_rn(v176, v87) + v89, __fmul_rn(v177, v87) + v89)),
+                finite_f16(pack_f16(__fmul_rn(v178, v87) + v89, __fmul_rn(v179, v87) + v89)));
+            store_shared2<18720>(corner, finite_f16(pack_f16(__fmul_rn(v180, v87) + v89, __fmul_rn(v181, v87) + v89)),
+                finite_f16(pack_f16(__fmul_rn(v182, v87) + v89, __fmul_rn(v183, v87) + v89)));
+            store_shared2<18752>(corner, finite_f16(pack_f16(__fmul_rn(v184, v87) + v89, __fmul_rn(v185, v87) + v89)),
+                finite_f16(pack_f16(__fmul_rn(v186, v87) + v89, __fmul_rn(v187, v87) + v89)));
+            store_shared2<18784>(corner, finite_f16(pack_f16(__fmul_rn(v188, v87) + v89, __fmul_rn(v189, v87) + v89)),
+                finite_f16(pack_f16(__fmul_rn(v190, v87) + v89, __fmul_rn(v191, v87) + v89)));
           } else {
-            char* page = exact_first + u64(v81) * exact_stride;
-            char* v254 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v254);
-            load4<512>(packed4, packed5, packed6, packed7, v254);
-            load4<1024>(packed8, packed9, packed10, packed11, v254);
-            load4<1536>(packed12, packed13, packed14, packed15, v254);
-            load4<2048>(packed16, packed17, packed18, packed19, v254);
-            load4<2560>(packed20, packed21, packed22, packed23, v254);
-            load4<3072>(packed24, packed25, packed26, packed27, v254);
-            load4<3584>(packed28, packed29, packed30, packed31, v254);
+            const u32 corner = (v77 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<16384>(corner, packed0, packed1);
+            store_shared2<16416>(corner, packed2, packed3);
+            store_shared2<16448>(corner, packed4, packed5);
+            store_shared2<16480>(corner, packed6, packed7);
+            store_shared2<16512>(corner, packed8, packed9);
+            store_shared2<16544>(corner, packed10, packed11);
+            store_shared2<16576>(corner, packed12, packed13);
+            store_shared2<16608>(corner, packed14, packed15);
+            store_shared2<18560>(corner, packed16, packed17);
+            store_shared2<18592>(corner, packed18, packed19);
+            store_shared2<18624>(corner, packed20, packed21);
+            store_shared2<18656>(corner, packed22, packed23);
+            store_shared2<18688>(corner, packed24, packed25);
+            store_shared2<18720>(corner, packed26, packed27);
+            store_shared2<18752>(corner, packed28, packed29);
+            store_shared2<18784>(corner, packed30, packed31);
           }
         } else {
-          if (v78) {
-            char* page = cold_first + u64(v81) * cold_stride;
-            load4<1280>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            load2<1792>(packed4, packed5, page + u64(lane) * 8);
-            packed6 = load1<2112>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v77, v78);
+          const bool v192 = int(index_2) < int(cold_end);
+          if (v192) {
+            const u32 v193 = t * 2;
+            const u32 v194 = shfl(packed6, (v193 & 7) * 4);
+            const u32 v195 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+            const u32 v196 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+            const u32 v197 = v194 << 16;
+            const u32 v198 = v194 & 0xffff0000;
+            const u32 v199 = shfl(packed6, ((v193 + 1) & 7) * 4);
+            const u32 v200 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+            const u32 v201 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+            const u32 v202 = v199 << 16;
+            const u32 v203 = v199 & 0xffff0000;
+            const u32 v204 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+            const u32 v205 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+            const u32 v206 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+            const u32 v207 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+            const u32 v208 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+            const u32 v209 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+            const u32 v210 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+            const u32 v211 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+            const u32 v212 = load_shared1((packed2 & 0x3f00) | column);
+            const u32 v213 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+            const u32 v214 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+            const u32 v215 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+            const u32 v216 = load_shared1(((packed3 << 8) & 0x3f00) | column);
+            const u32 v217 = load_shared1(((packed3 << 2) & 0x3f00) | column);
+            const u32 v218 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
+            const u32 v219 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
+            const u32 v220 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
+            const u32 v221 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
+            const u32 v222 = load_shared1(((packed4 << 4) & 0x3f00) | column);
+            const u32 v223 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
+            const u32 v224 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
+            const u32 v225 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
+            const u32 v226 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
+            const u32 v227 = load_shared1(((packed5 << 6) & 0x3f00) | column);
+            const u32 v228 = load_shared1((packed5 & 0x3f00) | column);
+            const u32 v229 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
+            const u32 v230 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
+            const u32 v231 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
+            const u32 v232 = v197 & 0x7f800000;
+            const u32 v233 = v232 - imin(imax(v232, 0x38800000u), 0x47000000u);
+            const float v234 = as_float(imin(v233, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v234, v234);
+            const float v235 = as_float(v197 - v233);
+            const u32 scale = pack_f16(v235, v235);
+            const u32 v236 = v202 & 0x7f800000;
+            const u32 v237 = v236 - imin(imax(v236, 0x38800000u), 0x47000000u);
+            const float v238 = as_float(imin(v237, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v238, v238);
+            const float v239 = as_float(v202 - v237);
+            const u32 scale_2 = pack_f16(v239, v239);
+            const u32 v240 = v198 & 0x7f800000;
+            const u32 v241 = v240 - imin(imax(v240, 0x38800000u), 0x47000000u);
+            const float v242 = as_float(imin(v241, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v242, v242);
+            const float v243 = as_float(v198 - v241);
+            const u32 scale_3 = pack_f16(v243, v243);
+            const u32 v244 = v203 & 0x7f800000;
+            const u32 v245 = v244 - imin(imax(v244, 0x38800000u), 0x47000000u);
+            const float v246 = as_float(imin(v245, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v246, v246);
+            const float v247 = as_float(v203 - v245);
+            const u32 scale_4 = pack_f16(v247, v247);
+            const u32 corner = (v77 * 16 + v193) * 272 + g * 4 * 2;
+            store_shared2<33792>(corner, finite_f16(fma_f16(fma_f16(v195, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v196, power, 0), scale, 0)));
+            store_shared2<34064>(corner, finite_f16(fma_f16(fma_f16(v200, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v201, power_2, 0), scale_2, 0)));
+            store_shared2<33856>(corner, finite_f16(fma_f16(fma_f16(v204, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v205, power, 0), scale, 0)));
+            store_shared2<34128>(corner, finite_f16(fma_f16(fma_f16(v206, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v207, power_2, 0), scale_2, 0)));
+            store_shared2<33920>(corner, finite_f16(fma_f16(fma_f16(v208, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v209, power, 0), scale, 0)));
+            store_shared2<34192>(corner, finite_f16(fma_f16(fma_f16(v210, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v211, power_2, 0), scale_2, 0)));
+            store_shared2<33984>(corner, finite_f16(fma_f16(fma_f16(v212, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v213, power, 0), scale, 0)));
+            store_shared2<34256>(corner, finite_f16(fma_f16(fma_f16(v214, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v215, power_2, 0), scale_2, 0)));
+            store_shared2<35968>(corner, finite_f16(fma_f16(fma_f16(v216, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v217, power_3, 0), scale_3, 0)));
+            store_shared2<36240>(corner, finite_f16(fma_f16(fma_f16(v218, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v219, power_4, 0), scale_4, 0)));
+            store_shared2<36032>(corner, finite_f16(fma_f16(fma_f16(v220, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v221, power_3, 0), scale_3, 0)));
+            store_shared2<36304>(corner, finite_f16(fma_f16(fma_f16(v222, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v223, power_4, 0), scale_4, 0)));
+            store_shared2<36096>(corner, finite_f16(fma_f16(fma_f16(v224, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v225, power_3, 0), scale_3, 0)));
+            store_shared2<36368>(corner, finite_f16(fma_f16(fma_f16(v226, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v227, power_4, 0), scale_4, 0)));
+            store_shared2<36160>(corner, finite_f16(fma_f16(fma_f16(v228, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v229, power_3, 0), scale_3, 0)));
+            store_shared2<36432>(corner, finite_f16(fma_f16(fma_f16(v230, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v231, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v81) * exact_stride;
-            char* v255 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v255);
-            load4<4608>(packed4, packed5, packed6, packed7, v255);
-            load4<5120>(packed8, packed9, packed10, packed11, v255);
-            load4<5632>(packed12, packed13, packed14, packed15, v255);
-            load4<6144>(packed16, packed17, packed18, packed19, v255);
-            load4<6656>(packed20, packed21, packed22, packed23, v255);
-            load4<7168>(packed24, packed25, packed26, packed27, v255);
-            load4<7680>(packed28, packed29, packed30, packed31, v255);
+            const u32 v248 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v192 ? cold_shift : v248)) * 16;
+            const u32 v249 = t * 2;
+            const bool v250 = int(v249) < int(tokens);
+            const bool v251 = int(v249 + 1) < int(tokens);
+            const bool v252 = int(v249 + 8) < int(tokens);
+            const bool v253 = int(v249 + 9) < int(tokens);
+            const u32 corner = (v77 * 16 + v249) * 272 + g * 4 * 2;
+            store_shared2<33792>(corner, v250 ? packed0 : 0, v250 ? packed1 : 0);
+            store_shared2<34064>(corner, v251 ? packed2 : 0, v251 ? packed3 : 0);
+            store_shared2<33856>(corner, v250 ? packed4 : 0, v250 ? packed5 : 0);
+            store_shared2<34128>(corner, v251 ? packed6 : 0, v251 ? packed7 : 0);
+            store_shared2<33920>(corner, v250 ? packed8 : 0, v250 ? packed9 : 0);
+            store_shared2<34192>(corner, v251 ? packed10 : 0, v251 ? packed11 : 0);
+            store_shared2<33984>(corner, v250 ? packed12 : 0, v250 ? packed13 : 0);
+            store_shared2<34256>(corner, v251 ? packed14 : 0, v251 ? packed15 : 0);
+            store_shared2<35968>(corner, v252 ? packed16 : 0, v252 ? packed17 : 0);
+            store_shared2<36240>(corner, v253 ? packed18 : 0, v253 ? packed19 : 0);
+            store_shared2<36032>(corner, v252 ? packed20 : 0, v252 ? packed21 : 0);
+            store_shared2<36304>(corner, v253 ? packed22 : 0, v253 ? packed23 : 0);
+            store_shared2<36096>(corner, v252 ? packed24 : 0, v252 ? packed25 : 0);
+            store_shared2<36368>(corner, v253 ? packed26 : 0, v253 ? packed27 : 0);
+            store_shared2<36160>(corner, v252 ? packed28 : 0, v252 ? packed29 : 0);
+            store_shared2<36432>(corner, v253 ? packed30 : 0, v253 ? packed31 : 0);
           }
         }
-        if (v82) {
-          const u32 v256 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v256); step += 2) {
-            // Scores: queries times keys.
-            const u32 v257 = lane >> 4;
-            const u32 v258 = step * 4352;
-            const u32 key_row = ((lane & 7) + v257 * 8) * 272 + ((lane >> 3) & 1) * 16 + v258;
-            u32 v259, v260, v261, v262;
-            ldmatrix<16384>(v259, v260, v261, v262, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v259, v260, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v261, v262, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v263, v264, v265, v266;
-            ldmatrix<20736>(v263, v264, v265, v266, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v263, v264, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v265, v266, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v267, v268, v269, v270;
-            ldmatrix<16416>(v267, v268, v269, v270, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v267, v268, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v269, v270, s1_0, s1_1, s1_2, s1_3);
-            u32 v271, v272, v273, v274;
-            ldmatrix<20768>(v271, v272, v273, v274, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v271, v272, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v273, v274, s3_0, s3_1, s3_2, s3_3);
-            u32 v275, v276, v277, v278;
-            ldmatrix<16448>(v275, v276, v277, v278, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v275, v276, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v277, v278, s1_0, s1_1, s1_2, s1_3);
-            u32 v279, v280, v281, v282;
-            ldmatrix<20800>(v279, v280, v281, v282, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v279, v280, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v281, v282, s3_0, s3_1, s3_2, s3_3);
-            u32 v283, v284, v285, v286;
-            ldmatrix<16480>(v283, v284, v285, v286, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v283, v284, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v285, v286, s1_0, s1_1, s1_2, s1_3);
-            u32 v287, v288, v289, v290;
-            ldmatrix<20832>(v287, v288, v289, v290, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v287, v288, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v289, v290, s3_0, s3_1, s3_2, s3_3);
-            u32 v291, v292, v293, v294;
-            ldmatrix<16512>(v291, v292, v293, v294, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v60, v61, v62, v63, v291, v292, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v60, v61, v62, v63, v293, v294, s1_0, s1_1, s1_2, s1_3);
-            u32 v295, v296, v297, v298;
-            ldmatrix<20864>(v295, v296, v297, v298, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v60, v61, v62, v63, v295, v296, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v60, v61, v62, v63, v297, v298, s3_0, s3_1, s3_2, s3_3);
-            u32 v299, v300, v301, v302;
-            ldmatrix<16544>(v299, v300, v301, v302, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v64, v65, v66, v67, v299, v300, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v64, v65, v66, v67, v301, v302, s1_0, s1_1, s1_2, s1_3);
-            u32 v303, v304, v305, v306;
-            ldmatrix<20896>(v303, v304, v305, v306, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v64, v65, v66, v67, v303, v304, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v64, v65, v66, v67, v305, v306, s3_0, s3_1, s3_2, s3_3);
-            u32 v307, v308, v309, v310;
-            ldmatrix<16576>(v307, v308, v309, v310, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v68, v69, v70, v71, v307, v308, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v68, v69, v70, v71, v309, v310, s1_0, s1_1, s1_2, s1_3);
-            u32 v311, v312, v313, v314;
-            ldmatrix<20928>(v311, v312, v313, v314, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v68, v69, v70, v71, v311, v312, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v68, v69, v70, v71, v313, v314, s3_0, s3_1, s3_2, s3_3);
-            u32 v315, v316, v317, v318;
-            ldmatrix<16608>(v315, v316, v317, v318, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v72, v73, v74, v75, v315, v316, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v72, v73, v74, v75, v317, v318, s1_0, s1_1, s1_2, s1_3);
-            u32 v319, v320, v321, v322;
-            ldmatrix<20960>(v319, v320, v321, v322, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v72, v73, v74, v75, v319, v320, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v72, v73, v74, v75, v321, v322, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v323 = rcp(softcap) * 2.88539f;
-              const float v324 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v323) + 1.0f), v324, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v323) + 1.0f), v324, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v323) + 1.0f), v324, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v323) + 1.0f), v324, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v323) + 1.0f), v324, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v323) + 1.0f), v324, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v323) + 1.0f), v324, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v323) + 1.0f), v324, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v323) + 1.0f), v324, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v323) + 1.0f), v324, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v323) + 1.0f), v324, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v323) + 1.0f), v324, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v323) + 1.0f), v324, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v323) + 1.0f), v324, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v323) + 1.0f), v324, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v323) + 1.0f), v324, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v325 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v325) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v326 = imin(imax(v29 - first_token, 0), 32);
-              const u32 v327 = t * 2;
-              const u32 v328 = 32 - ((v326 >> 3) * 2 + imin(imax((v326 & 7) - v327, 0), 2));
-              const u32 v329 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v330 = 32 - ((v329 >> 3) * 2 + imin(imax((v329 & 7) - v327, 0), 2));
-              const u32 v331 = funnel_shr(0xffffffffu, 0, v330);
-              const u32 v332 = sink_shift * 16;
-              const u32 v333 = v17 * 16;
-              const u32 v334 = v18 * 16;
-              const u32 v335 = imin(imax(imax(v333, v28) - v332 - first_token, 0), 32);
-              const u32 v336 = 32 - ((v335 >> 3) * 2 + imin(imax((v335 & 7) - v327, 0), 2));
-              const u32 v337 = imin(imax(imin(v334, v27) - v332 - first_token, 0), 32);
-              const u32 v338 = 32 - ((v337 >> 3) * 2 + imin(imax((v337 & 7) - v327, 0), 2));
-              const u32 v339 = funnel_shr(0xffffffffu, 0, v338);
-              const u32 v340 = (funnel_shr(0xffffffffu, 0, v336) ^ 0xffffffff) & v339;
-              const u32 v341 = ((funnel_shr(0xffffffffu, 0, v328) ^ 0xffffffff) & v331) | v340;
-              const u32 v342 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v343 = 32 - ((v342 >> 3) * 2 + imin(imax((v342 & 7) - v327, 0), 2));
-              const u32 v344 = imin(imax(v37 - first_token, 0), 32);
-              const u32 v345 = 32 - ((v344 >> 3) * 2 + imin(imax((v344 & 7) - v327, 0), 2));
-              const u32 v346 = funnel_shr(0xffffffffu, 0, v345);
-              const u32 seen0 = v341 | ((funnel_shr(0xffffffffu, 0, v343) ^ 0xffffffff) & v346);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v347 = imin(imax(v24 - first_token, 0), 32);
-              const u32 v348 = 32 - ((v347 >> 3) * 2 + imin(imax((v347 & 7) - v327, 0), 2));
-              const u32 v349 = imin(imax(v26 - first_token, 0), 32);
-              const u32 v350 = 32 - ((v349 >> 3) * 2 + imin(imax((v349 & 7) - v327, 0), 2));
-              const u32 v351 = funnel_shr(0xffffffffu, 0, v350);
-              const u32 v352 = imin(imax(imax(v333, v23) - v332 - first_token, 0), 32);
-              const u32 v353 = 32 - ((v352 >> 3) * 2 + imin(imax((v352 & 7) - v327, 0), 2));
-              const u32 v354 = imin(imax(imin(v334, v20) - v332 - first_token, 0), 32);
-              const u32 v355 = 32 - ((v354 >> 3) * 2 + imin(imax((v354 & 7) - v327, 0), 2));
-              const u32 v356 = funnel_shr(0xffffffffu, 0, v355);
-              const u32 v357 = (funnel_shr(0xffffffffu, 0, v353) ^ 0xffffffff) & v356;
-              const u32 v358 = ((funnel_shr(0xffffffffu, 0, v348) ^ 0xffffffff) & v351) | v357;
-              const u32 v359 = imin(imax(v33 - first_token, 0), 32);
-              const u32 v360 = 32 - ((v359 >> 3) * 2 + imin(imax((v359 & 7) - v327, 0), 2));
-              const u32 v361 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v362 = 32 - ((v361 >> 3) * 2 + imin(imax((v361 & 7) - v327, 0), 2));
-              const u32 v363 = funnel_shr(0xffffffffu, 0, v362);
-              const u32 seen1 = v358 | ((funnel_shr(0xffffffffu, 0, v360) ^ 0xffffffff) & v363);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v364 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v364);
-            const float v365 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v365);
-            const bool v366 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v366) {
-              // Raise the references.
-              const u32 v367 = shfl_xor(as_int(highest0), 1);
-              const float v368 = fmaxf(highest0, as_float(v367));
-              const u32 v369 = shfl_xor(as_int(v368), 2);
-              const float raised = fmaxf(fmaxf(v368, as_float(v369)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v370 = shfl_xor(as_int(highest1), 1);
-              const float v371 = fmaxf(highest1, as_float(v370));
-              const u32 v372 = shfl_xor(as_int(v371), 2);
-              const float raised_2 = fmaxf(fmaxf(v371, as_float(v372)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v373 = ex2(s0_0 - reference0);
-            const float v374 = ex2(s0_1 - reference0);
-            const float v375 = ex2(s1_0 - reference0);
-            const float v376 = ex2(s1_1 - reference0);
-            const float v377 = ex2(s2_0 - reference0);
-            const float v378 = ex2(s2_1 - reference0);
-            const float v379 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v373 + v374 + v375 + v376 + v377 + v378 + v379;
-            const float v380 = ex2(s3_1 - reference0);
-            sum0 += v380;
-            const float v381 = ex2(s0_2 - reference1);
-            const float v382 = ex2(s0_3 - reference1);
-            const float v383 = ex2(s1_2 - reference1);
-            const float v384 = ex2(s1_3 - reference1);
-            const float v385 = ex2(s2_2 - reference1);
-            const float v386 = ex2(s2_3 - reference1);
-            const float v387 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v381 + v382 + v383 + v384 + v385 + v386 + v387;
-            const float v388 = ex2(s3_3 - reference1);
-            sum1 += v388;
-            const u32 v389 = pack_f16(v373, v374);
-            const u32 v390 = pack_f16(v381, v382);
-            const u32 v391 = pack_f16(v375, v376);
-            const u32 v392 = pack_f16(v383, v384);
-            const u32 v393 = pack_f16(v377, v378);
-            const u32 v394 = pack_f16(v385, v386);
-            const u32 v395 = pack_f16(v379, v380);
-            const u32 v396 = pack_f16(v387, v388);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v257 * 16 + v258;
-            u32 v397, v398, v399, v400;
-            ldmatrix_trans<33792>(v397, v398, v399, v400, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v389, v390, v391, v392, v397, v398, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v389, v390, v391, v392, v399, v400, out1_0, out1_1, out1_2, out1_3);
-            u32 v401, v402, v403, v404;
-            ldmatrix_trans<33824>(v401, v402, v403, v404, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v389, v390, v391, v392, v401, v402, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v389, v390, v391, v392, v403, v404, out3_0, out3_1, out3_2, out3_3);
-            u32 v405, v406, v407, v408;
-            ldmatrix_trans<33856>(v405, v406, v407, v408, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v389, v390, v391, v392, v405, v406, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v389, v390, v391, v392, v407, v408, out5_0, out5_1, out5_2, out5_3);
-            u32 v409, v410, v411, v412;
-            ldmatrix_trans<33888>(v409, v410, v411, v412, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v389, v390, v391, v392, v409, v410, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v389, v390, v391, v392, v411, v412, out7_0, out7_1, out7_2, out7_3);
-            u32 v413, v414, v415, v416;
-            ldmatrix_trans<33920>(v413, v414, v415, v416, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v389, v390, v391, v392, v413, v414, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v389, v390, v391, v392, v415, v416, out9_0, out9_1, out9_2, out9_3);
-            u32 v417, v418, v419, v420;
-            ldmatrix_trans<33952>(v417, v418, v419, v420, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v389, v390, v391, v392, v417, v418, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v389, v390, v391, v392, v419, v420, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v421, v422, v423, v424;
-            ldmatrix_trans<33984>(v421, v422, v423, v424, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v389, v390, v391, v392, v421, v422, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v389, v390, v391, v392, v423, v424, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v425, v426, v427, v428;
-            ldmatrix_trans<34016>(v425, v426, v427, v428, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v389, v390, v391, v392, v425, v426, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v389, v390, v391, v392, v427, v428, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v429, v430, v431, v432;
-            ldmatrix_trans<38144>(v429, v430, v431, v432, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v393, v394, v395, v396, v429, v430, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v393, v394, v395, v396, v431, v432, out1_0, out1_1, out1_2, out1_3);
-            u32 v433, v434, v435, v436;
-            ldmatrix_trans<38176>(v433, v434, v435, v436, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v393, v394, v395, v396, v433, v434, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v393, v394, v395, v396, v435, v436, out3_0, out3_1, out3_2, out3_3);
-            u32 v437, v438, v439, v440;
-            ldmatrix_trans<38208>(v437, v438, v439, v440, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v393, v394, v395, v396, v437, v438, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v393, v394, v395, v396, v439, v440, out5_0, out5_1, out5_2, out5_3);
-            u32 v441, v442, v443, v444;
-            ldmatrix_trans<38240>(v441, v442, v443, v444, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v393, v394, v395, v396, v441, v442, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v393, v394, v395, v396, v443, v444, out7_0, out7_1, out7_2, out7_3);
-            u32 v445, v446, v447, v448;
-            ldmatrix_trans<38272>(v445, v446, v447, v448, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v393, v394, v395, v396, v445, v446, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v393, v394, v395, v396, v447, v448, out9_0, out9_1, out9_2, out9_3);
-            u32 v449, v450, v451, v452;
-            ldmatrix_trans<38304>(v449, v450, v451, v452, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v393, v394, v395, v396, v449, v450, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v393, v394, v395, v396, v451, v452, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v453, v454, v455, v456;
-            ldmatrix_trans<38336>(v453, v454, v455, v456, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v393, v394, v395, v396, v453, v454, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v393, v394, v395, v396, v455, v456, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v457, v458, v459, v460;
-            ldmatrix_trans<38368>(v457, v458, v459, v460, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v393, v394, v395, v396, v457, v458, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v393, v394, v395, v396, v459, v460, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v79) {
+          char* page = cold_first + u64(v82) * cold_stride;
+          char* v254 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v254);
+          load4<512>(packed4, packed5, packed6, packed7, v254);
+          load2<1024>(packed8, packed9, page + u64(lane) * 8);
+          load2<2048>(packed10, packed11, page + u64(g) * 8);
+        } else {
+          char* page = exact_first + u64(v82) * exact_stride;
+          char* v255 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v255);
+          load4<512>(packed4, packed5, packed6, packed7, v255);
+          load4<1024>(packed8, packed9, packed10, packed11, v255);
+          load4<1536>(packed12, packed13, packed14, packed15, v255);
+          load4<2048>(packed16, packed17, packed18, packed19, v255);
+          load4<2560>(packed20, packed21, packed22, packed23, v255);
+          load4<3072>(packed24, packed25, packed26, packed27, v255);
+          load4<3584>(packed28, packed29, packed30, packed31, v255);
+        }
+      } else {
+        if (v79) {
+          char* page = cold_first + u64(v82) * cold_stride;
+          load4<1280>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          load2<1792>(packed4, packed5, page + u64(lane) * 8);
+          packed6 = load1<2112>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v82) * exact_stride;
+          char* v256 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v256);
+          load4<4608>(packed4, packed5, packed6, packed7, v256);
+          load4<5120>(packed8, packed9, packed10, packed11, v256);
+          load4<5632>(packed12, packed13, packed14, packed15, v256);
+          load4<6144>(packed16, packed17, packed18, packed19, v256);
+          load4<6656>(packed20, packed21, packed22, packed23, v256);
+          load4<7168>(packed24, packed25, packed26, packed27, v256);
+          load4<7680>(packed28, packed29, packed30, packed31, v256);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v83) {
+        const u32 v257 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v257); step += 2) {
+          // Scores: queries times keys.
+          const u32 v258 = lane >> 4;
+          const u32 v259 = step * 4352;
+          const u32 key_row = ((lane & 7) + v258 * 8) * 272 + ((lane >> 3) & 1) * 16 + v259;
+          u32 v260, v261, v262, v263;
+          ldmatrix<16384>(v260, v261, v262, v263, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v260, v261, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v262, v263, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v264, v265, v266, v267;
+          ldmatrix<20736>(v264, v265, v266, v267, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v264, v265, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v266, v267, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v268, v269, v270, v271;
+          ldmatrix<16416>(v268, v269, v270, v271, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v268, v269, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v270, v271, s1_0, s1_1, s1_2, s1_3);
+          u32 v272, v273, v274, v275;
+          ldmatrix<20768>(v272, v273, v274, v275, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v272, v273, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v274, v275, s3_0, s3_1, s3_2, s3_3);
+          u32 v276, v277, v278, v279;
+          ldmatrix<16448>(v276, v277, v278, v279, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v276, v277, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v278, v279, s1_0, s1_1, s1_2, s1_3);
+          u32 v280, v281, v282, v283;
+          ldmatrix<20800>(v280, v281, v282, v283, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v280, v281, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v282, v283, s3_0, s3_1, s3_2, s3_3);
+          u32 v284, v285, v286, v287;
+          ldmatrix<16480>(v284, v285, v286, v287, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v284, v285, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v286, v287, s1_0, s1_1, s1_2, s1_3);
+          u32 v288, v289, v290, v291;
+          ldmatrix<20832>(v288, v289, v290, v291, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v288, v289, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v290, v291, s3_0, s3_1, s3_2, s3_3);
+          u32 v292, v293, v294, v295;
+          ldmatrix<16512>(v292, v293, v294, v295, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v60, v61, v62, v63, v292, v293, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v60, v61, v62, v63, v294, v295, s1_0, s1_1, s1_2, s1_3);
+          u32 v296, v297, v298, v299;
+          ldmatrix<20864>(v296, v297, v298, v299, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v60, v61, v62, v63, v296, v297, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v60, v61, v62, v63, v298, v299, s3_0, s3_1, s3_2, s3_3);
+          u32 v300, v301, v302, v303;
+          ldmatrix<16544>(v300, v301, v302, v303, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v64, v65, v66, v67, v300, v301, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v64, v65, v66, v67, v302, v303, s1_0, s1_1, s1_2, s1_3);
+          u32 v304, v305, v306, v307;
+          ldmatrix<20896>(v304, v305, v306, v307, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v64, v65, v66, v67, v304, v305, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v64, v65, v66, v67, v306, v307, s3_0, s3_1, s3_2, s3_3);
+          u32 v308, v309, v310, v311;
+          ldmatrix<16576>(v308, v309, v310, v311, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v68, v69, v70, v71, v308, v309, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v68, v69, v70, v71, v310, v311, s1_0, s1_1, s1_2, s1_3);
+          u32 v312, v313, v314, v315;
+          ldmatrix<20928>(v312, v313, v314, v315, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v68, v69, v70, v71, v312, v313, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v68, v69, v70, v71, v314, v315, s3_0, s3_1, s3_2, s3_3);
+          u32 v316, v317, v318, v319;
+          ldmatrix<16608>(v316, v317, v318, v319, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v72, v73, v74, v75, v316, v317, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v72, v73, v74, v75, v318, v319, s1_0, s1_1, s1_2, s1_3);
+          u32 v320, v321, v322, v323;
+          ldmatrix<20960>(v320, v321, v322, v323, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v72, v73, v74, v75, v320, v321, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v72, v73, v74, v75, v322, v323, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v324 = rcp(softcap) * 2.88539f;
+            const float v325 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v324) + 1.0f), v325, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v324) + 1.0f), v325, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v324) + 1.0f), v325, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v324) + 1.0f), v325, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v324) + 1.0f), v325, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v324) + 1.0f), v325, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v324) + 1.0f), v325, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v324) + 1.0f), v325, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v324) + 1.0f), v325, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v324) + 1.0f), v325, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v324) + 1.0f), v325, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v324) + 1.0f), v325, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v324) + 1.0f), v325, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v324) + 1.0f), v325, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v324) + 1.0f), v325, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v324) + 1.0f), v325, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v326 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v326) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v327 = imin(imax(v29 - first_token, 0), 32);
+            const u32 v328 = t * 2;
+            const u32 v329 = 32 - ((v327 >> 3) * 2 + imin(imax((v327 & 7) - v328, 0), 2));
+            const u32 v330 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v331 = 32 - ((v330 >> 3) * 2 + imin(imax((v330 & 7) - v328, 0), 2));
+            const u32 v332 = funnel_shr(0xffffffffu, 0, v331);
+            const u32 v333 = sink_shift * 16;
+            const u32 v334 = v17 * 16;
+            const u32 v335 = v18 * 16;
+            const u32 v336 = imin(imax(imax(v334, v28) - v333 - first_token, 0), 32);
+            const u32 v337 = 32 - ((v336 >> 3) * 2 + imin(imax((v336 & 7) - v328, 0), 2));
+            const u32 v338 = imin(imax(imin(v335, v27) - v333 - first_token, 0), 32);
+            const u32 v339 = 32 - ((v338 >> 3) * 2 + imin(imax((v338 & 7) - v328, 0), 2));
+            const u32 v340 = funnel_shr(0xffffffffu, 0, v339);
+            const u32 v341 = (funnel_shr(0xffffffffu, 0, v337) ^ 0xffffffff) & v340;
+            const u32 v342 = ((funnel_shr(0xffffffffu, 0, v329) ^ 0xffffffff) & v332) | v341;
+            const u32 v343 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v344 = 32 - ((v343 >> 3) * 2 + imin(imax((v343 & 7) - v328, 0), 2));
+            const u32 v345 = imin(imax(v37 - first_token, 0), 32);
+            const u32 v346 = 32 - ((v345 >> 3) * 2 + imin(imax((v345 & 7) - v328, 0), 2));
+            const u32 v347 = funnel_shr(0xffffffffu, 0, v346);
+            const u32 seen0 = v342 | ((funnel_shr(0xffffffffu, 0, v344) ^ 0xffffffff) & v347);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v348 = imin(imax(v24 - first_token, 0), 32);
+            const u32 v349 = 32 - ((v348 >> 3) * 2 + imin(imax((v348 & 7) - v328, 0), 2));
+            const u32 v350 = imin(imax(v26 - first_token, 0), 32);
+            const u32 v351 = 32 - ((v350 >> 3) * 2 + imin(imax((v350 & 7) - v328, 0), 2));
+            const u32 v352 = funnel_shr(0xffffffffu, 0, v351);
+            const u32 v353 = imin(imax(imax(v334, v23) - v333 - first_token, 0), 32);
+            const u32 v354 = 32 - ((v353 >> 3) * 2 + imin(imax((v353 & 7) - v328, 0), 2));
+            const u32 v355 = imin(imax(imin(v335, v20) - v333 - first_token, 0), 32);
+            const u32 v356 = 32 - ((v355 >> 3) * 2 + imin(imax((v355 & 7) - v328, 0), 2));
+            const u32 v357 = funnel_shr(0xffffffffu, 0, v356);
+            const u32 v358 = (funnel_shr(0xffffffffu, 0, v354) ^ 0xffffffff) & v357;
+            const u32 v359 = ((funnel_shr(0xffffffffu, 0, v349) ^ 0xffffffff) & v352) | v358;
+            const u32 v360 = imin(imax(v33 - first_token, 0), 32);
+            const u32 v361 = 32 - ((v360 >> 3) * 2 + imin(imax((v360 & 7) - v328, 0), 2));
+            const u32 v362 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v363 = 32 - ((v362 >> 3) * 2 + imin(imax((v362 & 7) - v328, 0), 2));
+            const u32 v364 = funnel_shr(0xffffffffu, 0, v363);
+            const u32 seen1 = v359 | ((funnel_shr(0xffffffffu, 0, v361) ^ 0xffffffff) & v364);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v365 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v365);
+          const float v366 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v366);
+          const bool v367 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v367) {
+            // Raise the references.
+            const u32 v368 = shfl_xor(as_int(highest0), 1);
+            const float v369 = fmaxf(highest0, as_float(v368));
+            const u32 v370 = shfl_xor(as_int(v369), 2);
+            const float raised = fmaxf(fmaxf(v369, as_float(v370)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v371 = shfl_xor(as_int(highest1), 1);
+            const float v372 = fmaxf(highest1, as_float(v371));
+            const u32 v373 = shfl_xor(as_int(v372), 2);
+            const float raised_2 = fmaxf(fmaxf(v372, as_float(v373)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v374 = ex2(s0_0 - reference0);
+          const float v375 = ex2(s0_1 - reference0);
+          const float v376 = ex2(s1_0 - reference0);
+          const float v377 = ex2(s1_1 - reference0);
+          const float v378 = ex2(s2_0 - reference0);
+          const float v379 = ex2(s2_1 - reference0);
+          const float v380 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v374 + v375 + v376 + v377 + v378 + v379 + v380;
+          const float v381 = ex2(s3_1 - reference0);
+          sum0 += v381;
+          const float v382 = ex2(s0_2 - reference1);
+          const float v383 = ex2(s0_3 - reference1);
+          const float v384 = ex2(s1_2 - reference1);
+          const float v385 = ex2(s1_3 - reference1);
+          const float v386 = ex2(s2_2 - reference1);
+          const float v387 = ex2(s2_3 - reference1);
+          const float v388 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v382 + v383 + v384 + v385 + v386 + v387 + v388;
+          const float v389 = ex2(s3_3 - reference1);
+          sum1 += v389;
+          const u32 v390 = pack_f16(v374, v375);
+          const u32 v391 = pack_f16(v382, v383);
+          const u32 v392 = pack_f16(v376, v377);
+          const u32 v393 = pack_f16(v384, v385);
+          const u32 v394 = pack_f16(v378, v379);
+          const u32 v395 = pack_f16(v386, v387);
+          const u32 v396 = pack_f16(v380, v381);
+          const u32 v397 = pack_f16(v388, v389);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v258 * 16 + v259;
+          u32 v398, v399, v400, v401;
+          ldmatrix_trans<33792>(v398, v399, v400, v401, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v390, v391, v392, v393, v398, v399, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v390, v391, v392, v393, v400, v401, out1_0, out1_1, out1_2, out1_3);
+          u32 v402, v403, v404, v405;
+          ldmatrix_trans<33824>(v402, v403, v404, v405, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v390, v391, v392, v393, v402, v403, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v390, v391, v392, v393, v404, v405, out3_0, out3_1, out3_2, out3_3);
+          u32 v406, v407, v408, v409;
+          ldmatrix_trans<33856>(v406, v407, v408, v409, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v390, v391, v392, v393, v406, v407, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v390, v391, v392, v393, v408, v409, out5_0, out5_1, out5_2, out5_3);
+          u32 v410, v411, v412, v413;
+          ldmatrix_trans<33888>(v410, v411, v412, v413, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v390, v391, v392, v393, v410, v411, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v390, v391, v392, v393, v412, v413, out7_0, out7_1, out7_2, out7_3);
+          u32 v414, v415, v416, v417;
+          ldmatrix_trans<33920>(v414, v415, v416, v417, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v390, v391, v392, v393, v414, v415, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v390, v391, v392, v393, v416, v417, out9_0, out9_1, out9_2, out9_3);
+          u32 v418, v419, v420, v421;
+          ldmatrix_trans<33952>(v418, v419, v420, v421, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v390, v391, v392, v393, v418, v419, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v390, v391, v392, v393, v420, v421, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v422, v423, v424, v425;
+          ldmatrix_trans<33984>(v422, v423, v424, v425, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v390, v391, v392, v393, v422, v423, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v390, v391, v392, v393, v424, v425, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v426, v427, v428, v429;
+          ldmatrix_trans<34016>(v426, v427, v428, v429, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v390, v391, v392, v393, v426, v427, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v390, v391, v392, v393, v428, v429, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v430, v431, v432, v433;
+          ldmatrix_trans<38144>(v430, v431, v432, v433, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v394, v395, v396, v397, v430, v431, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v394, v395, v396, v397, v432, v433, out1_0, out1_1, out1_2, out1_3);
+          u32 v434, v435, v436, v437;
+          ldmatrix_trans<38176>(v434, v435, v436, v437, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v394, v395, v396, v397, v434, v435, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v394, v395, v396, v397, v436, v437, out3_0, out3_1, out3_2, out3_3);
+          u32 v438, v439, v440, v441;
+          ldmatrix_trans<38208>(v438, v439, v440, v441, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v394, v395, v396, v397, v438, v439, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v394, v395, v396, v397, v440, v441, out5_0, out5_1, out5_2, out5_3);
+          u32 v442, v443, v444, v445;
+          ldmatrix_trans<38240>(v442, v443, v444, v445, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v394, v395, v396, v397, v442, v443, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v394, v395, v396, v397, v444, v445, out7_0, out7_1, out7_2, out7_3);
+          u32 v446, v447, v448, v449;
+          ldmatrix_trans<38272>(v446, v447, v448, v449, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v394, v395, v396, v397, v446, v447, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v394, v395, v396, v397, v448, v449, out9_0, out9_1, out9_2, out9_3);
+          u32 v450, v451, v452, v453;
+          ldmatrix_trans<38304>(v450, v451, v452, v453, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v394, v395, v396, v397, v450, v451, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v394, v395, v396, v397, v452, v453, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v454, v455, v456, v457;
+          ldmatrix_trans<38336>(v454, v455, v456, v457, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v394, v395, v396, v397, v454, v455, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v394, v395, v396, v397, v456, v457, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v458, v459, v460, v461;
+          ldmatrix_trans<38368>(v458, v459, v460, v461, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v394, v395, v396, v397, v458, v459, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v394, v395, v396, v397, v460, v461, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v461 = row == 0;
-      const float v462 = v461 ? reference0 : reference1;
-      const float v463 = v461 ? sum0 : sum1;
-      const u32 v464 = shfl_xor(as_int(v463), 1);
-      const float v465 = v463 + as_float(v464);
-      const u32 v466 = shfl_xor(as_int(v465), 2);
-      const float total = v465 + as_float(v466);
-      const float v467 = v461 ? out0_0 : out0_2;
-      const float v468 = v461 ? out0_1 : out0_3;
-      const float v469 = v461 ? out1_0 : out1_2;
-      const float v470 = v461 ? out1_1 : out1_3;
-      const float v471 = v461 ? out2_0 : out2_2;
-      const float v472 = v461 ? out2_1 : out2_3;
-      const float v473 = v461 ? out3_0 : out3_2;
-      const float v474 = v461 ? out3_1 : out3_3;
-      const float v475 = v461 ? out4_0 : out4_2;
-      const float v476 = v461 ? out4_1 : out4_3;
-      const float v477 = v461 ? out5_0 : out5_2;
-      const float v478 = v461 ? out5_1 : out5_3;
-      const float v479 = v461 ? out6_0 : out6_2;
-      const float v480 = v461 ? out6_1 : out6_3;
-      const float v481 = v461 ? out7_0 : out7_2;
-      const float v482 = v461 ? out7_1 : out7_3;
-      const float v483 = v461 ? out8_0 : out8_2;
-      const float v484 = v461 ? out8_1 : out8_3;
-      const float v485 = v461 ? out9_0 : out9_2;
-      const float v486 = v461 ? out9_1 : out9_3;
-      const float v487 = v461 ? out10_0 : out10_2;
-      const float v488 = v461 ? out10_1 : out10_3;
-      const float v489 = v461 ? out11_0 : out11_2;
-      const float v490 = v461 ? out11_1 : out11_3;
-      const float v491 = v461 ? out12_0 : out12_2;
-      const float v492 = v461 ? out12_1 : out12_3;
-      const float v493 = v461 ? out13_0 : out13_2;
-      const float v494 = v461 ? out13_1 : out13_3;
-      const float v495 = v461 ? out14_0 : out14_2;
-      const float v496 = v461 ? out14_1 : out14_3;
-      const float v497 = v461 ? out15_0 : out15_2;
-      const float v498 = v461 ? out15_1 : out15_3;
+      const bool v462 = row == 0;
+      const float v463 = v462 ? reference0 : reference1;
+      const float v464 = v462 ? sum0 : sum1;
+      const u32 v465 = shfl_xor(as_int(v464), 1);
+      const float v466 = v464 + as_float(v465);
+      const u32 v467 = shfl_xor(as_int(v466), 2);
+      const float total = v466 + as_float(v467);
+      const float v468 = v462 ? out0_0 : out0_2;
+      const float v469 = v462 ? out0_1 : out0_3;
+      const float v470 = v462 ? out1_0 : out1_2;
+      const float v471 = v462 ? out1_1 : out1_3;
+      const float v472 = v462 ? out2_0 : out2_2;
+      const float v473 = v462 ? out2_1 : out2_3;
+      const float v474 = v462 ? out3_0 : out3_2;
+      const float v475 = v462 ? out3_1 : out3_3;
+      const float v476 = v462 ? out4_0 : out4_2;
+      const float v477 = v462 ? out4_1 : out4_3;
+      const float v478 = v462 ? out5_0 : out5_2;
+      const float v479 = v462 ? out5_1 : out5_3;
+      const float v480 = v462 ? out6_0 : out6_2;
+      const float v481 = v462 ? out6_1 : out6_3;
+      const float v482 = v462 ? out7_0 : out7_2;
+      const float v483 = v462 ? out7_1 : out7_3;
+      const float v484 = v462 ? out8_0 : out8_2;
+      const float v485 = v462 ? out8_1 : out8_3;
+      const float v486 = v462 ? out9_0 : out9_2;
+      const float v487 = v462 ? out9_1 : out9_3;
+      const float v488 = v462 ? out10_0 : out10_2;
+      const float v489 = v462 ? out10_1 : out10_3;
+      const float v490 = v462 ? out11_0 : out11_2;
+      const float v491 = v462 ? out11_1 : out11_3;
+      const float v492 = v462 ? out12_0 : out12_2;
+      const float v493 = v462 ? out12_1 : out12_3;
+      const float v494 = v462 ? out13_0 : out13_2;
+      const float v495 = v462 ? out13_1 : out13_3;
+      const float v496 = v462 ? out14_0 : out14_2;
+      const float v497 = v462 ? out14_1 : out14_3;
+      const float v498 = v462 ? out15_0 : out15_2;
+      const float v499 = v462 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v499 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v499, as_int(v467), as_int(v468));
-        store2<32>(v499, as_int(v469), as_int(v470));
-        store2<64>(v499, as_int(v471), as_int(v472));
-        store2<96>(v499, as_int(v473), as_int(v474));
-        store2<128>(v499, as_int(v475), as_int(v476));
-        store2<160>(v499, as_int(v477), as_int(v478));
-        store2<192>(v499, as_int(v479), as_int(v480));
-        store2<224>(v499, as_int(v481), as_int(v482));
-        store2<256>(v499, as_int(v483), as_int(v484));
-        store2<288>(v499, as_int(v485), as_int(v486));
-        store2<320>(v499, as_int(v487), as_int(v488));
-        store2<352>(v499, as_int(v489), as_int(v490));
-        store2<384>(v499, as_int(v491), as_int(v492));
-        store2<416>(v499, as_int(v493), as_int(v494));
-        store2<448>(v499, as_int(v495), as_int(v496));
-        store2<480>(v499, as_int(v497), as_int(v498));
+        char* v500 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v500, as_int(v468), as_int(v469));
+        store2<32>(v500, as_int(v470), as_int(v471));
+        store2<64>(v500, as_int(v472), as_int(v473));
+        store2<96>(v500, as_int(v474), as_int(v475));
+        store2<128>(v500, as_int(v476), as_int(v477));
+        store2<160>(v500, as_int(v478), as_int(v479));
+        store2<192>(v500, as_int(v480), as_int(v481));
+        store2<224>(v500, as_int(v482), as_int(v483));
+        store2<256>(v500, as_int(v484), as_int(v485));
+        store2<288>(v500, as_int(v486), as_int(v487));
+        store2<320>(v500, as_int(v488), as_int(v489));
+        store2<352>(v500, as_int(v490), as_int(v491));
+        store2<384>(v500, as_int(v492), as_int(v493));
+        store2<416>(v500, as_int(v494), as_int(v495));
+        store2<448>(v500, as_int(v496), as_int(v497));
+        store2<480>(v500, as_int(v498), as_int(v499));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v462), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v463), as_int(total));
         }
       }
     }

@@ -369,936 +369,786 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq4_p16(
     const u32 v79 = load1<224>(v49);
     const u32 v80 = load1<240>(v47);
     const u32 v81 = load1<240>(v49);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v82 = warp >> 1;
-        const u32 v83 = recent_end - 1;
-        const u32 index = imin(first + 4 + v82, v83);
-        const bool v84 = int(index) < int(cold_end);
-        const u32 v85 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v86 = index + (v84 ? cold_shift : v85);
-        const u32 v87 = load1(tables + u64((v84 ? cold_table : exact_table) + v86) * 4);
-        const bool v88 = 0 <= int(first);
-        if (v88) {
-          barrier();
+    const u32 v82 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v82; int(first) < int(recent_end); first += 4) {
+      const u32 v83 = warp >> 1;
+      const u32 v84 = recent_end - 1;
+      const u32 index = imin(first + 4 + v83, v84);
+      const bool v85 = int(index) < int(cold_end);
+      const u32 v86 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v87 = index + (v85 ? cold_shift : v86);
+      const u32 v88 = load1(tables + u64((v85 ? cold_table : exact_table) + v87) * 4);
+      const bool v89 = 0 <= int(first);
+      if (v89) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v82, v83);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v89 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
-              const u32 v90 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
-              const float v91 = as_float(packed10 << 16);
-              const float v92 = as_float(packed10 & 0xffff0000);
-              const float v93 = as_float(packed11 << 16);
-              const float v94 = as_float(packed11 & 0xffff0000);
-              float v95, v96;
-              unpack_f16(v95, v96, fma_f16(v89, 0x3c003c00u, 0xe410e410u));
-              float v97, v98;
-              unpack_f16(v97, v98, fma_f16(v90, 0x3c003c00u, 0xe410e410u));
-              const u32 v99 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
-              const u32 v100 = ((packed1 >> 3) & 31) << 16;
-              const u32 v101 = (funnel_shr(packed0, packed1, 30) & 31) | v100 | 0x64006400;
-              float v102, v103;
-              unpack_f16(v102, v103, fma_f16(v99, 0x3c003c00u, 0xe410e410u));
-              float v104, v105;
-              unpack_f16(v104, v105, fma_f16(v101, 0x3c003c00u, 0xe410e410u));
-              const u32 v106 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
-              const u32 v107 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
-              float v108, v109;
-              unpack_f16(v108, v109, fma_f16(v106, 0x3c003c00u, 0xe410e410u));
-              float v110, v111;
-              unpack_f16(v110, v111, fma_f16(v107, 0x3c003c00u, 0xe410e410u));
-              const u32 v112 = ((packed2 >> 1) & 31) << 16;
-              const u32 v113 = (funnel_shr(packed1, packed2, 28) & 31) | v112 | 0x64006400;
-              const u32 v114 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
-              float v115, v116;
-              unpack_f16(v115, v116, fma_f16(v113, 0x3c003c00u, 0xe410e410u));
-              float v117, v118;
-              unpack_f16(v117, v118, fma_f16(v114, 0x3c003c00u, 0xe410e410u));
-              const u32 v119 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
-              const u32 v120 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
-              const u32 v121 = ((packed2 >> 26) & 31) | v120 | 0x64006400;
-              float v122, v123;
-              unpack_f16(v122, v123, fma_f16(v119, 0x3c003c00u, 0xe410e410u));
-              float v124, v125;
-              unpack_f16(v124, v125, fma_f16(v121, 0x3c003c00u, 0xe410e410u));
-              const u32 v126 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
-              const u32 v127 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
-              float v128, v129;
-              unpack_f16(v128, v129, fma_f16(v126, 0x3c003c00u, 0xe410e410u));
-              float v130, v131;
-              unpack_f16(v130, v131, fma_f16(v127, 0x3c003c00u, 0xe410e410u));
-              const u32 v132 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
-              const u32 v133 = ((packed3 >> 24) & 31) | v132 | 0x64006400;
-              const u32 v134 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
-              float v135, v136;
-              unpack_f16(v135, v136, fma_f16(v133, 0x3c003c00u, 0xe410e410u));
-              float v137, v138;
-              unpack_f16(v137, v138, fma_f16(v134, 0x3c003c00u, 0xe410e410u));
-              const u32 v139 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
-              const u32 v140 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
-              float v141, v142;
-              unpack_f16(v141, v142, fma_f16(v139, 0x3c003c00u, 0xe410e410u));
-              float v143, v144;
-              unpack_f16(v143, v144, fma_f16(v140, 0x3c003c00u, 0xe410e410u));
-              const u32 v145 = (packed5 & 31) | (((packed5 >> 5) & 31) << 16) | 0x64006400;
-              const u32 v146 = ((packed5 >> 10) & 31) | (((packed5 >> 15) & 31) << 16) | 0x64006400;
-              float v147, v148;
-              unpack_f16(v147, v148, fma_f16(v145, 0x3c003c00u, 0xe410e410u));
-              float v149, v150;
-              unpack_f16(v149, v150, fma_f16(v146, 0x3c003c00u, 0xe410e410u));
-              const u32 v151 = ((packed5 >> 20) & 31) | (((packed5 >> 25) & 31) << 16) | 0x64006400;
-              const u32 v152 = ((packed6 >> 3) & 31) << 16;
-              const u32 v153 = (funnel_shr(packed5, packed6, 30) & 31) | v152 | 0x64006400;
-              float v154, v155;
-              unpack_f16(v154, v155, fma_f16(v151, 0x3c003c00u, 0xe410e410u));
-              float v156, v157;
-              unpack_f16(v156, v157, fma_f16(v153, 0x3c003c00u, 0xe410e410u));
-              const u32 v158 = ((packed6 >> 8) & 31) | (((packed6 >> 13) & 31) << 16) | 0x64006400;
-              const u32 v159 = ((packed6 >> 18) & 31) | (((packed6 >> 23) & 31) << 16) | 0x64006400;
-              float v160, v161;
-              unpack_f16(v160, v161, fma_f16(v158, 0x3c003c00u, 0xe410e410u));
-              float v162, v163;
-              unpack_f16(v162, v163, fma_f16(v159, 0x3c003c00u, 0xe410e410u));
-              const u32 v164 = ((packed7 >> 1) & 31) << 16;
-              const u32 v165 = (funnel_shr(packed6, packed7, 28) & 31) | v164 | 0x64006400;
-              const u32 v166 = ((packed7 >> 6) & 31) | (((packed7 >> 11) & 31) << 16) | 0x64006400;
-              float v167, v168;
-              unpack_f16(v167, v168, fma_f16(v165, 0x3c003c00u, 0xe410e410u));
-              float v169, v170;
-              unpack_f16(v169, v170, fma_f16(v166, 0x3c003c00u, 0xe410e410u));
-              const u32 v171 = ((packed7 >> 16) & 31) | (((packed7 >> 21) & 31) << 16) | 0x64006400;
-              const u32 v172 = (funnel_shr(packed7, packed8, 31) & 31) << 16;
-              const u32 v173 = ((packed7 >> 26) & 31) | v172 | 0x64006400;
-              float v174, v175;
-              unpack_f16(v174, v175, fma_f16(v171, 0x3c003c00u, 0xe410e410u));
-              float v176, v177;
-              unpack_f16(v176, v177, fma_f16(v173, 0x3c003c00u, 0xe410e410u));
-              const u32 v178 = ((packed8 >> 4) & 31) | (((packed8 >> 9) & 31) << 16) | 0x64006400;
-              const u32 v179 = ((packed8 >> 14) & 31) | (((packed8 >> 19) & 31) << 16) | 0x64006400;
-              float v180, v181;
-              unpack_f16(v180, v181, fma_f16(v178, 0x3c003c00u, 0xe410e410u));
-              float v182, v183;
-              unpack_f16(v182, v183, fma_f16(v179, 0x3c003c00u, 0xe410e410u));
-              const u32 v184 = (funnel_shr(packed8, packed9, 29) & 31) << 16;
-              const u32 v185 = ((packed8 >> 24) & 31) | v184 | 0x64006400;
-              const u32 v186 = ((packed9 >> 2) & 31) | (((packed9 >> 7) & 31) << 16) | 0x64006400;
-              float v187, v188;
-              unpack_f16(v187, v188, fma_f16(v185, 0x3c003c00u, 0xe410e410u));
-              float v189, v190;
-              unpack_f16(v189, v190, fma_f16(v186, 0x3c003c00u, 0xe410e410u));
-              const u32 v191 = ((packed9 >> 12) & 31) | (((packed9 >> 17) & 31) << 16) | 0x64006400;
-              const u32 v192 = ((packed9 >> 22) & 31) | (((packed9 >> 27) & 31) << 16) | 0x64006400;
-              float v193, v194;
-              unpack_f16(v193, v194, fma_f16(v191, 0x3c003c00u, 0xe410e410u));
-              float v195, v196;
-              unpack_f16(v195, v196, fma_f16(v192, 0x3c003c00u, 0xe410e410u));
-              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v95, v91) + v93, __fmul_rn(v96, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v97, v91) + v93, __fmul_rn(v98, v91) + v93)));
-              store_shared2<65568>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v102, v91) + v93, __fmul_rn(v103, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v104, v91) + v93, __fmul_rn(v105, v91) + v93)));
-              store_shared2<65600>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v108, v91) + v93, __fmul_rn(v109, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v110, v91) + v93, __fmul_rn(v111, v91) + v93)));
-              store_shared2<65632>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v115, v91) + v93, __fmul_rn(v116, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v117, v91) + v93, __fmul_rn(v118, v91) + v93)));
-              store_shared2<65664>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v122, v91) + v93, __fmul_rn(v123, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v124, v91) + v93, __fmul_rn(v125, v91) + v93)));
-              store_shared2<65696>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v128, v91) + v93, __fmul_rn(v129, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v130, v91) + v93, __fmul_rn(v131, v91) + v93)));
-              store_shared2<65728>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v135, v91) + v93, __fmul_rn(v136, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v137, v91) + v93, __fmul_rn(v138, v91) + v93)));
-              store_shared2<65760>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v141, v91) + v93, __fmul_rn(v142, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v143, v91) + v93, __fmul_rn(v144, v91) + v93)));
-              store_shared2<67712>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v147, v92) + v94, __fmul_rn(v148, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v149, v92) + v94, __fmul_rn(v150, v92) + v94)));
-              store_shared2<67744>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v154, v92) + v94, __fmul_rn(v155, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v156, v92) + v94, __fmul_rn(v157, v92) + v94)));
-              store_shared2<67776>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v160, v92) + v94, __fmul_rn(v161, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v162, v92) + v94, __fmul_rn(v163, v92) + v94)));
-              store_shared2<67808>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v167, v92) + v94, __fmul_rn(v168, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v169, v92) + v94, __fmul_rn(v170, v92) + v94)));
-              store_shared2<67840>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v174, v92) + v94, __fmul_rn(v175, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v176, v92) + v94, __fmul_rn(v177, v92) + v94)));
-              store_shared2<67872>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v180, v92) + v94, __fmul_rn(v181, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v182, v92) + v94, __fmul_rn(v183, v92) + v94)));
-              store_shared2<67904>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v187, v92) + v94, __fmul_rn(v188, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v189, v92) + v94, __fmul_rn(v190, v92) + v94)));
-              store_shared2<67936>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v193, v92) + v94, __fmul_rn(v194, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v195, v92) + v94, __fmul_rn(v196, v92) + v94)));
-            } else {
-              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<65664>(corner, packed8, packed9);
-              store_shared2<65696>(corner, packed10, packed11);
-              store_shared2<65728>(corner, packed12, packed13);
-              store_shared2<65760>(corner, packed14, packed15);
-              store_shared2<67712>(corner, packed16, packed17);
-              store_shared2<67744>(corner, packed18, packed19);
-              store_shared2<67776>(corner, packed20, packed21);
-              store_shared2<67808>(corner, packed22, packed23);
-              store_shared2<67840>(corner, packed24, packed25);
-              store_shared2<67872>(corner, packed26, packed27);
-              store_shared2<67904>(corner, packed28, packed29);
-              store_shared2<67936>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v82, v83);
-            const bool v197 = int(index_2) < int(cold_end);
-            if (v197) {
-              const u32 v198 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v199 = load_shared1(prmt(packed0, column, 0x5514));
-              const u32 v200 = t * 2;
-              const u32 v201 = shfl(packed8, (v200 & 7) * 4);
-              const u32 v202 = v201 << 16;
-              const u32 v203 = v201 & 0xffff0000;
-              const u32 v204 = v202 & 0x7f800000;
-              const u32 v205 = v204 - imin(imax(v204, 0x38800000u), 0x47000000u);
-              const float v206 = as_float(imin(v205, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v206, v206);
-              const float v207 = as_float(v202 - v205);
-              const u32 scale = pack_f16(v207, v207);
-              const u32 v208 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v209 = load_shared1(prmt(packed0, column, 0x5534));
-              const u32 v210 = shfl(packed8, ((v200 + 1) & 7) * 4);
-              const u32 v211 = v210 << 16;
-              const u32 v212 = v210 & 0xffff0000;
-              const u32 v213 = v211 & 0x7f800000;
-              const u32 v214 = v213 - imin(imax(v213, 0x38800000u), 0x47000000u);
-              const float v215 = as_float(imin(v214, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v215, v215);
-              const float v216 = as_float(v211 - v214);
-              const u32 scale_2 = pack_f16(v216, v216);
-              const u32 v217 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v218 = load_shared1(prmt(packed1, column, 0x5514));
-              const u32 v219 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v220 = load_shared1(prmt(packed1, column, 0x5534));
-              const u32 v221 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v222 = load_shared1(prmt(packed2, column, 0x5514));
-              const u32 v223 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v224 = load_shared1(prmt(packed2, column, 0x5534));
-              const u32 v225 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v226 = load_shared1(prmt(packed3, column, 0x5514));
-              const u32 v227 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v228 = load_shared1(prmt(packed3, column, 0x5534));
-              const u32 v229 = load_shared1(prmt(packed4, column, 0x5504));
-              const u32 v230 = load_shared1(prmt(packed4, column, 0x5514));
-              const u32 v231 = v203 & 0x7f800000;
-              const u32 v232 = v231 - imin(imax(v231, 0x38800000u), 0x47000000u);
-              const float v233 = as_float(imin(v232, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v233, v233);
-              const float v234 = as_float(v203 - v232);
-              const u32 scale_3 = pack_f16(v234, v234);
-              const u32 v235 = load_shared1(prmt(packed4, column, 0x5524));
-              const u32 v236 = load_shared1(prmt(packed4, column, 0x5534));
-              const u32 v237 = v212 & 0x7f800000;
-              const u32 v238 = v237 - imin(imax(v237, 0x38800000u), 0x47000000u);
-              const float v239 = as_float(imin(v238, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v239, v239);
-              const float v240 = as_float(v212 - v238);
-              const u32 scale_4 = pack_f16(v240, v240);
-              const u32 v241 = load_shared1(prmt(packed5, column, 0x5504));
-              const u32 v242 = load_shared1(prmt(packed5, column, 0x5514));
-              const u32 v243 = load_shared1(prmt(packed5, column, 0x5524));
-              const u32 v244 = load_shared1(prmt(packed5, column, 0x5534));
-              const u32 v245 = load_shared1(prmt(packed6, column, 0x5504));
-              const u32 v246 = load_shared1(prmt(packed6, column, 0x5514));
-              const u32 v247 = load_shared1(prmt(packed6, column, 0x5524));
-              const u32 v248 = load_shared1(prmt(packed6, column, 0x5534));
-              const u32 v249 = load_shared1(prmt(packed7, column, 0x5504));
-              const u32 v250 = load_shared1(prmt(packed7, column, 0x5514));
-              const u32 v251 = load_shared1(prmt(packed7, column, 0x5524));
-              const u32 v252 = load_shared1(prmt(packed7, column, 0x5534));
-              const u32 corner = (v82 * 16 + v200) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v198, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v199, power, 0), scale, 0)));
-              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v208, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v209, power_2, 0), scale_2, 0)));
-              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v217, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v218, power, 0), scale, 0)));
-              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v219, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v220, power_2, 0), scale_2, 0)));
-              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v221, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v222, power, 0), scale, 0)));
-              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v223, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v224, power_2, 0), scale_2, 0)));
-              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v225, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v226, power, 0), scale, 0)));
-              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v227, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v228, power_2, 0), scale_2, 0)));
-              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v229, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v230, power_3, 0), scale_3, 0)));
-              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v235, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v236, power_4, 0), scale_4, 0)));
-              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v241, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v242, power_3, 0), scale_3, 0)));
-              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v243, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v244, power_4, 0), scale_4, 0)));
-              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v245, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v246, power_3, 0), scale_3, 0)));
-              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v247, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v248, power_4, 0), scale_4, 0)));
-              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v249, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v250, power_3, 0), scale_3, 0)));
-              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v251, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v252, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v253 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v197 ? cold_shift : v253)) * 16;
-              const u32 v254 = t * 2;
-              const bool v255 = int(v254) < int(tokens);
-              const bool v256 = int(v254 + 1) < int(tokens);
-              const bool v257 = int(v254 + 8) < int(tokens);
-              const bool v258 = int(v254 + 9) < int(tokens);
-              const u32 corner = (v82 * 16 + v254) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, v255 ? packed0 : 0, v255 ? packed1 : 0);
-              store_shared2<83216>(corner, v256 ? packed2 : 0, v256 ? packed3 : 0);
-              store_shared2<83008>(corner, v255 ? packed4 : 0, v255 ? packed5 : 0);
-              store_shared2<83280>(corner, v256 ? packed6 : 0, v256 ? packed7 : 0);
-              store_shared2<83072>(corner, v255 ? packed8 : 0, v255 ? packed9 : 0);
-              store_shared2<83344>(corner, v256 ? packed10 : 0, v256 ? packed11 : 0);
-              store_shared2<83136>(corner, v255 ? packed12 : 0, v255 ? packed13 : 0);
-              store_shared2<83408>(corner, v256 ? packed14 : 0, v256 ? packed15 : 0);
-              store_shared2<85120>(corner, v257 ? packed16 : 0, v257 ? packed17 : 0);
-              store_shared2<85392>(corner, v258 ? packed18 : 0, v258 ? packed19 : 0);
-              store_shared2<85184>(corner, v257 ? packed20 : 0, v257 ? packed21 : 0);
-              store_shared2<85456>(corner, v258 ? packed22 : 0, v258 ? packed23 : 0);
-              store_shared2<85248>(corner, v257 ? packed24 : 0, v257 ? packed25 : 0);
-              store_shared2<85520>(corner, v258 ? packed26 : 0, v258 ? packed27 : 0);
-              store_shared2<85312>(corner, v257 ? packed28 : 0, v257 ? packed29 : 0);
-              store_shared2<85584>(corner, v258 ? packed30 : 0, v258 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v84) {
-            char* page = cold_first + u64(v87) * cold_stride;
-            char* v259 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v259);
-            load4<512>(packed4, packed5, packed6, packed7, v259);
-            load2<1024>(packed8, packed9, page + u64(lane) * 8);
-            load2<2304>(packed10, packed11, page + u64(g) * 8);
+          const u32 index_2 = imin(first + v83, v84);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v90 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
+            const u32 v91 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
+            const float v92 = as_float(packed10 << 16);
+            const float v93 = as_float(packed10 & 0xffff0000);
+            const float v94 = as_float(packed11 << 16);
+            const float v95 = as_float(packed11 & 0xffff0000);
+            const u32 v96 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
+            const u32 v97 = ((packed1 >> 3) & 31) << 16;
+            const u32 v98 = (funnel_shr(packed0, packed1, 30) & 31) | v97 | 0x64006400;
+            const u32 v99 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
+            const u32 v100 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
+            const u32 v101 = ((packed2 >> 1) & 31) << 16;
+            const u32 v102 = (funnel_shr(packed1, packed2, 28) & 31) | v101 | 0x64006400;
+            const u32 v103 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
+            const u32 v104 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
+            const u32 v105 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
+            const u32 v106 = ((packed2 >> 26) & 31) | v105 | 0x64006400;
+            const u32 v107 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
+            const u32 v108 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
+            const u32 v109 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
+            const u32 v110 = ((packed3 >> 24) & 31) | v109 | 0x64006400;
+            const u32 v111 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
+            const u32 v112 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
+            const u32 v113 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
+            const u32 v114 = (packed5 & 31) | (((packed5 >> 5) & 31) << 16) | 0x64006400;
+            const u32 v115 = ((packed5 >> 10) & 31) | (((packed5 >> 15) & 31) << 16) | 0x64006400;
+            const u32 v116 = ((packed5 >> 20) & 31) | (((packed5 >> 25) & 31) << 16) | 0x64006400;
+            const u32 v117 = ((packed6 >> 3) & 31) << 16;
+            const u32 v118 = (funnel_shr(packed5, packed6, 30) & 31) | v117 | 0x64006400;
+            const u32 v119 = ((packed6 >> 8) & 31) | (((packed6 >> 13) & 31) << 16) | 0x64006400;
+            const u32 v120 = ((packed6 >> 18) & 31) | (((packed6 >> 23) & 31) << 16) | 0x64006400;
+            const u32 v121 = ((packed7 >> 1) & 31) << 16;
+            const u32 v122 = (funnel_shr(packed6, packed7, 28) & 31) | v121 | 0x64006400;
+            const u32 v123 = ((packed7 >> 6) & 31) | (((packed7 >> 11) & 31) << 16) | 0x64006400;
+            const u32 v124 = ((packed7 >> 16) & 31) | (((packed7 >> 21) & 31) << 16) | 0x64006400;
+            const u32 v125 = (funnel_shr(packed7, packed8, 31) & 31) << 16;
+            const u32 v126 = ((packed7 >> 26) & 31) | v125 | 0x64006400;
+            const u32 v127 = ((packed8 >> 4) & 31) | (((packed8 >> 9) & 31) << 16) | 0x64006400;
+            const u32 v128 = ((packed8 >> 14) & 31) | (((packed8 >> 19) & 31) << 16) | 0x64006400;
+            const u32 v129 = (funnel_shr(packed8, packed9, 29) & 31) << 16;
+            const u32 v130 = ((packed8 >> 24) & 31) | v129 | 0x64006400;
+            const u32 v131 = ((packed9 >> 2) & 31) | (((packed9 >> 7) & 31) << 16) | 0x64006400;
+            const u32 v132 = ((packed9 >> 12) & 31) | (((packed9 >> 17) & 31) << 16) | 0x64006400;
+            const u32 v133 = ((packed9 >> 22) & 31) | (((packed9 >> 27) & 31) << 16) | 0x64006400;
+            float v134, v135;
+            unpack_f16(v134, v135, fma_f16(v90, 0x3c003c00u, 0xe410e410u));
+            float v136, v137;
+            unpack_f16(v136, v137, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
+            float v138, v139;
+            unpack_f16(v138, v139, fma_f16(v96, 0x3c003c00u, 0xe410e410u));
+            float v140, v141;
+            unpack_f16(v140, v141, fma_f16(v98, 0x3c003c00u, 0xe410e410u));
+            float v142, v143;
+            unpack_f16(v142, v143, fma_f16(v99, 0x3c003c00u, 0xe410e410u));
+            float v144, v145;
+            unpack_f16(v144, v145, fma_f16(v100, 0x3c003c00u, 0xe410e410u));
+            float v146, v147;
+            unpack_f16(v146, v147, fma_f16(v102, 0x3c003c00u, 0xe410e410u));
+            float v148, v149;
+            unpack_f16(v148, v149, fma_f16(v103, 0x3c003c00u, 0xe410e410u));
+            float v150, v151;
+            unpack_f16(v150, v151, fma_f16(v104, 0x3c003c00u, 0xe410e410u));
+            float v152, v153;
+            unpack_f16(v152, v153, fma_f16(v106, 0x3c003c00u, 0xe410e410u));
+            float v154, v155;
+            unpack_f16(v154, v155, fma_f16(v107, 0x3c003c00u, 0xe410e410u));
+            float v156, v157;
+            unpack_f16(v156, v157, fma_f16(v108, 0x3c003c00u, 0xe410e410u));
+            float v158, v159;
+            unpack_f16(v158, v159, fma_f16(v110, 0x3c003c00u, 0xe410e410u));
+            float v160, v161;
+            unpack_f16(v160, v161, fma_f16(v111, 0x3c003c00u, 0xe410e410u));
+            float v162, v163;
+            unpack_f16(v162, v163, fma_f16(v112, 0x3c003c00u, 0xe410e410u));
+            float v164, v165;
+            unpack_f16(v164, v165, fma_f16(v113, 0x3c003c00u, 0xe410e410u));
+            float v166, v167;
+            unpack_f16(v166, v167, fma_f16(v114, 0x3c003c00u, 0xe410e410u));
+            float v168, v169;
+            unpack_f16(v168, v169, fma_f16(v115, 0x3c003c00u, 0xe410e410u));
+            float v170, v171;
+            unpack_f16(v170, v171, fma_f16(v116, 0x3c003c00u, 0xe410e410u));
+            float v172, v173;
+            unpack_f16(v172, v173, fma_f16(v118, 0x3c003c00u, 0xe410e410u));
+            float v174, v175;
+            unpack_f16(v174, v175, fma_f16(v119, 0x3c003c00u, 0xe410e410u));
+            float v176, v177;
+            unpack_f16(v176, v177, fma_f16(v120, 0x3c003c00u, 0xe410e410u));
+            float v178, v179;
+            unpack_f16(v178, v179, fma_f16(v122, 0x3c003c00u, 0xe410e410u));
+            float v180, v181;
+            unpack_f16(v180, v181, fma_f16(v123, 0x3c003c00u, 0xe410e410u));
+            float v182, v183;
+            unpack_f16(v182, v183, fma_f16(v124, 0x3c003c00u, 0xe410e410u));
+            float v184, v185;
+            unpack_f16(v184, v185, fma_f16(v126, 0x3c003c00u, 0xe410e410u));
+            float v186, v187;
+            unpack_f16(v186, v187, fma_f16(v127, 0x3c003c00u, 0xe410e410u));
+            float v188, v189;
+            unpack_f16(v188, v189, fma_f16(v128, 0x3c003c00u, 0xe410e410u));
+            float v190, v191;
+            unpack_f16(v190, v191, fma_f16(v130, 0x3c003c00u, 0xe410e410u));
+            float v192, v193;
+            unpack_f16(v192, v193, fma_f16(v131, 0x3c003c00u, 0xe410e410u));
+            float v194, v195;
+            unpack_f16(v194, v195, fma_f16(v132, 0x3c003c00u, 0xe410e410u));
+            float v196, v197;
+            unpack_f16(v196, v197, fma_f16(v133, 0x3c003c00u, 0xe410e410u));
+            const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v134, v92) + v94, __fmul_rn(v135, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v136, v92) + v94, __fmul_rn(v137, v92) + v94)));
+            store_shared2<65568>(corner, finite_f16(pack_f16(__fmul_rn(v138, v92) + v94, __fmul_rn(v139, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v140, v92) + v94, __fmul_rn(v141, v92) + v94)));
+            store_shared2<65600>(corner, finite_f16(pack_f16(__fmul_rn(v142, v92) + v94, __fmul_rn(v143, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v144, v92) + v94, __fmul_rn(v145, v92) + v94)));
+            store_shared2<65632>(corner, finite_f16(pack_f16(__fmul_rn(v146, v92) + v94, __fmul_rn(v147, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v148, v92) + v94, __fmul_rn(v149, v92) + v94)));
+            store_shared2<65664>(corner, finite_f16(pack_f16(__fmul_rn(v150, v92) + v94, __fmul_rn(v151, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v152, v92) + v94, __fmul_rn(v153, v92) + v94)));
+            store_shared2<65696>(corner, finite_f16(pack_f16(__fmul_rn(v154, v92) + v94, __fmul_rn(v155, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v156, v92) + v94, __fmul_rn(v157, v92) + v94)));
+            store_shared2<65728>(corner, finite_f16(pack_f16(__fmul_rn(v158, v92) + v94, __fmul_rn(v159, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v160, v92) + v94, __fmul_rn(v161, v92) + v94)));
+            store_shared2<65760>(corner, finite_f16(pack_f16(__fmul_rn(v162, v92) + v94, __fmul_rn(v163, v92) + v94)),
+                finite_f16(pack_f16(__fmul_rn(v164, v92) + v94, __fmul_rn(v165, v92) + v94)));
+            store_shared2<67712>(corner, finite_f16(pack_f16(__fmul_rn(v166, v93) + v95, __fmul_rn(v167, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v168, v93) + v95, __fmul_rn(v169, v93) + v95)));
+            store_shared2<67744>(corner, finite_f16(pack_f16(__fmul_rn(v170, v93) + v95, __fmul_rn(v171, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v172, v93) + v95, __fmul_rn(v173, v93) + v95)));
+            store_shared2<67776>(corner, finite_f16(pack_f16(__fmul_rn(v174, v93) + v95, __fmul_rn(v175, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v176, v93) + v95, __fmul_rn(v177, v93) + v95)));
+            store_shared2<67808>(corner, finite_f16(pack_f16(__fmul_rn(v178, v93) + v95, __fmul_rn(v179, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v180, v93) + v95, __fmul_rn(v181, v93) + v95)));
+            store_shared2<67840>(corner, finite_f16(pack_f16(__fmul_rn(v182, v93) + v95, __fmul_rn(v183, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v184, v93) + v95, __fmul_rn(v185, v93) + v95)));
+            store_shared2<67872>(corner, finite_f16(pack_f16(__fmul_rn(v186, v93) + v95, __fmul_rn(v187, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v188, v93) + v95, __fmul_rn(v189, v93) + v95)));
+            store_shared2<67904>(corner, finite_f16(pack_f16(__fmul_rn(v190, v93) + v95, __fmul_rn(v191, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v192, v93) + v95, __fmul_rn(v193, v93) + v95)));
+            store_shared2<67936>(corner, finite_f16(pack_f16(__fmul_rn(v194, v93) + v95, __fmul_rn(v195, v93) + v95)),
+                finite_f16(pack_f16(__fmul_rn(v196, v93) + v95, __fmul_rn(v197, v93) + v95)));
           } else {
-            char* page = exact_first + u64(v87) * exact_stride;
-            char* v260 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v260);
-            load4<512>(packed4, packed5, packed6, packed7, v260);
-            load4<1024>(packed8, packed9, packed10, packed11, v260);
-            load4<1536>(packed12, packed13, packed14, packed15, v260);
-            load4<2048>(packed16, packed17, packed18, packed19, v260);
-            load4<2560>(packed20, packed21, packed22, packed23, v260);
-            load4<3072>(packed24, packed25, packed26, packed27, v260);
-            load4<3584>(packed28, packed29, packed30, packed31, v260);
+            const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<65664>(corner, packed8, packed9);
+            store_shared2<65696>(corner, packed10, packed11);
+            store_shared2<65728>(corner, packed12, packed13);
+            store_shared2<65760>(corner, packed14, packed15);
+            store_shared2<67712>(corner, packed16, packed17);
+            store_shared2<67744>(corner, packed18, packed19);
+            store_shared2<67776>(corner, packed20, packed21);
+            store_shared2<67808>(corner, packed22, packed23);
+            store_shared2<67840>(corner, packed24, packed25);
+            store_shared2<67872>(corner, packed26, packed27);
+            store_shared2<67904>(corner, packed28, packed29);
+            store_shared2<67936>(corner, packed30, packed31);
           }
         } else {
-          if (v84) {
-            char* page = cold_first + u64(v87) * cold_stride;
-            char* v261 = page + u64(lane) * 16;
-            load4<1280>(packed0, packed1, packed2, packed3, v261);
-            load4<1792>(packed4, packed5, packed6, packed7, v261);
-            packed8 = load1<2368>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v83, v84);
+          const bool v198 = int(index_2) < int(cold_end);
+          if (v198) {
+            const u32 v199 = t * 2;
+            const u32 v200 = shfl(packed8, (v199 & 7) * 4);
+            const u32 v201 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v202 = load_shared1(prmt(packed0, column, 0x5514));
+            const u32 v203 = v200 << 16;
+            const u32 v204 = v200 & 0xffff0000;
+            const u32 v205 = shfl(packed8, ((v199 + 1) & 7) * 4);
+            const u32 v206 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v207 = load_shared1(prmt(packed0, column, 0x5534));
+            const u32 v208 = v205 << 16;
+            const u32 v209 = v205 & 0xffff0000;
+            const u32 v210 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v211 = load_shared1(prmt(packed1, column, 0x5514));
+            const u32 v212 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v213 = load_shared1(prmt(packed1, column, 0x5534));
+            const u32 v214 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v215 = load_shared1(prmt(packed2, column, 0x5514));
+            const u32 v216 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v217 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v218 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v219 = load_shared1(prmt(packed3, column, 0x5514));
+            const u32 v220 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v221 = load_shared1(prmt(packed3, column, 0x5534));
+            const u32 v222 = load_shared1(prmt(packed4, column, 0x5504));
+            const u32 v223 = load_shared1(prmt(packed4, column, 0x5514));
+            const u32 v224 = load_shared1(prmt(packed4, column, 0x5524));
+            const u32 v225 = load_shared1(prmt(packed4, column, 0x5534));
+            const u32 v226 = load_shared1(prmt(packed5, column, 0x5504));
+            const u32 v227 = load_shared1(prmt(packed5, column, 0x5514));
+            const u32 v228 = load_shared1(prmt(packed5, column, 0x5524));
+            const u32 v229 = load_shared1(prmt(packed5, column, 0x5534));
+            const u32 v230 = load_shared1(prmt(packed6, column, 0x5504));
+            const u32 v231 = load_shared1(prmt(packed6, column, 0x5514));
+            const u32 v232 = load_shared1(prmt(packed6, column, 0x5524));
+            const u32 v233 = load_shared1(prmt(packed6, column, 0x5534));
+            const u32 v234 = load_shared1(prmt(packed7, column, 0x5504));
+            const u32 v235 = load_shared1(prmt(packed7, column, 0x5514));
+            const u32 v236 = load_shared1(prmt(packed7, column, 0x5524));
+            const u32 v237 = load_shared1(prmt(packed7, column, 0x5534));
+            const u32 v238 = v203 & 0x7f800000;
+            const u32 v239 = v238 - imin(imax(v238, 0x38800000u), 0x47000000u);
+            const float v240 = as_float(imin(v239, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v240, v240);
+            const float v241 = as_float(v203 - v239);
+            const u32 scale = pack_f16(v241, v241);
+            const u32 v242 = v208 & 0x7f800000;
+            const u32 v243 = v242 - imin(imax(v242, 0x38800000u), 0x47000000u);
+            const float v244 = as_float(imin(v243, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v244, v244);
+            const float v245 = as_float(v208 - v243);
+            const u32 scale_2 = pack_f16(v245, v245);
+            const u32 v246 = v204 & 0x7f800000;
+            const u32 v247 = v246 - imin(imax(v246, 0x38800000u), 0x47000000u);
+            const float v248 = as_float(imin(v247, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v248, v248);
+            const float v249 = as_float(v204 - v247);
+            const u32 scale_3 = pack_f16(v249, v249);
+            const u32 v250 = v209 & 0x7f800000;
+            const u32 v251 = v250 - imin(imax(v250, 0x38800000u), 0x47000000u);
+            const float v252 = as_float(imin(v251, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v252, v252);
+            const float v253 = as_float(v209 - v251);
+            const u32 scale_4 = pack_f16(v253, v253);
+            const u32 corner = (v83 * 16 + v199) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v201, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v202, power, 0), scale, 0)));
+            store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v206, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v207, power_2, 0), scale_2, 0)));
+            store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v210, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v211, power, 0), scale, 0)));
+            store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v212, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v213, power_2, 0), scale_2, 0)));
+            store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v214, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v215, power, 0), scale, 0)));
+            store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v216, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v217, power_2, 0), scale_2, 0)));
+            store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v218, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v219, power, 0), scale, 0)));
+            store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v220, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v221, power_2, 0), scale_2, 0)));
+            store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v222, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v223, power_3, 0), scale_3, 0)));
+            store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v224, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v225, power_4, 0), scale_4, 0)));
+            store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v226, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v227, power_3, 0), scale_3, 0)));
+            store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v228, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v229, power_4, 0), scale_4, 0)));
+            store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v230, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v231, power_3, 0), scale_3, 0)));
+            store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v232, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v233, power_4, 0), scale_4, 0)));
+            store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v234, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v235, power_3, 0), scale_3, 0)));
+            store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v236, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v237, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v87) * exact_stride;
-            char* v262 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v262);
-            load4<4608>(packed4, packed5, packed6, packed7, v262);
-            load4<5120>(packed8, packed9, packed10, packed11, v262);
-            load4<5632>(packed12, packed13, packed14, packed15, v262);
-            load4<6144>(packed16, packed17, packed18, packed19, v262);
-            load4<6656>(packed20, packed21, packed22, packed23, v262);
-            load4<7168>(packed24, packed25, packed26, packed27, v262);
-            load4<7680>(packed28, packed29, packed30, packed31, v262);
+            const u32 v254 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v198 ? cold_shift : v254)) * 16;
+            const u32 v255 = t * 2;
+            const bool v256 = int(v255) < int(tokens);
+            const bool v257 = int(v255 + 1) < int(tokens);
+            const bool v258 = int(v255 + 8) < int(tokens);
+            const bool v259 = int(v255 + 9) < int(tokens);
+            const u32 corner = (v83 * 16 + v255) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, v256 ? packed0 : 0, v256 ? packed1 : 0);
+            store_shared2<83216>(corner, v257 ? packed2 : 0, v257 ? packed3 : 0);
+            store_shared2<83008>(corner, v256 ? packed4 : 0, v256 ? packed5 : 0);
+            store_shared2<83280>(corner, v257 ? packed6 : 0, v257 ? packed7 : 0);
+            store_shared2<83072>(corner, v256 ? packed8 : 0, v256 ? packed9 : 0);
+            store_shared2<83344>(corner, v257 ? packed10 : 0, v257 ? packed11 : 0);
+            store_shared2<83136>(corner, v256 ? packed12 : 0, v256 ? packed13 : 0);
+            store_shared2<83408>(corner, v257 ? packed14 : 0, v257 ? packed15 : 0);
+            store_shared2<85120>(corner, v258 ? packed16 : 0, v258 ? packed17 : 0);
+            store_shared2<85392>(corner, v259 ? packed18 : 0, v259 ? packed19 : 0);
+            store_shared2<85184>(corner, v258 ? packed20 : 0, v258 ? packed21 : 0);
+            store_shared2<85456>(corner, v259 ? packed22 : 0, v259 ? packed23 : 0);
+            store_shared2<85248>(corner, v258 ? packed24 : 0, v258 ? packed25 : 0);
+            store_shared2<85520>(corner, v259 ? packed26 : 0, v259 ? packed27 : 0);
+            store_shared2<85312>(corner, v258 ? packed28 : 0, v258 ? packed29 : 0);
+            store_shared2<85584>(corner, v259 ? packed30 : 0, v259 ? packed31 : 0);
           }
         }
-        if (v88) {
-          const u32 v263 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v263); step += 2) {
-            // Scores: queries times keys.
-            const u32 v264 = lane >> 4;
-            const u32 v265 = step * 4352;
-            const u32 key_row = ((lane & 7) + v264 * 8) * 272 + ((lane >> 3) & 1) * 16 + v265;
-            u32 v266, v267, v268, v269;
-            ldmatrix<65536>(v266, v267, v268, v269, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v266, v267, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v268, v269, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v270, v271, v272, v273;
-            ldmatrix<69888>(v270, v271, v272, v273, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v270, v271, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v272, v273, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v274, v275, v276, v277;
-            ldmatrix<65568>(v274, v275, v276, v277, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v274, v275, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v276, v277, s1_0, s1_1, s1_2, s1_3);
-            u32 v278, v279, v280, v281;
-            ldmatrix<69920>(v278, v279, v280, v281, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v278, v279, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v280, v281, s3_0, s3_1, s3_2, s3_3);
-            u32 v282, v283, v284, v285;
-            ldmatrix<65600>(v282, v283, v284, v285, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v282, v283, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v284, v285, s1_0, s1_1, s1_2, s1_3);
-            u32 v286, v287, v288, v289;
-            ldmatrix<69952>(v286, v287, v288, v289, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v286, v287, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v288, v289, s3_0, s3_1, s3_2, s3_3);
-            u32 v290, v291, v292, v293;
-            ldmatrix<65632>(v290, v291, v292, v293, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v290, v291, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v292, v293, s1_0, s1_1, s1_2, s1_3);
-            u32 v294, v295, v296, v297;
-            ldmatrix<69984>(v294, v295, v296, v297, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v294, v295, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v296, v297, s3_0, s3_1, s3_2, s3_3);
-            u32 v298, v299, v300, v301;
-            ldmatrix<65664>(v298, v299, v300, v301, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v298, v299, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v300, v301, s1_0, s1_1, s1_2, s1_3);
-            u32 v302, v303, v304, v305;
-            ldmatrix<70016>(v302, v303, v304, v305, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v302, v303, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v304, v305, s3_0, s3_1, s3_2, s3_3);
-            u32 v306, v307, v308, v309;
-            ldmatrix<65696>(v306, v307, v308, v309, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v306, v307, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v308, v309, s1_0, s1_1, s1_2, s1_3);
-            u32 v310, v311, v312, v313;
-            ldmatrix<70048>(v310, v311, v312, v313, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v310, v311, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v312, v313, s3_0, s3_1, s3_2, s3_3);
-            u32 v314, v315, v316, v317;
-            ldmatrix<65728>(v314, v315, v316, v317, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v314, v315, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v316, v317, s1_0, s1_1, s1_2, s1_3);
-            u32 v318, v319, v320, v321;
-            ldmatrix<70080>(v318, v319, v320, v321, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v318, v319, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v320, v321, s3_0, s3_1, s3_2, s3_3);
-            u32 v322, v323, v324, v325;
-            ldmatrix<65760>(v322, v323, v324, v325, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v322, v323, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v324, v325, s1_0, s1_1, s1_2, s1_3);
-            u32 v326, v327, v328, v329;
-            ldmatrix<70112>(v326, v327, v328, v329, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v326, v327, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v328, v329, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v330 = rcp(softcap) * 2.88539f;
-              const float v331 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v330) + 1.0f), v331, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v330) + 1.0f), v331, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v330) + 1.0f), v331, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v330) + 1.0f), v331, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v330) + 1.0f), v331, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v330) + 1.0f), v331, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v330) + 1.0f), v331, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v330) + 1.0f), v331, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v330) + 1.0f), v331, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v330) + 1.0f), v331, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v330) + 1.0f), v331, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v330) + 1.0f), v331, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v330) + 1.0f), v331, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v330) + 1.0f), v331, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v330) + 1.0f), v331, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v330) + 1.0f), v331, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v332 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v332) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v333 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v334 = t * 2;
-              const u32 v335 = 32 - ((v333 >> 3) * 2 + imin(imax((v333 & 7) - v334, 0), 2));
-              const u32 v336 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v337 = 32 - ((v336 >> 3) * 2 + imin(imax((v336 & 7) - v334, 0), 2));
-              const u32 v338 = funnel_shr(0xffffffffu, 0, v337);
-              const u32 v339 = sink_shift * 16;
-              const u32 v340 = v23 * 16;
-              const u32 v341 = v24 * 16;
-              const u32 v342 = imin(imax(imax(v340, v34) - v339 - first_token, 0), 32);
-              const u32 v343 = 32 - ((v342 >> 3) * 2 + imin(imax((v342 & 7) - v334, 0), 2));
-              const u32 v344 = imin(imax(imin(v341, v33) - v339 - first_token, 0), 32);
-              const u32 v345 = 32 - ((v344 >> 3) * 2 + imin(imax((v344 & 7) - v334, 0), 2));
-              const u32 v346 = funnel_shr(0xffffffffu, 0, v345);
-              const u32 v347 = (funnel_shr(0xffffffffu, 0, v343) ^ 0xffffffff) & v346;
-              const u32 v348 = ((funnel_shr(0xffffffffu, 0, v335) ^ 0xffffffff) & v338) | v347;
-              const u32 v349 = imin(imax(v42 - first_token, 0), 32);
-              const u32 v350 = 32 - ((v349 >> 3) * 2 + imin(imax((v349 & 7) - v334, 0), 2));
-              const u32 v351 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v352 = 32 - ((v351 >> 3) * 2 + imin(imax((v351 & 7) - v334, 0), 2));
-              const u32 v353 = funnel_shr(0xffffffffu, 0, v352);
-              const u32 seen0 = v348 | ((funnel_shr(0xffffffffu, 0, v350) ^ 0xffffffff) & v353);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v354 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v355 = 32 - ((v354 >> 3) * 2 + imin(imax((v354 & 7) - v334, 0), 2));
-              const u32 v356 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v357 = 32 - ((v356 >> 3) * 2 + imin(imax((v356 & 7) - v334, 0), 2));
-              const u32 v358 = funnel_shr(0xffffffffu, 0, v357);
-              const u32 v359 = imin(imax(imax(v340, v29) - v339 - first_token, 0), 32);
-              const u32 v360 = 32 - ((v359 >> 3) * 2 + imin(imax((v359 & 7) - v334, 0), 2));
-              const u32 v361 = imin(imax(imin(v341, v26) - v339 - first_token, 0), 32);
-              const u32 v362 = 32 - ((v361 >> 3) * 2 + imin(imax((v361 & 7) - v334, 0), 2));
-              const u32 v363 = funnel_shr(0xffffffffu, 0, v362);
-              const u32 v364 = (funnel_shr(0xffffffffu, 0, v360) ^ 0xffffffff) & v363;
-              const u32 v365 = ((funnel_shr(0xffffffffu, 0, v355) ^ 0xffffffff) & v358) | v364;
-              const u32 v366 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v367 = 32 - ((v366 >> 3) * 2 + imin(imax((v366 & 7) - v334, 0), 2));
-              const u32 v368 = imin(imax(v41 - first_token, 0), 32);
-              const u32 v369 = 32 - ((v368 >> 3) * 2 + imin(imax((v368 & 7) - v334, 0), 2));
-              const u32 v370 = funnel_shr(0xffffffffu, 0, v369);
-              const u32 seen1 = v365 | ((funnel_shr(0xffffffffu, 0, v367) ^ 0xffffffff) & v370);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v371 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v371);
-            const float v372 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v372);
-            const bool v373 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v373) {
-              // Raise the references.
-              const u32 v374 = shfl_xor(as_int(highest0), 1);
-              const float v375 = fmaxf(highest0, as_float(v374));
-              const u32 v376 = shfl_xor(as_int(v375), 2);
-              const float raised = fmaxf(fmaxf(v375, as_float(v376)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v377 = shfl_xor(as_int(highest1), 1);
-              const float v378 = fmaxf(highest1, as_float(v377));
-              const u32 v379 = shfl_xor(as_int(v378), 2);
-              const float raised_2 = fmaxf(fmaxf(v378, as_float(v379)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v380 = ex2(s0_0 - reference0);
-            const float v381 = ex2(s0_1 - reference0);
-            const float v382 = ex2(s1_0 - reference0);
-            const float v383 = ex2(s1_1 - reference0);
-            const float v384 = ex2(s2_0 - reference0);
-            const float v385 = ex2(s2_1 - reference0);
-            const float v386 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v380 + v381 + v382 + v383 + v384 + v385 + v386;
-            const float v387 = ex2(s3_1 - reference0);
-            sum0 += v387;
-            const float v388 = ex2(s0_2 - reference1);
-            const float v389 = ex2(s0_3 - reference1);
-            const float v390 = ex2(s1_2 - reference1);
-            const float v391 = ex2(s1_3 - reference1);
-            const float v392 = ex2(s2_2 - reference1);
-            const float v393 = ex2(s2_3 - reference1);
-            const float v394 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v388 + v389 + v390 + v391 + v392 + v393 + v394;
-            const float v395 = ex2(s3_3 - reference1);
-            sum1 += v395;
-            const u32 v396 = pack_f16(v380, v381);
-            const u32 v397 = pack_f16(v388, v389);
-            const u32 v398 = pack_f16(v382, v383);
-            const u32 v399 = pack_f16(v390, v391);
-            const u32 v400 = pack_f16(v384, v385);
-            const u32 v401 = pack_f16(v392, v393);
-            const u32 v402 = pack_f16(v386, v387);
-            const u32 v403 = pack_f16(v394, v395);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v264 * 16 + v265;
-            u32 v404, v405, v406, v407;
-            ldmatrix_trans<82944>(v404, v405, v406, v407, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v396, v397, v398, v399, v404, v405, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v396, v397, v398, v399, v406, v407, out1_0, out1_1, out1_2, out1_3);
-            u32 v408, v409, v410, v411;
-            ldmatrix_trans<82976>(v408, v409, v410, v411, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v396, v397, v398, v399, v408, v409, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v396, v397, v398, v399, v410, v411, out3_0, out3_1, out3_2, out3_3);
-            u32 v412, v413, v414, v415;
-            ldmatrix_trans<83008>(v412, v413, v414, v415, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v396, v397, v398, v399, v412, v413, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v396, v397, v398, v399, v414, v415, out5_0, out5_1, out5_2, out5_3);
-            u32 v416, v417, v418, v419;
-            ldmatrix_trans<83040>(v416, v417, v418, v419, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v396, v397, v398, v399, v416, v417, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v396, v397, v398, v399, v418, v419, out7_0, out7_1, out7_2, out7_3);
-            u32 v420, v421, v422, v423;
-            ldmatrix_trans<83072>(v420, v421, v422, v423, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v396, v397, v398, v399, v420, v421, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v396, v397, v398, v399, v422, v423, out9_0, out9_1, out9_2, out9_3);
-            u32 v424, v425, v426, v427;
-            ldmatrix_trans<83104>(v424, v425, v426, v427, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v396, v397, v398, v399, v424, v425, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v396, v397, v398, v399, v426, v427, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v428, v429, v430, v431;
-            ldmatrix_trans<83136>(v428, v429, v430, v431, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v396, v397, v398, v399, v428, v429, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v396, v397, v398, v399, v430, v431, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v432, v433, v434, v435;
-            ldmatrix_trans<83168>(v432, v433, v434, v435, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v396, v397, v398, v399, v432, v433, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v396, v397, v398, v399, v434, v435, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v436, v437, v438, v439;
-            ldmatrix_trans<87296>(v436, v437, v438, v439, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v400, v401, v402, v403, v436, v437, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v400, v401, v402, v403, v438, v439, out1_0, out1_1, out1_2, out1_3);
-            u32 v440, v441, v442, v443;
-            ldmatrix_trans<87328>(v440, v441, v442, v443, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v400, v401, v402, v403, v440, v441, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v400, v401, v402, v403, v442, v443, out3_0, out3_1, out3_2, out3_3);
-            u32 v444, v445, v446, v447;
-            ldmatrix_trans<87360>(v444, v445, v446, v447, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v400, v401, v402, v403, v444, v445, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v400, v401, v402, v403, v446, v447, out5_0, out5_1, out5_2, out5_3);
-            u32 v448, v449, v450, v451;
-            ldmatrix_trans<87392>(v448, v449, v450, v451, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v400, v401, v402, v403, v448, v449, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v400, v401, v402, v403, v450, v451, out7_0, out7_1, out7_2, out7_3);
-            u32 v452, v453, v454, v455;
-            ldmatrix_trans<87424>(v452, v453, v454, v455, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v400, v401, v402, v403, v452, v453, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v400, v401, v402, v403, v454, v455, out9_0, out9_1, out9_2, out9_3);
-            u32 v456, v457, v458, v459;
-            ldmatrix_trans<87456>(v456, v457, v458, v459, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v400, v401, v402, v403, v456, v457, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v400, v401, v402, v403, v458, v459, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v460, v461, v462, v463;
-            ldmatrix_trans<87488>(v460, v461, v462, v463, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v400, v401, v402, v403, v460, v461, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v400, v401, v402, v403, v462, v463, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v464, v465, v466, v467;
-            ldmatrix_trans<87520>(v464, v465, v466, v467, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v400, v401, v402, v403, v464, v465, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v400, v401, v402, v403, v466, v467, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v85) {
+          char* page = cold_first + u64(v88) * cold_stride;
+          char* v260 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v260);
+          load4<512>(packed4, packed5, packed6, packed7, v260);
+          load2<1024>(packed8, packed9, page + u64(lane) * 8);
+          load2<2304>(packed10, packed11, page + u64(g) * 8);
+        } else {
+          char* page = exact_first + u64(v88) * exact_stride;
+          char* v261 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v261);
+          load4<512>(packed4, packed5, packed6, packed7, v261);
+          load4<1024>(packed8, packed9, packed10, packed11, v261);
+          load4<1536>(packed12, packed13, packed14, packed15, v261);
+          load4<2048>(packed16, packed17, packed18, packed19, v261);
+          load4<2560>(packed20, packed21, packed22, packed23, v261);
+          load4<3072>(packed24, packed25, packed26, packed27, v261);
+          load4<3584>(packed28, packed29, packed30, packed31, v261);
+        }
+      } else {
+        if (v85) {
+          char* page = cold_first + u64(v88) * cold_stride;
+          char* v262 = page + u64(lane) * 16;
+          load4<1280>(packed0, packed1, packed2, packed3, v262);
+          load4<1792>(packed4, packed5, packed6, packed7, v262);
+          packed8 = load1<2368>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v88) * exact_stride;
+          char* v263 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v263);
+          load4<4608>(packed4, packed5, packed6, packed7, v263);
+          load4<5120>(packed8, packed9, packed10, packed11, v263);
+          load4<5632>(packed12, packed13, packed14, packed15, v263);
+          load4<6144>(packed16, packed17, packed18, packed19, v263);
+          load4<6656>(packed20, packed21, packed22, packed23, v263);
+          load4<7168>(packed24, packed25, packed26, packed27, v263);
+          load4<7680>(packed28, packed29, packed30, packed31, v263);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v89) {
+        const u32 v264 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v264); step += 2) {
+          // Scores: queries times keys.
+          const u32 v265 = lane >> 4;
+          const u32 v266 = step * 4352;
+          const u32 key_row = ((lane & 7) + v265 * 8) * 272 + ((lane >> 3) & 1) * 16 + v266;
+          u32 v267, v268, v269, v270;
+          ldmatrix<65536>(v267, v268, v269, v270, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v267, v268, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v269, v270, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v271, v272, v273, v274;
+          ldmatrix<69888>(v271, v272, v273, v274, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v271, v272, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v273, v274, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v275, v276, v277, v278;
+          ldmatrix<65568>(v275, v276, v277, v278, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v275, v276, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v277, v278, s1_0, s1_1, s1_2, s1_3);
+          u32 v279, v280, v281, v282;
+          ldmatrix<69920>(v279, v280, v281, v282, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v279, v280, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v281, v282, s3_0, s3_1, s3_2, s3_3);
+          u32 v283, v284, v285, v286;
+          ldmatrix<65600>(v283, v284, v285, v286, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v283, v284, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v285, v286, s1_0, s1_1, s1_2, s1_3);
+          u32 v287, v288, v289, v290;
+          ldmatrix<69952>(v287, v288, v289, v290, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v287, v288, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v289, v290, s3_0, s3_1, s3_2, s3_3);
+          u32 v291, v292, v293, v294;
+          ldmatrix<65632>(v291, v292, v293, v294, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v291, v292, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v293, v294, s1_0, s1_1, s1_2, s1_3);
+          u32 v295, v296, v297, v298;
+          ldmatrix<69984>(v295, v296, v297, v298, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v295, v296, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v297, v298, s3_0, s3_1, s3_2, s3_3);
+          u32 v299, v300, v301, v302;
+          ldmatrix<65664>(v299, v300, v301, v302, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v299, v300, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v301, v302, s1_0, s1_1, s1_2, s1_3);
+          u32 v303, v304, v305, v306;
+          ldmatrix<70016>(v303, v304, v305, v306, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v303, v304, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v305, v306, s3_0, s3_1, s3_2, s3_3);
+          u32 v307, v308, v309, v310;
+          ldmatrix<65696>(v307, v308, v309, v310, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v307, v308, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v309, v310, s1_0, s1_1, s1_2, s1_3);
+          u32 v311, v312, v313, v314;
+          ldmatrix<70048>(v311, v312, v313, v314, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v311, v312, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v313, v314, s3_0, s3_1, s3_2, s3_3);
+          u32 v315, v316, v317, v318;
+          ldmatrix<65728>(v315, v316, v317, v318, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v315, v316, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v317, v318, s1_0, s1_1, s1_2, s1_3);
+          u32 v319, v320, v321, v322;
+          ldmatrix<70080>(v319, v320, v321, v322, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v319, v320, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v321, v322, s3_0, s3_1, s3_2, s3_3);
+          u32 v323, v324, v325, v326;
+          ldmatrix<65760>(v323, v324, v325, v326, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v323, v324, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v325, v326, s1_0, s1_1, s1_2, s1_3);
+          u32 v327, v328, v329, v330;
+          ldmatrix<70112>(v327, v328, v329, v330, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v327, v328, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v329, v330, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v331 = rcp(softcap) * 2.88539f;
+            const float v332 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v331) + 1.0f), v332, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v331) + 1.0f), v332, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v331) + 1.0f), v332, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v331) + 1.0f), v332, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v331) + 1.0f), v332, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v331) + 1.0f), v332, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v331) + 1.0f), v332, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v331) + 1.0f), v332, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v331) + 1.0f), v332, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v331) + 1.0f), v332, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v331) + 1.0f), v332, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v331) + 1.0f), v332, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v331) + 1.0f), v332, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v331) + 1.0f), v332, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v331) + 1.0f), v332, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v331) + 1.0f), v332, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v333 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v333) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v334 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v335 = t * 2;
+            const u32 v336 = 32 - ((v334 >> 3) * 2 + imin(imax((v334 & 7) - v335, 0), 2));
+            const u32 v337 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v338 = 32 - ((v337 >> 3) * 2 + imin(imax((v337 & 7) - v335, 0), 2));
+            const u32 v339 = funnel_shr(0xffffffffu, 0, v338);
+            const u32 v340 = sink_shift * 16;
+            const u32 v341 = v23 * 16;
+            const u32 v342 = v24 * 16;
+            const u32 v343 = imin(imax(imax(v341, v34) - v340 - first_token, 0), 32);
+            const u32 v344 = 32 - ((v343 >> 3) * 2 + imin(imax((v343 & 7) - v335, 0), 2));
+            const u32 v345 = imin(imax(imin(v342, v33) - v340 - first_token, 0), 32);
+            const u32 v346 = 32 - ((v345 >> 3) * 2 + imin(imax((v345 & 7) - v335, 0), 2));
+            const u32 v347 = funnel_shr(0xffffffffu, 0, v346);
+            const u32 v348 = (funnel_shr(0xffffffffu, 0, v344) ^ 0xffffffff) & v347;
+            const u32 v349 = ((funnel_shr(0xffffffffu, 0, v336) ^ 0xffffffff) & v339) | v348;
+            const u32 v350 = imin(imax(v42 - first_token, 0), 32);
+            const u32 v351 = 32 - ((v350 >> 3) * 2 + imin(imax((v350 & 7) - v335, 0), 2));
+            const u32 v352 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v353 = 32 - ((v352 >> 3) * 2 + imin(imax((v352 & 7) - v335, 0), 2));
+            const u32 v354 = funnel_shr(0xffffffffu, 0, v353);
+            const u32 seen0 = v349 | ((funnel_shr(0xffffffffu, 0, v351) ^ 0xffffffff) & v354);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v355 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v356 = 32 - ((v355 >> 3) * 2 + imin(imax((v355 & 7) - v335, 0), 2));
+            const u32 v357 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v358 = 32 - ((v357 >> 3) * 2 + imin(imax((v357 & 7) - v335, 0), 2));
+            const u32 v359 = funnel_shr(0xffffffffu, 0, v358);
+            const u32 v360 = imin(imax(imax(v341, v29) - v340 - first_token, 0), 32);
+            const u32 v361 = 32 - ((v360 >> 3) * 2 + imin(imax((v360 & 7) - v335, 0), 2));
+            const u32 v362 = imin(imax(imin(v342, v26) - v340 - first_token, 0), 32);
+            const u32 v363 = 32 - ((v362 >> 3) * 2 + imin(imax((v362 & 7) - v335, 0), 2));
+            const u32 v364 = funnel_shr(0xffffffffu, 0, v363);
+            const u32 v365 = (funnel_shr(0xffffffffu, 0, v361) ^ 0xffffffff) & v364;
+            const u32 v366 = ((funnel_shr(0xffffffffu, 0, v356) ^ 0xffffffff) & v359) | v365;
+            const u32 v367 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v368 = 32 - ((v367 >> 3) * 2 + imin(imax((v367 & 7) - v335, 0), 2));
+            const u32 v369 = imin(imax(v41 - first_token, 0), 32);
+            const u32 v370 = 32 - ((v369 >> 3) * 2 + imin(imax((v369 & 7) - v335, 0), 2));
+            const u32 v371 = funnel_shr(0xffffffffu, 0, v370);
+            const u32 seen1 = v366 | ((funnel_shr(0xffffffffu, 0, v368) ^ 0xffffffff) & v371);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v372 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v372);
+          const float v373 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v373);
+          const bool v374 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v374) {
+            // Raise the references.
+            const u32 v375 = shfl_xor(as_int(highest0), 1);
+            const float v376 = fmaxf(highest0, as_float(v375));
+            const u32 v377 = shfl_xor(as_int(v376), 2);
+            const float raised = fmaxf(fmaxf(v376, as_float(v377)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v378 = shfl_xor(as_int(highest1), 1);
+            const float v379 = fmaxf(highest1, as_float(v378));
+            const u32 v380 = shfl_xor(as_int(v379), 2);
+            const float raised_2 = fmaxf(fmaxf(v379, as_float(v380)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v381 = ex2(s0_0 - reference0);
+          const float v382 = ex2(s0_1 - reference0);
+          const float v383 = ex2(s1_0 - reference0);
+          const float v384 = ex2(s1_1 - reference0);
+          const float v385 = ex2(s2_0 - reference0);
+          const float v386 = ex2(s2_1 - reference0);
+          const float v387 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v381 + v382 + v383 + v384 + v385 + v386 + v387;
+          const float v388 = ex2(s3_1 - reference0);
+          sum0 += v388;
+          const float v389 = ex2(s0_2 - reference1);
+          const float v390 = ex2(s0_3 - reference1);
+          const float v391 = ex2(s1_2 - reference1);
+          const float v392 = ex2(s1_3 - reference1);
+          const float v393 = ex2(s2_2 - reference1);
+          const float v394 = ex2(s2_3 - reference1);
+          const float v395 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v389 + v390 + v391 + v392 + v393 + v394 + v395;
+          const float v396 = ex2(s3_3 - reference1);
+          sum1 += v396;
+          const u32 v397 = pack_f16(v381, v382);
+          const u32 v398 = pack_f16(v389, v390);
+          const u32 v399 = pack_f16(v383, v384);
+          const u32 v400 = pack_f16(v391, v392);
+          const u32 v401 = pack_f16(v385, v386);
+          const u32 v402 = pack_f16(v393, v394);
+          const u32 v403 = pack_f16(v387, v388);
+          const u32 v404 = pack_f16(v395, v396);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v265 * 16 + v266;
+          u32 v405, v406, v407, v408;
+          ldmatrix_trans<82944>(v405, v406, v407, v408, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v397, v398, v399, v400, v405, v406, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v397, v398, v399, v400, v407, v408, out1_0, out1_1, out1_2, out1_3);
+          u32 v409, v410, v411, v412;
+          ldmatrix_trans<82976>(v409, v410, v411, v412, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v397, v398, v399, v400, v409, v410, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v397, v398, v399, v400, v411, v412, out3_0, out3_1, out3_2, out3_3);
+          u32 v413, v414, v415, v416;
+          ldmatrix_trans<83008>(v413, v414, v415, v416, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v397, v398, v399, v400, v413, v414, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v397, v398, v399, v400, v415, v416, out5_0, out5_1, out5_2, out5_3);
+          u32 v417, v418, v419, v420;
+          ldmatrix_trans<83040>(v417, v418, v419, v420, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v397, v398, v399, v400, v417, v418, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v397, v398, v399, v400, v419, v420, out7_0, out7_1, out7_2, out7_3);
+          u32 v421, v422, v423, v424;
+          ldmatrix_trans<83072>(v421, v422, v423, v424, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v397, v398, v399, v400, v421, v422, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v397, v398, v399, v400, v423, v424, out9_0, out9_1, out9_2, out9_3);
+          u32 v425, v426, v427, v428;
+          ldmatrix_trans<83104>(v425, v426, v427, v428, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v397, v398, v399, v400, v425, v426, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v397, v398, v399, v400, v427, v428, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v429, v430, v431, v432;
+          ldmatrix_trans<83136>(v429, v430, v431, v432, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v397, v398, v399, v400, v429, v430, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v397, v398, v399, v400, v431, v432, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v433, v434, v435, v436;
+          ldmatrix_trans<83168>(v433, v434, v435, v436, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v397, v398, v399, v400, v433, v434, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v397, v398, v399, v400, v435, v436, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v437, v438, v439, v440;
+          ldmatrix_trans<87296>(v437, v438, v439, v440, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v401, v402, v403, v404, v437, v438, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v401, v402, v403, v404, v439, v440, out1_0, out1_1, out1_2, out1_3);
+          u32 v441, v442, v443, v444;
+          ldmatrix_trans<87328>(v441, v442, v443, v444, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v401, v402, v403, v404, v441, v442, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v401, v402, v403, v404, v443, v444, out3_0, out3_1, out3_2, out3_3);
+          u32 v445, v446, v447, v448;
+          ldmatrix_trans<87360>(v445, v446, v447, v448, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v401, v402, v403, v404, v445, v446, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v401, v402, v403, v404, v447, v448, out5_0, out5_1, out5_2, out5_3);
+          u32 v449, v450, v451, v452;
+          ldmatrix_trans<87392>(v449, v450, v451, v452, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v401, v402, v403, v404, v449, v450, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v401, v402, v403, v404, v451, v452, out7_0, out7_1, out7_2, out7_3);
+          u32 v453, v454, v455, v456;
+          ldmatrix_trans<87424>(v453, v454, v455, v456, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v401, v402, v403, v404, v453, v454, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v401, v402, v403, v404, v455, v456, out9_0, out9_1, out9_2, out9_3);
+          u32 v457, v458, v459, v460;
+          ldmatrix_trans<87456>(v457, v458, v459, v460, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v401, v402, v403, v404, v457, v458, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v401, v402, v403, v404, v459, v460, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v461, v462, v463, v464;
+          ldmatrix_trans<87488>(v461, v462, v463, v464, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v401, v402, v403, v404, v461, v462, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v401, v402, v403, v404, v463, v464, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v465, v466, v467, v468;
+          ldmatrix_trans<87520>(v465, v466, v467, v468, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v401, v402, v403, v404, v465, v466, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v401, v402, v403, v404, v467, v468, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v468 = row == 0;
-      const float v469 = v468 ? reference0 : reference1;
-      const float v470 = v468 ? sum0 : sum1;
-      const u32 v471 = shfl_xor(as_int(v470), 1);
-      const float v472 = v470 + as_float(v471);
-      const u32 v473 = shfl_xor(as_int(v472), 2);
-      const float total = v472 + as_float(v473);
-      const float v474 = v468 ? out0_0 : out0_2;
-      const float v475 = v468 ? out0_1 : out0_3;
-      const float v476 = v468 ? out1_0 : out1_2;
-      const float v477 = v468 ? out1_1 : out1_3;
-      const float v478 = v468 ? out2_0 : out2_2;
-      const float v479 = v468 ? out2_1 : out2_3;
-      const float v480 = v468 ? out3_0 : out3_2;
-      const float v481 = v468 ? out3_1 : out3_3;
-      const float v482 = v468 ? out4_0 : out4_2;
-      const float v483 = v468 ? out4_1 : out4_3;
-      const float v484 = v468 ? out5_0 : out5_2;
-      const float v485 = v468 ? out5_1 : out5_3;
-      const float v486 = v468 ? out6_0 : out6_2;
-      const float v487 = v468 ? out6_1 : out6_3;
-      const float v488 = v468 ? out7_0 : out7_2;
-      const float v489 = v468 ? out7_1 : out7_3;
-      const float v490 = v468 ? out8_0 : out8_2;
-      const float v491 = v468 ? out8_1 : out8_3;
-      const float v492 = v468 ? out9_0 : out9_2;
-      const float v493 = v468 ? out9_1 : out9_3;
-      const float v494 = v468 ? out10_0 : out10_2;
-      const float v495 = v468 ? out10_1 : out10_3;
-      const float v496 = v468 ? out11_0 : out11_2;
-      const float v497 = v468 ? out11_1 : out11_3;
-      const float v498 = v468 ? out12_0 : out12_2;
-      const float v499 = v468 ? out12_1 : out12_3;
-      const float v500 = v468 ? out13_0 : out13_2;
-      const float v501 = v468 ? out13_1 : out13_3;
-      const float v502 = v468 ? out14_0 : out14_2;
-      const float v503 = v468 ? out14_1 : out14_3;
-      const float v504 = v468 ? out15_0 : out15_2;
-      const float v505 = v468 ? out15_1 : out15_3;
+      const bool v469 = row == 0;
+      const float v470 = v469 ? reference0 : reference1;
+      const float v471 = v469 ? sum0 : sum1;
+      const u32 v472 = shfl_xor(as_int(v471), 1);
+      const float v473 = v471 + as_float(v472);
+      const u32 v474 = shfl_xor(as_int(v473), 2);
+      const float total = v473 + as_float(v474);
+      const float v475 = v469 ? out0_0 : out0_2;
+      const float v476 = v469 ? out0_1 : out0_3;
+      const float v477 = v469 ? out1_0 : out1_2;
+      const float v478 = v469 ? out1_1 : out1_3;
+      const float v479 = v469 ? out2_0 : out2_2;
+      const float v480 = v469 ? out2_1 : out2_3;
+      const float v481 = v469 ? out3_0 : out3_2;
+      const float v482 = v469 ? out3_1 : out3_3;
+      const float v483 = v469 ? out4_0 : out4_2;
+      const float v484 = v469 ? out4_1 : out4_3;
+      const float v485 = v469 ? out5_0 : out5_2;
+      const float v486 = v469 ? out5_1 : out5_3;
+      const float v487 = v469 ? out6_0 : out6_2;
+      const float v488 = v469 ? out6_1 : out6_3;
+      const float v489 = v469 ? out7_0 : out7_2;
+      const float v490 = v469 ? out7_1 : out7_3;
+      const float v491 = v469 ? out8_0 : out8_2;
+      const float v492 = v469 ? out8_1 : out8_3;
+      const float v493 = v469 ? out9_0 : out9_2;
+      const float v494 = v469 ? out9_1 : out9_3;
+      const float v495 = v469 ? out10_0 : out10_2;
+      const float v496 = v469 ? out10_1 : out10_3;
+      const float v497 = v469 ? out11_0 : out11_2;
+      const float v498 = v469 ? out11_1 : out11_3;
+      const float v499 = v469 ? out12_0 : out12_2;
+      const float v500 = v469 ? out12_1 : out12_3;
+      const float v501 = v469 ? out13_0 : out13_2;
+      const float v502 = v469 ? out13_1 : out13_3;
+      const float v503 = v469 ? out14_0 : out14_2;
+      const float v504 = v469 ? out14_1 : out14_3;
+      const float v505 = v469 ? out15_0 : out15_2;
+      const float v506 = v469 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v506 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v506, as_int(v474), as_int(v475));
-        store2<32>(v506, as_int(v476), as_int(v477));
-        store2<64>(v506, as_int(v478), as_int(v479));
-        store2<96>(v506, as_int(v480), as_int(v481));
-        store2<128>(v506, as_int(v482), as_int(v483));
-        store2<160>(v506, as_int(v484), as_int(v485));
-        store2<192>(v506, as_int(v486), as_int(v487));
-        store2<224>(v506, as_int(v488), as_int(v489));
-        store2<256>(v506, as_int(v490), as_int(v491));
-        store2<288>(v506, as_int(v492), as_int(v493));
-        store2<320>(v506, as_int(v494), as_int(v495));
-        store2<352>(v506, as_int(v496), as_int(v497));
-        store2<384>(v506, as_int(v498), as_int(v499));
-        store2<416>(v506, as_int(v500), as_int(v501));
-        store2<448>(v506, as_int(v502), as_int(v503));
-        store2<480>(v506, as_int(v504), as_int(v505));
+        char* v507 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v507, as_int(v475), as_int(v476));
+        store2<32>(v507, as_int(v477), as_int(v478));
+        store2<64>(v507, as_int(v479), as_int(v480));
+        store2<96>(v507, as_int(v481), as_int(v482));
+        store2<128>(v507, as_int(v483), as_int(v484));
+        store2<160>(v507, as_int(v485), as_int(v486));
+        store2<192>(v507, as_int(v487), as_int(v488));
+        store2<224>(v507, as_int(v489), as_int(v490));
+        store2<256>(v507, as_int(v491), as_int(v492));
+        store2<288>(v507, as_int(v493), as_int(v494));
+        store2<320>(v507, as_int(v495), as_int(v496));
+        store2<352>(v507, as_int(v497), as_int(v498));
+        store2<384>(v507, as_int(v499), as_int(v500));
+        store2<416>(v507, as_int(v501), as_int(v502));
+        store2<448>(v507, as_int(v503), as_int(v504));
+        store2<480>(v507, as_int(v505), as_int(v506));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v469), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v470), as_int(total));
         }
       }
     }

@@ -402,854 +402,719 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq2_tq2_p16(
     const u32 v87 = load1<224>(v57);
     const u32 v88 = load1<240>(v55);
     const u32 v89 = load1<240>(v57);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v90 = warp >> 1;
-        const u32 v91 = recent_end - 1;
-        const u32 index = imin(first + 4 + v90, v91);
-        const bool v92 = int(index) < int(cold_end);
-        const u32 v93 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v94 = index + (v92 ? cold_shift : v93);
-        const u32 v95 = load1(tables + u64((v92 ? cold_table : exact_table) + v94) * 4);
-        const bool v96 = 0 <= int(first);
-        if (v96) {
-          barrier();
+    const u32 v90 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v90; int(first) < int(recent_end); first += 4) {
+      const u32 v91 = warp >> 1;
+      const u32 v92 = recent_end - 1;
+      const u32 index = imin(first + 4 + v91, v92);
+      const bool v93 = int(index) < int(cold_end);
+      const u32 v94 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v95 = index + (v93 ? cold_shift : v94);
+      const u32 v96 = load1(tables + u64((v93 ? cold_table : exact_table) + v95) * 4);
+      const bool v97 = 0 <= int(first);
+      if (v97) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v90, v91);
-            if (int(index_2) < int(cold_end)) {
-              u32 v97, v98;
-              load_shared2(v97, v98, prmt(packed0, column, 0x5504));
-              const u32 v99 = packed4 << 16;
-              const u32 v100 = packed4 & 0xffff0000;
-              const u32 v101 = v99 & 0x7f800000;
-              const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
-              const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v103, v103);
-              const float v104 = as_float(v99 - v102);
-              const u32 scale = pack_f16(v104, v104);
-              u32 v105, v106;
-              load_shared2(v105, v106, prmt(packed0, column, 0x5514));
-              u32 v107, v108;
-              load_shared2(v107, v108, prmt(packed0, column, 0x5524));
-              u32 v109, v110;
-              load_shared2(v109, v110, prmt(packed0, column, 0x5534));
-              u32 v111, v112;
-              load_shared2(v111, v112, prmt(packed1, column, 0x5504));
-              u32 v113, v114;
-              load_shared2(v113, v114, prmt(packed1, column, 0x5514));
-              u32 v115, v116;
-              load_shared2(v115, v116, prmt(packed1, column, 0x5524));
-              u32 v117, v118;
-              load_shared2(v117, v118, prmt(packed1, column, 0x5534));
-              u32 v119, v120;
-              load_shared2(v119, v120, prmt(packed2, column, 0x5504));
-              const u32 v121 = v100 & 0x7f800000;
-              const u32 v122 = v121 - imin(imax(v121, 0x38800000u), 0x47000000u);
-              const float v123 = as_float(imin(v122, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v123, v123);
-              const float v124 = as_float(v100 - v122);
-              const u32 scale_2 = pack_f16(v124, v124);
-              u32 v125, v126;
-              load_shared2(v125, v126, prmt(packed2, column, 0x5514));
-              u32 v127, v128;
-              load_shared2(v127, v128, prmt(packed2, column, 0x5524));
-              u32 v129, v130;
-              load_shared2(v129, v130, prmt(packed2, column, 0x5534));
-              u32 v131, v132;
-              load_shared2(v131, v132, prmt(packed3, column, 0x5504));
-              u32 v133, v134;
-              load_shared2(v133, v134, prmt(packed3, column, 0x5514));
-              u32 v135, v136;
-              load_shared2(v135, v136, prmt(packed3, column, 0x5524));
-              u32 v137, v138;
-              load_shared2(v137, v138, prmt(packed3, column, 0x5534));
-              const u32 corner = (v90 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
-              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)));
-              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)));
-              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)));
-              store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v111, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v112, power, 0), scale, 0)));
-              store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v114, power, 0), scale, 0)));
-              store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v115, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v116, power, 0), scale, 0)));
-              store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v117, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v118, power, 0), scale, 0)));
-              store_shared2<67712>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
-              store_shared2<67744>(corner, finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)));
-              store_shared2<67776>(corner, finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)));
-              store_shared2<67808>(corner, finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)));
-              store_shared2<67840>(corner, finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)));
-              store_shared2<67872>(corner, finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
-              store_shared2<67904>(corner, finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v136, power_2, 0), scale_2, 0)));
-              store_shared2<67936>(corner, finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v90 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<65664>(corner, packed8, packed9);
-              store_shared2<65696>(corner, packed10, packed11);
-              store_shared2<65728>(corner, packed12, packed13);
-              store_shared2<65760>(corner, packed14, packed15);
-              store_shared2<67712>(corner, packed16, packed17);
-              store_shared2<67744>(corner, packed18, packed19);
-              store_shared2<67776>(corner, packed20, packed21);
-              store_shared2<67808>(corner, packed22, packed23);
-              store_shared2<67840>(corner, packed24, packed25);
-              store_shared2<67872>(corner, packed26, packed27);
-              store_shared2<67904>(corner, packed28, packed29);
-              store_shared2<67936>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v90, v91);
-            const bool v139 = int(index_2) < int(cold_end);
-            if (v139) {
-              u32 v140, v141;
-              load_shared2(v140, v141, prmt(packed0, column, 0x5504));
-              const u32 v142 = t * 2;
-              const u32 v143 = shfl(packed4, (v142 & 7) * 4);
-              const u32 v144 = v143 << 16;
-              const u32 v145 = v143 & 0xffff0000;
-              const u32 v146 = v144 & 0x7f800000;
-              const u32 v147 = v146 - imin(imax(v146, 0x38800000u), 0x47000000u);
-              const float v148 = as_float(imin(v147, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v148, v148);
-              const float v149 = as_float(v144 - v147);
-              const u32 scale = pack_f16(v149, v149);
-              u32 v150, v151;
-              load_shared2(v150, v151, prmt(packed0, column, 0x5514));
-              const u32 v152 = shfl(packed4, ((v142 + 1) & 7) * 4);
-              const u32 v153 = v152 << 16;
-              const u32 v154 = v152 & 0xffff0000;
-              const u32 v155 = v153 & 0x7f800000;
-              const u32 v156 = v155 - imin(imax(v155, 0x38800000u), 0x47000000u);
-              const float v157 = as_float(imin(v156, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v157, v157);
-              const float v158 = as_float(v153 - v156);
-              const u32 scale_2 = pack_f16(v158, v158);
-              u32 v159, v160;
-              load_shared2(v159, v160, prmt(packed0, column, 0x5524));
-              u32 v161, v162;
-              load_shared2(v161, v162, prmt(packed0, column, 0x5534));
-              u32 v163, v164;
-              load_shared2(v163, v164, prmt(packed1, column, 0x5504));
-              u32 v165, v166;
-              load_shared2(v165, v166, prmt(packed1, column, 0x5514));
-              u32 v167, v168;
-              load_shared2(v167, v168, prmt(packed1, column, 0x5524));
-              u32 v169, v170;
-              load_shared2(v169, v170, prmt(packed1, column, 0x5534));
-              u32 v171, v172;
-              load_shared2(v171, v172, prmt(packed2, column, 0x5504));
-              const u32 v173 = v145 & 0x7f800000;
-              const u32 v174 = v173 - imin(imax(v173, 0x38800000u), 0x47000000u);
-              const float v175 = as_float(imin(v174, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v175, v175);
-              const float v176 = as_float(v145 - v174);
-              const u32 scale_3 = pack_f16(v176, v176);
-              u32 v177, v178;
-              load_shared2(v177, v178, prmt(packed2, column, 0x5514));
-              const u32 v179 = v154 & 0x7f800000;
-              const u32 v180 = v179 - imin(imax(v179, 0x38800000u), 0x47000000u);
-              const float v181 = as_float(imin(v180, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v181, v181);
-              const float v182 = as_float(v154 - v180);
-              const u32 scale_4 = pack_f16(v182, v182);
-              u32 v183, v184;
-              load_shared2(v183, v184, prmt(packed2, column, 0x5524));
-              u32 v185, v186;
-              load_shared2(v185, v186, prmt(packed2, column, 0x5534));
-              u32 v187, v188;
-              load_shared2(v187, v188, prmt(packed3, column, 0x5504));
-              u32 v189, v190;
-              load_shared2(v189, v190, prmt(packed3, column, 0x5514));
-              u32 v191, v192;
-              load_shared2(v191, v192, prmt(packed3, column, 0x5524));
-              u32 v193, v194;
-              load_shared2(v193, v194, prmt(packed3, column, 0x5534));
-              const u32 corner = (v90 * 16 + v142) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v140, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v141, power, 0), scale, 0)));
-              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)));
-              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v160, power, 0), scale, 0)));
-              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v161, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v162, power_2, 0), scale_2, 0)));
-              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v163, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v164, power, 0), scale, 0)));
-              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v165, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v166, power_2, 0), scale_2, 0)));
-              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v167, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v168, power, 0), scale, 0)));
-              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v169, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v170, power_2, 0), scale_2, 0)));
-              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v172, power_3, 0), scale_3, 0)));
-              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)));
-              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v184, power_3, 0), scale_3, 0)));
-              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v185, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v186, power_4, 0), scale_4, 0)));
-              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v187, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v188, power_3, 0), scale_3, 0)));
-              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v190, power_4, 0), scale_4, 0)));
-              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v191, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v192, power_3, 0), scale_3, 0)));
-              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v193, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v194, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v195 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v139 ? cold_shift : v195)) * 16;
-              const u32 v196 = t * 2;
-              const bool v197 = int(v196) < int(tokens);
-              const bool v198 = int(v196 + 1) < int(tokens);
-              const bool v199 = int(v196 + 8) < int(tokens);
-              const bool v200 = int(v196 + 9) < int(tokens);
-              const u32 corner = (v90 * 16 + v196) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, v197 ? packed0 : 0, v197 ? packed1 : 0);
-              store_shared2<83216>(corner, v198 ? packed2 : 0, v198 ? packed3 : 0);
-              store_shared2<83008>(corner, v197 ? packed4 : 0, v197 ? packed5 : 0);
-              store_shared2<83280>(corner, v198 ? packed6 : 0, v198 ? packed7 : 0);
-              store_shared2<83072>(corner, v197 ? packed8 : 0, v197 ? packed9 : 0);
-              store_shared2<83344>(corner, v198 ? packed10 : 0, v198 ? packed11 : 0);
-              store_shared2<83136>(corner, v197 ? packed12 : 0, v197 ? packed13 : 0);
-              store_shared2<83408>(corner, v198 ? packed14 : 0, v198 ? packed15 : 0);
-              store_shared2<85120>(corner, v199 ? packed16 : 0, v199 ? packed17 : 0);
-              store_shared2<85392>(corner, v200 ? packed18 : 0, v200 ? packed19 : 0);
-              store_shared2<85184>(corner, v199 ? packed20 : 0, v199 ? packed21 : 0);
-              store_shared2<85456>(corner, v200 ? packed22 : 0, v200 ? packed23 : 0);
-              store_shared2<85248>(corner, v199 ? packed24 : 0, v199 ? packed25 : 0);
-              store_shared2<85520>(corner, v200 ? packed26 : 0, v200 ? packed27 : 0);
-              store_shared2<85312>(corner, v199 ? packed28 : 0, v199 ? packed29 : 0);
-              store_shared2<85584>(corner, v200 ? packed30 : 0, v200 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v92) {
-            char* page = cold_first + u64(v95) * cold_stride;
-            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<1024>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v91, v92);
+          if (int(index_2) < int(cold_end)) {
+            u32 v98, v99;
+            load_shared2(v98, v99, prmt(packed0, column, 0x5504));
+            const u32 v100 = packed4 << 16;
+            const u32 v101 = packed4 & 0xffff0000;
+            u32 v102, v103;
+            load_shared2(v102, v103, prmt(packed0, column, 0x5514));
+            u32 v104, v105;
+            load_shared2(v104, v105, prmt(packed0, column, 0x5524));
+            u32 v106, v107;
+            load_shared2(v106, v107, prmt(packed0, column, 0x5534));
+            u32 v108, v109;
+            load_shared2(v108, v109, prmt(packed1, column, 0x5504));
+            u32 v110, v111;
+            load_shared2(v110, v111, prmt(packed1, column, 0x5514));
+            u32 v112, v113;
+            load_shared2(v112, v113, prmt(packed1, column, 0x5524));
+            u32 v114, v115;
+            load_shared2(v114, v115, prmt(packed1, column, 0x5534));
+            u32 v116, v117;
+            load_shared2(v116, v117, prmt(packed2, column, 0x5504));
+            u32 v118, v119;
+            load_shared2(v118, v119, prmt(packed2, column, 0x5514));
+            u32 v120, v121;
+            load_shared2(v120, v121, prmt(packed2, column, 0x5524));
+            u32 v122, v123;
+            load_shared2(v122, v123, prmt(packed2, column, 0x5534));
+            u32 v124, v125;
+            load_shared2(v124, v125, prmt(packed3, column, 0x5504));
+            u32 v126, v127;
+            load_shared2(v126, v127, prmt(packed3, column, 0x5514));
+            u32 v128, v129;
+            load_shared2(v128, v129, prmt(packed3, column, 0x5524));
+            u32 v130, v131;
+            load_shared2(v130, v131, prmt(packed3, column, 0x5534));
+            const u32 v132 = v100 & 0x7f800000;
+            const u32 v133 = v132 - imin(imax(v132, 0x38800000u), 0x47000000u);
+            const float v134 = as_float(imin(v133, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v134, v134);
+            const float v135 = as_float(v100 - v133);
+            const u32 scale = pack_f16(v135, v135);
+            const u32 v136 = v101 & 0x7f800000;
+            const u32 v137 = v136 - imin(imax(v136, 0x38800000u), 0x47000000u);
+            const float v138 = as_float(imin(v137, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v138, v138);
+            const float v139 = as_float(v101 - v137);
+            const u32 scale_2 = pack_f16(v139, v139);
+            const u32 corner = (v91 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)));
+            store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)));
+            store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)));
+            store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)));
+            store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)));
+            store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v111, power, 0), scale, 0)));
+            store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v112, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)));
+            store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v114, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v115, power, 0), scale, 0)));
+            store_shared2<67712>(corner, finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)));
+            store_shared2<67744>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
+            store_shared2<67776>(corner, finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)));
+            store_shared2<67808>(corner, finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)));
+            store_shared2<67840>(corner, finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)));
+            store_shared2<67872>(corner, finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)));
+            store_shared2<67904>(corner, finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)));
+            store_shared2<67936>(corner, finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v95) * exact_stride;
-            char* v201 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v201);
-            load4<512>(packed4, packed5, packed6, packed7, v201);
-            load4<1024>(packed8, packed9, packed10, packed11, v201);
-            load4<1536>(packed12, packed13, packed14, packed15, v201);
-            load4<2048>(packed16, packed17, packed18, packed19, v201);
-            load4<2560>(packed20, packed21, packed22, packed23, v201);
-            load4<3072>(packed24, packed25, packed26, packed27, v201);
-            load4<3584>(packed28, packed29, packed30, packed31, v201);
+            const u32 corner = (v91 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<65664>(corner, packed8, packed9);
+            store_shared2<65696>(corner, packed10, packed11);
+            store_shared2<65728>(corner, packed12, packed13);
+            store_shared2<65760>(corner, packed14, packed15);
+            store_shared2<67712>(corner, packed16, packed17);
+            store_shared2<67744>(corner, packed18, packed19);
+            store_shared2<67776>(corner, packed20, packed21);
+            store_shared2<67808>(corner, packed22, packed23);
+            store_shared2<67840>(corner, packed24, packed25);
+            store_shared2<67872>(corner, packed26, packed27);
+            store_shared2<67904>(corner, packed28, packed29);
+            store_shared2<67936>(corner, packed30, packed31);
           }
         } else {
-          if (v92) {
-            char* page = cold_first + u64(v95) * cold_stride;
-            load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<1056>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v91, v92);
+          const bool v140 = int(index_2) < int(cold_end);
+          if (v140) {
+            const u32 v141 = t * 2;
+            const u32 v142 = shfl(packed4, (v141 & 7) * 4);
+            u32 v143, v144;
+            load_shared2(v143, v144, prmt(packed0, column, 0x5504));
+            const u32 v145 = v142 << 16;
+            const u32 v146 = v142 & 0xffff0000;
+            const u32 v147 = shfl(packed4, ((v141 + 1) & 7) * 4);
+            u32 v148, v149;
+            load_shared2(v148, v149, prmt(packed0, column, 0x5514));
+            const u32 v150 = v147 << 16;
+            const u32 v151 = v147 & 0xffff0000;
+            u32 v152, v153;
+            load_shared2(v152, v153, prmt(packed0, column, 0x5524));
+            u32 v154, v155;
+            load_shared2(v154, v155, prmt(packed0, column, 0x5534));
+            u32 v156, v157;
+            load_shared2(v156, v157, prmt(packed1, column, 0x5504));
+            u32 v158, v159;
+            load_shared2(v158, v159, prmt(packed1, column, 0x5514));
+            u32 v160, v161;
+            load_shared2(v160, v161, prmt(packed1, column, 0x5524));
+            u32 v162, v163;
+            load_shared2(v162, v163, prmt(packed1, column, 0x5534));
+            u32 v164, v165;
+            load_shared2(v164, v165, prmt(packed2, column, 0x5504));
+            u32 v166, v167;
+            load_shared2(v166, v167, prmt(packed2, column, 0x5514));
+            u32 v168, v169;
+            load_shared2(v168, v169, prmt(packed2, column, 0x5524));
+            u32 v170, v171;
+            load_shared2(v170, v171, prmt(packed2, column, 0x5534));
+            u32 v172, v173;
+            load_shared2(v172, v173, prmt(packed3, column, 0x5504));
+            u32 v174, v175;
+            load_shared2(v174, v175, prmt(packed3, column, 0x5514));
+            u32 v176, v177;
+            load_shared2(v176, v177, prmt(packed3, column, 0x5524));
+            u32 v178, v179;
+            load_shared2(v178, v179, prmt(packed3, column, 0x5534));
+            const u32 v180 = v145 & 0x7f800000;
+            const u32 v181 = v180 - imin(imax(v180, 0x38800000u), 0x47000000u);
+            const float v182 = as_float(imin(v181, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v182, v182);
+            const float v183 = as_float(v145 - v181);
+            const u32 scale = pack_f16(v183, v183);
+            const u32 v184 = v150 & 0x7f800000;
+            const u32 v185 = v184 - imin(imax(v184, 0x38800000u), 0x47000000u);
+            const float v186 = as_float(imin(v185, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v186, v186);
+            const float v187 = as_float(v150 - v185);
+            const u32 scale_2 = pack_f16(v187, v187);
+            const u32 v188 = v146 & 0x7f800000;
+            const u32 v189 = v188 - imin(imax(v188, 0x38800000u), 0x47000000u);
+            const float v190 = as_float(imin(v189, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v190, v190);
+            const float v191 = as_float(v146 - v189);
+            const u32 scale_3 = pack_f16(v191, v191);
+            const u32 v192 = v151 & 0x7f800000;
+            const u32 v193 = v192 - imin(imax(v192, 0x38800000u), 0x47000000u);
+            const float v194 = as_float(imin(v193, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v194, v194);
+            const float v195 = as_float(v151 - v193);
+            const u32 scale_4 = pack_f16(v195, v195);
+            const u32 corner = (v91 * 16 + v141) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)));
+            store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v148, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)));
+            store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v152, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v153, power, 0), scale, 0)));
+            store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v155, power_2, 0), scale_2, 0)));
+            store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v156, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v157, power, 0), scale, 0)));
+            store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v158, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v159, power_2, 0), scale_2, 0)));
+            store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v160, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v161, power, 0), scale, 0)));
+            store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v162, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v163, power_2, 0), scale_2, 0)));
+            store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v164, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v165, power_3, 0), scale_3, 0)));
+            store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v166, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v167, power_4, 0), scale_4, 0)));
+            store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v168, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v169, power_3, 0), scale_3, 0)));
+            store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v170, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v171, power_4, 0), scale_4, 0)));
+            store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v172, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v173, power_3, 0), scale_3, 0)));
+            store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v174, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v175, power_4, 0), scale_4, 0)));
+            store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v176, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v177, power_3, 0), scale_3, 0)));
+            store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v179, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v95) * exact_stride;
-            char* v202 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v202);
-            load4<4608>(packed4, packed5, packed6, packed7, v202);
-            load4<5120>(packed8, packed9, packed10, packed11, v202);
-            load4<5632>(packed12, packed13, packed14, packed15, v202);
-            load4<6144>(packed16, packed17, packed18, packed19, v202);
-            load4<6656>(packed20, packed21, packed22, packed23, v202);
-            load4<7168>(packed24, packed25, packed26, packed27, v202);
-            load4<7680>(packed28, packed29, packed30, packed31, v202);
+            const u32 v196 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v140 ? cold_shift : v196)) * 16;
+            const u32 v197 = t * 2;
+            const bool v198 = int(v197) < int(tokens);
+            const bool v199 = int(v197 + 1) < int(tokens);
+            const bool v200 = int(v197 + 8) < int(tokens);
+            const bool v201 = int(v197 + 9) < int(tokens);
+            const u32 corner = (v91 * 16 + v197) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, v198 ? packed0 : 0, v198 ? packed1 : 0);
+            store_shared2<83216>(corner, v199 ? packed2 : 0, v199 ? packed3 : 0);
+            store_shared2<83008>(corner, v198 ? packed4 : 0, v198 ? packed5 : 0);
+            store_shared2<83280>(corner, v199 ? packed6 : 0, v199 ? packed7 : 0);
+            store_shared2<83072>(corner, v198 ? packed8 : 0, v198 ? packed9 : 0);
+            store_shared2<83344>(corner, v199 ? packed10 : 0, v199 ? packed11 : 0);
+            store_shared2<83136>(corner, v198 ? packed12 : 0, v198 ? packed13 : 0);
+            store_shared2<83408>(corner, v199 ? packed14 : 0, v199 ? packed15 : 0);
+            store_shared2<85120>(corner, v200 ? packed16 : 0, v200 ? packed17 : 0);
+            store_shared2<85392>(corner, v201 ? packed18 : 0, v201 ? packed19 : 0);
+            store_shared2<85184>(corner, v200 ? packed20 : 0, v200 ? packed21 : 0);
+            store_shared2<85456>(corner, v201 ? packed22 : 0, v201 ? packed23 : 0);
+            store_shared2<85248>(corner, v200 ? packed24 : 0, v200 ? packed25 : 0);
+            store_shared2<85520>(corner, v201 ? packed26 : 0, v201 ? packed27 : 0);
+            store_shared2<85312>(corner, v200 ? packed28 : 0, v200 ? packed29 : 0);
+            store_shared2<85584>(corner, v201 ? packed30 : 0, v201 ? packed31 : 0);
           }
         }
-        if (v96) {
-          const u32 v203 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v203); step += 2) {
-            // Scores: queries times keys.
-            const u32 v204 = lane >> 4;
-            const u32 v205 = step * 4352;
-            const u32 key_row = ((lane & 7) + v204 * 8) * 272 + ((lane >> 3) & 1) * 16 + v205;
-            u32 v206, v207, v208, v209;
-            ldmatrix<65536>(v206, v207, v208, v209, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v206, v207, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v208, v209, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v210, v211, v212, v213;
-            ldmatrix<69888>(v210, v211, v212, v213, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v210, v211, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v212, v213, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v214, v215, v216, v217;
-            ldmatrix<65568>(v214, v215, v216, v217, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v214, v215, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v216, v217, s1_0, s1_1, s1_2, s1_3);
-            u32 v218, v219, v220, v221;
-            ldmatrix<69920>(v218, v219, v220, v221, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v218, v219, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v220, v221, s3_0, s3_1, s3_2, s3_3);
-            u32 v222, v223, v224, v225;
-            ldmatrix<65600>(v222, v223, v224, v225, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v222, v223, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v224, v225, s1_0, s1_1, s1_2, s1_3);
-            u32 v226, v227, v228, v229;
-            ldmatrix<69952>(v226, v227, v228, v229, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v226, v227, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v228, v229, s3_0, s3_1, s3_2, s3_3);
-            u32 v230, v231, v232, v233;
-            ldmatrix<65632>(v230, v231, v232, v233, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v230, v231, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v232, v233, s1_0, s1_1, s1_2, s1_3);
-            u32 v234, v235, v236, v237;
-            ldmatrix<69984>(v234, v235, v236, v237, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v234, v235, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v236, v237, s3_0, s3_1, s3_2, s3_3);
-            u32 v238, v239, v240, v241;
-            ldmatrix<65664>(v238, v239, v240, v241, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v238, v239, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v240, v241, s1_0, s1_1, s1_2, s1_3);
-            u32 v242, v243, v244, v245;
-            ldmatrix<70016>(v242, v243, v244, v245, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v242, v243, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v244, v245, s3_0, s3_1, s3_2, s3_3);
-            u32 v246, v247, v248, v249;
-            ldmatrix<65696>(v246, v247, v248, v249, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v246, v247, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v248, v249, s1_0, s1_1, s1_2, s1_3);
-            u32 v250, v251, v252, v253;
-            ldmatrix<70048>(v250, v251, v252, v253, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v250, v251, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v252, v253, s3_0, s3_1, s3_2, s3_3);
-            u32 v254, v255, v256, v257;
-            ldmatrix<65728>(v254, v255, v256, v257, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v82, v83, v84, v85, v254, v255, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v82, v83, v84, v85, v256, v257, s1_0, s1_1, s1_2, s1_3);
-            u32 v258, v259, v260, v261;
-            ldmatrix<70080>(v258, v259, v260, v261, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v82, v83, v84, v85, v258, v259, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v82, v83, v84, v85, v260, v261, s3_0, s3_1, s3_2, s3_3);
-            u32 v262, v263, v264, v265;
-            ldmatrix<65760>(v262, v263, v264, v265, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v86, v87, v88, v89, v262, v263, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v86, v87, v88, v89, v264, v265, s1_0, s1_1, s1_2, s1_3);
-            u32 v266, v267, v268, v269;
-            ldmatrix<70112>(v266, v267, v268, v269, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v86, v87, v88, v89, v266, v267, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v86, v87, v88, v89, v268, v269, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v270 = rcp(softcap) * 2.88539f;
-              const float v271 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v270) + 1.0f), v271, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v270) + 1.0f), v271, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v270) + 1.0f), v271, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v270) + 1.0f), v271, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v270) + 1.0f), v271, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v270) + 1.0f), v271, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v270) + 1.0f), v271, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v270) + 1.0f), v271, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v270) + 1.0f), v271, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v270) + 1.0f), v271, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v270) + 1.0f), v271, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v270) + 1.0f), v271, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v270) + 1.0f), v271, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v270) + 1.0f), v271, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v270) + 1.0f), v271, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v270) + 1.0f), v271, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v272 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v272) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v273 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v274 = t * 2;
-              const u32 v275 = 32 - ((v273 >> 3) * 2 + imin(imax((v273 & 7) - v274, 0), 2));
-              const u32 v276 = imin(imax(v44 - first_token, 0), 32);
-              const u32 v277 = 32 - ((v276 >> 3) * 2 + imin(imax((v276 & 7) - v274, 0), 2));
-              const u32 v278 = funnel_shr(0xffffffffu, 0, v277);
-              const u32 v279 = sink_shift * 16;
-              const u32 v280 = v31 * 16;
-              const u32 v281 = v32 * 16;
-              const u32 v282 = imin(imax(imax(v280, v42) - v279 - first_token, 0), 32);
-              const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v274, 0), 2));
-              const u32 v284 = imin(imax(imin(v281, v41) - v279 - first_token, 0), 32);
-              const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v274, 0), 2));
-              const u32 v286 = funnel_shr(0xffffffffu, 0, v285);
-              const u32 v287 = (funnel_shr(0xffffffffu, 0, v283) ^ 0xffffffff) & v286;
-              const u32 v288 = ((funnel_shr(0xffffffffu, 0, v275) ^ 0xffffffff) & v278) | v287;
-              const u32 v289 = imin(imax(v50 - first_token, 0), 32);
-              const u32 v290 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v274, 0), 2));
-              const u32 v291 = imin(imax(v51 - first_token, 0), 32);
-              const u32 v292 = 32 - ((v291 >> 3) * 2 + imin(imax((v291 & 7) - v274, 0), 2));
-              const u32 v293 = funnel_shr(0xffffffffu, 0, v292);
-              const u32 seen0 = v288 | ((funnel_shr(0xffffffffu, 0, v290) ^ 0xffffffff) & v293);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v294 = imin(imax(v38 - first_token, 0), 32);
-              const u32 v295 = 32 - ((v294 >> 3) * 2 + imin(imax((v294 & 7) - v274, 0), 2));
-              const u32 v296 = imin(imax(v40 - first_token, 0), 32);
-              const u32 v297 = 32 - ((v296 >> 3) * 2 + imin(imax((v296 & 7) - v274, 0), 2));
-              const u32 v298 = funnel_shr(0xffffffffu, 0, v297);
-              const u32 v299 = imin(imax(imax(v280, v37) - v279 - first_token, 0), 32);
-              const u32 v300 = 32 - ((v299 >> 3) * 2 + imin(imax((v299 & 7) - v274, 0), 2));
-              const u32 v301 = imin(imax(imin(v281, v34) - v279 - first_token, 0), 32);
-              const u32 v302 = 32 - ((v301 >> 3) * 2 + imin(imax((v301 & 7) - v274, 0), 2));
-              const u32 v303 = funnel_shr(0xffffffffu, 0, v302);
-              const u32 v304 = (funnel_shr(0xffffffffu, 0, v300) ^ 0xffffffff) & v303;
-              const u32 v305 = ((funnel_shr(0xffffffffu, 0, v295) ^ 0xffffffff) & v298) | v304;
-              const u32 v306 = imin(imax(v47 - first_token, 0), 32);
-              const u32 v307 = 32 - ((v306 >> 3) * 2 + imin(imax((v306 & 7) - v274, 0), 2));
-              const u32 v308 = imin(imax(v49 - first_token, 0), 32);
-              const u32 v309 = 32 - ((v308 >> 3) * 2 + imin(imax((v308 & 7) - v274, 0), 2));
-              const u32 v310 = funnel_shr(0xffffffffu, 0, v309);
-              const u32 seen1 = v305 | ((funnel_shr(0xffffffffu, 0, v307) ^ 0xffffffff) & v310);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v311 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v311);
-            const float v312 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v312);
-            const bool v313 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v313) {
-              // Raise the references.
-              const u32 v314 = shfl_xor(as_int(highest0), 1);
-              const float v315 = fmaxf(highest0, as_float(v314));
-              const u32 v316 = shfl_xor(as_int(v315), 2);
-              const float raised = fmaxf(fmaxf(v315, as_float(v316)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v317 = shfl_xor(as_int(highest1), 1);
-              const float v318 = fmaxf(highest1, as_float(v317));
-              const u32 v319 = shfl_xor(as_int(v318), 2);
-              const float raised_2 = fmaxf(fmaxf(v318, as_float(v319)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v320 = ex2(s0_0 - reference0);
-            const float v321 = ex2(s0_1 - reference0);
-            const float v322 = ex2(s1_0 - reference0);
-            const float v323 = ex2(s1_1 - reference0);
-            const float v324 = ex2(s2_0 - reference0);
-            const float v325 = ex2(s2_1 - reference0);
-            const float v326 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v320 + v321 + v322 + v323 + v324 + v325 + v326;
-            const float v327 = ex2(s3_1 - reference0);
-            sum0 += v327;
-            const float v328 = ex2(s0_2 - reference1);
-            const float v329 = ex2(s0_3 - reference1);
-            const float v330 = ex2(s1_2 - reference1);
-            const float v331 = ex2(s1_3 - reference1);
-            const float v332 = ex2(s2_2 - reference1);
-            const float v333 = ex2(s2_3 - reference1);
-            const float v334 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v328 + v329 + v330 + v331 + v332 + v333 + v334;
-            const float v335 = ex2(s3_3 - reference1);
-            sum1 += v335;
-            const u32 v336 = pack_f16(v320, v321);
-            const u32 v337 = pack_f16(v328, v329);
-            const u32 v338 = pack_f16(v322, v323);
-            const u32 v339 = pack_f16(v330, v331);
-            const u32 v340 = pack_f16(v324, v325);
-            const u32 v341 = pack_f16(v332, v333);
-            const u32 v342 = pack_f16(v326, v327);
-            const u32 v343 = pack_f16(v334, v335);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v204 * 16 + v205;
-            u32 v344, v345, v346, v347;
-            ldmatrix_trans<82944>(v344, v345, v346, v347, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v336, v337, v338, v339, v344, v345, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v336, v337, v338, v339, v346, v347, out1_0, out1_1, out1_2, out1_3);
-            u32 v348, v349, v350, v351;
-            ldmatrix_trans<82976>(v348, v349, v350, v351, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v336, v337, v338, v339, v348, v349, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v336, v337, v338, v339, v350, v351, out3_0, out3_1, out3_2, out3_3);
-            u32 v352, v353, v354, v355;
-            ldmatrix_trans<83008>(v352, v353, v354, v355, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v336, v337, v338, v339, v352, v353, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v336, v337, v338, v339, v354, v355, out5_0, out5_1, out5_2, out5_3);
-            u32 v356, v357, v358, v359;
-            ldmatrix_trans<83040>(v356, v357, v358, v359, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v336, v337, v338, v339, v356, v357, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v336, v337, v338, v339, v358, v359, out7_0, out7_1, out7_2, out7_3);
-            u32 v360, v361, v362, v363;
-            ldmatrix_trans<83072>(v360, v361, v362, v363, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v336, v337, v338, v339, v360, v361, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v336, v337, v338, v339, v362, v363, out9_0, out9_1, out9_2, out9_3);
-            u32 v364, v365, v366, v367;
-            ldmatrix_trans<83104>(v364, v365, v366, v367, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v336, v337, v338, v339, v364, v365, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v336, v337, v338, v339, v366, v367, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v368, v369, v370, v371;
-            ldmatrix_trans<83136>(v368, v369, v370, v371, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v336, v337, v338, v339, v368, v369, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v336, v337, v338, v339, v370, v371, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v372, v373, v374, v375;
-            ldmatrix_trans<83168>(v372, v373, v374, v375, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v336, v337, v338, v339, v372, v373, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v336, v337, v338, v339, v374, v375, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v376, v377, v378, v379;
-            ldmatrix_trans<87296>(v376, v377, v378, v379, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v340, v341, v342, v343, v376, v377, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v340, v341, v342, v343, v378, v379, out1_0, out1_1, out1_2, out1_3);
-            u32 v380, v381, v382, v383;
-            ldmatrix_trans<87328>(v380, v381, v382, v383, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v340, v341, v342, v343, v380, v381, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v340, v341, v342, v343, v382, v383, out3_0, out3_1, out3_2, out3_3);
-            u32 v384, v385, v386, v387;
-            ldmatrix_trans<87360>(v384, v385, v386, v387, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v340, v341, v342, v343, v384, v385, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v340, v341, v342, v343, v386, v387, out5_0, out5_1, out5_2, out5_3);
-            u32 v388, v389, v390, v391;
-            ldmatrix_trans<87392>(v388, v389, v390, v391, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v340, v341, v342, v343, v388, v389, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v340, v341, v342, v343, v390, v391, out7_0, out7_1, out7_2, out7_3);
-            u32 v392, v393, v394, v395;
-            ldmatrix_trans<87424>(v392, v393, v394, v395, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v340, v341, v342, v343, v392, v393, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v340, v341, v342, v343, v394, v395, out9_0, out9_1, out9_2, out9_3);
-            u32 v396, v397, v398, v399;
-            ldmatrix_trans<87456>(v396, v397, v398, v399, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v340, v341, v342, v343, v396, v397, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v340, v341, v342, v343, v398, v399, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v400, v401, v402, v403;
-            ldmatrix_trans<87488>(v400, v401, v402, v403, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v340, v341, v342, v343, v400, v401, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v340, v341, v342, v343, v402, v403, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v404, v405, v406, v407;
-            ldmatrix_trans<87520>(v404, v405, v406, v407, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v340, v341, v342, v343, v404, v405, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v340, v341, v342, v343, v406, v407, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v93) {
+          char* page = cold_first + u64(v96) * cold_stride;
+          load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<1024>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v96) * exact_stride;
+          char* v202 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v202);
+          load4<512>(packed4, packed5, packed6, packed7, v202);
+          load4<1024>(packed8, packed9, packed10, packed11, v202);
+          load4<1536>(packed12, packed13, packed14, packed15, v202);
+          load4<2048>(packed16, packed17, packed18, packed19, v202);
+          load4<2560>(packed20, packed21, packed22, packed23, v202);
+          load4<3072>(packed24, packed25, packed26, packed27, v202);
+          load4<3584>(packed28, packed29, packed30, packed31, v202);
+        }
+      } else {
+        if (v93) {
+          char* page = cold_first + u64(v96) * cold_stride;
+          load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<1056>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v96) * exact_stride;
+          char* v203 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v203);
+          load4<4608>(packed4, packed5, packed6, packed7, v203);
+          load4<5120>(packed8, packed9, packed10, packed11, v203);
+          load4<5632>(packed12, packed13, packed14, packed15, v203);
+          load4<6144>(packed16, packed17, packed18, packed19, v203);
+          load4<6656>(packed20, packed21, packed22, packed23, v203);
+          load4<7168>(packed24, packed25, packed26, packed27, v203);
+          load4<7680>(packed28, packed29, packed30, packed31, v203);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v97) {
+        const u32 v204 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v204); step += 2) {
+          // Scores: queries times keys.
+          const u32 v205 = lane >> 4;
+          const u32 v206 = step * 4352;
+          const u32 key_row = ((lane & 7) + v205 * 8) * 272 + ((lane >> 3) & 1) * 16 + v206;
+          u32 v207, v208, v209, v210;
+          ldmatrix<65536>(v207, v208, v209, v210, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v207, v208, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v209, v210, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v211, v212, v213, v214;
+          ldmatrix<69888>(v211, v212, v213, v214, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v211, v212, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v213, v214, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v215, v216, v217, v218;
+          ldmatrix<65568>(v215, v216, v217, v218, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v215, v216, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v217, v218, s1_0, s1_1, s1_2, s1_3);
+          u32 v219, v220, v221, v222;
+          ldmatrix<69920>(v219, v220, v221, v222, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v219, v220, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v221, v222, s3_0, s3_1, s3_2, s3_3);
+          u32 v223, v224, v225, v226;
+          ldmatrix<65600>(v223, v224, v225, v226, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v223, v224, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v225, v226, s1_0, s1_1, s1_2, s1_3);
+          u32 v227, v228, v229, v230;
+          ldmatrix<69952>(v227, v228, v229, v230, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v227, v228, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v229, v230, s3_0, s3_1, s3_2, s3_3);
+          u32 v231, v232, v233, v234;
+          ldmatrix<65632>(v231, v232, v233, v234, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v231, v232, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v233, v234, s1_0, s1_1, s1_2, s1_3);
+          u32 v235, v236, v237, v238;
+          ldmatrix<69984>(v235, v236, v237, v238, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v235, v236, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v237, v238, s3_0, s3_1, s3_2, s3_3);
+          u32 v239, v240, v241, v242;
+          ldmatrix<65664>(v239, v240, v241, v242, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v239, v240, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v241, v242, s1_0, s1_1, s1_2, s1_3);
+          u32 v243, v244, v245, v246;
+          ldmatrix<70016>(v243, v244, v245, v246, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v243, v244, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v245, v246, s3_0, s3_1, s3_2, s3_3);
+          u32 v247, v248, v249, v250;
+          ldmatrix<65696>(v247, v248, v249, v250, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v247, v248, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v249, v250, s1_0, s1_1, s1_2, s1_3);
+          u32 v251, v252, v253, v254;
+          ldmatrix<70048>(v251, v252, v253, v254, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v251, v252, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v253, v254, s3_0, s3_1, s3_2, s3_3);
+          u32 v255, v256, v257, v258;
+          ldmatrix<65728>(v255, v256, v257, v258, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v82, v83, v84, v85, v255, v256, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v82, v83, v84, v85, v257, v258, s1_0, s1_1, s1_2, s1_3);
+          u32 v259, v260, v261, v262;
+          ldmatrix<70080>(v259, v260, v261, v262, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v82, v83, v84, v85, v259, v260, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v82, v83, v84, v85, v261, v262, s3_0, s3_1, s3_2, s3_3);
+          u32 v263, v264, v265, v266;
+          ldmatrix<65760>(v263, v264, v265, v266, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v86, v87, v88, v89, v263, v264, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v86, v87, v88, v89, v265, v266, s1_0, s1_1, s1_2, s1_3);
+          u32 v267, v268, v269, v270;
+          ldmatrix<70112>(v267, v268, v269, v270, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v86, v87, v88, v89, v267, v268, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v86, v87, v88, v89, v269, v270, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v271 = rcp(softcap) * 2.88539f;
+            const float v272 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v271) + 1.0f), v272, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v271) + 1.0f), v272, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v271) + 1.0f), v272, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v271) + 1.0f), v272, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v271) + 1.0f), v272, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v271) + 1.0f), v272, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v271) + 1.0f), v272, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v271) + 1.0f), v272, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v271) + 1.0f), v272, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v271) + 1.0f), v272, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v271) + 1.0f), v272, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v271) + 1.0f), v272, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v271) + 1.0f), v272, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v271) + 1.0f), v272, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v271) + 1.0f), v272, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v271) + 1.0f), v272, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v273 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v273) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v274 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v275 = t * 2;
+            const u32 v276 = 32 - ((v274 >> 3) * 2 + imin(imax((v274 & 7) - v275, 0), 2));
+            const u32 v277 = imin(imax(v44 - first_token, 0), 32);
+            const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v275, 0), 2));
+            const u32 v279 = funnel_shr(0xffffffffu, 0, v278);
+            const u32 v280 = sink_shift * 16;
+            const u32 v281 = v31 * 16;
+            const u32 v282 = v32 * 16;
+            const u32 v283 = imin(imax(imax(v281, v42) - v280 - first_token, 0), 32);
+            const u32 v284 = 32 - ((v283 >> 3) * 2 + imin(imax((v283 & 7) - v275, 0), 2));
+            const u32 v285 = imin(imax(imin(v282, v41) - v280 - first_token, 0), 32);
+            const u32 v286 = 32 - ((v285 >> 3) * 2 + imin(imax((v285 & 7) - v275, 0), 2));
+            const u32 v287 = funnel_shr(0xffffffffu, 0, v286);
+            const u32 v288 = (funnel_shr(0xffffffffu, 0, v284) ^ 0xffffffff) & v287;
+            const u32 v289 = ((funnel_shr(0xffffffffu, 0, v276) ^ 0xffffffff) & v279) | v288;
+            const u32 v290 = imin(imax(v50 - first_token, 0), 32);
+            const u32 v291 = 32 - ((v290 >> 3) * 2 + imin(imax((v290 & 7) - v275, 0), 2));
+            const u32 v292 = imin(imax(v51 - first_token, 0), 32);
+            const u32 v293 = 32 - ((v292 >> 3) * 2 + imin(imax((v292 & 7) - v275, 0), 2));
+            const u32 v294 = funnel_shr(0xffffffffu, 0, v293);
+            const u32 seen0 = v289 | ((funnel_shr(0xffffffffu, 0, v291) ^ 0xffffffff) & v294);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v295 = imin(imax(v38 - first_token, 0), 32);
+            const u32 v296 = 32 - ((v295 >> 3) * 2 + imin(imax((v295 & 7) - v275, 0), 2));
+            const u32 v297 = imin(imax(v40 - first_token, 0), 32);
+            const u32 v298 = 32 - ((v297 >> 3) * 2 + imin(imax((v297 & 7) - v275, 0), 2));
+            const u32 v299 = funnel_shr(0xffffffffu, 0, v298);
+            const u32 v300 = imin(imax(imax(v281, v37) - v280 - first_token, 0), 32);
+            const u32 v301 = 32 - ((v300 >> 3) * 2 + imin(imax((v300 & 7) - v275, 0), 2));
+            const u32 v302 = imin(imax(imin(v282, v34) - v280 - first_token, 0), 32);
+            const u32 v303 = 32 - ((v302 >> 3) * 2 + imin(imax((v302 & 7) - v275, 0), 2));
+            const u32 v304 = funnel_shr(0xffffffffu, 0, v303);
+            const u32 v305 = (funnel_shr(0xffffffffu, 0, v301) ^ 0xffffffff) & v304;
+            const u32 v306 = ((funnel_shr(0xffffffffu, 0, v296) ^ 0xffffffff) & v299) | v305;
+            const u32 v307 = imin(imax(v47 - first_token, 0), 32);
+            const u32 v308 = 32 - ((v307 >> 3) * 2 + imin(imax((v307 & 7) - v275, 0), 2));
+            const u32 v309 = imin(imax(v49 - first_token, 0), 32);
+            const u32 v310 = 32 - ((v309 >> 3) * 2 + imin(imax((v309 & 7) - v275, 0), 2));
+            const u32 v311 = funnel_shr(0xffffffffu, 0, v310);
+            const u32 seen1 = v306 | ((funnel_shr(0xffffffffu, 0, v308) ^ 0xffffffff) & v311);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v312 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v312);
+          const float v313 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v313);
+          const bool v314 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v314) {
+            // Raise the references.
+            const u32 v315 = shfl_xor(as_int(highest0), 1);
+            const float v316 = fmaxf(highest0, as_float(v315));
+            const u32 v317 = shfl_xor(as_int(v316), 2);
+            const float raised = fmaxf(fmaxf(v316, as_float(v317)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v318 = shfl_xor(as_int(highest1), 1);
+            const float v319 = fmaxf(highest1, as_float(v318));
+            const u32 v320 = shfl_xor(as_int(v319), 2);
+            const float raised_2 = fmaxf(fmaxf(v319, as_float(v320)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v321 = ex2(s0_0 - reference0);
+          const float v322 = ex2(s0_1 - reference0);
+          const float v323 = ex2(s1_0 - reference0);
+          const float v324 = ex2(s1_1 - reference0);
+          const float v325 = ex2(s2_0 - reference0);
+          const float v326 = ex2(s2_1 - reference0);
+          const float v327 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v321 + v322 + v323 + v324 + v325 + v326 + v327;
+          const float v328 = ex2(s3_1 - reference0);
+          sum0 += v328;
+          const float v329 = ex2(s0_2 - reference1);
+          const float v330 = ex2(s0_3 - reference1);
+          const float v331 = ex2(s1_2 - reference1);
+          const float v332 = ex2(s1_3 - reference1);
+          const float v333 = ex2(s2_2 - reference1);
+          const float v334 = ex2(s2_3 - reference1);
+          const float v335 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v329 + v330 + v331 + v332 + v333 + v334 + v335;
+          const float v336 = ex2(s3_3 - reference1);
+          sum1 += v336;
+          const u32 v337 = pack_f16(v321, v322);
+          const u32 v338 = pack_f16(v329, v330);
+          const u32 v339 = pack_f16(v323, v324);
+          const u32 v340 = pack_f16(v331, v332);
+          const u32 v341 = pack_f16(v325, v326);
+          const u32 v342 = pack_f16(v333, v334);
+          const u32 v343 = pack_f16(v327, v328);
+          const u32 v344 = pack_f16(v335, v336);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v205 * 16 + v206;
+          u32 v345, v346, v347, v348;
+          ldmatrix_trans<82944>(v345, v346, v347, v348, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v337, v338, v339, v340, v345, v346, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v337, v338, v339, v340, v347, v348, out1_0, out1_1, out1_2, out1_3);
+          u32 v349, v350, v351, v352;
+          ldmatrix_trans<82976>(v349, v350, v351, v352, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v337, v338, v339, v340, v349, v350, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v337, v338, v339, v340, v351, v352, out3_0, out3_1, out3_2, out3_3);
+          u32 v353, v354, v355, v356;
+          ldmatrix_trans<83008>(v353, v354, v355, v356, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v337, v338, v339, v340, v353, v354, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v337, v338, v339, v340, v355, v356, out5_0, out5_1, out5_2, out5_3);
+          u32 v357, v358, v359, v360;
+          ldmatrix_trans<83040>(v357, v358, v359, v360, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v337, v338, v339, v340, v357, v358, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v337, v338, v339, v340, v359, v360, out7_0, out7_1, out7_2, out7_3);
+          u32 v361, v362, v363, v364;
+          ldmatrix_trans<83072>(v361, v362, v363, v364, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v337, v338, v339, v340, v361, v362, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v337, v338, v339, v340, v363, v364, out9_0, out9_1, out9_2, out9_3);
+          u32 v365, v366, v367, v368;
+          ldmatrix_trans<83104>(v365, v366, v367, v368, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v337, v338, v339, v340, v365, v366, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v337, v338, v339, v340, v367, v368, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v369, v370, v371, v372;
+          ldmatrix_trans<83136>(v369, v370, v371, v372, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v337, v338, v339, v340, v369, v370, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v337, v338, v339, v340, v371, v372, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v373, v374, v375, v376;
+          ldmatrix_trans<83168>(v373, v374, v375, v376, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v337, v338, v339, v340, v373, v374, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v337, v338, v339, v340, v375, v376, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v377, v378, v379, v380;
+          ldmatrix_trans<87296>(v377, v378, v379, v380, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v341, v342, v343, v344, v377, v378, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v341, v342, v343, v344, v379, v380, out1_0, out1_1, out1_2, out1_3);
+          u32 v381, v382, v383, v384;
+          ldmatrix_trans<87328>(v381, v382, v383, v384, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v341, v342, v343, v344, v381, v382, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v341, v342, v343, v344, v383, v384, out3_0, out3_1, out3_2, out3_3);
+          u32 v385, v386, v387, v388;
+          ldmatrix_trans<87360>(v385, v386, v387, v388, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v341, v342, v343, v344, v385, v386, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v341, v342, v343, v344, v387, v388, out5_0, out5_1, out5_2, out5_3);
+          u32 v389, v390, v391, v392;
+          ldmatrix_trans<87392>(v389, v390, v391, v392, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v341, v342, v343, v344, v389, v390, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v341, v342, v343, v344, v391, v392, out7_0, out7_1, out7_2, out7_3);
+          u32 v393, v394, v395, v396;
+          ldmatrix_trans<87424>(v393, v394, v395, v396, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v341, v342, v343, v344, v393, v394, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v341, v342, v343, v344, v395, v396, out9_0, out9_1, out9_2, out9_3);
+          u32 v397, v398, v399, v400;
+          ldmatrix_trans<87456>(v397, v398, v399, v400, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v341, v342, v343, v344, v397, v398, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v341, v342, v343, v344, v399, v400, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v401, v402, v403, v404;
+          ldmatrix_trans<87488>(v401, v402, v403, v404, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v341, v342, v343, v344, v401, v402, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v341, v342, v343, v344, v403, v404, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v405, v406, v407, v408;
+          ldmatrix_trans<87520>(v405, v406, v407, v408, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v341, v342, v343, v344, v405, v406, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v341, v342, v343, v344, v407, v408, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v408 = row == 0;
-      const float v409 = v408 ? reference0 : reference1;
-      const float v410 = v408 ? sum0 : sum1;
-      const u32 v411 = shfl_xor(as_int(v410), 1);
-      const float v412 = v410 + as_float(v411);
-      const u32 v413 = shfl_xor(as_int(v412), 2);
-      const float total = v412 + as_float(v413);
-      const float v414 = v408 ? out0_0 : out0_2;
-      const float v415 = v408 ? out0_1 : out0_3;
-      const float v416 = v408 ? out1_0 : out1_2;
-      const float v417 = v408 ? out1_1 : out1_3;
-      const float v418 = v408 ? out2_0 : out2_2;
-      const float v419 = v408 ? out2_1 : out2_3;
-      const float v420 = v408 ? out3_0 : out3_2;
-      const float v421 = v408 ? out3_1 : out3_3;
-      const float v422 = v408 ? out4_0 : out4_2;
-      const float v423 = v408 ? out4_1 : out4_3;
-      const float v424 = v408 ? out5_0 : out5_2;
-      const float v425 = v408 ? out5_1 : out5_3;
-      const float v426 = v408 ? out6_0 : out6_2;
-      const float v427 = v408 ? out6_1 : out6_3;
-      const float v428 = v408 ? out7_0 : out7_2;
-      const float v429 = v408 ? out7_1 : out7_3;
-      const float v430 = v408 ? out8_0 : out8_2;
-      const float v431 = v408 ? out8_1 : out8_3;
-      const float v432 = v408 ? out9_0 : out9_2;
-      const float v433 = v408 ? out9_1 : out9_3;
-      const float v434 = v408 ? out10_0 : out10_2;
-      const float v435 = v408 ? out10_1 : out10_3;
-      const float v436 = v408 ? out11_0 : out11_2;
-      const float v437 = v408 ? out11_1 : out11_3;
-      const float v438 = v408 ? out12_0 : out12_2;
-      const float v439 = v408 ? out12_1 : out12_3;
-      const float v440 = v408 ? out13_0 : out13_2;
-      const float v441 = v408 ? out13_1 : out13_3;
-      const float v442 = v408 ? out14_0 : out14_2;
-      const float v443 = v408 ? out14_1 : out14_3;
-      const float v444 = v408 ? out15_0 : out15_2;
-      const float v445 = v408 ? out15_1 : out15_3;
+      const bool v409 = row == 0;
+      const float v410 = v409 ? reference0 : reference1;
+      const float v411 = v409 ? sum0 : sum1;
+      const u32 v412 = shfl_xor(as_int(v411), 1);
+      const float v413 = v411 + as_float(v412);
+      const u32 v414 = shfl_xor(as_int(v413), 2);
+      const float total = v413 + as_float(v414);
+      const float v415 = v409 ? out0_0 : out0_2;
+      const float v416 = v409 ? out0_1 : out0_3;
+      const float v417 = v409 ? out1_0 : out1_2;
+      const float v418 = v409 ? out1_1 : out1_3;
+      const float v419 = v409 ? out2_0 : out2_2;
+      const float v420 = v409 ? out2_1 : out2_3;
+      const float v421 = v409 ? out3_0 : out3_2;
+      const float v422 = v409 ? out3_1 : out3_3;
+      const float v423 = v409 ? out4_0 : out4_2;
+      const float v424 = v409 ? out4_1 : out4_3;
+      const float v425 = v409 ? out5_0 : out5_2;
+      const float v426 = v409 ? out5_1 : out5_3;
+      const float v427 = v409 ? out6_0 : out6_2;
+      const float v428 = v409 ? out6_1 : out6_3;
+      const float v429 = v409 ? out7_0 : out7_2;
+      const float v430 = v409 ? out7_1 : out7_3;
+      const float v431 = v409 ? out8_0 : out8_2;
+      const float v432 = v409 ? out8_1 : out8_3;
+      const float v433 = v409 ? out9_0 : out9_2;
+      const float v434 = v409 ? out9_1 : out9_3;
+      const float v435 = v409 ? out10_0 : out10_2;
+      const float v436 = v409 ? out10_1 : out10_3;
+      const float v437 = v409 ? out11_0 : out11_2;
+      const float v438 = v409 ? out11_1 : out11_3;
+      const float v439 = v409 ? out12_0 : out12_2;
+      const float v440 = v409 ? out12_1 : out12_3;
+      const float v441 = v409 ? out13_0 : out13_2;
+      const float v442 = v409 ? out13_1 : out13_3;
+      const float v443 = v409 ? out14_0 : out14_2;
+      const float v444 = v409 ? out14_1 : out14_3;
+      const float v445 = v409 ? out15_0 : out15_2;
+      const float v446 = v409 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v446 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v446, as_int(v414), as_int(v415));
-        store2<32>(v446, as_int(v416), as_int(v417));
-        store2<64>(v446, as_int(v418), as_int(v419));
-        store2<96>(v446, as_int(v420), as_int(v421));
-        store2<128>(v446, as_int(v422), as_int(v423));
-        store2<160>(v446, as_int(v424), as_int(v425));
-        store2<192>(v446, as_int(v426), as_int(v427));
-        store2<224>(v446, as_int(v428), as_int(v429));
-        store2<256>(v446, as_int(v430), as_int(v431));
-        store2<288>(v446, as_int(v432), as_int(v433));
-        store2<320>(v446, as_int(v434), as_int(v435));
-        store2<352>(v446, as_int(v436), as_int(v437));
-        store2<384>(v446, as_int(v438), as_int(v439));
-        store2<416>(v446, as_int(v440), as_int(v441));
-        store2<448>(v446, as_int(v442), as_int(v443));
-        store2<480>(v446, as_int(v444), as_int(v445));
+        char* v447 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v447, as_int(v415), as_int(v416));
+        store2<32>(v447, as_int(v417), as_int(v418));
+        store2<64>(v447, as_int(v419), as_int(v420));
+        store2<96>(v447, as_int(v421), as_int(v422));
+        store2<128>(v447, as_int(v423), as_int(v424));
+        store2<160>(v447, as_int(v425), as_int(v426));
+        store2<192>(v447, as_int(v427), as_int(v428));
+        store2<224>(v447, as_int(v429), as_int(v430));
+        store2<256>(v447, as_int(v431), as_int(v432));
+        store2<288>(v447, as_int(v433), as_int(v434));
+        store2<320>(v447, as_int(v435), as_int(v436));
+        store2<352>(v447, as_int(v437), as_int(v438));
+        store2<384>(v447, as_int(v439), as_int(v440));
+        store2<416>(v447, as_int(v441), as_int(v442));
+        store2<448>(v447, as_int(v443), as_int(v444));
+        store2<480>(v447, as_int(v445), as_int(v446));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v409), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v410), as_int(total));
         }
       }
     }

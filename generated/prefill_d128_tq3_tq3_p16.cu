@@ -324,856 +324,721 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq3_tq3_p16(
     const u32 v73 = load1<224>(v43);
     const u32 v74 = load1<240>(v41);
     const u32 v75 = load1<240>(v43);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v76 = warp >> 1;
-        const u32 v77 = recent_end - 1;
-        const u32 index = imin(first + 4 + v76, v77);
-        const bool v78 = int(index) < int(cold_end);
-        const u32 v79 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v80 = index + (v78 ? cold_shift : v79);
-        const u32 v81 = load1(tables + u64((v78 ? cold_table : exact_table) + v80) * 4);
-        const bool v82 = 0 <= int(first);
-        if (v82) {
-          barrier();
+    const u32 v76 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v76; int(first) < int(recent_end); first += 4) {
+      const u32 v77 = warp >> 1;
+      const u32 v78 = recent_end - 1;
+      const u32 index = imin(first + 4 + v77, v78);
+      const bool v79 = int(index) < int(cold_end);
+      const u32 v80 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v81 = index + (v79 ? cold_shift : v80);
+      const u32 v82 = load1(tables + u64((v79 ? cold_table : exact_table) + v81) * 4);
+      const bool v83 = 0 <= int(first);
+      if (v83) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v76, v77);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v83 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-              const u32 v84 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-              const u32 v85 = packed6 << 16;
-              const u32 v86 = packed6 & 0xffff0000;
-              const u32 v87 = v85 & 0x7f800000;
-              const u32 v88 = v87 - imin(imax(v87, 0x38800000u), 0x47000000u);
-              const float v89 = as_float(imin(v88, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v89, v89);
-              const float v90 = as_float(v85 - v88);
-              const u32 scale = pack_f16(v90, v90);
-              const u32 v91 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-              const u32 v92 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-              const u32 v93 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-              const u32 v94 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-              const u32 v95 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-              const u32 v96 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-              const u32 v97 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-              const u32 v98 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-              const u32 v99 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-              const u32 v100 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-              const u32 v101 = load_shared1((packed2 & 0x3f00) | column);
-              const u32 v102 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-              const u32 v103 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-              const u32 v104 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-              const u32 v105 = load_shared1(((packed3 << 8) & 0x3f00) | column);
-              const u32 v106 = load_shared1(((packed3 << 2) & 0x3f00) | column);
-              const u32 v107 = v86 & 0x7f800000;
-              const u32 v108 = v107 - imin(imax(v107, 0x38800000u), 0x47000000u);
-              const float v109 = as_float(imin(v108, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v109, v109);
-              const float v110 = as_float(v86 - v108);
-              const u32 scale_2 = pack_f16(v110, v110);
-              const u32 v111 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
-              const u32 v112 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
-              const u32 v113 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
-              const u32 v114 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
-              const u32 v115 = load_shared1(((packed4 << 4) & 0x3f00) | column);
-              const u32 v116 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
-              const u32 v117 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
-              const u32 v118 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
-              const u32 v119 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
-              const u32 v120 = load_shared1(((packed5 << 6) & 0x3f00) | column);
-              const u32 v121 = load_shared1((packed5 & 0x3f00) | column);
-              const u32 v122 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
-              const u32 v123 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
-              const u32 v124 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
-              const u32 corner = (v76 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<16384>(corner, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)));
-              store_shared2<16416>(corner, finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)));
-              store_shared2<16448>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
-              store_shared2<16480>(corner, finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)));
-              store_shared2<16512>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
-              store_shared2<16544>(corner, finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)));
-              store_shared2<16576>(corner, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)));
-              store_shared2<16608>(corner, finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)));
-              store_shared2<18560>(corner, finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)));
-              store_shared2<18592>(corner, finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
-              store_shared2<18624>(corner, finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)));
-              store_shared2<18656>(corner, finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
-              store_shared2<18688>(corner, finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
-              store_shared2<18720>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
-              store_shared2<18752>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
-              store_shared2<18784>(corner, finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v76 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<16384>(corner, packed0, packed1);
-              store_shared2<16416>(corner, packed2, packed3);
-              store_shared2<16448>(corner, packed4, packed5);
-              store_shared2<16480>(corner, packed6, packed7);
-              store_shared2<16512>(corner, packed8, packed9);
-              store_shared2<16544>(corner, packed10, packed11);
-              store_shared2<16576>(corner, packed12, packed13);
-              store_shared2<16608>(corner, packed14, packed15);
-              store_shared2<18560>(corner, packed16, packed17);
-              store_shared2<18592>(corner, packed18, packed19);
-              store_shared2<18624>(corner, packed20, packed21);
-              store_shared2<18656>(corner, packed22, packed23);
-              store_shared2<18688>(corner, packed24, packed25);
-              store_shared2<18720>(corner, packed26, packed27);
-              store_shared2<18752>(corner, packed28, packed29);
-              store_shared2<18784>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v76, v77);
-            const bool v125 = int(index_2) < int(cold_end);
-            if (v125) {
-              const u32 v126 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-              const u32 v127 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-              const u32 v128 = t * 2;
-              const u32 v129 = shfl(packed6, (v128 & 7) * 4);
-              const u32 v130 = v129 << 16;
-              const u32 v131 = v129 & 0xffff0000;
-              const u32 v132 = v130 & 0x7f800000;
-              const u32 v133 = v132 - imin(imax(v132, 0x38800000u), 0x47000000u);
-              const float v134 = as_float(imin(v133, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v134, v134);
-              const float v135 = as_float(v130 - v133);
-              const u32 scale = pack_f16(v135, v135);
-              const u32 v136 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-              const u32 v137 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-              const u32 v138 = shfl(packed6, ((v128 + 1) & 7) * 4);
-              const u32 v139 = v138 << 16;
-              const u32 v140 = v138 & 0xffff0000;
-              const u32 v141 = v139 & 0x7f800000;
-              const u32 v142 = v141 - imin(imax(v141, 0x38800000u), 0x47000000u);
-              const float v143 = as_float(imin(v142, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v143, v143);
-              const float v144 = as_float(v139 - v142);
-              const u32 scale_2 = pack_f16(v144, v144);
-              const u32 v145 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-              const u32 v146 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-              const u32 v147 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-              const u32 v148 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-              const u32 v149 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-              const u32 v150 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-              const u32 v151 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-              const u32 v152 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-              const u32 v153 = load_shared1((packed2 & 0x3f00) | column);
-              const u32 v154 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-              const u32 v155 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-              const u32 v156 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-              const u32 v157 = load_shared1(((packed3 << 8) & 0x3f00) | column);
-              const u32 v158 = load_shared1(((packed3 << 2) & 0x3f00) | column);
-              const u32 v159 = v131 & 0x7f800000;
-              const u32 v160 = v159 - imin(imax(v159, 0x38800000u), 0x47000000u);
-              const float v161 = as_float(imin(v160, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v161, v161);
-              const float v162 = as_float(v131 - v160);
-              const u32 scale_3 = pack_f16(v162, v162);
-              const u32 v163 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
-              const u32 v164 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
-              const u32 v165 = v140 & 0x7f800000;
-              const u32 v166 = v165 - imin(imax(v165, 0x38800000u), 0x47000000u);
-              const float v167 = as_float(imin(v166, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v167, v167);
-              const float v168 = as_float(v140 - v166);
-              const u32 scale_4 = pack_f16(v168, v168);
-              const u32 v169 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
-              const u32 v170 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
-              const u32 v171 = load_shared1(((packed4 << 4) & 0x3f00) | column);
-              const u32 v172 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
-              const u32 v173 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
-              const u32 v174 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
-              const u32 v175 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
-              const u32 v176 = load_shared1(((packed5 << 6) & 0x3f00) | column);
-              const u32 v177 = load_shared1((packed5 & 0x3f00) | column);
-              const u32 v178 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
-              const u32 v179 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
-              const u32 v180 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
-              const u32 corner = (v76 * 16 + v128) * 272 + g * 4 * 2;
-              store_shared2<33792>(corner, finite_f16(fma_f16(fma_f16(v126, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)));
-              store_shared2<34064>(corner, finite_f16(fma_f16(fma_f16(v136, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)));
-              store_shared2<33856>(corner, finite_f16(fma_f16(fma_f16(v145, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v146, power, 0), scale, 0)));
-              store_shared2<34128>(corner, finite_f16(fma_f16(fma_f16(v147, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v148, power_2, 0), scale_2, 0)));
-              store_shared2<33920>(corner, finite_f16(fma_f16(fma_f16(v149, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v150, power, 0), scale, 0)));
-              store_shared2<34192>(corner, finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v152, power_2, 0), scale_2, 0)));
-              store_shared2<33984>(corner, finite_f16(fma_f16(fma_f16(v153, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v154, power, 0), scale, 0)));
-              store_shared2<34256>(corner, finite_f16(fma_f16(fma_f16(v155, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v156, power_2, 0), scale_2, 0)));
-              store_shared2<35968>(corner, finite_f16(fma_f16(fma_f16(v157, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v158, power_3, 0), scale_3, 0)));
-              store_shared2<36240>(corner, finite_f16(fma_f16(fma_f16(v163, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v164, power_4, 0), scale_4, 0)));
-              store_shared2<36032>(corner, finite_f16(fma_f16(fma_f16(v169, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v170, power_3, 0), scale_3, 0)));
-              store_shared2<36304>(corner, finite_f16(fma_f16(fma_f16(v171, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v172, power_4, 0), scale_4, 0)));
-              store_shared2<36096>(corner, finite_f16(fma_f16(fma_f16(v173, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v174, power_3, 0), scale_3, 0)));
-              store_shared2<36368>(corner, finite_f16(fma_f16(fma_f16(v175, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v176, power_4, 0), scale_4, 0)));
-              store_shared2<36160>(corner, finite_f16(fma_f16(fma_f16(v177, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v178, power_3, 0), scale_3, 0)));
-              store_shared2<36432>(corner, finite_f16(fma_f16(fma_f16(v179, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v180, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v181 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v125 ? cold_shift : v181)) * 16;
-              const u32 v182 = t * 2;
-              const bool v183 = int(v182) < int(tokens);
-              const bool v184 = int(v182 + 1) < int(tokens);
-              const bool v185 = int(v182 + 8) < int(tokens);
-              const bool v186 = int(v182 + 9) < int(tokens);
-              const u32 corner = (v76 * 16 + v182) * 272 + g * 4 * 2;
-              store_shared2<33792>(corner, v183 ? packed0 : 0, v183 ? packed1 : 0);
-              store_shared2<34064>(corner, v184 ? packed2 : 0, v184 ? packed3 : 0);
-              store_shared2<33856>(corner, v183 ? packed4 : 0, v183 ? packed5 : 0);
-              store_shared2<34128>(corner, v184 ? packed6 : 0, v184 ? packed7 : 0);
-              store_shared2<33920>(corner, v183 ? packed8 : 0, v183 ? packed9 : 0);
-              store_shared2<34192>(corner, v184 ? packed10 : 0, v184 ? packed11 : 0);
-              store_shared2<33984>(corner, v183 ? packed12 : 0, v183 ? packed13 : 0);
-              store_shared2<34256>(corner, v184 ? packed14 : 0, v184 ? packed15 : 0);
-              store_shared2<35968>(corner, v185 ? packed16 : 0, v185 ? packed17 : 0);
-              store_shared2<36240>(corner, v186 ? packed18 : 0, v186 ? packed19 : 0);
-              store_shared2<36032>(corner, v185 ? packed20 : 0, v185 ? packed21 : 0);
-              store_shared2<36304>(corner, v186 ? packed22 : 0, v186 ? packed23 : 0);
-              store_shared2<36096>(corner, v185 ? packed24 : 0, v185 ? packed25 : 0);
-              store_shared2<36368>(corner, v186 ? packed26 : 0, v186 ? packed27 : 0);
-              store_shared2<36160>(corner, v185 ? packed28 : 0, v185 ? packed29 : 0);
-              store_shared2<36432>(corner, v186 ? packed30 : 0, v186 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v78) {
-            char* page = cold_first + u64(v81) * cold_stride;
-            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            load2<512>(packed4, packed5, page + u64(lane) * 8);
-            packed6 = load1<1536>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v77, v78);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v84 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+            const u32 v85 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+            const u32 v86 = packed6 << 16;
+            const u32 v87 = packed6 & 0xffff0000;
+            const u32 v88 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+            const u32 v89 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+            const u32 v90 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+            const u32 v91 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+            const u32 v92 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+            const u32 v93 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+            const u32 v94 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+            const u32 v95 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+            const u32 v96 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+            const u32 v97 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+            const u32 v98 = load_shared1((packed2 & 0x3f00) | column);
+            const u32 v99 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+            const u32 v100 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+            const u32 v101 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+            const u32 v102 = load_shared1(((packed3 << 8) & 0x3f00) | column);
+            const u32 v103 = load_shared1(((packed3 << 2) & 0x3f00) | column);
+            const u32 v104 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
+            const u32 v105 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
+            const u32 v106 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
+            const u32 v107 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
+            const u32 v108 = load_shared1(((packed4 << 4) & 0x3f00) | column);
+            const u32 v109 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
+            const u32 v110 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
+            const u32 v111 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
+            const u32 v112 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
+            const u32 v113 = load_shared1(((packed5 << 6) & 0x3f00) | column);
+            const u32 v114 = load_shared1((packed5 & 0x3f00) | column);
+            const u32 v115 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
+            const u32 v116 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
+            const u32 v117 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
+            const u32 v118 = v86 & 0x7f800000;
+            const u32 v119 = v118 - imin(imax(v118, 0x38800000u), 0x47000000u);
+            const float v120 = as_float(imin(v119, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v120, v120);
+            const float v121 = as_float(v86 - v119);
+            const u32 scale = pack_f16(v121, v121);
+            const u32 v122 = v87 & 0x7f800000;
+            const u32 v123 = v122 - imin(imax(v122, 0x38800000u), 0x47000000u);
+            const float v124 = as_float(imin(v123, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v124, v124);
+            const float v125 = as_float(v87 - v123);
+            const u32 scale_2 = pack_f16(v125, v125);
+            const u32 corner = (v77 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<16384>(corner, finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)));
+            store_shared2<16416>(corner, finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)));
+            store_shared2<16448>(corner, finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)));
+            store_shared2<16480>(corner, finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)));
+            store_shared2<16512>(corner, finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)));
+            store_shared2<16544>(corner, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)));
+            store_shared2<16576>(corner, finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)));
+            store_shared2<16608>(corner, finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)));
+            store_shared2<18560>(corner, finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)));
+            store_shared2<18592>(corner, finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)));
+            store_shared2<18624>(corner, finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)));
+            store_shared2<18656>(corner, finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)));
+            store_shared2<18688>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
+            store_shared2<18720>(corner, finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)));
+            store_shared2<18752>(corner, finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
+            store_shared2<18784>(corner, finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v81) * exact_stride;
-            char* v187 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v187);
-            load4<512>(packed4, packed5, packed6, packed7, v187);
-            load4<1024>(packed8, packed9, packed10, packed11, v187);
-            load4<1536>(packed12, packed13, packed14, packed15, v187);
-            load4<2048>(packed16, packed17, packed18, packed19, v187);
-            load4<2560>(packed20, packed21, packed22, packed23, v187);
-            load4<3072>(packed24, packed25, packed26, packed27, v187);
-            load4<3584>(packed28, packed29, packed30, packed31, v187);
+            const u32 corner = (v77 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<16384>(corner, packed0, packed1);
+            store_shared2<16416>(corner, packed2, packed3);
+            store_shared2<16448>(corner, packed4, packed5);
+            store_shared2<16480>(corner, packed6, packed7);
+            store_shared2<16512>(corner, packed8, packed9);
+            store_shared2<16544>(corner, packed10, packed11);
+            store_shared2<16576>(corner, packed12, packed13);
+            store_shared2<16608>(corner, packed14, packed15);
+            store_shared2<18560>(corner, packed16, packed17);
+            store_shared2<18592>(corner, packed18, packed19);
+            store_shared2<18624>(corner, packed20, packed21);
+            store_shared2<18656>(corner, packed22, packed23);
+            store_shared2<18688>(corner, packed24, packed25);
+            store_shared2<18720>(corner, packed26, packed27);
+            store_shared2<18752>(corner, packed28, packed29);
+            store_shared2<18784>(corner, packed30, packed31);
           }
         } else {
-          if (v78) {
-            char* page = cold_first + u64(v81) * cold_stride;
-            load4<768>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            load2<1280>(packed4, packed5, page + u64(lane) * 8);
-            packed6 = load1<1568>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v77, v78);
+          const bool v126 = int(index_2) < int(cold_end);
+          if (v126) {
+            const u32 v127 = t * 2;
+            const u32 v128 = shfl(packed6, (v127 & 7) * 4);
+            const u32 v129 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+            const u32 v130 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+            const u32 v131 = v128 << 16;
+            const u32 v132 = v128 & 0xffff0000;
+            const u32 v133 = shfl(packed6, ((v127 + 1) & 7) * 4);
+            const u32 v134 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+            const u32 v135 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+            const u32 v136 = v133 << 16;
+            const u32 v137 = v133 & 0xffff0000;
+            const u32 v138 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+            const u32 v139 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+            const u32 v140 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+            const u32 v141 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+            const u32 v142 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+            const u32 v143 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+            const u32 v144 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+            const u32 v145 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+            const u32 v146 = load_shared1((packed2 & 0x3f00) | column);
+            const u32 v147 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+            const u32 v148 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+            const u32 v149 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+            const u32 v150 = load_shared1(((packed3 << 8) & 0x3f00) | column);
+            const u32 v151 = load_shared1(((packed3 << 2) & 0x3f00) | column);
+            const u32 v152 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
+            const u32 v153 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
+            const u32 v154 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
+            const u32 v155 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
+            const u32 v156 = load_shared1(((packed4 << 4) & 0x3f00) | column);
+            const u32 v157 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
+            const u32 v158 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
+            const u32 v159 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
+            const u32 v160 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
+            const u32 v161 = load_shared1(((packed5 << 6) & 0x3f00) | column);
+            const u32 v162 = load_shared1((packed5 & 0x3f00) | column);
+            const u32 v163 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
+            const u32 v164 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
+            const u32 v165 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
+            const u32 v166 = v131 & 0x7f800000;
+            const u32 v167 = v166 - imin(imax(v166, 0x38800000u), 0x47000000u);
+            const float v168 = as_float(imin(v167, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v168, v168);
+            const float v169 = as_float(v131 - v167);
+            const u32 scale = pack_f16(v169, v169);
+            const u32 v170 = v136 & 0x7f800000;
+            const u32 v171 = v170 - imin(imax(v170, 0x38800000u), 0x47000000u);
+            const float v172 = as_float(imin(v171, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v172, v172);
+            const float v173 = as_float(v136 - v171);
+            const u32 scale_2 = pack_f16(v173, v173);
+            const u32 v174 = v132 & 0x7f800000;
+            const u32 v175 = v174 - imin(imax(v174, 0x38800000u), 0x47000000u);
+            const float v176 = as_float(imin(v175, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v176, v176);
+            const float v177 = as_float(v132 - v175);
+            const u32 scale_3 = pack_f16(v177, v177);
+            const u32 v178 = v137 & 0x7f800000;
+            const u32 v179 = v178 - imin(imax(v178, 0x38800000u), 0x47000000u);
+            const float v180 = as_float(imin(v179, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v180, v180);
+            const float v181 = as_float(v137 - v179);
+            const u32 scale_4 = pack_f16(v181, v181);
+            const u32 corner = (v77 * 16 + v127) * 272 + g * 4 * 2;
+            store_shared2<33792>(corner, finite_f16(fma_f16(fma_f16(v129, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v130, power, 0), scale, 0)));
+            store_shared2<34064>(corner, finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)));
+            store_shared2<33856>(corner, finite_f16(fma_f16(fma_f16(v138, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v139, power, 0), scale, 0)));
+            store_shared2<34128>(corner, finite_f16(fma_f16(fma_f16(v140, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v141, power_2, 0), scale_2, 0)));
+            store_shared2<33920>(corner, finite_f16(fma_f16(fma_f16(v142, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)));
+            store_shared2<34192>(corner, finite_f16(fma_f16(fma_f16(v144, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)));
+            store_shared2<33984>(corner, finite_f16(fma_f16(fma_f16(v146, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v147, power, 0), scale, 0)));
+            store_shared2<34256>(corner, finite_f16(fma_f16(fma_f16(v148, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)));
+            store_shared2<35968>(corner, finite_f16(fma_f16(fma_f16(v150, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v151, power_3, 0), scale_3, 0)));
+            store_shared2<36240>(corner, finite_f16(fma_f16(fma_f16(v152, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v153, power_4, 0), scale_4, 0)));
+            store_shared2<36032>(corner, finite_f16(fma_f16(fma_f16(v154, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v155, power_3, 0), scale_3, 0)));
+            store_shared2<36304>(corner, finite_f16(fma_f16(fma_f16(v156, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v157, power_4, 0), scale_4, 0)));
+            store_shared2<36096>(corner, finite_f16(fma_f16(fma_f16(v158, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v159, power_3, 0), scale_3, 0)));
+            store_shared2<36368>(corner, finite_f16(fma_f16(fma_f16(v160, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v161, power_4, 0), scale_4, 0)));
+            store_shared2<36160>(corner, finite_f16(fma_f16(fma_f16(v162, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v163, power_3, 0), scale_3, 0)));
+            store_shared2<36432>(corner, finite_f16(fma_f16(fma_f16(v164, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v165, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v81) * exact_stride;
-            char* v188 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v188);
-            load4<4608>(packed4, packed5, packed6, packed7, v188);
-            load4<5120>(packed8, packed9, packed10, packed11, v188);
-            load4<5632>(packed12, packed13, packed14, packed15, v188);
-            load4<6144>(packed16, packed17, packed18, packed19, v188);
-            load4<6656>(packed20, packed21, packed22, packed23, v188);
-            load4<7168>(packed24, packed25, packed26, packed27, v188);
-            load4<7680>(packed28, packed29, packed30, packed31, v188);
+            const u32 v182 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v126 ? cold_shift : v182)) * 16;
+            const u32 v183 = t * 2;
+            const bool v184 = int(v183) < int(tokens);
+            const bool v185 = int(v183 + 1) < int(tokens);
+            const bool v186 = int(v183 + 8) < int(tokens);
+            const bool v187 = int(v183 + 9) < int(tokens);
+            const u32 corner = (v77 * 16 + v183) * 272 + g * 4 * 2;
+            store_shared2<33792>(corner, v184 ? packed0 : 0, v184 ? packed1 : 0);
+            store_shared2<34064>(corner, v185 ? packed2 : 0, v185 ? packed3 : 0);
+            store_shared2<33856>(corner, v184 ? packed4 : 0, v184 ? packed5 : 0);
+            store_shared2<34128>(corner, v185 ? packed6 : 0, v185 ? packed7 : 0);
+            store_shared2<33920>(corner, v184 ? packed8 : 0, v184 ? packed9 : 0);
+            store_shared2<34192>(corner, v185 ? packed10 : 0, v185 ? packed11 : 0);
+            store_shared2<33984>(corner, v184 ? packed12 : 0, v184 ? packed13 : 0);
+            store_shared2<34256>(corner, v185 ? packed14 : 0, v185 ? packed15 : 0);
+            store_shared2<35968>(corner, v186 ? packed16 : 0, v186 ? packed17 : 0);
+            store_shared2<36240>(corner, v187 ? packed18 : 0, v187 ? packed19 : 0);
+            store_shared2<36032>(corner, v186 ? packed20 : 0, v186 ? packed21 : 0);
+            store_shared2<36304>(corner, v187 ? packed22 : 0, v187 ? packed23 : 0);
+            store_shared2<36096>(corner, v186 ? packed24 : 0, v186 ? packed25 : 0);
+            store_shared2<36368>(corner, v187 ? packed26 : 0, v187 ? packed27 : 0);
+            store_shared2<36160>(corner, v186 ? packed28 : 0, v186 ? packed29 : 0);
+            store_shared2<36432>(corner, v187 ? packed30 : 0, v187 ? packed31 : 0);
           }
         }
-        if (v82) {
-          const u32 v189 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v189); step += 2) {
-            // Scores: queries times keys.
-            const u32 v190 = lane >> 4;
-            const u32 v191 = step * 4352;
-            const u32 key_row = ((lane & 7) + v190 * 8) * 272 + ((lane >> 3) & 1) * 16 + v191;
-            u32 v192, v193, v194, v195;
-            ldmatrix<16384>(v192, v193, v194, v195, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v192, v193, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v194, v195, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v196, v197, v198, v199;
-            ldmatrix<20736>(v196, v197, v198, v199, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v196, v197, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v198, v199, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v200, v201, v202, v203;
-            ldmatrix<16416>(v200, v201, v202, v203, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v200, v201, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v202, v203, s1_0, s1_1, s1_2, s1_3);
-            u32 v204, v205, v206, v207;
-            ldmatrix<20768>(v204, v205, v206, v207, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v204, v205, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v206, v207, s3_0, s3_1, s3_2, s3_3);
-            u32 v208, v209, v210, v211;
-            ldmatrix<16448>(v208, v209, v210, v211, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v208, v209, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v210, v211, s1_0, s1_1, s1_2, s1_3);
-            u32 v212, v213, v214, v215;
-            ldmatrix<20800>(v212, v213, v214, v215, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v212, v213, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v214, v215, s3_0, s3_1, s3_2, s3_3);
-            u32 v216, v217, v218, v219;
-            ldmatrix<16480>(v216, v217, v218, v219, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v216, v217, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v218, v219, s1_0, s1_1, s1_2, s1_3);
-            u32 v220, v221, v222, v223;
-            ldmatrix<20832>(v220, v221, v222, v223, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v220, v221, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v222, v223, s3_0, s3_1, s3_2, s3_3);
-            u32 v224, v225, v226, v227;
-            ldmatrix<16512>(v224, v225, v226, v227, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v60, v61, v62, v63, v224, v225, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v60, v61, v62, v63, v226, v227, s1_0, s1_1, s1_2, s1_3);
-            u32 v228, v229, v230, v231;
-            ldmatrix<20864>(v228, v229, v230, v231, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v60, v61, v62, v63, v228, v229, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v60, v61, v62, v63, v230, v231, s3_0, s3_1, s3_2, s3_3);
-            u32 v232, v233, v234, v235;
-            ldmatrix<16544>(v232, v233, v234, v235, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v64, v65, v66, v67, v232, v233, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v64, v65, v66, v67, v234, v235, s1_0, s1_1, s1_2, s1_3);
-            u32 v236, v237, v238, v239;
-            ldmatrix<20896>(v236, v237, v238, v239, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v64, v65, v66, v67, v236, v237, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v64, v65, v66, v67, v238, v239, s3_0, s3_1, s3_2, s3_3);
-            u32 v240, v241, v242, v243;
-            ldmatrix<16576>(v240, v241, v242, v243, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v68, v69, v70, v71, v240, v241, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v68, v69, v70, v71, v242, v243, s1_0, s1_1, s1_2, s1_3);
-            u32 v244, v245, v246, v247;
-            ldmatrix<20928>(v244, v245, v246, v247, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v68, v69, v70, v71, v244, v245, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v68, v69, v70, v71, v246, v247, s3_0, s3_1, s3_2, s3_3);
-            u32 v248, v249, v250, v251;
-            ldmatrix<16608>(v248, v249, v250, v251, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v72, v73, v74, v75, v248, v249, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v72, v73, v74, v75, v250, v251, s1_0, s1_1, s1_2, s1_3);
-            u32 v252, v253, v254, v255;
-            ldmatrix<20960>(v252, v253, v254, v255, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v72, v73, v74, v75, v252, v253, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v72, v73, v74, v75, v254, v255, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v256 = rcp(softcap) * 2.88539f;
-              const float v257 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v256) + 1.0f), v257, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v256) + 1.0f), v257, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v256) + 1.0f), v257, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v256) + 1.0f), v257, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v256) + 1.0f), v257, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v256) + 1.0f), v257, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v256) + 1.0f), v257, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v256) + 1.0f), v257, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v256) + 1.0f), v257, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v256) + 1.0f), v257, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v256) + 1.0f), v257, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v256) + 1.0f), v257, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v256) + 1.0f), v257, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v256) + 1.0f), v257, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v256) + 1.0f), v257, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v256) + 1.0f), v257, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v258 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v258) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v259 = imin(imax(v29 - first_token, 0), 32);
-              const u32 v260 = t * 2;
-              const u32 v261 = 32 - ((v259 >> 3) * 2 + imin(imax((v259 & 7) - v260, 0), 2));
-              const u32 v262 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v263 = 32 - ((v262 >> 3) * 2 + imin(imax((v262 & 7) - v260, 0), 2));
-              const u32 v264 = funnel_shr(0xffffffffu, 0, v263);
-              const u32 v265 = sink_shift * 16;
-              const u32 v266 = v17 * 16;
-              const u32 v267 = v18 * 16;
-              const u32 v268 = imin(imax(imax(v266, v28) - v265 - first_token, 0), 32);
-              const u32 v269 = 32 - ((v268 >> 3) * 2 + imin(imax((v268 & 7) - v260, 0), 2));
-              const u32 v270 = imin(imax(imin(v267, v27) - v265 - first_token, 0), 32);
-              const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v260, 0), 2));
-              const u32 v272 = funnel_shr(0xffffffffu, 0, v271);
-              const u32 v273 = (funnel_shr(0xffffffffu, 0, v269) ^ 0xffffffff) & v272;
-              const u32 v274 = ((funnel_shr(0xffffffffu, 0, v261) ^ 0xffffffff) & v264) | v273;
-              const u32 v275 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v276 = 32 - ((v275 >> 3) * 2 + imin(imax((v275 & 7) - v260, 0), 2));
-              const u32 v277 = imin(imax(v37 - first_token, 0), 32);
-              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v260, 0), 2));
-              const u32 v279 = funnel_shr(0xffffffffu, 0, v278);
-              const u32 seen0 = v274 | ((funnel_shr(0xffffffffu, 0, v276) ^ 0xffffffff) & v279);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v280 = imin(imax(v24 - first_token, 0), 32);
-              const u32 v281 = 32 - ((v280 >> 3) * 2 + imin(imax((v280 & 7) - v260, 0), 2));
-              const u32 v282 = imin(imax(v26 - first_token, 0), 32);
-              const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v260, 0), 2));
-              const u32 v284 = funnel_shr(0xffffffffu, 0, v283);
-              const u32 v285 = imin(imax(imax(v266, v23) - v265 - first_token, 0), 32);
-              const u32 v286 = 32 - ((v285 >> 3) * 2 + imin(imax((v285 & 7) - v260, 0), 2));
-              const u32 v287 = imin(imax(imin(v267, v20) - v265 - first_token, 0), 32);
-              const u32 v288 = 32 - ((v287 >> 3) * 2 + imin(imax((v287 & 7) - v260, 0), 2));
-              const u32 v289 = funnel_shr(0xffffffffu, 0, v288);
-              const u32 v290 = (funnel_shr(0xffffffffu, 0, v286) ^ 0xffffffff) & v289;
-              const u32 v291 = ((funnel_shr(0xffffffffu, 0, v281) ^ 0xffffffff) & v284) | v290;
-              const u32 v292 = imin(imax(v33 - first_token, 0), 32);
-              const u32 v293 = 32 - ((v292 >> 3) * 2 + imin(imax((v292 & 7) - v260, 0), 2));
-              const u32 v294 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v295 = 32 - ((v294 >> 3) * 2 + imin(imax((v294 & 7) - v260, 0), 2));
-              const u32 v296 = funnel_shr(0xffffffffu, 0, v295);
-              const u32 seen1 = v291 | ((funnel_shr(0xffffffffu, 0, v293) ^ 0xffffffff) & v296);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v297 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v297);
-            const float v298 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v298);
-            const bool v299 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v299) {
-              // Raise the references.
-              const u32 v300 = shfl_xor(as_int(highest0), 1);
-              const float v301 = fmaxf(highest0, as_float(v300));
-              const u32 v302 = shfl_xor(as_int(v301), 2);
-              const float raised = fmaxf(fmaxf(v301, as_float(v302)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v303 = shfl_xor(as_int(highest1), 1);
-              const float v304 = fmaxf(highest1, as_float(v303));
-              const u32 v305 = shfl_xor(as_int(v304), 2);
-              const float raised_2 = fmaxf(fmaxf(v304, as_float(v305)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v306 = ex2(s0_0 - reference0);
-            const float v307 = ex2(s0_1 - reference0);
-            const float v308 = ex2(s1_0 - reference0);
-            const float v309 = ex2(s1_1 - reference0);
-            const float v310 = ex2(s2_0 - reference0);
-            const float v311 = ex2(s2_1 - reference0);
-            const float v312 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v306 + v307 + v308 + v309 + v310 + v311 + v312;
-            const float v313 = ex2(s3_1 - reference0);
-            sum0 += v313;
-            const float v314 = ex2(s0_2 - reference1);
-            const float v315 = ex2(s0_3 - reference1);
-            const float v316 = ex2(s1_2 - reference1);
-            const float v317 = ex2(s1_3 - reference1);
-            const float v318 = ex2(s2_2 - reference1);
-            const float v319 = ex2(s2_3 - reference1);
-            const float v320 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v314 + v315 + v316 + v317 + v318 + v319 + v320;
-            const float v321 = ex2(s3_3 - reference1);
-            sum1 += v321;
-            const u32 v322 = pack_f16(v306, v307);
-            const u32 v323 = pack_f16(v314, v315);
-            const u32 v324 = pack_f16(v308, v309);
-            const u32 v325 = pack_f16(v316, v317);
-            const u32 v326 = pack_f16(v310, v311);
-            const u32 v327 = pack_f16(v318, v319);
-            const u32 v328 = pack_f16(v312, v313);
-            const u32 v329 = pack_f16(v320, v321);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v190 * 16 + v191;
-            u32 v330, v331, v332, v333;
-            ldmatrix_trans<33792>(v330, v331, v332, v333, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v322, v323, v324, v325, v330, v331, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v322, v323, v324, v325, v332, v333, out1_0, out1_1, out1_2, out1_3);
-            u32 v334, v335, v336, v337;
-            ldmatrix_trans<33824>(v334, v335, v336, v337, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v322, v323, v324, v325, v334, v335, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v322, v323, v324, v325, v336, v337, out3_0, out3_1, out3_2, out3_3);
-            u32 v338, v339, v340, v341;
-            ldmatrix_trans<33856>(v338, v339, v340, v341, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v322, v323, v324, v325, v338, v339, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v322, v323, v324, v325, v340, v341, out5_0, out5_1, out5_2, out5_3);
-            u32 v342, v343, v344, v345;
-            ldmatrix_trans<33888>(v342, v343, v344, v345, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v322, v323, v324, v325, v342, v343, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v322, v323, v324, v325, v344, v345, out7_0, out7_1, out7_2, out7_3);
-            u32 v346, v347, v348, v349;
-            ldmatrix_trans<33920>(v346, v347, v348, v349, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v322, v323, v324, v325, v346, v347, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v322, v323, v324, v325, v348, v349, out9_0, out9_1, out9_2, out9_3);
-            u32 v350, v351, v352, v353;
-            ldmatrix_trans<33952>(v350, v351, v352, v353, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v322, v323, v324, v325, v350, v351, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v322, v323, v324, v325, v352, v353, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v354, v355, v356, v357;
-            ldmatrix_trans<33984>(v354, v355, v356, v357, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v322, v323, v324, v325, v354, v355, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v322, v323, v324, v325, v356, v357, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v358, v359, v360, v361;
-            ldmatrix_trans<34016>(v358, v359, v360, v361, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v322, v323, v324, v325, v358, v359, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v322, v323, v324, v325, v360, v361, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v362, v363, v364, v365;
-            ldmatrix_trans<38144>(v362, v363, v364, v365, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v326, v327, v328, v329, v362, v363, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v326, v327, v328, v329, v364, v365, out1_0, out1_1, out1_2, out1_3);
-            u32 v366, v367, v368, v369;
-            ldmatrix_trans<38176>(v366, v367, v368, v369, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v326, v327, v328, v329, v366, v367, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v326, v327, v328, v329, v368, v369, out3_0, out3_1, out3_2, out3_3);
-            u32 v370, v371, v372, v373;
-            ldmatrix_trans<38208>(v370, v371, v372, v373, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v326, v327, v328, v329, v370, v371, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v326, v327, v328, v329, v372, v373, out5_0, out5_1, out5_2, out5_3);
-            u32 v374, v375, v376, v377;
-            ldmatrix_trans<38240>(v374, v375, v376, v377, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v326, v327, v328, v329, v374, v375, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v326, v327, v328, v329, v376, v377, out7_0, out7_1, out7_2, out7_3);
-            u32 v378, v379, v380, v381;
-            ldmatrix_trans<38272>(v378, v379, v380, v381, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v326, v327, v328, v329, v378, v379, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v326, v327, v328, v329, v380, v381, out9_0, out9_1, out9_2, out9_3);
-            u32 v382, v383, v384, v385;
-            ldmatrix_trans<38304>(v382, v383, v384, v385, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v326, v327, v328, v329, v382, v383, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v326, v327, v328, v329, v384, v385, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v386, v387, v388, v389;
-            ldmatrix_trans<38336>(v386, v387, v388, v389, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v326, v327, v328, v329, v386, v387, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v326, v327, v328, v329, v388, v389, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v390, v391, v392, v393;
-            ldmatrix_trans<38368>(v390, v391, v392, v393, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v326, v327, v328, v329, v390, v391, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v326, v327, v328, v329, v392, v393, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v79) {
+          char* page = cold_first + u64(v82) * cold_stride;
+          load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          load2<512>(packed4, packed5, page + u64(lane) * 8);
+          packed6 = load1<1536>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v82) * exact_stride;
+          char* v188 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v188);
+          load4<512>(packed4, packed5, packed6, packed7, v188);
+          load4<1024>(packed8, packed9, packed10, packed11, v188);
+          load4<1536>(packed12, packed13, packed14, packed15, v188);
+          load4<2048>(packed16, packed17, packed18, packed19, v188);
+          load4<2560>(packed20, packed21, packed22, packed23, v188);
+          load4<3072>(packed24, packed25, packed26, packed27, v188);
+          load4<3584>(packed28, packed29, packed30, packed31, v188);
+        }
+      } else {
+        if (v79) {
+          char* page = cold_first + u64(v82) * cold_stride;
+          load4<768>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          load2<1280>(packed4, packed5, page + u64(lane) * 8);
+          packed6 = load1<1568>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v82) * exact_stride;
+          char* v189 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v189);
+          load4<4608>(packed4, packed5, packed6, packed7, v189);
+          load4<5120>(packed8, packed9, packed10, packed11, v189);
+          load4<5632>(packed12, packed13, packed14, packed15, v189);
+          load4<6144>(packed16, packed17, packed18, packed19, v189);
+          load4<6656>(packed20, packed21, packed22, packed23, v189);
+          load4<7168>(packed24, packed25, packed26, packed27, v189);
+          load4<7680>(packed28, packed29, packed30, packed31, v189);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v83) {
+        const u32 v190 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v190); step += 2) {
+          // Scores: queries times keys.
+          const u32 v191 = lane >> 4;
+          const u32 v192 = step * 4352;
+          const u32 key_row = ((lane & 7) + v191 * 8) * 272 + ((lane >> 3) & 1) * 16 + v192;
+          u32 v193, v194, v195, v196;
+          ldmatrix<16384>(v193, v194, v195, v196, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v193, v194, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v195, v196, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v197, v198, v199, v200;
+          ldmatrix<20736>(v197, v198, v199, v200, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v197, v198, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v199, v200, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v201, v202, v203, v204;
+          ldmatrix<16416>(v201, v202, v203, v204, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v201, v202, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v203, v204, s1_0, s1_1, s1_2, s1_3);
+          u32 v205, v206, v207, v208;
+          ldmatrix<20768>(v205, v206, v207, v208, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v205, v206, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v207, v208, s3_0, s3_1, s3_2, s3_3);
+          u32 v209, v210, v211, v212;
+          ldmatrix<16448>(v209, v210, v211, v212, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v209, v210, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v211, v212, s1_0, s1_1, s1_2, s1_3);
+          u32 v213, v214, v215, v216;
+          ldmatrix<20800>(v213, v214, v215, v216, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v213, v214, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v215, v216, s3_0, s3_1, s3_2, s3_3);
+          u32 v217, v218, v219, v220;
+          ldmatrix<16480>(v217, v218, v219, v220, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v217, v218, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v219, v220, s1_0, s1_1, s1_2, s1_3);
+          u32 v221, v222, v223, v224;
+          ldmatrix<20832>(v221, v222, v223, v224, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v221, v222, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v223, v224, s3_0, s3_1, s3_2, s3_3);
+          u32 v225, v226, v227, v228;
+          ldmatrix<16512>(v225, v226, v227, v228, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v60, v61, v62, v63, v225, v226, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v60, v61, v62, v63, v227, v228, s1_0, s1_1, s1_2, s1_3);
+          u32 v229, v230, v231, v232;
+          ldmatrix<20864>(v229, v230, v231, v232, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v60, v61, v62, v63, v229, v230, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v60, v61, v62, v63, v231, v232, s3_0, s3_1, s3_2, s3_3);
+          u32 v233, v234, v235, v236;
+          ldmatrix<16544>(v233, v234, v235, v236, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v64, v65, v66, v67, v233, v234, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v64, v65, v66, v67, v235, v236, s1_0, s1_1, s1_2, s1_3);
+          u32 v237, v238, v239, v240;
+          ldmatrix<20896>(v237, v238, v239, v240, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v64, v65, v66, v67, v237, v238, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v64, v65, v66, v67, v239, v240, s3_0, s3_1, s3_2, s3_3);
+          u32 v241, v242, v243, v244;
+          ldmatrix<16576>(v241, v242, v243, v244, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v68, v69, v70, v71, v241, v242, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v68, v69, v70, v71, v243, v244, s1_0, s1_1, s1_2, s1_3);
+          u32 v245, v246, v247, v248;
+          ldmatrix<20928>(v245, v246, v247, v248, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v68, v69, v70, v71, v245, v246, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v68, v69, v70, v71, v247, v248, s3_0, s3_1, s3_2, s3_3);
+          u32 v249, v250, v251, v252;
+          ldmatrix<16608>(v249, v250, v251, v252, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v72, v73, v74, v75, v249, v250, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v72, v73, v74, v75, v251, v252, s1_0, s1_1, s1_2, s1_3);
+          u32 v253, v254, v255, v256;
+          ldmatrix<20960>(v253, v254, v255, v256, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v72, v73, v74, v75, v253, v254, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v72, v73, v74, v75, v255, v256, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v257 = rcp(softcap) * 2.88539f;
+            const float v258 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v257) + 1.0f), v258, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v257) + 1.0f), v258, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v257) + 1.0f), v258, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v257) + 1.0f), v258, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v257) + 1.0f), v258, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v257) + 1.0f), v258, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v257) + 1.0f), v258, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v257) + 1.0f), v258, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v257) + 1.0f), v258, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v257) + 1.0f), v258, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v257) + 1.0f), v258, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v257) + 1.0f), v258, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v257) + 1.0f), v258, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v257) + 1.0f), v258, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v257) + 1.0f), v258, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v257) + 1.0f), v258, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v259 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v259) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v260 = imin(imax(v29 - first_token, 0), 32);
+            const u32 v261 = t * 2;
+            const u32 v262 = 32 - ((v260 >> 3) * 2 + imin(imax((v260 & 7) - v261, 0), 2));
+            const u32 v263 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v264 = 32 - ((v263 >> 3) * 2 + imin(imax((v263 & 7) - v261, 0), 2));
+            const u32 v265 = funnel_shr(0xffffffffu, 0, v264);
+            const u32 v266 = sink_shift * 16;
+            const u32 v267 = v17 * 16;
+            const u32 v268 = v18 * 16;
+            const u32 v269 = imin(imax(imax(v267, v28) - v266 - first_token, 0), 32);
+            const u32 v270 = 32 - ((v269 >> 3) * 2 + imin(imax((v269 & 7) - v261, 0), 2));
+            const u32 v271 = imin(imax(imin(v268, v27) - v266 - first_token, 0), 32);
+            const u32 v272 = 32 - ((v271 >> 3) * 2 + imin(imax((v271 & 7) - v261, 0), 2));
+            const u32 v273 = funnel_shr(0xffffffffu, 0, v272);
+            const u32 v274 = (funnel_shr(0xffffffffu, 0, v270) ^ 0xffffffff) & v273;
+            const u32 v275 = ((funnel_shr(0xffffffffu, 0, v262) ^ 0xffffffff) & v265) | v274;
+            const u32 v276 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v277 = 32 - ((v276 >> 3) * 2 + imin(imax((v276 & 7) - v261, 0), 2));
+            const u32 v278 = imin(imax(v37 - first_token, 0), 32);
+            const u32 v279 = 32 - ((v278 >> 3) * 2 + imin(imax((v278 & 7) - v261, 0), 2));
+            const u32 v280 = funnel_shr(0xffffffffu, 0, v279);
+            const u32 seen0 = v275 | ((funnel_shr(0xffffffffu, 0, v277) ^ 0xffffffff) & v280);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v281 = imin(imax(v24 - first_token, 0), 32);
+            const u32 v282 = 32 - ((v281 >> 3) * 2 + imin(imax((v281 & 7) - v261, 0), 2));
+            const u32 v283 = imin(imax(v26 - first_token, 0), 32);
+            const u32 v284 = 32 - ((v283 >> 3) * 2 + imin(imax((v283 & 7) - v261, 0), 2));
+            const u32 v285 = funnel_shr(0xffffffffu, 0, v284);
+            const u32 v286 = imin(imax(imax(v267, v23) - v266 - first_token, 0), 32);
+            const u32 v287 = 32 - ((v286 >> 3) * 2 + imin(imax((v286 & 7) - v261, 0), 2));
+            const u32 v288 = imin(imax(imin(v268, v20) - v266 - first_token, 0), 32);
+            const u32 v289 = 32 - ((v288 >> 3) * 2 + imin(imax((v288 & 7) - v261, 0), 2));
+            const u32 v290 = funnel_shr(0xffffffffu, 0, v289);
+            const u32 v291 = (funnel_shr(0xffffffffu, 0, v287) ^ 0xffffffff) & v290;
+            const u32 v292 = ((funnel_shr(0xffffffffu, 0, v282) ^ 0xffffffff) & v285) | v291;
+            const u32 v293 = imin(imax(v33 - first_token, 0), 32);
+            const u32 v294 = 32 - ((v293 >> 3) * 2 + imin(imax((v293 & 7) - v261, 0), 2));
+            const u32 v295 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v296 = 32 - ((v295 >> 3) * 2 + imin(imax((v295 & 7) - v261, 0), 2));
+            const u32 v297 = funnel_shr(0xffffffffu, 0, v296);
+            const u32 seen1 = v292 | ((funnel_shr(0xffffffffu, 0, v294) ^ 0xffffffff) & v297);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v298 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v298);
+          const float v299 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v299);
+          const bool v300 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v300) {
+            // Raise the references.
+            const u32 v301 = shfl_xor(as_int(highest0), 1);
+            const float v302 = fmaxf(highest0, as_float(v301));
+            const u32 v303 = shfl_xor(as_int(v302), 2);
+            const float raised = fmaxf(fmaxf(v302, as_float(v303)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v304 = shfl_xor(as_int(highest1), 1);
+            const float v305 = fmaxf(highest1, as_float(v304));
+            const u32 v306 = shfl_xor(as_int(v305), 2);
+            const float raised_2 = fmaxf(fmaxf(v305, as_float(v306)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v307 = ex2(s0_0 - reference0);
+          const float v308 = ex2(s0_1 - reference0);
+          const float v309 = ex2(s1_0 - reference0);
+          const float v310 = ex2(s1_1 - reference0);
+          const float v311 = ex2(s2_0 - reference0);
+          const float v312 = ex2(s2_1 - reference0);
+          const float v313 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v307 + v308 + v309 + v310 + v311 + v312 + v313;
+          const float v314 = ex2(s3_1 - reference0);
+          sum0 += v314;
+          const float v315 = ex2(s0_2 - reference1);
+          const float v316 = ex2(s0_3 - reference1);
+          const float v317 = ex2(s1_2 - reference1);
+          const float v318 = ex2(s1_3 - reference1);
+          const float v319 = ex2(s2_2 - reference1);
+          const float v320 = ex2(s2_3 - reference1);
+          const float v321 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v315 + v316 + v317 + v318 + v319 + v320 + v321;
+          const float v322 = ex2(s3_3 - reference1);
+          sum1 += v322;
+          const u32 v323 = pack_f16(v307, v308);
+          const u32 v324 = pack_f16(v315, v316);
+          const u32 v325 = pack_f16(v309, v310);
+          const u32 v326 = pack_f16(v317, v318);
+          const u32 v327 = pack_f16(v311, v312);
+          const u32 v328 = pack_f16(v319, v320);
+          const u32 v329 = pack_f16(v313, v314);
+          const u32 v330 = pack_f16(v321, v322);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v191 * 16 + v192;
+          u32 v331, v332, v333, v334;
+          ldmatrix_trans<33792>(v331, v332, v333, v334, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v323, v324, v325, v326, v331, v332, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v323, v324, v325, v326, v333, v334, out1_0, out1_1, out1_2, out1_3);
+          u32 v335, v336, v337, v338;
+          ldmatrix_trans<33824>(v335, v336, v337, v338, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v323, v324, v325, v326, v335, v336, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v323, v324, v325, v326, v337, v338, out3_0, out3_1, out3_2, out3_3);
+          u32 v339, v340, v341, v342;
+          ldmatrix_trans<33856>(v339, v340, v341, v342, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v323, v324, v325, v326, v339, v340, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v323, v324, v325, v326, v341, v342, out5_0, out5_1, out5_2, out5_3);
+          u32 v343, v344, v345, v346;
+          ldmatrix_trans<33888>(v343, v344, v345, v346, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v323, v324, v325, v326, v343, v344, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v323, v324, v325, v326, v345, v346, out7_0, out7_1, out7_2, out7_3);
+          u32 v347, v348, v349, v350;
+          ldmatrix_trans<33920>(v347, v348, v349, v350, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v323, v324, v325, v326, v347, v348, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v323, v324, v325, v326, v349, v350, out9_0, out9_1, out9_2, out9_3);
+          u32 v351, v352, v353, v354;
+          ldmatrix_trans<33952>(v351, v352, v353, v354, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v323, v324, v325, v326, v351, v352, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v323, v324, v325, v326, v353, v354, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v355, v356, v357, v358;
+          ldmatrix_trans<33984>(v355, v356, v357, v358, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v323, v324, v325, v326, v355, v356, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v323, v324, v325, v326, v357, v358, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v359, v360, v361, v362;
+          ldmatrix_trans<34016>(v359, v360, v361, v362, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v323, v324, v325, v326, v359, v360, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v323, v324, v325, v326, v361, v362, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v363, v364, v365, v366;
+          ldmatrix_trans<38144>(v363, v364, v365, v366, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v327, v328, v329, v330, v363, v364, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v327, v328, v329, v330, v365, v366, out1_0, out1_1, out1_2, out1_3);
+          u32 v367, v368, v369, v370;
+          ldmatrix_trans<38176>(v367, v368, v369, v370, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v327, v328, v329, v330, v367, v368, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v327, v328, v329, v330, v369, v370, out3_0, out3_1, out3_2, out3_3);
+          u32 v371, v372, v373, v374;
+          ldmatrix_trans<38208>(v371, v372, v373, v374, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v327, v328, v329, v330, v371, v372, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v327, v328, v329, v330, v373, v374, out5_0, out5_1, out5_2, out5_3);
+          u32 v375, v376, v377, v378;
+          ldmatrix_trans<38240>(v375, v376, v377, v378, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v327, v328, v329, v330, v375, v376, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v327, v328, v329, v330, v377, v378, out7_0, out7_1, out7_2, out7_3);
+          u32 v379, v380, v381, v382;
+          ldmatrix_trans<38272>(v379, v380, v381, v382, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v327, v328, v329, v330, v379, v380, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v327, v328, v329, v330, v381, v382, out9_0, out9_1, out9_2, out9_3);
+          u32 v383, v384, v385, v386;
+          ldmatrix_trans<38304>(v383, v384, v385, v386, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v327, v328, v329, v330, v383, v384, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v327, v328, v329, v330, v385, v386, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v387, v388, v389, v390;
+          ldmatrix_trans<38336>(v387, v388, v389, v390, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v327, v328, v329, v330, v387, v388, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v327, v328, v329, v330, v389, v390, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v391, v392, v393, v394;
+          ldmatrix_trans<38368>(v391, v392, v393, v394, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v327, v328, v329, v330, v391, v392, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v327, v328, v329, v330, v393, v394, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v394 = row == 0;
-      const float v395 = v394 ? reference0 : reference1;
-      const float v396 = v394 ? sum0 : sum1;
-      const u32 v397 = shfl_xor(as_int(v396), 1);
-      const float v398 = v396 + as_float(v397);
-      const u32 v399 = shfl_xor(as_int(v398), 2);
-      const float total = v398 + as_float(v399);
-      const float v400 = v394 ? out0_0 : out0_2;
-      const float v401 = v394 ? out0_1 : out0_3;
-      const float v402 = v394 ? out1_0 : out1_2;
-      const float v403 = v394 ? out1_1 : out1_3;
-      const float v404 = v394 ? out2_0 : out2_2;
-      const float v405 = v394 ? out2_1 : out2_3;
-      const float v406 = v394 ? out3_0 : out3_2;
-      const float v407 = v394 ? out3_1 : out3_3;
-      const float v408 = v394 ? out4_0 : out4_2;
-      const float v409 = v394 ? out4_1 : out4_3;
-      const float v410 = v394 ? out5_0 : out5_2;
-      const float v411 = v394 ? out5_1 : out5_3;
-      const float v412 = v394 ? out6_0 : out6_2;
-      const float v413 = v394 ? out6_1 : out6_3;
-      const float v414 = v394 ? out7_0 : out7_2;
-      const float v415 = v394 ? out7_1 : out7_3;
-      const float v416 = v394 ? out8_0 : out8_2;
-      const float v417 = v394 ? out8_1 : out8_3;
-      const float v418 = v394 ? out9_0 : out9_2;
-      const float v419 = v394 ? out9_1 : out9_3;
-      const float v420 = v394 ? out10_0 : out10_2;
-      const float v421 = v394 ? out10_1 : out10_3;
-      const float v422 = v394 ? out11_0 : out11_2;
-      const float v423 = v394 ? out11_1 : out11_3;
-      const float v424 = v394 ? out12_0 : out12_2;
-      const float v425 = v394 ? out12_1 : out12_3;
-      const float v426 = v394 ? out13_0 : out13_2;
-      const float v427 = v394 ? out13_1 : out13_3;
-      const float v428 = v394 ? out14_0 : out14_2;
-      const float v429 = v394 ? out14_1 : out14_3;
-      const float v430 = v394 ? out15_0 : out15_2;
-      const float v431 = v394 ? out15_1 : out15_3;
+      const bool v395 = row == 0;
+      const float v396 = v395 ? reference0 : reference1;
+      const float v397 = v395 ? sum0 : sum1;
+      const u32 v398 = shfl_xor(as_int(v397), 1);
+      const float v399 = v397 + as_float(v398);
+      const u32 v400 = shfl_xor(as_int(v399), 2);
+      const float total = v399 + as_float(v400);
+      const float v401 = v395 ? out0_0 : out0_2;
+      const float v402 = v395 ? out0_1 : out0_3;
+      const float v403 = v395 ? out1_0 : out1_2;
+      const float v404 = v395 ? out1_1 : out1_3;
+      const float v405 = v395 ? out2_0 : out2_2;
+      const float v406 = v395 ? out2_1 : out2_3;
+      const float v407 = v395 ? out3_0 : out3_2;
+      const float v408 = v395 ? out3_1 : out3_3;
+      const float v409 = v395 ? out4_0 : out4_2;
+      const float v410 = v395 ? out4_1 : out4_3;
+      const float v411 = v395 ? out5_0 : out5_2;
+      const float v412 = v395 ? out5_1 : out5_3;
+      const float v413 = v395 ? out6_0 : out6_2;
+      const float v414 = v395 ? out6_1 : out6_3;
+      const float v415 = v395 ? out7_0 : out7_2;
+      const float v416 = v395 ? out7_1 : out7_3;
+      const float v417 = v395 ? out8_0 : out8_2;
+      const float v418 = v395 ? out8_1 : out8_3;
+      const float v419 = v395 ? out9_0 : out9_2;
+      const float v420 = v395 ? out9_1 : out9_3;
+      const float v421 = v395 ? out10_0 : out10_2;
+      const float v422 = v395 ? out10_1 : out10_3;
+      const float v423 = v395 ? out11_0 : out11_2;
+      const float v424 = v395 ? out11_1 : out11_3;
+      const float v425 = v395 ? out12_0 : out12_2;
+      const float v426 = v395 ? out12_1 : out12_3;
+      const float v427 = v395 ? out13_0 : out13_2;
+      const float v428 = v395 ? out13_1 : out13_3;
+      const float v429 = v395 ? out14_0 : out14_2;
+      const float v430 = v395 ? out14_1 : out14_3;
+      const float v431 = v395 ? out15_0 : out15_2;
+      const float v432 = v395 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v432 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v432, as_int(v400), as_int(v401));
-        store2<32>(v432, as_int(v402), as_int(v403));
-        store2<64>(v432, as_int(v404), as_int(v405));
-        store2<96>(v432, as_int(v406), as_int(v407));
-        store2<128>(v432, as_int(v408), as_int(v409));
-        store2<160>(v432, as_int(v410), as_int(v411));
-        store2<192>(v432, as_int(v412), as_int(v413));
-        store2<224>(v432, as_int(v414), as_int(v415));
-        store2<256>(v432, as_int(v416), as_int(v417));
-        store2<288>(v432, as_int(v418), as_int(v419));
-        store2<320>(v432, as_int(v420), as_int(v421));
-        store2<352>(v432, as_int(v422), as_int(v423));
-        store2<384>(v432, as_int(v424), as_int(v425));
-        store2<416>(v432, as_int(v426), as_int(v427));
-        store2<448>(v432, as_int(v428), as_int(v429));
-        store2<480>(v432, as_int(v430), as_int(v431));
+        char* v433 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v433, as_int(v401), as_int(v402));
+        store2<32>(v433, as_int(v403), as_int(v404));
+        store2<64>(v433, as_int(v405), as_int(v406));
+        store2<96>(v433, as_int(v407), as_int(v408));
+        store2<128>(v433, as_int(v409), as_int(v410));
+        store2<160>(v433, as_int(v411), as_int(v412));
+        store2<192>(v433, as_int(v413), as_int(v414));
+        store2<224>(v433, as_int(v415), as_int(v416));
+        store2<256>(v433, as_int(v417), as_int(v418));
+        store2<288>(v433, as_int(v419), as_int(v420));
+        store2<320>(v433, as_int(v421), as_int(v422));
+        store2<352>(v433, as_int(v423), as_int(v424));
+        store2<384>(v433, as_int(v425), as_int(v426));
+        store2<416>(v433, as_int(v427), as_int(v428));
+        store2<448>(v433, as_int(v429), as_int(v430));
+        store2<480>(v433, as_int(v431), as_int(v432));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v395), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v396), as_int(total));
         }
       }
     }

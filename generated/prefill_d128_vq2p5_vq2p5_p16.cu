@@ -310,856 +310,721 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2p5_vq2p5_p1
     const u32 v70 = load1<224>(v40);
     const u32 v71 = load1<240>(v38);
     const u32 v72 = load1<240>(v40);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v73 = warp >> 1;
-        const u32 v74 = recent_end - 1;
-        const u32 index = imin(first + 4 + v73, v74);
-        const bool v75 = int(index) < int(cold_end);
-        const u32 v76 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v77 = index + (v75 ? cold_shift : v76);
-        const u32 v78 = load1(tables + u64((v75 ? cold_table : exact_table) + v77) * 4);
-        const bool v79 = 0 <= int(first);
-        if (v79) {
-          barrier();
+    const u32 v73 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v73; int(first) < int(recent_end); first += 4) {
+      const u32 v74 = warp >> 1;
+      const u32 v75 = recent_end - 1;
+      const u32 index = imin(first + 4 + v74, v75);
+      const bool v76 = int(index) < int(cold_end);
+      const u32 v77 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v78 = index + (v76 ? cold_shift : v77);
+      const u32 v79 = load1(tables + u64((v76 ? cold_table : exact_table) + v78) * 4);
+      const bool v80 = 0 <= int(first);
+      if (v80) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v73, v74);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v80 = load_shared1(((packed0 << 8) & 0x1f00) | column);
-              const u32 v81 = load_shared1(((packed0 << 3) & 0x1f00) | column);
-              const u32 v82 = packed5 << 16;
-              const u32 v83 = packed5 & 0xffff0000;
-              const u32 v84 = v82 & 0x7f800000;
-              const u32 v85 = v84 - imin(imax(v84, 0x38800000u), 0x47000000u);
-              const float v86 = as_float(imin(v85, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v86, v86);
-              const float v87 = as_float(v82 - v85);
-              const u32 scale = pack_f16(v87, v87);
-              const u32 v88 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
-              const u32 v89 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
-              const u32 v90 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
-              const u32 v91 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
-              const u32 v92 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-              const u32 v93 = load_shared1(((packed1 << 5) & 0x1f00) | column);
-              const u32 v94 = load_shared1((packed1 & 0x1f00) | column);
-              const u32 v95 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
-              const u32 v96 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
-              const u32 v97 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
-              const u32 v98 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
-              const u32 v99 = load_shared1(((packed2 << 7) & 0x1f00) | column);
-              const u32 v100 = load_shared1(((packed2 << 2) & 0x1f00) | column);
-              const u32 v101 = load_shared1(((packed2 >> 3) & 0x1f00) | column);
-              const u32 v102 = load_shared1(((packed2 >> 8) & 0x1f00) | column);
-              const u32 v103 = load_shared1(((packed2 >> 13) & 0x1f00) | column);
-              const u32 v104 = v83 & 0x7f800000;
-              const u32 v105 = v104 - imin(imax(v104, 0x38800000u), 0x47000000u);
-              const float v106 = as_float(imin(v105, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v106, v106);
-              const float v107 = as_float(v83 - v105);
-              const u32 scale_2 = pack_f16(v107, v107);
-              const u32 v108 = load_shared1(((packed2 >> 18) & 0x1f00) | column);
-              const u32 v109 = load_shared1((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
-              const u32 v110 = load_shared1(((packed3 << 4) & 0x1f00) | column);
-              const u32 v111 = load_shared1(((packed3 >> 1) & 0x1f00) | column);
-              const u32 v112 = load_shared1(((packed3 >> 6) & 0x1f00) | column);
-              const u32 v113 = load_shared1(((packed3 >> 11) & 0x1f00) | column);
-              const u32 v114 = load_shared1(((packed3 >> 16) & 0x1f00) | column);
-              const u32 v115 = load_shared1((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
-              const u32 v116 = load_shared1(((packed4 << 6) & 0x1f00) | column);
-              const u32 v117 = load_shared1(((packed4 << 1) & 0x1f00) | column);
-              const u32 v118 = load_shared1(((packed4 >> 4) & 0x1f00) | column);
-              const u32 v119 = load_shared1(((packed4 >> 9) & 0x1f00) | column);
-              const u32 v120 = load_shared1(((packed4 >> 14) & 0x1f00) | column);
-              const u32 v121 = load_shared1(((packed4 >> 19) & 0x1f00) | column);
-              const u32 corner = (v73 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<8192>(corner, finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)));
-              store_shared2<8224>(corner, finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)));
-              store_shared2<8256>(corner, finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)));
-              store_shared2<8288>(corner, finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)));
-              store_shared2<8320>(corner, finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)));
-              store_shared2<8352>(corner, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)));
-              store_shared2<8384>(corner, finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)));
-              store_shared2<8416>(corner, finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)));
-              store_shared2<10368>(corner, finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)));
-              store_shared2<10400>(corner, finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)));
-              store_shared2<10432>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
-              store_shared2<10464>(corner, finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)));
-              store_shared2<10496>(corner, finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
-              store_shared2<10528>(corner, finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)));
-              store_shared2<10560>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
-              store_shared2<10592>(corner, finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v73 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<8192>(corner, packed0, packed1);
-              store_shared2<8224>(corner, packed2, packed3);
-              store_shared2<8256>(corner, packed4, packed5);
-              store_shared2<8288>(corner, packed6, packed7);
-              store_shared2<8320>(corner, packed8, packed9);
-              store_shared2<8352>(corner, packed10, packed11);
-              store_shared2<8384>(corner, packed12, packed13);
-              store_shared2<8416>(corner, packed14, packed15);
-              store_shared2<10368>(corner, packed16, packed17);
-              store_shared2<10400>(corner, packed18, packed19);
-              store_shared2<10432>(corner, packed20, packed21);
-              store_shared2<10464>(corner, packed22, packed23);
-              store_shared2<10496>(corner, packed24, packed25);
-              store_shared2<10528>(corner, packed26, packed27);
-              store_shared2<10560>(corner, packed28, packed29);
-              store_shared2<10592>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v73, v74);
-            const bool v122 = int(index_2) < int(cold_end);
-            if (v122) {
-              const u32 v123 = load_shared1(((packed0 << 8) & 0x1f00) | column);
-              const u32 v124 = load_shared1(((packed0 << 3) & 0x1f00) | column);
-              const u32 v125 = t * 2;
-              const u32 v126 = shfl(packed5, (v125 & 7) * 4);
-              const u32 v127 = v126 << 16;
-              const u32 v128 = v126 & 0xffff0000;
-              const u32 v129 = v127 & 0x7f800000;
-              const u32 v130 = v129 - imin(imax(v129, 0x38800000u), 0x47000000u);
-              const float v131 = as_float(imin(v130, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v131, v131);
-              const float v132 = as_float(v127 - v130);
-              const u32 scale = pack_f16(v132, v132);
-              const u32 v133 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
-              const u32 v134 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
-              const u32 v135 = shfl(packed5, ((v125 + 1) & 7) * 4);
-              const u32 v136 = v135 << 16;
-              const u32 v137 = v135 & 0xffff0000;
-              const u32 v138 = v136 & 0x7f800000;
-              const u32 v139 = v138 - imin(imax(v138, 0x38800000u), 0x47000000u);
-              const float v140 = as_float(imin(v139, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v140, v140);
-              const float v141 = as_float(v136 - v139);
-              const u32 scale_2 = pack_f16(v141, v141);
-              const u32 v142 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
-              const u32 v143 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
-              const u32 v144 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-              const u32 v145 = load_shared1(((packed1 << 5) & 0x1f00) | column);
-              const u32 v146 = load_shared1((packed1 & 0x1f00) | column);
-              const u32 v147 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
-              const u32 v148 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
-              const u32 v149 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
-              const u32 v150 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
-              const u32 v151 = load_shared1(((packed2 << 7) & 0x1f00) | column);
-              const u32 v152 = load_shared1(((packed2 << 2) & 0x1f00) | column);
-              const u32 v153 = load_shared1(((packed2 >> 3) & 0x1f00) | column);
-              const u32 v154 = load_shared1(((packed2 >> 8) & 0x1f00) | column);
-              const u32 v155 = load_shared1(((packed2 >> 13) & 0x1f00) | column);
-              const u32 v156 = v128 & 0x7f800000;
-              const u32 v157 = v156 - imin(imax(v156, 0x38800000u), 0x47000000u);
-              const float v158 = as_float(imin(v157, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v158, v158);
-              const float v159 = as_float(v128 - v157);
-              const u32 scale_3 = pack_f16(v159, v159);
-              const u32 v160 = load_shared1(((packed2 >> 18) & 0x1f00) | column);
-              const u32 v161 = load_shared1((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
-              const u32 v162 = v137 & 0x7f800000;
-              const u32 v163 = v162 - imin(imax(v162, 0x38800000u), 0x47000000u);
-              const float v164 = as_float(imin(v163, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v164, v164);
-              const float v165 = as_float(v137 - v163);
-              const u32 scale_4 = pack_f16(v165, v165);
-              const u32 v166 = load_shared1(((packed3 << 4) & 0x1f00) | column);
-              const u32 v167 = load_shared1(((packed3 >> 1) & 0x1f00) | column);
-              const u32 v168 = load_shared1(((packed3 >> 6) & 0x1f00) | column);
-              const u32 v169 = load_shared1(((packed3 >> 11) & 0x1f00) | column);
-              const u32 v170 = load_shared1(((packed3 >> 16) & 0x1f00) | column);
-              const u32 v171 = load_shared1((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
-              const u32 v172 = load_shared1(((packed4 << 6) & 0x1f00) | column);
-              const u32 v173 = load_shared1(((packed4 << 1) & 0x1f00) | column);
-              const u32 v174 = load_shared1(((packed4 >> 4) & 0x1f00) | column);
-              const u32 v175 = load_shared1(((packed4 >> 9) & 0x1f00) | column);
-              const u32 v176 = load_shared1(((packed4 >> 14) & 0x1f00) | column);
-              const u32 v177 = load_shared1(((packed4 >> 19) & 0x1f00) | column);
-              const u32 corner = (v73 * 16 + v125) * 272 + g * 4 * 2;
-              store_shared2<25600>(corner, finite_f16(fma_f16(fma_f16(v123, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v124, power, 0), scale, 0)));
-              store_shared2<25872>(corner, finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
-              store_shared2<25664>(corner, finite_f16(fma_f16(fma_f16(v142, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)));
-              store_shared2<25936>(corner, finite_f16(fma_f16(fma_f16(v144, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)));
-              store_shared2<25728>(corner, finite_f16(fma_f16(fma_f16(v146, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v147, power, 0), scale, 0)));
-              store_shared2<26000>(corner, finite_f16(fma_f16(fma_f16(v148, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)));
-              store_shared2<25792>(corner, finite_f16(fma_f16(fma_f16(v150, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v151, power, 0), scale, 0)));
-              store_shared2<26064>(corner, finite_f16(fma_f16(fma_f16(v152, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)));
-              store_shared2<27776>(corner, finite_f16(fma_f16(fma_f16(v154, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v155, power_3, 0), scale_3, 0)));
-              store_shared2<28048>(corner, finite_f16(fma_f16(fma_f16(v160, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v161, power_4, 0), scale_4, 0)));
-              store_shared2<27840>(corner, finite_f16(fma_f16(fma_f16(v166, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v167, power_3, 0), scale_3, 0)));
-              store_shared2<28112>(corner, finite_f16(fma_f16(fma_f16(v168, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v169, power_4, 0), scale_4, 0)));
-              store_shared2<27904>(corner, finite_f16(fma_f16(fma_f16(v170, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)));
-              store_shared2<28176>(corner, finite_f16(fma_f16(fma_f16(v172, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v173, power_4, 0), scale_4, 0)));
-              store_shared2<27968>(corner, finite_f16(fma_f16(fma_f16(v174, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)));
-              store_shared2<28240>(corner, finite_f16(fma_f16(fma_f16(v176, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v178 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v122 ? cold_shift : v178)) * 16;
-              const u32 v179 = t * 2;
-              const bool v180 = int(v179) < int(tokens);
-              const bool v181 = int(v179 + 1) < int(tokens);
-              const bool v182 = int(v179 + 8) < int(tokens);
-              const bool v183 = int(v179 + 9) < int(tokens);
-              const u32 corner = (v73 * 16 + v179) * 272 + g * 4 * 2;
-              store_shared2<25600>(corner, v180 ? packed0 : 0, v180 ? packed1 : 0);
-              store_shared2<25872>(corner, v181 ? packed2 : 0, v181 ? packed3 : 0);
-              store_shared2<25664>(corner, v180 ? packed4 : 0, v180 ? packed5 : 0);
-              store_shared2<25936>(corner, v181 ? packed6 : 0, v181 ? packed7 : 0);
-              store_shared2<25728>(corner, v180 ? packed8 : 0, v180 ? packed9 : 0);
-              store_shared2<26000>(corner, v181 ? packed10 : 0, v181 ? packed11 : 0);
-              store_shared2<25792>(corner, v180 ? packed12 : 0, v180 ? packed13 : 0);
-              store_shared2<26064>(corner, v181 ? packed14 : 0, v181 ? packed15 : 0);
-              store_shared2<27776>(corner, v182 ? packed16 : 0, v182 ? packed17 : 0);
-              store_shared2<28048>(corner, v183 ? packed18 : 0, v183 ? packed19 : 0);
-              store_shared2<27840>(corner, v182 ? packed20 : 0, v182 ? packed21 : 0);
-              store_shared2<28112>(corner, v183 ? packed22 : 0, v183 ? packed23 : 0);
-              store_shared2<27904>(corner, v182 ? packed24 : 0, v182 ? packed25 : 0);
-              store_shared2<28176>(corner, v183 ? packed26 : 0, v183 ? packed27 : 0);
-              store_shared2<27968>(corner, v182 ? packed28 : 0, v182 ? packed29 : 0);
-              store_shared2<28240>(corner, v183 ? packed30 : 0, v183 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v75) {
-            char* page = cold_first + u64(v78) * cold_stride;
-            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<512>(page + u64(lane) * 4);
-            packed5 = load1<1280>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v74, v75);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v81 = load_shared1(((packed0 << 8) & 0x1f00) | column);
+            const u32 v82 = load_shared1(((packed0 << 3) & 0x1f00) | column);
+            const u32 v83 = packed5 << 16;
+            const u32 v84 = packed5 & 0xffff0000;
+            const u32 v85 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
+            const u32 v86 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
+            const u32 v87 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
+            const u32 v88 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
+            const u32 v89 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+            const u32 v90 = load_shared1(((packed1 << 5) & 0x1f00) | column);
+            const u32 v91 = load_shared1((packed1 & 0x1f00) | column);
+            const u32 v92 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
+            const u32 v93 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
+            const u32 v94 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
+            const u32 v95 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
+            const u32 v96 = load_shared1(((packed2 << 7) & 0x1f00) | column);
+            const u32 v97 = load_shared1(((packed2 << 2) & 0x1f00) | column);
+            const u32 v98 = load_shared1(((packed2 >> 3) & 0x1f00) | column);
+            const u32 v99 = load_shared1(((packed2 >> 8) & 0x1f00) | column);
+            const u32 v100 = load_shared1(((packed2 >> 13) & 0x1f00) | column);
+            const u32 v101 = load_shared1(((packed2 >> 18) & 0x1f00) | column);
+            const u32 v102 = load_shared1((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
+            const u32 v103 = load_shared1(((packed3 << 4) & 0x1f00) | column);
+            const u32 v104 = load_shared1(((packed3 >> 1) & 0x1f00) | column);
+            const u32 v105 = load_shared1(((packed3 >> 6) & 0x1f00) | column);
+            const u32 v106 = load_shared1(((packed3 >> 11) & 0x1f00) | column);
+            const u32 v107 = load_shared1(((packed3 >> 16) & 0x1f00) | column);
+            const u32 v108 = load_shared1((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
+            const u32 v109 = load_shared1(((packed4 << 6) & 0x1f00) | column);
+            const u32 v110 = load_shared1(((packed4 << 1) & 0x1f00) | column);
+            const u32 v111 = load_shared1(((packed4 >> 4) & 0x1f00) | column);
+            const u32 v112 = load_shared1(((packed4 >> 9) & 0x1f00) | column);
+            const u32 v113 = load_shared1(((packed4 >> 14) & 0x1f00) | column);
+            const u32 v114 = load_shared1(((packed4 >> 19) & 0x1f00) | column);
+            const u32 v115 = v83 & 0x7f800000;
+            const u32 v116 = v115 - imin(imax(v115, 0x38800000u), 0x47000000u);
+            const float v117 = as_float(imin(v116, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v117, v117);
+            const float v118 = as_float(v83 - v116);
+            const u32 scale = pack_f16(v118, v118);
+            const u32 v119 = v84 & 0x7f800000;
+            const u32 v120 = v119 - imin(imax(v119, 0x38800000u), 0x47000000u);
+            const float v121 = as_float(imin(v120, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v121, v121);
+            const float v122 = as_float(v84 - v120);
+            const u32 scale_2 = pack_f16(v122, v122);
+            const u32 corner = (v74 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<8192>(corner, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)));
+            store_shared2<8224>(corner, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
+            store_shared2<8256>(corner, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)));
+            store_shared2<8288>(corner, finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)));
+            store_shared2<8320>(corner, finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)));
+            store_shared2<8352>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
+            store_shared2<8384>(corner, finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)));
+            store_shared2<8416>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
+            store_shared2<10368>(corner, finite_f16(fma_f16(fma_f16(v99, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v100, power_2, 0), scale_2, 0)));
+            store_shared2<10400>(corner, finite_f16(fma_f16(fma_f16(v101, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)));
+            store_shared2<10432>(corner, finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)));
+            store_shared2<10464>(corner, finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)));
+            store_shared2<10496>(corner, finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
+            store_shared2<10528>(corner, finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)));
+            store_shared2<10560>(corner, finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
+            store_shared2<10592>(corner, finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v78) * exact_stride;
-            char* v184 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v184);
-            load4<512>(packed4, packed5, packed6, packed7, v184);
-            load4<1024>(packed8, packed9, packed10, packed11, v184);
-            load4<1536>(packed12, packed13, packed14, packed15, v184);
-            load4<2048>(packed16, packed17, packed18, packed19, v184);
-            load4<2560>(packed20, packed21, packed22, packed23, v184);
-            load4<3072>(packed24, packed25, packed26, packed27, v184);
-            load4<3584>(packed28, packed29, packed30, packed31, v184);
+            const u32 corner = (v74 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<8192>(corner, packed0, packed1);
+            store_shared2<8224>(corner, packed2, packed3);
+            store_shared2<8256>(corner, packed4, packed5);
+            store_shared2<8288>(corner, packed6, packed7);
+            store_shared2<8320>(corner, packed8, packed9);
+            store_shared2<8352>(corner, packed10, packed11);
+            store_shared2<8384>(corner, packed12, packed13);
+            store_shared2<8416>(corner, packed14, packed15);
+            store_shared2<10368>(corner, packed16, packed17);
+            store_shared2<10400>(corner, packed18, packed19);
+            store_shared2<10432>(corner, packed20, packed21);
+            store_shared2<10464>(corner, packed22, packed23);
+            store_shared2<10496>(corner, packed24, packed25);
+            store_shared2<10528>(corner, packed26, packed27);
+            store_shared2<10560>(corner, packed28, packed29);
+            store_shared2<10592>(corner, packed30, packed31);
           }
         } else {
-          if (v75) {
-            char* page = cold_first + u64(v78) * cold_stride;
-            load4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<1152>(page + u64(lane) * 4);
-            packed5 = load1<1312>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v74, v75);
+          const bool v123 = int(index_2) < int(cold_end);
+          if (v123) {
+            const u32 v124 = t * 2;
+            const u32 v125 = shfl(packed5, (v124 & 7) * 4);
+            const u32 v126 = load_shared1(((packed0 << 8) & 0x1f00) | column);
+            const u32 v127 = load_shared1(((packed0 << 3) & 0x1f00) | column);
+            const u32 v128 = v125 << 16;
+            const u32 v129 = v125 & 0xffff0000;
+            const u32 v130 = shfl(packed5, ((v124 + 1) & 7) * 4);
+            const u32 v131 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
+            const u32 v132 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
+            const u32 v133 = v130 << 16;
+            const u32 v134 = v130 & 0xffff0000;
+            const u32 v135 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
+            const u32 v136 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
+            const u32 v137 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+            const u32 v138 = load_shared1(((packed1 << 5) & 0x1f00) | column);
+            const u32 v139 = load_shared1((packed1 & 0x1f00) | column);
+            const u32 v140 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
+            const u32 v141 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
+            const u32 v142 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
+            const u32 v143 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
+            const u32 v144 = load_shared1(((packed2 << 7) & 0x1f00) | column);
+            const u32 v145 = load_shared1(((packed2 << 2) & 0x1f00) | column);
+            const u32 v146 = load_shared1(((packed2 >> 3) & 0x1f00) | column);
+            const u32 v147 = load_shared1(((packed2 >> 8) & 0x1f00) | column);
+            const u32 v148 = load_shared1(((packed2 >> 13) & 0x1f00) | column);
+            const u32 v149 = load_shared1(((packed2 >> 18) & 0x1f00) | column);
+            const u32 v150 = load_shared1((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
+            const u32 v151 = load_shared1(((packed3 << 4) & 0x1f00) | column);
+            const u32 v152 = load_shared1(((packed3 >> 1) & 0x1f00) | column);
+            const u32 v153 = load_shared1(((packed3 >> 6) & 0x1f00) | column);
+            const u32 v154 = load_shared1(((packed3 >> 11) & 0x1f00) | column);
+            const u32 v155 = load_shared1(((packed3 >> 16) & 0x1f00) | column);
+            const u32 v156 = load_shared1((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
+            const u32 v157 = load_shared1(((packed4 << 6) & 0x1f00) | column);
+            const u32 v158 = load_shared1(((packed4 << 1) & 0x1f00) | column);
+            const u32 v159 = load_shared1(((packed4 >> 4) & 0x1f00) | column);
+            const u32 v160 = load_shared1(((packed4 >> 9) & 0x1f00) | column);
+            const u32 v161 = load_shared1(((packed4 >> 14) & 0x1f00) | column);
+            const u32 v162 = load_shared1(((packed4 >> 19) & 0x1f00) | column);
+            const u32 v163 = v128 & 0x7f800000;
+            const u32 v164 = v163 - imin(imax(v163, 0x38800000u), 0x47000000u);
+            const float v165 = as_float(imin(v164, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v165, v165);
+            const float v166 = as_float(v128 - v164);
+            const u32 scale = pack_f16(v166, v166);
+            const u32 v167 = v133 & 0x7f800000;
+            const u32 v168 = v167 - imin(imax(v167, 0x38800000u), 0x47000000u);
+            const float v169 = as_float(imin(v168, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v169, v169);
+            const float v170 = as_float(v133 - v168);
+            const u32 scale_2 = pack_f16(v170, v170);
+            const u32 v171 = v129 & 0x7f800000;
+            const u32 v172 = v171 - imin(imax(v171, 0x38800000u), 0x47000000u);
+            const float v173 = as_float(imin(v172, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v173, v173);
+            const float v174 = as_float(v129 - v172);
+            const u32 scale_3 = pack_f16(v174, v174);
+            const u32 v175 = v134 & 0x7f800000;
+            const u32 v176 = v175 - imin(imax(v175, 0x38800000u), 0x47000000u);
+            const float v177 = as_float(imin(v176, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v177, v177);
+            const float v178 = as_float(v134 - v176);
+            const u32 scale_4 = pack_f16(v178, v178);
+            const u32 corner = (v74 * 16 + v124) * 272 + g * 4 * 2;
+            store_shared2<25600>(corner, finite_f16(fma_f16(fma_f16(v126, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)));
+            store_shared2<25872>(corner, finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)));
+            store_shared2<25664>(corner, finite_f16(fma_f16(fma_f16(v135, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)));
+            store_shared2<25936>(corner, finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)));
+            store_shared2<25728>(corner, finite_f16(fma_f16(fma_f16(v139, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v140, power, 0), scale, 0)));
+            store_shared2<26000>(corner, finite_f16(fma_f16(fma_f16(v141, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v142, power_2, 0), scale_2, 0)));
+            store_shared2<25792>(corner, finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)));
+            store_shared2<26064>(corner, finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)));
+            store_shared2<27776>(corner, finite_f16(fma_f16(fma_f16(v147, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v148, power_3, 0), scale_3, 0)));
+            store_shared2<28048>(corner, finite_f16(fma_f16(fma_f16(v149, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v150, power_4, 0), scale_4, 0)));
+            store_shared2<27840>(corner, finite_f16(fma_f16(fma_f16(v151, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v152, power_3, 0), scale_3, 0)));
+            store_shared2<28112>(corner, finite_f16(fma_f16(fma_f16(v153, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v154, power_4, 0), scale_4, 0)));
+            store_shared2<27904>(corner, finite_f16(fma_f16(fma_f16(v155, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v156, power_3, 0), scale_3, 0)));
+            store_shared2<28176>(corner, finite_f16(fma_f16(fma_f16(v157, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v158, power_4, 0), scale_4, 0)));
+            store_shared2<27968>(corner, finite_f16(fma_f16(fma_f16(v159, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)));
+            store_shared2<28240>(corner, finite_f16(fma_f16(fma_f16(v161, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v162, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v78) * exact_stride;
-            char* v185 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v185);
-            load4<4608>(packed4, packed5, packed6, packed7, v185);
-            load4<5120>(packed8, packed9, packed10, packed11, v185);
-            load4<5632>(packed12, packed13, packed14, packed15, v185);
-            load4<6144>(packed16, packed17, packed18, packed19, v185);
-            load4<6656>(packed20, packed21, packed22, packed23, v185);
-            load4<7168>(packed24, packed25, packed26, packed27, v185);
-            load4<7680>(packed28, packed29, packed30, packed31, v185);
+            const u32 v179 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v123 ? cold_shift : v179)) * 16;
+            const u32 v180 = t * 2;
+            const bool v181 = int(v180) < int(tokens);
+            const bool v182 = int(v180 + 1) < int(tokens);
+            const bool v183 = int(v180 + 8) < int(tokens);
+            const bool v184 = int(v180 + 9) < int(tokens);
+            const u32 corner = (v74 * 16 + v180) * 272 + g * 4 * 2;
+            store_shared2<25600>(corner, v181 ? packed0 : 0, v181 ? packed1 : 0);
+            store_shared2<25872>(corner, v182 ? packed2 : 0, v182 ? packed3 : 0);
+            store_shared2<25664>(corner, v181 ? packed4 : 0, v181 ? packed5 : 0);
+            store_shared2<25936>(corner, v182 ? packed6 : 0, v182 ? packed7 : 0);
+            store_shared2<25728>(corner, v181 ? packed8 : 0, v181 ? packed9 : 0);
+            store_shared2<26000>(corner, v182 ? packed10 : 0, v182 ? packed11 : 0);
+            store_shared2<25792>(corner, v181 ? packed12 : 0, v181 ? packed13 : 0);
+            store_shared2<26064>(corner, v182 ? packed14 : 0, v182 ? packed15 : 0);
+            store_shared2<27776>(corner, v183 ? packed16 : 0, v183 ? packed17 : 0);
+            store_shared2<28048>(corner, v184 ? packed18 : 0, v184 ? packed19 : 0);
+            store_shared2<27840>(corner, v183 ? packed20 : 0, v183 ? packed21 : 0);
+            store_shared2<28112>(corner, v184 ? packed22 : 0, v184 ? packed23 : 0);
+            store_shared2<27904>(corner, v183 ? packed24 : 0, v183 ? packed25 : 0);
+            store_shared2<28176>(corner, v184 ? packed26 : 0, v184 ? packed27 : 0);
+            store_shared2<27968>(corner, v183 ? packed28 : 0, v183 ? packed29 : 0);
+            store_shared2<28240>(corner, v184 ? packed30 : 0, v184 ? packed31 : 0);
           }
         }
-        if (v79) {
-          const u32 v186 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v186); step += 2) {
-            // Scores: queries times keys.
-            const u32 v187 = lane >> 4;
-            const u32 v188 = step * 4352;
-            const u32 key_row = ((lane & 7) + v187 * 8) * 272 + ((lane >> 3) & 1) * 16 + v188;
-            u32 v189, v190, v191, v192;
-            ldmatrix<8192>(v189, v190, v191, v192, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v41, v42, v43, v44, v189, v190, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v41, v42, v43, v44, v191, v192, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v193, v194, v195, v196;
-            ldmatrix<12544>(v193, v194, v195, v196, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v41, v42, v43, v44, v193, v194, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v41, v42, v43, v44, v195, v196, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v197, v198, v199, v200;
-            ldmatrix<8224>(v197, v198, v199, v200, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v45, v46, v47, v48, v197, v198, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v45, v46, v47, v48, v199, v200, s1_0, s1_1, s1_2, s1_3);
-            u32 v201, v202, v203, v204;
-            ldmatrix<12576>(v201, v202, v203, v204, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v45, v46, v47, v48, v201, v202, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v45, v46, v47, v48, v203, v204, s3_0, s3_1, s3_2, s3_3);
-            u32 v205, v206, v207, v208;
-            ldmatrix<8256>(v205, v206, v207, v208, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v49, v50, v51, v52, v205, v206, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v49, v50, v51, v52, v207, v208, s1_0, s1_1, s1_2, s1_3);
-            u32 v209, v210, v211, v212;
-            ldmatrix<12608>(v209, v210, v211, v212, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v49, v50, v51, v52, v209, v210, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v49, v50, v51, v52, v211, v212, s3_0, s3_1, s3_2, s3_3);
-            u32 v213, v214, v215, v216;
-            ldmatrix<8288>(v213, v214, v215, v216, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v53, v54, v55, v56, v213, v214, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v53, v54, v55, v56, v215, v216, s1_0, s1_1, s1_2, s1_3);
-            u32 v217, v218, v219, v220;
-            ldmatrix<12640>(v217, v218, v219, v220, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v53, v54, v55, v56, v217, v218, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v53, v54, v55, v56, v219, v220, s3_0, s3_1, s3_2, s3_3);
-            u32 v221, v222, v223, v224;
-            ldmatrix<8320>(v221, v222, v223, v224, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v57, v58, v59, v60, v221, v222, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v57, v58, v59, v60, v223, v224, s1_0, s1_1, s1_2, s1_3);
-            u32 v225, v226, v227, v228;
-            ldmatrix<12672>(v225, v226, v227, v228, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v57, v58, v59, v60, v225, v226, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v57, v58, v59, v60, v227, v228, s3_0, s3_1, s3_2, s3_3);
-            u32 v229, v230, v231, v232;
-            ldmatrix<8352>(v229, v230, v231, v232, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v61, v62, v63, v64, v229, v230, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v61, v62, v63, v64, v231, v232, s1_0, s1_1, s1_2, s1_3);
-            u32 v233, v234, v235, v236;
-            ldmatrix<12704>(v233, v234, v235, v236, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v61, v62, v63, v64, v233, v234, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v61, v62, v63, v64, v235, v236, s3_0, s3_1, s3_2, s3_3);
-            u32 v237, v238, v239, v240;
-            ldmatrix<8384>(v237, v238, v239, v240, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v65, v66, v67, v68, v237, v238, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v65, v66, v67, v68, v239, v240, s1_0, s1_1, s1_2, s1_3);
-            u32 v241, v242, v243, v244;
-            ldmatrix<12736>(v241, v242, v243, v244, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v65, v66, v67, v68, v241, v242, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v65, v66, v67, v68, v243, v244, s3_0, s3_1, s3_2, s3_3);
-            u32 v245, v246, v247, v248;
-            ldmatrix<8416>(v245, v246, v247, v248, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v69, v70, v71, v72, v245, v246, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v69, v70, v71, v72, v247, v248, s1_0, s1_1, s1_2, s1_3);
-            u32 v249, v250, v251, v252;
-            ldmatrix<12768>(v249, v250, v251, v252, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v69, v70, v71, v72, v249, v250, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v69, v70, v71, v72, v251, v252, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v253 = rcp(softcap) * 2.88539f;
-              const float v254 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v253) + 1.0f), v254, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v253) + 1.0f), v254, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v253) + 1.0f), v254, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v253) + 1.0f), v254, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v253) + 1.0f), v254, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v253) + 1.0f), v254, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v253) + 1.0f), v254, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v253) + 1.0f), v254, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v253) + 1.0f), v254, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v253) + 1.0f), v254, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v253) + 1.0f), v254, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v253) + 1.0f), v254, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v253) + 1.0f), v254, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v253) + 1.0f), v254, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v253) + 1.0f), v254, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v253) + 1.0f), v254, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v255 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v255) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v256 = imin(imax(v26 - first_token, 0), 32);
-              const u32 v257 = t * 2;
-              const u32 v258 = 32 - ((v256 >> 3) * 2 + imin(imax((v256 & 7) - v257, 0), 2));
-              const u32 v259 = imin(imax(v27 - first_token, 0), 32);
-              const u32 v260 = 32 - ((v259 >> 3) * 2 + imin(imax((v259 & 7) - v257, 0), 2));
-              const u32 v261 = funnel_shr(0xffffffffu, 0, v260);
-              const u32 v262 = sink_shift * 16;
-              const u32 v263 = v14 * 16;
-              const u32 v264 = v15 * 16;
-              const u32 v265 = imin(imax(imax(v263, v25) - v262 - first_token, 0), 32);
-              const u32 v266 = 32 - ((v265 >> 3) * 2 + imin(imax((v265 & 7) - v257, 0), 2));
-              const u32 v267 = imin(imax(imin(v264, v24) - v262 - first_token, 0), 32);
-              const u32 v268 = 32 - ((v267 >> 3) * 2 + imin(imax((v267 & 7) - v257, 0), 2));
-              const u32 v269 = funnel_shr(0xffffffffu, 0, v268);
-              const u32 v270 = (funnel_shr(0xffffffffu, 0, v266) ^ 0xffffffff) & v269;
-              const u32 v271 = ((funnel_shr(0xffffffffu, 0, v258) ^ 0xffffffff) & v261) | v270;
-              const u32 v272 = imin(imax(v33 - first_token, 0), 32);
-              const u32 v273 = 32 - ((v272 >> 3) * 2 + imin(imax((v272 & 7) - v257, 0), 2));
-              const u32 v274 = imin(imax(v34 - first_token, 0), 32);
-              const u32 v275 = 32 - ((v274 >> 3) * 2 + imin(imax((v274 & 7) - v257, 0), 2));
-              const u32 v276 = funnel_shr(0xffffffffu, 0, v275);
-              const u32 seen0 = v271 | ((funnel_shr(0xffffffffu, 0, v273) ^ 0xffffffff) & v276);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v277 = imin(imax(v21 - first_token, 0), 32);
-              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v257, 0), 2));
-              const u32 v279 = imin(imax(v23 - first_token, 0), 32);
-              const u32 v280 = 32 - ((v279 >> 3) * 2 + imin(imax((v279 & 7) - v257, 0), 2));
-              const u32 v281 = funnel_shr(0xffffffffu, 0, v280);
-              const u32 v282 = imin(imax(imax(v263, v20) - v262 - first_token, 0), 32);
-              const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v257, 0), 2));
-              const u32 v284 = imin(imax(imin(v264, v17) - v262 - first_token, 0), 32);
-              const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v257, 0), 2));
-              const u32 v286 = funnel_shr(0xffffffffu, 0, v285);
-              const u32 v287 = (funnel_shr(0xffffffffu, 0, v283) ^ 0xffffffff) & v286;
-              const u32 v288 = ((funnel_shr(0xffffffffu, 0, v278) ^ 0xffffffff) & v281) | v287;
-              const u32 v289 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v290 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v257, 0), 2));
-              const u32 v291 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v292 = 32 - ((v291 >> 3) * 2 + imin(imax((v291 & 7) - v257, 0), 2));
-              const u32 v293 = funnel_shr(0xffffffffu, 0, v292);
-              const u32 seen1 = v288 | ((funnel_shr(0xffffffffu, 0, v290) ^ 0xffffffff) & v293);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v294 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v294);
-            const float v295 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v295);
-            const bool v296 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v296) {
-              // Raise the references.
-              const u32 v297 = shfl_xor(as_int(highest0), 1);
-              const float v298 = fmaxf(highest0, as_float(v297));
-              const u32 v299 = shfl_xor(as_int(v298), 2);
-              const float raised = fmaxf(fmaxf(v298, as_float(v299)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v300 = shfl_xor(as_int(highest1), 1);
-              const float v301 = fmaxf(highest1, as_float(v300));
-              const u32 v302 = shfl_xor(as_int(v301), 2);
-              const float raised_2 = fmaxf(fmaxf(v301, as_float(v302)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v303 = ex2(s0_0 - reference0);
-            const float v304 = ex2(s0_1 - reference0);
-            const float v305 = ex2(s1_0 - reference0);
-            const float v306 = ex2(s1_1 - reference0);
-            const float v307 = ex2(s2_0 - reference0);
-            const float v308 = ex2(s2_1 - reference0);
-            const float v309 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v303 + v304 + v305 + v306 + v307 + v308 + v309;
-            const float v310 = ex2(s3_1 - reference0);
-            sum0 += v310;
-            const float v311 = ex2(s0_2 - reference1);
-            const float v312 = ex2(s0_3 - reference1);
-            const float v313 = ex2(s1_2 - reference1);
-            const float v314 = ex2(s1_3 - reference1);
-            const float v315 = ex2(s2_2 - reference1);
-            const float v316 = ex2(s2_3 - reference1);
-            const float v317 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v311 + v312 + v313 + v314 + v315 + v316 + v317;
-            const float v318 = ex2(s3_3 - reference1);
-            sum1 += v318;
-            const u32 v319 = pack_f16(v303, v304);
-            const u32 v320 = pack_f16(v311, v312);
-            const u32 v321 = pack_f16(v305, v306);
-            const u32 v322 = pack_f16(v313, v314);
-            const u32 v323 = pack_f16(v307, v308);
-            const u32 v324 = pack_f16(v315, v316);
-            const u32 v325 = pack_f16(v309, v310);
-            const u32 v326 = pack_f16(v317, v318);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v187 * 16 + v188;
-            u32 v327, v328, v329, v330;
-            ldmatrix_trans<25600>(v327, v328, v329, v330, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v319, v320, v321, v322, v327, v328, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v319, v320, v321, v322, v329, v330, out1_0, out1_1, out1_2, out1_3);
-            u32 v331, v332, v333, v334;
-            ldmatrix_trans<25632>(v331, v332, v333, v334, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v319, v320, v321, v322, v331, v332, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v319, v320, v321, v322, v333, v334, out3_0, out3_1, out3_2, out3_3);
-            u32 v335, v336, v337, v338;
-            ldmatrix_trans<25664>(v335, v336, v337, v338, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v319, v320, v321, v322, v335, v336, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v319, v320, v321, v322, v337, v338, out5_0, out5_1, out5_2, out5_3);
-            u32 v339, v340, v341, v342;
-            ldmatrix_trans<25696>(v339, v340, v341, v342, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v319, v320, v321, v322, v339, v340, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v319, v320, v321, v322, v341, v342, out7_0, out7_1, out7_2, out7_3);
-            u32 v343, v344, v345, v346;
-            ldmatrix_trans<25728>(v343, v344, v345, v346, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v319, v320, v321, v322, v343, v344, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v319, v320, v321, v322, v345, v346, out9_0, out9_1, out9_2, out9_3);
-            u32 v347, v348, v349, v350;
-            ldmatrix_trans<25760>(v347, v348, v349, v350, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v319, v320, v321, v322, v347, v348, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v319, v320, v321, v322, v349, v350, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v351, v352, v353, v354;
-            ldmatrix_trans<25792>(v351, v352, v353, v354, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v319, v320, v321, v322, v351, v352, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v319, v320, v321, v322, v353, v354, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v355, v356, v357, v358;
-            ldmatrix_trans<25824>(v355, v356, v357, v358, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v319, v320, v321, v322, v355, v356, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v319, v320, v321, v322, v357, v358, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v359, v360, v361, v362;
-            ldmatrix_trans<29952>(v359, v360, v361, v362, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v323, v324, v325, v326, v359, v360, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v323, v324, v325, v326, v361, v362, out1_0, out1_1, out1_2, out1_3);
-            u32 v363, v364, v365, v366;
-            ldmatrix_trans<29984>(v363, v364, v365, v366, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v323, v324, v325, v326, v363, v364, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v323, v324, v325, v326, v365, v366, out3_0, out3_1, out3_2, out3_3);
-            u32 v367, v368, v369, v370;
-            ldmatrix_trans<30016>(v367, v368, v369, v370, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v323, v324, v325, v326, v367, v368, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v323, v324, v325, v326, v369, v370, out5_0, out5_1, out5_2, out5_3);
-            u32 v371, v372, v373, v374;
-            ldmatrix_trans<30048>(v371, v372, v373, v374, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v323, v324, v325, v326, v371, v372, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v323, v324, v325, v326, v373, v374, out7_0, out7_1, out7_2, out7_3);
-            u32 v375, v376, v377, v378;
-            ldmatrix_trans<30080>(v375, v376, v377, v378, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v323, v324, v325, v326, v375, v376, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v323, v324, v325, v326, v377, v378, out9_0, out9_1, out9_2, out9_3);
-            u32 v379, v380, v381, v382;
-            ldmatrix_trans<30112>(v379, v380, v381, v382, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v323, v324, v325, v326, v379, v380, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v323, v324, v325, v326, v381, v382, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v383, v384, v385, v386;
-            ldmatrix_trans<30144>(v383, v384, v385, v386, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v323, v324, v325, v326, v383, v384, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v323, v324, v325, v326, v385, v386, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v387, v388, v389, v390;
-            ldmatrix_trans<30176>(v387, v388, v389, v390, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v323, v324, v325, v326, v387, v388, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v323, v324, v325, v326, v389, v390, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v76) {
+          char* page = cold_first + u64(v79) * cold_stride;
+          load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<512>(page + u64(lane) * 4);
+          packed5 = load1<1280>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v79) * exact_stride;
+          char* v185 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v185);
+          load4<512>(packed4, packed5, packed6, packed7, v185);
+          load4<1024>(packed8, packed9, packed10, packed11, v185);
+          load4<1536>(packed12, packed13, packed14, packed15, v185);
+          load4<2048>(packed16, packed17, packed18, packed19, v185);
+          load4<2560>(packed20, packed21, packed22, packed23, v185);
+          load4<3072>(packed24, packed25, packed26, packed27, v185);
+          load4<3584>(packed28, packed29, packed30, packed31, v185);
+        }
+      } else {
+        if (v76) {
+          char* page = cold_first + u64(v79) * cold_stride;
+          load4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<1152>(page + u64(lane) * 4);
+          packed5 = load1<1312>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v79) * exact_stride;
+          char* v186 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v186);
+          load4<4608>(packed4, packed5, packed6, packed7, v186);
+          load4<5120>(packed8, packed9, packed10, packed11, v186);
+          load4<5632>(packed12, packed13, packed14, packed15, v186);
+          load4<6144>(packed16, packed17, packed18, packed19, v186);
+          load4<6656>(packed20, packed21, packed22, packed23, v186);
+          load4<7168>(packed24, packed25, packed26, packed27, v186);
+          load4<7680>(packed28, packed29, packed30, packed31, v186);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v80) {
+        const u32 v187 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v187); step += 2) {
+          // Scores: queries times keys.
+          const u32 v188 = lane >> 4;
+          const u32 v189 = step * 4352;
+          const u32 key_row = ((lane & 7) + v188 * 8) * 272 + ((lane >> 3) & 1) * 16 + v189;
+          u32 v190, v191, v192, v193;
+          ldmatrix<8192>(v190, v191, v192, v193, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v41, v42, v43, v44, v190, v191, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v41, v42, v43, v44, v192, v193, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v194, v195, v196, v197;
+          ldmatrix<12544>(v194, v195, v196, v197, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v41, v42, v43, v44, v194, v195, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v41, v42, v43, v44, v196, v197, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v198, v199, v200, v201;
+          ldmatrix<8224>(v198, v199, v200, v201, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v45, v46, v47, v48, v198, v199, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v45, v46, v47, v48, v200, v201, s1_0, s1_1, s1_2, s1_3);
+          u32 v202, v203, v204, v205;
+          ldmatrix<12576>(v202, v203, v204, v205, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v45, v46, v47, v48, v202, v203, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v45, v46, v47, v48, v204, v205, s3_0, s3_1, s3_2, s3_3);
+          u32 v206, v207, v208, v209;
+          ldmatrix<8256>(v206, v207, v208, v209, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v49, v50, v51, v52, v206, v207, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v49, v50, v51, v52, v208, v209, s1_0, s1_1, s1_2, s1_3);
+          u32 v210, v211, v212, v213;
+          ldmatrix<12608>(v210, v211, v212, v213, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v49, v50, v51, v52, v210, v211, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v49, v50, v51, v52, v212, v213, s3_0, s3_1, s3_2, s3_3);
+          u32 v214, v215, v216, v217;
+          ldmatrix<8288>(v214, v215, v216, v217, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v53, v54, v55, v56, v214, v215, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v53, v54, v55, v56, v216, v217, s1_0, s1_1, s1_2, s1_3);
+          u32 v218, v219, v220, v221;
+          ldmatrix<12640>(v218, v219, v220, v221, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v53, v54, v55, v56, v218, v219, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v53, v54, v55, v56, v220, v221, s3_0, s3_1, s3_2, s3_3);
+          u32 v222, v223, v224, v225;
+          ldmatrix<8320>(v222, v223, v224, v225, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v57, v58, v59, v60, v222, v223, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v57, v58, v59, v60, v224, v225, s1_0, s1_1, s1_2, s1_3);
+          u32 v226, v227, v228, v229;
+          ldmatrix<12672>(v226, v227, v228, v229, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v57, v58, v59, v60, v226, v227, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v57, v58, v59, v60, v228, v229, s3_0, s3_1, s3_2, s3_3);
+          u32 v230, v231, v232, v233;
+          ldmatrix<8352>(v230, v231, v232, v233, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v61, v62, v63, v64, v230, v231, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v61, v62, v63, v64, v232, v233, s1_0, s1_1, s1_2, s1_3);
+          u32 v234, v235, v236, v237;
+          ldmatrix<12704>(v234, v235, v236, v237, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v61, v62, v63, v64, v234, v235, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v61, v62, v63, v64, v236, v237, s3_0, s3_1, s3_2, s3_3);
+          u32 v238, v239, v240, v241;
+          ldmatrix<8384>(v238, v239, v240, v241, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v65, v66, v67, v68, v238, v239, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v65, v66, v67, v68, v240, v241, s1_0, s1_1, s1_2, s1_3);
+          u32 v242, v243, v244, v245;
+          ldmatrix<12736>(v242, v243, v244, v245, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v65, v66, v67, v68, v242, v243, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v65, v66, v67, v68, v244, v245, s3_0, s3_1, s3_2, s3_3);
+          u32 v246, v247, v248, v249;
+          ldmatrix<8416>(v246, v247, v248, v249, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v69, v70, v71, v72, v246, v247, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v69, v70, v71, v72, v248, v249, s1_0, s1_1, s1_2, s1_3);
+          u32 v250, v251, v252, v253;
+          ldmatrix<12768>(v250, v251, v252, v253, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v69, v70, v71, v72, v250, v251, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v69, v70, v71, v72, v252, v253, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v254 = rcp(softcap) * 2.88539f;
+            const float v255 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v254) + 1.0f), v255, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v254) + 1.0f), v255, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v254) + 1.0f), v255, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v254) + 1.0f), v255, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v254) + 1.0f), v255, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v254) + 1.0f), v255, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v254) + 1.0f), v255, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v254) + 1.0f), v255, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v254) + 1.0f), v255, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v254) + 1.0f), v255, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v254) + 1.0f), v255, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v254) + 1.0f), v255, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v254) + 1.0f), v255, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v254) + 1.0f), v255, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v254) + 1.0f), v255, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v254) + 1.0f), v255, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v256 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v256) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v257 = imin(imax(v26 - first_token, 0), 32);
+            const u32 v258 = t * 2;
+            const u32 v259 = 32 - ((v257 >> 3) * 2 + imin(imax((v257 & 7) - v258, 0), 2));
+            const u32 v260 = imin(imax(v27 - first_token, 0), 32);
+            const u32 v261 = 32 - ((v260 >> 3) * 2 + imin(imax((v260 & 7) - v258, 0), 2));
+            const u32 v262 = funnel_shr(0xffffffffu, 0, v261);
+            const u32 v263 = sink_shift * 16;
+            const u32 v264 = v14 * 16;
+            const u32 v265 = v15 * 16;
+            const u32 v266 = imin(imax(imax(v264, v25) - v263 - first_token, 0), 32);
+            const u32 v267 = 32 - ((v266 >> 3) * 2 + imin(imax((v266 & 7) - v258, 0), 2));
+            const u32 v268 = imin(imax(imin(v265, v24) - v263 - first_token, 0), 32);
+            const u32 v269 = 32 - ((v268 >> 3) * 2 + imin(imax((v268 & 7) - v258, 0), 2));
+            const u32 v270 = funnel_shr(0xffffffffu, 0, v269);
+            const u32 v271 = (funnel_shr(0xffffffffu, 0, v267) ^ 0xffffffff) & v270;
+            const u32 v272 = ((funnel_shr(0xffffffffu, 0, v259) ^ 0xffffffff) & v262) | v271;
+            const u32 v273 = imin(imax(v33 - first_token, 0), 32);
+            const u32 v274 = 32 - ((v273 >> 3) * 2 + imin(imax((v273 & 7) - v258, 0), 2));
+            const u32 v275 = imin(imax(v34 - first_token, 0), 32);
+            const u32 v276 = 32 - ((v275 >> 3) * 2 + imin(imax((v275 & 7) - v258, 0), 2));
+            const u32 v277 = funnel_shr(0xffffffffu, 0, v276);
+            const u32 seen0 = v272 | ((funnel_shr(0xffffffffu, 0, v274) ^ 0xffffffff) & v277);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v278 = imin(imax(v21 - first_token, 0), 32);
+            const u32 v279 = 32 - ((v278 >> 3) * 2 + imin(imax((v278 & 7) - v258, 0), 2));
+            const u32 v280 = imin(imax(v23 - first_token, 0), 32);
+            const u32 v281 = 32 - ((v280 >> 3) * 2 + imin(imax((v280 & 7) - v258, 0), 2));
+            const u32 v282 = funnel_shr(0xffffffffu, 0, v281);
+            const u32 v283 = imin(imax(imax(v264, v20) - v263 - first_token, 0), 32);
+            const u32 v284 = 32 - ((v283 >> 3) * 2 + imin(imax((v283 & 7) - v258, 0), 2));
+            const u32 v285 = imin(imax(imin(v265, v17) - v263 - first_token, 0), 32);
+            const u32 v286 = 32 - ((v285 >> 3) * 2 + imin(imax((v285 & 7) - v258, 0), 2));
+            const u32 v287 = funnel_shr(0xffffffffu, 0, v286);
+            const u32 v288 = (funnel_shr(0xffffffffu, 0, v284) ^ 0xffffffff) & v287;
+            const u32 v289 = ((funnel_shr(0xffffffffu, 0, v279) ^ 0xffffffff) & v282) | v288;
+            const u32 v290 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v291 = 32 - ((v290 >> 3) * 2 + imin(imax((v290 & 7) - v258, 0), 2));
+            const u32 v292 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v293 = 32 - ((v292 >> 3) * 2 + imin(imax((v292 & 7) - v258, 0), 2));
+            const u32 v294 = funnel_shr(0xffffffffu, 0, v293);
+            const u32 seen1 = v289 | ((funnel_shr(0xffffffffu, 0, v291) ^ 0xffffffff) & v294);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v295 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v295);
+          const float v296 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v296);
+          const bool v297 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v297) {
+            // Raise the references.
+            const u32 v298 = shfl_xor(as_int(highest0), 1);
+            const float v299 = fmaxf(highest0, as_float(v298));
+            const u32 v300 = shfl_xor(as_int(v299), 2);
+            const float raised = fmaxf(fmaxf(v299, as_float(v300)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v301 = shfl_xor(as_int(highest1), 1);
+            const float v302 = fmaxf(highest1, as_float(v301));
+            const u32 v303 = shfl_xor(as_int(v302), 2);
+            const float raised_2 = fmaxf(fmaxf(v302, as_float(v303)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v304 = ex2(s0_0 - reference0);
+          const float v305 = ex2(s0_1 - reference0);
+          const float v306 = ex2(s1_0 - reference0);
+          const float v307 = ex2(s1_1 - reference0);
+          const float v308 = ex2(s2_0 - reference0);
+          const float v309 = ex2(s2_1 - reference0);
+          const float v310 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v304 + v305 + v306 + v307 + v308 + v309 + v310;
+          const float v311 = ex2(s3_1 - reference0);
+          sum0 += v311;
+          const float v312 = ex2(s0_2 - reference1);
+          const float v313 = ex2(s0_3 - reference1);
+          const float v314 = ex2(s1_2 - reference1);
+          const float v315 = ex2(s1_3 - reference1);
+          const float v316 = ex2(s2_2 - reference1);
+          const float v317 = ex2(s2_3 - reference1);
+          const float v318 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v312 + v313 + v314 + v315 + v316 + v317 + v318;
+          const float v319 = ex2(s3_3 - reference1);
+          sum1 += v319;
+          const u32 v320 = pack_f16(v304, v305);
+          const u32 v321 = pack_f16(v312, v313);
+          const u32 v322 = pack_f16(v306, v307);
+          const u32 v323 = pack_f16(v314, v315);
+          const u32 v324 = pack_f16(v308, v309);
+          const u32 v325 = pack_f16(v316, v317);
+          const u32 v326 = pack_f16(v310, v311);
+          const u32 v327 = pack_f16(v318, v319);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v188 * 16 + v189;
+          u32 v328, v329, v330, v331;
+          ldmatrix_trans<25600>(v328, v329, v330, v331, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v320, v321, v322, v323, v328, v329, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v320, v321, v322, v323, v330, v331, out1_0, out1_1, out1_2, out1_3);
+          u32 v332, v333, v334, v335;
+          ldmatrix_trans<25632>(v332, v333, v334, v335, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v320, v321, v322, v323, v332, v333, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v320, v321, v322, v323, v334, v335, out3_0, out3_1, out3_2, out3_3);
+          u32 v336, v337, v338, v339;
+          ldmatrix_trans<25664>(v336, v337, v338, v339, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v320, v321, v322, v323, v336, v337, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v320, v321, v322, v323, v338, v339, out5_0, out5_1, out5_2, out5_3);
+          u32 v340, v341, v342, v343;
+          ldmatrix_trans<25696>(v340, v341, v342, v343, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v320, v321, v322, v323, v340, v341, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v320, v321, v322, v323, v342, v343, out7_0, out7_1, out7_2, out7_3);
+          u32 v344, v345, v346, v347;
+          ldmatrix_trans<25728>(v344, v345, v346, v347, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v320, v321, v322, v323, v344, v345, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v320, v321, v322, v323, v346, v347, out9_0, out9_1, out9_2, out9_3);
+          u32 v348, v349, v350, v351;
+          ldmatrix_trans<25760>(v348, v349, v350, v351, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v320, v321, v322, v323, v348, v349, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v320, v321, v322, v323, v350, v351, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v352, v353, v354, v355;
+          ldmatrix_trans<25792>(v352, v353, v354, v355, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v320, v321, v322, v323, v352, v353, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v320, v321, v322, v323, v354, v355, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v356, v357, v358, v359;
+          ldmatrix_trans<25824>(v356, v357, v358, v359, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v320, v321, v322, v323, v356, v357, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v320, v321, v322, v323, v358, v359, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v360, v361, v362, v363;
+          ldmatrix_trans<29952>(v360, v361, v362, v363, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v324, v325, v326, v327, v360, v361, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v324, v325, v326, v327, v362, v363, out1_0, out1_1, out1_2, out1_3);
+          u32 v364, v365, v366, v367;
+          ldmatrix_trans<29984>(v364, v365, v366, v367, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v324, v325, v326, v327, v364, v365, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v324, v325, v326, v327, v366, v367, out3_0, out3_1, out3_2, out3_3);
+          u32 v368, v369, v370, v371;
+          ldmatrix_trans<30016>(v368, v369, v370, v371, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v324, v325, v326, v327, v368, v369, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v324, v325, v326, v327, v370, v371, out5_0, out5_1, out5_2, out5_3);
+          u32 v372, v373, v374, v375;
+          ldmatrix_trans<30048>(v372, v373, v374, v375, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v324, v325, v326, v327, v372, v373, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v324, v325, v326, v327, v374, v375, out7_0, out7_1, out7_2, out7_3);
+          u32 v376, v377, v378, v379;
+          ldmatrix_trans<30080>(v376, v377, v378, v379, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v324, v325, v326, v327, v376, v377, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v324, v325, v326, v327, v378, v379, out9_0, out9_1, out9_2, out9_3);
+          u32 v380, v381, v382, v383;
+          ldmatrix_trans<30112>(v380, v381, v382, v383, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v324, v325, v326, v327, v380, v381, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v324, v325, v326, v327, v382, v383, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v384, v385, v386, v387;
+          ldmatrix_trans<30144>(v384, v385, v386, v387, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v324, v325, v326, v327, v384, v385, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v324, v325, v326, v327, v386, v387, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v388, v389, v390, v391;
+          ldmatrix_trans<30176>(v388, v389, v390, v391, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v324, v325, v326, v327, v388, v389, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v324, v325, v326, v327, v390, v391, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v391 = row == 0;
-      const float v392 = v391 ? reference0 : reference1;
-      const float v393 = v391 ? sum0 : sum1;
-      const u32 v394 = shfl_xor(as_int(v393), 1);
-      const float v395 = v393 + as_float(v394);
-      const u32 v396 = shfl_xor(as_int(v395), 2);
-      const float total = v395 + as_float(v396);
-      const float v397 = v391 ? out0_0 : out0_2;
-      const float v398 = v391 ? out0_1 : out0_3;
-      const float v399 = v391 ? out1_0 : out1_2;
-      const float v400 = v391 ? out1_1 : out1_3;
-      const float v401 = v391 ? out2_0 : out2_2;
-      const float v402 = v391 ? out2_1 : out2_3;
-      const float v403 = v391 ? out3_0 : out3_2;
-      const float v404 = v391 ? out3_1 : out3_3;
-      const float v405 = v391 ? out4_0 : out4_2;
-      const float v406 = v391 ? out4_1 : out4_3;
-      const float v407 = v391 ? out5_0 : out5_2;
-      const float v408 = v391 ? out5_1 : out5_3;
-      const float v409 = v391 ? out6_0 : out6_2;
-      const float v410 = v391 ? out6_1 : out6_3;
-      const float v411 = v391 ? out7_0 : out7_2;
-      const float v412 = v391 ? out7_1 : out7_3;
-      const float v413 = v391 ? out8_0 : out8_2;
-      const float v414 = v391 ? out8_1 : out8_3;
-      const float v415 = v391 ? out9_0 : out9_2;
-      const float v416 = v391 ? out9_1 : out9_3;
-      const float v417 = v391 ? out10_0 : out10_2;
-      const float v418 = v391 ? out10_1 : out10_3;
-      const float v419 = v391 ? out11_0 : out11_2;
-      const float v420 = v391 ? out11_1 : out11_3;
-      const float v421 = v391 ? out12_0 : out12_2;
-      const float v422 = v391 ? out12_1 : out12_3;
-      const float v423 = v391 ? out13_0 : out13_2;
-      const float v424 = v391 ? out13_1 : out13_3;
-      const float v425 = v391 ? out14_0 : out14_2;
-      const float v426 = v391 ? out14_1 : out14_3;
-      const float v427 = v391 ? out15_0 : out15_2;
-      const float v428 = v391 ? out15_1 : out15_3;
+      const bool v392 = row == 0;
+      const float v393 = v392 ? reference0 : reference1;
+      const float v394 = v392 ? sum0 : sum1;
+      const u32 v395 = shfl_xor(as_int(v394), 1);
+      const float v396 = v394 + as_float(v395);
+      const u32 v397 = shfl_xor(as_int(v396), 2);
+      const float total = v396 + as_float(v397);
+      const float v398 = v392 ? out0_0 : out0_2;
+      const float v399 = v392 ? out0_1 : out0_3;
+      const float v400 = v392 ? out1_0 : out1_2;
+      const float v401 = v392 ? out1_1 : out1_3;
+      const float v402 = v392 ? out2_0 : out2_2;
+      const float v403 = v392 ? out2_1 : out2_3;
+      const float v404 = v392 ? out3_0 : out3_2;
+      const float v405 = v392 ? out3_1 : out3_3;
+      const float v406 = v392 ? out4_0 : out4_2;
+      const float v407 = v392 ? out4_1 : out4_3;
+      const float v408 = v392 ? out5_0 : out5_2;
+      const float v409 = v392 ? out5_1 : out5_3;
+      const float v410 = v392 ? out6_0 : out6_2;
+      const float v411 = v392 ? out6_1 : out6_3;
+      const float v412 = v392 ? out7_0 : out7_2;
+      const float v413 = v392 ? out7_1 : out7_3;
+      const float v414 = v392 ? out8_0 : out8_2;
+      const float v415 = v392 ? out8_1 : out8_3;
+      const float v416 = v392 ? out9_0 : out9_2;
+      const float v417 = v392 ? out9_1 : out9_3;
+      const float v418 = v392 ? out10_0 : out10_2;
+      const float v419 = v392 ? out10_1 : out10_3;
+      const float v420 = v392 ? out11_0 : out11_2;
+      const float v421 = v392 ? out11_1 : out11_3;
+      const float v422 = v392 ? out12_0 : out12_2;
+      const float v423 = v392 ? out12_1 : out12_3;
+      const float v424 = v392 ? out13_0 : out13_2;
+      const float v425 = v392 ? out13_1 : out13_3;
+      const float v426 = v392 ? out14_0 : out14_2;
+      const float v427 = v392 ? out14_1 : out14_3;
+      const float v428 = v392 ? out15_0 : out15_2;
+      const float v429 = v392 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v429 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v429, as_int(v397), as_int(v398));
-        store2<32>(v429, as_int(v399), as_int(v400));
-        store2<64>(v429, as_int(v401), as_int(v402));
-        store2<96>(v429, as_int(v403), as_int(v404));
-        store2<128>(v429, as_int(v405), as_int(v406));
-        store2<160>(v429, as_int(v407), as_int(v408));
-        store2<192>(v429, as_int(v409), as_int(v410));
-        store2<224>(v429, as_int(v411), as_int(v412));
-        store2<256>(v429, as_int(v413), as_int(v414));
-        store2<288>(v429, as_int(v415), as_int(v416));
-        store2<320>(v429, as_int(v417), as_int(v418));
-        store2<352>(v429, as_int(v419), as_int(v420));
-        store2<384>(v429, as_int(v421), as_int(v422));
-        store2<416>(v429, as_int(v423), as_int(v424));
-        store2<448>(v429, as_int(v425), as_int(v426));
-        store2<480>(v429, as_int(v427), as_int(v428));
+        char* v430 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v430, as_int(v398), as_int(v399));
+        store2<32>(v430, as_int(v400), as_int(v401));
+        store2<64>(v430, as_int(v402), as_int(v403));
+        store2<96>(v430, as_int(v404), as_int(v405));
+        store2<128>(v430, as_int(v406), as_int(v407));
+        store2<160>(v430, as_int(v408), as_int(v409));
+        store2<192>(v430, as_int(v410), as_int(v411));
+        store2<224>(v430, as_int(v412), as_int(v413));
+        store2<256>(v430, as_int(v414), as_int(v415));
+        store2<288>(v430, as_int(v416), as_int(v417));
+        store2<320>(v430, as_int(v418), as_int(v419));
+        store2<352>(v430, as_int(v420), as_int(v421));
+        store2<384>(v430, as_int(v422), as_int(v423));
+        store2<416>(v430, as_int(v424), as_int(v425));
+        store2<448>(v430, as_int(v426), as_int(v427));
+        store2<480>(v430, as_int(v428), as_int(v429));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v392), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v393), as_int(total));
         }
       }
     }

@@ -486,855 +486,720 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3_vq2_p16(
     const u32 v102 = load1<224>(v72);
     const u32 v103 = load1<240>(v70);
     const u32 v104 = load1<240>(v72);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v105 = warp >> 1;
-        const u32 v106 = recent_end - 1;
-        const u32 index = imin(first + 4 + v105, v106);
-        const bool v107 = int(index) < int(cold_end);
-        const u32 v108 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v109 = index + (v107 ? cold_shift : v108);
-        const u32 v110 = load1(tables + u64((v107 ? cold_table : exact_table) + v109) * 4);
-        const bool v111 = 0 <= int(first);
-        if (v111) {
-          barrier();
+    const u32 v105 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v105; int(first) < int(recent_end); first += 4) {
+      const u32 v106 = warp >> 1;
+      const u32 v107 = recent_end - 1;
+      const u32 index = imin(first + 4 + v106, v107);
+      const bool v108 = int(index) < int(cold_end);
+      const u32 v109 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v110 = index + (v108 ? cold_shift : v109);
+      const u32 v111 = load1(tables + u64((v108 ? cold_table : exact_table) + v110) * 4);
+      const bool v112 = 0 <= int(first);
+      if (v112) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v105, v106);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v112 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-              const u32 v113 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-              const u32 v114 = packed6 << 16;
-              const u32 v115 = packed6 & 0xffff0000;
-              const u32 v116 = v114 & 0x7f800000;
-              const u32 v117 = v116 - imin(imax(v116, 0x38800000u), 0x47000000u);
-              const float v118 = as_float(imin(v117, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v118, v118);
-              const float v119 = as_float(v114 - v117);
-              const u32 scale = pack_f16(v119, v119);
-              const u32 v120 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-              const u32 v121 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-              const u32 v122 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-              const u32 v123 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-              const u32 v124 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-              const u32 v125 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-              const u32 v126 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-              const u32 v127 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-              const u32 v128 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-              const u32 v129 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-              const u32 v130 = load_shared1((packed2 & 0x3f00) | column);
-              const u32 v131 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-              const u32 v132 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-              const u32 v133 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-              const u32 v134 = load_shared1(((packed3 << 8) & 0x3f00) | column);
-              const u32 v135 = load_shared1(((packed3 << 2) & 0x3f00) | column);
-              const u32 v136 = v115 & 0x7f800000;
-              const u32 v137 = v136 - imin(imax(v136, 0x38800000u), 0x47000000u);
-              const float v138 = as_float(imin(v137, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v138, v138);
-              const float v139 = as_float(v115 - v137);
-              const u32 scale_2 = pack_f16(v139, v139);
-              const u32 v140 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
-              const u32 v141 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
-              const u32 v142 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
-              const u32 v143 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
-              const u32 v144 = load_shared1(((packed4 << 4) & 0x3f00) | column);
-              const u32 v145 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
-              const u32 v146 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
-              const u32 v147 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
-              const u32 v148 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
-              const u32 v149 = load_shared1(((packed5 << 6) & 0x3f00) | column);
-              const u32 v150 = load_shared1((packed5 & 0x3f00) | column);
-              const u32 v151 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
-              const u32 v152 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
-              const u32 v153 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
-              const u32 corner = (v105 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v112, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)));
-              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v120, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v121, power, 0), scale, 0)));
-              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v122, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v123, power, 0), scale, 0)));
-              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v124, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v125, power, 0), scale, 0)));
-              store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v126, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)));
-              store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v128, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v129, power, 0), scale, 0)));
-              store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v130, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v131, power, 0), scale, 0)));
-              store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v132, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v133, power, 0), scale, 0)));
-              store_shared2<67712>(corner, finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)));
-              store_shared2<67744>(corner, finite_f16(fma_f16(fma_f16(v140, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v141, power_2, 0), scale_2, 0)));
-              store_shared2<67776>(corner, finite_f16(fma_f16(fma_f16(v142, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v143, power_2, 0), scale_2, 0)));
-              store_shared2<67808>(corner, finite_f16(fma_f16(fma_f16(v144, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)));
-              store_shared2<67840>(corner, finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v147, power_2, 0), scale_2, 0)));
-              store_shared2<67872>(corner, finite_f16(fma_f16(fma_f16(v148, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)));
-              store_shared2<67904>(corner, finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)));
-              store_shared2<67936>(corner, finite_f16(fma_f16(fma_f16(v152, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v105 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<65664>(corner, packed8, packed9);
-              store_shared2<65696>(corner, packed10, packed11);
-              store_shared2<65728>(corner, packed12, packed13);
-              store_shared2<65760>(corner, packed14, packed15);
-              store_shared2<67712>(corner, packed16, packed17);
-              store_shared2<67744>(corner, packed18, packed19);
-              store_shared2<67776>(corner, packed20, packed21);
-              store_shared2<67808>(corner, packed22, packed23);
-              store_shared2<67840>(corner, packed24, packed25);
-              store_shared2<67872>(corner, packed26, packed27);
-              store_shared2<67904>(corner, packed28, packed29);
-              store_shared2<67936>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v105, v106);
-            const bool v154 = int(index_2) < int(cold_end);
-            if (v154) {
-              u32 v155, v156;
-              load_shared2<128>(v155, v156, prmt(packed0, column_2, 0x5504));
-              const u32 v157 = t * 2;
-              const u32 v158 = shfl(packed4, (v157 & 7) * 4);
-              const u32 v159 = v158 << 16;
-              const u32 v160 = v158 & 0xffff0000;
-              const u32 v161 = v159 & 0x7f800000;
-              const u32 v162 = v161 - imin(imax(v161, 0x38800000u), 0x47000000u);
-              const float v163 = as_float(imin(v162, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v163, v163);
-              const float v164 = as_float(v159 - v162);
-              const u32 scale = pack_f16(v164, v164);
-              u32 v165, v166;
-              load_shared2<128>(v165, v166, prmt(packed0, column_2, 0x5514));
-              const u32 v167 = shfl(packed4, ((v157 + 1) & 7) * 4);
-              const u32 v168 = v167 << 16;
-              const u32 v169 = v167 & 0xffff0000;
-              const u32 v170 = v168 & 0x7f800000;
-              const u32 v171 = v170 - imin(imax(v170, 0x38800000u), 0x47000000u);
-              const float v172 = as_float(imin(v171, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v172, v172);
-              const float v173 = as_float(v168 - v171);
-              const u32 scale_2 = pack_f16(v173, v173);
-              u32 v174, v175;
-              load_shared2<128>(v174, v175, prmt(packed0, column_2, 0x5524));
-              u32 v176, v177;
-              load_shared2<128>(v176, v177, prmt(packed0, column_2, 0x5534));
-              u32 v178, v179;
-              load_shared2<128>(v178, v179, prmt(packed1, column_2, 0x5504));
-              u32 v180, v181;
-              load_shared2<128>(v180, v181, prmt(packed1, column_2, 0x5514));
-              u32 v182, v183;
-              load_shared2<128>(v182, v183, prmt(packed1, column_2, 0x5524));
-              u32 v184, v185;
-              load_shared2<128>(v184, v185, prmt(packed1, column_2, 0x5534));
-              u32 v186, v187;
-              load_shared2<128>(v186, v187, prmt(packed2, column_2, 0x5504));
-              const u32 v188 = v160 & 0x7f800000;
-              const u32 v189 = v188 - imin(imax(v188, 0x38800000u), 0x47000000u);
-              const float v190 = as_float(imin(v189, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v190, v190);
-              const float v191 = as_float(v160 - v189);
-              const u32 scale_3 = pack_f16(v191, v191);
-              u32 v192, v193;
-              load_shared2<128>(v192, v193, prmt(packed2, column_2, 0x5514));
-              const u32 v194 = v169 & 0x7f800000;
-              const u32 v195 = v194 - imin(imax(v194, 0x38800000u), 0x47000000u);
-              const float v196 = as_float(imin(v195, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v196, v196);
-              const float v197 = as_float(v169 - v195);
-              const u32 scale_4 = pack_f16(v197, v197);
-              u32 v198, v199;
-              load_shared2<128>(v198, v199, prmt(packed2, column_2, 0x5524));
-              u32 v200, v201;
-              load_shared2<128>(v200, v201, prmt(packed2, column_2, 0x5534));
-              u32 v202, v203;
-              load_shared2<128>(v202, v203, prmt(packed3, column_2, 0x5504));
-              u32 v204, v205;
-              load_shared2<128>(v204, v205, prmt(packed3, column_2, 0x5514));
-              u32 v206, v207;
-              load_shared2<128>(v206, v207, prmt(packed3, column_2, 0x5524));
-              u32 v208, v209;
-              load_shared2<128>(v208, v209, prmt(packed3, column_2, 0x5534));
-              const u32 corner = (v105 * 16 + v157) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v155, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v156, power, 0), scale, 0)));
-              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v165, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v166, power_2, 0), scale_2, 0)));
-              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v174, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v175, power, 0), scale, 0)));
-              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v176, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v177, power_2, 0), scale_2, 0)));
-              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v178, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v179, power, 0), scale, 0)));
-              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v180, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v181, power_2, 0), scale_2, 0)));
-              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v182, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v183, power, 0), scale, 0)));
-              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v184, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v185, power_2, 0), scale_2, 0)));
-              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v186, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v187, power_3, 0), scale_3, 0)));
-              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v192, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v193, power_4, 0), scale_4, 0)));
-              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v198, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v199, power_3, 0), scale_3, 0)));
-              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v200, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v201, power_4, 0), scale_4, 0)));
-              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v202, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v203, power_3, 0), scale_3, 0)));
-              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v204, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v205, power_4, 0), scale_4, 0)));
-              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v206, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v207, power_3, 0), scale_3, 0)));
-              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v208, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v209, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v210 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v154 ? cold_shift : v210)) * 16;
-              const u32 v211 = t * 2;
-              const bool v212 = int(v211) < int(tokens);
-              const bool v213 = int(v211 + 1) < int(tokens);
-              const bool v214 = int(v211 + 8) < int(tokens);
-              const bool v215 = int(v211 + 9) < int(tokens);
-              const u32 corner = (v105 * 16 + v211) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, v212 ? packed0 : 0, v212 ? packed1 : 0);
-              store_shared2<83216>(corner, v213 ? packed2 : 0, v213 ? packed3 : 0);
-              store_shared2<83008>(corner, v212 ? packed4 : 0, v212 ? packed5 : 0);
-              store_shared2<83280>(corner, v213 ? packed6 : 0, v213 ? packed7 : 0);
-              store_shared2<83072>(corner, v212 ? packed8 : 0, v212 ? packed9 : 0);
-              store_shared2<83344>(corner, v213 ? packed10 : 0, v213 ? packed11 : 0);
-              store_shared2<83136>(corner, v212 ? packed12 : 0, v212 ? packed13 : 0);
-              store_shared2<83408>(corner, v213 ? packed14 : 0, v213 ? packed15 : 0);
-              store_shared2<85120>(corner, v214 ? packed16 : 0, v214 ? packed17 : 0);
-              store_shared2<85392>(corner, v215 ? packed18 : 0, v215 ? packed19 : 0);
-              store_shared2<85184>(corner, v214 ? packed20 : 0, v214 ? packed21 : 0);
-              store_shared2<85456>(corner, v215 ? packed22 : 0, v215 ? packed23 : 0);
-              store_shared2<85248>(corner, v214 ? packed24 : 0, v214 ? packed25 : 0);
-              store_shared2<85520>(corner, v215 ? packed26 : 0, v215 ? packed27 : 0);
-              store_shared2<85312>(corner, v214 ? packed28 : 0, v214 ? packed29 : 0);
-              store_shared2<85584>(corner, v215 ? packed30 : 0, v215 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v107) {
-            char* page = cold_first + u64(v110) * cold_stride;
-            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            load2<512>(packed4, packed5, page + u64(lane) * 8);
-            packed6 = load1<1280>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v106, v107);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v113 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+            const u32 v114 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+            const u32 v115 = packed6 << 16;
+            const u32 v116 = packed6 & 0xffff0000;
+            const u32 v117 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+            const u32 v118 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+            const u32 v119 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+            const u32 v120 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+            const u32 v121 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+            const u32 v122 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+            const u32 v123 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+            const u32 v124 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+            const u32 v125 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+            const u32 v126 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+            const u32 v127 = load_shared1((packed2 & 0x3f00) | column);
+            const u32 v128 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+            const u32 v129 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+            const u32 v130 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+            const u32 v131 = load_shared1(((packed3 << 8) & 0x3f00) | column);
+            const u32 v132 = load_shared1(((packed3 << 2) & 0x3f00) | column);
+            const u32 v133 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
+            const u32 v134 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
+            const u32 v135 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
+            const u32 v136 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
+            const u32 v137 = load_shared1(((packed4 << 4) & 0x3f00) | column);
+            const u32 v138 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
+            const u32 v139 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
+            const u32 v140 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
+            const u32 v141 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
+            const u32 v142 = load_shared1(((packed5 << 6) & 0x3f00) | column);
+            const u32 v143 = load_shared1((packed5 & 0x3f00) | column);
+            const u32 v144 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
+            const u32 v145 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
+            const u32 v146 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
+            const u32 v147 = v115 & 0x7f800000;
+            const u32 v148 = v147 - imin(imax(v147, 0x38800000u), 0x47000000u);
+            const float v149 = as_float(imin(v148, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v149, v149);
+            const float v150 = as_float(v115 - v148);
+            const u32 scale = pack_f16(v150, v150);
+            const u32 v151 = v116 & 0x7f800000;
+            const u32 v152 = v151 - imin(imax(v151, 0x38800000u), 0x47000000u);
+            const float v153 = as_float(imin(v152, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v153, v153);
+            const float v154 = as_float(v116 - v152);
+            const u32 scale_2 = pack_f16(v154, v154);
+            const u32 corner = (v106 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v114, power, 0), scale, 0)));
+            store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v117, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v118, power, 0), scale, 0)));
+            store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v119, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v120, power, 0), scale, 0)));
+            store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v121, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v122, power, 0), scale, 0)));
+            store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v123, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v124, power, 0), scale, 0)));
+            store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v125, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v126, power, 0), scale, 0)));
+            store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v128, power, 0), scale, 0)));
+            store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v129, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v130, power, 0), scale, 0)));
+            store_shared2<67712>(corner, finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)));
+            store_shared2<67744>(corner, finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
+            store_shared2<67776>(corner, finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v136, power_2, 0), scale_2, 0)));
+            store_shared2<67808>(corner, finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)));
+            store_shared2<67840>(corner, finite_f16(fma_f16(fma_f16(v139, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v140, power_2, 0), scale_2, 0)));
+            store_shared2<67872>(corner, finite_f16(fma_f16(fma_f16(v141, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v142, power_2, 0), scale_2, 0)));
+            store_shared2<67904>(corner, finite_f16(fma_f16(fma_f16(v143, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v144, power_2, 0), scale_2, 0)));
+            store_shared2<67936>(corner, finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v110) * exact_stride;
-            char* v216 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v216);
-            load4<512>(packed4, packed5, packed6, packed7, v216);
-            load4<1024>(packed8, packed9, packed10, packed11, v216);
-            load4<1536>(packed12, packed13, packed14, packed15, v216);
-            load4<2048>(packed16, packed17, packed18, packed19, v216);
-            load4<2560>(packed20, packed21, packed22, packed23, v216);
-            load4<3072>(packed24, packed25, packed26, packed27, v216);
-            load4<3584>(packed28, packed29, packed30, packed31, v216);
+            const u32 corner = (v106 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<65664>(corner, packed8, packed9);
+            store_shared2<65696>(corner, packed10, packed11);
+            store_shared2<65728>(corner, packed12, packed13);
+            store_shared2<65760>(corner, packed14, packed15);
+            store_shared2<67712>(corner, packed16, packed17);
+            store_shared2<67744>(corner, packed18, packed19);
+            store_shared2<67776>(corner, packed20, packed21);
+            store_shared2<67808>(corner, packed22, packed23);
+            store_shared2<67840>(corner, packed24, packed25);
+            store_shared2<67872>(corner, packed26, packed27);
+            store_shared2<67904>(corner, packed28, packed29);
+            store_shared2<67936>(corner, packed30, packed31);
           }
         } else {
-          if (v107) {
-            char* page = cold_first + u64(v110) * cold_stride;
-            load4<768>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<1312>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v106, v107);
+          const bool v155 = int(index_2) < int(cold_end);
+          if (v155) {
+            const u32 v156 = t * 2;
+            const u32 v157 = shfl(packed4, (v156 & 7) * 4);
+            u32 v158, v159;
+            load_shared2<128>(v158, v159, prmt(packed0, column_2, 0x5504));
+            const u32 v160 = v157 << 16;
+            const u32 v161 = v157 & 0xffff0000;
+            const u32 v162 = shfl(packed4, ((v156 + 1) & 7) * 4);
+            u32 v163, v164;
+            load_shared2<128>(v163, v164, prmt(packed0, column_2, 0x5514));
+            const u32 v165 = v162 << 16;
+            const u32 v166 = v162 & 0xffff0000;
+            u32 v167, v168;
+            load_shared2<128>(v167, v168, prmt(packed0, column_2, 0x5524));
+            u32 v169, v170;
+            load_shared2<128>(v169, v170, prmt(packed0, column_2, 0x5534));
+            u32 v171, v172;
+            load_shared2<128>(v171, v172, prmt(packed1, column_2, 0x5504));
+            u32 v173, v174;
+            load_shared2<128>(v173, v174, prmt(packed1, column_2, 0x5514));
+            u32 v175, v176;
+            load_shared2<128>(v175, v176, prmt(packed1, column_2, 0x5524));
+            u32 v177, v178;
+            load_shared2<128>(v177, v178, prmt(packed1, column_2, 0x5534));
+            u32 v179, v180;
+            load_shared2<128>(v179, v180, prmt(packed2, column_2, 0x5504));
+            u32 v181, v182;
+            load_shared2<128>(v181, v182, prmt(packed2, column_2, 0x5514));
+            u32 v183, v184;
+            load_shared2<128>(v183, v184, prmt(packed2, column_2, 0x5524));
+            u32 v185, v186;
+            load_shared2<128>(v185, v186, prmt(packed2, column_2, 0x5534));
+            u32 v187, v188;
+            load_shared2<128>(v187, v188, prmt(packed3, column_2, 0x5504));
+            u32 v189, v190;
+            load_shared2<128>(v189, v190, prmt(packed3, column_2, 0x5514));
+            u32 v191, v192;
+            load_shared2<128>(v191, v192, prmt(packed3, column_2, 0x5524));
+            u32 v193, v194;
+            load_shared2<128>(v193, v194, prmt(packed3, column_2, 0x5534));
+            const u32 v195 = v160 & 0x7f800000;
+            const u32 v196 = v195 - imin(imax(v195, 0x38800000u), 0x47000000u);
+            const float v197 = as_float(imin(v196, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v197, v197);
+            const float v198 = as_float(v160 - v196);
+            const u32 scale = pack_f16(v198, v198);
+            const u32 v199 = v165 & 0x7f800000;
+            const u32 v200 = v199 - imin(imax(v199, 0x38800000u), 0x47000000u);
+            const float v201 = as_float(imin(v200, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v201, v201);
+            const float v202 = as_float(v165 - v200);
+            const u32 scale_2 = pack_f16(v202, v202);
+            const u32 v203 = v161 & 0x7f800000;
+            const u32 v204 = v203 - imin(imax(v203, 0x38800000u), 0x47000000u);
+            const float v205 = as_float(imin(v204, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v205, v205);
+            const float v206 = as_float(v161 - v204);
+            const u32 scale_3 = pack_f16(v206, v206);
+            const u32 v207 = v166 & 0x7f800000;
+            const u32 v208 = v207 - imin(imax(v207, 0x38800000u), 0x47000000u);
+            const float v209 = as_float(imin(v208, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v209, v209);
+            const float v210 = as_float(v166 - v208);
+            const u32 scale_4 = pack_f16(v210, v210);
+            const u32 corner = (v106 * 16 + v156) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v158, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)));
+            store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v163, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v164, power_2, 0), scale_2, 0)));
+            store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v167, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v168, power, 0), scale, 0)));
+            store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v169, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v170, power_2, 0), scale_2, 0)));
+            store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v171, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v172, power, 0), scale, 0)));
+            store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v173, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v174, power_2, 0), scale_2, 0)));
+            store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v175, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v176, power, 0), scale, 0)));
+            store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v177, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v178, power_2, 0), scale_2, 0)));
+            store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v179, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v180, power_3, 0), scale_3, 0)));
+            store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v181, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v182, power_4, 0), scale_4, 0)));
+            store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v184, power_3, 0), scale_3, 0)));
+            store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v185, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v186, power_4, 0), scale_4, 0)));
+            store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v187, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v188, power_3, 0), scale_3, 0)));
+            store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v190, power_4, 0), scale_4, 0)));
+            store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v191, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v192, power_3, 0), scale_3, 0)));
+            store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v193, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v194, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v110) * exact_stride;
-            char* v217 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v217);
-            load4<4608>(packed4, packed5, packed6, packed7, v217);
-            load4<5120>(packed8, packed9, packed10, packed11, v217);
-            load4<5632>(packed12, packed13, packed14, packed15, v217);
-            load4<6144>(packed16, packed17, packed18, packed19, v217);
-            load4<6656>(packed20, packed21, packed22, packed23, v217);
-            load4<7168>(packed24, packed25, packed26, packed27, v217);
-            load4<7680>(packed28, packed29, packed30, packed31, v217);
+            const u32 v211 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v155 ? cold_shift : v211)) * 16;
+            const u32 v212 = t * 2;
+            const bool v213 = int(v212) < int(tokens);
+            const bool v214 = int(v212 + 1) < int(tokens);
+            const bool v215 = int(v212 + 8) < int(tokens);
+            const bool v216 = int(v212 + 9) < int(tokens);
+            const u32 corner = (v106 * 16 + v212) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, v213 ? packed0 : 0, v213 ? packed1 : 0);
+            store_shared2<83216>(corner, v214 ? packed2 : 0, v214 ? packed3 : 0);
+            store_shared2<83008>(corner, v213 ? packed4 : 0, v213 ? packed5 : 0);
+            store_shared2<83280>(corner, v214 ? packed6 : 0, v214 ? packed7 : 0);
+            store_shared2<83072>(corner, v213 ? packed8 : 0, v213 ? packed9 : 0);
+            store_shared2<83344>(corner, v214 ? packed10 : 0, v214 ? packed11 : 0);
+            store_shared2<83136>(corner, v213 ? packed12 : 0, v213 ? packed13 : 0);
+            store_shared2<83408>(corner, v214 ? packed14 : 0, v214 ? packed15 : 0);
+            store_shared2<85120>(corner, v215 ? packed16 : 0, v215 ? packed17 : 0);
+            store_shared2<85392>(corner, v216 ? packed18 : 0, v216 ? packed19 : 0);
+            store_shared2<85184>(corner, v215 ? packed20 : 0, v215 ? packed21 : 0);
+            store_shared2<85456>(corner, v216 ? packed22 : 0, v216 ? packed23 : 0);
+            store_shared2<85248>(corner, v215 ? packed24 : 0, v215 ? packed25 : 0);
+            store_shared2<85520>(corner, v216 ? packed26 : 0, v216 ? packed27 : 0);
+            store_shared2<85312>(corner, v215 ? packed28 : 0, v215 ? packed29 : 0);
+            store_shared2<85584>(corner, v216 ? packed30 : 0, v216 ? packed31 : 0);
           }
         }
-        if (v111) {
-          const u32 v218 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v218); step += 2) {
-            // Scores: queries times keys.
-            const u32 v219 = lane >> 4;
-            const u32 v220 = step * 4352;
-            const u32 key_row = ((lane & 7) + v219 * 8) * 272 + ((lane >> 3) & 1) * 16 + v220;
-            u32 v221, v222, v223, v224;
-            ldmatrix<65536>(v221, v222, v223, v224, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v73, v74, v75, v76, v221, v222, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v73, v74, v75, v76, v223, v224, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v225, v226, v227, v228;
-            ldmatrix<69888>(v225, v226, v227, v228, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v73, v74, v75, v76, v225, v226, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v73, v74, v75, v76, v227, v228, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v229, v230, v231, v232;
-            ldmatrix<65568>(v229, v230, v231, v232, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v77, v78, v79, v80, v229, v230, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v77, v78, v79, v80, v231, v232, s1_0, s1_1, s1_2, s1_3);
-            u32 v233, v234, v235, v236;
-            ldmatrix<69920>(v233, v234, v235, v236, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v77, v78, v79, v80, v233, v234, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v77, v78, v79, v80, v235, v236, s3_0, s3_1, s3_2, s3_3);
-            u32 v237, v238, v239, v240;
-            ldmatrix<65600>(v237, v238, v239, v240, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v81, v82, v83, v84, v237, v238, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v81, v82, v83, v84, v239, v240, s1_0, s1_1, s1_2, s1_3);
-            u32 v241, v242, v243, v244;
-            ldmatrix<69952>(v241, v242, v243, v244, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v81, v82, v83, v84, v241, v242, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v81, v82, v83, v84, v243, v244, s3_0, s3_1, s3_2, s3_3);
-            u32 v245, v246, v247, v248;
-            ldmatrix<65632>(v245, v246, v247, v248, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v85, v86, v87, v88, v245, v246, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v85, v86, v87, v88, v247, v248, s1_0, s1_1, s1_2, s1_3);
-            u32 v249, v250, v251, v252;
-            ldmatrix<69984>(v249, v250, v251, v252, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v85, v86, v87, v88, v249, v250, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v85, v86, v87, v88, v251, v252, s3_0, s3_1, s3_2, s3_3);
-            u32 v253, v254, v255, v256;
-            ldmatrix<65664>(v253, v254, v255, v256, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v89, v90, v91, v92, v253, v254, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v89, v90, v91, v92, v255, v256, s1_0, s1_1, s1_2, s1_3);
-            u32 v257, v258, v259, v260;
-            ldmatrix<70016>(v257, v258, v259, v260, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v89, v90, v91, v92, v257, v258, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v89, v90, v91, v92, v259, v260, s3_0, s3_1, s3_2, s3_3);
-            u32 v261, v262, v263, v264;
-            ldmatrix<65696>(v261, v262, v263, v264, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v93, v94, v95, v96, v261, v262, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v93, v94, v95, v96, v263, v264, s1_0, s1_1, s1_2, s1_3);
-            u32 v265, v266, v267, v268;
-            ldmatrix<70048>(v265, v266, v267, v268, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v93, v94, v95, v96, v265, v266, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v93, v94, v95, v96, v267, v268, s3_0, s3_1, s3_2, s3_3);
-            u32 v269, v270, v271, v272;
-            ldmatrix<65728>(v269, v270, v271, v272, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v97, v98, v99, v100, v269, v270, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v97, v98, v99, v100, v271, v272, s1_0, s1_1, s1_2, s1_3);
-            u32 v273, v274, v275, v276;
-            ldmatrix<70080>(v273, v274, v275, v276, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v97, v98, v99, v100, v273, v274, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v97, v98, v99, v100, v275, v276, s3_0, s3_1, s3_2, s3_3);
-            u32 v277, v278, v279, v280;
-            ldmatrix<65760>(v277, v278, v279, v280, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v101, v102, v103, v104, v277, v278, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v101, v102, v103, v104, v279, v280, s1_0, s1_1, s1_2, s1_3);
-            u32 v281, v282, v283, v284;
-            ldmatrix<70112>(v281, v282, v283, v284, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v101, v102, v103, v104, v281, v282, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v101, v102, v103, v104, v283, v284, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v285 = rcp(softcap) * 2.88539f;
-              const float v286 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v285) + 1.0f), v286, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v285) + 1.0f), v286, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v285) + 1.0f), v286, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v285) + 1.0f), v286, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v285) + 1.0f), v286, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v285) + 1.0f), v286, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v285) + 1.0f), v286, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v285) + 1.0f), v286, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v285) + 1.0f), v286, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v285) + 1.0f), v286, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v285) + 1.0f), v286, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v285) + 1.0f), v286, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v285) + 1.0f), v286, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v285) + 1.0f), v286, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v285) + 1.0f), v286, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v285) + 1.0f), v286, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v287 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v287) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v288 = imin(imax(v58 - first_token, 0), 32);
-              const u32 v289 = t * 2;
-              const u32 v290 = 32 - ((v288 >> 3) * 2 + imin(imax((v288 & 7) - v289, 0), 2));
-              const u32 v291 = imin(imax(v59 - first_token, 0), 32);
-              const u32 v292 = 32 - ((v291 >> 3) * 2 + imin(imax((v291 & 7) - v289, 0), 2));
-              const u32 v293 = funnel_shr(0xffffffffu, 0, v292);
-              const u32 v294 = sink_shift * 16;
-              const u32 v295 = v46 * 16;
-              const u32 v296 = v47 * 16;
-              const u32 v297 = imin(imax(imax(v295, v57) - v294 - first_token, 0), 32);
-              const u32 v298 = 32 - ((v297 >> 3) * 2 + imin(imax((v297 & 7) - v289, 0), 2));
-              const u32 v299 = imin(imax(imin(v296, v56) - v294 - first_token, 0), 32);
-              const u32 v300 = 32 - ((v299 >> 3) * 2 + imin(imax((v299 & 7) - v289, 0), 2));
-              const u32 v301 = funnel_shr(0xffffffffu, 0, v300);
-              const u32 v302 = (funnel_shr(0xffffffffu, 0, v298) ^ 0xffffffff) & v301;
-              const u32 v303 = ((funnel_shr(0xffffffffu, 0, v290) ^ 0xffffffff) & v293) | v302;
-              const u32 v304 = imin(imax(v65 - first_token, 0), 32);
-              const u32 v305 = 32 - ((v304 >> 3) * 2 + imin(imax((v304 & 7) - v289, 0), 2));
-              const u32 v306 = imin(imax(v66 - first_token, 0), 32);
-              const u32 v307 = 32 - ((v306 >> 3) * 2 + imin(imax((v306 & 7) - v289, 0), 2));
-              const u32 v308 = funnel_shr(0xffffffffu, 0, v307);
-              const u32 seen0 = v303 | ((funnel_shr(0xffffffffu, 0, v305) ^ 0xffffffff) & v308);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v309 = imin(imax(v53 - first_token, 0), 32);
-              const u32 v310 = 32 - ((v309 >> 3) * 2 + imin(imax((v309 & 7) - v289, 0), 2));
-              const u32 v311 = imin(imax(v55 - first_token, 0), 32);
-              const u32 v312 = 32 - ((v311 >> 3) * 2 + imin(imax((v311 & 7) - v289, 0), 2));
-              const u32 v313 = funnel_shr(0xffffffffu, 0, v312);
-              const u32 v314 = imin(imax(imax(v295, v52) - v294 - first_token, 0), 32);
-              const u32 v315 = 32 - ((v314 >> 3) * 2 + imin(imax((v314 & 7) - v289, 0), 2));
-              const u32 v316 = imin(imax(imin(v296, v49) - v294 - first_token, 0), 32);
-              const u32 v317 = 32 - ((v316 >> 3) * 2 + imin(imax((v316 & 7) - v289, 0), 2));
-              const u32 v318 = funnel_shr(0xffffffffu, 0, v317);
-              const u32 v319 = (funnel_shr(0xffffffffu, 0, v315) ^ 0xffffffff) & v318;
-              const u32 v320 = ((funnel_shr(0xffffffffu, 0, v310) ^ 0xffffffff) & v313) | v319;
-              const u32 v321 = imin(imax(v62 - first_token, 0), 32);
-              const u32 v322 = 32 - ((v321 >> 3) * 2 + imin(imax((v321 & 7) - v289, 0), 2));
-              const u32 v323 = imin(imax(v64 - first_token, 0), 32);
-              const u32 v324 = 32 - ((v323 >> 3) * 2 + imin(imax((v323 & 7) - v289, 0), 2));
-              const u32 v325 = funnel_shr(0xffffffffu, 0, v324);
-              const u32 seen1 = v320 | ((funnel_shr(0xffffffffu, 0, v322) ^ 0xffffffff) & v325);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v326 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v326);
-            const float v327 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v327);
-            const bool v328 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v328) {
-              // Raise the references.
-              const u32 v329 = shfl_xor(as_int(highest0), 1);
-              const float v330 = fmaxf(highest0, as_float(v329));
-              const u32 v331 = shfl_xor(as_int(v330), 2);
-              const float raised = fmaxf(fmaxf(v330, as_float(v331)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v332 = shfl_xor(as_int(highest1), 1);
-              const float v333 = fmaxf(highest1, as_float(v332));
-              const u32 v334 = shfl_xor(as_int(v333), 2);
-              const float raised_2 = fmaxf(fmaxf(v333, as_float(v334)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v335 = ex2(s0_0 - reference0);
-            const float v336 = ex2(s0_1 - reference0);
-            const float v337 = ex2(s1_0 - reference0);
-            const float v338 = ex2(s1_1 - reference0);
-            const float v339 = ex2(s2_0 - reference0);
-            const float v340 = ex2(s2_1 - reference0);
-            const float v341 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v335 + v336 + v337 + v338 + v339 + v340 + v341;
-            const float v342 = ex2(s3_1 - reference0);
-            sum0 += v342;
-            const float v343 = ex2(s0_2 - reference1);
-            const float v344 = ex2(s0_3 - reference1);
-            const float v345 = ex2(s1_2 - reference1);
-            const float v346 = ex2(s1_3 - reference1);
-            const float v347 = ex2(s2_2 - reference1);
-            const float v348 = ex2(s2_3 - reference1);
-            const float v349 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v343 + v344 + v345 + v346 + v347 + v348 + v349;
-            const float v350 = ex2(s3_3 - reference1);
-            sum1 += v350;
-            const u32 v351 = pack_f16(v335, v336);
-            const u32 v352 = pack_f16(v343, v344);
-            const u32 v353 = pack_f16(v337, v338);
-            const u32 v354 = pack_f16(v345, v346);
-            const u32 v355 = pack_f16(v339, v340);
-            const u32 v356 = pack_f16(v347, v348);
-            const u32 v357 = pack_f16(v341, v342);
-            const u32 v358 = pack_f16(v349, v350);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v219 * 16 + v220;
-            u32 v359, v360, v361, v362;
-            ldmatrix_trans<82944>(v359, v360, v361, v362, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v351, v352, v353, v354, v359, v360, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v351, v352, v353, v354, v361, v362, out1_0, out1_1, out1_2, out1_3);
-            u32 v363, v364, v365, v366;
-            ldmatrix_trans<82976>(v363, v364, v365, v366, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v351, v352, v353, v354, v363, v364, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v351, v352, v353, v354, v365, v366, out3_0, out3_1, out3_2, out3_3);
-            u32 v367, v368, v369, v370;
-            ldmatrix_trans<83008>(v367, v368, v369, v370, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v351, v352, v353, v354, v367, v368, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v351, v352, v353, v354, v369, v370, out5_0, out5_1, out5_2, out5_3);
-            u32 v371, v372, v373, v374;
-            ldmatrix_trans<83040>(v371, v372, v373, v374, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v351, v352, v353, v354, v371, v372, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v351, v352, v353, v354, v373, v374, out7_0, out7_1, out7_2, out7_3);
-            u32 v375, v376, v377, v378;
-            ldmatrix_trans<83072>(v375, v376, v377, v378, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v351, v352, v353, v354, v375, v376, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v351, v352, v353, v354, v377, v378, out9_0, out9_1, out9_2, out9_3);
-            u32 v379, v380, v381, v382;
-            ldmatrix_trans<83104>(v379, v380, v381, v382, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v351, v352, v353, v354, v379, v380, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v351, v352, v353, v354, v381, v382, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v383, v384, v385, v386;
-            ldmatrix_trans<83136>(v383, v384, v385, v386, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v351, v352, v353, v354, v383, v384, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v351, v352, v353, v354, v385, v386, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v387, v388, v389, v390;
-            ldmatrix_trans<83168>(v387, v388, v389, v390, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v351, v352, v353, v354, v387, v388, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v351, v352, v353, v354, v389, v390, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v391, v392, v393, v394;
-            ldmatrix_trans<87296>(v391, v392, v393, v394, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v355, v356, v357, v358, v391, v392, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v355, v356, v357, v358, v393, v394, out1_0, out1_1, out1_2, out1_3);
-            u32 v395, v396, v397, v398;
-            ldmatrix_trans<87328>(v395, v396, v397, v398, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v355, v356, v357, v358, v395, v396, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v355, v356, v357, v358, v397, v398, out3_0, out3_1, out3_2, out3_3);
-            u32 v399, v400, v401, v402;
-            ldmatrix_trans<87360>(v399, v400, v401, v402, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v355, v356, v357, v358, v399, v400, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v355, v356, v357, v358, v401, v402, out5_0, out5_1, out5_2, out5_3);
-            u32 v403, v404, v405, v406;
-            ldmatrix_trans<87392>(v403, v404, v405, v406, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v355, v356, v357, v358, v403, v404, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v355, v356, v357, v358, v405, v406, out7_0, out7_1, out7_2, out7_3);
-            u32 v407, v408, v409, v410;
-            ldmatrix_trans<87424>(v407, v408, v409, v410, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v355, v356, v357, v358, v407, v408, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v355, v356, v357, v358, v409, v410, out9_0, out9_1, out9_2, out9_3);
-            u32 v411, v412, v413, v414;
-            ldmatrix_trans<87456>(v411, v412, v413, v414, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v355, v356, v357, v358, v411, v412, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v355, v356, v357, v358, v413, v414, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v415, v416, v417, v418;
-            ldmatrix_trans<87488>(v415, v416, v417, v418, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v355, v356, v357, v358, v415, v416, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v355, v356, v357, v358, v417, v418, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v419, v420, v421, v422;
-            ldmatrix_trans<87520>(v419, v420, v421, v422, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v355, v356, v357, v358, v419, v420, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v355, v356, v357, v358, v421, v422, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v108) {
+          char* page = cold_first + u64(v111) * cold_stride;
+          load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          load2<512>(packed4, packed5, page + u64(lane) * 8);
+          packed6 = load1<1280>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v111) * exact_stride;
+          char* v217 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v217);
+          load4<512>(packed4, packed5, packed6, packed7, v217);
+          load4<1024>(packed8, packed9, packed10, packed11, v217);
+          load4<1536>(packed12, packed13, packed14, packed15, v217);
+          load4<2048>(packed16, packed17, packed18, packed19, v217);
+          load4<2560>(packed20, packed21, packed22, packed23, v217);
+          load4<3072>(packed24, packed25, packed26, packed27, v217);
+          load4<3584>(packed28, packed29, packed30, packed31, v217);
+        }
+      } else {
+        if (v108) {
+          char* page = cold_first + u64(v111) * cold_stride;
+          load4<768>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<1312>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v111) * exact_stride;
+          char* v218 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v218);
+          load4<4608>(packed4, packed5, packed6, packed7, v218);
+          load4<5120>(packed8, packed9, packed10, packed11, v218);
+          load4<5632>(packed12, packed13, packed14, packed15, v218);
+          load4<6144>(packed16, packed17, packed18, packed19, v218);
+          load4<6656>(packed20, packed21, packed22, packed23, v218);
+          load4<7168>(packed24, packed25, packed26, packed27, v218);
+          load4<7680>(packed28, packed29, packed30, packed31, v218);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v112) {
+        const u32 v219 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v219); step += 2) {
+          // Scores: queries times keys.
+          const u32 v220 = lane >> 4;
+          const u32 v221 = step * 4352;
+          const u32 key_row = ((lane & 7) + v220 * 8) * 272 + ((lane >> 3) & 1) * 16 + v221;
+          u32 v222, v223, v224, v225;
+          ldmatrix<65536>(v222, v223, v224, v225, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v73, v74, v75, v76, v222, v223, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v73, v74, v75, v76, v224, v225, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v226, v227, v228, v229;
+          ldmatrix<69888>(v226, v227, v228, v229, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v73, v74, v75, v76, v226, v227, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v73, v74, v75, v76, v228, v229, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v230, v231, v232, v233;
+          ldmatrix<65568>(v230, v231, v232, v233, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v77, v78, v79, v80, v230, v231, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v77, v78, v79, v80, v232, v233, s1_0, s1_1, s1_2, s1_3);
+          u32 v234, v235, v236, v237;
+          ldmatrix<69920>(v234, v235, v236, v237, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v77, v78, v79, v80, v234, v235, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v77, v78, v79, v80, v236, v237, s3_0, s3_1, s3_2, s3_3);
+          u32 v238, v239, v240, v241;
+          ldmatrix<65600>(v238, v239, v240, v241, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v81, v82, v83, v84, v238, v239, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v81, v82, v83, v84, v240, v241, s1_0, s1_1, s1_2, s1_3);
+          u32 v242, v243, v244, v245;
+          ldmatrix<69952>(v242, v243, v244, v245, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v81, v82, v83, v84, v242, v243, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v81, v82, v83, v84, v244, v245, s3_0, s3_1, s3_2, s3_3);
+          u32 v246, v247, v248, v249;
+          ldmatrix<65632>(v246, v247, v248, v249, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v85, v86, v87, v88, v246, v247, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v85, v86, v87, v88, v248, v249, s1_0, s1_1, s1_2, s1_3);
+          u32 v250, v251, v252, v253;
+          ldmatrix<69984>(v250, v251, v252, v253, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v85, v86, v87, v88, v250, v251, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v85, v86, v87, v88, v252, v253, s3_0, s3_1, s3_2, s3_3);
+          u32 v254, v255, v256, v257;
+          ldmatrix<65664>(v254, v255, v256, v257, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v89, v90, v91, v92, v254, v255, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v89, v90, v91, v92, v256, v257, s1_0, s1_1, s1_2, s1_3);
+          u32 v258, v259, v260, v261;
+          ldmatrix<70016>(v258, v259, v260, v261, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v89, v90, v91, v92, v258, v259, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v89, v90, v91, v92, v260, v261, s3_0, s3_1, s3_2, s3_3);
+          u32 v262, v263, v264, v265;
+          ldmatrix<65696>(v262, v263, v264, v265, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v93, v94, v95, v96, v262, v263, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v93, v94, v95, v96, v264, v265, s1_0, s1_1, s1_2, s1_3);
+          u32 v266, v267, v268, v269;
+          ldmatrix<70048>(v266, v267, v268, v269, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v93, v94, v95, v96, v266, v267, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v93, v94, v95, v96, v268, v269, s3_0, s3_1, s3_2, s3_3);
+          u32 v270, v271, v272, v273;
+          ldmatrix<65728>(v270, v271, v272, v273, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v97, v98, v99, v100, v270, v271, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v97, v98, v99, v100, v272, v273, s1_0, s1_1, s1_2, s1_3);
+          u32 v274, v275, v276, v277;
+          ldmatrix<70080>(v274, v275, v276, v277, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v97, v98, v99, v100, v274, v275, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v97, v98, v99, v100, v276, v277, s3_0, s3_1, s3_2, s3_3);
+          u32 v278, v279, v280, v281;
+          ldmatrix<65760>(v278, v279, v280, v281, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v101, v102, v103, v104, v278, v279, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v101, v102, v103, v104, v280, v281, s1_0, s1_1, s1_2, s1_3);
+          u32 v282, v283, v284, v285;
+          ldmatrix<70112>(v282, v283, v284, v285, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v101, v102, v103, v104, v282, v283, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v101, v102, v103, v104, v284, v285, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v286 = rcp(softcap) * 2.88539f;
+            const float v287 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v286) + 1.0f), v287, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v286) + 1.0f), v287, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v286) + 1.0f), v287, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v286) + 1.0f), v287, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v286) + 1.0f), v287, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v286) + 1.0f), v287, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v286) + 1.0f), v287, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v286) + 1.0f), v287, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v286) + 1.0f), v287, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v286) + 1.0f), v287, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v286) + 1.0f), v287, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v286) + 1.0f), v287, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v286) + 1.0f), v287, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v286) + 1.0f), v287, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v286) + 1.0f), v287, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v286) + 1.0f), v287, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v288 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v288) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v289 = imin(imax(v58 - first_token, 0), 32);
+            const u32 v290 = t * 2;
+            const u32 v291 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v290, 0), 2));
+            const u32 v292 = imin(imax(v59 - first_token, 0), 32);
+            const u32 v293 = 32 - ((v292 >> 3) * 2 + imin(imax((v292 & 7) - v290, 0), 2));
+            const u32 v294 = funnel_shr(0xffffffffu, 0, v293);
+            const u32 v295 = sink_shift * 16;
+            const u32 v296 = v46 * 16;
+            const u32 v297 = v47 * 16;
+            const u32 v298 = imin(imax(imax(v296, v57) - v295 - first_token, 0), 32);
+            const u32 v299 = 32 - ((v298 >> 3) * 2 + imin(imax((v298 & 7) - v290, 0), 2));
+            const u32 v300 = imin(imax(imin(v297, v56) - v295 - first_token, 0), 32);
+            const u32 v301 = 32 - ((v300 >> 3) * 2 + imin(imax((v300 & 7) - v290, 0), 2));
+            const u32 v302 = funnel_shr(0xffffffffu, 0, v301);
+            const u32 v303 = (funnel_shr(0xffffffffu, 0, v299) ^ 0xffffffff) & v302;
+            const u32 v304 = ((funnel_shr(0xffffffffu, 0, v291) ^ 0xffffffff) & v294) | v303;
+            const u32 v305 = imin(imax(v65 - first_token, 0), 32);
+            const u32 v306 = 32 - ((v305 >> 3) * 2 + imin(imax((v305 & 7) - v290, 0), 2));
+            const u32 v307 = imin(imax(v66 - first_token, 0), 32);
+            const u32 v308 = 32 - ((v307 >> 3) * 2 + imin(imax((v307 & 7) - v290, 0), 2));
+            const u32 v309 = funnel_shr(0xffffffffu, 0, v308);
+            const u32 seen0 = v304 | ((funnel_shr(0xffffffffu, 0, v306) ^ 0xffffffff) & v309);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v310 = imin(imax(v53 - first_token, 0), 32);
+            const u32 v311 = 32 - ((v310 >> 3) * 2 + imin(imax((v310 & 7) - v290, 0), 2));
+            const u32 v312 = imin(imax(v55 - first_token, 0), 32);
+            const u32 v313 = 32 - ((v312 >> 3) * 2 + imin(imax((v312 & 7) - v290, 0), 2));
+            const u32 v314 = funnel_shr(0xffffffffu, 0, v313);
+            const u32 v315 = imin(imax(imax(v296, v52) - v295 - first_token, 0), 32);
+            const u32 v316 = 32 - ((v315 >> 3) * 2 + imin(imax((v315 & 7) - v290, 0), 2));
+            const u32 v317 = imin(imax(imin(v297, v49) - v295 - first_token, 0), 32);
+            const u32 v318 = 32 - ((v317 >> 3) * 2 + imin(imax((v317 & 7) - v290, 0), 2));
+            const u32 v319 = funnel_shr(0xffffffffu, 0, v318);
+            const u32 v320 = (funnel_shr(0xffffffffu, 0, v316) ^ 0xffffffff) & v319;
+            const u32 v321 = ((funnel_shr(0xffffffffu, 0, v311) ^ 0xffffffff) & v314) | v320;
+            const u32 v322 = imin(imax(v62 - first_token, 0), 32);
+            const u32 v323 = 32 - ((v322 >> 3) * 2 + imin(imax((v322 & 7) - v290, 0), 2));
+            const u32 v324 = imin(imax(v64 - first_token, 0), 32);
+            const u32 v325 = 32 - ((v324 >> 3) * 2 + imin(imax((v324 & 7) - v290, 0), 2));
+            const u32 v326 = funnel_shr(0xffffffffu, 0, v325);
+            const u32 seen1 = v321 | ((funnel_shr(0xffffffffu, 0, v323) ^ 0xffffffff) & v326);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v327 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v327);
+          const float v328 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v328);
+          const bool v329 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v329) {
+            // Raise the references.
+            const u32 v330 = shfl_xor(as_int(highest0), 1);
+            const float v331 = fmaxf(highest0, as_float(v330));
+            const u32 v332 = shfl_xor(as_int(v331), 2);
+            const float raised = fmaxf(fmaxf(v331, as_float(v332)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v333 = shfl_xor(as_int(highest1), 1);
+            const float v334 = fmaxf(highest1, as_float(v333));
+            const u32 v335 = shfl_xor(as_int(v334), 2);
+            const float raised_2 = fmaxf(fmaxf(v334, as_float(v335)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v336 = ex2(s0_0 - reference0);
+          const float v337 = ex2(s0_1 - reference0);
+          const float v338 = ex2(s1_0 - reference0);
+          const float v339 = ex2(s1_1 - reference0);
+          const float v340 = ex2(s2_0 - reference0);
+          const float v341 = ex2(s2_1 - reference0);
+          const float v342 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v336 + v337 + v338 + v339 + v340 + v341 + v342;
+          const float v343 = ex2(s3_1 - reference0);
+          sum0 += v343;
+          const float v344 = ex2(s0_2 - reference1);
+          const float v345 = ex2(s0_3 - reference1);
+          const float v346 = ex2(s1_2 - reference1);
+          const float v347 = ex2(s1_3 - reference1);
+          const float v348 = ex2(s2_2 - reference1);
+          const float v349 = ex2(s2_3 - reference1);
+          const float v350 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v344 + v345 + v346 + v347 + v348 + v349 + v350;
+          const float v351 = ex2(s3_3 - reference1);
+          sum1 += v351;
+          const u32 v352 = pack_f16(v336, v337);
+          const u32 v353 = pack_f16(v344, v345);
+          const u32 v354 = pack_f16(v338, v339);
+          const u32 v355 = pack_f16(v346, v347);
+          const u32 v356 = pack_f16(v340, v341);
+          const u32 v357 = pack_f16(v348, v349);
+          const u32 v358 = pack_f16(v342, v343);
+          const u32 v359 = pack_f16(v350, v351);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v220 * 16 + v221;
+          u32 v360, v361, v362, v363;
+          ldmatrix_trans<82944>(v360, v361, v362, v363, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v352, v353, v354, v355, v360, v361, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v352, v353, v354, v355, v362, v363, out1_0, out1_1, out1_2, out1_3);
+          u32 v364, v365, v366, v367;
+          ldmatrix_trans<82976>(v364, v365, v366, v367, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v352, v353, v354, v355, v364, v365, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v352, v353, v354, v355, v366, v367, out3_0, out3_1, out3_2, out3_3);
+          u32 v368, v369, v370, v371;
+          ldmatrix_trans<83008>(v368, v369, v370, v371, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v352, v353, v354, v355, v368, v369, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v352, v353, v354, v355, v370, v371, out5_0, out5_1, out5_2, out5_3);
+          u32 v372, v373, v374, v375;
+          ldmatrix_trans<83040>(v372, v373, v374, v375, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v352, v353, v354, v355, v372, v373, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v352, v353, v354, v355, v374, v375, out7_0, out7_1, out7_2, out7_3);
+          u32 v376, v377, v378, v379;
+          ldmatrix_trans<83072>(v376, v377, v378, v379, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v352, v353, v354, v355, v376, v377, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v352, v353, v354, v355, v378, v379, out9_0, out9_1, out9_2, out9_3);
+          u32 v380, v381, v382, v383;
+          ldmatrix_trans<83104>(v380, v381, v382, v383, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v352, v353, v354, v355, v380, v381, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v352, v353, v354, v355, v382, v383, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v384, v385, v386, v387;
+          ldmatrix_trans<83136>(v384, v385, v386, v387, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v352, v353, v354, v355, v384, v385, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v352, v353, v354, v355, v386, v387, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v388, v389, v390, v391;
+          ldmatrix_trans<83168>(v388, v389, v390, v391, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v352, v353, v354, v355, v388, v389, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v352, v353, v354, v355, v390, v391, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v392, v393, v394, v395;
+          ldmatrix_trans<87296>(v392, v393, v394, v395, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v356, v357, v358, v359, v392, v393, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v356, v357, v358, v359, v394, v395, out1_0, out1_1, out1_2, out1_3);
+          u32 v396, v397, v398, v399;
+          ldmatrix_trans<87328>(v396, v397, v398, v399, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v356, v357, v358, v359, v396, v397, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v356, v357, v358, v359, v398, v399, out3_0, out3_1, out3_2, out3_3);
+          u32 v400, v401, v402, v403;
+          ldmatrix_trans<87360>(v400, v401, v402, v403, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v356, v357, v358, v359, v400, v401, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v356, v357, v358, v359, v402, v403, out5_0, out5_1, out5_2, out5_3);
+          u32 v404, v405, v406, v407;
+          ldmatrix_trans<87392>(v404, v405, v406, v407, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v356, v357, v358, v359, v404, v405, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v356, v357, v358, v359, v406, v407, out7_0, out7_1, out7_2, out7_3);
+          u32 v408, v409, v410, v411;
+          ldmatrix_trans<87424>(v408, v409, v410, v411, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v356, v357, v358, v359, v408, v409, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v356, v357, v358, v359, v410, v411, out9_0, out9_1, out9_2, out9_3);
+          u32 v412, v413, v414, v415;
+          ldmatrix_trans<87456>(v412, v413, v414, v415, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v356, v357, v358, v359, v412, v413, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v356, v357, v358, v359, v414, v415, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v416, v417, v418, v419;
+          ldmatrix_trans<87488>(v416, v417, v418, v419, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v356, v357, v358, v359, v416, v417, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v356, v357, v358, v359, v418, v419, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v420, v421, v422, v423;
+          ldmatrix_trans<87520>(v420, v421, v422, v423, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v356, v357, v358, v359, v420, v421, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v356, v357, v358, v359, v422, v423, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v423 = row == 0;
-      const float v424 = v423 ? reference0 : reference1;
-      const float v425 = v423 ? sum0 : sum1;
-      const u32 v426 = shfl_xor(as_int(v425), 1);
-      const float v427 = v425 + as_float(v426);
-      const u32 v428 = shfl_xor(as_int(v427), 2);
-      const float total = v427 + as_float(v428);
-      const float v429 = v423 ? out0_0 : out0_2;
-      const float v430 = v423 ? out0_1 : out0_3;
-      const float v431 = v423 ? out1_0 : out1_2;
-      const float v432 = v423 ? out1_1 : out1_3;
-      const float v433 = v423 ? out2_0 : out2_2;
-      const float v434 = v423 ? out2_1 : out2_3;
-      const float v435 = v423 ? out3_0 : out3_2;
-      const float v436 = v423 ? out3_1 : out3_3;
-      const float v437 = v423 ? out4_0 : out4_2;
-      const float v438 = v423 ? out4_1 : out4_3;
-      const float v439 = v423 ? out5_0 : out5_2;
-      const float v440 = v423 ? out5_1 : out5_3;
-      const float v441 = v423 ? out6_0 : out6_2;
-      const float v442 = v423 ? out6_1 : out6_3;
-      const float v443 = v423 ? out7_0 : out7_2;
-      const float v444 = v423 ? out7_1 : out7_3;
-      const float v445 = v423 ? out8_0 : out8_2;
-      const float v446 = v423 ? out8_1 : out8_3;
-      const float v447 = v423 ? out9_0 : out9_2;
-      const float v448 = v423 ? out9_1 : out9_3;
-      const float v449 = v423 ? out10_0 : out10_2;
-      const float v450 = v423 ? out10_1 : out10_3;
-      const float v451 = v423 ? out11_0 : out11_2;
-      const float v452 = v423 ? out11_1 : out11_3;
-      const float v453 = v423 ? out12_0 : out12_2;
-      const float v454 = v423 ? out12_1 : out12_3;
-      const float v455 = v423 ? out13_0 : out13_2;
-      const float v456 = v423 ? out13_1 : out13_3;
-      const float v457 = v423 ? out14_0 : out14_2;
-      const float v458 = v423 ? out14_1 : out14_3;
-      const float v459 = v423 ? out15_0 : out15_2;
-      const float v460 = v423 ? out15_1 : out15_3;
+      const bool v424 = row == 0;
+      const float v425 = v424 ? reference0 : reference1;
+      const float v426 = v424 ? sum0 : sum1;
+      const u32 v427 = shfl_xor(as_int(v426), 1);
+      const float v428 = v426 + as_float(v427);
+      const u32 v429 = shfl_xor(as_int(v428), 2);
+      const float total = v428 + as_float(v429);
+      const float v430 = v424 ? out0_0 : out0_2;
+      const float v431 = v424 ? out0_1 : out0_3;
+      const float v432 = v424 ? out1_0 : out1_2;
+      const float v433 = v424 ? out1_1 : out1_3;
+      const float v434 = v424 ? out2_0 : out2_2;
+      const float v435 = v424 ? out2_1 : out2_3;
+      const float v436 = v424 ? out3_0 : out3_2;
+      const float v437 = v424 ? out3_1 : out3_3;
+      const float v438 = v424 ? out4_0 : out4_2;
+      const float v439 = v424 ? out4_1 : out4_3;
+      const float v440 = v424 ? out5_0 : out5_2;
+      const float v441 = v424 ? out5_1 : out5_3;
+      const float v442 = v424 ? out6_0 : out6_2;
+      const float v443 = v424 ? out6_1 : out6_3;
+      const float v444 = v424 ? out7_0 : out7_2;
+      const float v445 = v424 ? out7_1 : out7_3;
+      const float v446 = v424 ? out8_0 : out8_2;
+      const float v447 = v424 ? out8_1 : out8_3;
+      const float v448 = v424 ? out9_0 : out9_2;
+      const float v449 = v424 ? out9_1 : out9_3;
+      const float v450 = v424 ? out10_0 : out10_2;
+      const float v451 = v424 ? out10_1 : out10_3;
+      const float v452 = v424 ? out11_0 : out11_2;
+      const float v453 = v424 ? out11_1 : out11_3;
+      const float v454 = v424 ? out12_0 : out12_2;
+      const float v455 = v424 ? out12_1 : out12_3;
+      const float v456 = v424 ? out13_0 : out13_2;
+      const float v457 = v424 ? out13_1 : out13_3;
+      const float v458 = v424 ? out14_0 : out14_2;
+      const float v459 = v424 ? out14_1 : out14_3;
+      const float v460 = v424 ? out15_0 : out15_2;
+      const float v461 = v424 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v461 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v461, as_int(v429), as_int(v430));
-        store2<32>(v461, as_int(v431), as_int(v432));
-        store2<64>(v461, as_int(v433), as_int(v434));
-        store2<96>(v461, as_int(v435), as_int(v436));
-        store2<128>(v461, as_int(v437), as_int(v438));
-        store2<160>(v461, as_int(v439), as_int(v440));
-        store2<192>(v461, as_int(v441), as_int(v442));
-        store2<224>(v461, as_int(v443), as_int(v444));
-        store2<256>(v461, as_int(v445), as_int(v446));
-        store2<288>(v461, as_int(v447), as_int(v448));
-        store2<320>(v461, as_int(v449), as_int(v450));
-        store2<352>(v461, as_int(v451), as_int(v452));
-        store2<384>(v461, as_int(v453), as_int(v454));
-        store2<416>(v461, as_int(v455), as_int(v456));
-        store2<448>(v461, as_int(v457), as_int(v458));
-        store2<480>(v461, as_int(v459), as_int(v460));
+        char* v462 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v462, as_int(v430), as_int(v431));
+        store2<32>(v462, as_int(v432), as_int(v433));
+        store2<64>(v462, as_int(v434), as_int(v435));
+        store2<96>(v462, as_int(v436), as_int(v437));
+        store2<128>(v462, as_int(v438), as_int(v439));
+        store2<160>(v462, as_int(v440), as_int(v441));
+        store2<192>(v462, as_int(v442), as_int(v443));
+        store2<224>(v462, as_int(v444), as_int(v445));
+        store2<256>(v462, as_int(v446), as_int(v447));
+        store2<288>(v462, as_int(v448), as_int(v449));
+        store2<320>(v462, as_int(v450), as_int(v451));
+        store2<352>(v462, as_int(v452), as_int(v453));
+        store2<384>(v462, as_int(v454), as_int(v455));
+        store2<416>(v462, as_int(v456), as_int(v457));
+        store2<448>(v462, as_int(v458), as_int(v459));
+        store2<480>(v462, as_int(v460), as_int(v461));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v424), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v425), as_int(total));
         }
       }
     }

@@ -335,858 +335,723 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3p5_vq3p5_p1
     const u32 v75 = load1<224>(v45);
     const u32 v76 = load1<240>(v43);
     const u32 v77 = load1<240>(v45);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v78 = warp >> 1;
-        const u32 v79 = recent_end - 1;
-        const u32 index = imin(first + 4 + v78, v79);
-        const bool v80 = int(index) < int(cold_end);
-        const u32 v81 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v82 = index + (v80 ? cold_shift : v81);
-        const u32 v83 = load1(tables + u64((v80 ? cold_table : exact_table) + v82) * 4);
-        const bool v84 = 0 <= int(first);
-        if (v84) {
-          barrier();
+    const u32 v78 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v78; int(first) < int(recent_end); first += 4) {
+      const u32 v79 = warp >> 1;
+      const u32 v80 = recent_end - 1;
+      const u32 index = imin(first + 4 + v79, v80);
+      const bool v81 = int(index) < int(cold_end);
+      const u32 v82 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v83 = index + (v81 ? cold_shift : v82);
+      const u32 v84 = load1(tables + u64((v81 ? cold_table : exact_table) + v83) * 4);
+      const bool v85 = 0 <= int(first);
+      if (v85) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v78, v79);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v85 = load_shared1(((packed0 << 8) & 0x7f00) | column);
-              const u32 v86 = load_shared1(((packed0 << 1) & 0x7f00) | column);
-              const u32 v87 = packed7 << 16;
-              const u32 v88 = packed7 & 0xffff0000;
-              const u32 v89 = v87 & 0x7f800000;
-              const u32 v90 = v89 - imin(imax(v89, 0x38800000u), 0x47000000u);
-              const float v91 = as_float(imin(v90, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v91, v91);
-              const float v92 = as_float(v87 - v90);
-              const u32 scale = pack_f16(v92, v92);
-              const u32 v93 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
-              const u32 v94 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
-              const u32 v95 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
-              const u32 v96 = load_shared1(((packed1 << 5) & 0x7f00) | column);
-              const u32 v97 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
-              const u32 v98 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
-              const u32 v99 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
-              const u32 v100 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
-              const u32 v101 = load_shared1(((packed2 << 2) & 0x7f00) | column);
-              const u32 v102 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
-              const u32 v103 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
-              const u32 v104 = load_shared1((funnel_shr(packed2, packed3, 19) & 0x7f00) | column);
-              const u32 v105 = load_shared1(((packed3 << 6) & 0x7f00) | column);
-              const u32 v106 = load_shared1(((packed3 >> 1) & 0x7f00) | column);
-              const u32 v107 = load_shared1(((packed3 >> 8) & 0x7f00) | column);
-              const u32 v108 = load_shared1(((packed3 >> 15) & 0x7f00) | column);
-              const u32 v109 = v88 & 0x7f800000;
-              const u32 v110 = v109 - imin(imax(v109, 0x38800000u), 0x47000000u);
-              const float v111 = as_float(imin(v110, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v111, v111);
-              const float v112 = as_float(v88 - v110);
-              const u32 scale_2 = pack_f16(v112, v112);
-              const u32 v113 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x7f00) | column);
-              const u32 v114 = load_shared1(((packed4 << 3) & 0x7f00) | column);
-              const u32 v115 = load_shared1(((packed4 >> 4) & 0x7f00) | column);
-              const u32 v116 = load_shared1(((packed4 >> 11) & 0x7f00) | column);
-              const u32 v117 = load_shared1((funnel_shr(packed4, packed5, 18) & 0x7f00) | column);
-              const u32 v118 = load_shared1(((packed5 << 7) & 0x7f00) | column);
-              const u32 v119 = load_shared1((packed5 & 0x7f00) | column);
-              const u32 v120 = load_shared1(((packed5 >> 7) & 0x7f00) | column);
-              const u32 v121 = load_shared1(((packed5 >> 14) & 0x7f00) | column);
-              const u32 v122 = load_shared1((funnel_shr(packed5, packed6, 21) & 0x7f00) | column);
-              const u32 v123 = load_shared1(((packed6 << 4) & 0x7f00) | column);
-              const u32 v124 = load_shared1(((packed6 >> 3) & 0x7f00) | column);
-              const u32 v125 = load_shared1(((packed6 >> 10) & 0x7f00) | column);
-              const u32 v126 = load_shared1(((packed6 >> 17) & 0x7f00) | column);
-              const u32 corner = (v78 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<32768>(corner, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
-              store_shared2<32800>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
-              store_shared2<32832>(corner, finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)));
-              store_shared2<32864>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
-              store_shared2<32896>(corner, finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)));
-              store_shared2<32928>(corner, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)));
-              store_shared2<32960>(corner, finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)));
-              store_shared2<32992>(corner, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)));
-              store_shared2<34944>(corner, finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
-              store_shared2<34976>(corner, finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)));
-              store_shared2<35008>(corner, finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
-              store_shared2<35040>(corner, finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
-              store_shared2<35072>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
-              store_shared2<35104>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
-              store_shared2<35136>(corner, finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)));
-              store_shared2<35168>(corner, finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v78 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<32768>(corner, packed0, packed1);
-              store_shared2<32800>(corner, packed2, packed3);
-              store_shared2<32832>(corner, packed4, packed5);
-              store_shared2<32864>(corner, packed6, packed7);
-              store_shared2<32896>(corner, packed8, packed9);
-              store_shared2<32928>(corner, packed10, packed11);
-              store_shared2<32960>(corner, packed12, packed13);
-              store_shared2<32992>(corner, packed14, packed15);
-              store_shared2<34944>(corner, packed16, packed17);
-              store_shared2<34976>(corner, packed18, packed19);
-              store_shared2<35008>(corner, packed20, packed21);
-              store_shared2<35040>(corner, packed22, packed23);
-              store_shared2<35072>(corner, packed24, packed25);
-              store_shared2<35104>(corner, packed26, packed27);
-              store_shared2<35136>(corner, packed28, packed29);
-              store_shared2<35168>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v78, v79);
-            const bool v127 = int(index_2) < int(cold_end);
-            if (v127) {
-              const u32 v128 = load_shared1(((packed0 << 8) & 0x7f00) | column);
-              const u32 v129 = load_shared1(((packed0 << 1) & 0x7f00) | column);
-              const u32 v130 = t * 2;
-              const u32 v131 = shfl(packed7, (v130 & 7) * 4);
-              const u32 v132 = v131 << 16;
-              const u32 v133 = v131 & 0xffff0000;
-              const u32 v134 = v132 & 0x7f800000;
-              const u32 v135 = v134 - imin(imax(v134, 0x38800000u), 0x47000000u);
-              const float v136 = as_float(imin(v135, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v136, v136);
-              const float v137 = as_float(v132 - v135);
-              const u32 scale = pack_f16(v137, v137);
-              const u32 v138 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
-              const u32 v139 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
-              const u32 v140 = shfl(packed7, ((v130 + 1) & 7) * 4);
-              const u32 v141 = v140 << 16;
-              const u32 v142 = v140 & 0xffff0000;
-              const u32 v143 = v141 & 0x7f800000;
-              const u32 v144 = v143 - imin(imax(v143, 0x38800000u), 0x47000000u);
-              const float v145 = as_float(imin(v144, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v145, v145);
-              const float v146 = as_float(v141 - v144);
-              const u32 scale_2 = pack_f16(v146, v146);
-              const u32 v147 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
-              const u32 v148 = load_shared1(((packed1 << 5) & 0x7f00) | column);
-              const u32 v149 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
-              const u32 v150 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
-              const u32 v151 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
-              const u32 v152 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
-              const u32 v153 = load_shared1(((packed2 << 2) & 0x7f00) | column);
-              const u32 v154 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
-              const u32 v155 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
-              const u32 v156 = load_shared1((funnel_shr(packed2, packed3, 19) & 0x7f00) | column);
-              const u32 v157 = load_shared1(((packed3 << 6) & 0x7f00) | column);
-              const u32 v158 = load_shared1(((packed3 >> 1) & 0x7f00) | column);
-              const u32 v159 = load_shared1(((packed3 >> 8) & 0x7f00) | column);
-              const u32 v160 = load_shared1(((packed3 >> 15) & 0x7f00) | column);
-              const u32 v161 = v133 & 0x7f800000;
-              const u32 v162 = v161 - imin(imax(v161, 0x38800000u), 0x47000000u);
-              const float v163 = as_float(imin(v162, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v163, v163);
-              const float v164 = as_float(v133 - v162);
-              const u32 scale_3 = pack_f16(v164, v164);
-              const u32 v165 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x7f00) | column);
-              const u32 v166 = load_shared1(((packed4 << 3) & 0x7f00) | column);
-              const u32 v167 = v142 & 0x7f800000;
-              const u32 v168 = v167 - imin(imax(v167, 0x38800000u), 0x47000000u);
-              const float v169 = as_float(imin(v168, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v169, v169);
-              const float v170 = as_float(v142 - v168);
-              const u32 scale_4 = pack_f16(v170, v170);
-              const u32 v171 = load_shared1(((packed4 >> 4) & 0x7f00) | column);
-              const u32 v172 = load_shared1(((packed4 >> 11) & 0x7f00) | column);
-              const u32 v173 = load_shared1((funnel_shr(packed4, packed5, 18) & 0x7f00) | column);
-              const u32 v174 = load_shared1(((packed5 << 7) & 0x7f00) | column);
-              const u32 v175 = load_shared1((packed5 & 0x7f00) | column);
-              const u32 v176 = load_shared1(((packed5 >> 7) & 0x7f00) | column);
-              const u32 v177 = load_shared1(((packed5 >> 14) & 0x7f00) | column);
-              const u32 v178 = load_shared1((funnel_shr(packed5, packed6, 21) & 0x7f00) | column);
-              const u32 v179 = load_shared1(((packed6 << 4) & 0x7f00) | column);
-              const u32 v180 = load_shared1(((packed6 >> 3) & 0x7f00) | column);
-              const u32 v181 = load_shared1(((packed6 >> 10) & 0x7f00) | column);
-              const u32 v182 = load_shared1(((packed6 >> 17) & 0x7f00) | column);
-              const u32 corner = (v78 * 16 + v130) * 272 + g * 4 * 2;
-              store_shared2<50176>(corner, finite_f16(fma_f16(fma_f16(v128, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v129, power, 0), scale, 0)));
-              store_shared2<50448>(corner, finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v139, power_2, 0), scale_2, 0)));
-              store_shared2<50240>(corner, finite_f16(fma_f16(fma_f16(v147, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v148, power, 0), scale, 0)));
-              store_shared2<50512>(corner, finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)));
-              store_shared2<50304>(corner, finite_f16(fma_f16(fma_f16(v151, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v152, power, 0), scale, 0)));
-              store_shared2<50576>(corner, finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)));
-              store_shared2<50368>(corner, finite_f16(fma_f16(fma_f16(v155, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v156, power, 0), scale, 0)));
-              store_shared2<50640>(corner, finite_f16(fma_f16(fma_f16(v157, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v158, power_2, 0), scale_2, 0)));
-              store_shared2<52352>(corner, finite_f16(fma_f16(fma_f16(v159, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)));
-              store_shared2<52624>(corner, finite_f16(fma_f16(fma_f16(v165, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v166, power_4, 0), scale_4, 0)));
-              store_shared2<52416>(corner, finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v172, power_3, 0), scale_3, 0)));
-              store_shared2<52688>(corner, finite_f16(fma_f16(fma_f16(v173, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v174, power_4, 0), scale_4, 0)));
-              store_shared2<52480>(corner, finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v176, power_3, 0), scale_3, 0)));
-              store_shared2<52752>(corner, finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)));
-              store_shared2<52544>(corner, finite_f16(fma_f16(fma_f16(v179, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v180, power_3, 0), scale_3, 0)));
-              store_shared2<52816>(corner, finite_f16(fma_f16(fma_f16(v181, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v182, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v183 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v127 ? cold_shift : v183)) * 16;
-              const u32 v184 = t * 2;
-              const bool v185 = int(v184) < int(tokens);
-              const bool v186 = int(v184 + 1) < int(tokens);
-              const bool v187 = int(v184 + 8) < int(tokens);
-              const bool v188 = int(v184 + 9) < int(tokens);
-              const u32 corner = (v78 * 16 + v184) * 272 + g * 4 * 2;
-              store_shared2<50176>(corner, v185 ? packed0 : 0, v185 ? packed1 : 0);
-              store_shared2<50448>(corner, v186 ? packed2 : 0, v186 ? packed3 : 0);
-              store_shared2<50240>(corner, v185 ? packed4 : 0, v185 ? packed5 : 0);
-              store_shared2<50512>(corner, v186 ? packed6 : 0, v186 ? packed7 : 0);
-              store_shared2<50304>(corner, v185 ? packed8 : 0, v185 ? packed9 : 0);
-              store_shared2<50576>(corner, v186 ? packed10 : 0, v186 ? packed11 : 0);
-              store_shared2<50368>(corner, v185 ? packed12 : 0, v185 ? packed13 : 0);
-              store_shared2<50640>(corner, v186 ? packed14 : 0, v186 ? packed15 : 0);
-              store_shared2<52352>(corner, v187 ? packed16 : 0, v187 ? packed17 : 0);
-              store_shared2<52624>(corner, v188 ? packed18 : 0, v188 ? packed19 : 0);
-              store_shared2<52416>(corner, v187 ? packed20 : 0, v187 ? packed21 : 0);
-              store_shared2<52688>(corner, v188 ? packed22 : 0, v188 ? packed23 : 0);
-              store_shared2<52480>(corner, v187 ? packed24 : 0, v187 ? packed25 : 0);
-              store_shared2<52752>(corner, v188 ? packed26 : 0, v188 ? packed27 : 0);
-              store_shared2<52544>(corner, v187 ? packed28 : 0, v187 ? packed29 : 0);
-              store_shared2<52816>(corner, v188 ? packed30 : 0, v188 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v80) {
-            char* page = cold_first + u64(v83) * cold_stride;
-            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            load2<512>(packed4, packed5, page + u64(lane) * 8);
-            packed6 = load1<768>(page + u64(lane) * 4);
-            packed7 = load1<1792>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v79, v80);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v86 = load_shared1(((packed0 << 8) & 0x7f00) | column);
+            const u32 v87 = load_shared1(((packed0 << 1) & 0x7f00) | column);
+            const u32 v88 = packed7 << 16;
+            const u32 v89 = packed7 & 0xffff0000;
+            const u32 v90 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
+            const u32 v91 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
+            const u32 v92 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
+            const u32 v93 = load_shared1(((packed1 << 5) & 0x7f00) | column);
+            const u32 v94 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
+            const u32 v95 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
+            const u32 v96 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
+            const u32 v97 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
+            const u32 v98 = load_shared1(((packed2 << 2) & 0x7f00) | column);
+            const u32 v99 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
+            const u32 v100 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
+            const u32 v101 = load_shared1((funnel_shr(packed2, packed3, 19) & 0x7f00) | column);
+            const u32 v102 = load_shared1(((packed3 << 6) & 0x7f00) | column);
+            const u32 v103 = load_shared1(((packed3 >> 1) & 0x7f00) | column);
+            const u32 v104 = load_shared1(((packed3 >> 8) & 0x7f00) | column);
+            const u32 v105 = load_shared1(((packed3 >> 15) & 0x7f00) | column);
+            const u32 v106 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x7f00) | column);
+            const u32 v107 = load_shared1(((packed4 << 3) & 0x7f00) | column);
+            const u32 v108 = load_shared1(((packed4 >> 4) & 0x7f00) | column);
+            const u32 v109 = load_shared1(((packed4 >> 11) & 0x7f00) | column);
+            const u32 v110 = load_shared1((funnel_shr(packed4, packed5, 18) & 0x7f00) | column);
+            const u32 v111 = load_shared1(((packed5 << 7) & 0x7f00) | column);
+            const u32 v112 = load_shared1((packed5 & 0x7f00) | column);
+            const u32 v113 = load_shared1(((packed5 >> 7) & 0x7f00) | column);
+            const u32 v114 = load_shared1(((packed5 >> 14) & 0x7f00) | column);
+            const u32 v115 = load_shared1((funnel_shr(packed5, packed6, 21) & 0x7f00) | column);
+            const u32 v116 = load_shared1(((packed6 << 4) & 0x7f00) | column);
+            const u32 v117 = load_shared1(((packed6 >> 3) & 0x7f00) | column);
+            const u32 v118 = load_shared1(((packed6 >> 10) & 0x7f00) | column);
+            const u32 v119 = load_shared1(((packed6 >> 17) & 0x7f00) | column);
+            const u32 v120 = v88 & 0x7f800000;
+            const u32 v121 = v120 - imin(imax(v120, 0x38800000u), 0x47000000u);
+            const float v122 = as_float(imin(v121, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v122, v122);
+            const float v123 = as_float(v88 - v121);
+            const u32 scale = pack_f16(v123, v123);
+            const u32 v124 = v89 & 0x7f800000;
+            const u32 v125 = v124 - imin(imax(v124, 0x38800000u), 0x47000000u);
+            const float v126 = as_float(imin(v125, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v126, v126);
+            const float v127 = as_float(v89 - v125);
+            const u32 scale_2 = pack_f16(v127, v127);
+            const u32 corner = (v79 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<32768>(corner, finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)));
+            store_shared2<32800>(corner, finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)));
+            store_shared2<32832>(corner, finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)));
+            store_shared2<32864>(corner, finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)));
+            store_shared2<32896>(corner, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)));
+            store_shared2<32928>(corner, finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)));
+            store_shared2<32960>(corner, finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)));
+            store_shared2<32992>(corner, finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)));
+            store_shared2<34944>(corner, finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)));
+            store_shared2<34976>(corner, finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)));
+            store_shared2<35008>(corner, finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)));
+            store_shared2<35040>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
+            store_shared2<35072>(corner, finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)));
+            store_shared2<35104>(corner, finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
+            store_shared2<35136>(corner, finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)));
+            store_shared2<35168>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v83) * exact_stride;
-            char* v189 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v189);
-            load4<512>(packed4, packed5, packed6, packed7, v189);
-            load4<1024>(packed8, packed9, packed10, packed11, v189);
-            load4<1536>(packed12, packed13, packed14, packed15, v189);
-            load4<2048>(packed16, packed17, packed18, packed19, v189);
-            load4<2560>(packed20, packed21, packed22, packed23, v189);
-            load4<3072>(packed24, packed25, packed26, packed27, v189);
-            load4<3584>(packed28, packed29, packed30, packed31, v189);
+            const u32 corner = (v79 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<32768>(corner, packed0, packed1);
+            store_shared2<32800>(corner, packed2, packed3);
+            store_shared2<32832>(corner, packed4, packed5);
+            store_shared2<32864>(corner, packed6, packed7);
+            store_shared2<32896>(corner, packed8, packed9);
+            store_shared2<32928>(corner, packed10, packed11);
+            store_shared2<32960>(corner, packed12, packed13);
+            store_shared2<32992>(corner, packed14, packed15);
+            store_shared2<34944>(corner, packed16, packed17);
+            store_shared2<34976>(corner, packed18, packed19);
+            store_shared2<35008>(corner, packed20, packed21);
+            store_shared2<35040>(corner, packed22, packed23);
+            store_shared2<35072>(corner, packed24, packed25);
+            store_shared2<35104>(corner, packed26, packed27);
+            store_shared2<35136>(corner, packed28, packed29);
+            store_shared2<35168>(corner, packed30, packed31);
           }
         } else {
-          if (v80) {
-            char* page = cold_first + u64(v83) * cold_stride;
-            load4<896>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            load2<1408>(packed4, packed5, page + u64(lane) * 8);
-            packed6 = load1<1664>(page + u64(lane) * 4);
-            packed7 = load1<1824>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v79, v80);
+          const bool v128 = int(index_2) < int(cold_end);
+          if (v128) {
+            const u32 v129 = t * 2;
+            const u32 v130 = shfl(packed7, (v129 & 7) * 4);
+            const u32 v131 = load_shared1(((packed0 << 8) & 0x7f00) | column);
+            const u32 v132 = load_shared1(((packed0 << 1) & 0x7f00) | column);
+            const u32 v133 = v130 << 16;
+            const u32 v134 = v130 & 0xffff0000;
+            const u32 v135 = shfl(packed7, ((v129 + 1) & 7) * 4);
+            const u32 v136 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
+            const u32 v137 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
+            const u32 v138 = v135 << 16;
+            const u32 v139 = v135 & 0xffff0000;
+            const u32 v140 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
+            const u32 v141 = load_shared1(((packed1 << 5) & 0x7f00) | column);
+            const u32 v142 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
+            const u32 v143 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
+            const u32 v144 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
+            const u32 v145 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
+            const u32 v146 = load_shared1(((packed2 << 2) & 0x7f00) | column);
+            const u32 v147 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
+            const u32 v148 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
+            const u32 v149 = load_shared1((funnel_shr(packed2, packed3, 19) & 0x7f00) | column);
+            const u32 v150 = load_shared1(((packed3 << 6) & 0x7f00) | column);
+            const u32 v151 = load_shared1(((packed3 >> 1) & 0x7f00) | column);
+            const u32 v152 = load_shared1(((packed3 >> 8) & 0x7f00) | column);
+            const u32 v153 = load_shared1(((packed3 >> 15) & 0x7f00) | column);
+            const u32 v154 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x7f00) | column);
+            const u32 v155 = load_shared1(((packed4 << 3) & 0x7f00) | column);
+            const u32 v156 = load_shared1(((packed4 >> 4) & 0x7f00) | column);
+            const u32 v157 = load_shared1(((packed4 >> 11) & 0x7f00) | column);
+            const u32 v158 = load_shared1((funnel_shr(packed4, packed5, 18) & 0x7f00) | column);
+            const u32 v159 = load_shared1(((packed5 << 7) & 0x7f00) | column);
+            const u32 v160 = load_shared1((packed5 & 0x7f00) | column);
+            const u32 v161 = load_shared1(((packed5 >> 7) & 0x7f00) | column);
+            const u32 v162 = load_shared1(((packed5 >> 14) & 0x7f00) | column);
+            const u32 v163 = load_shared1((funnel_shr(packed5, packed6, 21) & 0x7f00) | column);
+            const u32 v164 = load_shared1(((packed6 << 4) & 0x7f00) | column);
+            const u32 v165 = load_shared1(((packed6 >> 3) & 0x7f00) | column);
+            const u32 v166 = load_shared1(((packed6 >> 10) & 0x7f00) | column);
+            const u32 v167 = load_shared1(((packed6 >> 17) & 0x7f00) | column);
+            const u32 v168 = v133 & 0x7f800000;
+            const u32 v169 = v168 - imin(imax(v168, 0x38800000u), 0x47000000u);
+            const float v170 = as_float(imin(v169, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v170, v170);
+            const float v171 = as_float(v133 - v169);
+            const u32 scale = pack_f16(v171, v171);
+            const u32 v172 = v138 & 0x7f800000;
+            const u32 v173 = v172 - imin(imax(v172, 0x38800000u), 0x47000000u);
+            const float v174 = as_float(imin(v173, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v174, v174);
+            const float v175 = as_float(v138 - v173);
+            const u32 scale_2 = pack_f16(v175, v175);
+            const u32 v176 = v134 & 0x7f800000;
+            const u32 v177 = v176 - imin(imax(v176, 0x38800000u), 0x47000000u);
+            const float v178 = as_float(imin(v177, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v178, v178);
+            const float v179 = as_float(v134 - v177);
+            const u32 scale_3 = pack_f16(v179, v179);
+            const u32 v180 = v139 & 0x7f800000;
+            const u32 v181 = v180 - imin(imax(v180, 0x38800000u), 0x47000000u);
+            const float v182 = as_float(imin(v181, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v182, v182);
+            const float v183 = as_float(v139 - v181);
+            const u32 scale_4 = pack_f16(v183, v183);
+            const u32 corner = (v79 * 16 + v129) * 272 + g * 4 * 2;
+            store_shared2<50176>(corner, finite_f16(fma_f16(fma_f16(v131, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v132, power, 0), scale, 0)));
+            store_shared2<50448>(corner, finite_f16(fma_f16(fma_f16(v136, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)));
+            store_shared2<50240>(corner, finite_f16(fma_f16(fma_f16(v140, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v141, power, 0), scale, 0)));
+            store_shared2<50512>(corner, finite_f16(fma_f16(fma_f16(v142, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v143, power_2, 0), scale_2, 0)));
+            store_shared2<50304>(corner, finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v145, power, 0), scale, 0)));
+            store_shared2<50576>(corner, finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v147, power_2, 0), scale_2, 0)));
+            store_shared2<50368>(corner, finite_f16(fma_f16(fma_f16(v148, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v149, power, 0), scale, 0)));
+            store_shared2<50640>(corner, finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)));
+            store_shared2<52352>(corner, finite_f16(fma_f16(fma_f16(v152, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v153, power_3, 0), scale_3, 0)));
+            store_shared2<52624>(corner, finite_f16(fma_f16(fma_f16(v154, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v155, power_4, 0), scale_4, 0)));
+            store_shared2<52416>(corner, finite_f16(fma_f16(fma_f16(v156, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v157, power_3, 0), scale_3, 0)));
+            store_shared2<52688>(corner, finite_f16(fma_f16(fma_f16(v158, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v159, power_4, 0), scale_4, 0)));
+            store_shared2<52480>(corner, finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v161, power_3, 0), scale_3, 0)));
+            store_shared2<52752>(corner, finite_f16(fma_f16(fma_f16(v162, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v163, power_4, 0), scale_4, 0)));
+            store_shared2<52544>(corner, finite_f16(fma_f16(fma_f16(v164, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v165, power_3, 0), scale_3, 0)));
+            store_shared2<52816>(corner, finite_f16(fma_f16(fma_f16(v166, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v167, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v83) * exact_stride;
-            char* v190 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v190);
-            load4<4608>(packed4, packed5, packed6, packed7, v190);
-            load4<5120>(packed8, packed9, packed10, packed11, v190);
-            load4<5632>(packed12, packed13, packed14, packed15, v190);
-            load4<6144>(packed16, packed17, packed18, packed19, v190);
-            load4<6656>(packed20, packed21, packed22, packed23, v190);
-            load4<7168>(packed24, packed25, packed26, packed27, v190);
-            load4<7680>(packed28, packed29, packed30, packed31, v190);
+            const u32 v184 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v128 ? cold_shift : v184)) * 16;
+            const u32 v185 = t * 2;
+            const bool v186 = int(v185) < int(tokens);
+            const bool v187 = int(v185 + 1) < int(tokens);
+            const bool v188 = int(v185 + 8) < int(tokens);
+            const bool v189 = int(v185 + 9) < int(tokens);
+            const u32 corner = (v79 * 16 + v185) * 272 + g * 4 * 2;
+            store_shared2<50176>(corner, v186 ? packed0 : 0, v186 ? packed1 : 0);
+            store_shared2<50448>(corner, v187 ? packed2 : 0, v187 ? packed3 : 0);
+            store_shared2<50240>(corner, v186 ? packed4 : 0, v186 ? packed5 : 0);
+            store_shared2<50512>(corner, v187 ? packed6 : 0, v187 ? packed7 : 0);
+            store_shared2<50304>(corner, v186 ? packed8 : 0, v186 ? packed9 : 0);
+            store_shared2<50576>(corner, v187 ? packed10 : 0, v187 ? packed11 : 0);
+            store_shared2<50368>(corner, v186 ? packed12 : 0, v186 ? packed13 : 0);
+            store_shared2<50640>(corner, v187 ? packed14 : 0, v187 ? packed15 : 0);
+            store_shared2<52352>(corner, v188 ? packed16 : 0, v188 ? packed17 : 0);
+            store_shared2<52624>(corner, v189 ? packed18 : 0, v189 ? packed19 : 0);
+            store_shared2<52416>(corner, v188 ? packed20 : 0, v188 ? packed21 : 0);
+            store_shared2<52688>(corner, v189 ? packed22 : 0, v189 ? packed23 : 0);
+            store_shared2<52480>(corner, v188 ? packed24 : 0, v188 ? packed25 : 0);
+            store_shared2<52752>(corner, v189 ? packed26 : 0, v189 ? packed27 : 0);
+            store_shared2<52544>(corner, v188 ? packed28 : 0, v188 ? packed29 : 0);
+            store_shared2<52816>(corner, v189 ? packed30 : 0, v189 ? packed31 : 0);
           }
         }
-        if (v84) {
-          const u32 v191 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v191); step += 2) {
-            // Scores: queries times keys.
-            const u32 v192 = lane >> 4;
-            const u32 v193 = step * 4352;
-            const u32 key_row = ((lane & 7) + v192 * 8) * 272 + ((lane >> 3) & 1) * 16 + v193;
-            u32 v194, v195, v196, v197;
-            ldmatrix<32768>(v194, v195, v196, v197, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v46, v47, v48, v49, v194, v195, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v46, v47, v48, v49, v196, v197, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v198, v199, v200, v201;
-            ldmatrix<37120>(v198, v199, v200, v201, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v46, v47, v48, v49, v198, v199, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v46, v47, v48, v49, v200, v201, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v202, v203, v204, v205;
-            ldmatrix<32800>(v202, v203, v204, v205, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v202, v203, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v204, v205, s1_0, s1_1, s1_2, s1_3);
-            u32 v206, v207, v208, v209;
-            ldmatrix<37152>(v206, v207, v208, v209, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v206, v207, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v208, v209, s3_0, s3_1, s3_2, s3_3);
-            u32 v210, v211, v212, v213;
-            ldmatrix<32832>(v210, v211, v212, v213, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v210, v211, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v212, v213, s1_0, s1_1, s1_2, s1_3);
-            u32 v214, v215, v216, v217;
-            ldmatrix<37184>(v214, v215, v216, v217, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v214, v215, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v216, v217, s3_0, s3_1, s3_2, s3_3);
-            u32 v218, v219, v220, v221;
-            ldmatrix<32864>(v218, v219, v220, v221, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v218, v219, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v220, v221, s1_0, s1_1, s1_2, s1_3);
-            u32 v222, v223, v224, v225;
-            ldmatrix<37216>(v222, v223, v224, v225, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v222, v223, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v224, v225, s3_0, s3_1, s3_2, s3_3);
-            u32 v226, v227, v228, v229;
-            ldmatrix<32896>(v226, v227, v228, v229, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v226, v227, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v228, v229, s1_0, s1_1, s1_2, s1_3);
-            u32 v230, v231, v232, v233;
-            ldmatrix<37248>(v230, v231, v232, v233, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v230, v231, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v232, v233, s3_0, s3_1, s3_2, s3_3);
-            u32 v234, v235, v236, v237;
-            ldmatrix<32928>(v234, v235, v236, v237, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v234, v235, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v236, v237, s1_0, s1_1, s1_2, s1_3);
-            u32 v238, v239, v240, v241;
-            ldmatrix<37280>(v238, v239, v240, v241, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v238, v239, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v240, v241, s3_0, s3_1, s3_2, s3_3);
-            u32 v242, v243, v244, v245;
-            ldmatrix<32960>(v242, v243, v244, v245, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v242, v243, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v244, v245, s1_0, s1_1, s1_2, s1_3);
-            u32 v246, v247, v248, v249;
-            ldmatrix<37312>(v246, v247, v248, v249, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v246, v247, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v248, v249, s3_0, s3_1, s3_2, s3_3);
-            u32 v250, v251, v252, v253;
-            ldmatrix<32992>(v250, v251, v252, v253, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v250, v251, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v252, v253, s1_0, s1_1, s1_2, s1_3);
-            u32 v254, v255, v256, v257;
-            ldmatrix<37344>(v254, v255, v256, v257, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v254, v255, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v256, v257, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v258 = rcp(softcap) * 2.88539f;
-              const float v259 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v258) + 1.0f), v259, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v258) + 1.0f), v259, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v258) + 1.0f), v259, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v258) + 1.0f), v259, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v258) + 1.0f), v259, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v258) + 1.0f), v259, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v258) + 1.0f), v259, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v258) + 1.0f), v259, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v258) + 1.0f), v259, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v258) + 1.0f), v259, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v258) + 1.0f), v259, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v258) + 1.0f), v259, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v258) + 1.0f), v259, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v258) + 1.0f), v259, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v258) + 1.0f), v259, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v258) + 1.0f), v259, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v260 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v260) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v261 = imin(imax(v31 - first_token, 0), 32);
-              const u32 v262 = t * 2;
-              const u32 v263 = 32 - ((v261 >> 3) * 2 + imin(imax((v261 & 7) - v262, 0), 2));
-              const u32 v264 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v265 = 32 - ((v264 >> 3) * 2 + imin(imax((v264 & 7) - v262, 0), 2));
-              const u32 v266 = funnel_shr(0xffffffffu, 0, v265);
-              const u32 v267 = sink_shift * 16;
-              const u32 v268 = v19 * 16;
-              const u32 v269 = v20 * 16;
-              const u32 v270 = imin(imax(imax(v268, v30) - v267 - first_token, 0), 32);
-              const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v262, 0), 2));
-              const u32 v272 = imin(imax(imin(v269, v29) - v267 - first_token, 0), 32);
-              const u32 v273 = 32 - ((v272 >> 3) * 2 + imin(imax((v272 & 7) - v262, 0), 2));
-              const u32 v274 = funnel_shr(0xffffffffu, 0, v273);
-              const u32 v275 = (funnel_shr(0xffffffffu, 0, v271) ^ 0xffffffff) & v274;
-              const u32 v276 = ((funnel_shr(0xffffffffu, 0, v263) ^ 0xffffffff) & v266) | v275;
-              const u32 v277 = imin(imax(v38 - first_token, 0), 32);
-              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v262, 0), 2));
-              const u32 v279 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v280 = 32 - ((v279 >> 3) * 2 + imin(imax((v279 & 7) - v262, 0), 2));
-              const u32 v281 = funnel_shr(0xffffffffu, 0, v280);
-              const u32 seen0 = v276 | ((funnel_shr(0xffffffffu, 0, v278) ^ 0xffffffff) & v281);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v282 = imin(imax(v26 - first_token, 0), 32);
-              const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v262, 0), 2));
-              const u32 v284 = imin(imax(v28 - first_token, 0), 32);
-              const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v262, 0), 2));
-              const u32 v286 = funnel_shr(0xffffffffu, 0, v285);
-              const u32 v287 = imin(imax(imax(v268, v25) - v267 - first_token, 0), 32);
-              const u32 v288 = 32 - ((v287 >> 3) * 2 + imin(imax((v287 & 7) - v262, 0), 2));
-              const u32 v289 = imin(imax(imin(v269, v22) - v267 - first_token, 0), 32);
-              const u32 v290 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v262, 0), 2));
-              const u32 v291 = funnel_shr(0xffffffffu, 0, v290);
-              const u32 v292 = (funnel_shr(0xffffffffu, 0, v288) ^ 0xffffffff) & v291;
-              const u32 v293 = ((funnel_shr(0xffffffffu, 0, v283) ^ 0xffffffff) & v286) | v292;
-              const u32 v294 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v295 = 32 - ((v294 >> 3) * 2 + imin(imax((v294 & 7) - v262, 0), 2));
-              const u32 v296 = imin(imax(v37 - first_token, 0), 32);
-              const u32 v297 = 32 - ((v296 >> 3) * 2 + imin(imax((v296 & 7) - v262, 0), 2));
-              const u32 v298 = funnel_shr(0xffffffffu, 0, v297);
-              const u32 seen1 = v293 | ((funnel_shr(0xffffffffu, 0, v295) ^ 0xffffffff) & v298);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v299 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v299);
-            const float v300 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v300);
-            const bool v301 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v301) {
-              // Raise the references.
-              const u32 v302 = shfl_xor(as_int(highest0), 1);
-              const float v303 = fmaxf(highest0, as_float(v302));
-              const u32 v304 = shfl_xor(as_int(v303), 2);
-              const float raised = fmaxf(fmaxf(v303, as_float(v304)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v305 = shfl_xor(as_int(highest1), 1);
-              const float v306 = fmaxf(highest1, as_float(v305));
-              const u32 v307 = shfl_xor(as_int(v306), 2);
-              const float raised_2 = fmaxf(fmaxf(v306, as_float(v307)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v308 = ex2(s0_0 - reference0);
-            const float v309 = ex2(s0_1 - reference0);
-            const float v310 = ex2(s1_0 - reference0);
-            const float v311 = ex2(s1_1 - reference0);
-            const float v312 = ex2(s2_0 - reference0);
-            const float v313 = ex2(s2_1 - reference0);
-            const float v314 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v308 + v309 + v310 + v311 + v312 + v313 + v314;
-            const float v315 = ex2(s3_1 - reference0);
-            sum0 += v315;
-            const float v316 = ex2(s0_2 - reference1);
-            const float v317 = ex2(s0_3 - reference1);
-            const float v318 = ex2(s1_2 - reference1);
-            const float v319 = ex2(s1_3 - reference1);
-            const float v320 = ex2(s2_2 - reference1);
-            const float v321 = ex2(s2_3 - reference1);
-            const float v322 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v316 + v317 + v318 + v319 + v320 + v321 + v322;
-            const float v323 = ex2(s3_3 - reference1);
-            sum1 += v323;
-            const u32 v324 = pack_f16(v308, v309);
-            const u32 v325 = pack_f16(v316, v317);
-            const u32 v326 = pack_f16(v310, v311);
-            const u32 v327 = pack_f16(v318, v319);
-            const u32 v328 = pack_f16(v312, v313);
-            const u32 v329 = pack_f16(v320, v321);
-            const u32 v330 = pack_f16(v314, v315);
-            const u32 v331 = pack_f16(v322, v323);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v192 * 16 + v193;
-            u32 v332, v333, v334, v335;
-            ldmatrix_trans<50176>(v332, v333, v334, v335, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v324, v325, v326, v327, v332, v333, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v324, v325, v326, v327, v334, v335, out1_0, out1_1, out1_2, out1_3);
-            u32 v336, v337, v338, v339;
-            ldmatrix_trans<50208>(v336, v337, v338, v339, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v324, v325, v326, v327, v336, v337, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v324, v325, v326, v327, v338, v339, out3_0, out3_1, out3_2, out3_3);
-            u32 v340, v341, v342, v343;
-            ldmatrix_trans<50240>(v340, v341, v342, v343, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v324, v325, v326, v327, v340, v341, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v324, v325, v326, v327, v342, v343, out5_0, out5_1, out5_2, out5_3);
-            u32 v344, v345, v346, v347;
-            ldmatrix_trans<50272>(v344, v345, v346, v347, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v324, v325, v326, v327, v344, v345, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v324, v325, v326, v327, v346, v347, out7_0, out7_1, out7_2, out7_3);
-            u32 v348, v349, v350, v351;
-            ldmatrix_trans<50304>(v348, v349, v350, v351, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v324, v325, v326, v327, v348, v349, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v324, v325, v326, v327, v350, v351, out9_0, out9_1, out9_2, out9_3);
-            u32 v352, v353, v354, v355;
-            ldmatrix_trans<50336>(v352, v353, v354, v355, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v324, v325, v326, v327, v352, v353, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v324, v325, v326, v327, v354, v355, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v356, v357, v358, v359;
-            ldmatrix_trans<50368>(v356, v357, v358, v359, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v324, v325, v326, v327, v356, v357, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v324, v325, v326, v327, v358, v359, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v360, v361, v362, v363;
-            ldmatrix_trans<50400>(v360, v361, v362, v363, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v324, v325, v326, v327, v360, v361, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v324, v325, v326, v327, v362, v363, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v364, v365, v366, v367;
-            ldmatrix_trans<54528>(v364, v365, v366, v367, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v328, v329, v330, v331, v364, v365, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v328, v329, v330, v331, v366, v367, out1_0, out1_1, out1_2, out1_3);
-            u32 v368, v369, v370, v371;
-            ldmatrix_trans<54560>(v368, v369, v370, v371, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v328, v329, v330, v331, v368, v369, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v328, v329, v330, v331, v370, v371, out3_0, out3_1, out3_2, out3_3);
-            u32 v372, v373, v374, v375;
-            ldmatrix_trans<54592>(v372, v373, v374, v375, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v328, v329, v330, v331, v372, v373, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v328, v329, v330, v331, v374, v375, out5_0, out5_1, out5_2, out5_3);
-            u32 v376, v377, v378, v379;
-            ldmatrix_trans<54624>(v376, v377, v378, v379, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v328, v329, v330, v331, v376, v377, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v328, v329, v330, v331, v378, v379, out7_0, out7_1, out7_2, out7_3);
-            u32 v380, v381, v382, v383;
-            ldmatrix_trans<54656>(v380, v381, v382, v383, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v328, v329, v330, v331, v380, v381, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v328, v329, v330, v331, v382, v383, out9_0, out9_1, out9_2, out9_3);
-            u32 v384, v385, v386, v387;
-            ldmatrix_trans<54688>(v384, v385, v386, v387, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v328, v329, v330, v331, v384, v385, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v328, v329, v330, v331, v386, v387, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v388, v389, v390, v391;
-            ldmatrix_trans<54720>(v388, v389, v390, v391, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v328, v329, v330, v331, v388, v389, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v328, v329, v330, v331, v390, v391, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v392, v393, v394, v395;
-            ldmatrix_trans<54752>(v392, v393, v394, v395, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v328, v329, v330, v331, v392, v393, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v328, v329, v330, v331, v394, v395, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v81) {
+          char* page = cold_first + u64(v84) * cold_stride;
+          load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          load2<512>(packed4, packed5, page + u64(lane) * 8);
+          packed6 = load1<768>(page + u64(lane) * 4);
+          packed7 = load1<1792>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v84) * exact_stride;
+          char* v190 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v190);
+          load4<512>(packed4, packed5, packed6, packed7, v190);
+          load4<1024>(packed8, packed9, packed10, packed11, v190);
+          load4<1536>(packed12, packed13, packed14, packed15, v190);
+          load4<2048>(packed16, packed17, packed18, packed19, v190);
+          load4<2560>(packed20, packed21, packed22, packed23, v190);
+          load4<3072>(packed24, packed25, packed26, packed27, v190);
+          load4<3584>(packed28, packed29, packed30, packed31, v190);
+        }
+      } else {
+        if (v81) {
+          char* page = cold_first + u64(v84) * cold_stride;
+          load4<896>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          load2<1408>(packed4, packed5, page + u64(lane) * 8);
+          packed6 = load1<1664>(page + u64(lane) * 4);
+          packed7 = load1<1824>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v84) * exact_stride;
+          char* v191 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v191);
+          load4<4608>(packed4, packed5, packed6, packed7, v191);
+          load4<5120>(packed8, packed9, packed10, packed11, v191);
+          load4<5632>(packed12, packed13, packed14, packed15, v191);
+          load4<6144>(packed16, packed17, packed18, packed19, v191);
+          load4<6656>(packed20, packed21, packed22, packed23, v191);
+          load4<7168>(packed24, packed25, packed26, packed27, v191);
+          load4<7680>(packed28, packed29, packed30, packed31, v191);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v85) {
+        const u32 v192 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v192); step += 2) {
+          // Scores: queries times keys.
+          const u32 v193 = lane >> 4;
+          const u32 v194 = step * 4352;
+          const u32 key_row = ((lane & 7) + v193 * 8) * 272 + ((lane >> 3) & 1) * 16 + v194;
+          u32 v195, v196, v197, v198;
+          ldmatrix<32768>(v195, v196, v197, v198, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v46, v47, v48, v49, v195, v196, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v46, v47, v48, v49, v197, v198, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v199, v200, v201, v202;
+          ldmatrix<37120>(v199, v200, v201, v202, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v46, v47, v48, v49, v199, v200, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v46, v47, v48, v49, v201, v202, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v203, v204, v205, v206;
+          ldmatrix<32800>(v203, v204, v205, v206, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v203, v204, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v205, v206, s1_0, s1_1, s1_2, s1_3);
+          u32 v207, v208, v209, v210;
+          ldmatrix<37152>(v207, v208, v209, v210, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v207, v208, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v209, v210, s3_0, s3_1, s3_2, s3_3);
+          u32 v211, v212, v213, v214;
+          ldmatrix<32832>(v211, v212, v213, v214, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v211, v212, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v213, v214, s1_0, s1_1, s1_2, s1_3);
+          u32 v215, v216, v217, v218;
+          ldmatrix<37184>(v215, v216, v217, v218, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v215, v216, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v217, v218, s3_0, s3_1, s3_2, s3_3);
+          u32 v219, v220, v221, v222;
+          ldmatrix<32864>(v219, v220, v221, v222, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v219, v220, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v221, v222, s1_0, s1_1, s1_2, s1_3);
+          u32 v223, v224, v225, v226;
+          ldmatrix<37216>(v223, v224, v225, v226, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v223, v224, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v225, v226, s3_0, s3_1, s3_2, s3_3);
+          u32 v227, v228, v229, v230;
+          ldmatrix<32896>(v227, v228, v229, v230, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v227, v228, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v229, v230, s1_0, s1_1, s1_2, s1_3);
+          u32 v231, v232, v233, v234;
+          ldmatrix<37248>(v231, v232, v233, v234, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v231, v232, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v233, v234, s3_0, s3_1, s3_2, s3_3);
+          u32 v235, v236, v237, v238;
+          ldmatrix<32928>(v235, v236, v237, v238, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v235, v236, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v237, v238, s1_0, s1_1, s1_2, s1_3);
+          u32 v239, v240, v241, v242;
+          ldmatrix<37280>(v239, v240, v241, v242, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v239, v240, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v241, v242, s3_0, s3_1, s3_2, s3_3);
+          u32 v243, v244, v245, v246;
+          ldmatrix<32960>(v243, v244, v245, v246, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v243, v244, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v245, v246, s1_0, s1_1, s1_2, s1_3);
+          u32 v247, v248, v249, v250;
+          ldmatrix<37312>(v247, v248, v249, v250, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v247, v248, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v249, v250, s3_0, s3_1, s3_2, s3_3);
+          u32 v251, v252, v253, v254;
+          ldmatrix<32992>(v251, v252, v253, v254, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v251, v252, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v253, v254, s1_0, s1_1, s1_2, s1_3);
+          u32 v255, v256, v257, v258;
+          ldmatrix<37344>(v255, v256, v257, v258, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v255, v256, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v257, v258, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v259 = rcp(softcap) * 2.88539f;
+            const float v260 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v259) + 1.0f), v260, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v259) + 1.0f), v260, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v259) + 1.0f), v260, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v259) + 1.0f), v260, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v259) + 1.0f), v260, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v259) + 1.0f), v260, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v259) + 1.0f), v260, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v259) + 1.0f), v260, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v259) + 1.0f), v260, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v259) + 1.0f), v260, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v259) + 1.0f), v260, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v259) + 1.0f), v260, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v259) + 1.0f), v260, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v259) + 1.0f), v260, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v259) + 1.0f), v260, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v259) + 1.0f), v260, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v261 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v261) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v262 = imin(imax(v31 - first_token, 0), 32);
+            const u32 v263 = t * 2;
+            const u32 v264 = 32 - ((v262 >> 3) * 2 + imin(imax((v262 & 7) - v263, 0), 2));
+            const u32 v265 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v266 = 32 - ((v265 >> 3) * 2 + imin(imax((v265 & 7) - v263, 0), 2));
+            const u32 v267 = funnel_shr(0xffffffffu, 0, v266);
+            const u32 v268 = sink_shift * 16;
+            const u32 v269 = v19 * 16;
+            const u32 v270 = v20 * 16;
+            const u32 v271 = imin(imax(imax(v269, v30) - v268 - first_token, 0), 32);
+            const u32 v272 = 32 - ((v271 >> 3) * 2 + imin(imax((v271 & 7) - v263, 0), 2));
+            const u32 v273 = imin(imax(imin(v270, v29) - v268 - first_token, 0), 32);
+            const u32 v274 = 32 - ((v273 >> 3) * 2 + imin(imax((v273 & 7) - v263, 0), 2));
+            const u32 v275 = funnel_shr(0xffffffffu, 0, v274);
+            const u32 v276 = (funnel_shr(0xffffffffu, 0, v272) ^ 0xffffffff) & v275;
+            const u32 v277 = ((funnel_shr(0xffffffffu, 0, v264) ^ 0xffffffff) & v267) | v276;
+            const u32 v278 = imin(imax(v38 - first_token, 0), 32);
+            const u32 v279 = 32 - ((v278 >> 3) * 2 + imin(imax((v278 & 7) - v263, 0), 2));
+            const u32 v280 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v281 = 32 - ((v280 >> 3) * 2 + imin(imax((v280 & 7) - v263, 0), 2));
+            const u32 v282 = funnel_shr(0xffffffffu, 0, v281);
+            const u32 seen0 = v277 | ((funnel_shr(0xffffffffu, 0, v279) ^ 0xffffffff) & v282);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v283 = imin(imax(v26 - first_token, 0), 32);
+            const u32 v284 = 32 - ((v283 >> 3) * 2 + imin(imax((v283 & 7) - v263, 0), 2));
+            const u32 v285 = imin(imax(v28 - first_token, 0), 32);
+            const u32 v286 = 32 - ((v285 >> 3) * 2 + imin(imax((v285 & 7) - v263, 0), 2));
+            const u32 v287 = funnel_shr(0xffffffffu, 0, v286);
+            const u32 v288 = imin(imax(imax(v269, v25) - v268 - first_token, 0), 32);
+            const u32 v289 = 32 - ((v288 >> 3) * 2 + imin(imax((v288 & 7) - v263, 0), 2));
+            const u32 v290 = imin(imax(imin(v270, v22) - v268 - first_token, 0), 32);
+            const u32 v291 = 32 - ((v290 >> 3) * 2 + imin(imax((v290 & 7) - v263, 0), 2));
+            const u32 v292 = funnel_shr(0xffffffffu, 0, v291);
+            const u32 v293 = (funnel_shr(0xffffffffu, 0, v289) ^ 0xffffffff) & v292;
+            const u32 v294 = ((funnel_shr(0xffffffffu, 0, v284) ^ 0xffffffff) & v287) | v293;
+            const u32 v295 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v296 = 32 - ((v295 >> 3) * 2 + imin(imax((v295 & 7) - v263, 0), 2));
+            const u32 v297 = imin(imax(v37 - first_token, 0), 32);
+            const u32 v298 = 32 - ((v297 >> 3) * 2 + imin(imax((v297 & 7) - v263, 0), 2));
+            const u32 v299 = funnel_shr(0xffffffffu, 0, v298);
+            const u32 seen1 = v294 | ((funnel_shr(0xffffffffu, 0, v296) ^ 0xffffffff) & v299);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v300 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v300);
+          const float v301 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v301);
+          const bool v302 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v302) {
+            // Raise the references.
+            const u32 v303 = shfl_xor(as_int(highest0), 1);
+            const float v304 = fmaxf(highest0, as_float(v303));
+            const u32 v305 = shfl_xor(as_int(v304), 2);
+            const float raised = fmaxf(fmaxf(v304, as_float(v305)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v306 = shfl_xor(as_int(highest1), 1);
+            const float v307 = fmaxf(highest1, as_float(v306));
+            const u32 v308 = shfl_xor(as_int(v307), 2);
+            const float raised_2 = fmaxf(fmaxf(v307, as_float(v308)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v309 = ex2(s0_0 - reference0);
+          const float v310 = ex2(s0_1 - reference0);
+          const float v311 = ex2(s1_0 - reference0);
+          const float v312 = ex2(s1_1 - reference0);
+          const float v313 = ex2(s2_0 - reference0);
+          const float v314 = ex2(s2_1 - reference0);
+          const float v315 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v309 + v310 + v311 + v312 + v313 + v314 + v315;
+          const float v316 = ex2(s3_1 - reference0);
+          sum0 += v316;
+          const float v317 = ex2(s0_2 - reference1);
+          const float v318 = ex2(s0_3 - reference1);
+          const float v319 = ex2(s1_2 - reference1);
+          const float v320 = ex2(s1_3 - reference1);
+          const float v321 = ex2(s2_2 - reference1);
+          const float v322 = ex2(s2_3 - reference1);
+          const float v323 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v317 + v318 + v319 + v320 + v321 + v322 + v323;
+          const float v324 = ex2(s3_3 - reference1);
+          sum1 += v324;
+          const u32 v325 = pack_f16(v309, v310);
+          const u32 v326 = pack_f16(v317, v318);
+          const u32 v327 = pack_f16(v311, v312);
+          const u32 v328 = pack_f16(v319, v320);
+          const u32 v329 = pack_f16(v313, v314);
+          const u32 v330 = pack_f16(v321, v322);
+          const u32 v331 = pack_f16(v315, v316);
+          const u32 v332 = pack_f16(v323, v324);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v193 * 16 + v194;
+          u32 v333, v334, v335, v336;
+          ldmatrix_trans<50176>(v333, v334, v335, v336, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v325, v326, v327, v328, v333, v334, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v325, v326, v327, v328, v335, v336, out1_0, out1_1, out1_2, out1_3);
+          u32 v337, v338, v339, v340;
+          ldmatrix_trans<50208>(v337, v338, v339, v340, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v325, v326, v327, v328, v337, v338, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v325, v326, v327, v328, v339, v340, out3_0, out3_1, out3_2, out3_3);
+          u32 v341, v342, v343, v344;
+          ldmatrix_trans<50240>(v341, v342, v343, v344, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v325, v326, v327, v328, v341, v342, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v325, v326, v327, v328, v343, v344, out5_0, out5_1, out5_2, out5_3);
+          u32 v345, v346, v347, v348;
+          ldmatrix_trans<50272>(v345, v346, v347, v348, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v325, v326, v327, v328, v345, v346, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v325, v326, v327, v328, v347, v348, out7_0, out7_1, out7_2, out7_3);
+          u32 v349, v350, v351, v352;
+          ldmatrix_trans<50304>(v349, v350, v351, v352, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v325, v326, v327, v328, v349, v350, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v325, v326, v327, v328, v351, v352, out9_0, out9_1, out9_2, out9_3);
+          u32 v353, v354, v355, v356;
+          ldmatrix_trans<50336>(v353, v354, v355, v356, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v325, v326, v327, v328, v353, v354, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v325, v326, v327, v328, v355, v356, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v357, v358, v359, v360;
+          ldmatrix_trans<50368>(v357, v358, v359, v360, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v325, v326, v327, v328, v357, v358, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v325, v326, v327, v328, v359, v360, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v361, v362, v363, v364;
+          ldmatrix_trans<50400>(v361, v362, v363, v364, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v325, v326, v327, v328, v361, v362, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v325, v326, v327, v328, v363, v364, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v365, v366, v367, v368;
+          ldmatrix_trans<54528>(v365, v366, v367, v368, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v329, v330, v331, v332, v365, v366, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v329, v330, v331, v332, v367, v368, out1_0, out1_1, out1_2, out1_3);
+          u32 v369, v370, v371, v372;
+          ldmatrix_trans<54560>(v369, v370, v371, v372, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v329, v330, v331, v332, v369, v370, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v329, v330, v331, v332, v371, v372, out3_0, out3_1, out3_2, out3_3);
+          u32 v373, v374, v375, v376;
+          ldmatrix_trans<54592>(v373, v374, v375, v376, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v329, v330, v331, v332, v373, v374, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v329, v330, v331, v332, v375, v376, out5_0, out5_1, out5_2, out5_3);
+          u32 v377, v378, v379, v380;
+          ldmatrix_trans<54624>(v377, v378, v379, v380, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v329, v330, v331, v332, v377, v378, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v329, v330, v331, v332, v379, v380, out7_0, out7_1, out7_2, out7_3);
+          u32 v381, v382, v383, v384;
+          ldmatrix_trans<54656>(v381, v382, v383, v384, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v329, v330, v331, v332, v381, v382, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v329, v330, v331, v332, v383, v384, out9_0, out9_1, out9_2, out9_3);
+          u32 v385, v386, v387, v388;
+          ldmatrix_trans<54688>(v385, v386, v387, v388, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v329, v330, v331, v332, v385, v386, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v329, v330, v331, v332, v387, v388, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v389, v390, v391, v392;
+          ldmatrix_trans<54720>(v389, v390, v391, v392, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v329, v330, v331, v332, v389, v390, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v329, v330, v331, v332, v391, v392, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v393, v394, v395, v396;
+          ldmatrix_trans<54752>(v393, v394, v395, v396, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v329, v330, v331, v332, v393, v394, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v329, v330, v331, v332, v395, v396, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v396 = row == 0;
-      const float v397 = v396 ? reference0 : reference1;
-      const float v398 = v396 ? sum0 : sum1;
-      const u32 v399 = shfl_xor(as_int(v398), 1);
-      const float v400 = v398 + as_float(v399);
-      const u32 v401 = shfl_xor(as_int(v400), 2);
-      const float total = v400 + as_float(v401);
-      const float v402 = v396 ? out0_0 : out0_2;
-      const float v403 = v396 ? out0_1 : out0_3;
-      const float v404 = v396 ? out1_0 : out1_2;
-      const float v405 = v396 ? out1_1 : out1_3;
-      const float v406 = v396 ? out2_0 : out2_2;
-      const float v407 = v396 ? out2_1 : out2_3;
-      const float v408 = v396 ? out3_0 : out3_2;
-      const float v409 = v396 ? out3_1 : out3_3;
-      const float v410 = v396 ? out4_0 : out4_2;
-      const float v411 = v396 ? out4_1 : out4_3;
-      const float v412 = v396 ? out5_0 : out5_2;
-      const float v413 = v396 ? out5_1 : out5_3;
-      const float v414 = v396 ? out6_0 : out6_2;
-      const float v415 = v396 ? out6_1 : out6_3;
-      const float v416 = v396 ? out7_0 : out7_2;
-      const float v417 = v396 ? out7_1 : out7_3;
-      const float v418 = v396 ? out8_0 : out8_2;
-      const float v419 = v396 ? out8_1 : out8_3;
-      const float v420 = v396 ? out9_0 : out9_2;
-      const float v421 = v396 ? out9_1 : out9_3;
-      const float v422 = v396 ? out10_0 : out10_2;
-      const float v423 = v396 ? out10_1 : out10_3;
-      const float v424 = v396 ? out11_0 : out11_2;
-      const float v425 = v396 ? out11_1 : out11_3;
-      const float v426 = v396 ? out12_0 : out12_2;
-      const float v427 = v396 ? out12_1 : out12_3;
-      const float v428 = v396 ? out13_0 : out13_2;
-      const float v429 = v396 ? out13_1 : out13_3;
-      const float v430 = v396 ? out14_0 : out14_2;
-      const float v431 = v396 ? out14_1 : out14_3;
-      const float v432 = v396 ? out15_0 : out15_2;
-      const float v433 = v396 ? out15_1 : out15_3;
+      const bool v397 = row == 0;
+      const float v398 = v397 ? reference0 : reference1;
+      const float v399 = v397 ? sum0 : sum1;
+      const u32 v400 = shfl_xor(as_int(v399), 1);
+      const float v401 = v399 + as_float(v400);
+      const u32 v402 = shfl_xor(as_int(v401), 2);
+      const float total = v401 + as_float(v402);
+      const float v403 = v397 ? out0_0 : out0_2;
+      const float v404 = v397 ? out0_1 : out0_3;
+      const float v405 = v397 ? out1_0 : out1_2;
+      const float v406 = v397 ? out1_1 : out1_3;
+      const float v407 = v397 ? out2_0 : out2_2;
+      const float v408 = v397 ? out2_1 : out2_3;
+      const float v409 = v397 ? out3_0 : out3_2;
+      const float v410 = v397 ? out3_1 : out3_3;
+      const float v411 = v397 ? out4_0 : out4_2;
+      const float v412 = v397 ? out4_1 : out4_3;
+      const float v413 = v397 ? out5_0 : out5_2;
+      const float v414 = v397 ? out5_1 : out5_3;
+      const float v415 = v397 ? out6_0 : out6_2;
+      const float v416 = v397 ? out6_1 : out6_3;
+      const float v417 = v397 ? out7_0 : out7_2;
+      const float v418 = v397 ? out7_1 : out7_3;
+      const float v419 = v397 ? out8_0 : out8_2;
+      const float v420 = v397 ? out8_1 : out8_3;
+      const float v421 = v397 ? out9_0 : out9_2;
+      const float v422 = v397 ? out9_1 : out9_3;
+      const float v423 = v397 ? out10_0 : out10_2;
+      const float v424 = v397 ? out10_1 : out10_3;
+      const float v425 = v397 ? out11_0 : out11_2;
+      const float v426 = v397 ? out11_1 : out11_3;
+      const float v427 = v397 ? out12_0 : out12_2;
+      const float v428 = v397 ? out12_1 : out12_3;
+      const float v429 = v397 ? out13_0 : out13_2;
+      const float v430 = v397 ? out13_1 : out13_3;
+      const float v431 = v397 ? out14_0 : out14_2;
+      const float v432 = v397 ? out14_1 : out14_3;
+      const float v433 = v397 ? out15_0 : out15_2;
+      const float v434 = v397 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v434 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v434, as_int(v402), as_int(v403));
-        store2<32>(v434, as_int(v404), as_int(v405));
-        store2<64>(v434, as_int(v406), as_int(v407));
-        store2<96>(v434, as_int(v408), as_int(v409));
-        store2<128>(v434, as_int(v410), as_int(v411));
-        store2<160>(v434, as_int(v412), as_int(v413));
-        store2<192>(v434, as_int(v414), as_int(v415));
-        store2<224>(v434, as_int(v416), as_int(v417));
-        store2<256>(v434, as_int(v418), as_int(v419));
-        store2<288>(v434, as_int(v420), as_int(v421));
-        store2<320>(v434, as_int(v422), as_int(v423));
-        store2<352>(v434, as_int(v424), as_int(v425));
-        store2<384>(v434, as_int(v426), as_int(v427));
-        store2<416>(v434, as_int(v428), as_int(v429));
-        store2<448>(v434, as_int(v430), as_int(v431));
-        store2<480>(v434, as_int(v432), as_int(v433));
+        char* v435 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v435, as_int(v403), as_int(v404));
+        store2<32>(v435, as_int(v405), as_int(v406));
+        store2<64>(v435, as_int(v407), as_int(v408));
+        store2<96>(v435, as_int(v409), as_int(v410));
+        store2<128>(v435, as_int(v411), as_int(v412));
+        store2<160>(v435, as_int(v413), as_int(v414));
+        store2<192>(v435, as_int(v415), as_int(v416));
+        store2<224>(v435, as_int(v417), as_int(v418));
+        store2<256>(v435, as_int(v419), as_int(v420));
+        store2<288>(v435, as_int(v421), as_int(v422));
+        store2<320>(v435, as_int(v423), as_int(v424));
+        store2<352>(v435, as_int(v425), as_int(v426));
+        store2<384>(v435, as_int(v427), as_int(v428));
+        store2<416>(v435, as_int(v429), as_int(v430));
+        store2<448>(v435, as_int(v431), as_int(v432));
+        store2<480>(v435, as_int(v433), as_int(v434));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v397), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v398), as_int(total));
         }
       }
     }

@@ -357,858 +357,723 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq4_vq4_p16(
     const u32 v79 = load1<224>(v49);
     const u32 v80 = load1<240>(v47);
     const u32 v81 = load1<240>(v49);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
-        reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v82 = warp >> 1;
-        const u32 v83 = recent_end - 1;
-        const u32 index = imin(first + 4 + v82, v83);
-        const bool v84 = int(index) < int(cold_end);
-        const u32 v85 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v86 = index + (v84 ? cold_shift : v85);
-        const u32 v87 = load1(tables + u64((v84 ? cold_table : exact_table) + v86) * 4);
-        const bool v88 = 0 <= int(first);
-        if (v88) {
-          barrier();
+    const u32 v82 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v82; int(first) < int(recent_end); first += 4) {
+      const u32 v83 = warp >> 1;
+      const u32 v84 = recent_end - 1;
+      const u32 index = imin(first + 4 + v83, v84);
+      const bool v85 = int(index) < int(cold_end);
+      const u32 v86 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v87 = index + (v85 ? cold_shift : v86);
+      const u32 v88 = load1(tables + u64((v85 ? cold_table : exact_table) + v87) * 4);
+      const bool v89 = 0 <= int(first);
+      if (v89) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v82, v83);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v89 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v90 = load_shared1(prmt(packed0, column, 0x5514));
-              const u32 v91 = packed8 << 16;
-              const u32 v92 = packed8 & 0xffff0000;
-              const u32 v93 = v91 & 0x7f800000;
-              const u32 v94 = v93 - imin(imax(v93, 0x38800000u), 0x47000000u);
-              const float v95 = as_float(imin(v94, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v95, v95);
-              const float v96 = as_float(v91 - v94);
-              const u32 scale = pack_f16(v96, v96);
-              const u32 v97 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v98 = load_shared1(prmt(packed0, column, 0x5534));
-              const u32 v99 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v100 = load_shared1(prmt(packed1, column, 0x5514));
-              const u32 v101 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v102 = load_shared1(prmt(packed1, column, 0x5534));
-              const u32 v103 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v104 = load_shared1(prmt(packed2, column, 0x5514));
-              const u32 v105 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v106 = load_shared1(prmt(packed2, column, 0x5534));
-              const u32 v107 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v108 = load_shared1(prmt(packed3, column, 0x5514));
-              const u32 v109 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v110 = load_shared1(prmt(packed3, column, 0x5534));
-              const u32 v111 = load_shared1(prmt(packed4, column, 0x5504));
-              const u32 v112 = load_shared1(prmt(packed4, column, 0x5514));
-              const u32 v113 = v92 & 0x7f800000;
-              const u32 v114 = v113 - imin(imax(v113, 0x38800000u), 0x47000000u);
-              const float v115 = as_float(imin(v114, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v115, v115);
-              const float v116 = as_float(v92 - v114);
-              const u32 scale_2 = pack_f16(v116, v116);
-              const u32 v117 = load_shared1(prmt(packed4, column, 0x5524));
-              const u32 v118 = load_shared1(prmt(packed4, column, 0x5534));
-              const u32 v119 = load_shared1(prmt(packed5, column, 0x5504));
-              const u32 v120 = load_shared1(prmt(packed5, column, 0x5514));
-              const u32 v121 = load_shared1(prmt(packed5, column, 0x5524));
-              const u32 v122 = load_shared1(prmt(packed5, column, 0x5534));
-              const u32 v123 = load_shared1(prmt(packed6, column, 0x5504));
-              const u32 v124 = load_shared1(prmt(packed6, column, 0x5514));
-              const u32 v125 = load_shared1(prmt(packed6, column, 0x5524));
-              const u32 v126 = load_shared1(prmt(packed6, column, 0x5534));
-              const u32 v127 = load_shared1(prmt(packed7, column, 0x5504));
-              const u32 v128 = load_shared1(prmt(packed7, column, 0x5514));
-              const u32 v129 = load_shared1(prmt(packed7, column, 0x5524));
-              const u32 v130 = load_shared1(prmt(packed7, column, 0x5534));
-              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)));
-              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
-              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)));
-              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)));
-              store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)));
-              store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)));
-              store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)));
-              store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)));
-              store_shared2<67712>(corner, finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
-              store_shared2<67744>(corner, finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
-              store_shared2<67776>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
-              store_shared2<67808>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
-              store_shared2<67840>(corner, finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)));
-              store_shared2<67872>(corner, finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)));
-              store_shared2<67904>(corner, finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)));
-              store_shared2<67936>(corner, finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<65664>(corner, packed8, packed9);
-              store_shared2<65696>(corner, packed10, packed11);
-              store_shared2<65728>(corner, packed12, packed13);
-              store_shared2<65760>(corner, packed14, packed15);
-              store_shared2<67712>(corner, packed16, packed17);
-              store_shared2<67744>(corner, packed18, packed19);
-              store_shared2<67776>(corner, packed20, packed21);
-              store_shared2<67808>(corner, packed22, packed23);
-              store_shared2<67840>(corner, packed24, packed25);
-              store_shared2<67872>(corner, packed26, packed27);
-              store_shared2<67904>(corner, packed28, packed29);
-              store_shared2<67936>(corner, packed30, packed31);
-            }
-          } else {
-            const u32 index_2 = imin(first + v82, v83);
-            const bool v131 = int(index_2) < int(cold_end);
-            if (v131) {
-              const u32 v132 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v133 = load_shared1(prmt(packed0, column, 0x5514));
-              const u32 v134 = t * 2;
-              const u32 v135 = shfl(packed8, (v134 & 7) * 4);
-              const u32 v136 = v135 << 16;
-              const u32 v137 = v135 & 0xffff0000;
-              const u32 v138 = v136 & 0x7f800000;
-              const u32 v139 = v138 - imin(imax(v138, 0x38800000u), 0x47000000u);
-              const float v140 = as_float(imin(v139, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v140, v140);
-              const float v141 = as_float(v136 - v139);
-              const u32 scale = pack_f16(v141, v141);
-              const u32 v142 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v143 = load_shared1(prmt(packed0, column, 0x5534));
-              const u32 v144 = shfl(packed8, ((v134 + 1) & 7) * 4);
-              const u32 v145 = v144 << 16;
-              const u32 v146 = v144 & 0xffff0000;
-              const u32 v147 = v145 & 0x7f800000;
-              const u32 v148 = v147 - imin(imax(v147, 0x38800000u), 0x47000000u);
-              const float v149 = as_float(imin(v148, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v149, v149);
-              const float v150 = as_float(v145 - v148);
-              const u32 scale_2 = pack_f16(v150, v150);
-              const u32 v151 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v152 = load_shared1(prmt(packed1, column, 0x5514));
-              const u32 v153 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v154 = load_shared1(prmt(packed1, column, 0x5534));
-              const u32 v155 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v156 = load_shared1(prmt(packed2, column, 0x5514));
-              const u32 v157 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v158 = load_shared1(prmt(packed2, column, 0x5534));
-              const u32 v159 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v160 = load_shared1(prmt(packed3, column, 0x5514));
-              const u32 v161 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v162 = load_shared1(prmt(packed3, column, 0x5534));
-              const u32 v163 = load_shared1(prmt(packed4, column, 0x5504));
-              const u32 v164 = load_shared1(prmt(packed4, column, 0x5514));
-              const u32 v165 = v137 & 0x7f800000;
-              const u32 v166 = v165 - imin(imax(v165, 0x38800000u), 0x47000000u);
-              const float v167 = as_float(imin(v166, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v167, v167);
-              const float v168 = as_float(v137 - v166);
-              const u32 scale_3 = pack_f16(v168, v168);
-              const u32 v169 = load_shared1(prmt(packed4, column, 0x5524));
-              const u32 v170 = load_shared1(prmt(packed4, column, 0x5534));
-              const u32 v171 = v146 & 0x7f800000;
-              const u32 v172 = v171 - imin(imax(v171, 0x38800000u), 0x47000000u);
-              const float v173 = as_float(imin(v172, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v173, v173);
-              const float v174 = as_float(v146 - v172);
-              const u32 scale_4 = pack_f16(v174, v174);
-              const u32 v175 = load_shared1(prmt(packed5, column, 0x5504));
-              const u32 v176 = load_shared1(prmt(packed5, column, 0x5514));
-              const u32 v177 = load_shared1(prmt(packed5, column, 0x5524));
-              const u32 v178 = load_shared1(prmt(packed5, column, 0x5534));
-              const u32 v179 = load_shared1(prmt(packed6, column, 0x5504));
-              const u32 v180 = load_shared1(prmt(packed6, column, 0x5514));
-              const u32 v181 = load_shared1(prmt(packed6, column, 0x5524));
-              const u32 v182 = load_shared1(prmt(packed6, column, 0x5534));
-              const u32 v183 = load_shared1(prmt(packed7, column, 0x5504));
-              const u32 v184 = load_shared1(prmt(packed7, column, 0x5514));
-              const u32 v185 = load_shared1(prmt(packed7, column, 0x5524));
-              const u32 v186 = load_shared1(prmt(packed7, column, 0x5534));
-              const u32 corner = (v82 * 16 + v134) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v132, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v133, power, 0), scale, 0)));
-              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v142, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v143, power_2, 0), scale_2, 0)));
-              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v151, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v152, power, 0), scale, 0)));
-              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)));
-              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v155, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v156, power, 0), scale, 0)));
-              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v157, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v158, power_2, 0), scale_2, 0)));
-              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v160, power, 0), scale, 0)));
-              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v161, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v162, power_2, 0), scale_2, 0)));
-              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v163, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v164, power_3, 0), scale_3, 0)));
-              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v169, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v170, power_4, 0), scale_4, 0)));
-              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v176, power_3, 0), scale_3, 0)));
-              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)));
-              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v179, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v180, power_3, 0), scale_3, 0)));
-              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v181, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v182, power_4, 0), scale_4, 0)));
-              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v184, power_3, 0), scale_3, 0)));
-              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v185, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v186, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v187 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v131 ? cold_shift : v187)) * 16;
-              const u32 v188 = t * 2;
-              const bool v189 = int(v188) < int(tokens);
-              const bool v190 = int(v188 + 1) < int(tokens);
-              const bool v191 = int(v188 + 8) < int(tokens);
-              const bool v192 = int(v188 + 9) < int(tokens);
-              const u32 corner = (v82 * 16 + v188) * 272 + g * 4 * 2;
-              store_shared2<82944>(corner, v189 ? packed0 : 0, v189 ? packed1 : 0);
-              store_shared2<83216>(corner, v190 ? packed2 : 0, v190 ? packed3 : 0);
-              store_shared2<83008>(corner, v189 ? packed4 : 0, v189 ? packed5 : 0);
-              store_shared2<83280>(corner, v190 ? packed6 : 0, v190 ? packed7 : 0);
-              store_shared2<83072>(corner, v189 ? packed8 : 0, v189 ? packed9 : 0);
-              store_shared2<83344>(corner, v190 ? packed10 : 0, v190 ? packed11 : 0);
-              store_shared2<83136>(corner, v189 ? packed12 : 0, v189 ? packed13 : 0);
-              store_shared2<83408>(corner, v190 ? packed14 : 0, v190 ? packed15 : 0);
-              store_shared2<85120>(corner, v191 ? packed16 : 0, v191 ? packed17 : 0);
-              store_shared2<85392>(corner, v192 ? packed18 : 0, v192 ? packed19 : 0);
-              store_shared2<85184>(corner, v191 ? packed20 : 0, v191 ? packed21 : 0);
-              store_shared2<85456>(corner, v192 ? packed22 : 0, v192 ? packed23 : 0);
-              store_shared2<85248>(corner, v191 ? packed24 : 0, v191 ? packed25 : 0);
-              store_shared2<85520>(corner, v192 ? packed26 : 0, v192 ? packed27 : 0);
-              store_shared2<85312>(corner, v191 ? packed28 : 0, v191 ? packed29 : 0);
-              store_shared2<85584>(corner, v192 ? packed30 : 0, v192 ? packed31 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v84) {
-            char* page = cold_first + u64(v87) * cold_stride;
-            char* v193 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v193);
-            load4<512>(packed4, packed5, packed6, packed7, v193);
-            packed8 = load1<2048>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v83, v84);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v90 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v91 = load_shared1(prmt(packed0, column, 0x5514));
+            const u32 v92 = packed8 << 16;
+            const u32 v93 = packed8 & 0xffff0000;
+            const u32 v94 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v95 = load_shared1(prmt(packed0, column, 0x5534));
+            const u32 v96 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v97 = load_shared1(prmt(packed1, column, 0x5514));
+            const u32 v98 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v99 = load_shared1(prmt(packed1, column, 0x5534));
+            const u32 v100 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v101 = load_shared1(prmt(packed2, column, 0x5514));
+            const u32 v102 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v103 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v104 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v105 = load_shared1(prmt(packed3, column, 0x5514));
+            const u32 v106 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v107 = load_shared1(prmt(packed3, column, 0x5534));
+            const u32 v108 = load_shared1(prmt(packed4, column, 0x5504));
+            const u32 v109 = load_shared1(prmt(packed4, column, 0x5514));
+            const u32 v110 = load_shared1(prmt(packed4, column, 0x5524));
+            const u32 v111 = load_shared1(prmt(packed4, column, 0x5534));
+            const u32 v112 = load_shared1(prmt(packed5, column, 0x5504));
+            const u32 v113 = load_shared1(prmt(packed5, column, 0x5514));
+            const u32 v114 = load_shared1(prmt(packed5, column, 0x5524));
+            const u32 v115 = load_shared1(prmt(packed5, column, 0x5534));
+            const u32 v116 = load_shared1(prmt(packed6, column, 0x5504));
+            const u32 v117 = load_shared1(prmt(packed6, column, 0x5514));
+            const u32 v118 = load_shared1(prmt(packed6, column, 0x5524));
+            const u32 v119 = load_shared1(prmt(packed6, column, 0x5534));
+            const u32 v120 = load_shared1(prmt(packed7, column, 0x5504));
+            const u32 v121 = load_shared1(prmt(packed7, column, 0x5514));
+            const u32 v122 = load_shared1(prmt(packed7, column, 0x5524));
+            const u32 v123 = load_shared1(prmt(packed7, column, 0x5534));
+            const u32 v124 = v92 & 0x7f800000;
+            const u32 v125 = v124 - imin(imax(v124, 0x38800000u), 0x47000000u);
+            const float v126 = as_float(imin(v125, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v126, v126);
+            const float v127 = as_float(v92 - v125);
+            const u32 scale = pack_f16(v127, v127);
+            const u32 v128 = v93 & 0x7f800000;
+            const u32 v129 = v128 - imin(imax(v128, 0x38800000u), 0x47000000u);
+            const float v130 = as_float(imin(v129, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v130, v130);
+            const float v131 = as_float(v93 - v129);
+            const u32 scale_2 = pack_f16(v131, v131);
+            const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)));
+            store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)));
+            store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)));
+            store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)));
+            store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)));
+            store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)));
+            store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)));
+            store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)));
+            store_shared2<67712>(corner, finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)));
+            store_shared2<67744>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
+            store_shared2<67776>(corner, finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)));
+            store_shared2<67808>(corner, finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
+            store_shared2<67840>(corner, finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)));
+            store_shared2<67872>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
+            store_shared2<67904>(corner, finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)));
+            store_shared2<67936>(corner, finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v87) * exact_stride;
-            char* v194 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v194);
-            load4<512>(packed4, packed5, packed6, packed7, v194);
-            load4<1024>(packed8, packed9, packed10, packed11, v194);
-            load4<1536>(packed12, packed13, packed14, packed15, v194);
-            load4<2048>(packed16, packed17, packed18, packed19, v194);
-            load4<2560>(packed20, packed21, packed22, packed23, v194);
-            load4<3072>(packed24, packed25, packed26, packed27, v194);
-            load4<3584>(packed28, packed29, packed30, packed31, v194);
+            const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<65664>(corner, packed8, packed9);
+            store_shared2<65696>(corner, packed10, packed11);
+            store_shared2<65728>(corner, packed12, packed13);
+            store_shared2<65760>(corner, packed14, packed15);
+            store_shared2<67712>(corner, packed16, packed17);
+            store_shared2<67744>(corner, packed18, packed19);
+            store_shared2<67776>(corner, packed20, packed21);
+            store_shared2<67808>(corner, packed22, packed23);
+            store_shared2<67840>(corner, packed24, packed25);
+            store_shared2<67872>(corner, packed26, packed27);
+            store_shared2<67904>(corner, packed28, packed29);
+            store_shared2<67936>(corner, packed30, packed31);
           }
         } else {
-          if (v84) {
-            char* page = cold_first + u64(v87) * cold_stride;
-            char* v195 = page + u64(lane) * 16;
-            load4<1024>(packed0, packed1, packed2, packed3, v195);
-            load4<1536>(packed4, packed5, packed6, packed7, v195);
-            packed8 = load1<2080>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v83, v84);
+          const bool v132 = int(index_2) < int(cold_end);
+          if (v132) {
+            const u32 v133 = t * 2;
+            const u32 v134 = shfl(packed8, (v133 & 7) * 4);
+            const u32 v135 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v136 = load_shared1(prmt(packed0, column, 0x5514));
+            const u32 v137 = v134 << 16;
+            const u32 v138 = v134 & 0xffff0000;
+            const u32 v139 = shfl(packed8, ((v133 + 1) & 7) * 4);
+            const u32 v140 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v141 = load_shared1(prmt(packed0, column, 0x5534));
+            const u32 v142 = v139 << 16;
+            const u32 v143 = v139 & 0xffff0000;
+            const u32 v144 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v145 = load_shared1(prmt(packed1, column, 0x5514));
+            const u32 v146 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v147 = load_shared1(prmt(packed1, column, 0x5534));
+            const u32 v148 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v149 = load_shared1(prmt(packed2, column, 0x5514));
+            const u32 v150 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v151 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v152 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v153 = load_shared1(prmt(packed3, column, 0x5514));
+            const u32 v154 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v155 = load_shared1(prmt(packed3, column, 0x5534));
+            const u32 v156 = load_shared1(prmt(packed4, column, 0x5504));
+            const u32 v157 = load_shared1(prmt(packed4, column, 0x5514));
+            const u32 v158 = load_shared1(prmt(packed4, column, 0x5524));
+            const u32 v159 = load_shared1(prmt(packed4, column, 0x5534));
+            const u32 v160 = load_shared1(prmt(packed5, column, 0x5504));
+            const u32 v161 = load_shared1(prmt(packed5, column, 0x5514));
+            const u32 v162 = load_shared1(prmt(packed5, column, 0x5524));
+            const u32 v163 = load_shared1(prmt(packed5, column, 0x5534));
+            const u32 v164 = load_shared1(prmt(packed6, column, 0x5504));
+            const u32 v165 = load_shared1(prmt(packed6, column, 0x5514));
+            const u32 v166 = load_shared1(prmt(packed6, column, 0x5524));
+            const u32 v167 = load_shared1(prmt(packed6, column, 0x5534));
+            const u32 v168 = load_shared1(prmt(packed7, column, 0x5504));
+            const u32 v169 = load_shared1(prmt(packed7, column, 0x5514));
+            const u32 v170 = load_shared1(prmt(packed7, column, 0x5524));
+            const u32 v171 = load_shared1(prmt(packed7, column, 0x5534));
+            const u32 v172 = v137 & 0x7f800000;
+            const u32 v173 = v172 - imin(imax(v172, 0x38800000u), 0x47000000u);
+            const float v174 = as_float(imin(v173, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v174, v174);
+            const float v175 = as_float(v137 - v173);
+            const u32 scale = pack_f16(v175, v175);
+            const u32 v176 = v142 & 0x7f800000;
+            const u32 v177 = v176 - imin(imax(v176, 0x38800000u), 0x47000000u);
+            const float v178 = as_float(imin(v177, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v178, v178);
+            const float v179 = as_float(v142 - v177);
+            const u32 scale_2 = pack_f16(v179, v179);
+            const u32 v180 = v138 & 0x7f800000;
+            const u32 v181 = v180 - imin(imax(v180, 0x38800000u), 0x47000000u);
+            const float v182 = as_float(imin(v181, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v182, v182);
+            const float v183 = as_float(v138 - v181);
+            const u32 scale_3 = pack_f16(v183, v183);
+            const u32 v184 = v143 & 0x7f800000;
+            const u32 v185 = v184 - imin(imax(v184, 0x38800000u), 0x47000000u);
+            const float v186 = as_float(imin(v185, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v186, v186);
+            const float v187 = as_float(v143 - v185);
+            const u32 scale_4 = pack_f16(v187, v187);
+            const u32 corner = (v83 * 16 + v133) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v135, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)));
+            store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v140, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v141, power_2, 0), scale_2, 0)));
+            store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v145, power, 0), scale, 0)));
+            store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v147, power_2, 0), scale_2, 0)));
+            store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v148, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v149, power, 0), scale, 0)));
+            store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)));
+            store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v152, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v153, power, 0), scale, 0)));
+            store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v155, power_2, 0), scale_2, 0)));
+            store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v156, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v157, power_3, 0), scale_3, 0)));
+            store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v158, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v159, power_4, 0), scale_4, 0)));
+            store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v161, power_3, 0), scale_3, 0)));
+            store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v162, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v163, power_4, 0), scale_4, 0)));
+            store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v164, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v165, power_3, 0), scale_3, 0)));
+            store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v166, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v167, power_4, 0), scale_4, 0)));
+            store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v168, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v169, power_3, 0), scale_3, 0)));
+            store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v170, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v171, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v87) * exact_stride;
-            char* v196 = page + u64(lane) * 16;
-            load4<4096>(packed0, packed1, packed2, packed3, v196);
-            load4<4608>(packed4, packed5, packed6, packed7, v196);
-            load4<5120>(packed8, packed9, packed10, packed11, v196);
-            load4<5632>(packed12, packed13, packed14, packed15, v196);
-            load4<6144>(packed16, packed17, packed18, packed19, v196);
-            load4<6656>(packed20, packed21, packed22, packed23, v196);
-            load4<7168>(packed24, packed25, packed26, packed27, v196);
-            load4<7680>(packed28, packed29, packed30, packed31, v196);
+            const u32 v188 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v132 ? cold_shift : v188)) * 16;
+            const u32 v189 = t * 2;
+            const bool v190 = int(v189) < int(tokens);
+            const bool v191 = int(v189 + 1) < int(tokens);
+            const bool v192 = int(v189 + 8) < int(tokens);
+            const bool v193 = int(v189 + 9) < int(tokens);
+            const u32 corner = (v83 * 16 + v189) * 272 + g * 4 * 2;
+            store_shared2<82944>(corner, v190 ? packed0 : 0, v190 ? packed1 : 0);
+            store_shared2<83216>(corner, v191 ? packed2 : 0, v191 ? packed3 : 0);
+            store_shared2<83008>(corner, v190 ? packed4 : 0, v190 ? packed5 : 0);
+            store_shared2<83280>(corner, v191 ? packed6 : 0, v191 ? packed7 : 0);
+            store_shared2<83072>(corner, v190 ? packed8 : 0, v190 ? packed9 : 0);
+            store_shared2<83344>(corner, v191 ? packed10 : 0, v191 ? packed11 : 0);
+            store_shared2<83136>(corner, v190 ? packed12 : 0, v190 ? packed13 : 0);
+            store_shared2<83408>(corner, v191 ? packed14 : 0, v191 ? packed15 : 0);
+            store_shared2<85120>(corner, v192 ? packed16 : 0, v192 ? packed17 : 0);
+            store_shared2<85392>(corner, v193 ? packed18 : 0, v193 ? packed19 : 0);
+            store_shared2<85184>(corner, v192 ? packed20 : 0, v192 ? packed21 : 0);
+            store_shared2<85456>(corner, v193 ? packed22 : 0, v193 ? packed23 : 0);
+            store_shared2<85248>(corner, v192 ? packed24 : 0, v192 ? packed25 : 0);
+            store_shared2<85520>(corner, v193 ? packed26 : 0, v193 ? packed27 : 0);
+            store_shared2<85312>(corner, v192 ? packed28 : 0, v192 ? packed29 : 0);
+            store_shared2<85584>(corner, v193 ? packed30 : 0, v193 ? packed31 : 0);
           }
         }
-        if (v88) {
-          const u32 v197 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v197); step += 2) {
-            // Scores: queries times keys.
-            const u32 v198 = lane >> 4;
-            const u32 v199 = step * 4352;
-            const u32 key_row = ((lane & 7) + v198 * 8) * 272 + ((lane >> 3) & 1) * 16 + v199;
-            u32 v200, v201, v202, v203;
-            ldmatrix<65536>(v200, v201, v202, v203, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v200, v201, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v202, v203, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v204, v205, v206, v207;
-            ldmatrix<69888>(v204, v205, v206, v207, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v204, v205, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v206, v207, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v208, v209, v210, v211;
-            ldmatrix<65568>(v208, v209, v210, v211, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v208, v209, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v210, v211, s1_0, s1_1, s1_2, s1_3);
-            u32 v212, v213, v214, v215;
-            ldmatrix<69920>(v212, v213, v214, v215, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v212, v213, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v214, v215, s3_0, s3_1, s3_2, s3_3);
-            u32 v216, v217, v218, v219;
-            ldmatrix<65600>(v216, v217, v218, v219, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v216, v217, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v218, v219, s1_0, s1_1, s1_2, s1_3);
-            u32 v220, v221, v222, v223;
-            ldmatrix<69952>(v220, v221, v222, v223, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v220, v221, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v222, v223, s3_0, s3_1, s3_2, s3_3);
-            u32 v224, v225, v226, v227;
-            ldmatrix<65632>(v224, v225, v226, v227, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v224, v225, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v226, v227, s1_0, s1_1, s1_2, s1_3);
-            u32 v228, v229, v230, v231;
-            ldmatrix<69984>(v228, v229, v230, v231, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v228, v229, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v230, v231, s3_0, s3_1, s3_2, s3_3);
-            u32 v232, v233, v234, v235;
-            ldmatrix<65664>(v232, v233, v234, v235, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v232, v233, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v234, v235, s1_0, s1_1, s1_2, s1_3);
-            u32 v236, v237, v238, v239;
-            ldmatrix<70016>(v236, v237, v238, v239, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v236, v237, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v238, v239, s3_0, s3_1, s3_2, s3_3);
-            u32 v240, v241, v242, v243;
-            ldmatrix<65696>(v240, v241, v242, v243, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v240, v241, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v242, v243, s1_0, s1_1, s1_2, s1_3);
-            u32 v244, v245, v246, v247;
-            ldmatrix<70048>(v244, v245, v246, v247, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v244, v245, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v246, v247, s3_0, s3_1, s3_2, s3_3);
-            u32 v248, v249, v250, v251;
-            ldmatrix<65728>(v248, v249, v250, v251, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v248, v249, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v250, v251, s1_0, s1_1, s1_2, s1_3);
-            u32 v252, v253, v254, v255;
-            ldmatrix<70080>(v252, v253, v254, v255, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v252, v253, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v254, v255, s3_0, s3_1, s3_2, s3_3);
-            u32 v256, v257, v258, v259;
-            ldmatrix<65760>(v256, v257, v258, v259, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v256, v257, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v258, v259, s1_0, s1_1, s1_2, s1_3);
-            u32 v260, v261, v262, v263;
-            ldmatrix<70112>(v260, v261, v262, v263, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v260, v261, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v262, v263, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v264 = rcp(softcap) * 2.88539f;
-              const float v265 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v264) + 1.0f), v265, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v264) + 1.0f), v265, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v264) + 1.0f), v265, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v264) + 1.0f), v265, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v264) + 1.0f), v265, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v264) + 1.0f), v265, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v264) + 1.0f), v265, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v264) + 1.0f), v265, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v264) + 1.0f), v265, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v264) + 1.0f), v265, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v264) + 1.0f), v265, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v264) + 1.0f), v265, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v264) + 1.0f), v265, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v264) + 1.0f), v265, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v264) + 1.0f), v265, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v264) + 1.0f), v265, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v266 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v266) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v267 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v268 = t * 2;
-              const u32 v269 = 32 - ((v267 >> 3) * 2 + imin(imax((v267 & 7) - v268, 0), 2));
-              const u32 v270 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v268, 0), 2));
-              const u32 v272 = funnel_shr(0xffffffffu, 0, v271);
-              const u32 v273 = sink_shift * 16;
-              const u32 v274 = v23 * 16;
-              const u32 v275 = v24 * 16;
-              const u32 v276 = imin(imax(imax(v274, v34) - v273 - first_token, 0), 32);
-              const u32 v277 = 32 - ((v276 >> 3) * 2 + imin(imax((v276 & 7) - v268, 0), 2));
-              const u32 v278 = imin(imax(imin(v275, v33) - v273 - first_token, 0), 32);
-              const u32 v279 = 32 - ((v278 >> 3) * 2 + imin(imax((v278 & 7) - v268, 0), 2));
-              const u32 v280 = funnel_shr(0xffffffffu, 0, v279);
-              const u32 v281 = (funnel_shr(0xffffffffu, 0, v277) ^ 0xffffffff) & v280;
-              const u32 v282 = ((funnel_shr(0xffffffffu, 0, v269) ^ 0xffffffff) & v272) | v281;
-              const u32 v283 = imin(imax(v42 - first_token, 0), 32);
-              const u32 v284 = 32 - ((v283 >> 3) * 2 + imin(imax((v283 & 7) - v268, 0), 2));
-              const u32 v285 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v286 = 32 - ((v285 >> 3) * 2 + imin(imax((v285 & 7) - v268, 0), 2));
-              const u32 v287 = funnel_shr(0xffffffffu, 0, v286);
-              const u32 seen0 = v282 | ((funnel_shr(0xffffffffu, 0, v284) ^ 0xffffffff) & v287);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v288 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v289 = 32 - ((v288 >> 3) * 2 + imin(imax((v288 & 7) - v268, 0), 2));
-              const u32 v290 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v291 = 32 - ((v290 >> 3) * 2 + imin(imax((v290 & 7) - v268, 0), 2));
-              const u32 v292 = funnel_shr(0xffffffffu, 0, v291);
-              const u32 v293 = imin(imax(imax(v274, v29) - v273 - first_token, 0), 32);
-              const u32 v294 = 32 - ((v293 >> 3) * 2 + imin(imax((v293 & 7) - v268, 0), 2));
-              const u32 v295 = imin(imax(imin(v275, v26) - v273 - first_token, 0), 32);
-              const u32 v296 = 32 - ((v295 >> 3) * 2 + imin(imax((v295 & 7) - v268, 0), 2));
-              const u32 v297 = funnel_shr(0xffffffffu, 0, v296);
-              const u32 v298 = (funnel_shr(0xffffffffu, 0, v294) ^ 0xffffffff) & v297;
-              const u32 v299 = ((funnel_shr(0xffffffffu, 0, v289) ^ 0xffffffff) & v292) | v298;
-              const u32 v300 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v301 = 32 - ((v300 >> 3) * 2 + imin(imax((v300 & 7) - v268, 0), 2));
-              const u32 v302 = imin(imax(v41 - first_token, 0), 32);
-              const u32 v303 = 32 - ((v302 >> 3) * 2 + imin(imax((v302 & 7) - v268, 0), 2));
-              const u32 v304 = funnel_shr(0xffffffffu, 0, v303);
-              const u32 seen1 = v299 | ((funnel_shr(0xffffffffu, 0, v301) ^ 0xffffffff) & v304);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v305 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v305);
-            const float v306 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v306);
-            const bool v307 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v307) {
-              // Raise the references.
-              const u32 v308 = shfl_xor(as_int(highest0), 1);
-              const float v309 = fmaxf(highest0, as_float(v308));
-              const u32 v310 = shfl_xor(as_int(v309), 2);
-              const float raised = fmaxf(fmaxf(v309, as_float(v310)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v311 = shfl_xor(as_int(highest1), 1);
-              const float v312 = fmaxf(highest1, as_float(v311));
-              const u32 v313 = shfl_xor(as_int(v312), 2);
-              const float raised_2 = fmaxf(fmaxf(v312, as_float(v313)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v314 = ex2(s0_0 - reference0);
-            const float v315 = ex2(s0_1 - reference0);
-            const float v316 = ex2(s1_0 - reference0);
-            const float v317 = ex2(s1_1 - reference0);
-            const float v318 = ex2(s2_0 - reference0);
-            const float v319 = ex2(s2_1 - reference0);
-            const float v320 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v314 + v315 + v316 + v317 + v318 + v319 + v320;
-            const float v321 = ex2(s3_1 - reference0);
-            sum0 += v321;
-            const float v322 = ex2(s0_2 - reference1);
-            const float v323 = ex2(s0_3 - reference1);
-            const float v324 = ex2(s1_2 - reference1);
-            const float v325 = ex2(s1_3 - reference1);
-            const float v326 = ex2(s2_2 - reference1);
-            const float v327 = ex2(s2_3 - reference1);
-            const float v328 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v322 + v323 + v324 + v325 + v326 + v327 + v328;
-            const float v329 = ex2(s3_3 - reference1);
-            sum1 += v329;
-            const u32 v330 = pack_f16(v314, v315);
-            const u32 v331 = pack_f16(v322, v323);
-            const u32 v332 = pack_f16(v316, v317);
-            const u32 v333 = pack_f16(v324, v325);
-            const u32 v334 = pack_f16(v318, v319);
-            const u32 v335 = pack_f16(v326, v327);
-            const u32 v336 = pack_f16(v320, v321);
-            const u32 v337 = pack_f16(v328, v329);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 272 + v198 * 16 + v199;
-            u32 v338, v339, v340, v341;
-            ldmatrix_trans<82944>(v338, v339, v340, v341, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v330, v331, v332, v333, v338, v339, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v330, v331, v332, v333, v340, v341, out1_0, out1_1, out1_2, out1_3);
-            u32 v342, v343, v344, v345;
-            ldmatrix_trans<82976>(v342, v343, v344, v345, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v330, v331, v332, v333, v342, v343, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v330, v331, v332, v333, v344, v345, out3_0, out3_1, out3_2, out3_3);
-            u32 v346, v347, v348, v349;
-            ldmatrix_trans<83008>(v346, v347, v348, v349, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v330, v331, v332, v333, v346, v347, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v330, v331, v332, v333, v348, v349, out5_0, out5_1, out5_2, out5_3);
-            u32 v350, v351, v352, v353;
-            ldmatrix_trans<83040>(v350, v351, v352, v353, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v330, v331, v332, v333, v350, v351, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v330, v331, v332, v333, v352, v353, out7_0, out7_1, out7_2, out7_3);
-            u32 v354, v355, v356, v357;
-            ldmatrix_trans<83072>(v354, v355, v356, v357, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v330, v331, v332, v333, v354, v355, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v330, v331, v332, v333, v356, v357, out9_0, out9_1, out9_2, out9_3);
-            u32 v358, v359, v360, v361;
-            ldmatrix_trans<83104>(v358, v359, v360, v361, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v330, v331, v332, v333, v358, v359, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v330, v331, v332, v333, v360, v361, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v362, v363, v364, v365;
-            ldmatrix_trans<83136>(v362, v363, v364, v365, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v330, v331, v332, v333, v362, v363, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v330, v331, v332, v333, v364, v365, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v366, v367, v368, v369;
-            ldmatrix_trans<83168>(v366, v367, v368, v369, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v330, v331, v332, v333, v366, v367, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v330, v331, v332, v333, v368, v369, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v370, v371, v372, v373;
-            ldmatrix_trans<87296>(v370, v371, v372, v373, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v334, v335, v336, v337, v370, v371, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v334, v335, v336, v337, v372, v373, out1_0, out1_1, out1_2, out1_3);
-            u32 v374, v375, v376, v377;
-            ldmatrix_trans<87328>(v374, v375, v376, v377, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v334, v335, v336, v337, v374, v375, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v334, v335, v336, v337, v376, v377, out3_0, out3_1, out3_2, out3_3);
-            u32 v378, v379, v380, v381;
-            ldmatrix_trans<87360>(v378, v379, v380, v381, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v334, v335, v336, v337, v378, v379, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v334, v335, v336, v337, v380, v381, out5_0, out5_1, out5_2, out5_3);
-            u32 v382, v383, v384, v385;
-            ldmatrix_trans<87392>(v382, v383, v384, v385, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v334, v335, v336, v337, v382, v383, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v334, v335, v336, v337, v384, v385, out7_0, out7_1, out7_2, out7_3);
-            u32 v386, v387, v388, v389;
-            ldmatrix_trans<87424>(v386, v387, v388, v389, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v334, v335, v336, v337, v386, v387, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v334, v335, v336, v337, v388, v389, out9_0, out9_1, out9_2, out9_3);
-            u32 v390, v391, v392, v393;
-            ldmatrix_trans<87456>(v390, v391, v392, v393, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v334, v335, v336, v337, v390, v391, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v334, v335, v336, v337, v392, v393, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v394, v395, v396, v397;
-            ldmatrix_trans<87488>(v394, v395, v396, v397, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v334, v335, v336, v337, v394, v395, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v334, v335, v336, v337, v396, v397, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v398, v399, v400, v401;
-            ldmatrix_trans<87520>(v398, v399, v400, v401, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v334, v335, v336, v337, v398, v399, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v334, v335, v336, v337, v400, v401, out15_0, out15_1, out15_2,
-                out15_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v85) {
+          char* page = cold_first + u64(v88) * cold_stride;
+          char* v194 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v194);
+          load4<512>(packed4, packed5, packed6, packed7, v194);
+          packed8 = load1<2048>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v88) * exact_stride;
+          char* v195 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v195);
+          load4<512>(packed4, packed5, packed6, packed7, v195);
+          load4<1024>(packed8, packed9, packed10, packed11, v195);
+          load4<1536>(packed12, packed13, packed14, packed15, v195);
+          load4<2048>(packed16, packed17, packed18, packed19, v195);
+          load4<2560>(packed20, packed21, packed22, packed23, v195);
+          load4<3072>(packed24, packed25, packed26, packed27, v195);
+          load4<3584>(packed28, packed29, packed30, packed31, v195);
+        }
+      } else {
+        if (v85) {
+          char* page = cold_first + u64(v88) * cold_stride;
+          char* v196 = page + u64(lane) * 16;
+          load4<1024>(packed0, packed1, packed2, packed3, v196);
+          load4<1536>(packed4, packed5, packed6, packed7, v196);
+          packed8 = load1<2080>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v88) * exact_stride;
+          char* v197 = page + u64(lane) * 16;
+          load4<4096>(packed0, packed1, packed2, packed3, v197);
+          load4<4608>(packed4, packed5, packed6, packed7, v197);
+          load4<5120>(packed8, packed9, packed10, packed11, v197);
+          load4<5632>(packed12, packed13, packed14, packed15, v197);
+          load4<6144>(packed16, packed17, packed18, packed19, v197);
+          load4<6656>(packed20, packed21, packed22, packed23, v197);
+          load4<7168>(packed24, packed25, packed26, packed27, v197);
+          load4<7680>(packed28, packed29, packed30, packed31, v197);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v89) {
+        const u32 v198 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v198); step += 2) {
+          // Scores: queries times keys.
+          const u32 v199 = lane >> 4;
+          const u32 v200 = step * 4352;
+          const u32 key_row = ((lane & 7) + v199 * 8) * 272 + ((lane >> 3) & 1) * 16 + v200;
+          u32 v201, v202, v203, v204;
+          ldmatrix<65536>(v201, v202, v203, v204, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v201, v202, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v203, v204, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v205, v206, v207, v208;
+          ldmatrix<69888>(v205, v206, v207, v208, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v205, v206, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v207, v208, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v209, v210, v211, v212;
+          ldmatrix<65568>(v209, v210, v211, v212, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v209, v210, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v211, v212, s1_0, s1_1, s1_2, s1_3);
+          u32 v213, v214, v215, v216;
+          ldmatrix<69920>(v213, v214, v215, v216, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v213, v214, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v215, v216, s3_0, s3_1, s3_2, s3_3);
+          u32 v217, v218, v219, v220;
+          ldmatrix<65600>(v217, v218, v219, v220, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v217, v218, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v219, v220, s1_0, s1_1, s1_2, s1_3);
+          u32 v221, v222, v223, v224;
+          ldmatrix<69952>(v221, v222, v223, v224, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v221, v222, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v223, v224, s3_0, s3_1, s3_2, s3_3);
+          u32 v225, v226, v227, v228;
+          ldmatrix<65632>(v225, v226, v227, v228, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v225, v226, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v227, v228, s1_0, s1_1, s1_2, s1_3);
+          u32 v229, v230, v231, v232;
+          ldmatrix<69984>(v229, v230, v231, v232, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v229, v230, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v231, v232, s3_0, s3_1, s3_2, s3_3);
+          u32 v233, v234, v235, v236;
+          ldmatrix<65664>(v233, v234, v235, v236, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v233, v234, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v235, v236, s1_0, s1_1, s1_2, s1_3);
+          u32 v237, v238, v239, v240;
+          ldmatrix<70016>(v237, v238, v239, v240, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v237, v238, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v239, v240, s3_0, s3_1, s3_2, s3_3);
+          u32 v241, v242, v243, v244;
+          ldmatrix<65696>(v241, v242, v243, v244, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v241, v242, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v243, v244, s1_0, s1_1, s1_2, s1_3);
+          u32 v245, v246, v247, v248;
+          ldmatrix<70048>(v245, v246, v247, v248, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v245, v246, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v247, v248, s3_0, s3_1, s3_2, s3_3);
+          u32 v249, v250, v251, v252;
+          ldmatrix<65728>(v249, v250, v251, v252, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v249, v250, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v251, v252, s1_0, s1_1, s1_2, s1_3);
+          u32 v253, v254, v255, v256;
+          ldmatrix<70080>(v253, v254, v255, v256, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v253, v254, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v255, v256, s3_0, s3_1, s3_2, s3_3);
+          u32 v257, v258, v259, v260;
+          ldmatrix<65760>(v257, v258, v259, v260, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v257, v258, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v259, v260, s1_0, s1_1, s1_2, s1_3);
+          u32 v261, v262, v263, v264;
+          ldmatrix<70112>(v261, v262, v263, v264, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v261, v262, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v263, v264, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v265 = rcp(softcap) * 2.88539f;
+            const float v266 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v265) + 1.0f), v266, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v265) + 1.0f), v266, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v265) + 1.0f), v266, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v265) + 1.0f), v266, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v265) + 1.0f), v266, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v265) + 1.0f), v266, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v265) + 1.0f), v266, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v265) + 1.0f), v266, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v265) + 1.0f), v266, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v265) + 1.0f), v266, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v265) + 1.0f), v266, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v265) + 1.0f), v266, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v265) + 1.0f), v266, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v265) + 1.0f), v266, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v265) + 1.0f), v266, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v265) + 1.0f), v266, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v267 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v267) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v268 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v269 = t * 2;
+            const u32 v270 = 32 - ((v268 >> 3) * 2 + imin(imax((v268 & 7) - v269, 0), 2));
+            const u32 v271 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v272 = 32 - ((v271 >> 3) * 2 + imin(imax((v271 & 7) - v269, 0), 2));
+            const u32 v273 = funnel_shr(0xffffffffu, 0, v272);
+            const u32 v274 = sink_shift * 16;
+            const u32 v275 = v23 * 16;
+            const u32 v276 = v24 * 16;
+            const u32 v277 = imin(imax(imax(v275, v34) - v274 - first_token, 0), 32);
+            const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v269, 0), 2));
+            const u32 v279 = imin(imax(imin(v276, v33) - v274 - first_token, 0), 32);
+            const u32 v280 = 32 - ((v279 >> 3) * 2 + imin(imax((v279 & 7) - v269, 0), 2));
+            const u32 v281 = funnel_shr(0xffffffffu, 0, v280);
+            const u32 v282 = (funnel_shr(0xffffffffu, 0, v278) ^ 0xffffffff) & v281;
+            const u32 v283 = ((funnel_shr(0xffffffffu, 0, v270) ^ 0xffffffff) & v273) | v282;
+            const u32 v284 = imin(imax(v42 - first_token, 0), 32);
+            const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v269, 0), 2));
+            const u32 v286 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v287 = 32 - ((v286 >> 3) * 2 + imin(imax((v286 & 7) - v269, 0), 2));
+            const u32 v288 = funnel_shr(0xffffffffu, 0, v287);
+            const u32 seen0 = v283 | ((funnel_shr(0xffffffffu, 0, v285) ^ 0xffffffff) & v288);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v289 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v290 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v269, 0), 2));
+            const u32 v291 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v292 = 32 - ((v291 >> 3) * 2 + imin(imax((v291 & 7) - v269, 0), 2));
+            const u32 v293 = funnel_shr(0xffffffffu, 0, v292);
+            const u32 v294 = imin(imax(imax(v275, v29) - v274 - first_token, 0), 32);
+            const u32 v295 = 32 - ((v294 >> 3) * 2 + imin(imax((v294 & 7) - v269, 0), 2));
+            const u32 v296 = imin(imax(imin(v276, v26) - v274 - first_token, 0), 32);
+            const u32 v297 = 32 - ((v296 >> 3) * 2 + imin(imax((v296 & 7) - v269, 0), 2));
+            const u32 v298 = funnel_shr(0xffffffffu, 0, v297);
+            const u32 v299 = (funnel_shr(0xffffffffu, 0, v295) ^ 0xffffffff) & v298;
+            const u32 v300 = ((funnel_shr(0xffffffffu, 0, v290) ^ 0xffffffff) & v293) | v299;
+            const u32 v301 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v302 = 32 - ((v301 >> 3) * 2 + imin(imax((v301 & 7) - v269, 0), 2));
+            const u32 v303 = imin(imax(v41 - first_token, 0), 32);
+            const u32 v304 = 32 - ((v303 >> 3) * 2 + imin(imax((v303 & 7) - v269, 0), 2));
+            const u32 v305 = funnel_shr(0xffffffffu, 0, v304);
+            const u32 seen1 = v300 | ((funnel_shr(0xffffffffu, 0, v302) ^ 0xffffffff) & v305);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v306 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v306);
+          const float v307 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v307);
+          const bool v308 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v308) {
+            // Raise the references.
+            const u32 v309 = shfl_xor(as_int(highest0), 1);
+            const float v310 = fmaxf(highest0, as_float(v309));
+            const u32 v311 = shfl_xor(as_int(v310), 2);
+            const float raised = fmaxf(fmaxf(v310, as_float(v311)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v312 = shfl_xor(as_int(highest1), 1);
+            const float v313 = fmaxf(highest1, as_float(v312));
+            const u32 v314 = shfl_xor(as_int(v313), 2);
+            const float raised_2 = fmaxf(fmaxf(v313, as_float(v314)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v315 = ex2(s0_0 - reference0);
+          const float v316 = ex2(s0_1 - reference0);
+          const float v317 = ex2(s1_0 - reference0);
+          const float v318 = ex2(s1_1 - reference0);
+          const float v319 = ex2(s2_0 - reference0);
+          const float v320 = ex2(s2_1 - reference0);
+          const float v321 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v315 + v316 + v317 + v318 + v319 + v320 + v321;
+          const float v322 = ex2(s3_1 - reference0);
+          sum0 += v322;
+          const float v323 = ex2(s0_2 - reference1);
+          const float v324 = ex2(s0_3 - reference1);
+          const float v325 = ex2(s1_2 - reference1);
+          const float v326 = ex2(s1_3 - reference1);
+          const float v327 = ex2(s2_2 - reference1);
+          const float v328 = ex2(s2_3 - reference1);
+          const float v329 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v323 + v324 + v325 + v326 + v327 + v328 + v329;
+          const float v330 = ex2(s3_3 - reference1);
+          sum1 += v330;
+          const u32 v331 = pack_f16(v315, v316);
+          const u32 v332 = pack_f16(v323, v324);
+          const u32 v333 = pack_f16(v317, v318);
+          const u32 v334 = pack_f16(v325, v326);
+          const u32 v335 = pack_f16(v319, v320);
+          const u32 v336 = pack_f16(v327, v328);
+          const u32 v337 = pack_f16(v321, v322);
+          const u32 v338 = pack_f16(v329, v330);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 272 + v199 * 16 + v200;
+          u32 v339, v340, v341, v342;
+          ldmatrix_trans<82944>(v339, v340, v341, v342, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v331, v332, v333, v334, v339, v340, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v331, v332, v333, v334, v341, v342, out1_0, out1_1, out1_2, out1_3);
+          u32 v343, v344, v345, v346;
+          ldmatrix_trans<82976>(v343, v344, v345, v346, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v331, v332, v333, v334, v343, v344, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v331, v332, v333, v334, v345, v346, out3_0, out3_1, out3_2, out3_3);
+          u32 v347, v348, v349, v350;
+          ldmatrix_trans<83008>(v347, v348, v349, v350, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v331, v332, v333, v334, v347, v348, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v331, v332, v333, v334, v349, v350, out5_0, out5_1, out5_2, out5_3);
+          u32 v351, v352, v353, v354;
+          ldmatrix_trans<83040>(v351, v352, v353, v354, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v331, v332, v333, v334, v351, v352, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v331, v332, v333, v334, v353, v354, out7_0, out7_1, out7_2, out7_3);
+          u32 v355, v356, v357, v358;
+          ldmatrix_trans<83072>(v355, v356, v357, v358, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v331, v332, v333, v334, v355, v356, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v331, v332, v333, v334, v357, v358, out9_0, out9_1, out9_2, out9_3);
+          u32 v359, v360, v361, v362;
+          ldmatrix_trans<83104>(v359, v360, v361, v362, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v331, v332, v333, v334, v359, v360, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v331, v332, v333, v334, v361, v362, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v363, v364, v365, v366;
+          ldmatrix_trans<83136>(v363, v364, v365, v366, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v331, v332, v333, v334, v363, v364, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v331, v332, v333, v334, v365, v366, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v367, v368, v369, v370;
+          ldmatrix_trans<83168>(v367, v368, v369, v370, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v331, v332, v333, v334, v367, v368, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v331, v332, v333, v334, v369, v370, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v371, v372, v373, v374;
+          ldmatrix_trans<87296>(v371, v372, v373, v374, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v335, v336, v337, v338, v371, v372, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v335, v336, v337, v338, v373, v374, out1_0, out1_1, out1_2, out1_3);
+          u32 v375, v376, v377, v378;
+          ldmatrix_trans<87328>(v375, v376, v377, v378, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v335, v336, v337, v338, v375, v376, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v335, v336, v337, v338, v377, v378, out3_0, out3_1, out3_2, out3_3);
+          u32 v379, v380, v381, v382;
+          ldmatrix_trans<87360>(v379, v380, v381, v382, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v335, v336, v337, v338, v379, v380, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v335, v336, v337, v338, v381, v382, out5_0, out5_1, out5_2, out5_3);
+          u32 v383, v384, v385, v386;
+          ldmatrix_trans<87392>(v383, v384, v385, v386, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v335, v336, v337, v338, v383, v384, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v335, v336, v337, v338, v385, v386, out7_0, out7_1, out7_2, out7_3);
+          u32 v387, v388, v389, v390;
+          ldmatrix_trans<87424>(v387, v388, v389, v390, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v335, v336, v337, v338, v387, v388, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v335, v336, v337, v338, v389, v390, out9_0, out9_1, out9_2, out9_3);
+          u32 v391, v392, v393, v394;
+          ldmatrix_trans<87456>(v391, v392, v393, v394, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v335, v336, v337, v338, v391, v392, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v335, v336, v337, v338, v393, v394, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v395, v396, v397, v398;
+          ldmatrix_trans<87488>(v395, v396, v397, v398, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v335, v336, v337, v338, v395, v396, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v335, v336, v337, v338, v397, v398, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v399, v400, v401, v402;
+          ldmatrix_trans<87520>(v399, v400, v401, v402, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v335, v336, v337, v338, v399, v400, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v335, v336, v337, v338, v401, v402, out15_0, out15_1, out15_2,
+              out15_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v402 = row == 0;
-      const float v403 = v402 ? reference0 : reference1;
-      const float v404 = v402 ? sum0 : sum1;
-      const u32 v405 = shfl_xor(as_int(v404), 1);
-      const float v406 = v404 + as_float(v405);
-      const u32 v407 = shfl_xor(as_int(v406), 2);
-      const float total = v406 + as_float(v407);
-      const float v408 = v402 ? out0_0 : out0_2;
-      const float v409 = v402 ? out0_1 : out0_3;
-      const float v410 = v402 ? out1_0 : out1_2;
-      const float v411 = v402 ? out1_1 : out1_3;
-      const float v412 = v402 ? out2_0 : out2_2;
-      const float v413 = v402 ? out2_1 : out2_3;
-      const float v414 = v402 ? out3_0 : out3_2;
-      const float v415 = v402 ? out3_1 : out3_3;
-      const float v416 = v402 ? out4_0 : out4_2;
-      const float v417 = v402 ? out4_1 : out4_3;
-      const float v418 = v402 ? out5_0 : out5_2;
-      const float v419 = v402 ? out5_1 : out5_3;
-      const float v420 = v402 ? out6_0 : out6_2;
-      const float v421 = v402 ? out6_1 : out6_3;
-      const float v422 = v402 ? out7_0 : out7_2;
-      const float v423 = v402 ? out7_1 : out7_3;
-      const float v424 = v402 ? out8_0 : out8_2;
-      const float v425 = v402 ? out8_1 : out8_3;
-      const float v426 = v402 ? out9_0 : out9_2;
-      const float v427 = v402 ? out9_1 : out9_3;
-      const float v428 = v402 ? out10_0 : out10_2;
-      const float v429 = v402 ? out10_1 : out10_3;
-      const float v430 = v402 ? out11_0 : out11_2;
-      const float v431 = v402 ? out11_1 : out11_3;
-      const float v432 = v402 ? out12_0 : out12_2;
-      const float v433 = v402 ? out12_1 : out12_3;
-      const float v434 = v402 ? out13_0 : out13_2;
-      const float v435 = v402 ? out13_1 : out13_3;
-      const float v436 = v402 ? out14_0 : out14_2;
-      const float v437 = v402 ? out14_1 : out14_3;
-      const float v438 = v402 ? out15_0 : out15_2;
-      const float v439 = v402 ? out15_1 : out15_3;
+      const bool v403 = row == 0;
+      const float v404 = v403 ? reference0 : reference1;
+      const float v405 = v403 ? sum0 : sum1;
+      const u32 v406 = shfl_xor(as_int(v405), 1);
+      const float v407 = v405 + as_float(v406);
+      const u32 v408 = shfl_xor(as_int(v407), 2);
+      const float total = v407 + as_float(v408);
+      const float v409 = v403 ? out0_0 : out0_2;
+      const float v410 = v403 ? out0_1 : out0_3;
+      const float v411 = v403 ? out1_0 : out1_2;
+      const float v412 = v403 ? out1_1 : out1_3;
+      const float v413 = v403 ? out2_0 : out2_2;
+      const float v414 = v403 ? out2_1 : out2_3;
+      const float v415 = v403 ? out3_0 : out3_2;
+      const float v416 = v403 ? out3_1 : out3_3;
+      const float v417 = v403 ? out4_0 : out4_2;
+      const float v418 = v403 ? out4_1 : out4_3;
+      const float v419 = v403 ? out5_0 : out5_2;
+      const float v420 = v403 ? out5_1 : out5_3;
+      const float v421 = v403 ? out6_0 : out6_2;
+      const float v422 = v403 ? out6_1 : out6_3;
+      const float v423 = v403 ? out7_0 : out7_2;
+      const float v424 = v403 ? out7_1 : out7_3;
+      const float v425 = v403 ? out8_0 : out8_2;
+      const float v426 = v403 ? out8_1 : out8_3;
+      const float v427 = v403 ? out9_0 : out9_2;
+      const float v428 = v403 ? out9_1 : out9_3;
+      const float v429 = v403 ? out10_0 : out10_2;
+      const float v430 = v403 ? out10_1 : out10_3;
+      const float v431 = v403 ? out11_0 : out11_2;
+      const float v432 = v403 ? out11_1 : out11_3;
+      const float v433 = v403 ? out12_0 : out12_2;
+      const float v434 = v403 ? out12_1 : out12_3;
+      const float v435 = v403 ? out13_0 : out13_2;
+      const float v436 = v403 ? out13_1 : out13_3;
+      const float v437 = v403 ? out14_0 : out14_2;
+      const float v438 = v403 ? out14_1 : out14_3;
+      const float v439 = v403 ? out15_0 : out15_2;
+      const float v440 = v403 ? out15_1 : out15_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v440 = partials + u64(result) * 512 + u64(t) * 8;
-        store2(v440, as_int(v408), as_int(v409));
-        store2<32>(v440, as_int(v410), as_int(v411));
-        store2<64>(v440, as_int(v412), as_int(v413));
-        store2<96>(v440, as_int(v414), as_int(v415));
-        store2<128>(v440, as_int(v416), as_int(v417));
-        store2<160>(v440, as_int(v418), as_int(v419));
-        store2<192>(v440, as_int(v420), as_int(v421));
-        store2<224>(v440, as_int(v422), as_int(v423));
-        store2<256>(v440, as_int(v424), as_int(v425));
-        store2<288>(v440, as_int(v426), as_int(v427));
-        store2<320>(v440, as_int(v428), as_int(v429));
-        store2<352>(v440, as_int(v430), as_int(v431));
-        store2<384>(v440, as_int(v432), as_int(v433));
-        store2<416>(v440, as_int(v434), as_int(v435));
-        store2<448>(v440, as_int(v436), as_int(v437));
-        store2<480>(v440, as_int(v438), as_int(v439));
+        char* v441 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v441, as_int(v409), as_int(v410));
+        store2<32>(v441, as_int(v411), as_int(v412));
+        store2<64>(v441, as_int(v413), as_int(v414));
+        store2<96>(v441, as_int(v415), as_int(v416));
+        store2<128>(v441, as_int(v417), as_int(v418));
+        store2<160>(v441, as_int(v419), as_int(v420));
+        store2<192>(v441, as_int(v421), as_int(v422));
+        store2<224>(v441, as_int(v423), as_int(v424));
+        store2<256>(v441, as_int(v425), as_int(v426));
+        store2<288>(v441, as_int(v427), as_int(v428));
+        store2<320>(v441, as_int(v429), as_int(v430));
+        store2<352>(v441, as_int(v431), as_int(v432));
+        store2<384>(v441, as_int(v433), as_int(v434));
+        store2<416>(v441, as_int(v435), as_int(v436));
+        store2<448>(v441, as_int(v437), as_int(v438));
+        store2<480>(v441, as_int(v439), as_int(v440));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v403), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v404), as_int(total));
         }
       }
     }

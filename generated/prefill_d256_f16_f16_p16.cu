@@ -234,1224 +234,966 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_f16_f16_p16(
     const u32 v37 = (imin(imax(position1, start), v4) - start + first_row) * heads;
     char* query1 = queries + u64(v37 + head) * 512;
     char* v38 = query1 + v35;
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, out16_0,
-        out16_1, out16_2, out16_3, out17_0, out17_1, out17_2, out17_3, out18_0, out18_1, out18_2, out18_3, out19_0,
-        out19_1, out19_2, out19_3, out20_0, out20_1, out20_2, out20_3, out21_0, out21_1, out21_2, out21_3, out22_0,
-        out22_1, out22_2, out22_3, out23_0, out23_1, out23_2, out23_3, out24_0, out24_1, out24_2, out24_3, out25_0,
-        out25_1, out25_2, out25_3, out26_0, out26_1, out26_2, out26_3, out27_0, out27_1, out27_2, out27_3, out28_0,
-        out28_1, out28_2, out28_3, out29_0, out29_1, out29_2, out29_3, out30_0, out30_1, out30_2, out30_3, out31_0,
-        out31_1, out31_2, out31_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0, packed32 = 0, packed33 = 0, packed34 = 0, packed35 = 0, packed36 = 0,
-          packed37 = 0, packed38 = 0, packed39 = 0, packed40 = 0, packed41 = 0, packed42 = 0, packed43 = 0,
-          packed44 = 0, packed45 = 0, packed46 = 0, packed47 = 0, packed48 = 0, packed49 = 0, packed50 = 0,
-          packed51 = 0, packed52 = 0, packed53 = 0, packed54 = 0, packed55 = 0, packed56 = 0, packed57 = 0,
-          packed58 = 0, packed59 = 0, packed60 = 0, packed61 = 0, packed62 = 0, packed63 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      out16_0 = 0.0f;
-      out16_1 = 0.0f;
-      out16_2 = 0.0f;
-      out16_3 = 0.0f;
-      out17_0 = 0.0f;
-      out17_1 = 0.0f;
-      out17_2 = 0.0f;
-      out17_3 = 0.0f;
-      out18_0 = 0.0f;
-      out18_1 = 0.0f;
-      out18_2 = 0.0f;
-      out18_3 = 0.0f;
-      out19_0 = 0.0f;
-      out19_1 = 0.0f;
-      out19_2 = 0.0f;
-      out19_3 = 0.0f;
-      out20_0 = 0.0f;
-      out20_1 = 0.0f;
-      out20_2 = 0.0f;
-      out20_3 = 0.0f;
-      out21_0 = 0.0f;
-      out21_1 = 0.0f;
-      out21_2 = 0.0f;
-      out21_3 = 0.0f;
-      out22_0 = 0.0f;
-      out22_1 = 0.0f;
-      out22_2 = 0.0f;
-      out22_3 = 0.0f;
-      out23_0 = 0.0f;
-      out23_1 = 0.0f;
-      out23_2 = 0.0f;
-      out23_3 = 0.0f;
-      out24_0 = 0.0f;
-      out24_1 = 0.0f;
-      out24_2 = 0.0f;
-      out24_3 = 0.0f;
-      out25_0 = 0.0f;
-      out25_1 = 0.0f;
-      out25_2 = 0.0f;
-      out25_3 = 0.0f;
-      out26_0 = 0.0f;
-      out26_1 = 0.0f;
-      out26_2 = 0.0f;
-      out26_3 = 0.0f;
-      out27_0 = 0.0f;
-      out27_1 = 0.0f;
-      out27_2 = 0.0f;
-      out27_3 = 0.0f;
-      out28_0 = 0.0f;
-      out28_1 = 0.0f;
-      out28_2 = 0.0f;
-      out28_3 = 0.0f;
-      out29_0 = 0.0f;
-      out29_1 = 0.0f;
-      out29_2 = 0.0f;
-      out29_3 = 0.0f;
-      out30_0 = 0.0f;
-      out30_1 = 0.0f;
-      out30_2 = 0.0f;
-      out30_3 = 0.0f;
-      out31_0 = 0.0f;
-      out31_1 = 0.0f;
-      out31_2 = 0.0f;
-      out31_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(recent_end); first += 2) {
-        const u32 v39 = warp >> 1;
-        const u32 index = imin(first + v39, recent_end - 1);
-        const bool v40 = int(index) < int(cold_end);
-        const u32 v41 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v42 = index + (v40 ? cold_shift : v41);
-        const u32 v43 = load1(tables + u64((v40 ? cold_table : exact_table) + v42) * 4);
-        const bool v44 = int(v39) < 2;
-        if (v44) {
-          if ((warp & 1) == 0) {
-            if (v40) {
-              char* page = cold_first + u64(v43) * cold_stride;
-              char* v45 = page + u64(lane) * 16;
-              load4(packed0, packed1, packed2, packed3, v45);
-              load4<512>(packed4, packed5, packed6, packed7, v45);
-              load4<1024>(packed8, packed9, packed10, packed11, v45);
-              load4<1536>(packed12, packed13, packed14, packed15, v45);
-              load4<2048>(packed16, packed17, packed18, packed19, v45);
-              load4<2560>(packed20, packed21, packed22, packed23, v45);
-              load4<3072>(packed24, packed25, packed26, packed27, v45);
-              load4<3584>(packed28, packed29, packed30, packed31, v45);
-              load4<4096>(packed32, packed33, packed34, packed35, v45);
-              load4<4608>(packed36, packed37, packed38, packed39, v45);
-              load4<5120>(packed40, packed41, packed42, packed43, v45);
-              load4<5632>(packed44, packed45, packed46, packed47, v45);
-              load4<6144>(packed48, packed49, packed50, packed51, v45);
-              load4<6656>(packed52, packed53, packed54, packed55, v45);
-              load4<7168>(packed56, packed57, packed58, packed59, v45);
-              load4<7680>(packed60, packed61, packed62, packed63, v45);
-            } else {
-              char* page = exact_first + u64(v43) * exact_stride;
-              char* v46 = page + u64(lane) * 16;
-              load4(packed0, packed1, packed2, packed3, v46);
-              load4<512>(packed4, packed5, packed6, packed7, v46);
-              load4<1024>(packed8, packed9, packed10, packed11, v46);
-              load4<1536>(packed12, packed13, packed14, packed15, v46);
-              load4<2048>(packed16, packed17, packed18, packed19, v46);
-              load4<2560>(packed20, packed21, packed22, packed23, v46);
-              load4<3072>(packed24, packed25, packed26, packed27, v46);
-              load4<3584>(packed28, packed29, packed30, packed31, v46);
-              load4<4096>(packed32, packed33, packed34, packed35, v46);
-              load4<4608>(packed36, packed37, packed38, packed39, v46);
-              load4<5120>(packed40, packed41, packed42, packed43, v46);
-              load4<5632>(packed44, packed45, packed46, packed47, v46);
-              load4<6144>(packed48, packed49, packed50, packed51, v46);
-              load4<6656>(packed52, packed53, packed54, packed55, v46);
-              load4<7168>(packed56, packed57, packed58, packed59, v46);
-              load4<7680>(packed60, packed61, packed62, packed63, v46);
-            }
+    const u32 v39 = 0 < int(recent_end) ? 0u : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0,
+        packed32 = 0, packed33 = 0, packed34 = 0, packed35 = 0, packed36 = 0, packed37 = 0, packed38 = 0, packed39 = 0,
+        packed40 = 0, packed41 = 0, packed42 = 0, packed43 = 0, packed44 = 0, packed45 = 0, packed46 = 0, packed47 = 0,
+        packed48 = 0, packed49 = 0, packed50 = 0, packed51 = 0, packed52 = 0, packed53 = 0, packed54 = 0, packed55 = 0,
+        packed56 = 0, packed57 = 0, packed58 = 0, packed59 = 0, packed60 = 0, packed61 = 0, packed62 = 0, packed63 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, out16_0 = 0.0f, out16_1 = 0.0f, out16_2 = 0.0f, out16_3 = 0.0f, out17_0 = 0.0f, out17_1 = 0.0f,
+        out17_2 = 0.0f, out17_3 = 0.0f, out18_0 = 0.0f, out18_1 = 0.0f, out18_2 = 0.0f, out18_3 = 0.0f, out19_0 = 0.0f,
+        out19_1 = 0.0f, out19_2 = 0.0f, out19_3 = 0.0f, out20_0 = 0.0f, out20_1 = 0.0f, out20_2 = 0.0f, out20_3 = 0.0f,
+        out21_0 = 0.0f, out21_1 = 0.0f, out21_2 = 0.0f, out21_3 = 0.0f, out22_0 = 0.0f, out22_1 = 0.0f, out22_2 = 0.0f,
+        out22_3 = 0.0f, out23_0 = 0.0f, out23_1 = 0.0f, out23_2 = 0.0f, out23_3 = 0.0f, out24_0 = 0.0f, out24_1 = 0.0f,
+        out24_2 = 0.0f, out24_3 = 0.0f, out25_0 = 0.0f, out25_1 = 0.0f, out25_2 = 0.0f, out25_3 = 0.0f, out26_0 = 0.0f,
+        out26_1 = 0.0f, out26_2 = 0.0f, out26_3 = 0.0f, out27_0 = 0.0f, out27_1 = 0.0f, out27_2 = 0.0f, out27_3 = 0.0f,
+        out28_0 = 0.0f, out28_1 = 0.0f, out28_2 = 0.0f, out28_3 = 0.0f, out29_0 = 0.0f, out29_1 = 0.0f, out29_2 = 0.0f,
+        out29_3 = 0.0f, out30_0 = 0.0f, out30_1 = 0.0f, out30_2 = 0.0f, out30_3 = 0.0f, out31_0 = 0.0f, out31_1 = 0.0f,
+        out31_2 = 0.0f, out31_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f,
+        sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v39; int(first) < int(recent_end); first += 2) {
+      const u32 v40 = warp >> 1;
+      const u32 index = imin(first + v40, recent_end - 1);
+      const bool v41 = int(index) < int(cold_end);
+      const u32 v42 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v43 = index + (v41 ? cold_shift : v42);
+      const u32 v44 = load1(tables + u64((v41 ? cold_table : exact_table) + v43) * 4);
+      const bool v45 = int(v40) < 2;
+      if (v45) {
+        if ((warp & 1) == 0) {
+          if (v41) {
+            char* page = cold_first + u64(v44) * cold_stride;
+            char* v46 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v46);
+            load4<512>(packed4, packed5, packed6, packed7, v46);
+            load4<1024>(packed8, packed9, packed10, packed11, v46);
+            load4<1536>(packed12, packed13, packed14, packed15, v46);
+            load4<2048>(packed16, packed17, packed18, packed19, v46);
+            load4<2560>(packed20, packed21, packed22, packed23, v46);
+            load4<3072>(packed24, packed25, packed26, packed27, v46);
+            load4<3584>(packed28, packed29, packed30, packed31, v46);
+            load4<4096>(packed32, packed33, packed34, packed35, v46);
+            load4<4608>(packed36, packed37, packed38, packed39, v46);
+            load4<5120>(packed40, packed41, packed42, packed43, v46);
+            load4<5632>(packed44, packed45, packed46, packed47, v46);
+            load4<6144>(packed48, packed49, packed50, packed51, v46);
+            load4<6656>(packed52, packed53, packed54, packed55, v46);
+            load4<7168>(packed56, packed57, packed58, packed59, v46);
+            load4<7680>(packed60, packed61, packed62, packed63, v46);
           } else {
-            if (v40) {
-              char* page = cold_first + u64(v43) * cold_stride;
-              char* v47 = page + u64(lane) * 16;
-              load4<8192>(packed0, packed1, packed2, packed3, v47);
-              load4<8704>(packed4, packed5, packed6, packed7, v47);
-              load4<9216>(packed8, packed9, packed10, packed11, v47);
-              load4<9728>(packed12, packed13, packed14, packed15, v47);
-              load4<10240>(packed16, packed17, packed18, packed19, v47);
-              load4<10752>(packed20, packed21, packed22, packed23, v47);
-              load4<11264>(packed24, packed25, packed26, packed27, v47);
-              load4<11776>(packed28, packed29, packed30, packed31, v47);
-              load4<12288>(packed32, packed33, packed34, packed35, v47);
-              load4<12800>(packed36, packed37, packed38, packed39, v47);
-              load4<13312>(packed40, packed41, packed42, packed43, v47);
-              load4<13824>(packed44, packed45, packed46, packed47, v47);
-              load4<14336>(packed48, packed49, packed50, packed51, v47);
-              load4<14848>(packed52, packed53, packed54, packed55, v47);
-              load4<15360>(packed56, packed57, packed58, packed59, v47);
-              load4<15872>(packed60, packed61, packed62, packed63, v47);
-            } else {
-              char* page = exact_first + u64(v43) * exact_stride;
-              char* v48 = page + u64(lane) * 16;
-              load4<8192>(packed0, packed1, packed2, packed3, v48);
-              load4<8704>(packed4, packed5, packed6, packed7, v48);
-              load4<9216>(packed8, packed9, packed10, packed11, v48);
-              load4<9728>(packed12, packed13, packed14, packed15, v48);
-              load4<10240>(packed16, packed17, packed18, packed19, v48);
-              load4<10752>(packed20, packed21, packed22, packed23, v48);
-              load4<11264>(packed24, packed25, packed26, packed27, v48);
-              load4<11776>(packed28, packed29, packed30, packed31, v48);
-              load4<12288>(packed32, packed33, packed34, packed35, v48);
-              load4<12800>(packed36, packed37, packed38, packed39, v48);
-              load4<13312>(packed40, packed41, packed42, packed43, v48);
-              load4<13824>(packed44, packed45, packed46, packed47, v48);
-              load4<14336>(packed48, packed49, packed50, packed51, v48);
-              load4<14848>(packed52, packed53, packed54, packed55, v48);
-              load4<15360>(packed56, packed57, packed58, packed59, v48);
-              load4<15872>(packed60, packed61, packed62, packed63, v48);
-            }
+            char* page = exact_first + u64(v44) * exact_stride;
+            char* v47 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v47);
+            load4<512>(packed4, packed5, packed6, packed7, v47);
+            load4<1024>(packed8, packed9, packed10, packed11, v47);
+            load4<1536>(packed12, packed13, packed14, packed15, v47);
+            load4<2048>(packed16, packed17, packed18, packed19, v47);
+            load4<2560>(packed20, packed21, packed22, packed23, v47);
+            load4<3072>(packed24, packed25, packed26, packed27, v47);
+            load4<3584>(packed28, packed29, packed30, packed31, v47);
+            load4<4096>(packed32, packed33, packed34, packed35, v47);
+            load4<4608>(packed36, packed37, packed38, packed39, v47);
+            load4<5120>(packed40, packed41, packed42, packed43, v47);
+            load4<5632>(packed44, packed45, packed46, packed47, v47);
+            load4<6144>(packed48, packed49, packed50, packed51, v47);
+            load4<6656>(packed52, packed53, packed54, packed55, v47);
+            load4<7168>(packed56, packed57, packed58, packed59, v47);
+            load4<7680>(packed60, packed61, packed62, packed63, v47);
           }
-        }
-        const bool v49 = 0 <= int(first);
-        if (v49) {
-          barrier();
-
-          // Each warp expands one side of one tile.
-          if (v44) {
-            if ((warp & 1) == 0) {
-              const u32 corner = (v39 * 16 + g) * 528 + t * 4 * 2;
-              store_shared2(corner, packed0, packed1);
-              store_shared2<32>(corner, packed2, packed3);
-              store_shared2<64>(corner, packed4, packed5);
-              store_shared2<96>(corner, packed6, packed7);
-              store_shared2<128>(corner, packed8, packed9);
-              store_shared2<160>(corner, packed10, packed11);
-              store_shared2<192>(corner, packed12, packed13);
-              store_shared2<224>(corner, packed14, packed15);
-              store_shared2<256>(corner, packed16, packed17);
-              store_shared2<288>(corner, packed18, packed19);
-              store_shared2<320>(corner, packed20, packed21);
-              store_shared2<352>(corner, packed22, packed23);
-              store_shared2<384>(corner, packed24, packed25);
-              store_shared2<416>(corner, packed26, packed27);
-              store_shared2<448>(corner, packed28, packed29);
-              store_shared2<480>(corner, packed30, packed31);
-              store_shared2<4224>(corner, packed32, packed33);
-              store_shared2<4256>(corner, packed34, packed35);
-              store_shared2<4288>(corner, packed36, packed37);
-              store_shared2<4320>(corner, packed38, packed39);
-              store_shared2<4352>(corner, packed40, packed41);
-              store_shared2<4384>(corner, packed42, packed43);
-              store_shared2<4416>(corner, packed44, packed45);
-              store_shared2<4448>(corner, packed46, packed47);
-              store_shared2<4480>(corner, packed48, packed49);
-              store_shared2<4512>(corner, packed50, packed51);
-              store_shared2<4544>(corner, packed52, packed53);
-              store_shared2<4576>(corner, packed54, packed55);
-              store_shared2<4608>(corner, packed56, packed57);
-              store_shared2<4640>(corner, packed58, packed59);
-              store_shared2<4672>(corner, packed60, packed61);
-              store_shared2<4704>(corner, packed62, packed63);
-            } else {
-              const u32 tokens = end - v42 * 16;
-              const u32 v50 = t * 2;
-              const bool v51 = int(v50) < int(tokens);
-              const bool v52 = int(v50 + 1) < int(tokens);
-              const bool v53 = int(v50 + 8) < int(tokens);
-              const bool v54 = int(v50 + 9) < int(tokens);
-              const u32 corner = (v39 * 16 + v50) * 528 + g * 4 * 2;
-              store_shared2<16896>(corner, v51 ? packed0 : 0, v51 ? packed1 : 0);
-              store_shared2<17424>(corner, v52 ? packed2 : 0, v52 ? packed3 : 0);
-              store_shared2<16960>(corner, v51 ? packed4 : 0, v51 ? packed5 : 0);
-              store_shared2<17488>(corner, v52 ? packed6 : 0, v52 ? packed7 : 0);
-              store_shared2<17024>(corner, v51 ? packed8 : 0, v51 ? packed9 : 0);
-              store_shared2<17552>(corner, v52 ? packed10 : 0, v52 ? packed11 : 0);
-              store_shared2<17088>(corner, v51 ? packed12 : 0, v51 ? packed13 : 0);
-              store_shared2<17616>(corner, v52 ? packed14 : 0, v52 ? packed15 : 0);
-              store_shared2<17152>(corner, v51 ? packed16 : 0, v51 ? packed17 : 0);
-              store_shared2<17680>(corner, v52 ? packed18 : 0, v52 ? packed19 : 0);
-              store_shared2<17216>(corner, v51 ? packed20 : 0, v51 ? packed21 : 0);
-              store_shared2<17744>(corner, v52 ? packed22 : 0, v52 ? packed23 : 0);
-              store_shared2<17280>(corner, v51 ? packed24 : 0, v51 ? packed25 : 0);
-              store_shared2<17808>(corner, v52 ? packed26 : 0, v52 ? packed27 : 0);
-              store_shared2<17344>(corner, v51 ? packed28 : 0, v51 ? packed29 : 0);
-              store_shared2<17872>(corner, v52 ? packed30 : 0, v52 ? packed31 : 0);
-              store_shared2<21120>(corner, v53 ? packed32 : 0, v53 ? packed33 : 0);
-              store_shared2<21648>(corner, v54 ? packed34 : 0, v54 ? packed35 : 0);
-              store_shared2<21184>(corner, v53 ? packed36 : 0, v53 ? packed37 : 0);
-              store_shared2<21712>(corner, v54 ? packed38 : 0, v54 ? packed39 : 0);
-              store_shared2<21248>(corner, v53 ? packed40 : 0, v53 ? packed41 : 0);
-              store_shared2<21776>(corner, v54 ? packed42 : 0, v54 ? packed43 : 0);
-              store_shared2<21312>(corner, v53 ? packed44 : 0, v53 ? packed45 : 0);
-              store_shared2<21840>(corner, v54 ? packed46 : 0, v54 ? packed47 : 0);
-              store_shared2<21376>(corner, v53 ? packed48 : 0, v53 ? packed49 : 0);
-              store_shared2<21904>(corner, v54 ? packed50 : 0, v54 ? packed51 : 0);
-              store_shared2<21440>(corner, v53 ? packed52 : 0, v53 ? packed53 : 0);
-              store_shared2<21968>(corner, v54 ? packed54 : 0, v54 ? packed55 : 0);
-              store_shared2<21504>(corner, v53 ? packed56 : 0, v53 ? packed57 : 0);
-              store_shared2<22032>(corner, v54 ? packed58 : 0, v54 ? packed59 : 0);
-              store_shared2<21568>(corner, v53 ? packed60 : 0, v53 ? packed61 : 0);
-              store_shared2<22096>(corner, v54 ? packed62 : 0, v54 ? packed63 : 0);
-            }
-          }
-          barrier();
-        }
-        if (v49) {
-          const u32 v55 = imin(recent_end - first, 2);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v55); step += 2) {
-            // Scores: queries times keys.
-            const u32 v56 = load1(v36);
-            const u32 v57 = load1(v38);
-            const u32 v58 = load1<16>(v36);
-            const u32 v59 = load1<16>(v38);
-            const u32 v60 = lane >> 4;
-            const u32 v61 = step * 8448;
-            const u32 key_row = ((lane & 7) + v60 * 8) * 528 + ((lane >> 3) & 1) * 16 + v61;
-            u32 v62, v63, v64, v65;
-            ldmatrix(v62, v63, v64, v65, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v62, v63, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v64, v65, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v66, v67, v68, v69;
-            ldmatrix<8448>(v66, v67, v68, v69, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v66, v67, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v68, v69, 0.0f, 0.0f, 0.0f, 0.0f);
-            const u32 v70 = load1<32>(v36);
-            const u32 v71 = load1<32>(v38);
-            const u32 v72 = load1<48>(v36);
-            const u32 v73 = load1<48>(v38);
-            u32 v74, v75, v76, v77;
-            ldmatrix<32>(v74, v75, v76, v77, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v74, v75, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v76, v77, s1_0, s1_1, s1_2, s1_3);
-            u32 v78, v79, v80, v81;
-            ldmatrix<8480>(v78, v79, v80, v81, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v78, v79, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v80, v81, s3_0, s3_1, s3_2, s3_3);
-            const u32 v82 = load1<64>(v36);
-            const u32 v83 = load1<64>(v38);
-            const u32 v84 = load1<80>(v36);
-            const u32 v85 = load1<80>(v38);
-            u32 v86, v87, v88, v89;
-            ldmatrix<64>(v86, v87, v88, v89, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v82, v83, v84, v85, v86, v87, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v82, v83, v84, v85, v88, v89, s1_0, s1_1, s1_2, s1_3);
-            u32 v90, v91, v92, v93;
-            ldmatrix<8512>(v90, v91, v92, v93, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v82, v83, v84, v85, v90, v91, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v82, v83, v84, v85, v92, v93, s3_0, s3_1, s3_2, s3_3);
-            const u32 v94 = load1<96>(v36);
-            const u32 v95 = load1<96>(v38);
-            const u32 v96 = load1<112>(v36);
-            const u32 v97 = load1<112>(v38);
-            u32 v98, v99, v100, v101;
-            ldmatrix<96>(v98, v99, v100, v101, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v94, v95, v96, v97, v98, v99, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v94, v95, v96, v97, v100, v101, s1_0, s1_1, s1_2, s1_3);
-            u32 v102, v103, v104, v105;
-            ldmatrix<8544>(v102, v103, v104, v105, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v94, v95, v96, v97, v102, v103, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v94, v95, v96, v97, v104, v105, s3_0, s3_1, s3_2, s3_3);
-            const u32 v106 = load1<128>(v36);
-            const u32 v107 = load1<128>(v38);
-            const u32 v108 = load1<144>(v36);
-            const u32 v109 = load1<144>(v38);
-            u32 v110, v111, v112, v113;
-            ldmatrix<128>(v110, v111, v112, v113, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v106, v107, v108, v109, v110, v111, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v106, v107, v108, v109, v112, v113, s1_0, s1_1, s1_2, s1_3);
-            u32 v114, v115, v116, v117;
-            ldmatrix<8576>(v114, v115, v116, v117, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v106, v107, v108, v109, v114, v115, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v106, v107, v108, v109, v116, v117, s3_0, s3_1, s3_2, s3_3);
-            const u32 v118 = load1<160>(v36);
-            const u32 v119 = load1<160>(v38);
-            const u32 v120 = load1<176>(v36);
-            const u32 v121 = load1<176>(v38);
-            u32 v122, v123, v124, v125;
-            ldmatrix<160>(v122, v123, v124, v125, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v118, v119, v120, v121, v122, v123, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v118, v119, v120, v121, v124, v125, s1_0, s1_1, s1_2, s1_3);
-            u32 v126, v127, v128, v129;
-            ldmatrix<8608>(v126, v127, v128, v129, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v118, v119, v120, v121, v126, v127, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v118, v119, v120, v121, v128, v129, s3_0, s3_1, s3_2, s3_3);
-            const u32 v130 = load1<192>(v36);
-            const u32 v131 = load1<192>(v38);
-            const u32 v132 = load1<208>(v36);
-            const u32 v133 = load1<208>(v38);
-            u32 v134, v135, v136, v137;
-            ldmatrix<192>(v134, v135, v136, v137, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v130, v131, v132, v133, v134, v135, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v130, v131, v132, v133, v136, v137, s1_0, s1_1, s1_2, s1_3);
-            u32 v138, v139, v140, v141;
-            ldmatrix<8640>(v138, v139, v140, v141, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v130, v131, v132, v133, v138, v139, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v130, v131, v132, v133, v140, v141, s3_0, s3_1, s3_2, s3_3);
-            const u32 v142 = load1<224>(v36);
-            const u32 v143 = load1<224>(v38);
-            const u32 v144 = load1<240>(v36);
-            const u32 v145 = load1<240>(v38);
-            u32 v146, v147, v148, v149;
-            ldmatrix<224>(v146, v147, v148, v149, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v142, v143, v144, v145, v146, v147, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v142, v143, v144, v145, v148, v149, s1_0, s1_1, s1_2, s1_3);
-            u32 v150, v151, v152, v153;
-            ldmatrix<8672>(v150, v151, v152, v153, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v142, v143, v144, v145, v150, v151, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v142, v143, v144, v145, v152, v153, s3_0, s3_1, s3_2, s3_3);
-            const u32 v154 = load1<256>(v36);
-            const u32 v155 = load1<256>(v38);
-            const u32 v156 = load1<272>(v36);
-            const u32 v157 = load1<272>(v38);
-            u32 v158, v159, v160, v161;
-            ldmatrix<256>(v158, v159, v160, v161, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v154, v155, v156, v157, v158, v159, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v154, v155, v156, v157, v160, v161, s1_0, s1_1, s1_2, s1_3);
-            u32 v162, v163, v164, v165;
-            ldmatrix<8704>(v162, v163, v164, v165, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v154, v155, v156, v157, v162, v163, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v154, v155, v156, v157, v164, v165, s3_0, s3_1, s3_2, s3_3);
-            const u32 v166 = load1<288>(v36);
-            const u32 v167 = load1<288>(v38);
-            const u32 v168 = load1<304>(v36);
-            const u32 v169 = load1<304>(v38);
-            u32 v170, v171, v172, v173;
-            ldmatrix<288>(v170, v171, v172, v173, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v166, v167, v168, v169, v170, v171, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v166, v167, v168, v169, v172, v173, s1_0, s1_1, s1_2, s1_3);
-            u32 v174, v175, v176, v177;
-            ldmatrix<8736>(v174, v175, v176, v177, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v166, v167, v168, v169, v174, v175, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v166, v167, v168, v169, v176, v177, s3_0, s3_1, s3_2, s3_3);
-            const u32 v178 = load1<320>(v36);
-            const u32 v179 = load1<320>(v38);
-            const u32 v180 = load1<336>(v36);
-            const u32 v181 = load1<336>(v38);
-            u32 v182, v183, v184, v185;
-            ldmatrix<320>(v182, v183, v184, v185, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v178, v179, v180, v181, v182, v183, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v178, v179, v180, v181, v184, v185, s1_0, s1_1, s1_2, s1_3);
-            u32 v186, v187, v188, v189;
-            ldmatrix<8768>(v186, v187, v188, v189, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v178, v179, v180, v181, v186, v187, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v178, v179, v180, v181, v188, v189, s3_0, s3_1, s3_2, s3_3);
-            const u32 v190 = load1<352>(v36);
-            const u32 v191 = load1<352>(v38);
-            const u32 v192 = load1<368>(v36);
-            const u32 v193 = load1<368>(v38);
-            u32 v194, v195, v196, v197;
-            ldmatrix<352>(v194, v195, v196, v197, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v190, v191, v192, v193, v194, v195, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v190, v191, v192, v193, v196, v197, s1_0, s1_1, s1_2, s1_3);
-            u32 v198, v199, v200, v201;
-            ldmatrix<8800>(v198, v199, v200, v201, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v190, v191, v192, v193, v198, v199, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v190, v191, v192, v193, v200, v201, s3_0, s3_1, s3_2, s3_3);
-            const u32 v202 = load1<384>(v36);
-            const u32 v203 = load1<384>(v38);
-            const u32 v204 = load1<400>(v36);
-            const u32 v205 = load1<400>(v38);
-            u32 v206, v207, v208, v209;
-            ldmatrix<384>(v206, v207, v208, v209, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v202, v203, v204, v205, v206, v207, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v202, v203, v204, v205, v208, v209, s1_0, s1_1, s1_2, s1_3);
-            u32 v210, v211, v212, v213;
-            ldmatrix<8832>(v210, v211, v212, v213, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v202, v203, v204, v205, v210, v211, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v202, v203, v204, v205, v212, v213, s3_0, s3_1, s3_2, s3_3);
-            const u32 v214 = load1<416>(v36);
-            const u32 v215 = load1<416>(v38);
-            const u32 v216 = load1<432>(v36);
-            const u32 v217 = load1<432>(v38);
-            u32 v218, v219, v220, v221;
-            ldmatrix<416>(v218, v219, v220, v221, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v214, v215, v216, v217, v218, v219, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v214, v215, v216, v217, v220, v221, s1_0, s1_1, s1_2, s1_3);
-            u32 v222, v223, v224, v225;
-            ldmatrix<8864>(v222, v223, v224, v225, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v214, v215, v216, v217, v222, v223, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v214, v215, v216, v217, v224, v225, s3_0, s3_1, s3_2, s3_3);
-            const u32 v226 = load1<448>(v36);
-            const u32 v227 = load1<448>(v38);
-            const u32 v228 = load1<464>(v36);
-            const u32 v229 = load1<464>(v38);
-            u32 v230, v231, v232, v233;
-            ldmatrix<448>(v230, v231, v232, v233, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v226, v227, v228, v229, v230, v231, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v226, v227, v228, v229, v232, v233, s1_0, s1_1, s1_2, s1_3);
-            u32 v234, v235, v236, v237;
-            ldmatrix<8896>(v234, v235, v236, v237, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v226, v227, v228, v229, v234, v235, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v226, v227, v228, v229, v236, v237, s3_0, s3_1, s3_2, s3_3);
-            const u32 v238 = load1<480>(v36);
-            const u32 v239 = load1<480>(v38);
-            const u32 v240 = load1<496>(v36);
-            const u32 v241 = load1<496>(v38);
-            u32 v242, v243, v244, v245;
-            ldmatrix<480>(v242, v243, v244, v245, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v238, v239, v240, v241, v242, v243, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v238, v239, v240, v241, v244, v245, s1_0, s1_1, s1_2, s1_3);
-            u32 v246, v247, v248, v249;
-            ldmatrix<8928>(v246, v247, v248, v249, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v238, v239, v240, v241, v246, v247, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v238, v239, v240, v241, v248, v249, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v250 = rcp(softcap) * 2.88539f;
-              const float v251 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v250) + 1.0f), v251, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v250) + 1.0f), v251, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v250) + 1.0f), v251, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v250) + 1.0f), v251, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v250) + 1.0f), v251, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v250) + 1.0f), v251, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v250) + 1.0f), v251, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v250) + 1.0f), v251, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v250) + 1.0f), v251, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v250) + 1.0f), v251, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v250) + 1.0f), v251, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v250) + 1.0f), v251, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v250) + 1.0f), v251, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v250) + 1.0f), v251, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v250) + 1.0f), v251, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v250) + 1.0f), v251, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v252 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v252) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v253 = imin(imax(v24 - first_token, 0), 32);
-              const u32 v254 = t * 2;
-              const u32 v255 = 32 - ((v253 >> 3) * 2 + imin(imax((v253 & 7) - v254, 0), 2));
-              const u32 v256 = imin(imax(v25 - first_token, 0), 32);
-              const u32 v257 = 32 - ((v256 >> 3) * 2 + imin(imax((v256 & 7) - v254, 0), 2));
-              const u32 v258 = funnel_shr(0xffffffffu, 0, v257);
-              const u32 v259 = sink_shift * 16;
-              const u32 v260 = v12 * 16;
-              const u32 v261 = v13 * 16;
-              const u32 v262 = imin(imax(imax(v260, v23) - v259 - first_token, 0), 32);
-              const u32 v263 = 32 - ((v262 >> 3) * 2 + imin(imax((v262 & 7) - v254, 0), 2));
-              const u32 v264 = imin(imax(imin(v261, v22) - v259 - first_token, 0), 32);
-              const u32 v265 = 32 - ((v264 >> 3) * 2 + imin(imax((v264 & 7) - v254, 0), 2));
-              const u32 v266 = funnel_shr(0xffffffffu, 0, v265);
-              const u32 v267 = (funnel_shr(0xffffffffu, 0, v263) ^ 0xffffffff) & v266;
-              const u32 v268 = ((funnel_shr(0xffffffffu, 0, v255) ^ 0xffffffff) & v258) | v267;
-              const u32 v269 = imin(imax(v31 - first_token, 0), 32);
-              const u32 v270 = 32 - ((v269 >> 3) * 2 + imin(imax((v269 & 7) - v254, 0), 2));
-              const u32 v271 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v272 = 32 - ((v271 >> 3) * 2 + imin(imax((v271 & 7) - v254, 0), 2));
-              const u32 v273 = funnel_shr(0xffffffffu, 0, v272);
-              const u32 seen0 = v268 | ((funnel_shr(0xffffffffu, 0, v270) ^ 0xffffffff) & v273);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v274 = imin(imax(v19 - first_token, 0), 32);
-              const u32 v275 = 32 - ((v274 >> 3) * 2 + imin(imax((v274 & 7) - v254, 0), 2));
-              const u32 v276 = imin(imax(v21 - first_token, 0), 32);
-              const u32 v277 = 32 - ((v276 >> 3) * 2 + imin(imax((v276 & 7) - v254, 0), 2));
-              const u32 v278 = funnel_shr(0xffffffffu, 0, v277);
-              const u32 v279 = imin(imax(imax(v260, v18) - v259 - first_token, 0), 32);
-              const u32 v280 = 32 - ((v279 >> 3) * 2 + imin(imax((v279 & 7) - v254, 0), 2));
-              const u32 v281 = imin(imax(imin(v261, v15) - v259 - first_token, 0), 32);
-              const u32 v282 = 32 - ((v281 >> 3) * 2 + imin(imax((v281 & 7) - v254, 0), 2));
-              const u32 v283 = funnel_shr(0xffffffffu, 0, v282);
-              const u32 v284 = (funnel_shr(0xffffffffu, 0, v280) ^ 0xffffffff) & v283;
-              const u32 v285 = ((funnel_shr(0xffffffffu, 0, v275) ^ 0xffffffff) & v278) | v284;
-              const u32 v286 = imin(imax(v28 - first_token, 0), 32);
-              const u32 v287 = 32 - ((v286 >> 3) * 2 + imin(imax((v286 & 7) - v254, 0), 2));
-              const u32 v288 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v289 = 32 - ((v288 >> 3) * 2 + imin(imax((v288 & 7) - v254, 0), 2));
-              const u32 v290 = funnel_shr(0xffffffffu, 0, v289);
-              const u32 seen1 = v285 | ((funnel_shr(0xffffffffu, 0, v287) ^ 0xffffffff) & v290);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v291 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v291);
-            const float v292 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v292);
-            const bool v293 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v293) {
-              // Raise the references.
-              const u32 v294 = shfl_xor(as_int(highest0), 1);
-              const float v295 = fmaxf(highest0, as_float(v294));
-              const u32 v296 = shfl_xor(as_int(v295), 2);
-              const float raised = fmaxf(fmaxf(v295, as_float(v296)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              out16_0 *= factor;
-              out16_1 *= factor;
-              out17_0 *= factor;
-              out17_1 *= factor;
-              out18_0 *= factor;
-              out18_1 *= factor;
-              out19_0 *= factor;
-              out19_1 *= factor;
-              out20_0 *= factor;
-              out20_1 *= factor;
-              out21_0 *= factor;
-              out21_1 *= factor;
-              out22_0 *= factor;
-              out22_1 *= factor;
-              out23_0 *= factor;
-              out23_1 *= factor;
-              out24_0 *= factor;
-              out24_1 *= factor;
-              out25_0 *= factor;
-              out25_1 *= factor;
-              out26_0 *= factor;
-              out26_1 *= factor;
-              out27_0 *= factor;
-              out27_1 *= factor;
-              out28_0 *= factor;
-              out28_1 *= factor;
-              out29_0 *= factor;
-              out29_1 *= factor;
-              out30_0 *= factor;
-              out30_1 *= factor;
-              out31_0 *= factor;
-              out31_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v297 = shfl_xor(as_int(highest1), 1);
-              const float v298 = fmaxf(highest1, as_float(v297));
-              const u32 v299 = shfl_xor(as_int(v298), 2);
-              const float raised_2 = fmaxf(fmaxf(v298, as_float(v299)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              out16_2 *= factor_2;
-              out16_3 *= factor_2;
-              out17_2 *= factor_2;
-              out17_3 *= factor_2;
-              out18_2 *= factor_2;
-              out18_3 *= factor_2;
-              out19_2 *= factor_2;
-              out19_3 *= factor_2;
-              out20_2 *= factor_2;
-              out20_3 *= factor_2;
-              out21_2 *= factor_2;
-              out21_3 *= factor_2;
-              out22_2 *= factor_2;
-              out22_3 *= factor_2;
-              out23_2 *= factor_2;
-              out23_3 *= factor_2;
-              out24_2 *= factor_2;
-              out24_3 *= factor_2;
-              out25_2 *= factor_2;
-              out25_3 *= factor_2;
-              out26_2 *= factor_2;
-              out26_3 *= factor_2;
-              out27_2 *= factor_2;
-              out27_3 *= factor_2;
-              out28_2 *= factor_2;
-              out28_3 *= factor_2;
-              out29_2 *= factor_2;
-              out29_3 *= factor_2;
-              out30_2 *= factor_2;
-              out30_3 *= factor_2;
-              out31_2 *= factor_2;
-              out31_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v300 = ex2(s0_0 - reference0);
-            const float v301 = ex2(s0_1 - reference0);
-            const float v302 = ex2(s1_0 - reference0);
-            const float v303 = ex2(s1_1 - reference0);
-            const float v304 = ex2(s2_0 - reference0);
-            const float v305 = ex2(s2_1 - reference0);
-            const float v306 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v300 + v301 + v302 + v303 + v304 + v305 + v306;
-            const float v307 = ex2(s3_1 - reference0);
-            sum0 += v307;
-            const float v308 = ex2(s0_2 - reference1);
-            const float v309 = ex2(s0_3 - reference1);
-            const float v310 = ex2(s1_2 - reference1);
-            const float v311 = ex2(s1_3 - reference1);
-            const float v312 = ex2(s2_2 - reference1);
-            const float v313 = ex2(s2_3 - reference1);
-            const float v314 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v308 + v309 + v310 + v311 + v312 + v313 + v314;
-            const float v315 = ex2(s3_3 - reference1);
-            sum1 += v315;
-            const u32 v316 = pack_f16(v300, v301);
-            const u32 v317 = pack_f16(v308, v309);
-            const u32 v318 = pack_f16(v302, v303);
-            const u32 v319 = pack_f16(v310, v311);
-            const u32 v320 = pack_f16(v304, v305);
-            const u32 v321 = pack_f16(v312, v313);
-            const u32 v322 = pack_f16(v306, v307);
-            const u32 v323 = pack_f16(v314, v315);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 528 + v60 * 16 + v61;
-            u32 v324, v325, v326, v327;
-            ldmatrix_trans<16896>(v324, v325, v326, v327, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v316, v317, v318, v319, v324, v325, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v316, v317, v318, v319, v326, v327, out1_0, out1_1, out1_2, out1_3);
-            u32 v328, v329, v330, v331;
-            ldmatrix_trans<16928>(v328, v329, v330, v331, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v316, v317, v318, v319, v328, v329, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v316, v317, v318, v319, v330, v331, out3_0, out3_1, out3_2, out3_3);
-            u32 v332, v333, v334, v335;
-            ldmatrix_trans<16960>(v332, v333, v334, v335, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v316, v317, v318, v319, v332, v333, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v316, v317, v318, v319, v334, v335, out5_0, out5_1, out5_2, out5_3);
-            u32 v336, v337, v338, v339;
-            ldmatrix_trans<16992>(v336, v337, v338, v339, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v316, v317, v318, v319, v336, v337, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v316, v317, v318, v319, v338, v339, out7_0, out7_1, out7_2, out7_3);
-            u32 v340, v341, v342, v343;
-            ldmatrix_trans<17024>(v340, v341, v342, v343, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v316, v317, v318, v319, v340, v341, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v316, v317, v318, v319, v342, v343, out9_0, out9_1, out9_2, out9_3);
-            u32 v344, v345, v346, v347;
-            ldmatrix_trans<17056>(v344, v345, v346, v347, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v316, v317, v318, v319, v344, v345, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v316, v317, v318, v319, v346, v347, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v348, v349, v350, v351;
-            ldmatrix_trans<17088>(v348, v349, v350, v351, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v316, v317, v318, v319, v348, v349, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v316, v317, v318, v319, v350, v351, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v352, v353, v354, v355;
-            ldmatrix_trans<17120>(v352, v353, v354, v355, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v316, v317, v318, v319, v352, v353, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v316, v317, v318, v319, v354, v355, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v356, v357, v358, v359;
-            ldmatrix_trans<17152>(v356, v357, v358, v359, value_row);
-            mma_f16(out16_0, out16_1, out16_2, out16_3, v316, v317, v318, v319, v356, v357, out16_0, out16_1, out16_2,
-                out16_3);
-            mma_f16(out17_0, out17_1, out17_2, out17_3, v316, v317, v318, v319, v358, v359, out17_0, out17_1, out17_2,
-                out17_3);
-            u32 v360, v361, v362, v363;
-            ldmatrix_trans<17184>(v360, v361, v362, v363, value_row);
-            mma_f16(out18_0, out18_1, out18_2, out18_3, v316, v317, v318, v319, v360, v361, out18_0, out18_1, out18_2,
-                out18_3);
-            mma_f16(out19_0, out19_1, out19_2, out19_3, v316, v317, v318, v319, v362, v363, out19_0, out19_1, out19_2,
-                out19_3);
-            u32 v364, v365, v366, v367;
-            ldmatrix_trans<17216>(v364, v365, v366, v367, value_row);
-            mma_f16(out20_0, out20_1, out20_2, out20_3, v316, v317, v318, v319, v364, v365, out20_0, out20_1, out20_2,
-                out20_3);
-            mma_f16(out21_0, out21_1, out21_2, out21_3, v316, v317, v318, v319, v366, v367, out21_0, out21_1, out21_2,
-                out21_3);
-            u32 v368, v369, v370, v371;
-            ldmatrix_trans<17248>(v368, v369, v370, v371, value_row);
-            mma_f16(out22_0, out22_1, out22_2, out22_3, v316, v317, v318, v319, v368, v369, out22_0, out22_1, out22_2,
-                out22_3);
-            mma_f16(out23_0, out23_1, out23_2, out23_3, v316, v317, v318, v319, v370, v371, out23_0, out23_1, out23_2,
-                out23_3);
-            u32 v372, v373, v374, v375;
-            ldmatrix_trans<17280>(v372, v373, v374, v375, value_row);
-            mma_f16(out24_0, out24_1, out24_2, out24_3, v316, v317, v318, v319, v372, v373, out24_0, out24_1, out24_2,
-                out24_3);
-            mma_f16(out25_0, out25_1, out25_2, out25_3, v316, v317, v318, v319, v374, v375, out25_0, out25_1, out25_2,
-                out25_3);
-            u32 v376, v377, v378, v379;
-            ldmatrix_trans<17312>(v376, v377, v378, v379, value_row);
-            mma_f16(out26_0, out26_1, out26_2, out26_3, v316, v317, v318, v319, v376, v377, out26_0, out26_1, out26_2,
-                out26_3);
-            mma_f16(out27_0, out27_1, out27_2, out27_3, v316, v317, v318, v319, v378, v379, out27_0, out27_1, out27_2,
-                out27_3);
-            u32 v380, v381, v382, v383;
-            ldmatrix_trans<17344>(v380, v381, v382, v383, value_row);
-            mma_f16(out28_0, out28_1, out28_2, out28_3, v316, v317, v318, v319, v380, v381, out28_0, out28_1, out28_2,
-                out28_3);
-            mma_f16(out29_0, out29_1, out29_2, out29_3, v316, v317, v318, v319, v382, v383, out29_0, out29_1, out29_2,
-                out29_3);
-            u32 v384, v385, v386, v387;
-            ldmatrix_trans<17376>(v384, v385, v386, v387, value_row);
-            mma_f16(out30_0, out30_1, out30_2, out30_3, v316, v317, v318, v319, v384, v385, out30_0, out30_1, out30_2,
-                out30_3);
-            mma_f16(out31_0, out31_1, out31_2, out31_3, v316, v317, v318, v319, v386, v387, out31_0, out31_1, out31_2,
-                out31_3);
-            u32 v388, v389, v390, v391;
-            ldmatrix_trans<25344>(v388, v389, v390, v391, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v320, v321, v322, v323, v388, v389, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v320, v321, v322, v323, v390, v391, out1_0, out1_1, out1_2, out1_3);
-            u32 v392, v393, v394, v395;
-            ldmatrix_trans<25376>(v392, v393, v394, v395, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v320, v321, v322, v323, v392, v393, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v320, v321, v322, v323, v394, v395, out3_0, out3_1, out3_2, out3_3);
-            u32 v396, v397, v398, v399;
-            ldmatrix_trans<25408>(v396, v397, v398, v399, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v320, v321, v322, v323, v396, v397, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v320, v321, v322, v323, v398, v399, out5_0, out5_1, out5_2, out5_3);
-            u32 v400, v401, v402, v403;
-            ldmatrix_trans<25440>(v400, v401, v402, v403, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v320, v321, v322, v323, v400, v401, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v320, v321, v322, v323, v402, v403, out7_0, out7_1, out7_2, out7_3);
-            u32 v404, v405, v406, v407;
-            ldmatrix_trans<25472>(v404, v405, v406, v407, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v320, v321, v322, v323, v404, v405, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v320, v321, v322, v323, v406, v407, out9_0, out9_1, out9_2, out9_3);
-            u32 v408, v409, v410, v411;
-            ldmatrix_trans<25504>(v408, v409, v410, v411, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v320, v321, v322, v323, v408, v409, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v320, v321, v322, v323, v410, v411, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v412, v413, v414, v415;
-            ldmatrix_trans<25536>(v412, v413, v414, v415, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v320, v321, v322, v323, v412, v413, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v320, v321, v322, v323, v414, v415, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v416, v417, v418, v419;
-            ldmatrix_trans<25568>(v416, v417, v418, v419, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v320, v321, v322, v323, v416, v417, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v320, v321, v322, v323, v418, v419, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v420, v421, v422, v423;
-            ldmatrix_trans<25600>(v420, v421, v422, v423, value_row);
-            mma_f16(out16_0, out16_1, out16_2, out16_3, v320, v321, v322, v323, v420, v421, out16_0, out16_1, out16_2,
-                out16_3);
-            mma_f16(out17_0, out17_1, out17_2, out17_3, v320, v321, v322, v323, v422, v423, out17_0, out17_1, out17_2,
-                out17_3);
-            u32 v424, v425, v426, v427;
-            ldmatrix_trans<25632>(v424, v425, v426, v427, value_row);
-            mma_f16(out18_0, out18_1, out18_2, out18_3, v320, v321, v322, v323, v424, v425, out18_0, out18_1, out18_2,
-                out18_3);
-            mma_f16(out19_0, out19_1, out19_2, out19_3, v320, v321, v322, v323, v426, v427, out19_0, out19_1, out19_2,
-                out19_3);
-            u32 v428, v429, v430, v431;
-            ldmatrix_trans<25664>(v428, v429, v430, v431, value_row);
-            mma_f16(out20_0, out20_1, out20_2, out20_3, v320, v321, v322, v323, v428, v429, out20_0, out20_1, out20_2,
-                out20_3);
-            mma_f16(out21_0, out21_1, out21_2, out21_3, v320, v321, v322, v323, v430, v431, out21_0, out21_1, out21_2,
-                out21_3);
-            u32 v432, v433, v434, v435;
-            ldmatrix_trans<25696>(v432, v433, v434, v435, value_row);
-            mma_f16(out22_0, out22_1, out22_2, out22_3, v320, v321, v322, v323, v432, v433, out22_0, out22_1, out22_2,
-                out22_3);
-            mma_f16(out23_0, out23_1, out23_2, out23_3, v320, v321, v322, v323, v434, v435, out23_0, out23_1, out23_2,
-                out23_3);
-            u32 v436, v437, v438, v439;
-            ldmatrix_trans<25728>(v436, v437, v438, v439, value_row);
-            mma_f16(out24_0, out24_1, out24_2, out24_3, v320, v321, v322, v323, v436, v437, out24_0, out24_1, out24_2,
-                out24_3);
-            mma_f16(out25_0, out25_1, out25_2, out25_3, v320, v321, v322, v323, v438, v439, out25_0, out25_1, out25_2,
-                out25_3);
-            u32 v440, v441, v442, v443;
-            ldmatrix_trans<25760>(v440, v441, v442, v443, value_row);
-            mma_f16(out26_0, out26_1, out26_2, out26_3, v320, v321, v322, v323, v440, v441, out26_0, out26_1, out26_2,
-                out26_3);
-            mma_f16(out27_0, out27_1, out27_2, out27_3, v320, v321, v322, v323, v442, v443, out27_0, out27_1, out27_2,
-                out27_3);
-            u32 v444, v445, v446, v447;
-            ldmatrix_trans<25792>(v444, v445, v446, v447, value_row);
-            mma_f16(out28_0, out28_1, out28_2, out28_3, v320, v321, v322, v323, v444, v445, out28_0, out28_1, out28_2,
-                out28_3);
-            mma_f16(out29_0, out29_1, out29_2, out29_3, v320, v321, v322, v323, v446, v447, out29_0, out29_1, out29_2,
-                out29_3);
-            u32 v448, v449, v450, v451;
-            ldmatrix_trans<25824>(v448, v449, v450, v451, value_row);
-            mma_f16(out30_0, out30_1, out30_2, out30_3, v320, v321, v322, v323, v448, v449, out30_0, out30_1, out30_2,
-                out30_3);
-            mma_f16(out31_0, out31_1, out31_2, out31_3, v320, v321, v322, v323, v450, v451, out31_0, out31_1, out31_2,
-                out31_3);
+        } else {
+          if (v41) {
+            char* page = cold_first + u64(v44) * cold_stride;
+            char* v48 = page + u64(lane) * 16;
+            load4<8192>(packed0, packed1, packed2, packed3, v48);
+            load4<8704>(packed4, packed5, packed6, packed7, v48);
+            load4<9216>(packed8, packed9, packed10, packed11, v48);
+            load4<9728>(packed12, packed13, packed14, packed15, v48);
+            load4<10240>(packed16, packed17, packed18, packed19, v48);
+            load4<10752>(packed20, packed21, packed22, packed23, v48);
+            load4<11264>(packed24, packed25, packed26, packed27, v48);
+            load4<11776>(packed28, packed29, packed30, packed31, v48);
+            load4<12288>(packed32, packed33, packed34, packed35, v48);
+            load4<12800>(packed36, packed37, packed38, packed39, v48);
+            load4<13312>(packed40, packed41, packed42, packed43, v48);
+            load4<13824>(packed44, packed45, packed46, packed47, v48);
+            load4<14336>(packed48, packed49, packed50, packed51, v48);
+            load4<14848>(packed52, packed53, packed54, packed55, v48);
+            load4<15360>(packed56, packed57, packed58, packed59, v48);
+            load4<15872>(packed60, packed61, packed62, packed63, v48);
+          } else {
+            char* page = exact_first + u64(v44) * exact_stride;
+            char* v49 = page + u64(lane) * 16;
+            load4<8192>(packed0, packed1, packed2, packed3, v49);
+            load4<8704>(packed4, packed5, packed6, packed7, v49);
+            load4<9216>(packed8, packed9, packed10, packed11, v49);
+            load4<9728>(packed12, packed13, packed14, packed15, v49);
+            load4<10240>(packed16, packed17, packed18, packed19, v49);
+            load4<10752>(packed20, packed21, packed22, packed23, v49);
+            load4<11264>(packed24, packed25, packed26, packed27, v49);
+            load4<11776>(packed28, packed29, packed30, packed31, v49);
+            load4<12288>(packed32, packed33, packed34, packed35, v49);
+            load4<12800>(packed36, packed37, packed38, packed39, v49);
+            load4<13312>(packed40, packed41, packed42, packed43, v49);
+            load4<13824>(packed44, packed45, packed46, packed47, v49);
+            load4<14336>(packed48, packed49, packed50, packed51, v49);
+            load4<14848>(packed52, packed53, packed54, packed55, v49);
+            load4<15360>(packed56, packed57, packed58, packed59, v49);
+            load4<15872>(packed60, packed61, packed62, packed63, v49);
           }
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      out16_0 = 0.0f;
-      out16_1 = 0.0f;
-      out16_2 = 0.0f;
-      out16_3 = 0.0f;
-      out17_0 = 0.0f;
-      out17_1 = 0.0f;
-      out17_2 = 0.0f;
-      out17_3 = 0.0f;
-      out18_0 = 0.0f;
-      out18_1 = 0.0f;
-      out18_2 = 0.0f;
-      out18_3 = 0.0f;
-      out19_0 = 0.0f;
-      out19_1 = 0.0f;
-      out19_2 = 0.0f;
-      out19_3 = 0.0f;
-      out20_0 = 0.0f;
-      out20_1 = 0.0f;
-      out20_2 = 0.0f;
-      out20_3 = 0.0f;
-      out21_0 = 0.0f;
-      out21_1 = 0.0f;
-      out21_2 = 0.0f;
-      out21_3 = 0.0f;
-      out22_0 = 0.0f;
-      out22_1 = 0.0f;
-      out22_2 = 0.0f;
-      out22_3 = 0.0f;
-      out23_0 = 0.0f;
-      out23_1 = 0.0f;
-      out23_2 = 0.0f;
-      out23_3 = 0.0f;
-      out24_0 = 0.0f;
-      out24_1 = 0.0f;
-      out24_2 = 0.0f;
-      out24_3 = 0.0f;
-      out25_0 = 0.0f;
-      out25_1 = 0.0f;
-      out25_2 = 0.0f;
-      out25_3 = 0.0f;
-      out26_0 = 0.0f;
-      out26_1 = 0.0f;
-      out26_2 = 0.0f;
-      out26_3 = 0.0f;
-      out27_0 = 0.0f;
-      out27_1 = 0.0f;
-      out27_2 = 0.0f;
-      out27_3 = 0.0f;
-      out28_0 = 0.0f;
-      out28_1 = 0.0f;
-      out28_2 = 0.0f;
-      out28_3 = 0.0f;
-      out29_0 = 0.0f;
-      out29_1 = 0.0f;
-      out29_2 = 0.0f;
-      out29_3 = 0.0f;
-      out30_0 = 0.0f;
-      out30_1 = 0.0f;
-      out30_2 = 0.0f;
-      out30_3 = 0.0f;
-      out31_0 = 0.0f;
-      out31_1 = 0.0f;
-      out31_2 = 0.0f;
-      out31_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      const bool v50 = 0 <= int(first);
+      if (v50) {
+        barrier();
+
+        // Each warp expands one side of one tile.
+        if (v45) {
+          if ((warp & 1) == 0) {
+            const u32 corner = (v40 * 16 + g) * 528 + t * 4 * 2;
+            store_shared2(corner, packed0, packed1);
+            store_shared2<32>(corner, packed2, packed3);
+            store_shared2<64>(corner, packed4, packed5);
+            store_shared2<96>(corner, packed6, packed7);
+            store_shared2<128>(corner, packed8, packed9);
+            store_shared2<160>(corner, packed10, packed11);
+            store_shared2<192>(corner, packed12, packed13);
+            store_shared2<224>(corner, packed14, packed15);
+            store_shared2<256>(corner, packed16, packed17);
+            store_shared2<288>(corner, packed18, packed19);
+            store_shared2<320>(corner, packed20, packed21);
+            store_shared2<352>(corner, packed22, packed23);
+            store_shared2<384>(corner, packed24, packed25);
+            store_shared2<416>(corner, packed26, packed27);
+            store_shared2<448>(corner, packed28, packed29);
+            store_shared2<480>(corner, packed30, packed31);
+            store_shared2<4224>(corner, packed32, packed33);
+            store_shared2<4256>(corner, packed34, packed35);
+            store_shared2<4288>(corner, packed36, packed37);
+            store_shared2<4320>(corner, packed38, packed39);
+            store_shared2<4352>(corner, packed40, packed41);
+            store_shared2<4384>(corner, packed42, packed43);
+            store_shared2<4416>(corner, packed44, packed45);
+            store_shared2<4448>(corner, packed46, packed47);
+            store_shared2<4480>(corner, packed48, packed49);
+            store_shared2<4512>(corner, packed50, packed51);
+            store_shared2<4544>(corner, packed52, packed53);
+            store_shared2<4576>(corner, packed54, packed55);
+            store_shared2<4608>(corner, packed56, packed57);
+            store_shared2<4640>(corner, packed58, packed59);
+            store_shared2<4672>(corner, packed60, packed61);
+            store_shared2<4704>(corner, packed62, packed63);
+          } else {
+            const u32 tokens = end - v43 * 16;
+            const u32 v51 = t * 2;
+            const bool v52 = int(v51) < int(tokens);
+            const bool v53 = int(v51 + 1) < int(tokens);
+            const bool v54 = int(v51 + 8) < int(tokens);
+            const bool v55 = int(v51 + 9) < int(tokens);
+            const u32 corner = (v40 * 16 + v51) * 528 + g * 4 * 2;
+            store_shared2<16896>(corner, v52 ? packed0 : 0, v52 ? packed1 : 0);
+            store_shared2<17424>(corner, v53 ? packed2 : 0, v53 ? packed3 : 0);
+            store_shared2<16960>(corner, v52 ? packed4 : 0, v52 ? packed5 : 0);
+            store_shared2<17488>(corner, v53 ? packed6 : 0, v53 ? packed7 : 0);
+            store_shared2<17024>(corner, v52 ? packed8 : 0, v52 ? packed9 : 0);
+            store_shared2<17552>(corner, v53 ? packed10 : 0, v53 ? packed11 : 0);
+            store_shared2<17088>(corner, v52 ? packed12 : 0, v52 ? packed13 : 0);
+            store_shared2<17616>(corner, v53 ? packed14 : 0, v53 ? packed15 : 0);
+            store_shared2<17152>(corner, v52 ? packed16 : 0, v52 ? packed17 : 0);
+            store_shared2<17680>(corner, v53 ? packed18 : 0, v53 ? packed19 : 0);
+            store_shared2<17216>(corner, v52 ? packed20 : 0, v52 ? packed21 : 0);
+            store_shared2<17744>(corner, v53 ? packed22 : 0, v53 ? packed23 : 0);
+            store_shared2<17280>(corner, v52 ? packed24 : 0, v52 ? packed25 : 0);
+            store_shared2<17808>(corner, v53 ? packed26 : 0, v53 ? packed27 : 0);
+            store_shared2<17344>(corner, v52 ? packed28 : 0, v52 ? packed29 : 0);
+            store_shared2<17872>(corner, v53 ? packed30 : 0, v53 ? packed31 : 0);
+            store_shared2<21120>(corner, v54 ? packed32 : 0, v54 ? packed33 : 0);
+            store_shared2<21648>(corner, v55 ? packed34 : 0, v55 ? packed35 : 0);
+            store_shared2<21184>(corner, v54 ? packed36 : 0, v54 ? packed37 : 0);
+            store_shared2<21712>(corner, v55 ? packed38 : 0, v55 ? packed39 : 0);
+            store_shared2<21248>(corner, v54 ? packed40 : 0, v54 ? packed41 : 0);
+            store_shared2<21776>(corner, v55 ? packed42 : 0, v55 ? packed43 : 0);
+            store_shared2<21312>(corner, v54 ? packed44 : 0, v54 ? packed45 : 0);
+            store_shared2<21840>(corner, v55 ? packed46 : 0, v55 ? packed47 : 0);
+            store_shared2<21376>(corner, v54 ? packed48 : 0, v54 ? packed49 : 0);
+            store_shared2<21904>(corner, v55 ? packed50 : 0, v55 ? packed51 : 0);
+            store_shared2<21440>(corner, v54 ? packed52 : 0, v54 ? packed53 : 0);
+            store_shared2<21968>(corner, v55 ? packed54 : 0, v55 ? packed55 : 0);
+            store_shared2<21504>(corner, v54 ? packed56 : 0, v54 ? packed57 : 0);
+            store_shared2<22032>(corner, v55 ? packed58 : 0, v55 ? packed59 : 0);
+            store_shared2<21568>(corner, v54 ? packed60 : 0, v54 ? packed61 : 0);
+            store_shared2<22096>(corner, v55 ? packed62 : 0, v55 ? packed63 : 0);
+          }
+        }
+        barrier();
+      }
+      if (v50) {
+        const u32 v56 = imin(recent_end - first, 2);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v56); step += 2) {
+          // Scores: queries times keys.
+          const u32 v57 = load1(v36);
+          const u32 v58 = load1(v38);
+          const u32 v59 = load1<16>(v36);
+          const u32 v60 = load1<16>(v38);
+          const u32 v61 = lane >> 4;
+          const u32 v62 = step * 8448;
+          const u32 key_row = ((lane & 7) + v61 * 8) * 528 + ((lane >> 3) & 1) * 16 + v62;
+          u32 v63, v64, v65, v66;
+          ldmatrix(v63, v64, v65, v66, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v57, v58, v59, v60, v63, v64, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v57, v58, v59, v60, v65, v66, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v67, v68, v69, v70;
+          ldmatrix<8448>(v67, v68, v69, v70, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v57, v58, v59, v60, v67, v68, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v57, v58, v59, v60, v69, v70, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v71 = load1<32>(v36);
+          const u32 v72 = load1<32>(v38);
+          const u32 v73 = load1<48>(v36);
+          const u32 v74 = load1<48>(v38);
+          u32 v75, v76, v77, v78;
+          ldmatrix<32>(v75, v76, v77, v78, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v71, v72, v73, v74, v75, v76, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v71, v72, v73, v74, v77, v78, s1_0, s1_1, s1_2, s1_3);
+          u32 v79, v80, v81, v82;
+          ldmatrix<8480>(v79, v80, v81, v82, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v71, v72, v73, v74, v79, v80, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v71, v72, v73, v74, v81, v82, s3_0, s3_1, s3_2, s3_3);
+          const u32 v83 = load1<64>(v36);
+          const u32 v84 = load1<64>(v38);
+          const u32 v85 = load1<80>(v36);
+          const u32 v86 = load1<80>(v38);
+          u32 v87, v88, v89, v90;
+          ldmatrix<64>(v87, v88, v89, v90, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v83, v84, v85, v86, v87, v88, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v83, v84, v85, v86, v89, v90, s1_0, s1_1, s1_2, s1_3);
+          u32 v91, v92, v93, v94;
+          ldmatrix<8512>(v91, v92, v93, v94, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v83, v84, v85, v86, v91, v92, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v83, v84, v85, v86, v93, v94, s3_0, s3_1, s3_2, s3_3);
+          const u32 v95 = load1<96>(v36);
+          const u32 v96 = load1<96>(v38);
+          const u32 v97 = load1<112>(v36);
+          const u32 v98 = load1<112>(v38);
+          u32 v99, v100, v101, v102;
+          ldmatrix<96>(v99, v100, v101, v102, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v95, v96, v97, v98, v99, v100, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v95, v96, v97, v98, v101, v102, s1_0, s1_1, s1_2, s1_3);
+          u32 v103, v104, v105, v106;
+          ldmatrix<8544>(v103, v104, v105, v106, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v95, v96, v97, v98, v103, v104, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v95, v96, v97, v98, v105, v106, s3_0, s3_1, s3_2, s3_3);
+          const u32 v107 = load1<128>(v36);
+          const u32 v108 = load1<128>(v38);
+          const u32 v109 = load1<144>(v36);
+          const u32 v110 = load1<144>(v38);
+          u32 v111, v112, v113, v114;
+          ldmatrix<128>(v111, v112, v113, v114, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v107, v108, v109, v110, v111, v112, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v107, v108, v109, v110, v113, v114, s1_0, s1_1, s1_2, s1_3);
+          u32 v115, v116, v117, v118;
+          ldmatrix<8576>(v115, v116, v117, v118, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v107, v108, v109, v110, v115, v116, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v107, v108, v109, v110, v117, v118, s3_0, s3_1, s3_2, s3_3);
+          const u32 v119 = load1<160>(v36);
+          const u32 v120 = load1<160>(v38);
+          const u32 v121 = load1<176>(v36);
+          const u32 v122 = load1<176>(v38);
+          u32 v123, v124, v125, v126;
+          ldmatrix<160>(v123, v124, v125, v126, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v119, v120, v121, v122, v123, v124, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v119, v120, v121, v122, v125, v126, s1_0, s1_1, s1_2, s1_3);
+          u32 v127, v128, v129, v130;
+          ldmatrix<8608>(v127, v128, v129, v130, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v119, v120, v121, v122, v127, v128, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v119, v120, v121, v122, v129, v130, s3_0, s3_1, s3_2, s3_3);
+          const u32 v131 = load1<192>(v36);
+          const u32 v132 = load1<192>(v38);
+          const u32 v133 = load1<208>(v36);
+          const u32 v134 = load1<208>(v38);
+          u32 v135, v136, v137, v138;
+          ldmatrix<192>(v135, v136, v137, v138, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v131, v132, v133, v134, v135, v136, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v131, v132, v133, v134, v137, v138, s1_0, s1_1, s1_2, s1_3);
+          u32 v139, v140, v141, v142;
+          ldmatrix<8640>(v139, v140, v141, v142, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v131, v132, v133, v134, v139, v140, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v131, v132, v133, v134, v141, v142, s3_0, s3_1, s3_2, s3_3);
+          const u32 v143 = load1<224>(v36);
+          const u32 v144 = load1<224>(v38);
+          const u32 v145 = load1<240>(v36);
+          const u32 v146 = load1<240>(v38);
+          u32 v147, v148, v149, v150;
+          ldmatrix<224>(v147, v148, v149, v150, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v143, v144, v145, v146, v147, v148, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v143, v144, v145, v146, v149, v150, s1_0, s1_1, s1_2, s1_3);
+          u32 v151, v152, v153, v154;
+          ldmatrix<8672>(v151, v152, v153, v154, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v143, v144, v145, v146, v151, v152, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v143, v144, v145, v146, v153, v154, s3_0, s3_1, s3_2, s3_3);
+          const u32 v155 = load1<256>(v36);
+          const u32 v156 = load1<256>(v38);
+          const u32 v157 = load1<272>(v36);
+          const u32 v158 = load1<272>(v38);
+          u32 v159, v160, v161, v162;
+          ldmatrix<256>(v159, v160, v161, v162, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v155, v156, v157, v158, v159, v160, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v155, v156, v157, v158, v161, v162, s1_0, s1_1, s1_2, s1_3);
+          u32 v163, v164, v165, v166;
+          ldmatrix<8704>(v163, v164, v165, v166, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v155, v156, v157, v158, v163, v164, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v155, v156, v157, v158, v165, v166, s3_0, s3_1, s3_2, s3_3);
+          const u32 v167 = load1<288>(v36);
+          const u32 v168 = load1<288>(v38);
+          const u32 v169 = load1<304>(v36);
+          const u32 v170 = load1<304>(v38);
+          u32 v171, v172, v173, v174;
+          ldmatrix<288>(v171, v172, v173, v174, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v167, v168, v169, v170, v171, v172, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v167, v168, v169, v170, v173, v174, s1_0, s1_1, s1_2, s1_3);
+          u32 v175, v176, v177, v178;
+          ldmatrix<8736>(v175, v176, v177, v178, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v167, v168, v169, v170, v175, v176, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v167, v168, v169, v170, v177, v178, s3_0, s3_1, s3_2, s3_3);
+          const u32 v179 = load1<320>(v36);
+          const u32 v180 = load1<320>(v38);
+          const u32 v181 = load1<336>(v36);
+          const u32 v182 = load1<336>(v38);
+          u32 v183, v184, v185, v186;
+          ldmatrix<320>(v183, v184, v185, v186, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v179, v180, v181, v182, v183, v184, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v179, v180, v181, v182, v185, v186, s1_0, s1_1, s1_2, s1_3);
+          u32 v187, v188, v189, v190;
+          ldmatrix<8768>(v187, v188, v189, v190, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v179, v180, v181, v182, v187, v188, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v179, v180, v181, v182, v189, v190, s3_0, s3_1, s3_2, s3_3);
+          const u32 v191 = load1<352>(v36);
+          const u32 v192 = load1<352>(v38);
+          const u32 v193 = load1<368>(v36);
+          const u32 v194 = load1<368>(v38);
+          u32 v195, v196, v197, v198;
+          ldmatrix<352>(v195, v196, v197, v198, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v191, v192, v193, v194, v195, v196, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v191, v192, v193, v194, v197, v198, s1_0, s1_1, s1_2, s1_3);
+          u32 v199, v200, v201, v202;
+          ldmatrix<8800>(v199, v200, v201, v202, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v191, v192, v193, v194, v199, v200, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v191, v192, v193, v194, v201, v202, s3_0, s3_1, s3_2, s3_3);
+          const u32 v203 = load1<384>(v36);
+          const u32 v204 = load1<384>(v38);
+          const u32 v205 = load1<400>(v36);
+          const u32 v206 = load1<400>(v38);
+          u32 v207, v208, v209, v210;
+          ldmatrix<384>(v207, v208, v209, v210, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v203, v204, v205, v206, v207, v208, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v203, v204, v205, v206, v209, v210, s1_0, s1_1, s1_2, s1_3);
+          u32 v211, v212, v213, v214;
+          ldmatrix<8832>(v211, v212, v213, v214, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v203, v204, v205, v206, v211, v212, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v203, v204, v205, v206, v213, v214, s3_0, s3_1, s3_2, s3_3);
+          const u32 v215 = load1<416>(v36);
+          const u32 v216 = load1<416>(v38);
+          const u32 v217 = load1<432>(v36);
+          const u32 v218 = load1<432>(v38);
+          u32 v219, v220, v221, v222;
+          ldmatrix<416>(v219, v220, v221, v222, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v215, v216, v217, v218, v219, v220, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v215, v216, v217, v218, v221, v222, s1_0, s1_1, s1_2, s1_3);
+          u32 v223, v224, v225, v226;
+          ldmatrix<8864>(v223, v224, v225, v226, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v215, v216, v217, v218, v223, v224, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v215, v216, v217, v218, v225, v226, s3_0, s3_1, s3_2, s3_3);
+          const u32 v227 = load1<448>(v36);
+          const u32 v228 = load1<448>(v38);
+          const u32 v229 = load1<464>(v36);
+          const u32 v230 = load1<464>(v38);
+          u32 v231, v232, v233, v234;
+          ldmatrix<448>(v231, v232, v233, v234, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v227, v228, v229, v230, v231, v232, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v227, v228, v229, v230, v233, v234, s1_0, s1_1, s1_2, s1_3);
+          u32 v235, v236, v237, v238;
+          ldmatrix<8896>(v235, v236, v237, v238, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v227, v228, v229, v230, v235, v236, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v227, v228, v229, v230, v237, v238, s3_0, s3_1, s3_2, s3_3);
+          const u32 v239 = load1<480>(v36);
+          const u32 v240 = load1<480>(v38);
+          const u32 v241 = load1<496>(v36);
+          const u32 v242 = load1<496>(v38);
+          u32 v243, v244, v245, v246;
+          ldmatrix<480>(v243, v244, v245, v246, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v239, v240, v241, v242, v243, v244, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v239, v240, v241, v242, v245, v246, s1_0, s1_1, s1_2, s1_3);
+          u32 v247, v248, v249, v250;
+          ldmatrix<8928>(v247, v248, v249, v250, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v239, v240, v241, v242, v247, v248, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v239, v240, v241, v242, v249, v250, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v251 = rcp(softcap) * 2.88539f;
+            const float v252 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v251) + 1.0f), v252, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v251) + 1.0f), v252, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v251) + 1.0f), v252, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v251) + 1.0f), v252, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v251) + 1.0f), v252, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v251) + 1.0f), v252, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v251) + 1.0f), v252, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v251) + 1.0f), v252, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v251) + 1.0f), v252, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v251) + 1.0f), v252, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v251) + 1.0f), v252, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v251) + 1.0f), v252, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v251) + 1.0f), v252, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v251) + 1.0f), v252, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v251) + 1.0f), v252, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v251) + 1.0f), v252, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v253 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v253) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v254 = imin(imax(v24 - first_token, 0), 32);
+            const u32 v255 = t * 2;
+            const u32 v256 = 32 - ((v254 >> 3) * 2 + imin(imax((v254 & 7) - v255, 0), 2));
+            const u32 v257 = imin(imax(v25 - first_token, 0), 32);
+            const u32 v258 = 32 - ((v257 >> 3) * 2 + imin(imax((v257 & 7) - v255, 0), 2));
+            const u32 v259 = funnel_shr(0xffffffffu, 0, v258);
+            const u32 v260 = sink_shift * 16;
+            const u32 v261 = v12 * 16;
+            const u32 v262 = v13 * 16;
+            const u32 v263 = imin(imax(imax(v261, v23) - v260 - first_token, 0), 32);
+            const u32 v264 = 32 - ((v263 >> 3) * 2 + imin(imax((v263 & 7) - v255, 0), 2));
+            const u32 v265 = imin(imax(imin(v262, v22) - v260 - first_token, 0), 32);
+            const u32 v266 = 32 - ((v265 >> 3) * 2 + imin(imax((v265 & 7) - v255, 0), 2));
+            const u32 v267 = funnel_shr(0xffffffffu, 0, v266);
+            const u32 v268 = (funnel_shr(0xffffffffu, 0, v264) ^ 0xffffffff) & v267;
+            const u32 v269 = ((funnel_shr(0xffffffffu, 0, v256) ^ 0xffffffff) & v259) | v268;
+            const u32 v270 = imin(imax(v31 - first_token, 0), 32);
+            const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v255, 0), 2));
+            const u32 v272 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v273 = 32 - ((v272 >> 3) * 2 + imin(imax((v272 & 7) - v255, 0), 2));
+            const u32 v274 = funnel_shr(0xffffffffu, 0, v273);
+            const u32 seen0 = v269 | ((funnel_shr(0xffffffffu, 0, v271) ^ 0xffffffff) & v274);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v275 = imin(imax(v19 - first_token, 0), 32);
+            const u32 v276 = 32 - ((v275 >> 3) * 2 + imin(imax((v275 & 7) - v255, 0), 2));
+            const u32 v277 = imin(imax(v21 - first_token, 0), 32);
+            const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v255, 0), 2));
+            const u32 v279 = funnel_shr(0xffffffffu, 0, v278);
+            const u32 v280 = imin(imax(imax(v261, v18) - v260 - first_token, 0), 32);
+            const u32 v281 = 32 - ((v280 >> 3) * 2 + imin(imax((v280 & 7) - v255, 0), 2));
+            const u32 v282 = imin(imax(imin(v262, v15) - v260 - first_token, 0), 32);
+            const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v255, 0), 2));
+            const u32 v284 = funnel_shr(0xffffffffu, 0, v283);
+            const u32 v285 = (funnel_shr(0xffffffffu, 0, v281) ^ 0xffffffff) & v284;
+            const u32 v286 = ((funnel_shr(0xffffffffu, 0, v276) ^ 0xffffffff) & v279) | v285;
+            const u32 v287 = imin(imax(v28 - first_token, 0), 32);
+            const u32 v288 = 32 - ((v287 >> 3) * 2 + imin(imax((v287 & 7) - v255, 0), 2));
+            const u32 v289 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v290 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v255, 0), 2));
+            const u32 v291 = funnel_shr(0xffffffffu, 0, v290);
+            const u32 seen1 = v286 | ((funnel_shr(0xffffffffu, 0, v288) ^ 0xffffffff) & v291);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v292 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v292);
+          const float v293 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v293);
+          const bool v294 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v294) {
+            // Raise the references.
+            const u32 v295 = shfl_xor(as_int(highest0), 1);
+            const float v296 = fmaxf(highest0, as_float(v295));
+            const u32 v297 = shfl_xor(as_int(v296), 2);
+            const float raised = fmaxf(fmaxf(v296, as_float(v297)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            out16_0 *= factor;
+            out16_1 *= factor;
+            out17_0 *= factor;
+            out17_1 *= factor;
+            out18_0 *= factor;
+            out18_1 *= factor;
+            out19_0 *= factor;
+            out19_1 *= factor;
+            out20_0 *= factor;
+            out20_1 *= factor;
+            out21_0 *= factor;
+            out21_1 *= factor;
+            out22_0 *= factor;
+            out22_1 *= factor;
+            out23_0 *= factor;
+            out23_1 *= factor;
+            out24_0 *= factor;
+            out24_1 *= factor;
+            out25_0 *= factor;
+            out25_1 *= factor;
+            out26_0 *= factor;
+            out26_1 *= factor;
+            out27_0 *= factor;
+            out27_1 *= factor;
+            out28_0 *= factor;
+            out28_1 *= factor;
+            out29_0 *= factor;
+            out29_1 *= factor;
+            out30_0 *= factor;
+            out30_1 *= factor;
+            out31_0 *= factor;
+            out31_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v298 = shfl_xor(as_int(highest1), 1);
+            const float v299 = fmaxf(highest1, as_float(v298));
+            const u32 v300 = shfl_xor(as_int(v299), 2);
+            const float raised_2 = fmaxf(fmaxf(v299, as_float(v300)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            out16_2 *= factor_2;
+            out16_3 *= factor_2;
+            out17_2 *= factor_2;
+            out17_3 *= factor_2;
+            out18_2 *= factor_2;
+            out18_3 *= factor_2;
+            out19_2 *= factor_2;
+            out19_3 *= factor_2;
+            out20_2 *= factor_2;
+            out20_3 *= factor_2;
+            out21_2 *= factor_2;
+            out21_3 *= factor_2;
+            out22_2 *= factor_2;
+            out22_3 *= factor_2;
+            out23_2 *= factor_2;
+            out23_3 *= factor_2;
+            out24_2 *= factor_2;
+            out24_3 *= factor_2;
+            out25_2 *= factor_2;
+            out25_3 *= factor_2;
+            out26_2 *= factor_2;
+            out26_3 *= factor_2;
+            out27_2 *= factor_2;
+            out27_3 *= factor_2;
+            out28_2 *= factor_2;
+            out28_3 *= factor_2;
+            out29_2 *= factor_2;
+            out29_3 *= factor_2;
+            out30_2 *= factor_2;
+            out30_3 *= factor_2;
+            out31_2 *= factor_2;
+            out31_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v301 = ex2(s0_0 - reference0);
+          const float v302 = ex2(s0_1 - reference0);
+          const float v303 = ex2(s1_0 - reference0);
+          const float v304 = ex2(s1_1 - reference0);
+          const float v305 = ex2(s2_0 - reference0);
+          const float v306 = ex2(s2_1 - reference0);
+          const float v307 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v301 + v302 + v303 + v304 + v305 + v306 + v307;
+          const float v308 = ex2(s3_1 - reference0);
+          sum0 += v308;
+          const float v309 = ex2(s0_2 - reference1);
+          const float v310 = ex2(s0_3 - reference1);
+          const float v311 = ex2(s1_2 - reference1);
+          const float v312 = ex2(s1_3 - reference1);
+          const float v313 = ex2(s2_2 - reference1);
+          const float v314 = ex2(s2_3 - reference1);
+          const float v315 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v309 + v310 + v311 + v312 + v313 + v314 + v315;
+          const float v316 = ex2(s3_3 - reference1);
+          sum1 += v316;
+          const u32 v317 = pack_f16(v301, v302);
+          const u32 v318 = pack_f16(v309, v310);
+          const u32 v319 = pack_f16(v303, v304);
+          const u32 v320 = pack_f16(v311, v312);
+          const u32 v321 = pack_f16(v305, v306);
+          const u32 v322 = pack_f16(v313, v314);
+          const u32 v323 = pack_f16(v307, v308);
+          const u32 v324 = pack_f16(v315, v316);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 528 + v61 * 16 + v62;
+          u32 v325, v326, v327, v328;
+          ldmatrix_trans<16896>(v325, v326, v327, v328, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v317, v318, v319, v320, v325, v326, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v317, v318, v319, v320, v327, v328, out1_0, out1_1, out1_2, out1_3);
+          u32 v329, v330, v331, v332;
+          ldmatrix_trans<16928>(v329, v330, v331, v332, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v317, v318, v319, v320, v329, v330, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v317, v318, v319, v320, v331, v332, out3_0, out3_1, out3_2, out3_3);
+          u32 v333, v334, v335, v336;
+          ldmatrix_trans<16960>(v333, v334, v335, v336, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v317, v318, v319, v320, v333, v334, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v317, v318, v319, v320, v335, v336, out5_0, out5_1, out5_2, out5_3);
+          u32 v337, v338, v339, v340;
+          ldmatrix_trans<16992>(v337, v338, v339, v340, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v317, v318, v319, v320, v337, v338, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v317, v318, v319, v320, v339, v340, out7_0, out7_1, out7_2, out7_3);
+          u32 v341, v342, v343, v344;
+          ldmatrix_trans<17024>(v341, v342, v343, v344, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v317, v318, v319, v320, v341, v342, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v317, v318, v319, v320, v343, v344, out9_0, out9_1, out9_2, out9_3);
+          u32 v345, v346, v347, v348;
+          ldmatrix_trans<17056>(v345, v346, v347, v348, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v317, v318, v319, v320, v345, v346, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v317, v318, v319, v320, v347, v348, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v349, v350, v351, v352;
+          ldmatrix_trans<17088>(v349, v350, v351, v352, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v317, v318, v319, v320, v349, v350, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v317, v318, v319, v320, v351, v352, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v353, v354, v355, v356;
+          ldmatrix_trans<17120>(v353, v354, v355, v356, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v317, v318, v319, v320, v353, v354, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v317, v318, v319, v320, v355, v356, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v357, v358, v359, v360;
+          ldmatrix_trans<17152>(v357, v358, v359, v360, value_row);
+          mma_f16(out16_0, out16_1, out16_2, out16_3, v317, v318, v319, v320, v357, v358, out16_0, out16_1, out16_2,
+              out16_3);
+          mma_f16(out17_0, out17_1, out17_2, out17_3, v317, v318, v319, v320, v359, v360, out17_0, out17_1, out17_2,
+              out17_3);
+          u32 v361, v362, v363, v364;
+          ldmatrix_trans<17184>(v361, v362, v363, v364, value_row);
+          mma_f16(out18_0, out18_1, out18_2, out18_3, v317, v318, v319, v320, v361, v362, out18_0, out18_1, out18_2,
+              out18_3);
+          mma_f16(out19_0, out19_1, out19_2, out19_3, v317, v318, v319, v320, v363, v364, out19_0, out19_1, out19_2,
+              out19_3);
+          u32 v365, v366, v367, v368;
+          ldmatrix_trans<17216>(v365, v366, v367, v368, value_row);
+          mma_f16(out20_0, out20_1, out20_2, out20_3, v317, v318, v319, v320, v365, v366, out20_0, out20_1, out20_2,
+              out20_3);
+          mma_f16(out21_0, out21_1, out21_2, out21_3, v317, v318, v319, v320, v367, v368, out21_0, out21_1, out21_2,
+              out21_3);
+          u32 v369, v370, v371, v372;
+          ldmatrix_trans<17248>(v369, v370, v371, v372, value_row);
+          mma_f16(out22_0, out22_1, out22_2, out22_3, v317, v318, v319, v320, v369, v370, out22_0, out22_1, out22_2,
+              out22_3);
+          mma_f16(out23_0, out23_1, out23_2, out23_3, v317, v318, v319, v320, v371, v372, out23_0, out23_1, out23_2,
+              out23_3);
+          u32 v373, v374, v375, v376;
+          ldmatrix_trans<17280>(v373, v374, v375, v376, value_row);
+          mma_f16(out24_0, out24_1, out24_2, out24_3, v317, v318, v319, v320, v373, v374, out24_0, out24_1, out24_2,
+              out24_3);
+          mma_f16(out25_0, out25_1, out25_2, out25_3, v317, v318, v319, v320, v375, v376, out25_0, out25_1, out25_2,
+              out25_3);
+          u32 v377, v378, v379, v380;
+          ldmatrix_trans<17312>(v377, v378, v379, v380, value_row);
+          mma_f16(out26_0, out26_1, out26_2, out26_3, v317, v318, v319, v320, v377, v378, out26_0, out26_1, out26_2,
+              out26_3);
+          mma_f16(out27_0, out27_1, out27_2, out27_3, v317, v318, v319, v320, v379, v380, out27_0, out27_1, out27_2,
+              out27_3);
+          u32 v381, v382, v383, v384;
+          ldmatrix_trans<17344>(v381, v382, v383, v384, value_row);
+          mma_f16(out28_0, out28_1, out28_2, out28_3, v317, v318, v319, v320, v381, v382, out28_0, out28_1, out28_2,
+              out28_3);
+          mma_f16(out29_0, out29_1, out29_2, out29_3, v317, v318, v319, v320, v383, v384, out29_0, out29_1, out29_2,
+              out29_3);
+          u32 v385, v386, v387, v388;
+          ldmatrix_trans<17376>(v385, v386, v387, v388, value_row);
+          mma_f16(out30_0, out30_1, out30_2, out30_3, v317, v318, v319, v320, v385, v386, out30_0, out30_1, out30_2,
+              out30_3);
+          mma_f16(out31_0, out31_1, out31_2, out31_3, v317, v318, v319, v320, v387, v388, out31_0, out31_1, out31_2,
+              out31_3);
+          u32 v389, v390, v391, v392;
+          ldmatrix_trans<25344>(v389, v390, v391, v392, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v321, v322, v323, v324, v389, v390, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v321, v322, v323, v324, v391, v392, out1_0, out1_1, out1_2, out1_3);
+          u32 v393, v394, v395, v396;
+          ldmatrix_trans<25376>(v393, v394, v395, v396, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v321, v322, v323, v324, v393, v394, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v321, v322, v323, v324, v395, v396, out3_0, out3_1, out3_2, out3_3);
+          u32 v397, v398, v399, v400;
+          ldmatrix_trans<25408>(v397, v398, v399, v400, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v321, v322, v323, v324, v397, v398, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v321, v322, v323, v324, v399, v400, out5_0, out5_1, out5_2, out5_3);
+          u32 v401, v402, v403, v404;
+          ldmatrix_trans<25440>(v401, v402, v403, v404, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v321, v322, v323, v324, v401, v402, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v321, v322, v323, v324, v403, v404, out7_0, out7_1, out7_2, out7_3);
+          u32 v405, v406, v407, v408;
+          ldmatrix_trans<25472>(v405, v406, v407, v408, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v321, v322, v323, v324, v405, v406, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v321, v322, v323, v324, v407, v408, out9_0, out9_1, out9_2, out9_3);
+          u32 v409, v410, v411, v412;
+          ldmatrix_trans<25504>(v409, v410, v411, v412, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v321, v322, v323, v324, v409, v410, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v321, v322, v323, v324, v411, v412, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v413, v414, v415, v416;
+          ldmatrix_trans<25536>(v413, v414, v415, v416, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v321, v322, v323, v324, v413, v414, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v321, v322, v323, v324, v415, v416, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v417, v418, v419, v420;
+          ldmatrix_trans<25568>(v417, v418, v419, v420, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v321, v322, v323, v324, v417, v418, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v321, v322, v323, v324, v419, v420, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v421, v422, v423, v424;
+          ldmatrix_trans<25600>(v421, v422, v423, v424, value_row);
+          mma_f16(out16_0, out16_1, out16_2, out16_3, v321, v322, v323, v324, v421, v422, out16_0, out16_1, out16_2,
+              out16_3);
+          mma_f16(out17_0, out17_1, out17_2, out17_3, v321, v322, v323, v324, v423, v424, out17_0, out17_1, out17_2,
+              out17_3);
+          u32 v425, v426, v427, v428;
+          ldmatrix_trans<25632>(v425, v426, v427, v428, value_row);
+          mma_f16(out18_0, out18_1, out18_2, out18_3, v321, v322, v323, v324, v425, v426, out18_0, out18_1, out18_2,
+              out18_3);
+          mma_f16(out19_0, out19_1, out19_2, out19_3, v321, v322, v323, v324, v427, v428, out19_0, out19_1, out19_2,
+              out19_3);
+          u32 v429, v430, v431, v432;
+          ldmatrix_trans<25664>(v429, v430, v431, v432, value_row);
+          mma_f16(out20_0, out20_1, out20_2, out20_3, v321, v322, v323, v324, v429, v430, out20_0, out20_1, out20_2,
+              out20_3);
+          mma_f16(out21_0, out21_1, out21_2, out21_3, v321, v322, v323, v324, v431, v432, out21_0, out21_1, out21_2,
+              out21_3);
+          u32 v433, v434, v435, v436;
+          ldmatrix_trans<25696>(v433, v434, v435, v436, value_row);
+          mma_f16(out22_0, out22_1, out22_2, out22_3, v321, v322, v323, v324, v433, v434, out22_0, out22_1, out22_2,
+              out22_3);
+          mma_f16(out23_0, out23_1, out23_2, out23_3, v321, v322, v323, v324, v435, v436, out23_0, out23_1, out23_2,
+              out23_3);
+          u32 v437, v438, v439, v440;
+          ldmatrix_trans<25728>(v437, v438, v439, v440, value_row);
+          mma_f16(out24_0, out24_1, out24_2, out24_3, v321, v322, v323, v324, v437, v438, out24_0, out24_1, out24_2,
+              out24_3);
+          mma_f16(out25_0, out25_1, out25_2, out25_3, v321, v322, v323, v324, v439, v440, out25_0, out25_1, out25_2,
+              out25_3);
+          u32 v441, v442, v443, v444;
+          ldmatrix_trans<25760>(v441, v442, v443, v444, value_row);
+          mma_f16(out26_0, out26_1, out26_2, out26_3, v321, v322, v323, v324, v441, v442, out26_0, out26_1, out26_2,
+              out26_3);
+          mma_f16(out27_0, out27_1, out27_2, out27_3, v321, v322, v323, v324, v443, v444, out27_0, out27_1, out27_2,
+              out27_3);
+          u32 v445, v446, v447, v448;
+          ldmatrix_trans<25792>(v445, v446, v447, v448, value_row);
+          mma_f16(out28_0, out28_1, out28_2, out28_3, v321, v322, v323, v324, v445, v446, out28_0, out28_1, out28_2,
+              out28_3);
+          mma_f16(out29_0, out29_1, out29_2, out29_3, v321, v322, v323, v324, v447, v448, out29_0, out29_1, out29_2,
+              out29_3);
+          u32 v449, v450, v451, v452;
+          ldmatrix_trans<25824>(v449, v450, v451, v452, value_row);
+          mma_f16(out30_0, out30_1, out30_2, out30_3, v321, v322, v323, v324, v449, v450, out30_0, out30_1, out30_2,
+              out30_3);
+          mma_f16(out31_0, out31_1, out31_2, out31_3, v321, v322, v323, v324, v451, v452, out31_0, out31_1, out31_2,
+              out31_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v452 = row == 0;
-      const float v453 = v452 ? reference0 : reference1;
-      const float v454 = v452 ? sum0 : sum1;
-      const u32 v455 = shfl_xor(as_int(v454), 1);
-      const float v456 = v454 + as_float(v455);
-      const u32 v457 = shfl_xor(as_int(v456), 2);
-      const float total = v456 + as_float(v457);
-      const float v458 = v452 ? out0_0 : out0_2;
-      const float v459 = v452 ? out0_1 : out0_3;
-      const float v460 = v452 ? out1_0 : out1_2;
-      const float v461 = v452 ? out1_1 : out1_3;
-      const float v462 = v452 ? out2_0 : out2_2;
-      const float v463 = v452 ? out2_1 : out2_3;
-      const float v464 = v452 ? out3_0 : out3_2;
-      const float v465 = v452 ? out3_1 : out3_3;
-      const float v466 = v452 ? out4_0 : out4_2;
-      const float v467 = v452 ? out4_1 : out4_3;
-      const float v468 = v452 ? out5_0 : out5_2;
-      const float v469 = v452 ? out5_1 : out5_3;
-      const float v470 = v452 ? out6_0 : out6_2;
-      const float v471 = v452 ? out6_1 : out6_3;
-      const float v472 = v452 ? out7_0 : out7_2;
-      const float v473 = v452 ? out7_1 : out7_3;
-      const float v474 = v452 ? out8_0 : out8_2;
-      const float v475 = v452 ? out8_1 : out8_3;
-      const float v476 = v452 ? out9_0 : out9_2;
-      const float v477 = v452 ? out9_1 : out9_3;
-      const float v478 = v452 ? out10_0 : out10_2;
-      const float v479 = v452 ? out10_1 : out10_3;
-      const float v480 = v452 ? out11_0 : out11_2;
-      const float v481 = v452 ? out11_1 : out11_3;
-      const float v482 = v452 ? out12_0 : out12_2;
-      const float v483 = v452 ? out12_1 : out12_3;
-      const float v484 = v452 ? out13_0 : out13_2;
-      const float v485 = v452 ? out13_1 : out13_3;
-      const float v486 = v452 ? out14_0 : out14_2;
-      const float v487 = v452 ? out14_1 : out14_3;
-      const float v488 = v452 ? out15_0 : out15_2;
-      const float v489 = v452 ? out15_1 : out15_3;
-      const float v490 = v452 ? out16_0 : out16_2;
-      const float v491 = v452 ? out16_1 : out16_3;
-      const float v492 = v452 ? out17_0 : out17_2;
-      const float v493 = v452 ? out17_1 : out17_3;
-      const float v494 = v452 ? out18_0 : out18_2;
-      const float v495 = v452 ? out18_1 : out18_3;
-      const float v496 = v452 ? out19_0 : out19_2;
-      const float v497 = v452 ? out19_1 : out19_3;
-      const float v498 = v452 ? out20_0 : out20_2;
-      const float v499 = v452 ? out20_1 : out20_3;
-      const float v500 = v452 ? out21_0 : out21_2;
-      const float v501 = v452 ? out21_1 : out21_3;
-      const float v502 = v452 ? out22_0 : out22_2;
-      const float v503 = v452 ? out22_1 : out22_3;
-      const float v504 = v452 ? out23_0 : out23_2;
-      const float v505 = v452 ? out23_1 : out23_3;
-      const float v506 = v452 ? out24_0 : out24_2;
-      const float v507 = v452 ? out24_1 : out24_3;
-      const float v508 = v452 ? out25_0 : out25_2;
-      const float v509 = v452 ? out25_1 : out25_3;
-      const float v510 = v452 ? out26_0 : out26_2;
-      const float v511 = v452 ? out26_1 : out26_3;
-      const float v512 = v452 ? out27_0 : out27_2;
-      const float v513 = v452 ? out27_1 : out27_3;
-      const float v514 = v452 ? out28_0 : out28_2;
-      const float v515 = v452 ? out28_1 : out28_3;
-      const float v516 = v452 ? out29_0 : out29_2;
-      const float v517 = v452 ? out29_1 : out29_3;
-      const float v518 = v452 ? out30_0 : out30_2;
-      const float v519 = v452 ? out30_1 : out30_3;
-      const float v520 = v452 ? out31_0 : out31_2;
-      const float v521 = v452 ? out31_1 : out31_3;
+      const bool v453 = row == 0;
+      const float v454 = v453 ? reference0 : reference1;
+      const float v455 = v453 ? sum0 : sum1;
+      const u32 v456 = shfl_xor(as_int(v455), 1);
+      const float v457 = v455 + as_float(v456);
+      const u32 v458 = shfl_xor(as_int(v457), 2);
+      const float total = v457 + as_float(v458);
+      const float v459 = v453 ? out0_0 : out0_2;
+      const float v460 = v453 ? out0_1 : out0_3;
+      const float v461 = v453 ? out1_0 : out1_2;
+      const float v462 = v453 ? out1_1 : out1_3;
+      const float v463 = v453 ? out2_0 : out2_2;
+      const float v464 = v453 ? out2_1 : out2_3;
+      const float v465 = v453 ? out3_0 : out3_2;
+      const float v466 = v453 ? out3_1 : out3_3;
+      const float v467 = v453 ? out4_0 : out4_2;
+      const float v468 = v453 ? out4_1 : out4_3;
+      const float v469 = v453 ? out5_0 : out5_2;
+      const float v470 = v453 ? out5_1 : out5_3;
+      const float v471 = v453 ? out6_0 : out6_2;
+      const float v472 = v453 ? out6_1 : out6_3;
+      const float v473 = v453 ? out7_0 : out7_2;
+      const float v474 = v453 ? out7_1 : out7_3;
+      const float v475 = v453 ? out8_0 : out8_2;
+      const float v476 = v453 ? out8_1 : out8_3;
+      const float v477 = v453 ? out9_0 : out9_2;
+      const float v478 = v453 ? out9_1 : out9_3;
+      const float v479 = v453 ? out10_0 : out10_2;
+      const float v480 = v453 ? out10_1 : out10_3;
+      const float v481 = v453 ? out11_0 : out11_2;
+      const float v482 = v453 ? out11_1 : out11_3;
+      const float v483 = v453 ? out12_0 : out12_2;
+      const float v484 = v453 ? out12_1 : out12_3;
+      const float v485 = v453 ? out13_0 : out13_2;
+      const float v486 = v453 ? out13_1 : out13_3;
+      const float v487 = v453 ? out14_0 : out14_2;
+      const float v488 = v453 ? out14_1 : out14_3;
+      const float v489 = v453 ? out15_0 : out15_2;
+      const float v490 = v453 ? out15_1 : out15_3;
+      const float v491 = v453 ? out16_0 : out16_2;
+      const float v492 = v453 ? out16_1 : out16_3;
+      const float v493 = v453 ? out17_0 : out17_2;
+      const float v494 = v453 ? out17_1 : out17_3;
+      const float v495 = v453 ? out18_0 : out18_2;
+      const float v496 = v453 ? out18_1 : out18_3;
+      const float v497 = v453 ? out19_0 : out19_2;
+      const float v498 = v453 ? out19_1 : out19_3;
+      const float v499 = v453 ? out20_0 : out20_2;
+      const float v500 = v453 ? out20_1 : out20_3;
+      const float v501 = v453 ? out21_0 : out21_2;
+      const float v502 = v453 ? out21_1 : out21_3;
+      const float v503 = v453 ? out22_0 : out22_2;
+      const float v504 = v453 ? out22_1 : out22_3;
+      const float v505 = v453 ? out23_0 : out23_2;
+      const float v506 = v453 ? out23_1 : out23_3;
+      const float v507 = v453 ? out24_0 : out24_2;
+      const float v508 = v453 ? out24_1 : out24_3;
+      const float v509 = v453 ? out25_0 : out25_2;
+      const float v510 = v453 ? out25_1 : out25_3;
+      const float v511 = v453 ? out26_0 : out26_2;
+      const float v512 = v453 ? out26_1 : out26_3;
+      const float v513 = v453 ? out27_0 : out27_2;
+      const float v514 = v453 ? out27_1 : out27_3;
+      const float v515 = v453 ? out28_0 : out28_2;
+      const float v516 = v453 ? out28_1 : out28_3;
+      const float v517 = v453 ? out29_0 : out29_2;
+      const float v518 = v453 ? out29_1 : out29_3;
+      const float v519 = v453 ? out30_0 : out30_2;
+      const float v520 = v453 ? out30_1 : out30_3;
+      const float v521 = v453 ? out31_0 : out31_2;
+      const float v522 = v453 ? out31_1 : out31_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v522 = partials + u64(result) * 1024 + u64(t) * 8;
-        store2(v522, as_int(v458), as_int(v459));
-        store2<32>(v522, as_int(v460), as_int(v461));
-        store2<64>(v522, as_int(v462), as_int(v463));
-        store2<96>(v522, as_int(v464), as_int(v465));
-        store2<128>(v522, as_int(v466), as_int(v467));
-        store2<160>(v522, as_int(v468), as_int(v469));
-        store2<192>(v522, as_int(v470), as_int(v471));
-        store2<224>(v522, as_int(v472), as_int(v473));
-        store2<256>(v522, as_int(v474), as_int(v475));
-        store2<288>(v522, as_int(v476), as_int(v477));
-        store2<320>(v522, as_int(v478), as_int(v479));
-        store2<352>(v522, as_int(v480), as_int(v481));
-        store2<384>(v522, as_int(v482), as_int(v483));
-        store2<416>(v522, as_int(v484), as_int(v485));
-        store2<448>(v522, as_int(v486), as_int(v487));
-        store2<480>(v522, as_int(v488), as_int(v489));
-        store2<512>(v522, as_int(v490), as_int(v491));
-        store2<544>(v522, as_int(v492), as_int(v493));
-        store2<576>(v522, as_int(v494), as_int(v495));
-        store2<608>(v522, as_int(v496), as_int(v497));
-        store2<640>(v522, as_int(v498), as_int(v499));
-        store2<672>(v522, as_int(v500), as_int(v501));
-        store2<704>(v522, as_int(v502), as_int(v503));
-        store2<736>(v522, as_int(v504), as_int(v505));
-        store2<768>(v522, as_int(v506), as_int(v507));
-        store2<800>(v522, as_int(v508), as_int(v509));
-        store2<832>(v522, as_int(v510), as_int(v511));
-        store2<864>(v522, as_int(v512), as_int(v513));
-        store2<896>(v522, as_int(v514), as_int(v515));
-        store2<928>(v522, as_int(v516), as_int(v517));
-        store2<960>(v522, as_int(v518), as_int(v519));
-        store2<992>(v522, as_int(v520), as_int(v521));
+        char* v523 = partials + u64(result) * 1024 + u64(t) * 8;
+        store2(v523, as_int(v459), as_int(v460));
+        store2<32>(v523, as_int(v461), as_int(v462));
+        store2<64>(v523, as_int(v463), as_int(v464));
+        store2<96>(v523, as_int(v465), as_int(v466));
+        store2<128>(v523, as_int(v467), as_int(v468));
+        store2<160>(v523, as_int(v469), as_int(v470));
+        store2<192>(v523, as_int(v471), as_int(v472));
+        store2<224>(v523, as_int(v473), as_int(v474));
+        store2<256>(v523, as_int(v475), as_int(v476));
+        store2<288>(v523, as_int(v477), as_int(v478));
+        store2<320>(v523, as_int(v479), as_int(v480));
+        store2<352>(v523, as_int(v481), as_int(v482));
+        store2<384>(v523, as_int(v483), as_int(v484));
+        store2<416>(v523, as_int(v485), as_int(v486));
+        store2<448>(v523, as_int(v487), as_int(v488));
+        store2<480>(v523, as_int(v489), as_int(v490));
+        store2<512>(v523, as_int(v491), as_int(v492));
+        store2<544>(v523, as_int(v493), as_int(v494));
+        store2<576>(v523, as_int(v495), as_int(v496));
+        store2<608>(v523, as_int(v497), as_int(v498));
+        store2<640>(v523, as_int(v499), as_int(v500));
+        store2<672>(v523, as_int(v501), as_int(v502));
+        store2<704>(v523, as_int(v503), as_int(v504));
+        store2<736>(v523, as_int(v505), as_int(v506));
+        store2<768>(v523, as_int(v507), as_int(v508));
+        store2<800>(v523, as_int(v509), as_int(v510));
+        store2<832>(v523, as_int(v511), as_int(v512));
+        store2<864>(v523, as_int(v513), as_int(v514));
+        store2<896>(v523, as_int(v515), as_int(v516));
+        store2<928>(v523, as_int(v517), as_int(v518));
+        store2<960>(v523, as_int(v519), as_int(v520));
+        store2<992>(v523, as_int(v521), as_int(v522));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v453), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v454), as_int(total));
         }
       }
     }

@@ -325,1511 +325,1253 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_vq4_vq4_p16(
     const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
     char* query1 = queries + u64(v48 + head) * 512;
     char* v49 = query1 + v46;
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
-        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, out16_0,
-        out16_1, out16_2, out16_3, out17_0, out17_1, out17_2, out17_3, out18_0, out18_1, out18_2, out18_3, out19_0,
-        out19_1, out19_2, out19_3, out20_0, out20_1, out20_2, out20_3, out21_0, out21_1, out21_2, out21_3, out22_0,
-        out22_1, out22_2, out22_3, out23_0, out23_1, out23_2, out23_3, out24_0, out24_1, out24_2, out24_3, out25_0,
-        out25_1, out25_2, out25_3, out26_0, out26_1, out26_2, out26_3, out27_0, out27_1, out27_2, out27_3, out28_0,
-        out28_1, out28_2, out28_3, out29_0, out29_1, out29_2, out29_3, out30_0, out30_1, out30_2, out30_3, out31_0,
-        out31_1, out31_2, out31_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
-          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
-          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
-          packed30 = 0, packed31 = 0, packed32 = 0, packed33 = 0, packed34 = 0, packed35 = 0, packed36 = 0,
-          packed37 = 0, packed38 = 0, packed39 = 0, packed40 = 0, packed41 = 0, packed42 = 0, packed43 = 0,
-          packed44 = 0, packed45 = 0, packed46 = 0, packed47 = 0, packed48 = 0, packed49 = 0, packed50 = 0,
-          packed51 = 0, packed52 = 0, packed53 = 0, packed54 = 0, packed55 = 0, packed56 = 0, packed57 = 0,
-          packed58 = 0, packed59 = 0, packed60 = 0, packed61 = 0, packed62 = 0, packed63 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      out16_0 = 0.0f;
-      out16_1 = 0.0f;
-      out16_2 = 0.0f;
-      out16_3 = 0.0f;
-      out17_0 = 0.0f;
-      out17_1 = 0.0f;
-      out17_2 = 0.0f;
-      out17_3 = 0.0f;
-      out18_0 = 0.0f;
-      out18_1 = 0.0f;
-      out18_2 = 0.0f;
-      out18_3 = 0.0f;
-      out19_0 = 0.0f;
-      out19_1 = 0.0f;
-      out19_2 = 0.0f;
-      out19_3 = 0.0f;
-      out20_0 = 0.0f;
-      out20_1 = 0.0f;
-      out20_2 = 0.0f;
-      out20_3 = 0.0f;
-      out21_0 = 0.0f;
-      out21_1 = 0.0f;
-      out21_2 = 0.0f;
-      out21_3 = 0.0f;
-      out22_0 = 0.0f;
-      out22_1 = 0.0f;
-      out22_2 = 0.0f;
-      out22_3 = 0.0f;
-      out23_0 = 0.0f;
-      out23_1 = 0.0f;
-      out23_2 = 0.0f;
-      out23_3 = 0.0f;
-      out24_0 = 0.0f;
-      out24_1 = 0.0f;
-      out24_2 = 0.0f;
-      out24_3 = 0.0f;
-      out25_0 = 0.0f;
-      out25_1 = 0.0f;
-      out25_2 = 0.0f;
-      out25_3 = 0.0f;
-      out26_0 = 0.0f;
-      out26_1 = 0.0f;
-      out26_2 = 0.0f;
-      out26_3 = 0.0f;
-      out27_0 = 0.0f;
-      out27_1 = 0.0f;
-      out27_2 = 0.0f;
-      out27_3 = 0.0f;
-      out28_0 = 0.0f;
-      out28_1 = 0.0f;
-      out28_2 = 0.0f;
-      out28_3 = 0.0f;
-      out29_0 = 0.0f;
-      out29_1 = 0.0f;
-      out29_2 = 0.0f;
-      out29_3 = 0.0f;
-      out30_0 = 0.0f;
-      out30_1 = 0.0f;
-      out30_2 = 0.0f;
-      out30_3 = 0.0f;
-      out31_0 = 0.0f;
-      out31_1 = 0.0f;
-      out31_2 = 0.0f;
-      out31_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(recent_end); first += 2) {
-        const u32 v50 = warp >> 1;
-        const u32 index = imin(first + v50, recent_end - 1);
-        const bool v51 = int(index) < int(cold_end);
-        const u32 v52 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v53 = index + (v51 ? cold_shift : v52);
-        const u32 v54 = load1(tables + u64((v51 ? cold_table : exact_table) + v53) * 4);
-        const bool v55 = int(v50) < 2;
-        if (v55) {
-          if ((warp & 1) == 0) {
-            if (v51) {
-              char* page = cold_first + u64(v54) * cold_stride;
-              char* v56 = page + u64(lane) * 16;
-              load4(packed0, packed1, packed2, packed3, v56);
-              load4<512>(packed4, packed5, packed6, packed7, v56);
-              load4<1024>(packed8, packed9, packed10, packed11, v56);
-              load4<1536>(packed12, packed13, packed14, packed15, v56);
-              packed16 = load1<4096>(page + u64(g) * 4);
-            } else {
-              char* page = exact_first + u64(v54) * exact_stride;
-              char* v57 = page + u64(lane) * 16;
-              load4(packed0, packed1, packed2, packed3, v57);
-              load4<512>(packed4, packed5, packed6, packed7, v57);
-              load4<1024>(packed8, packed9, packed10, packed11, v57);
-              load4<1536>(packed12, packed13, packed14, packed15, v57);
-              load4<2048>(packed16, packed17, packed18, packed19, v57);
-              load4<2560>(packed20, packed21, packed22, packed23, v57);
-              load4<3072>(packed24, packed25, packed26, packed27, v57);
-              load4<3584>(packed28, packed29, packed30, packed31, v57);
-              load4<4096>(packed32, packed33, packed34, packed35, v57);
-              load4<4608>(packed36, packed37, packed38, packed39, v57);
-              load4<5120>(packed40, packed41, packed42, packed43, v57);
-              load4<5632>(packed44, packed45, packed46, packed47, v57);
-              load4<6144>(packed48, packed49, packed50, packed51, v57);
-              load4<6656>(packed52, packed53, packed54, packed55, v57);
-              load4<7168>(packed56, packed57, packed58, packed59, v57);
-              load4<7680>(packed60, packed61, packed62, packed63, v57);
-            }
+    const u32 v50 = 0 < int(recent_end) ? 0u : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+        packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0, packed23 = 0,
+        packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0, packed30 = 0, packed31 = 0,
+        packed32 = 0, packed33 = 0, packed34 = 0, packed35 = 0, packed36 = 0, packed37 = 0, packed38 = 0, packed39 = 0,
+        packed40 = 0, packed41 = 0, packed42 = 0, packed43 = 0, packed44 = 0, packed45 = 0, packed46 = 0, packed47 = 0,
+        packed48 = 0, packed49 = 0, packed50 = 0, packed51 = 0, packed52 = 0, packed53 = 0, packed54 = 0, packed55 = 0,
+        packed56 = 0, packed57 = 0, packed58 = 0, packed59 = 0, packed60 = 0, packed61 = 0, packed62 = 0, packed63 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, out8_0 = 0.0f, out8_1 = 0.0f, out8_2 = 0.0f,
+        out8_3 = 0.0f, out9_0 = 0.0f, out9_1 = 0.0f, out9_2 = 0.0f, out9_3 = 0.0f, out10_0 = 0.0f, out10_1 = 0.0f,
+        out10_2 = 0.0f, out10_3 = 0.0f, out11_0 = 0.0f, out11_1 = 0.0f, out11_2 = 0.0f, out11_3 = 0.0f, out12_0 = 0.0f,
+        out12_1 = 0.0f, out12_2 = 0.0f, out12_3 = 0.0f, out13_0 = 0.0f, out13_1 = 0.0f, out13_2 = 0.0f, out13_3 = 0.0f,
+        out14_0 = 0.0f, out14_1 = 0.0f, out14_2 = 0.0f, out14_3 = 0.0f, out15_0 = 0.0f, out15_1 = 0.0f, out15_2 = 0.0f,
+        out15_3 = 0.0f, out16_0 = 0.0f, out16_1 = 0.0f, out16_2 = 0.0f, out16_3 = 0.0f, out17_0 = 0.0f, out17_1 = 0.0f,
+        out17_2 = 0.0f, out17_3 = 0.0f, out18_0 = 0.0f, out18_1 = 0.0f, out18_2 = 0.0f, out18_3 = 0.0f, out19_0 = 0.0f,
+        out19_1 = 0.0f, out19_2 = 0.0f, out19_3 = 0.0f, out20_0 = 0.0f, out20_1 = 0.0f, out20_2 = 0.0f, out20_3 = 0.0f,
+        out21_0 = 0.0f, out21_1 = 0.0f, out21_2 = 0.0f, out21_3 = 0.0f, out22_0 = 0.0f, out22_1 = 0.0f, out22_2 = 0.0f,
+        out22_3 = 0.0f, out23_0 = 0.0f, out23_1 = 0.0f, out23_2 = 0.0f, out23_3 = 0.0f, out24_0 = 0.0f, out24_1 = 0.0f,
+        out24_2 = 0.0f, out24_3 = 0.0f, out25_0 = 0.0f, out25_1 = 0.0f, out25_2 = 0.0f, out25_3 = 0.0f, out26_0 = 0.0f,
+        out26_1 = 0.0f, out26_2 = 0.0f, out26_3 = 0.0f, out27_0 = 0.0f, out27_1 = 0.0f, out27_2 = 0.0f, out27_3 = 0.0f,
+        out28_0 = 0.0f, out28_1 = 0.0f, out28_2 = 0.0f, out28_3 = 0.0f, out29_0 = 0.0f, out29_1 = 0.0f, out29_2 = 0.0f,
+        out29_3 = 0.0f, out30_0 = 0.0f, out30_1 = 0.0f, out30_2 = 0.0f, out30_3 = 0.0f, out31_0 = 0.0f, out31_1 = 0.0f,
+        out31_2 = 0.0f, out31_3 = 0.0f, reference0 = -3.4028235e+38f, reference1 = -3.4028235e+38f, sum0 = 0.0f,
+        sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v50; int(first) < int(recent_end); first += 2) {
+      const u32 v51 = warp >> 1;
+      const u32 index = imin(first + v51, recent_end - 1);
+      const bool v52 = int(index) < int(cold_end);
+      const u32 v53 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v54 = index + (v52 ? cold_shift : v53);
+      const u32 v55 = load1(tables + u64((v52 ? cold_table : exact_table) + v54) * 4);
+      const bool v56 = int(v51) < 2;
+      if (v56) {
+        if ((warp & 1) == 0) {
+          if (v52) {
+            char* page = cold_first + u64(v55) * cold_stride;
+            char* v57 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v57);
+            load4<512>(packed4, packed5, packed6, packed7, v57);
+            load4<1024>(packed8, packed9, packed10, packed11, v57);
+            load4<1536>(packed12, packed13, packed14, packed15, v57);
+            packed16 = load1<4096>(page + u64(g) * 4);
           } else {
-            if (v51) {
-              char* page = cold_first + u64(v54) * cold_stride;
-              char* v58 = page + u64(lane) * 16;
-              load4<2048>(packed0, packed1, packed2, packed3, v58);
-              load4<2560>(packed4, packed5, packed6, packed7, v58);
-              load4<3072>(packed8, packed9, packed10, packed11, v58);
-              load4<3584>(packed12, packed13, packed14, packed15, v58);
-              packed16 = load1<4128>(page + u64(g) * 4);
-            } else {
-              char* page = exact_first + u64(v54) * exact_stride;
-              char* v59 = page + u64(lane) * 16;
-              load4<8192>(packed0, packed1, packed2, packed3, v59);
-              load4<8704>(packed4, packed5, packed6, packed7, v59);
-              load4<9216>(packed8, packed9, packed10, packed11, v59);
-              load4<9728>(packed12, packed13, packed14, packed15, v59);
-              load4<10240>(packed16, packed17, packed18, packed19, v59);
-              load4<10752>(packed20, packed21, packed22, packed23, v59);
-              load4<11264>(packed24, packed25, packed26, packed27, v59);
-              load4<11776>(packed28, packed29, packed30, packed31, v59);
-              load4<12288>(packed32, packed33, packed34, packed35, v59);
-              load4<12800>(packed36, packed37, packed38, packed39, v59);
-              load4<13312>(packed40, packed41, packed42, packed43, v59);
-              load4<13824>(packed44, packed45, packed46, packed47, v59);
-              load4<14336>(packed48, packed49, packed50, packed51, v59);
-              load4<14848>(packed52, packed53, packed54, packed55, v59);
-              load4<15360>(packed56, packed57, packed58, packed59, v59);
-              load4<15872>(packed60, packed61, packed62, packed63, v59);
-            }
+            char* page = exact_first + u64(v55) * exact_stride;
+            char* v58 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v58);
+            load4<512>(packed4, packed5, packed6, packed7, v58);
+            load4<1024>(packed8, packed9, packed10, packed11, v58);
+            load4<1536>(packed12, packed13, packed14, packed15, v58);
+            load4<2048>(packed16, packed17, packed18, packed19, v58);
+            load4<2560>(packed20, packed21, packed22, packed23, v58);
+            load4<3072>(packed24, packed25, packed26, packed27, v58);
+            load4<3584>(packed28, packed29, packed30, packed31, v58);
+            load4<4096>(packed32, packed33, packed34, packed35, v58);
+            load4<4608>(packed36, packed37, packed38, packed39, v58);
+            load4<5120>(packed40, packed41, packed42, packed43, v58);
+            load4<5632>(packed44, packed45, packed46, packed47, v58);
+            load4<6144>(packed48, packed49, packed50, packed51, v58);
+            load4<6656>(packed52, packed53, packed54, packed55, v58);
+            load4<7168>(packed56, packed57, packed58, packed59, v58);
+            load4<7680>(packed60, packed61, packed62, packed63, v58);
           }
-        }
-        const bool v60 = 0 <= int(first);
-        if (v60) {
-          barrier();
-
-          // Each warp expands one side of one tile.
-          if (v55) {
-            if ((warp & 1) == 0) {
-              if (v51) {
-                const u32 v61 = load_shared1(prmt(packed0, column, 0x5504));
-                const u32 v62 = load_shared1(prmt(packed0, column, 0x5514));
-                const u32 v63 = packed16 << 16;
-                const u32 v64 = packed16 & 0xffff0000;
-                const u32 v65 = v63 & 0x7f800000;
-                const u32 v66 = v65 - imin(imax(v65, 0x38800000u), 0x47000000u);
-                const float v67 = as_float(imin(v66, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v67, v67);
-                const float v68 = as_float(v63 - v66);
-                const u32 scale = pack_f16(v68, v68);
-                const u32 v69 = load_shared1(prmt(packed0, column, 0x5524));
-                const u32 v70 = load_shared1(prmt(packed0, column, 0x5534));
-                const u32 v71 = load_shared1(prmt(packed1, column, 0x5504));
-                const u32 v72 = load_shared1(prmt(packed1, column, 0x5514));
-                const u32 v73 = load_shared1(prmt(packed1, column, 0x5524));
-                const u32 v74 = load_shared1(prmt(packed1, column, 0x5534));
-                const u32 v75 = load_shared1(prmt(packed2, column, 0x5504));
-                const u32 v76 = load_shared1(prmt(packed2, column, 0x5514));
-                const u32 v77 = load_shared1(prmt(packed2, column, 0x5524));
-                const u32 v78 = load_shared1(prmt(packed2, column, 0x5534));
-                const u32 v79 = load_shared1(prmt(packed3, column, 0x5504));
-                const u32 v80 = load_shared1(prmt(packed3, column, 0x5514));
-                const u32 v81 = load_shared1(prmt(packed3, column, 0x5524));
-                const u32 v82 = load_shared1(prmt(packed3, column, 0x5534));
-                const u32 v83 = load_shared1(prmt(packed4, column, 0x5504));
-                const u32 v84 = load_shared1(prmt(packed4, column, 0x5514));
-                const u32 v85 = load_shared1(prmt(packed4, column, 0x5524));
-                const u32 v86 = load_shared1(prmt(packed4, column, 0x5534));
-                const u32 v87 = load_shared1(prmt(packed5, column, 0x5504));
-                const u32 v88 = load_shared1(prmt(packed5, column, 0x5514));
-                const u32 v89 = load_shared1(prmt(packed5, column, 0x5524));
-                const u32 v90 = load_shared1(prmt(packed5, column, 0x5534));
-                const u32 v91 = load_shared1(prmt(packed6, column, 0x5504));
-                const u32 v92 = load_shared1(prmt(packed6, column, 0x5514));
-                const u32 v93 = load_shared1(prmt(packed6, column, 0x5524));
-                const u32 v94 = load_shared1(prmt(packed6, column, 0x5534));
-                const u32 v95 = load_shared1(prmt(packed7, column, 0x5504));
-                const u32 v96 = load_shared1(prmt(packed7, column, 0x5514));
-                const u32 v97 = load_shared1(prmt(packed7, column, 0x5524));
-                const u32 v98 = load_shared1(prmt(packed7, column, 0x5534));
-                const u32 v99 = load_shared1(prmt(packed8, column, 0x5504));
-                const u32 v100 = load_shared1(prmt(packed8, column, 0x5514));
-                const u32 v101 = v64 & 0x7f800000;
-                const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
-                const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v103, v103);
-                const float v104 = as_float(v64 - v102);
-                const u32 scale_2 = pack_f16(v104, v104);
-                const u32 v105 = load_shared1(prmt(packed8, column, 0x5524));
-                const u32 v106 = load_shared1(prmt(packed8, column, 0x5534));
-                const u32 v107 = load_shared1(prmt(packed9, column, 0x5504));
-                const u32 v108 = load_shared1(prmt(packed9, column, 0x5514));
-                const u32 v109 = load_shared1(prmt(packed9, column, 0x5524));
-                const u32 v110 = load_shared1(prmt(packed9, column, 0x5534));
-                const u32 v111 = load_shared1(prmt(packed10, column, 0x5504));
-                const u32 v112 = load_shared1(prmt(packed10, column, 0x5514));
-                const u32 v113 = load_shared1(prmt(packed10, column, 0x5524));
-                const u32 v114 = load_shared1(prmt(packed10, column, 0x5534));
-                const u32 v115 = load_shared1(prmt(packed11, column, 0x5504));
-                const u32 v116 = load_shared1(prmt(packed11, column, 0x5514));
-                const u32 v117 = load_shared1(prmt(packed11, column, 0x5524));
-                const u32 v118 = load_shared1(prmt(packed11, column, 0x5534));
-                const u32 v119 = load_shared1(prmt(packed12, column, 0x5504));
-                const u32 v120 = load_shared1(prmt(packed12, column, 0x5514));
-                const u32 v121 = load_shared1(prmt(packed12, column, 0x5524));
-                const u32 v122 = load_shared1(prmt(packed12, column, 0x5534));
-                const u32 v123 = load_shared1(prmt(packed13, column, 0x5504));
-                const u32 v124 = load_shared1(prmt(packed13, column, 0x5514));
-                const u32 v125 = load_shared1(prmt(packed13, column, 0x5524));
-                const u32 v126 = load_shared1(prmt(packed13, column, 0x5534));
-                const u32 v127 = load_shared1(prmt(packed14, column, 0x5504));
-                const u32 v128 = load_shared1(prmt(packed14, column, 0x5514));
-                const u32 v129 = load_shared1(prmt(packed14, column, 0x5524));
-                const u32 v130 = load_shared1(prmt(packed14, column, 0x5534));
-                const u32 v131 = load_shared1(prmt(packed15, column, 0x5504));
-                const u32 v132 = load_shared1(prmt(packed15, column, 0x5514));
-                const u32 v133 = load_shared1(prmt(packed15, column, 0x5524));
-                const u32 v134 = load_shared1(prmt(packed15, column, 0x5534));
-                const u32 corner = (v50 * 16 + g) * 528 + t * 4 * 2;
-                store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v61, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v62, power, 0), scale, 0)));
-                store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v69, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v70, power, 0), scale, 0)));
-                store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)));
-                store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)));
-                store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)));
-                store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)));
-                store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)));
-                store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)));
-                store_shared2<65792>(corner, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)));
-                store_shared2<65824>(corner, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
-                store_shared2<65856>(corner, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)));
-                store_shared2<65888>(corner, finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)));
-                store_shared2<65920>(corner, finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)));
-                store_shared2<65952>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
-                store_shared2<65984>(corner, finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)));
-                store_shared2<66016>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
-                store_shared2<69760>(corner, finite_f16(fma_f16(fma_f16(v99, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v100, power_2, 0), scale_2, 0)));
-                store_shared2<69792>(corner, finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)));
-                store_shared2<69824>(corner, finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
-                store_shared2<69856>(corner, finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)));
-                store_shared2<69888>(corner, finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
-                store_shared2<69920>(corner, finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)));
-                store_shared2<69952>(corner, finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
-                store_shared2<69984>(corner, finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
-                store_shared2<70016>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
-                store_shared2<70048>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
-                store_shared2<70080>(corner, finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)));
-                store_shared2<70112>(corner, finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)));
-                store_shared2<70144>(corner, finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)));
-                store_shared2<70176>(corner, finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)));
-                store_shared2<70208>(corner, finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)));
-                store_shared2<70240>(corner, finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
-              } else {
-                const u32 corner = (v50 * 16 + g) * 528 + t * 4 * 2;
-                store_shared2<65536>(corner, packed0, packed1);
-                store_shared2<65568>(corner, packed2, packed3);
-                store_shared2<65600>(corner, packed4, packed5);
-                store_shared2<65632>(corner, packed6, packed7);
-                store_shared2<65664>(corner, packed8, packed9);
-                store_shared2<65696>(corner, packed10, packed11);
-                store_shared2<65728>(corner, packed12, packed13);
-                store_shared2<65760>(corner, packed14, packed15);
-                store_shared2<65792>(corner, packed16, packed17);
-                store_shared2<65824>(corner, packed18, packed19);
-                store_shared2<65856>(corner, packed20, packed21);
-                store_shared2<65888>(corner, packed22, packed23);
-                store_shared2<65920>(corner, packed24, packed25);
-                store_shared2<65952>(corner, packed26, packed27);
-                store_shared2<65984>(corner, packed28, packed29);
-                store_shared2<66016>(corner, packed30, packed31);
-                store_shared2<69760>(corner, packed32, packed33);
-                store_shared2<69792>(corner, packed34, packed35);
-                store_shared2<69824>(corner, packed36, packed37);
-                store_shared2<69856>(corner, packed38, packed39);
-                store_shared2<69888>(corner, packed40, packed41);
-                store_shared2<69920>(corner, packed42, packed43);
-                store_shared2<69952>(corner, packed44, packed45);
-                store_shared2<69984>(corner, packed46, packed47);
-                store_shared2<70016>(corner, packed48, packed49);
-                store_shared2<70048>(corner, packed50, packed51);
-                store_shared2<70080>(corner, packed52, packed53);
-                store_shared2<70112>(corner, packed54, packed55);
-                store_shared2<70144>(corner, packed56, packed57);
-                store_shared2<70176>(corner, packed58, packed59);
-                store_shared2<70208>(corner, packed60, packed61);
-                store_shared2<70240>(corner, packed62, packed63);
-              }
-            } else {
-              if (v51) {
-                const u32 v135 = load_shared1(prmt(packed0, column, 0x5504));
-                const u32 v136 = load_shared1(prmt(packed0, column, 0x5514));
-                const u32 v137 = t * 2;
-                const u32 v138 = shfl(packed16, (v137 & 7) * 4);
-                const u32 v139 = v138 << 16;
-                const u32 v140 = v138 & 0xffff0000;
-                const u32 v141 = v139 & 0x7f800000;
-                const u32 v142 = v141 - imin(imax(v141, 0x38800000u), 0x47000000u);
-                const float v143 = as_float(imin(v142, 0x7800000u) + 0x3f800000u);
-                const u32 power = pack_f16(v143, v143);
-                const float v144 = as_float(v139 - v142);
-                const u32 scale = pack_f16(v144, v144);
-                const u32 v145 = load_shared1(prmt(packed0, column, 0x5524));
-                const u32 v146 = load_shared1(prmt(packed0, column, 0x5534));
-                const u32 v147 = shfl(packed16, ((v137 + 1) & 7) * 4);
-                const u32 v148 = v147 << 16;
-                const u32 v149 = v147 & 0xffff0000;
-                const u32 v150 = v148 & 0x7f800000;
-                const u32 v151 = v150 - imin(imax(v150, 0x38800000u), 0x47000000u);
-                const float v152 = as_float(imin(v151, 0x7800000u) + 0x3f800000u);
-                const u32 power_2 = pack_f16(v152, v152);
-                const float v153 = as_float(v148 - v151);
-                const u32 scale_2 = pack_f16(v153, v153);
-                const u32 v154 = load_shared1(prmt(packed1, column, 0x5504));
-                const u32 v155 = load_shared1(prmt(packed1, column, 0x5514));
-                const u32 v156 = load_shared1(prmt(packed1, column, 0x5524));
-                const u32 v157 = load_shared1(prmt(packed1, column, 0x5534));
-                const u32 v158 = load_shared1(prmt(packed2, column, 0x5504));
-                const u32 v159 = load_shared1(prmt(packed2, column, 0x5514));
-                const u32 v160 = load_shared1(prmt(packed2, column, 0x5524));
-                const u32 v161 = load_shared1(prmt(packed2, column, 0x5534));
-                const u32 v162 = load_shared1(prmt(packed3, column, 0x5504));
-                const u32 v163 = load_shared1(prmt(packed3, column, 0x5514));
-                const u32 v164 = load_shared1(prmt(packed3, column, 0x5524));
-                const u32 v165 = load_shared1(prmt(packed3, column, 0x5534));
-                const u32 v166 = load_shared1(prmt(packed4, column, 0x5504));
-                const u32 v167 = load_shared1(prmt(packed4, column, 0x5514));
-                const u32 v168 = load_shared1(prmt(packed4, column, 0x5524));
-                const u32 v169 = load_shared1(prmt(packed4, column, 0x5534));
-                const u32 v170 = load_shared1(prmt(packed5, column, 0x5504));
-                const u32 v171 = load_shared1(prmt(packed5, column, 0x5514));
-                const u32 v172 = load_shared1(prmt(packed5, column, 0x5524));
-                const u32 v173 = load_shared1(prmt(packed5, column, 0x5534));
-                const u32 v174 = load_shared1(prmt(packed6, column, 0x5504));
-                const u32 v175 = load_shared1(prmt(packed6, column, 0x5514));
-                const u32 v176 = load_shared1(prmt(packed6, column, 0x5524));
-                const u32 v177 = load_shared1(prmt(packed6, column, 0x5534));
-                const u32 v178 = load_shared1(prmt(packed7, column, 0x5504));
-                const u32 v179 = load_shared1(prmt(packed7, column, 0x5514));
-                const u32 v180 = load_shared1(prmt(packed7, column, 0x5524));
-                const u32 v181 = load_shared1(prmt(packed7, column, 0x5534));
-                const u32 v182 = load_shared1(prmt(packed8, column, 0x5504));
-                const u32 v183 = load_shared1(prmt(packed8, column, 0x5514));
-                const u32 v184 = v140 & 0x7f800000;
-                const u32 v185 = v184 - imin(imax(v184, 0x38800000u), 0x47000000u);
-                const float v186 = as_float(imin(v185, 0x7800000u) + 0x3f800000u);
-                const u32 power_3 = pack_f16(v186, v186);
-                const float v187 = as_float(v140 - v185);
-                const u32 scale_3 = pack_f16(v187, v187);
-                const u32 v188 = load_shared1(prmt(packed8, column, 0x5524));
-                const u32 v189 = load_shared1(prmt(packed8, column, 0x5534));
-                const u32 v190 = v149 & 0x7f800000;
-                const u32 v191 = v190 - imin(imax(v190, 0x38800000u), 0x47000000u);
-                const float v192 = as_float(imin(v191, 0x7800000u) + 0x3f800000u);
-                const u32 power_4 = pack_f16(v192, v192);
-                const float v193 = as_float(v149 - v191);
-                const u32 scale_4 = pack_f16(v193, v193);
-                const u32 v194 = load_shared1(prmt(packed9, column, 0x5504));
-                const u32 v195 = load_shared1(prmt(packed9, column, 0x5514));
-                const u32 v196 = load_shared1(prmt(packed9, column, 0x5524));
-                const u32 v197 = load_shared1(prmt(packed9, column, 0x5534));
-                const u32 v198 = load_shared1(prmt(packed10, column, 0x5504));
-                const u32 v199 = load_shared1(prmt(packed10, column, 0x5514));
-                const u32 v200 = load_shared1(prmt(packed10, column, 0x5524));
-                const u32 v201 = load_shared1(prmt(packed10, column, 0x5534));
-                const u32 v202 = load_shared1(prmt(packed11, column, 0x5504));
-                const u32 v203 = load_shared1(prmt(packed11, column, 0x5514));
-                const u32 v204 = load_shared1(prmt(packed11, column, 0x5524));
-                const u32 v205 = load_shared1(prmt(packed11, column, 0x5534));
-                const u32 v206 = load_shared1(prmt(packed12, column, 0x5504));
-                const u32 v207 = load_shared1(prmt(packed12, column, 0x5514));
-                const u32 v208 = load_shared1(prmt(packed12, column, 0x5524));
-                const u32 v209 = load_shared1(prmt(packed12, column, 0x5534));
-                const u32 v210 = load_shared1(prmt(packed13, column, 0x5504));
-                const u32 v211 = load_shared1(prmt(packed13, column, 0x5514));
-                const u32 v212 = load_shared1(prmt(packed13, column, 0x5524));
-                const u32 v213 = load_shared1(prmt(packed13, column, 0x5534));
-                const u32 v214 = load_shared1(prmt(packed14, column, 0x5504));
-                const u32 v215 = load_shared1(prmt(packed14, column, 0x5514));
-                const u32 v216 = load_shared1(prmt(packed14, column, 0x5524));
-                const u32 v217 = load_shared1(prmt(packed14, column, 0x5534));
-                const u32 v218 = load_shared1(prmt(packed15, column, 0x5504));
-                const u32 v219 = load_shared1(prmt(packed15, column, 0x5514));
-                const u32 v220 = load_shared1(prmt(packed15, column, 0x5524));
-                const u32 v221 = load_shared1(prmt(packed15, column, 0x5534));
-                const u32 corner = (v50 * 16 + v137) * 528 + g * 4 * 2;
-                store_shared2<82432>(corner, finite_f16(fma_f16(fma_f16(v135, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)));
-                store_shared2<82960>(corner, finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)));
-                store_shared2<82496>(corner, finite_f16(fma_f16(fma_f16(v154, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v155, power, 0), scale, 0)));
-                store_shared2<83024>(corner, finite_f16(fma_f16(fma_f16(v156, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v157, power_2, 0), scale_2, 0)));
-                store_shared2<82560>(corner, finite_f16(fma_f16(fma_f16(v158, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)));
-                store_shared2<83088>(corner, finite_f16(fma_f16(fma_f16(v160, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v161, power_2, 0), scale_2, 0)));
-                store_shared2<82624>(corner, finite_f16(fma_f16(fma_f16(v162, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v163, power, 0), scale, 0)));
-                store_shared2<83152>(corner, finite_f16(fma_f16(fma_f16(v164, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v165, power_2, 0), scale_2, 0)));
-                store_shared2<82688>(corner, finite_f16(fma_f16(fma_f16(v166, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v167, power, 0), scale, 0)));
-                store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v168, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v169, power_2, 0), scale_2, 0)));
-                store_shared2<82752>(corner, finite_f16(fma_f16(fma_f16(v170, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v171, power, 0), scale, 0)));
-                store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v172, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v173, power_2, 0), scale_2, 0)));
-                store_shared2<82816>(corner, finite_f16(fma_f16(fma_f16(v174, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v175, power, 0), scale, 0)));
-                store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v176, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v177, power_2, 0), scale_2, 0)));
-                store_shared2<82880>(corner, finite_f16(fma_f16(fma_f16(v178, power, 0), scale, 0)),
-                    finite_f16(fma_f16(fma_f16(v179, power, 0), scale, 0)));
-                store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v180, power_2, 0), scale_2, 0)),
-                    finite_f16(fma_f16(fma_f16(v181, power_2, 0), scale_2, 0)));
-                store_shared2<86656>(corner, finite_f16(fma_f16(fma_f16(v182, power_3, 0), scale_3, 0)),
-                    finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)));
-                store_shared2<87184>(corner, finite_f16(fma_f16(fma_f16(v188, power_4, 0), scale_4, 0)),
-                    finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)));
-                store_shared2<86720>(corner, finite_f16(fma_f16(fma_f16(v194, power_3, 0), scale_3, 0)),
-                    finite_f16(fma_f16(fma_f16(v195, power_3, 0), scale_3, 0)));
-                store_shared2<87248>(corner, finite_f16(fma_f16(fma_f16(v196, power_4, 0), scale_4, 0)),
-                    finite_f16(fma_f16(fma_f16(v197, power_4, 0), scale_4, 0)));
-                store_shared2<86784>(corner, finite_f16(fma_f16(fma_f16(v198, power_3, 0), scale_3, 0)),
-                    finite_f16(fma_f16(fma_f16(v199, power_3, 0), scale_3, 0)));
-                store_shared2<87312>(corner, finite_f16(fma_f16(fma_f16(v200, power_4, 0), scale_4, 0)),
-                    finite_f16(fma_f16(fma_f16(v201, power_4, 0), scale_4, 0)));
-                store_shared2<86848>(corner, finite_f16(fma_f16(fma_f16(v202, power_3, 0), scale_3, 0)),
-                    finite_f16(fma_f16(fma_f16(v203, power_3, 0), scale_3, 0)));
-                store_shared2<87376>(corner, finite_f16(fma_f16(fma_f16(v204, power_4, 0), scale_4, 0)),
-                    finite_f16(fma_f16(fma_f16(v205, power_4, 0), scale_4, 0)));
-                store_shared2<86912>(corner, finite_f16(fma_f16(fma_f16(v206, power_3, 0), scale_3, 0)),
-                    finite_f16(fma_f16(fma_f16(v207, power_3, 0), scale_3, 0)));
-                store_shared2<87440>(corner, finite_f16(fma_f16(fma_f16(v208, power_4, 0), scale_4, 0)),
-                    finite_f16(fma_f16(fma_f16(v209, power_4, 0), scale_4, 0)));
-                store_shared2<86976>(corner, finite_f16(fma_f16(fma_f16(v210, power_3, 0), scale_3, 0)),
-                    finite_f16(fma_f16(fma_f16(v211, power_3, 0), scale_3, 0)));
-                store_shared2<87504>(corner, finite_f16(fma_f16(fma_f16(v212, power_4, 0), scale_4, 0)),
-                    finite_f16(fma_f16(fma_f16(v213, power_4, 0), scale_4, 0)));
-                store_shared2<87040>(corner, finite_f16(fma_f16(fma_f16(v214, power_3, 0), scale_3, 0)),
-                    finite_f16(fma_f16(fma_f16(v215, power_3, 0), scale_3, 0)));
-                store_shared2<87568>(corner, finite_f16(fma_f16(fma_f16(v216, power_4, 0), scale_4, 0)),
-                    finite_f16(fma_f16(fma_f16(v217, power_4, 0), scale_4, 0)));
-                store_shared2<87104>(corner, finite_f16(fma_f16(fma_f16(v218, power_3, 0), scale_3, 0)),
-                    finite_f16(fma_f16(fma_f16(v219, power_3, 0), scale_3, 0)));
-                store_shared2<87632>(corner, finite_f16(fma_f16(fma_f16(v220, power_4, 0), scale_4, 0)),
-                    finite_f16(fma_f16(fma_f16(v221, power_4, 0), scale_4, 0)));
-              } else {
-                const u32 tokens = end - v53 * 16;
-                const u32 v222 = t * 2;
-                const bool v223 = int(v222) < int(tokens);
-                const bool v224 = int(v222 + 1) < int(tokens);
-                const bool v225 = int(v222 + 8) < int(tokens);
-                const bool v226 = int(v222 + 9) < int(tokens);
-                const u32 corner = (v50 * 16 + v222) * 528 + g * 4 * 2;
-                store_shared2<82432>(corner, v223 ? packed0 : 0, v223 ? packed1 : 0);
-                store_shared2<82960>(corner, v224 ? packed2 : 0, v224 ? packed3 : 0);
-                store_shared2<82496>(corner, v223 ? packed4 : 0, v223 ? packed5 : 0);
-                store_shared2<83024>(corner, v224 ? packed6 : 0, v224 ? packed7 : 0);
-                store_shared2<82560>(corner, v223 ? packed8 : 0, v223 ? packed9 : 0);
-                store_shared2<83088>(corner, v224 ? packed10 : 0, v224 ? packed11 : 0);
-                store_shared2<82624>(corner, v223 ? packed12 : 0, v223 ? packed13 : 0);
-                store_shared2<83152>(corner, v224 ? packed14 : 0, v224 ? packed15 : 0);
-                store_shared2<82688>(corner, v223 ? packed16 : 0, v223 ? packed17 : 0);
-                store_shared2<83216>(corner, v224 ? packed18 : 0, v224 ? packed19 : 0);
-                store_shared2<82752>(corner, v223 ? packed20 : 0, v223 ? packed21 : 0);
-                store_shared2<83280>(corner, v224 ? packed22 : 0, v224 ? packed23 : 0);
-                store_shared2<82816>(corner, v223 ? packed24 : 0, v223 ? packed25 : 0);
-                store_shared2<83344>(corner, v224 ? packed26 : 0, v224 ? packed27 : 0);
-                store_shared2<82880>(corner, v223 ? packed28 : 0, v223 ? packed29 : 0);
-                store_shared2<83408>(corner, v224 ? packed30 : 0, v224 ? packed31 : 0);
-                store_shared2<86656>(corner, v225 ? packed32 : 0, v225 ? packed33 : 0);
-                store_shared2<87184>(corner, v226 ? packed34 : 0, v226 ? packed35 : 0);
-                store_shared2<86720>(corner, v225 ? packed36 : 0, v225 ? packed37 : 0);
-                store_shared2<87248>(corner, v226 ? packed38 : 0, v226 ? packed39 : 0);
-                store_shared2<86784>(corner, v225 ? packed40 : 0, v225 ? packed41 : 0);
-                store_shared2<87312>(corner, v226 ? packed42 : 0, v226 ? packed43 : 0);
-                store_shared2<86848>(corner, v225 ? packed44 : 0, v225 ? packed45 : 0);
-                store_shared2<87376>(corner, v226 ? packed46 : 0, v226 ? packed47 : 0);
-                store_shared2<86912>(corner, v225 ? packed48 : 0, v225 ? packed49 : 0);
-                store_shared2<87440>(corner, v226 ? packed50 : 0, v226 ? packed51 : 0);
-                store_shared2<86976>(corner, v225 ? packed52 : 0, v225 ? packed53 : 0);
-                store_shared2<87504>(corner, v226 ? packed54 : 0, v226 ? packed55 : 0);
-                store_shared2<87040>(corner, v225 ? packed56 : 0, v225 ? packed57 : 0);
-                store_shared2<87568>(corner, v226 ? packed58 : 0, v226 ? packed59 : 0);
-                store_shared2<87104>(corner, v225 ? packed60 : 0, v225 ? packed61 : 0);
-                store_shared2<87632>(corner, v226 ? packed62 : 0, v226 ? packed63 : 0);
-              }
-            }
-          }
-          barrier();
-        }
-        if (v60) {
-          const u32 v227 = imin(recent_end - first, 2);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v227); step += 2) {
-            // Scores: queries times keys.
-            const u32 v228 = load1(v47);
-            const u32 v229 = load1(v49);
-            const u32 v230 = load1<16>(v47);
-            const u32 v231 = load1<16>(v49);
-            const u32 v232 = lane >> 4;
-            const u32 v233 = step * 8448;
-            const u32 key_row = ((lane & 7) + v232 * 8) * 528 + ((lane >> 3) & 1) * 16 + v233;
-            u32 v234, v235, v236, v237;
-            ldmatrix<65536>(v234, v235, v236, v237, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v228, v229, v230, v231, v234, v235, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v228, v229, v230, v231, v236, v237, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v238, v239, v240, v241;
-            ldmatrix<73984>(v238, v239, v240, v241, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v228, v229, v230, v231, v238, v239, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v228, v229, v230, v231, v240, v241, 0.0f, 0.0f, 0.0f, 0.0f);
-            const u32 v242 = load1<32>(v47);
-            const u32 v243 = load1<32>(v49);
-            const u32 v244 = load1<48>(v47);
-            const u32 v245 = load1<48>(v49);
-            u32 v246, v247, v248, v249;
-            ldmatrix<65568>(v246, v247, v248, v249, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v242, v243, v244, v245, v246, v247, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v242, v243, v244, v245, v248, v249, s1_0, s1_1, s1_2, s1_3);
-            u32 v250, v251, v252, v253;
-            ldmatrix<74016>(v250, v251, v252, v253, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v242, v243, v244, v245, v250, v251, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v242, v243, v244, v245, v252, v253, s3_0, s3_1, s3_2, s3_3);
-            const u32 v254 = load1<64>(v47);
-            const u32 v255 = load1<64>(v49);
-            const u32 v256 = load1<80>(v47);
-            const u32 v257 = load1<80>(v49);
-            u32 v258, v259, v260, v261;
-            ldmatrix<65600>(v258, v259, v260, v261, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v254, v255, v256, v257, v258, v259, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v254, v255, v256, v257, v260, v261, s1_0, s1_1, s1_2, s1_3);
-            u32 v262, v263, v264, v265;
-            ldmatrix<74048>(v262, v263, v264, v265, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v254, v255, v256, v257, v262, v263, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v254, v255, v256, v257, v264, v265, s3_0, s3_1, s3_2, s3_3);
-            const u32 v266 = load1<96>(v47);
-            const u32 v267 = load1<96>(v49);
-            const u32 v268 = load1<112>(v47);
-            const u32 v269 = load1<112>(v49);
-            u32 v270, v271, v272, v273;
-            ldmatrix<65632>(v270, v271, v272, v273, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v266, v267, v268, v269, v270, v271, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v266, v267, v268, v269, v272, v273, s1_0, s1_1, s1_2, s1_3);
-            u32 v274, v275, v276, v277;
-            ldmatrix<74080>(v274, v275, v276, v277, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v266, v267, v268, v269, v274, v275, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v266, v267, v268, v269, v276, v277, s3_0, s3_1, s3_2, s3_3);
-            const u32 v278 = load1<128>(v47);
-            const u32 v279 = load1<128>(v49);
-            const u32 v280 = load1<144>(v47);
-            const u32 v281 = load1<144>(v49);
-            u32 v282, v283, v284, v285;
-            ldmatrix<65664>(v282, v283, v284, v285, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v278, v279, v280, v281, v282, v283, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v278, v279, v280, v281, v284, v285, s1_0, s1_1, s1_2, s1_3);
-            u32 v286, v287, v288, v289;
-            ldmatrix<74112>(v286, v287, v288, v289, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v278, v279, v280, v281, v286, v287, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v278, v279, v280, v281, v288, v289, s3_0, s3_1, s3_2, s3_3);
-            const u32 v290 = load1<160>(v47);
-            const u32 v291 = load1<160>(v49);
-            const u32 v292 = load1<176>(v47);
-            const u32 v293 = load1<176>(v49);
-            u32 v294, v295, v296, v297;
-            ldmatrix<65696>(v294, v295, v296, v297, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v290, v291, v292, v293, v294, v295, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v290, v291, v292, v293, v296, v297, s1_0, s1_1, s1_2, s1_3);
-            u32 v298, v299, v300, v301;
-            ldmatrix<74144>(v298, v299, v300, v301, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v290, v291, v292, v293, v298, v299, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v290, v291, v292, v293, v300, v301, s3_0, s3_1, s3_2, s3_3);
-            const u32 v302 = load1<192>(v47);
-            const u32 v303 = load1<192>(v49);
-            const u32 v304 = load1<208>(v47);
-            const u32 v305 = load1<208>(v49);
-            u32 v306, v307, v308, v309;
-            ldmatrix<65728>(v306, v307, v308, v309, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v302, v303, v304, v305, v306, v307, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v302, v303, v304, v305, v308, v309, s1_0, s1_1, s1_2, s1_3);
-            u32 v310, v311, v312, v313;
-            ldmatrix<74176>(v310, v311, v312, v313, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v302, v303, v304, v305, v310, v311, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v302, v303, v304, v305, v312, v313, s3_0, s3_1, s3_2, s3_3);
-            const u32 v314 = load1<224>(v47);
-            const u32 v315 = load1<224>(v49);
-            const u32 v316 = load1<240>(v47);
-            const u32 v317 = load1<240>(v49);
-            u32 v318, v319, v320, v321;
-            ldmatrix<65760>(v318, v319, v320, v321, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v314, v315, v316, v317, v318, v319, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v314, v315, v316, v317, v320, v321, s1_0, s1_1, s1_2, s1_3);
-            u32 v322, v323, v324, v325;
-            ldmatrix<74208>(v322, v323, v324, v325, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v314, v315, v316, v317, v322, v323, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v314, v315, v316, v317, v324, v325, s3_0, s3_1, s3_2, s3_3);
-            const u32 v326 = load1<256>(v47);
-            const u32 v327 = load1<256>(v49);
-            const u32 v328 = load1<272>(v47);
-            const u32 v329 = load1<272>(v49);
-            u32 v330, v331, v332, v333;
-            ldmatrix<65792>(v330, v331, v332, v333, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v326, v327, v328, v329, v330, v331, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v326, v327, v328, v329, v332, v333, s1_0, s1_1, s1_2, s1_3);
-            u32 v334, v335, v336, v337;
-            ldmatrix<74240>(v334, v335, v336, v337, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v326, v327, v328, v329, v334, v335, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v326, v327, v328, v329, v336, v337, s3_0, s3_1, s3_2, s3_3);
-            const u32 v338 = load1<288>(v47);
-            const u32 v339 = load1<288>(v49);
-            const u32 v340 = load1<304>(v47);
-            const u32 v341 = load1<304>(v49);
-            u32 v342, v343, v344, v345;
-            ldmatrix<65824>(v342, v343, v344, v345, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v338, v339, v340, v341, v342, v343, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v338, v339, v340, v341, v344, v345, s1_0, s1_1, s1_2, s1_3);
-            u32 v346, v347, v348, v349;
-            ldmatrix<74272>(v346, v347, v348, v349, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v338, v339, v340, v341, v346, v347, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v338, v339, v340, v341, v348, v349, s3_0, s3_1, s3_2, s3_3);
-            const u32 v350 = load1<320>(v47);
-            const u32 v351 = load1<320>(v49);
-            const u32 v352 = load1<336>(v47);
-            const u32 v353 = load1<336>(v49);
-            u32 v354, v355, v356, v357;
-            ldmatrix<65856>(v354, v355, v356, v357, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v350, v351, v352, v353, v354, v355, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v350, v351, v352, v353, v356, v357, s1_0, s1_1, s1_2, s1_3);
-            u32 v358, v359, v360, v361;
-            ldmatrix<74304>(v358, v359, v360, v361, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v350, v351, v352, v353, v358, v359, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v350, v351, v352, v353, v360, v361, s3_0, s3_1, s3_2, s3_3);
-            const u32 v362 = load1<352>(v47);
-            const u32 v363 = load1<352>(v49);
-            const u32 v364 = load1<368>(v47);
-            const u32 v365 = load1<368>(v49);
-            u32 v366, v367, v368, v369;
-            ldmatrix<65888>(v366, v367, v368, v369, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v362, v363, v364, v365, v366, v367, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v362, v363, v364, v365, v368, v369, s1_0, s1_1, s1_2, s1_3);
-            u32 v370, v371, v372, v373;
-            ldmatrix<74336>(v370, v371, v372, v373, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v362, v363, v364, v365, v370, v371, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v362, v363, v364, v365, v372, v373, s3_0, s3_1, s3_2, s3_3);
-            const u32 v374 = load1<384>(v47);
-            const u32 v375 = load1<384>(v49);
-            const u32 v376 = load1<400>(v47);
-            const u32 v377 = load1<400>(v49);
-            u32 v378, v379, v380, v381;
-            ldmatrix<65920>(v378, v379, v380, v381, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v374, v375, v376, v377, v378, v379, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v374, v375, v376, v377, v380, v381, s1_0, s1_1, s1_2, s1_3);
-            u32 v382, v383, v384, v385;
-            ldmatrix<74368>(v382, v383, v384, v385, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v374, v375, v376, v377, v382, v383, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v374, v375, v376, v377, v384, v385, s3_0, s3_1, s3_2, s3_3);
-            const u32 v386 = load1<416>(v47);
-            const u32 v387 = load1<416>(v49);
-            const u32 v388 = load1<432>(v47);
-            const u32 v389 = load1<432>(v49);
-            u32 v390, v391, v392, v393;
-            ldmatrix<65952>(v390, v391, v392, v393, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v386, v387, v388, v389, v390, v391, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v386, v387, v388, v389, v392, v393, s1_0, s1_1, s1_2, s1_3);
-            u32 v394, v395, v396, v397;
-            ldmatrix<74400>(v394, v395, v396, v397, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v386, v387, v388, v389, v394, v395, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v386, v387, v388, v389, v396, v397, s3_0, s3_1, s3_2, s3_3);
-            const u32 v398 = load1<448>(v47);
-            const u32 v399 = load1<448>(v49);
-            const u32 v400 = load1<464>(v47);
-            const u32 v401 = load1<464>(v49);
-            u32 v402, v403, v404, v405;
-            ldmatrix<65984>(v402, v403, v404, v405, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v398, v399, v400, v401, v402, v403, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v398, v399, v400, v401, v404, v405, s1_0, s1_1, s1_2, s1_3);
-            u32 v406, v407, v408, v409;
-            ldmatrix<74432>(v406, v407, v408, v409, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v398, v399, v400, v401, v406, v407, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v398, v399, v400, v401, v408, v409, s3_0, s3_1, s3_2, s3_3);
-            const u32 v410 = load1<480>(v47);
-            const u32 v411 = load1<480>(v49);
-            const u32 v412 = load1<496>(v47);
-            const u32 v413 = load1<496>(v49);
-            u32 v414, v415, v416, v417;
-            ldmatrix<66016>(v414, v415, v416, v417, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v410, v411, v412, v413, v414, v415, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v410, v411, v412, v413, v416, v417, s1_0, s1_1, s1_2, s1_3);
-            u32 v418, v419, v420, v421;
-            ldmatrix<74464>(v418, v419, v420, v421, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v410, v411, v412, v413, v418, v419, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v410, v411, v412, v413, v420, v421, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v422 = rcp(softcap) * 2.88539f;
-              const float v423 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v422) + 1.0f), v423, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v422) + 1.0f), v423, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v422) + 1.0f), v423, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v422) + 1.0f), v423, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v422) + 1.0f), v423, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v422) + 1.0f), v423, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v422) + 1.0f), v423, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v422) + 1.0f), v423, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v422) + 1.0f), v423, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v422) + 1.0f), v423, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v422) + 1.0f), v423, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v422) + 1.0f), v423, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v422) + 1.0f), v423, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v422) + 1.0f), v423, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v422) + 1.0f), v423, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v422) + 1.0f), v423, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v424 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v424) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v425 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v426 = t * 2;
-              const u32 v427 = 32 - ((v425 >> 3) * 2 + imin(imax((v425 & 7) - v426, 0), 2));
-              const u32 v428 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v429 = 32 - ((v428 >> 3) * 2 + imin(imax((v428 & 7) - v426, 0), 2));
-              const u32 v430 = funnel_shr(0xffffffffu, 0, v429);
-              const u32 v431 = sink_shift * 16;
-              const u32 v432 = v23 * 16;
-              const u32 v433 = v24 * 16;
-              const u32 v434 = imin(imax(imax(v432, v34) - v431 - first_token, 0), 32);
-              const u32 v435 = 32 - ((v434 >> 3) * 2 + imin(imax((v434 & 7) - v426, 0), 2));
-              const u32 v436 = imin(imax(imin(v433, v33) - v431 - first_token, 0), 32);
-              const u32 v437 = 32 - ((v436 >> 3) * 2 + imin(imax((v436 & 7) - v426, 0), 2));
-              const u32 v438 = funnel_shr(0xffffffffu, 0, v437);
-              const u32 v439 = (funnel_shr(0xffffffffu, 0, v435) ^ 0xffffffff) & v438;
-              const u32 v440 = ((funnel_shr(0xffffffffu, 0, v427) ^ 0xffffffff) & v430) | v439;
-              const u32 v441 = imin(imax(v42 - first_token, 0), 32);
-              const u32 v442 = 32 - ((v441 >> 3) * 2 + imin(imax((v441 & 7) - v426, 0), 2));
-              const u32 v443 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v444 = 32 - ((v443 >> 3) * 2 + imin(imax((v443 & 7) - v426, 0), 2));
-              const u32 v445 = funnel_shr(0xffffffffu, 0, v444);
-              const u32 seen0 = v440 | ((funnel_shr(0xffffffffu, 0, v442) ^ 0xffffffff) & v445);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v446 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v447 = 32 - ((v446 >> 3) * 2 + imin(imax((v446 & 7) - v426, 0), 2));
-              const u32 v448 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v449 = 32 - ((v448 >> 3) * 2 + imin(imax((v448 & 7) - v426, 0), 2));
-              const u32 v450 = funnel_shr(0xffffffffu, 0, v449);
-              const u32 v451 = imin(imax(imax(v432, v29) - v431 - first_token, 0), 32);
-              const u32 v452 = 32 - ((v451 >> 3) * 2 + imin(imax((v451 & 7) - v426, 0), 2));
-              const u32 v453 = imin(imax(imin(v433, v26) - v431 - first_token, 0), 32);
-              const u32 v454 = 32 - ((v453 >> 3) * 2 + imin(imax((v453 & 7) - v426, 0), 2));
-              const u32 v455 = funnel_shr(0xffffffffu, 0, v454);
-              const u32 v456 = (funnel_shr(0xffffffffu, 0, v452) ^ 0xffffffff) & v455;
-              const u32 v457 = ((funnel_shr(0xffffffffu, 0, v447) ^ 0xffffffff) & v450) | v456;
-              const u32 v458 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v459 = 32 - ((v458 >> 3) * 2 + imin(imax((v458 & 7) - v426, 0), 2));
-              const u32 v460 = imin(imax(v41 - first_token, 0), 32);
-              const u32 v461 = 32 - ((v460 >> 3) * 2 + imin(imax((v460 & 7) - v426, 0), 2));
-              const u32 v462 = funnel_shr(0xffffffffu, 0, v461);
-              const u32 seen1 = v457 | ((funnel_shr(0xffffffffu, 0, v459) ^ 0xffffffff) & v462);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v463 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v463);
-            const float v464 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v464);
-            const bool v465 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v465) {
-              // Raise the references.
-              const u32 v466 = shfl_xor(as_int(highest0), 1);
-              const float v467 = fmaxf(highest0, as_float(v466));
-              const u32 v468 = shfl_xor(as_int(v467), 2);
-              const float raised = fmaxf(fmaxf(v467, as_float(v468)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              out8_0 *= factor;
-              out8_1 *= factor;
-              out9_0 *= factor;
-              out9_1 *= factor;
-              out10_0 *= factor;
-              out10_1 *= factor;
-              out11_0 *= factor;
-              out11_1 *= factor;
-              out12_0 *= factor;
-              out12_1 *= factor;
-              out13_0 *= factor;
-              out13_1 *= factor;
-              out14_0 *= factor;
-              out14_1 *= factor;
-              out15_0 *= factor;
-              out15_1 *= factor;
-              out16_0 *= factor;
-              out16_1 *= factor;
-              out17_0 *= factor;
-              out17_1 *= factor;
-              out18_0 *= factor;
-              out18_1 *= factor;
-              out19_0 *= factor;
-              out19_1 *= factor;
-              out20_0 *= factor;
-              out20_1 *= factor;
-              out21_0 *= factor;
-              out21_1 *= factor;
-              out22_0 *= factor;
-              out22_1 *= factor;
-              out23_0 *= factor;
-              out23_1 *= factor;
-              out24_0 *= factor;
-              out24_1 *= factor;
-              out25_0 *= factor;
-              out25_1 *= factor;
-              out26_0 *= factor;
-              out26_1 *= factor;
-              out27_0 *= factor;
-              out27_1 *= factor;
-              out28_0 *= factor;
-              out28_1 *= factor;
-              out29_0 *= factor;
-              out29_1 *= factor;
-              out30_0 *= factor;
-              out30_1 *= factor;
-              out31_0 *= factor;
-              out31_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v469 = shfl_xor(as_int(highest1), 1);
-              const float v470 = fmaxf(highest1, as_float(v469));
-              const u32 v471 = shfl_xor(as_int(v470), 2);
-              const float raised_2 = fmaxf(fmaxf(v470, as_float(v471)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              out8_2 *= factor_2;
-              out8_3 *= factor_2;
-              out9_2 *= factor_2;
-              out9_3 *= factor_2;
-              out10_2 *= factor_2;
-              out10_3 *= factor_2;
-              out11_2 *= factor_2;
-              out11_3 *= factor_2;
-              out12_2 *= factor_2;
-              out12_3 *= factor_2;
-              out13_2 *= factor_2;
-              out13_3 *= factor_2;
-              out14_2 *= factor_2;
-              out14_3 *= factor_2;
-              out15_2 *= factor_2;
-              out15_3 *= factor_2;
-              out16_2 *= factor_2;
-              out16_3 *= factor_2;
-              out17_2 *= factor_2;
-              out17_3 *= factor_2;
-              out18_2 *= factor_2;
-              out18_3 *= factor_2;
-              out19_2 *= factor_2;
-              out19_3 *= factor_2;
-              out20_2 *= factor_2;
-              out20_3 *= factor_2;
-              out21_2 *= factor_2;
-              out21_3 *= factor_2;
-              out22_2 *= factor_2;
-              out22_3 *= factor_2;
-              out23_2 *= factor_2;
-              out23_3 *= factor_2;
-              out24_2 *= factor_2;
-              out24_3 *= factor_2;
-              out25_2 *= factor_2;
-              out25_3 *= factor_2;
-              out26_2 *= factor_2;
-              out26_3 *= factor_2;
-              out27_2 *= factor_2;
-              out27_3 *= factor_2;
-              out28_2 *= factor_2;
-              out28_3 *= factor_2;
-              out29_2 *= factor_2;
-              out29_3 *= factor_2;
-              out30_2 *= factor_2;
-              out30_3 *= factor_2;
-              out31_2 *= factor_2;
-              out31_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v472 = ex2(s0_0 - reference0);
-            const float v473 = ex2(s0_1 - reference0);
-            const float v474 = ex2(s1_0 - reference0);
-            const float v475 = ex2(s1_1 - reference0);
-            const float v476 = ex2(s2_0 - reference0);
-            const float v477 = ex2(s2_1 - reference0);
-            const float v478 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v472 + v473 + v474 + v475 + v476 + v477 + v478;
-            const float v479 = ex2(s3_1 - reference0);
-            sum0 += v479;
-            const float v480 = ex2(s0_2 - reference1);
-            const float v481 = ex2(s0_3 - reference1);
-            const float v482 = ex2(s1_2 - reference1);
-            const float v483 = ex2(s1_3 - reference1);
-            const float v484 = ex2(s2_2 - reference1);
-            const float v485 = ex2(s2_3 - reference1);
-            const float v486 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v480 + v481 + v482 + v483 + v484 + v485 + v486;
-            const float v487 = ex2(s3_3 - reference1);
-            sum1 += v487;
-            const u32 v488 = pack_f16(v472, v473);
-            const u32 v489 = pack_f16(v480, v481);
-            const u32 v490 = pack_f16(v474, v475);
-            const u32 v491 = pack_f16(v482, v483);
-            const u32 v492 = pack_f16(v476, v477);
-            const u32 v493 = pack_f16(v484, v485);
-            const u32 v494 = pack_f16(v478, v479);
-            const u32 v495 = pack_f16(v486, v487);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 528 + v232 * 16 + v233;
-            u32 v496, v497, v498, v499;
-            ldmatrix_trans<82432>(v496, v497, v498, v499, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v488, v489, v490, v491, v496, v497, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v488, v489, v490, v491, v498, v499, out1_0, out1_1, out1_2, out1_3);
-            u32 v500, v501, v502, v503;
-            ldmatrix_trans<82464>(v500, v501, v502, v503, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v488, v489, v490, v491, v500, v501, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v488, v489, v490, v491, v502, v503, out3_0, out3_1, out3_2, out3_3);
-            u32 v504, v505, v506, v507;
-            ldmatrix_trans<82496>(v504, v505, v506, v507, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v488, v489, v490, v491, v504, v505, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v488, v489, v490, v491, v506, v507, out5_0, out5_1, out5_2, out5_3);
-            u32 v508, v509, v510, v511;
-            ldmatrix_trans<82528>(v508, v509, v510, v511, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v488, v489, v490, v491, v508, v509, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v488, v489, v490, v491, v510, v511, out7_0, out7_1, out7_2, out7_3);
-            u32 v512, v513, v514, v515;
-            ldmatrix_trans<82560>(v512, v513, v514, v515, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v488, v489, v490, v491, v512, v513, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v488, v489, v490, v491, v514, v515, out9_0, out9_1, out9_2, out9_3);
-            u32 v516, v517, v518, v519;
-            ldmatrix_trans<82592>(v516, v517, v518, v519, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v488, v489, v490, v491, v516, v517, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v488, v489, v490, v491, v518, v519, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v520, v521, v522, v523;
-            ldmatrix_trans<82624>(v520, v521, v522, v523, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v488, v489, v490, v491, v520, v521, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v488, v489, v490, v491, v522, v523, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v524, v525, v526, v527;
-            ldmatrix_trans<82656>(v524, v525, v526, v527, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v488, v489, v490, v491, v524, v525, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v488, v489, v490, v491, v526, v527, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v528, v529, v530, v531;
-            ldmatrix_trans<82688>(v528, v529, v530, v531, value_row);
-            mma_f16(out16_0, out16_1, out16_2, out16_3, v488, v489, v490, v491, v528, v529, out16_0, out16_1, out16_2,
-                out16_3);
-            mma_f16(out17_0, out17_1, out17_2, out17_3, v488, v489, v490, v491, v530, v531, out17_0, out17_1, out17_2,
-                out17_3);
-            u32 v532, v533, v534, v535;
-            ldmatrix_trans<82720>(v532, v533, v534, v535, value_row);
-            mma_f16(out18_0, out18_1, out18_2, out18_3, v488, v489, v490, v491, v532, v533, out18_0, out18_1, out18_2,
-                out18_3);
-            mma_f16(out19_0, out19_1, out19_2, out19_3, v488, v489, v490, v491, v534, v535, out19_0, out19_1, out19_2,
-                out19_3);
-            u32 v536, v537, v538, v539;
-            ldmatrix_trans<82752>(v536, v537, v538, v539, value_row);
-            mma_f16(out20_0, out20_1, out20_2, out20_3, v488, v489, v490, v491, v536, v537, out20_0, out20_1, out20_2,
-                out20_3);
-            mma_f16(out21_0, out21_1, out21_2, out21_3, v488, v489, v490, v491, v538, v539, out21_0, out21_1, out21_2,
-                out21_3);
-            u32 v540, v541, v542, v543;
-            ldmatrix_trans<82784>(v540, v541, v542, v543, value_row);
-            mma_f16(out22_0, out22_1, out22_2, out22_3, v488, v489, v490, v491, v540, v541, out22_0, out22_1, out22_2,
-                out22_3);
-            mma_f16(out23_0, out23_1, out23_2, out23_3, v488, v489, v490, v491, v542, v543, out23_0, out23_1, out23_2,
-                out23_3);
-            u32 v544, v545, v546, v547;
-            ldmatrix_trans<82816>(v544, v545, v546, v547, value_row);
-            mma_f16(out24_0, out24_1, out24_2, out24_3, v488, v489, v490, v491, v544, v545, out24_0, out24_1, out24_2,
-                out24_3);
-            mma_f16(out25_0, out25_1, out25_2, out25_3, v488, v489, v490, v491, v546, v547, out25_0, out25_1, out25_2,
-                out25_3);
-            u32 v548, v549, v550, v551;
-            ldmatrix_trans<82848>(v548, v549, v550, v551, value_row);
-            mma_f16(out26_0, out26_1, out26_2, out26_3, v488, v489, v490, v491, v548, v549, out26_0, out26_1, out26_2,
-                out26_3);
-            mma_f16(out27_0, out27_1, out27_2, out27_3, v488, v489, v490, v491, v550, v551, out27_0, out27_1, out27_2,
-                out27_3);
-            u32 v552, v553, v554, v555;
-            ldmatrix_trans<82880>(v552, v553, v554, v555, value_row);
-            mma_f16(out28_0, out28_1, out28_2, out28_3, v488, v489, v490, v491, v552, v553, out28_0, out28_1, out28_2,
-                out28_3);
-            mma_f16(out29_0, out29_1, out29_2, out29_3, v488, v489, v490, v491, v554, v555, out29_0, out29_1, out29_2,
-                out29_3);
-            u32 v556, v557, v558, v559;
-            ldmatrix_trans<82912>(v556, v557, v558, v559, value_row);
-            mma_f16(out30_0, out30_1, out30_2, out30_3, v488, v489, v490, v491, v556, v557, out30_0, out30_1, out30_2,
-                out30_3);
-            mma_f16(out31_0, out31_1, out31_2, out31_3, v488, v489, v490, v491, v558, v559, out31_0, out31_1, out31_2,
-                out31_3);
-            u32 v560, v561, v562, v563;
-            ldmatrix_trans<90880>(v560, v561, v562, v563, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v492, v493, v494, v495, v560, v561, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v492, v493, v494, v495, v562, v563, out1_0, out1_1, out1_2, out1_3);
-            u32 v564, v565, v566, v567;
-            ldmatrix_trans<90912>(v564, v565, v566, v567, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v492, v493, v494, v495, v564, v565, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v492, v493, v494, v495, v566, v567, out3_0, out3_1, out3_2, out3_3);
-            u32 v568, v569, v570, v571;
-            ldmatrix_trans<90944>(v568, v569, v570, v571, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v492, v493, v494, v495, v568, v569, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v492, v493, v494, v495, v570, v571, out5_0, out5_1, out5_2, out5_3);
-            u32 v572, v573, v574, v575;
-            ldmatrix_trans<90976>(v572, v573, v574, v575, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v492, v493, v494, v495, v572, v573, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v492, v493, v494, v495, v574, v575, out7_0, out7_1, out7_2, out7_3);
-            u32 v576, v577, v578, v579;
-            ldmatrix_trans<91008>(v576, v577, v578, v579, value_row);
-            mma_f16(out8_0, out8_1, out8_2, out8_3, v492, v493, v494, v495, v576, v577, out8_0, out8_1, out8_2, out8_3);
-            mma_f16(out9_0, out9_1, out9_2, out9_3, v492, v493, v494, v495, v578, v579, out9_0, out9_1, out9_2, out9_3);
-            u32 v580, v581, v582, v583;
-            ldmatrix_trans<91040>(v580, v581, v582, v583, value_row);
-            mma_f16(out10_0, out10_1, out10_2, out10_3, v492, v493, v494, v495, v580, v581, out10_0, out10_1, out10_2,
-                out10_3);
-            mma_f16(out11_0, out11_1, out11_2, out11_3, v492, v493, v494, v495, v582, v583, out11_0, out11_1, out11_2,
-                out11_3);
-            u32 v584, v585, v586, v587;
-            ldmatrix_trans<91072>(v584, v585, v586, v587, value_row);
-            mma_f16(out12_0, out12_1, out12_2, out12_3, v492, v493, v494, v495, v584, v585, out12_0, out12_1, out12_2,
-                out12_3);
-            mma_f16(out13_0, out13_1, out13_2, out13_3, v492, v493, v494, v495, v586, v587, out13_0, out13_1, out13_2,
-                out13_3);
-            u32 v588, v589, v590, v591;
-            ldmatrix_trans<91104>(v588, v589, v590, v591, value_row);
-            mma_f16(out14_0, out14_1, out14_2, out14_3, v492, v493, v494, v495, v588, v589, out14_0, out14_1, out14_2,
-                out14_3);
-            mma_f16(out15_0, out15_1, out15_2, out15_3, v492, v493, v494, v495, v590, v591, out15_0, out15_1, out15_2,
-                out15_3);
-            u32 v592, v593, v594, v595;
-            ldmatrix_trans<91136>(v592, v593, v594, v595, value_row);
-            mma_f16(out16_0, out16_1, out16_2, out16_3, v492, v493, v494, v495, v592, v593, out16_0, out16_1, out16_2,
-                out16_3);
-            mma_f16(out17_0, out17_1, out17_2, out17_3, v492, v493, v494, v495, v594, v595, out17_0, out17_1, out17_2,
-                out17_3);
-            u32 v596, v597, v598, v599;
-            ldmatrix_trans<91168>(v596, v597, v598, v599, value_row);
-            mma_f16(out18_0, out18_1, out18_2, out18_3, v492, v493, v494, v495, v596, v597, out18_0, out18_1, out18_2,
-                out18_3);
-            mma_f16(out19_0, out19_1, out19_2, out19_3, v492, v493, v494, v495, v598, v599, out19_0, out19_1, out19_2,
-                out19_3);
-            u32 v600, v601, v602, v603;
-            ldmatrix_trans<91200>(v600, v601, v602, v603, value_row);
-            mma_f16(out20_0, out20_1, out20_2, out20_3, v492, v493, v494, v495, v600, v601, out20_0, out20_1, out20_2,
-                out20_3);
-            mma_f16(out21_0, out21_1, out21_2, out21_3, v492, v493, v494, v495, v602, v603, out21_0, out21_1, out21_2,
-                out21_3);
-            u32 v604, v605, v606, v607;
-            ldmatrix_trans<91232>(v604, v605, v606, v607, value_row);
-            mma_f16(out22_0, out22_1, out22_2, out22_3, v492, v493, v494, v495, v604, v605, out22_0, out22_1, out22_2,
-                out22_3);
-            mma_f16(out23_0, out23_1, out23_2, out23_3, v492, v493, v494, v495, v606, v607, out23_0, out23_1, out23_2,
-                out23_3);
-            u32 v608, v609, v610, v611;
-            ldmatrix_trans<91264>(v608, v609, v610, v611, value_row);
-            mma_f16(out24_0, out24_1, out24_2, out24_3, v492, v493, v494, v495, v608, v609, out24_0, out24_1, out24_2,
-                out24_3);
-            mma_f16(out25_0, out25_1, out25_2, out25_3, v492, v493, v494, v495, v610, v611, out25_0, out25_1, out25_2,
-                out25_3);
-            u32 v612, v613, v614, v615;
-            ldmatrix_trans<91296>(v612, v613, v614, v615, value_row);
-            mma_f16(out26_0, out26_1, out26_2, out26_3, v492, v493, v494, v495, v612, v613, out26_0, out26_1, out26_2,
-                out26_3);
-            mma_f16(out27_0, out27_1, out27_2, out27_3, v492, v493, v494, v495, v614, v615, out27_0, out27_1, out27_2,
-                out27_3);
-            u32 v616, v617, v618, v619;
-            ldmatrix_trans<91328>(v616, v617, v618, v619, value_row);
-            mma_f16(out28_0, out28_1, out28_2, out28_3, v492, v493, v494, v495, v616, v617, out28_0, out28_1, out28_2,
-                out28_3);
-            mma_f16(out29_0, out29_1, out29_2, out29_3, v492, v493, v494, v495, v618, v619, out29_0, out29_1, out29_2,
-                out29_3);
-            u32 v620, v621, v622, v623;
-            ldmatrix_trans<91360>(v620, v621, v622, v623, value_row);
-            mma_f16(out30_0, out30_1, out30_2, out30_3, v492, v493, v494, v495, v620, v621, out30_0, out30_1, out30_2,
-                out30_3);
-            mma_f16(out31_0, out31_1, out31_2, out31_3, v492, v493, v494, v495, v622, v623, out31_0, out31_1, out31_2,
-                out31_3);
+        } else {
+          if (v52) {
+            char* page = cold_first + u64(v55) * cold_stride;
+            char* v59 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v59);
+            load4<2560>(packed4, packed5, packed6, packed7, v59);
+            load4<3072>(packed8, packed9, packed10, packed11, v59);
+            load4<3584>(packed12, packed13, packed14, packed15, v59);
+            packed16 = load1<4128>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v55) * exact_stride;
+            char* v60 = page + u64(lane) * 16;
+            load4<8192>(packed0, packed1, packed2, packed3, v60);
+            load4<8704>(packed4, packed5, packed6, packed7, v60);
+            load4<9216>(packed8, packed9, packed10, packed11, v60);
+            load4<9728>(packed12, packed13, packed14, packed15, v60);
+            load4<10240>(packed16, packed17, packed18, packed19, v60);
+            load4<10752>(packed20, packed21, packed22, packed23, v60);
+            load4<11264>(packed24, packed25, packed26, packed27, v60);
+            load4<11776>(packed28, packed29, packed30, packed31, v60);
+            load4<12288>(packed32, packed33, packed34, packed35, v60);
+            load4<12800>(packed36, packed37, packed38, packed39, v60);
+            load4<13312>(packed40, packed41, packed42, packed43, v60);
+            load4<13824>(packed44, packed45, packed46, packed47, v60);
+            load4<14336>(packed48, packed49, packed50, packed51, v60);
+            load4<14848>(packed52, packed53, packed54, packed55, v60);
+            load4<15360>(packed56, packed57, packed58, packed59, v60);
+            load4<15872>(packed60, packed61, packed62, packed63, v60);
           }
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      out8_0 = 0.0f;
-      out8_1 = 0.0f;
-      out8_2 = 0.0f;
-      out8_3 = 0.0f;
-      out9_0 = 0.0f;
-      out9_1 = 0.0f;
-      out9_2 = 0.0f;
-      out9_3 = 0.0f;
-      out10_0 = 0.0f;
-      out10_1 = 0.0f;
-      out10_2 = 0.0f;
-      out10_3 = 0.0f;
-      out11_0 = 0.0f;
-      out11_1 = 0.0f;
-      out11_2 = 0.0f;
-      out11_3 = 0.0f;
-      out12_0 = 0.0f;
-      out12_1 = 0.0f;
-      out12_2 = 0.0f;
-      out12_3 = 0.0f;
-      out13_0 = 0.0f;
-      out13_1 = 0.0f;
-      out13_2 = 0.0f;
-      out13_3 = 0.0f;
-      out14_0 = 0.0f;
-      out14_1 = 0.0f;
-      out14_2 = 0.0f;
-      out14_3 = 0.0f;
-      out15_0 = 0.0f;
-      out15_1 = 0.0f;
-      out15_2 = 0.0f;
-      out15_3 = 0.0f;
-      out16_0 = 0.0f;
-      out16_1 = 0.0f;
-      out16_2 = 0.0f;
-      out16_3 = 0.0f;
-      out17_0 = 0.0f;
-      out17_1 = 0.0f;
-      out17_2 = 0.0f;
-      out17_3 = 0.0f;
-      out18_0 = 0.0f;
-      out18_1 = 0.0f;
-      out18_2 = 0.0f;
-      out18_3 = 0.0f;
-      out19_0 = 0.0f;
-      out19_1 = 0.0f;
-      out19_2 = 0.0f;
-      out19_3 = 0.0f;
-      out20_0 = 0.0f;
-      out20_1 = 0.0f;
-      out20_2 = 0.0f;
-      out20_3 = 0.0f;
-      out21_0 = 0.0f;
-      out21_1 = 0.0f;
-      out21_2 = 0.0f;
-      out21_3 = 0.0f;
-      out22_0 = 0.0f;
-      out22_1 = 0.0f;
-      out22_2 = 0.0f;
-      out22_3 = 0.0f;
-      out23_0 = 0.0f;
-      out23_1 = 0.0f;
-      out23_2 = 0.0f;
-      out23_3 = 0.0f;
-      out24_0 = 0.0f;
-      out24_1 = 0.0f;
-      out24_2 = 0.0f;
-      out24_3 = 0.0f;
-      out25_0 = 0.0f;
-      out25_1 = 0.0f;
-      out25_2 = 0.0f;
-      out25_3 = 0.0f;
-      out26_0 = 0.0f;
-      out26_1 = 0.0f;
-      out26_2 = 0.0f;
-      out26_3 = 0.0f;
-      out27_0 = 0.0f;
-      out27_1 = 0.0f;
-      out27_2 = 0.0f;
-      out27_3 = 0.0f;
-      out28_0 = 0.0f;
-      out28_1 = 0.0f;
-      out28_2 = 0.0f;
-      out28_3 = 0.0f;
-      out29_0 = 0.0f;
-      out29_1 = 0.0f;
-      out29_2 = 0.0f;
-      out29_3 = 0.0f;
-      out30_0 = 0.0f;
-      out30_1 = 0.0f;
-      out30_2 = 0.0f;
-      out30_3 = 0.0f;
-      out31_0 = 0.0f;
-      out31_1 = 0.0f;
-      out31_2 = 0.0f;
-      out31_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      const bool v61 = 0 <= int(first);
+      if (v61) {
+        barrier();
+
+        // Each warp expands one side of one tile.
+        if (v56) {
+          if ((warp & 1) == 0) {
+            if (v52) {
+              const u32 v62 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v63 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v64 = packed16 << 16;
+              const u32 v65 = packed16 & 0xffff0000;
+              const u32 v66 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v67 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v68 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v69 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v70 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v71 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v72 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v73 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v74 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v75 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v76 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v77 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v78 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v79 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 v80 = load_shared1(prmt(packed4, column, 0x5504));
+              const u32 v81 = load_shared1(prmt(packed4, column, 0x5514));
+              const u32 v82 = load_shared1(prmt(packed4, column, 0x5524));
+              const u32 v83 = load_shared1(prmt(packed4, column, 0x5534));
+              const u32 v84 = load_shared1(prmt(packed5, column, 0x5504));
+              const u32 v85 = load_shared1(prmt(packed5, column, 0x5514));
+              const u32 v86 = load_shared1(prmt(packed5, column, 0x5524));
+              const u32 v87 = load_shared1(prmt(packed5, column, 0x5534));
+              const u32 v88 = load_shared1(prmt(packed6, column, 0x5504));
+              const u32 v89 = load_shared1(prmt(packed6, column, 0x5514));
+              const u32 v90 = load_shared1(prmt(packed6, column, 0x5524));
+              const u32 v91 = load_shared1(prmt(packed6, column, 0x5534));
+              const u32 v92 = load_shared1(prmt(packed7, column, 0x5504));
+              const u32 v93 = load_shared1(prmt(packed7, column, 0x5514));
+              const u32 v94 = load_shared1(prmt(packed7, column, 0x5524));
+              const u32 v95 = load_shared1(prmt(packed7, column, 0x5534));
+              const u32 v96 = load_shared1(prmt(packed8, column, 0x5504));
+              const u32 v97 = load_shared1(prmt(packed8, column, 0x5514));
+              const u32 v98 = load_shared1(prmt(packed8, column, 0x5524));
+              const u32 v99 = load_shared1(prmt(packed8, column, 0x5534));
+              const u32 v100 = load_shared1(prmt(packed9, column, 0x5504));
+              const u32 v101 = load_shared1(prmt(packed9, column, 0x5514));
+              const u32 v102 = load_shared1(prmt(packed9, column, 0x5524));
+              const u32 v103 = load_shared1(prmt(packed9, column, 0x5534));
+              const u32 v104 = load_shared1(prmt(packed10, column, 0x5504));
+              const u32 v105 = load_shared1(prmt(packed10, column, 0x5514));
+              const u32 v106 = load_shared1(prmt(packed10, column, 0x5524));
+              const u32 v107 = load_shared1(prmt(packed10, column, 0x5534));
+              const u32 v108 = load_shared1(prmt(packed11, column, 0x5504));
+              const u32 v109 = load_shared1(prmt(packed11, column, 0x5514));
+              const u32 v110 = load_shared1(prmt(packed11, column, 0x5524));
+              const u32 v111 = load_shared1(prmt(packed11, column, 0x5534));
+              const u32 v112 = load_shared1(prmt(packed12, column, 0x5504));
+              const u32 v113 = load_shared1(prmt(packed12, column, 0x5514));
+              const u32 v114 = load_shared1(prmt(packed12, column, 0x5524));
+              const u32 v115 = load_shared1(prmt(packed12, column, 0x5534));
+              const u32 v116 = load_shared1(prmt(packed13, column, 0x5504));
+              const u32 v117 = load_shared1(prmt(packed13, column, 0x5514));
+              const u32 v118 = load_shared1(prmt(packed13, column, 0x5524));
+              const u32 v119 = load_shared1(prmt(packed13, column, 0x5534));
+              const u32 v120 = load_shared1(prmt(packed14, column, 0x5504));
+              const u32 v121 = load_shared1(prmt(packed14, column, 0x5514));
+              const u32 v122 = load_shared1(prmt(packed14, column, 0x5524));
+              const u32 v123 = load_shared1(prmt(packed14, column, 0x5534));
+              const u32 v124 = load_shared1(prmt(packed15, column, 0x5504));
+              const u32 v125 = load_shared1(prmt(packed15, column, 0x5514));
+              const u32 v126 = load_shared1(prmt(packed15, column, 0x5524));
+              const u32 v127 = load_shared1(prmt(packed15, column, 0x5534));
+              const u32 v128 = v64 & 0x7f800000;
+              const u32 v129 = v128 - imin(imax(v128, 0x38800000u), 0x47000000u);
+              const float v130 = as_float(imin(v129, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v130, v130);
+              const float v131 = as_float(v64 - v129);
+              const u32 scale = pack_f16(v131, v131);
+              const u32 v132 = v65 & 0x7f800000;
+              const u32 v133 = v132 - imin(imax(v132, 0x38800000u), 0x47000000u);
+              const float v134 = as_float(imin(v133, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v134, v134);
+              const float v135 = as_float(v65 - v133);
+              const u32 scale_2 = pack_f16(v135, v135);
+              const u32 corner = (v51 * 16 + g) * 528 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v62, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v63, power, 0), scale, 0)));
+              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v66, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v67, power, 0), scale, 0)));
+              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v68, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v69, power, 0), scale, 0)));
+              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v70, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)));
+              store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)));
+              store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)));
+              store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)));
+              store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)));
+              store_shared2<65792>(corner, finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)));
+              store_shared2<65824>(corner, finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)));
+              store_shared2<65856>(corner, finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)));
+              store_shared2<65888>(corner, finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)));
+              store_shared2<65920>(corner, finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)));
+              store_shared2<65952>(corner, finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)));
+              store_shared2<65984>(corner, finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)));
+              store_shared2<66016>(corner, finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)));
+              store_shared2<69760>(corner, finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)));
+              store_shared2<69792>(corner, finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v99, power_2, 0), scale_2, 0)));
+              store_shared2<69824>(corner, finite_f16(fma_f16(fma_f16(v100, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v101, power_2, 0), scale_2, 0)));
+              store_shared2<69856>(corner, finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)));
+              store_shared2<69888>(corner, finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)));
+              store_shared2<69920>(corner, finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)));
+              store_shared2<69952>(corner, finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)));
+              store_shared2<69984>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
+              store_shared2<70016>(corner, finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)));
+              store_shared2<70048>(corner, finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
+              store_shared2<70080>(corner, finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)));
+              store_shared2<70112>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
+              store_shared2<70144>(corner, finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)));
+              store_shared2<70176>(corner, finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)));
+              store_shared2<70208>(corner, finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)));
+              store_shared2<70240>(corner, finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v51 * 16 + g) * 528 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<65664>(corner, packed8, packed9);
+              store_shared2<65696>(corner, packed10, packed11);
+              store_shared2<65728>(corner, packed12, packed13);
+              store_shared2<65760>(corner, packed14, packed15);
+              store_shared2<65792>(corner, packed16, packed17);
+              store_shared2<65824>(corner, packed18, packed19);
+              store_shared2<65856>(corner, packed20, packed21);
+              store_shared2<65888>(corner, packed22, packed23);
+              store_shared2<65920>(corner, packed24, packed25);
+              store_shared2<65952>(corner, packed26, packed27);
+              store_shared2<65984>(corner, packed28, packed29);
+              store_shared2<66016>(corner, packed30, packed31);
+              store_shared2<69760>(corner, packed32, packed33);
+              store_shared2<69792>(corner, packed34, packed35);
+              store_shared2<69824>(corner, packed36, packed37);
+              store_shared2<69856>(corner, packed38, packed39);
+              store_shared2<69888>(corner, packed40, packed41);
+              store_shared2<69920>(corner, packed42, packed43);
+              store_shared2<69952>(corner, packed44, packed45);
+              store_shared2<69984>(corner, packed46, packed47);
+              store_shared2<70016>(corner, packed48, packed49);
+              store_shared2<70048>(corner, packed50, packed51);
+              store_shared2<70080>(corner, packed52, packed53);
+              store_shared2<70112>(corner, packed54, packed55);
+              store_shared2<70144>(corner, packed56, packed57);
+              store_shared2<70176>(corner, packed58, packed59);
+              store_shared2<70208>(corner, packed60, packed61);
+              store_shared2<70240>(corner, packed62, packed63);
+            }
+          } else {
+            if (v52) {
+              const u32 v136 = t * 2;
+              const u32 v137 = shfl(packed16, (v136 & 7) * 4);
+              const u32 v138 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v139 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v140 = v137 << 16;
+              const u32 v141 = v137 & 0xffff0000;
+              const u32 v142 = shfl(packed16, ((v136 + 1) & 7) * 4);
+              const u32 v143 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v144 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v145 = v142 << 16;
+              const u32 v146 = v142 & 0xffff0000;
+              const u32 v147 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v148 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v149 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v150 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v151 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v152 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v153 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v154 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v155 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v156 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v157 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v158 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 v159 = load_shared1(prmt(packed4, column, 0x5504));
+              const u32 v160 = load_shared1(prmt(packed4, column, 0x5514));
+              const u32 v161 = load_shared1(prmt(packed4, column, 0x5524));
+              const u32 v162 = load_shared1(prmt(packed4, column, 0x5534));
+              const u32 v163 = load_shared1(prmt(packed5, column, 0x5504));
+              const u32 v164 = load_shared1(prmt(packed5, column, 0x5514));
+              const u32 v165 = load_shared1(prmt(packed5, column, 0x5524));
+              const u32 v166 = load_shared1(prmt(packed5, column, 0x5534));
+              const u32 v167 = load_shared1(prmt(packed6, column, 0x5504));
+              const u32 v168 = load_shared1(prmt(packed6, column, 0x5514));
+              const u32 v169 = load_shared1(prmt(packed6, column, 0x5524));
+              const u32 v170 = load_shared1(prmt(packed6, column, 0x5534));
+              const u32 v171 = load_shared1(prmt(packed7, column, 0x5504));
+              const u32 v172 = load_shared1(prmt(packed7, column, 0x5514));
+              const u32 v173 = load_shared1(prmt(packed7, column, 0x5524));
+              const u32 v174 = load_shared1(prmt(packed7, column, 0x5534));
+              const u32 v175 = load_shared1(prmt(packed8, column, 0x5504));
+              const u32 v176 = load_shared1(prmt(packed8, column, 0x5514));
+              const u32 v177 = load_shared1(prmt(packed8, column, 0x5524));
+              const u32 v178 = load_shared1(prmt(packed8, column, 0x5534));
+              const u32 v179 = load_shared1(prmt(packed9, column, 0x5504));
+              const u32 v180 = load_shared1(prmt(packed9, column, 0x5514));
+              const u32 v181 = load_shared1(prmt(packed9, column, 0x5524));
+              const u32 v182 = load_shared1(prmt(packed9, column, 0x5534));
+              const u32 v183 = load_shared1(prmt(packed10, column, 0x5504));
+              const u32 v184 = load_shared1(prmt(packed10, column, 0x5514));
+              const u32 v185 = load_shared1(prmt(packed10, column, 0x5524));
+              const u32 v186 = load_shared1(prmt(packed10, column, 0x5534));
+              const u32 v187 = load_shared1(prmt(packed11, column, 0x5504));
+              const u32 v188 = load_shared1(prmt(packed11, column, 0x5514));
+              const u32 v189 = load_shared1(prmt(packed11, column, 0x5524));
+              const u32 v190 = load_shared1(prmt(packed11, column, 0x5534));
+              const u32 v191 = load_shared1(prmt(packed12, column, 0x5504));
+              const u32 v192 = load_shared1(prmt(packed12, column, 0x5514));
+              const u32 v193 = load_shared1(prmt(packed12, column, 0x5524));
+              const u32 v194 = load_shared1(prmt(packed12, column, 0x5534));
+              const u32 v195 = load_shared1(prmt(packed13, column, 0x5504));
+              const u32 v196 = load_shared1(prmt(packed13, column, 0x5514));
+              const u32 v197 = load_shared1(prmt(packed13, column, 0x5524));
+              const u32 v198 = load_shared1(prmt(packed13, column, 0x5534));
+              const u32 v199 = load_shared1(prmt(packed14, column, 0x5504));
+              const u32 v200 = load_shared1(prmt(packed14, column, 0x5514));
+              const u32 v201 = load_shared1(prmt(packed14, column, 0x5524));
+              const u32 v202 = load_shared1(prmt(packed14, column, 0x5534));
+              const u32 v203 = load_shared1(prmt(packed15, column, 0x5504));
+              const u32 v204 = load_shared1(prmt(packed15, column, 0x5514));
+              const u32 v205 = load_shared1(prmt(packed15, column, 0x5524));
+              const u32 v206 = load_shared1(prmt(packed15, column, 0x5534));
+              const u32 v207 = v140 & 0x7f800000;
+              const u32 v208 = v207 - imin(imax(v207, 0x38800000u), 0x47000000u);
+              const float v209 = as_float(imin(v208, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v209, v209);
+              const float v210 = as_float(v140 - v208);
+              const u32 scale = pack_f16(v210, v210);
+              const u32 v211 = v145 & 0x7f800000;
+              const u32 v212 = v211 - imin(imax(v211, 0x38800000u), 0x47000000u);
+              const float v213 = as_float(imin(v212, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v213, v213);
+              const float v214 = as_float(v145 - v212);
+              const u32 scale_2 = pack_f16(v214, v214);
+              const u32 v215 = v141 & 0x7f800000;
+              const u32 v216 = v215 - imin(imax(v215, 0x38800000u), 0x47000000u);
+              const float v217 = as_float(imin(v216, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v217, v217);
+              const float v218 = as_float(v141 - v216);
+              const u32 scale_3 = pack_f16(v218, v218);
+              const u32 v219 = v146 & 0x7f800000;
+              const u32 v220 = v219 - imin(imax(v219, 0x38800000u), 0x47000000u);
+              const float v221 = as_float(imin(v220, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v221, v221);
+              const float v222 = as_float(v146 - v220);
+              const u32 scale_4 = pack_f16(v222, v222);
+              const u32 corner = (v51 * 16 + v136) * 528 + g * 4 * 2;
+              store_shared2<82432>(corner, finite_f16(fma_f16(fma_f16(v138, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v139, power, 0), scale, 0)));
+              store_shared2<82960>(corner, finite_f16(fma_f16(fma_f16(v143, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v144, power_2, 0), scale_2, 0)));
+              store_shared2<82496>(corner, finite_f16(fma_f16(fma_f16(v147, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v148, power, 0), scale, 0)));
+              store_shared2<83024>(corner, finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)));
+              store_shared2<82560>(corner, finite_f16(fma_f16(fma_f16(v151, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v152, power, 0), scale, 0)));
+              store_shared2<83088>(corner, finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)));
+              store_shared2<82624>(corner, finite_f16(fma_f16(fma_f16(v155, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v156, power, 0), scale, 0)));
+              store_shared2<83152>(corner, finite_f16(fma_f16(fma_f16(v157, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v158, power_2, 0), scale_2, 0)));
+              store_shared2<82688>(corner, finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v160, power, 0), scale, 0)));
+              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v161, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v162, power_2, 0), scale_2, 0)));
+              store_shared2<82752>(corner, finite_f16(fma_f16(fma_f16(v163, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v164, power, 0), scale, 0)));
+              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v165, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v166, power_2, 0), scale_2, 0)));
+              store_shared2<82816>(corner, finite_f16(fma_f16(fma_f16(v167, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v168, power, 0), scale, 0)));
+              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v169, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v170, power_2, 0), scale_2, 0)));
+              store_shared2<82880>(corner, finite_f16(fma_f16(fma_f16(v171, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v172, power, 0), scale, 0)));
+              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v173, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v174, power_2, 0), scale_2, 0)));
+              store_shared2<86656>(corner, finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v176, power_3, 0), scale_3, 0)));
+              store_shared2<87184>(corner, finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)));
+              store_shared2<86720>(corner, finite_f16(fma_f16(fma_f16(v179, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v180, power_3, 0), scale_3, 0)));
+              store_shared2<87248>(corner, finite_f16(fma_f16(fma_f16(v181, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v182, power_4, 0), scale_4, 0)));
+              store_shared2<86784>(corner, finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v184, power_3, 0), scale_3, 0)));
+              store_shared2<87312>(corner, finite_f16(fma_f16(fma_f16(v185, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v186, power_4, 0), scale_4, 0)));
+              store_shared2<86848>(corner, finite_f16(fma_f16(fma_f16(v187, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v188, power_3, 0), scale_3, 0)));
+              store_shared2<87376>(corner, finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v190, power_4, 0), scale_4, 0)));
+              store_shared2<86912>(corner, finite_f16(fma_f16(fma_f16(v191, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v192, power_3, 0), scale_3, 0)));
+              store_shared2<87440>(corner, finite_f16(fma_f16(fma_f16(v193, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v194, power_4, 0), scale_4, 0)));
+              store_shared2<86976>(corner, finite_f16(fma_f16(fma_f16(v195, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v196, power_3, 0), scale_3, 0)));
+              store_shared2<87504>(corner, finite_f16(fma_f16(fma_f16(v197, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v198, power_4, 0), scale_4, 0)));
+              store_shared2<87040>(corner, finite_f16(fma_f16(fma_f16(v199, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v200, power_3, 0), scale_3, 0)));
+              store_shared2<87568>(corner, finite_f16(fma_f16(fma_f16(v201, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v202, power_4, 0), scale_4, 0)));
+              store_shared2<87104>(corner, finite_f16(fma_f16(fma_f16(v203, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v204, power_3, 0), scale_3, 0)));
+              store_shared2<87632>(corner, finite_f16(fma_f16(fma_f16(v205, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v206, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 tokens = end - v54 * 16;
+              const u32 v223 = t * 2;
+              const bool v224 = int(v223) < int(tokens);
+              const bool v225 = int(v223 + 1) < int(tokens);
+              const bool v226 = int(v223 + 8) < int(tokens);
+              const bool v227 = int(v223 + 9) < int(tokens);
+              const u32 corner = (v51 * 16 + v223) * 528 + g * 4 * 2;
+              store_shared2<82432>(corner, v224 ? packed0 : 0, v224 ? packed1 : 0);
+              store_shared2<82960>(corner, v225 ? packed2 : 0, v225 ? packed3 : 0);
+              store_shared2<82496>(corner, v224 ? packed4 : 0, v224 ? packed5 : 0);
+              store_shared2<83024>(corner, v225 ? packed6 : 0, v225 ? packed7 : 0);
+              store_shared2<82560>(corner, v224 ? packed8 : 0, v224 ? packed9 : 0);
+              store_shared2<83088>(corner, v225 ? packed10 : 0, v225 ? packed11 : 0);
+              store_shared2<82624>(corner, v224 ? packed12 : 0, v224 ? packed13 : 0);
+              store_shared2<83152>(corner, v225 ? packed14 : 0, v225 ? packed15 : 0);
+              store_shared2<82688>(corner, v224 ? packed16 : 0, v224 ? packed17 : 0);
+              store_shared2<83216>(corner, v225 ? packed18 : 0, v225 ? packed19 : 0);
+              store_shared2<82752>(corner, v224 ? packed20 : 0, v224 ? packed21 : 0);
+              store_shared2<83280>(corner, v225 ? packed22 : 0, v225 ? packed23 : 0);
+              store_shared2<82816>(corner, v224 ? packed24 : 0, v224 ? packed25 : 0);
+              store_shared2<83344>(corner, v225 ? packed26 : 0, v225 ? packed27 : 0);
+              store_shared2<82880>(corner, v224 ? packed28 : 0, v224 ? packed29 : 0);
+              store_shared2<83408>(corner, v225 ? packed30 : 0, v225 ? packed31 : 0);
+              store_shared2<86656>(corner, v226 ? packed32 : 0, v226 ? packed33 : 0);
+              store_shared2<87184>(corner, v227 ? packed34 : 0, v227 ? packed35 : 0);
+              store_shared2<86720>(corner, v226 ? packed36 : 0, v226 ? packed37 : 0);
+              store_shared2<87248>(corner, v227 ? packed38 : 0, v227 ? packed39 : 0);
+              store_shared2<86784>(corner, v226 ? packed40 : 0, v226 ? packed41 : 0);
+              store_shared2<87312>(corner, v227 ? packed42 : 0, v227 ? packed43 : 0);
+              store_shared2<86848>(corner, v226 ? packed44 : 0, v226 ? packed45 : 0);
+              store_shared2<87376>(corner, v227 ? packed46 : 0, v227 ? packed47 : 0);
+              store_shared2<86912>(corner, v226 ? packed48 : 0, v226 ? packed49 : 0);
+              store_shared2<87440>(corner, v227 ? packed50 : 0, v227 ? packed51 : 0);
+              store_shared2<86976>(corner, v226 ? packed52 : 0, v226 ? packed53 : 0);
+              store_shared2<87504>(corner, v227 ? packed54 : 0, v227 ? packed55 : 0);
+              store_shared2<87040>(corner, v226 ? packed56 : 0, v226 ? packed57 : 0);
+              store_shared2<87568>(corner, v227 ? packed58 : 0, v227 ? packed59 : 0);
+              store_shared2<87104>(corner, v226 ? packed60 : 0, v226 ? packed61 : 0);
+              store_shared2<87632>(corner, v227 ? packed62 : 0, v227 ? packed63 : 0);
+            }
+          }
+        }
+        barrier();
+      }
+      if (v61) {
+        const u32 v228 = imin(recent_end - first, 2);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v228); step += 2) {
+          // Scores: queries times keys.
+          const u32 v229 = load1(v47);
+          const u32 v230 = load1(v49);
+          const u32 v231 = load1<16>(v47);
+          const u32 v232 = load1<16>(v49);
+          const u32 v233 = lane >> 4;
+          const u32 v234 = step * 8448;
+          const u32 key_row = ((lane & 7) + v233 * 8) * 528 + ((lane >> 3) & 1) * 16 + v234;
+          u32 v235, v236, v237, v238;
+          ldmatrix<65536>(v235, v236, v237, v238, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v229, v230, v231, v232, v235, v236, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v229, v230, v231, v232, v237, v238, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v239, v240, v241, v242;
+          ldmatrix<73984>(v239, v240, v241, v242, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v229, v230, v231, v232, v239, v240, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v229, v230, v231, v232, v241, v242, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v243 = load1<32>(v47);
+          const u32 v244 = load1<32>(v49);
+          const u32 v245 = load1<48>(v47);
+          const u32 v246 = load1<48>(v49);
+          u32 v247, v248, v249, v250;
+          ldmatrix<65568>(v247, v248, v249, v250, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v243, v244, v245, v246, v247, v248, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v243, v244, v245, v246, v249, v250, s1_0, s1_1, s1_2, s1_3);
+          u32 v251, v252, v253, v254;
+          ldmatrix<74016>(v251, v252, v253, v254, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v243, v244, v245, v246, v251, v252, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v243, v244, v245, v246, v253, v254, s3_0, s3_1, s3_2, s3_3);
+          const u32 v255 = load1<64>(v47);
+          const u32 v256 = load1<64>(v49);
+          const u32 v257 = load1<80>(v47);
+          const u32 v258 = load1<80>(v49);
+          u32 v259, v260, v261, v262;
+          ldmatrix<65600>(v259, v260, v261, v262, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v255, v256, v257, v258, v259, v260, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v255, v256, v257, v258, v261, v262, s1_0, s1_1, s1_2, s1_3);
+          u32 v263, v264, v265, v266;
+          ldmatrix<74048>(v263, v264, v265, v266, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v255, v256, v257, v258, v263, v264, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v255, v256, v257, v258, v265, v266, s3_0, s3_1, s3_2, s3_3);
+          const u32 v267 = load1<96>(v47);
+          const u32 v268 = load1<96>(v49);
+          const u32 v269 = load1<112>(v47);
+          const u32 v270 = load1<112>(v49);
+          u32 v271, v272, v273, v274;
+          ldmatrix<65632>(v271, v272, v273, v274, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v267, v268, v269, v270, v271, v272, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v267, v268, v269, v270, v273, v274, s1_0, s1_1, s1_2, s1_3);
+          u32 v275, v276, v277, v278;
+          ldmatrix<74080>(v275, v276, v277, v278, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v267, v268, v269, v270, v275, v276, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v267, v268, v269, v270, v277, v278, s3_0, s3_1, s3_2, s3_3);
+          const u32 v279 = load1<128>(v47);
+          const u32 v280 = load1<128>(v49);
+          const u32 v281 = load1<144>(v47);
+          const u32 v282 = load1<144>(v49);
+          u32 v283, v284, v285, v286;
+          ldmatrix<65664>(v283, v284, v285, v286, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v279, v280, v281, v282, v283, v284, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v279, v280, v281, v282, v285, v286, s1_0, s1_1, s1_2, s1_3);
+          u32 v287, v288, v289, v290;
+          ldmatrix<74112>(v287, v288, v289, v290, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v279, v280, v281, v282, v287, v288, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v279, v280, v281, v282, v289, v290, s3_0, s3_1, s3_2, s3_3);
+          const u32 v291 = load1<160>(v47);
+          const u32 v292 = load1<160>(v49);
+          const u32 v293 = load1<176>(v47);
+          const u32 v294 = load1<176>(v49);
+          u32 v295, v296, v297, v298;
+          ldmatrix<65696>(v295, v296, v297, v298, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v291, v292, v293, v294, v295, v296, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v291, v292, v293, v294, v297, v298, s1_0, s1_1, s1_2, s1_3);
+          u32 v299, v300, v301, v302;
+          ldmatrix<74144>(v299, v300, v301, v302, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v291, v292, v293, v294, v299, v300, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v291, v292, v293, v294, v301, v302, s3_0, s3_1, s3_2, s3_3);
+          const u32 v303 = load1<192>(v47);
+          const u32 v304 = load1<192>(v49);
+          const u32 v305 = load1<208>(v47);
+          const u32 v306 = load1<208>(v49);
+          u32 v307, v308, v309, v310;
+          ldmatrix<65728>(v307, v308, v309, v310, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v303, v304, v305, v306, v307, v308, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v303, v304, v305, v306, v309, v310, s1_0, s1_1, s1_2, s1_3);
+          u32 v311, v312, v313, v314;
+          ldmatrix<74176>(v311, v312, v313, v314, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v303, v304, v305, v306, v311, v312, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v303, v304, v305, v306, v313, v314, s3_0, s3_1, s3_2, s3_3);
+          const u32 v315 = load1<224>(v47);
+          const u32 v316 = load1<224>(v49);
+          const u32 v317 = load1<240>(v47);
+          const u32 v318 = load1<240>(v49);
+          u32 v319, v320, v321, v322;
+          ldmatrix<65760>(v319, v320, v321, v322, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v315, v316, v317, v318, v319, v320, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v315, v316, v317, v318, v321, v322, s1_0, s1_1, s1_2, s1_3);
+          u32 v323, v324, v325, v326;
+          ldmatrix<74208>(v323, v324, v325, v326, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v315, v316, v317, v318, v323, v324, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v315, v316, v317, v318, v325, v326, s3_0, s3_1, s3_2, s3_3);
+          const u32 v327 = load1<256>(v47);
+          const u32 v328 = load1<256>(v49);
+          const u32 v329 = load1<272>(v47);
+          const u32 v330 = load1<272>(v49);
+          u32 v331, v332, v333, v334;
+          ldmatrix<65792>(v331, v332, v333, v334, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v327, v328, v329, v330, v331, v332, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v327, v328, v329, v330, v333, v334, s1_0, s1_1, s1_2, s1_3);
+          u32 v335, v336, v337, v338;
+          ldmatrix<74240>(v335, v336, v337, v338, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v327, v328, v329, v330, v335, v336, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v327, v328, v329, v330, v337, v338, s3_0, s3_1, s3_2, s3_3);
+          const u32 v339 = load1<288>(v47);
+          const u32 v340 = load1<288>(v49);
+          const u32 v341 = load1<304>(v47);
+          const u32 v342 = load1<304>(v49);
+          u32 v343, v344, v345, v346;
+          ldmatrix<65824>(v343, v344, v345, v346, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v339, v340, v341, v342, v343, v344, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v339, v340, v341, v342, v345, v346, s1_0, s1_1, s1_2, s1_3);
+          u32 v347, v348, v349, v350;
+          ldmatrix<74272>(v347, v348, v349, v350, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v339, v340, v341, v342, v347, v348, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v339, v340, v341, v342, v349, v350, s3_0, s3_1, s3_2, s3_3);
+          const u32 v351 = load1<320>(v47);
+          const u32 v352 = load1<320>(v49);
+          const u32 v353 = load1<336>(v47);
+          const u32 v354 = load1<336>(v49);
+          u32 v355, v356, v357, v358;
+          ldmatrix<65856>(v355, v356, v357, v358, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v351, v352, v353, v354, v355, v356, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v351, v352, v353, v354, v357, v358, s1_0, s1_1, s1_2, s1_3);
+          u32 v359, v360, v361, v362;
+          ldmatrix<74304>(v359, v360, v361, v362, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v351, v352, v353, v354, v359, v360, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v351, v352, v353, v354, v361, v362, s3_0, s3_1, s3_2, s3_3);
+          const u32 v363 = load1<352>(v47);
+          const u32 v364 = load1<352>(v49);
+          const u32 v365 = load1<368>(v47);
+          const u32 v366 = load1<368>(v49);
+          u32 v367, v368, v369, v370;
+          ldmatrix<65888>(v367, v368, v369, v370, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v363, v364, v365, v366, v367, v368, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v363, v364, v365, v366, v369, v370, s1_0, s1_1, s1_2, s1_3);
+          u32 v371, v372, v373, v374;
+          ldmatrix<74336>(v371, v372, v373, v374, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v363, v364, v365, v366, v371, v372, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v363, v364, v365, v366, v373, v374, s3_0, s3_1, s3_2, s3_3);
+          const u32 v375 = load1<384>(v47);
+          const u32 v376 = load1<384>(v49);
+          const u32 v377 = load1<400>(v47);
+          const u32 v378 = load1<400>(v49);
+          u32 v379, v380, v381, v382;
+          ldmatrix<65920>(v379, v380, v381, v382, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v375, v376, v377, v378, v379, v380, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v375, v376, v377, v378, v381, v382, s1_0, s1_1, s1_2, s1_3);
+          u32 v383, v384, v385, v386;
+          ldmatrix<74368>(v383, v384, v385, v386, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v375, v376, v377, v378, v383, v384, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v375, v376, v377, v378, v385, v386, s3_0, s3_1, s3_2, s3_3);
+          const u32 v387 = load1<416>(v47);
+          const u32 v388 = load1<416>(v49);
+          const u32 v389 = load1<432>(v47);
+          const u32 v390 = load1<432>(v49);
+          u32 v391, v392, v393, v394;
+          ldmatrix<65952>(v391, v392, v393, v394, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v387, v388, v389, v390, v391, v392, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v387, v388, v389, v390, v393, v394, s1_0, s1_1, s1_2, s1_3);
+          u32 v395, v396, v397, v398;
+          ldmatrix<74400>(v395, v396, v397, v398, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v387, v388, v389, v390, v395, v396, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v387, v388, v389, v390, v397, v398, s3_0, s3_1, s3_2, s3_3);
+          const u32 v399 = load1<448>(v47);
+          const u32 v400 = load1<448>(v49);
+          const u32 v401 = load1<464>(v47);
+          const u32 v402 = load1<464>(v49);
+          u32 v403, v404, v405, v406;
+          ldmatrix<65984>(v403, v404, v405, v406, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v399, v400, v401, v402, v403, v404, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v399, v400, v401, v402, v405, v406, s1_0, s1_1, s1_2, s1_3);
+          u32 v407, v408, v409, v410;
+          ldmatrix<74432>(v407, v408, v409, v410, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v399, v400, v401, v402, v407, v408, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v399, v400, v401, v402, v409, v410, s3_0, s3_1, s3_2, s3_3);
+          const u32 v411 = load1<480>(v47);
+          const u32 v412 = load1<480>(v49);
+          const u32 v413 = load1<496>(v47);
+          const u32 v414 = load1<496>(v49);
+          u32 v415, v416, v417, v418;
+          ldmatrix<66016>(v415, v416, v417, v418, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v411, v412, v413, v414, v415, v416, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v411, v412, v413, v414, v417, v418, s1_0, s1_1, s1_2, s1_3);
+          u32 v419, v420, v421, v422;
+          ldmatrix<74464>(v419, v420, v421, v422, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v411, v412, v413, v414, v419, v420, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v411, v412, v413, v414, v421, v422, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v423 = rcp(softcap) * 2.88539f;
+            const float v424 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v423) + 1.0f), v424, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v423) + 1.0f), v424, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v423) + 1.0f), v424, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v423) + 1.0f), v424, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v423) + 1.0f), v424, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v423) + 1.0f), v424, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v423) + 1.0f), v424, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v423) + 1.0f), v424, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v423) + 1.0f), v424, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v423) + 1.0f), v424, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v423) + 1.0f), v424, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v423) + 1.0f), v424, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v423) + 1.0f), v424, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v423) + 1.0f), v424, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v423) + 1.0f), v424, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v423) + 1.0f), v424, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v425 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v425) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v426 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v427 = t * 2;
+            const u32 v428 = 32 - ((v426 >> 3) * 2 + imin(imax((v426 & 7) - v427, 0), 2));
+            const u32 v429 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v430 = 32 - ((v429 >> 3) * 2 + imin(imax((v429 & 7) - v427, 0), 2));
+            const u32 v431 = funnel_shr(0xffffffffu, 0, v430);
+            const u32 v432 = sink_shift * 16;
+            const u32 v433 = v23 * 16;
+            const u32 v434 = v24 * 16;
+            const u32 v435 = imin(imax(imax(v433, v34) - v432 - first_token, 0), 32);
+            const u32 v436 = 32 - ((v435 >> 3) * 2 + imin(imax((v435 & 7) - v427, 0), 2));
+            const u32 v437 = imin(imax(imin(v434, v33) - v432 - first_token, 0), 32);
+            const u32 v438 = 32 - ((v437 >> 3) * 2 + imin(imax((v437 & 7) - v427, 0), 2));
+            const u32 v439 = funnel_shr(0xffffffffu, 0, v438);
+            const u32 v440 = (funnel_shr(0xffffffffu, 0, v436) ^ 0xffffffff) & v439;
+            const u32 v441 = ((funnel_shr(0xffffffffu, 0, v428) ^ 0xffffffff) & v431) | v440;
+            const u32 v442 = imin(imax(v42 - first_token, 0), 32);
+            const u32 v443 = 32 - ((v442 >> 3) * 2 + imin(imax((v442 & 7) - v427, 0), 2));
+            const u32 v444 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v445 = 32 - ((v444 >> 3) * 2 + imin(imax((v444 & 7) - v427, 0), 2));
+            const u32 v446 = funnel_shr(0xffffffffu, 0, v445);
+            const u32 seen0 = v441 | ((funnel_shr(0xffffffffu, 0, v443) ^ 0xffffffff) & v446);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v447 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v448 = 32 - ((v447 >> 3) * 2 + imin(imax((v447 & 7) - v427, 0), 2));
+            const u32 v449 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v450 = 32 - ((v449 >> 3) * 2 + imin(imax((v449 & 7) - v427, 0), 2));
+            const u32 v451 = funnel_shr(0xffffffffu, 0, v450);
+            const u32 v452 = imin(imax(imax(v433, v29) - v432 - first_token, 0), 32);
+            const u32 v453 = 32 - ((v452 >> 3) * 2 + imin(imax((v452 & 7) - v427, 0), 2));
+            const u32 v454 = imin(imax(imin(v434, v26) - v432 - first_token, 0), 32);
+            const u32 v455 = 32 - ((v454 >> 3) * 2 + imin(imax((v454 & 7) - v427, 0), 2));
+            const u32 v456 = funnel_shr(0xffffffffu, 0, v455);
+            const u32 v457 = (funnel_shr(0xffffffffu, 0, v453) ^ 0xffffffff) & v456;
+            const u32 v458 = ((funnel_shr(0xffffffffu, 0, v448) ^ 0xffffffff) & v451) | v457;
+            const u32 v459 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v460 = 32 - ((v459 >> 3) * 2 + imin(imax((v459 & 7) - v427, 0), 2));
+            const u32 v461 = imin(imax(v41 - first_token, 0), 32);
+            const u32 v462 = 32 - ((v461 >> 3) * 2 + imin(imax((v461 & 7) - v427, 0), 2));
+            const u32 v463 = funnel_shr(0xffffffffu, 0, v462);
+            const u32 seen1 = v458 | ((funnel_shr(0xffffffffu, 0, v460) ^ 0xffffffff) & v463);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v464 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v464);
+          const float v465 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v465);
+          const bool v466 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v466) {
+            // Raise the references.
+            const u32 v467 = shfl_xor(as_int(highest0), 1);
+            const float v468 = fmaxf(highest0, as_float(v467));
+            const u32 v469 = shfl_xor(as_int(v468), 2);
+            const float raised = fmaxf(fmaxf(v468, as_float(v469)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            out8_0 *= factor;
+            out8_1 *= factor;
+            out9_0 *= factor;
+            out9_1 *= factor;
+            out10_0 *= factor;
+            out10_1 *= factor;
+            out11_0 *= factor;
+            out11_1 *= factor;
+            out12_0 *= factor;
+            out12_1 *= factor;
+            out13_0 *= factor;
+            out13_1 *= factor;
+            out14_0 *= factor;
+            out14_1 *= factor;
+            out15_0 *= factor;
+            out15_1 *= factor;
+            out16_0 *= factor;
+            out16_1 *= factor;
+            out17_0 *= factor;
+            out17_1 *= factor;
+            out18_0 *= factor;
+            out18_1 *= factor;
+            out19_0 *= factor;
+            out19_1 *= factor;
+            out20_0 *= factor;
+            out20_1 *= factor;
+            out21_0 *= factor;
+            out21_1 *= factor;
+            out22_0 *= factor;
+            out22_1 *= factor;
+            out23_0 *= factor;
+            out23_1 *= factor;
+            out24_0 *= factor;
+            out24_1 *= factor;
+            out25_0 *= factor;
+            out25_1 *= factor;
+            out26_0 *= factor;
+            out26_1 *= factor;
+            out27_0 *= factor;
+            out27_1 *= factor;
+            out28_0 *= factor;
+            out28_1 *= factor;
+            out29_0 *= factor;
+            out29_1 *= factor;
+            out30_0 *= factor;
+            out30_1 *= factor;
+            out31_0 *= factor;
+            out31_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v470 = shfl_xor(as_int(highest1), 1);
+            const float v471 = fmaxf(highest1, as_float(v470));
+            const u32 v472 = shfl_xor(as_int(v471), 2);
+            const float raised_2 = fmaxf(fmaxf(v471, as_float(v472)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            out8_2 *= factor_2;
+            out8_3 *= factor_2;
+            out9_2 *= factor_2;
+            out9_3 *= factor_2;
+            out10_2 *= factor_2;
+            out10_3 *= factor_2;
+            out11_2 *= factor_2;
+            out11_3 *= factor_2;
+            out12_2 *= factor_2;
+            out12_3 *= factor_2;
+            out13_2 *= factor_2;
+            out13_3 *= factor_2;
+            out14_2 *= factor_2;
+            out14_3 *= factor_2;
+            out15_2 *= factor_2;
+            out15_3 *= factor_2;
+            out16_2 *= factor_2;
+            out16_3 *= factor_2;
+            out17_2 *= factor_2;
+            out17_3 *= factor_2;
+            out18_2 *= factor_2;
+            out18_3 *= factor_2;
+            out19_2 *= factor_2;
+            out19_3 *= factor_2;
+            out20_2 *= factor_2;
+            out20_3 *= factor_2;
+            out21_2 *= factor_2;
+            out21_3 *= factor_2;
+            out22_2 *= factor_2;
+            out22_3 *= factor_2;
+            out23_2 *= factor_2;
+            out23_3 *= factor_2;
+            out24_2 *= factor_2;
+            out24_3 *= factor_2;
+            out25_2 *= factor_2;
+            out25_3 *= factor_2;
+            out26_2 *= factor_2;
+            out26_3 *= factor_2;
+            out27_2 *= factor_2;
+            out27_3 *= factor_2;
+            out28_2 *= factor_2;
+            out28_3 *= factor_2;
+            out29_2 *= factor_2;
+            out29_3 *= factor_2;
+            out30_2 *= factor_2;
+            out30_3 *= factor_2;
+            out31_2 *= factor_2;
+            out31_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v473 = ex2(s0_0 - reference0);
+          const float v474 = ex2(s0_1 - reference0);
+          const float v475 = ex2(s1_0 - reference0);
+          const float v476 = ex2(s1_1 - reference0);
+          const float v477 = ex2(s2_0 - reference0);
+          const float v478 = ex2(s2_1 - reference0);
+          const float v479 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v473 + v474 + v475 + v476 + v477 + v478 + v479;
+          const float v480 = ex2(s3_1 - reference0);
+          sum0 += v480;
+          const float v481 = ex2(s0_2 - reference1);
+          const float v482 = ex2(s0_3 - reference1);
+          const float v483 = ex2(s1_2 - reference1);
+          const float v484 = ex2(s1_3 - reference1);
+          const float v485 = ex2(s2_2 - reference1);
+          const float v486 = ex2(s2_3 - reference1);
+          const float v487 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v481 + v482 + v483 + v484 + v485 + v486 + v487;
+          const float v488 = ex2(s3_3 - reference1);
+          sum1 += v488;
+          const u32 v489 = pack_f16(v473, v474);
+          const u32 v490 = pack_f16(v481, v482);
+          const u32 v491 = pack_f16(v475, v476);
+          const u32 v492 = pack_f16(v483, v484);
+          const u32 v493 = pack_f16(v477, v478);
+          const u32 v494 = pack_f16(v485, v486);
+          const u32 v495 = pack_f16(v479, v480);
+          const u32 v496 = pack_f16(v487, v488);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 528 + v233 * 16 + v234;
+          u32 v497, v498, v499, v500;
+          ldmatrix_trans<82432>(v497, v498, v499, v500, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v489, v490, v491, v492, v497, v498, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v489, v490, v491, v492, v499, v500, out1_0, out1_1, out1_2, out1_3);
+          u32 v501, v502, v503, v504;
+          ldmatrix_trans<82464>(v501, v502, v503, v504, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v489, v490, v491, v492, v501, v502, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v489, v490, v491, v492, v503, v504, out3_0, out3_1, out3_2, out3_3);
+          u32 v505, v506, v507, v508;
+          ldmatrix_trans<82496>(v505, v506, v507, v508, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v489, v490, v491, v492, v505, v506, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v489, v490, v491, v492, v507, v508, out5_0, out5_1, out5_2, out5_3);
+          u32 v509, v510, v511, v512;
+          ldmatrix_trans<82528>(v509, v510, v511, v512, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v489, v490, v491, v492, v509, v510, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v489, v490, v491, v492, v511, v512, out7_0, out7_1, out7_2, out7_3);
+          u32 v513, v514, v515, v516;
+          ldmatrix_trans<82560>(v513, v514, v515, v516, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v489, v490, v491, v492, v513, v514, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v489, v490, v491, v492, v515, v516, out9_0, out9_1, out9_2, out9_3);
+          u32 v517, v518, v519, v520;
+          ldmatrix_trans<82592>(v517, v518, v519, v520, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v489, v490, v491, v492, v517, v518, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v489, v490, v491, v492, v519, v520, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v521, v522, v523, v524;
+          ldmatrix_trans<82624>(v521, v522, v523, v524, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v489, v490, v491, v492, v521, v522, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v489, v490, v491, v492, v523, v524, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v525, v526, v527, v528;
+          ldmatrix_trans<82656>(v525, v526, v527, v528, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v489, v490, v491, v492, v525, v526, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v489, v490, v491, v492, v527, v528, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v529, v530, v531, v532;
+          ldmatrix_trans<82688>(v529, v530, v531, v532, value_row);
+          mma_f16(out16_0, out16_1, out16_2, out16_3, v489, v490, v491, v492, v529, v530, out16_0, out16_1, out16_2,
+              out16_3);
+          mma_f16(out17_0, out17_1, out17_2, out17_3, v489, v490, v491, v492, v531, v532, out17_0, out17_1, out17_2,
+              out17_3);
+          u32 v533, v534, v535, v536;
+          ldmatrix_trans<82720>(v533, v534, v535, v536, value_row);
+          mma_f16(out18_0, out18_1, out18_2, out18_3, v489, v490, v491, v492, v533, v534, out18_0, out18_1, out18_2,
+              out18_3);
+          mma_f16(out19_0, out19_1, out19_2, out19_3, v489, v490, v491, v492, v535, v536, out19_0, out19_1, out19_2,
+              out19_3);
+          u32 v537, v538, v539, v540;
+          ldmatrix_trans<82752>(v537, v538, v539, v540, value_row);
+          mma_f16(out20_0, out20_1, out20_2, out20_3, v489, v490, v491, v492, v537, v538, out20_0, out20_1, out20_2,
+              out20_3);
+          mma_f16(out21_0, out21_1, out21_2, out21_3, v489, v490, v491, v492, v539, v540, out21_0, out21_1, out21_2,
+              out21_3);
+          u32 v541, v542, v543, v544;
+          ldmatrix_trans<82784>(v541, v542, v543, v544, value_row);
+          mma_f16(out22_0, out22_1, out22_2, out22_3, v489, v490, v491, v492, v541, v542, out22_0, out22_1, out22_2,
+              out22_3);
+          mma_f16(out23_0, out23_1, out23_2, out23_3, v489, v490, v491, v492, v543, v544, out23_0, out23_1, out23_2,
+              out23_3);
+          u32 v545, v546, v547, v548;
+          ldmatrix_trans<82816>(v545, v546, v547, v548, value_row);
+          mma_f16(out24_0, out24_1, out24_2, out24_3, v489, v490, v491, v492, v545, v546, out24_0, out24_1, out24_2,
+              out24_3);
+          mma_f16(out25_0, out25_1, out25_2, out25_3, v489, v490, v491, v492, v547, v548, out25_0, out25_1, out25_2,
+              out25_3);
+          u32 v549, v550, v551, v552;
+          ldmatrix_trans<82848>(v549, v550, v551, v552, value_row);
+          mma_f16(out26_0, out26_1, out26_2, out26_3, v489, v490, v491, v492, v549, v550, out26_0, out26_1, out26_2,
+              out26_3);
+          mma_f16(out27_0, out27_1, out27_2, out27_3, v489, v490, v491, v492, v551, v552, out27_0, out27_1, out27_2,
+              out27_3);
+          u32 v553, v554, v555, v556;
+          ldmatrix_trans<82880>(v553, v554, v555, v556, value_row);
+          mma_f16(out28_0, out28_1, out28_2, out28_3, v489, v490, v491, v492, v553, v554, out28_0, out28_1, out28_2,
+              out28_3);
+          mma_f16(out29_0, out29_1, out29_2, out29_3, v489, v490, v491, v492, v555, v556, out29_0, out29_1, out29_2,
+              out29_3);
+          u32 v557, v558, v559, v560;
+          ldmatrix_trans<82912>(v557, v558, v559, v560, value_row);
+          mma_f16(out30_0, out30_1, out30_2, out30_3, v489, v490, v491, v492, v557, v558, out30_0, out30_1, out30_2,
+              out30_3);
+          mma_f16(out31_0, out31_1, out31_2, out31_3, v489, v490, v491, v492, v559, v560, out31_0, out31_1, out31_2,
+              out31_3);
+          u32 v561, v562, v563, v564;
+          ldmatrix_trans<90880>(v561, v562, v563, v564, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v493, v494, v495, v496, v561, v562, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v493, v494, v495, v496, v563, v564, out1_0, out1_1, out1_2, out1_3);
+          u32 v565, v566, v567, v568;
+          ldmatrix_trans<90912>(v565, v566, v567, v568, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v493, v494, v495, v496, v565, v566, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v493, v494, v495, v496, v567, v568, out3_0, out3_1, out3_2, out3_3);
+          u32 v569, v570, v571, v572;
+          ldmatrix_trans<90944>(v569, v570, v571, v572, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v493, v494, v495, v496, v569, v570, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v493, v494, v495, v496, v571, v572, out5_0, out5_1, out5_2, out5_3);
+          u32 v573, v574, v575, v576;
+          ldmatrix_trans<90976>(v573, v574, v575, v576, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v493, v494, v495, v496, v573, v574, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v493, v494, v495, v496, v575, v576, out7_0, out7_1, out7_2, out7_3);
+          u32 v577, v578, v579, v580;
+          ldmatrix_trans<91008>(v577, v578, v579, v580, value_row);
+          mma_f16(out8_0, out8_1, out8_2, out8_3, v493, v494, v495, v496, v577, v578, out8_0, out8_1, out8_2, out8_3);
+          mma_f16(out9_0, out9_1, out9_2, out9_3, v493, v494, v495, v496, v579, v580, out9_0, out9_1, out9_2, out9_3);
+          u32 v581, v582, v583, v584;
+          ldmatrix_trans<91040>(v581, v582, v583, v584, value_row);
+          mma_f16(out10_0, out10_1, out10_2, out10_3, v493, v494, v495, v496, v581, v582, out10_0, out10_1, out10_2,
+              out10_3);
+          mma_f16(out11_0, out11_1, out11_2, out11_3, v493, v494, v495, v496, v583, v584, out11_0, out11_1, out11_2,
+              out11_3);
+          u32 v585, v586, v587, v588;
+          ldmatrix_trans<91072>(v585, v586, v587, v588, value_row);
+          mma_f16(out12_0, out12_1, out12_2, out12_3, v493, v494, v495, v496, v585, v586, out12_0, out12_1, out12_2,
+              out12_3);
+          mma_f16(out13_0, out13_1, out13_2, out13_3, v493, v494, v495, v496, v587, v588, out13_0, out13_1, out13_2,
+              out13_3);
+          u32 v589, v590, v591, v592;
+          ldmatrix_trans<91104>(v589, v590, v591, v592, value_row);
+          mma_f16(out14_0, out14_1, out14_2, out14_3, v493, v494, v495, v496, v589, v590, out14_0, out14_1, out14_2,
+              out14_3);
+          mma_f16(out15_0, out15_1, out15_2, out15_3, v493, v494, v495, v496, v591, v592, out15_0, out15_1, out15_2,
+              out15_3);
+          u32 v593, v594, v595, v596;
+          ldmatrix_trans<91136>(v593, v594, v595, v596, value_row);
+          mma_f16(out16_0, out16_1, out16_2, out16_3, v493, v494, v495, v496, v593, v594, out16_0, out16_1, out16_2,
+              out16_3);
+          mma_f16(out17_0, out17_1, out17_2, out17_3, v493, v494, v495, v496, v595, v596, out17_0, out17_1, out17_2,
+              out17_3);
+          u32 v597, v598, v599, v600;
+          ldmatrix_trans<91168>(v597, v598, v599, v600, value_row);
+          mma_f16(out18_0, out18_1, out18_2, out18_3, v493, v494, v495, v496, v597, v598, out18_0, out18_1, out18_2,
+              out18_3);
+          mma_f16(out19_0, out19_1, out19_2, out19_3, v493, v494, v495, v496, v599, v600, out19_0, out19_1, out19_2,
+              out19_3);
+          u32 v601, v602, v603, v604;
+          ldmatrix_trans<91200>(v601, v602, v603, v604, value_row);
+          mma_f16(out20_0, out20_1, out20_2, out20_3, v493, v494, v495, v496, v601, v602, out20_0, out20_1, out20_2,
+              out20_3);
+          mma_f16(out21_0, out21_1, out21_2, out21_3, v493, v494, v495, v496, v603, v604, out21_0, out21_1, out21_2,
+              out21_3);
+          u32 v605, v606, v607, v608;
+          ldmatrix_trans<91232>(v605, v606, v607, v608, value_row);
+          mma_f16(out22_0, out22_1, out22_2, out22_3, v493, v494, v495, v496, v605, v606, out22_0, out22_1, out22_2,
+              out22_3);
+          mma_f16(out23_0, out23_1, out23_2, out23_3, v493, v494, v495, v496, v607, v608, out23_0, out23_1, out23_2,
+              out23_3);
+          u32 v609, v610, v611, v612;
+          ldmatrix_trans<91264>(v609, v610, v611, v612, value_row);
+          mma_f16(out24_0, out24_1, out24_2, out24_3, v493, v494, v495, v496, v609, v610, out24_0, out24_1, out24_2,
+              out24_3);
+          mma_f16(out25_0, out25_1, out25_2, out25_3, v493, v494, v495, v496, v611, v612, out25_0, out25_1, out25_2,
+              out25_3);
+          u32 v613, v614, v615, v616;
+          ldmatrix_trans<91296>(v613, v614, v615, v616, value_row);
+          mma_f16(out26_0, out26_1, out26_2, out26_3, v493, v494, v495, v496, v613, v614, out26_0, out26_1, out26_2,
+              out26_3);
+          mma_f16(out27_0, out27_1, out27_2, out27_3, v493, v494, v495, v496, v615, v616, out27_0, out27_1, out27_2,
+              out27_3);
+          u32 v617, v618, v619, v620;
+          ldmatrix_trans<91328>(v617, v618, v619, v620, value_row);
+          mma_f16(out28_0, out28_1, out28_2, out28_3, v493, v494, v495, v496, v617, v618, out28_0, out28_1, out28_2,
+              out28_3);
+          mma_f16(out29_0, out29_1, out29_2, out29_3, v493, v494, v495, v496, v619, v620, out29_0, out29_1, out29_2,
+              out29_3);
+          u32 v621, v622, v623, v624;
+          ldmatrix_trans<91360>(v621, v622, v623, v624, value_row);
+          mma_f16(out30_0, out30_1, out30_2, out30_3, v493, v494, v495, v496, v621, v622, out30_0, out30_1, out30_2,
+              out30_3);
+          mma_f16(out31_0, out31_1, out31_2, out31_3, v493, v494, v495, v496, v623, v624, out31_0, out31_1, out31_2,
+              out31_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v624 = row == 0;
-      const float v625 = v624 ? reference0 : reference1;
-      const float v626 = v624 ? sum0 : sum1;
-      const u32 v627 = shfl_xor(as_int(v626), 1);
-      const float v628 = v626 + as_float(v627);
-      const u32 v629 = shfl_xor(as_int(v628), 2);
-      const float total = v628 + as_float(v629);
-      const float v630 = v624 ? out0_0 : out0_2;
-      const float v631 = v624 ? out0_1 : out0_3;
-      const float v632 = v624 ? out1_0 : out1_2;
-      const float v633 = v624 ? out1_1 : out1_3;
-      const float v634 = v624 ? out2_0 : out2_2;
-      const float v635 = v624 ? out2_1 : out2_3;
-      const float v636 = v624 ? out3_0 : out3_2;
-      const float v637 = v624 ? out3_1 : out3_3;
-      const float v638 = v624 ? out4_0 : out4_2;
-      const float v639 = v624 ? out4_1 : out4_3;
-      const float v640 = v624 ? out5_0 : out5_2;
-      const float v641 = v624 ? out5_1 : out5_3;
-      const float v642 = v624 ? out6_0 : out6_2;
-      const float v643 = v624 ? out6_1 : out6_3;
-      const float v644 = v624 ? out7_0 : out7_2;
-      const float v645 = v624 ? out7_1 : out7_3;
-      const float v646 = v624 ? out8_0 : out8_2;
-      const float v647 = v624 ? out8_1 : out8_3;
-      const float v648 = v624 ? out9_0 : out9_2;
-      const float v649 = v624 ? out9_1 : out9_3;
-      const float v650 = v624 ? out10_0 : out10_2;
-      const float v651 = v624 ? out10_1 : out10_3;
-      const float v652 = v624 ? out11_0 : out11_2;
-      const float v653 = v624 ? out11_1 : out11_3;
-      const float v654 = v624 ? out12_0 : out12_2;
-      const float v655 = v624 ? out12_1 : out12_3;
-      const float v656 = v624 ? out13_0 : out13_2;
-      const float v657 = v624 ? out13_1 : out13_3;
-      const float v658 = v624 ? out14_0 : out14_2;
-      const float v659 = v624 ? out14_1 : out14_3;
-      const float v660 = v624 ? out15_0 : out15_2;
-      const float v661 = v624 ? out15_1 : out15_3;
-      const float v662 = v624 ? out16_0 : out16_2;
-      const float v663 = v624 ? out16_1 : out16_3;
-      const float v664 = v624 ? out17_0 : out17_2;
-      const float v665 = v624 ? out17_1 : out17_3;
-      const float v666 = v624 ? out18_0 : out18_2;
-      const float v667 = v624 ? out18_1 : out18_3;
-      const float v668 = v624 ? out19_0 : out19_2;
-      const float v669 = v624 ? out19_1 : out19_3;
-      const float v670 = v624 ? out20_0 : out20_2;
-      const float v671 = v624 ? out20_1 : out20_3;
-      const float v672 = v624 ? out21_0 : out21_2;
-      const float v673 = v624 ? out21_1 : out21_3;
-      const float v674 = v624 ? out22_0 : out22_2;
-      const float v675 = v624 ? out22_1 : out22_3;
-      const float v676 = v624 ? out23_0 : out23_2;
-      const float v677 = v624 ? out23_1 : out23_3;
-      const float v678 = v624 ? out24_0 : out24_2;
-      const float v679 = v624 ? out24_1 : out24_3;
-      const float v680 = v624 ? out25_0 : out25_2;
-      const float v681 = v624 ? out25_1 : out25_3;
-      const float v682 = v624 ? out26_0 : out26_2;
-      const float v683 = v624 ? out26_1 : out26_3;
-      const float v684 = v624 ? out27_0 : out27_2;
-      const float v685 = v624 ? out27_1 : out27_3;
-      const float v686 = v624 ? out28_0 : out28_2;
-      const float v687 = v624 ? out28_1 : out28_3;
-      const float v688 = v624 ? out29_0 : out29_2;
-      const float v689 = v624 ? out29_1 : out29_3;
-      const float v690 = v624 ? out30_0 : out30_2;
-      const float v691 = v624 ? out30_1 : out30_3;
-      const float v692 = v624 ? out31_0 : out31_2;
-      const float v693 = v624 ? out31_1 : out31_3;
+      const bool v625 = row == 0;
+      const float v626 = v625 ? reference0 : reference1;
+      const float v627 = v625 ? sum0 : sum1;
+      const u32 v628 = shfl_xor(as_int(v627), 1);
+      const float v629 = v627 + as_float(v628);
+      const u32 v630 = shfl_xor(as_int(v629), 2);
+      const float total = v629 + as_float(v630);
+      const float v631 = v625 ? out0_0 : out0_2;
+      const float v632 = v625 ? out0_1 : out0_3;
+      const float v633 = v625 ? out1_0 : out1_2;
+      const float v634 = v625 ? out1_1 : out1_3;
+      const float v635 = v625 ? out2_0 : out2_2;
+      const float v636 = v625 ? out2_1 : out2_3;
+      const float v637 = v625 ? out3_0 : out3_2;
+      const float v638 = v625 ? out3_1 : out3_3;
+      const float v639 = v625 ? out4_0 : out4_2;
+      const float v640 = v625 ? out4_1 : out4_3;
+      const float v641 = v625 ? out5_0 : out5_2;
+      const float v642 = v625 ? out5_1 : out5_3;
+      const float v643 = v625 ? out6_0 : out6_2;
+      const float v644 = v625 ? out6_1 : out6_3;
+      const float v645 = v625 ? out7_0 : out7_2;
+      const float v646 = v625 ? out7_1 : out7_3;
+      const float v647 = v625 ? out8_0 : out8_2;
+      const float v648 = v625 ? out8_1 : out8_3;
+      const float v649 = v625 ? out9_0 : out9_2;
+      const float v650 = v625 ? out9_1 : out9_3;
+      const float v651 = v625 ? out10_0 : out10_2;
+      const float v652 = v625 ? out10_1 : out10_3;
+      const float v653 = v625 ? out11_0 : out11_2;
+      const float v654 = v625 ? out11_1 : out11_3;
+      const float v655 = v625 ? out12_0 : out12_2;
+      const float v656 = v625 ? out12_1 : out12_3;
+      const float v657 = v625 ? out13_0 : out13_2;
+      const float v658 = v625 ? out13_1 : out13_3;
+      const float v659 = v625 ? out14_0 : out14_2;
+      const float v660 = v625 ? out14_1 : out14_3;
+      const float v661 = v625 ? out15_0 : out15_2;
+      const float v662 = v625 ? out15_1 : out15_3;
+      const float v663 = v625 ? out16_0 : out16_2;
+      const float v664 = v625 ? out16_1 : out16_3;
+      const float v665 = v625 ? out17_0 : out17_2;
+      const float v666 = v625 ? out17_1 : out17_3;
+      const float v667 = v625 ? out18_0 : out18_2;
+      const float v668 = v625 ? out18_1 : out18_3;
+      const float v669 = v625 ? out19_0 : out19_2;
+      const float v670 = v625 ? out19_1 : out19_3;
+      const float v671 = v625 ? out20_0 : out20_2;
+      const float v672 = v625 ? out20_1 : out20_3;
+      const float v673 = v625 ? out21_0 : out21_2;
+      const float v674 = v625 ? out21_1 : out21_3;
+      const float v675 = v625 ? out22_0 : out22_2;
+      const float v676 = v625 ? out22_1 : out22_3;
+      const float v677 = v625 ? out23_0 : out23_2;
+      const float v678 = v625 ? out23_1 : out23_3;
+      const float v679 = v625 ? out24_0 : out24_2;
+      const float v680 = v625 ? out24_1 : out24_3;
+      const float v681 = v625 ? out25_0 : out25_2;
+      const float v682 = v625 ? out25_1 : out25_3;
+      const float v683 = v625 ? out26_0 : out26_2;
+      const float v684 = v625 ? out26_1 : out26_3;
+      const float v685 = v625 ? out27_0 : out27_2;
+      const float v686 = v625 ? out27_1 : out27_3;
+      const float v687 = v625 ? out28_0 : out28_2;
+      const float v688 = v625 ? out28_1 : out28_3;
+      const float v689 = v625 ? out29_0 : out29_2;
+      const float v690 = v625 ? out29_1 : out29_3;
+      const float v691 = v625 ? out30_0 : out30_2;
+      const float v692 = v625 ? out30_1 : out30_3;
+      const float v693 = v625 ? out31_0 : out31_2;
+      const float v694 = v625 ? out31_1 : out31_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v694 = partials + u64(result) * 1024 + u64(t) * 8;
-        store2(v694, as_int(v630), as_int(v631));
-        store2<32>(v694, as_int(v632), as_int(v633));
-        store2<64>(v694, as_int(v634), as_int(v635));
-        store2<96>(v694, as_int(v636), as_int(v637));
-        store2<128>(v694, as_int(v638), as_int(v639));
-        store2<160>(v694, as_int(v640), as_int(v641));
-        store2<192>(v694, as_int(v642), as_int(v643));
-        store2<224>(v694, as_int(v644), as_int(v645));
-        store2<256>(v694, as_int(v646), as_int(v647));
-        store2<288>(v694, as_int(v648), as_int(v649));
-        store2<320>(v694, as_int(v650), as_int(v651));
-        store2<352>(v694, as_int(v652), as_int(v653));
-        store2<384>(v694, as_int(v654), as_int(v655));
-        store2<416>(v694, as_int(v656), as_int(v657));
-        store2<448>(v694, as_int(v658), as_int(v659));
-        store2<480>(v694, as_int(v660), as_int(v661));
-        store2<512>(v694, as_int(v662), as_int(v663));
-        store2<544>(v694, as_int(v664), as_int(v665));
-        store2<576>(v694, as_int(v666), as_int(v667));
-        store2<608>(v694, as_int(v668), as_int(v669));
-        store2<640>(v694, as_int(v670), as_int(v671));
-        store2<672>(v694, as_int(v672), as_int(v673));
-        store2<704>(v694, as_int(v674), as_int(v675));
-        store2<736>(v694, as_int(v676), as_int(v677));
-        store2<768>(v694, as_int(v678), as_int(v679));
-        store2<800>(v694, as_int(v680), as_int(v681));
-        store2<832>(v694, as_int(v682), as_int(v683));
-        store2<864>(v694, as_int(v684), as_int(v685));
-        store2<896>(v694, as_int(v686), as_int(v687));
-        store2<928>(v694, as_int(v688), as_int(v689));
-        store2<960>(v694, as_int(v690), as_int(v691));
-        store2<992>(v694, as_int(v692), as_int(v693));
+        char* v695 = partials + u64(result) * 1024 + u64(t) * 8;
+        store2(v695, as_int(v631), as_int(v632));
+        store2<32>(v695, as_int(v633), as_int(v634));
+        store2<64>(v695, as_int(v635), as_int(v636));
+        store2<96>(v695, as_int(v637), as_int(v638));
+        store2<128>(v695, as_int(v639), as_int(v640));
+        store2<160>(v695, as_int(v641), as_int(v642));
+        store2<192>(v695, as_int(v643), as_int(v644));
+        store2<224>(v695, as_int(v645), as_int(v646));
+        store2<256>(v695, as_int(v647), as_int(v648));
+        store2<288>(v695, as_int(v649), as_int(v650));
+        store2<320>(v695, as_int(v651), as_int(v652));
+        store2<352>(v695, as_int(v653), as_int(v654));
+        store2<384>(v695, as_int(v655), as_int(v656));
+        store2<416>(v695, as_int(v657), as_int(v658));
+        store2<448>(v695, as_int(v659), as_int(v660));
+        store2<480>(v695, as_int(v661), as_int(v662));
+        store2<512>(v695, as_int(v663), as_int(v664));
+        store2<544>(v695, as_int(v665), as_int(v666));
+        store2<576>(v695, as_int(v667), as_int(v668));
+        store2<608>(v695, as_int(v669), as_int(v670));
+        store2<640>(v695, as_int(v671), as_int(v672));
+        store2<672>(v695, as_int(v673), as_int(v674));
+        store2<704>(v695, as_int(v675), as_int(v676));
+        store2<736>(v695, as_int(v677), as_int(v678));
+        store2<768>(v695, as_int(v679), as_int(v680));
+        store2<800>(v695, as_int(v681), as_int(v682));
+        store2<832>(v695, as_int(v683), as_int(v684));
+        store2<864>(v695, as_int(v685), as_int(v686));
+        store2<896>(v695, as_int(v687), as_int(v688));
+        store2<928>(v695, as_int(v689), as_int(v690));
+        store2<960>(v695, as_int(v691), as_int(v692));
+        store2<992>(v695, as_int(v693), as_int(v694));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v625), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v626), as_int(total));
         }
       }
     }

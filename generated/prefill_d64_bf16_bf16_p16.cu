@@ -250,468 +250,381 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_bf16_bf16_p16(
     const u32 v52 = load1<96>(v38);
     const u32 v53 = load1<112>(v36);
     const u32 v54 = load1<112>(v38);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v55 = warp >> 1;
-        const u32 v56 = recent_end - 1;
-        const u32 index = imin(first + 4 + v55, v56);
-        const bool v57 = int(index) < int(cold_end);
-        const u32 v58 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v59 = index + (v57 ? cold_shift : v58);
-        const u32 v60 = load1(tables + u64((v57 ? cold_table : exact_table) + v59) * 4);
-        const bool v61 = 0 <= int(first);
-        if (v61) {
-          barrier();
+    const u32 v55 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v55; int(first) < int(recent_end); first += 4) {
+      const u32 v56 = warp >> 1;
+      const u32 v57 = recent_end - 1;
+      const u32 index = imin(first + 4 + v56, v57);
+      const bool v58 = int(index) < int(cold_end);
+      const u32 v59 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v60 = index + (v58 ? cold_shift : v59);
+      const u32 v61 = load1(tables + u64((v58 ? cold_table : exact_table) + v60) * 4);
+      const bool v62 = 0 <= int(first);
+      if (v62) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 corner = (v55 * 16 + g) * 144 + t * 4 * 2;
-            store_shared2(corner, packed0, packed1);
-            store_shared2<32>(corner, packed2, packed3);
-            store_shared2<64>(corner, packed4, packed5);
-            store_shared2<96>(corner, packed6, packed7);
-            store_shared2<1152>(corner, packed8, packed9);
-            store_shared2<1184>(corner, packed10, packed11);
-            store_shared2<1216>(corner, packed12, packed13);
-            store_shared2<1248>(corner, packed14, packed15);
-          } else {
-            const u32 index_2 = imin(first + v55, v56);
-            const u32 v62 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v63 = (index_2 + (int(index_2) < int(cold_end) ? cold_shift : v62)) * 16;
-            const u32 tokens = end - v63;
-            const u32 v64 = t * 2;
-            const bool v65 = int(v64) < int(tokens);
-            const bool v66 = int(v64 + 1) < int(tokens);
-            const bool v67 = int(v64 + 8) < int(tokens);
-            const bool v68 = int(v64 + 9) < int(tokens);
-            const u32 corner = (v55 * 16 + v64) * 144 + g * 4 * 2;
-            store_shared2<9216>(corner, v65 ? packed0 : 0, v65 ? packed1 : 0);
-            store_shared2<9360>(corner, v66 ? packed2 : 0, v66 ? packed3 : 0);
-            store_shared2<9280>(corner, v65 ? packed4 : 0, v65 ? packed5 : 0);
-            store_shared2<9424>(corner, v66 ? packed6 : 0, v66 ? packed7 : 0);
-            store_shared2<10368>(corner, v67 ? packed8 : 0, v67 ? packed9 : 0);
-            store_shared2<10512>(corner, v68 ? packed10 : 0, v68 ? packed11 : 0);
-            store_shared2<10432>(corner, v67 ? packed12 : 0, v67 ? packed13 : 0);
-            store_shared2<10576>(corner, v68 ? packed14 : 0, v68 ? packed15 : 0);
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v57) {
-            char* page = cold_first + u64(v60) * cold_stride;
-            char* v69 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v69);
-            load4<512>(packed4, packed5, packed6, packed7, v69);
-            load4<1024>(packed8, packed9, packed10, packed11, v69);
-            load4<1536>(packed12, packed13, packed14, packed15, v69);
-          } else {
-            char* page = exact_first + u64(v60) * exact_stride;
-            char* v70 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v70);
-            load4<512>(packed4, packed5, packed6, packed7, v70);
-            load4<1024>(packed8, packed9, packed10, packed11, v70);
-            load4<1536>(packed12, packed13, packed14, packed15, v70);
-          }
+          const u32 corner = (v56 * 16 + g) * 144 + t * 4 * 2;
+          store_shared2(corner, packed0, packed1);
+          store_shared2<32>(corner, packed2, packed3);
+          store_shared2<64>(corner, packed4, packed5);
+          store_shared2<96>(corner, packed6, packed7);
+          store_shared2<1152>(corner, packed8, packed9);
+          store_shared2<1184>(corner, packed10, packed11);
+          store_shared2<1216>(corner, packed12, packed13);
+          store_shared2<1248>(corner, packed14, packed15);
         } else {
-          if (v57) {
-            char* page = cold_first + u64(v60) * cold_stride;
-            char* v71 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v71);
-            load4<2560>(packed4, packed5, packed6, packed7, v71);
-            load4<3072>(packed8, packed9, packed10, packed11, v71);
-            load4<3584>(packed12, packed13, packed14, packed15, v71);
-          } else {
-            char* page = exact_first + u64(v60) * exact_stride;
-            char* v72 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v72);
-            load4<2560>(packed4, packed5, packed6, packed7, v72);
-            load4<3072>(packed8, packed9, packed10, packed11, v72);
-            load4<3584>(packed12, packed13, packed14, packed15, v72);
-          }
+          const u32 index_2 = imin(first + v56, v57);
+          const u32 v63 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v64 = (index_2 + (int(index_2) < int(cold_end) ? cold_shift : v63)) * 16;
+          const u32 tokens = end - v64;
+          const u32 v65 = t * 2;
+          const bool v66 = int(v65) < int(tokens);
+          const bool v67 = int(v65 + 1) < int(tokens);
+          const bool v68 = int(v65 + 8) < int(tokens);
+          const bool v69 = int(v65 + 9) < int(tokens);
+          const u32 corner = (v56 * 16 + v65) * 144 + g * 4 * 2;
+          store_shared2<9216>(corner, v66 ? packed0 : 0, v66 ? packed1 : 0);
+          store_shared2<9360>(corner, v67 ? packed2 : 0, v67 ? packed3 : 0);
+          store_shared2<9280>(corner, v66 ? packed4 : 0, v66 ? packed5 : 0);
+          store_shared2<9424>(corner, v67 ? packed6 : 0, v67 ? packed7 : 0);
+          store_shared2<10368>(corner, v68 ? packed8 : 0, v68 ? packed9 : 0);
+          store_shared2<10512>(corner, v69 ? packed10 : 0, v69 ? packed11 : 0);
+          store_shared2<10432>(corner, v68 ? packed12 : 0, v68 ? packed13 : 0);
+          store_shared2<10576>(corner, v69 ? packed14 : 0, v69 ? packed15 : 0);
         }
-        if (v61) {
-          const u32 v73 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v73); step += 2) {
-            // Scores: queries times keys.
-            const u32 v74 = lane >> 4;
-            const u32 v75 = step * 2304;
-            const u32 key_row = ((lane & 7) + v74 * 8) * 144 + ((lane >> 3) & 1) * 16 + v75;
-            u32 v76, v77, v78, v79;
-            ldmatrix(v76, v77, v78, v79, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v76, v77, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v78, v79, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v80, v81, v82, v83;
-            ldmatrix<2304>(v80, v81, v82, v83, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v80, v81, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v82, v83, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v84, v85, v86, v87;
-            ldmatrix<32>(v84, v85, v86, v87, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v84, v85, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v86, v87, s1_0, s1_1, s1_2, s1_3);
-            u32 v88, v89, v90, v91;
-            ldmatrix<2336>(v88, v89, v90, v91, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v88, v89, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v90, v91, s3_0, s3_1, s3_2, s3_3);
-            u32 v92, v93, v94, v95;
-            ldmatrix<64>(v92, v93, v94, v95, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v92, v93, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v94, v95, s1_0, s1_1, s1_2, s1_3);
-            u32 v96, v97, v98, v99;
-            ldmatrix<2368>(v96, v97, v98, v99, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v96, v97, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v98, v99, s3_0, s3_1, s3_2, s3_3);
-            u32 v100, v101, v102, v103;
-            ldmatrix<96>(v100, v101, v102, v103, key_row);
-            mma_bf16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v100, v101, s0_0, s0_1, s0_2, s0_3);
-            mma_bf16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v102, v103, s1_0, s1_1, s1_2, s1_3);
-            u32 v104, v105, v106, v107;
-            ldmatrix<2400>(v104, v105, v106, v107, key_row);
-            mma_bf16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v104, v105, s2_0, s2_1, s2_2, s2_3);
-            mma_bf16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v106, v107, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v108 = rcp(softcap) * 2.88539f;
-              const float v109 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v108) + 1.0f), v109, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v108) + 1.0f), v109, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v108) + 1.0f), v109, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v108) + 1.0f), v109, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v108) + 1.0f), v109, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v108) + 1.0f), v109, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v108) + 1.0f), v109, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v108) + 1.0f), v109, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v108) + 1.0f), v109, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v108) + 1.0f), v109, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v108) + 1.0f), v109, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v108) + 1.0f), v109, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v108) + 1.0f), v109, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v108) + 1.0f), v109, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v108) + 1.0f), v109, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v108) + 1.0f), v109, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v110 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v110) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v111 = imin(imax(v24 - first_token, 0), 32);
-              const u32 v112 = t * 2;
-              const u32 v113 = 32 - ((v111 >> 3) * 2 + imin(imax((v111 & 7) - v112, 0), 2));
-              const u32 v114 = imin(imax(v25 - first_token, 0), 32);
-              const u32 v115 = 32 - ((v114 >> 3) * 2 + imin(imax((v114 & 7) - v112, 0), 2));
-              const u32 v116 = funnel_shr(0xffffffffu, 0, v115);
-              const u32 v117 = sink_shift * 16;
-              const u32 v118 = v12 * 16;
-              const u32 v119 = v13 * 16;
-              const u32 v120 = imin(imax(imax(v118, v23) - v117 - first_token, 0), 32);
-              const u32 v121 = 32 - ((v120 >> 3) * 2 + imin(imax((v120 & 7) - v112, 0), 2));
-              const u32 v122 = imin(imax(imin(v119, v22) - v117 - first_token, 0), 32);
-              const u32 v123 = 32 - ((v122 >> 3) * 2 + imin(imax((v122 & 7) - v112, 0), 2));
-              const u32 v124 = funnel_shr(0xffffffffu, 0, v123);
-              const u32 v125 = (funnel_shr(0xffffffffu, 0, v121) ^ 0xffffffff) & v124;
-              const u32 v126 = ((funnel_shr(0xffffffffu, 0, v113) ^ 0xffffffff) & v116) | v125;
-              const u32 v127 = imin(imax(v31 - first_token, 0), 32);
-              const u32 v128 = 32 - ((v127 >> 3) * 2 + imin(imax((v127 & 7) - v112, 0), 2));
-              const u32 v129 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v130 = 32 - ((v129 >> 3) * 2 + imin(imax((v129 & 7) - v112, 0), 2));
-              const u32 v131 = funnel_shr(0xffffffffu, 0, v130);
-              const u32 seen0 = v126 | ((funnel_shr(0xffffffffu, 0, v128) ^ 0xffffffff) & v131);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v132 = imin(imax(v19 - first_token, 0), 32);
-              const u32 v133 = 32 - ((v132 >> 3) * 2 + imin(imax((v132 & 7) - v112, 0), 2));
-              const u32 v134 = imin(imax(v21 - first_token, 0), 32);
-              const u32 v135 = 32 - ((v134 >> 3) * 2 + imin(imax((v134 & 7) - v112, 0), 2));
-              const u32 v136 = funnel_shr(0xffffffffu, 0, v135);
-              const u32 v137 = imin(imax(imax(v118, v18) - v117 - first_token, 0), 32);
-              const u32 v138 = 32 - ((v137 >> 3) * 2 + imin(imax((v137 & 7) - v112, 0), 2));
-              const u32 v139 = imin(imax(imin(v119, v15) - v117 - first_token, 0), 32);
-              const u32 v140 = 32 - ((v139 >> 3) * 2 + imin(imax((v139 & 7) - v112, 0), 2));
-              const u32 v141 = funnel_shr(0xffffffffu, 0, v140);
-              const u32 v142 = (funnel_shr(0xffffffffu, 0, v138) ^ 0xffffffff) & v141;
-              const u32 v143 = ((funnel_shr(0xffffffffu, 0, v133) ^ 0xffffffff) & v136) | v142;
-              const u32 v144 = imin(imax(v28 - first_token, 0), 32);
-              const u32 v145 = 32 - ((v144 >> 3) * 2 + imin(imax((v144 & 7) - v112, 0), 2));
-              const u32 v146 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v147 = 32 - ((v146 >> 3) * 2 + imin(imax((v146 & 7) - v112, 0), 2));
-              const u32 v148 = funnel_shr(0xffffffffu, 0, v147);
-              const u32 seen1 = v143 | ((funnel_shr(0xffffffffu, 0, v145) ^ 0xffffffff) & v148);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v149 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v149);
-            const float v150 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v150);
-            const bool v151 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v151) {
-              // Raise the references.
-              const u32 v152 = shfl_xor(as_int(highest0), 1);
-              const float v153 = fmaxf(highest0, as_float(v152));
-              const u32 v154 = shfl_xor(as_int(v153), 2);
-              const float raised = fmaxf(fmaxf(v153, as_float(v154)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v155 = shfl_xor(as_int(highest1), 1);
-              const float v156 = fmaxf(highest1, as_float(v155));
-              const u32 v157 = shfl_xor(as_int(v156), 2);
-              const float raised_2 = fmaxf(fmaxf(v156, as_float(v157)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v158 = ex2(s0_0 - reference0);
-            const float v159 = ex2(s0_1 - reference0);
-            const float v160 = ex2(s1_0 - reference0);
-            const float v161 = ex2(s1_1 - reference0);
-            const float v162 = ex2(s2_0 - reference0);
-            const float v163 = ex2(s2_1 - reference0);
-            const float v164 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v158 + v159 + v160 + v161 + v162 + v163 + v164;
-            const float v165 = ex2(s3_1 - reference0);
-            sum0 += v165;
-            const float v166 = ex2(s0_2 - reference1);
-            const float v167 = ex2(s0_3 - reference1);
-            const float v168 = ex2(s1_2 - reference1);
-            const float v169 = ex2(s1_3 - reference1);
-            const float v170 = ex2(s2_2 - reference1);
-            const float v171 = ex2(s2_3 - reference1);
-            const float v172 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v166 + v167 + v168 + v169 + v170 + v171 + v172;
-            const float v173 = ex2(s3_3 - reference1);
-            sum1 += v173;
-            const u32 v174 = pack_bf16(v158, v159);
-            const u32 v175 = pack_bf16(v166, v167);
-            const u32 v176 = pack_bf16(v160, v161);
-            const u32 v177 = pack_bf16(v168, v169);
-            const u32 v178 = pack_bf16(v162, v163);
-            const u32 v179 = pack_bf16(v170, v171);
-            const u32 v180 = pack_bf16(v164, v165);
-            const u32 v181 = pack_bf16(v172, v173);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v74 * 16 + v75;
-            u32 v182, v183, v184, v185;
-            ldmatrix_trans<9216>(v182, v183, v184, v185, value_row);
-            mma_bf16(out0_0, out0_1, out0_2, out0_3, v174, v175, v176, v177, v182, v183, out0_0, out0_1, out0_2,
-                out0_3);
-            mma_bf16(out1_0, out1_1, out1_2, out1_3, v174, v175, v176, v177, v184, v185, out1_0, out1_1, out1_2,
-                out1_3);
-            u32 v186, v187, v188, v189;
-            ldmatrix_trans<9248>(v186, v187, v188, v189, value_row);
-            mma_bf16(out2_0, out2_1, out2_2, out2_3, v174, v175, v176, v177, v186, v187, out2_0, out2_1, out2_2,
-                out2_3);
-            mma_bf16(out3_0, out3_1, out3_2, out3_3, v174, v175, v176, v177, v188, v189, out3_0, out3_1, out3_2,
-                out3_3);
-            u32 v190, v191, v192, v193;
-            ldmatrix_trans<9280>(v190, v191, v192, v193, value_row);
-            mma_bf16(out4_0, out4_1, out4_2, out4_3, v174, v175, v176, v177, v190, v191, out4_0, out4_1, out4_2,
-                out4_3);
-            mma_bf16(out5_0, out5_1, out5_2, out5_3, v174, v175, v176, v177, v192, v193, out5_0, out5_1, out5_2,
-                out5_3);
-            u32 v194, v195, v196, v197;
-            ldmatrix_trans<9312>(v194, v195, v196, v197, value_row);
-            mma_bf16(out6_0, out6_1, out6_2, out6_3, v174, v175, v176, v177, v194, v195, out6_0, out6_1, out6_2,
-                out6_3);
-            mma_bf16(out7_0, out7_1, out7_2, out7_3, v174, v175, v176, v177, v196, v197, out7_0, out7_1, out7_2,
-                out7_3);
-            u32 v198, v199, v200, v201;
-            ldmatrix_trans<11520>(v198, v199, v200, v201, value_row);
-            mma_bf16(out0_0, out0_1, out0_2, out0_3, v178, v179, v180, v181, v198, v199, out0_0, out0_1, out0_2,
-                out0_3);
-            mma_bf16(out1_0, out1_1, out1_2, out1_3, v178, v179, v180, v181, v200, v201, out1_0, out1_1, out1_2,
-                out1_3);
-            u32 v202, v203, v204, v205;
-            ldmatrix_trans<11552>(v202, v203, v204, v205, value_row);
-            mma_bf16(out2_0, out2_1, out2_2, out2_3, v178, v179, v180, v181, v202, v203, out2_0, out2_1, out2_2,
-                out2_3);
-            mma_bf16(out3_0, out3_1, out3_2, out3_3, v178, v179, v180, v181, v204, v205, out3_0, out3_1, out3_2,
-                out3_3);
-            u32 v206, v207, v208, v209;
-            ldmatrix_trans<11584>(v206, v207, v208, v209, value_row);
-            mma_bf16(out4_0, out4_1, out4_2, out4_3, v178, v179, v180, v181, v206, v207, out4_0, out4_1, out4_2,
-                out4_3);
-            mma_bf16(out5_0, out5_1, out5_2, out5_3, v178, v179, v180, v181, v208, v209, out5_0, out5_1, out5_2,
-                out5_3);
-            u32 v210, v211, v212, v213;
-            ldmatrix_trans<11616>(v210, v211, v212, v213, value_row);
-            mma_bf16(out6_0, out6_1, out6_2, out6_3, v178, v179, v180, v181, v210, v211, out6_0, out6_1, out6_2,
-                out6_3);
-            mma_bf16(out7_0, out7_1, out7_2, out7_3, v178, v179, v180, v181, v212, v213, out7_0, out7_1, out7_2,
-                out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v58) {
+          char* page = cold_first + u64(v61) * cold_stride;
+          char* v70 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v70);
+          load4<512>(packed4, packed5, packed6, packed7, v70);
+          load4<1024>(packed8, packed9, packed10, packed11, v70);
+          load4<1536>(packed12, packed13, packed14, packed15, v70);
+        } else {
+          char* page = exact_first + u64(v61) * exact_stride;
+          char* v71 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v71);
+          load4<512>(packed4, packed5, packed6, packed7, v71);
+          load4<1024>(packed8, packed9, packed10, packed11, v71);
+          load4<1536>(packed12, packed13, packed14, packed15, v71);
+        }
+      } else {
+        if (v58) {
+          char* page = cold_first + u64(v61) * cold_stride;
+          char* v72 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v72);
+          load4<2560>(packed4, packed5, packed6, packed7, v72);
+          load4<3072>(packed8, packed9, packed10, packed11, v72);
+          load4<3584>(packed12, packed13, packed14, packed15, v72);
+        } else {
+          char* page = exact_first + u64(v61) * exact_stride;
+          char* v73 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v73);
+          load4<2560>(packed4, packed5, packed6, packed7, v73);
+          load4<3072>(packed8, packed9, packed10, packed11, v73);
+          load4<3584>(packed12, packed13, packed14, packed15, v73);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v62) {
+        const u32 v74 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v74); step += 2) {
+          // Scores: queries times keys.
+          const u32 v75 = lane >> 4;
+          const u32 v76 = step * 2304;
+          const u32 key_row = ((lane & 7) + v75 * 8) * 144 + ((lane >> 3) & 1) * 16 + v76;
+          u32 v77, v78, v79, v80;
+          ldmatrix(v77, v78, v79, v80, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v77, v78, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v79, v80, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v81, v82, v83, v84;
+          ldmatrix<2304>(v81, v82, v83, v84, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v81, v82, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v83, v84, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v85, v86, v87, v88;
+          ldmatrix<32>(v85, v86, v87, v88, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v85, v86, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v87, v88, s1_0, s1_1, s1_2, s1_3);
+          u32 v89, v90, v91, v92;
+          ldmatrix<2336>(v89, v90, v91, v92, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v89, v90, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v91, v92, s3_0, s3_1, s3_2, s3_3);
+          u32 v93, v94, v95, v96;
+          ldmatrix<64>(v93, v94, v95, v96, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v93, v94, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v95, v96, s1_0, s1_1, s1_2, s1_3);
+          u32 v97, v98, v99, v100;
+          ldmatrix<2368>(v97, v98, v99, v100, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v97, v98, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v99, v100, s3_0, s3_1, s3_2, s3_3);
+          u32 v101, v102, v103, v104;
+          ldmatrix<96>(v101, v102, v103, v104, key_row);
+          mma_bf16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v101, v102, s0_0, s0_1, s0_2, s0_3);
+          mma_bf16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v103, v104, s1_0, s1_1, s1_2, s1_3);
+          u32 v105, v106, v107, v108;
+          ldmatrix<2400>(v105, v106, v107, v108, key_row);
+          mma_bf16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v105, v106, s2_0, s2_1, s2_2, s2_3);
+          mma_bf16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v107, v108, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v109 = rcp(softcap) * 2.88539f;
+            const float v110 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v109) + 1.0f), v110, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v109) + 1.0f), v110, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v109) + 1.0f), v110, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v109) + 1.0f), v110, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v109) + 1.0f), v110, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v109) + 1.0f), v110, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v109) + 1.0f), v110, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v109) + 1.0f), v110, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v109) + 1.0f), v110, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v109) + 1.0f), v110, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v109) + 1.0f), v110, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v109) + 1.0f), v110, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v109) + 1.0f), v110, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v109) + 1.0f), v110, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v109) + 1.0f), v110, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v109) + 1.0f), v110, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v111 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v111) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v112 = imin(imax(v24 - first_token, 0), 32);
+            const u32 v113 = t * 2;
+            const u32 v114 = 32 - ((v112 >> 3) * 2 + imin(imax((v112 & 7) - v113, 0), 2));
+            const u32 v115 = imin(imax(v25 - first_token, 0), 32);
+            const u32 v116 = 32 - ((v115 >> 3) * 2 + imin(imax((v115 & 7) - v113, 0), 2));
+            const u32 v117 = funnel_shr(0xffffffffu, 0, v116);
+            const u32 v118 = sink_shift * 16;
+            const u32 v119 = v12 * 16;
+            const u32 v120 = v13 * 16;
+            const u32 v121 = imin(imax(imax(v119, v23) - v118 - first_token, 0), 32);
+            const u32 v122 = 32 - ((v121 >> 3) * 2 + imin(imax((v121 & 7) - v113, 0), 2));
+            const u32 v123 = imin(imax(imin(v120, v22) - v118 - first_token, 0), 32);
+            const u32 v124 = 32 - ((v123 >> 3) * 2 + imin(imax((v123 & 7) - v113, 0), 2));
+            const u32 v125 = funnel_shr(0xffffffffu, 0, v124);
+            const u32 v126 = (funnel_shr(0xffffffffu, 0, v122) ^ 0xffffffff) & v125;
+            const u32 v127 = ((funnel_shr(0xffffffffu, 0, v114) ^ 0xffffffff) & v117) | v126;
+            const u32 v128 = imin(imax(v31 - first_token, 0), 32);
+            const u32 v129 = 32 - ((v128 >> 3) * 2 + imin(imax((v128 & 7) - v113, 0), 2));
+            const u32 v130 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v131 = 32 - ((v130 >> 3) * 2 + imin(imax((v130 & 7) - v113, 0), 2));
+            const u32 v132 = funnel_shr(0xffffffffu, 0, v131);
+            const u32 seen0 = v127 | ((funnel_shr(0xffffffffu, 0, v129) ^ 0xffffffff) & v132);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v133 = imin(imax(v19 - first_token, 0), 32);
+            const u32 v134 = 32 - ((v133 >> 3) * 2 + imin(imax((v133 & 7) - v113, 0), 2));
+            const u32 v135 = imin(imax(v21 - first_token, 0), 32);
+            const u32 v136 = 32 - ((v135 >> 3) * 2 + imin(imax((v135 & 7) - v113, 0), 2));
+            const u32 v137 = funnel_shr(0xffffffffu, 0, v136);
+            const u32 v138 = imin(imax(imax(v119, v18) - v118 - first_token, 0), 32);
+            const u32 v139 = 32 - ((v138 >> 3) * 2 + imin(imax((v138 & 7) - v113, 0), 2));
+            const u32 v140 = imin(imax(imin(v120, v15) - v118 - first_token, 0), 32);
+            const u32 v141 = 32 - ((v140 >> 3) * 2 + imin(imax((v140 & 7) - v113, 0), 2));
+            const u32 v142 = funnel_shr(0xffffffffu, 0, v141);
+            const u32 v143 = (funnel_shr(0xffffffffu, 0, v139) ^ 0xffffffff) & v142;
+            const u32 v144 = ((funnel_shr(0xffffffffu, 0, v134) ^ 0xffffffff) & v137) | v143;
+            const u32 v145 = imin(imax(v28 - first_token, 0), 32);
+            const u32 v146 = 32 - ((v145 >> 3) * 2 + imin(imax((v145 & 7) - v113, 0), 2));
+            const u32 v147 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v148 = 32 - ((v147 >> 3) * 2 + imin(imax((v147 & 7) - v113, 0), 2));
+            const u32 v149 = funnel_shr(0xffffffffu, 0, v148);
+            const u32 seen1 = v144 | ((funnel_shr(0xffffffffu, 0, v146) ^ 0xffffffff) & v149);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v150 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v150);
+          const float v151 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v151);
+          const bool v152 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v152) {
+            // Raise the references.
+            const u32 v153 = shfl_xor(as_int(highest0), 1);
+            const float v154 = fmaxf(highest0, as_float(v153));
+            const u32 v155 = shfl_xor(as_int(v154), 2);
+            const float raised = fmaxf(fmaxf(v154, as_float(v155)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v156 = shfl_xor(as_int(highest1), 1);
+            const float v157 = fmaxf(highest1, as_float(v156));
+            const u32 v158 = shfl_xor(as_int(v157), 2);
+            const float raised_2 = fmaxf(fmaxf(v157, as_float(v158)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v159 = ex2(s0_0 - reference0);
+          const float v160 = ex2(s0_1 - reference0);
+          const float v161 = ex2(s1_0 - reference0);
+          const float v162 = ex2(s1_1 - reference0);
+          const float v163 = ex2(s2_0 - reference0);
+          const float v164 = ex2(s2_1 - reference0);
+          const float v165 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v159 + v160 + v161 + v162 + v163 + v164 + v165;
+          const float v166 = ex2(s3_1 - reference0);
+          sum0 += v166;
+          const float v167 = ex2(s0_2 - reference1);
+          const float v168 = ex2(s0_3 - reference1);
+          const float v169 = ex2(s1_2 - reference1);
+          const float v170 = ex2(s1_3 - reference1);
+          const float v171 = ex2(s2_2 - reference1);
+          const float v172 = ex2(s2_3 - reference1);
+          const float v173 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v167 + v168 + v169 + v170 + v171 + v172 + v173;
+          const float v174 = ex2(s3_3 - reference1);
+          sum1 += v174;
+          const u32 v175 = pack_bf16(v159, v160);
+          const u32 v176 = pack_bf16(v167, v168);
+          const u32 v177 = pack_bf16(v161, v162);
+          const u32 v178 = pack_bf16(v169, v170);
+          const u32 v179 = pack_bf16(v163, v164);
+          const u32 v180 = pack_bf16(v171, v172);
+          const u32 v181 = pack_bf16(v165, v166);
+          const u32 v182 = pack_bf16(v173, v174);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v75 * 16 + v76;
+          u32 v183, v184, v185, v186;
+          ldmatrix_trans<9216>(v183, v184, v185, v186, value_row);
+          mma_bf16(out0_0, out0_1, out0_2, out0_3, v175, v176, v177, v178, v183, v184, out0_0, out0_1, out0_2, out0_3);
+          mma_bf16(out1_0, out1_1, out1_2, out1_3, v175, v176, v177, v178, v185, v186, out1_0, out1_1, out1_2, out1_3);
+          u32 v187, v188, v189, v190;
+          ldmatrix_trans<9248>(v187, v188, v189, v190, value_row);
+          mma_bf16(out2_0, out2_1, out2_2, out2_3, v175, v176, v177, v178, v187, v188, out2_0, out2_1, out2_2, out2_3);
+          mma_bf16(out3_0, out3_1, out3_2, out3_3, v175, v176, v177, v178, v189, v190, out3_0, out3_1, out3_2, out3_3);
+          u32 v191, v192, v193, v194;
+          ldmatrix_trans<9280>(v191, v192, v193, v194, value_row);
+          mma_bf16(out4_0, out4_1, out4_2, out4_3, v175, v176, v177, v178, v191, v192, out4_0, out4_1, out4_2, out4_3);
+          mma_bf16(out5_0, out5_1, out5_2, out5_3, v175, v176, v177, v178, v193, v194, out5_0, out5_1, out5_2, out5_3);
+          u32 v195, v196, v197, v198;
+          ldmatrix_trans<9312>(v195, v196, v197, v198, value_row);
+          mma_bf16(out6_0, out6_1, out6_2, out6_3, v175, v176, v177, v178, v195, v196, out6_0, out6_1, out6_2, out6_3);
+          mma_bf16(out7_0, out7_1, out7_2, out7_3, v175, v176, v177, v178, v197, v198, out7_0, out7_1, out7_2, out7_3);
+          u32 v199, v200, v201, v202;
+          ldmatrix_trans<11520>(v199, v200, v201, v202, value_row);
+          mma_bf16(out0_0, out0_1, out0_2, out0_3, v179, v180, v181, v182, v199, v200, out0_0, out0_1, out0_2, out0_3);
+          mma_bf16(out1_0, out1_1, out1_2, out1_3, v179, v180, v181, v182, v201, v202, out1_0, out1_1, out1_2, out1_3);
+          u32 v203, v204, v205, v206;
+          ldmatrix_trans<11552>(v203, v204, v205, v206, value_row);
+          mma_bf16(out2_0, out2_1, out2_2, out2_3, v179, v180, v181, v182, v203, v204, out2_0, out2_1, out2_2, out2_3);
+          mma_bf16(out3_0, out3_1, out3_2, out3_3, v179, v180, v181, v182, v205, v206, out3_0, out3_1, out3_2, out3_3);
+          u32 v207, v208, v209, v210;
+          ldmatrix_trans<11584>(v207, v208, v209, v210, value_row);
+          mma_bf16(out4_0, out4_1, out4_2, out4_3, v179, v180, v181, v182, v207, v208, out4_0, out4_1, out4_2, out4_3);
+          mma_bf16(out5_0, out5_1, out5_2, out5_3, v179, v180, v181, v182, v209, v210, out5_0, out5_1, out5_2, out5_3);
+          u32 v211, v212, v213, v214;
+          ldmatrix_trans<11616>(v211, v212, v213, v214, value_row);
+          mma_bf16(out6_0, out6_1, out6_2, out6_3, v179, v180, v181, v182, v211, v212, out6_0, out6_1, out6_2, out6_3);
+          mma_bf16(out7_0, out7_1, out7_2, out7_3, v179, v180, v181, v182, v213, v214, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v214 = row == 0;
-      const float v215 = v214 ? reference0 : reference1;
-      const float v216 = v214 ? sum0 : sum1;
-      const u32 v217 = shfl_xor(as_int(v216), 1);
-      const float v218 = v216 + as_float(v217);
-      const u32 v219 = shfl_xor(as_int(v218), 2);
-      const float total = v218 + as_float(v219);
-      const float v220 = v214 ? out0_0 : out0_2;
-      const float v221 = v214 ? out0_1 : out0_3;
-      const float v222 = v214 ? out1_0 : out1_2;
-      const float v223 = v214 ? out1_1 : out1_3;
-      const float v224 = v214 ? out2_0 : out2_2;
-      const float v225 = v214 ? out2_1 : out2_3;
-      const float v226 = v214 ? out3_0 : out3_2;
-      const float v227 = v214 ? out3_1 : out3_3;
-      const float v228 = v214 ? out4_0 : out4_2;
-      const float v229 = v214 ? out4_1 : out4_3;
-      const float v230 = v214 ? out5_0 : out5_2;
-      const float v231 = v214 ? out5_1 : out5_3;
-      const float v232 = v214 ? out6_0 : out6_2;
-      const float v233 = v214 ? out6_1 : out6_3;
-      const float v234 = v214 ? out7_0 : out7_2;
-      const float v235 = v214 ? out7_1 : out7_3;
+      const bool v215 = row == 0;
+      const float v216 = v215 ? reference0 : reference1;
+      const float v217 = v215 ? sum0 : sum1;
+      const u32 v218 = shfl_xor(as_int(v217), 1);
+      const float v219 = v217 + as_float(v218);
+      const u32 v220 = shfl_xor(as_int(v219), 2);
+      const float total = v219 + as_float(v220);
+      const float v221 = v215 ? out0_0 : out0_2;
+      const float v222 = v215 ? out0_1 : out0_3;
+      const float v223 = v215 ? out1_0 : out1_2;
+      const float v224 = v215 ? out1_1 : out1_3;
+      const float v225 = v215 ? out2_0 : out2_2;
+      const float v226 = v215 ? out2_1 : out2_3;
+      const float v227 = v215 ? out3_0 : out3_2;
+      const float v228 = v215 ? out3_1 : out3_3;
+      const float v229 = v215 ? out4_0 : out4_2;
+      const float v230 = v215 ? out4_1 : out4_3;
+      const float v231 = v215 ? out5_0 : out5_2;
+      const float v232 = v215 ? out5_1 : out5_3;
+      const float v233 = v215 ? out6_0 : out6_2;
+      const float v234 = v215 ? out6_1 : out6_3;
+      const float v235 = v215 ? out7_0 : out7_2;
+      const float v236 = v215 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v236 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v236, as_int(v220), as_int(v221));
-        store2<32>(v236, as_int(v222), as_int(v223));
-        store2<64>(v236, as_int(v224), as_int(v225));
-        store2<96>(v236, as_int(v226), as_int(v227));
-        store2<128>(v236, as_int(v228), as_int(v229));
-        store2<160>(v236, as_int(v230), as_int(v231));
-        store2<192>(v236, as_int(v232), as_int(v233));
-        store2<224>(v236, as_int(v234), as_int(v235));
+        char* v237 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v237, as_int(v221), as_int(v222));
+        store2<32>(v237, as_int(v223), as_int(v224));
+        store2<64>(v237, as_int(v225), as_int(v226));
+        store2<96>(v237, as_int(v227), as_int(v228));
+        store2<128>(v237, as_int(v229), as_int(v230));
+        store2<160>(v237, as_int(v231), as_int(v232));
+        store2<192>(v237, as_int(v233), as_int(v234));
+        store2<224>(v237, as_int(v235), as_int(v236));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v215), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v216), as_int(total));
         }
       }
     }

@@ -341,631 +341,555 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int4_int4_p16(
     const u32 v63 = load1<96>(v49);
     const u32 v64 = load1<112>(v47);
     const u32 v65 = load1<112>(v49);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v66 = warp >> 1;
-        const u32 v67 = recent_end - 1;
-        const u32 index = imin(first + 4 + v66, v67);
-        const bool v68 = int(index) < int(cold_end);
-        const u32 v69 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v70 = index + (v68 ? cold_shift : v69);
-        const u32 v71 = load1(tables + u64((v68 ? cold_table : exact_table) + v70) * 4);
-        const bool v72 = 0 <= int(first);
-        if (v72) {
-          barrier();
+    const u32 v66 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v66; int(first) < int(recent_end); first += 4) {
+      const u32 v67 = warp >> 1;
+      const u32 v68 = recent_end - 1;
+      const u32 index = imin(first + 4 + v67, v68);
+      const bool v69 = int(index) < int(cold_end);
+      const u32 v70 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v71 = index + (v69 ? cold_shift : v70);
+      const u32 v72 = load1(tables + u64((v69 ? cold_table : exact_table) + v71) * 4);
+      const bool v73 = 0 <= int(first);
+      if (v73) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v66, v67);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v73 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v74 = load_shared1(prmt(packed0, column, 0x5514));
-              const float v75 = as_float(packed4 << 16);
-              const float v76 = as_float(packed4 & 0xffff0000);
-              const float v77 = as_float(packed5 << 16);
-              const float v78 = as_float(packed5 & 0xffff0000);
-              float v79, v80;
-              unpack_f16(v79, v80, v73);
-              float v81, v82;
-              unpack_f16(v81, v82, v74);
-              const u32 v83 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v84 = load_shared1(prmt(packed0, column, 0x5534));
-              float v85, v86;
-              unpack_f16(v85, v86, v83);
-              float v87, v88;
-              unpack_f16(v87, v88, v84);
-              const u32 v89 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v90 = load_shared1(prmt(packed1, column, 0x5514));
-              const float v91 = as_float(packed6 << 16);
-              const float v92 = as_float(packed6 & 0xffff0000);
-              const float v93 = as_float(packed7 << 16);
-              const float v94 = as_float(packed7 & 0xffff0000);
-              float v95, v96;
-              unpack_f16(v95, v96, v89);
-              float v97, v98;
-              unpack_f16(v97, v98, v90);
-              const u32 v99 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v100 = load_shared1(prmt(packed1, column, 0x5534));
-              float v101, v102;
-              unpack_f16(v101, v102, v99);
-              float v103, v104;
-              unpack_f16(v103, v104, v100);
-              const u32 v105 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v106 = load_shared1(prmt(packed2, column, 0x5514));
-              float v107, v108;
-              unpack_f16(v107, v108, v105);
-              float v109, v110;
-              unpack_f16(v109, v110, v106);
-              const u32 v111 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v112 = load_shared1(prmt(packed2, column, 0x5534));
-              float v113, v114;
-              unpack_f16(v113, v114, v111);
-              float v115, v116;
-              unpack_f16(v115, v116, v112);
-              const u32 v117 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v118 = load_shared1(prmt(packed3, column, 0x5514));
-              float v119, v120;
-              unpack_f16(v119, v120, v117);
-              float v121, v122;
-              unpack_f16(v121, v122, v118);
-              const u32 v123 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v124 = load_shared1(prmt(packed3, column, 0x5534));
-              float v125, v126;
-              unpack_f16(v125, v126, v123);
-              float v127, v128;
-              unpack_f16(v127, v128, v124);
-              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v79, v75) + v77, __fmul_rn(v80, v75) + v77)),
-                  finite_f16(pack_f16(__fmul_rn(v81, v75) + v77, __fmul_rn(v82, v75) + v77)));
-              store_shared2<65568>(corner, finite_f16(pack_f16(__fmul_rn(v85, v75) + v77, __fmul_rn(v86, v75) + v77)),
-                  finite_f16(pack_f16(__fmul_rn(v87, v75) + v77, __fmul_rn(v88, v75) + v77)));
-              store_shared2<65600>(corner, finite_f16(pack_f16(__fmul_rn(v95, v91) + v93, __fmul_rn(v96, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v97, v91) + v93, __fmul_rn(v98, v91) + v93)));
-              store_shared2<65632>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v101, v91) + v93, __fmul_rn(v102, v91) + v93)),
-                  finite_f16(pack_f16(__fmul_rn(v103, v91) + v93, __fmul_rn(v104, v91) + v93)));
-              store_shared2<66688>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v107, v76) + v78, __fmul_rn(v108, v76) + v78)),
-                  finite_f16(pack_f16(__fmul_rn(v109, v76) + v78, __fmul_rn(v110, v76) + v78)));
-              store_shared2<66720>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v113, v76) + v78, __fmul_rn(v114, v76) + v78)),
-                  finite_f16(pack_f16(__fmul_rn(v115, v76) + v78, __fmul_rn(v116, v76) + v78)));
-              store_shared2<66752>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v119, v92) + v94, __fmul_rn(v120, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v121, v92) + v94, __fmul_rn(v122, v92) + v94)));
-              store_shared2<66784>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v125, v92) + v94, __fmul_rn(v126, v92) + v94)),
-                  finite_f16(pack_f16(__fmul_rn(v127, v92) + v94, __fmul_rn(v128, v92) + v94)));
-            } else {
-              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<66688>(corner, packed8, packed9);
-              store_shared2<66720>(corner, packed10, packed11);
-              store_shared2<66752>(corner, packed12, packed13);
-              store_shared2<66784>(corner, packed14, packed15);
-            }
-          } else {
-            const u32 index_2 = imin(first + v66, v67);
-            const bool v129 = int(index_2) < int(cold_end);
-            if (v129) {
-              const u32 v130 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v131 = load_shared1(prmt(packed0, column, 0x5514));
-              const u32 v132 = t * 2;
-              const u32 v133 = (v132 & 7) * 4;
-              const u32 v134 = shfl(packed4, v133);
-              const u32 v135 = shfl(packed5, v133);
-              const float v136 = as_float(v134 << 16);
-              const float v137 = as_float(v134 & 0xffff0000);
-              const float v138 = as_float(v135 << 16);
-              const float v139 = as_float(v135 & 0xffff0000);
-              float v140, v141;
-              unpack_f16(v140, v141, v130);
-              float v142, v143;
-              unpack_f16(v142, v143, v131);
-              const u32 v144 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v145 = load_shared1(prmt(packed0, column, 0x5534));
-              const u32 v146 = ((v132 + 1) & 7) * 4;
-              const u32 v147 = shfl(packed4, v146);
-              const u32 v148 = shfl(packed5, v146);
-              const float v149 = as_float(v147 << 16);
-              const float v150 = as_float(v147 & 0xffff0000);
-              const float v151 = as_float(v148 << 16);
-              const float v152 = as_float(v148 & 0xffff0000);
-              float v153, v154;
-              unpack_f16(v153, v154, v144);
-              float v155, v156;
-              unpack_f16(v155, v156, v145);
-              const u32 v157 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v158 = load_shared1(prmt(packed1, column, 0x5514));
-              const u32 v159 = shfl(packed6, v133);
-              const u32 v160 = shfl(packed7, v133);
-              const float v161 = as_float(v159 << 16);
-              const float v162 = as_float(v159 & 0xffff0000);
-              const float v163 = as_float(v160 << 16);
-              const float v164 = as_float(v160 & 0xffff0000);
-              float v165, v166;
-              unpack_f16(v165, v166, v157);
-              float v167, v168;
-              unpack_f16(v167, v168, v158);
-              const u32 v169 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v170 = load_shared1(prmt(packed1, column, 0x5534));
-              const u32 v171 = shfl(packed6, v146);
-              const u32 v172 = shfl(packed7, v146);
-              const float v173 = as_float(v171 << 16);
-              const float v174 = as_float(v171 & 0xffff0000);
-              const float v175 = as_float(v172 << 16);
-              const float v176 = as_float(v172 & 0xffff0000);
-              float v177, v178;
-              unpack_f16(v177, v178, v169);
-              float v179, v180;
-              unpack_f16(v179, v180, v170);
-              const u32 v181 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v182 = load_shared1(prmt(packed2, column, 0x5514));
-              float v183, v184;
-              unpack_f16(v183, v184, v181);
-              float v185, v186;
-              unpack_f16(v185, v186, v182);
-              const u32 v187 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v188 = load_shared1(prmt(packed2, column, 0x5534));
-              float v189, v190;
-              unpack_f16(v189, v190, v187);
-              float v191, v192;
-              unpack_f16(v191, v192, v188);
-              const u32 v193 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v194 = load_shared1(prmt(packed3, column, 0x5514));
-              float v195, v196;
-              unpack_f16(v195, v196, v193);
-              float v197, v198;
-              unpack_f16(v197, v198, v194);
-              const u32 v199 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v200 = load_shared1(prmt(packed3, column, 0x5534));
-              float v201, v202;
-              unpack_f16(v201, v202, v199);
-              float v203, v204;
-              unpack_f16(v203, v204, v200);
-              const u32 corner = (v66 * 16 + v132) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v140, v136) + v138, __fmul_rn(v141, v136) + v138)),
-                  finite_f16(pack_f16(__fmul_rn(v142, v136) + v138, __fmul_rn(v143, v136) + v138)));
-              store_shared2<74896>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v153, v149) + v151, __fmul_rn(v154, v149) + v151)),
-                  finite_f16(pack_f16(__fmul_rn(v155, v149) + v151, __fmul_rn(v156, v149) + v151)));
-              store_shared2<74816>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v165, v161) + v163, __fmul_rn(v166, v161) + v163)),
-                  finite_f16(pack_f16(__fmul_rn(v167, v161) + v163, __fmul_rn(v168, v161) + v163)));
-              store_shared2<74960>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v177, v173) + v175, __fmul_rn(v178, v173) + v175)),
-                  finite_f16(pack_f16(__fmul_rn(v179, v173) + v175, __fmul_rn(v180, v173) + v175)));
-              store_shared2<75904>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v183, v137) + v139, __fmul_rn(v184, v137) + v139)),
-                  finite_f16(pack_f16(__fmul_rn(v185, v137) + v139, __fmul_rn(v186, v137) + v139)));
-              store_shared2<76048>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v189, v150) + v152, __fmul_rn(v190, v150) + v152)),
-                  finite_f16(pack_f16(__fmul_rn(v191, v150) + v152, __fmul_rn(v192, v150) + v152)));
-              store_shared2<75968>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v195, v162) + v164, __fmul_rn(v196, v162) + v164)),
-                  finite_f16(pack_f16(__fmul_rn(v197, v162) + v164, __fmul_rn(v198, v162) + v164)));
-              store_shared2<76112>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v201, v174) + v176, __fmul_rn(v202, v174) + v176)),
-                  finite_f16(pack_f16(__fmul_rn(v203, v174) + v176, __fmul_rn(v204, v174) + v176)));
-            } else {
-              const u32 v205 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v129 ? cold_shift : v205)) * 16;
-              const u32 v206 = t * 2;
-              const bool v207 = int(v206) < int(tokens);
-              const bool v208 = int(v206 + 1) < int(tokens);
-              const bool v209 = int(v206 + 8) < int(tokens);
-              const bool v210 = int(v206 + 9) < int(tokens);
-              const u32 corner = (v66 * 16 + v206) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner, v207 ? packed0 : 0, v207 ? packed1 : 0);
-              store_shared2<74896>(corner, v208 ? packed2 : 0, v208 ? packed3 : 0);
-              store_shared2<74816>(corner, v207 ? packed4 : 0, v207 ? packed5 : 0);
-              store_shared2<74960>(corner, v208 ? packed6 : 0, v208 ? packed7 : 0);
-              store_shared2<75904>(corner, v209 ? packed8 : 0, v209 ? packed9 : 0);
-              store_shared2<76048>(corner, v210 ? packed10 : 0, v210 ? packed11 : 0);
-              store_shared2<75968>(corner, v209 ? packed12 : 0, v209 ? packed13 : 0);
-              store_shared2<76112>(corner, v210 ? packed14 : 0, v210 ? packed15 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v68) {
-            char* page = cold_first + u64(v71) * cold_stride;
-            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            load4<1024>(packed4, packed5, packed6, packed7, page + u64(g) * 16);
+          const u32 index_2 = imin(first + v67, v68);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v74 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v75 = load_shared1(prmt(packed0, column, 0x5514));
+            const float v76 = as_float(packed4 << 16);
+            const float v77 = as_float(packed4 & 0xffff0000);
+            const float v78 = as_float(packed5 << 16);
+            const float v79 = as_float(packed5 & 0xffff0000);
+            const u32 v80 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v81 = load_shared1(prmt(packed0, column, 0x5534));
+            const u32 v82 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v83 = load_shared1(prmt(packed1, column, 0x5514));
+            const float v84 = as_float(packed6 << 16);
+            const float v85 = as_float(packed6 & 0xffff0000);
+            const float v86 = as_float(packed7 << 16);
+            const float v87 = as_float(packed7 & 0xffff0000);
+            const u32 v88 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v89 = load_shared1(prmt(packed1, column, 0x5534));
+            const u32 v90 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v91 = load_shared1(prmt(packed2, column, 0x5514));
+            const u32 v92 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v93 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v94 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v95 = load_shared1(prmt(packed3, column, 0x5514));
+            const u32 v96 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v97 = load_shared1(prmt(packed3, column, 0x5534));
+            float v98, v99;
+            unpack_f16(v98, v99, v74);
+            float v100, v101;
+            unpack_f16(v100, v101, v75);
+            float v102, v103;
+            unpack_f16(v102, v103, v80);
+            float v104, v105;
+            unpack_f16(v104, v105, v81);
+            float v106, v107;
+            unpack_f16(v106, v107, v82);
+            float v108, v109;
+            unpack_f16(v108, v109, v83);
+            float v110, v111;
+            unpack_f16(v110, v111, v88);
+            float v112, v113;
+            unpack_f16(v112, v113, v89);
+            float v114, v115;
+            unpack_f16(v114, v115, v90);
+            float v116, v117;
+            unpack_f16(v116, v117, v91);
+            float v118, v119;
+            unpack_f16(v118, v119, v92);
+            float v120, v121;
+            unpack_f16(v120, v121, v93);
+            float v122, v123;
+            unpack_f16(v122, v123, v94);
+            float v124, v125;
+            unpack_f16(v124, v125, v95);
+            float v126, v127;
+            unpack_f16(v126, v127, v96);
+            float v128, v129;
+            unpack_f16(v128, v129, v97);
+            const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v98, v76) + v78, __fmul_rn(v99, v76) + v78)),
+                finite_f16(pack_f16(__fmul_rn(v100, v76) + v78, __fmul_rn(v101, v76) + v78)));
+            store_shared2<65568>(corner, finite_f16(pack_f16(__fmul_rn(v102, v76) + v78, __fmul_rn(v103, v76) + v78)),
+                finite_f16(pack_f16(__fmul_rn(v104, v76) + v78, __fmul_rn(v105, v76) + v78)));
+            store_shared2<65600>(corner, finite_f16(pack_f16(__fmul_rn(v106, v84) + v86, __fmul_rn(v107, v84) + v86)),
+                finite_f16(pack_f16(__fmul_rn(v108, v84) + v86, __fmul_rn(v109, v84) + v86)));
+            store_shared2<65632>(corner, finite_f16(pack_f16(__fmul_rn(v110, v84) + v86, __fmul_rn(v111, v84) + v86)),
+                finite_f16(pack_f16(__fmul_rn(v112, v84) + v86, __fmul_rn(v113, v84) + v86)));
+            store_shared2<66688>(corner, finite_f16(pack_f16(__fmul_rn(v114, v77) + v79, __fmul_rn(v115, v77) + v79)),
+                finite_f16(pack_f16(__fmul_rn(v116, v77) + v79, __fmul_rn(v117, v77) + v79)));
+            store_shared2<66720>(corner, finite_f16(pack_f16(__fmul_rn(v118, v77) + v79, __fmul_rn(v119, v77) + v79)),
+                finite_f16(pack_f16(__fmul_rn(v120, v77) + v79, __fmul_rn(v121, v77) + v79)));
+            store_shared2<66752>(corner, finite_f16(pack_f16(__fmul_rn(v122, v85) + v87, __fmul_rn(v123, v85) + v87)),
+                finite_f16(pack_f16(__fmul_rn(v124, v85) + v87, __fmul_rn(v125, v85) + v87)));
+            store_shared2<66784>(corner, finite_f16(pack_f16(__fmul_rn(v126, v85) + v87, __fmul_rn(v127, v85) + v87)),
+                finite_f16(pack_f16(__fmul_rn(v128, v85) + v87, __fmul_rn(v129, v85) + v87)));
           } else {
-            char* page = exact_first + u64(v71) * exact_stride;
-            char* v211 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v211);
-            load4<512>(packed4, packed5, packed6, packed7, v211);
-            load4<1024>(packed8, packed9, packed10, packed11, v211);
-            load4<1536>(packed12, packed13, packed14, packed15, v211);
+            const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<66688>(corner, packed8, packed9);
+            store_shared2<66720>(corner, packed10, packed11);
+            store_shared2<66752>(corner, packed12, packed13);
+            store_shared2<66784>(corner, packed14, packed15);
           }
         } else {
-          if (v68) {
-            char* page = cold_first + u64(v71) * cold_stride;
-            load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            load4<1152>(packed4, packed5, packed6, packed7, page + u64(g) * 16);
+          const u32 index_2 = imin(first + v67, v68);
+          const bool v130 = int(index_2) < int(cold_end);
+          if (v130) {
+            const u32 v131 = t * 2;
+            const u32 v132 = (v131 & 7) * 4;
+            const u32 v133 = shfl(packed4, v132);
+            const u32 v134 = shfl(packed5, v132);
+            const u32 v135 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v136 = load_shared1(prmt(packed0, column, 0x5514));
+            const float v137 = as_float(v133 << 16);
+            const float v138 = as_float(v133 & 0xffff0000);
+            const float v139 = as_float(v134 << 16);
+            const float v140 = as_float(v134 & 0xffff0000);
+            const u32 v141 = ((v131 + 1) & 7) * 4;
+            const u32 v142 = shfl(packed4, v141);
+            const u32 v143 = shfl(packed5, v141);
+            const u32 v144 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v145 = load_shared1(prmt(packed0, column, 0x5534));
+            const float v146 = as_float(v142 << 16);
+            const float v147 = as_float(v142 & 0xffff0000);
+            const float v148 = as_float(v143 << 16);
+            const float v149 = as_float(v143 & 0xffff0000);
+            const u32 v150 = shfl(packed6, v132);
+            const u32 v151 = shfl(packed7, v132);
+            const u32 v152 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v153 = load_shared1(prmt(packed1, column, 0x5514));
+            const float v154 = as_float(v150 << 16);
+            const float v155 = as_float(v150 & 0xffff0000);
+            const float v156 = as_float(v151 << 16);
+            const float v157 = as_float(v151 & 0xffff0000);
+            const u32 v158 = shfl(packed6, v141);
+            const u32 v159 = shfl(packed7, v141);
+            const u32 v160 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v161 = load_shared1(prmt(packed1, column, 0x5534));
+            const float v162 = as_float(v158 << 16);
+            const float v163 = as_float(v158 & 0xffff0000);
+            const float v164 = as_float(v159 << 16);
+            const float v165 = as_float(v159 & 0xffff0000);
+            const u32 v166 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v167 = load_shared1(prmt(packed2, column, 0x5514));
+            const u32 v168 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v169 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v170 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v171 = load_shared1(prmt(packed3, column, 0x5514));
+            const u32 v172 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v173 = load_shared1(prmt(packed3, column, 0x5534));
+            float v174, v175;
+            unpack_f16(v174, v175, v135);
+            float v176, v177;
+            unpack_f16(v176, v177, v136);
+            float v178, v179;
+            unpack_f16(v178, v179, v144);
+            float v180, v181;
+            unpack_f16(v180, v181, v145);
+            float v182, v183;
+            unpack_f16(v182, v183, v152);
+            float v184, v185;
+            unpack_f16(v184, v185, v153);
+            float v186, v187;
+            unpack_f16(v186, v187, v160);
+            float v188, v189;
+            unpack_f16(v188, v189, v161);
+            float v190, v191;
+            unpack_f16(v190, v191, v166);
+            float v192, v193;
+            unpack_f16(v192, v193, v167);
+            float v194, v195;
+            unpack_f16(v194, v195, v168);
+            float v196, v197;
+            unpack_f16(v196, v197, v169);
+            float v198, v199;
+            unpack_f16(v198, v199, v170);
+            float v200, v201;
+            unpack_f16(v200, v201, v171);
+            float v202, v203;
+            unpack_f16(v202, v203, v172);
+            float v204, v205;
+            unpack_f16(v204, v205, v173);
+            const u32 corner = (v67 * 16 + v131) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner,
+                finite_f16(pack_f16(__fmul_rn(v174, v137) + v139, __fmul_rn(v175, v137) + v139)),
+                finite_f16(pack_f16(__fmul_rn(v176, v137) + v139, __fmul_rn(v177, v137) + v139)));
+            store_shared2<74896>(corner,
+                finite_f16(pack_f16(__fmul_rn(v178, v146) + v148, __fmul_rn(v179, v146) + v148)),
+                finite_f16(pack_f16(__fmul_rn(v180, v146) + v148, __fmul_rn(v181, v146) + v148)));
+            store_shared2<74816>(corner,
+                finite_f16(pack_f16(__fmul_rn(v182, v154) + v156, __fmul_rn(v183, v154) + v156)),
+                finite_f16(pack_f16(__fmul_rn(v184, v154) + v156, __fmul_rn(v185, v154) + v156)));
+            store_shared2<74960>(corner,
+                finite_f16(pack_f16(__fmul_rn(v186, v162) + v164, __fmul_rn(v187, v162) + v164)),
+                finite_f16(pack_f16(__fmul_rn(v188, v162) + v164, __fmul_rn(v189, v162) + v164)));
+            store_shared2<75904>(corner,
+                finite_f16(pack_f16(__fmul_rn(v190, v138) + v140, __fmul_rn(v191, v138) + v140)),
+                finite_f16(pack_f16(__fmul_rn(v192, v138) + v140, __fmul_rn(v193, v138) + v140)));
+            store_shared2<76048>(corner,
+                finite_f16(pack_f16(__fmul_rn(v194, v147) + v149, __fmul_rn(v195, v147) + v149)),
+                finite_f16(pack_f16(__fmul_rn(v196, v147) + v149, __fmul_rn(v197, v147) + v149)));
+            store_shared2<75968>(corner,
+                finite_f16(pack_f16(__fmul_rn(v198, v155) + v157, __fmul_rn(v199, v155) + v157)),
+                finite_f16(pack_f16(__fmul_rn(v200, v155) + v157, __fmul_rn(v201, v155) + v157)));
+            store_shared2<76112>(corner,
+                finite_f16(pack_f16(__fmul_rn(v202, v163) + v165, __fmul_rn(v203, v163) + v165)),
+                finite_f16(pack_f16(__fmul_rn(v204, v163) + v165, __fmul_rn(v205, v163) + v165)));
           } else {
-            char* page = exact_first + u64(v71) * exact_stride;
-            char* v212 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v212);
-            load4<2560>(packed4, packed5, packed6, packed7, v212);
-            load4<3072>(packed8, packed9, packed10, packed11, v212);
-            load4<3584>(packed12, packed13, packed14, packed15, v212);
+            const u32 v206 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v130 ? cold_shift : v206)) * 16;
+            const u32 v207 = t * 2;
+            const bool v208 = int(v207) < int(tokens);
+            const bool v209 = int(v207 + 1) < int(tokens);
+            const bool v210 = int(v207 + 8) < int(tokens);
+            const bool v211 = int(v207 + 9) < int(tokens);
+            const u32 corner = (v67 * 16 + v207) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner, v208 ? packed0 : 0, v208 ? packed1 : 0);
+            store_shared2<74896>(corner, v209 ? packed2 : 0, v209 ? packed3 : 0);
+            store_shared2<74816>(corner, v208 ? packed4 : 0, v208 ? packed5 : 0);
+            store_shared2<74960>(corner, v209 ? packed6 : 0, v209 ? packed7 : 0);
+            store_shared2<75904>(corner, v210 ? packed8 : 0, v210 ? packed9 : 0);
+            store_shared2<76048>(corner, v211 ? packed10 : 0, v211 ? packed11 : 0);
+            store_shared2<75968>(corner, v210 ? packed12 : 0, v210 ? packed13 : 0);
+            store_shared2<76112>(corner, v211 ? packed14 : 0, v211 ? packed15 : 0);
           }
         }
-        if (v72) {
-          const u32 v213 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v213); step += 2) {
-            // Scores: queries times keys.
-            const u32 v214 = lane >> 4;
-            const u32 v215 = step * 2304;
-            const u32 key_row = ((lane & 7) + v214 * 8) * 144 + ((lane >> 3) & 1) * 16 + v215;
-            u32 v216, v217, v218, v219;
-            ldmatrix<65536>(v216, v217, v218, v219, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v216, v217, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v218, v219, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v220, v221, v222, v223;
-            ldmatrix<67840>(v220, v221, v222, v223, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v220, v221, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v222, v223, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v224, v225, v226, v227;
-            ldmatrix<65568>(v224, v225, v226, v227, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v224, v225, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v226, v227, s1_0, s1_1, s1_2, s1_3);
-            u32 v228, v229, v230, v231;
-            ldmatrix<67872>(v228, v229, v230, v231, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v228, v229, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v230, v231, s3_0, s3_1, s3_2, s3_3);
-            u32 v232, v233, v234, v235;
-            ldmatrix<65600>(v232, v233, v234, v235, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v232, v233, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v234, v235, s1_0, s1_1, s1_2, s1_3);
-            u32 v236, v237, v238, v239;
-            ldmatrix<67904>(v236, v237, v238, v239, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v236, v237, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v238, v239, s3_0, s3_1, s3_2, s3_3);
-            u32 v240, v241, v242, v243;
-            ldmatrix<65632>(v240, v241, v242, v243, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v240, v241, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v242, v243, s1_0, s1_1, s1_2, s1_3);
-            u32 v244, v245, v246, v247;
-            ldmatrix<67936>(v244, v245, v246, v247, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v244, v245, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v246, v247, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v248 = rcp(softcap) * 2.88539f;
-              const float v249 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v248) + 1.0f), v249, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v248) + 1.0f), v249, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v248) + 1.0f), v249, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v248) + 1.0f), v249, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v248) + 1.0f), v249, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v248) + 1.0f), v249, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v248) + 1.0f), v249, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v248) + 1.0f), v249, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v248) + 1.0f), v249, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v248) + 1.0f), v249, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v248) + 1.0f), v249, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v248) + 1.0f), v249, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v248) + 1.0f), v249, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v248) + 1.0f), v249, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v248) + 1.0f), v249, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v248) + 1.0f), v249, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v250 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v250) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v251 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v252 = t * 2;
-              const u32 v253 = 32 - ((v251 >> 3) * 2 + imin(imax((v251 & 7) - v252, 0), 2));
-              const u32 v254 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v255 = 32 - ((v254 >> 3) * 2 + imin(imax((v254 & 7) - v252, 0), 2));
-              const u32 v256 = funnel_shr(0xffffffffu, 0, v255);
-              const u32 v257 = sink_shift * 16;
-              const u32 v258 = v23 * 16;
-              const u32 v259 = v24 * 16;
-              const u32 v260 = imin(imax(imax(v258, v34) - v257 - first_token, 0), 32);
-              const u32 v261 = 32 - ((v260 >> 3) * 2 + imin(imax((v260 & 7) - v252, 0), 2));
-              const u32 v262 = imin(imax(imin(v259, v33) - v257 - first_token, 0), 32);
-              const u32 v263 = 32 - ((v262 >> 3) * 2 + imin(imax((v262 & 7) - v252, 0), 2));
-              const u32 v264 = funnel_shr(0xffffffffu, 0, v263);
-              const u32 v265 = (funnel_shr(0xffffffffu, 0, v261) ^ 0xffffffff) & v264;
-              const u32 v266 = ((funnel_shr(0xffffffffu, 0, v253) ^ 0xffffffff) & v256) | v265;
-              const u32 v267 = imin(imax(v42 - first_token, 0), 32);
-              const u32 v268 = 32 - ((v267 >> 3) * 2 + imin(imax((v267 & 7) - v252, 0), 2));
-              const u32 v269 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v270 = 32 - ((v269 >> 3) * 2 + imin(imax((v269 & 7) - v252, 0), 2));
-              const u32 v271 = funnel_shr(0xffffffffu, 0, v270);
-              const u32 seen0 = v266 | ((funnel_shr(0xffffffffu, 0, v268) ^ 0xffffffff) & v271);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v272 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v273 = 32 - ((v272 >> 3) * 2 + imin(imax((v272 & 7) - v252, 0), 2));
-              const u32 v274 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v275 = 32 - ((v274 >> 3) * 2 + imin(imax((v274 & 7) - v252, 0), 2));
-              const u32 v276 = funnel_shr(0xffffffffu, 0, v275);
-              const u32 v277 = imin(imax(imax(v258, v29) - v257 - first_token, 0), 32);
-              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v252, 0), 2));
-              const u32 v279 = imin(imax(imin(v259, v26) - v257 - first_token, 0), 32);
-              const u32 v280 = 32 - ((v279 >> 3) * 2 + imin(imax((v279 & 7) - v252, 0), 2));
-              const u32 v281 = funnel_shr(0xffffffffu, 0, v280);
-              const u32 v282 = (funnel_shr(0xffffffffu, 0, v278) ^ 0xffffffff) & v281;
-              const u32 v283 = ((funnel_shr(0xffffffffu, 0, v273) ^ 0xffffffff) & v276) | v282;
-              const u32 v284 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v252, 0), 2));
-              const u32 v286 = imin(imax(v41 - first_token, 0), 32);
-              const u32 v287 = 32 - ((v286 >> 3) * 2 + imin(imax((v286 & 7) - v252, 0), 2));
-              const u32 v288 = funnel_shr(0xffffffffu, 0, v287);
-              const u32 seen1 = v283 | ((funnel_shr(0xffffffffu, 0, v285) ^ 0xffffffff) & v288);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v289 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v289);
-            const float v290 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v290);
-            const bool v291 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v291) {
-              // Raise the references.
-              const u32 v292 = shfl_xor(as_int(highest0), 1);
-              const float v293 = fmaxf(highest0, as_float(v292));
-              const u32 v294 = shfl_xor(as_int(v293), 2);
-              const float raised = fmaxf(fmaxf(v293, as_float(v294)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v295 = shfl_xor(as_int(highest1), 1);
-              const float v296 = fmaxf(highest1, as_float(v295));
-              const u32 v297 = shfl_xor(as_int(v296), 2);
-              const float raised_2 = fmaxf(fmaxf(v296, as_float(v297)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v298 = ex2(s0_0 - reference0);
-            const float v299 = ex2(s0_1 - reference0);
-            const float v300 = ex2(s1_0 - reference0);
-            const float v301 = ex2(s1_1 - reference0);
-            const float v302 = ex2(s2_0 - reference0);
-            const float v303 = ex2(s2_1 - reference0);
-            const float v304 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v298 + v299 + v300 + v301 + v302 + v303 + v304;
-            const float v305 = ex2(s3_1 - reference0);
-            sum0 += v305;
-            const float v306 = ex2(s0_2 - reference1);
-            const float v307 = ex2(s0_3 - reference1);
-            const float v308 = ex2(s1_2 - reference1);
-            const float v309 = ex2(s1_3 - reference1);
-            const float v310 = ex2(s2_2 - reference1);
-            const float v311 = ex2(s2_3 - reference1);
-            const float v312 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v306 + v307 + v308 + v309 + v310 + v311 + v312;
-            const float v313 = ex2(s3_3 - reference1);
-            sum1 += v313;
-            const u32 v314 = pack_f16(v298, v299);
-            const u32 v315 = pack_f16(v306, v307);
-            const u32 v316 = pack_f16(v300, v301);
-            const u32 v317 = pack_f16(v308, v309);
-            const u32 v318 = pack_f16(v302, v303);
-            const u32 v319 = pack_f16(v310, v311);
-            const u32 v320 = pack_f16(v304, v305);
-            const u32 v321 = pack_f16(v312, v313);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v214 * 16 + v215;
-            u32 v322, v323, v324, v325;
-            ldmatrix_trans<74752>(v322, v323, v324, v325, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v314, v315, v316, v317, v322, v323, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v314, v315, v316, v317, v324, v325, out1_0, out1_1, out1_2, out1_3);
-            u32 v326, v327, v328, v329;
-            ldmatrix_trans<74784>(v326, v327, v328, v329, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v314, v315, v316, v317, v326, v327, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v314, v315, v316, v317, v328, v329, out3_0, out3_1, out3_2, out3_3);
-            u32 v330, v331, v332, v333;
-            ldmatrix_trans<74816>(v330, v331, v332, v333, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v314, v315, v316, v317, v330, v331, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v314, v315, v316, v317, v332, v333, out5_0, out5_1, out5_2, out5_3);
-            u32 v334, v335, v336, v337;
-            ldmatrix_trans<74848>(v334, v335, v336, v337, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v314, v315, v316, v317, v334, v335, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v314, v315, v316, v317, v336, v337, out7_0, out7_1, out7_2, out7_3);
-            u32 v338, v339, v340, v341;
-            ldmatrix_trans<77056>(v338, v339, v340, v341, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v318, v319, v320, v321, v338, v339, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v318, v319, v320, v321, v340, v341, out1_0, out1_1, out1_2, out1_3);
-            u32 v342, v343, v344, v345;
-            ldmatrix_trans<77088>(v342, v343, v344, v345, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v318, v319, v320, v321, v342, v343, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v318, v319, v320, v321, v344, v345, out3_0, out3_1, out3_2, out3_3);
-            u32 v346, v347, v348, v349;
-            ldmatrix_trans<77120>(v346, v347, v348, v349, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v318, v319, v320, v321, v346, v347, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v318, v319, v320, v321, v348, v349, out5_0, out5_1, out5_2, out5_3);
-            u32 v350, v351, v352, v353;
-            ldmatrix_trans<77152>(v350, v351, v352, v353, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v318, v319, v320, v321, v350, v351, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v318, v319, v320, v321, v352, v353, out7_0, out7_1, out7_2, out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v69) {
+          char* page = cold_first + u64(v72) * cold_stride;
+          load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          load4<1024>(packed4, packed5, packed6, packed7, page + u64(g) * 16);
+        } else {
+          char* page = exact_first + u64(v72) * exact_stride;
+          char* v212 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v212);
+          load4<512>(packed4, packed5, packed6, packed7, v212);
+          load4<1024>(packed8, packed9, packed10, packed11, v212);
+          load4<1536>(packed12, packed13, packed14, packed15, v212);
+        }
+      } else {
+        if (v69) {
+          char* page = cold_first + u64(v72) * cold_stride;
+          load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          load4<1152>(packed4, packed5, packed6, packed7, page + u64(g) * 16);
+        } else {
+          char* page = exact_first + u64(v72) * exact_stride;
+          char* v213 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v213);
+          load4<2560>(packed4, packed5, packed6, packed7, v213);
+          load4<3072>(packed8, packed9, packed10, packed11, v213);
+          load4<3584>(packed12, packed13, packed14, packed15, v213);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v73) {
+        const u32 v214 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v214); step += 2) {
+          // Scores: queries times keys.
+          const u32 v215 = lane >> 4;
+          const u32 v216 = step * 2304;
+          const u32 key_row = ((lane & 7) + v215 * 8) * 144 + ((lane >> 3) & 1) * 16 + v216;
+          u32 v217, v218, v219, v220;
+          ldmatrix<65536>(v217, v218, v219, v220, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v217, v218, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v219, v220, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v221, v222, v223, v224;
+          ldmatrix<67840>(v221, v222, v223, v224, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v221, v222, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v223, v224, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v225, v226, v227, v228;
+          ldmatrix<65568>(v225, v226, v227, v228, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v225, v226, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v227, v228, s1_0, s1_1, s1_2, s1_3);
+          u32 v229, v230, v231, v232;
+          ldmatrix<67872>(v229, v230, v231, v232, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v229, v230, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v231, v232, s3_0, s3_1, s3_2, s3_3);
+          u32 v233, v234, v235, v236;
+          ldmatrix<65600>(v233, v234, v235, v236, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v233, v234, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v235, v236, s1_0, s1_1, s1_2, s1_3);
+          u32 v237, v238, v239, v240;
+          ldmatrix<67904>(v237, v238, v239, v240, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v237, v238, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v239, v240, s3_0, s3_1, s3_2, s3_3);
+          u32 v241, v242, v243, v244;
+          ldmatrix<65632>(v241, v242, v243, v244, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v241, v242, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v243, v244, s1_0, s1_1, s1_2, s1_3);
+          u32 v245, v246, v247, v248;
+          ldmatrix<67936>(v245, v246, v247, v248, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v245, v246, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v247, v248, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v249 = rcp(softcap) * 2.88539f;
+            const float v250 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v249) + 1.0f), v250, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v249) + 1.0f), v250, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v249) + 1.0f), v250, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v249) + 1.0f), v250, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v249) + 1.0f), v250, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v249) + 1.0f), v250, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v249) + 1.0f), v250, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v249) + 1.0f), v250, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v249) + 1.0f), v250, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v249) + 1.0f), v250, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v249) + 1.0f), v250, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v249) + 1.0f), v250, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v249) + 1.0f), v250, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v249) + 1.0f), v250, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v249) + 1.0f), v250, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v249) + 1.0f), v250, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v251 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v251) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v252 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v253 = t * 2;
+            const u32 v254 = 32 - ((v252 >> 3) * 2 + imin(imax((v252 & 7) - v253, 0), 2));
+            const u32 v255 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v256 = 32 - ((v255 >> 3) * 2 + imin(imax((v255 & 7) - v253, 0), 2));
+            const u32 v257 = funnel_shr(0xffffffffu, 0, v256);
+            const u32 v258 = sink_shift * 16;
+            const u32 v259 = v23 * 16;
+            const u32 v260 = v24 * 16;
+            const u32 v261 = imin(imax(imax(v259, v34) - v258 - first_token, 0), 32);
+            const u32 v262 = 32 - ((v261 >> 3) * 2 + imin(imax((v261 & 7) - v253, 0), 2));
+            const u32 v263 = imin(imax(imin(v260, v33) - v258 - first_token, 0), 32);
+            const u32 v264 = 32 - ((v263 >> 3) * 2 + imin(imax((v263 & 7) - v253, 0), 2));
+            const u32 v265 = funnel_shr(0xffffffffu, 0, v264);
+            const u32 v266 = (funnel_shr(0xffffffffu, 0, v262) ^ 0xffffffff) & v265;
+            const u32 v267 = ((funnel_shr(0xffffffffu, 0, v254) ^ 0xffffffff) & v257) | v266;
+            const u32 v268 = imin(imax(v42 - first_token, 0), 32);
+            const u32 v269 = 32 - ((v268 >> 3) * 2 + imin(imax((v268 & 7) - v253, 0), 2));
+            const u32 v270 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v253, 0), 2));
+            const u32 v272 = funnel_shr(0xffffffffu, 0, v271);
+            const u32 seen0 = v267 | ((funnel_shr(0xffffffffu, 0, v269) ^ 0xffffffff) & v272);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v273 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v274 = 32 - ((v273 >> 3) * 2 + imin(imax((v273 & 7) - v253, 0), 2));
+            const u32 v275 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v276 = 32 - ((v275 >> 3) * 2 + imin(imax((v275 & 7) - v253, 0), 2));
+            const u32 v277 = funnel_shr(0xffffffffu, 0, v276);
+            const u32 v278 = imin(imax(imax(v259, v29) - v258 - first_token, 0), 32);
+            const u32 v279 = 32 - ((v278 >> 3) * 2 + imin(imax((v278 & 7) - v253, 0), 2));
+            const u32 v280 = imin(imax(imin(v260, v26) - v258 - first_token, 0), 32);
+            const u32 v281 = 32 - ((v280 >> 3) * 2 + imin(imax((v280 & 7) - v253, 0), 2));
+            const u32 v282 = funnel_shr(0xffffffffu, 0, v281);
+            const u32 v283 = (funnel_shr(0xffffffffu, 0, v279) ^ 0xffffffff) & v282;
+            const u32 v284 = ((funnel_shr(0xffffffffu, 0, v274) ^ 0xffffffff) & v277) | v283;
+            const u32 v285 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v286 = 32 - ((v285 >> 3) * 2 + imin(imax((v285 & 7) - v253, 0), 2));
+            const u32 v287 = imin(imax(v41 - first_token, 0), 32);
+            const u32 v288 = 32 - ((v287 >> 3) * 2 + imin(imax((v287 & 7) - v253, 0), 2));
+            const u32 v289 = funnel_shr(0xffffffffu, 0, v288);
+            const u32 seen1 = v284 | ((funnel_shr(0xffffffffu, 0, v286) ^ 0xffffffff) & v289);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v290 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v290);
+          const float v291 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v291);
+          const bool v292 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v292) {
+            // Raise the references.
+            const u32 v293 = shfl_xor(as_int(highest0), 1);
+            const float v294 = fmaxf(highest0, as_float(v293));
+            const u32 v295 = shfl_xor(as_int(v294), 2);
+            const float raised = fmaxf(fmaxf(v294, as_float(v295)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v296 = shfl_xor(as_int(highest1), 1);
+            const float v297 = fmaxf(highest1, as_float(v296));
+            const u32 v298 = shfl_xor(as_int(v297), 2);
+            const float raised_2 = fmaxf(fmaxf(v297, as_float(v298)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v299 = ex2(s0_0 - reference0);
+          const float v300 = ex2(s0_1 - reference0);
+          const float v301 = ex2(s1_0 - reference0);
+          const float v302 = ex2(s1_1 - reference0);
+          const float v303 = ex2(s2_0 - reference0);
+          const float v304 = ex2(s2_1 - reference0);
+          const float v305 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v299 + v300 + v301 + v302 + v303 + v304 + v305;
+          const float v306 = ex2(s3_1 - reference0);
+          sum0 += v306;
+          const float v307 = ex2(s0_2 - reference1);
+          const float v308 = ex2(s0_3 - reference1);
+          const float v309 = ex2(s1_2 - reference1);
+          const float v310 = ex2(s1_3 - reference1);
+          const float v311 = ex2(s2_2 - reference1);
+          const float v312 = ex2(s2_3 - reference1);
+          const float v313 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v307 + v308 + v309 + v310 + v311 + v312 + v313;
+          const float v314 = ex2(s3_3 - reference1);
+          sum1 += v314;
+          const u32 v315 = pack_f16(v299, v300);
+          const u32 v316 = pack_f16(v307, v308);
+          const u32 v317 = pack_f16(v301, v302);
+          const u32 v318 = pack_f16(v309, v310);
+          const u32 v319 = pack_f16(v303, v304);
+          const u32 v320 = pack_f16(v311, v312);
+          const u32 v321 = pack_f16(v305, v306);
+          const u32 v322 = pack_f16(v313, v314);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v215 * 16 + v216;
+          u32 v323, v324, v325, v326;
+          ldmatrix_trans<74752>(v323, v324, v325, v326, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v315, v316, v317, v318, v323, v324, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v315, v316, v317, v318, v325, v326, out1_0, out1_1, out1_2, out1_3);
+          u32 v327, v328, v329, v330;
+          ldmatrix_trans<74784>(v327, v328, v329, v330, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v315, v316, v317, v318, v327, v328, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v315, v316, v317, v318, v329, v330, out3_0, out3_1, out3_2, out3_3);
+          u32 v331, v332, v333, v334;
+          ldmatrix_trans<74816>(v331, v332, v333, v334, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v315, v316, v317, v318, v331, v332, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v315, v316, v317, v318, v333, v334, out5_0, out5_1, out5_2, out5_3);
+          u32 v335, v336, v337, v338;
+          ldmatrix_trans<74848>(v335, v336, v337, v338, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v315, v316, v317, v318, v335, v336, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v315, v316, v317, v318, v337, v338, out7_0, out7_1, out7_2, out7_3);
+          u32 v339, v340, v341, v342;
+          ldmatrix_trans<77056>(v339, v340, v341, v342, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v319, v320, v321, v322, v339, v340, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v319, v320, v321, v322, v341, v342, out1_0, out1_1, out1_2, out1_3);
+          u32 v343, v344, v345, v346;
+          ldmatrix_trans<77088>(v343, v344, v345, v346, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v319, v320, v321, v322, v343, v344, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v319, v320, v321, v322, v345, v346, out3_0, out3_1, out3_2, out3_3);
+          u32 v347, v348, v349, v350;
+          ldmatrix_trans<77120>(v347, v348, v349, v350, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v319, v320, v321, v322, v347, v348, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v319, v320, v321, v322, v349, v350, out5_0, out5_1, out5_2, out5_3);
+          u32 v351, v352, v353, v354;
+          ldmatrix_trans<77152>(v351, v352, v353, v354, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v319, v320, v321, v322, v351, v352, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v319, v320, v321, v322, v353, v354, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v354 = row == 0;
-      const float v355 = v354 ? reference0 : reference1;
-      const float v356 = v354 ? sum0 : sum1;
-      const u32 v357 = shfl_xor(as_int(v356), 1);
-      const float v358 = v356 + as_float(v357);
-      const u32 v359 = shfl_xor(as_int(v358), 2);
-      const float total = v358 + as_float(v359);
-      const float v360 = v354 ? out0_0 : out0_2;
-      const float v361 = v354 ? out0_1 : out0_3;
-      const float v362 = v354 ? out1_0 : out1_2;
-      const float v363 = v354 ? out1_1 : out1_3;
-      const float v364 = v354 ? out2_0 : out2_2;
-      const float v365 = v354 ? out2_1 : out2_3;
-      const float v366 = v354 ? out3_0 : out3_2;
-      const float v367 = v354 ? out3_1 : out3_3;
-      const float v368 = v354 ? out4_0 : out4_2;
-      const float v369 = v354 ? out4_1 : out4_3;
-      const float v370 = v354 ? out5_0 : out5_2;
-      const float v371 = v354 ? out5_1 : out5_3;
-      const float v372 = v354 ? out6_0 : out6_2;
-      const float v373 = v354 ? out6_1 : out6_3;
-      const float v374 = v354 ? out7_0 : out7_2;
-      const float v375 = v354 ? out7_1 : out7_3;
+      const bool v355 = row == 0;
+      const float v356 = v355 ? reference0 : reference1;
+      const float v357 = v355 ? sum0 : sum1;
+      const u32 v358 = shfl_xor(as_int(v357), 1);
+      const float v359 = v357 + as_float(v358);
+      const u32 v360 = shfl_xor(as_int(v359), 2);
+      const float total = v359 + as_float(v360);
+      const float v361 = v355 ? out0_0 : out0_2;
+      const float v362 = v355 ? out0_1 : out0_3;
+      const float v363 = v355 ? out1_0 : out1_2;
+      const float v364 = v355 ? out1_1 : out1_3;
+      const float v365 = v355 ? out2_0 : out2_2;
+      const float v366 = v355 ? out2_1 : out2_3;
+      const float v367 = v355 ? out3_0 : out3_2;
+      const float v368 = v355 ? out3_1 : out3_3;
+      const float v369 = v355 ? out4_0 : out4_2;
+      const float v370 = v355 ? out4_1 : out4_3;
+      const float v371 = v355 ? out5_0 : out5_2;
+      const float v372 = v355 ? out5_1 : out5_3;
+      const float v373 = v355 ? out6_0 : out6_2;
+      const float v374 = v355 ? out6_1 : out6_3;
+      const float v375 = v355 ? out7_0 : out7_2;
+      const float v376 = v355 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v376 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v376, as_int(v360), as_int(v361));
-        store2<32>(v376, as_int(v362), as_int(v363));
-        store2<64>(v376, as_int(v364), as_int(v365));
-        store2<96>(v376, as_int(v366), as_int(v367));
-        store2<128>(v376, as_int(v368), as_int(v369));
-        store2<160>(v376, as_int(v370), as_int(v371));
-        store2<192>(v376, as_int(v372), as_int(v373));
-        store2<224>(v376, as_int(v374), as_int(v375));
+        char* v377 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v377, as_int(v361), as_int(v362));
+        store2<32>(v377, as_int(v363), as_int(v364));
+        store2<64>(v377, as_int(v365), as_int(v366));
+        store2<96>(v377, as_int(v367), as_int(v368));
+        store2<128>(v377, as_int(v369), as_int(v370));
+        store2<160>(v377, as_int(v371), as_int(v372));
+        store2<192>(v377, as_int(v373), as_int(v374));
+        store2<224>(v377, as_int(v375), as_int(v376));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v355), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v356), as_int(total));
         }
       }
     }

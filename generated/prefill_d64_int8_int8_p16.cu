@@ -282,630 +282,559 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int8_int8_p16(
     const u32 v52 = load1<96>(v38);
     const u32 v53 = load1<112>(v36);
     const u32 v54 = load1<112>(v38);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v55 = warp >> 1;
-        const u32 v56 = recent_end - 1;
-        const u32 index = imin(first + 4 + v55, v56);
-        const bool v57 = int(index) < int(cold_end);
-        const u32 v58 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v59 = index + (v57 ? cold_shift : v58);
-        const u32 v60 = load1(tables + u64((v57 ? cold_table : exact_table) + v59) * 4);
-        const bool v61 = 0 <= int(first);
-        if (v61) {
-          barrier();
+    const u32 v55 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v55; int(first) < int(recent_end); first += 4) {
+      const u32 v56 = warp >> 1;
+      const u32 v57 = recent_end - 1;
+      const u32 index = imin(first + 4 + v56, v57);
+      const bool v58 = int(index) < int(cold_end);
+      const u32 v59 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v60 = index + (v58 ? cold_shift : v59);
+      const u32 v61 = load1(tables + u64((v58 ? cold_table : exact_table) + v60) * 4);
+      const bool v62 = 0 <= int(first);
+      if (v62) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v55, v56);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v62 = prmt(packed0, 0, 0x4140) | 0x64006400;
-              const u32 v63 = prmt(packed0, 0, 0x4342) | 0x64006400;
-              const float v64 = as_float(packed8 << 16);
-              const float v65 = as_float(packed8 & 0xffff0000);
-              const float v66 = as_float(packed9 << 16);
-              const float v67 = as_float(packed9 & 0xffff0000);
-              float v68, v69;
-              unpack_f16(v68, v69, fma_f16(v62, 0x3c003c00u, 0xe480e480u));
-              float v70, v71;
-              unpack_f16(v70, v71, fma_f16(v63, 0x3c003c00u, 0xe480e480u));
-              const u32 v72 = prmt(packed1, 0, 0x4140) | 0x64006400;
-              const u32 v73 = prmt(packed1, 0, 0x4342) | 0x64006400;
-              float v74, v75;
-              unpack_f16(v74, v75, fma_f16(v72, 0x3c003c00u, 0xe480e480u));
-              float v76, v77;
-              unpack_f16(v76, v77, fma_f16(v73, 0x3c003c00u, 0xe480e480u));
-              const u32 v78 = prmt(packed2, 0, 0x4140) | 0x64006400;
-              const u32 v79 = prmt(packed2, 0, 0x4342) | 0x64006400;
-              const float v80 = as_float(packed10 << 16);
-              const float v81 = as_float(packed10 & 0xffff0000);
-              const float v82 = as_float(packed11 << 16);
-              const float v83 = as_float(packed11 & 0xffff0000);
-              float v84, v85;
-              unpack_f16(v84, v85, fma_f16(v78, 0x3c003c00u, 0xe480e480u));
-              float v86, v87;
-              unpack_f16(v86, v87, fma_f16(v79, 0x3c003c00u, 0xe480e480u));
-              const u32 v88 = prmt(packed3, 0, 0x4140) | 0x64006400;
-              const u32 v89 = prmt(packed3, 0, 0x4342) | 0x64006400;
-              float v90, v91;
-              unpack_f16(v90, v91, fma_f16(v88, 0x3c003c00u, 0xe480e480u));
-              float v92, v93;
-              unpack_f16(v92, v93, fma_f16(v89, 0x3c003c00u, 0xe480e480u));
-              const u32 v94 = prmt(packed4, 0, 0x4140) | 0x64006400;
-              const u32 v95 = prmt(packed4, 0, 0x4342) | 0x64006400;
-              float v96, v97;
-              unpack_f16(v96, v97, fma_f16(v94, 0x3c003c00u, 0xe480e480u));
-              float v98, v99;
-              unpack_f16(v98, v99, fma_f16(v95, 0x3c003c00u, 0xe480e480u));
-              const u32 v100 = prmt(packed5, 0, 0x4140) | 0x64006400;
-              const u32 v101 = prmt(packed5, 0, 0x4342) | 0x64006400;
-              float v102, v103;
-              unpack_f16(v102, v103, fma_f16(v100, 0x3c003c00u, 0xe480e480u));
-              float v104, v105;
-              unpack_f16(v104, v105, fma_f16(v101, 0x3c003c00u, 0xe480e480u));
-              const u32 v106 = prmt(packed6, 0, 0x4140) | 0x64006400;
-              const u32 v107 = prmt(packed6, 0, 0x4342) | 0x64006400;
-              float v108, v109;
-              unpack_f16(v108, v109, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
-              float v110, v111;
-              unpack_f16(v110, v111, fma_f16(v107, 0x3c003c00u, 0xe480e480u));
-              const u32 v112 = prmt(packed7, 0, 0x4140) | 0x64006400;
-              const u32 v113 = prmt(packed7, 0, 0x4342) | 0x64006400;
-              float v114, v115;
-              unpack_f16(v114, v115, fma_f16(v112, 0x3c003c00u, 0xe480e480u));
-              float v116, v117;
-              unpack_f16(v116, v117, fma_f16(v113, 0x3c003c00u, 0xe480e480u));
-              const u32 corner = (v55 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2(corner, finite_f16(pack_f16(__fmul_rn(v68, v64) + v66, __fmul_rn(v69, v64) + v66)),
-                  finite_f16(pack_f16(__fmul_rn(v70, v64) + v66, __fmul_rn(v71, v64) + v66)));
-              store_shared2<32>(corner, finite_f16(pack_f16(__fmul_rn(v74, v64) + v66, __fmul_rn(v75, v64) + v66)),
-                  finite_f16(pack_f16(__fmul_rn(v76, v64) + v66, __fmul_rn(v77, v64) + v66)));
-              store_shared2<64>(corner, finite_f16(pack_f16(__fmul_rn(v84, v80) + v82, __fmul_rn(v85, v80) + v82)),
-                  finite_f16(pack_f16(__fmul_rn(v86, v80) + v82, __fmul_rn(v87, v80) + v82)));
-              store_shared2<96>(corner, finite_f16(pack_f16(__fmul_rn(v90, v80) + v82, __fmul_rn(v91, v80) + v82)),
-                  finite_f16(pack_f16(__fmul_rn(v92, v80) + v82, __fmul_rn(v93, v80) + v82)));
-              store_shared2<1152>(corner, finite_f16(pack_f16(__fmul_rn(v96, v65) + v67, __fmul_rn(v97, v65) + v67)),
-                  finite_f16(pack_f16(__fmul_rn(v98, v65) + v67, __fmul_rn(v99, v65) + v67)));
-              store_shared2<1184>(corner, finite_f16(pack_f16(__fmul_rn(v102, v65) + v67, __fmul_rn(v103, v65) + v67)),
-                  finite_f16(pack_f16(__fmul_rn(v104, v65) + v67, __fmul_rn(v105, v65) + v67)));
-              store_shared2<1216>(corner, finite_f16(pack_f16(__fmul_rn(v108, v81) + v83, __fmul_rn(v109, v81) + v83)),
-                  finite_f16(pack_f16(__fmul_rn(v110, v81) + v83, __fmul_rn(v111, v81) + v83)));
-              store_shared2<1248>(corner, finite_f16(pack_f16(__fmul_rn(v114, v81) + v83, __fmul_rn(v115, v81) + v83)),
-                  finite_f16(pack_f16(__fmul_rn(v116, v81) + v83, __fmul_rn(v117, v81) + v83)));
-            } else {
-              const u32 corner = (v55 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2(corner, packed0, packed1);
-              store_shared2<32>(corner, packed2, packed3);
-              store_shared2<64>(corner, packed4, packed5);
-              store_shared2<96>(corner, packed6, packed7);
-              store_shared2<1152>(corner, packed8, packed9);
-              store_shared2<1184>(corner, packed10, packed11);
-              store_shared2<1216>(corner, packed12, packed13);
-              store_shared2<1248>(corner, packed14, packed15);
-            }
-          } else {
-            const u32 index_2 = imin(first + v55, v56);
-            const bool v118 = int(index_2) < int(cold_end);
-            if (v118) {
-              const u32 v119 = prmt(packed0, 0, 0x4140) | 0x64006400;
-              const u32 v120 = prmt(packed0, 0, 0x4342) | 0x64006400;
-              const u32 v121 = t * 2;
-              const u32 v122 = (v121 & 7) * 4;
-              const u32 v123 = shfl(packed8, v122);
-              const u32 v124 = shfl(packed9, v122);
-              const float v125 = as_float(v123 << 16);
-              const float v126 = as_float(v123 & 0xffff0000);
-              const float v127 = as_float(v124 << 16);
-              const float v128 = as_float(v124 & 0xffff0000);
-              float v129, v130;
-              unpack_f16(v129, v130, fma_f16(v119, 0x3c003c00u, 0xe480e480u));
-              float v131, v132;
-              unpack_f16(v131, v132, fma_f16(v120, 0x3c003c00u, 0xe480e480u));
-              const u32 v133 = prmt(packed1, 0, 0x4140) | 0x64006400;
-              const u32 v134 = prmt(packed1, 0, 0x4342) | 0x64006400;
-              const u32 v135 = ((v121 + 1) & 7) * 4;
-              const u32 v136 = shfl(packed8, v135);
-              const u32 v137 = shfl(packed9, v135);
-              const float v138 = as_float(v136 << 16);
-              const float v139 = as_float(v136 & 0xffff0000);
-              const float v140 = as_float(v137 << 16);
-              const float v141 = as_float(v137 & 0xffff0000);
-              float v142, v143;
-              unpack_f16(v142, v143, fma_f16(v133, 0x3c003c00u, 0xe480e480u));
-              float v144, v145;
-              unpack_f16(v144, v145, fma_f16(v134, 0x3c003c00u, 0xe480e480u));
-              const u32 v146 = prmt(packed2, 0, 0x4140) | 0x64006400;
-              const u32 v147 = prmt(packed2, 0, 0x4342) | 0x64006400;
-              const u32 v148 = shfl(packed10, v122);
-              const u32 v149 = shfl(packed11, v122);
-              const float v150 = as_float(v148 << 16);
-              const float v151 = as_float(v148 & 0xffff0000);
-              const float v152 = as_float(v149 << 16);
-              const float v153 = as_float(v149 & 0xffff0000);
-              float v154, v155;
-              unpack_f16(v154, v155, fma_f16(v146, 0x3c003c00u, 0xe480e480u));
-              float v156, v157;
-              unpack_f16(v156, v157, fma_f16(v147, 0x3c003c00u, 0xe480e480u));
-              const u32 v158 = prmt(packed3, 0, 0x4140) | 0x64006400;
-              const u32 v159 = prmt(packed3, 0, 0x4342) | 0x64006400;
-              const u32 v160 = shfl(packed10, v135);
-              const u32 v161 = shfl(packed11, v135);
-              const float v162 = as_float(v160 << 16);
-              const float v163 = as_float(v160 & 0xffff0000);
-              const float v164 = as_float(v161 << 16);
-              const float v165 = as_float(v161 & 0xffff0000);
-              float v166, v167;
-              unpack_f16(v166, v167, fma_f16(v158, 0x3c003c00u, 0xe480e480u));
-              float v168, v169;
-              unpack_f16(v168, v169, fma_f16(v159, 0x3c003c00u, 0xe480e480u));
-              const u32 v170 = prmt(packed4, 0, 0x4140) | 0x64006400;
-              const u32 v171 = prmt(packed4, 0, 0x4342) | 0x64006400;
-              float v172, v173;
-              unpack_f16(v172, v173, fma_f16(v170, 0x3c003c00u, 0xe480e480u));
-              float v174, v175;
-              unpack_f16(v174, v175, fma_f16(v171, 0x3c003c00u, 0xe480e480u));
-              const u32 v176 = prmt(packed5, 0, 0x4140) | 0x64006400;
-              const u32 v177 = prmt(packed5, 0, 0x4342) | 0x64006400;
-              float v178, v179;
-              unpack_f16(v178, v179, fma_f16(v176, 0x3c003c00u, 0xe480e480u));
-              float v180, v181;
-              unpack_f16(v180, v181, fma_f16(v177, 0x3c003c00u, 0xe480e480u));
-              const u32 v182 = prmt(packed6, 0, 0x4140) | 0x64006400;
-              const u32 v183 = prmt(packed6, 0, 0x4342) | 0x64006400;
-              float v184, v185;
-              unpack_f16(v184, v185, fma_f16(v182, 0x3c003c00u, 0xe480e480u));
-              float v186, v187;
-              unpack_f16(v186, v187, fma_f16(v183, 0x3c003c00u, 0xe480e480u));
-              const u32 v188 = prmt(packed7, 0, 0x4140) | 0x64006400;
-              const u32 v189 = prmt(packed7, 0, 0x4342) | 0x64006400;
-              float v190, v191;
-              unpack_f16(v190, v191, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
-              float v192, v193;
-              unpack_f16(v192, v193, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
-              const u32 corner = (v55 * 16 + v121) * 144 + g * 4 * 2;
-              store_shared2<9216>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v129, v125) + v127, __fmul_rn(v130, v125) + v127)),
-                  finite_f16(pack_f16(__fmul_rn(v131, v125) + v127, __fmul_rn(v132, v125) + v127)));
-              store_shared2<9360>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v142, v138) + v140, __fmul_rn(v143, v138) + v140)),
-                  finite_f16(pack_f16(__fmul_rn(v144, v138) + v140, __fmul_rn(v145, v138) + v140)));
-              store_shared2<9280>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v154, v150) + v152, __fmul_rn(v155, v150) + v152)),
-                  finite_f16(pack_f16(__fmul_rn(v156, v150) + v152, __fmul_rn(v157, v150) + v152)));
-              store_shared2<9424>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v166, v162) + v164, __fmul_rn(v167, v162) + v164)),
-                  finite_f16(pack_f16(__fmul_rn(v168, v162) + v164, __fmul_rn(v169, v162) + v164)));
-              store_shared2<10368>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v172, v126) + v128, __fmul_rn(v173, v126) + v128)),
-                  finite_f16(pack_f16(__fmul_rn(v174, v126) + v128, __fmul_rn(v175, v126) + v128)));
-              store_shared2<10512>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v178, v139) + v141, __fmul_rn(v179, v139) + v141)),
-                  finite_f16(pack_f16(__fmul_rn(v180, v139) + v141, __fmul_rn(v181, v139) + v141)));
-              store_shared2<10432>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v184, v151) + v153, __fmul_rn(v185, v151) + v153)),
-                  finite_f16(pack_f16(__fmul_rn(v186, v151) + v153, __fmul_rn(v187, v151) + v153)));
-              store_shared2<10576>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v190, v163) + v165, __fmul_rn(v191, v163) + v165)),
-                  finite_f16(pack_f16(__fmul_rn(v192, v163) + v165, __fmul_rn(v193, v163) + v165)));
-            } else {
-              const u32 v194 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v118 ? cold_shift : v194)) * 16;
-              const u32 v195 = t * 2;
-              const bool v196 = int(v195) < int(tokens);
-              const bool v197 = int(v195 + 1) < int(tokens);
-              const bool v198 = int(v195 + 8) < int(tokens);
-              const bool v199 = int(v195 + 9) < int(tokens);
-              const u32 corner = (v55 * 16 + v195) * 144 + g * 4 * 2;
-              store_shared2<9216>(corner, v196 ? packed0 : 0, v196 ? packed1 : 0);
-              store_shared2<9360>(corner, v197 ? packed2 : 0, v197 ? packed3 : 0);
-              store_shared2<9280>(corner, v196 ? packed4 : 0, v196 ? packed5 : 0);
-              store_shared2<9424>(corner, v197 ? packed6 : 0, v197 ? packed7 : 0);
-              store_shared2<10368>(corner, v198 ? packed8 : 0, v198 ? packed9 : 0);
-              store_shared2<10512>(corner, v199 ? packed10 : 0, v199 ? packed11 : 0);
-              store_shared2<10432>(corner, v198 ? packed12 : 0, v198 ? packed13 : 0);
-              store_shared2<10576>(corner, v199 ? packed14 : 0, v199 ? packed15 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v57) {
-            char* page = cold_first + u64(v60) * cold_stride;
-            char* v200 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v200);
-            load4<512>(packed4, packed5, packed6, packed7, v200);
-            load4<2048>(packed8, packed9, packed10, packed11, page + u64(g) * 16);
+          const u32 index_2 = imin(first + v56, v57);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v63 = prmt(packed0, 0, 0x4140) | 0x64006400;
+            const u32 v64 = prmt(packed0, 0, 0x4342) | 0x64006400;
+            const float v65 = as_float(packed8 << 16);
+            const float v66 = as_float(packed8 & 0xffff0000);
+            const float v67 = as_float(packed9 << 16);
+            const float v68 = as_float(packed9 & 0xffff0000);
+            const u32 v69 = prmt(packed1, 0, 0x4140) | 0x64006400;
+            const u32 v70 = prmt(packed1, 0, 0x4342) | 0x64006400;
+            const u32 v71 = prmt(packed2, 0, 0x4140) | 0x64006400;
+            const u32 v72 = prmt(packed2, 0, 0x4342) | 0x64006400;
+            const float v73 = as_float(packed10 << 16);
+            const float v74 = as_float(packed10 & 0xffff0000);
+            const float v75 = as_float(packed11 << 16);
+            const float v76 = as_float(packed11 & 0xffff0000);
+            const u32 v77 = prmt(packed3, 0, 0x4140) | 0x64006400;
+            const u32 v78 = prmt(packed3, 0, 0x4342) | 0x64006400;
+            const u32 v79 = prmt(packed4, 0, 0x4140) | 0x64006400;
+            const u32 v80 = prmt(packed4, 0, 0x4342) | 0x64006400;
+            const u32 v81 = prmt(packed5, 0, 0x4140) | 0x64006400;
+            const u32 v82 = prmt(packed5, 0, 0x4342) | 0x64006400;
+            const u32 v83 = prmt(packed6, 0, 0x4140) | 0x64006400;
+            const u32 v84 = prmt(packed6, 0, 0x4342) | 0x64006400;
+            const u32 v85 = prmt(packed7, 0, 0x4140) | 0x64006400;
+            const u32 v86 = prmt(packed7, 0, 0x4342) | 0x64006400;
+            float v87, v88;
+            unpack_f16(v87, v88, fma_f16(v63, 0x3c003c00u, 0xe480e480u));
+            float v89, v90;
+            unpack_f16(v89, v90, fma_f16(v64, 0x3c003c00u, 0xe480e480u));
+            float v91, v92;
+            unpack_f16(v91, v92, fma_f16(v69, 0x3c003c00u, 0xe480e480u));
+            float v93, v94;
+            unpack_f16(v93, v94, fma_f16(v70, 0x3c003c00u, 0xe480e480u));
+            float v95, v96;
+            unpack_f16(v95, v96, fma_f16(v71, 0x3c003c00u, 0xe480e480u));
+            float v97, v98;
+            unpack_f16(v97, v98, fma_f16(v72, 0x3c003c00u, 0xe480e480u));
+            float v99, v100;
+            unpack_f16(v99, v100, fma_f16(v77, 0x3c003c00u, 0xe480e480u));
+            float v101, v102;
+            unpack_f16(v101, v102, fma_f16(v78, 0x3c003c00u, 0xe480e480u));
+            float v103, v104;
+            unpack_f16(v103, v104, fma_f16(v79, 0x3c003c00u, 0xe480e480u));
+            float v105, v106;
+            unpack_f16(v105, v106, fma_f16(v80, 0x3c003c00u, 0xe480e480u));
+            float v107, v108;
+            unpack_f16(v107, v108, fma_f16(v81, 0x3c003c00u, 0xe480e480u));
+            float v109, v110;
+            unpack_f16(v109, v110, fma_f16(v82, 0x3c003c00u, 0xe480e480u));
+            float v111, v112;
+            unpack_f16(v111, v112, fma_f16(v83, 0x3c003c00u, 0xe480e480u));
+            float v113, v114;
+            unpack_f16(v113, v114, fma_f16(v84, 0x3c003c00u, 0xe480e480u));
+            float v115, v116;
+            unpack_f16(v115, v116, fma_f16(v85, 0x3c003c00u, 0xe480e480u));
+            float v117, v118;
+            unpack_f16(v117, v118, fma_f16(v86, 0x3c003c00u, 0xe480e480u));
+            const u32 corner = (v56 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2(corner, finite_f16(pack_f16(__fmul_rn(v87, v65) + v67, __fmul_rn(v88, v65) + v67)),
+                finite_f16(pack_f16(__fmul_rn(v89, v65) + v67, __fmul_rn(v90, v65) + v67)));
+            store_shared2<32>(corner, finite_f16(pack_f16(__fmul_rn(v91, v65) + v67, __fmul_rn(v92, v65) + v67)),
+                finite_f16(pack_f16(__fmul_rn(v93, v65) + v67, __fmul_rn(v94, v65) + v67)));
+            store_shared2<64>(corner, finite_f16(pack_f16(__fmul_rn(v95, v73) + v75, __fmul_rn(v96, v73) + v75)),
+                finite_f16(pack_f16(__fmul_rn(v97, v73) + v75, __fmul_rn(v98, v73) + v75)));
+            store_shared2<96>(corner, finite_f16(pack_f16(__fmul_rn(v99, v73) + v75, __fmul_rn(v100, v73) + v75)),
+                finite_f16(pack_f16(__fmul_rn(v101, v73) + v75, __fmul_rn(v102, v73) + v75)));
+            store_shared2<1152>(corner, finite_f16(pack_f16(__fmul_rn(v103, v66) + v68, __fmul_rn(v104, v66) + v68)),
+                finite_f16(pack_f16(__fmul_rn(v105, v66) + v68, __fmul_rn(v106, v66) + v68)));
+            store_shared2<1184>(corner, finite_f16(pack_f16(__fmul_rn(v107, v66) + v68, __fmul_rn(v108, v66) + v68)),
+                finite_f16(pack_f16(__fmul_rn(v109, v66) + v68, __fmul_rn(v110, v66) + v68)));
+            store_shared2<1216>(corner, finite_f16(pack_f16(__fmul_rn(v111, v74) + v76, __fmul_rn(v112, v74) + v76)),
+                finite_f16(pack_f16(__fmul_rn(v113, v74) + v76, __fmul_rn(v114, v74) + v76)));
+            store_shared2<1248>(corner, finite_f16(pack_f16(__fmul_rn(v115, v74) + v76, __fmul_rn(v116, v74) + v76)),
+                finite_f16(pack_f16(__fmul_rn(v117, v74) + v76, __fmul_rn(v118, v74) + v76)));
           } else {
-            char* page = exact_first + u64(v60) * exact_stride;
-            char* v201 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v201);
-            load4<512>(packed4, packed5, packed6, packed7, v201);
-            load4<1024>(packed8, packed9, packed10, packed11, v201);
-            load4<1536>(packed12, packed13, packed14, packed15, v201);
+            const u32 corner = (v56 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2(corner, packed0, packed1);
+            store_shared2<32>(corner, packed2, packed3);
+            store_shared2<64>(corner, packed4, packed5);
+            store_shared2<96>(corner, packed6, packed7);
+            store_shared2<1152>(corner, packed8, packed9);
+            store_shared2<1184>(corner, packed10, packed11);
+            store_shared2<1216>(corner, packed12, packed13);
+            store_shared2<1248>(corner, packed14, packed15);
           }
         } else {
-          if (v57) {
-            char* page = cold_first + u64(v60) * cold_stride;
-            char* v202 = page + u64(lane) * 16;
-            load4<1024>(packed0, packed1, packed2, packed3, v202);
-            load4<1536>(packed4, packed5, packed6, packed7, v202);
-            load4<2176>(packed8, packed9, packed10, packed11, page + u64(g) * 16);
+          const u32 index_2 = imin(first + v56, v57);
+          const bool v119 = int(index_2) < int(cold_end);
+          if (v119) {
+            const u32 v120 = t * 2;
+            const u32 v121 = (v120 & 7) * 4;
+            const u32 v122 = shfl(packed8, v121);
+            const u32 v123 = shfl(packed9, v121);
+            const u32 v124 = prmt(packed0, 0, 0x4140) | 0x64006400;
+            const u32 v125 = prmt(packed0, 0, 0x4342) | 0x64006400;
+            const float v126 = as_float(v122 << 16);
+            const float v127 = as_float(v122 & 0xffff0000);
+            const float v128 = as_float(v123 << 16);
+            const float v129 = as_float(v123 & 0xffff0000);
+            const u32 v130 = ((v120 + 1) & 7) * 4;
+            const u32 v131 = shfl(packed8, v130);
+            const u32 v132 = shfl(packed9, v130);
+            const u32 v133 = prmt(packed1, 0, 0x4140) | 0x64006400;
+            const u32 v134 = prmt(packed1, 0, 0x4342) | 0x64006400;
+            const float v135 = as_float(v131 << 16);
+            const float v136 = as_float(v131 & 0xffff0000);
+            const float v137 = as_float(v132 << 16);
+            const float v138 = as_float(v132 & 0xffff0000);
+            const u32 v139 = shfl(packed10, v121);
+            const u32 v140 = shfl(packed11, v121);
+            const u32 v141 = prmt(packed2, 0, 0x4140) | 0x64006400;
+            const u32 v142 = prmt(packed2, 0, 0x4342) | 0x64006400;
+            const float v143 = as_float(v139 << 16);
+            const float v144 = as_float(v139 & 0xffff0000);
+            const float v145 = as_float(v140 << 16);
+            const float v146 = as_float(v140 & 0xffff0000);
+            const u32 v147 = shfl(packed10, v130);
+            const u32 v148 = shfl(packed11, v130);
+            const u32 v149 = prmt(packed3, 0, 0x4140) | 0x64006400;
+            const u32 v150 = prmt(packed3, 0, 0x4342) | 0x64006400;
+            const float v151 = as_float(v147 << 16);
+            const float v152 = as_float(v147 & 0xffff0000);
+            const float v153 = as_float(v148 << 16);
+            const float v154 = as_float(v148 & 0xffff0000);
+            const u32 v155 = prmt(packed4, 0, 0x4140) | 0x64006400;
+            const u32 v156 = prmt(packed4, 0, 0x4342) | 0x64006400;
+            const u32 v157 = prmt(packed5, 0, 0x4140) | 0x64006400;
+            const u32 v158 = prmt(packed5, 0, 0x4342) | 0x64006400;
+            const u32 v159 = prmt(packed6, 0, 0x4140) | 0x64006400;
+            const u32 v160 = prmt(packed6, 0, 0x4342) | 0x64006400;
+            const u32 v161 = prmt(packed7, 0, 0x4140) | 0x64006400;
+            const u32 v162 = prmt(packed7, 0, 0x4342) | 0x64006400;
+            float v163, v164;
+            unpack_f16(v163, v164, fma_f16(v124, 0x3c003c00u, 0xe480e480u));
+            float v165, v166;
+            unpack_f16(v165, v166, fma_f16(v125, 0x3c003c00u, 0xe480e480u));
+            float v167, v168;
+            unpack_f16(v167, v168, fma_f16(v133, 0x3c003c00u, 0xe480e480u));
+            float v169, v170;
+            unpack_f16(v169, v170, fma_f16(v134, 0x3c003c00u, 0xe480e480u));
+            float v171, v172;
+            unpack_f16(v171, v172, fma_f16(v141, 0x3c003c00u, 0xe480e480u));
+            float v173, v174;
+            unpack_f16(v173, v174, fma_f16(v142, 0x3c003c00u, 0xe480e480u));
+            float v175, v176;
+            unpack_f16(v175, v176, fma_f16(v149, 0x3c003c00u, 0xe480e480u));
+            float v177, v178;
+            unpack_f16(v177, v178, fma_f16(v150, 0x3c003c00u, 0xe480e480u));
+            float v179, v180;
+            unpack_f16(v179, v180, fma_f16(v155, 0x3c003c00u, 0xe480e480u));
+            float v181, v182;
+            unpack_f16(v181, v182, fma_f16(v156, 0x3c003c00u, 0xe480e480u));
+            float v183, v184;
+            unpack_f16(v183, v184, fma_f16(v157, 0x3c003c00u, 0xe480e480u));
+            float v185, v186;
+            unpack_f16(v185, v186, fma_f16(v158, 0x3c003c00u, 0xe480e480u));
+            float v187, v188;
+            unpack_f16(v187, v188, fma_f16(v159, 0x3c003c00u, 0xe480e480u));
+            float v189, v190;
+            unpack_f16(v189, v190, fma_f16(v160, 0x3c003c00u, 0xe480e480u));
+            float v191, v192;
+            unpack_f16(v191, v192, fma_f16(v161, 0x3c003c00u, 0xe480e480u));
+            float v193, v194;
+            unpack_f16(v193, v194, fma_f16(v162, 0x3c003c00u, 0xe480e480u));
+            const u32 corner = (v56 * 16 + v120) * 144 + g * 4 * 2;
+            store_shared2<9216>(corner,
+                finite_f16(pack_f16(__fmul_rn(v163, v126) + v128, __fmul_rn(v164, v126) + v128)),
+                finite_f16(pack_f16(__fmul_rn(v165, v126) + v128, __fmul_rn(v166, v126) + v128)));
+            store_shared2<9360>(corner,
+                finite_f16(pack_f16(__fmul_rn(v167, v135) + v137, __fmul_rn(v168, v135) + v137)),
+                finite_f16(pack_f16(__fmul_rn(v169, v135) + v137, __fmul_rn(v170, v135) + v137)));
+            store_shared2<9280>(corner,
+                finite_f16(pack_f16(__fmul_rn(v171, v143) + v145, __fmul_rn(v172, v143) + v145)),
+                finite_f16(pack_f16(__fmul_rn(v173, v143) + v145, __fmul_rn(v174, v143) + v145)));
+            store_shared2<9424>(corner,
+                finite_f16(pack_f16(__fmul_rn(v175, v151) + v153, __fmul_rn(v176, v151) + v153)),
+                finite_f16(pack_f16(__fmul_rn(v177, v151) + v153, __fmul_rn(v178, v151) + v153)));
+            store_shared2<10368>(corner,
+                finite_f16(pack_f16(__fmul_rn(v179, v127) + v129, __fmul_rn(v180, v127) + v129)),
+                finite_f16(pack_f16(__fmul_rn(v181, v127) + v129, __fmul_rn(v182, v127) + v129)));
+            store_shared2<10512>(corner,
+                finite_f16(pack_f16(__fmul_rn(v183, v136) + v138, __fmul_rn(v184, v136) + v138)),
+                finite_f16(pack_f16(__fmul_rn(v185, v136) + v138, __fmul_rn(v186, v136) + v138)));
+            store_shared2<10432>(corner,
+                finite_f16(pack_f16(__fmul_rn(v187, v144) + v146, __fmul_rn(v188, v144) + v146)),
+                finite_f16(pack_f16(__fmul_rn(v189, v144) + v146, __fmul_rn(v190, v144) + v146)));
+            store_shared2<10576>(corner,
+                finite_f16(pack_f16(__fmul_rn(v191, v152) + v154, __fmul_rn(v192, v152) + v154)),
+                finite_f16(pack_f16(__fmul_rn(v193, v152) + v154, __fmul_rn(v194, v152) + v154)));
           } else {
-            char* page = exact_first + u64(v60) * exact_stride;
-            char* v203 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v203);
-            load4<2560>(packed4, packed5, packed6, packed7, v203);
-            load4<3072>(packed8, packed9, packed10, packed11, v203);
-            load4<3584>(packed12, packed13, packed14, packed15, v203);
+            const u32 v195 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v119 ? cold_shift : v195)) * 16;
+            const u32 v196 = t * 2;
+            const bool v197 = int(v196) < int(tokens);
+            const bool v198 = int(v196 + 1) < int(tokens);
+            const bool v199 = int(v196 + 8) < int(tokens);
+            const bool v200 = int(v196 + 9) < int(tokens);
+            const u32 corner = (v56 * 16 + v196) * 144 + g * 4 * 2;
+            store_shared2<9216>(corner, v197 ? packed0 : 0, v197 ? packed1 : 0);
+            store_shared2<9360>(corner, v198 ? packed2 : 0, v198 ? packed3 : 0);
+            store_shared2<9280>(corner, v197 ? packed4 : 0, v197 ? packed5 : 0);
+            store_shared2<9424>(corner, v198 ? packed6 : 0, v198 ? packed7 : 0);
+            store_shared2<10368>(corner, v199 ? packed8 : 0, v199 ? packed9 : 0);
+            store_shared2<10512>(corner, v200 ? packed10 : 0, v200 ? packed11 : 0);
+            store_shared2<10432>(corner, v199 ? packed12 : 0, v199 ? packed13 : 0);
+            store_shared2<10576>(corner, v200 ? packed14 : 0, v200 ? packed15 : 0);
           }
         }
-        if (v61) {
-          const u32 v204 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v204); step += 2) {
-            // Scores: queries times keys.
-            const u32 v205 = lane >> 4;
-            const u32 v206 = step * 2304;
-            const u32 key_row = ((lane & 7) + v205 * 8) * 144 + ((lane >> 3) & 1) * 16 + v206;
-            u32 v207, v208, v209, v210;
-            ldmatrix(v207, v208, v209, v210, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v207, v208, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v209, v210, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v211, v212, v213, v214;
-            ldmatrix<2304>(v211, v212, v213, v214, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v211, v212, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v213, v214, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v215, v216, v217, v218;
-            ldmatrix<32>(v215, v216, v217, v218, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v215, v216, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v217, v218, s1_0, s1_1, s1_2, s1_3);
-            u32 v219, v220, v221, v222;
-            ldmatrix<2336>(v219, v220, v221, v222, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v219, v220, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v221, v222, s3_0, s3_1, s3_2, s3_3);
-            u32 v223, v224, v225, v226;
-            ldmatrix<64>(v223, v224, v225, v226, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v223, v224, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v225, v226, s1_0, s1_1, s1_2, s1_3);
-            u32 v227, v228, v229, v230;
-            ldmatrix<2368>(v227, v228, v229, v230, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v227, v228, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v229, v230, s3_0, s3_1, s3_2, s3_3);
-            u32 v231, v232, v233, v234;
-            ldmatrix<96>(v231, v232, v233, v234, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v231, v232, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v233, v234, s1_0, s1_1, s1_2, s1_3);
-            u32 v235, v236, v237, v238;
-            ldmatrix<2400>(v235, v236, v237, v238, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v235, v236, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v237, v238, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v239 = rcp(softcap) * 2.88539f;
-              const float v240 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v239) + 1.0f), v240, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v239) + 1.0f), v240, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v239) + 1.0f), v240, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v239) + 1.0f), v240, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v239) + 1.0f), v240, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v239) + 1.0f), v240, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v239) + 1.0f), v240, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v239) + 1.0f), v240, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v239) + 1.0f), v240, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v239) + 1.0f), v240, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v239) + 1.0f), v240, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v239) + 1.0f), v240, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v239) + 1.0f), v240, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v239) + 1.0f), v240, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v239) + 1.0f), v240, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v239) + 1.0f), v240, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v241 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v241) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v242 = imin(imax(v24 - first_token, 0), 32);
-              const u32 v243 = t * 2;
-              const u32 v244 = 32 - ((v242 >> 3) * 2 + imin(imax((v242 & 7) - v243, 0), 2));
-              const u32 v245 = imin(imax(v25 - first_token, 0), 32);
-              const u32 v246 = 32 - ((v245 >> 3) * 2 + imin(imax((v245 & 7) - v243, 0), 2));
-              const u32 v247 = funnel_shr(0xffffffffu, 0, v246);
-              const u32 v248 = sink_shift * 16;
-              const u32 v249 = v12 * 16;
-              const u32 v250 = v13 * 16;
-              const u32 v251 = imin(imax(imax(v249, v23) - v248 - first_token, 0), 32);
-              const u32 v252 = 32 - ((v251 >> 3) * 2 + imin(imax((v251 & 7) - v243, 0), 2));
-              const u32 v253 = imin(imax(imin(v250, v22) - v248 - first_token, 0), 32);
-              const u32 v254 = 32 - ((v253 >> 3) * 2 + imin(imax((v253 & 7) - v243, 0), 2));
-              const u32 v255 = funnel_shr(0xffffffffu, 0, v254);
-              const u32 v256 = (funnel_shr(0xffffffffu, 0, v252) ^ 0xffffffff) & v255;
-              const u32 v257 = ((funnel_shr(0xffffffffu, 0, v244) ^ 0xffffffff) & v247) | v256;
-              const u32 v258 = imin(imax(v31 - first_token, 0), 32);
-              const u32 v259 = 32 - ((v258 >> 3) * 2 + imin(imax((v258 & 7) - v243, 0), 2));
-              const u32 v260 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v261 = 32 - ((v260 >> 3) * 2 + imin(imax((v260 & 7) - v243, 0), 2));
-              const u32 v262 = funnel_shr(0xffffffffu, 0, v261);
-              const u32 seen0 = v257 | ((funnel_shr(0xffffffffu, 0, v259) ^ 0xffffffff) & v262);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v263 = imin(imax(v19 - first_token, 0), 32);
-              const u32 v264 = 32 - ((v263 >> 3) * 2 + imin(imax((v263 & 7) - v243, 0), 2));
-              const u32 v265 = imin(imax(v21 - first_token, 0), 32);
-              const u32 v266 = 32 - ((v265 >> 3) * 2 + imin(imax((v265 & 7) - v243, 0), 2));
-              const u32 v267 = funnel_shr(0xffffffffu, 0, v266);
-              const u32 v268 = imin(imax(imax(v249, v18) - v248 - first_token, 0), 32);
-              const u32 v269 = 32 - ((v268 >> 3) * 2 + imin(imax((v268 & 7) - v243, 0), 2));
-              const u32 v270 = imin(imax(imin(v250, v15) - v248 - first_token, 0), 32);
-              const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v243, 0), 2));
-              const u32 v272 = funnel_shr(0xffffffffu, 0, v271);
-              const u32 v273 = (funnel_shr(0xffffffffu, 0, v269) ^ 0xffffffff) & v272;
-              const u32 v274 = ((funnel_shr(0xffffffffu, 0, v264) ^ 0xffffffff) & v267) | v273;
-              const u32 v275 = imin(imax(v28 - first_token, 0), 32);
-              const u32 v276 = 32 - ((v275 >> 3) * 2 + imin(imax((v275 & 7) - v243, 0), 2));
-              const u32 v277 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v243, 0), 2));
-              const u32 v279 = funnel_shr(0xffffffffu, 0, v278);
-              const u32 seen1 = v274 | ((funnel_shr(0xffffffffu, 0, v276) ^ 0xffffffff) & v279);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v280 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v280);
-            const float v281 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v281);
-            const bool v282 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v282) {
-              // Raise the references.
-              const u32 v283 = shfl_xor(as_int(highest0), 1);
-              const float v284 = fmaxf(highest0, as_float(v283));
-              const u32 v285 = shfl_xor(as_int(v284), 2);
-              const float raised = fmaxf(fmaxf(v284, as_float(v285)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v286 = shfl_xor(as_int(highest1), 1);
-              const float v287 = fmaxf(highest1, as_float(v286));
-              const u32 v288 = shfl_xor(as_int(v287), 2);
-              const float raised_2 = fmaxf(fmaxf(v287, as_float(v288)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v289 = ex2(s0_0 - reference0);
-            const float v290 = ex2(s0_1 - reference0);
-            const float v291 = ex2(s1_0 - reference0);
-            const float v292 = ex2(s1_1 - reference0);
-            const float v293 = ex2(s2_0 - reference0);
-            const float v294 = ex2(s2_1 - reference0);
-            const float v295 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v289 + v290 + v291 + v292 + v293 + v294 + v295;
-            const float v296 = ex2(s3_1 - reference0);
-            sum0 += v296;
-            const float v297 = ex2(s0_2 - reference1);
-            const float v298 = ex2(s0_3 - reference1);
-            const float v299 = ex2(s1_2 - reference1);
-            const float v300 = ex2(s1_3 - reference1);
-            const float v301 = ex2(s2_2 - reference1);
-            const float v302 = ex2(s2_3 - reference1);
-            const float v303 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v297 + v298 + v299 + v300 + v301 + v302 + v303;
-            const float v304 = ex2(s3_3 - reference1);
-            sum1 += v304;
-            const u32 v305 = pack_f16(v289, v290);
-            const u32 v306 = pack_f16(v297, v298);
-            const u32 v307 = pack_f16(v291, v292);
-            const u32 v308 = pack_f16(v299, v300);
-            const u32 v309 = pack_f16(v293, v294);
-            const u32 v310 = pack_f16(v301, v302);
-            const u32 v311 = pack_f16(v295, v296);
-            const u32 v312 = pack_f16(v303, v304);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v205 * 16 + v206;
-            u32 v313, v314, v315, v316;
-            ldmatrix_trans<9216>(v313, v314, v315, v316, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v305, v306, v307, v308, v313, v314, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v305, v306, v307, v308, v315, v316, out1_0, out1_1, out1_2, out1_3);
-            u32 v317, v318, v319, v320;
-            ldmatrix_trans<9248>(v317, v318, v319, v320, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v305, v306, v307, v308, v317, v318, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v305, v306, v307, v308, v319, v320, out3_0, out3_1, out3_2, out3_3);
-            u32 v321, v322, v323, v324;
-            ldmatrix_trans<9280>(v321, v322, v323, v324, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v305, v306, v307, v308, v321, v322, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v305, v306, v307, v308, v323, v324, out5_0, out5_1, out5_2, out5_3);
-            u32 v325, v326, v327, v328;
-            ldmatrix_trans<9312>(v325, v326, v327, v328, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v305, v306, v307, v308, v325, v326, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v305, v306, v307, v308, v327, v328, out7_0, out7_1, out7_2, out7_3);
-            u32 v329, v330, v331, v332;
-            ldmatrix_trans<11520>(v329, v330, v331, v332, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v309, v310, v311, v312, v329, v330, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v309, v310, v311, v312, v331, v332, out1_0, out1_1, out1_2, out1_3);
-            u32 v333, v334, v335, v336;
-            ldmatrix_trans<11552>(v333, v334, v335, v336, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v309, v310, v311, v312, v333, v334, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v309, v310, v311, v312, v335, v336, out3_0, out3_1, out3_2, out3_3);
-            u32 v337, v338, v339, v340;
-            ldmatrix_trans<11584>(v337, v338, v339, v340, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v309, v310, v311, v312, v337, v338, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v309, v310, v311, v312, v339, v340, out5_0, out5_1, out5_2, out5_3);
-            u32 v341, v342, v343, v344;
-            ldmatrix_trans<11616>(v341, v342, v343, v344, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v309, v310, v311, v312, v341, v342, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v309, v310, v311, v312, v343, v344, out7_0, out7_1, out7_2, out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v58) {
+          char* page = cold_first + u64(v61) * cold_stride;
+          char* v201 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v201);
+          load4<512>(packed4, packed5, packed6, packed7, v201);
+          load4<2048>(packed8, packed9, packed10, packed11, page + u64(g) * 16);
+        } else {
+          char* page = exact_first + u64(v61) * exact_stride;
+          char* v202 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v202);
+          load4<512>(packed4, packed5, packed6, packed7, v202);
+          load4<1024>(packed8, packed9, packed10, packed11, v202);
+          load4<1536>(packed12, packed13, packed14, packed15, v202);
+        }
+      } else {
+        if (v58) {
+          char* page = cold_first + u64(v61) * cold_stride;
+          char* v203 = page + u64(lane) * 16;
+          load4<1024>(packed0, packed1, packed2, packed3, v203);
+          load4<1536>(packed4, packed5, packed6, packed7, v203);
+          load4<2176>(packed8, packed9, packed10, packed11, page + u64(g) * 16);
+        } else {
+          char* page = exact_first + u64(v61) * exact_stride;
+          char* v204 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v204);
+          load4<2560>(packed4, packed5, packed6, packed7, v204);
+          load4<3072>(packed8, packed9, packed10, packed11, v204);
+          load4<3584>(packed12, packed13, packed14, packed15, v204);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v62) {
+        const u32 v205 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v205); step += 2) {
+          // Scores: queries times keys.
+          const u32 v206 = lane >> 4;
+          const u32 v207 = step * 2304;
+          const u32 key_row = ((lane & 7) + v206 * 8) * 144 + ((lane >> 3) & 1) * 16 + v207;
+          u32 v208, v209, v210, v211;
+          ldmatrix(v208, v209, v210, v211, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v208, v209, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v210, v211, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v212, v213, v214, v215;
+          ldmatrix<2304>(v212, v213, v214, v215, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v212, v213, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v214, v215, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v216, v217, v218, v219;
+          ldmatrix<32>(v216, v217, v218, v219, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v216, v217, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v218, v219, s1_0, s1_1, s1_2, s1_3);
+          u32 v220, v221, v222, v223;
+          ldmatrix<2336>(v220, v221, v222, v223, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v220, v221, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v222, v223, s3_0, s3_1, s3_2, s3_3);
+          u32 v224, v225, v226, v227;
+          ldmatrix<64>(v224, v225, v226, v227, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v224, v225, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v226, v227, s1_0, s1_1, s1_2, s1_3);
+          u32 v228, v229, v230, v231;
+          ldmatrix<2368>(v228, v229, v230, v231, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v228, v229, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v230, v231, s3_0, s3_1, s3_2, s3_3);
+          u32 v232, v233, v234, v235;
+          ldmatrix<96>(v232, v233, v234, v235, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v232, v233, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v234, v235, s1_0, s1_1, s1_2, s1_3);
+          u32 v236, v237, v238, v239;
+          ldmatrix<2400>(v236, v237, v238, v239, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v236, v237, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v238, v239, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v240 = rcp(softcap) * 2.88539f;
+            const float v241 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v240) + 1.0f), v241, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v240) + 1.0f), v241, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v240) + 1.0f), v241, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v240) + 1.0f), v241, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v240) + 1.0f), v241, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v240) + 1.0f), v241, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v240) + 1.0f), v241, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v240) + 1.0f), v241, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v240) + 1.0f), v241, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v240) + 1.0f), v241, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v240) + 1.0f), v241, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v240) + 1.0f), v241, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v240) + 1.0f), v241, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v240) + 1.0f), v241, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v240) + 1.0f), v241, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v240) + 1.0f), v241, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v242 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v242) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v243 = imin(imax(v24 - first_token, 0), 32);
+            const u32 v244 = t * 2;
+            const u32 v245 = 32 - ((v243 >> 3) * 2 + imin(imax((v243 & 7) - v244, 0), 2));
+            const u32 v246 = imin(imax(v25 - first_token, 0), 32);
+            const u32 v247 = 32 - ((v246 >> 3) * 2 + imin(imax((v246 & 7) - v244, 0), 2));
+            const u32 v248 = funnel_shr(0xffffffffu, 0, v247);
+            const u32 v249 = sink_shift * 16;
+            const u32 v250 = v12 * 16;
+            const u32 v251 = v13 * 16;
+            const u32 v252 = imin(imax(imax(v250, v23) - v249 - first_token, 0), 32);
+            const u32 v253 = 32 - ((v252 >> 3) * 2 + imin(imax((v252 & 7) - v244, 0), 2));
+            const u32 v254 = imin(imax(imin(v251, v22) - v249 - first_token, 0), 32);
+            const u32 v255 = 32 - ((v254 >> 3) * 2 + imin(imax((v254 & 7) - v244, 0), 2));
+            const u32 v256 = funnel_shr(0xffffffffu, 0, v255);
+            const u32 v257 = (funnel_shr(0xffffffffu, 0, v253) ^ 0xffffffff) & v256;
+            const u32 v258 = ((funnel_shr(0xffffffffu, 0, v245) ^ 0xffffffff) & v248) | v257;
+            const u32 v259 = imin(imax(v31 - first_token, 0), 32);
+            const u32 v260 = 32 - ((v259 >> 3) * 2 + imin(imax((v259 & 7) - v244, 0), 2));
+            const u32 v261 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v262 = 32 - ((v261 >> 3) * 2 + imin(imax((v261 & 7) - v244, 0), 2));
+            const u32 v263 = funnel_shr(0xffffffffu, 0, v262);
+            const u32 seen0 = v258 | ((funnel_shr(0xffffffffu, 0, v260) ^ 0xffffffff) & v263);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v264 = imin(imax(v19 - first_token, 0), 32);
+            const u32 v265 = 32 - ((v264 >> 3) * 2 + imin(imax((v264 & 7) - v244, 0), 2));
+            const u32 v266 = imin(imax(v21 - first_token, 0), 32);
+            const u32 v267 = 32 - ((v266 >> 3) * 2 + imin(imax((v266 & 7) - v244, 0), 2));
+            const u32 v268 = funnel_shr(0xffffffffu, 0, v267);
+            const u32 v269 = imin(imax(imax(v250, v18) - v249 - first_token, 0), 32);
+            const u32 v270 = 32 - ((v269 >> 3) * 2 + imin(imax((v269 & 7) - v244, 0), 2));
+            const u32 v271 = imin(imax(imin(v251, v15) - v249 - first_token, 0), 32);
+            const u32 v272 = 32 - ((v271 >> 3) * 2 + imin(imax((v271 & 7) - v244, 0), 2));
+            const u32 v273 = funnel_shr(0xffffffffu, 0, v272);
+            const u32 v274 = (funnel_shr(0xffffffffu, 0, v270) ^ 0xffffffff) & v273;
+            const u32 v275 = ((funnel_shr(0xffffffffu, 0, v265) ^ 0xffffffff) & v268) | v274;
+            const u32 v276 = imin(imax(v28 - first_token, 0), 32);
+            const u32 v277 = 32 - ((v276 >> 3) * 2 + imin(imax((v276 & 7) - v244, 0), 2));
+            const u32 v278 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v279 = 32 - ((v278 >> 3) * 2 + imin(imax((v278 & 7) - v244, 0), 2));
+            const u32 v280 = funnel_shr(0xffffffffu, 0, v279);
+            const u32 seen1 = v275 | ((funnel_shr(0xffffffffu, 0, v277) ^ 0xffffffff) & v280);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v281 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v281);
+          const float v282 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v282);
+          const bool v283 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v283) {
+            // Raise the references.
+            const u32 v284 = shfl_xor(as_int(highest0), 1);
+            const float v285 = fmaxf(highest0, as_float(v284));
+            const u32 v286 = shfl_xor(as_int(v285), 2);
+            const float raised = fmaxf(fmaxf(v285, as_float(v286)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v287 = shfl_xor(as_int(highest1), 1);
+            const float v288 = fmaxf(highest1, as_float(v287));
+            const u32 v289 = shfl_xor(as_int(v288), 2);
+            const float raised_2 = fmaxf(fmaxf(v288, as_float(v289)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v290 = ex2(s0_0 - reference0);
+          const float v291 = ex2(s0_1 - reference0);
+          const float v292 = ex2(s1_0 - reference0);
+          const float v293 = ex2(s1_1 - reference0);
+          const float v294 = ex2(s2_0 - reference0);
+          const float v295 = ex2(s2_1 - reference0);
+          const float v296 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v290 + v291 + v292 + v293 + v294 + v295 + v296;
+          const float v297 = ex2(s3_1 - reference0);
+          sum0 += v297;
+          const float v298 = ex2(s0_2 - reference1);
+          const float v299 = ex2(s0_3 - reference1);
+          const float v300 = ex2(s1_2 - reference1);
+          const float v301 = ex2(s1_3 - reference1);
+          const float v302 = ex2(s2_2 - reference1);
+          const float v303 = ex2(s2_3 - reference1);
+          const float v304 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v298 + v299 + v300 + v301 + v302 + v303 + v304;
+          const float v305 = ex2(s3_3 - reference1);
+          sum1 += v305;
+          const u32 v306 = pack_f16(v290, v291);
+          const u32 v307 = pack_f16(v298, v299);
+          const u32 v308 = pack_f16(v292, v293);
+          const u32 v309 = pack_f16(v300, v301);
+          const u32 v310 = pack_f16(v294, v295);
+          const u32 v311 = pack_f16(v302, v303);
+          const u32 v312 = pack_f16(v296, v297);
+          const u32 v313 = pack_f16(v304, v305);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v206 * 16 + v207;
+          u32 v314, v315, v316, v317;
+          ldmatrix_trans<9216>(v314, v315, v316, v317, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v306, v307, v308, v309, v314, v315, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v306, v307, v308, v309, v316, v317, out1_0, out1_1, out1_2, out1_3);
+          u32 v318, v319, v320, v321;
+          ldmatrix_trans<9248>(v318, v319, v320, v321, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v306, v307, v308, v309, v318, v319, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v306, v307, v308, v309, v320, v321, out3_0, out3_1, out3_2, out3_3);
+          u32 v322, v323, v324, v325;
+          ldmatrix_trans<9280>(v322, v323, v324, v325, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v306, v307, v308, v309, v322, v323, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v306, v307, v308, v309, v324, v325, out5_0, out5_1, out5_2, out5_3);
+          u32 v326, v327, v328, v329;
+          ldmatrix_trans<9312>(v326, v327, v328, v329, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v306, v307, v308, v309, v326, v327, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v306, v307, v308, v309, v328, v329, out7_0, out7_1, out7_2, out7_3);
+          u32 v330, v331, v332, v333;
+          ldmatrix_trans<11520>(v330, v331, v332, v333, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v310, v311, v312, v313, v330, v331, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v310, v311, v312, v313, v332, v333, out1_0, out1_1, out1_2, out1_3);
+          u32 v334, v335, v336, v337;
+          ldmatrix_trans<11552>(v334, v335, v336, v337, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v310, v311, v312, v313, v334, v335, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v310, v311, v312, v313, v336, v337, out3_0, out3_1, out3_2, out3_3);
+          u32 v338, v339, v340, v341;
+          ldmatrix_trans<11584>(v338, v339, v340, v341, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v310, v311, v312, v313, v338, v339, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v310, v311, v312, v313, v340, v341, out5_0, out5_1, out5_2, out5_3);
+          u32 v342, v343, v344, v345;
+          ldmatrix_trans<11616>(v342, v343, v344, v345, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v310, v311, v312, v313, v342, v343, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v310, v311, v312, v313, v344, v345, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v345 = row == 0;
-      const float v346 = v345 ? reference0 : reference1;
-      const float v347 = v345 ? sum0 : sum1;
-      const u32 v348 = shfl_xor(as_int(v347), 1);
-      const float v349 = v347 + as_float(v348);
-      const u32 v350 = shfl_xor(as_int(v349), 2);
-      const float total = v349 + as_float(v350);
-      const float v351 = v345 ? out0_0 : out0_2;
-      const float v352 = v345 ? out0_1 : out0_3;
-      const float v353 = v345 ? out1_0 : out1_2;
-      const float v354 = v345 ? out1_1 : out1_3;
-      const float v355 = v345 ? out2_0 : out2_2;
-      const float v356 = v345 ? out2_1 : out2_3;
-      const float v357 = v345 ? out3_0 : out3_2;
-      const float v358 = v345 ? out3_1 : out3_3;
-      const float v359 = v345 ? out4_0 : out4_2;
-      const float v360 = v345 ? out4_1 : out4_3;
-      const float v361 = v345 ? out5_0 : out5_2;
-      const float v362 = v345 ? out5_1 : out5_3;
-      const float v363 = v345 ? out6_0 : out6_2;
-      const float v364 = v345 ? out6_1 : out6_3;
-      const float v365 = v345 ? out7_0 : out7_2;
-      const float v366 = v345 ? out7_1 : out7_3;
+      const bool v346 = row == 0;
+      const float v347 = v346 ? reference0 : reference1;
+      const float v348 = v346 ? sum0 : sum1;
+      const u32 v349 = shfl_xor(as_int(v348), 1);
+      const float v350 = v348 + as_float(v349);
+      const u32 v351 = shfl_xor(as_int(v350), 2);
+      const float total = v350 + as_float(v351);
+      const float v352 = v346 ? out0_0 : out0_2;
+      const float v353 = v346 ? out0_1 : out0_3;
+      const float v354 = v346 ? out1_0 : out1_2;
+      const float v355 = v346 ? out1_1 : out1_3;
+      const float v356 = v346 ? out2_0 : out2_2;
+      const float v357 = v346 ? out2_1 : out2_3;
+      const float v358 = v346 ? out3_0 : out3_2;
+      const float v359 = v346 ? out3_1 : out3_3;
+      const float v360 = v346 ? out4_0 : out4_2;
+      const float v361 = v346 ? out4_1 : out4_3;
+      const float v362 = v346 ? out5_0 : out5_2;
+      const float v363 = v346 ? out5_1 : out5_3;
+      const float v364 = v346 ? out6_0 : out6_2;
+      const float v365 = v346 ? out6_1 : out6_3;
+      const float v366 = v346 ? out7_0 : out7_2;
+      const float v367 = v346 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v367 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v367, as_int(v351), as_int(v352));
-        store2<32>(v367, as_int(v353), as_int(v354));
-        store2<64>(v367, as_int(v355), as_int(v356));
-        store2<96>(v367, as_int(v357), as_int(v358));
-        store2<128>(v367, as_int(v359), as_int(v360));
-        store2<160>(v367, as_int(v361), as_int(v362));
-        store2<192>(v367, as_int(v363), as_int(v364));
-        store2<224>(v367, as_int(v365), as_int(v366));
+        char* v368 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v368, as_int(v352), as_int(v353));
+        store2<32>(v368, as_int(v354), as_int(v355));
+        store2<64>(v368, as_int(v356), as_int(v357));
+        store2<96>(v368, as_int(v358), as_int(v359));
+        store2<128>(v368, as_int(v360), as_int(v361));
+        store2<160>(v368, as_int(v362), as_int(v363));
+        store2<192>(v368, as_int(v364), as_int(v365));
+        store2<224>(v368, as_int(v366), as_int(v367));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v346), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v347), as_int(total));
         }
       }
     }

@@ -314,596 +314,521 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq3_p16(
     const u32 v57 = load1<96>(v43);
     const u32 v58 = load1<112>(v41);
     const u32 v59 = load1<112>(v43);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v60 = warp >> 1;
-        const u32 v61 = recent_end - 1;
-        const u32 index = imin(first + 4 + v60, v61);
-        const bool v62 = int(index) < int(cold_end);
-        const u32 v63 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v64 = index + (v62 ? cold_shift : v63);
-        const u32 v65 = load1(tables + u64((v62 ? cold_table : exact_table) + v64) * 4);
-        const bool v66 = 0 <= int(first);
-        if (v66) {
-          barrier();
+    const u32 v60 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v60; int(first) < int(recent_end); first += 4) {
+      const u32 v61 = warp >> 1;
+      const u32 v62 = recent_end - 1;
+      const u32 index = imin(first + 4 + v61, v62);
+      const bool v63 = int(index) < int(cold_end);
+      const u32 v64 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v65 = index + (v63 ? cold_shift : v64);
+      const u32 v66 = load1(tables + u64((v63 ? cold_table : exact_table) + v65) * 4);
+      const bool v67 = 0 <= int(first);
+      if (v67) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v60, v61);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v67 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
-              const u32 v68 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
-              const float v69 = as_float(packed5 << 16);
-              const float v70 = as_float(packed5 & 0xffff0000);
-              const float v71 = as_float(packed6 << 16);
-              const float v72 = as_float(packed6 & 0xffff0000);
-              float v73, v74;
-              unpack_f16(v73, v74, fma_f16(v67, 0x3c003c00u, 0xe410e410u));
-              float v75, v76;
-              unpack_f16(v75, v76, fma_f16(v68, 0x3c003c00u, 0xe410e410u));
-              const u32 v77 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
-              const u32 v78 = ((packed1 >> 3) & 31) << 16;
-              const u32 v79 = (funnel_shr(packed0, packed1, 30) & 31) | v78 | 0x64006400;
-              float v80, v81;
-              unpack_f16(v80, v81, fma_f16(v77, 0x3c003c00u, 0xe410e410u));
-              float v82, v83;
-              unpack_f16(v82, v83, fma_f16(v79, 0x3c003c00u, 0xe410e410u));
-              const u32 v84 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
-              const u32 v85 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
-              float v86, v87;
-              unpack_f16(v86, v87, fma_f16(v84, 0x3c003c00u, 0xe410e410u));
-              float v88, v89;
-              unpack_f16(v88, v89, fma_f16(v85, 0x3c003c00u, 0xe410e410u));
-              const u32 v90 = ((packed2 >> 1) & 31) << 16;
-              const u32 v91 = (funnel_shr(packed1, packed2, 28) & 31) | v90 | 0x64006400;
-              const u32 v92 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
-              float v93, v94;
-              unpack_f16(v93, v94, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
-              float v95, v96;
-              unpack_f16(v95, v96, fma_f16(v92, 0x3c003c00u, 0xe410e410u));
-              const u32 v97 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
-              const u32 v98 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
-              const u32 v99 = ((packed2 >> 26) & 31) | v98 | 0x64006400;
-              float v100, v101;
-              unpack_f16(v100, v101, fma_f16(v97, 0x3c003c00u, 0xe410e410u));
-              float v102, v103;
-              unpack_f16(v102, v103, fma_f16(v99, 0x3c003c00u, 0xe410e410u));
-              const u32 v104 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
-              const u32 v105 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
-              float v106, v107;
-              unpack_f16(v106, v107, fma_f16(v104, 0x3c003c00u, 0xe410e410u));
-              float v108, v109;
-              unpack_f16(v108, v109, fma_f16(v105, 0x3c003c00u, 0xe410e410u));
-              const u32 v110 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
-              const u32 v111 = ((packed3 >> 24) & 31) | v110 | 0x64006400;
-              const u32 v112 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
-              float v113, v114;
-              unpack_f16(v113, v114, fma_f16(v111, 0x3c003c00u, 0xe410e410u));
-              float v115, v116;
-              unpack_f16(v115, v116, fma_f16(v112, 0x3c003c00u, 0xe410e410u));
-              const u32 v117 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
-              const u32 v118 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
-              float v119, v120;
-              unpack_f16(v119, v120, fma_f16(v117, 0x3c003c00u, 0xe410e410u));
-              float v121, v122;
-              unpack_f16(v121, v122, fma_f16(v118, 0x3c003c00u, 0xe410e410u));
-              const u32 corner = (v60 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<16384>(corner, finite_f16(pack_f16(__fmul_rn(v73, v69) + v71, __fmul_rn(v74, v69) + v71)),
-                  finite_f16(pack_f16(__fmul_rn(v75, v69) + v71, __fmul_rn(v76, v69) + v71)));
-              store_shared2<16416>(corner, finite_f16(pack_f16(__fmul_rn(v80, v69) + v71, __fmul_rn(v81, v69) + v71)),
-                  finite_f16(pack_f16(__fmul_rn(v82, v69) + v71, __fmul_rn(v83, v69) + v71)));
-              store_shared2<16448>(corner, finite_f16(pack_f16(__fmul_rn(v86, v69) + v71, __fmul_rn(v87, v69) + v71)),
-                  finite_f16(pack_f16(__fmul_rn(v88, v69) + v71, __fmul_rn(v89, v69) + v71)));
-              store_shared2<16480>(corner, finite_f16(pack_f16(__fmul_rn(v93, v69) + v71, __fmul_rn(v94, v69) + v71)),
-                  finite_f16(pack_f16(__fmul_rn(v95, v69) + v71, __fmul_rn(v96, v69) + v71)));
-              store_shared2<17536>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v100, v70) + v72, __fmul_rn(v101, v70) + v72)),
-                  finite_f16(pack_f16(__fmul_rn(v102, v70) + v72, __fmul_rn(v103, v70) + v72)));
-              store_shared2<17568>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v106, v70) + v72, __fmul_rn(v107, v70) + v72)),
-                  finite_f16(pack_f16(__fmul_rn(v108, v70) + v72, __fmul_rn(v109, v70) + v72)));
-              store_shared2<17600>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v113, v70) + v72, __fmul_rn(v114, v70) + v72)),
-                  finite_f16(pack_f16(__fmul_rn(v115, v70) + v72, __fmul_rn(v116, v70) + v72)));
-              store_shared2<17632>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v119, v70) + v72, __fmul_rn(v120, v70) + v72)),
-                  finite_f16(pack_f16(__fmul_rn(v121, v70) + v72, __fmul_rn(v122, v70) + v72)));
-            } else {
-              const u32 corner = (v60 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<16384>(corner, packed0, packed1);
-              store_shared2<16416>(corner, packed2, packed3);
-              store_shared2<16448>(corner, packed4, packed5);
-              store_shared2<16480>(corner, packed6, packed7);
-              store_shared2<17536>(corner, packed8, packed9);
-              store_shared2<17568>(corner, packed10, packed11);
-              store_shared2<17600>(corner, packed12, packed13);
-              store_shared2<17632>(corner, packed14, packed15);
-            }
-          } else {
-            const u32 index_2 = imin(first + v60, v61);
-            const bool v123 = int(index_2) < int(cold_end);
-            if (v123) {
-              const u32 v124 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-              const u32 v125 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-              const u32 v126 = t * 2;
-              const u32 v127 = shfl(packed3, (v126 & 7) * 4);
-              const u32 v128 = v127 << 16;
-              const u32 v129 = v127 & 0xffff0000;
-              const u32 v130 = v128 & 0x7f800000;
-              const u32 v131 = v130 - imin(imax(v130, 0x38800000u), 0x47000000u);
-              const float v132 = as_float(imin(v131, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v132, v132);
-              const float v133 = as_float(v128 - v131);
-              const u32 scale = pack_f16(v133, v133);
-              const u32 v134 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-              const u32 v135 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-              const u32 v136 = shfl(packed3, ((v126 + 1) & 7) * 4);
-              const u32 v137 = v136 << 16;
-              const u32 v138 = v136 & 0xffff0000;
-              const u32 v139 = v137 & 0x7f800000;
-              const u32 v140 = v139 - imin(imax(v139, 0x38800000u), 0x47000000u);
-              const float v141 = as_float(imin(v140, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v141, v141);
-              const float v142 = as_float(v137 - v140);
-              const u32 scale_2 = pack_f16(v142, v142);
-              const u32 v143 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-              const u32 v144 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-              const u32 v145 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-              const u32 v146 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-              const u32 v147 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-              const u32 v148 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-              const u32 v149 = v129 & 0x7f800000;
-              const u32 v150 = v149 - imin(imax(v149, 0x38800000u), 0x47000000u);
-              const float v151 = as_float(imin(v150, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v151, v151);
-              const float v152 = as_float(v129 - v150);
-              const u32 scale_3 = pack_f16(v152, v152);
-              const u32 v153 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-              const u32 v154 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-              const u32 v155 = v138 & 0x7f800000;
-              const u32 v156 = v155 - imin(imax(v155, 0x38800000u), 0x47000000u);
-              const float v157 = as_float(imin(v156, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v157, v157);
-              const float v158 = as_float(v138 - v156);
-              const u32 scale_4 = pack_f16(v158, v158);
-              const u32 v159 = load_shared1((packed2 & 0x3f00) | column);
-              const u32 v160 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-              const u32 v161 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-              const u32 v162 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-              const u32 corner = (v60 * 16 + v126) * 144 + g * 4 * 2;
-              store_shared2<25600>(corner, finite_f16(fma_f16(fma_f16(v124, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v125, power, 0), scale, 0)));
-              store_shared2<25744>(corner, finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)));
-              store_shared2<25664>(corner, finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)));
-              store_shared2<25808>(corner, finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)));
-              store_shared2<26752>(corner, finite_f16(fma_f16(fma_f16(v147, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v148, power_3, 0), scale_3, 0)));
-              store_shared2<26896>(corner, finite_f16(fma_f16(fma_f16(v153, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v154, power_4, 0), scale_4, 0)));
-              store_shared2<26816>(corner, finite_f16(fma_f16(fma_f16(v159, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)));
-              store_shared2<26960>(corner, finite_f16(fma_f16(fma_f16(v161, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v162, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v163 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v123 ? cold_shift : v163)) * 16;
-              const u32 v164 = t * 2;
-              const bool v165 = int(v164) < int(tokens);
-              const bool v166 = int(v164 + 1) < int(tokens);
-              const bool v167 = int(v164 + 8) < int(tokens);
-              const bool v168 = int(v164 + 9) < int(tokens);
-              const u32 corner = (v60 * 16 + v164) * 144 + g * 4 * 2;
-              store_shared2<25600>(corner, v165 ? packed0 : 0, v165 ? packed1 : 0);
-              store_shared2<25744>(corner, v166 ? packed2 : 0, v166 ? packed3 : 0);
-              store_shared2<25664>(corner, v165 ? packed4 : 0, v165 ? packed5 : 0);
-              store_shared2<25808>(corner, v166 ? packed6 : 0, v166 ? packed7 : 0);
-              store_shared2<26752>(corner, v167 ? packed8 : 0, v167 ? packed9 : 0);
-              store_shared2<26896>(corner, v168 ? packed10 : 0, v168 ? packed11 : 0);
-              store_shared2<26816>(corner, v167 ? packed12 : 0, v167 ? packed13 : 0);
-              store_shared2<26960>(corner, v168 ? packed14 : 0, v168 ? packed15 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v62) {
-            char* page = cold_first + u64(v65) * cold_stride;
-            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<512>(page + u64(lane) * 4);
-            load2<1024>(packed5, packed6, page + u64(g) * 8);
+          const u32 index_2 = imin(first + v61, v62);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v68 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
+            const u32 v69 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
+            const float v70 = as_float(packed5 << 16);
+            const float v71 = as_float(packed5 & 0xffff0000);
+            const float v72 = as_float(packed6 << 16);
+            const float v73 = as_float(packed6 & 0xffff0000);
+            const u32 v74 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
+            const u32 v75 = ((packed1 >> 3) & 31) << 16;
+            const u32 v76 = (funnel_shr(packed0, packed1, 30) & 31) | v75 | 0x64006400;
+            const u32 v77 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
+            const u32 v78 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
+            const u32 v79 = ((packed2 >> 1) & 31) << 16;
+            const u32 v80 = (funnel_shr(packed1, packed2, 28) & 31) | v79 | 0x64006400;
+            const u32 v81 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
+            const u32 v82 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
+            const u32 v83 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
+            const u32 v84 = ((packed2 >> 26) & 31) | v83 | 0x64006400;
+            const u32 v85 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
+            const u32 v86 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
+            const u32 v87 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
+            const u32 v88 = ((packed3 >> 24) & 31) | v87 | 0x64006400;
+            const u32 v89 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
+            const u32 v90 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
+            const u32 v91 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
+            float v92, v93;
+            unpack_f16(v92, v93, fma_f16(v68, 0x3c003c00u, 0xe410e410u));
+            float v94, v95;
+            unpack_f16(v94, v95, fma_f16(v69, 0x3c003c00u, 0xe410e410u));
+            float v96, v97;
+            unpack_f16(v96, v97, fma_f16(v74, 0x3c003c00u, 0xe410e410u));
+            float v98, v99;
+            unpack_f16(v98, v99, fma_f16(v76, 0x3c003c00u, 0xe410e410u));
+            float v100, v101;
+            unpack_f16(v100, v101, fma_f16(v77, 0x3c003c00u, 0xe410e410u));
+            float v102, v103;
+            unpack_f16(v102, v103, fma_f16(v78, 0x3c003c00u, 0xe410e410u));
+            float v104, v105;
+            unpack_f16(v104, v105, fma_f16(v80, 0x3c003c00u, 0xe410e410u));
+            float v106, v107;
+            unpack_f16(v106, v107, fma_f16(v81, 0x3c003c00u, 0xe410e410u));
+            float v108, v109;
+            unpack_f16(v108, v109, fma_f16(v82, 0x3c003c00u, 0xe410e410u));
+            float v110, v111;
+            unpack_f16(v110, v111, fma_f16(v84, 0x3c003c00u, 0xe410e410u));
+            float v112, v113;
+            unpack_f16(v112, v113, fma_f16(v85, 0x3c003c00u, 0xe410e410u));
+            float v114, v115;
+            unpack_f16(v114, v115, fma_f16(v86, 0x3c003c00u, 0xe410e410u));
+            float v116, v117;
+            unpack_f16(v116, v117, fma_f16(v88, 0x3c003c00u, 0xe410e410u));
+            float v118, v119;
+            unpack_f16(v118, v119, fma_f16(v89, 0x3c003c00u, 0xe410e410u));
+            float v120, v121;
+            unpack_f16(v120, v121, fma_f16(v90, 0x3c003c00u, 0xe410e410u));
+            float v122, v123;
+            unpack_f16(v122, v123, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
+            const u32 corner = (v61 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<16384>(corner, finite_f16(pack_f16(__fmul_rn(v92, v70) + v72, __fmul_rn(v93, v70) + v72)),
+                finite_f16(pack_f16(__fmul_rn(v94, v70) + v72, __fmul_rn(v95, v70) + v72)));
+            store_shared2<16416>(corner, finite_f16(pack_f16(__fmul_rn(v96, v70) + v72, __fmul_rn(v97, v70) + v72)),
+                finite_f16(pack_f16(__fmul_rn(v98, v70) + v72, __fmul_rn(v99, v70) + v72)));
+            store_shared2<16448>(corner, finite_f16(pack_f16(__fmul_rn(v100, v70) + v72, __fmul_rn(v101, v70) + v72)),
+                finite_f16(pack_f16(__fmul_rn(v102, v70) + v72, __fmul_rn(v103, v70) + v72)));
+            store_shared2<16480>(corner, finite_f16(pack_f16(__fmul_rn(v104, v70) + v72, __fmul_rn(v105, v70) + v72)),
+                finite_f16(pack_f16(__fmul_rn(v106, v70) + v72, __fmul_rn(v107, v70) + v72)));
+            store_shared2<17536>(corner, finite_f16(pack_f16(__fmul_rn(v108, v71) + v73, __fmul_rn(v109, v71) + v73)),
+                finite_f16(pack_f16(__fmul_rn(v110, v71) + v73, __fmul_rn(v111, v71) + v73)));
+            store_shared2<17568>(corner, finite_f16(pack_f16(__fmul_rn(v112, v71) + v73, __fmul_rn(v113, v71) + v73)),
+                finite_f16(pack_f16(__fmul_rn(v114, v71) + v73, __fmul_rn(v115, v71) + v73)));
+            store_shared2<17600>(corner, finite_f16(pack_f16(__fmul_rn(v116, v71) + v73, __fmul_rn(v117, v71) + v73)),
+                finite_f16(pack_f16(__fmul_rn(v118, v71) + v73, __fmul_rn(v119, v71) + v73)));
+            store_shared2<17632>(corner, finite_f16(pack_f16(__fmul_rn(v120, v71) + v73, __fmul_rn(v121, v71) + v73)),
+                finite_f16(pack_f16(__fmul_rn(v122, v71) + v73, __fmul_rn(v123, v71) + v73)));
           } else {
-            char* page = exact_first + u64(v65) * exact_stride;
-            char* v169 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v169);
-            load4<512>(packed4, packed5, packed6, packed7, v169);
-            load4<1024>(packed8, packed9, packed10, packed11, v169);
-            load4<1536>(packed12, packed13, packed14, packed15, v169);
+            const u32 corner = (v61 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<16384>(corner, packed0, packed1);
+            store_shared2<16416>(corner, packed2, packed3);
+            store_shared2<16448>(corner, packed4, packed5);
+            store_shared2<16480>(corner, packed6, packed7);
+            store_shared2<17536>(corner, packed8, packed9);
+            store_shared2<17568>(corner, packed10, packed11);
+            store_shared2<17600>(corner, packed12, packed13);
+            store_shared2<17632>(corner, packed14, packed15);
           }
         } else {
-          if (v62) {
-            char* page = cold_first + u64(v65) * cold_stride;
-            load2<640>(packed0, packed1, page + u64(lane) * 8);
-            packed2 = load1<896>(page + u64(lane) * 4);
-            packed3 = load1<1088>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v61, v62);
+          const bool v124 = int(index_2) < int(cold_end);
+          if (v124) {
+            const u32 v125 = t * 2;
+            const u32 v126 = shfl(packed3, (v125 & 7) * 4);
+            const u32 v127 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+            const u32 v128 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+            const u32 v129 = v126 << 16;
+            const u32 v130 = v126 & 0xffff0000;
+            const u32 v131 = shfl(packed3, ((v125 + 1) & 7) * 4);
+            const u32 v132 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+            const u32 v133 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+            const u32 v134 = v131 << 16;
+            const u32 v135 = v131 & 0xffff0000;
+            const u32 v136 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+            const u32 v137 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+            const u32 v138 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+            const u32 v139 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+            const u32 v140 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+            const u32 v141 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+            const u32 v142 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+            const u32 v143 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+            const u32 v144 = load_shared1((packed2 & 0x3f00) | column);
+            const u32 v145 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+            const u32 v146 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+            const u32 v147 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+            const u32 v148 = v129 & 0x7f800000;
+            const u32 v149 = v148 - imin(imax(v148, 0x38800000u), 0x47000000u);
+            const float v150 = as_float(imin(v149, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v150, v150);
+            const float v151 = as_float(v129 - v149);
+            const u32 scale = pack_f16(v151, v151);
+            const u32 v152 = v134 & 0x7f800000;
+            const u32 v153 = v152 - imin(imax(v152, 0x38800000u), 0x47000000u);
+            const float v154 = as_float(imin(v153, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v154, v154);
+            const float v155 = as_float(v134 - v153);
+            const u32 scale_2 = pack_f16(v155, v155);
+            const u32 v156 = v130 & 0x7f800000;
+            const u32 v157 = v156 - imin(imax(v156, 0x38800000u), 0x47000000u);
+            const float v158 = as_float(imin(v157, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v158, v158);
+            const float v159 = as_float(v130 - v157);
+            const u32 scale_3 = pack_f16(v159, v159);
+            const u32 v160 = v135 & 0x7f800000;
+            const u32 v161 = v160 - imin(imax(v160, 0x38800000u), 0x47000000u);
+            const float v162 = as_float(imin(v161, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v162, v162);
+            const float v163 = as_float(v135 - v161);
+            const u32 scale_4 = pack_f16(v163, v163);
+            const u32 corner = (v61 * 16 + v125) * 144 + g * 4 * 2;
+            store_shared2<25600>(corner, finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v128, power, 0), scale, 0)));
+            store_shared2<25744>(corner, finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)));
+            store_shared2<25664>(corner, finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v137, power, 0), scale, 0)));
+            store_shared2<25808>(corner, finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v139, power_2, 0), scale_2, 0)));
+            store_shared2<26752>(corner, finite_f16(fma_f16(fma_f16(v140, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v141, power_3, 0), scale_3, 0)));
+            store_shared2<26896>(corner, finite_f16(fma_f16(fma_f16(v142, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v143, power_4, 0), scale_4, 0)));
+            store_shared2<26816>(corner, finite_f16(fma_f16(fma_f16(v144, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v145, power_3, 0), scale_3, 0)));
+            store_shared2<26960>(corner, finite_f16(fma_f16(fma_f16(v146, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v147, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v65) * exact_stride;
-            char* v170 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v170);
-            load4<2560>(packed4, packed5, packed6, packed7, v170);
-            load4<3072>(packed8, packed9, packed10, packed11, v170);
-            load4<3584>(packed12, packed13, packed14, packed15, v170);
+            const u32 v164 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v124 ? cold_shift : v164)) * 16;
+            const u32 v165 = t * 2;
+            const bool v166 = int(v165) < int(tokens);
+            const bool v167 = int(v165 + 1) < int(tokens);
+            const bool v168 = int(v165 + 8) < int(tokens);
+            const bool v169 = int(v165 + 9) < int(tokens);
+            const u32 corner = (v61 * 16 + v165) * 144 + g * 4 * 2;
+            store_shared2<25600>(corner, v166 ? packed0 : 0, v166 ? packed1 : 0);
+            store_shared2<25744>(corner, v167 ? packed2 : 0, v167 ? packed3 : 0);
+            store_shared2<25664>(corner, v166 ? packed4 : 0, v166 ? packed5 : 0);
+            store_shared2<25808>(corner, v167 ? packed6 : 0, v167 ? packed7 : 0);
+            store_shared2<26752>(corner, v168 ? packed8 : 0, v168 ? packed9 : 0);
+            store_shared2<26896>(corner, v169 ? packed10 : 0, v169 ? packed11 : 0);
+            store_shared2<26816>(corner, v168 ? packed12 : 0, v168 ? packed13 : 0);
+            store_shared2<26960>(corner, v169 ? packed14 : 0, v169 ? packed15 : 0);
           }
         }
-        if (v66) {
-          const u32 v171 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v171); step += 2) {
-            // Scores: queries times keys.
-            const u32 v172 = lane >> 4;
-            const u32 v173 = step * 2304;
-            const u32 key_row = ((lane & 7) + v172 * 8) * 144 + ((lane >> 3) & 1) * 16 + v173;
-            u32 v174, v175, v176, v177;
-            ldmatrix<16384>(v174, v175, v176, v177, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v174, v175, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v176, v177, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v178, v179, v180, v181;
-            ldmatrix<18688>(v178, v179, v180, v181, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v178, v179, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v180, v181, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v182, v183, v184, v185;
-            ldmatrix<16416>(v182, v183, v184, v185, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v182, v183, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v184, v185, s1_0, s1_1, s1_2, s1_3);
-            u32 v186, v187, v188, v189;
-            ldmatrix<18720>(v186, v187, v188, v189, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v186, v187, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v188, v189, s3_0, s3_1, s3_2, s3_3);
-            u32 v190, v191, v192, v193;
-            ldmatrix<16448>(v190, v191, v192, v193, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v190, v191, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v192, v193, s1_0, s1_1, s1_2, s1_3);
-            u32 v194, v195, v196, v197;
-            ldmatrix<18752>(v194, v195, v196, v197, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v194, v195, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v196, v197, s3_0, s3_1, s3_2, s3_3);
-            u32 v198, v199, v200, v201;
-            ldmatrix<16480>(v198, v199, v200, v201, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v198, v199, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v200, v201, s1_0, s1_1, s1_2, s1_3);
-            u32 v202, v203, v204, v205;
-            ldmatrix<18784>(v202, v203, v204, v205, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v202, v203, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v204, v205, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v206 = rcp(softcap) * 2.88539f;
-              const float v207 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v206) + 1.0f), v207, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v206) + 1.0f), v207, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v206) + 1.0f), v207, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v206) + 1.0f), v207, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v206) + 1.0f), v207, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v206) + 1.0f), v207, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v206) + 1.0f), v207, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v206) + 1.0f), v207, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v206) + 1.0f), v207, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v206) + 1.0f), v207, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v206) + 1.0f), v207, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v206) + 1.0f), v207, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v206) + 1.0f), v207, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v206) + 1.0f), v207, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v206) + 1.0f), v207, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v206) + 1.0f), v207, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v208 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v208) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v209 = imin(imax(v29 - first_token, 0), 32);
-              const u32 v210 = t * 2;
-              const u32 v211 = 32 - ((v209 >> 3) * 2 + imin(imax((v209 & 7) - v210, 0), 2));
-              const u32 v212 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v213 = 32 - ((v212 >> 3) * 2 + imin(imax((v212 & 7) - v210, 0), 2));
-              const u32 v214 = funnel_shr(0xffffffffu, 0, v213);
-              const u32 v215 = sink_shift * 16;
-              const u32 v216 = v17 * 16;
-              const u32 v217 = v18 * 16;
-              const u32 v218 = imin(imax(imax(v216, v28) - v215 - first_token, 0), 32);
-              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v210, 0), 2));
-              const u32 v220 = imin(imax(imin(v217, v27) - v215 - first_token, 0), 32);
-              const u32 v221 = 32 - ((v220 >> 3) * 2 + imin(imax((v220 & 7) - v210, 0), 2));
-              const u32 v222 = funnel_shr(0xffffffffu, 0, v221);
-              const u32 v223 = (funnel_shr(0xffffffffu, 0, v219) ^ 0xffffffff) & v222;
-              const u32 v224 = ((funnel_shr(0xffffffffu, 0, v211) ^ 0xffffffff) & v214) | v223;
-              const u32 v225 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v226 = 32 - ((v225 >> 3) * 2 + imin(imax((v225 & 7) - v210, 0), 2));
-              const u32 v227 = imin(imax(v37 - first_token, 0), 32);
-              const u32 v228 = 32 - ((v227 >> 3) * 2 + imin(imax((v227 & 7) - v210, 0), 2));
-              const u32 v229 = funnel_shr(0xffffffffu, 0, v228);
-              const u32 seen0 = v224 | ((funnel_shr(0xffffffffu, 0, v226) ^ 0xffffffff) & v229);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v230 = imin(imax(v24 - first_token, 0), 32);
-              const u32 v231 = 32 - ((v230 >> 3) * 2 + imin(imax((v230 & 7) - v210, 0), 2));
-              const u32 v232 = imin(imax(v26 - first_token, 0), 32);
-              const u32 v233 = 32 - ((v232 >> 3) * 2 + imin(imax((v232 & 7) - v210, 0), 2));
-              const u32 v234 = funnel_shr(0xffffffffu, 0, v233);
-              const u32 v235 = imin(imax(imax(v216, v23) - v215 - first_token, 0), 32);
-              const u32 v236 = 32 - ((v235 >> 3) * 2 + imin(imax((v235 & 7) - v210, 0), 2));
-              const u32 v237 = imin(imax(imin(v217, v20) - v215 - first_token, 0), 32);
-              const u32 v238 = 32 - ((v237 >> 3) * 2 + imin(imax((v237 & 7) - v210, 0), 2));
-              const u32 v239 = funnel_shr(0xffffffffu, 0, v238);
-              const u32 v240 = (funnel_shr(0xffffffffu, 0, v236) ^ 0xffffffff) & v239;
-              const u32 v241 = ((funnel_shr(0xffffffffu, 0, v231) ^ 0xffffffff) & v234) | v240;
-              const u32 v242 = imin(imax(v33 - first_token, 0), 32);
-              const u32 v243 = 32 - ((v242 >> 3) * 2 + imin(imax((v242 & 7) - v210, 0), 2));
-              const u32 v244 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v245 = 32 - ((v244 >> 3) * 2 + imin(imax((v244 & 7) - v210, 0), 2));
-              const u32 v246 = funnel_shr(0xffffffffu, 0, v245);
-              const u32 seen1 = v241 | ((funnel_shr(0xffffffffu, 0, v243) ^ 0xffffffff) & v246);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v247 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v247);
-            const float v248 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v248);
-            const bool v249 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v249) {
-              // Raise the references.
-              const u32 v250 = shfl_xor(as_int(highest0), 1);
-              const float v251 = fmaxf(highest0, as_float(v250));
-              const u32 v252 = shfl_xor(as_int(v251), 2);
-              const float raised = fmaxf(fmaxf(v251, as_float(v252)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v253 = shfl_xor(as_int(highest1), 1);
-              const float v254 = fmaxf(highest1, as_float(v253));
-              const u32 v255 = shfl_xor(as_int(v254), 2);
-              const float raised_2 = fmaxf(fmaxf(v254, as_float(v255)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v256 = ex2(s0_0 - reference0);
-            const float v257 = ex2(s0_1 - reference0);
-            const float v258 = ex2(s1_0 - reference0);
-            const float v259 = ex2(s1_1 - reference0);
-            const float v260 = ex2(s2_0 - reference0);
-            const float v261 = ex2(s2_1 - reference0);
-            const float v262 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v256 + v257 + v258 + v259 + v260 + v261 + v262;
-            const float v263 = ex2(s3_1 - reference0);
-            sum0 += v263;
-            const float v264 = ex2(s0_2 - reference1);
-            const float v265 = ex2(s0_3 - reference1);
-            const float v266 = ex2(s1_2 - reference1);
-            const float v267 = ex2(s1_3 - reference1);
-            const float v268 = ex2(s2_2 - reference1);
-            const float v269 = ex2(s2_3 - reference1);
-            const float v270 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v264 + v265 + v266 + v267 + v268 + v269 + v270;
-            const float v271 = ex2(s3_3 - reference1);
-            sum1 += v271;
-            const u32 v272 = pack_f16(v256, v257);
-            const u32 v273 = pack_f16(v264, v265);
-            const u32 v274 = pack_f16(v258, v259);
-            const u32 v275 = pack_f16(v266, v267);
-            const u32 v276 = pack_f16(v260, v261);
-            const u32 v277 = pack_f16(v268, v269);
-            const u32 v278 = pack_f16(v262, v263);
-            const u32 v279 = pack_f16(v270, v271);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v172 * 16 + v173;
-            u32 v280, v281, v282, v283;
-            ldmatrix_trans<25600>(v280, v281, v282, v283, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v272, v273, v274, v275, v280, v281, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v272, v273, v274, v275, v282, v283, out1_0, out1_1, out1_2, out1_3);
-            u32 v284, v285, v286, v287;
-            ldmatrix_trans<25632>(v284, v285, v286, v287, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v272, v273, v274, v275, v284, v285, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v272, v273, v274, v275, v286, v287, out3_0, out3_1, out3_2, out3_3);
-            u32 v288, v289, v290, v291;
-            ldmatrix_trans<25664>(v288, v289, v290, v291, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v272, v273, v274, v275, v288, v289, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v272, v273, v274, v275, v290, v291, out5_0, out5_1, out5_2, out5_3);
-            u32 v292, v293, v294, v295;
-            ldmatrix_trans<25696>(v292, v293, v294, v295, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v272, v273, v274, v275, v292, v293, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v272, v273, v274, v275, v294, v295, out7_0, out7_1, out7_2, out7_3);
-            u32 v296, v297, v298, v299;
-            ldmatrix_trans<27904>(v296, v297, v298, v299, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v276, v277, v278, v279, v296, v297, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v276, v277, v278, v279, v298, v299, out1_0, out1_1, out1_2, out1_3);
-            u32 v300, v301, v302, v303;
-            ldmatrix_trans<27936>(v300, v301, v302, v303, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v276, v277, v278, v279, v300, v301, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v276, v277, v278, v279, v302, v303, out3_0, out3_1, out3_2, out3_3);
-            u32 v304, v305, v306, v307;
-            ldmatrix_trans<27968>(v304, v305, v306, v307, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v276, v277, v278, v279, v304, v305, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v276, v277, v278, v279, v306, v307, out5_0, out5_1, out5_2, out5_3);
-            u32 v308, v309, v310, v311;
-            ldmatrix_trans<28000>(v308, v309, v310, v311, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v276, v277, v278, v279, v308, v309, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v276, v277, v278, v279, v310, v311, out7_0, out7_1, out7_2, out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v63) {
+          char* page = cold_first + u64(v66) * cold_stride;
+          load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<512>(page + u64(lane) * 4);
+          load2<1024>(packed5, packed6, page + u64(g) * 8);
+        } else {
+          char* page = exact_first + u64(v66) * exact_stride;
+          char* v170 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v170);
+          load4<512>(packed4, packed5, packed6, packed7, v170);
+          load4<1024>(packed8, packed9, packed10, packed11, v170);
+          load4<1536>(packed12, packed13, packed14, packed15, v170);
+        }
+      } else {
+        if (v63) {
+          char* page = cold_first + u64(v66) * cold_stride;
+          load2<640>(packed0, packed1, page + u64(lane) * 8);
+          packed2 = load1<896>(page + u64(lane) * 4);
+          packed3 = load1<1088>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v66) * exact_stride;
+          char* v171 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v171);
+          load4<2560>(packed4, packed5, packed6, packed7, v171);
+          load4<3072>(packed8, packed9, packed10, packed11, v171);
+          load4<3584>(packed12, packed13, packed14, packed15, v171);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v67) {
+        const u32 v172 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v172); step += 2) {
+          // Scores: queries times keys.
+          const u32 v173 = lane >> 4;
+          const u32 v174 = step * 2304;
+          const u32 key_row = ((lane & 7) + v173 * 8) * 144 + ((lane >> 3) & 1) * 16 + v174;
+          u32 v175, v176, v177, v178;
+          ldmatrix<16384>(v175, v176, v177, v178, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v175, v176, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v177, v178, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v179, v180, v181, v182;
+          ldmatrix<18688>(v179, v180, v181, v182, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v181, v182, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v183, v184, v185, v186;
+          ldmatrix<16416>(v183, v184, v185, v186, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v183, v184, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v185, v186, s1_0, s1_1, s1_2, s1_3);
+          u32 v187, v188, v189, v190;
+          ldmatrix<18720>(v187, v188, v189, v190, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v187, v188, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v189, v190, s3_0, s3_1, s3_2, s3_3);
+          u32 v191, v192, v193, v194;
+          ldmatrix<16448>(v191, v192, v193, v194, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v191, v192, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v193, v194, s1_0, s1_1, s1_2, s1_3);
+          u32 v195, v196, v197, v198;
+          ldmatrix<18752>(v195, v196, v197, v198, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v195, v196, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v197, v198, s3_0, s3_1, s3_2, s3_3);
+          u32 v199, v200, v201, v202;
+          ldmatrix<16480>(v199, v200, v201, v202, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v199, v200, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v201, v202, s1_0, s1_1, s1_2, s1_3);
+          u32 v203, v204, v205, v206;
+          ldmatrix<18784>(v203, v204, v205, v206, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v203, v204, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v205, v206, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v207 = rcp(softcap) * 2.88539f;
+            const float v208 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v207) + 1.0f), v208, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v207) + 1.0f), v208, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v207) + 1.0f), v208, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v207) + 1.0f), v208, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v207) + 1.0f), v208, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v207) + 1.0f), v208, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v207) + 1.0f), v208, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v207) + 1.0f), v208, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v207) + 1.0f), v208, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v207) + 1.0f), v208, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v207) + 1.0f), v208, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v207) + 1.0f), v208, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v207) + 1.0f), v208, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v207) + 1.0f), v208, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v207) + 1.0f), v208, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v207) + 1.0f), v208, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v209 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v209) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v210 = imin(imax(v29 - first_token, 0), 32);
+            const u32 v211 = t * 2;
+            const u32 v212 = 32 - ((v210 >> 3) * 2 + imin(imax((v210 & 7) - v211, 0), 2));
+            const u32 v213 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v214 = 32 - ((v213 >> 3) * 2 + imin(imax((v213 & 7) - v211, 0), 2));
+            const u32 v215 = funnel_shr(0xffffffffu, 0, v214);
+            const u32 v216 = sink_shift * 16;
+            const u32 v217 = v17 * 16;
+            const u32 v218 = v18 * 16;
+            const u32 v219 = imin(imax(imax(v217, v28) - v216 - first_token, 0), 32);
+            const u32 v220 = 32 - ((v219 >> 3) * 2 + imin(imax((v219 & 7) - v211, 0), 2));
+            const u32 v221 = imin(imax(imin(v218, v27) - v216 - first_token, 0), 32);
+            const u32 v222 = 32 - ((v221 >> 3) * 2 + imin(imax((v221 & 7) - v211, 0), 2));
+            const u32 v223 = funnel_shr(0xffffffffu, 0, v222);
+            const u32 v224 = (funnel_shr(0xffffffffu, 0, v220) ^ 0xffffffff) & v223;
+            const u32 v225 = ((funnel_shr(0xffffffffu, 0, v212) ^ 0xffffffff) & v215) | v224;
+            const u32 v226 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v227 = 32 - ((v226 >> 3) * 2 + imin(imax((v226 & 7) - v211, 0), 2));
+            const u32 v228 = imin(imax(v37 - first_token, 0), 32);
+            const u32 v229 = 32 - ((v228 >> 3) * 2 + imin(imax((v228 & 7) - v211, 0), 2));
+            const u32 v230 = funnel_shr(0xffffffffu, 0, v229);
+            const u32 seen0 = v225 | ((funnel_shr(0xffffffffu, 0, v227) ^ 0xffffffff) & v230);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v231 = imin(imax(v24 - first_token, 0), 32);
+            const u32 v232 = 32 - ((v231 >> 3) * 2 + imin(imax((v231 & 7) - v211, 0), 2));
+            const u32 v233 = imin(imax(v26 - first_token, 0), 32);
+            const u32 v234 = 32 - ((v233 >> 3) * 2 + imin(imax((v233 & 7) - v211, 0), 2));
+            const u32 v235 = funnel_shr(0xffffffffu, 0, v234);
+            const u32 v236 = imin(imax(imax(v217, v23) - v216 - first_token, 0), 32);
+            const u32 v237 = 32 - ((v236 >> 3) * 2 + imin(imax((v236 & 7) - v211, 0), 2));
+            const u32 v238 = imin(imax(imin(v218, v20) - v216 - first_token, 0), 32);
+            const u32 v239 = 32 - ((v238 >> 3) * 2 + imin(imax((v238 & 7) - v211, 0), 2));
+            const u32 v240 = funnel_shr(0xffffffffu, 0, v239);
+            const u32 v241 = (funnel_shr(0xffffffffu, 0, v237) ^ 0xffffffff) & v240;
+            const u32 v242 = ((funnel_shr(0xffffffffu, 0, v232) ^ 0xffffffff) & v235) | v241;
+            const u32 v243 = imin(imax(v33 - first_token, 0), 32);
+            const u32 v244 = 32 - ((v243 >> 3) * 2 + imin(imax((v243 & 7) - v211, 0), 2));
+            const u32 v245 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v246 = 32 - ((v245 >> 3) * 2 + imin(imax((v245 & 7) - v211, 0), 2));
+            const u32 v247 = funnel_shr(0xffffffffu, 0, v246);
+            const u32 seen1 = v242 | ((funnel_shr(0xffffffffu, 0, v244) ^ 0xffffffff) & v247);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v248 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v248);
+          const float v249 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v249);
+          const bool v250 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v250) {
+            // Raise the references.
+            const u32 v251 = shfl_xor(as_int(highest0), 1);
+            const float v252 = fmaxf(highest0, as_float(v251));
+            const u32 v253 = shfl_xor(as_int(v252), 2);
+            const float raised = fmaxf(fmaxf(v252, as_float(v253)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v254 = shfl_xor(as_int(highest1), 1);
+            const float v255 = fmaxf(highest1, as_float(v254));
+            const u32 v256 = shfl_xor(as_int(v255), 2);
+            const float raised_2 = fmaxf(fmaxf(v255, as_float(v256)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v257 = ex2(s0_0 - reference0);
+          const float v258 = ex2(s0_1 - reference0);
+          const float v259 = ex2(s1_0 - reference0);
+          const float v260 = ex2(s1_1 - reference0);
+          const float v261 = ex2(s2_0 - reference0);
+          const float v262 = ex2(s2_1 - reference0);
+          const float v263 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v257 + v258 + v259 + v260 + v261 + v262 + v263;
+          const float v264 = ex2(s3_1 - reference0);
+          sum0 += v264;
+          const float v265 = ex2(s0_2 - reference1);
+          const float v266 = ex2(s0_3 - reference1);
+          const float v267 = ex2(s1_2 - reference1);
+          const float v268 = ex2(s1_3 - reference1);
+          const float v269 = ex2(s2_2 - reference1);
+          const float v270 = ex2(s2_3 - reference1);
+          const float v271 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v265 + v266 + v267 + v268 + v269 + v270 + v271;
+          const float v272 = ex2(s3_3 - reference1);
+          sum1 += v272;
+          const u32 v273 = pack_f16(v257, v258);
+          const u32 v274 = pack_f16(v265, v266);
+          const u32 v275 = pack_f16(v259, v260);
+          const u32 v276 = pack_f16(v267, v268);
+          const u32 v277 = pack_f16(v261, v262);
+          const u32 v278 = pack_f16(v269, v270);
+          const u32 v279 = pack_f16(v263, v264);
+          const u32 v280 = pack_f16(v271, v272);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v173 * 16 + v174;
+          u32 v281, v282, v283, v284;
+          ldmatrix_trans<25600>(v281, v282, v283, v284, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v273, v274, v275, v276, v281, v282, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v273, v274, v275, v276, v283, v284, out1_0, out1_1, out1_2, out1_3);
+          u32 v285, v286, v287, v288;
+          ldmatrix_trans<25632>(v285, v286, v287, v288, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v273, v274, v275, v276, v285, v286, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v273, v274, v275, v276, v287, v288, out3_0, out3_1, out3_2, out3_3);
+          u32 v289, v290, v291, v292;
+          ldmatrix_trans<25664>(v289, v290, v291, v292, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v273, v274, v275, v276, v289, v290, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v273, v274, v275, v276, v291, v292, out5_0, out5_1, out5_2, out5_3);
+          u32 v293, v294, v295, v296;
+          ldmatrix_trans<25696>(v293, v294, v295, v296, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v273, v274, v275, v276, v293, v294, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v273, v274, v275, v276, v295, v296, out7_0, out7_1, out7_2, out7_3);
+          u32 v297, v298, v299, v300;
+          ldmatrix_trans<27904>(v297, v298, v299, v300, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v277, v278, v279, v280, v297, v298, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v277, v278, v279, v280, v299, v300, out1_0, out1_1, out1_2, out1_3);
+          u32 v301, v302, v303, v304;
+          ldmatrix_trans<27936>(v301, v302, v303, v304, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v277, v278, v279, v280, v301, v302, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v277, v278, v279, v280, v303, v304, out3_0, out3_1, out3_2, out3_3);
+          u32 v305, v306, v307, v308;
+          ldmatrix_trans<27968>(v305, v306, v307, v308, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v277, v278, v279, v280, v305, v306, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v277, v278, v279, v280, v307, v308, out5_0, out5_1, out5_2, out5_3);
+          u32 v309, v310, v311, v312;
+          ldmatrix_trans<28000>(v309, v310, v311, v312, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v277, v278, v279, v280, v309, v310, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v277, v278, v279, v280, v311, v312, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v312 = row == 0;
-      const float v313 = v312 ? reference0 : reference1;
-      const float v314 = v312 ? sum0 : sum1;
-      const u32 v315 = shfl_xor(as_int(v314), 1);
-      const float v316 = v314 + as_float(v315);
-      const u32 v317 = shfl_xor(as_int(v316), 2);
-      const float total = v316 + as_float(v317);
-      const float v318 = v312 ? out0_0 : out0_2;
-      const float v319 = v312 ? out0_1 : out0_3;
-      const float v320 = v312 ? out1_0 : out1_2;
-      const float v321 = v312 ? out1_1 : out1_3;
-      const float v322 = v312 ? out2_0 : out2_2;
-      const float v323 = v312 ? out2_1 : out2_3;
-      const float v324 = v312 ? out3_0 : out3_2;
-      const float v325 = v312 ? out3_1 : out3_3;
-      const float v326 = v312 ? out4_0 : out4_2;
-      const float v327 = v312 ? out4_1 : out4_3;
-      const float v328 = v312 ? out5_0 : out5_2;
-      const float v329 = v312 ? out5_1 : out5_3;
-      const float v330 = v312 ? out6_0 : out6_2;
-      const float v331 = v312 ? out6_1 : out6_3;
-      const float v332 = v312 ? out7_0 : out7_2;
-      const float v333 = v312 ? out7_1 : out7_3;
+      const bool v313 = row == 0;
+      const float v314 = v313 ? reference0 : reference1;
+      const float v315 = v313 ? sum0 : sum1;
+      const u32 v316 = shfl_xor(as_int(v315), 1);
+      const float v317 = v315 + as_float(v316);
+      const u32 v318 = shfl_xor(as_int(v317), 2);
+      const float total = v317 + as_float(v318);
+      const float v319 = v313 ? out0_0 : out0_2;
+      const float v320 = v313 ? out0_1 : out0_3;
+      const float v321 = v313 ? out1_0 : out1_2;
+      const float v322 = v313 ? out1_1 : out1_3;
+      const float v323 = v313 ? out2_0 : out2_2;
+      const float v324 = v313 ? out2_1 : out2_3;
+      const float v325 = v313 ? out3_0 : out3_2;
+      const float v326 = v313 ? out3_1 : out3_3;
+      const float v327 = v313 ? out4_0 : out4_2;
+      const float v328 = v313 ? out4_1 : out4_3;
+      const float v329 = v313 ? out5_0 : out5_2;
+      const float v330 = v313 ? out5_1 : out5_3;
+      const float v331 = v313 ? out6_0 : out6_2;
+      const float v332 = v313 ? out6_1 : out6_3;
+      const float v333 = v313 ? out7_0 : out7_2;
+      const float v334 = v313 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v334 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v334, as_int(v318), as_int(v319));
-        store2<32>(v334, as_int(v320), as_int(v321));
-        store2<64>(v334, as_int(v322), as_int(v323));
-        store2<96>(v334, as_int(v324), as_int(v325));
-        store2<128>(v334, as_int(v326), as_int(v327));
-        store2<160>(v334, as_int(v328), as_int(v329));
-        store2<192>(v334, as_int(v330), as_int(v331));
-        store2<224>(v334, as_int(v332), as_int(v333));
+        char* v335 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v335, as_int(v319), as_int(v320));
+        store2<32>(v335, as_int(v321), as_int(v322));
+        store2<64>(v335, as_int(v323), as_int(v324));
+        store2<96>(v335, as_int(v325), as_int(v326));
+        store2<128>(v335, as_int(v327), as_int(v328));
+        store2<160>(v335, as_int(v329), as_int(v330));
+        store2<192>(v335, as_int(v331), as_int(v332));
+        store2<224>(v335, as_int(v333), as_int(v334));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v313), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v314), as_int(total));
         }
       }
     }

@@ -353,595 +353,520 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq4_p16(
     const u32 v63 = load1<96>(v49);
     const u32 v64 = load1<112>(v47);
     const u32 v65 = load1<112>(v49);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v66 = warp >> 1;
-        const u32 v67 = recent_end - 1;
-        const u32 index = imin(first + 4 + v66, v67);
-        const bool v68 = int(index) < int(cold_end);
-        const u32 v69 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v70 = index + (v68 ? cold_shift : v69);
-        const u32 v71 = load1(tables + u64((v68 ? cold_table : exact_table) + v70) * 4);
-        const bool v72 = 0 <= int(first);
-        if (v72) {
-          barrier();
+    const u32 v66 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v66; int(first) < int(recent_end); first += 4) {
+      const u32 v67 = warp >> 1;
+      const u32 v68 = recent_end - 1;
+      const u32 index = imin(first + 4 + v67, v68);
+      const bool v69 = int(index) < int(cold_end);
+      const u32 v70 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v71 = index + (v69 ? cold_shift : v70);
+      const u32 v72 = load1(tables + u64((v69 ? cold_table : exact_table) + v71) * 4);
+      const bool v73 = 0 <= int(first);
+      if (v73) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v66, v67);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v73 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
-              const u32 v74 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
-              const float v75 = as_float(packed5 << 16);
-              const float v76 = as_float(packed5 & 0xffff0000);
-              const float v77 = as_float(packed6 << 16);
-              const float v78 = as_float(packed6 & 0xffff0000);
-              float v79, v80;
-              unpack_f16(v79, v80, fma_f16(v73, 0x3c003c00u, 0xe410e410u));
-              float v81, v82;
-              unpack_f16(v81, v82, fma_f16(v74, 0x3c003c00u, 0xe410e410u));
-              const u32 v83 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
-              const u32 v84 = ((packed1 >> 3) & 31) << 16;
-              const u32 v85 = (funnel_shr(packed0, packed1, 30) & 31) | v84 | 0x64006400;
-              float v86, v87;
-              unpack_f16(v86, v87, fma_f16(v83, 0x3c003c00u, 0xe410e410u));
-              float v88, v89;
-              unpack_f16(v88, v89, fma_f16(v85, 0x3c003c00u, 0xe410e410u));
-              const u32 v90 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
-              const u32 v91 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
-              float v92, v93;
-              unpack_f16(v92, v93, fma_f16(v90, 0x3c003c00u, 0xe410e410u));
-              float v94, v95;
-              unpack_f16(v94, v95, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
-              const u32 v96 = ((packed2 >> 1) & 31) << 16;
-              const u32 v97 = (funnel_shr(packed1, packed2, 28) & 31) | v96 | 0x64006400;
-              const u32 v98 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
-              float v99, v100;
-              unpack_f16(v99, v100, fma_f16(v97, 0x3c003c00u, 0xe410e410u));
-              float v101, v102;
-              unpack_f16(v101, v102, fma_f16(v98, 0x3c003c00u, 0xe410e410u));
-              const u32 v103 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
-              const u32 v104 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
-              const u32 v105 = ((packed2 >> 26) & 31) | v104 | 0x64006400;
-              float v106, v107;
-              unpack_f16(v106, v107, fma_f16(v103, 0x3c003c00u, 0xe410e410u));
-              float v108, v109;
-              unpack_f16(v108, v109, fma_f16(v105, 0x3c003c00u, 0xe410e410u));
-              const u32 v110 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
-              const u32 v111 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
-              float v112, v113;
-              unpack_f16(v112, v113, fma_f16(v110, 0x3c003c00u, 0xe410e410u));
-              float v114, v115;
-              unpack_f16(v114, v115, fma_f16(v111, 0x3c003c00u, 0xe410e410u));
-              const u32 v116 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
-              const u32 v117 = ((packed3 >> 24) & 31) | v116 | 0x64006400;
-              const u32 v118 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
-              float v119, v120;
-              unpack_f16(v119, v120, fma_f16(v117, 0x3c003c00u, 0xe410e410u));
-              float v121, v122;
-              unpack_f16(v121, v122, fma_f16(v118, 0x3c003c00u, 0xe410e410u));
-              const u32 v123 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
-              const u32 v124 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
-              float v125, v126;
-              unpack_f16(v125, v126, fma_f16(v123, 0x3c003c00u, 0xe410e410u));
-              float v127, v128;
-              unpack_f16(v127, v128, fma_f16(v124, 0x3c003c00u, 0xe410e410u));
-              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v79, v75) + v77, __fmul_rn(v80, v75) + v77)),
-                  finite_f16(pack_f16(__fmul_rn(v81, v75) + v77, __fmul_rn(v82, v75) + v77)));
-              store_shared2<65568>(corner, finite_f16(pack_f16(__fmul_rn(v86, v75) + v77, __fmul_rn(v87, v75) + v77)),
-                  finite_f16(pack_f16(__fmul_rn(v88, v75) + v77, __fmul_rn(v89, v75) + v77)));
-              store_shared2<65600>(corner, finite_f16(pack_f16(__fmul_rn(v92, v75) + v77, __fmul_rn(v93, v75) + v77)),
-                  finite_f16(pack_f16(__fmul_rn(v94, v75) + v77, __fmul_rn(v95, v75) + v77)));
-              store_shared2<65632>(corner, finite_f16(pack_f16(__fmul_rn(v99, v75) + v77, __fmul_rn(v100, v75) + v77)),
-                  finite_f16(pack_f16(__fmul_rn(v101, v75) + v77, __fmul_rn(v102, v75) + v77)));
-              store_shared2<66688>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v106, v76) + v78, __fmul_rn(v107, v76) + v78)),
-                  finite_f16(pack_f16(__fmul_rn(v108, v76) + v78, __fmul_rn(v109, v76) + v78)));
-              store_shared2<66720>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v112, v76) + v78, __fmul_rn(v113, v76) + v78)),
-                  finite_f16(pack_f16(__fmul_rn(v114, v76) + v78, __fmul_rn(v115, v76) + v78)));
-              store_shared2<66752>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v119, v76) + v78, __fmul_rn(v120, v76) + v78)),
-                  finite_f16(pack_f16(__fmul_rn(v121, v76) + v78, __fmul_rn(v122, v76) + v78)));
-              store_shared2<66784>(corner,
-                  finite_f16(pack_f16(__fmul_rn(v125, v76) + v78, __fmul_rn(v126, v76) + v78)),
-                  finite_f16(pack_f16(__fmul_rn(v127, v76) + v78, __fmul_rn(v128, v76) + v78)));
-            } else {
-              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<66688>(corner, packed8, packed9);
-              store_shared2<66720>(corner, packed10, packed11);
-              store_shared2<66752>(corner, packed12, packed13);
-              store_shared2<66784>(corner, packed14, packed15);
-            }
-          } else {
-            const u32 index_2 = imin(first + v66, v67);
-            const bool v129 = int(index_2) < int(cold_end);
-            if (v129) {
-              const u32 v130 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v131 = load_shared1(prmt(packed0, column, 0x5514));
-              const u32 v132 = t * 2;
-              const u32 v133 = shfl(packed4, (v132 & 7) * 4);
-              const u32 v134 = v133 << 16;
-              const u32 v135 = v133 & 0xffff0000;
-              const u32 v136 = v134 & 0x7f800000;
-              const u32 v137 = v136 - imin(imax(v136, 0x38800000u), 0x47000000u);
-              const float v138 = as_float(imin(v137, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v138, v138);
-              const float v139 = as_float(v134 - v137);
-              const u32 scale = pack_f16(v139, v139);
-              const u32 v140 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v141 = load_shared1(prmt(packed0, column, 0x5534));
-              const u32 v142 = shfl(packed4, ((v132 + 1) & 7) * 4);
-              const u32 v143 = v142 << 16;
-              const u32 v144 = v142 & 0xffff0000;
-              const u32 v145 = v143 & 0x7f800000;
-              const u32 v146 = v145 - imin(imax(v145, 0x38800000u), 0x47000000u);
-              const float v147 = as_float(imin(v146, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v147, v147);
-              const float v148 = as_float(v143 - v146);
-              const u32 scale_2 = pack_f16(v148, v148);
-              const u32 v149 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v150 = load_shared1(prmt(packed1, column, 0x5514));
-              const u32 v151 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v152 = load_shared1(prmt(packed1, column, 0x5534));
-              const u32 v153 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v154 = load_shared1(prmt(packed2, column, 0x5514));
-              const u32 v155 = v135 & 0x7f800000;
-              const u32 v156 = v155 - imin(imax(v155, 0x38800000u), 0x47000000u);
-              const float v157 = as_float(imin(v156, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v157, v157);
-              const float v158 = as_float(v135 - v156);
-              const u32 scale_3 = pack_f16(v158, v158);
-              const u32 v159 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v160 = load_shared1(prmt(packed2, column, 0x5534));
-              const u32 v161 = v144 & 0x7f800000;
-              const u32 v162 = v161 - imin(imax(v161, 0x38800000u), 0x47000000u);
-              const float v163 = as_float(imin(v162, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v163, v163);
-              const float v164 = as_float(v144 - v162);
-              const u32 scale_4 = pack_f16(v164, v164);
-              const u32 v165 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v166 = load_shared1(prmt(packed3, column, 0x5514));
-              const u32 v167 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v168 = load_shared1(prmt(packed3, column, 0x5534));
-              const u32 corner = (v66 * 16 + v132) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v130, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v131, power, 0), scale, 0)));
-              store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v140, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v141, power_2, 0), scale_2, 0)));
-              store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v149, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v150, power, 0), scale, 0)));
-              store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v152, power_2, 0), scale_2, 0)));
-              store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v153, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v154, power_3, 0), scale_3, 0)));
-              store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v159, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v160, power_4, 0), scale_4, 0)));
-              store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v165, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v166, power_3, 0), scale_3, 0)));
-              store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v167, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v168, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v169 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v129 ? cold_shift : v169)) * 16;
-              const u32 v170 = t * 2;
-              const bool v171 = int(v170) < int(tokens);
-              const bool v172 = int(v170 + 1) < int(tokens);
-              const bool v173 = int(v170 + 8) < int(tokens);
-              const bool v174 = int(v170 + 9) < int(tokens);
-              const u32 corner = (v66 * 16 + v170) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner, v171 ? packed0 : 0, v171 ? packed1 : 0);
-              store_shared2<74896>(corner, v172 ? packed2 : 0, v172 ? packed3 : 0);
-              store_shared2<74816>(corner, v171 ? packed4 : 0, v171 ? packed5 : 0);
-              store_shared2<74960>(corner, v172 ? packed6 : 0, v172 ? packed7 : 0);
-              store_shared2<75904>(corner, v173 ? packed8 : 0, v173 ? packed9 : 0);
-              store_shared2<76048>(corner, v174 ? packed10 : 0, v174 ? packed11 : 0);
-              store_shared2<75968>(corner, v173 ? packed12 : 0, v173 ? packed13 : 0);
-              store_shared2<76112>(corner, v174 ? packed14 : 0, v174 ? packed15 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v68) {
-            char* page = cold_first + u64(v71) * cold_stride;
-            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<512>(page + u64(lane) * 4);
-            load2<1152>(packed5, packed6, page + u64(g) * 8);
+          const u32 index_2 = imin(first + v67, v68);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v74 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
+            const u32 v75 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
+            const float v76 = as_float(packed5 << 16);
+            const float v77 = as_float(packed5 & 0xffff0000);
+            const float v78 = as_float(packed6 << 16);
+            const float v79 = as_float(packed6 & 0xffff0000);
+            const u32 v80 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
+            const u32 v81 = ((packed1 >> 3) & 31) << 16;
+            const u32 v82 = (funnel_shr(packed0, packed1, 30) & 31) | v81 | 0x64006400;
+            const u32 v83 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
+            const u32 v84 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
+            const u32 v85 = ((packed2 >> 1) & 31) << 16;
+            const u32 v86 = (funnel_shr(packed1, packed2, 28) & 31) | v85 | 0x64006400;
+            const u32 v87 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
+            const u32 v88 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
+            const u32 v89 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
+            const u32 v90 = ((packed2 >> 26) & 31) | v89 | 0x64006400;
+            const u32 v91 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
+            const u32 v92 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
+            const u32 v93 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
+            const u32 v94 = ((packed3 >> 24) & 31) | v93 | 0x64006400;
+            const u32 v95 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
+            const u32 v96 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
+            const u32 v97 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
+            float v98, v99;
+            unpack_f16(v98, v99, fma_f16(v74, 0x3c003c00u, 0xe410e410u));
+            float v100, v101;
+            unpack_f16(v100, v101, fma_f16(v75, 0x3c003c00u, 0xe410e410u));
+            float v102, v103;
+            unpack_f16(v102, v103, fma_f16(v80, 0x3c003c00u, 0xe410e410u));
+            float v104, v105;
+            unpack_f16(v104, v105, fma_f16(v82, 0x3c003c00u, 0xe410e410u));
+            float v106, v107;
+            unpack_f16(v106, v107, fma_f16(v83, 0x3c003c00u, 0xe410e410u));
+            float v108, v109;
+            unpack_f16(v108, v109, fma_f16(v84, 0x3c003c00u, 0xe410e410u));
+            float v110, v111;
+            unpack_f16(v110, v111, fma_f16(v86, 0x3c003c00u, 0xe410e410u));
+            float v112, v113;
+            unpack_f16(v112, v113, fma_f16(v87, 0x3c003c00u, 0xe410e410u));
+            float v114, v115;
+            unpack_f16(v114, v115, fma_f16(v88, 0x3c003c00u, 0xe410e410u));
+            float v116, v117;
+            unpack_f16(v116, v117, fma_f16(v90, 0x3c003c00u, 0xe410e410u));
+            float v118, v119;
+            unpack_f16(v118, v119, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
+            float v120, v121;
+            unpack_f16(v120, v121, fma_f16(v92, 0x3c003c00u, 0xe410e410u));
+            float v122, v123;
+            unpack_f16(v122, v123, fma_f16(v94, 0x3c003c00u, 0xe410e410u));
+            float v124, v125;
+            unpack_f16(v124, v125, fma_f16(v95, 0x3c003c00u, 0xe410e410u));
+            float v126, v127;
+            unpack_f16(v126, v127, fma_f16(v96, 0x3c003c00u, 0xe410e410u));
+            float v128, v129;
+            unpack_f16(v128, v129, fma_f16(v97, 0x3c003c00u, 0xe410e410u));
+            const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v98, v76) + v78, __fmul_rn(v99, v76) + v78)),
+                finite_f16(pack_f16(__fmul_rn(v100, v76) + v78, __fmul_rn(v101, v76) + v78)));
+            store_shared2<65568>(corner, finite_f16(pack_f16(__fmul_rn(v102, v76) + v78, __fmul_rn(v103, v76) + v78)),
+                finite_f16(pack_f16(__fmul_rn(v104, v76) + v78, __fmul_rn(v105, v76) + v78)));
+            store_shared2<65600>(corner, finite_f16(pack_f16(__fmul_rn(v106, v76) + v78, __fmul_rn(v107, v76) + v78)),
+                finite_f16(pack_f16(__fmul_rn(v108, v76) + v78, __fmul_rn(v109, v76) + v78)));
+            store_shared2<65632>(corner, finite_f16(pack_f16(__fmul_rn(v110, v76) + v78, __fmul_rn(v111, v76) + v78)),
+                finite_f16(pack_f16(__fmul_rn(v112, v76) + v78, __fmul_rn(v113, v76) + v78)));
+            store_shared2<66688>(corner, finite_f16(pack_f16(__fmul_rn(v114, v77) + v79, __fmul_rn(v115, v77) + v79)),
+                finite_f16(pack_f16(__fmul_rn(v116, v77) + v79, __fmul_rn(v117, v77) + v79)));
+            store_shared2<66720>(corner, finite_f16(pack_f16(__fmul_rn(v118, v77) + v79, __fmul_rn(v119, v77) + v79)),
+                finite_f16(pack_f16(__fmul_rn(v120, v77) + v79, __fmul_rn(v121, v77) + v79)));
+            store_shared2<66752>(corner, finite_f16(pack_f16(__fmul_rn(v122, v77) + v79, __fmul_rn(v123, v77) + v79)),
+                finite_f16(pack_f16(__fmul_rn(v124, v77) + v79, __fmul_rn(v125, v77) + v79)));
+            store_shared2<66784>(corner, finite_f16(pack_f16(__fmul_rn(v126, v77) + v79, __fmul_rn(v127, v77) + v79)),
+                finite_f16(pack_f16(__fmul_rn(v128, v77) + v79, __fmul_rn(v129, v77) + v79)));
           } else {
-            char* page = exact_first + u64(v71) * exact_stride;
-            char* v175 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v175);
-            load4<512>(packed4, packed5, packed6, packed7, v175);
-            load4<1024>(packed8, packed9, packed10, packed11, v175);
-            load4<1536>(packed12, packed13, packed14, packed15, v175);
+            const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<66688>(corner, packed8, packed9);
+            store_shared2<66720>(corner, packed10, packed11);
+            store_shared2<66752>(corner, packed12, packed13);
+            store_shared2<66784>(corner, packed14, packed15);
           }
         } else {
-          if (v68) {
-            char* page = cold_first + u64(v71) * cold_stride;
-            load4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<1216>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v67, v68);
+          const bool v130 = int(index_2) < int(cold_end);
+          if (v130) {
+            const u32 v131 = t * 2;
+            const u32 v132 = shfl(packed4, (v131 & 7) * 4);
+            const u32 v133 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v134 = load_shared1(prmt(packed0, column, 0x5514));
+            const u32 v135 = v132 << 16;
+            const u32 v136 = v132 & 0xffff0000;
+            const u32 v137 = shfl(packed4, ((v131 + 1) & 7) * 4);
+            const u32 v138 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v139 = load_shared1(prmt(packed0, column, 0x5534));
+            const u32 v140 = v137 << 16;
+            const u32 v141 = v137 & 0xffff0000;
+            const u32 v142 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v143 = load_shared1(prmt(packed1, column, 0x5514));
+            const u32 v144 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v145 = load_shared1(prmt(packed1, column, 0x5534));
+            const u32 v146 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v147 = load_shared1(prmt(packed2, column, 0x5514));
+            const u32 v148 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v149 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v150 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v151 = load_shared1(prmt(packed3, column, 0x5514));
+            const u32 v152 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v153 = load_shared1(prmt(packed3, column, 0x5534));
+            const u32 v154 = v135 & 0x7f800000;
+            const u32 v155 = v154 - imin(imax(v154, 0x38800000u), 0x47000000u);
+            const float v156 = as_float(imin(v155, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v156, v156);
+            const float v157 = as_float(v135 - v155);
+            const u32 scale = pack_f16(v157, v157);
+            const u32 v158 = v140 & 0x7f800000;
+            const u32 v159 = v158 - imin(imax(v158, 0x38800000u), 0x47000000u);
+            const float v160 = as_float(imin(v159, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v160, v160);
+            const float v161 = as_float(v140 - v159);
+            const u32 scale_2 = pack_f16(v161, v161);
+            const u32 v162 = v136 & 0x7f800000;
+            const u32 v163 = v162 - imin(imax(v162, 0x38800000u), 0x47000000u);
+            const float v164 = as_float(imin(v163, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v164, v164);
+            const float v165 = as_float(v136 - v163);
+            const u32 scale_3 = pack_f16(v165, v165);
+            const u32 v166 = v141 & 0x7f800000;
+            const u32 v167 = v166 - imin(imax(v166, 0x38800000u), 0x47000000u);
+            const float v168 = as_float(imin(v167, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v168, v168);
+            const float v169 = as_float(v141 - v167);
+            const u32 scale_4 = pack_f16(v169, v169);
+            const u32 corner = (v67 * 16 + v131) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v133, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v134, power, 0), scale, 0)));
+            store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v139, power_2, 0), scale_2, 0)));
+            store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v142, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)));
+            store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v144, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)));
+            store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v146, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v147, power_3, 0), scale_3, 0)));
+            store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v148, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v149, power_4, 0), scale_4, 0)));
+            store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v150, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v151, power_3, 0), scale_3, 0)));
+            store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v152, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v153, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v71) * exact_stride;
-            char* v176 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v176);
-            load4<2560>(packed4, packed5, packed6, packed7, v176);
-            load4<3072>(packed8, packed9, packed10, packed11, v176);
-            load4<3584>(packed12, packed13, packed14, packed15, v176);
+            const u32 v170 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v130 ? cold_shift : v170)) * 16;
+            const u32 v171 = t * 2;
+            const bool v172 = int(v171) < int(tokens);
+            const bool v173 = int(v171 + 1) < int(tokens);
+            const bool v174 = int(v171 + 8) < int(tokens);
+            const bool v175 = int(v171 + 9) < int(tokens);
+            const u32 corner = (v67 * 16 + v171) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner, v172 ? packed0 : 0, v172 ? packed1 : 0);
+            store_shared2<74896>(corner, v173 ? packed2 : 0, v173 ? packed3 : 0);
+            store_shared2<74816>(corner, v172 ? packed4 : 0, v172 ? packed5 : 0);
+            store_shared2<74960>(corner, v173 ? packed6 : 0, v173 ? packed7 : 0);
+            store_shared2<75904>(corner, v174 ? packed8 : 0, v174 ? packed9 : 0);
+            store_shared2<76048>(corner, v175 ? packed10 : 0, v175 ? packed11 : 0);
+            store_shared2<75968>(corner, v174 ? packed12 : 0, v174 ? packed13 : 0);
+            store_shared2<76112>(corner, v175 ? packed14 : 0, v175 ? packed15 : 0);
           }
         }
-        if (v72) {
-          const u32 v177 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v177); step += 2) {
-            // Scores: queries times keys.
-            const u32 v178 = lane >> 4;
-            const u32 v179 = step * 2304;
-            const u32 key_row = ((lane & 7) + v178 * 8) * 144 + ((lane >> 3) & 1) * 16 + v179;
-            u32 v180, v181, v182, v183;
-            ldmatrix<65536>(v180, v181, v182, v183, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v180, v181, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v182, v183, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v184, v185, v186, v187;
-            ldmatrix<67840>(v184, v185, v186, v187, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v184, v185, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v186, v187, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v188, v189, v190, v191;
-            ldmatrix<65568>(v188, v189, v190, v191, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v188, v189, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v190, v191, s1_0, s1_1, s1_2, s1_3);
-            u32 v192, v193, v194, v195;
-            ldmatrix<67872>(v192, v193, v194, v195, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v192, v193, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v194, v195, s3_0, s3_1, s3_2, s3_3);
-            u32 v196, v197, v198, v199;
-            ldmatrix<65600>(v196, v197, v198, v199, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v196, v197, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v198, v199, s1_0, s1_1, s1_2, s1_3);
-            u32 v200, v201, v202, v203;
-            ldmatrix<67904>(v200, v201, v202, v203, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v200, v201, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v202, v203, s3_0, s3_1, s3_2, s3_3);
-            u32 v204, v205, v206, v207;
-            ldmatrix<65632>(v204, v205, v206, v207, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v204, v205, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v206, v207, s1_0, s1_1, s1_2, s1_3);
-            u32 v208, v209, v210, v211;
-            ldmatrix<67936>(v208, v209, v210, v211, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v208, v209, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v210, v211, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v212 = rcp(softcap) * 2.88539f;
-              const float v213 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v212) + 1.0f), v213, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v212) + 1.0f), v213, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v212) + 1.0f), v213, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v212) + 1.0f), v213, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v212) + 1.0f), v213, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v212) + 1.0f), v213, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v212) + 1.0f), v213, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v212) + 1.0f), v213, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v212) + 1.0f), v213, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v212) + 1.0f), v213, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v212) + 1.0f), v213, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v212) + 1.0f), v213, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v212) + 1.0f), v213, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v212) + 1.0f), v213, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v212) + 1.0f), v213, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v212) + 1.0f), v213, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v214 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v214) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v215 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v216 = t * 2;
-              const u32 v217 = 32 - ((v215 >> 3) * 2 + imin(imax((v215 & 7) - v216, 0), 2));
-              const u32 v218 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v216, 0), 2));
-              const u32 v220 = funnel_shr(0xffffffffu, 0, v219);
-              const u32 v221 = sink_shift * 16;
-              const u32 v222 = v23 * 16;
-              const u32 v223 = v24 * 16;
-              const u32 v224 = imin(imax(imax(v222, v34) - v221 - first_token, 0), 32);
-              const u32 v225 = 32 - ((v224 >> 3) * 2 + imin(imax((v224 & 7) - v216, 0), 2));
-              const u32 v226 = imin(imax(imin(v223, v33) - v221 - first_token, 0), 32);
-              const u32 v227 = 32 - ((v226 >> 3) * 2 + imin(imax((v226 & 7) - v216, 0), 2));
-              const u32 v228 = funnel_shr(0xffffffffu, 0, v227);
-              const u32 v229 = (funnel_shr(0xffffffffu, 0, v225) ^ 0xffffffff) & v228;
-              const u32 v230 = ((funnel_shr(0xffffffffu, 0, v217) ^ 0xffffffff) & v220) | v229;
-              const u32 v231 = imin(imax(v42 - first_token, 0), 32);
-              const u32 v232 = 32 - ((v231 >> 3) * 2 + imin(imax((v231 & 7) - v216, 0), 2));
-              const u32 v233 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v234 = 32 - ((v233 >> 3) * 2 + imin(imax((v233 & 7) - v216, 0), 2));
-              const u32 v235 = funnel_shr(0xffffffffu, 0, v234);
-              const u32 seen0 = v230 | ((funnel_shr(0xffffffffu, 0, v232) ^ 0xffffffff) & v235);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v236 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v237 = 32 - ((v236 >> 3) * 2 + imin(imax((v236 & 7) - v216, 0), 2));
-              const u32 v238 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v239 = 32 - ((v238 >> 3) * 2 + imin(imax((v238 & 7) - v216, 0), 2));
-              const u32 v240 = funnel_shr(0xffffffffu, 0, v239);
-              const u32 v241 = imin(imax(imax(v222, v29) - v221 - first_token, 0), 32);
-              const u32 v242 = 32 - ((v241 >> 3) * 2 + imin(imax((v241 & 7) - v216, 0), 2));
-              const u32 v243 = imin(imax(imin(v223, v26) - v221 - first_token, 0), 32);
-              const u32 v244 = 32 - ((v243 >> 3) * 2 + imin(imax((v243 & 7) - v216, 0), 2));
-              const u32 v245 = funnel_shr(0xffffffffu, 0, v244);
-              const u32 v246 = (funnel_shr(0xffffffffu, 0, v242) ^ 0xffffffff) & v245;
-              const u32 v247 = ((funnel_shr(0xffffffffu, 0, v237) ^ 0xffffffff) & v240) | v246;
-              const u32 v248 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v249 = 32 - ((v248 >> 3) * 2 + imin(imax((v248 & 7) - v216, 0), 2));
-              const u32 v250 = imin(imax(v41 - first_token, 0), 32);
-              const u32 v251 = 32 - ((v250 >> 3) * 2 + imin(imax((v250 & 7) - v216, 0), 2));
-              const u32 v252 = funnel_shr(0xffffffffu, 0, v251);
-              const u32 seen1 = v247 | ((funnel_shr(0xffffffffu, 0, v249) ^ 0xffffffff) & v252);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v253 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v253);
-            const float v254 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v254);
-            const bool v255 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v255) {
-              // Raise the references.
-              const u32 v256 = shfl_xor(as_int(highest0), 1);
-              const float v257 = fmaxf(highest0, as_float(v256));
-              const u32 v258 = shfl_xor(as_int(v257), 2);
-              const float raised = fmaxf(fmaxf(v257, as_float(v258)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v259 = shfl_xor(as_int(highest1), 1);
-              const float v260 = fmaxf(highest1, as_float(v259));
-              const u32 v261 = shfl_xor(as_int(v260), 2);
-              const float raised_2 = fmaxf(fmaxf(v260, as_float(v261)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v262 = ex2(s0_0 - reference0);
-            const float v263 = ex2(s0_1 - reference0);
-            const float v264 = ex2(s1_0 - reference0);
-            const float v265 = ex2(s1_1 - reference0);
-            const float v266 = ex2(s2_0 - reference0);
-            const float v267 = ex2(s2_1 - reference0);
-            const float v268 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v262 + v263 + v264 + v265 + v266 + v267 + v268;
-            const float v269 = ex2(s3_1 - reference0);
-            sum0 += v269;
-            const float v270 = ex2(s0_2 - reference1);
-            const float v271 = ex2(s0_3 - reference1);
-            const float v272 = ex2(s1_2 - reference1);
-            const float v273 = ex2(s1_3 - reference1);
-            const float v274 = ex2(s2_2 - reference1);
-            const float v275 = ex2(s2_3 - reference1);
-            const float v276 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v270 + v271 + v272 + v273 + v274 + v275 + v276;
-            const float v277 = ex2(s3_3 - reference1);
-            sum1 += v277;
-            const u32 v278 = pack_f16(v262, v263);
-            const u32 v279 = pack_f16(v270, v271);
-            const u32 v280 = pack_f16(v264, v265);
-            const u32 v281 = pack_f16(v272, v273);
-            const u32 v282 = pack_f16(v266, v267);
-            const u32 v283 = pack_f16(v274, v275);
-            const u32 v284 = pack_f16(v268, v269);
-            const u32 v285 = pack_f16(v276, v277);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v178 * 16 + v179;
-            u32 v286, v287, v288, v289;
-            ldmatrix_trans<74752>(v286, v287, v288, v289, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v278, v279, v280, v281, v286, v287, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v278, v279, v280, v281, v288, v289, out1_0, out1_1, out1_2, out1_3);
-            u32 v290, v291, v292, v293;
-            ldmatrix_trans<74784>(v290, v291, v292, v293, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v278, v279, v280, v281, v290, v291, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v278, v279, v280, v281, v292, v293, out3_0, out3_1, out3_2, out3_3);
-            u32 v294, v295, v296, v297;
-            ldmatrix_trans<74816>(v294, v295, v296, v297, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v278, v279, v280, v281, v294, v295, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v278, v279, v280, v281, v296, v297, out5_0, out5_1, out5_2, out5_3);
-            u32 v298, v299, v300, v301;
-            ldmatrix_trans<74848>(v298, v299, v300, v301, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v278, v279, v280, v281, v298, v299, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v278, v279, v280, v281, v300, v301, out7_0, out7_1, out7_2, out7_3);
-            u32 v302, v303, v304, v305;
-            ldmatrix_trans<77056>(v302, v303, v304, v305, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v282, v283, v284, v285, v302, v303, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v282, v283, v284, v285, v304, v305, out1_0, out1_1, out1_2, out1_3);
-            u32 v306, v307, v308, v309;
-            ldmatrix_trans<77088>(v306, v307, v308, v309, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v282, v283, v284, v285, v306, v307, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v282, v283, v284, v285, v308, v309, out3_0, out3_1, out3_2, out3_3);
-            u32 v310, v311, v312, v313;
-            ldmatrix_trans<77120>(v310, v311, v312, v313, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v282, v283, v284, v285, v310, v311, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v282, v283, v284, v285, v312, v313, out5_0, out5_1, out5_2, out5_3);
-            u32 v314, v315, v316, v317;
-            ldmatrix_trans<77152>(v314, v315, v316, v317, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v282, v283, v284, v285, v314, v315, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v282, v283, v284, v285, v316, v317, out7_0, out7_1, out7_2, out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v69) {
+          char* page = cold_first + u64(v72) * cold_stride;
+          load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<512>(page + u64(lane) * 4);
+          load2<1152>(packed5, packed6, page + u64(g) * 8);
+        } else {
+          char* page = exact_first + u64(v72) * exact_stride;
+          char* v176 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v176);
+          load4<512>(packed4, packed5, packed6, packed7, v176);
+          load4<1024>(packed8, packed9, packed10, packed11, v176);
+          load4<1536>(packed12, packed13, packed14, packed15, v176);
+        }
+      } else {
+        if (v69) {
+          char* page = cold_first + u64(v72) * cold_stride;
+          load4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<1216>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v72) * exact_stride;
+          char* v177 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v177);
+          load4<2560>(packed4, packed5, packed6, packed7, v177);
+          load4<3072>(packed8, packed9, packed10, packed11, v177);
+          load4<3584>(packed12, packed13, packed14, packed15, v177);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v73) {
+        const u32 v178 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v178); step += 2) {
+          // Scores: queries times keys.
+          const u32 v179 = lane >> 4;
+          const u32 v180 = step * 2304;
+          const u32 key_row = ((lane & 7) + v179 * 8) * 144 + ((lane >> 3) & 1) * 16 + v180;
+          u32 v181, v182, v183, v184;
+          ldmatrix<65536>(v181, v182, v183, v184, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v181, v182, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v183, v184, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v185, v186, v187, v188;
+          ldmatrix<67840>(v185, v186, v187, v188, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v185, v186, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v187, v188, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v189, v190, v191, v192;
+          ldmatrix<65568>(v189, v190, v191, v192, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v189, v190, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v191, v192, s1_0, s1_1, s1_2, s1_3);
+          u32 v193, v194, v195, v196;
+          ldmatrix<67872>(v193, v194, v195, v196, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v193, v194, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v195, v196, s3_0, s3_1, s3_2, s3_3);
+          u32 v197, v198, v199, v200;
+          ldmatrix<65600>(v197, v198, v199, v200, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v197, v198, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v199, v200, s1_0, s1_1, s1_2, s1_3);
+          u32 v201, v202, v203, v204;
+          ldmatrix<67904>(v201, v202, v203, v204, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v201, v202, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v203, v204, s3_0, s3_1, s3_2, s3_3);
+          u32 v205, v206, v207, v208;
+          ldmatrix<65632>(v205, v206, v207, v208, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v205, v206, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v207, v208, s1_0, s1_1, s1_2, s1_3);
+          u32 v209, v210, v211, v212;
+          ldmatrix<67936>(v209, v210, v211, v212, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v209, v210, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v211, v212, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v213 = rcp(softcap) * 2.88539f;
+            const float v214 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v213) + 1.0f), v214, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v213) + 1.0f), v214, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v213) + 1.0f), v214, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v213) + 1.0f), v214, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v213) + 1.0f), v214, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v213) + 1.0f), v214, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v213) + 1.0f), v214, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v213) + 1.0f), v214, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v213) + 1.0f), v214, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v213) + 1.0f), v214, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v213) + 1.0f), v214, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v213) + 1.0f), v214, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v213) + 1.0f), v214, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v213) + 1.0f), v214, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v213) + 1.0f), v214, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v213) + 1.0f), v214, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v215 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v215) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v216 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v217 = t * 2;
+            const u32 v218 = 32 - ((v216 >> 3) * 2 + imin(imax((v216 & 7) - v217, 0), 2));
+            const u32 v219 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v220 = 32 - ((v219 >> 3) * 2 + imin(imax((v219 & 7) - v217, 0), 2));
+            const u32 v221 = funnel_shr(0xffffffffu, 0, v220);
+            const u32 v222 = sink_shift * 16;
+            const u32 v223 = v23 * 16;
+            const u32 v224 = v24 * 16;
+            const u32 v225 = imin(imax(imax(v223, v34) - v222 - first_token, 0), 32);
+            const u32 v226 = 32 - ((v225 >> 3) * 2 + imin(imax((v225 & 7) - v217, 0), 2));
+            const u32 v227 = imin(imax(imin(v224, v33) - v222 - first_token, 0), 32);
+            const u32 v228 = 32 - ((v227 >> 3) * 2 + imin(imax((v227 & 7) - v217, 0), 2));
+            const u32 v229 = funnel_shr(0xffffffffu, 0, v228);
+            const u32 v230 = (funnel_shr(0xffffffffu, 0, v226) ^ 0xffffffff) & v229;
+            const u32 v231 = ((funnel_shr(0xffffffffu, 0, v218) ^ 0xffffffff) & v221) | v230;
+            const u32 v232 = imin(imax(v42 - first_token, 0), 32);
+            const u32 v233 = 32 - ((v232 >> 3) * 2 + imin(imax((v232 & 7) - v217, 0), 2));
+            const u32 v234 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v235 = 32 - ((v234 >> 3) * 2 + imin(imax((v234 & 7) - v217, 0), 2));
+            const u32 v236 = funnel_shr(0xffffffffu, 0, v235);
+            const u32 seen0 = v231 | ((funnel_shr(0xffffffffu, 0, v233) ^ 0xffffffff) & v236);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v237 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v238 = 32 - ((v237 >> 3) * 2 + imin(imax((v237 & 7) - v217, 0), 2));
+            const u32 v239 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v240 = 32 - ((v239 >> 3) * 2 + imin(imax((v239 & 7) - v217, 0), 2));
+            const u32 v241 = funnel_shr(0xffffffffu, 0, v240);
+            const u32 v242 = imin(imax(imax(v223, v29) - v222 - first_token, 0), 32);
+            const u32 v243 = 32 - ((v242 >> 3) * 2 + imin(imax((v242 & 7) - v217, 0), 2));
+            const u32 v244 = imin(imax(imin(v224, v26) - v222 - first_token, 0), 32);
+            const u32 v245 = 32 - ((v244 >> 3) * 2 + imin(imax((v244 & 7) - v217, 0), 2));
+            const u32 v246 = funnel_shr(0xffffffffu, 0, v245);
+            const u32 v247 = (funnel_shr(0xffffffffu, 0, v243) ^ 0xffffffff) & v246;
+            const u32 v248 = ((funnel_shr(0xffffffffu, 0, v238) ^ 0xffffffff) & v241) | v247;
+            const u32 v249 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v250 = 32 - ((v249 >> 3) * 2 + imin(imax((v249 & 7) - v217, 0), 2));
+            const u32 v251 = imin(imax(v41 - first_token, 0), 32);
+            const u32 v252 = 32 - ((v251 >> 3) * 2 + imin(imax((v251 & 7) - v217, 0), 2));
+            const u32 v253 = funnel_shr(0xffffffffu, 0, v252);
+            const u32 seen1 = v248 | ((funnel_shr(0xffffffffu, 0, v250) ^ 0xffffffff) & v253);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v254 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v254);
+          const float v255 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v255);
+          const bool v256 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v256) {
+            // Raise the references.
+            const u32 v257 = shfl_xor(as_int(highest0), 1);
+            const float v258 = fmaxf(highest0, as_float(v257));
+            const u32 v259 = shfl_xor(as_int(v258), 2);
+            const float raised = fmaxf(fmaxf(v258, as_float(v259)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v260 = shfl_xor(as_int(highest1), 1);
+            const float v261 = fmaxf(highest1, as_float(v260));
+            const u32 v262 = shfl_xor(as_int(v261), 2);
+            const float raised_2 = fmaxf(fmaxf(v261, as_float(v262)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v263 = ex2(s0_0 - reference0);
+          const float v264 = ex2(s0_1 - reference0);
+          const float v265 = ex2(s1_0 - reference0);
+          const float v266 = ex2(s1_1 - reference0);
+          const float v267 = ex2(s2_0 - reference0);
+          const float v268 = ex2(s2_1 - reference0);
+          const float v269 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v263 + v264 + v265 + v266 + v267 + v268 + v269;
+          const float v270 = ex2(s3_1 - reference0);
+          sum0 += v270;
+          const float v271 = ex2(s0_2 - reference1);
+          const float v272 = ex2(s0_3 - reference1);
+          const float v273 = ex2(s1_2 - reference1);
+          const float v274 = ex2(s1_3 - reference1);
+          const float v275 = ex2(s2_2 - reference1);
+          const float v276 = ex2(s2_3 - reference1);
+          const float v277 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v271 + v272 + v273 + v274 + v275 + v276 + v277;
+          const float v278 = ex2(s3_3 - reference1);
+          sum1 += v278;
+          const u32 v279 = pack_f16(v263, v264);
+          const u32 v280 = pack_f16(v271, v272);
+          const u32 v281 = pack_f16(v265, v266);
+          const u32 v282 = pack_f16(v273, v274);
+          const u32 v283 = pack_f16(v267, v268);
+          const u32 v284 = pack_f16(v275, v276);
+          const u32 v285 = pack_f16(v269, v270);
+          const u32 v286 = pack_f16(v277, v278);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v179 * 16 + v180;
+          u32 v287, v288, v289, v290;
+          ldmatrix_trans<74752>(v287, v288, v289, v290, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v279, v280, v281, v282, v287, v288, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v279, v280, v281, v282, v289, v290, out1_0, out1_1, out1_2, out1_3);
+          u32 v291, v292, v293, v294;
+          ldmatrix_trans<74784>(v291, v292, v293, v294, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v279, v280, v281, v282, v291, v292, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v279, v280, v281, v282, v293, v294, out3_0, out3_1, out3_2, out3_3);
+          u32 v295, v296, v297, v298;
+          ldmatrix_trans<74816>(v295, v296, v297, v298, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v279, v280, v281, v282, v295, v296, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v279, v280, v281, v282, v297, v298, out5_0, out5_1, out5_2, out5_3);
+          u32 v299, v300, v301, v302;
+          ldmatrix_trans<74848>(v299, v300, v301, v302, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v279, v280, v281, v282, v299, v300, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v279, v280, v281, v282, v301, v302, out7_0, out7_1, out7_2, out7_3);
+          u32 v303, v304, v305, v306;
+          ldmatrix_trans<77056>(v303, v304, v305, v306, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v283, v284, v285, v286, v303, v304, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v283, v284, v285, v286, v305, v306, out1_0, out1_1, out1_2, out1_3);
+          u32 v307, v308, v309, v310;
+          ldmatrix_trans<77088>(v307, v308, v309, v310, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v283, v284, v285, v286, v307, v308, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v283, v284, v285, v286, v309, v310, out3_0, out3_1, out3_2, out3_3);
+          u32 v311, v312, v313, v314;
+          ldmatrix_trans<77120>(v311, v312, v313, v314, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v283, v284, v285, v286, v311, v312, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v283, v284, v285, v286, v313, v314, out5_0, out5_1, out5_2, out5_3);
+          u32 v315, v316, v317, v318;
+          ldmatrix_trans<77152>(v315, v316, v317, v318, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v283, v284, v285, v286, v315, v316, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v283, v284, v285, v286, v317, v318, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v318 = row == 0;
-      const float v319 = v318 ? reference0 : reference1;
-      const float v320 = v318 ? sum0 : sum1;
-      const u32 v321 = shfl_xor(as_int(v320), 1);
-      const float v322 = v320 + as_float(v321);
-      const u32 v323 = shfl_xor(as_int(v322), 2);
-      const float total = v322 + as_float(v323);
-      const float v324 = v318 ? out0_0 : out0_2;
-      const float v325 = v318 ? out0_1 : out0_3;
-      const float v326 = v318 ? out1_0 : out1_2;
-      const float v327 = v318 ? out1_1 : out1_3;
-      const float v328 = v318 ? out2_0 : out2_2;
-      const float v329 = v318 ? out2_1 : out2_3;
-      const float v330 = v318 ? out3_0 : out3_2;
-      const float v331 = v318 ? out3_1 : out3_3;
-      const float v332 = v318 ? out4_0 : out4_2;
-      const float v333 = v318 ? out4_1 : out4_3;
-      const float v334 = v318 ? out5_0 : out5_2;
-      const float v335 = v318 ? out5_1 : out5_3;
-      const float v336 = v318 ? out6_0 : out6_2;
-      const float v337 = v318 ? out6_1 : out6_3;
-      const float v338 = v318 ? out7_0 : out7_2;
-      const float v339 = v318 ? out7_1 : out7_3;
+      const bool v319 = row == 0;
+      const float v320 = v319 ? reference0 : reference1;
+      const float v321 = v319 ? sum0 : sum1;
+      const u32 v322 = shfl_xor(as_int(v321), 1);
+      const float v323 = v321 + as_float(v322);
+      const u32 v324 = shfl_xor(as_int(v323), 2);
+      const float total = v323 + as_float(v324);
+      const float v325 = v319 ? out0_0 : out0_2;
+      const float v326 = v319 ? out0_1 : out0_3;
+      const float v327 = v319 ? out1_0 : out1_2;
+      const float v328 = v319 ? out1_1 : out1_3;
+      const float v329 = v319 ? out2_0 : out2_2;
+      const float v330 = v319 ? out2_1 : out2_3;
+      const float v331 = v319 ? out3_0 : out3_2;
+      const float v332 = v319 ? out3_1 : out3_3;
+      const float v333 = v319 ? out4_0 : out4_2;
+      const float v334 = v319 ? out4_1 : out4_3;
+      const float v335 = v319 ? out5_0 : out5_2;
+      const float v336 = v319 ? out5_1 : out5_3;
+      const float v337 = v319 ? out6_0 : out6_2;
+      const float v338 = v319 ? out6_1 : out6_3;
+      const float v339 = v319 ? out7_0 : out7_2;
+      const float v340 = v319 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v340 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v340, as_int(v324), as_int(v325));
-        store2<32>(v340, as_int(v326), as_int(v327));
-        store2<64>(v340, as_int(v328), as_int(v329));
-        store2<96>(v340, as_int(v330), as_int(v331));
-        store2<128>(v340, as_int(v332), as_int(v333));
-        store2<160>(v340, as_int(v334), as_int(v335));
-        store2<192>(v340, as_int(v336), as_int(v337));
-        store2<224>(v340, as_int(v338), as_int(v339));
+        char* v341 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v341, as_int(v325), as_int(v326));
+        store2<32>(v341, as_int(v327), as_int(v328));
+        store2<64>(v341, as_int(v329), as_int(v330));
+        store2<96>(v341, as_int(v331), as_int(v332));
+        store2<128>(v341, as_int(v333), as_int(v334));
+        store2<160>(v341, as_int(v335), as_int(v336));
+        store2<192>(v341, as_int(v337), as_int(v338));
+        store2<224>(v341, as_int(v339), as_int(v340));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v319), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v320), as_int(total));
         }
       }
     }

@@ -341,564 +341,493 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq4_tq4_p16(
     const u32 v63 = load1<96>(v49);
     const u32 v64 = load1<112>(v47);
     const u32 v65 = load1<112>(v49);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v66 = warp >> 1;
-        const u32 v67 = recent_end - 1;
-        const u32 index = imin(first + 4 + v66, v67);
-        const bool v68 = int(index) < int(cold_end);
-        const u32 v69 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v70 = index + (v68 ? cold_shift : v69);
-        const u32 v71 = load1(tables + u64((v68 ? cold_table : exact_table) + v70) * 4);
-        const bool v72 = 0 <= int(first);
-        if (v72) {
-          barrier();
+    const u32 v66 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v66; int(first) < int(recent_end); first += 4) {
+      const u32 v67 = warp >> 1;
+      const u32 v68 = recent_end - 1;
+      const u32 index = imin(first + 4 + v67, v68);
+      const bool v69 = int(index) < int(cold_end);
+      const u32 v70 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v71 = index + (v69 ? cold_shift : v70);
+      const u32 v72 = load1(tables + u64((v69 ? cold_table : exact_table) + v71) * 4);
+      const bool v73 = 0 <= int(first);
+      if (v73) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v66, v67);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v73 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v74 = load_shared1(prmt(packed0, column, 0x5514));
-              const u32 v75 = packed4 << 16;
-              const u32 v76 = packed4 & 0xffff0000;
-              const u32 v77 = v75 & 0x7f800000;
-              const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
-              const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v79, v79);
-              const float v80 = as_float(v75 - v78);
-              const u32 scale = pack_f16(v80, v80);
-              const u32 v81 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v82 = load_shared1(prmt(packed0, column, 0x5534));
-              const u32 v83 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v84 = load_shared1(prmt(packed1, column, 0x5514));
-              const u32 v85 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v86 = load_shared1(prmt(packed1, column, 0x5534));
-              const u32 v87 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v88 = load_shared1(prmt(packed2, column, 0x5514));
-              const u32 v89 = v76 & 0x7f800000;
-              const u32 v90 = v89 - imin(imax(v89, 0x38800000u), 0x47000000u);
-              const float v91 = as_float(imin(v90, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v91, v91);
-              const float v92 = as_float(v76 - v90);
-              const u32 scale_2 = pack_f16(v92, v92);
-              const u32 v93 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v94 = load_shared1(prmt(packed2, column, 0x5534));
-              const u32 v95 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v96 = load_shared1(prmt(packed3, column, 0x5514));
-              const u32 v97 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v98 = load_shared1(prmt(packed3, column, 0x5534));
-              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)));
-              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)));
-              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)));
-              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
-              store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
-              store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)));
-              store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)));
-              store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<66688>(corner, packed8, packed9);
-              store_shared2<66720>(corner, packed10, packed11);
-              store_shared2<66752>(corner, packed12, packed13);
-              store_shared2<66784>(corner, packed14, packed15);
-            }
-          } else {
-            const u32 index_2 = imin(first + v66, v67);
-            const bool v99 = int(index_2) < int(cold_end);
-            if (v99) {
-              const u32 v100 = load_shared1(prmt(packed0, column, 0x5504));
-              const u32 v101 = load_shared1(prmt(packed0, column, 0x5514));
-              const u32 v102 = t * 2;
-              const u32 v103 = shfl(packed4, (v102 & 7) * 4);
-              const u32 v104 = v103 << 16;
-              const u32 v105 = v103 & 0xffff0000;
-              const u32 v106 = v104 & 0x7f800000;
-              const u32 v107 = v106 - imin(imax(v106, 0x38800000u), 0x47000000u);
-              const float v108 = as_float(imin(v107, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v108, v108);
-              const float v109 = as_float(v104 - v107);
-              const u32 scale = pack_f16(v109, v109);
-              const u32 v110 = load_shared1(prmt(packed0, column, 0x5524));
-              const u32 v111 = load_shared1(prmt(packed0, column, 0x5534));
-              const u32 v112 = shfl(packed4, ((v102 + 1) & 7) * 4);
-              const u32 v113 = v112 << 16;
-              const u32 v114 = v112 & 0xffff0000;
-              const u32 v115 = v113 & 0x7f800000;
-              const u32 v116 = v115 - imin(imax(v115, 0x38800000u), 0x47000000u);
-              const float v117 = as_float(imin(v116, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v117, v117);
-              const float v118 = as_float(v113 - v116);
-              const u32 scale_2 = pack_f16(v118, v118);
-              const u32 v119 = load_shared1(prmt(packed1, column, 0x5504));
-              const u32 v120 = load_shared1(prmt(packed1, column, 0x5514));
-              const u32 v121 = load_shared1(prmt(packed1, column, 0x5524));
-              const u32 v122 = load_shared1(prmt(packed1, column, 0x5534));
-              const u32 v123 = load_shared1(prmt(packed2, column, 0x5504));
-              const u32 v124 = load_shared1(prmt(packed2, column, 0x5514));
-              const u32 v125 = v105 & 0x7f800000;
-              const u32 v126 = v125 - imin(imax(v125, 0x38800000u), 0x47000000u);
-              const float v127 = as_float(imin(v126, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v127, v127);
-              const float v128 = as_float(v105 - v126);
-              const u32 scale_3 = pack_f16(v128, v128);
-              const u32 v129 = load_shared1(prmt(packed2, column, 0x5524));
-              const u32 v130 = load_shared1(prmt(packed2, column, 0x5534));
-              const u32 v131 = v114 & 0x7f800000;
-              const u32 v132 = v131 - imin(imax(v131, 0x38800000u), 0x47000000u);
-              const float v133 = as_float(imin(v132, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v133, v133);
-              const float v134 = as_float(v114 - v132);
-              const u32 scale_4 = pack_f16(v134, v134);
-              const u32 v135 = load_shared1(prmt(packed3, column, 0x5504));
-              const u32 v136 = load_shared1(prmt(packed3, column, 0x5514));
-              const u32 v137 = load_shared1(prmt(packed3, column, 0x5524));
-              const u32 v138 = load_shared1(prmt(packed3, column, 0x5534));
-              const u32 corner = (v66 * 16 + v102) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)));
-              store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
-              store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v119, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v120, power, 0), scale, 0)));
-              store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
-              store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v123, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v124, power_3, 0), scale_3, 0)));
-              store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v129, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v130, power_4, 0), scale_4, 0)));
-              store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v135, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v136, power_3, 0), scale_3, 0)));
-              store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v137, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v138, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v139 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v99 ? cold_shift : v139)) * 16;
-              const u32 v140 = t * 2;
-              const bool v141 = int(v140) < int(tokens);
-              const bool v142 = int(v140 + 1) < int(tokens);
-              const bool v143 = int(v140 + 8) < int(tokens);
-              const bool v144 = int(v140 + 9) < int(tokens);
-              const u32 corner = (v66 * 16 + v140) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner, v141 ? packed0 : 0, v141 ? packed1 : 0);
-              store_shared2<74896>(corner, v142 ? packed2 : 0, v142 ? packed3 : 0);
-              store_shared2<74816>(corner, v141 ? packed4 : 0, v141 ? packed5 : 0);
-              store_shared2<74960>(corner, v142 ? packed6 : 0, v142 ? packed7 : 0);
-              store_shared2<75904>(corner, v143 ? packed8 : 0, v143 ? packed9 : 0);
-              store_shared2<76048>(corner, v144 ? packed10 : 0, v144 ? packed11 : 0);
-              store_shared2<75968>(corner, v143 ? packed12 : 0, v143 ? packed13 : 0);
-              store_shared2<76112>(corner, v144 ? packed14 : 0, v144 ? packed15 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v68) {
-            char* page = cold_first + u64(v71) * cold_stride;
-            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<1024>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v67, v68);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v74 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v75 = load_shared1(prmt(packed0, column, 0x5514));
+            const u32 v76 = packed4 << 16;
+            const u32 v77 = packed4 & 0xffff0000;
+            const u32 v78 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v79 = load_shared1(prmt(packed0, column, 0x5534));
+            const u32 v80 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v81 = load_shared1(prmt(packed1, column, 0x5514));
+            const u32 v82 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v83 = load_shared1(prmt(packed1, column, 0x5534));
+            const u32 v84 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v85 = load_shared1(prmt(packed2, column, 0x5514));
+            const u32 v86 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v87 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v88 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v89 = load_shared1(prmt(packed3, column, 0x5514));
+            const u32 v90 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v91 = load_shared1(prmt(packed3, column, 0x5534));
+            const u32 v92 = v76 & 0x7f800000;
+            const u32 v93 = v92 - imin(imax(v92, 0x38800000u), 0x47000000u);
+            const float v94 = as_float(imin(v93, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v94, v94);
+            const float v95 = as_float(v76 - v93);
+            const u32 scale = pack_f16(v95, v95);
+            const u32 v96 = v77 & 0x7f800000;
+            const u32 v97 = v96 - imin(imax(v96, 0x38800000u), 0x47000000u);
+            const float v98 = as_float(imin(v97, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v98, v98);
+            const float v99 = as_float(v77 - v97);
+            const u32 scale_2 = pack_f16(v99, v99);
+            const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)));
+            store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)));
+            store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)));
+            store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)));
+            store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)));
+            store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)));
+            store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)));
+            store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v71) * exact_stride;
-            char* v145 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v145);
-            load4<512>(packed4, packed5, packed6, packed7, v145);
-            load4<1024>(packed8, packed9, packed10, packed11, v145);
-            load4<1536>(packed12, packed13, packed14, packed15, v145);
+            const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<66688>(corner, packed8, packed9);
+            store_shared2<66720>(corner, packed10, packed11);
+            store_shared2<66752>(corner, packed12, packed13);
+            store_shared2<66784>(corner, packed14, packed15);
           }
         } else {
-          if (v68) {
-            char* page = cold_first + u64(v71) * cold_stride;
-            load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<1056>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v67, v68);
+          const bool v100 = int(index_2) < int(cold_end);
+          if (v100) {
+            const u32 v101 = t * 2;
+            const u32 v102 = shfl(packed4, (v101 & 7) * 4);
+            const u32 v103 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v104 = load_shared1(prmt(packed0, column, 0x5514));
+            const u32 v105 = v102 << 16;
+            const u32 v106 = v102 & 0xffff0000;
+            const u32 v107 = shfl(packed4, ((v101 + 1) & 7) * 4);
+            const u32 v108 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v109 = load_shared1(prmt(packed0, column, 0x5534));
+            const u32 v110 = v107 << 16;
+            const u32 v111 = v107 & 0xffff0000;
+            const u32 v112 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v113 = load_shared1(prmt(packed1, column, 0x5514));
+            const u32 v114 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v115 = load_shared1(prmt(packed1, column, 0x5534));
+            const u32 v116 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v117 = load_shared1(prmt(packed2, column, 0x5514));
+            const u32 v118 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v119 = load_shared1(prmt(packed2, column, 0x5534));
+            const u32 v120 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v121 = load_shared1(prmt(packed3, column, 0x5514));
+            const u32 v122 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v123 = load_shared1(prmt(packed3, column, 0x5534));
+            const u32 v124 = v105 & 0x7f800000;
+            const u32 v125 = v124 - imin(imax(v124, 0x38800000u), 0x47000000u);
+            const float v126 = as_float(imin(v125, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v126, v126);
+            const float v127 = as_float(v105 - v125);
+            const u32 scale = pack_f16(v127, v127);
+            const u32 v128 = v110 & 0x7f800000;
+            const u32 v129 = v128 - imin(imax(v128, 0x38800000u), 0x47000000u);
+            const float v130 = as_float(imin(v129, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v130, v130);
+            const float v131 = as_float(v110 - v129);
+            const u32 scale_2 = pack_f16(v131, v131);
+            const u32 v132 = v106 & 0x7f800000;
+            const u32 v133 = v132 - imin(imax(v132, 0x38800000u), 0x47000000u);
+            const float v134 = as_float(imin(v133, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v134, v134);
+            const float v135 = as_float(v106 - v133);
+            const u32 scale_3 = pack_f16(v135, v135);
+            const u32 v136 = v111 & 0x7f800000;
+            const u32 v137 = v136 - imin(imax(v136, 0x38800000u), 0x47000000u);
+            const float v138 = as_float(imin(v137, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v138, v138);
+            const float v139 = as_float(v111 - v137);
+            const u32 scale_4 = pack_f16(v139, v139);
+            const u32 corner = (v67 * 16 + v101) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)));
+            store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)));
+            store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v112, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)));
+            store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
+            store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v116, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v117, power_3, 0), scale_3, 0)));
+            store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v118, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v119, power_4, 0), scale_4, 0)));
+            store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v120, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v121, power_3, 0), scale_3, 0)));
+            store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v122, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v123, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v71) * exact_stride;
-            char* v146 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v146);
-            load4<2560>(packed4, packed5, packed6, packed7, v146);
-            load4<3072>(packed8, packed9, packed10, packed11, v146);
-            load4<3584>(packed12, packed13, packed14, packed15, v146);
+            const u32 v140 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v100 ? cold_shift : v140)) * 16;
+            const u32 v141 = t * 2;
+            const bool v142 = int(v141) < int(tokens);
+            const bool v143 = int(v141 + 1) < int(tokens);
+            const bool v144 = int(v141 + 8) < int(tokens);
+            const bool v145 = int(v141 + 9) < int(tokens);
+            const u32 corner = (v67 * 16 + v141) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner, v142 ? packed0 : 0, v142 ? packed1 : 0);
+            store_shared2<74896>(corner, v143 ? packed2 : 0, v143 ? packed3 : 0);
+            store_shared2<74816>(corner, v142 ? packed4 : 0, v142 ? packed5 : 0);
+            store_shared2<74960>(corner, v143 ? packed6 : 0, v143 ? packed7 : 0);
+            store_shared2<75904>(corner, v144 ? packed8 : 0, v144 ? packed9 : 0);
+            store_shared2<76048>(corner, v145 ? packed10 : 0, v145 ? packed11 : 0);
+            store_shared2<75968>(corner, v144 ? packed12 : 0, v144 ? packed13 : 0);
+            store_shared2<76112>(corner, v145 ? packed14 : 0, v145 ? packed15 : 0);
           }
         }
-        if (v72) {
-          const u32 v147 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v147); step += 2) {
-            // Scores: queries times keys.
-            const u32 v148 = lane >> 4;
-            const u32 v149 = step * 2304;
-            const u32 key_row = ((lane & 7) + v148 * 8) * 144 + ((lane >> 3) & 1) * 16 + v149;
-            u32 v150, v151, v152, v153;
-            ldmatrix<65536>(v150, v151, v152, v153, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v150, v151, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v152, v153, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v154, v155, v156, v157;
-            ldmatrix<67840>(v154, v155, v156, v157, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v154, v155, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v156, v157, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v158, v159, v160, v161;
-            ldmatrix<65568>(v158, v159, v160, v161, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v158, v159, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v160, v161, s1_0, s1_1, s1_2, s1_3);
-            u32 v162, v163, v164, v165;
-            ldmatrix<67872>(v162, v163, v164, v165, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v162, v163, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v164, v165, s3_0, s3_1, s3_2, s3_3);
-            u32 v166, v167, v168, v169;
-            ldmatrix<65600>(v166, v167, v168, v169, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v166, v167, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v168, v169, s1_0, s1_1, s1_2, s1_3);
-            u32 v170, v171, v172, v173;
-            ldmatrix<67904>(v170, v171, v172, v173, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v170, v171, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v172, v173, s3_0, s3_1, s3_2, s3_3);
-            u32 v174, v175, v176, v177;
-            ldmatrix<65632>(v174, v175, v176, v177, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v174, v175, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v176, v177, s1_0, s1_1, s1_2, s1_3);
-            u32 v178, v179, v180, v181;
-            ldmatrix<67936>(v178, v179, v180, v181, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v178, v179, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v180, v181, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v182 = rcp(softcap) * 2.88539f;
-              const float v183 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v182) + 1.0f), v183, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v182) + 1.0f), v183, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v182) + 1.0f), v183, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v182) + 1.0f), v183, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v182) + 1.0f), v183, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v182) + 1.0f), v183, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v182) + 1.0f), v183, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v182) + 1.0f), v183, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v182) + 1.0f), v183, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v182) + 1.0f), v183, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v182) + 1.0f), v183, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v182) + 1.0f), v183, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v182) + 1.0f), v183, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v182) + 1.0f), v183, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v182) + 1.0f), v183, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v182) + 1.0f), v183, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v184 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v184) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v185 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v186 = t * 2;
-              const u32 v187 = 32 - ((v185 >> 3) * 2 + imin(imax((v185 & 7) - v186, 0), 2));
-              const u32 v188 = imin(imax(v36 - first_token, 0), 32);
-              const u32 v189 = 32 - ((v188 >> 3) * 2 + imin(imax((v188 & 7) - v186, 0), 2));
-              const u32 v190 = funnel_shr(0xffffffffu, 0, v189);
-              const u32 v191 = sink_shift * 16;
-              const u32 v192 = v23 * 16;
-              const u32 v193 = v24 * 16;
-              const u32 v194 = imin(imax(imax(v192, v34) - v191 - first_token, 0), 32);
-              const u32 v195 = 32 - ((v194 >> 3) * 2 + imin(imax((v194 & 7) - v186, 0), 2));
-              const u32 v196 = imin(imax(imin(v193, v33) - v191 - first_token, 0), 32);
-              const u32 v197 = 32 - ((v196 >> 3) * 2 + imin(imax((v196 & 7) - v186, 0), 2));
-              const u32 v198 = funnel_shr(0xffffffffu, 0, v197);
-              const u32 v199 = (funnel_shr(0xffffffffu, 0, v195) ^ 0xffffffff) & v198;
-              const u32 v200 = ((funnel_shr(0xffffffffu, 0, v187) ^ 0xffffffff) & v190) | v199;
-              const u32 v201 = imin(imax(v42 - first_token, 0), 32);
-              const u32 v202 = 32 - ((v201 >> 3) * 2 + imin(imax((v201 & 7) - v186, 0), 2));
-              const u32 v203 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v204 = 32 - ((v203 >> 3) * 2 + imin(imax((v203 & 7) - v186, 0), 2));
-              const u32 v205 = funnel_shr(0xffffffffu, 0, v204);
-              const u32 seen0 = v200 | ((funnel_shr(0xffffffffu, 0, v202) ^ 0xffffffff) & v205);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v206 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v207 = 32 - ((v206 >> 3) * 2 + imin(imax((v206 & 7) - v186, 0), 2));
-              const u32 v208 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v209 = 32 - ((v208 >> 3) * 2 + imin(imax((v208 & 7) - v186, 0), 2));
-              const u32 v210 = funnel_shr(0xffffffffu, 0, v209);
-              const u32 v211 = imin(imax(imax(v192, v29) - v191 - first_token, 0), 32);
-              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v186, 0), 2));
-              const u32 v213 = imin(imax(imin(v193, v26) - v191 - first_token, 0), 32);
-              const u32 v214 = 32 - ((v213 >> 3) * 2 + imin(imax((v213 & 7) - v186, 0), 2));
-              const u32 v215 = funnel_shr(0xffffffffu, 0, v214);
-              const u32 v216 = (funnel_shr(0xffffffffu, 0, v212) ^ 0xffffffff) & v215;
-              const u32 v217 = ((funnel_shr(0xffffffffu, 0, v207) ^ 0xffffffff) & v210) | v216;
-              const u32 v218 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v186, 0), 2));
-              const u32 v220 = imin(imax(v41 - first_token, 0), 32);
-              const u32 v221 = 32 - ((v220 >> 3) * 2 + imin(imax((v220 & 7) - v186, 0), 2));
-              const u32 v222 = funnel_shr(0xffffffffu, 0, v221);
-              const u32 seen1 = v217 | ((funnel_shr(0xffffffffu, 0, v219) ^ 0xffffffff) & v222);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v223 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v223);
-            const float v224 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v224);
-            const bool v225 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v225) {
-              // Raise the references.
-              const u32 v226 = shfl_xor(as_int(highest0), 1);
-              const float v227 = fmaxf(highest0, as_float(v226));
-              const u32 v228 = shfl_xor(as_int(v227), 2);
-              const float raised = fmaxf(fmaxf(v227, as_float(v228)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v229 = shfl_xor(as_int(highest1), 1);
-              const float v230 = fmaxf(highest1, as_float(v229));
-              const u32 v231 = shfl_xor(as_int(v230), 2);
-              const float raised_2 = fmaxf(fmaxf(v230, as_float(v231)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v232 = ex2(s0_0 - reference0);
-            const float v233 = ex2(s0_1 - reference0);
-            const float v234 = ex2(s1_0 - reference0);
-            const float v235 = ex2(s1_1 - reference0);
-            const float v236 = ex2(s2_0 - reference0);
-            const float v237 = ex2(s2_1 - reference0);
-            const float v238 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v232 + v233 + v234 + v235 + v236 + v237 + v238;
-            const float v239 = ex2(s3_1 - reference0);
-            sum0 += v239;
-            const float v240 = ex2(s0_2 - reference1);
-            const float v241 = ex2(s0_3 - reference1);
-            const float v242 = ex2(s1_2 - reference1);
-            const float v243 = ex2(s1_3 - reference1);
-            const float v244 = ex2(s2_2 - reference1);
-            const float v245 = ex2(s2_3 - reference1);
-            const float v246 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v240 + v241 + v242 + v243 + v244 + v245 + v246;
-            const float v247 = ex2(s3_3 - reference1);
-            sum1 += v247;
-            const u32 v248 = pack_f16(v232, v233);
-            const u32 v249 = pack_f16(v240, v241);
-            const u32 v250 = pack_f16(v234, v235);
-            const u32 v251 = pack_f16(v242, v243);
-            const u32 v252 = pack_f16(v236, v237);
-            const u32 v253 = pack_f16(v244, v245);
-            const u32 v254 = pack_f16(v238, v239);
-            const u32 v255 = pack_f16(v246, v247);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v148 * 16 + v149;
-            u32 v256, v257, v258, v259;
-            ldmatrix_trans<74752>(v256, v257, v258, v259, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v248, v249, v250, v251, v256, v257, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v248, v249, v250, v251, v258, v259, out1_0, out1_1, out1_2, out1_3);
-            u32 v260, v261, v262, v263;
-            ldmatrix_trans<74784>(v260, v261, v262, v263, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v248, v249, v250, v251, v260, v261, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v248, v249, v250, v251, v262, v263, out3_0, out3_1, out3_2, out3_3);
-            u32 v264, v265, v266, v267;
-            ldmatrix_trans<74816>(v264, v265, v266, v267, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v248, v249, v250, v251, v264, v265, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v248, v249, v250, v251, v266, v267, out5_0, out5_1, out5_2, out5_3);
-            u32 v268, v269, v270, v271;
-            ldmatrix_trans<74848>(v268, v269, v270, v271, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v248, v249, v250, v251, v268, v269, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v248, v249, v250, v251, v270, v271, out7_0, out7_1, out7_2, out7_3);
-            u32 v272, v273, v274, v275;
-            ldmatrix_trans<77056>(v272, v273, v274, v275, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v252, v253, v254, v255, v272, v273, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v252, v253, v254, v255, v274, v275, out1_0, out1_1, out1_2, out1_3);
-            u32 v276, v277, v278, v279;
-            ldmatrix_trans<77088>(v276, v277, v278, v279, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v252, v253, v254, v255, v276, v277, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v252, v253, v254, v255, v278, v279, out3_0, out3_1, out3_2, out3_3);
-            u32 v280, v281, v282, v283;
-            ldmatrix_trans<77120>(v280, v281, v282, v283, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v252, v253, v254, v255, v280, v281, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v252, v253, v254, v255, v282, v283, out5_0, out5_1, out5_2, out5_3);
-            u32 v284, v285, v286, v287;
-            ldmatrix_trans<77152>(v284, v285, v286, v287, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v252, v253, v254, v255, v284, v285, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v252, v253, v254, v255, v286, v287, out7_0, out7_1, out7_2, out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v69) {
+          char* page = cold_first + u64(v72) * cold_stride;
+          load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<1024>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v72) * exact_stride;
+          char* v146 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v146);
+          load4<512>(packed4, packed5, packed6, packed7, v146);
+          load4<1024>(packed8, packed9, packed10, packed11, v146);
+          load4<1536>(packed12, packed13, packed14, packed15, v146);
+        }
+      } else {
+        if (v69) {
+          char* page = cold_first + u64(v72) * cold_stride;
+          load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<1056>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v72) * exact_stride;
+          char* v147 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v147);
+          load4<2560>(packed4, packed5, packed6, packed7, v147);
+          load4<3072>(packed8, packed9, packed10, packed11, v147);
+          load4<3584>(packed12, packed13, packed14, packed15, v147);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v73) {
+        const u32 v148 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v148); step += 2) {
+          // Scores: queries times keys.
+          const u32 v149 = lane >> 4;
+          const u32 v150 = step * 2304;
+          const u32 key_row = ((lane & 7) + v149 * 8) * 144 + ((lane >> 3) & 1) * 16 + v150;
+          u32 v151, v152, v153, v154;
+          ldmatrix<65536>(v151, v152, v153, v154, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v151, v152, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v153, v154, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v155, v156, v157, v158;
+          ldmatrix<67840>(v155, v156, v157, v158, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v155, v156, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v157, v158, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v159, v160, v161, v162;
+          ldmatrix<65568>(v159, v160, v161, v162, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v159, v160, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v161, v162, s1_0, s1_1, s1_2, s1_3);
+          u32 v163, v164, v165, v166;
+          ldmatrix<67872>(v163, v164, v165, v166, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v163, v164, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v165, v166, s3_0, s3_1, s3_2, s3_3);
+          u32 v167, v168, v169, v170;
+          ldmatrix<65600>(v167, v168, v169, v170, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v167, v168, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v169, v170, s1_0, s1_1, s1_2, s1_3);
+          u32 v171, v172, v173, v174;
+          ldmatrix<67904>(v171, v172, v173, v174, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v171, v172, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v173, v174, s3_0, s3_1, s3_2, s3_3);
+          u32 v175, v176, v177, v178;
+          ldmatrix<65632>(v175, v176, v177, v178, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v175, v176, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v177, v178, s1_0, s1_1, s1_2, s1_3);
+          u32 v179, v180, v181, v182;
+          ldmatrix<67936>(v179, v180, v181, v182, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v179, v180, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v181, v182, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v183 = rcp(softcap) * 2.88539f;
+            const float v184 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v183) + 1.0f), v184, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v183) + 1.0f), v184, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v183) + 1.0f), v184, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v183) + 1.0f), v184, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v183) + 1.0f), v184, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v183) + 1.0f), v184, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v183) + 1.0f), v184, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v183) + 1.0f), v184, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v183) + 1.0f), v184, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v183) + 1.0f), v184, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v183) + 1.0f), v184, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v183) + 1.0f), v184, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v183) + 1.0f), v184, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v183) + 1.0f), v184, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v183) + 1.0f), v184, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v183) + 1.0f), v184, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v185 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v185) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v186 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v187 = t * 2;
+            const u32 v188 = 32 - ((v186 >> 3) * 2 + imin(imax((v186 & 7) - v187, 0), 2));
+            const u32 v189 = imin(imax(v36 - first_token, 0), 32);
+            const u32 v190 = 32 - ((v189 >> 3) * 2 + imin(imax((v189 & 7) - v187, 0), 2));
+            const u32 v191 = funnel_shr(0xffffffffu, 0, v190);
+            const u32 v192 = sink_shift * 16;
+            const u32 v193 = v23 * 16;
+            const u32 v194 = v24 * 16;
+            const u32 v195 = imin(imax(imax(v193, v34) - v192 - first_token, 0), 32);
+            const u32 v196 = 32 - ((v195 >> 3) * 2 + imin(imax((v195 & 7) - v187, 0), 2));
+            const u32 v197 = imin(imax(imin(v194, v33) - v192 - first_token, 0), 32);
+            const u32 v198 = 32 - ((v197 >> 3) * 2 + imin(imax((v197 & 7) - v187, 0), 2));
+            const u32 v199 = funnel_shr(0xffffffffu, 0, v198);
+            const u32 v200 = (funnel_shr(0xffffffffu, 0, v196) ^ 0xffffffff) & v199;
+            const u32 v201 = ((funnel_shr(0xffffffffu, 0, v188) ^ 0xffffffff) & v191) | v200;
+            const u32 v202 = imin(imax(v42 - first_token, 0), 32);
+            const u32 v203 = 32 - ((v202 >> 3) * 2 + imin(imax((v202 & 7) - v187, 0), 2));
+            const u32 v204 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v205 = 32 - ((v204 >> 3) * 2 + imin(imax((v204 & 7) - v187, 0), 2));
+            const u32 v206 = funnel_shr(0xffffffffu, 0, v205);
+            const u32 seen0 = v201 | ((funnel_shr(0xffffffffu, 0, v203) ^ 0xffffffff) & v206);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v207 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v208 = 32 - ((v207 >> 3) * 2 + imin(imax((v207 & 7) - v187, 0), 2));
+            const u32 v209 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v210 = 32 - ((v209 >> 3) * 2 + imin(imax((v209 & 7) - v187, 0), 2));
+            const u32 v211 = funnel_shr(0xffffffffu, 0, v210);
+            const u32 v212 = imin(imax(imax(v193, v29) - v192 - first_token, 0), 32);
+            const u32 v213 = 32 - ((v212 >> 3) * 2 + imin(imax((v212 & 7) - v187, 0), 2));
+            const u32 v214 = imin(imax(imin(v194, v26) - v192 - first_token, 0), 32);
+            const u32 v215 = 32 - ((v214 >> 3) * 2 + imin(imax((v214 & 7) - v187, 0), 2));
+            const u32 v216 = funnel_shr(0xffffffffu, 0, v215);
+            const u32 v217 = (funnel_shr(0xffffffffu, 0, v213) ^ 0xffffffff) & v216;
+            const u32 v218 = ((funnel_shr(0xffffffffu, 0, v208) ^ 0xffffffff) & v211) | v217;
+            const u32 v219 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v220 = 32 - ((v219 >> 3) * 2 + imin(imax((v219 & 7) - v187, 0), 2));
+            const u32 v221 = imin(imax(v41 - first_token, 0), 32);
+            const u32 v222 = 32 - ((v221 >> 3) * 2 + imin(imax((v221 & 7) - v187, 0), 2));
+            const u32 v223 = funnel_shr(0xffffffffu, 0, v222);
+            const u32 seen1 = v218 | ((funnel_shr(0xffffffffu, 0, v220) ^ 0xffffffff) & v223);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v224 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v224);
+          const float v225 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v225);
+          const bool v226 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v226) {
+            // Raise the references.
+            const u32 v227 = shfl_xor(as_int(highest0), 1);
+            const float v228 = fmaxf(highest0, as_float(v227));
+            const u32 v229 = shfl_xor(as_int(v228), 2);
+            const float raised = fmaxf(fmaxf(v228, as_float(v229)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v230 = shfl_xor(as_int(highest1), 1);
+            const float v231 = fmaxf(highest1, as_float(v230));
+            const u32 v232 = shfl_xor(as_int(v231), 2);
+            const float raised_2 = fmaxf(fmaxf(v231, as_float(v232)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v233 = ex2(s0_0 - reference0);
+          const float v234 = ex2(s0_1 - reference0);
+          const float v235 = ex2(s1_0 - reference0);
+          const float v236 = ex2(s1_1 - reference0);
+          const float v237 = ex2(s2_0 - reference0);
+          const float v238 = ex2(s2_1 - reference0);
+          const float v239 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v233 + v234 + v235 + v236 + v237 + v238 + v239;
+          const float v240 = ex2(s3_1 - reference0);
+          sum0 += v240;
+          const float v241 = ex2(s0_2 - reference1);
+          const float v242 = ex2(s0_3 - reference1);
+          const float v243 = ex2(s1_2 - reference1);
+          const float v244 = ex2(s1_3 - reference1);
+          const float v245 = ex2(s2_2 - reference1);
+          const float v246 = ex2(s2_3 - reference1);
+          const float v247 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v241 + v242 + v243 + v244 + v245 + v246 + v247;
+          const float v248 = ex2(s3_3 - reference1);
+          sum1 += v248;
+          const u32 v249 = pack_f16(v233, v234);
+          const u32 v250 = pack_f16(v241, v242);
+          const u32 v251 = pack_f16(v235, v236);
+          const u32 v252 = pack_f16(v243, v244);
+          const u32 v253 = pack_f16(v237, v238);
+          const u32 v254 = pack_f16(v245, v246);
+          const u32 v255 = pack_f16(v239, v240);
+          const u32 v256 = pack_f16(v247, v248);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v149 * 16 + v150;
+          u32 v257, v258, v259, v260;
+          ldmatrix_trans<74752>(v257, v258, v259, v260, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v249, v250, v251, v252, v257, v258, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v249, v250, v251, v252, v259, v260, out1_0, out1_1, out1_2, out1_3);
+          u32 v261, v262, v263, v264;
+          ldmatrix_trans<74784>(v261, v262, v263, v264, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v249, v250, v251, v252, v261, v262, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v249, v250, v251, v252, v263, v264, out3_0, out3_1, out3_2, out3_3);
+          u32 v265, v266, v267, v268;
+          ldmatrix_trans<74816>(v265, v266, v267, v268, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v249, v250, v251, v252, v265, v266, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v249, v250, v251, v252, v267, v268, out5_0, out5_1, out5_2, out5_3);
+          u32 v269, v270, v271, v272;
+          ldmatrix_trans<74848>(v269, v270, v271, v272, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v249, v250, v251, v252, v269, v270, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v249, v250, v251, v252, v271, v272, out7_0, out7_1, out7_2, out7_3);
+          u32 v273, v274, v275, v276;
+          ldmatrix_trans<77056>(v273, v274, v275, v276, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v253, v254, v255, v256, v273, v274, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v253, v254, v255, v256, v275, v276, out1_0, out1_1, out1_2, out1_3);
+          u32 v277, v278, v279, v280;
+          ldmatrix_trans<77088>(v277, v278, v279, v280, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v253, v254, v255, v256, v277, v278, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v253, v254, v255, v256, v279, v280, out3_0, out3_1, out3_2, out3_3);
+          u32 v281, v282, v283, v284;
+          ldmatrix_trans<77120>(v281, v282, v283, v284, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v253, v254, v255, v256, v281, v282, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v253, v254, v255, v256, v283, v284, out5_0, out5_1, out5_2, out5_3);
+          u32 v285, v286, v287, v288;
+          ldmatrix_trans<77152>(v285, v286, v287, v288, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v253, v254, v255, v256, v285, v286, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v253, v254, v255, v256, v287, v288, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v288 = row == 0;
-      const float v289 = v288 ? reference0 : reference1;
-      const float v290 = v288 ? sum0 : sum1;
-      const u32 v291 = shfl_xor(as_int(v290), 1);
-      const float v292 = v290 + as_float(v291);
-      const u32 v293 = shfl_xor(as_int(v292), 2);
-      const float total = v292 + as_float(v293);
-      const float v294 = v288 ? out0_0 : out0_2;
-      const float v295 = v288 ? out0_1 : out0_3;
-      const float v296 = v288 ? out1_0 : out1_2;
-      const float v297 = v288 ? out1_1 : out1_3;
-      const float v298 = v288 ? out2_0 : out2_2;
-      const float v299 = v288 ? out2_1 : out2_3;
-      const float v300 = v288 ? out3_0 : out3_2;
-      const float v301 = v288 ? out3_1 : out3_3;
-      const float v302 = v288 ? out4_0 : out4_2;
-      const float v303 = v288 ? out4_1 : out4_3;
-      const float v304 = v288 ? out5_0 : out5_2;
-      const float v305 = v288 ? out5_1 : out5_3;
-      const float v306 = v288 ? out6_0 : out6_2;
-      const float v307 = v288 ? out6_1 : out6_3;
-      const float v308 = v288 ? out7_0 : out7_2;
-      const float v309 = v288 ? out7_1 : out7_3;
+      const bool v289 = row == 0;
+      const float v290 = v289 ? reference0 : reference1;
+      const float v291 = v289 ? sum0 : sum1;
+      const u32 v292 = shfl_xor(as_int(v291), 1);
+      const float v293 = v291 + as_float(v292);
+      const u32 v294 = shfl_xor(as_int(v293), 2);
+      const float total = v293 + as_float(v294);
+      const float v295 = v289 ? out0_0 : out0_2;
+      const float v296 = v289 ? out0_1 : out0_3;
+      const float v297 = v289 ? out1_0 : out1_2;
+      const float v298 = v289 ? out1_1 : out1_3;
+      const float v299 = v289 ? out2_0 : out2_2;
+      const float v300 = v289 ? out2_1 : out2_3;
+      const float v301 = v289 ? out3_0 : out3_2;
+      const float v302 = v289 ? out3_1 : out3_3;
+      const float v303 = v289 ? out4_0 : out4_2;
+      const float v304 = v289 ? out4_1 : out4_3;
+      const float v305 = v289 ? out5_0 : out5_2;
+      const float v306 = v289 ? out5_1 : out5_3;
+      const float v307 = v289 ? out6_0 : out6_2;
+      const float v308 = v289 ? out6_1 : out6_3;
+      const float v309 = v289 ? out7_0 : out7_2;
+      const float v310 = v289 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v310 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v310, as_int(v294), as_int(v295));
-        store2<32>(v310, as_int(v296), as_int(v297));
-        store2<64>(v310, as_int(v298), as_int(v299));
-        store2<96>(v310, as_int(v300), as_int(v301));
-        store2<128>(v310, as_int(v302), as_int(v303));
-        store2<160>(v310, as_int(v304), as_int(v305));
-        store2<192>(v310, as_int(v306), as_int(v307));
-        store2<224>(v310, as_int(v308), as_int(v309));
+        char* v311 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v311, as_int(v295), as_int(v296));
+        store2<32>(v311, as_int(v297), as_int(v298));
+        store2<64>(v311, as_int(v299), as_int(v300));
+        store2<96>(v311, as_int(v301), as_int(v302));
+        store2<128>(v311, as_int(v303), as_int(v304));
+        store2<160>(v311, as_int(v305), as_int(v306));
+        store2<192>(v311, as_int(v307), as_int(v308));
+        store2<224>(v311, as_int(v309), as_int(v310));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v289), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v290), as_int(total));
         }
       }
     }

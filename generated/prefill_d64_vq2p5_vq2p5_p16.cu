@@ -300,568 +300,497 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq2p5_vq2p5_p16
     const u32 v54 = load1<96>(v40);
     const u32 v55 = load1<112>(v38);
     const u32 v56 = load1<112>(v40);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v57 = warp >> 1;
-        const u32 v58 = recent_end - 1;
-        const u32 index = imin(first + 4 + v57, v58);
-        const bool v59 = int(index) < int(cold_end);
-        const u32 v60 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v61 = index + (v59 ? cold_shift : v60);
-        const u32 v62 = load1(tables + u64((v59 ? cold_table : exact_table) + v61) * 4);
-        const bool v63 = 0 <= int(first);
-        if (v63) {
-          barrier();
+    const u32 v57 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v57; int(first) < int(recent_end); first += 4) {
+      const u32 v58 = warp >> 1;
+      const u32 v59 = recent_end - 1;
+      const u32 index = imin(first + 4 + v58, v59);
+      const bool v60 = int(index) < int(cold_end);
+      const u32 v61 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v62 = index + (v60 ? cold_shift : v61);
+      const u32 v63 = load1(tables + u64((v60 ? cold_table : exact_table) + v62) * 4);
+      const bool v64 = 0 <= int(first);
+      if (v64) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v57, v58);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v64 = packed2 >> ((lane & 1) * 16);
-              const u32 v65 = load_shared1(((packed0 << 8) & 0x1f00) | column);
-              const u32 v66 = load_shared1(((packed0 << 3) & 0x1f00) | column);
-              const u32 v67 = packed3 << 16;
-              const u32 v68 = packed3 & 0xffff0000;
-              const u32 v69 = v67 & 0x7f800000;
-              const u32 v70 = v69 - imin(imax(v69, 0x38800000u), 0x47000000u);
-              const float v71 = as_float(imin(v70, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v71, v71);
-              const float v72 = as_float(v67 - v70);
-              const u32 scale = pack_f16(v72, v72);
-              const u32 v73 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
-              const u32 v74 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
-              const u32 v75 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
-              const u32 v76 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
-              const u32 v77 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-              const u32 v78 = load_shared1(((packed1 << 5) & 0x1f00) | column);
-              const u32 v79 = load_shared1((packed1 & 0x1f00) | column);
-              const u32 v80 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
-              const u32 v81 = v68 & 0x7f800000;
-              const u32 v82 = v81 - imin(imax(v81, 0x38800000u), 0x47000000u);
-              const float v83 = as_float(imin(v82, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v83, v83);
-              const float v84 = as_float(v68 - v82);
-              const u32 scale_2 = pack_f16(v84, v84);
-              const u32 v85 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
-              const u32 v86 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
-              const u32 v87 = load_shared1((funnel_shr(packed1, v64, 20) & 0x1f00) | column);
-              const u32 v88 = load_shared1(((v64 << 7) & 0x1f00) | column);
-              const u32 v89 = load_shared1(((v64 << 2) & 0x1f00) | column);
-              const u32 v90 = load_shared1(((v64 >> 3) & 0x1f00) | column);
-              const u32 corner = (v57 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<8192>(corner, finite_f16(fma_f16(fma_f16(v65, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v66, power, 0), scale, 0)));
-              store_shared2<8224>(corner, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)));
-              store_shared2<8256>(corner, finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)));
-              store_shared2<8288>(corner, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)));
-              store_shared2<9344>(corner, finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)));
-              store_shared2<9376>(corner, finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)));
-              store_shared2<9408>(corner, finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
-              store_shared2<9440>(corner, finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v57 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<8192>(corner, packed0, packed1);
-              store_shared2<8224>(corner, packed2, packed3);
-              store_shared2<8256>(corner, packed4, packed5);
-              store_shared2<8288>(corner, packed6, packed7);
-              store_shared2<9344>(corner, packed8, packed9);
-              store_shared2<9376>(corner, packed10, packed11);
-              store_shared2<9408>(corner, packed12, packed13);
-              store_shared2<9440>(corner, packed14, packed15);
-            }
-          } else {
-            const u32 index_2 = imin(first + v57, v58);
-            const bool v91 = int(index_2) < int(cold_end);
-            if (v91) {
-              const u32 v92 = packed2 >> ((lane & 1) * 16);
-              const u32 v93 = load_shared1(((packed0 << 8) & 0x1f00) | column);
-              const u32 v94 = load_shared1(((packed0 << 3) & 0x1f00) | column);
-              const u32 v95 = t * 2;
-              const u32 v96 = shfl(packed3, (v95 & 7) * 4);
-              const u32 v97 = v96 << 16;
-              const u32 v98 = v96 & 0xffff0000;
-              const u32 v99 = v97 & 0x7f800000;
-              const u32 v100 = v99 - imin(imax(v99, 0x38800000u), 0x47000000u);
-              const float v101 = as_float(imin(v100, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v101, v101);
-              const float v102 = as_float(v97 - v100);
-              const u32 scale = pack_f16(v102, v102);
-              const u32 v103 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
-              const u32 v104 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
-              const u32 v105 = shfl(packed3, ((v95 + 1) & 7) * 4);
-              const u32 v106 = v105 << 16;
-              const u32 v107 = v105 & 0xffff0000;
-              const u32 v108 = v106 & 0x7f800000;
-              const u32 v109 = v108 - imin(imax(v108, 0x38800000u), 0x47000000u);
-              const float v110 = as_float(imin(v109, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v110, v110);
-              const float v111 = as_float(v106 - v109);
-              const u32 scale_2 = pack_f16(v111, v111);
-              const u32 v112 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
-              const u32 v113 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
-              const u32 v114 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-              const u32 v115 = load_shared1(((packed1 << 5) & 0x1f00) | column);
-              const u32 v116 = load_shared1((packed1 & 0x1f00) | column);
-              const u32 v117 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
-              const u32 v118 = v98 & 0x7f800000;
-              const u32 v119 = v118 - imin(imax(v118, 0x38800000u), 0x47000000u);
-              const float v120 = as_float(imin(v119, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v120, v120);
-              const float v121 = as_float(v98 - v119);
-              const u32 scale_3 = pack_f16(v121, v121);
-              const u32 v122 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
-              const u32 v123 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
-              const u32 v124 = v107 & 0x7f800000;
-              const u32 v125 = v124 - imin(imax(v124, 0x38800000u), 0x47000000u);
-              const float v126 = as_float(imin(v125, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v126, v126);
-              const float v127 = as_float(v107 - v125);
-              const u32 scale_4 = pack_f16(v127, v127);
-              const u32 v128 = load_shared1((funnel_shr(packed1, v92, 20) & 0x1f00) | column);
-              const u32 v129 = load_shared1(((v92 << 7) & 0x1f00) | column);
-              const u32 v130 = load_shared1(((v92 << 2) & 0x1f00) | column);
-              const u32 v131 = load_shared1(((v92 >> 3) & 0x1f00) | column);
-              const u32 corner = (v57 * 16 + v95) * 144 + g * 4 * 2;
-              store_shared2<17408>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
-              store_shared2<17552>(corner, finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)));
-              store_shared2<17472>(corner, finite_f16(fma_f16(fma_f16(v112, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)));
-              store_shared2<17616>(corner, finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
-              store_shared2<18560>(corner, finite_f16(fma_f16(fma_f16(v116, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v117, power_3, 0), scale_3, 0)));
-              store_shared2<18704>(corner, finite_f16(fma_f16(fma_f16(v122, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v123, power_4, 0), scale_4, 0)));
-              store_shared2<18624>(corner, finite_f16(fma_f16(fma_f16(v128, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v129, power_3, 0), scale_3, 0)));
-              store_shared2<18768>(corner, finite_f16(fma_f16(fma_f16(v130, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v131, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v132 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v91 ? cold_shift : v132)) * 16;
-              const u32 v133 = t * 2;
-              const bool v134 = int(v133) < int(tokens);
-              const bool v135 = int(v133 + 1) < int(tokens);
-              const bool v136 = int(v133 + 8) < int(tokens);
-              const bool v137 = int(v133 + 9) < int(tokens);
-              const u32 corner = (v57 * 16 + v133) * 144 + g * 4 * 2;
-              store_shared2<17408>(corner, v134 ? packed0 : 0, v134 ? packed1 : 0);
-              store_shared2<17552>(corner, v135 ? packed2 : 0, v135 ? packed3 : 0);
-              store_shared2<17472>(corner, v134 ? packed4 : 0, v134 ? packed5 : 0);
-              store_shared2<17616>(corner, v135 ? packed6 : 0, v135 ? packed7 : 0);
-              store_shared2<18560>(corner, v136 ? packed8 : 0, v136 ? packed9 : 0);
-              store_shared2<18704>(corner, v137 ? packed10 : 0, v137 ? packed11 : 0);
-              store_shared2<18624>(corner, v136 ? packed12 : 0, v136 ? packed13 : 0);
-              store_shared2<18768>(corner, v137 ? packed14 : 0, v137 ? packed15 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v59) {
-            char* page = cold_first + u64(v62) * cold_stride;
-            load2(packed0, packed1, page + u64(lane) * 8);
-            packed2 = load1<256>(page + u64(lane >> 1) * 4);
-            packed3 = load1<640>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v58, v59);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v65 = packed2 >> ((lane & 1) * 16);
+            const u32 v66 = load_shared1(((packed0 << 8) & 0x1f00) | column);
+            const u32 v67 = load_shared1(((packed0 << 3) & 0x1f00) | column);
+            const u32 v68 = packed3 << 16;
+            const u32 v69 = packed3 & 0xffff0000;
+            const u32 v70 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
+            const u32 v71 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
+            const u32 v72 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
+            const u32 v73 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
+            const u32 v74 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+            const u32 v75 = load_shared1(((packed1 << 5) & 0x1f00) | column);
+            const u32 v76 = load_shared1((packed1 & 0x1f00) | column);
+            const u32 v77 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
+            const u32 v78 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
+            const u32 v79 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
+            const u32 v80 = load_shared1((funnel_shr(packed1, v65, 20) & 0x1f00) | column);
+            const u32 v81 = load_shared1(((v65 << 7) & 0x1f00) | column);
+            const u32 v82 = load_shared1(((v65 << 2) & 0x1f00) | column);
+            const u32 v83 = load_shared1(((v65 >> 3) & 0x1f00) | column);
+            const u32 v84 = v68 & 0x7f800000;
+            const u32 v85 = v84 - imin(imax(v84, 0x38800000u), 0x47000000u);
+            const float v86 = as_float(imin(v85, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v86, v86);
+            const float v87 = as_float(v68 - v85);
+            const u32 scale = pack_f16(v87, v87);
+            const u32 v88 = v69 & 0x7f800000;
+            const u32 v89 = v88 - imin(imax(v88, 0x38800000u), 0x47000000u);
+            const float v90 = as_float(imin(v89, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v90, v90);
+            const float v91 = as_float(v69 - v89);
+            const u32 scale_2 = pack_f16(v91, v91);
+            const u32 corner = (v58 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<8192>(corner, finite_f16(fma_f16(fma_f16(v66, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v67, power, 0), scale, 0)));
+            store_shared2<8224>(corner, finite_f16(fma_f16(fma_f16(v70, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)));
+            store_shared2<8256>(corner, finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)));
+            store_shared2<8288>(corner, finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)));
+            store_shared2<9344>(corner, finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v77, power_2, 0), scale_2, 0)));
+            store_shared2<9376>(corner, finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)));
+            store_shared2<9408>(corner, finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)));
+            store_shared2<9440>(corner, finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v62) * exact_stride;
-            char* v138 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v138);
-            load4<512>(packed4, packed5, packed6, packed7, v138);
-            load4<1024>(packed8, packed9, packed10, packed11, v138);
-            load4<1536>(packed12, packed13, packed14, packed15, v138);
+            const u32 corner = (v58 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<8192>(corner, packed0, packed1);
+            store_shared2<8224>(corner, packed2, packed3);
+            store_shared2<8256>(corner, packed4, packed5);
+            store_shared2<8288>(corner, packed6, packed7);
+            store_shared2<9344>(corner, packed8, packed9);
+            store_shared2<9376>(corner, packed10, packed11);
+            store_shared2<9408>(corner, packed12, packed13);
+            store_shared2<9440>(corner, packed14, packed15);
           }
         } else {
-          if (v59) {
-            char* page = cold_first + u64(v62) * cold_stride;
-            load2<320>(packed0, packed1, page + u64(lane) * 8);
-            packed2 = load1<576>(page + u64(lane >> 1) * 4);
-            packed3 = load1<672>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v58, v59);
+          const bool v92 = int(index_2) < int(cold_end);
+          if (v92) {
+            const u32 v93 = t * 2;
+            const u32 v94 = shfl(packed3, (v93 & 7) * 4);
+            const u32 v95 = packed2 >> ((lane & 1) * 16);
+            const u32 v96 = load_shared1(((packed0 << 8) & 0x1f00) | column);
+            const u32 v97 = load_shared1(((packed0 << 3) & 0x1f00) | column);
+            const u32 v98 = v94 << 16;
+            const u32 v99 = v94 & 0xffff0000;
+            const u32 v100 = shfl(packed3, ((v93 + 1) & 7) * 4);
+            const u32 v101 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
+            const u32 v102 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
+            const u32 v103 = v100 << 16;
+            const u32 v104 = v100 & 0xffff0000;
+            const u32 v105 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
+            const u32 v106 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
+            const u32 v107 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+            const u32 v108 = load_shared1(((packed1 << 5) & 0x1f00) | column);
+            const u32 v109 = load_shared1((packed1 & 0x1f00) | column);
+            const u32 v110 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
+            const u32 v111 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
+            const u32 v112 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
+            const u32 v113 = load_shared1((funnel_shr(packed1, v95, 20) & 0x1f00) | column);
+            const u32 v114 = load_shared1(((v95 << 7) & 0x1f00) | column);
+            const u32 v115 = load_shared1(((v95 << 2) & 0x1f00) | column);
+            const u32 v116 = load_shared1(((v95 >> 3) & 0x1f00) | column);
+            const u32 v117 = v98 & 0x7f800000;
+            const u32 v118 = v117 - imin(imax(v117, 0x38800000u), 0x47000000u);
+            const float v119 = as_float(imin(v118, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v119, v119);
+            const float v120 = as_float(v98 - v118);
+            const u32 scale = pack_f16(v120, v120);
+            const u32 v121 = v103 & 0x7f800000;
+            const u32 v122 = v121 - imin(imax(v121, 0x38800000u), 0x47000000u);
+            const float v123 = as_float(imin(v122, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v123, v123);
+            const float v124 = as_float(v103 - v122);
+            const u32 scale_2 = pack_f16(v124, v124);
+            const u32 v125 = v99 & 0x7f800000;
+            const u32 v126 = v125 - imin(imax(v125, 0x38800000u), 0x47000000u);
+            const float v127 = as_float(imin(v126, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v127, v127);
+            const float v128 = as_float(v99 - v126);
+            const u32 scale_3 = pack_f16(v128, v128);
+            const u32 v129 = v104 & 0x7f800000;
+            const u32 v130 = v129 - imin(imax(v129, 0x38800000u), 0x47000000u);
+            const float v131 = as_float(imin(v130, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v131, v131);
+            const float v132 = as_float(v104 - v130);
+            const u32 scale_4 = pack_f16(v132, v132);
+            const u32 corner = (v58 * 16 + v93) * 144 + g * 4 * 2;
+            store_shared2<17408>(corner, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)));
+            store_shared2<17552>(corner, finite_f16(fma_f16(fma_f16(v101, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)));
+            store_shared2<17472>(corner, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)));
+            store_shared2<17616>(corner, finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
+            store_shared2<18560>(corner, finite_f16(fma_f16(fma_f16(v109, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v110, power_3, 0), scale_3, 0)));
+            store_shared2<18704>(corner, finite_f16(fma_f16(fma_f16(v111, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v112, power_4, 0), scale_4, 0)));
+            store_shared2<18624>(corner, finite_f16(fma_f16(fma_f16(v113, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v114, power_3, 0), scale_3, 0)));
+            store_shared2<18768>(corner, finite_f16(fma_f16(fma_f16(v115, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v116, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v62) * exact_stride;
-            char* v139 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v139);
-            load4<2560>(packed4, packed5, packed6, packed7, v139);
-            load4<3072>(packed8, packed9, packed10, packed11, v139);
-            load4<3584>(packed12, packed13, packed14, packed15, v139);
+            const u32 v133 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v92 ? cold_shift : v133)) * 16;
+            const u32 v134 = t * 2;
+            const bool v135 = int(v134) < int(tokens);
+            const bool v136 = int(v134 + 1) < int(tokens);
+            const bool v137 = int(v134 + 8) < int(tokens);
+            const bool v138 = int(v134 + 9) < int(tokens);
+            const u32 corner = (v58 * 16 + v134) * 144 + g * 4 * 2;
+            store_shared2<17408>(corner, v135 ? packed0 : 0, v135 ? packed1 : 0);
+            store_shared2<17552>(corner, v136 ? packed2 : 0, v136 ? packed3 : 0);
+            store_shared2<17472>(corner, v135 ? packed4 : 0, v135 ? packed5 : 0);
+            store_shared2<17616>(corner, v136 ? packed6 : 0, v136 ? packed7 : 0);
+            store_shared2<18560>(corner, v137 ? packed8 : 0, v137 ? packed9 : 0);
+            store_shared2<18704>(corner, v138 ? packed10 : 0, v138 ? packed11 : 0);
+            store_shared2<18624>(corner, v137 ? packed12 : 0, v137 ? packed13 : 0);
+            store_shared2<18768>(corner, v138 ? packed14 : 0, v138 ? packed15 : 0);
           }
         }
-        if (v63) {
-          const u32 v140 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v140); step += 2) {
-            // Scores: queries times keys.
-            const u32 v141 = lane >> 4;
-            const u32 v142 = step * 2304;
-            const u32 key_row = ((lane & 7) + v141 * 8) * 144 + ((lane >> 3) & 1) * 16 + v142;
-            u32 v143, v144, v145, v146;
-            ldmatrix<8192>(v143, v144, v145, v146, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v41, v42, v43, v44, v143, v144, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v41, v42, v43, v44, v145, v146, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v147, v148, v149, v150;
-            ldmatrix<10496>(v147, v148, v149, v150, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v41, v42, v43, v44, v147, v148, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v41, v42, v43, v44, v149, v150, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v151, v152, v153, v154;
-            ldmatrix<8224>(v151, v152, v153, v154, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v45, v46, v47, v48, v151, v152, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v45, v46, v47, v48, v153, v154, s1_0, s1_1, s1_2, s1_3);
-            u32 v155, v156, v157, v158;
-            ldmatrix<10528>(v155, v156, v157, v158, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v45, v46, v47, v48, v155, v156, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v45, v46, v47, v48, v157, v158, s3_0, s3_1, s3_2, s3_3);
-            u32 v159, v160, v161, v162;
-            ldmatrix<8256>(v159, v160, v161, v162, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v49, v50, v51, v52, v159, v160, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v49, v50, v51, v52, v161, v162, s1_0, s1_1, s1_2, s1_3);
-            u32 v163, v164, v165, v166;
-            ldmatrix<10560>(v163, v164, v165, v166, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v49, v50, v51, v52, v163, v164, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v49, v50, v51, v52, v165, v166, s3_0, s3_1, s3_2, s3_3);
-            u32 v167, v168, v169, v170;
-            ldmatrix<8288>(v167, v168, v169, v170, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v53, v54, v55, v56, v167, v168, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v53, v54, v55, v56, v169, v170, s1_0, s1_1, s1_2, s1_3);
-            u32 v171, v172, v173, v174;
-            ldmatrix<10592>(v171, v172, v173, v174, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v53, v54, v55, v56, v171, v172, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v53, v54, v55, v56, v173, v174, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v175 = rcp(softcap) * 2.88539f;
-              const float v176 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v175) + 1.0f), v176, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v175) + 1.0f), v176, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v175) + 1.0f), v176, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v175) + 1.0f), v176, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v175) + 1.0f), v176, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v175) + 1.0f), v176, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v175) + 1.0f), v176, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v175) + 1.0f), v176, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v175) + 1.0f), v176, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v175) + 1.0f), v176, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v175) + 1.0f), v176, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v175) + 1.0f), v176, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v175) + 1.0f), v176, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v175) + 1.0f), v176, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v175) + 1.0f), v176, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v175) + 1.0f), v176, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v177 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v177) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v178 = imin(imax(v26 - first_token, 0), 32);
-              const u32 v179 = t * 2;
-              const u32 v180 = 32 - ((v178 >> 3) * 2 + imin(imax((v178 & 7) - v179, 0), 2));
-              const u32 v181 = imin(imax(v27 - first_token, 0), 32);
-              const u32 v182 = 32 - ((v181 >> 3) * 2 + imin(imax((v181 & 7) - v179, 0), 2));
-              const u32 v183 = funnel_shr(0xffffffffu, 0, v182);
-              const u32 v184 = sink_shift * 16;
-              const u32 v185 = v14 * 16;
-              const u32 v186 = v15 * 16;
-              const u32 v187 = imin(imax(imax(v185, v25) - v184 - first_token, 0), 32);
-              const u32 v188 = 32 - ((v187 >> 3) * 2 + imin(imax((v187 & 7) - v179, 0), 2));
-              const u32 v189 = imin(imax(imin(v186, v24) - v184 - first_token, 0), 32);
-              const u32 v190 = 32 - ((v189 >> 3) * 2 + imin(imax((v189 & 7) - v179, 0), 2));
-              const u32 v191 = funnel_shr(0xffffffffu, 0, v190);
-              const u32 v192 = (funnel_shr(0xffffffffu, 0, v188) ^ 0xffffffff) & v191;
-              const u32 v193 = ((funnel_shr(0xffffffffu, 0, v180) ^ 0xffffffff) & v183) | v192;
-              const u32 v194 = imin(imax(v33 - first_token, 0), 32);
-              const u32 v195 = 32 - ((v194 >> 3) * 2 + imin(imax((v194 & 7) - v179, 0), 2));
-              const u32 v196 = imin(imax(v34 - first_token, 0), 32);
-              const u32 v197 = 32 - ((v196 >> 3) * 2 + imin(imax((v196 & 7) - v179, 0), 2));
-              const u32 v198 = funnel_shr(0xffffffffu, 0, v197);
-              const u32 seen0 = v193 | ((funnel_shr(0xffffffffu, 0, v195) ^ 0xffffffff) & v198);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v199 = imin(imax(v21 - first_token, 0), 32);
-              const u32 v200 = 32 - ((v199 >> 3) * 2 + imin(imax((v199 & 7) - v179, 0), 2));
-              const u32 v201 = imin(imax(v23 - first_token, 0), 32);
-              const u32 v202 = 32 - ((v201 >> 3) * 2 + imin(imax((v201 & 7) - v179, 0), 2));
-              const u32 v203 = funnel_shr(0xffffffffu, 0, v202);
-              const u32 v204 = imin(imax(imax(v185, v20) - v184 - first_token, 0), 32);
-              const u32 v205 = 32 - ((v204 >> 3) * 2 + imin(imax((v204 & 7) - v179, 0), 2));
-              const u32 v206 = imin(imax(imin(v186, v17) - v184 - first_token, 0), 32);
-              const u32 v207 = 32 - ((v206 >> 3) * 2 + imin(imax((v206 & 7) - v179, 0), 2));
-              const u32 v208 = funnel_shr(0xffffffffu, 0, v207);
-              const u32 v209 = (funnel_shr(0xffffffffu, 0, v205) ^ 0xffffffff) & v208;
-              const u32 v210 = ((funnel_shr(0xffffffffu, 0, v200) ^ 0xffffffff) & v203) | v209;
-              const u32 v211 = imin(imax(v30 - first_token, 0), 32);
-              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v179, 0), 2));
-              const u32 v213 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v214 = 32 - ((v213 >> 3) * 2 + imin(imax((v213 & 7) - v179, 0), 2));
-              const u32 v215 = funnel_shr(0xffffffffu, 0, v214);
-              const u32 seen1 = v210 | ((funnel_shr(0xffffffffu, 0, v212) ^ 0xffffffff) & v215);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v216 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v216);
-            const float v217 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v217);
-            const bool v218 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v218) {
-              // Raise the references.
-              const u32 v219 = shfl_xor(as_int(highest0), 1);
-              const float v220 = fmaxf(highest0, as_float(v219));
-              const u32 v221 = shfl_xor(as_int(v220), 2);
-              const float raised = fmaxf(fmaxf(v220, as_float(v221)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v222 = shfl_xor(as_int(highest1), 1);
-              const float v223 = fmaxf(highest1, as_float(v222));
-              const u32 v224 = shfl_xor(as_int(v223), 2);
-              const float raised_2 = fmaxf(fmaxf(v223, as_float(v224)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v225 = ex2(s0_0 - reference0);
-            const float v226 = ex2(s0_1 - reference0);
-            const float v227 = ex2(s1_0 - reference0);
-            const float v228 = ex2(s1_1 - reference0);
-            const float v229 = ex2(s2_0 - reference0);
-            const float v230 = ex2(s2_1 - reference0);
-            const float v231 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v225 + v226 + v227 + v228 + v229 + v230 + v231;
-            const float v232 = ex2(s3_1 - reference0);
-            sum0 += v232;
-            const float v233 = ex2(s0_2 - reference1);
-            const float v234 = ex2(s0_3 - reference1);
-            const float v235 = ex2(s1_2 - reference1);
-            const float v236 = ex2(s1_3 - reference1);
-            const float v237 = ex2(s2_2 - reference1);
-            const float v238 = ex2(s2_3 - reference1);
-            const float v239 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v233 + v234 + v235 + v236 + v237 + v238 + v239;
-            const float v240 = ex2(s3_3 - reference1);
-            sum1 += v240;
-            const u32 v241 = pack_f16(v225, v226);
-            const u32 v242 = pack_f16(v233, v234);
-            const u32 v243 = pack_f16(v227, v228);
-            const u32 v244 = pack_f16(v235, v236);
-            const u32 v245 = pack_f16(v229, v230);
-            const u32 v246 = pack_f16(v237, v238);
-            const u32 v247 = pack_f16(v231, v232);
-            const u32 v248 = pack_f16(v239, v240);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v141 * 16 + v142;
-            u32 v249, v250, v251, v252;
-            ldmatrix_trans<17408>(v249, v250, v251, v252, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v241, v242, v243, v244, v249, v250, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v241, v242, v243, v244, v251, v252, out1_0, out1_1, out1_2, out1_3);
-            u32 v253, v254, v255, v256;
-            ldmatrix_trans<17440>(v253, v254, v255, v256, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v241, v242, v243, v244, v253, v254, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v241, v242, v243, v244, v255, v256, out3_0, out3_1, out3_2, out3_3);
-            u32 v257, v258, v259, v260;
-            ldmatrix_trans<17472>(v257, v258, v259, v260, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v241, v242, v243, v244, v257, v258, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v241, v242, v243, v244, v259, v260, out5_0, out5_1, out5_2, out5_3);
-            u32 v261, v262, v263, v264;
-            ldmatrix_trans<17504>(v261, v262, v263, v264, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v241, v242, v243, v244, v261, v262, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v241, v242, v243, v244, v263, v264, out7_0, out7_1, out7_2, out7_3);
-            u32 v265, v266, v267, v268;
-            ldmatrix_trans<19712>(v265, v266, v267, v268, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v245, v246, v247, v248, v265, v266, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v245, v246, v247, v248, v267, v268, out1_0, out1_1, out1_2, out1_3);
-            u32 v269, v270, v271, v272;
-            ldmatrix_trans<19744>(v269, v270, v271, v272, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v245, v246, v247, v248, v269, v270, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v245, v246, v247, v248, v271, v272, out3_0, out3_1, out3_2, out3_3);
-            u32 v273, v274, v275, v276;
-            ldmatrix_trans<19776>(v273, v274, v275, v276, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v245, v246, v247, v248, v273, v274, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v245, v246, v247, v248, v275, v276, out5_0, out5_1, out5_2, out5_3);
-            u32 v277, v278, v279, v280;
-            ldmatrix_trans<19808>(v277, v278, v279, v280, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v245, v246, v247, v248, v277, v278, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v245, v246, v247, v248, v279, v280, out7_0, out7_1, out7_2, out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v60) {
+          char* page = cold_first + u64(v63) * cold_stride;
+          load2(packed0, packed1, page + u64(lane) * 8);
+          packed2 = load1<256>(page + u64(lane >> 1) * 4);
+          packed3 = load1<640>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v63) * exact_stride;
+          char* v139 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v139);
+          load4<512>(packed4, packed5, packed6, packed7, v139);
+          load4<1024>(packed8, packed9, packed10, packed11, v139);
+          load4<1536>(packed12, packed13, packed14, packed15, v139);
+        }
+      } else {
+        if (v60) {
+          char* page = cold_first + u64(v63) * cold_stride;
+          load2<320>(packed0, packed1, page + u64(lane) * 8);
+          packed2 = load1<576>(page + u64(lane >> 1) * 4);
+          packed3 = load1<672>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v63) * exact_stride;
+          char* v140 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v140);
+          load4<2560>(packed4, packed5, packed6, packed7, v140);
+          load4<3072>(packed8, packed9, packed10, packed11, v140);
+          load4<3584>(packed12, packed13, packed14, packed15, v140);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v64) {
+        const u32 v141 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v141); step += 2) {
+          // Scores: queries times keys.
+          const u32 v142 = lane >> 4;
+          const u32 v143 = step * 2304;
+          const u32 key_row = ((lane & 7) + v142 * 8) * 144 + ((lane >> 3) & 1) * 16 + v143;
+          u32 v144, v145, v146, v147;
+          ldmatrix<8192>(v144, v145, v146, v147, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v41, v42, v43, v44, v144, v145, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v41, v42, v43, v44, v146, v147, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v148, v149, v150, v151;
+          ldmatrix<10496>(v148, v149, v150, v151, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v41, v42, v43, v44, v148, v149, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v41, v42, v43, v44, v150, v151, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v152, v153, v154, v155;
+          ldmatrix<8224>(v152, v153, v154, v155, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v45, v46, v47, v48, v152, v153, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v45, v46, v47, v48, v154, v155, s1_0, s1_1, s1_2, s1_3);
+          u32 v156, v157, v158, v159;
+          ldmatrix<10528>(v156, v157, v158, v159, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v45, v46, v47, v48, v156, v157, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v45, v46, v47, v48, v158, v159, s3_0, s3_1, s3_2, s3_3);
+          u32 v160, v161, v162, v163;
+          ldmatrix<8256>(v160, v161, v162, v163, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v49, v50, v51, v52, v160, v161, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v49, v50, v51, v52, v162, v163, s1_0, s1_1, s1_2, s1_3);
+          u32 v164, v165, v166, v167;
+          ldmatrix<10560>(v164, v165, v166, v167, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v49, v50, v51, v52, v164, v165, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v49, v50, v51, v52, v166, v167, s3_0, s3_1, s3_2, s3_3);
+          u32 v168, v169, v170, v171;
+          ldmatrix<8288>(v168, v169, v170, v171, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v53, v54, v55, v56, v168, v169, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v53, v54, v55, v56, v170, v171, s1_0, s1_1, s1_2, s1_3);
+          u32 v172, v173, v174, v175;
+          ldmatrix<10592>(v172, v173, v174, v175, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v53, v54, v55, v56, v172, v173, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v53, v54, v55, v56, v174, v175, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v176 = rcp(softcap) * 2.88539f;
+            const float v177 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v176) + 1.0f), v177, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v176) + 1.0f), v177, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v176) + 1.0f), v177, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v176) + 1.0f), v177, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v176) + 1.0f), v177, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v176) + 1.0f), v177, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v176) + 1.0f), v177, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v176) + 1.0f), v177, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v176) + 1.0f), v177, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v176) + 1.0f), v177, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v176) + 1.0f), v177, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v176) + 1.0f), v177, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v176) + 1.0f), v177, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v176) + 1.0f), v177, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v176) + 1.0f), v177, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v176) + 1.0f), v177, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v178 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v178) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v179 = imin(imax(v26 - first_token, 0), 32);
+            const u32 v180 = t * 2;
+            const u32 v181 = 32 - ((v179 >> 3) * 2 + imin(imax((v179 & 7) - v180, 0), 2));
+            const u32 v182 = imin(imax(v27 - first_token, 0), 32);
+            const u32 v183 = 32 - ((v182 >> 3) * 2 + imin(imax((v182 & 7) - v180, 0), 2));
+            const u32 v184 = funnel_shr(0xffffffffu, 0, v183);
+            const u32 v185 = sink_shift * 16;
+            const u32 v186 = v14 * 16;
+            const u32 v187 = v15 * 16;
+            const u32 v188 = imin(imax(imax(v186, v25) - v185 - first_token, 0), 32);
+            const u32 v189 = 32 - ((v188 >> 3) * 2 + imin(imax((v188 & 7) - v180, 0), 2));
+            const u32 v190 = imin(imax(imin(v187, v24) - v185 - first_token, 0), 32);
+            const u32 v191 = 32 - ((v190 >> 3) * 2 + imin(imax((v190 & 7) - v180, 0), 2));
+            const u32 v192 = funnel_shr(0xffffffffu, 0, v191);
+            const u32 v193 = (funnel_shr(0xffffffffu, 0, v189) ^ 0xffffffff) & v192;
+            const u32 v194 = ((funnel_shr(0xffffffffu, 0, v181) ^ 0xffffffff) & v184) | v193;
+            const u32 v195 = imin(imax(v33 - first_token, 0), 32);
+            const u32 v196 = 32 - ((v195 >> 3) * 2 + imin(imax((v195 & 7) - v180, 0), 2));
+            const u32 v197 = imin(imax(v34 - first_token, 0), 32);
+            const u32 v198 = 32 - ((v197 >> 3) * 2 + imin(imax((v197 & 7) - v180, 0), 2));
+            const u32 v199 = funnel_shr(0xffffffffu, 0, v198);
+            const u32 seen0 = v194 | ((funnel_shr(0xffffffffu, 0, v196) ^ 0xffffffff) & v199);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v200 = imin(imax(v21 - first_token, 0), 32);
+            const u32 v201 = 32 - ((v200 >> 3) * 2 + imin(imax((v200 & 7) - v180, 0), 2));
+            const u32 v202 = imin(imax(v23 - first_token, 0), 32);
+            const u32 v203 = 32 - ((v202 >> 3) * 2 + imin(imax((v202 & 7) - v180, 0), 2));
+            const u32 v204 = funnel_shr(0xffffffffu, 0, v203);
+            const u32 v205 = imin(imax(imax(v186, v20) - v185 - first_token, 0), 32);
+            const u32 v206 = 32 - ((v205 >> 3) * 2 + imin(imax((v205 & 7) - v180, 0), 2));
+            const u32 v207 = imin(imax(imin(v187, v17) - v185 - first_token, 0), 32);
+            const u32 v208 = 32 - ((v207 >> 3) * 2 + imin(imax((v207 & 7) - v180, 0), 2));
+            const u32 v209 = funnel_shr(0xffffffffu, 0, v208);
+            const u32 v210 = (funnel_shr(0xffffffffu, 0, v206) ^ 0xffffffff) & v209;
+            const u32 v211 = ((funnel_shr(0xffffffffu, 0, v201) ^ 0xffffffff) & v204) | v210;
+            const u32 v212 = imin(imax(v30 - first_token, 0), 32);
+            const u32 v213 = 32 - ((v212 >> 3) * 2 + imin(imax((v212 & 7) - v180, 0), 2));
+            const u32 v214 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v215 = 32 - ((v214 >> 3) * 2 + imin(imax((v214 & 7) - v180, 0), 2));
+            const u32 v216 = funnel_shr(0xffffffffu, 0, v215);
+            const u32 seen1 = v211 | ((funnel_shr(0xffffffffu, 0, v213) ^ 0xffffffff) & v216);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v217 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v217);
+          const float v218 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v218);
+          const bool v219 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v219) {
+            // Raise the references.
+            const u32 v220 = shfl_xor(as_int(highest0), 1);
+            const float v221 = fmaxf(highest0, as_float(v220));
+            const u32 v222 = shfl_xor(as_int(v221), 2);
+            const float raised = fmaxf(fmaxf(v221, as_float(v222)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v223 = shfl_xor(as_int(highest1), 1);
+            const float v224 = fmaxf(highest1, as_float(v223));
+            const u32 v225 = shfl_xor(as_int(v224), 2);
+            const float raised_2 = fmaxf(fmaxf(v224, as_float(v225)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v226 = ex2(s0_0 - reference0);
+          const float v227 = ex2(s0_1 - reference0);
+          const float v228 = ex2(s1_0 - reference0);
+          const float v229 = ex2(s1_1 - reference0);
+          const float v230 = ex2(s2_0 - reference0);
+          const float v231 = ex2(s2_1 - reference0);
+          const float v232 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v226 + v227 + v228 + v229 + v230 + v231 + v232;
+          const float v233 = ex2(s3_1 - reference0);
+          sum0 += v233;
+          const float v234 = ex2(s0_2 - reference1);
+          const float v235 = ex2(s0_3 - reference1);
+          const float v236 = ex2(s1_2 - reference1);
+          const float v237 = ex2(s1_3 - reference1);
+          const float v238 = ex2(s2_2 - reference1);
+          const float v239 = ex2(s2_3 - reference1);
+          const float v240 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v234 + v235 + v236 + v237 + v238 + v239 + v240;
+          const float v241 = ex2(s3_3 - reference1);
+          sum1 += v241;
+          const u32 v242 = pack_f16(v226, v227);
+          const u32 v243 = pack_f16(v234, v235);
+          const u32 v244 = pack_f16(v228, v229);
+          const u32 v245 = pack_f16(v236, v237);
+          const u32 v246 = pack_f16(v230, v231);
+          const u32 v247 = pack_f16(v238, v239);
+          const u32 v248 = pack_f16(v232, v233);
+          const u32 v249 = pack_f16(v240, v241);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v142 * 16 + v143;
+          u32 v250, v251, v252, v253;
+          ldmatrix_trans<17408>(v250, v251, v252, v253, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v242, v243, v244, v245, v250, v251, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v242, v243, v244, v245, v252, v253, out1_0, out1_1, out1_2, out1_3);
+          u32 v254, v255, v256, v257;
+          ldmatrix_trans<17440>(v254, v255, v256, v257, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v242, v243, v244, v245, v254, v255, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v242, v243, v244, v245, v256, v257, out3_0, out3_1, out3_2, out3_3);
+          u32 v258, v259, v260, v261;
+          ldmatrix_trans<17472>(v258, v259, v260, v261, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v242, v243, v244, v245, v258, v259, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v242, v243, v244, v245, v260, v261, out5_0, out5_1, out5_2, out5_3);
+          u32 v262, v263, v264, v265;
+          ldmatrix_trans<17504>(v262, v263, v264, v265, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v242, v243, v244, v245, v262, v263, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v242, v243, v244, v245, v264, v265, out7_0, out7_1, out7_2, out7_3);
+          u32 v266, v267, v268, v269;
+          ldmatrix_trans<19712>(v266, v267, v268, v269, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v246, v247, v248, v249, v266, v267, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v246, v247, v248, v249, v268, v269, out1_0, out1_1, out1_2, out1_3);
+          u32 v270, v271, v272, v273;
+          ldmatrix_trans<19744>(v270, v271, v272, v273, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v246, v247, v248, v249, v270, v271, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v246, v247, v248, v249, v272, v273, out3_0, out3_1, out3_2, out3_3);
+          u32 v274, v275, v276, v277;
+          ldmatrix_trans<19776>(v274, v275, v276, v277, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v246, v247, v248, v249, v274, v275, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v246, v247, v248, v249, v276, v277, out5_0, out5_1, out5_2, out5_3);
+          u32 v278, v279, v280, v281;
+          ldmatrix_trans<19808>(v278, v279, v280, v281, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v246, v247, v248, v249, v278, v279, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v246, v247, v248, v249, v280, v281, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v281 = row == 0;
-      const float v282 = v281 ? reference0 : reference1;
-      const float v283 = v281 ? sum0 : sum1;
-      const u32 v284 = shfl_xor(as_int(v283), 1);
-      const float v285 = v283 + as_float(v284);
-      const u32 v286 = shfl_xor(as_int(v285), 2);
-      const float total = v285 + as_float(v286);
-      const float v287 = v281 ? out0_0 : out0_2;
-      const float v288 = v281 ? out0_1 : out0_3;
-      const float v289 = v281 ? out1_0 : out1_2;
-      const float v290 = v281 ? out1_1 : out1_3;
-      const float v291 = v281 ? out2_0 : out2_2;
-      const float v292 = v281 ? out2_1 : out2_3;
-      const float v293 = v281 ? out3_0 : out3_2;
-      const float v294 = v281 ? out3_1 : out3_3;
-      const float v295 = v281 ? out4_0 : out4_2;
-      const float v296 = v281 ? out4_1 : out4_3;
-      const float v297 = v281 ? out5_0 : out5_2;
-      const float v298 = v281 ? out5_1 : out5_3;
-      const float v299 = v281 ? out6_0 : out6_2;
-      const float v300 = v281 ? out6_1 : out6_3;
-      const float v301 = v281 ? out7_0 : out7_2;
-      const float v302 = v281 ? out7_1 : out7_3;
+      const bool v282 = row == 0;
+      const float v283 = v282 ? reference0 : reference1;
+      const float v284 = v282 ? sum0 : sum1;
+      const u32 v285 = shfl_xor(as_int(v284), 1);
+      const float v286 = v284 + as_float(v285);
+      const u32 v287 = shfl_xor(as_int(v286), 2);
+      const float total = v286 + as_float(v287);
+      const float v288 = v282 ? out0_0 : out0_2;
+      const float v289 = v282 ? out0_1 : out0_3;
+      const float v290 = v282 ? out1_0 : out1_2;
+      const float v291 = v282 ? out1_1 : out1_3;
+      const float v292 = v282 ? out2_0 : out2_2;
+      const float v293 = v282 ? out2_1 : out2_3;
+      const float v294 = v282 ? out3_0 : out3_2;
+      const float v295 = v282 ? out3_1 : out3_3;
+      const float v296 = v282 ? out4_0 : out4_2;
+      const float v297 = v282 ? out4_1 : out4_3;
+      const float v298 = v282 ? out5_0 : out5_2;
+      const float v299 = v282 ? out5_1 : out5_3;
+      const float v300 = v282 ? out6_0 : out6_2;
+      const float v301 = v282 ? out6_1 : out6_3;
+      const float v302 = v282 ? out7_0 : out7_2;
+      const float v303 = v282 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v303 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v303, as_int(v287), as_int(v288));
-        store2<32>(v303, as_int(v289), as_int(v290));
-        store2<64>(v303, as_int(v291), as_int(v292));
-        store2<96>(v303, as_int(v293), as_int(v294));
-        store2<128>(v303, as_int(v295), as_int(v296));
-        store2<160>(v303, as_int(v297), as_int(v298));
-        store2<192>(v303, as_int(v299), as_int(v300));
-        store2<224>(v303, as_int(v301), as_int(v302));
+        char* v304 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v304, as_int(v288), as_int(v289));
+        store2<32>(v304, as_int(v290), as_int(v291));
+        store2<64>(v304, as_int(v292), as_int(v293));
+        store2<96>(v304, as_int(v294), as_int(v295));
+        store2<128>(v304, as_int(v296), as_int(v297));
+        store2<160>(v304, as_int(v298), as_int(v299));
+        store2<192>(v304, as_int(v300), as_int(v301));
+        store2<224>(v304, as_int(v302), as_int(v303));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v282), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v283), as_int(total));
         }
       }
     }

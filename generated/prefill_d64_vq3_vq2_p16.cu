@@ -470,565 +470,494 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq2_p16(
     const u32 v86 = load1<96>(v72);
     const u32 v87 = load1<112>(v70);
     const u32 v88 = load1<112>(v72);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v89 = warp >> 1;
-        const u32 v90 = recent_end - 1;
-        const u32 index = imin(first + 4 + v89, v90);
-        const bool v91 = int(index) < int(cold_end);
-        const u32 v92 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v93 = index + (v91 ? cold_shift : v92);
-        const u32 v94 = load1(tables + u64((v91 ? cold_table : exact_table) + v93) * 4);
-        const bool v95 = 0 <= int(first);
-        if (v95) {
-          barrier();
+    const u32 v89 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v89; int(first) < int(recent_end); first += 4) {
+      const u32 v90 = warp >> 1;
+      const u32 v91 = recent_end - 1;
+      const u32 index = imin(first + 4 + v90, v91);
+      const bool v92 = int(index) < int(cold_end);
+      const u32 v93 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v94 = index + (v92 ? cold_shift : v93);
+      const u32 v95 = load1(tables + u64((v92 ? cold_table : exact_table) + v94) * 4);
+      const bool v96 = 0 <= int(first);
+      if (v96) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v89, v90);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v96 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-              const u32 v97 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-              const u32 v98 = packed3 << 16;
-              const u32 v99 = packed3 & 0xffff0000;
-              const u32 v100 = v98 & 0x7f800000;
-              const u32 v101 = v100 - imin(imax(v100, 0x38800000u), 0x47000000u);
-              const float v102 = as_float(imin(v101, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v102, v102);
-              const float v103 = as_float(v98 - v101);
-              const u32 scale = pack_f16(v103, v103);
-              const u32 v104 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-              const u32 v105 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-              const u32 v106 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-              const u32 v107 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-              const u32 v108 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-              const u32 v109 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-              const u32 v110 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-              const u32 v111 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-              const u32 v112 = v99 & 0x7f800000;
-              const u32 v113 = v112 - imin(imax(v112, 0x38800000u), 0x47000000u);
-              const float v114 = as_float(imin(v113, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v114, v114);
-              const float v115 = as_float(v99 - v113);
-              const u32 scale_2 = pack_f16(v115, v115);
-              const u32 v116 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-              const u32 v117 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-              const u32 v118 = load_shared1((packed2 & 0x3f00) | column);
-              const u32 v119 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-              const u32 v120 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-              const u32 v121 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-              const u32 corner = (v89 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)));
-              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)));
-              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)));
-              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)));
-              store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
-              store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)));
-              store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
-              store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v89 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<66688>(corner, packed8, packed9);
-              store_shared2<66720>(corner, packed10, packed11);
-              store_shared2<66752>(corner, packed12, packed13);
-              store_shared2<66784>(corner, packed14, packed15);
-            }
-          } else {
-            const u32 index_2 = imin(first + v89, v90);
-            const bool v122 = int(index_2) < int(cold_end);
-            if (v122) {
-              u32 v123, v124;
-              load_shared2<128>(v123, v124, prmt(packed0, column_2, 0x5504));
-              const u32 v125 = t * 2;
-              const u32 v126 = shfl(packed2, (v125 & 7) * 4);
-              const u32 v127 = v126 << 16;
-              const u32 v128 = v126 & 0xffff0000;
-              const u32 v129 = v127 & 0x7f800000;
-              const u32 v130 = v129 - imin(imax(v129, 0x38800000u), 0x47000000u);
-              const float v131 = as_float(imin(v130, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v131, v131);
-              const float v132 = as_float(v127 - v130);
-              const u32 scale = pack_f16(v132, v132);
-              u32 v133, v134;
-              load_shared2<128>(v133, v134, prmt(packed0, column_2, 0x5514));
-              const u32 v135 = shfl(packed2, ((v125 + 1) & 7) * 4);
-              const u32 v136 = v135 << 16;
-              const u32 v137 = v135 & 0xffff0000;
-              const u32 v138 = v136 & 0x7f800000;
-              const u32 v139 = v138 - imin(imax(v138, 0x38800000u), 0x47000000u);
-              const float v140 = as_float(imin(v139, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v140, v140);
-              const float v141 = as_float(v136 - v139);
-              const u32 scale_2 = pack_f16(v141, v141);
-              u32 v142, v143;
-              load_shared2<128>(v142, v143, prmt(packed0, column_2, 0x5524));
-              u32 v144, v145;
-              load_shared2<128>(v144, v145, prmt(packed0, column_2, 0x5534));
-              u32 v146, v147;
-              load_shared2<128>(v146, v147, prmt(packed1, column_2, 0x5504));
-              const u32 v148 = v128 & 0x7f800000;
-              const u32 v149 = v148 - imin(imax(v148, 0x38800000u), 0x47000000u);
-              const float v150 = as_float(imin(v149, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v150, v150);
-              const float v151 = as_float(v128 - v149);
-              const u32 scale_3 = pack_f16(v151, v151);
-              u32 v152, v153;
-              load_shared2<128>(v152, v153, prmt(packed1, column_2, 0x5514));
-              const u32 v154 = v137 & 0x7f800000;
-              const u32 v155 = v154 - imin(imax(v154, 0x38800000u), 0x47000000u);
-              const float v156 = as_float(imin(v155, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v156, v156);
-              const float v157 = as_float(v137 - v155);
-              const u32 scale_4 = pack_f16(v157, v157);
-              u32 v158, v159;
-              load_shared2<128>(v158, v159, prmt(packed1, column_2, 0x5524));
-              u32 v160, v161;
-              load_shared2<128>(v160, v161, prmt(packed1, column_2, 0x5534));
-              const u32 corner = (v89 * 16 + v125) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v123, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v124, power, 0), scale, 0)));
-              store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
-              store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v142, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)));
-              store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v144, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)));
-              store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v146, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v147, power_3, 0), scale_3, 0)));
-              store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v152, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v153, power_4, 0), scale_4, 0)));
-              store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v158, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v159, power_3, 0), scale_3, 0)));
-              store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v160, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v161, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v162 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v122 ? cold_shift : v162)) * 16;
-              const u32 v163 = t * 2;
-              const bool v164 = int(v163) < int(tokens);
-              const bool v165 = int(v163 + 1) < int(tokens);
-              const bool v166 = int(v163 + 8) < int(tokens);
-              const bool v167 = int(v163 + 9) < int(tokens);
-              const u32 corner = (v89 * 16 + v163) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner, v164 ? packed0 : 0, v164 ? packed1 : 0);
-              store_shared2<74896>(corner, v165 ? packed2 : 0, v165 ? packed3 : 0);
-              store_shared2<74816>(corner, v164 ? packed4 : 0, v164 ? packed5 : 0);
-              store_shared2<74960>(corner, v165 ? packed6 : 0, v165 ? packed7 : 0);
-              store_shared2<75904>(corner, v166 ? packed8 : 0, v166 ? packed9 : 0);
-              store_shared2<76048>(corner, v167 ? packed10 : 0, v167 ? packed11 : 0);
-              store_shared2<75968>(corner, v166 ? packed12 : 0, v166 ? packed13 : 0);
-              store_shared2<76112>(corner, v167 ? packed14 : 0, v167 ? packed15 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v91) {
-            char* page = cold_first + u64(v94) * cold_stride;
-            load2(packed0, packed1, page + u64(lane) * 8);
-            packed2 = load1<256>(page + u64(lane) * 4);
-            packed3 = load1<640>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v90, v91);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v97 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+            const u32 v98 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+            const u32 v99 = packed3 << 16;
+            const u32 v100 = packed3 & 0xffff0000;
+            const u32 v101 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+            const u32 v102 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+            const u32 v103 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+            const u32 v104 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+            const u32 v105 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+            const u32 v106 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+            const u32 v107 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+            const u32 v108 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+            const u32 v109 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+            const u32 v110 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+            const u32 v111 = load_shared1((packed2 & 0x3f00) | column);
+            const u32 v112 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+            const u32 v113 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+            const u32 v114 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+            const u32 v115 = v99 & 0x7f800000;
+            const u32 v116 = v115 - imin(imax(v115, 0x38800000u), 0x47000000u);
+            const float v117 = as_float(imin(v116, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v117, v117);
+            const float v118 = as_float(v99 - v116);
+            const u32 scale = pack_f16(v118, v118);
+            const u32 v119 = v100 & 0x7f800000;
+            const u32 v120 = v119 - imin(imax(v119, 0x38800000u), 0x47000000u);
+            const float v121 = as_float(imin(v120, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v121, v121);
+            const float v122 = as_float(v100 - v120);
+            const u32 scale_2 = pack_f16(v122, v122);
+            const u32 corner = (v90 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
+            store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)));
+            store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)));
+            store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)));
+            store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
+            store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)));
+            store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
+            store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v94) * exact_stride;
-            char* v168 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v168);
-            load4<512>(packed4, packed5, packed6, packed7, v168);
-            load4<1024>(packed8, packed9, packed10, packed11, v168);
-            load4<1536>(packed12, packed13, packed14, packed15, v168);
+            const u32 corner = (v90 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<66688>(corner, packed8, packed9);
+            store_shared2<66720>(corner, packed10, packed11);
+            store_shared2<66752>(corner, packed12, packed13);
+            store_shared2<66784>(corner, packed14, packed15);
           }
         } else {
-          if (v91) {
-            char* page = cold_first + u64(v94) * cold_stride;
-            load2<384>(packed0, packed1, page + u64(lane) * 8);
-            packed2 = load1<672>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v90, v91);
+          const bool v123 = int(index_2) < int(cold_end);
+          if (v123) {
+            const u32 v124 = t * 2;
+            const u32 v125 = shfl(packed2, (v124 & 7) * 4);
+            u32 v126, v127;
+            load_shared2<128>(v126, v127, prmt(packed0, column_2, 0x5504));
+            const u32 v128 = v125 << 16;
+            const u32 v129 = v125 & 0xffff0000;
+            const u32 v130 = shfl(packed2, ((v124 + 1) & 7) * 4);
+            u32 v131, v132;
+            load_shared2<128>(v131, v132, prmt(packed0, column_2, 0x5514));
+            const u32 v133 = v130 << 16;
+            const u32 v134 = v130 & 0xffff0000;
+            u32 v135, v136;
+            load_shared2<128>(v135, v136, prmt(packed0, column_2, 0x5524));
+            u32 v137, v138;
+            load_shared2<128>(v137, v138, prmt(packed0, column_2, 0x5534));
+            u32 v139, v140;
+            load_shared2<128>(v139, v140, prmt(packed1, column_2, 0x5504));
+            u32 v141, v142;
+            load_shared2<128>(v141, v142, prmt(packed1, column_2, 0x5514));
+            u32 v143, v144;
+            load_shared2<128>(v143, v144, prmt(packed1, column_2, 0x5524));
+            u32 v145, v146;
+            load_shared2<128>(v145, v146, prmt(packed1, column_2, 0x5534));
+            const u32 v147 = v128 & 0x7f800000;
+            const u32 v148 = v147 - imin(imax(v147, 0x38800000u), 0x47000000u);
+            const float v149 = as_float(imin(v148, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v149, v149);
+            const float v150 = as_float(v128 - v148);
+            const u32 scale = pack_f16(v150, v150);
+            const u32 v151 = v133 & 0x7f800000;
+            const u32 v152 = v151 - imin(imax(v151, 0x38800000u), 0x47000000u);
+            const float v153 = as_float(imin(v152, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v153, v153);
+            const float v154 = as_float(v133 - v152);
+            const u32 scale_2 = pack_f16(v154, v154);
+            const u32 v155 = v129 & 0x7f800000;
+            const u32 v156 = v155 - imin(imax(v155, 0x38800000u), 0x47000000u);
+            const float v157 = as_float(imin(v156, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v157, v157);
+            const float v158 = as_float(v129 - v156);
+            const u32 scale_3 = pack_f16(v158, v158);
+            const u32 v159 = v134 & 0x7f800000;
+            const u32 v160 = v159 - imin(imax(v159, 0x38800000u), 0x47000000u);
+            const float v161 = as_float(imin(v160, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v161, v161);
+            const float v162 = as_float(v134 - v160);
+            const u32 scale_4 = pack_f16(v162, v162);
+            const u32 corner = (v90 * 16 + v124) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v126, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)));
+            store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)));
+            store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v135, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)));
+            store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)));
+            store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v139, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v140, power_3, 0), scale_3, 0)));
+            store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v141, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v142, power_4, 0), scale_4, 0)));
+            store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v143, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v144, power_3, 0), scale_3, 0)));
+            store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v145, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v146, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v94) * exact_stride;
-            char* v169 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v169);
-            load4<2560>(packed4, packed5, packed6, packed7, v169);
-            load4<3072>(packed8, packed9, packed10, packed11, v169);
-            load4<3584>(packed12, packed13, packed14, packed15, v169);
+            const u32 v163 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v123 ? cold_shift : v163)) * 16;
+            const u32 v164 = t * 2;
+            const bool v165 = int(v164) < int(tokens);
+            const bool v166 = int(v164 + 1) < int(tokens);
+            const bool v167 = int(v164 + 8) < int(tokens);
+            const bool v168 = int(v164 + 9) < int(tokens);
+            const u32 corner = (v90 * 16 + v164) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner, v165 ? packed0 : 0, v165 ? packed1 : 0);
+            store_shared2<74896>(corner, v166 ? packed2 : 0, v166 ? packed3 : 0);
+            store_shared2<74816>(corner, v165 ? packed4 : 0, v165 ? packed5 : 0);
+            store_shared2<74960>(corner, v166 ? packed6 : 0, v166 ? packed7 : 0);
+            store_shared2<75904>(corner, v167 ? packed8 : 0, v167 ? packed9 : 0);
+            store_shared2<76048>(corner, v168 ? packed10 : 0, v168 ? packed11 : 0);
+            store_shared2<75968>(corner, v167 ? packed12 : 0, v167 ? packed13 : 0);
+            store_shared2<76112>(corner, v168 ? packed14 : 0, v168 ? packed15 : 0);
           }
         }
-        if (v95) {
-          const u32 v170 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v170); step += 2) {
-            // Scores: queries times keys.
-            const u32 v171 = lane >> 4;
-            const u32 v172 = step * 2304;
-            const u32 key_row = ((lane & 7) + v171 * 8) * 144 + ((lane >> 3) & 1) * 16 + v172;
-            u32 v173, v174, v175, v176;
-            ldmatrix<65536>(v173, v174, v175, v176, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v73, v74, v75, v76, v173, v174, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v73, v74, v75, v76, v175, v176, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v177, v178, v179, v180;
-            ldmatrix<67840>(v177, v178, v179, v180, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v73, v74, v75, v76, v177, v178, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v73, v74, v75, v76, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v181, v182, v183, v184;
-            ldmatrix<65568>(v181, v182, v183, v184, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v77, v78, v79, v80, v181, v182, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v77, v78, v79, v80, v183, v184, s1_0, s1_1, s1_2, s1_3);
-            u32 v185, v186, v187, v188;
-            ldmatrix<67872>(v185, v186, v187, v188, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v77, v78, v79, v80, v185, v186, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v77, v78, v79, v80, v187, v188, s3_0, s3_1, s3_2, s3_3);
-            u32 v189, v190, v191, v192;
-            ldmatrix<65600>(v189, v190, v191, v192, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v81, v82, v83, v84, v189, v190, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v81, v82, v83, v84, v191, v192, s1_0, s1_1, s1_2, s1_3);
-            u32 v193, v194, v195, v196;
-            ldmatrix<67904>(v193, v194, v195, v196, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v81, v82, v83, v84, v193, v194, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v81, v82, v83, v84, v195, v196, s3_0, s3_1, s3_2, s3_3);
-            u32 v197, v198, v199, v200;
-            ldmatrix<65632>(v197, v198, v199, v200, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v85, v86, v87, v88, v197, v198, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v85, v86, v87, v88, v199, v200, s1_0, s1_1, s1_2, s1_3);
-            u32 v201, v202, v203, v204;
-            ldmatrix<67936>(v201, v202, v203, v204, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v85, v86, v87, v88, v201, v202, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v85, v86, v87, v88, v203, v204, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v205 = rcp(softcap) * 2.88539f;
-              const float v206 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v205) + 1.0f), v206, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v205) + 1.0f), v206, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v205) + 1.0f), v206, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v205) + 1.0f), v206, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v205) + 1.0f), v206, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v205) + 1.0f), v206, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v205) + 1.0f), v206, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v205) + 1.0f), v206, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v205) + 1.0f), v206, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v205) + 1.0f), v206, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v205) + 1.0f), v206, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v205) + 1.0f), v206, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v205) + 1.0f), v206, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v205) + 1.0f), v206, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v205) + 1.0f), v206, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v205) + 1.0f), v206, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v207 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v207) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v208 = imin(imax(v58 - first_token, 0), 32);
-              const u32 v209 = t * 2;
-              const u32 v210 = 32 - ((v208 >> 3) * 2 + imin(imax((v208 & 7) - v209, 0), 2));
-              const u32 v211 = imin(imax(v59 - first_token, 0), 32);
-              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v209, 0), 2));
-              const u32 v213 = funnel_shr(0xffffffffu, 0, v212);
-              const u32 v214 = sink_shift * 16;
-              const u32 v215 = v46 * 16;
-              const u32 v216 = v47 * 16;
-              const u32 v217 = imin(imax(imax(v215, v57) - v214 - first_token, 0), 32);
-              const u32 v218 = 32 - ((v217 >> 3) * 2 + imin(imax((v217 & 7) - v209, 0), 2));
-              const u32 v219 = imin(imax(imin(v216, v56) - v214 - first_token, 0), 32);
-              const u32 v220 = 32 - ((v219 >> 3) * 2 + imin(imax((v219 & 7) - v209, 0), 2));
-              const u32 v221 = funnel_shr(0xffffffffu, 0, v220);
-              const u32 v222 = (funnel_shr(0xffffffffu, 0, v218) ^ 0xffffffff) & v221;
-              const u32 v223 = ((funnel_shr(0xffffffffu, 0, v210) ^ 0xffffffff) & v213) | v222;
-              const u32 v224 = imin(imax(v65 - first_token, 0), 32);
-              const u32 v225 = 32 - ((v224 >> 3) * 2 + imin(imax((v224 & 7) - v209, 0), 2));
-              const u32 v226 = imin(imax(v66 - first_token, 0), 32);
-              const u32 v227 = 32 - ((v226 >> 3) * 2 + imin(imax((v226 & 7) - v209, 0), 2));
-              const u32 v228 = funnel_shr(0xffffffffu, 0, v227);
-              const u32 seen0 = v223 | ((funnel_shr(0xffffffffu, 0, v225) ^ 0xffffffff) & v228);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v229 = imin(imax(v53 - first_token, 0), 32);
-              const u32 v230 = 32 - ((v229 >> 3) * 2 + imin(imax((v229 & 7) - v209, 0), 2));
-              const u32 v231 = imin(imax(v55 - first_token, 0), 32);
-              const u32 v232 = 32 - ((v231 >> 3) * 2 + imin(imax((v231 & 7) - v209, 0), 2));
-              const u32 v233 = funnel_shr(0xffffffffu, 0, v232);
-              const u32 v234 = imin(imax(imax(v215, v52) - v214 - first_token, 0), 32);
-              const u32 v235 = 32 - ((v234 >> 3) * 2 + imin(imax((v234 & 7) - v209, 0), 2));
-              const u32 v236 = imin(imax(imin(v216, v49) - v214 - first_token, 0), 32);
-              const u32 v237 = 32 - ((v236 >> 3) * 2 + imin(imax((v236 & 7) - v209, 0), 2));
-              const u32 v238 = funnel_shr(0xffffffffu, 0, v237);
-              const u32 v239 = (funnel_shr(0xffffffffu, 0, v235) ^ 0xffffffff) & v238;
-              const u32 v240 = ((funnel_shr(0xffffffffu, 0, v230) ^ 0xffffffff) & v233) | v239;
-              const u32 v241 = imin(imax(v62 - first_token, 0), 32);
-              const u32 v242 = 32 - ((v241 >> 3) * 2 + imin(imax((v241 & 7) - v209, 0), 2));
-              const u32 v243 = imin(imax(v64 - first_token, 0), 32);
-              const u32 v244 = 32 - ((v243 >> 3) * 2 + imin(imax((v243 & 7) - v209, 0), 2));
-              const u32 v245 = funnel_shr(0xffffffffu, 0, v244);
-              const u32 seen1 = v240 | ((funnel_shr(0xffffffffu, 0, v242) ^ 0xffffffff) & v245);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v246 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v246);
-            const float v247 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v247);
-            const bool v248 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v248) {
-              // Raise the references.
-              const u32 v249 = shfl_xor(as_int(highest0), 1);
-              const float v250 = fmaxf(highest0, as_float(v249));
-              const u32 v251 = shfl_xor(as_int(v250), 2);
-              const float raised = fmaxf(fmaxf(v250, as_float(v251)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v252 = shfl_xor(as_int(highest1), 1);
-              const float v253 = fmaxf(highest1, as_float(v252));
-              const u32 v254 = shfl_xor(as_int(v253), 2);
-              const float raised_2 = fmaxf(fmaxf(v253, as_float(v254)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v255 = ex2(s0_0 - reference0);
-            const float v256 = ex2(s0_1 - reference0);
-            const float v257 = ex2(s1_0 - reference0);
-            const float v258 = ex2(s1_1 - reference0);
-            const float v259 = ex2(s2_0 - reference0);
-            const float v260 = ex2(s2_1 - reference0);
-            const float v261 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v255 + v256 + v257 + v258 + v259 + v260 + v261;
-            const float v262 = ex2(s3_1 - reference0);
-            sum0 += v262;
-            const float v263 = ex2(s0_2 - reference1);
-            const float v264 = ex2(s0_3 - reference1);
-            const float v265 = ex2(s1_2 - reference1);
-            const float v266 = ex2(s1_3 - reference1);
-            const float v267 = ex2(s2_2 - reference1);
-            const float v268 = ex2(s2_3 - reference1);
-            const float v269 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v263 + v264 + v265 + v266 + v267 + v268 + v269;
-            const float v270 = ex2(s3_3 - reference1);
-            sum1 += v270;
-            const u32 v271 = pack_f16(v255, v256);
-            const u32 v272 = pack_f16(v263, v264);
-            const u32 v273 = pack_f16(v257, v258);
-            const u32 v274 = pack_f16(v265, v266);
-            const u32 v275 = pack_f16(v259, v260);
-            const u32 v276 = pack_f16(v267, v268);
-            const u32 v277 = pack_f16(v261, v262);
-            const u32 v278 = pack_f16(v269, v270);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v171 * 16 + v172;
-            u32 v279, v280, v281, v282;
-            ldmatrix_trans<74752>(v279, v280, v281, v282, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v271, v272, v273, v274, v279, v280, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v271, v272, v273, v274, v281, v282, out1_0, out1_1, out1_2, out1_3);
-            u32 v283, v284, v285, v286;
-            ldmatrix_trans<74784>(v283, v284, v285, v286, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v271, v272, v273, v274, v283, v284, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v271, v272, v273, v274, v285, v286, out3_0, out3_1, out3_2, out3_3);
-            u32 v287, v288, v289, v290;
-            ldmatrix_trans<74816>(v287, v288, v289, v290, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v271, v272, v273, v274, v287, v288, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v271, v272, v273, v274, v289, v290, out5_0, out5_1, out5_2, out5_3);
-            u32 v291, v292, v293, v294;
-            ldmatrix_trans<74848>(v291, v292, v293, v294, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v271, v272, v273, v274, v291, v292, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v271, v272, v273, v274, v293, v294, out7_0, out7_1, out7_2, out7_3);
-            u32 v295, v296, v297, v298;
-            ldmatrix_trans<77056>(v295, v296, v297, v298, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v275, v276, v277, v278, v295, v296, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v275, v276, v277, v278, v297, v298, out1_0, out1_1, out1_2, out1_3);
-            u32 v299, v300, v301, v302;
-            ldmatrix_trans<77088>(v299, v300, v301, v302, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v275, v276, v277, v278, v299, v300, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v275, v276, v277, v278, v301, v302, out3_0, out3_1, out3_2, out3_3);
-            u32 v303, v304, v305, v306;
-            ldmatrix_trans<77120>(v303, v304, v305, v306, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v275, v276, v277, v278, v303, v304, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v275, v276, v277, v278, v305, v306, out5_0, out5_1, out5_2, out5_3);
-            u32 v307, v308, v309, v310;
-            ldmatrix_trans<77152>(v307, v308, v309, v310, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v275, v276, v277, v278, v307, v308, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v275, v276, v277, v278, v309, v310, out7_0, out7_1, out7_2, out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v92) {
+          char* page = cold_first + u64(v95) * cold_stride;
+          load2(packed0, packed1, page + u64(lane) * 8);
+          packed2 = load1<256>(page + u64(lane) * 4);
+          packed3 = load1<640>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v95) * exact_stride;
+          char* v169 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v169);
+          load4<512>(packed4, packed5, packed6, packed7, v169);
+          load4<1024>(packed8, packed9, packed10, packed11, v169);
+          load4<1536>(packed12, packed13, packed14, packed15, v169);
+        }
+      } else {
+        if (v92) {
+          char* page = cold_first + u64(v95) * cold_stride;
+          load2<384>(packed0, packed1, page + u64(lane) * 8);
+          packed2 = load1<672>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v95) * exact_stride;
+          char* v170 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v170);
+          load4<2560>(packed4, packed5, packed6, packed7, v170);
+          load4<3072>(packed8, packed9, packed10, packed11, v170);
+          load4<3584>(packed12, packed13, packed14, packed15, v170);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v96) {
+        const u32 v171 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v171); step += 2) {
+          // Scores: queries times keys.
+          const u32 v172 = lane >> 4;
+          const u32 v173 = step * 2304;
+          const u32 key_row = ((lane & 7) + v172 * 8) * 144 + ((lane >> 3) & 1) * 16 + v173;
+          u32 v174, v175, v176, v177;
+          ldmatrix<65536>(v174, v175, v176, v177, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v73, v74, v75, v76, v174, v175, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v73, v74, v75, v76, v176, v177, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v178, v179, v180, v181;
+          ldmatrix<67840>(v178, v179, v180, v181, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v73, v74, v75, v76, v178, v179, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v73, v74, v75, v76, v180, v181, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v182, v183, v184, v185;
+          ldmatrix<65568>(v182, v183, v184, v185, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v77, v78, v79, v80, v182, v183, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v77, v78, v79, v80, v184, v185, s1_0, s1_1, s1_2, s1_3);
+          u32 v186, v187, v188, v189;
+          ldmatrix<67872>(v186, v187, v188, v189, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v77, v78, v79, v80, v186, v187, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v77, v78, v79, v80, v188, v189, s3_0, s3_1, s3_2, s3_3);
+          u32 v190, v191, v192, v193;
+          ldmatrix<65600>(v190, v191, v192, v193, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v81, v82, v83, v84, v190, v191, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v81, v82, v83, v84, v192, v193, s1_0, s1_1, s1_2, s1_3);
+          u32 v194, v195, v196, v197;
+          ldmatrix<67904>(v194, v195, v196, v197, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v81, v82, v83, v84, v194, v195, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v81, v82, v83, v84, v196, v197, s3_0, s3_1, s3_2, s3_3);
+          u32 v198, v199, v200, v201;
+          ldmatrix<65632>(v198, v199, v200, v201, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v85, v86, v87, v88, v198, v199, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v85, v86, v87, v88, v200, v201, s1_0, s1_1, s1_2, s1_3);
+          u32 v202, v203, v204, v205;
+          ldmatrix<67936>(v202, v203, v204, v205, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v85, v86, v87, v88, v202, v203, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v85, v86, v87, v88, v204, v205, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v206 = rcp(softcap) * 2.88539f;
+            const float v207 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v206) + 1.0f), v207, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v206) + 1.0f), v207, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v206) + 1.0f), v207, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v206) + 1.0f), v207, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v206) + 1.0f), v207, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v206) + 1.0f), v207, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v206) + 1.0f), v207, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v206) + 1.0f), v207, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v206) + 1.0f), v207, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v206) + 1.0f), v207, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v206) + 1.0f), v207, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v206) + 1.0f), v207, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v206) + 1.0f), v207, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v206) + 1.0f), v207, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v206) + 1.0f), v207, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v206) + 1.0f), v207, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v208 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v208) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v209 = imin(imax(v58 - first_token, 0), 32);
+            const u32 v210 = t * 2;
+            const u32 v211 = 32 - ((v209 >> 3) * 2 + imin(imax((v209 & 7) - v210, 0), 2));
+            const u32 v212 = imin(imax(v59 - first_token, 0), 32);
+            const u32 v213 = 32 - ((v212 >> 3) * 2 + imin(imax((v212 & 7) - v210, 0), 2));
+            const u32 v214 = funnel_shr(0xffffffffu, 0, v213);
+            const u32 v215 = sink_shift * 16;
+            const u32 v216 = v46 * 16;
+            const u32 v217 = v47 * 16;
+            const u32 v218 = imin(imax(imax(v216, v57) - v215 - first_token, 0), 32);
+            const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v210, 0), 2));
+            const u32 v220 = imin(imax(imin(v217, v56) - v215 - first_token, 0), 32);
+            const u32 v221 = 32 - ((v220 >> 3) * 2 + imin(imax((v220 & 7) - v210, 0), 2));
+            const u32 v222 = funnel_shr(0xffffffffu, 0, v221);
+            const u32 v223 = (funnel_shr(0xffffffffu, 0, v219) ^ 0xffffffff) & v222;
+            const u32 v224 = ((funnel_shr(0xffffffffu, 0, v211) ^ 0xffffffff) & v214) | v223;
+            const u32 v225 = imin(imax(v65 - first_token, 0), 32);
+            const u32 v226 = 32 - ((v225 >> 3) * 2 + imin(imax((v225 & 7) - v210, 0), 2));
+            const u32 v227 = imin(imax(v66 - first_token, 0), 32);
+            const u32 v228 = 32 - ((v227 >> 3) * 2 + imin(imax((v227 & 7) - v210, 0), 2));
+            const u32 v229 = funnel_shr(0xffffffffu, 0, v228);
+            const u32 seen0 = v224 | ((funnel_shr(0xffffffffu, 0, v226) ^ 0xffffffff) & v229);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v230 = imin(imax(v53 - first_token, 0), 32);
+            const u32 v231 = 32 - ((v230 >> 3) * 2 + imin(imax((v230 & 7) - v210, 0), 2));
+            const u32 v232 = imin(imax(v55 - first_token, 0), 32);
+            const u32 v233 = 32 - ((v232 >> 3) * 2 + imin(imax((v232 & 7) - v210, 0), 2));
+            const u32 v234 = funnel_shr(0xffffffffu, 0, v233);
+            const u32 v235 = imin(imax(imax(v216, v52) - v215 - first_token, 0), 32);
+            const u32 v236 = 32 - ((v235 >> 3) * 2 + imin(imax((v235 & 7) - v210, 0), 2));
+            const u32 v237 = imin(imax(imin(v217, v49) - v215 - first_token, 0), 32);
+            const u32 v238 = 32 - ((v237 >> 3) * 2 + imin(imax((v237 & 7) - v210, 0), 2));
+            const u32 v239 = funnel_shr(0xffffffffu, 0, v238);
+            const u32 v240 = (funnel_shr(0xffffffffu, 0, v236) ^ 0xffffffff) & v239;
+            const u32 v241 = ((funnel_shr(0xffffffffu, 0, v231) ^ 0xffffffff) & v234) | v240;
+            const u32 v242 = imin(imax(v62 - first_token, 0), 32);
+            const u32 v243 = 32 - ((v242 >> 3) * 2 + imin(imax((v242 & 7) - v210, 0), 2));
+            const u32 v244 = imin(imax(v64 - first_token, 0), 32);
+            const u32 v245 = 32 - ((v244 >> 3) * 2 + imin(imax((v244 & 7) - v210, 0), 2));
+            const u32 v246 = funnel_shr(0xffffffffu, 0, v245);
+            const u32 seen1 = v241 | ((funnel_shr(0xffffffffu, 0, v243) ^ 0xffffffff) & v246);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v247 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v247);
+          const float v248 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v248);
+          const bool v249 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v249) {
+            // Raise the references.
+            const u32 v250 = shfl_xor(as_int(highest0), 1);
+            const float v251 = fmaxf(highest0, as_float(v250));
+            const u32 v252 = shfl_xor(as_int(v251), 2);
+            const float raised = fmaxf(fmaxf(v251, as_float(v252)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v253 = shfl_xor(as_int(highest1), 1);
+            const float v254 = fmaxf(highest1, as_float(v253));
+            const u32 v255 = shfl_xor(as_int(v254), 2);
+            const float raised_2 = fmaxf(fmaxf(v254, as_float(v255)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v256 = ex2(s0_0 - reference0);
+          const float v257 = ex2(s0_1 - reference0);
+          const float v258 = ex2(s1_0 - reference0);
+          const float v259 = ex2(s1_1 - reference0);
+          const float v260 = ex2(s2_0 - reference0);
+          const float v261 = ex2(s2_1 - reference0);
+          const float v262 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v256 + v257 + v258 + v259 + v260 + v261 + v262;
+          const float v263 = ex2(s3_1 - reference0);
+          sum0 += v263;
+          const float v264 = ex2(s0_2 - reference1);
+          const float v265 = ex2(s0_3 - reference1);
+          const float v266 = ex2(s1_2 - reference1);
+          const float v267 = ex2(s1_3 - reference1);
+          const float v268 = ex2(s2_2 - reference1);
+          const float v269 = ex2(s2_3 - reference1);
+          const float v270 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v264 + v265 + v266 + v267 + v268 + v269 + v270;
+          const float v271 = ex2(s3_3 - reference1);
+          sum1 += v271;
+          const u32 v272 = pack_f16(v256, v257);
+          const u32 v273 = pack_f16(v264, v265);
+          const u32 v274 = pack_f16(v258, v259);
+          const u32 v275 = pack_f16(v266, v267);
+          const u32 v276 = pack_f16(v260, v261);
+          const u32 v277 = pack_f16(v268, v269);
+          const u32 v278 = pack_f16(v262, v263);
+          const u32 v279 = pack_f16(v270, v271);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v172 * 16 + v173;
+          u32 v280, v281, v282, v283;
+          ldmatrix_trans<74752>(v280, v281, v282, v283, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v272, v273, v274, v275, v280, v281, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v272, v273, v274, v275, v282, v283, out1_0, out1_1, out1_2, out1_3);
+          u32 v284, v285, v286, v287;
+          ldmatrix_trans<74784>(v284, v285, v286, v287, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v272, v273, v274, v275, v284, v285, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v272, v273, v274, v275, v286, v287, out3_0, out3_1, out3_2, out3_3);
+          u32 v288, v289, v290, v291;
+          ldmatrix_trans<74816>(v288, v289, v290, v291, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v272, v273, v274, v275, v288, v289, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v272, v273, v274, v275, v290, v291, out5_0, out5_1, out5_2, out5_3);
+          u32 v292, v293, v294, v295;
+          ldmatrix_trans<74848>(v292, v293, v294, v295, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v272, v273, v274, v275, v292, v293, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v272, v273, v274, v275, v294, v295, out7_0, out7_1, out7_2, out7_3);
+          u32 v296, v297, v298, v299;
+          ldmatrix_trans<77056>(v296, v297, v298, v299, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v276, v277, v278, v279, v296, v297, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v276, v277, v278, v279, v298, v299, out1_0, out1_1, out1_2, out1_3);
+          u32 v300, v301, v302, v303;
+          ldmatrix_trans<77088>(v300, v301, v302, v303, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v276, v277, v278, v279, v300, v301, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v276, v277, v278, v279, v302, v303, out3_0, out3_1, out3_2, out3_3);
+          u32 v304, v305, v306, v307;
+          ldmatrix_trans<77120>(v304, v305, v306, v307, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v276, v277, v278, v279, v304, v305, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v276, v277, v278, v279, v306, v307, out5_0, out5_1, out5_2, out5_3);
+          u32 v308, v309, v310, v311;
+          ldmatrix_trans<77152>(v308, v309, v310, v311, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v276, v277, v278, v279, v308, v309, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v276, v277, v278, v279, v310, v311, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v311 = row == 0;
-      const float v312 = v311 ? reference0 : reference1;
-      const float v313 = v311 ? sum0 : sum1;
-      const u32 v314 = shfl_xor(as_int(v313), 1);
-      const float v315 = v313 + as_float(v314);
-      const u32 v316 = shfl_xor(as_int(v315), 2);
-      const float total = v315 + as_float(v316);
-      const float v317 = v311 ? out0_0 : out0_2;
-      const float v318 = v311 ? out0_1 : out0_3;
-      const float v319 = v311 ? out1_0 : out1_2;
-      const float v320 = v311 ? out1_1 : out1_3;
-      const float v321 = v311 ? out2_0 : out2_2;
-      const float v322 = v311 ? out2_1 : out2_3;
-      const float v323 = v311 ? out3_0 : out3_2;
-      const float v324 = v311 ? out3_1 : out3_3;
-      const float v325 = v311 ? out4_0 : out4_2;
-      const float v326 = v311 ? out4_1 : out4_3;
-      const float v327 = v311 ? out5_0 : out5_2;
-      const float v328 = v311 ? out5_1 : out5_3;
-      const float v329 = v311 ? out6_0 : out6_2;
-      const float v330 = v311 ? out6_1 : out6_3;
-      const float v331 = v311 ? out7_0 : out7_2;
-      const float v332 = v311 ? out7_1 : out7_3;
+      const bool v312 = row == 0;
+      const float v313 = v312 ? reference0 : reference1;
+      const float v314 = v312 ? sum0 : sum1;
+      const u32 v315 = shfl_xor(as_int(v314), 1);
+      const float v316 = v314 + as_float(v315);
+      const u32 v317 = shfl_xor(as_int(v316), 2);
+      const float total = v316 + as_float(v317);
+      const float v318 = v312 ? out0_0 : out0_2;
+      const float v319 = v312 ? out0_1 : out0_3;
+      const float v320 = v312 ? out1_0 : out1_2;
+      const float v321 = v312 ? out1_1 : out1_3;
+      const float v322 = v312 ? out2_0 : out2_2;
+      const float v323 = v312 ? out2_1 : out2_3;
+      const float v324 = v312 ? out3_0 : out3_2;
+      const float v325 = v312 ? out3_1 : out3_3;
+      const float v326 = v312 ? out4_0 : out4_2;
+      const float v327 = v312 ? out4_1 : out4_3;
+      const float v328 = v312 ? out5_0 : out5_2;
+      const float v329 = v312 ? out5_1 : out5_3;
+      const float v330 = v312 ? out6_0 : out6_2;
+      const float v331 = v312 ? out6_1 : out6_3;
+      const float v332 = v312 ? out7_0 : out7_2;
+      const float v333 = v312 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v333 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v333, as_int(v317), as_int(v318));
-        store2<32>(v333, as_int(v319), as_int(v320));
-        store2<64>(v333, as_int(v321), as_int(v322));
-        store2<96>(v333, as_int(v323), as_int(v324));
-        store2<128>(v333, as_int(v325), as_int(v326));
-        store2<160>(v333, as_int(v327), as_int(v328));
-        store2<192>(v333, as_int(v329), as_int(v330));
-        store2<224>(v333, as_int(v331), as_int(v332));
+        char* v334 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v334, as_int(v318), as_int(v319));
+        store2<32>(v334, as_int(v320), as_int(v321));
+        store2<64>(v334, as_int(v322), as_int(v323));
+        store2<96>(v334, as_int(v324), as_int(v325));
+        store2<128>(v334, as_int(v326), as_int(v327));
+        store2<160>(v334, as_int(v328), as_int(v329));
+        store2<192>(v334, as_int(v330), as_int(v331));
+        store2<224>(v334, as_int(v332), as_int(v333));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v312), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v313), as_int(total));
         }
       }
     }

@@ -390,565 +390,494 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq4_p16(
     const u32 v70 = load1<96>(v56);
     const u32 v71 = load1<112>(v54);
     const u32 v72 = load1<112>(v56);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v73 = warp >> 1;
-        const u32 v74 = recent_end - 1;
-        const u32 index = imin(first + 4 + v73, v74);
-        const bool v75 = int(index) < int(cold_end);
-        const u32 v76 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v77 = index + (v75 ? cold_shift : v76);
-        const u32 v78 = load1(tables + u64((v75 ? cold_table : exact_table) + v77) * 4);
-        const bool v79 = 0 <= int(first);
-        if (v79) {
-          barrier();
+    const u32 v73 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v73; int(first) < int(recent_end); first += 4) {
+      const u32 v74 = warp >> 1;
+      const u32 v75 = recent_end - 1;
+      const u32 index = imin(first + 4 + v74, v75);
+      const bool v76 = int(index) < int(cold_end);
+      const u32 v77 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v78 = index + (v76 ? cold_shift : v77);
+      const u32 v79 = load1(tables + u64((v76 ? cold_table : exact_table) + v78) * 4);
+      const bool v80 = 0 <= int(first);
+      if (v80) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v73, v74);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v80 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-              const u32 v81 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-              const u32 v82 = packed3 << 16;
-              const u32 v83 = packed3 & 0xffff0000;
-              const u32 v84 = v82 & 0x7f800000;
-              const u32 v85 = v84 - imin(imax(v84, 0x38800000u), 0x47000000u);
-              const float v86 = as_float(imin(v85, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v86, v86);
-              const float v87 = as_float(v82 - v85);
-              const u32 scale = pack_f16(v87, v87);
-              const u32 v88 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-              const u32 v89 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-              const u32 v90 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-              const u32 v91 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-              const u32 v92 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-              const u32 v93 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-              const u32 v94 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-              const u32 v95 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-              const u32 v96 = v83 & 0x7f800000;
-              const u32 v97 = v96 - imin(imax(v96, 0x38800000u), 0x47000000u);
-              const float v98 = as_float(imin(v97, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v98, v98);
-              const float v99 = as_float(v83 - v97);
-              const u32 scale_2 = pack_f16(v99, v99);
-              const u32 v100 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-              const u32 v101 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-              const u32 v102 = load_shared1((packed2 & 0x3f00) | column);
-              const u32 v103 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-              const u32 v104 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-              const u32 v105 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-              const u32 corner = (v73 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)));
-              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)));
-              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)));
-              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)));
-              store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)));
-              store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v100, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v101, power_2, 0), scale_2, 0)));
-              store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)));
-              store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v73 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<65536>(corner, packed0, packed1);
-              store_shared2<65568>(corner, packed2, packed3);
-              store_shared2<65600>(corner, packed4, packed5);
-              store_shared2<65632>(corner, packed6, packed7);
-              store_shared2<66688>(corner, packed8, packed9);
-              store_shared2<66720>(corner, packed10, packed11);
-              store_shared2<66752>(corner, packed12, packed13);
-              store_shared2<66784>(corner, packed14, packed15);
-            }
-          } else {
-            const u32 index_2 = imin(first + v73, v74);
-            const bool v106 = int(index_2) < int(cold_end);
-            if (v106) {
-              const u32 v107 = load_shared1<128>(prmt(packed0, column, 0x5504));
-              const u32 v108 = load_shared1<128>(prmt(packed0, column, 0x5514));
-              const u32 v109 = t * 2;
-              const u32 v110 = shfl(packed4, (v109 & 7) * 4);
-              const u32 v111 = v110 << 16;
-              const u32 v112 = v110 & 0xffff0000;
-              const u32 v113 = v111 & 0x7f800000;
-              const u32 v114 = v113 - imin(imax(v113, 0x38800000u), 0x47000000u);
-              const float v115 = as_float(imin(v114, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v115, v115);
-              const float v116 = as_float(v111 - v114);
-              const u32 scale = pack_f16(v116, v116);
-              const u32 v117 = load_shared1<128>(prmt(packed0, column, 0x5524));
-              const u32 v118 = load_shared1<128>(prmt(packed0, column, 0x5534));
-              const u32 v119 = shfl(packed4, ((v109 + 1) & 7) * 4);
-              const u32 v120 = v119 << 16;
-              const u32 v121 = v119 & 0xffff0000;
-              const u32 v122 = v120 & 0x7f800000;
-              const u32 v123 = v122 - imin(imax(v122, 0x38800000u), 0x47000000u);
-              const float v124 = as_float(imin(v123, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v124, v124);
-              const float v125 = as_float(v120 - v123);
-              const u32 scale_2 = pack_f16(v125, v125);
-              const u32 v126 = load_shared1<128>(prmt(packed1, column, 0x5504));
-              const u32 v127 = load_shared1<128>(prmt(packed1, column, 0x5514));
-              const u32 v128 = load_shared1<128>(prmt(packed1, column, 0x5524));
-              const u32 v129 = load_shared1<128>(prmt(packed1, column, 0x5534));
-              const u32 v130 = load_shared1<128>(prmt(packed2, column, 0x5504));
-              const u32 v131 = load_shared1<128>(prmt(packed2, column, 0x5514));
-              const u32 v132 = v112 & 0x7f800000;
-              const u32 v133 = v132 - imin(imax(v132, 0x38800000u), 0x47000000u);
-              const float v134 = as_float(imin(v133, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v134, v134);
-              const float v135 = as_float(v112 - v133);
-              const u32 scale_3 = pack_f16(v135, v135);
-              const u32 v136 = load_shared1<128>(prmt(packed2, column, 0x5524));
-              const u32 v137 = load_shared1<128>(prmt(packed2, column, 0x5534));
-              const u32 v138 = v121 & 0x7f800000;
-              const u32 v139 = v138 - imin(imax(v138, 0x38800000u), 0x47000000u);
-              const float v140 = as_float(imin(v139, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v140, v140);
-              const float v141 = as_float(v121 - v139);
-              const u32 scale_4 = pack_f16(v141, v141);
-              const u32 v142 = load_shared1<128>(prmt(packed3, column, 0x5504));
-              const u32 v143 = load_shared1<128>(prmt(packed3, column, 0x5514));
-              const u32 v144 = load_shared1<128>(prmt(packed3, column, 0x5524));
-              const u32 v145 = load_shared1<128>(prmt(packed3, column, 0x5534));
-              const u32 corner = (v73 * 16 + v109) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)));
-              store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
-              store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v126, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)));
-              store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)));
-              store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v130, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v131, power_3, 0), scale_3, 0)));
-              store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v136, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v137, power_4, 0), scale_4, 0)));
-              store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v142, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v143, power_3, 0), scale_3, 0)));
-              store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v144, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v145, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v146 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v106 ? cold_shift : v146)) * 16;
-              const u32 v147 = t * 2;
-              const bool v148 = int(v147) < int(tokens);
-              const bool v149 = int(v147 + 1) < int(tokens);
-              const bool v150 = int(v147 + 8) < int(tokens);
-              const bool v151 = int(v147 + 9) < int(tokens);
-              const u32 corner = (v73 * 16 + v147) * 144 + g * 4 * 2;
-              store_shared2<74752>(corner, v148 ? packed0 : 0, v148 ? packed1 : 0);
-              store_shared2<74896>(corner, v149 ? packed2 : 0, v149 ? packed3 : 0);
-              store_shared2<74816>(corner, v148 ? packed4 : 0, v148 ? packed5 : 0);
-              store_shared2<74960>(corner, v149 ? packed6 : 0, v149 ? packed7 : 0);
-              store_shared2<75904>(corner, v150 ? packed8 : 0, v150 ? packed9 : 0);
-              store_shared2<76048>(corner, v151 ? packed10 : 0, v151 ? packed11 : 0);
-              store_shared2<75968>(corner, v150 ? packed12 : 0, v150 ? packed13 : 0);
-              store_shared2<76112>(corner, v151 ? packed14 : 0, v151 ? packed15 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v75) {
-            char* page = cold_first + u64(v78) * cold_stride;
-            load2(packed0, packed1, page + u64(lane) * 8);
-            packed2 = load1<256>(page + u64(lane) * 4);
-            packed3 = load1<896>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v74, v75);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v81 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+            const u32 v82 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+            const u32 v83 = packed3 << 16;
+            const u32 v84 = packed3 & 0xffff0000;
+            const u32 v85 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+            const u32 v86 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+            const u32 v87 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+            const u32 v88 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+            const u32 v89 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+            const u32 v90 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+            const u32 v91 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+            const u32 v92 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+            const u32 v93 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+            const u32 v94 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+            const u32 v95 = load_shared1((packed2 & 0x3f00) | column);
+            const u32 v96 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+            const u32 v97 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+            const u32 v98 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+            const u32 v99 = v83 & 0x7f800000;
+            const u32 v100 = v99 - imin(imax(v99, 0x38800000u), 0x47000000u);
+            const float v101 = as_float(imin(v100, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v101, v101);
+            const float v102 = as_float(v83 - v100);
+            const u32 scale = pack_f16(v102, v102);
+            const u32 v103 = v84 & 0x7f800000;
+            const u32 v104 = v103 - imin(imax(v103, 0x38800000u), 0x47000000u);
+            const float v105 = as_float(imin(v104, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v105, v105);
+            const float v106 = as_float(v84 - v104);
+            const u32 scale_2 = pack_f16(v106, v106);
+            const u32 corner = (v74 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)));
+            store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
+            store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)));
+            store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)));
+            store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)));
+            store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)));
+            store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)));
+            store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v78) * exact_stride;
-            char* v152 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v152);
-            load4<512>(packed4, packed5, packed6, packed7, v152);
-            load4<1024>(packed8, packed9, packed10, packed11, v152);
-            load4<1536>(packed12, packed13, packed14, packed15, v152);
+            const u32 corner = (v74 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<65536>(corner, packed0, packed1);
+            store_shared2<65568>(corner, packed2, packed3);
+            store_shared2<65600>(corner, packed4, packed5);
+            store_shared2<65632>(corner, packed6, packed7);
+            store_shared2<66688>(corner, packed8, packed9);
+            store_shared2<66720>(corner, packed10, packed11);
+            store_shared2<66752>(corner, packed12, packed13);
+            store_shared2<66784>(corner, packed14, packed15);
           }
         } else {
-          if (v75) {
-            char* page = cold_first + u64(v78) * cold_stride;
-            load4<384>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-            packed4 = load1<928>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v74, v75);
+          const bool v107 = int(index_2) < int(cold_end);
+          if (v107) {
+            const u32 v108 = t * 2;
+            const u32 v109 = shfl(packed4, (v108 & 7) * 4);
+            const u32 v110 = load_shared1<128>(prmt(packed0, column, 0x5504));
+            const u32 v111 = load_shared1<128>(prmt(packed0, column, 0x5514));
+            const u32 v112 = v109 << 16;
+            const u32 v113 = v109 & 0xffff0000;
+            const u32 v114 = shfl(packed4, ((v108 + 1) & 7) * 4);
+            const u32 v115 = load_shared1<128>(prmt(packed0, column, 0x5524));
+            const u32 v116 = load_shared1<128>(prmt(packed0, column, 0x5534));
+            const u32 v117 = v114 << 16;
+            const u32 v118 = v114 & 0xffff0000;
+            const u32 v119 = load_shared1<128>(prmt(packed1, column, 0x5504));
+            const u32 v120 = load_shared1<128>(prmt(packed1, column, 0x5514));
+            const u32 v121 = load_shared1<128>(prmt(packed1, column, 0x5524));
+            const u32 v122 = load_shared1<128>(prmt(packed1, column, 0x5534));
+            const u32 v123 = load_shared1<128>(prmt(packed2, column, 0x5504));
+            const u32 v124 = load_shared1<128>(prmt(packed2, column, 0x5514));
+            const u32 v125 = load_shared1<128>(prmt(packed2, column, 0x5524));
+            const u32 v126 = load_shared1<128>(prmt(packed2, column, 0x5534));
+            const u32 v127 = load_shared1<128>(prmt(packed3, column, 0x5504));
+            const u32 v128 = load_shared1<128>(prmt(packed3, column, 0x5514));
+            const u32 v129 = load_shared1<128>(prmt(packed3, column, 0x5524));
+            const u32 v130 = load_shared1<128>(prmt(packed3, column, 0x5534));
+            const u32 v131 = v112 & 0x7f800000;
+            const u32 v132 = v131 - imin(imax(v131, 0x38800000u), 0x47000000u);
+            const float v133 = as_float(imin(v132, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v133, v133);
+            const float v134 = as_float(v112 - v132);
+            const u32 scale = pack_f16(v134, v134);
+            const u32 v135 = v117 & 0x7f800000;
+            const u32 v136 = v135 - imin(imax(v135, 0x38800000u), 0x47000000u);
+            const float v137 = as_float(imin(v136, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v137, v137);
+            const float v138 = as_float(v117 - v136);
+            const u32 scale_2 = pack_f16(v138, v138);
+            const u32 v139 = v113 & 0x7f800000;
+            const u32 v140 = v139 - imin(imax(v139, 0x38800000u), 0x47000000u);
+            const float v141 = as_float(imin(v140, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v141, v141);
+            const float v142 = as_float(v113 - v140);
+            const u32 scale_3 = pack_f16(v142, v142);
+            const u32 v143 = v118 & 0x7f800000;
+            const u32 v144 = v143 - imin(imax(v143, 0x38800000u), 0x47000000u);
+            const float v145 = as_float(imin(v144, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v145, v145);
+            const float v146 = as_float(v118 - v144);
+            const u32 scale_4 = pack_f16(v146, v146);
+            const u32 corner = (v74 * 16 + v108) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v111, power, 0), scale, 0)));
+            store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
+            store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v119, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v120, power, 0), scale, 0)));
+            store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
+            store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v123, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v124, power_3, 0), scale_3, 0)));
+            store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v125, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v126, power_4, 0), scale_4, 0)));
+            store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v127, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v128, power_3, 0), scale_3, 0)));
+            store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v129, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v130, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v78) * exact_stride;
-            char* v153 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v153);
-            load4<2560>(packed4, packed5, packed6, packed7, v153);
-            load4<3072>(packed8, packed9, packed10, packed11, v153);
-            load4<3584>(packed12, packed13, packed14, packed15, v153);
+            const u32 v147 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v107 ? cold_shift : v147)) * 16;
+            const u32 v148 = t * 2;
+            const bool v149 = int(v148) < int(tokens);
+            const bool v150 = int(v148 + 1) < int(tokens);
+            const bool v151 = int(v148 + 8) < int(tokens);
+            const bool v152 = int(v148 + 9) < int(tokens);
+            const u32 corner = (v74 * 16 + v148) * 144 + g * 4 * 2;
+            store_shared2<74752>(corner, v149 ? packed0 : 0, v149 ? packed1 : 0);
+            store_shared2<74896>(corner, v150 ? packed2 : 0, v150 ? packed3 : 0);
+            store_shared2<74816>(corner, v149 ? packed4 : 0, v149 ? packed5 : 0);
+            store_shared2<74960>(corner, v150 ? packed6 : 0, v150 ? packed7 : 0);
+            store_shared2<75904>(corner, v151 ? packed8 : 0, v151 ? packed9 : 0);
+            store_shared2<76048>(corner, v152 ? packed10 : 0, v152 ? packed11 : 0);
+            store_shared2<75968>(corner, v151 ? packed12 : 0, v151 ? packed13 : 0);
+            store_shared2<76112>(corner, v152 ? packed14 : 0, v152 ? packed15 : 0);
           }
         }
-        if (v79) {
-          const u32 v154 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v154); step += 2) {
-            // Scores: queries times keys.
-            const u32 v155 = lane >> 4;
-            const u32 v156 = step * 2304;
-            const u32 key_row = ((lane & 7) + v155 * 8) * 144 + ((lane >> 3) & 1) * 16 + v156;
-            u32 v157, v158, v159, v160;
-            ldmatrix<65536>(v157, v158, v159, v160, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v57, v58, v59, v60, v157, v158, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v57, v58, v59, v60, v159, v160, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v161, v162, v163, v164;
-            ldmatrix<67840>(v161, v162, v163, v164, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v57, v58, v59, v60, v161, v162, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v57, v58, v59, v60, v163, v164, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v165, v166, v167, v168;
-            ldmatrix<65568>(v165, v166, v167, v168, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v61, v62, v63, v64, v165, v166, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v61, v62, v63, v64, v167, v168, s1_0, s1_1, s1_2, s1_3);
-            u32 v169, v170, v171, v172;
-            ldmatrix<67872>(v169, v170, v171, v172, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v61, v62, v63, v64, v169, v170, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v61, v62, v63, v64, v171, v172, s3_0, s3_1, s3_2, s3_3);
-            u32 v173, v174, v175, v176;
-            ldmatrix<65600>(v173, v174, v175, v176, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v65, v66, v67, v68, v173, v174, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v65, v66, v67, v68, v175, v176, s1_0, s1_1, s1_2, s1_3);
-            u32 v177, v178, v179, v180;
-            ldmatrix<67904>(v177, v178, v179, v180, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v65, v66, v67, v68, v177, v178, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v65, v66, v67, v68, v179, v180, s3_0, s3_1, s3_2, s3_3);
-            u32 v181, v182, v183, v184;
-            ldmatrix<65632>(v181, v182, v183, v184, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v69, v70, v71, v72, v181, v182, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v69, v70, v71, v72, v183, v184, s1_0, s1_1, s1_2, s1_3);
-            u32 v185, v186, v187, v188;
-            ldmatrix<67936>(v185, v186, v187, v188, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v69, v70, v71, v72, v185, v186, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v69, v70, v71, v72, v187, v188, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v189 = rcp(softcap) * 2.88539f;
-              const float v190 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v189) + 1.0f), v190, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v189) + 1.0f), v190, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v189) + 1.0f), v190, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v189) + 1.0f), v190, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v189) + 1.0f), v190, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v189) + 1.0f), v190, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v189) + 1.0f), v190, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v189) + 1.0f), v190, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v189) + 1.0f), v190, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v189) + 1.0f), v190, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v189) + 1.0f), v190, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v189) + 1.0f), v190, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v189) + 1.0f), v190, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v189) + 1.0f), v190, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v189) + 1.0f), v190, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v189) + 1.0f), v190, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v191 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v191) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v192 = imin(imax(v42 - first_token, 0), 32);
-              const u32 v193 = t * 2;
-              const u32 v194 = 32 - ((v192 >> 3) * 2 + imin(imax((v192 & 7) - v193, 0), 2));
-              const u32 v195 = imin(imax(v43 - first_token, 0), 32);
-              const u32 v196 = 32 - ((v195 >> 3) * 2 + imin(imax((v195 & 7) - v193, 0), 2));
-              const u32 v197 = funnel_shr(0xffffffffu, 0, v196);
-              const u32 v198 = sink_shift * 16;
-              const u32 v199 = v30 * 16;
-              const u32 v200 = v31 * 16;
-              const u32 v201 = imin(imax(imax(v199, v41) - v198 - first_token, 0), 32);
-              const u32 v202 = 32 - ((v201 >> 3) * 2 + imin(imax((v201 & 7) - v193, 0), 2));
-              const u32 v203 = imin(imax(imin(v200, v40) - v198 - first_token, 0), 32);
-              const u32 v204 = 32 - ((v203 >> 3) * 2 + imin(imax((v203 & 7) - v193, 0), 2));
-              const u32 v205 = funnel_shr(0xffffffffu, 0, v204);
-              const u32 v206 = (funnel_shr(0xffffffffu, 0, v202) ^ 0xffffffff) & v205;
-              const u32 v207 = ((funnel_shr(0xffffffffu, 0, v194) ^ 0xffffffff) & v197) | v206;
-              const u32 v208 = imin(imax(v49 - first_token, 0), 32);
-              const u32 v209 = 32 - ((v208 >> 3) * 2 + imin(imax((v208 & 7) - v193, 0), 2));
-              const u32 v210 = imin(imax(v50 - first_token, 0), 32);
-              const u32 v211 = 32 - ((v210 >> 3) * 2 + imin(imax((v210 & 7) - v193, 0), 2));
-              const u32 v212 = funnel_shr(0xffffffffu, 0, v211);
-              const u32 seen0 = v207 | ((funnel_shr(0xffffffffu, 0, v209) ^ 0xffffffff) & v212);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v213 = imin(imax(v37 - first_token, 0), 32);
-              const u32 v214 = 32 - ((v213 >> 3) * 2 + imin(imax((v213 & 7) - v193, 0), 2));
-              const u32 v215 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v216 = 32 - ((v215 >> 3) * 2 + imin(imax((v215 & 7) - v193, 0), 2));
-              const u32 v217 = funnel_shr(0xffffffffu, 0, v216);
-              const u32 v218 = imin(imax(imax(v199, v36) - v198 - first_token, 0), 32);
-              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v193, 0), 2));
-              const u32 v220 = imin(imax(imin(v200, v33) - v198 - first_token, 0), 32);
-              const u32 v221 = 32 - ((v220 >> 3) * 2 + imin(imax((v220 & 7) - v193, 0), 2));
-              const u32 v222 = funnel_shr(0xffffffffu, 0, v221);
-              const u32 v223 = (funnel_shr(0xffffffffu, 0, v219) ^ 0xffffffff) & v222;
-              const u32 v224 = ((funnel_shr(0xffffffffu, 0, v214) ^ 0xffffffff) & v217) | v223;
-              const u32 v225 = imin(imax(v46 - first_token, 0), 32);
-              const u32 v226 = 32 - ((v225 >> 3) * 2 + imin(imax((v225 & 7) - v193, 0), 2));
-              const u32 v227 = imin(imax(v48 - first_token, 0), 32);
-              const u32 v228 = 32 - ((v227 >> 3) * 2 + imin(imax((v227 & 7) - v193, 0), 2));
-              const u32 v229 = funnel_shr(0xffffffffu, 0, v228);
-              const u32 seen1 = v224 | ((funnel_shr(0xffffffffu, 0, v226) ^ 0xffffffff) & v229);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v230 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v230);
-            const float v231 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v231);
-            const bool v232 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v232) {
-              // Raise the references.
-              const u32 v233 = shfl_xor(as_int(highest0), 1);
-              const float v234 = fmaxf(highest0, as_float(v233));
-              const u32 v235 = shfl_xor(as_int(v234), 2);
-              const float raised = fmaxf(fmaxf(v234, as_float(v235)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v236 = shfl_xor(as_int(highest1), 1);
-              const float v237 = fmaxf(highest1, as_float(v236));
-              const u32 v238 = shfl_xor(as_int(v237), 2);
-              const float raised_2 = fmaxf(fmaxf(v237, as_float(v238)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v239 = ex2(s0_0 - reference0);
-            const float v240 = ex2(s0_1 - reference0);
-            const float v241 = ex2(s1_0 - reference0);
-            const float v242 = ex2(s1_1 - reference0);
-            const float v243 = ex2(s2_0 - reference0);
-            const float v244 = ex2(s2_1 - reference0);
-            const float v245 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v239 + v240 + v241 + v242 + v243 + v244 + v245;
-            const float v246 = ex2(s3_1 - reference0);
-            sum0 += v246;
-            const float v247 = ex2(s0_2 - reference1);
-            const float v248 = ex2(s0_3 - reference1);
-            const float v249 = ex2(s1_2 - reference1);
-            const float v250 = ex2(s1_3 - reference1);
-            const float v251 = ex2(s2_2 - reference1);
-            const float v252 = ex2(s2_3 - reference1);
-            const float v253 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v247 + v248 + v249 + v250 + v251 + v252 + v253;
-            const float v254 = ex2(s3_3 - reference1);
-            sum1 += v254;
-            const u32 v255 = pack_f16(v239, v240);
-            const u32 v256 = pack_f16(v247, v248);
-            const u32 v257 = pack_f16(v241, v242);
-            const u32 v258 = pack_f16(v249, v250);
-            const u32 v259 = pack_f16(v243, v244);
-            const u32 v260 = pack_f16(v251, v252);
-            const u32 v261 = pack_f16(v245, v246);
-            const u32 v262 = pack_f16(v253, v254);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v155 * 16 + v156;
-            u32 v263, v264, v265, v266;
-            ldmatrix_trans<74752>(v263, v264, v265, v266, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v255, v256, v257, v258, v263, v264, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v255, v256, v257, v258, v265, v266, out1_0, out1_1, out1_2, out1_3);
-            u32 v267, v268, v269, v270;
-            ldmatrix_trans<74784>(v267, v268, v269, v270, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v255, v256, v257, v258, v267, v268, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v255, v256, v257, v258, v269, v270, out3_0, out3_1, out3_2, out3_3);
-            u32 v271, v272, v273, v274;
-            ldmatrix_trans<74816>(v271, v272, v273, v274, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v255, v256, v257, v258, v271, v272, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v255, v256, v257, v258, v273, v274, out5_0, out5_1, out5_2, out5_3);
-            u32 v275, v276, v277, v278;
-            ldmatrix_trans<74848>(v275, v276, v277, v278, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v255, v256, v257, v258, v275, v276, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v255, v256, v257, v258, v277, v278, out7_0, out7_1, out7_2, out7_3);
-            u32 v279, v280, v281, v282;
-            ldmatrix_trans<77056>(v279, v280, v281, v282, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v259, v260, v261, v262, v279, v280, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v259, v260, v261, v262, v281, v282, out1_0, out1_1, out1_2, out1_3);
-            u32 v283, v284, v285, v286;
-            ldmatrix_trans<77088>(v283, v284, v285, v286, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v259, v260, v261, v262, v283, v284, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v259, v260, v261, v262, v285, v286, out3_0, out3_1, out3_2, out3_3);
-            u32 v287, v288, v289, v290;
-            ldmatrix_trans<77120>(v287, v288, v289, v290, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v259, v260, v261, v262, v287, v288, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v259, v260, v261, v262, v289, v290, out5_0, out5_1, out5_2, out5_3);
-            u32 v291, v292, v293, v294;
-            ldmatrix_trans<77152>(v291, v292, v293, v294, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v259, v260, v261, v262, v291, v292, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v259, v260, v261, v262, v293, v294, out7_0, out7_1, out7_2, out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v76) {
+          char* page = cold_first + u64(v79) * cold_stride;
+          load2(packed0, packed1, page + u64(lane) * 8);
+          packed2 = load1<256>(page + u64(lane) * 4);
+          packed3 = load1<896>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v79) * exact_stride;
+          char* v153 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v153);
+          load4<512>(packed4, packed5, packed6, packed7, v153);
+          load4<1024>(packed8, packed9, packed10, packed11, v153);
+          load4<1536>(packed12, packed13, packed14, packed15, v153);
+        }
+      } else {
+        if (v76) {
+          char* page = cold_first + u64(v79) * cold_stride;
+          load4<384>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+          packed4 = load1<928>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v79) * exact_stride;
+          char* v154 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v154);
+          load4<2560>(packed4, packed5, packed6, packed7, v154);
+          load4<3072>(packed8, packed9, packed10, packed11, v154);
+          load4<3584>(packed12, packed13, packed14, packed15, v154);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v80) {
+        const u32 v155 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v155); step += 2) {
+          // Scores: queries times keys.
+          const u32 v156 = lane >> 4;
+          const u32 v157 = step * 2304;
+          const u32 key_row = ((lane & 7) + v156 * 8) * 144 + ((lane >> 3) & 1) * 16 + v157;
+          u32 v158, v159, v160, v161;
+          ldmatrix<65536>(v158, v159, v160, v161, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v57, v58, v59, v60, v158, v159, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v57, v58, v59, v60, v160, v161, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v162, v163, v164, v165;
+          ldmatrix<67840>(v162, v163, v164, v165, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v57, v58, v59, v60, v162, v163, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v57, v58, v59, v60, v164, v165, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v166, v167, v168, v169;
+          ldmatrix<65568>(v166, v167, v168, v169, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v61, v62, v63, v64, v166, v167, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v61, v62, v63, v64, v168, v169, s1_0, s1_1, s1_2, s1_3);
+          u32 v170, v171, v172, v173;
+          ldmatrix<67872>(v170, v171, v172, v173, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v61, v62, v63, v64, v170, v171, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v61, v62, v63, v64, v172, v173, s3_0, s3_1, s3_2, s3_3);
+          u32 v174, v175, v176, v177;
+          ldmatrix<65600>(v174, v175, v176, v177, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v65, v66, v67, v68, v174, v175, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v65, v66, v67, v68, v176, v177, s1_0, s1_1, s1_2, s1_3);
+          u32 v178, v179, v180, v181;
+          ldmatrix<67904>(v178, v179, v180, v181, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v65, v66, v67, v68, v178, v179, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v65, v66, v67, v68, v180, v181, s3_0, s3_1, s3_2, s3_3);
+          u32 v182, v183, v184, v185;
+          ldmatrix<65632>(v182, v183, v184, v185, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v69, v70, v71, v72, v182, v183, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v69, v70, v71, v72, v184, v185, s1_0, s1_1, s1_2, s1_3);
+          u32 v186, v187, v188, v189;
+          ldmatrix<67936>(v186, v187, v188, v189, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v69, v70, v71, v72, v186, v187, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v69, v70, v71, v72, v188, v189, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v190 = rcp(softcap) * 2.88539f;
+            const float v191 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v190) + 1.0f), v191, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v190) + 1.0f), v191, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v190) + 1.0f), v191, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v190) + 1.0f), v191, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v190) + 1.0f), v191, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v190) + 1.0f), v191, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v190) + 1.0f), v191, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v190) + 1.0f), v191, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v190) + 1.0f), v191, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v190) + 1.0f), v191, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v190) + 1.0f), v191, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v190) + 1.0f), v191, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v190) + 1.0f), v191, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v190) + 1.0f), v191, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v190) + 1.0f), v191, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v190) + 1.0f), v191, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v192 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v192) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v193 = imin(imax(v42 - first_token, 0), 32);
+            const u32 v194 = t * 2;
+            const u32 v195 = 32 - ((v193 >> 3) * 2 + imin(imax((v193 & 7) - v194, 0), 2));
+            const u32 v196 = imin(imax(v43 - first_token, 0), 32);
+            const u32 v197 = 32 - ((v196 >> 3) * 2 + imin(imax((v196 & 7) - v194, 0), 2));
+            const u32 v198 = funnel_shr(0xffffffffu, 0, v197);
+            const u32 v199 = sink_shift * 16;
+            const u32 v200 = v30 * 16;
+            const u32 v201 = v31 * 16;
+            const u32 v202 = imin(imax(imax(v200, v41) - v199 - first_token, 0), 32);
+            const u32 v203 = 32 - ((v202 >> 3) * 2 + imin(imax((v202 & 7) - v194, 0), 2));
+            const u32 v204 = imin(imax(imin(v201, v40) - v199 - first_token, 0), 32);
+            const u32 v205 = 32 - ((v204 >> 3) * 2 + imin(imax((v204 & 7) - v194, 0), 2));
+            const u32 v206 = funnel_shr(0xffffffffu, 0, v205);
+            const u32 v207 = (funnel_shr(0xffffffffu, 0, v203) ^ 0xffffffff) & v206;
+            const u32 v208 = ((funnel_shr(0xffffffffu, 0, v195) ^ 0xffffffff) & v198) | v207;
+            const u32 v209 = imin(imax(v49 - first_token, 0), 32);
+            const u32 v210 = 32 - ((v209 >> 3) * 2 + imin(imax((v209 & 7) - v194, 0), 2));
+            const u32 v211 = imin(imax(v50 - first_token, 0), 32);
+            const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v194, 0), 2));
+            const u32 v213 = funnel_shr(0xffffffffu, 0, v212);
+            const u32 seen0 = v208 | ((funnel_shr(0xffffffffu, 0, v210) ^ 0xffffffff) & v213);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v214 = imin(imax(v37 - first_token, 0), 32);
+            const u32 v215 = 32 - ((v214 >> 3) * 2 + imin(imax((v214 & 7) - v194, 0), 2));
+            const u32 v216 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v217 = 32 - ((v216 >> 3) * 2 + imin(imax((v216 & 7) - v194, 0), 2));
+            const u32 v218 = funnel_shr(0xffffffffu, 0, v217);
+            const u32 v219 = imin(imax(imax(v200, v36) - v199 - first_token, 0), 32);
+            const u32 v220 = 32 - ((v219 >> 3) * 2 + imin(imax((v219 & 7) - v194, 0), 2));
+            const u32 v221 = imin(imax(imin(v201, v33) - v199 - first_token, 0), 32);
+            const u32 v222 = 32 - ((v221 >> 3) * 2 + imin(imax((v221 & 7) - v194, 0), 2));
+            const u32 v223 = funnel_shr(0xffffffffu, 0, v222);
+            const u32 v224 = (funnel_shr(0xffffffffu, 0, v220) ^ 0xffffffff) & v223;
+            const u32 v225 = ((funnel_shr(0xffffffffu, 0, v215) ^ 0xffffffff) & v218) | v224;
+            const u32 v226 = imin(imax(v46 - first_token, 0), 32);
+            const u32 v227 = 32 - ((v226 >> 3) * 2 + imin(imax((v226 & 7) - v194, 0), 2));
+            const u32 v228 = imin(imax(v48 - first_token, 0), 32);
+            const u32 v229 = 32 - ((v228 >> 3) * 2 + imin(imax((v228 & 7) - v194, 0), 2));
+            const u32 v230 = funnel_shr(0xffffffffu, 0, v229);
+            const u32 seen1 = v225 | ((funnel_shr(0xffffffffu, 0, v227) ^ 0xffffffff) & v230);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v231 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v231);
+          const float v232 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v232);
+          const bool v233 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v233) {
+            // Raise the references.
+            const u32 v234 = shfl_xor(as_int(highest0), 1);
+            const float v235 = fmaxf(highest0, as_float(v234));
+            const u32 v236 = shfl_xor(as_int(v235), 2);
+            const float raised = fmaxf(fmaxf(v235, as_float(v236)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v237 = shfl_xor(as_int(highest1), 1);
+            const float v238 = fmaxf(highest1, as_float(v237));
+            const u32 v239 = shfl_xor(as_int(v238), 2);
+            const float raised_2 = fmaxf(fmaxf(v238, as_float(v239)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v240 = ex2(s0_0 - reference0);
+          const float v241 = ex2(s0_1 - reference0);
+          const float v242 = ex2(s1_0 - reference0);
+          const float v243 = ex2(s1_1 - reference0);
+          const float v244 = ex2(s2_0 - reference0);
+          const float v245 = ex2(s2_1 - reference0);
+          const float v246 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v240 + v241 + v242 + v243 + v244 + v245 + v246;
+          const float v247 = ex2(s3_1 - reference0);
+          sum0 += v247;
+          const float v248 = ex2(s0_2 - reference1);
+          const float v249 = ex2(s0_3 - reference1);
+          const float v250 = ex2(s1_2 - reference1);
+          const float v251 = ex2(s1_3 - reference1);
+          const float v252 = ex2(s2_2 - reference1);
+          const float v253 = ex2(s2_3 - reference1);
+          const float v254 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v248 + v249 + v250 + v251 + v252 + v253 + v254;
+          const float v255 = ex2(s3_3 - reference1);
+          sum1 += v255;
+          const u32 v256 = pack_f16(v240, v241);
+          const u32 v257 = pack_f16(v248, v249);
+          const u32 v258 = pack_f16(v242, v243);
+          const u32 v259 = pack_f16(v250, v251);
+          const u32 v260 = pack_f16(v244, v245);
+          const u32 v261 = pack_f16(v252, v253);
+          const u32 v262 = pack_f16(v246, v247);
+          const u32 v263 = pack_f16(v254, v255);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v156 * 16 + v157;
+          u32 v264, v265, v266, v267;
+          ldmatrix_trans<74752>(v264, v265, v266, v267, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v256, v257, v258, v259, v264, v265, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v256, v257, v258, v259, v266, v267, out1_0, out1_1, out1_2, out1_3);
+          u32 v268, v269, v270, v271;
+          ldmatrix_trans<74784>(v268, v269, v270, v271, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v256, v257, v258, v259, v268, v269, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v256, v257, v258, v259, v270, v271, out3_0, out3_1, out3_2, out3_3);
+          u32 v272, v273, v274, v275;
+          ldmatrix_trans<74816>(v272, v273, v274, v275, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v256, v257, v258, v259, v272, v273, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v256, v257, v258, v259, v274, v275, out5_0, out5_1, out5_2, out5_3);
+          u32 v276, v277, v278, v279;
+          ldmatrix_trans<74848>(v276, v277, v278, v279, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v256, v257, v258, v259, v276, v277, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v256, v257, v258, v259, v278, v279, out7_0, out7_1, out7_2, out7_3);
+          u32 v280, v281, v282, v283;
+          ldmatrix_trans<77056>(v280, v281, v282, v283, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v260, v261, v262, v263, v280, v281, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v260, v261, v262, v263, v282, v283, out1_0, out1_1, out1_2, out1_3);
+          u32 v284, v285, v286, v287;
+          ldmatrix_trans<77088>(v284, v285, v286, v287, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v260, v261, v262, v263, v284, v285, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v260, v261, v262, v263, v286, v287, out3_0, out3_1, out3_2, out3_3);
+          u32 v288, v289, v290, v291;
+          ldmatrix_trans<77120>(v288, v289, v290, v291, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v260, v261, v262, v263, v288, v289, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v260, v261, v262, v263, v290, v291, out5_0, out5_1, out5_2, out5_3);
+          u32 v292, v293, v294, v295;
+          ldmatrix_trans<77152>(v292, v293, v294, v295, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v260, v261, v262, v263, v292, v293, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v260, v261, v262, v263, v294, v295, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v295 = row == 0;
-      const float v296 = v295 ? reference0 : reference1;
-      const float v297 = v295 ? sum0 : sum1;
-      const u32 v298 = shfl_xor(as_int(v297), 1);
-      const float v299 = v297 + as_float(v298);
-      const u32 v300 = shfl_xor(as_int(v299), 2);
-      const float total = v299 + as_float(v300);
-      const float v301 = v295 ? out0_0 : out0_2;
-      const float v302 = v295 ? out0_1 : out0_3;
-      const float v303 = v295 ? out1_0 : out1_2;
-      const float v304 = v295 ? out1_1 : out1_3;
-      const float v305 = v295 ? out2_0 : out2_2;
-      const float v306 = v295 ? out2_1 : out2_3;
-      const float v307 = v295 ? out3_0 : out3_2;
-      const float v308 = v295 ? out3_1 : out3_3;
-      const float v309 = v295 ? out4_0 : out4_2;
-      const float v310 = v295 ? out4_1 : out4_3;
-      const float v311 = v295 ? out5_0 : out5_2;
-      const float v312 = v295 ? out5_1 : out5_3;
-      const float v313 = v295 ? out6_0 : out6_2;
-      const float v314 = v295 ? out6_1 : out6_3;
-      const float v315 = v295 ? out7_0 : out7_2;
-      const float v316 = v295 ? out7_1 : out7_3;
+      const bool v296 = row == 0;
+      const float v297 = v296 ? reference0 : reference1;
+      const float v298 = v296 ? sum0 : sum1;
+      const u32 v299 = shfl_xor(as_int(v298), 1);
+      const float v300 = v298 + as_float(v299);
+      const u32 v301 = shfl_xor(as_int(v300), 2);
+      const float total = v300 + as_float(v301);
+      const float v302 = v296 ? out0_0 : out0_2;
+      const float v303 = v296 ? out0_1 : out0_3;
+      const float v304 = v296 ? out1_0 : out1_2;
+      const float v305 = v296 ? out1_1 : out1_3;
+      const float v306 = v296 ? out2_0 : out2_2;
+      const float v307 = v296 ? out2_1 : out2_3;
+      const float v308 = v296 ? out3_0 : out3_2;
+      const float v309 = v296 ? out3_1 : out3_3;
+      const float v310 = v296 ? out4_0 : out4_2;
+      const float v311 = v296 ? out4_1 : out4_3;
+      const float v312 = v296 ? out5_0 : out5_2;
+      const float v313 = v296 ? out5_1 : out5_3;
+      const float v314 = v296 ? out6_0 : out6_2;
+      const float v315 = v296 ? out6_1 : out6_3;
+      const float v316 = v296 ? out7_0 : out7_2;
+      const float v317 = v296 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v317 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v317, as_int(v301), as_int(v302));
-        store2<32>(v317, as_int(v303), as_int(v304));
-        store2<64>(v317, as_int(v305), as_int(v306));
-        store2<96>(v317, as_int(v307), as_int(v308));
-        store2<128>(v317, as_int(v309), as_int(v310));
-        store2<160>(v317, as_int(v311), as_int(v312));
-        store2<192>(v317, as_int(v313), as_int(v314));
-        store2<224>(v317, as_int(v315), as_int(v316));
+        char* v318 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v318, as_int(v302), as_int(v303));
+        store2<32>(v318, as_int(v304), as_int(v305));
+        store2<64>(v318, as_int(v306), as_int(v307));
+        store2<96>(v318, as_int(v308), as_int(v309));
+        store2<128>(v318, as_int(v310), as_int(v311));
+        store2<160>(v318, as_int(v312), as_int(v313));
+        store2<192>(v318, as_int(v314), as_int(v315));
+        store2<224>(v318, as_int(v316), as_int(v317));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v296), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v297), as_int(total));
         }
       }
     }

@@ -319,570 +319,499 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3p5_vq3p5_p16
     const u32 v59 = load1<96>(v45);
     const u32 v60 = load1<112>(v43);
     const u32 v61 = load1<112>(v45);
-    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
-        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
-    if (0 < int(recent_end)) {
-      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
-          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
-      #pragma unroll 1
-      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
-        const u32 v62 = warp >> 1;
-        const u32 v63 = recent_end - 1;
-        const u32 index = imin(first + 4 + v62, v63);
-        const bool v64 = int(index) < int(cold_end);
-        const u32 v65 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-        const u32 v66 = index + (v64 ? cold_shift : v65);
-        const u32 v67 = load1(tables + u64((v64 ? cold_table : exact_table) + v66) * 4);
-        const bool v68 = 0 <= int(first);
-        if (v68) {
-          barrier();
+    const u32 v62 = 0 < int(recent_end) ? 0xfffffffcu : 0;
+    u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+        packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
+    float out0_0 = 0.0f, out0_1 = 0.0f, out0_2 = 0.0f, out0_3 = 0.0f, out1_0 = 0.0f, out1_1 = 0.0f, out1_2 = 0.0f,
+        out1_3 = 0.0f, out2_0 = 0.0f, out2_1 = 0.0f, out2_2 = 0.0f, out2_3 = 0.0f, out3_0 = 0.0f, out3_1 = 0.0f,
+        out3_2 = 0.0f, out3_3 = 0.0f, out4_0 = 0.0f, out4_1 = 0.0f, out4_2 = 0.0f, out4_3 = 0.0f, out5_0 = 0.0f,
+        out5_1 = 0.0f, out5_2 = 0.0f, out5_3 = 0.0f, out6_0 = 0.0f, out6_1 = 0.0f, out6_2 = 0.0f, out6_3 = 0.0f,
+        out7_0 = 0.0f, out7_1 = 0.0f, out7_2 = 0.0f, out7_3 = 0.0f, reference0 = -3.4028235e+38f,
+        reference1 = -3.4028235e+38f, sum0 = 0.0f, sum1 = 0.0f;
+    #pragma unroll 1
+    for (u32 first = v62; int(first) < int(recent_end); first += 4) {
+      const u32 v63 = warp >> 1;
+      const u32 v64 = recent_end - 1;
+      const u32 index = imin(first + 4 + v63, v64);
+      const bool v65 = int(index) < int(cold_end);
+      const u32 v66 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+      const u32 v67 = index + (v65 ? cold_shift : v66);
+      const u32 v68 = load1(tables + u64((v65 ? cold_table : exact_table) + v67) * 4);
+      const bool v69 = 0 <= int(first);
+      if (v69) {
+        barrier();
 
-          // Each warp expands one side of one tile.
-          if ((warp & 1) == 0) {
-            const u32 index_2 = imin(first + v62, v63);
-            if (int(index_2) < int(cold_end)) {
-              const u32 v69 = packed3 >> ((lane & 1) * 16);
-              const u32 v70 = load_shared1(((packed0 << 8) & 0x7f00) | column);
-              const u32 v71 = load_shared1(((packed0 << 1) & 0x7f00) | column);
-              const u32 v72 = packed4 << 16;
-              const u32 v73 = packed4 & 0xffff0000;
-              const u32 v74 = v72 & 0x7f800000;
-              const u32 v75 = v74 - imin(imax(v74, 0x38800000u), 0x47000000u);
-              const float v76 = as_float(imin(v75, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v76, v76);
-              const float v77 = as_float(v72 - v75);
-              const u32 scale = pack_f16(v77, v77);
-              const u32 v78 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
-              const u32 v79 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
-              const u32 v80 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
-              const u32 v81 = load_shared1(((packed1 << 5) & 0x7f00) | column);
-              const u32 v82 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
-              const u32 v83 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
-              const u32 v84 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
-              const u32 v85 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
-              const u32 v86 = v73 & 0x7f800000;
-              const u32 v87 = v86 - imin(imax(v86, 0x38800000u), 0x47000000u);
-              const float v88 = as_float(imin(v87, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v88, v88);
-              const float v89 = as_float(v73 - v87);
-              const u32 scale_2 = pack_f16(v89, v89);
-              const u32 v90 = load_shared1(((packed2 << 2) & 0x7f00) | column);
-              const u32 v91 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
-              const u32 v92 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
-              const u32 v93 = load_shared1((funnel_shr(packed2, v69, 19) & 0x7f00) | column);
-              const u32 v94 = load_shared1(((v69 << 6) & 0x7f00) | column);
-              const u32 v95 = load_shared1(((v69 >> 1) & 0x7f00) | column);
-              const u32 corner = (v62 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<32768>(corner, finite_f16(fma_f16(fma_f16(v70, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)));
-              store_shared2<32800>(corner, finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)));
-              store_shared2<32832>(corner, finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)));
-              store_shared2<32864>(corner, finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)));
-              store_shared2<33920>(corner, finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)));
-              store_shared2<33952>(corner, finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)));
-              store_shared2<33984>(corner, finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)));
-              store_shared2<34016>(corner, finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)));
-            } else {
-              const u32 corner = (v62 * 16 + g) * 144 + t * 4 * 2;
-              store_shared2<32768>(corner, packed0, packed1);
-              store_shared2<32800>(corner, packed2, packed3);
-              store_shared2<32832>(corner, packed4, packed5);
-              store_shared2<32864>(corner, packed6, packed7);
-              store_shared2<33920>(corner, packed8, packed9);
-              store_shared2<33952>(corner, packed10, packed11);
-              store_shared2<33984>(corner, packed12, packed13);
-              store_shared2<34016>(corner, packed14, packed15);
-            }
-          } else {
-            const u32 index_2 = imin(first + v62, v63);
-            const bool v96 = int(index_2) < int(cold_end);
-            if (v96) {
-              const u32 v97 = packed3 >> ((lane & 1) * 16);
-              const u32 v98 = load_shared1(((packed0 << 8) & 0x7f00) | column);
-              const u32 v99 = load_shared1(((packed0 << 1) & 0x7f00) | column);
-              const u32 v100 = t * 2;
-              const u32 v101 = shfl(packed4, (v100 & 7) * 4);
-              const u32 v102 = v101 << 16;
-              const u32 v103 = v101 & 0xffff0000;
-              const u32 v104 = v102 & 0x7f800000;
-              const u32 v105 = v104 - imin(imax(v104, 0x38800000u), 0x47000000u);
-              const float v106 = as_float(imin(v105, 0x7800000u) + 0x3f800000u);
-              const u32 power = pack_f16(v106, v106);
-              const float v107 = as_float(v102 - v105);
-              const u32 scale = pack_f16(v107, v107);
-              const u32 v108 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
-              const u32 v109 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
-              const u32 v110 = shfl(packed4, ((v100 + 1) & 7) * 4);
-              const u32 v111 = v110 << 16;
-              const u32 v112 = v110 & 0xffff0000;
-              const u32 v113 = v111 & 0x7f800000;
-              const u32 v114 = v113 - imin(imax(v113, 0x38800000u), 0x47000000u);
-              const float v115 = as_float(imin(v114, 0x7800000u) + 0x3f800000u);
-              const u32 power_2 = pack_f16(v115, v115);
-              const float v116 = as_float(v111 - v114);
-              const u32 scale_2 = pack_f16(v116, v116);
-              const u32 v117 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
-              const u32 v118 = load_shared1(((packed1 << 5) & 0x7f00) | column);
-              const u32 v119 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
-              const u32 v120 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
-              const u32 v121 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
-              const u32 v122 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
-              const u32 v123 = v103 & 0x7f800000;
-              const u32 v124 = v123 - imin(imax(v123, 0x38800000u), 0x47000000u);
-              const float v125 = as_float(imin(v124, 0x7800000u) + 0x3f800000u);
-              const u32 power_3 = pack_f16(v125, v125);
-              const float v126 = as_float(v103 - v124);
-              const u32 scale_3 = pack_f16(v126, v126);
-              const u32 v127 = load_shared1(((packed2 << 2) & 0x7f00) | column);
-              const u32 v128 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
-              const u32 v129 = v112 & 0x7f800000;
-              const u32 v130 = v129 - imin(imax(v129, 0x38800000u), 0x47000000u);
-              const float v131 = as_float(imin(v130, 0x7800000u) + 0x3f800000u);
-              const u32 power_4 = pack_f16(v131, v131);
-              const float v132 = as_float(v112 - v130);
-              const u32 scale_4 = pack_f16(v132, v132);
-              const u32 v133 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
-              const u32 v134 = load_shared1((funnel_shr(packed2, v97, 19) & 0x7f00) | column);
-              const u32 v135 = load_shared1(((v97 << 6) & 0x7f00) | column);
-              const u32 v136 = load_shared1(((v97 >> 1) & 0x7f00) | column);
-              const u32 corner = (v62 * 16 + v100) * 144 + g * 4 * 2;
-              store_shared2<41984>(corner, finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)));
-              store_shared2<42128>(corner, finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)));
-              store_shared2<42048>(corner, finite_f16(fma_f16(fma_f16(v117, power, 0), scale, 0)),
-                  finite_f16(fma_f16(fma_f16(v118, power, 0), scale, 0)));
-              store_shared2<42192>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
-                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
-              store_shared2<43136>(corner, finite_f16(fma_f16(fma_f16(v121, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v122, power_3, 0), scale_3, 0)));
-              store_shared2<43280>(corner, finite_f16(fma_f16(fma_f16(v127, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v128, power_4, 0), scale_4, 0)));
-              store_shared2<43200>(corner, finite_f16(fma_f16(fma_f16(v133, power_3, 0), scale_3, 0)),
-                  finite_f16(fma_f16(fma_f16(v134, power_3, 0), scale_3, 0)));
-              store_shared2<43344>(corner, finite_f16(fma_f16(fma_f16(v135, power_4, 0), scale_4, 0)),
-                  finite_f16(fma_f16(fma_f16(v136, power_4, 0), scale_4, 0)));
-            } else {
-              const u32 v137 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
-              const u32 tokens = end - (index_2 + (v96 ? cold_shift : v137)) * 16;
-              const u32 v138 = t * 2;
-              const bool v139 = int(v138) < int(tokens);
-              const bool v140 = int(v138 + 1) < int(tokens);
-              const bool v141 = int(v138 + 8) < int(tokens);
-              const bool v142 = int(v138 + 9) < int(tokens);
-              const u32 corner = (v62 * 16 + v138) * 144 + g * 4 * 2;
-              store_shared2<41984>(corner, v139 ? packed0 : 0, v139 ? packed1 : 0);
-              store_shared2<42128>(corner, v140 ? packed2 : 0, v140 ? packed3 : 0);
-              store_shared2<42048>(corner, v139 ? packed4 : 0, v139 ? packed5 : 0);
-              store_shared2<42192>(corner, v140 ? packed6 : 0, v140 ? packed7 : 0);
-              store_shared2<43136>(corner, v141 ? packed8 : 0, v141 ? packed9 : 0);
-              store_shared2<43280>(corner, v142 ? packed10 : 0, v142 ? packed11 : 0);
-              store_shared2<43200>(corner, v141 ? packed12 : 0, v141 ? packed13 : 0);
-              store_shared2<43344>(corner, v142 ? packed14 : 0, v142 ? packed15 : 0);
-            }
-          }
-          barrier();
-        }
+        // Each warp expands one side of one tile.
         if ((warp & 1) == 0) {
-          if (v64) {
-            char* page = cold_first + u64(v67) * cold_stride;
-            load2(packed0, packed1, page + u64(lane) * 8);
-            packed2 = load1<256>(page + u64(lane) * 4);
-            packed3 = load1<384>(page + u64(lane >> 1) * 4);
-            packed4 = load1<896>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v63, v64);
+          if (int(index_2) < int(cold_end)) {
+            const u32 v70 = packed3 >> ((lane & 1) * 16);
+            const u32 v71 = load_shared1(((packed0 << 8) & 0x7f00) | column);
+            const u32 v72 = load_shared1(((packed0 << 1) & 0x7f00) | column);
+            const u32 v73 = packed4 << 16;
+            const u32 v74 = packed4 & 0xffff0000;
+            const u32 v75 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
+            const u32 v76 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
+            const u32 v77 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
+            const u32 v78 = load_shared1(((packed1 << 5) & 0x7f00) | column);
+            const u32 v79 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
+            const u32 v80 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
+            const u32 v81 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
+            const u32 v82 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
+            const u32 v83 = load_shared1(((packed2 << 2) & 0x7f00) | column);
+            const u32 v84 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
+            const u32 v85 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
+            const u32 v86 = load_shared1((funnel_shr(packed2, v70, 19) & 0x7f00) | column);
+            const u32 v87 = load_shared1(((v70 << 6) & 0x7f00) | column);
+            const u32 v88 = load_shared1(((v70 >> 1) & 0x7f00) | column);
+            const u32 v89 = v73 & 0x7f800000;
+            const u32 v90 = v89 - imin(imax(v89, 0x38800000u), 0x47000000u);
+            const float v91 = as_float(imin(v90, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v91, v91);
+            const float v92 = as_float(v73 - v90);
+            const u32 scale = pack_f16(v92, v92);
+            const u32 v93 = v74 & 0x7f800000;
+            const u32 v94 = v93 - imin(imax(v93, 0x38800000u), 0x47000000u);
+            const float v95 = as_float(imin(v94, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v95, v95);
+            const float v96 = as_float(v74 - v94);
+            const u32 scale_2 = pack_f16(v96, v96);
+            const u32 corner = (v63 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<32768>(corner, finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)));
+            store_shared2<32800>(corner, finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)));
+            store_shared2<32832>(corner, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)));
+            store_shared2<32864>(corner, finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)));
+            store_shared2<33920>(corner, finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)));
+            store_shared2<33952>(corner, finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)));
+            store_shared2<33984>(corner, finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)));
+            store_shared2<34016>(corner, finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
           } else {
-            char* page = exact_first + u64(v67) * exact_stride;
-            char* v143 = page + u64(lane) * 16;
-            load4(packed0, packed1, packed2, packed3, v143);
-            load4<512>(packed4, packed5, packed6, packed7, v143);
-            load4<1024>(packed8, packed9, packed10, packed11, v143);
-            load4<1536>(packed12, packed13, packed14, packed15, v143);
+            const u32 corner = (v63 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2<32768>(corner, packed0, packed1);
+            store_shared2<32800>(corner, packed2, packed3);
+            store_shared2<32832>(corner, packed4, packed5);
+            store_shared2<32864>(corner, packed6, packed7);
+            store_shared2<33920>(corner, packed8, packed9);
+            store_shared2<33952>(corner, packed10, packed11);
+            store_shared2<33984>(corner, packed12, packed13);
+            store_shared2<34016>(corner, packed14, packed15);
           }
         } else {
-          if (v64) {
-            char* page = cold_first + u64(v67) * cold_stride;
-            load2<448>(packed0, packed1, page + u64(lane) * 8);
-            packed2 = load1<704>(page + u64(lane) * 4);
-            packed3 = load1<832>(page + u64(lane >> 1) * 4);
-            packed4 = load1<928>(page + u64(g) * 4);
+          const u32 index_2 = imin(first + v63, v64);
+          const bool v97 = int(index_2) < int(cold_end);
+          if (v97) {
+            const u32 v98 = t * 2;
+            const u32 v99 = shfl(packed4, (v98 & 7) * 4);
+            const u32 v100 = packed3 >> ((lane & 1) * 16);
+            const u32 v101 = load_shared1(((packed0 << 8) & 0x7f00) | column);
+            const u32 v102 = load_shared1(((packed0 << 1) & 0x7f00) | column);
+            const u32 v103 = v99 << 16;
+            const u32 v104 = v99 & 0xffff0000;
+            const u32 v105 = shfl(packed4, ((v98 + 1) & 7) * 4);
+            const u32 v106 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
+            const u32 v107 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
+            const u32 v108 = v105 << 16;
+            const u32 v109 = v105 & 0xffff0000;
+            const u32 v110 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
+            const u32 v111 = load_shared1(((packed1 << 5) & 0x7f00) | column);
+            const u32 v112 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
+            const u32 v113 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
+            const u32 v114 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
+            const u32 v115 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
+            const u32 v116 = load_shared1(((packed2 << 2) & 0x7f00) | column);
+            const u32 v117 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
+            const u32 v118 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
+            const u32 v119 = load_shared1((funnel_shr(packed2, v100, 19) & 0x7f00) | column);
+            const u32 v120 = load_shared1(((v100 << 6) & 0x7f00) | column);
+            const u32 v121 = load_shared1(((v100 >> 1) & 0x7f00) | column);
+            const u32 v122 = v103 & 0x7f800000;
+            const u32 v123 = v122 - imin(imax(v122, 0x38800000u), 0x47000000u);
+            const float v124 = as_float(imin(v123, 0x7800000u) + 0x3f800000u);
+            const u32 power = pack_f16(v124, v124);
+            const float v125 = as_float(v103 - v123);
+            const u32 scale = pack_f16(v125, v125);
+            const u32 v126 = v108 & 0x7f800000;
+            const u32 v127 = v126 - imin(imax(v126, 0x38800000u), 0x47000000u);
+            const float v128 = as_float(imin(v127, 0x7800000u) + 0x3f800000u);
+            const u32 power_2 = pack_f16(v128, v128);
+            const float v129 = as_float(v108 - v127);
+            const u32 scale_2 = pack_f16(v129, v129);
+            const u32 v130 = v104 & 0x7f800000;
+            const u32 v131 = v130 - imin(imax(v130, 0x38800000u), 0x47000000u);
+            const float v132 = as_float(imin(v131, 0x7800000u) + 0x3f800000u);
+            const u32 power_3 = pack_f16(v132, v132);
+            const float v133 = as_float(v104 - v131);
+            const u32 scale_3 = pack_f16(v133, v133);
+            const u32 v134 = v109 & 0x7f800000;
+            const u32 v135 = v134 - imin(imax(v134, 0x38800000u), 0x47000000u);
+            const float v136 = as_float(imin(v135, 0x7800000u) + 0x3f800000u);
+            const u32 power_4 = pack_f16(v136, v136);
+            const float v137 = as_float(v109 - v135);
+            const u32 scale_4 = pack_f16(v137, v137);
+            const u32 corner = (v63 * 16 + v98) * 144 + g * 4 * 2;
+            store_shared2<41984>(corner, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)));
+            store_shared2<42128>(corner, finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)));
+            store_shared2<42048>(corner, finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)),
+                finite_f16(fma_f16(fma_f16(v111, power, 0), scale, 0)));
+            store_shared2<42192>(corner, finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)),
+                finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)));
+            store_shared2<43136>(corner, finite_f16(fma_f16(fma_f16(v114, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v115, power_3, 0), scale_3, 0)));
+            store_shared2<43280>(corner, finite_f16(fma_f16(fma_f16(v116, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v117, power_4, 0), scale_4, 0)));
+            store_shared2<43200>(corner, finite_f16(fma_f16(fma_f16(v118, power_3, 0), scale_3, 0)),
+                finite_f16(fma_f16(fma_f16(v119, power_3, 0), scale_3, 0)));
+            store_shared2<43344>(corner, finite_f16(fma_f16(fma_f16(v120, power_4, 0), scale_4, 0)),
+                finite_f16(fma_f16(fma_f16(v121, power_4, 0), scale_4, 0)));
           } else {
-            char* page = exact_first + u64(v67) * exact_stride;
-            char* v144 = page + u64(lane) * 16;
-            load4<2048>(packed0, packed1, packed2, packed3, v144);
-            load4<2560>(packed4, packed5, packed6, packed7, v144);
-            load4<3072>(packed8, packed9, packed10, packed11, v144);
-            load4<3584>(packed12, packed13, packed14, packed15, v144);
+            const u32 v138 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 tokens = end - (index_2 + (v97 ? cold_shift : v138)) * 16;
+            const u32 v139 = t * 2;
+            const bool v140 = int(v139) < int(tokens);
+            const bool v141 = int(v139 + 1) < int(tokens);
+            const bool v142 = int(v139 + 8) < int(tokens);
+            const bool v143 = int(v139 + 9) < int(tokens);
+            const u32 corner = (v63 * 16 + v139) * 144 + g * 4 * 2;
+            store_shared2<41984>(corner, v140 ? packed0 : 0, v140 ? packed1 : 0);
+            store_shared2<42128>(corner, v141 ? packed2 : 0, v141 ? packed3 : 0);
+            store_shared2<42048>(corner, v140 ? packed4 : 0, v140 ? packed5 : 0);
+            store_shared2<42192>(corner, v141 ? packed6 : 0, v141 ? packed7 : 0);
+            store_shared2<43136>(corner, v142 ? packed8 : 0, v142 ? packed9 : 0);
+            store_shared2<43280>(corner, v143 ? packed10 : 0, v143 ? packed11 : 0);
+            store_shared2<43200>(corner, v142 ? packed12 : 0, v142 ? packed13 : 0);
+            store_shared2<43344>(corner, v143 ? packed14 : 0, v143 ? packed15 : 0);
           }
         }
-        if (v68) {
-          const u32 v145 = imin(recent_end - first, 4);
-          #pragma unroll 1
-          for (u32 step = 0; int(step) < int(v145); step += 2) {
-            // Scores: queries times keys.
-            const u32 v146 = lane >> 4;
-            const u32 v147 = step * 2304;
-            const u32 key_row = ((lane & 7) + v146 * 8) * 144 + ((lane >> 3) & 1) * 16 + v147;
-            u32 v148, v149, v150, v151;
-            ldmatrix<32768>(v148, v149, v150, v151, key_row);
-            float s0_0, s0_1, s0_2, s0_3;
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v46, v47, v48, v49, v148, v149, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s1_0, s1_1, s1_2, s1_3;
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v46, v47, v48, v49, v150, v151, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v152, v153, v154, v155;
-            ldmatrix<35072>(v152, v153, v154, v155, key_row);
-            float s2_0, s2_1, s2_2, s2_3;
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v46, v47, v48, v49, v152, v153, 0.0f, 0.0f, 0.0f, 0.0f);
-            float s3_0, s3_1, s3_2, s3_3;
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v46, v47, v48, v49, v154, v155, 0.0f, 0.0f, 0.0f, 0.0f);
-            u32 v156, v157, v158, v159;
-            ldmatrix<32800>(v156, v157, v158, v159, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v156, v157, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v158, v159, s1_0, s1_1, s1_2, s1_3);
-            u32 v160, v161, v162, v163;
-            ldmatrix<35104>(v160, v161, v162, v163, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v160, v161, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v162, v163, s3_0, s3_1, s3_2, s3_3);
-            u32 v164, v165, v166, v167;
-            ldmatrix<32832>(v164, v165, v166, v167, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v164, v165, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v166, v167, s1_0, s1_1, s1_2, s1_3);
-            u32 v168, v169, v170, v171;
-            ldmatrix<35136>(v168, v169, v170, v171, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v168, v169, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v170, v171, s3_0, s3_1, s3_2, s3_3);
-            u32 v172, v173, v174, v175;
-            ldmatrix<32864>(v172, v173, v174, v175, key_row);
-            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v172, v173, s0_0, s0_1, s0_2, s0_3);
-            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v174, v175, s1_0, s1_1, s1_2, s1_3);
-            u32 v176, v177, v178, v179;
-            ldmatrix<35168>(v176, v177, v178, v179, key_row);
-            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v176, v177, s2_0, s2_1, s2_2, s2_3);
-            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v178, v179, s3_0, s3_1, s3_2, s3_3);
-            if (0.0f < softcap) {
-              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-              const float v180 = rcp(softcap) * 2.88539f;
-              const float v181 = softcap * -2.0f;
-              s0_0 = fmaf(rcp(ex2(s0_0 * v180) + 1.0f), v181, softcap);
-              s0_1 = fmaf(rcp(ex2(s0_1 * v180) + 1.0f), v181, softcap);
-              s1_0 = fmaf(rcp(ex2(s1_0 * v180) + 1.0f), v181, softcap);
-              s1_1 = fmaf(rcp(ex2(s1_1 * v180) + 1.0f), v181, softcap);
-              s2_0 = fmaf(rcp(ex2(s2_0 * v180) + 1.0f), v181, softcap);
-              s2_1 = fmaf(rcp(ex2(s2_1 * v180) + 1.0f), v181, softcap);
-              s3_0 = fmaf(rcp(ex2(s3_0 * v180) + 1.0f), v181, softcap);
-              s3_1 = fmaf(rcp(ex2(s3_1 * v180) + 1.0f), v181, softcap);
-              s0_2 = fmaf(rcp(ex2(s0_2 * v180) + 1.0f), v181, softcap);
-              s0_3 = fmaf(rcp(ex2(s0_3 * v180) + 1.0f), v181, softcap);
-              s1_2 = fmaf(rcp(ex2(s1_2 * v180) + 1.0f), v181, softcap);
-              s1_3 = fmaf(rcp(ex2(s1_3 * v180) + 1.0f), v181, softcap);
-              s2_2 = fmaf(rcp(ex2(s2_2 * v180) + 1.0f), v181, softcap);
-              s2_3 = fmaf(rcp(ex2(s2_3 * v180) + 1.0f), v181, softcap);
-              s3_2 = fmaf(rcp(ex2(s3_2 * v180) + 1.0f), v181, softcap);
-              s3_3 = fmaf(rcp(ex2(s3_3 * v180) + 1.0f), v181, softcap);
-            }
-            const u32 first_token = (first + step) * 16;
-            const bool v182 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
-            if (v182) {
-              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
-              const u32 v183 = imin(imax(v31 - first_token, 0), 32);
-              const u32 v184 = t * 2;
-              const u32 v185 = 32 - ((v183 >> 3) * 2 + imin(imax((v183 & 7) - v184, 0), 2));
-              const u32 v186 = imin(imax(v32 - first_token, 0), 32);
-              const u32 v187 = 32 - ((v186 >> 3) * 2 + imin(imax((v186 & 7) - v184, 0), 2));
-              const u32 v188 = funnel_shr(0xffffffffu, 0, v187);
-              const u32 v189 = sink_shift * 16;
-              const u32 v190 = v19 * 16;
-              const u32 v191 = v20 * 16;
-              const u32 v192 = imin(imax(imax(v190, v30) - v189 - first_token, 0), 32);
-              const u32 v193 = 32 - ((v192 >> 3) * 2 + imin(imax((v192 & 7) - v184, 0), 2));
-              const u32 v194 = imin(imax(imin(v191, v29) - v189 - first_token, 0), 32);
-              const u32 v195 = 32 - ((v194 >> 3) * 2 + imin(imax((v194 & 7) - v184, 0), 2));
-              const u32 v196 = funnel_shr(0xffffffffu, 0, v195);
-              const u32 v197 = (funnel_shr(0xffffffffu, 0, v193) ^ 0xffffffff) & v196;
-              const u32 v198 = ((funnel_shr(0xffffffffu, 0, v185) ^ 0xffffffff) & v188) | v197;
-              const u32 v199 = imin(imax(v38 - first_token, 0), 32);
-              const u32 v200 = 32 - ((v199 >> 3) * 2 + imin(imax((v199 & 7) - v184, 0), 2));
-              const u32 v201 = imin(imax(v39 - first_token, 0), 32);
-              const u32 v202 = 32 - ((v201 >> 3) * 2 + imin(imax((v201 & 7) - v184, 0), 2));
-              const u32 v203 = funnel_shr(0xffffffffu, 0, v202);
-              const u32 seen0 = v198 | ((funnel_shr(0xffffffffu, 0, v200) ^ 0xffffffff) & v203);
-              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
-              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
-              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
-              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
-              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
-              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
-              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
-              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
-              const u32 v204 = imin(imax(v26 - first_token, 0), 32);
-              const u32 v205 = 32 - ((v204 >> 3) * 2 + imin(imax((v204 & 7) - v184, 0), 2));
-              const u32 v206 = imin(imax(v28 - first_token, 0), 32);
-              const u32 v207 = 32 - ((v206 >> 3) * 2 + imin(imax((v206 & 7) - v184, 0), 2));
-              const u32 v208 = funnel_shr(0xffffffffu, 0, v207);
-              const u32 v209 = imin(imax(imax(v190, v25) - v189 - first_token, 0), 32);
-              const u32 v210 = 32 - ((v209 >> 3) * 2 + imin(imax((v209 & 7) - v184, 0), 2));
-              const u32 v211 = imin(imax(imin(v191, v22) - v189 - first_token, 0), 32);
-              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v184, 0), 2));
-              const u32 v213 = funnel_shr(0xffffffffu, 0, v212);
-              const u32 v214 = (funnel_shr(0xffffffffu, 0, v210) ^ 0xffffffff) & v213;
-              const u32 v215 = ((funnel_shr(0xffffffffu, 0, v205) ^ 0xffffffff) & v208) | v214;
-              const u32 v216 = imin(imax(v35 - first_token, 0), 32);
-              const u32 v217 = 32 - ((v216 >> 3) * 2 + imin(imax((v216 & 7) - v184, 0), 2));
-              const u32 v218 = imin(imax(v37 - first_token, 0), 32);
-              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v184, 0), 2));
-              const u32 v220 = funnel_shr(0xffffffffu, 0, v219);
-              const u32 seen1 = v215 | ((funnel_shr(0xffffffffu, 0, v217) ^ 0xffffffff) & v220);
-              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
-              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
-              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
-              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
-              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
-              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
-              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
-              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
-            }
-            const float v221 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
-            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v221);
-            const float v222 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
-            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v222);
-            const bool v223 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
-            if (v223) {
-              // Raise the references.
-              const u32 v224 = shfl_xor(as_int(highest0), 1);
-              const float v225 = fmaxf(highest0, as_float(v224));
-              const u32 v226 = shfl_xor(as_int(v225), 2);
-              const float raised = fmaxf(fmaxf(v225, as_float(v226)), reference0);
-              const float factor = ex2(reference0 - raised);
-              out0_0 *= factor;
-              out0_1 *= factor;
-              out1_0 *= factor;
-              out1_1 *= factor;
-              out2_0 *= factor;
-              out2_1 *= factor;
-              out3_0 *= factor;
-              out3_1 *= factor;
-              out4_0 *= factor;
-              out4_1 *= factor;
-              out5_0 *= factor;
-              out5_1 *= factor;
-              out6_0 *= factor;
-              out6_1 *= factor;
-              out7_0 *= factor;
-              out7_1 *= factor;
-              sum0 = __fmul_rn(sum0, factor);
-              const u32 v227 = shfl_xor(as_int(highest1), 1);
-              const float v228 = fmaxf(highest1, as_float(v227));
-              const u32 v229 = shfl_xor(as_int(v228), 2);
-              const float raised_2 = fmaxf(fmaxf(v228, as_float(v229)), reference1);
-              const float factor_2 = ex2(reference1 - raised_2);
-              out0_2 *= factor_2;
-              out0_3 *= factor_2;
-              out1_2 *= factor_2;
-              out1_3 *= factor_2;
-              out2_2 *= factor_2;
-              out2_3 *= factor_2;
-              out3_2 *= factor_2;
-              out3_3 *= factor_2;
-              out4_2 *= factor_2;
-              out4_3 *= factor_2;
-              out5_2 *= factor_2;
-              out5_3 *= factor_2;
-              out6_2 *= factor_2;
-              out6_3 *= factor_2;
-              out7_2 *= factor_2;
-              out7_3 *= factor_2;
-              sum1 = __fmul_rn(sum1, factor_2);
-              reference0 = raised;
-              reference1 = raised_2;
-            }
-            const float v230 = ex2(s0_0 - reference0);
-            const float v231 = ex2(s0_1 - reference0);
-            const float v232 = ex2(s1_0 - reference0);
-            const float v233 = ex2(s1_1 - reference0);
-            const float v234 = ex2(s2_0 - reference0);
-            const float v235 = ex2(s2_1 - reference0);
-            const float v236 = ex2(s3_0 - reference0);
-            sum0 = sum0 + v230 + v231 + v232 + v233 + v234 + v235 + v236;
-            const float v237 = ex2(s3_1 - reference0);
-            sum0 += v237;
-            const float v238 = ex2(s0_2 - reference1);
-            const float v239 = ex2(s0_3 - reference1);
-            const float v240 = ex2(s1_2 - reference1);
-            const float v241 = ex2(s1_3 - reference1);
-            const float v242 = ex2(s2_2 - reference1);
-            const float v243 = ex2(s2_3 - reference1);
-            const float v244 = ex2(s3_2 - reference1);
-            sum1 = sum1 + v238 + v239 + v240 + v241 + v242 + v243 + v244;
-            const float v245 = ex2(s3_3 - reference1);
-            sum1 += v245;
-            const u32 v246 = pack_f16(v230, v231);
-            const u32 v247 = pack_f16(v238, v239);
-            const u32 v248 = pack_f16(v232, v233);
-            const u32 v249 = pack_f16(v240, v241);
-            const u32 v250 = pack_f16(v234, v235);
-            const u32 v251 = pack_f16(v242, v243);
-            const u32 v252 = pack_f16(v236, v237);
-            const u32 v253 = pack_f16(v244, v245);
-
-            // Outputs: weights times values.
-            const u32 value_row = (lane & 15) * 144 + v146 * 16 + v147;
-            u32 v254, v255, v256, v257;
-            ldmatrix_trans<41984>(v254, v255, v256, v257, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v246, v247, v248, v249, v254, v255, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v246, v247, v248, v249, v256, v257, out1_0, out1_1, out1_2, out1_3);
-            u32 v258, v259, v260, v261;
-            ldmatrix_trans<42016>(v258, v259, v260, v261, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v246, v247, v248, v249, v258, v259, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v246, v247, v248, v249, v260, v261, out3_0, out3_1, out3_2, out3_3);
-            u32 v262, v263, v264, v265;
-            ldmatrix_trans<42048>(v262, v263, v264, v265, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v246, v247, v248, v249, v262, v263, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v246, v247, v248, v249, v264, v265, out5_0, out5_1, out5_2, out5_3);
-            u32 v266, v267, v268, v269;
-            ldmatrix_trans<42080>(v266, v267, v268, v269, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v246, v247, v248, v249, v266, v267, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v246, v247, v248, v249, v268, v269, out7_0, out7_1, out7_2, out7_3);
-            u32 v270, v271, v272, v273;
-            ldmatrix_trans<44288>(v270, v271, v272, v273, value_row);
-            mma_f16(out0_0, out0_1, out0_2, out0_3, v250, v251, v252, v253, v270, v271, out0_0, out0_1, out0_2, out0_3);
-            mma_f16(out1_0, out1_1, out1_2, out1_3, v250, v251, v252, v253, v272, v273, out1_0, out1_1, out1_2, out1_3);
-            u32 v274, v275, v276, v277;
-            ldmatrix_trans<44320>(v274, v275, v276, v277, value_row);
-            mma_f16(out2_0, out2_1, out2_2, out2_3, v250, v251, v252, v253, v274, v275, out2_0, out2_1, out2_2, out2_3);
-            mma_f16(out3_0, out3_1, out3_2, out3_3, v250, v251, v252, v253, v276, v277, out3_0, out3_1, out3_2, out3_3);
-            u32 v278, v279, v280, v281;
-            ldmatrix_trans<44352>(v278, v279, v280, v281, value_row);
-            mma_f16(out4_0, out4_1, out4_2, out4_3, v250, v251, v252, v253, v278, v279, out4_0, out4_1, out4_2, out4_3);
-            mma_f16(out5_0, out5_1, out5_2, out5_3, v250, v251, v252, v253, v280, v281, out5_0, out5_1, out5_2, out5_3);
-            u32 v282, v283, v284, v285;
-            ldmatrix_trans<44384>(v282, v283, v284, v285, value_row);
-            mma_f16(out6_0, out6_1, out6_2, out6_3, v250, v251, v252, v253, v282, v283, out6_0, out6_1, out6_2, out6_3);
-            mma_f16(out7_0, out7_1, out7_2, out7_3, v250, v251, v252, v253, v284, v285, out7_0, out7_1, out7_2, out7_3);
-          }
+        barrier();
+      }
+      if ((warp & 1) == 0) {
+        if (v65) {
+          char* page = cold_first + u64(v68) * cold_stride;
+          load2(packed0, packed1, page + u64(lane) * 8);
+          packed2 = load1<256>(page + u64(lane) * 4);
+          packed3 = load1<384>(page + u64(lane >> 1) * 4);
+          packed4 = load1<896>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v68) * exact_stride;
+          char* v144 = page + u64(lane) * 16;
+          load4(packed0, packed1, packed2, packed3, v144);
+          load4<512>(packed4, packed5, packed6, packed7, v144);
+          load4<1024>(packed8, packed9, packed10, packed11, v144);
+          load4<1536>(packed12, packed13, packed14, packed15, v144);
+        }
+      } else {
+        if (v65) {
+          char* page = cold_first + u64(v68) * cold_stride;
+          load2<448>(packed0, packed1, page + u64(lane) * 8);
+          packed2 = load1<704>(page + u64(lane) * 4);
+          packed3 = load1<832>(page + u64(lane >> 1) * 4);
+          packed4 = load1<928>(page + u64(g) * 4);
+        } else {
+          char* page = exact_first + u64(v68) * exact_stride;
+          char* v145 = page + u64(lane) * 16;
+          load4<2048>(packed0, packed1, packed2, packed3, v145);
+          load4<2560>(packed4, packed5, packed6, packed7, v145);
+          load4<3072>(packed8, packed9, packed10, packed11, v145);
+          load4<3584>(packed12, packed13, packed14, packed15, v145);
         }
       }
-    } else {
-      out0_0 = 0.0f;
-      out0_1 = 0.0f;
-      out0_2 = 0.0f;
-      out0_3 = 0.0f;
-      out1_0 = 0.0f;
-      out1_1 = 0.0f;
-      out1_2 = 0.0f;
-      out1_3 = 0.0f;
-      out2_0 = 0.0f;
-      out2_1 = 0.0f;
-      out2_2 = 0.0f;
-      out2_3 = 0.0f;
-      out3_0 = 0.0f;
-      out3_1 = 0.0f;
-      out3_2 = 0.0f;
-      out3_3 = 0.0f;
-      out4_0 = 0.0f;
-      out4_1 = 0.0f;
-      out4_2 = 0.0f;
-      out4_3 = 0.0f;
-      out5_0 = 0.0f;
-      out5_1 = 0.0f;
-      out5_2 = 0.0f;
-      out5_3 = 0.0f;
-      out6_0 = 0.0f;
-      out6_1 = 0.0f;
-      out6_2 = 0.0f;
-      out6_3 = 0.0f;
-      out7_0 = 0.0f;
-      out7_1 = 0.0f;
-      out7_2 = 0.0f;
-      out7_3 = 0.0f;
-      reference0 = -3.4028235e+38f;
-      reference1 = -3.4028235e+38f;
-      sum0 = 0.0f;
-      sum1 = 0.0f;
+      if (v69) {
+        const u32 v146 = imin(recent_end - first, 4);
+        #pragma unroll 1
+        for (u32 step = 0; int(step) < int(v146); step += 2) {
+          // Scores: queries times keys.
+          const u32 v147 = lane >> 4;
+          const u32 v148 = step * 2304;
+          const u32 key_row = ((lane & 7) + v147 * 8) * 144 + ((lane >> 3) & 1) * 16 + v148;
+          u32 v149, v150, v151, v152;
+          ldmatrix<32768>(v149, v150, v151, v152, key_row);
+          float s0_0, s0_1, s0_2, s0_3;
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v46, v47, v48, v49, v149, v150, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s1_0, s1_1, s1_2, s1_3;
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v46, v47, v48, v49, v151, v152, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v153, v154, v155, v156;
+          ldmatrix<35072>(v153, v154, v155, v156, key_row);
+          float s2_0, s2_1, s2_2, s2_3;
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v46, v47, v48, v49, v153, v154, 0.0f, 0.0f, 0.0f, 0.0f);
+          float s3_0, s3_1, s3_2, s3_3;
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v46, v47, v48, v49, v155, v156, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v157, v158, v159, v160;
+          ldmatrix<32800>(v157, v158, v159, v160, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v157, v158, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v159, v160, s1_0, s1_1, s1_2, s1_3);
+          u32 v161, v162, v163, v164;
+          ldmatrix<35104>(v161, v162, v163, v164, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v161, v162, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v163, v164, s3_0, s3_1, s3_2, s3_3);
+          u32 v165, v166, v167, v168;
+          ldmatrix<32832>(v165, v166, v167, v168, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v165, v166, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v167, v168, s1_0, s1_1, s1_2, s1_3);
+          u32 v169, v170, v171, v172;
+          ldmatrix<35136>(v169, v170, v171, v172, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v169, v170, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v171, v172, s3_0, s3_1, s3_2, s3_3);
+          u32 v173, v174, v175, v176;
+          ldmatrix<32864>(v173, v174, v175, v176, key_row);
+          mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v173, v174, s0_0, s0_1, s0_2, s0_3);
+          mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v175, v176, s1_0, s1_1, s1_2, s1_3);
+          u32 v177, v178, v179, v180;
+          ldmatrix<35168>(v177, v178, v179, v180, key_row);
+          mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v177, v178, s2_0, s2_1, s2_2, s2_3);
+          mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v179, v180, s3_0, s3_1, s3_2, s3_3);
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v181 = rcp(softcap) * 2.88539f;
+            const float v182 = softcap * -2.0f;
+            s0_0 = fmaf(rcp(ex2(s0_0 * v181) + 1.0f), v182, softcap);
+            s0_1 = fmaf(rcp(ex2(s0_1 * v181) + 1.0f), v182, softcap);
+            s1_0 = fmaf(rcp(ex2(s1_0 * v181) + 1.0f), v182, softcap);
+            s1_1 = fmaf(rcp(ex2(s1_1 * v181) + 1.0f), v182, softcap);
+            s2_0 = fmaf(rcp(ex2(s2_0 * v181) + 1.0f), v182, softcap);
+            s2_1 = fmaf(rcp(ex2(s2_1 * v181) + 1.0f), v182, softcap);
+            s3_0 = fmaf(rcp(ex2(s3_0 * v181) + 1.0f), v182, softcap);
+            s3_1 = fmaf(rcp(ex2(s3_1 * v181) + 1.0f), v182, softcap);
+            s0_2 = fmaf(rcp(ex2(s0_2 * v181) + 1.0f), v182, softcap);
+            s0_3 = fmaf(rcp(ex2(s0_3 * v181) + 1.0f), v182, softcap);
+            s1_2 = fmaf(rcp(ex2(s1_2 * v181) + 1.0f), v182, softcap);
+            s1_3 = fmaf(rcp(ex2(s1_3 * v181) + 1.0f), v182, softcap);
+            s2_2 = fmaf(rcp(ex2(s2_2 * v181) + 1.0f), v182, softcap);
+            s2_3 = fmaf(rcp(ex2(s2_3 * v181) + 1.0f), v182, softcap);
+            s3_2 = fmaf(rcp(ex2(s3_2 * v181) + 1.0f), v182, softcap);
+            s3_3 = fmaf(rcp(ex2(s3_3 * v181) + 1.0f), v182, softcap);
+          }
+          const u32 first_token = (first + step) * 16;
+          const bool v183 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+          if (v183) {
+            // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+            const u32 v184 = imin(imax(v31 - first_token, 0), 32);
+            const u32 v185 = t * 2;
+            const u32 v186 = 32 - ((v184 >> 3) * 2 + imin(imax((v184 & 7) - v185, 0), 2));
+            const u32 v187 = imin(imax(v32 - first_token, 0), 32);
+            const u32 v188 = 32 - ((v187 >> 3) * 2 + imin(imax((v187 & 7) - v185, 0), 2));
+            const u32 v189 = funnel_shr(0xffffffffu, 0, v188);
+            const u32 v190 = sink_shift * 16;
+            const u32 v191 = v19 * 16;
+            const u32 v192 = v20 * 16;
+            const u32 v193 = imin(imax(imax(v191, v30) - v190 - first_token, 0), 32);
+            const u32 v194 = 32 - ((v193 >> 3) * 2 + imin(imax((v193 & 7) - v185, 0), 2));
+            const u32 v195 = imin(imax(imin(v192, v29) - v190 - first_token, 0), 32);
+            const u32 v196 = 32 - ((v195 >> 3) * 2 + imin(imax((v195 & 7) - v185, 0), 2));
+            const u32 v197 = funnel_shr(0xffffffffu, 0, v196);
+            const u32 v198 = (funnel_shr(0xffffffffu, 0, v194) ^ 0xffffffff) & v197;
+            const u32 v199 = ((funnel_shr(0xffffffffu, 0, v186) ^ 0xffffffff) & v189) | v198;
+            const u32 v200 = imin(imax(v38 - first_token, 0), 32);
+            const u32 v201 = 32 - ((v200 >> 3) * 2 + imin(imax((v200 & 7) - v185, 0), 2));
+            const u32 v202 = imin(imax(v39 - first_token, 0), 32);
+            const u32 v203 = 32 - ((v202 >> 3) * 2 + imin(imax((v202 & 7) - v185, 0), 2));
+            const u32 v204 = funnel_shr(0xffffffffu, 0, v203);
+            const u32 seen0 = v199 | ((funnel_shr(0xffffffffu, 0, v201) ^ 0xffffffff) & v204);
+            s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+            s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+            s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+            s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+            s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+            s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+            s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+            s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+            const u32 v205 = imin(imax(v26 - first_token, 0), 32);
+            const u32 v206 = 32 - ((v205 >> 3) * 2 + imin(imax((v205 & 7) - v185, 0), 2));
+            const u32 v207 = imin(imax(v28 - first_token, 0), 32);
+            const u32 v208 = 32 - ((v207 >> 3) * 2 + imin(imax((v207 & 7) - v185, 0), 2));
+            const u32 v209 = funnel_shr(0xffffffffu, 0, v208);
+            const u32 v210 = imin(imax(imax(v191, v25) - v190 - first_token, 0), 32);
+            const u32 v211 = 32 - ((v210 >> 3) * 2 + imin(imax((v210 & 7) - v185, 0), 2));
+            const u32 v212 = imin(imax(imin(v192, v22) - v190 - first_token, 0), 32);
+            const u32 v213 = 32 - ((v212 >> 3) * 2 + imin(imax((v212 & 7) - v185, 0), 2));
+            const u32 v214 = funnel_shr(0xffffffffu, 0, v213);
+            const u32 v215 = (funnel_shr(0xffffffffu, 0, v211) ^ 0xffffffff) & v214;
+            const u32 v216 = ((funnel_shr(0xffffffffu, 0, v206) ^ 0xffffffff) & v209) | v215;
+            const u32 v217 = imin(imax(v35 - first_token, 0), 32);
+            const u32 v218 = 32 - ((v217 >> 3) * 2 + imin(imax((v217 & 7) - v185, 0), 2));
+            const u32 v219 = imin(imax(v37 - first_token, 0), 32);
+            const u32 v220 = 32 - ((v219 >> 3) * 2 + imin(imax((v219 & 7) - v185, 0), 2));
+            const u32 v221 = funnel_shr(0xffffffffu, 0, v220);
+            const u32 seen1 = v216 | ((funnel_shr(0xffffffffu, 0, v218) ^ 0xffffffff) & v221);
+            s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+            s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+            s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+            s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+            s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+            s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+            s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+            s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+          }
+          const float v222 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+          const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v222);
+          const float v223 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+          const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v223);
+          const bool v224 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+          if (v224) {
+            // Raise the references.
+            const u32 v225 = shfl_xor(as_int(highest0), 1);
+            const float v226 = fmaxf(highest0, as_float(v225));
+            const u32 v227 = shfl_xor(as_int(v226), 2);
+            const float raised = fmaxf(fmaxf(v226, as_float(v227)), reference0);
+            const float factor = ex2(reference0 - raised);
+            out0_0 *= factor;
+            out0_1 *= factor;
+            out1_0 *= factor;
+            out1_1 *= factor;
+            out2_0 *= factor;
+            out2_1 *= factor;
+            out3_0 *= factor;
+            out3_1 *= factor;
+            out4_0 *= factor;
+            out4_1 *= factor;
+            out5_0 *= factor;
+            out5_1 *= factor;
+            out6_0 *= factor;
+            out6_1 *= factor;
+            out7_0 *= factor;
+            out7_1 *= factor;
+            sum0 = __fmul_rn(sum0, factor);
+            const u32 v228 = shfl_xor(as_int(highest1), 1);
+            const float v229 = fmaxf(highest1, as_float(v228));
+            const u32 v230 = shfl_xor(as_int(v229), 2);
+            const float raised_2 = fmaxf(fmaxf(v229, as_float(v230)), reference1);
+            const float factor_2 = ex2(reference1 - raised_2);
+            out0_2 *= factor_2;
+            out0_3 *= factor_2;
+            out1_2 *= factor_2;
+            out1_3 *= factor_2;
+            out2_2 *= factor_2;
+            out2_3 *= factor_2;
+            out3_2 *= factor_2;
+            out3_3 *= factor_2;
+            out4_2 *= factor_2;
+            out4_3 *= factor_2;
+            out5_2 *= factor_2;
+            out5_3 *= factor_2;
+            out6_2 *= factor_2;
+            out6_3 *= factor_2;
+            out7_2 *= factor_2;
+            out7_3 *= factor_2;
+            sum1 = __fmul_rn(sum1, factor_2);
+            reference0 = raised;
+            reference1 = raised_2;
+          }
+          const float v231 = ex2(s0_0 - reference0);
+          const float v232 = ex2(s0_1 - reference0);
+          const float v233 = ex2(s1_0 - reference0);
+          const float v234 = ex2(s1_1 - reference0);
+          const float v235 = ex2(s2_0 - reference0);
+          const float v236 = ex2(s2_1 - reference0);
+          const float v237 = ex2(s3_0 - reference0);
+          sum0 = sum0 + v231 + v232 + v233 + v234 + v235 + v236 + v237;
+          const float v238 = ex2(s3_1 - reference0);
+          sum0 += v238;
+          const float v239 = ex2(s0_2 - reference1);
+          const float v240 = ex2(s0_3 - reference1);
+          const float v241 = ex2(s1_2 - reference1);
+          const float v242 = ex2(s1_3 - reference1);
+          const float v243 = ex2(s2_2 - reference1);
+          const float v244 = ex2(s2_3 - reference1);
+          const float v245 = ex2(s3_2 - reference1);
+          sum1 = sum1 + v239 + v240 + v241 + v242 + v243 + v244 + v245;
+          const float v246 = ex2(s3_3 - reference1);
+          sum1 += v246;
+          const u32 v247 = pack_f16(v231, v232);
+          const u32 v248 = pack_f16(v239, v240);
+          const u32 v249 = pack_f16(v233, v234);
+          const u32 v250 = pack_f16(v241, v242);
+          const u32 v251 = pack_f16(v235, v236);
+          const u32 v252 = pack_f16(v243, v244);
+          const u32 v253 = pack_f16(v237, v238);
+          const u32 v254 = pack_f16(v245, v246);
+
+          // Outputs: weights times values.
+          const u32 value_row = (lane & 15) * 144 + v147 * 16 + v148;
+          u32 v255, v256, v257, v258;
+          ldmatrix_trans<41984>(v255, v256, v257, v258, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v247, v248, v249, v250, v255, v256, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v247, v248, v249, v250, v257, v258, out1_0, out1_1, out1_2, out1_3);
+          u32 v259, v260, v261, v262;
+          ldmatrix_trans<42016>(v259, v260, v261, v262, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v247, v248, v249, v250, v259, v260, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v247, v248, v249, v250, v261, v262, out3_0, out3_1, out3_2, out3_3);
+          u32 v263, v264, v265, v266;
+          ldmatrix_trans<42048>(v263, v264, v265, v266, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v247, v248, v249, v250, v263, v264, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v247, v248, v249, v250, v265, v266, out5_0, out5_1, out5_2, out5_3);
+          u32 v267, v268, v269, v270;
+          ldmatrix_trans<42080>(v267, v268, v269, v270, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v247, v248, v249, v250, v267, v268, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v247, v248, v249, v250, v269, v270, out7_0, out7_1, out7_2, out7_3);
+          u32 v271, v272, v273, v274;
+          ldmatrix_trans<44288>(v271, v272, v273, v274, value_row);
+          mma_f16(out0_0, out0_1, out0_2, out0_3, v251, v252, v253, v254, v271, v272, out0_0, out0_1, out0_2, out0_3);
+          mma_f16(out1_0, out1_1, out1_2, out1_3, v251, v252, v253, v254, v273, v274, out1_0, out1_1, out1_2, out1_3);
+          u32 v275, v276, v277, v278;
+          ldmatrix_trans<44320>(v275, v276, v277, v278, value_row);
+          mma_f16(out2_0, out2_1, out2_2, out2_3, v251, v252, v253, v254, v275, v276, out2_0, out2_1, out2_2, out2_3);
+          mma_f16(out3_0, out3_1, out3_2, out3_3, v251, v252, v253, v254, v277, v278, out3_0, out3_1, out3_2, out3_3);
+          u32 v279, v280, v281, v282;
+          ldmatrix_trans<44352>(v279, v280, v281, v282, value_row);
+          mma_f16(out4_0, out4_1, out4_2, out4_3, v251, v252, v253, v254, v279, v280, out4_0, out4_1, out4_2, out4_3);
+          mma_f16(out5_0, out5_1, out5_2, out5_3, v251, v252, v253, v254, v281, v282, out5_0, out5_1, out5_2, out5_3);
+          u32 v283, v284, v285, v286;
+          ldmatrix_trans<44384>(v283, v284, v285, v286, value_row);
+          mma_f16(out6_0, out6_1, out6_2, out6_3, v251, v252, v253, v254, v283, v284, out6_0, out6_1, out6_2, out6_3);
+          mma_f16(out7_0, out7_1, out7_2, out7_3, v251, v252, v253, v254, v285, v286, out7_0, out7_1, out7_2, out7_3);
+        }
+      }
     }
 
     // Leave the partial results.
     #pragma unroll 1
     for (u32 row = 0; int(row) < 2; ++row) {
-      const bool v286 = row == 0;
-      const float v287 = v286 ? reference0 : reference1;
-      const float v288 = v286 ? sum0 : sum1;
-      const u32 v289 = shfl_xor(as_int(v288), 1);
-      const float v290 = v288 + as_float(v289);
-      const u32 v291 = shfl_xor(as_int(v290), 2);
-      const float total = v290 + as_float(v291);
-      const float v292 = v286 ? out0_0 : out0_2;
-      const float v293 = v286 ? out0_1 : out0_3;
-      const float v294 = v286 ? out1_0 : out1_2;
-      const float v295 = v286 ? out1_1 : out1_3;
-      const float v296 = v286 ? out2_0 : out2_2;
-      const float v297 = v286 ? out2_1 : out2_3;
-      const float v298 = v286 ? out3_0 : out3_2;
-      const float v299 = v286 ? out3_1 : out3_3;
-      const float v300 = v286 ? out4_0 : out4_2;
-      const float v301 = v286 ? out4_1 : out4_3;
-      const float v302 = v286 ? out5_0 : out5_2;
-      const float v303 = v286 ? out5_1 : out5_3;
-      const float v304 = v286 ? out6_0 : out6_2;
-      const float v305 = v286 ? out6_1 : out6_3;
-      const float v306 = v286 ? out7_0 : out7_2;
-      const float v307 = v286 ? out7_1 : out7_3;
+      const bool v287 = row == 0;
+      const float v288 = v287 ? reference0 : reference1;
+      const float v289 = v287 ? sum0 : sum1;
+      const u32 v290 = shfl_xor(as_int(v289), 1);
+      const float v291 = v289 + as_float(v290);
+      const u32 v292 = shfl_xor(as_int(v291), 2);
+      const float total = v291 + as_float(v292);
+      const float v293 = v287 ? out0_0 : out0_2;
+      const float v294 = v287 ? out0_1 : out0_3;
+      const float v295 = v287 ? out1_0 : out1_2;
+      const float v296 = v287 ? out1_1 : out1_3;
+      const float v297 = v287 ? out2_0 : out2_2;
+      const float v298 = v287 ? out2_1 : out2_3;
+      const float v299 = v287 ? out3_0 : out3_2;
+      const float v300 = v287 ? out3_1 : out3_3;
+      const float v301 = v287 ? out4_0 : out4_2;
+      const float v302 = v287 ? out4_1 : out4_3;
+      const float v303 = v287 ? out5_0 : out5_2;
+      const float v304 = v287 ? out5_1 : out5_3;
+      const float v305 = v287 ? out6_0 : out6_2;
+      const float v306 = v287 ? out6_1 : out6_3;
+      const float v307 = v287 ? out7_0 : out7_2;
+      const float v308 = v287 ? out7_1 : out7_3;
       const u32 position = position0 + row * 8;
       if (int(start) <= int(position) && int(position) < int(end)) {
         const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-        char* v308 = partials + u64(result) * 256 + u64(t) * 8;
-        store2(v308, as_int(v292), as_int(v293));
-        store2<32>(v308, as_int(v294), as_int(v295));
-        store2<64>(v308, as_int(v296), as_int(v297));
-        store2<96>(v308, as_int(v298), as_int(v299));
-        store2<128>(v308, as_int(v300), as_int(v301));
-        store2<160>(v308, as_int(v302), as_int(v303));
-        store2<192>(v308, as_int(v304), as_int(v305));
-        store2<224>(v308, as_int(v306), as_int(v307));
+        char* v309 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v309, as_int(v293), as_int(v294));
+        store2<32>(v309, as_int(v295), as_int(v296));
+        store2<64>(v309, as_int(v297), as_int(v298));
+        store2<96>(v309, as_int(v299), as_int(v300));
+        store2<128>(v309, as_int(v301), as_int(v302));
+        store2<160>(v309, as_int(v303), as_int(v304));
+        store2<192>(v309, as_int(v305), as_int(v306));
+        store2<224>(v309, as_int(v307), as_int(v308));
         if (t == 0) {
-          store2(stats + u64(result) * 8, as_int(v287), as_int(total));
+          store2(stats + u64(result) * 8, as_int(v288), as_int(total));
         }
       }
     }

@@ -230,145 +230,145 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int4_int4_p16(
       const float v31 = as_float(key_bits8 & 0xffff0000);
       const float v32 = as_float(key_bits9 << 16);
       const float v33 = as_float(key_bits9 & 0xffff0000);
-      float v34, v35;
-      unpack_f16(v34, v35, v28);
-      float v36, v37;
-      unpack_f16(v36, v37, v29);
-      const u32 v38 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v39 = load_shared1(prmt(key_bits0, column, 0x5534));
-      float v40, v41;
-      unpack_f16(v40, v41, v38);
-      float v42, v43;
-      unpack_f16(v42, v43, v39);
-      const u32 v44 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v45 = load_shared1(prmt(key_bits1, column, 0x5514));
-      const float v46 = as_float(key_bits10 << 16);
-      const float v47 = as_float(key_bits10 & 0xffff0000);
-      const float v48 = as_float(key_bits11 << 16);
-      const float v49 = as_float(key_bits11 & 0xffff0000);
-      float v50, v51;
-      unpack_f16(v50, v51, v44);
-      float v52, v53;
-      unpack_f16(v52, v53, v45);
-      const u32 v54 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v55 = load_shared1(prmt(key_bits1, column, 0x5534));
-      float v56, v57;
-      unpack_f16(v56, v57, v54);
-      float v58, v59;
-      unpack_f16(v58, v59, v55);
-      const u32 v60 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v61 = load_shared1(prmt(key_bits2, column, 0x5514));
-      const float v62 = as_float(key_bits12 << 16);
-      const float v63 = as_float(key_bits12 & 0xffff0000);
-      const float v64 = as_float(key_bits13 << 16);
-      const float v65 = as_float(key_bits13 & 0xffff0000);
-      float v66, v67;
-      unpack_f16(v66, v67, v60);
-      float v68, v69;
-      unpack_f16(v68, v69, v61);
-      const u32 v70 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v71 = load_shared1(prmt(key_bits2, column, 0x5534));
-      float v72, v73;
-      unpack_f16(v72, v73, v70);
-      float v74, v75;
-      unpack_f16(v74, v75, v71);
-      const u32 v76 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v77 = load_shared1(prmt(key_bits3, column, 0x5514));
-      const float v78 = as_float(key_bits14 << 16);
-      const float v79 = as_float(key_bits14 & 0xffff0000);
-      const float v80 = as_float(key_bits15 << 16);
-      const float v81 = as_float(key_bits15 & 0xffff0000);
+      const u32 v34 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v35 = load_shared1(prmt(key_bits0, column, 0x5534));
+      const u32 v36 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v37 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const float v38 = as_float(key_bits10 << 16);
+      const float v39 = as_float(key_bits10 & 0xffff0000);
+      const float v40 = as_float(key_bits11 << 16);
+      const float v41 = as_float(key_bits11 & 0xffff0000);
+      const u32 v42 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v43 = load_shared1(prmt(key_bits1, column, 0x5534));
+      const u32 v44 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v45 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const float v46 = as_float(key_bits12 << 16);
+      const float v47 = as_float(key_bits12 & 0xffff0000);
+      const float v48 = as_float(key_bits13 << 16);
+      const float v49 = as_float(key_bits13 & 0xffff0000);
+      const u32 v50 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v51 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v52 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v53 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const float v54 = as_float(key_bits14 << 16);
+      const float v55 = as_float(key_bits14 & 0xffff0000);
+      const float v56 = as_float(key_bits15 << 16);
+      const float v57 = as_float(key_bits15 & 0xffff0000);
+      const u32 v58 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v59 = load_shared1(prmt(key_bits3, column, 0x5534));
+      const u32 v60 = load_shared1(prmt(key_bits4, column, 0x5504));
+      const u32 v61 = load_shared1(prmt(key_bits4, column, 0x5514));
+      const u32 v62 = load_shared1(prmt(key_bits4, column, 0x5524));
+      const u32 v63 = load_shared1(prmt(key_bits4, column, 0x5534));
+      const u32 v64 = load_shared1(prmt(key_bits5, column, 0x5504));
+      const u32 v65 = load_shared1(prmt(key_bits5, column, 0x5514));
+      const u32 v66 = load_shared1(prmt(key_bits5, column, 0x5524));
+      const u32 v67 = load_shared1(prmt(key_bits5, column, 0x5534));
+      const u32 v68 = load_shared1(prmt(key_bits6, column, 0x5504));
+      const u32 v69 = load_shared1(prmt(key_bits6, column, 0x5514));
+      const u32 v70 = load_shared1(prmt(key_bits6, column, 0x5524));
+      const u32 v71 = load_shared1(prmt(key_bits6, column, 0x5534));
+      const u32 v72 = load_shared1(prmt(key_bits7, column, 0x5504));
+      const u32 v73 = load_shared1(prmt(key_bits7, column, 0x5514));
+      const u32 v74 = load_shared1(prmt(key_bits7, column, 0x5524));
+      const u32 v75 = load_shared1(prmt(key_bits7, column, 0x5534));
+      float v76, v77;
+      unpack_f16(v76, v77, v28);
+      float v78, v79;
+      unpack_f16(v78, v79, v29);
+      float v80, v81;
+      unpack_f16(v80, v81, v34);
       float v82, v83;
-      unpack_f16(v82, v83, v76);
+      unpack_f16(v82, v83, v35);
       float v84, v85;
-      unpack_f16(v84, v85, v77);
-      const u32 v86 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v87 = load_shared1(prmt(key_bits3, column, 0x5534));
+      unpack_f16(v84, v85, v36);
+      float v86, v87;
+      unpack_f16(v86, v87, v37);
       float v88, v89;
-      unpack_f16(v88, v89, v86);
+      unpack_f16(v88, v89, v42);
       float v90, v91;
-      unpack_f16(v90, v91, v87);
-      const u32 v92 = load_shared1(prmt(key_bits4, column, 0x5504));
-      const u32 v93 = load_shared1(prmt(key_bits4, column, 0x5514));
+      unpack_f16(v90, v91, v43);
+      float v92, v93;
+      unpack_f16(v92, v93, v44);
       float v94, v95;
-      unpack_f16(v94, v95, v92);
+      unpack_f16(v94, v95, v45);
       float v96, v97;
-      unpack_f16(v96, v97, v93);
-      const u32 v98 = load_shared1(prmt(key_bits4, column, 0x5524));
-      const u32 v99 = load_shared1(prmt(key_bits4, column, 0x5534));
+      unpack_f16(v96, v97, v50);
+      float v98, v99;
+      unpack_f16(v98, v99, v51);
       float v100, v101;
-      unpack_f16(v100, v101, v98);
+      unpack_f16(v100, v101, v52);
       float v102, v103;
-      unpack_f16(v102, v103, v99);
-      const u32 v104 = load_shared1(prmt(key_bits5, column, 0x5504));
-      const u32 v105 = load_shared1(prmt(key_bits5, column, 0x5514));
+      unpack_f16(v102, v103, v53);
+      float v104, v105;
+      unpack_f16(v104, v105, v58);
       float v106, v107;
-      unpack_f16(v106, v107, v104);
+      unpack_f16(v106, v107, v59);
       float v108, v109;
-      unpack_f16(v108, v109, v105);
-      const u32 v110 = load_shared1(prmt(key_bits5, column, 0x5524));
-      const u32 v111 = load_shared1(prmt(key_bits5, column, 0x5534));
+      unpack_f16(v108, v109, v60);
+      float v110, v111;
+      unpack_f16(v110, v111, v61);
       float v112, v113;
-      unpack_f16(v112, v113, v110);
+      unpack_f16(v112, v113, v62);
       float v114, v115;
-      unpack_f16(v114, v115, v111);
-      const u32 v116 = load_shared1(prmt(key_bits6, column, 0x5504));
-      const u32 v117 = load_shared1(prmt(key_bits6, column, 0x5514));
+      unpack_f16(v114, v115, v63);
+      float v116, v117;
+      unpack_f16(v116, v117, v64);
       float v118, v119;
-      unpack_f16(v118, v119, v116);
+      unpack_f16(v118, v119, v65);
       float v120, v121;
-      unpack_f16(v120, v121, v117);
-      const u32 v122 = load_shared1(prmt(key_bits6, column, 0x5524));
-      const u32 v123 = load_shared1(prmt(key_bits6, column, 0x5534));
+      unpack_f16(v120, v121, v66);
+      float v122, v123;
+      unpack_f16(v122, v123, v67);
       float v124, v125;
-      unpack_f16(v124, v125, v122);
+      unpack_f16(v124, v125, v68);
       float v126, v127;
-      unpack_f16(v126, v127, v123);
-      const u32 v128 = load_shared1(prmt(key_bits7, column, 0x5504));
-      const u32 v129 = load_shared1(prmt(key_bits7, column, 0x5514));
+      unpack_f16(v126, v127, v69);
+      float v128, v129;
+      unpack_f16(v128, v129, v70);
       float v130, v131;
-      unpack_f16(v130, v131, v128);
+      unpack_f16(v130, v131, v71);
       float v132, v133;
-      unpack_f16(v132, v133, v129);
-      const u32 v134 = load_shared1(prmt(key_bits7, column, 0x5524));
-      const u32 v135 = load_shared1(prmt(key_bits7, column, 0x5534));
+      unpack_f16(v132, v133, v72);
+      float v134, v135;
+      unpack_f16(v134, v135, v73);
       float v136, v137;
-      unpack_f16(v136, v137, v134);
+      unpack_f16(v136, v137, v74);
       float v138, v139;
-      unpack_f16(v138, v139, v135);
+      unpack_f16(v138, v139, v75);
       char* v140 = page_2 + v25;
-      store4(v140, finite_f16(pack_f16(__fmul_rn(v34, v30) + v32, __fmul_rn(v35, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v36, v30) + v32, __fmul_rn(v37, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v40, v30) + v32, __fmul_rn(v41, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v42, v30) + v32, __fmul_rn(v43, v30) + v32)));
-      store4<512>(v140, finite_f16(pack_f16(__fmul_rn(v50, v46) + v48, __fmul_rn(v51, v46) + v48)),
-          finite_f16(pack_f16(__fmul_rn(v52, v46) + v48, __fmul_rn(v53, v46) + v48)),
-          finite_f16(pack_f16(__fmul_rn(v56, v46) + v48, __fmul_rn(v57, v46) + v48)),
-          finite_f16(pack_f16(__fmul_rn(v58, v46) + v48, __fmul_rn(v59, v46) + v48)));
-      store4<1024>(v140, finite_f16(pack_f16(__fmul_rn(v66, v62) + v64, __fmul_rn(v67, v62) + v64)),
-          finite_f16(pack_f16(__fmul_rn(v68, v62) + v64, __fmul_rn(v69, v62) + v64)),
-          finite_f16(pack_f16(__fmul_rn(v72, v62) + v64, __fmul_rn(v73, v62) + v64)),
-          finite_f16(pack_f16(__fmul_rn(v74, v62) + v64, __fmul_rn(v75, v62) + v64)));
-      store4<1536>(v140, finite_f16(pack_f16(__fmul_rn(v82, v78) + v80, __fmul_rn(v83, v78) + v80)),
-          finite_f16(pack_f16(__fmul_rn(v84, v78) + v80, __fmul_rn(v85, v78) + v80)),
-          finite_f16(pack_f16(__fmul_rn(v88, v78) + v80, __fmul_rn(v89, v78) + v80)),
-          finite_f16(pack_f16(__fmul_rn(v90, v78) + v80, __fmul_rn(v91, v78) + v80)));
-      store4<2048>(v140, finite_f16(pack_f16(__fmul_rn(v94, v31) + v33, __fmul_rn(v95, v31) + v33)),
-          finite_f16(pack_f16(__fmul_rn(v96, v31) + v33, __fmul_rn(v97, v31) + v33)),
-          finite_f16(pack_f16(__fmul_rn(v100, v31) + v33, __fmul_rn(v101, v31) + v33)),
-          finite_f16(pack_f16(__fmul_rn(v102, v31) + v33, __fmul_rn(v103, v31) + v33)));
-      store4<2560>(v140, finite_f16(pack_f16(__fmul_rn(v106, v47) + v49, __fmul_rn(v107, v47) + v49)),
-          finite_f16(pack_f16(__fmul_rn(v108, v47) + v49, __fmul_rn(v109, v47) + v49)),
-          finite_f16(pack_f16(__fmul_rn(v112, v47) + v49, __fmul_rn(v113, v47) + v49)),
-          finite_f16(pack_f16(__fmul_rn(v114, v47) + v49, __fmul_rn(v115, v47) + v49)));
-      store4<3072>(v140, finite_f16(pack_f16(__fmul_rn(v118, v63) + v65, __fmul_rn(v119, v63) + v65)),
-          finite_f16(pack_f16(__fmul_rn(v120, v63) + v65, __fmul_rn(v121, v63) + v65)),
-          finite_f16(pack_f16(__fmul_rn(v124, v63) + v65, __fmul_rn(v125, v63) + v65)),
-          finite_f16(pack_f16(__fmul_rn(v126, v63) + v65, __fmul_rn(v127, v63) + v65)));
-      store4<3584>(v140, finite_f16(pack_f16(__fmul_rn(v130, v79) + v81, __fmul_rn(v131, v79) + v81)),
-          finite_f16(pack_f16(__fmul_rn(v132, v79) + v81, __fmul_rn(v133, v79) + v81)),
-          finite_f16(pack_f16(__fmul_rn(v136, v79) + v81, __fmul_rn(v137, v79) + v81)),
-          finite_f16(pack_f16(__fmul_rn(v138, v79) + v81, __fmul_rn(v139, v79) + v81)));
+      store4(v140, finite_f16(pack_f16(__fmul_rn(v76, v30) + v32, __fmul_rn(v77, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v78, v30) + v32, __fmul_rn(v79, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v80, v30) + v32, __fmul_rn(v81, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v82, v30) + v32, __fmul_rn(v83, v30) + v32)));
+      store4<512>(v140, finite_f16(pack_f16(__fmul_rn(v84, v38) + v40, __fmul_rn(v85, v38) + v40)),
+          finite_f16(pack_f16(__fmul_rn(v86, v38) + v40, __fmul_rn(v87, v38) + v40)),
+          finite_f16(pack_f16(__fmul_rn(v88, v38) + v40, __fmul_rn(v89, v38) + v40)),
+          finite_f16(pack_f16(__fmul_rn(v90, v38) + v40, __fmul_rn(v91, v38) + v40)));
+      store4<1024>(v140, finite_f16(pack_f16(__fmul_rn(v92, v46) + v48, __fmul_rn(v93, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v94, v46) + v48, __fmul_rn(v95, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v96, v46) + v48, __fmul_rn(v97, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v98, v46) + v48, __fmul_rn(v99, v46) + v48)));
+      store4<1536>(v140, finite_f16(pack_f16(__fmul_rn(v100, v54) + v56, __fmul_rn(v101, v54) + v56)),
+          finite_f16(pack_f16(__fmul_rn(v102, v54) + v56, __fmul_rn(v103, v54) + v56)),
+          finite_f16(pack_f16(__fmul_rn(v104, v54) + v56, __fmul_rn(v105, v54) + v56)),
+          finite_f16(pack_f16(__fmul_rn(v106, v54) + v56, __fmul_rn(v107, v54) + v56)));
+      store4<2048>(v140, finite_f16(pack_f16(__fmul_rn(v108, v31) + v33, __fmul_rn(v109, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v110, v31) + v33, __fmul_rn(v111, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v112, v31) + v33, __fmul_rn(v113, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v114, v31) + v33, __fmul_rn(v115, v31) + v33)));
+      store4<2560>(v140, finite_f16(pack_f16(__fmul_rn(v116, v39) + v41, __fmul_rn(v117, v39) + v41)),
+          finite_f16(pack_f16(__fmul_rn(v118, v39) + v41, __fmul_rn(v119, v39) + v41)),
+          finite_f16(pack_f16(__fmul_rn(v120, v39) + v41, __fmul_rn(v121, v39) + v41)),
+          finite_f16(pack_f16(__fmul_rn(v122, v39) + v41, __fmul_rn(v123, v39) + v41)));
+      store4<3072>(v140, finite_f16(pack_f16(__fmul_rn(v124, v47) + v49, __fmul_rn(v125, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v126, v47) + v49, __fmul_rn(v127, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v128, v47) + v49, __fmul_rn(v129, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v130, v47) + v49, __fmul_rn(v131, v47) + v49)));
+      store4<3584>(v140, finite_f16(pack_f16(__fmul_rn(v132, v55) + v57, __fmul_rn(v133, v55) + v57)),
+          finite_f16(pack_f16(__fmul_rn(v134, v55) + v57, __fmul_rn(v135, v55) + v57)),
+          finite_f16(pack_f16(__fmul_rn(v136, v55) + v57, __fmul_rn(v137, v55) + v57)),
+          finite_f16(pack_f16(__fmul_rn(v138, v55) + v57, __fmul_rn(v139, v55) + v57)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v23) * exact_stride;
@@ -384,187 +384,187 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int4_int4_p16(
       stream4<2304>(value_bits8, value_bits9, value_bits10, value_bits11, v143);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
       stream4<2432>(value_bits12, value_bits13, value_bits14, value_bits15, v143);
-      const u32 v144 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v145 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v146 = t * 2;
-      const u32 v147 = (v146 & 7) * 4;
-      const u32 v148 = shfl(value_bits8, v147);
-      const u32 v149 = shfl(value_bits9, v147);
-      const float v150 = as_float(v148 << 16);
-      const float v151 = as_float(v148 & 0xffff0000);
-      const float v152 = as_float(v149 << 16);
-      const float v153 = as_float(v149 & 0xffff0000);
-      float v154, v155;
-      unpack_f16(v154, v155, v144);
-      float v156, v157;
-      unpack_f16(v156, v157, v145);
-      const u32 v158 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v159 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v160 = ((v146 + 1) & 7) * 4;
-      const u32 v161 = shfl(value_bits8, v160);
-      const u32 v162 = shfl(value_bits9, v160);
-      const float v163 = as_float(v161 << 16);
-      const float v164 = as_float(v161 & 0xffff0000);
-      const float v165 = as_float(v162 << 16);
-      const float v166 = as_float(v162 & 0xffff0000);
-      float v167, v168;
-      unpack_f16(v167, v168, v158);
-      float v169, v170;
-      unpack_f16(v169, v170, v159);
-      const u32 v171 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v172 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const u32 v173 = shfl(value_bits10, v147);
-      const u32 v174 = shfl(value_bits11, v147);
-      const float v175 = as_float(v173 << 16);
-      const float v176 = as_float(v173 & 0xffff0000);
-      const float v177 = as_float(v174 << 16);
-      const float v178 = as_float(v174 & 0xffff0000);
-      float v179, v180;
-      unpack_f16(v179, v180, v171);
-      float v181, v182;
-      unpack_f16(v181, v182, v172);
-      const u32 v183 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v184 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const u32 v185 = shfl(value_bits10, v160);
-      const u32 v186 = shfl(value_bits11, v160);
-      const float v187 = as_float(v185 << 16);
-      const float v188 = as_float(v185 & 0xffff0000);
-      const float v189 = as_float(v186 << 16);
-      const float v190 = as_float(v186 & 0xffff0000);
-      float v191, v192;
-      unpack_f16(v191, v192, v183);
-      float v193, v194;
-      unpack_f16(v193, v194, v184);
-      const u32 v195 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v196 = load_shared1(prmt(value_bits2, column, 0x5514));
-      const u32 v197 = shfl(value_bits12, v147);
-      const u32 v198 = shfl(value_bits13, v147);
-      const float v199 = as_float(v197 << 16);
-      const float v200 = as_float(v197 & 0xffff0000);
-      const float v201 = as_float(v198 << 16);
-      const float v202 = as_float(v198 & 0xffff0000);
-      float v203, v204;
-      unpack_f16(v203, v204, v195);
-      float v205, v206;
-      unpack_f16(v205, v206, v196);
-      const u32 v207 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v208 = load_shared1(prmt(value_bits2, column, 0x5534));
-      const u32 v209 = shfl(value_bits12, v160);
-      const u32 v210 = shfl(value_bits13, v160);
-      const float v211 = as_float(v209 << 16);
-      const float v212 = as_float(v209 & 0xffff0000);
-      const float v213 = as_float(v210 << 16);
-      const float v214 = as_float(v210 & 0xffff0000);
-      float v215, v216;
-      unpack_f16(v215, v216, v207);
-      float v217, v218;
-      unpack_f16(v217, v218, v208);
-      const u32 v219 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v220 = load_shared1(prmt(value_bits3, column, 0x5514));
-      const u32 v221 = shfl(value_bits14, v147);
-      const u32 v222 = shfl(value_bits15, v147);
-      const float v223 = as_float(v221 << 16);
-      const float v224 = as_float(v221 & 0xffff0000);
-      const float v225 = as_float(v222 << 16);
-      const float v226 = as_float(v222 & 0xffff0000);
+      const u32 v144 = t * 2;
+      const u32 v145 = (v144 & 7) * 4;
+      const u32 v146 = shfl(value_bits8, v145);
+      const u32 v147 = shfl(value_bits9, v145);
+      const u32 v148 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v149 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const float v150 = as_float(v146 << 16);
+      const float v151 = as_float(v146 & 0xffff0000);
+      const float v152 = as_float(v147 << 16);
+      const float v153 = as_float(v147 & 0xffff0000);
+      const u32 v154 = ((v144 + 1) & 7) * 4;
+      const u32 v155 = shfl(value_bits8, v154);
+      const u32 v156 = shfl(value_bits9, v154);
+      const u32 v157 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v158 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const float v159 = as_float(v155 << 16);
+      const float v160 = as_float(v155 & 0xffff0000);
+      const float v161 = as_float(v156 << 16);
+      const float v162 = as_float(v156 & 0xffff0000);
+      const u32 v163 = shfl(value_bits10, v145);
+      const u32 v164 = shfl(value_bits11, v145);
+      const u32 v165 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v166 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const float v167 = as_float(v163 << 16);
+      const float v168 = as_float(v163 & 0xffff0000);
+      const float v169 = as_float(v164 << 16);
+      const float v170 = as_float(v164 & 0xffff0000);
+      const u32 v171 = shfl(value_bits10, v154);
+      const u32 v172 = shfl(value_bits11, v154);
+      const u32 v173 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v174 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const float v175 = as_float(v171 << 16);
+      const float v176 = as_float(v171 & 0xffff0000);
+      const float v177 = as_float(v172 << 16);
+      const float v178 = as_float(v172 & 0xffff0000);
+      const u32 v179 = shfl(value_bits12, v145);
+      const u32 v180 = shfl(value_bits13, v145);
+      const u32 v181 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v182 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const float v183 = as_float(v179 << 16);
+      const float v184 = as_float(v179 & 0xffff0000);
+      const float v185 = as_float(v180 << 16);
+      const float v186 = as_float(v180 & 0xffff0000);
+      const u32 v187 = shfl(value_bits12, v154);
+      const u32 v188 = shfl(value_bits13, v154);
+      const u32 v189 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v190 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const float v191 = as_float(v187 << 16);
+      const float v192 = as_float(v187 & 0xffff0000);
+      const float v193 = as_float(v188 << 16);
+      const float v194 = as_float(v188 & 0xffff0000);
+      const u32 v195 = shfl(value_bits14, v145);
+      const u32 v196 = shfl(value_bits15, v145);
+      const u32 v197 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v198 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const float v199 = as_float(v195 << 16);
+      const float v200 = as_float(v195 & 0xffff0000);
+      const float v201 = as_float(v196 << 16);
+      const float v202 = as_float(v196 & 0xffff0000);
+      const u32 v203 = shfl(value_bits14, v154);
+      const u32 v204 = shfl(value_bits15, v154);
+      const u32 v205 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v206 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const float v207 = as_float(v203 << 16);
+      const float v208 = as_float(v203 & 0xffff0000);
+      const float v209 = as_float(v204 << 16);
+      const float v210 = as_float(v204 & 0xffff0000);
+      const u32 v211 = load_shared1(prmt(value_bits4, column, 0x5504));
+      const u32 v212 = load_shared1(prmt(value_bits4, column, 0x5514));
+      const u32 v213 = load_shared1(prmt(value_bits4, column, 0x5524));
+      const u32 v214 = load_shared1(prmt(value_bits4, column, 0x5534));
+      const u32 v215 = load_shared1(prmt(value_bits5, column, 0x5504));
+      const u32 v216 = load_shared1(prmt(value_bits5, column, 0x5514));
+      const u32 v217 = load_shared1(prmt(value_bits5, column, 0x5524));
+      const u32 v218 = load_shared1(prmt(value_bits5, column, 0x5534));
+      const u32 v219 = load_shared1(prmt(value_bits6, column, 0x5504));
+      const u32 v220 = load_shared1(prmt(value_bits6, column, 0x5514));
+      const u32 v221 = load_shared1(prmt(value_bits6, column, 0x5524));
+      const u32 v222 = load_shared1(prmt(value_bits6, column, 0x5534));
+      const u32 v223 = load_shared1(prmt(value_bits7, column, 0x5504));
+      const u32 v224 = load_shared1(prmt(value_bits7, column, 0x5514));
+      const u32 v225 = load_shared1(prmt(value_bits7, column, 0x5524));
+      const u32 v226 = load_shared1(prmt(value_bits7, column, 0x5534));
       float v227, v228;
-      unpack_f16(v227, v228, v219);
+      unpack_f16(v227, v228, v148);
       float v229, v230;
-      unpack_f16(v229, v230, v220);
-      const u32 v231 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v232 = load_shared1(prmt(value_bits3, column, 0x5534));
-      const u32 v233 = shfl(value_bits14, v160);
-      const u32 v234 = shfl(value_bits15, v160);
-      const float v235 = as_float(v233 << 16);
-      const float v236 = as_float(v233 & 0xffff0000);
-      const float v237 = as_float(v234 << 16);
-      const float v238 = as_float(v234 & 0xffff0000);
+      unpack_f16(v229, v230, v149);
+      float v231, v232;
+      unpack_f16(v231, v232, v157);
+      float v233, v234;
+      unpack_f16(v233, v234, v158);
+      float v235, v236;
+      unpack_f16(v235, v236, v165);
+      float v237, v238;
+      unpack_f16(v237, v238, v166);
       float v239, v240;
-      unpack_f16(v239, v240, v231);
+      unpack_f16(v239, v240, v173);
       float v241, v242;
-      unpack_f16(v241, v242, v232);
-      const u32 v243 = load_shared1(prmt(value_bits4, column, 0x5504));
-      const u32 v244 = load_shared1(prmt(value_bits4, column, 0x5514));
+      unpack_f16(v241, v242, v174);
+      float v243, v244;
+      unpack_f16(v243, v244, v181);
       float v245, v246;
-      unpack_f16(v245, v246, v243);
+      unpack_f16(v245, v246, v182);
       float v247, v248;
-      unpack_f16(v247, v248, v244);
-      const u32 v249 = load_shared1(prmt(value_bits4, column, 0x5524));
-      const u32 v250 = load_shared1(prmt(value_bits4, column, 0x5534));
+      unpack_f16(v247, v248, v189);
+      float v249, v250;
+      unpack_f16(v249, v250, v190);
       float v251, v252;
-      unpack_f16(v251, v252, v249);
+      unpack_f16(v251, v252, v197);
       float v253, v254;
-      unpack_f16(v253, v254, v250);
-      const u32 v255 = load_shared1(prmt(value_bits5, column, 0x5504));
-      const u32 v256 = load_shared1(prmt(value_bits5, column, 0x5514));
+      unpack_f16(v253, v254, v198);
+      float v255, v256;
+      unpack_f16(v255, v256, v205);
       float v257, v258;
-      unpack_f16(v257, v258, v255);
+      unpack_f16(v257, v258, v206);
       float v259, v260;
-      unpack_f16(v259, v260, v256);
-      const u32 v261 = load_shared1(prmt(value_bits5, column, 0x5524));
-      const u32 v262 = load_shared1(prmt(value_bits5, column, 0x5534));
+      unpack_f16(v259, v260, v211);
+      float v261, v262;
+      unpack_f16(v261, v262, v212);
       float v263, v264;
-      unpack_f16(v263, v264, v261);
+      unpack_f16(v263, v264, v213);
       float v265, v266;
-      unpack_f16(v265, v266, v262);
-      const u32 v267 = load_shared1(prmt(value_bits6, column, 0x5504));
-      const u32 v268 = load_shared1(prmt(value_bits6, column, 0x5514));
+      unpack_f16(v265, v266, v214);
+      float v267, v268;
+      unpack_f16(v267, v268, v215);
       float v269, v270;
-      unpack_f16(v269, v270, v267);
+      unpack_f16(v269, v270, v216);
       float v271, v272;
-      unpack_f16(v271, v272, v268);
-      const u32 v273 = load_shared1(prmt(value_bits6, column, 0x5524));
-      const u32 v274 = load_shared1(prmt(value_bits6, column, 0x5534));
+      unpack_f16(v271, v272, v217);
+      float v273, v274;
+      unpack_f16(v273, v274, v218);
       float v275, v276;
-      unpack_f16(v275, v276, v273);
+      unpack_f16(v275, v276, v219);
       float v277, v278;
-      unpack_f16(v277, v278, v274);
-      const u32 v279 = load_shared1(prmt(value_bits7, column, 0x5504));
-      const u32 v280 = load_shared1(prmt(value_bits7, column, 0x5514));
+      unpack_f16(v277, v278, v220);
+      float v279, v280;
+      unpack_f16(v279, v280, v221);
       float v281, v282;
-      unpack_f16(v281, v282, v279);
+      unpack_f16(v281, v282, v222);
       float v283, v284;
-      unpack_f16(v283, v284, v280);
-      const u32 v285 = load_shared1(prmt(value_bits7, column, 0x5524));
-      const u32 v286 = load_shared1(prmt(value_bits7, column, 0x5534));
+      unpack_f16(v283, v284, v223);
+      float v285, v286;
+      unpack_f16(v285, v286, v224);
       float v287, v288;
-      unpack_f16(v287, v288, v285);
+      unpack_f16(v287, v288, v225);
       float v289, v290;
-      unpack_f16(v289, v290, v286);
+      unpack_f16(v289, v290, v226);
       char* v291 = page_2 + v141;
-      store4<4096>(v291, finite_f16(pack_f16(__fmul_rn(v154, v150) + v152, __fmul_rn(v155, v150) + v152)),
-          finite_f16(pack_f16(__fmul_rn(v156, v150) + v152, __fmul_rn(v157, v150) + v152)),
-          finite_f16(pack_f16(__fmul_rn(v167, v163) + v165, __fmul_rn(v168, v163) + v165)),
-          finite_f16(pack_f16(__fmul_rn(v169, v163) + v165, __fmul_rn(v170, v163) + v165)));
-      store4<4608>(v291, finite_f16(pack_f16(__fmul_rn(v179, v175) + v177, __fmul_rn(v180, v175) + v177)),
-          finite_f16(pack_f16(__fmul_rn(v181, v175) + v177, __fmul_rn(v182, v175) + v177)),
-          finite_f16(pack_f16(__fmul_rn(v191, v187) + v189, __fmul_rn(v192, v187) + v189)),
-          finite_f16(pack_f16(__fmul_rn(v193, v187) + v189, __fmul_rn(v194, v187) + v189)));
-      store4<5120>(v291, finite_f16(pack_f16(__fmul_rn(v203, v199) + v201, __fmul_rn(v204, v199) + v201)),
-          finite_f16(pack_f16(__fmul_rn(v205, v199) + v201, __fmul_rn(v206, v199) + v201)),
-          finite_f16(pack_f16(__fmul_rn(v215, v211) + v213, __fmul_rn(v216, v211) + v213)),
-          finite_f16(pack_f16(__fmul_rn(v217, v211) + v213, __fmul_rn(v218, v211) + v213)));
-      store4<5632>(v291, finite_f16(pack_f16(__fmul_rn(v227, v223) + v225, __fmul_rn(v228, v223) + v225)),
-          finite_f16(pack_f16(__fmul_rn(v229, v223) + v225, __fmul_rn(v230, v223) + v225)),
-          finite_f16(pack_f16(__fmul_rn(v239, v235) + v237, __fmul_rn(v240, v235) + v237)),
-          finite_f16(pack_f16(__fmul_rn(v241, v235) + v237, __fmul_rn(v242, v235) + v237)));
-      store4<6144>(v291, finite_f16(pack_f16(__fmul_rn(v245, v151) + v153, __fmul_rn(v246, v151) + v153)),
-          finite_f16(pack_f16(__fmul_rn(v247, v151) + v153, __fmul_rn(v248, v151) + v153)),
-          finite_f16(pack_f16(__fmul_rn(v251, v164) + v166, __fmul_rn(v252, v164) + v166)),
-          finite_f16(pack_f16(__fmul_rn(v253, v164) + v166, __fmul_rn(v254, v164) + v166)));
-      store4<6656>(v291, finite_f16(pack_f16(__fmul_rn(v257, v176) + v178, __fmul_rn(v258, v176) + v178)),
-          finite_f16(pack_f16(__fmul_rn(v259, v176) + v178, __fmul_rn(v260, v176) + v178)),
-          finite_f16(pack_f16(__fmul_rn(v263, v188) + v190, __fmul_rn(v264, v188) + v190)),
-          finite_f16(pack_f16(__fmul_rn(v265, v188) + v190, __fmul_rn(v266, v188) + v190)));
-      store4<7168>(v291, finite_f16(pack_f16(__fmul_rn(v269, v200) + v202, __fmul_rn(v270, v200) + v202)),
-          finite_f16(pack_f16(__fmul_rn(v271, v200) + v202, __fmul_rn(v272, v200) + v202)),
-          finite_f16(pack_f16(__fmul_rn(v275, v212) + v214, __fmul_rn(v276, v212) + v214)),
-          finite_f16(pack_f16(__fmul_rn(v277, v212) + v214, __fmul_rn(v278, v212) + v214)));
-      store4<7680>(v291, finite_f16(pack_f16(__fmul_rn(v281, v224) + v226, __fmul_rn(v282, v224) + v226)),
-          finite_f16(pack_f16(__fmul_rn(v283, v224) + v226, __fmul_rn(v284, v224) + v226)),
-          finite_f16(pack_f16(__fmul_rn(v287, v236) + v238, __fmul_rn(v288, v236) + v238)),
-          finite_f16(pack_f16(__fmul_rn(v289, v236) + v238, __fmul_rn(v290, v236) + v238)));
+      store4<4096>(v291, finite_f16(pack_f16(__fmul_rn(v227, v150) + v152, __fmul_rn(v228, v150) + v152)),
+          finite_f16(pack_f16(__fmul_rn(v229, v150) + v152, __fmul_rn(v230, v150) + v152)),
+          finite_f16(pack_f16(__fmul_rn(v231, v159) + v161, __fmul_rn(v232, v159) + v161)),
+          finite_f16(pack_f16(__fmul_rn(v233, v159) + v161, __fmul_rn(v234, v159) + v161)));
+      store4<4608>(v291, finite_f16(pack_f16(__fmul_rn(v235, v167) + v169, __fmul_rn(v236, v167) + v169)),
+          finite_f16(pack_f16(__fmul_rn(v237, v167) + v169, __fmul_rn(v238, v167) + v169)),
+          finite_f16(pack_f16(__fmul_rn(v239, v175) + v177, __fmul_rn(v240, v175) + v177)),
+          finite_f16(pack_f16(__fmul_rn(v241, v175) + v177, __fmul_rn(v242, v175) + v177)));
+      store4<5120>(v291, finite_f16(pack_f16(__fmul_rn(v243, v183) + v185, __fmul_rn(v244, v183) + v185)),
+          finite_f16(pack_f16(__fmul_rn(v245, v183) + v185, __fmul_rn(v246, v183) + v185)),
+          finite_f16(pack_f16(__fmul_rn(v247, v191) + v193, __fmul_rn(v248, v191) + v193)),
+          finite_f16(pack_f16(__fmul_rn(v249, v191) + v193, __fmul_rn(v250, v191) + v193)));
+      store4<5632>(v291, finite_f16(pack_f16(__fmul_rn(v251, v199) + v201, __fmul_rn(v252, v199) + v201)),
+          finite_f16(pack_f16(__fmul_rn(v253, v199) + v201, __fmul_rn(v254, v199) + v201)),
+          finite_f16(pack_f16(__fmul_rn(v255, v207) + v209, __fmul_rn(v256, v207) + v209)),
+          finite_f16(pack_f16(__fmul_rn(v257, v207) + v209, __fmul_rn(v258, v207) + v209)));
+      store4<6144>(v291, finite_f16(pack_f16(__fmul_rn(v259, v151) + v153, __fmul_rn(v260, v151) + v153)),
+          finite_f16(pack_f16(__fmul_rn(v261, v151) + v153, __fmul_rn(v262, v151) + v153)),
+          finite_f16(pack_f16(__fmul_rn(v263, v160) + v162, __fmul_rn(v264, v160) + v162)),
+          finite_f16(pack_f16(__fmul_rn(v265, v160) + v162, __fmul_rn(v266, v160) + v162)));
+      store4<6656>(v291, finite_f16(pack_f16(__fmul_rn(v267, v168) + v170, __fmul_rn(v268, v168) + v170)),
+          finite_f16(pack_f16(__fmul_rn(v269, v168) + v170, __fmul_rn(v270, v168) + v170)),
+          finite_f16(pack_f16(__fmul_rn(v271, v176) + v178, __fmul_rn(v272, v176) + v178)),
+          finite_f16(pack_f16(__fmul_rn(v273, v176) + v178, __fmul_rn(v274, v176) + v178)));
+      store4<7168>(v291, finite_f16(pack_f16(__fmul_rn(v275, v184) + v186, __fmul_rn(v276, v184) + v186)),
+          finite_f16(pack_f16(__fmul_rn(v277, v184) + v186, __fmul_rn(v278, v184) + v186)),
+          finite_f16(pack_f16(__fmul_rn(v279, v192) + v194, __fmul_rn(v280, v192) + v194)),
+          finite_f16(pack_f16(__fmul_rn(v281, v192) + v194, __fmul_rn(v282, v192) + v194)));
+      store4<7680>(v291, finite_f16(pack_f16(__fmul_rn(v283, v200) + v202, __fmul_rn(v284, v200) + v202)),
+          finite_f16(pack_f16(__fmul_rn(v285, v200) + v202, __fmul_rn(v286, v200) + v202)),
+          finite_f16(pack_f16(__fmul_rn(v287, v208) + v210, __fmul_rn(v288, v208) + v210)),
+          finite_f16(pack_f16(__fmul_rn(v289, v208) + v210, __fmul_rn(v290, v208) + v210)));
     }
   }
 }

@@ -152,145 +152,145 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int8_int8_p16(
       const float v12 = as_float(key_bits16 & 0xffff0000);
       const float v13 = as_float(key_bits17 << 16);
       const float v14 = as_float(key_bits17 & 0xffff0000);
-      float v15, v16;
-      unpack_f16(v15, v16, fma_f16(v9, 0x3c003c00u, 0xe480e480u));
-      float v17, v18;
-      unpack_f16(v17, v18, fma_f16(v10, 0x3c003c00u, 0xe480e480u));
-      const u32 v19 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-      const u32 v20 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-      float v21, v22;
-      unpack_f16(v21, v22, fma_f16(v19, 0x3c003c00u, 0xe480e480u));
-      float v23, v24;
-      unpack_f16(v23, v24, fma_f16(v20, 0x3c003c00u, 0xe480e480u));
-      const u32 v25 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-      const u32 v26 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-      const float v27 = as_float(key_bits18 << 16);
-      const float v28 = as_float(key_bits18 & 0xffff0000);
-      const float v29 = as_float(key_bits19 << 16);
-      const float v30 = as_float(key_bits19 & 0xffff0000);
-      float v31, v32;
-      unpack_f16(v31, v32, fma_f16(v25, 0x3c003c00u, 0xe480e480u));
-      float v33, v34;
-      unpack_f16(v33, v34, fma_f16(v26, 0x3c003c00u, 0xe480e480u));
-      const u32 v35 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-      const u32 v36 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
-      float v37, v38;
-      unpack_f16(v37, v38, fma_f16(v35, 0x3c003c00u, 0xe480e480u));
-      float v39, v40;
-      unpack_f16(v39, v40, fma_f16(v36, 0x3c003c00u, 0xe480e480u));
-      const u32 v41 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-      const u32 v42 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
-      const float v43 = as_float(key_bits20 << 16);
-      const float v44 = as_float(key_bits20 & 0xffff0000);
-      const float v45 = as_float(key_bits21 << 16);
-      const float v46 = as_float(key_bits21 & 0xffff0000);
-      float v47, v48;
-      unpack_f16(v47, v48, fma_f16(v41, 0x3c003c00u, 0xe480e480u));
-      float v49, v50;
-      unpack_f16(v49, v50, fma_f16(v42, 0x3c003c00u, 0xe480e480u));
-      const u32 v51 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-      const u32 v52 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
-      float v53, v54;
-      unpack_f16(v53, v54, fma_f16(v51, 0x3c003c00u, 0xe480e480u));
-      float v55, v56;
-      unpack_f16(v55, v56, fma_f16(v52, 0x3c003c00u, 0xe480e480u));
-      const u32 v57 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-      const u32 v58 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
-      const float v59 = as_float(key_bits22 << 16);
-      const float v60 = as_float(key_bits22 & 0xffff0000);
-      const float v61 = as_float(key_bits23 << 16);
-      const float v62 = as_float(key_bits23 & 0xffff0000);
+      const u32 v15 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v16 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+      const u32 v17 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v18 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+      const float v19 = as_float(key_bits18 << 16);
+      const float v20 = as_float(key_bits18 & 0xffff0000);
+      const float v21 = as_float(key_bits19 << 16);
+      const float v22 = as_float(key_bits19 & 0xffff0000);
+      const u32 v23 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v24 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+      const u32 v25 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v26 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+      const float v27 = as_float(key_bits20 << 16);
+      const float v28 = as_float(key_bits20 & 0xffff0000);
+      const float v29 = as_float(key_bits21 << 16);
+      const float v30 = as_float(key_bits21 & 0xffff0000);
+      const u32 v31 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v32 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+      const u32 v33 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v34 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      const float v35 = as_float(key_bits22 << 16);
+      const float v36 = as_float(key_bits22 & 0xffff0000);
+      const float v37 = as_float(key_bits23 << 16);
+      const float v38 = as_float(key_bits23 & 0xffff0000);
+      const u32 v39 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v40 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+      const u32 v41 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
+      const u32 v42 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
+      const u32 v43 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
+      const u32 v44 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+      const u32 v45 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
+      const u32 v46 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
+      const u32 v47 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
+      const u32 v48 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+      const u32 v49 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
+      const u32 v50 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+      const u32 v51 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
+      const u32 v52 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+      const u32 v53 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
+      const u32 v54 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+      const u32 v55 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
+      const u32 v56 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
+      float v57, v58;
+      unpack_f16(v57, v58, fma_f16(v9, 0x3c003c00u, 0xe480e480u));
+      float v59, v60;
+      unpack_f16(v59, v60, fma_f16(v10, 0x3c003c00u, 0xe480e480u));
+      float v61, v62;
+      unpack_f16(v61, v62, fma_f16(v15, 0x3c003c00u, 0xe480e480u));
       float v63, v64;
-      unpack_f16(v63, v64, fma_f16(v57, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v63, v64, fma_f16(v16, 0x3c003c00u, 0xe480e480u));
       float v65, v66;
-      unpack_f16(v65, v66, fma_f16(v58, 0x3c003c00u, 0xe480e480u));
-      const u32 v67 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-      const u32 v68 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+      unpack_f16(v65, v66, fma_f16(v17, 0x3c003c00u, 0xe480e480u));
+      float v67, v68;
+      unpack_f16(v67, v68, fma_f16(v18, 0x3c003c00u, 0xe480e480u));
       float v69, v70;
-      unpack_f16(v69, v70, fma_f16(v67, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v69, v70, fma_f16(v23, 0x3c003c00u, 0xe480e480u));
       float v71, v72;
-      unpack_f16(v71, v72, fma_f16(v68, 0x3c003c00u, 0xe480e480u));
-      const u32 v73 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
-      const u32 v74 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
+      unpack_f16(v71, v72, fma_f16(v24, 0x3c003c00u, 0xe480e480u));
+      float v73, v74;
+      unpack_f16(v73, v74, fma_f16(v25, 0x3c003c00u, 0xe480e480u));
       float v75, v76;
-      unpack_f16(v75, v76, fma_f16(v73, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v75, v76, fma_f16(v26, 0x3c003c00u, 0xe480e480u));
       float v77, v78;
-      unpack_f16(v77, v78, fma_f16(v74, 0x3c003c00u, 0xe480e480u));
-      const u32 v79 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
-      const u32 v80 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+      unpack_f16(v77, v78, fma_f16(v31, 0x3c003c00u, 0xe480e480u));
+      float v79, v80;
+      unpack_f16(v79, v80, fma_f16(v32, 0x3c003c00u, 0xe480e480u));
       float v81, v82;
-      unpack_f16(v81, v82, fma_f16(v79, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v81, v82, fma_f16(v33, 0x3c003c00u, 0xe480e480u));
       float v83, v84;
-      unpack_f16(v83, v84, fma_f16(v80, 0x3c003c00u, 0xe480e480u));
-      const u32 v85 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
-      const u32 v86 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
+      unpack_f16(v83, v84, fma_f16(v34, 0x3c003c00u, 0xe480e480u));
+      float v85, v86;
+      unpack_f16(v85, v86, fma_f16(v39, 0x3c003c00u, 0xe480e480u));
       float v87, v88;
-      unpack_f16(v87, v88, fma_f16(v85, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v87, v88, fma_f16(v40, 0x3c003c00u, 0xe480e480u));
       float v89, v90;
-      unpack_f16(v89, v90, fma_f16(v86, 0x3c003c00u, 0xe480e480u));
-      const u32 v91 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
-      const u32 v92 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+      unpack_f16(v89, v90, fma_f16(v41, 0x3c003c00u, 0xe480e480u));
+      float v91, v92;
+      unpack_f16(v91, v92, fma_f16(v42, 0x3c003c00u, 0xe480e480u));
       float v93, v94;
-      unpack_f16(v93, v94, fma_f16(v91, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v93, v94, fma_f16(v43, 0x3c003c00u, 0xe480e480u));
       float v95, v96;
-      unpack_f16(v95, v96, fma_f16(v92, 0x3c003c00u, 0xe480e480u));
-      const u32 v97 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
-      const u32 v98 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+      unpack_f16(v95, v96, fma_f16(v44, 0x3c003c00u, 0xe480e480u));
+      float v97, v98;
+      unpack_f16(v97, v98, fma_f16(v45, 0x3c003c00u, 0xe480e480u));
       float v99, v100;
-      unpack_f16(v99, v100, fma_f16(v97, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v99, v100, fma_f16(v46, 0x3c003c00u, 0xe480e480u));
       float v101, v102;
-      unpack_f16(v101, v102, fma_f16(v98, 0x3c003c00u, 0xe480e480u));
-      const u32 v103 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
-      const u32 v104 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+      unpack_f16(v101, v102, fma_f16(v47, 0x3c003c00u, 0xe480e480u));
+      float v103, v104;
+      unpack_f16(v103, v104, fma_f16(v48, 0x3c003c00u, 0xe480e480u));
       float v105, v106;
-      unpack_f16(v105, v106, fma_f16(v103, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v105, v106, fma_f16(v49, 0x3c003c00u, 0xe480e480u));
       float v107, v108;
-      unpack_f16(v107, v108, fma_f16(v104, 0x3c003c00u, 0xe480e480u));
-      const u32 v109 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
-      const u32 v110 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+      unpack_f16(v107, v108, fma_f16(v50, 0x3c003c00u, 0xe480e480u));
+      float v109, v110;
+      unpack_f16(v109, v110, fma_f16(v51, 0x3c003c00u, 0xe480e480u));
       float v111, v112;
-      unpack_f16(v111, v112, fma_f16(v109, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v111, v112, fma_f16(v52, 0x3c003c00u, 0xe480e480u));
       float v113, v114;
-      unpack_f16(v113, v114, fma_f16(v110, 0x3c003c00u, 0xe480e480u));
-      const u32 v115 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
-      const u32 v116 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
+      unpack_f16(v113, v114, fma_f16(v53, 0x3c003c00u, 0xe480e480u));
+      float v115, v116;
+      unpack_f16(v115, v116, fma_f16(v54, 0x3c003c00u, 0xe480e480u));
       float v117, v118;
-      unpack_f16(v117, v118, fma_f16(v115, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v117, v118, fma_f16(v55, 0x3c003c00u, 0xe480e480u));
       float v119, v120;
-      unpack_f16(v119, v120, fma_f16(v116, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v119, v120, fma_f16(v56, 0x3c003c00u, 0xe480e480u));
       char* v121 = page_2 + v6;
-      store4(v121, finite_f16(pack_f16(__fmul_rn(v15, v11) + v13, __fmul_rn(v16, v11) + v13)),
-          finite_f16(pack_f16(__fmul_rn(v17, v11) + v13, __fmul_rn(v18, v11) + v13)),
-          finite_f16(pack_f16(__fmul_rn(v21, v11) + v13, __fmul_rn(v22, v11) + v13)),
-          finite_f16(pack_f16(__fmul_rn(v23, v11) + v13, __fmul_rn(v24, v11) + v13)));
-      store4<512>(v121, finite_f16(pack_f16(__fmul_rn(v31, v27) + v29, __fmul_rn(v32, v27) + v29)),
-          finite_f16(pack_f16(__fmul_rn(v33, v27) + v29, __fmul_rn(v34, v27) + v29)),
-          finite_f16(pack_f16(__fmul_rn(v37, v27) + v29, __fmul_rn(v38, v27) + v29)),
-          finite_f16(pack_f16(__fmul_rn(v39, v27) + v29, __fmul_rn(v40, v27) + v29)));
-      store4<1024>(v121, finite_f16(pack_f16(__fmul_rn(v47, v43) + v45, __fmul_rn(v48, v43) + v45)),
-          finite_f16(pack_f16(__fmul_rn(v49, v43) + v45, __fmul_rn(v50, v43) + v45)),
-          finite_f16(pack_f16(__fmul_rn(v53, v43) + v45, __fmul_rn(v54, v43) + v45)),
-          finite_f16(pack_f16(__fmul_rn(v55, v43) + v45, __fmul_rn(v56, v43) + v45)));
-      store4<1536>(v121, finite_f16(pack_f16(__fmul_rn(v63, v59) + v61, __fmul_rn(v64, v59) + v61)),
-          finite_f16(pack_f16(__fmul_rn(v65, v59) + v61, __fmul_rn(v66, v59) + v61)),
-          finite_f16(pack_f16(__fmul_rn(v69, v59) + v61, __fmul_rn(v70, v59) + v61)),
-          finite_f16(pack_f16(__fmul_rn(v71, v59) + v61, __fmul_rn(v72, v59) + v61)));
-      store4<2048>(v121, finite_f16(pack_f16(__fmul_rn(v75, v12) + v14, __fmul_rn(v76, v12) + v14)),
-          finite_f16(pack_f16(__fmul_rn(v77, v12) + v14, __fmul_rn(v78, v12) + v14)),
-          finite_f16(pack_f16(__fmul_rn(v81, v12) + v14, __fmul_rn(v82, v12) + v14)),
-          finite_f16(pack_f16(__fmul_rn(v83, v12) + v14, __fmul_rn(v84, v12) + v14)));
-      store4<2560>(v121, finite_f16(pack_f16(__fmul_rn(v87, v28) + v30, __fmul_rn(v88, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v89, v28) + v30, __fmul_rn(v90, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v93, v28) + v30, __fmul_rn(v94, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v95, v28) + v30, __fmul_rn(v96, v28) + v30)));
-      store4<3072>(v121, finite_f16(pack_f16(__fmul_rn(v99, v44) + v46, __fmul_rn(v100, v44) + v46)),
-          finite_f16(pack_f16(__fmul_rn(v101, v44) + v46, __fmul_rn(v102, v44) + v46)),
-          finite_f16(pack_f16(__fmul_rn(v105, v44) + v46, __fmul_rn(v106, v44) + v46)),
-          finite_f16(pack_f16(__fmul_rn(v107, v44) + v46, __fmul_rn(v108, v44) + v46)));
-      store4<3584>(v121, finite_f16(pack_f16(__fmul_rn(v111, v60) + v62, __fmul_rn(v112, v60) + v62)),
-          finite_f16(pack_f16(__fmul_rn(v113, v60) + v62, __fmul_rn(v114, v60) + v62)),
-          finite_f16(pack_f16(__fmul_rn(v117, v60) + v62, __fmul_rn(v118, v60) + v62)),
-          finite_f16(pack_f16(__fmul_rn(v119, v60) + v62, __fmul_rn(v120, v60) + v62)));
+      store4(v121, finite_f16(pack_f16(__fmul_rn(v57, v11) + v13, __fmul_rn(v58, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v59, v11) + v13, __fmul_rn(v60, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v61, v11) + v13, __fmul_rn(v62, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v63, v11) + v13, __fmul_rn(v64, v11) + v13)));
+      store4<512>(v121, finite_f16(pack_f16(__fmul_rn(v65, v19) + v21, __fmul_rn(v66, v19) + v21)),
+          finite_f16(pack_f16(__fmul_rn(v67, v19) + v21, __fmul_rn(v68, v19) + v21)),
+          finite_f16(pack_f16(__fmul_rn(v69, v19) + v21, __fmul_rn(v70, v19) + v21)),
+          finite_f16(pack_f16(__fmul_rn(v71, v19) + v21, __fmul_rn(v72, v19) + v21)));
+      store4<1024>(v121, finite_f16(pack_f16(__fmul_rn(v73, v27) + v29, __fmul_rn(v74, v27) + v29)),
+          finite_f16(pack_f16(__fmul_rn(v75, v27) + v29, __fmul_rn(v76, v27) + v29)),
+          finite_f16(pack_f16(__fmul_rn(v77, v27) + v29, __fmul_rn(v78, v27) + v29)),
+          finite_f16(pack_f16(__fmul_rn(v79, v27) + v29, __fmul_rn(v80, v27) + v29)));
+      store4<1536>(v121, finite_f16(pack_f16(__fmul_rn(v81, v35) + v37, __fmul_rn(v82, v35) + v37)),
+          finite_f16(pack_f16(__fmul_rn(v83, v35) + v37, __fmul_rn(v84, v35) + v37)),
+          finite_f16(pack_f16(__fmul_rn(v85, v35) + v37, __fmul_rn(v86, v35) + v37)),
+          finite_f16(pack_f16(__fmul_rn(v87, v35) + v37, __fmul_rn(v88, v35) + v37)));
+      store4<2048>(v121, finite_f16(pack_f16(__fmul_rn(v89, v12) + v14, __fmul_rn(v90, v12) + v14)),
+          finite_f16(pack_f16(__fmul_rn(v91, v12) + v14, __fmul_rn(v92, v12) + v14)),
+          finite_f16(pack_f16(__fmul_rn(v93, v12) + v14, __fmul_rn(v94, v12) + v14)),
+          finite_f16(pack_f16(__fmul_rn(v95, v12) + v14, __fmul_rn(v96, v12) + v14)));
+      store4<2560>(v121, finite_f16(pack_f16(__fmul_rn(v97, v20) + v22, __fmul_rn(v98, v20) + v22)),
+          finite_f16(pack_f16(__fmul_rn(v99, v20) + v22, __fmul_rn(v100, v20) + v22)),
+          finite_f16(pack_f16(__fmul_rn(v101, v20) + v22, __fmul_rn(v102, v20) + v22)),
+          finite_f16(pack_f16(__fmul_rn(v103, v20) + v22, __fmul_rn(v104, v20) + v22)));
+      store4<3072>(v121, finite_f16(pack_f16(__fmul_rn(v105, v28) + v30, __fmul_rn(v106, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v107, v28) + v30, __fmul_rn(v108, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v109, v28) + v30, __fmul_rn(v110, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v111, v28) + v30, __fmul_rn(v112, v28) + v30)));
+      store4<3584>(v121, finite_f16(pack_f16(__fmul_rn(v113, v36) + v38, __fmul_rn(v114, v36) + v38)),
+          finite_f16(pack_f16(__fmul_rn(v115, v36) + v38, __fmul_rn(v116, v36) + v38)),
+          finite_f16(pack_f16(__fmul_rn(v117, v36) + v38, __fmul_rn(v118, v36) + v38)),
+          finite_f16(pack_f16(__fmul_rn(v119, v36) + v38, __fmul_rn(v120, v36) + v38)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v4) * exact_stride;
@@ -311,187 +311,187 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int8_int8_p16(
       stream4<4352>(value_bits16, value_bits17, value_bits18, value_bits19, v124);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
       stream4<4480>(value_bits20, value_bits21, value_bits22, value_bits23, v124);
-      const u32 v125 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
-      const u32 v126 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
       const u32 t = lane & 3;
-      const u32 v127 = t * 2;
-      const u32 v128 = (v127 & 7) * 4;
-      const u32 v129 = shfl(value_bits16, v128);
-      const u32 v130 = shfl(value_bits17, v128);
-      const float v131 = as_float(v129 << 16);
-      const float v132 = as_float(v129 & 0xffff0000);
-      const float v133 = as_float(v130 << 16);
-      const float v134 = as_float(v130 & 0xffff0000);
-      float v135, v136;
-      unpack_f16(v135, v136, fma_f16(v125, 0x3c003c00u, 0xe480e480u));
-      float v137, v138;
-      unpack_f16(v137, v138, fma_f16(v126, 0x3c003c00u, 0xe480e480u));
-      const u32 v139 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
-      const u32 v140 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
-      const u32 v141 = ((v127 + 1) & 7) * 4;
-      const u32 v142 = shfl(value_bits16, v141);
-      const u32 v143 = shfl(value_bits17, v141);
-      const float v144 = as_float(v142 << 16);
-      const float v145 = as_float(v142 & 0xffff0000);
-      const float v146 = as_float(v143 << 16);
-      const float v147 = as_float(v143 & 0xffff0000);
-      float v148, v149;
-      unpack_f16(v148, v149, fma_f16(v139, 0x3c003c00u, 0xe480e480u));
-      float v150, v151;
-      unpack_f16(v150, v151, fma_f16(v140, 0x3c003c00u, 0xe480e480u));
-      const u32 v152 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
-      const u32 v153 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
-      const u32 v154 = shfl(value_bits18, v128);
-      const u32 v155 = shfl(value_bits19, v128);
-      const float v156 = as_float(v154 << 16);
-      const float v157 = as_float(v154 & 0xffff0000);
-      const float v158 = as_float(v155 << 16);
-      const float v159 = as_float(v155 & 0xffff0000);
-      float v160, v161;
-      unpack_f16(v160, v161, fma_f16(v152, 0x3c003c00u, 0xe480e480u));
-      float v162, v163;
-      unpack_f16(v162, v163, fma_f16(v153, 0x3c003c00u, 0xe480e480u));
-      const u32 v164 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
-      const u32 v165 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
-      const u32 v166 = shfl(value_bits18, v141);
-      const u32 v167 = shfl(value_bits19, v141);
-      const float v168 = as_float(v166 << 16);
-      const float v169 = as_float(v166 & 0xffff0000);
-      const float v170 = as_float(v167 << 16);
-      const float v171 = as_float(v167 & 0xffff0000);
-      float v172, v173;
-      unpack_f16(v172, v173, fma_f16(v164, 0x3c003c00u, 0xe480e480u));
-      float v174, v175;
-      unpack_f16(v174, v175, fma_f16(v165, 0x3c003c00u, 0xe480e480u));
-      const u32 v176 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
-      const u32 v177 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
-      const u32 v178 = shfl(value_bits20, v128);
-      const u32 v179 = shfl(value_bits21, v128);
-      const float v180 = as_float(v178 << 16);
-      const float v181 = as_float(v178 & 0xffff0000);
-      const float v182 = as_float(v179 << 16);
-      const float v183 = as_float(v179 & 0xffff0000);
-      float v184, v185;
-      unpack_f16(v184, v185, fma_f16(v176, 0x3c003c00u, 0xe480e480u));
-      float v186, v187;
-      unpack_f16(v186, v187, fma_f16(v177, 0x3c003c00u, 0xe480e480u));
-      const u32 v188 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
-      const u32 v189 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
-      const u32 v190 = shfl(value_bits20, v141);
-      const u32 v191 = shfl(value_bits21, v141);
-      const float v192 = as_float(v190 << 16);
-      const float v193 = as_float(v190 & 0xffff0000);
-      const float v194 = as_float(v191 << 16);
-      const float v195 = as_float(v191 & 0xffff0000);
-      float v196, v197;
-      unpack_f16(v196, v197, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
-      float v198, v199;
-      unpack_f16(v198, v199, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
-      const u32 v200 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
-      const u32 v201 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
-      const u32 v202 = shfl(value_bits22, v128);
-      const u32 v203 = shfl(value_bits23, v128);
-      const float v204 = as_float(v202 << 16);
-      const float v205 = as_float(v202 & 0xffff0000);
-      const float v206 = as_float(v203 << 16);
-      const float v207 = as_float(v203 & 0xffff0000);
+      const u32 v125 = t * 2;
+      const u32 v126 = (v125 & 7) * 4;
+      const u32 v127 = shfl(value_bits16, v126);
+      const u32 v128 = shfl(value_bits17, v126);
+      const u32 v129 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
+      const u32 v130 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
+      const float v131 = as_float(v127 << 16);
+      const float v132 = as_float(v127 & 0xffff0000);
+      const float v133 = as_float(v128 << 16);
+      const float v134 = as_float(v128 & 0xffff0000);
+      const u32 v135 = ((v125 + 1) & 7) * 4;
+      const u32 v136 = shfl(value_bits16, v135);
+      const u32 v137 = shfl(value_bits17, v135);
+      const u32 v138 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v139 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
+      const float v140 = as_float(v136 << 16);
+      const float v141 = as_float(v136 & 0xffff0000);
+      const float v142 = as_float(v137 << 16);
+      const float v143 = as_float(v137 & 0xffff0000);
+      const u32 v144 = shfl(value_bits18, v126);
+      const u32 v145 = shfl(value_bits19, v126);
+      const u32 v146 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v147 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
+      const float v148 = as_float(v144 << 16);
+      const float v149 = as_float(v144 & 0xffff0000);
+      const float v150 = as_float(v145 << 16);
+      const float v151 = as_float(v145 & 0xffff0000);
+      const u32 v152 = shfl(value_bits18, v135);
+      const u32 v153 = shfl(value_bits19, v135);
+      const u32 v154 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v155 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
+      const float v156 = as_float(v152 << 16);
+      const float v157 = as_float(v152 & 0xffff0000);
+      const float v158 = as_float(v153 << 16);
+      const float v159 = as_float(v153 & 0xffff0000);
+      const u32 v160 = shfl(value_bits20, v126);
+      const u32 v161 = shfl(value_bits21, v126);
+      const u32 v162 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v163 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
+      const float v164 = as_float(v160 << 16);
+      const float v165 = as_float(v160 & 0xffff0000);
+      const float v166 = as_float(v161 << 16);
+      const float v167 = as_float(v161 & 0xffff0000);
+      const u32 v168 = shfl(value_bits20, v135);
+      const u32 v169 = shfl(value_bits21, v135);
+      const u32 v170 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v171 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
+      const float v172 = as_float(v168 << 16);
+      const float v173 = as_float(v168 & 0xffff0000);
+      const float v174 = as_float(v169 << 16);
+      const float v175 = as_float(v169 & 0xffff0000);
+      const u32 v176 = shfl(value_bits22, v126);
+      const u32 v177 = shfl(value_bits23, v126);
+      const u32 v178 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v179 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
+      const float v180 = as_float(v176 << 16);
+      const float v181 = as_float(v176 & 0xffff0000);
+      const float v182 = as_float(v177 << 16);
+      const float v183 = as_float(v177 & 0xffff0000);
+      const u32 v184 = shfl(value_bits22, v135);
+      const u32 v185 = shfl(value_bits23, v135);
+      const u32 v186 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v187 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
+      const float v188 = as_float(v184 << 16);
+      const float v189 = as_float(v184 & 0xffff0000);
+      const float v190 = as_float(v185 << 16);
+      const float v191 = as_float(v185 & 0xffff0000);
+      const u32 v192 = prmt(value_bits8, 0, 0x4140) | 0x64006400;
+      const u32 v193 = prmt(value_bits8, 0, 0x4342) | 0x64006400;
+      const u32 v194 = prmt(value_bits9, 0, 0x4140) | 0x64006400;
+      const u32 v195 = prmt(value_bits9, 0, 0x4342) | 0x64006400;
+      const u32 v196 = prmt(value_bits10, 0, 0x4140) | 0x64006400;
+      const u32 v197 = prmt(value_bits10, 0, 0x4342) | 0x64006400;
+      const u32 v198 = prmt(value_bits11, 0, 0x4140) | 0x64006400;
+      const u32 v199 = prmt(value_bits11, 0, 0x4342) | 0x64006400;
+      const u32 v200 = prmt(value_bits12, 0, 0x4140) | 0x64006400;
+      const u32 v201 = prmt(value_bits12, 0, 0x4342) | 0x64006400;
+      const u32 v202 = prmt(value_bits13, 0, 0x4140) | 0x64006400;
+      const u32 v203 = prmt(value_bits13, 0, 0x4342) | 0x64006400;
+      const u32 v204 = prmt(value_bits14, 0, 0x4140) | 0x64006400;
+      const u32 v205 = prmt(value_bits14, 0, 0x4342) | 0x64006400;
+      const u32 v206 = prmt(value_bits15, 0, 0x4140) | 0x64006400;
+      const u32 v207 = prmt(value_bits15, 0, 0x4342) | 0x64006400;
       float v208, v209;
-      unpack_f16(v208, v209, fma_f16(v200, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v208, v209, fma_f16(v129, 0x3c003c00u, 0xe480e480u));
       float v210, v211;
-      unpack_f16(v210, v211, fma_f16(v201, 0x3c003c00u, 0xe480e480u));
-      const u32 v212 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
-      const u32 v213 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
-      const u32 v214 = shfl(value_bits22, v141);
-      const u32 v215 = shfl(value_bits23, v141);
-      const float v216 = as_float(v214 << 16);
-      const float v217 = as_float(v214 & 0xffff0000);
-      const float v218 = as_float(v215 << 16);
-      const float v219 = as_float(v215 & 0xffff0000);
+      unpack_f16(v210, v211, fma_f16(v130, 0x3c003c00u, 0xe480e480u));
+      float v212, v213;
+      unpack_f16(v212, v213, fma_f16(v138, 0x3c003c00u, 0xe480e480u));
+      float v214, v215;
+      unpack_f16(v214, v215, fma_f16(v139, 0x3c003c00u, 0xe480e480u));
+      float v216, v217;
+      unpack_f16(v216, v217, fma_f16(v146, 0x3c003c00u, 0xe480e480u));
+      float v218, v219;
+      unpack_f16(v218, v219, fma_f16(v147, 0x3c003c00u, 0xe480e480u));
       float v220, v221;
-      unpack_f16(v220, v221, fma_f16(v212, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v220, v221, fma_f16(v154, 0x3c003c00u, 0xe480e480u));
       float v222, v223;
-      unpack_f16(v222, v223, fma_f16(v213, 0x3c003c00u, 0xe480e480u));
-      const u32 v224 = prmt(value_bits8, 0, 0x4140) | 0x64006400;
-      const u32 v225 = prmt(value_bits8, 0, 0x4342) | 0x64006400;
+      unpack_f16(v222, v223, fma_f16(v155, 0x3c003c00u, 0xe480e480u));
+      float v224, v225;
+      unpack_f16(v224, v225, fma_f16(v162, 0x3c003c00u, 0xe480e480u));
       float v226, v227;
-      unpack_f16(v226, v227, fma_f16(v224, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v226, v227, fma_f16(v163, 0x3c003c00u, 0xe480e480u));
       float v228, v229;
-      unpack_f16(v228, v229, fma_f16(v225, 0x3c003c00u, 0xe480e480u));
-      const u32 v230 = prmt(value_bits9, 0, 0x4140) | 0x64006400;
-      const u32 v231 = prmt(value_bits9, 0, 0x4342) | 0x64006400;
+      unpack_f16(v228, v229, fma_f16(v170, 0x3c003c00u, 0xe480e480u));
+      float v230, v231;
+      unpack_f16(v230, v231, fma_f16(v171, 0x3c003c00u, 0xe480e480u));
       float v232, v233;
-      unpack_f16(v232, v233, fma_f16(v230, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v232, v233, fma_f16(v178, 0x3c003c00u, 0xe480e480u));
       float v234, v235;
-      unpack_f16(v234, v235, fma_f16(v231, 0x3c003c00u, 0xe480e480u));
-      const u32 v236 = prmt(value_bits10, 0, 0x4140) | 0x64006400;
-      const u32 v237 = prmt(value_bits10, 0, 0x4342) | 0x64006400;
+      unpack_f16(v234, v235, fma_f16(v179, 0x3c003c00u, 0xe480e480u));
+      float v236, v237;
+      unpack_f16(v236, v237, fma_f16(v186, 0x3c003c00u, 0xe480e480u));
       float v238, v239;
-      unpack_f16(v238, v239, fma_f16(v236, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v238, v239, fma_f16(v187, 0x3c003c00u, 0xe480e480u));
       float v240, v241;
-      unpack_f16(v240, v241, fma_f16(v237, 0x3c003c00u, 0xe480e480u));
-      const u32 v242 = prmt(value_bits11, 0, 0x4140) | 0x64006400;
-      const u32 v243 = prmt(value_bits11, 0, 0x4342) | 0x64006400;
+      unpack_f16(v240, v241, fma_f16(v192, 0x3c003c00u, 0xe480e480u));
+      float v242, v243;
+      unpack_f16(v242, v243, fma_f16(v193, 0x3c003c00u, 0xe480e480u));
       float v244, v245;
-      unpack_f16(v244, v245, fma_f16(v242, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v244, v245, fma_f16(v194, 0x3c003c00u, 0xe480e480u));
       float v246, v247;
-      unpack_f16(v246, v247, fma_f16(v243, 0x3c003c00u, 0xe480e480u));
-      const u32 v248 = prmt(value_bits12, 0, 0x4140) | 0x64006400;
-      const u32 v249 = prmt(value_bits12, 0, 0x4342) | 0x64006400;
+      unpack_f16(v246, v247, fma_f16(v195, 0x3c003c00u, 0xe480e480u));
+      float v248, v249;
+      unpack_f16(v248, v249, fma_f16(v196, 0x3c003c00u, 0xe480e480u));
       float v250, v251;
-      unpack_f16(v250, v251, fma_f16(v248, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v250, v251, fma_f16(v197, 0x3c003c00u, 0xe480e480u));
       float v252, v253;
-      unpack_f16(v252, v253, fma_f16(v249, 0x3c003c00u, 0xe480e480u));
-      const u32 v254 = prmt(value_bits13, 0, 0x4140) | 0x64006400;
-      const u32 v255 = prmt(value_bits13, 0, 0x4342) | 0x64006400;
+      unpack_f16(v252, v253, fma_f16(v198, 0x3c003c00u, 0xe480e480u));
+      float v254, v255;
+      unpack_f16(v254, v255, fma_f16(v199, 0x3c003c00u, 0xe480e480u));
       float v256, v257;
-      unpack_f16(v256, v257, fma_f16(v254, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v256, v257, fma_f16(v200, 0x3c003c00u, 0xe480e480u));
       float v258, v259;
-      unpack_f16(v258, v259, fma_f16(v255, 0x3c003c00u, 0xe480e480u));
-      const u32 v260 = prmt(value_bits14, 0, 0x4140) | 0x64006400;
-      const u32 v261 = prmt(value_bits14, 0, 0x4342) | 0x64006400;
+      unpack_f16(v258, v259, fma_f16(v201, 0x3c003c00u, 0xe480e480u));
+      float v260, v261;
+      unpack_f16(v260, v261, fma_f16(v202, 0x3c003c00u, 0xe480e480u));
       float v262, v263;
-      unpack_f16(v262, v263, fma_f16(v260, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v262, v263, fma_f16(v203, 0x3c003c00u, 0xe480e480u));
       float v264, v265;
-      unpack_f16(v264, v265, fma_f16(v261, 0x3c003c00u, 0xe480e480u));
-      const u32 v266 = prmt(value_bits15, 0, 0x4140) | 0x64006400;
-      const u32 v267 = prmt(value_bits15, 0, 0x4342) | 0x64006400;
+      unpack_f16(v264, v265, fma_f16(v204, 0x3c003c00u, 0xe480e480u));
+      float v266, v267;
+      unpack_f16(v266, v267, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
       float v268, v269;
-      unpack_f16(v268, v269, fma_f16(v266, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v268, v269, fma_f16(v206, 0x3c003c00u, 0xe480e480u));
       float v270, v271;
-      unpack_f16(v270, v271, fma_f16(v267, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v270, v271, fma_f16(v207, 0x3c003c00u, 0xe480e480u));
       char* v272 = page_2 + v122;
-      store4<4096>(v272, finite_f16(pack_f16(__fmul_rn(v135, v131) + v133, __fmul_rn(v136, v131) + v133)),
-          finite_f16(pack_f16(__fmul_rn(v137, v131) + v133, __fmul_rn(v138, v131) + v133)),
-          finite_f16(pack_f16(__fmul_rn(v148, v144) + v146, __fmul_rn(v149, v144) + v146)),
-          finite_f16(pack_f16(__fmul_rn(v150, v144) + v146, __fmul_rn(v151, v144) + v146)));
-      store4<4608>(v272, finite_f16(pack_f16(__fmul_rn(v160, v156) + v158, __fmul_rn(v161, v156) + v158)),
-          finite_f16(pack_f16(__fmul_rn(v162, v156) + v158, __fmul_rn(v163, v156) + v158)),
-          finite_f16(pack_f16(__fmul_rn(v172, v168) + v170, __fmul_rn(v173, v168) + v170)),
-          finite_f16(pack_f16(__fmul_rn(v174, v168) + v170, __fmul_rn(v175, v168) + v170)));
-      store4<5120>(v272, finite_f16(pack_f16(__fmul_rn(v184, v180) + v182, __fmul_rn(v185, v180) + v182)),
-          finite_f16(pack_f16(__fmul_rn(v186, v180) + v182, __fmul_rn(v187, v180) + v182)),
-          finite_f16(pack_f16(__fmul_rn(v196, v192) + v194, __fmul_rn(v197, v192) + v194)),
-          finite_f16(pack_f16(__fmul_rn(v198, v192) + v194, __fmul_rn(v199, v192) + v194)));
-      store4<5632>(v272, finite_f16(pack_f16(__fmul_rn(v208, v204) + v206, __fmul_rn(v209, v204) + v206)),
-          finite_f16(pack_f16(__fmul_rn(v210, v204) + v206, __fmul_rn(v211, v204) + v206)),
-          finite_f16(pack_f16(__fmul_rn(v220, v216) + v218, __fmul_rn(v221, v216) + v218)),
-          finite_f16(pack_f16(__fmul_rn(v222, v216) + v218, __fmul_rn(v223, v216) + v218)));
-      store4<6144>(v272, finite_f16(pack_f16(__fmul_rn(v226, v132) + v134, __fmul_rn(v227, v132) + v134)),
-          finite_f16(pack_f16(__fmul_rn(v228, v132) + v134, __fmul_rn(v229, v132) + v134)),
-          finite_f16(pack_f16(__fmul_rn(v232, v145) + v147, __fmul_rn(v233, v145) + v147)),
-          finite_f16(pack_f16(__fmul_rn(v234, v145) + v147, __fmul_rn(v235, v145) + v147)));
-      store4<6656>(v272, finite_f16(pack_f16(__fmul_rn(v238, v157) + v159, __fmul_rn(v239, v157) + v159)),
-          finite_f16(pack_f16(__fmul_rn(v240, v157) + v159, __fmul_rn(v241, v157) + v159)),
-          finite_f16(pack_f16(__fmul_rn(v244, v169) + v171, __fmul_rn(v245, v169) + v171)),
-          finite_f16(pack_f16(__fmul_rn(v246, v169) + v171, __fmul_rn(v247, v169) + v171)));
-      store4<7168>(v272, finite_f16(pack_f16(__fmul_rn(v250, v181) + v183, __fmul_rn(v251, v181) + v183)),
-          finite_f16(pack_f16(__fmul_rn(v252, v181) + v183, __fmul_rn(v253, v181) + v183)),
-          finite_f16(pack_f16(__fmul_rn(v256, v193) + v195, __fmul_rn(v257, v193) + v195)),
-          finite_f16(pack_f16(__fmul_rn(v258, v193) + v195, __fmul_rn(v259, v193) + v195)));
-      store4<7680>(v272, finite_f16(pack_f16(__fmul_rn(v262, v205) + v207, __fmul_rn(v263, v205) + v207)),
-          finite_f16(pack_f16(__fmul_rn(v264, v205) + v207, __fmul_rn(v265, v205) + v207)),
-          finite_f16(pack_f16(__fmul_rn(v268, v217) + v219, __fmul_rn(v269, v217) + v219)),
-          finite_f16(pack_f16(__fmul_rn(v270, v217) + v219, __fmul_rn(v271, v217) + v219)));
+      store4<4096>(v272, finite_f16(pack_f16(__fmul_rn(v208, v131) + v133, __fmul_rn(v209, v131) + v133)),
+          finite_f16(pack_f16(__fmul_rn(v210, v131) + v133, __fmul_rn(v211, v131) + v133)),
+          finite_f16(pack_f16(__fmul_rn(v212, v140) + v142, __fmul_rn(v213, v140) + v142)),
+          finite_f16(pack_f16(__fmul_rn(v214, v140) + v142, __fmul_rn(v215, v140) + v142)));
+      store4<4608>(v272, finite_f16(pack_f16(__fmul_rn(v216, v148) + v150, __fmul_rn(v217, v148) + v150)),
+          finite_f16(pack_f16(__fmul_rn(v218, v148) + v150, __fmul_rn(v219, v148) + v150)),
+          finite_f16(pack_f16(__fmul_rn(v220, v156) + v158, __fmul_rn(v221, v156) + v158)),
+          finite_f16(pack_f16(__fmul_rn(v222, v156) + v158, __fmul_rn(v223, v156) + v158)));
+      store4<5120>(v272, finite_f16(pack_f16(__fmul_rn(v224, v164) + v166, __fmul_rn(v225, v164) + v166)),
+          finite_f16(pack_f16(__fmul_rn(v226, v164) + v166, __fmul_rn(v227, v164) + v166)),
+          finite_f16(pack_f16(__fmul_rn(v228, v172) + v174, __fmul_rn(v229, v172) + v174)),
+          finite_f16(pack_f16(__fmul_rn(v230, v172) + v174, __fmul_rn(v231, v172) + v174)));
+      store4<5632>(v272, finite_f16(pack_f16(__fmul_rn(v232, v180) + v182, __fmul_rn(v233, v180) + v182)),
+          finite_f16(pack_f16(__fmul_rn(v234, v180) + v182, __fmul_rn(v235, v180) + v182)),
+          finite_f16(pack_f16(__fmul_rn(v236, v188) + v190, __fmul_rn(v237, v188) + v190)),
+          finite_f16(pack_f16(__fmul_rn(v238, v188) + v190, __fmul_rn(v239, v188) + v190)));
+      store4<6144>(v272, finite_f16(pack_f16(__fmul_rn(v240, v132) + v134, __fmul_rn(v241, v132) + v134)),
+          finite_f16(pack_f16(__fmul_rn(v242, v132) + v134, __fmul_rn(v243, v132) + v134)),
+          finite_f16(pack_f16(__fmul_rn(v244, v141) + v143, __fmul_rn(v245, v141) + v143)),
+          finite_f16(pack_f16(__fmul_rn(v246, v141) + v143, __fmul_rn(v247, v141) + v143)));
+      store4<6656>(v272, finite_f16(pack_f16(__fmul_rn(v248, v149) + v151, __fmul_rn(v249, v149) + v151)),
+          finite_f16(pack_f16(__fmul_rn(v250, v149) + v151, __fmul_rn(v251, v149) + v151)),
+          finite_f16(pack_f16(__fmul_rn(v252, v157) + v159, __fmul_rn(v253, v157) + v159)),
+          finite_f16(pack_f16(__fmul_rn(v254, v157) + v159, __fmul_rn(v255, v157) + v159)));
+      store4<7168>(v272, finite_f16(pack_f16(__fmul_rn(v256, v165) + v167, __fmul_rn(v257, v165) + v167)),
+          finite_f16(pack_f16(__fmul_rn(v258, v165) + v167, __fmul_rn(v259, v165) + v167)),
+          finite_f16(pack_f16(__fmul_rn(v260, v173) + v175, __fmul_rn(v261, v173) + v175)),
+          finite_f16(pack_f16(__fmul_rn(v262, v173) + v175, __fmul_rn(v263, v173) + v175)));
+      store4<7680>(v272, finite_f16(pack_f16(__fmul_rn(v264, v181) + v183, __fmul_rn(v265, v181) + v183)),
+          finite_f16(pack_f16(__fmul_rn(v266, v181) + v183, __fmul_rn(v267, v181) + v183)),
+          finite_f16(pack_f16(__fmul_rn(v268, v189) + v191, __fmul_rn(v269, v189) + v191)),
+          finite_f16(pack_f16(__fmul_rn(v270, v189) + v191, __fmul_rn(v271, v189) + v191)));
     }
   }
 }

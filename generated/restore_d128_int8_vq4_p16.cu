@@ -249,145 +249,145 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int8_vq4_p16(
       const float v31 = as_float(key_bits16 & 0xffff0000);
       const float v32 = as_float(key_bits17 << 16);
       const float v33 = as_float(key_bits17 & 0xffff0000);
-      float v34, v35;
-      unpack_f16(v34, v35, fma_f16(v28, 0x3c003c00u, 0xe480e480u));
-      float v36, v37;
-      unpack_f16(v36, v37, fma_f16(v29, 0x3c003c00u, 0xe480e480u));
-      const u32 v38 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-      const u32 v39 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-      float v40, v41;
-      unpack_f16(v40, v41, fma_f16(v38, 0x3c003c00u, 0xe480e480u));
-      float v42, v43;
-      unpack_f16(v42, v43, fma_f16(v39, 0x3c003c00u, 0xe480e480u));
-      const u32 v44 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-      const u32 v45 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-      const float v46 = as_float(key_bits18 << 16);
-      const float v47 = as_float(key_bits18 & 0xffff0000);
-      const float v48 = as_float(key_bits19 << 16);
-      const float v49 = as_float(key_bits19 & 0xffff0000);
-      float v50, v51;
-      unpack_f16(v50, v51, fma_f16(v44, 0x3c003c00u, 0xe480e480u));
-      float v52, v53;
-      unpack_f16(v52, v53, fma_f16(v45, 0x3c003c00u, 0xe480e480u));
-      const u32 v54 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-      const u32 v55 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
-      float v56, v57;
-      unpack_f16(v56, v57, fma_f16(v54, 0x3c003c00u, 0xe480e480u));
-      float v58, v59;
-      unpack_f16(v58, v59, fma_f16(v55, 0x3c003c00u, 0xe480e480u));
-      const u32 v60 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-      const u32 v61 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
-      const float v62 = as_float(key_bits20 << 16);
-      const float v63 = as_float(key_bits20 & 0xffff0000);
-      const float v64 = as_float(key_bits21 << 16);
-      const float v65 = as_float(key_bits21 & 0xffff0000);
-      float v66, v67;
-      unpack_f16(v66, v67, fma_f16(v60, 0x3c003c00u, 0xe480e480u));
-      float v68, v69;
-      unpack_f16(v68, v69, fma_f16(v61, 0x3c003c00u, 0xe480e480u));
-      const u32 v70 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-      const u32 v71 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
-      float v72, v73;
-      unpack_f16(v72, v73, fma_f16(v70, 0x3c003c00u, 0xe480e480u));
-      float v74, v75;
-      unpack_f16(v74, v75, fma_f16(v71, 0x3c003c00u, 0xe480e480u));
-      const u32 v76 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-      const u32 v77 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
-      const float v78 = as_float(key_bits22 << 16);
-      const float v79 = as_float(key_bits22 & 0xffff0000);
-      const float v80 = as_float(key_bits23 << 16);
-      const float v81 = as_float(key_bits23 & 0xffff0000);
+      const u32 v34 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v35 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+      const u32 v36 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v37 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+      const float v38 = as_float(key_bits18 << 16);
+      const float v39 = as_float(key_bits18 & 0xffff0000);
+      const float v40 = as_float(key_bits19 << 16);
+      const float v41 = as_float(key_bits19 & 0xffff0000);
+      const u32 v42 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v43 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+      const u32 v44 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v45 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+      const float v46 = as_float(key_bits20 << 16);
+      const float v47 = as_float(key_bits20 & 0xffff0000);
+      const float v48 = as_float(key_bits21 << 16);
+      const float v49 = as_float(key_bits21 & 0xffff0000);
+      const u32 v50 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v51 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+      const u32 v52 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v53 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      const float v54 = as_float(key_bits22 << 16);
+      const float v55 = as_float(key_bits22 & 0xffff0000);
+      const float v56 = as_float(key_bits23 << 16);
+      const float v57 = as_float(key_bits23 & 0xffff0000);
+      const u32 v58 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v59 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+      const u32 v60 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
+      const u32 v61 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
+      const u32 v62 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
+      const u32 v63 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+      const u32 v64 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
+      const u32 v65 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
+      const u32 v66 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
+      const u32 v67 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+      const u32 v68 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
+      const u32 v69 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+      const u32 v70 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
+      const u32 v71 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+      const u32 v72 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
+      const u32 v73 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+      const u32 v74 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
+      const u32 v75 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
+      float v76, v77;
+      unpack_f16(v76, v77, fma_f16(v28, 0x3c003c00u, 0xe480e480u));
+      float v78, v79;
+      unpack_f16(v78, v79, fma_f16(v29, 0x3c003c00u, 0xe480e480u));
+      float v80, v81;
+      unpack_f16(v80, v81, fma_f16(v34, 0x3c003c00u, 0xe480e480u));
       float v82, v83;
-      unpack_f16(v82, v83, fma_f16(v76, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v82, v83, fma_f16(v35, 0x3c003c00u, 0xe480e480u));
       float v84, v85;
-      unpack_f16(v84, v85, fma_f16(v77, 0x3c003c00u, 0xe480e480u));
-      const u32 v86 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-      const u32 v87 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+      unpack_f16(v84, v85, fma_f16(v36, 0x3c003c00u, 0xe480e480u));
+      float v86, v87;
+      unpack_f16(v86, v87, fma_f16(v37, 0x3c003c00u, 0xe480e480u));
       float v88, v89;
-      unpack_f16(v88, v89, fma_f16(v86, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v88, v89, fma_f16(v42, 0x3c003c00u, 0xe480e480u));
       float v90, v91;
-      unpack_f16(v90, v91, fma_f16(v87, 0x3c003c00u, 0xe480e480u));
-      const u32 v92 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
-      const u32 v93 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
+      unpack_f16(v90, v91, fma_f16(v43, 0x3c003c00u, 0xe480e480u));
+      float v92, v93;
+      unpack_f16(v92, v93, fma_f16(v44, 0x3c003c00u, 0xe480e480u));
       float v94, v95;
-      unpack_f16(v94, v95, fma_f16(v92, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v94, v95, fma_f16(v45, 0x3c003c00u, 0xe480e480u));
       float v96, v97;
-      unpack_f16(v96, v97, fma_f16(v93, 0x3c003c00u, 0xe480e480u));
-      const u32 v98 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
-      const u32 v99 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+      unpack_f16(v96, v97, fma_f16(v50, 0x3c003c00u, 0xe480e480u));
+      float v98, v99;
+      unpack_f16(v98, v99, fma_f16(v51, 0x3c003c00u, 0xe480e480u));
       float v100, v101;
-      unpack_f16(v100, v101, fma_f16(v98, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v100, v101, fma_f16(v52, 0x3c003c00u, 0xe480e480u));
       float v102, v103;
-      unpack_f16(v102, v103, fma_f16(v99, 0x3c003c00u, 0xe480e480u));
-      const u32 v104 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
-      const u32 v105 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
+      unpack_f16(v102, v103, fma_f16(v53, 0x3c003c00u, 0xe480e480u));
+      float v104, v105;
+      unpack_f16(v104, v105, fma_f16(v58, 0x3c003c00u, 0xe480e480u));
       float v106, v107;
-      unpack_f16(v106, v107, fma_f16(v104, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v106, v107, fma_f16(v59, 0x3c003c00u, 0xe480e480u));
       float v108, v109;
-      unpack_f16(v108, v109, fma_f16(v105, 0x3c003c00u, 0xe480e480u));
-      const u32 v110 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
-      const u32 v111 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+      unpack_f16(v108, v109, fma_f16(v60, 0x3c003c00u, 0xe480e480u));
+      float v110, v111;
+      unpack_f16(v110, v111, fma_f16(v61, 0x3c003c00u, 0xe480e480u));
       float v112, v113;
-      unpack_f16(v112, v113, fma_f16(v110, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v112, v113, fma_f16(v62, 0x3c003c00u, 0xe480e480u));
       float v114, v115;
-      unpack_f16(v114, v115, fma_f16(v111, 0x3c003c00u, 0xe480e480u));
-      const u32 v116 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
-      const u32 v117 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+      unpack_f16(v114, v115, fma_f16(v63, 0x3c003c00u, 0xe480e480u));
+      float v116, v117;
+      unpack_f16(v116, v117, fma_f16(v64, 0x3c003c00u, 0xe480e480u));
       float v118, v119;
-      unpack_f16(v118, v119, fma_f16(v116, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v118, v119, fma_f16(v65, 0x3c003c00u, 0xe480e480u));
       float v120, v121;
-      unpack_f16(v120, v121, fma_f16(v117, 0x3c003c00u, 0xe480e480u));
-      const u32 v122 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
-      const u32 v123 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+      unpack_f16(v120, v121, fma_f16(v66, 0x3c003c00u, 0xe480e480u));
+      float v122, v123;
+      unpack_f16(v122, v123, fma_f16(v67, 0x3c003c00u, 0xe480e480u));
       float v124, v125;
-      unpack_f16(v124, v125, fma_f16(v122, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v124, v125, fma_f16(v68, 0x3c003c00u, 0xe480e480u));
       float v126, v127;
-      unpack_f16(v126, v127, fma_f16(v123, 0x3c003c00u, 0xe480e480u));
-      const u32 v128 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
-      const u32 v129 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+      unpack_f16(v126, v127, fma_f16(v69, 0x3c003c00u, 0xe480e480u));
+      float v128, v129;
+      unpack_f16(v128, v129, fma_f16(v70, 0x3c003c00u, 0xe480e480u));
       float v130, v131;
-      unpack_f16(v130, v131, fma_f16(v128, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v130, v131, fma_f16(v71, 0x3c003c00u, 0xe480e480u));
       float v132, v133;
-      unpack_f16(v132, v133, fma_f16(v129, 0x3c003c00u, 0xe480e480u));
-      const u32 v134 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
-      const u32 v135 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
+      unpack_f16(v132, v133, fma_f16(v72, 0x3c003c00u, 0xe480e480u));
+      float v134, v135;
+      unpack_f16(v134, v135, fma_f16(v73, 0x3c003c00u, 0xe480e480u));
       float v136, v137;
-      unpack_f16(v136, v137, fma_f16(v134, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v136, v137, fma_f16(v74, 0x3c003c00u, 0xe480e480u));
       float v138, v139;
-      unpack_f16(v138, v139, fma_f16(v135, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v138, v139, fma_f16(v75, 0x3c003c00u, 0xe480e480u));
       char* v140 = page_2 + v25;
-      store4(v140, finite_f16(pack_f16(__fmul_rn(v34, v30) + v32, __fmul_rn(v35, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v36, v30) + v32, __fmul_rn(v37, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v40, v30) + v32, __fmul_rn(v41, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v42, v30) + v32, __fmul_rn(v43, v30) + v32)));
-      store4<512>(v140, finite_f16(pack_f16(__fmul_rn(v50, v46) + v48, __fmul_rn(v51, v46) + v48)),
-          finite_f16(pack_f16(__fmul_rn(v52, v46) + v48, __fmul_rn(v53, v46) + v48)),
-          finite_f16(pack_f16(__fmul_rn(v56, v46) + v48, __fmul_rn(v57, v46) + v48)),
-          finite_f16(pack_f16(__fmul_rn(v58, v46) + v48, __fmul_rn(v59, v46) + v48)));
-      store4<1024>(v140, finite_f16(pack_f16(__fmul_rn(v66, v62) + v64, __fmul_rn(v67, v62) + v64)),
-          finite_f16(pack_f16(__fmul_rn(v68, v62) + v64, __fmul_rn(v69, v62) + v64)),
-          finite_f16(pack_f16(__fmul_rn(v72, v62) + v64, __fmul_rn(v73, v62) + v64)),
-          finite_f16(pack_f16(__fmul_rn(v74, v62) + v64, __fmul_rn(v75, v62) + v64)));
-      store4<1536>(v140, finite_f16(pack_f16(__fmul_rn(v82, v78) + v80, __fmul_rn(v83, v78) + v80)),
-          finite_f16(pack_f16(__fmul_rn(v84, v78) + v80, __fmul_rn(v85, v78) + v80)),
-          finite_f16(pack_f16(__fmul_rn(v88, v78) + v80, __fmul_rn(v89, v78) + v80)),
-          finite_f16(pack_f16(__fmul_rn(v90, v78) + v80, __fmul_rn(v91, v78) + v80)));
-      store4<2048>(v140, finite_f16(pack_f16(__fmul_rn(v94, v31) + v33, __fmul_rn(v95, v31) + v33)),
-          finite_f16(pack_f16(__fmul_rn(v96, v31) + v33, __fmul_rn(v97, v31) + v33)),
-          finite_f16(pack_f16(__fmul_rn(v100, v31) + v33, __fmul_rn(v101, v31) + v33)),
-          finite_f16(pack_f16(__fmul_rn(v102, v31) + v33, __fmul_rn(v103, v31) + v33)));
-      store4<2560>(v140, finite_f16(pack_f16(__fmul_rn(v106, v47) + v49, __fmul_rn(v107, v47) + v49)),
-          finite_f16(pack_f16(__fmul_rn(v108, v47) + v49, __fmul_rn(v109, v47) + v49)),
-          finite_f16(pack_f16(__fmul_rn(v112, v47) + v49, __fmul_rn(v113, v47) + v49)),
-          finite_f16(pack_f16(__fmul_rn(v114, v47) + v49, __fmul_rn(v115, v47) + v49)));
-      store4<3072>(v140, finite_f16(pack_f16(__fmul_rn(v118, v63) + v65, __fmul_rn(v119, v63) + v65)),
-          finite_f16(pack_f16(__fmul_rn(v120, v63) + v65, __fmul_rn(v121, v63) + v65)),
-          finite_f16(pack_f16(__fmul_rn(v124, v63) + v65, __fmul_rn(v125, v63) + v65)),
-          finite_f16(pack_f16(__fmul_rn(v126, v63) + v65, __fmul_rn(v127, v63) + v65)));
-      store4<3584>(v140, finite_f16(pack_f16(__fmul_rn(v130, v79) + v81, __fmul_rn(v131, v79) + v81)),
-          finite_f16(pack_f16(__fmul_rn(v132, v79) + v81, __fmul_rn(v133, v79) + v81)),
-          finite_f16(pack_f16(__fmul_rn(v136, v79) + v81, __fmul_rn(v137, v79) + v81)),
-          finite_f16(pack_f16(__fmul_rn(v138, v79) + v81, __fmul_rn(v139, v79) + v81)));
+      store4(v140, finite_f16(pack_f16(__fmul_rn(v76, v30) + v32, __fmul_rn(v77, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v78, v30) + v32, __fmul_rn(v79, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v80, v30) + v32, __fmul_rn(v81, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v82, v30) + v32, __fmul_rn(v83, v30) + v32)));
+      store4<512>(v140, finite_f16(pack_f16(__fmul_rn(v84, v38) + v40, __fmul_rn(v85, v38) + v40)),
+          finite_f16(pack_f16(__fmul_rn(v86, v38) + v40, __fmul_rn(v87, v38) + v40)),
+          finite_f16(pack_f16(__fmul_rn(v88, v38) + v40, __fmul_rn(v89, v38) + v40)),
+          finite_f16(pack_f16(__fmul_rn(v90, v38) + v40, __fmul_rn(v91, v38) + v40)));
+      store4<1024>(v140, finite_f16(pack_f16(__fmul_rn(v92, v46) + v48, __fmul_rn(v93, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v94, v46) + v48, __fmul_rn(v95, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v96, v46) + v48, __fmul_rn(v97, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v98, v46) + v48, __fmul_rn(v99, v46) + v48)));
+      store4<1536>(v140, finite_f16(pack_f16(__fmul_rn(v100, v54) + v56, __fmul_rn(v101, v54) + v56)),
+          finite_f16(pack_f16(__fmul_rn(v102, v54) + v56, __fmul_rn(v103, v54) + v56)),
+          finite_f16(pack_f16(__fmul_rn(v104, v54) + v56, __fmul_rn(v105, v54) + v56)),
+          finite_f16(pack_f16(__fmul_rn(v106, v54) + v56, __fmul_rn(v107, v54) + v56)));
+      store4<2048>(v140, finite_f16(pack_f16(__fmul_rn(v108, v31) + v33, __fmul_rn(v109, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v110, v31) + v33, __fmul_rn(v111, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v112, v31) + v33, __fmul_rn(v113, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v114, v31) + v33, __fmul_rn(v115, v31) + v33)));
+      store4<2560>(v140, finite_f16(pack_f16(__fmul_rn(v116, v39) + v41, __fmul_rn(v117, v39) + v41)),
+          finite_f16(pack_f16(__fmul_rn(v118, v39) + v41, __fmul_rn(v119, v39) + v41)),
+          finite_f16(pack_f16(__fmul_rn(v120, v39) + v41, __fmul_rn(v121, v39) + v41)),
+          finite_f16(pack_f16(__fmul_rn(v122, v39) + v41, __fmul_rn(v123, v39) + v41)));
+      store4<3072>(v140, finite_f16(pack_f16(__fmul_rn(v124, v47) + v49, __fmul_rn(v125, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v126, v47) + v49, __fmul_rn(v127, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v128, v47) + v49, __fmul_rn(v129, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v130, v47) + v49, __fmul_rn(v131, v47) + v49)));
+      store4<3584>(v140, finite_f16(pack_f16(__fmul_rn(v132, v55) + v57, __fmul_rn(v133, v55) + v57)),
+          finite_f16(pack_f16(__fmul_rn(v134, v55) + v57, __fmul_rn(v135, v55) + v57)),
+          finite_f16(pack_f16(__fmul_rn(v136, v55) + v57, __fmul_rn(v137, v55) + v57)),
+          finite_f16(pack_f16(__fmul_rn(v138, v55) + v57, __fmul_rn(v139, v55) + v57)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v23) * exact_stride;
@@ -399,103 +399,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int8_vq4_p16(
       stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v142);
       const u32 g = lane >> 2;
       const u32 value_bits8 = stream1<3328>(page + u64(g) * 4);
-      const u32 v143 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v144 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v145 = t * 2;
-      const u32 v146 = shfl(value_bits8, (v145 & 7) * 4);
-      const u32 v147 = v146 << 16;
-      const u32 v148 = v146 & 0xffff0000;
-      const u32 v149 = v147 & 0x7f800000;
-      const u32 v150 = v149 - imin(imax(v149, 0x38800000u), 0x47000000u);
-      const float v151 = as_float(imin(v150, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v151, v151);
-      const float v152 = as_float(v147 - v150);
-      const u32 scale = pack_f16(v152, v152);
-      const u32 v153 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v154 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v155 = shfl(value_bits8, ((v145 + 1) & 7) * 4);
-      const u32 v156 = v155 << 16;
-      const u32 v157 = v155 & 0xffff0000;
-      const u32 v158 = v156 & 0x7f800000;
-      const u32 v159 = v158 - imin(imax(v158, 0x38800000u), 0x47000000u);
-      const float v160 = as_float(imin(v159, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v160, v160);
-      const float v161 = as_float(v156 - v159);
-      const u32 scale_2 = pack_f16(v161, v161);
-      const u32 v162 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v163 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const u32 v164 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v165 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const u32 v166 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v167 = load_shared1(prmt(value_bits2, column, 0x5514));
-      const u32 v168 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v169 = load_shared1(prmt(value_bits2, column, 0x5534));
-      const u32 v170 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v171 = load_shared1(prmt(value_bits3, column, 0x5514));
-      const u32 v172 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v173 = load_shared1(prmt(value_bits3, column, 0x5534));
-      const u32 v174 = load_shared1(prmt(value_bits4, column, 0x5504));
-      const u32 v175 = load_shared1(prmt(value_bits4, column, 0x5514));
-      const u32 v176 = v148 & 0x7f800000;
-      const u32 v177 = v176 - imin(imax(v176, 0x38800000u), 0x47000000u);
-      const float v178 = as_float(imin(v177, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v178, v178);
-      const float v179 = as_float(v148 - v177);
-      const u32 scale_3 = pack_f16(v179, v179);
-      const u32 v180 = load_shared1(prmt(value_bits4, column, 0x5524));
-      const u32 v181 = load_shared1(prmt(value_bits4, column, 0x5534));
-      const u32 v182 = v157 & 0x7f800000;
+      const u32 v143 = t * 2;
+      const u32 v144 = shfl(value_bits8, (v143 & 7) * 4);
+      const u32 v145 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v146 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const u32 v147 = v144 << 16;
+      const u32 v148 = v144 & 0xffff0000;
+      const u32 v149 = shfl(value_bits8, ((v143 + 1) & 7) * 4);
+      const u32 v150 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v151 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v152 = v149 << 16;
+      const u32 v153 = v149 & 0xffff0000;
+      const u32 v154 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v155 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v156 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v157 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v158 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v159 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v160 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v161 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v162 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v163 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v164 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v165 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 v166 = load_shared1(prmt(value_bits4, column, 0x5504));
+      const u32 v167 = load_shared1(prmt(value_bits4, column, 0x5514));
+      const u32 v168 = load_shared1(prmt(value_bits4, column, 0x5524));
+      const u32 v169 = load_shared1(prmt(value_bits4, column, 0x5534));
+      const u32 v170 = load_shared1(prmt(value_bits5, column, 0x5504));
+      const u32 v171 = load_shared1(prmt(value_bits5, column, 0x5514));
+      const u32 v172 = load_shared1(prmt(value_bits5, column, 0x5524));
+      const u32 v173 = load_shared1(prmt(value_bits5, column, 0x5534));
+      const u32 v174 = load_shared1(prmt(value_bits6, column, 0x5504));
+      const u32 v175 = load_shared1(prmt(value_bits6, column, 0x5514));
+      const u32 v176 = load_shared1(prmt(value_bits6, column, 0x5524));
+      const u32 v177 = load_shared1(prmt(value_bits6, column, 0x5534));
+      const u32 v178 = load_shared1(prmt(value_bits7, column, 0x5504));
+      const u32 v179 = load_shared1(prmt(value_bits7, column, 0x5514));
+      const u32 v180 = load_shared1(prmt(value_bits7, column, 0x5524));
+      const u32 v181 = load_shared1(prmt(value_bits7, column, 0x5534));
+      const u32 v182 = v147 & 0x7f800000;
       const u32 v183 = v182 - imin(imax(v182, 0x38800000u), 0x47000000u);
       const float v184 = as_float(imin(v183, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v184, v184);
-      const float v185 = as_float(v157 - v183);
-      const u32 scale_4 = pack_f16(v185, v185);
-      const u32 v186 = load_shared1(prmt(value_bits5, column, 0x5504));
-      const u32 v187 = load_shared1(prmt(value_bits5, column, 0x5514));
-      const u32 v188 = load_shared1(prmt(value_bits5, column, 0x5524));
-      const u32 v189 = load_shared1(prmt(value_bits5, column, 0x5534));
-      const u32 v190 = load_shared1(prmt(value_bits6, column, 0x5504));
-      const u32 v191 = load_shared1(prmt(value_bits6, column, 0x5514));
-      const u32 v192 = load_shared1(prmt(value_bits6, column, 0x5524));
-      const u32 v193 = load_shared1(prmt(value_bits6, column, 0x5534));
-      const u32 v194 = load_shared1(prmt(value_bits7, column, 0x5504));
-      const u32 v195 = load_shared1(prmt(value_bits7, column, 0x5514));
-      const u32 v196 = load_shared1(prmt(value_bits7, column, 0x5524));
-      const u32 v197 = load_shared1(prmt(value_bits7, column, 0x5534));
+      const u32 power = pack_f16(v184, v184);
+      const float v185 = as_float(v147 - v183);
+      const u32 scale = pack_f16(v185, v185);
+      const u32 v186 = v152 & 0x7f800000;
+      const u32 v187 = v186 - imin(imax(v186, 0x38800000u), 0x47000000u);
+      const float v188 = as_float(imin(v187, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v188, v188);
+      const float v189 = as_float(v152 - v187);
+      const u32 scale_2 = pack_f16(v189, v189);
+      const u32 v190 = v148 & 0x7f800000;
+      const u32 v191 = v190 - imin(imax(v190, 0x38800000u), 0x47000000u);
+      const float v192 = as_float(imin(v191, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v192, v192);
+      const float v193 = as_float(v148 - v191);
+      const u32 scale_3 = pack_f16(v193, v193);
+      const u32 v194 = v153 & 0x7f800000;
+      const u32 v195 = v194 - imin(imax(v194, 0x38800000u), 0x47000000u);
+      const float v196 = as_float(imin(v195, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v196, v196);
+      const float v197 = as_float(v153 - v195);
+      const u32 scale_4 = pack_f16(v197, v197);
       char* v198 = page_2 + v141;
-      store4<4096>(v198, finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)));
-      store4<4608>(v198, finite_f16(fma_f16(fma_f16(v162, power, 0), scale, 0)),
+      store4<4096>(v198, finite_f16(fma_f16(fma_f16(v145, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v146, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)));
+      store4<4608>(v198, finite_f16(fma_f16(fma_f16(v154, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v155, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v156, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v157, power_2, 0), scale_2, 0)));
+      store4<5120>(v198, finite_f16(fma_f16(fma_f16(v158, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v160, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v161, power_2, 0), scale_2, 0)));
+      store4<5632>(v198, finite_f16(fma_f16(fma_f16(v162, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v163, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v164, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v165, power_2, 0), scale_2, 0)));
-      store4<5120>(v198, finite_f16(fma_f16(fma_f16(v166, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v167, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v168, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v169, power_2, 0), scale_2, 0)));
-      store4<5632>(v198, finite_f16(fma_f16(fma_f16(v170, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v171, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v172, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v173, power_2, 0), scale_2, 0)));
-      store4<6144>(v198, finite_f16(fma_f16(fma_f16(v174, power_3, 0), scale_3, 0)),
+      store4<6144>(v198, finite_f16(fma_f16(fma_f16(v166, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v167, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v168, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v169, power_4, 0), scale_4, 0)));
+      store4<6656>(v198, finite_f16(fma_f16(fma_f16(v170, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v172, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v173, power_4, 0), scale_4, 0)));
+      store4<7168>(v198, finite_f16(fma_f16(fma_f16(v174, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v176, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)));
+      store4<7680>(v198, finite_f16(fma_f16(fma_f16(v178, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v179, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v180, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v181, power_4, 0), scale_4, 0)));
-      store4<6656>(v198, finite_f16(fma_f16(fma_f16(v186, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v187, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v188, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)));
-      store4<7168>(v198, finite_f16(fma_f16(fma_f16(v190, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v191, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v192, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v193, power_4, 0), scale_4, 0)));
-      store4<7680>(v198, finite_f16(fma_f16(fma_f16(v194, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v195, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v196, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v197, power_4, 0), scale_4, 0)));
     }
   }
 }

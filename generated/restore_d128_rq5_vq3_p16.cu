@@ -204,139 +204,139 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_rq5_vq3_p16(
       const float v18 = as_float(key_bits10 & 0xffff0000);
       const float v19 = as_float(key_bits11 << 16);
       const float v20 = as_float(key_bits11 & 0xffff0000);
-      float v21, v22;
-      unpack_f16(v21, v22, fma_f16(v15, 0x3c003c00u, 0xe410e410u));
-      float v23, v24;
-      unpack_f16(v23, v24, fma_f16(v16 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v25 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
-      const u32 v26 = ((key_bits1 >> 3) & 31) << 16;
-      const u32 v27 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v26 | 0x64006400;
-      float v28, v29;
-      unpack_f16(v28, v29, fma_f16(v25 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v30, v31;
-      unpack_f16(v30, v31, fma_f16(v27, 0x3c003c00u, 0xe410e410u));
-      const u32 v32 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
-      const u32 v33 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
-      float v34, v35;
-      unpack_f16(v34, v35, fma_f16(v32 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v36, v37;
-      unpack_f16(v36, v37, fma_f16(v33 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v38 = ((key_bits2 >> 1) & 31) << 16;
-      const u32 v39 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v38 | 0x64006400;
-      const u32 v40 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
-      float v41, v42;
-      unpack_f16(v41, v42, fma_f16(v39, 0x3c003c00u, 0xe410e410u));
-      float v43, v44;
-      unpack_f16(v43, v44, fma_f16(v40 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v45 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
-      const u32 v46 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
-      const u32 v47 = ((key_bits2 >> 26) & 31) | v46 | 0x64006400;
-      float v48, v49;
-      unpack_f16(v48, v49, fma_f16(v45 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v50, v51;
-      unpack_f16(v50, v51, fma_f16(v47, 0x3c003c00u, 0xe410e410u));
-      const u32 v52 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
-      const u32 v53 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
-      float v54, v55;
-      unpack_f16(v54, v55, fma_f16(v52, 0x3c003c00u, 0xe410e410u));
-      float v56, v57;
-      unpack_f16(v56, v57, fma_f16(v53 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v58 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
-      const u32 v59 = ((key_bits3 >> 24) & 31) | v58 | 0x64006400;
-      const u32 v60 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      const u32 v21 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
+      const u32 v22 = ((key_bits1 >> 3) & 31) << 16;
+      const u32 v23 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v22 | 0x64006400;
+      const u32 v24 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
+      const u32 v25 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
+      const u32 v26 = ((key_bits2 >> 1) & 31) << 16;
+      const u32 v27 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v26 | 0x64006400;
+      const u32 v28 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
+      const u32 v29 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
+      const u32 v30 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
+      const u32 v31 = ((key_bits2 >> 26) & 31) | v30 | 0x64006400;
+      const u32 v32 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
+      const u32 v33 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
+      const u32 v34 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
+      const u32 v35 = ((key_bits3 >> 24) & 31) | v34 | 0x64006400;
+      const u32 v36 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      const u32 v37 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
+      const u32 v38 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      const u32 v39 = (key_bits5 & 31) | (((key_bits5 >> 5) & 31) << 16) | 0x64006400;
+      const u32 v40 = ((key_bits5 >> 10) & 31) | (((key_bits5 >> 15) & 31) << 16);
+      const u32 v41 = ((key_bits5 >> 20) & 31) | (((key_bits5 >> 25) & 31) << 16);
+      const u32 v42 = ((key_bits6 >> 3) & 31) << 16;
+      const u32 v43 = (funnel_shr(key_bits5, key_bits6, 30) & 31) | v42 | 0x64006400;
+      const u32 v44 = ((key_bits6 >> 8) & 31) | (((key_bits6 >> 13) & 31) << 16);
+      const u32 v45 = ((key_bits6 >> 18) & 31) | (((key_bits6 >> 23) & 31) << 16);
+      const u32 v46 = ((key_bits7 >> 1) & 31) << 16;
+      const u32 v47 = (funnel_shr(key_bits6, key_bits7, 28) & 31) | v46 | 0x64006400;
+      const u32 v48 = ((key_bits7 >> 6) & 31) | (((key_bits7 >> 11) & 31) << 16);
+      const u32 v49 = ((key_bits7 >> 16) & 31) | (((key_bits7 >> 21) & 31) << 16);
+      const u32 v50 = (funnel_shr(key_bits7, key_bits8, 31) & 31) << 16;
+      const u32 v51 = ((key_bits7 >> 26) & 31) | v50 | 0x64006400;
+      const u32 v52 = ((key_bits8 >> 4) & 31) | (((key_bits8 >> 9) & 31) << 16) | 0x64006400;
+      const u32 v53 = ((key_bits8 >> 14) & 31) | (((key_bits8 >> 19) & 31) << 16);
+      const u32 v54 = (funnel_shr(key_bits8, key_bits9, 29) & 31) << 16;
+      const u32 v55 = ((key_bits8 >> 24) & 31) | v54 | 0x64006400;
+      const u32 v56 = ((key_bits9 >> 2) & 31) | (((key_bits9 >> 7) & 31) << 16) | 0x64006400;
+      const u32 v57 = ((key_bits9 >> 12) & 31) | (((key_bits9 >> 17) & 31) << 16);
+      const u32 v58 = ((key_bits9 >> 22) & 31) | (((key_bits9 >> 27) & 31) << 16);
+      float v59, v60;
+      unpack_f16(v59, v60, fma_f16(v15, 0x3c003c00u, 0xe410e410u));
       float v61, v62;
-      unpack_f16(v61, v62, fma_f16(v59, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v61, v62, fma_f16(v16 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v63, v64;
-      unpack_f16(v63, v64, fma_f16(v60, 0x3c003c00u, 0xe410e410u));
-      const u32 v65 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
-      const u32 v66 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      unpack_f16(v63, v64, fma_f16(v21 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v65, v66;
+      unpack_f16(v65, v66, fma_f16(v23, 0x3c003c00u, 0xe410e410u));
       float v67, v68;
-      unpack_f16(v67, v68, fma_f16(v65 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v67, v68, fma_f16(v24 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v69, v70;
-      unpack_f16(v69, v70, fma_f16(v66 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v71 = (key_bits5 & 31) | (((key_bits5 >> 5) & 31) << 16) | 0x64006400;
-      const u32 v72 = ((key_bits5 >> 10) & 31) | (((key_bits5 >> 15) & 31) << 16);
+      unpack_f16(v69, v70, fma_f16(v25 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v71, v72;
+      unpack_f16(v71, v72, fma_f16(v27, 0x3c003c00u, 0xe410e410u));
       float v73, v74;
-      unpack_f16(v73, v74, fma_f16(v71, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v73, v74, fma_f16(v28 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v75, v76;
-      unpack_f16(v75, v76, fma_f16(v72 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v77 = ((key_bits5 >> 20) & 31) | (((key_bits5 >> 25) & 31) << 16);
-      const u32 v78 = ((key_bits6 >> 3) & 31) << 16;
-      const u32 v79 = (funnel_shr(key_bits5, key_bits6, 30) & 31) | v78 | 0x64006400;
-      float v80, v81;
-      unpack_f16(v80, v81, fma_f16(v77 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v82, v83;
-      unpack_f16(v82, v83, fma_f16(v79, 0x3c003c00u, 0xe410e410u));
-      const u32 v84 = ((key_bits6 >> 8) & 31) | (((key_bits6 >> 13) & 31) << 16);
-      const u32 v85 = ((key_bits6 >> 18) & 31) | (((key_bits6 >> 23) & 31) << 16);
-      float v86, v87;
-      unpack_f16(v86, v87, fma_f16(v84 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v88, v89;
-      unpack_f16(v88, v89, fma_f16(v85 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v90 = ((key_bits7 >> 1) & 31) << 16;
-      const u32 v91 = (funnel_shr(key_bits6, key_bits7, 28) & 31) | v90 | 0x64006400;
-      const u32 v92 = ((key_bits7 >> 6) & 31) | (((key_bits7 >> 11) & 31) << 16);
+      unpack_f16(v75, v76, fma_f16(v29 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v77, v78;
+      unpack_f16(v77, v78, fma_f16(v31, 0x3c003c00u, 0xe410e410u));
+      float v79, v80;
+      unpack_f16(v79, v80, fma_f16(v32, 0x3c003c00u, 0xe410e410u));
+      float v81, v82;
+      unpack_f16(v81, v82, fma_f16(v33 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v83, v84;
+      unpack_f16(v83, v84, fma_f16(v35, 0x3c003c00u, 0xe410e410u));
+      float v85, v86;
+      unpack_f16(v85, v86, fma_f16(v36, 0x3c003c00u, 0xe410e410u));
+      float v87, v88;
+      unpack_f16(v87, v88, fma_f16(v37 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v89, v90;
+      unpack_f16(v89, v90, fma_f16(v38 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v91, v92;
+      unpack_f16(v91, v92, fma_f16(v39, 0x3c003c00u, 0xe410e410u));
       float v93, v94;
-      unpack_f16(v93, v94, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v93, v94, fma_f16(v40 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v95, v96;
-      unpack_f16(v95, v96, fma_f16(v92 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v97 = ((key_bits7 >> 16) & 31) | (((key_bits7 >> 21) & 31) << 16);
-      const u32 v98 = (funnel_shr(key_bits7, key_bits8, 31) & 31) << 16;
-      const u32 v99 = ((key_bits7 >> 26) & 31) | v98 | 0x64006400;
-      float v100, v101;
-      unpack_f16(v100, v101, fma_f16(v97 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v102, v103;
-      unpack_f16(v102, v103, fma_f16(v99, 0x3c003c00u, 0xe410e410u));
-      const u32 v104 = ((key_bits8 >> 4) & 31) | (((key_bits8 >> 9) & 31) << 16) | 0x64006400;
-      const u32 v105 = ((key_bits8 >> 14) & 31) | (((key_bits8 >> 19) & 31) << 16);
-      float v106, v107;
-      unpack_f16(v106, v107, fma_f16(v104, 0x3c003c00u, 0xe410e410u));
-      float v108, v109;
-      unpack_f16(v108, v109, fma_f16(v105 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v110 = (funnel_shr(key_bits8, key_bits9, 29) & 31) << 16;
-      const u32 v111 = ((key_bits8 >> 24) & 31) | v110 | 0x64006400;
-      const u32 v112 = ((key_bits9 >> 2) & 31) | (((key_bits9 >> 7) & 31) << 16) | 0x64006400;
+      unpack_f16(v95, v96, fma_f16(v41 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v97, v98;
+      unpack_f16(v97, v98, fma_f16(v43, 0x3c003c00u, 0xe410e410u));
+      float v99, v100;
+      unpack_f16(v99, v100, fma_f16(v44 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v101, v102;
+      unpack_f16(v101, v102, fma_f16(v45 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v103, v104;
+      unpack_f16(v103, v104, fma_f16(v47, 0x3c003c00u, 0xe410e410u));
+      float v105, v106;
+      unpack_f16(v105, v106, fma_f16(v48 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v107, v108;
+      unpack_f16(v107, v108, fma_f16(v49 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v109, v110;
+      unpack_f16(v109, v110, fma_f16(v51, 0x3c003c00u, 0xe410e410u));
+      float v111, v112;
+      unpack_f16(v111, v112, fma_f16(v52, 0x3c003c00u, 0xe410e410u));
       float v113, v114;
-      unpack_f16(v113, v114, fma_f16(v111, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v113, v114, fma_f16(v53 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v115, v116;
-      unpack_f16(v115, v116, fma_f16(v112, 0x3c003c00u, 0xe410e410u));
-      const u32 v117 = ((key_bits9 >> 12) & 31) | (((key_bits9 >> 17) & 31) << 16);
-      const u32 v118 = ((key_bits9 >> 22) & 31) | (((key_bits9 >> 27) & 31) << 16);
+      unpack_f16(v115, v116, fma_f16(v55, 0x3c003c00u, 0xe410e410u));
+      float v117, v118;
+      unpack_f16(v117, v118, fma_f16(v56, 0x3c003c00u, 0xe410e410u));
       float v119, v120;
-      unpack_f16(v119, v120, fma_f16(v117 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v119, v120, fma_f16(v57 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v121, v122;
-      unpack_f16(v121, v122, fma_f16(v118 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v121, v122, fma_f16(v58 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       char* v123 = page_2 + v13;
-      store4(v123, finite_f16(pack_f16(__fmul_rn(v21, v17) + v19, __fmul_rn(v22, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v23, v17) + v19, __fmul_rn(v24, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v28, v17) + v19, __fmul_rn(v29, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v30, v17) + v19, __fmul_rn(v31, v17) + v19)));
-      store4<512>(v123, finite_f16(pack_f16(__fmul_rn(v34, v17) + v19, __fmul_rn(v35, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v36, v17) + v19, __fmul_rn(v37, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v41, v17) + v19, __fmul_rn(v42, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v43, v17) + v19, __fmul_rn(v44, v17) + v19)));
-      store4<1024>(v123, finite_f16(pack_f16(__fmul_rn(v48, v17) + v19, __fmul_rn(v49, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v50, v17) + v19, __fmul_rn(v51, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v54, v17) + v19, __fmul_rn(v55, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v56, v17) + v19, __fmul_rn(v57, v17) + v19)));
-      store4<1536>(v123, finite_f16(pack_f16(__fmul_rn(v61, v17) + v19, __fmul_rn(v62, v17) + v19)),
+      store4(v123, finite_f16(pack_f16(__fmul_rn(v59, v17) + v19, __fmul_rn(v60, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v61, v17) + v19, __fmul_rn(v62, v17) + v19)),
           finite_f16(pack_f16(__fmul_rn(v63, v17) + v19, __fmul_rn(v64, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v67, v17) + v19, __fmul_rn(v68, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v69, v17) + v19, __fmul_rn(v70, v17) + v19)));
-      store4<2048>(v123, finite_f16(pack_f16(__fmul_rn(v73, v18) + v20, __fmul_rn(v74, v18) + v20)),
-          finite_f16(pack_f16(__fmul_rn(v75, v18) + v20, __fmul_rn(v76, v18) + v20)),
-          finite_f16(pack_f16(__fmul_rn(v80, v18) + v20, __fmul_rn(v81, v18) + v20)),
-          finite_f16(pack_f16(__fmul_rn(v82, v18) + v20, __fmul_rn(v83, v18) + v20)));
-      store4<2560>(v123, finite_f16(pack_f16(__fmul_rn(v86, v18) + v20, __fmul_rn(v87, v18) + v20)),
-          finite_f16(pack_f16(__fmul_rn(v88, v18) + v20, __fmul_rn(v89, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v65, v17) + v19, __fmul_rn(v66, v17) + v19)));
+      store4<512>(v123, finite_f16(pack_f16(__fmul_rn(v67, v17) + v19, __fmul_rn(v68, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v69, v17) + v19, __fmul_rn(v70, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v71, v17) + v19, __fmul_rn(v72, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v73, v17) + v19, __fmul_rn(v74, v17) + v19)));
+      store4<1024>(v123, finite_f16(pack_f16(__fmul_rn(v75, v17) + v19, __fmul_rn(v76, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v77, v17) + v19, __fmul_rn(v78, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v79, v17) + v19, __fmul_rn(v80, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v81, v17) + v19, __fmul_rn(v82, v17) + v19)));
+      store4<1536>(v123, finite_f16(pack_f16(__fmul_rn(v83, v17) + v19, __fmul_rn(v84, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v85, v17) + v19, __fmul_rn(v86, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v87, v17) + v19, __fmul_rn(v88, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v89, v17) + v19, __fmul_rn(v90, v17) + v19)));
+      store4<2048>(v123, finite_f16(pack_f16(__fmul_rn(v91, v18) + v20, __fmul_rn(v92, v18) + v20)),
           finite_f16(pack_f16(__fmul_rn(v93, v18) + v20, __fmul_rn(v94, v18) + v20)),
-          finite_f16(pack_f16(__fmul_rn(v95, v18) + v20, __fmul_rn(v96, v18) + v20)));
-      store4<3072>(v123, finite_f16(pack_f16(__fmul_rn(v100, v18) + v20, __fmul_rn(v101, v18) + v20)),
-          finite_f16(pack_f16(__fmul_rn(v102, v18) + v20, __fmul_rn(v103, v18) + v20)),
-          finite_f16(pack_f16(__fmul_rn(v106, v18) + v20, __fmul_rn(v107, v18) + v20)),
-          finite_f16(pack_f16(__fmul_rn(v108, v18) + v20, __fmul_rn(v109, v18) + v20)));
-      store4<3584>(v123, finite_f16(pack_f16(__fmul_rn(v113, v18) + v20, __fmul_rn(v114, v18) + v20)),
-          finite_f16(pack_f16(__fmul_rn(v115, v18) + v20, __fmul_rn(v116, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v95, v18) + v20, __fmul_rn(v96, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v97, v18) + v20, __fmul_rn(v98, v18) + v20)));
+      store4<2560>(v123, finite_f16(pack_f16(__fmul_rn(v99, v18) + v20, __fmul_rn(v100, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v101, v18) + v20, __fmul_rn(v102, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v103, v18) + v20, __fmul_rn(v104, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v105, v18) + v20, __fmul_rn(v106, v18) + v20)));
+      store4<3072>(v123, finite_f16(pack_f16(__fmul_rn(v107, v18) + v20, __fmul_rn(v108, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v109, v18) + v20, __fmul_rn(v110, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v111, v18) + v20, __fmul_rn(v112, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v113, v18) + v20, __fmul_rn(v114, v18) + v20)));
+      store4<3584>(v123, finite_f16(pack_f16(__fmul_rn(v115, v18) + v20, __fmul_rn(v116, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v117, v18) + v20, __fmul_rn(v118, v18) + v20)),
           finite_f16(pack_f16(__fmul_rn(v119, v18) + v20, __fmul_rn(v120, v18) + v20)),
           finite_f16(pack_f16(__fmul_rn(v121, v18) + v20, __fmul_rn(v122, v18) + v20)));
     } else {
@@ -349,103 +349,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_rq5_vq3_p16(
       stream2<1792>(value_bits4, value_bits5, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 value_bits6 = stream1<2112>(page + u64(g) * 4);
-      const u32 v125 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v126 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v127 = t * 2;
-      const u32 v128 = shfl(value_bits6, (v127 & 7) * 4);
-      const u32 v129 = v128 << 16;
-      const u32 v130 = v128 & 0xffff0000;
-      const u32 v131 = v129 & 0x7f800000;
-      const u32 v132 = v131 - imin(imax(v131, 0x38800000u), 0x47000000u);
-      const float v133 = as_float(imin(v132, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v133, v133);
-      const float v134 = as_float(v129 - v132);
-      const u32 scale = pack_f16(v134, v134);
-      const u32 v135 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v136 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v137 = shfl(value_bits6, ((v127 + 1) & 7) * 4);
-      const u32 v138 = v137 << 16;
-      const u32 v139 = v137 & 0xffff0000;
-      const u32 v140 = v138 & 0x7f800000;
-      const u32 v141 = v140 - imin(imax(v140, 0x38800000u), 0x47000000u);
-      const float v142 = as_float(imin(v141, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v142, v142);
-      const float v143 = as_float(v138 - v141);
-      const u32 scale_2 = pack_f16(v143, v143);
-      const u32 v144 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v145 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const u32 v146 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v147 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
-      const u32 v148 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v149 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
-      const u32 v150 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v151 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
-      const u32 v152 = load_shared1((value_bits2 & 0x3f00) | column);
-      const u32 v153 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
-      const u32 v154 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v155 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
-      const u32 v156 = load_shared1(((value_bits3 << 8) & 0x3f00) | column);
-      const u32 v157 = load_shared1(((value_bits3 << 2) & 0x3f00) | column);
-      const u32 v158 = v130 & 0x7f800000;
-      const u32 v159 = v158 - imin(imax(v158, 0x38800000u), 0x47000000u);
-      const float v160 = as_float(imin(v159, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v160, v160);
-      const float v161 = as_float(v130 - v159);
-      const u32 scale_3 = pack_f16(v161, v161);
-      const u32 v162 = load_shared1(((value_bits3 >> 4) & 0x3f00) | column);
-      const u32 v163 = load_shared1(((value_bits3 >> 10) & 0x3f00) | column);
-      const u32 v164 = v139 & 0x7f800000;
+      const u32 v125 = t * 2;
+      const u32 v126 = shfl(value_bits6, (v125 & 7) * 4);
+      const u32 v127 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v128 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v129 = v126 << 16;
+      const u32 v130 = v126 & 0xffff0000;
+      const u32 v131 = shfl(value_bits6, ((v125 + 1) & 7) * 4);
+      const u32 v132 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v133 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v134 = v131 << 16;
+      const u32 v135 = v131 & 0xffff0000;
+      const u32 v136 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v137 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v138 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v139 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v140 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v141 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v142 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v143 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v144 = load_shared1((value_bits2 & 0x3f00) | column);
+      const u32 v145 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v146 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v147 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      const u32 v148 = load_shared1(((value_bits3 << 8) & 0x3f00) | column);
+      const u32 v149 = load_shared1(((value_bits3 << 2) & 0x3f00) | column);
+      const u32 v150 = load_shared1(((value_bits3 >> 4) & 0x3f00) | column);
+      const u32 v151 = load_shared1(((value_bits3 >> 10) & 0x3f00) | column);
+      const u32 v152 = load_shared1(((value_bits3 >> 16) & 0x3f00) | column);
+      const u32 v153 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
+      const u32 v154 = load_shared1(((value_bits4 << 4) & 0x3f00) | column);
+      const u32 v155 = load_shared1(((value_bits4 >> 2) & 0x3f00) | column);
+      const u32 v156 = load_shared1(((value_bits4 >> 8) & 0x3f00) | column);
+      const u32 v157 = load_shared1(((value_bits4 >> 14) & 0x3f00) | column);
+      const u32 v158 = load_shared1((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
+      const u32 v159 = load_shared1(((value_bits5 << 6) & 0x3f00) | column);
+      const u32 v160 = load_shared1((value_bits5 & 0x3f00) | column);
+      const u32 v161 = load_shared1(((value_bits5 >> 6) & 0x3f00) | column);
+      const u32 v162 = load_shared1(((value_bits5 >> 12) & 0x3f00) | column);
+      const u32 v163 = load_shared1(((value_bits5 >> 18) & 0x3f00) | column);
+      const u32 v164 = v129 & 0x7f800000;
       const u32 v165 = v164 - imin(imax(v164, 0x38800000u), 0x47000000u);
       const float v166 = as_float(imin(v165, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v166, v166);
-      const float v167 = as_float(v139 - v165);
-      const u32 scale_4 = pack_f16(v167, v167);
-      const u32 v168 = load_shared1(((value_bits3 >> 16) & 0x3f00) | column);
-      const u32 v169 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
-      const u32 v170 = load_shared1(((value_bits4 << 4) & 0x3f00) | column);
-      const u32 v171 = load_shared1(((value_bits4 >> 2) & 0x3f00) | column);
-      const u32 v172 = load_shared1(((value_bits4 >> 8) & 0x3f00) | column);
-      const u32 v173 = load_shared1(((value_bits4 >> 14) & 0x3f00) | column);
-      const u32 v174 = load_shared1((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
-      const u32 v175 = load_shared1(((value_bits5 << 6) & 0x3f00) | column);
-      const u32 v176 = load_shared1((value_bits5 & 0x3f00) | column);
-      const u32 v177 = load_shared1(((value_bits5 >> 6) & 0x3f00) | column);
-      const u32 v178 = load_shared1(((value_bits5 >> 12) & 0x3f00) | column);
-      const u32 v179 = load_shared1(((value_bits5 >> 18) & 0x3f00) | column);
+      const u32 power = pack_f16(v166, v166);
+      const float v167 = as_float(v129 - v165);
+      const u32 scale = pack_f16(v167, v167);
+      const u32 v168 = v134 & 0x7f800000;
+      const u32 v169 = v168 - imin(imax(v168, 0x38800000u), 0x47000000u);
+      const float v170 = as_float(imin(v169, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v170, v170);
+      const float v171 = as_float(v134 - v169);
+      const u32 scale_2 = pack_f16(v171, v171);
+      const u32 v172 = v130 & 0x7f800000;
+      const u32 v173 = v172 - imin(imax(v172, 0x38800000u), 0x47000000u);
+      const float v174 = as_float(imin(v173, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v174, v174);
+      const float v175 = as_float(v130 - v173);
+      const u32 scale_3 = pack_f16(v175, v175);
+      const u32 v176 = v135 & 0x7f800000;
+      const u32 v177 = v176 - imin(imax(v176, 0x38800000u), 0x47000000u);
+      const float v178 = as_float(imin(v177, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v178, v178);
+      const float v179 = as_float(v135 - v177);
+      const u32 scale_4 = pack_f16(v179, v179);
       char* v180 = page_2 + v124;
-      store4<4096>(v180, finite_f16(fma_f16(fma_f16(v125, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v126, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v136, power_2, 0), scale_2, 0)));
-      store4<4608>(v180, finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)),
+      store4<4096>(v180, finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v128, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)));
+      store4<4608>(v180, finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v137, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v139, power_2, 0), scale_2, 0)));
+      store4<5120>(v180, finite_f16(fma_f16(fma_f16(v140, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v141, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v142, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v143, power_2, 0), scale_2, 0)));
+      store4<5632>(v180, finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v145, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v147, power_2, 0), scale_2, 0)));
-      store4<5120>(v180, finite_f16(fma_f16(fma_f16(v148, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v149, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)));
-      store4<5632>(v180, finite_f16(fma_f16(fma_f16(v152, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v153, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v155, power_2, 0), scale_2, 0)));
-      store4<6144>(v180, finite_f16(fma_f16(fma_f16(v156, power_3, 0), scale_3, 0)),
+      store4<6144>(v180, finite_f16(fma_f16(fma_f16(v148, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v149, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v150, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v151, power_4, 0), scale_4, 0)));
+      store4<6656>(v180, finite_f16(fma_f16(fma_f16(v152, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v153, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v154, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v155, power_4, 0), scale_4, 0)));
+      store4<7168>(v180, finite_f16(fma_f16(fma_f16(v156, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v157, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v158, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v159, power_4, 0), scale_4, 0)));
+      store4<7680>(v180, finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v161, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v162, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v163, power_4, 0), scale_4, 0)));
-      store4<6656>(v180, finite_f16(fma_f16(fma_f16(v168, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v169, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v170, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v171, power_4, 0), scale_4, 0)));
-      store4<7168>(v180, finite_f16(fma_f16(fma_f16(v172, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v173, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v174, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v175, power_4, 0), scale_4, 0)));
-      store4<7680>(v180, finite_f16(fma_f16(fma_f16(v176, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v177, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v179, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -255,139 +255,139 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_rq5_vq4_p16(
       const float v30 = as_float(key_bits10 & 0xffff0000);
       const float v31 = as_float(key_bits11 << 16);
       const float v32 = as_float(key_bits11 & 0xffff0000);
-      float v33, v34;
-      unpack_f16(v33, v34, fma_f16(v27, 0x3c003c00u, 0xe410e410u));
-      float v35, v36;
-      unpack_f16(v35, v36, fma_f16(v28 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v37 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
-      const u32 v38 = ((key_bits1 >> 3) & 31) << 16;
-      const u32 v39 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v38 | 0x64006400;
-      float v40, v41;
-      unpack_f16(v40, v41, fma_f16(v37 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v42, v43;
-      unpack_f16(v42, v43, fma_f16(v39, 0x3c003c00u, 0xe410e410u));
-      const u32 v44 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
-      const u32 v45 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
-      float v46, v47;
-      unpack_f16(v46, v47, fma_f16(v44 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v48, v49;
-      unpack_f16(v48, v49, fma_f16(v45 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v50 = ((key_bits2 >> 1) & 31) << 16;
-      const u32 v51 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v50 | 0x64006400;
-      const u32 v52 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
-      float v53, v54;
-      unpack_f16(v53, v54, fma_f16(v51, 0x3c003c00u, 0xe410e410u));
-      float v55, v56;
-      unpack_f16(v55, v56, fma_f16(v52 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v57 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
-      const u32 v58 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
-      const u32 v59 = ((key_bits2 >> 26) & 31) | v58 | 0x64006400;
-      float v60, v61;
-      unpack_f16(v60, v61, fma_f16(v57 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v62, v63;
-      unpack_f16(v62, v63, fma_f16(v59, 0x3c003c00u, 0xe410e410u));
-      const u32 v64 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
-      const u32 v65 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
-      float v66, v67;
-      unpack_f16(v66, v67, fma_f16(v64, 0x3c003c00u, 0xe410e410u));
-      float v68, v69;
-      unpack_f16(v68, v69, fma_f16(v65 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v70 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
-      const u32 v71 = ((key_bits3 >> 24) & 31) | v70 | 0x64006400;
-      const u32 v72 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      const u32 v33 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
+      const u32 v34 = ((key_bits1 >> 3) & 31) << 16;
+      const u32 v35 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v34 | 0x64006400;
+      const u32 v36 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
+      const u32 v37 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
+      const u32 v38 = ((key_bits2 >> 1) & 31) << 16;
+      const u32 v39 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v38 | 0x64006400;
+      const u32 v40 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
+      const u32 v41 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
+      const u32 v42 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
+      const u32 v43 = ((key_bits2 >> 26) & 31) | v42 | 0x64006400;
+      const u32 v44 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
+      const u32 v45 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
+      const u32 v46 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
+      const u32 v47 = ((key_bits3 >> 24) & 31) | v46 | 0x64006400;
+      const u32 v48 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      const u32 v49 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
+      const u32 v50 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      const u32 v51 = (key_bits5 & 31) | (((key_bits5 >> 5) & 31) << 16) | 0x64006400;
+      const u32 v52 = ((key_bits5 >> 10) & 31) | (((key_bits5 >> 15) & 31) << 16);
+      const u32 v53 = ((key_bits5 >> 20) & 31) | (((key_bits5 >> 25) & 31) << 16);
+      const u32 v54 = ((key_bits6 >> 3) & 31) << 16;
+      const u32 v55 = (funnel_shr(key_bits5, key_bits6, 30) & 31) | v54 | 0x64006400;
+      const u32 v56 = ((key_bits6 >> 8) & 31) | (((key_bits6 >> 13) & 31) << 16);
+      const u32 v57 = ((key_bits6 >> 18) & 31) | (((key_bits6 >> 23) & 31) << 16);
+      const u32 v58 = ((key_bits7 >> 1) & 31) << 16;
+      const u32 v59 = (funnel_shr(key_bits6, key_bits7, 28) & 31) | v58 | 0x64006400;
+      const u32 v60 = ((key_bits7 >> 6) & 31) | (((key_bits7 >> 11) & 31) << 16);
+      const u32 v61 = ((key_bits7 >> 16) & 31) | (((key_bits7 >> 21) & 31) << 16);
+      const u32 v62 = (funnel_shr(key_bits7, key_bits8, 31) & 31) << 16;
+      const u32 v63 = ((key_bits7 >> 26) & 31) | v62 | 0x64006400;
+      const u32 v64 = ((key_bits8 >> 4) & 31) | (((key_bits8 >> 9) & 31) << 16) | 0x64006400;
+      const u32 v65 = ((key_bits8 >> 14) & 31) | (((key_bits8 >> 19) & 31) << 16);
+      const u32 v66 = (funnel_shr(key_bits8, key_bits9, 29) & 31) << 16;
+      const u32 v67 = ((key_bits8 >> 24) & 31) | v66 | 0x64006400;
+      const u32 v68 = ((key_bits9 >> 2) & 31) | (((key_bits9 >> 7) & 31) << 16) | 0x64006400;
+      const u32 v69 = ((key_bits9 >> 12) & 31) | (((key_bits9 >> 17) & 31) << 16);
+      const u32 v70 = ((key_bits9 >> 22) & 31) | (((key_bits9 >> 27) & 31) << 16);
+      float v71, v72;
+      unpack_f16(v71, v72, fma_f16(v27, 0x3c003c00u, 0xe410e410u));
       float v73, v74;
-      unpack_f16(v73, v74, fma_f16(v71, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v73, v74, fma_f16(v28 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v75, v76;
-      unpack_f16(v75, v76, fma_f16(v72, 0x3c003c00u, 0xe410e410u));
-      const u32 v77 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
-      const u32 v78 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      unpack_f16(v75, v76, fma_f16(v33 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v77, v78;
+      unpack_f16(v77, v78, fma_f16(v35, 0x3c003c00u, 0xe410e410u));
       float v79, v80;
-      unpack_f16(v79, v80, fma_f16(v77 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v79, v80, fma_f16(v36 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v81, v82;
-      unpack_f16(v81, v82, fma_f16(v78 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v83 = (key_bits5 & 31) | (((key_bits5 >> 5) & 31) << 16) | 0x64006400;
-      const u32 v84 = ((key_bits5 >> 10) & 31) | (((key_bits5 >> 15) & 31) << 16);
+      unpack_f16(v81, v82, fma_f16(v37 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v83, v84;
+      unpack_f16(v83, v84, fma_f16(v39, 0x3c003c00u, 0xe410e410u));
       float v85, v86;
-      unpack_f16(v85, v86, fma_f16(v83, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v85, v86, fma_f16(v40 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v87, v88;
-      unpack_f16(v87, v88, fma_f16(v84 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v89 = ((key_bits5 >> 20) & 31) | (((key_bits5 >> 25) & 31) << 16);
-      const u32 v90 = ((key_bits6 >> 3) & 31) << 16;
-      const u32 v91 = (funnel_shr(key_bits5, key_bits6, 30) & 31) | v90 | 0x64006400;
-      float v92, v93;
-      unpack_f16(v92, v93, fma_f16(v89 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v94, v95;
-      unpack_f16(v94, v95, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
-      const u32 v96 = ((key_bits6 >> 8) & 31) | (((key_bits6 >> 13) & 31) << 16);
-      const u32 v97 = ((key_bits6 >> 18) & 31) | (((key_bits6 >> 23) & 31) << 16);
-      float v98, v99;
-      unpack_f16(v98, v99, fma_f16(v96 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v100, v101;
-      unpack_f16(v100, v101, fma_f16(v97 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v102 = ((key_bits7 >> 1) & 31) << 16;
-      const u32 v103 = (funnel_shr(key_bits6, key_bits7, 28) & 31) | v102 | 0x64006400;
-      const u32 v104 = ((key_bits7 >> 6) & 31) | (((key_bits7 >> 11) & 31) << 16);
+      unpack_f16(v87, v88, fma_f16(v41 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v89, v90;
+      unpack_f16(v89, v90, fma_f16(v43, 0x3c003c00u, 0xe410e410u));
+      float v91, v92;
+      unpack_f16(v91, v92, fma_f16(v44, 0x3c003c00u, 0xe410e410u));
+      float v93, v94;
+      unpack_f16(v93, v94, fma_f16(v45 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v95, v96;
+      unpack_f16(v95, v96, fma_f16(v47, 0x3c003c00u, 0xe410e410u));
+      float v97, v98;
+      unpack_f16(v97, v98, fma_f16(v48, 0x3c003c00u, 0xe410e410u));
+      float v99, v100;
+      unpack_f16(v99, v100, fma_f16(v49 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v101, v102;
+      unpack_f16(v101, v102, fma_f16(v50 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v103, v104;
+      unpack_f16(v103, v104, fma_f16(v51, 0x3c003c00u, 0xe410e410u));
       float v105, v106;
-      unpack_f16(v105, v106, fma_f16(v103, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v105, v106, fma_f16(v52 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v107, v108;
-      unpack_f16(v107, v108, fma_f16(v104 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v109 = ((key_bits7 >> 16) & 31) | (((key_bits7 >> 21) & 31) << 16);
-      const u32 v110 = (funnel_shr(key_bits7, key_bits8, 31) & 31) << 16;
-      const u32 v111 = ((key_bits7 >> 26) & 31) | v110 | 0x64006400;
-      float v112, v113;
-      unpack_f16(v112, v113, fma_f16(v109 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v114, v115;
-      unpack_f16(v114, v115, fma_f16(v111, 0x3c003c00u, 0xe410e410u));
-      const u32 v116 = ((key_bits8 >> 4) & 31) | (((key_bits8 >> 9) & 31) << 16) | 0x64006400;
-      const u32 v117 = ((key_bits8 >> 14) & 31) | (((key_bits8 >> 19) & 31) << 16);
-      float v118, v119;
-      unpack_f16(v118, v119, fma_f16(v116, 0x3c003c00u, 0xe410e410u));
-      float v120, v121;
-      unpack_f16(v120, v121, fma_f16(v117 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v122 = (funnel_shr(key_bits8, key_bits9, 29) & 31) << 16;
-      const u32 v123 = ((key_bits8 >> 24) & 31) | v122 | 0x64006400;
-      const u32 v124 = ((key_bits9 >> 2) & 31) | (((key_bits9 >> 7) & 31) << 16) | 0x64006400;
+      unpack_f16(v107, v108, fma_f16(v53 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v109, v110;
+      unpack_f16(v109, v110, fma_f16(v55, 0x3c003c00u, 0xe410e410u));
+      float v111, v112;
+      unpack_f16(v111, v112, fma_f16(v56 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v113, v114;
+      unpack_f16(v113, v114, fma_f16(v57 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v115, v116;
+      unpack_f16(v115, v116, fma_f16(v59, 0x3c003c00u, 0xe410e410u));
+      float v117, v118;
+      unpack_f16(v117, v118, fma_f16(v60 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v119, v120;
+      unpack_f16(v119, v120, fma_f16(v61 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v121, v122;
+      unpack_f16(v121, v122, fma_f16(v63, 0x3c003c00u, 0xe410e410u));
+      float v123, v124;
+      unpack_f16(v123, v124, fma_f16(v64, 0x3c003c00u, 0xe410e410u));
       float v125, v126;
-      unpack_f16(v125, v126, fma_f16(v123, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v125, v126, fma_f16(v65 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v127, v128;
-      unpack_f16(v127, v128, fma_f16(v124, 0x3c003c00u, 0xe410e410u));
-      const u32 v129 = ((key_bits9 >> 12) & 31) | (((key_bits9 >> 17) & 31) << 16);
-      const u32 v130 = ((key_bits9 >> 22) & 31) | (((key_bits9 >> 27) & 31) << 16);
+      unpack_f16(v127, v128, fma_f16(v67, 0x3c003c00u, 0xe410e410u));
+      float v129, v130;
+      unpack_f16(v129, v130, fma_f16(v68, 0x3c003c00u, 0xe410e410u));
       float v131, v132;
-      unpack_f16(v131, v132, fma_f16(v129 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v131, v132, fma_f16(v69 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v133, v134;
-      unpack_f16(v133, v134, fma_f16(v130 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v133, v134, fma_f16(v70 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       char* v135 = page_2 + v25;
-      store4(v135, finite_f16(pack_f16(__fmul_rn(v33, v29) + v31, __fmul_rn(v34, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v35, v29) + v31, __fmul_rn(v36, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v40, v29) + v31, __fmul_rn(v41, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v42, v29) + v31, __fmul_rn(v43, v29) + v31)));
-      store4<512>(v135, finite_f16(pack_f16(__fmul_rn(v46, v29) + v31, __fmul_rn(v47, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v48, v29) + v31, __fmul_rn(v49, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v53, v29) + v31, __fmul_rn(v54, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v55, v29) + v31, __fmul_rn(v56, v29) + v31)));
-      store4<1024>(v135, finite_f16(pack_f16(__fmul_rn(v60, v29) + v31, __fmul_rn(v61, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v62, v29) + v31, __fmul_rn(v63, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v66, v29) + v31, __fmul_rn(v67, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v68, v29) + v31, __fmul_rn(v69, v29) + v31)));
-      store4<1536>(v135, finite_f16(pack_f16(__fmul_rn(v73, v29) + v31, __fmul_rn(v74, v29) + v31)),
+      store4(v135, finite_f16(pack_f16(__fmul_rn(v71, v29) + v31, __fmul_rn(v72, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v73, v29) + v31, __fmul_rn(v74, v29) + v31)),
           finite_f16(pack_f16(__fmul_rn(v75, v29) + v31, __fmul_rn(v76, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v79, v29) + v31, __fmul_rn(v80, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v81, v29) + v31, __fmul_rn(v82, v29) + v31)));
-      store4<2048>(v135, finite_f16(pack_f16(__fmul_rn(v85, v30) + v32, __fmul_rn(v86, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v87, v30) + v32, __fmul_rn(v88, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v92, v30) + v32, __fmul_rn(v93, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v94, v30) + v32, __fmul_rn(v95, v30) + v32)));
-      store4<2560>(v135, finite_f16(pack_f16(__fmul_rn(v98, v30) + v32, __fmul_rn(v99, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v100, v30) + v32, __fmul_rn(v101, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v77, v29) + v31, __fmul_rn(v78, v29) + v31)));
+      store4<512>(v135, finite_f16(pack_f16(__fmul_rn(v79, v29) + v31, __fmul_rn(v80, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v81, v29) + v31, __fmul_rn(v82, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v83, v29) + v31, __fmul_rn(v84, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v85, v29) + v31, __fmul_rn(v86, v29) + v31)));
+      store4<1024>(v135, finite_f16(pack_f16(__fmul_rn(v87, v29) + v31, __fmul_rn(v88, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v89, v29) + v31, __fmul_rn(v90, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v91, v29) + v31, __fmul_rn(v92, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v93, v29) + v31, __fmul_rn(v94, v29) + v31)));
+      store4<1536>(v135, finite_f16(pack_f16(__fmul_rn(v95, v29) + v31, __fmul_rn(v96, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v97, v29) + v31, __fmul_rn(v98, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v99, v29) + v31, __fmul_rn(v100, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v101, v29) + v31, __fmul_rn(v102, v29) + v31)));
+      store4<2048>(v135, finite_f16(pack_f16(__fmul_rn(v103, v30) + v32, __fmul_rn(v104, v30) + v32)),
           finite_f16(pack_f16(__fmul_rn(v105, v30) + v32, __fmul_rn(v106, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v107, v30) + v32, __fmul_rn(v108, v30) + v32)));
-      store4<3072>(v135, finite_f16(pack_f16(__fmul_rn(v112, v30) + v32, __fmul_rn(v113, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v114, v30) + v32, __fmul_rn(v115, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v118, v30) + v32, __fmul_rn(v119, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v120, v30) + v32, __fmul_rn(v121, v30) + v32)));
-      store4<3584>(v135, finite_f16(pack_f16(__fmul_rn(v125, v30) + v32, __fmul_rn(v126, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v127, v30) + v32, __fmul_rn(v128, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v107, v30) + v32, __fmul_rn(v108, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v109, v30) + v32, __fmul_rn(v110, v30) + v32)));
+      store4<2560>(v135, finite_f16(pack_f16(__fmul_rn(v111, v30) + v32, __fmul_rn(v112, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v113, v30) + v32, __fmul_rn(v114, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v115, v30) + v32, __fmul_rn(v116, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v117, v30) + v32, __fmul_rn(v118, v30) + v32)));
+      store4<3072>(v135, finite_f16(pack_f16(__fmul_rn(v119, v30) + v32, __fmul_rn(v120, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v121, v30) + v32, __fmul_rn(v122, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v123, v30) + v32, __fmul_rn(v124, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v125, v30) + v32, __fmul_rn(v126, v30) + v32)));
+      store4<3584>(v135, finite_f16(pack_f16(__fmul_rn(v127, v30) + v32, __fmul_rn(v128, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v129, v30) + v32, __fmul_rn(v130, v30) + v32)),
           finite_f16(pack_f16(__fmul_rn(v131, v30) + v32, __fmul_rn(v132, v30) + v32)),
           finite_f16(pack_f16(__fmul_rn(v133, v30) + v32, __fmul_rn(v134, v30) + v32)));
     } else {
@@ -401,103 +401,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_rq5_vq4_p16(
       stream4<1792>(value_bits4, value_bits5, value_bits6, value_bits7, v137);
       const u32 g = lane >> 2;
       const u32 value_bits8 = stream1<2368>(page + u64(g) * 4);
-      const u32 v138 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v139 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v140 = t * 2;
-      const u32 v141 = shfl(value_bits8, (v140 & 7) * 4);
-      const u32 v142 = v141 << 16;
-      const u32 v143 = v141 & 0xffff0000;
-      const u32 v144 = v142 & 0x7f800000;
-      const u32 v145 = v144 - imin(imax(v144, 0x38800000u), 0x47000000u);
-      const float v146 = as_float(imin(v145, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v146, v146);
-      const float v147 = as_float(v142 - v145);
-      const u32 scale = pack_f16(v147, v147);
-      const u32 v148 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v149 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v150 = shfl(value_bits8, ((v140 + 1) & 7) * 4);
-      const u32 v151 = v150 << 16;
-      const u32 v152 = v150 & 0xffff0000;
-      const u32 v153 = v151 & 0x7f800000;
-      const u32 v154 = v153 - imin(imax(v153, 0x38800000u), 0x47000000u);
-      const float v155 = as_float(imin(v154, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v155, v155);
-      const float v156 = as_float(v151 - v154);
-      const u32 scale_2 = pack_f16(v156, v156);
-      const u32 v157 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v158 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const u32 v159 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v160 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const u32 v161 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v162 = load_shared1(prmt(value_bits2, column, 0x5514));
-      const u32 v163 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v164 = load_shared1(prmt(value_bits2, column, 0x5534));
-      const u32 v165 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v166 = load_shared1(prmt(value_bits3, column, 0x5514));
-      const u32 v167 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v168 = load_shared1(prmt(value_bits3, column, 0x5534));
-      const u32 v169 = load_shared1(prmt(value_bits4, column, 0x5504));
-      const u32 v170 = load_shared1(prmt(value_bits4, column, 0x5514));
-      const u32 v171 = v143 & 0x7f800000;
-      const u32 v172 = v171 - imin(imax(v171, 0x38800000u), 0x47000000u);
-      const float v173 = as_float(imin(v172, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v173, v173);
-      const float v174 = as_float(v143 - v172);
-      const u32 scale_3 = pack_f16(v174, v174);
-      const u32 v175 = load_shared1(prmt(value_bits4, column, 0x5524));
-      const u32 v176 = load_shared1(prmt(value_bits4, column, 0x5534));
-      const u32 v177 = v152 & 0x7f800000;
+      const u32 v138 = t * 2;
+      const u32 v139 = shfl(value_bits8, (v138 & 7) * 4);
+      const u32 v140 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v141 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const u32 v142 = v139 << 16;
+      const u32 v143 = v139 & 0xffff0000;
+      const u32 v144 = shfl(value_bits8, ((v138 + 1) & 7) * 4);
+      const u32 v145 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v146 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v147 = v144 << 16;
+      const u32 v148 = v144 & 0xffff0000;
+      const u32 v149 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v150 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v151 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v152 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v153 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v154 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v155 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v156 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v157 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v158 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v159 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v160 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 v161 = load_shared1(prmt(value_bits4, column, 0x5504));
+      const u32 v162 = load_shared1(prmt(value_bits4, column, 0x5514));
+      const u32 v163 = load_shared1(prmt(value_bits4, column, 0x5524));
+      const u32 v164 = load_shared1(prmt(value_bits4, column, 0x5534));
+      const u32 v165 = load_shared1(prmt(value_bits5, column, 0x5504));
+      const u32 v166 = load_shared1(prmt(value_bits5, column, 0x5514));
+      const u32 v167 = load_shared1(prmt(value_bits5, column, 0x5524));
+      const u32 v168 = load_shared1(prmt(value_bits5, column, 0x5534));
+      const u32 v169 = load_shared1(prmt(value_bits6, column, 0x5504));
+      const u32 v170 = load_shared1(prmt(value_bits6, column, 0x5514));
+      const u32 v171 = load_shared1(prmt(value_bits6, column, 0x5524));
+      const u32 v172 = load_shared1(prmt(value_bits6, column, 0x5534));
+      const u32 v173 = load_shared1(prmt(value_bits7, column, 0x5504));
+      const u32 v174 = load_shared1(prmt(value_bits7, column, 0x5514));
+      const u32 v175 = load_shared1(prmt(value_bits7, column, 0x5524));
+      const u32 v176 = load_shared1(prmt(value_bits7, column, 0x5534));
+      const u32 v177 = v142 & 0x7f800000;
       const u32 v178 = v177 - imin(imax(v177, 0x38800000u), 0x47000000u);
       const float v179 = as_float(imin(v178, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v179, v179);
-      const float v180 = as_float(v152 - v178);
-      const u32 scale_4 = pack_f16(v180, v180);
-      const u32 v181 = load_shared1(prmt(value_bits5, column, 0x5504));
-      const u32 v182 = load_shared1(prmt(value_bits5, column, 0x5514));
-      const u32 v183 = load_shared1(prmt(value_bits5, column, 0x5524));
-      const u32 v184 = load_shared1(prmt(value_bits5, column, 0x5534));
-      const u32 v185 = load_shared1(prmt(value_bits6, column, 0x5504));
-      const u32 v186 = load_shared1(prmt(value_bits6, column, 0x5514));
-      const u32 v187 = load_shared1(prmt(value_bits6, column, 0x5524));
-      const u32 v188 = load_shared1(prmt(value_bits6, column, 0x5534));
-      const u32 v189 = load_shared1(prmt(value_bits7, column, 0x5504));
-      const u32 v190 = load_shared1(prmt(value_bits7, column, 0x5514));
-      const u32 v191 = load_shared1(prmt(value_bits7, column, 0x5524));
-      const u32 v192 = load_shared1(prmt(value_bits7, column, 0x5534));
+      const u32 power = pack_f16(v179, v179);
+      const float v180 = as_float(v142 - v178);
+      const u32 scale = pack_f16(v180, v180);
+      const u32 v181 = v147 & 0x7f800000;
+      const u32 v182 = v181 - imin(imax(v181, 0x38800000u), 0x47000000u);
+      const float v183 = as_float(imin(v182, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v183, v183);
+      const float v184 = as_float(v147 - v182);
+      const u32 scale_2 = pack_f16(v184, v184);
+      const u32 v185 = v143 & 0x7f800000;
+      const u32 v186 = v185 - imin(imax(v185, 0x38800000u), 0x47000000u);
+      const float v187 = as_float(imin(v186, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v187, v187);
+      const float v188 = as_float(v143 - v186);
+      const u32 scale_3 = pack_f16(v188, v188);
+      const u32 v189 = v148 & 0x7f800000;
+      const u32 v190 = v189 - imin(imax(v189, 0x38800000u), 0x47000000u);
+      const float v191 = as_float(imin(v190, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v191, v191);
+      const float v192 = as_float(v148 - v190);
+      const u32 scale_4 = pack_f16(v192, v192);
       char* v193 = page_2 + v136;
-      store4<4096>(v193, finite_f16(fma_f16(fma_f16(v138, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v139, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v148, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)));
-      store4<4608>(v193, finite_f16(fma_f16(fma_f16(v157, power, 0), scale, 0)),
+      store4<4096>(v193, finite_f16(fma_f16(fma_f16(v140, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v141, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)));
+      store4<4608>(v193, finite_f16(fma_f16(fma_f16(v149, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v150, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v152, power_2, 0), scale_2, 0)));
+      store4<5120>(v193, finite_f16(fma_f16(fma_f16(v153, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v154, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v155, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v156, power_2, 0), scale_2, 0)));
+      store4<5632>(v193, finite_f16(fma_f16(fma_f16(v157, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v158, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v159, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v160, power_2, 0), scale_2, 0)));
-      store4<5120>(v193, finite_f16(fma_f16(fma_f16(v161, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v162, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v163, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v164, power_2, 0), scale_2, 0)));
-      store4<5632>(v193, finite_f16(fma_f16(fma_f16(v165, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v166, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v167, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v168, power_2, 0), scale_2, 0)));
-      store4<6144>(v193, finite_f16(fma_f16(fma_f16(v169, power_3, 0), scale_3, 0)),
+      store4<6144>(v193, finite_f16(fma_f16(fma_f16(v161, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v162, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v163, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v164, power_4, 0), scale_4, 0)));
+      store4<6656>(v193, finite_f16(fma_f16(fma_f16(v165, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v166, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v167, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v168, power_4, 0), scale_4, 0)));
+      store4<7168>(v193, finite_f16(fma_f16(fma_f16(v169, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v170, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v171, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v172, power_4, 0), scale_4, 0)));
+      store4<7680>(v193, finite_f16(fma_f16(fma_f16(v173, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v174, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v175, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v176, power_4, 0), scale_4, 0)));
-      store4<6656>(v193, finite_f16(fma_f16(fma_f16(v181, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v182, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v183, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v184, power_4, 0), scale_4, 0)));
-      store4<7168>(v193, finite_f16(fma_f16(fma_f16(v185, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v186, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v187, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v188, power_4, 0), scale_4, 0)));
-      store4<7680>(v193, finite_f16(fma_f16(fma_f16(v189, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v190, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v191, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v192, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -192,77 +192,77 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_tq3_tq3_p16(
       const u32 v15 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
       const u32 v16 = key_bits6 << 16;
       const u32 v17 = key_bits6 & 0xffff0000;
-      const u32 v18 = v16 & 0x7f800000;
-      const u32 v19 = v18 - imin(imax(v18, 0x38800000u), 0x47000000u);
-      const float v20 = as_float(imin(v19, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v20, v20);
-      const float v21 = as_float(v16 - v19);
-      const u32 scale = pack_f16(v21, v21);
-      const u32 v22 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
-      const u32 v23 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
-      const u32 v24 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
-      const u32 v25 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
-      const u32 v26 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
-      const u32 v27 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
-      const u32 v28 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
-      const u32 v29 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
-      const u32 v30 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
-      const u32 v31 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
-      const u32 v32 = load_shared1((key_bits2 & 0x3f00) | column);
-      const u32 v33 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
-      const u32 v34 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
-      const u32 v35 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
-      const u32 v36 = load_shared1(((key_bits3 << 8) & 0x3f00) | column);
-      const u32 v37 = load_shared1(((key_bits3 << 2) & 0x3f00) | column);
-      const u32 v38 = v17 & 0x7f800000;
-      const u32 v39 = v38 - imin(imax(v38, 0x38800000u), 0x47000000u);
-      const float v40 = as_float(imin(v39, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v40, v40);
-      const float v41 = as_float(v17 - v39);
-      const u32 scale_2 = pack_f16(v41, v41);
-      const u32 v42 = load_shared1(((key_bits3 >> 4) & 0x3f00) | column);
-      const u32 v43 = load_shared1(((key_bits3 >> 10) & 0x3f00) | column);
-      const u32 v44 = load_shared1(((key_bits3 >> 16) & 0x3f00) | column);
-      const u32 v45 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x3f00) | column);
-      const u32 v46 = load_shared1(((key_bits4 << 4) & 0x3f00) | column);
-      const u32 v47 = load_shared1(((key_bits4 >> 2) & 0x3f00) | column);
-      const u32 v48 = load_shared1(((key_bits4 >> 8) & 0x3f00) | column);
-      const u32 v49 = load_shared1(((key_bits4 >> 14) & 0x3f00) | column);
-      const u32 v50 = load_shared1((funnel_shr(key_bits4, key_bits5, 20) & 0x3f00) | column);
-      const u32 v51 = load_shared1(((key_bits5 << 6) & 0x3f00) | column);
-      const u32 v52 = load_shared1((key_bits5 & 0x3f00) | column);
-      const u32 v53 = load_shared1(((key_bits5 >> 6) & 0x3f00) | column);
-      const u32 v54 = load_shared1(((key_bits5 >> 12) & 0x3f00) | column);
-      const u32 v55 = load_shared1(((key_bits5 >> 18) & 0x3f00) | column);
+      const u32 v18 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
+      const u32 v19 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
+      const u32 v20 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
+      const u32 v21 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
+      const u32 v22 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
+      const u32 v23 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
+      const u32 v24 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
+      const u32 v25 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
+      const u32 v26 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
+      const u32 v27 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
+      const u32 v28 = load_shared1((key_bits2 & 0x3f00) | column);
+      const u32 v29 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
+      const u32 v30 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
+      const u32 v31 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      const u32 v32 = load_shared1(((key_bits3 << 8) & 0x3f00) | column);
+      const u32 v33 = load_shared1(((key_bits3 << 2) & 0x3f00) | column);
+      const u32 v34 = load_shared1(((key_bits3 >> 4) & 0x3f00) | column);
+      const u32 v35 = load_shared1(((key_bits3 >> 10) & 0x3f00) | column);
+      const u32 v36 = load_shared1(((key_bits3 >> 16) & 0x3f00) | column);
+      const u32 v37 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x3f00) | column);
+      const u32 v38 = load_shared1(((key_bits4 << 4) & 0x3f00) | column);
+      const u32 v39 = load_shared1(((key_bits4 >> 2) & 0x3f00) | column);
+      const u32 v40 = load_shared1(((key_bits4 >> 8) & 0x3f00) | column);
+      const u32 v41 = load_shared1(((key_bits4 >> 14) & 0x3f00) | column);
+      const u32 v42 = load_shared1((funnel_shr(key_bits4, key_bits5, 20) & 0x3f00) | column);
+      const u32 v43 = load_shared1(((key_bits5 << 6) & 0x3f00) | column);
+      const u32 v44 = load_shared1((key_bits5 & 0x3f00) | column);
+      const u32 v45 = load_shared1(((key_bits5 >> 6) & 0x3f00) | column);
+      const u32 v46 = load_shared1(((key_bits5 >> 12) & 0x3f00) | column);
+      const u32 v47 = load_shared1(((key_bits5 >> 18) & 0x3f00) | column);
+      const u32 v48 = v16 & 0x7f800000;
+      const u32 v49 = v48 - imin(imax(v48, 0x38800000u), 0x47000000u);
+      const float v50 = as_float(imin(v49, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v50, v50);
+      const float v51 = as_float(v16 - v49);
+      const u32 scale = pack_f16(v51, v51);
+      const u32 v52 = v17 & 0x7f800000;
+      const u32 v53 = v52 - imin(imax(v52, 0x38800000u), 0x47000000u);
+      const float v54 = as_float(imin(v53, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v54, v54);
+      const float v55 = as_float(v17 - v53);
+      const u32 scale_2 = pack_f16(v55, v55);
       char* v56 = page_2 + v13;
       store4(v56, finite_f16(fma_f16(fma_f16(v14, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v15, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v15, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v18, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v19, power, 0), scale, 0)));
+      store4<512>(v56, finite_f16(fma_f16(fma_f16(v20, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v21, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v23, power, 0), scale, 0)));
-      store4<512>(v56, finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)),
+      store4<1024>(v56, finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v25, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)));
-      store4<1024>(v56, finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)),
+      store4<1536>(v56, finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v29, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v30, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)));
-      store4<1536>(v56, finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v33, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)));
-      store4<2048>(v56, finite_f16(fma_f16(fma_f16(v36, power_2, 0), scale_2, 0)),
+      store4<2048>(v56, finite_f16(fma_f16(fma_f16(v32, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v33, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v34, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v35, power_2, 0), scale_2, 0)));
+      store4<2560>(v56, finite_f16(fma_f16(fma_f16(v36, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v37, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v38, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v39, power_2, 0), scale_2, 0)));
+      store4<3072>(v56, finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v41, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v42, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v43, power_2, 0), scale_2, 0)));
-      store4<2560>(v56, finite_f16(fma_f16(fma_f16(v44, power_2, 0), scale_2, 0)),
+      store4<3584>(v56, finite_f16(fma_f16(fma_f16(v44, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v45, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)));
-      store4<3072>(v56, finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
-      store4<3584>(v56, finite_f16(fma_f16(fma_f16(v52, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v54, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v11) * exact_stride;
@@ -273,103 +273,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_tq3_tq3_p16(
       stream2<1280>(value_bits4, value_bits5, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 value_bits6 = stream1<1568>(page + u64(g) * 4);
-      const u32 v58 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v59 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v60 = t * 2;
-      const u32 v61 = shfl(value_bits6, (v60 & 7) * 4);
-      const u32 v62 = v61 << 16;
-      const u32 v63 = v61 & 0xffff0000;
-      const u32 v64 = v62 & 0x7f800000;
-      const u32 v65 = v64 - imin(imax(v64, 0x38800000u), 0x47000000u);
-      const float v66 = as_float(imin(v65, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v66, v66);
-      const float v67 = as_float(v62 - v65);
-      const u32 scale = pack_f16(v67, v67);
-      const u32 v68 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v69 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v70 = shfl(value_bits6, ((v60 + 1) & 7) * 4);
-      const u32 v71 = v70 << 16;
-      const u32 v72 = v70 & 0xffff0000;
-      const u32 v73 = v71 & 0x7f800000;
-      const u32 v74 = v73 - imin(imax(v73, 0x38800000u), 0x47000000u);
-      const float v75 = as_float(imin(v74, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v75, v75);
-      const float v76 = as_float(v71 - v74);
-      const u32 scale_2 = pack_f16(v76, v76);
-      const u32 v77 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v78 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const u32 v79 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v80 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
-      const u32 v81 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v82 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
-      const u32 v83 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v84 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
-      const u32 v85 = load_shared1((value_bits2 & 0x3f00) | column);
-      const u32 v86 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
-      const u32 v87 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v88 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
-      const u32 v89 = load_shared1(((value_bits3 << 8) & 0x3f00) | column);
-      const u32 v90 = load_shared1(((value_bits3 << 2) & 0x3f00) | column);
-      const u32 v91 = v63 & 0x7f800000;
-      const u32 v92 = v91 - imin(imax(v91, 0x38800000u), 0x47000000u);
-      const float v93 = as_float(imin(v92, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v93, v93);
-      const float v94 = as_float(v63 - v92);
-      const u32 scale_3 = pack_f16(v94, v94);
-      const u32 v95 = load_shared1(((value_bits3 >> 4) & 0x3f00) | column);
-      const u32 v96 = load_shared1(((value_bits3 >> 10) & 0x3f00) | column);
-      const u32 v97 = v72 & 0x7f800000;
+      const u32 v58 = t * 2;
+      const u32 v59 = shfl(value_bits6, (v58 & 7) * 4);
+      const u32 v60 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v61 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v62 = v59 << 16;
+      const u32 v63 = v59 & 0xffff0000;
+      const u32 v64 = shfl(value_bits6, ((v58 + 1) & 7) * 4);
+      const u32 v65 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v66 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v67 = v64 << 16;
+      const u32 v68 = v64 & 0xffff0000;
+      const u32 v69 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v70 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v71 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v72 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v73 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v74 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v75 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v76 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v77 = load_shared1((value_bits2 & 0x3f00) | column);
+      const u32 v78 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v79 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v80 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      const u32 v81 = load_shared1(((value_bits3 << 8) & 0x3f00) | column);
+      const u32 v82 = load_shared1(((value_bits3 << 2) & 0x3f00) | column);
+      const u32 v83 = load_shared1(((value_bits3 >> 4) & 0x3f00) | column);
+      const u32 v84 = load_shared1(((value_bits3 >> 10) & 0x3f00) | column);
+      const u32 v85 = load_shared1(((value_bits3 >> 16) & 0x3f00) | column);
+      const u32 v86 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
+      const u32 v87 = load_shared1(((value_bits4 << 4) & 0x3f00) | column);
+      const u32 v88 = load_shared1(((value_bits4 >> 2) & 0x3f00) | column);
+      const u32 v89 = load_shared1(((value_bits4 >> 8) & 0x3f00) | column);
+      const u32 v90 = load_shared1(((value_bits4 >> 14) & 0x3f00) | column);
+      const u32 v91 = load_shared1((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
+      const u32 v92 = load_shared1(((value_bits5 << 6) & 0x3f00) | column);
+      const u32 v93 = load_shared1((value_bits5 & 0x3f00) | column);
+      const u32 v94 = load_shared1(((value_bits5 >> 6) & 0x3f00) | column);
+      const u32 v95 = load_shared1(((value_bits5 >> 12) & 0x3f00) | column);
+      const u32 v96 = load_shared1(((value_bits5 >> 18) & 0x3f00) | column);
+      const u32 v97 = v62 & 0x7f800000;
       const u32 v98 = v97 - imin(imax(v97, 0x38800000u), 0x47000000u);
       const float v99 = as_float(imin(v98, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v99, v99);
-      const float v100 = as_float(v72 - v98);
-      const u32 scale_4 = pack_f16(v100, v100);
-      const u32 v101 = load_shared1(((value_bits3 >> 16) & 0x3f00) | column);
-      const u32 v102 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
-      const u32 v103 = load_shared1(((value_bits4 << 4) & 0x3f00) | column);
-      const u32 v104 = load_shared1(((value_bits4 >> 2) & 0x3f00) | column);
-      const u32 v105 = load_shared1(((value_bits4 >> 8) & 0x3f00) | column);
-      const u32 v106 = load_shared1(((value_bits4 >> 14) & 0x3f00) | column);
-      const u32 v107 = load_shared1((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
-      const u32 v108 = load_shared1(((value_bits5 << 6) & 0x3f00) | column);
-      const u32 v109 = load_shared1((value_bits5 & 0x3f00) | column);
-      const u32 v110 = load_shared1(((value_bits5 >> 6) & 0x3f00) | column);
-      const u32 v111 = load_shared1(((value_bits5 >> 12) & 0x3f00) | column);
-      const u32 v112 = load_shared1(((value_bits5 >> 18) & 0x3f00) | column);
+      const u32 power = pack_f16(v99, v99);
+      const float v100 = as_float(v62 - v98);
+      const u32 scale = pack_f16(v100, v100);
+      const u32 v101 = v67 & 0x7f800000;
+      const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
+      const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v103, v103);
+      const float v104 = as_float(v67 - v102);
+      const u32 scale_2 = pack_f16(v104, v104);
+      const u32 v105 = v63 & 0x7f800000;
+      const u32 v106 = v105 - imin(imax(v105, 0x38800000u), 0x47000000u);
+      const float v107 = as_float(imin(v106, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v107, v107);
+      const float v108 = as_float(v63 - v106);
+      const u32 scale_3 = pack_f16(v108, v108);
+      const u32 v109 = v68 & 0x7f800000;
+      const u32 v110 = v109 - imin(imax(v109, 0x38800000u), 0x47000000u);
+      const float v111 = as_float(imin(v110, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v111, v111);
+      const float v112 = as_float(v68 - v110);
+      const u32 scale_4 = pack_f16(v112, v112);
       char* v113 = page_2 + v57;
-      store4<4096>(v113, finite_f16(fma_f16(fma_f16(v58, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v68, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v69, power_2, 0), scale_2, 0)));
-      store4<4608>(v113, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
+      store4<4096>(v113, finite_f16(fma_f16(fma_f16(v60, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v66, power_2, 0), scale_2, 0)));
+      store4<4608>(v113, finite_f16(fma_f16(fma_f16(v69, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v70, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v71, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v72, power_2, 0), scale_2, 0)));
+      store4<5120>(v113, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)));
+      store4<5632>(v113, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)));
-      store4<5120>(v113, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)));
-      store4<5632>(v113, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
-      store4<6144>(v113, finite_f16(fma_f16(fma_f16(v89, power_3, 0), scale_3, 0)),
+      store4<6144>(v113, finite_f16(fma_f16(fma_f16(v81, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v82, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power_4, 0), scale_4, 0)));
+      store4<6656>(v113, finite_f16(fma_f16(fma_f16(v85, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v86, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v87, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power_4, 0), scale_4, 0)));
+      store4<7168>(v113, finite_f16(fma_f16(fma_f16(v89, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v90, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v91, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_4, 0), scale_4, 0)));
+      store4<7680>(v113, finite_f16(fma_f16(fma_f16(v93, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v94, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v95, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v96, power_4, 0), scale_4, 0)));
-      store4<6656>(v113, finite_f16(fma_f16(fma_f16(v101, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v102, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v103, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v104, power_4, 0), scale_4, 0)));
-      store4<7168>(v113, finite_f16(fma_f16(fma_f16(v105, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v106, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v107, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v108, power_4, 0), scale_4, 0)));
-      store4<7680>(v113, finite_f16(fma_f16(fma_f16(v109, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v110, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v111, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v112, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -233,77 +233,77 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_tq4_tq4_p16(
       const u32 v28 = load_shared1(prmt(key_bits0, column, 0x5514));
       const u32 v29 = key_bits8 << 16;
       const u32 v30 = key_bits8 & 0xffff0000;
-      const u32 v31 = v29 & 0x7f800000;
-      const u32 v32 = v31 - imin(imax(v31, 0x38800000u), 0x47000000u);
-      const float v33 = as_float(imin(v32, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v33, v33);
-      const float v34 = as_float(v29 - v32);
-      const u32 scale = pack_f16(v34, v34);
-      const u32 v35 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v36 = load_shared1(prmt(key_bits0, column, 0x5534));
-      const u32 v37 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v38 = load_shared1(prmt(key_bits1, column, 0x5514));
-      const u32 v39 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v40 = load_shared1(prmt(key_bits1, column, 0x5534));
-      const u32 v41 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v42 = load_shared1(prmt(key_bits2, column, 0x5514));
-      const u32 v43 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v44 = load_shared1(prmt(key_bits2, column, 0x5534));
-      const u32 v45 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v46 = load_shared1(prmt(key_bits3, column, 0x5514));
-      const u32 v47 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v48 = load_shared1(prmt(key_bits3, column, 0x5534));
-      const u32 v49 = load_shared1(prmt(key_bits4, column, 0x5504));
-      const u32 v50 = load_shared1(prmt(key_bits4, column, 0x5514));
-      const u32 v51 = v30 & 0x7f800000;
-      const u32 v52 = v51 - imin(imax(v51, 0x38800000u), 0x47000000u);
-      const float v53 = as_float(imin(v52, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v53, v53);
-      const float v54 = as_float(v30 - v52);
-      const u32 scale_2 = pack_f16(v54, v54);
-      const u32 v55 = load_shared1(prmt(key_bits4, column, 0x5524));
-      const u32 v56 = load_shared1(prmt(key_bits4, column, 0x5534));
-      const u32 v57 = load_shared1(prmt(key_bits5, column, 0x5504));
-      const u32 v58 = load_shared1(prmt(key_bits5, column, 0x5514));
-      const u32 v59 = load_shared1(prmt(key_bits5, column, 0x5524));
-      const u32 v60 = load_shared1(prmt(key_bits5, column, 0x5534));
-      const u32 v61 = load_shared1(prmt(key_bits6, column, 0x5504));
-      const u32 v62 = load_shared1(prmt(key_bits6, column, 0x5514));
-      const u32 v63 = load_shared1(prmt(key_bits6, column, 0x5524));
-      const u32 v64 = load_shared1(prmt(key_bits6, column, 0x5534));
-      const u32 v65 = load_shared1(prmt(key_bits7, column, 0x5504));
-      const u32 v66 = load_shared1(prmt(key_bits7, column, 0x5514));
-      const u32 v67 = load_shared1(prmt(key_bits7, column, 0x5524));
-      const u32 v68 = load_shared1(prmt(key_bits7, column, 0x5534));
+      const u32 v31 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v32 = load_shared1(prmt(key_bits0, column, 0x5534));
+      const u32 v33 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v34 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const u32 v35 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v36 = load_shared1(prmt(key_bits1, column, 0x5534));
+      const u32 v37 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v38 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const u32 v39 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v40 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v41 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v42 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const u32 v43 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v44 = load_shared1(prmt(key_bits3, column, 0x5534));
+      const u32 v45 = load_shared1(prmt(key_bits4, column, 0x5504));
+      const u32 v46 = load_shared1(prmt(key_bits4, column, 0x5514));
+      const u32 v47 = load_shared1(prmt(key_bits4, column, 0x5524));
+      const u32 v48 = load_shared1(prmt(key_bits4, column, 0x5534));
+      const u32 v49 = load_shared1(prmt(key_bits5, column, 0x5504));
+      const u32 v50 = load_shared1(prmt(key_bits5, column, 0x5514));
+      const u32 v51 = load_shared1(prmt(key_bits5, column, 0x5524));
+      const u32 v52 = load_shared1(prmt(key_bits5, column, 0x5534));
+      const u32 v53 = load_shared1(prmt(key_bits6, column, 0x5504));
+      const u32 v54 = load_shared1(prmt(key_bits6, column, 0x5514));
+      const u32 v55 = load_shared1(prmt(key_bits6, column, 0x5524));
+      const u32 v56 = load_shared1(prmt(key_bits6, column, 0x5534));
+      const u32 v57 = load_shared1(prmt(key_bits7, column, 0x5504));
+      const u32 v58 = load_shared1(prmt(key_bits7, column, 0x5514));
+      const u32 v59 = load_shared1(prmt(key_bits7, column, 0x5524));
+      const u32 v60 = load_shared1(prmt(key_bits7, column, 0x5534));
+      const u32 v61 = v29 & 0x7f800000;
+      const u32 v62 = v61 - imin(imax(v61, 0x38800000u), 0x47000000u);
+      const float v63 = as_float(imin(v62, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v63, v63);
+      const float v64 = as_float(v29 - v62);
+      const u32 scale = pack_f16(v64, v64);
+      const u32 v65 = v30 & 0x7f800000;
+      const u32 v66 = v65 - imin(imax(v65, 0x38800000u), 0x47000000u);
+      const float v67 = as_float(imin(v66, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v67, v67);
+      const float v68 = as_float(v30 - v66);
+      const u32 scale_2 = pack_f16(v68, v68);
       char* v69 = page_2 + v25;
       store4(v69, finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)));
+      store4<512>(v69, finite_f16(fma_f16(fma_f16(v33, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v36, power, 0), scale, 0)));
-      store4<512>(v69, finite_f16(fma_f16(fma_f16(v37, power, 0), scale, 0)),
+      store4<1024>(v69, finite_f16(fma_f16(fma_f16(v37, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v38, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v39, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v40, power, 0), scale, 0)));
-      store4<1024>(v69, finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
+      store4<1536>(v69, finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v43, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v44, power, 0), scale, 0)));
-      store4<1536>(v69, finite_f16(fma_f16(fma_f16(v45, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v46, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v47, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v48, power, 0), scale, 0)));
-      store4<2048>(v69, finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)),
+      store4<2048>(v69, finite_f16(fma_f16(fma_f16(v45, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)));
+      store4<2560>(v69, finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v52, power_2, 0), scale_2, 0)));
+      store4<3072>(v69, finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v54, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v56, power_2, 0), scale_2, 0)));
-      store4<2560>(v69, finite_f16(fma_f16(fma_f16(v57, power_2, 0), scale_2, 0)),
+      store4<3584>(v69, finite_f16(fma_f16(fma_f16(v57, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v58, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v59, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v60, power_2, 0), scale_2, 0)));
-      store4<3072>(v69, finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v63, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)));
-      store4<3584>(v69, finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v66, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v67, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v68, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v23) * exact_stride;
@@ -315,103 +315,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_tq4_tq4_p16(
       stream4<1536>(value_bits4, value_bits5, value_bits6, value_bits7, v71);
       const u32 g = lane >> 2;
       const u32 value_bits8 = stream1<2080>(page + u64(g) * 4);
-      const u32 v72 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v73 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v74 = t * 2;
-      const u32 v75 = shfl(value_bits8, (v74 & 7) * 4);
-      const u32 v76 = v75 << 16;
-      const u32 v77 = v75 & 0xffff0000;
-      const u32 v78 = v76 & 0x7f800000;
-      const u32 v79 = v78 - imin(imax(v78, 0x38800000u), 0x47000000u);
-      const float v80 = as_float(imin(v79, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v80, v80);
-      const float v81 = as_float(v76 - v79);
-      const u32 scale = pack_f16(v81, v81);
-      const u32 v82 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v83 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v84 = shfl(value_bits8, ((v74 + 1) & 7) * 4);
-      const u32 v85 = v84 << 16;
-      const u32 v86 = v84 & 0xffff0000;
-      const u32 v87 = v85 & 0x7f800000;
-      const u32 v88 = v87 - imin(imax(v87, 0x38800000u), 0x47000000u);
-      const float v89 = as_float(imin(v88, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v89, v89);
-      const float v90 = as_float(v85 - v88);
-      const u32 scale_2 = pack_f16(v90, v90);
-      const u32 v91 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v92 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const u32 v93 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v94 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const u32 v95 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v96 = load_shared1(prmt(value_bits2, column, 0x5514));
-      const u32 v97 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v98 = load_shared1(prmt(value_bits2, column, 0x5534));
-      const u32 v99 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v100 = load_shared1(prmt(value_bits3, column, 0x5514));
-      const u32 v101 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v102 = load_shared1(prmt(value_bits3, column, 0x5534));
-      const u32 v103 = load_shared1(prmt(value_bits4, column, 0x5504));
-      const u32 v104 = load_shared1(prmt(value_bits4, column, 0x5514));
-      const u32 v105 = v77 & 0x7f800000;
-      const u32 v106 = v105 - imin(imax(v105, 0x38800000u), 0x47000000u);
-      const float v107 = as_float(imin(v106, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v107, v107);
-      const float v108 = as_float(v77 - v106);
-      const u32 scale_3 = pack_f16(v108, v108);
-      const u32 v109 = load_shared1(prmt(value_bits4, column, 0x5524));
-      const u32 v110 = load_shared1(prmt(value_bits4, column, 0x5534));
-      const u32 v111 = v86 & 0x7f800000;
+      const u32 v72 = t * 2;
+      const u32 v73 = shfl(value_bits8, (v72 & 7) * 4);
+      const u32 v74 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v75 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const u32 v76 = v73 << 16;
+      const u32 v77 = v73 & 0xffff0000;
+      const u32 v78 = shfl(value_bits8, ((v72 + 1) & 7) * 4);
+      const u32 v79 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v80 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v81 = v78 << 16;
+      const u32 v82 = v78 & 0xffff0000;
+      const u32 v83 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v84 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v85 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v86 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v87 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v88 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v89 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v90 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v91 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v92 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v93 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v94 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 v95 = load_shared1(prmt(value_bits4, column, 0x5504));
+      const u32 v96 = load_shared1(prmt(value_bits4, column, 0x5514));
+      const u32 v97 = load_shared1(prmt(value_bits4, column, 0x5524));
+      const u32 v98 = load_shared1(prmt(value_bits4, column, 0x5534));
+      const u32 v99 = load_shared1(prmt(value_bits5, column, 0x5504));
+      const u32 v100 = load_shared1(prmt(value_bits5, column, 0x5514));
+      const u32 v101 = load_shared1(prmt(value_bits5, column, 0x5524));
+      const u32 v102 = load_shared1(prmt(value_bits5, column, 0x5534));
+      const u32 v103 = load_shared1(prmt(value_bits6, column, 0x5504));
+      const u32 v104 = load_shared1(prmt(value_bits6, column, 0x5514));
+      const u32 v105 = load_shared1(prmt(value_bits6, column, 0x5524));
+      const u32 v106 = load_shared1(prmt(value_bits6, column, 0x5534));
+      const u32 v107 = load_shared1(prmt(value_bits7, column, 0x5504));
+      const u32 v108 = load_shared1(prmt(value_bits7, column, 0x5514));
+      const u32 v109 = load_shared1(prmt(value_bits7, column, 0x5524));
+      const u32 v110 = load_shared1(prmt(value_bits7, column, 0x5534));
+      const u32 v111 = v76 & 0x7f800000;
       const u32 v112 = v111 - imin(imax(v111, 0x38800000u), 0x47000000u);
       const float v113 = as_float(imin(v112, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v113, v113);
-      const float v114 = as_float(v86 - v112);
-      const u32 scale_4 = pack_f16(v114, v114);
-      const u32 v115 = load_shared1(prmt(value_bits5, column, 0x5504));
-      const u32 v116 = load_shared1(prmt(value_bits5, column, 0x5514));
-      const u32 v117 = load_shared1(prmt(value_bits5, column, 0x5524));
-      const u32 v118 = load_shared1(prmt(value_bits5, column, 0x5534));
-      const u32 v119 = load_shared1(prmt(value_bits6, column, 0x5504));
-      const u32 v120 = load_shared1(prmt(value_bits6, column, 0x5514));
-      const u32 v121 = load_shared1(prmt(value_bits6, column, 0x5524));
-      const u32 v122 = load_shared1(prmt(value_bits6, column, 0x5534));
-      const u32 v123 = load_shared1(prmt(value_bits7, column, 0x5504));
-      const u32 v124 = load_shared1(prmt(value_bits7, column, 0x5514));
-      const u32 v125 = load_shared1(prmt(value_bits7, column, 0x5524));
-      const u32 v126 = load_shared1(prmt(value_bits7, column, 0x5534));
+      const u32 power = pack_f16(v113, v113);
+      const float v114 = as_float(v76 - v112);
+      const u32 scale = pack_f16(v114, v114);
+      const u32 v115 = v81 & 0x7f800000;
+      const u32 v116 = v115 - imin(imax(v115, 0x38800000u), 0x47000000u);
+      const float v117 = as_float(imin(v116, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v117, v117);
+      const float v118 = as_float(v81 - v116);
+      const u32 scale_2 = pack_f16(v118, v118);
+      const u32 v119 = v77 & 0x7f800000;
+      const u32 v120 = v119 - imin(imax(v119, 0x38800000u), 0x47000000u);
+      const float v121 = as_float(imin(v120, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v121, v121);
+      const float v122 = as_float(v77 - v120);
+      const u32 scale_3 = pack_f16(v122, v122);
+      const u32 v123 = v82 & 0x7f800000;
+      const u32 v124 = v123 - imin(imax(v123, 0x38800000u), 0x47000000u);
+      const float v125 = as_float(imin(v124, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v125, v125);
+      const float v126 = as_float(v82 - v124);
+      const u32 scale_4 = pack_f16(v126, v126);
       char* v127 = page_2 + v70;
-      store4<4096>(v127, finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)));
-      store4<4608>(v127, finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
+      store4<4096>(v127, finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)));
+      store4<4608>(v127, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)));
+      store4<5120>(v127, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)));
+      store4<5632>(v127, finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)));
-      store4<5120>(v127, finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)));
-      store4<5632>(v127, finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v101, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)));
-      store4<6144>(v127, finite_f16(fma_f16(fma_f16(v103, power_3, 0), scale_3, 0)),
+      store4<6144>(v127, finite_f16(fma_f16(fma_f16(v95, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v96, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v98, power_4, 0), scale_4, 0)));
+      store4<6656>(v127, finite_f16(fma_f16(fma_f16(v99, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v100, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v101, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v102, power_4, 0), scale_4, 0)));
+      store4<7168>(v127, finite_f16(fma_f16(fma_f16(v103, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v104, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v105, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_4, 0), scale_4, 0)));
+      store4<7680>(v127, finite_f16(fma_f16(fma_f16(v107, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v108, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v109, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v110, power_4, 0), scale_4, 0)));
-      store4<6656>(v127, finite_f16(fma_f16(fma_f16(v115, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v116, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v117, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v118, power_4, 0), scale_4, 0)));
-      store4<7168>(v127, finite_f16(fma_f16(fma_f16(v119, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v120, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v121, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v122, power_4, 0), scale_4, 0)));
-      store4<7680>(v127, finite_f16(fma_f16(fma_f16(v123, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v124, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v125, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v126, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -178,77 +178,77 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq2p5_vq2p5_p1
       const u32 v13 = load_shared1(((key_bits0 << 3) & 0x1f00) | column);
       const u32 v14 = key_bits5 << 16;
       const u32 v15 = key_bits5 & 0xffff0000;
-      const u32 v16 = v14 & 0x7f800000;
-      const u32 v17 = v16 - imin(imax(v16, 0x38800000u), 0x47000000u);
-      const float v18 = as_float(imin(v17, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v18, v18);
-      const float v19 = as_float(v14 - v17);
-      const u32 scale = pack_f16(v19, v19);
-      const u32 v20 = load_shared1(((key_bits0 >> 2) & 0x1f00) | column);
-      const u32 v21 = load_shared1(((key_bits0 >> 7) & 0x1f00) | column);
-      const u32 v22 = load_shared1(((key_bits0 >> 12) & 0x1f00) | column);
-      const u32 v23 = load_shared1(((key_bits0 >> 17) & 0x1f00) | column);
-      const u32 v24 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x1f00) | column);
-      const u32 v25 = load_shared1(((key_bits1 << 5) & 0x1f00) | column);
-      const u32 v26 = load_shared1((key_bits1 & 0x1f00) | column);
-      const u32 v27 = load_shared1(((key_bits1 >> 5) & 0x1f00) | column);
-      const u32 v28 = load_shared1(((key_bits1 >> 10) & 0x1f00) | column);
-      const u32 v29 = load_shared1(((key_bits1 >> 15) & 0x1f00) | column);
-      const u32 v30 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x1f00) | column);
-      const u32 v31 = load_shared1(((key_bits2 << 7) & 0x1f00) | column);
-      const u32 v32 = load_shared1(((key_bits2 << 2) & 0x1f00) | column);
-      const u32 v33 = load_shared1(((key_bits2 >> 3) & 0x1f00) | column);
-      const u32 v34 = load_shared1(((key_bits2 >> 8) & 0x1f00) | column);
-      const u32 v35 = load_shared1(((key_bits2 >> 13) & 0x1f00) | column);
-      const u32 v36 = v15 & 0x7f800000;
-      const u32 v37 = v36 - imin(imax(v36, 0x38800000u), 0x47000000u);
-      const float v38 = as_float(imin(v37, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v38, v38);
-      const float v39 = as_float(v15 - v37);
-      const u32 scale_2 = pack_f16(v39, v39);
-      const u32 v40 = load_shared1(((key_bits2 >> 18) & 0x1f00) | column);
-      const u32 v41 = load_shared1((funnel_shr(key_bits2, key_bits3, 23) & 0x1f00) | column);
-      const u32 v42 = load_shared1(((key_bits3 << 4) & 0x1f00) | column);
-      const u32 v43 = load_shared1(((key_bits3 >> 1) & 0x1f00) | column);
-      const u32 v44 = load_shared1(((key_bits3 >> 6) & 0x1f00) | column);
-      const u32 v45 = load_shared1(((key_bits3 >> 11) & 0x1f00) | column);
-      const u32 v46 = load_shared1(((key_bits3 >> 16) & 0x1f00) | column);
-      const u32 v47 = load_shared1((funnel_shr(key_bits3, key_bits4, 21) & 0x1f00) | column);
-      const u32 v48 = load_shared1(((key_bits4 << 6) & 0x1f00) | column);
-      const u32 v49 = load_shared1(((key_bits4 << 1) & 0x1f00) | column);
-      const u32 v50 = load_shared1(((key_bits4 >> 4) & 0x1f00) | column);
-      const u32 v51 = load_shared1(((key_bits4 >> 9) & 0x1f00) | column);
-      const u32 v52 = load_shared1(((key_bits4 >> 14) & 0x1f00) | column);
-      const u32 v53 = load_shared1(((key_bits4 >> 19) & 0x1f00) | column);
+      const u32 v16 = load_shared1(((key_bits0 >> 2) & 0x1f00) | column);
+      const u32 v17 = load_shared1(((key_bits0 >> 7) & 0x1f00) | column);
+      const u32 v18 = load_shared1(((key_bits0 >> 12) & 0x1f00) | column);
+      const u32 v19 = load_shared1(((key_bits0 >> 17) & 0x1f00) | column);
+      const u32 v20 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x1f00) | column);
+      const u32 v21 = load_shared1(((key_bits1 << 5) & 0x1f00) | column);
+      const u32 v22 = load_shared1((key_bits1 & 0x1f00) | column);
+      const u32 v23 = load_shared1(((key_bits1 >> 5) & 0x1f00) | column);
+      const u32 v24 = load_shared1(((key_bits1 >> 10) & 0x1f00) | column);
+      const u32 v25 = load_shared1(((key_bits1 >> 15) & 0x1f00) | column);
+      const u32 v26 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x1f00) | column);
+      const u32 v27 = load_shared1(((key_bits2 << 7) & 0x1f00) | column);
+      const u32 v28 = load_shared1(((key_bits2 << 2) & 0x1f00) | column);
+      const u32 v29 = load_shared1(((key_bits2 >> 3) & 0x1f00) | column);
+      const u32 v30 = load_shared1(((key_bits2 >> 8) & 0x1f00) | column);
+      const u32 v31 = load_shared1(((key_bits2 >> 13) & 0x1f00) | column);
+      const u32 v32 = load_shared1(((key_bits2 >> 18) & 0x1f00) | column);
+      const u32 v33 = load_shared1((funnel_shr(key_bits2, key_bits3, 23) & 0x1f00) | column);
+      const u32 v34 = load_shared1(((key_bits3 << 4) & 0x1f00) | column);
+      const u32 v35 = load_shared1(((key_bits3 >> 1) & 0x1f00) | column);
+      const u32 v36 = load_shared1(((key_bits3 >> 6) & 0x1f00) | column);
+      const u32 v37 = load_shared1(((key_bits3 >> 11) & 0x1f00) | column);
+      const u32 v38 = load_shared1(((key_bits3 >> 16) & 0x1f00) | column);
+      const u32 v39 = load_shared1((funnel_shr(key_bits3, key_bits4, 21) & 0x1f00) | column);
+      const u32 v40 = load_shared1(((key_bits4 << 6) & 0x1f00) | column);
+      const u32 v41 = load_shared1(((key_bits4 << 1) & 0x1f00) | column);
+      const u32 v42 = load_shared1(((key_bits4 >> 4) & 0x1f00) | column);
+      const u32 v43 = load_shared1(((key_bits4 >> 9) & 0x1f00) | column);
+      const u32 v44 = load_shared1(((key_bits4 >> 14) & 0x1f00) | column);
+      const u32 v45 = load_shared1(((key_bits4 >> 19) & 0x1f00) | column);
+      const u32 v46 = v14 & 0x7f800000;
+      const u32 v47 = v46 - imin(imax(v46, 0x38800000u), 0x47000000u);
+      const float v48 = as_float(imin(v47, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v48, v48);
+      const float v49 = as_float(v14 - v47);
+      const u32 scale = pack_f16(v49, v49);
+      const u32 v50 = v15 & 0x7f800000;
+      const u32 v51 = v50 - imin(imax(v50, 0x38800000u), 0x47000000u);
+      const float v52 = as_float(imin(v51, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v52, v52);
+      const float v53 = as_float(v15 - v51);
+      const u32 scale_2 = pack_f16(v53, v53);
       char* v54 = page_2 + v11;
       store4(v54, finite_f16(fma_f16(fma_f16(v12, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v13, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v20, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v13, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v16, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v17, power, 0), scale, 0)));
+      store4<512>(v54, finite_f16(fma_f16(fma_f16(v18, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v19, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v20, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v21, power, 0), scale, 0)));
-      store4<512>(v54, finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)),
+      store4<1024>(v54, finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v23, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v25, power, 0), scale, 0)));
-      store4<1024>(v54, finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
+      store4<1536>(v54, finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v29, power, 0), scale, 0)));
-      store4<1536>(v54, finite_f16(fma_f16(fma_f16(v30, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v33, power, 0), scale, 0)));
-      store4<2048>(v54, finite_f16(fma_f16(fma_f16(v34, power_2, 0), scale_2, 0)),
+      store4<2048>(v54, finite_f16(fma_f16(fma_f16(v30, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v31, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v32, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v33, power_2, 0), scale_2, 0)));
+      store4<2560>(v54, finite_f16(fma_f16(fma_f16(v34, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v35, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v36, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v37, power_2, 0), scale_2, 0)));
+      store4<3072>(v54, finite_f16(fma_f16(fma_f16(v38, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v39, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v41, power_2, 0), scale_2, 0)));
-      store4<2560>(v54, finite_f16(fma_f16(fma_f16(v42, power_2, 0), scale_2, 0)),
+      store4<3584>(v54, finite_f16(fma_f16(fma_f16(v42, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v43, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v44, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v45, power_2, 0), scale_2, 0)));
-      store4<3072>(v54, finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)));
-      store4<3584>(v54, finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v52, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v9) * exact_stride;
@@ -258,103 +258,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq2p5_vq2p5_p1
       const u32 value_bits4 = stream1<1152>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits5 = stream1<1312>(page + u64(g) * 4);
-      const u32 v56 = load_shared1(((value_bits0 << 8) & 0x1f00) | column);
-      const u32 v57 = load_shared1(((value_bits0 << 3) & 0x1f00) | column);
       const u32 t = lane & 3;
-      const u32 v58 = t * 2;
-      const u32 v59 = shfl(value_bits5, (v58 & 7) * 4);
-      const u32 v60 = v59 << 16;
-      const u32 v61 = v59 & 0xffff0000;
-      const u32 v62 = v60 & 0x7f800000;
-      const u32 v63 = v62 - imin(imax(v62, 0x38800000u), 0x47000000u);
-      const float v64 = as_float(imin(v63, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v64, v64);
-      const float v65 = as_float(v60 - v63);
-      const u32 scale = pack_f16(v65, v65);
-      const u32 v66 = load_shared1(((value_bits0 >> 2) & 0x1f00) | column);
-      const u32 v67 = load_shared1(((value_bits0 >> 7) & 0x1f00) | column);
-      const u32 v68 = shfl(value_bits5, ((v58 + 1) & 7) * 4);
-      const u32 v69 = v68 << 16;
-      const u32 v70 = v68 & 0xffff0000;
-      const u32 v71 = v69 & 0x7f800000;
-      const u32 v72 = v71 - imin(imax(v71, 0x38800000u), 0x47000000u);
-      const float v73 = as_float(imin(v72, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v73, v73);
-      const float v74 = as_float(v69 - v72);
-      const u32 scale_2 = pack_f16(v74, v74);
-      const u32 v75 = load_shared1(((value_bits0 >> 12) & 0x1f00) | column);
-      const u32 v76 = load_shared1(((value_bits0 >> 17) & 0x1f00) | column);
-      const u32 v77 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x1f00) | column);
-      const u32 v78 = load_shared1(((value_bits1 << 5) & 0x1f00) | column);
-      const u32 v79 = load_shared1((value_bits1 & 0x1f00) | column);
-      const u32 v80 = load_shared1(((value_bits1 >> 5) & 0x1f00) | column);
-      const u32 v81 = load_shared1(((value_bits1 >> 10) & 0x1f00) | column);
-      const u32 v82 = load_shared1(((value_bits1 >> 15) & 0x1f00) | column);
-      const u32 v83 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x1f00) | column);
-      const u32 v84 = load_shared1(((value_bits2 << 7) & 0x1f00) | column);
-      const u32 v85 = load_shared1(((value_bits2 << 2) & 0x1f00) | column);
-      const u32 v86 = load_shared1(((value_bits2 >> 3) & 0x1f00) | column);
-      const u32 v87 = load_shared1(((value_bits2 >> 8) & 0x1f00) | column);
-      const u32 v88 = load_shared1(((value_bits2 >> 13) & 0x1f00) | column);
-      const u32 v89 = v61 & 0x7f800000;
-      const u32 v90 = v89 - imin(imax(v89, 0x38800000u), 0x47000000u);
-      const float v91 = as_float(imin(v90, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v91, v91);
-      const float v92 = as_float(v61 - v90);
-      const u32 scale_3 = pack_f16(v92, v92);
-      const u32 v93 = load_shared1(((value_bits2 >> 18) & 0x1f00) | column);
-      const u32 v94 = load_shared1((funnel_shr(value_bits2, value_bits3, 23) & 0x1f00) | column);
-      const u32 v95 = v70 & 0x7f800000;
+      const u32 v56 = t * 2;
+      const u32 v57 = shfl(value_bits5, (v56 & 7) * 4);
+      const u32 v58 = load_shared1(((value_bits0 << 8) & 0x1f00) | column);
+      const u32 v59 = load_shared1(((value_bits0 << 3) & 0x1f00) | column);
+      const u32 v60 = v57 << 16;
+      const u32 v61 = v57 & 0xffff0000;
+      const u32 v62 = shfl(value_bits5, ((v56 + 1) & 7) * 4);
+      const u32 v63 = load_shared1(((value_bits0 >> 2) & 0x1f00) | column);
+      const u32 v64 = load_shared1(((value_bits0 >> 7) & 0x1f00) | column);
+      const u32 v65 = v62 << 16;
+      const u32 v66 = v62 & 0xffff0000;
+      const u32 v67 = load_shared1(((value_bits0 >> 12) & 0x1f00) | column);
+      const u32 v68 = load_shared1(((value_bits0 >> 17) & 0x1f00) | column);
+      const u32 v69 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x1f00) | column);
+      const u32 v70 = load_shared1(((value_bits1 << 5) & 0x1f00) | column);
+      const u32 v71 = load_shared1((value_bits1 & 0x1f00) | column);
+      const u32 v72 = load_shared1(((value_bits1 >> 5) & 0x1f00) | column);
+      const u32 v73 = load_shared1(((value_bits1 >> 10) & 0x1f00) | column);
+      const u32 v74 = load_shared1(((value_bits1 >> 15) & 0x1f00) | column);
+      const u32 v75 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x1f00) | column);
+      const u32 v76 = load_shared1(((value_bits2 << 7) & 0x1f00) | column);
+      const u32 v77 = load_shared1(((value_bits2 << 2) & 0x1f00) | column);
+      const u32 v78 = load_shared1(((value_bits2 >> 3) & 0x1f00) | column);
+      const u32 v79 = load_shared1(((value_bits2 >> 8) & 0x1f00) | column);
+      const u32 v80 = load_shared1(((value_bits2 >> 13) & 0x1f00) | column);
+      const u32 v81 = load_shared1(((value_bits2 >> 18) & 0x1f00) | column);
+      const u32 v82 = load_shared1((funnel_shr(value_bits2, value_bits3, 23) & 0x1f00) | column);
+      const u32 v83 = load_shared1(((value_bits3 << 4) & 0x1f00) | column);
+      const u32 v84 = load_shared1(((value_bits3 >> 1) & 0x1f00) | column);
+      const u32 v85 = load_shared1(((value_bits3 >> 6) & 0x1f00) | column);
+      const u32 v86 = load_shared1(((value_bits3 >> 11) & 0x1f00) | column);
+      const u32 v87 = load_shared1(((value_bits3 >> 16) & 0x1f00) | column);
+      const u32 v88 = load_shared1((funnel_shr(value_bits3, value_bits4, 21) & 0x1f00) | column);
+      const u32 v89 = load_shared1(((value_bits4 << 6) & 0x1f00) | column);
+      const u32 v90 = load_shared1(((value_bits4 << 1) & 0x1f00) | column);
+      const u32 v91 = load_shared1(((value_bits4 >> 4) & 0x1f00) | column);
+      const u32 v92 = load_shared1(((value_bits4 >> 9) & 0x1f00) | column);
+      const u32 v93 = load_shared1(((value_bits4 >> 14) & 0x1f00) | column);
+      const u32 v94 = load_shared1(((value_bits4 >> 19) & 0x1f00) | column);
+      const u32 v95 = v60 & 0x7f800000;
       const u32 v96 = v95 - imin(imax(v95, 0x38800000u), 0x47000000u);
       const float v97 = as_float(imin(v96, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v97, v97);
-      const float v98 = as_float(v70 - v96);
-      const u32 scale_4 = pack_f16(v98, v98);
-      const u32 v99 = load_shared1(((value_bits3 << 4) & 0x1f00) | column);
-      const u32 v100 = load_shared1(((value_bits3 >> 1) & 0x1f00) | column);
-      const u32 v101 = load_shared1(((value_bits3 >> 6) & 0x1f00) | column);
-      const u32 v102 = load_shared1(((value_bits3 >> 11) & 0x1f00) | column);
-      const u32 v103 = load_shared1(((value_bits3 >> 16) & 0x1f00) | column);
-      const u32 v104 = load_shared1((funnel_shr(value_bits3, value_bits4, 21) & 0x1f00) | column);
-      const u32 v105 = load_shared1(((value_bits4 << 6) & 0x1f00) | column);
-      const u32 v106 = load_shared1(((value_bits4 << 1) & 0x1f00) | column);
-      const u32 v107 = load_shared1(((value_bits4 >> 4) & 0x1f00) | column);
-      const u32 v108 = load_shared1(((value_bits4 >> 9) & 0x1f00) | column);
-      const u32 v109 = load_shared1(((value_bits4 >> 14) & 0x1f00) | column);
-      const u32 v110 = load_shared1(((value_bits4 >> 19) & 0x1f00) | column);
+      const u32 power = pack_f16(v97, v97);
+      const float v98 = as_float(v60 - v96);
+      const u32 scale = pack_f16(v98, v98);
+      const u32 v99 = v65 & 0x7f800000;
+      const u32 v100 = v99 - imin(imax(v99, 0x38800000u), 0x47000000u);
+      const float v101 = as_float(imin(v100, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v101, v101);
+      const float v102 = as_float(v65 - v100);
+      const u32 scale_2 = pack_f16(v102, v102);
+      const u32 v103 = v61 & 0x7f800000;
+      const u32 v104 = v103 - imin(imax(v103, 0x38800000u), 0x47000000u);
+      const float v105 = as_float(imin(v104, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v105, v105);
+      const float v106 = as_float(v61 - v104);
+      const u32 scale_3 = pack_f16(v106, v106);
+      const u32 v107 = v66 & 0x7f800000;
+      const u32 v108 = v107 - imin(imax(v107, 0x38800000u), 0x47000000u);
+      const float v109 = as_float(imin(v108, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v109, v109);
+      const float v110 = as_float(v66 - v108);
+      const u32 scale_4 = pack_f16(v110, v110);
       char* v111 = page_2 + v55;
-      store4<4096>(v111, finite_f16(fma_f16(fma_f16(v56, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v57, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v66, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v67, power_2, 0), scale_2, 0)));
-      store4<4608>(v111, finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
+      store4<4096>(v111, finite_f16(fma_f16(fma_f16(v58, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v63, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)));
+      store4<4608>(v111, finite_f16(fma_f16(fma_f16(v67, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v68, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v69, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v70, power_2, 0), scale_2, 0)));
+      store4<5120>(v111, finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v73, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power_2, 0), scale_2, 0)));
+      store4<5632>(v111, finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v77, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)));
-      store4<5120>(v111, finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)));
-      store4<5632>(v111, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)));
-      store4<6144>(v111, finite_f16(fma_f16(fma_f16(v87, power_3, 0), scale_3, 0)),
+      store4<6144>(v111, finite_f16(fma_f16(fma_f16(v79, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v80, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v81, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v82, power_4, 0), scale_4, 0)));
+      store4<6656>(v111, finite_f16(fma_f16(fma_f16(v83, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v85, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v86, power_4, 0), scale_4, 0)));
+      store4<7168>(v111, finite_f16(fma_f16(fma_f16(v87, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v88, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v89, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_4, 0), scale_4, 0)));
+      store4<7680>(v111, finite_f16(fma_f16(fma_f16(v91, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v93, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v94, power_4, 0), scale_4, 0)));
-      store4<6656>(v111, finite_f16(fma_f16(fma_f16(v99, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v100, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v101, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v102, power_4, 0), scale_4, 0)));
-      store4<7168>(v111, finite_f16(fma_f16(fma_f16(v103, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v104, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v105, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v106, power_4, 0), scale_4, 0)));
-      store4<7680>(v111, finite_f16(fma_f16(fma_f16(v107, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v108, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v109, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v110, power_4, 0), scale_4, 0)));
     }
   }
 }

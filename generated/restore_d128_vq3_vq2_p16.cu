@@ -395,77 +395,77 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq3_vq2_p16(
       const u32 v74 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
       const u32 v75 = key_bits6 << 16;
       const u32 v76 = key_bits6 & 0xffff0000;
-      const u32 v77 = v75 & 0x7f800000;
-      const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
-      const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v79, v79);
-      const float v80 = as_float(v75 - v78);
-      const u32 scale = pack_f16(v80, v80);
-      const u32 v81 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
-      const u32 v82 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
-      const u32 v83 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
-      const u32 v84 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
-      const u32 v85 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
-      const u32 v86 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
-      const u32 v87 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
-      const u32 v88 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
-      const u32 v89 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
-      const u32 v90 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
-      const u32 v91 = load_shared1((key_bits2 & 0x3f00) | column);
-      const u32 v92 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
-      const u32 v93 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
-      const u32 v94 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
-      const u32 v95 = load_shared1(((key_bits3 << 8) & 0x3f00) | column);
-      const u32 v96 = load_shared1(((key_bits3 << 2) & 0x3f00) | column);
-      const u32 v97 = v76 & 0x7f800000;
-      const u32 v98 = v97 - imin(imax(v97, 0x38800000u), 0x47000000u);
-      const float v99 = as_float(imin(v98, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v99, v99);
-      const float v100 = as_float(v76 - v98);
-      const u32 scale_2 = pack_f16(v100, v100);
-      const u32 v101 = load_shared1(((key_bits3 >> 4) & 0x3f00) | column);
-      const u32 v102 = load_shared1(((key_bits3 >> 10) & 0x3f00) | column);
-      const u32 v103 = load_shared1(((key_bits3 >> 16) & 0x3f00) | column);
-      const u32 v104 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x3f00) | column);
-      const u32 v105 = load_shared1(((key_bits4 << 4) & 0x3f00) | column);
-      const u32 v106 = load_shared1(((key_bits4 >> 2) & 0x3f00) | column);
-      const u32 v107 = load_shared1(((key_bits4 >> 8) & 0x3f00) | column);
-      const u32 v108 = load_shared1(((key_bits4 >> 14) & 0x3f00) | column);
-      const u32 v109 = load_shared1((funnel_shr(key_bits4, key_bits5, 20) & 0x3f00) | column);
-      const u32 v110 = load_shared1(((key_bits5 << 6) & 0x3f00) | column);
-      const u32 v111 = load_shared1((key_bits5 & 0x3f00) | column);
-      const u32 v112 = load_shared1(((key_bits5 >> 6) & 0x3f00) | column);
-      const u32 v113 = load_shared1(((key_bits5 >> 12) & 0x3f00) | column);
-      const u32 v114 = load_shared1(((key_bits5 >> 18) & 0x3f00) | column);
+      const u32 v77 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
+      const u32 v78 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
+      const u32 v79 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
+      const u32 v80 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
+      const u32 v81 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
+      const u32 v82 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
+      const u32 v83 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
+      const u32 v84 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
+      const u32 v85 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
+      const u32 v86 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
+      const u32 v87 = load_shared1((key_bits2 & 0x3f00) | column);
+      const u32 v88 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
+      const u32 v89 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
+      const u32 v90 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      const u32 v91 = load_shared1(((key_bits3 << 8) & 0x3f00) | column);
+      const u32 v92 = load_shared1(((key_bits3 << 2) & 0x3f00) | column);
+      const u32 v93 = load_shared1(((key_bits3 >> 4) & 0x3f00) | column);
+      const u32 v94 = load_shared1(((key_bits3 >> 10) & 0x3f00) | column);
+      const u32 v95 = load_shared1(((key_bits3 >> 16) & 0x3f00) | column);
+      const u32 v96 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x3f00) | column);
+      const u32 v97 = load_shared1(((key_bits4 << 4) & 0x3f00) | column);
+      const u32 v98 = load_shared1(((key_bits4 >> 2) & 0x3f00) | column);
+      const u32 v99 = load_shared1(((key_bits4 >> 8) & 0x3f00) | column);
+      const u32 v100 = load_shared1(((key_bits4 >> 14) & 0x3f00) | column);
+      const u32 v101 = load_shared1((funnel_shr(key_bits4, key_bits5, 20) & 0x3f00) | column);
+      const u32 v102 = load_shared1(((key_bits5 << 6) & 0x3f00) | column);
+      const u32 v103 = load_shared1((key_bits5 & 0x3f00) | column);
+      const u32 v104 = load_shared1(((key_bits5 >> 6) & 0x3f00) | column);
+      const u32 v105 = load_shared1(((key_bits5 >> 12) & 0x3f00) | column);
+      const u32 v106 = load_shared1(((key_bits5 >> 18) & 0x3f00) | column);
+      const u32 v107 = v75 & 0x7f800000;
+      const u32 v108 = v107 - imin(imax(v107, 0x38800000u), 0x47000000u);
+      const float v109 = as_float(imin(v108, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v109, v109);
+      const float v110 = as_float(v75 - v108);
+      const u32 scale = pack_f16(v110, v110);
+      const u32 v111 = v76 & 0x7f800000;
+      const u32 v112 = v111 - imin(imax(v111, 0x38800000u), 0x47000000u);
+      const float v113 = as_float(imin(v112, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v113, v113);
+      const float v114 = as_float(v76 - v112);
+      const u32 scale_2 = pack_f16(v114, v114);
       char* v115 = page_2 + v72;
       store4(v115, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)));
+      store4<512>(v115, finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)));
-      store4<512>(v115, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
+      store4<1024>(v115, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
-      store4<1024>(v115, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+      store4<1536>(v115, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)));
-      store4<1536>(v115, finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
-      store4<2048>(v115, finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
+      store4<2048>(v115, finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)));
+      store4<2560>(v115, finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)));
+      store4<3072>(v115, finite_f16(fma_f16(fma_f16(v99, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v100, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v101, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)));
-      store4<2560>(v115, finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)),
+      store4<3584>(v115, finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)));
-      store4<3072>(v115, finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)));
-      store4<3584>(v115, finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v70) * exact_stride;
@@ -474,103 +474,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq3_vq2_p16(
       stream4<768>(value_bits0, value_bits1, value_bits2, value_bits3, page + v116);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<1312>(page + u64(g) * 4);
-      u32 v117, v118;
-      load_shared2<128>(v117, v118, prmt(value_bits0, column_2, 0x5504));
       const u32 t = lane & 3;
-      const u32 v119 = t * 2;
-      const u32 v120 = shfl(value_bits4, (v119 & 7) * 4);
-      const u32 v121 = v120 << 16;
-      const u32 v122 = v120 & 0xffff0000;
-      const u32 v123 = v121 & 0x7f800000;
-      const u32 v124 = v123 - imin(imax(v123, 0x38800000u), 0x47000000u);
-      const float v125 = as_float(imin(v124, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v125, v125);
-      const float v126 = as_float(v121 - v124);
-      const u32 scale = pack_f16(v126, v126);
-      u32 v127, v128;
-      load_shared2<128>(v127, v128, prmt(value_bits0, column_2, 0x5514));
-      const u32 v129 = shfl(value_bits4, ((v119 + 1) & 7) * 4);
-      const u32 v130 = v129 << 16;
-      const u32 v131 = v129 & 0xffff0000;
-      const u32 v132 = v130 & 0x7f800000;
-      const u32 v133 = v132 - imin(imax(v132, 0x38800000u), 0x47000000u);
-      const float v134 = as_float(imin(v133, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v134, v134);
-      const float v135 = as_float(v130 - v133);
-      const u32 scale_2 = pack_f16(v135, v135);
+      const u32 v117 = t * 2;
+      const u32 v118 = shfl(value_bits4, (v117 & 7) * 4);
+      u32 v119, v120;
+      load_shared2<128>(v119, v120, prmt(value_bits0, column_2, 0x5504));
+      const u32 v121 = v118 << 16;
+      const u32 v122 = v118 & 0xffff0000;
+      const u32 v123 = shfl(value_bits4, ((v117 + 1) & 7) * 4);
+      u32 v124, v125;
+      load_shared2<128>(v124, v125, prmt(value_bits0, column_2, 0x5514));
+      const u32 v126 = v123 << 16;
+      const u32 v127 = v123 & 0xffff0000;
+      u32 v128, v129;
+      load_shared2<128>(v128, v129, prmt(value_bits0, column_2, 0x5524));
+      u32 v130, v131;
+      load_shared2<128>(v130, v131, prmt(value_bits0, column_2, 0x5534));
+      u32 v132, v133;
+      load_shared2<128>(v132, v133, prmt(value_bits1, column_2, 0x5504));
+      u32 v134, v135;
+      load_shared2<128>(v134, v135, prmt(value_bits1, column_2, 0x5514));
       u32 v136, v137;
-      load_shared2<128>(v136, v137, prmt(value_bits0, column_2, 0x5524));
+      load_shared2<128>(v136, v137, prmt(value_bits1, column_2, 0x5524));
       u32 v138, v139;
-      load_shared2<128>(v138, v139, prmt(value_bits0, column_2, 0x5534));
+      load_shared2<128>(v138, v139, prmt(value_bits1, column_2, 0x5534));
       u32 v140, v141;
-      load_shared2<128>(v140, v141, prmt(value_bits1, column_2, 0x5504));
+      load_shared2<128>(v140, v141, prmt(value_bits2, column_2, 0x5504));
       u32 v142, v143;
-      load_shared2<128>(v142, v143, prmt(value_bits1, column_2, 0x5514));
+      load_shared2<128>(v142, v143, prmt(value_bits2, column_2, 0x5514));
       u32 v144, v145;
-      load_shared2<128>(v144, v145, prmt(value_bits1, column_2, 0x5524));
+      load_shared2<128>(v144, v145, prmt(value_bits2, column_2, 0x5524));
       u32 v146, v147;
-      load_shared2<128>(v146, v147, prmt(value_bits1, column_2, 0x5534));
+      load_shared2<128>(v146, v147, prmt(value_bits2, column_2, 0x5534));
       u32 v148, v149;
-      load_shared2<128>(v148, v149, prmt(value_bits2, column_2, 0x5504));
-      const u32 v150 = v122 & 0x7f800000;
-      const u32 v151 = v150 - imin(imax(v150, 0x38800000u), 0x47000000u);
-      const float v152 = as_float(imin(v151, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v152, v152);
-      const float v153 = as_float(v122 - v151);
-      const u32 scale_3 = pack_f16(v153, v153);
+      load_shared2<128>(v148, v149, prmt(value_bits3, column_2, 0x5504));
+      u32 v150, v151;
+      load_shared2<128>(v150, v151, prmt(value_bits3, column_2, 0x5514));
+      u32 v152, v153;
+      load_shared2<128>(v152, v153, prmt(value_bits3, column_2, 0x5524));
       u32 v154, v155;
-      load_shared2<128>(v154, v155, prmt(value_bits2, column_2, 0x5514));
-      const u32 v156 = v131 & 0x7f800000;
+      load_shared2<128>(v154, v155, prmt(value_bits3, column_2, 0x5534));
+      const u32 v156 = v121 & 0x7f800000;
       const u32 v157 = v156 - imin(imax(v156, 0x38800000u), 0x47000000u);
       const float v158 = as_float(imin(v157, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v158, v158);
-      const float v159 = as_float(v131 - v157);
-      const u32 scale_4 = pack_f16(v159, v159);
-      u32 v160, v161;
-      load_shared2<128>(v160, v161, prmt(value_bits2, column_2, 0x5524));
-      u32 v162, v163;
-      load_shared2<128>(v162, v163, prmt(value_bits2, column_2, 0x5534));
-      u32 v164, v165;
-      load_shared2<128>(v164, v165, prmt(value_bits3, column_2, 0x5504));
-      u32 v166, v167;
-      load_shared2<128>(v166, v167, prmt(value_bits3, column_2, 0x5514));
-      u32 v168, v169;
-      load_shared2<128>(v168, v169, prmt(value_bits3, column_2, 0x5524));
-      u32 v170, v171;
-      load_shared2<128>(v170, v171, prmt(value_bits3, column_2, 0x5534));
+      const u32 power = pack_f16(v158, v158);
+      const float v159 = as_float(v121 - v157);
+      const u32 scale = pack_f16(v159, v159);
+      const u32 v160 = v126 & 0x7f800000;
+      const u32 v161 = v160 - imin(imax(v160, 0x38800000u), 0x47000000u);
+      const float v162 = as_float(imin(v161, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v162, v162);
+      const float v163 = as_float(v126 - v161);
+      const u32 scale_2 = pack_f16(v163, v163);
+      const u32 v164 = v122 & 0x7f800000;
+      const u32 v165 = v164 - imin(imax(v164, 0x38800000u), 0x47000000u);
+      const float v166 = as_float(imin(v165, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v166, v166);
+      const float v167 = as_float(v122 - v165);
+      const u32 scale_3 = pack_f16(v167, v167);
+      const u32 v168 = v127 & 0x7f800000;
+      const u32 v169 = v168 - imin(imax(v168, 0x38800000u), 0x47000000u);
+      const float v170 = as_float(imin(v169, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v170, v170);
+      const float v171 = as_float(v127 - v169);
+      const u32 scale_4 = pack_f16(v171, v171);
       char* v172 = page_2 + v116;
-      store4<4096>(v172, finite_f16(fma_f16(fma_f16(v117, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v118, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)));
-      store4<4608>(v172, finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)),
+      store4<4096>(v172, finite_f16(fma_f16(fma_f16(v119, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v120, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)));
+      store4<4608>(v172, finite_f16(fma_f16(fma_f16(v128, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v129, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)));
+      store4<5120>(v172, finite_f16(fma_f16(fma_f16(v132, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v133, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)));
+      store4<5632>(v172, finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v137, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v139, power_2, 0), scale_2, 0)));
-      store4<5120>(v172, finite_f16(fma_f16(fma_f16(v140, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v141, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v142, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v143, power_2, 0), scale_2, 0)));
-      store4<5632>(v172, finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v145, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v147, power_2, 0), scale_2, 0)));
-      store4<6144>(v172, finite_f16(fma_f16(fma_f16(v148, power_3, 0), scale_3, 0)),
+      store4<6144>(v172, finite_f16(fma_f16(fma_f16(v140, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v141, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v142, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v143, power_4, 0), scale_4, 0)));
+      store4<6656>(v172, finite_f16(fma_f16(fma_f16(v144, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v145, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v146, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v147, power_4, 0), scale_4, 0)));
+      store4<7168>(v172, finite_f16(fma_f16(fma_f16(v148, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v149, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v150, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v151, power_4, 0), scale_4, 0)));
+      store4<7680>(v172, finite_f16(fma_f16(fma_f16(v152, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v153, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v154, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v155, power_4, 0), scale_4, 0)));
-      store4<6656>(v172, finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v161, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v162, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v163, power_4, 0), scale_4, 0)));
-      store4<7168>(v172, finite_f16(fma_f16(fma_f16(v164, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v165, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v166, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v167, power_4, 0), scale_4, 0)));
-      store4<7680>(v172, finite_f16(fma_f16(fma_f16(v168, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v169, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v170, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v171, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -208,77 +208,77 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq3p5_vq3p5_p1
       const u32 v19 = load_shared1(((key_bits0 << 1) & 0x7f00) | column);
       const u32 v20 = key_bits7 << 16;
       const u32 v21 = key_bits7 & 0xffff0000;
-      const u32 v22 = v20 & 0x7f800000;
-      const u32 v23 = v22 - imin(imax(v22, 0x38800000u), 0x47000000u);
-      const float v24 = as_float(imin(v23, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v24, v24);
-      const float v25 = as_float(v20 - v23);
-      const u32 scale = pack_f16(v25, v25);
-      const u32 v26 = load_shared1(((key_bits0 >> 6) & 0x7f00) | column);
-      const u32 v27 = load_shared1(((key_bits0 >> 13) & 0x7f00) | column);
-      const u32 v28 = load_shared1((funnel_shr(key_bits0, key_bits1, 20) & 0x7f00) | column);
-      const u32 v29 = load_shared1(((key_bits1 << 5) & 0x7f00) | column);
-      const u32 v30 = load_shared1(((key_bits1 >> 2) & 0x7f00) | column);
-      const u32 v31 = load_shared1(((key_bits1 >> 9) & 0x7f00) | column);
-      const u32 v32 = load_shared1(((key_bits1 >> 16) & 0x7f00) | column);
-      const u32 v33 = load_shared1((funnel_shr(key_bits1, key_bits2, 23) & 0x7f00) | column);
-      const u32 v34 = load_shared1(((key_bits2 << 2) & 0x7f00) | column);
-      const u32 v35 = load_shared1(((key_bits2 >> 5) & 0x7f00) | column);
-      const u32 v36 = load_shared1(((key_bits2 >> 12) & 0x7f00) | column);
-      const u32 v37 = load_shared1((funnel_shr(key_bits2, key_bits3, 19) & 0x7f00) | column);
-      const u32 v38 = load_shared1(((key_bits3 << 6) & 0x7f00) | column);
-      const u32 v39 = load_shared1(((key_bits3 >> 1) & 0x7f00) | column);
-      const u32 v40 = load_shared1(((key_bits3 >> 8) & 0x7f00) | column);
-      const u32 v41 = load_shared1(((key_bits3 >> 15) & 0x7f00) | column);
-      const u32 v42 = v21 & 0x7f800000;
-      const u32 v43 = v42 - imin(imax(v42, 0x38800000u), 0x47000000u);
-      const float v44 = as_float(imin(v43, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v44, v44);
-      const float v45 = as_float(v21 - v43);
-      const u32 scale_2 = pack_f16(v45, v45);
-      const u32 v46 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x7f00) | column);
-      const u32 v47 = load_shared1(((key_bits4 << 3) & 0x7f00) | column);
-      const u32 v48 = load_shared1(((key_bits4 >> 4) & 0x7f00) | column);
-      const u32 v49 = load_shared1(((key_bits4 >> 11) & 0x7f00) | column);
-      const u32 v50 = load_shared1((funnel_shr(key_bits4, key_bits5, 18) & 0x7f00) | column);
-      const u32 v51 = load_shared1(((key_bits5 << 7) & 0x7f00) | column);
-      const u32 v52 = load_shared1((key_bits5 & 0x7f00) | column);
-      const u32 v53 = load_shared1(((key_bits5 >> 7) & 0x7f00) | column);
-      const u32 v54 = load_shared1(((key_bits5 >> 14) & 0x7f00) | column);
-      const u32 v55 = load_shared1((funnel_shr(key_bits5, key_bits6, 21) & 0x7f00) | column);
-      const u32 v56 = load_shared1(((key_bits6 << 4) & 0x7f00) | column);
-      const u32 v57 = load_shared1(((key_bits6 >> 3) & 0x7f00) | column);
-      const u32 v58 = load_shared1(((key_bits6 >> 10) & 0x7f00) | column);
-      const u32 v59 = load_shared1(((key_bits6 >> 17) & 0x7f00) | column);
+      const u32 v22 = load_shared1(((key_bits0 >> 6) & 0x7f00) | column);
+      const u32 v23 = load_shared1(((key_bits0 >> 13) & 0x7f00) | column);
+      const u32 v24 = load_shared1((funnel_shr(key_bits0, key_bits1, 20) & 0x7f00) | column);
+      const u32 v25 = load_shared1(((key_bits1 << 5) & 0x7f00) | column);
+      const u32 v26 = load_shared1(((key_bits1 >> 2) & 0x7f00) | column);
+      const u32 v27 = load_shared1(((key_bits1 >> 9) & 0x7f00) | column);
+      const u32 v28 = load_shared1(((key_bits1 >> 16) & 0x7f00) | column);
+      const u32 v29 = load_shared1((funnel_shr(key_bits1, key_bits2, 23) & 0x7f00) | column);
+      const u32 v30 = load_shared1(((key_bits2 << 2) & 0x7f00) | column);
+      const u32 v31 = load_shared1(((key_bits2 >> 5) & 0x7f00) | column);
+      const u32 v32 = load_shared1(((key_bits2 >> 12) & 0x7f00) | column);
+      const u32 v33 = load_shared1((funnel_shr(key_bits2, key_bits3, 19) & 0x7f00) | column);
+      const u32 v34 = load_shared1(((key_bits3 << 6) & 0x7f00) | column);
+      const u32 v35 = load_shared1(((key_bits3 >> 1) & 0x7f00) | column);
+      const u32 v36 = load_shared1(((key_bits3 >> 8) & 0x7f00) | column);
+      const u32 v37 = load_shared1(((key_bits3 >> 15) & 0x7f00) | column);
+      const u32 v38 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x7f00) | column);
+      const u32 v39 = load_shared1(((key_bits4 << 3) & 0x7f00) | column);
+      const u32 v40 = load_shared1(((key_bits4 >> 4) & 0x7f00) | column);
+      const u32 v41 = load_shared1(((key_bits4 >> 11) & 0x7f00) | column);
+      const u32 v42 = load_shared1((funnel_shr(key_bits4, key_bits5, 18) & 0x7f00) | column);
+      const u32 v43 = load_shared1(((key_bits5 << 7) & 0x7f00) | column);
+      const u32 v44 = load_shared1((key_bits5 & 0x7f00) | column);
+      const u32 v45 = load_shared1(((key_bits5 >> 7) & 0x7f00) | column);
+      const u32 v46 = load_shared1(((key_bits5 >> 14) & 0x7f00) | column);
+      const u32 v47 = load_shared1((funnel_shr(key_bits5, key_bits6, 21) & 0x7f00) | column);
+      const u32 v48 = load_shared1(((key_bits6 << 4) & 0x7f00) | column);
+      const u32 v49 = load_shared1(((key_bits6 >> 3) & 0x7f00) | column);
+      const u32 v50 = load_shared1(((key_bits6 >> 10) & 0x7f00) | column);
+      const u32 v51 = load_shared1(((key_bits6 >> 17) & 0x7f00) | column);
+      const u32 v52 = v20 & 0x7f800000;
+      const u32 v53 = v52 - imin(imax(v52, 0x38800000u), 0x47000000u);
+      const float v54 = as_float(imin(v53, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v54, v54);
+      const float v55 = as_float(v20 - v53);
+      const u32 scale = pack_f16(v55, v55);
+      const u32 v56 = v21 & 0x7f800000;
+      const u32 v57 = v56 - imin(imax(v56, 0x38800000u), 0x47000000u);
+      const float v58 = as_float(imin(v57, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v58, v58);
+      const float v59 = as_float(v21 - v57);
+      const u32 scale_2 = pack_f16(v59, v59);
       char* v60 = page_2 + v17;
       store4(v60, finite_f16(fma_f16(fma_f16(v18, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v19, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v19, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v23, power, 0), scale, 0)));
+      store4<512>(v60, finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v25, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)));
-      store4<512>(v60, finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)),
+      store4<1024>(v60, finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v29, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v30, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)));
-      store4<1024>(v60, finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)),
+      store4<1536>(v60, finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v33, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)));
-      store4<1536>(v60, finite_f16(fma_f16(fma_f16(v36, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v37, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v38, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v39, power, 0), scale, 0)));
-      store4<2048>(v60, finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
+      store4<2048>(v60, finite_f16(fma_f16(fma_f16(v36, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v37, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v38, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v39, power_2, 0), scale_2, 0)));
+      store4<2560>(v60, finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v41, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v42, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v43, power_2, 0), scale_2, 0)));
+      store4<3072>(v60, finite_f16(fma_f16(fma_f16(v44, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v45, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)));
-      store4<2560>(v60, finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
+      store4<3584>(v60, finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
-      store4<3072>(v60, finite_f16(fma_f16(fma_f16(v52, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v54, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)));
-      store4<3584>(v60, finite_f16(fma_f16(fma_f16(v56, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v57, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v58, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v59, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v15) * exact_stride;
@@ -290,103 +290,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq3p5_vq3p5_p1
       const u32 value_bits6 = stream1<1664>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits7 = stream1<1824>(page + u64(g) * 4);
-      const u32 v62 = load_shared1(((value_bits0 << 8) & 0x7f00) | column);
-      const u32 v63 = load_shared1(((value_bits0 << 1) & 0x7f00) | column);
       const u32 t = lane & 3;
-      const u32 v64 = t * 2;
-      const u32 v65 = shfl(value_bits7, (v64 & 7) * 4);
-      const u32 v66 = v65 << 16;
-      const u32 v67 = v65 & 0xffff0000;
-      const u32 v68 = v66 & 0x7f800000;
-      const u32 v69 = v68 - imin(imax(v68, 0x38800000u), 0x47000000u);
-      const float v70 = as_float(imin(v69, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v70, v70);
-      const float v71 = as_float(v66 - v69);
-      const u32 scale = pack_f16(v71, v71);
-      const u32 v72 = load_shared1(((value_bits0 >> 6) & 0x7f00) | column);
-      const u32 v73 = load_shared1(((value_bits0 >> 13) & 0x7f00) | column);
-      const u32 v74 = shfl(value_bits7, ((v64 + 1) & 7) * 4);
-      const u32 v75 = v74 << 16;
-      const u32 v76 = v74 & 0xffff0000;
-      const u32 v77 = v75 & 0x7f800000;
-      const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
-      const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v79, v79);
-      const float v80 = as_float(v75 - v78);
-      const u32 scale_2 = pack_f16(v80, v80);
-      const u32 v81 = load_shared1((funnel_shr(value_bits0, value_bits1, 20) & 0x7f00) | column);
-      const u32 v82 = load_shared1(((value_bits1 << 5) & 0x7f00) | column);
-      const u32 v83 = load_shared1(((value_bits1 >> 2) & 0x7f00) | column);
-      const u32 v84 = load_shared1(((value_bits1 >> 9) & 0x7f00) | column);
-      const u32 v85 = load_shared1(((value_bits1 >> 16) & 0x7f00) | column);
-      const u32 v86 = load_shared1((funnel_shr(value_bits1, value_bits2, 23) & 0x7f00) | column);
-      const u32 v87 = load_shared1(((value_bits2 << 2) & 0x7f00) | column);
-      const u32 v88 = load_shared1(((value_bits2 >> 5) & 0x7f00) | column);
-      const u32 v89 = load_shared1(((value_bits2 >> 12) & 0x7f00) | column);
-      const u32 v90 = load_shared1((funnel_shr(value_bits2, value_bits3, 19) & 0x7f00) | column);
-      const u32 v91 = load_shared1(((value_bits3 << 6) & 0x7f00) | column);
-      const u32 v92 = load_shared1(((value_bits3 >> 1) & 0x7f00) | column);
-      const u32 v93 = load_shared1(((value_bits3 >> 8) & 0x7f00) | column);
-      const u32 v94 = load_shared1(((value_bits3 >> 15) & 0x7f00) | column);
-      const u32 v95 = v67 & 0x7f800000;
-      const u32 v96 = v95 - imin(imax(v95, 0x38800000u), 0x47000000u);
-      const float v97 = as_float(imin(v96, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v97, v97);
-      const float v98 = as_float(v67 - v96);
-      const u32 scale_3 = pack_f16(v98, v98);
-      const u32 v99 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x7f00) | column);
-      const u32 v100 = load_shared1(((value_bits4 << 3) & 0x7f00) | column);
-      const u32 v101 = v76 & 0x7f800000;
+      const u32 v62 = t * 2;
+      const u32 v63 = shfl(value_bits7, (v62 & 7) * 4);
+      const u32 v64 = load_shared1(((value_bits0 << 8) & 0x7f00) | column);
+      const u32 v65 = load_shared1(((value_bits0 << 1) & 0x7f00) | column);
+      const u32 v66 = v63 << 16;
+      const u32 v67 = v63 & 0xffff0000;
+      const u32 v68 = shfl(value_bits7, ((v62 + 1) & 7) * 4);
+      const u32 v69 = load_shared1(((value_bits0 >> 6) & 0x7f00) | column);
+      const u32 v70 = load_shared1(((value_bits0 >> 13) & 0x7f00) | column);
+      const u32 v71 = v68 << 16;
+      const u32 v72 = v68 & 0xffff0000;
+      const u32 v73 = load_shared1((funnel_shr(value_bits0, value_bits1, 20) & 0x7f00) | column);
+      const u32 v74 = load_shared1(((value_bits1 << 5) & 0x7f00) | column);
+      const u32 v75 = load_shared1(((value_bits1 >> 2) & 0x7f00) | column);
+      const u32 v76 = load_shared1(((value_bits1 >> 9) & 0x7f00) | column);
+      const u32 v77 = load_shared1(((value_bits1 >> 16) & 0x7f00) | column);
+      const u32 v78 = load_shared1((funnel_shr(value_bits1, value_bits2, 23) & 0x7f00) | column);
+      const u32 v79 = load_shared1(((value_bits2 << 2) & 0x7f00) | column);
+      const u32 v80 = load_shared1(((value_bits2 >> 5) & 0x7f00) | column);
+      const u32 v81 = load_shared1(((value_bits2 >> 12) & 0x7f00) | column);
+      const u32 v82 = load_shared1((funnel_shr(value_bits2, value_bits3, 19) & 0x7f00) | column);
+      const u32 v83 = load_shared1(((value_bits3 << 6) & 0x7f00) | column);
+      const u32 v84 = load_shared1(((value_bits3 >> 1) & 0x7f00) | column);
+      const u32 v85 = load_shared1(((value_bits3 >> 8) & 0x7f00) | column);
+      const u32 v86 = load_shared1(((value_bits3 >> 15) & 0x7f00) | column);
+      const u32 v87 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x7f00) | column);
+      const u32 v88 = load_shared1(((value_bits4 << 3) & 0x7f00) | column);
+      const u32 v89 = load_shared1(((value_bits4 >> 4) & 0x7f00) | column);
+      const u32 v90 = load_shared1(((value_bits4 >> 11) & 0x7f00) | column);
+      const u32 v91 = load_shared1((funnel_shr(value_bits4, value_bits5, 18) & 0x7f00) | column);
+      const u32 v92 = load_shared1(((value_bits5 << 7) & 0x7f00) | column);
+      const u32 v93 = load_shared1((value_bits5 & 0x7f00) | column);
+      const u32 v94 = load_shared1(((value_bits5 >> 7) & 0x7f00) | column);
+      const u32 v95 = load_shared1(((value_bits5 >> 14) & 0x7f00) | column);
+      const u32 v96 = load_shared1((funnel_shr(value_bits5, value_bits6, 21) & 0x7f00) | column);
+      const u32 v97 = load_shared1(((value_bits6 << 4) & 0x7f00) | column);
+      const u32 v98 = load_shared1(((value_bits6 >> 3) & 0x7f00) | column);
+      const u32 v99 = load_shared1(((value_bits6 >> 10) & 0x7f00) | column);
+      const u32 v100 = load_shared1(((value_bits6 >> 17) & 0x7f00) | column);
+      const u32 v101 = v66 & 0x7f800000;
       const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
       const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v103, v103);
-      const float v104 = as_float(v76 - v102);
-      const u32 scale_4 = pack_f16(v104, v104);
-      const u32 v105 = load_shared1(((value_bits4 >> 4) & 0x7f00) | column);
-      const u32 v106 = load_shared1(((value_bits4 >> 11) & 0x7f00) | column);
-      const u32 v107 = load_shared1((funnel_shr(value_bits4, value_bits5, 18) & 0x7f00) | column);
-      const u32 v108 = load_shared1(((value_bits5 << 7) & 0x7f00) | column);
-      const u32 v109 = load_shared1((value_bits5 & 0x7f00) | column);
-      const u32 v110 = load_shared1(((value_bits5 >> 7) & 0x7f00) | column);
-      const u32 v111 = load_shared1(((value_bits5 >> 14) & 0x7f00) | column);
-      const u32 v112 = load_shared1((funnel_shr(value_bits5, value_bits6, 21) & 0x7f00) | column);
-      const u32 v113 = load_shared1(((value_bits6 << 4) & 0x7f00) | column);
-      const u32 v114 = load_shared1(((value_bits6 >> 3) & 0x7f00) | column);
-      const u32 v115 = load_shared1(((value_bits6 >> 10) & 0x7f00) | column);
-      const u32 v116 = load_shared1(((value_bits6 >> 17) & 0x7f00) | column);
+      const u32 power = pack_f16(v103, v103);
+      const float v104 = as_float(v66 - v102);
+      const u32 scale = pack_f16(v104, v104);
+      const u32 v105 = v71 & 0x7f800000;
+      const u32 v106 = v105 - imin(imax(v105, 0x38800000u), 0x47000000u);
+      const float v107 = as_float(imin(v106, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v107, v107);
+      const float v108 = as_float(v71 - v106);
+      const u32 scale_2 = pack_f16(v108, v108);
+      const u32 v109 = v67 & 0x7f800000;
+      const u32 v110 = v109 - imin(imax(v109, 0x38800000u), 0x47000000u);
+      const float v111 = as_float(imin(v110, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v111, v111);
+      const float v112 = as_float(v67 - v110);
+      const u32 scale_3 = pack_f16(v112, v112);
+      const u32 v113 = v72 & 0x7f800000;
+      const u32 v114 = v113 - imin(imax(v113, 0x38800000u), 0x47000000u);
+      const float v115 = as_float(imin(v114, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v115, v115);
+      const float v116 = as_float(v72 - v114);
+      const u32 scale_4 = pack_f16(v116, v116);
       char* v117 = page_2 + v61;
-      store4<4096>(v117, finite_f16(fma_f16(fma_f16(v62, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v63, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v72, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v73, power_2, 0), scale_2, 0)));
-      store4<4608>(v117, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+      store4<4096>(v117, finite_f16(fma_f16(fma_f16(v64, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v65, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v69, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v70, power_2, 0), scale_2, 0)));
+      store4<4608>(v117, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)));
+      store4<5120>(v117, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)));
+      store4<5632>(v117, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)));
-      store4<5120>(v117, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
-      store4<5632>(v117, finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)));
-      store4<6144>(v117, finite_f16(fma_f16(fma_f16(v93, power_3, 0), scale_3, 0)),
+      store4<6144>(v117, finite_f16(fma_f16(fma_f16(v85, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v86, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v87, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power_4, 0), scale_4, 0)));
+      store4<6656>(v117, finite_f16(fma_f16(fma_f16(v89, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v91, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_4, 0), scale_4, 0)));
+      store4<7168>(v117, finite_f16(fma_f16(fma_f16(v93, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v94, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v95, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v96, power_4, 0), scale_4, 0)));
+      store4<7680>(v117, finite_f16(fma_f16(fma_f16(v97, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v98, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v99, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v100, power_4, 0), scale_4, 0)));
-      store4<6656>(v117, finite_f16(fma_f16(fma_f16(v105, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v106, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v107, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v108, power_4, 0), scale_4, 0)));
-      store4<7168>(v117, finite_f16(fma_f16(fma_f16(v109, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v110, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v111, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v112, power_4, 0), scale_4, 0)));
-      store4<7680>(v117, finite_f16(fma_f16(fma_f16(v113, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v114, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v115, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v116, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -303,77 +303,77 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq4_vq3_p16(
       const u32 v43 = load_shared1(prmt(key_bits0, column, 0x5514));
       const u32 v44 = key_bits8 << 16;
       const u32 v45 = key_bits8 & 0xffff0000;
-      const u32 v46 = v44 & 0x7f800000;
-      const u32 v47 = v46 - imin(imax(v46, 0x38800000u), 0x47000000u);
-      const float v48 = as_float(imin(v47, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v48, v48);
-      const float v49 = as_float(v44 - v47);
-      const u32 scale = pack_f16(v49, v49);
-      const u32 v50 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v51 = load_shared1(prmt(key_bits0, column, 0x5534));
-      const u32 v52 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v53 = load_shared1(prmt(key_bits1, column, 0x5514));
-      const u32 v54 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v55 = load_shared1(prmt(key_bits1, column, 0x5534));
-      const u32 v56 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v57 = load_shared1(prmt(key_bits2, column, 0x5514));
-      const u32 v58 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v59 = load_shared1(prmt(key_bits2, column, 0x5534));
-      const u32 v60 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v61 = load_shared1(prmt(key_bits3, column, 0x5514));
-      const u32 v62 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v63 = load_shared1(prmt(key_bits3, column, 0x5534));
-      const u32 v64 = load_shared1(prmt(key_bits4, column, 0x5504));
-      const u32 v65 = load_shared1(prmt(key_bits4, column, 0x5514));
-      const u32 v66 = v45 & 0x7f800000;
-      const u32 v67 = v66 - imin(imax(v66, 0x38800000u), 0x47000000u);
-      const float v68 = as_float(imin(v67, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v68, v68);
-      const float v69 = as_float(v45 - v67);
-      const u32 scale_2 = pack_f16(v69, v69);
-      const u32 v70 = load_shared1(prmt(key_bits4, column, 0x5524));
-      const u32 v71 = load_shared1(prmt(key_bits4, column, 0x5534));
-      const u32 v72 = load_shared1(prmt(key_bits5, column, 0x5504));
-      const u32 v73 = load_shared1(prmt(key_bits5, column, 0x5514));
-      const u32 v74 = load_shared1(prmt(key_bits5, column, 0x5524));
-      const u32 v75 = load_shared1(prmt(key_bits5, column, 0x5534));
-      const u32 v76 = load_shared1(prmt(key_bits6, column, 0x5504));
-      const u32 v77 = load_shared1(prmt(key_bits6, column, 0x5514));
-      const u32 v78 = load_shared1(prmt(key_bits6, column, 0x5524));
-      const u32 v79 = load_shared1(prmt(key_bits6, column, 0x5534));
-      const u32 v80 = load_shared1(prmt(key_bits7, column, 0x5504));
-      const u32 v81 = load_shared1(prmt(key_bits7, column, 0x5514));
-      const u32 v82 = load_shared1(prmt(key_bits7, column, 0x5524));
-      const u32 v83 = load_shared1(prmt(key_bits7, column, 0x5534));
+      const u32 v46 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v47 = load_shared1(prmt(key_bits0, column, 0x5534));
+      const u32 v48 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v49 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const u32 v50 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v51 = load_shared1(prmt(key_bits1, column, 0x5534));
+      const u32 v52 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v53 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const u32 v54 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v55 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v56 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v57 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const u32 v58 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v59 = load_shared1(prmt(key_bits3, column, 0x5534));
+      const u32 v60 = load_shared1(prmt(key_bits4, column, 0x5504));
+      const u32 v61 = load_shared1(prmt(key_bits4, column, 0x5514));
+      const u32 v62 = load_shared1(prmt(key_bits4, column, 0x5524));
+      const u32 v63 = load_shared1(prmt(key_bits4, column, 0x5534));
+      const u32 v64 = load_shared1(prmt(key_bits5, column, 0x5504));
+      const u32 v65 = load_shared1(prmt(key_bits5, column, 0x5514));
+      const u32 v66 = load_shared1(prmt(key_bits5, column, 0x5524));
+      const u32 v67 = load_shared1(prmt(key_bits5, column, 0x5534));
+      const u32 v68 = load_shared1(prmt(key_bits6, column, 0x5504));
+      const u32 v69 = load_shared1(prmt(key_bits6, column, 0x5514));
+      const u32 v70 = load_shared1(prmt(key_bits6, column, 0x5524));
+      const u32 v71 = load_shared1(prmt(key_bits6, column, 0x5534));
+      const u32 v72 = load_shared1(prmt(key_bits7, column, 0x5504));
+      const u32 v73 = load_shared1(prmt(key_bits7, column, 0x5514));
+      const u32 v74 = load_shared1(prmt(key_bits7, column, 0x5524));
+      const u32 v75 = load_shared1(prmt(key_bits7, column, 0x5534));
+      const u32 v76 = v44 & 0x7f800000;
+      const u32 v77 = v76 - imin(imax(v76, 0x38800000u), 0x47000000u);
+      const float v78 = as_float(imin(v77, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v78, v78);
+      const float v79 = as_float(v44 - v77);
+      const u32 scale = pack_f16(v79, v79);
+      const u32 v80 = v45 & 0x7f800000;
+      const u32 v81 = v80 - imin(imax(v80, 0x38800000u), 0x47000000u);
+      const float v82 = as_float(imin(v81, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v82, v82);
+      const float v83 = as_float(v45 - v81);
+      const u32 scale_2 = pack_f16(v83, v83);
       char* v84 = page_2 + v40;
       store4(v84, finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v43, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v50, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v43, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v46, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v47, power, 0), scale, 0)));
+      store4<512>(v84, finite_f16(fma_f16(fma_f16(v48, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v49, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v50, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v51, power, 0), scale, 0)));
-      store4<512>(v84, finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)),
+      store4<1024>(v84, finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v53, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v55, power, 0), scale, 0)));
-      store4<1024>(v84, finite_f16(fma_f16(fma_f16(v56, power, 0), scale, 0)),
+      store4<1536>(v84, finite_f16(fma_f16(fma_f16(v56, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v57, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v58, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)));
-      store4<1536>(v84, finite_f16(fma_f16(fma_f16(v60, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v61, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v62, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v63, power, 0), scale, 0)));
-      store4<2048>(v84, finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
+      store4<2048>(v84, finite_f16(fma_f16(fma_f16(v60, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v63, power_2, 0), scale_2, 0)));
+      store4<2560>(v84, finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v66, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v67, power_2, 0), scale_2, 0)));
+      store4<3072>(v84, finite_f16(fma_f16(fma_f16(v68, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v69, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v70, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v71, power_2, 0), scale_2, 0)));
-      store4<2560>(v84, finite_f16(fma_f16(fma_f16(v72, power_2, 0), scale_2, 0)),
+      store4<3584>(v84, finite_f16(fma_f16(fma_f16(v72, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v73, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v74, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)));
-      store4<3072>(v84, finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v77, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)));
-      store4<3584>(v84, finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v38) * exact_stride;
@@ -384,103 +384,103 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq4_vq3_p16(
       stream2<1536>(value_bits4, value_bits5, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 value_bits6 = stream1<1824>(page + u64(g) * 4);
-      const u32 v86 = load_shared1<128>(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v87 = load_shared1<128>(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v88 = t * 2;
-      const u32 v89 = shfl(value_bits6, (v88 & 7) * 4);
-      const u32 v90 = v89 << 16;
-      const u32 v91 = v89 & 0xffff0000;
-      const u32 v92 = v90 & 0x7f800000;
-      const u32 v93 = v92 - imin(imax(v92, 0x38800000u), 0x47000000u);
-      const float v94 = as_float(imin(v93, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v94, v94);
-      const float v95 = as_float(v90 - v93);
-      const u32 scale = pack_f16(v95, v95);
-      const u32 v96 = load_shared1<128>(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v97 = load_shared1<128>(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v98 = shfl(value_bits6, ((v88 + 1) & 7) * 4);
-      const u32 v99 = v98 << 16;
-      const u32 v100 = v98 & 0xffff0000;
-      const u32 v101 = v99 & 0x7f800000;
-      const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
-      const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v103, v103);
-      const float v104 = as_float(v99 - v102);
-      const u32 scale_2 = pack_f16(v104, v104);
-      const u32 v105 = load_shared1<128>(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v106 = load_shared1<128>((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const u32 v107 = load_shared1<128>(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v108 = load_shared1<128>(((value_bits1 >> 2) & 0x3f00) | column);
-      const u32 v109 = load_shared1<128>(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v110 = load_shared1<128>(((value_bits1 >> 14) & 0x3f00) | column);
-      const u32 v111 = load_shared1<128>((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v112 = load_shared1<128>(((value_bits2 << 6) & 0x3f00) | column);
-      const u32 v113 = load_shared1<128>((value_bits2 & 0x3f00) | column);
-      const u32 v114 = load_shared1<128>(((value_bits2 >> 6) & 0x3f00) | column);
-      const u32 v115 = load_shared1<128>(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v116 = load_shared1<128>(((value_bits2 >> 18) & 0x3f00) | column);
-      const u32 v117 = load_shared1<128>(((value_bits3 << 8) & 0x3f00) | column);
-      const u32 v118 = load_shared1<128>(((value_bits3 << 2) & 0x3f00) | column);
-      const u32 v119 = v91 & 0x7f800000;
-      const u32 v120 = v119 - imin(imax(v119, 0x38800000u), 0x47000000u);
-      const float v121 = as_float(imin(v120, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v121, v121);
-      const float v122 = as_float(v91 - v120);
-      const u32 scale_3 = pack_f16(v122, v122);
-      const u32 v123 = load_shared1<128>(((value_bits3 >> 4) & 0x3f00) | column);
-      const u32 v124 = load_shared1<128>(((value_bits3 >> 10) & 0x3f00) | column);
-      const u32 v125 = v100 & 0x7f800000;
+      const u32 v86 = t * 2;
+      const u32 v87 = shfl(value_bits6, (v86 & 7) * 4);
+      const u32 v88 = load_shared1<128>(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v89 = load_shared1<128>(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v90 = v87 << 16;
+      const u32 v91 = v87 & 0xffff0000;
+      const u32 v92 = shfl(value_bits6, ((v86 + 1) & 7) * 4);
+      const u32 v93 = load_shared1<128>(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v94 = load_shared1<128>(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v95 = v92 << 16;
+      const u32 v96 = v92 & 0xffff0000;
+      const u32 v97 = load_shared1<128>(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v98 = load_shared1<128>((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v99 = load_shared1<128>(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v100 = load_shared1<128>(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v101 = load_shared1<128>(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v102 = load_shared1<128>(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v103 = load_shared1<128>((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v104 = load_shared1<128>(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v105 = load_shared1<128>((value_bits2 & 0x3f00) | column);
+      const u32 v106 = load_shared1<128>(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v107 = load_shared1<128>(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v108 = load_shared1<128>(((value_bits2 >> 18) & 0x3f00) | column);
+      const u32 v109 = load_shared1<128>(((value_bits3 << 8) & 0x3f00) | column);
+      const u32 v110 = load_shared1<128>(((value_bits3 << 2) & 0x3f00) | column);
+      const u32 v111 = load_shared1<128>(((value_bits3 >> 4) & 0x3f00) | column);
+      const u32 v112 = load_shared1<128>(((value_bits3 >> 10) & 0x3f00) | column);
+      const u32 v113 = load_shared1<128>(((value_bits3 >> 16) & 0x3f00) | column);
+      const u32 v114 = load_shared1<128>((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
+      const u32 v115 = load_shared1<128>(((value_bits4 << 4) & 0x3f00) | column);
+      const u32 v116 = load_shared1<128>(((value_bits4 >> 2) & 0x3f00) | column);
+      const u32 v117 = load_shared1<128>(((value_bits4 >> 8) & 0x3f00) | column);
+      const u32 v118 = load_shared1<128>(((value_bits4 >> 14) & 0x3f00) | column);
+      const u32 v119 = load_shared1<128>((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
+      const u32 v120 = load_shared1<128>(((value_bits5 << 6) & 0x3f00) | column);
+      const u32 v121 = load_shared1<128>((value_bits5 & 0x3f00) | column);
+      const u32 v122 = load_shared1<128>(((value_bits5 >> 6) & 0x3f00) | column);
+      const u32 v123 = load_shared1<128>(((value_bits5 >> 12) & 0x3f00) | column);
+      const u32 v124 = load_shared1<128>(((value_bits5 >> 18) & 0x3f00) | column);
+      const u32 v125 = v90 & 0x7f800000;
       const u32 v126 = v125 - imin(imax(v125, 0x38800000u), 0x47000000u);
       const float v127 = as_float(imin(v126, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v127, v127);
-      const float v128 = as_float(v100 - v126);
-      const u32 scale_4 = pack_f16(v128, v128);
-      const u32 v129 = load_shared1<128>(((value_bits3 >> 16) & 0x3f00) | column);
-      const u32 v130 = load_shared1<128>((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
-      const u32 v131 = load_shared1<128>(((value_bits4 << 4) & 0x3f00) | column);
-      const u32 v132 = load_shared1<128>(((value_bits4 >> 2) & 0x3f00) | column);
-      const u32 v133 = load_shared1<128>(((value_bits4 >> 8) & 0x3f00) | column);
-      const u32 v134 = load_shared1<128>(((value_bits4 >> 14) & 0x3f00) | column);
-      const u32 v135 = load_shared1<128>((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
-      const u32 v136 = load_shared1<128>(((value_bits5 << 6) & 0x3f00) | column);
-      const u32 v137 = load_shared1<128>((value_bits5 & 0x3f00) | column);
-      const u32 v138 = load_shared1<128>(((value_bits5 >> 6) & 0x3f00) | column);
-      const u32 v139 = load_shared1<128>(((value_bits5 >> 12) & 0x3f00) | column);
-      const u32 v140 = load_shared1<128>(((value_bits5 >> 18) & 0x3f00) | column);
+      const u32 power = pack_f16(v127, v127);
+      const float v128 = as_float(v90 - v126);
+      const u32 scale = pack_f16(v128, v128);
+      const u32 v129 = v95 & 0x7f800000;
+      const u32 v130 = v129 - imin(imax(v129, 0x38800000u), 0x47000000u);
+      const float v131 = as_float(imin(v130, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v131, v131);
+      const float v132 = as_float(v95 - v130);
+      const u32 scale_2 = pack_f16(v132, v132);
+      const u32 v133 = v91 & 0x7f800000;
+      const u32 v134 = v133 - imin(imax(v133, 0x38800000u), 0x47000000u);
+      const float v135 = as_float(imin(v134, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v135, v135);
+      const float v136 = as_float(v91 - v134);
+      const u32 scale_3 = pack_f16(v136, v136);
+      const u32 v137 = v96 & 0x7f800000;
+      const u32 v138 = v137 - imin(imax(v137, 0x38800000u), 0x47000000u);
+      const float v139 = as_float(imin(v138, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v139, v139);
+      const float v140 = as_float(v96 - v138);
+      const u32 scale_4 = pack_f16(v140, v140);
       char* v141 = page_2 + v85;
-      store4<4096>(v141, finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)));
-      store4<4608>(v141, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
+      store4<4096>(v141, finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)));
+      store4<4608>(v141, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v99, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v100, power_2, 0), scale_2, 0)));
+      store4<5120>(v141, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)));
+      store4<5632>(v141, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
-      store4<5120>(v141, finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
-      store4<5632>(v141, finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v114, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
-      store4<6144>(v141, finite_f16(fma_f16(fma_f16(v117, power_3, 0), scale_3, 0)),
+      store4<6144>(v141, finite_f16(fma_f16(fma_f16(v109, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v110, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v111, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v112, power_4, 0), scale_4, 0)));
+      store4<6656>(v141, finite_f16(fma_f16(fma_f16(v113, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v114, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v115, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v116, power_4, 0), scale_4, 0)));
+      store4<7168>(v141, finite_f16(fma_f16(fma_f16(v117, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v118, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v119, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v120, power_4, 0), scale_4, 0)));
+      store4<7680>(v141, finite_f16(fma_f16(fma_f16(v121, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v122, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v123, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v124, power_4, 0), scale_4, 0)));
-      store4<6656>(v141, finite_f16(fma_f16(fma_f16(v129, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v130, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v131, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v132, power_4, 0), scale_4, 0)));
-      store4<7168>(v141, finite_f16(fma_f16(fma_f16(v133, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v134, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v135, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v136, power_4, 0), scale_4, 0)));
-      store4<7680>(v141, finite_f16(fma_f16(fma_f16(v137, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v138, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v139, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v140, power_4, 0), scale_4, 0)));
     }
   }
 }

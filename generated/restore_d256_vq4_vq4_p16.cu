@@ -237,137 +237,137 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d256_vq4_vq4_p16(
       const u32 v28 = load_shared1(prmt(key_bits0, column, 0x5514));
       const u32 v29 = key_bits16 << 16;
       const u32 v30 = key_bits16 & 0xffff0000;
-      const u32 v31 = v29 & 0x7f800000;
-      const u32 v32 = v31 - imin(imax(v31, 0x38800000u), 0x47000000u);
-      const float v33 = as_float(imin(v32, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v33, v33);
-      const float v34 = as_float(v29 - v32);
-      const u32 scale = pack_f16(v34, v34);
-      const u32 v35 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v36 = load_shared1(prmt(key_bits0, column, 0x5534));
-      const u32 v37 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v38 = load_shared1(prmt(key_bits1, column, 0x5514));
-      const u32 v39 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v40 = load_shared1(prmt(key_bits1, column, 0x5534));
-      const u32 v41 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v42 = load_shared1(prmt(key_bits2, column, 0x5514));
-      const u32 v43 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v44 = load_shared1(prmt(key_bits2, column, 0x5534));
-      const u32 v45 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v46 = load_shared1(prmt(key_bits3, column, 0x5514));
-      const u32 v47 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v48 = load_shared1(prmt(key_bits3, column, 0x5534));
-      const u32 v49 = load_shared1(prmt(key_bits4, column, 0x5504));
-      const u32 v50 = load_shared1(prmt(key_bits4, column, 0x5514));
-      const u32 v51 = load_shared1(prmt(key_bits4, column, 0x5524));
-      const u32 v52 = load_shared1(prmt(key_bits4, column, 0x5534));
-      const u32 v53 = load_shared1(prmt(key_bits5, column, 0x5504));
-      const u32 v54 = load_shared1(prmt(key_bits5, column, 0x5514));
-      const u32 v55 = load_shared1(prmt(key_bits5, column, 0x5524));
-      const u32 v56 = load_shared1(prmt(key_bits5, column, 0x5534));
-      const u32 v57 = load_shared1(prmt(key_bits6, column, 0x5504));
-      const u32 v58 = load_shared1(prmt(key_bits6, column, 0x5514));
-      const u32 v59 = load_shared1(prmt(key_bits6, column, 0x5524));
-      const u32 v60 = load_shared1(prmt(key_bits6, column, 0x5534));
-      const u32 v61 = load_shared1(prmt(key_bits7, column, 0x5504));
-      const u32 v62 = load_shared1(prmt(key_bits7, column, 0x5514));
-      const u32 v63 = load_shared1(prmt(key_bits7, column, 0x5524));
-      const u32 v64 = load_shared1(prmt(key_bits7, column, 0x5534));
-      const u32 v65 = load_shared1(prmt(key_bits8, column, 0x5504));
-      const u32 v66 = load_shared1(prmt(key_bits8, column, 0x5514));
-      const u32 v67 = v30 & 0x7f800000;
-      const u32 v68 = v67 - imin(imax(v67, 0x38800000u), 0x47000000u);
-      const float v69 = as_float(imin(v68, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v69, v69);
-      const float v70 = as_float(v30 - v68);
-      const u32 scale_2 = pack_f16(v70, v70);
-      const u32 v71 = load_shared1(prmt(key_bits8, column, 0x5524));
-      const u32 v72 = load_shared1(prmt(key_bits8, column, 0x5534));
-      const u32 v73 = load_shared1(prmt(key_bits9, column, 0x5504));
-      const u32 v74 = load_shared1(prmt(key_bits9, column, 0x5514));
-      const u32 v75 = load_shared1(prmt(key_bits9, column, 0x5524));
-      const u32 v76 = load_shared1(prmt(key_bits9, column, 0x5534));
-      const u32 v77 = load_shared1(prmt(key_bits10, column, 0x5504));
-      const u32 v78 = load_shared1(prmt(key_bits10, column, 0x5514));
-      const u32 v79 = load_shared1(prmt(key_bits10, column, 0x5524));
-      const u32 v80 = load_shared1(prmt(key_bits10, column, 0x5534));
-      const u32 v81 = load_shared1(prmt(key_bits11, column, 0x5504));
-      const u32 v82 = load_shared1(prmt(key_bits11, column, 0x5514));
-      const u32 v83 = load_shared1(prmt(key_bits11, column, 0x5524));
-      const u32 v84 = load_shared1(prmt(key_bits11, column, 0x5534));
-      const u32 v85 = load_shared1(prmt(key_bits12, column, 0x5504));
-      const u32 v86 = load_shared1(prmt(key_bits12, column, 0x5514));
-      const u32 v87 = load_shared1(prmt(key_bits12, column, 0x5524));
-      const u32 v88 = load_shared1(prmt(key_bits12, column, 0x5534));
-      const u32 v89 = load_shared1(prmt(key_bits13, column, 0x5504));
-      const u32 v90 = load_shared1(prmt(key_bits13, column, 0x5514));
-      const u32 v91 = load_shared1(prmt(key_bits13, column, 0x5524));
-      const u32 v92 = load_shared1(prmt(key_bits13, column, 0x5534));
-      const u32 v93 = load_shared1(prmt(key_bits14, column, 0x5504));
-      const u32 v94 = load_shared1(prmt(key_bits14, column, 0x5514));
-      const u32 v95 = load_shared1(prmt(key_bits14, column, 0x5524));
-      const u32 v96 = load_shared1(prmt(key_bits14, column, 0x5534));
-      const u32 v97 = load_shared1(prmt(key_bits15, column, 0x5504));
-      const u32 v98 = load_shared1(prmt(key_bits15, column, 0x5514));
-      const u32 v99 = load_shared1(prmt(key_bits15, column, 0x5524));
-      const u32 v100 = load_shared1(prmt(key_bits15, column, 0x5534));
+      const u32 v31 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v32 = load_shared1(prmt(key_bits0, column, 0x5534));
+      const u32 v33 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v34 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const u32 v35 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v36 = load_shared1(prmt(key_bits1, column, 0x5534));
+      const u32 v37 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v38 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const u32 v39 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v40 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v41 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v42 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const u32 v43 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v44 = load_shared1(prmt(key_bits3, column, 0x5534));
+      const u32 v45 = load_shared1(prmt(key_bits4, column, 0x5504));
+      const u32 v46 = load_shared1(prmt(key_bits4, column, 0x5514));
+      const u32 v47 = load_shared1(prmt(key_bits4, column, 0x5524));
+      const u32 v48 = load_shared1(prmt(key_bits4, column, 0x5534));
+      const u32 v49 = load_shared1(prmt(key_bits5, column, 0x5504));
+      const u32 v50 = load_shared1(prmt(key_bits5, column, 0x5514));
+      const u32 v51 = load_shared1(prmt(key_bits5, column, 0x5524));
+      const u32 v52 = load_shared1(prmt(key_bits5, column, 0x5534));
+      const u32 v53 = load_shared1(prmt(key_bits6, column, 0x5504));
+      const u32 v54 = load_shared1(prmt(key_bits6, column, 0x5514));
+      const u32 v55 = load_shared1(prmt(key_bits6, column, 0x5524));
+      const u32 v56 = load_shared1(prmt(key_bits6, column, 0x5534));
+      const u32 v57 = load_shared1(prmt(key_bits7, column, 0x5504));
+      const u32 v58 = load_shared1(prmt(key_bits7, column, 0x5514));
+      const u32 v59 = load_shared1(prmt(key_bits7, column, 0x5524));
+      const u32 v60 = load_shared1(prmt(key_bits7, column, 0x5534));
+      const u32 v61 = load_shared1(prmt(key_bits8, column, 0x5504));
+      const u32 v62 = load_shared1(prmt(key_bits8, column, 0x5514));
+      const u32 v63 = load_shared1(prmt(key_bits8, column, 0x5524));
+      const u32 v64 = load_shared1(prmt(key_bits8, column, 0x5534));
+      const u32 v65 = load_shared1(prmt(key_bits9, column, 0x5504));
+      const u32 v66 = load_shared1(prmt(key_bits9, column, 0x5514));
+      const u32 v67 = load_shared1(prmt(key_bits9, column, 0x5524));
+      const u32 v68 = load_shared1(prmt(key_bits9, column, 0x5534));
+      const u32 v69 = load_shared1(prmt(key_bits10, column, 0x5504));
+      const u32 v70 = load_shared1(prmt(key_bits10, column, 0x5514));
+      const u32 v71 = load_shared1(prmt(key_bits10, column, 0x5524));
+      const u32 v72 = load_shared1(prmt(key_bits10, column, 0x5534));
+      const u32 v73 = load_shared1(prmt(key_bits11, column, 0x5504));
+      const u32 v74 = load_shared1(prmt(key_bits11, column, 0x5514));
+      const u32 v75 = load_shared1(prmt(key_bits11, column, 0x5524));
+      const u32 v76 = load_shared1(prmt(key_bits11, column, 0x5534));
+      const u32 v77 = load_shared1(prmt(key_bits12, column, 0x5504));
+      const u32 v78 = load_shared1(prmt(key_bits12, column, 0x5514));
+      const u32 v79 = load_shared1(prmt(key_bits12, column, 0x5524));
+      const u32 v80 = load_shared1(prmt(key_bits12, column, 0x5534));
+      const u32 v81 = load_shared1(prmt(key_bits13, column, 0x5504));
+      const u32 v82 = load_shared1(prmt(key_bits13, column, 0x5514));
+      const u32 v83 = load_shared1(prmt(key_bits13, column, 0x5524));
+      const u32 v84 = load_shared1(prmt(key_bits13, column, 0x5534));
+      const u32 v85 = load_shared1(prmt(key_bits14, column, 0x5504));
+      const u32 v86 = load_shared1(prmt(key_bits14, column, 0x5514));
+      const u32 v87 = load_shared1(prmt(key_bits14, column, 0x5524));
+      const u32 v88 = load_shared1(prmt(key_bits14, column, 0x5534));
+      const u32 v89 = load_shared1(prmt(key_bits15, column, 0x5504));
+      const u32 v90 = load_shared1(prmt(key_bits15, column, 0x5514));
+      const u32 v91 = load_shared1(prmt(key_bits15, column, 0x5524));
+      const u32 v92 = load_shared1(prmt(key_bits15, column, 0x5534));
+      const u32 v93 = v29 & 0x7f800000;
+      const u32 v94 = v93 - imin(imax(v93, 0x38800000u), 0x47000000u);
+      const float v95 = as_float(imin(v94, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v95, v95);
+      const float v96 = as_float(v29 - v94);
+      const u32 scale = pack_f16(v96, v96);
+      const u32 v97 = v30 & 0x7f800000;
+      const u32 v98 = v97 - imin(imax(v97, 0x38800000u), 0x47000000u);
+      const float v99 = as_float(imin(v98, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v99, v99);
+      const float v100 = as_float(v30 - v98);
+      const u32 scale_2 = pack_f16(v100, v100);
       char* v101 = page_2 + v25;
       store4(v101, finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)));
+      store4<512>(v101, finite_f16(fma_f16(fma_f16(v33, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v36, power, 0), scale, 0)));
-      store4<512>(v101, finite_f16(fma_f16(fma_f16(v37, power, 0), scale, 0)),
+      store4<1024>(v101, finite_f16(fma_f16(fma_f16(v37, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v38, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v39, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v40, power, 0), scale, 0)));
-      store4<1024>(v101, finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
+      store4<1536>(v101, finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v43, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v44, power, 0), scale, 0)));
-      store4<1536>(v101, finite_f16(fma_f16(fma_f16(v45, power, 0), scale, 0)),
+      store4<2048>(v101, finite_f16(fma_f16(fma_f16(v45, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v46, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v47, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v48, power, 0), scale, 0)));
-      store4<2048>(v101, finite_f16(fma_f16(fma_f16(v49, power, 0), scale, 0)),
+      store4<2560>(v101, finite_f16(fma_f16(fma_f16(v49, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v50, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v51, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)));
-      store4<2560>(v101, finite_f16(fma_f16(fma_f16(v53, power, 0), scale, 0)),
+      store4<3072>(v101, finite_f16(fma_f16(fma_f16(v53, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v55, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v56, power, 0), scale, 0)));
-      store4<3072>(v101, finite_f16(fma_f16(fma_f16(v57, power, 0), scale, 0)),
+      store4<3584>(v101, finite_f16(fma_f16(fma_f16(v57, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v58, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v60, power, 0), scale, 0)));
-      store4<3584>(v101, finite_f16(fma_f16(fma_f16(v61, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v62, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v63, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v64, power, 0), scale, 0)));
-      store4<4096>(v101, finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
+      store4<4096>(v101, finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v63, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)));
+      store4<4608>(v101, finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v66, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v67, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v68, power_2, 0), scale_2, 0)));
+      store4<5120>(v101, finite_f16(fma_f16(fma_f16(v69, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v70, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v71, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v72, power_2, 0), scale_2, 0)));
-      store4<4608>(v101, finite_f16(fma_f16(fma_f16(v73, power_2, 0), scale_2, 0)),
+      store4<5632>(v101, finite_f16(fma_f16(fma_f16(v73, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v74, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)));
-      store4<5120>(v101, finite_f16(fma_f16(fma_f16(v77, power_2, 0), scale_2, 0)),
+      store4<6144>(v101, finite_f16(fma_f16(fma_f16(v77, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)));
-      store4<5632>(v101, finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
+      store4<6656>(v101, finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)));
-      store4<6144>(v101, finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)),
+      store4<7168>(v101, finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
-      store4<6656>(v101, finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
+      store4<7680>(v101, finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)));
-      store4<7168>(v101, finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)));
-      store4<7680>(v101, finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v99, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v100, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v23) * exact_stride;
@@ -383,167 +383,167 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d256_vq4_vq4_p16(
       stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v103);
       const u32 g = lane >> 2;
       const u32 value_bits16 = stream1<4128>(page + u64(g) * 4);
-      const u32 v104 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v105 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v106 = t * 2;
-      const u32 v107 = shfl(value_bits16, (v106 & 7) * 4);
-      const u32 v108 = v107 << 16;
-      const u32 v109 = v107 & 0xffff0000;
-      const u32 v110 = v108 & 0x7f800000;
-      const u32 v111 = v110 - imin(imax(v110, 0x38800000u), 0x47000000u);
-      const float v112 = as_float(imin(v111, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v112, v112);
-      const float v113 = as_float(v108 - v111);
-      const u32 scale = pack_f16(v113, v113);
-      const u32 v114 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v115 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v116 = shfl(value_bits16, ((v106 + 1) & 7) * 4);
-      const u32 v117 = v116 << 16;
-      const u32 v118 = v116 & 0xffff0000;
-      const u32 v119 = v117 & 0x7f800000;
-      const u32 v120 = v119 - imin(imax(v119, 0x38800000u), 0x47000000u);
-      const float v121 = as_float(imin(v120, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v121, v121);
-      const float v122 = as_float(v117 - v120);
-      const u32 scale_2 = pack_f16(v122, v122);
-      const u32 v123 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v124 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const u32 v125 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v126 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const u32 v127 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v128 = load_shared1(prmt(value_bits2, column, 0x5514));
-      const u32 v129 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v130 = load_shared1(prmt(value_bits2, column, 0x5534));
-      const u32 v131 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v132 = load_shared1(prmt(value_bits3, column, 0x5514));
-      const u32 v133 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v134 = load_shared1(prmt(value_bits3, column, 0x5534));
-      const u32 v135 = load_shared1(prmt(value_bits4, column, 0x5504));
-      const u32 v136 = load_shared1(prmt(value_bits4, column, 0x5514));
-      const u32 v137 = load_shared1(prmt(value_bits4, column, 0x5524));
-      const u32 v138 = load_shared1(prmt(value_bits4, column, 0x5534));
-      const u32 v139 = load_shared1(prmt(value_bits5, column, 0x5504));
-      const u32 v140 = load_shared1(prmt(value_bits5, column, 0x5514));
-      const u32 v141 = load_shared1(prmt(value_bits5, column, 0x5524));
-      const u32 v142 = load_shared1(prmt(value_bits5, column, 0x5534));
-      const u32 v143 = load_shared1(prmt(value_bits6, column, 0x5504));
-      const u32 v144 = load_shared1(prmt(value_bits6, column, 0x5514));
-      const u32 v145 = load_shared1(prmt(value_bits6, column, 0x5524));
-      const u32 v146 = load_shared1(prmt(value_bits6, column, 0x5534));
-      const u32 v147 = load_shared1(prmt(value_bits7, column, 0x5504));
-      const u32 v148 = load_shared1(prmt(value_bits7, column, 0x5514));
-      const u32 v149 = load_shared1(prmt(value_bits7, column, 0x5524));
-      const u32 v150 = load_shared1(prmt(value_bits7, column, 0x5534));
-      const u32 v151 = load_shared1(prmt(value_bits8, column, 0x5504));
-      const u32 v152 = load_shared1(prmt(value_bits8, column, 0x5514));
-      const u32 v153 = v109 & 0x7f800000;
-      const u32 v154 = v153 - imin(imax(v153, 0x38800000u), 0x47000000u);
-      const float v155 = as_float(imin(v154, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v155, v155);
-      const float v156 = as_float(v109 - v154);
-      const u32 scale_3 = pack_f16(v156, v156);
-      const u32 v157 = load_shared1(prmt(value_bits8, column, 0x5524));
-      const u32 v158 = load_shared1(prmt(value_bits8, column, 0x5534));
-      const u32 v159 = v118 & 0x7f800000;
-      const u32 v160 = v159 - imin(imax(v159, 0x38800000u), 0x47000000u);
-      const float v161 = as_float(imin(v160, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v161, v161);
-      const float v162 = as_float(v118 - v160);
-      const u32 scale_4 = pack_f16(v162, v162);
-      const u32 v163 = load_shared1(prmt(value_bits9, column, 0x5504));
-      const u32 v164 = load_shared1(prmt(value_bits9, column, 0x5514));
-      const u32 v165 = load_shared1(prmt(value_bits9, column, 0x5524));
-      const u32 v166 = load_shared1(prmt(value_bits9, column, 0x5534));
-      const u32 v167 = load_shared1(prmt(value_bits10, column, 0x5504));
-      const u32 v168 = load_shared1(prmt(value_bits10, column, 0x5514));
-      const u32 v169 = load_shared1(prmt(value_bits10, column, 0x5524));
-      const u32 v170 = load_shared1(prmt(value_bits10, column, 0x5534));
-      const u32 v171 = load_shared1(prmt(value_bits11, column, 0x5504));
-      const u32 v172 = load_shared1(prmt(value_bits11, column, 0x5514));
-      const u32 v173 = load_shared1(prmt(value_bits11, column, 0x5524));
-      const u32 v174 = load_shared1(prmt(value_bits11, column, 0x5534));
-      const u32 v175 = load_shared1(prmt(value_bits12, column, 0x5504));
-      const u32 v176 = load_shared1(prmt(value_bits12, column, 0x5514));
-      const u32 v177 = load_shared1(prmt(value_bits12, column, 0x5524));
-      const u32 v178 = load_shared1(prmt(value_bits12, column, 0x5534));
-      const u32 v179 = load_shared1(prmt(value_bits13, column, 0x5504));
-      const u32 v180 = load_shared1(prmt(value_bits13, column, 0x5514));
-      const u32 v181 = load_shared1(prmt(value_bits13, column, 0x5524));
-      const u32 v182 = load_shared1(prmt(value_bits13, column, 0x5534));
-      const u32 v183 = load_shared1(prmt(value_bits14, column, 0x5504));
-      const u32 v184 = load_shared1(prmt(value_bits14, column, 0x5514));
-      const u32 v185 = load_shared1(prmt(value_bits14, column, 0x5524));
-      const u32 v186 = load_shared1(prmt(value_bits14, column, 0x5534));
-      const u32 v187 = load_shared1(prmt(value_bits15, column, 0x5504));
-      const u32 v188 = load_shared1(prmt(value_bits15, column, 0x5514));
-      const u32 v189 = load_shared1(prmt(value_bits15, column, 0x5524));
-      const u32 v190 = load_shared1(prmt(value_bits15, column, 0x5534));
+      const u32 v104 = t * 2;
+      const u32 v105 = shfl(value_bits16, (v104 & 7) * 4);
+      const u32 v106 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v107 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const u32 v108 = v105 << 16;
+      const u32 v109 = v105 & 0xffff0000;
+      const u32 v110 = shfl(value_bits16, ((v104 + 1) & 7) * 4);
+      const u32 v111 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v112 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v113 = v110 << 16;
+      const u32 v114 = v110 & 0xffff0000;
+      const u32 v115 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v116 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v117 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v118 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v119 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v120 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v121 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v122 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v123 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v124 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v125 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v126 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 v127 = load_shared1(prmt(value_bits4, column, 0x5504));
+      const u32 v128 = load_shared1(prmt(value_bits4, column, 0x5514));
+      const u32 v129 = load_shared1(prmt(value_bits4, column, 0x5524));
+      const u32 v130 = load_shared1(prmt(value_bits4, column, 0x5534));
+      const u32 v131 = load_shared1(prmt(value_bits5, column, 0x5504));
+      const u32 v132 = load_shared1(prmt(value_bits5, column, 0x5514));
+      const u32 v133 = load_shared1(prmt(value_bits5, column, 0x5524));
+      const u32 v134 = load_shared1(prmt(value_bits5, column, 0x5534));
+      const u32 v135 = load_shared1(prmt(value_bits6, column, 0x5504));
+      const u32 v136 = load_shared1(prmt(value_bits6, column, 0x5514));
+      const u32 v137 = load_shared1(prmt(value_bits6, column, 0x5524));
+      const u32 v138 = load_shared1(prmt(value_bits6, column, 0x5534));
+      const u32 v139 = load_shared1(prmt(value_bits7, column, 0x5504));
+      const u32 v140 = load_shared1(prmt(value_bits7, column, 0x5514));
+      const u32 v141 = load_shared1(prmt(value_bits7, column, 0x5524));
+      const u32 v142 = load_shared1(prmt(value_bits7, column, 0x5534));
+      const u32 v143 = load_shared1(prmt(value_bits8, column, 0x5504));
+      const u32 v144 = load_shared1(prmt(value_bits8, column, 0x5514));
+      const u32 v145 = load_shared1(prmt(value_bits8, column, 0x5524));
+      const u32 v146 = load_shared1(prmt(value_bits8, column, 0x5534));
+      const u32 v147 = load_shared1(prmt(value_bits9, column, 0x5504));
+      const u32 v148 = load_shared1(prmt(value_bits9, column, 0x5514));
+      const u32 v149 = load_shared1(prmt(value_bits9, column, 0x5524));
+      const u32 v150 = load_shared1(prmt(value_bits9, column, 0x5534));
+      const u32 v151 = load_shared1(prmt(value_bits10, column, 0x5504));
+      const u32 v152 = load_shared1(prmt(value_bits10, column, 0x5514));
+      const u32 v153 = load_shared1(prmt(value_bits10, column, 0x5524));
+      const u32 v154 = load_shared1(prmt(value_bits10, column, 0x5534));
+      const u32 v155 = load_shared1(prmt(value_bits11, column, 0x5504));
+      const u32 v156 = load_shared1(prmt(value_bits11, column, 0x5514));
+      const u32 v157 = load_shared1(prmt(value_bits11, column, 0x5524));
+      const u32 v158 = load_shared1(prmt(value_bits11, column, 0x5534));
+      const u32 v159 = load_shared1(prmt(value_bits12, column, 0x5504));
+      const u32 v160 = load_shared1(prmt(value_bits12, column, 0x5514));
+      const u32 v161 = load_shared1(prmt(value_bits12, column, 0x5524));
+      const u32 v162 = load_shared1(prmt(value_bits12, column, 0x5534));
+      const u32 v163 = load_shared1(prmt(value_bits13, column, 0x5504));
+      const u32 v164 = load_shared1(prmt(value_bits13, column, 0x5514));
+      const u32 v165 = load_shared1(prmt(value_bits13, column, 0x5524));
+      const u32 v166 = load_shared1(prmt(value_bits13, column, 0x5534));
+      const u32 v167 = load_shared1(prmt(value_bits14, column, 0x5504));
+      const u32 v168 = load_shared1(prmt(value_bits14, column, 0x5514));
+      const u32 v169 = load_shared1(prmt(value_bits14, column, 0x5524));
+      const u32 v170 = load_shared1(prmt(value_bits14, column, 0x5534));
+      const u32 v171 = load_shared1(prmt(value_bits15, column, 0x5504));
+      const u32 v172 = load_shared1(prmt(value_bits15, column, 0x5514));
+      const u32 v173 = load_shared1(prmt(value_bits15, column, 0x5524));
+      const u32 v174 = load_shared1(prmt(value_bits15, column, 0x5534));
+      const u32 v175 = v108 & 0x7f800000;
+      const u32 v176 = v175 - imin(imax(v175, 0x38800000u), 0x47000000u);
+      const float v177 = as_float(imin(v176, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v177, v177);
+      const float v178 = as_float(v108 - v176);
+      const u32 scale = pack_f16(v178, v178);
+      const u32 v179 = v113 & 0x7f800000;
+      const u32 v180 = v179 - imin(imax(v179, 0x38800000u), 0x47000000u);
+      const float v181 = as_float(imin(v180, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v181, v181);
+      const float v182 = as_float(v113 - v180);
+      const u32 scale_2 = pack_f16(v182, v182);
+      const u32 v183 = v109 & 0x7f800000;
+      const u32 v184 = v183 - imin(imax(v183, 0x38800000u), 0x47000000u);
+      const float v185 = as_float(imin(v184, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v185, v185);
+      const float v186 = as_float(v109 - v184);
+      const u32 scale_3 = pack_f16(v186, v186);
+      const u32 v187 = v114 & 0x7f800000;
+      const u32 v188 = v187 - imin(imax(v187, 0x38800000u), 0x47000000u);
+      const float v189 = as_float(imin(v188, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v189, v189);
+      const float v190 = as_float(v114 - v188);
+      const u32 scale_4 = pack_f16(v190, v190);
       char* v191 = page_2 + v102;
-      store4<8192>(v191, finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
-      store4<8704>(v191, finite_f16(fma_f16(fma_f16(v123, power, 0), scale, 0)),
+      store4<8192>(v191, finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
+      store4<8704>(v191, finite_f16(fma_f16(fma_f16(v115, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v116, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
+      store4<9216>(v191, finite_f16(fma_f16(fma_f16(v119, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v120, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
+      store4<9728>(v191, finite_f16(fma_f16(fma_f16(v123, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v124, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)));
-      store4<9216>(v191, finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)),
+      store4<10240>(v191, finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v128, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)));
-      store4<9728>(v191, finite_f16(fma_f16(fma_f16(v131, power, 0), scale, 0)),
+      store4<10752>(v191, finite_f16(fma_f16(fma_f16(v131, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v132, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
-      store4<10240>(v191, finite_f16(fma_f16(fma_f16(v135, power, 0), scale, 0)),
+      store4<11264>(v191, finite_f16(fma_f16(fma_f16(v135, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)));
-      store4<10752>(v191, finite_f16(fma_f16(fma_f16(v139, power, 0), scale, 0)),
+      store4<11776>(v191, finite_f16(fma_f16(fma_f16(v139, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v140, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v141, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v142, power_2, 0), scale_2, 0)));
-      store4<11264>(v191, finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)));
-      store4<11776>(v191, finite_f16(fma_f16(fma_f16(v147, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v148, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)));
-      store4<12288>(v191, finite_f16(fma_f16(fma_f16(v151, power_3, 0), scale_3, 0)),
+      store4<12288>(v191, finite_f16(fma_f16(fma_f16(v143, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v144, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v145, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v146, power_4, 0), scale_4, 0)));
+      store4<12800>(v191, finite_f16(fma_f16(fma_f16(v147, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v148, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v149, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v150, power_4, 0), scale_4, 0)));
+      store4<13312>(v191, finite_f16(fma_f16(fma_f16(v151, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v152, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v153, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v154, power_4, 0), scale_4, 0)));
+      store4<13824>(v191, finite_f16(fma_f16(fma_f16(v155, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v156, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v157, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v158, power_4, 0), scale_4, 0)));
-      store4<12800>(v191, finite_f16(fma_f16(fma_f16(v163, power_3, 0), scale_3, 0)),
+      store4<14336>(v191, finite_f16(fma_f16(fma_f16(v159, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v161, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v162, power_4, 0), scale_4, 0)));
+      store4<14848>(v191, finite_f16(fma_f16(fma_f16(v163, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v164, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v165, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v166, power_4, 0), scale_4, 0)));
-      store4<13312>(v191, finite_f16(fma_f16(fma_f16(v167, power_3, 0), scale_3, 0)),
+      store4<15360>(v191, finite_f16(fma_f16(fma_f16(v167, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v168, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v169, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v170, power_4, 0), scale_4, 0)));
-      store4<13824>(v191, finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)),
+      store4<15872>(v191, finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v172, power_3, 0), scale_3, 0)),
           finite_f16(fma_f16(fma_f16(v173, power_4, 0), scale_4, 0)),
           finite_f16(fma_f16(fma_f16(v174, power_4, 0), scale_4, 0)));
-      store4<14336>(v191, finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v176, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)));
-      store4<14848>(v191, finite_f16(fma_f16(fma_f16(v179, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v180, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v181, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v182, power_4, 0), scale_4, 0)));
-      store4<15360>(v191, finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v184, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v185, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v186, power_4, 0), scale_4, 0)));
-      store4<15872>(v191, finite_f16(fma_f16(fma_f16(v187, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v188, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v190, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -224,73 +224,73 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_int4_int4_p16(
       const float v29 = as_float(key_bits4 & 0xffff0000);
       const float v30 = as_float(key_bits5 << 16);
       const float v31 = as_float(key_bits5 & 0xffff0000);
-      float v32, v33;
-      unpack_f16(v32, v33, v26);
-      float v34, v35;
-      unpack_f16(v34, v35, v27);
-      const u32 v36 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v37 = load_shared1(prmt(key_bits0, column, 0x5534));
-      float v38, v39;
-      unpack_f16(v38, v39, v36);
-      float v40, v41;
-      unpack_f16(v40, v41, v37);
-      const u32 v42 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v43 = load_shared1(prmt(key_bits1, column, 0x5514));
-      const float v44 = as_float(key_bits6 << 16);
-      const float v45 = as_float(key_bits6 & 0xffff0000);
-      const float v46 = as_float(key_bits7 << 16);
-      const float v47 = as_float(key_bits7 & 0xffff0000);
-      float v48, v49;
-      unpack_f16(v48, v49, v42);
+      const u32 v32 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v33 = load_shared1(prmt(key_bits0, column, 0x5534));
+      const u32 v34 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v35 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const float v36 = as_float(key_bits6 << 16);
+      const float v37 = as_float(key_bits6 & 0xffff0000);
+      const float v38 = as_float(key_bits7 << 16);
+      const float v39 = as_float(key_bits7 & 0xffff0000);
+      const u32 v40 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v41 = load_shared1(prmt(key_bits1, column, 0x5534));
+      const u32 v42 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v43 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const u32 v44 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v45 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v46 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v47 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const u32 v48 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v49 = load_shared1(prmt(key_bits3, column, 0x5534));
       float v50, v51;
-      unpack_f16(v50, v51, v43);
-      const u32 v52 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v53 = load_shared1(prmt(key_bits1, column, 0x5534));
+      unpack_f16(v50, v51, v26);
+      float v52, v53;
+      unpack_f16(v52, v53, v27);
       float v54, v55;
-      unpack_f16(v54, v55, v52);
+      unpack_f16(v54, v55, v32);
       float v56, v57;
-      unpack_f16(v56, v57, v53);
-      const u32 v58 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v59 = load_shared1(prmt(key_bits2, column, 0x5514));
+      unpack_f16(v56, v57, v33);
+      float v58, v59;
+      unpack_f16(v58, v59, v34);
       float v60, v61;
-      unpack_f16(v60, v61, v58);
+      unpack_f16(v60, v61, v35);
       float v62, v63;
-      unpack_f16(v62, v63, v59);
-      const u32 v64 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v65 = load_shared1(prmt(key_bits2, column, 0x5534));
+      unpack_f16(v62, v63, v40);
+      float v64, v65;
+      unpack_f16(v64, v65, v41);
       float v66, v67;
-      unpack_f16(v66, v67, v64);
+      unpack_f16(v66, v67, v42);
       float v68, v69;
-      unpack_f16(v68, v69, v65);
-      const u32 v70 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v71 = load_shared1(prmt(key_bits3, column, 0x5514));
+      unpack_f16(v68, v69, v43);
+      float v70, v71;
+      unpack_f16(v70, v71, v44);
       float v72, v73;
-      unpack_f16(v72, v73, v70);
+      unpack_f16(v72, v73, v45);
       float v74, v75;
-      unpack_f16(v74, v75, v71);
-      const u32 v76 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v77 = load_shared1(prmt(key_bits3, column, 0x5534));
+      unpack_f16(v74, v75, v46);
+      float v76, v77;
+      unpack_f16(v76, v77, v47);
       float v78, v79;
-      unpack_f16(v78, v79, v76);
+      unpack_f16(v78, v79, v48);
       float v80, v81;
-      unpack_f16(v80, v81, v77);
+      unpack_f16(v80, v81, v49);
       char* v82 = page_2 + v25;
-      store4(v82, finite_f16(pack_f16(__fmul_rn(v32, v28) + v30, __fmul_rn(v33, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v34, v28) + v30, __fmul_rn(v35, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v38, v28) + v30, __fmul_rn(v39, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v40, v28) + v30, __fmul_rn(v41, v28) + v30)));
-      store4<512>(v82, finite_f16(pack_f16(__fmul_rn(v48, v44) + v46, __fmul_rn(v49, v44) + v46)),
-          finite_f16(pack_f16(__fmul_rn(v50, v44) + v46, __fmul_rn(v51, v44) + v46)),
-          finite_f16(pack_f16(__fmul_rn(v54, v44) + v46, __fmul_rn(v55, v44) + v46)),
-          finite_f16(pack_f16(__fmul_rn(v56, v44) + v46, __fmul_rn(v57, v44) + v46)));
-      store4<1024>(v82, finite_f16(pack_f16(__fmul_rn(v60, v29) + v31, __fmul_rn(v61, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v62, v29) + v31, __fmul_rn(v63, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v66, v29) + v31, __fmul_rn(v67, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v68, v29) + v31, __fmul_rn(v69, v29) + v31)));
-      store4<1536>(v82, finite_f16(pack_f16(__fmul_rn(v72, v45) + v47, __fmul_rn(v73, v45) + v47)),
-          finite_f16(pack_f16(__fmul_rn(v74, v45) + v47, __fmul_rn(v75, v45) + v47)),
-          finite_f16(pack_f16(__fmul_rn(v78, v45) + v47, __fmul_rn(v79, v45) + v47)),
-          finite_f16(pack_f16(__fmul_rn(v80, v45) + v47, __fmul_rn(v81, v45) + v47)));
+      store4(v82, finite_f16(pack_f16(__fmul_rn(v50, v28) + v30, __fmul_rn(v51, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v52, v28) + v30, __fmul_rn(v53, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v54, v28) + v30, __fmul_rn(v55, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v56, v28) + v30, __fmul_rn(v57, v28) + v30)));
+      store4<512>(v82, finite_f16(pack_f16(__fmul_rn(v58, v36) + v38, __fmul_rn(v59, v36) + v38)),
+          finite_f16(pack_f16(__fmul_rn(v60, v36) + v38, __fmul_rn(v61, v36) + v38)),
+          finite_f16(pack_f16(__fmul_rn(v62, v36) + v38, __fmul_rn(v63, v36) + v38)),
+          finite_f16(pack_f16(__fmul_rn(v64, v36) + v38, __fmul_rn(v65, v36) + v38)));
+      store4<1024>(v82, finite_f16(pack_f16(__fmul_rn(v66, v29) + v31, __fmul_rn(v67, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v68, v29) + v31, __fmul_rn(v69, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v70, v29) + v31, __fmul_rn(v71, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v72, v29) + v31, __fmul_rn(v73, v29) + v31)));
+      store4<1536>(v82, finite_f16(pack_f16(__fmul_rn(v74, v37) + v39, __fmul_rn(v75, v37) + v39)),
+          finite_f16(pack_f16(__fmul_rn(v76, v37) + v39, __fmul_rn(v77, v37) + v39)),
+          finite_f16(pack_f16(__fmul_rn(v78, v37) + v39, __fmul_rn(v79, v37) + v39)),
+          finite_f16(pack_f16(__fmul_rn(v80, v37) + v39, __fmul_rn(v81, v37) + v39)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v23) * exact_stride;
@@ -300,99 +300,99 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_int4_int4_p16(
       const u32 g = lane >> 2;
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
       stream4<1152>(value_bits4, value_bits5, value_bits6, value_bits7, page + u64(g) * 16);
-      const u32 v84 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v85 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v86 = t * 2;
-      const u32 v87 = (v86 & 7) * 4;
-      const u32 v88 = shfl(value_bits4, v87);
-      const u32 v89 = shfl(value_bits5, v87);
-      const float v90 = as_float(v88 << 16);
-      const float v91 = as_float(v88 & 0xffff0000);
-      const float v92 = as_float(v89 << 16);
-      const float v93 = as_float(v89 & 0xffff0000);
-      float v94, v95;
-      unpack_f16(v94, v95, v84);
-      float v96, v97;
-      unpack_f16(v96, v97, v85);
-      const u32 v98 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v99 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v100 = ((v86 + 1) & 7) * 4;
-      const u32 v101 = shfl(value_bits4, v100);
-      const u32 v102 = shfl(value_bits5, v100);
-      const float v103 = as_float(v101 << 16);
-      const float v104 = as_float(v101 & 0xffff0000);
-      const float v105 = as_float(v102 << 16);
-      const float v106 = as_float(v102 & 0xffff0000);
-      float v107, v108;
-      unpack_f16(v107, v108, v98);
-      float v109, v110;
-      unpack_f16(v109, v110, v99);
-      const u32 v111 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v112 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const u32 v113 = shfl(value_bits6, v87);
-      const u32 v114 = shfl(value_bits7, v87);
-      const float v115 = as_float(v113 << 16);
-      const float v116 = as_float(v113 & 0xffff0000);
-      const float v117 = as_float(v114 << 16);
-      const float v118 = as_float(v114 & 0xffff0000);
-      float v119, v120;
-      unpack_f16(v119, v120, v111);
-      float v121, v122;
-      unpack_f16(v121, v122, v112);
-      const u32 v123 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v124 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const u32 v125 = shfl(value_bits6, v100);
-      const u32 v126 = shfl(value_bits7, v100);
-      const float v127 = as_float(v125 << 16);
-      const float v128 = as_float(v125 & 0xffff0000);
-      const float v129 = as_float(v126 << 16);
-      const float v130 = as_float(v126 & 0xffff0000);
+      const u32 v84 = t * 2;
+      const u32 v85 = (v84 & 7) * 4;
+      const u32 v86 = shfl(value_bits4, v85);
+      const u32 v87 = shfl(value_bits5, v85);
+      const u32 v88 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v89 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const float v90 = as_float(v86 << 16);
+      const float v91 = as_float(v86 & 0xffff0000);
+      const float v92 = as_float(v87 << 16);
+      const float v93 = as_float(v87 & 0xffff0000);
+      const u32 v94 = ((v84 + 1) & 7) * 4;
+      const u32 v95 = shfl(value_bits4, v94);
+      const u32 v96 = shfl(value_bits5, v94);
+      const u32 v97 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v98 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const float v99 = as_float(v95 << 16);
+      const float v100 = as_float(v95 & 0xffff0000);
+      const float v101 = as_float(v96 << 16);
+      const float v102 = as_float(v96 & 0xffff0000);
+      const u32 v103 = shfl(value_bits6, v85);
+      const u32 v104 = shfl(value_bits7, v85);
+      const u32 v105 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v106 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const float v107 = as_float(v103 << 16);
+      const float v108 = as_float(v103 & 0xffff0000);
+      const float v109 = as_float(v104 << 16);
+      const float v110 = as_float(v104 & 0xffff0000);
+      const u32 v111 = shfl(value_bits6, v94);
+      const u32 v112 = shfl(value_bits7, v94);
+      const u32 v113 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v114 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const float v115 = as_float(v111 << 16);
+      const float v116 = as_float(v111 & 0xffff0000);
+      const float v117 = as_float(v112 << 16);
+      const float v118 = as_float(v112 & 0xffff0000);
+      const u32 v119 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v120 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v121 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v122 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v123 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v124 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v125 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v126 = load_shared1(prmt(value_bits3, column, 0x5534));
+      float v127, v128;
+      unpack_f16(v127, v128, v88);
+      float v129, v130;
+      unpack_f16(v129, v130, v89);
       float v131, v132;
-      unpack_f16(v131, v132, v123);
+      unpack_f16(v131, v132, v97);
       float v133, v134;
-      unpack_f16(v133, v134, v124);
-      const u32 v135 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v136 = load_shared1(prmt(value_bits2, column, 0x5514));
+      unpack_f16(v133, v134, v98);
+      float v135, v136;
+      unpack_f16(v135, v136, v105);
       float v137, v138;
-      unpack_f16(v137, v138, v135);
+      unpack_f16(v137, v138, v106);
       float v139, v140;
-      unpack_f16(v139, v140, v136);
-      const u32 v141 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v142 = load_shared1(prmt(value_bits2, column, 0x5534));
+      unpack_f16(v139, v140, v113);
+      float v141, v142;
+      unpack_f16(v141, v142, v114);
       float v143, v144;
-      unpack_f16(v143, v144, v141);
+      unpack_f16(v143, v144, v119);
       float v145, v146;
-      unpack_f16(v145, v146, v142);
-      const u32 v147 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v148 = load_shared1(prmt(value_bits3, column, 0x5514));
+      unpack_f16(v145, v146, v120);
+      float v147, v148;
+      unpack_f16(v147, v148, v121);
       float v149, v150;
-      unpack_f16(v149, v150, v147);
+      unpack_f16(v149, v150, v122);
       float v151, v152;
-      unpack_f16(v151, v152, v148);
-      const u32 v153 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v154 = load_shared1(prmt(value_bits3, column, 0x5534));
+      unpack_f16(v151, v152, v123);
+      float v153, v154;
+      unpack_f16(v153, v154, v124);
       float v155, v156;
-      unpack_f16(v155, v156, v153);
+      unpack_f16(v155, v156, v125);
       float v157, v158;
-      unpack_f16(v157, v158, v154);
+      unpack_f16(v157, v158, v126);
       char* v159 = page_2 + v83;
-      store4<2048>(v159, finite_f16(pack_f16(__fmul_rn(v94, v90) + v92, __fmul_rn(v95, v90) + v92)),
-          finite_f16(pack_f16(__fmul_rn(v96, v90) + v92, __fmul_rn(v97, v90) + v92)),
-          finite_f16(pack_f16(__fmul_rn(v107, v103) + v105, __fmul_rn(v108, v103) + v105)),
-          finite_f16(pack_f16(__fmul_rn(v109, v103) + v105, __fmul_rn(v110, v103) + v105)));
-      store4<2560>(v159, finite_f16(pack_f16(__fmul_rn(v119, v115) + v117, __fmul_rn(v120, v115) + v117)),
-          finite_f16(pack_f16(__fmul_rn(v121, v115) + v117, __fmul_rn(v122, v115) + v117)),
-          finite_f16(pack_f16(__fmul_rn(v131, v127) + v129, __fmul_rn(v132, v127) + v129)),
-          finite_f16(pack_f16(__fmul_rn(v133, v127) + v129, __fmul_rn(v134, v127) + v129)));
-      store4<3072>(v159, finite_f16(pack_f16(__fmul_rn(v137, v91) + v93, __fmul_rn(v138, v91) + v93)),
-          finite_f16(pack_f16(__fmul_rn(v139, v91) + v93, __fmul_rn(v140, v91) + v93)),
-          finite_f16(pack_f16(__fmul_rn(v143, v104) + v106, __fmul_rn(v144, v104) + v106)),
-          finite_f16(pack_f16(__fmul_rn(v145, v104) + v106, __fmul_rn(v146, v104) + v106)));
-      store4<3584>(v159, finite_f16(pack_f16(__fmul_rn(v149, v116) + v118, __fmul_rn(v150, v116) + v118)),
-          finite_f16(pack_f16(__fmul_rn(v151, v116) + v118, __fmul_rn(v152, v116) + v118)),
-          finite_f16(pack_f16(__fmul_rn(v155, v128) + v130, __fmul_rn(v156, v128) + v130)),
-          finite_f16(pack_f16(__fmul_rn(v157, v128) + v130, __fmul_rn(v158, v128) + v130)));
+      store4<2048>(v159, finite_f16(pack_f16(__fmul_rn(v127, v90) + v92, __fmul_rn(v128, v90) + v92)),
+          finite_f16(pack_f16(__fmul_rn(v129, v90) + v92, __fmul_rn(v130, v90) + v92)),
+          finite_f16(pack_f16(__fmul_rn(v131, v99) + v101, __fmul_rn(v132, v99) + v101)),
+          finite_f16(pack_f16(__fmul_rn(v133, v99) + v101, __fmul_rn(v134, v99) + v101)));
+      store4<2560>(v159, finite_f16(pack_f16(__fmul_rn(v135, v107) + v109, __fmul_rn(v136, v107) + v109)),
+          finite_f16(pack_f16(__fmul_rn(v137, v107) + v109, __fmul_rn(v138, v107) + v109)),
+          finite_f16(pack_f16(__fmul_rn(v139, v115) + v117, __fmul_rn(v140, v115) + v117)),
+          finite_f16(pack_f16(__fmul_rn(v141, v115) + v117, __fmul_rn(v142, v115) + v117)));
+      store4<3072>(v159, finite_f16(pack_f16(__fmul_rn(v143, v91) + v93, __fmul_rn(v144, v91) + v93)),
+          finite_f16(pack_f16(__fmul_rn(v145, v91) + v93, __fmul_rn(v146, v91) + v93)),
+          finite_f16(pack_f16(__fmul_rn(v147, v100) + v102, __fmul_rn(v148, v100) + v102)),
+          finite_f16(pack_f16(__fmul_rn(v149, v100) + v102, __fmul_rn(v150, v100) + v102)));
+      store4<3584>(v159, finite_f16(pack_f16(__fmul_rn(v151, v108) + v110, __fmul_rn(v152, v108) + v110)),
+          finite_f16(pack_f16(__fmul_rn(v153, v108) + v110, __fmul_rn(v154, v108) + v110)),
+          finite_f16(pack_f16(__fmul_rn(v155, v116) + v118, __fmul_rn(v156, v116) + v118)),
+          finite_f16(pack_f16(__fmul_rn(v157, v116) + v118, __fmul_rn(v158, v116) + v118)));
     }
   }
 }

@@ -145,73 +145,73 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_int8_int8_p16(
       const float v11 = as_float(key_bits8 & 0xffff0000);
       const float v12 = as_float(key_bits9 << 16);
       const float v13 = as_float(key_bits9 & 0xffff0000);
-      float v14, v15;
-      unpack_f16(v14, v15, fma_f16(v8, 0x3c003c00u, 0xe480e480u));
-      float v16, v17;
-      unpack_f16(v16, v17, fma_f16(v9, 0x3c003c00u, 0xe480e480u));
-      const u32 v18 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-      const u32 v19 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-      float v20, v21;
-      unpack_f16(v20, v21, fma_f16(v18, 0x3c003c00u, 0xe480e480u));
-      float v22, v23;
-      unpack_f16(v22, v23, fma_f16(v19, 0x3c003c00u, 0xe480e480u));
-      const u32 v24 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-      const u32 v25 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-      const float v26 = as_float(key_bits10 << 16);
-      const float v27 = as_float(key_bits10 & 0xffff0000);
-      const float v28 = as_float(key_bits11 << 16);
-      const float v29 = as_float(key_bits11 & 0xffff0000);
-      float v30, v31;
-      unpack_f16(v30, v31, fma_f16(v24, 0x3c003c00u, 0xe480e480u));
+      const u32 v14 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v15 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+      const u32 v16 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v17 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+      const float v18 = as_float(key_bits10 << 16);
+      const float v19 = as_float(key_bits10 & 0xffff0000);
+      const float v20 = as_float(key_bits11 << 16);
+      const float v21 = as_float(key_bits11 & 0xffff0000);
+      const u32 v22 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v23 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+      const u32 v24 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v25 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+      const u32 v26 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v27 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+      const u32 v28 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v29 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      const u32 v30 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v31 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
       float v32, v33;
-      unpack_f16(v32, v33, fma_f16(v25, 0x3c003c00u, 0xe480e480u));
-      const u32 v34 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-      const u32 v35 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+      unpack_f16(v32, v33, fma_f16(v8, 0x3c003c00u, 0xe480e480u));
+      float v34, v35;
+      unpack_f16(v34, v35, fma_f16(v9, 0x3c003c00u, 0xe480e480u));
       float v36, v37;
-      unpack_f16(v36, v37, fma_f16(v34, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v36, v37, fma_f16(v14, 0x3c003c00u, 0xe480e480u));
       float v38, v39;
-      unpack_f16(v38, v39, fma_f16(v35, 0x3c003c00u, 0xe480e480u));
-      const u32 v40 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-      const u32 v41 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+      unpack_f16(v38, v39, fma_f16(v15, 0x3c003c00u, 0xe480e480u));
+      float v40, v41;
+      unpack_f16(v40, v41, fma_f16(v16, 0x3c003c00u, 0xe480e480u));
       float v42, v43;
-      unpack_f16(v42, v43, fma_f16(v40, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v42, v43, fma_f16(v17, 0x3c003c00u, 0xe480e480u));
       float v44, v45;
-      unpack_f16(v44, v45, fma_f16(v41, 0x3c003c00u, 0xe480e480u));
-      const u32 v46 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-      const u32 v47 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+      unpack_f16(v44, v45, fma_f16(v22, 0x3c003c00u, 0xe480e480u));
+      float v46, v47;
+      unpack_f16(v46, v47, fma_f16(v23, 0x3c003c00u, 0xe480e480u));
       float v48, v49;
-      unpack_f16(v48, v49, fma_f16(v46, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v48, v49, fma_f16(v24, 0x3c003c00u, 0xe480e480u));
       float v50, v51;
-      unpack_f16(v50, v51, fma_f16(v47, 0x3c003c00u, 0xe480e480u));
-      const u32 v52 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-      const u32 v53 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      unpack_f16(v50, v51, fma_f16(v25, 0x3c003c00u, 0xe480e480u));
+      float v52, v53;
+      unpack_f16(v52, v53, fma_f16(v26, 0x3c003c00u, 0xe480e480u));
       float v54, v55;
-      unpack_f16(v54, v55, fma_f16(v52, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v54, v55, fma_f16(v27, 0x3c003c00u, 0xe480e480u));
       float v56, v57;
-      unpack_f16(v56, v57, fma_f16(v53, 0x3c003c00u, 0xe480e480u));
-      const u32 v58 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-      const u32 v59 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+      unpack_f16(v56, v57, fma_f16(v28, 0x3c003c00u, 0xe480e480u));
+      float v58, v59;
+      unpack_f16(v58, v59, fma_f16(v29, 0x3c003c00u, 0xe480e480u));
       float v60, v61;
-      unpack_f16(v60, v61, fma_f16(v58, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v60, v61, fma_f16(v30, 0x3c003c00u, 0xe480e480u));
       float v62, v63;
-      unpack_f16(v62, v63, fma_f16(v59, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v62, v63, fma_f16(v31, 0x3c003c00u, 0xe480e480u));
       char* v64 = page_2 + v6;
-      store4(v64, finite_f16(pack_f16(__fmul_rn(v14, v10) + v12, __fmul_rn(v15, v10) + v12)),
-          finite_f16(pack_f16(__fmul_rn(v16, v10) + v12, __fmul_rn(v17, v10) + v12)),
-          finite_f16(pack_f16(__fmul_rn(v20, v10) + v12, __fmul_rn(v21, v10) + v12)),
-          finite_f16(pack_f16(__fmul_rn(v22, v10) + v12, __fmul_rn(v23, v10) + v12)));
-      store4<512>(v64, finite_f16(pack_f16(__fmul_rn(v30, v26) + v28, __fmul_rn(v31, v26) + v28)),
-          finite_f16(pack_f16(__fmul_rn(v32, v26) + v28, __fmul_rn(v33, v26) + v28)),
-          finite_f16(pack_f16(__fmul_rn(v36, v26) + v28, __fmul_rn(v37, v26) + v28)),
-          finite_f16(pack_f16(__fmul_rn(v38, v26) + v28, __fmul_rn(v39, v26) + v28)));
-      store4<1024>(v64, finite_f16(pack_f16(__fmul_rn(v42, v11) + v13, __fmul_rn(v43, v11) + v13)),
-          finite_f16(pack_f16(__fmul_rn(v44, v11) + v13, __fmul_rn(v45, v11) + v13)),
-          finite_f16(pack_f16(__fmul_rn(v48, v11) + v13, __fmul_rn(v49, v11) + v13)),
-          finite_f16(pack_f16(__fmul_rn(v50, v11) + v13, __fmul_rn(v51, v11) + v13)));
-      store4<1536>(v64, finite_f16(pack_f16(__fmul_rn(v54, v27) + v29, __fmul_rn(v55, v27) + v29)),
-          finite_f16(pack_f16(__fmul_rn(v56, v27) + v29, __fmul_rn(v57, v27) + v29)),
-          finite_f16(pack_f16(__fmul_rn(v60, v27) + v29, __fmul_rn(v61, v27) + v29)),
-          finite_f16(pack_f16(__fmul_rn(v62, v27) + v29, __fmul_rn(v63, v27) + v29)));
+      store4(v64, finite_f16(pack_f16(__fmul_rn(v32, v10) + v12, __fmul_rn(v33, v10) + v12)),
+          finite_f16(pack_f16(__fmul_rn(v34, v10) + v12, __fmul_rn(v35, v10) + v12)),
+          finite_f16(pack_f16(__fmul_rn(v36, v10) + v12, __fmul_rn(v37, v10) + v12)),
+          finite_f16(pack_f16(__fmul_rn(v38, v10) + v12, __fmul_rn(v39, v10) + v12)));
+      store4<512>(v64, finite_f16(pack_f16(__fmul_rn(v40, v18) + v20, __fmul_rn(v41, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v42, v18) + v20, __fmul_rn(v43, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v44, v18) + v20, __fmul_rn(v45, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v46, v18) + v20, __fmul_rn(v47, v18) + v20)));
+      store4<1024>(v64, finite_f16(pack_f16(__fmul_rn(v48, v11) + v13, __fmul_rn(v49, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v50, v11) + v13, __fmul_rn(v51, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v52, v11) + v13, __fmul_rn(v53, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v54, v11) + v13, __fmul_rn(v55, v11) + v13)));
+      store4<1536>(v64, finite_f16(pack_f16(__fmul_rn(v56, v19) + v21, __fmul_rn(v57, v19) + v21)),
+          finite_f16(pack_f16(__fmul_rn(v58, v19) + v21, __fmul_rn(v59, v19) + v21)),
+          finite_f16(pack_f16(__fmul_rn(v60, v19) + v21, __fmul_rn(v61, v19) + v21)),
+          finite_f16(pack_f16(__fmul_rn(v62, v19) + v21, __fmul_rn(v63, v19) + v21)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v4) * exact_stride;
@@ -225,99 +225,99 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_int8_int8_p16(
       const u32 g = lane >> 2;
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
       stream4<2176>(value_bits8, value_bits9, value_bits10, value_bits11, page + u64(g) * 16);
-      const u32 v67 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
-      const u32 v68 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
       const u32 t = lane & 3;
-      const u32 v69 = t * 2;
-      const u32 v70 = (v69 & 7) * 4;
-      const u32 v71 = shfl(value_bits8, v70);
-      const u32 v72 = shfl(value_bits9, v70);
-      const float v73 = as_float(v71 << 16);
-      const float v74 = as_float(v71 & 0xffff0000);
-      const float v75 = as_float(v72 << 16);
-      const float v76 = as_float(v72 & 0xffff0000);
-      float v77, v78;
-      unpack_f16(v77, v78, fma_f16(v67, 0x3c003c00u, 0xe480e480u));
-      float v79, v80;
-      unpack_f16(v79, v80, fma_f16(v68, 0x3c003c00u, 0xe480e480u));
-      const u32 v81 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
-      const u32 v82 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
-      const u32 v83 = ((v69 + 1) & 7) * 4;
-      const u32 v84 = shfl(value_bits8, v83);
-      const u32 v85 = shfl(value_bits9, v83);
-      const float v86 = as_float(v84 << 16);
-      const float v87 = as_float(v84 & 0xffff0000);
-      const float v88 = as_float(v85 << 16);
-      const float v89 = as_float(v85 & 0xffff0000);
-      float v90, v91;
-      unpack_f16(v90, v91, fma_f16(v81, 0x3c003c00u, 0xe480e480u));
-      float v92, v93;
-      unpack_f16(v92, v93, fma_f16(v82, 0x3c003c00u, 0xe480e480u));
-      const u32 v94 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
-      const u32 v95 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
-      const u32 v96 = shfl(value_bits10, v70);
-      const u32 v97 = shfl(value_bits11, v70);
-      const float v98 = as_float(v96 << 16);
-      const float v99 = as_float(v96 & 0xffff0000);
-      const float v100 = as_float(v97 << 16);
-      const float v101 = as_float(v97 & 0xffff0000);
-      float v102, v103;
-      unpack_f16(v102, v103, fma_f16(v94, 0x3c003c00u, 0xe480e480u));
-      float v104, v105;
-      unpack_f16(v104, v105, fma_f16(v95, 0x3c003c00u, 0xe480e480u));
-      const u32 v106 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
-      const u32 v107 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
-      const u32 v108 = shfl(value_bits10, v83);
-      const u32 v109 = shfl(value_bits11, v83);
-      const float v110 = as_float(v108 << 16);
-      const float v111 = as_float(v108 & 0xffff0000);
-      const float v112 = as_float(v109 << 16);
-      const float v113 = as_float(v109 & 0xffff0000);
+      const u32 v67 = t * 2;
+      const u32 v68 = (v67 & 7) * 4;
+      const u32 v69 = shfl(value_bits8, v68);
+      const u32 v70 = shfl(value_bits9, v68);
+      const u32 v71 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
+      const u32 v72 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
+      const float v73 = as_float(v69 << 16);
+      const float v74 = as_float(v69 & 0xffff0000);
+      const float v75 = as_float(v70 << 16);
+      const float v76 = as_float(v70 & 0xffff0000);
+      const u32 v77 = ((v67 + 1) & 7) * 4;
+      const u32 v78 = shfl(value_bits8, v77);
+      const u32 v79 = shfl(value_bits9, v77);
+      const u32 v80 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v81 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
+      const float v82 = as_float(v78 << 16);
+      const float v83 = as_float(v78 & 0xffff0000);
+      const float v84 = as_float(v79 << 16);
+      const float v85 = as_float(v79 & 0xffff0000);
+      const u32 v86 = shfl(value_bits10, v68);
+      const u32 v87 = shfl(value_bits11, v68);
+      const u32 v88 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v89 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
+      const float v90 = as_float(v86 << 16);
+      const float v91 = as_float(v86 & 0xffff0000);
+      const float v92 = as_float(v87 << 16);
+      const float v93 = as_float(v87 & 0xffff0000);
+      const u32 v94 = shfl(value_bits10, v77);
+      const u32 v95 = shfl(value_bits11, v77);
+      const u32 v96 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v97 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
+      const float v98 = as_float(v94 << 16);
+      const float v99 = as_float(v94 & 0xffff0000);
+      const float v100 = as_float(v95 << 16);
+      const float v101 = as_float(v95 & 0xffff0000);
+      const u32 v102 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v103 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
+      const u32 v104 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v105 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
+      const u32 v106 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v107 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
+      const u32 v108 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v109 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
+      float v110, v111;
+      unpack_f16(v110, v111, fma_f16(v71, 0x3c003c00u, 0xe480e480u));
+      float v112, v113;
+      unpack_f16(v112, v113, fma_f16(v72, 0x3c003c00u, 0xe480e480u));
       float v114, v115;
-      unpack_f16(v114, v115, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v114, v115, fma_f16(v80, 0x3c003c00u, 0xe480e480u));
       float v116, v117;
-      unpack_f16(v116, v117, fma_f16(v107, 0x3c003c00u, 0xe480e480u));
-      const u32 v118 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
-      const u32 v119 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
+      unpack_f16(v116, v117, fma_f16(v81, 0x3c003c00u, 0xe480e480u));
+      float v118, v119;
+      unpack_f16(v118, v119, fma_f16(v88, 0x3c003c00u, 0xe480e480u));
       float v120, v121;
-      unpack_f16(v120, v121, fma_f16(v118, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v120, v121, fma_f16(v89, 0x3c003c00u, 0xe480e480u));
       float v122, v123;
-      unpack_f16(v122, v123, fma_f16(v119, 0x3c003c00u, 0xe480e480u));
-      const u32 v124 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
-      const u32 v125 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
+      unpack_f16(v122, v123, fma_f16(v96, 0x3c003c00u, 0xe480e480u));
+      float v124, v125;
+      unpack_f16(v124, v125, fma_f16(v97, 0x3c003c00u, 0xe480e480u));
       float v126, v127;
-      unpack_f16(v126, v127, fma_f16(v124, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v126, v127, fma_f16(v102, 0x3c003c00u, 0xe480e480u));
       float v128, v129;
-      unpack_f16(v128, v129, fma_f16(v125, 0x3c003c00u, 0xe480e480u));
-      const u32 v130 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
-      const u32 v131 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
+      unpack_f16(v128, v129, fma_f16(v103, 0x3c003c00u, 0xe480e480u));
+      float v130, v131;
+      unpack_f16(v130, v131, fma_f16(v104, 0x3c003c00u, 0xe480e480u));
       float v132, v133;
-      unpack_f16(v132, v133, fma_f16(v130, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v132, v133, fma_f16(v105, 0x3c003c00u, 0xe480e480u));
       float v134, v135;
-      unpack_f16(v134, v135, fma_f16(v131, 0x3c003c00u, 0xe480e480u));
-      const u32 v136 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
-      const u32 v137 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
+      unpack_f16(v134, v135, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
+      float v136, v137;
+      unpack_f16(v136, v137, fma_f16(v107, 0x3c003c00u, 0xe480e480u));
       float v138, v139;
-      unpack_f16(v138, v139, fma_f16(v136, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v138, v139, fma_f16(v108, 0x3c003c00u, 0xe480e480u));
       float v140, v141;
-      unpack_f16(v140, v141, fma_f16(v137, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v140, v141, fma_f16(v109, 0x3c003c00u, 0xe480e480u));
       char* v142 = page_2 + v65;
-      store4<2048>(v142, finite_f16(pack_f16(__fmul_rn(v77, v73) + v75, __fmul_rn(v78, v73) + v75)),
-          finite_f16(pack_f16(__fmul_rn(v79, v73) + v75, __fmul_rn(v80, v73) + v75)),
-          finite_f16(pack_f16(__fmul_rn(v90, v86) + v88, __fmul_rn(v91, v86) + v88)),
-          finite_f16(pack_f16(__fmul_rn(v92, v86) + v88, __fmul_rn(v93, v86) + v88)));
-      store4<2560>(v142, finite_f16(pack_f16(__fmul_rn(v102, v98) + v100, __fmul_rn(v103, v98) + v100)),
-          finite_f16(pack_f16(__fmul_rn(v104, v98) + v100, __fmul_rn(v105, v98) + v100)),
-          finite_f16(pack_f16(__fmul_rn(v114, v110) + v112, __fmul_rn(v115, v110) + v112)),
-          finite_f16(pack_f16(__fmul_rn(v116, v110) + v112, __fmul_rn(v117, v110) + v112)));
-      store4<3072>(v142, finite_f16(pack_f16(__fmul_rn(v120, v74) + v76, __fmul_rn(v121, v74) + v76)),
-          finite_f16(pack_f16(__fmul_rn(v122, v74) + v76, __fmul_rn(v123, v74) + v76)),
-          finite_f16(pack_f16(__fmul_rn(v126, v87) + v89, __fmul_rn(v127, v87) + v89)),
-          finite_f16(pack_f16(__fmul_rn(v128, v87) + v89, __fmul_rn(v129, v87) + v89)));
-      store4<3584>(v142, finite_f16(pack_f16(__fmul_rn(v132, v99) + v101, __fmul_rn(v133, v99) + v101)),
-          finite_f16(pack_f16(__fmul_rn(v134, v99) + v101, __fmul_rn(v135, v99) + v101)),
-          finite_f16(pack_f16(__fmul_rn(v138, v111) + v113, __fmul_rn(v139, v111) + v113)),
-          finite_f16(pack_f16(__fmul_rn(v140, v111) + v113, __fmul_rn(v141, v111) + v113)));
+      store4<2048>(v142, finite_f16(pack_f16(__fmul_rn(v110, v73) + v75, __fmul_rn(v111, v73) + v75)),
+          finite_f16(pack_f16(__fmul_rn(v112, v73) + v75, __fmul_rn(v113, v73) + v75)),
+          finite_f16(pack_f16(__fmul_rn(v114, v82) + v84, __fmul_rn(v115, v82) + v84)),
+          finite_f16(pack_f16(__fmul_rn(v116, v82) + v84, __fmul_rn(v117, v82) + v84)));
+      store4<2560>(v142, finite_f16(pack_f16(__fmul_rn(v118, v90) + v92, __fmul_rn(v119, v90) + v92)),
+          finite_f16(pack_f16(__fmul_rn(v120, v90) + v92, __fmul_rn(v121, v90) + v92)),
+          finite_f16(pack_f16(__fmul_rn(v122, v98) + v100, __fmul_rn(v123, v98) + v100)),
+          finite_f16(pack_f16(__fmul_rn(v124, v98) + v100, __fmul_rn(v125, v98) + v100)));
+      store4<3072>(v142, finite_f16(pack_f16(__fmul_rn(v126, v74) + v76, __fmul_rn(v127, v74) + v76)),
+          finite_f16(pack_f16(__fmul_rn(v128, v74) + v76, __fmul_rn(v129, v74) + v76)),
+          finite_f16(pack_f16(__fmul_rn(v130, v83) + v85, __fmul_rn(v131, v83) + v85)),
+          finite_f16(pack_f16(__fmul_rn(v132, v83) + v85, __fmul_rn(v133, v83) + v85)));
+      store4<3584>(v142, finite_f16(pack_f16(__fmul_rn(v134, v91) + v93, __fmul_rn(v135, v91) + v93)),
+          finite_f16(pack_f16(__fmul_rn(v136, v91) + v93, __fmul_rn(v137, v91) + v93)),
+          finite_f16(pack_f16(__fmul_rn(v138, v99) + v101, __fmul_rn(v139, v99) + v101)),
+          finite_f16(pack_f16(__fmul_rn(v140, v99) + v101, __fmul_rn(v141, v99) + v101)));
     }
   }
 }

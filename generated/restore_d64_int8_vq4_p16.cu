@@ -242,73 +242,73 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_int8_vq4_p16(
       const float v30 = as_float(key_bits8 & 0xffff0000);
       const float v31 = as_float(key_bits9 << 16);
       const float v32 = as_float(key_bits9 & 0xffff0000);
-      float v33, v34;
-      unpack_f16(v33, v34, fma_f16(v27, 0x3c003c00u, 0xe480e480u));
-      float v35, v36;
-      unpack_f16(v35, v36, fma_f16(v28, 0x3c003c00u, 0xe480e480u));
-      const u32 v37 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-      const u32 v38 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-      float v39, v40;
-      unpack_f16(v39, v40, fma_f16(v37, 0x3c003c00u, 0xe480e480u));
-      float v41, v42;
-      unpack_f16(v41, v42, fma_f16(v38, 0x3c003c00u, 0xe480e480u));
-      const u32 v43 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-      const u32 v44 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-      const float v45 = as_float(key_bits10 << 16);
-      const float v46 = as_float(key_bits10 & 0xffff0000);
-      const float v47 = as_float(key_bits11 << 16);
-      const float v48 = as_float(key_bits11 & 0xffff0000);
-      float v49, v50;
-      unpack_f16(v49, v50, fma_f16(v43, 0x3c003c00u, 0xe480e480u));
+      const u32 v33 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v34 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+      const u32 v35 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v36 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+      const float v37 = as_float(key_bits10 << 16);
+      const float v38 = as_float(key_bits10 & 0xffff0000);
+      const float v39 = as_float(key_bits11 << 16);
+      const float v40 = as_float(key_bits11 & 0xffff0000);
+      const u32 v41 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v42 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+      const u32 v43 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v44 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+      const u32 v45 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v46 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+      const u32 v47 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v48 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      const u32 v49 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v50 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
       float v51, v52;
-      unpack_f16(v51, v52, fma_f16(v44, 0x3c003c00u, 0xe480e480u));
-      const u32 v53 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-      const u32 v54 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+      unpack_f16(v51, v52, fma_f16(v27, 0x3c003c00u, 0xe480e480u));
+      float v53, v54;
+      unpack_f16(v53, v54, fma_f16(v28, 0x3c003c00u, 0xe480e480u));
       float v55, v56;
-      unpack_f16(v55, v56, fma_f16(v53, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v55, v56, fma_f16(v33, 0x3c003c00u, 0xe480e480u));
       float v57, v58;
-      unpack_f16(v57, v58, fma_f16(v54, 0x3c003c00u, 0xe480e480u));
-      const u32 v59 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-      const u32 v60 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+      unpack_f16(v57, v58, fma_f16(v34, 0x3c003c00u, 0xe480e480u));
+      float v59, v60;
+      unpack_f16(v59, v60, fma_f16(v35, 0x3c003c00u, 0xe480e480u));
       float v61, v62;
-      unpack_f16(v61, v62, fma_f16(v59, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v61, v62, fma_f16(v36, 0x3c003c00u, 0xe480e480u));
       float v63, v64;
-      unpack_f16(v63, v64, fma_f16(v60, 0x3c003c00u, 0xe480e480u));
-      const u32 v65 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-      const u32 v66 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+      unpack_f16(v63, v64, fma_f16(v41, 0x3c003c00u, 0xe480e480u));
+      float v65, v66;
+      unpack_f16(v65, v66, fma_f16(v42, 0x3c003c00u, 0xe480e480u));
       float v67, v68;
-      unpack_f16(v67, v68, fma_f16(v65, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v67, v68, fma_f16(v43, 0x3c003c00u, 0xe480e480u));
       float v69, v70;
-      unpack_f16(v69, v70, fma_f16(v66, 0x3c003c00u, 0xe480e480u));
-      const u32 v71 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-      const u32 v72 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      unpack_f16(v69, v70, fma_f16(v44, 0x3c003c00u, 0xe480e480u));
+      float v71, v72;
+      unpack_f16(v71, v72, fma_f16(v45, 0x3c003c00u, 0xe480e480u));
       float v73, v74;
-      unpack_f16(v73, v74, fma_f16(v71, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v73, v74, fma_f16(v46, 0x3c003c00u, 0xe480e480u));
       float v75, v76;
-      unpack_f16(v75, v76, fma_f16(v72, 0x3c003c00u, 0xe480e480u));
-      const u32 v77 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-      const u32 v78 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+      unpack_f16(v75, v76, fma_f16(v47, 0x3c003c00u, 0xe480e480u));
+      float v77, v78;
+      unpack_f16(v77, v78, fma_f16(v48, 0x3c003c00u, 0xe480e480u));
       float v79, v80;
-      unpack_f16(v79, v80, fma_f16(v77, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v79, v80, fma_f16(v49, 0x3c003c00u, 0xe480e480u));
       float v81, v82;
-      unpack_f16(v81, v82, fma_f16(v78, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v81, v82, fma_f16(v50, 0x3c003c00u, 0xe480e480u));
       char* v83 = page_2 + v25;
-      store4(v83, finite_f16(pack_f16(__fmul_rn(v33, v29) + v31, __fmul_rn(v34, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v35, v29) + v31, __fmul_rn(v36, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v39, v29) + v31, __fmul_rn(v40, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v41, v29) + v31, __fmul_rn(v42, v29) + v31)));
-      store4<512>(v83, finite_f16(pack_f16(__fmul_rn(v49, v45) + v47, __fmul_rn(v50, v45) + v47)),
-          finite_f16(pack_f16(__fmul_rn(v51, v45) + v47, __fmul_rn(v52, v45) + v47)),
-          finite_f16(pack_f16(__fmul_rn(v55, v45) + v47, __fmul_rn(v56, v45) + v47)),
-          finite_f16(pack_f16(__fmul_rn(v57, v45) + v47, __fmul_rn(v58, v45) + v47)));
-      store4<1024>(v83, finite_f16(pack_f16(__fmul_rn(v61, v30) + v32, __fmul_rn(v62, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v63, v30) + v32, __fmul_rn(v64, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v67, v30) + v32, __fmul_rn(v68, v30) + v32)),
-          finite_f16(pack_f16(__fmul_rn(v69, v30) + v32, __fmul_rn(v70, v30) + v32)));
-      store4<1536>(v83, finite_f16(pack_f16(__fmul_rn(v73, v46) + v48, __fmul_rn(v74, v46) + v48)),
-          finite_f16(pack_f16(__fmul_rn(v75, v46) + v48, __fmul_rn(v76, v46) + v48)),
-          finite_f16(pack_f16(__fmul_rn(v79, v46) + v48, __fmul_rn(v80, v46) + v48)),
-          finite_f16(pack_f16(__fmul_rn(v81, v46) + v48, __fmul_rn(v82, v46) + v48)));
+      store4(v83, finite_f16(pack_f16(__fmul_rn(v51, v29) + v31, __fmul_rn(v52, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v53, v29) + v31, __fmul_rn(v54, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v55, v29) + v31, __fmul_rn(v56, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v57, v29) + v31, __fmul_rn(v58, v29) + v31)));
+      store4<512>(v83, finite_f16(pack_f16(__fmul_rn(v59, v37) + v39, __fmul_rn(v60, v37) + v39)),
+          finite_f16(pack_f16(__fmul_rn(v61, v37) + v39, __fmul_rn(v62, v37) + v39)),
+          finite_f16(pack_f16(__fmul_rn(v63, v37) + v39, __fmul_rn(v64, v37) + v39)),
+          finite_f16(pack_f16(__fmul_rn(v65, v37) + v39, __fmul_rn(v66, v37) + v39)));
+      store4<1024>(v83, finite_f16(pack_f16(__fmul_rn(v67, v30) + v32, __fmul_rn(v68, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v69, v30) + v32, __fmul_rn(v70, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v71, v30) + v32, __fmul_rn(v72, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v73, v30) + v32, __fmul_rn(v74, v30) + v32)));
+      store4<1536>(v83, finite_f16(pack_f16(__fmul_rn(v75, v38) + v40, __fmul_rn(v76, v38) + v40)),
+          finite_f16(pack_f16(__fmul_rn(v77, v38) + v40, __fmul_rn(v78, v38) + v40)),
+          finite_f16(pack_f16(__fmul_rn(v79, v38) + v40, __fmul_rn(v80, v38) + v40)),
+          finite_f16(pack_f16(__fmul_rn(v81, v38) + v40, __fmul_rn(v82, v38) + v40)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v23) * exact_stride;
@@ -317,71 +317,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_int8_vq4_p16(
       stream4<1024>(value_bits0, value_bits1, value_bits2, value_bits3, page + v84);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<1664>(page + u64(g) * 4);
-      const u32 v85 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v86 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v87 = t * 2;
-      const u32 v88 = shfl(value_bits4, (v87 & 7) * 4);
-      const u32 v89 = v88 << 16;
-      const u32 v90 = v88 & 0xffff0000;
-      const u32 v91 = v89 & 0x7f800000;
-      const u32 v92 = v91 - imin(imax(v91, 0x38800000u), 0x47000000u);
-      const float v93 = as_float(imin(v92, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v93, v93);
-      const float v94 = as_float(v89 - v92);
-      const u32 scale = pack_f16(v94, v94);
-      const u32 v95 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v96 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v97 = shfl(value_bits4, ((v87 + 1) & 7) * 4);
-      const u32 v98 = v97 << 16;
-      const u32 v99 = v97 & 0xffff0000;
-      const u32 v100 = v98 & 0x7f800000;
-      const u32 v101 = v100 - imin(imax(v100, 0x38800000u), 0x47000000u);
-      const float v102 = as_float(imin(v101, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v102, v102);
-      const float v103 = as_float(v98 - v101);
-      const u32 scale_2 = pack_f16(v103, v103);
-      const u32 v104 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v105 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const u32 v106 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v107 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const u32 v108 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v109 = load_shared1(prmt(value_bits2, column, 0x5514));
-      const u32 v110 = v90 & 0x7f800000;
-      const u32 v111 = v110 - imin(imax(v110, 0x38800000u), 0x47000000u);
-      const float v112 = as_float(imin(v111, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v112, v112);
-      const float v113 = as_float(v90 - v111);
-      const u32 scale_3 = pack_f16(v113, v113);
-      const u32 v114 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v115 = load_shared1(prmt(value_bits2, column, 0x5534));
-      const u32 v116 = v99 & 0x7f800000;
+      const u32 v85 = t * 2;
+      const u32 v86 = shfl(value_bits4, (v85 & 7) * 4);
+      const u32 v87 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v88 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const u32 v89 = v86 << 16;
+      const u32 v90 = v86 & 0xffff0000;
+      const u32 v91 = shfl(value_bits4, ((v85 + 1) & 7) * 4);
+      const u32 v92 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v93 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v94 = v91 << 16;
+      const u32 v95 = v91 & 0xffff0000;
+      const u32 v96 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v97 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v98 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v99 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v100 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v101 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v102 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v103 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v104 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v105 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v106 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v107 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 v108 = v89 & 0x7f800000;
+      const u32 v109 = v108 - imin(imax(v108, 0x38800000u), 0x47000000u);
+      const float v110 = as_float(imin(v109, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v110, v110);
+      const float v111 = as_float(v89 - v109);
+      const u32 scale = pack_f16(v111, v111);
+      const u32 v112 = v94 & 0x7f800000;
+      const u32 v113 = v112 - imin(imax(v112, 0x38800000u), 0x47000000u);
+      const float v114 = as_float(imin(v113, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v114, v114);
+      const float v115 = as_float(v94 - v113);
+      const u32 scale_2 = pack_f16(v115, v115);
+      const u32 v116 = v90 & 0x7f800000;
       const u32 v117 = v116 - imin(imax(v116, 0x38800000u), 0x47000000u);
       const float v118 = as_float(imin(v117, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v118, v118);
-      const float v119 = as_float(v99 - v117);
-      const u32 scale_4 = pack_f16(v119, v119);
-      const u32 v120 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v121 = load_shared1(prmt(value_bits3, column, 0x5514));
-      const u32 v122 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v123 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 power_3 = pack_f16(v118, v118);
+      const float v119 = as_float(v90 - v117);
+      const u32 scale_3 = pack_f16(v119, v119);
+      const u32 v120 = v95 & 0x7f800000;
+      const u32 v121 = v120 - imin(imax(v120, 0x38800000u), 0x47000000u);
+      const float v122 = as_float(imin(v121, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v122, v122);
+      const float v123 = as_float(v95 - v121);
+      const u32 scale_4 = pack_f16(v123, v123);
       char* v124 = page_2 + v84;
-      store4<2048>(v124, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)));
-      store4<2560>(v124, finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)));
-      store4<3072>(v124, finite_f16(fma_f16(fma_f16(v108, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v109, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v114, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v115, power_4, 0), scale_4, 0)));
-      store4<3584>(v124, finite_f16(fma_f16(fma_f16(v120, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v121, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v122, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v123, power_4, 0), scale_4, 0)));
+      store4<2048>(v124, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)));
+      store4<2560>(v124, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v99, power_2, 0), scale_2, 0)));
+      store4<3072>(v124, finite_f16(fma_f16(fma_f16(v100, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v101, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v102, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v103, power_4, 0), scale_4, 0)));
+      store4<3584>(v124, finite_f16(fma_f16(fma_f16(v104, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v105, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v107, power_4, 0), scale_4, 0)));
     }
   }
 }

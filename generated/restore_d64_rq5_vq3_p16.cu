@@ -200,71 +200,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_rq5_vq3_p16(
       const float v17 = as_float(key_bits5 & 0xffff0000);
       const float v18 = as_float(key_bits6 << 16);
       const float v19 = as_float(key_bits6 & 0xffff0000);
-      float v20, v21;
-      unpack_f16(v20, v21, fma_f16(v14, 0x3c003c00u, 0xe410e410u));
-      float v22, v23;
-      unpack_f16(v22, v23, fma_f16(v15 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v24 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
-      const u32 v25 = ((key_bits1 >> 3) & 31) << 16;
-      const u32 v26 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v25 | 0x64006400;
-      float v27, v28;
-      unpack_f16(v27, v28, fma_f16(v24 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v29, v30;
-      unpack_f16(v29, v30, fma_f16(v26, 0x3c003c00u, 0xe410e410u));
-      const u32 v31 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
-      const u32 v32 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
-      float v33, v34;
-      unpack_f16(v33, v34, fma_f16(v31 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v35, v36;
-      unpack_f16(v35, v36, fma_f16(v32 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v37 = ((key_bits2 >> 1) & 31) << 16;
-      const u32 v38 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v37 | 0x64006400;
-      const u32 v39 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
+      const u32 v20 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
+      const u32 v21 = ((key_bits1 >> 3) & 31) << 16;
+      const u32 v22 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v21 | 0x64006400;
+      const u32 v23 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
+      const u32 v24 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
+      const u32 v25 = ((key_bits2 >> 1) & 31) << 16;
+      const u32 v26 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v25 | 0x64006400;
+      const u32 v27 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
+      const u32 v28 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
+      const u32 v29 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
+      const u32 v30 = ((key_bits2 >> 26) & 31) | v29 | 0x64006400;
+      const u32 v31 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
+      const u32 v32 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
+      const u32 v33 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
+      const u32 v34 = ((key_bits3 >> 24) & 31) | v33 | 0x64006400;
+      const u32 v35 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      const u32 v36 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
+      const u32 v37 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      float v38, v39;
+      unpack_f16(v38, v39, fma_f16(v14, 0x3c003c00u, 0xe410e410u));
       float v40, v41;
-      unpack_f16(v40, v41, fma_f16(v38, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v40, v41, fma_f16(v15 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v42, v43;
-      unpack_f16(v42, v43, fma_f16(v39 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v44 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
-      const u32 v45 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
-      const u32 v46 = ((key_bits2 >> 26) & 31) | v45 | 0x64006400;
-      float v47, v48;
-      unpack_f16(v47, v48, fma_f16(v44 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v49, v50;
-      unpack_f16(v49, v50, fma_f16(v46, 0x3c003c00u, 0xe410e410u));
-      const u32 v51 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
-      const u32 v52 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
-      float v53, v54;
-      unpack_f16(v53, v54, fma_f16(v51, 0x3c003c00u, 0xe410e410u));
-      float v55, v56;
-      unpack_f16(v55, v56, fma_f16(v52 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v57 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
-      const u32 v58 = ((key_bits3 >> 24) & 31) | v57 | 0x64006400;
-      const u32 v59 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      unpack_f16(v42, v43, fma_f16(v20 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v44, v45;
+      unpack_f16(v44, v45, fma_f16(v22, 0x3c003c00u, 0xe410e410u));
+      float v46, v47;
+      unpack_f16(v46, v47, fma_f16(v23 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v48, v49;
+      unpack_f16(v48, v49, fma_f16(v24 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v50, v51;
+      unpack_f16(v50, v51, fma_f16(v26, 0x3c003c00u, 0xe410e410u));
+      float v52, v53;
+      unpack_f16(v52, v53, fma_f16(v27 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v54, v55;
+      unpack_f16(v54, v55, fma_f16(v28 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v56, v57;
+      unpack_f16(v56, v57, fma_f16(v30, 0x3c003c00u, 0xe410e410u));
+      float v58, v59;
+      unpack_f16(v58, v59, fma_f16(v31, 0x3c003c00u, 0xe410e410u));
       float v60, v61;
-      unpack_f16(v60, v61, fma_f16(v58, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v60, v61, fma_f16(v32 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v62, v63;
-      unpack_f16(v62, v63, fma_f16(v59, 0x3c003c00u, 0xe410e410u));
-      const u32 v64 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
-      const u32 v65 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      unpack_f16(v62, v63, fma_f16(v34, 0x3c003c00u, 0xe410e410u));
+      float v64, v65;
+      unpack_f16(v64, v65, fma_f16(v35, 0x3c003c00u, 0xe410e410u));
       float v66, v67;
-      unpack_f16(v66, v67, fma_f16(v64 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v66, v67, fma_f16(v36 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v68, v69;
-      unpack_f16(v68, v69, fma_f16(v65 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v68, v69, fma_f16(v37 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       char* v70 = page_2 + v13;
-      store4(v70, finite_f16(pack_f16(__fmul_rn(v20, v16) + v18, __fmul_rn(v21, v16) + v18)),
-          finite_f16(pack_f16(__fmul_rn(v22, v16) + v18, __fmul_rn(v23, v16) + v18)),
-          finite_f16(pack_f16(__fmul_rn(v27, v16) + v18, __fmul_rn(v28, v16) + v18)),
-          finite_f16(pack_f16(__fmul_rn(v29, v16) + v18, __fmul_rn(v30, v16) + v18)));
-      store4<512>(v70, finite_f16(pack_f16(__fmul_rn(v33, v16) + v18, __fmul_rn(v34, v16) + v18)),
-          finite_f16(pack_f16(__fmul_rn(v35, v16) + v18, __fmul_rn(v36, v16) + v18)),
+      store4(v70, finite_f16(pack_f16(__fmul_rn(v38, v16) + v18, __fmul_rn(v39, v16) + v18)),
           finite_f16(pack_f16(__fmul_rn(v40, v16) + v18, __fmul_rn(v41, v16) + v18)),
-          finite_f16(pack_f16(__fmul_rn(v42, v16) + v18, __fmul_rn(v43, v16) + v18)));
-      store4<1024>(v70, finite_f16(pack_f16(__fmul_rn(v47, v17) + v19, __fmul_rn(v48, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v49, v17) + v19, __fmul_rn(v50, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v53, v17) + v19, __fmul_rn(v54, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v55, v17) + v19, __fmul_rn(v56, v17) + v19)));
-      store4<1536>(v70, finite_f16(pack_f16(__fmul_rn(v60, v17) + v19, __fmul_rn(v61, v17) + v19)),
-          finite_f16(pack_f16(__fmul_rn(v62, v17) + v19, __fmul_rn(v63, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v42, v16) + v18, __fmul_rn(v43, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v44, v16) + v18, __fmul_rn(v45, v16) + v18)));
+      store4<512>(v70, finite_f16(pack_f16(__fmul_rn(v46, v16) + v18, __fmul_rn(v47, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v48, v16) + v18, __fmul_rn(v49, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v50, v16) + v18, __fmul_rn(v51, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v52, v16) + v18, __fmul_rn(v53, v16) + v18)));
+      store4<1024>(v70, finite_f16(pack_f16(__fmul_rn(v54, v17) + v19, __fmul_rn(v55, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v56, v17) + v19, __fmul_rn(v57, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v58, v17) + v19, __fmul_rn(v59, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v60, v17) + v19, __fmul_rn(v61, v17) + v19)));
+      store4<1536>(v70, finite_f16(pack_f16(__fmul_rn(v62, v17) + v19, __fmul_rn(v63, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v64, v17) + v19, __fmul_rn(v65, v17) + v19)),
           finite_f16(pack_f16(__fmul_rn(v66, v17) + v19, __fmul_rn(v67, v17) + v19)),
           finite_f16(pack_f16(__fmul_rn(v68, v17) + v19, __fmul_rn(v69, v17) + v19)));
     } else {
@@ -275,71 +275,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_rq5_vq3_p16(
       const u32 value_bits2 = stream1<896>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits3 = stream1<1088>(page + u64(g) * 4);
-      const u32 v71 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v72 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v73 = t * 2;
-      const u32 v74 = shfl(value_bits3, (v73 & 7) * 4);
-      const u32 v75 = v74 << 16;
-      const u32 v76 = v74 & 0xffff0000;
-      const u32 v77 = v75 & 0x7f800000;
-      const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
-      const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v79, v79);
-      const float v80 = as_float(v75 - v78);
-      const u32 scale = pack_f16(v80, v80);
-      const u32 v81 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v82 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v83 = shfl(value_bits3, ((v73 + 1) & 7) * 4);
-      const u32 v84 = v83 << 16;
-      const u32 v85 = v83 & 0xffff0000;
-      const u32 v86 = v84 & 0x7f800000;
-      const u32 v87 = v86 - imin(imax(v86, 0x38800000u), 0x47000000u);
-      const float v88 = as_float(imin(v87, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v88, v88);
-      const float v89 = as_float(v84 - v87);
-      const u32 scale_2 = pack_f16(v89, v89);
-      const u32 v90 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v91 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const u32 v92 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v93 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
-      const u32 v94 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v95 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
-      const u32 v96 = v76 & 0x7f800000;
-      const u32 v97 = v96 - imin(imax(v96, 0x38800000u), 0x47000000u);
-      const float v98 = as_float(imin(v97, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v98, v98);
-      const float v99 = as_float(v76 - v97);
-      const u32 scale_3 = pack_f16(v99, v99);
-      const u32 v100 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v101 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
-      const u32 v102 = v85 & 0x7f800000;
+      const u32 v71 = t * 2;
+      const u32 v72 = shfl(value_bits3, (v71 & 7) * 4);
+      const u32 v73 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v74 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v75 = v72 << 16;
+      const u32 v76 = v72 & 0xffff0000;
+      const u32 v77 = shfl(value_bits3, ((v71 + 1) & 7) * 4);
+      const u32 v78 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v79 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v80 = v77 << 16;
+      const u32 v81 = v77 & 0xffff0000;
+      const u32 v82 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v83 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v84 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v85 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v86 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v87 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v88 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v89 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v90 = load_shared1((value_bits2 & 0x3f00) | column);
+      const u32 v91 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v92 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v93 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      const u32 v94 = v75 & 0x7f800000;
+      const u32 v95 = v94 - imin(imax(v94, 0x38800000u), 0x47000000u);
+      const float v96 = as_float(imin(v95, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v96, v96);
+      const float v97 = as_float(v75 - v95);
+      const u32 scale = pack_f16(v97, v97);
+      const u32 v98 = v80 & 0x7f800000;
+      const u32 v99 = v98 - imin(imax(v98, 0x38800000u), 0x47000000u);
+      const float v100 = as_float(imin(v99, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v100, v100);
+      const float v101 = as_float(v80 - v99);
+      const u32 scale_2 = pack_f16(v101, v101);
+      const u32 v102 = v76 & 0x7f800000;
       const u32 v103 = v102 - imin(imax(v102, 0x38800000u), 0x47000000u);
       const float v104 = as_float(imin(v103, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v104, v104);
-      const float v105 = as_float(v85 - v103);
-      const u32 scale_4 = pack_f16(v105, v105);
-      const u32 v106 = load_shared1((value_bits2 & 0x3f00) | column);
-      const u32 v107 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
-      const u32 v108 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v109 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      const u32 power_3 = pack_f16(v104, v104);
+      const float v105 = as_float(v76 - v103);
+      const u32 scale_3 = pack_f16(v105, v105);
+      const u32 v106 = v81 & 0x7f800000;
+      const u32 v107 = v106 - imin(imax(v106, 0x38800000u), 0x47000000u);
+      const float v108 = as_float(imin(v107, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v108, v108);
+      const float v109 = as_float(v81 - v107);
+      const u32 scale_4 = pack_f16(v109, v109);
       char* v110 = page_2 + u64(lane) * 16;
-      store4<2048>(v110, finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)));
-      store4<2560>(v110, finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)));
-      store4<3072>(v110, finite_f16(fma_f16(fma_f16(v94, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v95, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v100, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v101, power_4, 0), scale_4, 0)));
-      store4<3584>(v110, finite_f16(fma_f16(fma_f16(v106, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v107, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v108, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v109, power_4, 0), scale_4, 0)));
+      store4<2048>(v110, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)));
+      store4<2560>(v110, finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)));
+      store4<3072>(v110, finite_f16(fma_f16(fma_f16(v86, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v87, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v89, power_4, 0), scale_4, 0)));
+      store4<3584>(v110, finite_f16(fma_f16(fma_f16(v90, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v91, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v93, power_4, 0), scale_4, 0)));
     }
   }
 }

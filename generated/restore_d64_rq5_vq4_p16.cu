@@ -251,71 +251,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_rq5_vq4_p16(
       const float v29 = as_float(key_bits5 & 0xffff0000);
       const float v30 = as_float(key_bits6 << 16);
       const float v31 = as_float(key_bits6 & 0xffff0000);
-      float v32, v33;
-      unpack_f16(v32, v33, fma_f16(v26, 0x3c003c00u, 0xe410e410u));
-      float v34, v35;
-      unpack_f16(v34, v35, fma_f16(v27 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v36 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
-      const u32 v37 = ((key_bits1 >> 3) & 31) << 16;
-      const u32 v38 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v37 | 0x64006400;
-      float v39, v40;
-      unpack_f16(v39, v40, fma_f16(v36 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v41, v42;
-      unpack_f16(v41, v42, fma_f16(v38, 0x3c003c00u, 0xe410e410u));
-      const u32 v43 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
-      const u32 v44 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
-      float v45, v46;
-      unpack_f16(v45, v46, fma_f16(v43 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v47, v48;
-      unpack_f16(v47, v48, fma_f16(v44 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v49 = ((key_bits2 >> 1) & 31) << 16;
-      const u32 v50 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v49 | 0x64006400;
-      const u32 v51 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
+      const u32 v32 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
+      const u32 v33 = ((key_bits1 >> 3) & 31) << 16;
+      const u32 v34 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v33 | 0x64006400;
+      const u32 v35 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
+      const u32 v36 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
+      const u32 v37 = ((key_bits2 >> 1) & 31) << 16;
+      const u32 v38 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v37 | 0x64006400;
+      const u32 v39 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
+      const u32 v40 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
+      const u32 v41 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
+      const u32 v42 = ((key_bits2 >> 26) & 31) | v41 | 0x64006400;
+      const u32 v43 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
+      const u32 v44 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
+      const u32 v45 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
+      const u32 v46 = ((key_bits3 >> 24) & 31) | v45 | 0x64006400;
+      const u32 v47 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      const u32 v48 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
+      const u32 v49 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      float v50, v51;
+      unpack_f16(v50, v51, fma_f16(v26, 0x3c003c00u, 0xe410e410u));
       float v52, v53;
-      unpack_f16(v52, v53, fma_f16(v50, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v52, v53, fma_f16(v27 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v54, v55;
-      unpack_f16(v54, v55, fma_f16(v51 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v56 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
-      const u32 v57 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
-      const u32 v58 = ((key_bits2 >> 26) & 31) | v57 | 0x64006400;
-      float v59, v60;
-      unpack_f16(v59, v60, fma_f16(v56 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v61, v62;
-      unpack_f16(v61, v62, fma_f16(v58, 0x3c003c00u, 0xe410e410u));
-      const u32 v63 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
-      const u32 v64 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
-      float v65, v66;
-      unpack_f16(v65, v66, fma_f16(v63, 0x3c003c00u, 0xe410e410u));
-      float v67, v68;
-      unpack_f16(v67, v68, fma_f16(v64 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const u32 v69 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
-      const u32 v70 = ((key_bits3 >> 24) & 31) | v69 | 0x64006400;
-      const u32 v71 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      unpack_f16(v54, v55, fma_f16(v32 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v56, v57;
+      unpack_f16(v56, v57, fma_f16(v34, 0x3c003c00u, 0xe410e410u));
+      float v58, v59;
+      unpack_f16(v58, v59, fma_f16(v35 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v60, v61;
+      unpack_f16(v60, v61, fma_f16(v36 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v62, v63;
+      unpack_f16(v62, v63, fma_f16(v38, 0x3c003c00u, 0xe410e410u));
+      float v64, v65;
+      unpack_f16(v64, v65, fma_f16(v39 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v66, v67;
+      unpack_f16(v66, v67, fma_f16(v40 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v68, v69;
+      unpack_f16(v68, v69, fma_f16(v42, 0x3c003c00u, 0xe410e410u));
+      float v70, v71;
+      unpack_f16(v70, v71, fma_f16(v43, 0x3c003c00u, 0xe410e410u));
       float v72, v73;
-      unpack_f16(v72, v73, fma_f16(v70, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v72, v73, fma_f16(v44 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v74, v75;
-      unpack_f16(v74, v75, fma_f16(v71, 0x3c003c00u, 0xe410e410u));
-      const u32 v76 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
-      const u32 v77 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      unpack_f16(v74, v75, fma_f16(v46, 0x3c003c00u, 0xe410e410u));
+      float v76, v77;
+      unpack_f16(v76, v77, fma_f16(v47, 0x3c003c00u, 0xe410e410u));
       float v78, v79;
-      unpack_f16(v78, v79, fma_f16(v76 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v78, v79, fma_f16(v48 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v80, v81;
-      unpack_f16(v80, v81, fma_f16(v77 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v80, v81, fma_f16(v49 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       char* v82 = page_2 + v25;
-      store4(v82, finite_f16(pack_f16(__fmul_rn(v32, v28) + v30, __fmul_rn(v33, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v34, v28) + v30, __fmul_rn(v35, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v39, v28) + v30, __fmul_rn(v40, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v41, v28) + v30, __fmul_rn(v42, v28) + v30)));
-      store4<512>(v82, finite_f16(pack_f16(__fmul_rn(v45, v28) + v30, __fmul_rn(v46, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v47, v28) + v30, __fmul_rn(v48, v28) + v30)),
+      store4(v82, finite_f16(pack_f16(__fmul_rn(v50, v28) + v30, __fmul_rn(v51, v28) + v30)),
           finite_f16(pack_f16(__fmul_rn(v52, v28) + v30, __fmul_rn(v53, v28) + v30)),
-          finite_f16(pack_f16(__fmul_rn(v54, v28) + v30, __fmul_rn(v55, v28) + v30)));
-      store4<1024>(v82, finite_f16(pack_f16(__fmul_rn(v59, v29) + v31, __fmul_rn(v60, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v61, v29) + v31, __fmul_rn(v62, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v65, v29) + v31, __fmul_rn(v66, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v67, v29) + v31, __fmul_rn(v68, v29) + v31)));
-      store4<1536>(v82, finite_f16(pack_f16(__fmul_rn(v72, v29) + v31, __fmul_rn(v73, v29) + v31)),
-          finite_f16(pack_f16(__fmul_rn(v74, v29) + v31, __fmul_rn(v75, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v54, v28) + v30, __fmul_rn(v55, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v56, v28) + v30, __fmul_rn(v57, v28) + v30)));
+      store4<512>(v82, finite_f16(pack_f16(__fmul_rn(v58, v28) + v30, __fmul_rn(v59, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v60, v28) + v30, __fmul_rn(v61, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v62, v28) + v30, __fmul_rn(v63, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v64, v28) + v30, __fmul_rn(v65, v28) + v30)));
+      store4<1024>(v82, finite_f16(pack_f16(__fmul_rn(v66, v29) + v31, __fmul_rn(v67, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v68, v29) + v31, __fmul_rn(v69, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v70, v29) + v31, __fmul_rn(v71, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v72, v29) + v31, __fmul_rn(v73, v29) + v31)));
+      store4<1536>(v82, finite_f16(pack_f16(__fmul_rn(v74, v29) + v31, __fmul_rn(v75, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v76, v29) + v31, __fmul_rn(v77, v29) + v31)),
           finite_f16(pack_f16(__fmul_rn(v78, v29) + v31, __fmul_rn(v79, v29) + v31)),
           finite_f16(pack_f16(__fmul_rn(v80, v29) + v31, __fmul_rn(v81, v29) + v31)));
     } else {
@@ -326,71 +326,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_rq5_vq4_p16(
       stream4<640>(value_bits0, value_bits1, value_bits2, value_bits3, page + v83);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<1216>(page + u64(g) * 4);
-      const u32 v84 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v85 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v86 = t * 2;
-      const u32 v87 = shfl(value_bits4, (v86 & 7) * 4);
-      const u32 v88 = v87 << 16;
-      const u32 v89 = v87 & 0xffff0000;
-      const u32 v90 = v88 & 0x7f800000;
-      const u32 v91 = v90 - imin(imax(v90, 0x38800000u), 0x47000000u);
-      const float v92 = as_float(imin(v91, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v92, v92);
-      const float v93 = as_float(v88 - v91);
-      const u32 scale = pack_f16(v93, v93);
-      const u32 v94 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v95 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v96 = shfl(value_bits4, ((v86 + 1) & 7) * 4);
-      const u32 v97 = v96 << 16;
-      const u32 v98 = v96 & 0xffff0000;
-      const u32 v99 = v97 & 0x7f800000;
-      const u32 v100 = v99 - imin(imax(v99, 0x38800000u), 0x47000000u);
-      const float v101 = as_float(imin(v100, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v101, v101);
-      const float v102 = as_float(v97 - v100);
-      const u32 scale_2 = pack_f16(v102, v102);
-      const u32 v103 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v104 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const u32 v105 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v106 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const u32 v107 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v108 = load_shared1(prmt(value_bits2, column, 0x5514));
-      const u32 v109 = v89 & 0x7f800000;
-      const u32 v110 = v109 - imin(imax(v109, 0x38800000u), 0x47000000u);
-      const float v111 = as_float(imin(v110, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v111, v111);
-      const float v112 = as_float(v89 - v110);
-      const u32 scale_3 = pack_f16(v112, v112);
-      const u32 v113 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v114 = load_shared1(prmt(value_bits2, column, 0x5534));
-      const u32 v115 = v98 & 0x7f800000;
+      const u32 v84 = t * 2;
+      const u32 v85 = shfl(value_bits4, (v84 & 7) * 4);
+      const u32 v86 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v87 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const u32 v88 = v85 << 16;
+      const u32 v89 = v85 & 0xffff0000;
+      const u32 v90 = shfl(value_bits4, ((v84 + 1) & 7) * 4);
+      const u32 v91 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v92 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v93 = v90 << 16;
+      const u32 v94 = v90 & 0xffff0000;
+      const u32 v95 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v96 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v97 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v98 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v99 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v100 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v101 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v102 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v103 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v104 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v105 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v106 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 v107 = v88 & 0x7f800000;
+      const u32 v108 = v107 - imin(imax(v107, 0x38800000u), 0x47000000u);
+      const float v109 = as_float(imin(v108, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v109, v109);
+      const float v110 = as_float(v88 - v108);
+      const u32 scale = pack_f16(v110, v110);
+      const u32 v111 = v93 & 0x7f800000;
+      const u32 v112 = v111 - imin(imax(v111, 0x38800000u), 0x47000000u);
+      const float v113 = as_float(imin(v112, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v113, v113);
+      const float v114 = as_float(v93 - v112);
+      const u32 scale_2 = pack_f16(v114, v114);
+      const u32 v115 = v89 & 0x7f800000;
       const u32 v116 = v115 - imin(imax(v115, 0x38800000u), 0x47000000u);
       const float v117 = as_float(imin(v116, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v117, v117);
-      const float v118 = as_float(v98 - v116);
-      const u32 scale_4 = pack_f16(v118, v118);
-      const u32 v119 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v120 = load_shared1(prmt(value_bits3, column, 0x5514));
-      const u32 v121 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v122 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 power_3 = pack_f16(v117, v117);
+      const float v118 = as_float(v89 - v116);
+      const u32 scale_3 = pack_f16(v118, v118);
+      const u32 v119 = v94 & 0x7f800000;
+      const u32 v120 = v119 - imin(imax(v119, 0x38800000u), 0x47000000u);
+      const float v121 = as_float(imin(v120, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v121, v121);
+      const float v122 = as_float(v94 - v120);
+      const u32 scale_4 = pack_f16(v122, v122);
       char* v123 = page_2 + v83;
-      store4<2048>(v123, finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)));
-      store4<2560>(v123, finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)));
-      store4<3072>(v123, finite_f16(fma_f16(fma_f16(v107, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v108, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v113, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v114, power_4, 0), scale_4, 0)));
-      store4<3584>(v123, finite_f16(fma_f16(fma_f16(v119, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v120, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v121, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v122, power_4, 0), scale_4, 0)));
+      store4<2048>(v123, finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)));
+      store4<2560>(v123, finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)));
+      store4<3072>(v123, finite_f16(fma_f16(fma_f16(v99, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v100, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v101, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v102, power_4, 0), scale_4, 0)));
+      store4<3584>(v123, finite_f16(fma_f16(fma_f16(v103, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v104, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v105, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_4, 0), scale_4, 0)));
     }
   }
 }

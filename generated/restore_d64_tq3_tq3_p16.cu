@@ -182,47 +182,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_tq3_tq3_p16(
       const u32 v14 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
       const u32 v15 = key_bits3 << 16;
       const u32 v16 = key_bits3 & 0xffff0000;
-      const u32 v17 = v15 & 0x7f800000;
-      const u32 v18 = v17 - imin(imax(v17, 0x38800000u), 0x47000000u);
-      const float v19 = as_float(imin(v18, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v19, v19);
-      const float v20 = as_float(v15 - v18);
-      const u32 scale = pack_f16(v20, v20);
-      const u32 v21 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
-      const u32 v22 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
-      const u32 v23 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
-      const u32 v24 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
-      const u32 v25 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
-      const u32 v26 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
-      const u32 v27 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
-      const u32 v28 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
-      const u32 v29 = v16 & 0x7f800000;
-      const u32 v30 = v29 - imin(imax(v29, 0x38800000u), 0x47000000u);
-      const float v31 = as_float(imin(v30, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v31, v31);
-      const float v32 = as_float(v16 - v30);
-      const u32 scale_2 = pack_f16(v32, v32);
-      const u32 v33 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
-      const u32 v34 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
-      const u32 v35 = load_shared1((key_bits2 & 0x3f00) | column);
-      const u32 v36 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
-      const u32 v37 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
-      const u32 v38 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      const u32 v17 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
+      const u32 v18 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
+      const u32 v19 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
+      const u32 v20 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
+      const u32 v21 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
+      const u32 v22 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
+      const u32 v23 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
+      const u32 v24 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
+      const u32 v25 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
+      const u32 v26 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
+      const u32 v27 = load_shared1((key_bits2 & 0x3f00) | column);
+      const u32 v28 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
+      const u32 v29 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
+      const u32 v30 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      const u32 v31 = v15 & 0x7f800000;
+      const u32 v32 = v31 - imin(imax(v31, 0x38800000u), 0x47000000u);
+      const float v33 = as_float(imin(v32, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v33, v33);
+      const float v34 = as_float(v15 - v32);
+      const u32 scale = pack_f16(v34, v34);
+      const u32 v35 = v16 & 0x7f800000;
+      const u32 v36 = v35 - imin(imax(v35, 0x38800000u), 0x47000000u);
+      const float v37 = as_float(imin(v36, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v37, v37);
+      const float v38 = as_float(v16 - v36);
+      const u32 scale_2 = pack_f16(v38, v38);
       char* v39 = page_2 + u64(lane) * 16;
       store4(v39, finite_f16(fma_f16(fma_f16(v13, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v14, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v21, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v14, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v17, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v18, power, 0), scale, 0)));
+      store4<512>(v39, finite_f16(fma_f16(fma_f16(v19, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v20, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v21, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)));
-      store4<512>(v39, finite_f16(fma_f16(fma_f16(v23, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v25, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)));
-      store4<1024>(v39, finite_f16(fma_f16(fma_f16(v27, power_2, 0), scale_2, 0)),
+      store4<1024>(v39, finite_f16(fma_f16(fma_f16(v23, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v24, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v25, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v26, power_2, 0), scale_2, 0)));
+      store4<1536>(v39, finite_f16(fma_f16(fma_f16(v27, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v28, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v33, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v34, power_2, 0), scale_2, 0)));
-      store4<1536>(v39, finite_f16(fma_f16(fma_f16(v35, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v36, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v37, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v38, power_2, 0), scale_2, 0)));
+          finite_f16(fma_f16(fma_f16(v29, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v30, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v11) * exact_stride;
@@ -231,71 +231,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_tq3_tq3_p16(
       const u32 value_bits2 = stream1<640>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits3 = stream1<800>(page + u64(g) * 4);
-      const u32 v40 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v41 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v42 = t * 2;
-      const u32 v43 = shfl(value_bits3, (v42 & 7) * 4);
-      const u32 v44 = v43 << 16;
-      const u32 v45 = v43 & 0xffff0000;
-      const u32 v46 = v44 & 0x7f800000;
-      const u32 v47 = v46 - imin(imax(v46, 0x38800000u), 0x47000000u);
-      const float v48 = as_float(imin(v47, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v48, v48);
-      const float v49 = as_float(v44 - v47);
-      const u32 scale = pack_f16(v49, v49);
-      const u32 v50 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v51 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v52 = shfl(value_bits3, ((v42 + 1) & 7) * 4);
-      const u32 v53 = v52 << 16;
-      const u32 v54 = v52 & 0xffff0000;
-      const u32 v55 = v53 & 0x7f800000;
-      const u32 v56 = v55 - imin(imax(v55, 0x38800000u), 0x47000000u);
-      const float v57 = as_float(imin(v56, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v57, v57);
-      const float v58 = as_float(v53 - v56);
-      const u32 scale_2 = pack_f16(v58, v58);
-      const u32 v59 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v60 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const u32 v61 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v62 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
-      const u32 v63 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v64 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
-      const u32 v65 = v45 & 0x7f800000;
-      const u32 v66 = v65 - imin(imax(v65, 0x38800000u), 0x47000000u);
-      const float v67 = as_float(imin(v66, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v67, v67);
-      const float v68 = as_float(v45 - v66);
-      const u32 scale_3 = pack_f16(v68, v68);
-      const u32 v69 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v70 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
-      const u32 v71 = v54 & 0x7f800000;
+      const u32 v40 = t * 2;
+      const u32 v41 = shfl(value_bits3, (v40 & 7) * 4);
+      const u32 v42 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v43 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v44 = v41 << 16;
+      const u32 v45 = v41 & 0xffff0000;
+      const u32 v46 = shfl(value_bits3, ((v40 + 1) & 7) * 4);
+      const u32 v47 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v48 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v49 = v46 << 16;
+      const u32 v50 = v46 & 0xffff0000;
+      const u32 v51 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v52 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v53 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v54 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v55 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v56 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v57 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v58 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v59 = load_shared1((value_bits2 & 0x3f00) | column);
+      const u32 v60 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v61 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v62 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      const u32 v63 = v44 & 0x7f800000;
+      const u32 v64 = v63 - imin(imax(v63, 0x38800000u), 0x47000000u);
+      const float v65 = as_float(imin(v64, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v65, v65);
+      const float v66 = as_float(v44 - v64);
+      const u32 scale = pack_f16(v66, v66);
+      const u32 v67 = v49 & 0x7f800000;
+      const u32 v68 = v67 - imin(imax(v67, 0x38800000u), 0x47000000u);
+      const float v69 = as_float(imin(v68, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v69, v69);
+      const float v70 = as_float(v49 - v68);
+      const u32 scale_2 = pack_f16(v70, v70);
+      const u32 v71 = v45 & 0x7f800000;
       const u32 v72 = v71 - imin(imax(v71, 0x38800000u), 0x47000000u);
       const float v73 = as_float(imin(v72, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v73, v73);
-      const float v74 = as_float(v54 - v72);
-      const u32 scale_4 = pack_f16(v74, v74);
-      const u32 v75 = load_shared1((value_bits2 & 0x3f00) | column);
-      const u32 v76 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
-      const u32 v77 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v78 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      const u32 power_3 = pack_f16(v73, v73);
+      const float v74 = as_float(v45 - v72);
+      const u32 scale_3 = pack_f16(v74, v74);
+      const u32 v75 = v50 & 0x7f800000;
+      const u32 v76 = v75 - imin(imax(v75, 0x38800000u), 0x47000000u);
+      const float v77 = as_float(imin(v76, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v77, v77);
+      const float v78 = as_float(v50 - v76);
+      const u32 scale_4 = pack_f16(v78, v78);
       char* v79 = page_2 + u64(lane) * 16;
-      store4<2048>(v79, finite_f16(fma_f16(fma_f16(v40, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
-      store4<2560>(v79, finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v60, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)));
-      store4<3072>(v79, finite_f16(fma_f16(fma_f16(v63, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v64, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v69, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v70, power_4, 0), scale_4, 0)));
-      store4<3584>(v79, finite_f16(fma_f16(fma_f16(v75, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v76, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v77, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v78, power_4, 0), scale_4, 0)));
+      store4<2048>(v79, finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v43, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)));
+      store4<2560>(v79, finite_f16(fma_f16(fma_f16(v51, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v54, power_2, 0), scale_2, 0)));
+      store4<3072>(v79, finite_f16(fma_f16(fma_f16(v55, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v56, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v57, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v58, power_4, 0), scale_4, 0)));
+      store4<3584>(v79, finite_f16(fma_f16(fma_f16(v59, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v60, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v62, power_4, 0), scale_4, 0)));
     }
   }
 }

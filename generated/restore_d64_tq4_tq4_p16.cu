@@ -230,47 +230,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_tq4_tq4_p16(
       const u32 v27 = load_shared1(prmt(key_bits0, column, 0x5514));
       const u32 v28 = key_bits4 << 16;
       const u32 v29 = key_bits4 & 0xffff0000;
-      const u32 v30 = v28 & 0x7f800000;
-      const u32 v31 = v30 - imin(imax(v30, 0x38800000u), 0x47000000u);
-      const float v32 = as_float(imin(v31, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v32, v32);
-      const float v33 = as_float(v28 - v31);
-      const u32 scale = pack_f16(v33, v33);
-      const u32 v34 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v35 = load_shared1(prmt(key_bits0, column, 0x5534));
-      const u32 v36 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v37 = load_shared1(prmt(key_bits1, column, 0x5514));
-      const u32 v38 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v39 = load_shared1(prmt(key_bits1, column, 0x5534));
-      const u32 v40 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v41 = load_shared1(prmt(key_bits2, column, 0x5514));
-      const u32 v42 = v29 & 0x7f800000;
-      const u32 v43 = v42 - imin(imax(v42, 0x38800000u), 0x47000000u);
-      const float v44 = as_float(imin(v43, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v44, v44);
-      const float v45 = as_float(v29 - v43);
-      const u32 scale_2 = pack_f16(v45, v45);
-      const u32 v46 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v47 = load_shared1(prmt(key_bits2, column, 0x5534));
-      const u32 v48 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v49 = load_shared1(prmt(key_bits3, column, 0x5514));
-      const u32 v50 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v51 = load_shared1(prmt(key_bits3, column, 0x5534));
+      const u32 v30 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v31 = load_shared1(prmt(key_bits0, column, 0x5534));
+      const u32 v32 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v33 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const u32 v34 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v35 = load_shared1(prmt(key_bits1, column, 0x5534));
+      const u32 v36 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v37 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const u32 v38 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v39 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v40 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v41 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const u32 v42 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v43 = load_shared1(prmt(key_bits3, column, 0x5534));
+      const u32 v44 = v28 & 0x7f800000;
+      const u32 v45 = v44 - imin(imax(v44, 0x38800000u), 0x47000000u);
+      const float v46 = as_float(imin(v45, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v46, v46);
+      const float v47 = as_float(v28 - v45);
+      const u32 scale = pack_f16(v47, v47);
+      const u32 v48 = v29 & 0x7f800000;
+      const u32 v49 = v48 - imin(imax(v48, 0x38800000u), 0x47000000u);
+      const float v50 = as_float(imin(v49, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v50, v50);
+      const float v51 = as_float(v29 - v49);
+      const u32 scale_2 = pack_f16(v51, v51);
       char* v52 = page_2 + v25;
       store4(v52, finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v30, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)));
+      store4<512>(v52, finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v33, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)));
-      store4<512>(v52, finite_f16(fma_f16(fma_f16(v36, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v37, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v38, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v39, power, 0), scale, 0)));
-      store4<1024>(v52, finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
+      store4<1024>(v52, finite_f16(fma_f16(fma_f16(v36, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v37, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v38, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v39, power_2, 0), scale_2, 0)));
+      store4<1536>(v52, finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v41, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)));
-      store4<1536>(v52, finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
+          finite_f16(fma_f16(fma_f16(v42, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v43, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v23) * exact_stride;
@@ -279,71 +279,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_tq4_tq4_p16(
       stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v53);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<1056>(page + u64(g) * 4);
-      const u32 v54 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v55 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v56 = t * 2;
-      const u32 v57 = shfl(value_bits4, (v56 & 7) * 4);
-      const u32 v58 = v57 << 16;
-      const u32 v59 = v57 & 0xffff0000;
-      const u32 v60 = v58 & 0x7f800000;
-      const u32 v61 = v60 - imin(imax(v60, 0x38800000u), 0x47000000u);
-      const float v62 = as_float(imin(v61, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v62, v62);
-      const float v63 = as_float(v58 - v61);
-      const u32 scale = pack_f16(v63, v63);
-      const u32 v64 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v65 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v66 = shfl(value_bits4, ((v56 + 1) & 7) * 4);
-      const u32 v67 = v66 << 16;
-      const u32 v68 = v66 & 0xffff0000;
-      const u32 v69 = v67 & 0x7f800000;
-      const u32 v70 = v69 - imin(imax(v69, 0x38800000u), 0x47000000u);
-      const float v71 = as_float(imin(v70, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v71, v71);
-      const float v72 = as_float(v67 - v70);
-      const u32 scale_2 = pack_f16(v72, v72);
-      const u32 v73 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v74 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const u32 v75 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v76 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const u32 v77 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v78 = load_shared1(prmt(value_bits2, column, 0x5514));
-      const u32 v79 = v59 & 0x7f800000;
-      const u32 v80 = v79 - imin(imax(v79, 0x38800000u), 0x47000000u);
-      const float v81 = as_float(imin(v80, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v81, v81);
-      const float v82 = as_float(v59 - v80);
-      const u32 scale_3 = pack_f16(v82, v82);
-      const u32 v83 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v84 = load_shared1(prmt(value_bits2, column, 0x5534));
-      const u32 v85 = v68 & 0x7f800000;
+      const u32 v54 = t * 2;
+      const u32 v55 = shfl(value_bits4, (v54 & 7) * 4);
+      const u32 v56 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v57 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const u32 v58 = v55 << 16;
+      const u32 v59 = v55 & 0xffff0000;
+      const u32 v60 = shfl(value_bits4, ((v54 + 1) & 7) * 4);
+      const u32 v61 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v62 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v63 = v60 << 16;
+      const u32 v64 = v60 & 0xffff0000;
+      const u32 v65 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v66 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v67 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v68 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v69 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v70 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v71 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v72 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v73 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v74 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v75 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v76 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 v77 = v58 & 0x7f800000;
+      const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
+      const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v79, v79);
+      const float v80 = as_float(v58 - v78);
+      const u32 scale = pack_f16(v80, v80);
+      const u32 v81 = v63 & 0x7f800000;
+      const u32 v82 = v81 - imin(imax(v81, 0x38800000u), 0x47000000u);
+      const float v83 = as_float(imin(v82, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v83, v83);
+      const float v84 = as_float(v63 - v82);
+      const u32 scale_2 = pack_f16(v84, v84);
+      const u32 v85 = v59 & 0x7f800000;
       const u32 v86 = v85 - imin(imax(v85, 0x38800000u), 0x47000000u);
       const float v87 = as_float(imin(v86, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v87, v87);
-      const float v88 = as_float(v68 - v86);
-      const u32 scale_4 = pack_f16(v88, v88);
-      const u32 v89 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v90 = load_shared1(prmt(value_bits3, column, 0x5514));
-      const u32 v91 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v92 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 power_3 = pack_f16(v87, v87);
+      const float v88 = as_float(v59 - v86);
+      const u32 scale_3 = pack_f16(v88, v88);
+      const u32 v89 = v64 & 0x7f800000;
+      const u32 v90 = v89 - imin(imax(v89, 0x38800000u), 0x47000000u);
+      const float v91 = as_float(imin(v90, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v91, v91);
+      const float v92 = as_float(v64 - v90);
+      const u32 scale_4 = pack_f16(v92, v92);
       char* v93 = page_2 + v53;
-      store4<2048>(v93, finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v55, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)));
-      store4<2560>(v93, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)));
-      store4<3072>(v93, finite_f16(fma_f16(fma_f16(v77, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v78, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v83, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v84, power_4, 0), scale_4, 0)));
-      store4<3584>(v93, finite_f16(fma_f16(fma_f16(v89, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v90, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v91, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v92, power_4, 0), scale_4, 0)));
+      store4<2048>(v93, finite_f16(fma_f16(fma_f16(v56, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v57, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)));
+      store4<2560>(v93, finite_f16(fma_f16(fma_f16(v65, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v66, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v67, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v68, power_2, 0), scale_2, 0)));
+      store4<3072>(v93, finite_f16(fma_f16(fma_f16(v69, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v70, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v71, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v72, power_4, 0), scale_4, 0)));
+      store4<3584>(v93, finite_f16(fma_f16(fma_f16(v73, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v75, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v76, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -270,47 +270,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq2_vq2_p16(
       load_shared2(v41, v42, prmt(key_bits0, column, 0x5504));
       const u32 v43 = key_bits2 << 16;
       const u32 v44 = key_bits2 & 0xffff0000;
-      const u32 v45 = v43 & 0x7f800000;
-      const u32 v46 = v45 - imin(imax(v45, 0x38800000u), 0x47000000u);
-      const float v47 = as_float(imin(v46, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v47, v47);
-      const float v48 = as_float(v43 - v46);
-      const u32 scale = pack_f16(v48, v48);
+      u32 v45, v46;
+      load_shared2(v45, v46, prmt(key_bits0, column, 0x5514));
+      u32 v47, v48;
+      load_shared2(v47, v48, prmt(key_bits0, column, 0x5524));
       u32 v49, v50;
-      load_shared2(v49, v50, prmt(key_bits0, column, 0x5514));
+      load_shared2(v49, v50, prmt(key_bits0, column, 0x5534));
       u32 v51, v52;
-      load_shared2(v51, v52, prmt(key_bits0, column, 0x5524));
+      load_shared2(v51, v52, prmt(key_bits1, column, 0x5504));
       u32 v53, v54;
-      load_shared2(v53, v54, prmt(key_bits0, column, 0x5534));
+      load_shared2(v53, v54, prmt(key_bits1, column, 0x5514));
       u32 v55, v56;
-      load_shared2(v55, v56, prmt(key_bits1, column, 0x5504));
-      const u32 v57 = v44 & 0x7f800000;
-      const u32 v58 = v57 - imin(imax(v57, 0x38800000u), 0x47000000u);
-      const float v59 = as_float(imin(v58, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v59, v59);
-      const float v60 = as_float(v44 - v58);
-      const u32 scale_2 = pack_f16(v60, v60);
-      u32 v61, v62;
-      load_shared2(v61, v62, prmt(key_bits1, column, 0x5514));
-      u32 v63, v64;
-      load_shared2(v63, v64, prmt(key_bits1, column, 0x5524));
-      u32 v65, v66;
-      load_shared2(v65, v66, prmt(key_bits1, column, 0x5534));
+      load_shared2(v55, v56, prmt(key_bits1, column, 0x5524));
+      u32 v57, v58;
+      load_shared2(v57, v58, prmt(key_bits1, column, 0x5534));
+      const u32 v59 = v43 & 0x7f800000;
+      const u32 v60 = v59 - imin(imax(v59, 0x38800000u), 0x47000000u);
+      const float v61 = as_float(imin(v60, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v61, v61);
+      const float v62 = as_float(v43 - v60);
+      const u32 scale = pack_f16(v62, v62);
+      const u32 v63 = v44 & 0x7f800000;
+      const u32 v64 = v63 - imin(imax(v63, 0x38800000u), 0x47000000u);
+      const float v65 = as_float(imin(v64, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v65, v65);
+      const float v66 = as_float(v44 - v64);
+      const u32 scale_2 = pack_f16(v66, v66);
       char* v67 = page_2 + u64(lane) * 16;
       store4(v67, finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v49, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v45, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v46, power, 0), scale, 0)));
+      store4<512>(v67, finite_f16(fma_f16(fma_f16(v47, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v48, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v49, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v50, power, 0), scale, 0)));
-      store4<512>(v67, finite_f16(fma_f16(fma_f16(v51, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v53, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)));
-      store4<1024>(v67, finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)),
+      store4<1024>(v67, finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v52, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v54, power_2, 0), scale_2, 0)));
+      store4<1536>(v67, finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v56, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)));
-      store4<1536>(v67, finite_f16(fma_f16(fma_f16(v63, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v66, power_2, 0), scale_2, 0)));
+          finite_f16(fma_f16(fma_f16(v57, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v58, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v39) * exact_stride;
@@ -318,71 +318,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq2_vq2_p16(
       stream2<256>(value_bits0, value_bits1, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 value_bits2 = stream1<544>(page + u64(g) * 4);
-      u32 v68, v69;
-      load_shared2(v68, v69, prmt(value_bits0, column, 0x5504));
       const u32 t = lane & 3;
-      const u32 v70 = t * 2;
-      const u32 v71 = shfl(value_bits2, (v70 & 7) * 4);
-      const u32 v72 = v71 << 16;
-      const u32 v73 = v71 & 0xffff0000;
-      const u32 v74 = v72 & 0x7f800000;
-      const u32 v75 = v74 - imin(imax(v74, 0x38800000u), 0x47000000u);
-      const float v76 = as_float(imin(v75, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v76, v76);
-      const float v77 = as_float(v72 - v75);
-      const u32 scale = pack_f16(v77, v77);
-      u32 v78, v79;
-      load_shared2(v78, v79, prmt(value_bits0, column, 0x5514));
-      const u32 v80 = shfl(value_bits2, ((v70 + 1) & 7) * 4);
-      const u32 v81 = v80 << 16;
-      const u32 v82 = v80 & 0xffff0000;
-      const u32 v83 = v81 & 0x7f800000;
-      const u32 v84 = v83 - imin(imax(v83, 0x38800000u), 0x47000000u);
-      const float v85 = as_float(imin(v84, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v85, v85);
-      const float v86 = as_float(v81 - v84);
-      const u32 scale_2 = pack_f16(v86, v86);
+      const u32 v68 = t * 2;
+      const u32 v69 = shfl(value_bits2, (v68 & 7) * 4);
+      u32 v70, v71;
+      load_shared2(v70, v71, prmt(value_bits0, column, 0x5504));
+      const u32 v72 = v69 << 16;
+      const u32 v73 = v69 & 0xffff0000;
+      const u32 v74 = shfl(value_bits2, ((v68 + 1) & 7) * 4);
+      u32 v75, v76;
+      load_shared2(v75, v76, prmt(value_bits0, column, 0x5514));
+      const u32 v77 = v74 << 16;
+      const u32 v78 = v74 & 0xffff0000;
+      u32 v79, v80;
+      load_shared2(v79, v80, prmt(value_bits0, column, 0x5524));
+      u32 v81, v82;
+      load_shared2(v81, v82, prmt(value_bits0, column, 0x5534));
+      u32 v83, v84;
+      load_shared2(v83, v84, prmt(value_bits1, column, 0x5504));
+      u32 v85, v86;
+      load_shared2(v85, v86, prmt(value_bits1, column, 0x5514));
       u32 v87, v88;
-      load_shared2(v87, v88, prmt(value_bits0, column, 0x5524));
+      load_shared2(v87, v88, prmt(value_bits1, column, 0x5524));
       u32 v89, v90;
-      load_shared2(v89, v90, prmt(value_bits0, column, 0x5534));
-      u32 v91, v92;
-      load_shared2(v91, v92, prmt(value_bits1, column, 0x5504));
-      const u32 v93 = v73 & 0x7f800000;
-      const u32 v94 = v93 - imin(imax(v93, 0x38800000u), 0x47000000u);
-      const float v95 = as_float(imin(v94, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v95, v95);
-      const float v96 = as_float(v73 - v94);
-      const u32 scale_3 = pack_f16(v96, v96);
-      u32 v97, v98;
-      load_shared2(v97, v98, prmt(value_bits1, column, 0x5514));
-      const u32 v99 = v82 & 0x7f800000;
+      load_shared2(v89, v90, prmt(value_bits1, column, 0x5534));
+      const u32 v91 = v72 & 0x7f800000;
+      const u32 v92 = v91 - imin(imax(v91, 0x38800000u), 0x47000000u);
+      const float v93 = as_float(imin(v92, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v93, v93);
+      const float v94 = as_float(v72 - v92);
+      const u32 scale = pack_f16(v94, v94);
+      const u32 v95 = v77 & 0x7f800000;
+      const u32 v96 = v95 - imin(imax(v95, 0x38800000u), 0x47000000u);
+      const float v97 = as_float(imin(v96, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v97, v97);
+      const float v98 = as_float(v77 - v96);
+      const u32 scale_2 = pack_f16(v98, v98);
+      const u32 v99 = v73 & 0x7f800000;
       const u32 v100 = v99 - imin(imax(v99, 0x38800000u), 0x47000000u);
       const float v101 = as_float(imin(v100, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v101, v101);
-      const float v102 = as_float(v82 - v100);
-      const u32 scale_4 = pack_f16(v102, v102);
-      u32 v103, v104;
-      load_shared2(v103, v104, prmt(value_bits1, column, 0x5524));
-      u32 v105, v106;
-      load_shared2(v105, v106, prmt(value_bits1, column, 0x5534));
+      const u32 power_3 = pack_f16(v101, v101);
+      const float v102 = as_float(v73 - v100);
+      const u32 scale_3 = pack_f16(v102, v102);
+      const u32 v103 = v78 & 0x7f800000;
+      const u32 v104 = v103 - imin(imax(v103, 0x38800000u), 0x47000000u);
+      const float v105 = as_float(imin(v104, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v105, v105);
+      const float v106 = as_float(v78 - v104);
+      const u32 scale_4 = pack_f16(v106, v106);
       char* v107 = page_2 + u64(lane) * 16;
-      store4<2048>(v107, finite_f16(fma_f16(fma_f16(v68, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v69, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)));
-      store4<2560>(v107, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)));
-      store4<3072>(v107, finite_f16(fma_f16(fma_f16(v91, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v92, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v97, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v98, power_4, 0), scale_4, 0)));
-      store4<3584>(v107, finite_f16(fma_f16(fma_f16(v103, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v104, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v105, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v106, power_4, 0), scale_4, 0)));
+      store4<2048>(v107, finite_f16(fma_f16(fma_f16(v70, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)));
+      store4<2560>(v107, finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)));
+      store4<3072>(v107, finite_f16(fma_f16(fma_f16(v83, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v85, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v86, power_4, 0), scale_4, 0)));
+      store4<3584>(v107, finite_f16(fma_f16(fma_f16(v87, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v89, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_4, 0), scale_4, 0)));
     }
   }
 }

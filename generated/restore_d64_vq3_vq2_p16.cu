@@ -385,47 +385,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3_vq2_p16(
       const u32 v73 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
       const u32 v74 = key_bits3 << 16;
       const u32 v75 = key_bits3 & 0xffff0000;
-      const u32 v76 = v74 & 0x7f800000;
-      const u32 v77 = v76 - imin(imax(v76, 0x38800000u), 0x47000000u);
-      const float v78 = as_float(imin(v77, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v78, v78);
-      const float v79 = as_float(v74 - v77);
-      const u32 scale = pack_f16(v79, v79);
-      const u32 v80 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
-      const u32 v81 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
-      const u32 v82 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
-      const u32 v83 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
-      const u32 v84 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
-      const u32 v85 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
-      const u32 v86 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
-      const u32 v87 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
-      const u32 v88 = v75 & 0x7f800000;
-      const u32 v89 = v88 - imin(imax(v88, 0x38800000u), 0x47000000u);
-      const float v90 = as_float(imin(v89, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v90, v90);
-      const float v91 = as_float(v75 - v89);
-      const u32 scale_2 = pack_f16(v91, v91);
-      const u32 v92 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
-      const u32 v93 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
-      const u32 v94 = load_shared1((key_bits2 & 0x3f00) | column);
-      const u32 v95 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
-      const u32 v96 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
-      const u32 v97 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      const u32 v76 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
+      const u32 v77 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
+      const u32 v78 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
+      const u32 v79 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
+      const u32 v80 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
+      const u32 v81 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
+      const u32 v82 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
+      const u32 v83 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
+      const u32 v84 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
+      const u32 v85 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
+      const u32 v86 = load_shared1((key_bits2 & 0x3f00) | column);
+      const u32 v87 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
+      const u32 v88 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
+      const u32 v89 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      const u32 v90 = v74 & 0x7f800000;
+      const u32 v91 = v90 - imin(imax(v90, 0x38800000u), 0x47000000u);
+      const float v92 = as_float(imin(v91, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v92, v92);
+      const float v93 = as_float(v74 - v91);
+      const u32 scale = pack_f16(v93, v93);
+      const u32 v94 = v75 & 0x7f800000;
+      const u32 v95 = v94 - imin(imax(v94, 0x38800000u), 0x47000000u);
+      const float v96 = as_float(imin(v95, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v96, v96);
+      const float v97 = as_float(v75 - v95);
+      const u32 scale_2 = pack_f16(v97, v97);
       char* v98 = page_2 + u64(lane) * 16;
       store4(v98, finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)));
+      store4<512>(v98, finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)));
-      store4<512>(v98, finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)));
-      store4<1024>(v98, finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)),
+      store4<1024>(v98, finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)));
+      store4<1536>(v98, finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)));
-      store4<1536>(v98, finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)));
+          finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v70) * exact_stride;
@@ -433,71 +433,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3_vq2_p16(
       stream2<384>(value_bits0, value_bits1, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 value_bits2 = stream1<672>(page + u64(g) * 4);
-      u32 v99, v100;
-      load_shared2<128>(v99, v100, prmt(value_bits0, column_2, 0x5504));
       const u32 t = lane & 3;
-      const u32 v101 = t * 2;
-      const u32 v102 = shfl(value_bits2, (v101 & 7) * 4);
-      const u32 v103 = v102 << 16;
-      const u32 v104 = v102 & 0xffff0000;
-      const u32 v105 = v103 & 0x7f800000;
-      const u32 v106 = v105 - imin(imax(v105, 0x38800000u), 0x47000000u);
-      const float v107 = as_float(imin(v106, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v107, v107);
-      const float v108 = as_float(v103 - v106);
-      const u32 scale = pack_f16(v108, v108);
-      u32 v109, v110;
-      load_shared2<128>(v109, v110, prmt(value_bits0, column_2, 0x5514));
-      const u32 v111 = shfl(value_bits2, ((v101 + 1) & 7) * 4);
-      const u32 v112 = v111 << 16;
-      const u32 v113 = v111 & 0xffff0000;
-      const u32 v114 = v112 & 0x7f800000;
-      const u32 v115 = v114 - imin(imax(v114, 0x38800000u), 0x47000000u);
-      const float v116 = as_float(imin(v115, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v116, v116);
-      const float v117 = as_float(v112 - v115);
-      const u32 scale_2 = pack_f16(v117, v117);
+      const u32 v99 = t * 2;
+      const u32 v100 = shfl(value_bits2, (v99 & 7) * 4);
+      u32 v101, v102;
+      load_shared2<128>(v101, v102, prmt(value_bits0, column_2, 0x5504));
+      const u32 v103 = v100 << 16;
+      const u32 v104 = v100 & 0xffff0000;
+      const u32 v105 = shfl(value_bits2, ((v99 + 1) & 7) * 4);
+      u32 v106, v107;
+      load_shared2<128>(v106, v107, prmt(value_bits0, column_2, 0x5514));
+      const u32 v108 = v105 << 16;
+      const u32 v109 = v105 & 0xffff0000;
+      u32 v110, v111;
+      load_shared2<128>(v110, v111, prmt(value_bits0, column_2, 0x5524));
+      u32 v112, v113;
+      load_shared2<128>(v112, v113, prmt(value_bits0, column_2, 0x5534));
+      u32 v114, v115;
+      load_shared2<128>(v114, v115, prmt(value_bits1, column_2, 0x5504));
+      u32 v116, v117;
+      load_shared2<128>(v116, v117, prmt(value_bits1, column_2, 0x5514));
       u32 v118, v119;
-      load_shared2<128>(v118, v119, prmt(value_bits0, column_2, 0x5524));
+      load_shared2<128>(v118, v119, prmt(value_bits1, column_2, 0x5524));
       u32 v120, v121;
-      load_shared2<128>(v120, v121, prmt(value_bits0, column_2, 0x5534));
-      u32 v122, v123;
-      load_shared2<128>(v122, v123, prmt(value_bits1, column_2, 0x5504));
-      const u32 v124 = v104 & 0x7f800000;
-      const u32 v125 = v124 - imin(imax(v124, 0x38800000u), 0x47000000u);
-      const float v126 = as_float(imin(v125, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v126, v126);
-      const float v127 = as_float(v104 - v125);
-      const u32 scale_3 = pack_f16(v127, v127);
-      u32 v128, v129;
-      load_shared2<128>(v128, v129, prmt(value_bits1, column_2, 0x5514));
-      const u32 v130 = v113 & 0x7f800000;
+      load_shared2<128>(v120, v121, prmt(value_bits1, column_2, 0x5534));
+      const u32 v122 = v103 & 0x7f800000;
+      const u32 v123 = v122 - imin(imax(v122, 0x38800000u), 0x47000000u);
+      const float v124 = as_float(imin(v123, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v124, v124);
+      const float v125 = as_float(v103 - v123);
+      const u32 scale = pack_f16(v125, v125);
+      const u32 v126 = v108 & 0x7f800000;
+      const u32 v127 = v126 - imin(imax(v126, 0x38800000u), 0x47000000u);
+      const float v128 = as_float(imin(v127, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v128, v128);
+      const float v129 = as_float(v108 - v127);
+      const u32 scale_2 = pack_f16(v129, v129);
+      const u32 v130 = v104 & 0x7f800000;
       const u32 v131 = v130 - imin(imax(v130, 0x38800000u), 0x47000000u);
       const float v132 = as_float(imin(v131, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v132, v132);
-      const float v133 = as_float(v113 - v131);
-      const u32 scale_4 = pack_f16(v133, v133);
-      u32 v134, v135;
-      load_shared2<128>(v134, v135, prmt(value_bits1, column_2, 0x5524));
-      u32 v136, v137;
-      load_shared2<128>(v136, v137, prmt(value_bits1, column_2, 0x5534));
+      const u32 power_3 = pack_f16(v132, v132);
+      const float v133 = as_float(v104 - v131);
+      const u32 scale_3 = pack_f16(v133, v133);
+      const u32 v134 = v109 & 0x7f800000;
+      const u32 v135 = v134 - imin(imax(v134, 0x38800000u), 0x47000000u);
+      const float v136 = as_float(imin(v135, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v136, v136);
+      const float v137 = as_float(v109 - v135);
+      const u32 scale_4 = pack_f16(v137, v137);
       char* v138 = page_2 + u64(lane) * 16;
-      store4<2048>(v138, finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)));
-      store4<2560>(v138, finite_f16(fma_f16(fma_f16(v118, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v119, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)));
-      store4<3072>(v138, finite_f16(fma_f16(fma_f16(v122, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v123, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v128, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v129, power_4, 0), scale_4, 0)));
-      store4<3584>(v138, finite_f16(fma_f16(fma_f16(v134, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v135, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v136, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v137, power_4, 0), scale_4, 0)));
+      store4<2048>(v138, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)));
+      store4<2560>(v138, finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v111, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)));
+      store4<3072>(v138, finite_f16(fma_f16(fma_f16(v114, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v115, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v116, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v117, power_4, 0), scale_4, 0)));
+      store4<3584>(v138, finite_f16(fma_f16(fma_f16(v118, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v119, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v120, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v121, power_4, 0), scale_4, 0)));
     }
   }
 }

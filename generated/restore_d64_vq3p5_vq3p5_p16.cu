@@ -199,47 +199,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3p5_vq3p5_p16
       const u32 v19 = load_shared1(((key_bits0 << 1) & 0x7f00) | column);
       const u32 v20 = key_bits4 << 16;
       const u32 v21 = key_bits4 & 0xffff0000;
-      const u32 v22 = v20 & 0x7f800000;
-      const u32 v23 = v22 - imin(imax(v22, 0x38800000u), 0x47000000u);
-      const float v24 = as_float(imin(v23, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v24, v24);
-      const float v25 = as_float(v20 - v23);
-      const u32 scale = pack_f16(v25, v25);
-      const u32 v26 = load_shared1(((key_bits0 >> 6) & 0x7f00) | column);
-      const u32 v27 = load_shared1(((key_bits0 >> 13) & 0x7f00) | column);
-      const u32 v28 = load_shared1((funnel_shr(key_bits0, key_bits1, 20) & 0x7f00) | column);
-      const u32 v29 = load_shared1(((key_bits1 << 5) & 0x7f00) | column);
-      const u32 v30 = load_shared1(((key_bits1 >> 2) & 0x7f00) | column);
-      const u32 v31 = load_shared1(((key_bits1 >> 9) & 0x7f00) | column);
-      const u32 v32 = load_shared1(((key_bits1 >> 16) & 0x7f00) | column);
-      const u32 v33 = load_shared1((funnel_shr(key_bits1, key_bits2, 23) & 0x7f00) | column);
-      const u32 v34 = v21 & 0x7f800000;
-      const u32 v35 = v34 - imin(imax(v34, 0x38800000u), 0x47000000u);
-      const float v36 = as_float(imin(v35, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v36, v36);
-      const float v37 = as_float(v21 - v35);
-      const u32 scale_2 = pack_f16(v37, v37);
-      const u32 v38 = load_shared1(((key_bits2 << 2) & 0x7f00) | column);
-      const u32 v39 = load_shared1(((key_bits2 >> 5) & 0x7f00) | column);
-      const u32 v40 = load_shared1(((key_bits2 >> 12) & 0x7f00) | column);
-      const u32 v41 = load_shared1((funnel_shr(key_bits2, v17, 19) & 0x7f00) | column);
-      const u32 v42 = load_shared1(((v17 << 6) & 0x7f00) | column);
-      const u32 v43 = load_shared1(((v17 >> 1) & 0x7f00) | column);
+      const u32 v22 = load_shared1(((key_bits0 >> 6) & 0x7f00) | column);
+      const u32 v23 = load_shared1(((key_bits0 >> 13) & 0x7f00) | column);
+      const u32 v24 = load_shared1((funnel_shr(key_bits0, key_bits1, 20) & 0x7f00) | column);
+      const u32 v25 = load_shared1(((key_bits1 << 5) & 0x7f00) | column);
+      const u32 v26 = load_shared1(((key_bits1 >> 2) & 0x7f00) | column);
+      const u32 v27 = load_shared1(((key_bits1 >> 9) & 0x7f00) | column);
+      const u32 v28 = load_shared1(((key_bits1 >> 16) & 0x7f00) | column);
+      const u32 v29 = load_shared1((funnel_shr(key_bits1, key_bits2, 23) & 0x7f00) | column);
+      const u32 v30 = load_shared1(((key_bits2 << 2) & 0x7f00) | column);
+      const u32 v31 = load_shared1(((key_bits2 >> 5) & 0x7f00) | column);
+      const u32 v32 = load_shared1(((key_bits2 >> 12) & 0x7f00) | column);
+      const u32 v33 = load_shared1((funnel_shr(key_bits2, v17, 19) & 0x7f00) | column);
+      const u32 v34 = load_shared1(((v17 << 6) & 0x7f00) | column);
+      const u32 v35 = load_shared1(((v17 >> 1) & 0x7f00) | column);
+      const u32 v36 = v20 & 0x7f800000;
+      const u32 v37 = v36 - imin(imax(v36, 0x38800000u), 0x47000000u);
+      const float v38 = as_float(imin(v37, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v38, v38);
+      const float v39 = as_float(v20 - v37);
+      const u32 scale = pack_f16(v39, v39);
+      const u32 v40 = v21 & 0x7f800000;
+      const u32 v41 = v40 - imin(imax(v40, 0x38800000u), 0x47000000u);
+      const float v42 = as_float(imin(v41, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v42, v42);
+      const float v43 = as_float(v21 - v41);
+      const u32 scale_2 = pack_f16(v43, v43);
       char* v44 = page_2 + u64(lane) * 16;
       store4(v44, finite_f16(fma_f16(fma_f16(v18, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v19, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v19, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v23, power, 0), scale, 0)));
+      store4<512>(v44, finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v25, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
           finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)));
-      store4<512>(v44, finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v29, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v30, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)));
-      store4<1024>(v44, finite_f16(fma_f16(fma_f16(v32, power_2, 0), scale_2, 0)),
+      store4<1024>(v44, finite_f16(fma_f16(fma_f16(v28, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v29, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v30, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v31, power_2, 0), scale_2, 0)));
+      store4<1536>(v44, finite_f16(fma_f16(fma_f16(v32, power_2, 0), scale_2, 0)),
           finite_f16(fma_f16(fma_f16(v33, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v38, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v39, power_2, 0), scale_2, 0)));
-      store4<1536>(v44, finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v41, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v42, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v43, power_2, 0), scale_2, 0)));
+          finite_f16(fma_f16(fma_f16(v34, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v35, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v15) * exact_stride;
@@ -249,72 +249,72 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3p5_vq3p5_p16
       const u32 value_bits3 = stream1<832>(page + u64(lane >> 1) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<928>(page + u64(g) * 4);
-      const u32 v45 = value_bits3 >> ((lane & 1) * 16);
-      const u32 v46 = load_shared1(((value_bits0 << 8) & 0x7f00) | column);
-      const u32 v47 = load_shared1(((value_bits0 << 1) & 0x7f00) | column);
       const u32 t = lane & 3;
-      const u32 v48 = t * 2;
-      const u32 v49 = shfl(value_bits4, (v48 & 7) * 4);
-      const u32 v50 = v49 << 16;
-      const u32 v51 = v49 & 0xffff0000;
-      const u32 v52 = v50 & 0x7f800000;
-      const u32 v53 = v52 - imin(imax(v52, 0x38800000u), 0x47000000u);
-      const float v54 = as_float(imin(v53, 0x7800000u) + 0x3f800000u);
-      const u32 power = pack_f16(v54, v54);
-      const float v55 = as_float(v50 - v53);
-      const u32 scale = pack_f16(v55, v55);
-      const u32 v56 = load_shared1(((value_bits0 >> 6) & 0x7f00) | column);
-      const u32 v57 = load_shared1(((value_bits0 >> 13) & 0x7f00) | column);
-      const u32 v58 = shfl(value_bits4, ((v48 + 1) & 7) * 4);
-      const u32 v59 = v58 << 16;
-      const u32 v60 = v58 & 0xffff0000;
-      const u32 v61 = v59 & 0x7f800000;
-      const u32 v62 = v61 - imin(imax(v61, 0x38800000u), 0x47000000u);
-      const float v63 = as_float(imin(v62, 0x7800000u) + 0x3f800000u);
-      const u32 power_2 = pack_f16(v63, v63);
-      const float v64 = as_float(v59 - v62);
-      const u32 scale_2 = pack_f16(v64, v64);
-      const u32 v65 = load_shared1((funnel_shr(value_bits0, value_bits1, 20) & 0x7f00) | column);
-      const u32 v66 = load_shared1(((value_bits1 << 5) & 0x7f00) | column);
-      const u32 v67 = load_shared1(((value_bits1 >> 2) & 0x7f00) | column);
-      const u32 v68 = load_shared1(((value_bits1 >> 9) & 0x7f00) | column);
-      const u32 v69 = load_shared1(((value_bits1 >> 16) & 0x7f00) | column);
-      const u32 v70 = load_shared1((funnel_shr(value_bits1, value_bits2, 23) & 0x7f00) | column);
-      const u32 v71 = v51 & 0x7f800000;
-      const u32 v72 = v71 - imin(imax(v71, 0x38800000u), 0x47000000u);
-      const float v73 = as_float(imin(v72, 0x7800000u) + 0x3f800000u);
-      const u32 power_3 = pack_f16(v73, v73);
-      const float v74 = as_float(v51 - v72);
-      const u32 scale_3 = pack_f16(v74, v74);
-      const u32 v75 = load_shared1(((value_bits2 << 2) & 0x7f00) | column);
-      const u32 v76 = load_shared1(((value_bits2 >> 5) & 0x7f00) | column);
-      const u32 v77 = v60 & 0x7f800000;
+      const u32 v45 = t * 2;
+      const u32 v46 = shfl(value_bits4, (v45 & 7) * 4);
+      const u32 v47 = value_bits3 >> ((lane & 1) * 16);
+      const u32 v48 = load_shared1(((value_bits0 << 8) & 0x7f00) | column);
+      const u32 v49 = load_shared1(((value_bits0 << 1) & 0x7f00) | column);
+      const u32 v50 = v46 << 16;
+      const u32 v51 = v46 & 0xffff0000;
+      const u32 v52 = shfl(value_bits4, ((v45 + 1) & 7) * 4);
+      const u32 v53 = load_shared1(((value_bits0 >> 6) & 0x7f00) | column);
+      const u32 v54 = load_shared1(((value_bits0 >> 13) & 0x7f00) | column);
+      const u32 v55 = v52 << 16;
+      const u32 v56 = v52 & 0xffff0000;
+      const u32 v57 = load_shared1((funnel_shr(value_bits0, value_bits1, 20) & 0x7f00) | column);
+      const u32 v58 = load_shared1(((value_bits1 << 5) & 0x7f00) | column);
+      const u32 v59 = load_shared1(((value_bits1 >> 2) & 0x7f00) | column);
+      const u32 v60 = load_shared1(((value_bits1 >> 9) & 0x7f00) | column);
+      const u32 v61 = load_shared1(((value_bits1 >> 16) & 0x7f00) | column);
+      const u32 v62 = load_shared1((funnel_shr(value_bits1, value_bits2, 23) & 0x7f00) | column);
+      const u32 v63 = load_shared1(((value_bits2 << 2) & 0x7f00) | column);
+      const u32 v64 = load_shared1(((value_bits2 >> 5) & 0x7f00) | column);
+      const u32 v65 = load_shared1(((value_bits2 >> 12) & 0x7f00) | column);
+      const u32 v66 = load_shared1((funnel_shr(value_bits2, v47, 19) & 0x7f00) | column);
+      const u32 v67 = load_shared1(((v47 << 6) & 0x7f00) | column);
+      const u32 v68 = load_shared1(((v47 >> 1) & 0x7f00) | column);
+      const u32 v69 = v50 & 0x7f800000;
+      const u32 v70 = v69 - imin(imax(v69, 0x38800000u), 0x47000000u);
+      const float v71 = as_float(imin(v70, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v71, v71);
+      const float v72 = as_float(v50 - v70);
+      const u32 scale = pack_f16(v72, v72);
+      const u32 v73 = v55 & 0x7f800000;
+      const u32 v74 = v73 - imin(imax(v73, 0x38800000u), 0x47000000u);
+      const float v75 = as_float(imin(v74, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v75, v75);
+      const float v76 = as_float(v55 - v74);
+      const u32 scale_2 = pack_f16(v76, v76);
+      const u32 v77 = v51 & 0x7f800000;
       const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
       const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
-      const u32 power_4 = pack_f16(v79, v79);
-      const float v80 = as_float(v60 - v78);
-      const u32 scale_4 = pack_f16(v80, v80);
-      const u32 v81 = load_shared1(((value_bits2 >> 12) & 0x7f00) | column);
-      const u32 v82 = load_shared1((funnel_shr(value_bits2, v45, 19) & 0x7f00) | column);
-      const u32 v83 = load_shared1(((v45 << 6) & 0x7f00) | column);
-      const u32 v84 = load_shared1(((v45 >> 1) & 0x7f00) | column);
+      const u32 power_3 = pack_f16(v79, v79);
+      const float v80 = as_float(v51 - v78);
+      const u32 scale_3 = pack_f16(v80, v80);
+      const u32 v81 = v56 & 0x7f800000;
+      const u32 v82 = v81 - imin(imax(v81, 0x38800000u), 0x47000000u);
+      const float v83 = as_float(imin(v82, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v83, v83);
+      const float v84 = as_float(v56 - v82);
+      const u32 scale_4 = pack_f16(v84, v84);
       char* v85 = page_2 + u64(lane) * 16;
-      store4<2048>(v85, finite_f16(fma_f16(fma_f16(v46, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v47, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v56, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v57, power_2, 0), scale_2, 0)));
-      store4<2560>(v85, finite_f16(fma_f16(fma_f16(v65, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v66, power, 0), scale, 0)),
-          finite_f16(fma_f16(fma_f16(v67, power_2, 0), scale_2, 0)),
-          finite_f16(fma_f16(fma_f16(v68, power_2, 0), scale_2, 0)));
-      store4<3072>(v85, finite_f16(fma_f16(fma_f16(v69, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v70, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v75, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v76, power_4, 0), scale_4, 0)));
-      store4<3584>(v85, finite_f16(fma_f16(fma_f16(v81, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v82, power_3, 0), scale_3, 0)),
-          finite_f16(fma_f16(fma_f16(v83, power_4, 0), scale_4, 0)),
-          finite_f16(fma_f16(fma_f16(v84, power_4, 0), scale_4, 0)));
+      store4<2048>(v85, finite_f16(fma_f16(fma_f16(v48, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v49, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v54, power_2, 0), scale_2, 0)));
+      store4<2560>(v85, finite_f16(fma_f16(fma_f16(v57, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v58, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v59, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v60, power_2, 0), scale_2, 0)));
+      store4<3072>(v85, finite_f16(fma_f16(fma_f16(v61, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v62, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v63, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_4, 0), scale_4, 0)));
+      store4<3584>(v85, finite_f16(fma_f16(fma_f16(v65, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v66, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v67, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v68, power_4, 0), scale_4, 0)));
     }
   }
 }
