@@ -1,42 +1,46 @@
 package batch
 
 import (
-	"container/list"
 	"fmt"
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/prefix"
 )
 
 // Batcher is a continuous batcher. Next plans a step, and Commit takes the result of
 // the oldest planned one. Up to MaxPlanned steps may wait for theirs, provided that
 // the device runs them in order. Requests may be added or cancelled at any time.
 //
-// It serves in order of arrival, and admits a sequence only when every earlier
-// one has all its tokens in the step. So only the latest running sequence can be
-// in prefill, and it gets the rows that decoding leaves. A sequence that lacks a
-// page takes those of the latest, which is computed again later. The earliest
-// fits alone and so always advances, and every request ends.
+// A step has a row for each decoding sequence. Tenants share the other rows, and each
+// spends its own on one prompt at a time, in order of arrival. When pages run out, a
+// late sequence gives up its own and starts again later. The earliest never does, and
+// fits alone, so every request ends.
 type Batcher struct {
 	limits    Limits
 	options   Options
 	geometry  pages.Geometry
 	allocator *pages.Allocator
-	pools     pages.Counts
-	capacity  int
+	// cache is nil without a prefix cache.
+	cache *prefix.Cache
+	pools pages.Counts
+	// capacity is the most tokens of one sequence that the pools hold, and allowed the most that the quota does too.
+	capacity, allowed int
 
-	byID    map[int]*sequence
-	running []*sequence
-	waiting list.List
+	byID map[int]*sequence
+	// running is in order of arrival.
+	running  []*sequence
+	tenants  tenants
+	arrivals int64
 
 	// plans is a ring, with planned steps from oldest on.
 	plans           [MaxPlanned]plan
 	oldest, planned int
 	// open is the latest plan until its sequences have moved past it, and then nil.
-	open        *plan
-	useful      Step
-	events      []Event
-	preemptions int
+	open   *plan
+	useful Step
+	events []Event
+	totals Stats
 }
 
 // New returns a batcher over empty pools. Every limit must be positive.
@@ -50,8 +54,16 @@ func New(limits Limits, geometry pages.Geometry, pools pages.Counts, options Opt
 		pools:     pools,
 		capacity:  geometry.Capacity(pools),
 		byID:      map[int]*sequence{},
+		tenants:   tenants{byName: map[string]*tenant{}, credit: int64(limits.Rows)},
 		useful:    Step{Chunks: make([]Chunk, 0, limits.Sequences)},
 		events:    make([]Event, 0, limits.Sequences),
+	}
+	b.allowed = b.capacity
+	if quota := options.TenantQuota; quota > 0 && quota <= b.capacity/geometry.PageTokens {
+		b.allowed = quota * geometry.PageTokens
+	}
+	if options.PrefixCache {
+		b.cache = prefix.New(geometry, b.allocator, options.HostPages, options.Identity)
 	}
 	for i := range b.plans {
 		b.plans[i] = newPlan(limits.Sequences)
@@ -64,9 +76,13 @@ func (b *Batcher) Check(r *Request) error {
 	if err := r.Check(b.limits.Context); err != nil {
 		return err
 	}
-	if cached := r.Cached(b.limits.Context); cached > b.capacity {
+	switch cached := r.Cached(b.limits.Context); {
+	case cached > b.capacity:
 		return fmt.Errorf("%w: it holds %d tokens of one sequence, and the prompt with its answer can take %d",
 			ErrTooLarge, b.capacity, cached)
+	case cached > b.allowed:
+		return fmt.Errorf("%w: its %d pages hold %d tokens, and the prompt with its answer can take %d",
+			ErrQuota, b.options.TenantQuota, b.allowed, cached)
 	}
 	return nil
 }
@@ -83,13 +99,19 @@ func (b *Batcher) Add(id int, r Request) error {
 	if r.Temperature < minTemperature {
 		r.Temperature = 0
 	}
+	b.arrivals++
 	s := &sequence{
 		Request: r,
 		id:      id,
+		arrival: b.arrivals,
+		tenant:  b.tenants.join(r.Tenant),
 		tokens:  slices.Clip(r.Prompt),
-		limit:   min(r.Longest(b.limits.Context), b.capacity+1),
+		limit:   min(r.Longest(b.limits.Context), b.allowed+1),
 	}
-	s.queued = b.waiting.PushBack(s)
+	if b.cache != nil {
+		s.trail = b.cache.NewTrail(&s.tenant.Owner, r.Salt, r.Prompt, r.Pin)
+	}
+	s.queued = s.tenant.waiting.PushBack(s)
 	b.byID[id] = s
 	return nil
 }
@@ -102,7 +124,8 @@ func (b *Batcher) Cancel(id int) {
 	}
 }
 
-// Clear drops every request, and the planned steps too.
+// Clear drops every request, and the planned steps too. If there are any, it
+// empties the prefix cache, since they may never have written their pages.
 func (b *Batcher) Clear() {
 	for len(b.running) > 0 {
 		b.end(b.running[len(b.running)-1])
@@ -110,25 +133,32 @@ func (b *Batcher) Clear() {
 	for _, s := range b.byID {
 		b.end(s)
 	}
+	if b.cache != nil && b.planned > 0 {
+		b.cache.Empty()
+	}
 	b.planned, b.open = 0, nil
 }
 
 // Preemptions returns how often a sequence has lost its pages.
-func (b *Batcher) Preemptions() int { return b.preemptions }
+func (b *Batcher) Preemptions() int { return b.totals.Preemptions }
 
 // Stats returns the present state and the totals.
 func (b *Batcher) Stats() Stats {
-	return Stats{
-		Running: len(b.running), Waiting: b.waiting.Len(), Preemptions: b.preemptions,
-		Pools: b.pools, InUse: b.Held(), HostPages: b.options.HostPages,
+	stats := b.totals
+	stats.Running, stats.Waiting = len(b.running), b.tenants.waiting()
+	stats.Pools, stats.InUse, stats.Cached = b.pools, b.Held(), b.allocator.Kept()
+	if b.cache != nil {
+		stats.HostPages = b.options.HostPages
+		stats.Pinned, stats.HostUsed = b.cache.Usage()
 	}
+	return stats
 }
 
-// Held returns the pages in use.
-func (b *Batcher) Held() pages.Counts { return b.pools.Minus(b.allocator.Free()) }
+// Held returns the pages that running sequences hold.
+func (b *Batcher) Held() pages.Counts { return b.allocator.InUse() }
 
-// Next plans a step, valid until the next call of Next or Commit. It returns nil when
-// MaxPlanned steps wait, or no request has work left to plan.
+// Next plans a step, valid until the next call of Next, Commit or Cancel. It returns nil
+// when MaxPlanned steps wait, or no request has work left to plan.
 func (b *Batcher) Next() *Step {
 	if b.planned == MaxPlanned {
 		return nil
@@ -137,88 +167,48 @@ func (b *Batcher) Next() *Step {
 	p := &b.plans[(b.oldest+b.planned)%MaxPlanned]
 	p.reset()
 	b.open = p
-	for whole := b.continueRunning(); whole && b.admit(); {
-		whole = b.schedule(b.running[len(b.running)-1])
-	}
+	b.fill()
 	if len(p.step.Chunks) == 0 {
 		b.open = nil
 		return nil
+	}
+	if b.cache != nil {
+		p.step.Spills, p.step.Restores = b.cache.TakeCopies()
+		b.totals.Spills += int64(len(p.step.Spills))
+		b.totals.Restores += int64(len(p.step.Restores))
 	}
 	p.held = b.Held()
 	b.planned++
 	return &p.step
 }
 
-// continueRunning reports whether all running sequences got all their tokens in.
-func (b *Batcher) continueRunning() bool {
-	for i := 0; i < len(b.running); i++ { //nolint:intrange // preemption shortens the list
-		s := b.running[i]
-		for b.allocator.Room(&s.table) == 0 && i < len(b.running)-1 {
-			b.preemptLatest()
-		}
-		if !b.schedule(s) {
-			return false
-		}
-	}
-	return true
-}
-
-// schedule adds as many of a sequence's tokens as there are rows and pages for,
-// and reports whether that was all of them.
-func (b *Batcher) schedule(s *sequence) bool {
-	start, pending := s.table.Tokens(), s.pending()
-	count := min(pending, b.limits.Rows-b.open.rows, b.allocator.Room(&s.table))
-	if count == 0 || b.allocator.Grow(&s.table, count) != nil {
-		return false
-	}
-	chunk := Chunk{ID: s.id, Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold}
-	if count == pending && !s.PromptOnly {
-		chunk.Sample, chunk.Sampling, chunk.History, chunk.Seed = true, s.Sampling, s.history, s.drawSeed()
-	}
-	b.open.add(s, &chunk)
-	return count == pending
-}
-
-// admit starts the first waiting sequence if all its tokens fit in the free
-// pages. Starting on less would only feed the next preemption.
-func (b *Batcher) admit() bool {
-	first := b.waiting.Front()
-	if first == nil || len(b.running) == b.limits.Sequences || b.open.rows == b.limits.Rows {
-		return false
-	}
-	s := first.Value.(*sequence)
-	if !b.allocator.Free().Covers(b.geometry.Needs(len(s.tokens))) {
-		return false
-	}
-	b.waiting.Remove(first)
-	s.queued = nil
-	s.tokens = slices.Grow(s.tokens, s.limit-len(s.tokens))
-	if s.history == nil {
-		s.history = newHistory(&s.Sampling, s.Prompt, s.limit-len(s.Prompt))
-	}
-	b.allocator.Presize(&s.table, s.limit)
-	b.running = append(b.running, s)
-	return true
-}
-
-func (b *Batcher) preemptLatest() {
-	last := len(b.running) - 1
-	s := b.running[last]
-	b.running = slices.Delete(b.running, last, last+1)
-	b.allocator.Release(&s.table)
-	s.queued = b.waiting.PushFront(s)
-	b.preemptions++
-}
-
 // retire takes a sequence out of all later steps. Planned ones may still yield its events.
 func (b *Batcher) retire(s *sequence) {
-	if s.queued != nil {
-		b.waiting.Remove(s.queued)
-		s.queued = nil
-	} else if i := slices.Index(b.running, s); i >= 0 {
-		b.running = slices.Delete(b.running, i, i+1)
+	switch {
+	case s.tenant == nil:
+		return
+	case s.queued != nil:
+		s.tenant.waiting.Remove(s.queued)
+	default:
+		b.stop(s)
 	}
-	b.allocator.Release(&s.table)
+	b.tenants.leave(s.tenant)
+	s.tenant = nil
+}
+
+// stop takes a running sequence's place and pages.
+func (b *Batcher) stop(s *sequence) {
+	i := slices.Index(b.running, s)
+	b.running = slices.Delete(b.running, i, i+1)
+	if s.tenant.prefilling == s {
+		s.tenant.prefilling = nil
+	}
+	s.charge(0)
+	if b.cache != nil {
+		b.cache.Release(&s.trail, &s.table, s.tokens)
+	} else {
+		b.allocator.Release(&s.table)
+	}
 }
 
 func (b *Batcher) end(s *sequence) {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -47,124 +46,10 @@ func alone(r Request, limit int) outcome {
 	return out
 }
 
-// trial is a random workload on random pools, with arrivals and cancellations.
-type trial struct {
-	*testing.T
-	random    *rand.Rand
-	batcher   *Batcher
-	device    *fakeDevice
-	got, want map[int]outcome
-	// results are those of the steps that wait for Commit.
-	results [][]Sampled
-}
-
-func (x *trial) add(id int) {
-	context := x.device.limits.Context
-	r := Request{
-		Prompt: make([]int32, 1+x.random.IntN(context-1)), MaxTokens: x.random.IntN(60),
-		Sampling: Sampling{Temperature: float32(x.random.IntN(2)), Repetition: float32(x.random.IntN(3)), Presence: float32(x.random.IntN(2))},
-		Seed:     x.random.Uint64(), Stop: []int32{x.random.Int32N(3 * fakeVocab)},
-		PromptOnly: x.random.IntN(12) == 0,
-	}
-	for i := range r.Prompt {
-		r.Prompt[i] = x.random.Int32N(fakeVocab)
-	}
-	if err := x.batcher.Add(id, r); err == nil && !r.PromptOnly {
-		x.want[id] = alone(r, min(context, x.batcher.capacity+1))
-	} else if err != nil && !errors.Is(err, ErrTooLarge) {
-		x.Fatal(err)
-	}
-}
-
-func (x *trial) maybeCancel(ids int) {
-	if id := x.random.IntN(200); id < ids {
-		x.batcher.Cancel(id)
-		delete(x.want, id)
-		delete(x.got, id)
-	}
-}
-
-// run commits a step before or after it plans the next, at random.
-func (x *trial) run(requests int) {
-	for added, steps := 0, 0; ; steps++ {
-		for added < requests && x.random.IntN(3) == 0 {
-			x.add(added)
-			added++
-		}
-		x.maybeCancel(added)
-		step := x.batcher.Next()
-		if step == nil && added == requests && x.batcher.Planned() == 0 {
-			return
-		}
-		// The earliest request advances in every step, which bounds their number.
-		if steps > 100+requests*x.device.limits.Context {
-			x.Fatal("the batcher does not end")
-		}
-		if step != nil {
-			x.results = append(x.results, x.device.step(step))
-		}
-		for len(x.results) > 0 && (step == nil || len(x.results) == MaxPlanned || x.random.IntN(5) == 0) {
-			x.maybeCancel(added)
-			x.commit(x.results[0])
-			x.results = x.results[1:]
-		}
-	}
-}
-
-func (x *trial) commit(sampled []Sampled) {
-	events, err := x.batcher.Commit(sampled)
-	if err != nil {
-		x.Fatal(err)
-	}
-	for _, e := range events {
-		x.got[e.ID] = outcome{Tokens: append(x.got[e.ID].Tokens, e.Token), Finish: e.Finish}
-	}
-}
-
-func newTrial(t *testing.T, seed uint64) *trial {
-	random := rand.New(rand.NewPCG(seed, 0))
-	g := pages.Geometry{
-		PageTokens: []int{4, 4, 16, 32}[random.IntN(4)], Tiers: random.IntN(pages.MaxTiers + 1),
-		SinkPages: random.IntN(3), RecentPages: random.IntN(3), TierPages: [2]int{1 + random.IntN(3), 1 + random.IntN(3)},
-	}
-	limits := Limits{Rows: 1 + random.IntN(70), Sequences: 1 + random.IntN(6), Context: 2 + random.IntN(150)}
-	pools := g.Divide(pages.Budget{
-		Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1},
-		Sequences: limits.Sequences, Context: limits.Context, Rows: limits.Rows,
-	})
-	if seed%2 == 0 {
-		pools = pages.Counts{Exact: random.IntN(300 / g.PageTokens)}
-		for tier := range g.Tiers {
-			pools.Cold[tier] = random.IntN(200 / g.PageTokens)
-		}
-	}
-	return &trial{t, random, New(limits, g, pools, Options{}), newFakeDevice(t, limits, g, pools), map[int]outcome{}, map[int]outcome{}, nil}
-}
-
-func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
-	preemptions, finished := [pages.MaxTiers + 1]int{}, 0
-	for seed := range uint64(800) {
-		x := newTrial(t, seed)
-		g, pools := x.batcher.geometry, x.batcher.pools
-		x.run(12)
-		if diff := cmp.Diff(x.want, x.got); diff != "" {
-			t.Fatalf("seed %d: %s", seed, diff)
-		}
-		if free := x.batcher.allocator.Free(); free != pools || len(x.batcher.byID) > 0 {
-			t.Fatalf("seed %d: %+v of %+v are free at the end", seed, free, pools)
-		}
-		preemptions[g.Tiers] += x.batcher.Preemptions()
-		finished += len(x.got)
-	}
-	if slices.Min(preemptions[:]) < 50 || finished < 2000 {
-		t.Errorf("the workloads are too easy: preemptions %v, %d requests finished", preemptions, finished)
-	}
-}
-
 // A device's rounding may depend on the batch, so the steps themselves must be the same.
 func TestPlanningAheadGivesTheSameStepsUntilAStopToken(t *testing.T) {
 	steps := func(seed uint64, depth int) (all []string) {
-		x := newTrial(t, seed)
+		x := newTrial(t, seed, seed%4 < 2)
 		for id := range 12 {
 			x.add(id)
 		}
@@ -178,7 +63,7 @@ func TestPlanningAheadGivesTheSameStepsUntilAStopToken(t *testing.T) {
 					break
 				}
 				for _, c := range step.Chunks {
-					all = append(all, fmt.Sprint(c.Start, len(c.Tokens), c.Exact, c.Cold, c.Sample, c.Seed))
+					all = append(all, fmt.Sprint(c.Start, len(c.Tokens), c.Exact, c.Cold, c.Sample, c.Seed, step.Spills, step.Restores))
 				}
 				all, x.results = append(all, fmt.Sprint(x.batcher.Held())), append(x.results, x.device.step(step))
 			}
@@ -338,18 +223,22 @@ func TestDrawSeedsDifferByRequestAndPosition(t *testing.T) {
 }
 
 func TestSteadyDecodingAllocatesNothing(t *testing.T) {
-	for tiers := range pages.MaxTiers + 1 {
-		g := pages.Geometry{PageTokens: 16, Tiers: tiers, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
-		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, g, pages.Counts{Exact: 500, Cold: [3]int{500, 500, 500}}, Options{})
-		for id := range 4 {
-			if err := b.Add(id, Request{Prompt: make([]int32, 1+id), Sampling: Sampling{Presence: float32(id % 2)}}); err != nil {
-				t.Fatal(err)
-			}
-		}
-		advance(t, b)
+	for i := range 2 * (pages.MaxTiers + 1) {
+		g := pages.Geometry{PageTokens: 16, Tiers: i / 2, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
+		pools := pages.Counts{Exact: 500, Cold: [3]int{500, 500, 500}}
+		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, g, pools, Options{PrefixCache: i%2 == 1, HostPages: pages.Counts{Exact: 9, Cold: [3]int{9, 9, 9}}})
 		sampled := make([]Sampled, 4)
-		// One run of many steps, as AllocsPerRun rounds its mean down.
-		allocations := testing.AllocsPerRun(1, func() {
+		start := func() {
+			b.Clear()
+			for id := range 4 {
+				r := Request{Prompt: make([]int32, 1+id), Sampling: Sampling{Presence: float32(id % 2)}, Salt: fmt.Sprint(b.arrivals)}
+				if err := b.Add(id, r); err != nil {
+					t.Fatal(err)
+				}
+			}
+			advance(t, b)
+		}
+		decode := func() {
 			for range 900 {
 				sampled[1].Token++
 				b.Next()
@@ -357,9 +246,17 @@ func TestSteadyDecodingAllocatesNothing(t *testing.T) {
 					t.Fatal(len(events), err)
 				}
 			}
-		})
-		if allocations != 0 {
-			t.Errorf("%d tiers: %v allocations", tiers, allocations)
+		}
+		// The cache fills first, so that the steps hash, evict and spill.
+		for range 3 {
+			start()
+			decode()
+		}
+		start()
+		before := b.Stats().Spills
+		// One run of many steps, as AllocsPerRun rounds its mean down.
+		if allocations := testing.AllocsPerRun(1, decode); allocations != 0 || (b.Stats().Spills > before) != b.options.PrefixCache {
+			t.Errorf("%d tiers, %+v: %v allocations, with %d spills", g.Tiers, b.options, allocations, b.Stats().Spills-before)
 		}
 	}
 }

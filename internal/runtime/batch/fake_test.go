@@ -17,6 +17,10 @@ type fakeDevice struct {
 	geometry pages.Geometry
 	exact    [][]slot
 	cold     [pages.MaxTiers][][]slot
+	// host has the slots of each pool, the exact one first.
+	host [pages.MaxTiers + 1]map[int32][]slot
+	// owners has the tenant and salt of each request, if they matter.
+	owners map[int]uint32
 	// drawn is the result of the last step.
 	drawn []Sampled
 }
@@ -25,6 +29,7 @@ type slot struct {
 	position int
 	token    int32
 	hash     uint32
+	owner    uint32
 }
 
 func newFakeDevice(t *testing.T, limits Limits, g pages.Geometry, pools pages.Counts) *fakeDevice {
@@ -35,7 +40,10 @@ func newFakeDevice(t *testing.T, limits Limits, g pages.Geometry, pools pages.Co
 		}
 		return all
 	}
-	d := &fakeDevice{t: t, limits: limits, geometry: g, exact: pool(pools.Exact)}
+	d := &fakeDevice{t: t, limits: limits, geometry: g, exact: pool(pools.Exact), owners: map[int]uint32{}}
+	for i := range d.host {
+		d.host[i] = map[int32][]slot{}
+	}
 	for tier, size := range pools.Cold {
 		d.cold[tier] = pool(size)
 	}
@@ -85,6 +93,7 @@ func (d *fakeDevice) step(step *Step) []Sampled {
 		d.t.Fatalf("%d rows in %d chunks break %+v", step.Rows(), len(step.Chunks), d.limits)
 	}
 	d.checkTables(step)
+	d.copyPages(step)
 	for i := range step.Chunks {
 		d.write(&step.Chunks[i])
 	}
@@ -103,8 +112,38 @@ func (d *fakeDevice) step(step *Step) []Sampled {
 	return sampled
 }
 
+// place is a page of a pool.
+type place struct {
+	pool int
+	page int32
+}
+
+func places(t *pages.Table, tiers int) (all []place) {
+	for pool := pages.ExactPool; pool < tiers; pool++ {
+		for _, page := range t.Of(pool) {
+			if page != pages.None {
+				all = append(all, place{pool, page})
+			}
+		}
+	}
+	return all
+}
+
+// written returns the pages that a chunk writes or encodes into.
+func (d *fakeDevice) written(c *Chunk) (all []place) {
+	for _, page := range c.Exact[c.Start/d.geometry.PageTokens:] {
+		all = append(all, place{pages.ExactPool, page})
+	}
+	for tier := range d.geometry.Tiers {
+		first, end := d.geometry.Filled(tier, c.Start, len(c.Tokens))
+		for _, page := range c.Cold[tier][first:end] {
+			all = append(all, place{tier, page})
+		}
+	}
+	return all
+}
+
 func (d *fakeDevice) checkTables(step *Step) {
-	held := map[[2]int32]bool{}
 	for _, c := range step.Chunks {
 		end := c.Start + len(c.Tokens)
 		if len(c.Tokens) == 0 || end > d.limits.Context {
@@ -114,14 +153,34 @@ func (d *fakeDevice) checkTables(step *Step) {
 			if len(table) != d.geometry.PagesOf(end) {
 				d.t.Fatalf("pool %d has a table of %d pages for %d tokens", pool, len(table), end)
 			}
-			for _, page := range table {
-				key := [2]int32{int32(pool), page}
-				if page != pages.None && held[key] {
-					d.t.Fatalf("page %d of pool %d is held twice", page, pool)
-				}
-				held[key] = true
+		}
+	}
+}
+
+func (d *fakeDevice) page(c PageCopy) []slot {
+	if c.Pool == pages.ExactPool {
+		return d.exact[c.Page]
+	}
+	return d.cold[c.Pool][c.Page]
+}
+
+// copyPages refuses a list whose result would depend on the order of its copies.
+func (d *fakeDevice) copyPages(step *Step) {
+	for _, list := range [][]PageCopy{step.Spills, step.Restores} {
+		for i, c := range list {
+			if slices.ContainsFunc(list[:i], func(o PageCopy) bool { return o.Pool == c.Pool && (o.Page == c.Page || o.Slot == c.Slot) }) {
+				d.t.Fatalf("the copies %v overlap", list)
 			}
 		}
+	}
+	for _, c := range step.Spills {
+		d.host[c.Pool+1][c.Slot] = slices.Clone(d.page(c))
+	}
+	for _, c := range step.Restores {
+		if copy(d.page(c), d.host[c.Pool+1][c.Slot]) == 0 {
+			d.t.Fatalf("%+v restores an empty slot", c)
+		}
+		delete(d.host[c.Pool+1], c.Slot)
 	}
 }
 
@@ -137,7 +196,7 @@ func (d *fakeDevice) write(c *Chunk) {
 			token = d.drawn[-1-token].Token
 		}
 		hash = chain(hash, token)
-		*at(c.Start + row) = slot{position: c.Start + row, token: token, hash: hash}
+		*at(c.Start + row) = slot{position: c.Start + row, token: token, hash: hash, owner: d.owners[c.ID]}
 	}
 	pool, table := d.exact, c.Exact
 	for tier := range d.geometry.Tiers {
@@ -166,7 +225,7 @@ func (d *fakeDevice) read(c *Chunk, last int) uint32 {
 	var hash uint32
 	for position := range last + 1 {
 		got := d.seen(c, last, position)
-		if hash = chain(hash, got.token); got.position != position || got.hash != hash {
+		if hash = chain(hash, got.token); got.position != position || got.hash != hash || got.owner != d.owners[c.ID] {
 			d.t.Fatalf("token %d read %+v at position %d, which is not of its sequence", last, got, position)
 		}
 	}

@@ -36,6 +36,7 @@ func (p *plan) add(s *sequence, chunk *Chunk) {
 // movePast does all that follows from the latest step whatever it draws. Pages can go
 // to other sequences at once, because the device ends that step before it starts another.
 // So planning ahead gives the same steps as waiting does, until a stop token is drawn.
+// The step before is committed by now, so the tokens of every page that this one fills are known.
 func (b *Batcher) movePast() {
 	p := b.open
 	if b.open = nil; p == nil {
@@ -47,7 +48,14 @@ func (b *Batcher) movePast() {
 			s.tokens = append(s.tokens, Placeholder(draw))
 			draw++
 		}
+		if s.ended {
+			continue
+		}
+		if b.cache != nil {
+			b.cache.Publish(&s.trail, &s.table, s.tokens)
+		}
 		b.allocator.Trim(&s.table)
+		s.charge(b.geometry.PagesOf(len(s.tokens)))
 		if len(s.tokens) == s.limit && (!s.PromptOnly || s.pending() == 0) {
 			b.retire(s)
 		}
@@ -103,7 +111,7 @@ func (b *Batcher) deliver(s *sequence, position int, drawn *Sampled) {
 		return
 	}
 	finish := s.accept(position, drawn.Token)
-	b.events = append(b.events, Event{ID: s.id, Sampled: *drawn, Finish: finish})
+	b.events = append(b.events, Event{ID: s.id, Sampled: *drawn, Finish: finish, CachedTokens: s.cached})
 	if finish != "" {
 		b.end(s)
 	}

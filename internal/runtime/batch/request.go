@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/prefix"
 )
 
 // Request asks for a prompt to be continued.
@@ -102,11 +103,21 @@ type Event struct {
 type sequence struct {
 	Request
 	id int
+	// arrival numbers the requests in the order in which they were added.
+	arrival int64
+	// tenant is nil once the sequence has retired.
+	tenant *tenant
 	// tokens is the prompt and all that was drawn, the last perhaps as a placeholder.
 	// table covers those that planned steps compute.
 	tokens  []int32
 	table   pages.Table
+	trail   prefix.Trail
 	history History
+	// charged is the pages that count towards its tenant's quota.
+	charged int
+	// started is set at the first admission, and with it the cached tokens of the prompt.
+	started bool
+	cached  int
 	// limit is the length at which the sequence ends.
 	limit int
 	// queued is its place among the waiting, or nil.
@@ -115,6 +126,11 @@ type sequence struct {
 }
 
 func (s *sequence) pending() int { return len(s.tokens) - s.table.Tokens() }
+
+// takesHits reports whether the sequence may skip the tokens that are cached.
+func (s *sequence) takesHits() bool {
+	return !s.PromptOnly && (!s.ScorePrompt || len(s.tokens) > len(s.Prompt))
+}
 
 // drawSeed is the seed of the draw for the next position.
 func (s *sequence) drawSeed() uint32 {

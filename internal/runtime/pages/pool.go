@@ -14,7 +14,25 @@ var ErrExhausted = errors.New("the KV cache has no free page")
 type Pool struct {
 	references []int32
 	free       []int32 // a stack
+	keeper     Keeper
+	kept       int
 }
+
+// Keeper holds on to pages that have no references, until the pool needs them.
+type Keeper interface {
+	// Keep is offered each page that loses its last reference.
+	Keep(page int32) bool
+	// Evictable returns how many kept pages it would give up.
+	Evictable() int
+	// Evict gives up at least one of them, through Reclaim.
+	Evict()
+}
+
+// kept stands for the references of a page that only the keeper has.
+const kept = -1
+
+// SetKeeper gives the pool a keeper.
+func (p *Pool) SetKeeper(k Keeper) { p.keeper = k }
 
 // NewPool returns a pool of size free pages.
 func NewPool(size int) *Pool {
@@ -25,18 +43,35 @@ func NewPool(size int) *Pool {
 	return p
 }
 
-// Free returns the number of pages that nobody holds.
-func (p *Pool) Free() int { return len(p.free) }
+// Free returns the number of pages to be had, those that the keeper would give up included.
+func (p *Pool) Free() int {
+	if p.keeper == nil {
+		return len(p.free)
+	}
+	return len(p.free) + p.keeper.Evictable()
+}
+
+// InUse returns the number of pages with references.
+func (p *Pool) InUse() int { return len(p.references) - len(p.free) - p.kept }
+
+// Kept returns the number of pages that only the keeper has.
+func (p *Pool) Kept() int { return p.kept }
+
+// IsKept reports whether a page is one of those.
+func (p *Pool) IsKept(page int32) bool { return p.references[page] == kept }
 
 // Alloc returns a page with one reference, or ErrExhausted.
 func (p *Pool) Alloc() (int32, error) {
-	if len(p.free) == 0 {
+	if p.Free() == 0 {
 		return None, ErrExhausted
 	}
 	return p.take(), nil
 }
 
 func (p *Pool) take() int32 {
+	if len(p.free) == 0 {
+		p.keeper.Evict()
+	}
 	last := len(p.free) - 1
 	page := p.free[last]
 	p.free = p.free[:last]
@@ -44,24 +79,44 @@ func (p *Pool) take() int32 {
 	return page
 }
 
-// Retain adds a reference to a page. It panics if the page is free.
+// Retain adds a reference to a page, which may be a kept one. It panics if the page is free.
 func (p *Pool) Retain(page int32) {
+	if p.IsKept(page) {
+		p.references[page] = 1
+		p.kept--
+		return
+	}
 	p.mustBeHeld(page)
 	p.references[page]++
 }
 
-// Release drops a reference, and frees the page with the last. It panics if the
-// page is free: going on would hand one page to two sequences.
+// Release drops a reference. With the last, the page is kept or freed. It panics if
+// there is none: going on would hand one page to two sequences.
 func (p *Pool) Release(page int32) {
 	p.mustBeHeld(page)
 	p.references[page]--
-	if p.references[page] == 0 {
+	switch {
+	case p.references[page] > 0:
+	case p.keeper != nil && p.keeper.Keep(page):
+		p.references[page] = kept
+		p.kept++
+	default:
 		p.free = append(p.free, page)
 	}
 }
 
+// Reclaim frees a kept page. It panics for any other.
+func (p *Pool) Reclaim(page int32) {
+	if !p.IsKept(page) {
+		panic(fmt.Sprintf("pages: page %d is not a kept one", page))
+	}
+	p.references[page] = 0
+	p.kept--
+	p.free = append(p.free, page)
+}
+
 func (p *Pool) mustBeHeld(page int32) {
-	if p.references[page] == 0 {
+	if p.references[page] <= 0 {
 		panic(fmt.Sprintf("pages: page %d is already free", page))
 	}
 }

@@ -1,5 +1,7 @@
 package pages
 
+import "iter"
+
 // Attended counts the tokens that the token at position sees, by the pool that it
 // reads them from. A window of zero hides none.
 func (g Geometry) Attended(position, window int) Counts {
@@ -54,3 +56,47 @@ func (g Geometry) Held(tokens int) Counts {
 	}
 	return held
 }
+
+// Growth returns the pages that a sequence of that many tokens takes for one more.
+func (g Geometry) Growth(tokens int) Counts {
+	growth := Counts{Exact: g.PagesOf(tokens+1) - g.PagesOf(tokens)}
+	for tier := range g.Tiers {
+		first, end := g.Filled(tier, tokens, 1)
+		growth.Cold[tier] = end - first
+	}
+	return growth
+}
+
+// Span is a sequence's pages First to End-1 in one pool. It is empty unless First is less than End.
+type Span struct{ Pool, First, End int }
+
+// Spans returns all that a sequence holds after some full pages, and so needs to go on
+// from there. Each page more moves each span's ends by one at most.
+func (g Geometry) Spans(pages int) (spans [MaxTiers + 2]Span) {
+	if g.Tiers == 0 {
+		spans[0] = Span{ExactPool, 0, pages}
+		return spans
+	}
+	spans[0] = Span{ExactPool, 0, min(g.SinkPages, pages)}
+	spans[1] = Span{ExactPool, max(g.SinkPages, pages-g.RecentPages), pages}
+	for tier := range g.Tiers {
+		spans[2+tier] = Span{tier, max(g.SinkPages, pages+1-g.Age(tier+1)), pages - g.lag(tier)}
+	}
+	return spans
+}
+
+// PagesAt yields the pool and the number of each page in Spans.
+func (g Geometry) PagesAt(pages int) iter.Seq2[int, int] {
+	return func(yield func(pool, page int) bool) {
+		for _, span := range g.Spans(pages) {
+			for page := span.First; page < span.End; page++ {
+				if !yield(span.Pool, page) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Lasts reports whether a sequence holds a page in that pool to its end. In other pools, pages are young.
+func (g Geometry) Lasts(pool, page int) bool { return pool == g.Tiers-1 || page < g.SinkPages }

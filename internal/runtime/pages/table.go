@@ -15,6 +15,14 @@ type Table struct {
 // Tokens returns the number of tokens that the table has pages for.
 func (t *Table) Tokens() int { return t.tokens }
 
+// Of returns the table's pages in one pool.
+func (t *Table) Of(pool int) []int32 {
+	if pool == ExactPool {
+		return t.Exact
+	}
+	return t.Cold[pool]
+}
+
 // Allocator fills page tables from the pools.
 type Allocator struct {
 	geometry Geometry
@@ -31,13 +39,45 @@ func NewAllocator(geometry Geometry, counts Counts) *Allocator {
 	return a
 }
 
-// Free returns the number of free pages in each pool.
-func (a *Allocator) Free() Counts {
-	free := Counts{Exact: a.exact.Free()}
-	for tier, pool := range a.cold {
-		free.Cold[tier] = pool.Free()
+// Pool returns one of the pools.
+func (a *Allocator) Pool(pool int) *Pool {
+	if pool == ExactPool {
+		return a.exact
 	}
-	return free
+	return a.cold[pool]
+}
+
+// Free returns the number of pages to be had in each pool.
+func (a *Allocator) Free() Counts { return a.count((*Pool).Free) }
+
+// InUse returns the number of pages that tables hold.
+func (a *Allocator) InUse() Counts { return a.count((*Pool).InUse) }
+
+// Kept returns the number of pages that only the pools' keepers have.
+func (a *Allocator) Kept() Counts { return a.count((*Pool).Kept) }
+
+func (a *Allocator) count(of func(*Pool) int) Counts {
+	counts := Counts{Exact: of(a.exact)}
+	for tier, pool := range a.cold {
+		counts.Cold[tier] = of(pool)
+	}
+	return counts
+}
+
+// Skip starts an empty table after some full pages. The caller fills in their Spans.
+func (a *Allocator) Skip(t *Table, pages int) {
+	for range pages {
+		a.extend(t, None)
+	}
+	t.tokens = pages * a.geometry.PageTokens
+	t.trimmed = t.tokens
+}
+
+func (a *Allocator) extend(t *Table, exact int32) {
+	t.Exact = append(t.Exact, exact)
+	for tier := range a.geometry.Tiers {
+		t.Cold[tier] = append(t.Cold[tier], None)
+	}
 }
 
 // Presize lets a table grow to tokens without allocating host memory.
@@ -68,10 +108,7 @@ func (a *Allocator) Grow(t *Table, count int) error {
 	}
 	g := a.geometry
 	for len(t.Exact) < g.PagesOf(t.tokens+count) {
-		t.Exact = append(t.Exact, a.exact.take())
-		for tier := range g.Tiers {
-			t.Cold[tier] = append(t.Cold[tier], None)
-		}
+		a.extend(t, a.exact.take())
 	}
 	for tier := range g.Tiers {
 		first, end := g.Filled(tier, t.tokens, count)

@@ -1,0 +1,225 @@
+package batch
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+// trial is a random workload on random pools, with arrivals and cancellations.
+type trial struct {
+	*testing.T
+	seed      uint64
+	random    *rand.Rand
+	batcher   *Batcher
+	device    *fakeDevice
+	got, want map[int]outcome
+	// texts are earlier prompts with their answers, from which later ones borrow, whoever their owner.
+	texts [][]int32
+	// tenants is how many there are.
+	tenants int
+	// results are those of the steps that wait for Commit.
+	results [][]Sampled
+}
+
+func newTrial(t *testing.T, seed uint64, cached bool) *trial {
+	random := rand.New(rand.NewPCG(seed, 0))
+	g := pages.Geometry{
+		PageTokens: []int{2, 4, 4, 16, 32}[random.IntN(5)], Tiers: random.IntN(pages.MaxTiers + 1),
+		SinkPages: random.IntN(3), RecentPages: random.IntN(3), TierPages: [2]int{1 + random.IntN(3), 1 + random.IntN(3)},
+	}
+	limits := Limits{Rows: 1 + random.IntN(70), Sequences: 1 + random.IntN(6), Context: 2 + random.IntN(150)}
+	randomCounts := func(exact, cold int) pages.Counts {
+		counts := pages.Counts{Exact: random.IntN(exact / g.PageTokens)}
+		for tier := range g.Tiers {
+			counts.Cold[tier] = random.IntN(cold / g.PageTokens)
+		}
+		return counts
+	}
+	pools := g.Divide(pages.Budget{
+		Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1},
+		Sequences: limits.Sequences, Context: limits.Context, Rows: limits.Rows, Cached: random.IntN(3),
+	})
+	if seed%2 == 0 {
+		pools = randomCounts(300, 200)
+	}
+	options := Options{PrefixCache: cached}
+	if random.IntN(3) > 0 {
+		options.HostPages = randomCounts(300, 300)
+	}
+	if random.IntN(4) == 0 {
+		options.TenantQuota = 1 + random.IntN(200/g.PageTokens)
+	}
+	return &trial{
+		T: t, seed: seed, random: random, batcher: New(limits, g, pools, options), device: newFakeDevice(t, limits, g, pools),
+		got: map[int]outcome{}, want: map[int]outcome{}, tenants: 1 + random.IntN(3),
+	}
+}
+
+// prompt returns new tokens, most often after all or part of an earlier text.
+func (x *trial) prompt() (tokens []int32) {
+	most := x.device.limits.Context - 1
+	length := 1 + x.random.IntN(most)
+	if len(x.texts) > 0 && x.random.IntN(4) > 0 {
+		text := x.texts[x.random.IntN(len(x.texts))]
+		tokens = slices.Clone(text[:min(most, len(text), 1+x.random.IntN(2*len(text)))])
+		length = min(most, len(tokens)+x.random.IntN(2)*x.random.IntN(20))
+	}
+	for len(tokens) < length {
+		tokens = append(tokens, x.random.Int32N(fakeVocab))
+	}
+	return tokens
+}
+
+func (x *trial) add(id int) {
+	tenant, salt := x.random.IntN(x.tenants), x.random.IntN(8)/7
+	r := Request{
+		Prompt: x.prompt(), MaxTokens: x.random.IntN(60),
+		Sampling: Sampling{Temperature: float32(x.random.IntN(2)), Repetition: float32(x.random.IntN(3)), Presence: float32(x.random.IntN(2))},
+		Seed:     x.random.Uint64(), Stop: []int32{x.random.Int32N(3 * fakeVocab)},
+		PromptOnly: x.random.IntN(12) == 0, ScorePrompt: x.random.IntN(12) == 0, Pin: x.random.IntN(2) * x.random.IntN(60),
+		// Joined, "" and "a" read as "a" and "" do.
+		Tenant: "aa"[:tenant], Salt: "a"[:salt],
+	}
+	err := x.batcher.Add(id, r)
+	if err != nil && !errors.Is(err, ErrTooLarge) && !errors.Is(err, ErrQuota) {
+		x.Fatal(err)
+	}
+	x.device.owners[id] = uint32(2*tenant + salt)
+	if err == nil && !r.PromptOnly {
+		x.want[id] = alone(r, min(x.device.limits.Context, x.batcher.allowed+1))
+		x.texts = append(x.texts, slices.Concat(r.Prompt, x.want[id].Tokens))
+	}
+}
+
+func (x *trial) maybeCancel(ids int) {
+	if id := x.random.IntN(400); id < ids && x.batcher.byID[id] != nil {
+		x.batcher.Cancel(id)
+		delete(x.want, id)
+		delete(x.got, id)
+	}
+}
+
+// run commits a step before or after it plans the next, at random.
+func (x *trial) run(requests int) {
+	calm := 2 + x.random.IntN(20)
+	for added, steps := 0, 0; ; steps++ {
+		for burst := x.random.IntN(calm) == 0; burst && added < requests; burst = x.random.IntN(2) == 0 {
+			x.add(added)
+			added++
+		}
+		x.maybeCancel(added)
+		step := x.batcher.Next()
+		switch idle := step == nil && x.batcher.Planned() == 0; {
+		case idle && len(x.batcher.byID) > 0, steps > requests*(100+2*x.device.limits.Context):
+			x.Fatalf("seed %d: %d requests do not end", x.seed, len(x.batcher.byID))
+		case idle && added == requests:
+			return
+		case step != nil:
+			x.audit(step)
+			x.results = append(x.results, x.device.step(step))
+		}
+		for len(x.results) > 0 && (step == nil || len(x.results) == MaxPlanned || x.random.IntN(5) == 0) {
+			x.maybeCancel(added)
+			x.commit(x.results[0])
+			x.results = x.results[1:]
+		}
+	}
+}
+
+// audit checks the books against the tables of all running sequences.
+func (x *trial) audit(step *Step) {
+	b, holders := x.batcher, map[place]int{}
+	var inUse pages.Counts
+	owned := map[*tenant]map[place]bool{} // each page in its oldest form
+	for _, s := range b.running {
+		for _, p := range places(&s.table, b.geometry.Tiers) {
+			if holders[p]++; holders[p] == 1 {
+				*inUse.Of(p.pool)++
+			}
+			if owned[s.tenant] == nil {
+				owned[s.tenant] = map[place]bool{}
+			}
+			if p.pool == b.geometry.Tiers-1 {
+				owned[s.tenant][p] = true
+			}
+		}
+	}
+	if stats := b.Stats(); stats.InUse != inUse || !stats.Pools.Covers(stats.InUse.Plus(stats.Cached)) {
+		x.Fatalf("seed %d: the tables hold %+v, and the books say %+v", x.seed, inUse, stats)
+	}
+	for t, held := range owned {
+		if quota := b.options.TenantQuota; quota > 0 && len(held) > quota {
+			x.Fatalf("seed %d: tenant %q holds %d pages of a quota of %d", x.seed, t.Name, len(held), quota)
+		}
+	}
+	for i := range step.Chunks {
+		for _, p := range x.device.written(&step.Chunks[i]) {
+			if holders[p] != 1 {
+				x.Fatalf("seed %d: %+v is written while %d hold it", x.seed, p, holders[p])
+			}
+		}
+		if s := b.byID[step.Chunks[i].ID]; (s.ScorePrompt || s.PromptOnly) && s.cached > 0 {
+			x.Fatalf("seed %d: a prompt to be scored took a hit", x.seed)
+		}
+	}
+	for _, c := range slices.Concat(step.Spills, step.Restores) {
+		if int(c.Slot) >= *b.options.HostPages.Of(c.Pool) {
+			x.Fatalf("seed %d: %+v is outside the host's slots", x.seed, c)
+		}
+	}
+}
+
+func (x *trial) commit(sampled []Sampled) {
+	events, err := x.batcher.Commit(sampled)
+	if err != nil {
+		x.Fatal(err)
+	}
+	for _, e := range events {
+		x.got[e.ID] = outcome{Tokens: append(x.got[e.ID].Tokens, e.Token), Finish: e.Finish}
+	}
+}
+
+// checkNoLeak requires that all pages and slots are free once the cache lets go of its own.
+func (x *trial) checkNoLeak() {
+	b := x.batcher
+	if b.cache != nil {
+		b.cache.Empty()
+	}
+	var zero pages.Counts
+	stats := b.Stats()
+	if b.allocator.Free() != b.pools || stats.InUse != zero || stats.Cached != zero || stats.Pinned != zero || stats.HostUsed != zero ||
+		stats.Running+stats.Waiting+len(b.tenants.all)+len(b.tenants.byName) > 0 {
+		x.Fatalf("seed %d: the end leaves %+v", x.seed, stats)
+	}
+}
+
+// The fake device checks the content and the owner of all that each token reads, and the
+// pools panic at a page that is freed twice. What is wanted comes from no batcher at all.
+func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
+	var preemptions, hits, restores, pins [pages.MaxTiers + 1]int
+	finished := 0
+	for seed := range uint64(800) {
+		x := newTrial(t, seed, seed%5 > 0)
+		x.run(20)
+		if diff := cmp.Diff(x.want, x.got); diff != "" {
+			t.Fatalf("seed %d: %s", seed, diff)
+		}
+		stats, tiers := x.batcher.Stats(), x.batcher.geometry.Tiers
+		preemptions[tiers] += stats.Preemptions
+		hits[tiers] += int(stats.PrefixHits)
+		restores[tiers] += int(stats.Restores)
+		pins[tiers] += stats.Pinned.Exact
+		finished += len(x.got)
+		x.checkNoLeak()
+	}
+	t.Logf("%d finished; by tiers: preemptions %v, tokens hit %v, restores %v, pins %v", finished, preemptions, hits, restores, pins)
+	if slices.Min(slices.Concat(preemptions[:], hits[:], restores[:], pins[:])) < 50 || finished < 5000 {
+		t.Error("the workloads are too easy")
+	}
+}

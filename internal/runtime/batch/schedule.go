@@ -1,0 +1,151 @@
+package batch
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/prefix"
+)
+
+// fill plans the open step. All preemption comes first, so no page is both
+// taken and given up in one step.
+func (b *Batcher) fill() {
+	b.enforceQuota()
+	stalled := b.makeRoom()
+	for _, s := range b.running {
+		if s != stalled && s != s.tenant.prefilling {
+			b.schedule(s)
+		}
+	}
+	b.prefill(stalled)
+	b.tenants.advance(b.open.rows)
+}
+
+// prefill gives the rows that are left to the tenants that have had the fewest. Once
+// the one whose turn it is lacks room, no other may start a sequence, or small requests
+// would starve large ones.
+func (b *Batcher) prefill(stalled *sequence) {
+	for _, t := range b.tenants.all {
+		t.candidate, t.done = t.waiting.Front(), stalled != nil && t.prefilling == stalled
+	}
+	for admitting := stalled == nil; b.open.rows < b.limits.Rows; {
+		t := b.tenants.next(admitting && len(b.running) < b.limits.Sequences)
+		switch {
+		case t == nil:
+			return
+		case t.prefilling == nil:
+			admitting = b.admit(t)
+		default:
+			admitting = b.continuePrompt(t) && admitting
+		}
+	}
+}
+
+// continuePrompt gives a tenant its turn, and reports whether its prompt got in whole.
+func (b *Batcher) continuePrompt(t *tenant) bool {
+	b.tenants.take(t)
+	if t.done = !b.schedule(t.prefilling); !t.done {
+		t.prefilling = nil
+	}
+	return !t.done
+}
+
+// schedule adds as many of a sequence's tokens as there are rows and pages for,
+// and reports whether that was all of them.
+func (b *Batcher) schedule(s *sequence) bool {
+	start, pending := s.table.Tokens(), s.pending()
+	count := min(pending, b.limits.Rows-b.open.rows, b.allocator.Room(&s.table))
+	if count == 0 || b.allocator.Grow(&s.table, count) != nil {
+		return false
+	}
+	chunk := Chunk{ID: s.id, Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold}
+	if count == pending && !s.PromptOnly {
+		chunk.Sample, chunk.Sampling, chunk.History, chunk.Seed = true, s.Sampling, s.history, s.drawSeed()
+	}
+	b.open.add(s, &chunk)
+	b.tenants.serve(s.tenant, count)
+	return count == pending
+}
+
+// admit starts a tenant's first waiting sequence, unless that waits for another's pages
+// or for the quota. It reports whether more may start. The pools must have room for all
+// its tokens, as starting on less would only feed the next preemption.
+func (b *Batcher) admit(t *tenant) bool {
+	s, hit := b.firstReady(t)
+	if s == nil || b.overQuota(t, b.geometry.PagesOf(len(s.tokens))-hit.InUse) {
+		t.done = true
+		return true
+	}
+	for !b.allocator.Free().Covers(b.promised().Plus(b.geometry.Needs(len(s.tokens))).Minus(hit.Unevictable)) {
+		if len(b.running) > 0 || !b.unpin() {
+			return false
+		}
+		hit = b.find(s)
+	}
+	b.start(s, hit)
+	t.prefilling = s
+	return b.continuePrompt(t)
+}
+
+// firstReady passes over the waiting sequences whose next pages an earlier one is computing.
+func (b *Batcher) firstReady(t *tenant) (*sequence, prefix.Hit) {
+	for t.candidate != nil {
+		s := t.candidate.Value.(*sequence)
+		t.candidate = t.candidate.Next()
+		if hit := b.find(s); !b.follows(s, hit) {
+			return s, hit
+		}
+	}
+	return nil, prefix.Hit{}
+}
+
+func (b *Batcher) find(s *sequence) prefix.Hit {
+	if b.cache == nil || !s.takesHits() {
+		return prefix.Hit{}
+	}
+	return b.cache.Find(&s.trail, s.tokens)
+}
+
+func (b *Batcher) follows(s *sequence, hit prefix.Hit) bool {
+	if b.cache == nil || !s.takesHits() {
+		return false
+	}
+	for _, leader := range b.running {
+		if leader.arrival < s.arrival && s.trail.Follow(&leader.trail, hit) {
+			return true
+		}
+	}
+	return false
+}
+
+// promised returns the pages that the prompts under way have yet to take.
+func (b *Batcher) promised() (sum pages.Counts) {
+	for _, t := range b.tenants.all {
+		if s := t.prefilling; s != nil {
+			sum = sum.Plus(b.geometry.Needs(len(s.tokens))).Minus(b.geometry.Held(s.table.Tokens()))
+		}
+	}
+	return sum
+}
+
+func (b *Batcher) start(s *sequence, hit prefix.Hit) {
+	s.tenant.waiting.Remove(s.queued)
+	s.queued = nil
+	s.tokens = slices.Grow(s.tokens, s.limit-len(s.tokens))
+	b.allocator.Presize(&s.table, s.limit)
+	s.charge(b.geometry.PagesOf(len(s.tokens)))
+	if b.cache != nil {
+		b.cache.Resume(&s.trail, &s.table, hit, s.limit)
+	}
+	if !s.started {
+		s.started, s.cached = true, s.table.Tokens()
+		s.history = newHistory(&s.Sampling, s.Prompt, s.limit-len(s.Prompt))
+		if b.cache != nil && s.takesHits() {
+			b.totals.PrefixQueries += int64(len(s.Prompt))
+			b.totals.PrefixHits += int64(s.cached)
+		}
+	}
+	place, _ := slices.BinarySearchFunc(b.running, s, func(x, y *sequence) int { return cmp.Compare(x.arrival, y.arrival) })
+	b.running = slices.Insert(b.running, place, s)
+}

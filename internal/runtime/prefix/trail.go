@@ -1,0 +1,261 @@
+package prefix
+
+import (
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+// Owner is a tenant.
+type Owner struct {
+	Name string
+	// Shared is how many fewer pages its running sequences hold than they would apart.
+	Shared int
+}
+
+// Trail is one sequence's way through the tree.
+type Trail struct {
+	owner *Owner
+	root  key
+	// path has the full pages that are hashed. The sequence holds the nodes of the first held.
+	path []link
+	held int
+	// wanted is the most pages that the last Find could have used, and pin is the number to pin.
+	wanted, pin int
+	// again says that the sequence has run before, so that what it finds is no reuse.
+	again bool
+	// continues says that it is the first to reuse a page, as a conversation's next turn is.
+	continues bool
+}
+
+type link struct {
+	key  key
+	node int32
+	// snapshot asks for one after this page.
+	snapshot bool
+}
+
+// NewTrail returns the trail of a request, of whose prompt pin tokens are to be pinned.
+func (c *Cache) NewTrail(owner *Owner, salt string, prompt []int32, pin int) Trail {
+	t := Trail{owner: owner, root: c.rootKey(owner.Name, salt)}
+	usable := c.usable(prompt)
+	t.pin = c.pinnable(min(pin/c.geometry.PageTokens, usable))
+	c.hash(&t, prompt, len(prompt)/c.geometry.PageTokens)
+	if usable > 0 {
+		t.path[usable-1].snapshot = true
+	}
+	return t
+}
+
+// usable returns the pages that a hit can cover. The last token is always computed, for its logits.
+func (c *Cache) usable(tokens []int32) int { return (len(tokens) - 1) / c.geometry.PageTokens }
+
+func (c *Cache) hash(t *Trail, tokens []int32, count int) {
+	size := c.geometry.PageTokens
+	t.path = slices.Grow(t.path, max(0, count-len(t.path)))
+	for page := len(t.path); page < count; page++ {
+		parent := &t.root
+		if page > 0 {
+			parent = &t.path[page-1].key
+		}
+		t.path = append(t.path, link{key: c.nextKey(parent, tokens[page*size:][:size])})
+	}
+}
+
+// Hit is what the cache has of a sequence. It is valid until the cache or a pool changes.
+type Hit struct {
+	// Pages is how many the sequence can skip. Running sequences have InUse of them too.
+	Pages, InUse int
+	// Unevictable is the lasting pages among them that take nothing from the pools' free ones.
+	Unevictable pages.Counts
+	// matched is how many nodes it has in the tree.
+	matched int
+}
+
+// Find looks up a sequence that is not running. Only its last token may be a placeholder.
+func (c *Cache) Find(t *Trail, tokens []int32) (hit Hit) {
+	t.wanted = c.usable(tokens)
+	c.hash(t, tokens, t.wanted)
+	var gaps [pages.MaxTiers + 2]int // for each span, the page after the last that is missing
+	for hit.matched < t.wanted {
+		l := &t.path[hit.matched]
+		if l.node = c.tree.find(&l.key); l.node == none {
+			break
+		}
+		hit.matched++
+		whole := true
+		for i, span := range c.geometry.Spans(hit.matched) {
+			if span.First < span.End && !c.node(t, span.End-1).form(span.Pool).present() {
+				gaps[i] = span.End
+			}
+			whole = whole && gaps[i] <= span.First
+		}
+		if whole {
+			hit.Pages = hit.matched
+		}
+	}
+	c.measure(t, &hit)
+	return hit
+}
+
+func (c *Cache) node(t *Trail, page int) *node { return c.tree.at(t.path[page].node) }
+
+func (c *Cache) measure(t *Trail, hit *Hit) {
+	for hit.InUse < hit.Pages && c.node(t, hit.InUse).users > 0 {
+		hit.InUse++
+	}
+	for _, span := range c.geometry.Spans(hit.Pages) {
+		for page := span.First; page < span.End && c.geometry.Lasts(span.Pool, page); page++ {
+			if f := c.node(t, page).form(span.Pool); f.page != none && !c.shelf(span.Pool).device.has(f.page) {
+				*hit.Unevictable.Of(span.Pool)++
+			}
+		}
+	}
+}
+
+// Follow reports whether a running leader has yet to compute pages that would lengthen
+// the trail's hit. If so, the leader will leave a snapshot where the two part.
+func (t *Trail) Follow(leader *Trail, hit Hit) bool {
+	first, end := max(hit.Pages, leader.held), min(t.wanted, len(leader.path))
+	if first >= end || t.path[first].key != leader.path[first].key {
+		return false
+	}
+	common := first + sort.Search(end-first, func(i int) bool { return t.path[first+i].key != leader.path[first+i].key })
+	leader.path[common-1].snapshot = true
+	return true
+}
+
+// Resume starts a sequence, of up to limit tokens, after the pages of its hit. The pools
+// must have room for all of those that are not Unevictable.
+func (c *Cache) Resume(t *Trail, table *pages.Table, hit Hit, limit int) {
+	t.path = slices.Grow(t.path, max(0, limit/c.geometry.PageTokens-len(t.path)))
+	if hit.matched > 0 {
+		t.path[hit.matched-1].snapshot = true // where two have parted, more will
+		t.continues = t.continues || !t.again && c.node(t, hit.matched-1).hits == 0
+	}
+	for t.held < hit.Pages {
+		c.hold(t, t.path[t.held].node, true)
+	}
+	c.allocator.Skip(table, hit.Pages)
+	// All is claimed first, since restoring evicts.
+	for pool, page := range c.geometry.PagesAt(hit.Pages) {
+		table.Of(pool)[page] = c.shelf(pool).claim(c.node(t, page).form(pool))
+	}
+	for pool, page := range c.geometry.PagesAt(hit.Pages) {
+		if table.Of(pool)[page] == none {
+			table.Of(pool)[page] = c.shelf(pool).restore(t.path[page].node)
+		}
+	}
+	c.snapshot(t, hit.Pages)
+	if t.pin <= t.held {
+		c.pin(t)
+	}
+}
+
+// hold makes a node the next on a running sequence's path.
+func (c *Cache) hold(t *Trail, id int32, found bool) {
+	n := c.tree.at(id)
+	if n.users++; n.users > 1 {
+		t.owner.Shared++
+	}
+	if found && !t.again && n.hits < math.MaxUint8 {
+		n.hits++
+	}
+	n.reused = n.reused || n.hits > 0 || t.continues
+	c.touch(n)
+	t.path[t.held].node = id
+	t.held++
+}
+
+// Publish shares the pages that a sequence has filled or encoded since the last call. Call it
+// before the table is trimmed, and only once no step can come before the one that writes them.
+// It may swap the table's pages for equal ones.
+func (c *Cache) Publish(t *Trail, table *pages.Table, tokens []int32) {
+	size := c.geometry.PageTokens
+	first, end := t.held, table.Tokens()/size
+	if end > first && tokens[end*size-1] < 0 {
+		end-- // the sequence has ended before this token was drawn
+	}
+	if end == first {
+		return
+	}
+	c.hash(t, tokens, end)
+	for page := first; page < end; page++ {
+		c.extend(t)
+		table.Exact[page] = c.shelf(pages.ExactPool).share(t.path[page].node, table.Exact[page])
+	}
+	for tier := range c.geometry.Tiers {
+		from, to := c.geometry.Filled(tier, first*size, (end-first)*size)
+		for page := from; page < to; page++ {
+			table.Cold[tier][page] = c.shelf(tier).share(t.path[page].node, table.Cold[tier][page])
+		}
+	}
+	for page, interval := first, c.interval(); page < end; page++ {
+		if t.path[page].snapshot || (page+1)%interval == 0 {
+			c.snapshot(t, page+1)
+		}
+	}
+	if first < t.pin && t.pin <= end {
+		c.pin(t)
+	}
+}
+
+// extend holds the node of a sequence's next page, which it adds if it is new.
+func (c *Cache) extend(t *Trail) {
+	k, parent := &t.path[t.held].key, none
+	if id := c.tree.find(k); id != none {
+		c.hold(t, id, true)
+		return
+	}
+	if t.held > 0 {
+		parent = t.path[t.held-1].node
+	}
+	c.now++
+	c.hold(t, c.tree.add(k, parent), false)
+}
+
+// A long sequence leaves a snapshot every intervalTokens, or further apart if more than one
+// page in intervalWindows would be in one.
+const (
+	intervalTokens  = 1024
+	intervalWindows = 8
+)
+
+func (c *Cache) interval() int {
+	g := c.geometry
+	return max(g.PagesOf(intervalTokens), intervalWindows*g.Age(max(0, g.Tiers-1)))
+}
+
+// snapshot keeps the young pages that resuming after count pages takes.
+func (c *Cache) snapshot(t *Trail, count int) {
+	for _, span := range c.geometry.Spans(count) {
+		for page := span.First; page < span.End && !c.geometry.Lasts(span.Pool, page); page++ {
+			c.shelf(span.Pool).snapshot(t.path[page].node)
+		}
+	}
+}
+
+// Release empties the table of a sequence that stops running, and keeps its full pages.
+func (c *Cache) Release(t *Trail, table *pages.Table, tokens []int32) {
+	c.Publish(t, table, tokens)
+	c.now++
+	var score int64
+	var reused bool
+	for page := t.held - 1; page >= 0; page-- {
+		n := c.node(t, page)
+		c.touch(n)
+		score, reused = max(score, n.score), reused || n.reused
+		n.score, n.reused = score, reused
+		if n.users--; n.users > 0 {
+			t.owner.Shared--
+		}
+	}
+	c.snapshot(t, t.held)
+	c.allocator.Release(table)
+	if t.held > 0 {
+		c.prune(t.path[t.held-1].node)
+	}
+	t.held, t.again = 0, true
+}
