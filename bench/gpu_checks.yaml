@@ -7,3 +7,4 @@ attention:
   - {head_dim: 64, group: 4, keys: int4, values: int4}
 decoder:
   - {weights: bf16}
+  - {weights: int4}
