@@ -22,6 +22,7 @@ type cli struct {
 	Version kong.VersionFlag `help:"Print the version."`
 
 	Run       runCommand       `cmd:"" help:"Generate text."`
+	Serve     serveCommand     `cmd:"" help:"Serve a model over OpenAI's HTTP API."`
 	Inspect   inspectCommand   `cmd:"" help:"Show a model's shapes and memory, from its config alone."`
 	Eval      evalCommand      `cmd:"" help:"Measure a cache against the exact one, on a text."`
 	Calibrate calibrateCommand `cmd:"" help:"Fit a plan to a budget of bits."`

@@ -40,9 +40,9 @@ type Sampling struct {
 
 // The limits of the settings.
 const (
-	maxBias       = 100
-	maxPenalty    = 2
-	maxRepetition = 100
+	MaxBias       = 100
+	MaxPenalty    = 2
+	MaxRepetition = 100
 )
 
 // Check refuses settings that are out of range.
@@ -57,20 +57,20 @@ func (s *Sampling) Check() error {
 		return fmt.Errorf("top-p is %v; it must be above 0 and at most 1", s.TopP)
 	case !within(s.MinP, 0, 1):
 		return fmt.Errorf("min-p is %v; it must be from 0 to 1", s.MinP)
-	case s.Repetition != 0 && !within(s.Repetition, 1.0/maxRepetition, maxRepetition):
-		return fmt.Errorf("the repetition penalty is %v; it must be from %v to %d, and 1 is none", s.Repetition, 1.0/maxRepetition, maxRepetition)
-	case !within(s.Presence, -maxPenalty, maxPenalty):
-		return fmt.Errorf("the presence penalty is %v; it must be from -%[2]d to %[2]d", s.Presence, maxPenalty)
-	case !within(s.Frequency, -maxPenalty, maxPenalty):
-		return fmt.Errorf("the frequency penalty is %v; it must be from -%[2]d to %[2]d", s.Frequency, maxPenalty)
+	case s.Repetition != 0 && !within(s.Repetition, 1.0/MaxRepetition, MaxRepetition):
+		return fmt.Errorf("the repetition penalty is %v; it must be from %v to %d, and 1 is none", s.Repetition, 1.0/MaxRepetition, MaxRepetition)
+	case !within(s.Presence, -MaxPenalty, MaxPenalty):
+		return fmt.Errorf("the presence penalty is %v; it must be from -%[2]d to %[2]d", s.Presence, MaxPenalty)
+	case !within(s.Frequency, -MaxPenalty, MaxPenalty):
+		return fmt.Errorf("the frequency penalty is %v; it must be from -%[2]d to %[2]d", s.Frequency, MaxPenalty)
 	case s.TopLogProbs < 0 || s.TopLogProbs > MaxTopLogProbs:
 		return fmt.Errorf("%d top log-probabilities are asked for; the number must be from 0 to %d", s.TopLogProbs, MaxTopLogProbs)
 	case len(s.Bias) > MaxBiases:
 		return fmt.Errorf("%d tokens have a bias; the most is %d", len(s.Bias), MaxBiases)
 	}
 	for token, bias := range s.Bias {
-		if !within(bias, -maxBias, maxBias) {
-			return fmt.Errorf("the bias of token %d is %v; it must be from -%[3]d to %[3]d", token, bias, maxBias)
+		if !within(bias, -MaxBias, MaxBias) {
+			return fmt.Errorf("the bias of token %d is %v; it must be from -%[3]d to %[3]d", token, bias, MaxBias)
 		}
 	}
 	return nil

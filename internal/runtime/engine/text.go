@@ -53,12 +53,18 @@ func CheckPrompt(text string) error {
 }
 
 // Raw returns the ids of a text to continue, framed as the tokenizer says.
-func (t *Text) Raw(prompt string) ([]int32, error) {
-	if err := t.checkSize(prompt); err != nil {
+func (t *Text) Raw(prompt string) ([]int32, error) { return t.Prompt(prompt, true) }
+
+// Prompt is Encode, but quickly refuses a text that is far too long for the context.
+func (t *Text) Prompt(text string, addSpecial bool) ([]int32, error) {
+	if err := t.checkSize(text); err != nil {
 		return nil, err
 	}
-	return t.Encode(prompt, true)
+	return t.Encode(text, addSpecial)
 }
+
+// Template loads the model's chat template.
+func (t *Text) Template() (*chat.Template, error) { return chat.Load(t.dir) }
 
 func (t *Text) checkSize(text string) error {
 	if limit := max(minPromptLimit, promptBytesPerToken*t.context); len(text) > limit {
@@ -74,7 +80,7 @@ func (t *Text) Chat(system, prompt string) ([]int32, error) {
 	if err := t.checkSize(system + prompt); err != nil {
 		return nil, err
 	}
-	template, err := chat.Load(t.dir)
+	template, err := t.Template()
 	if errors.Is(err, chat.ErrNoTemplate) {
 		return nil, fmt.Errorf("%w; pass --raw to continue the prompt as it is", err)
 	}

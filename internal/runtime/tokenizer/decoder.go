@@ -74,6 +74,13 @@ func (d *decoder) add(s *step, stage int) (int, error) {
 	return 0, fmt.Errorf("%w in this form or place", unsupported("decoder", s.Type))
 }
 
+func (d *decoder) rewrite(token string, first bool) string {
+	for _, rewrite := range d.rewrites {
+		token = rewrite(token, first)
+	}
+	return token
+}
+
 func separateBySpaces(token string, first bool) string {
 	if first {
 		return token

@@ -40,18 +40,18 @@ func (s *Stream) Keep(tokens ...string) {
 	}
 }
 
+// KeepSpecial makes later special tokens yield their text.
+func (s *Stream) KeepSpecial() { s.skipSpecial = false }
+
 // Next returns the text that a token completes: whole characters, and possibly none.
 func (s *Stream) Next(id int32) string {
 	t := s.tokenizer
-	if id < 0 || int(id) >= len(t.tokens) || t.tokens[id] == "" || s.skipSpecial && t.special[id] && !slices.Contains(s.kept, id) {
+	token := t.Spelling(id)
+	if token == "" || s.skipSpecial && t.special[id] && !slices.Contains(s.kept, id) {
 		return ""
 	}
-	token := t.tokens[id]
-	for _, rewrite := range t.decoder.rewrites {
-		token = rewrite(token, !s.started)
-	}
+	s.pending = append(s.pending, t.decoder.rewrite(token, !s.started)...)
 	s.started = true
-	s.pending = append(s.pending, token...)
 	return s.take(unfinishedFrom(s.pending))
 }
 
