@@ -46,6 +46,11 @@ var mayImport = map[string][]string{
 	"internal/gen/tuning":  {"internal/gen/kernels", "internal/spec", "spec"},
 	"internal/tune":        {"internal/check", "internal/gen", "internal/ir", "internal/runtime", "internal/spec", "runtime/kernel"},
 	"internal/runtime":     {"internal/runtime", "internal/codec", "internal/vec", "generated", "runtime/kernel"},
+	// The server reaches pages and devices only through the engine.
+	"internal/runtime/server": {
+		"internal/runtime/access", "internal/runtime/batch", "internal/runtime/chat", "internal/runtime/engine",
+		"internal/runtime/metrics", "internal/runtime/tokenizer", "internal/runtime/toolcall",
+	},
 	// References share no code with the compiler whose output they judge.
 	"internal/check": {"internal/check", "internal/runtime", "generated", "runtime/kernel"},
 	"cmd":            {"internal", "generated", "runtime", "spec"},
@@ -55,6 +60,7 @@ var mayImport = map[string][]string{
 // neverLinks gives the folders that a package must not reach, even through others.
 var neverLinks = map[string][]string{
 	"cmd/kerf":                    {"internal/spec", "internal/ir", "internal/gen", "internal/templates"},
+	"cmd/kerfc":                   {"internal/runtime/access", "internal/runtime/metrics", "internal/runtime/server"},
 	"generated":                   {"internal"},
 	"runtime/kernel":              {"internal"},
 	"internal/gen/build/generate": {"generated"},
