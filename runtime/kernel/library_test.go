@@ -37,6 +37,7 @@ func TestOpenRefusesInconsistentManifests(t *testing.T) {
 		"unaligned page":    func(m *Manifest) { m.Attention[0].Cold.Bytes += 16 },
 		"overlapping pages": func(m *Manifest) { m.Attention[0].PageTokens = 32 },
 		"unknown chip":      func(m *Manifest) { m.Kernels[0].Arch = "sm_100a" },
+		"huge constant":     func(m *Manifest) { m.Kernels[0].Constants = map[string]int{"resident_blocks": 1 << 40} },
 		"missing kernel":    func(m *Manifest) { m.Attention[0].Merge = "other" },
 		"missing codebook":  func(m *Manifest) { m.Formats[0].Code = Codebook },
 		"too few signs":     func(m *Manifest) { m.Formats[0].Signs = "+-" },

@@ -18,6 +18,11 @@ func (m *Manifest) validate() error {
 		if k.Threads <= 0 || k.Threads%32 != 0 || k.SharedBytes < 0 {
 			return fmt.Errorf("kernel %q has an impossible launch shape", k.Name)
 		}
+		for name, value := range k.Constants {
+			if value < 0 || value > maxConstant {
+				return fmt.Errorf("kernel %q has an impossible %s", k.Name, name)
+			}
+		}
 		if k.Arch != "" && k.Arch != HopperArch {
 			return fmt.Errorf("kernel %q is for the unknown architecture %q", k.Name, k.Arch)
 		}
@@ -36,6 +41,7 @@ const (
 	BlockChannels = 16
 	MaxHeadDim    = 512
 	maxPageBytes  = 1 << 20
+	maxConstant   = 1 << 16
 )
 
 func (f *Format) valid() bool {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -61,6 +62,29 @@ func TestLoadsOnlyTheTilesNeeded(t *testing.T) {
 	}
 }
 
+// other is a GPU of another generation.
+type other struct {
+	h100
+	info kernel.DeviceInfo
+}
+
+func (d *other) Info() kernel.DeviceInfo { return d.info }
+
+func TestEveryGPUHasATileOfEachHeight(t *testing.T) {
+	lib, _ := shipped(t)
+	for capability, kibibytes := range map[int]int{80: 163, 86: 99, 89: 99, 100: 227, 120: 99} {
+		for i := range lib.Decoders {
+			k, err := Load(&other{info: kernel.DeviceInfo{Capability: capability, SharedBytes: kibibytes << 10}}, lib, &lib.Decoders[i], 4096)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got, want := k.Heights(), []int{4, 8, 16, 32, 64, 128}; !slices.Equal(got, want) {
+				t.Errorf("sm_%d has %s tiles of %v rows, want %v", capability, lib.Decoders[i].Weights, got, want)
+			}
+		}
+	}
+}
+
 func TestLlama8BOccupiesAnH100(t *testing.T) {
 	k := mustLoad(t, &h100{}, 64)
 	for _, weights := range []Matrix{{0, 6144, 4096, Wide}, {0, 4096, 4096, Wide}, {0, 28672, 4096, Wide}, {0, 4096, 14336, Wide}} {
@@ -88,6 +112,15 @@ func TestSplitsCoverTheInputsAndFitTheScratch(t *testing.T) {
 }
 
 func TestDamagedManifests(t *testing.T) {
+	set := func(constant string, value int) func(*kernel.Library, *kernel.Decoder) {
+		return func(l *kernel.Library, d *kernel.Decoder) {
+			for _, name := range d.Kernels {
+				if strings.Contains(name, "stream8x") {
+					l.Kernel(name).Constants[constant] = value
+				}
+			}
+		}
+	}
 	for want, damage := range map[string]func(*kernel.Library, *kernel.Decoder){
 		"no norm kernel": func(_ *kernel.Library, d *kernel.Decoder) { delete(d.Kernels, "norm") },
 		"no matmul": func(_ *kernel.Library, d *kernel.Decoder) {
@@ -95,13 +128,9 @@ func TestDamagedManifests(t *testing.T) {
 				return strings.HasPrefix(role, "matmul") && !strings.Contains(role, "stream4x")
 			})
 		},
-		"no tile_outputs": func(l *kernel.Library, d *kernel.Decoder) {
-			for _, name := range d.Kernels {
-				if strings.Contains(name, "stream8x") {
-					l.Kernel(name).Constants["tile_outputs"] = 0
-				}
-			}
-		},
+		"no tile_outputs":        set("tile_outputs", 0),
+		"has an impossible tile": set("tile_outputs", 16),
+		"impossible tile in":     set("height", 9),
 	} {
 		lib, decoder := shipped(t)
 		damage(lib, decoder)

@@ -2,6 +2,7 @@ package dense
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -20,6 +21,11 @@ type tiling struct {
 	// minSplitSlabs is zero for a kernel that takes one split and one tile of rows.
 	minSplitSlabs int
 	persistent    bool
+}
+
+// possible reports whether the tile has whole panels, and takes all the rows that it is meant for.
+func (t *tiling) possible() bool {
+	return t.outputs%panelOutputs == 0 && (t.minSplitSlabs > 0 || t.height <= t.rows)
 }
 
 // matmulRoles returns the roles of the matmuls that a device uses, by the height of their tiles.
@@ -44,8 +50,12 @@ func loadTilings(l *loader, maxRows int) (tilings []tiling) {
 			return nil
 		}
 		c := k.Constants
-		tilings = append(tilings, tiling{k, c["height"], c["tile_rows"], c["tile_outputs"], c["min_split_slabs"], c["persistent"] != 0})
-		if c["height"] >= maxRows {
+		t := tiling{k, c["height"], c["tile_rows"], c["tile_outputs"], c["min_split_slabs"], c["persistent"] != 0}
+		if !t.possible() {
+			l.err = fmt.Errorf("kernel %s has an impossible tile in the manifest; run `kerfc build` again", k.Name)
+			return nil
+		}
+		if tilings = append(tilings, t); t.height >= maxRows {
 			return tilings
 		}
 	}
