@@ -117,21 +117,26 @@ func (s *Space) hasWarpgroups() bool {
 	return (&kernel.Kernel{Arch: kernel.HopperArch}).RunsOn(s.Device)
 }
 
-// serving returns the tile that the device takes for each height, from the lowest.
-func (s *Space) serving(tiles []dense.Tile) []dense.Tile {
-	tiles = slices.DeleteFunc(slices.Clone(tiles), func(t dense.Tile) bool {
-		if !s.hasWarpgroups() {
-			return t.Method == dense.Warpgroup
-		}
-		return t.Method != dense.Warpgroup && slices.ContainsFunc(tiles, dense.Tile{Method: dense.Warpgroup, Rows: t.Rows}.SamePlace)
+// serving returns the tile that the device takes for each height, from the lowest. That is
+// the build's fallback where the present choice is for a larger GPU.
+func (s *Space) serving(bits int) []dense.Tile {
+	tiles := slices.DeleteFunc(dense.WithFallbacks(s.present().Tiles(bits), bits), func(t dense.Tile) bool {
+		return t.Method == dense.Warpgroup && !s.hasWarpgroups() || !t.Fits(bits, s.Device.SharedBytes)
 	})
-	slices.SortFunc(tiles, func(a, b dense.Tile) int { return a.Height() - b.Height() })
-	return tiles
+	// Of two as high, a warpgroup tile comes first, and a fallback last.
+	rank := func(t dense.Tile) int {
+		if t.Method == dense.Warpgroup {
+			return 2 * t.Height()
+		}
+		return 2*t.Height() + 1
+	}
+	slices.SortStableFunc(tiles, func(a, b dense.Tile) int { return rank(a) - rank(b) })
+	return distinct(tiles, dense.Tile.Height)
 }
 
 // matmulContests has one for each height of tile. Heights divide the row counts among them, so each is chosen alone.
 func (s *Space) matmulContests(bits int) (contests []Contest) {
-	holders := s.serving(s.present().Tiles(bits))
+	holders := s.serving(bits)
 	for i, holder := range holders {
 		rows := []int{holder.Height()}
 		if i == 0 {

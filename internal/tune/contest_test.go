@@ -73,6 +73,19 @@ attention:
 	}
 }
 
+func TestContestsStartFromFallbacksOnASmallerGPU(t *testing.T) {
+	space := spaceOf(ampere)
+	tooDeep := dense.Tile{Method: dense.Stream, Rows: 8, Outputs: 32, Warps: 8, Stages: 5}
+	space.Base.SetTiles(16, []dense.Tile{tooDeep, tile(dense.Warpgroup, 64, 128, 4), someTiles[2]})
+	var got []string
+	for _, contest := range contestsOf(t, space, "decoder: [{weights: bf16}]") {
+		got = append(got, contest.Candidates[0].Name)
+	}
+	if want := []string{"stream8x32_w8_s2", "staged64x128_w4_s4", "staged128x64_w4_s2"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestEveryCandidateCanBeCheckedWithItsHelper(t *testing.T) {
 	for _, bits := range []int{16, 8, 4} {
 		for _, holder := range dense.DefaultTiles(bits) {
