@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+
+	"github.com/kerf/kerf/internal/runtime/bench"
+)
+
+type benchStep struct {
+	benchFlags
+	modelFlags
+	Cases  []benchCase `default:"1x512,32x8k" help:"Sequences x prompt tokens, separated by commas."`
+	Steps  int         `default:"33" help:"Decode steps to take the median of."`
+	WarmUp bool        `help:"Run each case once untimed first, so that its prefill pays for no page faults."`
+}
+
+func (b *benchStep) Run(ctx context.Context, c *console) error {
+	if err := checkCount("--steps", b.Steps, len(b.Cases)); err != nil {
+		return err
+	}
+	m, err := b.open(ctx, b.options(b.Model, c.log))
+	if err != nil {
+		return err
+	}
+	var report benchReport[bench.StepResult]
+	if report.Results, report.Device, err = bench.Step(ctx, m, plainCases(b.Cases), b.Steps, b.WarmUp); err != nil {
+		return err
+	}
+	return report.print(c, b.benchFlags)
+}
+
+type benchCapacity struct {
+	benchFlags
+	modelFlags
+}
+
+func (b *benchCapacity) Run(ctx context.Context, c *console) error {
+	m, err := b.open(ctx, b.options(b.Model, c.log))
+	if err != nil {
+		return err
+	}
+	result, device, err := bench.Capacity(ctx, m)
+	if err != nil {
+		return err
+	}
+	return benchReport[bench.CapacityResult]{Device: device, Results: []bench.CapacityResult{result}}.print(c, b.benchFlags)
+}
