@@ -30,6 +30,7 @@ attention:
   - {head_dim: 64, group: 4, keys: split3, values: int4}
 decoder:
   - {weights: bf16}
+  - {weights: int4}
 `
 	sequences     = 3
 	sequencePages = 6
