@@ -111,6 +111,23 @@ func TestOpenTellsAbsenceFromFailure(t *testing.T) {
 	}
 }
 
+// Busy goroutines move between threads, and the loader keeps its error in one.
+func TestOpenKeepsTheLoadersReason(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "absent.so")
+	var opening sync.WaitGroup
+	for range 16 {
+		opening.Go(func() {
+			for range 2000 {
+				if _, err := open(path, 0); !strings.Contains(err.Error(), path) {
+					t.Errorf("got %q", err)
+					return
+				}
+			}
+		})
+	}
+	opening.Wait()
+}
+
 func TestInfoAndOutOfMemory(t *testing.T) {
 	d := openMock(t)
 	must(d.Alloc(1 << 20))

@@ -65,12 +65,13 @@ type resource struct {
 func Open(ordinal int) (*Device, error) { return open("libcuda.so.1", ordinal) }
 
 func open(library string, ordinal int) (*Device, error) {
+	// The loader's last error belongs to a thread, as the current context does.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	cu, err := loadDriver(library)
 	if err != nil {
 		return nil, err
 	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	handle, err := findGPU(cu, ordinal)
 	if err != nil {
 		return nil, err
