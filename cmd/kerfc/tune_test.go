@@ -39,7 +39,7 @@ func TestTunedKernelsComeBeforeShippedOnesUnderTheirOwnNames(t *testing.T) {
 	lib, err := kernel.Open(os.DirFS("out"), generated.Files)
 	must(t, err)
 	explained := succeed(t, "explain spec.yaml --tuning tuning.yaml")
-	for _, name := range []string{lib.Attention[0].Decode, lib.Decoders[0].Kernels["matmul16"]} {
+	for _, name := range []string{lib.Attention[0].Decode, lib.Decoders[0].Kernels["matmul_staged16x64_w2_s2"]} {
 		if !strings.HasSuffix(name, "_w32") && !strings.HasSuffix(name, "staged16x64_w2_s2") || shipped.Kernel(name) != nil {
 			t.Errorf("%q is not a tuned kernel's own name", name)
 		}

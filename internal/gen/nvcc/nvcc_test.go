@@ -64,7 +64,11 @@ func TestEachKernelGetsItsOwnCubin(t *testing.T) {
 		if _, err := lib.Load(dev, k.Name, lib.Kernels[i].Params); err != nil {
 			t.Fatal(err)
 		}
-		if dev.image != "-cubin -arch=sm_90\n"+string(source) {
+		target := "-arch=sm_90"
+		if k.NeedsHopper() {
+			target = "-gencode=arch=compute_90a,code=sm_90a"
+		}
+		if dev.image != "-cubin "+target+"\n"+string(source) {
 			t.Errorf("%s loads %.80q", k.Name, dev.image)
 		}
 	}
