@@ -138,6 +138,7 @@ TEMPLATES = [
     "{{ messages|tojson(indent=2) }}",
     "{{ messages | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
     "{{ {'z': [1, 2.0, 0.5, none, true, []], 'a': {'b': {}}} | tojson(indent=1) }} {{ '| tojson' }}",
+    "{{ none }} {{ 20.0 }} {{ 1234567.5 | string }} {{ none|string }} {{ absent }} {{ true }} {{ [1, 'a'] }}",
     # Whitespace and quoting.
     "a {{ 1 }}{%- if true %}{{ 2 }}\nb{% endif -%}{{ 3 }} c\n\n",
     "  {# note #}\n  {%+ if true +%}\n  x {% endif %}\n\t{{- 1 }} {{ 2 -}} \n y",

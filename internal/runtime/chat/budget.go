@@ -51,15 +51,9 @@ func (b *budget) leaveMacro([]jinja.Value, map[string]jinja.Value) (jinja.Value,
 
 // output is the filter of all that a template prints.
 func (b *budget) output(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-	value := args[0]
-	if value.IsList() || value.IsDict() {
-		value = jinja.NewString(value.String())
-	}
-	if value.IsString() {
-		b.bytes += len(value.AsString())
-	}
-	if b.bytes > maxOutputBytes {
+	text := pythonText(args[0])
+	if b.bytes += len(text); b.bytes > maxOutputBytes {
 		return jinja.Undefined(), errOutputTooLong
 	}
-	return value, nil
+	return jinja.NewString(text), nil
 }

@@ -45,6 +45,8 @@ type Template struct {
 	now           func() time.Time
 	// toolUse, if there is one, renders the conversations that have tools.
 	toolUse *Template
+	// fault is why a tool_use template did not compile. Conversations without tools do not mind.
+	fault error
 }
 
 func compile(source string, specialTokens map[string]string) (t *Template, err error) {
@@ -84,6 +86,9 @@ func (t *Template) RenderWith(messages []Message, options Options) (string, erro
 	}
 	if !given["tools"].IsNone() {
 		t = t.forTools()
+	}
+	if t.fault != nil {
+		return "", t.fault
 	}
 	values := functions(t.now)
 	for name, token := range t.specialTokens {

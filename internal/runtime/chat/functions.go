@@ -13,6 +13,7 @@ import (
 const (
 	ownPrefix      = "kerf_"
 	toJSONName     = ownPrefix + "tojson"
+	stringName     = ownPrefix + "string"
 	outputName     = ownPrefix + "output"
 	passName       = ownPrefix + "pass"
 	enterMacroName = ownPrefix + "enter_macro"
@@ -29,6 +30,7 @@ func functions(now func() time.Time) map[string]jinja.Value {
 	values := map[string]jinja.Value{}
 	for name, f := range map[string]function{
 		toJSONName:     toJSON,
+		stringName:     toString,
 		outputName:     b.output,
 		passName:       b.pass,
 		enterMacroName: b.enterMacro,
@@ -39,6 +41,23 @@ func functions(now func() time.Time) map[string]jinja.Value {
 		values[name] = jinja.NewCallable(name, f)
 	}
 	return values
+}
+
+func toString(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	return jinja.NewString(pythonText(args[0])), nil
+}
+
+// pythonText is how Jinja2 prints a value. The library prints nothing for none, and 20 for 20.0.
+func pythonText(v jinja.Value) string {
+	switch {
+	case v.IsString():
+		return v.AsString()
+	case v.IsFloat():
+		return pythonFloat(v.AsFloat())
+	case v.IsUndefined() || v.IsCallable():
+		return ""
+	}
+	return v.String()
 }
 
 func strftimeAt(now func() time.Time) function {

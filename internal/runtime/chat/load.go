@@ -41,30 +41,26 @@ func Load(dir string) (*Template, error) {
 	if err != nil {
 		return nil, err
 	}
-	if named[defaultName].source == "" {
+	plain, tools := named[defaultName], named[toolUseName]
+	if plain.source == "" {
 		return nil, ErrNoTemplate
+	}
+	if max(len(plain.source), len(tools.source)) > maxTemplateBytes {
+		return nil, fmt.Errorf("%s: the chat template is larger than the limit of 1 MiB", plain.path)
 	}
 	tokens, err := specialTokens(dir, config)
 	if err != nil {
 		return nil, err
 	}
-	template, err := named[defaultName].compile(tokens)
-	if err != nil || named[toolUseName].source == "" {
-		return template, err
-	}
-	if template.toolUse, err = named[toolUseName].compile(tokens); err != nil {
-		return nil, fmt.Errorf("%w (in the template named %s)", err, toolUseName)
-	}
-	return template, nil
-}
-
-func (o origin) compile(tokens map[string]string) (*Template, error) {
-	if len(o.source) > maxTemplateBytes {
-		return nil, fmt.Errorf("%s: the chat template is larger than the limit of 1 MiB", o.path)
-	}
-	template, err := compile(o.source, tokens)
+	template, err := compile(plain.source, tokens)
 	if err != nil {
-		return nil, fmt.Errorf("%s: chat template: %w", o.path, err)
+		return nil, fmt.Errorf("%s: chat template: %w", plain.path, err)
+	}
+	if tools.source == "" {
+		return template, nil
+	}
+	if template.toolUse, err = compile(tools.source, tokens); err != nil {
+		template.toolUse = &Template{source: tools.source, fault: fmt.Errorf("chat template %s: %w", toolUseName, err)}
 	}
 	return template, nil
 }

@@ -15,7 +15,7 @@ var (
 	tagStart    = regexp.MustCompile(`\{[{%#]`)
 	endRaw      = regexp.MustCompile(`\{%([-+]?)\s*endraw\s*([-+]?)%\}`)
 	tagPart     = regexp.MustCompile(`(?s)` + stringLiteral + `|[-+]?%\}|-\}|[{}]`)
-	rewritable  = regexp.MustCompile(`(?s)` + stringLiteral + `|\|\s*tojson\b|\.items\(\)[.\[]?|\}`)
+	rewritable  = regexp.MustCompile(`(?s)` + stringLiteral + `|\|\s*(?:tojson|string)\b|\.items\(\)[.\[]?|\}`)
 	keyword     = regexp.MustCompile(`\w+`)
 	lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	quoter      = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
@@ -152,7 +152,7 @@ func (t *tag) rewrite() string {
 	body := rewritable.ReplaceAllStringFunc(t.body, func(part string) string {
 		switch part[0] {
 		case '|': // A built-in filter cannot be replaced under its own name.
-			return strings.Replace(part, "tojson", toJSONName, 1)
+			return keyword.ReplaceAllString(part, ownPrefix+"$0")
 		case '.': // The library takes a key named items, which schemas have, before the method.
 			if part == ".items()" {
 				return "|items "

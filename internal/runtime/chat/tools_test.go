@@ -30,6 +30,19 @@ func TestToolsPickTheToolUseTemplate(t *testing.T) {
 	}
 }
 
+func TestAFaultyToolUseTemplateFailsOnlyWithTools(t *testing.T) {
+	template, err := loadFolder(t, files{templateFile: "plain", toolUseFile: "{% if"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := template.Render(hello, false); got != "plain" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	if _, err := template.RenderWith(hello, Options{Tools: []byte("[{}]")}); !strings.Contains(fmt.Sprint(err), "tool_use: line 1") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func expectError(t *testing.T, want, source string, messages []Message, options Options) {
 	t.Helper()
 	template, err := compile(source, nil)
@@ -67,11 +80,20 @@ func TestRenderingIsBounded(t *testing.T) {
 	const squared = "{% for a in messages %}{% for b in messages %}"
 	const end = "{% endfor %}{% endfor %}"
 	expectError(t, "the limit is 16384", "x", slices.Repeat(hello, maxMessages+1), Options{})
-	expectError(t, "loop passes", squared+end, slices.Repeat(hello, maxMessages), Options{})
 	long := slices.Repeat([]Message{{Content: strings.Repeat("x", 1<<20)}}, 9)
 	expectError(t, "limit of 64 MiB", squared+"{{ b.content }}"+end, long, Options{})
 	wide := Options{Tools: []byte(`[{"a": [` + strings.Repeat("0,", 1000) + `0]}]`)}
 	expectError(t, "limit of 64 MiB", "{% set text = tools | tojson(indent=100000) %}", hello, wide)
+}
+
+func TestLoopsAndMacrosShareALimit(t *testing.T) {
+	b := &budget{now: func() time.Time { return time.Time{} }, passes: maxPasses - 1}
+	if _, err := b.pass(nil, nil); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := b.enterMacro(nil, nil); !strings.Contains(fmt.Sprint(err), "loop passes and macro calls") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestRenderingEndsAtItsDeadline(t *testing.T) {
