@@ -43,7 +43,7 @@ func newTrial(t *testing.T, seed uint64, cached bool) *trial {
 	}
 	pools := g.Divide(pages.Budget{
 		Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1},
-		Sequences: limits.Sequences, Context: limits.Context, Rows: limits.Rows, Cached: random.IntN(3),
+		Sequences: limits.Sequences, Context: limits.Context, Rows: limits.Rows,
 	})
 	if seed%2 == 0 {
 		pools = randomCounts(300, 200)

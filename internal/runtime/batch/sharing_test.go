@@ -2,6 +2,7 @@ package batch
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 
@@ -307,5 +308,37 @@ func TestAQuotaCountsSharedPagesOnceAndHoldsNoOtherTenantUp(t *testing.T) {
 	}
 	if most["apart"] != 1 || most["alike"] != 3 {
 		t.Errorf("the most that ran at once are %v", most)
+	}
+}
+
+func TestAPageWhoseLastTokenIsUnknownIsNotKept(t *testing.T) {
+	r := newRig(t, roomyLimits, pages.Geometry{PageTokens: 4}, each(40), Options{PrefixCache: true})
+	id := r.add(Request{Prompt: text(1, 7)})
+	r.Next()
+	r.Next() // fills the second page with a placeholder
+	if r.Cancel(id); r.Stats().Cached.Exact != 1 {
+		t.Errorf("%+v are cached", r.Stats().Cached)
+	}
+}
+
+// BenchmarkDecodeStep plans and commits steps of 256 sequences.
+func BenchmarkDecodeStep(b *testing.B) {
+	for _, cached := range []bool{false, true} {
+		b.Run(fmt.Sprint("cache=", cached), func(b *testing.B) {
+			batcher := New(Limits{Rows: 256, Sequences: 256, Context: 2048}, pages.DefaultGeometry(16, true),
+				pages.Counts{Exact: 2048, Cold: [3]int{1 << 16}}, Options{PrefixCache: cached})
+			sampled := make([]Sampled, 256)
+			for b.Loop() {
+				for id := len(batcher.byID); id < 256; id++ {
+					if err := batcher.Add(id, Request{Prompt: []int32{int32(batcher.arrivals)}}); err != nil {
+						b.Fatal(err)
+					}
+				}
+				batcher.Next()
+				if _, err := batcher.Commit(sampled); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/cpu"
+	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -36,6 +37,10 @@ func (q *queuedCPU) options(options Options) Options {
 	return options
 }
 
+func (q *queuedCPU) ReserveHost(slots pages.Counts) error {
+	return q.Backend.(backend.Spiller).ReserveHost(slots)
+}
+
 func (q *queuedCPU) note(call string) error {
 	if q.log += call; len(q.log) == q.failAt {
 		return errPlanted
@@ -47,7 +52,7 @@ func (q *queuedCPU) Submit(step *batch.Step) error {
 	if err := q.note("s"); err != nil {
 		return err
 	}
-	known := batch.Step{Chunks: slices.Clone(step.Chunks)}
+	known := batch.Step{Spills: step.Spills, Restores: step.Restores, Chunks: slices.Clone(step.Chunks)}
 	for i := range known.Chunks {
 		c := &known.Chunks[i]
 		if end := len(c.Tokens) - 1; c.Tokens[end] < 0 {

@@ -113,8 +113,6 @@ type Budget struct {
 	ColdPageBytes  [MaxTiers]int64
 	// Sequences of up to Context tokens run at once, Rows tokens in a step.
 	Sequences, Context, Rows int
-	// Cached is how many more sequences a prefix cache could use the young pages of.
-	Cached int
 }
 
 // Cost returns the bytes that pools take.
@@ -168,7 +166,7 @@ func (g Geometry) Holds(pools Counts, context, sequences int) (tokens int) {
 	return tokens
 }
 
-// usable returns the pools with which no step is ever held back, and room for the cached.
+// usable returns the pools with which no step is ever held back.
 func (g Geometry) usable(b Budget) Counts {
 	one := g.Needs(b.Context)
 	bound := func(held, ever int) int {
@@ -178,11 +176,6 @@ func (g Geometry) usable(b Budget) Counts {
 	for tier := range g.Tiers {
 		first, end := g.Filled(tier, 0, b.Context)
 		most.Cold[tier] = bound(one.Cold[tier], end-first)
-	}
-	if g.Tiers > 0 {
-		for pool := ExactPool; pool < g.Tiers-1; pool++ {
-			*most.Of(pool) = min(*most.Of(pool)+b.Cached**one.Of(pool), math.MaxInt32)
-		}
 	}
 	return most
 }
