@@ -285,3 +285,21 @@ func TestIdleHelpersSleepAndWake(t *testing.T) {
 		}
 	}
 }
+
+func TestATasksPanicReachesTheCaller(t *testing.T) {
+	p := newPool([]bool{false, true})
+	defer p.close()
+	defer func() {
+		if got, _ := recover().(*taskPanic); got == nil || got.value != "planted" {
+			t.Errorf("the caller saw %v", got)
+		}
+	}()
+	helped := make(chan struct{}, 2)
+	p.run(2, func(helper bool, _ int) {
+		if helper {
+			helped <- struct{}{}
+			panic("planted")
+		}
+		<-helped
+	})
+}

@@ -1,7 +1,9 @@
 package cpu
 
 import (
+	"fmt"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +29,7 @@ type pool[W any] struct {
 	count     int
 	unclaimed atomic.Int64
 	pending   atomic.Int64
+	panicked  atomic.Pointer[taskPanic]
 }
 
 // newPool starts a goroutine for each state but the first, which is the caller's.
@@ -62,6 +65,9 @@ func (p *pool[W]) run(count int, task func(W, int)) {
 	}
 	p.work(p.states[0])
 	p.caller.await(func() bool { return p.pending.Load() == 0 })
+	if panicked := p.panicked.Load(); panicked != nil {
+		panic(panicked)
+	}
 }
 
 func (p *pool[W]) work(state W) {
@@ -70,12 +76,29 @@ func (p *pool[W]) work(state W) {
 		if left < 0 {
 			return
 		}
-		p.task(state, p.count-1-int(left))
+		p.try(state, p.count-1-int(left))
 		if p.pending.Add(-1) == 0 {
 			p.caller.wake()
 		}
 	}
 }
+
+// try keeps a task's panic for the caller of run, since a helper's own would end the process.
+func (p *pool[W]) try(state W, index int) {
+	defer func() {
+		if value := recover(); value != nil {
+			p.panicked.Store(&taskPanic{value, debug.Stack()})
+		}
+	}()
+	p.task(state, index)
+}
+
+type taskPanic struct {
+	value any
+	stack []byte
+}
+
+func (t *taskPanic) String() string { return fmt.Sprintf("%v\n%s", t.value, t.stack) }
 
 func (p *pool[W]) close() {
 	p.closed.Store(true)

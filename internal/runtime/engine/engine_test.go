@@ -216,6 +216,9 @@ var compiled = sync.OnceValues(func() (*build.Unit, error) {
 // simulated returns the options of a tiny model on the simulator.
 func simulated(t *testing.T) (Options, *spy) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("the simulator is slow")
+	}
 	unit, err := compiled()
 	if err != nil {
 		t.Fatal(err)
@@ -226,6 +229,16 @@ func simulated(t *testing.T) (Options, *spy) {
 		t.Fatal(err)
 	}
 	return options, device
+}
+
+// onBothDevices runs a test on the CPU and on the simulator.
+func onBothDevices(t *testing.T, test func(*testing.T, Options)) {
+	t.Helper()
+	t.Run("cpu", func(t *testing.T) { test(t, cpuOptions(t)) })
+	t.Run("simulator", func(t *testing.T) {
+		options, _ := simulated(t)
+		test(t, options)
+	})
 }
 
 func TestTheSimulatedGPUAgreesWithTheCPU(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
@@ -48,8 +49,10 @@ func newLoop(s *Service) *loop {
 func (l *loop) run() (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			slog.Error("the engine panicked", "panic", value, "stack", string(debug.Stack()))
-			err = fmt.Errorf("internal error: %v", value)
+			slog.Error("the engine panicked", "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
+			// Clients see this, so a stack in the value stays in the log.
+			summary, _, _ := strings.Cut(fmt.Sprint(value), "\n")
+			err = fmt.Errorf("internal error: %s", summary)
 		}
 	}()
 	for {

@@ -300,14 +300,13 @@ func TestDrainingFinishesOrCancels(t *testing.T) {
 
 // A prompt that ends in an answer must score it as the draws did.
 func TestPromptScoresMatchTheDraws(t *testing.T) {
-	gpu, _ := simulated(t)
-	tight := new(queuedCPU).options(cpuOptions(t))
-	tight.KVMemory = 9 * 4096
-	for _, options := range []Options{tight, gpu} {
+	onBothDevices(t, func(t *testing.T, options Options) {
+		t.Helper()
 		options.KV, options.PrefixCache, options.Limits = "int8", true, batch.Limits{Rows: 16, Context: 128, Sequences: 3}
-		tokens, tolerance := 70, float32(0)
-		if options.OpenGPU != nil {
-			tokens, tolerance = 4, 0.02
+		tokens := 4
+		if options.Device == CPU {
+			options = new(queuedCPU).options(options)
+			tokens, options.KVMemory = 70, 9*4096
 		}
 		s, r := serve(t, options), request(18, tokens)
 		r.TopLogProbs, r.Temperature = 3, 2
@@ -329,8 +328,7 @@ func TestPromptScoresMatchTheDraws(t *testing.T) {
 				}
 				continue
 			}
-			near := cmp.Comparer(func(a, b float32) bool { return max(a-b, b-a) <= tolerance })
-			if diff := cmp.Diff(want, o.Prompt[17:], near); diff != "" {
+			if diff := cmp.Diff(want, o.Prompt[17:], nearOn(s)); diff != "" {
 				t.Errorf("on %s, request %d: %s", s.engine.Device, o.ID, diff)
 			}
 		}
@@ -338,7 +336,7 @@ func TestPromptScoresMatchTheDraws(t *testing.T) {
 			t.Error(diff)
 		}
 		drain(t, s)
-	}
+	})
 }
 
 func TestWarmingLeavesNothingToCaptureAndChangesNoResult(t *testing.T) {
