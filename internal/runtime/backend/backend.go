@@ -4,7 +4,6 @@ package backend
 
 import (
 	"errors"
-	"math"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
@@ -52,7 +51,7 @@ var ErrNotFinite = errors.New("the model's output is not finite; its weights may
 
 // CheckDraw returns ErrNotFinite for a draw that was made from such logits.
 func CheckDraw(drawn *batch.Sampled, vocab int) error {
-	if finite := math.Abs(float64(drawn.LogProb)) <= math.MaxFloat32; !finite || drawn.Token < 0 || int(drawn.Token) >= vocab {
+	if !drawn.Finite() || drawn.Token < 0 || int(drawn.Token) >= vocab {
 		return ErrNotFinite
 	}
 	return nil

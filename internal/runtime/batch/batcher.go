@@ -124,6 +124,22 @@ func (b *Batcher) Cancel(id int) {
 	}
 }
 
+// Discard is Cancel for a request, perhaps ended, whose pages must not stay in the prefix cache.
+func (b *Batcher) Discard(id int, r *Request) {
+	if s := b.byID[id]; s != nil {
+		b.discard(s)
+	} else if b.cache != nil {
+		trail := b.cache.NewTrail(&prefix.Owner{Name: r.Tenant}, r.Salt, r.Prompt, 0)
+		b.cache.Forget(&trail)
+	}
+}
+
+func (b *Batcher) discard(s *sequence) {
+	if b.end(s); b.cache != nil {
+		b.cache.Forget(&s.trail)
+	}
+}
+
 // Clear drops every request, and the planned steps too. If there are any, it
 // empties the prefix cache, since they may never have written their pages.
 func (b *Batcher) Clear() {

@@ -79,8 +79,8 @@ func (b *Batcher) Oldest() (*Step, pages.Counts) {
 }
 
 // Commit takes the result of the oldest planned step, a token for each chunk that
-// samples. Those of requests that have ended since are dropped. The events are valid
-// until the next Commit.
+// samples. Those of requests that have ended since are dropped, and one that is not
+// Finite is its request's last. The events are valid until the next Commit.
 func (b *Batcher) Commit(sampled []Sampled) ([]Event, error) {
 	p := &b.plans[b.oldest]
 	switch {
@@ -112,7 +112,9 @@ func (b *Batcher) deliver(s *sequence, position int, drawn *Sampled) {
 	}
 	finish := s.accept(position, drawn.Token)
 	b.events = append(b.events, Event{ID: s.id, Sampled: *drawn, Finish: finish, CachedTokens: s.cached})
-	if finish != "" {
+	if !drawn.Finite() {
+		b.discard(s)
+	} else if finish != "" {
 		b.end(s)
 	}
 }

@@ -129,6 +129,9 @@ type Sampled struct {
 	Top     TopTokens
 }
 
+// Finite is false for a draw from logits that were NaN or infinite.
+func (s *Sampled) Finite() bool { return math.Abs(float64(s.LogProb)) <= math.MaxFloat32 }
+
 // TopTokens is the likeliest tokens in order, the lower id first among equals.
 type TopTokens struct {
 	Count  int

@@ -105,6 +105,15 @@ func (l *loop) drop(j *job) {
 	delete(l.jobs, j.id)
 }
 
+// discard drops all jobs of a stream that is to fail, as they may share its spoilt pages.
+func (l *loop) discard(stream *Stream) {
+	for i := range stream.jobs {
+		j := &stream.jobs[i]
+		l.batcher.Discard(j.id, &j.Request)
+		l.drop(j)
+	}
+}
+
 func (l *loop) leaveQueue(j *job) {
 	l.unscheduled--
 	l.leaving = append(l.leaving, j.Tenant)
@@ -186,7 +195,7 @@ func (l *loop) readPrompts() error {
 func (l *loop) answer(j *job, event *batch.Event, err error) {
 	l.answers = append(l.answers, answer{j, event, err})
 	if err != nil {
-		l.drop(j)
+		l.discard(j.stream)
 		return
 	}
 	if !j.answered {

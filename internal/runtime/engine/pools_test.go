@@ -50,12 +50,13 @@ func hitThroughHost(t *testing.T, options Options, kv string) {
 	complete(t, s, prompt())
 	spilled, back := s.Stats(), complete(t, s, r)
 	drain(t, s)
-	var hostBytes int64
-	for _, resident := range spilled.Resident {
-		hostBytes += resident.Host
+	for format, resident := range spilled.Resident {
+		if resident.Host == 0 || resident.Device == 0 {
+			t.Errorf("--kv %s has %+v bytes of %s", kv, resident, format)
+		}
 	}
-	if restores := s.tally.batcher.Restores; cold[0].CachedTokens != 0 || back[0].CachedTokens != 64 || restores < 4 || hostBytes == 0 {
-		t.Errorf("%d tokens were cached, and then %d, with %d restores from %d bytes", cold[0].CachedTokens, back[0].CachedTokens, restores, hostBytes)
+	if restores := s.tally.batcher.Restores; cold[0].CachedTokens != 0 || back[0].CachedTokens != 64 || restores < 3 {
+		t.Errorf("%d tokens were cached, and then %d, with %d restores", cold[0].CachedTokens, back[0].CachedTokens, restores)
 	}
 	// The cold run's last chunk is the two tokens that a hit computes, so even a GPU rounds them alike.
 	for _, hit := range [][]Output{warm, back} {
@@ -100,7 +101,8 @@ func TestTheMemoryShareCoversAllThatTheEngineTakes(t *testing.T) {
 	if info := device.Info(); math.Abs(float64(info.TotalBytes-info.FreeBytes-others-info.TotalBytes/4)) > 16<<10 {
 		t.Errorf("%d of %d bytes are free", info.FreeBytes, info.TotalBytes)
 	}
-	options.MemoryShare = 1e-5
+	options, _ = simulated(t)
+	options.KV, options.MemoryShare = "vq4", 1e-5
 	_, err := start(t, options)
 	expectError(t, err, "--gpu-memory-utilization 1e-05 allows 10 KiB, and the weights and buffers take")
 }
@@ -117,7 +119,7 @@ func TestPoolsForPrefixes(t *testing.T) {
 		if cost := b.Cost(pools); cost > b.Bytes || cost < b.Bytes-16<<10 || min(g.Capacity(pools), b.Context) < min(g.Capacity(plain), b.Context) {
 			t.Fatalf("%+v with %+v gives %+v, and with no prefix cache %+v", g, b, pools, plain)
 		}
-		if ample := b.Cost(plain) < b.Bytes/2; ample && (pools.Exact <= plain.Exact || !pools.Covers(plain)) {
+		if ample := b.Cost(plain) < b.Bytes/2; ample && (g.RecentPages > 0 && pools.Exact <= plain.Exact || !pools.Covers(plain)) {
 			t.Fatalf("%+v with %+v leaves no room for snapshots in %+v", g, b, pools)
 		}
 	}

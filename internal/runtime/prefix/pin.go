@@ -73,13 +73,17 @@ func (c *Cache) Unpin() bool {
 			oldest = i
 		}
 	}
-	nodes := c.pins[oldest].nodes
-	c.pins = slices.Delete(c.pins, oldest, oldest+1)
+	c.unpin(oldest)
+	return true
+}
+
+func (c *Cache) unpin(i int) {
+	nodes := c.pins[i].nodes
+	c.pins = slices.Delete(c.pins, i, i+1)
 	for _, id := range nodes {
 		c.tree.at(id).pins--
 	}
 	for pool, page := range c.geometry.PagesAt(len(nodes)) {
 		c.shelf(pool).unpin(c.shelf(pool).form(nodes[page]).page)
 	}
-	return true
 }
