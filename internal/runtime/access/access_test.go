@@ -48,7 +48,7 @@ func guard(t *testing.T, set keys) *Guard {
 func TestDoubtfulKeysAreRefused(t *testing.T) {
 	for _, variable := range []string{APIKeyVariable, TenantKeyVariable} {
 		for key, want := range map[string]string{
-			"": "empty", " \n": "empty", "sesame\n": "line ending", "sesame\r": "line ending", "\ufeffsesame": "byte order mark",
+			"": "empty", "\r\n": "empty", "sesame\n": "line ending", "sesame\r": "line ending", "\ufeffsesame": "byte order mark",
 		} {
 			_, err := load(t, keys{variable: key})
 			if text := fmt.Sprint(err); !strings.Contains(text, variable) || !strings.Contains(text, want) || strings.Contains(text, "sesame") {

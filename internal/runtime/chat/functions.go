@@ -44,6 +44,9 @@ func functions(now func() time.Time) map[string]jinja.Value {
 }
 
 func toString(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	if len(args) != 1 {
+		return jinja.Undefined(), errors.New("the string filter takes no arguments")
+	}
 	return jinja.NewString(pythonText(args[0])), nil
 }
 
