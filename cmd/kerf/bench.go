@@ -20,6 +20,7 @@ type benchCommand struct {
 	Matmul    benchMatmul    `cmd:"" help:"Time one layer's four matmuls on the GPU, with all that is fused into them."`
 	Prefill   benchPrefill   `cmd:"" help:"Time one layer's attention over whole prompts on the GPU, as the runtime launches it."`
 	Step      benchStep      `cmd:"" help:"Time whole decode steps, and the prefill before them."`
+	Serve     benchServe     `cmd:"" help:"Time streaming clients of a kerf serve in another process, over loopback."`
 	Capacity  benchCapacity  `cmd:"" help:"Count the tokens that the cache holds, in sequences of --max-model-len."`
 }
 

@@ -1,4 +1,4 @@
-// Package bench times the runtime: attention alone, matmuls alone, and whole steps.
+// Package bench times the runtime: attention alone, matmuls alone, whole steps, and a server.
 package bench
 
 import (

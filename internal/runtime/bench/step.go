@@ -37,7 +37,10 @@ func (r StepResult) String() string {
 		r.Case, r.Keys, r.Values, r.Milliseconds, r.TokensPerSecond, r.PrefillTokensPerSecond)
 }
 
-var errEnough = errors.New("enough steps were timed")
+var (
+	errEnough     = errors.New("enough steps were timed")
+	errEndedEarly = errors.New("a sequence ended before the whole batch was timed; the context, memory or a limit is too small")
+)
 
 // Step starts the model once. For each case it feeds it prompts of random tokens, and times
 // that many decode steps. It also returns the name of the device. With warmUp it first does
@@ -88,7 +91,7 @@ func timeSteps(ctx context.Context, e *engine.Engine, requests []batch.Request, 
 	stats, err := e.Generate(ctx, requests, func(event batch.Event) error {
 		tokens[event.ID]++
 		if event.Finish != "" {
-			return fmt.Errorf("%s: a sequence ended before the whole batch was timed; the context, memory or a limit is too small", c)
+			return fmt.Errorf("%s: %w", c, errEndedEarly)
 		}
 		if event.ID == c.Batch-1 && tokens[event.ID] > warmSteps {
 			if stamps = append(stamps, time.Now()); len(stamps) > steps {
