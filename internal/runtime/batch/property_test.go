@@ -99,6 +99,9 @@ func (x *trial) add(id int) {
 
 func (x *trial) maybeCancel(ids int) {
 	if id := x.random.IntN(400); id < ids && x.batcher.byID[id] != nil {
+		if id%4 == 0 {
+			x.batcher.Discard(id, &x.batcher.byID[id].Request)
+		}
 		x.batcher.Cancel(id)
 		delete(x.want, id)
 		delete(x.got, id)
