@@ -19,7 +19,7 @@ require (
 	github.com/llir/llvm v0.3.6
 	github.com/mmcloughlin/avo v0.6.0
 	github.com/ncruces/go-strftime v1.2.2
-	github.com/openai/openai-go/v3 v3.111.0
+	github.com/openai/openai-go/v3 v3.8.1
 	github.com/prometheus/client_golang v1.25.0
 	github.com/schollz/progressbar/v3 v3.19.1
 	github.com/shirou/gopsutil/v4 v4.26.11
@@ -35,7 +35,6 @@ require (
 require (
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
-	github.com/coder/websocket v1.8.15 // indirect
 	github.com/go-ole/go-ole v1.2.6 // indirect
 	github.com/lufia/plan9stats v0.0.0-20211012122336-39d0f177ccd0 // indirect
 	github.com/mewmew/float v0.0.0-20201204173432-505706aa38fa // indirect

@@ -12,6 +12,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/access"
 )
 
+// official is OpenAI's client. go.mod keeps an early v3, since later ones have five times the code to compile.
 func (s *site) official(key string) *openai.Client {
 	return new(openai.NewClient(option.WithBaseURL(s.url+"/v1"), option.WithAPIKey(key), option.WithMaxRetries(0), option.WithHTTPClient(s.client)))
 }
