@@ -16,6 +16,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/kerf/kerf/internal/runtime/engine"
 )
 
 type cli struct {
@@ -90,7 +92,7 @@ func execute(ctx context.Context, args []string, c *console) int {
 	switch err := command.Run(); {
 	case err == nil, errors.Is(err, errOutputClosed):
 		return 0
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !errors.Is(err, engine.ErrFailed):
 		c.say("kerf: interrupted")
 		return exitInterrupted
 	default:
