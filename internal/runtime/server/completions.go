@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 )
@@ -75,6 +76,8 @@ func (s *Server) readPrompts(body object) (prompts []prompt) {
 		for _, text := range texts {
 			prompts = append(prompts, prompt{text: text})
 		}
+	case body.longerThan("prompt", s.Model.Context()):
+		body.refuse(badPrompt("prompt", fmt.Errorf("%w: it has more tokens than the context of %d", batch.ErrTooLong, s.Model.Context())))
 	case body.firstInList("prompt") == '[' && body.try("prompt", &lists):
 		for _, list := range lists {
 			prompts = append(prompts, prompt{tokens: body.checkTokens("prompt", list, s.vocab())})

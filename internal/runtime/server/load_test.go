@@ -127,6 +127,9 @@ func TestAThousandRequestsOnASmallPoolLeaveNothingBehind(t *testing.T) {
 	if stats.Preemptions == 0 || stats.PrefixHits == 0 {
 		t.Errorf("the load caused no preemption or no prefix hit: %+v", stats)
 	}
-	must(t, s.Service.Err())
+	if _, scraped := s.call(http.MethodGet, "/metrics", ""); !strings.Contains(scraped, `finished_reason="error",model_name="org/tiny"} 0`) ||
+		strings.Contains(scraped, `finished_reason="abort",model_name="org/tiny"} 0`) {
+		t.Errorf("the metrics count errors, or no aborts:\n%s", scraped)
+	}
 	runtime.KeepAlive(errands)
 }

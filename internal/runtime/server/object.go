@@ -132,8 +132,22 @@ func (o object) children(name string) []object {
 	return children
 }
 
+// longerThan reports, without decoding them, that a list of numbers or one in a list of such has more than most.
+func (o object) longerThan(name string, most int) bool {
+	for list := range bytes.SplitSeq(o.values[name], []byte("[")) {
+		if list, _, _ = bytes.Cut(list, []byte("]")); bytes.Count(list, []byte(",")) >= most {
+			return true
+		}
+	}
+	return false
+}
+
 // tokens reads a list of a model's token ids.
-func (o object) tokens(name string, vocab int) []int32 {
+func (o object) tokens(name string, vocab, most int) []int32 {
+	if o.longerThan(name, most) {
+		o.invalid(name, "has more than the limit of %d ids", most)
+		return nil
+	}
 	var list []whole
 	o.read(name, "a list of token ids", &list)
 	return o.checkTokens(name, list, vocab)

@@ -34,10 +34,12 @@ func TestBadParametersAreRefusedByName(t *testing.T) {
 			`"seed": 18446744073709551616`: "seed", `"logprobs": 21`: "logprobs", `"logprobs": true`: "logprobs",
 			`"logit_bias": {"261": 1}`: "logit_bias", `"logit_bias": {"a": 1}`: "logit_bias", `"logit_bias": {"1": 101}`: "logit_bias.1",
 			`"stop": 1`: "stop", `"stop": ` + repeated(`"a"`, maxStops+1): "stop", `"stop": "` + strings.Repeat("a", maxStopBytes+1) + `"`: "stop",
-			`"stop_token_ids": [261]`: "stop_token_ids", `"cache_salt": ""`: "cache_salt", `"stream": 1`: "stream",
+			`"stop_token_ids": ` + repeated("1", maxStopTokens+1): "stop_token_ids",
+			`"stop_token_ids": [261]`:                             "stop_token_ids", `"cache_salt": ""`: "cache_salt", `"stream": 1`: "stream",
 			`"stream_options": {"include_usage": "yes"}`: "stream_options.include_usage",
 		}},
 		{textPath, "context_length_exceeded", map[string]string{
+			`"prompt": [[1], ` + repeated("1", tinyContext+1) + `]`: "prompt",
 			`"max_tokens": 511`: "max_tokens", `"prompt": ` + repeated("1", tinyContext): "prompt", `"prompt": "` + strings.Repeat("x", 1<<17) + `"`: "prompt",
 		}},
 		{textPath, "unsupported_parameter", map[string]string{

@@ -37,7 +37,7 @@ func (s *Server) readSettings(body object, tenant string) settings {
 		},
 		choices:     body.count("n", 1, 1, s.Limits.Choices),
 		stops:       readStops(body),
-		stopTokens:  s.readStopTokens(body),
+		stopTokens:  body.tokens("stop_token_ids", s.vocab(), maxStopTokens),
 		keepStop:    body.flag("include_stop_str_in_output", false),
 		keepSpecial: !body.flag("skip_special_tokens", true),
 		returnIDs:   body.flag("return_token_ids", false),
@@ -120,14 +120,6 @@ func readSeed(body object) uint64 {
 	seed := rand.Uint64()
 	body.read("seed", "a whole number of at most 64 bits", &seed)
 	return seed
-}
-
-func (s *Server) readStopTokens(body object) []int32 {
-	stop := body.tokens("stop_token_ids", s.vocab())
-	if len(stop) > maxStopTokens {
-		body.invalid("stop_token_ids", "has %d tokens; the limit is %d", len(stop), maxStopTokens)
-	}
-	return stop
 }
 
 func readStops(body object) []string {

@@ -3,7 +3,6 @@ package server
 import (
 	"encoding/json"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -114,10 +113,11 @@ func TestEchoScoresThePromptAsGenerationDid(t *testing.T) {
 	}
 	l := scored.Logprobs
 	expectEqual(t, "offsets", l.Offsets[:5], []int{0, 0, 1, 6, 7})
-	if len(l.Tokens) != 43 || l.Values[0] != nil || l.Top[0] != nil || math.Abs(l.Top[9][l.Tokens[9]]-*l.Values[9]) > 0 {
+	if len(l.Tokens) != 43 || l.Values[0] != nil || l.Top[0] != nil || l.Top[9][l.Tokens[9]] != *l.Values[9] {
 		t.Errorf("got %+v", l)
 	}
-	expectEqual(t, "echo of ids", s.post(textPath, `{"prompt": [104, 105], "max_tokens": 0, "echo": true}`).Choices[0].Text, "hi")
+	full := s.post(textPath, `{"prompt": [%s, [104]], "max_tokens": 0, "echo": true}`, repeated("120", tinyContext))
+	expectEqual(t, "echo of ids that fill the context", full.Choices[0].Text, strings.Repeat("x", tinyContext))
 }
 
 func TestSamplingParametersReachTheEngine(t *testing.T) {

@@ -66,10 +66,7 @@ func (s *Server) detokenize(x *exchange) error {
 		return err
 	}
 	body.require("tokens")
-	tokens := body.tokens("tokens", max(s.vocab(), s.Text.Size()))
-	if most := max(s.Model.Context(), leastDetokenized); len(tokens) > most {
-		body.invalid("tokens", "has %d ids; the limit is %d", len(tokens), most)
-	}
+	tokens := body.tokens("tokens", max(s.vocab(), s.Text.Size()), max(s.Model.Context(), leastDetokenized))
 	if err := body.err(); err != nil {
 		return err
 	}
