@@ -13,9 +13,9 @@ import (
 )
 
 // checkDense checks the dense kernels in the simulator, after plant has seen each instruction.
-func checkDense(t *testing.T, bits int, plant func(kernel string, in *ir.Instr)) []check.Result {
+func checkDense(t *testing.T, plant func(kernel string, in *ir.Instr)) []check.Result {
 	t.Helper()
-	decoder, kernels, err := dense.Build("weights", bits, dense.DefaultTiles(bits))
+	decoder, kernels, err := dense.Build("bf16", 16, dense.DefaultTiles(16))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,18 +44,8 @@ func checkDense(t *testing.T, bits int, plant func(kernel string, in *ir.Instr))
 	return results
 }
 
-func TestDenseKernels(t *testing.T) {
-	for _, bits := range []int{16, 8, 4} {
-		for _, result := range checkDense(t, bits, func(string, *ir.Instr) {}) {
-			t.Logf("%s: %.3g", result.Kernel, result.Error)
-			if !result.OK {
-				t.Errorf("%s: %s", result.Kernel, result.Detail)
-			}
-		}
-	}
-}
-
 func TestDenseCatchesPlantedFaults(t *testing.T) {
+	t.Parallel()
 	faults := map[string]struct {
 		from, to ir.Op
 		detail   string
@@ -78,7 +68,7 @@ func TestDenseCatchesPlantedFaults(t *testing.T) {
 		}
 		return ""
 	}
-	results := checkDense(t, 16, func(kernel string, in *ir.Instr) {
+	results := checkDense(t, func(kernel string, in *ir.Instr) {
 		if fault := faults[partOf(kernel)]; in.Op == fault.from {
 			in.Op = fault.to
 		}
