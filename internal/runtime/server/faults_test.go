@@ -19,7 +19,7 @@ const longStream = `{"prompt": "hi", "max_tokens": 500, "ignore_eos": true, "str
 // running returns a stream that has had its first token.
 func running(t *testing.T, s *site, g gate) *events {
 	t.Helper()
-	stream := s.stream(textPath, longStream)
+	stream := s.stream(longStream)
 	g <- nil
 	_, err := stream.next()
 	must(t, err)
@@ -62,7 +62,7 @@ func TestAClientThatLeavesFreesItsPages(t *testing.T) {
 }
 
 func TestAClientThatStopsReadingStallsNobodyAndIsDropped(t *testing.T) {
-	s := start(t, func(set *setup) { set.limits.WriteTimeout = 500 * time.Millisecond })
+	s := start(t, func(set *setup) { set.limits.WriteTimeout = time.Second })
 	// Some 15 MB, which no socket's buffers hold.
 	conn := s.raw(withLength(`{"prompt": "hi", "max_tokens": 300, "n": 64, "logprobs": 20, "return_tokens_as_token_ids": true, "ignore_eos": true, "stream": true}`))
 	must(t, conn.SetReadBuffer(4096))
@@ -72,7 +72,7 @@ func TestAClientThatStopsReadingStallsNobodyAndIsDropped(t *testing.T) {
 }
 
 func TestAClientThatStopsSendingIsDropped(t *testing.T) {
-	const timeout = 300 * time.Millisecond
+	const timeout = time.Second
 	s, g, open := startGated(t, func(set *setup) { set.limits.ReadTimeout, set.limits.WriteTimeout = timeout, timeout })
 	slow := running(t, s, g)
 	inHeader, inBody := s.raw("Content-"), s.raw("Content-Length: 100\r\n\r\n{")
@@ -90,7 +90,7 @@ func TestAClientThatStopsSendingIsDropped(t *testing.T) {
 
 func TestAFullQueueRefusesAtOnce(t *testing.T) {
 	s, g, open := startGated(t, func(set *setup) { set.maxQueued, set.engine.Limits.Sequences = 2, 1 })
-	streams := []*events{running(t, s, g), s.stream(textPath, longStream), s.stream(textPath, longStream)}
+	streams := []*events{running(t, s, g), s.stream(longStream), s.stream(longStream)}
 	s.refused(http.MethodPost, textPath, longStream, http.StatusTooManyRequests, "queue_full", "")
 	open()
 	for _, stream := range streams {
@@ -120,7 +120,7 @@ func TestTheDrainTimeoutEndsStreamsWithAnError(t *testing.T) {
 		time.Sleep(20 * time.Millisecond)
 		return nil
 	}))
-	stream := s.stream(textPath, longStream)
+	stream := s.stream(longStream)
 	s.terminate()
 	reply, err := stream.rest()
 	must(t, err)

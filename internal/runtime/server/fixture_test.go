@@ -287,8 +287,6 @@ type wireChoice struct {
 	}
 }
 
-func (c *wireChoice) text() string { return c.Text + c.Message.Content + c.Delta.Content }
-
 const (
 	textPath = "/v1/completions"
 	chatPath = "/v1/chat/completions"
@@ -311,7 +309,7 @@ type events struct {
 }
 
 func (s *site) open(ctx context.Context, path, body string) (*events, error) {
-	response, err := s.send(ctx, http.MethodPost, path, body) //nolint:bodyclose // the events close it
+	response, err := s.send(ctx, http.MethodPost, path, body)
 	if err != nil {
 		return nil, err
 	}
@@ -325,9 +323,9 @@ func (s *site) open(ctx context.Context, path, body string) (*events, error) {
 	return &events{response.Body, lines}, nil
 }
 
-func (s *site) stream(path, format string, args ...any) *events {
+func (s *site) stream(format string, args ...any) *events {
 	s.t.Helper()
-	e, err := s.open(s.t.Context(), path, fmt.Sprintf(format, args...))
+	e, err := s.open(s.t.Context(), textPath, fmt.Sprintf(format, args...))
 	must(s.t, err)
 	return e
 }

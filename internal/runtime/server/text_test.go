@@ -59,7 +59,7 @@ func TestStreamsAgreeWithPlainRepliesAndTheReference(t *testing.T) {
 		}
 		common += fmt.Sprintf(`, "stop": %s, "include_stop_str_in_output": %t, "logprobs": 1`, quoted(stops), keep)
 		plain := s.post(textPath, `{%s}`, common)
-		streamed, err := s.stream(textPath, `{%s, "stream": true, "stream_options": {"include_usage": true}}`, common).rest()
+		streamed, err := s.stream(`{%s, "stream": true, "stream_options": {"include_usage": true}}`, common).rest()
 		must(t, err)
 		expectEqual(t, "stream", streamed, plain)
 
@@ -140,7 +140,7 @@ func TestSamplingParametersReachTheEngine(t *testing.T) {
 }
 
 func TestContinuousUsage(t *testing.T) {
-	stream := start(t).stream(textPath, `{"prompt": "hi", "max_tokens": 3, "ignore_eos": true, "stream": true,
+	stream := start(t).stream(`{"prompt": "hi", "max_tokens": 3, "ignore_eos": true, "stream": true,
 		"stream_options": {"include_usage": true, "continuous_usage_stats": true}}`)
 	defer stream.Close()
 	for _, want := range [][]int{{1, 2, 1}, {1, 2, 2}, {1, 2, 3}, {0, 2, 3}} {
@@ -166,7 +166,7 @@ func TestTokenizeAndDetokenize(t *testing.T) {
 
 func TestTokenIDsNeedNoTokenizer(t *testing.T) {
 	s := start(t, func(set *setup) { set.noText = true })
-	got, err := s.stream(textPath, `{"prompt": [1, 2], "max_tokens": 2, "logit_bias": {"7": 100}, "logprobs": 0, "echo": true, "stream": true}`).rest()
+	got, err := s.stream(`{"prompt": [1, 2], "max_tokens": 2, "logit_bias": {"7": 100}, "logprobs": 0, "echo": true, "stream": true}`).rest()
 	must(t, err)
 	expectEqual(t, "tokens", got.Choices[0].Logprobs.Tokens, []string{"token_id:1", "token_id:2", "token_id:7", "token_id:7"})
 	for _, c := range [][3]string{
