@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -63,34 +64,44 @@ func (set *settings) readScoring(body object) {
 	}
 }
 
-// readPrompts takes a text, a list of token ids, or a list of either.
+const promptForms = "must be a string, a list of token ids, or a list of either"
+
 func (s *Server) readPrompts(body object) (prompts []prompt) {
 	body.require("prompt")
-	var (
-		list  []whole
-		lists [][]whole
-	)
-	texts, areTexts := body.texts("prompt")
-	switch {
+	switch texts, areTexts := body.texts("prompt"); {
 	case areTexts:
 		for _, text := range texts {
 			prompts = append(prompts, prompt{text: text})
 		}
+	case body.firstInList("prompt") == '"':
+		body.invalid("prompt", promptForms)
 	case body.longerThan("prompt", s.Model.Context()):
 		body.refuse(badPrompt("prompt", fmt.Errorf("%w: it has more tokens than the context of %d", batch.ErrTooLong, s.Model.Context())))
-	case body.firstInList("prompt") == '[' && body.try("prompt", &lists):
-		for _, list := range lists {
-			prompts = append(prompts, prompt{tokens: body.checkTokens("prompt", list, s.vocab())})
+	case body.firstInList("prompt") == '[':
+		for i, ids := range body.elements("prompt") {
+			if i == s.Limits.Sequences {
+				body.invalid("prompt", "has more than the limit of %d prompts", i)
+			}
+			if body.err() != nil {
+				break
+			}
+			prompts = append(prompts, s.readIDs(body, ids))
 		}
-	case body.try("prompt", &list):
-		prompts = []prompt{{tokens: body.checkTokens("prompt", list, s.vocab())}}
 	default:
-		body.invalid("prompt", "must be a string, a list of token ids, or a list of either")
+		prompts = []prompt{s.readIDs(body, body.values["prompt"])}
 	}
 	if len(prompts) == 0 {
 		body.invalid("prompt", "is empty")
 	}
 	return prompts
+}
+
+func (s *Server) readIDs(body object, ids json.RawMessage) prompt {
+	var list []whole
+	if json.Unmarshal(ids, &list) != nil {
+		body.invalid("prompt", promptForms)
+	}
+	return prompt{tokens: body.checkTokens("prompt", list, s.vocab())}
 }
 
 // preparePrompt gives a text its tokens, and tokens the text to echo.

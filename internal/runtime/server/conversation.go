@@ -41,15 +41,12 @@ func (s *Server) readConversation(body object) (p prompt, err error) {
 
 func (s *Server) readMessages(body object) (messages []chat.Message) {
 	body.require("messages")
-	for _, m := range body.children("messages") {
+	for m := range body.children("messages") {
 		m.refuseAll(lackingInMessage)
 		messages = append(messages, chat.Message{
 			Role: s.readRole(m), Content: cmp.Or(readContent(m), m.text("refusal")),
 			ToolCalls: readCalls(m), ToolCallID: m.text("tool_call_id"), Name: m.text("name"),
 		})
-		if body.err() != nil {
-			break
-		}
 	}
 	if len(messages) == 0 {
 		body.invalid("messages", "is empty")
@@ -84,7 +81,7 @@ func readContent(message object) (text string) {
 		return ""
 	}
 	var texts []string
-	for _, part := range message.children("content") {
+	for part := range message.children("content") {
 		part.require("type")
 		if kind := part.text("type"); kind == "text" || kind == "refusal" {
 			part.require(kind)
@@ -97,7 +94,7 @@ func readContent(message object) (text string) {
 }
 
 func readCalls(message object) (calls []chat.ToolCall) {
-	for _, call := range message.children("tool_calls") {
+	for call := range message.children("tool_calls") {
 		function := readFunction(call)
 		var arguments string
 		// Some clients send the object itself, and not its text.
@@ -110,15 +107,12 @@ func readCalls(message object) (calls []chat.ToolCall) {
 }
 
 // readTools returns the tools as they were written, since the order of their keys shows in the prompt.
-func readTools(body object) json.RawMessage {
-	tools := body.children("tools")
-	if len(tools) == 0 {
-		return nil
-	}
-	for _, tool := range tools {
+func readTools(body object) (tools json.RawMessage) {
+	for tool := range body.children("tools") {
 		readFunction(tool).refuseAll(lackingInFunction)
+		tools = body.values["tools"]
 	}
-	return body.values["tools"]
+	return tools
 }
 
 func readFunction(parent object) object {

@@ -1,10 +1,8 @@
 package server
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math"
 	"strconv"
 )
@@ -63,28 +61,6 @@ func (o object) text(name string) (text string) {
 	return text
 }
 
-// texts reads a string or a list of strings, if the field is one.
-func (o object) texts(name string) (list []string, ok bool) {
-	var one string
-	if o.try(name, &one) {
-		return []string{one}, true
-	}
-	// A long list of numbers is told by its start, since decoding would go on to its end.
-	if start := o.firstInList(name); start != '"' && start != ']' || !o.try(name, &list) {
-		return nil, false
-	}
-	return list, true
-}
-
-// firstInList returns the first byte after a list's opening bracket, or zero if the field is no list.
-func (o object) firstInList(name string) byte {
-	rest, ok := bytes.CutPrefix(o.values[name], []byte("["))
-	if !ok {
-		return 0
-	}
-	return bytes.TrimSpace(rest)[0]
-}
-
 func (o object) flag(name string, fallback bool) bool {
 	o.read(name, "true or false", &fallback)
 	return fallback
@@ -118,51 +94,6 @@ func (o object) child(name string) object {
 	child := object{path: o.path + name + ".", first: o.first}
 	o.read(name, "an object", &child.values)
 	return child
-}
-
-func (o object) children(name string) []object {
-	var list []map[string]json.RawMessage
-	if !o.read(name, "a list of objects", &list) {
-		return nil
-	}
-	children := make([]object, len(list))
-	for i, values := range list {
-		children[i] = object{values, fmt.Sprintf("%s%s[%d].", o.path, name, i), o.first}
-	}
-	return children
-}
-
-// longerThan reports, without decoding them, that a list of numbers or one in a list of such has more than most.
-func (o object) longerThan(name string, most int) bool {
-	for list := range bytes.SplitSeq(o.values[name], []byte("[")) {
-		if list, _, _ = bytes.Cut(list, []byte("]")); bytes.Count(list, []byte(",")) >= most {
-			return true
-		}
-	}
-	return false
-}
-
-// tokens reads a list of a model's token ids.
-func (o object) tokens(name string, vocab, most int) []int32 {
-	if o.longerThan(name, most) {
-		o.invalid(name, "has more than the limit of %d ids", most)
-		return nil
-	}
-	var list []whole
-	o.read(name, "a list of token ids", &list)
-	return o.checkTokens(name, list, vocab)
-}
-
-func (o object) checkTokens(name string, list []whole, vocab int) []int32 {
-	ids := make([]int32, len(list))
-	for i, id := range list {
-		if id < 0 || id >= whole(vocab) {
-			o.invalid(name, "has the token id %d; the model's ids are 0 to %d", id, vocab-1)
-			return nil
-		}
-		ids[i] = int32(id)
-	}
-	return ids
 }
 
 // whole is an integer, which may be spelled 16.0 or 1e3. In a list, null is not taken for zero.

@@ -139,3 +139,27 @@ func TestAHugeReplyIsRefused(t *testing.T) {
 	body := fmt.Sprintf(`{"prompt": %s, "n": 64, "max_tokens": 500, "logprobs": 20}`, repeated(`"a"`, 8))
 	s.refused(http.MethodPost, textPath, body, http.StatusBadRequest, "invalid_value", "logprobs")
 }
+
+func TestALongListIsRefusedAtItsFirstBadElement(t *testing.T) {
+	const length = 100_000
+	s := start(t)
+	nulls, ones := strings.Repeat(",null", length), strings.Repeat(",1", length)
+	for _, c := range []struct{ path, fields, code, param string }{
+		{chatPath, `"messages": [1` + ones + `]`, "invalid_value", "messages"},
+		{chatPath, `"messages": [{}` + nulls + `]`, "invalid_value", "messages[0].role"},
+		{chatPath, `"messages": [{"role": "user", "content": [{}` + nulls + `]}]`, "invalid_value", "messages[0].content[0].type"},
+		{chatPath, `"messages": [{"role": "assistant", "tool_calls": [{}` + nulls + `]}]`, "invalid_value", "messages[0].tool_calls[0].function"},
+		{chatPath, `"tools": [{}` + nulls + `]`, "invalid_value", "tools[0].function"},
+		{chatPath, `"modalities": [1` + ones + `]`, "unsupported_parameter", "modalities"},
+		{textPath, `"stop": ["a"` + ones + `]`, "invalid_value", "stop"},
+		{textPath, `"prompt": ["a"` + ones + `]`, "invalid_value", "prompt"},
+		{textPath, `"prompt": [[1]` + ones + `]`, "invalid_value", "prompt"},
+		{textPath, `"prompt": ` + repeated("[1]", length), "invalid_value", "prompt"},
+	} {
+		body := fmt.Sprintf(`{"prompt": "hi", %s, %s}`, hello, c.fields)
+		allocations := testing.AllocsPerRun(1, func() { s.refused(http.MethodPost, c.path, body, http.StatusBadRequest, c.code, c.param) })
+		if allocations > length/10 {
+			t.Errorf("refusing %.60s took %v allocations", c.fields, allocations)
+		}
+	}
+}

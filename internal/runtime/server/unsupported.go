@@ -75,7 +75,9 @@ func (o object) refuseAll(parameters []lacking) {
 	}
 }
 
+// equals compares a field with a short literal. One that is far longer is not worth decoding.
 func (o object) equals(name, literal string) bool {
+	const longest = 4096
 	var got, want any
-	return o.try(name, &got) && json.Unmarshal([]byte(literal), &want) == nil && reflect.DeepEqual(got, want)
+	return len(o.values[name]) <= longest && o.try(name, &got) && json.Unmarshal([]byte(literal), &want) == nil && reflect.DeepEqual(got, want)
 }
