@@ -109,11 +109,21 @@ func (b *Batcher) Add(id int, r Request) error {
 		limit:   min(r.Longest(b.limits.Context), b.allowed+1),
 	}
 	if b.cache != nil {
-		s.trail = b.cache.NewTrail(&s.tenant.Owner, r.Salt, r.Prompt, r.Pin)
+		s.trail = b.newTrail(s)
 	}
 	s.queued = s.tenant.waiting.PushBack(s)
 	b.byID[id] = s
 	return nil
+}
+
+// newTrail hashes a prompt once for all its choices, since every step waits meanwhile.
+func (b *Batcher) newTrail(s *sequence) prefix.Trail {
+	if last := s.tenant.waiting.Back(); last != nil {
+		if twin := last.Value.(*sequence); !twin.started && twin.Salt == s.Salt && twin.Pin == s.Pin && slices.Equal(twin.Prompt, s.Prompt) {
+			return twin.trail.Clone()
+		}
+	}
+	return b.cache.NewTrail(&s.tenant.Owner, s.Salt, s.Prompt, s.Pin)
 }
 
 // Cancel drops a request, if it is under way. It yields no more events, even

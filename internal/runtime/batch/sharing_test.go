@@ -3,6 +3,7 @@ package batch
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 
@@ -140,6 +141,18 @@ func TestARequestThatWaitsForSharedPagesHoldsNobodyUp(t *testing.T) {
 		}
 	}
 	expectSteps(t, b, [][2]int{{0, 10}, {0, 10}}, [][2]int{{8, 2}, {8, 2}})
+}
+
+func TestEqualPromptsInTheQueueKeepTheirSaltsAndPins(t *testing.T) {
+	r := newRig(t, roomyLimits, pages.Geometry{PageTokens: 4}, each(200), Options{PrefixCache: true})
+	for _, request := range []Request{{}, {Salt: "x"}, {Salt: "x"}, {Salt: "x", Pin: 8}, {Salt: "x", Pin: 8, Tenant: "y"}} {
+		request.Prompt, request.MaxTokens = text(1, 21), 1
+		r.add(request)
+	}
+	r.drain()
+	if want := map[int]int{0: 0, 1: 0, 2: 20, 3: 20, 4: 0}; !maps.Equal(r.cached, want) || r.Stats().Pinned.Exact != 4 {
+		t.Errorf("the hits are %v, want %v; %d pages are pinned", r.cached, want, r.Stats().Pinned.Exact)
+	}
 }
 
 func TestSnapshotsOutlastOtherYoungPages(t *testing.T) {
@@ -340,5 +353,19 @@ func BenchmarkDecodeStep(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+// BenchmarkAddChoices queues the 128 choices of a long prompt.
+func BenchmarkAddChoices(b *testing.B) {
+	batcher := New(Limits{Rows: 2048, Sequences: 128, Context: 1 << 17}, pages.Geometry{PageTokens: 16}, each(1<<14), Options{PrefixCache: true})
+	request := Request{Prompt: text(1, 128_000)}
+	for b.Loop() {
+		for id := range 128 {
+			if err := batcher.Add(id, request); err != nil {
+				b.Fatal(err)
+			}
+		}
+		batcher.Clear()
 	}
 }

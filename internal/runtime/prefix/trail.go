@@ -49,6 +49,13 @@ func (c *Cache) NewTrail(owner *Owner, salt string, prompt []int32, pin int) Tra
 	return t
 }
 
+// Clone returns the trail of an equal request. The original must never have run.
+func (t *Trail) Clone() Trail {
+	clone := *t
+	clone.path = slices.Clone(t.path)
+	return clone
+}
+
 // usable returns the pages that a hit can cover. The last token is always computed, for its logits.
 func (c *Cache) usable(tokens []int32) int { return (len(tokens) - 1) / c.geometry.PageTokens }
 
