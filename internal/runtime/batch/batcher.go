@@ -23,7 +23,6 @@ type Batcher struct {
 	allocator *pages.Allocator
 	// cache is nil without a prefix cache.
 	cache *prefix.Cache
-	pools pages.Counts
 	// capacity is the most tokens of one sequence that the pools hold, and allowed the most that the quota does too.
 	capacity, allowed int
 
@@ -51,7 +50,6 @@ func New(limits Limits, geometry pages.Geometry, pools pages.Counts, options Opt
 		options:   options,
 		geometry:  geometry,
 		allocator: pages.NewAllocator(geometry, pools),
-		pools:     pools,
 		capacity:  geometry.Capacity(pools),
 		byID:      map[int]*sequence{},
 		tenants:   tenants{byName: map[string]*tenant{}, credit: int64(limits.Rows)},
@@ -172,9 +170,8 @@ func (b *Batcher) Preemptions() int { return b.totals.Preemptions }
 func (b *Batcher) Stats() Stats {
 	stats := b.totals
 	stats.Running, stats.Waiting = len(b.running), b.tenants.waiting()
-	stats.Pools, stats.InUse, stats.Cached = b.pools, b.Held(), b.allocator.Kept()
+	stats.InUse, stats.Cached = b.Held(), b.allocator.Kept()
 	if b.cache != nil {
-		stats.HostPages = b.options.HostPages
 		stats.Pinned, stats.HostUsed = b.cache.Usage()
 	}
 	return stats

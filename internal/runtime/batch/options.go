@@ -18,11 +18,10 @@ type Options struct {
 // Stats is a batcher's state, and its totals since it was made.
 type Stats struct {
 	Running, Waiting int
-	// Of the Pools, running sequences hold InUse, and the prefix cache alone holds
-	// Cached. Pinned pages may be in either.
-	Pools, InUse, Cached, Pinned pages.Counts
-	// HostUsed of the HostPages hold a page.
-	HostPages, HostUsed pages.Counts
+	// Running sequences hold InUse, and the prefix cache alone holds Cached. Pinned pages may be in either.
+	InUse, Cached, Pinned pages.Counts
+	// HostUsed counts the host's slots that hold a page.
+	HostUsed pages.Counts
 	// PrefixQueries is the prompt tokens that were looked up, and PrefixHits those that were found.
 	PrefixQueries, PrefixHits int64
 	// Spills and Restores count the pages copied to the host and back.

@@ -18,6 +18,7 @@ type trial struct {
 	random    *rand.Rand
 	batcher   *Batcher
 	device    *fakeDevice
+	pools     pages.Counts
 	got, want map[int]outcome
 	// texts are earlier prompts with their answers, from which later ones borrow, whoever their owner.
 	texts [][]int32
@@ -57,7 +58,7 @@ func newTrial(t *testing.T, seed uint64, cached bool) *trial {
 	}
 	return &trial{
 		T: t, seed: seed, random: random, batcher: New(limits, g, pools, options), device: newFakeDevice(t, limits, g, pools),
-		got: map[int]outcome{}, want: map[int]outcome{}, tenants: 1 + random.IntN(3),
+		pools: pools, got: map[int]outcome{}, want: map[int]outcome{}, tenants: 1 + random.IntN(3),
 	}
 }
 
@@ -153,7 +154,7 @@ func (x *trial) audit(step *Step) {
 			}
 		}
 	}
-	if stats := b.Stats(); stats.InUse != inUse || !stats.Pools.Covers(stats.InUse.Plus(stats.Cached)) {
+	if stats := b.Stats(); stats.InUse != inUse || !x.pools.Covers(stats.InUse.Plus(stats.Cached)) {
 		x.Fatalf("seed %d: the tables hold %+v, and the books say %+v", x.seed, inUse, stats)
 	}
 	for t, held := range owned {
@@ -196,7 +197,7 @@ func (x *trial) checkNoLeak() {
 	}
 	var zero pages.Counts
 	stats := b.Stats()
-	if b.allocator.Free() != b.pools || stats.InUse != zero || stats.Cached != zero || stats.Pinned != zero || stats.HostUsed != zero ||
+	if b.allocator.Free() != x.pools || stats.InUse != zero || stats.Cached != zero || stats.Pinned != zero || stats.HostUsed != zero ||
 		stats.Running+stats.Waiting+len(b.tenants.all)+len(b.tenants.byName) > 0 {
 		x.Fatalf("seed %d: the end leaves %+v", x.seed, stats)
 	}

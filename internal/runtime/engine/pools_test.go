@@ -55,7 +55,7 @@ func hitThroughHost(t *testing.T, options Options, kv string) {
 			t.Errorf("--kv %s has %+v bytes of %s", kv, resident, format)
 		}
 	}
-	if restores := s.tally.batcher.Restores; cold[0].CachedTokens != 0 || back[0].CachedTokens != 64 || restores < 3 {
+	if restores := s.Stats().Restores; cold[0].CachedTokens != 0 || back[0].CachedTokens != 64 || restores < 3 {
 		t.Errorf("%d tokens were cached, and then %d, with %d restores", cold[0].CachedTokens, back[0].CachedTokens, restores)
 	}
 	// The cold run's last chunk is the two tokens that a hit computes, so even a GPU rounds them alike.

@@ -18,10 +18,14 @@ type ServiceStats struct {
 	Pages, HostPages int
 	// PagesInUse and PagesCached cover all pools of the device, and HostPagesCached those of the host.
 	PagesInUse, PagesCached, HostPagesCached int
+	// PagesPinned may be in use or cached.
+	PagesPinned int
 
 	// These only grow. The prefix cache's are in tokens.
 	Preemptions, PrefixQueries, PrefixHits int64
 	PromptTokens, GeneratedTokens          int64
+	// Spills and Restores count the pages copied to the host and back.
+	Spills, Restores int64
 
 	// Resident has every format of the cache, by name or as KEYS/VALUES. Exact pages count as f16 or bf16.
 	Resident map[string]Resident
@@ -48,6 +52,7 @@ func (s *Service) Stats() ServiceStats {
 		Running: b.Running, Waiting: b.Waiting - t.unscheduled + queued,
 		PageTokens: f.geometry.PageTokens, Pages: int(inPool(e.pools, f.coldest())), HostPages: int(inPool(e.hostPools, f.coldest())),
 		PagesInUse: total(b.InUse), PagesCached: total(b.Cached), HostPagesCached: total(b.HostUsed),
+		PagesPinned: total(b.Pinned), Spills: b.Spills, Restores: b.Restores,
 		Preemptions: int64(b.Preemptions), PrefixQueries: b.PrefixQueries, PrefixHits: b.PrefixHits,
 		PromptTokens: t.promptTokens, GeneratedTokens: t.generatedTokens, Resident: map[string]Resident{},
 	}

@@ -32,11 +32,13 @@ type Metrics struct {
 	firstToken, interToken, perToken                      prometheus.Histogram
 	queue, prefill, decode, inference, endToEnd           prometheus.Histogram
 	promptTokens, computedTokens, answerTokens, maxTokens prometheus.Histogram
+	choices, longestAnswer                                prometheus.Histogram
 }
 
 var (
 	firstTokenBuckets = []float64{.001, .005, .01, .02, .04, .06, .08, .1, .25, .5, .75, 1, 2.5, 5, 7.5, 10, 20, 40, 80, 160, 640, 2560}
 	tokenBuckets      = []float64{.01, .025, .05, .075, .1, .15, .2, .3, .4, .5, .75, 1, 2.5, 5, 7.5, 10, 20, 40, 80}
+	choiceBuckets     = []float64{1, 2, 5, 10, 20}
 	requestBuckets    = []float64{.3, .5, .8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680}
 )
 
@@ -73,6 +75,8 @@ func (m *Metrics) addRequestMetrics(add promauto.Factory, lengths []float64) {
 	m.computedTokens = histogram("vllm:request_prefill_kv_computed_tokens", lengths, "Tokens in a prompt that the prefix cache lacked.")
 	m.answerTokens = histogram("vllm:request_generation_tokens", lengths, "Tokens in an answer.")
 	m.maxTokens = histogram("vllm:request_params_max_tokens", lengths, "The token limit of a request that has one.")
+	m.choices = histogram("vllm:request_params_n", choiceBuckets, "The answers to one prompt.")
+	m.longestAnswer = histogram("vllm:request_max_num_generation_tokens", lengths, "Tokens in the longest answer to one prompt.")
 
 	m.finished = add.NewCounterVec(prometheus.CounterOpts{Name: "vllm:request_success_total", Help: "Requests that ended, by the reason."},
 		[]string{"finished_reason"})

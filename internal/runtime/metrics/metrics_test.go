@@ -35,7 +35,7 @@ func TestAScrapeShowsThePresentState(t *testing.T) {
 	m := New("m", Config{Context: 4096, KV: "vq4", PrefixCache: true}, func() engine.ServiceStats { return stats })
 	stats = engine.ServiceStats{
 		Running: 1, Waiting: 2, CacheUsage: 0.25, PagesInUse: 3, PagesCached: 4, HostPagesCached: 5,
-		Preemptions: 6, PrefixQueries: 8, PrefixHits: 7, PromptTokens: 9, GeneratedTokens: 10,
+		Preemptions: 6, PrefixQueries: 8, PrefixHits: 7, PromptTokens: 9, GeneratedTokens: 10, PagesPinned: 14, Spills: 16, Restores: 15,
 		Resident: map[string]engine.Resident{"vq4": {Device: 11, Host: 12}, "f16": {Device: 13}},
 	}
 	expect(t, m,
@@ -51,6 +51,7 @@ func TestAScrapeShowsThePresentState(t *testing.T) {
 		`kerf:kv_resident_bytes{engine="0",format="f16",memory="device",model_name="m"} 13`,
 		`vllm:cache_config_info{block_size="16",cache_dtype="vq4",enable_prefix_caching="True",engine="0",`+
 			`num_cpu_blocks="50",num_gpu_blocks="2000000"} 1`,
+		"kerf:kv_pages_pinned{@} 14", "kerf:kv_restores_total{@} 15", "kerf:kv_spills_total{@} 16",
 		"# TYPE go_goroutines gauge",
 	)
 }

@@ -83,5 +83,15 @@ func (r *Recorder) observeWhole() {
 	}
 }
 
+// Answered takes the recorders of one prompt's answers, once all have ended as they should.
+func (m *Metrics) Answered(choices []*Recorder) {
+	longest := 0
+	for _, r := range choices {
+		longest = max(longest, r.tokens)
+	}
+	m.choices.Observe(float64(len(choices)))
+	m.longestAnswer.Observe(float64(longest))
+}
+
 // seconds is never negative, though a step may begin just before a request that joins it.
 func seconds(from, to time.Time) float64 { return max(0, to.Sub(from).Seconds()) }

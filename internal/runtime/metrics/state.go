@@ -21,6 +21,9 @@ var (
 	prefixHits    = describe("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.")
 	pagesInUse    = describe("kerf:kv_pages_in_use", "Pages that running requests hold, in all pools.")
 	pagesCached   = describe("kerf:kv_pages_cached", "Pages that only the prefix cache holds.", "memory")
+	pagesPinned   = describe("kerf:kv_pages_pinned", "Pages of pinned system prompts.")
+	spills        = describe("kerf:kv_spills_total", "Pages copied to the host cache.")
+	restores      = describe("kerf:kv_restores_total", "Pages copied back from the host cache.")
 	residentBytes = describe("kerf:kv_resident_bytes", "Bytes of the pages that are in use or cached.", "format", "memory")
 )
 
@@ -43,6 +46,9 @@ func collectState(out chan<- prometheus.Metric, s engine.ServiceStats) {
 	gauge(pagesInUse, float64(s.PagesInUse))
 	gauge(pagesCached, float64(s.PagesCached), "device")
 	gauge(pagesCached, float64(s.HostPagesCached), "host")
+	gauge(pagesPinned, float64(s.PagesPinned))
+	counter(spills, s.Spills)
+	counter(restores, s.Restores)
 	for format, bytes := range s.Resident {
 		gauge(residentBytes, float64(bytes.Device), labelText(format), "device")
 		gauge(residentBytes, float64(bytes.Host), labelText(format), "host")

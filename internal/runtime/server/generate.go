@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -92,6 +93,9 @@ func (a *answer) follow(use func(*delta) error, caughtUp func() error) error {
 	for {
 		outputs, err := a.outputs.Next()
 		if errors.Is(err, io.EOF) {
+			for choices := range slices.Chunk(a.timings, a.choices) {
+				a.server.Metrics.Answered(choices)
+			}
 			return nil
 		}
 		if err != nil {

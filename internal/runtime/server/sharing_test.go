@@ -68,3 +68,14 @@ func TestAPinnedSystemPromptOutlastsPromptsThatAreUsedMore(t *testing.T) {
 		expectEqual(t, "cached tokens", ask(), want)
 	}
 }
+
+func TestMetricsCountEachPromptsChoicesOnce(t *testing.T) {
+	s := start(t)
+	s.post(textPath, `{"prompt": ["a", "b"], "n": 3, "max_tokens": 5, "ignore_eos": true}`)
+	_, scrape := s.call(http.MethodGet, "/metrics", "")
+	for name, want := range map[string]int{"params_n_count": 2, "params_n_sum": 6, "max_num_generation_tokens_sum": 10, "generation_tokens_sum": 30} {
+		if line := fmt.Sprintf("vllm:request_%s{engine=\"0\",model_name=\"org/tiny\"} %d\n", name, want); !strings.Contains(scrape, line) {
+			t.Errorf("no line %s", line)
+		}
+	}
+}
