@@ -82,7 +82,7 @@ func (g *generation) checkReplySize(requests []batch.Request, context int) error
 	reported, param := 0, "echo"
 	for i := range requests {
 		if g.echo {
-			reported += len(requests[i].Prompt)
+			reported += max(len(requests[i].Prompt), len(g.prompts[i/g.choices].text)/echoBytesPerToken)
 		}
 		if g.logProbs {
 			reported, param = reported+requests[i].Longest(context)-len(requests[i].Prompt), "logprobs"

@@ -31,4 +31,6 @@ const (
 	leastDetokenized = 1 << 18
 	// maxReported counts the echoed tokens and log-probabilities of one reply.
 	maxReported = 1 << 22
+	// An echoed text counts as a token for each echoBytesPerToken, if it has fewer: some tokens are very long.
+	echoBytesPerToken = 8
 )

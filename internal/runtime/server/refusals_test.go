@@ -163,3 +163,12 @@ func TestALongListIsRefusedAtItsFirstBadElement(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEchoOfFewButLongTokensIsRefused(t *testing.T) {
+	g := generation{settings: settings{echo: true, choices: 128}, prompts: []prompt{{text: strings.Repeat(" ", 1<<20), tokens: make([]int32, 1<<13)}}}
+	if err := g.checkReplySize(g.requests(), 1<<17); err == nil || asFailure(err).param != "echo" {
+		t.Errorf("128 MiB of echo gives %v", err)
+	}
+	g.prompts[0].text = g.prompts[0].text[:1<<16]
+	must(t, g.checkReplySize(g.requests(), 1<<17))
+}
