@@ -10,15 +10,7 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// exactPool stands for the exact pool where a tier is expected.
-const exactPool = -1
-
-func inPool(counts pages.Counts, tier int) int64 {
-	if tier == exactPool {
-		return int64(counts.Exact)
-	}
-	return int64(counts.Cold[tier])
-}
+func inPool(counts pages.Counts, pool int) int64 { return int64(*counts.Of(pool)) }
 
 // form is a way in which KV heads are stored and read in one pool.
 type form struct {
@@ -53,7 +45,7 @@ func newFootprint(lib *kernel.Library, layers []model.Attention, plan *kvplan.Pl
 			coldest := head.Coldest()
 			exact, _ := pageBytes(lib, layer, coldest, f.geometry.PageTokens)
 			name := kvplan.PairName(string(coldest.Keys.ExactCode()), string(coldest.Values.ExactCode()))
-			f.add(form{tier: exactPool, window: layer.Window, format: name}, exact)
+			f.add(form{tier: pages.ExactPool, window: layer.Window, format: name}, exact)
 			for tier, pair := range head.Tiers[:f.geometry.Tiers] {
 				_, cold := pageBytes(lib, layer, pair, f.geometry.PageTokens)
 				f.add(form{tier, layer.Window, pair.String(), compressedSides(pair)}, cold)
@@ -107,7 +99,7 @@ func (f *footprint) bytesPerToken(tier int) float64 {
 	return float64(bytes) / float64(f.geometry.PageTokens)
 }
 
-// coldest is the last tier, or exactPool if there is none.
+// coldest is the last tier, or pages.ExactPool if there is none.
 func (f *footprint) coldest() int { return f.geometry.Tiers - 1 }
 
 func (f *footprint) bitsPerValue(bytesPerToken float64) float64 {

@@ -8,6 +8,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/hub"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/runtime/quant"
 )
 
@@ -147,7 +148,7 @@ func (r *Report) addCache(plan *kvplan.Plan, f *footprint) {
 		}
 	}
 	for _, s := range f.shares {
-		if s.tier != exactPool {
+		if s.tier != pages.ExactPool {
 			r.Tiers[s.tier].Formats[s.format] += s.heads
 		}
 	}

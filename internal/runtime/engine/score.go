@@ -99,7 +99,7 @@ func (f *footprint) attended(tokens int) (byPool pages.Counts, compressed float6
 		for position := range tokens {
 			seen += s.heads * inPool(f.geometry.Attended(position, s.window), s.tier)
 		}
-		if s.tier == exactPool {
+		if s.tier == pages.ExactPool {
 			byPool.Exact += int(seen)
 		} else {
 			byPool.Cold[s.tier] += int(seen)
