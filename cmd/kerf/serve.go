@@ -63,6 +63,10 @@ func (s *serveCommand) serve(ctx context.Context, c *console, config server.Conf
 	if err := config.Service.Err(); err != nil {
 		return err
 	}
+	if held := running.CacheTokens(); held < running.Limits.Context {
+		config.Log.Warn("the cache cannot hold one sequence of the full context, so longer requests are refused or end early; "+
+			"give it more memory, lower --max-model-len or choose a smaller --kv", "cache_tokens", held)
+	}
 	described := metrics.Config{Context: running.Limits.Context, KV: s.KV, PrefixCache: s.EnablePrefixCaching}
 	config.Metrics = metrics.New(config.Names[0], described, config.Service.Stats)
 	config.Log.Info("serving", "url", "http://"+listener.Addr().String(), "model", config.Names[0], "device", running.Device,

@@ -16,8 +16,8 @@ import (
 	"github.com/kerf/kerf/internal/runtime/access"
 )
 
-// serveInBackground returns a server's URL. At the test's end it must stop with status 0.
-func serveInBackground(t *testing.T, args ...string) string {
+// serveInBackground returns a server's URL, and its log until then. At the test's end it must stop with status 0.
+func serveInBackground(t *testing.T, args ...string) (url, startLog string) {
 	t.Helper()
 	log, logWriter := io.Pipe()
 	ctx, stop := context.WithCancel(t.Context())
@@ -36,11 +36,12 @@ func serveInBackground(t *testing.T, args ...string) string {
 	for lines := bufio.NewScanner(log); lines.Scan(); t.Log(lines.Text()) {
 		if match := serving.FindStringSubmatch(lines.Text()); match != nil {
 			go func() { _, _ = io.Copy(io.Discard, log) }()
-			return match[1]
+			return match[1], startLog
 		}
+		startLog += lines.Text() + "\n"
 	}
 	t.Fatal("the server did not start")
-	return ""
+	return "", ""
 }
 
 type served struct {
@@ -73,7 +74,7 @@ func TestServeAnswersAsRunDoes(t *testing.T) {
 	writeFile(t, dir, "generation_config.json", `{"do_sample": true, "temperature": 1.5, "top_k": 9, "repetition_penalty": 1.2}`)
 	want := results(t, dir, prompt, "--seed", "7", "--max-tokens", "30")[0].Text
 	for flag, cached := range map[string]int{"--enable-prefix-caching": 32, "--no-enable-prefix-caching": 0} {
-		url := serveInBackground(t, dir, flag, "--served-model-name", "tiny", "--max-model-len", "100", "--max-num-seqs", "4",
+		url, _ := serveInBackground(t, dir, flag, "--served-model-name", "tiny", "--max-model-len", "100", "--max-num-seqs", "4",
 			"--max-num-batched-tokens", "64", "--gpu-memory-utilization", "0.9", "--enable-auto-tool-choice", "--tool-call-parser", "hermes")
 		for _, cached := range []int{0, cached} {
 			reply := postJSON(t, url+"/v1/chat/completions", `{"messages": [{"role": "user", "content": "`+prompt+`"}], "seed": 7, "max_tokens": 30}`)
@@ -87,9 +88,18 @@ func TestServeAnswersAsRunDoes(t *testing.T) {
 func TestServeNeedsOnlyAConfigWithRandomWeights(t *testing.T) {
 	dir := t.TempDir()
 	writeFile(t, dir, "config.json", tinyConfig)
-	url := serveInBackground(t, dir, "--random-weights")
+	url, _ := serveInBackground(t, dir, "--random-weights")
 	if reply := postJSON(t, url+"/v1/completions", `{"prompt": [[1, 2], [3]]}`); reply.Model != dir || len(reply.Choices) != 2 {
 		t.Errorf("got %+v", reply)
+	}
+}
+
+func TestServeWarnsOfACacheSmallerThanTheContext(t *testing.T) {
+	dir := tinyModel(t)
+	for memory, warns := range map[string]bool{"32KiB": true, "8MiB": false} {
+		if _, log := serveInBackground(t, dir, "--max-model-len", "100", "--kv-memory", memory); strings.Contains(log, "cache_tokens=") != warns {
+			t.Errorf("with %s the log is %q", memory, log)
+		}
 	}
 }
 
