@@ -46,14 +46,10 @@ func (o object) try(name string, target any) bool {
 }
 
 // read is try for a field that has only one type.
-func (o object) read(name, kind string, target any) bool {
-	if o.try(name, target) {
-		return true
-	}
-	if o.has(name) {
+func (o object) read(name, kind string, target any) {
+	if o.has(name) && !o.try(name, target) {
 		o.invalid(name, "must be %s", kind)
 	}
-	return false
 }
 
 func (o object) text(name string) (text string) {
