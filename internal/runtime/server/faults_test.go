@@ -134,7 +134,10 @@ func TestADeviceFaultFailsHealthAndEveryRequest(t *testing.T) {
 	s, g, _ := startGated(t)
 	stream := running(t, s, g)
 	plain := s.raw("Connection: close\r\n" + withLength(`{"prompt": "hi"}`))
-	await(t, "the second request", func() bool { return s.Service.Stats().Waiting == 1 })
+	await(t, "the second request", func() bool {
+		stats := s.Service.Stats() // it may be in time for the step that fails
+		return stats.Running+stats.Waiting == 2
+	})
 	g <- errors.New("illegal address")
 	reply, err := stream.rest()
 	must(t, err)
