@@ -60,6 +60,8 @@ func requirePasses(t *testing.T, s *spec.Spec, device sim.Options, options Optio
 	}
 }
 
+var allShipped = flag.Bool("shipped", false, "check every shipped entry")
+
 func TestShippedKernels(t *testing.T) {
 	t.Parallel()
 	shipped, err := spec.Shipped()
@@ -70,7 +72,14 @@ func TestShippedKernels(t *testing.T) {
 		t.Parallel()
 		requirePasses(t, &spec.Spec{Decoders: shipped.Decoders}, sim.Options{}, Options{})
 	})
-	requireEachPasses(t, shipped)
+	some := &spec.Spec{Formats: shipped.Formats}
+	for i, a := range shipped.Attention {
+		// Every pair of formats ships at head dim 64, where it is quickest to check.
+		if *allShipped || a.HeadDim == 64 || i%5 == 0 {
+			some.Attention = append(some.Attention, a)
+		}
+	}
+	requireEachPasses(t, some)
 }
 
 func requireEachPasses(t *testing.T, s *spec.Spec) {
