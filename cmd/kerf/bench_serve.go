@@ -64,7 +64,7 @@ func (f *modelFlags) arguments() []string {
 	for name, value := range map[string]any{
 		"kv": f.KV, "calibration": f.Calibration, "weights": string(f.Weights), "page-tokens": f.PageTokens,
 		"device": f.Device, "graphs": f.Graphs, "random-weights": f.RandomWeights, "threads": f.Threads,
-		"max-num-seqs": f.MaxNumSeqs, "max-num-batched-tokens": f.MaxNumBatchedTokens, "max-model-len": f.MaxModelLen,
+		"max-num-seqs": f.MaxNumSeqs, "max-num-batched-tokens": int(f.MaxNumBatchedTokens), "max-model-len": int(f.MaxModelLen),
 		"kv-memory": int(f.KVMemory),
 	} {
 		if value != "" && value != 0 && value != false {

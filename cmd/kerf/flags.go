@@ -7,6 +7,7 @@ import (
 	"math"
 	"reflect"
 	"strconv"
+	"strings"
 
 	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
@@ -53,14 +54,14 @@ type modelFlags struct {
 
 // deviceFlags say where and within what limits a model runs.
 type deviceFlags struct {
-	Device              string   `default:"auto" enum:"auto,cpu,cuda" help:"auto, cpu or cuda. auto is the GPU if there is one."`
-	Graphs              string   `default:"full" enum:"none,decode,full" help:"Steps that a GPU replays from CUDA graphs: none, decode, or full for prefill too."`
-	RandomWeights       bool     `help:"Use seeded weights made from the config alone."`
-	Threads             int      `placeholder:"N" help:"CPU threads (default: all cores)."`
-	MaxNumSeqs          int      `placeholder:"N" help:"Most sequences that run at once (default: 256)."`
-	MaxNumBatchedTokens int      `placeholder:"N" help:"Most tokens in a step (default: 512 on the CPU, 2048 on a GPU)."`
-	MaxModelLen         int      `placeholder:"N" help:"Most tokens in a sequence (default: the model's context)."`
-	KVMemory            byteSize `name:"kv-memory" placeholder:"SIZE" help:"Most memory for the cache, such as 512MiB (default: what is free)."`
+	Device              string     `default:"auto" enum:"auto,cpu,cuda" help:"auto, cpu or cuda. auto is the GPU if there is one."`
+	Graphs              string     `default:"full" enum:"none,decode,full" help:"Steps that a GPU replays from CUDA graphs: none, decode, or full for prefill too."`
+	RandomWeights       bool       `help:"Use seeded weights made from the config alone."`
+	Threads             int        `placeholder:"N" help:"CPU threads (default: all cores)."`
+	MaxNumSeqs          int        `placeholder:"N" help:"Most sequences that run at once (default: 256)."`
+	MaxNumBatchedTokens tokenCount `placeholder:"N" help:"Most tokens in a step (default: 512 on the CPU, 2048 on a GPU)."`
+	MaxModelLen         tokenCount `placeholder:"N" help:"Most tokens in a sequence (default: the model's context)."`
+	KVMemory            byteSize   `name:"kv-memory" placeholder:"SIZE" help:"Most memory for the cache, such as 512MiB (default: what is free)."`
 }
 
 func (f *modelFlags) options(model string, progress io.Writer) engine.Options {
@@ -70,7 +71,7 @@ func (f *modelFlags) options(model string, progress io.Writer) engine.Options {
 func (f *deviceFlags) apply(options engine.Options) engine.Options {
 	options.Device, options.RandomWeights, options.Threads, options.KVMemory = f.Device, f.RandomWeights, f.Threads, int64(f.KVMemory)
 	options.Graphs = backend.Graphs(f.Graphs)
-	options.Limits = batch.Limits{Rows: f.MaxNumBatchedTokens, Sequences: f.MaxNumSeqs, Context: f.MaxModelLen}
+	options.Limits = batch.Limits{Rows: int(f.MaxNumBatchedTokens), Sequences: f.MaxNumSeqs, Context: int(f.MaxModelLen)}
 	return options
 }
 
@@ -125,5 +126,23 @@ func (s *byteSize) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%q is not a positive size, such as 512MiB or 2GB", text)
 	}
 	*s = byteSize(bytes)
+	return nil
+}
+
+// tokenCount is a whole number. As in vLLM, a k after it means 1,000 and a K 1,024.
+type tokenCount int
+
+func (c *tokenCount) UnmarshalText(text []byte) error {
+	digits, unit := string(text), int64(1)
+	if rest, found := strings.CutSuffix(digits, "k"); found {
+		digits, unit = rest, 1000
+	} else if rest, found := strings.CutSuffix(digits, "K"); found {
+		digits, unit = rest, 1024
+	}
+	count, err := strconv.ParseInt(digits, 10, 48)
+	if err != nil {
+		return fmt.Errorf("%q is not a number of tokens, such as 8192 or 8K", text)
+	}
+	*c = tokenCount(count * unit)
 	return nil
 }

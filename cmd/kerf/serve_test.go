@@ -133,3 +133,27 @@ func TestServeFindsMistakesBeforeItOpensTheModel(t *testing.T) {
 	t.Setenv(access.TenantKeyVariable, "")
 	expectFailure(t, serve(), "is set but empty")
 }
+
+func TestServeSamplesUnlessTheModelSaysOtherwise(t *testing.T) {
+	for generation, temperature := range map[string]string{`{}`: "1", `{"do_sample": false}`: "0"} {
+		dir := tinyModel(t)
+		writeFile(t, dir, "generation_config.json", generation)
+		url, _ := serveInBackground(t, dir)
+		answer := func(extra string) string {
+			body := `{"messages": [{"role": "user", "content": "hello"}], "seed": 7, "max_tokens": 30` + extra + `}`
+			return postJSON(t, url+"/v1/chat/completions", body).Choices[0].Message.Content
+		}
+		if answer("") != answer(`, "temperature": `+temperature) || answer(`, "temperature": 0`) == answer(`, "temperature": 1`) {
+			t.Errorf("with %s, the default temperature is not %s", generation, temperature)
+		}
+	}
+}
+
+func TestTokenCountsAsInVLLM(t *testing.T) {
+	for text, want := range map[string]tokenCount{"8192": 8192, "32k": 32000, "32K": 32768, "k": 0, "1kK": 0, "9e99K": 0} {
+		var got tokenCount
+		if err := got.UnmarshalText([]byte(text)); got != want || (err == nil) != (want != 0) {
+			t.Errorf("%q gave %d, %v; want %d", text, got, err, want)
+		}
+	}
+}

@@ -29,6 +29,8 @@ type Config struct {
 	Stop []int32
 	// Sampling is the defaults of the generation config.
 	Sampling batch.Sampling
+	// SetsTemperature says that it chose between sampling and greedy decoding.
+	SetsTemperature bool
 }
 
 // ReadConfig reads a model folder's config and, if it has one, its generation
@@ -89,7 +91,7 @@ func parseConfig(data []byte) (*Config, error) {
 
 func (c *Config) parseGeneration(data []byte) error {
 	generation := struct {
-		DoSample    bool    `json:"do_sample"`
+		DoSample    *bool   `json:"do_sample"`
 		Temperature float32 `json:"temperature"`
 		TopP        float32 `json:"top_p"`
 		TopK        int     `json:"top_k"`
@@ -99,7 +101,7 @@ func (c *Config) parseGeneration(data []byte) error {
 	if err := decode(data, &generation); err != nil {
 		return err
 	}
-	if generation.DoSample {
+	if c.SetsTemperature = generation.DoSample != nil; c.SetsTemperature && *generation.DoSample {
 		// Some configs turn top-k off with -1.
 		c.Sampling = batch.Sampling{Temperature: generation.Temperature, TopK: max(generation.TopK, 0), TopP: generation.TopP, MinP: generation.MinP}
 	}

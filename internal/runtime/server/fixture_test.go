@@ -114,7 +114,10 @@ func start(t testing.TB, changes ...func(*setup)) *site {
 
 func (set *setup) open(t testing.TB) Config {
 	t.Helper()
-	for name, text := range map[string]string{"config.json": tinyConfig, "chat_template.jinja": tinyTemplate, "tokenizer.json": tinyTokenizer(t)} {
+	for name, text := range map[string]string{
+		"config.json": tinyConfig, "generation_config.json": `{"do_sample": false}`,
+		"chat_template.jinja": tinyTemplate, "tokenizer.json": tinyTokenizer(t),
+	} {
 		must(t, os.WriteFile(filepath.Join(set.engine.Model, name), []byte(text), 0o600))
 	}
 	model, err := engine.Open(t.Context(), set.engine)

@@ -74,6 +74,9 @@ func (set *settings) readLimit(body object, least int) {
 func (s *Server) readSampling(body object) batch.Sampling {
 	const hottest = 100
 	defaults := s.Model.Config.Sampling
+	if !s.Model.Config.SetsTemperature {
+		defaults.Temperature = 1 // as in OpenAI's API
+	}
 	sampling := batch.Sampling{
 		Temperature: body.number("temperature", defaults.Temperature, 0, hottest),
 		TopP:        body.number("top_p", defaults.TopP, 0, 1),
