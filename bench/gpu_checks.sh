@@ -27,9 +27,7 @@ check() {
     pool) limited "${few[@]}" --pool 9GiB ;;
     long) limited "${few[@]}" --long ;;
     devices) limited python3 -u bench/devices.py "${MODEL:?set it to a checkpoint folder}" ;;
-    # The tool cannot count the signals of a kernel that comes as PTX.
-    synccheck) limited "${sanitize[@]}" synccheck --num-cuda-barriers 64 "${all[@]}" ;;
-    memcheck | initcheck) limited "${sanitize[@]}" "$1" "${all[@]}" ;;
+    memcheck | initcheck | synccheck) limited "${sanitize[@]}" "$1" "${all[@]}" ;;
     racecheck) limited "${sanitize[@]}" racecheck "${few[@]}" ;;
     memcheck-sweep) limited "${sanitize[@]}" memcheck "${sweep[@]}" ;;
     *) echo "There is no such check; choose from: ${known[*]}" && return 2 ;;
