@@ -78,3 +78,13 @@ func (s GroupSums) Settle() {
 		}
 	}
 }
+
+// Settled returns the operand, pinned at this point of the program. nvcc would otherwise
+// compute it after ir.BeginProducts, and ptxas would then fence each product.
+func (a A) Settled() A {
+	words := Floats(a.Words[:])
+	for i, word := range words {
+		a.Words[i] = word.Apply(ir.Settle).AsInt()
+	}
+	return a
+}

@@ -161,8 +161,12 @@ func (p *hopperPrefiller) startScores(b *tile.Builder, scores tile.GroupSums, qu
 func (p *hopperPrefiller) startOutputs(b *tile.Builder, output tile.GroupSums, weights []tile.A, at tile.Cursor) {
 	b.Note("Outputs: weights times values.")
 	values := p.values.describe(p.values.stage(at))
+	var settled []tile.A
+	for _, left := range weights {
+		settled = append(settled, left.Settled())
+	}
 	b.Emit(ir.BeginProducts, 0)
-	for i, left := range weights {
+	for i, left := range settled {
 		output.StartProduct(tile.GroupProduct{Type: left.Type, A: left, B: values.Plus(i * p.values.tileBytes()), TransposedB: true, Accumulate: 1})
 	}
 	b.Emit(ir.CommitProducts, 0)
