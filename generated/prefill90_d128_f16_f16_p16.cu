@@ -932,6 +932,70 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d128_f16_f16_p16(
           // Outputs: weights times values.
           const u32 v125 = (shared_address(stage_2 * 32768 + 65536) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v125 | 0x400000;
+          float v126 = as_float(pack_f16(s0_0, s0_1));
+          float v127 = as_float(pack_f16(s0_2, s0_3));
+          float v128 = as_float(pack_f16(s1_0, s1_1));
+          float v129 = as_float(pack_f16(s1_2, s1_3));
+          settle(v126);
+          settle(v127);
+          settle(v128);
+          settle(v129);
+          float v130 = as_float(pack_f16(s2_0, s2_1));
+          float v131 = as_float(pack_f16(s2_2, s2_3));
+          float v132 = as_float(pack_f16(s3_0, s3_1));
+          float v133 = as_float(pack_f16(s3_2, s3_3));
+          settle(v130);
+          settle(v131);
+          settle(v132);
+          settle(v133);
+          float v134 = as_float(pack_f16(s4_0, s4_1));
+          float v135 = as_float(pack_f16(s4_2, s4_3));
+          float v136 = as_float(pack_f16(s5_0, s5_1));
+          float v137 = as_float(pack_f16(s5_2, s5_3));
+          settle(v134);
+          settle(v135);
+          settle(v136);
+          settle(v137);
+          float v138 = as_float(pack_f16(s6_0, s6_1));
+          float v139 = as_float(pack_f16(s6_2, s6_3));
+          float v140 = as_float(pack_f16(s7_0, s7_1));
+          float v141 = as_float(pack_f16(s7_2, s7_3));
+          settle(v138);
+          settle(v139);
+          settle(v140);
+          settle(v141);
+          float v142 = as_float(pack_f16(s8_0, s8_1));
+          float v143 = as_float(pack_f16(s8_2, s8_3));
+          float v144 = as_float(pack_f16(s9_0, s9_1));
+          float v145 = as_float(pack_f16(s9_2, s9_3));
+          settle(v142);
+          settle(v143);
+          settle(v144);
+          settle(v145);
+          float v146 = as_float(pack_f16(s10_0, s10_1));
+          float v147 = as_float(pack_f16(s10_2, s10_3));
+          float v148 = as_float(pack_f16(s11_0, s11_1));
+          float v149 = as_float(pack_f16(s11_2, s11_3));
+          settle(v146);
+          settle(v147);
+          settle(v148);
+          settle(v149);
+          float v150 = as_float(pack_f16(s12_0, s12_1));
+          float v151 = as_float(pack_f16(s12_2, s12_3));
+          float v152 = as_float(pack_f16(s13_0, s13_1));
+          float v153 = as_float(pack_f16(s13_2, s13_3));
+          settle(v150);
+          settle(v151);
+          settle(v152);
+          settle(v153);
+          float v154 = as_float(pack_f16(s14_0, s14_1));
+          float v155 = as_float(pack_f16(s14_2, s14_3));
+          float v156 = as_float(pack_f16(s15_0, s15_1));
+          float v157 = as_float(pack_f16(s15_2, s15_3));
+          settle(v154);
+          settle(v155);
+          settle(v156);
+          settle(v157);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
@@ -939,22 +1003,22 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d128_f16_f16_p16(
               out9_1, out9_2, out9_3, out10_0, out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, \
               out12_1, out12_2, out12_3, out13_0, out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, \
               out15_0, out15_1, out15_2, out15_3
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s0_0, s0_1), pack_f16(s0_2, s0_3), pack_f16(s1_0, s1_1),
-              pack_f16(s1_2, s1_3), descriptor_3, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s2_0, s2_1), pack_f16(s2_2, s2_3), pack_f16(s3_0, s3_1),
-              pack_f16(s3_2, s3_3), descriptor_3 + 256, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s4_0, s4_1), pack_f16(s4_2, s4_3), pack_f16(s5_0, s5_1),
-              pack_f16(s5_2, s5_3), descriptor_3 + 512, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s6_0, s6_1), pack_f16(s6_2, s6_3), pack_f16(s7_0, s7_1),
-              pack_f16(s7_2, s7_3), descriptor_3 + 768, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s8_0, s8_1), pack_f16(s8_2, s8_3), pack_f16(s9_0, s9_1),
-              pack_f16(s9_2, s9_3), descriptor_3 + 1024, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s10_0, s10_1), pack_f16(s10_2, s10_3), pack_f16(s11_0, s11_1),
-              pack_f16(s11_2, s11_3), descriptor_3 + 1280, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s12_0, s12_1), pack_f16(s12_2, s12_3), pack_f16(s13_0, s13_1),
-              pack_f16(s13_2, s13_3), descriptor_3 + 1536, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s14_0, s14_1), pack_f16(s14_2, s14_3), pack_f16(s15_0, s15_1),
-              pack_f16(s15_2, s15_3), descriptor_3 + 1792, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v126), as_int(v127), as_int(v128), as_int(v129), descriptor_3,
+              0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v130), as_int(v131), as_int(v132), as_int(v133),
+              descriptor_3 + 256, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v134), as_int(v135), as_int(v136), as_int(v137),
+              descriptor_3 + 512, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v138), as_int(v139), as_int(v140), as_int(v141),
+              descriptor_3 + 768, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v142), as_int(v143), as_int(v144), as_int(v145),
+              descriptor_3 + 1024, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v146), as_int(v147), as_int(v148), as_int(v149),
+              descriptor_3 + 1280, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v150), as_int(v151), as_int(v152), as_int(v153),
+              descriptor_3 + 1536, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v154), as_int(v155), as_int(v156), as_int(v157),
+              descriptor_3 + 1792, 0x40000080u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -1035,91 +1099,91 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d128_f16_f16_p16(
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v126 = row == 0;
-        const float v127 = v126 ? reference0 : reference1;
-        const float v128 = v126 ? sum0 : sum1;
-        const u32 v129 = shfl_xor(as_int(v128), 1);
-        const float v130 = v128 + as_float(v129);
-        const u32 v131 = shfl_xor(as_int(v130), 2);
-        const float total = v130 + as_float(v131);
-        const float v132 = v126 ? out0_0 : out0_2;
-        const float v133 = v126 ? out0_1 : out0_3;
-        const float v134 = v126 ? out1_0 : out1_2;
-        const float v135 = v126 ? out1_1 : out1_3;
-        const float v136 = v126 ? out2_0 : out2_2;
-        const float v137 = v126 ? out2_1 : out2_3;
-        const float v138 = v126 ? out3_0 : out3_2;
-        const float v139 = v126 ? out3_1 : out3_3;
-        const float v140 = v126 ? out4_0 : out4_2;
-        const float v141 = v126 ? out4_1 : out4_3;
-        const float v142 = v126 ? out5_0 : out5_2;
-        const float v143 = v126 ? out5_1 : out5_3;
-        const float v144 = v126 ? out6_0 : out6_2;
-        const float v145 = v126 ? out6_1 : out6_3;
-        const float v146 = v126 ? out7_0 : out7_2;
-        const float v147 = v126 ? out7_1 : out7_3;
-        const float v148 = v126 ? out8_0 : out8_2;
-        const float v149 = v126 ? out8_1 : out8_3;
-        const float v150 = v126 ? out9_0 : out9_2;
-        const float v151 = v126 ? out9_1 : out9_3;
-        const float v152 = v126 ? out10_0 : out10_2;
-        const float v153 = v126 ? out10_1 : out10_3;
-        const float v154 = v126 ? out11_0 : out11_2;
-        const float v155 = v126 ? out11_1 : out11_3;
-        const float v156 = v126 ? out12_0 : out12_2;
-        const float v157 = v126 ? out12_1 : out12_3;
-        const float v158 = v126 ? out13_0 : out13_2;
-        const float v159 = v126 ? out13_1 : out13_3;
-        const float v160 = v126 ? out14_0 : out14_2;
-        const float v161 = v126 ? out14_1 : out14_3;
-        const float v162 = v126 ? out15_0 : out15_2;
-        const float v163 = v126 ? out15_1 : out15_3;
+        const bool v158 = row == 0;
+        const float v159 = v158 ? reference0 : reference1;
+        const float v160 = v158 ? sum0 : sum1;
+        const u32 v161 = shfl_xor(as_int(v160), 1);
+        const float v162 = v160 + as_float(v161);
+        const u32 v163 = shfl_xor(as_int(v162), 2);
+        const float total = v162 + as_float(v163);
+        const float v164 = v158 ? out0_0 : out0_2;
+        const float v165 = v158 ? out0_1 : out0_3;
+        const float v166 = v158 ? out1_0 : out1_2;
+        const float v167 = v158 ? out1_1 : out1_3;
+        const float v168 = v158 ? out2_0 : out2_2;
+        const float v169 = v158 ? out2_1 : out2_3;
+        const float v170 = v158 ? out3_0 : out3_2;
+        const float v171 = v158 ? out3_1 : out3_3;
+        const float v172 = v158 ? out4_0 : out4_2;
+        const float v173 = v158 ? out4_1 : out4_3;
+        const float v174 = v158 ? out5_0 : out5_2;
+        const float v175 = v158 ? out5_1 : out5_3;
+        const float v176 = v158 ? out6_0 : out6_2;
+        const float v177 = v158 ? out6_1 : out6_3;
+        const float v178 = v158 ? out7_0 : out7_2;
+        const float v179 = v158 ? out7_1 : out7_3;
+        const float v180 = v158 ? out8_0 : out8_2;
+        const float v181 = v158 ? out8_1 : out8_3;
+        const float v182 = v158 ? out9_0 : out9_2;
+        const float v183 = v158 ? out9_1 : out9_3;
+        const float v184 = v158 ? out10_0 : out10_2;
+        const float v185 = v158 ? out10_1 : out10_3;
+        const float v186 = v158 ? out11_0 : out11_2;
+        const float v187 = v158 ? out11_1 : out11_3;
+        const float v188 = v158 ? out12_0 : out12_2;
+        const float v189 = v158 ? out12_1 : out12_3;
+        const float v190 = v158 ? out13_0 : out13_2;
+        const float v191 = v158 ? out13_1 : out13_3;
+        const float v192 = v158 ? out14_0 : out14_2;
+        const float v193 = v158 ? out14_1 : out14_3;
+        const float v194 = v158 ? out15_0 : out15_2;
+        const float v195 = v158 ? out15_1 : out15_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v164 = u64(head) * 256;
-            char* v165 = out + u64(position - start + first_row) * out_row_bytes + v164;
-            char* v166 = v165 + u64(t) * 4;
-            store1(v166, pack_bf16(v132 * inverse, v133 * inverse));
-            store1<16>(v166, pack_bf16(v134 * inverse, v135 * inverse));
-            store1<32>(v166, pack_bf16(v136 * inverse, v137 * inverse));
-            store1<48>(v166, pack_bf16(v138 * inverse, v139 * inverse));
-            store1<64>(v166, pack_bf16(v140 * inverse, v141 * inverse));
-            store1<80>(v166, pack_bf16(v142 * inverse, v143 * inverse));
-            store1<96>(v166, pack_bf16(v144 * inverse, v145 * inverse));
-            store1<112>(v166, pack_bf16(v146 * inverse, v147 * inverse));
-            store1<128>(v166, pack_bf16(v148 * inverse, v149 * inverse));
-            store1<144>(v166, pack_bf16(v150 * inverse, v151 * inverse));
-            store1<160>(v166, pack_bf16(v152 * inverse, v153 * inverse));
-            store1<176>(v166, pack_bf16(v154 * inverse, v155 * inverse));
-            store1<192>(v166, pack_bf16(v156 * inverse, v157 * inverse));
-            store1<208>(v166, pack_bf16(v158 * inverse, v159 * inverse));
-            store1<224>(v166, pack_bf16(v160 * inverse, v161 * inverse));
-            store1<240>(v166, pack_bf16(v162 * inverse, v163 * inverse));
+            const u64 v196 = u64(head) * 256;
+            char* v197 = out + u64(position - start + first_row) * out_row_bytes + v196;
+            char* v198 = v197 + u64(t) * 4;
+            store1(v198, pack_bf16(v164 * inverse, v165 * inverse));
+            store1<16>(v198, pack_bf16(v166 * inverse, v167 * inverse));
+            store1<32>(v198, pack_bf16(v168 * inverse, v169 * inverse));
+            store1<48>(v198, pack_bf16(v170 * inverse, v171 * inverse));
+            store1<64>(v198, pack_bf16(v172 * inverse, v173 * inverse));
+            store1<80>(v198, pack_bf16(v174 * inverse, v175 * inverse));
+            store1<96>(v198, pack_bf16(v176 * inverse, v177 * inverse));
+            store1<112>(v198, pack_bf16(v178 * inverse, v179 * inverse));
+            store1<128>(v198, pack_bf16(v180 * inverse, v181 * inverse));
+            store1<144>(v198, pack_bf16(v182 * inverse, v183 * inverse));
+            store1<160>(v198, pack_bf16(v184 * inverse, v185 * inverse));
+            store1<176>(v198, pack_bf16(v186 * inverse, v187 * inverse));
+            store1<192>(v198, pack_bf16(v188 * inverse, v189 * inverse));
+            store1<208>(v198, pack_bf16(v190 * inverse, v191 * inverse));
+            store1<224>(v198, pack_bf16(v192 * inverse, v193 * inverse));
+            store1<240>(v198, pack_bf16(v194 * inverse, v195 * inverse));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v167 = partials + u64(result) * 512 + v25;
-            store2(v167, as_int(v132), as_int(v133));
-            store2<32>(v167, as_int(v134), as_int(v135));
-            store2<64>(v167, as_int(v136), as_int(v137));
-            store2<96>(v167, as_int(v138), as_int(v139));
-            store2<128>(v167, as_int(v140), as_int(v141));
-            store2<160>(v167, as_int(v142), as_int(v143));
-            store2<192>(v167, as_int(v144), as_int(v145));
-            store2<224>(v167, as_int(v146), as_int(v147));
-            store2<256>(v167, as_int(v148), as_int(v149));
-            store2<288>(v167, as_int(v150), as_int(v151));
-            store2<320>(v167, as_int(v152), as_int(v153));
-            store2<352>(v167, as_int(v154), as_int(v155));
-            store2<384>(v167, as_int(v156), as_int(v157));
-            store2<416>(v167, as_int(v158), as_int(v159));
-            store2<448>(v167, as_int(v160), as_int(v161));
-            store2<480>(v167, as_int(v162), as_int(v163));
+            char* v199 = partials + u64(result) * 512 + v25;
+            store2(v199, as_int(v164), as_int(v165));
+            store2<32>(v199, as_int(v166), as_int(v167));
+            store2<64>(v199, as_int(v168), as_int(v169));
+            store2<96>(v199, as_int(v170), as_int(v171));
+            store2<128>(v199, as_int(v172), as_int(v173));
+            store2<160>(v199, as_int(v174), as_int(v175));
+            store2<192>(v199, as_int(v176), as_int(v177));
+            store2<224>(v199, as_int(v178), as_int(v179));
+            store2<256>(v199, as_int(v180), as_int(v181));
+            store2<288>(v199, as_int(v182), as_int(v183));
+            store2<320>(v199, as_int(v184), as_int(v185));
+            store2<352>(v199, as_int(v186), as_int(v187));
+            store2<384>(v199, as_int(v188), as_int(v189));
+            store2<416>(v199, as_int(v190), as_int(v191));
+            store2<448>(v199, as_int(v192), as_int(v193));
+            store2<480>(v199, as_int(v194), as_int(v195));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v127), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v159), as_int(total));
             }
           }
         }
@@ -1130,55 +1194,55 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d128_f16_f16_p16(
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v168 = recent_end - 1;
-          const u32 v169 = imin(lane, v168);
-          const bool v170 = int(v169) < int(cold_end);
-          const u32 v171 = int(v169) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v172 = v169 + (v170 ? cold_shift : v171);
-          u32 pages = load1(tables + u64((v170 ? cold_table : exact_table) + v172) * 4);
+          const u32 v200 = recent_end - 1;
+          const u32 v201 = imin(lane, v200);
+          const bool v202 = int(v201) < int(cold_end);
+          const u32 v203 = int(v201) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v204 = v201 + (v202 ? cold_shift : v203);
+          u32 pages = load1(tables + u64((v202 ? cold_table : exact_table) + v204) * 4);
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v173 = first + 8;
-            const u32 v174 = imin(v173 + lane, v168);
-            const bool v175 = int(v174) < int(cold_end);
-            const u32 v176 = int(v174) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v177 = v174 + (v175 ? cold_shift : v176);
-            const u32 v178 = load1(tables + u64((v175 ? cold_table : exact_table) + v177) * 4);
-            const u32 v179 = stage * 8;
-            const u32 empty = v179 + 163888;
-            const u32 v180 = lap ^ 1;
-            signal_await(empty, v180);
+            const u32 v205 = first + 8;
+            const u32 v206 = imin(v205 + lane, v200);
+            const bool v207 = int(v206) < int(cold_end);
+            const u32 v208 = int(v206) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v209 = v206 + (v207 ? cold_shift : v208);
+            const u32 v210 = load1(tables + u64((v207 ? cold_table : exact_table) + v209) * 4);
+            const u32 v211 = stage * 8;
+            const u32 empty = v211 + 163888;
+            const u32 v212 = lap ^ 1;
+            signal_await(empty, v212);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v173); index += 2) {
-              const u32 v181 = index - first;
-              const u32 to = stage * 32768 + v181 * 4096;
-              const u32 v182 = shfl(pages, v181);
-              const bool v183 = int(index) < int(cold_end);
-              const u32 v184 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-              char* source = exact_first + u64(v182) * exact_stride;
-              if (v183) {
-                source = cold_first + u64(v182) * cold_stride;
+            for (u32 index = first + rank; int(index) < int(v205); index += 2) {
+              const u32 v213 = index - first;
+              const u32 to = stage * 32768 + v213 * 4096;
+              const u32 v214 = shfl(pages, v213);
+              const bool v215 = int(index) < int(cold_end);
+              const u32 v216 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+              char* source = exact_first + u64(v214) * exact_stride;
+              if (v215) {
+                source = cold_first + u64(v214) * cold_stride;
               }
               const u32 t = lane & 3;
-              const u32 v185 = g * 64 + t * 16;
-              const u32 swizzled = v185 ^ ((v185 >> 7) * 16);
-              const u32 v186 = to + swizzled;
-              char* v187 = source + u64(lane) * 16;
-              const u32 tokens = end - (index + (v183 ? cold_shift : v184)) * 16;
-              const u32 v188 = int(index) < int(recent_end) ? tokens : 0;
-              const u32 v189 = int(g) < int(v188) ? 16u : 0;
-              cp_async(v186, v187, v189);
-              cp_async<512>(v186, v187 + 512, v189);
-              cp_async<1024>(v186, v187 + 1024, v189);
-              cp_async<1536>(v186, v187 + 1536, v189);
-              const u32 v190 = int(g + 8) < int(v188) ? 16u : 0;
-              cp_async<2048>(v186, v187 + 2048, v190);
-              cp_async<2560>(v186, v187 + 2560, v190);
-              cp_async<3072>(v186, v187 + 3072, v190);
-              cp_async<3584>(v186, v187 + 3584, v190);
+              const u32 v217 = g * 64 + t * 16;
+              const u32 swizzled = v217 ^ ((v217 >> 7) * 16);
+              const u32 v218 = to + swizzled;
+              char* v219 = source + u64(lane) * 16;
+              const u32 tokens = end - (index + (v215 ? cold_shift : v216)) * 16;
+              const u32 v220 = int(index) < int(recent_end) ? tokens : 0;
+              const u32 v221 = int(g) < int(v220) ? 16u : 0;
+              cp_async(v218, v219, v221);
+              cp_async<512>(v218, v219 + 512, v221);
+              cp_async<1024>(v218, v219 + 1024, v221);
+              cp_async<1536>(v218, v219 + 1536, v221);
+              const u32 v222 = int(g + 8) < int(v220) ? 16u : 0;
+              cp_async<2048>(v218, v219 + 2048, v222);
+              cp_async<2560>(v218, v219 + 2560, v222);
+              cp_async<3072>(v218, v219 + 3072, v222);
+              cp_async<3584>(v218, v219 + 3584, v222);
             }
-            const u32 full = v179 + 163872;
+            const u32 full = v211 + 163872;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1186,75 +1250,75 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d128_f16_f16_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v191 = stage + 1;
-            const bool v192 = int(v191) < 2;
-            stage = v192 ? v191 : 0;
-            lap = v192 ? lap : v180;
-            pages = v178;
+            const u32 v223 = stage + 1;
+            const bool v224 = int(v223) < 2;
+            stage = v224 ? v223 : 0;
+            lap = v224 ? lap : v212;
+            pages = v210;
           }
         } else {
-          const u32 v193 = recent_end - 1;
-          const u32 v194 = imin(lane, v193);
-          const bool v195 = int(v194) < int(cold_end);
-          const u32 v196 = int(v194) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v197 = v194 + (v195 ? cold_shift : v196);
-          u32 pages = load1(tables + u64((v195 ? cold_table : exact_table) + v197) * 4);
+          const u32 v225 = recent_end - 1;
+          const u32 v226 = imin(lane, v225);
+          const bool v227 = int(v226) < int(cold_end);
+          const u32 v228 = int(v226) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v229 = v226 + (v227 ? cold_shift : v228);
+          u32 pages = load1(tables + u64((v227 ? cold_table : exact_table) + v229) * 4);
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v198 = first + 8;
-            const u32 v199 = imin(v198 + lane, v193);
-            const bool v200 = int(v199) < int(cold_end);
-            const u32 v201 = int(v199) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v202 = v199 + (v200 ? cold_shift : v201);
-            const u32 v203 = load1(tables + u64((v200 ? cold_table : exact_table) + v202) * 4);
-            const u32 v204 = stage * 8;
-            const u32 empty = v204 + 163920;
-            const u32 v205 = lap ^ 1;
-            signal_await(empty, v205);
+            const u32 v230 = first + 8;
+            const u32 v231 = imin(v230 + lane, v225);
+            const bool v232 = int(v231) < int(cold_end);
+            const u32 v233 = int(v231) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v234 = v231 + (v232 ? cold_shift : v233);
+            const u32 v235 = load1(tables + u64((v232 ? cold_table : exact_table) + v234) * 4);
+            const u32 v236 = stage * 8;
+            const u32 empty = v236 + 163920;
+            const u32 v237 = lap ^ 1;
+            signal_await(empty, v237);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v198); index += 2) {
-              const u32 v206 = index - first;
-              const u32 to = stage * 32768 + 65536 + v206 * 4096;
-              const u32 v207 = shfl(pages, v206);
-              const bool v208 = int(index) < int(cold_end);
-              const u32 v209 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-              char* page = exact_first + u64(v207) * exact_stride;
+            for (u32 index = first + rank; int(index) < int(v230); index += 2) {
+              const u32 v238 = index - first;
+              const u32 to = stage * 32768 + 65536 + v238 * 4096;
+              const u32 v239 = shfl(pages, v238);
+              const bool v240 = int(index) < int(cold_end);
+              const u32 v241 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+              char* page = exact_first + u64(v239) * exact_stride;
               char* source = page + 4096;
-              if (v208) {
-                char* page_2 = cold_first + u64(v207) * cold_stride;
+              if (v240) {
+                char* page_2 = cold_first + u64(v239) * cold_stride;
                 source = page_2 + 4096;
               }
-              const u32 v210 = lane & 7;
-              const u32 v211 = v210 * 128 + (lane >> 3) * 8;
-              const u32 swizzled = v211 ^ ((v211 >> 7) * 16);
-              const u32 v212 = to + swizzled;
-              char* v213 = source + u64(lane) * 8;
-              const u32 tokens = end - (index + (v208 ? cold_shift : v209)) * 16;
-              const u32 v214 = int(index) < int(recent_end) ? tokens : 0;
-              const u32 v215 = int(v210) < int(v214) ? 8u : 0;
-              cp_async8(v212, v213, v215);
-              const u32 v216 = v212 ^ 32;
-              cp_async8(v216, v213 + 256, v215);
-              const u32 v217 = v212 ^ 64;
-              cp_async8(v217, v213 + 512, v215);
-              const u32 v218 = v212 ^ 96;
-              cp_async8(v218, v213 + 768, v215);
-              cp_async8<1024>(v212, v213 + 1024, v215);
-              cp_async8<1024>(v216, v213 + 1280, v215);
-              cp_async8<1024>(v217, v213 + 1536, v215);
-              cp_async8<1024>(v218, v213 + 1792, v215);
-              const u32 v219 = int(v210 + 8) < int(v214) ? 8u : 0;
-              cp_async8<2048>(v212, v213 + 2048, v219);
-              cp_async8<2048>(v216, v213 + 2304, v219);
-              cp_async8<2048>(v217, v213 + 2560, v219);
-              cp_async8<2048>(v218, v213 + 2816, v219);
-              cp_async8<3072>(v212, v213 + 3072, v219);
-              cp_async8<3072>(v216, v213 + 3328, v219);
-              cp_async8<3072>(v217, v213 + 3584, v219);
-              cp_async8<3072>(v218, v213 + 3840, v219);
+              const u32 v242 = lane & 7;
+              const u32 v243 = v242 * 128 + (lane >> 3) * 8;
+              const u32 swizzled = v243 ^ ((v243 >> 7) * 16);
+              const u32 v244 = to + swizzled;
+              char* v245 = source + u64(lane) * 8;
+              const u32 tokens = end - (index + (v240 ? cold_shift : v241)) * 16;
+              const u32 v246 = int(index) < int(recent_end) ? tokens : 0;
+              const u32 v247 = int(v242) < int(v246) ? 8u : 0;
+              cp_async8(v244, v245, v247);
+              const u32 v248 = v244 ^ 32;
+              cp_async8(v248, v245 + 256, v247);
+              const u32 v249 = v244 ^ 64;
+              cp_async8(v249, v245 + 512, v247);
+              const u32 v250 = v244 ^ 96;
+              cp_async8(v250, v245 + 768, v247);
+              cp_async8<1024>(v244, v245 + 1024, v247);
+              cp_async8<1024>(v248, v245 + 1280, v247);
+              cp_async8<1024>(v249, v245 + 1536, v247);
+              cp_async8<1024>(v250, v245 + 1792, v247);
+              const u32 v251 = int(v242 + 8) < int(v246) ? 8u : 0;
+              cp_async8<2048>(v244, v245 + 2048, v251);
+              cp_async8<2048>(v248, v245 + 2304, v251);
+              cp_async8<2048>(v249, v245 + 2560, v251);
+              cp_async8<2048>(v250, v245 + 2816, v251);
+              cp_async8<3072>(v244, v245 + 3072, v251);
+              cp_async8<3072>(v248, v245 + 3328, v251);
+              cp_async8<3072>(v249, v245 + 3584, v251);
+              cp_async8<3072>(v250, v245 + 3840, v251);
             }
-            const u32 full = v204 + 163904;
+            const u32 full = v236 + 163904;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1262,11 +1326,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d128_f16_f16_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v220 = stage + 1;
-            const bool v221 = int(v220) < 2;
-            stage = v221 ? v220 : 0;
-            lap = v221 ? lap : v205;
-            pages = v203;
+            const u32 v252 = stage + 1;
+            const bool v253 = int(v252) < 2;
+            stage = v253 ? v252 : 0;
+            lap = v253 ? lap : v237;
+            pages = v235;
           }
         }
       }

@@ -1012,6 +1012,70 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int4_int4_p1
           // Outputs: weights times values.
           const u32 v132 = (shared_address(stage_2 * 32768 + 65536) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v132 | 0x400000;
+          float v133 = as_float(pack_f16(s0_0, s0_1));
+          float v134 = as_float(pack_f16(s0_2, s0_3));
+          float v135 = as_float(pack_f16(s1_0, s1_1));
+          float v136 = as_float(pack_f16(s1_2, s1_3));
+          settle(v133);
+          settle(v134);
+          settle(v135);
+          settle(v136);
+          float v137 = as_float(pack_f16(s2_0, s2_1));
+          float v138 = as_float(pack_f16(s2_2, s2_3));
+          float v139 = as_float(pack_f16(s3_0, s3_1));
+          float v140 = as_float(pack_f16(s3_2, s3_3));
+          settle(v137);
+          settle(v138);
+          settle(v139);
+          settle(v140);
+          float v141 = as_float(pack_f16(s4_0, s4_1));
+          float v142 = as_float(pack_f16(s4_2, s4_3));
+          float v143 = as_float(pack_f16(s5_0, s5_1));
+          float v144 = as_float(pack_f16(s5_2, s5_3));
+          settle(v141);
+          settle(v142);
+          settle(v143);
+          settle(v144);
+          float v145 = as_float(pack_f16(s6_0, s6_1));
+          float v146 = as_float(pack_f16(s6_2, s6_3));
+          float v147 = as_float(pack_f16(s7_0, s7_1));
+          float v148 = as_float(pack_f16(s7_2, s7_3));
+          settle(v145);
+          settle(v146);
+          settle(v147);
+          settle(v148);
+          float v149 = as_float(pack_f16(s8_0, s8_1));
+          float v150 = as_float(pack_f16(s8_2, s8_3));
+          float v151 = as_float(pack_f16(s9_0, s9_1));
+          float v152 = as_float(pack_f16(s9_2, s9_3));
+          settle(v149);
+          settle(v150);
+          settle(v151);
+          settle(v152);
+          float v153 = as_float(pack_f16(s10_0, s10_1));
+          float v154 = as_float(pack_f16(s10_2, s10_3));
+          float v155 = as_float(pack_f16(s11_0, s11_1));
+          float v156 = as_float(pack_f16(s11_2, s11_3));
+          settle(v153);
+          settle(v154);
+          settle(v155);
+          settle(v156);
+          float v157 = as_float(pack_f16(s12_0, s12_1));
+          float v158 = as_float(pack_f16(s12_2, s12_3));
+          float v159 = as_float(pack_f16(s13_0, s13_1));
+          float v160 = as_float(pack_f16(s13_2, s13_3));
+          settle(v157);
+          settle(v158);
+          settle(v159);
+          settle(v160);
+          float v161 = as_float(pack_f16(s14_0, s14_1));
+          float v162 = as_float(pack_f16(s14_2, s14_3));
+          float v163 = as_float(pack_f16(s15_0, s15_1));
+          float v164 = as_float(pack_f16(s15_2, s15_3));
+          settle(v161);
+          settle(v162);
+          settle(v163);
+          settle(v164);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
@@ -1019,22 +1083,22 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int4_int4_p1
               out9_1, out9_2, out9_3, out10_0, out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, \
               out12_1, out12_2, out12_3, out13_0, out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, \
               out15_0, out15_1, out15_2, out15_3
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s0_0, s0_1), pack_f16(s0_2, s0_3), pack_f16(s1_0, s1_1),
-              pack_f16(s1_2, s1_3), descriptor_3, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s2_0, s2_1), pack_f16(s2_2, s2_3), pack_f16(s3_0, s3_1),
-              pack_f16(s3_2, s3_3), descriptor_3 + 256, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s4_0, s4_1), pack_f16(s4_2, s4_3), pack_f16(s5_0, s5_1),
-              pack_f16(s5_2, s5_3), descriptor_3 + 512, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s6_0, s6_1), pack_f16(s6_2, s6_3), pack_f16(s7_0, s7_1),
-              pack_f16(s7_2, s7_3), descriptor_3 + 768, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s8_0, s8_1), pack_f16(s8_2, s8_3), pack_f16(s9_0, s9_1),
-              pack_f16(s9_2, s9_3), descriptor_3 + 1024, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s10_0, s10_1), pack_f16(s10_2, s10_3), pack_f16(s11_0, s11_1),
-              pack_f16(s11_2, s11_3), descriptor_3 + 1280, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s12_0, s12_1), pack_f16(s12_2, s12_3), pack_f16(s13_0, s13_1),
-              pack_f16(s13_2, s13_3), descriptor_3 + 1536, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s14_0, s14_1), pack_f16(s14_2, s14_3), pack_f16(s15_0, s15_1),
-              pack_f16(s15_2, s15_3), descriptor_3 + 1792, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v133), as_int(v134), as_int(v135), as_int(v136), descriptor_3,
+              0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v137), as_int(v138), as_int(v139), as_int(v140),
+              descriptor_3 + 256, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v141), as_int(v142), as_int(v143), as_int(v144),
+              descriptor_3 + 512, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v145), as_int(v146), as_int(v147), as_int(v148),
+              descriptor_3 + 768, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v149), as_int(v150), as_int(v151), as_int(v152),
+              descriptor_3 + 1024, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v153), as_int(v154), as_int(v155), as_int(v156),
+              descriptor_3 + 1280, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v157), as_int(v158), as_int(v159), as_int(v160),
+              descriptor_3 + 1536, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v161), as_int(v162), as_int(v163), as_int(v164),
+              descriptor_3 + 1792, 0x40000080u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -1115,91 +1179,91 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int4_int4_p1
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v133 = row == 0;
-        const float v134 = v133 ? reference0 : reference1;
-        const float v135 = v133 ? sum0 : sum1;
-        const u32 v136 = shfl_xor(as_int(v135), 1);
-        const float v137 = v135 + as_float(v136);
-        const u32 v138 = shfl_xor(as_int(v137), 2);
-        const float total = v137 + as_float(v138);
-        const float v139 = v133 ? out0_0 : out0_2;
-        const float v140 = v133 ? out0_1 : out0_3;
-        const float v141 = v133 ? out1_0 : out1_2;
-        const float v142 = v133 ? out1_1 : out1_3;
-        const float v143 = v133 ? out2_0 : out2_2;
-        const float v144 = v133 ? out2_1 : out2_3;
-        const float v145 = v133 ? out3_0 : out3_2;
-        const float v146 = v133 ? out3_1 : out3_3;
-        const float v147 = v133 ? out4_0 : out4_2;
-        const float v148 = v133 ? out4_1 : out4_3;
-        const float v149 = v133 ? out5_0 : out5_2;
-        const float v150 = v133 ? out5_1 : out5_3;
-        const float v151 = v133 ? out6_0 : out6_2;
-        const float v152 = v133 ? out6_1 : out6_3;
-        const float v153 = v133 ? out7_0 : out7_2;
-        const float v154 = v133 ? out7_1 : out7_3;
-        const float v155 = v133 ? out8_0 : out8_2;
-        const float v156 = v133 ? out8_1 : out8_3;
-        const float v157 = v133 ? out9_0 : out9_2;
-        const float v158 = v133 ? out9_1 : out9_3;
-        const float v159 = v133 ? out10_0 : out10_2;
-        const float v160 = v133 ? out10_1 : out10_3;
-        const float v161 = v133 ? out11_0 : out11_2;
-        const float v162 = v133 ? out11_1 : out11_3;
-        const float v163 = v133 ? out12_0 : out12_2;
-        const float v164 = v133 ? out12_1 : out12_3;
-        const float v165 = v133 ? out13_0 : out13_2;
-        const float v166 = v133 ? out13_1 : out13_3;
-        const float v167 = v133 ? out14_0 : out14_2;
-        const float v168 = v133 ? out14_1 : out14_3;
-        const float v169 = v133 ? out15_0 : out15_2;
-        const float v170 = v133 ? out15_1 : out15_3;
+        const bool v165 = row == 0;
+        const float v166 = v165 ? reference0 : reference1;
+        const float v167 = v165 ? sum0 : sum1;
+        const u32 v168 = shfl_xor(as_int(v167), 1);
+        const float v169 = v167 + as_float(v168);
+        const u32 v170 = shfl_xor(as_int(v169), 2);
+        const float total = v169 + as_float(v170);
+        const float v171 = v165 ? out0_0 : out0_2;
+        const float v172 = v165 ? out0_1 : out0_3;
+        const float v173 = v165 ? out1_0 : out1_2;
+        const float v174 = v165 ? out1_1 : out1_3;
+        const float v175 = v165 ? out2_0 : out2_2;
+        const float v176 = v165 ? out2_1 : out2_3;
+        const float v177 = v165 ? out3_0 : out3_2;
+        const float v178 = v165 ? out3_1 : out3_3;
+        const float v179 = v165 ? out4_0 : out4_2;
+        const float v180 = v165 ? out4_1 : out4_3;
+        const float v181 = v165 ? out5_0 : out5_2;
+        const float v182 = v165 ? out5_1 : out5_3;
+        const float v183 = v165 ? out6_0 : out6_2;
+        const float v184 = v165 ? out6_1 : out6_3;
+        const float v185 = v165 ? out7_0 : out7_2;
+        const float v186 = v165 ? out7_1 : out7_3;
+        const float v187 = v165 ? out8_0 : out8_2;
+        const float v188 = v165 ? out8_1 : out8_3;
+        const float v189 = v165 ? out9_0 : out9_2;
+        const float v190 = v165 ? out9_1 : out9_3;
+        const float v191 = v165 ? out10_0 : out10_2;
+        const float v192 = v165 ? out10_1 : out10_3;
+        const float v193 = v165 ? out11_0 : out11_2;
+        const float v194 = v165 ? out11_1 : out11_3;
+        const float v195 = v165 ? out12_0 : out12_2;
+        const float v196 = v165 ? out12_1 : out12_3;
+        const float v197 = v165 ? out13_0 : out13_2;
+        const float v198 = v165 ? out13_1 : out13_3;
+        const float v199 = v165 ? out14_0 : out14_2;
+        const float v200 = v165 ? out14_1 : out14_3;
+        const float v201 = v165 ? out15_0 : out15_2;
+        const float v202 = v165 ? out15_1 : out15_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v171 = u64(head) * 256;
-            char* v172 = out + u64(position - start + first_row) * out_row_bytes + v171;
-            char* v173 = v172 + u64(t) * 4;
-            store1(v173, pack_bf16(v139 * inverse, v140 * inverse));
-            store1<16>(v173, pack_bf16(v141 * inverse, v142 * inverse));
-            store1<32>(v173, pack_bf16(v143 * inverse, v144 * inverse));
-            store1<48>(v173, pack_bf16(v145 * inverse, v146 * inverse));
-            store1<64>(v173, pack_bf16(v147 * inverse, v148 * inverse));
-            store1<80>(v173, pack_bf16(v149 * inverse, v150 * inverse));
-            store1<96>(v173, pack_bf16(v151 * inverse, v152 * inverse));
-            store1<112>(v173, pack_bf16(v153 * inverse, v154 * inverse));
-            store1<128>(v173, pack_bf16(v155 * inverse, v156 * inverse));
-            store1<144>(v173, pack_bf16(v157 * inverse, v158 * inverse));
-            store1<160>(v173, pack_bf16(v159 * inverse, v160 * inverse));
-            store1<176>(v173, pack_bf16(v161 * inverse, v162 * inverse));
-            store1<192>(v173, pack_bf16(v163 * inverse, v164 * inverse));
-            store1<208>(v173, pack_bf16(v165 * inverse, v166 * inverse));
-            store1<224>(v173, pack_bf16(v167 * inverse, v168 * inverse));
-            store1<240>(v173, pack_bf16(v169 * inverse, v170 * inverse));
+            const u64 v203 = u64(head) * 256;
+            char* v204 = out + u64(position - start + first_row) * out_row_bytes + v203;
+            char* v205 = v204 + u64(t) * 4;
+            store1(v205, pack_bf16(v171 * inverse, v172 * inverse));
+            store1<16>(v205, pack_bf16(v173 * inverse, v174 * inverse));
+            store1<32>(v205, pack_bf16(v175 * inverse, v176 * inverse));
+            store1<48>(v205, pack_bf16(v177 * inverse, v178 * inverse));
+            store1<64>(v205, pack_bf16(v179 * inverse, v180 * inverse));
+            store1<80>(v205, pack_bf16(v181 * inverse, v182 * inverse));
+            store1<96>(v205, pack_bf16(v183 * inverse, v184 * inverse));
+            store1<112>(v205, pack_bf16(v185 * inverse, v186 * inverse));
+            store1<128>(v205, pack_bf16(v187 * inverse, v188 * inverse));
+            store1<144>(v205, pack_bf16(v189 * inverse, v190 * inverse));
+            store1<160>(v205, pack_bf16(v191 * inverse, v192 * inverse));
+            store1<176>(v205, pack_bf16(v193 * inverse, v194 * inverse));
+            store1<192>(v205, pack_bf16(v195 * inverse, v196 * inverse));
+            store1<208>(v205, pack_bf16(v197 * inverse, v198 * inverse));
+            store1<224>(v205, pack_bf16(v199 * inverse, v200 * inverse));
+            store1<240>(v205, pack_bf16(v201 * inverse, v202 * inverse));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v174 = partials + u64(result) * 512 + v32;
-            store2(v174, as_int(v139), as_int(v140));
-            store2<32>(v174, as_int(v141), as_int(v142));
-            store2<64>(v174, as_int(v143), as_int(v144));
-            store2<96>(v174, as_int(v145), as_int(v146));
-            store2<128>(v174, as_int(v147), as_int(v148));
-            store2<160>(v174, as_int(v149), as_int(v150));
-            store2<192>(v174, as_int(v151), as_int(v152));
-            store2<224>(v174, as_int(v153), as_int(v154));
-            store2<256>(v174, as_int(v155), as_int(v156));
-            store2<288>(v174, as_int(v157), as_int(v158));
-            store2<320>(v174, as_int(v159), as_int(v160));
-            store2<352>(v174, as_int(v161), as_int(v162));
-            store2<384>(v174, as_int(v163), as_int(v164));
-            store2<416>(v174, as_int(v165), as_int(v166));
-            store2<448>(v174, as_int(v167), as_int(v168));
-            store2<480>(v174, as_int(v169), as_int(v170));
+            char* v206 = partials + u64(result) * 512 + v32;
+            store2(v206, as_int(v171), as_int(v172));
+            store2<32>(v206, as_int(v173), as_int(v174));
+            store2<64>(v206, as_int(v175), as_int(v176));
+            store2<96>(v206, as_int(v177), as_int(v178));
+            store2<128>(v206, as_int(v179), as_int(v180));
+            store2<160>(v206, as_int(v181), as_int(v182));
+            store2<192>(v206, as_int(v183), as_int(v184));
+            store2<224>(v206, as_int(v185), as_int(v186));
+            store2<256>(v206, as_int(v187), as_int(v188));
+            store2<288>(v206, as_int(v189), as_int(v190));
+            store2<320>(v206, as_int(v191), as_int(v192));
+            store2<352>(v206, as_int(v193), as_int(v194));
+            store2<384>(v206, as_int(v195), as_int(v196));
+            store2<416>(v206, as_int(v197), as_int(v198));
+            store2<448>(v206, as_int(v199), as_int(v200));
+            store2<480>(v206, as_int(v201), as_int(v202));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v134), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v166), as_int(total));
             }
           }
         }
@@ -1210,222 +1274,222 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int4_int4_p1
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v175 = recent_end - 1;
-          const u32 v176 = imin(lane, v175);
-          const bool v177 = int(v176) < int(cold_end);
-          const u32 v178 = int(v176) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v179 = v176 + (v177 ? cold_shift : v178);
-          u32 pages = load1(tables + u64((v177 ? cold_table : exact_table) + v179) * 4);
+          const u32 v207 = recent_end - 1;
+          const u32 v208 = imin(lane, v207);
+          const bool v209 = int(v208) < int(cold_end);
+          const u32 v210 = int(v208) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v211 = v208 + (v209 ? cold_shift : v210);
+          u32 pages = load1(tables + u64((v209 ? cold_table : exact_table) + v211) * 4);
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v180 = first + 8;
-            const u32 v181 = imin(v180 + lane, v175);
-            const bool v182 = int(v181) < int(cold_end);
-            const u32 v183 = int(v181) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v184 = v181 + (v182 ? cold_shift : v183);
-            const u32 v185 = load1(tables + u64((v182 ? cold_table : exact_table) + v184) * 4);
-            const u32 v186 = stage * 8;
-            const u32 empty = v186 + 163888;
-            const u32 v187 = lap ^ 1;
-            signal_await(empty, v187);
+            const u32 v212 = first + 8;
+            const u32 v213 = imin(v212 + lane, v207);
+            const bool v214 = int(v213) < int(cold_end);
+            const u32 v215 = int(v213) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v216 = v213 + (v214 ? cold_shift : v215);
+            const u32 v217 = load1(tables + u64((v214 ? cold_table : exact_table) + v216) * 4);
+            const u32 v218 = stage * 8;
+            const u32 empty = v218 + 163888;
+            const u32 v219 = lap ^ 1;
+            signal_await(empty, v219);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v180); index += 4) {
-              const u32 v188 = index - first;
-              const u32 to = stage * 32768 + v188 * 4096;
-              const bool v189 = int(index) < int(cold_end);
-              if (v189) {
-                const u32 v190 = shfl(pages, v188);
-                char* page = cold_first + u64(v190) * cold_stride;
-                char* v191 = page + u64(lane) * 16;
+            for (u32 index = first + rank; int(index) < int(v212); index += 4) {
+              const u32 v220 = index - first;
+              const u32 to = stage * 32768 + v220 * 4096;
+              const bool v221 = int(index) < int(cold_end);
+              if (v221) {
+                const u32 v222 = shfl(pages, v220);
+                char* page = cold_first + u64(v222) * cold_stride;
+                char* v223 = page + u64(lane) * 16;
                 u32 key_bits0, key_bits1, key_bits2, key_bits3;
-                load4(key_bits0, key_bits1, key_bits2, key_bits3, v191);
+                load4(key_bits0, key_bits1, key_bits2, key_bits3, v223);
                 u32 key_bits4, key_bits5, key_bits6, key_bits7;
-                load4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v191);
-                char* v192 = page + u64(g) * 16;
+                load4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v223);
+                char* v224 = page + u64(g) * 16;
                 u32 key_bits8, key_bits9, key_bits10, key_bits11;
-                load4<2048>(key_bits8, key_bits9, key_bits10, key_bits11, v192);
+                load4<2048>(key_bits8, key_bits9, key_bits10, key_bits11, v224);
                 u32 key_bits12, key_bits13, key_bits14, key_bits15;
-                load4<2176>(key_bits12, key_bits13, key_bits14, key_bits15, v192);
+                load4<2176>(key_bits12, key_bits13, key_bits14, key_bits15, v224);
                 const u32 t = lane & 3;
-                const u32 v193 = g * 64 + t * 16;
-                const u32 swizzled = v193 ^ ((v193 >> 7) * 16);
-                const u32 v194 = to + swizzled;
-                const u32 v195 = load_shared1<163936>(prmt(key_bits0, column, 0x5504));
-                const u32 v196 = load_shared1<163936>(prmt(key_bits0, column, 0x5514));
-                const float v197 = as_float(key_bits8 << 16);
-                const float v198 = as_float(key_bits8 & 0xffff0000);
-                const float v199 = as_float(key_bits9 << 16);
-                const float v200 = as_float(key_bits9 & 0xffff0000);
-                const u32 v201 = load_shared1<163936>(prmt(key_bits0, column, 0x5524));
-                const u32 v202 = load_shared1<163936>(prmt(key_bits0, column, 0x5534));
-                const u32 v203 = load_shared1<163936>(prmt(key_bits1, column, 0x5504));
-                const u32 v204 = load_shared1<163936>(prmt(key_bits1, column, 0x5514));
-                const float v205 = as_float(key_bits10 << 16);
-                const float v206 = as_float(key_bits10 & 0xffff0000);
-                const float v207 = as_float(key_bits11 << 16);
-                const float v208 = as_float(key_bits11 & 0xffff0000);
-                const u32 v209 = load_shared1<163936>(prmt(key_bits1, column, 0x5524));
-                const u32 v210 = load_shared1<163936>(prmt(key_bits1, column, 0x5534));
-                const u32 v211 = load_shared1<163936>(prmt(key_bits2, column, 0x5504));
-                const u32 v212 = load_shared1<163936>(prmt(key_bits2, column, 0x5514));
-                const float v213 = as_float(key_bits12 << 16);
-                const float v214 = as_float(key_bits12 & 0xffff0000);
-                const float v215 = as_float(key_bits13 << 16);
-                const float v216 = as_float(key_bits13 & 0xffff0000);
-                const u32 v217 = load_shared1<163936>(prmt(key_bits2, column, 0x5524));
-                const u32 v218 = load_shared1<163936>(prmt(key_bits2, column, 0x5534));
-                const u32 v219 = load_shared1<163936>(prmt(key_bits3, column, 0x5504));
-                const u32 v220 = load_shared1<163936>(prmt(key_bits3, column, 0x5514));
-                const float v221 = as_float(key_bits14 << 16);
-                const float v222 = as_float(key_bits14 & 0xffff0000);
-                const float v223 = as_float(key_bits15 << 16);
-                const float v224 = as_float(key_bits15 & 0xffff0000);
-                const u32 v225 = load_shared1<163936>(prmt(key_bits3, column, 0x5524));
-                const u32 v226 = load_shared1<163936>(prmt(key_bits3, column, 0x5534));
-                float v227, v228;
-                unpack_f16(v227, v228, v195);
-                float v229, v230;
-                unpack_f16(v229, v230, v196);
-                float v231, v232;
-                unpack_f16(v231, v232, v201);
-                float v233, v234;
-                unpack_f16(v233, v234, v202);
-                float v235, v236;
-                unpack_f16(v235, v236, v203);
-                float v237, v238;
-                unpack_f16(v237, v238, v204);
-                float v239, v240;
-                unpack_f16(v239, v240, v209);
-                float v241, v242;
-                unpack_f16(v241, v242, v210);
-                float v243, v244;
-                unpack_f16(v243, v244, v211);
-                float v245, v246;
-                unpack_f16(v245, v246, v212);
-                float v247, v248;
-                unpack_f16(v247, v248, v217);
-                float v249, v250;
-                unpack_f16(v249, v250, v218);
-                float v251, v252;
-                unpack_f16(v251, v252, v219);
-                float v253, v254;
-                unpack_f16(v253, v254, v220);
-                float v255, v256;
-                unpack_f16(v255, v256, v225);
-                float v257, v258;
-                unpack_f16(v257, v258, v226);
-                store_shared4(v194, limit_f16(pack_f16(__fmul_rn(v227, v197) + v199, __fmul_rn(v228, v197) + v199)),
-                    limit_f16(pack_f16(__fmul_rn(v229, v197) + v199, __fmul_rn(v230, v197) + v199)),
-                    limit_f16(pack_f16(__fmul_rn(v231, v197) + v199, __fmul_rn(v232, v197) + v199)),
-                    limit_f16(pack_f16(__fmul_rn(v233, v197) + v199, __fmul_rn(v234, v197) + v199)));
-                store_shared4<512>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v235, v205) + v207, __fmul_rn(v236, v205) + v207)),
-                    limit_f16(pack_f16(__fmul_rn(v237, v205) + v207, __fmul_rn(v238, v205) + v207)),
-                    limit_f16(pack_f16(__fmul_rn(v239, v205) + v207, __fmul_rn(v240, v205) + v207)),
-                    limit_f16(pack_f16(__fmul_rn(v241, v205) + v207, __fmul_rn(v242, v205) + v207)));
-                store_shared4<1024>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v243, v213) + v215, __fmul_rn(v244, v213) + v215)),
-                    limit_f16(pack_f16(__fmul_rn(v245, v213) + v215, __fmul_rn(v246, v213) + v215)),
-                    limit_f16(pack_f16(__fmul_rn(v247, v213) + v215, __fmul_rn(v248, v213) + v215)),
-                    limit_f16(pack_f16(__fmul_rn(v249, v213) + v215, __fmul_rn(v250, v213) + v215)));
-                store_shared4<1536>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v251, v221) + v223, __fmul_rn(v252, v221) + v223)),
-                    limit_f16(pack_f16(__fmul_rn(v253, v221) + v223, __fmul_rn(v254, v221) + v223)),
-                    limit_f16(pack_f16(__fmul_rn(v255, v221) + v223, __fmul_rn(v256, v221) + v223)),
-                    limit_f16(pack_f16(__fmul_rn(v257, v221) + v223, __fmul_rn(v258, v221) + v223)));
-                const u32 v259 = load_shared1<163936>(prmt(key_bits4, column, 0x5504));
-                const u32 v260 = load_shared1<163936>(prmt(key_bits4, column, 0x5514));
-                const u32 v261 = load_shared1<163936>(prmt(key_bits4, column, 0x5524));
-                const u32 v262 = load_shared1<163936>(prmt(key_bits4, column, 0x5534));
-                const u32 v263 = load_shared1<163936>(prmt(key_bits5, column, 0x5504));
-                const u32 v264 = load_shared1<163936>(prmt(key_bits5, column, 0x5514));
-                const u32 v265 = load_shared1<163936>(prmt(key_bits5, column, 0x5524));
-                const u32 v266 = load_shared1<163936>(prmt(key_bits5, column, 0x5534));
-                const u32 v267 = load_shared1<163936>(prmt(key_bits6, column, 0x5504));
-                const u32 v268 = load_shared1<163936>(prmt(key_bits6, column, 0x5514));
-                const u32 v269 = load_shared1<163936>(prmt(key_bits6, column, 0x5524));
-                const u32 v270 = load_shared1<163936>(prmt(key_bits6, column, 0x5534));
-                const u32 v271 = load_shared1<163936>(prmt(key_bits7, column, 0x5504));
-                const u32 v272 = load_shared1<163936>(prmt(key_bits7, column, 0x5514));
-                const u32 v273 = load_shared1<163936>(prmt(key_bits7, column, 0x5524));
-                const u32 v274 = load_shared1<163936>(prmt(key_bits7, column, 0x5534));
+                const u32 v225 = g * 64 + t * 16;
+                const u32 swizzled = v225 ^ ((v225 >> 7) * 16);
+                const u32 v226 = to + swizzled;
+                const u32 v227 = load_shared1<163936>(prmt(key_bits0, column, 0x5504));
+                const u32 v228 = load_shared1<163936>(prmt(key_bits0, column, 0x5514));
+                const float v229 = as_float(key_bits8 << 16);
+                const float v230 = as_float(key_bits8 & 0xffff0000);
+                const float v231 = as_float(key_bits9 << 16);
+                const float v232 = as_float(key_bits9 & 0xffff0000);
+                const u32 v233 = load_shared1<163936>(prmt(key_bits0, column, 0x5524));
+                const u32 v234 = load_shared1<163936>(prmt(key_bits0, column, 0x5534));
+                const u32 v235 = load_shared1<163936>(prmt(key_bits1, column, 0x5504));
+                const u32 v236 = load_shared1<163936>(prmt(key_bits1, column, 0x5514));
+                const float v237 = as_float(key_bits10 << 16);
+                const float v238 = as_float(key_bits10 & 0xffff0000);
+                const float v239 = as_float(key_bits11 << 16);
+                const float v240 = as_float(key_bits11 & 0xffff0000);
+                const u32 v241 = load_shared1<163936>(prmt(key_bits1, column, 0x5524));
+                const u32 v242 = load_shared1<163936>(prmt(key_bits1, column, 0x5534));
+                const u32 v243 = load_shared1<163936>(prmt(key_bits2, column, 0x5504));
+                const u32 v244 = load_shared1<163936>(prmt(key_bits2, column, 0x5514));
+                const float v245 = as_float(key_bits12 << 16);
+                const float v246 = as_float(key_bits12 & 0xffff0000);
+                const float v247 = as_float(key_bits13 << 16);
+                const float v248 = as_float(key_bits13 & 0xffff0000);
+                const u32 v249 = load_shared1<163936>(prmt(key_bits2, column, 0x5524));
+                const u32 v250 = load_shared1<163936>(prmt(key_bits2, column, 0x5534));
+                const u32 v251 = load_shared1<163936>(prmt(key_bits3, column, 0x5504));
+                const u32 v252 = load_shared1<163936>(prmt(key_bits3, column, 0x5514));
+                const float v253 = as_float(key_bits14 << 16);
+                const float v254 = as_float(key_bits14 & 0xffff0000);
+                const float v255 = as_float(key_bits15 << 16);
+                const float v256 = as_float(key_bits15 & 0xffff0000);
+                const u32 v257 = load_shared1<163936>(prmt(key_bits3, column, 0x5524));
+                const u32 v258 = load_shared1<163936>(prmt(key_bits3, column, 0x5534));
+                float v259, v260;
+                unpack_f16(v259, v260, v227);
+                float v261, v262;
+                unpack_f16(v261, v262, v228);
+                float v263, v264;
+                unpack_f16(v263, v264, v233);
+                float v265, v266;
+                unpack_f16(v265, v266, v234);
+                float v267, v268;
+                unpack_f16(v267, v268, v235);
+                float v269, v270;
+                unpack_f16(v269, v270, v236);
+                float v271, v272;
+                unpack_f16(v271, v272, v241);
+                float v273, v274;
+                unpack_f16(v273, v274, v242);
                 float v275, v276;
-                unpack_f16(v275, v276, v259);
+                unpack_f16(v275, v276, v243);
                 float v277, v278;
-                unpack_f16(v277, v278, v260);
+                unpack_f16(v277, v278, v244);
                 float v279, v280;
-                unpack_f16(v279, v280, v261);
+                unpack_f16(v279, v280, v249);
                 float v281, v282;
-                unpack_f16(v281, v282, v262);
+                unpack_f16(v281, v282, v250);
                 float v283, v284;
-                unpack_f16(v283, v284, v263);
+                unpack_f16(v283, v284, v251);
                 float v285, v286;
-                unpack_f16(v285, v286, v264);
+                unpack_f16(v285, v286, v252);
                 float v287, v288;
-                unpack_f16(v287, v288, v265);
+                unpack_f16(v287, v288, v257);
                 float v289, v290;
-                unpack_f16(v289, v290, v266);
-                float v291, v292;
-                unpack_f16(v291, v292, v267);
-                float v293, v294;
-                unpack_f16(v293, v294, v268);
-                float v295, v296;
-                unpack_f16(v295, v296, v269);
-                float v297, v298;
-                unpack_f16(v297, v298, v270);
-                float v299, v300;
-                unpack_f16(v299, v300, v271);
-                float v301, v302;
-                unpack_f16(v301, v302, v272);
-                float v303, v304;
-                unpack_f16(v303, v304, v273);
-                float v305, v306;
-                unpack_f16(v305, v306, v274);
-                store_shared4<2048>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v275, v198) + v200, __fmul_rn(v276, v198) + v200)),
-                    limit_f16(pack_f16(__fmul_rn(v277, v198) + v200, __fmul_rn(v278, v198) + v200)),
-                    limit_f16(pack_f16(__fmul_rn(v279, v198) + v200, __fmul_rn(v280, v198) + v200)),
-                    limit_f16(pack_f16(__fmul_rn(v281, v198) + v200, __fmul_rn(v282, v198) + v200)));
-                store_shared4<2560>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v283, v206) + v208, __fmul_rn(v284, v206) + v208)),
-                    limit_f16(pack_f16(__fmul_rn(v285, v206) + v208, __fmul_rn(v286, v206) + v208)),
-                    limit_f16(pack_f16(__fmul_rn(v287, v206) + v208, __fmul_rn(v288, v206) + v208)),
-                    limit_f16(pack_f16(__fmul_rn(v289, v206) + v208, __fmul_rn(v290, v206) + v208)));
-                store_shared4<3072>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v291, v214) + v216, __fmul_rn(v292, v214) + v216)),
-                    limit_f16(pack_f16(__fmul_rn(v293, v214) + v216, __fmul_rn(v294, v214) + v216)),
-                    limit_f16(pack_f16(__fmul_rn(v295, v214) + v216, __fmul_rn(v296, v214) + v216)),
-                    limit_f16(pack_f16(__fmul_rn(v297, v214) + v216, __fmul_rn(v298, v214) + v216)));
-                store_shared4<3584>(v194,
-                    limit_f16(pack_f16(__fmul_rn(v299, v222) + v224, __fmul_rn(v300, v222) + v224)),
-                    limit_f16(pack_f16(__fmul_rn(v301, v222) + v224, __fmul_rn(v302, v222) + v224)),
-                    limit_f16(pack_f16(__fmul_rn(v303, v222) + v224, __fmul_rn(v304, v222) + v224)),
-                    limit_f16(pack_f16(__fmul_rn(v305, v222) + v224, __fmul_rn(v306, v222) + v224)));
+                unpack_f16(v289, v290, v258);
+                store_shared4(v226, limit_f16(pack_f16(__fmul_rn(v259, v229) + v231, __fmul_rn(v260, v229) + v231)),
+                    limit_f16(pack_f16(__fmul_rn(v261, v229) + v231, __fmul_rn(v262, v229) + v231)),
+                    limit_f16(pack_f16(__fmul_rn(v263, v229) + v231, __fmul_rn(v264, v229) + v231)),
+                    limit_f16(pack_f16(__fmul_rn(v265, v229) + v231, __fmul_rn(v266, v229) + v231)));
+                store_shared4<512>(v226,
+                    limit_f16(pack_f16(__fmul_rn(v267, v237) + v239, __fmul_rn(v268, v237) + v239)),
+                    limit_f16(pack_f16(__fmul_rn(v269, v237) + v239, __fmul_rn(v270, v237) + v239)),
+                    limit_f16(pack_f16(__fmul_rn(v271, v237) + v239, __fmul_rn(v272, v237) + v239)),
+                    limit_f16(pack_f16(__fmul_rn(v273, v237) + v239, __fmul_rn(v274, v237) + v239)));
+                store_shared4<1024>(v226,
+                    limit_f16(pack_f16(__fmul_rn(v275, v245) + v247, __fmul_rn(v276, v245) + v247)),
+                    limit_f16(pack_f16(__fmul_rn(v277, v245) + v247, __fmul_rn(v278, v245) + v247)),
+                    limit_f16(pack_f16(__fmul_rn(v279, v245) + v247, __fmul_rn(v280, v245) + v247)),
+                    limit_f16(pack_f16(__fmul_rn(v281, v245) + v247, __fmul_rn(v282, v245) + v247)));
+                store_shared4<1536>(v226,
+                    limit_f16(pack_f16(__fmul_rn(v283, v253) + v255, __fmul_rn(v284, v253) + v255)),
+                    limit_f16(pack_f16(__fmul_rn(v285, v253) + v255, __fmul_rn(v286, v253) + v255)),
+                    limit_f16(pack_f16(__fmul_rn(v287, v253) + v255, __fmul_rn(v288, v253) + v255)),
+                    limit_f16(pack_f16(__fmul_rn(v289, v253) + v255, __fmul_rn(v290, v253) + v255)));
+                const u32 v291 = load_shared1<163936>(prmt(key_bits4, column, 0x5504));
+                const u32 v292 = load_shared1<163936>(prmt(key_bits4, column, 0x5514));
+                const u32 v293 = load_shared1<163936>(prmt(key_bits4, column, 0x5524));
+                const u32 v294 = load_shared1<163936>(prmt(key_bits4, column, 0x5534));
+                const u32 v295 = load_shared1<163936>(prmt(key_bits5, column, 0x5504));
+                const u32 v296 = load_shared1<163936>(prmt(key_bits5, column, 0x5514));
+                const u32 v297 = load_shared1<163936>(prmt(key_bits5, column, 0x5524));
+                const u32 v298 = load_shared1<163936>(prmt(key_bits5, column, 0x5534));
+                const u32 v299 = load_shared1<163936>(prmt(key_bits6, column, 0x5504));
+                const u32 v300 = load_shared1<163936>(prmt(key_bits6, column, 0x5514));
+                const u32 v301 = load_shared1<163936>(prmt(key_bits6, column, 0x5524));
+                const u32 v302 = load_shared1<163936>(prmt(key_bits6, column, 0x5534));
+                const u32 v303 = load_shared1<163936>(prmt(key_bits7, column, 0x5504));
+                const u32 v304 = load_shared1<163936>(prmt(key_bits7, column, 0x5514));
+                const u32 v305 = load_shared1<163936>(prmt(key_bits7, column, 0x5524));
+                const u32 v306 = load_shared1<163936>(prmt(key_bits7, column, 0x5534));
+                float v307, v308;
+                unpack_f16(v307, v308, v291);
+                float v309, v310;
+                unpack_f16(v309, v310, v292);
+                float v311, v312;
+                unpack_f16(v311, v312, v293);
+                float v313, v314;
+                unpack_f16(v313, v314, v294);
+                float v315, v316;
+                unpack_f16(v315, v316, v295);
+                float v317, v318;
+                unpack_f16(v317, v318, v296);
+                float v319, v320;
+                unpack_f16(v319, v320, v297);
+                float v321, v322;
+                unpack_f16(v321, v322, v298);
+                float v323, v324;
+                unpack_f16(v323, v324, v299);
+                float v325, v326;
+                unpack_f16(v325, v326, v300);
+                float v327, v328;
+                unpack_f16(v327, v328, v301);
+                float v329, v330;
+                unpack_f16(v329, v330, v302);
+                float v331, v332;
+                unpack_f16(v331, v332, v303);
+                float v333, v334;
+                unpack_f16(v333, v334, v304);
+                float v335, v336;
+                unpack_f16(v335, v336, v305);
+                float v337, v338;
+                unpack_f16(v337, v338, v306);
+                store_shared4<2048>(v226,
+                    limit_f16(pack_f16(__fmul_rn(v307, v230) + v232, __fmul_rn(v308, v230) + v232)),
+                    limit_f16(pack_f16(__fmul_rn(v309, v230) + v232, __fmul_rn(v310, v230) + v232)),
+                    limit_f16(pack_f16(__fmul_rn(v311, v230) + v232, __fmul_rn(v312, v230) + v232)),
+                    limit_f16(pack_f16(__fmul_rn(v313, v230) + v232, __fmul_rn(v314, v230) + v232)));
+                store_shared4<2560>(v226,
+                    limit_f16(pack_f16(__fmul_rn(v315, v238) + v240, __fmul_rn(v316, v238) + v240)),
+                    limit_f16(pack_f16(__fmul_rn(v317, v238) + v240, __fmul_rn(v318, v238) + v240)),
+                    limit_f16(pack_f16(__fmul_rn(v319, v238) + v240, __fmul_rn(v320, v238) + v240)),
+                    limit_f16(pack_f16(__fmul_rn(v321, v238) + v240, __fmul_rn(v322, v238) + v240)));
+                store_shared4<3072>(v226,
+                    limit_f16(pack_f16(__fmul_rn(v323, v246) + v248, __fmul_rn(v324, v246) + v248)),
+                    limit_f16(pack_f16(__fmul_rn(v325, v246) + v248, __fmul_rn(v326, v246) + v248)),
+                    limit_f16(pack_f16(__fmul_rn(v327, v246) + v248, __fmul_rn(v328, v246) + v248)),
+                    limit_f16(pack_f16(__fmul_rn(v329, v246) + v248, __fmul_rn(v330, v246) + v248)));
+                store_shared4<3584>(v226,
+                    limit_f16(pack_f16(__fmul_rn(v331, v254) + v256, __fmul_rn(v332, v254) + v256)),
+                    limit_f16(pack_f16(__fmul_rn(v333, v254) + v256, __fmul_rn(v334, v254) + v256)),
+                    limit_f16(pack_f16(__fmul_rn(v335, v254) + v256, __fmul_rn(v336, v254) + v256)),
+                    limit_f16(pack_f16(__fmul_rn(v337, v254) + v256, __fmul_rn(v338, v254) + v256)));
               } else {
-                const u32 v307 = shfl(pages, v188);
-                const u32 v308 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v307) * exact_stride;
+                const u32 v339 = shfl(pages, v220);
+                const u32 v340 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v339) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v309 = g * 64 + t * 16;
-                const u32 swizzled = v309 ^ ((v309 >> 7) * 16);
-                const u32 v310 = to + swizzled;
-                char* v311 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v189 ? cold_shift : v308)) * 16;
-                const u32 v312 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v313 = int(g) < int(v312) ? 16u : 0;
-                cp_async(v310, v311, v313);
-                cp_async<512>(v310, v311 + 512, v313);
-                cp_async<1024>(v310, v311 + 1024, v313);
-                cp_async<1536>(v310, v311 + 1536, v313);
-                const u32 v314 = int(g + 8) < int(v312) ? 16u : 0;
-                cp_async<2048>(v310, v311 + 2048, v314);
-                cp_async<2560>(v310, v311 + 2560, v314);
-                cp_async<3072>(v310, v311 + 3072, v314);
-                cp_async<3584>(v310, v311 + 3584, v314);
+                const u32 v341 = g * 64 + t * 16;
+                const u32 swizzled = v341 ^ ((v341 >> 7) * 16);
+                const u32 v342 = to + swizzled;
+                char* v343 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v221 ? cold_shift : v340)) * 16;
+                const u32 v344 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v345 = int(g) < int(v344) ? 16u : 0;
+                cp_async(v342, v343, v345);
+                cp_async<512>(v342, v343 + 512, v345);
+                cp_async<1024>(v342, v343 + 1024, v345);
+                cp_async<1536>(v342, v343 + 1536, v345);
+                const u32 v346 = int(g + 8) < int(v344) ? 16u : 0;
+                cp_async<2048>(v342, v343 + 2048, v346);
+                cp_async<2560>(v342, v343 + 2560, v346);
+                cp_async<3072>(v342, v343 + 3072, v346);
+                cp_async<3584>(v342, v343 + 3584, v346);
               }
             }
-            const u32 full = v186 + 163872;
+            const u32 full = v218 + 163872;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1433,303 +1497,303 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int4_int4_p1
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v315 = stage + 1;
-            const bool v316 = int(v315) < 2;
-            stage = v316 ? v315 : 0;
-            lap = v316 ? lap : v187;
-            pages = v185;
+            const u32 v347 = stage + 1;
+            const bool v348 = int(v347) < 2;
+            stage = v348 ? v347 : 0;
+            lap = v348 ? lap : v219;
+            pages = v217;
           }
         } else {
-          const u32 v317 = recent_end - 1;
-          const u32 v318 = imin(lane, v317);
-          const bool v319 = int(v318) < int(cold_end);
-          const u32 v320 = int(v318) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v321 = v318 + (v319 ? cold_shift : v320);
-          u32 pages = load1(tables + u64((v319 ? cold_table : exact_table) + v321) * 4);
+          const u32 v349 = recent_end - 1;
+          const u32 v350 = imin(lane, v349);
+          const bool v351 = int(v350) < int(cold_end);
+          const u32 v352 = int(v350) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v353 = v350 + (v351 ? cold_shift : v352);
+          u32 pages = load1(tables + u64((v351 ? cold_table : exact_table) + v353) * 4);
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v322 = first + 8;
-            const u32 v323 = imin(v322 + lane, v317);
-            const bool v324 = int(v323) < int(cold_end);
-            const u32 v325 = int(v323) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v326 = v323 + (v324 ? cold_shift : v325);
-            const u32 v327 = load1(tables + u64((v324 ? cold_table : exact_table) + v326) * 4);
-            const u32 v328 = stage * 8;
-            const u32 empty = v328 + 163920;
-            const u32 v329 = lap ^ 1;
-            signal_await(empty, v329);
+            const u32 v354 = first + 8;
+            const u32 v355 = imin(v354 + lane, v349);
+            const bool v356 = int(v355) < int(cold_end);
+            const u32 v357 = int(v355) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v358 = v355 + (v356 ? cold_shift : v357);
+            const u32 v359 = load1(tables + u64((v356 ? cold_table : exact_table) + v358) * 4);
+            const u32 v360 = stage * 8;
+            const u32 empty = v360 + 163920;
+            const u32 v361 = lap ^ 1;
+            signal_await(empty, v361);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v322); index += 4) {
-              const u32 v330 = index - first;
-              const u32 to = stage * 32768 + 65536 + v330 * 4096;
-              const bool v331 = int(index) < int(cold_end);
-              if (v331) {
-                const u32 v332 = shfl(pages, v330);
-                char* page = cold_first + u64(v332) * cold_stride;
-                char* v333 = page + u64(lane) * 16;
+            for (u32 index = first + rank; int(index) < int(v354); index += 4) {
+              const u32 v362 = index - first;
+              const u32 to = stage * 32768 + 65536 + v362 * 4096;
+              const bool v363 = int(index) < int(cold_end);
+              if (v363) {
+                const u32 v364 = shfl(pages, v362);
+                char* page = cold_first + u64(v364) * cold_stride;
+                char* v365 = page + u64(lane) * 16;
                 u32 value_bits0, value_bits1, value_bits2, value_bits3;
-                load4<1024>(value_bits0, value_bits1, value_bits2, value_bits3, v333);
+                load4<1024>(value_bits0, value_bits1, value_bits2, value_bits3, v365);
                 u32 value_bits4, value_bits5, value_bits6, value_bits7;
-                load4<1536>(value_bits4, value_bits5, value_bits6, value_bits7, v333);
-                char* v334 = page + u64(g) * 16;
+                load4<1536>(value_bits4, value_bits5, value_bits6, value_bits7, v365);
+                char* v366 = page + u64(g) * 16;
                 u32 value_bits8, value_bits9, value_bits10, value_bits11;
-                load4<2304>(value_bits8, value_bits9, value_bits10, value_bits11, v334);
+                load4<2304>(value_bits8, value_bits9, value_bits10, value_bits11, v366);
                 u32 value_bits12, value_bits13, value_bits14, value_bits15;
-                load4<2432>(value_bits12, value_bits13, value_bits14, value_bits15, v334);
+                load4<2432>(value_bits12, value_bits13, value_bits14, value_bits15, v366);
                 const u32 t = lane & 3;
-                const u32 v335 = t * 2;
-                const u32 v336 = v335 * 128 + g * 8;
-                const u32 swizzled = v336 ^ ((v336 >> 7) * 16);
-                const u32 v337 = to + swizzled;
-                const u32 v338 = (v335 & 7) * 4;
-                const u32 v339 = shfl(value_bits8, v338);
-                const u32 v340 = shfl(value_bits9, v338);
-                const u32 v341 = load_shared1<163936>(prmt(value_bits0, column, 0x5504));
-                const u32 v342 = load_shared1<163936>(prmt(value_bits0, column, 0x5514));
-                const float v343 = as_float(v339 << 16);
-                const float v344 = as_float(v340 << 16);
-                const u32 v345 = ((v335 + 1) & 7) * 4;
-                const u32 v346 = shfl(value_bits8, v345);
-                const u32 v347 = shfl(value_bits9, v345);
-                const u32 v348 = load_shared1<163936>(prmt(value_bits0, column, 0x5524));
-                const u32 v349 = load_shared1<163936>(prmt(value_bits0, column, 0x5534));
-                const float v350 = as_float(v346 << 16);
-                const float v351 = as_float(v347 << 16);
-                const u32 v352 = shfl(value_bits10, v338);
-                const u32 v353 = shfl(value_bits11, v338);
-                const u32 v354 = load_shared1<163936>(prmt(value_bits1, column, 0x5504));
-                const u32 v355 = load_shared1<163936>(prmt(value_bits1, column, 0x5514));
-                const float v356 = as_float(v352 << 16);
-                const float v357 = as_float(v353 << 16);
-                const u32 v358 = shfl(value_bits10, v345);
-                const u32 v359 = shfl(value_bits11, v345);
-                const u32 v360 = load_shared1<163936>(prmt(value_bits1, column, 0x5524));
-                const u32 v361 = load_shared1<163936>(prmt(value_bits1, column, 0x5534));
-                const float v362 = as_float(v358 << 16);
-                const float v363 = as_float(v359 << 16);
-                const u32 v364 = shfl(value_bits12, v338);
-                const u32 v365 = shfl(value_bits13, v338);
-                const u32 v366 = load_shared1<163936>(prmt(value_bits2, column, 0x5504));
-                const u32 v367 = load_shared1<163936>(prmt(value_bits2, column, 0x5514));
-                const float v368 = as_float(v364 << 16);
-                const float v369 = as_float(v365 << 16);
-                const u32 v370 = shfl(value_bits12, v345);
-                const u32 v371 = shfl(value_bits13, v345);
-                const u32 v372 = load_shared1<163936>(prmt(value_bits2, column, 0x5524));
-                const u32 v373 = load_shared1<163936>(prmt(value_bits2, column, 0x5534));
-                const float v374 = as_float(v370 << 16);
+                const u32 v367 = t * 2;
+                const u32 v368 = v367 * 128 + g * 8;
+                const u32 swizzled = v368 ^ ((v368 >> 7) * 16);
+                const u32 v369 = to + swizzled;
+                const u32 v370 = (v367 & 7) * 4;
+                const u32 v371 = shfl(value_bits8, v370);
+                const u32 v372 = shfl(value_bits9, v370);
+                const u32 v373 = load_shared1<163936>(prmt(value_bits0, column, 0x5504));
+                const u32 v374 = load_shared1<163936>(prmt(value_bits0, column, 0x5514));
                 const float v375 = as_float(v371 << 16);
-                const u32 v376 = shfl(value_bits14, v338);
-                const u32 v377 = shfl(value_bits15, v338);
-                const u32 v378 = load_shared1<163936>(prmt(value_bits3, column, 0x5504));
-                const u32 v379 = load_shared1<163936>(prmt(value_bits3, column, 0x5514));
-                const float v380 = as_float(v376 << 16);
-                const float v381 = as_float(v377 << 16);
-                const u32 v382 = shfl(value_bits14, v345);
-                const u32 v383 = shfl(value_bits15, v345);
-                const u32 v384 = load_shared1<163936>(prmt(value_bits3, column, 0x5524));
-                const u32 v385 = load_shared1<163936>(prmt(value_bits3, column, 0x5534));
-                const float v386 = as_float(v382 << 16);
-                const float v387 = as_float(v383 << 16);
-                float v388, v389;
-                unpack_f16(v388, v389, v341);
-                float v390, v391;
-                unpack_f16(v390, v391, v342);
-                float v392, v393;
-                unpack_f16(v392, v393, v348);
-                float v394, v395;
-                unpack_f16(v394, v395, v349);
-                float v396, v397;
-                unpack_f16(v396, v397, v354);
-                float v398, v399;
-                unpack_f16(v398, v399, v355);
-                float v400, v401;
-                unpack_f16(v400, v401, v360);
-                float v402, v403;
-                unpack_f16(v402, v403, v361);
-                float v404, v405;
-                unpack_f16(v404, v405, v366);
-                float v406, v407;
-                unpack_f16(v406, v407, v367);
-                float v408, v409;
-                unpack_f16(v408, v409, v372);
-                float v410, v411;
-                unpack_f16(v410, v411, v373);
-                float v412, v413;
-                unpack_f16(v412, v413, v378);
-                float v414, v415;
-                unpack_f16(v414, v415, v379);
-                float v416, v417;
-                unpack_f16(v416, v417, v384);
-                float v418, v419;
-                unpack_f16(v418, v419, v385);
-                store_shared2(v337, limit_f16(pack_f16(__fmul_rn(v388, v343) + v344, __fmul_rn(v389, v343) + v344)),
-                    limit_f16(pack_f16(__fmul_rn(v390, v343) + v344, __fmul_rn(v391, v343) + v344)));
-                const u32 v420 = v337 ^ 16;
-                store_shared2<128>(v420,
-                    limit_f16(pack_f16(__fmul_rn(v392, v350) + v351, __fmul_rn(v393, v350) + v351)),
-                    limit_f16(pack_f16(__fmul_rn(v394, v350) + v351, __fmul_rn(v395, v350) + v351)));
-                const u32 v421 = v337 ^ 64;
-                store_shared2(v421, limit_f16(pack_f16(__fmul_rn(v396, v356) + v357, __fmul_rn(v397, v356) + v357)),
-                    limit_f16(pack_f16(__fmul_rn(v398, v356) + v357, __fmul_rn(v399, v356) + v357)));
-                const u32 v422 = v337 ^ 80;
-                store_shared2<128>(v422,
-                    limit_f16(pack_f16(__fmul_rn(v400, v362) + v363, __fmul_rn(v401, v362) + v363)),
-                    limit_f16(pack_f16(__fmul_rn(v402, v362) + v363, __fmul_rn(v403, v362) + v363)));
-                store_shared2<1024>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v404, v368) + v369, __fmul_rn(v405, v368) + v369)),
-                    limit_f16(pack_f16(__fmul_rn(v406, v368) + v369, __fmul_rn(v407, v368) + v369)));
-                store_shared2<1152>(v420,
-                    limit_f16(pack_f16(__fmul_rn(v408, v374) + v375, __fmul_rn(v409, v374) + v375)),
-                    limit_f16(pack_f16(__fmul_rn(v410, v374) + v375, __fmul_rn(v411, v374) + v375)));
-                store_shared2<1024>(v421,
-                    limit_f16(pack_f16(__fmul_rn(v412, v380) + v381, __fmul_rn(v413, v380) + v381)),
-                    limit_f16(pack_f16(__fmul_rn(v414, v380) + v381, __fmul_rn(v415, v380) + v381)));
-                store_shared2<1152>(v422,
-                    limit_f16(pack_f16(__fmul_rn(v416, v386) + v387, __fmul_rn(v417, v386) + v387)),
-                    limit_f16(pack_f16(__fmul_rn(v418, v386) + v387, __fmul_rn(v419, v386) + v387)));
-                const u32 v423 = ((v335 + 8) & 7) * 4;
-                const u32 v424 = shfl(value_bits8, v423);
-                const u32 v425 = shfl(value_bits9, v423);
-                const u32 v426 = load_shared1<163936>(prmt(value_bits4, column, 0x5504));
-                const u32 v427 = load_shared1<163936>(prmt(value_bits4, column, 0x5514));
-                const float v428 = as_float(v424 & 0xffff0000);
-                const float v429 = as_float(v425 & 0xffff0000);
-                const u32 v430 = ((v335 + 9) & 7) * 4;
-                const u32 v431 = shfl(value_bits8, v430);
-                const u32 v432 = shfl(value_bits9, v430);
-                const u32 v433 = load_shared1<163936>(prmt(value_bits4, column, 0x5524));
-                const u32 v434 = load_shared1<163936>(prmt(value_bits4, column, 0x5534));
-                const float v435 = as_float(v431 & 0xffff0000);
-                const float v436 = as_float(v432 & 0xffff0000);
-                const u32 v437 = shfl(value_bits10, v423);
-                const u32 v438 = shfl(value_bits11, v423);
-                const u32 v439 = load_shared1<163936>(prmt(value_bits5, column, 0x5504));
-                const u32 v440 = load_shared1<163936>(prmt(value_bits5, column, 0x5514));
-                const float v441 = as_float(v437 & 0xffff0000);
-                const float v442 = as_float(v438 & 0xffff0000);
-                const u32 v443 = shfl(value_bits10, v430);
-                const u32 v444 = shfl(value_bits11, v430);
-                const u32 v445 = load_shared1<163936>(prmt(value_bits5, column, 0x5524));
-                const u32 v446 = load_shared1<163936>(prmt(value_bits5, column, 0x5534));
-                const float v447 = as_float(v443 & 0xffff0000);
-                const float v448 = as_float(v444 & 0xffff0000);
-                const u32 v449 = shfl(value_bits12, v423);
-                const u32 v450 = shfl(value_bits13, v423);
-                const u32 v451 = load_shared1<163936>(prmt(value_bits6, column, 0x5504));
-                const u32 v452 = load_shared1<163936>(prmt(value_bits6, column, 0x5514));
-                const float v453 = as_float(v449 & 0xffff0000);
-                const float v454 = as_float(v450 & 0xffff0000);
-                const u32 v455 = shfl(value_bits12, v430);
-                const u32 v456 = shfl(value_bits13, v430);
-                const u32 v457 = load_shared1<163936>(prmt(value_bits6, column, 0x5524));
-                const u32 v458 = load_shared1<163936>(prmt(value_bits6, column, 0x5534));
-                const float v459 = as_float(v455 & 0xffff0000);
+                const float v376 = as_float(v372 << 16);
+                const u32 v377 = ((v367 + 1) & 7) * 4;
+                const u32 v378 = shfl(value_bits8, v377);
+                const u32 v379 = shfl(value_bits9, v377);
+                const u32 v380 = load_shared1<163936>(prmt(value_bits0, column, 0x5524));
+                const u32 v381 = load_shared1<163936>(prmt(value_bits0, column, 0x5534));
+                const float v382 = as_float(v378 << 16);
+                const float v383 = as_float(v379 << 16);
+                const u32 v384 = shfl(value_bits10, v370);
+                const u32 v385 = shfl(value_bits11, v370);
+                const u32 v386 = load_shared1<163936>(prmt(value_bits1, column, 0x5504));
+                const u32 v387 = load_shared1<163936>(prmt(value_bits1, column, 0x5514));
+                const float v388 = as_float(v384 << 16);
+                const float v389 = as_float(v385 << 16);
+                const u32 v390 = shfl(value_bits10, v377);
+                const u32 v391 = shfl(value_bits11, v377);
+                const u32 v392 = load_shared1<163936>(prmt(value_bits1, column, 0x5524));
+                const u32 v393 = load_shared1<163936>(prmt(value_bits1, column, 0x5534));
+                const float v394 = as_float(v390 << 16);
+                const float v395 = as_float(v391 << 16);
+                const u32 v396 = shfl(value_bits12, v370);
+                const u32 v397 = shfl(value_bits13, v370);
+                const u32 v398 = load_shared1<163936>(prmt(value_bits2, column, 0x5504));
+                const u32 v399 = load_shared1<163936>(prmt(value_bits2, column, 0x5514));
+                const float v400 = as_float(v396 << 16);
+                const float v401 = as_float(v397 << 16);
+                const u32 v402 = shfl(value_bits12, v377);
+                const u32 v403 = shfl(value_bits13, v377);
+                const u32 v404 = load_shared1<163936>(prmt(value_bits2, column, 0x5524));
+                const u32 v405 = load_shared1<163936>(prmt(value_bits2, column, 0x5534));
+                const float v406 = as_float(v402 << 16);
+                const float v407 = as_float(v403 << 16);
+                const u32 v408 = shfl(value_bits14, v370);
+                const u32 v409 = shfl(value_bits15, v370);
+                const u32 v410 = load_shared1<163936>(prmt(value_bits3, column, 0x5504));
+                const u32 v411 = load_shared1<163936>(prmt(value_bits3, column, 0x5514));
+                const float v412 = as_float(v408 << 16);
+                const float v413 = as_float(v409 << 16);
+                const u32 v414 = shfl(value_bits14, v377);
+                const u32 v415 = shfl(value_bits15, v377);
+                const u32 v416 = load_shared1<163936>(prmt(value_bits3, column, 0x5524));
+                const u32 v417 = load_shared1<163936>(prmt(value_bits3, column, 0x5534));
+                const float v418 = as_float(v414 << 16);
+                const float v419 = as_float(v415 << 16);
+                float v420, v421;
+                unpack_f16(v420, v421, v373);
+                float v422, v423;
+                unpack_f16(v422, v423, v374);
+                float v424, v425;
+                unpack_f16(v424, v425, v380);
+                float v426, v427;
+                unpack_f16(v426, v427, v381);
+                float v428, v429;
+                unpack_f16(v428, v429, v386);
+                float v430, v431;
+                unpack_f16(v430, v431, v387);
+                float v432, v433;
+                unpack_f16(v432, v433, v392);
+                float v434, v435;
+                unpack_f16(v434, v435, v393);
+                float v436, v437;
+                unpack_f16(v436, v437, v398);
+                float v438, v439;
+                unpack_f16(v438, v439, v399);
+                float v440, v441;
+                unpack_f16(v440, v441, v404);
+                float v442, v443;
+                unpack_f16(v442, v443, v405);
+                float v444, v445;
+                unpack_f16(v444, v445, v410);
+                float v446, v447;
+                unpack_f16(v446, v447, v411);
+                float v448, v449;
+                unpack_f16(v448, v449, v416);
+                float v450, v451;
+                unpack_f16(v450, v451, v417);
+                store_shared2(v369, limit_f16(pack_f16(__fmul_rn(v420, v375) + v376, __fmul_rn(v421, v375) + v376)),
+                    limit_f16(pack_f16(__fmul_rn(v422, v375) + v376, __fmul_rn(v423, v375) + v376)));
+                const u32 v452 = v369 ^ 16;
+                store_shared2<128>(v452,
+                    limit_f16(pack_f16(__fmul_rn(v424, v382) + v383, __fmul_rn(v425, v382) + v383)),
+                    limit_f16(pack_f16(__fmul_rn(v426, v382) + v383, __fmul_rn(v427, v382) + v383)));
+                const u32 v453 = v369 ^ 64;
+                store_shared2(v453, limit_f16(pack_f16(__fmul_rn(v428, v388) + v389, __fmul_rn(v429, v388) + v389)),
+                    limit_f16(pack_f16(__fmul_rn(v430, v388) + v389, __fmul_rn(v431, v388) + v389)));
+                const u32 v454 = v369 ^ 80;
+                store_shared2<128>(v454,
+                    limit_f16(pack_f16(__fmul_rn(v432, v394) + v395, __fmul_rn(v433, v394) + v395)),
+                    limit_f16(pack_f16(__fmul_rn(v434, v394) + v395, __fmul_rn(v435, v394) + v395)));
+                store_shared2<1024>(v369,
+                    limit_f16(pack_f16(__fmul_rn(v436, v400) + v401, __fmul_rn(v437, v400) + v401)),
+                    limit_f16(pack_f16(__fmul_rn(v438, v400) + v401, __fmul_rn(v439, v400) + v401)));
+                store_shared2<1152>(v452,
+                    limit_f16(pack_f16(__fmul_rn(v440, v406) + v407, __fmul_rn(v441, v406) + v407)),
+                    limit_f16(pack_f16(__fmul_rn(v442, v406) + v407, __fmul_rn(v443, v406) + v407)));
+                store_shared2<1024>(v453,
+                    limit_f16(pack_f16(__fmul_rn(v444, v412) + v413, __fmul_rn(v445, v412) + v413)),
+                    limit_f16(pack_f16(__fmul_rn(v446, v412) + v413, __fmul_rn(v447, v412) + v413)));
+                store_shared2<1152>(v454,
+                    limit_f16(pack_f16(__fmul_rn(v448, v418) + v419, __fmul_rn(v449, v418) + v419)),
+                    limit_f16(pack_f16(__fmul_rn(v450, v418) + v419, __fmul_rn(v451, v418) + v419)));
+                const u32 v455 = ((v367 + 8) & 7) * 4;
+                const u32 v456 = shfl(value_bits8, v455);
+                const u32 v457 = shfl(value_bits9, v455);
+                const u32 v458 = load_shared1<163936>(prmt(value_bits4, column, 0x5504));
+                const u32 v459 = load_shared1<163936>(prmt(value_bits4, column, 0x5514));
                 const float v460 = as_float(v456 & 0xffff0000);
-                const u32 v461 = shfl(value_bits14, v423);
-                const u32 v462 = shfl(value_bits15, v423);
-                const u32 v463 = load_shared1<163936>(prmt(value_bits7, column, 0x5504));
-                const u32 v464 = load_shared1<163936>(prmt(value_bits7, column, 0x5514));
-                const float v465 = as_float(v461 & 0xffff0000);
-                const float v466 = as_float(v462 & 0xffff0000);
-                const u32 v467 = shfl(value_bits14, v430);
-                const u32 v468 = shfl(value_bits15, v430);
-                const u32 v469 = load_shared1<163936>(prmt(value_bits7, column, 0x5524));
-                const u32 v470 = load_shared1<163936>(prmt(value_bits7, column, 0x5534));
-                const float v471 = as_float(v467 & 0xffff0000);
-                const float v472 = as_float(v468 & 0xffff0000);
-                float v473, v474;
-                unpack_f16(v473, v474, v426);
-                float v475, v476;
-                unpack_f16(v475, v476, v427);
-                float v477, v478;
-                unpack_f16(v477, v478, v433);
-                float v479, v480;
-                unpack_f16(v479, v480, v434);
-                float v481, v482;
-                unpack_f16(v481, v482, v439);
-                float v483, v484;
-                unpack_f16(v483, v484, v440);
-                float v485, v486;
-                unpack_f16(v485, v486, v445);
-                float v487, v488;
-                unpack_f16(v487, v488, v446);
-                float v489, v490;
-                unpack_f16(v489, v490, v451);
-                float v491, v492;
-                unpack_f16(v491, v492, v452);
-                float v493, v494;
-                unpack_f16(v493, v494, v457);
-                float v495, v496;
-                unpack_f16(v495, v496, v458);
-                float v497, v498;
-                unpack_f16(v497, v498, v463);
-                float v499, v500;
-                unpack_f16(v499, v500, v464);
-                float v501, v502;
-                unpack_f16(v501, v502, v469);
-                float v503, v504;
-                unpack_f16(v503, v504, v470);
-                store_shared2<2048>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v473, v428) + v429, __fmul_rn(v474, v428) + v429)),
-                    limit_f16(pack_f16(__fmul_rn(v475, v428) + v429, __fmul_rn(v476, v428) + v429)));
-                store_shared2<2176>(v420,
-                    limit_f16(pack_f16(__fmul_rn(v477, v435) + v436, __fmul_rn(v478, v435) + v436)),
-                    limit_f16(pack_f16(__fmul_rn(v479, v435) + v436, __fmul_rn(v480, v435) + v436)));
-                store_shared2<2048>(v421,
-                    limit_f16(pack_f16(__fmul_rn(v481, v441) + v442, __fmul_rn(v482, v441) + v442)),
-                    limit_f16(pack_f16(__fmul_rn(v483, v441) + v442, __fmul_rn(v484, v441) + v442)));
-                store_shared2<2176>(v422,
-                    limit_f16(pack_f16(__fmul_rn(v485, v447) + v448, __fmul_rn(v486, v447) + v448)),
-                    limit_f16(pack_f16(__fmul_rn(v487, v447) + v448, __fmul_rn(v488, v447) + v448)));
-                store_shared2<3072>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v489, v453) + v454, __fmul_rn(v490, v453) + v454)),
-                    limit_f16(pack_f16(__fmul_rn(v491, v453) + v454, __fmul_rn(v492, v453) + v454)));
-                store_shared2<3200>(v420,
-                    limit_f16(pack_f16(__fmul_rn(v493, v459) + v460, __fmul_rn(v494, v459) + v460)),
-                    limit_f16(pack_f16(__fmul_rn(v495, v459) + v460, __fmul_rn(v496, v459) + v460)));
-                store_shared2<3072>(v421,
-                    limit_f16(pack_f16(__fmul_rn(v497, v465) + v466, __fmul_rn(v498, v465) + v466)),
-                    limit_f16(pack_f16(__fmul_rn(v499, v465) + v466, __fmul_rn(v500, v465) + v466)));
-                store_shared2<3200>(v422,
-                    limit_f16(pack_f16(__fmul_rn(v501, v471) + v472, __fmul_rn(v502, v471) + v472)),
-                    limit_f16(pack_f16(__fmul_rn(v503, v471) + v472, __fmul_rn(v504, v471) + v472)));
+                const float v461 = as_float(v457 & 0xffff0000);
+                const u32 v462 = ((v367 + 9) & 7) * 4;
+                const u32 v463 = shfl(value_bits8, v462);
+                const u32 v464 = shfl(value_bits9, v462);
+                const u32 v465 = load_shared1<163936>(prmt(value_bits4, column, 0x5524));
+                const u32 v466 = load_shared1<163936>(prmt(value_bits4, column, 0x5534));
+                const float v467 = as_float(v463 & 0xffff0000);
+                const float v468 = as_float(v464 & 0xffff0000);
+                const u32 v469 = shfl(value_bits10, v455);
+                const u32 v470 = shfl(value_bits11, v455);
+                const u32 v471 = load_shared1<163936>(prmt(value_bits5, column, 0x5504));
+                const u32 v472 = load_shared1<163936>(prmt(value_bits5, column, 0x5514));
+                const float v473 = as_float(v469 & 0xffff0000);
+                const float v474 = as_float(v470 & 0xffff0000);
+                const u32 v475 = shfl(value_bits10, v462);
+                const u32 v476 = shfl(value_bits11, v462);
+                const u32 v477 = load_shared1<163936>(prmt(value_bits5, column, 0x5524));
+                const u32 v478 = load_shared1<163936>(prmt(value_bits5, column, 0x5534));
+                const float v479 = as_float(v475 & 0xffff0000);
+                const float v480 = as_float(v476 & 0xffff0000);
+                const u32 v481 = shfl(value_bits12, v455);
+                const u32 v482 = shfl(value_bits13, v455);
+                const u32 v483 = load_shared1<163936>(prmt(value_bits6, column, 0x5504));
+                const u32 v484 = load_shared1<163936>(prmt(value_bits6, column, 0x5514));
+                const float v485 = as_float(v481 & 0xffff0000);
+                const float v486 = as_float(v482 & 0xffff0000);
+                const u32 v487 = shfl(value_bits12, v462);
+                const u32 v488 = shfl(value_bits13, v462);
+                const u32 v489 = load_shared1<163936>(prmt(value_bits6, column, 0x5524));
+                const u32 v490 = load_shared1<163936>(prmt(value_bits6, column, 0x5534));
+                const float v491 = as_float(v487 & 0xffff0000);
+                const float v492 = as_float(v488 & 0xffff0000);
+                const u32 v493 = shfl(value_bits14, v455);
+                const u32 v494 = shfl(value_bits15, v455);
+                const u32 v495 = load_shared1<163936>(prmt(value_bits7, column, 0x5504));
+                const u32 v496 = load_shared1<163936>(prmt(value_bits7, column, 0x5514));
+                const float v497 = as_float(v493 & 0xffff0000);
+                const float v498 = as_float(v494 & 0xffff0000);
+                const u32 v499 = shfl(value_bits14, v462);
+                const u32 v500 = shfl(value_bits15, v462);
+                const u32 v501 = load_shared1<163936>(prmt(value_bits7, column, 0x5524));
+                const u32 v502 = load_shared1<163936>(prmt(value_bits7, column, 0x5534));
+                const float v503 = as_float(v499 & 0xffff0000);
+                const float v504 = as_float(v500 & 0xffff0000);
+                float v505, v506;
+                unpack_f16(v505, v506, v458);
+                float v507, v508;
+                unpack_f16(v507, v508, v459);
+                float v509, v510;
+                unpack_f16(v509, v510, v465);
+                float v511, v512;
+                unpack_f16(v511, v512, v466);
+                float v513, v514;
+                unpack_f16(v513, v514, v471);
+                float v515, v516;
+                unpack_f16(v515, v516, v472);
+                float v517, v518;
+                unpack_f16(v517, v518, v477);
+                float v519, v520;
+                unpack_f16(v519, v520, v478);
+                float v521, v522;
+                unpack_f16(v521, v522, v483);
+                float v523, v524;
+                unpack_f16(v523, v524, v484);
+                float v525, v526;
+                unpack_f16(v525, v526, v489);
+                float v527, v528;
+                unpack_f16(v527, v528, v490);
+                float v529, v530;
+                unpack_f16(v529, v530, v495);
+                float v531, v532;
+                unpack_f16(v531, v532, v496);
+                float v533, v534;
+                unpack_f16(v533, v534, v501);
+                float v535, v536;
+                unpack_f16(v535, v536, v502);
+                store_shared2<2048>(v369,
+                    limit_f16(pack_f16(__fmul_rn(v505, v460) + v461, __fmul_rn(v506, v460) + v461)),
+                    limit_f16(pack_f16(__fmul_rn(v507, v460) + v461, __fmul_rn(v508, v460) + v461)));
+                store_shared2<2176>(v452,
+                    limit_f16(pack_f16(__fmul_rn(v509, v467) + v468, __fmul_rn(v510, v467) + v468)),
+                    limit_f16(pack_f16(__fmul_rn(v511, v467) + v468, __fmul_rn(v512, v467) + v468)));
+                store_shared2<2048>(v453,
+                    limit_f16(pack_f16(__fmul_rn(v513, v473) + v474, __fmul_rn(v514, v473) + v474)),
+                    limit_f16(pack_f16(__fmul_rn(v515, v473) + v474, __fmul_rn(v516, v473) + v474)));
+                store_shared2<2176>(v454,
+                    limit_f16(pack_f16(__fmul_rn(v517, v479) + v480, __fmul_rn(v518, v479) + v480)),
+                    limit_f16(pack_f16(__fmul_rn(v519, v479) + v480, __fmul_rn(v520, v479) + v480)));
+                store_shared2<3072>(v369,
+                    limit_f16(pack_f16(__fmul_rn(v521, v485) + v486, __fmul_rn(v522, v485) + v486)),
+                    limit_f16(pack_f16(__fmul_rn(v523, v485) + v486, __fmul_rn(v524, v485) + v486)));
+                store_shared2<3200>(v452,
+                    limit_f16(pack_f16(__fmul_rn(v525, v491) + v492, __fmul_rn(v526, v491) + v492)),
+                    limit_f16(pack_f16(__fmul_rn(v527, v491) + v492, __fmul_rn(v528, v491) + v492)));
+                store_shared2<3072>(v453,
+                    limit_f16(pack_f16(__fmul_rn(v529, v497) + v498, __fmul_rn(v530, v497) + v498)),
+                    limit_f16(pack_f16(__fmul_rn(v531, v497) + v498, __fmul_rn(v532, v497) + v498)));
+                store_shared2<3200>(v454,
+                    limit_f16(pack_f16(__fmul_rn(v533, v503) + v504, __fmul_rn(v534, v503) + v504)),
+                    limit_f16(pack_f16(__fmul_rn(v535, v503) + v504, __fmul_rn(v536, v503) + v504)));
               } else {
-                const u32 v505 = shfl(pages, v330);
-                const u32 v506 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v505) * exact_stride;
-                const u32 v507 = lane & 7;
-                const u32 v508 = v507 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v508 ^ ((v508 >> 7) * 16);
-                const u32 v509 = to + swizzled;
-                char* v510 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v331 ? cold_shift : v506)) * 16;
-                const u32 v511 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v512 = int(v507) < int(v511) ? 8u : 0;
-                cp_async8(v509, v510, v512);
-                const u32 v513 = v509 ^ 32;
-                cp_async8(v513, v510 + 256, v512);
-                const u32 v514 = v509 ^ 64;
-                cp_async8(v514, v510 + 512, v512);
-                const u32 v515 = v509 ^ 96;
-                cp_async8(v515, v510 + 768, v512);
-                cp_async8<1024>(v509, v510 + 1024, v512);
-                cp_async8<1024>(v513, v510 + 1280, v512);
-                cp_async8<1024>(v514, v510 + 1536, v512);
-                cp_async8<1024>(v515, v510 + 1792, v512);
-                const u32 v516 = int(v507 + 8) < int(v511) ? 8u : 0;
-                cp_async8<2048>(v509, v510 + 2048, v516);
-                cp_async8<2048>(v513, v510 + 2304, v516);
-                cp_async8<2048>(v514, v510 + 2560, v516);
-                cp_async8<2048>(v515, v510 + 2816, v516);
-                cp_async8<3072>(v509, v510 + 3072, v516);
-                cp_async8<3072>(v513, v510 + 3328, v516);
-                cp_async8<3072>(v514, v510 + 3584, v516);
-                cp_async8<3072>(v515, v510 + 3840, v516);
+                const u32 v537 = shfl(pages, v362);
+                const u32 v538 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v537) * exact_stride;
+                const u32 v539 = lane & 7;
+                const u32 v540 = v539 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v540 ^ ((v540 >> 7) * 16);
+                const u32 v541 = to + swizzled;
+                char* v542 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v363 ? cold_shift : v538)) * 16;
+                const u32 v543 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v544 = int(v539) < int(v543) ? 8u : 0;
+                cp_async8(v541, v542, v544);
+                const u32 v545 = v541 ^ 32;
+                cp_async8(v545, v542 + 256, v544);
+                const u32 v546 = v541 ^ 64;
+                cp_async8(v546, v542 + 512, v544);
+                const u32 v547 = v541 ^ 96;
+                cp_async8(v547, v542 + 768, v544);
+                cp_async8<1024>(v541, v542 + 1024, v544);
+                cp_async8<1024>(v545, v542 + 1280, v544);
+                cp_async8<1024>(v546, v542 + 1536, v544);
+                cp_async8<1024>(v547, v542 + 1792, v544);
+                const u32 v548 = int(v539 + 8) < int(v543) ? 8u : 0;
+                cp_async8<2048>(v541, v542 + 2048, v548);
+                cp_async8<2048>(v545, v542 + 2304, v548);
+                cp_async8<2048>(v546, v542 + 2560, v548);
+                cp_async8<2048>(v547, v542 + 2816, v548);
+                cp_async8<3072>(v541, v542 + 3072, v548);
+                cp_async8<3072>(v545, v542 + 3328, v548);
+                cp_async8<3072>(v546, v542 + 3584, v548);
+                cp_async8<3072>(v547, v542 + 3840, v548);
               }
             }
-            const u32 full = v328 + 163904;
+            const u32 full = v360 + 163904;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1737,11 +1801,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int4_int4_p1
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v517 = stage + 1;
-            const bool v518 = int(v517) < 2;
-            stage = v518 ? v517 : 0;
-            lap = v518 ? lap : v329;
-            pages = v327;
+            const u32 v549 = stage + 1;
+            const bool v550 = int(v549) < 2;
+            stage = v550 ? v549 : 0;
+            lap = v550 ? lap : v361;
+            pages = v359;
           }
         }
       }

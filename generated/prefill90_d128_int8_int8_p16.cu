@@ -966,6 +966,70 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_int8_p1
           // Outputs: weights times values.
           const u32 v125 = (shared_address(stage_2 * 32768 + 65536) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v125 | 0x400000;
+          float v126 = as_float(pack_f16(s0_0, s0_1));
+          float v127 = as_float(pack_f16(s0_2, s0_3));
+          float v128 = as_float(pack_f16(s1_0, s1_1));
+          float v129 = as_float(pack_f16(s1_2, s1_3));
+          settle(v126);
+          settle(v127);
+          settle(v128);
+          settle(v129);
+          float v130 = as_float(pack_f16(s2_0, s2_1));
+          float v131 = as_float(pack_f16(s2_2, s2_3));
+          float v132 = as_float(pack_f16(s3_0, s3_1));
+          float v133 = as_float(pack_f16(s3_2, s3_3));
+          settle(v130);
+          settle(v131);
+          settle(v132);
+          settle(v133);
+          float v134 = as_float(pack_f16(s4_0, s4_1));
+          float v135 = as_float(pack_f16(s4_2, s4_3));
+          float v136 = as_float(pack_f16(s5_0, s5_1));
+          float v137 = as_float(pack_f16(s5_2, s5_3));
+          settle(v134);
+          settle(v135);
+          settle(v136);
+          settle(v137);
+          float v138 = as_float(pack_f16(s6_0, s6_1));
+          float v139 = as_float(pack_f16(s6_2, s6_3));
+          float v140 = as_float(pack_f16(s7_0, s7_1));
+          float v141 = as_float(pack_f16(s7_2, s7_3));
+          settle(v138);
+          settle(v139);
+          settle(v140);
+          settle(v141);
+          float v142 = as_float(pack_f16(s8_0, s8_1));
+          float v143 = as_float(pack_f16(s8_2, s8_3));
+          float v144 = as_float(pack_f16(s9_0, s9_1));
+          float v145 = as_float(pack_f16(s9_2, s9_3));
+          settle(v142);
+          settle(v143);
+          settle(v144);
+          settle(v145);
+          float v146 = as_float(pack_f16(s10_0, s10_1));
+          float v147 = as_float(pack_f16(s10_2, s10_3));
+          float v148 = as_float(pack_f16(s11_0, s11_1));
+          float v149 = as_float(pack_f16(s11_2, s11_3));
+          settle(v146);
+          settle(v147);
+          settle(v148);
+          settle(v149);
+          float v150 = as_float(pack_f16(s12_0, s12_1));
+          float v151 = as_float(pack_f16(s12_2, s12_3));
+          float v152 = as_float(pack_f16(s13_0, s13_1));
+          float v153 = as_float(pack_f16(s13_2, s13_3));
+          settle(v150);
+          settle(v151);
+          settle(v152);
+          settle(v153);
+          float v154 = as_float(pack_f16(s14_0, s14_1));
+          float v155 = as_float(pack_f16(s14_2, s14_3));
+          float v156 = as_float(pack_f16(s15_0, s15_1));
+          float v157 = as_float(pack_f16(s15_2, s15_3));
+          settle(v154);
+          settle(v155);
+          settle(v156);
+          settle(v157);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
@@ -973,22 +1037,22 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_int8_p1
               out9_1, out9_2, out9_3, out10_0, out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, \
               out12_1, out12_2, out12_3, out13_0, out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, \
               out15_0, out15_1, out15_2, out15_3
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s0_0, s0_1), pack_f16(s0_2, s0_3), pack_f16(s1_0, s1_1),
-              pack_f16(s1_2, s1_3), descriptor_3, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s2_0, s2_1), pack_f16(s2_2, s2_3), pack_f16(s3_0, s3_1),
-              pack_f16(s3_2, s3_3), descriptor_3 + 256, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s4_0, s4_1), pack_f16(s4_2, s4_3), pack_f16(s5_0, s5_1),
-              pack_f16(s5_2, s5_3), descriptor_3 + 512, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s6_0, s6_1), pack_f16(s6_2, s6_3), pack_f16(s7_0, s7_1),
-              pack_f16(s7_2, s7_3), descriptor_3 + 768, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s8_0, s8_1), pack_f16(s8_2, s8_3), pack_f16(s9_0, s9_1),
-              pack_f16(s9_2, s9_3), descriptor_3 + 1024, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s10_0, s10_1), pack_f16(s10_2, s10_3), pack_f16(s11_0, s11_1),
-              pack_f16(s11_2, s11_3), descriptor_3 + 1280, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s12_0, s12_1), pack_f16(s12_2, s12_3), pack_f16(s13_0, s13_1),
-              pack_f16(s13_2, s13_3), descriptor_3 + 1536, 0x40000080u, 1);
-          wgmma128_f16_registers_trans(SUMS_3, pack_f16(s14_0, s14_1), pack_f16(s14_2, s14_3), pack_f16(s15_0, s15_1),
-              pack_f16(s15_2, s15_3), descriptor_3 + 1792, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v126), as_int(v127), as_int(v128), as_int(v129), descriptor_3,
+              0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v130), as_int(v131), as_int(v132), as_int(v133),
+              descriptor_3 + 256, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v134), as_int(v135), as_int(v136), as_int(v137),
+              descriptor_3 + 512, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v138), as_int(v139), as_int(v140), as_int(v141),
+              descriptor_3 + 768, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v142), as_int(v143), as_int(v144), as_int(v145),
+              descriptor_3 + 1024, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v146), as_int(v147), as_int(v148), as_int(v149),
+              descriptor_3 + 1280, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v150), as_int(v151), as_int(v152), as_int(v153),
+              descriptor_3 + 1536, 0x40000080u, 1);
+          wgmma128_f16_registers_trans(SUMS_3, as_int(v154), as_int(v155), as_int(v156), as_int(v157),
+              descriptor_3 + 1792, 0x40000080u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -1069,91 +1133,91 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_int8_p1
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v126 = row == 0;
-        const float v127 = v126 ? reference0 : reference1;
-        const float v128 = v126 ? sum0 : sum1;
-        const u32 v129 = shfl_xor(as_int(v128), 1);
-        const float v130 = v128 + as_float(v129);
-        const u32 v131 = shfl_xor(as_int(v130), 2);
-        const float total = v130 + as_float(v131);
-        const float v132 = v126 ? out0_0 : out0_2;
-        const float v133 = v126 ? out0_1 : out0_3;
-        const float v134 = v126 ? out1_0 : out1_2;
-        const float v135 = v126 ? out1_1 : out1_3;
-        const float v136 = v126 ? out2_0 : out2_2;
-        const float v137 = v126 ? out2_1 : out2_3;
-        const float v138 = v126 ? out3_0 : out3_2;
-        const float v139 = v126 ? out3_1 : out3_3;
-        const float v140 = v126 ? out4_0 : out4_2;
-        const float v141 = v126 ? out4_1 : out4_3;
-        const float v142 = v126 ? out5_0 : out5_2;
-        const float v143 = v126 ? out5_1 : out5_3;
-        const float v144 = v126 ? out6_0 : out6_2;
-        const float v145 = v126 ? out6_1 : out6_3;
-        const float v146 = v126 ? out7_0 : out7_2;
-        const float v147 = v126 ? out7_1 : out7_3;
-        const float v148 = v126 ? out8_0 : out8_2;
-        const float v149 = v126 ? out8_1 : out8_3;
-        const float v150 = v126 ? out9_0 : out9_2;
-        const float v151 = v126 ? out9_1 : out9_3;
-        const float v152 = v126 ? out10_0 : out10_2;
-        const float v153 = v126 ? out10_1 : out10_3;
-        const float v154 = v126 ? out11_0 : out11_2;
-        const float v155 = v126 ? out11_1 : out11_3;
-        const float v156 = v126 ? out12_0 : out12_2;
-        const float v157 = v126 ? out12_1 : out12_3;
-        const float v158 = v126 ? out13_0 : out13_2;
-        const float v159 = v126 ? out13_1 : out13_3;
-        const float v160 = v126 ? out14_0 : out14_2;
-        const float v161 = v126 ? out14_1 : out14_3;
-        const float v162 = v126 ? out15_0 : out15_2;
-        const float v163 = v126 ? out15_1 : out15_3;
+        const bool v158 = row == 0;
+        const float v159 = v158 ? reference0 : reference1;
+        const float v160 = v158 ? sum0 : sum1;
+        const u32 v161 = shfl_xor(as_int(v160), 1);
+        const float v162 = v160 + as_float(v161);
+        const u32 v163 = shfl_xor(as_int(v162), 2);
+        const float total = v162 + as_float(v163);
+        const float v164 = v158 ? out0_0 : out0_2;
+        const float v165 = v158 ? out0_1 : out0_3;
+        const float v166 = v158 ? out1_0 : out1_2;
+        const float v167 = v158 ? out1_1 : out1_3;
+        const float v168 = v158 ? out2_0 : out2_2;
+        const float v169 = v158 ? out2_1 : out2_3;
+        const float v170 = v158 ? out3_0 : out3_2;
+        const float v171 = v158 ? out3_1 : out3_3;
+        const float v172 = v158 ? out4_0 : out4_2;
+        const float v173 = v158 ? out4_1 : out4_3;
+        const float v174 = v158 ? out5_0 : out5_2;
+        const float v175 = v158 ? out5_1 : out5_3;
+        const float v176 = v158 ? out6_0 : out6_2;
+        const float v177 = v158 ? out6_1 : out6_3;
+        const float v178 = v158 ? out7_0 : out7_2;
+        const float v179 = v158 ? out7_1 : out7_3;
+        const float v180 = v158 ? out8_0 : out8_2;
+        const float v181 = v158 ? out8_1 : out8_3;
+        const float v182 = v158 ? out9_0 : out9_2;
+        const float v183 = v158 ? out9_1 : out9_3;
+        const float v184 = v158 ? out10_0 : out10_2;
+        const float v185 = v158 ? out10_1 : out10_3;
+        const float v186 = v158 ? out11_0 : out11_2;
+        const float v187 = v158 ? out11_1 : out11_3;
+        const float v188 = v158 ? out12_0 : out12_2;
+        const float v189 = v158 ? out12_1 : out12_3;
+        const float v190 = v158 ? out13_0 : out13_2;
+        const float v191 = v158 ? out13_1 : out13_3;
+        const float v192 = v158 ? out14_0 : out14_2;
+        const float v193 = v158 ? out14_1 : out14_3;
+        const float v194 = v158 ? out15_0 : out15_2;
+        const float v195 = v158 ? out15_1 : out15_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v164 = u64(head) * 256;
-            char* v165 = out + u64(position - start + first_row) * out_row_bytes + v164;
-            char* v166 = v165 + u64(t) * 4;
-            store1(v166, pack_bf16(v132 * inverse, v133 * inverse));
-            store1<16>(v166, pack_bf16(v134 * inverse, v135 * inverse));
-            store1<32>(v166, pack_bf16(v136 * inverse, v137 * inverse));
-            store1<48>(v166, pack_bf16(v138 * inverse, v139 * inverse));
-            store1<64>(v166, pack_bf16(v140 * inverse, v141 * inverse));
-            store1<80>(v166, pack_bf16(v142 * inverse, v143 * inverse));
-            store1<96>(v166, pack_bf16(v144 * inverse, v145 * inverse));
-            store1<112>(v166, pack_bf16(v146 * inverse, v147 * inverse));
-            store1<128>(v166, pack_bf16(v148 * inverse, v149 * inverse));
-            store1<144>(v166, pack_bf16(v150 * inverse, v151 * inverse));
-            store1<160>(v166, pack_bf16(v152 * inverse, v153 * inverse));
-            store1<176>(v166, pack_bf16(v154 * inverse, v155 * inverse));
-            store1<192>(v166, pack_bf16(v156 * inverse, v157 * inverse));
-            store1<208>(v166, pack_bf16(v158 * inverse, v159 * inverse));
-            store1<224>(v166, pack_bf16(v160 * inverse, v161 * inverse));
-            store1<240>(v166, pack_bf16(v162 * inverse, v163 * inverse));
+            const u64 v196 = u64(head) * 256;
+            char* v197 = out + u64(position - start + first_row) * out_row_bytes + v196;
+            char* v198 = v197 + u64(t) * 4;
+            store1(v198, pack_bf16(v164 * inverse, v165 * inverse));
+            store1<16>(v198, pack_bf16(v166 * inverse, v167 * inverse));
+            store1<32>(v198, pack_bf16(v168 * inverse, v169 * inverse));
+            store1<48>(v198, pack_bf16(v170 * inverse, v171 * inverse));
+            store1<64>(v198, pack_bf16(v172 * inverse, v173 * inverse));
+            store1<80>(v198, pack_bf16(v174 * inverse, v175 * inverse));
+            store1<96>(v198, pack_bf16(v176 * inverse, v177 * inverse));
+            store1<112>(v198, pack_bf16(v178 * inverse, v179 * inverse));
+            store1<128>(v198, pack_bf16(v180 * inverse, v181 * inverse));
+            store1<144>(v198, pack_bf16(v182 * inverse, v183 * inverse));
+            store1<160>(v198, pack_bf16(v184 * inverse, v185 * inverse));
+            store1<176>(v198, pack_bf16(v186 * inverse, v187 * inverse));
+            store1<192>(v198, pack_bf16(v188 * inverse, v189 * inverse));
+            store1<208>(v198, pack_bf16(v190 * inverse, v191 * inverse));
+            store1<224>(v198, pack_bf16(v192 * inverse, v193 * inverse));
+            store1<240>(v198, pack_bf16(v194 * inverse, v195 * inverse));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v167 = partials + u64(result) * 512 + v25;
-            store2(v167, as_int(v132), as_int(v133));
-            store2<32>(v167, as_int(v134), as_int(v135));
-            store2<64>(v167, as_int(v136), as_int(v137));
-            store2<96>(v167, as_int(v138), as_int(v139));
-            store2<128>(v167, as_int(v140), as_int(v141));
-            store2<160>(v167, as_int(v142), as_int(v143));
-            store2<192>(v167, as_int(v144), as_int(v145));
-            store2<224>(v167, as_int(v146), as_int(v147));
-            store2<256>(v167, as_int(v148), as_int(v149));
-            store2<288>(v167, as_int(v150), as_int(v151));
-            store2<320>(v167, as_int(v152), as_int(v153));
-            store2<352>(v167, as_int(v154), as_int(v155));
-            store2<384>(v167, as_int(v156), as_int(v157));
-            store2<416>(v167, as_int(v158), as_int(v159));
-            store2<448>(v167, as_int(v160), as_int(v161));
-            store2<480>(v167, as_int(v162), as_int(v163));
+            char* v199 = partials + u64(result) * 512 + v25;
+            store2(v199, as_int(v164), as_int(v165));
+            store2<32>(v199, as_int(v166), as_int(v167));
+            store2<64>(v199, as_int(v168), as_int(v169));
+            store2<96>(v199, as_int(v170), as_int(v171));
+            store2<128>(v199, as_int(v172), as_int(v173));
+            store2<160>(v199, as_int(v174), as_int(v175));
+            store2<192>(v199, as_int(v176), as_int(v177));
+            store2<224>(v199, as_int(v178), as_int(v179));
+            store2<256>(v199, as_int(v180), as_int(v181));
+            store2<288>(v199, as_int(v182), as_int(v183));
+            store2<320>(v199, as_int(v184), as_int(v185));
+            store2<352>(v199, as_int(v186), as_int(v187));
+            store2<384>(v199, as_int(v188), as_int(v189));
+            store2<416>(v199, as_int(v190), as_int(v191));
+            store2<448>(v199, as_int(v192), as_int(v193));
+            store2<480>(v199, as_int(v194), as_int(v195));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v127), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v159), as_int(total));
             }
           }
         }
@@ -1164,226 +1228,226 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_int8_p1
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v168 = recent_end - 1;
-          const u32 v169 = imin(lane, v168);
-          const bool v170 = int(v169) < int(cold_end);
-          const u32 v171 = int(v169) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v172 = v169 + (v170 ? cold_shift : v171);
-          u32 pages = load1(tables + u64((v170 ? cold_table : exact_table) + v172) * 4);
+          const u32 v200 = recent_end - 1;
+          const u32 v201 = imin(lane, v200);
+          const bool v202 = int(v201) < int(cold_end);
+          const u32 v203 = int(v201) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v204 = v201 + (v202 ? cold_shift : v203);
+          u32 pages = load1(tables + u64((v202 ? cold_table : exact_table) + v204) * 4);
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v173 = first + 8;
-            const u32 v174 = imin(v173 + lane, v168);
-            const bool v175 = int(v174) < int(cold_end);
-            const u32 v176 = int(v174) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v177 = v174 + (v175 ? cold_shift : v176);
-            const u32 v178 = load1(tables + u64((v175 ? cold_table : exact_table) + v177) * 4);
-            const u32 v179 = stage * 8;
-            const u32 empty = v179 + 163888;
-            const u32 v180 = lap ^ 1;
-            signal_await(empty, v180);
+            const u32 v205 = first + 8;
+            const u32 v206 = imin(v205 + lane, v200);
+            const bool v207 = int(v206) < int(cold_end);
+            const u32 v208 = int(v206) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v209 = v206 + (v207 ? cold_shift : v208);
+            const u32 v210 = load1(tables + u64((v207 ? cold_table : exact_table) + v209) * 4);
+            const u32 v211 = stage * 8;
+            const u32 empty = v211 + 163888;
+            const u32 v212 = lap ^ 1;
+            signal_await(empty, v212);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v173); index += 4) {
-              const u32 v181 = index - first;
-              const u32 to = stage * 32768 + v181 * 4096;
-              const bool v182 = int(index) < int(cold_end);
-              if (v182) {
-                const u32 v183 = shfl(pages, v181);
-                char* page = cold_first + u64(v183) * cold_stride;
-                char* v184 = page + u64(lane) * 16;
+            for (u32 index = first + rank; int(index) < int(v205); index += 4) {
+              const u32 v213 = index - first;
+              const u32 to = stage * 32768 + v213 * 4096;
+              const bool v214 = int(index) < int(cold_end);
+              if (v214) {
+                const u32 v215 = shfl(pages, v213);
+                char* page = cold_first + u64(v215) * cold_stride;
+                char* v216 = page + u64(lane) * 16;
                 u32 key_bits0, key_bits1, key_bits2, key_bits3;
-                load4(key_bits0, key_bits1, key_bits2, key_bits3, v184);
+                load4(key_bits0, key_bits1, key_bits2, key_bits3, v216);
                 u32 key_bits4, key_bits5, key_bits6, key_bits7;
-                load4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v184);
+                load4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v216);
                 u32 key_bits8, key_bits9, key_bits10, key_bits11;
-                load4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v184);
+                load4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v216);
                 u32 key_bits12, key_bits13, key_bits14, key_bits15;
-                load4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v184);
-                char* v185 = page + u64(g) * 16;
+                load4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v216);
+                char* v217 = page + u64(g) * 16;
                 u32 key_bits16, key_bits17, key_bits18, key_bits19;
-                load4<4096>(key_bits16, key_bits17, key_bits18, key_bits19, v185);
+                load4<4096>(key_bits16, key_bits17, key_bits18, key_bits19, v217);
                 u32 key_bits20, key_bits21, key_bits22, key_bits23;
-                load4<4224>(key_bits20, key_bits21, key_bits22, key_bits23, v185);
+                load4<4224>(key_bits20, key_bits21, key_bits22, key_bits23, v217);
                 const u32 t = lane & 3;
-                const u32 v186 = g * 64 + t * 16;
-                const u32 swizzled = v186 ^ ((v186 >> 7) * 16);
-                const u32 v187 = to + swizzled;
-                const u32 v188 = prmt(key_bits0, 0, 0x4140) | 0x64006400;
-                const u32 v189 = prmt(key_bits0, 0, 0x4342) | 0x64006400;
-                const float v190 = as_float(key_bits16 << 16);
-                const float v191 = as_float(key_bits16 & 0xffff0000);
-                const float v192 = as_float(key_bits17 << 16);
-                const float v193 = as_float(key_bits17 & 0xffff0000);
-                const u32 v194 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-                const u32 v195 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-                const u32 v196 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-                const u32 v197 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-                const float v198 = as_float(key_bits18 << 16);
-                const float v199 = as_float(key_bits18 & 0xffff0000);
-                const float v200 = as_float(key_bits19 << 16);
-                const float v201 = as_float(key_bits19 & 0xffff0000);
-                const u32 v202 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-                const u32 v203 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
-                const u32 v204 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-                const u32 v205 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
-                const float v206 = as_float(key_bits20 << 16);
-                const float v207 = as_float(key_bits20 & 0xffff0000);
-                const float v208 = as_float(key_bits21 << 16);
-                const float v209 = as_float(key_bits21 & 0xffff0000);
-                const u32 v210 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-                const u32 v211 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
-                const u32 v212 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-                const u32 v213 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
-                const float v214 = as_float(key_bits22 << 16);
-                const float v215 = as_float(key_bits22 & 0xffff0000);
-                const float v216 = as_float(key_bits23 << 16);
-                const float v217 = as_float(key_bits23 & 0xffff0000);
-                const u32 v218 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-                const u32 v219 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
-                float v220, v221;
-                unpack_f16(v220, v221, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
-                float v222, v223;
-                unpack_f16(v222, v223, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
-                float v224, v225;
-                unpack_f16(v224, v225, fma_f16(v194, 0x3c003c00u, 0xe480e480u));
-                float v226, v227;
-                unpack_f16(v226, v227, fma_f16(v195, 0x3c003c00u, 0xe480e480u));
-                float v228, v229;
-                unpack_f16(v228, v229, fma_f16(v196, 0x3c003c00u, 0xe480e480u));
-                float v230, v231;
-                unpack_f16(v230, v231, fma_f16(v197, 0x3c003c00u, 0xe480e480u));
-                float v232, v233;
-                unpack_f16(v232, v233, fma_f16(v202, 0x3c003c00u, 0xe480e480u));
-                float v234, v235;
-                unpack_f16(v234, v235, fma_f16(v203, 0x3c003c00u, 0xe480e480u));
-                float v236, v237;
-                unpack_f16(v236, v237, fma_f16(v204, 0x3c003c00u, 0xe480e480u));
-                float v238, v239;
-                unpack_f16(v238, v239, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
-                float v240, v241;
-                unpack_f16(v240, v241, fma_f16(v210, 0x3c003c00u, 0xe480e480u));
-                float v242, v243;
-                unpack_f16(v242, v243, fma_f16(v211, 0x3c003c00u, 0xe480e480u));
-                float v244, v245;
-                unpack_f16(v244, v245, fma_f16(v212, 0x3c003c00u, 0xe480e480u));
-                float v246, v247;
-                unpack_f16(v246, v247, fma_f16(v213, 0x3c003c00u, 0xe480e480u));
-                float v248, v249;
-                unpack_f16(v248, v249, fma_f16(v218, 0x3c003c00u, 0xe480e480u));
-                float v250, v251;
-                unpack_f16(v250, v251, fma_f16(v219, 0x3c003c00u, 0xe480e480u));
-                store_shared4(v187, limit_f16(pack_f16(__fmul_rn(v220, v190) + v192, __fmul_rn(v221, v190) + v192)),
-                    limit_f16(pack_f16(__fmul_rn(v222, v190) + v192, __fmul_rn(v223, v190) + v192)),
-                    limit_f16(pack_f16(__fmul_rn(v224, v190) + v192, __fmul_rn(v225, v190) + v192)),
-                    limit_f16(pack_f16(__fmul_rn(v226, v190) + v192, __fmul_rn(v227, v190) + v192)));
-                store_shared4<512>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v228, v198) + v200, __fmul_rn(v229, v198) + v200)),
-                    limit_f16(pack_f16(__fmul_rn(v230, v198) + v200, __fmul_rn(v231, v198) + v200)),
-                    limit_f16(pack_f16(__fmul_rn(v232, v198) + v200, __fmul_rn(v233, v198) + v200)),
-                    limit_f16(pack_f16(__fmul_rn(v234, v198) + v200, __fmul_rn(v235, v198) + v200)));
-                store_shared4<1024>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v236, v206) + v208, __fmul_rn(v237, v206) + v208)),
-                    limit_f16(pack_f16(__fmul_rn(v238, v206) + v208, __fmul_rn(v239, v206) + v208)),
-                    limit_f16(pack_f16(__fmul_rn(v240, v206) + v208, __fmul_rn(v241, v206) + v208)),
-                    limit_f16(pack_f16(__fmul_rn(v242, v206) + v208, __fmul_rn(v243, v206) + v208)));
-                store_shared4<1536>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v244, v214) + v216, __fmul_rn(v245, v214) + v216)),
-                    limit_f16(pack_f16(__fmul_rn(v246, v214) + v216, __fmul_rn(v247, v214) + v216)),
-                    limit_f16(pack_f16(__fmul_rn(v248, v214) + v216, __fmul_rn(v249, v214) + v216)),
-                    limit_f16(pack_f16(__fmul_rn(v250, v214) + v216, __fmul_rn(v251, v214) + v216)));
-                const u32 v252 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
-                const u32 v253 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
-                const u32 v254 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
-                const u32 v255 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
-                const u32 v256 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
-                const u32 v257 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
-                const u32 v258 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
-                const u32 v259 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
-                const u32 v260 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
-                const u32 v261 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
-                const u32 v262 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
-                const u32 v263 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
-                const u32 v264 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
-                const u32 v265 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
-                const u32 v266 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
-                const u32 v267 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
+                const u32 v218 = g * 64 + t * 16;
+                const u32 swizzled = v218 ^ ((v218 >> 7) * 16);
+                const u32 v219 = to + swizzled;
+                const u32 v220 = prmt(key_bits0, 0, 0x4140) | 0x64006400;
+                const u32 v221 = prmt(key_bits0, 0, 0x4342) | 0x64006400;
+                const float v222 = as_float(key_bits16 << 16);
+                const float v223 = as_float(key_bits16 & 0xffff0000);
+                const float v224 = as_float(key_bits17 << 16);
+                const float v225 = as_float(key_bits17 & 0xffff0000);
+                const u32 v226 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+                const u32 v227 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+                const u32 v228 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+                const u32 v229 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+                const float v230 = as_float(key_bits18 << 16);
+                const float v231 = as_float(key_bits18 & 0xffff0000);
+                const float v232 = as_float(key_bits19 << 16);
+                const float v233 = as_float(key_bits19 & 0xffff0000);
+                const u32 v234 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+                const u32 v235 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+                const u32 v236 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+                const u32 v237 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+                const float v238 = as_float(key_bits20 << 16);
+                const float v239 = as_float(key_bits20 & 0xffff0000);
+                const float v240 = as_float(key_bits21 << 16);
+                const float v241 = as_float(key_bits21 & 0xffff0000);
+                const u32 v242 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+                const u32 v243 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+                const u32 v244 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+                const u32 v245 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+                const float v246 = as_float(key_bits22 << 16);
+                const float v247 = as_float(key_bits22 & 0xffff0000);
+                const float v248 = as_float(key_bits23 << 16);
+                const float v249 = as_float(key_bits23 & 0xffff0000);
+                const u32 v250 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+                const u32 v251 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+                float v252, v253;
+                unpack_f16(v252, v253, fma_f16(v220, 0x3c003c00u, 0xe480e480u));
+                float v254, v255;
+                unpack_f16(v254, v255, fma_f16(v221, 0x3c003c00u, 0xe480e480u));
+                float v256, v257;
+                unpack_f16(v256, v257, fma_f16(v226, 0x3c003c00u, 0xe480e480u));
+                float v258, v259;
+                unpack_f16(v258, v259, fma_f16(v227, 0x3c003c00u, 0xe480e480u));
+                float v260, v261;
+                unpack_f16(v260, v261, fma_f16(v228, 0x3c003c00u, 0xe480e480u));
+                float v262, v263;
+                unpack_f16(v262, v263, fma_f16(v229, 0x3c003c00u, 0xe480e480u));
+                float v264, v265;
+                unpack_f16(v264, v265, fma_f16(v234, 0x3c003c00u, 0xe480e480u));
+                float v266, v267;
+                unpack_f16(v266, v267, fma_f16(v235, 0x3c003c00u, 0xe480e480u));
                 float v268, v269;
-                unpack_f16(v268, v269, fma_f16(v252, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v268, v269, fma_f16(v236, 0x3c003c00u, 0xe480e480u));
                 float v270, v271;
-                unpack_f16(v270, v271, fma_f16(v253, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v270, v271, fma_f16(v237, 0x3c003c00u, 0xe480e480u));
                 float v272, v273;
-                unpack_f16(v272, v273, fma_f16(v254, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v272, v273, fma_f16(v242, 0x3c003c00u, 0xe480e480u));
                 float v274, v275;
-                unpack_f16(v274, v275, fma_f16(v255, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v274, v275, fma_f16(v243, 0x3c003c00u, 0xe480e480u));
                 float v276, v277;
-                unpack_f16(v276, v277, fma_f16(v256, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v276, v277, fma_f16(v244, 0x3c003c00u, 0xe480e480u));
                 float v278, v279;
-                unpack_f16(v278, v279, fma_f16(v257, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v278, v279, fma_f16(v245, 0x3c003c00u, 0xe480e480u));
                 float v280, v281;
-                unpack_f16(v280, v281, fma_f16(v258, 0x3c003c00u, 0xe480e480u));
+                unpack_f16(v280, v281, fma_f16(v250, 0x3c003c00u, 0xe480e480u));
                 float v282, v283;
-                unpack_f16(v282, v283, fma_f16(v259, 0x3c003c00u, 0xe480e480u));
-                float v284, v285;
-                unpack_f16(v284, v285, fma_f16(v260, 0x3c003c00u, 0xe480e480u));
-                float v286, v287;
-                unpack_f16(v286, v287, fma_f16(v261, 0x3c003c00u, 0xe480e480u));
-                float v288, v289;
-                unpack_f16(v288, v289, fma_f16(v262, 0x3c003c00u, 0xe480e480u));
-                float v290, v291;
-                unpack_f16(v290, v291, fma_f16(v263, 0x3c003c00u, 0xe480e480u));
-                float v292, v293;
-                unpack_f16(v292, v293, fma_f16(v264, 0x3c003c00u, 0xe480e480u));
-                float v294, v295;
-                unpack_f16(v294, v295, fma_f16(v265, 0x3c003c00u, 0xe480e480u));
-                float v296, v297;
-                unpack_f16(v296, v297, fma_f16(v266, 0x3c003c00u, 0xe480e480u));
-                float v298, v299;
-                unpack_f16(v298, v299, fma_f16(v267, 0x3c003c00u, 0xe480e480u));
-                store_shared4<2048>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v268, v191) + v193, __fmul_rn(v269, v191) + v193)),
-                    limit_f16(pack_f16(__fmul_rn(v270, v191) + v193, __fmul_rn(v271, v191) + v193)),
-                    limit_f16(pack_f16(__fmul_rn(v272, v191) + v193, __fmul_rn(v273, v191) + v193)),
-                    limit_f16(pack_f16(__fmul_rn(v274, v191) + v193, __fmul_rn(v275, v191) + v193)));
-                store_shared4<2560>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v276, v199) + v201, __fmul_rn(v277, v199) + v201)),
-                    limit_f16(pack_f16(__fmul_rn(v278, v199) + v201, __fmul_rn(v279, v199) + v201)),
-                    limit_f16(pack_f16(__fmul_rn(v280, v199) + v201, __fmul_rn(v281, v199) + v201)),
-                    limit_f16(pack_f16(__fmul_rn(v282, v199) + v201, __fmul_rn(v283, v199) + v201)));
-                store_shared4<3072>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v284, v207) + v209, __fmul_rn(v285, v207) + v209)),
-                    limit_f16(pack_f16(__fmul_rn(v286, v207) + v209, __fmul_rn(v287, v207) + v209)),
-                    limit_f16(pack_f16(__fmul_rn(v288, v207) + v209, __fmul_rn(v289, v207) + v209)),
-                    limit_f16(pack_f16(__fmul_rn(v290, v207) + v209, __fmul_rn(v291, v207) + v209)));
-                store_shared4<3584>(v187,
-                    limit_f16(pack_f16(__fmul_rn(v292, v215) + v217, __fmul_rn(v293, v215) + v217)),
-                    limit_f16(pack_f16(__fmul_rn(v294, v215) + v217, __fmul_rn(v295, v215) + v217)),
-                    limit_f16(pack_f16(__fmul_rn(v296, v215) + v217, __fmul_rn(v297, v215) + v217)),
-                    limit_f16(pack_f16(__fmul_rn(v298, v215) + v217, __fmul_rn(v299, v215) + v217)));
+                unpack_f16(v282, v283, fma_f16(v251, 0x3c003c00u, 0xe480e480u));
+                store_shared4(v219, limit_f16(pack_f16(__fmul_rn(v252, v222) + v224, __fmul_rn(v253, v222) + v224)),
+                    limit_f16(pack_f16(__fmul_rn(v254, v222) + v224, __fmul_rn(v255, v222) + v224)),
+                    limit_f16(pack_f16(__fmul_rn(v256, v222) + v224, __fmul_rn(v257, v222) + v224)),
+                    limit_f16(pack_f16(__fmul_rn(v258, v222) + v224, __fmul_rn(v259, v222) + v224)));
+                store_shared4<512>(v219,
+                    limit_f16(pack_f16(__fmul_rn(v260, v230) + v232, __fmul_rn(v261, v230) + v232)),
+                    limit_f16(pack_f16(__fmul_rn(v262, v230) + v232, __fmul_rn(v263, v230) + v232)),
+                    limit_f16(pack_f16(__fmul_rn(v264, v230) + v232, __fmul_rn(v265, v230) + v232)),
+                    limit_f16(pack_f16(__fmul_rn(v266, v230) + v232, __fmul_rn(v267, v230) + v232)));
+                store_shared4<1024>(v219,
+                    limit_f16(pack_f16(__fmul_rn(v268, v238) + v240, __fmul_rn(v269, v238) + v240)),
+                    limit_f16(pack_f16(__fmul_rn(v270, v238) + v240, __fmul_rn(v271, v238) + v240)),
+                    limit_f16(pack_f16(__fmul_rn(v272, v238) + v240, __fmul_rn(v273, v238) + v240)),
+                    limit_f16(pack_f16(__fmul_rn(v274, v238) + v240, __fmul_rn(v275, v238) + v240)));
+                store_shared4<1536>(v219,
+                    limit_f16(pack_f16(__fmul_rn(v276, v246) + v248, __fmul_rn(v277, v246) + v248)),
+                    limit_f16(pack_f16(__fmul_rn(v278, v246) + v248, __fmul_rn(v279, v246) + v248)),
+                    limit_f16(pack_f16(__fmul_rn(v280, v246) + v248, __fmul_rn(v281, v246) + v248)),
+                    limit_f16(pack_f16(__fmul_rn(v282, v246) + v248, __fmul_rn(v283, v246) + v248)));
+                const u32 v284 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
+                const u32 v285 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
+                const u32 v286 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
+                const u32 v287 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+                const u32 v288 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
+                const u32 v289 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
+                const u32 v290 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
+                const u32 v291 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+                const u32 v292 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
+                const u32 v293 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+                const u32 v294 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
+                const u32 v295 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+                const u32 v296 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
+                const u32 v297 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+                const u32 v298 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
+                const u32 v299 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
+                float v300, v301;
+                unpack_f16(v300, v301, fma_f16(v284, 0x3c003c00u, 0xe480e480u));
+                float v302, v303;
+                unpack_f16(v302, v303, fma_f16(v285, 0x3c003c00u, 0xe480e480u));
+                float v304, v305;
+                unpack_f16(v304, v305, fma_f16(v286, 0x3c003c00u, 0xe480e480u));
+                float v306, v307;
+                unpack_f16(v306, v307, fma_f16(v287, 0x3c003c00u, 0xe480e480u));
+                float v308, v309;
+                unpack_f16(v308, v309, fma_f16(v288, 0x3c003c00u, 0xe480e480u));
+                float v310, v311;
+                unpack_f16(v310, v311, fma_f16(v289, 0x3c003c00u, 0xe480e480u));
+                float v312, v313;
+                unpack_f16(v312, v313, fma_f16(v290, 0x3c003c00u, 0xe480e480u));
+                float v314, v315;
+                unpack_f16(v314, v315, fma_f16(v291, 0x3c003c00u, 0xe480e480u));
+                float v316, v317;
+                unpack_f16(v316, v317, fma_f16(v292, 0x3c003c00u, 0xe480e480u));
+                float v318, v319;
+                unpack_f16(v318, v319, fma_f16(v293, 0x3c003c00u, 0xe480e480u));
+                float v320, v321;
+                unpack_f16(v320, v321, fma_f16(v294, 0x3c003c00u, 0xe480e480u));
+                float v322, v323;
+                unpack_f16(v322, v323, fma_f16(v295, 0x3c003c00u, 0xe480e480u));
+                float v324, v325;
+                unpack_f16(v324, v325, fma_f16(v296, 0x3c003c00u, 0xe480e480u));
+                float v326, v327;
+                unpack_f16(v326, v327, fma_f16(v297, 0x3c003c00u, 0xe480e480u));
+                float v328, v329;
+                unpack_f16(v328, v329, fma_f16(v298, 0x3c003c00u, 0xe480e480u));
+                float v330, v331;
+                unpack_f16(v330, v331, fma_f16(v299, 0x3c003c00u, 0xe480e480u));
+                store_shared4<2048>(v219,
+                    limit_f16(pack_f16(__fmul_rn(v300, v223) + v225, __fmul_rn(v301, v223) + v225)),
+                    limit_f16(pack_f16(__fmul_rn(v302, v223) + v225, __fmul_rn(v303, v223) + v225)),
+                    limit_f16(pack_f16(__fmul_rn(v304, v223) + v225, __fmul_rn(v305, v223) + v225)),
+                    limit_f16(pack_f16(__fmul_rn(v306, v223) + v225, __fmul_rn(v307, v223) + v225)));
+                store_shared4<2560>(v219,
+                    limit_f16(pack_f16(__fmul_rn(v308, v231) + v233, __fmul_rn(v309, v231) + v233)),
+                    limit_f16(pack_f16(__fmul_rn(v310, v231) + v233, __fmul_rn(v311, v231) + v233)),
+                    limit_f16(pack_f16(__fmul_rn(v312, v231) + v233, __fmul_rn(v313, v231) + v233)),
+                    limit_f16(pack_f16(__fmul_rn(v314, v231) + v233, __fmul_rn(v315, v231) + v233)));
+                store_shared4<3072>(v219,
+                    limit_f16(pack_f16(__fmul_rn(v316, v239) + v241, __fmul_rn(v317, v239) + v241)),
+                    limit_f16(pack_f16(__fmul_rn(v318, v239) + v241, __fmul_rn(v319, v239) + v241)),
+                    limit_f16(pack_f16(__fmul_rn(v320, v239) + v241, __fmul_rn(v321, v239) + v241)),
+                    limit_f16(pack_f16(__fmul_rn(v322, v239) + v241, __fmul_rn(v323, v239) + v241)));
+                store_shared4<3584>(v219,
+                    limit_f16(pack_f16(__fmul_rn(v324, v247) + v249, __fmul_rn(v325, v247) + v249)),
+                    limit_f16(pack_f16(__fmul_rn(v326, v247) + v249, __fmul_rn(v327, v247) + v249)),
+                    limit_f16(pack_f16(__fmul_rn(v328, v247) + v249, __fmul_rn(v329, v247) + v249)),
+                    limit_f16(pack_f16(__fmul_rn(v330, v247) + v249, __fmul_rn(v331, v247) + v249)));
               } else {
-                const u32 v300 = shfl(pages, v181);
-                const u32 v301 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v300) * exact_stride;
+                const u32 v332 = shfl(pages, v213);
+                const u32 v333 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v332) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v302 = g * 64 + t * 16;
-                const u32 swizzled = v302 ^ ((v302 >> 7) * 16);
-                const u32 v303 = to + swizzled;
-                char* v304 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v182 ? cold_shift : v301)) * 16;
-                const u32 v305 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v306 = int(g) < int(v305) ? 16u : 0;
-                cp_async(v303, v304, v306);
-                cp_async<512>(v303, v304 + 512, v306);
-                cp_async<1024>(v303, v304 + 1024, v306);
-                cp_async<1536>(v303, v304 + 1536, v306);
-                const u32 v307 = int(g + 8) < int(v305) ? 16u : 0;
-                cp_async<2048>(v303, v304 + 2048, v307);
-                cp_async<2560>(v303, v304 + 2560, v307);
-                cp_async<3072>(v303, v304 + 3072, v307);
-                cp_async<3584>(v303, v304 + 3584, v307);
+                const u32 v334 = g * 64 + t * 16;
+                const u32 swizzled = v334 ^ ((v334 >> 7) * 16);
+                const u32 v335 = to + swizzled;
+                char* v336 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v214 ? cold_shift : v333)) * 16;
+                const u32 v337 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v338 = int(g) < int(v337) ? 16u : 0;
+                cp_async(v335, v336, v338);
+                cp_async<512>(v335, v336 + 512, v338);
+                cp_async<1024>(v335, v336 + 1024, v338);
+                cp_async<1536>(v335, v336 + 1536, v338);
+                const u32 v339 = int(g + 8) < int(v337) ? 16u : 0;
+                cp_async<2048>(v335, v336 + 2048, v339);
+                cp_async<2560>(v335, v336 + 2560, v339);
+                cp_async<3072>(v335, v336 + 3072, v339);
+                cp_async<3584>(v335, v336 + 3584, v339);
               }
             }
-            const u32 full = v179 + 163872;
+            const u32 full = v211 + 163872;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1391,307 +1455,307 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_int8_p1
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v308 = stage + 1;
-            const bool v309 = int(v308) < 2;
-            stage = v309 ? v308 : 0;
-            lap = v309 ? lap : v180;
-            pages = v178;
+            const u32 v340 = stage + 1;
+            const bool v341 = int(v340) < 2;
+            stage = v341 ? v340 : 0;
+            lap = v341 ? lap : v212;
+            pages = v210;
           }
         } else {
-          const u32 v310 = recent_end - 1;
-          const u32 v311 = imin(lane, v310);
-          const bool v312 = int(v311) < int(cold_end);
-          const u32 v313 = int(v311) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v314 = v311 + (v312 ? cold_shift : v313);
-          u32 pages = load1(tables + u64((v312 ? cold_table : exact_table) + v314) * 4);
+          const u32 v342 = recent_end - 1;
+          const u32 v343 = imin(lane, v342);
+          const bool v344 = int(v343) < int(cold_end);
+          const u32 v345 = int(v343) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v346 = v343 + (v344 ? cold_shift : v345);
+          u32 pages = load1(tables + u64((v344 ? cold_table : exact_table) + v346) * 4);
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v315 = first + 8;
-            const u32 v316 = imin(v315 + lane, v310);
-            const bool v317 = int(v316) < int(cold_end);
-            const u32 v318 = int(v316) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v319 = v316 + (v317 ? cold_shift : v318);
-            const u32 v320 = load1(tables + u64((v317 ? cold_table : exact_table) + v319) * 4);
-            const u32 v321 = stage * 8;
-            const u32 empty = v321 + 163920;
-            const u32 v322 = lap ^ 1;
-            signal_await(empty, v322);
+            const u32 v347 = first + 8;
+            const u32 v348 = imin(v347 + lane, v342);
+            const bool v349 = int(v348) < int(cold_end);
+            const u32 v350 = int(v348) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v351 = v348 + (v349 ? cold_shift : v350);
+            const u32 v352 = load1(tables + u64((v349 ? cold_table : exact_table) + v351) * 4);
+            const u32 v353 = stage * 8;
+            const u32 empty = v353 + 163920;
+            const u32 v354 = lap ^ 1;
+            signal_await(empty, v354);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v315); index += 4) {
-              const u32 v323 = index - first;
-              const u32 to = stage * 32768 + 65536 + v323 * 4096;
-              const bool v324 = int(index) < int(cold_end);
-              if (v324) {
-                const u32 v325 = shfl(pages, v323);
-                char* page = cold_first + u64(v325) * cold_stride;
-                char* v326 = page + u64(lane) * 16;
+            for (u32 index = first + rank; int(index) < int(v347); index += 4) {
+              const u32 v355 = index - first;
+              const u32 to = stage * 32768 + 65536 + v355 * 4096;
+              const bool v356 = int(index) < int(cold_end);
+              if (v356) {
+                const u32 v357 = shfl(pages, v355);
+                char* page = cold_first + u64(v357) * cold_stride;
+                char* v358 = page + u64(lane) * 16;
                 u32 value_bits0, value_bits1, value_bits2, value_bits3;
-                load4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v326);
+                load4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v358);
                 u32 value_bits4, value_bits5, value_bits6, value_bits7;
-                load4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v326);
+                load4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v358);
                 u32 value_bits8, value_bits9, value_bits10, value_bits11;
-                load4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v326);
+                load4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v358);
                 u32 value_bits12, value_bits13, value_bits14, value_bits15;
-                load4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v326);
-                char* v327 = page + u64(g) * 16;
+                load4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v358);
+                char* v359 = page + u64(g) * 16;
                 u32 value_bits16, value_bits17, value_bits18, value_bits19;
-                load4<4352>(value_bits16, value_bits17, value_bits18, value_bits19, v327);
+                load4<4352>(value_bits16, value_bits17, value_bits18, value_bits19, v359);
                 u32 value_bits20, value_bits21, value_bits22, value_bits23;
-                load4<4480>(value_bits20, value_bits21, value_bits22, value_bits23, v327);
+                load4<4480>(value_bits20, value_bits21, value_bits22, value_bits23, v359);
                 const u32 t = lane & 3;
-                const u32 v328 = t * 2;
-                const u32 v329 = v328 * 128 + g * 8;
-                const u32 swizzled = v329 ^ ((v329 >> 7) * 16);
-                const u32 v330 = to + swizzled;
-                const u32 v331 = (v328 & 7) * 4;
-                const u32 v332 = shfl(value_bits16, v331);
-                const u32 v333 = shfl(value_bits17, v331);
-                const u32 v334 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
-                const u32 v335 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
-                const float v336 = as_float(v332 << 16);
-                const float v337 = as_float(v333 << 16);
-                const u32 v338 = ((v328 + 1) & 7) * 4;
-                const u32 v339 = shfl(value_bits16, v338);
-                const u32 v340 = shfl(value_bits17, v338);
-                const u32 v341 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
-                const u32 v342 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
-                const float v343 = as_float(v339 << 16);
-                const float v344 = as_float(v340 << 16);
-                const u32 v345 = shfl(value_bits18, v331);
-                const u32 v346 = shfl(value_bits19, v331);
-                const u32 v347 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
-                const u32 v348 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
-                const float v349 = as_float(v345 << 16);
-                const float v350 = as_float(v346 << 16);
-                const u32 v351 = shfl(value_bits18, v338);
-                const u32 v352 = shfl(value_bits19, v338);
-                const u32 v353 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
-                const u32 v354 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
-                const float v355 = as_float(v351 << 16);
-                const float v356 = as_float(v352 << 16);
-                const u32 v357 = shfl(value_bits20, v331);
-                const u32 v358 = shfl(value_bits21, v331);
-                const u32 v359 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
-                const u32 v360 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
-                const float v361 = as_float(v357 << 16);
-                const float v362 = as_float(v358 << 16);
-                const u32 v363 = shfl(value_bits20, v338);
-                const u32 v364 = shfl(value_bits21, v338);
-                const u32 v365 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
-                const u32 v366 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
-                const float v367 = as_float(v363 << 16);
+                const u32 v360 = t * 2;
+                const u32 v361 = v360 * 128 + g * 8;
+                const u32 swizzled = v361 ^ ((v361 >> 7) * 16);
+                const u32 v362 = to + swizzled;
+                const u32 v363 = (v360 & 7) * 4;
+                const u32 v364 = shfl(value_bits16, v363);
+                const u32 v365 = shfl(value_bits17, v363);
+                const u32 v366 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
+                const u32 v367 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
                 const float v368 = as_float(v364 << 16);
-                const u32 v369 = shfl(value_bits22, v331);
-                const u32 v370 = shfl(value_bits23, v331);
-                const u32 v371 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
-                const u32 v372 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
-                const float v373 = as_float(v369 << 16);
-                const float v374 = as_float(v370 << 16);
-                const u32 v375 = shfl(value_bits22, v338);
-                const u32 v376 = shfl(value_bits23, v338);
-                const u32 v377 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
-                const u32 v378 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
-                const float v379 = as_float(v375 << 16);
-                const float v380 = as_float(v376 << 16);
-                float v381, v382;
-                unpack_f16(v381, v382, fma_f16(v334, 0x3c003c00u, 0xe480e480u));
-                float v383, v384;
-                unpack_f16(v383, v384, fma_f16(v335, 0x3c003c00u, 0xe480e480u));
-                float v385, v386;
-                unpack_f16(v385, v386, fma_f16(v341, 0x3c003c00u, 0xe480e480u));
-                float v387, v388;
-                unpack_f16(v387, v388, fma_f16(v342, 0x3c003c00u, 0xe480e480u));
-                float v389, v390;
-                unpack_f16(v389, v390, fma_f16(v347, 0x3c003c00u, 0xe480e480u));
-                float v391, v392;
-                unpack_f16(v391, v392, fma_f16(v348, 0x3c003c00u, 0xe480e480u));
-                float v393, v394;
-                unpack_f16(v393, v394, fma_f16(v353, 0x3c003c00u, 0xe480e480u));
-                float v395, v396;
-                unpack_f16(v395, v396, fma_f16(v354, 0x3c003c00u, 0xe480e480u));
-                float v397, v398;
-                unpack_f16(v397, v398, fma_f16(v359, 0x3c003c00u, 0xe480e480u));
-                float v399, v400;
-                unpack_f16(v399, v400, fma_f16(v360, 0x3c003c00u, 0xe480e480u));
-                float v401, v402;
-                unpack_f16(v401, v402, fma_f16(v365, 0x3c003c00u, 0xe480e480u));
-                float v403, v404;
-                unpack_f16(v403, v404, fma_f16(v366, 0x3c003c00u, 0xe480e480u));
-                float v405, v406;
-                unpack_f16(v405, v406, fma_f16(v371, 0x3c003c00u, 0xe480e480u));
-                float v407, v408;
-                unpack_f16(v407, v408, fma_f16(v372, 0x3c003c00u, 0xe480e480u));
-                float v409, v410;
-                unpack_f16(v409, v410, fma_f16(v377, 0x3c003c00u, 0xe480e480u));
-                float v411, v412;
-                unpack_f16(v411, v412, fma_f16(v378, 0x3c003c00u, 0xe480e480u));
-                store_shared2(v330, limit_f16(pack_f16(__fmul_rn(v381, v336) + v337, __fmul_rn(v382, v336) + v337)),
-                    limit_f16(pack_f16(__fmul_rn(v383, v336) + v337, __fmul_rn(v384, v336) + v337)));
-                const u32 v413 = v330 ^ 16;
-                store_shared2<128>(v413,
-                    limit_f16(pack_f16(__fmul_rn(v385, v343) + v344, __fmul_rn(v386, v343) + v344)),
-                    limit_f16(pack_f16(__fmul_rn(v387, v343) + v344, __fmul_rn(v388, v343) + v344)));
-                const u32 v414 = v330 ^ 64;
-                store_shared2(v414, limit_f16(pack_f16(__fmul_rn(v389, v349) + v350, __fmul_rn(v390, v349) + v350)),
-                    limit_f16(pack_f16(__fmul_rn(v391, v349) + v350, __fmul_rn(v392, v349) + v350)));
-                const u32 v415 = v330 ^ 80;
-                store_shared2<128>(v415,
-                    limit_f16(pack_f16(__fmul_rn(v393, v355) + v356, __fmul_rn(v394, v355) + v356)),
-                    limit_f16(pack_f16(__fmul_rn(v395, v355) + v356, __fmul_rn(v396, v355) + v356)));
-                store_shared2<1024>(v330,
-                    limit_f16(pack_f16(__fmul_rn(v397, v361) + v362, __fmul_rn(v398, v361) + v362)),
-                    limit_f16(pack_f16(__fmul_rn(v399, v361) + v362, __fmul_rn(v400, v361) + v362)));
-                store_shared2<1152>(v413,
-                    limit_f16(pack_f16(__fmul_rn(v401, v367) + v368, __fmul_rn(v402, v367) + v368)),
-                    limit_f16(pack_f16(__fmul_rn(v403, v367) + v368, __fmul_rn(v404, v367) + v368)));
-                store_shared2<1024>(v414,
-                    limit_f16(pack_f16(__fmul_rn(v405, v373) + v374, __fmul_rn(v406, v373) + v374)),
-                    limit_f16(pack_f16(__fmul_rn(v407, v373) + v374, __fmul_rn(v408, v373) + v374)));
-                store_shared2<1152>(v415,
-                    limit_f16(pack_f16(__fmul_rn(v409, v379) + v380, __fmul_rn(v410, v379) + v380)),
-                    limit_f16(pack_f16(__fmul_rn(v411, v379) + v380, __fmul_rn(v412, v379) + v380)));
-                const u32 v416 = ((v328 + 8) & 7) * 4;
-                const u32 v417 = shfl(value_bits16, v416);
-                const u32 v418 = shfl(value_bits17, v416);
-                const u32 v419 = prmt(value_bits8, 0, 0x4140) | 0x64006400;
-                const u32 v420 = prmt(value_bits8, 0, 0x4342) | 0x64006400;
-                const float v421 = as_float(v417 & 0xffff0000);
-                const float v422 = as_float(v418 & 0xffff0000);
-                const u32 v423 = ((v328 + 9) & 7) * 4;
-                const u32 v424 = shfl(value_bits16, v423);
-                const u32 v425 = shfl(value_bits17, v423);
-                const u32 v426 = prmt(value_bits9, 0, 0x4140) | 0x64006400;
-                const u32 v427 = prmt(value_bits9, 0, 0x4342) | 0x64006400;
-                const float v428 = as_float(v424 & 0xffff0000);
-                const float v429 = as_float(v425 & 0xffff0000);
-                const u32 v430 = shfl(value_bits18, v416);
-                const u32 v431 = shfl(value_bits19, v416);
-                const u32 v432 = prmt(value_bits10, 0, 0x4140) | 0x64006400;
-                const u32 v433 = prmt(value_bits10, 0, 0x4342) | 0x64006400;
-                const float v434 = as_float(v430 & 0xffff0000);
-                const float v435 = as_float(v431 & 0xffff0000);
-                const u32 v436 = shfl(value_bits18, v423);
-                const u32 v437 = shfl(value_bits19, v423);
-                const u32 v438 = prmt(value_bits11, 0, 0x4140) | 0x64006400;
-                const u32 v439 = prmt(value_bits11, 0, 0x4342) | 0x64006400;
-                const float v440 = as_float(v436 & 0xffff0000);
-                const float v441 = as_float(v437 & 0xffff0000);
-                const u32 v442 = shfl(value_bits20, v416);
-                const u32 v443 = shfl(value_bits21, v416);
-                const u32 v444 = prmt(value_bits12, 0, 0x4140) | 0x64006400;
-                const u32 v445 = prmt(value_bits12, 0, 0x4342) | 0x64006400;
-                const float v446 = as_float(v442 & 0xffff0000);
-                const float v447 = as_float(v443 & 0xffff0000);
-                const u32 v448 = shfl(value_bits20, v423);
-                const u32 v449 = shfl(value_bits21, v423);
-                const u32 v450 = prmt(value_bits13, 0, 0x4140) | 0x64006400;
-                const u32 v451 = prmt(value_bits13, 0, 0x4342) | 0x64006400;
-                const float v452 = as_float(v448 & 0xffff0000);
+                const float v369 = as_float(v365 << 16);
+                const u32 v370 = ((v360 + 1) & 7) * 4;
+                const u32 v371 = shfl(value_bits16, v370);
+                const u32 v372 = shfl(value_bits17, v370);
+                const u32 v373 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
+                const u32 v374 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
+                const float v375 = as_float(v371 << 16);
+                const float v376 = as_float(v372 << 16);
+                const u32 v377 = shfl(value_bits18, v363);
+                const u32 v378 = shfl(value_bits19, v363);
+                const u32 v379 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
+                const u32 v380 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
+                const float v381 = as_float(v377 << 16);
+                const float v382 = as_float(v378 << 16);
+                const u32 v383 = shfl(value_bits18, v370);
+                const u32 v384 = shfl(value_bits19, v370);
+                const u32 v385 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
+                const u32 v386 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
+                const float v387 = as_float(v383 << 16);
+                const float v388 = as_float(v384 << 16);
+                const u32 v389 = shfl(value_bits20, v363);
+                const u32 v390 = shfl(value_bits21, v363);
+                const u32 v391 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
+                const u32 v392 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
+                const float v393 = as_float(v389 << 16);
+                const float v394 = as_float(v390 << 16);
+                const u32 v395 = shfl(value_bits20, v370);
+                const u32 v396 = shfl(value_bits21, v370);
+                const u32 v397 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
+                const u32 v398 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
+                const float v399 = as_float(v395 << 16);
+                const float v400 = as_float(v396 << 16);
+                const u32 v401 = shfl(value_bits22, v363);
+                const u32 v402 = shfl(value_bits23, v363);
+                const u32 v403 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
+                const u32 v404 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
+                const float v405 = as_float(v401 << 16);
+                const float v406 = as_float(v402 << 16);
+                const u32 v407 = shfl(value_bits22, v370);
+                const u32 v408 = shfl(value_bits23, v370);
+                const u32 v409 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
+                const u32 v410 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
+                const float v411 = as_float(v407 << 16);
+                const float v412 = as_float(v408 << 16);
+                float v413, v414;
+                unpack_f16(v413, v414, fma_f16(v366, 0x3c003c00u, 0xe480e480u));
+                float v415, v416;
+                unpack_f16(v415, v416, fma_f16(v367, 0x3c003c00u, 0xe480e480u));
+                float v417, v418;
+                unpack_f16(v417, v418, fma_f16(v373, 0x3c003c00u, 0xe480e480u));
+                float v419, v420;
+                unpack_f16(v419, v420, fma_f16(v374, 0x3c003c00u, 0xe480e480u));
+                float v421, v422;
+                unpack_f16(v421, v422, fma_f16(v379, 0x3c003c00u, 0xe480e480u));
+                float v423, v424;
+                unpack_f16(v423, v424, fma_f16(v380, 0x3c003c00u, 0xe480e480u));
+                float v425, v426;
+                unpack_f16(v425, v426, fma_f16(v385, 0x3c003c00u, 0xe480e480u));
+                float v427, v428;
+                unpack_f16(v427, v428, fma_f16(v386, 0x3c003c00u, 0xe480e480u));
+                float v429, v430;
+                unpack_f16(v429, v430, fma_f16(v391, 0x3c003c00u, 0xe480e480u));
+                float v431, v432;
+                unpack_f16(v431, v432, fma_f16(v392, 0x3c003c00u, 0xe480e480u));
+                float v433, v434;
+                unpack_f16(v433, v434, fma_f16(v397, 0x3c003c00u, 0xe480e480u));
+                float v435, v436;
+                unpack_f16(v435, v436, fma_f16(v398, 0x3c003c00u, 0xe480e480u));
+                float v437, v438;
+                unpack_f16(v437, v438, fma_f16(v403, 0x3c003c00u, 0xe480e480u));
+                float v439, v440;
+                unpack_f16(v439, v440, fma_f16(v404, 0x3c003c00u, 0xe480e480u));
+                float v441, v442;
+                unpack_f16(v441, v442, fma_f16(v409, 0x3c003c00u, 0xe480e480u));
+                float v443, v444;
+                unpack_f16(v443, v444, fma_f16(v410, 0x3c003c00u, 0xe480e480u));
+                store_shared2(v362, limit_f16(pack_f16(__fmul_rn(v413, v368) + v369, __fmul_rn(v414, v368) + v369)),
+                    limit_f16(pack_f16(__fmul_rn(v415, v368) + v369, __fmul_rn(v416, v368) + v369)));
+                const u32 v445 = v362 ^ 16;
+                store_shared2<128>(v445,
+                    limit_f16(pack_f16(__fmul_rn(v417, v375) + v376, __fmul_rn(v418, v375) + v376)),
+                    limit_f16(pack_f16(__fmul_rn(v419, v375) + v376, __fmul_rn(v420, v375) + v376)));
+                const u32 v446 = v362 ^ 64;
+                store_shared2(v446, limit_f16(pack_f16(__fmul_rn(v421, v381) + v382, __fmul_rn(v422, v381) + v382)),
+                    limit_f16(pack_f16(__fmul_rn(v423, v381) + v382, __fmul_rn(v424, v381) + v382)));
+                const u32 v447 = v362 ^ 80;
+                store_shared2<128>(v447,
+                    limit_f16(pack_f16(__fmul_rn(v425, v387) + v388, __fmul_rn(v426, v387) + v388)),
+                    limit_f16(pack_f16(__fmul_rn(v427, v387) + v388, __fmul_rn(v428, v387) + v388)));
+                store_shared2<1024>(v362,
+                    limit_f16(pack_f16(__fmul_rn(v429, v393) + v394, __fmul_rn(v430, v393) + v394)),
+                    limit_f16(pack_f16(__fmul_rn(v431, v393) + v394, __fmul_rn(v432, v393) + v394)));
+                store_shared2<1152>(v445,
+                    limit_f16(pack_f16(__fmul_rn(v433, v399) + v400, __fmul_rn(v434, v399) + v400)),
+                    limit_f16(pack_f16(__fmul_rn(v435, v399) + v400, __fmul_rn(v436, v399) + v400)));
+                store_shared2<1024>(v446,
+                    limit_f16(pack_f16(__fmul_rn(v437, v405) + v406, __fmul_rn(v438, v405) + v406)),
+                    limit_f16(pack_f16(__fmul_rn(v439, v405) + v406, __fmul_rn(v440, v405) + v406)));
+                store_shared2<1152>(v447,
+                    limit_f16(pack_f16(__fmul_rn(v441, v411) + v412, __fmul_rn(v442, v411) + v412)),
+                    limit_f16(pack_f16(__fmul_rn(v443, v411) + v412, __fmul_rn(v444, v411) + v412)));
+                const u32 v448 = ((v360 + 8) & 7) * 4;
+                const u32 v449 = shfl(value_bits16, v448);
+                const u32 v450 = shfl(value_bits17, v448);
+                const u32 v451 = prmt(value_bits8, 0, 0x4140) | 0x64006400;
+                const u32 v452 = prmt(value_bits8, 0, 0x4342) | 0x64006400;
                 const float v453 = as_float(v449 & 0xffff0000);
-                const u32 v454 = shfl(value_bits22, v416);
-                const u32 v455 = shfl(value_bits23, v416);
-                const u32 v456 = prmt(value_bits14, 0, 0x4140) | 0x64006400;
-                const u32 v457 = prmt(value_bits14, 0, 0x4342) | 0x64006400;
-                const float v458 = as_float(v454 & 0xffff0000);
-                const float v459 = as_float(v455 & 0xffff0000);
-                const u32 v460 = shfl(value_bits22, v423);
-                const u32 v461 = shfl(value_bits23, v423);
-                const u32 v462 = prmt(value_bits15, 0, 0x4140) | 0x64006400;
-                const u32 v463 = prmt(value_bits15, 0, 0x4342) | 0x64006400;
-                const float v464 = as_float(v460 & 0xffff0000);
-                const float v465 = as_float(v461 & 0xffff0000);
-                float v466, v467;
-                unpack_f16(v466, v467, fma_f16(v419, 0x3c003c00u, 0xe480e480u));
-                float v468, v469;
-                unpack_f16(v468, v469, fma_f16(v420, 0x3c003c00u, 0xe480e480u));
-                float v470, v471;
-                unpack_f16(v470, v471, fma_f16(v426, 0x3c003c00u, 0xe480e480u));
-                float v472, v473;
-                unpack_f16(v472, v473, fma_f16(v427, 0x3c003c00u, 0xe480e480u));
-                float v474, v475;
-                unpack_f16(v474, v475, fma_f16(v432, 0x3c003c00u, 0xe480e480u));
-                float v476, v477;
-                unpack_f16(v476, v477, fma_f16(v433, 0x3c003c00u, 0xe480e480u));
-                float v478, v479;
-                unpack_f16(v478, v479, fma_f16(v438, 0x3c003c00u, 0xe480e480u));
-                float v480, v481;
-                unpack_f16(v480, v481, fma_f16(v439, 0x3c003c00u, 0xe480e480u));
-                float v482, v483;
-                unpack_f16(v482, v483, fma_f16(v444, 0x3c003c00u, 0xe480e480u));
-                float v484, v485;
-                unpack_f16(v484, v485, fma_f16(v445, 0x3c003c00u, 0xe480e480u));
-                float v486, v487;
-                unpack_f16(v486, v487, fma_f16(v450, 0x3c003c00u, 0xe480e480u));
-                float v488, v489;
-                unpack_f16(v488, v489, fma_f16(v451, 0x3c003c00u, 0xe480e480u));
-                float v490, v491;
-                unpack_f16(v490, v491, fma_f16(v456, 0x3c003c00u, 0xe480e480u));
-                float v492, v493;
-                unpack_f16(v492, v493, fma_f16(v457, 0x3c003c00u, 0xe480e480u));
-                float v494, v495;
-                unpack_f16(v494, v495, fma_f16(v462, 0x3c003c00u, 0xe480e480u));
-                float v496, v497;
-                unpack_f16(v496, v497, fma_f16(v463, 0x3c003c00u, 0xe480e480u));
-                store_shared2<2048>(v330,
-                    limit_f16(pack_f16(__fmul_rn(v466, v421) + v422, __fmul_rn(v467, v421) + v422)),
-                    limit_f16(pack_f16(__fmul_rn(v468, v421) + v422, __fmul_rn(v469, v421) + v422)));
-                store_shared2<2176>(v413,
-                    limit_f16(pack_f16(__fmul_rn(v470, v428) + v429, __fmul_rn(v471, v428) + v429)),
-                    limit_f16(pack_f16(__fmul_rn(v472, v428) + v429, __fmul_rn(v473, v428) + v429)));
-                store_shared2<2048>(v414,
-                    limit_f16(pack_f16(__fmul_rn(v474, v434) + v435, __fmul_rn(v475, v434) + v435)),
-                    limit_f16(pack_f16(__fmul_rn(v476, v434) + v435, __fmul_rn(v477, v434) + v435)));
-                store_shared2<2176>(v415,
-                    limit_f16(pack_f16(__fmul_rn(v478, v440) + v441, __fmul_rn(v479, v440) + v441)),
-                    limit_f16(pack_f16(__fmul_rn(v480, v440) + v441, __fmul_rn(v481, v440) + v441)));
-                store_shared2<3072>(v330,
-                    limit_f16(pack_f16(__fmul_rn(v482, v446) + v447, __fmul_rn(v483, v446) + v447)),
-                    limit_f16(pack_f16(__fmul_rn(v484, v446) + v447, __fmul_rn(v485, v446) + v447)));
-                store_shared2<3200>(v413,
-                    limit_f16(pack_f16(__fmul_rn(v486, v452) + v453, __fmul_rn(v487, v452) + v453)),
-                    limit_f16(pack_f16(__fmul_rn(v488, v452) + v453, __fmul_rn(v489, v452) + v453)));
-                store_shared2<3072>(v414,
-                    limit_f16(pack_f16(__fmul_rn(v490, v458) + v459, __fmul_rn(v491, v458) + v459)),
-                    limit_f16(pack_f16(__fmul_rn(v492, v458) + v459, __fmul_rn(v493, v458) + v459)));
-                store_shared2<3200>(v415,
-                    limit_f16(pack_f16(__fmul_rn(v494, v464) + v465, __fmul_rn(v495, v464) + v465)),
-                    limit_f16(pack_f16(__fmul_rn(v496, v464) + v465, __fmul_rn(v497, v464) + v465)));
+                const float v454 = as_float(v450 & 0xffff0000);
+                const u32 v455 = ((v360 + 9) & 7) * 4;
+                const u32 v456 = shfl(value_bits16, v455);
+                const u32 v457 = shfl(value_bits17, v455);
+                const u32 v458 = prmt(value_bits9, 0, 0x4140) | 0x64006400;
+                const u32 v459 = prmt(value_bits9, 0, 0x4342) | 0x64006400;
+                const float v460 = as_float(v456 & 0xffff0000);
+                const float v461 = as_float(v457 & 0xffff0000);
+                const u32 v462 = shfl(value_bits18, v448);
+                const u32 v463 = shfl(value_bits19, v448);
+                const u32 v464 = prmt(value_bits10, 0, 0x4140) | 0x64006400;
+                const u32 v465 = prmt(value_bits10, 0, 0x4342) | 0x64006400;
+                const float v466 = as_float(v462 & 0xffff0000);
+                const float v467 = as_float(v463 & 0xffff0000);
+                const u32 v468 = shfl(value_bits18, v455);
+                const u32 v469 = shfl(value_bits19, v455);
+                const u32 v470 = prmt(value_bits11, 0, 0x4140) | 0x64006400;
+                const u32 v471 = prmt(value_bits11, 0, 0x4342) | 0x64006400;
+                const float v472 = as_float(v468 & 0xffff0000);
+                const float v473 = as_float(v469 & 0xffff0000);
+                const u32 v474 = shfl(value_bits20, v448);
+                const u32 v475 = shfl(value_bits21, v448);
+                const u32 v476 = prmt(value_bits12, 0, 0x4140) | 0x64006400;
+                const u32 v477 = prmt(value_bits12, 0, 0x4342) | 0x64006400;
+                const float v478 = as_float(v474 & 0xffff0000);
+                const float v479 = as_float(v475 & 0xffff0000);
+                const u32 v480 = shfl(value_bits20, v455);
+                const u32 v481 = shfl(value_bits21, v455);
+                const u32 v482 = prmt(value_bits13, 0, 0x4140) | 0x64006400;
+                const u32 v483 = prmt(value_bits13, 0, 0x4342) | 0x64006400;
+                const float v484 = as_float(v480 & 0xffff0000);
+                const float v485 = as_float(v481 & 0xffff0000);
+                const u32 v486 = shfl(value_bits22, v448);
+                const u32 v487 = shfl(value_bits23, v448);
+                const u32 v488 = prmt(value_bits14, 0, 0x4140) | 0x64006400;
+                const u32 v489 = prmt(value_bits14, 0, 0x4342) | 0x64006400;
+                const float v490 = as_float(v486 & 0xffff0000);
+                const float v491 = as_float(v487 & 0xffff0000);
+                const u32 v492 = shfl(value_bits22, v455);
+                const u32 v493 = shfl(value_bits23, v455);
+                const u32 v494 = prmt(value_bits15, 0, 0x4140) | 0x64006400;
+                const u32 v495 = prmt(value_bits15, 0, 0x4342) | 0x64006400;
+                const float v496 = as_float(v492 & 0xffff0000);
+                const float v497 = as_float(v493 & 0xffff0000);
+                float v498, v499;
+                unpack_f16(v498, v499, fma_f16(v451, 0x3c003c00u, 0xe480e480u));
+                float v500, v501;
+                unpack_f16(v500, v501, fma_f16(v452, 0x3c003c00u, 0xe480e480u));
+                float v502, v503;
+                unpack_f16(v502, v503, fma_f16(v458, 0x3c003c00u, 0xe480e480u));
+                float v504, v505;
+                unpack_f16(v504, v505, fma_f16(v459, 0x3c003c00u, 0xe480e480u));
+                float v506, v507;
+                unpack_f16(v506, v507, fma_f16(v464, 0x3c003c00u, 0xe480e480u));
+                float v508, v509;
+                unpack_f16(v508, v509, fma_f16(v465, 0x3c003c00u, 0xe480e480u));
+                float v510, v511;
+                unpack_f16(v510, v511, fma_f16(v470, 0x3c003c00u, 0xe480e480u));
+                float v512, v513;
+                unpack_f16(v512, v513, fma_f16(v471, 0x3c003c00u, 0xe480e480u));
+                float v514, v515;
+                unpack_f16(v514, v515, fma_f16(v476, 0x3c003c00u, 0xe480e480u));
+                float v516, v517;
+                unpack_f16(v516, v517, fma_f16(v477, 0x3c003c00u, 0xe480e480u));
+                float v518, v519;
+                unpack_f16(v518, v519, fma_f16(v482, 0x3c003c00u, 0xe480e480u));
+                float v520, v521;
+                unpack_f16(v520, v521, fma_f16(v483, 0x3c003c00u, 0xe480e480u));
+                float v522, v523;
+                unpack_f16(v522, v523, fma_f16(v488, 0x3c003c00u, 0xe480e480u));
+                float v524, v525;
+                unpack_f16(v524, v525, fma_f16(v489, 0x3c003c00u, 0xe480e480u));
+                float v526, v527;
+                unpack_f16(v526, v527, fma_f16(v494, 0x3c003c00u, 0xe480e480u));
+                float v528, v529;
+                unpack_f16(v528, v529, fma_f16(v495, 0x3c003c00u, 0xe480e480u));
+                store_shared2<2048>(v362,
+                    limit_f16(pack_f16(__fmul_rn(v498, v453) + v454, __fmul_rn(v499, v453) + v454)),
+                    limit_f16(pack_f16(__fmul_rn(v500, v453) + v454, __fmul_rn(v501, v453) + v454)));
+                store_shared2<2176>(v445,
+                    limit_f16(pack_f16(__fmul_rn(v502, v460) + v461, __fmul_rn(v503, v460) + v461)),
+                    limit_f16(pack_f16(__fmul_rn(v504, v460) + v461, __fmul_rn(v505, v460) + v461)));
+                store_shared2<2048>(v446,
+                    limit_f16(pack_f16(__fmul_rn(v506, v466) + v467, __fmul_rn(v507, v466) + v467)),
+                    limit_f16(pack_f16(__fmul_rn(v508, v466) + v467, __fmul_rn(v509, v466) + v467)));
+                store_shared2<2176>(v447,
+                    limit_f16(pack_f16(__fmul_rn(v510, v472) + v473, __fmul_rn(v511, v472) + v473)),
+                    limit_f16(pack_f16(__fmul_rn(v512, v472) + v473, __fmul_rn(v513, v472) + v473)));
+                store_shared2<3072>(v362,
+                    limit_f16(pack_f16(__fmul_rn(v514, v478) + v479, __fmul_rn(v515, v478) + v479)),
+                    limit_f16(pack_f16(__fmul_rn(v516, v478) + v479, __fmul_rn(v517, v478) + v479)));
+                store_shared2<3200>(v445,
+                    limit_f16(pack_f16(__fmul_rn(v518, v484) + v485, __fmul_rn(v519, v484) + v485)),
+                    limit_f16(pack_f16(__fmul_rn(v520, v484) + v485, __fmul_rn(v521, v484) + v485)));
+                store_shared2<3072>(v446,
+                    limit_f16(pack_f16(__fmul_rn(v522, v490) + v491, __fmul_rn(v523, v490) + v491)),
+                    limit_f16(pack_f16(__fmul_rn(v524, v490) + v491, __fmul_rn(v525, v490) + v491)));
+                store_shared2<3200>(v447,
+                    limit_f16(pack_f16(__fmul_rn(v526, v496) + v497, __fmul_rn(v527, v496) + v497)),
+                    limit_f16(pack_f16(__fmul_rn(v528, v496) + v497, __fmul_rn(v529, v496) + v497)));
               } else {
-                const u32 v498 = shfl(pages, v323);
-                const u32 v499 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v498) * exact_stride;
-                const u32 v500 = lane & 7;
-                const u32 v501 = v500 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v501 ^ ((v501 >> 7) * 16);
-                const u32 v502 = to + swizzled;
-                char* v503 = page + 4096 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v324 ? cold_shift : v499)) * 16;
-                const u32 v504 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v505 = int(v500) < int(v504) ? 8u : 0;
-                cp_async8(v502, v503, v505);
-                const u32 v506 = v502 ^ 32;
-                cp_async8(v506, v503 + 256, v505);
-                const u32 v507 = v502 ^ 64;
-                cp_async8(v507, v503 + 512, v505);
-                const u32 v508 = v502 ^ 96;
-                cp_async8(v508, v503 + 768, v505);
-                cp_async8<1024>(v502, v503 + 1024, v505);
-                cp_async8<1024>(v506, v503 + 1280, v505);
-                cp_async8<1024>(v507, v503 + 1536, v505);
-                cp_async8<1024>(v508, v503 + 1792, v505);
-                const u32 v509 = int(v500 + 8) < int(v504) ? 8u : 0;
-                cp_async8<2048>(v502, v503 + 2048, v509);
-                cp_async8<2048>(v506, v503 + 2304, v509);
-                cp_async8<2048>(v507, v503 + 2560, v509);
-                cp_async8<2048>(v508, v503 + 2816, v509);
-                cp_async8<3072>(v502, v503 + 3072, v509);
-                cp_async8<3072>(v506, v503 + 3328, v509);
-                cp_async8<3072>(v507, v503 + 3584, v509);
-                cp_async8<3072>(v508, v503 + 3840, v509);
+                const u32 v530 = shfl(pages, v355);
+                const u32 v531 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v530) * exact_stride;
+                const u32 v532 = lane & 7;
+                const u32 v533 = v532 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v533 ^ ((v533 >> 7) * 16);
+                const u32 v534 = to + swizzled;
+                char* v535 = page + 4096 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v356 ? cold_shift : v531)) * 16;
+                const u32 v536 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v537 = int(v532) < int(v536) ? 8u : 0;
+                cp_async8(v534, v535, v537);
+                const u32 v538 = v534 ^ 32;
+                cp_async8(v538, v535 + 256, v537);
+                const u32 v539 = v534 ^ 64;
+                cp_async8(v539, v535 + 512, v537);
+                const u32 v540 = v534 ^ 96;
+                cp_async8(v540, v535 + 768, v537);
+                cp_async8<1024>(v534, v535 + 1024, v537);
+                cp_async8<1024>(v538, v535 + 1280, v537);
+                cp_async8<1024>(v539, v535 + 1536, v537);
+                cp_async8<1024>(v540, v535 + 1792, v537);
+                const u32 v541 = int(v532 + 8) < int(v536) ? 8u : 0;
+                cp_async8<2048>(v534, v535 + 2048, v541);
+                cp_async8<2048>(v538, v535 + 2304, v541);
+                cp_async8<2048>(v539, v535 + 2560, v541);
+                cp_async8<2048>(v540, v535 + 2816, v541);
+                cp_async8<3072>(v534, v535 + 3072, v541);
+                cp_async8<3072>(v538, v535 + 3328, v541);
+                cp_async8<3072>(v539, v535 + 3584, v541);
+                cp_async8<3072>(v540, v535 + 3840, v541);
               }
             }
-            const u32 full = v321 + 163904;
+            const u32 full = v353 + 163904;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1699,11 +1763,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d128_int8_int8_p1
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v510 = stage + 1;
-            const bool v511 = int(v510) < 2;
-            stage = v511 ? v510 : 0;
-            lap = v511 ? lap : v322;
-            pages = v320;
+            const u32 v542 = stage + 1;
+            const bool v543 = int(v542) < 2;
+            stage = v543 ? v542 : 0;
+            lap = v543 ? lap : v354;
+            pages = v352;
           }
         }
       }

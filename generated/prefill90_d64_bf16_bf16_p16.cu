@@ -837,26 +837,90 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d64_bf16_bf16_p16
           // Outputs: weights times values.
           const u32 v125 = (shared_address(stage_2 * 16384 + 32768) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v125 | 0x400000;
+          float v126 = as_float(pack_bf16(s0_0, s0_1));
+          float v127 = as_float(pack_bf16(s0_2, s0_3));
+          float v128 = as_float(pack_bf16(s1_0, s1_1));
+          float v129 = as_float(pack_bf16(s1_2, s1_3));
+          settle(v126);
+          settle(v127);
+          settle(v128);
+          settle(v129);
+          float v130 = as_float(pack_bf16(s2_0, s2_1));
+          float v131 = as_float(pack_bf16(s2_2, s2_3));
+          float v132 = as_float(pack_bf16(s3_0, s3_1));
+          float v133 = as_float(pack_bf16(s3_2, s3_3));
+          settle(v130);
+          settle(v131);
+          settle(v132);
+          settle(v133);
+          float v134 = as_float(pack_bf16(s4_0, s4_1));
+          float v135 = as_float(pack_bf16(s4_2, s4_3));
+          float v136 = as_float(pack_bf16(s5_0, s5_1));
+          float v137 = as_float(pack_bf16(s5_2, s5_3));
+          settle(v134);
+          settle(v135);
+          settle(v136);
+          settle(v137);
+          float v138 = as_float(pack_bf16(s6_0, s6_1));
+          float v139 = as_float(pack_bf16(s6_2, s6_3));
+          float v140 = as_float(pack_bf16(s7_0, s7_1));
+          float v141 = as_float(pack_bf16(s7_2, s7_3));
+          settle(v138);
+          settle(v139);
+          settle(v140);
+          settle(v141);
+          float v142 = as_float(pack_bf16(s8_0, s8_1));
+          float v143 = as_float(pack_bf16(s8_2, s8_3));
+          float v144 = as_float(pack_bf16(s9_0, s9_1));
+          float v145 = as_float(pack_bf16(s9_2, s9_3));
+          settle(v142);
+          settle(v143);
+          settle(v144);
+          settle(v145);
+          float v146 = as_float(pack_bf16(s10_0, s10_1));
+          float v147 = as_float(pack_bf16(s10_2, s10_3));
+          float v148 = as_float(pack_bf16(s11_0, s11_1));
+          float v149 = as_float(pack_bf16(s11_2, s11_3));
+          settle(v146);
+          settle(v147);
+          settle(v148);
+          settle(v149);
+          float v150 = as_float(pack_bf16(s12_0, s12_1));
+          float v151 = as_float(pack_bf16(s12_2, s12_3));
+          float v152 = as_float(pack_bf16(s13_0, s13_1));
+          float v153 = as_float(pack_bf16(s13_2, s13_3));
+          settle(v150);
+          settle(v151);
+          settle(v152);
+          settle(v153);
+          float v154 = as_float(pack_bf16(s14_0, s14_1));
+          float v155 = as_float(pack_bf16(s14_2, s14_3));
+          float v156 = as_float(pack_bf16(s15_0, s15_1));
+          float v157 = as_float(pack_bf16(s15_2, s15_3));
+          settle(v154);
+          settle(v155);
+          settle(v156);
+          settle(v157);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
               out6_0, out6_1, out6_2, out6_3, out7_0, out7_1, out7_2, out7_3
-          wgmma64_bf16_registers_trans(SUMS_3, pack_bf16(s0_0, s0_1), pack_bf16(s0_2, s0_3), pack_bf16(s1_0, s1_1),
-              pack_bf16(s1_2, s1_3), descriptor_3, 0x40000040u, 1);
-          wgmma64_bf16_registers_trans(SUMS_3, pack_bf16(s2_0, s2_1), pack_bf16(s2_2, s2_3), pack_bf16(s3_0, s3_1),
-              pack_bf16(s3_2, s3_3), descriptor_3 + 128, 0x40000040u, 1);
-          wgmma64_bf16_registers_trans(SUMS_3, pack_bf16(s4_0, s4_1), pack_bf16(s4_2, s4_3), pack_bf16(s5_0, s5_1),
-              pack_bf16(s5_2, s5_3), descriptor_3 + 256, 0x40000040u, 1);
-          wgmma64_bf16_registers_trans(SUMS_3, pack_bf16(s6_0, s6_1), pack_bf16(s6_2, s6_3), pack_bf16(s7_0, s7_1),
-              pack_bf16(s7_2, s7_3), descriptor_3 + 384, 0x40000040u, 1);
-          wgmma64_bf16_registers_trans(SUMS_3, pack_bf16(s8_0, s8_1), pack_bf16(s8_2, s8_3), pack_bf16(s9_0, s9_1),
-              pack_bf16(s9_2, s9_3), descriptor_3 + 512, 0x40000040u, 1);
-          wgmma64_bf16_registers_trans(SUMS_3, pack_bf16(s10_0, s10_1), pack_bf16(s10_2, s10_3),
-              pack_bf16(s11_0, s11_1), pack_bf16(s11_2, s11_3), descriptor_3 + 640, 0x40000040u, 1);
-          wgmma64_bf16_registers_trans(SUMS_3, pack_bf16(s12_0, s12_1), pack_bf16(s12_2, s12_3),
-              pack_bf16(s13_0, s13_1), pack_bf16(s13_2, s13_3), descriptor_3 + 768, 0x40000040u, 1);
-          wgmma64_bf16_registers_trans(SUMS_3, pack_bf16(s14_0, s14_1), pack_bf16(s14_2, s14_3),
-              pack_bf16(s15_0, s15_1), pack_bf16(s15_2, s15_3), descriptor_3 + 896, 0x40000040u, 1);
+          wgmma64_bf16_registers_trans(SUMS_3, as_int(v126), as_int(v127), as_int(v128), as_int(v129), descriptor_3,
+              0x40000040u, 1);
+          wgmma64_bf16_registers_trans(SUMS_3, as_int(v130), as_int(v131), as_int(v132), as_int(v133),
+              descriptor_3 + 128, 0x40000040u, 1);
+          wgmma64_bf16_registers_trans(SUMS_3, as_int(v134), as_int(v135), as_int(v136), as_int(v137),
+              descriptor_3 + 256, 0x40000040u, 1);
+          wgmma64_bf16_registers_trans(SUMS_3, as_int(v138), as_int(v139), as_int(v140), as_int(v141),
+              descriptor_3 + 384, 0x40000040u, 1);
+          wgmma64_bf16_registers_trans(SUMS_3, as_int(v142), as_int(v143), as_int(v144), as_int(v145),
+              descriptor_3 + 512, 0x40000040u, 1);
+          wgmma64_bf16_registers_trans(SUMS_3, as_int(v146), as_int(v147), as_int(v148), as_int(v149),
+              descriptor_3 + 640, 0x40000040u, 1);
+          wgmma64_bf16_registers_trans(SUMS_3, as_int(v150), as_int(v151), as_int(v152), as_int(v153),
+              descriptor_3 + 768, 0x40000040u, 1);
+          wgmma64_bf16_registers_trans(SUMS_3, as_int(v154), as_int(v155), as_int(v156), as_int(v157),
+              descriptor_3 + 896, 0x40000040u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -905,59 +969,59 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d64_bf16_bf16_p16
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v126 = row == 0;
-        const float v127 = v126 ? reference0 : reference1;
-        const float v128 = v126 ? sum0 : sum1;
-        const u32 v129 = shfl_xor(as_int(v128), 1);
-        const float v130 = v128 + as_float(v129);
-        const u32 v131 = shfl_xor(as_int(v130), 2);
-        const float total = v130 + as_float(v131);
-        const float v132 = v126 ? out0_0 : out0_2;
-        const float v133 = v126 ? out0_1 : out0_3;
-        const float v134 = v126 ? out1_0 : out1_2;
-        const float v135 = v126 ? out1_1 : out1_3;
-        const float v136 = v126 ? out2_0 : out2_2;
-        const float v137 = v126 ? out2_1 : out2_3;
-        const float v138 = v126 ? out3_0 : out3_2;
-        const float v139 = v126 ? out3_1 : out3_3;
-        const float v140 = v126 ? out4_0 : out4_2;
-        const float v141 = v126 ? out4_1 : out4_3;
-        const float v142 = v126 ? out5_0 : out5_2;
-        const float v143 = v126 ? out5_1 : out5_3;
-        const float v144 = v126 ? out6_0 : out6_2;
-        const float v145 = v126 ? out6_1 : out6_3;
-        const float v146 = v126 ? out7_0 : out7_2;
-        const float v147 = v126 ? out7_1 : out7_3;
+        const bool v158 = row == 0;
+        const float v159 = v158 ? reference0 : reference1;
+        const float v160 = v158 ? sum0 : sum1;
+        const u32 v161 = shfl_xor(as_int(v160), 1);
+        const float v162 = v160 + as_float(v161);
+        const u32 v163 = shfl_xor(as_int(v162), 2);
+        const float total = v162 + as_float(v163);
+        const float v164 = v158 ? out0_0 : out0_2;
+        const float v165 = v158 ? out0_1 : out0_3;
+        const float v166 = v158 ? out1_0 : out1_2;
+        const float v167 = v158 ? out1_1 : out1_3;
+        const float v168 = v158 ? out2_0 : out2_2;
+        const float v169 = v158 ? out2_1 : out2_3;
+        const float v170 = v158 ? out3_0 : out3_2;
+        const float v171 = v158 ? out3_1 : out3_3;
+        const float v172 = v158 ? out4_0 : out4_2;
+        const float v173 = v158 ? out4_1 : out4_3;
+        const float v174 = v158 ? out5_0 : out5_2;
+        const float v175 = v158 ? out5_1 : out5_3;
+        const float v176 = v158 ? out6_0 : out6_2;
+        const float v177 = v158 ? out6_1 : out6_3;
+        const float v178 = v158 ? out7_0 : out7_2;
+        const float v179 = v158 ? out7_1 : out7_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v148 = u64(head) * 128;
-            char* v149 = out + u64(position - start + first_row) * out_row_bytes + v148;
-            char* v150 = v149 + u64(t) * 4;
-            store1(v150, pack_bf16(v132 * inverse, v133 * inverse));
-            store1<16>(v150, pack_bf16(v134 * inverse, v135 * inverse));
-            store1<32>(v150, pack_bf16(v136 * inverse, v137 * inverse));
-            store1<48>(v150, pack_bf16(v138 * inverse, v139 * inverse));
-            store1<64>(v150, pack_bf16(v140 * inverse, v141 * inverse));
-            store1<80>(v150, pack_bf16(v142 * inverse, v143 * inverse));
-            store1<96>(v150, pack_bf16(v144 * inverse, v145 * inverse));
-            store1<112>(v150, pack_bf16(v146 * inverse, v147 * inverse));
+            const u64 v180 = u64(head) * 128;
+            char* v181 = out + u64(position - start + first_row) * out_row_bytes + v180;
+            char* v182 = v181 + u64(t) * 4;
+            store1(v182, pack_bf16(v164 * inverse, v165 * inverse));
+            store1<16>(v182, pack_bf16(v166 * inverse, v167 * inverse));
+            store1<32>(v182, pack_bf16(v168 * inverse, v169 * inverse));
+            store1<48>(v182, pack_bf16(v170 * inverse, v171 * inverse));
+            store1<64>(v182, pack_bf16(v172 * inverse, v173 * inverse));
+            store1<80>(v182, pack_bf16(v174 * inverse, v175 * inverse));
+            store1<96>(v182, pack_bf16(v176 * inverse, v177 * inverse));
+            store1<112>(v182, pack_bf16(v178 * inverse, v179 * inverse));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v151 = partials + u64(result) * 256 + v25;
-            store2(v151, as_int(v132), as_int(v133));
-            store2<32>(v151, as_int(v134), as_int(v135));
-            store2<64>(v151, as_int(v136), as_int(v137));
-            store2<96>(v151, as_int(v138), as_int(v139));
-            store2<128>(v151, as_int(v140), as_int(v141));
-            store2<160>(v151, as_int(v142), as_int(v143));
-            store2<192>(v151, as_int(v144), as_int(v145));
-            store2<224>(v151, as_int(v146), as_int(v147));
+            char* v183 = partials + u64(result) * 256 + v25;
+            store2(v183, as_int(v164), as_int(v165));
+            store2<32>(v183, as_int(v166), as_int(v167));
+            store2<64>(v183, as_int(v168), as_int(v169));
+            store2<96>(v183, as_int(v170), as_int(v171));
+            store2<128>(v183, as_int(v172), as_int(v173));
+            store2<160>(v183, as_int(v174), as_int(v175));
+            store2<192>(v183, as_int(v176), as_int(v177));
+            store2<224>(v183, as_int(v178), as_int(v179));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v127), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v159), as_int(total));
             }
           }
         }
@@ -968,51 +1032,51 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d64_bf16_bf16_p16
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v152 = recent_end - 1;
-          const u32 v153 = imin(lane, v152);
-          const bool v154 = int(v153) < int(cold_end);
-          const u32 v155 = int(v153) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v156 = v153 + (v154 ? cold_shift : v155);
-          u32 pages = load1(tables + u64((v154 ? cold_table : exact_table) + v156) * 4);
+          const u32 v184 = recent_end - 1;
+          const u32 v185 = imin(lane, v184);
+          const bool v186 = int(v185) < int(cold_end);
+          const u32 v187 = int(v185) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v188 = v185 + (v186 ? cold_shift : v187);
+          u32 pages = load1(tables + u64((v186 ? cold_table : exact_table) + v188) * 4);
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v157 = first + 8;
-            const u32 v158 = imin(v157 + lane, v152);
-            const bool v159 = int(v158) < int(cold_end);
-            const u32 v160 = int(v158) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v161 = v158 + (v159 ? cold_shift : v160);
-            const u32 v162 = load1(tables + u64((v159 ? cold_table : exact_table) + v161) * 4);
-            const u32 v163 = stage * 8;
-            const u32 empty = v163 + 81968;
-            const u32 v164 = lap ^ 1;
-            signal_await(empty, v164);
+            const u32 v189 = first + 8;
+            const u32 v190 = imin(v189 + lane, v184);
+            const bool v191 = int(v190) < int(cold_end);
+            const u32 v192 = int(v190) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v193 = v190 + (v191 ? cold_shift : v192);
+            const u32 v194 = load1(tables + u64((v191 ? cold_table : exact_table) + v193) * 4);
+            const u32 v195 = stage * 8;
+            const u32 empty = v195 + 81968;
+            const u32 v196 = lap ^ 1;
+            signal_await(empty, v196);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v157); index += 2) {
-              const u32 v165 = index - first;
-              const u32 to = stage * 16384 + v165 * 2048;
-              const u32 v166 = shfl(pages, v165);
-              const bool v167 = int(index) < int(cold_end);
-              const u32 v168 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-              char* source = exact_first + u64(v166) * exact_stride;
-              if (v167) {
-                source = cold_first + u64(v166) * cold_stride;
+            for (u32 index = first + rank; int(index) < int(v189); index += 2) {
+              const u32 v197 = index - first;
+              const u32 to = stage * 16384 + v197 * 2048;
+              const u32 v198 = shfl(pages, v197);
+              const bool v199 = int(index) < int(cold_end);
+              const u32 v200 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+              char* source = exact_first + u64(v198) * exact_stride;
+              if (v199) {
+                source = cold_first + u64(v198) * cold_stride;
               }
               const u32 t = lane & 3;
-              const u32 v169 = g * 64 + t * 16;
-              const u32 swizzled = v169 ^ ((v169 >> 7) * 16);
-              const u32 v170 = to + swizzled;
-              char* v171 = source + u64(lane) * 16;
-              const u32 tokens = end - (index + (v167 ? cold_shift : v168)) * 16;
-              const u32 v172 = int(index) < int(recent_end) ? tokens : 0;
-              const u32 v173 = int(g) < int(v172) ? 16u : 0;
-              cp_async(v170, v171, v173);
-              cp_async<512>(v170, v171 + 512, v173);
-              const u32 v174 = int(g + 8) < int(v172) ? 16u : 0;
-              cp_async<1024>(v170, v171 + 1024, v174);
-              cp_async<1536>(v170, v171 + 1536, v174);
+              const u32 v201 = g * 64 + t * 16;
+              const u32 swizzled = v201 ^ ((v201 >> 7) * 16);
+              const u32 v202 = to + swizzled;
+              char* v203 = source + u64(lane) * 16;
+              const u32 tokens = end - (index + (v199 ? cold_shift : v200)) * 16;
+              const u32 v204 = int(index) < int(recent_end) ? tokens : 0;
+              const u32 v205 = int(g) < int(v204) ? 16u : 0;
+              cp_async(v202, v203, v205);
+              cp_async<512>(v202, v203 + 512, v205);
+              const u32 v206 = int(g + 8) < int(v204) ? 16u : 0;
+              cp_async<1024>(v202, v203 + 1024, v206);
+              cp_async<1536>(v202, v203 + 1536, v206);
             }
-            const u32 full = v163 + 81952;
+            const u32 full = v195 + 81952;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1020,67 +1084,67 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d64_bf16_bf16_p16
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v175 = stage + 1;
-            const bool v176 = int(v175) < 2;
-            stage = v176 ? v175 : 0;
-            lap = v176 ? lap : v164;
-            pages = v162;
+            const u32 v207 = stage + 1;
+            const bool v208 = int(v207) < 2;
+            stage = v208 ? v207 : 0;
+            lap = v208 ? lap : v196;
+            pages = v194;
           }
         } else {
-          const u32 v177 = recent_end - 1;
-          const u32 v178 = imin(lane, v177);
-          const bool v179 = int(v178) < int(cold_end);
-          const u32 v180 = int(v178) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v181 = v178 + (v179 ? cold_shift : v180);
-          u32 pages = load1(tables + u64((v179 ? cold_table : exact_table) + v181) * 4);
+          const u32 v209 = recent_end - 1;
+          const u32 v210 = imin(lane, v209);
+          const bool v211 = int(v210) < int(cold_end);
+          const u32 v212 = int(v210) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v213 = v210 + (v211 ? cold_shift : v212);
+          u32 pages = load1(tables + u64((v211 ? cold_table : exact_table) + v213) * 4);
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v182 = first + 8;
-            const u32 v183 = imin(v182 + lane, v177);
-            const bool v184 = int(v183) < int(cold_end);
-            const u32 v185 = int(v183) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v186 = v183 + (v184 ? cold_shift : v185);
-            const u32 v187 = load1(tables + u64((v184 ? cold_table : exact_table) + v186) * 4);
-            const u32 v188 = stage * 8;
-            const u32 empty = v188 + 82000;
-            const u32 v189 = lap ^ 1;
-            signal_await(empty, v189);
+            const u32 v214 = first + 8;
+            const u32 v215 = imin(v214 + lane, v209);
+            const bool v216 = int(v215) < int(cold_end);
+            const u32 v217 = int(v215) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v218 = v215 + (v216 ? cold_shift : v217);
+            const u32 v219 = load1(tables + u64((v216 ? cold_table : exact_table) + v218) * 4);
+            const u32 v220 = stage * 8;
+            const u32 empty = v220 + 82000;
+            const u32 v221 = lap ^ 1;
+            signal_await(empty, v221);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v182); index += 2) {
-              const u32 v190 = index - first;
-              const u32 to = stage * 16384 + 32768 + v190 * 2048;
-              const u32 v191 = shfl(pages, v190);
-              const bool v192 = int(index) < int(cold_end);
-              const u32 v193 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-              char* page = exact_first + u64(v191) * exact_stride;
+            for (u32 index = first + rank; int(index) < int(v214); index += 2) {
+              const u32 v222 = index - first;
+              const u32 to = stage * 16384 + 32768 + v222 * 2048;
+              const u32 v223 = shfl(pages, v222);
+              const bool v224 = int(index) < int(cold_end);
+              const u32 v225 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+              char* page = exact_first + u64(v223) * exact_stride;
               char* source = page + 2048;
-              if (v192) {
-                char* page_2 = cold_first + u64(v191) * cold_stride;
+              if (v224) {
+                char* page_2 = cold_first + u64(v223) * cold_stride;
                 source = page_2 + 2048;
               }
-              const u32 v194 = lane & 7;
-              const u32 v195 = v194 * 128 + (lane >> 3) * 8;
-              const u32 swizzled = v195 ^ ((v195 >> 7) * 16);
-              const u32 v196 = to + swizzled;
-              char* v197 = source + u64(lane) * 8;
-              const u32 tokens = end - (index + (v192 ? cold_shift : v193)) * 16;
-              const u32 v198 = int(index) < int(recent_end) ? tokens : 0;
-              const u32 v199 = int(v194) < int(v198) ? 8u : 0;
-              cp_async8(v196, v197, v199);
-              const u32 v200 = v196 ^ 32;
-              cp_async8(v200, v197 + 256, v199);
-              const u32 v201 = v196 ^ 64;
-              cp_async8(v201, v197 + 512, v199);
-              const u32 v202 = v196 ^ 96;
-              cp_async8(v202, v197 + 768, v199);
-              const u32 v203 = int(v194 + 8) < int(v198) ? 8u : 0;
-              cp_async8<1024>(v196, v197 + 1024, v203);
-              cp_async8<1024>(v200, v197 + 1280, v203);
-              cp_async8<1024>(v201, v197 + 1536, v203);
-              cp_async8<1024>(v202, v197 + 1792, v203);
+              const u32 v226 = lane & 7;
+              const u32 v227 = v226 * 128 + (lane >> 3) * 8;
+              const u32 swizzled = v227 ^ ((v227 >> 7) * 16);
+              const u32 v228 = to + swizzled;
+              char* v229 = source + u64(lane) * 8;
+              const u32 tokens = end - (index + (v224 ? cold_shift : v225)) * 16;
+              const u32 v230 = int(index) < int(recent_end) ? tokens : 0;
+              const u32 v231 = int(v226) < int(v230) ? 8u : 0;
+              cp_async8(v228, v229, v231);
+              const u32 v232 = v228 ^ 32;
+              cp_async8(v232, v229 + 256, v231);
+              const u32 v233 = v228 ^ 64;
+              cp_async8(v233, v229 + 512, v231);
+              const u32 v234 = v228 ^ 96;
+              cp_async8(v234, v229 + 768, v231);
+              const u32 v235 = int(v226 + 8) < int(v230) ? 8u : 0;
+              cp_async8<1024>(v228, v229 + 1024, v235);
+              cp_async8<1024>(v232, v229 + 1280, v235);
+              cp_async8<1024>(v233, v229 + 1536, v235);
+              cp_async8<1024>(v234, v229 + 1792, v235);
             }
-            const u32 full = v188 + 81984;
+            const u32 full = v220 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1088,11 +1152,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d64_bf16_bf16_p16
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v204 = stage + 1;
-            const bool v205 = int(v204) < 2;
-            stage = v205 ? v204 : 0;
-            lap = v205 ? lap : v189;
-            pages = v187;
+            const u32 v236 = stage + 1;
+            const bool v237 = int(v236) < 2;
+            stage = v237 ? v236 : 0;
+            lap = v237 ? lap : v221;
+            pages = v219;
           }
         }
       }

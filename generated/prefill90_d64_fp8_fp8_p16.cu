@@ -871,26 +871,90 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
           // Outputs: weights times values.
           const u32 v125 = (shared_address(stage_2 * 16384 + 32768) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v125 | 0x400000;
+          float v126 = as_float(pack_f16(s0_0, s0_1));
+          float v127 = as_float(pack_f16(s0_2, s0_3));
+          float v128 = as_float(pack_f16(s1_0, s1_1));
+          float v129 = as_float(pack_f16(s1_2, s1_3));
+          settle(v126);
+          settle(v127);
+          settle(v128);
+          settle(v129);
+          float v130 = as_float(pack_f16(s2_0, s2_1));
+          float v131 = as_float(pack_f16(s2_2, s2_3));
+          float v132 = as_float(pack_f16(s3_0, s3_1));
+          float v133 = as_float(pack_f16(s3_2, s3_3));
+          settle(v130);
+          settle(v131);
+          settle(v132);
+          settle(v133);
+          float v134 = as_float(pack_f16(s4_0, s4_1));
+          float v135 = as_float(pack_f16(s4_2, s4_3));
+          float v136 = as_float(pack_f16(s5_0, s5_1));
+          float v137 = as_float(pack_f16(s5_2, s5_3));
+          settle(v134);
+          settle(v135);
+          settle(v136);
+          settle(v137);
+          float v138 = as_float(pack_f16(s6_0, s6_1));
+          float v139 = as_float(pack_f16(s6_2, s6_3));
+          float v140 = as_float(pack_f16(s7_0, s7_1));
+          float v141 = as_float(pack_f16(s7_2, s7_3));
+          settle(v138);
+          settle(v139);
+          settle(v140);
+          settle(v141);
+          float v142 = as_float(pack_f16(s8_0, s8_1));
+          float v143 = as_float(pack_f16(s8_2, s8_3));
+          float v144 = as_float(pack_f16(s9_0, s9_1));
+          float v145 = as_float(pack_f16(s9_2, s9_3));
+          settle(v142);
+          settle(v143);
+          settle(v144);
+          settle(v145);
+          float v146 = as_float(pack_f16(s10_0, s10_1));
+          float v147 = as_float(pack_f16(s10_2, s10_3));
+          float v148 = as_float(pack_f16(s11_0, s11_1));
+          float v149 = as_float(pack_f16(s11_2, s11_3));
+          settle(v146);
+          settle(v147);
+          settle(v148);
+          settle(v149);
+          float v150 = as_float(pack_f16(s12_0, s12_1));
+          float v151 = as_float(pack_f16(s12_2, s12_3));
+          float v152 = as_float(pack_f16(s13_0, s13_1));
+          float v153 = as_float(pack_f16(s13_2, s13_3));
+          settle(v150);
+          settle(v151);
+          settle(v152);
+          settle(v153);
+          float v154 = as_float(pack_f16(s14_0, s14_1));
+          float v155 = as_float(pack_f16(s14_2, s14_3));
+          float v156 = as_float(pack_f16(s15_0, s15_1));
+          float v157 = as_float(pack_f16(s15_2, s15_3));
+          settle(v154);
+          settle(v155);
+          settle(v156);
+          settle(v157);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
               out6_0, out6_1, out6_2, out6_3, out7_0, out7_1, out7_2, out7_3
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s0_0, s0_1), pack_f16(s0_2, s0_3), pack_f16(s1_0, s1_1),
-              pack_f16(s1_2, s1_3), descriptor_3, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s2_0, s2_1), pack_f16(s2_2, s2_3), pack_f16(s3_0, s3_1),
-              pack_f16(s3_2, s3_3), descriptor_3 + 128, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s4_0, s4_1), pack_f16(s4_2, s4_3), pack_f16(s5_0, s5_1),
-              pack_f16(s5_2, s5_3), descriptor_3 + 256, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s6_0, s6_1), pack_f16(s6_2, s6_3), pack_f16(s7_0, s7_1),
-              pack_f16(s7_2, s7_3), descriptor_3 + 384, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s8_0, s8_1), pack_f16(s8_2, s8_3), pack_f16(s9_0, s9_1),
-              pack_f16(s9_2, s9_3), descriptor_3 + 512, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s10_0, s10_1), pack_f16(s10_2, s10_3), pack_f16(s11_0, s11_1),
-              pack_f16(s11_2, s11_3), descriptor_3 + 640, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s12_0, s12_1), pack_f16(s12_2, s12_3), pack_f16(s13_0, s13_1),
-              pack_f16(s13_2, s13_3), descriptor_3 + 768, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s14_0, s14_1), pack_f16(s14_2, s14_3), pack_f16(s15_0, s15_1),
-              pack_f16(s15_2, s15_3), descriptor_3 + 896, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v126), as_int(v127), as_int(v128), as_int(v129), descriptor_3,
+              0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v130), as_int(v131), as_int(v132), as_int(v133),
+              descriptor_3 + 128, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v134), as_int(v135), as_int(v136), as_int(v137),
+              descriptor_3 + 256, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v138), as_int(v139), as_int(v140), as_int(v141),
+              descriptor_3 + 384, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v142), as_int(v143), as_int(v144), as_int(v145),
+              descriptor_3 + 512, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v146), as_int(v147), as_int(v148), as_int(v149),
+              descriptor_3 + 640, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v150), as_int(v151), as_int(v152), as_int(v153),
+              descriptor_3 + 768, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v154), as_int(v155), as_int(v156), as_int(v157),
+              descriptor_3 + 896, 0x40000040u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -939,59 +1003,59 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v126 = row == 0;
-        const float v127 = v126 ? reference0 : reference1;
-        const float v128 = v126 ? sum0 : sum1;
-        const u32 v129 = shfl_xor(as_int(v128), 1);
-        const float v130 = v128 + as_float(v129);
-        const u32 v131 = shfl_xor(as_int(v130), 2);
-        const float total = v130 + as_float(v131);
-        const float v132 = v126 ? out0_0 : out0_2;
-        const float v133 = v126 ? out0_1 : out0_3;
-        const float v134 = v126 ? out1_0 : out1_2;
-        const float v135 = v126 ? out1_1 : out1_3;
-        const float v136 = v126 ? out2_0 : out2_2;
-        const float v137 = v126 ? out2_1 : out2_3;
-        const float v138 = v126 ? out3_0 : out3_2;
-        const float v139 = v126 ? out3_1 : out3_3;
-        const float v140 = v126 ? out4_0 : out4_2;
-        const float v141 = v126 ? out4_1 : out4_3;
-        const float v142 = v126 ? out5_0 : out5_2;
-        const float v143 = v126 ? out5_1 : out5_3;
-        const float v144 = v126 ? out6_0 : out6_2;
-        const float v145 = v126 ? out6_1 : out6_3;
-        const float v146 = v126 ? out7_0 : out7_2;
-        const float v147 = v126 ? out7_1 : out7_3;
+        const bool v158 = row == 0;
+        const float v159 = v158 ? reference0 : reference1;
+        const float v160 = v158 ? sum0 : sum1;
+        const u32 v161 = shfl_xor(as_int(v160), 1);
+        const float v162 = v160 + as_float(v161);
+        const u32 v163 = shfl_xor(as_int(v162), 2);
+        const float total = v162 + as_float(v163);
+        const float v164 = v158 ? out0_0 : out0_2;
+        const float v165 = v158 ? out0_1 : out0_3;
+        const float v166 = v158 ? out1_0 : out1_2;
+        const float v167 = v158 ? out1_1 : out1_3;
+        const float v168 = v158 ? out2_0 : out2_2;
+        const float v169 = v158 ? out2_1 : out2_3;
+        const float v170 = v158 ? out3_0 : out3_2;
+        const float v171 = v158 ? out3_1 : out3_3;
+        const float v172 = v158 ? out4_0 : out4_2;
+        const float v173 = v158 ? out4_1 : out4_3;
+        const float v174 = v158 ? out5_0 : out5_2;
+        const float v175 = v158 ? out5_1 : out5_3;
+        const float v176 = v158 ? out6_0 : out6_2;
+        const float v177 = v158 ? out6_1 : out6_3;
+        const float v178 = v158 ? out7_0 : out7_2;
+        const float v179 = v158 ? out7_1 : out7_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v148 = u64(head) * 128;
-            char* v149 = out + u64(position - start + first_row) * out_row_bytes + v148;
-            char* v150 = v149 + u64(t) * 4;
-            store1(v150, pack_bf16(v132 * inverse, v133 * inverse));
-            store1<16>(v150, pack_bf16(v134 * inverse, v135 * inverse));
-            store1<32>(v150, pack_bf16(v136 * inverse, v137 * inverse));
-            store1<48>(v150, pack_bf16(v138 * inverse, v139 * inverse));
-            store1<64>(v150, pack_bf16(v140 * inverse, v141 * inverse));
-            store1<80>(v150, pack_bf16(v142 * inverse, v143 * inverse));
-            store1<96>(v150, pack_bf16(v144 * inverse, v145 * inverse));
-            store1<112>(v150, pack_bf16(v146 * inverse, v147 * inverse));
+            const u64 v180 = u64(head) * 128;
+            char* v181 = out + u64(position - start + first_row) * out_row_bytes + v180;
+            char* v182 = v181 + u64(t) * 4;
+            store1(v182, pack_bf16(v164 * inverse, v165 * inverse));
+            store1<16>(v182, pack_bf16(v166 * inverse, v167 * inverse));
+            store1<32>(v182, pack_bf16(v168 * inverse, v169 * inverse));
+            store1<48>(v182, pack_bf16(v170 * inverse, v171 * inverse));
+            store1<64>(v182, pack_bf16(v172 * inverse, v173 * inverse));
+            store1<80>(v182, pack_bf16(v174 * inverse, v175 * inverse));
+            store1<96>(v182, pack_bf16(v176 * inverse, v177 * inverse));
+            store1<112>(v182, pack_bf16(v178 * inverse, v179 * inverse));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v151 = partials + u64(result) * 256 + v25;
-            store2(v151, as_int(v132), as_int(v133));
-            store2<32>(v151, as_int(v134), as_int(v135));
-            store2<64>(v151, as_int(v136), as_int(v137));
-            store2<96>(v151, as_int(v138), as_int(v139));
-            store2<128>(v151, as_int(v140), as_int(v141));
-            store2<160>(v151, as_int(v142), as_int(v143));
-            store2<192>(v151, as_int(v144), as_int(v145));
-            store2<224>(v151, as_int(v146), as_int(v147));
+            char* v183 = partials + u64(result) * 256 + v25;
+            store2(v183, as_int(v164), as_int(v165));
+            store2<32>(v183, as_int(v166), as_int(v167));
+            store2<64>(v183, as_int(v168), as_int(v169));
+            store2<96>(v183, as_int(v170), as_int(v171));
+            store2<128>(v183, as_int(v172), as_int(v173));
+            store2<160>(v183, as_int(v174), as_int(v175));
+            store2<192>(v183, as_int(v176), as_int(v177));
+            store2<224>(v183, as_int(v178), as_int(v179));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v127), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v159), as_int(total));
             }
           }
         }
@@ -1002,19 +1066,19 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v152 = recent_end - 1;
-          const u32 v153 = imin(lane, v152);
-          const bool v154 = int(v153) < int(cold_end);
-          const u32 v155 = int(v153) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v156 = v153 + (v154 ? cold_shift : v155);
-          u32 pages = load1(tables + u64((v154 ? cold_table : exact_table) + v156) * 4);
+          const u32 v184 = recent_end - 1;
+          const u32 v185 = imin(lane, v184);
+          const bool v186 = int(v185) < int(cold_end);
+          const u32 v187 = int(v185) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v188 = v185 + (v186 ? cold_shift : v187);
+          u32 pages = load1(tables + u64((v186 ? cold_table : exact_table) + v188) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7, ahead8;
           if (int(rank) < int(cold_end)) {
-            const u32 v157 = shfl(pages, rank);
-            char* page = cold_first + u64(v157) * cold_stride;
-            char* v158 = page + u64(lane) * 16;
-            load4(ahead0, ahead1, ahead2, ahead3, v158);
-            load4<512>(ahead4, ahead5, ahead6, ahead7, v158);
+            const u32 v189 = shfl(pages, rank);
+            char* page = cold_first + u64(v189) * cold_stride;
+            char* v190 = page + u64(lane) * 16;
+            load4(ahead0, ahead1, ahead2, ahead3, v190);
+            load4<512>(ahead4, ahead5, ahead6, ahead7, v190);
             ahead8 = load1<2048>(page + u64(g) * 4);
           } else {
             ahead0 = 0;
@@ -1030,92 +1094,92 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v159 = first + 8;
-            const u32 v160 = imin(v159 + lane, v152);
-            const bool v161 = int(v160) < int(cold_end);
-            const u32 v162 = int(v160) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v163 = v160 + (v161 ? cold_shift : v162);
-            const u32 v164 = load1(tables + u64((v161 ? cold_table : exact_table) + v163) * 4);
-            const u32 v165 = stage * 8;
-            const u32 empty = v165 + 81968;
-            const u32 v166 = lap ^ 1;
-            signal_await(empty, v166);
+            const u32 v191 = first + 8;
+            const u32 v192 = imin(v191 + lane, v184);
+            const bool v193 = int(v192) < int(cold_end);
+            const u32 v194 = int(v192) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v195 = v192 + (v193 ? cold_shift : v194);
+            const u32 v196 = load1(tables + u64((v193 ? cold_table : exact_table) + v195) * 4);
+            const u32 v197 = stage * 8;
+            const u32 empty = v197 + 81968;
+            const u32 v198 = lap ^ 1;
+            signal_await(empty, v198);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v159); index += 4) {
-              const u32 v167 = index - first;
-              const u32 to = stage * 16384 + v167 * 2048;
-              const bool v168 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v191); index += 4) {
+              const u32 v199 = index - first;
+              const u32 to = stage * 16384 + v199 * 2048;
+              const bool v200 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2, ahead8_2;
-              if (v168) {
-                const u32 v169 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v169) * cold_stride;
-                char* v170 = page + u64(lane) * 16;
-                load4(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v170);
-                load4<512>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v170);
+              if (v200) {
+                const u32 v201 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v201) * cold_stride;
+                char* v202 = page + u64(lane) * 16;
+                load4(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v202);
+                load4<512>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v202);
                 ahead8_2 = load1<2048>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v171 = g * 64 + t * 16;
-                const u32 swizzled = v171 ^ ((v171 >> 7) * 16);
-                const u32 v172 = to + swizzled;
-                const u32 v173 = prmt(ahead0, 0, 0x4140);
-                const u32 v174 = ((v173 & 0x7f007f) << 7) | ((v173 & 0x800080) << 8);
-                u32 level0 = fma_f16(v174, 0x5c005c00u, 0);
-                const u32 v175 = prmt(ahead0, 0, 0x4342);
-                const u32 v176 = ((v175 & 0x7f007f) << 7) | ((v175 & 0x800080) << 8);
-                u32 level1 = fma_f16(v176, 0x5c005c00u, 0);
-                const u32 v177 = ahead8 << 16;
-                const u32 v178 = ahead8 & 0xffff0000;
-                const u32 v179 = prmt(ahead1, 0, 0x4140);
-                const u32 v180 = ((v179 & 0x7f007f) << 7) | ((v179 & 0x800080) << 8);
-                u32 level2 = fma_f16(v180, 0x5c005c00u, 0);
-                const u32 v181 = prmt(ahead1, 0, 0x4342);
-                const u32 v182 = ((v181 & 0x7f007f) << 7) | ((v181 & 0x800080) << 8);
-                u32 level3 = fma_f16(v182, 0x5c005c00u, 0);
-                const u32 v183 = prmt(ahead2, 0, 0x4140);
-                const u32 v184 = ((v183 & 0x7f007f) << 7) | ((v183 & 0x800080) << 8);
-                u32 level4 = fma_f16(v184, 0x5c005c00u, 0);
-                const u32 v185 = prmt(ahead2, 0, 0x4342);
-                const u32 v186 = ((v185 & 0x7f007f) << 7) | ((v185 & 0x800080) << 8);
-                u32 level5 = fma_f16(v186, 0x5c005c00u, 0);
-                const u32 v187 = prmt(ahead3, 0, 0x4140);
-                const u32 v188 = ((v187 & 0x7f007f) << 7) | ((v187 & 0x800080) << 8);
-                u32 level6 = fma_f16(v188, 0x5c005c00u, 0);
-                const u32 v189 = prmt(ahead3, 0, 0x4342);
-                const u32 v190 = ((v189 & 0x7f007f) << 7) | ((v189 & 0x800080) << 8);
-                u32 level7 = fma_f16(v190, 0x5c005c00u, 0);
-                const u32 v191 = prmt(ahead4, 0, 0x4140);
-                const u32 v192 = ((v191 & 0x7f007f) << 7) | ((v191 & 0x800080) << 8);
-                u32 level8 = fma_f16(v192, 0x5c005c00u, 0);
-                const u32 v193 = prmt(ahead4, 0, 0x4342);
-                const u32 v194 = ((v193 & 0x7f007f) << 7) | ((v193 & 0x800080) << 8);
-                u32 level9 = fma_f16(v194, 0x5c005c00u, 0);
-                const u32 v195 = prmt(ahead5, 0, 0x4140);
-                const u32 v196 = ((v195 & 0x7f007f) << 7) | ((v195 & 0x800080) << 8);
-                u32 level10 = fma_f16(v196, 0x5c005c00u, 0);
-                const u32 v197 = prmt(ahead5, 0, 0x4342);
-                const u32 v198 = ((v197 & 0x7f007f) << 7) | ((v197 & 0x800080) << 8);
-                u32 level11 = fma_f16(v198, 0x5c005c00u, 0);
-                const u32 v199 = prmt(ahead6, 0, 0x4140);
-                const u32 v200 = ((v199 & 0x7f007f) << 7) | ((v199 & 0x800080) << 8);
-                u32 level12 = fma_f16(v200, 0x5c005c00u, 0);
-                const u32 v201 = prmt(ahead6, 0, 0x4342);
-                const u32 v202 = ((v201 & 0x7f007f) << 7) | ((v201 & 0x800080) << 8);
-                u32 level13 = fma_f16(v202, 0x5c005c00u, 0);
-                const u32 v203 = prmt(ahead7, 0, 0x4140);
-                const u32 v204 = ((v203 & 0x7f007f) << 7) | ((v203 & 0x800080) << 8);
-                u32 level14 = fma_f16(v204, 0x5c005c00u, 0);
-                const u32 v205 = prmt(ahead7, 0, 0x4342);
+                const u32 v203 = g * 64 + t * 16;
+                const u32 swizzled = v203 ^ ((v203 >> 7) * 16);
+                const u32 v204 = to + swizzled;
+                const u32 v205 = prmt(ahead0, 0, 0x4140);
                 const u32 v206 = ((v205 & 0x7f007f) << 7) | ((v205 & 0x800080) << 8);
-                u32 level15 = fma_f16(v206, 0x5c005c00u, 0);
-                const bool v207 = fmaxf(as_float(v177), as_float(v178)) <= 128.0f;
-                const bool usual = 6.1035156e-05f <= fminf(as_float(v177), as_float(v178)) && v207;
+                u32 level0 = fma_f16(v206, 0x5c005c00u, 0);
+                const u32 v207 = prmt(ahead0, 0, 0x4342);
+                const u32 v208 = ((v207 & 0x7f007f) << 7) | ((v207 & 0x800080) << 8);
+                u32 level1 = fma_f16(v208, 0x5c005c00u, 0);
+                const u32 v209 = ahead8 << 16;
+                const u32 v210 = ahead8 & 0xffff0000;
+                const u32 v211 = prmt(ahead1, 0, 0x4140);
+                const u32 v212 = ((v211 & 0x7f007f) << 7) | ((v211 & 0x800080) << 8);
+                u32 level2 = fma_f16(v212, 0x5c005c00u, 0);
+                const u32 v213 = prmt(ahead1, 0, 0x4342);
+                const u32 v214 = ((v213 & 0x7f007f) << 7) | ((v213 & 0x800080) << 8);
+                u32 level3 = fma_f16(v214, 0x5c005c00u, 0);
+                const u32 v215 = prmt(ahead2, 0, 0x4140);
+                const u32 v216 = ((v215 & 0x7f007f) << 7) | ((v215 & 0x800080) << 8);
+                u32 level4 = fma_f16(v216, 0x5c005c00u, 0);
+                const u32 v217 = prmt(ahead2, 0, 0x4342);
+                const u32 v218 = ((v217 & 0x7f007f) << 7) | ((v217 & 0x800080) << 8);
+                u32 level5 = fma_f16(v218, 0x5c005c00u, 0);
+                const u32 v219 = prmt(ahead3, 0, 0x4140);
+                const u32 v220 = ((v219 & 0x7f007f) << 7) | ((v219 & 0x800080) << 8);
+                u32 level6 = fma_f16(v220, 0x5c005c00u, 0);
+                const u32 v221 = prmt(ahead3, 0, 0x4342);
+                const u32 v222 = ((v221 & 0x7f007f) << 7) | ((v221 & 0x800080) << 8);
+                u32 level7 = fma_f16(v222, 0x5c005c00u, 0);
+                const u32 v223 = prmt(ahead4, 0, 0x4140);
+                const u32 v224 = ((v223 & 0x7f007f) << 7) | ((v223 & 0x800080) << 8);
+                u32 level8 = fma_f16(v224, 0x5c005c00u, 0);
+                const u32 v225 = prmt(ahead4, 0, 0x4342);
+                const u32 v226 = ((v225 & 0x7f007f) << 7) | ((v225 & 0x800080) << 8);
+                u32 level9 = fma_f16(v226, 0x5c005c00u, 0);
+                const u32 v227 = prmt(ahead5, 0, 0x4140);
+                const u32 v228 = ((v227 & 0x7f007f) << 7) | ((v227 & 0x800080) << 8);
+                u32 level10 = fma_f16(v228, 0x5c005c00u, 0);
+                const u32 v229 = prmt(ahead5, 0, 0x4342);
+                const u32 v230 = ((v229 & 0x7f007f) << 7) | ((v229 & 0x800080) << 8);
+                u32 level11 = fma_f16(v230, 0x5c005c00u, 0);
+                const u32 v231 = prmt(ahead6, 0, 0x4140);
+                const u32 v232 = ((v231 & 0x7f007f) << 7) | ((v231 & 0x800080) << 8);
+                u32 level12 = fma_f16(v232, 0x5c005c00u, 0);
+                const u32 v233 = prmt(ahead6, 0, 0x4342);
+                const u32 v234 = ((v233 & 0x7f007f) << 7) | ((v233 & 0x800080) << 8);
+                u32 level13 = fma_f16(v234, 0x5c005c00u, 0);
+                const u32 v235 = prmt(ahead7, 0, 0x4140);
+                const u32 v236 = ((v235 & 0x7f007f) << 7) | ((v235 & 0x800080) << 8);
+                u32 level14 = fma_f16(v236, 0x5c005c00u, 0);
+                const u32 v237 = prmt(ahead7, 0, 0x4342);
+                const u32 v238 = ((v237 & 0x7f007f) << 7) | ((v237 & 0x800080) << 8);
+                u32 level15 = fma_f16(v238, 0x5c005c00u, 0);
+                const bool v239 = fmaxf(as_float(v209), as_float(v210)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(as_float(v209), as_float(v210)) && v239;
                 if (!usual) {
-                  const u32 v208 = v177 & 0x7f800000;
-                  const u32 v209 = v208 - imin(imax(v208, 0x38800000u), 0x47000000u);
-                  const float v210 = as_float(imin(v209, 0x7800000u) + 0x3f800000u);
-                  const u32 power = pack_f16(v210, v210);
-                  const float v211 = as_float(v177 - v209);
-                  const u32 scale = pack_f16(v211, v211);
+                  const u32 v240 = v209 & 0x7f800000;
+                  const u32 v241 = v240 - imin(imax(v240, 0x38800000u), 0x47000000u);
+                  const float v242 = as_float(imin(v241, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v242, v242);
+                  const float v243 = as_float(v209 - v241);
+                  const u32 scale = pack_f16(v243, v243);
                   level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
                   level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
                   level2 = limit_f16(fma_f16(fma_f16(level2, power, 0), scale, 0));
@@ -1124,12 +1188,12 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
                   level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
                   level6 = limit_f16(fma_f16(fma_f16(level6, power, 0), scale, 0));
                   level7 = limit_f16(fma_f16(fma_f16(level7, power, 0), scale, 0));
-                  const u32 v212 = v178 & 0x7f800000;
-                  const u32 v213 = v212 - imin(imax(v212, 0x38800000u), 0x47000000u);
-                  const float v214 = as_float(imin(v213, 0x7800000u) + 0x3f800000u);
-                  const u32 power_2 = pack_f16(v214, v214);
-                  const float v215 = as_float(v178 - v213);
-                  const u32 scale_2 = pack_f16(v215, v215);
+                  const u32 v244 = v210 & 0x7f800000;
+                  const u32 v245 = v244 - imin(imax(v244, 0x38800000u), 0x47000000u);
+                  const float v246 = as_float(imin(v245, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v246, v246);
+                  const float v247 = as_float(v210 - v245);
+                  const u32 scale_2 = pack_f16(v247, v247);
                   level8 = limit_f16(fma_f16(fma_f16(level8, power_2, 0), scale_2, 0));
                   level9 = limit_f16(fma_f16(fma_f16(level9, power_2, 0), scale_2, 0));
                   level10 = limit_f16(fma_f16(fma_f16(level10, power_2, 0), scale_2, 0));
@@ -1139,35 +1203,35 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
                   level14 = limit_f16(fma_f16(fma_f16(level14, power_2, 0), scale_2, 0));
                   level15 = limit_f16(fma_f16(fma_f16(level15, power_2, 0), scale_2, 0));
                 }
-                const u32 v216 = pack_f16(as_float(v177), as_float(v177));
-                const u32 by = usual ? v216 : 0x3c003c00u;
-                const u32 v217 = pack_f16(as_float(v178), as_float(v178));
-                const u32 by_2 = usual ? v217 : 0x3c003c00u;
-                store_shared4(v172, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
+                const u32 v248 = pack_f16(as_float(v209), as_float(v209));
+                const u32 by = usual ? v248 : 0x3c003c00u;
+                const u32 v249 = pack_f16(as_float(v210), as_float(v210));
+                const u32 by_2 = usual ? v249 : 0x3c003c00u;
+                store_shared4(v204, fma_f16(level0, by, 0), fma_f16(level1, by, 0), fma_f16(level2, by, 0),
                     fma_f16(level3, by, 0));
-                store_shared4<512>(v172, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
+                store_shared4<512>(v204, fma_f16(level4, by, 0), fma_f16(level5, by, 0), fma_f16(level6, by, 0),
                     fma_f16(level7, by, 0));
-                store_shared4<1024>(v172, fma_f16(level8, by_2, 0), fma_f16(level9, by_2, 0),
+                store_shared4<1024>(v204, fma_f16(level8, by_2, 0), fma_f16(level9, by_2, 0),
                     fma_f16(level10, by_2, 0), fma_f16(level11, by_2, 0));
-                store_shared4<1536>(v172, fma_f16(level12, by_2, 0), fma_f16(level13, by_2, 0),
+                store_shared4<1536>(v204, fma_f16(level12, by_2, 0), fma_f16(level13, by_2, 0),
                     fma_f16(level14, by_2, 0), fma_f16(level15, by_2, 0));
               } else {
-                const u32 v218 = shfl(pages, v167);
-                const u32 v219 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v218) * exact_stride;
+                const u32 v250 = shfl(pages, v199);
+                const u32 v251 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v250) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v220 = g * 64 + t * 16;
-                const u32 swizzled = v220 ^ ((v220 >> 7) * 16);
-                const u32 v221 = to + swizzled;
-                char* v222 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v168 ? cold_shift : v219)) * 16;
-                const u32 v223 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v224 = int(g) < int(v223) ? 16u : 0;
-                cp_async(v221, v222, v224);
-                cp_async<512>(v221, v222 + 512, v224);
-                const u32 v225 = int(g + 8) < int(v223) ? 16u : 0;
-                cp_async<1024>(v221, v222 + 1024, v225);
-                cp_async<1536>(v221, v222 + 1536, v225);
+                const u32 v252 = g * 64 + t * 16;
+                const u32 swizzled = v252 ^ ((v252 >> 7) * 16);
+                const u32 v253 = to + swizzled;
+                char* v254 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v200 ? cold_shift : v251)) * 16;
+                const u32 v255 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v256 = int(g) < int(v255) ? 16u : 0;
+                cp_async(v253, v254, v256);
+                cp_async<512>(v253, v254 + 512, v256);
+                const u32 v257 = int(g + 8) < int(v255) ? 16u : 0;
+                cp_async<1024>(v253, v254 + 1024, v257);
+                cp_async<1536>(v253, v254 + 1536, v257);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1188,7 +1252,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
               ahead7 = ahead7_2;
               ahead8 = ahead8_2;
             }
-            const u32 full = v165 + 81952;
+            const u32 full = v197 + 81952;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1196,26 +1260,26 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v226 = stage + 1;
-            const bool v227 = int(v226) < 2;
-            stage = v227 ? v226 : 0;
-            lap = v227 ? lap : v166;
-            pages = v164;
+            const u32 v258 = stage + 1;
+            const bool v259 = int(v258) < 2;
+            stage = v259 ? v258 : 0;
+            lap = v259 ? lap : v198;
+            pages = v196;
           }
         } else {
-          const u32 v228 = recent_end - 1;
-          const u32 v229 = imin(lane, v228);
-          const bool v230 = int(v229) < int(cold_end);
-          const u32 v231 = int(v229) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v232 = v229 + (v230 ? cold_shift : v231);
-          u32 pages = load1(tables + u64((v230 ? cold_table : exact_table) + v232) * 4);
+          const u32 v260 = recent_end - 1;
+          const u32 v261 = imin(lane, v260);
+          const bool v262 = int(v261) < int(cold_end);
+          const u32 v263 = int(v261) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v264 = v261 + (v262 ? cold_shift : v263);
+          u32 pages = load1(tables + u64((v262 ? cold_table : exact_table) + v264) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7, ahead8;
           if (int(rank) < int(cold_end)) {
-            const u32 v233 = shfl(pages, rank);
-            char* page = cold_first + u64(v233) * cold_stride;
-            char* v234 = page + u64(lane) * 16;
-            load4<1024>(ahead0, ahead1, ahead2, ahead3, v234);
-            load4<1536>(ahead4, ahead5, ahead6, ahead7, v234);
+            const u32 v265 = shfl(pages, rank);
+            char* page = cold_first + u64(v265) * cold_stride;
+            char* v266 = page + u64(lane) * 16;
+            load4<1024>(ahead0, ahead1, ahead2, ahead3, v266);
+            load4<1536>(ahead4, ahead5, ahead6, ahead7, v266);
             ahead8 = load1<2080>(page + u64(g) * 4);
           } else {
             ahead0 = 0;
@@ -1231,127 +1295,127 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v235 = first + 8;
-            const u32 v236 = imin(v235 + lane, v228);
-            const bool v237 = int(v236) < int(cold_end);
-            const u32 v238 = int(v236) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v239 = v236 + (v237 ? cold_shift : v238);
-            const u32 v240 = load1(tables + u64((v237 ? cold_table : exact_table) + v239) * 4);
-            const u32 v241 = stage * 8;
-            const u32 empty = v241 + 82000;
-            const u32 v242 = lap ^ 1;
-            signal_await(empty, v242);
+            const u32 v267 = first + 8;
+            const u32 v268 = imin(v267 + lane, v260);
+            const bool v269 = int(v268) < int(cold_end);
+            const u32 v270 = int(v268) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v271 = v268 + (v269 ? cold_shift : v270);
+            const u32 v272 = load1(tables + u64((v269 ? cold_table : exact_table) + v271) * 4);
+            const u32 v273 = stage * 8;
+            const u32 empty = v273 + 82000;
+            const u32 v274 = lap ^ 1;
+            signal_await(empty, v274);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v235); index += 4) {
-              const u32 v243 = index - first;
-              const u32 to = stage * 16384 + 32768 + v243 * 2048;
-              const bool v244 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v267); index += 4) {
+              const u32 v275 = index - first;
+              const u32 to = stage * 16384 + 32768 + v275 * 2048;
+              const bool v276 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2, ahead8_2;
-              if (v244) {
-                const u32 v245 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v245) * cold_stride;
-                char* v246 = page + u64(lane) * 16;
-                load4<1024>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v246);
-                load4<1536>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v246);
+              if (v276) {
+                const u32 v277 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v277) * cold_stride;
+                char* v278 = page + u64(lane) * 16;
+                load4<1024>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v278);
+                load4<1536>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v278);
                 ahead8_2 = load1<2080>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v247 = t * 2;
-                const u32 v248 = v247 * 128 + g * 8;
-                const u32 swizzled = v248 ^ ((v248 >> 7) * 16);
-                const u32 v249 = to + swizzled;
-                const u32 v250 = shfl(ahead8, (v247 & 7) * 4);
-                const u32 v251 = prmt(ahead0, 0, 0x4140);
-                const u32 v252 = ((v251 & 0x7f007f) << 7) | ((v251 & 0x800080) << 8);
-                u32 level0 = fma_f16(v252, 0x5c005c00u, 0);
-                const u32 v253 = prmt(ahead0, 0, 0x4342);
-                const u32 v254 = ((v253 & 0x7f007f) << 7) | ((v253 & 0x800080) << 8);
-                u32 level1 = fma_f16(v254, 0x5c005c00u, 0);
-                const u32 v255 = v250 << 16;
-                const u32 v256 = v250 & 0xffff0000;
-                const u32 v257 = shfl(ahead8, ((v247 + 1) & 7) * 4);
-                const u32 v258 = prmt(ahead1, 0, 0x4140);
-                const u32 v259 = ((v258 & 0x7f007f) << 7) | ((v258 & 0x800080) << 8);
-                u32 level2 = fma_f16(v259, 0x5c005c00u, 0);
-                const u32 v260 = prmt(ahead1, 0, 0x4342);
-                const u32 v261 = ((v260 & 0x7f007f) << 7) | ((v260 & 0x800080) << 8);
-                u32 level3 = fma_f16(v261, 0x5c005c00u, 0);
-                const u32 v262 = v257 << 16;
-                const u32 v263 = v257 & 0xffff0000;
-                const u32 v264 = prmt(ahead2, 0, 0x4140);
-                const u32 v265 = ((v264 & 0x7f007f) << 7) | ((v264 & 0x800080) << 8);
-                u32 level4 = fma_f16(v265, 0x5c005c00u, 0);
-                const u32 v266 = prmt(ahead2, 0, 0x4342);
-                const u32 v267 = ((v266 & 0x7f007f) << 7) | ((v266 & 0x800080) << 8);
-                u32 level5 = fma_f16(v267, 0x5c005c00u, 0);
-                const u32 v268 = prmt(ahead3, 0, 0x4140);
-                const u32 v269 = ((v268 & 0x7f007f) << 7) | ((v268 & 0x800080) << 8);
-                u32 level6 = fma_f16(v269, 0x5c005c00u, 0);
-                const u32 v270 = prmt(ahead3, 0, 0x4342);
-                const u32 v271 = ((v270 & 0x7f007f) << 7) | ((v270 & 0x800080) << 8);
-                u32 level7 = fma_f16(v271, 0x5c005c00u, 0);
-                const u32 v272 = prmt(ahead4, 0, 0x4140);
-                const u32 v273 = ((v272 & 0x7f007f) << 7) | ((v272 & 0x800080) << 8);
-                u32 level8 = fma_f16(v273, 0x5c005c00u, 0);
-                const u32 v274 = prmt(ahead4, 0, 0x4342);
-                const u32 v275 = ((v274 & 0x7f007f) << 7) | ((v274 & 0x800080) << 8);
-                u32 level9 = fma_f16(v275, 0x5c005c00u, 0);
-                const u32 v276 = prmt(ahead5, 0, 0x4140);
-                const u32 v277 = ((v276 & 0x7f007f) << 7) | ((v276 & 0x800080) << 8);
-                u32 level10 = fma_f16(v277, 0x5c005c00u, 0);
-                const u32 v278 = prmt(ahead5, 0, 0x4342);
-                const u32 v279 = ((v278 & 0x7f007f) << 7) | ((v278 & 0x800080) << 8);
-                u32 level11 = fma_f16(v279, 0x5c005c00u, 0);
-                const u32 v280 = prmt(ahead6, 0, 0x4140);
-                const u32 v281 = ((v280 & 0x7f007f) << 7) | ((v280 & 0x800080) << 8);
-                u32 level12 = fma_f16(v281, 0x5c005c00u, 0);
-                const u32 v282 = prmt(ahead6, 0, 0x4342);
-                const u32 v283 = ((v282 & 0x7f007f) << 7) | ((v282 & 0x800080) << 8);
-                u32 level13 = fma_f16(v283, 0x5c005c00u, 0);
-                const u32 v284 = prmt(ahead7, 0, 0x4140);
-                const u32 v285 = ((v284 & 0x7f007f) << 7) | ((v284 & 0x800080) << 8);
-                u32 level14 = fma_f16(v285, 0x5c005c00u, 0);
-                const u32 v286 = prmt(ahead7, 0, 0x4342);
-                const u32 v287 = ((v286 & 0x7f007f) << 7) | ((v286 & 0x800080) << 8);
-                u32 level15 = fma_f16(v287, 0x5c005c00u, 0);
-                const float v288 = fminf(fminf(as_float(v255), as_float(v262)), as_float(v256));
-                const float v289 = fmaxf(fmaxf(as_float(v255), as_float(v262)), as_float(v256));
-                const bool v290 = fmaxf(v289, as_float(v263)) <= 128.0f;
-                const bool usual = 6.1035156e-05f <= fminf(v288, as_float(v263)) && v290;
+                const u32 v279 = t * 2;
+                const u32 v280 = v279 * 128 + g * 8;
+                const u32 swizzled = v280 ^ ((v280 >> 7) * 16);
+                const u32 v281 = to + swizzled;
+                const u32 v282 = shfl(ahead8, (v279 & 7) * 4);
+                const u32 v283 = prmt(ahead0, 0, 0x4140);
+                const u32 v284 = ((v283 & 0x7f007f) << 7) | ((v283 & 0x800080) << 8);
+                u32 level0 = fma_f16(v284, 0x5c005c00u, 0);
+                const u32 v285 = prmt(ahead0, 0, 0x4342);
+                const u32 v286 = ((v285 & 0x7f007f) << 7) | ((v285 & 0x800080) << 8);
+                u32 level1 = fma_f16(v286, 0x5c005c00u, 0);
+                const u32 v287 = v282 << 16;
+                const u32 v288 = v282 & 0xffff0000;
+                const u32 v289 = shfl(ahead8, ((v279 + 1) & 7) * 4);
+                const u32 v290 = prmt(ahead1, 0, 0x4140);
+                const u32 v291 = ((v290 & 0x7f007f) << 7) | ((v290 & 0x800080) << 8);
+                u32 level2 = fma_f16(v291, 0x5c005c00u, 0);
+                const u32 v292 = prmt(ahead1, 0, 0x4342);
+                const u32 v293 = ((v292 & 0x7f007f) << 7) | ((v292 & 0x800080) << 8);
+                u32 level3 = fma_f16(v293, 0x5c005c00u, 0);
+                const u32 v294 = v289 << 16;
+                const u32 v295 = v289 & 0xffff0000;
+                const u32 v296 = prmt(ahead2, 0, 0x4140);
+                const u32 v297 = ((v296 & 0x7f007f) << 7) | ((v296 & 0x800080) << 8);
+                u32 level4 = fma_f16(v297, 0x5c005c00u, 0);
+                const u32 v298 = prmt(ahead2, 0, 0x4342);
+                const u32 v299 = ((v298 & 0x7f007f) << 7) | ((v298 & 0x800080) << 8);
+                u32 level5 = fma_f16(v299, 0x5c005c00u, 0);
+                const u32 v300 = prmt(ahead3, 0, 0x4140);
+                const u32 v301 = ((v300 & 0x7f007f) << 7) | ((v300 & 0x800080) << 8);
+                u32 level6 = fma_f16(v301, 0x5c005c00u, 0);
+                const u32 v302 = prmt(ahead3, 0, 0x4342);
+                const u32 v303 = ((v302 & 0x7f007f) << 7) | ((v302 & 0x800080) << 8);
+                u32 level7 = fma_f16(v303, 0x5c005c00u, 0);
+                const u32 v304 = prmt(ahead4, 0, 0x4140);
+                const u32 v305 = ((v304 & 0x7f007f) << 7) | ((v304 & 0x800080) << 8);
+                u32 level8 = fma_f16(v305, 0x5c005c00u, 0);
+                const u32 v306 = prmt(ahead4, 0, 0x4342);
+                const u32 v307 = ((v306 & 0x7f007f) << 7) | ((v306 & 0x800080) << 8);
+                u32 level9 = fma_f16(v307, 0x5c005c00u, 0);
+                const u32 v308 = prmt(ahead5, 0, 0x4140);
+                const u32 v309 = ((v308 & 0x7f007f) << 7) | ((v308 & 0x800080) << 8);
+                u32 level10 = fma_f16(v309, 0x5c005c00u, 0);
+                const u32 v310 = prmt(ahead5, 0, 0x4342);
+                const u32 v311 = ((v310 & 0x7f007f) << 7) | ((v310 & 0x800080) << 8);
+                u32 level11 = fma_f16(v311, 0x5c005c00u, 0);
+                const u32 v312 = prmt(ahead6, 0, 0x4140);
+                const u32 v313 = ((v312 & 0x7f007f) << 7) | ((v312 & 0x800080) << 8);
+                u32 level12 = fma_f16(v313, 0x5c005c00u, 0);
+                const u32 v314 = prmt(ahead6, 0, 0x4342);
+                const u32 v315 = ((v314 & 0x7f007f) << 7) | ((v314 & 0x800080) << 8);
+                u32 level13 = fma_f16(v315, 0x5c005c00u, 0);
+                const u32 v316 = prmt(ahead7, 0, 0x4140);
+                const u32 v317 = ((v316 & 0x7f007f) << 7) | ((v316 & 0x800080) << 8);
+                u32 level14 = fma_f16(v317, 0x5c005c00u, 0);
+                const u32 v318 = prmt(ahead7, 0, 0x4342);
+                const u32 v319 = ((v318 & 0x7f007f) << 7) | ((v318 & 0x800080) << 8);
+                u32 level15 = fma_f16(v319, 0x5c005c00u, 0);
+                const float v320 = fminf(fminf(as_float(v287), as_float(v294)), as_float(v288));
+                const float v321 = fmaxf(fmaxf(as_float(v287), as_float(v294)), as_float(v288));
+                const bool v322 = fmaxf(v321, as_float(v295)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v320, as_float(v295)) && v322;
                 if (!usual) {
-                  const u32 v291 = v255 & 0x7f800000;
-                  const u32 v292 = v291 - imin(imax(v291, 0x38800000u), 0x47000000u);
-                  const float v293 = as_float(imin(v292, 0x7800000u) + 0x3f800000u);
-                  const u32 power = pack_f16(v293, v293);
-                  const float v294 = as_float(v255 - v292);
-                  const u32 scale = pack_f16(v294, v294);
+                  const u32 v323 = v287 & 0x7f800000;
+                  const u32 v324 = v323 - imin(imax(v323, 0x38800000u), 0x47000000u);
+                  const float v325 = as_float(imin(v324, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v325, v325);
+                  const float v326 = as_float(v287 - v324);
+                  const u32 scale = pack_f16(v326, v326);
                   level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
                   level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
-                  const u32 v295 = v262 & 0x7f800000;
-                  const u32 v296 = v295 - imin(imax(v295, 0x38800000u), 0x47000000u);
-                  const float v297 = as_float(imin(v296, 0x7800000u) + 0x3f800000u);
-                  const u32 power_2 = pack_f16(v297, v297);
-                  const float v298 = as_float(v262 - v296);
-                  const u32 scale_2 = pack_f16(v298, v298);
+                  const u32 v327 = v294 & 0x7f800000;
+                  const u32 v328 = v327 - imin(imax(v327, 0x38800000u), 0x47000000u);
+                  const float v329 = as_float(imin(v328, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v329, v329);
+                  const float v330 = as_float(v294 - v328);
+                  const u32 scale_2 = pack_f16(v330, v330);
                   level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
                   level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
                   level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
                   level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
                   level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
                   level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
-                  const u32 v299 = v256 & 0x7f800000;
-                  const u32 v300 = v299 - imin(imax(v299, 0x38800000u), 0x47000000u);
-                  const float v301 = as_float(imin(v300, 0x7800000u) + 0x3f800000u);
-                  const u32 power_3 = pack_f16(v301, v301);
-                  const float v302 = as_float(v256 - v300);
-                  const u32 scale_3 = pack_f16(v302, v302);
+                  const u32 v331 = v288 & 0x7f800000;
+                  const u32 v332 = v331 - imin(imax(v331, 0x38800000u), 0x47000000u);
+                  const float v333 = as_float(imin(v332, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v333, v333);
+                  const float v334 = as_float(v288 - v332);
+                  const u32 scale_3 = pack_f16(v334, v334);
                   level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
                   level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
-                  const u32 v303 = v263 & 0x7f800000;
-                  const u32 v304 = v303 - imin(imax(v303, 0x38800000u), 0x47000000u);
-                  const float v305 = as_float(imin(v304, 0x7800000u) + 0x3f800000u);
-                  const u32 power_4 = pack_f16(v305, v305);
-                  const float v306 = as_float(v263 - v304);
-                  const u32 scale_4 = pack_f16(v306, v306);
+                  const u32 v335 = v295 & 0x7f800000;
+                  const u32 v336 = v335 - imin(imax(v335, 0x38800000u), 0x47000000u);
+                  const float v337 = as_float(imin(v336, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v337, v337);
+                  const float v338 = as_float(v295 - v336);
+                  const u32 scale_4 = pack_f16(v338, v338);
                   level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
                   level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
                   level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
@@ -1359,49 +1423,49 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
                   level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
                   level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
                 }
-                const u32 v307 = pack_f16(as_float(v255), as_float(v255));
-                const u32 by = usual ? v307 : 0x3c003c00u;
-                const u32 v308 = pack_f16(as_float(v262), as_float(v262));
-                const u32 by_2 = usual ? v308 : 0x3c003c00u;
-                const u32 v309 = pack_f16(as_float(v256), as_float(v256));
-                const u32 by_3 = usual ? v309 : 0x3c003c00u;
-                const u32 v310 = pack_f16(as_float(v263), as_float(v263));
-                const u32 by_4 = usual ? v310 : 0x3c003c00u;
-                store_shared2(v249, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
-                const u32 v311 = v249 ^ 16;
-                store_shared2<128>(v311, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
-                const u32 v312 = v249 ^ 64;
-                store_shared2(v312, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
-                const u32 v313 = v249 ^ 80;
-                store_shared2<128>(v313, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
-                store_shared2<1024>(v249, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
-                store_shared2<1152>(v311, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
-                store_shared2<1024>(v312, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
-                store_shared2<1152>(v313, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
+                const u32 v339 = pack_f16(as_float(v287), as_float(v287));
+                const u32 by = usual ? v339 : 0x3c003c00u;
+                const u32 v340 = pack_f16(as_float(v294), as_float(v294));
+                const u32 by_2 = usual ? v340 : 0x3c003c00u;
+                const u32 v341 = pack_f16(as_float(v288), as_float(v288));
+                const u32 by_3 = usual ? v341 : 0x3c003c00u;
+                const u32 v342 = pack_f16(as_float(v295), as_float(v295));
+                const u32 by_4 = usual ? v342 : 0x3c003c00u;
+                store_shared2(v281, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v343 = v281 ^ 16;
+                store_shared2<128>(v343, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v344 = v281 ^ 64;
+                store_shared2(v344, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v345 = v281 ^ 80;
+                store_shared2<128>(v345, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v281, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v343, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v344, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v345, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v314 = shfl(pages, v243);
-                const u32 v315 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v314) * exact_stride;
-                const u32 v316 = lane & 7;
-                const u32 v317 = v316 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v317 ^ ((v317 >> 7) * 16);
-                const u32 v318 = to + swizzled;
-                char* v319 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v244 ? cold_shift : v315)) * 16;
-                const u32 v320 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v321 = int(v316) < int(v320) ? 8u : 0;
-                cp_async8(v318, v319, v321);
-                const u32 v322 = v318 ^ 32;
-                cp_async8(v322, v319 + 256, v321);
-                const u32 v323 = v318 ^ 64;
-                cp_async8(v323, v319 + 512, v321);
-                const u32 v324 = v318 ^ 96;
-                cp_async8(v324, v319 + 768, v321);
-                const u32 v325 = int(v316 + 8) < int(v320) ? 8u : 0;
-                cp_async8<1024>(v318, v319 + 1024, v325);
-                cp_async8<1024>(v322, v319 + 1280, v325);
-                cp_async8<1024>(v323, v319 + 1536, v325);
-                cp_async8<1024>(v324, v319 + 1792, v325);
+                const u32 v346 = shfl(pages, v275);
+                const u32 v347 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v346) * exact_stride;
+                const u32 v348 = lane & 7;
+                const u32 v349 = v348 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v349 ^ ((v349 >> 7) * 16);
+                const u32 v350 = to + swizzled;
+                char* v351 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v276 ? cold_shift : v347)) * 16;
+                const u32 v352 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v353 = int(v348) < int(v352) ? 8u : 0;
+                cp_async8(v350, v351, v353);
+                const u32 v354 = v350 ^ 32;
+                cp_async8(v354, v351 + 256, v353);
+                const u32 v355 = v350 ^ 64;
+                cp_async8(v355, v351 + 512, v353);
+                const u32 v356 = v350 ^ 96;
+                cp_async8(v356, v351 + 768, v353);
+                const u32 v357 = int(v348 + 8) < int(v352) ? 8u : 0;
+                cp_async8<1024>(v350, v351 + 1024, v357);
+                cp_async8<1024>(v354, v351 + 1280, v357);
+                cp_async8<1024>(v355, v351 + 1536, v357);
+                cp_async8<1024>(v356, v351 + 1792, v357);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1422,7 +1486,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
               ahead7 = ahead7_2;
               ahead8 = ahead8_2;
             }
-            const u32 full = v241 + 81984;
+            const u32 full = v273 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1430,11 +1494,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_fp8_fp8_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v326 = stage + 1;
-            const bool v327 = int(v326) < 2;
-            stage = v327 ? v326 : 0;
-            lap = v327 ? lap : v242;
-            pages = v240;
+            const u32 v358 = stage + 1;
+            const bool v359 = int(v358) < 2;
+            stage = v359 ? v358 : 0;
+            lap = v359 ? lap : v274;
+            pages = v272;
           }
         }
       }

@@ -923,26 +923,90 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
           // Outputs: weights times values.
           const u32 v132 = (shared_address(stage_2 * 16384 + 32768) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v132 | 0x400000;
+          float v133 = as_float(pack_f16(s0_0, s0_1));
+          float v134 = as_float(pack_f16(s0_2, s0_3));
+          float v135 = as_float(pack_f16(s1_0, s1_1));
+          float v136 = as_float(pack_f16(s1_2, s1_3));
+          settle(v133);
+          settle(v134);
+          settle(v135);
+          settle(v136);
+          float v137 = as_float(pack_f16(s2_0, s2_1));
+          float v138 = as_float(pack_f16(s2_2, s2_3));
+          float v139 = as_float(pack_f16(s3_0, s3_1));
+          float v140 = as_float(pack_f16(s3_2, s3_3));
+          settle(v137);
+          settle(v138);
+          settle(v139);
+          settle(v140);
+          float v141 = as_float(pack_f16(s4_0, s4_1));
+          float v142 = as_float(pack_f16(s4_2, s4_3));
+          float v143 = as_float(pack_f16(s5_0, s5_1));
+          float v144 = as_float(pack_f16(s5_2, s5_3));
+          settle(v141);
+          settle(v142);
+          settle(v143);
+          settle(v144);
+          float v145 = as_float(pack_f16(s6_0, s6_1));
+          float v146 = as_float(pack_f16(s6_2, s6_3));
+          float v147 = as_float(pack_f16(s7_0, s7_1));
+          float v148 = as_float(pack_f16(s7_2, s7_3));
+          settle(v145);
+          settle(v146);
+          settle(v147);
+          settle(v148);
+          float v149 = as_float(pack_f16(s8_0, s8_1));
+          float v150 = as_float(pack_f16(s8_2, s8_3));
+          float v151 = as_float(pack_f16(s9_0, s9_1));
+          float v152 = as_float(pack_f16(s9_2, s9_3));
+          settle(v149);
+          settle(v150);
+          settle(v151);
+          settle(v152);
+          float v153 = as_float(pack_f16(s10_0, s10_1));
+          float v154 = as_float(pack_f16(s10_2, s10_3));
+          float v155 = as_float(pack_f16(s11_0, s11_1));
+          float v156 = as_float(pack_f16(s11_2, s11_3));
+          settle(v153);
+          settle(v154);
+          settle(v155);
+          settle(v156);
+          float v157 = as_float(pack_f16(s12_0, s12_1));
+          float v158 = as_float(pack_f16(s12_2, s12_3));
+          float v159 = as_float(pack_f16(s13_0, s13_1));
+          float v160 = as_float(pack_f16(s13_2, s13_3));
+          settle(v157);
+          settle(v158);
+          settle(v159);
+          settle(v160);
+          float v161 = as_float(pack_f16(s14_0, s14_1));
+          float v162 = as_float(pack_f16(s14_2, s14_3));
+          float v163 = as_float(pack_f16(s15_0, s15_1));
+          float v164 = as_float(pack_f16(s15_2, s15_3));
+          settle(v161);
+          settle(v162);
+          settle(v163);
+          settle(v164);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
               out6_0, out6_1, out6_2, out6_3, out7_0, out7_1, out7_2, out7_3
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s0_0, s0_1), pack_f16(s0_2, s0_3), pack_f16(s1_0, s1_1),
-              pack_f16(s1_2, s1_3), descriptor_3, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s2_0, s2_1), pack_f16(s2_2, s2_3), pack_f16(s3_0, s3_1),
-              pack_f16(s3_2, s3_3), descriptor_3 + 128, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s4_0, s4_1), pack_f16(s4_2, s4_3), pack_f16(s5_0, s5_1),
-              pack_f16(s5_2, s5_3), descriptor_3 + 256, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s6_0, s6_1), pack_f16(s6_2, s6_3), pack_f16(s7_0, s7_1),
-              pack_f16(s7_2, s7_3), descriptor_3 + 384, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s8_0, s8_1), pack_f16(s8_2, s8_3), pack_f16(s9_0, s9_1),
-              pack_f16(s9_2, s9_3), descriptor_3 + 512, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s10_0, s10_1), pack_f16(s10_2, s10_3), pack_f16(s11_0, s11_1),
-              pack_f16(s11_2, s11_3), descriptor_3 + 640, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s12_0, s12_1), pack_f16(s12_2, s12_3), pack_f16(s13_0, s13_1),
-              pack_f16(s13_2, s13_3), descriptor_3 + 768, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s14_0, s14_1), pack_f16(s14_2, s14_3), pack_f16(s15_0, s15_1),
-              pack_f16(s15_2, s15_3), descriptor_3 + 896, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v133), as_int(v134), as_int(v135), as_int(v136), descriptor_3,
+              0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v137), as_int(v138), as_int(v139), as_int(v140),
+              descriptor_3 + 128, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v141), as_int(v142), as_int(v143), as_int(v144),
+              descriptor_3 + 256, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v145), as_int(v146), as_int(v147), as_int(v148),
+              descriptor_3 + 384, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v149), as_int(v150), as_int(v151), as_int(v152),
+              descriptor_3 + 512, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v153), as_int(v154), as_int(v155), as_int(v156),
+              descriptor_3 + 640, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v157), as_int(v158), as_int(v159), as_int(v160),
+              descriptor_3 + 768, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v161), as_int(v162), as_int(v163), as_int(v164),
+              descriptor_3 + 896, 0x40000040u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -991,59 +1055,59 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v133 = row == 0;
-        const float v134 = v133 ? reference0 : reference1;
-        const float v135 = v133 ? sum0 : sum1;
-        const u32 v136 = shfl_xor(as_int(v135), 1);
-        const float v137 = v135 + as_float(v136);
-        const u32 v138 = shfl_xor(as_int(v137), 2);
-        const float total = v137 + as_float(v138);
-        const float v139 = v133 ? out0_0 : out0_2;
-        const float v140 = v133 ? out0_1 : out0_3;
-        const float v141 = v133 ? out1_0 : out1_2;
-        const float v142 = v133 ? out1_1 : out1_3;
-        const float v143 = v133 ? out2_0 : out2_2;
-        const float v144 = v133 ? out2_1 : out2_3;
-        const float v145 = v133 ? out3_0 : out3_2;
-        const float v146 = v133 ? out3_1 : out3_3;
-        const float v147 = v133 ? out4_0 : out4_2;
-        const float v148 = v133 ? out4_1 : out4_3;
-        const float v149 = v133 ? out5_0 : out5_2;
-        const float v150 = v133 ? out5_1 : out5_3;
-        const float v151 = v133 ? out6_0 : out6_2;
-        const float v152 = v133 ? out6_1 : out6_3;
-        const float v153 = v133 ? out7_0 : out7_2;
-        const float v154 = v133 ? out7_1 : out7_3;
+        const bool v165 = row == 0;
+        const float v166 = v165 ? reference0 : reference1;
+        const float v167 = v165 ? sum0 : sum1;
+        const u32 v168 = shfl_xor(as_int(v167), 1);
+        const float v169 = v167 + as_float(v168);
+        const u32 v170 = shfl_xor(as_int(v169), 2);
+        const float total = v169 + as_float(v170);
+        const float v171 = v165 ? out0_0 : out0_2;
+        const float v172 = v165 ? out0_1 : out0_3;
+        const float v173 = v165 ? out1_0 : out1_2;
+        const float v174 = v165 ? out1_1 : out1_3;
+        const float v175 = v165 ? out2_0 : out2_2;
+        const float v176 = v165 ? out2_1 : out2_3;
+        const float v177 = v165 ? out3_0 : out3_2;
+        const float v178 = v165 ? out3_1 : out3_3;
+        const float v179 = v165 ? out4_0 : out4_2;
+        const float v180 = v165 ? out4_1 : out4_3;
+        const float v181 = v165 ? out5_0 : out5_2;
+        const float v182 = v165 ? out5_1 : out5_3;
+        const float v183 = v165 ? out6_0 : out6_2;
+        const float v184 = v165 ? out6_1 : out6_3;
+        const float v185 = v165 ? out7_0 : out7_2;
+        const float v186 = v165 ? out7_1 : out7_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v155 = u64(head) * 128;
-            char* v156 = out + u64(position - start + first_row) * out_row_bytes + v155;
-            char* v157 = v156 + u64(t) * 4;
-            store1(v157, pack_bf16(v139 * inverse, v140 * inverse));
-            store1<16>(v157, pack_bf16(v141 * inverse, v142 * inverse));
-            store1<32>(v157, pack_bf16(v143 * inverse, v144 * inverse));
-            store1<48>(v157, pack_bf16(v145 * inverse, v146 * inverse));
-            store1<64>(v157, pack_bf16(v147 * inverse, v148 * inverse));
-            store1<80>(v157, pack_bf16(v149 * inverse, v150 * inverse));
-            store1<96>(v157, pack_bf16(v151 * inverse, v152 * inverse));
-            store1<112>(v157, pack_bf16(v153 * inverse, v154 * inverse));
+            const u64 v187 = u64(head) * 128;
+            char* v188 = out + u64(position - start + first_row) * out_row_bytes + v187;
+            char* v189 = v188 + u64(t) * 4;
+            store1(v189, pack_bf16(v171 * inverse, v172 * inverse));
+            store1<16>(v189, pack_bf16(v173 * inverse, v174 * inverse));
+            store1<32>(v189, pack_bf16(v175 * inverse, v176 * inverse));
+            store1<48>(v189, pack_bf16(v177 * inverse, v178 * inverse));
+            store1<64>(v189, pack_bf16(v179 * inverse, v180 * inverse));
+            store1<80>(v189, pack_bf16(v181 * inverse, v182 * inverse));
+            store1<96>(v189, pack_bf16(v183 * inverse, v184 * inverse));
+            store1<112>(v189, pack_bf16(v185 * inverse, v186 * inverse));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v158 = partials + u64(result) * 256 + v32;
-            store2(v158, as_int(v139), as_int(v140));
-            store2<32>(v158, as_int(v141), as_int(v142));
-            store2<64>(v158, as_int(v143), as_int(v144));
-            store2<96>(v158, as_int(v145), as_int(v146));
-            store2<128>(v158, as_int(v147), as_int(v148));
-            store2<160>(v158, as_int(v149), as_int(v150));
-            store2<192>(v158, as_int(v151), as_int(v152));
-            store2<224>(v158, as_int(v153), as_int(v154));
+            char* v190 = partials + u64(result) * 256 + v32;
+            store2(v190, as_int(v171), as_int(v172));
+            store2<32>(v190, as_int(v173), as_int(v174));
+            store2<64>(v190, as_int(v175), as_int(v176));
+            store2<96>(v190, as_int(v177), as_int(v178));
+            store2<128>(v190, as_int(v179), as_int(v180));
+            store2<160>(v190, as_int(v181), as_int(v182));
+            store2<192>(v190, as_int(v183), as_int(v184));
+            store2<224>(v190, as_int(v185), as_int(v186));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v134), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v166), as_int(total));
             }
           }
         }
@@ -1054,16 +1118,16 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v159 = recent_end - 1;
-          const u32 v160 = imin(lane, v159);
-          const bool v161 = int(v160) < int(cold_end);
-          const u32 v162 = int(v160) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v163 = v160 + (v161 ? cold_shift : v162);
-          u32 pages = load1(tables + u64((v161 ? cold_table : exact_table) + v163) * 4);
+          const u32 v191 = recent_end - 1;
+          const u32 v192 = imin(lane, v191);
+          const bool v193 = int(v192) < int(cold_end);
+          const u32 v194 = int(v192) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v195 = v192 + (v193 ? cold_shift : v194);
+          u32 pages = load1(tables + u64((v193 ? cold_table : exact_table) + v195) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7;
           if (int(rank) < int(cold_end)) {
-            const u32 v164 = shfl(pages, rank);
-            char* page = cold_first + u64(v164) * cold_stride;
+            const u32 v196 = shfl(pages, rank);
+            char* page = cold_first + u64(v196) * cold_stride;
             load4(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             load4<1024>(ahead4, ahead5, ahead6, ahead7, page + u64(g) * 16);
           } else {
@@ -1079,123 +1143,123 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v165 = first + 8;
-            const u32 v166 = imin(v165 + lane, v159);
-            const bool v167 = int(v166) < int(cold_end);
-            const u32 v168 = int(v166) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v169 = v166 + (v167 ? cold_shift : v168);
-            const u32 v170 = load1(tables + u64((v167 ? cold_table : exact_table) + v169) * 4);
-            const u32 v171 = stage * 8;
-            const u32 empty = v171 + 81968;
-            const u32 v172 = lap ^ 1;
-            signal_await(empty, v172);
+            const u32 v197 = first + 8;
+            const u32 v198 = imin(v197 + lane, v191);
+            const bool v199 = int(v198) < int(cold_end);
+            const u32 v200 = int(v198) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v201 = v198 + (v199 ? cold_shift : v200);
+            const u32 v202 = load1(tables + u64((v199 ? cold_table : exact_table) + v201) * 4);
+            const u32 v203 = stage * 8;
+            const u32 empty = v203 + 81968;
+            const u32 v204 = lap ^ 1;
+            signal_await(empty, v204);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v165); index += 4) {
-              const u32 v173 = index - first;
-              const u32 to = stage * 16384 + v173 * 2048;
-              const bool v174 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v197); index += 4) {
+              const u32 v205 = index - first;
+              const u32 to = stage * 16384 + v205 * 2048;
+              const bool v206 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2;
-              if (v174) {
-                const u32 v175 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v175) * cold_stride;
+              if (v206) {
+                const u32 v207 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v207) * cold_stride;
                 load4(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 load4<1024>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, page + u64(g) * 16);
                 const u32 t = lane & 3;
-                const u32 v176 = g * 64 + t * 16;
-                const u32 swizzled = v176 ^ ((v176 >> 7) * 16);
-                const u32 v177 = to + swizzled;
-                const u32 v178 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
-                const u32 v179 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
-                const float v180 = as_float(ahead4 << 16);
-                const float v181 = as_float(ahead4 & 0xffff0000);
-                const float v182 = as_float(ahead5 << 16);
-                const float v183 = as_float(ahead5 & 0xffff0000);
-                const u32 v184 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
-                const u32 v185 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
-                const u32 v186 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
-                const u32 v187 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
-                const float v188 = as_float(ahead6 << 16);
-                const float v189 = as_float(ahead6 & 0xffff0000);
-                const float v190 = as_float(ahead7 << 16);
-                const float v191 = as_float(ahead7 & 0xffff0000);
-                const u32 v192 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
-                const u32 v193 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
-                const u32 v194 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
-                const u32 v195 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
-                const u32 v196 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
-                const u32 v197 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
-                const u32 v198 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
-                const u32 v199 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
-                const u32 v200 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
-                const u32 v201 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
-                float v202, v203;
-                unpack_f16(v202, v203, v178);
-                float v204, v205;
-                unpack_f16(v204, v205, v179);
-                float v206, v207;
-                unpack_f16(v206, v207, v184);
-                float v208, v209;
-                unpack_f16(v208, v209, v185);
-                float v210, v211;
-                unpack_f16(v210, v211, v186);
-                float v212, v213;
-                unpack_f16(v212, v213, v187);
-                float v214, v215;
-                unpack_f16(v214, v215, v192);
-                float v216, v217;
-                unpack_f16(v216, v217, v193);
-                float v218, v219;
-                unpack_f16(v218, v219, v194);
-                float v220, v221;
-                unpack_f16(v220, v221, v195);
-                float v222, v223;
-                unpack_f16(v222, v223, v196);
-                float v224, v225;
-                unpack_f16(v224, v225, v197);
-                float v226, v227;
-                unpack_f16(v226, v227, v198);
-                float v228, v229;
-                unpack_f16(v228, v229, v199);
-                float v230, v231;
-                unpack_f16(v230, v231, v200);
-                float v232, v233;
-                unpack_f16(v232, v233, v201);
-                store_shared4(v177, limit_f16(pack_f16(__fmul_rn(v202, v180) + v182, __fmul_rn(v203, v180) + v182)),
-                    limit_f16(pack_f16(__fmul_rn(v204, v180) + v182, __fmul_rn(v205, v180) + v182)),
-                    limit_f16(pack_f16(__fmul_rn(v206, v180) + v182, __fmul_rn(v207, v180) + v182)),
-                    limit_f16(pack_f16(__fmul_rn(v208, v180) + v182, __fmul_rn(v209, v180) + v182)));
-                store_shared4<512>(v177,
-                    limit_f16(pack_f16(__fmul_rn(v210, v188) + v190, __fmul_rn(v211, v188) + v190)),
-                    limit_f16(pack_f16(__fmul_rn(v212, v188) + v190, __fmul_rn(v213, v188) + v190)),
-                    limit_f16(pack_f16(__fmul_rn(v214, v188) + v190, __fmul_rn(v215, v188) + v190)),
-                    limit_f16(pack_f16(__fmul_rn(v216, v188) + v190, __fmul_rn(v217, v188) + v190)));
-                store_shared4<1024>(v177,
-                    limit_f16(pack_f16(__fmul_rn(v218, v181) + v183, __fmul_rn(v219, v181) + v183)),
-                    limit_f16(pack_f16(__fmul_rn(v220, v181) + v183, __fmul_rn(v221, v181) + v183)),
-                    limit_f16(pack_f16(__fmul_rn(v222, v181) + v183, __fmul_rn(v223, v181) + v183)),
-                    limit_f16(pack_f16(__fmul_rn(v224, v181) + v183, __fmul_rn(v225, v181) + v183)));
-                store_shared4<1536>(v177,
-                    limit_f16(pack_f16(__fmul_rn(v226, v189) + v191, __fmul_rn(v227, v189) + v191)),
-                    limit_f16(pack_f16(__fmul_rn(v228, v189) + v191, __fmul_rn(v229, v189) + v191)),
-                    limit_f16(pack_f16(__fmul_rn(v230, v189) + v191, __fmul_rn(v231, v189) + v191)),
-                    limit_f16(pack_f16(__fmul_rn(v232, v189) + v191, __fmul_rn(v233, v189) + v191)));
+                const u32 v208 = g * 64 + t * 16;
+                const u32 swizzled = v208 ^ ((v208 >> 7) * 16);
+                const u32 v209 = to + swizzled;
+                const u32 v210 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
+                const u32 v211 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
+                const float v212 = as_float(ahead4 << 16);
+                const float v213 = as_float(ahead4 & 0xffff0000);
+                const float v214 = as_float(ahead5 << 16);
+                const float v215 = as_float(ahead5 & 0xffff0000);
+                const u32 v216 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
+                const u32 v217 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
+                const u32 v218 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
+                const u32 v219 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
+                const float v220 = as_float(ahead6 << 16);
+                const float v221 = as_float(ahead6 & 0xffff0000);
+                const float v222 = as_float(ahead7 << 16);
+                const float v223 = as_float(ahead7 & 0xffff0000);
+                const u32 v224 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
+                const u32 v225 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
+                const u32 v226 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
+                const u32 v227 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
+                const u32 v228 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
+                const u32 v229 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
+                const u32 v230 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
+                const u32 v231 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
+                const u32 v232 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
+                const u32 v233 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
+                float v234, v235;
+                unpack_f16(v234, v235, v210);
+                float v236, v237;
+                unpack_f16(v236, v237, v211);
+                float v238, v239;
+                unpack_f16(v238, v239, v216);
+                float v240, v241;
+                unpack_f16(v240, v241, v217);
+                float v242, v243;
+                unpack_f16(v242, v243, v218);
+                float v244, v245;
+                unpack_f16(v244, v245, v219);
+                float v246, v247;
+                unpack_f16(v246, v247, v224);
+                float v248, v249;
+                unpack_f16(v248, v249, v225);
+                float v250, v251;
+                unpack_f16(v250, v251, v226);
+                float v252, v253;
+                unpack_f16(v252, v253, v227);
+                float v254, v255;
+                unpack_f16(v254, v255, v228);
+                float v256, v257;
+                unpack_f16(v256, v257, v229);
+                float v258, v259;
+                unpack_f16(v258, v259, v230);
+                float v260, v261;
+                unpack_f16(v260, v261, v231);
+                float v262, v263;
+                unpack_f16(v262, v263, v232);
+                float v264, v265;
+                unpack_f16(v264, v265, v233);
+                store_shared4(v209, limit_f16(pack_f16(__fmul_rn(v234, v212) + v214, __fmul_rn(v235, v212) + v214)),
+                    limit_f16(pack_f16(__fmul_rn(v236, v212) + v214, __fmul_rn(v237, v212) + v214)),
+                    limit_f16(pack_f16(__fmul_rn(v238, v212) + v214, __fmul_rn(v239, v212) + v214)),
+                    limit_f16(pack_f16(__fmul_rn(v240, v212) + v214, __fmul_rn(v241, v212) + v214)));
+                store_shared4<512>(v209,
+                    limit_f16(pack_f16(__fmul_rn(v242, v220) + v222, __fmul_rn(v243, v220) + v222)),
+                    limit_f16(pack_f16(__fmul_rn(v244, v220) + v222, __fmul_rn(v245, v220) + v222)),
+                    limit_f16(pack_f16(__fmul_rn(v246, v220) + v222, __fmul_rn(v247, v220) + v222)),
+                    limit_f16(pack_f16(__fmul_rn(v248, v220) + v222, __fmul_rn(v249, v220) + v222)));
+                store_shared4<1024>(v209,
+                    limit_f16(pack_f16(__fmul_rn(v250, v213) + v215, __fmul_rn(v251, v213) + v215)),
+                    limit_f16(pack_f16(__fmul_rn(v252, v213) + v215, __fmul_rn(v253, v213) + v215)),
+                    limit_f16(pack_f16(__fmul_rn(v254, v213) + v215, __fmul_rn(v255, v213) + v215)),
+                    limit_f16(pack_f16(__fmul_rn(v256, v213) + v215, __fmul_rn(v257, v213) + v215)));
+                store_shared4<1536>(v209,
+                    limit_f16(pack_f16(__fmul_rn(v258, v221) + v223, __fmul_rn(v259, v221) + v223)),
+                    limit_f16(pack_f16(__fmul_rn(v260, v221) + v223, __fmul_rn(v261, v221) + v223)),
+                    limit_f16(pack_f16(__fmul_rn(v262, v221) + v223, __fmul_rn(v263, v221) + v223)),
+                    limit_f16(pack_f16(__fmul_rn(v264, v221) + v223, __fmul_rn(v265, v221) + v223)));
               } else {
-                const u32 v234 = shfl(pages, v173);
-                const u32 v235 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v234) * exact_stride;
+                const u32 v266 = shfl(pages, v205);
+                const u32 v267 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v266) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v236 = g * 64 + t * 16;
-                const u32 swizzled = v236 ^ ((v236 >> 7) * 16);
-                const u32 v237 = to + swizzled;
-                char* v238 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v174 ? cold_shift : v235)) * 16;
-                const u32 v239 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v240 = int(g) < int(v239) ? 16u : 0;
-                cp_async(v237, v238, v240);
-                cp_async<512>(v237, v238 + 512, v240);
-                const u32 v241 = int(g + 8) < int(v239) ? 16u : 0;
-                cp_async<1024>(v237, v238 + 1024, v241);
-                cp_async<1536>(v237, v238 + 1536, v241);
+                const u32 v268 = g * 64 + t * 16;
+                const u32 swizzled = v268 ^ ((v268 >> 7) * 16);
+                const u32 v269 = to + swizzled;
+                char* v270 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v206 ? cold_shift : v267)) * 16;
+                const u32 v271 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v272 = int(g) < int(v271) ? 16u : 0;
+                cp_async(v269, v270, v272);
+                cp_async<512>(v269, v270 + 512, v272);
+                const u32 v273 = int(g + 8) < int(v271) ? 16u : 0;
+                cp_async<1024>(v269, v270 + 1024, v273);
+                cp_async<1536>(v269, v270 + 1536, v273);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1214,7 +1278,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
               ahead6 = ahead6_2;
               ahead7 = ahead7_2;
             }
-            const u32 full = v171 + 81952;
+            const u32 full = v203 + 81952;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1222,23 +1286,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v242 = stage + 1;
-            const bool v243 = int(v242) < 2;
-            stage = v243 ? v242 : 0;
-            lap = v243 ? lap : v172;
-            pages = v170;
+            const u32 v274 = stage + 1;
+            const bool v275 = int(v274) < 2;
+            stage = v275 ? v274 : 0;
+            lap = v275 ? lap : v204;
+            pages = v202;
           }
         } else {
-          const u32 v244 = recent_end - 1;
-          const u32 v245 = imin(lane, v244);
-          const bool v246 = int(v245) < int(cold_end);
-          const u32 v247 = int(v245) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v248 = v245 + (v246 ? cold_shift : v247);
-          u32 pages = load1(tables + u64((v246 ? cold_table : exact_table) + v248) * 4);
+          const u32 v276 = recent_end - 1;
+          const u32 v277 = imin(lane, v276);
+          const bool v278 = int(v277) < int(cold_end);
+          const u32 v279 = int(v277) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v280 = v277 + (v278 ? cold_shift : v279);
+          u32 pages = load1(tables + u64((v278 ? cold_table : exact_table) + v280) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7;
           if (int(rank) < int(cold_end)) {
-            const u32 v249 = shfl(pages, rank);
-            char* page = cold_first + u64(v249) * cold_stride;
+            const u32 v281 = shfl(pages, rank);
+            char* page = cold_first + u64(v281) * cold_stride;
             load4<512>(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             load4<1152>(ahead4, ahead5, ahead6, ahead7, page + u64(g) * 16);
           } else {
@@ -1254,155 +1318,155 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v250 = first + 8;
-            const u32 v251 = imin(v250 + lane, v244);
-            const bool v252 = int(v251) < int(cold_end);
-            const u32 v253 = int(v251) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v254 = v251 + (v252 ? cold_shift : v253);
-            const u32 v255 = load1(tables + u64((v252 ? cold_table : exact_table) + v254) * 4);
-            const u32 v256 = stage * 8;
-            const u32 empty = v256 + 82000;
-            const u32 v257 = lap ^ 1;
-            signal_await(empty, v257);
+            const u32 v282 = first + 8;
+            const u32 v283 = imin(v282 + lane, v276);
+            const bool v284 = int(v283) < int(cold_end);
+            const u32 v285 = int(v283) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v286 = v283 + (v284 ? cold_shift : v285);
+            const u32 v287 = load1(tables + u64((v284 ? cold_table : exact_table) + v286) * 4);
+            const u32 v288 = stage * 8;
+            const u32 empty = v288 + 82000;
+            const u32 v289 = lap ^ 1;
+            signal_await(empty, v289);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v250); index += 4) {
-              const u32 v258 = index - first;
-              const u32 to = stage * 16384 + 32768 + v258 * 2048;
-              const bool v259 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v282); index += 4) {
+              const u32 v290 = index - first;
+              const u32 to = stage * 16384 + 32768 + v290 * 2048;
+              const bool v291 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2;
-              if (v259) {
-                const u32 v260 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v260) * cold_stride;
+              if (v291) {
+                const u32 v292 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v292) * cold_stride;
                 load4<512>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 load4<1152>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, page + u64(g) * 16);
                 const u32 t = lane & 3;
-                const u32 v261 = t * 2;
-                const u32 v262 = v261 * 128 + g * 8;
-                const u32 swizzled = v262 ^ ((v262 >> 7) * 16);
-                const u32 v263 = to + swizzled;
-                const u32 v264 = (v261 & 7) * 4;
-                const u32 v265 = shfl(ahead4, v264);
-                const u32 v266 = shfl(ahead5, v264);
-                const u32 v267 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
-                const u32 v268 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
-                const float v269 = as_float(v265 << 16);
-                const float v270 = as_float(v265 & 0xffff0000);
-                const float v271 = as_float(v266 << 16);
-                const float v272 = as_float(v266 & 0xffff0000);
-                const u32 v273 = ((v261 + 1) & 7) * 4;
-                const u32 v274 = shfl(ahead4, v273);
-                const u32 v275 = shfl(ahead5, v273);
-                const u32 v276 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
-                const u32 v277 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
-                const float v278 = as_float(v274 << 16);
-                const float v279 = as_float(v274 & 0xffff0000);
-                const float v280 = as_float(v275 << 16);
-                const float v281 = as_float(v275 & 0xffff0000);
-                const u32 v282 = shfl(ahead6, v264);
-                const u32 v283 = shfl(ahead7, v264);
-                const u32 v284 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
-                const u32 v285 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
-                const float v286 = as_float(v282 << 16);
-                const float v287 = as_float(v282 & 0xffff0000);
-                const float v288 = as_float(v283 << 16);
-                const float v289 = as_float(v283 & 0xffff0000);
-                const u32 v290 = shfl(ahead6, v273);
-                const u32 v291 = shfl(ahead7, v273);
-                const u32 v292 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
-                const u32 v293 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
-                const float v294 = as_float(v290 << 16);
-                const float v295 = as_float(v290 & 0xffff0000);
-                const float v296 = as_float(v291 << 16);
-                const float v297 = as_float(v291 & 0xffff0000);
-                const u32 v298 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
-                const u32 v299 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
-                const u32 v300 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
-                const u32 v301 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
-                const u32 v302 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
-                const u32 v303 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
-                const u32 v304 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
-                const u32 v305 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
-                float v306, v307;
-                unpack_f16(v306, v307, v267);
-                float v308, v309;
-                unpack_f16(v308, v309, v268);
-                float v310, v311;
-                unpack_f16(v310, v311, v276);
-                float v312, v313;
-                unpack_f16(v312, v313, v277);
-                float v314, v315;
-                unpack_f16(v314, v315, v284);
-                float v316, v317;
-                unpack_f16(v316, v317, v285);
-                float v318, v319;
-                unpack_f16(v318, v319, v292);
-                float v320, v321;
-                unpack_f16(v320, v321, v293);
-                float v322, v323;
-                unpack_f16(v322, v323, v298);
-                float v324, v325;
-                unpack_f16(v324, v325, v299);
-                float v326, v327;
-                unpack_f16(v326, v327, v300);
-                float v328, v329;
-                unpack_f16(v328, v329, v301);
-                float v330, v331;
-                unpack_f16(v330, v331, v302);
-                float v332, v333;
-                unpack_f16(v332, v333, v303);
-                float v334, v335;
-                unpack_f16(v334, v335, v304);
-                float v336, v337;
-                unpack_f16(v336, v337, v305);
-                store_shared2(v263, limit_f16(pack_f16(__fmul_rn(v306, v269) + v271, __fmul_rn(v307, v269) + v271)),
-                    limit_f16(pack_f16(__fmul_rn(v308, v269) + v271, __fmul_rn(v309, v269) + v271)));
-                const u32 v338 = v263 ^ 16;
-                store_shared2<128>(v338,
-                    limit_f16(pack_f16(__fmul_rn(v310, v278) + v280, __fmul_rn(v311, v278) + v280)),
-                    limit_f16(pack_f16(__fmul_rn(v312, v278) + v280, __fmul_rn(v313, v278) + v280)));
-                const u32 v339 = v263 ^ 64;
-                store_shared2(v339, limit_f16(pack_f16(__fmul_rn(v314, v286) + v288, __fmul_rn(v315, v286) + v288)),
-                    limit_f16(pack_f16(__fmul_rn(v316, v286) + v288, __fmul_rn(v317, v286) + v288)));
-                const u32 v340 = v263 ^ 80;
-                store_shared2<128>(v340,
-                    limit_f16(pack_f16(__fmul_rn(v318, v294) + v296, __fmul_rn(v319, v294) + v296)),
-                    limit_f16(pack_f16(__fmul_rn(v320, v294) + v296, __fmul_rn(v321, v294) + v296)));
-                store_shared2<1024>(v263,
-                    limit_f16(pack_f16(__fmul_rn(v322, v270) + v272, __fmul_rn(v323, v270) + v272)),
-                    limit_f16(pack_f16(__fmul_rn(v324, v270) + v272, __fmul_rn(v325, v270) + v272)));
-                store_shared2<1152>(v338,
-                    limit_f16(pack_f16(__fmul_rn(v326, v279) + v281, __fmul_rn(v327, v279) + v281)),
-                    limit_f16(pack_f16(__fmul_rn(v328, v279) + v281, __fmul_rn(v329, v279) + v281)));
-                store_shared2<1024>(v339,
-                    limit_f16(pack_f16(__fmul_rn(v330, v287) + v289, __fmul_rn(v331, v287) + v289)),
-                    limit_f16(pack_f16(__fmul_rn(v332, v287) + v289, __fmul_rn(v333, v287) + v289)));
-                store_shared2<1152>(v340,
-                    limit_f16(pack_f16(__fmul_rn(v334, v295) + v297, __fmul_rn(v335, v295) + v297)),
-                    limit_f16(pack_f16(__fmul_rn(v336, v295) + v297, __fmul_rn(v337, v295) + v297)));
+                const u32 v293 = t * 2;
+                const u32 v294 = v293 * 128 + g * 8;
+                const u32 swizzled = v294 ^ ((v294 >> 7) * 16);
+                const u32 v295 = to + swizzled;
+                const u32 v296 = (v293 & 7) * 4;
+                const u32 v297 = shfl(ahead4, v296);
+                const u32 v298 = shfl(ahead5, v296);
+                const u32 v299 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
+                const u32 v300 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
+                const float v301 = as_float(v297 << 16);
+                const float v302 = as_float(v297 & 0xffff0000);
+                const float v303 = as_float(v298 << 16);
+                const float v304 = as_float(v298 & 0xffff0000);
+                const u32 v305 = ((v293 + 1) & 7) * 4;
+                const u32 v306 = shfl(ahead4, v305);
+                const u32 v307 = shfl(ahead5, v305);
+                const u32 v308 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
+                const u32 v309 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
+                const float v310 = as_float(v306 << 16);
+                const float v311 = as_float(v306 & 0xffff0000);
+                const float v312 = as_float(v307 << 16);
+                const float v313 = as_float(v307 & 0xffff0000);
+                const u32 v314 = shfl(ahead6, v296);
+                const u32 v315 = shfl(ahead7, v296);
+                const u32 v316 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
+                const u32 v317 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
+                const float v318 = as_float(v314 << 16);
+                const float v319 = as_float(v314 & 0xffff0000);
+                const float v320 = as_float(v315 << 16);
+                const float v321 = as_float(v315 & 0xffff0000);
+                const u32 v322 = shfl(ahead6, v305);
+                const u32 v323 = shfl(ahead7, v305);
+                const u32 v324 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
+                const u32 v325 = load_shared1<82016>(prmt(ahead1, column, 0x5534));
+                const float v326 = as_float(v322 << 16);
+                const float v327 = as_float(v322 & 0xffff0000);
+                const float v328 = as_float(v323 << 16);
+                const float v329 = as_float(v323 & 0xffff0000);
+                const u32 v330 = load_shared1<82016>(prmt(ahead2, column, 0x5504));
+                const u32 v331 = load_shared1<82016>(prmt(ahead2, column, 0x5514));
+                const u32 v332 = load_shared1<82016>(prmt(ahead2, column, 0x5524));
+                const u32 v333 = load_shared1<82016>(prmt(ahead2, column, 0x5534));
+                const u32 v334 = load_shared1<82016>(prmt(ahead3, column, 0x5504));
+                const u32 v335 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
+                const u32 v336 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
+                const u32 v337 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
+                float v338, v339;
+                unpack_f16(v338, v339, v299);
+                float v340, v341;
+                unpack_f16(v340, v341, v300);
+                float v342, v343;
+                unpack_f16(v342, v343, v308);
+                float v344, v345;
+                unpack_f16(v344, v345, v309);
+                float v346, v347;
+                unpack_f16(v346, v347, v316);
+                float v348, v349;
+                unpack_f16(v348, v349, v317);
+                float v350, v351;
+                unpack_f16(v350, v351, v324);
+                float v352, v353;
+                unpack_f16(v352, v353, v325);
+                float v354, v355;
+                unpack_f16(v354, v355, v330);
+                float v356, v357;
+                unpack_f16(v356, v357, v331);
+                float v358, v359;
+                unpack_f16(v358, v359, v332);
+                float v360, v361;
+                unpack_f16(v360, v361, v333);
+                float v362, v363;
+                unpack_f16(v362, v363, v334);
+                float v364, v365;
+                unpack_f16(v364, v365, v335);
+                float v366, v367;
+                unpack_f16(v366, v367, v336);
+                float v368, v369;
+                unpack_f16(v368, v369, v337);
+                store_shared2(v295, limit_f16(pack_f16(__fmul_rn(v338, v301) + v303, __fmul_rn(v339, v301) + v303)),
+                    limit_f16(pack_f16(__fmul_rn(v340, v301) + v303, __fmul_rn(v341, v301) + v303)));
+                const u32 v370 = v295 ^ 16;
+                store_shared2<128>(v370,
+                    limit_f16(pack_f16(__fmul_rn(v342, v310) + v312, __fmul_rn(v343, v310) + v312)),
+                    limit_f16(pack_f16(__fmul_rn(v344, v310) + v312, __fmul_rn(v345, v310) + v312)));
+                const u32 v371 = v295 ^ 64;
+                store_shared2(v371, limit_f16(pack_f16(__fmul_rn(v346, v318) + v320, __fmul_rn(v347, v318) + v320)),
+                    limit_f16(pack_f16(__fmul_rn(v348, v318) + v320, __fmul_rn(v349, v318) + v320)));
+                const u32 v372 = v295 ^ 80;
+                store_shared2<128>(v372,
+                    limit_f16(pack_f16(__fmul_rn(v350, v326) + v328, __fmul_rn(v351, v326) + v328)),
+                    limit_f16(pack_f16(__fmul_rn(v352, v326) + v328, __fmul_rn(v353, v326) + v328)));
+                store_shared2<1024>(v295,
+                    limit_f16(pack_f16(__fmul_rn(v354, v302) + v304, __fmul_rn(v355, v302) + v304)),
+                    limit_f16(pack_f16(__fmul_rn(v356, v302) + v304, __fmul_rn(v357, v302) + v304)));
+                store_shared2<1152>(v370,
+                    limit_f16(pack_f16(__fmul_rn(v358, v311) + v313, __fmul_rn(v359, v311) + v313)),
+                    limit_f16(pack_f16(__fmul_rn(v360, v311) + v313, __fmul_rn(v361, v311) + v313)));
+                store_shared2<1024>(v371,
+                    limit_f16(pack_f16(__fmul_rn(v362, v319) + v321, __fmul_rn(v363, v319) + v321)),
+                    limit_f16(pack_f16(__fmul_rn(v364, v319) + v321, __fmul_rn(v365, v319) + v321)));
+                store_shared2<1152>(v372,
+                    limit_f16(pack_f16(__fmul_rn(v366, v327) + v329, __fmul_rn(v367, v327) + v329)),
+                    limit_f16(pack_f16(__fmul_rn(v368, v327) + v329, __fmul_rn(v369, v327) + v329)));
               } else {
-                const u32 v341 = shfl(pages, v258);
-                const u32 v342 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v341) * exact_stride;
-                const u32 v343 = lane & 7;
-                const u32 v344 = v343 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v344 ^ ((v344 >> 7) * 16);
-                const u32 v345 = to + swizzled;
-                char* v346 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v259 ? cold_shift : v342)) * 16;
-                const u32 v347 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v348 = int(v343) < int(v347) ? 8u : 0;
-                cp_async8(v345, v346, v348);
-                const u32 v349 = v345 ^ 32;
-                cp_async8(v349, v346 + 256, v348);
-                const u32 v350 = v345 ^ 64;
-                cp_async8(v350, v346 + 512, v348);
-                const u32 v351 = v345 ^ 96;
-                cp_async8(v351, v346 + 768, v348);
-                const u32 v352 = int(v343 + 8) < int(v347) ? 8u : 0;
-                cp_async8<1024>(v345, v346 + 1024, v352);
-                cp_async8<1024>(v349, v346 + 1280, v352);
-                cp_async8<1024>(v350, v346 + 1536, v352);
-                cp_async8<1024>(v351, v346 + 1792, v352);
+                const u32 v373 = shfl(pages, v290);
+                const u32 v374 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v373) * exact_stride;
+                const u32 v375 = lane & 7;
+                const u32 v376 = v375 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v376 ^ ((v376 >> 7) * 16);
+                const u32 v377 = to + swizzled;
+                char* v378 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v291 ? cold_shift : v374)) * 16;
+                const u32 v379 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v380 = int(v375) < int(v379) ? 8u : 0;
+                cp_async8(v377, v378, v380);
+                const u32 v381 = v377 ^ 32;
+                cp_async8(v381, v378 + 256, v380);
+                const u32 v382 = v377 ^ 64;
+                cp_async8(v382, v378 + 512, v380);
+                const u32 v383 = v377 ^ 96;
+                cp_async8(v383, v378 + 768, v380);
+                const u32 v384 = int(v375 + 8) < int(v379) ? 8u : 0;
+                cp_async8<1024>(v377, v378 + 1024, v384);
+                cp_async8<1024>(v381, v378 + 1280, v384);
+                cp_async8<1024>(v382, v378 + 1536, v384);
+                cp_async8<1024>(v383, v378 + 1792, v384);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1421,7 +1485,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
               ahead6 = ahead6_2;
               ahead7 = ahead7_2;
             }
-            const u32 full = v256 + 81984;
+            const u32 full = v288 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1429,11 +1493,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int4_int4_p16
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v353 = stage + 1;
-            const bool v354 = int(v353) < 2;
-            stage = v354 ? v353 : 0;
-            lap = v354 ? lap : v257;
-            pages = v255;
+            const u32 v385 = stage + 1;
+            const bool v386 = int(v385) < 2;
+            stage = v386 ? v385 : 0;
+            lap = v386 ? lap : v289;
+            pages = v287;
           }
         }
       }

@@ -877,26 +877,90 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
           // Outputs: weights times values.
           const u32 v125 = (shared_address(stage_2 * 16384 + 32768) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v125 | 0x400000;
+          float v126 = as_float(pack_f16(s0_0, s0_1));
+          float v127 = as_float(pack_f16(s0_2, s0_3));
+          float v128 = as_float(pack_f16(s1_0, s1_1));
+          float v129 = as_float(pack_f16(s1_2, s1_3));
+          settle(v126);
+          settle(v127);
+          settle(v128);
+          settle(v129);
+          float v130 = as_float(pack_f16(s2_0, s2_1));
+          float v131 = as_float(pack_f16(s2_2, s2_3));
+          float v132 = as_float(pack_f16(s3_0, s3_1));
+          float v133 = as_float(pack_f16(s3_2, s3_3));
+          settle(v130);
+          settle(v131);
+          settle(v132);
+          settle(v133);
+          float v134 = as_float(pack_f16(s4_0, s4_1));
+          float v135 = as_float(pack_f16(s4_2, s4_3));
+          float v136 = as_float(pack_f16(s5_0, s5_1));
+          float v137 = as_float(pack_f16(s5_2, s5_3));
+          settle(v134);
+          settle(v135);
+          settle(v136);
+          settle(v137);
+          float v138 = as_float(pack_f16(s6_0, s6_1));
+          float v139 = as_float(pack_f16(s6_2, s6_3));
+          float v140 = as_float(pack_f16(s7_0, s7_1));
+          float v141 = as_float(pack_f16(s7_2, s7_3));
+          settle(v138);
+          settle(v139);
+          settle(v140);
+          settle(v141);
+          float v142 = as_float(pack_f16(s8_0, s8_1));
+          float v143 = as_float(pack_f16(s8_2, s8_3));
+          float v144 = as_float(pack_f16(s9_0, s9_1));
+          float v145 = as_float(pack_f16(s9_2, s9_3));
+          settle(v142);
+          settle(v143);
+          settle(v144);
+          settle(v145);
+          float v146 = as_float(pack_f16(s10_0, s10_1));
+          float v147 = as_float(pack_f16(s10_2, s10_3));
+          float v148 = as_float(pack_f16(s11_0, s11_1));
+          float v149 = as_float(pack_f16(s11_2, s11_3));
+          settle(v146);
+          settle(v147);
+          settle(v148);
+          settle(v149);
+          float v150 = as_float(pack_f16(s12_0, s12_1));
+          float v151 = as_float(pack_f16(s12_2, s12_3));
+          float v152 = as_float(pack_f16(s13_0, s13_1));
+          float v153 = as_float(pack_f16(s13_2, s13_3));
+          settle(v150);
+          settle(v151);
+          settle(v152);
+          settle(v153);
+          float v154 = as_float(pack_f16(s14_0, s14_1));
+          float v155 = as_float(pack_f16(s14_2, s14_3));
+          float v156 = as_float(pack_f16(s15_0, s15_1));
+          float v157 = as_float(pack_f16(s15_2, s15_3));
+          settle(v154);
+          settle(v155);
+          settle(v156);
+          settle(v157);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
               out6_0, out6_1, out6_2, out6_3, out7_0, out7_1, out7_2, out7_3
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s0_0, s0_1), pack_f16(s0_2, s0_3), pack_f16(s1_0, s1_1),
-              pack_f16(s1_2, s1_3), descriptor_3, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s2_0, s2_1), pack_f16(s2_2, s2_3), pack_f16(s3_0, s3_1),
-              pack_f16(s3_2, s3_3), descriptor_3 + 128, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s4_0, s4_1), pack_f16(s4_2, s4_3), pack_f16(s5_0, s5_1),
-              pack_f16(s5_2, s5_3), descriptor_3 + 256, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s6_0, s6_1), pack_f16(s6_2, s6_3), pack_f16(s7_0, s7_1),
-              pack_f16(s7_2, s7_3), descriptor_3 + 384, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s8_0, s8_1), pack_f16(s8_2, s8_3), pack_f16(s9_0, s9_1),
-              pack_f16(s9_2, s9_3), descriptor_3 + 512, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s10_0, s10_1), pack_f16(s10_2, s10_3), pack_f16(s11_0, s11_1),
-              pack_f16(s11_2, s11_3), descriptor_3 + 640, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s12_0, s12_1), pack_f16(s12_2, s12_3), pack_f16(s13_0, s13_1),
-              pack_f16(s13_2, s13_3), descriptor_3 + 768, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s14_0, s14_1), pack_f16(s14_2, s14_3), pack_f16(s15_0, s15_1),
-              pack_f16(s15_2, s15_3), descriptor_3 + 896, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v126), as_int(v127), as_int(v128), as_int(v129), descriptor_3,
+              0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v130), as_int(v131), as_int(v132), as_int(v133),
+              descriptor_3 + 128, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v134), as_int(v135), as_int(v136), as_int(v137),
+              descriptor_3 + 256, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v138), as_int(v139), as_int(v140), as_int(v141),
+              descriptor_3 + 384, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v142), as_int(v143), as_int(v144), as_int(v145),
+              descriptor_3 + 512, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v146), as_int(v147), as_int(v148), as_int(v149),
+              descriptor_3 + 640, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v150), as_int(v151), as_int(v152), as_int(v153),
+              descriptor_3 + 768, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v154), as_int(v155), as_int(v156), as_int(v157),
+              descriptor_3 + 896, 0x40000040u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -945,59 +1009,59 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v126 = row == 0;
-        const float v127 = v126 ? reference0 : reference1;
-        const float v128 = v126 ? sum0 : sum1;
-        const u32 v129 = shfl_xor(as_int(v128), 1);
-        const float v130 = v128 + as_float(v129);
-        const u32 v131 = shfl_xor(as_int(v130), 2);
-        const float total = v130 + as_float(v131);
-        const float v132 = v126 ? out0_0 : out0_2;
-        const float v133 = v126 ? out0_1 : out0_3;
-        const float v134 = v126 ? out1_0 : out1_2;
-        const float v135 = v126 ? out1_1 : out1_3;
-        const float v136 = v126 ? out2_0 : out2_2;
-        const float v137 = v126 ? out2_1 : out2_3;
-        const float v138 = v126 ? out3_0 : out3_2;
-        const float v139 = v126 ? out3_1 : out3_3;
-        const float v140 = v126 ? out4_0 : out4_2;
-        const float v141 = v126 ? out4_1 : out4_3;
-        const float v142 = v126 ? out5_0 : out5_2;
-        const float v143 = v126 ? out5_1 : out5_3;
-        const float v144 = v126 ? out6_0 : out6_2;
-        const float v145 = v126 ? out6_1 : out6_3;
-        const float v146 = v126 ? out7_0 : out7_2;
-        const float v147 = v126 ? out7_1 : out7_3;
+        const bool v158 = row == 0;
+        const float v159 = v158 ? reference0 : reference1;
+        const float v160 = v158 ? sum0 : sum1;
+        const u32 v161 = shfl_xor(as_int(v160), 1);
+        const float v162 = v160 + as_float(v161);
+        const u32 v163 = shfl_xor(as_int(v162), 2);
+        const float total = v162 + as_float(v163);
+        const float v164 = v158 ? out0_0 : out0_2;
+        const float v165 = v158 ? out0_1 : out0_3;
+        const float v166 = v158 ? out1_0 : out1_2;
+        const float v167 = v158 ? out1_1 : out1_3;
+        const float v168 = v158 ? out2_0 : out2_2;
+        const float v169 = v158 ? out2_1 : out2_3;
+        const float v170 = v158 ? out3_0 : out3_2;
+        const float v171 = v158 ? out3_1 : out3_3;
+        const float v172 = v158 ? out4_0 : out4_2;
+        const float v173 = v158 ? out4_1 : out4_3;
+        const float v174 = v158 ? out5_0 : out5_2;
+        const float v175 = v158 ? out5_1 : out5_3;
+        const float v176 = v158 ? out6_0 : out6_2;
+        const float v177 = v158 ? out6_1 : out6_3;
+        const float v178 = v158 ? out7_0 : out7_2;
+        const float v179 = v158 ? out7_1 : out7_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v148 = u64(head) * 128;
-            char* v149 = out + u64(position - start + first_row) * out_row_bytes + v148;
-            char* v150 = v149 + u64(t) * 4;
-            store1(v150, pack_bf16(v132 * inverse, v133 * inverse));
-            store1<16>(v150, pack_bf16(v134 * inverse, v135 * inverse));
-            store1<32>(v150, pack_bf16(v136 * inverse, v137 * inverse));
-            store1<48>(v150, pack_bf16(v138 * inverse, v139 * inverse));
-            store1<64>(v150, pack_bf16(v140 * inverse, v141 * inverse));
-            store1<80>(v150, pack_bf16(v142 * inverse, v143 * inverse));
-            store1<96>(v150, pack_bf16(v144 * inverse, v145 * inverse));
-            store1<112>(v150, pack_bf16(v146 * inverse, v147 * inverse));
+            const u64 v180 = u64(head) * 128;
+            char* v181 = out + u64(position - start + first_row) * out_row_bytes + v180;
+            char* v182 = v181 + u64(t) * 4;
+            store1(v182, pack_bf16(v164 * inverse, v165 * inverse));
+            store1<16>(v182, pack_bf16(v166 * inverse, v167 * inverse));
+            store1<32>(v182, pack_bf16(v168 * inverse, v169 * inverse));
+            store1<48>(v182, pack_bf16(v170 * inverse, v171 * inverse));
+            store1<64>(v182, pack_bf16(v172 * inverse, v173 * inverse));
+            store1<80>(v182, pack_bf16(v174 * inverse, v175 * inverse));
+            store1<96>(v182, pack_bf16(v176 * inverse, v177 * inverse));
+            store1<112>(v182, pack_bf16(v178 * inverse, v179 * inverse));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v151 = partials + u64(result) * 256 + v25;
-            store2(v151, as_int(v132), as_int(v133));
-            store2<32>(v151, as_int(v134), as_int(v135));
-            store2<64>(v151, as_int(v136), as_int(v137));
-            store2<96>(v151, as_int(v138), as_int(v139));
-            store2<128>(v151, as_int(v140), as_int(v141));
-            store2<160>(v151, as_int(v142), as_int(v143));
-            store2<192>(v151, as_int(v144), as_int(v145));
-            store2<224>(v151, as_int(v146), as_int(v147));
+            char* v183 = partials + u64(result) * 256 + v25;
+            store2(v183, as_int(v164), as_int(v165));
+            store2<32>(v183, as_int(v166), as_int(v167));
+            store2<64>(v183, as_int(v168), as_int(v169));
+            store2<96>(v183, as_int(v170), as_int(v171));
+            store2<128>(v183, as_int(v172), as_int(v173));
+            store2<160>(v183, as_int(v174), as_int(v175));
+            store2<192>(v183, as_int(v176), as_int(v177));
+            store2<224>(v183, as_int(v178), as_int(v179));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v127), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v159), as_int(total));
             }
           }
         }
@@ -1008,19 +1072,19 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v152 = recent_end - 1;
-          const u32 v153 = imin(lane, v152);
-          const bool v154 = int(v153) < int(cold_end);
-          const u32 v155 = int(v153) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v156 = v153 + (v154 ? cold_shift : v155);
-          u32 pages = load1(tables + u64((v154 ? cold_table : exact_table) + v156) * 4);
+          const u32 v184 = recent_end - 1;
+          const u32 v185 = imin(lane, v184);
+          const bool v186 = int(v185) < int(cold_end);
+          const u32 v187 = int(v185) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v188 = v185 + (v186 ? cold_shift : v187);
+          u32 pages = load1(tables + u64((v186 ? cold_table : exact_table) + v188) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7, ahead8, ahead9, ahead10, ahead11;
           if (int(rank) < int(cold_end)) {
-            const u32 v157 = shfl(pages, rank);
-            char* page = cold_first + u64(v157) * cold_stride;
-            char* v158 = page + u64(lane) * 16;
-            load4(ahead0, ahead1, ahead2, ahead3, v158);
-            load4<512>(ahead4, ahead5, ahead6, ahead7, v158);
+            const u32 v189 = shfl(pages, rank);
+            char* page = cold_first + u64(v189) * cold_stride;
+            char* v190 = page + u64(lane) * 16;
+            load4(ahead0, ahead1, ahead2, ahead3, v190);
+            load4<512>(ahead4, ahead5, ahead6, ahead7, v190);
             load4<2048>(ahead8, ahead9, ahead10, ahead11, page + u64(g) * 16);
           } else {
             ahead0 = 0;
@@ -1039,126 +1103,126 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v159 = first + 8;
-            const u32 v160 = imin(v159 + lane, v152);
-            const bool v161 = int(v160) < int(cold_end);
-            const u32 v162 = int(v160) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v163 = v160 + (v161 ? cold_shift : v162);
-            const u32 v164 = load1(tables + u64((v161 ? cold_table : exact_table) + v163) * 4);
-            const u32 v165 = stage * 8;
-            const u32 empty = v165 + 81968;
-            const u32 v166 = lap ^ 1;
-            signal_await(empty, v166);
+            const u32 v191 = first + 8;
+            const u32 v192 = imin(v191 + lane, v184);
+            const bool v193 = int(v192) < int(cold_end);
+            const u32 v194 = int(v192) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v195 = v192 + (v193 ? cold_shift : v194);
+            const u32 v196 = load1(tables + u64((v193 ? cold_table : exact_table) + v195) * 4);
+            const u32 v197 = stage * 8;
+            const u32 empty = v197 + 81968;
+            const u32 v198 = lap ^ 1;
+            signal_await(empty, v198);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v159); index += 4) {
-              const u32 v167 = index - first;
-              const u32 to = stage * 16384 + v167 * 2048;
-              const bool v168 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v191); index += 4) {
+              const u32 v199 = index - first;
+              const u32 to = stage * 16384 + v199 * 2048;
+              const bool v200 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2, ahead8_2, ahead9_2,
                   ahead10_2, ahead11_2;
-              if (v168) {
-                const u32 v169 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v169) * cold_stride;
-                char* v170 = page + u64(lane) * 16;
-                load4(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v170);
-                load4<512>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v170);
+              if (v200) {
+                const u32 v201 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v201) * cold_stride;
+                char* v202 = page + u64(lane) * 16;
+                load4(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v202);
+                load4<512>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v202);
                 load4<2048>(ahead8_2, ahead9_2, ahead10_2, ahead11_2, page + u64(g) * 16);
                 const u32 t = lane & 3;
-                const u32 v171 = g * 64 + t * 16;
-                const u32 swizzled = v171 ^ ((v171 >> 7) * 16);
-                const u32 v172 = to + swizzled;
-                const u32 v173 = prmt(ahead0, 0, 0x4140) | 0x64006400;
-                const u32 v174 = prmt(ahead0, 0, 0x4342) | 0x64006400;
-                const float v175 = as_float(ahead8 << 16);
-                const float v176 = as_float(ahead8 & 0xffff0000);
-                const float v177 = as_float(ahead9 << 16);
-                const float v178 = as_float(ahead9 & 0xffff0000);
-                const u32 v179 = prmt(ahead1, 0, 0x4140) | 0x64006400;
-                const u32 v180 = prmt(ahead1, 0, 0x4342) | 0x64006400;
-                const u32 v181 = prmt(ahead2, 0, 0x4140) | 0x64006400;
-                const u32 v182 = prmt(ahead2, 0, 0x4342) | 0x64006400;
-                const float v183 = as_float(ahead10 << 16);
-                const float v184 = as_float(ahead10 & 0xffff0000);
-                const float v185 = as_float(ahead11 << 16);
-                const float v186 = as_float(ahead11 & 0xffff0000);
-                const u32 v187 = prmt(ahead3, 0, 0x4140) | 0x64006400;
-                const u32 v188 = prmt(ahead3, 0, 0x4342) | 0x64006400;
-                const u32 v189 = prmt(ahead4, 0, 0x4140) | 0x64006400;
-                const u32 v190 = prmt(ahead4, 0, 0x4342) | 0x64006400;
-                const u32 v191 = prmt(ahead5, 0, 0x4140) | 0x64006400;
-                const u32 v192 = prmt(ahead5, 0, 0x4342) | 0x64006400;
-                const u32 v193 = prmt(ahead6, 0, 0x4140) | 0x64006400;
-                const u32 v194 = prmt(ahead6, 0, 0x4342) | 0x64006400;
-                const u32 v195 = prmt(ahead7, 0, 0x4140) | 0x64006400;
-                const u32 v196 = prmt(ahead7, 0, 0x4342) | 0x64006400;
-                float v197, v198;
-                unpack_f16(v197, v198, fma_f16(v173, 0x3c003c00u, 0xe480e480u));
-                float v199, v200;
-                unpack_f16(v199, v200, fma_f16(v174, 0x3c003c00u, 0xe480e480u));
-                float v201, v202;
-                unpack_f16(v201, v202, fma_f16(v179, 0x3c003c00u, 0xe480e480u));
-                float v203, v204;
-                unpack_f16(v203, v204, fma_f16(v180, 0x3c003c00u, 0xe480e480u));
-                float v205, v206;
-                unpack_f16(v205, v206, fma_f16(v181, 0x3c003c00u, 0xe480e480u));
-                float v207, v208;
-                unpack_f16(v207, v208, fma_f16(v182, 0x3c003c00u, 0xe480e480u));
-                float v209, v210;
-                unpack_f16(v209, v210, fma_f16(v187, 0x3c003c00u, 0xe480e480u));
-                float v211, v212;
-                unpack_f16(v211, v212, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
-                float v213, v214;
-                unpack_f16(v213, v214, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
-                float v215, v216;
-                unpack_f16(v215, v216, fma_f16(v190, 0x3c003c00u, 0xe480e480u));
-                float v217, v218;
-                unpack_f16(v217, v218, fma_f16(v191, 0x3c003c00u, 0xe480e480u));
-                float v219, v220;
-                unpack_f16(v219, v220, fma_f16(v192, 0x3c003c00u, 0xe480e480u));
-                float v221, v222;
-                unpack_f16(v221, v222, fma_f16(v193, 0x3c003c00u, 0xe480e480u));
-                float v223, v224;
-                unpack_f16(v223, v224, fma_f16(v194, 0x3c003c00u, 0xe480e480u));
-                float v225, v226;
-                unpack_f16(v225, v226, fma_f16(v195, 0x3c003c00u, 0xe480e480u));
-                float v227, v228;
-                unpack_f16(v227, v228, fma_f16(v196, 0x3c003c00u, 0xe480e480u));
-                store_shared4(v172, limit_f16(pack_f16(__fmul_rn(v197, v175) + v177, __fmul_rn(v198, v175) + v177)),
-                    limit_f16(pack_f16(__fmul_rn(v199, v175) + v177, __fmul_rn(v200, v175) + v177)),
-                    limit_f16(pack_f16(__fmul_rn(v201, v175) + v177, __fmul_rn(v202, v175) + v177)),
-                    limit_f16(pack_f16(__fmul_rn(v203, v175) + v177, __fmul_rn(v204, v175) + v177)));
-                store_shared4<512>(v172,
-                    limit_f16(pack_f16(__fmul_rn(v205, v183) + v185, __fmul_rn(v206, v183) + v185)),
-                    limit_f16(pack_f16(__fmul_rn(v207, v183) + v185, __fmul_rn(v208, v183) + v185)),
-                    limit_f16(pack_f16(__fmul_rn(v209, v183) + v185, __fmul_rn(v210, v183) + v185)),
-                    limit_f16(pack_f16(__fmul_rn(v211, v183) + v185, __fmul_rn(v212, v183) + v185)));
-                store_shared4<1024>(v172,
-                    limit_f16(pack_f16(__fmul_rn(v213, v176) + v178, __fmul_rn(v214, v176) + v178)),
-                    limit_f16(pack_f16(__fmul_rn(v215, v176) + v178, __fmul_rn(v216, v176) + v178)),
-                    limit_f16(pack_f16(__fmul_rn(v217, v176) + v178, __fmul_rn(v218, v176) + v178)),
-                    limit_f16(pack_f16(__fmul_rn(v219, v176) + v178, __fmul_rn(v220, v176) + v178)));
-                store_shared4<1536>(v172,
-                    limit_f16(pack_f16(__fmul_rn(v221, v184) + v186, __fmul_rn(v222, v184) + v186)),
-                    limit_f16(pack_f16(__fmul_rn(v223, v184) + v186, __fmul_rn(v224, v184) + v186)),
-                    limit_f16(pack_f16(__fmul_rn(v225, v184) + v186, __fmul_rn(v226, v184) + v186)),
-                    limit_f16(pack_f16(__fmul_rn(v227, v184) + v186, __fmul_rn(v228, v184) + v186)));
+                const u32 v203 = g * 64 + t * 16;
+                const u32 swizzled = v203 ^ ((v203 >> 7) * 16);
+                const u32 v204 = to + swizzled;
+                const u32 v205 = prmt(ahead0, 0, 0x4140) | 0x64006400;
+                const u32 v206 = prmt(ahead0, 0, 0x4342) | 0x64006400;
+                const float v207 = as_float(ahead8 << 16);
+                const float v208 = as_float(ahead8 & 0xffff0000);
+                const float v209 = as_float(ahead9 << 16);
+                const float v210 = as_float(ahead9 & 0xffff0000);
+                const u32 v211 = prmt(ahead1, 0, 0x4140) | 0x64006400;
+                const u32 v212 = prmt(ahead1, 0, 0x4342) | 0x64006400;
+                const u32 v213 = prmt(ahead2, 0, 0x4140) | 0x64006400;
+                const u32 v214 = prmt(ahead2, 0, 0x4342) | 0x64006400;
+                const float v215 = as_float(ahead10 << 16);
+                const float v216 = as_float(ahead10 & 0xffff0000);
+                const float v217 = as_float(ahead11 << 16);
+                const float v218 = as_float(ahead11 & 0xffff0000);
+                const u32 v219 = prmt(ahead3, 0, 0x4140) | 0x64006400;
+                const u32 v220 = prmt(ahead3, 0, 0x4342) | 0x64006400;
+                const u32 v221 = prmt(ahead4, 0, 0x4140) | 0x64006400;
+                const u32 v222 = prmt(ahead4, 0, 0x4342) | 0x64006400;
+                const u32 v223 = prmt(ahead5, 0, 0x4140) | 0x64006400;
+                const u32 v224 = prmt(ahead5, 0, 0x4342) | 0x64006400;
+                const u32 v225 = prmt(ahead6, 0, 0x4140) | 0x64006400;
+                const u32 v226 = prmt(ahead6, 0, 0x4342) | 0x64006400;
+                const u32 v227 = prmt(ahead7, 0, 0x4140) | 0x64006400;
+                const u32 v228 = prmt(ahead7, 0, 0x4342) | 0x64006400;
+                float v229, v230;
+                unpack_f16(v229, v230, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
+                float v231, v232;
+                unpack_f16(v231, v232, fma_f16(v206, 0x3c003c00u, 0xe480e480u));
+                float v233, v234;
+                unpack_f16(v233, v234, fma_f16(v211, 0x3c003c00u, 0xe480e480u));
+                float v235, v236;
+                unpack_f16(v235, v236, fma_f16(v212, 0x3c003c00u, 0xe480e480u));
+                float v237, v238;
+                unpack_f16(v237, v238, fma_f16(v213, 0x3c003c00u, 0xe480e480u));
+                float v239, v240;
+                unpack_f16(v239, v240, fma_f16(v214, 0x3c003c00u, 0xe480e480u));
+                float v241, v242;
+                unpack_f16(v241, v242, fma_f16(v219, 0x3c003c00u, 0xe480e480u));
+                float v243, v244;
+                unpack_f16(v243, v244, fma_f16(v220, 0x3c003c00u, 0xe480e480u));
+                float v245, v246;
+                unpack_f16(v245, v246, fma_f16(v221, 0x3c003c00u, 0xe480e480u));
+                float v247, v248;
+                unpack_f16(v247, v248, fma_f16(v222, 0x3c003c00u, 0xe480e480u));
+                float v249, v250;
+                unpack_f16(v249, v250, fma_f16(v223, 0x3c003c00u, 0xe480e480u));
+                float v251, v252;
+                unpack_f16(v251, v252, fma_f16(v224, 0x3c003c00u, 0xe480e480u));
+                float v253, v254;
+                unpack_f16(v253, v254, fma_f16(v225, 0x3c003c00u, 0xe480e480u));
+                float v255, v256;
+                unpack_f16(v255, v256, fma_f16(v226, 0x3c003c00u, 0xe480e480u));
+                float v257, v258;
+                unpack_f16(v257, v258, fma_f16(v227, 0x3c003c00u, 0xe480e480u));
+                float v259, v260;
+                unpack_f16(v259, v260, fma_f16(v228, 0x3c003c00u, 0xe480e480u));
+                store_shared4(v204, limit_f16(pack_f16(__fmul_rn(v229, v207) + v209, __fmul_rn(v230, v207) + v209)),
+                    limit_f16(pack_f16(__fmul_rn(v231, v207) + v209, __fmul_rn(v232, v207) + v209)),
+                    limit_f16(pack_f16(__fmul_rn(v233, v207) + v209, __fmul_rn(v234, v207) + v209)),
+                    limit_f16(pack_f16(__fmul_rn(v235, v207) + v209, __fmul_rn(v236, v207) + v209)));
+                store_shared4<512>(v204,
+                    limit_f16(pack_f16(__fmul_rn(v237, v215) + v217, __fmul_rn(v238, v215) + v217)),
+                    limit_f16(pack_f16(__fmul_rn(v239, v215) + v217, __fmul_rn(v240, v215) + v217)),
+                    limit_f16(pack_f16(__fmul_rn(v241, v215) + v217, __fmul_rn(v242, v215) + v217)),
+                    limit_f16(pack_f16(__fmul_rn(v243, v215) + v217, __fmul_rn(v244, v215) + v217)));
+                store_shared4<1024>(v204,
+                    limit_f16(pack_f16(__fmul_rn(v245, v208) + v210, __fmul_rn(v246, v208) + v210)),
+                    limit_f16(pack_f16(__fmul_rn(v247, v208) + v210, __fmul_rn(v248, v208) + v210)),
+                    limit_f16(pack_f16(__fmul_rn(v249, v208) + v210, __fmul_rn(v250, v208) + v210)),
+                    limit_f16(pack_f16(__fmul_rn(v251, v208) + v210, __fmul_rn(v252, v208) + v210)));
+                store_shared4<1536>(v204,
+                    limit_f16(pack_f16(__fmul_rn(v253, v216) + v218, __fmul_rn(v254, v216) + v218)),
+                    limit_f16(pack_f16(__fmul_rn(v255, v216) + v218, __fmul_rn(v256, v216) + v218)),
+                    limit_f16(pack_f16(__fmul_rn(v257, v216) + v218, __fmul_rn(v258, v216) + v218)),
+                    limit_f16(pack_f16(__fmul_rn(v259, v216) + v218, __fmul_rn(v260, v216) + v218)));
               } else {
-                const u32 v229 = shfl(pages, v167);
-                const u32 v230 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v229) * exact_stride;
+                const u32 v261 = shfl(pages, v199);
+                const u32 v262 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v261) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v231 = g * 64 + t * 16;
-                const u32 swizzled = v231 ^ ((v231 >> 7) * 16);
-                const u32 v232 = to + swizzled;
-                char* v233 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v168 ? cold_shift : v230)) * 16;
-                const u32 v234 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v235 = int(g) < int(v234) ? 16u : 0;
-                cp_async(v232, v233, v235);
-                cp_async<512>(v232, v233 + 512, v235);
-                const u32 v236 = int(g + 8) < int(v234) ? 16u : 0;
-                cp_async<1024>(v232, v233 + 1024, v236);
-                cp_async<1536>(v232, v233 + 1536, v236);
+                const u32 v263 = g * 64 + t * 16;
+                const u32 swizzled = v263 ^ ((v263 >> 7) * 16);
+                const u32 v264 = to + swizzled;
+                char* v265 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v200 ? cold_shift : v262)) * 16;
+                const u32 v266 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v267 = int(g) < int(v266) ? 16u : 0;
+                cp_async(v264, v265, v267);
+                cp_async<512>(v264, v265 + 512, v267);
+                const u32 v268 = int(g + 8) < int(v266) ? 16u : 0;
+                cp_async<1024>(v264, v265 + 1024, v268);
+                cp_async<1536>(v264, v265 + 1536, v268);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1185,7 +1249,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
               ahead10 = ahead10_2;
               ahead11 = ahead11_2;
             }
-            const u32 full = v165 + 81952;
+            const u32 full = v197 + 81952;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1193,26 +1257,26 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v237 = stage + 1;
-            const bool v238 = int(v237) < 2;
-            stage = v238 ? v237 : 0;
-            lap = v238 ? lap : v166;
-            pages = v164;
+            const u32 v269 = stage + 1;
+            const bool v270 = int(v269) < 2;
+            stage = v270 ? v269 : 0;
+            lap = v270 ? lap : v198;
+            pages = v196;
           }
         } else {
-          const u32 v239 = recent_end - 1;
-          const u32 v240 = imin(lane, v239);
-          const bool v241 = int(v240) < int(cold_end);
-          const u32 v242 = int(v240) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v243 = v240 + (v241 ? cold_shift : v242);
-          u32 pages = load1(tables + u64((v241 ? cold_table : exact_table) + v243) * 4);
+          const u32 v271 = recent_end - 1;
+          const u32 v272 = imin(lane, v271);
+          const bool v273 = int(v272) < int(cold_end);
+          const u32 v274 = int(v272) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v275 = v272 + (v273 ? cold_shift : v274);
+          u32 pages = load1(tables + u64((v273 ? cold_table : exact_table) + v275) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7, ahead8, ahead9, ahead10, ahead11;
           if (int(rank) < int(cold_end)) {
-            const u32 v244 = shfl(pages, rank);
-            char* page = cold_first + u64(v244) * cold_stride;
-            char* v245 = page + u64(lane) * 16;
-            load4<1024>(ahead0, ahead1, ahead2, ahead3, v245);
-            load4<1536>(ahead4, ahead5, ahead6, ahead7, v245);
+            const u32 v276 = shfl(pages, rank);
+            char* page = cold_first + u64(v276) * cold_stride;
+            char* v277 = page + u64(lane) * 16;
+            load4<1024>(ahead0, ahead1, ahead2, ahead3, v277);
+            load4<1536>(ahead4, ahead5, ahead6, ahead7, v277);
             load4<2176>(ahead8, ahead9, ahead10, ahead11, page + u64(g) * 16);
           } else {
             ahead0 = 0;
@@ -1231,158 +1295,158 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v246 = first + 8;
-            const u32 v247 = imin(v246 + lane, v239);
-            const bool v248 = int(v247) < int(cold_end);
-            const u32 v249 = int(v247) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v250 = v247 + (v248 ? cold_shift : v249);
-            const u32 v251 = load1(tables + u64((v248 ? cold_table : exact_table) + v250) * 4);
-            const u32 v252 = stage * 8;
-            const u32 empty = v252 + 82000;
-            const u32 v253 = lap ^ 1;
-            signal_await(empty, v253);
+            const u32 v278 = first + 8;
+            const u32 v279 = imin(v278 + lane, v271);
+            const bool v280 = int(v279) < int(cold_end);
+            const u32 v281 = int(v279) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v282 = v279 + (v280 ? cold_shift : v281);
+            const u32 v283 = load1(tables + u64((v280 ? cold_table : exact_table) + v282) * 4);
+            const u32 v284 = stage * 8;
+            const u32 empty = v284 + 82000;
+            const u32 v285 = lap ^ 1;
+            signal_await(empty, v285);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v246); index += 4) {
-              const u32 v254 = index - first;
-              const u32 to = stage * 16384 + 32768 + v254 * 2048;
-              const bool v255 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v278); index += 4) {
+              const u32 v286 = index - first;
+              const u32 to = stage * 16384 + 32768 + v286 * 2048;
+              const bool v287 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2, ahead8_2, ahead9_2,
                   ahead10_2, ahead11_2;
-              if (v255) {
-                const u32 v256 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v256) * cold_stride;
-                char* v257 = page + u64(lane) * 16;
-                load4<1024>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v257);
-                load4<1536>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v257);
+              if (v287) {
+                const u32 v288 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v288) * cold_stride;
+                char* v289 = page + u64(lane) * 16;
+                load4<1024>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v289);
+                load4<1536>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v289);
                 load4<2176>(ahead8_2, ahead9_2, ahead10_2, ahead11_2, page + u64(g) * 16);
                 const u32 t = lane & 3;
-                const u32 v258 = t * 2;
-                const u32 v259 = v258 * 128 + g * 8;
-                const u32 swizzled = v259 ^ ((v259 >> 7) * 16);
-                const u32 v260 = to + swizzled;
-                const u32 v261 = (v258 & 7) * 4;
-                const u32 v262 = shfl(ahead8, v261);
-                const u32 v263 = shfl(ahead9, v261);
-                const u32 v264 = prmt(ahead0, 0, 0x4140) | 0x64006400;
-                const u32 v265 = prmt(ahead0, 0, 0x4342) | 0x64006400;
-                const float v266 = as_float(v262 << 16);
-                const float v267 = as_float(v262 & 0xffff0000);
-                const float v268 = as_float(v263 << 16);
-                const float v269 = as_float(v263 & 0xffff0000);
-                const u32 v270 = ((v258 + 1) & 7) * 4;
-                const u32 v271 = shfl(ahead8, v270);
-                const u32 v272 = shfl(ahead9, v270);
-                const u32 v273 = prmt(ahead1, 0, 0x4140) | 0x64006400;
-                const u32 v274 = prmt(ahead1, 0, 0x4342) | 0x64006400;
-                const float v275 = as_float(v271 << 16);
-                const float v276 = as_float(v271 & 0xffff0000);
-                const float v277 = as_float(v272 << 16);
-                const float v278 = as_float(v272 & 0xffff0000);
-                const u32 v279 = shfl(ahead10, v261);
-                const u32 v280 = shfl(ahead11, v261);
-                const u32 v281 = prmt(ahead2, 0, 0x4140) | 0x64006400;
-                const u32 v282 = prmt(ahead2, 0, 0x4342) | 0x64006400;
-                const float v283 = as_float(v279 << 16);
-                const float v284 = as_float(v279 & 0xffff0000);
-                const float v285 = as_float(v280 << 16);
-                const float v286 = as_float(v280 & 0xffff0000);
-                const u32 v287 = shfl(ahead10, v270);
-                const u32 v288 = shfl(ahead11, v270);
-                const u32 v289 = prmt(ahead3, 0, 0x4140) | 0x64006400;
-                const u32 v290 = prmt(ahead3, 0, 0x4342) | 0x64006400;
-                const float v291 = as_float(v287 << 16);
-                const float v292 = as_float(v287 & 0xffff0000);
-                const float v293 = as_float(v288 << 16);
-                const float v294 = as_float(v288 & 0xffff0000);
-                const u32 v295 = prmt(ahead4, 0, 0x4140) | 0x64006400;
-                const u32 v296 = prmt(ahead4, 0, 0x4342) | 0x64006400;
-                const u32 v297 = prmt(ahead5, 0, 0x4140) | 0x64006400;
-                const u32 v298 = prmt(ahead5, 0, 0x4342) | 0x64006400;
-                const u32 v299 = prmt(ahead6, 0, 0x4140) | 0x64006400;
-                const u32 v300 = prmt(ahead6, 0, 0x4342) | 0x64006400;
-                const u32 v301 = prmt(ahead7, 0, 0x4140) | 0x64006400;
-                const u32 v302 = prmt(ahead7, 0, 0x4342) | 0x64006400;
-                float v303, v304;
-                unpack_f16(v303, v304, fma_f16(v264, 0x3c003c00u, 0xe480e480u));
-                float v305, v306;
-                unpack_f16(v305, v306, fma_f16(v265, 0x3c003c00u, 0xe480e480u));
-                float v307, v308;
-                unpack_f16(v307, v308, fma_f16(v273, 0x3c003c00u, 0xe480e480u));
-                float v309, v310;
-                unpack_f16(v309, v310, fma_f16(v274, 0x3c003c00u, 0xe480e480u));
-                float v311, v312;
-                unpack_f16(v311, v312, fma_f16(v281, 0x3c003c00u, 0xe480e480u));
-                float v313, v314;
-                unpack_f16(v313, v314, fma_f16(v282, 0x3c003c00u, 0xe480e480u));
-                float v315, v316;
-                unpack_f16(v315, v316, fma_f16(v289, 0x3c003c00u, 0xe480e480u));
-                float v317, v318;
-                unpack_f16(v317, v318, fma_f16(v290, 0x3c003c00u, 0xe480e480u));
-                float v319, v320;
-                unpack_f16(v319, v320, fma_f16(v295, 0x3c003c00u, 0xe480e480u));
-                float v321, v322;
-                unpack_f16(v321, v322, fma_f16(v296, 0x3c003c00u, 0xe480e480u));
-                float v323, v324;
-                unpack_f16(v323, v324, fma_f16(v297, 0x3c003c00u, 0xe480e480u));
-                float v325, v326;
-                unpack_f16(v325, v326, fma_f16(v298, 0x3c003c00u, 0xe480e480u));
-                float v327, v328;
-                unpack_f16(v327, v328, fma_f16(v299, 0x3c003c00u, 0xe480e480u));
-                float v329, v330;
-                unpack_f16(v329, v330, fma_f16(v300, 0x3c003c00u, 0xe480e480u));
-                float v331, v332;
-                unpack_f16(v331, v332, fma_f16(v301, 0x3c003c00u, 0xe480e480u));
-                float v333, v334;
-                unpack_f16(v333, v334, fma_f16(v302, 0x3c003c00u, 0xe480e480u));
-                store_shared2(v260, limit_f16(pack_f16(__fmul_rn(v303, v266) + v268, __fmul_rn(v304, v266) + v268)),
-                    limit_f16(pack_f16(__fmul_rn(v305, v266) + v268, __fmul_rn(v306, v266) + v268)));
-                const u32 v335 = v260 ^ 16;
-                store_shared2<128>(v335,
-                    limit_f16(pack_f16(__fmul_rn(v307, v275) + v277, __fmul_rn(v308, v275) + v277)),
-                    limit_f16(pack_f16(__fmul_rn(v309, v275) + v277, __fmul_rn(v310, v275) + v277)));
-                const u32 v336 = v260 ^ 64;
-                store_shared2(v336, limit_f16(pack_f16(__fmul_rn(v311, v283) + v285, __fmul_rn(v312, v283) + v285)),
-                    limit_f16(pack_f16(__fmul_rn(v313, v283) + v285, __fmul_rn(v314, v283) + v285)));
-                const u32 v337 = v260 ^ 80;
-                store_shared2<128>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v315, v291) + v293, __fmul_rn(v316, v291) + v293)),
-                    limit_f16(pack_f16(__fmul_rn(v317, v291) + v293, __fmul_rn(v318, v291) + v293)));
-                store_shared2<1024>(v260,
-                    limit_f16(pack_f16(__fmul_rn(v319, v267) + v269, __fmul_rn(v320, v267) + v269)),
-                    limit_f16(pack_f16(__fmul_rn(v321, v267) + v269, __fmul_rn(v322, v267) + v269)));
-                store_shared2<1152>(v335,
-                    limit_f16(pack_f16(__fmul_rn(v323, v276) + v278, __fmul_rn(v324, v276) + v278)),
-                    limit_f16(pack_f16(__fmul_rn(v325, v276) + v278, __fmul_rn(v326, v276) + v278)));
-                store_shared2<1024>(v336,
-                    limit_f16(pack_f16(__fmul_rn(v327, v284) + v286, __fmul_rn(v328, v284) + v286)),
-                    limit_f16(pack_f16(__fmul_rn(v329, v284) + v286, __fmul_rn(v330, v284) + v286)));
-                store_shared2<1152>(v337,
-                    limit_f16(pack_f16(__fmul_rn(v331, v292) + v294, __fmul_rn(v332, v292) + v294)),
-                    limit_f16(pack_f16(__fmul_rn(v333, v292) + v294, __fmul_rn(v334, v292) + v294)));
+                const u32 v290 = t * 2;
+                const u32 v291 = v290 * 128 + g * 8;
+                const u32 swizzled = v291 ^ ((v291 >> 7) * 16);
+                const u32 v292 = to + swizzled;
+                const u32 v293 = (v290 & 7) * 4;
+                const u32 v294 = shfl(ahead8, v293);
+                const u32 v295 = shfl(ahead9, v293);
+                const u32 v296 = prmt(ahead0, 0, 0x4140) | 0x64006400;
+                const u32 v297 = prmt(ahead0, 0, 0x4342) | 0x64006400;
+                const float v298 = as_float(v294 << 16);
+                const float v299 = as_float(v294 & 0xffff0000);
+                const float v300 = as_float(v295 << 16);
+                const float v301 = as_float(v295 & 0xffff0000);
+                const u32 v302 = ((v290 + 1) & 7) * 4;
+                const u32 v303 = shfl(ahead8, v302);
+                const u32 v304 = shfl(ahead9, v302);
+                const u32 v305 = prmt(ahead1, 0, 0x4140) | 0x64006400;
+                const u32 v306 = prmt(ahead1, 0, 0x4342) | 0x64006400;
+                const float v307 = as_float(v303 << 16);
+                const float v308 = as_float(v303 & 0xffff0000);
+                const float v309 = as_float(v304 << 16);
+                const float v310 = as_float(v304 & 0xffff0000);
+                const u32 v311 = shfl(ahead10, v293);
+                const u32 v312 = shfl(ahead11, v293);
+                const u32 v313 = prmt(ahead2, 0, 0x4140) | 0x64006400;
+                const u32 v314 = prmt(ahead2, 0, 0x4342) | 0x64006400;
+                const float v315 = as_float(v311 << 16);
+                const float v316 = as_float(v311 & 0xffff0000);
+                const float v317 = as_float(v312 << 16);
+                const float v318 = as_float(v312 & 0xffff0000);
+                const u32 v319 = shfl(ahead10, v302);
+                const u32 v320 = shfl(ahead11, v302);
+                const u32 v321 = prmt(ahead3, 0, 0x4140) | 0x64006400;
+                const u32 v322 = prmt(ahead3, 0, 0x4342) | 0x64006400;
+                const float v323 = as_float(v319 << 16);
+                const float v324 = as_float(v319 & 0xffff0000);
+                const float v325 = as_float(v320 << 16);
+                const float v326 = as_float(v320 & 0xffff0000);
+                const u32 v327 = prmt(ahead4, 0, 0x4140) | 0x64006400;
+                const u32 v328 = prmt(ahead4, 0, 0x4342) | 0x64006400;
+                const u32 v329 = prmt(ahead5, 0, 0x4140) | 0x64006400;
+                const u32 v330 = prmt(ahead5, 0, 0x4342) | 0x64006400;
+                const u32 v331 = prmt(ahead6, 0, 0x4140) | 0x64006400;
+                const u32 v332 = prmt(ahead6, 0, 0x4342) | 0x64006400;
+                const u32 v333 = prmt(ahead7, 0, 0x4140) | 0x64006400;
+                const u32 v334 = prmt(ahead7, 0, 0x4342) | 0x64006400;
+                float v335, v336;
+                unpack_f16(v335, v336, fma_f16(v296, 0x3c003c00u, 0xe480e480u));
+                float v337, v338;
+                unpack_f16(v337, v338, fma_f16(v297, 0x3c003c00u, 0xe480e480u));
+                float v339, v340;
+                unpack_f16(v339, v340, fma_f16(v305, 0x3c003c00u, 0xe480e480u));
+                float v341, v342;
+                unpack_f16(v341, v342, fma_f16(v306, 0x3c003c00u, 0xe480e480u));
+                float v343, v344;
+                unpack_f16(v343, v344, fma_f16(v313, 0x3c003c00u, 0xe480e480u));
+                float v345, v346;
+                unpack_f16(v345, v346, fma_f16(v314, 0x3c003c00u, 0xe480e480u));
+                float v347, v348;
+                unpack_f16(v347, v348, fma_f16(v321, 0x3c003c00u, 0xe480e480u));
+                float v349, v350;
+                unpack_f16(v349, v350, fma_f16(v322, 0x3c003c00u, 0xe480e480u));
+                float v351, v352;
+                unpack_f16(v351, v352, fma_f16(v327, 0x3c003c00u, 0xe480e480u));
+                float v353, v354;
+                unpack_f16(v353, v354, fma_f16(v328, 0x3c003c00u, 0xe480e480u));
+                float v355, v356;
+                unpack_f16(v355, v356, fma_f16(v329, 0x3c003c00u, 0xe480e480u));
+                float v357, v358;
+                unpack_f16(v357, v358, fma_f16(v330, 0x3c003c00u, 0xe480e480u));
+                float v359, v360;
+                unpack_f16(v359, v360, fma_f16(v331, 0x3c003c00u, 0xe480e480u));
+                float v361, v362;
+                unpack_f16(v361, v362, fma_f16(v332, 0x3c003c00u, 0xe480e480u));
+                float v363, v364;
+                unpack_f16(v363, v364, fma_f16(v333, 0x3c003c00u, 0xe480e480u));
+                float v365, v366;
+                unpack_f16(v365, v366, fma_f16(v334, 0x3c003c00u, 0xe480e480u));
+                store_shared2(v292, limit_f16(pack_f16(__fmul_rn(v335, v298) + v300, __fmul_rn(v336, v298) + v300)),
+                    limit_f16(pack_f16(__fmul_rn(v337, v298) + v300, __fmul_rn(v338, v298) + v300)));
+                const u32 v367 = v292 ^ 16;
+                store_shared2<128>(v367,
+                    limit_f16(pack_f16(__fmul_rn(v339, v307) + v309, __fmul_rn(v340, v307) + v309)),
+                    limit_f16(pack_f16(__fmul_rn(v341, v307) + v309, __fmul_rn(v342, v307) + v309)));
+                const u32 v368 = v292 ^ 64;
+                store_shared2(v368, limit_f16(pack_f16(__fmul_rn(v343, v315) + v317, __fmul_rn(v344, v315) + v317)),
+                    limit_f16(pack_f16(__fmul_rn(v345, v315) + v317, __fmul_rn(v346, v315) + v317)));
+                const u32 v369 = v292 ^ 80;
+                store_shared2<128>(v369,
+                    limit_f16(pack_f16(__fmul_rn(v347, v323) + v325, __fmul_rn(v348, v323) + v325)),
+                    limit_f16(pack_f16(__fmul_rn(v349, v323) + v325, __fmul_rn(v350, v323) + v325)));
+                store_shared2<1024>(v292,
+                    limit_f16(pack_f16(__fmul_rn(v351, v299) + v301, __fmul_rn(v352, v299) + v301)),
+                    limit_f16(pack_f16(__fmul_rn(v353, v299) + v301, __fmul_rn(v354, v299) + v301)));
+                store_shared2<1152>(v367,
+                    limit_f16(pack_f16(__fmul_rn(v355, v308) + v310, __fmul_rn(v356, v308) + v310)),
+                    limit_f16(pack_f16(__fmul_rn(v357, v308) + v310, __fmul_rn(v358, v308) + v310)));
+                store_shared2<1024>(v368,
+                    limit_f16(pack_f16(__fmul_rn(v359, v316) + v318, __fmul_rn(v360, v316) + v318)),
+                    limit_f16(pack_f16(__fmul_rn(v361, v316) + v318, __fmul_rn(v362, v316) + v318)));
+                store_shared2<1152>(v369,
+                    limit_f16(pack_f16(__fmul_rn(v363, v324) + v326, __fmul_rn(v364, v324) + v326)),
+                    limit_f16(pack_f16(__fmul_rn(v365, v324) + v326, __fmul_rn(v366, v324) + v326)));
               } else {
-                const u32 v338 = shfl(pages, v254);
-                const u32 v339 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v338) * exact_stride;
-                const u32 v340 = lane & 7;
-                const u32 v341 = v340 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v341 ^ ((v341 >> 7) * 16);
-                const u32 v342 = to + swizzled;
-                char* v343 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v255 ? cold_shift : v339)) * 16;
-                const u32 v344 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v345 = int(v340) < int(v344) ? 8u : 0;
-                cp_async8(v342, v343, v345);
-                const u32 v346 = v342 ^ 32;
-                cp_async8(v346, v343 + 256, v345);
-                const u32 v347 = v342 ^ 64;
-                cp_async8(v347, v343 + 512, v345);
-                const u32 v348 = v342 ^ 96;
-                cp_async8(v348, v343 + 768, v345);
-                const u32 v349 = int(v340 + 8) < int(v344) ? 8u : 0;
-                cp_async8<1024>(v342, v343 + 1024, v349);
-                cp_async8<1024>(v346, v343 + 1280, v349);
-                cp_async8<1024>(v347, v343 + 1536, v349);
-                cp_async8<1024>(v348, v343 + 1792, v349);
+                const u32 v370 = shfl(pages, v286);
+                const u32 v371 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v370) * exact_stride;
+                const u32 v372 = lane & 7;
+                const u32 v373 = v372 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v373 ^ ((v373 >> 7) * 16);
+                const u32 v374 = to + swizzled;
+                char* v375 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v287 ? cold_shift : v371)) * 16;
+                const u32 v376 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v377 = int(v372) < int(v376) ? 8u : 0;
+                cp_async8(v374, v375, v377);
+                const u32 v378 = v374 ^ 32;
+                cp_async8(v378, v375 + 256, v377);
+                const u32 v379 = v374 ^ 64;
+                cp_async8(v379, v375 + 512, v377);
+                const u32 v380 = v374 ^ 96;
+                cp_async8(v380, v375 + 768, v377);
+                const u32 v381 = int(v372 + 8) < int(v376) ? 8u : 0;
+                cp_async8<1024>(v374, v375 + 1024, v381);
+                cp_async8<1024>(v378, v375 + 1280, v381);
+                cp_async8<1024>(v379, v375 + 1536, v381);
+                cp_async8<1024>(v380, v375 + 1792, v381);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1409,7 +1473,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
               ahead10 = ahead10_2;
               ahead11 = ahead11_2;
             }
-            const u32 full = v252 + 81984;
+            const u32 full = v284 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1417,11 +1481,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_int8_p16
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v350 = stage + 1;
-            const bool v351 = int(v350) < 2;
-            stage = v351 ? v350 : 0;
-            lap = v351 ? lap : v253;
-            pages = v251;
+            const u32 v382 = stage + 1;
+            const bool v383 = int(v382) < 2;
+            stage = v383 ? v382 : 0;
+            lap = v383 ? lap : v285;
+            pages = v283;
           }
         }
       }

@@ -929,26 +929,90 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
           // Outputs: weights times values.
           const u32 v132 = (shared_address(stage_2 * 16384 + 32768) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v132 | 0x400000;
+          float v133 = as_float(pack_f16(s0_0, s0_1));
+          float v134 = as_float(pack_f16(s0_2, s0_3));
+          float v135 = as_float(pack_f16(s1_0, s1_1));
+          float v136 = as_float(pack_f16(s1_2, s1_3));
+          settle(v133);
+          settle(v134);
+          settle(v135);
+          settle(v136);
+          float v137 = as_float(pack_f16(s2_0, s2_1));
+          float v138 = as_float(pack_f16(s2_2, s2_3));
+          float v139 = as_float(pack_f16(s3_0, s3_1));
+          float v140 = as_float(pack_f16(s3_2, s3_3));
+          settle(v137);
+          settle(v138);
+          settle(v139);
+          settle(v140);
+          float v141 = as_float(pack_f16(s4_0, s4_1));
+          float v142 = as_float(pack_f16(s4_2, s4_3));
+          float v143 = as_float(pack_f16(s5_0, s5_1));
+          float v144 = as_float(pack_f16(s5_2, s5_3));
+          settle(v141);
+          settle(v142);
+          settle(v143);
+          settle(v144);
+          float v145 = as_float(pack_f16(s6_0, s6_1));
+          float v146 = as_float(pack_f16(s6_2, s6_3));
+          float v147 = as_float(pack_f16(s7_0, s7_1));
+          float v148 = as_float(pack_f16(s7_2, s7_3));
+          settle(v145);
+          settle(v146);
+          settle(v147);
+          settle(v148);
+          float v149 = as_float(pack_f16(s8_0, s8_1));
+          float v150 = as_float(pack_f16(s8_2, s8_3));
+          float v151 = as_float(pack_f16(s9_0, s9_1));
+          float v152 = as_float(pack_f16(s9_2, s9_3));
+          settle(v149);
+          settle(v150);
+          settle(v151);
+          settle(v152);
+          float v153 = as_float(pack_f16(s10_0, s10_1));
+          float v154 = as_float(pack_f16(s10_2, s10_3));
+          float v155 = as_float(pack_f16(s11_0, s11_1));
+          float v156 = as_float(pack_f16(s11_2, s11_3));
+          settle(v153);
+          settle(v154);
+          settle(v155);
+          settle(v156);
+          float v157 = as_float(pack_f16(s12_0, s12_1));
+          float v158 = as_float(pack_f16(s12_2, s12_3));
+          float v159 = as_float(pack_f16(s13_0, s13_1));
+          float v160 = as_float(pack_f16(s13_2, s13_3));
+          settle(v157);
+          settle(v158);
+          settle(v159);
+          settle(v160);
+          float v161 = as_float(pack_f16(s14_0, s14_1));
+          float v162 = as_float(pack_f16(s14_2, s14_3));
+          float v163 = as_float(pack_f16(s15_0, s15_1));
+          float v164 = as_float(pack_f16(s15_2, s15_3));
+          settle(v161);
+          settle(v162);
+          settle(v163);
+          settle(v164);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
               out6_0, out6_1, out6_2, out6_3, out7_0, out7_1, out7_2, out7_3
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s0_0, s0_1), pack_f16(s0_2, s0_3), pack_f16(s1_0, s1_1),
-              pack_f16(s1_2, s1_3), descriptor_3, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s2_0, s2_1), pack_f16(s2_2, s2_3), pack_f16(s3_0, s3_1),
-              pack_f16(s3_2, s3_3), descriptor_3 + 128, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s4_0, s4_1), pack_f16(s4_2, s4_3), pack_f16(s5_0, s5_1),
-              pack_f16(s5_2, s5_3), descriptor_3 + 256, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s6_0, s6_1), pack_f16(s6_2, s6_3), pack_f16(s7_0, s7_1),
-              pack_f16(s7_2, s7_3), descriptor_3 + 384, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s8_0, s8_1), pack_f16(s8_2, s8_3), pack_f16(s9_0, s9_1),
-              pack_f16(s9_2, s9_3), descriptor_3 + 512, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s10_0, s10_1), pack_f16(s10_2, s10_3), pack_f16(s11_0, s11_1),
-              pack_f16(s11_2, s11_3), descriptor_3 + 640, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s12_0, s12_1), pack_f16(s12_2, s12_3), pack_f16(s13_0, s13_1),
-              pack_f16(s13_2, s13_3), descriptor_3 + 768, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s14_0, s14_1), pack_f16(s14_2, s14_3), pack_f16(s15_0, s15_1),
-              pack_f16(s15_2, s15_3), descriptor_3 + 896, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v133), as_int(v134), as_int(v135), as_int(v136), descriptor_3,
+              0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v137), as_int(v138), as_int(v139), as_int(v140),
+              descriptor_3 + 128, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v141), as_int(v142), as_int(v143), as_int(v144),
+              descriptor_3 + 256, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v145), as_int(v146), as_int(v147), as_int(v148),
+              descriptor_3 + 384, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v149), as_int(v150), as_int(v151), as_int(v152),
+              descriptor_3 + 512, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v153), as_int(v154), as_int(v155), as_int(v156),
+              descriptor_3 + 640, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v157), as_int(v158), as_int(v159), as_int(v160),
+              descriptor_3 + 768, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v161), as_int(v162), as_int(v163), as_int(v164),
+              descriptor_3 + 896, 0x40000040u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -997,200 +1061,200 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v133 = row == 0;
-        const float v134 = v133 ? reference0 : reference1;
-        const float v135 = v133 ? sum0 : sum1;
-        const u32 v136 = shfl_xor(as_int(v135), 1);
-        const float v137 = v135 + as_float(v136);
-        const u32 v138 = shfl_xor(as_int(v137), 2);
-        const float total = v137 + as_float(v138);
-        const float v139 = v133 ? out0_0 : out0_2;
-        const float v140 = v133 ? out0_1 : out0_3;
-        const float v141 = v133 ? out1_0 : out1_2;
-        const float v142 = v133 ? out1_1 : out1_3;
-        const float v143 = v133 ? out2_0 : out2_2;
-        const float v144 = v133 ? out2_1 : out2_3;
-        const float v145 = v133 ? out3_0 : out3_2;
-        const float v146 = v133 ? out3_1 : out3_3;
-        const float v147 = v133 ? out4_0 : out4_2;
-        const float v148 = v133 ? out4_1 : out4_3;
-        const float v149 = v133 ? out5_0 : out5_2;
-        const float v150 = v133 ? out5_1 : out5_3;
-        const float v151 = v133 ? out6_0 : out6_2;
-        const float v152 = v133 ? out6_1 : out6_3;
-        const float v153 = v133 ? out7_0 : out7_2;
-        const float v154 = v133 ? out7_1 : out7_3;
+        const bool v165 = row == 0;
+        const float v166 = v165 ? reference0 : reference1;
+        const float v167 = v165 ? sum0 : sum1;
+        const u32 v168 = shfl_xor(as_int(v167), 1);
+        const float v169 = v167 + as_float(v168);
+        const u32 v170 = shfl_xor(as_int(v169), 2);
+        const float total = v169 + as_float(v170);
+        const float v171 = v165 ? out0_0 : out0_2;
+        const float v172 = v165 ? out0_1 : out0_3;
+        const float v173 = v165 ? out1_0 : out1_2;
+        const float v174 = v165 ? out1_1 : out1_3;
+        const float v175 = v165 ? out2_0 : out2_2;
+        const float v176 = v165 ? out2_1 : out2_3;
+        const float v177 = v165 ? out3_0 : out3_2;
+        const float v178 = v165 ? out3_1 : out3_3;
+        const float v179 = v165 ? out4_0 : out4_2;
+        const float v180 = v165 ? out4_1 : out4_3;
+        const float v181 = v165 ? out5_0 : out5_2;
+        const float v182 = v165 ? out5_1 : out5_3;
+        const float v183 = v165 ? out6_0 : out6_2;
+        const float v184 = v165 ? out6_1 : out6_3;
+        const float v185 = v165 ? out7_0 : out7_2;
+        const float v186 = v165 ? out7_1 : out7_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
-          const float v155 = v139 + v140;
-          const float v156 = v139 - v140;
-          const float v157 = v141 + v142;
-          const float v158 = v141 - v142;
-          const float v159 = v143 + v144;
-          const float v160 = v143 - v144;
-          const float v161 = v145 + v146;
-          const float v162 = v145 - v146;
-          const float v163 = v147 + v148;
-          const float v164 = v147 - v148;
-          const float v165 = v149 + v150;
-          const float v166 = v149 - v150;
-          const float v167 = v151 + v152;
-          const float v168 = v151 - v152;
-          const float v169 = v153 + v154;
-          const float v170 = v153 - v154;
-          const float v171 = v155 + v157;
-          const float v172 = v155 - v157;
-          const float v173 = v156 + v158;
-          const float v174 = v156 - v158;
-          const float v175 = v159 + v161;
-          const float v176 = v159 - v161;
-          const float v177 = v160 + v162;
-          const float v178 = v160 - v162;
-          const float v179 = v163 + v165;
-          const float v180 = v163 - v165;
-          const float v181 = v164 + v166;
-          const float v182 = v164 - v166;
-          const float v183 = v167 + v169;
-          const float v184 = v167 - v169;
-          const float v185 = v168 + v170;
-          const float v186 = v168 - v170;
-          const float v187 = v171 + v175;
-          const float v188 = v171 - v175;
-          const float v189 = v173 + v177;
-          const float v190 = v173 - v177;
-          const float v191 = v172 + v176;
-          const float v192 = v172 - v176;
-          const float v193 = v174 + v178;
-          const float v194 = v174 - v178;
-          const float v195 = v179 + v183;
-          const float v196 = v179 - v183;
-          const float v197 = v181 + v185;
-          const float v198 = v181 - v185;
-          const float v199 = v180 + v184;
-          const float v200 = v180 - v184;
-          const float v201 = v182 + v186;
-          const float v202 = v182 - v186;
-          const float v203 = v187 + v195;
-          const float v204 = v187 - v195;
-          const float v205 = v189 + v197;
-          const float v206 = v189 - v197;
-          const float v207 = v191 + v199;
-          const float v208 = v191 - v199;
-          const float v209 = v193 + v201;
-          const float v210 = v193 - v201;
-          const float v211 = v188 + v196;
-          const float v212 = v188 - v196;
-          const float v213 = v190 + v198;
-          const float v214 = v190 - v198;
-          const float v215 = v192 + v200;
-          const float v216 = v192 - v200;
-          const float v217 = v194 + v202;
-          const float v218 = v194 - v202;
+          const float v187 = v171 + v172;
+          const float v188 = v171 - v172;
+          const float v189 = v173 + v174;
+          const float v190 = v173 - v174;
+          const float v191 = v175 + v176;
+          const float v192 = v175 - v176;
+          const float v193 = v177 + v178;
+          const float v194 = v177 - v178;
+          const float v195 = v179 + v180;
+          const float v196 = v179 - v180;
+          const float v197 = v181 + v182;
+          const float v198 = v181 - v182;
+          const float v199 = v183 + v184;
+          const float v200 = v183 - v184;
+          const float v201 = v185 + v186;
+          const float v202 = v185 - v186;
+          const float v203 = v187 + v189;
+          const float v204 = v187 - v189;
+          const float v205 = v188 + v190;
+          const float v206 = v188 - v190;
+          const float v207 = v191 + v193;
+          const float v208 = v191 - v193;
+          const float v209 = v192 + v194;
+          const float v210 = v192 - v194;
+          const float v211 = v195 + v197;
+          const float v212 = v195 - v197;
+          const float v213 = v196 + v198;
+          const float v214 = v196 - v198;
+          const float v215 = v199 + v201;
+          const float v216 = v199 - v201;
+          const float v217 = v200 + v202;
+          const float v218 = v200 - v202;
+          const float v219 = v203 + v207;
+          const float v220 = v203 - v207;
+          const float v221 = v205 + v209;
+          const float v222 = v205 - v209;
+          const float v223 = v204 + v208;
+          const float v224 = v204 - v208;
+          const float v225 = v206 + v210;
+          const float v226 = v206 - v210;
+          const float v227 = v211 + v215;
+          const float v228 = v211 - v215;
+          const float v229 = v213 + v217;
+          const float v230 = v213 - v217;
+          const float v231 = v212 + v216;
+          const float v232 = v212 - v216;
+          const float v233 = v214 + v218;
+          const float v234 = v214 - v218;
+          const float v235 = v219 + v227;
+          const float v236 = v219 - v227;
+          const float v237 = v221 + v229;
+          const float v238 = v221 - v229;
+          const float v239 = v223 + v231;
+          const float v240 = v223 - v231;
+          const float v241 = v225 + v233;
+          const float v242 = v225 - v233;
+          const float v243 = v220 + v228;
+          const float v244 = v220 - v228;
+          const float v245 = v222 + v230;
+          const float v246 = v222 - v230;
+          const float v247 = v224 + v232;
+          const float v248 = v224 - v232;
+          const float v249 = v226 + v234;
+          const float v250 = v226 - v234;
           const u32 member = thread & 3;
           const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-          const u32 v219 = shfl_xor(as_int(v203), 1);
-          const float v220 = fmaf(v203, sign, as_float(v219));
-          const u32 v221 = shfl_xor(as_int(v205), 1);
-          const float v222 = fmaf(v205, sign, as_float(v221));
-          const u32 v223 = shfl_xor(as_int(v207), 1);
-          const float v224 = fmaf(v207, sign, as_float(v223));
-          const u32 v225 = shfl_xor(as_int(v209), 1);
-          const float v226 = fmaf(v209, sign, as_float(v225));
-          const u32 v227 = shfl_xor(as_int(v211), 1);
-          const float v228 = fmaf(v211, sign, as_float(v227));
-          const u32 v229 = shfl_xor(as_int(v213), 1);
-          const float v230 = fmaf(v213, sign, as_float(v229));
-          const u32 v231 = shfl_xor(as_int(v215), 1);
-          const float v232 = fmaf(v215, sign, as_float(v231));
-          const u32 v233 = shfl_xor(as_int(v217), 1);
-          const float v234 = fmaf(v217, sign, as_float(v233));
-          const u32 v235 = shfl_xor(as_int(v204), 1);
-          const float v236 = fmaf(v204, sign, as_float(v235));
-          const u32 v237 = shfl_xor(as_int(v206), 1);
-          const float v238 = fmaf(v206, sign, as_float(v237));
-          const u32 v239 = shfl_xor(as_int(v208), 1);
-          const float v240 = fmaf(v208, sign, as_float(v239));
-          const u32 v241 = shfl_xor(as_int(v210), 1);
-          const float v242 = fmaf(v210, sign, as_float(v241));
-          const u32 v243 = shfl_xor(as_int(v212), 1);
-          const float v244 = fmaf(v212, sign, as_float(v243));
-          const u32 v245 = shfl_xor(as_int(v214), 1);
-          const float v246 = fmaf(v214, sign, as_float(v245));
-          const u32 v247 = shfl_xor(as_int(v216), 1);
-          const float v248 = fmaf(v216, sign, as_float(v247));
-          const u32 v249 = shfl_xor(as_int(v218), 1);
-          const float v250 = fmaf(v218, sign, as_float(v249));
+          const u32 v251 = shfl_xor(as_int(v235), 1);
+          const float v252 = fmaf(v235, sign, as_float(v251));
+          const u32 v253 = shfl_xor(as_int(v237), 1);
+          const float v254 = fmaf(v237, sign, as_float(v253));
+          const u32 v255 = shfl_xor(as_int(v239), 1);
+          const float v256 = fmaf(v239, sign, as_float(v255));
+          const u32 v257 = shfl_xor(as_int(v241), 1);
+          const float v258 = fmaf(v241, sign, as_float(v257));
+          const u32 v259 = shfl_xor(as_int(v243), 1);
+          const float v260 = fmaf(v243, sign, as_float(v259));
+          const u32 v261 = shfl_xor(as_int(v245), 1);
+          const float v262 = fmaf(v245, sign, as_float(v261));
+          const u32 v263 = shfl_xor(as_int(v247), 1);
+          const float v264 = fmaf(v247, sign, as_float(v263));
+          const u32 v265 = shfl_xor(as_int(v249), 1);
+          const float v266 = fmaf(v249, sign, as_float(v265));
+          const u32 v267 = shfl_xor(as_int(v236), 1);
+          const float v268 = fmaf(v236, sign, as_float(v267));
+          const u32 v269 = shfl_xor(as_int(v238), 1);
+          const float v270 = fmaf(v238, sign, as_float(v269));
+          const u32 v271 = shfl_xor(as_int(v240), 1);
+          const float v272 = fmaf(v240, sign, as_float(v271));
+          const u32 v273 = shfl_xor(as_int(v242), 1);
+          const float v274 = fmaf(v242, sign, as_float(v273));
+          const u32 v275 = shfl_xor(as_int(v244), 1);
+          const float v276 = fmaf(v244, sign, as_float(v275));
+          const u32 v277 = shfl_xor(as_int(v246), 1);
+          const float v278 = fmaf(v246, sign, as_float(v277));
+          const u32 v279 = shfl_xor(as_int(v248), 1);
+          const float v280 = fmaf(v248, sign, as_float(v279));
+          const u32 v281 = shfl_xor(as_int(v250), 1);
+          const float v282 = fmaf(v250, sign, as_float(v281));
           const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-          const u32 v251 = shfl_xor(as_int(v220), 2);
-          const float v252 = fmaf(v220, sign_2, as_float(v251));
-          const u32 v253 = shfl_xor(as_int(v222), 2);
-          const float v254 = fmaf(v222, sign_2, as_float(v253));
-          const u32 v255 = shfl_xor(as_int(v224), 2);
-          const float v256 = fmaf(v224, sign_2, as_float(v255));
-          const u32 v257 = shfl_xor(as_int(v226), 2);
-          const float v258 = fmaf(v226, sign_2, as_float(v257));
-          const u32 v259 = shfl_xor(as_int(v228), 2);
-          const float v260 = fmaf(v228, sign_2, as_float(v259));
-          const u32 v261 = shfl_xor(as_int(v230), 2);
-          const float v262 = fmaf(v230, sign_2, as_float(v261));
-          const u32 v263 = shfl_xor(as_int(v232), 2);
-          const float v264 = fmaf(v232, sign_2, as_float(v263));
-          const u32 v265 = shfl_xor(as_int(v234), 2);
-          const float v266 = fmaf(v234, sign_2, as_float(v265));
-          const u32 v267 = shfl_xor(as_int(v236), 2);
-          const float v268 = fmaf(v236, sign_2, as_float(v267));
-          const u32 v269 = shfl_xor(as_int(v238), 2);
-          const float v270 = fmaf(v238, sign_2, as_float(v269));
-          const u32 v271 = shfl_xor(as_int(v240), 2);
-          const float v272 = fmaf(v240, sign_2, as_float(v271));
-          const u32 v273 = shfl_xor(as_int(v242), 2);
-          const float v274 = fmaf(v242, sign_2, as_float(v273));
-          const u32 v275 = shfl_xor(as_int(v244), 2);
-          const float v276 = fmaf(v244, sign_2, as_float(v275));
-          const u32 v277 = shfl_xor(as_int(v246), 2);
-          const float v278 = fmaf(v246, sign_2, as_float(v277));
-          const u32 v279 = shfl_xor(as_int(v248), 2);
-          const float v280 = fmaf(v248, sign_2, as_float(v279));
-          const u32 v281 = shfl_xor(as_int(v250), 2);
-          const float v282 = fmaf(v250, sign_2, as_float(v281));
+          const u32 v283 = shfl_xor(as_int(v252), 2);
+          const float v284 = fmaf(v252, sign_2, as_float(v283));
+          const u32 v285 = shfl_xor(as_int(v254), 2);
+          const float v286 = fmaf(v254, sign_2, as_float(v285));
+          const u32 v287 = shfl_xor(as_int(v256), 2);
+          const float v288 = fmaf(v256, sign_2, as_float(v287));
+          const u32 v289 = shfl_xor(as_int(v258), 2);
+          const float v290 = fmaf(v258, sign_2, as_float(v289));
+          const u32 v291 = shfl_xor(as_int(v260), 2);
+          const float v292 = fmaf(v260, sign_2, as_float(v291));
+          const u32 v293 = shfl_xor(as_int(v262), 2);
+          const float v294 = fmaf(v262, sign_2, as_float(v293));
+          const u32 v295 = shfl_xor(as_int(v264), 2);
+          const float v296 = fmaf(v264, sign_2, as_float(v295));
+          const u32 v297 = shfl_xor(as_int(v266), 2);
+          const float v298 = fmaf(v266, sign_2, as_float(v297));
+          const u32 v299 = shfl_xor(as_int(v268), 2);
+          const float v300 = fmaf(v268, sign_2, as_float(v299));
+          const u32 v301 = shfl_xor(as_int(v270), 2);
+          const float v302 = fmaf(v270, sign_2, as_float(v301));
+          const u32 v303 = shfl_xor(as_int(v272), 2);
+          const float v304 = fmaf(v272, sign_2, as_float(v303));
+          const u32 v305 = shfl_xor(as_int(v274), 2);
+          const float v306 = fmaf(v274, sign_2, as_float(v305));
+          const u32 v307 = shfl_xor(as_int(v276), 2);
+          const float v308 = fmaf(v276, sign_2, as_float(v307));
+          const u32 v309 = shfl_xor(as_int(v278), 2);
+          const float v310 = fmaf(v278, sign_2, as_float(v309));
+          const u32 v311 = shfl_xor(as_int(v280), 2);
+          const float v312 = fmaf(v280, sign_2, as_float(v311));
+          const u32 v313 = shfl_xor(as_int(v282), 2);
+          const float v314 = fmaf(v282, sign_2, as_float(v313));
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v283 = u64(head) * 128;
-            char* v284 = out + u64(position - start + first_row) * out_row_bytes + v283;
-            char* v285 = v284 + u64(t) * 4;
-            const float v286 = v252 * as_float(as_int(inverse) ^ ((9u >> t) << 31));
-            const float v287 = as_float(as_int(inverse) ^ ((8u >> t) << 31));
-            store1(v285, pack_bf16(v286, v254 * v287));
-            const float v288 = as_float(as_int(inverse) ^ ((14u >> t) << 31));
-            const float v289 = v258 * as_float(as_int(inverse) ^ ((2u >> t) << 31));
-            store1<16>(v285, pack_bf16(v256 * v288, v289));
-            const float v290 = as_float(as_int(inverse) ^ ((0u >> t) << 31));
-            const float v291 = as_float(as_int(inverse) ^ ((1u >> t) << 31));
-            store1<32>(v285, pack_bf16(v260 * v290, v262 * v291));
-            const float v292 = as_float(as_int(inverse) ^ ((10u >> t) << 31));
-            store1<48>(v285, pack_bf16(v264 * v291, v266 * v292));
-            store1<64>(v285, pack_bf16(v268 * v292, v270 * v288));
-            const float v293 = as_float(as_int(inverse) ^ ((3u >> t) << 31));
-            const float v294 = v274 * as_float(as_int(inverse) ^ ((6u >> t) << 31));
-            store1<80>(v285, pack_bf16(v272 * v293, v294));
-            store1<96>(v285, pack_bf16(v276 * v290, v278 * v293));
-            const float v295 = v280 * as_float(as_int(inverse) ^ ((5u >> t) << 31));
-            store1<112>(v285, pack_bf16(v295, v282 * v287));
+            const u64 v315 = u64(head) * 128;
+            char* v316 = out + u64(position - start + first_row) * out_row_bytes + v315;
+            char* v317 = v316 + u64(t) * 4;
+            const float v318 = v284 * as_float(as_int(inverse) ^ ((9u >> t) << 31));
+            const float v319 = as_float(as_int(inverse) ^ ((8u >> t) << 31));
+            store1(v317, pack_bf16(v318, v286 * v319));
+            const float v320 = as_float(as_int(inverse) ^ ((14u >> t) << 31));
+            const float v321 = v290 * as_float(as_int(inverse) ^ ((2u >> t) << 31));
+            store1<16>(v317, pack_bf16(v288 * v320, v321));
+            const float v322 = as_float(as_int(inverse) ^ ((0u >> t) << 31));
+            const float v323 = as_float(as_int(inverse) ^ ((1u >> t) << 31));
+            store1<32>(v317, pack_bf16(v292 * v322, v294 * v323));
+            const float v324 = as_float(as_int(inverse) ^ ((10u >> t) << 31));
+            store1<48>(v317, pack_bf16(v296 * v323, v298 * v324));
+            store1<64>(v317, pack_bf16(v300 * v324, v302 * v320));
+            const float v325 = as_float(as_int(inverse) ^ ((3u >> t) << 31));
+            const float v326 = v306 * as_float(as_int(inverse) ^ ((6u >> t) << 31));
+            store1<80>(v317, pack_bf16(v304 * v325, v326));
+            store1<96>(v317, pack_bf16(v308 * v322, v310 * v325));
+            const float v327 = v312 * as_float(as_int(inverse) ^ ((5u >> t) << 31));
+            store1<112>(v317, pack_bf16(v327, v314 * v319));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v296 = partials + u64(result) * 256 + v32;
-            store2(v296, as_int(v139), as_int(v140));
-            store2<32>(v296, as_int(v141), as_int(v142));
-            store2<64>(v296, as_int(v143), as_int(v144));
-            store2<96>(v296, as_int(v145), as_int(v146));
-            store2<128>(v296, as_int(v147), as_int(v148));
-            store2<160>(v296, as_int(v149), as_int(v150));
-            store2<192>(v296, as_int(v151), as_int(v152));
-            store2<224>(v296, as_int(v153), as_int(v154));
+            char* v328 = partials + u64(result) * 256 + v32;
+            store2(v328, as_int(v171), as_int(v172));
+            store2<32>(v328, as_int(v173), as_int(v174));
+            store2<64>(v328, as_int(v175), as_int(v176));
+            store2<96>(v328, as_int(v177), as_int(v178));
+            store2<128>(v328, as_int(v179), as_int(v180));
+            store2<160>(v328, as_int(v181), as_int(v182));
+            store2<192>(v328, as_int(v183), as_int(v184));
+            store2<224>(v328, as_int(v185), as_int(v186));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v134), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v166), as_int(total));
             }
           }
         }
@@ -1201,19 +1265,19 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v297 = recent_end - 1;
-          const u32 v298 = imin(lane, v297);
-          const bool v299 = int(v298) < int(cold_end);
-          const u32 v300 = int(v298) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v301 = v298 + (v299 ? cold_shift : v300);
-          u32 pages = load1(tables + u64((v299 ? cold_table : exact_table) + v301) * 4);
+          const u32 v329 = recent_end - 1;
+          const u32 v330 = imin(lane, v329);
+          const bool v331 = int(v330) < int(cold_end);
+          const u32 v332 = int(v330) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v333 = v330 + (v331 ? cold_shift : v332);
+          u32 pages = load1(tables + u64((v331 ? cold_table : exact_table) + v333) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6, ahead7, ahead8, ahead9, ahead10, ahead11;
           if (int(rank) < int(cold_end)) {
-            const u32 v302 = shfl(pages, rank);
-            char* page = cold_first + u64(v302) * cold_stride;
-            char* v303 = page + u64(lane) * 16;
-            load4(ahead0, ahead1, ahead2, ahead3, v303);
-            load4<512>(ahead4, ahead5, ahead6, ahead7, v303);
+            const u32 v334 = shfl(pages, rank);
+            char* page = cold_first + u64(v334) * cold_stride;
+            char* v335 = page + u64(lane) * 16;
+            load4(ahead0, ahead1, ahead2, ahead3, v335);
+            load4<512>(ahead4, ahead5, ahead6, ahead7, v335);
             load4<1536>(ahead8, ahead9, ahead10, ahead11, page + u64(g) * 16);
           } else {
             ahead0 = 0;
@@ -1232,126 +1296,126 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v304 = first + 8;
-            const u32 v305 = imin(v304 + lane, v297);
-            const bool v306 = int(v305) < int(cold_end);
-            const u32 v307 = int(v305) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v308 = v305 + (v306 ? cold_shift : v307);
-            const u32 v309 = load1(tables + u64((v306 ? cold_table : exact_table) + v308) * 4);
-            const u32 v310 = stage * 8;
-            const u32 empty = v310 + 81968;
-            const u32 v311 = lap ^ 1;
-            signal_await(empty, v311);
+            const u32 v336 = first + 8;
+            const u32 v337 = imin(v336 + lane, v329);
+            const bool v338 = int(v337) < int(cold_end);
+            const u32 v339 = int(v337) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v340 = v337 + (v338 ? cold_shift : v339);
+            const u32 v341 = load1(tables + u64((v338 ? cold_table : exact_table) + v340) * 4);
+            const u32 v342 = stage * 8;
+            const u32 empty = v342 + 81968;
+            const u32 v343 = lap ^ 1;
+            signal_await(empty, v343);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v304); index += 4) {
-              const u32 v312 = index - first;
-              const u32 to = stage * 16384 + v312 * 2048;
-              const bool v313 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v336); index += 4) {
+              const u32 v344 = index - first;
+              const u32 to = stage * 16384 + v344 * 2048;
+              const bool v345 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2, ahead7_2, ahead8_2, ahead9_2,
                   ahead10_2, ahead11_2;
-              if (v313) {
-                const u32 v314 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v314) * cold_stride;
-                char* v315 = page + u64(lane) * 16;
-                load4(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v315);
-                load4<512>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v315);
+              if (v345) {
+                const u32 v346 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v346) * cold_stride;
+                char* v347 = page + u64(lane) * 16;
+                load4(ahead0_2, ahead1_2, ahead2_2, ahead3_2, v347);
+                load4<512>(ahead4_2, ahead5_2, ahead6_2, ahead7_2, v347);
                 load4<1536>(ahead8_2, ahead9_2, ahead10_2, ahead11_2, page + u64(g) * 16);
                 const u32 t = lane & 3;
-                const u32 v316 = g * 64 + t * 16;
-                const u32 swizzled = v316 ^ ((v316 >> 7) * 16);
-                const u32 v317 = to + swizzled;
-                const u32 v318 = prmt(ahead0, 0, 0x4140) | 0x64006400;
-                const u32 v319 = prmt(ahead0, 0, 0x4342) | 0x64006400;
-                const float v320 = as_float(ahead8 << 16);
-                const float v321 = as_float(ahead8 & 0xffff0000);
-                const float v322 = as_float(ahead9 << 16);
-                const float v323 = as_float(ahead9 & 0xffff0000);
-                const u32 v324 = prmt(ahead1, 0, 0x4140) | 0x64006400;
-                const u32 v325 = prmt(ahead1, 0, 0x4342) | 0x64006400;
-                const u32 v326 = prmt(ahead2, 0, 0x4140) | 0x64006400;
-                const u32 v327 = prmt(ahead2, 0, 0x4342) | 0x64006400;
-                const float v328 = as_float(ahead10 << 16);
-                const float v329 = as_float(ahead10 & 0xffff0000);
-                const float v330 = as_float(ahead11 << 16);
-                const float v331 = as_float(ahead11 & 0xffff0000);
-                const u32 v332 = prmt(ahead3, 0, 0x4140) | 0x64006400;
-                const u32 v333 = prmt(ahead3, 0, 0x4342) | 0x64006400;
-                const u32 v334 = prmt(ahead4, 0, 0x4140) | 0x64006400;
-                const u32 v335 = prmt(ahead4, 0, 0x4342) | 0x64006400;
-                const u32 v336 = prmt(ahead5, 0, 0x4140) | 0x64006400;
-                const u32 v337 = prmt(ahead5, 0, 0x4342) | 0x64006400;
-                const u32 v338 = prmt(ahead6, 0, 0x4140) | 0x64006400;
-                const u32 v339 = prmt(ahead6, 0, 0x4342) | 0x64006400;
-                const u32 v340 = prmt(ahead7, 0, 0x4140) | 0x64006400;
-                const u32 v341 = prmt(ahead7, 0, 0x4342) | 0x64006400;
-                float v342, v343;
-                unpack_f16(v342, v343, fma_f16(v318, 0x3c003c00u, 0xe480e480u));
-                float v344, v345;
-                unpack_f16(v344, v345, fma_f16(v319, 0x3c003c00u, 0xe480e480u));
-                float v346, v347;
-                unpack_f16(v346, v347, fma_f16(v324, 0x3c003c00u, 0xe480e480u));
-                float v348, v349;
-                unpack_f16(v348, v349, fma_f16(v325, 0x3c003c00u, 0xe480e480u));
-                float v350, v351;
-                unpack_f16(v350, v351, fma_f16(v326, 0x3c003c00u, 0xe480e480u));
-                float v352, v353;
-                unpack_f16(v352, v353, fma_f16(v327, 0x3c003c00u, 0xe480e480u));
-                float v354, v355;
-                unpack_f16(v354, v355, fma_f16(v332, 0x3c003c00u, 0xe480e480u));
-                float v356, v357;
-                unpack_f16(v356, v357, fma_f16(v333, 0x3c003c00u, 0xe480e480u));
-                float v358, v359;
-                unpack_f16(v358, v359, fma_f16(v334, 0x3c003c00u, 0xe480e480u));
-                float v360, v361;
-                unpack_f16(v360, v361, fma_f16(v335, 0x3c003c00u, 0xe480e480u));
-                float v362, v363;
-                unpack_f16(v362, v363, fma_f16(v336, 0x3c003c00u, 0xe480e480u));
-                float v364, v365;
-                unpack_f16(v364, v365, fma_f16(v337, 0x3c003c00u, 0xe480e480u));
-                float v366, v367;
-                unpack_f16(v366, v367, fma_f16(v338, 0x3c003c00u, 0xe480e480u));
-                float v368, v369;
-                unpack_f16(v368, v369, fma_f16(v339, 0x3c003c00u, 0xe480e480u));
-                float v370, v371;
-                unpack_f16(v370, v371, fma_f16(v340, 0x3c003c00u, 0xe480e480u));
-                float v372, v373;
-                unpack_f16(v372, v373, fma_f16(v341, 0x3c003c00u, 0xe480e480u));
-                store_shared4(v317, limit_f16(pack_f16(__fmul_rn(v342, v320) + v322, __fmul_rn(v343, v320) + v322)),
-                    limit_f16(pack_f16(__fmul_rn(v344, v320) + v322, __fmul_rn(v345, v320) + v322)),
-                    limit_f16(pack_f16(__fmul_rn(v346, v320) + v322, __fmul_rn(v347, v320) + v322)),
-                    limit_f16(pack_f16(__fmul_rn(v348, v320) + v322, __fmul_rn(v349, v320) + v322)));
-                store_shared4<512>(v317,
-                    limit_f16(pack_f16(__fmul_rn(v350, v328) + v330, __fmul_rn(v351, v328) + v330)),
-                    limit_f16(pack_f16(__fmul_rn(v352, v328) + v330, __fmul_rn(v353, v328) + v330)),
-                    limit_f16(pack_f16(__fmul_rn(v354, v328) + v330, __fmul_rn(v355, v328) + v330)),
-                    limit_f16(pack_f16(__fmul_rn(v356, v328) + v330, __fmul_rn(v357, v328) + v330)));
-                store_shared4<1024>(v317,
-                    limit_f16(pack_f16(__fmul_rn(v358, v321) + v323, __fmul_rn(v359, v321) + v323)),
-                    limit_f16(pack_f16(__fmul_rn(v360, v321) + v323, __fmul_rn(v361, v321) + v323)),
-                    limit_f16(pack_f16(__fmul_rn(v362, v321) + v323, __fmul_rn(v363, v321) + v323)),
-                    limit_f16(pack_f16(__fmul_rn(v364, v321) + v323, __fmul_rn(v365, v321) + v323)));
-                store_shared4<1536>(v317,
-                    limit_f16(pack_f16(__fmul_rn(v366, v329) + v331, __fmul_rn(v367, v329) + v331)),
-                    limit_f16(pack_f16(__fmul_rn(v368, v329) + v331, __fmul_rn(v369, v329) + v331)),
-                    limit_f16(pack_f16(__fmul_rn(v370, v329) + v331, __fmul_rn(v371, v329) + v331)),
-                    limit_f16(pack_f16(__fmul_rn(v372, v329) + v331, __fmul_rn(v373, v329) + v331)));
+                const u32 v348 = g * 64 + t * 16;
+                const u32 swizzled = v348 ^ ((v348 >> 7) * 16);
+                const u32 v349 = to + swizzled;
+                const u32 v350 = prmt(ahead0, 0, 0x4140) | 0x64006400;
+                const u32 v351 = prmt(ahead0, 0, 0x4342) | 0x64006400;
+                const float v352 = as_float(ahead8 << 16);
+                const float v353 = as_float(ahead8 & 0xffff0000);
+                const float v354 = as_float(ahead9 << 16);
+                const float v355 = as_float(ahead9 & 0xffff0000);
+                const u32 v356 = prmt(ahead1, 0, 0x4140) | 0x64006400;
+                const u32 v357 = prmt(ahead1, 0, 0x4342) | 0x64006400;
+                const u32 v358 = prmt(ahead2, 0, 0x4140) | 0x64006400;
+                const u32 v359 = prmt(ahead2, 0, 0x4342) | 0x64006400;
+                const float v360 = as_float(ahead10 << 16);
+                const float v361 = as_float(ahead10 & 0xffff0000);
+                const float v362 = as_float(ahead11 << 16);
+                const float v363 = as_float(ahead11 & 0xffff0000);
+                const u32 v364 = prmt(ahead3, 0, 0x4140) | 0x64006400;
+                const u32 v365 = prmt(ahead3, 0, 0x4342) | 0x64006400;
+                const u32 v366 = prmt(ahead4, 0, 0x4140) | 0x64006400;
+                const u32 v367 = prmt(ahead4, 0, 0x4342) | 0x64006400;
+                const u32 v368 = prmt(ahead5, 0, 0x4140) | 0x64006400;
+                const u32 v369 = prmt(ahead5, 0, 0x4342) | 0x64006400;
+                const u32 v370 = prmt(ahead6, 0, 0x4140) | 0x64006400;
+                const u32 v371 = prmt(ahead6, 0, 0x4342) | 0x64006400;
+                const u32 v372 = prmt(ahead7, 0, 0x4140) | 0x64006400;
+                const u32 v373 = prmt(ahead7, 0, 0x4342) | 0x64006400;
+                float v374, v375;
+                unpack_f16(v374, v375, fma_f16(v350, 0x3c003c00u, 0xe480e480u));
+                float v376, v377;
+                unpack_f16(v376, v377, fma_f16(v351, 0x3c003c00u, 0xe480e480u));
+                float v378, v379;
+                unpack_f16(v378, v379, fma_f16(v356, 0x3c003c00u, 0xe480e480u));
+                float v380, v381;
+                unpack_f16(v380, v381, fma_f16(v357, 0x3c003c00u, 0xe480e480u));
+                float v382, v383;
+                unpack_f16(v382, v383, fma_f16(v358, 0x3c003c00u, 0xe480e480u));
+                float v384, v385;
+                unpack_f16(v384, v385, fma_f16(v359, 0x3c003c00u, 0xe480e480u));
+                float v386, v387;
+                unpack_f16(v386, v387, fma_f16(v364, 0x3c003c00u, 0xe480e480u));
+                float v388, v389;
+                unpack_f16(v388, v389, fma_f16(v365, 0x3c003c00u, 0xe480e480u));
+                float v390, v391;
+                unpack_f16(v390, v391, fma_f16(v366, 0x3c003c00u, 0xe480e480u));
+                float v392, v393;
+                unpack_f16(v392, v393, fma_f16(v367, 0x3c003c00u, 0xe480e480u));
+                float v394, v395;
+                unpack_f16(v394, v395, fma_f16(v368, 0x3c003c00u, 0xe480e480u));
+                float v396, v397;
+                unpack_f16(v396, v397, fma_f16(v369, 0x3c003c00u, 0xe480e480u));
+                float v398, v399;
+                unpack_f16(v398, v399, fma_f16(v370, 0x3c003c00u, 0xe480e480u));
+                float v400, v401;
+                unpack_f16(v400, v401, fma_f16(v371, 0x3c003c00u, 0xe480e480u));
+                float v402, v403;
+                unpack_f16(v402, v403, fma_f16(v372, 0x3c003c00u, 0xe480e480u));
+                float v404, v405;
+                unpack_f16(v404, v405, fma_f16(v373, 0x3c003c00u, 0xe480e480u));
+                store_shared4(v349, limit_f16(pack_f16(__fmul_rn(v374, v352) + v354, __fmul_rn(v375, v352) + v354)),
+                    limit_f16(pack_f16(__fmul_rn(v376, v352) + v354, __fmul_rn(v377, v352) + v354)),
+                    limit_f16(pack_f16(__fmul_rn(v378, v352) + v354, __fmul_rn(v379, v352) + v354)),
+                    limit_f16(pack_f16(__fmul_rn(v380, v352) + v354, __fmul_rn(v381, v352) + v354)));
+                store_shared4<512>(v349,
+                    limit_f16(pack_f16(__fmul_rn(v382, v360) + v362, __fmul_rn(v383, v360) + v362)),
+                    limit_f16(pack_f16(__fmul_rn(v384, v360) + v362, __fmul_rn(v385, v360) + v362)),
+                    limit_f16(pack_f16(__fmul_rn(v386, v360) + v362, __fmul_rn(v387, v360) + v362)),
+                    limit_f16(pack_f16(__fmul_rn(v388, v360) + v362, __fmul_rn(v389, v360) + v362)));
+                store_shared4<1024>(v349,
+                    limit_f16(pack_f16(__fmul_rn(v390, v353) + v355, __fmul_rn(v391, v353) + v355)),
+                    limit_f16(pack_f16(__fmul_rn(v392, v353) + v355, __fmul_rn(v393, v353) + v355)),
+                    limit_f16(pack_f16(__fmul_rn(v394, v353) + v355, __fmul_rn(v395, v353) + v355)),
+                    limit_f16(pack_f16(__fmul_rn(v396, v353) + v355, __fmul_rn(v397, v353) + v355)));
+                store_shared4<1536>(v349,
+                    limit_f16(pack_f16(__fmul_rn(v398, v361) + v363, __fmul_rn(v399, v361) + v363)),
+                    limit_f16(pack_f16(__fmul_rn(v400, v361) + v363, __fmul_rn(v401, v361) + v363)),
+                    limit_f16(pack_f16(__fmul_rn(v402, v361) + v363, __fmul_rn(v403, v361) + v363)),
+                    limit_f16(pack_f16(__fmul_rn(v404, v361) + v363, __fmul_rn(v405, v361) + v363)));
               } else {
-                const u32 v374 = shfl(pages, v312);
-                const u32 v375 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v374) * exact_stride;
+                const u32 v406 = shfl(pages, v344);
+                const u32 v407 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v406) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v376 = g * 64 + t * 16;
-                const u32 swizzled = v376 ^ ((v376 >> 7) * 16);
-                const u32 v377 = to + swizzled;
-                char* v378 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v313 ? cold_shift : v375)) * 16;
-                const u32 v379 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v380 = int(g) < int(v379) ? 16u : 0;
-                cp_async(v377, v378, v380);
-                cp_async<512>(v377, v378 + 512, v380);
-                const u32 v381 = int(g + 8) < int(v379) ? 16u : 0;
-                cp_async<1024>(v377, v378 + 1024, v381);
-                cp_async<1536>(v377, v378 + 1536, v381);
+                const u32 v408 = g * 64 + t * 16;
+                const u32 swizzled = v408 ^ ((v408 >> 7) * 16);
+                const u32 v409 = to + swizzled;
+                char* v410 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v345 ? cold_shift : v407)) * 16;
+                const u32 v411 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v412 = int(g) < int(v411) ? 16u : 0;
+                cp_async(v409, v410, v412);
+                cp_async<512>(v409, v410 + 512, v412);
+                const u32 v413 = int(g + 8) < int(v411) ? 16u : 0;
+                cp_async<1024>(v409, v410 + 1024, v413);
+                cp_async<1536>(v409, v410 + 1536, v413);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1378,7 +1442,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
               ahead10 = ahead10_2;
               ahead11 = ahead11_2;
             }
-            const u32 full = v310 + 81952;
+            const u32 full = v342 + 81952;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1386,23 +1450,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v382 = stage + 1;
-            const bool v383 = int(v382) < 2;
-            stage = v383 ? v382 : 0;
-            lap = v383 ? lap : v311;
-            pages = v309;
+            const u32 v414 = stage + 1;
+            const bool v415 = int(v414) < 2;
+            stage = v415 ? v414 : 0;
+            lap = v415 ? lap : v343;
+            pages = v341;
           }
         } else {
-          const u32 v384 = recent_end - 1;
-          const u32 v385 = imin(lane, v384);
-          const bool v386 = int(v385) < int(cold_end);
-          const u32 v387 = int(v385) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v388 = v385 + (v386 ? cold_shift : v387);
-          u32 pages = load1(tables + u64((v386 ? cold_table : exact_table) + v388) * 4);
+          const u32 v416 = recent_end - 1;
+          const u32 v417 = imin(lane, v416);
+          const bool v418 = int(v417) < int(cold_end);
+          const u32 v419 = int(v417) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v420 = v417 + (v418 ? cold_shift : v419);
+          u32 pages = load1(tables + u64((v418 ? cold_table : exact_table) + v420) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4;
           if (int(rank) < int(cold_end)) {
-            const u32 v389 = shfl(pages, rank);
-            char* page = cold_first + u64(v389) * cold_stride;
+            const u32 v421 = shfl(pages, rank);
+            char* page = cold_first + u64(v421) * cold_stride;
             load4<1024>(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             ahead4 = load1<1664>(page + u64(g) * 4);
           } else {
@@ -1415,42 +1479,42 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v390 = first + 8;
-            const u32 v391 = imin(v390 + lane, v384);
-            const bool v392 = int(v391) < int(cold_end);
-            const u32 v393 = int(v391) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v394 = v391 + (v392 ? cold_shift : v393);
-            const u32 v395 = load1(tables + u64((v392 ? cold_table : exact_table) + v394) * 4);
-            const u32 v396 = stage * 8;
-            const u32 empty = v396 + 82000;
-            const u32 v397 = lap ^ 1;
-            signal_await(empty, v397);
+            const u32 v422 = first + 8;
+            const u32 v423 = imin(v422 + lane, v416);
+            const bool v424 = int(v423) < int(cold_end);
+            const u32 v425 = int(v423) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v426 = v423 + (v424 ? cold_shift : v425);
+            const u32 v427 = load1(tables + u64((v424 ? cold_table : exact_table) + v426) * 4);
+            const u32 v428 = stage * 8;
+            const u32 empty = v428 + 82000;
+            const u32 v429 = lap ^ 1;
+            signal_await(empty, v429);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v390); index += 4) {
-              const u32 v398 = index - first;
-              const u32 to = stage * 16384 + 32768 + v398 * 2048;
-              const bool v399 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v422); index += 4) {
+              const u32 v430 = index - first;
+              const u32 to = stage * 16384 + 32768 + v430 * 2048;
+              const bool v431 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2;
-              if (v399) {
-                const u32 v400 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v400) * cold_stride;
+              if (v431) {
+                const u32 v432 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v432) * cold_stride;
                 load4<1024>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 ahead4_2 = load1<1664>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v401 = t * 2;
-                const u32 v402 = v401 * 128 + g * 8;
-                const u32 swizzled = v402 ^ ((v402 >> 7) * 16);
-                const u32 v403 = to + swizzled;
-                const u32 v404 = shfl(ahead4, (v401 & 7) * 4);
+                const u32 v433 = t * 2;
+                const u32 v434 = v433 * 128 + g * 8;
+                const u32 swizzled = v434 ^ ((v434 >> 7) * 16);
+                const u32 v435 = to + swizzled;
+                const u32 v436 = shfl(ahead4, (v433 & 7) * 4);
                 u32 level0 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
                 u32 level1 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
-                const u32 v405 = v404 << 16;
-                const u32 v406 = v404 & 0xffff0000;
-                const u32 v407 = shfl(ahead4, ((v401 + 1) & 7) * 4);
+                const u32 v437 = v436 << 16;
+                const u32 v438 = v436 & 0xffff0000;
+                const u32 v439 = shfl(ahead4, ((v433 + 1) & 7) * 4);
                 u32 level2 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
                 u32 level3 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
-                const u32 v408 = v407 << 16;
-                const u32 v409 = v407 & 0xffff0000;
+                const u32 v440 = v439 << 16;
+                const u32 v441 = v439 & 0xffff0000;
                 u32 level4 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
                 u32 level5 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
                 u32 level6 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
@@ -1463,45 +1527,45 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
                 u32 level13 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
                 u32 level14 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
                 u32 level15 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
-                const float v410 = fminf(fminf(as_float(v405), as_float(v408)), as_float(v406));
-                const float v411 = fmaxf(fmaxf(as_float(v405), as_float(v408)), as_float(v406));
-                const bool v412 = fmaxf(v411, as_float(v409)) <= 128.0f;
-                const bool usual = 6.1035156e-05f <= fminf(v410, as_float(v409)) && v412;
+                const float v442 = fminf(fminf(as_float(v437), as_float(v440)), as_float(v438));
+                const float v443 = fmaxf(fmaxf(as_float(v437), as_float(v440)), as_float(v438));
+                const bool v444 = fmaxf(v443, as_float(v441)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v442, as_float(v441)) && v444;
                 if (!usual) {
-                  const u32 v413 = v405 & 0x7f800000;
-                  const u32 v414 = v413 - imin(imax(v413, 0x38800000u), 0x47000000u);
-                  const float v415 = as_float(imin(v414, 0x7800000u) + 0x3f800000u);
-                  const u32 power = pack_f16(v415, v415);
-                  const float v416 = as_float(v405 - v414);
-                  const u32 scale = pack_f16(v416, v416);
+                  const u32 v445 = v437 & 0x7f800000;
+                  const u32 v446 = v445 - imin(imax(v445, 0x38800000u), 0x47000000u);
+                  const float v447 = as_float(imin(v446, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v447, v447);
+                  const float v448 = as_float(v437 - v446);
+                  const u32 scale = pack_f16(v448, v448);
                   level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
                   level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
-                  const u32 v417 = v408 & 0x7f800000;
-                  const u32 v418 = v417 - imin(imax(v417, 0x38800000u), 0x47000000u);
-                  const float v419 = as_float(imin(v418, 0x7800000u) + 0x3f800000u);
-                  const u32 power_2 = pack_f16(v419, v419);
-                  const float v420 = as_float(v408 - v418);
-                  const u32 scale_2 = pack_f16(v420, v420);
+                  const u32 v449 = v440 & 0x7f800000;
+                  const u32 v450 = v449 - imin(imax(v449, 0x38800000u), 0x47000000u);
+                  const float v451 = as_float(imin(v450, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v451, v451);
+                  const float v452 = as_float(v440 - v450);
+                  const u32 scale_2 = pack_f16(v452, v452);
                   level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
                   level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
                   level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
                   level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
                   level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
                   level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
-                  const u32 v421 = v406 & 0x7f800000;
-                  const u32 v422 = v421 - imin(imax(v421, 0x38800000u), 0x47000000u);
-                  const float v423 = as_float(imin(v422, 0x7800000u) + 0x3f800000u);
-                  const u32 power_3 = pack_f16(v423, v423);
-                  const float v424 = as_float(v406 - v422);
-                  const u32 scale_3 = pack_f16(v424, v424);
+                  const u32 v453 = v438 & 0x7f800000;
+                  const u32 v454 = v453 - imin(imax(v453, 0x38800000u), 0x47000000u);
+                  const float v455 = as_float(imin(v454, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v455, v455);
+                  const float v456 = as_float(v438 - v454);
+                  const u32 scale_3 = pack_f16(v456, v456);
                   level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
                   level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
-                  const u32 v425 = v409 & 0x7f800000;
-                  const u32 v426 = v425 - imin(imax(v425, 0x38800000u), 0x47000000u);
-                  const float v427 = as_float(imin(v426, 0x7800000u) + 0x3f800000u);
-                  const u32 power_4 = pack_f16(v427, v427);
-                  const float v428 = as_float(v409 - v426);
-                  const u32 scale_4 = pack_f16(v428, v428);
+                  const u32 v457 = v441 & 0x7f800000;
+                  const u32 v458 = v457 - imin(imax(v457, 0x38800000u), 0x47000000u);
+                  const float v459 = as_float(imin(v458, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v459, v459);
+                  const float v460 = as_float(v441 - v458);
+                  const u32 scale_4 = pack_f16(v460, v460);
                   level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
                   level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
                   level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
@@ -1509,49 +1573,49 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
                   level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
                   level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
                 }
-                const u32 v429 = pack_f16(as_float(v405), as_float(v405));
-                const u32 by = usual ? v429 : 0x3c003c00u;
-                const u32 v430 = pack_f16(as_float(v408), as_float(v408));
-                const u32 by_2 = usual ? v430 : 0x3c003c00u;
-                const u32 v431 = pack_f16(as_float(v406), as_float(v406));
-                const u32 by_3 = usual ? v431 : 0x3c003c00u;
-                const u32 v432 = pack_f16(as_float(v409), as_float(v409));
-                const u32 by_4 = usual ? v432 : 0x3c003c00u;
-                store_shared2(v403, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
-                const u32 v433 = v403 ^ 16;
-                store_shared2<128>(v433, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
-                const u32 v434 = v403 ^ 64;
-                store_shared2(v434, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
-                const u32 v435 = v403 ^ 80;
-                store_shared2<128>(v435, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
-                store_shared2<1024>(v403, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
-                store_shared2<1152>(v433, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
-                store_shared2<1024>(v434, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
-                store_shared2<1152>(v435, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
+                const u32 v461 = pack_f16(as_float(v437), as_float(v437));
+                const u32 by = usual ? v461 : 0x3c003c00u;
+                const u32 v462 = pack_f16(as_float(v440), as_float(v440));
+                const u32 by_2 = usual ? v462 : 0x3c003c00u;
+                const u32 v463 = pack_f16(as_float(v438), as_float(v438));
+                const u32 by_3 = usual ? v463 : 0x3c003c00u;
+                const u32 v464 = pack_f16(as_float(v441), as_float(v441));
+                const u32 by_4 = usual ? v464 : 0x3c003c00u;
+                store_shared2(v435, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v465 = v435 ^ 16;
+                store_shared2<128>(v465, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v466 = v435 ^ 64;
+                store_shared2(v466, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v467 = v435 ^ 80;
+                store_shared2<128>(v467, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v435, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v465, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v466, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v467, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v436 = shfl(pages, v398);
-                const u32 v437 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v436) * exact_stride;
-                const u32 v438 = lane & 7;
-                const u32 v439 = v438 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v439 ^ ((v439 >> 7) * 16);
-                const u32 v440 = to + swizzled;
-                char* v441 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v399 ? cold_shift : v437)) * 16;
-                const u32 v442 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v443 = int(v438) < int(v442) ? 8u : 0;
-                cp_async8(v440, v441, v443);
-                const u32 v444 = v440 ^ 32;
-                cp_async8(v444, v441 + 256, v443);
-                const u32 v445 = v440 ^ 64;
-                cp_async8(v445, v441 + 512, v443);
-                const u32 v446 = v440 ^ 96;
-                cp_async8(v446, v441 + 768, v443);
-                const u32 v447 = int(v438 + 8) < int(v442) ? 8u : 0;
-                cp_async8<1024>(v440, v441 + 1024, v447);
-                cp_async8<1024>(v444, v441 + 1280, v447);
-                cp_async8<1024>(v445, v441 + 1536, v447);
-                cp_async8<1024>(v446, v441 + 1792, v447);
+                const u32 v468 = shfl(pages, v430);
+                const u32 v469 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v468) * exact_stride;
+                const u32 v470 = lane & 7;
+                const u32 v471 = v470 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v471 ^ ((v471 >> 7) * 16);
+                const u32 v472 = to + swizzled;
+                char* v473 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v431 ? cold_shift : v469)) * 16;
+                const u32 v474 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v475 = int(v470) < int(v474) ? 8u : 0;
+                cp_async8(v472, v473, v475);
+                const u32 v476 = v472 ^ 32;
+                cp_async8(v476, v473 + 256, v475);
+                const u32 v477 = v472 ^ 64;
+                cp_async8(v477, v473 + 512, v475);
+                const u32 v478 = v472 ^ 96;
+                cp_async8(v478, v473 + 768, v475);
+                const u32 v479 = int(v470 + 8) < int(v474) ? 8u : 0;
+                cp_async8<1024>(v472, v473 + 1024, v479);
+                cp_async8<1024>(v476, v473 + 1280, v479);
+                cp_async8<1024>(v477, v473 + 1536, v479);
+                cp_async8<1024>(v478, v473 + 1792, v479);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1564,7 +1628,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
               ahead3 = ahead3_2;
               ahead4 = ahead4_2;
             }
-            const u32 full = v396 + 81984;
+            const u32 full = v428 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1572,11 +1636,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_int8_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v448 = stage + 1;
-            const bool v449 = int(v448) < 2;
-            stage = v449 ? v448 : 0;
-            lap = v449 ? lap : v397;
-            pages = v395;
+            const u32 v480 = stage + 1;
+            const bool v481 = int(v480) < 2;
+            stage = v481 ? v480 : 0;
+            lap = v481 ? lap : v429;
+            pages = v427;
           }
         }
       }

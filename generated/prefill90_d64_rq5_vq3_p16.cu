@@ -900,26 +900,90 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
           // Outputs: weights times values.
           const u32 v127 = (shared_address(stage_2 * 16384 + 32768) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v127 | 0x400000;
+          float v128 = as_float(pack_f16(s0_0, s0_1));
+          float v129 = as_float(pack_f16(s0_2, s0_3));
+          float v130 = as_float(pack_f16(s1_0, s1_1));
+          float v131 = as_float(pack_f16(s1_2, s1_3));
+          settle(v128);
+          settle(v129);
+          settle(v130);
+          settle(v131);
+          float v132 = as_float(pack_f16(s2_0, s2_1));
+          float v133 = as_float(pack_f16(s2_2, s2_3));
+          float v134 = as_float(pack_f16(s3_0, s3_1));
+          float v135 = as_float(pack_f16(s3_2, s3_3));
+          settle(v132);
+          settle(v133);
+          settle(v134);
+          settle(v135);
+          float v136 = as_float(pack_f16(s4_0, s4_1));
+          float v137 = as_float(pack_f16(s4_2, s4_3));
+          float v138 = as_float(pack_f16(s5_0, s5_1));
+          float v139 = as_float(pack_f16(s5_2, s5_3));
+          settle(v136);
+          settle(v137);
+          settle(v138);
+          settle(v139);
+          float v140 = as_float(pack_f16(s6_0, s6_1));
+          float v141 = as_float(pack_f16(s6_2, s6_3));
+          float v142 = as_float(pack_f16(s7_0, s7_1));
+          float v143 = as_float(pack_f16(s7_2, s7_3));
+          settle(v140);
+          settle(v141);
+          settle(v142);
+          settle(v143);
+          float v144 = as_float(pack_f16(s8_0, s8_1));
+          float v145 = as_float(pack_f16(s8_2, s8_3));
+          float v146 = as_float(pack_f16(s9_0, s9_1));
+          float v147 = as_float(pack_f16(s9_2, s9_3));
+          settle(v144);
+          settle(v145);
+          settle(v146);
+          settle(v147);
+          float v148 = as_float(pack_f16(s10_0, s10_1));
+          float v149 = as_float(pack_f16(s10_2, s10_3));
+          float v150 = as_float(pack_f16(s11_0, s11_1));
+          float v151 = as_float(pack_f16(s11_2, s11_3));
+          settle(v148);
+          settle(v149);
+          settle(v150);
+          settle(v151);
+          float v152 = as_float(pack_f16(s12_0, s12_1));
+          float v153 = as_float(pack_f16(s12_2, s12_3));
+          float v154 = as_float(pack_f16(s13_0, s13_1));
+          float v155 = as_float(pack_f16(s13_2, s13_3));
+          settle(v152);
+          settle(v153);
+          settle(v154);
+          settle(v155);
+          float v156 = as_float(pack_f16(s14_0, s14_1));
+          float v157 = as_float(pack_f16(s14_2, s14_3));
+          float v158 = as_float(pack_f16(s15_0, s15_1));
+          float v159 = as_float(pack_f16(s15_2, s15_3));
+          settle(v156);
+          settle(v157);
+          settle(v158);
+          settle(v159);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
               out6_0, out6_1, out6_2, out6_3, out7_0, out7_1, out7_2, out7_3
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s0_0, s0_1), pack_f16(s0_2, s0_3), pack_f16(s1_0, s1_1),
-              pack_f16(s1_2, s1_3), descriptor_3, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s2_0, s2_1), pack_f16(s2_2, s2_3), pack_f16(s3_0, s3_1),
-              pack_f16(s3_2, s3_3), descriptor_3 + 128, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s4_0, s4_1), pack_f16(s4_2, s4_3), pack_f16(s5_0, s5_1),
-              pack_f16(s5_2, s5_3), descriptor_3 + 256, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s6_0, s6_1), pack_f16(s6_2, s6_3), pack_f16(s7_0, s7_1),
-              pack_f16(s7_2, s7_3), descriptor_3 + 384, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s8_0, s8_1), pack_f16(s8_2, s8_3), pack_f16(s9_0, s9_1),
-              pack_f16(s9_2, s9_3), descriptor_3 + 512, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s10_0, s10_1), pack_f16(s10_2, s10_3), pack_f16(s11_0, s11_1),
-              pack_f16(s11_2, s11_3), descriptor_3 + 640, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s12_0, s12_1), pack_f16(s12_2, s12_3), pack_f16(s13_0, s13_1),
-              pack_f16(s13_2, s13_3), descriptor_3 + 768, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s14_0, s14_1), pack_f16(s14_2, s14_3), pack_f16(s15_0, s15_1),
-              pack_f16(s15_2, s15_3), descriptor_3 + 896, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v128), as_int(v129), as_int(v130), as_int(v131), descriptor_3,
+              0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v132), as_int(v133), as_int(v134), as_int(v135),
+              descriptor_3 + 128, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v136), as_int(v137), as_int(v138), as_int(v139),
+              descriptor_3 + 256, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v140), as_int(v141), as_int(v142), as_int(v143),
+              descriptor_3 + 384, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v144), as_int(v145), as_int(v146), as_int(v147),
+              descriptor_3 + 512, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v148), as_int(v149), as_int(v150), as_int(v151),
+              descriptor_3 + 640, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v152), as_int(v153), as_int(v154), as_int(v155),
+              descriptor_3 + 768, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v156), as_int(v157), as_int(v158), as_int(v159),
+              descriptor_3 + 896, 0x40000040u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -968,200 +1032,200 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v128 = row == 0;
-        const float v129 = v128 ? reference0 : reference1;
-        const float v130 = v128 ? sum0 : sum1;
-        const u32 v131 = shfl_xor(as_int(v130), 1);
-        const float v132 = v130 + as_float(v131);
-        const u32 v133 = shfl_xor(as_int(v132), 2);
-        const float total = v132 + as_float(v133);
-        const float v134 = v128 ? out0_0 : out0_2;
-        const float v135 = v128 ? out0_1 : out0_3;
-        const float v136 = v128 ? out1_0 : out1_2;
-        const float v137 = v128 ? out1_1 : out1_3;
-        const float v138 = v128 ? out2_0 : out2_2;
-        const float v139 = v128 ? out2_1 : out2_3;
-        const float v140 = v128 ? out3_0 : out3_2;
-        const float v141 = v128 ? out3_1 : out3_3;
-        const float v142 = v128 ? out4_0 : out4_2;
-        const float v143 = v128 ? out4_1 : out4_3;
-        const float v144 = v128 ? out5_0 : out5_2;
-        const float v145 = v128 ? out5_1 : out5_3;
-        const float v146 = v128 ? out6_0 : out6_2;
-        const float v147 = v128 ? out6_1 : out6_3;
-        const float v148 = v128 ? out7_0 : out7_2;
-        const float v149 = v128 ? out7_1 : out7_3;
+        const bool v160 = row == 0;
+        const float v161 = v160 ? reference0 : reference1;
+        const float v162 = v160 ? sum0 : sum1;
+        const u32 v163 = shfl_xor(as_int(v162), 1);
+        const float v164 = v162 + as_float(v163);
+        const u32 v165 = shfl_xor(as_int(v164), 2);
+        const float total = v164 + as_float(v165);
+        const float v166 = v160 ? out0_0 : out0_2;
+        const float v167 = v160 ? out0_1 : out0_3;
+        const float v168 = v160 ? out1_0 : out1_2;
+        const float v169 = v160 ? out1_1 : out1_3;
+        const float v170 = v160 ? out2_0 : out2_2;
+        const float v171 = v160 ? out2_1 : out2_3;
+        const float v172 = v160 ? out3_0 : out3_2;
+        const float v173 = v160 ? out3_1 : out3_3;
+        const float v174 = v160 ? out4_0 : out4_2;
+        const float v175 = v160 ? out4_1 : out4_3;
+        const float v176 = v160 ? out5_0 : out5_2;
+        const float v177 = v160 ? out5_1 : out5_3;
+        const float v178 = v160 ? out6_0 : out6_2;
+        const float v179 = v160 ? out6_1 : out6_3;
+        const float v180 = v160 ? out7_0 : out7_2;
+        const float v181 = v160 ? out7_1 : out7_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
-          const float v150 = v134 + v135;
-          const float v151 = v134 - v135;
-          const float v152 = v136 + v137;
-          const float v153 = v136 - v137;
-          const float v154 = v138 + v139;
-          const float v155 = v138 - v139;
-          const float v156 = v140 + v141;
-          const float v157 = v140 - v141;
-          const float v158 = v142 + v143;
-          const float v159 = v142 - v143;
-          const float v160 = v144 + v145;
-          const float v161 = v144 - v145;
-          const float v162 = v146 + v147;
-          const float v163 = v146 - v147;
-          const float v164 = v148 + v149;
-          const float v165 = v148 - v149;
-          const float v166 = v150 + v152;
-          const float v167 = v150 - v152;
-          const float v168 = v151 + v153;
-          const float v169 = v151 - v153;
-          const float v170 = v154 + v156;
-          const float v171 = v154 - v156;
-          const float v172 = v155 + v157;
-          const float v173 = v155 - v157;
-          const float v174 = v158 + v160;
-          const float v175 = v158 - v160;
-          const float v176 = v159 + v161;
-          const float v177 = v159 - v161;
-          const float v178 = v162 + v164;
-          const float v179 = v162 - v164;
-          const float v180 = v163 + v165;
-          const float v181 = v163 - v165;
-          const float v182 = v166 + v170;
-          const float v183 = v166 - v170;
-          const float v184 = v168 + v172;
-          const float v185 = v168 - v172;
-          const float v186 = v167 + v171;
-          const float v187 = v167 - v171;
-          const float v188 = v169 + v173;
-          const float v189 = v169 - v173;
-          const float v190 = v174 + v178;
-          const float v191 = v174 - v178;
-          const float v192 = v176 + v180;
-          const float v193 = v176 - v180;
-          const float v194 = v175 + v179;
-          const float v195 = v175 - v179;
-          const float v196 = v177 + v181;
-          const float v197 = v177 - v181;
-          const float v198 = v182 + v190;
-          const float v199 = v182 - v190;
-          const float v200 = v184 + v192;
-          const float v201 = v184 - v192;
-          const float v202 = v186 + v194;
-          const float v203 = v186 - v194;
-          const float v204 = v188 + v196;
-          const float v205 = v188 - v196;
-          const float v206 = v183 + v191;
-          const float v207 = v183 - v191;
-          const float v208 = v185 + v193;
-          const float v209 = v185 - v193;
-          const float v210 = v187 + v195;
-          const float v211 = v187 - v195;
-          const float v212 = v189 + v197;
-          const float v213 = v189 - v197;
+          const float v182 = v166 + v167;
+          const float v183 = v166 - v167;
+          const float v184 = v168 + v169;
+          const float v185 = v168 - v169;
+          const float v186 = v170 + v171;
+          const float v187 = v170 - v171;
+          const float v188 = v172 + v173;
+          const float v189 = v172 - v173;
+          const float v190 = v174 + v175;
+          const float v191 = v174 - v175;
+          const float v192 = v176 + v177;
+          const float v193 = v176 - v177;
+          const float v194 = v178 + v179;
+          const float v195 = v178 - v179;
+          const float v196 = v180 + v181;
+          const float v197 = v180 - v181;
+          const float v198 = v182 + v184;
+          const float v199 = v182 - v184;
+          const float v200 = v183 + v185;
+          const float v201 = v183 - v185;
+          const float v202 = v186 + v188;
+          const float v203 = v186 - v188;
+          const float v204 = v187 + v189;
+          const float v205 = v187 - v189;
+          const float v206 = v190 + v192;
+          const float v207 = v190 - v192;
+          const float v208 = v191 + v193;
+          const float v209 = v191 - v193;
+          const float v210 = v194 + v196;
+          const float v211 = v194 - v196;
+          const float v212 = v195 + v197;
+          const float v213 = v195 - v197;
+          const float v214 = v198 + v202;
+          const float v215 = v198 - v202;
+          const float v216 = v200 + v204;
+          const float v217 = v200 - v204;
+          const float v218 = v199 + v203;
+          const float v219 = v199 - v203;
+          const float v220 = v201 + v205;
+          const float v221 = v201 - v205;
+          const float v222 = v206 + v210;
+          const float v223 = v206 - v210;
+          const float v224 = v208 + v212;
+          const float v225 = v208 - v212;
+          const float v226 = v207 + v211;
+          const float v227 = v207 - v211;
+          const float v228 = v209 + v213;
+          const float v229 = v209 - v213;
+          const float v230 = v214 + v222;
+          const float v231 = v214 - v222;
+          const float v232 = v216 + v224;
+          const float v233 = v216 - v224;
+          const float v234 = v218 + v226;
+          const float v235 = v218 - v226;
+          const float v236 = v220 + v228;
+          const float v237 = v220 - v228;
+          const float v238 = v215 + v223;
+          const float v239 = v215 - v223;
+          const float v240 = v217 + v225;
+          const float v241 = v217 - v225;
+          const float v242 = v219 + v227;
+          const float v243 = v219 - v227;
+          const float v244 = v221 + v229;
+          const float v245 = v221 - v229;
           const u32 member = thread & 3;
           const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-          const u32 v214 = shfl_xor(as_int(v198), 1);
-          const float v215 = fmaf(v198, sign, as_float(v214));
-          const u32 v216 = shfl_xor(as_int(v200), 1);
-          const float v217 = fmaf(v200, sign, as_float(v216));
-          const u32 v218 = shfl_xor(as_int(v202), 1);
-          const float v219 = fmaf(v202, sign, as_float(v218));
-          const u32 v220 = shfl_xor(as_int(v204), 1);
-          const float v221 = fmaf(v204, sign, as_float(v220));
-          const u32 v222 = shfl_xor(as_int(v206), 1);
-          const float v223 = fmaf(v206, sign, as_float(v222));
-          const u32 v224 = shfl_xor(as_int(v208), 1);
-          const float v225 = fmaf(v208, sign, as_float(v224));
-          const u32 v226 = shfl_xor(as_int(v210), 1);
-          const float v227 = fmaf(v210, sign, as_float(v226));
-          const u32 v228 = shfl_xor(as_int(v212), 1);
-          const float v229 = fmaf(v212, sign, as_float(v228));
-          const u32 v230 = shfl_xor(as_int(v199), 1);
-          const float v231 = fmaf(v199, sign, as_float(v230));
-          const u32 v232 = shfl_xor(as_int(v201), 1);
-          const float v233 = fmaf(v201, sign, as_float(v232));
-          const u32 v234 = shfl_xor(as_int(v203), 1);
-          const float v235 = fmaf(v203, sign, as_float(v234));
-          const u32 v236 = shfl_xor(as_int(v205), 1);
-          const float v237 = fmaf(v205, sign, as_float(v236));
-          const u32 v238 = shfl_xor(as_int(v207), 1);
-          const float v239 = fmaf(v207, sign, as_float(v238));
-          const u32 v240 = shfl_xor(as_int(v209), 1);
-          const float v241 = fmaf(v209, sign, as_float(v240));
-          const u32 v242 = shfl_xor(as_int(v211), 1);
-          const float v243 = fmaf(v211, sign, as_float(v242));
-          const u32 v244 = shfl_xor(as_int(v213), 1);
-          const float v245 = fmaf(v213, sign, as_float(v244));
+          const u32 v246 = shfl_xor(as_int(v230), 1);
+          const float v247 = fmaf(v230, sign, as_float(v246));
+          const u32 v248 = shfl_xor(as_int(v232), 1);
+          const float v249 = fmaf(v232, sign, as_float(v248));
+          const u32 v250 = shfl_xor(as_int(v234), 1);
+          const float v251 = fmaf(v234, sign, as_float(v250));
+          const u32 v252 = shfl_xor(as_int(v236), 1);
+          const float v253 = fmaf(v236, sign, as_float(v252));
+          const u32 v254 = shfl_xor(as_int(v238), 1);
+          const float v255 = fmaf(v238, sign, as_float(v254));
+          const u32 v256 = shfl_xor(as_int(v240), 1);
+          const float v257 = fmaf(v240, sign, as_float(v256));
+          const u32 v258 = shfl_xor(as_int(v242), 1);
+          const float v259 = fmaf(v242, sign, as_float(v258));
+          const u32 v260 = shfl_xor(as_int(v244), 1);
+          const float v261 = fmaf(v244, sign, as_float(v260));
+          const u32 v262 = shfl_xor(as_int(v231), 1);
+          const float v263 = fmaf(v231, sign, as_float(v262));
+          const u32 v264 = shfl_xor(as_int(v233), 1);
+          const float v265 = fmaf(v233, sign, as_float(v264));
+          const u32 v266 = shfl_xor(as_int(v235), 1);
+          const float v267 = fmaf(v235, sign, as_float(v266));
+          const u32 v268 = shfl_xor(as_int(v237), 1);
+          const float v269 = fmaf(v237, sign, as_float(v268));
+          const u32 v270 = shfl_xor(as_int(v239), 1);
+          const float v271 = fmaf(v239, sign, as_float(v270));
+          const u32 v272 = shfl_xor(as_int(v241), 1);
+          const float v273 = fmaf(v241, sign, as_float(v272));
+          const u32 v274 = shfl_xor(as_int(v243), 1);
+          const float v275 = fmaf(v243, sign, as_float(v274));
+          const u32 v276 = shfl_xor(as_int(v245), 1);
+          const float v277 = fmaf(v245, sign, as_float(v276));
           const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-          const u32 v246 = shfl_xor(as_int(v215), 2);
-          const float v247 = fmaf(v215, sign_2, as_float(v246));
-          const u32 v248 = shfl_xor(as_int(v217), 2);
-          const float v249 = fmaf(v217, sign_2, as_float(v248));
-          const u32 v250 = shfl_xor(as_int(v219), 2);
-          const float v251 = fmaf(v219, sign_2, as_float(v250));
-          const u32 v252 = shfl_xor(as_int(v221), 2);
-          const float v253 = fmaf(v221, sign_2, as_float(v252));
-          const u32 v254 = shfl_xor(as_int(v223), 2);
-          const float v255 = fmaf(v223, sign_2, as_float(v254));
-          const u32 v256 = shfl_xor(as_int(v225), 2);
-          const float v257 = fmaf(v225, sign_2, as_float(v256));
-          const u32 v258 = shfl_xor(as_int(v227), 2);
-          const float v259 = fmaf(v227, sign_2, as_float(v258));
-          const u32 v260 = shfl_xor(as_int(v229), 2);
-          const float v261 = fmaf(v229, sign_2, as_float(v260));
-          const u32 v262 = shfl_xor(as_int(v231), 2);
-          const float v263 = fmaf(v231, sign_2, as_float(v262));
-          const u32 v264 = shfl_xor(as_int(v233), 2);
-          const float v265 = fmaf(v233, sign_2, as_float(v264));
-          const u32 v266 = shfl_xor(as_int(v235), 2);
-          const float v267 = fmaf(v235, sign_2, as_float(v266));
-          const u32 v268 = shfl_xor(as_int(v237), 2);
-          const float v269 = fmaf(v237, sign_2, as_float(v268));
-          const u32 v270 = shfl_xor(as_int(v239), 2);
-          const float v271 = fmaf(v239, sign_2, as_float(v270));
-          const u32 v272 = shfl_xor(as_int(v241), 2);
-          const float v273 = fmaf(v241, sign_2, as_float(v272));
-          const u32 v274 = shfl_xor(as_int(v243), 2);
-          const float v275 = fmaf(v243, sign_2, as_float(v274));
-          const u32 v276 = shfl_xor(as_int(v245), 2);
-          const float v277 = fmaf(v245, sign_2, as_float(v276));
+          const u32 v278 = shfl_xor(as_int(v247), 2);
+          const float v279 = fmaf(v247, sign_2, as_float(v278));
+          const u32 v280 = shfl_xor(as_int(v249), 2);
+          const float v281 = fmaf(v249, sign_2, as_float(v280));
+          const u32 v282 = shfl_xor(as_int(v251), 2);
+          const float v283 = fmaf(v251, sign_2, as_float(v282));
+          const u32 v284 = shfl_xor(as_int(v253), 2);
+          const float v285 = fmaf(v253, sign_2, as_float(v284));
+          const u32 v286 = shfl_xor(as_int(v255), 2);
+          const float v287 = fmaf(v255, sign_2, as_float(v286));
+          const u32 v288 = shfl_xor(as_int(v257), 2);
+          const float v289 = fmaf(v257, sign_2, as_float(v288));
+          const u32 v290 = shfl_xor(as_int(v259), 2);
+          const float v291 = fmaf(v259, sign_2, as_float(v290));
+          const u32 v292 = shfl_xor(as_int(v261), 2);
+          const float v293 = fmaf(v261, sign_2, as_float(v292));
+          const u32 v294 = shfl_xor(as_int(v263), 2);
+          const float v295 = fmaf(v263, sign_2, as_float(v294));
+          const u32 v296 = shfl_xor(as_int(v265), 2);
+          const float v297 = fmaf(v265, sign_2, as_float(v296));
+          const u32 v298 = shfl_xor(as_int(v267), 2);
+          const float v299 = fmaf(v267, sign_2, as_float(v298));
+          const u32 v300 = shfl_xor(as_int(v269), 2);
+          const float v301 = fmaf(v269, sign_2, as_float(v300));
+          const u32 v302 = shfl_xor(as_int(v271), 2);
+          const float v303 = fmaf(v271, sign_2, as_float(v302));
+          const u32 v304 = shfl_xor(as_int(v273), 2);
+          const float v305 = fmaf(v273, sign_2, as_float(v304));
+          const u32 v306 = shfl_xor(as_int(v275), 2);
+          const float v307 = fmaf(v275, sign_2, as_float(v306));
+          const u32 v308 = shfl_xor(as_int(v277), 2);
+          const float v309 = fmaf(v277, sign_2, as_float(v308));
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v278 = u64(head) * 128;
-            char* v279 = out + u64(position - start + first_row) * out_row_bytes + v278;
-            char* v280 = v279 + u64(t) * 4;
-            const float v281 = v247 * as_float(as_int(inverse) ^ ((9u >> t) << 31));
-            const float v282 = as_float(as_int(inverse) ^ ((8u >> t) << 31));
-            store1(v280, pack_bf16(v281, v249 * v282));
-            const float v283 = as_float(as_int(inverse) ^ ((14u >> t) << 31));
-            const float v284 = v253 * as_float(as_int(inverse) ^ ((2u >> t) << 31));
-            store1<16>(v280, pack_bf16(v251 * v283, v284));
-            const float v285 = as_float(as_int(inverse) ^ ((0u >> t) << 31));
-            const float v286 = as_float(as_int(inverse) ^ ((1u >> t) << 31));
-            store1<32>(v280, pack_bf16(v255 * v285, v257 * v286));
-            const float v287 = as_float(as_int(inverse) ^ ((10u >> t) << 31));
-            store1<48>(v280, pack_bf16(v259 * v286, v261 * v287));
-            store1<64>(v280, pack_bf16(v263 * v287, v265 * v283));
-            const float v288 = as_float(as_int(inverse) ^ ((3u >> t) << 31));
-            const float v289 = v269 * as_float(as_int(inverse) ^ ((6u >> t) << 31));
-            store1<80>(v280, pack_bf16(v267 * v288, v289));
-            store1<96>(v280, pack_bf16(v271 * v285, v273 * v288));
-            const float v290 = v275 * as_float(as_int(inverse) ^ ((5u >> t) << 31));
-            store1<112>(v280, pack_bf16(v290, v277 * v282));
+            const u64 v310 = u64(head) * 128;
+            char* v311 = out + u64(position - start + first_row) * out_row_bytes + v310;
+            char* v312 = v311 + u64(t) * 4;
+            const float v313 = v279 * as_float(as_int(inverse) ^ ((9u >> t) << 31));
+            const float v314 = as_float(as_int(inverse) ^ ((8u >> t) << 31));
+            store1(v312, pack_bf16(v313, v281 * v314));
+            const float v315 = as_float(as_int(inverse) ^ ((14u >> t) << 31));
+            const float v316 = v285 * as_float(as_int(inverse) ^ ((2u >> t) << 31));
+            store1<16>(v312, pack_bf16(v283 * v315, v316));
+            const float v317 = as_float(as_int(inverse) ^ ((0u >> t) << 31));
+            const float v318 = as_float(as_int(inverse) ^ ((1u >> t) << 31));
+            store1<32>(v312, pack_bf16(v287 * v317, v289 * v318));
+            const float v319 = as_float(as_int(inverse) ^ ((10u >> t) << 31));
+            store1<48>(v312, pack_bf16(v291 * v318, v293 * v319));
+            store1<64>(v312, pack_bf16(v295 * v319, v297 * v315));
+            const float v320 = as_float(as_int(inverse) ^ ((3u >> t) << 31));
+            const float v321 = v301 * as_float(as_int(inverse) ^ ((6u >> t) << 31));
+            store1<80>(v312, pack_bf16(v299 * v320, v321));
+            store1<96>(v312, pack_bf16(v303 * v317, v305 * v320));
+            const float v322 = v307 * as_float(as_int(inverse) ^ ((5u >> t) << 31));
+            store1<112>(v312, pack_bf16(v322, v309 * v314));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v291 = partials + u64(result) * 256 + v27;
-            store2(v291, as_int(v134), as_int(v135));
-            store2<32>(v291, as_int(v136), as_int(v137));
-            store2<64>(v291, as_int(v138), as_int(v139));
-            store2<96>(v291, as_int(v140), as_int(v141));
-            store2<128>(v291, as_int(v142), as_int(v143));
-            store2<160>(v291, as_int(v144), as_int(v145));
-            store2<192>(v291, as_int(v146), as_int(v147));
-            store2<224>(v291, as_int(v148), as_int(v149));
+            char* v323 = partials + u64(result) * 256 + v27;
+            store2(v323, as_int(v166), as_int(v167));
+            store2<32>(v323, as_int(v168), as_int(v169));
+            store2<64>(v323, as_int(v170), as_int(v171));
+            store2<96>(v323, as_int(v172), as_int(v173));
+            store2<128>(v323, as_int(v174), as_int(v175));
+            store2<160>(v323, as_int(v176), as_int(v177));
+            store2<192>(v323, as_int(v178), as_int(v179));
+            store2<224>(v323, as_int(v180), as_int(v181));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v129), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v161), as_int(total));
             }
           }
         }
@@ -1172,16 +1236,16 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v292 = recent_end - 1;
-          const u32 v293 = imin(lane, v292);
-          const bool v294 = int(v293) < int(cold_end);
-          const u32 v295 = int(v293) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v296 = v293 + (v294 ? cold_shift : v295);
-          u32 pages = load1(tables + u64((v294 ? cold_table : exact_table) + v296) * 4);
+          const u32 v324 = recent_end - 1;
+          const u32 v325 = imin(lane, v324);
+          const bool v326 = int(v325) < int(cold_end);
+          const u32 v327 = int(v325) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v328 = v325 + (v326 ? cold_shift : v327);
+          u32 pages = load1(tables + u64((v326 ? cold_table : exact_table) + v328) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6;
           if (int(rank) < int(cold_end)) {
-            const u32 v297 = shfl(pages, rank);
-            char* page = cold_first + u64(v297) * cold_stride;
+            const u32 v329 = shfl(pages, rank);
+            char* page = cold_first + u64(v329) * cold_stride;
             load4(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             ahead4 = load1<512>(page + u64(lane) * 4);
             load2<1024>(ahead5, ahead6, page + u64(g) * 8);
@@ -1197,120 +1261,120 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v298 = first + 8;
-            const u32 v299 = imin(v298 + lane, v292);
-            const bool v300 = int(v299) < int(cold_end);
-            const u32 v301 = int(v299) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v302 = v299 + (v300 ? cold_shift : v301);
-            const u32 v303 = load1(tables + u64((v300 ? cold_table : exact_table) + v302) * 4);
-            const u32 v304 = stage * 8;
-            const u32 empty = v304 + 81968;
-            const u32 v305 = lap ^ 1;
-            signal_await(empty, v305);
+            const u32 v330 = first + 8;
+            const u32 v331 = imin(v330 + lane, v324);
+            const bool v332 = int(v331) < int(cold_end);
+            const u32 v333 = int(v331) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v334 = v331 + (v332 ? cold_shift : v333);
+            const u32 v335 = load1(tables + u64((v332 ? cold_table : exact_table) + v334) * 4);
+            const u32 v336 = stage * 8;
+            const u32 empty = v336 + 81968;
+            const u32 v337 = lap ^ 1;
+            signal_await(empty, v337);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v298); index += 4) {
-              const u32 v306 = index - first;
-              const u32 to = stage * 16384 + v306 * 2048;
-              const bool v307 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v330); index += 4) {
+              const u32 v338 = index - first;
+              const u32 to = stage * 16384 + v338 * 2048;
+              const bool v339 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2;
-              if (v307) {
-                const u32 v308 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v308) * cold_stride;
+              if (v339) {
+                const u32 v340 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v340) * cold_stride;
                 load4(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 ahead4_2 = load1<512>(page + u64(lane) * 4);
                 load2<1024>(ahead5_2, ahead6_2, page + u64(g) * 8);
                 const u32 t = lane & 3;
-                const u32 v309 = g * 64 + t * 16;
-                const u32 swizzled = v309 ^ ((v309 >> 7) * 16);
-                const u32 v310 = to + swizzled;
-                const u32 v311 = (ahead0 & 31) | (((ahead0 >> 5) & 31) << 16) | 0x64006400;
-                const u32 v312 = ((ahead0 >> 10) & 31) | (((ahead0 >> 15) & 31) << 16) | 0x64006400;
-                const float v313 = as_float(ahead5 << 16);
-                const float v314 = as_float(ahead5 & 0xffff0000);
-                const float v315 = as_float(ahead6 << 16);
-                const float v316 = as_float(ahead6 & 0xffff0000);
-                const u32 v317 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
-                const u32 v318 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
-                const u32 v319 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
-                const u32 v320 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
-                const u32 v321 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
-                const u32 v322 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
-                const u32 v323 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
-                const u32 v324 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
-                const u32 v325 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
-                const u32 v326 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
-                const u32 v327 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
-                const u32 v328 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
-                const u32 v329 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
-                const u32 v330 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
-                float v331, v332;
-                unpack_f16(v331, v332, fma_f16(v311, 0x3c003c00u, 0xe410e410u));
-                float v333, v334;
-                unpack_f16(v333, v334, fma_f16(v312, 0x3c003c00u, 0xe410e410u));
-                float v335, v336;
-                unpack_f16(v335, v336, fma_f16(v317, 0x3c003c00u, 0xe410e410u));
-                float v337, v338;
-                unpack_f16(v337, v338, fma_f16(v318 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                float v339, v340;
-                unpack_f16(v339, v340, fma_f16(v319, 0x3c003c00u, 0xe410e410u));
-                float v341, v342;
-                unpack_f16(v341, v342, fma_f16(v320, 0x3c003c00u, 0xe410e410u));
-                float v343, v344;
-                unpack_f16(v343, v344, fma_f16(v321 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                float v345, v346;
-                unpack_f16(v345, v346, fma_f16(v322, 0x3c003c00u, 0xe410e410u));
-                float v347, v348;
-                unpack_f16(v347, v348, fma_f16(v323, 0x3c003c00u, 0xe410e410u));
-                float v349, v350;
-                unpack_f16(v349, v350, fma_f16(v324 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                float v351, v352;
-                unpack_f16(v351, v352, fma_f16(v325, 0x3c003c00u, 0xe410e410u));
-                float v353, v354;
-                unpack_f16(v353, v354, fma_f16(v326, 0x3c003c00u, 0xe410e410u));
-                float v355, v356;
-                unpack_f16(v355, v356, fma_f16(v327 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                float v357, v358;
-                unpack_f16(v357, v358, fma_f16(v328, 0x3c003c00u, 0xe410e410u));
-                float v359, v360;
-                unpack_f16(v359, v360, fma_f16(v329, 0x3c003c00u, 0xe410e410u));
-                float v361, v362;
-                unpack_f16(v361, v362, fma_f16(v330, 0x3c003c00u, 0xe410e410u));
-                store_shared4(v310, limit_f16(pack_f16(__fmul_rn(v331, v313) + v315, __fmul_rn(v332, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v333, v313) + v315, __fmul_rn(v334, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v335, v313) + v315, __fmul_rn(v336, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v337, v313) + v315, __fmul_rn(v338, v313) + v315)));
-                store_shared4<512>(v310,
-                    limit_f16(pack_f16(__fmul_rn(v339, v313) + v315, __fmul_rn(v340, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v341, v313) + v315, __fmul_rn(v342, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v343, v313) + v315, __fmul_rn(v344, v313) + v315)),
-                    limit_f16(pack_f16(__fmul_rn(v345, v313) + v315, __fmul_rn(v346, v313) + v315)));
-                store_shared4<1024>(v310,
-                    limit_f16(pack_f16(__fmul_rn(v347, v314) + v316, __fmul_rn(v348, v314) + v316)),
-                    limit_f16(pack_f16(__fmul_rn(v349, v314) + v316, __fmul_rn(v350, v314) + v316)),
-                    limit_f16(pack_f16(__fmul_rn(v351, v314) + v316, __fmul_rn(v352, v314) + v316)),
-                    limit_f16(pack_f16(__fmul_rn(v353, v314) + v316, __fmul_rn(v354, v314) + v316)));
-                store_shared4<1536>(v310,
-                    limit_f16(pack_f16(__fmul_rn(v355, v314) + v316, __fmul_rn(v356, v314) + v316)),
-                    limit_f16(pack_f16(__fmul_rn(v357, v314) + v316, __fmul_rn(v358, v314) + v316)),
-                    limit_f16(pack_f16(__fmul_rn(v359, v314) + v316, __fmul_rn(v360, v314) + v316)),
-                    limit_f16(pack_f16(__fmul_rn(v361, v314) + v316, __fmul_rn(v362, v314) + v316)));
+                const u32 v341 = g * 64 + t * 16;
+                const u32 swizzled = v341 ^ ((v341 >> 7) * 16);
+                const u32 v342 = to + swizzled;
+                const u32 v343 = (ahead0 & 31) | (((ahead0 >> 5) & 31) << 16) | 0x64006400;
+                const u32 v344 = ((ahead0 >> 10) & 31) | (((ahead0 >> 15) & 31) << 16) | 0x64006400;
+                const float v345 = as_float(ahead5 << 16);
+                const float v346 = as_float(ahead5 & 0xffff0000);
+                const float v347 = as_float(ahead6 << 16);
+                const float v348 = as_float(ahead6 & 0xffff0000);
+                const u32 v349 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
+                const u32 v350 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
+                const u32 v351 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
+                const u32 v352 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
+                const u32 v353 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
+                const u32 v354 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                const u32 v355 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
+                const u32 v356 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                const u32 v357 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
+                const u32 v358 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                const u32 v359 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
+                const u32 v360 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                const u32 v361 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
+                const u32 v362 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
+                float v363, v364;
+                unpack_f16(v363, v364, fma_f16(v343, 0x3c003c00u, 0xe410e410u));
+                float v365, v366;
+                unpack_f16(v365, v366, fma_f16(v344, 0x3c003c00u, 0xe410e410u));
+                float v367, v368;
+                unpack_f16(v367, v368, fma_f16(v349, 0x3c003c00u, 0xe410e410u));
+                float v369, v370;
+                unpack_f16(v369, v370, fma_f16(v350 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v371, v372;
+                unpack_f16(v371, v372, fma_f16(v351, 0x3c003c00u, 0xe410e410u));
+                float v373, v374;
+                unpack_f16(v373, v374, fma_f16(v352, 0x3c003c00u, 0xe410e410u));
+                float v375, v376;
+                unpack_f16(v375, v376, fma_f16(v353 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v377, v378;
+                unpack_f16(v377, v378, fma_f16(v354, 0x3c003c00u, 0xe410e410u));
+                float v379, v380;
+                unpack_f16(v379, v380, fma_f16(v355, 0x3c003c00u, 0xe410e410u));
+                float v381, v382;
+                unpack_f16(v381, v382, fma_f16(v356 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v383, v384;
+                unpack_f16(v383, v384, fma_f16(v357, 0x3c003c00u, 0xe410e410u));
+                float v385, v386;
+                unpack_f16(v385, v386, fma_f16(v358, 0x3c003c00u, 0xe410e410u));
+                float v387, v388;
+                unpack_f16(v387, v388, fma_f16(v359 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v389, v390;
+                unpack_f16(v389, v390, fma_f16(v360, 0x3c003c00u, 0xe410e410u));
+                float v391, v392;
+                unpack_f16(v391, v392, fma_f16(v361, 0x3c003c00u, 0xe410e410u));
+                float v393, v394;
+                unpack_f16(v393, v394, fma_f16(v362, 0x3c003c00u, 0xe410e410u));
+                store_shared4(v342, limit_f16(pack_f16(__fmul_rn(v363, v345) + v347, __fmul_rn(v364, v345) + v347)),
+                    limit_f16(pack_f16(__fmul_rn(v365, v345) + v347, __fmul_rn(v366, v345) + v347)),
+                    limit_f16(pack_f16(__fmul_rn(v367, v345) + v347, __fmul_rn(v368, v345) + v347)),
+                    limit_f16(pack_f16(__fmul_rn(v369, v345) + v347, __fmul_rn(v370, v345) + v347)));
+                store_shared4<512>(v342,
+                    limit_f16(pack_f16(__fmul_rn(v371, v345) + v347, __fmul_rn(v372, v345) + v347)),
+                    limit_f16(pack_f16(__fmul_rn(v373, v345) + v347, __fmul_rn(v374, v345) + v347)),
+                    limit_f16(pack_f16(__fmul_rn(v375, v345) + v347, __fmul_rn(v376, v345) + v347)),
+                    limit_f16(pack_f16(__fmul_rn(v377, v345) + v347, __fmul_rn(v378, v345) + v347)));
+                store_shared4<1024>(v342,
+                    limit_f16(pack_f16(__fmul_rn(v379, v346) + v348, __fmul_rn(v380, v346) + v348)),
+                    limit_f16(pack_f16(__fmul_rn(v381, v346) + v348, __fmul_rn(v382, v346) + v348)),
+                    limit_f16(pack_f16(__fmul_rn(v383, v346) + v348, __fmul_rn(v384, v346) + v348)),
+                    limit_f16(pack_f16(__fmul_rn(v385, v346) + v348, __fmul_rn(v386, v346) + v348)));
+                store_shared4<1536>(v342,
+                    limit_f16(pack_f16(__fmul_rn(v387, v346) + v348, __fmul_rn(v388, v346) + v348)),
+                    limit_f16(pack_f16(__fmul_rn(v389, v346) + v348, __fmul_rn(v390, v346) + v348)),
+                    limit_f16(pack_f16(__fmul_rn(v391, v346) + v348, __fmul_rn(v392, v346) + v348)),
+                    limit_f16(pack_f16(__fmul_rn(v393, v346) + v348, __fmul_rn(v394, v346) + v348)));
               } else {
-                const u32 v363 = shfl(pages, v306);
-                const u32 v364 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v363) * exact_stride;
+                const u32 v395 = shfl(pages, v338);
+                const u32 v396 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v395) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v365 = g * 64 + t * 16;
-                const u32 swizzled = v365 ^ ((v365 >> 7) * 16);
-                const u32 v366 = to + swizzled;
-                char* v367 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v307 ? cold_shift : v364)) * 16;
-                const u32 v368 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v369 = int(g) < int(v368) ? 16u : 0;
-                cp_async(v366, v367, v369);
-                cp_async<512>(v366, v367 + 512, v369);
-                const u32 v370 = int(g + 8) < int(v368) ? 16u : 0;
-                cp_async<1024>(v366, v367 + 1024, v370);
-                cp_async<1536>(v366, v367 + 1536, v370);
+                const u32 v397 = g * 64 + t * 16;
+                const u32 swizzled = v397 ^ ((v397 >> 7) * 16);
+                const u32 v398 = to + swizzled;
+                char* v399 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v339 ? cold_shift : v396)) * 16;
+                const u32 v400 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v401 = int(g) < int(v400) ? 16u : 0;
+                cp_async(v398, v399, v401);
+                cp_async<512>(v398, v399 + 512, v401);
+                const u32 v402 = int(g + 8) < int(v400) ? 16u : 0;
+                cp_async<1024>(v398, v399 + 1024, v402);
+                cp_async<1536>(v398, v399 + 1536, v402);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1327,7 +1391,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
               ahead5 = ahead5_2;
               ahead6 = ahead6_2;
             }
-            const u32 full = v304 + 81952;
+            const u32 full = v336 + 81952;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1335,23 +1399,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v371 = stage + 1;
-            const bool v372 = int(v371) < 2;
-            stage = v372 ? v371 : 0;
-            lap = v372 ? lap : v305;
-            pages = v303;
+            const u32 v403 = stage + 1;
+            const bool v404 = int(v403) < 2;
+            stage = v404 ? v403 : 0;
+            lap = v404 ? lap : v337;
+            pages = v335;
           }
         } else {
-          const u32 v373 = recent_end - 1;
-          const u32 v374 = imin(lane, v373);
-          const bool v375 = int(v374) < int(cold_end);
-          const u32 v376 = int(v374) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v377 = v374 + (v375 ? cold_shift : v376);
-          u32 pages = load1(tables + u64((v375 ? cold_table : exact_table) + v377) * 4);
+          const u32 v405 = recent_end - 1;
+          const u32 v406 = imin(lane, v405);
+          const bool v407 = int(v406) < int(cold_end);
+          const u32 v408 = int(v406) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v409 = v406 + (v407 ? cold_shift : v408);
+          u32 pages = load1(tables + u64((v407 ? cold_table : exact_table) + v409) * 4);
           u32 ahead0, ahead1, ahead2, ahead3;
           if (int(rank) < int(cold_end)) {
-            const u32 v378 = shfl(pages, rank);
-            char* page = cold_first + u64(v378) * cold_stride;
+            const u32 v410 = shfl(pages, rank);
+            char* page = cold_first + u64(v410) * cold_stride;
             load2<640>(ahead0, ahead1, page + u64(lane) * 8);
             ahead2 = load1<896>(page + u64(lane) * 4);
             ahead3 = load1<1088>(page + u64(g) * 4);
@@ -1364,43 +1428,43 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v379 = first + 8;
-            const u32 v380 = imin(v379 + lane, v373);
-            const bool v381 = int(v380) < int(cold_end);
-            const u32 v382 = int(v380) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v383 = v380 + (v381 ? cold_shift : v382);
-            const u32 v384 = load1(tables + u64((v381 ? cold_table : exact_table) + v383) * 4);
-            const u32 v385 = stage * 8;
-            const u32 empty = v385 + 82000;
-            const u32 v386 = lap ^ 1;
-            signal_await(empty, v386);
+            const u32 v411 = first + 8;
+            const u32 v412 = imin(v411 + lane, v405);
+            const bool v413 = int(v412) < int(cold_end);
+            const u32 v414 = int(v412) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v415 = v412 + (v413 ? cold_shift : v414);
+            const u32 v416 = load1(tables + u64((v413 ? cold_table : exact_table) + v415) * 4);
+            const u32 v417 = stage * 8;
+            const u32 empty = v417 + 82000;
+            const u32 v418 = lap ^ 1;
+            signal_await(empty, v418);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v379); index += 4) {
-              const u32 v387 = index - first;
-              const u32 to = stage * 16384 + 32768 + v387 * 2048;
-              const bool v388 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v411); index += 4) {
+              const u32 v419 = index - first;
+              const u32 to = stage * 16384 + 32768 + v419 * 2048;
+              const bool v420 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2;
-              if (v388) {
-                const u32 v389 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v389) * cold_stride;
+              if (v420) {
+                const u32 v421 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v421) * cold_stride;
                 load2<640>(ahead0_2, ahead1_2, page + u64(lane) * 8);
                 ahead2_2 = load1<896>(page + u64(lane) * 4);
                 ahead3_2 = load1<1088>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v390 = t * 2;
-                const u32 v391 = v390 * 128 + g * 8;
-                const u32 swizzled = v391 ^ ((v391 >> 7) * 16);
-                const u32 v392 = to + swizzled;
-                const u32 v393 = shfl(ahead3, (v390 & 7) * 4);
+                const u32 v422 = t * 2;
+                const u32 v423 = v422 * 128 + g * 8;
+                const u32 swizzled = v423 ^ ((v423 >> 7) * 16);
+                const u32 v424 = to + swizzled;
+                const u32 v425 = shfl(ahead3, (v422 & 7) * 4);
                 u32 level0 = load_shared1<82016>(((ahead0 << 8) & 0x3f00) | column);
                 u32 level1 = load_shared1<82016>(((ahead0 << 2) & 0x3f00) | column);
-                const u32 v394 = v393 << 16;
-                const u32 v395 = v393 & 0xffff0000;
-                const u32 v396 = shfl(ahead3, ((v390 + 1) & 7) * 4);
+                const u32 v426 = v425 << 16;
+                const u32 v427 = v425 & 0xffff0000;
+                const u32 v428 = shfl(ahead3, ((v422 + 1) & 7) * 4);
                 u32 level2 = load_shared1<82016>(((ahead0 >> 4) & 0x3f00) | column);
                 u32 level3 = load_shared1<82016>(((ahead0 >> 10) & 0x3f00) | column);
-                const u32 v397 = v396 << 16;
-                const u32 v398 = v396 & 0xffff0000;
+                const u32 v429 = v428 << 16;
+                const u32 v430 = v428 & 0xffff0000;
                 u32 level4 = load_shared1<82016>(((ahead0 >> 16) & 0x3f00) | column);
                 u32 level5 = load_shared1<82016>((funnel_shr(ahead0, ahead1, 22) & 0x3f00) | column);
                 u32 level6 = load_shared1<82016>(((ahead1 << 4) & 0x3f00) | column);
@@ -1413,45 +1477,45 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
                 u32 level13 = load_shared1<82016>(((ahead2 >> 6) & 0x3f00) | column);
                 u32 level14 = load_shared1<82016>(((ahead2 >> 12) & 0x3f00) | column);
                 u32 level15 = load_shared1<82016>(((ahead2 >> 18) & 0x3f00) | column);
-                const float v399 = fminf(fminf(as_float(v394), as_float(v397)), as_float(v395));
-                const float v400 = fmaxf(fmaxf(as_float(v394), as_float(v397)), as_float(v395));
-                const bool v401 = fmaxf(v400, as_float(v398)) <= 128.0f;
-                const bool usual = 6.1035156e-05f <= fminf(v399, as_float(v398)) && v401;
+                const float v431 = fminf(fminf(as_float(v426), as_float(v429)), as_float(v427));
+                const float v432 = fmaxf(fmaxf(as_float(v426), as_float(v429)), as_float(v427));
+                const bool v433 = fmaxf(v432, as_float(v430)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v431, as_float(v430)) && v433;
                 if (!usual) {
-                  const u32 v402 = v394 & 0x7f800000;
-                  const u32 v403 = v402 - imin(imax(v402, 0x38800000u), 0x47000000u);
-                  const float v404 = as_float(imin(v403, 0x7800000u) + 0x3f800000u);
-                  const u32 power = pack_f16(v404, v404);
-                  const float v405 = as_float(v394 - v403);
-                  const u32 scale = pack_f16(v405, v405);
+                  const u32 v434 = v426 & 0x7f800000;
+                  const u32 v435 = v434 - imin(imax(v434, 0x38800000u), 0x47000000u);
+                  const float v436 = as_float(imin(v435, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v436, v436);
+                  const float v437 = as_float(v426 - v435);
+                  const u32 scale = pack_f16(v437, v437);
                   level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
                   level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
-                  const u32 v406 = v397 & 0x7f800000;
-                  const u32 v407 = v406 - imin(imax(v406, 0x38800000u), 0x47000000u);
-                  const float v408 = as_float(imin(v407, 0x7800000u) + 0x3f800000u);
-                  const u32 power_2 = pack_f16(v408, v408);
-                  const float v409 = as_float(v397 - v407);
-                  const u32 scale_2 = pack_f16(v409, v409);
+                  const u32 v438 = v429 & 0x7f800000;
+                  const u32 v439 = v438 - imin(imax(v438, 0x38800000u), 0x47000000u);
+                  const float v440 = as_float(imin(v439, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v440, v440);
+                  const float v441 = as_float(v429 - v439);
+                  const u32 scale_2 = pack_f16(v441, v441);
                   level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
                   level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
                   level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
                   level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
                   level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
                   level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
-                  const u32 v410 = v395 & 0x7f800000;
-                  const u32 v411 = v410 - imin(imax(v410, 0x38800000u), 0x47000000u);
-                  const float v412 = as_float(imin(v411, 0x7800000u) + 0x3f800000u);
-                  const u32 power_3 = pack_f16(v412, v412);
-                  const float v413 = as_float(v395 - v411);
-                  const u32 scale_3 = pack_f16(v413, v413);
+                  const u32 v442 = v427 & 0x7f800000;
+                  const u32 v443 = v442 - imin(imax(v442, 0x38800000u), 0x47000000u);
+                  const float v444 = as_float(imin(v443, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v444, v444);
+                  const float v445 = as_float(v427 - v443);
+                  const u32 scale_3 = pack_f16(v445, v445);
                   level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
                   level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
-                  const u32 v414 = v398 & 0x7f800000;
-                  const u32 v415 = v414 - imin(imax(v414, 0x38800000u), 0x47000000u);
-                  const float v416 = as_float(imin(v415, 0x7800000u) + 0x3f800000u);
-                  const u32 power_4 = pack_f16(v416, v416);
-                  const float v417 = as_float(v398 - v415);
-                  const u32 scale_4 = pack_f16(v417, v417);
+                  const u32 v446 = v430 & 0x7f800000;
+                  const u32 v447 = v446 - imin(imax(v446, 0x38800000u), 0x47000000u);
+                  const float v448 = as_float(imin(v447, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v448, v448);
+                  const float v449 = as_float(v430 - v447);
+                  const u32 scale_4 = pack_f16(v449, v449);
                   level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
                   level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
                   level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
@@ -1459,49 +1523,49 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
                   level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
                   level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
                 }
-                const u32 v418 = pack_f16(as_float(v394), as_float(v394));
-                const u32 by = usual ? v418 : 0x3c003c00u;
-                const u32 v419 = pack_f16(as_float(v397), as_float(v397));
-                const u32 by_2 = usual ? v419 : 0x3c003c00u;
-                const u32 v420 = pack_f16(as_float(v395), as_float(v395));
-                const u32 by_3 = usual ? v420 : 0x3c003c00u;
-                const u32 v421 = pack_f16(as_float(v398), as_float(v398));
-                const u32 by_4 = usual ? v421 : 0x3c003c00u;
-                store_shared2(v392, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
-                const u32 v422 = v392 ^ 16;
-                store_shared2<128>(v422, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
-                const u32 v423 = v392 ^ 64;
-                store_shared2(v423, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
-                const u32 v424 = v392 ^ 80;
-                store_shared2<128>(v424, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
-                store_shared2<1024>(v392, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
-                store_shared2<1152>(v422, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
-                store_shared2<1024>(v423, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
-                store_shared2<1152>(v424, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
+                const u32 v450 = pack_f16(as_float(v426), as_float(v426));
+                const u32 by = usual ? v450 : 0x3c003c00u;
+                const u32 v451 = pack_f16(as_float(v429), as_float(v429));
+                const u32 by_2 = usual ? v451 : 0x3c003c00u;
+                const u32 v452 = pack_f16(as_float(v427), as_float(v427));
+                const u32 by_3 = usual ? v452 : 0x3c003c00u;
+                const u32 v453 = pack_f16(as_float(v430), as_float(v430));
+                const u32 by_4 = usual ? v453 : 0x3c003c00u;
+                store_shared2(v424, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v454 = v424 ^ 16;
+                store_shared2<128>(v454, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v455 = v424 ^ 64;
+                store_shared2(v455, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v456 = v424 ^ 80;
+                store_shared2<128>(v456, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v424, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v454, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v455, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v456, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v425 = shfl(pages, v387);
-                const u32 v426 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v425) * exact_stride;
-                const u32 v427 = lane & 7;
-                const u32 v428 = v427 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v428 ^ ((v428 >> 7) * 16);
-                const u32 v429 = to + swizzled;
-                char* v430 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v388 ? cold_shift : v426)) * 16;
-                const u32 v431 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v432 = int(v427) < int(v431) ? 8u : 0;
-                cp_async8(v429, v430, v432);
-                const u32 v433 = v429 ^ 32;
-                cp_async8(v433, v430 + 256, v432);
-                const u32 v434 = v429 ^ 64;
-                cp_async8(v434, v430 + 512, v432);
-                const u32 v435 = v429 ^ 96;
-                cp_async8(v435, v430 + 768, v432);
-                const u32 v436 = int(v427 + 8) < int(v431) ? 8u : 0;
-                cp_async8<1024>(v429, v430 + 1024, v436);
-                cp_async8<1024>(v433, v430 + 1280, v436);
-                cp_async8<1024>(v434, v430 + 1536, v436);
-                cp_async8<1024>(v435, v430 + 1792, v436);
+                const u32 v457 = shfl(pages, v419);
+                const u32 v458 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v457) * exact_stride;
+                const u32 v459 = lane & 7;
+                const u32 v460 = v459 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v460 ^ ((v460 >> 7) * 16);
+                const u32 v461 = to + swizzled;
+                char* v462 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v420 ? cold_shift : v458)) * 16;
+                const u32 v463 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v464 = int(v459) < int(v463) ? 8u : 0;
+                cp_async8(v461, v462, v464);
+                const u32 v465 = v461 ^ 32;
+                cp_async8(v465, v462 + 256, v464);
+                const u32 v466 = v461 ^ 64;
+                cp_async8(v466, v462 + 512, v464);
+                const u32 v467 = v461 ^ 96;
+                cp_async8(v467, v462 + 768, v464);
+                const u32 v468 = int(v459 + 8) < int(v463) ? 8u : 0;
+                cp_async8<1024>(v461, v462 + 1024, v468);
+                cp_async8<1024>(v465, v462 + 1280, v468);
+                cp_async8<1024>(v466, v462 + 1536, v468);
+                cp_async8<1024>(v467, v462 + 1792, v468);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1512,7 +1576,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
               ahead2 = ahead2_2;
               ahead3 = ahead3_2;
             }
-            const u32 full = v385 + 81984;
+            const u32 full = v417 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1520,11 +1584,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq3_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v437 = stage + 1;
-            const bool v438 = int(v437) < 2;
-            stage = v438 ? v437 : 0;
-            lap = v438 ? lap : v386;
-            pages = v384;
+            const u32 v469 = stage + 1;
+            const bool v470 = int(v469) < 2;
+            stage = v470 ? v469 : 0;
+            lap = v470 ? lap : v418;
+            pages = v416;
           }
         }
       }

@@ -935,26 +935,90 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
           // Outputs: weights times values.
           const u32 v132 = (shared_address(stage_2 * 16384 + 32768) & 0x3ffff) >> 4;
           const u32 descriptor_3 = v132 | 0x400000;
+          float v133 = as_float(pack_f16(s0_0, s0_1));
+          float v134 = as_float(pack_f16(s0_2, s0_3));
+          float v135 = as_float(pack_f16(s1_0, s1_1));
+          float v136 = as_float(pack_f16(s1_2, s1_3));
+          settle(v133);
+          settle(v134);
+          settle(v135);
+          settle(v136);
+          float v137 = as_float(pack_f16(s2_0, s2_1));
+          float v138 = as_float(pack_f16(s2_2, s2_3));
+          float v139 = as_float(pack_f16(s3_0, s3_1));
+          float v140 = as_float(pack_f16(s3_2, s3_3));
+          settle(v137);
+          settle(v138);
+          settle(v139);
+          settle(v140);
+          float v141 = as_float(pack_f16(s4_0, s4_1));
+          float v142 = as_float(pack_f16(s4_2, s4_3));
+          float v143 = as_float(pack_f16(s5_0, s5_1));
+          float v144 = as_float(pack_f16(s5_2, s5_3));
+          settle(v141);
+          settle(v142);
+          settle(v143);
+          settle(v144);
+          float v145 = as_float(pack_f16(s6_0, s6_1));
+          float v146 = as_float(pack_f16(s6_2, s6_3));
+          float v147 = as_float(pack_f16(s7_0, s7_1));
+          float v148 = as_float(pack_f16(s7_2, s7_3));
+          settle(v145);
+          settle(v146);
+          settle(v147);
+          settle(v148);
+          float v149 = as_float(pack_f16(s8_0, s8_1));
+          float v150 = as_float(pack_f16(s8_2, s8_3));
+          float v151 = as_float(pack_f16(s9_0, s9_1));
+          float v152 = as_float(pack_f16(s9_2, s9_3));
+          settle(v149);
+          settle(v150);
+          settle(v151);
+          settle(v152);
+          float v153 = as_float(pack_f16(s10_0, s10_1));
+          float v154 = as_float(pack_f16(s10_2, s10_3));
+          float v155 = as_float(pack_f16(s11_0, s11_1));
+          float v156 = as_float(pack_f16(s11_2, s11_3));
+          settle(v153);
+          settle(v154);
+          settle(v155);
+          settle(v156);
+          float v157 = as_float(pack_f16(s12_0, s12_1));
+          float v158 = as_float(pack_f16(s12_2, s12_3));
+          float v159 = as_float(pack_f16(s13_0, s13_1));
+          float v160 = as_float(pack_f16(s13_2, s13_3));
+          settle(v157);
+          settle(v158);
+          settle(v159);
+          settle(v160);
+          float v161 = as_float(pack_f16(s14_0, s14_1));
+          float v162 = as_float(pack_f16(s14_2, s14_3));
+          float v163 = as_float(pack_f16(s15_0, s15_1));
+          float v164 = as_float(pack_f16(s15_2, s15_3));
+          settle(v161);
+          settle(v162);
+          settle(v163);
+          settle(v164);
           wgmma_fence();
           #define SUMS_3 out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, \
               out2_3, out3_0, out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, \
               out6_0, out6_1, out6_2, out6_3, out7_0, out7_1, out7_2, out7_3
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s0_0, s0_1), pack_f16(s0_2, s0_3), pack_f16(s1_0, s1_1),
-              pack_f16(s1_2, s1_3), descriptor_3, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s2_0, s2_1), pack_f16(s2_2, s2_3), pack_f16(s3_0, s3_1),
-              pack_f16(s3_2, s3_3), descriptor_3 + 128, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s4_0, s4_1), pack_f16(s4_2, s4_3), pack_f16(s5_0, s5_1),
-              pack_f16(s5_2, s5_3), descriptor_3 + 256, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s6_0, s6_1), pack_f16(s6_2, s6_3), pack_f16(s7_0, s7_1),
-              pack_f16(s7_2, s7_3), descriptor_3 + 384, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s8_0, s8_1), pack_f16(s8_2, s8_3), pack_f16(s9_0, s9_1),
-              pack_f16(s9_2, s9_3), descriptor_3 + 512, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s10_0, s10_1), pack_f16(s10_2, s10_3), pack_f16(s11_0, s11_1),
-              pack_f16(s11_2, s11_3), descriptor_3 + 640, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s12_0, s12_1), pack_f16(s12_2, s12_3), pack_f16(s13_0, s13_1),
-              pack_f16(s13_2, s13_3), descriptor_3 + 768, 0x40000040u, 1);
-          wgmma64_f16_registers_trans(SUMS_3, pack_f16(s14_0, s14_1), pack_f16(s14_2, s14_3), pack_f16(s15_0, s15_1),
-              pack_f16(s15_2, s15_3), descriptor_3 + 896, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v133), as_int(v134), as_int(v135), as_int(v136), descriptor_3,
+              0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v137), as_int(v138), as_int(v139), as_int(v140),
+              descriptor_3 + 128, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v141), as_int(v142), as_int(v143), as_int(v144),
+              descriptor_3 + 256, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v145), as_int(v146), as_int(v147), as_int(v148),
+              descriptor_3 + 384, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v149), as_int(v150), as_int(v151), as_int(v152),
+              descriptor_3 + 512, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v153), as_int(v154), as_int(v155), as_int(v156),
+              descriptor_3 + 640, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v157), as_int(v158), as_int(v159), as_int(v160),
+              descriptor_3 + 768, 0x40000040u, 1);
+          wgmma64_f16_registers_trans(SUMS_3, as_int(v161), as_int(v162), as_int(v163), as_int(v164),
+              descriptor_3 + 896, 0x40000040u, 1);
           wgmma_commit();
         }
         warp_barrier();
@@ -1003,200 +1067,200 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
       }
       #pragma unroll 1
       for (u32 row = 0; int(row) < 2; ++row) {
-        const bool v133 = row == 0;
-        const float v134 = v133 ? reference0 : reference1;
-        const float v135 = v133 ? sum0 : sum1;
-        const u32 v136 = shfl_xor(as_int(v135), 1);
-        const float v137 = v135 + as_float(v136);
-        const u32 v138 = shfl_xor(as_int(v137), 2);
-        const float total = v137 + as_float(v138);
-        const float v139 = v133 ? out0_0 : out0_2;
-        const float v140 = v133 ? out0_1 : out0_3;
-        const float v141 = v133 ? out1_0 : out1_2;
-        const float v142 = v133 ? out1_1 : out1_3;
-        const float v143 = v133 ? out2_0 : out2_2;
-        const float v144 = v133 ? out2_1 : out2_3;
-        const float v145 = v133 ? out3_0 : out3_2;
-        const float v146 = v133 ? out3_1 : out3_3;
-        const float v147 = v133 ? out4_0 : out4_2;
-        const float v148 = v133 ? out4_1 : out4_3;
-        const float v149 = v133 ? out5_0 : out5_2;
-        const float v150 = v133 ? out5_1 : out5_3;
-        const float v151 = v133 ? out6_0 : out6_2;
-        const float v152 = v133 ? out6_1 : out6_3;
-        const float v153 = v133 ? out7_0 : out7_2;
-        const float v154 = v133 ? out7_1 : out7_3;
+        const bool v165 = row == 0;
+        const float v166 = v165 ? reference0 : reference1;
+        const float v167 = v165 ? sum0 : sum1;
+        const u32 v168 = shfl_xor(as_int(v167), 1);
+        const float v169 = v167 + as_float(v168);
+        const u32 v170 = shfl_xor(as_int(v169), 2);
+        const float total = v169 + as_float(v170);
+        const float v171 = v165 ? out0_0 : out0_2;
+        const float v172 = v165 ? out0_1 : out0_3;
+        const float v173 = v165 ? out1_0 : out1_2;
+        const float v174 = v165 ? out1_1 : out1_3;
+        const float v175 = v165 ? out2_0 : out2_2;
+        const float v176 = v165 ? out2_1 : out2_3;
+        const float v177 = v165 ? out3_0 : out3_2;
+        const float v178 = v165 ? out3_1 : out3_3;
+        const float v179 = v165 ? out4_0 : out4_2;
+        const float v180 = v165 ? out4_1 : out4_3;
+        const float v181 = v165 ? out5_0 : out5_2;
+        const float v182 = v165 ? out5_1 : out5_3;
+        const float v183 = v165 ? out6_0 : out6_2;
+        const float v184 = v165 ? out6_1 : out6_3;
+        const float v185 = v165 ? out7_0 : out7_2;
+        const float v186 = v165 ? out7_1 : out7_3;
         const u32 position = position0 + row * 8;
         if (out_row_bytes != 0) {
           const float inverse = rcp(total);
-          const float v155 = v139 + v140;
-          const float v156 = v139 - v140;
-          const float v157 = v141 + v142;
-          const float v158 = v141 - v142;
-          const float v159 = v143 + v144;
-          const float v160 = v143 - v144;
-          const float v161 = v145 + v146;
-          const float v162 = v145 - v146;
-          const float v163 = v147 + v148;
-          const float v164 = v147 - v148;
-          const float v165 = v149 + v150;
-          const float v166 = v149 - v150;
-          const float v167 = v151 + v152;
-          const float v168 = v151 - v152;
-          const float v169 = v153 + v154;
-          const float v170 = v153 - v154;
-          const float v171 = v155 + v157;
-          const float v172 = v155 - v157;
-          const float v173 = v156 + v158;
-          const float v174 = v156 - v158;
-          const float v175 = v159 + v161;
-          const float v176 = v159 - v161;
-          const float v177 = v160 + v162;
-          const float v178 = v160 - v162;
-          const float v179 = v163 + v165;
-          const float v180 = v163 - v165;
-          const float v181 = v164 + v166;
-          const float v182 = v164 - v166;
-          const float v183 = v167 + v169;
-          const float v184 = v167 - v169;
-          const float v185 = v168 + v170;
-          const float v186 = v168 - v170;
-          const float v187 = v171 + v175;
-          const float v188 = v171 - v175;
-          const float v189 = v173 + v177;
-          const float v190 = v173 - v177;
-          const float v191 = v172 + v176;
-          const float v192 = v172 - v176;
-          const float v193 = v174 + v178;
-          const float v194 = v174 - v178;
-          const float v195 = v179 + v183;
-          const float v196 = v179 - v183;
-          const float v197 = v181 + v185;
-          const float v198 = v181 - v185;
-          const float v199 = v180 + v184;
-          const float v200 = v180 - v184;
-          const float v201 = v182 + v186;
-          const float v202 = v182 - v186;
-          const float v203 = v187 + v195;
-          const float v204 = v187 - v195;
-          const float v205 = v189 + v197;
-          const float v206 = v189 - v197;
-          const float v207 = v191 + v199;
-          const float v208 = v191 - v199;
-          const float v209 = v193 + v201;
-          const float v210 = v193 - v201;
-          const float v211 = v188 + v196;
-          const float v212 = v188 - v196;
-          const float v213 = v190 + v198;
-          const float v214 = v190 - v198;
-          const float v215 = v192 + v200;
-          const float v216 = v192 - v200;
-          const float v217 = v194 + v202;
-          const float v218 = v194 - v202;
+          const float v187 = v171 + v172;
+          const float v188 = v171 - v172;
+          const float v189 = v173 + v174;
+          const float v190 = v173 - v174;
+          const float v191 = v175 + v176;
+          const float v192 = v175 - v176;
+          const float v193 = v177 + v178;
+          const float v194 = v177 - v178;
+          const float v195 = v179 + v180;
+          const float v196 = v179 - v180;
+          const float v197 = v181 + v182;
+          const float v198 = v181 - v182;
+          const float v199 = v183 + v184;
+          const float v200 = v183 - v184;
+          const float v201 = v185 + v186;
+          const float v202 = v185 - v186;
+          const float v203 = v187 + v189;
+          const float v204 = v187 - v189;
+          const float v205 = v188 + v190;
+          const float v206 = v188 - v190;
+          const float v207 = v191 + v193;
+          const float v208 = v191 - v193;
+          const float v209 = v192 + v194;
+          const float v210 = v192 - v194;
+          const float v211 = v195 + v197;
+          const float v212 = v195 - v197;
+          const float v213 = v196 + v198;
+          const float v214 = v196 - v198;
+          const float v215 = v199 + v201;
+          const float v216 = v199 - v201;
+          const float v217 = v200 + v202;
+          const float v218 = v200 - v202;
+          const float v219 = v203 + v207;
+          const float v220 = v203 - v207;
+          const float v221 = v205 + v209;
+          const float v222 = v205 - v209;
+          const float v223 = v204 + v208;
+          const float v224 = v204 - v208;
+          const float v225 = v206 + v210;
+          const float v226 = v206 - v210;
+          const float v227 = v211 + v215;
+          const float v228 = v211 - v215;
+          const float v229 = v213 + v217;
+          const float v230 = v213 - v217;
+          const float v231 = v212 + v216;
+          const float v232 = v212 - v216;
+          const float v233 = v214 + v218;
+          const float v234 = v214 - v218;
+          const float v235 = v219 + v227;
+          const float v236 = v219 - v227;
+          const float v237 = v221 + v229;
+          const float v238 = v221 - v229;
+          const float v239 = v223 + v231;
+          const float v240 = v223 - v231;
+          const float v241 = v225 + v233;
+          const float v242 = v225 - v233;
+          const float v243 = v220 + v228;
+          const float v244 = v220 - v228;
+          const float v245 = v222 + v230;
+          const float v246 = v222 - v230;
+          const float v247 = v224 + v232;
+          const float v248 = v224 - v232;
+          const float v249 = v226 + v234;
+          const float v250 = v226 - v234;
           const u32 member = thread & 3;
           const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-          const u32 v219 = shfl_xor(as_int(v203), 1);
-          const float v220 = fmaf(v203, sign, as_float(v219));
-          const u32 v221 = shfl_xor(as_int(v205), 1);
-          const float v222 = fmaf(v205, sign, as_float(v221));
-          const u32 v223 = shfl_xor(as_int(v207), 1);
-          const float v224 = fmaf(v207, sign, as_float(v223));
-          const u32 v225 = shfl_xor(as_int(v209), 1);
-          const float v226 = fmaf(v209, sign, as_float(v225));
-          const u32 v227 = shfl_xor(as_int(v211), 1);
-          const float v228 = fmaf(v211, sign, as_float(v227));
-          const u32 v229 = shfl_xor(as_int(v213), 1);
-          const float v230 = fmaf(v213, sign, as_float(v229));
-          const u32 v231 = shfl_xor(as_int(v215), 1);
-          const float v232 = fmaf(v215, sign, as_float(v231));
-          const u32 v233 = shfl_xor(as_int(v217), 1);
-          const float v234 = fmaf(v217, sign, as_float(v233));
-          const u32 v235 = shfl_xor(as_int(v204), 1);
-          const float v236 = fmaf(v204, sign, as_float(v235));
-          const u32 v237 = shfl_xor(as_int(v206), 1);
-          const float v238 = fmaf(v206, sign, as_float(v237));
-          const u32 v239 = shfl_xor(as_int(v208), 1);
-          const float v240 = fmaf(v208, sign, as_float(v239));
-          const u32 v241 = shfl_xor(as_int(v210), 1);
-          const float v242 = fmaf(v210, sign, as_float(v241));
-          const u32 v243 = shfl_xor(as_int(v212), 1);
-          const float v244 = fmaf(v212, sign, as_float(v243));
-          const u32 v245 = shfl_xor(as_int(v214), 1);
-          const float v246 = fmaf(v214, sign, as_float(v245));
-          const u32 v247 = shfl_xor(as_int(v216), 1);
-          const float v248 = fmaf(v216, sign, as_float(v247));
-          const u32 v249 = shfl_xor(as_int(v218), 1);
-          const float v250 = fmaf(v218, sign, as_float(v249));
+          const u32 v251 = shfl_xor(as_int(v235), 1);
+          const float v252 = fmaf(v235, sign, as_float(v251));
+          const u32 v253 = shfl_xor(as_int(v237), 1);
+          const float v254 = fmaf(v237, sign, as_float(v253));
+          const u32 v255 = shfl_xor(as_int(v239), 1);
+          const float v256 = fmaf(v239, sign, as_float(v255));
+          const u32 v257 = shfl_xor(as_int(v241), 1);
+          const float v258 = fmaf(v241, sign, as_float(v257));
+          const u32 v259 = shfl_xor(as_int(v243), 1);
+          const float v260 = fmaf(v243, sign, as_float(v259));
+          const u32 v261 = shfl_xor(as_int(v245), 1);
+          const float v262 = fmaf(v245, sign, as_float(v261));
+          const u32 v263 = shfl_xor(as_int(v247), 1);
+          const float v264 = fmaf(v247, sign, as_float(v263));
+          const u32 v265 = shfl_xor(as_int(v249), 1);
+          const float v266 = fmaf(v249, sign, as_float(v265));
+          const u32 v267 = shfl_xor(as_int(v236), 1);
+          const float v268 = fmaf(v236, sign, as_float(v267));
+          const u32 v269 = shfl_xor(as_int(v238), 1);
+          const float v270 = fmaf(v238, sign, as_float(v269));
+          const u32 v271 = shfl_xor(as_int(v240), 1);
+          const float v272 = fmaf(v240, sign, as_float(v271));
+          const u32 v273 = shfl_xor(as_int(v242), 1);
+          const float v274 = fmaf(v242, sign, as_float(v273));
+          const u32 v275 = shfl_xor(as_int(v244), 1);
+          const float v276 = fmaf(v244, sign, as_float(v275));
+          const u32 v277 = shfl_xor(as_int(v246), 1);
+          const float v278 = fmaf(v246, sign, as_float(v277));
+          const u32 v279 = shfl_xor(as_int(v248), 1);
+          const float v280 = fmaf(v248, sign, as_float(v279));
+          const u32 v281 = shfl_xor(as_int(v250), 1);
+          const float v282 = fmaf(v250, sign, as_float(v281));
           const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-          const u32 v251 = shfl_xor(as_int(v220), 2);
-          const float v252 = fmaf(v220, sign_2, as_float(v251));
-          const u32 v253 = shfl_xor(as_int(v222), 2);
-          const float v254 = fmaf(v222, sign_2, as_float(v253));
-          const u32 v255 = shfl_xor(as_int(v224), 2);
-          const float v256 = fmaf(v224, sign_2, as_float(v255));
-          const u32 v257 = shfl_xor(as_int(v226), 2);
-          const float v258 = fmaf(v226, sign_2, as_float(v257));
-          const u32 v259 = shfl_xor(as_int(v228), 2);
-          const float v260 = fmaf(v228, sign_2, as_float(v259));
-          const u32 v261 = shfl_xor(as_int(v230), 2);
-          const float v262 = fmaf(v230, sign_2, as_float(v261));
-          const u32 v263 = shfl_xor(as_int(v232), 2);
-          const float v264 = fmaf(v232, sign_2, as_float(v263));
-          const u32 v265 = shfl_xor(as_int(v234), 2);
-          const float v266 = fmaf(v234, sign_2, as_float(v265));
-          const u32 v267 = shfl_xor(as_int(v236), 2);
-          const float v268 = fmaf(v236, sign_2, as_float(v267));
-          const u32 v269 = shfl_xor(as_int(v238), 2);
-          const float v270 = fmaf(v238, sign_2, as_float(v269));
-          const u32 v271 = shfl_xor(as_int(v240), 2);
-          const float v272 = fmaf(v240, sign_2, as_float(v271));
-          const u32 v273 = shfl_xor(as_int(v242), 2);
-          const float v274 = fmaf(v242, sign_2, as_float(v273));
-          const u32 v275 = shfl_xor(as_int(v244), 2);
-          const float v276 = fmaf(v244, sign_2, as_float(v275));
-          const u32 v277 = shfl_xor(as_int(v246), 2);
-          const float v278 = fmaf(v246, sign_2, as_float(v277));
-          const u32 v279 = shfl_xor(as_int(v248), 2);
-          const float v280 = fmaf(v248, sign_2, as_float(v279));
-          const u32 v281 = shfl_xor(as_int(v250), 2);
-          const float v282 = fmaf(v250, sign_2, as_float(v281));
+          const u32 v283 = shfl_xor(as_int(v252), 2);
+          const float v284 = fmaf(v252, sign_2, as_float(v283));
+          const u32 v285 = shfl_xor(as_int(v254), 2);
+          const float v286 = fmaf(v254, sign_2, as_float(v285));
+          const u32 v287 = shfl_xor(as_int(v256), 2);
+          const float v288 = fmaf(v256, sign_2, as_float(v287));
+          const u32 v289 = shfl_xor(as_int(v258), 2);
+          const float v290 = fmaf(v258, sign_2, as_float(v289));
+          const u32 v291 = shfl_xor(as_int(v260), 2);
+          const float v292 = fmaf(v260, sign_2, as_float(v291));
+          const u32 v293 = shfl_xor(as_int(v262), 2);
+          const float v294 = fmaf(v262, sign_2, as_float(v293));
+          const u32 v295 = shfl_xor(as_int(v264), 2);
+          const float v296 = fmaf(v264, sign_2, as_float(v295));
+          const u32 v297 = shfl_xor(as_int(v266), 2);
+          const float v298 = fmaf(v266, sign_2, as_float(v297));
+          const u32 v299 = shfl_xor(as_int(v268), 2);
+          const float v300 = fmaf(v268, sign_2, as_float(v299));
+          const u32 v301 = shfl_xor(as_int(v270), 2);
+          const float v302 = fmaf(v270, sign_2, as_float(v301));
+          const u32 v303 = shfl_xor(as_int(v272), 2);
+          const float v304 = fmaf(v272, sign_2, as_float(v303));
+          const u32 v305 = shfl_xor(as_int(v274), 2);
+          const float v306 = fmaf(v274, sign_2, as_float(v305));
+          const u32 v307 = shfl_xor(as_int(v276), 2);
+          const float v308 = fmaf(v276, sign_2, as_float(v307));
+          const u32 v309 = shfl_xor(as_int(v278), 2);
+          const float v310 = fmaf(v278, sign_2, as_float(v309));
+          const u32 v311 = shfl_xor(as_int(v280), 2);
+          const float v312 = fmaf(v280, sign_2, as_float(v311));
+          const u32 v313 = shfl_xor(as_int(v282), 2);
+          const float v314 = fmaf(v282, sign_2, as_float(v313));
           if (int(start) <= int(position) && int(position) < int(end)) {
-            const u64 v283 = u64(head) * 128;
-            char* v284 = out + u64(position - start + first_row) * out_row_bytes + v283;
-            char* v285 = v284 + u64(t) * 4;
-            const float v286 = v252 * as_float(as_int(inverse) ^ ((9u >> t) << 31));
-            const float v287 = as_float(as_int(inverse) ^ ((8u >> t) << 31));
-            store1(v285, pack_bf16(v286, v254 * v287));
-            const float v288 = as_float(as_int(inverse) ^ ((14u >> t) << 31));
-            const float v289 = v258 * as_float(as_int(inverse) ^ ((2u >> t) << 31));
-            store1<16>(v285, pack_bf16(v256 * v288, v289));
-            const float v290 = as_float(as_int(inverse) ^ ((0u >> t) << 31));
-            const float v291 = as_float(as_int(inverse) ^ ((1u >> t) << 31));
-            store1<32>(v285, pack_bf16(v260 * v290, v262 * v291));
-            const float v292 = as_float(as_int(inverse) ^ ((10u >> t) << 31));
-            store1<48>(v285, pack_bf16(v264 * v291, v266 * v292));
-            store1<64>(v285, pack_bf16(v268 * v292, v270 * v288));
-            const float v293 = as_float(as_int(inverse) ^ ((3u >> t) << 31));
-            const float v294 = v274 * as_float(as_int(inverse) ^ ((6u >> t) << 31));
-            store1<80>(v285, pack_bf16(v272 * v293, v294));
-            store1<96>(v285, pack_bf16(v276 * v290, v278 * v293));
-            const float v295 = v280 * as_float(as_int(inverse) ^ ((5u >> t) << 31));
-            store1<112>(v285, pack_bf16(v295, v282 * v287));
+            const u64 v315 = u64(head) * 128;
+            char* v316 = out + u64(position - start + first_row) * out_row_bytes + v315;
+            char* v317 = v316 + u64(t) * 4;
+            const float v318 = v284 * as_float(as_int(inverse) ^ ((9u >> t) << 31));
+            const float v319 = as_float(as_int(inverse) ^ ((8u >> t) << 31));
+            store1(v317, pack_bf16(v318, v286 * v319));
+            const float v320 = as_float(as_int(inverse) ^ ((14u >> t) << 31));
+            const float v321 = v290 * as_float(as_int(inverse) ^ ((2u >> t) << 31));
+            store1<16>(v317, pack_bf16(v288 * v320, v321));
+            const float v322 = as_float(as_int(inverse) ^ ((0u >> t) << 31));
+            const float v323 = as_float(as_int(inverse) ^ ((1u >> t) << 31));
+            store1<32>(v317, pack_bf16(v292 * v322, v294 * v323));
+            const float v324 = as_float(as_int(inverse) ^ ((10u >> t) << 31));
+            store1<48>(v317, pack_bf16(v296 * v323, v298 * v324));
+            store1<64>(v317, pack_bf16(v300 * v324, v302 * v320));
+            const float v325 = as_float(as_int(inverse) ^ ((3u >> t) << 31));
+            const float v326 = v306 * as_float(as_int(inverse) ^ ((6u >> t) << 31));
+            store1<80>(v317, pack_bf16(v304 * v325, v326));
+            store1<96>(v317, pack_bf16(v308 * v322, v310 * v325));
+            const float v327 = v312 * as_float(as_int(inverse) ^ ((5u >> t) << 31));
+            store1<112>(v317, pack_bf16(v327, v314 * v319));
           }
         } else {
           if (int(start) <= int(position) && int(position) < int(end)) {
             const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
-            char* v296 = partials + u64(result) * 256 + v32;
-            store2(v296, as_int(v139), as_int(v140));
-            store2<32>(v296, as_int(v141), as_int(v142));
-            store2<64>(v296, as_int(v143), as_int(v144));
-            store2<96>(v296, as_int(v145), as_int(v146));
-            store2<128>(v296, as_int(v147), as_int(v148));
-            store2<160>(v296, as_int(v149), as_int(v150));
-            store2<192>(v296, as_int(v151), as_int(v152));
-            store2<224>(v296, as_int(v153), as_int(v154));
+            char* v328 = partials + u64(result) * 256 + v32;
+            store2(v328, as_int(v171), as_int(v172));
+            store2<32>(v328, as_int(v173), as_int(v174));
+            store2<64>(v328, as_int(v175), as_int(v176));
+            store2<96>(v328, as_int(v177), as_int(v178));
+            store2<128>(v328, as_int(v179), as_int(v180));
+            store2<160>(v328, as_int(v181), as_int(v182));
+            store2<192>(v328, as_int(v183), as_int(v184));
+            store2<224>(v328, as_int(v185), as_int(v186));
             if (t == 0) {
-              store2(stats + u64(result) * 8, as_int(v134), as_int(total));
+              store2(stats + u64(result) * 8, as_int(v166), as_int(total));
             }
           }
         }
@@ -1207,16 +1271,16 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
       if (0 < int(recent_end)) {
         // Fill the ring of keys, or that of values.
         if ((role & 1) == 0) {
-          const u32 v297 = recent_end - 1;
-          const u32 v298 = imin(lane, v297);
-          const bool v299 = int(v298) < int(cold_end);
-          const u32 v300 = int(v298) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v301 = v298 + (v299 ? cold_shift : v300);
-          u32 pages = load1(tables + u64((v299 ? cold_table : exact_table) + v301) * 4);
+          const u32 v329 = recent_end - 1;
+          const u32 v330 = imin(lane, v329);
+          const bool v331 = int(v330) < int(cold_end);
+          const u32 v332 = int(v330) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v333 = v330 + (v331 ? cold_shift : v332);
+          u32 pages = load1(tables + u64((v331 ? cold_table : exact_table) + v333) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4, ahead5, ahead6;
           if (int(rank) < int(cold_end)) {
-            const u32 v302 = shfl(pages, rank);
-            char* page = cold_first + u64(v302) * cold_stride;
+            const u32 v334 = shfl(pages, rank);
+            char* page = cold_first + u64(v334) * cold_stride;
             load4(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             ahead4 = load1<512>(page + u64(lane) * 4);
             load2<1152>(ahead5, ahead6, page + u64(g) * 8);
@@ -1232,120 +1296,120 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v303 = first + 8;
-            const u32 v304 = imin(v303 + lane, v297);
-            const bool v305 = int(v304) < int(cold_end);
-            const u32 v306 = int(v304) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v307 = v304 + (v305 ? cold_shift : v306);
-            const u32 v308 = load1(tables + u64((v305 ? cold_table : exact_table) + v307) * 4);
-            const u32 v309 = stage * 8;
-            const u32 empty = v309 + 81968;
-            const u32 v310 = lap ^ 1;
-            signal_await(empty, v310);
+            const u32 v335 = first + 8;
+            const u32 v336 = imin(v335 + lane, v329);
+            const bool v337 = int(v336) < int(cold_end);
+            const u32 v338 = int(v336) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v339 = v336 + (v337 ? cold_shift : v338);
+            const u32 v340 = load1(tables + u64((v337 ? cold_table : exact_table) + v339) * 4);
+            const u32 v341 = stage * 8;
+            const u32 empty = v341 + 81968;
+            const u32 v342 = lap ^ 1;
+            signal_await(empty, v342);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v303); index += 4) {
-              const u32 v311 = index - first;
-              const u32 to = stage * 16384 + v311 * 2048;
-              const bool v312 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v335); index += 4) {
+              const u32 v343 = index - first;
+              const u32 to = stage * 16384 + v343 * 2048;
+              const bool v344 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2, ahead5_2, ahead6_2;
-              if (v312) {
-                const u32 v313 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v313) * cold_stride;
+              if (v344) {
+                const u32 v345 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v345) * cold_stride;
                 load4(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 ahead4_2 = load1<512>(page + u64(lane) * 4);
                 load2<1152>(ahead5_2, ahead6_2, page + u64(g) * 8);
                 const u32 t = lane & 3;
-                const u32 v314 = g * 64 + t * 16;
-                const u32 swizzled = v314 ^ ((v314 >> 7) * 16);
-                const u32 v315 = to + swizzled;
-                const u32 v316 = (ahead0 & 31) | (((ahead0 >> 5) & 31) << 16) | 0x64006400;
-                const u32 v317 = ((ahead0 >> 10) & 31) | (((ahead0 >> 15) & 31) << 16) | 0x64006400;
-                const float v318 = as_float(ahead5 << 16);
-                const float v319 = as_float(ahead5 & 0xffff0000);
-                const float v320 = as_float(ahead6 << 16);
-                const float v321 = as_float(ahead6 & 0xffff0000);
-                const u32 v322 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
-                const u32 v323 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
-                const u32 v324 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
-                const u32 v325 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
-                const u32 v326 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
-                const u32 v327 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
-                const u32 v328 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
-                const u32 v329 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
-                const u32 v330 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
-                const u32 v331 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
-                const u32 v332 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
-                const u32 v333 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
-                const u32 v334 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
-                const u32 v335 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
-                float v336, v337;
-                unpack_f16(v336, v337, fma_f16(v316, 0x3c003c00u, 0xe410e410u));
-                float v338, v339;
-                unpack_f16(v338, v339, fma_f16(v317, 0x3c003c00u, 0xe410e410u));
-                float v340, v341;
-                unpack_f16(v340, v341, fma_f16(v322, 0x3c003c00u, 0xe410e410u));
-                float v342, v343;
-                unpack_f16(v342, v343, fma_f16(v323 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                float v344, v345;
-                unpack_f16(v344, v345, fma_f16(v324, 0x3c003c00u, 0xe410e410u));
-                float v346, v347;
-                unpack_f16(v346, v347, fma_f16(v325, 0x3c003c00u, 0xe410e410u));
-                float v348, v349;
-                unpack_f16(v348, v349, fma_f16(v326 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                float v350, v351;
-                unpack_f16(v350, v351, fma_f16(v327, 0x3c003c00u, 0xe410e410u));
-                float v352, v353;
-                unpack_f16(v352, v353, fma_f16(v328, 0x3c003c00u, 0xe410e410u));
-                float v354, v355;
-                unpack_f16(v354, v355, fma_f16(v329 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                float v356, v357;
-                unpack_f16(v356, v357, fma_f16(v330, 0x3c003c00u, 0xe410e410u));
-                float v358, v359;
-                unpack_f16(v358, v359, fma_f16(v331, 0x3c003c00u, 0xe410e410u));
-                float v360, v361;
-                unpack_f16(v360, v361, fma_f16(v332 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-                float v362, v363;
-                unpack_f16(v362, v363, fma_f16(v333, 0x3c003c00u, 0xe410e410u));
-                float v364, v365;
-                unpack_f16(v364, v365, fma_f16(v334, 0x3c003c00u, 0xe410e410u));
-                float v366, v367;
-                unpack_f16(v366, v367, fma_f16(v335, 0x3c003c00u, 0xe410e410u));
-                store_shared4(v315, limit_f16(pack_f16(__fmul_rn(v336, v318) + v320, __fmul_rn(v337, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v338, v318) + v320, __fmul_rn(v339, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v340, v318) + v320, __fmul_rn(v341, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v342, v318) + v320, __fmul_rn(v343, v318) + v320)));
-                store_shared4<512>(v315,
-                    limit_f16(pack_f16(__fmul_rn(v344, v318) + v320, __fmul_rn(v345, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v346, v318) + v320, __fmul_rn(v347, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v348, v318) + v320, __fmul_rn(v349, v318) + v320)),
-                    limit_f16(pack_f16(__fmul_rn(v350, v318) + v320, __fmul_rn(v351, v318) + v320)));
-                store_shared4<1024>(v315,
-                    limit_f16(pack_f16(__fmul_rn(v352, v319) + v321, __fmul_rn(v353, v319) + v321)),
-                    limit_f16(pack_f16(__fmul_rn(v354, v319) + v321, __fmul_rn(v355, v319) + v321)),
-                    limit_f16(pack_f16(__fmul_rn(v356, v319) + v321, __fmul_rn(v357, v319) + v321)),
-                    limit_f16(pack_f16(__fmul_rn(v358, v319) + v321, __fmul_rn(v359, v319) + v321)));
-                store_shared4<1536>(v315,
-                    limit_f16(pack_f16(__fmul_rn(v360, v319) + v321, __fmul_rn(v361, v319) + v321)),
-                    limit_f16(pack_f16(__fmul_rn(v362, v319) + v321, __fmul_rn(v363, v319) + v321)),
-                    limit_f16(pack_f16(__fmul_rn(v364, v319) + v321, __fmul_rn(v365, v319) + v321)),
-                    limit_f16(pack_f16(__fmul_rn(v366, v319) + v321, __fmul_rn(v367, v319) + v321)));
+                const u32 v346 = g * 64 + t * 16;
+                const u32 swizzled = v346 ^ ((v346 >> 7) * 16);
+                const u32 v347 = to + swizzled;
+                const u32 v348 = (ahead0 & 31) | (((ahead0 >> 5) & 31) << 16) | 0x64006400;
+                const u32 v349 = ((ahead0 >> 10) & 31) | (((ahead0 >> 15) & 31) << 16) | 0x64006400;
+                const float v350 = as_float(ahead5 << 16);
+                const float v351 = as_float(ahead5 & 0xffff0000);
+                const float v352 = as_float(ahead6 << 16);
+                const float v353 = as_float(ahead6 & 0xffff0000);
+                const u32 v354 = ((ahead0 >> 20) & 31) | (((ahead0 >> 25) & 31) << 16) | 0x64006400;
+                const u32 v355 = (funnel_shr(ahead0, ahead1, 30) & 31) | (((ahead1 >> 3) & 31) << 16);
+                const u32 v356 = ((ahead1 >> 8) & 31) | (((ahead1 >> 13) & 31) << 16) | 0x64006400;
+                const u32 v357 = ((ahead1 >> 18) & 31) | (((ahead1 >> 23) & 31) << 16) | 0x64006400;
+                const u32 v358 = (funnel_shr(ahead1, ahead2, 28) & 31) | (((ahead2 >> 1) & 31) << 16);
+                const u32 v359 = ((ahead2 >> 6) & 31) | (((ahead2 >> 11) & 31) << 16) | 0x64006400;
+                const u32 v360 = ((ahead2 >> 16) & 31) | (((ahead2 >> 21) & 31) << 16) | 0x64006400;
+                const u32 v361 = ((ahead2 >> 26) & 31) | ((funnel_shr(ahead2, ahead3, 31) & 31) << 16);
+                const u32 v362 = ((ahead3 >> 4) & 31) | (((ahead3 >> 9) & 31) << 16) | 0x64006400;
+                const u32 v363 = ((ahead3 >> 14) & 31) | (((ahead3 >> 19) & 31) << 16) | 0x64006400;
+                const u32 v364 = ((ahead3 >> 24) & 31) | ((funnel_shr(ahead3, ahead4, 29) & 31) << 16);
+                const u32 v365 = ((ahead4 >> 2) & 31) | (((ahead4 >> 7) & 31) << 16) | 0x64006400;
+                const u32 v366 = ((ahead4 >> 12) & 31) | (((ahead4 >> 17) & 31) << 16) | 0x64006400;
+                const u32 v367 = ((ahead4 >> 22) & 31) | (((ahead4 >> 27) & 31) << 16) | 0x64006400;
+                float v368, v369;
+                unpack_f16(v368, v369, fma_f16(v348, 0x3c003c00u, 0xe410e410u));
+                float v370, v371;
+                unpack_f16(v370, v371, fma_f16(v349, 0x3c003c00u, 0xe410e410u));
+                float v372, v373;
+                unpack_f16(v372, v373, fma_f16(v354, 0x3c003c00u, 0xe410e410u));
+                float v374, v375;
+                unpack_f16(v374, v375, fma_f16(v355 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v376, v377;
+                unpack_f16(v376, v377, fma_f16(v356, 0x3c003c00u, 0xe410e410u));
+                float v378, v379;
+                unpack_f16(v378, v379, fma_f16(v357, 0x3c003c00u, 0xe410e410u));
+                float v380, v381;
+                unpack_f16(v380, v381, fma_f16(v358 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v382, v383;
+                unpack_f16(v382, v383, fma_f16(v359, 0x3c003c00u, 0xe410e410u));
+                float v384, v385;
+                unpack_f16(v384, v385, fma_f16(v360, 0x3c003c00u, 0xe410e410u));
+                float v386, v387;
+                unpack_f16(v386, v387, fma_f16(v361 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v388, v389;
+                unpack_f16(v388, v389, fma_f16(v362, 0x3c003c00u, 0xe410e410u));
+                float v390, v391;
+                unpack_f16(v390, v391, fma_f16(v363, 0x3c003c00u, 0xe410e410u));
+                float v392, v393;
+                unpack_f16(v392, v393, fma_f16(v364 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+                float v394, v395;
+                unpack_f16(v394, v395, fma_f16(v365, 0x3c003c00u, 0xe410e410u));
+                float v396, v397;
+                unpack_f16(v396, v397, fma_f16(v366, 0x3c003c00u, 0xe410e410u));
+                float v398, v399;
+                unpack_f16(v398, v399, fma_f16(v367, 0x3c003c00u, 0xe410e410u));
+                store_shared4(v347, limit_f16(pack_f16(__fmul_rn(v368, v350) + v352, __fmul_rn(v369, v350) + v352)),
+                    limit_f16(pack_f16(__fmul_rn(v370, v350) + v352, __fmul_rn(v371, v350) + v352)),
+                    limit_f16(pack_f16(__fmul_rn(v372, v350) + v352, __fmul_rn(v373, v350) + v352)),
+                    limit_f16(pack_f16(__fmul_rn(v374, v350) + v352, __fmul_rn(v375, v350) + v352)));
+                store_shared4<512>(v347,
+                    limit_f16(pack_f16(__fmul_rn(v376, v350) + v352, __fmul_rn(v377, v350) + v352)),
+                    limit_f16(pack_f16(__fmul_rn(v378, v350) + v352, __fmul_rn(v379, v350) + v352)),
+                    limit_f16(pack_f16(__fmul_rn(v380, v350) + v352, __fmul_rn(v381, v350) + v352)),
+                    limit_f16(pack_f16(__fmul_rn(v382, v350) + v352, __fmul_rn(v383, v350) + v352)));
+                store_shared4<1024>(v347,
+                    limit_f16(pack_f16(__fmul_rn(v384, v351) + v353, __fmul_rn(v385, v351) + v353)),
+                    limit_f16(pack_f16(__fmul_rn(v386, v351) + v353, __fmul_rn(v387, v351) + v353)),
+                    limit_f16(pack_f16(__fmul_rn(v388, v351) + v353, __fmul_rn(v389, v351) + v353)),
+                    limit_f16(pack_f16(__fmul_rn(v390, v351) + v353, __fmul_rn(v391, v351) + v353)));
+                store_shared4<1536>(v347,
+                    limit_f16(pack_f16(__fmul_rn(v392, v351) + v353, __fmul_rn(v393, v351) + v353)),
+                    limit_f16(pack_f16(__fmul_rn(v394, v351) + v353, __fmul_rn(v395, v351) + v353)),
+                    limit_f16(pack_f16(__fmul_rn(v396, v351) + v353, __fmul_rn(v397, v351) + v353)),
+                    limit_f16(pack_f16(__fmul_rn(v398, v351) + v353, __fmul_rn(v399, v351) + v353)));
               } else {
-                const u32 v368 = shfl(pages, v311);
-                const u32 v369 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v368) * exact_stride;
+                const u32 v400 = shfl(pages, v343);
+                const u32 v401 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v400) * exact_stride;
                 const u32 t = lane & 3;
-                const u32 v370 = g * 64 + t * 16;
-                const u32 swizzled = v370 ^ ((v370 >> 7) * 16);
-                const u32 v371 = to + swizzled;
-                char* v372 = page + u64(lane) * 16;
-                const u32 tokens = end - (index + (v312 ? cold_shift : v369)) * 16;
-                const u32 v373 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v374 = int(g) < int(v373) ? 16u : 0;
-                cp_async(v371, v372, v374);
-                cp_async<512>(v371, v372 + 512, v374);
-                const u32 v375 = int(g + 8) < int(v373) ? 16u : 0;
-                cp_async<1024>(v371, v372 + 1024, v375);
-                cp_async<1536>(v371, v372 + 1536, v375);
+                const u32 v402 = g * 64 + t * 16;
+                const u32 swizzled = v402 ^ ((v402 >> 7) * 16);
+                const u32 v403 = to + swizzled;
+                char* v404 = page + u64(lane) * 16;
+                const u32 tokens = end - (index + (v344 ? cold_shift : v401)) * 16;
+                const u32 v405 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v406 = int(g) < int(v405) ? 16u : 0;
+                cp_async(v403, v404, v406);
+                cp_async<512>(v403, v404 + 512, v406);
+                const u32 v407 = int(g + 8) < int(v405) ? 16u : 0;
+                cp_async<1024>(v403, v404 + 1024, v407);
+                cp_async<1536>(v403, v404 + 1536, v407);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1362,7 +1426,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
               ahead5 = ahead5_2;
               ahead6 = ahead6_2;
             }
-            const u32 full = v309 + 81952;
+            const u32 full = v341 + 81952;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1370,23 +1434,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v376 = stage + 1;
-            const bool v377 = int(v376) < 2;
-            stage = v377 ? v376 : 0;
-            lap = v377 ? lap : v310;
-            pages = v308;
+            const u32 v408 = stage + 1;
+            const bool v409 = int(v408) < 2;
+            stage = v409 ? v408 : 0;
+            lap = v409 ? lap : v342;
+            pages = v340;
           }
         } else {
-          const u32 v378 = recent_end - 1;
-          const u32 v379 = imin(lane, v378);
-          const bool v380 = int(v379) < int(cold_end);
-          const u32 v381 = int(v379) < int(sink_end) ? sink_shift : recent_shift;
-          const u32 v382 = v379 + (v380 ? cold_shift : v381);
-          u32 pages = load1(tables + u64((v380 ? cold_table : exact_table) + v382) * 4);
+          const u32 v410 = recent_end - 1;
+          const u32 v411 = imin(lane, v410);
+          const bool v412 = int(v411) < int(cold_end);
+          const u32 v413 = int(v411) < int(sink_end) ? sink_shift : recent_shift;
+          const u32 v414 = v411 + (v412 ? cold_shift : v413);
+          u32 pages = load1(tables + u64((v412 ? cold_table : exact_table) + v414) * 4);
           u32 ahead0, ahead1, ahead2, ahead3, ahead4;
           if (int(rank) < int(cold_end)) {
-            const u32 v383 = shfl(pages, rank);
-            char* page = cold_first + u64(v383) * cold_stride;
+            const u32 v415 = shfl(pages, rank);
+            char* page = cold_first + u64(v415) * cold_stride;
             load4<640>(ahead0, ahead1, ahead2, ahead3, page + u64(lane) * 16);
             ahead4 = load1<1216>(page + u64(g) * 4);
           } else {
@@ -1399,42 +1463,42 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
           u32 stage = 0, lap = 0;
           #pragma unroll 1
           for (u32 first = 0; int(first) < int(recent_end); first += 8) {
-            const u32 v384 = first + 8;
-            const u32 v385 = imin(v384 + lane, v378);
-            const bool v386 = int(v385) < int(cold_end);
-            const u32 v387 = int(v385) < int(sink_end) ? sink_shift : recent_shift;
-            const u32 v388 = v385 + (v386 ? cold_shift : v387);
-            const u32 v389 = load1(tables + u64((v386 ? cold_table : exact_table) + v388) * 4);
-            const u32 v390 = stage * 8;
-            const u32 empty = v390 + 82000;
-            const u32 v391 = lap ^ 1;
-            signal_await(empty, v391);
+            const u32 v416 = first + 8;
+            const u32 v417 = imin(v416 + lane, v410);
+            const bool v418 = int(v417) < int(cold_end);
+            const u32 v419 = int(v417) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v420 = v417 + (v418 ? cold_shift : v419);
+            const u32 v421 = load1(tables + u64((v418 ? cold_table : exact_table) + v420) * 4);
+            const u32 v422 = stage * 8;
+            const u32 empty = v422 + 82000;
+            const u32 v423 = lap ^ 1;
+            signal_await(empty, v423);
             #pragma unroll 1
-            for (u32 index = first + rank; int(index) < int(v384); index += 4) {
-              const u32 v392 = index - first;
-              const u32 to = stage * 16384 + 32768 + v392 * 2048;
-              const bool v393 = int(index) < int(cold_end);
+            for (u32 index = first + rank; int(index) < int(v416); index += 4) {
+              const u32 v424 = index - first;
+              const u32 to = stage * 16384 + 32768 + v424 * 2048;
+              const bool v425 = int(index) < int(cold_end);
               u32 ahead0_2, ahead1_2, ahead2_2, ahead3_2, ahead4_2;
-              if (v393) {
-                const u32 v394 = shfl(pages, imin(index + 4, cold_end - 1) - first);
-                char* page = cold_first + u64(v394) * cold_stride;
+              if (v425) {
+                const u32 v426 = shfl(pages, imin(index + 4, cold_end - 1) - first);
+                char* page = cold_first + u64(v426) * cold_stride;
                 load4<640>(ahead0_2, ahead1_2, ahead2_2, ahead3_2, page + u64(lane) * 16);
                 ahead4_2 = load1<1216>(page + u64(g) * 4);
                 const u32 t = lane & 3;
-                const u32 v395 = t * 2;
-                const u32 v396 = v395 * 128 + g * 8;
-                const u32 swizzled = v396 ^ ((v396 >> 7) * 16);
-                const u32 v397 = to + swizzled;
-                const u32 v398 = shfl(ahead4, (v395 & 7) * 4);
+                const u32 v427 = t * 2;
+                const u32 v428 = v427 * 128 + g * 8;
+                const u32 swizzled = v428 ^ ((v428 >> 7) * 16);
+                const u32 v429 = to + swizzled;
+                const u32 v430 = shfl(ahead4, (v427 & 7) * 4);
                 u32 level0 = load_shared1<82016>(prmt(ahead0, column, 0x5504));
                 u32 level1 = load_shared1<82016>(prmt(ahead0, column, 0x5514));
-                const u32 v399 = v398 << 16;
-                const u32 v400 = v398 & 0xffff0000;
-                const u32 v401 = shfl(ahead4, ((v395 + 1) & 7) * 4);
+                const u32 v431 = v430 << 16;
+                const u32 v432 = v430 & 0xffff0000;
+                const u32 v433 = shfl(ahead4, ((v427 + 1) & 7) * 4);
                 u32 level2 = load_shared1<82016>(prmt(ahead0, column, 0x5524));
                 u32 level3 = load_shared1<82016>(prmt(ahead0, column, 0x5534));
-                const u32 v402 = v401 << 16;
-                const u32 v403 = v401 & 0xffff0000;
+                const u32 v434 = v433 << 16;
+                const u32 v435 = v433 & 0xffff0000;
                 u32 level4 = load_shared1<82016>(prmt(ahead1, column, 0x5504));
                 u32 level5 = load_shared1<82016>(prmt(ahead1, column, 0x5514));
                 u32 level6 = load_shared1<82016>(prmt(ahead1, column, 0x5524));
@@ -1447,45 +1511,45 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
                 u32 level13 = load_shared1<82016>(prmt(ahead3, column, 0x5514));
                 u32 level14 = load_shared1<82016>(prmt(ahead3, column, 0x5524));
                 u32 level15 = load_shared1<82016>(prmt(ahead3, column, 0x5534));
-                const float v404 = fminf(fminf(as_float(v399), as_float(v402)), as_float(v400));
-                const float v405 = fmaxf(fmaxf(as_float(v399), as_float(v402)), as_float(v400));
-                const bool v406 = fmaxf(v405, as_float(v403)) <= 128.0f;
-                const bool usual = 6.1035156e-05f <= fminf(v404, as_float(v403)) && v406;
+                const float v436 = fminf(fminf(as_float(v431), as_float(v434)), as_float(v432));
+                const float v437 = fmaxf(fmaxf(as_float(v431), as_float(v434)), as_float(v432));
+                const bool v438 = fmaxf(v437, as_float(v435)) <= 128.0f;
+                const bool usual = 6.1035156e-05f <= fminf(v436, as_float(v435)) && v438;
                 if (!usual) {
-                  const u32 v407 = v399 & 0x7f800000;
-                  const u32 v408 = v407 - imin(imax(v407, 0x38800000u), 0x47000000u);
-                  const float v409 = as_float(imin(v408, 0x7800000u) + 0x3f800000u);
-                  const u32 power = pack_f16(v409, v409);
-                  const float v410 = as_float(v399 - v408);
-                  const u32 scale = pack_f16(v410, v410);
+                  const u32 v439 = v431 & 0x7f800000;
+                  const u32 v440 = v439 - imin(imax(v439, 0x38800000u), 0x47000000u);
+                  const float v441 = as_float(imin(v440, 0x7800000u) + 0x3f800000u);
+                  const u32 power = pack_f16(v441, v441);
+                  const float v442 = as_float(v431 - v440);
+                  const u32 scale = pack_f16(v442, v442);
                   level0 = limit_f16(fma_f16(fma_f16(level0, power, 0), scale, 0));
                   level1 = limit_f16(fma_f16(fma_f16(level1, power, 0), scale, 0));
-                  const u32 v411 = v402 & 0x7f800000;
-                  const u32 v412 = v411 - imin(imax(v411, 0x38800000u), 0x47000000u);
-                  const float v413 = as_float(imin(v412, 0x7800000u) + 0x3f800000u);
-                  const u32 power_2 = pack_f16(v413, v413);
-                  const float v414 = as_float(v402 - v412);
-                  const u32 scale_2 = pack_f16(v414, v414);
+                  const u32 v443 = v434 & 0x7f800000;
+                  const u32 v444 = v443 - imin(imax(v443, 0x38800000u), 0x47000000u);
+                  const float v445 = as_float(imin(v444, 0x7800000u) + 0x3f800000u);
+                  const u32 power_2 = pack_f16(v445, v445);
+                  const float v446 = as_float(v434 - v444);
+                  const u32 scale_2 = pack_f16(v446, v446);
                   level2 = limit_f16(fma_f16(fma_f16(level2, power_2, 0), scale_2, 0));
                   level3 = limit_f16(fma_f16(fma_f16(level3, power_2, 0), scale_2, 0));
                   level4 = limit_f16(fma_f16(fma_f16(level4, power, 0), scale, 0));
                   level5 = limit_f16(fma_f16(fma_f16(level5, power, 0), scale, 0));
                   level6 = limit_f16(fma_f16(fma_f16(level6, power_2, 0), scale_2, 0));
                   level7 = limit_f16(fma_f16(fma_f16(level7, power_2, 0), scale_2, 0));
-                  const u32 v415 = v400 & 0x7f800000;
-                  const u32 v416 = v415 - imin(imax(v415, 0x38800000u), 0x47000000u);
-                  const float v417 = as_float(imin(v416, 0x7800000u) + 0x3f800000u);
-                  const u32 power_3 = pack_f16(v417, v417);
-                  const float v418 = as_float(v400 - v416);
-                  const u32 scale_3 = pack_f16(v418, v418);
+                  const u32 v447 = v432 & 0x7f800000;
+                  const u32 v448 = v447 - imin(imax(v447, 0x38800000u), 0x47000000u);
+                  const float v449 = as_float(imin(v448, 0x7800000u) + 0x3f800000u);
+                  const u32 power_3 = pack_f16(v449, v449);
+                  const float v450 = as_float(v432 - v448);
+                  const u32 scale_3 = pack_f16(v450, v450);
                   level8 = limit_f16(fma_f16(fma_f16(level8, power_3, 0), scale_3, 0));
                   level9 = limit_f16(fma_f16(fma_f16(level9, power_3, 0), scale_3, 0));
-                  const u32 v419 = v403 & 0x7f800000;
-                  const u32 v420 = v419 - imin(imax(v419, 0x38800000u), 0x47000000u);
-                  const float v421 = as_float(imin(v420, 0x7800000u) + 0x3f800000u);
-                  const u32 power_4 = pack_f16(v421, v421);
-                  const float v422 = as_float(v403 - v420);
-                  const u32 scale_4 = pack_f16(v422, v422);
+                  const u32 v451 = v435 & 0x7f800000;
+                  const u32 v452 = v451 - imin(imax(v451, 0x38800000u), 0x47000000u);
+                  const float v453 = as_float(imin(v452, 0x7800000u) + 0x3f800000u);
+                  const u32 power_4 = pack_f16(v453, v453);
+                  const float v454 = as_float(v435 - v452);
+                  const u32 scale_4 = pack_f16(v454, v454);
                   level10 = limit_f16(fma_f16(fma_f16(level10, power_4, 0), scale_4, 0));
                   level11 = limit_f16(fma_f16(fma_f16(level11, power_4, 0), scale_4, 0));
                   level12 = limit_f16(fma_f16(fma_f16(level12, power_3, 0), scale_3, 0));
@@ -1493,49 +1557,49 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
                   level14 = limit_f16(fma_f16(fma_f16(level14, power_4, 0), scale_4, 0));
                   level15 = limit_f16(fma_f16(fma_f16(level15, power_4, 0), scale_4, 0));
                 }
-                const u32 v423 = pack_f16(as_float(v399), as_float(v399));
-                const u32 by = usual ? v423 : 0x3c003c00u;
-                const u32 v424 = pack_f16(as_float(v402), as_float(v402));
-                const u32 by_2 = usual ? v424 : 0x3c003c00u;
-                const u32 v425 = pack_f16(as_float(v400), as_float(v400));
-                const u32 by_3 = usual ? v425 : 0x3c003c00u;
-                const u32 v426 = pack_f16(as_float(v403), as_float(v403));
-                const u32 by_4 = usual ? v426 : 0x3c003c00u;
-                store_shared2(v397, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
-                const u32 v427 = v397 ^ 16;
-                store_shared2<128>(v427, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
-                const u32 v428 = v397 ^ 64;
-                store_shared2(v428, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
-                const u32 v429 = v397 ^ 80;
-                store_shared2<128>(v429, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
-                store_shared2<1024>(v397, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
-                store_shared2<1152>(v427, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
-                store_shared2<1024>(v428, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
-                store_shared2<1152>(v429, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
+                const u32 v455 = pack_f16(as_float(v431), as_float(v431));
+                const u32 by = usual ? v455 : 0x3c003c00u;
+                const u32 v456 = pack_f16(as_float(v434), as_float(v434));
+                const u32 by_2 = usual ? v456 : 0x3c003c00u;
+                const u32 v457 = pack_f16(as_float(v432), as_float(v432));
+                const u32 by_3 = usual ? v457 : 0x3c003c00u;
+                const u32 v458 = pack_f16(as_float(v435), as_float(v435));
+                const u32 by_4 = usual ? v458 : 0x3c003c00u;
+                store_shared2(v429, fma_f16(level0, by, 0), fma_f16(level1, by, 0));
+                const u32 v459 = v429 ^ 16;
+                store_shared2<128>(v459, fma_f16(level2, by_2, 0), fma_f16(level3, by_2, 0));
+                const u32 v460 = v429 ^ 64;
+                store_shared2(v460, fma_f16(level4, by, 0), fma_f16(level5, by, 0));
+                const u32 v461 = v429 ^ 80;
+                store_shared2<128>(v461, fma_f16(level6, by_2, 0), fma_f16(level7, by_2, 0));
+                store_shared2<1024>(v429, fma_f16(level8, by_3, 0), fma_f16(level9, by_3, 0));
+                store_shared2<1152>(v459, fma_f16(level10, by_4, 0), fma_f16(level11, by_4, 0));
+                store_shared2<1024>(v460, fma_f16(level12, by_3, 0), fma_f16(level13, by_3, 0));
+                store_shared2<1152>(v461, fma_f16(level14, by_4, 0), fma_f16(level15, by_4, 0));
               } else {
-                const u32 v430 = shfl(pages, v392);
-                const u32 v431 = int(index) < int(sink_end) ? sink_shift : recent_shift;
-                char* page = exact_first + u64(v430) * exact_stride;
-                const u32 v432 = lane & 7;
-                const u32 v433 = v432 * 128 + (lane >> 3) * 8;
-                const u32 swizzled = v433 ^ ((v433 >> 7) * 16);
-                const u32 v434 = to + swizzled;
-                char* v435 = page + 2048 + u64(lane) * 8;
-                const u32 tokens = end - (index + (v393 ? cold_shift : v431)) * 16;
-                const u32 v436 = int(index) < int(recent_end) ? tokens : 0;
-                const u32 v437 = int(v432) < int(v436) ? 8u : 0;
-                cp_async8(v434, v435, v437);
-                const u32 v438 = v434 ^ 32;
-                cp_async8(v438, v435 + 256, v437);
-                const u32 v439 = v434 ^ 64;
-                cp_async8(v439, v435 + 512, v437);
-                const u32 v440 = v434 ^ 96;
-                cp_async8(v440, v435 + 768, v437);
-                const u32 v441 = int(v432 + 8) < int(v436) ? 8u : 0;
-                cp_async8<1024>(v434, v435 + 1024, v441);
-                cp_async8<1024>(v438, v435 + 1280, v441);
-                cp_async8<1024>(v439, v435 + 1536, v441);
-                cp_async8<1024>(v440, v435 + 1792, v441);
+                const u32 v462 = shfl(pages, v424);
+                const u32 v463 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+                char* page = exact_first + u64(v462) * exact_stride;
+                const u32 v464 = lane & 7;
+                const u32 v465 = v464 * 128 + (lane >> 3) * 8;
+                const u32 swizzled = v465 ^ ((v465 >> 7) * 16);
+                const u32 v466 = to + swizzled;
+                char* v467 = page + 2048 + u64(lane) * 8;
+                const u32 tokens = end - (index + (v425 ? cold_shift : v463)) * 16;
+                const u32 v468 = int(index) < int(recent_end) ? tokens : 0;
+                const u32 v469 = int(v464) < int(v468) ? 8u : 0;
+                cp_async8(v466, v467, v469);
+                const u32 v470 = v466 ^ 32;
+                cp_async8(v470, v467 + 256, v469);
+                const u32 v471 = v466 ^ 64;
+                cp_async8(v471, v467 + 512, v469);
+                const u32 v472 = v466 ^ 96;
+                cp_async8(v472, v467 + 768, v469);
+                const u32 v473 = int(v464 + 8) < int(v468) ? 8u : 0;
+                cp_async8<1024>(v466, v467 + 1024, v473);
+                cp_async8<1024>(v470, v467 + 1280, v473);
+                cp_async8<1024>(v471, v467 + 1536, v473);
+                cp_async8<1024>(v472, v467 + 1792, v473);
                 ahead0_2 = ahead0;
                 ahead1_2 = ahead1;
                 ahead2_2 = ahead2;
@@ -1548,7 +1612,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
               ahead3 = ahead3_2;
               ahead4 = ahead4_2;
             }
-            const u32 full = v390 + 81984;
+            const u32 full = v422 + 81984;
             cp_async_commit();
             cp_async_wait();
             proxy_fence();
@@ -1556,11 +1620,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) prefill90_d64_rq5_vq4_p16(
             if (lane == 0) {
               signal_arrive(full);
             }
-            const u32 v442 = stage + 1;
-            const bool v443 = int(v442) < 2;
-            stage = v443 ? v442 : 0;
-            lap = v443 ? lap : v391;
-            pages = v389;
+            const u32 v474 = stage + 1;
+            const bool v475 = int(v474) < 2;
+            stage = v475 ? v474 : 0;
+            lap = v475 ? lap : v423;
+            pages = v421;
           }
         }
       }
