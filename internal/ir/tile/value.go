@@ -93,6 +93,9 @@ func (x Val) Mul(y any) Val {
 // Div returns x / y, unsigned for integers.
 func (x Val) Div(y any) Val { return x.b.op(x.either(ir.UDiv, ir.FDiv), x, y) }
 
+// CeilDiv returns x / y, rounded up.
+func (x Val) CeilDiv(y int) Val { return x.Add(y - 1).Div(y) }
+
 // Rem returns the unsigned remainder.
 func (x Val) Rem(y any) Val { return x.b.op(ir.URem, x, y) }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/quant"
+	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -93,7 +94,7 @@ func (p *packer) packWide(lines []byte, output, g int) {
 func (p *packer) packCodes(dst []byte, output, g, q int) {
 	dtype, data := p.source.row(output)
 	values := p.values[:len(data)/dtype.Size()]
-	widen(values, dtype, data)
+	vec.Widen(values, data, dtype)
 	clear(p.numbers)
 	quant.Row(p.bits, values, p.codes[:len(values)], p.numbers[:ceilDiv(len(values), kernel.GroupChannels)])
 
@@ -123,18 +124,6 @@ func evenFirst(x uint64) uint64 {
 func nibbles(x uint64) uint32 {
 	x = (x | x>>4) & 0x00ff00ff00ff00ff
 	return uint32(x) | uint32(x>>32)<<8
-}
-
-func widen(dst []float32, dtype model.DType, data []byte) {
-	if dtype != model.BF16 {
-		for i := range dst {
-			dst[i] = element(dtype, data, i)
-		}
-		return
-	}
-	for i := range dst {
-		dst[i] = half.FromBF16(binary.LittleEndian.Uint16(data[2*i:]))
-	}
 }
 
 // row returns an output's weights as padded bf16, using buffer if they are not that already.

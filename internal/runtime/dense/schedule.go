@@ -88,18 +88,18 @@ func (k *Kernels) schedule(p *Product) schedule {
 		t = &k.tilings[i]
 	}
 	tiles, slabs := ceilDiv(p.Rows, t.rows)*ceilDiv(p.Weights.Outputs, t.outputs), p.Weights.slabs()
-	s, places := schedule{tiling: t, splitSlabs: slabs}, k.multiprocessors
+	s := schedule{tiling: t, splitSlabs: slabs}
 	if t.minSplitSlabs > 0 {
-		s.splitSlabs = ceilDiv(slabs, max(1, min(places/max(1, tiles), slabs/t.minSplitSlabs)))
+		s.splitSlabs = ceilDiv(slabs, max(1, min(k.multiprocessors/max(1, tiles), slabs/t.minSplitSlabs)))
 	}
 	s.splits = ceilDiv(slabs, s.splitSlabs)
 	s.blocks = tiles * s.splits
 	switch {
 	case t.persistent && p.Rows > t.rows:
-		s.blocks = min(s.blocks, places)
+		s.blocks = min(s.blocks, k.multiprocessors)
 	case t.persistent:
 		// Memory sets the pace, so all blocks should have as many jobs, and end together.
-		s.blocks = ceilDiv(s.blocks, max(1, ceilDiv(s.blocks, places)))
+		s.blocks = ceilDiv(s.blocks, max(1, ceilDiv(s.blocks, k.multiprocessors)))
 	}
 	s.tailSlabs = tailBytes / (t.outputs / panelOutputs * slabBytes(p.Weights.Bits))
 	return s

@@ -39,6 +39,3 @@ func Build(weights string, bits int, tiles []Tile) (kernel.Decoder, []*ir.Kernel
 	}
 	return decoder, kernels, nil
 }
-
-// ceilDiv returns x / y, rounded up.
-func ceilDiv(x tile.Val, y int) tile.Val { return x.Add(y - 1).Div(y) }

@@ -49,7 +49,7 @@ func epilogueParams(b *tile.Builder) *epilogue {
 const squaresDoc = "receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its padding must be zero"
 
 // squareVectors is the number of 16-byte vectors in a row of squares.
-func squareVectors(channels tile.Val) tile.Val { return ceilDiv(channels, 4*panelOutputs) }
+func squareVectors(channels tile.Val) tile.Val { return channels.CeilDiv(4 * panelOutputs) }
 
 func (e *epilogue) has(flag int) tile.Val { return e.flags.And(flag).Ne(0) }
 
@@ -109,11 +109,7 @@ func (e *epilogue) prepare(firstRow tile.Val, rows, quads []tile.Val) *patch {
 }
 
 func (e *epilogue) loadIf(name string, wanted tile.Val, addresses []tile.Val) [][]tile.Val {
-	conditions := make([]tile.Val, len(addresses))
-	for i := range conditions {
-		conditions[i] = wanted
-	}
-	return e.loadWhere(name, conditions, addresses)
+	return e.loadWhere(name, slices.Repeat([]tile.Val{wanted}, len(addresses)), addresses)
 }
 
 // loadWhere returns four floats from each address, or zeros where its condition fails.

@@ -55,7 +55,7 @@ func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
 	m.splitSlabs = b.Param("split_slabs", ir.I32, "is the number of slabs of inputs in a split")
 	m.blocks = b.Param("blocks", ir.I32, "is the size of the grid")
 	m.tailSlabs = b.Param("tail_slabs", ir.I32, "is how many slabs of a panel a block has left when it admits the next kernel")
-	m.slabs, m.panels = ceilDiv(m.inputs, slabInputs).Named("slabs"), ceilDiv(m.outputs, panelOutputs).Named("panels")
+	m.slabs, m.panels = m.inputs.CeilDiv(slabInputs).Named("slabs"), m.outputs.CeilDiv(panelOutputs).Named("panels")
 	return m
 }
 
@@ -67,7 +67,7 @@ type job struct {
 }
 
 func (m *matmul) tiles() (down, across tile.Val) {
-	return ceilDiv(m.rows, m.tile.Rows).Named("row_tiles"), ceilDiv(m.outputs, m.tile.Outputs).Named("output_tiles")
+	return m.rows.CeilDiv(m.tile.Rows).Named("row_tiles"), m.outputs.CeilDiv(m.tile.Outputs).Named("output_tiles")
 }
 
 func (m *matmul) jobs() tile.Val {

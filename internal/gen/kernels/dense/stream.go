@@ -31,7 +31,7 @@ func stream(m *matmul) {
 	row := m.Thread().Div(panelTeam).Sub(t.Warps * ir.WarpLanes / panelTeam).Named("row")
 
 	ownPanels := m.panels.Sub(m.BlockX()).Add(m.blocks).Sub(1).Div(m.blocks)
-	untilTail := m.Var("until_tail", ownPanels.Mul(ceilDiv(m.slabs, t.Warps)).Sub(m.tailSlabs.Div(t.Warps)))
+	untilTail := m.Var("until_tail", ownPanels.Mul(m.slabs.CeilDiv(t.Warps)).Sub(m.tailSlabs.Div(t.Warps)))
 	m.If(untilTail.Le(0), m.AdmitNext)
 	ahead, stage, scale := s.newCursor(), m.Var("stage", m.Int(0)), m.Var("scale", m.Float(1))
 	m.IfElse(multiplies, func() { s.fill(ahead) }, func() {

@@ -50,7 +50,7 @@ func (w weightBits) slabBytes() int {
 
 // panelAt returns the address of a panel's first slab.
 func (w weightBits) panelAt(weights, panel, inputs tile.Val) tile.Val {
-	return weights.At(panel, ceilDiv(inputs, slabInputs).Named("slabs").Mul(w.slabBytes()).Named("panel_bytes"))
+	return weights.At(panel, inputs.CeilDiv(slabInputs).Named("slabs").Mul(w.slabBytes()).Named("panel_bytes"))
 }
 
 // quadOf returns the first output in a panel of a group of lanes. With this order, adjacent

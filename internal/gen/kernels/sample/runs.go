@@ -72,7 +72,7 @@ func (r *row) spreadEdits(list tile.Val) (marks, biases []tile.Val) {
 		entry := list.Word(at).Named("entry")
 		entry.Rem(partTokens).Mul(4).Store(marksAt, entry.Div(partTokens).Add(1))
 	})
-	biasList := list.At(list.Word(ceilDiv(r.vocab, partTokens)), 4).Named("bias_list")
+	biasList := list.At(list.Word(r.vocab.CeilDiv(partTokens)), 4).Named("bias_list")
 	r.For("bias", r.Thread(), biasList.Word(0), partThreads, func(index tile.Val) {
 		pair := biasList.At(index, 8)
 		token, bias := pair.Load(4, 1)[0], pair.Load(8, 1)[0]

@@ -57,7 +57,7 @@ func newRow(b *tile.Builder) *row {
 
 	index := b.BlockX().Named("row")
 	r := &row{Builder: b, draw: loadDraw(draws.At(index, drawBytes)), results: results, vocab: vocab}
-	r.stride, r.runs = ceilDiv(vocab, 4).Mul(4).Named("stride"), ceilDiv(vocab, runTokens).Named("runs")
+	r.stride, r.runs = vocab.CeilDiv(4).Mul(4).Named("stride"), vocab.CeilDiv(runTokens).Named("runs")
 	r.logits = logits.At(index, r.stride.Mul(4)).Named("row_logits")
 	r.summaries = scratch.At(index.Mul(r.runs), runBytes).Named("summaries")
 	r.values = r.summaries.At(r.runs, summaryBytes).Named("values")
@@ -99,7 +99,5 @@ func fold(values []tile.Val, join func(tile.Val, any) tile.Val) tile.Val {
 	}
 	return all
 }
-
-func ceilDiv(x tile.Val, y int) tile.Val { return x.Add(y - 1).Div(y) }
 
 func ln(x tile.Val) tile.Val { return x.Apply(ir.Log2).Mul(math.Ln2) }
