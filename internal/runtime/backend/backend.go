@@ -22,6 +22,7 @@ type Config struct {
 	Plan         *kvplan.Plan
 	Limits       batch.Limits
 	Graphs       Graphs
+	Adapters     AdapterSlots
 	// Observe, if set, is shown each layer's projections during a step, before
 	// RoPE: [row][query, key and value heads][channel]. It must not keep them.
 	Observe func(layer int, qkv []float32)

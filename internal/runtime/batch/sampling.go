@@ -126,6 +126,8 @@ func (s *Sampling) KeptShare() float32 { return cmp.Or(s.TopP, 1) }
 type Sampled struct {
 	Token   int32
 	LogProb float32
+	// Entropy is that of the model's own distribution, in nats. A model without trains may leave it zero.
+	Entropy float32
 	Top     TopTokens
 }
 

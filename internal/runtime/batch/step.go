@@ -10,6 +10,8 @@ type Step struct {
 	// none. Within either list, no page or slot occurs twice.
 	Spills, Restores []PageCopy
 	Chunks           []Chunk
+	// Ladder settles each AutoRank.
+	Ladder Ladder
 }
 
 // PageCopy pairs a page on the device with a slot in host memory.
@@ -21,6 +23,10 @@ type Chunk struct {
 	ID int
 	// Tokens may end in a Placeholder, if the step before was not yet committed.
 	Tokens []int32
+	// Ranks has the rank of the trains at each token, and may end in AutoRank. Nil is the top rank.
+	Ranks []int32
+	// Adapter is the slot of the sequence's adapter, or zero.
+	Adapter int
 	// Start is the position of the first token.
 	Start int
 	// Exact, and Cold for each tier in use, map the sequence's page numbers to

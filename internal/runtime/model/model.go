@@ -31,6 +31,10 @@ type Shape struct {
 	// Windows has each layer's Attention.Window, or is nil when no layer has one.
 	Windows []int
 	SoftCap float32
+	// Ranks lists those that the trains were made for, rising. Trains has each layer's, with
+	// nil for a module that has none. Both are nil for a model without trains.
+	Ranks  []int
+	Trains [][Modules]*TrainShape
 }
 
 // Attention is one layer's attention.
@@ -82,6 +86,8 @@ func (w *Weights) Evict() {
 type Layer struct {
 	AttentionNorm, Query, Key, Value, Output Matrix
 	MLPNorm, Gate, Up, Down                  Matrix
+	// Trains has nil for a module without one. A matrix that is replaced has its sizes and no data.
+	Trains [Modules]*Train
 }
 
 // Matrices returns the layer's projections.

@@ -1,0 +1,49 @@
+package model
+
+// Module is one of a layer's projections, in the order of Layer.Matrices.
+type Module int
+
+// The modules.
+const (
+	Query Module = iota
+	Key
+	Value
+	Output
+	Gate
+	Up
+	Down
+	// Modules is how many a layer has.
+	Modules
+)
+
+// TrainShape is the modes of a tensor train. An input's index is its digits in the
+// modes of In, the first being the slowest, and likewise an output's.
+type TrainShape struct {
+	In, Out []int
+	// Replaces says that the module has no matrix. Otherwise the train is added to it.
+	Replaces bool
+}
+
+// Plain reports whether the train is an ordinary low-rank product: inputs to rank, then rank to outputs.
+func (t *TrainShape) Plain() bool { return len(t.In) == 2 && t.In[1] == 1 && t.Out[0] == 1 }
+
+// Train is a matrix as a chain of cores:
+//
+//	W[o][i] = Σ Cores[0][0][o₀][i₀][a] · Cores[1][a][o₁][i₁][b] ⋯ Cores[last][z][o_last][i_last][0]
+//
+// At rank r, each of a, b, … z runs from 0 to r − 1 only.
+type Train struct {
+	TrainShape
+	// Rank is the size of every bond between two cores.
+	Rank int
+	// Cores are [left bond][output mode][input mode][right bond], with a row for each place in the left bond.
+	Cores []Matrix
+}
+
+// TopRank returns the rank at which the trains are stored, or zero if there are none.
+func (s *Shape) TopRank() int {
+	if len(s.Ranks) == 0 {
+		return 0
+	}
+	return s.Ranks[len(s.Ranks)-1]
+}
