@@ -5,6 +5,8 @@ package backend
 import (
 	"errors"
 
+	"gonum.org/v1/gonum/blas/blas32"
+
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -26,6 +28,10 @@ type Config struct {
 	// Observe, if set, is shown each layer's projections during a step, before
 	// RoPE: [row][query, key and value heads][channel]. It must not keep them.
 	Observe func(layer int, qkv []float32)
+	// ObserveInputs, if set, is shown what each layer's Query, Output, Gate and Down multiply during
+	// a step. Key and Value share Query's input, and Up shares Gate's. It must not keep them. Only
+	// the CPU calls it.
+	ObserveInputs func(layer int, module model.Module, inputs blas32.General)
 }
 
 // Graphs says which steps a GPU replays from graphs. It changes no result. Empty is FullGraphs.

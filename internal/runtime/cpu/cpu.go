@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/edsrzf/mmap-go"
+	"gonum.org/v1/gonum/blas/blas32"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -31,13 +32,14 @@ type Backend struct {
 	packed mmap.MMap
 	limits batch.Limits
 	// group is the number of query heads for each KV head.
-	group     int
-	threads   int
-	observe   func(layer int, qkv []float32)
-	freeBytes int64
-	ops       vec.Ops
-	pool      *pool[*worker]
-	cache     cache
+	group         int
+	threads       int
+	observe       func(layer int, qkv []float32)
+	observeInputs func(layer int, module model.Module, inputs blas32.General)
+	freeBytes     int64
+	ops           vec.Ops
+	pool          *pool[*worker]
+	cache         cache
 	buffers
 
 	// What tasks read to learn their part; it changes only between jobs.
@@ -85,7 +87,7 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 		return nil, fmt.Errorf("%s weights need %d MiB of memory, and %d MiB are free", config.WeightFormat.Name, packed>>20, (available-int64(needed))>>20)
 	}
 	b := &Backend{
-		shape: shape, weights: config.Weights, limits: config.Limits, observe: config.Observe,
+		shape: shape, weights: config.Weights, limits: config.Limits, observe: config.Observe, observeInputs: config.ObserveInputs,
 		group: shape.Heads / shape.KVHeads, threads: threads, ops: ops,
 		cache: newCache(config.Plan, shape.HeadDim),
 		plan:  newPlan(shape, config.Limits, threads),

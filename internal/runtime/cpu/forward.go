@@ -3,6 +3,8 @@ package cpu
 import (
 	"math"
 
+	"gonum.org/v1/gonum/blas/blas32"
+
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/vec"
 )
@@ -15,6 +17,7 @@ func (b *Backend) forward() {
 	for b.layer = range b.weights.Layers {
 		layer := &b.weights.Layers[b.layer]
 		b.normalizeRows(&layer.AttentionNorm)
+		b.showInputs(model.Query, b.normed, layer.Query.Cols)
 		b.project(b.normed, rows, product{layer.Query, b.queries}, product{layer.Key, b.keys}, product{layer.Value, b.values})
 		if b.observe != nil {
 			b.observe(b.layer, b.qkv.Data[:rows*b.qkv.Stride])
@@ -25,12 +28,21 @@ func (b *Backend) forward() {
 		}
 		b.pool.run(len(b.plan.pieces)*kvHeads, (*worker).attend)
 		b.pool.run(len(b.plan.splits)*kvHeads, (*worker).joinSplit)
+		b.showInputs(model.Output, b.attended, layer.Output.Cols)
 		b.project(b.attended, rows, product{layer.Output, b.update})
 		b.normalizeRows(&layer.MLPNorm)
+		b.showInputs(model.Gate, b.normed, layer.Gate.Cols)
 		b.projectGated(b.normed, rows, product{layer.Gate, b.gates}, product{layer.Up, b.ups})
+		b.showInputs(model.Down, b.gates, layer.Down.Cols)
 		b.project(b.gates, rows, product{layer.Down, b.update})
 	}
 	b.normalizeRows(&b.weights.Norm)
+}
+
+func (b *Backend) showInputs(module model.Module, inputs vec.Grid, width int) {
+	if b.observeInputs != nil {
+		b.observeInputs(b.layer, module, blas32.General{Rows: len(b.plan.rows), Cols: width, Stride: inputs.Stride, Data: inputs.Data})
+	}
 }
 
 func (w *worker) embed(row int) {

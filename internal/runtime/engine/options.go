@@ -9,6 +9,8 @@ import (
 	"io"
 	"slices"
 
+	"gonum.org/v1/gonum/blas/blas32"
+
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
@@ -64,8 +66,9 @@ type Options struct {
 	// TenantQuota is in pages, as in batch.Options.
 	TenantQuota int
 	Progress    io.Writer
-	// Observe is as in backend.Config.
-	Observe func(layer int, qkv []float32)
+	// Observe and ObserveInputs are as in backend.Config.
+	Observe       func(layer int, qkv []float32)
+	ObserveInputs func(layer int, module model.Module, inputs blas32.General)
 
 	// Config, if set, stands in for the model's; it needs RandomWeights.
 	Config *model.Config

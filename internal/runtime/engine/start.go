@@ -117,6 +117,7 @@ func (e *Engine) openBackend(ctx context.Context, device kernel.Device) error {
 	}
 	config := backend.Config{
 		Shape: m.Config.Shape, Weights: weights, WeightFormat: m.WeightFormat, Plan: m.Plan, Limits: e.Limits, Graphs: m.options.Graphs, Observe: m.options.Observe,
+		ObserveInputs: m.options.ObserveInputs,
 	}
 	if e.backend, err = m.newBackend(device, config); err != nil {
 		return err
