@@ -139,6 +139,11 @@ func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
 		product.Bias = c.input(denseEncode(bias, model.F32).Data)
 		denseAdd(want, slices.Repeat(bias, p.rows))
 	}
+	if p.epilogue == dense.Gate && p.biased != p.scaled {
+		addend := c.gaussian(p.rows, len(w), 1, model.F32)
+		product.Addend = c.input(denseEncode(addend, model.F32).Data)
+		denseAdd(want, addend)
+	}
 	dtype, tolerance, size := model.F32, p.tolerance(), 4*p.rows*len(w)
 	if p.epilogue == dense.Gate {
 		want, dtype, tolerance, size = denseGated(want), model.BF16, denseBF16Rounding+2*tolerance, size/4

@@ -1,6 +1,8 @@
 package dense
 
 import (
+	"cmp"
+
 	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -52,6 +54,9 @@ type Product struct {
 	// Squares, if set, are those of a Normed whose Values are X. Eps is the norm's.
 	Squares kernel.Ptr
 	Eps     float32
+	// Addend, if set, is f32 [Rows][Weights.Outputs], and is added to the sums before a Gate.
+	// Other epilogues add to Out instead.
+	Addend kernel.Ptr
 	// Bias, if set, is f32 [Weights.Outputs].
 	Bias kernel.Ptr
 	// Next, if set, starts a norm of Out. A Gate cannot have one.
@@ -60,6 +65,9 @@ type Product struct {
 
 func (p *Product) flags() int32 {
 	flags := int32(p.Epilogue)
+	if p.Addend != 0 {
+		flags |= int32(Add)
+	}
 	if p.Bias != 0 {
 		flags |= biasFlag
 	}
@@ -85,7 +93,7 @@ func (k *Kernels) Launched(p Product) []string {
 func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
 	s := k.schedule(&p)
 	a := generated.MatmulArgs{
-		Out: p.Out, Bias: p.Bias, XSquares: p.Squares, Gains: p.Next.Gains.Data, Normed: p.Next.Values, Squares: p.Next.Squares,
+		Out: p.Out, Addend: cmp.Or(p.Addend, p.Out), Bias: p.Bias, XSquares: p.Squares, Gains: p.Next.Gains.Data, Normed: p.Next.Values, Squares: p.Next.Squares,
 		Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Inputs: int32(p.Weights.Inputs), Flags: p.flags(), Eps: p.Eps,
 		X: p.X, Weights: p.Weights.Data,
 		SplitSlabs: int32(s.splitSlabs), Blocks: int32(s.blocks), TailSlabs: int32(s.tailSlabs),
@@ -93,13 +101,19 @@ func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
 	if s.splits == 1 {
 		return s.tiling.Launch(kernel.Grid{X: s.blocks}, a)
 	}
-	sum := generated.SumSplitsArgs{
-		Out: a.Out, Bias: a.Bias, XSquares: a.XSquares, Gains: a.Gains, Normed: a.Normed, Squares: a.Squares,
-		Rows: a.Rows, Outputs: a.Outputs, Inputs: a.Inputs, Flags: a.Flags, Eps: a.Eps, Partials: scratch, Splits: int32(s.splits),
-	}
-	a.Out, a.Flags = scratch, a.Flags&scaleFlag
+	a.Out, a.Addend, a.Flags = scratch, scratch, a.Flags&scaleFlag
 	if err := s.tiling.Launch(kernel.Grid{X: s.blocks}, a); err != nil {
 		return err
 	}
-	return k.sum.Launch(kernel.Grid{X: p.Rows, Y: ceilDiv(p.Weights.Outputs, k.sum.Constants["tile_outputs"])}, sum)
+	return k.addSplits(&p, scratch, s.splits)
+}
+
+// Finish launches a product's epilogue as if its sums were zero. It reads neither X nor the weights' data.
+func (k *Kernels) Finish(p Product) error { return k.addSplits(&p, 0, 0) }
+
+func (k *Kernels) addSplits(p *Product, partials kernel.Ptr, splits int) error {
+	return k.sum.Launch(kernel.Grid{X: p.Rows, Y: ceilDiv(p.Weights.Outputs, k.sum.Constants["tile_outputs"])}, generated.SumSplitsArgs{
+		Out: p.Out, Addend: cmp.Or(p.Addend, p.Out), Bias: p.Bias, Gains: p.Next.Gains.Data, Normed: p.Next.Values, Squares: p.Next.Squares,
+		Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Flags: p.flags(), Partials: partials, Splits: int32(splits),
+	})
 }

@@ -24,25 +24,23 @@ const (
 // those, and then divides its sums by the root mean square.
 type epilogue struct {
 	*tile.Builder
-	out, bias, xSquares, gains, normed, squares tile.Val
-	rows, outputs, inputs, flags, eps           tile.Val
+	out, addend, bias, gains, normed, squares tile.Val
+	rows, outputs, flags                      tile.Val
 }
 
 func epilogueParams(b *tile.Builder) *epilogue {
 	return &epilogue{
-		Builder:  b,
-		out:      b.Param("out", ir.Ptr, "is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate"),
-		bias:     b.Param("bias", ir.Ptr, "is f32 [outputs]"),
-		xSquares: b.Param("x_squares", ir.Ptr, "is the squares that were written with the activations"),
-		gains:    b.Param("gains", ir.Ptr, "is the weights of the next norm, f32 [outputs]"),
-		normed:   b.Param("normed", ir.Ptr, "receives out times the gains, bf16 [rows][outputs]"),
-		squares:  b.Param("squares", ir.Ptr, squaresDoc),
-		rows:     b.Param("rows", ir.I32, "is the number of rows"),
-		outputs:  b.Param("outputs", ir.I32, "is the number of sums in a row, a multiple of 4"),
-		inputs:   b.Param("inputs", ir.I32, "is the number of terms in a sum, a multiple of 8"),
-		flags: b.Param("flags", ir.I32, "adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, "+
+		Builder: b,
+		out:     b.Param("out", ir.Ptr, "is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate"),
+		addend:  b.Param("addend", ir.Ptr, "is f32 [rows][outputs], and may be out"),
+		bias:    b.Param("bias", ir.Ptr, "is f32 [outputs]"),
+		gains:   b.Param("gains", ir.Ptr, "is the weights of the next norm, f32 [outputs]"),
+		normed:  b.Param("normed", ir.Ptr, "receives out times the gains, bf16 [rows][outputs]"),
+		squares: b.Param("squares", ir.Ptr, squaresDoc),
+		rows:    b.Param("rows", ir.I32, "is the number of rows"),
+		outputs: b.Param("outputs", ir.I32, "is the number of sums in a row, a multiple of 4"),
+		flags: b.Param("flags", ir.I32, "adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, "+
 			"4 to add the bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares"),
-		eps: b.Param("eps", ir.F32, "is added to the mean square"),
 	}
 }
 
@@ -52,30 +50,6 @@ const squaresDoc = "receives the sum of squares of every 32 channels, f32 [rows]
 func squareVectors(channels tile.Val) tile.Val { return channels.CeilDiv(4 * panelOutputs) }
 
 func (e *epilogue) has(flag int) tile.Val { return e.flags.And(flag).Ne(0) }
-
-// scales returns the factor of each row's sums. A team of adjacent lanes works on the same rows.
-func (e *epilogue) scales(team int, rows ...tile.Val) []tile.Val {
-	// A team reads the squares of 4,096 channels in one trip to memory.
-	const tripVectors = 32
-	scales := e.Vars("scale", slices.Repeat([]tile.Val{e.Float(1)}, len(rows)))
-	e.If(e.has(scaleFlag), func() {
-		vectors := squareVectors(e.inputs).Named("vectors")
-		totals := e.Vars("total", slices.Repeat([]tile.Val{e.Float(0)}, len(rows)))
-		e.For("vector", e.Lane().Rem(team), vectors, tripVectors, func(first tile.Val) {
-			for r, total := range totals {
-				squares := e.xSquares.At(rows[r].Min(e.rows.Sub(1)).Mul(vectors), vectorBytes).Named("squares")
-				for i := 0; i < tripVectors; i += team {
-					x := loadFloats(squares.At(first.Add(i).Min(vectors.Sub(1)), vectorBytes), 0)
-					total.Set(total.Add(first.Add(i).Lt(vectors).Select(x[0].Add(x[1]).Add(x[2].Add(x[3])), 0)))
-				}
-			}
-		})
-		for r, total := range totals {
-			scales[r].Set(total.Sum(tile.Lanes(team - 1)).Div(e.inputs.Apply(ir.IToF)).Add(e.eps).Apply(ir.Rsqrt))
-		}
-	})
-	return tile.Values(scales)
-}
 
 // patch is the results of one thread: some quads of outputs, in each of some rows.
 // They may lie outside the matrix.
@@ -103,7 +77,7 @@ func (e *epilogue) prepare(firstRow tile.Val, rows, quads []tile.Val) *patch {
 	}
 	p.biases = e.loadIf("bias", e.has(biasFlag), columns(e.bias))
 	p.gainList = e.loadIf("gain", e.has(normFlag), columns(e.gains))
-	p.each(func(_ int, row, output tile.Val) { results = append(results, p.place(e.out, row, output, 4)) })
+	p.each(func(_ int, row, output tile.Val) { results = append(results, p.place(e.addend, row, output, 4)) })
 	p.earlier = e.loadWhere("earlier", p.insideAnd(e.has(addFlag)), results)
 	return p
 }

@@ -43,6 +43,7 @@ type matmul struct {
 	*epilogue
 	tile                          Tile
 	bits                          weightBits
+	xSquares, inputs, eps         tile.Val
 	x, weights                    tile.Val
 	splitSlabs, blocks, tailSlabs tile.Val
 	slabs, panels                 tile.Val
@@ -51,12 +52,21 @@ type matmul struct {
 func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
 	m := &matmul{epilogue: epilogueParams(b), tile: t, bits: bits}
 	m.x = b.Param("x", ir.Ptr, "is the activations, bf16 [rows][inputs]")
+	m.xSquares = b.Param("x_squares", ir.Ptr, "is the squares that were written with the activations")
+	m.inputs = b.Param("inputs", ir.I32, "is the number of terms in a sum, a multiple of 8")
+	m.eps = b.Param("eps", ir.F32, "is added to the mean square")
 	m.weights = b.Param("weights", ir.Ptr, "is the matrix, in panels of slabs")
 	m.splitSlabs = b.Param("split_slabs", ir.I32, "is the number of slabs of inputs in a split")
 	m.blocks = b.Param("blocks", ir.I32, "is the size of the grid")
 	m.tailSlabs = b.Param("tail_slabs", ir.I32, "is how many slabs of a panel a block has left when it admits the next kernel")
 	m.slabs, m.panels = m.inputs.CeilDiv(slabInputs).Named("slabs"), m.outputs.CeilDiv(panelOutputs).Named("panels")
 	return m
+}
+
+// scales returns the factor of each row's sums.
+func (m *matmul) scales(team int, rows ...tile.Val) []tile.Val {
+	norm := Norm{Builder: m.Builder, Squares: m.xSquares, Rows: m.rows, Channels: m.inputs, Eps: m.eps}
+	return norm.Scales(m.has(scaleFlag), team, rows...)
 }
 
 // job is a tile of the result, and a range of slabs.

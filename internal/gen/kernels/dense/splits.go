@@ -30,7 +30,7 @@ func sumSplits() program {
 	return program{"sum", head, func(b *tile.Builder) {
 		e := epilogueParams(b)
 		partials := b.Param("partials", ir.Ptr, "is the partial sums, f32 [splits][rows][outputs]")
-		splits := b.Param("splits", ir.I32, "is the number of splits")
+		splits := b.Param("splits", ir.I32, "is the number of splits, or zero for the epilogue alone")
 
 		row, output := b.BlockX().Named("row"), b.BlockY().Mul(threads).Add(b.Thread()).Mul(quadOutputs).Named("output")
 		b.AdmitNext()

@@ -136,7 +136,7 @@ func (g *grouper) weightFiller(j job, first tile.Val) func(at tile.Cursor, slab 
 func (g *grouper) prefetchResidual(j job) {
 	output, end := j.firstPanel.Mul(panelOutputs), g.has(addFlag).Select(j.firstRow.Add(g.tile.Rows).Min(g.rows), 0)
 	g.For("row", j.firstRow.Add(g.Thread()), end, ir.GroupThreads, func(row tile.Val) {
-		g.Emit(ir.BulkPrefetch, 0, g.out.At(row, g.outputs.Mul(4)).At(output, 4), g.outputs.Sub(output).Min(g.tile.Outputs).Mul(4))
+		g.Emit(ir.BulkPrefetch, 0, g.addend.At(row, g.outputs.Mul(4)).At(output, 4), g.outputs.Sub(output).Min(g.tile.Outputs).Mul(4))
 	})
 }
 
