@@ -678,10 +678,10 @@ func (k RMSNorm) Launch(grid kernel.Grid, args RMSNormArgs) error {
 type SumSplitsArgs struct {
 	// Out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
 	Out kernel.Ptr
+	// Addend is f32 [rows][outputs], and may be out
+	Addend kernel.Ptr
 	// Bias is f32 [outputs]
 	Bias kernel.Ptr
-	// XSquares is the squares that were written with the activations
-	XSquares kernel.Ptr
 	// Gains is the weights of the next norm, f32 [outputs]
 	Gains kernel.Ptr
 	// Normed receives out times the gains, bf16 [rows][outputs]
@@ -693,16 +693,12 @@ type SumSplitsArgs struct {
 	Rows int32
 	// Outputs is the number of sums in a row, a multiple of 4
 	Outputs int32
-	// Inputs is the number of terms in a sum, a multiple of 8
-	Inputs int32
-	// Flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the
-	// bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares
+	// Flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add
+	// the bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares
 	Flags int32
-	// Eps is added to the mean square
-	Eps float32
 	// Partials is the partial sums, f32 [splits][rows][outputs]
 	Partials kernel.Ptr
-	// Splits is the number of splits
+	// Splits is the number of splits, or zero for the epilogue alone
 	Splits int32
 }
 
@@ -714,46 +710,42 @@ type SumSplits struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[13]uint64
+	words *[11]uint64
 }
 
 // LoadSumSplits prepares the named sum_splits kernel of lib on dev.
 func LoadSumSplits(dev kernel.Device, lib *kernel.Library, name string) (SumSplits, error) {
 	function, err := lib.Load(dev, name, []kernel.Param{
 		{Name: "out", Type: "ptr"},
+		{Name: "addend", Type: "ptr"},
 		{Name: "bias", Type: "ptr"},
-		{Name: "x_squares", Type: "ptr"},
 		{Name: "gains", Type: "ptr"},
 		{Name: "normed", Type: "ptr"},
 		{Name: "squares", Type: "ptr"},
 		{Name: "rows", Type: "i32"},
 		{Name: "outputs", Type: "i32"},
-		{Name: "inputs", Type: "i32"},
 		{Name: "flags", Type: "i32"},
-		{Name: "eps", Type: "f32"},
 		{Name: "partials", Type: "ptr"},
 		{Name: "splits", Type: "i32"},
 	})
 	if err != nil {
 		return SumSplits{}, err
 	}
-	return SumSplits{lib.Kernel(name), function, new([13]uint64)}, nil
+	return SumSplits{lib.Kernel(name), function, new([11]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k SumSplits) Launch(grid kernel.Grid, args SumSplitsArgs) error {
-	*k.words = [13]uint64{
+	*k.words = [11]uint64{
 		uint64(args.Out),
+		uint64(args.Addend),
 		uint64(args.Bias),
-		uint64(args.XSquares),
 		uint64(args.Gains),
 		uint64(args.Normed),
 		uint64(args.Squares),
 		uint64(uint32(args.Rows)),
 		uint64(uint32(args.Outputs)),
-		uint64(uint32(args.Inputs)),
 		uint64(uint32(args.Flags)),
-		uint64(math.Float32bits(args.Eps)),
 		uint64(args.Partials),
 		uint64(uint32(args.Splits)),
 	}
@@ -764,10 +756,10 @@ func (k SumSplits) Launch(grid kernel.Grid, args SumSplitsArgs) error {
 type MatmulArgs struct {
 	// Out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
 	Out kernel.Ptr
+	// Addend is f32 [rows][outputs], and may be out
+	Addend kernel.Ptr
 	// Bias is f32 [outputs]
 	Bias kernel.Ptr
-	// XSquares is the squares that were written with the activations
-	XSquares kernel.Ptr
 	// Gains is the weights of the next norm, f32 [outputs]
 	Gains kernel.Ptr
 	// Normed receives out times the gains, bf16 [rows][outputs]
@@ -779,15 +771,17 @@ type MatmulArgs struct {
 	Rows int32
 	// Outputs is the number of sums in a row, a multiple of 4
 	Outputs int32
-	// Inputs is the number of terms in a sum, a multiple of 8
-	Inputs int32
-	// Flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the
-	// bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares
+	// Flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add
+	// the bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares
 	Flags int32
-	// Eps is added to the mean square
-	Eps float32
 	// X is the activations, bf16 [rows][inputs]
 	X kernel.Ptr
+	// XSquares is the squares that were written with the activations
+	XSquares kernel.Ptr
+	// Inputs is the number of terms in a sum, a multiple of 8
+	Inputs int32
+	// Eps is added to the mean square
+	Eps float32
 	// Weights is the matrix, in panels of slabs
 	Weights kernel.Ptr
 	// SplitSlabs is the number of slabs of inputs in a split
@@ -808,24 +802,25 @@ type Matmul struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[16]uint64
+	words *[17]uint64
 }
 
 // LoadMatmul prepares the named matmul kernel of lib on dev.
 func LoadMatmul(dev kernel.Device, lib *kernel.Library, name string) (Matmul, error) {
 	function, err := lib.Load(dev, name, []kernel.Param{
 		{Name: "out", Type: "ptr"},
+		{Name: "addend", Type: "ptr"},
 		{Name: "bias", Type: "ptr"},
-		{Name: "x_squares", Type: "ptr"},
 		{Name: "gains", Type: "ptr"},
 		{Name: "normed", Type: "ptr"},
 		{Name: "squares", Type: "ptr"},
 		{Name: "rows", Type: "i32"},
 		{Name: "outputs", Type: "i32"},
-		{Name: "inputs", Type: "i32"},
 		{Name: "flags", Type: "i32"},
-		{Name: "eps", Type: "f32"},
 		{Name: "x", Type: "ptr"},
+		{Name: "x_squares", Type: "ptr"},
+		{Name: "inputs", Type: "i32"},
+		{Name: "eps", Type: "f32"},
 		{Name: "weights", Type: "ptr"},
 		{Name: "split_slabs", Type: "i32"},
 		{Name: "blocks", Type: "i32"},
@@ -834,24 +829,25 @@ func LoadMatmul(dev kernel.Device, lib *kernel.Library, name string) (Matmul, er
 	if err != nil {
 		return Matmul{}, err
 	}
-	return Matmul{lib.Kernel(name), function, new([16]uint64)}, nil
+	return Matmul{lib.Kernel(name), function, new([17]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
-	*k.words = [16]uint64{
+	*k.words = [17]uint64{
 		uint64(args.Out),
+		uint64(args.Addend),
 		uint64(args.Bias),
-		uint64(args.XSquares),
 		uint64(args.Gains),
 		uint64(args.Normed),
 		uint64(args.Squares),
 		uint64(uint32(args.Rows)),
 		uint64(uint32(args.Outputs)),
-		uint64(uint32(args.Inputs)),
 		uint64(uint32(args.Flags)),
-		uint64(math.Float32bits(args.Eps)),
 		uint64(args.X),
+		uint64(args.XSquares),
+		uint64(uint32(args.Inputs)),
+		uint64(math.Float32bits(args.Eps)),
 		uint64(args.Weights),
 		uint64(uint32(args.SplitSlabs)),
 		uint64(uint32(args.Blocks)),

@@ -127,10 +127,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4_s3(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -141,15 +141,17 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -801,46 +803,50 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     }
     const u32 v146 = out_row + row;
     const u32 v147 = outputs * 4;
-    char* v148 = out + u64(v146) * v147;
-    const u64 v149 = u64(output) * 4;
-    char* v150 = v148 + v149;
-    const u64 v151 = u64(output_2) * 4;
-    char* v152 = v148 + v151;
-    const u32 v153 = out_row + row_2;
-    char* v154 = out + u64(v153) * v147;
-    char* v155 = v154 + v149;
-    char* v156 = v154 + v151;
-    const u32 v157 = out_row + row_3;
-    char* v158 = out + u64(v157) * v147;
-    char* v159 = v158 + v149;
-    char* v160 = v158 + v151;
-    const u32 v161 = out_row + row_4;
-    char* v162 = out + u64(v161) * v147;
-    char* v163 = v162 + v149;
-    char* v164 = v162 + v151;
-    const bool v165 = (flags & 1) != 0;
-    const bool v166 = int(row) < int(rows);
-    const bool v167 = int(output) < int(outputs);
-    const bool v168 = v166 && v167;
-    const bool v169 = int(output_2) < int(outputs);
-    const bool v170 = v166 && v169;
-    const bool v171 = int(row_2) < int(rows);
-    const bool v172 = v171 && v167;
-    const bool v173 = v171 && v169;
-    const bool v174 = int(row_3) < int(rows);
-    const bool v175 = v174 && v167;
-    const bool v176 = v174 && v169;
-    const bool v177 = int(row_4) < int(rows);
-    const bool v178 = v177 && v167;
-    const bool v179 = v177 && v169;
+    const u64 v148 = u64(v146) * v147;
+    char* v149 = addend + v148;
+    const u64 v150 = u64(output) * 4;
+    char* v151 = v149 + v150;
+    const u64 v152 = u64(output_2) * 4;
+    char* v153 = v149 + v152;
+    const u32 v154 = out_row + row_2;
+    const u64 v155 = u64(v154) * v147;
+    char* v156 = addend + v155;
+    char* v157 = v156 + v150;
+    char* v158 = v156 + v152;
+    const u32 v159 = out_row + row_3;
+    const u64 v160 = u64(v159) * v147;
+    char* v161 = addend + v160;
+    char* v162 = v161 + v150;
+    char* v163 = v161 + v152;
+    const u32 v164 = out_row + row_4;
+    const u64 v165 = u64(v164) * v147;
+    char* v166 = addend + v165;
+    char* v167 = v166 + v150;
+    char* v168 = v166 + v152;
+    const bool v169 = (flags & 1) != 0;
+    const bool v170 = int(row) < int(rows);
+    const bool v171 = int(output) < int(outputs);
+    const bool v172 = v170 && v171;
+    const bool v173 = int(output_2) < int(outputs);
+    const bool v174 = v170 && v173;
+    const bool v175 = int(row_2) < int(rows);
+    const bool v176 = v175 && v171;
+    const bool v177 = v175 && v173;
+    const bool v178 = int(row_3) < int(rows);
+    const bool v179 = v178 && v171;
+    const bool v180 = v178 && v173;
+    const bool v181 = int(row_4) < int(rows);
+    const bool v182 = v181 && v171;
+    const bool v183 = v181 && v173;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v168 && v165) {
-      u32 v180, v181, v182, v183;
-      load4(v180, v181, v182, v183, v150);
-      earlier0 = as_float(v180);
-      earlier1 = as_float(v181);
-      earlier2 = as_float(v182);
-      earlier3 = as_float(v183);
+    if (v172 && v169) {
+      u32 v184, v185, v186, v187;
+      load4(v184, v185, v186, v187, v151);
+      earlier0 = as_float(v184);
+      earlier1 = as_float(v185);
+      earlier2 = as_float(v186);
+      earlier3 = as_float(v187);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -848,13 +854,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v170 && v165) {
-      u32 v184, v185, v186, v187;
-      load4(v184, v185, v186, v187, v152);
-      earlier0_2 = as_float(v184);
-      earlier1_2 = as_float(v185);
-      earlier2_2 = as_float(v186);
-      earlier3_2 = as_float(v187);
+    if (v174 && v169) {
+      u32 v188, v189, v190, v191;
+      load4(v188, v189, v190, v191, v153);
+      earlier0_2 = as_float(v188);
+      earlier1_2 = as_float(v189);
+      earlier2_2 = as_float(v190);
+      earlier3_2 = as_float(v191);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -862,13 +868,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v172 && v165) {
-      u32 v188, v189, v190, v191;
-      load4(v188, v189, v190, v191, v155);
-      earlier0_3 = as_float(v188);
-      earlier1_3 = as_float(v189);
-      earlier2_3 = as_float(v190);
-      earlier3_3 = as_float(v191);
+    if (v176 && v169) {
+      u32 v192, v193, v194, v195;
+      load4(v192, v193, v194, v195, v157);
+      earlier0_3 = as_float(v192);
+      earlier1_3 = as_float(v193);
+      earlier2_3 = as_float(v194);
+      earlier3_3 = as_float(v195);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -876,13 +882,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v173 && v165) {
-      u32 v192, v193, v194, v195;
-      load4(v192, v193, v194, v195, v156);
-      earlier0_4 = as_float(v192);
-      earlier1_4 = as_float(v193);
-      earlier2_4 = as_float(v194);
-      earlier3_4 = as_float(v195);
+    if (v177 && v169) {
+      u32 v196, v197, v198, v199;
+      load4(v196, v197, v198, v199, v158);
+      earlier0_4 = as_float(v196);
+      earlier1_4 = as_float(v197);
+      earlier2_4 = as_float(v198);
+      earlier3_4 = as_float(v199);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -890,13 +896,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_4 = 0.0f;
     }
     float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-    if (v175 && v165) {
-      u32 v196, v197, v198, v199;
-      load4(v196, v197, v198, v199, v159);
-      earlier0_5 = as_float(v196);
-      earlier1_5 = as_float(v197);
-      earlier2_5 = as_float(v198);
-      earlier3_5 = as_float(v199);
+    if (v179 && v169) {
+      u32 v200, v201, v202, v203;
+      load4(v200, v201, v202, v203, v162);
+      earlier0_5 = as_float(v200);
+      earlier1_5 = as_float(v201);
+      earlier2_5 = as_float(v202);
+      earlier3_5 = as_float(v203);
     } else {
       earlier0_5 = 0.0f;
       earlier1_5 = 0.0f;
@@ -904,13 +910,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_5 = 0.0f;
     }
     float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-    if (v176 && v165) {
-      u32 v200, v201, v202, v203;
-      load4(v200, v201, v202, v203, v160);
-      earlier0_6 = as_float(v200);
-      earlier1_6 = as_float(v201);
-      earlier2_6 = as_float(v202);
-      earlier3_6 = as_float(v203);
+    if (v180 && v169) {
+      u32 v204, v205, v206, v207;
+      load4(v204, v205, v206, v207, v163);
+      earlier0_6 = as_float(v204);
+      earlier1_6 = as_float(v205);
+      earlier2_6 = as_float(v206);
+      earlier3_6 = as_float(v207);
     } else {
       earlier0_6 = 0.0f;
       earlier1_6 = 0.0f;
@@ -918,13 +924,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_6 = 0.0f;
     }
     float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-    if (v178 && v165) {
-      u32 v204, v205, v206, v207;
-      load4(v204, v205, v206, v207, v163);
-      earlier0_7 = as_float(v204);
-      earlier1_7 = as_float(v205);
-      earlier2_7 = as_float(v206);
-      earlier3_7 = as_float(v207);
+    if (v182 && v169) {
+      u32 v208, v209, v210, v211;
+      load4(v208, v209, v210, v211, v167);
+      earlier0_7 = as_float(v208);
+      earlier1_7 = as_float(v209);
+      earlier2_7 = as_float(v210);
+      earlier3_7 = as_float(v211);
     } else {
       earlier0_7 = 0.0f;
       earlier1_7 = 0.0f;
@@ -932,13 +938,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       earlier3_7 = 0.0f;
     }
     float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-    if (v179 && v165) {
-      u32 v208, v209, v210, v211;
-      load4(v208, v209, v210, v211, v164);
-      earlier0_8 = as_float(v208);
-      earlier1_8 = as_float(v209);
-      earlier2_8 = as_float(v210);
-      earlier3_8 = as_float(v211);
+    if (v183 && v169) {
+      u32 v212, v213, v214, v215;
+      load4(v212, v213, v214, v215, v168);
+      earlier0_8 = as_float(v212);
+      earlier1_8 = as_float(v213);
+      earlier2_8 = as_float(v214);
+      earlier3_8 = as_float(v215);
     } else {
       earlier0_8 = 0.0f;
       earlier1_8 = 0.0f;
@@ -980,251 +986,263 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v212 = pack_bf16(silu * y_2, silu_2 * y_4);
-      char* v213 = out + u64(v146) * outputs;
-      const u64 v214 = u64(output);
-      char* v215 = v213 + v214;
-      if (v168) {
-        store1(v215, v212);
+      const u32 v216 = pack_bf16(silu * y_2, silu_2 * y_4);
+      char* v217 = out + u64(v146) * outputs;
+      const u64 v218 = u64(output);
+      char* v219 = v217 + v218;
+      if (v172) {
+        store1(v219, v216);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v216 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      const u64 v217 = u64(output_2);
-      char* v218 = v213 + v217;
-      if (v170) {
-        store1(v218, v216);
+      const u32 v220 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      const u64 v221 = u64(output_2);
+      char* v222 = v217 + v221;
+      if (v174) {
+        store1(v222, v220);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v219 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v220 = out + u64(v153) * outputs;
-      char* v221 = v220 + v214;
-      if (v172) {
-        store1(v221, v219);
+      const u32 v223 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v224 = out + u64(v154) * outputs;
+      char* v225 = v224 + v218;
+      if (v176) {
+        store1(v225, v223);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v222 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v223 = v220 + v217;
-      if (v173) {
-        store1(v223, v222);
+      const u32 v226 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v227 = v224 + v221;
+      if (v177) {
+        store1(v227, v226);
       }
       const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
       const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-      const u32 v224 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-      char* v225 = out + u64(v157) * outputs;
-      char* v226 = v225 + v214;
-      if (v175) {
-        store1(v226, v224);
+      const u32 v228 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+      char* v229 = out + u64(v159) * outputs;
+      char* v230 = v229 + v218;
+      if (v179) {
+        store1(v230, v228);
       }
       const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
       const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-      const u32 v227 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-      char* v228 = v225 + v217;
-      if (v176) {
-        store1(v228, v227);
+      const u32 v231 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+      char* v232 = v229 + v221;
+      if (v180) {
+        store1(v232, v231);
       }
       const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
       const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-      const u32 v229 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-      char* v230 = out + u64(v161) * outputs;
-      char* v231 = v230 + v214;
-      if (v178) {
-        store1(v231, v229);
+      const u32 v233 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+      char* v234 = out + u64(v164) * outputs;
+      char* v235 = v234 + v218;
+      if (v182) {
+        store1(v235, v233);
       }
       const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
       const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-      const u32 v232 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-      char* v233 = v230 + v217;
-      if (v179) {
-        store1(v233, v232);
+      const u32 v236 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+      char* v237 = v234 + v221;
+      if (v183) {
+        store1(v237, v236);
       }
     } else {
-      if (v168) {
-        store4(v150, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-      }
-      if (v170) {
-        store4(v152, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-      }
+      char* v238 = out + v148;
+      char* v239 = v238 + v150;
       if (v172) {
-        store4(v155, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v239, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v173) {
-        store4(v156, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v240 = v238 + v152;
+      if (v174) {
+        store4(v240, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v175) {
-        store4(v159, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
-      }
+      char* v241 = out + v155;
+      char* v242 = v241 + v150;
       if (v176) {
-        store4(v160, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+        store4(v242, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v178) {
-        store4(v163, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      char* v243 = v241 + v152;
+      if (v177) {
+        store4(v243, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
+      char* v244 = out + v160;
+      char* v245 = v244 + v150;
       if (v179) {
-        store4(v164, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+        store4(v245, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+      }
+      char* v246 = v244 + v152;
+      if (v180) {
+        store4(v246, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+      }
+      char* v247 = out + v165;
+      char* v248 = v247 + v150;
+      if (v182) {
+        store4(v248, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      }
+      char* v249 = v247 + v152;
+      if (v183) {
+        store4(v249, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
       }
     }
     if (v135) {
-      const u32 v234 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v235 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v236 = outputs * 2;
-      char* v237 = normed + u64(v146) * v236;
-      const u64 v238 = u64(output) * 2;
-      char* v239 = v237 + v238;
-      if (v168) {
-        store2(v239, v234, v235);
-      }
-      const u32 v240 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-      const u32 v241 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-      const u64 v242 = u64(output_2) * 2;
-      char* v243 = v237 + v242;
-      if (v170) {
-        store2(v243, v240, v241);
-      }
-      const u32 v244 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v245 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v246 = normed + u64(v153) * v236;
-      char* v247 = v246 + v238;
+      const u32 v250 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v251 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v252 = outputs * 2;
+      char* v253 = normed + u64(v146) * v252;
+      const u64 v254 = u64(output) * 2;
+      char* v255 = v253 + v254;
       if (v172) {
-        store2(v247, v244, v245);
+        store2(v255, v250, v251);
       }
-      const u32 v248 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
-      const u32 v249 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
-      char* v250 = v246 + v242;
-      if (v173) {
-        store2(v250, v248, v249);
+      const u32 v256 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+      const u32 v257 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+      const u64 v258 = u64(output_2) * 2;
+      char* v259 = v253 + v258;
+      if (v174) {
+        store2(v259, v256, v257);
       }
-      const u32 v251 = pack_bf16(y_17 * gain0, y_18 * gain1);
-      const u32 v252 = pack_bf16(y_19 * gain2, y_20 * gain3);
-      char* v253 = normed + u64(v157) * v236;
-      char* v254 = v253 + v238;
-      if (v175) {
-        store2(v254, v251, v252);
-      }
-      const u32 v255 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-      const u32 v256 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-      char* v257 = v253 + v242;
+      const u32 v260 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v261 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v262 = normed + u64(v154) * v252;
+      char* v263 = v262 + v254;
       if (v176) {
-        store2(v257, v255, v256);
+        store2(v263, v260, v261);
       }
-      const u32 v258 = pack_bf16(y_25 * gain0, y_26 * gain1);
-      const u32 v259 = pack_bf16(y_27 * gain2, y_28 * gain3);
-      char* v260 = normed + u64(v161) * v236;
-      char* v261 = v260 + v238;
-      if (v178) {
-        store2(v261, v258, v259);
+      const u32 v264 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
+      const u32 v265 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
+      char* v266 = v262 + v258;
+      if (v177) {
+        store2(v266, v264, v265);
       }
-      const u32 v262 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
-      const u32 v263 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
-      char* v264 = v260 + v242;
+      const u32 v267 = pack_bf16(y_17 * gain0, y_18 * gain1);
+      const u32 v268 = pack_bf16(y_19 * gain2, y_20 * gain3);
+      char* v269 = normed + u64(v159) * v252;
+      char* v270 = v269 + v254;
       if (v179) {
-        store2(v264, v262, v263);
+        store2(v270, v267, v268);
       }
-      const float v265 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v266 = 0.0f + (v167 ? v265 : 0.0f);
-      const u32 v267 = shfl_xor(as_int(v266), 4);
-      const float v268 = v266 + as_float(v267);
-      const u32 v269 = shfl_xor(as_int(v268), 8);
-      const float v270 = v268 + as_float(v269);
-      const u32 v271 = shfl_xor(as_int(v270), 16);
-      const float v272 = v270 + as_float(v271);
-      char* v273 = squares + u64(row * output_tiles) * 16;
-      const u64 v274 = u64(output >> 5) * 4;
-      char* v275 = v273 + v274;
-      const bool v276 = (output & 31) == 0;
-      if (v168 && v276) {
-        store1(v275, as_int(v272));
+      const u32 v271 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+      const u32 v272 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+      char* v273 = v269 + v258;
+      if (v180) {
+        store2(v273, v271, v272);
       }
-      const float v277 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v278 = 0.0f + (v169 ? v277 : 0.0f);
-      const u32 v279 = shfl_xor(as_int(v278), 4);
-      const float v280 = v278 + as_float(v279);
-      const u32 v281 = shfl_xor(as_int(v280), 8);
-      const float v282 = v280 + as_float(v281);
-      const u32 v283 = shfl_xor(as_int(v282), 16);
+      const u32 v274 = pack_bf16(y_25 * gain0, y_26 * gain1);
+      const u32 v275 = pack_bf16(y_27 * gain2, y_28 * gain3);
+      char* v276 = normed + u64(v164) * v252;
+      char* v277 = v276 + v254;
+      if (v182) {
+        store2(v277, v274, v275);
+      }
+      const u32 v278 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
+      const u32 v279 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
+      char* v280 = v276 + v258;
+      if (v183) {
+        store2(v280, v278, v279);
+      }
+      const float v281 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v282 = 0.0f + (v171 ? v281 : 0.0f);
+      const u32 v283 = shfl_xor(as_int(v282), 4);
       const float v284 = v282 + as_float(v283);
-      const u64 v285 = u64(output_2 >> 5) * 4;
-      char* v286 = v273 + v285;
-      const bool v287 = (output_2 & 31) == 0;
-      if (v170 && v287) {
-        store1(v286, as_int(v284));
+      const u32 v285 = shfl_xor(as_int(v284), 8);
+      const float v286 = v284 + as_float(v285);
+      const u32 v287 = shfl_xor(as_int(v286), 16);
+      const float v288 = v286 + as_float(v287);
+      char* v289 = squares + u64(row * output_tiles) * 16;
+      const u64 v290 = u64(output >> 5) * 4;
+      char* v291 = v289 + v290;
+      const bool v292 = (output & 31) == 0;
+      if (v172 && v292) {
+        store1(v291, as_int(v288));
       }
-      const float v288 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v289 = 0.0f + (v167 ? v288 : 0.0f);
-      const u32 v290 = shfl_xor(as_int(v289), 4);
-      const float v291 = v289 + as_float(v290);
-      const u32 v292 = shfl_xor(as_int(v291), 8);
-      const float v293 = v291 + as_float(v292);
-      const u32 v294 = shfl_xor(as_int(v293), 16);
-      const float v295 = v293 + as_float(v294);
-      char* v296 = squares + u64(row_2 * output_tiles) * 16;
-      char* v297 = v296 + v274;
-      if (v172 && v276) {
-        store1(v297, as_int(v295));
+      const float v293 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v294 = 0.0f + (v173 ? v293 : 0.0f);
+      const u32 v295 = shfl_xor(as_int(v294), 4);
+      const float v296 = v294 + as_float(v295);
+      const u32 v297 = shfl_xor(as_int(v296), 8);
+      const float v298 = v296 + as_float(v297);
+      const u32 v299 = shfl_xor(as_int(v298), 16);
+      const float v300 = v298 + as_float(v299);
+      const u64 v301 = u64(output_2 >> 5) * 4;
+      char* v302 = v289 + v301;
+      const bool v303 = (output_2 & 31) == 0;
+      if (v174 && v303) {
+        store1(v302, as_int(v300));
       }
-      const float v298 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v299 = 0.0f + (v169 ? v298 : 0.0f);
-      const u32 v300 = shfl_xor(as_int(v299), 4);
-      const float v301 = v299 + as_float(v300);
-      const u32 v302 = shfl_xor(as_int(v301), 8);
-      const float v303 = v301 + as_float(v302);
-      const u32 v304 = shfl_xor(as_int(v303), 16);
-      const float v305 = v303 + as_float(v304);
-      char* v306 = v296 + v285;
-      if (v173 && v287) {
-        store1(v306, as_int(v305));
+      const float v304 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v305 = 0.0f + (v171 ? v304 : 0.0f);
+      const u32 v306 = shfl_xor(as_int(v305), 4);
+      const float v307 = v305 + as_float(v306);
+      const u32 v308 = shfl_xor(as_int(v307), 8);
+      const float v309 = v307 + as_float(v308);
+      const u32 v310 = shfl_xor(as_int(v309), 16);
+      const float v311 = v309 + as_float(v310);
+      char* v312 = squares + u64(row_2 * output_tiles) * 16;
+      char* v313 = v312 + v290;
+      if (v176 && v292) {
+        store1(v313, as_int(v311));
       }
-      const float v307 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-      const float v308 = 0.0f + (v167 ? v307 : 0.0f);
-      const u32 v309 = shfl_xor(as_int(v308), 4);
-      const float v310 = v308 + as_float(v309);
-      const u32 v311 = shfl_xor(as_int(v310), 8);
-      const float v312 = v310 + as_float(v311);
-      const u32 v313 = shfl_xor(as_int(v312), 16);
-      const float v314 = v312 + as_float(v313);
-      char* v315 = squares + u64(row_3 * output_tiles) * 16;
-      char* v316 = v315 + v274;
-      if (v175 && v276) {
-        store1(v316, as_int(v314));
+      const float v314 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v315 = 0.0f + (v173 ? v314 : 0.0f);
+      const u32 v316 = shfl_xor(as_int(v315), 4);
+      const float v317 = v315 + as_float(v316);
+      const u32 v318 = shfl_xor(as_int(v317), 8);
+      const float v319 = v317 + as_float(v318);
+      const u32 v320 = shfl_xor(as_int(v319), 16);
+      const float v321 = v319 + as_float(v320);
+      char* v322 = v312 + v301;
+      if (v177 && v303) {
+        store1(v322, as_int(v321));
       }
-      const float v317 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-      const float v318 = 0.0f + (v169 ? v317 : 0.0f);
-      const u32 v319 = shfl_xor(as_int(v318), 4);
-      const float v320 = v318 + as_float(v319);
-      const u32 v321 = shfl_xor(as_int(v320), 8);
-      const float v322 = v320 + as_float(v321);
-      const u32 v323 = shfl_xor(as_int(v322), 16);
-      const float v324 = v322 + as_float(v323);
-      char* v325 = v315 + v285;
-      if (v176 && v287) {
-        store1(v325, as_int(v324));
+      const float v323 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+      const float v324 = 0.0f + (v171 ? v323 : 0.0f);
+      const u32 v325 = shfl_xor(as_int(v324), 4);
+      const float v326 = v324 + as_float(v325);
+      const u32 v327 = shfl_xor(as_int(v326), 8);
+      const float v328 = v326 + as_float(v327);
+      const u32 v329 = shfl_xor(as_int(v328), 16);
+      const float v330 = v328 + as_float(v329);
+      char* v331 = squares + u64(row_3 * output_tiles) * 16;
+      char* v332 = v331 + v290;
+      if (v179 && v292) {
+        store1(v332, as_int(v330));
       }
-      const float v326 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-      const float v327 = 0.0f + (v167 ? v326 : 0.0f);
-      const u32 v328 = shfl_xor(as_int(v327), 4);
-      const float v329 = v327 + as_float(v328);
-      const u32 v330 = shfl_xor(as_int(v329), 8);
-      const float v331 = v329 + as_float(v330);
-      const u32 v332 = shfl_xor(as_int(v331), 16);
-      const float v333 = v331 + as_float(v332);
-      char* v334 = squares + u64(row_4 * output_tiles) * 16;
-      char* v335 = v334 + v274;
-      if (v178 && v276) {
-        store1(v335, as_int(v333));
+      const float v333 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+      const float v334 = 0.0f + (v173 ? v333 : 0.0f);
+      const u32 v335 = shfl_xor(as_int(v334), 4);
+      const float v336 = v334 + as_float(v335);
+      const u32 v337 = shfl_xor(as_int(v336), 8);
+      const float v338 = v336 + as_float(v337);
+      const u32 v339 = shfl_xor(as_int(v338), 16);
+      const float v340 = v338 + as_float(v339);
+      char* v341 = v331 + v301;
+      if (v180 && v303) {
+        store1(v341, as_int(v340));
       }
-      const float v336 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-      const float v337 = 0.0f + (v169 ? v336 : 0.0f);
-      const u32 v338 = shfl_xor(as_int(v337), 4);
-      const float v339 = v337 + as_float(v338);
-      const u32 v340 = shfl_xor(as_int(v339), 8);
-      const float v341 = v339 + as_float(v340);
-      const u32 v342 = shfl_xor(as_int(v341), 16);
-      const float v343 = v341 + as_float(v342);
-      char* v344 = v334 + v285;
-      if (v179 && v287) {
-        store1(v344, as_int(v343));
+      const float v342 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v343 = 0.0f + (v171 ? v342 : 0.0f);
+      const u32 v344 = shfl_xor(as_int(v343), 4);
+      const float v345 = v343 + as_float(v344);
+      const u32 v346 = shfl_xor(as_int(v345), 8);
+      const float v347 = v345 + as_float(v346);
+      const u32 v348 = shfl_xor(as_int(v347), 16);
+      const float v349 = v347 + as_float(v348);
+      char* v350 = squares + u64(row_4 * output_tiles) * 16;
+      char* v351 = v350 + v290;
+      if (v182 && v292) {
+        store1(v351, as_int(v349));
+      }
+      const float v352 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v353 = 0.0f + (v173 ? v352 : 0.0f);
+      const u32 v354 = shfl_xor(as_int(v353), 4);
+      const float v355 = v353 + as_float(v354);
+      const u32 v356 = shfl_xor(as_int(v355), 8);
+      const float v357 = v355 + as_float(v356);
+      const u32 v358 = shfl_xor(as_int(v357), 16);
+      const float v359 = v357 + as_float(v358);
+      char* v360 = v350 + v301;
+      if (v183 && v303) {
+        store1(v360, as_int(v359));
       }
     }
     sum000_0 = sum020_0;

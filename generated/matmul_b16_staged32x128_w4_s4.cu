@@ -127,10 +127,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -141,15 +141,17 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -494,28 +496,32 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     }
     const u32 v117 = out_row + row;
     const u32 v118 = outputs * 4;
-    const u64 v119 = u64(output) * 4;
-    char* v120 = out + u64(v117) * v118 + v119;
-    const u32 v121 = out_row + row_2;
-    char* v122 = out + u64(v121) * v118 + v119;
-    const u32 v123 = out_row + row_3;
-    char* v124 = out + u64(v123) * v118 + v119;
-    const u32 v125 = out_row + row_4;
-    char* v126 = out + u64(v125) * v118 + v119;
-    const bool v127 = (flags & 1) != 0;
-    const bool v128 = int(output) < int(outputs);
-    const bool v129 = int(row) < int(rows) && v128;
-    const bool v130 = int(row_2) < int(rows) && v128;
-    const bool v131 = int(row_3) < int(rows) && v128;
-    const bool v132 = int(row_4) < int(rows) && v128;
+    const u64 v119 = u64(v117) * v118;
+    const u64 v120 = u64(output) * 4;
+    char* v121 = addend + v119 + v120;
+    const u32 v122 = out_row + row_2;
+    const u64 v123 = u64(v122) * v118;
+    char* v124 = addend + v123 + v120;
+    const u32 v125 = out_row + row_3;
+    const u64 v126 = u64(v125) * v118;
+    char* v127 = addend + v126 + v120;
+    const u32 v128 = out_row + row_4;
+    const u64 v129 = u64(v128) * v118;
+    char* v130 = addend + v129 + v120;
+    const bool v131 = (flags & 1) != 0;
+    const bool v132 = int(output) < int(outputs);
+    const bool v133 = int(row) < int(rows) && v132;
+    const bool v134 = int(row_2) < int(rows) && v132;
+    const bool v135 = int(row_3) < int(rows) && v132;
+    const bool v136 = int(row_4) < int(rows) && v132;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v129 && v127) {
-      u32 v133, v134, v135, v136;
-      load4(v133, v134, v135, v136, v120);
-      earlier0 = as_float(v133);
-      earlier1 = as_float(v134);
-      earlier2 = as_float(v135);
-      earlier3 = as_float(v136);
+    if (v133 && v131) {
+      u32 v137, v138, v139, v140;
+      load4(v137, v138, v139, v140, v121);
+      earlier0 = as_float(v137);
+      earlier1 = as_float(v138);
+      earlier2 = as_float(v139);
+      earlier3 = as_float(v140);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -523,13 +529,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v130 && v127) {
-      u32 v137, v138, v139, v140;
-      load4(v137, v138, v139, v140, v122);
-      earlier0_2 = as_float(v137);
-      earlier1_2 = as_float(v138);
-      earlier2_2 = as_float(v139);
-      earlier3_2 = as_float(v140);
+    if (v134 && v131) {
+      u32 v141, v142, v143, v144;
+      load4(v141, v142, v143, v144, v124);
+      earlier0_2 = as_float(v141);
+      earlier1_2 = as_float(v142);
+      earlier2_2 = as_float(v143);
+      earlier3_2 = as_float(v144);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -537,13 +543,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v131 && v127) {
-      u32 v141, v142, v143, v144;
-      load4(v141, v142, v143, v144, v124);
-      earlier0_3 = as_float(v141);
-      earlier1_3 = as_float(v142);
-      earlier2_3 = as_float(v143);
-      earlier3_3 = as_float(v144);
+    if (v135 && v131) {
+      u32 v145, v146, v147, v148;
+      load4(v145, v146, v147, v148, v127);
+      earlier0_3 = as_float(v145);
+      earlier1_3 = as_float(v146);
+      earlier2_3 = as_float(v147);
+      earlier3_3 = as_float(v148);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -551,13 +557,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v132 && v127) {
-      u32 v145, v146, v147, v148;
-      load4(v145, v146, v147, v148, v126);
-      earlier0_4 = as_float(v145);
-      earlier1_4 = as_float(v146);
-      earlier2_4 = as_float(v147);
-      earlier3_4 = as_float(v148);
+    if (v136 && v131) {
+      u32 v149, v150, v151, v152;
+      load4(v149, v150, v151, v152, v130);
+      earlier0_4 = as_float(v149);
+      earlier1_4 = as_float(v150);
+      earlier2_4 = as_float(v151);
+      earlier3_4 = as_float(v152);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -583,123 +589,127 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v149 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v150 = u64(output);
-      char* v151 = out + u64(v117) * outputs + v150;
-      if (v129) {
-        store1(v151, v149);
+      const u32 v153 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v154 = u64(output);
+      char* v155 = out + u64(v117) * outputs + v154;
+      if (v133) {
+        store1(v155, v153);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v152 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v153 = out + u64(v121) * outputs + v150;
-      if (v130) {
-        store1(v153, v152);
+      const u32 v156 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v157 = out + u64(v122) * outputs + v154;
+      if (v134) {
+        store1(v157, v156);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v154 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v155 = out + u64(v123) * outputs + v150;
-      if (v131) {
-        store1(v155, v154);
+      const u32 v158 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v159 = out + u64(v125) * outputs + v154;
+      if (v135) {
+        store1(v159, v158);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v156 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v157 = out + u64(v125) * outputs + v150;
-      if (v132) {
-        store1(v157, v156);
+      const u32 v160 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v161 = out + u64(v128) * outputs + v154;
+      if (v136) {
+        store1(v161, v160);
       }
     } else {
-      if (v129) {
-        store4(v120, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      char* v162 = out + v119 + v120;
+      if (v133) {
+        store4(v162, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v130) {
-        store4(v122, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      char* v163 = out + v123 + v120;
+      if (v134) {
+        store4(v163, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v131) {
-        store4(v124, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      char* v164 = out + v126 + v120;
+      if (v135) {
+        store4(v164, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v132) {
-        store4(v126, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v165 = out + v129 + v120;
+      if (v136) {
+        store4(v165, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v111) {
-      const u32 v158 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v159 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v160 = outputs * 2;
-      const u64 v161 = u64(output) * 2;
-      char* v162 = normed + u64(v117) * v160 + v161;
-      if (v129) {
-        store2(v162, v158, v159);
+      const u32 v166 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v167 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v168 = outputs * 2;
+      const u64 v169 = u64(output) * 2;
+      char* v170 = normed + u64(v117) * v168 + v169;
+      if (v133) {
+        store2(v170, v166, v167);
       }
-      const u32 v163 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v164 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v165 = normed + u64(v121) * v160 + v161;
-      if (v130) {
-        store2(v165, v163, v164);
+      const u32 v171 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v172 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v173 = normed + u64(v122) * v168 + v169;
+      if (v134) {
+        store2(v173, v171, v172);
       }
-      const u32 v166 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v167 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v168 = normed + u64(v123) * v160 + v161;
-      if (v131) {
-        store2(v168, v166, v167);
+      const u32 v174 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v175 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v176 = normed + u64(v125) * v168 + v169;
+      if (v135) {
+        store2(v176, v174, v175);
       }
-      const u32 v169 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v170 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v171 = normed + u64(v125) * v160 + v161;
-      if (v132) {
-        store2(v171, v169, v170);
+      const u32 v177 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v178 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v179 = normed + u64(v128) * v168 + v169;
+      if (v136) {
+        store2(v179, v177, v178);
       }
-      const float v172 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v173 = 0.0f + (v128 ? v172 : 0.0f);
-      const u32 v174 = shfl_xor(as_int(v173), 4);
-      const float v175 = v173 + as_float(v174);
-      const u32 v176 = shfl_xor(as_int(v175), 8);
-      const float v177 = v175 + as_float(v176);
-      const u32 v178 = shfl_xor(as_int(v177), 16);
-      const float v179 = v177 + as_float(v178);
-      const u64 v180 = u64(output >> 5) * 4;
-      char* v181 = squares + u64(row * output_tiles) * 16 + v180;
-      const bool v182 = (output & 31) == 0;
-      if (v129 && v182) {
-        store1(v181, as_int(v179));
+      const float v180 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v181 = 0.0f + (v132 ? v180 : 0.0f);
+      const u32 v182 = shfl_xor(as_int(v181), 4);
+      const float v183 = v181 + as_float(v182);
+      const u32 v184 = shfl_xor(as_int(v183), 8);
+      const float v185 = v183 + as_float(v184);
+      const u32 v186 = shfl_xor(as_int(v185), 16);
+      const float v187 = v185 + as_float(v186);
+      const u64 v188 = u64(output >> 5) * 4;
+      char* v189 = squares + u64(row * output_tiles) * 16 + v188;
+      const bool v190 = (output & 31) == 0;
+      if (v133 && v190) {
+        store1(v189, as_int(v187));
       }
-      const float v183 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v184 = 0.0f + (v128 ? v183 : 0.0f);
-      const u32 v185 = shfl_xor(as_int(v184), 4);
-      const float v186 = v184 + as_float(v185);
-      const u32 v187 = shfl_xor(as_int(v186), 8);
-      const float v188 = v186 + as_float(v187);
-      const u32 v189 = shfl_xor(as_int(v188), 16);
-      const float v190 = v188 + as_float(v189);
-      char* v191 = squares + u64(row_2 * output_tiles) * 16 + v180;
-      if (v130 && v182) {
-        store1(v191, as_int(v190));
+      const float v191 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v192 = 0.0f + (v132 ? v191 : 0.0f);
+      const u32 v193 = shfl_xor(as_int(v192), 4);
+      const float v194 = v192 + as_float(v193);
+      const u32 v195 = shfl_xor(as_int(v194), 8);
+      const float v196 = v194 + as_float(v195);
+      const u32 v197 = shfl_xor(as_int(v196), 16);
+      const float v198 = v196 + as_float(v197);
+      char* v199 = squares + u64(row_2 * output_tiles) * 16 + v188;
+      if (v134 && v190) {
+        store1(v199, as_int(v198));
       }
-      const float v192 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v193 = 0.0f + (v128 ? v192 : 0.0f);
-      const u32 v194 = shfl_xor(as_int(v193), 4);
-      const float v195 = v193 + as_float(v194);
-      const u32 v196 = shfl_xor(as_int(v195), 8);
-      const float v197 = v195 + as_float(v196);
-      const u32 v198 = shfl_xor(as_int(v197), 16);
-      const float v199 = v197 + as_float(v198);
-      char* v200 = squares + u64(row_3 * output_tiles) * 16 + v180;
-      if (v131 && v182) {
-        store1(v200, as_int(v199));
+      const float v200 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v201 = 0.0f + (v132 ? v200 : 0.0f);
+      const u32 v202 = shfl_xor(as_int(v201), 4);
+      const float v203 = v201 + as_float(v202);
+      const u32 v204 = shfl_xor(as_int(v203), 8);
+      const float v205 = v203 + as_float(v204);
+      const u32 v206 = shfl_xor(as_int(v205), 16);
+      const float v207 = v205 + as_float(v206);
+      char* v208 = squares + u64(row_3 * output_tiles) * 16 + v188;
+      if (v135 && v190) {
+        store1(v208, as_int(v207));
       }
-      const float v201 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v202 = 0.0f + (v128 ? v201 : 0.0f);
-      const u32 v203 = shfl_xor(as_int(v202), 4);
-      const float v204 = v202 + as_float(v203);
-      const u32 v205 = shfl_xor(as_int(v204), 8);
-      const float v206 = v204 + as_float(v205);
-      const u32 v207 = shfl_xor(as_int(v206), 16);
-      const float v208 = v206 + as_float(v207);
-      char* v209 = squares + u64(row_4 * output_tiles) * 16 + v180;
-      if (v132 && v182) {
-        store1(v209, as_int(v208));
+      const float v209 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v210 = 0.0f + (v132 ? v209 : 0.0f);
+      const u32 v211 = shfl_xor(as_int(v210), 4);
+      const float v212 = v210 + as_float(v211);
+      const u32 v213 = shfl_xor(as_int(v212), 8);
+      const float v214 = v212 + as_float(v213);
+      const u32 v215 = shfl_xor(as_int(v214), 16);
+      const float v216 = v214 + as_float(v215);
+      char* v217 = squares + u64(row_4 * output_tiles) * 16 + v188;
+      if (v136 && v190) {
+        store1(v217, as_int(v216));
       }
     }
     sum000_0 = sum020_0;

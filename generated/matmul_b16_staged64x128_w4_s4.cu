@@ -127,10 +127,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -141,15 +141,17 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -589,28 +591,32 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     }
     const u32 v123 = out_row + row;
     const u32 v124 = outputs * 4;
-    const u64 v125 = u64(output) * 4;
-    char* v126 = out + u64(v123) * v124 + v125;
-    const u32 v127 = out_row + row_2;
-    char* v128 = out + u64(v127) * v124 + v125;
-    const u32 v129 = out_row + row_3;
-    char* v130 = out + u64(v129) * v124 + v125;
-    const u32 v131 = out_row + row_4;
-    char* v132 = out + u64(v131) * v124 + v125;
-    const bool v133 = (flags & 1) != 0;
-    const bool v134 = int(output) < int(outputs);
-    const bool v135 = int(row) < int(rows) && v134;
-    const bool v136 = int(row_2) < int(rows) && v134;
-    const bool v137 = int(row_3) < int(rows) && v134;
-    const bool v138 = int(row_4) < int(rows) && v134;
+    const u64 v125 = u64(v123) * v124;
+    const u64 v126 = u64(output) * 4;
+    char* v127 = addend + v125 + v126;
+    const u32 v128 = out_row + row_2;
+    const u64 v129 = u64(v128) * v124;
+    char* v130 = addend + v129 + v126;
+    const u32 v131 = out_row + row_3;
+    const u64 v132 = u64(v131) * v124;
+    char* v133 = addend + v132 + v126;
+    const u32 v134 = out_row + row_4;
+    const u64 v135 = u64(v134) * v124;
+    char* v136 = addend + v135 + v126;
+    const bool v137 = (flags & 1) != 0;
+    const bool v138 = int(output) < int(outputs);
+    const bool v139 = int(row) < int(rows) && v138;
+    const bool v140 = int(row_2) < int(rows) && v138;
+    const bool v141 = int(row_3) < int(rows) && v138;
+    const bool v142 = int(row_4) < int(rows) && v138;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v135 && v133) {
-      u32 v139, v140, v141, v142;
-      load4(v139, v140, v141, v142, v126);
-      earlier0 = as_float(v139);
-      earlier1 = as_float(v140);
-      earlier2 = as_float(v141);
-      earlier3 = as_float(v142);
+    if (v139 && v137) {
+      u32 v143, v144, v145, v146;
+      load4(v143, v144, v145, v146, v127);
+      earlier0 = as_float(v143);
+      earlier1 = as_float(v144);
+      earlier2 = as_float(v145);
+      earlier3 = as_float(v146);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -618,13 +624,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v136 && v133) {
-      u32 v143, v144, v145, v146;
-      load4(v143, v144, v145, v146, v128);
-      earlier0_2 = as_float(v143);
-      earlier1_2 = as_float(v144);
-      earlier2_2 = as_float(v145);
-      earlier3_2 = as_float(v146);
+    if (v140 && v137) {
+      u32 v147, v148, v149, v150;
+      load4(v147, v148, v149, v150, v130);
+      earlier0_2 = as_float(v147);
+      earlier1_2 = as_float(v148);
+      earlier2_2 = as_float(v149);
+      earlier3_2 = as_float(v150);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -632,13 +638,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v137 && v133) {
-      u32 v147, v148, v149, v150;
-      load4(v147, v148, v149, v150, v130);
-      earlier0_3 = as_float(v147);
-      earlier1_3 = as_float(v148);
-      earlier2_3 = as_float(v149);
-      earlier3_3 = as_float(v150);
+    if (v141 && v137) {
+      u32 v151, v152, v153, v154;
+      load4(v151, v152, v153, v154, v133);
+      earlier0_3 = as_float(v151);
+      earlier1_3 = as_float(v152);
+      earlier2_3 = as_float(v153);
+      earlier3_3 = as_float(v154);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -646,13 +652,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v138 && v133) {
-      u32 v151, v152, v153, v154;
-      load4(v151, v152, v153, v154, v132);
-      earlier0_4 = as_float(v151);
-      earlier1_4 = as_float(v152);
-      earlier2_4 = as_float(v153);
-      earlier3_4 = as_float(v154);
+    if (v142 && v137) {
+      u32 v155, v156, v157, v158;
+      load4(v155, v156, v157, v158, v136);
+      earlier0_4 = as_float(v155);
+      earlier1_4 = as_float(v156);
+      earlier2_4 = as_float(v157);
+      earlier3_4 = as_float(v158);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -678,123 +684,127 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v155 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v156 = u64(output);
-      char* v157 = out + u64(v123) * outputs + v156;
-      if (v135) {
-        store1(v157, v155);
+      const u32 v159 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v160 = u64(output);
+      char* v161 = out + u64(v123) * outputs + v160;
+      if (v139) {
+        store1(v161, v159);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v158 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v159 = out + u64(v127) * outputs + v156;
-      if (v136) {
-        store1(v159, v158);
+      const u32 v162 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v163 = out + u64(v128) * outputs + v160;
+      if (v140) {
+        store1(v163, v162);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v160 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v161 = out + u64(v129) * outputs + v156;
-      if (v137) {
-        store1(v161, v160);
+      const u32 v164 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v165 = out + u64(v131) * outputs + v160;
+      if (v141) {
+        store1(v165, v164);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v162 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v163 = out + u64(v131) * outputs + v156;
-      if (v138) {
-        store1(v163, v162);
+      const u32 v166 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v167 = out + u64(v134) * outputs + v160;
+      if (v142) {
+        store1(v167, v166);
       }
     } else {
-      if (v135) {
-        store4(v126, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      char* v168 = out + v125 + v126;
+      if (v139) {
+        store4(v168, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v136) {
-        store4(v128, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      char* v169 = out + v129 + v126;
+      if (v140) {
+        store4(v169, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v137) {
-        store4(v130, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      char* v170 = out + v132 + v126;
+      if (v141) {
+        store4(v170, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v138) {
-        store4(v132, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v171 = out + v135 + v126;
+      if (v142) {
+        store4(v171, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v117) {
-      const u32 v164 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v165 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v166 = outputs * 2;
-      const u64 v167 = u64(output) * 2;
-      char* v168 = normed + u64(v123) * v166 + v167;
-      if (v135) {
-        store2(v168, v164, v165);
+      const u32 v172 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v173 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v174 = outputs * 2;
+      const u64 v175 = u64(output) * 2;
+      char* v176 = normed + u64(v123) * v174 + v175;
+      if (v139) {
+        store2(v176, v172, v173);
       }
-      const u32 v169 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v170 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v171 = normed + u64(v127) * v166 + v167;
-      if (v136) {
-        store2(v171, v169, v170);
+      const u32 v177 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v178 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v179 = normed + u64(v128) * v174 + v175;
+      if (v140) {
+        store2(v179, v177, v178);
       }
-      const u32 v172 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v173 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v174 = normed + u64(v129) * v166 + v167;
-      if (v137) {
-        store2(v174, v172, v173);
+      const u32 v180 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v181 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v182 = normed + u64(v131) * v174 + v175;
+      if (v141) {
+        store2(v182, v180, v181);
       }
-      const u32 v175 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v176 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v177 = normed + u64(v131) * v166 + v167;
-      if (v138) {
-        store2(v177, v175, v176);
+      const u32 v183 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v184 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v185 = normed + u64(v134) * v174 + v175;
+      if (v142) {
+        store2(v185, v183, v184);
       }
-      const float v178 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v179 = 0.0f + (v134 ? v178 : 0.0f);
-      const u32 v180 = shfl_xor(as_int(v179), 4);
-      const float v181 = v179 + as_float(v180);
-      const u32 v182 = shfl_xor(as_int(v181), 8);
-      const float v183 = v181 + as_float(v182);
-      const u32 v184 = shfl_xor(as_int(v183), 16);
-      const float v185 = v183 + as_float(v184);
-      const u64 v186 = u64(output >> 5) * 4;
-      char* v187 = squares + u64(row * output_tiles) * 16 + v186;
-      const bool v188 = (output & 31) == 0;
-      if (v135 && v188) {
-        store1(v187, as_int(v185));
+      const float v186 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v187 = 0.0f + (v138 ? v186 : 0.0f);
+      const u32 v188 = shfl_xor(as_int(v187), 4);
+      const float v189 = v187 + as_float(v188);
+      const u32 v190 = shfl_xor(as_int(v189), 8);
+      const float v191 = v189 + as_float(v190);
+      const u32 v192 = shfl_xor(as_int(v191), 16);
+      const float v193 = v191 + as_float(v192);
+      const u64 v194 = u64(output >> 5) * 4;
+      char* v195 = squares + u64(row * output_tiles) * 16 + v194;
+      const bool v196 = (output & 31) == 0;
+      if (v139 && v196) {
+        store1(v195, as_int(v193));
       }
-      const float v189 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v190 = 0.0f + (v134 ? v189 : 0.0f);
-      const u32 v191 = shfl_xor(as_int(v190), 4);
-      const float v192 = v190 + as_float(v191);
-      const u32 v193 = shfl_xor(as_int(v192), 8);
-      const float v194 = v192 + as_float(v193);
-      const u32 v195 = shfl_xor(as_int(v194), 16);
-      const float v196 = v194 + as_float(v195);
-      char* v197 = squares + u64(row_2 * output_tiles) * 16 + v186;
-      if (v136 && v188) {
-        store1(v197, as_int(v196));
+      const float v197 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v198 = 0.0f + (v138 ? v197 : 0.0f);
+      const u32 v199 = shfl_xor(as_int(v198), 4);
+      const float v200 = v198 + as_float(v199);
+      const u32 v201 = shfl_xor(as_int(v200), 8);
+      const float v202 = v200 + as_float(v201);
+      const u32 v203 = shfl_xor(as_int(v202), 16);
+      const float v204 = v202 + as_float(v203);
+      char* v205 = squares + u64(row_2 * output_tiles) * 16 + v194;
+      if (v140 && v196) {
+        store1(v205, as_int(v204));
       }
-      const float v198 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v199 = 0.0f + (v134 ? v198 : 0.0f);
-      const u32 v200 = shfl_xor(as_int(v199), 4);
-      const float v201 = v199 + as_float(v200);
-      const u32 v202 = shfl_xor(as_int(v201), 8);
-      const float v203 = v201 + as_float(v202);
-      const u32 v204 = shfl_xor(as_int(v203), 16);
-      const float v205 = v203 + as_float(v204);
-      char* v206 = squares + u64(row_3 * output_tiles) * 16 + v186;
-      if (v137 && v188) {
-        store1(v206, as_int(v205));
+      const float v206 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v207 = 0.0f + (v138 ? v206 : 0.0f);
+      const u32 v208 = shfl_xor(as_int(v207), 4);
+      const float v209 = v207 + as_float(v208);
+      const u32 v210 = shfl_xor(as_int(v209), 8);
+      const float v211 = v209 + as_float(v210);
+      const u32 v212 = shfl_xor(as_int(v211), 16);
+      const float v213 = v211 + as_float(v212);
+      char* v214 = squares + u64(row_3 * output_tiles) * 16 + v194;
+      if (v141 && v196) {
+        store1(v214, as_int(v213));
       }
-      const float v207 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v208 = 0.0f + (v134 ? v207 : 0.0f);
-      const u32 v209 = shfl_xor(as_int(v208), 4);
-      const float v210 = v208 + as_float(v209);
-      const u32 v211 = shfl_xor(as_int(v210), 8);
-      const float v212 = v210 + as_float(v211);
-      const u32 v213 = shfl_xor(as_int(v212), 16);
-      const float v214 = v212 + as_float(v213);
-      char* v215 = squares + u64(row_4 * output_tiles) * 16 + v186;
-      if (v138 && v188) {
-        store1(v215, as_int(v214));
+      const float v215 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v216 = 0.0f + (v138 ? v215 : 0.0f);
+      const u32 v217 = shfl_xor(as_int(v216), 4);
+      const float v218 = v216 + as_float(v217);
+      const u32 v219 = shfl_xor(as_int(v218), 8);
+      const float v220 = v218 + as_float(v219);
+      const u32 v221 = shfl_xor(as_int(v220), 16);
+      const float v222 = v220 + as_float(v221);
+      char* v223 = squares + u64(row_4 * output_tiles) * 16 + v194;
+      if (v142 && v196) {
+        store1(v223, as_int(v222));
       }
     }
     sum000_0 = sum020_0;

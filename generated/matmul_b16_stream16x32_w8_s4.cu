@@ -130,10 +130,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -144,15 +144,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -423,17 +425,19 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v93 = out + u64(v79) * (outputs * 4) + u64(v80) * 4;
-    const bool v94 = int(v80) < int(outputs);
-    const bool v95 = int(v79) < int(rows) && v94;
+    const u64 v93 = u64(v79) * (outputs * 4);
+    const u64 v94 = u64(v80) * 4;
+    char* v95 = addend + v93 + v94;
+    const bool v96 = int(v80) < int(outputs);
+    const bool v97 = int(v79) < int(rows) && v96;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v95 && (flags & 1) != 0) {
-      u32 v96, v97, v98, v99;
-      load4(v96, v97, v98, v99, v93);
-      earlier0 = as_float(v96);
-      earlier1 = as_float(v97);
-      earlier2 = as_float(v98);
-      earlier3 = as_float(v99);
+    if (v97 && (flags & 1) != 0) {
+      u32 v98, v99, v100, v101;
+      load4(v98, v99, v100, v101, v95);
+      earlier0 = as_float(v98);
+      earlier1 = as_float(v99);
+      earlier2 = as_float(v100);
+      earlier3 = as_float(v101);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -445,83 +449,84 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
       const u32 g = lane >> 2;
       const u32 outbox = warp * 2048 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v100 = t * 2;
-      if (int(v100) < 16) {
-        store_shared4<196608>(outbox + v100 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<196608>(outbox + (v100 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v102 = t * 2;
+      if (int(v102) < 16) {
+        store_shared4<196608>(outbox + v102 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<196608>(outbox + (v102 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<196608>(outbox + (v100 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<196608>(outbox + (v102 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<196608>(outbox + (v100 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<196608>(outbox + (v102 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v101, v102, v103, v104;
-      load_shared4<196608>(v101, v102, v103, v104, inbox);
-      u32 v105, v106, v107, v108;
-      load_shared4<198656>(v105, v106, v107, v108, inbox);
-      u32 v109, v110, v111, v112;
-      load_shared4<200704>(v109, v110, v111, v112, inbox);
-      const float v113 = as_float(v101) + as_float(v105) + as_float(v109);
-      const float v114 = as_float(v102) + as_float(v106) + as_float(v110);
+      u32 v103, v104, v105, v106;
+      load_shared4<196608>(v103, v104, v105, v106, inbox);
+      u32 v107, v108, v109, v110;
+      load_shared4<198656>(v107, v108, v109, v110, inbox);
+      u32 v111, v112, v113, v114;
+      load_shared4<200704>(v111, v112, v113, v114, inbox);
       const float v115 = as_float(v103) + as_float(v107) + as_float(v111);
       const float v116 = as_float(v104) + as_float(v108) + as_float(v112);
-      u32 v117, v118, v119, v120;
-      load_shared4<202752>(v117, v118, v119, v120, inbox);
-      u32 v121, v122, v123, v124;
-      load_shared4<204800>(v121, v122, v123, v124, inbox);
-      u32 v125, v126, v127, v128;
-      load_shared4<206848>(v125, v126, v127, v128, inbox);
-      const float v129 = v113 + as_float(v117) + as_float(v121) + as_float(v125);
-      const float v130 = v114 + as_float(v118) + as_float(v122) + as_float(v126);
+      const float v117 = as_float(v105) + as_float(v109) + as_float(v113);
+      const float v118 = as_float(v106) + as_float(v110) + as_float(v114);
+      u32 v119, v120, v121, v122;
+      load_shared4<202752>(v119, v120, v121, v122, inbox);
+      u32 v123, v124, v125, v126;
+      load_shared4<204800>(v123, v124, v125, v126, inbox);
+      u32 v127, v128, v129, v130;
+      load_shared4<206848>(v127, v128, v129, v130, inbox);
       const float v131 = v115 + as_float(v119) + as_float(v123) + as_float(v127);
       const float v132 = v116 + as_float(v120) + as_float(v124) + as_float(v128);
-      u32 v133, v134, v135, v136;
-      load_shared4<208896>(v133, v134, v135, v136, inbox);
-      u32 v137, v138, v139, v140;
-      load_shared4<210944>(v137, v138, v139, v140, inbox);
-      const float v141 = fmaf(v129 + as_float(v133) + as_float(v137), scale, bias0);
-      const float y = v141 + earlier0;
-      const float v142 = fmaf(v130 + as_float(v134) + as_float(v138), scale, bias1);
-      const float y_2 = v142 + earlier1;
-      const float v143 = fmaf(v131 + as_float(v135) + as_float(v139), scale, bias2);
-      const float y_3 = v143 + earlier2;
-      const float v144 = fmaf(v132 + as_float(v136) + as_float(v140), scale, bias3);
-      const float y_4 = v144 + earlier3;
+      const float v133 = v117 + as_float(v121) + as_float(v125) + as_float(v129);
+      const float v134 = v118 + as_float(v122) + as_float(v126) + as_float(v130);
+      u32 v135, v136, v137, v138;
+      load_shared4<208896>(v135, v136, v137, v138, inbox);
+      u32 v139, v140, v141, v142;
+      load_shared4<210944>(v139, v140, v141, v142, inbox);
+      const float v143 = fmaf(v131 + as_float(v135) + as_float(v139), scale, bias0);
+      const float y = v143 + earlier0;
+      const float v144 = fmaf(v132 + as_float(v136) + as_float(v140), scale, bias1);
+      const float y_2 = v144 + earlier1;
+      const float v145 = fmaf(v133 + as_float(v137) + as_float(v141), scale, bias2);
+      const float y_3 = v145 + earlier2;
+      const float v146 = fmaf(v134 + as_float(v138) + as_float(v142), scale, bias3);
+      const float y_4 = v146 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v145 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v146 = out + u64(v79) * outputs + u64(v80);
-        if (v95) {
-          store1(v146, v145);
+        const u32 v147 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v148 = out + u64(v79) * outputs + u64(v80);
+        if (v97) {
+          store1(v148, v147);
         }
       } else {
-        if (v95) {
-          store4(v93, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v149 = out + v93 + v94;
+        if (v97) {
+          store4(v149, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v87) {
-        const u32 v147 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v148 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v149 = normed + u64(v79) * (outputs * 2) + u64(v80) * 2;
-        if (v95) {
-          store2(v149, v147, v148);
+        const u32 v150 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v151 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v152 = normed + u64(v79) * (outputs * 2) + u64(v80) * 2;
+        if (v97) {
+          store2(v152, v150, v151);
         }
-        const float v150 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v151 = 0.0f + (v94 ? v150 : 0.0f);
-        const u32 v152 = shfl_xor(as_int(v151), 1);
-        const float v153 = v151 + as_float(v152);
-        const u32 v154 = shfl_xor(as_int(v153), 2);
-        const float v155 = v153 + as_float(v154);
-        const u32 v156 = shfl_xor(as_int(v155), 4);
-        const float v157 = v155 + as_float(v156);
-        char* v158 = squares + u64(v79 * ((outputs + 127) >> 7)) * 16 + u64(v80 >> 5) * 4;
-        if (v95 && (v80 & 31) == 0) {
-          store1(v158, as_int(v157));
+        const float v153 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v154 = 0.0f + (v96 ? v153 : 0.0f);
+        const u32 v155 = shfl_xor(as_int(v154), 1);
+        const float v156 = v154 + as_float(v155);
+        const u32 v157 = shfl_xor(as_int(v156), 2);
+        const float v158 = v156 + as_float(v157);
+        const u32 v159 = shfl_xor(as_int(v158), 4);
+        const float v160 = v158 + as_float(v159);
+        char* v161 = squares + u64(v79 * ((outputs + 127) >> 7)) * 16 + u64(v80 >> 5) * 4;
+        if (v97 && (v80 & 31) == 0) {
+          store1(v161, as_int(v160));
         }
       }
     }

@@ -130,10 +130,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s6(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -144,15 +144,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -465,17 +467,19 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v101 = out + u64(v87) * (outputs * 4) + u64(v88) * 4;
-    const bool v102 = int(v88) < int(outputs);
-    const bool v103 = int(v87) < int(rows) && v102;
+    const u64 v101 = u64(v87) * (outputs * 4);
+    const u64 v102 = u64(v88) * 4;
+    char* v103 = addend + v101 + v102;
+    const bool v104 = int(v88) < int(outputs);
+    const bool v105 = int(v87) < int(rows) && v104;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v103 && (flags & 1) != 0) {
-      u32 v104, v105, v106, v107;
-      load4(v104, v105, v106, v107, v101);
-      earlier0 = as_float(v104);
-      earlier1 = as_float(v105);
-      earlier2 = as_float(v106);
-      earlier3 = as_float(v107);
+    if (v105 && (flags & 1) != 0) {
+      u32 v106, v107, v108, v109;
+      load4(v106, v107, v108, v109, v103);
+      earlier0 = as_float(v106);
+      earlier1 = as_float(v107);
+      earlier2 = as_float(v108);
+      earlier3 = as_float(v109);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -487,75 +491,76 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
       const u32 g = lane >> 2;
       const u32 outbox = warp * 4096 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v108 = t * 2;
-      if (int(v108) < 32) {
-        store_shared4<196608>(outbox + v108 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<196608>(outbox + (v108 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v110 = t * 2;
+      if (int(v110) < 32) {
+        store_shared4<196608>(outbox + v110 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<196608>(outbox + (v110 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<196608>(outbox + (v108 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<196608>(outbox + (v110 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<196608>(outbox + (v108 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<196608>(outbox + (v110 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
-        store_shared4<196608>(outbox + (v108 + 16) * 128, as_int(sum20_0), as_int(sum20_2), as_int(sum21_0),
+        store_shared4<196608>(outbox + (v110 + 16) * 128, as_int(sum20_0), as_int(sum20_2), as_int(sum21_0),
             as_int(sum21_2));
-        store_shared4<196608>(outbox + (v108 + 17) * 128, as_int(sum20_1), as_int(sum20_3), as_int(sum21_1),
+        store_shared4<196608>(outbox + (v110 + 17) * 128, as_int(sum20_1), as_int(sum20_3), as_int(sum21_1),
             as_int(sum21_3));
-        store_shared4<196608>(outbox + (v108 + 24) * 128, as_int(sum30_0), as_int(sum30_2), as_int(sum31_0),
+        store_shared4<196608>(outbox + (v110 + 24) * 128, as_int(sum30_0), as_int(sum30_2), as_int(sum31_0),
             as_int(sum31_2));
-        store_shared4<196608>(outbox + (v108 + 25) * 128, as_int(sum30_1), as_int(sum30_3), as_int(sum31_1),
+        store_shared4<196608>(outbox + (v110 + 25) * 128, as_int(sum30_1), as_int(sum30_3), as_int(sum31_1),
             as_int(sum31_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 128) * 16;
-      u32 v109, v110, v111, v112;
-      load_shared4<196608>(v109, v110, v111, v112, inbox);
-      u32 v113, v114, v115, v116;
-      load_shared4<200704>(v113, v114, v115, v116, inbox);
-      u32 v117, v118, v119, v120;
-      load_shared4<204800>(v117, v118, v119, v120, inbox);
-      const float v121 = as_float(v109) + as_float(v113) + as_float(v117);
-      const float v122 = as_float(v110) + as_float(v114) + as_float(v118);
+      u32 v111, v112, v113, v114;
+      load_shared4<196608>(v111, v112, v113, v114, inbox);
+      u32 v115, v116, v117, v118;
+      load_shared4<200704>(v115, v116, v117, v118, inbox);
+      u32 v119, v120, v121, v122;
+      load_shared4<204800>(v119, v120, v121, v122, inbox);
       const float v123 = as_float(v111) + as_float(v115) + as_float(v119);
       const float v124 = as_float(v112) + as_float(v116) + as_float(v120);
-      u32 v125, v126, v127, v128;
-      load_shared4<208896>(v125, v126, v127, v128, inbox);
-      const float y = fmaf(v121 + as_float(v125), scale, bias0) + earlier0;
-      const float y_2 = fmaf(v122 + as_float(v126), scale, bias1) + earlier1;
-      const float y_3 = fmaf(v123 + as_float(v127), scale, bias2) + earlier2;
-      const float y_4 = fmaf(v124 + as_float(v128), scale, bias3) + earlier3;
+      const float v125 = as_float(v113) + as_float(v117) + as_float(v121);
+      const float v126 = as_float(v114) + as_float(v118) + as_float(v122);
+      u32 v127, v128, v129, v130;
+      load_shared4<208896>(v127, v128, v129, v130, inbox);
+      const float y = fmaf(v123 + as_float(v127), scale, bias0) + earlier0;
+      const float y_2 = fmaf(v124 + as_float(v128), scale, bias1) + earlier1;
+      const float y_3 = fmaf(v125 + as_float(v129), scale, bias2) + earlier2;
+      const float y_4 = fmaf(v126 + as_float(v130), scale, bias3) + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v129 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v130 = out + u64(v87) * outputs + u64(v88);
-        if (v103) {
-          store1(v130, v129);
+        const u32 v131 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v132 = out + u64(v87) * outputs + u64(v88);
+        if (v105) {
+          store1(v132, v131);
         }
       } else {
-        if (v103) {
-          store4(v101, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v133 = out + v101 + v102;
+        if (v105) {
+          store4(v133, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v95) {
-        const u32 v131 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v132 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v133 = normed + u64(v87) * (outputs * 2) + u64(v88) * 2;
-        if (v103) {
-          store2(v133, v131, v132);
+        const u32 v134 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v135 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v136 = normed + u64(v87) * (outputs * 2) + u64(v88) * 2;
+        if (v105) {
+          store2(v136, v134, v135);
         }
-        const float v134 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v135 = 0.0f + (v102 ? v134 : 0.0f);
-        const u32 v136 = shfl_xor(as_int(v135), 1);
-        const float v137 = v135 + as_float(v136);
-        const u32 v138 = shfl_xor(as_int(v137), 2);
-        const float v139 = v137 + as_float(v138);
-        const u32 v140 = shfl_xor(as_int(v139), 4);
-        const float v141 = v139 + as_float(v140);
-        char* v142 = squares + u64(v87 * ((outputs + 127) >> 7)) * 16 + u64(v88 >> 5) * 4;
-        if (v103 && (v88 & 31) == 0) {
-          store1(v142, as_int(v141));
+        const float v137 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v138 = 0.0f + (v104 ? v137 : 0.0f);
+        const u32 v139 = shfl_xor(as_int(v138), 1);
+        const float v140 = v138 + as_float(v139);
+        const u32 v141 = shfl_xor(as_int(v140), 2);
+        const float v142 = v140 + as_float(v141);
+        const u32 v143 = shfl_xor(as_int(v142), 4);
+        const float v144 = v142 + as_float(v143);
+        char* v145 = squares + u64(v87 * ((outputs + 127) >> 7)) * 16 + u64(v88 >> 5) * 4;
+        if (v105 && (v88 & 31) == 0) {
+          store1(v145, as_int(v144));
         }
       }
     }

@@ -130,10 +130,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -144,15 +144,17 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -391,17 +393,19 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v80 = out + u64(v66) * (outputs * 4) + u64(v67) * 4;
-    const bool v81 = int(v67) < int(outputs);
-    const bool v82 = int(v66) < int(rows) && v81;
+    const u64 v80 = u64(v66) * (outputs * 4);
+    const u64 v81 = u64(v67) * 4;
+    char* v82 = addend + v80 + v81;
+    const bool v83 = int(v67) < int(outputs);
+    const bool v84 = int(v66) < int(rows) && v83;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v82 && (flags & 1) != 0) {
-      u32 v83, v84, v85, v86;
-      load4(v83, v84, v85, v86, v80);
-      earlier0 = as_float(v83);
-      earlier1 = as_float(v84);
-      earlier2 = as_float(v85);
-      earlier3 = as_float(v86);
+    if (v84 && (flags & 1) != 0) {
+      u32 v85, v86, v87, v88;
+      load4(v85, v86, v87, v88, v82);
+      earlier0 = as_float(v85);
+      earlier1 = as_float(v86);
+      earlier2 = as_float(v87);
+      earlier3 = as_float(v88);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -413,79 +417,80 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
       const u32 g = lane >> 2;
       const u32 outbox = warp * 512 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v87 = t * 2;
-      if (int(v87) < 4) {
-        store_shared4<184320>(outbox + v87 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<184320>(outbox + (v87 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v89 = t * 2;
+      if (int(v89) < 4) {
+        store_shared4<184320>(outbox + v89 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<184320>(outbox + (v89 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v88, v89, v90, v91;
-      load_shared4<184320>(v88, v89, v90, v91, inbox);
-      u32 v92, v93, v94, v95;
-      load_shared4<184832>(v92, v93, v94, v95, inbox);
-      u32 v96, v97, v98, v99;
-      load_shared4<185344>(v96, v97, v98, v99, inbox);
-      const float v100 = as_float(v88) + as_float(v92) + as_float(v96);
-      const float v101 = as_float(v89) + as_float(v93) + as_float(v97);
+      u32 v90, v91, v92, v93;
+      load_shared4<184320>(v90, v91, v92, v93, inbox);
+      u32 v94, v95, v96, v97;
+      load_shared4<184832>(v94, v95, v96, v97, inbox);
+      u32 v98, v99, v100, v101;
+      load_shared4<185344>(v98, v99, v100, v101, inbox);
       const float v102 = as_float(v90) + as_float(v94) + as_float(v98);
       const float v103 = as_float(v91) + as_float(v95) + as_float(v99);
-      u32 v104, v105, v106, v107;
-      load_shared4<185856>(v104, v105, v106, v107, inbox);
-      u32 v108, v109, v110, v111;
-      load_shared4<186368>(v108, v109, v110, v111, inbox);
-      u32 v112, v113, v114, v115;
-      load_shared4<186880>(v112, v113, v114, v115, inbox);
-      const float v116 = v100 + as_float(v104) + as_float(v108) + as_float(v112);
-      const float v117 = v101 + as_float(v105) + as_float(v109) + as_float(v113);
+      const float v104 = as_float(v92) + as_float(v96) + as_float(v100);
+      const float v105 = as_float(v93) + as_float(v97) + as_float(v101);
+      u32 v106, v107, v108, v109;
+      load_shared4<185856>(v106, v107, v108, v109, inbox);
+      u32 v110, v111, v112, v113;
+      load_shared4<186368>(v110, v111, v112, v113, inbox);
+      u32 v114, v115, v116, v117;
+      load_shared4<186880>(v114, v115, v116, v117, inbox);
       const float v118 = v102 + as_float(v106) + as_float(v110) + as_float(v114);
       const float v119 = v103 + as_float(v107) + as_float(v111) + as_float(v115);
-      u32 v120, v121, v122, v123;
-      load_shared4<187392>(v120, v121, v122, v123, inbox);
-      u32 v124, v125, v126, v127;
-      load_shared4<187904>(v124, v125, v126, v127, inbox);
-      const float v128 = fmaf(v116 + as_float(v120) + as_float(v124), scale, bias0);
-      const float y = v128 + earlier0;
-      const float v129 = fmaf(v117 + as_float(v121) + as_float(v125), scale, bias1);
-      const float y_2 = v129 + earlier1;
-      const float v130 = fmaf(v118 + as_float(v122) + as_float(v126), scale, bias2);
-      const float y_3 = v130 + earlier2;
-      const float v131 = fmaf(v119 + as_float(v123) + as_float(v127), scale, bias3);
-      const float y_4 = v131 + earlier3;
+      const float v120 = v104 + as_float(v108) + as_float(v112) + as_float(v116);
+      const float v121 = v105 + as_float(v109) + as_float(v113) + as_float(v117);
+      u32 v122, v123, v124, v125;
+      load_shared4<187392>(v122, v123, v124, v125, inbox);
+      u32 v126, v127, v128, v129;
+      load_shared4<187904>(v126, v127, v128, v129, inbox);
+      const float v130 = fmaf(v118 + as_float(v122) + as_float(v126), scale, bias0);
+      const float y = v130 + earlier0;
+      const float v131 = fmaf(v119 + as_float(v123) + as_float(v127), scale, bias1);
+      const float y_2 = v131 + earlier1;
+      const float v132 = fmaf(v120 + as_float(v124) + as_float(v128), scale, bias2);
+      const float y_3 = v132 + earlier2;
+      const float v133 = fmaf(v121 + as_float(v125) + as_float(v129), scale, bias3);
+      const float y_4 = v133 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v132 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v133 = out + u64(v66) * outputs + u64(v67);
-        if (v82) {
-          store1(v133, v132);
+        const u32 v134 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v135 = out + u64(v66) * outputs + u64(v67);
+        if (v84) {
+          store1(v135, v134);
         }
       } else {
-        if (v82) {
-          store4(v80, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v136 = out + v80 + v81;
+        if (v84) {
+          store4(v136, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v74) {
-        const u32 v134 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v135 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v136 = normed + u64(v66) * (outputs * 2) + u64(v67) * 2;
-        if (v82) {
-          store2(v136, v134, v135);
+        const u32 v137 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v138 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v139 = normed + u64(v66) * (outputs * 2) + u64(v67) * 2;
+        if (v84) {
+          store2(v139, v137, v138);
         }
-        const float v137 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v138 = 0.0f + (v81 ? v137 : 0.0f);
-        const u32 v139 = shfl_xor(as_int(v138), 1);
-        const float v140 = v138 + as_float(v139);
-        const u32 v141 = shfl_xor(as_int(v140), 2);
-        const float v142 = v140 + as_float(v141);
-        const u32 v143 = shfl_xor(as_int(v142), 4);
-        const float v144 = v142 + as_float(v143);
-        char* v145 = squares + u64(v66 * ((outputs + 127) >> 7)) * 16 + u64(v67 >> 5) * 4;
-        if (v82 && (v67 & 31) == 0) {
-          store1(v145, as_int(v144));
+        const float v140 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v141 = 0.0f + (v83 ? v140 : 0.0f);
+        const u32 v142 = shfl_xor(as_int(v141), 1);
+        const float v143 = v141 + as_float(v142);
+        const u32 v144 = shfl_xor(as_int(v143), 2);
+        const float v145 = v143 + as_float(v144);
+        const u32 v146 = shfl_xor(as_int(v145), 4);
+        const float v147 = v145 + as_float(v146);
+        char* v148 = squares + u64(v66 * ((outputs + 127) >> 7)) * 16 + u64(v67 >> 5) * 4;
+        if (v84 && (v67 & 31) == 0) {
+          store1(v148, as_int(v147));
         }
       }
     }

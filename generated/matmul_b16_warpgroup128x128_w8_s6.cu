@@ -253,10 +253,10 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128_w8_s6(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -267,15 +267,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -408,7 +410,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
       const u32 v28 = (flags & 1) != 0 ? imin(first_row + 128, rows) : 0;
       #pragma unroll 1
       for (u32 row = first_row + thread; int(row) < int(v28); row += 128) {
-        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v27) * 4, imin(outputs - v27, 128) * 4);
+        bulk_prefetch(addend + u64(row) * (outputs * 4) + u64(v27) * 4, imin(outputs - v27, 128) * 4);
       }
     }
     cp_async_commit();
@@ -759,44 +761,46 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
         }
         const u32 v225 = out_row + v173;
         const u32 v226 = outputs * 4;
-        char* v227 = out + u64(v225) * v226;
-        const u64 v228 = u64(output) * 4;
-        char* v229 = v227 + v228;
-        const u64 v230 = u64(output_2) * 4;
-        char* v231 = v227 + v230;
-        const u64 v232 = u64(output_3) * 4;
-        char* v233 = v227 + v232;
-        const u64 v234 = u64(output_4) * 4;
-        char* v235 = v227 + v234;
-        const u32 v236 = out_row + v174;
-        char* v237 = out + u64(v236) * v226;
-        char* v238 = v237 + v228;
-        char* v239 = v237 + v230;
-        char* v240 = v237 + v232;
-        char* v241 = v237 + v234;
-        const bool v242 = (flags & 1) != 0;
-        const bool v243 = int(v173) < int(rows);
-        const bool v244 = int(output) < int(outputs);
-        const bool v245 = v243 && v244;
-        const bool v246 = int(output_2) < int(outputs);
-        const bool v247 = v243 && v246;
-        const bool v248 = int(output_3) < int(outputs);
-        const bool v249 = v243 && v248;
-        const bool v250 = int(output_4) < int(outputs);
-        const bool v251 = v243 && v250;
-        const bool v252 = int(v174) < int(rows);
-        const bool v253 = v252 && v244;
-        const bool v254 = v252 && v246;
-        const bool v255 = v252 && v248;
-        const bool v256 = v252 && v250;
+        const u64 v227 = u64(v225) * v226;
+        char* v228 = addend + v227;
+        const u64 v229 = u64(output) * 4;
+        char* v230 = v228 + v229;
+        const u64 v231 = u64(output_2) * 4;
+        char* v232 = v228 + v231;
+        const u64 v233 = u64(output_3) * 4;
+        char* v234 = v228 + v233;
+        const u64 v235 = u64(output_4) * 4;
+        char* v236 = v228 + v235;
+        const u32 v237 = out_row + v174;
+        const u64 v238 = u64(v237) * v226;
+        char* v239 = addend + v238;
+        char* v240 = v239 + v229;
+        char* v241 = v239 + v231;
+        char* v242 = v239 + v233;
+        char* v243 = v239 + v235;
+        const bool v244 = (flags & 1) != 0;
+        const bool v245 = int(v173) < int(rows);
+        const bool v246 = int(output) < int(outputs);
+        const bool v247 = v245 && v246;
+        const bool v248 = int(output_2) < int(outputs);
+        const bool v249 = v245 && v248;
+        const bool v250 = int(output_3) < int(outputs);
+        const bool v251 = v245 && v250;
+        const bool v252 = int(output_4) < int(outputs);
+        const bool v253 = v245 && v252;
+        const bool v254 = int(v174) < int(rows);
+        const bool v255 = v254 && v246;
+        const bool v256 = v254 && v248;
+        const bool v257 = v254 && v250;
+        const bool v258 = v254 && v252;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v245 && v242) {
-          u32 v257, v258, v259, v260;
-          load4(v257, v258, v259, v260, v229);
-          earlier0 = as_float(v257);
-          earlier1 = as_float(v258);
-          earlier2 = as_float(v259);
-          earlier3 = as_float(v260);
+        if (v247 && v244) {
+          u32 v259, v260, v261, v262;
+          load4(v259, v260, v261, v262, v230);
+          earlier0 = as_float(v259);
+          earlier1 = as_float(v260);
+          earlier2 = as_float(v261);
+          earlier3 = as_float(v262);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -804,13 +808,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v247 && v242) {
-          u32 v261, v262, v263, v264;
-          load4(v261, v262, v263, v264, v231);
-          earlier0_2 = as_float(v261);
-          earlier1_2 = as_float(v262);
-          earlier2_2 = as_float(v263);
-          earlier3_2 = as_float(v264);
+        if (v249 && v244) {
+          u32 v263, v264, v265, v266;
+          load4(v263, v264, v265, v266, v232);
+          earlier0_2 = as_float(v263);
+          earlier1_2 = as_float(v264);
+          earlier2_2 = as_float(v265);
+          earlier3_2 = as_float(v266);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -818,13 +822,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v249 && v242) {
-          u32 v265, v266, v267, v268;
-          load4(v265, v266, v267, v268, v233);
-          earlier0_3 = as_float(v265);
-          earlier1_3 = as_float(v266);
-          earlier2_3 = as_float(v267);
-          earlier3_3 = as_float(v268);
+        if (v251 && v244) {
+          u32 v267, v268, v269, v270;
+          load4(v267, v268, v269, v270, v234);
+          earlier0_3 = as_float(v267);
+          earlier1_3 = as_float(v268);
+          earlier2_3 = as_float(v269);
+          earlier3_3 = as_float(v270);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -832,13 +836,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v251 && v242) {
-          u32 v269, v270, v271, v272;
-          load4(v269, v270, v271, v272, v235);
-          earlier0_4 = as_float(v269);
-          earlier1_4 = as_float(v270);
-          earlier2_4 = as_float(v271);
-          earlier3_4 = as_float(v272);
+        if (v253 && v244) {
+          u32 v271, v272, v273, v274;
+          load4(v271, v272, v273, v274, v236);
+          earlier0_4 = as_float(v271);
+          earlier1_4 = as_float(v272);
+          earlier2_4 = as_float(v273);
+          earlier3_4 = as_float(v274);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -846,13 +850,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v253 && v242) {
-          u32 v273, v274, v275, v276;
-          load4(v273, v274, v275, v276, v238);
-          earlier0_5 = as_float(v273);
-          earlier1_5 = as_float(v274);
-          earlier2_5 = as_float(v275);
-          earlier3_5 = as_float(v276);
+        if (v255 && v244) {
+          u32 v275, v276, v277, v278;
+          load4(v275, v276, v277, v278, v240);
+          earlier0_5 = as_float(v275);
+          earlier1_5 = as_float(v276);
+          earlier2_5 = as_float(v277);
+          earlier3_5 = as_float(v278);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -860,13 +864,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v254 && v242) {
-          u32 v277, v278, v279, v280;
-          load4(v277, v278, v279, v280, v239);
-          earlier0_6 = as_float(v277);
-          earlier1_6 = as_float(v278);
-          earlier2_6 = as_float(v279);
-          earlier3_6 = as_float(v280);
+        if (v256 && v244) {
+          u32 v279, v280, v281, v282;
+          load4(v279, v280, v281, v282, v241);
+          earlier0_6 = as_float(v279);
+          earlier1_6 = as_float(v280);
+          earlier2_6 = as_float(v281);
+          earlier3_6 = as_float(v282);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -874,13 +878,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v255 && v242) {
-          u32 v281, v282, v283, v284;
-          load4(v281, v282, v283, v284, v240);
-          earlier0_7 = as_float(v281);
-          earlier1_7 = as_float(v282);
-          earlier2_7 = as_float(v283);
-          earlier3_7 = as_float(v284);
+        if (v257 && v244) {
+          u32 v283, v284, v285, v286;
+          load4(v283, v284, v285, v286, v242);
+          earlier0_7 = as_float(v283);
+          earlier1_7 = as_float(v284);
+          earlier2_7 = as_float(v285);
+          earlier3_7 = as_float(v286);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -888,13 +892,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v256 && v242) {
-          u32 v285, v286, v287, v288;
-          load4(v285, v286, v287, v288, v241);
-          earlier0_8 = as_float(v285);
-          earlier1_8 = as_float(v286);
-          earlier2_8 = as_float(v287);
-          earlier3_8 = as_float(v288);
+        if (v258 && v244) {
+          u32 v287, v288, v289, v290;
+          load4(v287, v288, v289, v290, v243);
+          earlier0_8 = as_float(v287);
+          earlier1_8 = as_float(v288);
+          earlier2_8 = as_float(v289);
+          earlier3_8 = as_float(v290);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -936,197 +940,207 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v289 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v290 = out + u64(v225) * outputs;
-          const u64 v291 = u64(output);
-          char* v292 = v290 + v291;
-          if (v245) {
-            store1(v292, v289);
+          const u32 v291 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v292 = out + u64(v225) * outputs;
+          const u64 v293 = u64(output);
+          char* v294 = v292 + v293;
+          if (v247) {
+            store1(v294, v291);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v293 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v294 = u64(output_2);
-          char* v295 = v290 + v294;
-          if (v247) {
-            store1(v295, v293);
+          const u32 v295 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v296 = u64(output_2);
+          char* v297 = v292 + v296;
+          if (v249) {
+            store1(v297, v295);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v296 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v297 = u64(output_3);
-          char* v298 = v290 + v297;
-          if (v249) {
-            store1(v298, v296);
+          const u32 v298 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v299 = u64(output_3);
+          char* v300 = v292 + v299;
+          if (v251) {
+            store1(v300, v298);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v299 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v300 = u64(output_4);
-          char* v301 = v290 + v300;
-          if (v251) {
-            store1(v301, v299);
+          const u32 v301 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v302 = u64(output_4);
+          char* v303 = v292 + v302;
+          if (v253) {
+            store1(v303, v301);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v302 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v303 = out + u64(v236) * outputs;
-          char* v304 = v303 + v291;
-          if (v253) {
-            store1(v304, v302);
+          const u32 v304 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v305 = out + u64(v237) * outputs;
+          char* v306 = v305 + v293;
+          if (v255) {
+            store1(v306, v304);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v305 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v306 = v303 + v294;
-          if (v254) {
-            store1(v306, v305);
+          const u32 v307 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v308 = v305 + v296;
+          if (v256) {
+            store1(v308, v307);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v307 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v308 = v303 + v297;
-          if (v255) {
-            store1(v308, v307);
+          const u32 v309 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v310 = v305 + v299;
+          if (v257) {
+            store1(v310, v309);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v309 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v310 = v303 + v300;
-          if (v256) {
-            store1(v310, v309);
+          const u32 v311 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v312 = v305 + v302;
+          if (v258) {
+            store1(v312, v311);
           }
         } else {
-          if (v245) {
-            store4(v229, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-          }
+          char* v313 = out + v227;
+          char* v314 = v313 + v229;
           if (v247) {
-            store4(v231, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v314, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
+          char* v315 = v313 + v231;
           if (v249) {
-            store4(v233, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v315, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
+          char* v316 = v313 + v233;
           if (v251) {
-            store4(v235, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v316, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
+          char* v317 = v313 + v235;
           if (v253) {
-            store4(v238, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v317, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v254) {
-            store4(v239, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
-          }
+          char* v318 = out + v238;
+          char* v319 = v318 + v229;
           if (v255) {
-            store4(v240, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v319, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
+          char* v320 = v318 + v231;
           if (v256) {
-            store4(v241, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v320, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          }
+          char* v321 = v318 + v233;
+          if (v257) {
+            store4(v321, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          char* v322 = v318 + v235;
+          if (v258) {
+            store4(v322, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v204) {
-          const u32 v311 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v312 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v313 = outputs * 2;
-          char* v314 = normed + u64(v225) * v313;
-          const u64 v315 = u64(output) * 2;
-          char* v316 = v314 + v315;
-          if (v245) {
-            store2(v316, v311, v312);
-          }
-          const u32 v317 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v318 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v319 = u64(output_2) * 2;
-          char* v320 = v314 + v319;
+          const u32 v323 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v324 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v325 = outputs * 2;
+          char* v326 = normed + u64(v225) * v325;
+          const u64 v327 = u64(output) * 2;
+          char* v328 = v326 + v327;
           if (v247) {
-            store2(v320, v317, v318);
+            store2(v328, v323, v324);
           }
-          const u32 v321 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v322 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v323 = u64(output_3) * 2;
-          char* v324 = v314 + v323;
+          const u32 v329 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v330 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v331 = u64(output_2) * 2;
+          char* v332 = v326 + v331;
           if (v249) {
-            store2(v324, v321, v322);
-          }
-          const u32 v325 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v326 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v327 = u64(output_4) * 2;
-          char* v328 = v314 + v327;
-          if (v251) {
-            store2(v328, v325, v326);
-          }
-          const u32 v329 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v330 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v331 = normed + u64(v236) * v313;
-          char* v332 = v331 + v315;
-          if (v253) {
             store2(v332, v329, v330);
           }
-          const u32 v333 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v334 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v335 = v331 + v319;
-          if (v254) {
-            store2(v335, v333, v334);
+          const u32 v333 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v334 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v335 = u64(output_3) * 2;
+          char* v336 = v326 + v335;
+          if (v251) {
+            store2(v336, v333, v334);
           }
-          const u32 v336 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v337 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v338 = v331 + v323;
+          const u32 v337 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v338 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v339 = u64(output_4) * 2;
+          char* v340 = v326 + v339;
+          if (v253) {
+            store2(v340, v337, v338);
+          }
+          const u32 v341 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v342 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v343 = normed + u64(v237) * v325;
+          char* v344 = v343 + v327;
           if (v255) {
-            store2(v338, v336, v337);
+            store2(v344, v341, v342);
           }
-          const u32 v339 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v340 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v341 = v331 + v327;
+          const u32 v345 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v346 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v347 = v343 + v331;
           if (v256) {
-            store2(v341, v339, v340);
+            store2(v347, v345, v346);
           }
-          const float v342 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v343 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v344 = 0.0f + (v244 ? v342 : 0.0f) + (v246 ? v343 : 0.0f);
-          const u32 v345 = shfl_xor(as_int(v344), 1);
-          const float v346 = v344 + as_float(v345);
-          const u32 v347 = shfl_xor(as_int(v346), 2);
-          const float v348 = v346 + as_float(v347);
-          char* v349 = squares + u64(v173 * output_tiles) * 16;
-          const u64 v350 = u64(output >> 5) * 4;
-          char* v351 = v349 + v350;
-          const bool v352 = (output & 31) == 0;
-          if (v245 && v352) {
-            store1(v351, as_int(v348));
+          const u32 v348 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v349 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v350 = v343 + v335;
+          if (v257) {
+            store2(v350, v348, v349);
           }
-          const float v353 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v354 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v355 = 0.0f + (v248 ? v353 : 0.0f) + (v250 ? v354 : 0.0f);
-          const u32 v356 = shfl_xor(as_int(v355), 1);
-          const float v357 = v355 + as_float(v356);
-          const u32 v358 = shfl_xor(as_int(v357), 2);
-          const float v359 = v357 + as_float(v358);
-          const u64 v360 = u64(output_3 >> 5) * 4;
-          char* v361 = v349 + v360;
-          const bool v362 = (output_3 & 31) == 0;
-          if (v249 && v362) {
-            store1(v361, as_int(v359));
+          const u32 v351 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v352 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v353 = v343 + v339;
+          if (v258) {
+            store2(v353, v351, v352);
           }
-          const float v363 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v364 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v365 = 0.0f + (v244 ? v363 : 0.0f) + (v246 ? v364 : 0.0f);
-          const u32 v366 = shfl_xor(as_int(v365), 1);
-          const float v367 = v365 + as_float(v366);
-          const u32 v368 = shfl_xor(as_int(v367), 2);
+          const float v354 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v355 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v356 = 0.0f + (v246 ? v354 : 0.0f) + (v248 ? v355 : 0.0f);
+          const u32 v357 = shfl_xor(as_int(v356), 1);
+          const float v358 = v356 + as_float(v357);
+          const u32 v359 = shfl_xor(as_int(v358), 2);
+          const float v360 = v358 + as_float(v359);
+          char* v361 = squares + u64(v173 * output_tiles) * 16;
+          const u64 v362 = u64(output >> 5) * 4;
+          char* v363 = v361 + v362;
+          const bool v364 = (output & 31) == 0;
+          if (v247 && v364) {
+            store1(v363, as_int(v360));
+          }
+          const float v365 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v366 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v367 = 0.0f + (v250 ? v365 : 0.0f) + (v252 ? v366 : 0.0f);
+          const u32 v368 = shfl_xor(as_int(v367), 1);
           const float v369 = v367 + as_float(v368);
-          char* v370 = squares + u64(v174 * output_tiles) * 16;
-          char* v371 = v370 + v350;
-          if (v253 && v352) {
-            store1(v371, as_int(v369));
+          const u32 v370 = shfl_xor(as_int(v369), 2);
+          const float v371 = v369 + as_float(v370);
+          const u64 v372 = u64(output_3 >> 5) * 4;
+          char* v373 = v361 + v372;
+          const bool v374 = (output_3 & 31) == 0;
+          if (v251 && v374) {
+            store1(v373, as_int(v371));
           }
-          const float v372 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v373 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v374 = 0.0f + (v248 ? v372 : 0.0f) + (v250 ? v373 : 0.0f);
-          const u32 v375 = shfl_xor(as_int(v374), 1);
-          const float v376 = v374 + as_float(v375);
-          const u32 v377 = shfl_xor(as_int(v376), 2);
-          const float v378 = v376 + as_float(v377);
-          char* v379 = v370 + v360;
-          if (v255 && v362) {
-            store1(v379, as_int(v378));
+          const float v375 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v376 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v377 = 0.0f + (v246 ? v375 : 0.0f) + (v248 ? v376 : 0.0f);
+          const u32 v378 = shfl_xor(as_int(v377), 1);
+          const float v379 = v377 + as_float(v378);
+          const u32 v380 = shfl_xor(as_int(v379), 2);
+          const float v381 = v379 + as_float(v380);
+          char* v382 = squares + u64(v174 * output_tiles) * 16;
+          char* v383 = v382 + v362;
+          if (v255 && v364) {
+            store1(v383, as_int(v381));
+          }
+          const float v384 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v385 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v386 = 0.0f + (v250 ? v384 : 0.0f) + (v252 ? v385 : 0.0f);
+          const u32 v387 = shfl_xor(as_int(v386), 1);
+          const float v388 = v386 + as_float(v387);
+          const u32 v389 = shfl_xor(as_int(v388), 2);
+          const float v390 = v388 + as_float(v389);
+          char* v391 = v382 + v372;
+          if (v257 && v374) {
+            store1(v391, as_int(v390));
           }
         }
         sum0_0 = sum8_0;

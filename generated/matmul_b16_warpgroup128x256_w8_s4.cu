@@ -271,10 +271,10 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256_w8_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -285,15 +285,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -442,7 +444,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
       const u32 v38 = (flags & 1) != 0 ? imin(first_row + 128, rows) : 0;
       #pragma unroll 1
       for (u32 row = first_row + thread; int(row) < int(v38); row += 128) {
-        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v37) * 4, imin(outputs - v37, 256) * 4);
+        bulk_prefetch(addend + u64(row) * (outputs * 4) + u64(v37) * 4, imin(outputs - v37, 256) * 4);
       }
     }
     cp_async_commit();
@@ -809,44 +811,46 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
         }
         const u32 v235 = out_row + v183;
         const u32 v236 = outputs * 4;
-        char* v237 = out + u64(v235) * v236;
-        const u64 v238 = u64(output) * 4;
-        char* v239 = v237 + v238;
-        const u64 v240 = u64(output_2) * 4;
-        char* v241 = v237 + v240;
-        const u64 v242 = u64(output_3) * 4;
-        char* v243 = v237 + v242;
-        const u64 v244 = u64(output_4) * 4;
-        char* v245 = v237 + v244;
-        const u32 v246 = out_row + v184;
-        char* v247 = out + u64(v246) * v236;
-        char* v248 = v247 + v238;
-        char* v249 = v247 + v240;
-        char* v250 = v247 + v242;
-        char* v251 = v247 + v244;
-        const bool v252 = (flags & 1) != 0;
-        const bool v253 = int(v183) < int(rows);
-        const bool v254 = int(output) < int(outputs);
-        const bool v255 = v253 && v254;
-        const bool v256 = int(output_2) < int(outputs);
-        const bool v257 = v253 && v256;
-        const bool v258 = int(output_3) < int(outputs);
-        const bool v259 = v253 && v258;
-        const bool v260 = int(output_4) < int(outputs);
-        const bool v261 = v253 && v260;
-        const bool v262 = int(v184) < int(rows);
-        const bool v263 = v262 && v254;
-        const bool v264 = v262 && v256;
-        const bool v265 = v262 && v258;
-        const bool v266 = v262 && v260;
+        const u64 v237 = u64(v235) * v236;
+        char* v238 = addend + v237;
+        const u64 v239 = u64(output) * 4;
+        char* v240 = v238 + v239;
+        const u64 v241 = u64(output_2) * 4;
+        char* v242 = v238 + v241;
+        const u64 v243 = u64(output_3) * 4;
+        char* v244 = v238 + v243;
+        const u64 v245 = u64(output_4) * 4;
+        char* v246 = v238 + v245;
+        const u32 v247 = out_row + v184;
+        const u64 v248 = u64(v247) * v236;
+        char* v249 = addend + v248;
+        char* v250 = v249 + v239;
+        char* v251 = v249 + v241;
+        char* v252 = v249 + v243;
+        char* v253 = v249 + v245;
+        const bool v254 = (flags & 1) != 0;
+        const bool v255 = int(v183) < int(rows);
+        const bool v256 = int(output) < int(outputs);
+        const bool v257 = v255 && v256;
+        const bool v258 = int(output_2) < int(outputs);
+        const bool v259 = v255 && v258;
+        const bool v260 = int(output_3) < int(outputs);
+        const bool v261 = v255 && v260;
+        const bool v262 = int(output_4) < int(outputs);
+        const bool v263 = v255 && v262;
+        const bool v264 = int(v184) < int(rows);
+        const bool v265 = v264 && v256;
+        const bool v266 = v264 && v258;
+        const bool v267 = v264 && v260;
+        const bool v268 = v264 && v262;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v255 && v252) {
-          u32 v267, v268, v269, v270;
-          load4(v267, v268, v269, v270, v239);
-          earlier0 = as_float(v267);
-          earlier1 = as_float(v268);
-          earlier2 = as_float(v269);
-          earlier3 = as_float(v270);
+        if (v257 && v254) {
+          u32 v269, v270, v271, v272;
+          load4(v269, v270, v271, v272, v240);
+          earlier0 = as_float(v269);
+          earlier1 = as_float(v270);
+          earlier2 = as_float(v271);
+          earlier3 = as_float(v272);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -854,13 +858,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v257 && v252) {
-          u32 v271, v272, v273, v274;
-          load4(v271, v272, v273, v274, v241);
-          earlier0_2 = as_float(v271);
-          earlier1_2 = as_float(v272);
-          earlier2_2 = as_float(v273);
-          earlier3_2 = as_float(v274);
+        if (v259 && v254) {
+          u32 v273, v274, v275, v276;
+          load4(v273, v274, v275, v276, v242);
+          earlier0_2 = as_float(v273);
+          earlier1_2 = as_float(v274);
+          earlier2_2 = as_float(v275);
+          earlier3_2 = as_float(v276);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -868,13 +872,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v259 && v252) {
-          u32 v275, v276, v277, v278;
-          load4(v275, v276, v277, v278, v243);
-          earlier0_3 = as_float(v275);
-          earlier1_3 = as_float(v276);
-          earlier2_3 = as_float(v277);
-          earlier3_3 = as_float(v278);
+        if (v261 && v254) {
+          u32 v277, v278, v279, v280;
+          load4(v277, v278, v279, v280, v244);
+          earlier0_3 = as_float(v277);
+          earlier1_3 = as_float(v278);
+          earlier2_3 = as_float(v279);
+          earlier3_3 = as_float(v280);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -882,13 +886,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v261 && v252) {
-          u32 v279, v280, v281, v282;
-          load4(v279, v280, v281, v282, v245);
-          earlier0_4 = as_float(v279);
-          earlier1_4 = as_float(v280);
-          earlier2_4 = as_float(v281);
-          earlier3_4 = as_float(v282);
+        if (v263 && v254) {
+          u32 v281, v282, v283, v284;
+          load4(v281, v282, v283, v284, v246);
+          earlier0_4 = as_float(v281);
+          earlier1_4 = as_float(v282);
+          earlier2_4 = as_float(v283);
+          earlier3_4 = as_float(v284);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -896,13 +900,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v263 && v252) {
-          u32 v283, v284, v285, v286;
-          load4(v283, v284, v285, v286, v248);
-          earlier0_5 = as_float(v283);
-          earlier1_5 = as_float(v284);
-          earlier2_5 = as_float(v285);
-          earlier3_5 = as_float(v286);
+        if (v265 && v254) {
+          u32 v285, v286, v287, v288;
+          load4(v285, v286, v287, v288, v250);
+          earlier0_5 = as_float(v285);
+          earlier1_5 = as_float(v286);
+          earlier2_5 = as_float(v287);
+          earlier3_5 = as_float(v288);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -910,13 +914,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v264 && v252) {
-          u32 v287, v288, v289, v290;
-          load4(v287, v288, v289, v290, v249);
-          earlier0_6 = as_float(v287);
-          earlier1_6 = as_float(v288);
-          earlier2_6 = as_float(v289);
-          earlier3_6 = as_float(v290);
+        if (v266 && v254) {
+          u32 v289, v290, v291, v292;
+          load4(v289, v290, v291, v292, v251);
+          earlier0_6 = as_float(v289);
+          earlier1_6 = as_float(v290);
+          earlier2_6 = as_float(v291);
+          earlier3_6 = as_float(v292);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -924,13 +928,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v265 && v252) {
-          u32 v291, v292, v293, v294;
-          load4(v291, v292, v293, v294, v250);
-          earlier0_7 = as_float(v291);
-          earlier1_7 = as_float(v292);
-          earlier2_7 = as_float(v293);
-          earlier3_7 = as_float(v294);
+        if (v267 && v254) {
+          u32 v293, v294, v295, v296;
+          load4(v293, v294, v295, v296, v252);
+          earlier0_7 = as_float(v293);
+          earlier1_7 = as_float(v294);
+          earlier2_7 = as_float(v295);
+          earlier3_7 = as_float(v296);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -938,13 +942,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v266 && v252) {
-          u32 v295, v296, v297, v298;
-          load4(v295, v296, v297, v298, v251);
-          earlier0_8 = as_float(v295);
-          earlier1_8 = as_float(v296);
-          earlier2_8 = as_float(v297);
-          earlier3_8 = as_float(v298);
+        if (v268 && v254) {
+          u32 v297, v298, v299, v300;
+          load4(v297, v298, v299, v300, v253);
+          earlier0_8 = as_float(v297);
+          earlier1_8 = as_float(v298);
+          earlier2_8 = as_float(v299);
+          earlier3_8 = as_float(v300);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -986,198 +990,208 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v299 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v300 = out + u64(v235) * outputs;
-          const u64 v301 = u64(output);
-          char* v302 = v300 + v301;
-          if (v255) {
-            store1(v302, v299);
+          const u32 v301 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v302 = out + u64(v235) * outputs;
+          const u64 v303 = u64(output);
+          char* v304 = v302 + v303;
+          if (v257) {
+            store1(v304, v301);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v303 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v304 = u64(output_2);
-          char* v305 = v300 + v304;
-          if (v257) {
-            store1(v305, v303);
+          const u32 v305 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v306 = u64(output_2);
+          char* v307 = v302 + v306;
+          if (v259) {
+            store1(v307, v305);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v306 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v307 = u64(output_3);
-          char* v308 = v300 + v307;
-          if (v259) {
-            store1(v308, v306);
+          const u32 v308 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v309 = u64(output_3);
+          char* v310 = v302 + v309;
+          if (v261) {
+            store1(v310, v308);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v309 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v310 = u64(output_4);
-          char* v311 = v300 + v310;
-          if (v261) {
-            store1(v311, v309);
+          const u32 v311 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v312 = u64(output_4);
+          char* v313 = v302 + v312;
+          if (v263) {
+            store1(v313, v311);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v312 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v313 = out + u64(v246) * outputs;
-          char* v314 = v313 + v301;
-          if (v263) {
-            store1(v314, v312);
+          const u32 v314 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v315 = out + u64(v247) * outputs;
+          char* v316 = v315 + v303;
+          if (v265) {
+            store1(v316, v314);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v315 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v316 = v313 + v304;
-          if (v264) {
-            store1(v316, v315);
+          const u32 v317 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v318 = v315 + v306;
+          if (v266) {
+            store1(v318, v317);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v317 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v318 = v313 + v307;
-          if (v265) {
-            store1(v318, v317);
+          const u32 v319 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v320 = v315 + v309;
+          if (v267) {
+            store1(v320, v319);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v319 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v320 = v313 + v310;
-          if (v266) {
-            store1(v320, v319);
+          const u32 v321 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v322 = v315 + v312;
+          if (v268) {
+            store1(v322, v321);
           }
         } else {
-          if (v255) {
-            store4(v239, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-          }
+          char* v323 = out + v237;
+          char* v324 = v323 + v239;
           if (v257) {
-            store4(v241, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v324, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
+          char* v325 = v323 + v241;
           if (v259) {
-            store4(v243, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v325, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
+          char* v326 = v323 + v243;
           if (v261) {
-            store4(v245, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v326, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
+          char* v327 = v323 + v245;
           if (v263) {
-            store4(v248, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v327, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v264) {
-            store4(v249, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
-          }
+          char* v328 = out + v248;
+          char* v329 = v328 + v239;
           if (v265) {
-            store4(v250, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v329, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
+          char* v330 = v328 + v241;
           if (v266) {
-            store4(v251, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v330, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          }
+          char* v331 = v328 + v243;
+          if (v267) {
+            store4(v331, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          char* v332 = v328 + v245;
+          if (v268) {
+            store4(v332, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v214) {
-          const u32 v321 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v322 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v323 = outputs * 2;
-          char* v324 = normed + u64(v235) * v323;
-          const u64 v325 = u64(output) * 2;
-          char* v326 = v324 + v325;
-          if (v255) {
-            store2(v326, v321, v322);
-          }
-          const u32 v327 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v328 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v329 = u64(output_2) * 2;
-          char* v330 = v324 + v329;
+          const u32 v333 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v334 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v335 = outputs * 2;
+          char* v336 = normed + u64(v235) * v335;
+          const u64 v337 = u64(output) * 2;
+          char* v338 = v336 + v337;
           if (v257) {
-            store2(v330, v327, v328);
+            store2(v338, v333, v334);
           }
-          const u32 v331 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v332 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v333 = u64(output_3) * 2;
-          char* v334 = v324 + v333;
+          const u32 v339 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v340 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v341 = u64(output_2) * 2;
+          char* v342 = v336 + v341;
           if (v259) {
-            store2(v334, v331, v332);
-          }
-          const u32 v335 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v336 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v337 = u64(output_4) * 2;
-          char* v338 = v324 + v337;
-          if (v261) {
-            store2(v338, v335, v336);
-          }
-          const u32 v339 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v340 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v341 = normed + u64(v246) * v323;
-          char* v342 = v341 + v325;
-          if (v263) {
             store2(v342, v339, v340);
           }
-          const u32 v343 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v344 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v345 = v341 + v329;
-          if (v264) {
-            store2(v345, v343, v344);
+          const u32 v343 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v344 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v345 = u64(output_3) * 2;
+          char* v346 = v336 + v345;
+          if (v261) {
+            store2(v346, v343, v344);
           }
-          const u32 v346 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v347 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v348 = v341 + v333;
+          const u32 v347 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v348 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v349 = u64(output_4) * 2;
+          char* v350 = v336 + v349;
+          if (v263) {
+            store2(v350, v347, v348);
+          }
+          const u32 v351 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v352 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v353 = normed + u64(v247) * v335;
+          char* v354 = v353 + v337;
           if (v265) {
-            store2(v348, v346, v347);
+            store2(v354, v351, v352);
           }
-          const u32 v349 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v350 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v351 = v341 + v337;
+          const u32 v355 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v356 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v357 = v353 + v341;
           if (v266) {
-            store2(v351, v349, v350);
+            store2(v357, v355, v356);
           }
-          const float v352 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v353 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v354 = 0.0f + (v254 ? v352 : 0.0f) + (v256 ? v353 : 0.0f);
-          const u32 v355 = shfl_xor(as_int(v354), 1);
-          const float v356 = v354 + as_float(v355);
-          const u32 v357 = shfl_xor(as_int(v356), 2);
-          const float v358 = v356 + as_float(v357);
-          const u32 v359 = (outputs + 127) >> 7;
-          char* v360 = squares + u64(v183 * v359) * 16;
-          const u64 v361 = u64(output >> 5) * 4;
-          char* v362 = v360 + v361;
-          const bool v363 = (output & 31) == 0;
-          if (v255 && v363) {
-            store1(v362, as_int(v358));
+          const u32 v358 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v359 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v360 = v353 + v345;
+          if (v267) {
+            store2(v360, v358, v359);
           }
-          const float v364 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v365 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v366 = 0.0f + (v258 ? v364 : 0.0f) + (v260 ? v365 : 0.0f);
+          const u32 v361 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v362 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v363 = v353 + v349;
+          if (v268) {
+            store2(v363, v361, v362);
+          }
+          const float v364 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v365 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v366 = 0.0f + (v256 ? v364 : 0.0f) + (v258 ? v365 : 0.0f);
           const u32 v367 = shfl_xor(as_int(v366), 1);
           const float v368 = v366 + as_float(v367);
           const u32 v369 = shfl_xor(as_int(v368), 2);
           const float v370 = v368 + as_float(v369);
-          const u64 v371 = u64(output_3 >> 5) * 4;
-          char* v372 = v360 + v371;
-          const bool v373 = (output_3 & 31) == 0;
-          if (v259 && v373) {
-            store1(v372, as_int(v370));
+          const u32 v371 = (outputs + 127) >> 7;
+          char* v372 = squares + u64(v183 * v371) * 16;
+          const u64 v373 = u64(output >> 5) * 4;
+          char* v374 = v372 + v373;
+          const bool v375 = (output & 31) == 0;
+          if (v257 && v375) {
+            store1(v374, as_int(v370));
           }
-          const float v374 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v375 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v376 = 0.0f + (v254 ? v374 : 0.0f) + (v256 ? v375 : 0.0f);
-          const u32 v377 = shfl_xor(as_int(v376), 1);
-          const float v378 = v376 + as_float(v377);
-          const u32 v379 = shfl_xor(as_int(v378), 2);
+          const float v376 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v377 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v378 = 0.0f + (v260 ? v376 : 0.0f) + (v262 ? v377 : 0.0f);
+          const u32 v379 = shfl_xor(as_int(v378), 1);
           const float v380 = v378 + as_float(v379);
-          char* v381 = squares + u64(v184 * v359) * 16;
-          char* v382 = v381 + v361;
-          if (v263 && v363) {
-            store1(v382, as_int(v380));
+          const u32 v381 = shfl_xor(as_int(v380), 2);
+          const float v382 = v380 + as_float(v381);
+          const u64 v383 = u64(output_3 >> 5) * 4;
+          char* v384 = v372 + v383;
+          const bool v385 = (output_3 & 31) == 0;
+          if (v261 && v385) {
+            store1(v384, as_int(v382));
           }
-          const float v383 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v384 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v385 = 0.0f + (v258 ? v383 : 0.0f) + (v260 ? v384 : 0.0f);
-          const u32 v386 = shfl_xor(as_int(v385), 1);
-          const float v387 = v385 + as_float(v386);
-          const u32 v388 = shfl_xor(as_int(v387), 2);
-          const float v389 = v387 + as_float(v388);
-          char* v390 = v381 + v371;
-          if (v265 && v373) {
-            store1(v390, as_int(v389));
+          const float v386 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v387 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v388 = 0.0f + (v256 ? v386 : 0.0f) + (v258 ? v387 : 0.0f);
+          const u32 v389 = shfl_xor(as_int(v388), 1);
+          const float v390 = v388 + as_float(v389);
+          const u32 v391 = shfl_xor(as_int(v390), 2);
+          const float v392 = v390 + as_float(v391);
+          char* v393 = squares + u64(v184 * v371) * 16;
+          char* v394 = v393 + v373;
+          if (v265 && v375) {
+            store1(v394, as_int(v392));
+          }
+          const float v395 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v396 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v397 = 0.0f + (v260 ? v395 : 0.0f) + (v262 ? v396 : 0.0f);
+          const u32 v398 = shfl_xor(as_int(v397), 1);
+          const float v399 = v397 + as_float(v398);
+          const u32 v400 = shfl_xor(as_int(v399), 2);
+          const float v401 = v399 + as_float(v400);
+          char* v402 = v393 + v383;
+          if (v267 && v385) {
+            store1(v402, as_int(v401));
           }
         }
         sum0_0 = sum8_0;

@@ -243,10 +243,10 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_w4_s5(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -257,15 +257,17 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -389,7 +391,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
       const u32 v24 = (flags & 1) != 0 ? imin(first_row + 64, rows) : 0;
       #pragma unroll 1
       for (u32 row = first_row + thread; int(row) < int(v24); row += 128) {
-        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v23) * 4, imin(outputs - v23, 128) * 4);
+        bulk_prefetch(addend + u64(row) * (outputs * 4) + u64(v23) * 4, imin(outputs - v23, 128) * 4);
       }
     }
     cp_async_commit();
@@ -739,44 +741,46 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
         }
         const u32 v221 = out_row + v169;
         const u32 v222 = outputs * 4;
-        char* v223 = out + u64(v221) * v222;
-        const u64 v224 = u64(output) * 4;
-        char* v225 = v223 + v224;
-        const u64 v226 = u64(output_2) * 4;
-        char* v227 = v223 + v226;
-        const u64 v228 = u64(output_3) * 4;
-        char* v229 = v223 + v228;
-        const u64 v230 = u64(output_4) * 4;
-        char* v231 = v223 + v230;
-        const u32 v232 = out_row + v170;
-        char* v233 = out + u64(v232) * v222;
-        char* v234 = v233 + v224;
-        char* v235 = v233 + v226;
-        char* v236 = v233 + v228;
-        char* v237 = v233 + v230;
-        const bool v238 = (flags & 1) != 0;
-        const bool v239 = int(v169) < int(rows);
-        const bool v240 = int(output) < int(outputs);
-        const bool v241 = v239 && v240;
-        const bool v242 = int(output_2) < int(outputs);
-        const bool v243 = v239 && v242;
-        const bool v244 = int(output_3) < int(outputs);
-        const bool v245 = v239 && v244;
-        const bool v246 = int(output_4) < int(outputs);
-        const bool v247 = v239 && v246;
-        const bool v248 = int(v170) < int(rows);
-        const bool v249 = v248 && v240;
-        const bool v250 = v248 && v242;
-        const bool v251 = v248 && v244;
-        const bool v252 = v248 && v246;
+        const u64 v223 = u64(v221) * v222;
+        char* v224 = addend + v223;
+        const u64 v225 = u64(output) * 4;
+        char* v226 = v224 + v225;
+        const u64 v227 = u64(output_2) * 4;
+        char* v228 = v224 + v227;
+        const u64 v229 = u64(output_3) * 4;
+        char* v230 = v224 + v229;
+        const u64 v231 = u64(output_4) * 4;
+        char* v232 = v224 + v231;
+        const u32 v233 = out_row + v170;
+        const u64 v234 = u64(v233) * v222;
+        char* v235 = addend + v234;
+        char* v236 = v235 + v225;
+        char* v237 = v235 + v227;
+        char* v238 = v235 + v229;
+        char* v239 = v235 + v231;
+        const bool v240 = (flags & 1) != 0;
+        const bool v241 = int(v169) < int(rows);
+        const bool v242 = int(output) < int(outputs);
+        const bool v243 = v241 && v242;
+        const bool v244 = int(output_2) < int(outputs);
+        const bool v245 = v241 && v244;
+        const bool v246 = int(output_3) < int(outputs);
+        const bool v247 = v241 && v246;
+        const bool v248 = int(output_4) < int(outputs);
+        const bool v249 = v241 && v248;
+        const bool v250 = int(v170) < int(rows);
+        const bool v251 = v250 && v242;
+        const bool v252 = v250 && v244;
+        const bool v253 = v250 && v246;
+        const bool v254 = v250 && v248;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v241 && v238) {
-          u32 v253, v254, v255, v256;
-          load4(v253, v254, v255, v256, v225);
-          earlier0 = as_float(v253);
-          earlier1 = as_float(v254);
-          earlier2 = as_float(v255);
-          earlier3 = as_float(v256);
+        if (v243 && v240) {
+          u32 v255, v256, v257, v258;
+          load4(v255, v256, v257, v258, v226);
+          earlier0 = as_float(v255);
+          earlier1 = as_float(v256);
+          earlier2 = as_float(v257);
+          earlier3 = as_float(v258);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -784,13 +788,13 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v243 && v238) {
-          u32 v257, v258, v259, v260;
-          load4(v257, v258, v259, v260, v227);
-          earlier0_2 = as_float(v257);
-          earlier1_2 = as_float(v258);
-          earlier2_2 = as_float(v259);
-          earlier3_2 = as_float(v260);
+        if (v245 && v240) {
+          u32 v259, v260, v261, v262;
+          load4(v259, v260, v261, v262, v228);
+          earlier0_2 = as_float(v259);
+          earlier1_2 = as_float(v260);
+          earlier2_2 = as_float(v261);
+          earlier3_2 = as_float(v262);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -798,13 +802,13 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v245 && v238) {
-          u32 v261, v262, v263, v264;
-          load4(v261, v262, v263, v264, v229);
-          earlier0_3 = as_float(v261);
-          earlier1_3 = as_float(v262);
-          earlier2_3 = as_float(v263);
-          earlier3_3 = as_float(v264);
+        if (v247 && v240) {
+          u32 v263, v264, v265, v266;
+          load4(v263, v264, v265, v266, v230);
+          earlier0_3 = as_float(v263);
+          earlier1_3 = as_float(v264);
+          earlier2_3 = as_float(v265);
+          earlier3_3 = as_float(v266);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -812,13 +816,13 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v247 && v238) {
-          u32 v265, v266, v267, v268;
-          load4(v265, v266, v267, v268, v231);
-          earlier0_4 = as_float(v265);
-          earlier1_4 = as_float(v266);
-          earlier2_4 = as_float(v267);
-          earlier3_4 = as_float(v268);
+        if (v249 && v240) {
+          u32 v267, v268, v269, v270;
+          load4(v267, v268, v269, v270, v232);
+          earlier0_4 = as_float(v267);
+          earlier1_4 = as_float(v268);
+          earlier2_4 = as_float(v269);
+          earlier3_4 = as_float(v270);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -826,13 +830,13 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v249 && v238) {
-          u32 v269, v270, v271, v272;
-          load4(v269, v270, v271, v272, v234);
-          earlier0_5 = as_float(v269);
-          earlier1_5 = as_float(v270);
-          earlier2_5 = as_float(v271);
-          earlier3_5 = as_float(v272);
+        if (v251 && v240) {
+          u32 v271, v272, v273, v274;
+          load4(v271, v272, v273, v274, v236);
+          earlier0_5 = as_float(v271);
+          earlier1_5 = as_float(v272);
+          earlier2_5 = as_float(v273);
+          earlier3_5 = as_float(v274);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -840,13 +844,13 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v250 && v238) {
-          u32 v273, v274, v275, v276;
-          load4(v273, v274, v275, v276, v235);
-          earlier0_6 = as_float(v273);
-          earlier1_6 = as_float(v274);
-          earlier2_6 = as_float(v275);
-          earlier3_6 = as_float(v276);
+        if (v252 && v240) {
+          u32 v275, v276, v277, v278;
+          load4(v275, v276, v277, v278, v237);
+          earlier0_6 = as_float(v275);
+          earlier1_6 = as_float(v276);
+          earlier2_6 = as_float(v277);
+          earlier3_6 = as_float(v278);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -854,13 +858,13 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v251 && v238) {
-          u32 v277, v278, v279, v280;
-          load4(v277, v278, v279, v280, v236);
-          earlier0_7 = as_float(v277);
-          earlier1_7 = as_float(v278);
-          earlier2_7 = as_float(v279);
-          earlier3_7 = as_float(v280);
+        if (v253 && v240) {
+          u32 v279, v280, v281, v282;
+          load4(v279, v280, v281, v282, v238);
+          earlier0_7 = as_float(v279);
+          earlier1_7 = as_float(v280);
+          earlier2_7 = as_float(v281);
+          earlier3_7 = as_float(v282);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -868,13 +872,13 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v252 && v238) {
-          u32 v281, v282, v283, v284;
-          load4(v281, v282, v283, v284, v237);
-          earlier0_8 = as_float(v281);
-          earlier1_8 = as_float(v282);
-          earlier2_8 = as_float(v283);
-          earlier3_8 = as_float(v284);
+        if (v254 && v240) {
+          u32 v283, v284, v285, v286;
+          load4(v283, v284, v285, v286, v239);
+          earlier0_8 = as_float(v283);
+          earlier1_8 = as_float(v284);
+          earlier2_8 = as_float(v285);
+          earlier3_8 = as_float(v286);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -916,197 +920,207 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v285 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v286 = out + u64(v221) * outputs;
-          const u64 v287 = u64(output);
-          char* v288 = v286 + v287;
-          if (v241) {
-            store1(v288, v285);
+          const u32 v287 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v288 = out + u64(v221) * outputs;
+          const u64 v289 = u64(output);
+          char* v290 = v288 + v289;
+          if (v243) {
+            store1(v290, v287);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v289 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v290 = u64(output_2);
-          char* v291 = v286 + v290;
-          if (v243) {
-            store1(v291, v289);
+          const u32 v291 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v292 = u64(output_2);
+          char* v293 = v288 + v292;
+          if (v245) {
+            store1(v293, v291);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v292 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v293 = u64(output_3);
-          char* v294 = v286 + v293;
-          if (v245) {
-            store1(v294, v292);
+          const u32 v294 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v295 = u64(output_3);
+          char* v296 = v288 + v295;
+          if (v247) {
+            store1(v296, v294);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v295 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v296 = u64(output_4);
-          char* v297 = v286 + v296;
-          if (v247) {
-            store1(v297, v295);
+          const u32 v297 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v298 = u64(output_4);
+          char* v299 = v288 + v298;
+          if (v249) {
+            store1(v299, v297);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v298 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v299 = out + u64(v232) * outputs;
-          char* v300 = v299 + v287;
-          if (v249) {
-            store1(v300, v298);
+          const u32 v300 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v301 = out + u64(v233) * outputs;
+          char* v302 = v301 + v289;
+          if (v251) {
+            store1(v302, v300);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v301 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v302 = v299 + v290;
-          if (v250) {
-            store1(v302, v301);
+          const u32 v303 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v304 = v301 + v292;
+          if (v252) {
+            store1(v304, v303);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v303 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v304 = v299 + v293;
-          if (v251) {
-            store1(v304, v303);
+          const u32 v305 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v306 = v301 + v295;
+          if (v253) {
+            store1(v306, v305);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v305 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v306 = v299 + v296;
-          if (v252) {
-            store1(v306, v305);
+          const u32 v307 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v308 = v301 + v298;
+          if (v254) {
+            store1(v308, v307);
           }
         } else {
-          if (v241) {
-            store4(v225, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-          }
+          char* v309 = out + v223;
+          char* v310 = v309 + v225;
           if (v243) {
-            store4(v227, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v310, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
+          char* v311 = v309 + v227;
           if (v245) {
-            store4(v229, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v311, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
+          char* v312 = v309 + v229;
           if (v247) {
-            store4(v231, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v312, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
+          char* v313 = v309 + v231;
           if (v249) {
-            store4(v234, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v313, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v250) {
-            store4(v235, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
-          }
+          char* v314 = out + v234;
+          char* v315 = v314 + v225;
           if (v251) {
-            store4(v236, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v315, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
+          char* v316 = v314 + v227;
           if (v252) {
-            store4(v237, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v316, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          }
+          char* v317 = v314 + v229;
+          if (v253) {
+            store4(v317, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          char* v318 = v314 + v231;
+          if (v254) {
+            store4(v318, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v200) {
-          const u32 v307 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v308 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v309 = outputs * 2;
-          char* v310 = normed + u64(v221) * v309;
-          const u64 v311 = u64(output) * 2;
-          char* v312 = v310 + v311;
-          if (v241) {
-            store2(v312, v307, v308);
-          }
-          const u32 v313 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v314 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v315 = u64(output_2) * 2;
-          char* v316 = v310 + v315;
+          const u32 v319 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v320 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v321 = outputs * 2;
+          char* v322 = normed + u64(v221) * v321;
+          const u64 v323 = u64(output) * 2;
+          char* v324 = v322 + v323;
           if (v243) {
-            store2(v316, v313, v314);
+            store2(v324, v319, v320);
           }
-          const u32 v317 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v318 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v319 = u64(output_3) * 2;
-          char* v320 = v310 + v319;
+          const u32 v325 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v326 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v327 = u64(output_2) * 2;
+          char* v328 = v322 + v327;
           if (v245) {
-            store2(v320, v317, v318);
-          }
-          const u32 v321 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v322 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v323 = u64(output_4) * 2;
-          char* v324 = v310 + v323;
-          if (v247) {
-            store2(v324, v321, v322);
-          }
-          const u32 v325 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v326 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v327 = normed + u64(v232) * v309;
-          char* v328 = v327 + v311;
-          if (v249) {
             store2(v328, v325, v326);
           }
-          const u32 v329 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v330 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v331 = v327 + v315;
-          if (v250) {
-            store2(v331, v329, v330);
+          const u32 v329 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v330 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v331 = u64(output_3) * 2;
+          char* v332 = v322 + v331;
+          if (v247) {
+            store2(v332, v329, v330);
           }
-          const u32 v332 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v333 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v334 = v327 + v319;
+          const u32 v333 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v334 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v335 = u64(output_4) * 2;
+          char* v336 = v322 + v335;
+          if (v249) {
+            store2(v336, v333, v334);
+          }
+          const u32 v337 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v338 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v339 = normed + u64(v233) * v321;
+          char* v340 = v339 + v323;
           if (v251) {
-            store2(v334, v332, v333);
+            store2(v340, v337, v338);
           }
-          const u32 v335 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v336 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v337 = v327 + v323;
+          const u32 v341 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v342 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v343 = v339 + v327;
           if (v252) {
-            store2(v337, v335, v336);
+            store2(v343, v341, v342);
           }
-          const float v338 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v339 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v340 = 0.0f + (v240 ? v338 : 0.0f) + (v242 ? v339 : 0.0f);
-          const u32 v341 = shfl_xor(as_int(v340), 1);
-          const float v342 = v340 + as_float(v341);
-          const u32 v343 = shfl_xor(as_int(v342), 2);
-          const float v344 = v342 + as_float(v343);
-          char* v345 = squares + u64(v169 * output_tiles) * 16;
-          const u64 v346 = u64(output >> 5) * 4;
-          char* v347 = v345 + v346;
-          const bool v348 = (output & 31) == 0;
-          if (v241 && v348) {
-            store1(v347, as_int(v344));
+          const u32 v344 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v345 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v346 = v339 + v331;
+          if (v253) {
+            store2(v346, v344, v345);
           }
-          const float v349 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v350 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v351 = 0.0f + (v244 ? v349 : 0.0f) + (v246 ? v350 : 0.0f);
-          const u32 v352 = shfl_xor(as_int(v351), 1);
-          const float v353 = v351 + as_float(v352);
-          const u32 v354 = shfl_xor(as_int(v353), 2);
-          const float v355 = v353 + as_float(v354);
-          const u64 v356 = u64(output_3 >> 5) * 4;
-          char* v357 = v345 + v356;
-          const bool v358 = (output_3 & 31) == 0;
-          if (v245 && v358) {
-            store1(v357, as_int(v355));
+          const u32 v347 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v348 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v349 = v339 + v335;
+          if (v254) {
+            store2(v349, v347, v348);
           }
-          const float v359 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v360 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v361 = 0.0f + (v240 ? v359 : 0.0f) + (v242 ? v360 : 0.0f);
-          const u32 v362 = shfl_xor(as_int(v361), 1);
-          const float v363 = v361 + as_float(v362);
-          const u32 v364 = shfl_xor(as_int(v363), 2);
+          const float v350 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v351 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v352 = 0.0f + (v242 ? v350 : 0.0f) + (v244 ? v351 : 0.0f);
+          const u32 v353 = shfl_xor(as_int(v352), 1);
+          const float v354 = v352 + as_float(v353);
+          const u32 v355 = shfl_xor(as_int(v354), 2);
+          const float v356 = v354 + as_float(v355);
+          char* v357 = squares + u64(v169 * output_tiles) * 16;
+          const u64 v358 = u64(output >> 5) * 4;
+          char* v359 = v357 + v358;
+          const bool v360 = (output & 31) == 0;
+          if (v243 && v360) {
+            store1(v359, as_int(v356));
+          }
+          const float v361 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v362 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v363 = 0.0f + (v246 ? v361 : 0.0f) + (v248 ? v362 : 0.0f);
+          const u32 v364 = shfl_xor(as_int(v363), 1);
           const float v365 = v363 + as_float(v364);
-          char* v366 = squares + u64(v170 * output_tiles) * 16;
-          char* v367 = v366 + v346;
-          if (v249 && v348) {
-            store1(v367, as_int(v365));
+          const u32 v366 = shfl_xor(as_int(v365), 2);
+          const float v367 = v365 + as_float(v366);
+          const u64 v368 = u64(output_3 >> 5) * 4;
+          char* v369 = v357 + v368;
+          const bool v370 = (output_3 & 31) == 0;
+          if (v247 && v370) {
+            store1(v369, as_int(v367));
           }
-          const float v368 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v369 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v370 = 0.0f + (v244 ? v368 : 0.0f) + (v246 ? v369 : 0.0f);
-          const u32 v371 = shfl_xor(as_int(v370), 1);
-          const float v372 = v370 + as_float(v371);
-          const u32 v373 = shfl_xor(as_int(v372), 2);
-          const float v374 = v372 + as_float(v373);
-          char* v375 = v366 + v356;
-          if (v251 && v358) {
-            store1(v375, as_int(v374));
+          const float v371 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v372 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v373 = 0.0f + (v242 ? v371 : 0.0f) + (v244 ? v372 : 0.0f);
+          const u32 v374 = shfl_xor(as_int(v373), 1);
+          const float v375 = v373 + as_float(v374);
+          const u32 v376 = shfl_xor(as_int(v375), 2);
+          const float v377 = v375 + as_float(v376);
+          char* v378 = squares + u64(v170 * output_tiles) * 16;
+          char* v379 = v378 + v358;
+          if (v251 && v360) {
+            store1(v379, as_int(v377));
+          }
+          const float v380 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v381 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v382 = 0.0f + (v246 ? v380 : 0.0f) + (v248 ? v381 : 0.0f);
+          const u32 v383 = shfl_xor(as_int(v382), 1);
+          const float v384 = v382 + as_float(v383);
+          const u32 v385 = shfl_xor(as_int(v384), 2);
+          const float v386 = v384 + as_float(v385);
+          char* v387 = v378 + v368;
+          if (v253 && v370) {
+            store1(v387, as_int(v386));
           }
         }
         sum0_0 = sum8_0;

@@ -145,10 +145,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -159,15 +159,17 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -936,46 +938,50 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
     }
     const u32 v272 = out_row + row;
     const u32 v273 = outputs * 4;
-    char* v274 = out + u64(v272) * v273;
-    const u64 v275 = u64(output) * 4;
-    char* v276 = v274 + v275;
-    const u64 v277 = u64(output_2) * 4;
-    char* v278 = v274 + v277;
-    const u32 v279 = out_row + row_2;
-    char* v280 = out + u64(v279) * v273;
-    char* v281 = v280 + v275;
-    char* v282 = v280 + v277;
-    const u32 v283 = out_row + row_3;
-    char* v284 = out + u64(v283) * v273;
-    char* v285 = v284 + v275;
-    char* v286 = v284 + v277;
-    const u32 v287 = out_row + row_4;
-    char* v288 = out + u64(v287) * v273;
-    char* v289 = v288 + v275;
-    char* v290 = v288 + v277;
-    const bool v291 = (flags & 1) != 0;
-    const bool v292 = int(row) < int(rows);
-    const bool v293 = int(output) < int(outputs);
-    const bool v294 = v292 && v293;
-    const bool v295 = int(output_2) < int(outputs);
-    const bool v296 = v292 && v295;
-    const bool v297 = int(row_2) < int(rows);
-    const bool v298 = v297 && v293;
-    const bool v299 = v297 && v295;
-    const bool v300 = int(row_3) < int(rows);
-    const bool v301 = v300 && v293;
-    const bool v302 = v300 && v295;
-    const bool v303 = int(row_4) < int(rows);
-    const bool v304 = v303 && v293;
-    const bool v305 = v303 && v295;
+    const u64 v274 = u64(v272) * v273;
+    char* v275 = addend + v274;
+    const u64 v276 = u64(output) * 4;
+    char* v277 = v275 + v276;
+    const u64 v278 = u64(output_2) * 4;
+    char* v279 = v275 + v278;
+    const u32 v280 = out_row + row_2;
+    const u64 v281 = u64(v280) * v273;
+    char* v282 = addend + v281;
+    char* v283 = v282 + v276;
+    char* v284 = v282 + v278;
+    const u32 v285 = out_row + row_3;
+    const u64 v286 = u64(v285) * v273;
+    char* v287 = addend + v286;
+    char* v288 = v287 + v276;
+    char* v289 = v287 + v278;
+    const u32 v290 = out_row + row_4;
+    const u64 v291 = u64(v290) * v273;
+    char* v292 = addend + v291;
+    char* v293 = v292 + v276;
+    char* v294 = v292 + v278;
+    const bool v295 = (flags & 1) != 0;
+    const bool v296 = int(row) < int(rows);
+    const bool v297 = int(output) < int(outputs);
+    const bool v298 = v296 && v297;
+    const bool v299 = int(output_2) < int(outputs);
+    const bool v300 = v296 && v299;
+    const bool v301 = int(row_2) < int(rows);
+    const bool v302 = v301 && v297;
+    const bool v303 = v301 && v299;
+    const bool v304 = int(row_3) < int(rows);
+    const bool v305 = v304 && v297;
+    const bool v306 = v304 && v299;
+    const bool v307 = int(row_4) < int(rows);
+    const bool v308 = v307 && v297;
+    const bool v309 = v307 && v299;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v294 && v291) {
-      u32 v306, v307, v308, v309;
-      load4(v306, v307, v308, v309, v276);
-      earlier0 = as_float(v306);
-      earlier1 = as_float(v307);
-      earlier2 = as_float(v308);
-      earlier3 = as_float(v309);
+    if (v298 && v295) {
+      u32 v310, v311, v312, v313;
+      load4(v310, v311, v312, v313, v277);
+      earlier0 = as_float(v310);
+      earlier1 = as_float(v311);
+      earlier2 = as_float(v312);
+      earlier3 = as_float(v313);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -983,13 +989,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v296 && v291) {
-      u32 v310, v311, v312, v313;
-      load4(v310, v311, v312, v313, v278);
-      earlier0_2 = as_float(v310);
-      earlier1_2 = as_float(v311);
-      earlier2_2 = as_float(v312);
-      earlier3_2 = as_float(v313);
+    if (v300 && v295) {
+      u32 v314, v315, v316, v317;
+      load4(v314, v315, v316, v317, v279);
+      earlier0_2 = as_float(v314);
+      earlier1_2 = as_float(v315);
+      earlier2_2 = as_float(v316);
+      earlier3_2 = as_float(v317);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -997,13 +1003,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v298 && v291) {
-      u32 v314, v315, v316, v317;
-      load4(v314, v315, v316, v317, v281);
-      earlier0_3 = as_float(v314);
-      earlier1_3 = as_float(v315);
-      earlier2_3 = as_float(v316);
-      earlier3_3 = as_float(v317);
+    if (v302 && v295) {
+      u32 v318, v319, v320, v321;
+      load4(v318, v319, v320, v321, v283);
+      earlier0_3 = as_float(v318);
+      earlier1_3 = as_float(v319);
+      earlier2_3 = as_float(v320);
+      earlier3_3 = as_float(v321);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -1011,13 +1017,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v299 && v291) {
-      u32 v318, v319, v320, v321;
-      load4(v318, v319, v320, v321, v282);
-      earlier0_4 = as_float(v318);
-      earlier1_4 = as_float(v319);
-      earlier2_4 = as_float(v320);
-      earlier3_4 = as_float(v321);
+    if (v303 && v295) {
+      u32 v322, v323, v324, v325;
+      load4(v322, v323, v324, v325, v284);
+      earlier0_4 = as_float(v322);
+      earlier1_4 = as_float(v323);
+      earlier2_4 = as_float(v324);
+      earlier3_4 = as_float(v325);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -1025,13 +1031,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_4 = 0.0f;
     }
     float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-    if (v301 && v291) {
-      u32 v322, v323, v324, v325;
-      load4(v322, v323, v324, v325, v285);
-      earlier0_5 = as_float(v322);
-      earlier1_5 = as_float(v323);
-      earlier2_5 = as_float(v324);
-      earlier3_5 = as_float(v325);
+    if (v305 && v295) {
+      u32 v326, v327, v328, v329;
+      load4(v326, v327, v328, v329, v288);
+      earlier0_5 = as_float(v326);
+      earlier1_5 = as_float(v327);
+      earlier2_5 = as_float(v328);
+      earlier3_5 = as_float(v329);
     } else {
       earlier0_5 = 0.0f;
       earlier1_5 = 0.0f;
@@ -1039,13 +1045,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_5 = 0.0f;
     }
     float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-    if (v302 && v291) {
-      u32 v326, v327, v328, v329;
-      load4(v326, v327, v328, v329, v286);
-      earlier0_6 = as_float(v326);
-      earlier1_6 = as_float(v327);
-      earlier2_6 = as_float(v328);
-      earlier3_6 = as_float(v329);
+    if (v306 && v295) {
+      u32 v330, v331, v332, v333;
+      load4(v330, v331, v332, v333, v289);
+      earlier0_6 = as_float(v330);
+      earlier1_6 = as_float(v331);
+      earlier2_6 = as_float(v332);
+      earlier3_6 = as_float(v333);
     } else {
       earlier0_6 = 0.0f;
       earlier1_6 = 0.0f;
@@ -1053,13 +1059,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_6 = 0.0f;
     }
     float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-    if (v304 && v291) {
-      u32 v330, v331, v332, v333;
-      load4(v330, v331, v332, v333, v289);
-      earlier0_7 = as_float(v330);
-      earlier1_7 = as_float(v331);
-      earlier2_7 = as_float(v332);
-      earlier3_7 = as_float(v333);
+    if (v308 && v295) {
+      u32 v334, v335, v336, v337;
+      load4(v334, v335, v336, v337, v293);
+      earlier0_7 = as_float(v334);
+      earlier1_7 = as_float(v335);
+      earlier2_7 = as_float(v336);
+      earlier3_7 = as_float(v337);
     } else {
       earlier0_7 = 0.0f;
       earlier1_7 = 0.0f;
@@ -1067,13 +1073,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
       earlier3_7 = 0.0f;
     }
     float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-    if (v305 && v291) {
-      u32 v334, v335, v336, v337;
-      load4(v334, v335, v336, v337, v290);
-      earlier0_8 = as_float(v334);
-      earlier1_8 = as_float(v335);
-      earlier2_8 = as_float(v336);
-      earlier3_8 = as_float(v337);
+    if (v309 && v295) {
+      u32 v338, v339, v340, v341;
+      load4(v338, v339, v340, v341, v294);
+      earlier0_8 = as_float(v338);
+      earlier1_8 = as_float(v339);
+      earlier2_8 = as_float(v340);
+      earlier3_8 = as_float(v341);
     } else {
       earlier0_8 = 0.0f;
       earlier1_8 = 0.0f;
@@ -1115,251 +1121,263 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v338 = pack_bf16(silu * y_2, silu_2 * y_4);
-      char* v339 = out + u64(v272) * outputs;
-      const u64 v340 = u64(output);
-      char* v341 = v339 + v340;
-      if (v294) {
-        store1(v341, v338);
+      const u32 v342 = pack_bf16(silu * y_2, silu_2 * y_4);
+      char* v343 = out + u64(v272) * outputs;
+      const u64 v344 = u64(output);
+      char* v345 = v343 + v344;
+      if (v298) {
+        store1(v345, v342);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v342 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      const u64 v343 = u64(output_2);
-      char* v344 = v339 + v343;
-      if (v296) {
-        store1(v344, v342);
+      const u32 v346 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      const u64 v347 = u64(output_2);
+      char* v348 = v343 + v347;
+      if (v300) {
+        store1(v348, v346);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v345 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v346 = out + u64(v279) * outputs;
-      char* v347 = v346 + v340;
-      if (v298) {
-        store1(v347, v345);
+      const u32 v349 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v350 = out + u64(v280) * outputs;
+      char* v351 = v350 + v344;
+      if (v302) {
+        store1(v351, v349);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v348 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v349 = v346 + v343;
-      if (v299) {
-        store1(v349, v348);
+      const u32 v352 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v353 = v350 + v347;
+      if (v303) {
+        store1(v353, v352);
       }
       const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
       const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-      const u32 v350 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-      char* v351 = out + u64(v283) * outputs;
-      char* v352 = v351 + v340;
-      if (v301) {
-        store1(v352, v350);
+      const u32 v354 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+      char* v355 = out + u64(v285) * outputs;
+      char* v356 = v355 + v344;
+      if (v305) {
+        store1(v356, v354);
       }
       const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
       const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-      const u32 v353 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-      char* v354 = v351 + v343;
-      if (v302) {
-        store1(v354, v353);
+      const u32 v357 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+      char* v358 = v355 + v347;
+      if (v306) {
+        store1(v358, v357);
       }
       const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
       const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-      const u32 v355 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-      char* v356 = out + u64(v287) * outputs;
-      char* v357 = v356 + v340;
-      if (v304) {
-        store1(v357, v355);
+      const u32 v359 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+      char* v360 = out + u64(v290) * outputs;
+      char* v361 = v360 + v344;
+      if (v308) {
+        store1(v361, v359);
       }
       const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
       const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-      const u32 v358 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-      char* v359 = v356 + v343;
-      if (v305) {
-        store1(v359, v358);
+      const u32 v362 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+      char* v363 = v360 + v347;
+      if (v309) {
+        store1(v363, v362);
       }
     } else {
-      if (v294) {
-        store4(v276, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-      }
-      if (v296) {
-        store4(v278, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-      }
+      char* v364 = out + v274;
+      char* v365 = v364 + v276;
       if (v298) {
-        store4(v281, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v365, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v299) {
-        store4(v282, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v366 = v364 + v278;
+      if (v300) {
+        store4(v366, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v301) {
-        store4(v285, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
-      }
+      char* v367 = out + v281;
+      char* v368 = v367 + v276;
       if (v302) {
-        store4(v286, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+        store4(v368, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v304) {
-        store4(v289, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      char* v369 = v367 + v278;
+      if (v303) {
+        store4(v369, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
+      char* v370 = out + v286;
+      char* v371 = v370 + v276;
       if (v305) {
-        store4(v290, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+        store4(v371, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+      }
+      char* v372 = v370 + v278;
+      if (v306) {
+        store4(v372, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+      }
+      char* v373 = out + v291;
+      char* v374 = v373 + v276;
+      if (v308) {
+        store4(v374, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      }
+      char* v375 = v373 + v278;
+      if (v309) {
+        store4(v375, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
       }
     }
     if (v261) {
-      const u32 v360 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v361 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v362 = outputs * 2;
-      char* v363 = normed + u64(v272) * v362;
-      const u64 v364 = u64(output) * 2;
-      char* v365 = v363 + v364;
-      if (v294) {
-        store2(v365, v360, v361);
-      }
-      const u32 v366 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-      const u32 v367 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-      const u64 v368 = u64(output_2) * 2;
-      char* v369 = v363 + v368;
-      if (v296) {
-        store2(v369, v366, v367);
-      }
-      const u32 v370 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v371 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v372 = normed + u64(v279) * v362;
-      char* v373 = v372 + v364;
+      const u32 v376 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v377 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v378 = outputs * 2;
+      char* v379 = normed + u64(v272) * v378;
+      const u64 v380 = u64(output) * 2;
+      char* v381 = v379 + v380;
       if (v298) {
-        store2(v373, v370, v371);
+        store2(v381, v376, v377);
       }
-      const u32 v374 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
-      const u32 v375 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
-      char* v376 = v372 + v368;
-      if (v299) {
-        store2(v376, v374, v375);
+      const u32 v382 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+      const u32 v383 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+      const u64 v384 = u64(output_2) * 2;
+      char* v385 = v379 + v384;
+      if (v300) {
+        store2(v385, v382, v383);
       }
-      const u32 v377 = pack_bf16(y_17 * gain0, y_18 * gain1);
-      const u32 v378 = pack_bf16(y_19 * gain2, y_20 * gain3);
-      char* v379 = normed + u64(v283) * v362;
-      char* v380 = v379 + v364;
-      if (v301) {
-        store2(v380, v377, v378);
-      }
-      const u32 v381 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-      const u32 v382 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-      char* v383 = v379 + v368;
+      const u32 v386 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v387 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v388 = normed + u64(v280) * v378;
+      char* v389 = v388 + v380;
       if (v302) {
-        store2(v383, v381, v382);
+        store2(v389, v386, v387);
       }
-      const u32 v384 = pack_bf16(y_25 * gain0, y_26 * gain1);
-      const u32 v385 = pack_bf16(y_27 * gain2, y_28 * gain3);
-      char* v386 = normed + u64(v287) * v362;
-      char* v387 = v386 + v364;
-      if (v304) {
-        store2(v387, v384, v385);
+      const u32 v390 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
+      const u32 v391 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
+      char* v392 = v388 + v384;
+      if (v303) {
+        store2(v392, v390, v391);
       }
-      const u32 v388 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
-      const u32 v389 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
-      char* v390 = v386 + v368;
+      const u32 v393 = pack_bf16(y_17 * gain0, y_18 * gain1);
+      const u32 v394 = pack_bf16(y_19 * gain2, y_20 * gain3);
+      char* v395 = normed + u64(v285) * v378;
+      char* v396 = v395 + v380;
       if (v305) {
-        store2(v390, v388, v389);
+        store2(v396, v393, v394);
       }
-      const float v391 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v392 = 0.0f + (v293 ? v391 : 0.0f);
-      const u32 v393 = shfl_xor(as_int(v392), 4);
-      const float v394 = v392 + as_float(v393);
-      const u32 v395 = shfl_xor(as_int(v394), 8);
-      const float v396 = v394 + as_float(v395);
-      const u32 v397 = shfl_xor(as_int(v396), 16);
-      const float v398 = v396 + as_float(v397);
-      char* v399 = squares + u64(row * output_tiles) * 16;
-      const u64 v400 = u64(output >> 5) * 4;
-      char* v401 = v399 + v400;
-      const bool v402 = (output & 31) == 0;
-      if (v294 && v402) {
-        store1(v401, as_int(v398));
+      const u32 v397 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+      const u32 v398 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+      char* v399 = v395 + v384;
+      if (v306) {
+        store2(v399, v397, v398);
       }
-      const float v403 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v404 = 0.0f + (v295 ? v403 : 0.0f);
-      const u32 v405 = shfl_xor(as_int(v404), 4);
-      const float v406 = v404 + as_float(v405);
-      const u32 v407 = shfl_xor(as_int(v406), 8);
-      const float v408 = v406 + as_float(v407);
-      const u32 v409 = shfl_xor(as_int(v408), 16);
+      const u32 v400 = pack_bf16(y_25 * gain0, y_26 * gain1);
+      const u32 v401 = pack_bf16(y_27 * gain2, y_28 * gain3);
+      char* v402 = normed + u64(v290) * v378;
+      char* v403 = v402 + v380;
+      if (v308) {
+        store2(v403, v400, v401);
+      }
+      const u32 v404 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
+      const u32 v405 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
+      char* v406 = v402 + v384;
+      if (v309) {
+        store2(v406, v404, v405);
+      }
+      const float v407 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v408 = 0.0f + (v297 ? v407 : 0.0f);
+      const u32 v409 = shfl_xor(as_int(v408), 4);
       const float v410 = v408 + as_float(v409);
-      const u64 v411 = u64(output_2 >> 5) * 4;
-      char* v412 = v399 + v411;
-      const bool v413 = (output_2 & 31) == 0;
-      if (v296 && v413) {
-        store1(v412, as_int(v410));
+      const u32 v411 = shfl_xor(as_int(v410), 8);
+      const float v412 = v410 + as_float(v411);
+      const u32 v413 = shfl_xor(as_int(v412), 16);
+      const float v414 = v412 + as_float(v413);
+      char* v415 = squares + u64(row * output_tiles) * 16;
+      const u64 v416 = u64(output >> 5) * 4;
+      char* v417 = v415 + v416;
+      const bool v418 = (output & 31) == 0;
+      if (v298 && v418) {
+        store1(v417, as_int(v414));
       }
-      const float v414 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v415 = 0.0f + (v293 ? v414 : 0.0f);
-      const u32 v416 = shfl_xor(as_int(v415), 4);
-      const float v417 = v415 + as_float(v416);
-      const u32 v418 = shfl_xor(as_int(v417), 8);
-      const float v419 = v417 + as_float(v418);
-      const u32 v420 = shfl_xor(as_int(v419), 16);
-      const float v421 = v419 + as_float(v420);
-      char* v422 = squares + u64(row_2 * output_tiles) * 16;
-      char* v423 = v422 + v400;
-      if (v298 && v402) {
-        store1(v423, as_int(v421));
+      const float v419 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v420 = 0.0f + (v299 ? v419 : 0.0f);
+      const u32 v421 = shfl_xor(as_int(v420), 4);
+      const float v422 = v420 + as_float(v421);
+      const u32 v423 = shfl_xor(as_int(v422), 8);
+      const float v424 = v422 + as_float(v423);
+      const u32 v425 = shfl_xor(as_int(v424), 16);
+      const float v426 = v424 + as_float(v425);
+      const u64 v427 = u64(output_2 >> 5) * 4;
+      char* v428 = v415 + v427;
+      const bool v429 = (output_2 & 31) == 0;
+      if (v300 && v429) {
+        store1(v428, as_int(v426));
       }
-      const float v424 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v425 = 0.0f + (v295 ? v424 : 0.0f);
-      const u32 v426 = shfl_xor(as_int(v425), 4);
-      const float v427 = v425 + as_float(v426);
-      const u32 v428 = shfl_xor(as_int(v427), 8);
-      const float v429 = v427 + as_float(v428);
-      const u32 v430 = shfl_xor(as_int(v429), 16);
-      const float v431 = v429 + as_float(v430);
-      char* v432 = v422 + v411;
-      if (v299 && v413) {
-        store1(v432, as_int(v431));
+      const float v430 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v431 = 0.0f + (v297 ? v430 : 0.0f);
+      const u32 v432 = shfl_xor(as_int(v431), 4);
+      const float v433 = v431 + as_float(v432);
+      const u32 v434 = shfl_xor(as_int(v433), 8);
+      const float v435 = v433 + as_float(v434);
+      const u32 v436 = shfl_xor(as_int(v435), 16);
+      const float v437 = v435 + as_float(v436);
+      char* v438 = squares + u64(row_2 * output_tiles) * 16;
+      char* v439 = v438 + v416;
+      if (v302 && v418) {
+        store1(v439, as_int(v437));
       }
-      const float v433 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-      const float v434 = 0.0f + (v293 ? v433 : 0.0f);
-      const u32 v435 = shfl_xor(as_int(v434), 4);
-      const float v436 = v434 + as_float(v435);
-      const u32 v437 = shfl_xor(as_int(v436), 8);
-      const float v438 = v436 + as_float(v437);
-      const u32 v439 = shfl_xor(as_int(v438), 16);
-      const float v440 = v438 + as_float(v439);
-      char* v441 = squares + u64(row_3 * output_tiles) * 16;
-      char* v442 = v441 + v400;
-      if (v301 && v402) {
-        store1(v442, as_int(v440));
+      const float v440 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v441 = 0.0f + (v299 ? v440 : 0.0f);
+      const u32 v442 = shfl_xor(as_int(v441), 4);
+      const float v443 = v441 + as_float(v442);
+      const u32 v444 = shfl_xor(as_int(v443), 8);
+      const float v445 = v443 + as_float(v444);
+      const u32 v446 = shfl_xor(as_int(v445), 16);
+      const float v447 = v445 + as_float(v446);
+      char* v448 = v438 + v427;
+      if (v303 && v429) {
+        store1(v448, as_int(v447));
       }
-      const float v443 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-      const float v444 = 0.0f + (v295 ? v443 : 0.0f);
-      const u32 v445 = shfl_xor(as_int(v444), 4);
-      const float v446 = v444 + as_float(v445);
-      const u32 v447 = shfl_xor(as_int(v446), 8);
-      const float v448 = v446 + as_float(v447);
-      const u32 v449 = shfl_xor(as_int(v448), 16);
-      const float v450 = v448 + as_float(v449);
-      char* v451 = v441 + v411;
-      if (v302 && v413) {
-        store1(v451, as_int(v450));
+      const float v449 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+      const float v450 = 0.0f + (v297 ? v449 : 0.0f);
+      const u32 v451 = shfl_xor(as_int(v450), 4);
+      const float v452 = v450 + as_float(v451);
+      const u32 v453 = shfl_xor(as_int(v452), 8);
+      const float v454 = v452 + as_float(v453);
+      const u32 v455 = shfl_xor(as_int(v454), 16);
+      const float v456 = v454 + as_float(v455);
+      char* v457 = squares + u64(row_3 * output_tiles) * 16;
+      char* v458 = v457 + v416;
+      if (v305 && v418) {
+        store1(v458, as_int(v456));
       }
-      const float v452 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-      const float v453 = 0.0f + (v293 ? v452 : 0.0f);
-      const u32 v454 = shfl_xor(as_int(v453), 4);
-      const float v455 = v453 + as_float(v454);
-      const u32 v456 = shfl_xor(as_int(v455), 8);
-      const float v457 = v455 + as_float(v456);
-      const u32 v458 = shfl_xor(as_int(v457), 16);
-      const float v459 = v457 + as_float(v458);
-      char* v460 = squares + u64(row_4 * output_tiles) * 16;
-      char* v461 = v460 + v400;
-      if (v304 && v402) {
-        store1(v461, as_int(v459));
+      const float v459 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+      const float v460 = 0.0f + (v299 ? v459 : 0.0f);
+      const u32 v461 = shfl_xor(as_int(v460), 4);
+      const float v462 = v460 + as_float(v461);
+      const u32 v463 = shfl_xor(as_int(v462), 8);
+      const float v464 = v462 + as_float(v463);
+      const u32 v465 = shfl_xor(as_int(v464), 16);
+      const float v466 = v464 + as_float(v465);
+      char* v467 = v457 + v427;
+      if (v306 && v429) {
+        store1(v467, as_int(v466));
       }
-      const float v462 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-      const float v463 = 0.0f + (v295 ? v462 : 0.0f);
-      const u32 v464 = shfl_xor(as_int(v463), 4);
-      const float v465 = v463 + as_float(v464);
-      const u32 v466 = shfl_xor(as_int(v465), 8);
-      const float v467 = v465 + as_float(v466);
-      const u32 v468 = shfl_xor(as_int(v467), 16);
-      const float v469 = v467 + as_float(v468);
-      char* v470 = v460 + v411;
-      if (v305 && v413) {
-        store1(v470, as_int(v469));
+      const float v468 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v469 = 0.0f + (v297 ? v468 : 0.0f);
+      const u32 v470 = shfl_xor(as_int(v469), 4);
+      const float v471 = v469 + as_float(v470);
+      const u32 v472 = shfl_xor(as_int(v471), 8);
+      const float v473 = v471 + as_float(v472);
+      const u32 v474 = shfl_xor(as_int(v473), 16);
+      const float v475 = v473 + as_float(v474);
+      char* v476 = squares + u64(row_4 * output_tiles) * 16;
+      char* v477 = v476 + v416;
+      if (v308 && v418) {
+        store1(v477, as_int(v475));
+      }
+      const float v478 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v479 = 0.0f + (v299 ? v478 : 0.0f);
+      const u32 v480 = shfl_xor(as_int(v479), 4);
+      const float v481 = v479 + as_float(v480);
+      const u32 v482 = shfl_xor(as_int(v481), 8);
+      const float v483 = v481 + as_float(v482);
+      const u32 v484 = shfl_xor(as_int(v483), 16);
+      const float v485 = v483 + as_float(v484);
+      char* v486 = v476 + v427;
+      if (v309 && v429) {
+        store1(v486, as_int(v485));
       }
     }
     sum000_0 = sum020_0;

@@ -145,10 +145,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s8(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -159,15 +159,17 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -567,28 +569,32 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     }
     const u32 v178 = out_row + row;
     const u32 v179 = outputs * 4;
-    const u64 v180 = u64(output) * 4;
-    char* v181 = out + u64(v178) * v179 + v180;
-    const u32 v182 = out_row + row_2;
-    char* v183 = out + u64(v182) * v179 + v180;
-    const u32 v184 = out_row + row_3;
-    char* v185 = out + u64(v184) * v179 + v180;
-    const u32 v186 = out_row + row_4;
-    char* v187 = out + u64(v186) * v179 + v180;
-    const bool v188 = (flags & 1) != 0;
-    const bool v189 = int(output) < int(outputs);
-    const bool v190 = int(row) < int(rows) && v189;
-    const bool v191 = int(row_2) < int(rows) && v189;
-    const bool v192 = int(row_3) < int(rows) && v189;
-    const bool v193 = int(row_4) < int(rows) && v189;
+    const u64 v180 = u64(v178) * v179;
+    const u64 v181 = u64(output) * 4;
+    char* v182 = addend + v180 + v181;
+    const u32 v183 = out_row + row_2;
+    const u64 v184 = u64(v183) * v179;
+    char* v185 = addend + v184 + v181;
+    const u32 v186 = out_row + row_3;
+    const u64 v187 = u64(v186) * v179;
+    char* v188 = addend + v187 + v181;
+    const u32 v189 = out_row + row_4;
+    const u64 v190 = u64(v189) * v179;
+    char* v191 = addend + v190 + v181;
+    const bool v192 = (flags & 1) != 0;
+    const bool v193 = int(output) < int(outputs);
+    const bool v194 = int(row) < int(rows) && v193;
+    const bool v195 = int(row_2) < int(rows) && v193;
+    const bool v196 = int(row_3) < int(rows) && v193;
+    const bool v197 = int(row_4) < int(rows) && v193;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v190 && v188) {
-      u32 v194, v195, v196, v197;
-      load4(v194, v195, v196, v197, v181);
-      earlier0 = as_float(v194);
-      earlier1 = as_float(v195);
-      earlier2 = as_float(v196);
-      earlier3 = as_float(v197);
+    if (v194 && v192) {
+      u32 v198, v199, v200, v201;
+      load4(v198, v199, v200, v201, v182);
+      earlier0 = as_float(v198);
+      earlier1 = as_float(v199);
+      earlier2 = as_float(v200);
+      earlier3 = as_float(v201);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -596,13 +602,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v191 && v188) {
-      u32 v198, v199, v200, v201;
-      load4(v198, v199, v200, v201, v183);
-      earlier0_2 = as_float(v198);
-      earlier1_2 = as_float(v199);
-      earlier2_2 = as_float(v200);
-      earlier3_2 = as_float(v201);
+    if (v195 && v192) {
+      u32 v202, v203, v204, v205;
+      load4(v202, v203, v204, v205, v185);
+      earlier0_2 = as_float(v202);
+      earlier1_2 = as_float(v203);
+      earlier2_2 = as_float(v204);
+      earlier3_2 = as_float(v205);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -610,13 +616,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v192 && v188) {
-      u32 v202, v203, v204, v205;
-      load4(v202, v203, v204, v205, v185);
-      earlier0_3 = as_float(v202);
-      earlier1_3 = as_float(v203);
-      earlier2_3 = as_float(v204);
-      earlier3_3 = as_float(v205);
+    if (v196 && v192) {
+      u32 v206, v207, v208, v209;
+      load4(v206, v207, v208, v209, v188);
+      earlier0_3 = as_float(v206);
+      earlier1_3 = as_float(v207);
+      earlier2_3 = as_float(v208);
+      earlier3_3 = as_float(v209);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -624,13 +630,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v193 && v188) {
-      u32 v206, v207, v208, v209;
-      load4(v206, v207, v208, v209, v187);
-      earlier0_4 = as_float(v206);
-      earlier1_4 = as_float(v207);
-      earlier2_4 = as_float(v208);
-      earlier3_4 = as_float(v209);
+    if (v197 && v192) {
+      u32 v210, v211, v212, v213;
+      load4(v210, v211, v212, v213, v191);
+      earlier0_4 = as_float(v210);
+      earlier1_4 = as_float(v211);
+      earlier2_4 = as_float(v212);
+      earlier3_4 = as_float(v213);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -656,123 +662,127 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v210 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v211 = u64(output);
-      char* v212 = out + u64(v178) * outputs + v211;
-      if (v190) {
-        store1(v212, v210);
+      const u32 v214 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v215 = u64(output);
+      char* v216 = out + u64(v178) * outputs + v215;
+      if (v194) {
+        store1(v216, v214);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v213 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v214 = out + u64(v182) * outputs + v211;
-      if (v191) {
-        store1(v214, v213);
+      const u32 v217 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v218 = out + u64(v183) * outputs + v215;
+      if (v195) {
+        store1(v218, v217);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v215 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v216 = out + u64(v184) * outputs + v211;
-      if (v192) {
-        store1(v216, v215);
+      const u32 v219 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v220 = out + u64(v186) * outputs + v215;
+      if (v196) {
+        store1(v220, v219);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v217 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v218 = out + u64(v186) * outputs + v211;
-      if (v193) {
-        store1(v218, v217);
+      const u32 v221 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v222 = out + u64(v189) * outputs + v215;
+      if (v197) {
+        store1(v222, v221);
       }
     } else {
-      if (v190) {
-        store4(v181, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      char* v223 = out + v180 + v181;
+      if (v194) {
+        store4(v223, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v191) {
-        store4(v183, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      char* v224 = out + v184 + v181;
+      if (v195) {
+        store4(v224, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v192) {
-        store4(v185, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      char* v225 = out + v187 + v181;
+      if (v196) {
+        store4(v225, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v193) {
-        store4(v187, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v226 = out + v190 + v181;
+      if (v197) {
+        store4(v226, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v172) {
-      const u32 v219 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v220 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v221 = outputs * 2;
-      const u64 v222 = u64(output) * 2;
-      char* v223 = normed + u64(v178) * v221 + v222;
-      if (v190) {
-        store2(v223, v219, v220);
+      const u32 v227 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v228 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v229 = outputs * 2;
+      const u64 v230 = u64(output) * 2;
+      char* v231 = normed + u64(v178) * v229 + v230;
+      if (v194) {
+        store2(v231, v227, v228);
       }
-      const u32 v224 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v225 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v226 = normed + u64(v182) * v221 + v222;
-      if (v191) {
-        store2(v226, v224, v225);
+      const u32 v232 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v233 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v234 = normed + u64(v183) * v229 + v230;
+      if (v195) {
+        store2(v234, v232, v233);
       }
-      const u32 v227 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v228 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v229 = normed + u64(v184) * v221 + v222;
-      if (v192) {
-        store2(v229, v227, v228);
+      const u32 v235 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v236 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v237 = normed + u64(v186) * v229 + v230;
+      if (v196) {
+        store2(v237, v235, v236);
       }
-      const u32 v230 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v231 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v232 = normed + u64(v186) * v221 + v222;
-      if (v193) {
-        store2(v232, v230, v231);
+      const u32 v238 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v239 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v240 = normed + u64(v189) * v229 + v230;
+      if (v197) {
+        store2(v240, v238, v239);
       }
-      const float v233 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v234 = 0.0f + (v189 ? v233 : 0.0f);
-      const u32 v235 = shfl_xor(as_int(v234), 4);
-      const float v236 = v234 + as_float(v235);
-      const u32 v237 = shfl_xor(as_int(v236), 8);
-      const float v238 = v236 + as_float(v237);
-      const u32 v239 = shfl_xor(as_int(v238), 16);
-      const float v240 = v238 + as_float(v239);
-      const u64 v241 = u64(output >> 5) * 4;
-      char* v242 = squares + u64(row * output_tiles) * 16 + v241;
-      const bool v243 = (output & 31) == 0;
-      if (v190 && v243) {
-        store1(v242, as_int(v240));
+      const float v241 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v242 = 0.0f + (v193 ? v241 : 0.0f);
+      const u32 v243 = shfl_xor(as_int(v242), 4);
+      const float v244 = v242 + as_float(v243);
+      const u32 v245 = shfl_xor(as_int(v244), 8);
+      const float v246 = v244 + as_float(v245);
+      const u32 v247 = shfl_xor(as_int(v246), 16);
+      const float v248 = v246 + as_float(v247);
+      const u64 v249 = u64(output >> 5) * 4;
+      char* v250 = squares + u64(row * output_tiles) * 16 + v249;
+      const bool v251 = (output & 31) == 0;
+      if (v194 && v251) {
+        store1(v250, as_int(v248));
       }
-      const float v244 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v245 = 0.0f + (v189 ? v244 : 0.0f);
-      const u32 v246 = shfl_xor(as_int(v245), 4);
-      const float v247 = v245 + as_float(v246);
-      const u32 v248 = shfl_xor(as_int(v247), 8);
-      const float v249 = v247 + as_float(v248);
-      const u32 v250 = shfl_xor(as_int(v249), 16);
-      const float v251 = v249 + as_float(v250);
-      char* v252 = squares + u64(row_2 * output_tiles) * 16 + v241;
-      if (v191 && v243) {
-        store1(v252, as_int(v251));
+      const float v252 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v253 = 0.0f + (v193 ? v252 : 0.0f);
+      const u32 v254 = shfl_xor(as_int(v253), 4);
+      const float v255 = v253 + as_float(v254);
+      const u32 v256 = shfl_xor(as_int(v255), 8);
+      const float v257 = v255 + as_float(v256);
+      const u32 v258 = shfl_xor(as_int(v257), 16);
+      const float v259 = v257 + as_float(v258);
+      char* v260 = squares + u64(row_2 * output_tiles) * 16 + v249;
+      if (v195 && v251) {
+        store1(v260, as_int(v259));
       }
-      const float v253 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v254 = 0.0f + (v189 ? v253 : 0.0f);
-      const u32 v255 = shfl_xor(as_int(v254), 4);
-      const float v256 = v254 + as_float(v255);
-      const u32 v257 = shfl_xor(as_int(v256), 8);
-      const float v258 = v256 + as_float(v257);
-      const u32 v259 = shfl_xor(as_int(v258), 16);
-      const float v260 = v258 + as_float(v259);
-      char* v261 = squares + u64(row_3 * output_tiles) * 16 + v241;
-      if (v192 && v243) {
-        store1(v261, as_int(v260));
+      const float v261 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v262 = 0.0f + (v193 ? v261 : 0.0f);
+      const u32 v263 = shfl_xor(as_int(v262), 4);
+      const float v264 = v262 + as_float(v263);
+      const u32 v265 = shfl_xor(as_int(v264), 8);
+      const float v266 = v264 + as_float(v265);
+      const u32 v267 = shfl_xor(as_int(v266), 16);
+      const float v268 = v266 + as_float(v267);
+      char* v269 = squares + u64(row_3 * output_tiles) * 16 + v249;
+      if (v196 && v251) {
+        store1(v269, as_int(v268));
       }
-      const float v262 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v263 = 0.0f + (v189 ? v262 : 0.0f);
-      const u32 v264 = shfl_xor(as_int(v263), 4);
-      const float v265 = v263 + as_float(v264);
-      const u32 v266 = shfl_xor(as_int(v265), 8);
-      const float v267 = v265 + as_float(v266);
-      const u32 v268 = shfl_xor(as_int(v267), 16);
-      const float v269 = v267 + as_float(v268);
-      char* v270 = squares + u64(row_4 * output_tiles) * 16 + v241;
-      if (v193 && v243) {
-        store1(v270, as_int(v269));
+      const float v270 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v271 = 0.0f + (v193 ? v270 : 0.0f);
+      const u32 v272 = shfl_xor(as_int(v271), 4);
+      const float v273 = v271 + as_float(v272);
+      const u32 v274 = shfl_xor(as_int(v273), 8);
+      const float v275 = v273 + as_float(v274);
+      const u32 v276 = shfl_xor(as_int(v275), 16);
+      const float v277 = v275 + as_float(v276);
+      char* v278 = squares + u64(row_4 * output_tiles) * 16 + v249;
+      if (v197 && v251) {
+        store1(v278, as_int(v277));
       }
     }
     sum000_0 = sum020_0;

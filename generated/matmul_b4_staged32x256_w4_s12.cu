@@ -145,10 +145,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s12(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -159,15 +159,17 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -780,46 +782,50 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
     }
     const u32 v273 = out_row + row;
     const u32 v274 = outputs * 4;
-    char* v275 = out + u64(v273) * v274;
-    const u64 v276 = u64(output) * 4;
-    char* v277 = v275 + v276;
-    const u64 v278 = u64(output_2) * 4;
-    char* v279 = v275 + v278;
-    const u32 v280 = out_row + row_2;
-    char* v281 = out + u64(v280) * v274;
-    char* v282 = v281 + v276;
-    char* v283 = v281 + v278;
-    const u32 v284 = out_row + row_3;
-    char* v285 = out + u64(v284) * v274;
-    char* v286 = v285 + v276;
-    char* v287 = v285 + v278;
-    const u32 v288 = out_row + row_4;
-    char* v289 = out + u64(v288) * v274;
-    char* v290 = v289 + v276;
-    char* v291 = v289 + v278;
-    const bool v292 = (flags & 1) != 0;
-    const bool v293 = int(row) < int(rows);
-    const bool v294 = int(output) < int(outputs);
-    const bool v295 = v293 && v294;
-    const bool v296 = int(output_2) < int(outputs);
-    const bool v297 = v293 && v296;
-    const bool v298 = int(row_2) < int(rows);
-    const bool v299 = v298 && v294;
-    const bool v300 = v298 && v296;
-    const bool v301 = int(row_3) < int(rows);
-    const bool v302 = v301 && v294;
-    const bool v303 = v301 && v296;
-    const bool v304 = int(row_4) < int(rows);
-    const bool v305 = v304 && v294;
-    const bool v306 = v304 && v296;
+    const u64 v275 = u64(v273) * v274;
+    char* v276 = addend + v275;
+    const u64 v277 = u64(output) * 4;
+    char* v278 = v276 + v277;
+    const u64 v279 = u64(output_2) * 4;
+    char* v280 = v276 + v279;
+    const u32 v281 = out_row + row_2;
+    const u64 v282 = u64(v281) * v274;
+    char* v283 = addend + v282;
+    char* v284 = v283 + v277;
+    char* v285 = v283 + v279;
+    const u32 v286 = out_row + row_3;
+    const u64 v287 = u64(v286) * v274;
+    char* v288 = addend + v287;
+    char* v289 = v288 + v277;
+    char* v290 = v288 + v279;
+    const u32 v291 = out_row + row_4;
+    const u64 v292 = u64(v291) * v274;
+    char* v293 = addend + v292;
+    char* v294 = v293 + v277;
+    char* v295 = v293 + v279;
+    const bool v296 = (flags & 1) != 0;
+    const bool v297 = int(row) < int(rows);
+    const bool v298 = int(output) < int(outputs);
+    const bool v299 = v297 && v298;
+    const bool v300 = int(output_2) < int(outputs);
+    const bool v301 = v297 && v300;
+    const bool v302 = int(row_2) < int(rows);
+    const bool v303 = v302 && v298;
+    const bool v304 = v302 && v300;
+    const bool v305 = int(row_3) < int(rows);
+    const bool v306 = v305 && v298;
+    const bool v307 = v305 && v300;
+    const bool v308 = int(row_4) < int(rows);
+    const bool v309 = v308 && v298;
+    const bool v310 = v308 && v300;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v295 && v292) {
-      u32 v307, v308, v309, v310;
-      load4(v307, v308, v309, v310, v277);
-      earlier0 = as_float(v307);
-      earlier1 = as_float(v308);
-      earlier2 = as_float(v309);
-      earlier3 = as_float(v310);
+    if (v299 && v296) {
+      u32 v311, v312, v313, v314;
+      load4(v311, v312, v313, v314, v278);
+      earlier0 = as_float(v311);
+      earlier1 = as_float(v312);
+      earlier2 = as_float(v313);
+      earlier3 = as_float(v314);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -827,13 +833,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v297 && v292) {
-      u32 v311, v312, v313, v314;
-      load4(v311, v312, v313, v314, v279);
-      earlier0_2 = as_float(v311);
-      earlier1_2 = as_float(v312);
-      earlier2_2 = as_float(v313);
-      earlier3_2 = as_float(v314);
+    if (v301 && v296) {
+      u32 v315, v316, v317, v318;
+      load4(v315, v316, v317, v318, v280);
+      earlier0_2 = as_float(v315);
+      earlier1_2 = as_float(v316);
+      earlier2_2 = as_float(v317);
+      earlier3_2 = as_float(v318);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -841,13 +847,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v299 && v292) {
-      u32 v315, v316, v317, v318;
-      load4(v315, v316, v317, v318, v282);
-      earlier0_3 = as_float(v315);
-      earlier1_3 = as_float(v316);
-      earlier2_3 = as_float(v317);
-      earlier3_3 = as_float(v318);
+    if (v303 && v296) {
+      u32 v319, v320, v321, v322;
+      load4(v319, v320, v321, v322, v284);
+      earlier0_3 = as_float(v319);
+      earlier1_3 = as_float(v320);
+      earlier2_3 = as_float(v321);
+      earlier3_3 = as_float(v322);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -855,13 +861,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v300 && v292) {
-      u32 v319, v320, v321, v322;
-      load4(v319, v320, v321, v322, v283);
-      earlier0_4 = as_float(v319);
-      earlier1_4 = as_float(v320);
-      earlier2_4 = as_float(v321);
-      earlier3_4 = as_float(v322);
+    if (v304 && v296) {
+      u32 v323, v324, v325, v326;
+      load4(v323, v324, v325, v326, v285);
+      earlier0_4 = as_float(v323);
+      earlier1_4 = as_float(v324);
+      earlier2_4 = as_float(v325);
+      earlier3_4 = as_float(v326);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -869,13 +875,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       earlier3_4 = 0.0f;
     }
     float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-    if (v302 && v292) {
-      u32 v323, v324, v325, v326;
-      load4(v323, v324, v325, v326, v286);
-      earlier0_5 = as_float(v323);
-      earlier1_5 = as_float(v324);
-      earlier2_5 = as_float(v325);
-      earlier3_5 = as_float(v326);
+    if (v306 && v296) {
+      u32 v327, v328, v329, v330;
+      load4(v327, v328, v329, v330, v289);
+      earlier0_5 = as_float(v327);
+      earlier1_5 = as_float(v328);
+      earlier2_5 = as_float(v329);
+      earlier3_5 = as_float(v330);
     } else {
       earlier0_5 = 0.0f;
       earlier1_5 = 0.0f;
@@ -883,13 +889,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       earlier3_5 = 0.0f;
     }
     float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-    if (v303 && v292) {
-      u32 v327, v328, v329, v330;
-      load4(v327, v328, v329, v330, v287);
-      earlier0_6 = as_float(v327);
-      earlier1_6 = as_float(v328);
-      earlier2_6 = as_float(v329);
-      earlier3_6 = as_float(v330);
+    if (v307 && v296) {
+      u32 v331, v332, v333, v334;
+      load4(v331, v332, v333, v334, v290);
+      earlier0_6 = as_float(v331);
+      earlier1_6 = as_float(v332);
+      earlier2_6 = as_float(v333);
+      earlier3_6 = as_float(v334);
     } else {
       earlier0_6 = 0.0f;
       earlier1_6 = 0.0f;
@@ -897,13 +903,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       earlier3_6 = 0.0f;
     }
     float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-    if (v305 && v292) {
-      u32 v331, v332, v333, v334;
-      load4(v331, v332, v333, v334, v290);
-      earlier0_7 = as_float(v331);
-      earlier1_7 = as_float(v332);
-      earlier2_7 = as_float(v333);
-      earlier3_7 = as_float(v334);
+    if (v309 && v296) {
+      u32 v335, v336, v337, v338;
+      load4(v335, v336, v337, v338, v294);
+      earlier0_7 = as_float(v335);
+      earlier1_7 = as_float(v336);
+      earlier2_7 = as_float(v337);
+      earlier3_7 = as_float(v338);
     } else {
       earlier0_7 = 0.0f;
       earlier1_7 = 0.0f;
@@ -911,13 +917,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       earlier3_7 = 0.0f;
     }
     float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-    if (v306 && v292) {
-      u32 v335, v336, v337, v338;
-      load4(v335, v336, v337, v338, v291);
-      earlier0_8 = as_float(v335);
-      earlier1_8 = as_float(v336);
-      earlier2_8 = as_float(v337);
-      earlier3_8 = as_float(v338);
+    if (v310 && v296) {
+      u32 v339, v340, v341, v342;
+      load4(v339, v340, v341, v342, v295);
+      earlier0_8 = as_float(v339);
+      earlier1_8 = as_float(v340);
+      earlier2_8 = as_float(v341);
+      earlier3_8 = as_float(v342);
     } else {
       earlier0_8 = 0.0f;
       earlier1_8 = 0.0f;
@@ -959,252 +965,264 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v339 = pack_bf16(silu * y_2, silu_2 * y_4);
-      char* v340 = out + u64(v273) * outputs;
-      const u64 v341 = u64(output);
-      char* v342 = v340 + v341;
-      if (v295) {
-        store1(v342, v339);
+      const u32 v343 = pack_bf16(silu * y_2, silu_2 * y_4);
+      char* v344 = out + u64(v273) * outputs;
+      const u64 v345 = u64(output);
+      char* v346 = v344 + v345;
+      if (v299) {
+        store1(v346, v343);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v343 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      const u64 v344 = u64(output_2);
-      char* v345 = v340 + v344;
-      if (v297) {
-        store1(v345, v343);
+      const u32 v347 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      const u64 v348 = u64(output_2);
+      char* v349 = v344 + v348;
+      if (v301) {
+        store1(v349, v347);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v346 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v347 = out + u64(v280) * outputs;
-      char* v348 = v347 + v341;
-      if (v299) {
-        store1(v348, v346);
+      const u32 v350 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v351 = out + u64(v281) * outputs;
+      char* v352 = v351 + v345;
+      if (v303) {
+        store1(v352, v350);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v349 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v350 = v347 + v344;
-      if (v300) {
-        store1(v350, v349);
+      const u32 v353 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v354 = v351 + v348;
+      if (v304) {
+        store1(v354, v353);
       }
       const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
       const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-      const u32 v351 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-      char* v352 = out + u64(v284) * outputs;
-      char* v353 = v352 + v341;
-      if (v302) {
-        store1(v353, v351);
+      const u32 v355 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+      char* v356 = out + u64(v286) * outputs;
+      char* v357 = v356 + v345;
+      if (v306) {
+        store1(v357, v355);
       }
       const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
       const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-      const u32 v354 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-      char* v355 = v352 + v344;
-      if (v303) {
-        store1(v355, v354);
+      const u32 v358 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+      char* v359 = v356 + v348;
+      if (v307) {
+        store1(v359, v358);
       }
       const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
       const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-      const u32 v356 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-      char* v357 = out + u64(v288) * outputs;
-      char* v358 = v357 + v341;
-      if (v305) {
-        store1(v358, v356);
+      const u32 v360 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+      char* v361 = out + u64(v291) * outputs;
+      char* v362 = v361 + v345;
+      if (v309) {
+        store1(v362, v360);
       }
       const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
       const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-      const u32 v359 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-      char* v360 = v357 + v344;
-      if (v306) {
-        store1(v360, v359);
+      const u32 v363 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+      char* v364 = v361 + v348;
+      if (v310) {
+        store1(v364, v363);
       }
     } else {
-      if (v295) {
-        store4(v277, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-      }
-      if (v297) {
-        store4(v279, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-      }
+      char* v365 = out + v275;
+      char* v366 = v365 + v277;
       if (v299) {
-        store4(v282, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v366, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v300) {
-        store4(v283, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v367 = v365 + v279;
+      if (v301) {
+        store4(v367, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v302) {
-        store4(v286, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
-      }
+      char* v368 = out + v282;
+      char* v369 = v368 + v277;
       if (v303) {
-        store4(v287, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+        store4(v369, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v305) {
-        store4(v290, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      char* v370 = v368 + v279;
+      if (v304) {
+        store4(v370, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
+      char* v371 = out + v287;
+      char* v372 = v371 + v277;
       if (v306) {
-        store4(v291, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+        store4(v372, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+      }
+      char* v373 = v371 + v279;
+      if (v307) {
+        store4(v373, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+      }
+      char* v374 = out + v292;
+      char* v375 = v374 + v277;
+      if (v309) {
+        store4(v375, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      }
+      char* v376 = v374 + v279;
+      if (v310) {
+        store4(v376, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
       }
     }
     if (v262) {
-      const u32 v361 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v362 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v363 = outputs * 2;
-      char* v364 = normed + u64(v273) * v363;
-      const u64 v365 = u64(output) * 2;
-      char* v366 = v364 + v365;
-      if (v295) {
-        store2(v366, v361, v362);
-      }
-      const u32 v367 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-      const u32 v368 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-      const u64 v369 = u64(output_2) * 2;
-      char* v370 = v364 + v369;
-      if (v297) {
-        store2(v370, v367, v368);
-      }
-      const u32 v371 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v372 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v373 = normed + u64(v280) * v363;
-      char* v374 = v373 + v365;
+      const u32 v377 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v378 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v379 = outputs * 2;
+      char* v380 = normed + u64(v273) * v379;
+      const u64 v381 = u64(output) * 2;
+      char* v382 = v380 + v381;
       if (v299) {
-        store2(v374, v371, v372);
+        store2(v382, v377, v378);
       }
-      const u32 v375 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
-      const u32 v376 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
-      char* v377 = v373 + v369;
-      if (v300) {
-        store2(v377, v375, v376);
+      const u32 v383 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+      const u32 v384 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+      const u64 v385 = u64(output_2) * 2;
+      char* v386 = v380 + v385;
+      if (v301) {
+        store2(v386, v383, v384);
       }
-      const u32 v378 = pack_bf16(y_17 * gain0, y_18 * gain1);
-      const u32 v379 = pack_bf16(y_19 * gain2, y_20 * gain3);
-      char* v380 = normed + u64(v284) * v363;
-      char* v381 = v380 + v365;
-      if (v302) {
-        store2(v381, v378, v379);
-      }
-      const u32 v382 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-      const u32 v383 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-      char* v384 = v380 + v369;
+      const u32 v387 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v388 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v389 = normed + u64(v281) * v379;
+      char* v390 = v389 + v381;
       if (v303) {
-        store2(v384, v382, v383);
+        store2(v390, v387, v388);
       }
-      const u32 v385 = pack_bf16(y_25 * gain0, y_26 * gain1);
-      const u32 v386 = pack_bf16(y_27 * gain2, y_28 * gain3);
-      char* v387 = normed + u64(v288) * v363;
-      char* v388 = v387 + v365;
-      if (v305) {
-        store2(v388, v385, v386);
+      const u32 v391 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
+      const u32 v392 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
+      char* v393 = v389 + v385;
+      if (v304) {
+        store2(v393, v391, v392);
       }
-      const u32 v389 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
-      const u32 v390 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
-      char* v391 = v387 + v369;
+      const u32 v394 = pack_bf16(y_17 * gain0, y_18 * gain1);
+      const u32 v395 = pack_bf16(y_19 * gain2, y_20 * gain3);
+      char* v396 = normed + u64(v286) * v379;
+      char* v397 = v396 + v381;
       if (v306) {
-        store2(v391, v389, v390);
+        store2(v397, v394, v395);
       }
-      const float v392 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v393 = 0.0f + (v294 ? v392 : 0.0f);
-      const u32 v394 = shfl_xor(as_int(v393), 4);
-      const float v395 = v393 + as_float(v394);
-      const u32 v396 = shfl_xor(as_int(v395), 8);
-      const float v397 = v395 + as_float(v396);
-      const u32 v398 = shfl_xor(as_int(v397), 16);
-      const float v399 = v397 + as_float(v398);
-      const u32 v400 = (outputs + 127) >> 7;
-      char* v401 = squares + u64(row * v400) * 16;
-      const u64 v402 = u64(output >> 5) * 4;
-      char* v403 = v401 + v402;
-      const bool v404 = (output & 31) == 0;
-      if (v295 && v404) {
-        store1(v403, as_int(v399));
+      const u32 v398 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+      const u32 v399 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+      char* v400 = v396 + v385;
+      if (v307) {
+        store2(v400, v398, v399);
       }
-      const float v405 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v406 = 0.0f + (v296 ? v405 : 0.0f);
-      const u32 v407 = shfl_xor(as_int(v406), 4);
-      const float v408 = v406 + as_float(v407);
-      const u32 v409 = shfl_xor(as_int(v408), 8);
-      const float v410 = v408 + as_float(v409);
-      const u32 v411 = shfl_xor(as_int(v410), 16);
-      const float v412 = v410 + as_float(v411);
-      const u64 v413 = u64(output_2 >> 5) * 4;
-      char* v414 = v401 + v413;
-      const bool v415 = (output_2 & 31) == 0;
-      if (v297 && v415) {
-        store1(v414, as_int(v412));
+      const u32 v401 = pack_bf16(y_25 * gain0, y_26 * gain1);
+      const u32 v402 = pack_bf16(y_27 * gain2, y_28 * gain3);
+      char* v403 = normed + u64(v291) * v379;
+      char* v404 = v403 + v381;
+      if (v309) {
+        store2(v404, v401, v402);
       }
-      const float v416 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v417 = 0.0f + (v294 ? v416 : 0.0f);
-      const u32 v418 = shfl_xor(as_int(v417), 4);
-      const float v419 = v417 + as_float(v418);
-      const u32 v420 = shfl_xor(as_int(v419), 8);
-      const float v421 = v419 + as_float(v420);
-      const u32 v422 = shfl_xor(as_int(v421), 16);
-      const float v423 = v421 + as_float(v422);
-      char* v424 = squares + u64(row_2 * v400) * 16;
-      char* v425 = v424 + v402;
-      if (v299 && v404) {
-        store1(v425, as_int(v423));
+      const u32 v405 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
+      const u32 v406 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
+      char* v407 = v403 + v385;
+      if (v310) {
+        store2(v407, v405, v406);
       }
-      const float v426 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v427 = 0.0f + (v296 ? v426 : 0.0f);
-      const u32 v428 = shfl_xor(as_int(v427), 4);
-      const float v429 = v427 + as_float(v428);
-      const u32 v430 = shfl_xor(as_int(v429), 8);
-      const float v431 = v429 + as_float(v430);
-      const u32 v432 = shfl_xor(as_int(v431), 16);
-      const float v433 = v431 + as_float(v432);
-      char* v434 = v424 + v413;
-      if (v300 && v415) {
-        store1(v434, as_int(v433));
+      const float v408 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v409 = 0.0f + (v298 ? v408 : 0.0f);
+      const u32 v410 = shfl_xor(as_int(v409), 4);
+      const float v411 = v409 + as_float(v410);
+      const u32 v412 = shfl_xor(as_int(v411), 8);
+      const float v413 = v411 + as_float(v412);
+      const u32 v414 = shfl_xor(as_int(v413), 16);
+      const float v415 = v413 + as_float(v414);
+      const u32 v416 = (outputs + 127) >> 7;
+      char* v417 = squares + u64(row * v416) * 16;
+      const u64 v418 = u64(output >> 5) * 4;
+      char* v419 = v417 + v418;
+      const bool v420 = (output & 31) == 0;
+      if (v299 && v420) {
+        store1(v419, as_int(v415));
       }
-      const float v435 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-      const float v436 = 0.0f + (v294 ? v435 : 0.0f);
-      const u32 v437 = shfl_xor(as_int(v436), 4);
-      const float v438 = v436 + as_float(v437);
-      const u32 v439 = shfl_xor(as_int(v438), 8);
-      const float v440 = v438 + as_float(v439);
-      const u32 v441 = shfl_xor(as_int(v440), 16);
-      const float v442 = v440 + as_float(v441);
-      char* v443 = squares + u64(row_3 * v400) * 16;
-      char* v444 = v443 + v402;
-      if (v302 && v404) {
-        store1(v444, as_int(v442));
+      const float v421 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v422 = 0.0f + (v300 ? v421 : 0.0f);
+      const u32 v423 = shfl_xor(as_int(v422), 4);
+      const float v424 = v422 + as_float(v423);
+      const u32 v425 = shfl_xor(as_int(v424), 8);
+      const float v426 = v424 + as_float(v425);
+      const u32 v427 = shfl_xor(as_int(v426), 16);
+      const float v428 = v426 + as_float(v427);
+      const u64 v429 = u64(output_2 >> 5) * 4;
+      char* v430 = v417 + v429;
+      const bool v431 = (output_2 & 31) == 0;
+      if (v301 && v431) {
+        store1(v430, as_int(v428));
       }
-      const float v445 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-      const float v446 = 0.0f + (v296 ? v445 : 0.0f);
-      const u32 v447 = shfl_xor(as_int(v446), 4);
-      const float v448 = v446 + as_float(v447);
-      const u32 v449 = shfl_xor(as_int(v448), 8);
-      const float v450 = v448 + as_float(v449);
-      const u32 v451 = shfl_xor(as_int(v450), 16);
-      const float v452 = v450 + as_float(v451);
-      char* v453 = v443 + v413;
-      if (v303 && v415) {
-        store1(v453, as_int(v452));
+      const float v432 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v433 = 0.0f + (v298 ? v432 : 0.0f);
+      const u32 v434 = shfl_xor(as_int(v433), 4);
+      const float v435 = v433 + as_float(v434);
+      const u32 v436 = shfl_xor(as_int(v435), 8);
+      const float v437 = v435 + as_float(v436);
+      const u32 v438 = shfl_xor(as_int(v437), 16);
+      const float v439 = v437 + as_float(v438);
+      char* v440 = squares + u64(row_2 * v416) * 16;
+      char* v441 = v440 + v418;
+      if (v303 && v420) {
+        store1(v441, as_int(v439));
       }
-      const float v454 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-      const float v455 = 0.0f + (v294 ? v454 : 0.0f);
-      const u32 v456 = shfl_xor(as_int(v455), 4);
-      const float v457 = v455 + as_float(v456);
-      const u32 v458 = shfl_xor(as_int(v457), 8);
-      const float v459 = v457 + as_float(v458);
-      const u32 v460 = shfl_xor(as_int(v459), 16);
-      const float v461 = v459 + as_float(v460);
-      char* v462 = squares + u64(row_4 * v400) * 16;
-      char* v463 = v462 + v402;
-      if (v305 && v404) {
-        store1(v463, as_int(v461));
+      const float v442 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v443 = 0.0f + (v300 ? v442 : 0.0f);
+      const u32 v444 = shfl_xor(as_int(v443), 4);
+      const float v445 = v443 + as_float(v444);
+      const u32 v446 = shfl_xor(as_int(v445), 8);
+      const float v447 = v445 + as_float(v446);
+      const u32 v448 = shfl_xor(as_int(v447), 16);
+      const float v449 = v447 + as_float(v448);
+      char* v450 = v440 + v429;
+      if (v304 && v431) {
+        store1(v450, as_int(v449));
       }
-      const float v464 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-      const float v465 = 0.0f + (v296 ? v464 : 0.0f);
-      const u32 v466 = shfl_xor(as_int(v465), 4);
-      const float v467 = v465 + as_float(v466);
-      const u32 v468 = shfl_xor(as_int(v467), 8);
-      const float v469 = v467 + as_float(v468);
-      const u32 v470 = shfl_xor(as_int(v469), 16);
-      const float v471 = v469 + as_float(v470);
-      char* v472 = v462 + v413;
-      if (v306 && v415) {
-        store1(v472, as_int(v471));
+      const float v451 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+      const float v452 = 0.0f + (v298 ? v451 : 0.0f);
+      const u32 v453 = shfl_xor(as_int(v452), 4);
+      const float v454 = v452 + as_float(v453);
+      const u32 v455 = shfl_xor(as_int(v454), 8);
+      const float v456 = v454 + as_float(v455);
+      const u32 v457 = shfl_xor(as_int(v456), 16);
+      const float v458 = v456 + as_float(v457);
+      char* v459 = squares + u64(row_3 * v416) * 16;
+      char* v460 = v459 + v418;
+      if (v306 && v420) {
+        store1(v460, as_int(v458));
+      }
+      const float v461 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+      const float v462 = 0.0f + (v300 ? v461 : 0.0f);
+      const u32 v463 = shfl_xor(as_int(v462), 4);
+      const float v464 = v462 + as_float(v463);
+      const u32 v465 = shfl_xor(as_int(v464), 8);
+      const float v466 = v464 + as_float(v465);
+      const u32 v467 = shfl_xor(as_int(v466), 16);
+      const float v468 = v466 + as_float(v467);
+      char* v469 = v459 + v429;
+      if (v307 && v431) {
+        store1(v469, as_int(v468));
+      }
+      const float v470 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v471 = 0.0f + (v298 ? v470 : 0.0f);
+      const u32 v472 = shfl_xor(as_int(v471), 4);
+      const float v473 = v471 + as_float(v472);
+      const u32 v474 = shfl_xor(as_int(v473), 8);
+      const float v475 = v473 + as_float(v474);
+      const u32 v476 = shfl_xor(as_int(v475), 16);
+      const float v477 = v475 + as_float(v476);
+      char* v478 = squares + u64(row_4 * v416) * 16;
+      char* v479 = v478 + v418;
+      if (v309 && v420) {
+        store1(v479, as_int(v477));
+      }
+      const float v480 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v481 = 0.0f + (v300 ? v480 : 0.0f);
+      const u32 v482 = shfl_xor(as_int(v481), 4);
+      const float v483 = v481 + as_float(v482);
+      const u32 v484 = shfl_xor(as_int(v483), 8);
+      const float v485 = v483 + as_float(v484);
+      const u32 v486 = shfl_xor(as_int(v485), 16);
+      const float v487 = v485 + as_float(v486);
+      char* v488 = v478 + v429;
+      if (v310 && v431) {
+        store1(v488, as_int(v487));
       }
     }
     sum000_0 = sum020_0;

@@ -145,10 +145,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(256, 1) matmul_b4_staged64x256_w8_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -159,15 +159,17 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b4_staged64x256_w8_s
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -653,28 +655,32 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b4_staged64x256_w8_s
     }
     const u32 v179 = out_row + row;
     const u32 v180 = outputs * 4;
-    const u64 v181 = u64(output) * 4;
-    char* v182 = out + u64(v179) * v180 + v181;
-    const u32 v183 = out_row + row_2;
-    char* v184 = out + u64(v183) * v180 + v181;
-    const u32 v185 = out_row + row_3;
-    char* v186 = out + u64(v185) * v180 + v181;
-    const u32 v187 = out_row + row_4;
-    char* v188 = out + u64(v187) * v180 + v181;
-    const bool v189 = (flags & 1) != 0;
-    const bool v190 = int(output) < int(outputs);
-    const bool v191 = int(row) < int(rows) && v190;
-    const bool v192 = int(row_2) < int(rows) && v190;
-    const bool v193 = int(row_3) < int(rows) && v190;
-    const bool v194 = int(row_4) < int(rows) && v190;
+    const u64 v181 = u64(v179) * v180;
+    const u64 v182 = u64(output) * 4;
+    char* v183 = addend + v181 + v182;
+    const u32 v184 = out_row + row_2;
+    const u64 v185 = u64(v184) * v180;
+    char* v186 = addend + v185 + v182;
+    const u32 v187 = out_row + row_3;
+    const u64 v188 = u64(v187) * v180;
+    char* v189 = addend + v188 + v182;
+    const u32 v190 = out_row + row_4;
+    const u64 v191 = u64(v190) * v180;
+    char* v192 = addend + v191 + v182;
+    const bool v193 = (flags & 1) != 0;
+    const bool v194 = int(output) < int(outputs);
+    const bool v195 = int(row) < int(rows) && v194;
+    const bool v196 = int(row_2) < int(rows) && v194;
+    const bool v197 = int(row_3) < int(rows) && v194;
+    const bool v198 = int(row_4) < int(rows) && v194;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v191 && v189) {
-      u32 v195, v196, v197, v198;
-      load4(v195, v196, v197, v198, v182);
-      earlier0 = as_float(v195);
-      earlier1 = as_float(v196);
-      earlier2 = as_float(v197);
-      earlier3 = as_float(v198);
+    if (v195 && v193) {
+      u32 v199, v200, v201, v202;
+      load4(v199, v200, v201, v202, v183);
+      earlier0 = as_float(v199);
+      earlier1 = as_float(v200);
+      earlier2 = as_float(v201);
+      earlier3 = as_float(v202);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -682,13 +688,13 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b4_staged64x256_w8_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v192 && v189) {
-      u32 v199, v200, v201, v202;
-      load4(v199, v200, v201, v202, v184);
-      earlier0_2 = as_float(v199);
-      earlier1_2 = as_float(v200);
-      earlier2_2 = as_float(v201);
-      earlier3_2 = as_float(v202);
+    if (v196 && v193) {
+      u32 v203, v204, v205, v206;
+      load4(v203, v204, v205, v206, v186);
+      earlier0_2 = as_float(v203);
+      earlier1_2 = as_float(v204);
+      earlier2_2 = as_float(v205);
+      earlier3_2 = as_float(v206);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -696,13 +702,13 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b4_staged64x256_w8_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v193 && v189) {
-      u32 v203, v204, v205, v206;
-      load4(v203, v204, v205, v206, v186);
-      earlier0_3 = as_float(v203);
-      earlier1_3 = as_float(v204);
-      earlier2_3 = as_float(v205);
-      earlier3_3 = as_float(v206);
+    if (v197 && v193) {
+      u32 v207, v208, v209, v210;
+      load4(v207, v208, v209, v210, v189);
+      earlier0_3 = as_float(v207);
+      earlier1_3 = as_float(v208);
+      earlier2_3 = as_float(v209);
+      earlier3_3 = as_float(v210);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -710,13 +716,13 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b4_staged64x256_w8_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v194 && v189) {
-      u32 v207, v208, v209, v210;
-      load4(v207, v208, v209, v210, v188);
-      earlier0_4 = as_float(v207);
-      earlier1_4 = as_float(v208);
-      earlier2_4 = as_float(v209);
-      earlier3_4 = as_float(v210);
+    if (v198 && v193) {
+      u32 v211, v212, v213, v214;
+      load4(v211, v212, v213, v214, v192);
+      earlier0_4 = as_float(v211);
+      earlier1_4 = as_float(v212);
+      earlier2_4 = as_float(v213);
+      earlier3_4 = as_float(v214);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -742,124 +748,128 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b4_staged64x256_w8_s
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v211 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v212 = u64(output);
-      char* v213 = out + u64(v179) * outputs + v212;
-      if (v191) {
-        store1(v213, v211);
+      const u32 v215 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v216 = u64(output);
+      char* v217 = out + u64(v179) * outputs + v216;
+      if (v195) {
+        store1(v217, v215);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v214 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v215 = out + u64(v183) * outputs + v212;
-      if (v192) {
-        store1(v215, v214);
+      const u32 v218 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v219 = out + u64(v184) * outputs + v216;
+      if (v196) {
+        store1(v219, v218);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v216 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v217 = out + u64(v185) * outputs + v212;
-      if (v193) {
-        store1(v217, v216);
+      const u32 v220 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v221 = out + u64(v187) * outputs + v216;
+      if (v197) {
+        store1(v221, v220);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v218 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v219 = out + u64(v187) * outputs + v212;
-      if (v194) {
-        store1(v219, v218);
+      const u32 v222 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v223 = out + u64(v190) * outputs + v216;
+      if (v198) {
+        store1(v223, v222);
       }
     } else {
-      if (v191) {
-        store4(v182, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      char* v224 = out + v181 + v182;
+      if (v195) {
+        store4(v224, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v192) {
-        store4(v184, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      char* v225 = out + v185 + v182;
+      if (v196) {
+        store4(v225, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v193) {
-        store4(v186, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      char* v226 = out + v188 + v182;
+      if (v197) {
+        store4(v226, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v194) {
-        store4(v188, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v227 = out + v191 + v182;
+      if (v198) {
+        store4(v227, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v173) {
-      const u32 v220 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v221 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v222 = outputs * 2;
-      const u64 v223 = u64(output) * 2;
-      char* v224 = normed + u64(v179) * v222 + v223;
-      if (v191) {
-        store2(v224, v220, v221);
+      const u32 v228 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v229 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v230 = outputs * 2;
+      const u64 v231 = u64(output) * 2;
+      char* v232 = normed + u64(v179) * v230 + v231;
+      if (v195) {
+        store2(v232, v228, v229);
       }
-      const u32 v225 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v226 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v227 = normed + u64(v183) * v222 + v223;
-      if (v192) {
-        store2(v227, v225, v226);
+      const u32 v233 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v234 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v235 = normed + u64(v184) * v230 + v231;
+      if (v196) {
+        store2(v235, v233, v234);
       }
-      const u32 v228 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v229 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v230 = normed + u64(v185) * v222 + v223;
-      if (v193) {
-        store2(v230, v228, v229);
+      const u32 v236 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v237 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v238 = normed + u64(v187) * v230 + v231;
+      if (v197) {
+        store2(v238, v236, v237);
       }
-      const u32 v231 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v232 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v233 = normed + u64(v187) * v222 + v223;
-      if (v194) {
-        store2(v233, v231, v232);
+      const u32 v239 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v240 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v241 = normed + u64(v190) * v230 + v231;
+      if (v198) {
+        store2(v241, v239, v240);
       }
-      const float v234 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v235 = 0.0f + (v190 ? v234 : 0.0f);
-      const u32 v236 = shfl_xor(as_int(v235), 4);
-      const float v237 = v235 + as_float(v236);
-      const u32 v238 = shfl_xor(as_int(v237), 8);
-      const float v239 = v237 + as_float(v238);
-      const u32 v240 = shfl_xor(as_int(v239), 16);
-      const float v241 = v239 + as_float(v240);
-      const u32 v242 = (outputs + 127) >> 7;
-      const u64 v243 = u64(output >> 5) * 4;
-      char* v244 = squares + u64(row * v242) * 16 + v243;
-      const bool v245 = (output & 31) == 0;
-      if (v191 && v245) {
-        store1(v244, as_int(v241));
-      }
-      const float v246 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v247 = 0.0f + (v190 ? v246 : 0.0f);
-      const u32 v248 = shfl_xor(as_int(v247), 4);
+      const float v242 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v243 = 0.0f + (v194 ? v242 : 0.0f);
+      const u32 v244 = shfl_xor(as_int(v243), 4);
+      const float v245 = v243 + as_float(v244);
+      const u32 v246 = shfl_xor(as_int(v245), 8);
+      const float v247 = v245 + as_float(v246);
+      const u32 v248 = shfl_xor(as_int(v247), 16);
       const float v249 = v247 + as_float(v248);
-      const u32 v250 = shfl_xor(as_int(v249), 8);
-      const float v251 = v249 + as_float(v250);
-      const u32 v252 = shfl_xor(as_int(v251), 16);
-      const float v253 = v251 + as_float(v252);
-      char* v254 = squares + u64(row_2 * v242) * 16 + v243;
-      if (v192 && v245) {
-        store1(v254, as_int(v253));
+      const u32 v250 = (outputs + 127) >> 7;
+      const u64 v251 = u64(output >> 5) * 4;
+      char* v252 = squares + u64(row * v250) * 16 + v251;
+      const bool v253 = (output & 31) == 0;
+      if (v195 && v253) {
+        store1(v252, as_int(v249));
       }
-      const float v255 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v256 = 0.0f + (v190 ? v255 : 0.0f);
-      const u32 v257 = shfl_xor(as_int(v256), 4);
-      const float v258 = v256 + as_float(v257);
-      const u32 v259 = shfl_xor(as_int(v258), 8);
-      const float v260 = v258 + as_float(v259);
-      const u32 v261 = shfl_xor(as_int(v260), 16);
-      const float v262 = v260 + as_float(v261);
-      char* v263 = squares + u64(row_3 * v242) * 16 + v243;
-      if (v193 && v245) {
-        store1(v263, as_int(v262));
+      const float v254 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v255 = 0.0f + (v194 ? v254 : 0.0f);
+      const u32 v256 = shfl_xor(as_int(v255), 4);
+      const float v257 = v255 + as_float(v256);
+      const u32 v258 = shfl_xor(as_int(v257), 8);
+      const float v259 = v257 + as_float(v258);
+      const u32 v260 = shfl_xor(as_int(v259), 16);
+      const float v261 = v259 + as_float(v260);
+      char* v262 = squares + u64(row_2 * v250) * 16 + v251;
+      if (v196 && v253) {
+        store1(v262, as_int(v261));
       }
-      const float v264 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v265 = 0.0f + (v190 ? v264 : 0.0f);
-      const u32 v266 = shfl_xor(as_int(v265), 4);
-      const float v267 = v265 + as_float(v266);
-      const u32 v268 = shfl_xor(as_int(v267), 8);
-      const float v269 = v267 + as_float(v268);
-      const u32 v270 = shfl_xor(as_int(v269), 16);
-      const float v271 = v269 + as_float(v270);
-      char* v272 = squares + u64(row_4 * v242) * 16 + v243;
-      if (v194 && v245) {
-        store1(v272, as_int(v271));
+      const float v263 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v264 = 0.0f + (v194 ? v263 : 0.0f);
+      const u32 v265 = shfl_xor(as_int(v264), 4);
+      const float v266 = v264 + as_float(v265);
+      const u32 v267 = shfl_xor(as_int(v266), 8);
+      const float v268 = v266 + as_float(v267);
+      const u32 v269 = shfl_xor(as_int(v268), 16);
+      const float v270 = v268 + as_float(v269);
+      char* v271 = squares + u64(row_3 * v250) * 16 + v251;
+      if (v197 && v253) {
+        store1(v271, as_int(v270));
+      }
+      const float v272 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v273 = 0.0f + (v194 ? v272 : 0.0f);
+      const u32 v274 = shfl_xor(as_int(v273), 4);
+      const float v275 = v273 + as_float(v274);
+      const u32 v276 = shfl_xor(as_int(v275), 8);
+      const float v277 = v275 + as_float(v276);
+      const u32 v278 = shfl_xor(as_int(v277), 16);
+      const float v279 = v277 + as_float(v278);
+      char* v280 = squares + u64(row_4 * v250) * 16 + v251;
+      if (v198 && v253) {
+        store1(v280, as_int(v279));
       }
     }
     sum000_0 = sum020_0;

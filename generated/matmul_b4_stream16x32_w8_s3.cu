@@ -148,10 +148,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -162,15 +162,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -504,17 +506,19 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v155 = out + u64(v141) * (outputs * 4) + u64(v142) * 4;
-    const bool v156 = int(v142) < int(outputs);
-    const bool v157 = int(v141) < int(rows) && v156;
+    const u64 v155 = u64(v141) * (outputs * 4);
+    const u64 v156 = u64(v142) * 4;
+    char* v157 = addend + v155 + v156;
+    const bool v158 = int(v142) < int(outputs);
+    const bool v159 = int(v141) < int(rows) && v158;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v157 && (flags & 1) != 0) {
-      u32 v158, v159, v160, v161;
-      load4(v158, v159, v160, v161, v155);
-      earlier0 = as_float(v158);
-      earlier1 = as_float(v159);
-      earlier2 = as_float(v160);
-      earlier3 = as_float(v161);
+    if (v159 && (flags & 1) != 0) {
+      u32 v160, v161, v162, v163;
+      load4(v160, v161, v162, v163, v157);
+      earlier0 = as_float(v160);
+      earlier1 = as_float(v161);
+      earlier2 = as_float(v162);
+      earlier3 = as_float(v163);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -526,83 +530,84 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3
       const u32 g = lane >> 2;
       const u32 outbox = warp * 2048 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v162 = t * 2;
-      if (int(v162) < 16) {
-        store_shared4<79872>(outbox + v162 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<79872>(outbox + (v162 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v164 = t * 2;
+      if (int(v164) < 16) {
+        store_shared4<79872>(outbox + v164 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<79872>(outbox + (v164 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<79872>(outbox + (v162 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<79872>(outbox + (v164 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<79872>(outbox + (v162 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<79872>(outbox + (v164 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v163, v164, v165, v166;
-      load_shared4<79872>(v163, v164, v165, v166, inbox);
-      u32 v167, v168, v169, v170;
-      load_shared4<81920>(v167, v168, v169, v170, inbox);
-      u32 v171, v172, v173, v174;
-      load_shared4<83968>(v171, v172, v173, v174, inbox);
-      const float v175 = as_float(v163) + as_float(v167) + as_float(v171);
-      const float v176 = as_float(v164) + as_float(v168) + as_float(v172);
+      u32 v165, v166, v167, v168;
+      load_shared4<79872>(v165, v166, v167, v168, inbox);
+      u32 v169, v170, v171, v172;
+      load_shared4<81920>(v169, v170, v171, v172, inbox);
+      u32 v173, v174, v175, v176;
+      load_shared4<83968>(v173, v174, v175, v176, inbox);
       const float v177 = as_float(v165) + as_float(v169) + as_float(v173);
       const float v178 = as_float(v166) + as_float(v170) + as_float(v174);
-      u32 v179, v180, v181, v182;
-      load_shared4<86016>(v179, v180, v181, v182, inbox);
-      u32 v183, v184, v185, v186;
-      load_shared4<88064>(v183, v184, v185, v186, inbox);
-      u32 v187, v188, v189, v190;
-      load_shared4<90112>(v187, v188, v189, v190, inbox);
-      const float v191 = v175 + as_float(v179) + as_float(v183) + as_float(v187);
-      const float v192 = v176 + as_float(v180) + as_float(v184) + as_float(v188);
+      const float v179 = as_float(v167) + as_float(v171) + as_float(v175);
+      const float v180 = as_float(v168) + as_float(v172) + as_float(v176);
+      u32 v181, v182, v183, v184;
+      load_shared4<86016>(v181, v182, v183, v184, inbox);
+      u32 v185, v186, v187, v188;
+      load_shared4<88064>(v185, v186, v187, v188, inbox);
+      u32 v189, v190, v191, v192;
+      load_shared4<90112>(v189, v190, v191, v192, inbox);
       const float v193 = v177 + as_float(v181) + as_float(v185) + as_float(v189);
       const float v194 = v178 + as_float(v182) + as_float(v186) + as_float(v190);
-      u32 v195, v196, v197, v198;
-      load_shared4<92160>(v195, v196, v197, v198, inbox);
-      u32 v199, v200, v201, v202;
-      load_shared4<94208>(v199, v200, v201, v202, inbox);
-      const float v203 = fmaf(v191 + as_float(v195) + as_float(v199), scale, bias0);
-      const float y = v203 + earlier0;
-      const float v204 = fmaf(v192 + as_float(v196) + as_float(v200), scale, bias1);
-      const float y_2 = v204 + earlier1;
-      const float v205 = fmaf(v193 + as_float(v197) + as_float(v201), scale, bias2);
-      const float y_3 = v205 + earlier2;
-      const float v206 = fmaf(v194 + as_float(v198) + as_float(v202), scale, bias3);
-      const float y_4 = v206 + earlier3;
+      const float v195 = v179 + as_float(v183) + as_float(v187) + as_float(v191);
+      const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
+      u32 v197, v198, v199, v200;
+      load_shared4<92160>(v197, v198, v199, v200, inbox);
+      u32 v201, v202, v203, v204;
+      load_shared4<94208>(v201, v202, v203, v204, inbox);
+      const float v205 = fmaf(v193 + as_float(v197) + as_float(v201), scale, bias0);
+      const float y = v205 + earlier0;
+      const float v206 = fmaf(v194 + as_float(v198) + as_float(v202), scale, bias1);
+      const float y_2 = v206 + earlier1;
+      const float v207 = fmaf(v195 + as_float(v199) + as_float(v203), scale, bias2);
+      const float y_3 = v207 + earlier2;
+      const float v208 = fmaf(v196 + as_float(v200) + as_float(v204), scale, bias3);
+      const float y_4 = v208 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v207 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v208 = out + u64(v141) * outputs + u64(v142);
-        if (v157) {
-          store1(v208, v207);
+        const u32 v209 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v210 = out + u64(v141) * outputs + u64(v142);
+        if (v159) {
+          store1(v210, v209);
         }
       } else {
-        if (v157) {
-          store4(v155, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v211 = out + v155 + v156;
+        if (v159) {
+          store4(v211, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v149) {
-        const u32 v209 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v210 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v211 = normed + u64(v141) * (outputs * 2) + u64(v142) * 2;
-        if (v157) {
-          store2(v211, v209, v210);
+        const u32 v212 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v213 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v214 = normed + u64(v141) * (outputs * 2) + u64(v142) * 2;
+        if (v159) {
+          store2(v214, v212, v213);
         }
-        const float v212 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v213 = 0.0f + (v156 ? v212 : 0.0f);
-        const u32 v214 = shfl_xor(as_int(v213), 1);
-        const float v215 = v213 + as_float(v214);
-        const u32 v216 = shfl_xor(as_int(v215), 2);
-        const float v217 = v215 + as_float(v216);
-        const u32 v218 = shfl_xor(as_int(v217), 4);
-        const float v219 = v217 + as_float(v218);
-        char* v220 = squares + u64(v141 * ((outputs + 127) >> 7)) * 16 + u64(v142 >> 5) * 4;
-        if (v157 && (v142 & 31) == 0) {
-          store1(v220, as_int(v219));
+        const float v215 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v216 = 0.0f + (v158 ? v215 : 0.0f);
+        const u32 v217 = shfl_xor(as_int(v216), 1);
+        const float v218 = v216 + as_float(v217);
+        const u32 v219 = shfl_xor(as_int(v218), 2);
+        const float v220 = v218 + as_float(v219);
+        const u32 v221 = shfl_xor(as_int(v220), 4);
+        const float v222 = v220 + as_float(v221);
+        char* v223 = squares + u64(v141 * ((outputs + 127) >> 7)) * 16 + u64(v142 >> 5) * 4;
+        if (v159 && (v142 & 31) == 0) {
+          store1(v223, as_int(v222));
         }
       }
     }

@@ -148,10 +148,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -162,15 +162,17 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -465,17 +467,19 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v109 = out + u64(v95) * (outputs * 4) + u64(v96) * 4;
-    const bool v110 = int(v96) < int(outputs);
-    const bool v111 = int(v95) < int(rows) && v110;
+    const u64 v109 = u64(v95) * (outputs * 4);
+    const u64 v110 = u64(v96) * 4;
+    char* v111 = addend + v109 + v110;
+    const bool v112 = int(v96) < int(outputs);
+    const bool v113 = int(v95) < int(rows) && v112;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v111 && (flags & 1) != 0) {
-      u32 v112, v113, v114, v115;
-      load4(v112, v113, v114, v115, v109);
-      earlier0 = as_float(v112);
-      earlier1 = as_float(v113);
-      earlier2 = as_float(v114);
-      earlier3 = as_float(v115);
+    if (v113 && (flags & 1) != 0) {
+      u32 v114, v115, v116, v117;
+      load4(v114, v115, v116, v117, v111);
+      earlier0 = as_float(v114);
+      earlier1 = as_float(v115);
+      earlier2 = as_float(v116);
+      earlier3 = as_float(v117);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -487,103 +491,104 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
       const u32 g = lane >> 2;
       const u32 outbox = warp * 512 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v116 = t * 2;
-      if (int(v116) < 4) {
-        store_shared4<86016>(outbox + v116 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<86016>(outbox + (v116 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v118 = t * 2;
+      if (int(v118) < 4) {
+        store_shared4<86016>(outbox + v118 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<86016>(outbox + (v118 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 512) * 16;
-      u32 v117, v118, v119, v120;
-      load_shared4<86016>(v117, v118, v119, v120, inbox);
-      u32 v121, v122, v123, v124;
-      load_shared4<86528>(v121, v122, v123, v124, inbox);
-      u32 v125, v126, v127, v128;
-      load_shared4<87040>(v125, v126, v127, v128, inbox);
-      const float v129 = as_float(v117) + as_float(v121) + as_float(v125);
-      const float v130 = as_float(v118) + as_float(v122) + as_float(v126);
+      u32 v119, v120, v121, v122;
+      load_shared4<86016>(v119, v120, v121, v122, inbox);
+      u32 v123, v124, v125, v126;
+      load_shared4<86528>(v123, v124, v125, v126, inbox);
+      u32 v127, v128, v129, v130;
+      load_shared4<87040>(v127, v128, v129, v130, inbox);
       const float v131 = as_float(v119) + as_float(v123) + as_float(v127);
       const float v132 = as_float(v120) + as_float(v124) + as_float(v128);
-      u32 v133, v134, v135, v136;
-      load_shared4<87552>(v133, v134, v135, v136, inbox);
-      u32 v137, v138, v139, v140;
-      load_shared4<88064>(v137, v138, v139, v140, inbox);
-      u32 v141, v142, v143, v144;
-      load_shared4<88576>(v141, v142, v143, v144, inbox);
-      const float v145 = v129 + as_float(v133) + as_float(v137) + as_float(v141);
-      const float v146 = v130 + as_float(v134) + as_float(v138) + as_float(v142);
+      const float v133 = as_float(v121) + as_float(v125) + as_float(v129);
+      const float v134 = as_float(v122) + as_float(v126) + as_float(v130);
+      u32 v135, v136, v137, v138;
+      load_shared4<87552>(v135, v136, v137, v138, inbox);
+      u32 v139, v140, v141, v142;
+      load_shared4<88064>(v139, v140, v141, v142, inbox);
+      u32 v143, v144, v145, v146;
+      load_shared4<88576>(v143, v144, v145, v146, inbox);
       const float v147 = v131 + as_float(v135) + as_float(v139) + as_float(v143);
       const float v148 = v132 + as_float(v136) + as_float(v140) + as_float(v144);
-      u32 v149, v150, v151, v152;
-      load_shared4<89088>(v149, v150, v151, v152, inbox);
-      u32 v153, v154, v155, v156;
-      load_shared4<89600>(v153, v154, v155, v156, inbox);
-      u32 v157, v158, v159, v160;
-      load_shared4<90112>(v157, v158, v159, v160, inbox);
-      const float v161 = v145 + as_float(v149) + as_float(v153) + as_float(v157);
-      const float v162 = v146 + as_float(v150) + as_float(v154) + as_float(v158);
+      const float v149 = v133 + as_float(v137) + as_float(v141) + as_float(v145);
+      const float v150 = v134 + as_float(v138) + as_float(v142) + as_float(v146);
+      u32 v151, v152, v153, v154;
+      load_shared4<89088>(v151, v152, v153, v154, inbox);
+      u32 v155, v156, v157, v158;
+      load_shared4<89600>(v155, v156, v157, v158, inbox);
+      u32 v159, v160, v161, v162;
+      load_shared4<90112>(v159, v160, v161, v162, inbox);
       const float v163 = v147 + as_float(v151) + as_float(v155) + as_float(v159);
       const float v164 = v148 + as_float(v152) + as_float(v156) + as_float(v160);
-      u32 v165, v166, v167, v168;
-      load_shared4<90624>(v165, v166, v167, v168, inbox);
-      u32 v169, v170, v171, v172;
-      load_shared4<91136>(v169, v170, v171, v172, inbox);
-      u32 v173, v174, v175, v176;
-      load_shared4<91648>(v173, v174, v175, v176, inbox);
-      const float v177 = v161 + as_float(v165) + as_float(v169) + as_float(v173);
-      const float v178 = v162 + as_float(v166) + as_float(v170) + as_float(v174);
+      const float v165 = v149 + as_float(v153) + as_float(v157) + as_float(v161);
+      const float v166 = v150 + as_float(v154) + as_float(v158) + as_float(v162);
+      u32 v167, v168, v169, v170;
+      load_shared4<90624>(v167, v168, v169, v170, inbox);
+      u32 v171, v172, v173, v174;
+      load_shared4<91136>(v171, v172, v173, v174, inbox);
+      u32 v175, v176, v177, v178;
+      load_shared4<91648>(v175, v176, v177, v178, inbox);
       const float v179 = v163 + as_float(v167) + as_float(v171) + as_float(v175);
       const float v180 = v164 + as_float(v168) + as_float(v172) + as_float(v176);
-      u32 v181, v182, v183, v184;
-      load_shared4<92160>(v181, v182, v183, v184, inbox);
-      u32 v185, v186, v187, v188;
-      load_shared4<92672>(v185, v186, v187, v188, inbox);
-      u32 v189, v190, v191, v192;
-      load_shared4<93184>(v189, v190, v191, v192, inbox);
-      const float v193 = v177 + as_float(v181) + as_float(v185) + as_float(v189);
-      const float v194 = v178 + as_float(v182) + as_float(v186) + as_float(v190);
+      const float v181 = v165 + as_float(v169) + as_float(v173) + as_float(v177);
+      const float v182 = v166 + as_float(v170) + as_float(v174) + as_float(v178);
+      u32 v183, v184, v185, v186;
+      load_shared4<92160>(v183, v184, v185, v186, inbox);
+      u32 v187, v188, v189, v190;
+      load_shared4<92672>(v187, v188, v189, v190, inbox);
+      u32 v191, v192, v193, v194;
+      load_shared4<93184>(v191, v192, v193, v194, inbox);
       const float v195 = v179 + as_float(v183) + as_float(v187) + as_float(v191);
       const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
-      u32 v197, v198, v199, v200;
-      load_shared4<93696>(v197, v198, v199, v200, inbox);
-      const float y = fmaf(v193 + as_float(v197), scale, bias0) + earlier0;
-      const float y_2 = fmaf(v194 + as_float(v198), scale, bias1) + earlier1;
-      const float y_3 = fmaf(v195 + as_float(v199), scale, bias2) + earlier2;
-      const float y_4 = fmaf(v196 + as_float(v200), scale, bias3) + earlier3;
+      const float v197 = v181 + as_float(v185) + as_float(v189) + as_float(v193);
+      const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
+      u32 v199, v200, v201, v202;
+      load_shared4<93696>(v199, v200, v201, v202, inbox);
+      const float y = fmaf(v195 + as_float(v199), scale, bias0) + earlier0;
+      const float y_2 = fmaf(v196 + as_float(v200), scale, bias1) + earlier1;
+      const float y_3 = fmaf(v197 + as_float(v201), scale, bias2) + earlier2;
+      const float y_4 = fmaf(v198 + as_float(v202), scale, bias3) + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v201 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v202 = out + u64(v95) * outputs + u64(v96);
-        if (v111) {
-          store1(v202, v201);
+        const u32 v203 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v204 = out + u64(v95) * outputs + u64(v96);
+        if (v113) {
+          store1(v204, v203);
         }
       } else {
-        if (v111) {
-          store4(v109, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v205 = out + v109 + v110;
+        if (v113) {
+          store4(v205, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v103) {
-        const u32 v203 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v204 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v205 = normed + u64(v95) * (outputs * 2) + u64(v96) * 2;
-        if (v111) {
-          store2(v205, v203, v204);
+        const u32 v206 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v207 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v208 = normed + u64(v95) * (outputs * 2) + u64(v96) * 2;
+        if (v113) {
+          store2(v208, v206, v207);
         }
-        const float v206 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v207 = 0.0f + (v110 ? v206 : 0.0f);
-        const u32 v208 = shfl_xor(as_int(v207), 1);
-        const float v209 = v207 + as_float(v208);
-        const u32 v210 = shfl_xor(as_int(v209), 2);
-        const float v211 = v209 + as_float(v210);
-        const u32 v212 = shfl_xor(as_int(v211), 4);
-        const float v213 = v211 + as_float(v212);
-        char* v214 = squares + u64(v95 * ((outputs + 127) >> 7)) * 16 + u64(v96 >> 5) * 4;
-        if (v111 && (v96 & 31) == 0) {
-          store1(v214, as_int(v213));
+        const float v209 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v210 = 0.0f + (v112 ? v209 : 0.0f);
+        const u32 v211 = shfl_xor(as_int(v210), 1);
+        const float v212 = v210 + as_float(v211);
+        const u32 v213 = shfl_xor(as_int(v212), 2);
+        const float v214 = v212 + as_float(v213);
+        const u32 v215 = shfl_xor(as_int(v214), 4);
+        const float v216 = v214 + as_float(v215);
+        char* v217 = squares + u64(v95 * ((outputs + 127) >> 7)) * 16 + u64(v96 >> 5) * 4;
+        if (v113 && (v96 & 31) == 0) {
+          store1(v217, as_int(v216));
         }
       }
     }

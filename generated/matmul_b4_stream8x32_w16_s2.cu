@@ -148,10 +148,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -162,15 +162,17 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -470,17 +472,19 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v112 = out + u64(v98) * (outputs * 4) + u64(v99) * 4;
-    const bool v113 = int(v99) < int(outputs);
-    const bool v114 = int(v98) < int(rows) && v113;
+    const u64 v112 = u64(v98) * (outputs * 4);
+    const u64 v113 = u64(v99) * 4;
+    char* v114 = addend + v112 + v113;
+    const bool v115 = int(v99) < int(outputs);
+    const bool v116 = int(v98) < int(rows) && v115;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v114 && (flags & 1) != 0) {
-      u32 v115, v116, v117, v118;
-      load4(v115, v116, v117, v118, v112);
-      earlier0 = as_float(v115);
-      earlier1 = as_float(v116);
-      earlier2 = as_float(v117);
-      earlier3 = as_float(v118);
+    if (v116 && (flags & 1) != 0) {
+      u32 v117, v118, v119, v120;
+      load4(v117, v118, v119, v120, v114);
+      earlier0 = as_float(v117);
+      earlier1 = as_float(v118);
+      earlier2 = as_float(v119);
+      earlier3 = as_float(v120);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -492,103 +496,104 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
       const u32 g = lane >> 2;
       const u32 outbox = warp * 1024 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v119 = t * 2;
-      if (int(v119) < 8) {
-        store_shared4<73728>(outbox + v119 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<73728>(outbox + (v119 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v121 = t * 2;
+      if (int(v121) < 8) {
+        store_shared4<73728>(outbox + v121 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<73728>(outbox + (v121 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 512) * 16;
-      u32 v120, v121, v122, v123;
-      load_shared4<73728>(v120, v121, v122, v123, inbox);
-      u32 v124, v125, v126, v127;
-      load_shared4<74752>(v124, v125, v126, v127, inbox);
-      u32 v128, v129, v130, v131;
-      load_shared4<75776>(v128, v129, v130, v131, inbox);
-      const float v132 = as_float(v120) + as_float(v124) + as_float(v128);
-      const float v133 = as_float(v121) + as_float(v125) + as_float(v129);
+      u32 v122, v123, v124, v125;
+      load_shared4<73728>(v122, v123, v124, v125, inbox);
+      u32 v126, v127, v128, v129;
+      load_shared4<74752>(v126, v127, v128, v129, inbox);
+      u32 v130, v131, v132, v133;
+      load_shared4<75776>(v130, v131, v132, v133, inbox);
       const float v134 = as_float(v122) + as_float(v126) + as_float(v130);
       const float v135 = as_float(v123) + as_float(v127) + as_float(v131);
-      u32 v136, v137, v138, v139;
-      load_shared4<76800>(v136, v137, v138, v139, inbox);
-      u32 v140, v141, v142, v143;
-      load_shared4<77824>(v140, v141, v142, v143, inbox);
-      u32 v144, v145, v146, v147;
-      load_shared4<78848>(v144, v145, v146, v147, inbox);
-      const float v148 = v132 + as_float(v136) + as_float(v140) + as_float(v144);
-      const float v149 = v133 + as_float(v137) + as_float(v141) + as_float(v145);
+      const float v136 = as_float(v124) + as_float(v128) + as_float(v132);
+      const float v137 = as_float(v125) + as_float(v129) + as_float(v133);
+      u32 v138, v139, v140, v141;
+      load_shared4<76800>(v138, v139, v140, v141, inbox);
+      u32 v142, v143, v144, v145;
+      load_shared4<77824>(v142, v143, v144, v145, inbox);
+      u32 v146, v147, v148, v149;
+      load_shared4<78848>(v146, v147, v148, v149, inbox);
       const float v150 = v134 + as_float(v138) + as_float(v142) + as_float(v146);
       const float v151 = v135 + as_float(v139) + as_float(v143) + as_float(v147);
-      u32 v152, v153, v154, v155;
-      load_shared4<79872>(v152, v153, v154, v155, inbox);
-      u32 v156, v157, v158, v159;
-      load_shared4<80896>(v156, v157, v158, v159, inbox);
-      u32 v160, v161, v162, v163;
-      load_shared4<81920>(v160, v161, v162, v163, inbox);
-      const float v164 = v148 + as_float(v152) + as_float(v156) + as_float(v160);
-      const float v165 = v149 + as_float(v153) + as_float(v157) + as_float(v161);
+      const float v152 = v136 + as_float(v140) + as_float(v144) + as_float(v148);
+      const float v153 = v137 + as_float(v141) + as_float(v145) + as_float(v149);
+      u32 v154, v155, v156, v157;
+      load_shared4<79872>(v154, v155, v156, v157, inbox);
+      u32 v158, v159, v160, v161;
+      load_shared4<80896>(v158, v159, v160, v161, inbox);
+      u32 v162, v163, v164, v165;
+      load_shared4<81920>(v162, v163, v164, v165, inbox);
       const float v166 = v150 + as_float(v154) + as_float(v158) + as_float(v162);
       const float v167 = v151 + as_float(v155) + as_float(v159) + as_float(v163);
-      u32 v168, v169, v170, v171;
-      load_shared4<82944>(v168, v169, v170, v171, inbox);
-      u32 v172, v173, v174, v175;
-      load_shared4<83968>(v172, v173, v174, v175, inbox);
-      u32 v176, v177, v178, v179;
-      load_shared4<84992>(v176, v177, v178, v179, inbox);
-      const float v180 = v164 + as_float(v168) + as_float(v172) + as_float(v176);
-      const float v181 = v165 + as_float(v169) + as_float(v173) + as_float(v177);
+      const float v168 = v152 + as_float(v156) + as_float(v160) + as_float(v164);
+      const float v169 = v153 + as_float(v157) + as_float(v161) + as_float(v165);
+      u32 v170, v171, v172, v173;
+      load_shared4<82944>(v170, v171, v172, v173, inbox);
+      u32 v174, v175, v176, v177;
+      load_shared4<83968>(v174, v175, v176, v177, inbox);
+      u32 v178, v179, v180, v181;
+      load_shared4<84992>(v178, v179, v180, v181, inbox);
       const float v182 = v166 + as_float(v170) + as_float(v174) + as_float(v178);
       const float v183 = v167 + as_float(v171) + as_float(v175) + as_float(v179);
-      u32 v184, v185, v186, v187;
-      load_shared4<86016>(v184, v185, v186, v187, inbox);
-      u32 v188, v189, v190, v191;
-      load_shared4<87040>(v188, v189, v190, v191, inbox);
-      u32 v192, v193, v194, v195;
-      load_shared4<88064>(v192, v193, v194, v195, inbox);
-      const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
-      const float v197 = v181 + as_float(v185) + as_float(v189) + as_float(v193);
+      const float v184 = v168 + as_float(v172) + as_float(v176) + as_float(v180);
+      const float v185 = v169 + as_float(v173) + as_float(v177) + as_float(v181);
+      u32 v186, v187, v188, v189;
+      load_shared4<86016>(v186, v187, v188, v189, inbox);
+      u32 v190, v191, v192, v193;
+      load_shared4<87040>(v190, v191, v192, v193, inbox);
+      u32 v194, v195, v196, v197;
+      load_shared4<88064>(v194, v195, v196, v197, inbox);
       const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
       const float v199 = v183 + as_float(v187) + as_float(v191) + as_float(v195);
-      u32 v200, v201, v202, v203;
-      load_shared4<89088>(v200, v201, v202, v203, inbox);
-      const float y = fmaf(v196 + as_float(v200), scale, bias0) + earlier0;
-      const float y_2 = fmaf(v197 + as_float(v201), scale, bias1) + earlier1;
-      const float y_3 = fmaf(v198 + as_float(v202), scale, bias2) + earlier2;
-      const float y_4 = fmaf(v199 + as_float(v203), scale, bias3) + earlier3;
+      const float v200 = v184 + as_float(v188) + as_float(v192) + as_float(v196);
+      const float v201 = v185 + as_float(v189) + as_float(v193) + as_float(v197);
+      u32 v202, v203, v204, v205;
+      load_shared4<89088>(v202, v203, v204, v205, inbox);
+      const float y = fmaf(v198 + as_float(v202), scale, bias0) + earlier0;
+      const float y_2 = fmaf(v199 + as_float(v203), scale, bias1) + earlier1;
+      const float y_3 = fmaf(v200 + as_float(v204), scale, bias2) + earlier2;
+      const float y_4 = fmaf(v201 + as_float(v205), scale, bias3) + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v204 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v205 = out + u64(v98) * outputs + u64(v99);
-        if (v114) {
-          store1(v205, v204);
+        const u32 v206 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v207 = out + u64(v98) * outputs + u64(v99);
+        if (v116) {
+          store1(v207, v206);
         }
       } else {
-        if (v114) {
-          store4(v112, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v208 = out + v112 + v113;
+        if (v116) {
+          store4(v208, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v106) {
-        const u32 v206 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v207 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v208 = normed + u64(v98) * (outputs * 2) + u64(v99) * 2;
-        if (v114) {
-          store2(v208, v206, v207);
+        const u32 v209 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v210 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v211 = normed + u64(v98) * (outputs * 2) + u64(v99) * 2;
+        if (v116) {
+          store2(v211, v209, v210);
         }
-        const float v209 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v210 = 0.0f + (v113 ? v209 : 0.0f);
-        const u32 v211 = shfl_xor(as_int(v210), 1);
-        const float v212 = v210 + as_float(v211);
-        const u32 v213 = shfl_xor(as_int(v212), 2);
-        const float v214 = v212 + as_float(v213);
-        const u32 v215 = shfl_xor(as_int(v214), 4);
-        const float v216 = v214 + as_float(v215);
-        char* v217 = squares + u64(v98 * ((outputs + 127) >> 7)) * 16 + u64(v99 >> 5) * 4;
-        if (v114 && (v99 & 31) == 0) {
-          store1(v217, as_int(v216));
+        const float v212 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v213 = 0.0f + (v115 ? v212 : 0.0f);
+        const u32 v214 = shfl_xor(as_int(v213), 1);
+        const float v215 = v213 + as_float(v214);
+        const u32 v216 = shfl_xor(as_int(v215), 2);
+        const float v217 = v215 + as_float(v216);
+        const u32 v218 = shfl_xor(as_int(v217), 4);
+        const float v219 = v217 + as_float(v218);
+        char* v220 = squares + u64(v98 * ((outputs + 127) >> 7)) * 16 + u64(v99 >> 5) * 4;
+        if (v116 && (v99 & 31) == 0) {
+          store1(v220, as_int(v219));
         }
       }
     }

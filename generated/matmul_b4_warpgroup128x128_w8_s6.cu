@@ -249,10 +249,10 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_w8_s6(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -263,15 +263,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -609,7 +611,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
       const u32 v110 = (flags & 1) != 0 ? imin(first_row + 128, rows) : 0;
       #pragma unroll 1
       for (u32 row = first_row + thread; int(row) < int(v110); row += 128) {
-        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v109) * 4, imin(outputs - v109, 128) * 4);
+        bulk_prefetch(addend + u64(row) * (outputs * 4) + u64(v109) * 4, imin(outputs - v109, 128) * 4);
       }
     }
     cp_async_commit();
@@ -960,44 +962,46 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
         }
         const u32 v307 = out_row + v255;
         const u32 v308 = outputs * 4;
-        char* v309 = out + u64(v307) * v308;
-        const u64 v310 = u64(output) * 4;
-        char* v311 = v309 + v310;
-        const u64 v312 = u64(output_2) * 4;
-        char* v313 = v309 + v312;
-        const u64 v314 = u64(output_3) * 4;
-        char* v315 = v309 + v314;
-        const u64 v316 = u64(output_4) * 4;
-        char* v317 = v309 + v316;
-        const u32 v318 = out_row + v256;
-        char* v319 = out + u64(v318) * v308;
-        char* v320 = v319 + v310;
-        char* v321 = v319 + v312;
-        char* v322 = v319 + v314;
-        char* v323 = v319 + v316;
-        const bool v324 = (flags & 1) != 0;
-        const bool v325 = int(v255) < int(rows);
-        const bool v326 = int(output) < int(outputs);
-        const bool v327 = v325 && v326;
-        const bool v328 = int(output_2) < int(outputs);
-        const bool v329 = v325 && v328;
-        const bool v330 = int(output_3) < int(outputs);
-        const bool v331 = v325 && v330;
-        const bool v332 = int(output_4) < int(outputs);
-        const bool v333 = v325 && v332;
-        const bool v334 = int(v256) < int(rows);
-        const bool v335 = v334 && v326;
-        const bool v336 = v334 && v328;
-        const bool v337 = v334 && v330;
-        const bool v338 = v334 && v332;
+        const u64 v309 = u64(v307) * v308;
+        char* v310 = addend + v309;
+        const u64 v311 = u64(output) * 4;
+        char* v312 = v310 + v311;
+        const u64 v313 = u64(output_2) * 4;
+        char* v314 = v310 + v313;
+        const u64 v315 = u64(output_3) * 4;
+        char* v316 = v310 + v315;
+        const u64 v317 = u64(output_4) * 4;
+        char* v318 = v310 + v317;
+        const u32 v319 = out_row + v256;
+        const u64 v320 = u64(v319) * v308;
+        char* v321 = addend + v320;
+        char* v322 = v321 + v311;
+        char* v323 = v321 + v313;
+        char* v324 = v321 + v315;
+        char* v325 = v321 + v317;
+        const bool v326 = (flags & 1) != 0;
+        const bool v327 = int(v255) < int(rows);
+        const bool v328 = int(output) < int(outputs);
+        const bool v329 = v327 && v328;
+        const bool v330 = int(output_2) < int(outputs);
+        const bool v331 = v327 && v330;
+        const bool v332 = int(output_3) < int(outputs);
+        const bool v333 = v327 && v332;
+        const bool v334 = int(output_4) < int(outputs);
+        const bool v335 = v327 && v334;
+        const bool v336 = int(v256) < int(rows);
+        const bool v337 = v336 && v328;
+        const bool v338 = v336 && v330;
+        const bool v339 = v336 && v332;
+        const bool v340 = v336 && v334;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v327 && v324) {
-          u32 v339, v340, v341, v342;
-          load4(v339, v340, v341, v342, v311);
-          earlier0 = as_float(v339);
-          earlier1 = as_float(v340);
-          earlier2 = as_float(v341);
-          earlier3 = as_float(v342);
+        if (v329 && v326) {
+          u32 v341, v342, v343, v344;
+          load4(v341, v342, v343, v344, v312);
+          earlier0 = as_float(v341);
+          earlier1 = as_float(v342);
+          earlier2 = as_float(v343);
+          earlier3 = as_float(v344);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -1005,13 +1009,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v329 && v324) {
-          u32 v343, v344, v345, v346;
-          load4(v343, v344, v345, v346, v313);
-          earlier0_2 = as_float(v343);
-          earlier1_2 = as_float(v344);
-          earlier2_2 = as_float(v345);
-          earlier3_2 = as_float(v346);
+        if (v331 && v326) {
+          u32 v345, v346, v347, v348;
+          load4(v345, v346, v347, v348, v314);
+          earlier0_2 = as_float(v345);
+          earlier1_2 = as_float(v346);
+          earlier2_2 = as_float(v347);
+          earlier3_2 = as_float(v348);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -1019,13 +1023,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v331 && v324) {
-          u32 v347, v348, v349, v350;
-          load4(v347, v348, v349, v350, v315);
-          earlier0_3 = as_float(v347);
-          earlier1_3 = as_float(v348);
-          earlier2_3 = as_float(v349);
-          earlier3_3 = as_float(v350);
+        if (v333 && v326) {
+          u32 v349, v350, v351, v352;
+          load4(v349, v350, v351, v352, v316);
+          earlier0_3 = as_float(v349);
+          earlier1_3 = as_float(v350);
+          earlier2_3 = as_float(v351);
+          earlier3_3 = as_float(v352);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -1033,13 +1037,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v333 && v324) {
-          u32 v351, v352, v353, v354;
-          load4(v351, v352, v353, v354, v317);
-          earlier0_4 = as_float(v351);
-          earlier1_4 = as_float(v352);
-          earlier2_4 = as_float(v353);
-          earlier3_4 = as_float(v354);
+        if (v335 && v326) {
+          u32 v353, v354, v355, v356;
+          load4(v353, v354, v355, v356, v318);
+          earlier0_4 = as_float(v353);
+          earlier1_4 = as_float(v354);
+          earlier2_4 = as_float(v355);
+          earlier3_4 = as_float(v356);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -1047,13 +1051,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v335 && v324) {
-          u32 v355, v356, v357, v358;
-          load4(v355, v356, v357, v358, v320);
-          earlier0_5 = as_float(v355);
-          earlier1_5 = as_float(v356);
-          earlier2_5 = as_float(v357);
-          earlier3_5 = as_float(v358);
+        if (v337 && v326) {
+          u32 v357, v358, v359, v360;
+          load4(v357, v358, v359, v360, v322);
+          earlier0_5 = as_float(v357);
+          earlier1_5 = as_float(v358);
+          earlier2_5 = as_float(v359);
+          earlier3_5 = as_float(v360);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -1061,13 +1065,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v336 && v324) {
-          u32 v359, v360, v361, v362;
-          load4(v359, v360, v361, v362, v321);
-          earlier0_6 = as_float(v359);
-          earlier1_6 = as_float(v360);
-          earlier2_6 = as_float(v361);
-          earlier3_6 = as_float(v362);
+        if (v338 && v326) {
+          u32 v361, v362, v363, v364;
+          load4(v361, v362, v363, v364, v323);
+          earlier0_6 = as_float(v361);
+          earlier1_6 = as_float(v362);
+          earlier2_6 = as_float(v363);
+          earlier3_6 = as_float(v364);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -1075,13 +1079,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v337 && v324) {
-          u32 v363, v364, v365, v366;
-          load4(v363, v364, v365, v366, v322);
-          earlier0_7 = as_float(v363);
-          earlier1_7 = as_float(v364);
-          earlier2_7 = as_float(v365);
-          earlier3_7 = as_float(v366);
+        if (v339 && v326) {
+          u32 v365, v366, v367, v368;
+          load4(v365, v366, v367, v368, v324);
+          earlier0_7 = as_float(v365);
+          earlier1_7 = as_float(v366);
+          earlier2_7 = as_float(v367);
+          earlier3_7 = as_float(v368);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -1089,13 +1093,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v338 && v324) {
-          u32 v367, v368, v369, v370;
-          load4(v367, v368, v369, v370, v323);
-          earlier0_8 = as_float(v367);
-          earlier1_8 = as_float(v368);
-          earlier2_8 = as_float(v369);
-          earlier3_8 = as_float(v370);
+        if (v340 && v326) {
+          u32 v369, v370, v371, v372;
+          load4(v369, v370, v371, v372, v325);
+          earlier0_8 = as_float(v369);
+          earlier1_8 = as_float(v370);
+          earlier2_8 = as_float(v371);
+          earlier3_8 = as_float(v372);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -1137,197 +1141,207 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v371 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v372 = out + u64(v307) * outputs;
-          const u64 v373 = u64(output);
-          char* v374 = v372 + v373;
-          if (v327) {
-            store1(v374, v371);
+          const u32 v373 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v374 = out + u64(v307) * outputs;
+          const u64 v375 = u64(output);
+          char* v376 = v374 + v375;
+          if (v329) {
+            store1(v376, v373);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v375 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v376 = u64(output_2);
-          char* v377 = v372 + v376;
-          if (v329) {
-            store1(v377, v375);
+          const u32 v377 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v378 = u64(output_2);
+          char* v379 = v374 + v378;
+          if (v331) {
+            store1(v379, v377);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v378 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v379 = u64(output_3);
-          char* v380 = v372 + v379;
-          if (v331) {
-            store1(v380, v378);
+          const u32 v380 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v381 = u64(output_3);
+          char* v382 = v374 + v381;
+          if (v333) {
+            store1(v382, v380);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v381 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v382 = u64(output_4);
-          char* v383 = v372 + v382;
-          if (v333) {
-            store1(v383, v381);
+          const u32 v383 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v384 = u64(output_4);
+          char* v385 = v374 + v384;
+          if (v335) {
+            store1(v385, v383);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v384 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v385 = out + u64(v318) * outputs;
-          char* v386 = v385 + v373;
-          if (v335) {
-            store1(v386, v384);
+          const u32 v386 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v387 = out + u64(v319) * outputs;
+          char* v388 = v387 + v375;
+          if (v337) {
+            store1(v388, v386);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v387 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v388 = v385 + v376;
-          if (v336) {
-            store1(v388, v387);
+          const u32 v389 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v390 = v387 + v378;
+          if (v338) {
+            store1(v390, v389);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v389 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v390 = v385 + v379;
-          if (v337) {
-            store1(v390, v389);
+          const u32 v391 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v392 = v387 + v381;
+          if (v339) {
+            store1(v392, v391);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v391 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v392 = v385 + v382;
-          if (v338) {
-            store1(v392, v391);
+          const u32 v393 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v394 = v387 + v384;
+          if (v340) {
+            store1(v394, v393);
           }
         } else {
-          if (v327) {
-            store4(v311, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-          }
+          char* v395 = out + v309;
+          char* v396 = v395 + v311;
           if (v329) {
-            store4(v313, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v396, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
+          char* v397 = v395 + v313;
           if (v331) {
-            store4(v315, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v397, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
+          char* v398 = v395 + v315;
           if (v333) {
-            store4(v317, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v398, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
+          char* v399 = v395 + v317;
           if (v335) {
-            store4(v320, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v399, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v336) {
-            store4(v321, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
-          }
+          char* v400 = out + v320;
+          char* v401 = v400 + v311;
           if (v337) {
-            store4(v322, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v401, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
+          char* v402 = v400 + v313;
           if (v338) {
-            store4(v323, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v402, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          }
+          char* v403 = v400 + v315;
+          if (v339) {
+            store4(v403, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          char* v404 = v400 + v317;
+          if (v340) {
+            store4(v404, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v286) {
-          const u32 v393 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v394 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v395 = outputs * 2;
-          char* v396 = normed + u64(v307) * v395;
-          const u64 v397 = u64(output) * 2;
-          char* v398 = v396 + v397;
-          if (v327) {
-            store2(v398, v393, v394);
-          }
-          const u32 v399 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v400 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v401 = u64(output_2) * 2;
-          char* v402 = v396 + v401;
+          const u32 v405 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v406 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v407 = outputs * 2;
+          char* v408 = normed + u64(v307) * v407;
+          const u64 v409 = u64(output) * 2;
+          char* v410 = v408 + v409;
           if (v329) {
-            store2(v402, v399, v400);
+            store2(v410, v405, v406);
           }
-          const u32 v403 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v404 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v405 = u64(output_3) * 2;
-          char* v406 = v396 + v405;
+          const u32 v411 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v412 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v413 = u64(output_2) * 2;
+          char* v414 = v408 + v413;
           if (v331) {
-            store2(v406, v403, v404);
-          }
-          const u32 v407 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v408 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v409 = u64(output_4) * 2;
-          char* v410 = v396 + v409;
-          if (v333) {
-            store2(v410, v407, v408);
-          }
-          const u32 v411 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v412 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v413 = normed + u64(v318) * v395;
-          char* v414 = v413 + v397;
-          if (v335) {
             store2(v414, v411, v412);
           }
-          const u32 v415 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v416 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v417 = v413 + v401;
-          if (v336) {
-            store2(v417, v415, v416);
+          const u32 v415 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v416 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v417 = u64(output_3) * 2;
+          char* v418 = v408 + v417;
+          if (v333) {
+            store2(v418, v415, v416);
           }
-          const u32 v418 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v419 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v420 = v413 + v405;
+          const u32 v419 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v420 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v421 = u64(output_4) * 2;
+          char* v422 = v408 + v421;
+          if (v335) {
+            store2(v422, v419, v420);
+          }
+          const u32 v423 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v424 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v425 = normed + u64(v319) * v407;
+          char* v426 = v425 + v409;
           if (v337) {
-            store2(v420, v418, v419);
+            store2(v426, v423, v424);
           }
-          const u32 v421 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v422 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v423 = v413 + v409;
+          const u32 v427 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v428 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v429 = v425 + v413;
           if (v338) {
-            store2(v423, v421, v422);
+            store2(v429, v427, v428);
           }
-          const float v424 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v425 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v426 = 0.0f + (v326 ? v424 : 0.0f) + (v328 ? v425 : 0.0f);
-          const u32 v427 = shfl_xor(as_int(v426), 1);
-          const float v428 = v426 + as_float(v427);
-          const u32 v429 = shfl_xor(as_int(v428), 2);
-          const float v430 = v428 + as_float(v429);
-          char* v431 = squares + u64(v255 * output_tiles) * 16;
-          const u64 v432 = u64(output >> 5) * 4;
-          char* v433 = v431 + v432;
-          const bool v434 = (output & 31) == 0;
-          if (v327 && v434) {
-            store1(v433, as_int(v430));
+          const u32 v430 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v431 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v432 = v425 + v417;
+          if (v339) {
+            store2(v432, v430, v431);
           }
-          const float v435 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v436 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v437 = 0.0f + (v330 ? v435 : 0.0f) + (v332 ? v436 : 0.0f);
-          const u32 v438 = shfl_xor(as_int(v437), 1);
-          const float v439 = v437 + as_float(v438);
-          const u32 v440 = shfl_xor(as_int(v439), 2);
-          const float v441 = v439 + as_float(v440);
-          const u64 v442 = u64(output_3 >> 5) * 4;
-          char* v443 = v431 + v442;
-          const bool v444 = (output_3 & 31) == 0;
-          if (v331 && v444) {
-            store1(v443, as_int(v441));
+          const u32 v433 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v434 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v435 = v425 + v421;
+          if (v340) {
+            store2(v435, v433, v434);
           }
-          const float v445 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v446 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v447 = 0.0f + (v326 ? v445 : 0.0f) + (v328 ? v446 : 0.0f);
-          const u32 v448 = shfl_xor(as_int(v447), 1);
-          const float v449 = v447 + as_float(v448);
-          const u32 v450 = shfl_xor(as_int(v449), 2);
+          const float v436 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v437 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v438 = 0.0f + (v328 ? v436 : 0.0f) + (v330 ? v437 : 0.0f);
+          const u32 v439 = shfl_xor(as_int(v438), 1);
+          const float v440 = v438 + as_float(v439);
+          const u32 v441 = shfl_xor(as_int(v440), 2);
+          const float v442 = v440 + as_float(v441);
+          char* v443 = squares + u64(v255 * output_tiles) * 16;
+          const u64 v444 = u64(output >> 5) * 4;
+          char* v445 = v443 + v444;
+          const bool v446 = (output & 31) == 0;
+          if (v329 && v446) {
+            store1(v445, as_int(v442));
+          }
+          const float v447 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v448 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v449 = 0.0f + (v332 ? v447 : 0.0f) + (v334 ? v448 : 0.0f);
+          const u32 v450 = shfl_xor(as_int(v449), 1);
           const float v451 = v449 + as_float(v450);
-          char* v452 = squares + u64(v256 * output_tiles) * 16;
-          char* v453 = v452 + v432;
-          if (v335 && v434) {
-            store1(v453, as_int(v451));
+          const u32 v452 = shfl_xor(as_int(v451), 2);
+          const float v453 = v451 + as_float(v452);
+          const u64 v454 = u64(output_3 >> 5) * 4;
+          char* v455 = v443 + v454;
+          const bool v456 = (output_3 & 31) == 0;
+          if (v333 && v456) {
+            store1(v455, as_int(v453));
           }
-          const float v454 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v455 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v456 = 0.0f + (v330 ? v454 : 0.0f) + (v332 ? v455 : 0.0f);
-          const u32 v457 = shfl_xor(as_int(v456), 1);
-          const float v458 = v456 + as_float(v457);
-          const u32 v459 = shfl_xor(as_int(v458), 2);
-          const float v460 = v458 + as_float(v459);
-          char* v461 = v452 + v442;
-          if (v337 && v444) {
-            store1(v461, as_int(v460));
+          const float v457 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v458 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v459 = 0.0f + (v328 ? v457 : 0.0f) + (v330 ? v458 : 0.0f);
+          const u32 v460 = shfl_xor(as_int(v459), 1);
+          const float v461 = v459 + as_float(v460);
+          const u32 v462 = shfl_xor(as_int(v461), 2);
+          const float v463 = v461 + as_float(v462);
+          char* v464 = squares + u64(v256 * output_tiles) * 16;
+          char* v465 = v464 + v444;
+          if (v337 && v446) {
+            store1(v465, as_int(v463));
+          }
+          const float v466 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v467 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v468 = 0.0f + (v332 ? v466 : 0.0f) + (v334 ? v467 : 0.0f);
+          const u32 v469 = shfl_xor(as_int(v468), 1);
+          const float v470 = v468 + as_float(v469);
+          const u32 v471 = shfl_xor(as_int(v470), 2);
+          const float v472 = v470 + as_float(v471);
+          char* v473 = v464 + v454;
+          if (v339 && v456) {
+            store1(v473, as_int(v472));
           }
         }
         sum0_0 = sum8_0;

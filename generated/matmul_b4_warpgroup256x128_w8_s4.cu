@@ -249,10 +249,10 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_w8_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -263,15 +263,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -625,7 +627,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
       const u32 v118 = (flags & 1) != 0 ? imin(first_row + 256, rows) : 0;
       #pragma unroll 1
       for (u32 row = first_row + thread; int(row) < int(v118); row += 128) {
-        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v117) * 4, imin(outputs - v117, 128) * 4);
+        bulk_prefetch(addend + u64(row) * (outputs * 4) + u64(v117) * 4, imin(outputs - v117, 128) * 4);
       }
     }
     cp_async_commit();
@@ -1131,44 +1133,46 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
         }
         const u32 v449 = out_row + v397;
         const u32 v450 = outputs * 4;
-        char* v451 = out + u64(v449) * v450;
-        const u64 v452 = u64(output) * 4;
-        char* v453 = v451 + v452;
-        const u64 v454 = u64(output_2) * 4;
-        char* v455 = v451 + v454;
-        const u64 v456 = u64(output_3) * 4;
-        char* v457 = v451 + v456;
-        const u64 v458 = u64(output_4) * 4;
-        char* v459 = v451 + v458;
-        const u32 v460 = out_row + v398;
-        char* v461 = out + u64(v460) * v450;
-        char* v462 = v461 + v452;
-        char* v463 = v461 + v454;
-        char* v464 = v461 + v456;
-        char* v465 = v461 + v458;
-        const bool v466 = (flags & 1) != 0;
-        const bool v467 = int(v397) < int(rows);
-        const bool v468 = int(output) < int(outputs);
-        const bool v469 = v467 && v468;
-        const bool v470 = int(output_2) < int(outputs);
-        const bool v471 = v467 && v470;
-        const bool v472 = int(output_3) < int(outputs);
-        const bool v473 = v467 && v472;
-        const bool v474 = int(output_4) < int(outputs);
-        const bool v475 = v467 && v474;
-        const bool v476 = int(v398) < int(rows);
-        const bool v477 = v476 && v468;
-        const bool v478 = v476 && v470;
-        const bool v479 = v476 && v472;
-        const bool v480 = v476 && v474;
+        const u64 v451 = u64(v449) * v450;
+        char* v452 = addend + v451;
+        const u64 v453 = u64(output) * 4;
+        char* v454 = v452 + v453;
+        const u64 v455 = u64(output_2) * 4;
+        char* v456 = v452 + v455;
+        const u64 v457 = u64(output_3) * 4;
+        char* v458 = v452 + v457;
+        const u64 v459 = u64(output_4) * 4;
+        char* v460 = v452 + v459;
+        const u32 v461 = out_row + v398;
+        const u64 v462 = u64(v461) * v450;
+        char* v463 = addend + v462;
+        char* v464 = v463 + v453;
+        char* v465 = v463 + v455;
+        char* v466 = v463 + v457;
+        char* v467 = v463 + v459;
+        const bool v468 = (flags & 1) != 0;
+        const bool v469 = int(v397) < int(rows);
+        const bool v470 = int(output) < int(outputs);
+        const bool v471 = v469 && v470;
+        const bool v472 = int(output_2) < int(outputs);
+        const bool v473 = v469 && v472;
+        const bool v474 = int(output_3) < int(outputs);
+        const bool v475 = v469 && v474;
+        const bool v476 = int(output_4) < int(outputs);
+        const bool v477 = v469 && v476;
+        const bool v478 = int(v398) < int(rows);
+        const bool v479 = v478 && v470;
+        const bool v480 = v478 && v472;
+        const bool v481 = v478 && v474;
+        const bool v482 = v478 && v476;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v469 && v466) {
-          u32 v481, v482, v483, v484;
-          load4(v481, v482, v483, v484, v453);
-          earlier0 = as_float(v481);
-          earlier1 = as_float(v482);
-          earlier2 = as_float(v483);
-          earlier3 = as_float(v484);
+        if (v471 && v468) {
+          u32 v483, v484, v485, v486;
+          load4(v483, v484, v485, v486, v454);
+          earlier0 = as_float(v483);
+          earlier1 = as_float(v484);
+          earlier2 = as_float(v485);
+          earlier3 = as_float(v486);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -1176,13 +1180,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v471 && v466) {
-          u32 v485, v486, v487, v488;
-          load4(v485, v486, v487, v488, v455);
-          earlier0_2 = as_float(v485);
-          earlier1_2 = as_float(v486);
-          earlier2_2 = as_float(v487);
-          earlier3_2 = as_float(v488);
+        if (v473 && v468) {
+          u32 v487, v488, v489, v490;
+          load4(v487, v488, v489, v490, v456);
+          earlier0_2 = as_float(v487);
+          earlier1_2 = as_float(v488);
+          earlier2_2 = as_float(v489);
+          earlier3_2 = as_float(v490);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -1190,13 +1194,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v473 && v466) {
-          u32 v489, v490, v491, v492;
-          load4(v489, v490, v491, v492, v457);
-          earlier0_3 = as_float(v489);
-          earlier1_3 = as_float(v490);
-          earlier2_3 = as_float(v491);
-          earlier3_3 = as_float(v492);
+        if (v475 && v468) {
+          u32 v491, v492, v493, v494;
+          load4(v491, v492, v493, v494, v458);
+          earlier0_3 = as_float(v491);
+          earlier1_3 = as_float(v492);
+          earlier2_3 = as_float(v493);
+          earlier3_3 = as_float(v494);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -1204,13 +1208,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v475 && v466) {
-          u32 v493, v494, v495, v496;
-          load4(v493, v494, v495, v496, v459);
-          earlier0_4 = as_float(v493);
-          earlier1_4 = as_float(v494);
-          earlier2_4 = as_float(v495);
-          earlier3_4 = as_float(v496);
+        if (v477 && v468) {
+          u32 v495, v496, v497, v498;
+          load4(v495, v496, v497, v498, v460);
+          earlier0_4 = as_float(v495);
+          earlier1_4 = as_float(v496);
+          earlier2_4 = as_float(v497);
+          earlier3_4 = as_float(v498);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -1218,13 +1222,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v477 && v466) {
-          u32 v497, v498, v499, v500;
-          load4(v497, v498, v499, v500, v462);
-          earlier0_5 = as_float(v497);
-          earlier1_5 = as_float(v498);
-          earlier2_5 = as_float(v499);
-          earlier3_5 = as_float(v500);
+        if (v479 && v468) {
+          u32 v499, v500, v501, v502;
+          load4(v499, v500, v501, v502, v464);
+          earlier0_5 = as_float(v499);
+          earlier1_5 = as_float(v500);
+          earlier2_5 = as_float(v501);
+          earlier3_5 = as_float(v502);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -1232,13 +1236,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v478 && v466) {
-          u32 v501, v502, v503, v504;
-          load4(v501, v502, v503, v504, v463);
-          earlier0_6 = as_float(v501);
-          earlier1_6 = as_float(v502);
-          earlier2_6 = as_float(v503);
-          earlier3_6 = as_float(v504);
+        if (v480 && v468) {
+          u32 v503, v504, v505, v506;
+          load4(v503, v504, v505, v506, v465);
+          earlier0_6 = as_float(v503);
+          earlier1_6 = as_float(v504);
+          earlier2_6 = as_float(v505);
+          earlier3_6 = as_float(v506);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -1246,13 +1250,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v479 && v466) {
-          u32 v505, v506, v507, v508;
-          load4(v505, v506, v507, v508, v464);
-          earlier0_7 = as_float(v505);
-          earlier1_7 = as_float(v506);
-          earlier2_7 = as_float(v507);
-          earlier3_7 = as_float(v508);
+        if (v481 && v468) {
+          u32 v507, v508, v509, v510;
+          load4(v507, v508, v509, v510, v466);
+          earlier0_7 = as_float(v507);
+          earlier1_7 = as_float(v508);
+          earlier2_7 = as_float(v509);
+          earlier3_7 = as_float(v510);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -1260,13 +1264,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v480 && v466) {
-          u32 v509, v510, v511, v512;
-          load4(v509, v510, v511, v512, v465);
-          earlier0_8 = as_float(v509);
-          earlier1_8 = as_float(v510);
-          earlier2_8 = as_float(v511);
-          earlier3_8 = as_float(v512);
+        if (v482 && v468) {
+          u32 v511, v512, v513, v514;
+          load4(v511, v512, v513, v514, v467);
+          earlier0_8 = as_float(v511);
+          earlier1_8 = as_float(v512);
+          earlier2_8 = as_float(v513);
+          earlier3_8 = as_float(v514);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -1308,197 +1312,207 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup256x128_
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v513 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v514 = out + u64(v449) * outputs;
-          const u64 v515 = u64(output);
-          char* v516 = v514 + v515;
-          if (v469) {
-            store1(v516, v513);
+          const u32 v515 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v516 = out + u64(v449) * outputs;
+          const u64 v517 = u64(output);
+          char* v518 = v516 + v517;
+          if (v471) {
+            store1(v518, v515);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v517 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v518 = u64(output_2);
-          char* v519 = v514 + v518;
-          if (v471) {
-            store1(v519, v517);
+          const u32 v519 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v520 = u64(output_2);
+          char* v521 = v516 + v520;
+          if (v473) {
+            store1(v521, v519);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v520 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v521 = u64(output_3);
-          char* v522 = v514 + v521;
-          if (v473) {
-            store1(v522, v520);
+          const u32 v522 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v523 = u64(output_3);
+          char* v524 = v516 + v523;
+          if (v475) {
+            store1(v524, v522);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v523 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v524 = u64(output_4);
-          char* v525 = v514 + v524;
-          if (v475) {
-            store1(v525, v523);
+          const u32 v525 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v526 = u64(output_4);
+          char* v527 = v516 + v526;
+          if (v477) {
+            store1(v527, v525);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v526 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v527 = out + u64(v460) * outputs;
-          char* v528 = v527 + v515;
-          if (v477) {
-            store1(v528, v526);
+          const u32 v528 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v529 = out + u64(v461) * outputs;
+          char* v530 = v529 + v517;
+          if (v479) {
+            store1(v530, v528);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v529 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v530 = v527 + v518;
-          if (v478) {
-            store1(v530, v529);
+          const u32 v531 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v532 = v529 + v520;
+          if (v480) {
+            store1(v532, v531);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v531 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v532 = v527 + v521;
-          if (v479) {
-            store1(v532, v531);
+          const u32 v533 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v534 = v529 + v523;
+          if (v481) {
+            store1(v534, v533);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v533 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v534 = v527 + v524;
-          if (v480) {
-            store1(v534, v533);
+          const u32 v535 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v536 = v529 + v526;
+          if (v482) {
+            store1(v536, v535);
           }
         } else {
-          if (v469) {
-            store4(v453, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-          }
+          char* v537 = out + v451;
+          char* v538 = v537 + v453;
           if (v471) {
-            store4(v455, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v538, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
+          char* v539 = v537 + v455;
           if (v473) {
-            store4(v457, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v539, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
+          char* v540 = v537 + v457;
           if (v475) {
-            store4(v459, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v540, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
+          char* v541 = v537 + v459;
           if (v477) {
-            store4(v462, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v541, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v478) {
-            store4(v463, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
-          }
+          char* v542 = out + v462;
+          char* v543 = v542 + v453;
           if (v479) {
-            store4(v464, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v543, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
+          char* v544 = v542 + v455;
           if (v480) {
-            store4(v465, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v544, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          }
+          char* v545 = v542 + v457;
+          if (v481) {
+            store4(v545, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          char* v546 = v542 + v459;
+          if (v482) {
+            store4(v546, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v428) {
-          const u32 v535 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v536 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v537 = outputs * 2;
-          char* v538 = normed + u64(v449) * v537;
-          const u64 v539 = u64(output) * 2;
-          char* v540 = v538 + v539;
-          if (v469) {
-            store2(v540, v535, v536);
-          }
-          const u32 v541 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v542 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v543 = u64(output_2) * 2;
-          char* v544 = v538 + v543;
+          const u32 v547 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v548 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v549 = outputs * 2;
+          char* v550 = normed + u64(v449) * v549;
+          const u64 v551 = u64(output) * 2;
+          char* v552 = v550 + v551;
           if (v471) {
-            store2(v544, v541, v542);
+            store2(v552, v547, v548);
           }
-          const u32 v545 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v546 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v547 = u64(output_3) * 2;
-          char* v548 = v538 + v547;
+          const u32 v553 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v554 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v555 = u64(output_2) * 2;
+          char* v556 = v550 + v555;
           if (v473) {
-            store2(v548, v545, v546);
-          }
-          const u32 v549 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v550 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v551 = u64(output_4) * 2;
-          char* v552 = v538 + v551;
-          if (v475) {
-            store2(v552, v549, v550);
-          }
-          const u32 v553 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v554 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v555 = normed + u64(v460) * v537;
-          char* v556 = v555 + v539;
-          if (v477) {
             store2(v556, v553, v554);
           }
-          const u32 v557 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v558 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v559 = v555 + v543;
-          if (v478) {
-            store2(v559, v557, v558);
+          const u32 v557 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v558 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v559 = u64(output_3) * 2;
+          char* v560 = v550 + v559;
+          if (v475) {
+            store2(v560, v557, v558);
           }
-          const u32 v560 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v561 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v562 = v555 + v547;
+          const u32 v561 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v562 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v563 = u64(output_4) * 2;
+          char* v564 = v550 + v563;
+          if (v477) {
+            store2(v564, v561, v562);
+          }
+          const u32 v565 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v566 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v567 = normed + u64(v461) * v549;
+          char* v568 = v567 + v551;
           if (v479) {
-            store2(v562, v560, v561);
+            store2(v568, v565, v566);
           }
-          const u32 v563 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v564 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v565 = v555 + v551;
+          const u32 v569 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v570 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v571 = v567 + v555;
           if (v480) {
-            store2(v565, v563, v564);
+            store2(v571, v569, v570);
           }
-          const float v566 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v567 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v568 = 0.0f + (v468 ? v566 : 0.0f) + (v470 ? v567 : 0.0f);
-          const u32 v569 = shfl_xor(as_int(v568), 1);
-          const float v570 = v568 + as_float(v569);
-          const u32 v571 = shfl_xor(as_int(v570), 2);
-          const float v572 = v570 + as_float(v571);
-          char* v573 = squares + u64(v397 * output_tiles) * 16;
-          const u64 v574 = u64(output >> 5) * 4;
-          char* v575 = v573 + v574;
-          const bool v576 = (output & 31) == 0;
-          if (v469 && v576) {
-            store1(v575, as_int(v572));
+          const u32 v572 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v573 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v574 = v567 + v559;
+          if (v481) {
+            store2(v574, v572, v573);
           }
-          const float v577 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v578 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v579 = 0.0f + (v472 ? v577 : 0.0f) + (v474 ? v578 : 0.0f);
-          const u32 v580 = shfl_xor(as_int(v579), 1);
-          const float v581 = v579 + as_float(v580);
-          const u32 v582 = shfl_xor(as_int(v581), 2);
-          const float v583 = v581 + as_float(v582);
-          const u64 v584 = u64(output_3 >> 5) * 4;
-          char* v585 = v573 + v584;
-          const bool v586 = (output_3 & 31) == 0;
-          if (v473 && v586) {
-            store1(v585, as_int(v583));
+          const u32 v575 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v576 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v577 = v567 + v563;
+          if (v482) {
+            store2(v577, v575, v576);
           }
-          const float v587 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v588 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v589 = 0.0f + (v468 ? v587 : 0.0f) + (v470 ? v588 : 0.0f);
-          const u32 v590 = shfl_xor(as_int(v589), 1);
-          const float v591 = v589 + as_float(v590);
-          const u32 v592 = shfl_xor(as_int(v591), 2);
+          const float v578 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v579 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v580 = 0.0f + (v470 ? v578 : 0.0f) + (v472 ? v579 : 0.0f);
+          const u32 v581 = shfl_xor(as_int(v580), 1);
+          const float v582 = v580 + as_float(v581);
+          const u32 v583 = shfl_xor(as_int(v582), 2);
+          const float v584 = v582 + as_float(v583);
+          char* v585 = squares + u64(v397 * output_tiles) * 16;
+          const u64 v586 = u64(output >> 5) * 4;
+          char* v587 = v585 + v586;
+          const bool v588 = (output & 31) == 0;
+          if (v471 && v588) {
+            store1(v587, as_int(v584));
+          }
+          const float v589 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v590 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v591 = 0.0f + (v474 ? v589 : 0.0f) + (v476 ? v590 : 0.0f);
+          const u32 v592 = shfl_xor(as_int(v591), 1);
           const float v593 = v591 + as_float(v592);
-          char* v594 = squares + u64(v398 * output_tiles) * 16;
-          char* v595 = v594 + v574;
-          if (v477 && v576) {
-            store1(v595, as_int(v593));
+          const u32 v594 = shfl_xor(as_int(v593), 2);
+          const float v595 = v593 + as_float(v594);
+          const u64 v596 = u64(output_3 >> 5) * 4;
+          char* v597 = v585 + v596;
+          const bool v598 = (output_3 & 31) == 0;
+          if (v475 && v598) {
+            store1(v597, as_int(v595));
           }
-          const float v596 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v597 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v598 = 0.0f + (v472 ? v596 : 0.0f) + (v474 ? v597 : 0.0f);
-          const u32 v599 = shfl_xor(as_int(v598), 1);
-          const float v600 = v598 + as_float(v599);
-          const u32 v601 = shfl_xor(as_int(v600), 2);
-          const float v602 = v600 + as_float(v601);
-          char* v603 = v594 + v584;
-          if (v479 && v586) {
-            store1(v603, as_int(v602));
+          const float v599 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v600 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v601 = 0.0f + (v470 ? v599 : 0.0f) + (v472 ? v600 : 0.0f);
+          const u32 v602 = shfl_xor(as_int(v601), 1);
+          const float v603 = v601 + as_float(v602);
+          const u32 v604 = shfl_xor(as_int(v603), 2);
+          const float v605 = v603 + as_float(v604);
+          char* v606 = squares + u64(v398 * output_tiles) * 16;
+          char* v607 = v606 + v586;
+          if (v479 && v588) {
+            store1(v607, as_int(v605));
+          }
+          const float v608 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v609 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v610 = 0.0f + (v474 ? v608 : 0.0f) + (v476 ? v609 : 0.0f);
+          const u32 v611 = shfl_xor(as_int(v610), 1);
+          const float v612 = v610 + as_float(v611);
+          const u32 v613 = shfl_xor(as_int(v612), 2);
+          const float v614 = v612 + as_float(v613);
+          char* v615 = v606 + v596;
+          if (v481 && v598) {
+            store1(v615, as_int(v614));
           }
         }
         sum0_0 = sum8_0;

@@ -145,10 +145,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_s3(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -159,15 +159,17 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -1044,46 +1046,50 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
     }
     const u32 v368 = out_row + row;
     const u32 v369 = outputs * 4;
-    char* v370 = out + u64(v368) * v369;
-    const u64 v371 = u64(output) * 4;
-    char* v372 = v370 + v371;
-    const u64 v373 = u64(output_2) * 4;
-    char* v374 = v370 + v373;
-    const u32 v375 = out_row + row_2;
-    char* v376 = out + u64(v375) * v369;
-    char* v377 = v376 + v371;
-    char* v378 = v376 + v373;
-    const u32 v379 = out_row + row_3;
-    char* v380 = out + u64(v379) * v369;
-    char* v381 = v380 + v371;
-    char* v382 = v380 + v373;
-    const u32 v383 = out_row + row_4;
-    char* v384 = out + u64(v383) * v369;
-    char* v385 = v384 + v371;
-    char* v386 = v384 + v373;
-    const bool v387 = (flags & 1) != 0;
-    const bool v388 = int(row) < int(rows);
-    const bool v389 = int(output) < int(outputs);
-    const bool v390 = v388 && v389;
-    const bool v391 = int(output_2) < int(outputs);
-    const bool v392 = v388 && v391;
-    const bool v393 = int(row_2) < int(rows);
-    const bool v394 = v393 && v389;
-    const bool v395 = v393 && v391;
-    const bool v396 = int(row_3) < int(rows);
-    const bool v397 = v396 && v389;
-    const bool v398 = v396 && v391;
-    const bool v399 = int(row_4) < int(rows);
-    const bool v400 = v399 && v389;
-    const bool v401 = v399 && v391;
+    const u64 v370 = u64(v368) * v369;
+    char* v371 = addend + v370;
+    const u64 v372 = u64(output) * 4;
+    char* v373 = v371 + v372;
+    const u64 v374 = u64(output_2) * 4;
+    char* v375 = v371 + v374;
+    const u32 v376 = out_row + row_2;
+    const u64 v377 = u64(v376) * v369;
+    char* v378 = addend + v377;
+    char* v379 = v378 + v372;
+    char* v380 = v378 + v374;
+    const u32 v381 = out_row + row_3;
+    const u64 v382 = u64(v381) * v369;
+    char* v383 = addend + v382;
+    char* v384 = v383 + v372;
+    char* v385 = v383 + v374;
+    const u32 v386 = out_row + row_4;
+    const u64 v387 = u64(v386) * v369;
+    char* v388 = addend + v387;
+    char* v389 = v388 + v372;
+    char* v390 = v388 + v374;
+    const bool v391 = (flags & 1) != 0;
+    const bool v392 = int(row) < int(rows);
+    const bool v393 = int(output) < int(outputs);
+    const bool v394 = v392 && v393;
+    const bool v395 = int(output_2) < int(outputs);
+    const bool v396 = v392 && v395;
+    const bool v397 = int(row_2) < int(rows);
+    const bool v398 = v397 && v393;
+    const bool v399 = v397 && v395;
+    const bool v400 = int(row_3) < int(rows);
+    const bool v401 = v400 && v393;
+    const bool v402 = v400 && v395;
+    const bool v403 = int(row_4) < int(rows);
+    const bool v404 = v403 && v393;
+    const bool v405 = v403 && v395;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v390 && v387) {
-      u32 v402, v403, v404, v405;
-      load4(v402, v403, v404, v405, v372);
-      earlier0 = as_float(v402);
-      earlier1 = as_float(v403);
-      earlier2 = as_float(v404);
-      earlier3 = as_float(v405);
+    if (v394 && v391) {
+      u32 v406, v407, v408, v409;
+      load4(v406, v407, v408, v409, v373);
+      earlier0 = as_float(v406);
+      earlier1 = as_float(v407);
+      earlier2 = as_float(v408);
+      earlier3 = as_float(v409);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -1091,13 +1097,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v392 && v387) {
-      u32 v406, v407, v408, v409;
-      load4(v406, v407, v408, v409, v374);
-      earlier0_2 = as_float(v406);
-      earlier1_2 = as_float(v407);
-      earlier2_2 = as_float(v408);
-      earlier3_2 = as_float(v409);
+    if (v396 && v391) {
+      u32 v410, v411, v412, v413;
+      load4(v410, v411, v412, v413, v375);
+      earlier0_2 = as_float(v410);
+      earlier1_2 = as_float(v411);
+      earlier2_2 = as_float(v412);
+      earlier3_2 = as_float(v413);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -1105,13 +1111,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v394 && v387) {
-      u32 v410, v411, v412, v413;
-      load4(v410, v411, v412, v413, v377);
-      earlier0_3 = as_float(v410);
-      earlier1_3 = as_float(v411);
-      earlier2_3 = as_float(v412);
-      earlier3_3 = as_float(v413);
+    if (v398 && v391) {
+      u32 v414, v415, v416, v417;
+      load4(v414, v415, v416, v417, v379);
+      earlier0_3 = as_float(v414);
+      earlier1_3 = as_float(v415);
+      earlier2_3 = as_float(v416);
+      earlier3_3 = as_float(v417);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -1119,13 +1125,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v395 && v387) {
-      u32 v414, v415, v416, v417;
-      load4(v414, v415, v416, v417, v378);
-      earlier0_4 = as_float(v414);
-      earlier1_4 = as_float(v415);
-      earlier2_4 = as_float(v416);
-      earlier3_4 = as_float(v417);
+    if (v399 && v391) {
+      u32 v418, v419, v420, v421;
+      load4(v418, v419, v420, v421, v380);
+      earlier0_4 = as_float(v418);
+      earlier1_4 = as_float(v419);
+      earlier2_4 = as_float(v420);
+      earlier3_4 = as_float(v421);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -1133,13 +1139,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_4 = 0.0f;
     }
     float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-    if (v397 && v387) {
-      u32 v418, v419, v420, v421;
-      load4(v418, v419, v420, v421, v381);
-      earlier0_5 = as_float(v418);
-      earlier1_5 = as_float(v419);
-      earlier2_5 = as_float(v420);
-      earlier3_5 = as_float(v421);
+    if (v401 && v391) {
+      u32 v422, v423, v424, v425;
+      load4(v422, v423, v424, v425, v384);
+      earlier0_5 = as_float(v422);
+      earlier1_5 = as_float(v423);
+      earlier2_5 = as_float(v424);
+      earlier3_5 = as_float(v425);
     } else {
       earlier0_5 = 0.0f;
       earlier1_5 = 0.0f;
@@ -1147,13 +1153,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_5 = 0.0f;
     }
     float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-    if (v398 && v387) {
-      u32 v422, v423, v424, v425;
-      load4(v422, v423, v424, v425, v382);
-      earlier0_6 = as_float(v422);
-      earlier1_6 = as_float(v423);
-      earlier2_6 = as_float(v424);
-      earlier3_6 = as_float(v425);
+    if (v402 && v391) {
+      u32 v426, v427, v428, v429;
+      load4(v426, v427, v428, v429, v385);
+      earlier0_6 = as_float(v426);
+      earlier1_6 = as_float(v427);
+      earlier2_6 = as_float(v428);
+      earlier3_6 = as_float(v429);
     } else {
       earlier0_6 = 0.0f;
       earlier1_6 = 0.0f;
@@ -1161,13 +1167,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_6 = 0.0f;
     }
     float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-    if (v400 && v387) {
-      u32 v426, v427, v428, v429;
-      load4(v426, v427, v428, v429, v385);
-      earlier0_7 = as_float(v426);
-      earlier1_7 = as_float(v427);
-      earlier2_7 = as_float(v428);
-      earlier3_7 = as_float(v429);
+    if (v404 && v391) {
+      u32 v430, v431, v432, v433;
+      load4(v430, v431, v432, v433, v389);
+      earlier0_7 = as_float(v430);
+      earlier1_7 = as_float(v431);
+      earlier2_7 = as_float(v432);
+      earlier3_7 = as_float(v433);
     } else {
       earlier0_7 = 0.0f;
       earlier1_7 = 0.0f;
@@ -1175,13 +1181,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
       earlier3_7 = 0.0f;
     }
     float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-    if (v401 && v387) {
-      u32 v430, v431, v432, v433;
-      load4(v430, v431, v432, v433, v386);
-      earlier0_8 = as_float(v430);
-      earlier1_8 = as_float(v431);
-      earlier2_8 = as_float(v432);
-      earlier3_8 = as_float(v433);
+    if (v405 && v391) {
+      u32 v434, v435, v436, v437;
+      load4(v434, v435, v436, v437, v390);
+      earlier0_8 = as_float(v434);
+      earlier1_8 = as_float(v435);
+      earlier2_8 = as_float(v436);
+      earlier3_8 = as_float(v437);
     } else {
       earlier0_8 = 0.0f;
       earlier1_8 = 0.0f;
@@ -1223,251 +1229,263 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged128x128_w4_
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v434 = pack_bf16(silu * y_2, silu_2 * y_4);
-      char* v435 = out + u64(v368) * outputs;
-      const u64 v436 = u64(output);
-      char* v437 = v435 + v436;
-      if (v390) {
-        store1(v437, v434);
+      const u32 v438 = pack_bf16(silu * y_2, silu_2 * y_4);
+      char* v439 = out + u64(v368) * outputs;
+      const u64 v440 = u64(output);
+      char* v441 = v439 + v440;
+      if (v394) {
+        store1(v441, v438);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v438 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      const u64 v439 = u64(output_2);
-      char* v440 = v435 + v439;
-      if (v392) {
-        store1(v440, v438);
+      const u32 v442 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      const u64 v443 = u64(output_2);
+      char* v444 = v439 + v443;
+      if (v396) {
+        store1(v444, v442);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v441 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v442 = out + u64(v375) * outputs;
-      char* v443 = v442 + v436;
-      if (v394) {
-        store1(v443, v441);
+      const u32 v445 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v446 = out + u64(v376) * outputs;
+      char* v447 = v446 + v440;
+      if (v398) {
+        store1(v447, v445);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v444 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v445 = v442 + v439;
-      if (v395) {
-        store1(v445, v444);
+      const u32 v448 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v449 = v446 + v443;
+      if (v399) {
+        store1(v449, v448);
       }
       const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
       const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-      const u32 v446 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-      char* v447 = out + u64(v379) * outputs;
-      char* v448 = v447 + v436;
-      if (v397) {
-        store1(v448, v446);
+      const u32 v450 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+      char* v451 = out + u64(v381) * outputs;
+      char* v452 = v451 + v440;
+      if (v401) {
+        store1(v452, v450);
       }
       const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
       const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-      const u32 v449 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-      char* v450 = v447 + v439;
-      if (v398) {
-        store1(v450, v449);
+      const u32 v453 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+      char* v454 = v451 + v443;
+      if (v402) {
+        store1(v454, v453);
       }
       const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
       const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-      const u32 v451 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-      char* v452 = out + u64(v383) * outputs;
-      char* v453 = v452 + v436;
-      if (v400) {
-        store1(v453, v451);
+      const u32 v455 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+      char* v456 = out + u64(v386) * outputs;
+      char* v457 = v456 + v440;
+      if (v404) {
+        store1(v457, v455);
       }
       const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
       const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-      const u32 v454 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-      char* v455 = v452 + v439;
-      if (v401) {
-        store1(v455, v454);
+      const u32 v458 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+      char* v459 = v456 + v443;
+      if (v405) {
+        store1(v459, v458);
       }
     } else {
-      if (v390) {
-        store4(v372, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-      }
-      if (v392) {
-        store4(v374, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-      }
+      char* v460 = out + v370;
+      char* v461 = v460 + v372;
       if (v394) {
-        store4(v377, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v461, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v395) {
-        store4(v378, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v462 = v460 + v374;
+      if (v396) {
+        store4(v462, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v397) {
-        store4(v381, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
-      }
+      char* v463 = out + v377;
+      char* v464 = v463 + v372;
       if (v398) {
-        store4(v382, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+        store4(v464, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v400) {
-        store4(v385, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      char* v465 = v463 + v374;
+      if (v399) {
+        store4(v465, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
+      char* v466 = out + v382;
+      char* v467 = v466 + v372;
       if (v401) {
-        store4(v386, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+        store4(v467, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+      }
+      char* v468 = v466 + v374;
+      if (v402) {
+        store4(v468, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+      }
+      char* v469 = out + v387;
+      char* v470 = v469 + v372;
+      if (v404) {
+        store4(v470, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+      }
+      char* v471 = v469 + v374;
+      if (v405) {
+        store4(v471, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
       }
     }
     if (v357) {
-      const u32 v456 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v457 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v458 = outputs * 2;
-      char* v459 = normed + u64(v368) * v458;
-      const u64 v460 = u64(output) * 2;
-      char* v461 = v459 + v460;
-      if (v390) {
-        store2(v461, v456, v457);
-      }
-      const u32 v462 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-      const u32 v463 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-      const u64 v464 = u64(output_2) * 2;
-      char* v465 = v459 + v464;
-      if (v392) {
-        store2(v465, v462, v463);
-      }
-      const u32 v466 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v467 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v468 = normed + u64(v375) * v458;
-      char* v469 = v468 + v460;
+      const u32 v472 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v473 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v474 = outputs * 2;
+      char* v475 = normed + u64(v368) * v474;
+      const u64 v476 = u64(output) * 2;
+      char* v477 = v475 + v476;
       if (v394) {
-        store2(v469, v466, v467);
+        store2(v477, v472, v473);
       }
-      const u32 v470 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
-      const u32 v471 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
-      char* v472 = v468 + v464;
-      if (v395) {
-        store2(v472, v470, v471);
+      const u32 v478 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+      const u32 v479 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+      const u64 v480 = u64(output_2) * 2;
+      char* v481 = v475 + v480;
+      if (v396) {
+        store2(v481, v478, v479);
       }
-      const u32 v473 = pack_bf16(y_17 * gain0, y_18 * gain1);
-      const u32 v474 = pack_bf16(y_19 * gain2, y_20 * gain3);
-      char* v475 = normed + u64(v379) * v458;
-      char* v476 = v475 + v460;
-      if (v397) {
-        store2(v476, v473, v474);
-      }
-      const u32 v477 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-      const u32 v478 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-      char* v479 = v475 + v464;
+      const u32 v482 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v483 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v484 = normed + u64(v376) * v474;
+      char* v485 = v484 + v476;
       if (v398) {
-        store2(v479, v477, v478);
+        store2(v485, v482, v483);
       }
-      const u32 v480 = pack_bf16(y_25 * gain0, y_26 * gain1);
-      const u32 v481 = pack_bf16(y_27 * gain2, y_28 * gain3);
-      char* v482 = normed + u64(v383) * v458;
-      char* v483 = v482 + v460;
-      if (v400) {
-        store2(v483, v480, v481);
+      const u32 v486 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
+      const u32 v487 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
+      char* v488 = v484 + v480;
+      if (v399) {
+        store2(v488, v486, v487);
       }
-      const u32 v484 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
-      const u32 v485 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
-      char* v486 = v482 + v464;
+      const u32 v489 = pack_bf16(y_17 * gain0, y_18 * gain1);
+      const u32 v490 = pack_bf16(y_19 * gain2, y_20 * gain3);
+      char* v491 = normed + u64(v381) * v474;
+      char* v492 = v491 + v476;
       if (v401) {
-        store2(v486, v484, v485);
+        store2(v492, v489, v490);
       }
-      const float v487 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v488 = 0.0f + (v389 ? v487 : 0.0f);
-      const u32 v489 = shfl_xor(as_int(v488), 4);
-      const float v490 = v488 + as_float(v489);
-      const u32 v491 = shfl_xor(as_int(v490), 8);
-      const float v492 = v490 + as_float(v491);
-      const u32 v493 = shfl_xor(as_int(v492), 16);
-      const float v494 = v492 + as_float(v493);
-      char* v495 = squares + u64(row * output_tiles) * 16;
-      const u64 v496 = u64(output >> 5) * 4;
-      char* v497 = v495 + v496;
-      const bool v498 = (output & 31) == 0;
-      if (v390 && v498) {
-        store1(v497, as_int(v494));
+      const u32 v493 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+      const u32 v494 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+      char* v495 = v491 + v480;
+      if (v402) {
+        store2(v495, v493, v494);
       }
-      const float v499 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v500 = 0.0f + (v391 ? v499 : 0.0f);
-      const u32 v501 = shfl_xor(as_int(v500), 4);
-      const float v502 = v500 + as_float(v501);
-      const u32 v503 = shfl_xor(as_int(v502), 8);
-      const float v504 = v502 + as_float(v503);
-      const u32 v505 = shfl_xor(as_int(v504), 16);
+      const u32 v496 = pack_bf16(y_25 * gain0, y_26 * gain1);
+      const u32 v497 = pack_bf16(y_27 * gain2, y_28 * gain3);
+      char* v498 = normed + u64(v386) * v474;
+      char* v499 = v498 + v476;
+      if (v404) {
+        store2(v499, v496, v497);
+      }
+      const u32 v500 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
+      const u32 v501 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
+      char* v502 = v498 + v480;
+      if (v405) {
+        store2(v502, v500, v501);
+      }
+      const float v503 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v504 = 0.0f + (v393 ? v503 : 0.0f);
+      const u32 v505 = shfl_xor(as_int(v504), 4);
       const float v506 = v504 + as_float(v505);
-      const u64 v507 = u64(output_2 >> 5) * 4;
-      char* v508 = v495 + v507;
-      const bool v509 = (output_2 & 31) == 0;
-      if (v392 && v509) {
-        store1(v508, as_int(v506));
+      const u32 v507 = shfl_xor(as_int(v506), 8);
+      const float v508 = v506 + as_float(v507);
+      const u32 v509 = shfl_xor(as_int(v508), 16);
+      const float v510 = v508 + as_float(v509);
+      char* v511 = squares + u64(row * output_tiles) * 16;
+      const u64 v512 = u64(output >> 5) * 4;
+      char* v513 = v511 + v512;
+      const bool v514 = (output & 31) == 0;
+      if (v394 && v514) {
+        store1(v513, as_int(v510));
       }
-      const float v510 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v511 = 0.0f + (v389 ? v510 : 0.0f);
-      const u32 v512 = shfl_xor(as_int(v511), 4);
-      const float v513 = v511 + as_float(v512);
-      const u32 v514 = shfl_xor(as_int(v513), 8);
-      const float v515 = v513 + as_float(v514);
-      const u32 v516 = shfl_xor(as_int(v515), 16);
-      const float v517 = v515 + as_float(v516);
-      char* v518 = squares + u64(row_2 * output_tiles) * 16;
-      char* v519 = v518 + v496;
-      if (v394 && v498) {
-        store1(v519, as_int(v517));
+      const float v515 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v516 = 0.0f + (v395 ? v515 : 0.0f);
+      const u32 v517 = shfl_xor(as_int(v516), 4);
+      const float v518 = v516 + as_float(v517);
+      const u32 v519 = shfl_xor(as_int(v518), 8);
+      const float v520 = v518 + as_float(v519);
+      const u32 v521 = shfl_xor(as_int(v520), 16);
+      const float v522 = v520 + as_float(v521);
+      const u64 v523 = u64(output_2 >> 5) * 4;
+      char* v524 = v511 + v523;
+      const bool v525 = (output_2 & 31) == 0;
+      if (v396 && v525) {
+        store1(v524, as_int(v522));
       }
-      const float v520 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v521 = 0.0f + (v391 ? v520 : 0.0f);
-      const u32 v522 = shfl_xor(as_int(v521), 4);
-      const float v523 = v521 + as_float(v522);
-      const u32 v524 = shfl_xor(as_int(v523), 8);
-      const float v525 = v523 + as_float(v524);
-      const u32 v526 = shfl_xor(as_int(v525), 16);
-      const float v527 = v525 + as_float(v526);
-      char* v528 = v518 + v507;
-      if (v395 && v509) {
-        store1(v528, as_int(v527));
+      const float v526 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v527 = 0.0f + (v393 ? v526 : 0.0f);
+      const u32 v528 = shfl_xor(as_int(v527), 4);
+      const float v529 = v527 + as_float(v528);
+      const u32 v530 = shfl_xor(as_int(v529), 8);
+      const float v531 = v529 + as_float(v530);
+      const u32 v532 = shfl_xor(as_int(v531), 16);
+      const float v533 = v531 + as_float(v532);
+      char* v534 = squares + u64(row_2 * output_tiles) * 16;
+      char* v535 = v534 + v512;
+      if (v398 && v514) {
+        store1(v535, as_int(v533));
       }
-      const float v529 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-      const float v530 = 0.0f + (v389 ? v529 : 0.0f);
-      const u32 v531 = shfl_xor(as_int(v530), 4);
-      const float v532 = v530 + as_float(v531);
-      const u32 v533 = shfl_xor(as_int(v532), 8);
-      const float v534 = v532 + as_float(v533);
-      const u32 v535 = shfl_xor(as_int(v534), 16);
-      const float v536 = v534 + as_float(v535);
-      char* v537 = squares + u64(row_3 * output_tiles) * 16;
-      char* v538 = v537 + v496;
-      if (v397 && v498) {
-        store1(v538, as_int(v536));
+      const float v536 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v537 = 0.0f + (v395 ? v536 : 0.0f);
+      const u32 v538 = shfl_xor(as_int(v537), 4);
+      const float v539 = v537 + as_float(v538);
+      const u32 v540 = shfl_xor(as_int(v539), 8);
+      const float v541 = v539 + as_float(v540);
+      const u32 v542 = shfl_xor(as_int(v541), 16);
+      const float v543 = v541 + as_float(v542);
+      char* v544 = v534 + v523;
+      if (v399 && v525) {
+        store1(v544, as_int(v543));
       }
-      const float v539 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-      const float v540 = 0.0f + (v391 ? v539 : 0.0f);
-      const u32 v541 = shfl_xor(as_int(v540), 4);
-      const float v542 = v540 + as_float(v541);
-      const u32 v543 = shfl_xor(as_int(v542), 8);
-      const float v544 = v542 + as_float(v543);
-      const u32 v545 = shfl_xor(as_int(v544), 16);
-      const float v546 = v544 + as_float(v545);
-      char* v547 = v537 + v507;
-      if (v398 && v509) {
-        store1(v547, as_int(v546));
+      const float v545 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+      const float v546 = 0.0f + (v393 ? v545 : 0.0f);
+      const u32 v547 = shfl_xor(as_int(v546), 4);
+      const float v548 = v546 + as_float(v547);
+      const u32 v549 = shfl_xor(as_int(v548), 8);
+      const float v550 = v548 + as_float(v549);
+      const u32 v551 = shfl_xor(as_int(v550), 16);
+      const float v552 = v550 + as_float(v551);
+      char* v553 = squares + u64(row_3 * output_tiles) * 16;
+      char* v554 = v553 + v512;
+      if (v401 && v514) {
+        store1(v554, as_int(v552));
       }
-      const float v548 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-      const float v549 = 0.0f + (v389 ? v548 : 0.0f);
-      const u32 v550 = shfl_xor(as_int(v549), 4);
-      const float v551 = v549 + as_float(v550);
-      const u32 v552 = shfl_xor(as_int(v551), 8);
-      const float v553 = v551 + as_float(v552);
-      const u32 v554 = shfl_xor(as_int(v553), 16);
-      const float v555 = v553 + as_float(v554);
-      char* v556 = squares + u64(row_4 * output_tiles) * 16;
-      char* v557 = v556 + v496;
-      if (v400 && v498) {
-        store1(v557, as_int(v555));
+      const float v555 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+      const float v556 = 0.0f + (v395 ? v555 : 0.0f);
+      const u32 v557 = shfl_xor(as_int(v556), 4);
+      const float v558 = v556 + as_float(v557);
+      const u32 v559 = shfl_xor(as_int(v558), 8);
+      const float v560 = v558 + as_float(v559);
+      const u32 v561 = shfl_xor(as_int(v560), 16);
+      const float v562 = v560 + as_float(v561);
+      char* v563 = v553 + v523;
+      if (v402 && v525) {
+        store1(v563, as_int(v562));
       }
-      const float v558 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-      const float v559 = 0.0f + (v391 ? v558 : 0.0f);
-      const u32 v560 = shfl_xor(as_int(v559), 4);
-      const float v561 = v559 + as_float(v560);
-      const u32 v562 = shfl_xor(as_int(v561), 8);
-      const float v563 = v561 + as_float(v562);
-      const u32 v564 = shfl_xor(as_int(v563), 16);
-      const float v565 = v563 + as_float(v564);
-      char* v566 = v556 + v507;
-      if (v401 && v509) {
-        store1(v566, as_int(v565));
+      const float v564 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v565 = 0.0f + (v393 ? v564 : 0.0f);
+      const u32 v566 = shfl_xor(as_int(v565), 4);
+      const float v567 = v565 + as_float(v566);
+      const u32 v568 = shfl_xor(as_int(v567), 8);
+      const float v569 = v567 + as_float(v568);
+      const u32 v570 = shfl_xor(as_int(v569), 16);
+      const float v571 = v569 + as_float(v570);
+      char* v572 = squares + u64(row_4 * output_tiles) * 16;
+      char* v573 = v572 + v512;
+      if (v404 && v514) {
+        store1(v573, as_int(v571));
+      }
+      const float v574 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v575 = 0.0f + (v395 ? v574 : 0.0f);
+      const u32 v576 = shfl_xor(as_int(v575), 4);
+      const float v577 = v575 + as_float(v576);
+      const u32 v578 = shfl_xor(as_int(v577), 8);
+      const float v579 = v577 + as_float(v578);
+      const u32 v580 = shfl_xor(as_int(v579), 16);
+      const float v581 = v579 + as_float(v580);
+      char* v582 = v572 + v523;
+      if (v405 && v525) {
+        store1(v582, as_int(v581));
       }
     }
     sum000_0 = sum020_0;

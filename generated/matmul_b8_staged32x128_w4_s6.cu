@@ -145,10 +145,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s6(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -159,15 +159,17 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -623,28 +625,32 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     }
     const u32 v226 = out_row + row;
     const u32 v227 = outputs * 4;
-    const u64 v228 = u64(output) * 4;
-    char* v229 = out + u64(v226) * v227 + v228;
-    const u32 v230 = out_row + row_2;
-    char* v231 = out + u64(v230) * v227 + v228;
-    const u32 v232 = out_row + row_3;
-    char* v233 = out + u64(v232) * v227 + v228;
-    const u32 v234 = out_row + row_4;
-    char* v235 = out + u64(v234) * v227 + v228;
-    const bool v236 = (flags & 1) != 0;
-    const bool v237 = int(output) < int(outputs);
-    const bool v238 = int(row) < int(rows) && v237;
-    const bool v239 = int(row_2) < int(rows) && v237;
-    const bool v240 = int(row_3) < int(rows) && v237;
-    const bool v241 = int(row_4) < int(rows) && v237;
+    const u64 v228 = u64(v226) * v227;
+    const u64 v229 = u64(output) * 4;
+    char* v230 = addend + v228 + v229;
+    const u32 v231 = out_row + row_2;
+    const u64 v232 = u64(v231) * v227;
+    char* v233 = addend + v232 + v229;
+    const u32 v234 = out_row + row_3;
+    const u64 v235 = u64(v234) * v227;
+    char* v236 = addend + v235 + v229;
+    const u32 v237 = out_row + row_4;
+    const u64 v238 = u64(v237) * v227;
+    char* v239 = addend + v238 + v229;
+    const bool v240 = (flags & 1) != 0;
+    const bool v241 = int(output) < int(outputs);
+    const bool v242 = int(row) < int(rows) && v241;
+    const bool v243 = int(row_2) < int(rows) && v241;
+    const bool v244 = int(row_3) < int(rows) && v241;
+    const bool v245 = int(row_4) < int(rows) && v241;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v238 && v236) {
-      u32 v242, v243, v244, v245;
-      load4(v242, v243, v244, v245, v229);
-      earlier0 = as_float(v242);
-      earlier1 = as_float(v243);
-      earlier2 = as_float(v244);
-      earlier3 = as_float(v245);
+    if (v242 && v240) {
+      u32 v246, v247, v248, v249;
+      load4(v246, v247, v248, v249, v230);
+      earlier0 = as_float(v246);
+      earlier1 = as_float(v247);
+      earlier2 = as_float(v248);
+      earlier3 = as_float(v249);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -652,13 +658,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v239 && v236) {
-      u32 v246, v247, v248, v249;
-      load4(v246, v247, v248, v249, v231);
-      earlier0_2 = as_float(v246);
-      earlier1_2 = as_float(v247);
-      earlier2_2 = as_float(v248);
-      earlier3_2 = as_float(v249);
+    if (v243 && v240) {
+      u32 v250, v251, v252, v253;
+      load4(v250, v251, v252, v253, v233);
+      earlier0_2 = as_float(v250);
+      earlier1_2 = as_float(v251);
+      earlier2_2 = as_float(v252);
+      earlier3_2 = as_float(v253);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -666,13 +672,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v240 && v236) {
-      u32 v250, v251, v252, v253;
-      load4(v250, v251, v252, v253, v233);
-      earlier0_3 = as_float(v250);
-      earlier1_3 = as_float(v251);
-      earlier2_3 = as_float(v252);
-      earlier3_3 = as_float(v253);
+    if (v244 && v240) {
+      u32 v254, v255, v256, v257;
+      load4(v254, v255, v256, v257, v236);
+      earlier0_3 = as_float(v254);
+      earlier1_3 = as_float(v255);
+      earlier2_3 = as_float(v256);
+      earlier3_3 = as_float(v257);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -680,13 +686,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v241 && v236) {
-      u32 v254, v255, v256, v257;
-      load4(v254, v255, v256, v257, v235);
-      earlier0_4 = as_float(v254);
-      earlier1_4 = as_float(v255);
-      earlier2_4 = as_float(v256);
-      earlier3_4 = as_float(v257);
+    if (v245 && v240) {
+      u32 v258, v259, v260, v261;
+      load4(v258, v259, v260, v261, v239);
+      earlier0_4 = as_float(v258);
+      earlier1_4 = as_float(v259);
+      earlier2_4 = as_float(v260);
+      earlier3_4 = as_float(v261);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -712,123 +718,127 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v258 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v259 = u64(output);
-      char* v260 = out + u64(v226) * outputs + v259;
-      if (v238) {
-        store1(v260, v258);
+      const u32 v262 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v263 = u64(output);
+      char* v264 = out + u64(v226) * outputs + v263;
+      if (v242) {
+        store1(v264, v262);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v261 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v262 = out + u64(v230) * outputs + v259;
-      if (v239) {
-        store1(v262, v261);
+      const u32 v265 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v266 = out + u64(v231) * outputs + v263;
+      if (v243) {
+        store1(v266, v265);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v263 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v264 = out + u64(v232) * outputs + v259;
-      if (v240) {
-        store1(v264, v263);
+      const u32 v267 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v268 = out + u64(v234) * outputs + v263;
+      if (v244) {
+        store1(v268, v267);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v265 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v266 = out + u64(v234) * outputs + v259;
-      if (v241) {
-        store1(v266, v265);
+      const u32 v269 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v270 = out + u64(v237) * outputs + v263;
+      if (v245) {
+        store1(v270, v269);
       }
     } else {
-      if (v238) {
-        store4(v229, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      char* v271 = out + v228 + v229;
+      if (v242) {
+        store4(v271, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v239) {
-        store4(v231, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      char* v272 = out + v232 + v229;
+      if (v243) {
+        store4(v272, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v240) {
-        store4(v233, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      char* v273 = out + v235 + v229;
+      if (v244) {
+        store4(v273, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v241) {
-        store4(v235, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v274 = out + v238 + v229;
+      if (v245) {
+        store4(v274, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v220) {
-      const u32 v267 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v268 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v269 = outputs * 2;
-      const u64 v270 = u64(output) * 2;
-      char* v271 = normed + u64(v226) * v269 + v270;
-      if (v238) {
-        store2(v271, v267, v268);
+      const u32 v275 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v276 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v277 = outputs * 2;
+      const u64 v278 = u64(output) * 2;
+      char* v279 = normed + u64(v226) * v277 + v278;
+      if (v242) {
+        store2(v279, v275, v276);
       }
-      const u32 v272 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v273 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v274 = normed + u64(v230) * v269 + v270;
-      if (v239) {
-        store2(v274, v272, v273);
+      const u32 v280 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v281 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v282 = normed + u64(v231) * v277 + v278;
+      if (v243) {
+        store2(v282, v280, v281);
       }
-      const u32 v275 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v276 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v277 = normed + u64(v232) * v269 + v270;
-      if (v240) {
-        store2(v277, v275, v276);
+      const u32 v283 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v284 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v285 = normed + u64(v234) * v277 + v278;
+      if (v244) {
+        store2(v285, v283, v284);
       }
-      const u32 v278 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v279 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v280 = normed + u64(v234) * v269 + v270;
-      if (v241) {
-        store2(v280, v278, v279);
+      const u32 v286 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v287 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v288 = normed + u64(v237) * v277 + v278;
+      if (v245) {
+        store2(v288, v286, v287);
       }
-      const float v281 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v282 = 0.0f + (v237 ? v281 : 0.0f);
-      const u32 v283 = shfl_xor(as_int(v282), 4);
-      const float v284 = v282 + as_float(v283);
-      const u32 v285 = shfl_xor(as_int(v284), 8);
-      const float v286 = v284 + as_float(v285);
-      const u32 v287 = shfl_xor(as_int(v286), 16);
-      const float v288 = v286 + as_float(v287);
-      const u64 v289 = u64(output >> 5) * 4;
-      char* v290 = squares + u64(row * output_tiles) * 16 + v289;
-      const bool v291 = (output & 31) == 0;
-      if (v238 && v291) {
-        store1(v290, as_int(v288));
+      const float v289 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v290 = 0.0f + (v241 ? v289 : 0.0f);
+      const u32 v291 = shfl_xor(as_int(v290), 4);
+      const float v292 = v290 + as_float(v291);
+      const u32 v293 = shfl_xor(as_int(v292), 8);
+      const float v294 = v292 + as_float(v293);
+      const u32 v295 = shfl_xor(as_int(v294), 16);
+      const float v296 = v294 + as_float(v295);
+      const u64 v297 = u64(output >> 5) * 4;
+      char* v298 = squares + u64(row * output_tiles) * 16 + v297;
+      const bool v299 = (output & 31) == 0;
+      if (v242 && v299) {
+        store1(v298, as_int(v296));
       }
-      const float v292 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v293 = 0.0f + (v237 ? v292 : 0.0f);
-      const u32 v294 = shfl_xor(as_int(v293), 4);
-      const float v295 = v293 + as_float(v294);
-      const u32 v296 = shfl_xor(as_int(v295), 8);
-      const float v297 = v295 + as_float(v296);
-      const u32 v298 = shfl_xor(as_int(v297), 16);
-      const float v299 = v297 + as_float(v298);
-      char* v300 = squares + u64(row_2 * output_tiles) * 16 + v289;
-      if (v239 && v291) {
-        store1(v300, as_int(v299));
+      const float v300 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v301 = 0.0f + (v241 ? v300 : 0.0f);
+      const u32 v302 = shfl_xor(as_int(v301), 4);
+      const float v303 = v301 + as_float(v302);
+      const u32 v304 = shfl_xor(as_int(v303), 8);
+      const float v305 = v303 + as_float(v304);
+      const u32 v306 = shfl_xor(as_int(v305), 16);
+      const float v307 = v305 + as_float(v306);
+      char* v308 = squares + u64(row_2 * output_tiles) * 16 + v297;
+      if (v243 && v299) {
+        store1(v308, as_int(v307));
       }
-      const float v301 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v302 = 0.0f + (v237 ? v301 : 0.0f);
-      const u32 v303 = shfl_xor(as_int(v302), 4);
-      const float v304 = v302 + as_float(v303);
-      const u32 v305 = shfl_xor(as_int(v304), 8);
-      const float v306 = v304 + as_float(v305);
-      const u32 v307 = shfl_xor(as_int(v306), 16);
-      const float v308 = v306 + as_float(v307);
-      char* v309 = squares + u64(row_3 * output_tiles) * 16 + v289;
-      if (v240 && v291) {
-        store1(v309, as_int(v308));
+      const float v309 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v310 = 0.0f + (v241 ? v309 : 0.0f);
+      const u32 v311 = shfl_xor(as_int(v310), 4);
+      const float v312 = v310 + as_float(v311);
+      const u32 v313 = shfl_xor(as_int(v312), 8);
+      const float v314 = v312 + as_float(v313);
+      const u32 v315 = shfl_xor(as_int(v314), 16);
+      const float v316 = v314 + as_float(v315);
+      char* v317 = squares + u64(row_3 * output_tiles) * 16 + v297;
+      if (v244 && v299) {
+        store1(v317, as_int(v316));
       }
-      const float v310 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v311 = 0.0f + (v237 ? v310 : 0.0f);
-      const u32 v312 = shfl_xor(as_int(v311), 4);
-      const float v313 = v311 + as_float(v312);
-      const u32 v314 = shfl_xor(as_int(v313), 8);
-      const float v315 = v313 + as_float(v314);
-      const u32 v316 = shfl_xor(as_int(v315), 16);
-      const float v317 = v315 + as_float(v316);
-      char* v318 = squares + u64(row_4 * output_tiles) * 16 + v289;
-      if (v241 && v291) {
-        store1(v318, as_int(v317));
+      const float v318 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v319 = 0.0f + (v241 ? v318 : 0.0f);
+      const u32 v320 = shfl_xor(as_int(v319), 4);
+      const float v321 = v319 + as_float(v320);
+      const u32 v322 = shfl_xor(as_int(v321), 8);
+      const float v323 = v321 + as_float(v322);
+      const u32 v324 = shfl_xor(as_int(v323), 16);
+      const float v325 = v323 + as_float(v324);
+      char* v326 = squares + u64(row_4 * output_tiles) * 16 + v297;
+      if (v245 && v299) {
+        store1(v326, as_int(v325));
       }
     }
     sum000_0 = sum020_0;

@@ -145,10 +145,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s5(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -159,15 +159,17 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -718,28 +720,32 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     }
     const u32 v232 = out_row + row;
     const u32 v233 = outputs * 4;
-    const u64 v234 = u64(output) * 4;
-    char* v235 = out + u64(v232) * v233 + v234;
-    const u32 v236 = out_row + row_2;
-    char* v237 = out + u64(v236) * v233 + v234;
-    const u32 v238 = out_row + row_3;
-    char* v239 = out + u64(v238) * v233 + v234;
-    const u32 v240 = out_row + row_4;
-    char* v241 = out + u64(v240) * v233 + v234;
-    const bool v242 = (flags & 1) != 0;
-    const bool v243 = int(output) < int(outputs);
-    const bool v244 = int(row) < int(rows) && v243;
-    const bool v245 = int(row_2) < int(rows) && v243;
-    const bool v246 = int(row_3) < int(rows) && v243;
-    const bool v247 = int(row_4) < int(rows) && v243;
+    const u64 v234 = u64(v232) * v233;
+    const u64 v235 = u64(output) * 4;
+    char* v236 = addend + v234 + v235;
+    const u32 v237 = out_row + row_2;
+    const u64 v238 = u64(v237) * v233;
+    char* v239 = addend + v238 + v235;
+    const u32 v240 = out_row + row_3;
+    const u64 v241 = u64(v240) * v233;
+    char* v242 = addend + v241 + v235;
+    const u32 v243 = out_row + row_4;
+    const u64 v244 = u64(v243) * v233;
+    char* v245 = addend + v244 + v235;
+    const bool v246 = (flags & 1) != 0;
+    const bool v247 = int(output) < int(outputs);
+    const bool v248 = int(row) < int(rows) && v247;
+    const bool v249 = int(row_2) < int(rows) && v247;
+    const bool v250 = int(row_3) < int(rows) && v247;
+    const bool v251 = int(row_4) < int(rows) && v247;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v244 && v242) {
-      u32 v248, v249, v250, v251;
-      load4(v248, v249, v250, v251, v235);
-      earlier0 = as_float(v248);
-      earlier1 = as_float(v249);
-      earlier2 = as_float(v250);
-      earlier3 = as_float(v251);
+    if (v248 && v246) {
+      u32 v252, v253, v254, v255;
+      load4(v252, v253, v254, v255, v236);
+      earlier0 = as_float(v252);
+      earlier1 = as_float(v253);
+      earlier2 = as_float(v254);
+      earlier3 = as_float(v255);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -747,13 +753,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v245 && v242) {
-      u32 v252, v253, v254, v255;
-      load4(v252, v253, v254, v255, v237);
-      earlier0_2 = as_float(v252);
-      earlier1_2 = as_float(v253);
-      earlier2_2 = as_float(v254);
-      earlier3_2 = as_float(v255);
+    if (v249 && v246) {
+      u32 v256, v257, v258, v259;
+      load4(v256, v257, v258, v259, v239);
+      earlier0_2 = as_float(v256);
+      earlier1_2 = as_float(v257);
+      earlier2_2 = as_float(v258);
+      earlier3_2 = as_float(v259);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -761,13 +767,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v246 && v242) {
-      u32 v256, v257, v258, v259;
-      load4(v256, v257, v258, v259, v239);
-      earlier0_3 = as_float(v256);
-      earlier1_3 = as_float(v257);
-      earlier2_3 = as_float(v258);
-      earlier3_3 = as_float(v259);
+    if (v250 && v246) {
+      u32 v260, v261, v262, v263;
+      load4(v260, v261, v262, v263, v242);
+      earlier0_3 = as_float(v260);
+      earlier1_3 = as_float(v261);
+      earlier2_3 = as_float(v262);
+      earlier3_3 = as_float(v263);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -775,13 +781,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v247 && v242) {
-      u32 v260, v261, v262, v263;
-      load4(v260, v261, v262, v263, v241);
-      earlier0_4 = as_float(v260);
-      earlier1_4 = as_float(v261);
-      earlier2_4 = as_float(v262);
-      earlier3_4 = as_float(v263);
+    if (v251 && v246) {
+      u32 v264, v265, v266, v267;
+      load4(v264, v265, v266, v267, v245);
+      earlier0_4 = as_float(v264);
+      earlier1_4 = as_float(v265);
+      earlier2_4 = as_float(v266);
+      earlier3_4 = as_float(v267);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -807,123 +813,127 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v264 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v265 = u64(output);
-      char* v266 = out + u64(v232) * outputs + v265;
-      if (v244) {
-        store1(v266, v264);
+      const u32 v268 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v269 = u64(output);
+      char* v270 = out + u64(v232) * outputs + v269;
+      if (v248) {
+        store1(v270, v268);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v267 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v268 = out + u64(v236) * outputs + v265;
-      if (v245) {
-        store1(v268, v267);
+      const u32 v271 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v272 = out + u64(v237) * outputs + v269;
+      if (v249) {
+        store1(v272, v271);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v269 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v270 = out + u64(v238) * outputs + v265;
-      if (v246) {
-        store1(v270, v269);
+      const u32 v273 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v274 = out + u64(v240) * outputs + v269;
+      if (v250) {
+        store1(v274, v273);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v271 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v272 = out + u64(v240) * outputs + v265;
-      if (v247) {
-        store1(v272, v271);
+      const u32 v275 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v276 = out + u64(v243) * outputs + v269;
+      if (v251) {
+        store1(v276, v275);
       }
     } else {
-      if (v244) {
-        store4(v235, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      char* v277 = out + v234 + v235;
+      if (v248) {
+        store4(v277, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v245) {
-        store4(v237, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      char* v278 = out + v238 + v235;
+      if (v249) {
+        store4(v278, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v246) {
-        store4(v239, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      char* v279 = out + v241 + v235;
+      if (v250) {
+        store4(v279, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v247) {
-        store4(v241, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v280 = out + v244 + v235;
+      if (v251) {
+        store4(v280, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v226) {
-      const u32 v273 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v274 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v275 = outputs * 2;
-      const u64 v276 = u64(output) * 2;
-      char* v277 = normed + u64(v232) * v275 + v276;
-      if (v244) {
-        store2(v277, v273, v274);
+      const u32 v281 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v282 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v283 = outputs * 2;
+      const u64 v284 = u64(output) * 2;
+      char* v285 = normed + u64(v232) * v283 + v284;
+      if (v248) {
+        store2(v285, v281, v282);
       }
-      const u32 v278 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v279 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v280 = normed + u64(v236) * v275 + v276;
-      if (v245) {
-        store2(v280, v278, v279);
+      const u32 v286 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v287 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v288 = normed + u64(v237) * v283 + v284;
+      if (v249) {
+        store2(v288, v286, v287);
       }
-      const u32 v281 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v282 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v283 = normed + u64(v238) * v275 + v276;
-      if (v246) {
-        store2(v283, v281, v282);
+      const u32 v289 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v290 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v291 = normed + u64(v240) * v283 + v284;
+      if (v250) {
+        store2(v291, v289, v290);
       }
-      const u32 v284 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v285 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v286 = normed + u64(v240) * v275 + v276;
-      if (v247) {
-        store2(v286, v284, v285);
+      const u32 v292 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v293 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v294 = normed + u64(v243) * v283 + v284;
+      if (v251) {
+        store2(v294, v292, v293);
       }
-      const float v287 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v288 = 0.0f + (v243 ? v287 : 0.0f);
-      const u32 v289 = shfl_xor(as_int(v288), 4);
-      const float v290 = v288 + as_float(v289);
-      const u32 v291 = shfl_xor(as_int(v290), 8);
-      const float v292 = v290 + as_float(v291);
-      const u32 v293 = shfl_xor(as_int(v292), 16);
-      const float v294 = v292 + as_float(v293);
-      const u64 v295 = u64(output >> 5) * 4;
-      char* v296 = squares + u64(row * output_tiles) * 16 + v295;
-      const bool v297 = (output & 31) == 0;
-      if (v244 && v297) {
-        store1(v296, as_int(v294));
+      const float v295 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v296 = 0.0f + (v247 ? v295 : 0.0f);
+      const u32 v297 = shfl_xor(as_int(v296), 4);
+      const float v298 = v296 + as_float(v297);
+      const u32 v299 = shfl_xor(as_int(v298), 8);
+      const float v300 = v298 + as_float(v299);
+      const u32 v301 = shfl_xor(as_int(v300), 16);
+      const float v302 = v300 + as_float(v301);
+      const u64 v303 = u64(output >> 5) * 4;
+      char* v304 = squares + u64(row * output_tiles) * 16 + v303;
+      const bool v305 = (output & 31) == 0;
+      if (v248 && v305) {
+        store1(v304, as_int(v302));
       }
-      const float v298 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v299 = 0.0f + (v243 ? v298 : 0.0f);
-      const u32 v300 = shfl_xor(as_int(v299), 4);
-      const float v301 = v299 + as_float(v300);
-      const u32 v302 = shfl_xor(as_int(v301), 8);
-      const float v303 = v301 + as_float(v302);
-      const u32 v304 = shfl_xor(as_int(v303), 16);
-      const float v305 = v303 + as_float(v304);
-      char* v306 = squares + u64(row_2 * output_tiles) * 16 + v295;
-      if (v245 && v297) {
-        store1(v306, as_int(v305));
+      const float v306 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v307 = 0.0f + (v247 ? v306 : 0.0f);
+      const u32 v308 = shfl_xor(as_int(v307), 4);
+      const float v309 = v307 + as_float(v308);
+      const u32 v310 = shfl_xor(as_int(v309), 8);
+      const float v311 = v309 + as_float(v310);
+      const u32 v312 = shfl_xor(as_int(v311), 16);
+      const float v313 = v311 + as_float(v312);
+      char* v314 = squares + u64(row_2 * output_tiles) * 16 + v303;
+      if (v249 && v305) {
+        store1(v314, as_int(v313));
       }
-      const float v307 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v308 = 0.0f + (v243 ? v307 : 0.0f);
-      const u32 v309 = shfl_xor(as_int(v308), 4);
-      const float v310 = v308 + as_float(v309);
-      const u32 v311 = shfl_xor(as_int(v310), 8);
-      const float v312 = v310 + as_float(v311);
-      const u32 v313 = shfl_xor(as_int(v312), 16);
-      const float v314 = v312 + as_float(v313);
-      char* v315 = squares + u64(row_3 * output_tiles) * 16 + v295;
-      if (v246 && v297) {
-        store1(v315, as_int(v314));
+      const float v315 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v316 = 0.0f + (v247 ? v315 : 0.0f);
+      const u32 v317 = shfl_xor(as_int(v316), 4);
+      const float v318 = v316 + as_float(v317);
+      const u32 v319 = shfl_xor(as_int(v318), 8);
+      const float v320 = v318 + as_float(v319);
+      const u32 v321 = shfl_xor(as_int(v320), 16);
+      const float v322 = v320 + as_float(v321);
+      char* v323 = squares + u64(row_3 * output_tiles) * 16 + v303;
+      if (v250 && v305) {
+        store1(v323, as_int(v322));
       }
-      const float v316 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v317 = 0.0f + (v243 ? v316 : 0.0f);
-      const u32 v318 = shfl_xor(as_int(v317), 4);
-      const float v319 = v317 + as_float(v318);
-      const u32 v320 = shfl_xor(as_int(v319), 8);
-      const float v321 = v319 + as_float(v320);
-      const u32 v322 = shfl_xor(as_int(v321), 16);
-      const float v323 = v321 + as_float(v322);
-      char* v324 = squares + u64(row_4 * output_tiles) * 16 + v295;
-      if (v247 && v297) {
-        store1(v324, as_int(v323));
+      const float v324 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v325 = 0.0f + (v247 ? v324 : 0.0f);
+      const u32 v326 = shfl_xor(as_int(v325), 4);
+      const float v327 = v325 + as_float(v326);
+      const u32 v328 = shfl_xor(as_int(v327), 8);
+      const float v329 = v327 + as_float(v328);
+      const u32 v330 = shfl_xor(as_int(v329), 16);
+      const float v331 = v329 + as_float(v330);
+      char* v332 = squares + u64(row_4 * output_tiles) * 16 + v303;
+      if (v251 && v305) {
+        store1(v332, as_int(v331));
       }
     }
     sum000_0 = sum020_0;

@@ -145,10 +145,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(256, 1) matmul_b8_staged64x256_w8_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -159,15 +159,17 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b8_staged64x256_w8_s
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -709,28 +711,32 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b8_staged64x256_w8_s
     }
     const u32 v227 = out_row + row;
     const u32 v228 = outputs * 4;
-    const u64 v229 = u64(output) * 4;
-    char* v230 = out + u64(v227) * v228 + v229;
-    const u32 v231 = out_row + row_2;
-    char* v232 = out + u64(v231) * v228 + v229;
-    const u32 v233 = out_row + row_3;
-    char* v234 = out + u64(v233) * v228 + v229;
-    const u32 v235 = out_row + row_4;
-    char* v236 = out + u64(v235) * v228 + v229;
-    const bool v237 = (flags & 1) != 0;
-    const bool v238 = int(output) < int(outputs);
-    const bool v239 = int(row) < int(rows) && v238;
-    const bool v240 = int(row_2) < int(rows) && v238;
-    const bool v241 = int(row_3) < int(rows) && v238;
-    const bool v242 = int(row_4) < int(rows) && v238;
+    const u64 v229 = u64(v227) * v228;
+    const u64 v230 = u64(output) * 4;
+    char* v231 = addend + v229 + v230;
+    const u32 v232 = out_row + row_2;
+    const u64 v233 = u64(v232) * v228;
+    char* v234 = addend + v233 + v230;
+    const u32 v235 = out_row + row_3;
+    const u64 v236 = u64(v235) * v228;
+    char* v237 = addend + v236 + v230;
+    const u32 v238 = out_row + row_4;
+    const u64 v239 = u64(v238) * v228;
+    char* v240 = addend + v239 + v230;
+    const bool v241 = (flags & 1) != 0;
+    const bool v242 = int(output) < int(outputs);
+    const bool v243 = int(row) < int(rows) && v242;
+    const bool v244 = int(row_2) < int(rows) && v242;
+    const bool v245 = int(row_3) < int(rows) && v242;
+    const bool v246 = int(row_4) < int(rows) && v242;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v239 && v237) {
-      u32 v243, v244, v245, v246;
-      load4(v243, v244, v245, v246, v230);
-      earlier0 = as_float(v243);
-      earlier1 = as_float(v244);
-      earlier2 = as_float(v245);
-      earlier3 = as_float(v246);
+    if (v243 && v241) {
+      u32 v247, v248, v249, v250;
+      load4(v247, v248, v249, v250, v231);
+      earlier0 = as_float(v247);
+      earlier1 = as_float(v248);
+      earlier2 = as_float(v249);
+      earlier3 = as_float(v250);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -738,13 +744,13 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b8_staged64x256_w8_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v240 && v237) {
-      u32 v247, v248, v249, v250;
-      load4(v247, v248, v249, v250, v232);
-      earlier0_2 = as_float(v247);
-      earlier1_2 = as_float(v248);
-      earlier2_2 = as_float(v249);
-      earlier3_2 = as_float(v250);
+    if (v244 && v241) {
+      u32 v251, v252, v253, v254;
+      load4(v251, v252, v253, v254, v234);
+      earlier0_2 = as_float(v251);
+      earlier1_2 = as_float(v252);
+      earlier2_2 = as_float(v253);
+      earlier3_2 = as_float(v254);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -752,13 +758,13 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b8_staged64x256_w8_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v241 && v237) {
-      u32 v251, v252, v253, v254;
-      load4(v251, v252, v253, v254, v234);
-      earlier0_3 = as_float(v251);
-      earlier1_3 = as_float(v252);
-      earlier2_3 = as_float(v253);
-      earlier3_3 = as_float(v254);
+    if (v245 && v241) {
+      u32 v255, v256, v257, v258;
+      load4(v255, v256, v257, v258, v237);
+      earlier0_3 = as_float(v255);
+      earlier1_3 = as_float(v256);
+      earlier2_3 = as_float(v257);
+      earlier3_3 = as_float(v258);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -766,13 +772,13 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b8_staged64x256_w8_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v242 && v237) {
-      u32 v255, v256, v257, v258;
-      load4(v255, v256, v257, v258, v236);
-      earlier0_4 = as_float(v255);
-      earlier1_4 = as_float(v256);
-      earlier2_4 = as_float(v257);
-      earlier3_4 = as_float(v258);
+    if (v246 && v241) {
+      u32 v259, v260, v261, v262;
+      load4(v259, v260, v261, v262, v240);
+      earlier0_4 = as_float(v259);
+      earlier1_4 = as_float(v260);
+      earlier2_4 = as_float(v261);
+      earlier3_4 = as_float(v262);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
@@ -798,124 +804,128 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b8_staged64x256_w8_s
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v259 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v260 = u64(output);
-      char* v261 = out + u64(v227) * outputs + v260;
-      if (v239) {
-        store1(v261, v259);
+      const u32 v263 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v264 = u64(output);
+      char* v265 = out + u64(v227) * outputs + v264;
+      if (v243) {
+        store1(v265, v263);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v262 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v263 = out + u64(v231) * outputs + v260;
-      if (v240) {
-        store1(v263, v262);
+      const u32 v266 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v267 = out + u64(v232) * outputs + v264;
+      if (v244) {
+        store1(v267, v266);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v264 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v265 = out + u64(v233) * outputs + v260;
-      if (v241) {
-        store1(v265, v264);
+      const u32 v268 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v269 = out + u64(v235) * outputs + v264;
+      if (v245) {
+        store1(v269, v268);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v266 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v267 = out + u64(v235) * outputs + v260;
-      if (v242) {
-        store1(v267, v266);
+      const u32 v270 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v271 = out + u64(v238) * outputs + v264;
+      if (v246) {
+        store1(v271, v270);
       }
     } else {
-      if (v239) {
-        store4(v230, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      char* v272 = out + v229 + v230;
+      if (v243) {
+        store4(v272, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v240) {
-        store4(v232, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      char* v273 = out + v233 + v230;
+      if (v244) {
+        store4(v273, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v241) {
-        store4(v234, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      char* v274 = out + v236 + v230;
+      if (v245) {
+        store4(v274, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v242) {
-        store4(v236, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      char* v275 = out + v239 + v230;
+      if (v246) {
+        store4(v275, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v221) {
-      const u32 v268 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v269 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v270 = outputs * 2;
-      const u64 v271 = u64(output) * 2;
-      char* v272 = normed + u64(v227) * v270 + v271;
-      if (v239) {
-        store2(v272, v268, v269);
+      const u32 v276 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v277 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v278 = outputs * 2;
+      const u64 v279 = u64(output) * 2;
+      char* v280 = normed + u64(v227) * v278 + v279;
+      if (v243) {
+        store2(v280, v276, v277);
       }
-      const u32 v273 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v274 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v275 = normed + u64(v231) * v270 + v271;
-      if (v240) {
-        store2(v275, v273, v274);
+      const u32 v281 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v282 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v283 = normed + u64(v232) * v278 + v279;
+      if (v244) {
+        store2(v283, v281, v282);
       }
-      const u32 v276 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v277 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v278 = normed + u64(v233) * v270 + v271;
-      if (v241) {
-        store2(v278, v276, v277);
+      const u32 v284 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v285 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v286 = normed + u64(v235) * v278 + v279;
+      if (v245) {
+        store2(v286, v284, v285);
       }
-      const u32 v279 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v280 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v281 = normed + u64(v235) * v270 + v271;
-      if (v242) {
-        store2(v281, v279, v280);
+      const u32 v287 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v288 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v289 = normed + u64(v238) * v278 + v279;
+      if (v246) {
+        store2(v289, v287, v288);
       }
-      const float v282 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v283 = 0.0f + (v238 ? v282 : 0.0f);
-      const u32 v284 = shfl_xor(as_int(v283), 4);
-      const float v285 = v283 + as_float(v284);
-      const u32 v286 = shfl_xor(as_int(v285), 8);
-      const float v287 = v285 + as_float(v286);
-      const u32 v288 = shfl_xor(as_int(v287), 16);
-      const float v289 = v287 + as_float(v288);
-      const u32 v290 = (outputs + 127) >> 7;
-      const u64 v291 = u64(output >> 5) * 4;
-      char* v292 = squares + u64(row * v290) * 16 + v291;
-      const bool v293 = (output & 31) == 0;
-      if (v239 && v293) {
-        store1(v292, as_int(v289));
-      }
-      const float v294 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v295 = 0.0f + (v238 ? v294 : 0.0f);
-      const u32 v296 = shfl_xor(as_int(v295), 4);
+      const float v290 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v291 = 0.0f + (v242 ? v290 : 0.0f);
+      const u32 v292 = shfl_xor(as_int(v291), 4);
+      const float v293 = v291 + as_float(v292);
+      const u32 v294 = shfl_xor(as_int(v293), 8);
+      const float v295 = v293 + as_float(v294);
+      const u32 v296 = shfl_xor(as_int(v295), 16);
       const float v297 = v295 + as_float(v296);
-      const u32 v298 = shfl_xor(as_int(v297), 8);
-      const float v299 = v297 + as_float(v298);
-      const u32 v300 = shfl_xor(as_int(v299), 16);
-      const float v301 = v299 + as_float(v300);
-      char* v302 = squares + u64(row_2 * v290) * 16 + v291;
-      if (v240 && v293) {
-        store1(v302, as_int(v301));
+      const u32 v298 = (outputs + 127) >> 7;
+      const u64 v299 = u64(output >> 5) * 4;
+      char* v300 = squares + u64(row * v298) * 16 + v299;
+      const bool v301 = (output & 31) == 0;
+      if (v243 && v301) {
+        store1(v300, as_int(v297));
       }
-      const float v303 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v304 = 0.0f + (v238 ? v303 : 0.0f);
-      const u32 v305 = shfl_xor(as_int(v304), 4);
-      const float v306 = v304 + as_float(v305);
-      const u32 v307 = shfl_xor(as_int(v306), 8);
-      const float v308 = v306 + as_float(v307);
-      const u32 v309 = shfl_xor(as_int(v308), 16);
-      const float v310 = v308 + as_float(v309);
-      char* v311 = squares + u64(row_3 * v290) * 16 + v291;
-      if (v241 && v293) {
-        store1(v311, as_int(v310));
+      const float v302 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v303 = 0.0f + (v242 ? v302 : 0.0f);
+      const u32 v304 = shfl_xor(as_int(v303), 4);
+      const float v305 = v303 + as_float(v304);
+      const u32 v306 = shfl_xor(as_int(v305), 8);
+      const float v307 = v305 + as_float(v306);
+      const u32 v308 = shfl_xor(as_int(v307), 16);
+      const float v309 = v307 + as_float(v308);
+      char* v310 = squares + u64(row_2 * v298) * 16 + v299;
+      if (v244 && v301) {
+        store1(v310, as_int(v309));
       }
-      const float v312 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v313 = 0.0f + (v238 ? v312 : 0.0f);
-      const u32 v314 = shfl_xor(as_int(v313), 4);
-      const float v315 = v313 + as_float(v314);
-      const u32 v316 = shfl_xor(as_int(v315), 8);
-      const float v317 = v315 + as_float(v316);
-      const u32 v318 = shfl_xor(as_int(v317), 16);
-      const float v319 = v317 + as_float(v318);
-      char* v320 = squares + u64(row_4 * v290) * 16 + v291;
-      if (v242 && v293) {
-        store1(v320, as_int(v319));
+      const float v311 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v312 = 0.0f + (v242 ? v311 : 0.0f);
+      const u32 v313 = shfl_xor(as_int(v312), 4);
+      const float v314 = v312 + as_float(v313);
+      const u32 v315 = shfl_xor(as_int(v314), 8);
+      const float v316 = v314 + as_float(v315);
+      const u32 v317 = shfl_xor(as_int(v316), 16);
+      const float v318 = v316 + as_float(v317);
+      char* v319 = squares + u64(row_3 * v298) * 16 + v299;
+      if (v245 && v301) {
+        store1(v319, as_int(v318));
+      }
+      const float v320 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v321 = 0.0f + (v242 ? v320 : 0.0f);
+      const u32 v322 = shfl_xor(as_int(v321), 4);
+      const float v323 = v321 + as_float(v322);
+      const u32 v324 = shfl_xor(as_int(v323), 8);
+      const float v325 = v323 + as_float(v324);
+      const u32 v326 = shfl_xor(as_int(v325), 16);
+      const float v327 = v325 + as_float(v326);
+      char* v328 = squares + u64(row_4 * v298) * 16 + v299;
+      if (v246 && v301) {
+        store1(v328, as_int(v327));
       }
     }
     sum000_0 = sum020_0;

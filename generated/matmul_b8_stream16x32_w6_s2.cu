@@ -148,10 +148,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -162,15 +162,17 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -560,17 +562,19 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v203 = out + u64(v189) * (outputs * 4) + u64(v190) * 4;
-    const bool v204 = int(v190) < int(outputs);
-    const bool v205 = int(v189) < int(rows) && v204;
+    const u64 v203 = u64(v189) * (outputs * 4);
+    const u64 v204 = u64(v190) * 4;
+    char* v205 = addend + v203 + v204;
+    const bool v206 = int(v190) < int(outputs);
+    const bool v207 = int(v189) < int(rows) && v206;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v205 && (flags & 1) != 0) {
-      u32 v206, v207, v208, v209;
-      load4(v206, v207, v208, v209, v203);
-      earlier0 = as_float(v206);
-      earlier1 = as_float(v207);
-      earlier2 = as_float(v208);
-      earlier3 = as_float(v209);
+    if (v207 && (flags & 1) != 0) {
+      u32 v208, v209, v210, v211;
+      load4(v208, v209, v210, v211, v205);
+      earlier0 = as_float(v208);
+      earlier1 = as_float(v209);
+      earlier2 = as_float(v210);
+      earlier3 = as_float(v211);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -582,75 +586,76 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
       const u32 g = lane >> 2;
       const u32 outbox = warp * 2048 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v210 = t * 2;
-      if (int(v210) < 16) {
-        store_shared4<52224>(outbox + v210 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<52224>(outbox + (v210 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v212 = t * 2;
+      if (int(v212) < 16) {
+        store_shared4<52224>(outbox + v212 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<52224>(outbox + (v212 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<52224>(outbox + (v210 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<52224>(outbox + (v212 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<52224>(outbox + (v210 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<52224>(outbox + (v212 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 192) * 16;
-      u32 v211, v212, v213, v214;
-      load_shared4<52224>(v211, v212, v213, v214, inbox);
-      u32 v215, v216, v217, v218;
-      load_shared4<54272>(v215, v216, v217, v218, inbox);
-      u32 v219, v220, v221, v222;
-      load_shared4<56320>(v219, v220, v221, v222, inbox);
-      const float v223 = as_float(v211) + as_float(v215) + as_float(v219);
-      const float v224 = as_float(v212) + as_float(v216) + as_float(v220);
+      u32 v213, v214, v215, v216;
+      load_shared4<52224>(v213, v214, v215, v216, inbox);
+      u32 v217, v218, v219, v220;
+      load_shared4<54272>(v217, v218, v219, v220, inbox);
+      u32 v221, v222, v223, v224;
+      load_shared4<56320>(v221, v222, v223, v224, inbox);
       const float v225 = as_float(v213) + as_float(v217) + as_float(v221);
       const float v226 = as_float(v214) + as_float(v218) + as_float(v222);
-      u32 v227, v228, v229, v230;
-      load_shared4<58368>(v227, v228, v229, v230, inbox);
-      u32 v231, v232, v233, v234;
-      load_shared4<60416>(v231, v232, v233, v234, inbox);
-      u32 v235, v236, v237, v238;
-      load_shared4<62464>(v235, v236, v237, v238, inbox);
-      const float v239 = v223 + as_float(v227) + as_float(v231) + as_float(v235);
-      const float v240 = v224 + as_float(v228) + as_float(v232) + as_float(v236);
+      const float v227 = as_float(v215) + as_float(v219) + as_float(v223);
+      const float v228 = as_float(v216) + as_float(v220) + as_float(v224);
+      u32 v229, v230, v231, v232;
+      load_shared4<58368>(v229, v230, v231, v232, inbox);
+      u32 v233, v234, v235, v236;
+      load_shared4<60416>(v233, v234, v235, v236, inbox);
+      u32 v237, v238, v239, v240;
+      load_shared4<62464>(v237, v238, v239, v240, inbox);
       const float v241 = v225 + as_float(v229) + as_float(v233) + as_float(v237);
       const float v242 = v226 + as_float(v230) + as_float(v234) + as_float(v238);
-      const float y = fmaf(v239, scale, bias0) + earlier0;
-      const float y_2 = fmaf(v240, scale, bias1) + earlier1;
-      const float y_3 = fmaf(v241, scale, bias2) + earlier2;
-      const float y_4 = fmaf(v242, scale, bias3) + earlier3;
+      const float v243 = v227 + as_float(v231) + as_float(v235) + as_float(v239);
+      const float v244 = v228 + as_float(v232) + as_float(v236) + as_float(v240);
+      const float y = fmaf(v241, scale, bias0) + earlier0;
+      const float y_2 = fmaf(v242, scale, bias1) + earlier1;
+      const float y_3 = fmaf(v243, scale, bias2) + earlier2;
+      const float y_4 = fmaf(v244, scale, bias3) + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v243 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v244 = out + u64(v189) * outputs + u64(v190);
-        if (v205) {
-          store1(v244, v243);
+        const u32 v245 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v246 = out + u64(v189) * outputs + u64(v190);
+        if (v207) {
+          store1(v246, v245);
         }
       } else {
-        if (v205) {
-          store4(v203, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v247 = out + v203 + v204;
+        if (v207) {
+          store4(v247, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v197) {
-        const u32 v245 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v246 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v247 = normed + u64(v189) * (outputs * 2) + u64(v190) * 2;
-        if (v205) {
-          store2(v247, v245, v246);
+        const u32 v248 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v249 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v250 = normed + u64(v189) * (outputs * 2) + u64(v190) * 2;
+        if (v207) {
+          store2(v250, v248, v249);
         }
-        const float v248 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v249 = 0.0f + (v204 ? v248 : 0.0f);
-        const u32 v250 = shfl_xor(as_int(v249), 1);
-        const float v251 = v249 + as_float(v250);
-        const u32 v252 = shfl_xor(as_int(v251), 2);
-        const float v253 = v251 + as_float(v252);
-        const u32 v254 = shfl_xor(as_int(v253), 4);
-        const float v255 = v253 + as_float(v254);
-        char* v256 = squares + u64(v189 * ((outputs + 127) >> 7)) * 16 + u64(v190 >> 5) * 4;
-        if (v205 && (v190 & 31) == 0) {
-          store1(v256, as_int(v255));
+        const float v251 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v252 = 0.0f + (v206 ? v251 : 0.0f);
+        const u32 v253 = shfl_xor(as_int(v252), 1);
+        const float v254 = v252 + as_float(v253);
+        const u32 v255 = shfl_xor(as_int(v254), 2);
+        const float v256 = v254 + as_float(v255);
+        const u32 v257 = shfl_xor(as_int(v256), 4);
+        const float v258 = v256 + as_float(v257);
+        char* v259 = squares + u64(v189 * ((outputs + 127) >> 7)) * 16 + u64(v190 >> 5) * 4;
+        if (v207 && (v190 & 31) == 0) {
+          store1(v259, as_int(v258));
         }
       }
     }

@@ -148,10 +148,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -162,15 +162,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -560,17 +562,19 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v203 = out + u64(v189) * (outputs * 4) + u64(v190) * 4;
-    const bool v204 = int(v190) < int(outputs);
-    const bool v205 = int(v189) < int(rows) && v204;
+    const u64 v203 = u64(v189) * (outputs * 4);
+    const u64 v204 = u64(v190) * 4;
+    char* v205 = addend + v203 + v204;
+    const bool v206 = int(v190) < int(outputs);
+    const bool v207 = int(v189) < int(rows) && v206;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v205 && (flags & 1) != 0) {
-      u32 v206, v207, v208, v209;
-      load4(v206, v207, v208, v209, v203);
-      earlier0 = as_float(v206);
-      earlier1 = as_float(v207);
-      earlier2 = as_float(v208);
-      earlier3 = as_float(v209);
+    if (v207 && (flags & 1) != 0) {
+      u32 v208, v209, v210, v211;
+      load4(v208, v209, v210, v211, v205);
+      earlier0 = as_float(v208);
+      earlier1 = as_float(v209);
+      earlier2 = as_float(v210);
+      earlier3 = as_float(v211);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -582,83 +586,84 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
       const u32 g = lane >> 2;
       const u32 outbox = warp * 2048 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v210 = t * 2;
-      if (int(v210) < 16) {
-        store_shared4<208896>(outbox + v210 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<208896>(outbox + (v210 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v212 = t * 2;
+      if (int(v212) < 16) {
+        store_shared4<208896>(outbox + v212 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<208896>(outbox + (v212 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<208896>(outbox + (v210 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<208896>(outbox + (v212 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<208896>(outbox + (v210 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<208896>(outbox + (v212 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v211, v212, v213, v214;
-      load_shared4<208896>(v211, v212, v213, v214, inbox);
-      u32 v215, v216, v217, v218;
-      load_shared4<210944>(v215, v216, v217, v218, inbox);
-      u32 v219, v220, v221, v222;
-      load_shared4<212992>(v219, v220, v221, v222, inbox);
-      const float v223 = as_float(v211) + as_float(v215) + as_float(v219);
-      const float v224 = as_float(v212) + as_float(v216) + as_float(v220);
+      u32 v213, v214, v215, v216;
+      load_shared4<208896>(v213, v214, v215, v216, inbox);
+      u32 v217, v218, v219, v220;
+      load_shared4<210944>(v217, v218, v219, v220, inbox);
+      u32 v221, v222, v223, v224;
+      load_shared4<212992>(v221, v222, v223, v224, inbox);
       const float v225 = as_float(v213) + as_float(v217) + as_float(v221);
       const float v226 = as_float(v214) + as_float(v218) + as_float(v222);
-      u32 v227, v228, v229, v230;
-      load_shared4<215040>(v227, v228, v229, v230, inbox);
-      u32 v231, v232, v233, v234;
-      load_shared4<217088>(v231, v232, v233, v234, inbox);
-      u32 v235, v236, v237, v238;
-      load_shared4<219136>(v235, v236, v237, v238, inbox);
-      const float v239 = v223 + as_float(v227) + as_float(v231) + as_float(v235);
-      const float v240 = v224 + as_float(v228) + as_float(v232) + as_float(v236);
+      const float v227 = as_float(v215) + as_float(v219) + as_float(v223);
+      const float v228 = as_float(v216) + as_float(v220) + as_float(v224);
+      u32 v229, v230, v231, v232;
+      load_shared4<215040>(v229, v230, v231, v232, inbox);
+      u32 v233, v234, v235, v236;
+      load_shared4<217088>(v233, v234, v235, v236, inbox);
+      u32 v237, v238, v239, v240;
+      load_shared4<219136>(v237, v238, v239, v240, inbox);
       const float v241 = v225 + as_float(v229) + as_float(v233) + as_float(v237);
       const float v242 = v226 + as_float(v230) + as_float(v234) + as_float(v238);
-      u32 v243, v244, v245, v246;
-      load_shared4<221184>(v243, v244, v245, v246, inbox);
-      u32 v247, v248, v249, v250;
-      load_shared4<223232>(v247, v248, v249, v250, inbox);
-      const float v251 = fmaf(v239 + as_float(v243) + as_float(v247), scale, bias0);
-      const float y = v251 + earlier0;
-      const float v252 = fmaf(v240 + as_float(v244) + as_float(v248), scale, bias1);
-      const float y_2 = v252 + earlier1;
-      const float v253 = fmaf(v241 + as_float(v245) + as_float(v249), scale, bias2);
-      const float y_3 = v253 + earlier2;
-      const float v254 = fmaf(v242 + as_float(v246) + as_float(v250), scale, bias3);
-      const float y_4 = v254 + earlier3;
+      const float v243 = v227 + as_float(v231) + as_float(v235) + as_float(v239);
+      const float v244 = v228 + as_float(v232) + as_float(v236) + as_float(v240);
+      u32 v245, v246, v247, v248;
+      load_shared4<221184>(v245, v246, v247, v248, inbox);
+      u32 v249, v250, v251, v252;
+      load_shared4<223232>(v249, v250, v251, v252, inbox);
+      const float v253 = fmaf(v241 + as_float(v245) + as_float(v249), scale, bias0);
+      const float y = v253 + earlier0;
+      const float v254 = fmaf(v242 + as_float(v246) + as_float(v250), scale, bias1);
+      const float y_2 = v254 + earlier1;
+      const float v255 = fmaf(v243 + as_float(v247) + as_float(v251), scale, bias2);
+      const float y_3 = v255 + earlier2;
+      const float v256 = fmaf(v244 + as_float(v248) + as_float(v252), scale, bias3);
+      const float y_4 = v256 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v255 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v256 = out + u64(v189) * outputs + u64(v190);
-        if (v205) {
-          store1(v256, v255);
+        const u32 v257 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v258 = out + u64(v189) * outputs + u64(v190);
+        if (v207) {
+          store1(v258, v257);
         }
       } else {
-        if (v205) {
-          store4(v203, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v259 = out + v203 + v204;
+        if (v207) {
+          store4(v259, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v197) {
-        const u32 v257 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v258 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v259 = normed + u64(v189) * (outputs * 2) + u64(v190) * 2;
-        if (v205) {
-          store2(v259, v257, v258);
+        const u32 v260 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v261 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v262 = normed + u64(v189) * (outputs * 2) + u64(v190) * 2;
+        if (v207) {
+          store2(v262, v260, v261);
         }
-        const float v260 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v261 = 0.0f + (v204 ? v260 : 0.0f);
-        const u32 v262 = shfl_xor(as_int(v261), 1);
-        const float v263 = v261 + as_float(v262);
-        const u32 v264 = shfl_xor(as_int(v263), 2);
-        const float v265 = v263 + as_float(v264);
-        const u32 v266 = shfl_xor(as_int(v265), 4);
-        const float v267 = v265 + as_float(v266);
-        char* v268 = squares + u64(v189 * ((outputs + 127) >> 7)) * 16 + u64(v190 >> 5) * 4;
-        if (v205 && (v190 & 31) == 0) {
-          store1(v268, as_int(v267));
+        const float v263 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v264 = 0.0f + (v206 ? v263 : 0.0f);
+        const u32 v265 = shfl_xor(as_int(v264), 1);
+        const float v266 = v264 + as_float(v265);
+        const u32 v267 = shfl_xor(as_int(v266), 2);
+        const float v268 = v266 + as_float(v267);
+        const u32 v269 = shfl_xor(as_int(v268), 4);
+        const float v270 = v268 + as_float(v269);
+        char* v271 = squares + u64(v189 * ((outputs + 127) >> 7)) * 16 + u64(v190 >> 5) * 4;
+        if (v207 && (v190 & 31) == 0) {
+          store1(v271, as_int(v270));
         }
       }
     }

@@ -148,10 +148,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -162,15 +162,17 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -620,17 +622,19 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v211 = out + u64(v197) * (outputs * 4) + u64(v198) * 4;
-    const bool v212 = int(v198) < int(outputs);
-    const bool v213 = int(v197) < int(rows) && v212;
+    const u64 v211 = u64(v197) * (outputs * 4);
+    const u64 v212 = u64(v198) * 4;
+    char* v213 = addend + v211 + v212;
+    const bool v214 = int(v198) < int(outputs);
+    const bool v215 = int(v197) < int(rows) && v214;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v213 && (flags & 1) != 0) {
-      u32 v214, v215, v216, v217;
-      load4(v214, v215, v216, v217, v211);
-      earlier0 = as_float(v214);
-      earlier1 = as_float(v215);
-      earlier2 = as_float(v216);
-      earlier3 = as_float(v217);
+    if (v215 && (flags & 1) != 0) {
+      u32 v216, v217, v218, v219;
+      load4(v216, v217, v218, v219, v213);
+      earlier0 = as_float(v216);
+      earlier1 = as_float(v217);
+      earlier2 = as_float(v218);
+      earlier3 = as_float(v219);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -642,91 +646,92 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
       const u32 g = lane >> 2;
       const u32 outbox = warp * 4096 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v218 = t * 2;
-      if (int(v218) < 32) {
-        store_shared4<153600>(outbox + v218 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<153600>(outbox + (v218 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v220 = t * 2;
+      if (int(v220) < 32) {
+        store_shared4<153600>(outbox + v220 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<153600>(outbox + (v220 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<153600>(outbox + (v218 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<153600>(outbox + (v220 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<153600>(outbox + (v218 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<153600>(outbox + (v220 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
-        store_shared4<153600>(outbox + (v218 + 16) * 128, as_int(sum20_0), as_int(sum20_2), as_int(sum21_0),
+        store_shared4<153600>(outbox + (v220 + 16) * 128, as_int(sum20_0), as_int(sum20_2), as_int(sum21_0),
             as_int(sum21_2));
-        store_shared4<153600>(outbox + (v218 + 17) * 128, as_int(sum20_1), as_int(sum20_3), as_int(sum21_1),
+        store_shared4<153600>(outbox + (v220 + 17) * 128, as_int(sum20_1), as_int(sum20_3), as_int(sum21_1),
             as_int(sum21_3));
-        store_shared4<153600>(outbox + (v218 + 24) * 128, as_int(sum30_0), as_int(sum30_2), as_int(sum31_0),
+        store_shared4<153600>(outbox + (v220 + 24) * 128, as_int(sum30_0), as_int(sum30_2), as_int(sum31_0),
             as_int(sum31_2));
-        store_shared4<153600>(outbox + (v218 + 25) * 128, as_int(sum30_1), as_int(sum30_3), as_int(sum31_1),
+        store_shared4<153600>(outbox + (v220 + 25) * 128, as_int(sum30_1), as_int(sum30_3), as_int(sum31_1),
             as_int(sum31_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v219, v220, v221, v222;
-      load_shared4<153600>(v219, v220, v221, v222, inbox);
-      u32 v223, v224, v225, v226;
-      load_shared4<157696>(v223, v224, v225, v226, inbox);
-      u32 v227, v228, v229, v230;
-      load_shared4<161792>(v227, v228, v229, v230, inbox);
-      const float v231 = as_float(v219) + as_float(v223) + as_float(v227);
-      const float v232 = as_float(v220) + as_float(v224) + as_float(v228);
+      u32 v221, v222, v223, v224;
+      load_shared4<153600>(v221, v222, v223, v224, inbox);
+      u32 v225, v226, v227, v228;
+      load_shared4<157696>(v225, v226, v227, v228, inbox);
+      u32 v229, v230, v231, v232;
+      load_shared4<161792>(v229, v230, v231, v232, inbox);
       const float v233 = as_float(v221) + as_float(v225) + as_float(v229);
       const float v234 = as_float(v222) + as_float(v226) + as_float(v230);
-      u32 v235, v236, v237, v238;
-      load_shared4<165888>(v235, v236, v237, v238, inbox);
-      u32 v239, v240, v241, v242;
-      load_shared4<169984>(v239, v240, v241, v242, inbox);
-      u32 v243, v244, v245, v246;
-      load_shared4<174080>(v243, v244, v245, v246, inbox);
-      const float v247 = v231 + as_float(v235) + as_float(v239) + as_float(v243);
-      const float v248 = v232 + as_float(v236) + as_float(v240) + as_float(v244);
+      const float v235 = as_float(v223) + as_float(v227) + as_float(v231);
+      const float v236 = as_float(v224) + as_float(v228) + as_float(v232);
+      u32 v237, v238, v239, v240;
+      load_shared4<165888>(v237, v238, v239, v240, inbox);
+      u32 v241, v242, v243, v244;
+      load_shared4<169984>(v241, v242, v243, v244, inbox);
+      u32 v245, v246, v247, v248;
+      load_shared4<174080>(v245, v246, v247, v248, inbox);
       const float v249 = v233 + as_float(v237) + as_float(v241) + as_float(v245);
       const float v250 = v234 + as_float(v238) + as_float(v242) + as_float(v246);
-      u32 v251, v252, v253, v254;
-      load_shared4<178176>(v251, v252, v253, v254, inbox);
-      u32 v255, v256, v257, v258;
-      load_shared4<182272>(v255, v256, v257, v258, inbox);
-      const float v259 = fmaf(v247 + as_float(v251) + as_float(v255), scale, bias0);
-      const float y = v259 + earlier0;
-      const float v260 = fmaf(v248 + as_float(v252) + as_float(v256), scale, bias1);
-      const float y_2 = v260 + earlier1;
-      const float v261 = fmaf(v249 + as_float(v253) + as_float(v257), scale, bias2);
-      const float y_3 = v261 + earlier2;
-      const float v262 = fmaf(v250 + as_float(v254) + as_float(v258), scale, bias3);
-      const float y_4 = v262 + earlier3;
+      const float v251 = v235 + as_float(v239) + as_float(v243) + as_float(v247);
+      const float v252 = v236 + as_float(v240) + as_float(v244) + as_float(v248);
+      u32 v253, v254, v255, v256;
+      load_shared4<178176>(v253, v254, v255, v256, inbox);
+      u32 v257, v258, v259, v260;
+      load_shared4<182272>(v257, v258, v259, v260, inbox);
+      const float v261 = fmaf(v249 + as_float(v253) + as_float(v257), scale, bias0);
+      const float y = v261 + earlier0;
+      const float v262 = fmaf(v250 + as_float(v254) + as_float(v258), scale, bias1);
+      const float y_2 = v262 + earlier1;
+      const float v263 = fmaf(v251 + as_float(v255) + as_float(v259), scale, bias2);
+      const float y_3 = v263 + earlier2;
+      const float v264 = fmaf(v252 + as_float(v256) + as_float(v260), scale, bias3);
+      const float y_4 = v264 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v263 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v264 = out + u64(v197) * outputs + u64(v198);
-        if (v213) {
-          store1(v264, v263);
+        const u32 v265 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v266 = out + u64(v197) * outputs + u64(v198);
+        if (v215) {
+          store1(v266, v265);
         }
       } else {
-        if (v213) {
-          store4(v211, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v267 = out + v211 + v212;
+        if (v215) {
+          store4(v267, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v205) {
-        const u32 v265 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v266 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v267 = normed + u64(v197) * (outputs * 2) + u64(v198) * 2;
-        if (v213) {
-          store2(v267, v265, v266);
+        const u32 v268 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v269 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v270 = normed + u64(v197) * (outputs * 2) + u64(v198) * 2;
+        if (v215) {
+          store2(v270, v268, v269);
         }
-        const float v268 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v269 = 0.0f + (v212 ? v268 : 0.0f);
-        const u32 v270 = shfl_xor(as_int(v269), 1);
-        const float v271 = v269 + as_float(v270);
-        const u32 v272 = shfl_xor(as_int(v271), 2);
-        const float v273 = v271 + as_float(v272);
-        const u32 v274 = shfl_xor(as_int(v273), 4);
-        const float v275 = v273 + as_float(v274);
-        char* v276 = squares + u64(v197 * ((outputs + 127) >> 7)) * 16 + u64(v198 >> 5) * 4;
-        if (v213 && (v198 & 31) == 0) {
-          store1(v276, as_int(v275));
+        const float v271 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v272 = 0.0f + (v214 ? v271 : 0.0f);
+        const u32 v273 = shfl_xor(as_int(v272), 1);
+        const float v274 = v272 + as_float(v273);
+        const u32 v275 = shfl_xor(as_int(v274), 2);
+        const float v276 = v274 + as_float(v275);
+        const u32 v277 = shfl_xor(as_int(v276), 4);
+        const float v278 = v276 + as_float(v277);
+        char* v279 = squares + u64(v197 * ((outputs + 127) >> 7)) * 16 + u64(v198 >> 5) * 4;
+        if (v215 && (v198 & 31) == 0) {
+          store1(v279, as_int(v278));
         }
       }
     }

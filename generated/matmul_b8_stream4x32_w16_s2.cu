@@ -148,10 +148,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -162,15 +162,17 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -499,17 +501,19 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v157 = out + u64(v143) * (outputs * 4) + u64(v144) * 4;
-    const bool v158 = int(v144) < int(outputs);
-    const bool v159 = int(v143) < int(rows) && v158;
+    const u64 v157 = u64(v143) * (outputs * 4);
+    const u64 v158 = u64(v144) * 4;
+    char* v159 = addend + v157 + v158;
+    const bool v160 = int(v144) < int(outputs);
+    const bool v161 = int(v143) < int(rows) && v160;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v159 && (flags & 1) != 0) {
-      u32 v160, v161, v162, v163;
-      load4(v160, v161, v162, v163, v157);
-      earlier0 = as_float(v160);
-      earlier1 = as_float(v161);
-      earlier2 = as_float(v162);
-      earlier3 = as_float(v163);
+    if (v161 && (flags & 1) != 0) {
+      u32 v162, v163, v164, v165;
+      load4(v162, v163, v164, v165, v159);
+      earlier0 = as_float(v162);
+      earlier1 = as_float(v163);
+      earlier2 = as_float(v164);
+      earlier3 = as_float(v165);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -521,103 +525,104 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
       const u32 g = lane >> 2;
       const u32 outbox = warp * 512 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v164 = t * 2;
-      if (int(v164) < 4) {
-        store_shared4<90112>(outbox + v164 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<90112>(outbox + (v164 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v166 = t * 2;
+      if (int(v166) < 4) {
+        store_shared4<90112>(outbox + v166 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<90112>(outbox + (v166 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 512) * 16;
-      u32 v165, v166, v167, v168;
-      load_shared4<90112>(v165, v166, v167, v168, inbox);
-      u32 v169, v170, v171, v172;
-      load_shared4<90624>(v169, v170, v171, v172, inbox);
-      u32 v173, v174, v175, v176;
-      load_shared4<91136>(v173, v174, v175, v176, inbox);
-      const float v177 = as_float(v165) + as_float(v169) + as_float(v173);
-      const float v178 = as_float(v166) + as_float(v170) + as_float(v174);
+      u32 v167, v168, v169, v170;
+      load_shared4<90112>(v167, v168, v169, v170, inbox);
+      u32 v171, v172, v173, v174;
+      load_shared4<90624>(v171, v172, v173, v174, inbox);
+      u32 v175, v176, v177, v178;
+      load_shared4<91136>(v175, v176, v177, v178, inbox);
       const float v179 = as_float(v167) + as_float(v171) + as_float(v175);
       const float v180 = as_float(v168) + as_float(v172) + as_float(v176);
-      u32 v181, v182, v183, v184;
-      load_shared4<91648>(v181, v182, v183, v184, inbox);
-      u32 v185, v186, v187, v188;
-      load_shared4<92160>(v185, v186, v187, v188, inbox);
-      u32 v189, v190, v191, v192;
-      load_shared4<92672>(v189, v190, v191, v192, inbox);
-      const float v193 = v177 + as_float(v181) + as_float(v185) + as_float(v189);
-      const float v194 = v178 + as_float(v182) + as_float(v186) + as_float(v190);
+      const float v181 = as_float(v169) + as_float(v173) + as_float(v177);
+      const float v182 = as_float(v170) + as_float(v174) + as_float(v178);
+      u32 v183, v184, v185, v186;
+      load_shared4<91648>(v183, v184, v185, v186, inbox);
+      u32 v187, v188, v189, v190;
+      load_shared4<92160>(v187, v188, v189, v190, inbox);
+      u32 v191, v192, v193, v194;
+      load_shared4<92672>(v191, v192, v193, v194, inbox);
       const float v195 = v179 + as_float(v183) + as_float(v187) + as_float(v191);
       const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
-      u32 v197, v198, v199, v200;
-      load_shared4<93184>(v197, v198, v199, v200, inbox);
-      u32 v201, v202, v203, v204;
-      load_shared4<93696>(v201, v202, v203, v204, inbox);
-      u32 v205, v206, v207, v208;
-      load_shared4<94208>(v205, v206, v207, v208, inbox);
-      const float v209 = v193 + as_float(v197) + as_float(v201) + as_float(v205);
-      const float v210 = v194 + as_float(v198) + as_float(v202) + as_float(v206);
+      const float v197 = v181 + as_float(v185) + as_float(v189) + as_float(v193);
+      const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
+      u32 v199, v200, v201, v202;
+      load_shared4<93184>(v199, v200, v201, v202, inbox);
+      u32 v203, v204, v205, v206;
+      load_shared4<93696>(v203, v204, v205, v206, inbox);
+      u32 v207, v208, v209, v210;
+      load_shared4<94208>(v207, v208, v209, v210, inbox);
       const float v211 = v195 + as_float(v199) + as_float(v203) + as_float(v207);
       const float v212 = v196 + as_float(v200) + as_float(v204) + as_float(v208);
-      u32 v213, v214, v215, v216;
-      load_shared4<94720>(v213, v214, v215, v216, inbox);
-      u32 v217, v218, v219, v220;
-      load_shared4<95232>(v217, v218, v219, v220, inbox);
-      u32 v221, v222, v223, v224;
-      load_shared4<95744>(v221, v222, v223, v224, inbox);
-      const float v225 = v209 + as_float(v213) + as_float(v217) + as_float(v221);
-      const float v226 = v210 + as_float(v214) + as_float(v218) + as_float(v222);
+      const float v213 = v197 + as_float(v201) + as_float(v205) + as_float(v209);
+      const float v214 = v198 + as_float(v202) + as_float(v206) + as_float(v210);
+      u32 v215, v216, v217, v218;
+      load_shared4<94720>(v215, v216, v217, v218, inbox);
+      u32 v219, v220, v221, v222;
+      load_shared4<95232>(v219, v220, v221, v222, inbox);
+      u32 v223, v224, v225, v226;
+      load_shared4<95744>(v223, v224, v225, v226, inbox);
       const float v227 = v211 + as_float(v215) + as_float(v219) + as_float(v223);
       const float v228 = v212 + as_float(v216) + as_float(v220) + as_float(v224);
-      u32 v229, v230, v231, v232;
-      load_shared4<96256>(v229, v230, v231, v232, inbox);
-      u32 v233, v234, v235, v236;
-      load_shared4<96768>(v233, v234, v235, v236, inbox);
-      u32 v237, v238, v239, v240;
-      load_shared4<97280>(v237, v238, v239, v240, inbox);
-      const float v241 = v225 + as_float(v229) + as_float(v233) + as_float(v237);
-      const float v242 = v226 + as_float(v230) + as_float(v234) + as_float(v238);
+      const float v229 = v213 + as_float(v217) + as_float(v221) + as_float(v225);
+      const float v230 = v214 + as_float(v218) + as_float(v222) + as_float(v226);
+      u32 v231, v232, v233, v234;
+      load_shared4<96256>(v231, v232, v233, v234, inbox);
+      u32 v235, v236, v237, v238;
+      load_shared4<96768>(v235, v236, v237, v238, inbox);
+      u32 v239, v240, v241, v242;
+      load_shared4<97280>(v239, v240, v241, v242, inbox);
       const float v243 = v227 + as_float(v231) + as_float(v235) + as_float(v239);
       const float v244 = v228 + as_float(v232) + as_float(v236) + as_float(v240);
-      u32 v245, v246, v247, v248;
-      load_shared4<97792>(v245, v246, v247, v248, inbox);
-      const float y = fmaf(v241 + as_float(v245), scale, bias0) + earlier0;
-      const float y_2 = fmaf(v242 + as_float(v246), scale, bias1) + earlier1;
-      const float y_3 = fmaf(v243 + as_float(v247), scale, bias2) + earlier2;
-      const float y_4 = fmaf(v244 + as_float(v248), scale, bias3) + earlier3;
+      const float v245 = v229 + as_float(v233) + as_float(v237) + as_float(v241);
+      const float v246 = v230 + as_float(v234) + as_float(v238) + as_float(v242);
+      u32 v247, v248, v249, v250;
+      load_shared4<97792>(v247, v248, v249, v250, inbox);
+      const float y = fmaf(v243 + as_float(v247), scale, bias0) + earlier0;
+      const float y_2 = fmaf(v244 + as_float(v248), scale, bias1) + earlier1;
+      const float y_3 = fmaf(v245 + as_float(v249), scale, bias2) + earlier2;
+      const float y_4 = fmaf(v246 + as_float(v250), scale, bias3) + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v249 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v250 = out + u64(v143) * outputs + u64(v144);
-        if (v159) {
-          store1(v250, v249);
+        const u32 v251 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v252 = out + u64(v143) * outputs + u64(v144);
+        if (v161) {
+          store1(v252, v251);
         }
       } else {
-        if (v159) {
-          store4(v157, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v253 = out + v157 + v158;
+        if (v161) {
+          store4(v253, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v151) {
-        const u32 v251 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v252 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v253 = normed + u64(v143) * (outputs * 2) + u64(v144) * 2;
-        if (v159) {
-          store2(v253, v251, v252);
+        const u32 v254 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v255 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v256 = normed + u64(v143) * (outputs * 2) + u64(v144) * 2;
+        if (v161) {
+          store2(v256, v254, v255);
         }
-        const float v254 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v255 = 0.0f + (v158 ? v254 : 0.0f);
-        const u32 v256 = shfl_xor(as_int(v255), 1);
-        const float v257 = v255 + as_float(v256);
-        const u32 v258 = shfl_xor(as_int(v257), 2);
-        const float v259 = v257 + as_float(v258);
-        const u32 v260 = shfl_xor(as_int(v259), 4);
-        const float v261 = v259 + as_float(v260);
-        char* v262 = squares + u64(v143 * ((outputs + 127) >> 7)) * 16 + u64(v144 >> 5) * 4;
-        if (v159 && (v144 & 31) == 0) {
-          store1(v262, as_int(v261));
+        const float v257 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v258 = 0.0f + (v160 ? v257 : 0.0f);
+        const u32 v259 = shfl_xor(as_int(v258), 1);
+        const float v260 = v258 + as_float(v259);
+        const u32 v261 = shfl_xor(as_int(v260), 2);
+        const float v262 = v260 + as_float(v261);
+        const u32 v263 = shfl_xor(as_int(v262), 4);
+        const float v264 = v262 + as_float(v263);
+        char* v265 = squares + u64(v143 * ((outputs + 127) >> 7)) * 16 + u64(v144 >> 5) * 4;
+        if (v161 && (v144 & 31) == 0) {
+          store1(v265, as_int(v264));
         }
       }
     }

@@ -148,10 +148,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -162,15 +162,17 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -504,17 +506,19 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v160 = out + u64(v146) * (outputs * 4) + u64(v147) * 4;
-    const bool v161 = int(v147) < int(outputs);
-    const bool v162 = int(v146) < int(rows) && v161;
+    const u64 v160 = u64(v146) * (outputs * 4);
+    const u64 v161 = u64(v147) * 4;
+    char* v162 = addend + v160 + v161;
+    const bool v163 = int(v147) < int(outputs);
+    const bool v164 = int(v146) < int(rows) && v163;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v162 && (flags & 1) != 0) {
-      u32 v163, v164, v165, v166;
-      load4(v163, v164, v165, v166, v160);
-      earlier0 = as_float(v163);
-      earlier1 = as_float(v164);
-      earlier2 = as_float(v165);
-      earlier3 = as_float(v166);
+    if (v164 && (flags & 1) != 0) {
+      u32 v165, v166, v167, v168;
+      load4(v165, v166, v167, v168, v162);
+      earlier0 = as_float(v165);
+      earlier1 = as_float(v166);
+      earlier2 = as_float(v167);
+      earlier3 = as_float(v168);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -526,79 +530,80 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
       const u32 g = lane >> 2;
       const u32 outbox = warp * 1024 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v167 = t * 2;
-      if (int(v167) < 8) {
-        store_shared4<212992>(outbox + v167 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<212992>(outbox + (v167 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v169 = t * 2;
+      if (int(v169) < 8) {
+        store_shared4<212992>(outbox + v169 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<212992>(outbox + (v169 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v168, v169, v170, v171;
-      load_shared4<212992>(v168, v169, v170, v171, inbox);
-      u32 v172, v173, v174, v175;
-      load_shared4<214016>(v172, v173, v174, v175, inbox);
-      u32 v176, v177, v178, v179;
-      load_shared4<215040>(v176, v177, v178, v179, inbox);
-      const float v180 = as_float(v168) + as_float(v172) + as_float(v176);
-      const float v181 = as_float(v169) + as_float(v173) + as_float(v177);
+      u32 v170, v171, v172, v173;
+      load_shared4<212992>(v170, v171, v172, v173, inbox);
+      u32 v174, v175, v176, v177;
+      load_shared4<214016>(v174, v175, v176, v177, inbox);
+      u32 v178, v179, v180, v181;
+      load_shared4<215040>(v178, v179, v180, v181, inbox);
       const float v182 = as_float(v170) + as_float(v174) + as_float(v178);
       const float v183 = as_float(v171) + as_float(v175) + as_float(v179);
-      u32 v184, v185, v186, v187;
-      load_shared4<216064>(v184, v185, v186, v187, inbox);
-      u32 v188, v189, v190, v191;
-      load_shared4<217088>(v188, v189, v190, v191, inbox);
-      u32 v192, v193, v194, v195;
-      load_shared4<218112>(v192, v193, v194, v195, inbox);
-      const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
-      const float v197 = v181 + as_float(v185) + as_float(v189) + as_float(v193);
+      const float v184 = as_float(v172) + as_float(v176) + as_float(v180);
+      const float v185 = as_float(v173) + as_float(v177) + as_float(v181);
+      u32 v186, v187, v188, v189;
+      load_shared4<216064>(v186, v187, v188, v189, inbox);
+      u32 v190, v191, v192, v193;
+      load_shared4<217088>(v190, v191, v192, v193, inbox);
+      u32 v194, v195, v196, v197;
+      load_shared4<218112>(v194, v195, v196, v197, inbox);
       const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
       const float v199 = v183 + as_float(v187) + as_float(v191) + as_float(v195);
-      u32 v200, v201, v202, v203;
-      load_shared4<219136>(v200, v201, v202, v203, inbox);
-      u32 v204, v205, v206, v207;
-      load_shared4<220160>(v204, v205, v206, v207, inbox);
-      const float v208 = fmaf(v196 + as_float(v200) + as_float(v204), scale, bias0);
-      const float y = v208 + earlier0;
-      const float v209 = fmaf(v197 + as_float(v201) + as_float(v205), scale, bias1);
-      const float y_2 = v209 + earlier1;
-      const float v210 = fmaf(v198 + as_float(v202) + as_float(v206), scale, bias2);
-      const float y_3 = v210 + earlier2;
-      const float v211 = fmaf(v199 + as_float(v203) + as_float(v207), scale, bias3);
-      const float y_4 = v211 + earlier3;
+      const float v200 = v184 + as_float(v188) + as_float(v192) + as_float(v196);
+      const float v201 = v185 + as_float(v189) + as_float(v193) + as_float(v197);
+      u32 v202, v203, v204, v205;
+      load_shared4<219136>(v202, v203, v204, v205, inbox);
+      u32 v206, v207, v208, v209;
+      load_shared4<220160>(v206, v207, v208, v209, inbox);
+      const float v210 = fmaf(v198 + as_float(v202) + as_float(v206), scale, bias0);
+      const float y = v210 + earlier0;
+      const float v211 = fmaf(v199 + as_float(v203) + as_float(v207), scale, bias1);
+      const float y_2 = v211 + earlier1;
+      const float v212 = fmaf(v200 + as_float(v204) + as_float(v208), scale, bias2);
+      const float y_3 = v212 + earlier2;
+      const float v213 = fmaf(v201 + as_float(v205) + as_float(v209), scale, bias3);
+      const float y_4 = v213 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v212 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v213 = out + u64(v146) * outputs + u64(v147);
-        if (v162) {
-          store1(v213, v212);
+        const u32 v214 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v215 = out + u64(v146) * outputs + u64(v147);
+        if (v164) {
+          store1(v215, v214);
         }
       } else {
-        if (v162) {
-          store4(v160, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v216 = out + v160 + v161;
+        if (v164) {
+          store4(v216, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v154) {
-        const u32 v214 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v215 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v216 = normed + u64(v146) * (outputs * 2) + u64(v147) * 2;
-        if (v162) {
-          store2(v216, v214, v215);
+        const u32 v217 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v218 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v219 = normed + u64(v146) * (outputs * 2) + u64(v147) * 2;
+        if (v164) {
+          store2(v219, v217, v218);
         }
-        const float v217 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v218 = 0.0f + (v161 ? v217 : 0.0f);
-        const u32 v219 = shfl_xor(as_int(v218), 1);
-        const float v220 = v218 + as_float(v219);
-        const u32 v221 = shfl_xor(as_int(v220), 2);
-        const float v222 = v220 + as_float(v221);
-        const u32 v223 = shfl_xor(as_int(v222), 4);
-        const float v224 = v222 + as_float(v223);
-        char* v225 = squares + u64(v146 * ((outputs + 127) >> 7)) * 16 + u64(v147 >> 5) * 4;
-        if (v162 && (v147 & 31) == 0) {
-          store1(v225, as_int(v224));
+        const float v220 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v221 = 0.0f + (v163 ? v220 : 0.0f);
+        const u32 v222 = shfl_xor(as_int(v221), 1);
+        const float v223 = v221 + as_float(v222);
+        const u32 v224 = shfl_xor(as_int(v223), 2);
+        const float v225 = v223 + as_float(v224);
+        const u32 v226 = shfl_xor(as_int(v225), 4);
+        const float v227 = v225 + as_float(v226);
+        char* v228 = squares + u64(v146 * ((outputs + 127) >> 7)) * 16 + u64(v147 >> 5) * 4;
+        if (v164 && (v147 & 31) == 0) {
+          store1(v228, as_int(v227));
         }
       }
     }

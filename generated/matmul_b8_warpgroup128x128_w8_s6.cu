@@ -249,10 +249,10 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_w8_s6(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -263,15 +263,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -706,7 +708,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
       const u32 v207 = (flags & 1) != 0 ? imin(first_row + 128, rows) : 0;
       #pragma unroll 1
       for (u32 row = first_row + thread; int(row) < int(v207); row += 128) {
-        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v206) * 4, imin(outputs - v206, 128) * 4);
+        bulk_prefetch(addend + u64(row) * (outputs * 4) + u64(v206) * 4, imin(outputs - v206, 128) * 4);
       }
     }
     cp_async_commit();
@@ -1057,44 +1059,46 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
         }
         const u32 v404 = out_row + v352;
         const u32 v405 = outputs * 4;
-        char* v406 = out + u64(v404) * v405;
-        const u64 v407 = u64(output) * 4;
-        char* v408 = v406 + v407;
-        const u64 v409 = u64(output_2) * 4;
-        char* v410 = v406 + v409;
-        const u64 v411 = u64(output_3) * 4;
-        char* v412 = v406 + v411;
-        const u64 v413 = u64(output_4) * 4;
-        char* v414 = v406 + v413;
-        const u32 v415 = out_row + v353;
-        char* v416 = out + u64(v415) * v405;
-        char* v417 = v416 + v407;
-        char* v418 = v416 + v409;
-        char* v419 = v416 + v411;
-        char* v420 = v416 + v413;
-        const bool v421 = (flags & 1) != 0;
-        const bool v422 = int(v352) < int(rows);
-        const bool v423 = int(output) < int(outputs);
-        const bool v424 = v422 && v423;
-        const bool v425 = int(output_2) < int(outputs);
-        const bool v426 = v422 && v425;
-        const bool v427 = int(output_3) < int(outputs);
-        const bool v428 = v422 && v427;
-        const bool v429 = int(output_4) < int(outputs);
-        const bool v430 = v422 && v429;
-        const bool v431 = int(v353) < int(rows);
-        const bool v432 = v431 && v423;
-        const bool v433 = v431 && v425;
-        const bool v434 = v431 && v427;
-        const bool v435 = v431 && v429;
+        const u64 v406 = u64(v404) * v405;
+        char* v407 = addend + v406;
+        const u64 v408 = u64(output) * 4;
+        char* v409 = v407 + v408;
+        const u64 v410 = u64(output_2) * 4;
+        char* v411 = v407 + v410;
+        const u64 v412 = u64(output_3) * 4;
+        char* v413 = v407 + v412;
+        const u64 v414 = u64(output_4) * 4;
+        char* v415 = v407 + v414;
+        const u32 v416 = out_row + v353;
+        const u64 v417 = u64(v416) * v405;
+        char* v418 = addend + v417;
+        char* v419 = v418 + v408;
+        char* v420 = v418 + v410;
+        char* v421 = v418 + v412;
+        char* v422 = v418 + v414;
+        const bool v423 = (flags & 1) != 0;
+        const bool v424 = int(v352) < int(rows);
+        const bool v425 = int(output) < int(outputs);
+        const bool v426 = v424 && v425;
+        const bool v427 = int(output_2) < int(outputs);
+        const bool v428 = v424 && v427;
+        const bool v429 = int(output_3) < int(outputs);
+        const bool v430 = v424 && v429;
+        const bool v431 = int(output_4) < int(outputs);
+        const bool v432 = v424 && v431;
+        const bool v433 = int(v353) < int(rows);
+        const bool v434 = v433 && v425;
+        const bool v435 = v433 && v427;
+        const bool v436 = v433 && v429;
+        const bool v437 = v433 && v431;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v424 && v421) {
-          u32 v436, v437, v438, v439;
-          load4(v436, v437, v438, v439, v408);
-          earlier0 = as_float(v436);
-          earlier1 = as_float(v437);
-          earlier2 = as_float(v438);
-          earlier3 = as_float(v439);
+        if (v426 && v423) {
+          u32 v438, v439, v440, v441;
+          load4(v438, v439, v440, v441, v409);
+          earlier0 = as_float(v438);
+          earlier1 = as_float(v439);
+          earlier2 = as_float(v440);
+          earlier3 = as_float(v441);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -1102,13 +1106,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v426 && v421) {
-          u32 v440, v441, v442, v443;
-          load4(v440, v441, v442, v443, v410);
-          earlier0_2 = as_float(v440);
-          earlier1_2 = as_float(v441);
-          earlier2_2 = as_float(v442);
-          earlier3_2 = as_float(v443);
+        if (v428 && v423) {
+          u32 v442, v443, v444, v445;
+          load4(v442, v443, v444, v445, v411);
+          earlier0_2 = as_float(v442);
+          earlier1_2 = as_float(v443);
+          earlier2_2 = as_float(v444);
+          earlier3_2 = as_float(v445);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -1116,13 +1120,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v428 && v421) {
-          u32 v444, v445, v446, v447;
-          load4(v444, v445, v446, v447, v412);
-          earlier0_3 = as_float(v444);
-          earlier1_3 = as_float(v445);
-          earlier2_3 = as_float(v446);
-          earlier3_3 = as_float(v447);
+        if (v430 && v423) {
+          u32 v446, v447, v448, v449;
+          load4(v446, v447, v448, v449, v413);
+          earlier0_3 = as_float(v446);
+          earlier1_3 = as_float(v447);
+          earlier2_3 = as_float(v448);
+          earlier3_3 = as_float(v449);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -1130,13 +1134,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v430 && v421) {
-          u32 v448, v449, v450, v451;
-          load4(v448, v449, v450, v451, v414);
-          earlier0_4 = as_float(v448);
-          earlier1_4 = as_float(v449);
-          earlier2_4 = as_float(v450);
-          earlier3_4 = as_float(v451);
+        if (v432 && v423) {
+          u32 v450, v451, v452, v453;
+          load4(v450, v451, v452, v453, v415);
+          earlier0_4 = as_float(v450);
+          earlier1_4 = as_float(v451);
+          earlier2_4 = as_float(v452);
+          earlier3_4 = as_float(v453);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -1144,13 +1148,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v432 && v421) {
-          u32 v452, v453, v454, v455;
-          load4(v452, v453, v454, v455, v417);
-          earlier0_5 = as_float(v452);
-          earlier1_5 = as_float(v453);
-          earlier2_5 = as_float(v454);
-          earlier3_5 = as_float(v455);
+        if (v434 && v423) {
+          u32 v454, v455, v456, v457;
+          load4(v454, v455, v456, v457, v419);
+          earlier0_5 = as_float(v454);
+          earlier1_5 = as_float(v455);
+          earlier2_5 = as_float(v456);
+          earlier3_5 = as_float(v457);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -1158,13 +1162,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v433 && v421) {
-          u32 v456, v457, v458, v459;
-          load4(v456, v457, v458, v459, v418);
-          earlier0_6 = as_float(v456);
-          earlier1_6 = as_float(v457);
-          earlier2_6 = as_float(v458);
-          earlier3_6 = as_float(v459);
+        if (v435 && v423) {
+          u32 v458, v459, v460, v461;
+          load4(v458, v459, v460, v461, v420);
+          earlier0_6 = as_float(v458);
+          earlier1_6 = as_float(v459);
+          earlier2_6 = as_float(v460);
+          earlier3_6 = as_float(v461);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -1172,13 +1176,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v434 && v421) {
-          u32 v460, v461, v462, v463;
-          load4(v460, v461, v462, v463, v419);
-          earlier0_7 = as_float(v460);
-          earlier1_7 = as_float(v461);
-          earlier2_7 = as_float(v462);
-          earlier3_7 = as_float(v463);
+        if (v436 && v423) {
+          u32 v462, v463, v464, v465;
+          load4(v462, v463, v464, v465, v421);
+          earlier0_7 = as_float(v462);
+          earlier1_7 = as_float(v463);
+          earlier2_7 = as_float(v464);
+          earlier3_7 = as_float(v465);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -1186,13 +1190,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v435 && v421) {
-          u32 v464, v465, v466, v467;
-          load4(v464, v465, v466, v467, v420);
-          earlier0_8 = as_float(v464);
-          earlier1_8 = as_float(v465);
-          earlier2_8 = as_float(v466);
-          earlier3_8 = as_float(v467);
+        if (v437 && v423) {
+          u32 v466, v467, v468, v469;
+          load4(v466, v467, v468, v469, v422);
+          earlier0_8 = as_float(v466);
+          earlier1_8 = as_float(v467);
+          earlier2_8 = as_float(v468);
+          earlier3_8 = as_float(v469);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -1234,197 +1238,207 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x128_
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v468 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v469 = out + u64(v404) * outputs;
-          const u64 v470 = u64(output);
-          char* v471 = v469 + v470;
-          if (v424) {
-            store1(v471, v468);
+          const u32 v470 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v471 = out + u64(v404) * outputs;
+          const u64 v472 = u64(output);
+          char* v473 = v471 + v472;
+          if (v426) {
+            store1(v473, v470);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v472 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v473 = u64(output_2);
-          char* v474 = v469 + v473;
-          if (v426) {
-            store1(v474, v472);
+          const u32 v474 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v475 = u64(output_2);
+          char* v476 = v471 + v475;
+          if (v428) {
+            store1(v476, v474);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v475 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v476 = u64(output_3);
-          char* v477 = v469 + v476;
-          if (v428) {
-            store1(v477, v475);
+          const u32 v477 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v478 = u64(output_3);
+          char* v479 = v471 + v478;
+          if (v430) {
+            store1(v479, v477);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v478 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v479 = u64(output_4);
-          char* v480 = v469 + v479;
-          if (v430) {
-            store1(v480, v478);
+          const u32 v480 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v481 = u64(output_4);
+          char* v482 = v471 + v481;
+          if (v432) {
+            store1(v482, v480);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v481 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v482 = out + u64(v415) * outputs;
-          char* v483 = v482 + v470;
-          if (v432) {
-            store1(v483, v481);
+          const u32 v483 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v484 = out + u64(v416) * outputs;
+          char* v485 = v484 + v472;
+          if (v434) {
+            store1(v485, v483);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v484 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v485 = v482 + v473;
-          if (v433) {
-            store1(v485, v484);
+          const u32 v486 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v487 = v484 + v475;
+          if (v435) {
+            store1(v487, v486);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v486 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v487 = v482 + v476;
-          if (v434) {
-            store1(v487, v486);
+          const u32 v488 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v489 = v484 + v478;
+          if (v436) {
+            store1(v489, v488);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v488 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v489 = v482 + v479;
-          if (v435) {
-            store1(v489, v488);
+          const u32 v490 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v491 = v484 + v481;
+          if (v437) {
+            store1(v491, v490);
           }
         } else {
-          if (v424) {
-            store4(v408, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-          }
+          char* v492 = out + v406;
+          char* v493 = v492 + v408;
           if (v426) {
-            store4(v410, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v493, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
+          char* v494 = v492 + v410;
           if (v428) {
-            store4(v412, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v494, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
+          char* v495 = v492 + v412;
           if (v430) {
-            store4(v414, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v495, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
+          char* v496 = v492 + v414;
           if (v432) {
-            store4(v417, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v496, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v433) {
-            store4(v418, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
-          }
+          char* v497 = out + v417;
+          char* v498 = v497 + v408;
           if (v434) {
-            store4(v419, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v498, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
+          char* v499 = v497 + v410;
           if (v435) {
-            store4(v420, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v499, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          }
+          char* v500 = v497 + v412;
+          if (v436) {
+            store4(v500, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          char* v501 = v497 + v414;
+          if (v437) {
+            store4(v501, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v383) {
-          const u32 v490 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v491 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v492 = outputs * 2;
-          char* v493 = normed + u64(v404) * v492;
-          const u64 v494 = u64(output) * 2;
-          char* v495 = v493 + v494;
-          if (v424) {
-            store2(v495, v490, v491);
-          }
-          const u32 v496 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v497 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v498 = u64(output_2) * 2;
-          char* v499 = v493 + v498;
+          const u32 v502 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v503 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v504 = outputs * 2;
+          char* v505 = normed + u64(v404) * v504;
+          const u64 v506 = u64(output) * 2;
+          char* v507 = v505 + v506;
           if (v426) {
-            store2(v499, v496, v497);
+            store2(v507, v502, v503);
           }
-          const u32 v500 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v501 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v502 = u64(output_3) * 2;
-          char* v503 = v493 + v502;
+          const u32 v508 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v509 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v510 = u64(output_2) * 2;
+          char* v511 = v505 + v510;
           if (v428) {
-            store2(v503, v500, v501);
-          }
-          const u32 v504 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v505 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v506 = u64(output_4) * 2;
-          char* v507 = v493 + v506;
-          if (v430) {
-            store2(v507, v504, v505);
-          }
-          const u32 v508 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v509 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v510 = normed + u64(v415) * v492;
-          char* v511 = v510 + v494;
-          if (v432) {
             store2(v511, v508, v509);
           }
-          const u32 v512 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v513 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v514 = v510 + v498;
-          if (v433) {
-            store2(v514, v512, v513);
+          const u32 v512 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v513 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v514 = u64(output_3) * 2;
+          char* v515 = v505 + v514;
+          if (v430) {
+            store2(v515, v512, v513);
           }
-          const u32 v515 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v516 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v517 = v510 + v502;
+          const u32 v516 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v517 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v518 = u64(output_4) * 2;
+          char* v519 = v505 + v518;
+          if (v432) {
+            store2(v519, v516, v517);
+          }
+          const u32 v520 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v521 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v522 = normed + u64(v416) * v504;
+          char* v523 = v522 + v506;
           if (v434) {
-            store2(v517, v515, v516);
+            store2(v523, v520, v521);
           }
-          const u32 v518 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v519 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v520 = v510 + v506;
+          const u32 v524 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v525 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v526 = v522 + v510;
           if (v435) {
-            store2(v520, v518, v519);
+            store2(v526, v524, v525);
           }
-          const float v521 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v522 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v523 = 0.0f + (v423 ? v521 : 0.0f) + (v425 ? v522 : 0.0f);
-          const u32 v524 = shfl_xor(as_int(v523), 1);
-          const float v525 = v523 + as_float(v524);
-          const u32 v526 = shfl_xor(as_int(v525), 2);
-          const float v527 = v525 + as_float(v526);
-          char* v528 = squares + u64(v352 * output_tiles) * 16;
-          const u64 v529 = u64(output >> 5) * 4;
-          char* v530 = v528 + v529;
-          const bool v531 = (output & 31) == 0;
-          if (v424 && v531) {
-            store1(v530, as_int(v527));
+          const u32 v527 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v528 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v529 = v522 + v514;
+          if (v436) {
+            store2(v529, v527, v528);
           }
-          const float v532 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v533 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v534 = 0.0f + (v427 ? v532 : 0.0f) + (v429 ? v533 : 0.0f);
-          const u32 v535 = shfl_xor(as_int(v534), 1);
-          const float v536 = v534 + as_float(v535);
-          const u32 v537 = shfl_xor(as_int(v536), 2);
-          const float v538 = v536 + as_float(v537);
-          const u64 v539 = u64(output_3 >> 5) * 4;
-          char* v540 = v528 + v539;
-          const bool v541 = (output_3 & 31) == 0;
-          if (v428 && v541) {
-            store1(v540, as_int(v538));
+          const u32 v530 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v531 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v532 = v522 + v518;
+          if (v437) {
+            store2(v532, v530, v531);
           }
-          const float v542 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v543 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v544 = 0.0f + (v423 ? v542 : 0.0f) + (v425 ? v543 : 0.0f);
-          const u32 v545 = shfl_xor(as_int(v544), 1);
-          const float v546 = v544 + as_float(v545);
-          const u32 v547 = shfl_xor(as_int(v546), 2);
+          const float v533 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v534 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v535 = 0.0f + (v425 ? v533 : 0.0f) + (v427 ? v534 : 0.0f);
+          const u32 v536 = shfl_xor(as_int(v535), 1);
+          const float v537 = v535 + as_float(v536);
+          const u32 v538 = shfl_xor(as_int(v537), 2);
+          const float v539 = v537 + as_float(v538);
+          char* v540 = squares + u64(v352 * output_tiles) * 16;
+          const u64 v541 = u64(output >> 5) * 4;
+          char* v542 = v540 + v541;
+          const bool v543 = (output & 31) == 0;
+          if (v426 && v543) {
+            store1(v542, as_int(v539));
+          }
+          const float v544 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v545 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v546 = 0.0f + (v429 ? v544 : 0.0f) + (v431 ? v545 : 0.0f);
+          const u32 v547 = shfl_xor(as_int(v546), 1);
           const float v548 = v546 + as_float(v547);
-          char* v549 = squares + u64(v353 * output_tiles) * 16;
-          char* v550 = v549 + v529;
-          if (v432 && v531) {
-            store1(v550, as_int(v548));
+          const u32 v549 = shfl_xor(as_int(v548), 2);
+          const float v550 = v548 + as_float(v549);
+          const u64 v551 = u64(output_3 >> 5) * 4;
+          char* v552 = v540 + v551;
+          const bool v553 = (output_3 & 31) == 0;
+          if (v430 && v553) {
+            store1(v552, as_int(v550));
           }
-          const float v551 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v552 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v553 = 0.0f + (v427 ? v551 : 0.0f) + (v429 ? v552 : 0.0f);
-          const u32 v554 = shfl_xor(as_int(v553), 1);
-          const float v555 = v553 + as_float(v554);
-          const u32 v556 = shfl_xor(as_int(v555), 2);
-          const float v557 = v555 + as_float(v556);
-          char* v558 = v549 + v539;
-          if (v434 && v541) {
-            store1(v558, as_int(v557));
+          const float v554 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v555 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v556 = 0.0f + (v425 ? v554 : 0.0f) + (v427 ? v555 : 0.0f);
+          const u32 v557 = shfl_xor(as_int(v556), 1);
+          const float v558 = v556 + as_float(v557);
+          const u32 v559 = shfl_xor(as_int(v558), 2);
+          const float v560 = v558 + as_float(v559);
+          char* v561 = squares + u64(v353 * output_tiles) * 16;
+          char* v562 = v561 + v541;
+          if (v434 && v543) {
+            store1(v562, as_int(v560));
+          }
+          const float v563 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v564 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v565 = 0.0f + (v429 ? v563 : 0.0f) + (v431 ? v564 : 0.0f);
+          const u32 v566 = shfl_xor(as_int(v565), 1);
+          const float v567 = v565 + as_float(v566);
+          const u32 v568 = shfl_xor(as_int(v567), 2);
+          const float v569 = v567 + as_float(v568);
+          char* v570 = v561 + v551;
+          if (v436 && v553) {
+            store1(v570, as_int(v569));
           }
         }
         sum0_0 = sum8_0;

@@ -249,10 +249,10 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_w8_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -263,15 +263,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // x is the activations, bf16 [rows][inputs]
     char* x,
+    // x_squares is the squares that were written with the activations
+    char* x_squares,
+    // inputs is the number of terms in a sum, a multiple of 8
+    u32 inputs,
+    // eps is added to the mean square
+    float eps,
     // weights is the matrix, in panels of slabs
     char* weights,
     // split_slabs is the number of slabs of inputs in a split
@@ -722,7 +724,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
       const u32 v215 = (flags & 1) != 0 ? imin(first_row + 256, rows) : 0;
       #pragma unroll 1
       for (u32 row = first_row + thread; int(row) < int(v215); row += 128) {
-        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v214) * 4, imin(outputs - v214, 128) * 4);
+        bulk_prefetch(addend + u64(row) * (outputs * 4) + u64(v214) * 4, imin(outputs - v214, 128) * 4);
       }
     }
     cp_async_commit();
@@ -1228,44 +1230,46 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
         }
         const u32 v546 = out_row + v494;
         const u32 v547 = outputs * 4;
-        char* v548 = out + u64(v546) * v547;
-        const u64 v549 = u64(output) * 4;
-        char* v550 = v548 + v549;
-        const u64 v551 = u64(output_2) * 4;
-        char* v552 = v548 + v551;
-        const u64 v553 = u64(output_3) * 4;
-        char* v554 = v548 + v553;
-        const u64 v555 = u64(output_4) * 4;
-        char* v556 = v548 + v555;
-        const u32 v557 = out_row + v495;
-        char* v558 = out + u64(v557) * v547;
-        char* v559 = v558 + v549;
-        char* v560 = v558 + v551;
-        char* v561 = v558 + v553;
-        char* v562 = v558 + v555;
-        const bool v563 = (flags & 1) != 0;
-        const bool v564 = int(v494) < int(rows);
-        const bool v565 = int(output) < int(outputs);
-        const bool v566 = v564 && v565;
-        const bool v567 = int(output_2) < int(outputs);
-        const bool v568 = v564 && v567;
-        const bool v569 = int(output_3) < int(outputs);
-        const bool v570 = v564 && v569;
-        const bool v571 = int(output_4) < int(outputs);
-        const bool v572 = v564 && v571;
-        const bool v573 = int(v495) < int(rows);
-        const bool v574 = v573 && v565;
-        const bool v575 = v573 && v567;
-        const bool v576 = v573 && v569;
-        const bool v577 = v573 && v571;
+        const u64 v548 = u64(v546) * v547;
+        char* v549 = addend + v548;
+        const u64 v550 = u64(output) * 4;
+        char* v551 = v549 + v550;
+        const u64 v552 = u64(output_2) * 4;
+        char* v553 = v549 + v552;
+        const u64 v554 = u64(output_3) * 4;
+        char* v555 = v549 + v554;
+        const u64 v556 = u64(output_4) * 4;
+        char* v557 = v549 + v556;
+        const u32 v558 = out_row + v495;
+        const u64 v559 = u64(v558) * v547;
+        char* v560 = addend + v559;
+        char* v561 = v560 + v550;
+        char* v562 = v560 + v552;
+        char* v563 = v560 + v554;
+        char* v564 = v560 + v556;
+        const bool v565 = (flags & 1) != 0;
+        const bool v566 = int(v494) < int(rows);
+        const bool v567 = int(output) < int(outputs);
+        const bool v568 = v566 && v567;
+        const bool v569 = int(output_2) < int(outputs);
+        const bool v570 = v566 && v569;
+        const bool v571 = int(output_3) < int(outputs);
+        const bool v572 = v566 && v571;
+        const bool v573 = int(output_4) < int(outputs);
+        const bool v574 = v566 && v573;
+        const bool v575 = int(v495) < int(rows);
+        const bool v576 = v575 && v567;
+        const bool v577 = v575 && v569;
+        const bool v578 = v575 && v571;
+        const bool v579 = v575 && v573;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v566 && v563) {
-          u32 v578, v579, v580, v581;
-          load4(v578, v579, v580, v581, v550);
-          earlier0 = as_float(v578);
-          earlier1 = as_float(v579);
-          earlier2 = as_float(v580);
-          earlier3 = as_float(v581);
+        if (v568 && v565) {
+          u32 v580, v581, v582, v583;
+          load4(v580, v581, v582, v583, v551);
+          earlier0 = as_float(v580);
+          earlier1 = as_float(v581);
+          earlier2 = as_float(v582);
+          earlier3 = as_float(v583);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -1273,13 +1277,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v568 && v563) {
-          u32 v582, v583, v584, v585;
-          load4(v582, v583, v584, v585, v552);
-          earlier0_2 = as_float(v582);
-          earlier1_2 = as_float(v583);
-          earlier2_2 = as_float(v584);
-          earlier3_2 = as_float(v585);
+        if (v570 && v565) {
+          u32 v584, v585, v586, v587;
+          load4(v584, v585, v586, v587, v553);
+          earlier0_2 = as_float(v584);
+          earlier1_2 = as_float(v585);
+          earlier2_2 = as_float(v586);
+          earlier3_2 = as_float(v587);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -1287,13 +1291,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v570 && v563) {
-          u32 v586, v587, v588, v589;
-          load4(v586, v587, v588, v589, v554);
-          earlier0_3 = as_float(v586);
-          earlier1_3 = as_float(v587);
-          earlier2_3 = as_float(v588);
-          earlier3_3 = as_float(v589);
+        if (v572 && v565) {
+          u32 v588, v589, v590, v591;
+          load4(v588, v589, v590, v591, v555);
+          earlier0_3 = as_float(v588);
+          earlier1_3 = as_float(v589);
+          earlier2_3 = as_float(v590);
+          earlier3_3 = as_float(v591);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -1301,13 +1305,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v572 && v563) {
-          u32 v590, v591, v592, v593;
-          load4(v590, v591, v592, v593, v556);
-          earlier0_4 = as_float(v590);
-          earlier1_4 = as_float(v591);
-          earlier2_4 = as_float(v592);
-          earlier3_4 = as_float(v593);
+        if (v574 && v565) {
+          u32 v592, v593, v594, v595;
+          load4(v592, v593, v594, v595, v557);
+          earlier0_4 = as_float(v592);
+          earlier1_4 = as_float(v593);
+          earlier2_4 = as_float(v594);
+          earlier3_4 = as_float(v595);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -1315,13 +1319,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v574 && v563) {
-          u32 v594, v595, v596, v597;
-          load4(v594, v595, v596, v597, v559);
-          earlier0_5 = as_float(v594);
-          earlier1_5 = as_float(v595);
-          earlier2_5 = as_float(v596);
-          earlier3_5 = as_float(v597);
+        if (v576 && v565) {
+          u32 v596, v597, v598, v599;
+          load4(v596, v597, v598, v599, v561);
+          earlier0_5 = as_float(v596);
+          earlier1_5 = as_float(v597);
+          earlier2_5 = as_float(v598);
+          earlier3_5 = as_float(v599);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -1329,13 +1333,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v575 && v563) {
-          u32 v598, v599, v600, v601;
-          load4(v598, v599, v600, v601, v560);
-          earlier0_6 = as_float(v598);
-          earlier1_6 = as_float(v599);
-          earlier2_6 = as_float(v600);
-          earlier3_6 = as_float(v601);
+        if (v577 && v565) {
+          u32 v600, v601, v602, v603;
+          load4(v600, v601, v602, v603, v562);
+          earlier0_6 = as_float(v600);
+          earlier1_6 = as_float(v601);
+          earlier2_6 = as_float(v602);
+          earlier3_6 = as_float(v603);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -1343,13 +1347,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v576 && v563) {
-          u32 v602, v603, v604, v605;
-          load4(v602, v603, v604, v605, v561);
-          earlier0_7 = as_float(v602);
-          earlier1_7 = as_float(v603);
-          earlier2_7 = as_float(v604);
-          earlier3_7 = as_float(v605);
+        if (v578 && v565) {
+          u32 v604, v605, v606, v607;
+          load4(v604, v605, v606, v607, v563);
+          earlier0_7 = as_float(v604);
+          earlier1_7 = as_float(v605);
+          earlier2_7 = as_float(v606);
+          earlier3_7 = as_float(v607);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -1357,13 +1361,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v577 && v563) {
-          u32 v606, v607, v608, v609;
-          load4(v606, v607, v608, v609, v562);
-          earlier0_8 = as_float(v606);
-          earlier1_8 = as_float(v607);
-          earlier2_8 = as_float(v608);
-          earlier3_8 = as_float(v609);
+        if (v579 && v565) {
+          u32 v608, v609, v610, v611;
+          load4(v608, v609, v610, v611, v564);
+          earlier0_8 = as_float(v608);
+          earlier1_8 = as_float(v609);
+          earlier2_8 = as_float(v610);
+          earlier3_8 = as_float(v611);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -1405,197 +1409,207 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup256x128_
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v610 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v611 = out + u64(v546) * outputs;
-          const u64 v612 = u64(output);
-          char* v613 = v611 + v612;
-          if (v566) {
-            store1(v613, v610);
+          const u32 v612 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v613 = out + u64(v546) * outputs;
+          const u64 v614 = u64(output);
+          char* v615 = v613 + v614;
+          if (v568) {
+            store1(v615, v612);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v614 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v615 = u64(output_2);
-          char* v616 = v611 + v615;
-          if (v568) {
-            store1(v616, v614);
+          const u32 v616 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v617 = u64(output_2);
+          char* v618 = v613 + v617;
+          if (v570) {
+            store1(v618, v616);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v617 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v618 = u64(output_3);
-          char* v619 = v611 + v618;
-          if (v570) {
-            store1(v619, v617);
+          const u32 v619 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v620 = u64(output_3);
+          char* v621 = v613 + v620;
+          if (v572) {
+            store1(v621, v619);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v620 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v621 = u64(output_4);
-          char* v622 = v611 + v621;
-          if (v572) {
-            store1(v622, v620);
+          const u32 v622 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v623 = u64(output_4);
+          char* v624 = v613 + v623;
+          if (v574) {
+            store1(v624, v622);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v623 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v624 = out + u64(v557) * outputs;
-          char* v625 = v624 + v612;
-          if (v574) {
-            store1(v625, v623);
+          const u32 v625 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v626 = out + u64(v558) * outputs;
+          char* v627 = v626 + v614;
+          if (v576) {
+            store1(v627, v625);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v626 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v627 = v624 + v615;
-          if (v575) {
-            store1(v627, v626);
+          const u32 v628 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v629 = v626 + v617;
+          if (v577) {
+            store1(v629, v628);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v628 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v629 = v624 + v618;
-          if (v576) {
-            store1(v629, v628);
+          const u32 v630 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v631 = v626 + v620;
+          if (v578) {
+            store1(v631, v630);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v630 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v631 = v624 + v621;
-          if (v577) {
-            store1(v631, v630);
+          const u32 v632 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v633 = v626 + v623;
+          if (v579) {
+            store1(v633, v632);
           }
         } else {
-          if (v566) {
-            store4(v550, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-          }
+          char* v634 = out + v548;
+          char* v635 = v634 + v550;
           if (v568) {
-            store4(v552, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v635, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
+          char* v636 = v634 + v552;
           if (v570) {
-            store4(v554, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v636, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
+          char* v637 = v634 + v554;
           if (v572) {
-            store4(v556, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v637, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
+          char* v638 = v634 + v556;
           if (v574) {
-            store4(v559, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v638, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v575) {
-            store4(v560, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
-          }
+          char* v639 = out + v559;
+          char* v640 = v639 + v550;
           if (v576) {
-            store4(v561, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v640, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
+          char* v641 = v639 + v552;
           if (v577) {
-            store4(v562, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v641, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          }
+          char* v642 = v639 + v554;
+          if (v578) {
+            store4(v642, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          char* v643 = v639 + v556;
+          if (v579) {
+            store4(v643, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v525) {
-          const u32 v632 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v633 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v634 = outputs * 2;
-          char* v635 = normed + u64(v546) * v634;
-          const u64 v636 = u64(output) * 2;
-          char* v637 = v635 + v636;
-          if (v566) {
-            store2(v637, v632, v633);
-          }
-          const u32 v638 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v639 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v640 = u64(output_2) * 2;
-          char* v641 = v635 + v640;
+          const u32 v644 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v645 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v646 = outputs * 2;
+          char* v647 = normed + u64(v546) * v646;
+          const u64 v648 = u64(output) * 2;
+          char* v649 = v647 + v648;
           if (v568) {
-            store2(v641, v638, v639);
+            store2(v649, v644, v645);
           }
-          const u32 v642 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v643 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v644 = u64(output_3) * 2;
-          char* v645 = v635 + v644;
+          const u32 v650 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v651 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v652 = u64(output_2) * 2;
+          char* v653 = v647 + v652;
           if (v570) {
-            store2(v645, v642, v643);
-          }
-          const u32 v646 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v647 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v648 = u64(output_4) * 2;
-          char* v649 = v635 + v648;
-          if (v572) {
-            store2(v649, v646, v647);
-          }
-          const u32 v650 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v651 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v652 = normed + u64(v557) * v634;
-          char* v653 = v652 + v636;
-          if (v574) {
             store2(v653, v650, v651);
           }
-          const u32 v654 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v655 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v656 = v652 + v640;
-          if (v575) {
-            store2(v656, v654, v655);
+          const u32 v654 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v655 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v656 = u64(output_3) * 2;
+          char* v657 = v647 + v656;
+          if (v572) {
+            store2(v657, v654, v655);
           }
-          const u32 v657 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v658 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v659 = v652 + v644;
+          const u32 v658 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v659 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v660 = u64(output_4) * 2;
+          char* v661 = v647 + v660;
+          if (v574) {
+            store2(v661, v658, v659);
+          }
+          const u32 v662 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v663 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v664 = normed + u64(v558) * v646;
+          char* v665 = v664 + v648;
           if (v576) {
-            store2(v659, v657, v658);
+            store2(v665, v662, v663);
           }
-          const u32 v660 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v661 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v662 = v652 + v648;
+          const u32 v666 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v667 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v668 = v664 + v652;
           if (v577) {
-            store2(v662, v660, v661);
+            store2(v668, v666, v667);
           }
-          const float v663 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v664 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v665 = 0.0f + (v565 ? v663 : 0.0f) + (v567 ? v664 : 0.0f);
-          const u32 v666 = shfl_xor(as_int(v665), 1);
-          const float v667 = v665 + as_float(v666);
-          const u32 v668 = shfl_xor(as_int(v667), 2);
-          const float v669 = v667 + as_float(v668);
-          char* v670 = squares + u64(v494 * output_tiles) * 16;
-          const u64 v671 = u64(output >> 5) * 4;
-          char* v672 = v670 + v671;
-          const bool v673 = (output & 31) == 0;
-          if (v566 && v673) {
-            store1(v672, as_int(v669));
+          const u32 v669 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v670 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v671 = v664 + v656;
+          if (v578) {
+            store2(v671, v669, v670);
           }
-          const float v674 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v675 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v676 = 0.0f + (v569 ? v674 : 0.0f) + (v571 ? v675 : 0.0f);
-          const u32 v677 = shfl_xor(as_int(v676), 1);
-          const float v678 = v676 + as_float(v677);
-          const u32 v679 = shfl_xor(as_int(v678), 2);
-          const float v680 = v678 + as_float(v679);
-          const u64 v681 = u64(output_3 >> 5) * 4;
-          char* v682 = v670 + v681;
-          const bool v683 = (output_3 & 31) == 0;
-          if (v570 && v683) {
-            store1(v682, as_int(v680));
+          const u32 v672 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v673 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v674 = v664 + v660;
+          if (v579) {
+            store2(v674, v672, v673);
           }
-          const float v684 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v685 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v686 = 0.0f + (v565 ? v684 : 0.0f) + (v567 ? v685 : 0.0f);
-          const u32 v687 = shfl_xor(as_int(v686), 1);
-          const float v688 = v686 + as_float(v687);
-          const u32 v689 = shfl_xor(as_int(v688), 2);
+          const float v675 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v676 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v677 = 0.0f + (v567 ? v675 : 0.0f) + (v569 ? v676 : 0.0f);
+          const u32 v678 = shfl_xor(as_int(v677), 1);
+          const float v679 = v677 + as_float(v678);
+          const u32 v680 = shfl_xor(as_int(v679), 2);
+          const float v681 = v679 + as_float(v680);
+          char* v682 = squares + u64(v494 * output_tiles) * 16;
+          const u64 v683 = u64(output >> 5) * 4;
+          char* v684 = v682 + v683;
+          const bool v685 = (output & 31) == 0;
+          if (v568 && v685) {
+            store1(v684, as_int(v681));
+          }
+          const float v686 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v687 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v688 = 0.0f + (v571 ? v686 : 0.0f) + (v573 ? v687 : 0.0f);
+          const u32 v689 = shfl_xor(as_int(v688), 1);
           const float v690 = v688 + as_float(v689);
-          char* v691 = squares + u64(v495 * output_tiles) * 16;
-          char* v692 = v691 + v671;
-          if (v574 && v673) {
-            store1(v692, as_int(v690));
+          const u32 v691 = shfl_xor(as_int(v690), 2);
+          const float v692 = v690 + as_float(v691);
+          const u64 v693 = u64(output_3 >> 5) * 4;
+          char* v694 = v682 + v693;
+          const bool v695 = (output_3 & 31) == 0;
+          if (v572 && v695) {
+            store1(v694, as_int(v692));
           }
-          const float v693 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v694 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v695 = 0.0f + (v569 ? v693 : 0.0f) + (v571 ? v694 : 0.0f);
-          const u32 v696 = shfl_xor(as_int(v695), 1);
-          const float v697 = v695 + as_float(v696);
-          const u32 v698 = shfl_xor(as_int(v697), 2);
-          const float v699 = v697 + as_float(v698);
-          char* v700 = v691 + v681;
-          if (v576 && v683) {
-            store1(v700, as_int(v699));
+          const float v696 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v697 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v698 = 0.0f + (v567 ? v696 : 0.0f) + (v569 ? v697 : 0.0f);
+          const u32 v699 = shfl_xor(as_int(v698), 1);
+          const float v700 = v698 + as_float(v699);
+          const u32 v701 = shfl_xor(as_int(v700), 2);
+          const float v702 = v700 + as_float(v701);
+          char* v703 = squares + u64(v495 * output_tiles) * 16;
+          char* v704 = v703 + v683;
+          if (v576 && v685) {
+            store1(v704, as_int(v702));
+          }
+          const float v705 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v706 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v707 = 0.0f + (v571 ? v705 : 0.0f) + (v573 ? v706 : 0.0f);
+          const u32 v708 = shfl_xor(as_int(v707), 1);
+          const float v709 = v707 + as_float(v708);
+          const u32 v710 = shfl_xor(as_int(v709), 2);
+          const float v711 = v709 + as_float(v710);
+          char* v712 = v703 + v693;
+          if (v578 && v695) {
+            store1(v712, as_int(v711));
           }
         }
         sum0_0 = sum8_0;

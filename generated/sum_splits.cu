@@ -81,10 +81,10 @@ KERF_OP void admit_next() {
 extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
+    // addend is f32 [rows][outputs], and may be out
+    char* addend,
     // bias is f32 [outputs]
     char* bias,
-    // x_squares is the squares that were written with the activations
-    char* x_squares,
     // gains is the weights of the next norm, f32 [outputs]
     char* gains,
     // normed receives out times the gains, bf16 [rows][outputs]
@@ -95,16 +95,12 @@ extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
     u32 rows,
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
-    // inputs is the number of terms in a sum, a multiple of 8
-    u32 inputs,
-    // flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to divide
-    // by the root mean square from x_squares, and 16 to write normed and squares
+    // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
+    // divide by the root mean square from x_squares, and 16 to write normed and squares
     u32 flags,
-    // eps is added to the mean square
-    float eps,
     // partials is the partial sums, f32 [splits][rows][outputs]
     char* partials,
-    // splits is the number of splits
+    // splits is the number of splits, or zero for the epilogue alone
     u32 splits
 ) {
   const u32 row = blockIdx.x;
@@ -149,16 +145,18 @@ extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
     gain2 = 0.0f;
     gain3 = 0.0f;
   }
-  char* v14 = out + u64(row) * (outputs * 4) + u64(output) * 4;
-  const bool v15 = int(row) < int(rows) && v2;
+  const u64 v14 = u64(row) * (outputs * 4);
+  const u64 v15 = u64(output) * 4;
+  char* v16 = addend + v14 + v15;
+  const bool v17 = int(row) < int(rows) && v2;
   float earlier0, earlier1, earlier2, earlier3;
-  if (v15 && (flags & 1) != 0) {
-    u32 v16, v17, v18, v19;
-    load4(v16, v17, v18, v19, v14);
-    earlier0 = as_float(v16);
-    earlier1 = as_float(v17);
-    earlier2 = as_float(v18);
-    earlier3 = as_float(v19);
+  if (v17 && (flags & 1) != 0) {
+    u32 v18, v19, v20, v21;
+    load4(v18, v19, v20, v21, v16);
+    earlier0 = as_float(v18);
+    earlier1 = as_float(v19);
+    earlier2 = as_float(v20);
+    earlier3 = as_float(v21);
   } else {
     earlier0 = 0.0f;
     earlier1 = 0.0f;
@@ -168,21 +166,21 @@ extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
   float sum0 = 0.0f, sum1 = 0.0f, sum2 = 0.0f, sum3 = 0.0f;
   #pragma unroll 1
   for (u32 split = 0; int(split) < int(splits); split += 4) {
-    char* v20 = partials + u64((split * rows + row) * outputs + output) * 4;
-    const u32 v21 = split + 1;
-    char* v22 = partials + u64((v21 * rows + row) * outputs + output) * 4;
-    const u32 v23 = split + 2;
+    char* v22 = partials + u64((split * rows + row) * outputs + output) * 4;
+    const u32 v23 = split + 1;
     char* v24 = partials + u64((v23 * rows + row) * outputs + output) * 4;
-    const u32 v25 = split + 3;
+    const u32 v25 = split + 2;
     char* v26 = partials + u64((v25 * rows + row) * outputs + output) * 4;
+    const u32 v27 = split + 3;
+    char* v28 = partials + u64((v27 * rows + row) * outputs + output) * 4;
     float term0, term1, term2, term3;
     if (v2 && int(split) < int(splits)) {
-      u32 v27, v28, v29, v30;
-      load4(v27, v28, v29, v30, v20);
-      term0 = as_float(v27);
-      term1 = as_float(v28);
-      term2 = as_float(v29);
-      term3 = as_float(v30);
+      u32 v29, v30, v31, v32;
+      load4(v29, v30, v31, v32, v22);
+      term0 = as_float(v29);
+      term1 = as_float(v30);
+      term2 = as_float(v31);
+      term3 = as_float(v32);
     } else {
       term0 = 0.0f;
       term1 = 0.0f;
@@ -190,13 +188,13 @@ extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
       term3 = 0.0f;
     }
     float term0_2, term1_2, term2_2, term3_2;
-    if (v2 && int(v21) < int(splits)) {
-      u32 v31, v32, v33, v34;
-      load4(v31, v32, v33, v34, v22);
-      term0_2 = as_float(v31);
-      term1_2 = as_float(v32);
-      term2_2 = as_float(v33);
-      term3_2 = as_float(v34);
+    if (v2 && int(v23) < int(splits)) {
+      u32 v33, v34, v35, v36;
+      load4(v33, v34, v35, v36, v24);
+      term0_2 = as_float(v33);
+      term1_2 = as_float(v34);
+      term2_2 = as_float(v35);
+      term3_2 = as_float(v36);
     } else {
       term0_2 = 0.0f;
       term1_2 = 0.0f;
@@ -204,13 +202,13 @@ extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
       term3_2 = 0.0f;
     }
     float term0_3, term1_3, term2_3, term3_3;
-    if (v2 && int(v23) < int(splits)) {
-      u32 v35, v36, v37, v38;
-      load4(v35, v36, v37, v38, v24);
-      term0_3 = as_float(v35);
-      term1_3 = as_float(v36);
-      term2_3 = as_float(v37);
-      term3_3 = as_float(v38);
+    if (v2 && int(v25) < int(splits)) {
+      u32 v37, v38, v39, v40;
+      load4(v37, v38, v39, v40, v26);
+      term0_3 = as_float(v37);
+      term1_3 = as_float(v38);
+      term2_3 = as_float(v39);
+      term3_3 = as_float(v40);
     } else {
       term0_3 = 0.0f;
       term1_3 = 0.0f;
@@ -218,13 +216,13 @@ extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
       term3_3 = 0.0f;
     }
     float term0_4, term1_4, term2_4, term3_4;
-    if (v2 && int(v25) < int(splits)) {
-      u32 v39, v40, v41, v42;
-      load4(v39, v40, v41, v42, v26);
-      term0_4 = as_float(v39);
-      term1_4 = as_float(v40);
-      term2_4 = as_float(v41);
-      term3_4 = as_float(v42);
+    if (v2 && int(v27) < int(splits)) {
+      u32 v41, v42, v43, v44;
+      load4(v41, v42, v43, v44, v28);
+      term0_4 = as_float(v41);
+      term1_4 = as_float(v42);
+      term2_4 = as_float(v43);
+      term3_4 = as_float(v44);
     } else {
       term0_4 = 0.0f;
       term1_4 = 0.0f;
@@ -243,34 +241,35 @@ extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
   if ((flags & 2) != 0) {
     const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
     const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-    const u32 v43 = pack_bf16(silu * y_2, silu_2 * y_4);
-    char* v44 = out + u64(row) * outputs + u64(output);
-    if (v15) {
-      store1(v44, v43);
+    const u32 v45 = pack_bf16(silu * y_2, silu_2 * y_4);
+    char* v46 = out + u64(row) * outputs + u64(output);
+    if (v17) {
+      store1(v46, v45);
     }
   } else {
-    if (v15) {
-      store4(v14, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+    char* v47 = out + v14 + v15;
+    if (v17) {
+      store4(v47, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
     }
   }
   if (v1) {
-    const u32 v45 = pack_bf16(y * gain0, y_2 * gain1);
-    const u32 v46 = pack_bf16(y_3 * gain2, y_4 * gain3);
-    char* v47 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
-    if (v15) {
-      store2(v47, v45, v46);
+    const u32 v48 = pack_bf16(y * gain0, y_2 * gain1);
+    const u32 v49 = pack_bf16(y_3 * gain2, y_4 * gain3);
+    char* v50 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
+    if (v17) {
+      store2(v50, v48, v49);
     }
-    const float v48 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-    const float v49 = 0.0f + (v2 ? v48 : 0.0f);
-    const u32 v50 = shfl_xor(as_int(v49), 1);
-    const float v51 = v49 + as_float(v50);
-    const u32 v52 = shfl_xor(as_int(v51), 2);
-    const float v53 = v51 + as_float(v52);
-    const u32 v54 = shfl_xor(as_int(v53), 4);
-    const float v55 = v53 + as_float(v54);
-    char* v56 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
-    if (v15 && (output & 31) == 0) {
-      store1(v56, as_int(v55));
+    const float v51 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+    const float v52 = 0.0f + (v2 ? v51 : 0.0f);
+    const u32 v53 = shfl_xor(as_int(v52), 1);
+    const float v54 = v52 + as_float(v53);
+    const u32 v55 = shfl_xor(as_int(v54), 2);
+    const float v56 = v54 + as_float(v55);
+    const u32 v57 = shfl_xor(as_int(v56), 4);
+    const float v58 = v56 + as_float(v57);
+    char* v59 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
+    if (v17 && (output & 31) == 0) {
+      store1(v59, as_int(v58));
     }
   }
 }
