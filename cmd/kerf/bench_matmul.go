@@ -46,7 +46,7 @@ func (b *benchMatmul) Run(ctx context.Context, c *console) (err error) {
 	if m.WeightFormat != nil {
 		bits = int(m.WeightFormat.Bits)
 	}
-	decoder, err := dense.Find(m.Library, string(b.Weights), bits)
+	decoder, err := dense.Find(m.Library, m.WeightsName(), bits)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (b *benchMatmul) Run(ctx context.Context, c *console) (err error) {
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
-		result.Weights = string(b.Weights)
+		result.Weights = m.WeightsName()
 		report.Results = append(report.Results, result)
 	}
 	return report.print(c, b.benchFlags)

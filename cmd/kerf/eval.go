@@ -75,7 +75,7 @@ func (e *evalCommand) Run(ctx context.Context, c *console) error {
 	}
 	lines := make([]evaluation, len(results))
 	for i, result := range results {
-		lines[i] = evaluation{e.KV[i], string(e.Weights), len(windows[0]), len(windows), result}
+		lines[i] = evaluation{e.KV[i], others[i].WeightsName(), len(windows[0]), len(windows), result}
 	}
 	return e.print(c, lines)
 }

@@ -26,7 +26,7 @@ type cacheFlags struct {
 
 // kernelFlags say which kernels there are to choose from.
 type kernelFlags struct {
-	Weights    formatName `default:"bf16" placeholder:"FORMAT" help:"Format of the layers' matrices: bf16, int8 or int4 (default: bf16, 16 bits)."`
+	Weights    formatName `placeholder:"FORMAT" help:"Format of the layers' matrices: bf16, int8 or int4 (default: bf16, or what kerf factor stored)."`
 	PageTokens int        `placeholder:"N" help:"Tokens in a page (default: the kernels', else 16, or 64 for a page basis)."`
 	Kernels    []string   `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
 }

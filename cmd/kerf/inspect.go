@@ -69,6 +69,10 @@ func (t *rows) model(r *engine.Report) {
 	if r.Weights != engine.DefaultWeights {
 		t.add("weights", "%s, at %.2f bits in the layers' matrices; %s in all", r.Weights, r.WeightBits, humanize.IBytes(uint64(r.WeightBytes)))
 	}
+	if trains := r.Trains; trains != nil {
+		t.add("trains", "%d that correct a matrix and %d that replace one, for ranks %v; %s parameters",
+			trains.Correcting, trains.Replacing, trains.Ranks, humanize.Comma(trains.Parameters))
+	}
 }
 
 func (t *rows) cache(r *engine.Report) {

@@ -32,6 +32,9 @@ func MatrixBytes(rows, cols int, t DType) int {
 	if t.Packed() {
 		return Pad(rows) / Block * Groups(cols) * t.tileBytes()
 	}
+	if t.StoredBits() > 0 {
+		return rows * Groups(cols) * t.GroupBytes()
+	}
 	return rows * cols * t.Size()
 }
 

@@ -68,6 +68,9 @@ const (
 	F32 DType = iota + 1
 	F16
 	BF16
+	// Stored4 and Stored8 are Affine4 and Affine8 as a checkpoint has them. No loop reads them.
+	Stored4
+	Stored8
 	// Affine4 and Affine8 are codes with a scale and an offset for each Group.
 	Affine4
 	Affine8

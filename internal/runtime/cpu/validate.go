@@ -39,8 +39,7 @@ func checkConfig(config backend.Config) error {
 		return fmt.Errorf("the weights cannot be quantised to format %s", f.Name)
 	}
 	for _, t := range tensors(s, config.Weights) {
-		if t.Rows != t.rows || t.Cols != t.cols || t.DType < model.F32 || t.DType > model.BF16 ||
-			len(t.Data) != t.rows*t.cols*t.DType.Size() {
+		if t.Rows != t.rows || t.Cols != t.cols || !readable(t.Matrix, config.WeightFormat) {
 			return fmt.Errorf("the %s weights are not a %d×%d matrix of floats", t.name, t.rows, t.cols)
 		}
 	}

@@ -21,15 +21,22 @@ func packedBytes(weights *model.Weights, format *kernel.Format) (total int64) {
 	}
 	for i := range weights.Layers {
 		for _, m := range weights.Layers[i].Matrices() {
-			total += int64(vec.MatrixBytes(m.Rows, m.Cols, vec.PackedType(format.IndexBits())))
+			if len(m.Data) > 0 {
+				total += int64(vec.MatrixBytes(m.Rows, m.Cols, vec.PackedType(format.IndexBits())))
+			}
 		}
 	}
 	return total
 }
 
 // pack replaces the layers' matrices with quantised ones, and leaves the caller's as they are.
+// A matrix that a train replaces stays without data.
 func (b *Backend) pack(format *kernel.Format) (err error) {
-	if b.packed, err = vmem.Zeros(int(packedBytes(b.weights, format))); err != nil {
+	bytes := packedBytes(b.weights, format)
+	if bytes == 0 {
+		return nil
+	}
+	if b.packed, err = vmem.Zeros(int(bytes)); err != nil {
 		return fmt.Errorf("cannot reserve memory for %s weights: %w", format.Name, err)
 	}
 	weights, free, bits := *b.weights, []byte(b.packed), format.IndexBits()
@@ -37,13 +44,16 @@ func (b *Backend) pack(format *kernel.Format) (err error) {
 	for i := range weights.Layers {
 		var bands [][2]model.Matrix
 		for _, m := range weights.Layers[i].Matrices() {
+			if len(m.Data) == 0 {
+				continue
+			}
 			source, size := *m, vec.MatrixBytes(m.Rows, m.Cols, vec.PackedType(bits))
 			m.DType, m.Data, free = vec.PackedType(bits), free[:size], free[size:]
 			for first := 0; first < m.Rows; first += packRows {
 				bands = append(bands, [2]model.Matrix{m.Band(first, packRows), source.Band(first, packRows)})
 			}
 		}
-		b.pool.run(len(bands), func(w *worker, band int) { w.packBand(bands[band][0], bands[band][1], bits) })
+		b.pool.run(len(bands), func(_ *worker, band int) { packBand(bands[band][0], bands[band][1], bits) })
 		// Left in the checkpoint, each norm would keep a huge page of it resident.
 		for _, norm := range []*model.Matrix{&weights.Layers[i].AttentionNorm, &weights.Layers[i].MLPNorm} {
 			norm.Data = slices.Clone(norm.Data)
@@ -54,12 +64,17 @@ func (b *Backend) pack(format *kernel.Format) (err error) {
 	return nil
 }
 
-func (w *worker) packBand(dst, src model.Matrix, bits int) {
-	groups := vec.Groups(src.Cols)
-	values, codes, numbers := make([]float32, src.Cols), make([]uint8, groups*vec.Group), make([]uint32, groups)
+func packBand(dst, src model.Matrix, bits int) {
+	coder := quant.NewCoder(bits, src.Cols)
 	for row := range src.Rows {
-		w.ops.Widen(values, src.Band(row, 1).Data, src.DType)
-		quant.Row(bits, values, codes, numbers)
-		dst.SetRow(row, codes, numbers)
+		coder.Code(src, row)
+		dst.SetRow(row, coder.Codes, coder.Numbers)
 	}
+}
+
+// readable reports whether a matrix has all its data, as floats or as stored codes of the format.
+func readable(m model.Matrix, format *kernel.Format) bool {
+	floats := m.DType >= model.F32 && m.DType <= model.BF16
+	codes := format != nil && m.DType == vec.StoredType(format.IndexBits())
+	return (floats || codes) && len(m.Data) == vec.MatrixBytes(m.Rows, m.Cols, m.DType)
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/quant"
-	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -50,12 +49,10 @@ func slabBytes(bits int) int {
 
 // packer lays out panels of one source. Its buffers hold a row each, padded to whole slabs.
 type packer struct {
-	source  Source
-	bits    int
-	halves  []byte
-	values  []float32
-	codes   []uint8
-	numbers []uint32
+	source Source
+	bits   int
+	halves []byte
+	coder  *quant.Coder
 }
 
 func newPacker(source Source, bits int) *packer {
@@ -63,7 +60,7 @@ func newPacker(source Source, bits int) *packer {
 	if bits == Wide {
 		p.halves = make([]byte, 2*inputs)
 	} else {
-		p.values, p.codes, p.numbers = make([]float32, source.inputs), make([]uint8, inputs), make([]uint32, inputs/kernel.GroupChannels)
+		p.coder = quant.NewCoder(bits, inputs)
 	}
 	return p
 }
@@ -92,15 +89,11 @@ func (p *packer) packWide(lines []byte, output, g int) {
 
 // packCodes leaves the codes of padding as they are, since they meet activations of zero.
 func (p *packer) packCodes(dst []byte, output, g, q int) {
-	dtype, data := p.source.row(output)
-	values := p.values[:len(data)/dtype.Size()]
-	vec.Widen(values, data, dtype)
-	clear(p.numbers)
-	quant.Row(p.bits, values, p.codes[:len(values)], p.numbers[:ceilDiv(len(values), kernel.GroupChannels)])
+	p.coder.Code(p.source.row(output), 0)
 
 	size, numbers := slabBytes(p.bits), codeBytes(p.bits)+2*g*vectorBytes+4*q
-	for slab := range len(p.codes) / slabInputs {
-		to, codes := dst[slab*size:][:size], p.codes[slab*slabInputs:][:slabInputs]
+	for slab := range len(p.coder.Codes) / slabInputs {
+		to, codes := dst[slab*size:][:size], p.coder.Codes[slab*slabInputs:][:slabInputs]
 		for v := range slabInputs / vectorInputs {
 			lane, vector := to[(4*g+v/2)*vectorBytes:], evenFirst(binary.LittleEndian.Uint64(codes[v*vectorInputs:]))
 			if p.bits == 8 {
@@ -109,8 +102,8 @@ func (p *packer) packCodes(dst []byte, output, g, q int) {
 				binary.LittleEndian.PutUint32(lane[v%2*pieceBytes+4*q:], nibbles(vector))
 			}
 		}
-		binary.LittleEndian.PutUint32(to[numbers:], p.numbers[2*slab])
-		binary.LittleEndian.PutUint32(to[numbers+vectorBytes:], p.numbers[2*slab+1])
+		binary.LittleEndian.PutUint32(to[numbers:], p.coder.Numbers[2*slab])
+		binary.LittleEndian.PutUint32(to[numbers+vectorBytes:], p.coder.Numbers[2*slab+1])
 	}
 }
 
@@ -128,8 +121,8 @@ func nibbles(x uint64) uint32 {
 
 // row returns an output's weights as padded bf16, using buffer if they are not that already.
 func (p *packer) row(buffer []byte, output int) []byte {
-	dtype, data := p.source.row(output)
-	count := len(data) / dtype.Size()
+	weights := p.source.row(output)
+	dtype, data, count := weights.DType, weights.Data, weights.Cols
 	switch {
 	case dtype == model.BF16 && len(data) == len(buffer):
 		return data

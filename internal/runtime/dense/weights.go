@@ -36,8 +36,8 @@ func (g Gains) Bytes() int64 { return 4 * int64(g.Channels) }
 // Source is the rows of one or more of a checkpoint's matrices, joined into one.
 type Source struct {
 	outputs, inputs int
-	// row returns an output's weights, or no data for padding.
-	row func(output int) (model.DType, []byte)
+	// row returns an output's weights. It has no data for padding, nor in a matrix that a train replaces.
+	row func(output int) model.Matrix
 }
 
 // At returns the matrix that the source becomes at an address, with weights of so many bits.
@@ -51,24 +51,24 @@ func Stack(parts ...model.Matrix) Source {
 	for _, part := range parts {
 		rows += part.Rows
 	}
-	return Source{roundUp(rows, quadOutputs), parts[0].Cols, func(output int) (model.DType, []byte) {
+	return Source{roundUp(rows, quadOutputs), parts[0].Cols, func(output int) model.Matrix {
 		for _, part := range parts {
 			if output < part.Rows {
 				return rowOf(part, output)
 			}
 			output -= part.Rows
 		}
-		return model.BF16, nil
+		return model.Matrix{}
 	}}
 }
 
 // Interleave puts each row of up after the same row of gate, for the Gate
 // epilogue. Its results are padded to a length that the next matmul can take.
 func Interleave(gate, up model.Matrix) Source {
-	return Source{2 * Padded(gate.Rows), gate.Cols, func(output int) (model.DType, []byte) {
+	return Source{2 * Padded(gate.Rows), gate.Cols, func(output int) model.Matrix {
 		switch {
 		case output/2 >= gate.Rows:
-			return model.BF16, nil
+			return model.Matrix{}
 		case output%2 == 0:
 			return rowOf(gate, output/2)
 		}
@@ -76,7 +76,9 @@ func Interleave(gate, up model.Matrix) Source {
 	}}
 }
 
-func rowOf(m model.Matrix, row int) (model.DType, []byte) {
-	size := m.Cols * m.DType.Size()
-	return m.DType, m.Data[row*size:][:size]
+func rowOf(m model.Matrix, row int) model.Matrix {
+	if len(m.Data) == 0 {
+		return model.Matrix{}
+	}
+	return m.Band(row, 1)
 }

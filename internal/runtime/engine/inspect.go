@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/runtime/quant"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // Report is a model's shape and memory, from its config alone.
@@ -34,6 +36,8 @@ type Report struct {
 	WeightBytes int64   `json:"weight_bytes,omitempty"`
 	WeightBits  float64 `json:"weight_bits,omitempty"`
 	Weights     string  `json:"weights"`
+	// Trains is nil for a model without any.
+	Trains *TrainsReport `json:"trains,omitempty"`
 
 	// Keys and Values are "mixed" if the last tier has several formats for them.
 	Keys         string `json:"keys"`
@@ -49,6 +53,15 @@ type Report struct {
 	KVBytes int64 `json:"kv_bytes"`
 	// GPUKernels says whether the library can run this cache on a GPU.
 	GPUKernels bool `json:"gpu_kernels"`
+}
+
+// TrainsReport counts a model's tensor trains.
+type TrainsReport struct {
+	Correcting int   `json:"correcting"`
+	Replacing  int   `json:"replacing"`
+	Ranks      []int `json:"ranks"`
+	// Parameters is at the top rank.
+	Parameters int64 `json:"parameters"`
 }
 
 // Heads is the shape of a layer's attention.
@@ -81,8 +94,7 @@ func Inspect(ctx context.Context, options Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	format, err := weightFormat(lib, options.Weights)
-	if err != nil {
+	if _, err := weightFormat(lib, options.Weights); err != nil {
 		return nil, err
 	}
 	dir, err := hub.Resolve(ctx, options.Model, hub.Config, options.Progress)
@@ -101,17 +113,37 @@ func Inspect(ctx context.Context, options Options) (*Report, error) {
 		return nil, err
 	}
 	r := newReport(description)
-	r.Weights = options.Weights
+	r.Weights = cmp.Or(options.Weights, DefaultWeights)
 	r.addCache(plan, newFootprint(lib, description.KV, plan))
 	r.GPUKernels = attend.Missing(lib, description.KV, plan) == nil
-	if config, err := model.ReadConfig(dir); err != nil {
+	config, err := model.ReadConfig(dir)
+	if err != nil {
 		r.CannotRun = err.Error()
-	} else {
-		r.Intermediate, r.Vocab, r.Parameters = config.Shape.Intermediate, config.Shape.Vocab, config.Shape.Parameters()
-		weights := quant.SizeOf(config.Shape, format)
-		r.WeightBytes, r.WeightBits = weights.Bytes, weights.Bits
+		return r, nil
 	}
+	format, err := formatFor(config.Shape, lib, options.Weights)
+	if err != nil {
+		return nil, err
+	}
+	r.addWeights(config.Shape, format)
 	return r, nil
+}
+
+func (r *Report) addWeights(shape *model.Shape, format *kernel.Format) {
+	r.Intermediate, r.Vocab, r.Parameters = shape.Intermediate, shape.Vocab, shape.Parameters()
+	weights := quant.SizeOf(shape, format)
+	r.Weights, r.WeightBytes, r.WeightBits = weightsName(format), weights.Bytes, weights.Bits
+	if shape.Trains == nil {
+		return
+	}
+	r.Trains = &TrainsReport{Ranks: shape.Ranks, Parameters: shape.TrainParameters(shape.TopRank())}
+	for _, train := range shape.AllTrains() {
+		if train.Replaces {
+			r.Trains.Replacing++
+		} else {
+			r.Trains.Correcting++
+		}
+	}
 }
 
 func newReport(d *model.Description) *Report {

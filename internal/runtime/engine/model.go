@@ -36,10 +36,13 @@ func Open(ctx context.Context, options Options) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{Library: lib, options: options}
-	if m.WeightFormat, err = weightFormat(lib, options.Weights); err != nil {
+	if _, err := weightFormat(lib, options.Weights); err != nil {
 		return nil, err
 	}
 	if err := m.readConfig(ctx); err != nil {
+		return nil, err
+	}
+	if m.WeightFormat, err = formatFor(m.Config.Shape, lib, options.Weights); err != nil {
 		return nil, err
 	}
 	if asked, most := options.Limits.Context, m.Config.Shape.Context; asked > most {

@@ -50,7 +50,7 @@ type Options struct {
 	// Kernels lists folders that `kerfc build` wrote. They come before the
 	// built-in kernels.
 	Kernels []string
-	// Weights names the format of the layers' matrices.
+	// Weights names the format of the layers' matrices. Empty is the checkpoint's own.
 	Weights       string
 	RandomWeights bool
 	Threads       int
@@ -97,7 +97,6 @@ func (o *Options) prepare() (lib *kernel.Library, file *kvplan.File, err error) 
 
 func (o *Options) setDefaults() {
 	o.KV, o.Device = cmp.Or(o.KV, DefaultKV), cmp.Or(o.Device, Auto)
-	o.Weights = cmp.Or(o.Weights, DefaultWeights)
 	if o.Progress == nil {
 		o.Progress = io.Discard
 	}

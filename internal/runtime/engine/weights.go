@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
+	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/quant"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -21,9 +23,30 @@ func (m *Model) WithWeights(f *kernel.Format) *Model {
 // WeightSize returns what the weights take.
 func (m *Model) WeightSize() quant.Size { return quant.SizeOf(m.Config.Shape, m.WeightFormat) }
 
+// WeightsName returns the name of the layers' format.
+func (m *Model) WeightsName() string { return weightsName(m.WeightFormat) }
+
+func weightsName(f *kernel.Format) string {
+	if f == nil {
+		return DefaultWeights
+	}
+	return f.Name
+}
+
+// formatFor is weightFormat for a checkpoint, which may have chosen already.
+func formatFor(shape *model.Shape, lib *kernel.Library, name string) (*kernel.Format, error) {
+	name = cmp.Or(name, shape.Stored)
+	f, err := weightFormat(lib, name)
+	if bits := model.StoredBits(shape.Stored); err == nil && bits > 0 && (f == nil || f.IndexBits() != bits) {
+		return nil, fmt.Errorf("--weights is %s, and this checkpoint stores its weights as %s codes; leave --weights out, or run the original model",
+			name, shape.Stored)
+	}
+	return f, err
+}
+
 // weightFormat resolves --weights. It returns nil for 16 bits.
 func weightFormat(lib *kernel.Library, name string) (*kernel.Format, error) {
-	if name == DefaultWeights {
+	if name == "" || name == DefaultWeights {
 		return nil, nil
 	}
 	f := lib.Format(name)

@@ -85,6 +85,9 @@ func parseConfig(data []byte) (*Config, error) {
 		return nil, err
 	}
 	shape.Architecture = arch.name
+	if err := readLayout(data, shape); err != nil {
+		return nil, err
+	}
 	config := &Config{Shape: shape}
 	return config, config.parseStop(data)
 }

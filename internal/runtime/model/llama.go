@@ -28,25 +28,28 @@ func describeLlama(config []byte) (*Description, error) {
 }
 
 func llamaWeights(s *Shape, from tensorSource) *Weights {
-	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
 	w := &Weights{Embedding: from(embeddingTensor, s.Vocab, s.Hidden), Layers: make([]Layer, s.Layers)}
 	for i := range w.Layers {
-		weight := func(module string, dims ...int) Matrix {
-			return from(fmt.Sprintf("model.layers.%d.%s.weight", i, module), dims...)
+		weight := func(module Module) Matrix {
+			outputs, inputs := s.Sizes(module)
+			if s.Replaced(i, module) {
+				return Matrix{Rows: outputs, Cols: inputs, DType: BF16}
+			}
+			return from(weightTensor(Place{i, module}), outputs, inputs)
 		}
 		w.Layers[i] = Layer{
-			AttentionNorm: weight("input_layernorm", s.Hidden),
-			Query:         weight("self_attn.q_proj", queries, s.Hidden),
-			Key:           weight("self_attn.k_proj", keys, s.Hidden),
-			Value:         weight("self_attn.v_proj", keys, s.Hidden),
-			Output:        weight("self_attn.o_proj", s.Hidden, queries),
-			MLPNorm:       weight("post_attention_layernorm", s.Hidden),
-			Gate:          weight("mlp.gate_proj", s.Intermediate, s.Hidden),
-			Up:            weight("mlp.up_proj", s.Intermediate, s.Hidden),
-			Down:          weight("mlp.down_proj", s.Hidden, s.Intermediate),
+			AttentionNorm: from(attentionNormTensor(i), s.Hidden),
+			Query:         weight(Query),
+			Key:           weight(Key),
+			Value:         weight(Value),
+			Output:        weight(Output),
+			MLPNorm:       from(mlpNormTensor(i), s.Hidden),
+			Gate:          weight(Gate),
+			Up:            weight(Up),
+			Down:          weight(Down),
 		}
 	}
-	w.Norm = from("model.norm.weight", s.Hidden)
+	w.Norm = from(normTensor, s.Hidden)
 	w.Head = w.Embedding
 	if !s.TiedHead {
 		w.Head = from(headTensor, s.Vocab, s.Hidden)

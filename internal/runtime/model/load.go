@@ -7,12 +7,26 @@ import (
 	"strings"
 
 	"github.com/kerf/kerf/internal/runtime/safetensors"
+	"github.com/kerf/kerf/internal/vec"
 )
 
 const (
 	embeddingTensor = "model.embed_tokens.weight"
+	normTensor      = "model.norm.weight"
 	headTensor      = "lm_head.weight"
 )
+
+func attentionNormTensor(layer int) string {
+	return fmt.Sprintf("model.layers.%d.input_layernorm.weight", layer)
+}
+
+func mlpNormTensor(layer int) string {
+	return fmt.Sprintf("model.layers.%d.post_attention_layernorm.weight", layer)
+}
+
+func weightTensor(at Place) string { return at.Path() + ".weight" }
+
+func coreTensor(at Place, core int) string { return fmt.Sprintf("%s.cores.%d", at.Path(), core) }
 
 var dtypes = map[safetensors.DType]DType{safetensors.F32: F32, safetensors.F16: F16, safetensors.BF16: BF16}
 
@@ -23,8 +37,8 @@ func Load(shape *Shape, checkpoint *safetensors.Checkpoint) (*Weights, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := loader{checkpoint: checkpoint, used: map[string]bool{}}
-	weights := arch.weights(shape, l.matrix)
+	l := newLoader(shape, checkpoint)
+	weights := shape.addTrains(arch.weights(shape, l.matrix), l.core)
 	if l.err == nil && shape.TiedHead {
 		l.err = l.checkTied(weights.Embedding)
 	}
@@ -42,33 +56,69 @@ func Load(shape *Shape, checkpoint *safetensors.Checkpoint) (*Weights, error) {
 type loader struct {
 	checkpoint *safetensors.Checkpoint
 	used       map[string]bool
-	err        error
+	// coded has the type of each tensor of codes.
+	coded map[string]DType
+	err   error
+}
+
+func newLoader(shape *Shape, checkpoint *safetensors.Checkpoint) *loader {
+	l := &loader{checkpoint: checkpoint, used: map[string]bool{}, coded: map[string]DType{}}
+	for layer := range shape.Layers {
+		for module := range Modules {
+			name := weightTensor(Place{layer, module})
+			if shape.Replaced(layer, module) {
+				tensor, _ := checkpoint.Tensor(name)
+				l.used[name] = len(tensor.Data) == 0
+			} else if shape.Stored != "" {
+				l.coded[name] = vec.StoredType(StoredBits(shape.Stored))
+			}
+		}
+	}
+	return l
 }
 
 func (l *loader) matrix(name string, dims ...int) Matrix {
-	if l.err != nil {
-		return Matrix{}
+	if dtype, coded := l.coded[name]; coded {
+		m := newMatrix(dims, dtype, nil)
+		m.Data = l.tensor(name, codeDims(m), safetensors.U8).Data
+		return m
 	}
+	tensor := l.tensor(name, dims, safetensors.F32, safetensors.F16, safetensors.BF16)
+	return newMatrix(dims, dtypes[tensor.DType], tensor.Data)
+}
+
+func (l *loader) core(at Place, core int, dims []int) Matrix {
+	return l.matrix(coreTensor(at, core), dims...)
+}
+
+func (l *loader) tensor(name string, dims []int, types ...safetensors.DType) safetensors.Tensor {
 	l.used[name] = true
 	tensor, found := l.checkpoint.Tensor(name)
-	dtype, supported := dtypes[tensor.DType]
 	switch {
+	case l.err != nil:
 	case !found:
 		l.err = fmt.Errorf("tensor %s is missing", name)
-	case !supported:
-		l.err = fmt.Errorf("tensor %s is %s, and Kerf reads F32, F16 and BF16", name, tensor.DType)
+	case !slices.Contains(types, tensor.DType):
+		l.err = fmt.Errorf("tensor %s is %s, and the config implies one of %v", name, tensor.DType, types)
 	case !slices.Equal(tensor.Shape, dims):
 		l.err = fmt.Errorf("tensor %s has shape %v, and the config implies %v", name, tensor.Shape, dims)
 	}
-	return newMatrix(dims, dtype, tensor.Data)
+	return tensor
 }
 
-// newMatrix gives a vector one row.
+// codeDims returns the shape of a stored matrix's bytes.
+func codeDims(m Matrix) []int { return []int{m.Rows, vec.Groups(m.Cols), m.DType.GroupBytes()} }
+
+// newMatrix gives a vector one row, and any other tensor a row for each place in its first dimension.
 func newMatrix(dims []int, dtype DType, data []byte) Matrix {
 	if len(dims) == 1 {
 		return Matrix{Rows: 1, Cols: dims[0], DType: dtype, Data: data}
 	}
-	return Matrix{Rows: dims[0], Cols: dims[1], DType: dtype, Data: data}
+	m := Matrix{Rows: dims[0], Cols: 1, DType: dtype, Data: data}
+	for _, dim := range dims[1:] {
+		m.Cols *= dim
+	}
+	return m
 }
 
 // checkTied allows a tied head to be saved as a copy of the embedding.

@@ -35,6 +35,8 @@ type Shape struct {
 	// nil for a module that has none. Both are nil for a model without trains.
 	Ranks  []int
 	Trains [][Modules]*TrainShape
+	// Stored names the format of the codes that the checkpoint has for the layers' matrices, if any.
+	Stored string
 }
 
 // Attention is one layer's attention.

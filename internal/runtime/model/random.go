@@ -16,16 +16,18 @@ const (
 	windowSlack = 1 << 20
 	// streamBytes of a buffer come from one generator, so that cores can share the work.
 	streamBytes = 32 << 20
+	// correctionSize is what a random train adds to a matrix, as a share of that.
+	correctionSize = 1.0 / 8
 )
 
 // Random returns seeded bf16 weights that keep activations near unit size. The
 // matrices are windows of one buffer, so the host holds little more than the
-// largest of them.
+// largest of them. Trains are drawn last, so corrections leave the other weights as they were.
 func Random(shape *Shape, seed uint64) *Weights {
 	source := rand.NewPCG(seed, 0)
 	random := rand.New(source)
-	buffer := gaussianBF16(source, int(RandomBytes(shape)), 0, 1/math.Sqrt(float64(shape.Hidden)))
-	return llamaWeights(shape, func(_ string, dims ...int) Matrix {
+	buffer := gaussianBF16(source, int(sharedBytes(shape)), 0, 1/math.Sqrt(float64(shape.Hidden)))
+	weights := llamaWeights(shape, func(_ string, dims ...int) Matrix {
 		if len(dims) == 1 {
 			return newMatrix(dims, BF16, gaussianBF16(source, BF16.Size()*dims[0], 1, 0.1))
 		}
@@ -33,10 +35,24 @@ func Random(shape *Shape, seed uint64) *Weights {
 		start := windowAlign * random.IntN((len(buffer)-size)/windowAlign)
 		return newMatrix(dims, BF16, buffer[start:start+size:start+size])
 	})
+	return shape.addTrains(weights, func(at Place, core int, dims []int) Matrix {
+		// A core sums over its left bond and its input mode.
+		deviation := 1 / math.Sqrt(float64(dims[0]*dims[2]))
+		if core == 0 && !shape.Replaced(at.Layer, at.Module) {
+			deviation *= correctionSize
+		}
+		m := newMatrix(dims, BF16, nil)
+		m.Data = gaussianBF16(source, BF16.Size()*m.Rows*m.Cols, 0, deviation)
+		return m
+	})
 }
 
-// RandomBytes returns the size of the buffer that Random allocates.
+// RandomBytes returns about how much Random allocates.
 func RandomBytes(shape *Shape) int64 {
+	return sharedBytes(shape) + int64(BF16.Size())*shape.TrainParameters(shape.TopRank())
+}
+
+func sharedBytes(shape *Shape) int64 {
 	rows := max(shape.Vocab, shape.Intermediate, shape.Heads*shape.HeadDim)
 	return int64(BF16.Size())*int64(rows)*int64(shape.Hidden) + windowSlack
 }
@@ -72,12 +88,13 @@ func gaussianBF16(source *rand.PCG, size int, mean, deviation float64) []byte {
 
 // Outline returns weights that have their sizes and no data.
 func (s *Shape) Outline() *Weights {
-	return llamaWeights(s, func(_ string, dims ...int) Matrix { return newMatrix(dims, BF16, nil) })
+	weights := llamaWeights(s, func(_ string, dims ...int) Matrix { return newMatrix(dims, BF16, nil) })
+	return s.addTrains(weights, func(_ Place, _ int, dims []int) Matrix { return newMatrix(dims, BF16, nil) })
 }
 
-// Parameters returns the number of weights, a tied head counted once.
+// Parameters returns the number of weights, with the trains at their top rank and a tied head counted once.
 func (s *Shape) Parameters() int64 {
-	var total int64
+	total := s.TrainParameters(s.TopRank())
 	llamaWeights(s, func(_ string, dims ...int) Matrix {
 		m := newMatrix(dims, BF16, nil)
 		total += int64(m.Rows) * int64(m.Cols)

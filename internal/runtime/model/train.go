@@ -1,5 +1,7 @@
 package model
 
+import "iter"
+
 // Module is one of a layer's projections, in the order of Layer.Matrices.
 type Module int
 
@@ -46,4 +48,63 @@ func (s *Shape) TopRank() int {
 		return 0
 	}
 	return s.Ranks[len(s.Ranks)-1]
+}
+
+// CoreDims returns the four sizes of a core at a rank.
+func (t *TrainShape) CoreDims(core, rank int) []int {
+	dims := []int{rank, t.Out[core], t.In[core], rank}
+	if core == 0 {
+		dims[0] = 1
+	}
+	if core == len(t.In)-1 {
+		dims[3] = 1
+	}
+	return dims
+}
+
+// Parameters returns the number of values in the cores at a rank.
+func (t *TrainShape) Parameters(rank int) (total int64) {
+	for core := range t.In {
+		dims := t.CoreDims(core, rank)
+		total += int64(dims[0]*dims[1]) * int64(dims[2]*dims[3])
+	}
+	return total
+}
+
+// AllTrains goes through the trains by layer, then by module.
+func (s *Shape) AllTrains() iter.Seq2[Place, *TrainShape] {
+	return func(yield func(Place, *TrainShape) bool) {
+		for layer := range s.Trains {
+			for module, train := range s.Trains[layer] {
+				if train != nil && !yield(Place{layer, Module(module)}, train) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Replaced reports whether a module has a train in place of its matrix.
+func (s *Shape) Replaced(layer int, module Module) bool {
+	return s.Trains != nil && s.Trains[layer][module] != nil && s.Trains[layer][module].Replaces
+}
+
+// TrainParameters returns the number of values in all trains at a rank.
+func (s *Shape) TrainParameters(rank int) (total int64) {
+	for _, train := range s.AllTrains() {
+		total += train.Parameters(rank)
+	}
+	return total
+}
+
+// addTrains gives weights the shape's trains, with the cores that from returns.
+func (s *Shape) addTrains(w *Weights, from func(at Place, core int, dims []int) Matrix) *Weights {
+	for at, shape := range s.AllTrains() {
+		train := &Train{TrainShape: *shape, Rank: s.TopRank()}
+		for core := range shape.In {
+			train.Cores = append(train.Cores, from(at, core, shape.CoreDims(core, train.Rank)))
+		}
+		w.Layers[at.Layer].Trains[at.Module] = train
+	}
+	return w
 }

@@ -11,21 +11,34 @@ const floatBits = 16
 // Size is what a model's weights take, with scales and offsets but no device's padding.
 type Size struct {
 	Bytes int64
-	// Bits is for each weight of the layers' matrices. All others have 16.
+	// Bits is the layers' matrices and trains, over the weights that they stand for. All others have 16.
 	Bits float64
 }
 
 // SizeOf returns the size of a model whose layers' matrices have a format, or 16 bits if it is nil.
-func SizeOf(shape *model.Shape, f *kernel.Format) Size {
-	if f == nil {
-		return Size{shape.Parameters() * floatBits / 8, floatBits}
-	}
+func SizeOf(shape *model.Shape, f *kernel.Format) Size { return SizeAt(shape, f, shape.TopRank()) }
+
+// SizeAt is SizeOf with only as much of the trains as a rank reads, which is none for zero.
+func SizeAt(shape *model.Shape, f *kernel.Format, rank int) Size {
 	var weights, bits int64
-	for _, layer := range shape.Outline().Layers {
-		for _, m := range layer.Matrices() {
-			weights += int64(m.Rows) * int64(m.Cols)
-			bits += int64(m.Rows) * int64(m.Cols*f.IndexBits()+vec.Groups(m.Cols)*f.SpanNumbers()*floatBits)
+	others := shape.Parameters() - shape.TrainParameters(shape.TopRank())
+	for layer := range shape.Layers {
+		for module := range model.Modules {
+			rows, cols := shape.Sizes(module)
+			weights += int64(rows) * int64(cols)
+			if !shape.Replaced(layer, module) {
+				bits += int64(rows) * rowBits(cols, f)
+				others -= int64(rows) * int64(cols)
+			}
 		}
 	}
-	return Size{(bits + (shape.Parameters()-weights)*floatBits) / 8, float64(bits) / float64(weights)}
+	bits += shape.TrainParameters(rank) * floatBits
+	return Size{(bits + others*floatBits) / 8, float64(bits) / float64(weights)}
+}
+
+func rowBits(cols int, f *kernel.Format) int64 {
+	if f == nil {
+		return int64(cols) * floatBits
+	}
+	return int64(cols*f.IndexBits() + vec.Groups(cols)*f.SpanNumbers()*floatBits)
 }
