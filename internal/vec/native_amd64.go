@@ -152,8 +152,8 @@ func projectTail(out, x Grid, rows int, w Matrix) {
 }
 
 func (avx2) Accumulate(c, a Grid, rows int, b *Panel) {
-	stride, width := b.Width*b.DType.Size(), Pad(b.Width)
-	data := &b.Data[:b.Depth*stride][0]
+	stride, width := b.rowBytes(), Pad(b.Width)
+	data := &b.Data[:(b.Depth-1)*stride+b.Width*b.DType.Size()][0]
 	next := data
 	if len(b.Next) > 0 {
 		next = &b.Next[0]

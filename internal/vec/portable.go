@@ -72,7 +72,7 @@ func (Portable) Accumulate(c, a Grid, rows int, b *Panel) {
 	for k := range b.Depth {
 		for j := 0; j < b.Width; j += len(buffer) {
 			values := buffer[:min(len(buffer), b.Width-j)]
-			Widen(values, b.Data[(k*b.Width+j)*b.DType.Size():], b.DType)
+			Widen(values, b.Data[k*b.rowBytes()+j*b.DType.Size():], b.DType)
 			for r := range rows {
 				weight, sums := a.Data[r*a.Stride+k], c.Data[r*c.Stride+j:][:len(values)]
 				for i, v := range values {

@@ -110,15 +110,19 @@ func (g Grid) At(row, column int) Grid { return Grid{g.Data[row*g.Stride+column:
 // Row returns the first width values of a row.
 func (g Grid) Row(row, width int) []float32 { return g.Data[row*g.Stride:][:width] }
 
-// Panel is a dense row-major matrix of Depth rows and Width columns.
+// Panel is a row-major matrix of Depth rows and Width columns.
 type Panel struct {
 	// Data must be followed by Slack readable bytes.
 	Data         []byte
 	DType        DType
 	Depth, Width int
+	// Stride is the elements from one row to the next, or zero for Width.
+	Stride int
 	// Next, if not empty, is the panel to fetch into the cache meanwhile.
 	Next []byte
 }
+
+func (p *Panel) rowBytes() int { return max(p.Stride, p.Width) * p.DType.Size() }
 
 // Slack is how far past the end of a panel Accumulate may read.
 const Slack = 4 * Block

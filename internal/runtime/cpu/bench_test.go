@@ -21,7 +21,7 @@ func startSmolLM2(b *testing.B, weightFormat, format string, limits batch.Limits
 			m.Data = slices.Clone(m.Data)
 		}
 	}
-	s := setup{shape, weights, uniform(shape, pairOf(format, format)), nil}
+	s := setup{shape: shape, weights: weights, plan: uniform(shape, pairOf(format, format))}
 	if weightFormat != "bf16" {
 		s.format = named(weightFormat)
 	}

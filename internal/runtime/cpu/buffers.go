@@ -18,6 +18,9 @@ type buffers struct {
 	rope                       vec.Grid
 	// These have a row for each of some draws.
 	drawn, logits vec.Grid
+	drawnRows     [logitRows]row
+	// thin is the results between the two matrices of each product's pairs.
+	thin [maxProducts]vec.Grid
 	// gains is the weights of the current norm.
 	gains []float32
 	// partials has all heads of each span of the split tiles.
@@ -25,7 +28,7 @@ type buffers struct {
 	sampled  []batch.Sampled
 }
 
-func newBuffers(s *model.Shape, limits batch.Limits, splits int) buffers {
+func newBuffers(s *model.Shape, limits batch.Limits, splits, rank int) buffers {
 	grid := func(width int) vec.Grid { return vec.NewGrid(limits.Rows, width) }
 	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
 	qkv := vec.Grid{Data: make([]float32, limits.Rows*(queries+2*keys)), Stride: queries + 2*keys}
@@ -36,6 +39,7 @@ func newBuffers(s *model.Shape, limits batch.Limits, splits int) buffers {
 		rope:     grid(s.HeadDim),
 		drawn:    vec.NewGrid(min(logitRows, limits.Sequences), s.Hidden),
 		logits:   vec.NewGrid(min(logitRows, limits.Sequences), s.Vocab),
+		thin:     [maxProducts]vec.Grid{grid(rank), grid(rank), grid(rank)},
 		gains:    make([]float32, s.Hidden),
 		partials: newPartial(splits*ceilDiv(limits.Context, spanTokens)*s.Heads, s.HeadDim),
 		sampled:  make([]batch.Sampled, limits.Sequences),
@@ -46,8 +50,8 @@ func newBuffers(s *model.Shape, limits batch.Limits, splits int) buffers {
 func widestInput(s *model.Shape) int { return max(s.Hidden, s.Intermediate, s.Heads*s.HeadDim) }
 
 // bufferBytes estimates what newBuffers takes, as a float so that no limit overflows it.
-func bufferBytes(s *model.Shape, limits batch.Limits) float64 {
-	perRow := 3*s.Hidden + (2*s.Heads+2*s.KVHeads+1)*s.HeadDim + 2*s.Intermediate + widestInput(s)
+func bufferBytes(s *model.Shape, limits batch.Limits, rank int) float64 {
+	perRow := 3*s.Hidden + (2*s.Heads+2*s.KVHeads+1)*s.HeadDim + 2*s.Intermediate + widestInput(s) + maxProducts*rank
 	return 4 * (float64(limits.Rows)*float64(perRow) + float64(min(logitRows, limits.Sequences)*s.Vocab))
 }
 
@@ -64,11 +68,15 @@ type worker struct {
 	// mapped has a row for each query head of a group.
 	mapped vec.Grid
 	drawer drawer
+	// states are a chain's, before and after a core, and block is the last columns of a pair's results.
+	states  [2][]float32
+	block   [vec.Block]float32
+	operand vec.Panel
 }
 
 func newWorker(b *Backend) *worker {
 	queries, dim, pageTokens := blockTokens*b.group, b.shape.HeadDim, b.cache.geometry.PageTokens
-	return &worker{
+	w := &worker{
 		Backend:     b,
 		tileQueries: vec.NewGrid(queries, dim),
 		scores:      vec.NewGrid(queries, spanTokens),
@@ -80,5 +88,8 @@ func newWorker(b *Backend) *worker {
 		scratch:     codec.NewScratch(b.ops, dim, pageTokens),
 		mapped:      vec.NewGrid(b.group, dim),
 		drawer:      newDrawer(b.ops, b.shape.Vocab),
+		states:      [2][]float32{make([]float32, b.trains.stateFloats), make([]float32, b.trains.stateFloats)},
 	}
+	w.drawer.measuresEntropy = b.shape.TopRank() > 0
+	return w
 }

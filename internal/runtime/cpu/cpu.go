@@ -3,7 +3,7 @@
 //
 // Every value has one fixed order of summation. So on a given machine, results
 // are the same bit for bit whatever the batch, the chunk size, the number of
-// threads or the placement of pages.
+// threads, the placement of pages, or the other rows' ranks and adapters.
 package cpu
 
 import (
@@ -30,7 +30,11 @@ type Backend struct {
 	weights *model.Weights
 	// packed holds the layers' matrices if they are quantised.
 	packed mmap.MMap
-	limits batch.Limits
+	trains trains
+	// slots has each active adapter, after a nil for the base model. slotRank bounds their ranks.
+	slots    []*adapter
+	slotRank int
+	limits   batch.Limits
 	// group is the number of query heads for each KV head.
 	group         int
 	threads       int
@@ -45,6 +49,7 @@ type Backend struct {
 	// What tasks read to learn their part; it changes only between jobs.
 	plan        plan
 	projection  projection
+	terms       terms
 	layer, form int
 	firstDraw   int
 	// notFinite is set by any task that finds such a logit.
@@ -56,6 +61,7 @@ var errClosed = errors.New("the CPU device is closed")
 var _ interface {
 	backend.Backend
 	backend.Spiller
+	backend.Adaptable
 } = (*Backend)(nil)
 
 // New opens a model on some threads, or on all cores if threads is zero. The
@@ -79,7 +85,8 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 		return nil, err
 	}
 	shape := config.Shape
-	needed := bufferBytes(shape, config.Limits)
+	trains, rank := newTrains(config.Weights), max(shape.TopRank(), config.Adapters.Rank)
+	needed := bufferBytes(shape, config.Limits, rank) + float64(trains.bytes) + 2*4*float64(threads)*float64(trains.stateFloats)
 	if needed > float64(available) {
 		return nil, fmt.Errorf("steps of %d tokens need %.0f MiB of memory, and %d MiB are free", config.Limits.Rows, needed/(1<<20), available>>20)
 	}
@@ -89,10 +96,14 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 	b := &Backend{
 		shape: shape, weights: config.Weights, limits: config.Limits, observe: config.Observe, observeInputs: config.ObserveInputs,
 		group: shape.Heads / shape.KVHeads, threads: threads, ops: ops,
+		trains: trains, slots: make([]*adapter, 1+config.Adapters.Count), slotRank: config.Adapters.Rank,
 		cache: newCache(config.Plan, shape.HeadDim),
 		plan:  newPlan(shape, config.Limits, threads),
 	}
-	b.buffers = newBuffers(shape, config.Limits, b.plan.maxSplits)
+	b.buffers = newBuffers(shape, config.Limits, b.plan.maxSplits, rank)
+	if rank > 0 {
+		b.terms = terms{pairs: make([]term, 0, maxProducts*config.Limits.Rows), chains: make([]term, 0, maxProducts*config.Limits.Rows)}
+	}
 	workers := make([]*worker, threads)
 	for i := range workers {
 		workers[i] = newWorker(b)
@@ -142,6 +153,7 @@ func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
 	if len(step.Chunks) == 0 {
 		return nil, nil
 	}
+	b.plan.choose(b.shape.TopRank(), b.slots)
 	b.forward()
 	return b.sample(), nil
 }

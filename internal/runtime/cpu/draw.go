@@ -19,10 +19,12 @@ type drawer struct {
 	ops vec.Ops
 	// These have room for the vocabulary, in whole blocks.
 	values, spare []float32
+	// measuresEntropy is set for a model whose ranks may follow it.
+	measuresEntropy bool
 }
 
 func newDrawer(ops vec.Ops, vocab int) drawer {
-	return drawer{ops, make([]float32, vec.Pad(vocab)), make([]float32, vec.Pad(vocab))}
+	return drawer{ops: ops, values: make([]float32, vec.Pad(vocab)), spare: make([]float32, vec.Pad(vocab))}
 }
 
 // draw overwrites the logits and their padding. Unless all are finite, it returns spoilt.
@@ -49,13 +51,29 @@ func (d *drawer) draw(padded []float32, vocab int, chunk *batch.Chunk) batch.Sam
 // score gives the log-probabilities of a token and of the likeliest. It overwrites the logits.
 func (d *drawer) score(padded []float32, vocab int, token int32, tops int) batch.Sampled {
 	result := batch.Sampled{Token: token, LogProb: padded[token], Top: highest(padded[:vocab], tops)}
+	if d.measuresEntropy {
+		copy(d.spare, padded[:vocab])
+	}
 	peak, sum := d.exponentiate(padded, vocab)
+	if d.measuresEntropy {
+		result.Entropy = entropy(d.spare[:vocab], padded, peak)
+	}
 	logSum := float32(math.Log(float64(sum)))
 	result.LogProb = result.LogProb - peak - logSum
 	for i, top := range result.Top.List() {
 		result.Top.Tokens[i].LogProb = top.LogProb - peak - logSum
 	}
 	return result
+}
+
+// entropy is in nats. Each weight is exp(logit - peak).
+func entropy(logits, weights []float32, peak float32) float32 {
+	var sum, gaps float64
+	for i, logit := range logits {
+		sum += float64(weights[i])
+		gaps += float64(weights[i]) * (float64(peak) - float64(logit))
+	}
+	return float32(math.Log(sum) + gaps/sum)
 }
 
 // Scorer measures given tokens as a draw would, on any device's logits.

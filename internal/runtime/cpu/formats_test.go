@@ -163,7 +163,7 @@ func randomSetup(random *rand.Rand) setup {
 		}
 		plan.Heads[i/kvHeads] = append(plan.Heads[i/kvHeads], head)
 	}
-	return setup{s, mixedWeights(s, random), plan, nil}
+	return setup{shape: s, weights: mixedWeights(s, random), plan: plan}
 }
 
 // coldLength is a length at which the last tier has been read for a while.

@@ -18,7 +18,7 @@ func (b *Backend) forward() {
 		layer := &b.weights.Layers[b.layer]
 		b.normalizeRows(&layer.AttentionNorm)
 		b.showInputs(model.Query, b.normed, layer.Query.Cols)
-		b.project(b.normed, rows, product{layer.Query, b.queries}, product{layer.Key, b.keys}, product{layer.Value, b.values})
+		b.apply(b.normed, model.Query, product{layer.Query, b.queries}, product{layer.Key, b.keys}, product{layer.Value, b.values})
 		if b.observe != nil {
 			b.observe(b.layer, b.qkv.Data[:rows*b.qkv.Stride])
 		}
@@ -29,12 +29,12 @@ func (b *Backend) forward() {
 		b.pool.run(len(b.plan.pieces)*kvHeads, (*worker).attend)
 		b.pool.run(len(b.plan.splits)*kvHeads, (*worker).joinSplit)
 		b.showInputs(model.Output, b.attended, layer.Output.Cols)
-		b.project(b.attended, rows, product{layer.Output, b.update})
+		b.apply(b.attended, model.Output, product{layer.Output, b.update})
 		b.normalizeRows(&layer.MLPNorm)
 		b.showInputs(model.Gate, b.normed, layer.Gate.Cols)
-		b.projectGated(b.normed, rows, product{layer.Gate, b.gates}, product{layer.Up, b.ups})
+		b.applyGated(b.normed, product{layer.Gate, b.gates}, product{layer.Up, b.ups})
 		b.showInputs(model.Down, b.gates, layer.Down.Cols)
-		b.project(b.gates, rows, product{layer.Down, b.update})
+		b.apply(b.gates, model.Down, product{layer.Down, b.update})
 	}
 	b.normalizeRows(&b.weights.Norm)
 }
@@ -49,6 +49,9 @@ func (w *worker) embed(row int) {
 	r, table := w.plan.rows[row], &w.weights.Embedding
 	token := int(r.chunk.Tokens[r.position-r.chunk.Start])
 	vec.Widen(w.residual.Row(row, table.Cols), table.Data[token*table.Cols*table.DType.Size():], table.DType)
+	if r.adapter != nil {
+		w.adaptEmbedding(row, token, &r.adapter.embedding)
+	}
 	clear(w.update.Row(row, table.Cols))
 	w.prepareRope(row)
 }

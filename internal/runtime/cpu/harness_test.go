@@ -17,6 +17,8 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
+const slotRank = 40
+
 var implementations = map[string]vec.Ops{"native": vec.Native(), "portable": vec.Portable{}}
 
 func seeded(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 1)) }
@@ -80,14 +82,20 @@ type setup struct {
 	plan    *kvplan.Plan
 	// format is that of the layers' matrices, or nil.
 	format *kernel.Format
+	// adapters fill the slots from 1 on.
+	adapters []*model.Adapter
 }
 
 func newSetup(shape *model.Shape, random *rand.Rand, tiers ...kvplan.Pair) setup {
-	return setup{shape, mixedWeights(shape, random), uniform(shape, tiers...), nil}
+	return setup{shape: shape, weights: mixedWeights(shape, random), plan: uniform(shape, tiers...)}
 }
 
 func (s setup) config(limits batch.Limits) backend.Config {
-	return backend.Config{Shape: s.shape, Weights: s.weights, WeightFormat: s.format, Plan: s.plan, Limits: limits}
+	config := backend.Config{Shape: s.shape, Weights: s.weights, WeightFormat: s.format, Plan: s.plan, Limits: limits}
+	if s.adapters != nil {
+		config.Adapters = backend.AdapterSlots{Count: len(s.adapters) + 1, Rank: slotRank}
+	}
+	return config
 }
 
 // rig is a back end whose pools start full of NaN, and hand pages out in a random order.
@@ -115,6 +123,15 @@ func (s setup) start(tb testing.TB, ops vec.Ops, threads int, limits batch.Limit
 	if err := b.Reserve(counts); err != nil {
 		tb.Fatal(err)
 	}
+	for i, adapter := range s.adapters {
+		prepared, err := b.PrepareAdapter(adapter)
+		if err != nil {
+			tb.Fatal(err)
+		}
+		if err := prepared.Activate(1 + i); err != nil {
+			tb.Fatal(err)
+		}
+	}
 	r := &rig{Backend: b, tb: tb}
 	for form, pool := range b.cache.pools {
 		poison(pool.data)
@@ -134,6 +151,9 @@ func poison(data []byte) {
 // sequence is given tokens, and how many of them the cache holds.
 type sequence struct {
 	tokens []int32
+	// ranks is nil, or has one for each token.
+	ranks  []int32
+	slot   int
 	done   int
 	tables [maxForms][]int32
 }
@@ -167,6 +187,9 @@ func (r *rig) next(s *sequence, count int) batch.Chunk {
 		}
 	}
 	chunk := batch.Chunk{Tokens: s.tokens[s.done:][:count], Start: s.done, Exact: s.tables[exact], Sample: true}
+	if chunk.Adapter = s.slot; s.ranks != nil {
+		chunk.Ranks = s.ranks[s.done:][:count]
+	}
 	copy(chunk.Cold[:], s.tables[1:])
 	s.done += count
 	// Every other draw is greedy.

@@ -16,30 +16,40 @@ type outcome struct {
 }
 
 // decodeAlone returns the outcome after each token, from one thread and one token a step.
-func decodeAlone(t *testing.T, s setup, ops vec.Ops, tokens []int32) (outcomes []outcome) {
+func decodeAlone(t *testing.T, s setup, ops vec.Ops, tokens []int32) []outcome {
 	t.Helper()
-	r := s.start(t, ops, 1, batch.Limits{Rows: 1, Sequences: 1, Context: len(tokens)}, seeded(0))
-	for seq := (&sequence{tokens: tokens}); seq.done < len(tokens); {
-		outcomes = append(outcomes, outcome{r.step(r.next(seq, 1))[0], r.logitsOf(0, 1)[0]})
+	return decodeSequence(t, s, ops, sequence{tokens: tokens})
+}
+
+func decodeSequence(t *testing.T, s setup, ops vec.Ops, seq sequence) (outcomes []outcome) {
+	t.Helper()
+	r := s.start(t, ops, 1, batch.Limits{Rows: 1, Sequences: 1, Context: len(seq.tokens)}, seeded(0))
+	for seq.done < len(seq.tokens) {
+		outcomes = append(outcomes, outcome{r.step(r.next(&seq, 1))[0], r.logitsOf(0, 1)[0]})
 	}
 	return outcomes
 }
 
 func checkRandomSchedule(t *testing.T, s setup, ops vec.Ops, threads int, prompts [][]int32, want [][]outcome, random *rand.Rand) {
 	t.Helper()
-	const longestChunk = 90
-	limits := batch.Limits{Rows: longestChunk * len(prompts), Sequences: len(prompts), Context: len(prompts[0])}
-	r := s.start(t, ops, threads, limits, random)
 	sequences := make([]sequence, len(prompts))
 	for i := range sequences {
 		sequences[i].tokens = prompts[i]
 	}
+	checkSequences(t, s, ops, threads, sequences, want, random)
+}
+
+func checkSequences(t *testing.T, s setup, ops vec.Ops, threads int, sequences []sequence, want [][]outcome, random *rand.Rand) {
+	t.Helper()
+	const longestChunk = 90
+	limits := batch.Limits{Rows: longestChunk * len(sequences), Sequences: len(sequences), Context: len(sequences[0].tokens)}
+	r := s.start(t, ops, threads, limits, random)
 	for slices.ContainsFunc(sequences, func(s sequence) bool { return s.done < len(s.tokens) }) {
 		var chunks []batch.Chunk
 		var owners []int
-		for _, i := range random.Perm(len(prompts)) {
+		for _, i := range random.Perm(len(sequences)) {
 			longest := []int{0, 1, 1, 1, 7, 20, longestChunk}[random.IntN(7)]
-			if count := min(random.IntN(longest+1), len(prompts[i])-sequences[i].done); count > 0 {
+			if count := min(random.IntN(longest+1), len(sequences[i].tokens)-sequences[i].done); count > 0 {
 				chunks, owners = append(chunks, r.next(&sequences[i], count)), append(owners, i)
 			}
 		}

@@ -22,11 +22,16 @@ type plan struct {
 	splits []*tile
 	// maxSplits is the most tiles that are too few to keep all threads busy.
 	maxSplits int
+	// matricesOnly says that no row has a train or an adapter.
+	matricesOnly bool
 }
 
 type row struct {
 	chunk    *batch.Chunk
 	position int
+	rank     int
+	// adapter is nil for the base model.
+	adapter *adapter
 }
 
 // draw is a row after which a token is sampled.
@@ -123,7 +128,7 @@ func (p *plan) add(chunk *batch.Chunk, geometry pages.Geometry) {
 			p.tiles = append(p.tiles, t)
 		}
 		p.tiles[len(p.tiles)-1].tokens++
-		p.rows = append(p.rows, row{chunk, position})
+		p.rows = append(p.rows, row{chunk: chunk, position: position})
 	}
 	for tier := range geometry.Tiers {
 		first, end := geometry.Filled(tier, chunk.Start, len(chunk.Tokens))
@@ -133,6 +138,19 @@ func (p *plan) add(chunk *batch.Chunk, geometry pages.Geometry) {
 	}
 	if chunk.Sample {
 		p.draws = append(p.draws, draw{chunk, len(p.rows) - 1})
+	}
+}
+
+// choose gives each row its rank and adapter.
+func (p *plan) choose(topRank int, slots []*adapter) {
+	p.matricesOnly = topRank == 0
+	for i := range p.rows {
+		r := &p.rows[i]
+		r.rank, r.adapter = topRank, slots[r.chunk.Adapter]
+		if len(r.chunk.Ranks) > 0 {
+			r.rank = int(r.chunk.Ranks[r.position-r.chunk.Start])
+		}
+		p.matricesOnly = p.matricesOnly && r.adapter == nil
 	}
 }
 

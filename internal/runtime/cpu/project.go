@@ -9,6 +9,9 @@ import (
 // stay in a core's own cache while every row of the input passes over them.
 const bandBytes = 128 << 10
 
+// maxProducts is the most modules that share an input.
+const maxProducts = 3
+
 // product is a matrix and the place for its results.
 type product struct {
 	weights model.Matrix
@@ -22,7 +25,7 @@ type projection struct {
 	rows  int
 	// fixed is the input as packed matrices take it.
 	fixed    []vec.Fixed
-	products [3]product
+	products [maxProducts]product
 	band     int
 }
 

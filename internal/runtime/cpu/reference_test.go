@@ -251,9 +251,16 @@ func (r *rig) exactToken(seq *sequence, id sideID, position int) vector {
 // agreeWithReference runs a sequence in random chunks, and compares every row.
 func agreeWithReference(t *testing.T, s setup, ops vec.Ops, length int) {
 	t.Helper()
-	const tolerance = 5e-4
 	random := seeded(uint64(length))
 	seq := &sequence{tokens: randomTokens(random, length, s.shape.Vocab)}
+	agreeWithWeights(t, s, ops, seq, random, func(int) *model.Weights { return s.weights })
+}
+
+// agreeWithWeights gives the reference plain weights for each position.
+func agreeWithWeights(t *testing.T, s setup, ops vec.Ops, seq *sequence, random *rand.Rand, weightsAt func(int) *model.Weights) {
+	t.Helper()
+	const tolerance = 5e-4
+	length := len(seq.tokens)
 	r := s.start(t, ops, 2, batch.Limits{Rows: 70, Sequences: 1, Context: length}, random)
 	shown, width := make([]vector, s.shape.Layers), (s.shape.Heads+2*s.shape.KVHeads)*s.shape.HeadDim
 	r.observe = func(layer int, qkv []float32) { shown[layer] = widened(qkv) }
@@ -265,12 +272,16 @@ func agreeWithReference(t *testing.T, s setup, ops vec.Ops, length int) {
 		got := r.step(chunk)[0]
 		var want vector
 		for row, logits := range r.logitsOf(0, len(chunk.Tokens)) {
+			ref.weights = weightsAt(ref.position)
 			want = ref.feed(chunk.Tokens[row])
 			for token, v := range logSoftmax(widened(logits)) {
 				if !(math.Abs(v-want[token]) <= tolerance) {
 					t.Fatalf("after %d tokens: log-probability %v, want %v", ref.position, v, want[token])
 				}
 			}
+		}
+		if nats := -inner(want, mapped(want, func(_ int, v float64) float64 { return math.Exp(v) })); s.shape.TopRank() > 0 && !(math.Abs(float64(got.Entropy)-nats) <= tolerance) {
+			t.Fatalf("after %d tokens: entropy %v, want %v", seq.done, got.Entropy, nats)
 		}
 		scores := drawScores(want, chunk.Temperature, chunk.Seed)
 		if !(math.Abs(float64(got.LogProb)-want[got.Token]) <= tolerance) || scores[got.Token] < slices.Max(scores)-2*tolerance {

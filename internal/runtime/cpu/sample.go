@@ -23,7 +23,7 @@ func (b *Backend) Logits(first int, dst []float32) error {
 	case rows == 0:
 		return nil
 	}
-	b.project(b.normed.At(first, 0), rows, product{b.weights.Head, vec.Grid{Data: dst, Stride: vocab}})
+	b.applyHead(b.normed.At(first, 0), b.plan.rows[first:][:rows], vec.Grid{Data: dst, Stride: vocab})
 	b.pool.run(rows, func(w *worker, row int) {
 		if likeliest(w.projection.products[0].out.Row(row, w.shape.Vocab)) == noToken {
 			w.notFinite.Store(true)
@@ -35,15 +35,24 @@ func (b *Backend) Logits(first int, dst []float32) error {
 	return nil
 }
 
+func (b *Backend) applyHead(input vec.Grid, rows []row, logits vec.Grid) {
+	b.project(input, len(rows), product{b.weights.Head, logits})
+	if !b.plan.matricesOnly {
+		b.adaptHead(input, rows, logits)
+	}
+}
+
 // sample draws the planned tokens.
 func (b *Backend) sample() []batch.Sampled {
 	draws := b.plan.draws
 	for b.firstDraw = 0; b.firstDraw < len(draws); b.firstDraw += logitRows {
 		rows := min(logitRows, len(draws)-b.firstDraw)
 		for i := range rows {
-			copy(b.drawn.Row(i, b.shape.Hidden), b.normed.Row(draws[b.firstDraw+i].row, b.shape.Hidden))
+			row := draws[b.firstDraw+i].row
+			copy(b.drawn.Row(i, b.shape.Hidden), b.normed.Row(row, b.shape.Hidden))
+			b.drawnRows[i] = b.plan.rows[row]
 		}
-		b.project(b.drawn, rows, product{b.weights.Head, b.logits})
+		b.applyHead(b.drawn, b.drawnRows[:rows], b.logits)
 		b.pool.run(rows, (*worker).sampleRow)
 	}
 	return b.sampled[:len(draws)]

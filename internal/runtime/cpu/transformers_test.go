@@ -47,7 +47,7 @@ func loadLlama(t *testing.T) (setup, expectations) {
 	if expected.Version != 1 || len(expected.After) == 0 {
 		t.Fatalf("the fixture has version %d and %d cases", expected.Version, len(expected.After))
 	}
-	return setup{config.Shape, weights, uniform(config.Shape, pairOf("f16", "f16")), nil}, expected
+	return setup{shape: config.Shape, weights: weights, plan: uniform(config.Shape, pairOf("f16", "f16"))}, expected
 }
 
 func TestLlamaMatchesTransformers(t *testing.T) {

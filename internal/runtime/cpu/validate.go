@@ -43,7 +43,7 @@ func checkConfig(config backend.Config) error {
 			return fmt.Errorf("the %s weights are not a %d×%d matrix of floats", t.name, t.rows, t.cols)
 		}
 	}
-	return checkPlan(config.Plan, s)
+	return cmp.Or(checkTrains(config), checkPlan(config.Plan, s))
 }
 
 func checkPlan(plan *kvplan.Plan, s *model.Shape) error {
@@ -113,21 +113,26 @@ type tensor struct {
 	rows, cols int
 }
 
+// tensors leaves out the matrices that trains replace.
 func tensors(s *model.Shape, w *model.Weights) []tensor {
 	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
 	all := []tensor{{w.Embedding, "embedding", s.Vocab, s.Hidden}, {w.Norm, "final norm", 1, s.Hidden}, {w.Head, "head", s.Vocab, s.Hidden}}
 	for i := range w.Layers {
 		l := &w.Layers[i]
-		all = append(all,
-			tensor{l.AttentionNorm, "attention norm", 1, s.Hidden},
-			tensor{l.Query, "query", queries, s.Hidden},
-			tensor{l.Key, "key", keys, s.Hidden},
-			tensor{l.Value, "value", keys, s.Hidden},
-			tensor{l.Output, "output", s.Hidden, queries},
-			tensor{l.MLPNorm, "MLP norm", 1, s.Hidden},
-			tensor{l.Gate, "gate", s.Intermediate, s.Hidden},
-			tensor{l.Up, "up", s.Intermediate, s.Hidden},
-			tensor{l.Down, "down", s.Hidden, s.Intermediate})
+		all = append(all, tensor{l.AttentionNorm, "attention norm", 1, s.Hidden}, tensor{l.MLPNorm, "MLP norm", 1, s.Hidden})
+		for module, t := range [model.Modules]tensor{
+			{l.Query, "query", queries, s.Hidden},
+			{l.Key, "key", keys, s.Hidden},
+			{l.Value, "value", keys, s.Hidden},
+			{l.Output, "output", s.Hidden, queries},
+			{l.Gate, "gate", s.Intermediate, s.Hidden},
+			{l.Up, "up", s.Intermediate, s.Hidden},
+			{l.Down, "down", s.Hidden, s.Intermediate},
+		} {
+			if train := l.Trains[module]; train == nil || !train.Replaces || t.Rows != t.rows || t.Cols != t.cols {
+				all = append(all, t)
+			}
+		}
 	}
 	return all
 }
@@ -158,7 +163,23 @@ func (b *Backend) checkChunk(chunk *batch.Chunk) error {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, b.shape.Vocab)
 		}
 	}
-	return cmp.Or(chunk.CheckDraw(b.shape.Vocab, b.limits.Context), b.cache.checkTables(chunk))
+	return cmp.Or(b.checkChoices(chunk), chunk.CheckDraw(b.shape.Vocab, b.limits.Context), b.cache.checkTables(chunk))
+}
+
+// checkChoices refuses AutoRank too: the CPU queues no steps, so each entropy is known in time.
+func (b *Backend) checkChoices(chunk *batch.Chunk) error {
+	if len(chunk.Ranks) != 0 && len(chunk.Ranks) != len(chunk.Tokens) {
+		return fmt.Errorf("%d ranks do not suit %d tokens", len(chunk.Ranks), len(chunk.Tokens))
+	}
+	for _, rank := range chunk.Ranks {
+		if rank < 1 || int(rank) > b.shape.TopRank() {
+			return fmt.Errorf("rank %d is not from 1 to the model's top rank, %d", rank, b.shape.TopRank())
+		}
+	}
+	if slot := chunk.Adapter; slot < 0 || slot >= len(b.slots) || slot > 0 && b.slots[slot] == nil {
+		return fmt.Errorf("slot %d holds no adapter", slot)
+	}
+	return nil
 }
 
 // checkTables requires every page that a chunk reads, writes or encodes.
