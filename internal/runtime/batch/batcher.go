@@ -1,6 +1,8 @@
 package batch
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -31,6 +33,9 @@ type Batcher struct {
 	running  []*sequence
 	tenants  tenants
 	arrivals int64
+	slots    slotQueue
+	failures []Failure
+	ladder   Ladder
 
 	// plans is a ring, with planned steps from oldest on.
 	plans           [MaxPlanned]plan
@@ -49,6 +54,7 @@ func New(limits Limits, geometry pages.Geometry, pools pages.Counts, options Opt
 		limits:    limits,
 		options:   options,
 		geometry:  geometry,
+		ladder:    options.Ranks.Ladder,
 		allocator: pages.NewAllocator(geometry, pools),
 		capacity:  geometry.Capacity(pools),
 		byID:      map[int]*sequence{},
@@ -71,7 +77,7 @@ func New(limits Limits, geometry pages.Geometry, pools pages.Counts, options Opt
 
 // Check refuses a request that could never finish. Any goroutine may call it at any time.
 func (b *Batcher) Check(r *Request) error {
-	if err := r.Check(b.limits.Context); err != nil {
+	if err := cmp.Or(r.Check(b.limits.Context), CheckRank(r.Rank, b.options.Ranks.Top)); err != nil {
 		return err
 	}
 	switch cached := r.Cached(b.limits.Context); {
@@ -99,29 +105,35 @@ func (b *Batcher) Add(id int, r Request) error {
 	}
 	b.arrivals++
 	s := &sequence{
-		Request: r,
+		Request: b.withDefaults(r),
 		id:      id,
 		arrival: b.arrivals,
 		tenant:  b.tenants.join(r.Tenant),
 		tokens:  slices.Clip(r.Prompt),
 		limit:   min(r.Longest(b.limits.Context), b.allowed+1),
 	}
-	if b.cache != nil {
-		s.trail = b.newTrail(s)
-	}
+	b.prepare(s)
 	s.queued = s.tenant.waiting.PushBack(s)
 	b.byID[id] = s
 	return nil
 }
 
-// newTrail hashes a prompt once for all its choices, since every step waits meanwhile.
-func (b *Batcher) newTrail(s *sequence) prefix.Trail {
+// prepare ranks and hashes a prompt, once for all its choices, since every step waits meanwhile.
+func (b *Batcher) prepare(s *sequence) {
 	if last := s.tenant.waiting.Back(); last != nil {
-		if twin := last.Value.(*sequence); !twin.started && twin.Salt == s.Salt && twin.Pin == s.Pin && slices.Equal(twin.Prompt, s.Prompt) {
-			return twin.trail.Clone()
+		if twin := last.Value.(*sequence); !twin.started && twin.startsLike(&s.Request) {
+			s.ranks, s.trail = twin.ranks, twin.trail.Clone()
+			return
 		}
 	}
-	return b.cache.NewTrail(&s.tenant.Owner, s.Salt, s.Prompt, s.Pin)
+	if s.ranks = b.promptRanks(&s.Request); b.cache != nil {
+		s.trail = b.cache.NewTrail(&s.tenant.Owner, s.Salt, digestOf(s.Adapter), s.text(), s.Pin)
+	}
+}
+
+func (r *Request) startsLike(other *Request) bool {
+	return r.Salt == other.Salt && r.Pin == other.Pin && r.Rank == other.Rank &&
+		bytes.Equal(digestOf(r.Adapter), digestOf(other.Adapter)) && slices.Equal(r.Prompt, other.Prompt)
 }
 
 // Cancel drops a request, if it is under way. It yields no more events, even
@@ -137,7 +149,8 @@ func (b *Batcher) Discard(id int, r *Request) {
 	if s := b.byID[id]; s != nil {
 		b.discard(s)
 	} else if b.cache != nil {
-		trail := b.cache.NewTrail(&prefix.Owner{Name: r.Tenant}, r.Salt, r.Prompt, 0)
+		r := b.withDefaults(*r)
+		trail := b.cache.NewTrail(&prefix.Owner{Name: r.Tenant}, r.Salt, digestOf(r.Adapter), prefix.Text{Tokens: r.Prompt, Ranks: b.promptRanks(&r)}, 0)
 		b.cache.Forget(&trail)
 	}
 }
@@ -183,12 +196,13 @@ func (b *Batcher) Held() pages.Counts { return b.allocator.InUse() }
 // Next plans a step, valid until the next call of Next, Commit or Cancel. It returns nil
 // when MaxPlanned steps wait, or no request has work left to plan.
 func (b *Batcher) Next() *Step {
-	if b.planned == MaxPlanned {
+	if b.failures = b.failures[:0]; b.planned == MaxPlanned {
 		return nil
 	}
 	b.movePast()
 	p := &b.plans[(b.oldest+b.planned)%MaxPlanned]
 	p.reset()
+	p.ladder, p.step.Ladder = b.ladder, b.plans[(b.oldest+b.planned+MaxPlanned-1)%MaxPlanned].ladder
 	b.open = p
 	b.fill()
 	if len(p.step.Chunks) == 0 {
@@ -212,6 +226,7 @@ func (b *Batcher) retire(s *sequence) {
 		return
 	case s.queued != nil:
 		s.tenant.waiting.Remove(s.queued)
+		b.slots.leave(s)
 	default:
 		b.stop(s)
 	}
@@ -219,7 +234,7 @@ func (b *Batcher) retire(s *sequence) {
 	s.tenant = nil
 }
 
-// stop takes a running sequence's place and pages.
+// stop takes a running sequence's place, slot and pages.
 func (b *Batcher) stop(s *sequence) {
 	i := slices.Index(b.running, s)
 	b.running = slices.Delete(b.running, i, i+1)
@@ -227,8 +242,9 @@ func (b *Batcher) stop(s *sequence) {
 		s.tenant.prefilling = nil
 	}
 	s.charge(0)
+	s.leaveSlot()
 	if b.cache != nil {
-		b.cache.Release(&s.trail, &s.table, s.tokens)
+		b.cache.Release(&s.trail, &s.table, s.text())
 	} else {
 		b.allocator.Release(&s.table)
 	}

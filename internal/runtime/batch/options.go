@@ -13,6 +13,9 @@ type Options struct {
 	// TenantQuota, unless zero, is the most pages that one tenant's running sequences
 	// hold. A page counts once, however many of them share it and in however many forms.
 	TenantQuota int
+	Ranks       Ranks
+	// Adapter, if set, is for the requests that have none.
+	Adapter Adapter
 }
 
 // Stats is a batcher's state, and its totals since it was made.

@@ -17,6 +17,8 @@ type plan struct {
 	sequences   []*sequence
 	rows, draws int
 	held        pages.Counts
+	// ladder is for its draws, and so is the next step's Ladder.
+	ladder Ladder
 }
 
 func newPlan(chunks int) plan {
@@ -45,14 +47,14 @@ func (b *Batcher) movePast() {
 	draw := 0
 	for i, s := range p.sequences {
 		if p.step.Chunks[i].Sample {
-			s.tokens = append(s.tokens, Placeholder(draw))
+			s.expect(draw)
 			draw++
 		}
 		if s.ended {
 			continue
 		}
 		if b.cache != nil {
-			b.cache.Publish(&s.trail, &s.table, s.tokens)
+			b.cache.Publish(&s.trail, &s.table, s.text())
 		}
 		b.allocator.Trim(&s.table)
 		s.charge(b.geometry.PagesOf(len(s.tokens)))
@@ -97,7 +99,7 @@ func (b *Batcher) Commit(sampled []Sampled) ([]Event, error) {
 		chunk := &p.step.Chunks[i]
 		end := chunk.Start + len(chunk.Tokens)
 		if chunk.Sample {
-			b.deliver(s, end, &sampled[0])
+			b.deliver(s, end, &sampled[0], &p.ladder)
 			sampled = sampled[1:]
 		} else if s.PromptOnly && end == s.limit && !s.ended {
 			b.end(s)
@@ -106,12 +108,15 @@ func (b *Batcher) Commit(sampled []Sampled) ([]Event, error) {
 	return b.events, nil
 }
 
-func (b *Batcher) deliver(s *sequence, position int, drawn *Sampled) {
+func (b *Batcher) deliver(s *sequence, position int, drawn *Sampled, ladder *Ladder) {
 	if s.ended {
 		return
 	}
-	finish := s.accept(position, drawn.Token)
+	finish := s.accept(position, drawn, ladder)
 	b.events = append(b.events, Event{ID: s.id, Sampled: *drawn, Finish: finish, CachedTokens: s.cached})
+	if s.ranks != nil {
+		b.events[len(b.events)-1].Rank = int(s.ranks[position-1])
+	}
 	if !drawn.Finite() {
 		b.discard(s)
 	} else if finish != "" {

@@ -29,6 +29,10 @@ type Request struct {
 	Tenant, Salt string
 	// Pin is how many leading tokens of the prompt to keep cached, as far as there is room for pins.
 	Pin int
+	// Rank is that of the model's trains: zero for the default, AutoRank, or a fixed one.
+	Rank int
+	// Adapter is nil for the default, which is usually the model alone.
+	Adapter Adapter
 }
 
 // The reasons for which a request is refused.
@@ -97,6 +101,8 @@ type Event struct {
 	Finish Reason
 	// CachedTokens is how much of the prompt came from the prefix cache when the request first started.
 	CachedTokens int
+	// Rank is that of the row which drew the token, or zero for a model without trains.
+	Rank int
 }
 
 // sequence is a request under way.
@@ -109,7 +115,11 @@ type sequence struct {
 	tenant *tenant
 	// tokens is the prompt and all that was drawn, the last perhaps as a placeholder.
 	// table covers those that planned steps compute.
-	tokens  []int32
+	tokens []int32
+	// ranks has that of each token, and is nil for a model without trains. A placeholder's may be AutoRank.
+	ranks []int32
+	// slot is that of its adapter, while it runs.
+	slot    int
 	table   pages.Table
 	trail   prefix.Trail
 	history History
@@ -127,6 +137,15 @@ type sequence struct {
 
 func (s *sequence) pending() int { return len(s.tokens) - s.table.Tokens() }
 
+func (s *sequence) text() prefix.Text { return prefix.Text{Tokens: s.tokens, Ranks: s.ranks} }
+
+// expect adds the placeholder of a draw.
+func (s *sequence) expect(draw int) {
+	if s.tokens = append(s.tokens, Placeholder(draw)); s.ranks != nil {
+		s.ranks = append(s.ranks, int32(s.Rank))
+	}
+}
+
 // takesHits reports whether the sequence may skip the tokens that are cached.
 func (s *sequence) takesHits() bool {
 	return !s.PromptOnly && (!s.ScorePrompt || len(s.tokens) > len(s.Prompt))
@@ -138,7 +157,11 @@ func (s *sequence) drawSeed() uint32 {
 }
 
 // accept puts a drawn token in its placeholder's stead, and says whether it ends the sequence.
-func (s *sequence) accept(position int, token int32) Reason {
+func (s *sequence) accept(position int, drawn *Sampled, ladder *Ladder) Reason {
+	if s.Rank == AutoRank {
+		s.ranks[position] = ladder.Pick(drawn.Entropy)
+	}
+	token := drawn.Token
 	s.tokens[position] = token
 	s.history.count(token)
 	switch {

@@ -19,6 +19,9 @@ func (b *Batcher) fill() {
 		}
 	}
 	b.prefill(stalled)
+	for _, failure := range b.failures {
+		b.Cancel(failure.ID)
+	}
 	b.tenants.advance(b.open.rows)
 }
 
@@ -26,6 +29,7 @@ func (b *Batcher) fill() {
 // the one whose turn it is lacks room, no other may start a sequence, or small requests
 // would starve large ones.
 func (b *Batcher) prefill(stalled *sequence) {
+	b.slots.full = false
 	for _, t := range b.tenants.all {
 		t.candidate, t.done = t.waiting.Front(), stalled != nil && t.prefilling == stalled
 	}
@@ -59,7 +63,10 @@ func (b *Batcher) schedule(s *sequence) bool {
 	if count == 0 || b.allocator.Grow(&s.table, count) != nil {
 		return false
 	}
-	chunk := Chunk{ID: s.id, Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold}
+	chunk := Chunk{ID: s.id, Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold, Adapter: s.slot}
+	if s.ranks != nil {
+		chunk.Ranks = s.ranks[start : start+count]
+	}
 	if count == pending && !s.PromptOnly {
 		chunk.Sample, chunk.Sampling, chunk.History, chunk.Seed = true, s.Sampling, s.history, s.drawSeed()
 	}
@@ -68,8 +75,8 @@ func (b *Batcher) schedule(s *sequence) bool {
 	return count == pending
 }
 
-// admit starts a tenant's first waiting sequence, unless that waits for another's pages
-// or for the quota. It reports whether more may start. The pools must have room for all
+// admit starts a tenant's first waiting sequence, unless that waits for another's pages,
+// a slot or the quota. It reports whether more may start. The pools must have room for all
 // its tokens, as starting on less would only feed the next preemption.
 func (b *Batcher) admit(t *tenant) bool {
 	s, hit := b.firstReady(t)
@@ -77,8 +84,12 @@ func (b *Batcher) admit(t *tenant) bool {
 		t.done = true
 		return true
 	}
+	if !b.takeSlot(s) {
+		return true
+	}
 	for !b.allocator.Free().Covers(b.promised().Plus(b.geometry.Needs(len(s.tokens))).Minus(hit.Unevictable)) {
 		if len(b.running) > 0 || !b.unpin() {
+			s.leaveSlot()
 			return false
 		}
 		hit = b.find(s)
@@ -88,11 +99,15 @@ func (b *Batcher) admit(t *tenant) bool {
 	return b.continuePrompt(t)
 }
 
-// firstReady passes over the waiting sequences whose next pages an earlier one is computing.
+// firstReady passes over the waiting sequences whose next pages an earlier one is computing,
+// and those that cannot have a slot.
 func (b *Batcher) firstReady(t *tenant) (*sequence, prefix.Hit) {
 	for t.candidate != nil {
 		s := t.candidate.Value.(*sequence)
 		t.candidate = t.candidate.Next()
+		if b.waitsForSlot(s) {
+			continue
+		}
 		if hit := b.find(s); !b.follows(s, hit) {
 			return s, hit
 		}
@@ -104,7 +119,7 @@ func (b *Batcher) find(s *sequence) prefix.Hit {
 	if b.cache == nil || !s.takesHits() {
 		return prefix.Hit{}
 	}
-	return b.cache.Find(&s.trail, s.tokens)
+	return b.cache.Find(&s.trail, s.text())
 }
 
 func (b *Batcher) follows(s *sequence, hit prefix.Hit) bool {
@@ -132,6 +147,10 @@ func (b *Batcher) promised() (sum pages.Counts) {
 func (b *Batcher) start(s *sequence, hit prefix.Hit) {
 	s.tenant.waiting.Remove(s.queued)
 	s.queued = nil
+	b.slots.leave(s)
+	if s.ranks != nil {
+		s.ranks = slices.Grow(s.ranks, s.limit-len(s.ranks))
+	}
 	s.tokens = slices.Grow(s.tokens, s.limit-len(s.tokens))
 	b.allocator.Presize(&s.table, s.limit)
 	s.charge(b.geometry.PagesOf(len(s.tokens)))

@@ -10,7 +10,7 @@ type Step struct {
 	// none. Within either list, no page or slot occurs twice.
 	Spills, Restores []PageCopy
 	Chunks           []Chunk
-	// Ladder settles each AutoRank.
+	// Ladder settles each AutoRank. It is the one for the draws of the step before.
 	Ladder Ladder
 }
 

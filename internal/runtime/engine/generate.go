@@ -44,7 +44,9 @@ func (e *Engine) Generate(ctx context.Context, requests []batch.Request, emit fu
 		if err := ctx.Err(); err != nil {
 			return stats, err
 		}
-		if !e.pipeline.fill() {
+		if more, err := e.pipeline.fill(); err != nil {
+			return stats, err
+		} else if !more {
 			break
 		}
 		events, err := e.pipeline.collect(&stats)

@@ -78,7 +78,7 @@ func (l *loop) readMail() {
 	clear(l.mail.arrivals)
 	clear(l.mail.cancels)
 	s.mu.Lock()
-	l.mail, s.mail.arrivals, s.mail.cancels = s.mail, l.mail.arrivals[:0], l.mail.cancels[:0]
+	l.mail, s.mail.arrivals, s.mail.cancels, s.mail.calls = s.mail, l.mail.arrivals[:0], l.mail.cancels[:0], nil
 	s.mu.Unlock()
 
 	for _, j := range l.mail.arrivals {
@@ -91,6 +91,9 @@ func (l *loop) readMail() {
 	for _, j := range l.mail.cancels {
 		l.drop(j)
 	}
+	for i := range l.mail.calls {
+		l.mail.calls[i].run()
+	}
 }
 
 // drop takes a job out of the batcher, if it is still there.
@@ -102,7 +105,13 @@ func (l *loop) drop(j *job) {
 		l.leaveQueue(j)
 	}
 	l.batcher.Cancel(j.id)
+	l.forget(j)
+}
+
+// forget lets go of a job that the batcher no longer has.
+func (l *loop) forget(j *job) {
 	delete(l.jobs, j.id)
+	j.release()
 }
 
 // discard drops all jobs of a stream that is to fail, as they may share its spoilt pages.
@@ -123,12 +132,20 @@ func (l *loop) leaveQueue(j *job) {
 func (l *loop) fill() {
 	for l.pipeline.hasRoom() && !l.prompts.waiting() {
 		step := l.batcher.Next()
-		if step == nil {
+		if l.failInactive(); step == nil {
 			return
 		}
 		l.note(step)
 		l.publish()
 		l.pipeline.send(step)
+	}
+}
+
+// failInactive fails the streams whose adapters could not be activated. Their cancels
+// come by mail, which also has the loop plan again.
+func (l *loop) failInactive() {
+	for _, failure := range l.batcher.Failures() {
+		l.jobs[failure.ID].stream.fail(activationError(failure))
 	}
 }
 
@@ -206,7 +223,7 @@ func (l *loop) answer(j *job, event *batch.Event, err error) {
 		l.tally.generatedTokens++
 	}
 	if event.Finish != "" {
-		delete(l.jobs, j.id)
+		l.forget(j)
 	}
 }
 
@@ -235,7 +252,7 @@ func (l *loop) publish() {
 	l.leaving = l.leaving[:0]
 }
 
-// finish fails what is left. After a fault it touches neither the batcher nor the device.
+// finish fails what is left. After a fault it leaves the device alone, and the batcher but for its slots.
 func (l *loop) finish(fault error) {
 	s, cause := l.service, ErrDraining
 	if fault == nil {
@@ -256,7 +273,9 @@ func (l *loop) finish(fault error) {
 	for _, a := range l.answers {
 		left = append(left, a.job)
 	}
+	l.batcher.LeaveSlots()
 	for _, j := range left {
+		j.release()
 		j.stream.fail(cause)
 	}
 	close(s.done)

@@ -11,6 +11,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/hub"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/ranks"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -21,6 +22,8 @@ type Model struct {
 	Plan    *kvplan.Plan
 	// WeightFormat is as in backend.Config.
 	WeightFormat *kernel.Format
+	// Ranks is the options' settings, with the defaults for this model.
+	Ranks ranks.Settings
 
 	options Options
 	// source is the folder, or the name pinned to the commit of the config.
@@ -47,6 +50,9 @@ func Open(ctx context.Context, options Options) (*Model, error) {
 	}
 	if asked, most := options.Limits.Context, m.Config.Shape.Context; asked > most {
 		return nil, fmt.Errorf("--max-model-len is %d, and the model's context is %d tokens", asked, most)
+	}
+	if m.Ranks, err = options.Ranks.For(m.Config.Shape.Ranks); err != nil {
+		return nil, err
 	}
 	layers := m.Config.Shape.Attention()
 	calibration, err := file.Moments(layers)
@@ -120,7 +126,7 @@ func (m *Model) check(requests []batch.Request) error {
 }
 
 func (m *Model) checkRequest(r *batch.Request) error {
-	if err := r.Check(m.Context()); err != nil {
+	if err := cmp.Or(r.Check(m.Context()), batch.CheckRank(r.Rank, m.Config.Shape.TopRank())); err != nil {
 		return err
 	}
 	for _, token := range r.Prompt {

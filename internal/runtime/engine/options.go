@@ -15,6 +15,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/ranks"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -65,7 +66,12 @@ type Options struct {
 	HostCache   int64
 	// TenantQuota is in pages, as in batch.Options.
 	TenantQuota int
-	Progress    io.Writer
+	Ranks       ranks.Settings
+	// AdapterSlots is the room for the adapters of Engine.Adapters.
+	AdapterSlots backend.AdapterSlots
+	// Adapter, if set, is the folder of an adapter for all requests that have none. It gets a slot of its own.
+	Adapter  string
+	Progress io.Writer
 	// Observe and ObserveInputs are as in backend.Config.
 	Observe       func(layer int, qkv []float32)
 	ObserveInputs func(layer int, module model.Module, inputs blas32.General)

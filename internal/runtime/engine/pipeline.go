@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
@@ -10,6 +12,9 @@ import (
 
 // ErrNotFinite reports logits that are NaN or infinite.
 var ErrNotFinite = backend.ErrNotFinite
+
+// ErrActivation ends a request whose adapter could not be put in a slot. Other requests go on.
+var ErrActivation = errors.New("the adapter could not be activated")
 
 // pipeline takes steps from the batcher to the back end, and their tokens back. Requests
 // may be added to the batcher, or cancelled, between any two calls.
@@ -50,12 +55,25 @@ func (q *inTurn) Submit(step *batch.Step) (err error) {
 func (q *inTurn) Collect() ([]batch.Sampled, error) { return q.sampled, nil }
 
 // fill submits as many steps as it can, and reports whether there is one to collect.
-func (p *pipeline) fill() bool {
+func (p *pipeline) fill() (bool, error) {
 	for more := true; more && p.hasRoom(); {
 		more = p.submit() != nil
+		if err := p.failure(); err != nil {
+			return false, err
+		}
 	}
-	return p.batcher.Planned() > 0
+	return p.batcher.Planned() > 0, nil
 }
+
+// failure returns that of the first request which the last plan ended.
+func (p *pipeline) failure() error {
+	if failures := p.batcher.Failures(); len(failures) > 0 {
+		return &RequestError{Index: failures[0].ID, Err: activationError(failures[0])}
+	}
+	return nil
+}
+
+func activationError(f batch.Failure) error { return fmt.Errorf("%w: %w", ErrActivation, f.Err) }
 
 func (p *pipeline) hasRoom() bool { return p.refusal == nil && p.queued < p.depth }
 

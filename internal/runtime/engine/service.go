@@ -29,7 +29,7 @@ type ServiceOptions struct {
 }
 
 // Service runs requests as they arrive. It is safe for concurrent use, and no
-// method but Drain waits for a step.
+// method but Drain and Do waits for a step.
 type Service struct {
 	engine    *Engine
 	footprint *footprint
@@ -48,6 +48,7 @@ type Service struct {
 // mail is what the loop takes between steps.
 type mail struct {
 	arrivals, cancels []*job
+	calls             []call
 	// draining stops admission, and overdue ends what is still under way.
 	draining, overdue bool
 }
@@ -120,6 +121,7 @@ func (s *Service) admit(jobs []job) error {
 	}
 	for i := range jobs {
 		jobs[i].id = s.nextID + i
+		jobs[i].retain()
 		s.mail.arrivals = append(s.mail.arrivals, &jobs[i])
 	}
 	s.nextID += len(jobs)

@@ -27,6 +27,14 @@ type ServiceStats struct {
 	// Spills and Restores count the pages copied to the host and back.
 	Spills, Restores int64
 
+	// TokensByRank counts the generated tokens by the rank of the row that drew them. It
+	// is nil for a model without trains, and has the checkpoint's ranks from the start.
+	TokensByRank map[int]int64
+	// Hot says that auto rows are held to the hot rank.
+	Hot bool
+	// RankPressure is the nats by which the latency budget has raised the thresholds.
+	RankPressure float64
+
 	// Resident has every format of the cache, by name or as KEYS/VALUES. Exact pages count as f16 or bf16.
 	Resident map[string]Resident
 }

@@ -55,9 +55,24 @@ type job struct {
 	scores    draws
 	cached    int
 	answered  bool
+	// retains says that the job holds a reference to its adapter.
+	retains bool
 
 	// The stream's lock guards these. A dropped job's unread outputs are skipped.
 	ended, dropped, read bool
+}
+
+func (j *job) retain() {
+	if j.retains = j.Adapter != nil; j.retains {
+		j.Adapter.Retain()
+	}
+}
+
+func (j *job) release() {
+	if j.retains {
+		j.retains = false
+		j.Adapter.Release()
+	}
 }
 
 type packedOutput struct {
@@ -66,6 +81,7 @@ type packedOutput struct {
 	index int32
 	// finish is an index into finishes.
 	finish uint8
+	rank   uint16
 }
 
 var finishes = []batch.Reason{"", batch.Stopped, batch.Length}
@@ -120,7 +136,7 @@ func (s *Stream) follow(ctx context.Context) {
 
 // Next waits for outputs and returns those that are ready, up to 1,024. The slice is valid
 // until the next call. After the last comes io.EOF, or why the stream was cut short: its
-// context's error, ErrNotFinite, ErrDraining or ErrFailed.
+// context's error, ErrNotFinite, ErrActivation, ErrDraining or ErrFailed.
 func (s *Stream) Next() ([]Output, error) {
 	for {
 		if outputs, err := s.poll(); len(outputs) > 0 || err != nil {
@@ -149,7 +165,7 @@ func (s *Stream) unpack(count int) {
 	for i, packed := range s.unread[:count] {
 		j := &s.jobs[packed.index]
 		s.outputs[i] = Output{
-			Event: batch.Event{ID: j.index, Finish: finishes[packed.finish], CachedTokens: j.cached},
+			Event: batch.Event{ID: j.index, Finish: finishes[packed.finish], CachedTokens: j.cached, Rank: int(packed.rank)},
 			At:    j.scheduled.Add(packed.after), Scheduled: j.scheduled,
 		}
 		if j.ScorePrompt && !j.read {
@@ -168,7 +184,7 @@ func (s *Stream) unpack(count int) {
 func (s *Stream) push(j *job, event *batch.Event, at time.Time) {
 	s.mu.Lock()
 	if !j.ended {
-		s.unread = append(s.unread, packedOutput{at.Sub(j.scheduled), int32(j.index), uint8(slices.Index(finishes, event.Finish))})
+		s.unread = append(s.unread, packedOutput{at.Sub(j.scheduled), int32(j.index), uint8(slices.Index(finishes, event.Finish)), uint16(event.Rank)})
 		s.draws.push(&event.Sampled)
 		if event.Finish != "" {
 			s.end(j)

@@ -21,8 +21,8 @@ func newServer(g pages.Geometry, pools, host pages.Counts) *server {
 // serve returns the cached tokens of the prompt, which is the start of tokens.
 func (s *server) serve(tokens []int32, prompt int) int {
 	var table pages.Table
-	trail := s.NewTrail(&s.owner, "", tokens[:prompt], 0)
-	hit := s.Find(&trail, tokens[:prompt])
+	trail := s.NewTrail(&s.owner, "", nil, Text{Tokens: tokens[:prompt]}, 0)
+	hit := s.Find(&trail, Text{Tokens: tokens[:prompt]})
 	s.allocator.Presize(&table, len(tokens))
 	s.Resume(&trail, &table, hit, len(tokens))
 	for table.Tokens() < len(tokens) {
@@ -30,20 +30,25 @@ func (s *server) serve(tokens []int32, prompt int) int {
 			panic(err)
 		}
 		s.TakeCopies()
-		s.Publish(&trail, &table, tokens)
+		s.Publish(&trail, &table, Text{Tokens: tokens})
 		s.allocator.Trim(&table)
 	}
-	s.Release(&trail, &table, tokens)
+	s.Release(&trail, &table, Text{Tokens: tokens})
 	return hit.Pages * s.geometry.PageTokens
 }
 
 func TestKeysCoverEveryFieldAndKeepThemApart(t *testing.T) {
 	seen := map[key]bool{}
-	for _, f := range [][3]string{{"", "", ""}, {"a", "", ""}, {"", "a", ""}, {"", "", "a"}, {"", "ab", ""}, {"", "a", "b"}, {"a", "b", ""}} {
+	for _, f := range [][4]string{{}, {3: "a"}, {2: "a", 3: "b"}, {2: "ab"}, {"a", "", ""}, {"", "a", ""}, {"", "", "a"}, {"", "ab", ""}, {"", "a", "b"}, {"a", "b", ""}} {
 		c := &Cache{identity: []byte(f[0])}
-		root := c.rootKey(f[1], f[2])
-		first := c.nextKey(&root, []int32{1, 2})
-		for _, k := range []key{root, first, c.nextKey(&root, []int32{2, 1}), c.nextKey(&root, []int32{1, 2 + 1<<24}), c.nextKey(&first, []int32{1, 2})} {
+		root := c.rootKey(f[1], f[2], []byte(f[3]))
+		next := func(parent key, a, b int32, ranks ...int32) key {
+			return c.nextKey(&parent, Text{[]int32{a, b}, ranks}, 0, 2)
+		}
+		first := next(root, 1, 2)
+		for _, k := range []key{
+			root, first, next(root, 2, 1), next(root, 1, 2+1<<24), next(first, 1, 2), next(root, 1, 2, 4, 8), next(root, 1, 2, 8, 4), next(root, 1, 2, 4, 4),
+		} {
 			if seen[k] {
 				t.Fatalf("%q repeats a key", f)
 			}

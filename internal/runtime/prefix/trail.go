@@ -15,6 +15,10 @@ type Owner struct {
 	Shared int
 }
 
+// Text is a sequence's tokens, and the rank at which each is computed. Ranks is nil for a
+// model without trains. A rank is known as soon as its token is.
+type Text struct{ Tokens, Ranks []int32 }
+
 // Trail is one sequence's way through the tree.
 type Trail struct {
 	owner *Owner
@@ -38,11 +42,12 @@ type link struct {
 }
 
 // NewTrail returns the trail of a request, of whose prompt pin tokens are to be pinned.
-func (c *Cache) NewTrail(owner *Owner, salt string, prompt []int32, pin int) Trail {
-	t := Trail{owner: owner, root: c.rootKey(owner.Name, salt)}
-	usable := c.usable(prompt)
+// Adapter is the digest of its adapter, if it has one.
+func (c *Cache) NewTrail(owner *Owner, salt string, adapter []byte, prompt Text, pin int) Trail {
+	t := Trail{owner: owner, root: c.rootKey(owner.Name, salt, adapter)}
+	usable := c.usable(prompt.Tokens)
 	t.pin = c.pinnable(min(pin/c.geometry.PageTokens, usable))
-	c.hash(&t, prompt, len(prompt)/c.geometry.PageTokens)
+	c.hash(&t, prompt, len(prompt.Tokens)/c.geometry.PageTokens)
 	if usable > 0 {
 		t.path[usable-1].snapshot = true
 	}
@@ -59,7 +64,7 @@ func (t *Trail) Clone() Trail {
 // usable returns the pages that a hit can cover. The last token is always computed, for its logits.
 func (c *Cache) usable(tokens []int32) int { return (len(tokens) - 1) / c.geometry.PageTokens }
 
-func (c *Cache) hash(t *Trail, tokens []int32, count int) {
+func (c *Cache) hash(t *Trail, text Text, count int) {
 	size := c.geometry.PageTokens
 	t.path = slices.Grow(t.path, max(0, count-len(t.path)))
 	for page := len(t.path); page < count; page++ {
@@ -67,7 +72,7 @@ func (c *Cache) hash(t *Trail, tokens []int32, count int) {
 		if page > 0 {
 			parent = &t.path[page-1].key
 		}
-		t.path = append(t.path, link{key: c.nextKey(parent, tokens[page*size:][:size])})
+		t.path = append(t.path, link{key: c.nextKey(parent, text, page*size, (page+1)*size)})
 	}
 }
 
@@ -82,9 +87,9 @@ type Hit struct {
 }
 
 // Find looks up a sequence that is not running. Only its last token may be a placeholder.
-func (c *Cache) Find(t *Trail, tokens []int32) (hit Hit) {
-	t.wanted = c.usable(tokens)
-	c.hash(t, tokens, t.wanted)
+func (c *Cache) Find(t *Trail, text Text) (hit Hit) {
+	t.wanted = c.usable(text.Tokens)
+	c.hash(t, text, t.wanted)
 	var gaps [pages.MaxTiers + 2]int // for each span, the page after the last that is missing
 	for hit.matched < t.wanted {
 		l := &t.path[hit.matched]
@@ -179,16 +184,16 @@ func (c *Cache) hold(t *Trail, id int32, found bool) {
 // Publish shares the pages that a sequence has filled or encoded since the last call. Call it
 // before the table is trimmed, and only once no step can come before the one that writes them.
 // It may swap the table's pages for equal ones.
-func (c *Cache) Publish(t *Trail, table *pages.Table, tokens []int32) {
+func (c *Cache) Publish(t *Trail, table *pages.Table, text Text) {
 	size := c.geometry.PageTokens
 	first, end := t.held, table.Tokens()/size
-	if end > first && tokens[end*size-1] < 0 {
+	if end > first && text.Tokens[end*size-1] < 0 {
 		end-- // the sequence has ended before this token was drawn
 	}
 	if end == first {
 		return
 	}
-	c.hash(t, tokens, end)
+	c.hash(t, text, end)
 	for page := first; page < end; page++ {
 		c.extend(t)
 		table.Exact[page] = c.shelf(pages.ExactPool).share(t.path[page].node, table.Exact[page])
@@ -245,8 +250,8 @@ func (c *Cache) snapshot(t *Trail, count int) {
 }
 
 // Release empties the table of a sequence that stops running, and keeps its full pages.
-func (c *Cache) Release(t *Trail, table *pages.Table, tokens []int32) {
-	c.Publish(t, table, tokens)
+func (c *Cache) Release(t *Trail, table *pages.Table, text Text) {
+	c.Publish(t, table, text)
 	c.now++
 	var score int64
 	var reused bool
