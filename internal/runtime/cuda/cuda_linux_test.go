@@ -131,6 +131,9 @@ func TestOpenKeepsTheLoadersReason(t *testing.T) {
 func TestInfoAndOutOfMemory(t *testing.T) {
 	d := openMock(t)
 	must(d.Alloc(1 << 20))
+	if got := d.BusID(); got != "0000:3B:00.0" {
+		t.Errorf("the bus id is %q", got)
+	}
 	want := kernel.DeviceInfo{Name: "Mock GPU", Multiprocessors: 84, Capability: 86, SharedBytes: 99 << 10, FreeBytes: 6<<30 - 1<<20, TotalBytes: 6 << 30}
 	if got := d.Info(); got != want {
 		t.Errorf("got %+v, want %+v", got, want)

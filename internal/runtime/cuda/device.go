@@ -40,6 +40,7 @@ type Device struct {
 	cu                  *driver
 	info                kernel.DeviceInfo
 	version, capability Version
+	busID               string
 	// The memory is not in info, which loads read at any time.
 	freeBytes, totalBytes int64
 	// overlaps says that kernels which allow it are launched early.
@@ -108,9 +109,10 @@ func findGPU(cu *driver, ordinal int) (uintptr, error) {
 
 func (d *Device) identify(handle uintptr) error {
 	var version int32
-	cu, name := d.cu, make([]byte, 256)
+	cu, name, bus := d.cu, make([]byte, 256), make([]byte, 32)
 	err := errors.Join(
 		cu.query(cu.version, uintptr(unsafe.Pointer(&version))),
+		cu.query(cu.deviceBus, uintptr(unsafe.Pointer(&bus[0])), uintptr(len(bus)), handle),
 		cu.query(cu.deviceName, uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)), handle))
 	attribute := func(which uintptr) int {
 		var value int32
@@ -119,6 +121,7 @@ func (d *Device) identify(handle uintptr) error {
 		}
 		return int(value)
 	}
+	d.busID = beforeNUL(bus)
 	d.version = Version{int(version) / 1000, int(version) % 1000 / 10}
 	d.capability = Version{attribute(attributeCapabilityMajor), attribute(attributeCapabilityMinor)}
 	d.info = kernel.DeviceInfo{
@@ -131,6 +134,9 @@ func (d *Device) identify(handle uintptr) error {
 	}
 	return err
 }
+
+// BusID returns the GPU's PCI address, by which other libraries know it.
+func (d *Device) BusID() string { return d.busID }
 
 func (d *Device) start(handle uintptr) error {
 	cu := d.cu

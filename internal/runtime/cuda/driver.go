@@ -55,7 +55,7 @@ type entries struct {
 	beginCapture, endCapture, instantiate                 entry
 	graphDestroy, execLaunch, execDestroy                 entry
 	eventCreate, eventDestroy, eventRecord, eventInterval entry
-	eventWait                                             entry
+	eventWait, deviceBus                                  entry
 	// launchEx came with CUDA 11.8, as did sm_90. Its address is zero in older drivers.
 	launchEx entry
 }
@@ -69,6 +69,7 @@ func (e *entries) symbols() map[string]*entry {
 		"cuDeviceGetCount":             &e.deviceCount,
 		"cuDeviceGet":                  &e.deviceGet,
 		"cuDeviceGetName":              &e.deviceName,
+		"cuDeviceGetPCIBusId":          &e.deviceBus,
 		"cuDeviceGetAttribute":         &e.deviceAttribute,
 		"cuDevicePrimaryCtxRetain":     &e.retainContext,
 		"cuDevicePrimaryCtxRelease_v2": &e.releaseContext,

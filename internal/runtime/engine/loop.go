@@ -70,6 +70,7 @@ func (l *loop) run() (err error) {
 			return nil
 		}
 		<-l.service.wake
+		l.pipeline.rest()
 	}
 }
 
@@ -131,7 +132,7 @@ func (l *loop) leaveQueue(j *job) {
 // fill submits steps while there is room. None may follow one whose logits are still to be read.
 func (l *loop) fill() {
 	for l.pipeline.hasRoom() && !l.prompts.waiting() {
-		step := l.batcher.Next()
+		step := l.pipeline.plan()
 		if l.failInactive(); step == nil {
 			return
 		}
@@ -222,6 +223,9 @@ func (l *loop) answer(j *job, event *batch.Event, err error) {
 	if !j.PromptOnly {
 		l.tally.generatedTokens++
 	}
+	if event.Rank != 0 {
+		l.service.tokensByRank[event.Rank].Add(1)
+	}
 	if event.Finish != "" {
 		l.forget(j)
 	}
@@ -242,6 +246,9 @@ func (l *loop) handOver(at time.Time) {
 // publish shows the counts to other goroutines, and frees the queue's places.
 func (l *loop) publish() {
 	l.tally.batcher, l.tally.unscheduled = l.batcher.Stats(), l.unscheduled
+	if scheduler := l.pipeline.ranks; scheduler != nil {
+		l.tally.rankPressure = scheduler.Pressure()
+	}
 	s := l.service
 	s.mu.Lock()
 	defer s.mu.Unlock()

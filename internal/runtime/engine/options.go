@@ -82,6 +82,8 @@ type Options struct {
 	Library *kernel.Library
 	// OpenGPU, if set, stands in for the CUDA driver.
 	OpenGPU func() (kernel.Device, error)
+	// OpenThermometer, if set, stands in for NVML.
+	OpenThermometer func() (ranks.Thermometer, error)
 	// NewCPU, if set, stands in for the CPU back end.
 	NewCPU func(backend.Config) (backend.Backend, error)
 }

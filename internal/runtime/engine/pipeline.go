@@ -8,6 +8,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/ranks"
 )
 
 // ErrNotFinite reports logits that are NaN or infinite.
@@ -25,6 +26,8 @@ type pipeline struct {
 	depth int
 	// afterStep is nil unless the engine is traced.
 	afterStep func(step *batch.Step, held pages.Counts) error
+	// ranks is nil unless a request may be auto.
+	ranks *ranks.Scheduler
 
 	queued int
 	// refusal is why the step after the queued ones was not submitted. Their tokens come first.
@@ -82,11 +85,28 @@ func (p *pipeline) submit() *batch.Step {
 	if p.refusal != nil {
 		return nil
 	}
-	step := p.batcher.Next()
+	step := p.plan()
 	if step != nil {
 		p.send(step)
 	}
 	return step
+}
+
+// plan is the batcher's Next, with the ladder that is now in force.
+func (p *pipeline) plan() *batch.Step {
+	if p.ranks != nil {
+		p.batcher.SetLadder(p.ranks.Ladder())
+	}
+	return p.batcher.Next()
+}
+
+// rest tells the rank scheduler that there has been no step to run since the last one.
+func (p *pipeline) rest() {
+	if p.ranks != nil {
+		now := time.Now()
+		p.ranks.Rest(now.Sub(p.began))
+		p.began = now
+	}
 }
 
 // send submits the step that the batcher has just planned.
@@ -122,6 +142,11 @@ func (p *pipeline) account(stats *Stats) error {
 	now := time.Now()
 	took := now.Sub(p.began)
 	p.began = now
+	if p.ranks != nil && p.ranks.Budgeted() {
+		if decodes, highestAuto := p.batcher.OldestLoad(); decodes {
+			p.ranks.Observe(took, highestAuto)
+		}
+	}
 	step, held := p.batcher.Oldest()
 	if len(step.Chunks) == 0 {
 		return nil

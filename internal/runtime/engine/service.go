@@ -31,8 +31,9 @@ type ServiceOptions struct {
 // Service runs requests as they arrive. It is safe for concurrent use, and no
 // method but Drain and Do waits for a step.
 type Service struct {
-	engine    *Engine
-	footprint *footprint
+	engine       *Engine
+	footprint    *footprint
+	tokensByRank rankCounts
 	// wake tells an idle loop that something below has changed, and done is closed when the loop ends.
 	wake, done chan struct{}
 
@@ -58,7 +59,8 @@ type mail struct {
 func (e *Engine) Serve(options ServiceOptions) *Service {
 	s := &Service{
 		engine: e, footprint: e.model.footprint(), wake: make(chan struct{}, 1), done: make(chan struct{}),
-		queue: fairQueue{places: cmp.Or(options.MaxQueued, DefaultMaxQueued), byTenant: map[string]int{}},
+		tokensByRank: e.model.newRankCounts(),
+		queue:        fairQueue{places: cmp.Or(options.MaxQueued, DefaultMaxQueued), byTenant: map[string]int{}},
 	}
 	e.resources = append(e.resources, closer(s.stop))
 	l := newLoop(s)

@@ -54,7 +54,7 @@ func (m *Model) Start(ctx context.Context, requests []batch.Request) (*Engine, e
 	if err := m.check(requests); err != nil {
 		return nil, err
 	}
-	if err := m.checkKVMemory(requests); err != nil {
+	if err := cmp.Or(m.checkKVMemory(requests), m.checkLatencyBudget(requests)); err != nil {
 		return nil, err
 	}
 	e := &Engine{Device: CPUName, model: m}
@@ -83,7 +83,13 @@ func (e *Engine) start(ctx context.Context, requests []batch.Request) error {
 	if err := e.openBackend(ctx, device); err != nil {
 		return err
 	}
-	return e.reserve(requests)
+	if err := e.reserve(requests); err != nil {
+		return err
+	}
+	if m.mayPickRanks(requests) {
+		e.scheduleRanks()
+	}
+	return nil
 }
 
 // limits returns the options' limits, lowered to what the requests can reach.

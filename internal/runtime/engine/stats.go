@@ -48,6 +48,7 @@ type tally struct {
 	// unscheduled counts the batcher's waiting requests that still have a place in the queue.
 	unscheduled                   int
 	promptTokens, generatedTokens int64
+	rankPressure                  float64
 }
 
 // Stats never waits for a step.
@@ -63,6 +64,8 @@ func (s *Service) Stats() ServiceStats {
 		PagesPinned: total(b.Pinned), Spills: b.Spills, Restores: b.Restores,
 		Preemptions: int64(b.Preemptions), PrefixQueries: b.PrefixQueries, PrefixHits: b.PrefixHits,
 		PromptTokens: t.promptTokens, GeneratedTokens: t.generatedTokens, Resident: map[string]Resident{},
+		TokensByRank: s.tokensByRank.byRank(e.model.Config.Shape.Ranks), RankPressure: t.rankPressure,
+		Hot: e.pipeline.ranks != nil && e.pipeline.ranks.Heat.Hot(),
 	}
 	for _, share := range f.shares {
 		stats.CacheUsage = max(stats.CacheUsage, float64(inPool(b.InUse, share.tier))/float64(max(1, inPool(e.pools, share.tier))))

@@ -116,6 +116,7 @@ CUresult cuGetErrorName(CUresult e, const char **s) {
 CUresult cuDeviceGetCount(int *n) { *n = COUNT; return 0; }
 CUresult cuDeviceGet(CUdevice *d, int ordinal) { *d = GPU + ordinal; return 0; }
 CUresult cuDeviceGetName(char *name, int n, CUdevice d) { REQUIRE(d == GPU); snprintf(name, n, "Mock GPU"); return 0; }
+CUresult cuDeviceGetPCIBusId(char *id, int n, CUdevice d) { REQUIRE(d == GPU); snprintf(id, n, "0000:3B:00.0"); return 0; }
 CUresult cuDeviceGetAttribute(int *x, CUdevice_attribute a, CUdevice d) {
   REQUIRE(d == GPU);
   switch (a) {
