@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/hub"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
@@ -26,6 +27,8 @@ type Model struct {
 	Ranks ranks.Settings
 
 	options Options
+	// slots is the back end's.
+	slots backend.AdapterSlots
 	// source is the folder, or the name pinned to the commit of the config.
 	source string
 	// waking waits for the GPU that WakeGPU opens, and is nil once that is taken.
@@ -52,6 +55,9 @@ func Open(ctx context.Context, options Options) (*Model, error) {
 		return nil, fmt.Errorf("--max-model-len is %d, and the model's context is %d tokens", asked, most)
 	}
 	if m.Ranks, err = options.Ranks.For(m.Config.Shape.Ranks); err != nil {
+		return nil, err
+	}
+	if m.slots, err = m.sizeSlots(); err != nil {
 		return nil, err
 	}
 	layers := m.Config.Shape.Attention()

@@ -67,8 +67,9 @@ type Options struct {
 	// TenantQuota is in pages, as in batch.Options.
 	TenantQuota int
 	Ranks       ranks.Settings
-	// AdapterSlots is the room for the adapters of Engine.Adapters.
+	// AdapterSlots is the room for the adapters of Engine.Adapters, and HostAdapters is adapter.Config's Host.
 	AdapterSlots backend.AdapterSlots
+	HostAdapters int
 	// Adapter, if set, is the folder of an adapter for all requests that have none. It gets a slot of its own.
 	Adapter  string
 	Progress io.Writer
@@ -141,5 +142,5 @@ func (o *Options) check() error {
 	if o.TenantQuota < 0 {
 		return fmt.Errorf("the tenant quota is %d; it must not be negative", o.TenantQuota)
 	}
-	return o.checkHostCache()
+	return cmp.Or(o.checkAdapters(), o.checkHostCache())
 }

@@ -116,7 +116,7 @@ func (e *Engine) reserveHost(budget pages.Budget) error {
 
 func (e *Engine) batchOptions() (batch.Options, error) {
 	m := e.model
-	options := batch.Options{PrefixCache: m.options.PrefixCache, HostPages: e.hostPools, TenantQuota: m.options.TenantQuota}
+	options := batch.Options{PrefixCache: m.options.PrefixCache, HostPages: e.hostPools, TenantQuota: m.options.TenantQuota, Adapter: e.defaultAdapter}
 	options.Ranks = batch.Ranks{Top: m.Config.Shape.TopRank(), Prompt: m.Ranks.PromptRank, Default: m.Ranks.Rank, Ladder: m.Ranks.Rungs()}
 	if !options.PrefixCache {
 		return options, nil

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/kerf/kerf/internal/runtime/adapter"
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/hub"
@@ -34,11 +35,14 @@ type Engine struct {
 	Limits batch.Limits
 	// CacheBytes is the size of the pools.
 	CacheBytes int64
+	// Adapters is nil without Options.AdapterSlots. Any goroutine may use it, also during Serve.
+	Adapters *adapter.Manager
 
 	model            *Model
 	backend          backend.Backend
 	batcher          *batch.Batcher
 	pipeline         *pipeline
+	defaultAdapter   batch.Adapter
 	pools, hostPools pages.Counts
 	// gpu is nil on the CPU. It had freeAtStart bytes before anything was loaded.
 	gpu         kernel.Device
@@ -122,14 +126,14 @@ func (e *Engine) openBackend(ctx context.Context, device kernel.Device) error {
 		return err
 	}
 	config := backend.Config{
-		Shape: m.Config.Shape, Weights: weights, WeightFormat: m.WeightFormat, Plan: m.Plan, Limits: e.Limits, Graphs: m.options.Graphs, Observe: m.options.Observe,
+		Shape: m.Config.Shape, Weights: weights, WeightFormat: m.WeightFormat, Plan: m.Plan, Limits: e.Limits, Adapters: m.slots, Graphs: m.options.Graphs, Observe: m.options.Observe,
 		ObserveInputs: m.options.ObserveInputs,
 	}
 	if e.backend, err = m.newBackend(device, config); err != nil {
 		return err
 	}
 	e.resources = append(e.resources, e.backend)
-	return nil
+	return e.openAdapters(weights)
 }
 
 func (e *Engine) loadWeights(ctx context.Context) (*model.Weights, error) {
