@@ -1,4 +1,4 @@
-// Package eval measures what a compressed cache and quantised weights do to a model's predictions.
+// Package eval measures what a compressed cache, quantised weights and lower ranks do to a model's predictions.
 package eval
 
 import (
@@ -31,6 +31,7 @@ type Result struct {
 	CompressedShare float64 `json:"compressed_share"`
 	// SecondHalf covers the predictions from the middle of each window on.
 	SecondHalf Quality `json:"second_half"`
+	RankUse
 }
 
 // Progress is told how many of all the tokens have been run.
@@ -49,7 +50,8 @@ func CheckContext(g pages.Geometry, context int) error {
 }
 
 // Compare predicts each token of each window from those before it, with the exact
-// cache and with each of the others. The windows have one length.
+// cache and with each of the others. The windows have one length. If any model's rank is
+// auto, all decode the windows in a batch, since a rank then waits for the row before it.
 func Compare(ctx context.Context, exact *engine.Model, others []*engine.Model, windows [][]int32, progress Progress) ([]Result, error) {
 	done, total := 0, len(others)*len(windows)*(len(windows[0])-1)
 	advance := func(tokens int) {
@@ -74,14 +76,17 @@ func Requests(windows [][]int32) []batch.Request {
 
 // runner is an engine part of the way through a window.
 type runner struct {
+	model *engine.Model
 	engine *engine.Engine
-	// next moves row on. Once it reports false, usage and err are set.
+	decodes bool
+	// next moves row on. Once it reports false, err is set.
 	next  func() ([]float32, bool)
 	row   distribution
-	usage engine.Usage
 	err   error
 
 	all, secondHalf tally
+	// ranks counts the rows at each.
+	ranks map[int]int
 }
 
 // compareFirst compares as many of the others as can share one run of the exact cache.
@@ -94,51 +99,52 @@ func compareFirst(ctx context.Context, exact *engine.Model, others []*engine.Mod
 			}
 		}
 	}()
+	requests, atOnce := Requests(windows), 1
+	decodes := slices.ContainsFunc(others, func(m *engine.Model) bool { return m.Ranks.Rank == batch.AutoRank })
+	if decodes {
+		requests, atOnce = engine.FollowRequests(windows), len(windows)
+	}
 	for _, m := range slices.Concat([]*engine.Model{exact}, others[:min(len(others), maxShared)]) {
-		started, err := m.Start(ctx, Requests(windows))
+		started, err := m.Start(ctx, requests)
 		if err != nil {
 			return nil, err
 		}
-		runners = append(runners, &runner{engine: started})
+		runners = append(runners, &runner{model: m, engine: started, decodes: decodes, ranks: map[int]int{}})
+		atOnce = min(atOnce, started.FollowsAtOnce())
 		// On a GPU, or when it quantises them, each engine has its own copy of the weights.
 		if len(runners) > 1 && (started.Device != engine.CPUName || m.WeightFormat != nil) {
 			break
 		}
 	}
-	for _, window := range windows {
-		if err := compareWindow(ctx, runners, window, advance); err != nil {
+	for group := range slices.Chunk(windows, atOnce) {
+		if err := compareGroup(ctx, runners, group, advance); err != nil {
 			return nil, err
 		}
 	}
-	for i, r := range runners[1:] {
+	for _, r := range runners[1:] {
+		usage := r.model.Usage(len(windows[0]) - 1)
 		results = append(results, Result{
 			Quality: r.all.quality(), SecondHalf: r.secondHalf.quality(),
-			Bits: r.usage.Bits, ResidentBits: r.usage.ResidentBits, CompressedShare: r.usage.Compressed,
-			WeightBits: others[i].WeightSize().Bits,
+			Bits: usage.Bits, ResidentBits: usage.ResidentBits, CompressedShare: usage.Compressed,
+			WeightBits: r.model.WeightSize().Bits, RankUse: rankUse(r.ranks),
 		})
 	}
 	return results, nil
 }
 
-// compareWindow holds every runner to the first.
-func compareWindow(ctx context.Context, runners []*runner, window []int32, advance func(int)) error {
+// compareGroup holds every runner to the first. Unless they decode, the group is one window.
+func compareGroup(ctx context.Context, runners []*runner, group [][]int32, advance func(int)) error {
 	for _, r := range runners {
-		stop := r.begin(ctx, window[:len(window)-1])
+		stop := r.begin(ctx, group)
 		defer stop()
 	}
-	for position, following := range window[1:] {
-		for _, r := range runners {
-			if err := r.step(); err != nil {
+	for position := range len(group[0]) - 1 {
+		for _, window := range group {
+			if err := compareNext(runners, window[position+1], position >= len(window)/2); err != nil {
 				return err
 			}
+			advance(len(runners) - 1)
 		}
-		for _, r := range runners[1:] {
-			row := compareRow(&runners[0].row, &r.row, following)
-			if r.all.add(row); position >= len(window)/2 {
-				r.secondHalf.add(row)
-			}
-		}
-		advance(len(runners) - 1)
 	}
 	for _, r := range runners {
 		if r.next(); r.err != nil {
@@ -148,16 +154,36 @@ func compareWindow(ctx context.Context, runners []*runner, window []int32, advan
 	return nil
 }
 
+func compareNext(runners []*runner, following int32, late bool) error {
+	for _, r := range runners {
+		if err := r.step(); err != nil {
+			return err
+		}
+	}
+	for _, r := range runners[1:] {
+		row := compareRow(&runners[0].row, &r.row, following)
+		if r.all.add(row); late {
+			r.secondHalf.add(row)
+		}
+	}
+	return nil
+}
+
 var errStopped = errors.New("scoring stopped before the end of a window")
 
-func (r *runner) begin(ctx context.Context, tokens []int32) (stop func()) {
+func (r *runner) begin(ctx context.Context, group [][]int32) (stop func()) {
 	r.next, stop = iter.Pull(func(yield func([]float32) bool) {
-		r.usage, r.err = r.engine.Score(ctx, tokens, func(_ int, logits []float32) error {
-			if !yield(logits) {
+		emit := func(rank int, logits []float32) error {
+			if r.ranks[rank]++; !yield(logits) {
 				return errStopped
 			}
 			return nil
-		})
+		}
+		if r.decodes {
+			r.err = r.engine.Follow(ctx, group, emit)
+			return
+		}
+		_, r.err = r.engine.Score(ctx, group[0][:len(group[0])-1], func(_ int, logits []float32) error { return emit(r.model.Ranks.Rank, logits) })
 	})
 	return stop
 }
