@@ -81,7 +81,9 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, kept: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         normed = self.input_layernorm(x)
-        q, k, v = (self.self_attn[f"{n}_proj"](normed, kept).unflatten(2, (-1, HEAD_DIM)).transpose(1, 2) for n in "qkv")
+        q, k, v = (
+            self.self_attn[f"{n}_proj"](normed, kept).unflatten(2, (-1, HEAD_DIM)).transpose(1, 2) for n in "qkv"
+        )
         q, k = (y * cos + y.roll(HEAD_DIM // 2, -1) * sin for y in (q, k))
         attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
         x = x + self.dropout(self.self_attn["o_proj"](attended, kept))

@@ -31,7 +31,8 @@ type Result struct {
 	CompressedShare float64 `json:"compressed_share"`
 	// SecondHalf covers the predictions from the middle of each window on.
 	SecondHalf Quality `json:"second_half"`
-	RankUse
+	// RankUse is nil for a model without trains.
+	*RankUse
 }
 
 // Progress is told how many of all the tokens have been run.
@@ -76,13 +77,13 @@ func Requests(windows [][]int32) []batch.Request {
 
 // runner is an engine part of the way through a window.
 type runner struct {
-	model *engine.Model
-	engine *engine.Engine
+	model   *engine.Model
+	engine  *engine.Engine
 	decodes bool
 	// next moves row on. Once it reports false, err is set.
-	next  func() ([]float32, bool)
-	row   distribution
-	err   error
+	next func() ([]float32, bool)
+	row  distribution
+	err  error
 
 	all, secondHalf tally
 	// ranks counts the rows at each.

@@ -1,22 +1,22 @@
 package eval
 
-// RankUse is the ranks of the rows that made the predictions. It is empty for a model without trains.
+// RankUse is the ranks of the rows that made the predictions.
 type RankUse struct {
-	MeanRank float64 `json:"mean_rank,omitempty"`
+	MeanRank float64 `json:"mean_rank"`
 	// RankShares has the share of the rows at each rank that occurred.
-	RankShares map[int]float64 `json:"rank_shares,omitempty"`
+	RankShares map[int]float64 `json:"rank_shares"`
 }
 
 // rankUse takes the number of rows at each rank.
-func rankUse(rows map[int]int) RankUse {
+func rankUse(rows map[int]int) *RankUse {
 	if rows[0] > 0 {
-		return RankUse{}
+		return nil
 	}
 	total, sum := 0, 0
 	for rank, count := range rows {
 		total, sum = total+count, sum+rank*count
 	}
-	use := RankUse{MeanRank: float64(sum) / float64(total), RankShares: map[int]float64{}}
+	use := &RankUse{MeanRank: float64(sum) / float64(total), RankShares: map[int]float64{}}
 	for rank, count := range rows {
 		use.RankShares[rank] = float64(count) / float64(total)
 	}
