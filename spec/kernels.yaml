@@ -50,3 +50,5 @@ decoder:
   - {weights: bf16}
   - {weights: int8}
   - {weights: int4}
+tensor_train:
+  - {in: [16, 16, 16], out: [16, 28, 32]}

@@ -82,6 +82,7 @@ func read(sources ...source) (*Spec, error) {
 		for _, file := range files {
 			r.readAttention(file["attention"])
 			r.readDecoders(file["decoder"])
+			r.readTrains(file["tensor_train"])
 		}
 	}
 	if err := r.Err(); err != nil {
@@ -112,12 +113,7 @@ func (r *reader) sections(src source) map[string]*yamlfile.Node {
 		r.Add(root.At, "this is a plan, not a spec", "`kerfc spec MODEL --kv PLAN` prints the spec that it needs")
 		return nil
 	}
-	for _, f := range root.Fields() {
-		if f.Key == "tensor_train" {
-			r.Add(f.At, "tensor_train is not supported", "remove the section")
-		}
-	}
-	o := r.object(root.Without("tensor_train"), "a spec", "version", "formats", "attention", "decoder")
+	o := r.object(root, "a spec", "version", "formats", "attention", "decoder", "tensor_train")
 	o.Require("version", "start the file with `version: 1`")
 	return o.Values
 }

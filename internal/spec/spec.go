@@ -7,6 +7,7 @@ type Spec struct {
 	Formats   []Format
 	Attention []Attention
 	Decoders  []Decoder
+	Trains    []Train
 }
 
 // Format says how keys, values or weights are stored. kernel.Format has the mathematics.

@@ -1,7 +1,5 @@
 package yamlfile
 
-import "slices"
-
 // Field is one entry of a mapping. At is where its key is.
 type Field struct {
 	Key   string
@@ -16,13 +14,6 @@ func (n *Node) Fields() []Field {
 		fields[i] = Field{f.key, f.at, f.value}
 	}
 	return fields
-}
-
-// Without returns a copy of a mapping that lacks the key.
-func (n *Node) Without(key string) *Node {
-	rest := *n
-	rest.fields = slices.DeleteFunc(slices.Clone(n.fields), func(f field) bool { return f.key == key })
-	return &rest
 }
 
 // Misspelt reports whether an unknown key was taken for a slip for this one.

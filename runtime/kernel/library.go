@@ -30,6 +30,7 @@ func Open(folders ...fs.FS) (*Library, error) {
 		lib.Formats = append(lib.Formats, m.Formats...)
 		lib.Attention = append(lib.Attention, m.Attention...)
 		lib.Decoders = append(lib.Decoders, m.Decoders...)
+		lib.Trains = append(lib.Trains, m.Trains...)
 		lib.Sampler = append(lib.Sampler, m.Sampler...)
 		lib.Kernels = append(lib.Kernels, m.Kernels...)
 		lib.folders = append(lib.folders, slices.Repeat([]fs.FS{folder}, len(m.Kernels))...)

@@ -13,6 +13,7 @@ type Manifest struct {
 	Formats   []Format    `json:"formats"`
 	Attention []Attention `json:"attention"`
 	Decoders  []Decoder   `json:"decoders"`
+	Trains    []Train     `json:"trains,omitempty"`
 	// Sampler names the kernels that draw tokens. A folder with a decoder has them.
 	Sampler []string `json:"sampler,omitempty"`
 	Kernels []Kernel `json:"kernels"`

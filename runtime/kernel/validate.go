@@ -32,6 +32,11 @@ func (m *Manifest) validate() error {
 			return fmt.Errorf("attention %q is inconsistent", a.Name)
 		}
 	}
+	for i := range m.Trains {
+		if t := &m.Trains[i]; !m.runs(t) {
+			return fmt.Errorf("train %s is inconsistent", t)
+		}
+	}
 	return nil
 }
 

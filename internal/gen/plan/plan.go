@@ -15,6 +15,7 @@ import (
 type Plan struct {
 	Formats   []kernel.Format
 	Attention []*Attention
+	Trains    []*Train
 }
 
 // Attention is a manifest entry, with what only the compiler needs.
@@ -38,6 +39,9 @@ func New(s *spec.Spec) (*Plan, error) {
 	}
 	for _, a := range s.Attention {
 		p.Attention = append(p.Attention, planAttention(a, formats[a.Keys.Name], formats[a.Values.Name]))
+	}
+	for _, t := range s.Trains {
+		p.Trains = append(p.Trains, planTrain(t))
 	}
 	return p, nil
 }
