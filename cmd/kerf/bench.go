@@ -18,6 +18,7 @@ import (
 type benchCommand struct {
 	Attention benchAttention `cmd:"" help:"Time one layer's decode attention on the GPU, as the runtime launches it."`
 	Matmul    benchMatmul    `cmd:"" help:"Time one layer's four matmuls on the GPU, with all that is fused into them."`
+	Train     benchTrain     `cmd:"" help:"Time one tensor train on the GPU, at one rank or with a mix of them."`
 	Prefill   benchPrefill   `cmd:"" help:"Time one layer's attention over whole prompts on the GPU, as the runtime launches it."`
 	Step      benchStep      `cmd:"" help:"Time whole decode steps, and the prefill before them."`
 	Serve     benchServe     `cmd:"" help:"Time streaming clients of a kerf serve in another process, over loopback."`

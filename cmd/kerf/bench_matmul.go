@@ -22,20 +22,20 @@ type benchMatmul struct {
 	Repeats int        `default:"9" help:"Measurements to take the median of."`
 }
 
-func (b *benchMatmul) check() error {
-	if len(b.Rows) == 0 {
+func checkRows(counts []int, repeats int) error {
+	if len(counts) == 0 {
 		return errors.New("--rows is empty; give a list such as 1,16,4096")
 	}
-	for _, rows := range b.Rows {
+	for _, rows := range counts {
 		if rows < 1 || rows > maxMatmulRows {
 			return fmt.Errorf("--rows has %d; each must be from 1 to %d", rows, maxMatmulRows)
 		}
 	}
-	return checkCount("--repeats", b.Repeats, len(b.Rows))
+	return checkCount("--repeats", repeats, len(counts))
 }
 
 func (b *benchMatmul) Run(ctx context.Context, c *console) (err error) {
-	if err := b.check(); err != nil {
+	if err := checkRows(b.Rows, b.Repeats); err != nil {
 		return err
 	}
 	m, err := b.open(ctx, engine.Options{Weights: string(b.Weights), Kernels: b.Kernels, Progress: c.log})

@@ -71,6 +71,9 @@ func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, err
 			book.add(r)
 		}
 	}
+	if err := checkTrains(dev, lib, &options, book); err != nil {
+		return nil, err
+	}
 	book.skipUnfit(lib.Kernels, device)
 	return book.results(lib.Kernels, options.wants), nil
 }

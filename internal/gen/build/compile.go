@@ -3,6 +3,7 @@ package build
 import (
 	"github.com/kerf/kerf/internal/gen/kernels/attention"
 	"github.com/kerf/kerf/internal/gen/kernels/dense"
+	"github.com/kerf/kerf/internal/gen/kernels/lowrank"
 	"github.com/kerf/kerf/internal/gen/kernels/sample"
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/gen/tuning"
@@ -51,6 +52,13 @@ func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
 			return nil, err
 		}
 		manifest.Sampler, all = names, append(all, kernels...)
+	}
+	for _, train := range p.Trains {
+		kernels, err := lowrank.BuildChains(train)
+		if err != nil {
+			return nil, err
+		}
+		manifest.Trains, all = append(manifest.Trains, train.Train), append(all, kernels...)
 	}
 	return NewUnit(manifest, all)
 }

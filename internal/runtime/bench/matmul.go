@@ -1,10 +1,8 @@
 package bench
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -20,11 +18,9 @@ const (
 
 // Matmuls times the four matmuls of a layer, with the epilogues that a step gives them.
 type Matmuls struct {
-	device TimedDevice
+	allocations
 	// products is by layer. The layers have equal weights at different addresses.
 	products [][4]dense.Product
-	owned    []kernel.Ptr
-	err      error
 }
 
 // MatmulResult is the time of one layer's matmuls.
@@ -52,7 +48,7 @@ func NewMatmuls(device TimedDevice, shape model.Shape, bits, maxRows int) (*Matm
 	width := max(shape.Hidden, dense.Padded(shape.Intermediate), shape.Heads*shape.HeadDim)
 	// The embeddings stand in for activations, at their own small scale.
 	shape.Layers, shape.Vocab = 1, maxRows*width/shape.Hidden+1
-	weights, m := model.Random(&shape, 1), &Matmuls{device: device}
+	weights, m := model.Random(&shape, 1), &Matmuls{allocations: allocations{device: device}}
 	l, uploader := &weights.Layers[0], dense.NewUploader(device, dense.StagingBytes)
 	layer := m.newLayer(&shape, maxRows, width, weights.Embedding.Data)
 	m.do(func() error { return uploader.Gains(layer[1].Next.Gains.Data, l.MLPNorm) })
@@ -105,22 +101,6 @@ func (m *Matmuls) newLayer(shape *model.Shape, rows, width int, random []byte) [
 	}
 }
 
-func (m *Matmuls) do(action func() error) {
-	if m.err == nil {
-		m.err = action()
-	}
-}
-
-func (m *Matmuls) alloc(bytes int64) (p kernel.Ptr) {
-	m.do(func() (err error) {
-		if p, err = m.device.Alloc(bytes); err == nil {
-			m.owned = append(m.owned, p)
-		}
-		return err
-	})
-	return p
-}
-
 // Time returns the median of so many measurements. The result's Weights is left to the caller.
 func (m *Matmuls) Time(kernels *dense.Kernels, rows, repeats int) (result MatmulResult, err error) {
 	scratch, err := m.device.Alloc(kernels.MatmulScratchBytes())
@@ -129,7 +109,7 @@ func (m *Matmuls) Time(kernels *dense.Kernels, rows, repeats int) (result Matmul
 	}
 	defer func() { err = errors.Join(err, m.device.Free(scratch)) }()
 	layers := max(minMatmulLayers, len(m.products))
-	graph, err := m.device.Capture(func() (err error) {
+	elapsed, err := timeGraph(m.device, repeats, func() (err error) {
 		for layer := range layers {
 			for _, p := range m.products[layer%len(m.products)] {
 				p.Rows = rows
@@ -141,27 +121,11 @@ func (m *Matmuls) Time(kernels *dense.Kernels, rows, repeats int) (result Matmul
 	if err != nil {
 		return result, err
 	}
-	defer func() { err = errors.Join(err, graph.Close()) }()
-	times := make([]time.Duration, 1+repeats)
-	for i := range times {
-		if times[i], err = m.device.Time(graph.Launch); err != nil {
-			return result, err
-		}
-	}
-	seconds := median(times[1:]).Seconds() / float64(layers)
+	seconds := elapsed.Seconds() / float64(layers)
 	result = MatmulResult{Rows: rows, Layers: layers, Microseconds: seconds * 1e6}
 	for _, p := range m.products[0] {
 		result.GBPerSecond += float64(p.Weights.Bytes()) / seconds / 1e9
 		result.TFLOPsPerSecond += 2 * float64(rows) * float64(p.Weights.Outputs) * float64(p.Weights.Inputs) / seconds / 1e12
 	}
 	return result, nil
-}
-
-// Close frees the weights and activations.
-func (m *Matmuls) Close() (err error) {
-	for _, p := range m.owned {
-		err = cmp.Or(err, m.device.Free(p))
-	}
-	m.owned = nil
-	return err
 }

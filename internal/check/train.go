@@ -1,0 +1,202 @@
+package check
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/chain"
+	"github.com/kerf/kerf/internal/runtime/lowrank"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const (
+	trainEps = 1e-5
+	// trainLongRows is a prime, and several rows for each block of a real GPU.
+	trainLongRows = 599
+	// trainFewOutputs is the most outputs in which the terms may cancel by chance.
+	trainFewOutputs = 256
+)
+
+// checkTrains runs each chain kernel through the runtime's launcher, as the only one of its train.
+func checkTrains(dev kernel.Device, lib *kernel.Library, options *Options, book ledger) error {
+	if !options.Long {
+		dev = denseDevice{dev}
+	}
+	for _, entry := range lib.Trains {
+		var trial *trainTrial
+		for _, tiling := range entry.Tilings {
+			if !options.wants(tiling.Kernel) || !lib.Kernel(tiling.Kernel).RunsOn(dev.Info()) {
+				continue
+			}
+			if trial == nil {
+				options.announce("train", entry.String())
+				trial = newTrainTrial(&entry, options.Seed)
+			}
+			alone := *lib
+			alone.Trains = []kernel.Train{entry}
+			alone.Trains[0].Tilings = []kernel.TrainTiling{tiling}
+			k, err := chain.Load(dev, &alone, &trial.train.TrainShape, entry.TopRank())
+			if err != nil {
+				return fmt.Errorf("checking train %s: %w", &entry, err)
+			}
+			suite := &denseSuite{dev: dev, results: map[string]*Result{}}
+			for _, batch := range trial.batches(options.Long) {
+				suite.run(batch.title, []string{tiling.Kernel}, func(c *denseCase) { trial.launch(c, k, batch) })
+			}
+			book.add(*suite.results[tiling.Kernel])
+		}
+	}
+	return nil
+}
+
+// trainTrial is a random train, and an input for each of some ranks. The top rank is first.
+type trainTrial struct {
+	train *wideTrain
+	rows  []trainRow
+}
+
+type trainRow struct {
+	rank    int
+	x, want []float64
+	// size is what the error is relative to: the length of want, or that of its terms if they cancel.
+	size float64
+}
+
+func newTrainTrial(entry *kernel.Train, seed uint64) *trainTrial {
+	c := &denseCase{random: rand.New(rand.NewPCG(seed, 3))} //nolint:gosec // repeatable test data
+	top := entry.TopRank()
+	train := &wideTrain{TrainShape: model.TrainShape{In: entry.In, Out: entry.Out}, rank: top}
+	for core := range entry.In {
+		dims := train.CoreDims(core, top)
+		train.cores = append(train.cores, c.gaussian(1, productOf(dims), 1/math.Sqrt(float64(dims[0]*dims[2])), model.BF16)[0])
+	}
+	// Besides those listed: padding, an odd rank, and the first in the upper half of the bond.
+	ranks := slices.Compact(slices.Sorted(slices.Values(append([]int{0, min(3, top), top/2 + 1}, entry.Ranks...))))
+	slices.Reverse(ranks)
+	trial := &trainTrial{train: train}
+	for i, rank := range ranks {
+		deviation := 1.0
+		if i == 1 {
+			deviation = denseHuge
+		}
+		row := trainRow{rank: rank, x: c.gaussian(1, train.inputs(), deviation, model.BF16)[0]}
+		row.want = train.apply(row.x, rank)
+		row.size = magnitude(row.want)
+		if train.outputs() <= trainFewOutputs {
+			var squares float64
+			for _, square := range train.squared().contract(squaresOf(row.x), rank) {
+				squares += square
+			}
+			row.size = max(row.size, math.Sqrt(squares))
+		}
+		trial.rows = append(trial.rows, row)
+	}
+	return trial
+}
+
+// trainBatch is one launch. Its rows go round those of the trial.
+type trainBatch struct {
+	title               string
+	rows, step          int
+	ranked, scaled, add bool
+}
+
+func (t *trainTrial) batches(long bool) []trainBatch {
+	batches := []trainBatch{
+		{title: "mixed ranks", rows: len(t.rows) + 1, step: 1, ranked: true},
+		{title: "scaled and added to every second float", rows: 2, step: 2, ranked: true, scaled: true, add: true},
+		{title: "one row with no list of ranks", rows: 1, step: 2},
+	}
+	if long {
+		batches = append(batches,
+			trainBatch{title: "many rows", rows: trainLongRows, step: 1, ranked: true, scaled: true},
+			trainBatch{title: "many rows, added", rows: trainLongRows, step: 1, ranked: true, add: true})
+	}
+	return batches
+}
+
+func (t *trainTrial) row(i int) *trainRow { return &t.rows[i%len(t.rows)] }
+
+// upload returns a batch's input, and the factor of each row's results.
+func (t *trainTrial) upload(c *denseCase, batch trainBatch) (lowrank.Rows, []float64) {
+	rows := lowrank.Rows{Count: batch.rows, Stride: (t.train.inputs() + 7) / 8 * 8, Eps: trainEps}
+	var x, squares [][]float64
+	var ranks []int
+	scales := slices.Repeat([]float64{1}, batch.rows)
+	for i := range batch.rows {
+		row := t.row(i)
+		x, ranks = append(x, slices.Concat(row.x, make([]float64, rows.Stride-len(row.x)))), append(ranks, row.rank)
+		sums := make([]float64, (rows.Stride+127)/128*4)
+		for channel, value := range row.x {
+			sums[channel/32] += value * value
+		}
+		squares = append(squares, sums)
+		if length := magnitude(row.x); batch.scaled {
+			scales[i] = 1 / math.Sqrt(length*length/float64(rows.Stride)+trainEps)
+		}
+	}
+	rows.X = c.input(denseEncode(x, model.BF16).Data)
+	if batch.ranked {
+		rows.Ranks = c.indices(ranks)
+	}
+	if batch.scaled {
+		rows.Squares = c.input(denseEncode(squares, model.F32).Data)
+	}
+	return rows, scales
+}
+
+func (t *trainTrial) launch(c *denseCase, k *chain.Kernel, batch trainBatch) {
+	rows, scales := t.upload(c, batch)
+	// Each row of out has a neighbour before its results, and two after.
+	outputs := t.train.outputs()
+	stride := outputs*batch.step + 3
+	var before [][]float64
+	for i, scale := range scales {
+		typical := t.row(i).size * scale / math.Sqrt(float64(outputs))
+		if typical == 0 {
+			typical = 1
+		}
+		before = append(before, c.gaussian(1, stride, typical, model.F32)[0])
+	}
+	out, cores := c.output(4*batch.rows*stride), c.input(k.Pack(t.train.encode()))
+	c.do(func() error { return c.dev.Write(out.Ptr, denseEncode(before, model.F32).Data) })
+	c.do(func() error {
+		return k.Launch(cores, rows, lowrank.Target{Out: out.Add(4), Stride: stride, Step: batch.step, Add: batch.add})
+	})
+
+	results := make([][]float64, batch.rows)
+	for i, after := range slices.Collect(slices.Chunk(denseDecode(c.read(out), model.F32), stride)) {
+		for output := range outputs {
+			at := 1 + output*batch.step
+			result := after[at]
+			if batch.add {
+				result -= before[i][at]
+			}
+			results[i], after[at] = append(results[i], result/scales[i]), before[i][at]
+		}
+		if !slices.Equal(after, before[i]) {
+			c.do(func() error { return fmt.Errorf("row %d wrote between its results", i) })
+		}
+		t.judge(c, i, results[i])
+		if first := i % len(t.rows); !batch.add && !slices.Equal(results[i], results[first]) {
+			c.do(func() error { return fmt.Errorf("rows %d and %d are equal, and their results are not", first, i) })
+		}
+	}
+}
+
+// judge allows a rounding to bf16 at each bond. Many of those add up like noise, whose
+// length varies more over few outputs. A row of rank 0 must be exact.
+func (t *trainTrial) judge(c *denseCase, i int, got []float64) {
+	row := t.row(i)
+	var squares float64
+	for output, want := range row.want {
+		squares += (got[output] - want) * (got[output] - want)
+	}
+	if squares != 0 {
+		bonds, spread := float64(len(t.train.cores)-1), 1+2/math.Sqrt(float64(len(got)))
+		c.judge(i, math.Sqrt(squares)/row.size, bonds*roundoffBF16*spread)
+	}
+}
