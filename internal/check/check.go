@@ -74,6 +74,16 @@ func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, err
 	if err := checkTrains(dev, lib, &options, book); err != nil {
 		return nil, err
 	}
+	if slices.ContainsFunc(lib.Pairs, options.wants) {
+		options.announce("the", "low-rank pairs")
+		results, err := Pairs(dev, lib, options)
+		if err != nil {
+			return nil, fmt.Errorf("checking the low-rank pairs: %w", err)
+		}
+		for _, r := range results {
+			book.add(r)
+		}
+	}
 	book.skipUnfit(lib.Kernels, device)
 	return book.results(lib.Kernels, options.wants), nil
 }

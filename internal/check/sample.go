@@ -48,6 +48,8 @@ func Sampler(dev kernel.Device, lib *kernel.Library, options Options) ([]Result,
 	return results, nil
 }
 
+func wantsEntropy(row int) bool { return row%3 != 2 }
+
 func checkDraws(c *denseCase, kernels *sampler.Kernels, draws []*draw, twice bool) {
 	rows, vocab := len(draws), len(draws[0].logits)
 	var logits, settings, edits []byte
@@ -59,6 +61,7 @@ func checkDraws(c *denseCase, kernels *sampler.Kernels, draws []*draw, twice boo
 		}
 		source := rows - 1 - row
 		binary.LittleEndian.PutUint32(earlier[source*sampler.ResultBytes:], uint32(d.latest))
+		kernels.Entropy = wantsEntropy(row)
 		settings, edits = kernels.AppendDraw(settings, edits, d.chunk(source), vocab)
 	}
 	out, scratch := c.output(len(earlier)), c.output(int(kernels.ScratchBytes(rows, vocab)))
@@ -83,6 +86,7 @@ func checkDraws(c *denseCase, kernels *sampler.Kernels, draws []*draw, twice boo
 		})
 		if c.err == nil {
 			c.judge(row, d.logProbError(&got), 256*0x1p-24)
+			c.judge(row, d.entropyError(got.Entropy, wantsEntropy(row)), 256*0x1p-24)
 		}
 	}
 }

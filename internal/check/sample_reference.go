@@ -159,3 +159,20 @@ func (d *draw) logProbError(got *batch.Sampled) (worst float64) {
 	}
 	return worst
 }
+
+// entropyError is zero for broken logits, which have no entropy.
+func (d *draw) entropyError(got float32, wanted bool) float64 {
+	top, mass, want := slices.Max(d.logits), 0.0, 0.0
+	for _, logit := range d.logits {
+		mass += math.Exp(logit - top)
+	}
+	for _, logit := range d.logits {
+		if p := math.Exp(logit-top) / mass; wanted && p > 0 {
+			want -= p * math.Log(p)
+		}
+	}
+	if !finite(mass) {
+		return 0
+	}
+	return math.Abs(float64(got)-want) / max(1, want)
+}

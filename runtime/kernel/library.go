@@ -32,6 +32,7 @@ func Open(folders ...fs.FS) (*Library, error) {
 		lib.Decoders = append(lib.Decoders, m.Decoders...)
 		lib.Trains = append(lib.Trains, m.Trains...)
 		lib.Sampler = append(lib.Sampler, m.Sampler...)
+		lib.Pairs = append(lib.Pairs, m.Pairs...)
 		lib.Kernels = append(lib.Kernels, m.Kernels...)
 		lib.folders = append(lib.folders, slices.Repeat([]fs.FS{folder}, len(m.Kernels))...)
 	}

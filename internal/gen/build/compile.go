@@ -52,6 +52,10 @@ func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
 			return nil, err
 		}
 		manifest.Sampler, all = names, append(all, kernels...)
+		if manifest.Pairs, kernels, err = lowrank.BuildPairs(); err != nil {
+			return nil, err
+		}
+		all = append(all, kernels...)
 	}
 	for _, train := range p.Trains {
 		kernels, err := lowrank.BuildChains(train)

@@ -52,20 +52,22 @@ func (u *Unit) recognisers(dir string) (map[string]func([]byte) bool, error) {
 		return nil, err
 	}
 	tests := map[string]func([]byte) bool{}
+	add := func(name string, isCurrent func(text []byte) bool) {
+		tests[name] = func(have []byte) bool {
+			_, reader := unpacked(name, bytes.NewReader(have))
+			text, err := io.ReadAll(reader)
+			return err == nil && isCurrent(text)
+		}
+	}
 	for name, want := range sources {
-		tests[name] = func(have []byte) bool { return bytes.Equal(have, want) }
+		add(u.storedName(name, len(want)), func(text []byte) bool { return bytes.Equal(text, want) })
 	}
 	for _, k := range u.Kernels {
 		module, err := ptx.Lower(k)
 		if err != nil {
 			return nil, err
 		}
-		name := u.ptxName(k.Name)
-		tests[name] = func(have []byte) bool {
-			_, reader := unpacked(name, bytes.NewReader(have))
-			text, err := io.ReadAll(reader)
-			return err == nil && module.Produced(text)
-		}
+		add(u.ptxName(k.Name), module.Produced)
 	}
 	return tests, nil
 }

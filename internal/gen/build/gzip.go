@@ -10,24 +10,35 @@ import (
 
 const gzipExtension = ".gz"
 
-// ptxName is the file that holds a kernel's PTX.
-func (u *Unit) ptxName(kernel string) string {
-	if u.GzipPTX {
-		return kernel + ".ptx" + gzipExtension
+// longSource is the size above which a compact folder gzips a CUDA file.
+const longSource = 64 << 10
+
+// storedName is the name under which the folder holds a file of some size.
+func (u *Unit) storedName(name string, size int) string {
+	if u.Compact && (strings.HasSuffix(name, ".ptx") || strings.HasSuffix(name, ".cu") && size > longSource) {
+		return name + gzipExtension
 	}
-	return kernel + ".ptx"
+	return name
 }
 
-func gzipAll(plain files) (files, error) {
+// ptxName is the file that holds a kernel's PTX.
+func (u *Unit) ptxName(kernel string) string { return u.storedName(kernel+".ptx", 0) }
+
+// packAll returns the files as the folder holds them.
+func (u *Unit) packAll(plain files) (files, error) {
 	packed := files{}
 	for name, content := range plain {
-		var buffer bytes.Buffer
-		writer := gzip.NewWriter(&buffer)
-		_, err := writer.Write(content)
-		if err := errors.Join(err, writer.Close()); err != nil {
-			return nil, err
+		stored := u.storedName(name, len(content))
+		if stored != name {
+			var buffer bytes.Buffer
+			writer := gzip.NewWriter(&buffer)
+			_, err := writer.Write(content)
+			if err := errors.Join(err, writer.Close()); err != nil {
+				return nil, err
+			}
+			content = buffer.Bytes()
 		}
-		packed[name+gzipExtension] = buffer.Bytes()
+		packed[stored] = content
 	}
 	return packed, nil
 }

@@ -14,7 +14,7 @@ func TestGzippedPTXIsReadKeptAndRemoved(t *testing.T) {
 	plain := get(t, dir, "a.ptx")
 	write := func(u *Unit) []string { return touched(t, dir, func() { must(t, Write(u, dir, Options{})) }) }
 
-	u.GzipPTX = true
+	u.Compact = true
 	if diff := cmp.Diff([]string{"a.ptx", "a.ptx.gz", "b.ptx", "b.ptx.gz", "kernels.go"}, write(u)); diff != "" {
 		t.Error(diff)
 	}
@@ -26,7 +26,7 @@ func TestGzippedPTXIsReadKeptAndRemoved(t *testing.T) {
 	}
 
 	fewer := unitOf(t, storing(t, "a", 3))
-	fewer.GzipPTX = true
+	fewer.Compact = true
 	want := []string{"orphaned: b.cu", "orphaned: b.ptx.gz", "stale: a.cu", "stale: a.ptx.gz", "stale: kernels.go", "stale: manifest.json"}
 	if diff := cmp.Diff(want, drift(t, fewer, dir)); diff != "" {
 		t.Error(diff)

@@ -16,7 +16,7 @@ func TestGeneratedIsUpToDate(t *testing.T) {
 	must(t, err)
 	unit, err := Compile(shipped)
 	must(t, err)
-	unit.GzipPTX = true
+	unit.Compact = true
 	drift, err := Drift(unit, generatedDir)
 	must(t, err)
 	if len(drift) > 0 {

@@ -16,8 +16,8 @@ import (
 type Unit struct {
 	Manifest kernel.Manifest
 	Kernels  []*ir.Kernel
-	// GzipPTX stores the PTX compressed, as the shipped kernels are, to keep the binary small.
-	GzipPTX bool
+	// Compact gzips the PTX and the longest CUDA files, as for the shipped kernels, to keep the binary and the folder small.
+	Compact bool
 }
 
 // A kernel's name is also a file name, and a symbol in C++ and PTX.

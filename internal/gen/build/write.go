@@ -30,12 +30,10 @@ func Write(u *Unit, dir string, options Options) error {
 	if err != nil {
 		return err
 	}
-	if u.GzipPTX {
-		if images, err = gzipAll(images); err != nil {
-			return err
-		}
-	}
 	maps.Copy(want, images)
+	if want, err = u.packAll(want); err != nil {
+		return err
+	}
 
 	changed, err := changes(dir, want, old)
 	if err != nil {

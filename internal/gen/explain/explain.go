@@ -13,6 +13,7 @@ type Report struct {
 	Attention []Attention `json:"attention"`
 	Decoders  []Decoder   `json:"decoders"`
 	Sampler   []Launch    `json:"sampler,omitempty"`
+	Pairs     []Launch    `json:"pairs,omitempty"`
 }
 
 // Attention describes one shape of KV cache. Its figures are those of the cold page.
@@ -73,7 +74,7 @@ type Launch struct {
 
 // New describes a valid manifest.
 func New(m *kernel.Manifest) *Report {
-	report := &Report{Attention: []Attention{}, Decoders: []Decoder{}, Sampler: launches(m, m.Sampler...)}
+	report := &Report{Attention: []Attention{}, Decoders: []Decoder{}, Sampler: launches(m, m.Sampler...), Pairs: launches(m, m.Pairs...)}
 	meter := meter{}
 	for i := range m.Attention {
 		a := &m.Attention[i]

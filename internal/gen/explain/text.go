@@ -20,6 +20,9 @@ func (r *Report) String() string {
 	if len(r.Sampler) > 0 {
 		blocks = append(blocks, "sampler\n"+launchTable(r.Sampler))
 	}
+	if len(r.Pairs) > 0 {
+		blocks = append(blocks, "adapters and plain trains\n"+launchTable(r.Pairs))
+	}
 	return strings.Join(blocks, "\n")
 }
 

@@ -14,6 +14,7 @@ const DrawBytes = 48
 const (
 	filtered = 1 << iota
 	edited
+	wantsEntropy
 )
 
 // EditBytes is the most that AppendDraw adds to the edits of a step.
@@ -28,6 +29,9 @@ func (k *Kernels) AppendDraw(draws, edits []byte, chunk *batch.Chunk, vocab int)
 	flags, start := uint32(0), uint32(len(edits)/4)
 	if chunk.Filters(vocab) {
 		flags |= filtered
+	}
+	if k.Entropy {
+		flags |= wantsEntropy
 	}
 	if chunk.Edits() {
 		flags, edits = flags|edited, k.appendEdits(edits, chunk, vocab)

@@ -14,11 +14,16 @@ import (
 const (
 	pairBytes = 8
 	// ResultBytes is the size of one row's result, whose first word is the token.
-	ResultBytes = (1 + batch.MaxTopLogProbs) * pairBytes
+	ResultBytes = EntropyOffset + pairBytes
+	// EntropyOffset is where a result has its entropy.
+	EntropyOffset = (1 + batch.MaxTopLogProbs) * pairBytes
 )
 
 // Kernels is the loaded kernels. Its methods allocate nothing, and a graph can capture Sample.
 type Kernels struct {
+	// Entropy has later draws report theirs.
+	Entropy bool
+
 	runs                            generated.SampleRuns
 	pick                            generated.SamplePick
 	partTokens, runTokens, runBytes int
@@ -83,6 +88,7 @@ func SampledAt(results []byte, row int) batch.Sampled {
 	}
 	drawn := pair(0)
 	s := batch.Sampled{Token: drawn.Token, LogProb: drawn.LogProb}
+	s.Entropy = math.Float32frombits(binary.LittleEndian.Uint32(results[row*ResultBytes+EntropyOffset:]))
 	for top := &s.Top; top.Count < batch.MaxTopLogProbs && pair(1+top.Count).Token >= 0; top.Count++ {
 		top.Tokens[top.Count] = pair(1 + top.Count)
 	}

@@ -26,6 +26,6 @@ func generate() error {
 	if err != nil {
 		return err
 	}
-	unit.GzipPTX = true
+	unit.Compact = true
 	return build.Write(unit, ".", build.Options{})
 }

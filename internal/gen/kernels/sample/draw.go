@@ -9,7 +9,7 @@ import (
 
 const (
 	drawBytes = 48
-	drawsDoc  = "is 12 words for each row, of which zeros mean a greedy draw: f32 temperature, seed, flags (1 filtered, 2 edited), " +
+	drawsDoc  = "is 12 words for each row, of which zeros mean a greedy draw: f32 temperature, seed, flags (1 filtered, 2 edited, 4 wants entropy), " +
 		"top log-probabilities; top-k or 0, f32 top-p, f32 temperature times ln(min-p), the start of its edits in words; " +
 		"f32 repetition, presence and frequency penalties, and the row of results whose token the edits lack, or -1"
 )
@@ -17,6 +17,7 @@ const (
 // draw is a row's settings.
 type draw struct {
 	temperature, seed, filtered, edited, topCount tile.Val
+	wantsEntropy                                  tile.Val
 	topK, topP, minGap, editsStart                tile.Val
 	repetition, presence, frequency, inFlight     tile.Val
 }
@@ -26,7 +27,8 @@ func loadDraw(at tile.Val) draw {
 	return draw{
 		temperature: a[0].AsFloat().Named("temperature"), seed: a[1].Named("seed"),
 		filtered: a[2].And(1).Ne(0).Named("filtered"), edited: a[2].And(2).Ne(0).Named("edited"), topCount: a[3].Named("top_count"),
-		topK: b[0].Named("top_k"), topP: b[1].AsFloat().Named("top_p"), minGap: b[2].AsFloat().Named("min_gap"), editsStart: b[3].Named("edits_start"),
+		wantsEntropy: a[2].And(4).Ne(0).Named("wants_entropy"),
+		topK:         b[0].Named("top_k"), topP: b[1].AsFloat().Named("top_p"), minGap: b[2].AsFloat().Named("min_gap"), editsStart: b[3].Named("edits_start"),
 		repetition: c[0].AsFloat().Named("repetition"), presence: c[1].AsFloat().Named("presence"),
 		frequency: c[2].AsFloat().Named("frequency"), inFlight: c[3].Named("in_flight"),
 	}

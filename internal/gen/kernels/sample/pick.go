@@ -11,17 +11,20 @@ func buildPick() (*ir.Kernel, error) {
 	head := ir.Kernel{
 		Name:    "sample_pick",
 		Family:  "sample_pick",
-		Doc:     "Draws each row's token in one block, and lists its likeliest tokens in another. The grid is (rows, 2).",
+		Doc:     "Draws each row's token in one block, and finds its likeliest tokens and its entropy in another. The grid is (rows, 2).",
 		Threads: blockThreads,
 	}
 	return tile.Build(head, func(builder *tile.Builder) {
 		b := newBlock(newRow(builder))
 		result, draws := b.results.At(b.BlockX(), resultBytes).Named("result"), b.BlockY().Eq(0)
 		b.AdmitNext()
-		b.If(draws.Or(b.topCount.Gt(0)), func() {
+		b.If(draws.Or(b.topCount.Gt(0)).Or(b.wantsEntropy), func() {
 			b.AwaitEarlier()
 			best, all := b.joinRuns()
-			b.IfElse(draws, func() { b.writeDraw(result, best.token, all) }, func() { b.writeLikeliest(result, all) })
+			b.IfElse(draws, func() { b.writeDraw(result, best.token, all) }, func() {
+				b.If(b.wantsEntropy, func() { b.writeEntropy(result, all) })
+				b.If(b.topCount.Gt(0), func() { b.writeLikeliest(result, all) })
+			})
 		})
 	})
 }
@@ -54,6 +57,8 @@ func (b *block) writeDraw(result, unfiltered tile.Val, all softmax) {
 	token := b.Var("token", unfiltered)
 	b.If(b.filtered, func() { token.Set(b.filteredToken(unfiltered)) })
 	b.If(b.Thread().Eq(0), func() { result.Store(0, token.Val, all.logProb(b.logits.Word(token).AsFloat())) })
+	b.If(b.Thread().Eq(0).And(b.wantsEntropy.Not()), func() { result.Store(entropyOffset, b.Float(0)) })
+	b.If(b.Thread().Eq(0), func() { result.Store(entropyOffset+4, b.Int(0)) })
 	b.If(b.Thread().Gt(b.topCount).And(b.Thread().Le(topTokens)), func() {
 		result.At(b.Thread(), pairBytes).Store(0, b.Int(-1), b.Float(0))
 	})

@@ -103,12 +103,17 @@ func (r *row) summarise(run tile.Val, logits, values []tile.Val) {
 	all, at := warpSoftmax(logits, logitRate), r.summaries.At(run, summaryBytes)
 	r.If(r.Lane().Eq(0), func() { at.Store(0, best.score, best.token, all.peak, all.mass) })
 
+	spread := r.Var("spread", r.Float(0))
+	r.If(r.wantsEntropy, func() {
+		spread.Set(all.spread(logits))
+		r.If(r.Lane().Eq(0).And(r.filtered.Not()), func() { at.Store(spreadOffset, spread.Val) })
+	})
 	r.If(r.filtered, func() {
 		tempered, bestValue := warpSoftmax(values, r.temperedRate()), values[0]
 		for i := 1; i < laneTokens; i++ {
 			bestValue = best.token.Rem(laneTokens).Eq(i).Select(values[i], bestValue)
 		}
-		r.If(best.token.Div(laneTokens).Eq(first.Div(laneTokens)), func() { at.Store(16, bestValue, tempered.peak, tempered.mass, r.Int(0)) })
+		r.If(best.token.Div(laneTokens).Eq(first.Div(laneTokens)), func() { at.Store(16, bestValue, tempered.peak, tempered.mass, spread.Val) })
 		for i := 0; i < laneTokens; i += 4 {
 			r.values.At(first, 4).Store(4*i, values[i:i+4]...)
 		}

@@ -17,9 +17,11 @@ const (
 	runTokens  = laneTokens * ir.WarpLanes
 
 	// A result is pairs of a token and its log-probability: the drawn one, then the likeliest.
-	topTokens   = 20
-	pairBytes   = 8
-	resultBytes = (1 + topTokens) * pairBytes
+	// The entropy follows them.
+	topTokens     = 20
+	pairBytes     = 8
+	entropyOffset = (1 + topTokens) * pairBytes
+	resultBytes   = entropyOffset + pairBytes
 
 	// lowest stands for minus infinity, and is safe to subtract from itself.
 	lowest  = -math.MaxFloat32
@@ -49,7 +51,8 @@ type row struct {
 }
 
 func newRow(b *tile.Builder) *row {
-	results := b.Param("results", ir.Ptr, "is 21 pairs of an i32 token and an f32 log-probability for each row: the drawn one, then the likeliest, then tokens of -1")
+	results := b.Param("results", ir.Ptr, "is 21 pairs of an i32 token and an f32 log-probability for each row: the drawn one, then the likeliest, then tokens of -1; "+
+		"and an f32 entropy, if it is wanted, and a spare word")
 	scratch := b.Param("scratch", ir.Ptr, "has run_bytes for each run of each row")
 	logits := b.Param("logits", ir.Ptr, "is f32 [rows][vocab, rounded up to a multiple of 4]")
 	draws := b.Param("draws", ir.Ptr, drawsDoc)

@@ -9,9 +9,10 @@ import (
 
 // A row's scratch memory is a summary for each run, then the value of each token:
 // its logit after the bias and penalties. Only filtered rows store the values and
-// the second half of a summary.
+// the second half of a summary, but for its last word, the spread, which entropy needs.
 const (
 	summaryBytes = 32
+	spreadOffset = 28
 	runBytes     = summaryBytes + 4*runTokens
 )
 
