@@ -859,16 +859,16 @@ func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
 // SampleRunsArgs holds the arguments of the sample_runs kernels.
 type SampleRunsArgs struct {
 	// Results is 21 pairs of an i32 token and an f32 log-probability for each row: the drawn one, then
-	// the likeliest, then tokens of -1
+	// the likeliest, then tokens of -1; and an f32 entropy, if it is wanted, and a spare word
 	Results kernel.Ptr
 	// Scratch has run_bytes for each run of each row
 	Scratch kernel.Ptr
 	// Logits is f32 [rows][vocab, rounded up to a multiple of 4]
 	Logits kernel.Ptr
 	// Draws is 12 words for each row, of which zeros mean a greedy draw: f32 temperature, seed, flags
-	// (1 filtered, 2 edited), top log-probabilities; top-k or 0, f32 top-p, f32 temperature times
-	// ln(min-p), the start of its edits in words; f32 repetition, presence and frequency penalties, and
-	// the row of results whose token the edits lack, or -1
+	// (1 filtered, 2 edited, 4 wants entropy), top log-probabilities; top-k or 0, f32 top-p, f32
+	// temperature times ln(min-p), the start of its edits in words; f32 repetition, presence and
+	// frequency penalties, and the row of results whose token the edits lack, or -1
 	Draws kernel.Ptr
 	// Vocab is the number of tokens
 	Vocab int32
@@ -921,16 +921,16 @@ func (k SampleRuns) Launch(grid kernel.Grid, args SampleRunsArgs) error {
 // SamplePickArgs holds the arguments of the sample_pick kernels.
 type SamplePickArgs struct {
 	// Results is 21 pairs of an i32 token and an f32 log-probability for each row: the drawn one, then
-	// the likeliest, then tokens of -1
+	// the likeliest, then tokens of -1; and an f32 entropy, if it is wanted, and a spare word
 	Results kernel.Ptr
 	// Scratch has run_bytes for each run of each row
 	Scratch kernel.Ptr
 	// Logits is f32 [rows][vocab, rounded up to a multiple of 4]
 	Logits kernel.Ptr
 	// Draws is 12 words for each row, of which zeros mean a greedy draw: f32 temperature, seed, flags
-	// (1 filtered, 2 edited), top log-probabilities; top-k or 0, f32 top-p, f32 temperature times
-	// ln(min-p), the start of its edits in words; f32 repetition, presence and frequency penalties, and
-	// the row of results whose token the edits lack, or -1
+	// (1 filtered, 2 edited, 4 wants entropy), top log-probabilities; top-k or 0, f32 top-p, f32
+	// temperature times ln(min-p), the start of its edits in words; f32 repetition, presence and
+	// frequency penalties, and the row of results whose token the edits lack, or -1
 	Draws kernel.Ptr
 	// Vocab is the number of tokens
 	Vocab int32
@@ -938,8 +938,8 @@ type SamplePickArgs struct {
 
 // SamplePick is a loaded kernel of the sample_pick family.
 //
-// Draws each row's token in one block, and lists its likeliest tokens in another. The grid is
-// (rows, 2).
+// Draws each row's token in one block, and finds its likeliest tokens and its entropy in another.
+// The grid is (rows, 2).
 type SamplePick struct {
 	*kernel.Kernel
 	function kernel.Function
@@ -970,6 +970,347 @@ func (k SamplePick) Launch(grid kernel.Grid, args SamplePickArgs) error {
 		uint64(args.Logits),
 		uint64(args.Draws),
 		uint64(uint32(args.Vocab)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ShrinkArgs holds the arguments of the shrink kernels.
+type ShrinkArgs struct {
+	// Ranks is i32 [rows]; a row of rank 0 gives zeros
+	Ranks kernel.Ptr
+	// Rows is the number of rows
+	Rows int32
+	// Flags adds 1 to add to out, 2 to divide by the root mean square from x_squares, and 4 to read
+	// ranks, without which every row has the top rank
+	Flags int32
+	// X is the activations, bf16 [rows][x_stride]
+	X kernel.Ptr
+	// XSquares is the squares that were written with the activations
+	XSquares kernel.Ptr
+	// XStride is the length of a row of x, a multiple of 8
+	XStride int32
+	// Eps is added to the mean square
+	Eps float32
+	// Groups is a record of i32 for each group: its slot or -1, its number of rows, and 8 rows, the
+	// last repeated
+	Groups kernel.Ptr
+	// Slots is the site's pairs in each slot
+	Slots kernel.Ptr
+	// SlotBytes is the distance between slots
+	SlotBytes int32
+	// Thin is the products with the down matrices, f32 [splits][rows][parts][top_rank]
+	Thin kernel.Ptr
+	// TopRank is the highest rank of a slot, a multiple of 16
+	TopRank int32
+	// Parts is the number of matrices in the site
+	Parts int32
+	// Splits is the number of blocks that share a sum over the inputs
+	Splits int32
+	// StepBytes is the size of 16 ranks in a slot
+	StepBytes int32
+	// PartBytes is the size of one down matrix in a step
+	PartBytes int32
+	// Inputs is the number of terms in a sum, a multiple of 8
+	Inputs int32
+	// Strands is the depth of the grid
+	Strands int32
+}
+
+// Shrink is a loaded kernel of the shrink family.
+//
+// Multiplies groups of rows by the down matrices of their slots, up to each row's rank. The grid is
+// (groups, splits, strands); the strands share out the parts and the ranks.
+type Shrink struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[18]uint64
+}
+
+// LoadShrink prepares the named shrink kernel of lib on dev.
+func LoadShrink(dev kernel.Device, lib *kernel.Library, name string) (Shrink, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "ranks", Type: "ptr"},
+		{Name: "rows", Type: "i32"},
+		{Name: "flags", Type: "i32"},
+		{Name: "x", Type: "ptr"},
+		{Name: "x_squares", Type: "ptr"},
+		{Name: "x_stride", Type: "i32"},
+		{Name: "eps", Type: "f32"},
+		{Name: "groups", Type: "ptr"},
+		{Name: "slots", Type: "ptr"},
+		{Name: "slot_bytes", Type: "i32"},
+		{Name: "thin", Type: "ptr"},
+		{Name: "top_rank", Type: "i32"},
+		{Name: "parts", Type: "i32"},
+		{Name: "splits", Type: "i32"},
+		{Name: "step_bytes", Type: "i32"},
+		{Name: "part_bytes", Type: "i32"},
+		{Name: "inputs", Type: "i32"},
+		{Name: "strands", Type: "i32"},
+	})
+	if err != nil {
+		return Shrink{}, err
+	}
+	return Shrink{lib.Kernel(name), function, new([18]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Shrink) Launch(grid kernel.Grid, args ShrinkArgs) error {
+	*k.words = [18]uint64{
+		uint64(args.Ranks),
+		uint64(uint32(args.Rows)),
+		uint64(uint32(args.Flags)),
+		uint64(args.X),
+		uint64(args.XSquares),
+		uint64(uint32(args.XStride)),
+		uint64(math.Float32bits(args.Eps)),
+		uint64(args.Groups),
+		uint64(args.Slots),
+		uint64(uint32(args.SlotBytes)),
+		uint64(args.Thin),
+		uint64(uint32(args.TopRank)),
+		uint64(uint32(args.Parts)),
+		uint64(uint32(args.Splits)),
+		uint64(uint32(args.StepBytes)),
+		uint64(uint32(args.PartBytes)),
+		uint64(uint32(args.Inputs)),
+		uint64(uint32(args.Strands)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ExpandArgs holds the arguments of the expand kernels.
+type ExpandArgs struct {
+	// Ranks is i32 [rows]; a row of rank 0 gives zeros
+	Ranks kernel.Ptr
+	// Rows is the number of rows
+	Rows int32
+	// Flags adds 1 to add to out, 2 to divide by the root mean square from x_squares, and 4 to read
+	// ranks, without which every row has the top rank
+	Flags int32
+	// Out is the first result of the first row, f32
+	Out kernel.Ptr
+	// OutStride is the number of floats from one row of out to the next
+	OutStride int32
+	// Groups is a record of i32 for each group: its slot or -1, its number of rows, and 8 rows, the
+	// last repeated
+	Groups kernel.Ptr
+	// Slots is the site's pairs in each slot
+	Slots kernel.Ptr
+	// SlotBytes is the distance between slots
+	SlotBytes int32
+	// Thin is the products with the down matrices, f32 [splits][rows][parts][top_rank]
+	Thin kernel.Ptr
+	// TopRank is the highest rank of a slot, a multiple of 16
+	TopRank int32
+	// Parts is the number of matrices in the site
+	Parts int32
+	// Splits is the number of blocks that share a sum over the inputs
+	Splits int32
+	// StepBytes is the size of 16 ranks in a slot
+	StepBytes int32
+	// PartBytes is the size of one down matrix in a step
+	PartBytes int32
+	// FirstEnd is where the outputs of the first stacked part end, a multiple of 4
+	FirstEnd int32
+	// SecondEnd is where the outputs of the second stacked part end, a multiple of 4
+	SecondEnd int32
+	// ThirdEnd is where the outputs of the third stacked part end, a multiple of 4
+	ThirdEnd int32
+	// Sides is 2 for interleaved parts, which count as one stacked part, and otherwise 1
+	Sides int32
+	// ChunkPanels is the number of panels in a chunk
+	ChunkPanels int32
+}
+
+// Expand is a loaded kernel of the expand family.
+//
+// Multiplies what shrink made by the up matrices, and stores or adds the results. The grid is
+// (groups, chunks); each stacked part starts a chunk.
+type Expand struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[19]uint64
+}
+
+// LoadExpand prepares the named expand kernel of lib on dev.
+func LoadExpand(dev kernel.Device, lib *kernel.Library, name string) (Expand, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "ranks", Type: "ptr"},
+		{Name: "rows", Type: "i32"},
+		{Name: "flags", Type: "i32"},
+		{Name: "out", Type: "ptr"},
+		{Name: "out_stride", Type: "i32"},
+		{Name: "groups", Type: "ptr"},
+		{Name: "slots", Type: "ptr"},
+		{Name: "slot_bytes", Type: "i32"},
+		{Name: "thin", Type: "ptr"},
+		{Name: "top_rank", Type: "i32"},
+		{Name: "parts", Type: "i32"},
+		{Name: "splits", Type: "i32"},
+		{Name: "step_bytes", Type: "i32"},
+		{Name: "part_bytes", Type: "i32"},
+		{Name: "first_end", Type: "i32"},
+		{Name: "second_end", Type: "i32"},
+		{Name: "third_end", Type: "i32"},
+		{Name: "sides", Type: "i32"},
+		{Name: "chunk_panels", Type: "i32"},
+	})
+	if err != nil {
+		return Expand{}, err
+	}
+	return Expand{lib.Kernel(name), function, new([19]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Expand) Launch(grid kernel.Grid, args ExpandArgs) error {
+	*k.words = [19]uint64{
+		uint64(args.Ranks),
+		uint64(uint32(args.Rows)),
+		uint64(uint32(args.Flags)),
+		uint64(args.Out),
+		uint64(uint32(args.OutStride)),
+		uint64(args.Groups),
+		uint64(args.Slots),
+		uint64(uint32(args.SlotBytes)),
+		uint64(args.Thin),
+		uint64(uint32(args.TopRank)),
+		uint64(uint32(args.Parts)),
+		uint64(uint32(args.Splits)),
+		uint64(uint32(args.StepBytes)),
+		uint64(uint32(args.PartBytes)),
+		uint64(uint32(args.FirstEnd)),
+		uint64(uint32(args.SecondEnd)),
+		uint64(uint32(args.ThirdEnd)),
+		uint64(uint32(args.Sides)),
+		uint64(uint32(args.ChunkPanels)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ShrinkTokensArgs holds the arguments of the shrink_tokens kernels.
+type ShrinkTokensArgs struct {
+	// Thin receives f32 [rows][top_rank]
+	Thin kernel.Ptr
+	// RowSlots is i32 [rows]: each row's slot, or -1
+	RowSlots kernel.Ptr
+	// Slots is the embedding's pair in each slot
+	Slots kernel.Ptr
+	// Tokens is as for embed
+	Tokens kernel.Ptr
+	// Drawn is the results of the step before
+	Drawn kernel.Ptr
+	// DrawnBytes is the size of a record in drawn
+	DrawnBytes int32
+	// SlotBytes is the distance between slots
+	SlotBytes int32
+	// StepBytes is the size of 16 ranks in a slot
+	StepBytes int32
+	// TopRank is the highest rank of a slot, a multiple of 16
+	TopRank int32
+}
+
+// ShrinkTokens is a loaded kernel of the shrink_tokens family.
+//
+// Copies each token's column of its slot's down matrix, as one split of shrink would give it. The
+// grid is (rows).
+type ShrinkTokens struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[9]uint64
+}
+
+// LoadShrinkTokens prepares the named shrink_tokens kernel of lib on dev.
+func LoadShrinkTokens(dev kernel.Device, lib *kernel.Library, name string) (ShrinkTokens, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "thin", Type: "ptr"},
+		{Name: "row_slots", Type: "ptr"},
+		{Name: "slots", Type: "ptr"},
+		{Name: "tokens", Type: "ptr"},
+		{Name: "drawn", Type: "ptr"},
+		{Name: "drawn_bytes", Type: "i32"},
+		{Name: "slot_bytes", Type: "i32"},
+		{Name: "step_bytes", Type: "i32"},
+		{Name: "top_rank", Type: "i32"},
+	})
+	if err != nil {
+		return ShrinkTokens{}, err
+	}
+	return ShrinkTokens{lib.Kernel(name), function, new([9]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k ShrinkTokens) Launch(grid kernel.Grid, args ShrinkTokensArgs) error {
+	*k.words = [9]uint64{
+		uint64(args.Thin),
+		uint64(args.RowSlots),
+		uint64(args.Slots),
+		uint64(args.Tokens),
+		uint64(args.Drawn),
+		uint64(uint32(args.DrawnBytes)),
+		uint64(uint32(args.SlotBytes)),
+		uint64(uint32(args.StepBytes)),
+		uint64(uint32(args.TopRank)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// PickRanksArgs holds the arguments of the pick_ranks kernels.
+type PickRanksArgs struct {
+	// Ranks receives i32 [rows]
+	Ranks kernel.Ptr
+	// Wanted is i32 [rows]: a rank, or -1-i to follow entropy i
+	Wanted kernel.Ptr
+	// Ladder is 8 pairs of an f32 threshold and an i32 rank; the highest rank wins of the first and
+	// those that the entropy is above
+	Ladder kernel.Ptr
+	// Entropies is the first f32 entropy of the step before
+	Entropies kernel.Ptr
+	// EntropyBytes is the distance between entropies
+	EntropyBytes int32
+	// Rows is the number of rows
+	Rows int32
+}
+
+// PickRanks is a loaded kernel of the pick_ranks family.
+//
+// Gives each row its fixed rank, or that of the ladder for the entropy of an earlier draw. The grid
+// is (tiles of rows).
+type PickRanks struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[6]uint64
+}
+
+// LoadPickRanks prepares the named pick_ranks kernel of lib on dev.
+func LoadPickRanks(dev kernel.Device, lib *kernel.Library, name string) (PickRanks, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "ranks", Type: "ptr"},
+		{Name: "wanted", Type: "ptr"},
+		{Name: "ladder", Type: "ptr"},
+		{Name: "entropies", Type: "ptr"},
+		{Name: "entropy_bytes", Type: "i32"},
+		{Name: "rows", Type: "i32"},
+	})
+	if err != nil {
+		return PickRanks{}, err
+	}
+	return PickRanks{lib.Kernel(name), function, new([6]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k PickRanks) Launch(grid kernel.Grid, args PickRanksArgs) error {
+	*k.words = [6]uint64{
+		uint64(args.Ranks),
+		uint64(args.Wanted),
+		uint64(args.Ladder),
+		uint64(args.Entropies),
+		uint64(uint32(args.EntropyBytes)),
+		uint64(uint32(args.Rows)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -1314,6 +1655,13 @@ const (
 	NameMatmulB4Staged32x128W4S8       = "matmul_b4_staged32x128_w4_s8"
 	NameSampleRuns                     = "sample_runs"
 	NameSamplePick                     = "sample_pick"
+	NameShrink8                        = "shrink8"
+	NameShrink32                       = "shrink32"
+	NameExpand8P4                      = "expand8_p4"
+	NameExpand8P1                      = "expand8_p1"
+	NameExpand32P1                     = "expand32_p1"
+	NameShrinkTokens                   = "shrink_tokens"
+	NamePickRanks                      = "pick_ranks"
 	NameChain_16x16x16_16x28x32R16Few  = "chain_16x16x16_16x28x32_r16_few"
 	NameChain_16x16x16_16x28x32R16Many = "chain_16x16x16_16x28x32_r16_many"
 )

@@ -49,6 +49,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
 }
 
 template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
+
+template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
@@ -105,20 +108,22 @@ KERF_OP void admit_next() {
   #endif
 }
 
-// Draws each row's token in one block, and lists its likeliest tokens in another. The grid is (rows, 2).
+// Draws each row's token in one block, and finds its likeliest tokens and its entropy in another. The grid is (rows,
+// 2).
 //
 // Launch it with blocks of 1024 threads and 8720 bytes of dynamic shared memory.
 extern "C" __global__ void __launch_bounds__(1024, 1) sample_pick(
     // results is 21 pairs of an i32 token and an f32 log-probability for each row: the drawn one, then the likeliest,
-    // then tokens of -1
+    // then tokens of -1; and an f32 entropy, if it is wanted, and a spare word
     char* results,
     // scratch has run_bytes for each run of each row
     char* scratch,
     // logits is f32 [rows][vocab, rounded up to a multiple of 4]
     char* logits,
     // draws is 12 words for each row, of which zeros mean a greedy draw: f32 temperature, seed, flags (1 filtered, 2
-    // edited), top log-probabilities; top-k or 0, f32 top-p, f32 temperature times ln(min-p), the start of its edits in
-    // words; f32 repetition, presence and frequency penalties, and the row of results whose token the edits lack, or -1
+    // edited, 4 wants entropy), top log-probabilities; top-k or 0, f32 top-p, f32 temperature times ln(min-p), the
+    // start of its edits in words; f32 repetition, presence and frequency penalties, and the row of results whose token
+    // the edits lack, or -1
     char* draws,
     // vocab is the number of tokens
     u32 vocab
@@ -131,6 +136,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) sample_pick(
   load4<16>(top_k, v4, v5, edits_start, v1);
   const float temperature = as_float(v2);
   const bool filtered = (v3 & 1) != 0;
+  const bool wants_entropy = (v3 & 4) != 0;
   const float top_p = as_float(v4);
   const float min_gap = as_float(v5);
   const u32 stride = ((vocab + 3) >> 2) * 4;
@@ -138,408 +144,409 @@ extern "C" __global__ void __launch_bounds__(1024, 1) sample_pick(
   char* row_logits = logits + u64(row) * (stride * 4);
   char* summaries = scratch + u64(row * runs) * 1056;
   char* values = summaries + u64(runs) * 32;
-  char* result = results + u64(row) * 168;
+  char* result = results + u64(row) * 176;
   const bool v6 = blockIdx.y == 0;
   admit_next();
-  if (v6 || 0 < int(top_count)) {
+  const bool v7 = 0 < int(top_count);
+  if (v6 || v7 || wants_entropy) {
     await_earlier();
     const u32 thread = threadIdx.x;
     u32 best1 = 0x7fffffffu;
     float best0 = -INFINITY, seen0 = -3.4028235e+38f, seen1 = 0.0f;
     #pragma unroll 1
     for (u32 run = thread; int(run) < int(runs); run += 1024) {
-      u32 v7, v8, v9, v10;
-      load4(v7, v8, v9, v10, summaries + u64(run) * 32);
-      const bool v11 = as_float(v7) == best0 && int(v8) < int(best1);
-      const bool beats = best0 < as_float(v7) || v11;
-      const bool v12 = int(run) < int(runs) && beats;
-      best0 = v12 ? as_float(v7) : best0;
-      best1 = v12 ? v8 : best1;
-      const float v13 = fmaxf(seen0, as_float(v9));
-      const float v14 = as_float(v10) * ex2((as_float(v9) - v13) * 1.442695f);
-      seen1 = fmaf(seen1, ex2((seen0 - v13) * 1.442695f), v14);
-      seen0 = v13;
+      u32 v8, v9, v10, v11;
+      load4(v8, v9, v10, v11, summaries + u64(run) * 32);
+      const bool v12 = as_float(v8) == best0 && int(v9) < int(best1);
+      const bool beats = best0 < as_float(v8) || v12;
+      const bool v13 = int(run) < int(runs) && beats;
+      best0 = v13 ? as_float(v8) : best0;
+      best1 = v13 ? v9 : best1;
+      const float v14 = fmaxf(seen0, as_float(v10));
+      const float v15 = as_float(v11) * ex2((as_float(v10) - v14) * 1.442695f);
+      seen1 = fmaf(seen1, ex2((seen0 - v14) * 1.442695f), v15);
+      seen0 = v14;
     }
-    const u32 v15 = shfl_xor(as_int(best0), 1);
-    const float v16 = fmaxf(best0, as_float(v15));
-    const u32 v17 = shfl_xor(as_int(v16), 2);
-    const float v18 = fmaxf(v16, as_float(v17));
-    const u32 v19 = shfl_xor(as_int(v18), 4);
-    const float v20 = fmaxf(v18, as_float(v19));
-    const u32 v21 = shfl_xor(as_int(v20), 8);
-    const float v22 = fmaxf(v20, as_float(v21));
-    const u32 v23 = shfl_xor(as_int(v22), 16);
-    const float score = fmaxf(v22, as_float(v23));
-    const u32 v24 = best0 == score ? best1 : 0x7fffffffu;
-    const u32 v25 = shfl_xor(v24, 1);
-    const u32 v26 = imin(v24, v25);
-    const u32 v27 = shfl_xor(v26, 2);
-    const u32 v28 = imin(v26, v27);
-    const u32 v29 = shfl_xor(v28, 4);
-    const u32 v30 = imin(v28, v29);
-    const u32 v31 = shfl_xor(v30, 8);
-    const u32 v32 = imin(v30, v31);
-    const u32 v33 = shfl_xor(v32, 16);
-    const u32 token = imin(v32, v33);
-    const u32 v34 = shfl_xor(as_int(seen0), 1);
-    const float v35 = fmaxf(seen0, as_float(v34));
-    const u32 v36 = shfl_xor(as_int(v35), 2);
-    const float v37 = fmaxf(v35, as_float(v36));
-    const u32 v38 = shfl_xor(as_int(v37), 4);
-    const float v39 = fmaxf(v37, as_float(v38));
-    const u32 v40 = shfl_xor(as_int(v39), 8);
-    const float v41 = fmaxf(v39, as_float(v40));
-    const u32 v42 = shfl_xor(as_int(v41), 16);
-    const float peak = fmaxf(v41, as_float(v42));
-    const float v43 = __fmul_rn(seen1, ex2((seen0 - peak) * 1.442695f));
-    const u32 v44 = shfl_xor(as_int(v43), 1);
-    const float v45 = v43 + as_float(v44);
-    const u32 v46 = shfl_xor(as_int(v45), 2);
-    const float v47 = v45 + as_float(v46);
-    const u32 v48 = shfl_xor(as_int(v47), 4);
-    const float v49 = v47 + as_float(v48);
-    const u32 v50 = shfl_xor(as_int(v49), 8);
-    const float v51 = v49 + as_float(v50);
-    const u32 v52 = shfl_xor(as_int(v51), 16);
-    const float mass = v51 + as_float(v52);
+    const u32 v16 = shfl_xor(as_int(best0), 1);
+    const float v17 = fmaxf(best0, as_float(v16));
+    const u32 v18 = shfl_xor(as_int(v17), 2);
+    const float v19 = fmaxf(v17, as_float(v18));
+    const u32 v20 = shfl_xor(as_int(v19), 4);
+    const float v21 = fmaxf(v19, as_float(v20));
+    const u32 v22 = shfl_xor(as_int(v21), 8);
+    const float v23 = fmaxf(v21, as_float(v22));
+    const u32 v24 = shfl_xor(as_int(v23), 16);
+    const float score = fmaxf(v23, as_float(v24));
+    const u32 v25 = best0 == score ? best1 : 0x7fffffffu;
+    const u32 v26 = shfl_xor(v25, 1);
+    const u32 v27 = imin(v25, v26);
+    const u32 v28 = shfl_xor(v27, 2);
+    const u32 v29 = imin(v27, v28);
+    const u32 v30 = shfl_xor(v29, 4);
+    const u32 v31 = imin(v29, v30);
+    const u32 v32 = shfl_xor(v31, 8);
+    const u32 v33 = imin(v31, v32);
+    const u32 v34 = shfl_xor(v33, 16);
+    const u32 token = imin(v33, v34);
+    const u32 v35 = shfl_xor(as_int(seen0), 1);
+    const float v36 = fmaxf(seen0, as_float(v35));
+    const u32 v37 = shfl_xor(as_int(v36), 2);
+    const float v38 = fmaxf(v36, as_float(v37));
+    const u32 v39 = shfl_xor(as_int(v38), 4);
+    const float v40 = fmaxf(v38, as_float(v39));
+    const u32 v41 = shfl_xor(as_int(v40), 8);
+    const float v42 = fmaxf(v40, as_float(v41));
+    const u32 v43 = shfl_xor(as_int(v42), 16);
+    const float peak = fmaxf(v42, as_float(v43));
+    const float v44 = __fmul_rn(seen1, ex2((seen0 - peak) * 1.442695f));
+    const u32 v45 = shfl_xor(as_int(v44), 1);
+    const float v46 = v44 + as_float(v45);
+    const u32 v47 = shfl_xor(as_int(v46), 2);
+    const float v48 = v46 + as_float(v47);
+    const u32 v49 = shfl_xor(as_int(v48), 4);
+    const float v50 = v48 + as_float(v49);
+    const u32 v51 = shfl_xor(as_int(v50), 8);
+    const float v52 = v50 + as_float(v51);
+    const u32 v53 = shfl_xor(as_int(v52), 16);
+    const float mass = v52 + as_float(v53);
     const u32 lane = thread & 31;
-    const bool v53 = lane == 0;
-    if (v53) {
+    const bool v54 = lane == 0;
+    if (v54) {
       const u32 warp = thread >> 5;
       store_shared4(warp * 16, as_int(score), token, as_int(peak), as_int(mass));
     }
     barrier();
-    u32 v54, v55, v56, v57;
-    load_shared4(v54, v55, v56, v57, lane * 16);
+    u32 v55, v56, v57, v58;
+    load_shared4(v55, v56, v57, v58, lane * 16);
     barrier();
-    const u32 v58 = shfl_xor(v54, 1);
-    const float v59 = fmaxf(as_float(v54), as_float(v58));
-    const u32 v60 = shfl_xor(as_int(v59), 2);
-    const float v61 = fmaxf(v59, as_float(v60));
-    const u32 v62 = shfl_xor(as_int(v61), 4);
-    const float v63 = fmaxf(v61, as_float(v62));
-    const u32 v64 = shfl_xor(as_int(v63), 8);
-    const float v65 = fmaxf(v63, as_float(v64));
-    const u32 v66 = shfl_xor(as_int(v65), 16);
-    const float score_2 = fmaxf(v65, as_float(v66));
-    const u32 v67 = as_float(v54) == score_2 ? v55 : 0x7fffffffu;
-    const u32 v68 = shfl_xor(v67, 1);
-    const u32 v69 = imin(v67, v68);
-    const u32 v70 = shfl_xor(v69, 2);
-    const u32 v71 = imin(v69, v70);
-    const u32 v72 = shfl_xor(v71, 4);
-    const u32 v73 = imin(v71, v72);
-    const u32 v74 = shfl_xor(v73, 8);
-    const u32 v75 = imin(v73, v74);
-    const u32 v76 = shfl_xor(v75, 16);
-    u32 token_2 = imin(v75, v76);
-    const u32 v77 = shfl_xor(v56, 1);
-    const float v78 = fmaxf(as_float(v56), as_float(v77));
-    const u32 v79 = shfl_xor(as_int(v78), 2);
-    const float v80 = fmaxf(v78, as_float(v79));
-    const u32 v81 = shfl_xor(as_int(v80), 4);
-    const float v82 = fmaxf(v80, as_float(v81));
-    const u32 v83 = shfl_xor(as_int(v82), 8);
-    const float v84 = fmaxf(v82, as_float(v83));
-    const u32 v85 = shfl_xor(as_int(v84), 16);
-    const float peak_2 = fmaxf(v84, as_float(v85));
-    const float v86 = __fmul_rn(as_float(v57), ex2((as_float(v56) - peak_2) * 1.442695f));
-    const u32 v87 = shfl_xor(as_int(v86), 1);
-    const float v88 = v86 + as_float(v87);
-    const u32 v89 = shfl_xor(as_int(v88), 2);
-    const float v90 = v88 + as_float(v89);
-    const u32 v91 = shfl_xor(as_int(v90), 4);
-    const float v92 = v90 + as_float(v91);
-    const u32 v93 = shfl_xor(as_int(v92), 8);
-    const float v94 = v92 + as_float(v93);
-    const u32 v95 = shfl_xor(as_int(v94), 16);
-    const float mass_2 = v94 + as_float(v95);
+    const u32 v59 = shfl_xor(v55, 1);
+    const float v60 = fmaxf(as_float(v55), as_float(v59));
+    const u32 v61 = shfl_xor(as_int(v60), 2);
+    const float v62 = fmaxf(v60, as_float(v61));
+    const u32 v63 = shfl_xor(as_int(v62), 4);
+    const float v64 = fmaxf(v62, as_float(v63));
+    const u32 v65 = shfl_xor(as_int(v64), 8);
+    const float v66 = fmaxf(v64, as_float(v65));
+    const u32 v67 = shfl_xor(as_int(v66), 16);
+    const float score_2 = fmaxf(v66, as_float(v67));
+    const u32 v68 = as_float(v55) == score_2 ? v56 : 0x7fffffffu;
+    const u32 v69 = shfl_xor(v68, 1);
+    const u32 v70 = imin(v68, v69);
+    const u32 v71 = shfl_xor(v70, 2);
+    const u32 v72 = imin(v70, v71);
+    const u32 v73 = shfl_xor(v72, 4);
+    const u32 v74 = imin(v72, v73);
+    const u32 v75 = shfl_xor(v74, 8);
+    const u32 v76 = imin(v74, v75);
+    const u32 v77 = shfl_xor(v76, 16);
+    u32 token_2 = imin(v76, v77);
+    const u32 v78 = shfl_xor(v57, 1);
+    const float v79 = fmaxf(as_float(v57), as_float(v78));
+    const u32 v80 = shfl_xor(as_int(v79), 2);
+    const float v81 = fmaxf(v79, as_float(v80));
+    const u32 v82 = shfl_xor(as_int(v81), 4);
+    const float v83 = fmaxf(v81, as_float(v82));
+    const u32 v84 = shfl_xor(as_int(v83), 8);
+    const float v85 = fmaxf(v83, as_float(v84));
+    const u32 v86 = shfl_xor(as_int(v85), 16);
+    const float peak_2 = fmaxf(v85, as_float(v86));
+    const float v87 = __fmul_rn(as_float(v58), ex2((as_float(v57) - peak_2) * 1.442695f));
+    const u32 v88 = shfl_xor(as_int(v87), 1);
+    const float v89 = v87 + as_float(v88);
+    const u32 v90 = shfl_xor(as_int(v89), 2);
+    const float v91 = v89 + as_float(v90);
+    const u32 v92 = shfl_xor(as_int(v91), 4);
+    const float v93 = v91 + as_float(v92);
+    const u32 v94 = shfl_xor(as_int(v93), 8);
+    const float v95 = v93 + as_float(v94);
+    const u32 v96 = shfl_xor(as_int(v95), 16);
+    const float mass_2 = v95 + as_float(v96);
     if (v6) {
       if (filtered) {
         const float rate = fminf(1.442695f / temperature, 3.4028235e+38f);
         float seen0_2 = -3.4028235e+38f, seen1_2 = 0.0f;
         #pragma unroll 1
         for (u32 run = thread; int(run) < int(runs); run += 1024) {
-          u32 v96, v97, v98, v99;
-          load4<16>(v96, v97, v98, v99, summaries + u64(run) * 32);
-          const float peak_3 = as_float(v97);
-          const float v100 = fmaxf(seen0_2, peak_3);
-          const float v101 = as_float(v98) * ex2((peak_3 - v100) * rate);
-          seen1_2 = fmaf(seen1_2, ex2((seen0_2 - v100) * rate), v101);
-          seen0_2 = v100;
+          u32 v97, v98, v99, v100;
+          load4<16>(v97, v98, v99, v100, summaries + u64(run) * 32);
+          const float peak_3 = as_float(v98);
+          const float v101 = fmaxf(seen0_2, peak_3);
+          const float v102 = as_float(v99) * ex2((peak_3 - v101) * rate);
+          seen1_2 = fmaf(seen1_2, ex2((seen0_2 - v101) * rate), v102);
+          seen0_2 = v101;
         }
-        const u32 v102 = shfl_xor(as_int(seen0_2), 1);
-        const float v103 = fmaxf(seen0_2, as_float(v102));
-        const u32 v104 = shfl_xor(as_int(v103), 2);
-        const float v105 = fmaxf(v103, as_float(v104));
-        const u32 v106 = shfl_xor(as_int(v105), 4);
-        const float v107 = fmaxf(v105, as_float(v106));
-        const u32 v108 = shfl_xor(as_int(v107), 8);
-        const float v109 = fmaxf(v107, as_float(v108));
-        const u32 v110 = shfl_xor(as_int(v109), 16);
-        const float peak_3 = fmaxf(v109, as_float(v110));
-        const float v111 = __fmul_rn(seen1_2, ex2((seen0_2 - peak_3) * rate));
-        const u32 v112 = shfl_xor(as_int(v111), 1);
-        const float v113 = v111 + as_float(v112);
-        const u32 v114 = shfl_xor(as_int(v113), 2);
-        const float v115 = v113 + as_float(v114);
-        const u32 v116 = shfl_xor(as_int(v115), 4);
-        const float v117 = v115 + as_float(v116);
-        const u32 v118 = shfl_xor(as_int(v117), 8);
-        const float v119 = v117 + as_float(v118);
-        const u32 v120 = shfl_xor(as_int(v119), 16);
-        const float mass_3 = v119 + as_float(v120);
-        if (v53) {
+        const u32 v103 = shfl_xor(as_int(seen0_2), 1);
+        const float v104 = fmaxf(seen0_2, as_float(v103));
+        const u32 v105 = shfl_xor(as_int(v104), 2);
+        const float v106 = fmaxf(v104, as_float(v105));
+        const u32 v107 = shfl_xor(as_int(v106), 4);
+        const float v108 = fmaxf(v106, as_float(v107));
+        const u32 v109 = shfl_xor(as_int(v108), 8);
+        const float v110 = fmaxf(v108, as_float(v109));
+        const u32 v111 = shfl_xor(as_int(v110), 16);
+        const float peak_3 = fmaxf(v110, as_float(v111));
+        const float v112 = __fmul_rn(seen1_2, ex2((seen0_2 - peak_3) * rate));
+        const u32 v113 = shfl_xor(as_int(v112), 1);
+        const float v114 = v112 + as_float(v113);
+        const u32 v115 = shfl_xor(as_int(v114), 2);
+        const float v116 = v114 + as_float(v115);
+        const u32 v117 = shfl_xor(as_int(v116), 4);
+        const float v118 = v116 + as_float(v117);
+        const u32 v119 = shfl_xor(as_int(v118), 8);
+        const float v120 = v118 + as_float(v119);
+        const u32 v121 = shfl_xor(as_int(v120), 16);
+        const float mass_3 = v120 + as_float(v121);
+        if (v54) {
           const u32 warp = thread >> 5;
           store_shared2(warp * 8, as_int(peak_3), as_int(mass_3));
         }
         barrier();
-        const u32 v121 = lane * 8;
-        u32 v122, v123;
-        load_shared2(v122, v123, v121);
+        const u32 v122 = lane * 8;
+        u32 v123, v124;
+        load_shared2(v123, v124, v122);
         barrier();
-        const u32 v124 = shfl_xor(v122, 1);
-        const float v125 = fmaxf(as_float(v122), as_float(v124));
-        const u32 v126 = shfl_xor(as_int(v125), 2);
-        const float v127 = fmaxf(v125, as_float(v126));
-        const u32 v128 = shfl_xor(as_int(v127), 4);
-        const float v129 = fmaxf(v127, as_float(v128));
-        const u32 v130 = shfl_xor(as_int(v129), 8);
-        const float v131 = fmaxf(v129, as_float(v130));
-        const u32 v132 = shfl_xor(as_int(v131), 16);
-        const float peak_4 = fmaxf(v131, as_float(v132));
-        const float v133 = __fmul_rn(as_float(v123), ex2((as_float(v122) - peak_4) * rate));
-        const u32 v134 = shfl_xor(as_int(v133), 1);
-        const float v135 = v133 + as_float(v134);
-        const u32 v136 = shfl_xor(as_int(v135), 2);
-        const float v137 = v135 + as_float(v136);
-        const u32 v138 = shfl_xor(as_int(v137), 4);
-        const float v139 = v137 + as_float(v138);
-        const u32 v140 = shfl_xor(as_int(v139), 8);
-        const float v141 = v139 + as_float(v140);
-        const u32 v142 = shfl_xor(as_int(v141), 16);
-        const float mass_4 = v141 + as_float(v142);
+        const u32 v125 = shfl_xor(v123, 1);
+        const float v126 = fmaxf(as_float(v123), as_float(v125));
+        const u32 v127 = shfl_xor(as_int(v126), 2);
+        const float v128 = fmaxf(v126, as_float(v127));
+        const u32 v129 = shfl_xor(as_int(v128), 4);
+        const float v130 = fmaxf(v128, as_float(v129));
+        const u32 v131 = shfl_xor(as_int(v130), 8);
+        const float v132 = fmaxf(v130, as_float(v131));
+        const u32 v133 = shfl_xor(as_int(v132), 16);
+        const float peak_4 = fmaxf(v132, as_float(v133));
+        const float v134 = __fmul_rn(as_float(v124), ex2((as_float(v123) - peak_4) * rate));
+        const u32 v135 = shfl_xor(as_int(v134), 1);
+        const float v136 = v134 + as_float(v135);
+        const u32 v137 = shfl_xor(as_int(v136), 2);
+        const float v138 = v136 + as_float(v137);
+        const u32 v139 = shfl_xor(as_int(v138), 4);
+        const float v140 = v138 + as_float(v139);
+        const u32 v141 = shfl_xor(as_int(v140), 8);
+        const float v142 = v140 + as_float(v141);
+        const u32 v143 = shfl_xor(as_int(v142), 16);
+        const float mass_4 = v142 + as_float(v143);
 
         // A row of NaNs and minus infinities has no mass, and nothing to filter.
         if (0.0f < mass_4) {
-          const u32 v143 = as_int(peak_4 + min_gap);
-          const u32 key = int(v143) < 0 ? v143 * 0xffffffffu : v143 ^ 0x80000000;
-          const u32 v144 = key - 1;
-          const u32 v145 = int(v144) < 0 ? v144 ^ 0x80000000 : v144 * 0xffffffffu;
-          float floor = fmaxf(as_float(v145), -INFINITY);
+          const u32 v144 = as_int(peak_4 + min_gap);
+          const u32 key = int(v144) < 0 ? v144 * 0xffffffffu : v144 ^ 0x80000000;
+          const u32 v145 = key - 1;
+          const u32 v146 = int(v145) < 0 ? v145 ^ 0x80000000 : v145 * 0xffffffffu;
+          float floor = fmaxf(as_float(v146), -INFINITY);
           if (0 < int(top_k)) {
             u32 rank = top_k, prefix = 0, known = 0;
             #pragma unroll 1
             for (u32 digit = 0; int(digit) < 2; ++digit) {
               const u32 shift = imax(21 - digit * 11, 0);
-              const u32 v146 = thread * 8;
-              store_shared2<512>(v146, 0, 0);
+              const u32 v147 = thread * 8;
+              store_shared2<512>(v147, 0, 0);
               barrier();
               #pragma unroll 1
               for (u32 run = thread; int(run) < int(runs); run += 1024) {
-                u32 v147, v148, v149, v150;
-                load4<16>(v147, v148, v149, v150, summaries + u64(run) * 32);
-                const float peak_5 = as_float(v148);
-                const u32 key_2 = int(v148) < 0 ? v148 * 0xffffffffu : v148 ^ 0x80000000;
+                u32 v148, v149, v150, v151;
+                load4<16>(v148, v149, v150, v151, summaries + u64(run) * 32);
+                const float peak_5 = as_float(v149);
+                const u32 key_2 = int(v149) < 0 ? v149 * 0xffffffffu : v149 ^ 0x80000000;
                 if (floor < peak_5 && (key_2 & known) == prefix) {
-                  const u32 v151 = atomic_add_shared<512>(((key_2 >> shift) & 0x7ff) * 4, 1);
+                  const u32 v152 = atomic_add_shared<512>(((key_2 >> shift) & 0x7ff) * 4, 1);
                 }
               }
               barrier();
-              u32 v152, v153;
-              load_shared2<512>(v152, v153, v146);
+              u32 v153, v154;
+              load_shared2<512>(v153, v154, v147);
 
               // Count the numbers in higher bins: those of later lanes, then of later warps.
-              const u32 v154 = v152 + v153;
-              const u32 v155 = shfl_xor(v154, 1);
-              const u32 v156 = v154 + v155;
-              const u32 v157 = shfl_xor(v156, 2);
-              const u32 v158 = v156 + v157;
-              const u32 v159 = (lane & 2) == 0 ? v157 : 0;
-              const u32 v160 = shfl_xor(v158, 4);
-              const u32 v161 = v158 + v160;
-              const u32 v162 = (lane & 4) == 0 ? v160 : 0;
-              const u32 v163 = shfl_xor(v161, 8);
-              const u32 v164 = v161 + v163;
-              const u32 v165 = (lane & 8) == 0 ? v163 : 0;
-              const u32 v166 = shfl_xor(v164, 16);
-              const u32 v167 = v164 + v166;
-              const u32 v168 = (lane & 16) == 0 ? v166 : 0;
-              const u32 v169 = ((lane & 1) == 0 ? v155 : 0) + v159 + v162 + v165 + v168;
+              const u32 v155 = v153 + v154;
+              const u32 v156 = shfl_xor(v155, 1);
+              const u32 v157 = v155 + v156;
+              const u32 v158 = shfl_xor(v157, 2);
+              const u32 v159 = v157 + v158;
+              const u32 v160 = (lane & 2) == 0 ? v158 : 0;
+              const u32 v161 = shfl_xor(v159, 4);
+              const u32 v162 = v159 + v161;
+              const u32 v163 = (lane & 4) == 0 ? v161 : 0;
+              const u32 v164 = shfl_xor(v162, 8);
+              const u32 v165 = v162 + v164;
+              const u32 v166 = (lane & 8) == 0 ? v164 : 0;
+              const u32 v167 = shfl_xor(v165, 16);
+              const u32 v168 = v165 + v167;
+              const u32 v169 = (lane & 16) == 0 ? v167 : 0;
+              const u32 v170 = ((lane & 1) == 0 ? v156 : 0) + v160 + v163 + v166 + v169;
               const u32 warp = thread >> 5;
-              if (v53) {
-                store_shared1(warp * 4, v167);
+              if (v54) {
+                store_shared1(warp * 4, v168);
               }
               barrier();
-              const u32 v170 = load_shared1(lane * 4);
+              const u32 v171 = load_shared1(lane * 4);
               barrier();
-              const u32 v171 = int(warp) < int(lane) ? v170 : 0;
-              const u32 v172 = shfl_xor(v171, 1);
-              const u32 v173 = v171 + v172;
-              const u32 v174 = shfl_xor(v173, 2);
-              const u32 v175 = v173 + v174;
-              const u32 v176 = shfl_xor(v175, 4);
-              const u32 v177 = v175 + v176;
-              const u32 v178 = shfl_xor(v177, 8);
-              const u32 v179 = v177 + v178;
-              const u32 v180 = shfl_xor(v179, 16);
-              const u32 in_upper = rank - (v169 + (v179 + v180));
-              const u32 in_lower = in_upper - v153;
-              if (0 < int(in_upper) && (int(in_lower) <= int(v152) || thread == 0)) {
-                const bool v181 = 0 < int(in_lower);
-                store_shared2<8704>(0, thread * 2 + (v181 ? 0u : 1), v181 ? in_lower : in_upper);
+              const u32 v172 = int(warp) < int(lane) ? v171 : 0;
+              const u32 v173 = shfl_xor(v172, 1);
+              const u32 v174 = v172 + v173;
+              const u32 v175 = shfl_xor(v174, 2);
+              const u32 v176 = v174 + v175;
+              const u32 v177 = shfl_xor(v176, 4);
+              const u32 v178 = v176 + v177;
+              const u32 v179 = shfl_xor(v178, 8);
+              const u32 v180 = v178 + v179;
+              const u32 v181 = shfl_xor(v180, 16);
+              const u32 in_upper = rank - (v170 + (v180 + v181));
+              const u32 in_lower = in_upper - v154;
+              if (0 < int(in_upper) && (int(in_lower) <= int(v153) || thread == 0)) {
+                const bool v182 = 0 < int(in_lower);
+                store_shared2<8704>(0, thread * 2 + (v182 ? 0u : 1), v182 ? in_lower : in_upper);
               }
               barrier();
               u32 bin;
               load_shared2<8704>(bin, rank, 0);
               prefix |= bin << shift;
               known = 0xffffffffu << shift;
-              const u32 v182 = prefix - 1;
-              const u32 v183 = int(v182) < 0 ? v182 ^ 0x80000000 : v182 * 0xffffffffu;
-              floor = fmaxf(floor, fmaxf(as_float(v183), -INFINITY));
+              const u32 v183 = prefix - 1;
+              const u32 v184 = int(v183) < 0 ? v183 ^ 0x80000000 : v183 * 0xffffffffu;
+              floor = fmaxf(floor, fmaxf(as_float(v184), -INFINITY));
             }
             u32 rank_2 = top_k, prefix_2 = 0, known_2 = 0;
             #pragma unroll 1
             for (u32 digit = 0; int(digit) < 3; ++digit) {
               const u32 shift = imax(21 - digit * 11, 0);
-              const u32 v184 = thread * 8;
-              store_shared2<512>(v184, 0, 0);
+              const u32 v185 = thread * 8;
+              store_shared2<512>(v185, 0, 0);
               barrier();
               const u32 warp = thread >> 5;
               #pragma unroll 1
               for (u32 base = warp; int(base) < int(runs); base += 1024) {
                 const u32 run = lane * 32 + base;
                 const bool exists = int(run) < int(runs);
-                u32 v185, v186, v187, v188;
-                load4<16>(v185, v186, v187, v188, summaries + u64(imin(run, runs - 1)) * 32);
-                const float peak_5 = as_float(v186);
+                u32 v186, v187, v188, v189;
+                load4<16>(v186, v187, v188, v189, summaries + u64(imin(run, runs - 1)) * 32);
+                const float peak_5 = as_float(v187);
                 const bool waits = exists && floor < peak_5;
-                const bool v189 = any_lane(waits);
-                if (v189) {
+                const bool v190 = any_lane(waits);
+                if (v190) {
                   u32 waiting = waits ? run : 0x7fffffffu;
-                  const u32 v190 = waits ? 1u : 0;
-                  const u32 v191 = shfl_xor(v190, 1);
-                  const u32 v192 = v190 + v191;
-                  const u32 v193 = shfl_xor(v192, 2);
-                  const u32 v194 = v192 + v193;
-                  const u32 v195 = shfl_xor(v194, 4);
-                  const u32 v196 = v194 + v195;
-                  const u32 v197 = shfl_xor(v196, 8);
-                  const u32 v198 = v196 + v197;
-                  const u32 v199 = shfl_xor(v198, 16);
+                  const u32 v191 = waits ? 1u : 0;
+                  const u32 v192 = shfl_xor(v191, 1);
+                  const u32 v193 = v191 + v192;
+                  const u32 v194 = shfl_xor(v193, 2);
+                  const u32 v195 = v193 + v194;
+                  const u32 v196 = shfl_xor(v195, 4);
+                  const u32 v197 = v195 + v196;
+                  const u32 v198 = shfl_xor(v197, 8);
+                  const u32 v199 = v197 + v198;
+                  const u32 v200 = shfl_xor(v199, 16);
                   #pragma unroll 1
-                  for (u32 turn = 0; int(turn) < int(v198 + v199); ++turn) {
-                    const u32 v200 = shfl_xor(waiting, 1);
-                    const u32 v201 = imin(waiting, v200);
-                    const u32 v202 = shfl_xor(v201, 2);
-                    const u32 v203 = imin(v201, v202);
-                    const u32 v204 = shfl_xor(v203, 4);
-                    const u32 v205 = imin(v203, v204);
-                    const u32 v206 = shfl_xor(v205, 8);
-                    const u32 v207 = imin(v205, v206);
-                    const u32 v208 = shfl_xor(v207, 16);
-                    const u32 next = imin(v207, v208);
+                  for (u32 turn = 0; int(turn) < int(v199 + v200); ++turn) {
+                    const u32 v201 = shfl_xor(waiting, 1);
+                    const u32 v202 = imin(waiting, v201);
+                    const u32 v203 = shfl_xor(v202, 2);
+                    const u32 v204 = imin(v202, v203);
+                    const u32 v205 = shfl_xor(v204, 4);
+                    const u32 v206 = imin(v204, v205);
+                    const u32 v207 = shfl_xor(v206, 8);
+                    const u32 v208 = imin(v206, v207);
+                    const u32 v209 = shfl_xor(v208, 16);
+                    const u32 next = imin(v208, v209);
                     waiting = waiting == next ? 0x7fffffffu : waiting;
-                    const u32 first = next * 256 + v121;
-                    char* v209 = values + u64(first) * 4;
-                    u32 v210, v211, v212, v213;
-                    load4(v210, v211, v212, v213, v209);
-                    u32 v214, v215, v216, v217;
-                    load4<16>(v214, v215, v216, v217, v209);
-                    const float value0 = as_float(v210);
-                    const float value1 = as_float(v211);
-                    const float value2 = as_float(v212);
-                    const float value3 = as_float(v213);
-                    const float value4 = as_float(v214);
-                    const float value5 = as_float(v215);
-                    const float value6 = as_float(v216);
-                    const float value7 = as_float(v217);
-                    const u32 key_2 = int(v210) < 0 ? v210 * 0xffffffffu : v210 ^ 0x80000000;
+                    const u32 first = next * 256 + v122;
+                    char* v210 = values + u64(first) * 4;
+                    u32 v211, v212, v213, v214;
+                    load4(v211, v212, v213, v214, v210);
+                    u32 v215, v216, v217, v218;
+                    load4<16>(v215, v216, v217, v218, v210);
+                    const float value0 = as_float(v211);
+                    const float value1 = as_float(v212);
+                    const float value2 = as_float(v213);
+                    const float value3 = as_float(v214);
+                    const float value4 = as_float(v215);
+                    const float value5 = as_float(v216);
+                    const float value6 = as_float(v217);
+                    const float value7 = as_float(v218);
+                    const u32 key_2 = int(v211) < 0 ? v211 * 0xffffffffu : v211 ^ 0x80000000;
                     if (floor < value0 && (key_2 & known_2) == prefix_2) {
-                      const u32 v218 = atomic_add_shared<512>(((key_2 >> shift) & 0x7ff) * 4, 1);
+                      const u32 v219 = atomic_add_shared<512>(((key_2 >> shift) & 0x7ff) * 4, 1);
                     }
-                    const u32 key_3 = int(v211) < 0 ? v211 * 0xffffffffu : v211 ^ 0x80000000;
+                    const u32 key_3 = int(v212) < 0 ? v212 * 0xffffffffu : v212 ^ 0x80000000;
                     if (floor < value1 && (key_3 & known_2) == prefix_2) {
-                      const u32 v219 = atomic_add_shared<512>(((key_3 >> shift) & 0x7ff) * 4, 1);
+                      const u32 v220 = atomic_add_shared<512>(((key_3 >> shift) & 0x7ff) * 4, 1);
                     }
-                    const u32 key_4 = int(v212) < 0 ? v212 * 0xffffffffu : v212 ^ 0x80000000;
+                    const u32 key_4 = int(v213) < 0 ? v213 * 0xffffffffu : v213 ^ 0x80000000;
                     if (floor < value2 && (key_4 & known_2) == prefix_2) {
-                      const u32 v220 = atomic_add_shared<512>(((key_4 >> shift) & 0x7ff) * 4, 1);
+                      const u32 v221 = atomic_add_shared<512>(((key_4 >> shift) & 0x7ff) * 4, 1);
                     }
-                    const u32 key_5 = int(v213) < 0 ? v213 * 0xffffffffu : v213 ^ 0x80000000;
+                    const u32 key_5 = int(v214) < 0 ? v214 * 0xffffffffu : v214 ^ 0x80000000;
                     if (floor < value3 && (key_5 & known_2) == prefix_2) {
-                      const u32 v221 = atomic_add_shared<512>(((key_5 >> shift) & 0x7ff) * 4, 1);
+                      const u32 v222 = atomic_add_shared<512>(((key_5 >> shift) & 0x7ff) * 4, 1);
                     }
-                    const u32 key_6 = int(v214) < 0 ? v214 * 0xffffffffu : v214 ^ 0x80000000;
+                    const u32 key_6 = int(v215) < 0 ? v215 * 0xffffffffu : v215 ^ 0x80000000;
                     if (floor < value4 && (key_6 & known_2) == prefix_2) {
-                      const u32 v222 = atomic_add_shared<512>(((key_6 >> shift) & 0x7ff) * 4, 1);
+                      const u32 v223 = atomic_add_shared<512>(((key_6 >> shift) & 0x7ff) * 4, 1);
                     }
-                    const u32 key_7 = int(v215) < 0 ? v215 * 0xffffffffu : v215 ^ 0x80000000;
+                    const u32 key_7 = int(v216) < 0 ? v216 * 0xffffffffu : v216 ^ 0x80000000;
                     if (floor < value5 && (key_7 & known_2) == prefix_2) {
-                      const u32 v223 = atomic_add_shared<512>(((key_7 >> shift) & 0x7ff) * 4, 1);
+                      const u32 v224 = atomic_add_shared<512>(((key_7 >> shift) & 0x7ff) * 4, 1);
                     }
-                    const u32 key_8 = int(v216) < 0 ? v216 * 0xffffffffu : v216 ^ 0x80000000;
+                    const u32 key_8 = int(v217) < 0 ? v217 * 0xffffffffu : v217 ^ 0x80000000;
                     if (floor < value6 && (key_8 & known_2) == prefix_2) {
-                      const u32 v224 = atomic_add_shared<512>(((key_8 >> shift) & 0x7ff) * 4, 1);
+                      const u32 v225 = atomic_add_shared<512>(((key_8 >> shift) & 0x7ff) * 4, 1);
                     }
-                    const u32 key_9 = int(v217) < 0 ? v217 * 0xffffffffu : v217 ^ 0x80000000;
+                    const u32 key_9 = int(v218) < 0 ? v218 * 0xffffffffu : v218 ^ 0x80000000;
                     if (floor < value7 && (key_9 & known_2) == prefix_2) {
-                      const u32 v225 = atomic_add_shared<512>(((key_9 >> shift) & 0x7ff) * 4, 1);
+                      const u32 v226 = atomic_add_shared<512>(((key_9 >> shift) & 0x7ff) * 4, 1);
                     }
                   }
                 }
               }
               barrier();
-              u32 v226, v227;
-              load_shared2<512>(v226, v227, v184);
+              u32 v227, v228;
+              load_shared2<512>(v227, v228, v185);
 
               // Count the numbers in higher bins: those of later lanes, then of later warps.
-              const u32 v228 = v226 + v227;
-              const u32 v229 = shfl_xor(v228, 1);
-              const u32 v230 = v228 + v229;
-              const u32 v231 = shfl_xor(v230, 2);
-              const u32 v232 = v230 + v231;
-              const u32 v233 = (lane & 2) == 0 ? v231 : 0;
-              const u32 v234 = shfl_xor(v232, 4);
-              const u32 v235 = v232 + v234;
-              const u32 v236 = (lane & 4) == 0 ? v234 : 0;
-              const u32 v237 = shfl_xor(v235, 8);
-              const u32 v238 = v235 + v237;
-              const u32 v239 = (lane & 8) == 0 ? v237 : 0;
-              const u32 v240 = shfl_xor(v238, 16);
-              const u32 v241 = v238 + v240;
-              const u32 v242 = (lane & 16) == 0 ? v240 : 0;
-              const u32 v243 = ((lane & 1) == 0 ? v229 : 0) + v233 + v236 + v239 + v242;
-              if (v53) {
-                store_shared1(warp * 4, v241);
+              const u32 v229 = v227 + v228;
+              const u32 v230 = shfl_xor(v229, 1);
+              const u32 v231 = v229 + v230;
+              const u32 v232 = shfl_xor(v231, 2);
+              const u32 v233 = v231 + v232;
+              const u32 v234 = (lane & 2) == 0 ? v232 : 0;
+              const u32 v235 = shfl_xor(v233, 4);
+              const u32 v236 = v233 + v235;
+              const u32 v237 = (lane & 4) == 0 ? v235 : 0;
+              const u32 v238 = shfl_xor(v236, 8);
+              const u32 v239 = v236 + v238;
+              const u32 v240 = (lane & 8) == 0 ? v238 : 0;
+              const u32 v241 = shfl_xor(v239, 16);
+              const u32 v242 = v239 + v241;
+              const u32 v243 = (lane & 16) == 0 ? v241 : 0;
+              const u32 v244 = ((lane & 1) == 0 ? v230 : 0) + v234 + v237 + v240 + v243;
+              if (v54) {
+                store_shared1(warp * 4, v242);
               }
               barrier();
-              const u32 v244 = load_shared1(lane * 4);
+              const u32 v245 = load_shared1(lane * 4);
               barrier();
-              const u32 v245 = int(warp) < int(lane) ? v244 : 0;
-              const u32 v246 = shfl_xor(v245, 1);
-              const u32 v247 = v245 + v246;
-              const u32 v248 = shfl_xor(v247, 2);
-              const u32 v249 = v247 + v248;
-              const u32 v250 = shfl_xor(v249, 4);
-              const u32 v251 = v249 + v250;
-              const u32 v252 = shfl_xor(v251, 8);
-              const u32 v253 = v251 + v252;
-              const u32 v254 = shfl_xor(v253, 16);
-              const u32 in_upper = rank_2 - (v243 + (v253 + v254));
-              const u32 in_lower = in_upper - v227;
-              if (0 < int(in_upper) && (int(in_lower) <= int(v226) || thread == 0)) {
-                const bool v255 = 0 < int(in_lower);
-                store_shared2<8704>(0, thread * 2 + (v255 ? 0u : 1), v255 ? in_lower : in_upper);
+              const u32 v246 = int(warp) < int(lane) ? v245 : 0;
+              const u32 v247 = shfl_xor(v246, 1);
+              const u32 v248 = v246 + v247;
+              const u32 v249 = shfl_xor(v248, 2);
+              const u32 v250 = v248 + v249;
+              const u32 v251 = shfl_xor(v250, 4);
+              const u32 v252 = v250 + v251;
+              const u32 v253 = shfl_xor(v252, 8);
+              const u32 v254 = v252 + v253;
+              const u32 v255 = shfl_xor(v254, 16);
+              const u32 in_upper = rank_2 - (v244 + (v254 + v255));
+              const u32 in_lower = in_upper - v228;
+              if (0 < int(in_upper) && (int(in_lower) <= int(v227) || thread == 0)) {
+                const bool v256 = 0 < int(in_lower);
+                store_shared2<8704>(0, thread * 2 + (v256 ? 0u : 1), v256 ? in_lower : in_upper);
               }
               barrier();
               u32 bin;
               load_shared2<8704>(bin, rank_2, 0);
               prefix_2 |= bin << shift;
               known_2 = 0xffffffffu << shift;
-              const u32 v256 = prefix_2 - 1;
-              const u32 v257 = int(v256) < 0 ? v256 ^ 0x80000000 : v256 * 0xffffffffu;
-              floor = fmaxf(floor, fmaxf(as_float(v257), -INFINITY));
+              const u32 v257 = prefix_2 - 1;
+              const u32 v258 = int(v257) < 0 ? v257 ^ 0x80000000 : v257 * 0xffffffffu;
+              floor = fmaxf(floor, fmaxf(as_float(v258), -INFINITY));
             }
           }
           const bool nucleus = top_p < 1.0f;
@@ -551,89 +558,89 @@ extern "C" __global__ void __launch_bounds__(1024, 1) sample_pick(
             for (u32 base = warp; int(base) < int(runs); base += 1024) {
               const u32 run = lane * 32 + base;
               const bool exists = int(run) < int(runs);
-              u32 v258, v259, v260, v261;
-              load4<16>(v258, v259, v260, v261, summaries + u64(imin(run, runs - 1)) * 32);
-              const float peak_5 = as_float(v259);
+              u32 v259, v260, v261, v262;
+              load4<16>(v259, v260, v261, v262, summaries + u64(imin(run, runs - 1)) * 32);
+              const float peak_5 = as_float(v260);
               const bool waits = exists && floor < peak_5;
-              const bool v262 = any_lane(waits);
-              if (v262) {
+              const bool v263 = any_lane(waits);
+              if (v263) {
                 u32 waiting = waits ? run : 0x7fffffffu;
-                const u32 v263 = waits ? 1u : 0;
-                const u32 v264 = shfl_xor(v263, 1);
-                const u32 v265 = v263 + v264;
-                const u32 v266 = shfl_xor(v265, 2);
-                const u32 v267 = v265 + v266;
-                const u32 v268 = shfl_xor(v267, 4);
-                const u32 v269 = v267 + v268;
-                const u32 v270 = shfl_xor(v269, 8);
-                const u32 v271 = v269 + v270;
-                const u32 v272 = shfl_xor(v271, 16);
+                const u32 v264 = waits ? 1u : 0;
+                const u32 v265 = shfl_xor(v264, 1);
+                const u32 v266 = v264 + v265;
+                const u32 v267 = shfl_xor(v266, 2);
+                const u32 v268 = v266 + v267;
+                const u32 v269 = shfl_xor(v268, 4);
+                const u32 v270 = v268 + v269;
+                const u32 v271 = shfl_xor(v270, 8);
+                const u32 v272 = v270 + v271;
+                const u32 v273 = shfl_xor(v272, 16);
                 #pragma unroll 1
-                for (u32 turn = 0; int(turn) < int(v271 + v272); ++turn) {
-                  const u32 v273 = shfl_xor(waiting, 1);
-                  const u32 v274 = imin(waiting, v273);
-                  const u32 v275 = shfl_xor(v274, 2);
-                  const u32 v276 = imin(v274, v275);
-                  const u32 v277 = shfl_xor(v276, 4);
-                  const u32 v278 = imin(v276, v277);
-                  const u32 v279 = shfl_xor(v278, 8);
-                  const u32 v280 = imin(v278, v279);
-                  const u32 v281 = shfl_xor(v280, 16);
-                  const u32 next = imin(v280, v281);
+                for (u32 turn = 0; int(turn) < int(v272 + v273); ++turn) {
+                  const u32 v274 = shfl_xor(waiting, 1);
+                  const u32 v275 = imin(waiting, v274);
+                  const u32 v276 = shfl_xor(v275, 2);
+                  const u32 v277 = imin(v275, v276);
+                  const u32 v278 = shfl_xor(v277, 4);
+                  const u32 v279 = imin(v277, v278);
+                  const u32 v280 = shfl_xor(v279, 8);
+                  const u32 v281 = imin(v279, v280);
+                  const u32 v282 = shfl_xor(v281, 16);
+                  const u32 next = imin(v281, v282);
                   waiting = waiting == next ? 0x7fffffffu : waiting;
-                  const u32 first = next * 256 + v121;
-                  char* v282 = values + u64(first) * 4;
-                  u32 v283, v284, v285, v286;
-                  load4(v283, v284, v285, v286, v282);
-                  u32 v287, v288, v289, v290;
-                  load4<16>(v287, v288, v289, v290, v282);
-                  const float value0 = as_float(v283);
-                  const float value1 = as_float(v284);
-                  const float value2 = as_float(v285);
-                  const float value3 = as_float(v286);
-                  const float value4 = as_float(v287);
-                  const float value5 = as_float(v288);
-                  const float value6 = as_float(v289);
-                  const float value7 = as_float(v290);
-                  const float v291 = floor < value0 ? ex2((value0 - peak_4) * rate) : 0.0f;
-                  const float v292 = floor < value1 ? ex2((value1 - peak_4) * rate) : 0.0f;
-                  const float v293 = floor < value2 ? ex2((value2 - peak_4) * rate) : 0.0f;
-                  const float v294 = floor < value3 ? ex2((value3 - peak_4) * rate) : 0.0f;
-                  const float v295 = floor < value4 ? ex2((value4 - peak_4) * rate) : 0.0f;
-                  const float v296 = floor < value5 ? ex2((value5 - peak_4) * rate) : 0.0f;
-                  const float v297 = floor < value6 ? ex2((value6 - peak_4) * rate) : 0.0f;
-                  mass_5 = mass_5 + v291 + v292 + v293 + v294 + v295 + v296 + v297;
-                  const float v298 = floor < value7 ? ex2((value7 - peak_4) * rate) : 0.0f;
-                  mass_5 += v298;
+                  const u32 first = next * 256 + v122;
+                  char* v283 = values + u64(first) * 4;
+                  u32 v284, v285, v286, v287;
+                  load4(v284, v285, v286, v287, v283);
+                  u32 v288, v289, v290, v291;
+                  load4<16>(v288, v289, v290, v291, v283);
+                  const float value0 = as_float(v284);
+                  const float value1 = as_float(v285);
+                  const float value2 = as_float(v286);
+                  const float value3 = as_float(v287);
+                  const float value4 = as_float(v288);
+                  const float value5 = as_float(v289);
+                  const float value6 = as_float(v290);
+                  const float value7 = as_float(v291);
+                  const float v292 = floor < value0 ? ex2((value0 - peak_4) * rate) : 0.0f;
+                  const float v293 = floor < value1 ? ex2((value1 - peak_4) * rate) : 0.0f;
+                  const float v294 = floor < value2 ? ex2((value2 - peak_4) * rate) : 0.0f;
+                  const float v295 = floor < value3 ? ex2((value3 - peak_4) * rate) : 0.0f;
+                  const float v296 = floor < value4 ? ex2((value4 - peak_4) * rate) : 0.0f;
+                  const float v297 = floor < value5 ? ex2((value5 - peak_4) * rate) : 0.0f;
+                  const float v298 = floor < value6 ? ex2((value6 - peak_4) * rate) : 0.0f;
+                  mass_5 = mass_5 + v292 + v293 + v294 + v295 + v296 + v297 + v298;
+                  const float v299 = floor < value7 ? ex2((value7 - peak_4) * rate) : 0.0f;
+                  mass_5 += v299;
                 }
               }
             }
-            const u32 v299 = shfl_xor(as_int(mass_5), 1);
-            const float v300 = mass_5 + as_float(v299);
-            const u32 v301 = shfl_xor(as_int(v300), 2);
-            const float v302 = v300 + as_float(v301);
-            const u32 v303 = shfl_xor(as_int(v302), 4);
-            const float v304 = v302 + as_float(v303);
-            const u32 v305 = shfl_xor(as_int(v304), 8);
-            const float v306 = v304 + as_float(v305);
-            const u32 v307 = shfl_xor(as_int(v306), 16);
-            const float v308 = v306 + as_float(v307);
-            if (v53) {
-              store_shared1(warp * 4, as_int(v308));
+            const u32 v300 = shfl_xor(as_int(mass_5), 1);
+            const float v301 = mass_5 + as_float(v300);
+            const u32 v302 = shfl_xor(as_int(v301), 2);
+            const float v303 = v301 + as_float(v302);
+            const u32 v304 = shfl_xor(as_int(v303), 4);
+            const float v305 = v303 + as_float(v304);
+            const u32 v306 = shfl_xor(as_int(v305), 8);
+            const float v307 = v305 + as_float(v306);
+            const u32 v308 = shfl_xor(as_int(v307), 16);
+            const float v309 = v307 + as_float(v308);
+            if (v54) {
+              store_shared1(warp * 4, as_int(v309));
             }
             barrier();
-            const u32 v309 = load_shared1(lane * 4);
+            const u32 v310 = load_shared1(lane * 4);
             barrier();
-            const u32 v310 = shfl_xor(v309, 1);
-            const float v311 = as_float(v309) + as_float(v310);
-            const u32 v312 = shfl_xor(as_int(v311), 2);
-            const float v313 = v311 + as_float(v312);
-            const u32 v314 = shfl_xor(as_int(v313), 4);
-            const float v315 = v313 + as_float(v314);
-            const u32 v316 = shfl_xor(as_int(v315), 8);
-            const float v317 = v315 + as_float(v316);
-            const u32 v318 = shfl_xor(as_int(v317), 16);
-            total = v317 + as_float(v318);
+            const u32 v311 = shfl_xor(v310, 1);
+            const float v312 = as_float(v310) + as_float(v311);
+            const u32 v313 = shfl_xor(as_int(v312), 2);
+            const float v314 = v312 + as_float(v313);
+            const u32 v315 = shfl_xor(as_int(v314), 4);
+            const float v316 = v314 + as_float(v315);
+            const u32 v317 = shfl_xor(as_int(v316), 8);
+            const float v318 = v316 + as_float(v317);
+            const u32 v319 = shfl_xor(as_int(v318), 16);
+            total = v318 + as_float(v319);
           } else {
             total = mass_4;
           }
@@ -651,215 +658,215 @@ extern "C" __global__ void __launch_bounds__(1024, 1) sample_pick(
               for (u32 base = warp; int(base) < int(runs); base += 1024) {
                 const u32 run = lane * 32 + base;
                 const bool exists = int(run) < int(runs);
-                char* v319 = summaries + u64(imin(run, runs - 1)) * 32;
-                u32 v320, v321, v322, v323;
-                load4(v320, v321, v322, v323, v319);
-                u32 v324, v325, v326, v327;
-                load4<16>(v324, v325, v326, v327, v319);
-                const float best_value = as_float(v324);
-                const float peak_5 = as_float(v325);
-                const bool v328 = as_float(v320) == best0_2 && int(v321) < int(best1_2);
-                const bool beats = best0_2 < as_float(v320) || v328;
-                const bool v329 = exists && floor < best_value && beats;
-                best0_2 = v329 ? as_float(v320) : best0_2;
-                best1_2 = v329 ? v321 : best1_2;
+                char* v320 = summaries + u64(imin(run, runs - 1)) * 32;
+                u32 v321, v322, v323, v324;
+                load4(v321, v322, v323, v324, v320);
+                u32 v325, v326, v327, v328;
+                load4<16>(v325, v326, v327, v328, v320);
+                const float best_value = as_float(v325);
+                const float peak_5 = as_float(v326);
+                const bool v329 = as_float(v321) == best0_2 && int(v322) < int(best1_2);
+                const bool beats = best0_2 < as_float(v321) || v329;
+                const bool v330 = exists && floor < best_value && beats;
+                best0_2 = v330 ? as_float(v321) : best0_2;
+                best1_2 = v330 ? v322 : best1_2;
                 const bool waits = exists && (best_value <= floor && floor < peak_5);
-                const bool v330 = any_lane(waits);
-                if (v330) {
+                const bool v331 = any_lane(waits);
+                if (v331) {
                   u32 waiting = waits ? run : 0x7fffffffu;
-                  const u32 v331 = waits ? 1u : 0;
-                  const u32 v332 = shfl_xor(v331, 1);
-                  const u32 v333 = v331 + v332;
-                  const u32 v334 = shfl_xor(v333, 2);
-                  const u32 v335 = v333 + v334;
-                  const u32 v336 = shfl_xor(v335, 4);
-                  const u32 v337 = v335 + v336;
-                  const u32 v338 = shfl_xor(v337, 8);
-                  const u32 v339 = v337 + v338;
-                  const u32 v340 = shfl_xor(v339, 16);
+                  const u32 v332 = waits ? 1u : 0;
+                  const u32 v333 = shfl_xor(v332, 1);
+                  const u32 v334 = v332 + v333;
+                  const u32 v335 = shfl_xor(v334, 2);
+                  const u32 v336 = v334 + v335;
+                  const u32 v337 = shfl_xor(v336, 4);
+                  const u32 v338 = v336 + v337;
+                  const u32 v339 = shfl_xor(v338, 8);
+                  const u32 v340 = v338 + v339;
+                  const u32 v341 = shfl_xor(v340, 16);
                   #pragma unroll 1
-                  for (u32 turn = 0; int(turn) < int(v339 + v340); ++turn) {
-                    const u32 v341 = shfl_xor(waiting, 1);
-                    const u32 v342 = imin(waiting, v341);
-                    const u32 v343 = shfl_xor(v342, 2);
-                    const u32 v344 = imin(v342, v343);
-                    const u32 v345 = shfl_xor(v344, 4);
-                    const u32 v346 = imin(v344, v345);
-                    const u32 v347 = shfl_xor(v346, 8);
-                    const u32 v348 = imin(v346, v347);
-                    const u32 v349 = shfl_xor(v348, 16);
-                    const u32 next = imin(v348, v349);
+                  for (u32 turn = 0; int(turn) < int(v340 + v341); ++turn) {
+                    const u32 v342 = shfl_xor(waiting, 1);
+                    const u32 v343 = imin(waiting, v342);
+                    const u32 v344 = shfl_xor(v343, 2);
+                    const u32 v345 = imin(v343, v344);
+                    const u32 v346 = shfl_xor(v345, 4);
+                    const u32 v347 = imin(v345, v346);
+                    const u32 v348 = shfl_xor(v347, 8);
+                    const u32 v349 = imin(v347, v348);
+                    const u32 v350 = shfl_xor(v349, 16);
+                    const u32 next = imin(v349, v350);
                     waiting = waiting == next ? 0x7fffffffu : waiting;
-                    const u32 first = next * 256 + v121;
+                    const u32 first = next * 256 + v122;
                     #pragma unroll 1
                     for (u32 token_3 = first; int(token_3) < int(first + 8); ++token_3) {
-                      const u32 v350 = load1(values + u64(token_3) * 4);
-                      const float value = as_float(v350);
-                      const bool v351 = floor < value;
-                      if (v351) {
-                        const u32 v352 = (token_3 ^ (token_3 >> 16)) * 0x85ebca6bu;
-                        const u32 v353 = (v352 ^ (v352 >> 13)) * 0xc2b2ae35u;
-                        const u32 hash = v353 ^ (v353 >> 16);
-                        const u32 v354 = hash + seed;
-                        const u32 v355 = (v354 ^ (v354 >> 16)) * 0x85ebca6bu;
-                        const u32 v356 = (v355 ^ (v355 >> 13)) * 0xc2b2ae35u;
-                        const u32 hash_2 = v356 ^ (v356 >> 16);
+                      const u32 v351 = load1(values + u64(token_3) * 4);
+                      const float value = as_float(v351);
+                      const bool v352 = floor < value;
+                      if (v352) {
+                        const u32 v353 = (token_3 ^ (token_3 >> 16)) * 0x85ebca6bu;
+                        const u32 v354 = (v353 ^ (v353 >> 13)) * 0xc2b2ae35u;
+                        const u32 hash = v354 ^ (v354 >> 16);
+                        const u32 v355 = hash + seed;
+                        const u32 v356 = (v355 ^ (v355 >> 16)) * 0x85ebca6bu;
+                        const u32 v357 = (v356 ^ (v356 >> 13)) * 0xc2b2ae35u;
+                        const u32 hash_2 = v357 ^ (v357 >> 16);
                         const float uniform = __fmul_rn(float(int(hash_2 >> 9)) + 0.5f, 1.1920929e-07f);
-                        const float v357 = -uniform + 1.0f;
-                        const float v358 = fmaf(fmaf(fmaf(v357, 0.2f, 0.25f), v357, 0.33333334f), v357, 0.5f);
-                        const float v359 = -(lg2(uniform) * 0.6931472f);
-                        const float v360 = v357 < 0.0625f ? fmaf(v358, v357, 1.0f) * v357 : v359;
-                        const float noise = -(lg2(v360) * 0.6931472f);
-                        const float v361 = fmaf(noise, noise_weight, value * value_weight);
-                        const bool beats_2 = best0_2 < v361 || (v361 == best0_2 && int(token_3) < int(best1_2));
-                        const bool v362 = v351 && beats_2;
-                        best0_2 = v362 ? v361 : best0_2;
-                        best1_2 = v362 ? token_3 : best1_2;
+                        const float v358 = -uniform + 1.0f;
+                        const float v359 = fmaf(fmaf(fmaf(v358, 0.2f, 0.25f), v358, 0.33333334f), v358, 0.5f);
+                        const float v360 = -(lg2(uniform) * 0.6931472f);
+                        const float v361 = v358 < 0.0625f ? fmaf(v359, v358, 1.0f) * v358 : v360;
+                        const float noise = -(lg2(v361) * 0.6931472f);
+                        const float v362 = fmaf(noise, noise_weight, value * value_weight);
+                        const bool beats_2 = best0_2 < v362 || (v362 == best0_2 && int(token_3) < int(best1_2));
+                        const bool v363 = v352 && beats_2;
+                        best0_2 = v363 ? v362 : best0_2;
+                        best1_2 = v363 ? token_3 : best1_2;
                       }
                     }
                   }
                 }
               }
-              const u32 v363 = shfl_xor(as_int(best0_2), 1);
-              const float v364 = fmaxf(best0_2, as_float(v363));
-              const u32 v365 = shfl_xor(as_int(v364), 2);
-              const float v366 = fmaxf(v364, as_float(v365));
-              const u32 v367 = shfl_xor(as_int(v366), 4);
-              const float v368 = fmaxf(v366, as_float(v367));
-              const u32 v369 = shfl_xor(as_int(v368), 8);
-              const float v370 = fmaxf(v368, as_float(v369));
-              const u32 v371 = shfl_xor(as_int(v370), 16);
-              const float score_3 = fmaxf(v370, as_float(v371));
-              const u32 v372 = best0_2 == score_3 ? best1_2 : 0x7fffffffu;
-              const u32 v373 = shfl_xor(v372, 1);
-              const u32 v374 = imin(v372, v373);
-              const u32 v375 = shfl_xor(v374, 2);
-              const u32 v376 = imin(v374, v375);
-              const u32 v377 = shfl_xor(v376, 4);
-              const u32 v378 = imin(v376, v377);
-              const u32 v379 = shfl_xor(v378, 8);
-              const u32 v380 = imin(v378, v379);
-              const u32 v381 = shfl_xor(v380, 16);
-              const u32 token_3 = imin(v380, v381);
-              if (v53) {
+              const u32 v364 = shfl_xor(as_int(best0_2), 1);
+              const float v365 = fmaxf(best0_2, as_float(v364));
+              const u32 v366 = shfl_xor(as_int(v365), 2);
+              const float v367 = fmaxf(v365, as_float(v366));
+              const u32 v368 = shfl_xor(as_int(v367), 4);
+              const float v369 = fmaxf(v367, as_float(v368));
+              const u32 v370 = shfl_xor(as_int(v369), 8);
+              const float v371 = fmaxf(v369, as_float(v370));
+              const u32 v372 = shfl_xor(as_int(v371), 16);
+              const float score_3 = fmaxf(v371, as_float(v372));
+              const u32 v373 = best0_2 == score_3 ? best1_2 : 0x7fffffffu;
+              const u32 v374 = shfl_xor(v373, 1);
+              const u32 v375 = imin(v373, v374);
+              const u32 v376 = shfl_xor(v375, 2);
+              const u32 v377 = imin(v375, v376);
+              const u32 v378 = shfl_xor(v377, 4);
+              const u32 v379 = imin(v377, v378);
+              const u32 v380 = shfl_xor(v379, 8);
+              const u32 v381 = imin(v379, v380);
+              const u32 v382 = shfl_xor(v381, 16);
+              const u32 token_3 = imin(v381, v382);
+              if (v54) {
                 store_shared2(warp * 8, as_int(score_3), token_3);
               }
               barrier();
-              u32 v382, v383;
-              load_shared2(v382, v383, v121);
+              u32 v383, v384;
+              load_shared2(v383, v384, v122);
               barrier();
-              const u32 v384 = shfl_xor(v382, 1);
-              const float v385 = fmaxf(as_float(v382), as_float(v384));
-              const u32 v386 = shfl_xor(as_int(v385), 2);
-              const float v387 = fmaxf(v385, as_float(v386));
-              const u32 v388 = shfl_xor(as_int(v387), 4);
-              const float v389 = fmaxf(v387, as_float(v388));
-              const u32 v390 = shfl_xor(as_int(v389), 8);
-              const float v391 = fmaxf(v389, as_float(v390));
-              const u32 v392 = shfl_xor(as_int(v391), 16);
-              const float score_4 = fmaxf(v391, as_float(v392));
-              const u32 v393 = as_float(v382) == score_4 ? v383 : 0x7fffffffu;
-              const u32 v394 = shfl_xor(v393, 1);
-              const u32 v395 = imin(v393, v394);
-              const u32 v396 = shfl_xor(v395, 2);
-              const u32 v397 = imin(v395, v396);
-              const u32 v398 = shfl_xor(v397, 4);
-              const u32 v399 = imin(v397, v398);
-              const u32 v400 = shfl_xor(v399, 8);
-              const u32 v401 = imin(v399, v400);
-              const u32 v402 = shfl_xor(v401, 16);
-              token_2 = imin(v401, v402);
-              const u32 v403 = load1(values + u64(token_2) * 4);
-              floor = as_float(v403);
+              const u32 v385 = shfl_xor(v383, 1);
+              const float v386 = fmaxf(as_float(v383), as_float(v385));
+              const u32 v387 = shfl_xor(as_int(v386), 2);
+              const float v388 = fmaxf(v386, as_float(v387));
+              const u32 v389 = shfl_xor(as_int(v388), 4);
+              const float v390 = fmaxf(v388, as_float(v389));
+              const u32 v391 = shfl_xor(as_int(v390), 8);
+              const float v392 = fmaxf(v390, as_float(v391));
+              const u32 v393 = shfl_xor(as_int(v392), 16);
+              const float score_4 = fmaxf(v392, as_float(v393));
+              const u32 v394 = as_float(v383) == score_4 ? v384 : 0x7fffffffu;
+              const u32 v395 = shfl_xor(v394, 1);
+              const u32 v396 = imin(v394, v395);
+              const u32 v397 = shfl_xor(v396, 2);
+              const u32 v398 = imin(v396, v397);
+              const u32 v399 = shfl_xor(v398, 4);
+              const u32 v400 = imin(v398, v399);
+              const u32 v401 = shfl_xor(v400, 8);
+              const u32 v402 = imin(v400, v401);
+              const u32 v403 = shfl_xor(v402, 16);
+              token_2 = imin(v402, v403);
+              const u32 v404 = load1(values + u64(token_2) * 4);
+              floor = as_float(v404);
               if (nucleus && floor < peak_4) {
                 float mass_5 = 0.0f;
                 #pragma unroll 1
                 for (u32 base = warp; int(base) < int(runs); base += 1024) {
                   const u32 run = lane * 32 + base;
                   const bool exists = int(run) < int(runs);
-                  u32 v404, v405, v406, v407;
-                  load4<16>(v404, v405, v406, v407, summaries + u64(imin(run, runs - 1)) * 32);
-                  const float peak_5 = as_float(v405);
+                  u32 v405, v406, v407, v408;
+                  load4<16>(v405, v406, v407, v408, summaries + u64(imin(run, runs - 1)) * 32);
+                  const float peak_5 = as_float(v406);
                   const bool waits = exists && floor < peak_5;
-                  const bool v408 = any_lane(waits);
-                  if (v408) {
+                  const bool v409 = any_lane(waits);
+                  if (v409) {
                     u32 waiting = waits ? run : 0x7fffffffu;
-                    const u32 v409 = waits ? 1u : 0;
-                    const u32 v410 = shfl_xor(v409, 1);
-                    const u32 v411 = v409 + v410;
-                    const u32 v412 = shfl_xor(v411, 2);
-                    const u32 v413 = v411 + v412;
-                    const u32 v414 = shfl_xor(v413, 4);
-                    const u32 v415 = v413 + v414;
-                    const u32 v416 = shfl_xor(v415, 8);
-                    const u32 v417 = v415 + v416;
-                    const u32 v418 = shfl_xor(v417, 16);
+                    const u32 v410 = waits ? 1u : 0;
+                    const u32 v411 = shfl_xor(v410, 1);
+                    const u32 v412 = v410 + v411;
+                    const u32 v413 = shfl_xor(v412, 2);
+                    const u32 v414 = v412 + v413;
+                    const u32 v415 = shfl_xor(v414, 4);
+                    const u32 v416 = v414 + v415;
+                    const u32 v417 = shfl_xor(v416, 8);
+                    const u32 v418 = v416 + v417;
+                    const u32 v419 = shfl_xor(v418, 16);
                     #pragma unroll 1
-                    for (u32 turn = 0; int(turn) < int(v417 + v418); ++turn) {
-                      const u32 v419 = shfl_xor(waiting, 1);
-                      const u32 v420 = imin(waiting, v419);
-                      const u32 v421 = shfl_xor(v420, 2);
-                      const u32 v422 = imin(v420, v421);
-                      const u32 v423 = shfl_xor(v422, 4);
-                      const u32 v424 = imin(v422, v423);
-                      const u32 v425 = shfl_xor(v424, 8);
-                      const u32 v426 = imin(v424, v425);
-                      const u32 v427 = shfl_xor(v426, 16);
-                      const u32 next = imin(v426, v427);
+                    for (u32 turn = 0; int(turn) < int(v418 + v419); ++turn) {
+                      const u32 v420 = shfl_xor(waiting, 1);
+                      const u32 v421 = imin(waiting, v420);
+                      const u32 v422 = shfl_xor(v421, 2);
+                      const u32 v423 = imin(v421, v422);
+                      const u32 v424 = shfl_xor(v423, 4);
+                      const u32 v425 = imin(v423, v424);
+                      const u32 v426 = shfl_xor(v425, 8);
+                      const u32 v427 = imin(v425, v426);
+                      const u32 v428 = shfl_xor(v427, 16);
+                      const u32 next = imin(v427, v428);
                       waiting = waiting == next ? 0x7fffffffu : waiting;
-                      const u32 first = next * 256 + v121;
-                      char* v428 = values + u64(first) * 4;
-                      u32 v429, v430, v431, v432;
-                      load4(v429, v430, v431, v432, v428);
-                      u32 v433, v434, v435, v436;
-                      load4<16>(v433, v434, v435, v436, v428);
-                      const float value0 = as_float(v429);
-                      const float value1 = as_float(v430);
-                      const float value2 = as_float(v431);
-                      const float value3 = as_float(v432);
-                      const float value4 = as_float(v433);
-                      const float value5 = as_float(v434);
-                      const float value6 = as_float(v435);
-                      const float value7 = as_float(v436);
-                      const float v437 = floor < value0 ? ex2((value0 - peak_4) * rate) : 0.0f;
-                      const float v438 = floor < value1 ? ex2((value1 - peak_4) * rate) : 0.0f;
-                      const float v439 = floor < value2 ? ex2((value2 - peak_4) * rate) : 0.0f;
-                      const float v440 = floor < value3 ? ex2((value3 - peak_4) * rate) : 0.0f;
-                      const float v441 = floor < value4 ? ex2((value4 - peak_4) * rate) : 0.0f;
-                      const float v442 = floor < value5 ? ex2((value5 - peak_4) * rate) : 0.0f;
-                      const float v443 = floor < value6 ? ex2((value6 - peak_4) * rate) : 0.0f;
-                      mass_5 = mass_5 + v437 + v438 + v439 + v440 + v441 + v442 + v443;
-                      const float v444 = floor < value7 ? ex2((value7 - peak_4) * rate) : 0.0f;
-                      mass_5 += v444;
+                      const u32 first = next * 256 + v122;
+                      char* v429 = values + u64(first) * 4;
+                      u32 v430, v431, v432, v433;
+                      load4(v430, v431, v432, v433, v429);
+                      u32 v434, v435, v436, v437;
+                      load4<16>(v434, v435, v436, v437, v429);
+                      const float value0 = as_float(v430);
+                      const float value1 = as_float(v431);
+                      const float value2 = as_float(v432);
+                      const float value3 = as_float(v433);
+                      const float value4 = as_float(v434);
+                      const float value5 = as_float(v435);
+                      const float value6 = as_float(v436);
+                      const float value7 = as_float(v437);
+                      const float v438 = floor < value0 ? ex2((value0 - peak_4) * rate) : 0.0f;
+                      const float v439 = floor < value1 ? ex2((value1 - peak_4) * rate) : 0.0f;
+                      const float v440 = floor < value2 ? ex2((value2 - peak_4) * rate) : 0.0f;
+                      const float v441 = floor < value3 ? ex2((value3 - peak_4) * rate) : 0.0f;
+                      const float v442 = floor < value4 ? ex2((value4 - peak_4) * rate) : 0.0f;
+                      const float v443 = floor < value5 ? ex2((value5 - peak_4) * rate) : 0.0f;
+                      const float v444 = floor < value6 ? ex2((value6 - peak_4) * rate) : 0.0f;
+                      mass_5 = mass_5 + v438 + v439 + v440 + v441 + v442 + v443 + v444;
+                      const float v445 = floor < value7 ? ex2((value7 - peak_4) * rate) : 0.0f;
+                      mass_5 += v445;
                     }
                   }
                 }
-                const u32 v445 = shfl_xor(as_int(mass_5), 1);
-                const float v446 = mass_5 + as_float(v445);
-                const u32 v447 = shfl_xor(as_int(v446), 2);
-                const float v448 = v446 + as_float(v447);
-                const u32 v449 = shfl_xor(as_int(v448), 4);
-                const float v450 = v448 + as_float(v449);
-                const u32 v451 = shfl_xor(as_int(v450), 8);
-                const float v452 = v450 + as_float(v451);
-                const u32 v453 = shfl_xor(as_int(v452), 16);
-                const float v454 = v452 + as_float(v453);
-                if (v53) {
-                  store_shared1(warp * 4, as_int(v454));
+                const u32 v446 = shfl_xor(as_int(mass_5), 1);
+                const float v447 = mass_5 + as_float(v446);
+                const u32 v448 = shfl_xor(as_int(v447), 2);
+                const float v449 = v447 + as_float(v448);
+                const u32 v450 = shfl_xor(as_int(v449), 4);
+                const float v451 = v449 + as_float(v450);
+                const u32 v452 = shfl_xor(as_int(v451), 8);
+                const float v453 = v451 + as_float(v452);
+                const u32 v454 = shfl_xor(as_int(v453), 16);
+                const float v455 = v453 + as_float(v454);
+                if (v54) {
+                  store_shared1(warp * 4, as_int(v455));
                 }
                 barrier();
-                const u32 v455 = load_shared1(lane * 4);
+                const u32 v456 = load_shared1(lane * 4);
                 barrier();
-                const u32 v456 = shfl_xor(v455, 1);
-                const float v457 = as_float(v455) + as_float(v456);
-                const u32 v458 = shfl_xor(as_int(v457), 2);
-                const float v459 = v457 + as_float(v458);
-                const u32 v460 = shfl_xor(as_int(v459), 4);
-                const float v461 = v459 + as_float(v460);
-                const u32 v462 = shfl_xor(as_int(v461), 8);
-                const float v463 = v461 + as_float(v462);
-                const u32 v464 = shfl_xor(as_int(v463), 16);
-                open = total * top_p <= v463 + as_float(v464) ? 1u : 0;
+                const u32 v457 = shfl_xor(v456, 1);
+                const float v458 = as_float(v456) + as_float(v457);
+                const u32 v459 = shfl_xor(as_int(v458), 2);
+                const float v460 = v458 + as_float(v459);
+                const u32 v461 = shfl_xor(as_int(v460), 4);
+                const float v462 = v460 + as_float(v461);
+                const u32 v463 = shfl_xor(as_int(v462), 8);
+                const float v464 = v462 + as_float(v463);
+                const u32 v465 = shfl_xor(as_int(v464), 16);
+                open = total * top_p <= v464 + as_float(v465) ? 1u : 0;
               } else {
                 open = 0;
               }
@@ -867,255 +874,307 @@ extern "C" __global__ void __launch_bounds__(1024, 1) sample_pick(
           }
         }
       }
-      if (thread == 0) {
-        const u32 v465 = load1(row_logits + u64(token_2) * 4);
-        const float log_prob = as_float(v465) - peak_2 - __fmul_rn(lg2(mass_2), 0.6931472f);
+      const bool v466 = thread == 0;
+      if (v466) {
+        const u32 v467 = load1(row_logits + u64(token_2) * 4);
+        const float log_prob = as_float(v467) - peak_2 - __fmul_rn(lg2(mass_2), 0.6931472f);
         store2(result, token_2, as_int(log_prob));
+      }
+      if (v466 && !wants_entropy) {
+        store1<168>(result, 0);
+      }
+      if (v466) {
+        store1<172>(result, 0);
       }
       if (int(top_count) < int(thread) && int(thread) <= 20) {
         store2(result + u64(thread) * 8, 0xffffffffu, 0);
       }
     } else {
-      u32 rank = top_count, prefix = 0, known = 0;
-      float floor = -INFINITY;
-      #pragma unroll 1
-      for (u32 digit = 0; int(digit) < 2; ++digit) {
-        const u32 shift = imax(21 - digit * 11, 0);
-        const u32 v466 = thread * 8;
-        store_shared2<512>(v466, 0, 0);
-        barrier();
+      if (wants_entropy) {
+        float spread = 0.0f;
         #pragma unroll 1
         for (u32 run = thread; int(run) < int(runs); run += 1024) {
-          u32 v467, v468, v469, v470;
-          load4(v467, v468, v469, v470, summaries + u64(run) * 32);
-          const float v471 = fminf(as_float(v469), 3.4028235e+38f);
-          const u32 v472 = as_int(v471) ^ 0x80000000;
-          const u32 key = int(as_int(v471)) < 0 ? as_int(v471) * 0xffffffffu : v472;
-          if (floor < v471 && (key & known) == prefix) {
-            const u32 v473 = atomic_add_shared<512>(((key >> shift) & 0x7ff) * 4, 1);
-          }
+          char* v468 = summaries + u64(run) * 32;
+          u32 v469, v470, v471, v472;
+          load4(v469, v470, v471, v472, v468);
+          const u32 v473 = load1<28>(v468);
+          const float v474 = fminf(peak_2 - as_float(v471), 128.0f);
+          const float v475 = ex2((as_float(v471) - peak_2) * 1.442695f);
+          spread = fmaf(fmaf(as_float(v472), v474, as_float(v473)), v475, spread);
+        }
+        const u32 v476 = shfl_xor(as_int(spread), 1);
+        const float v477 = spread + as_float(v476);
+        const u32 v478 = shfl_xor(as_int(v477), 2);
+        const float v479 = v477 + as_float(v478);
+        const u32 v480 = shfl_xor(as_int(v479), 4);
+        const float v481 = v479 + as_float(v480);
+        const u32 v482 = shfl_xor(as_int(v481), 8);
+        const float v483 = v481 + as_float(v482);
+        const u32 v484 = shfl_xor(as_int(v483), 16);
+        const float v485 = v483 + as_float(v484);
+        if (v54) {
+          const u32 warp = thread >> 5;
+          store_shared1(warp * 4, as_int(v485));
         }
         barrier();
-        u32 v474, v475;
-        load_shared2<512>(v474, v475, v466);
-
-        // Count the numbers in higher bins: those of later lanes, then of later warps.
-        const u32 v476 = v474 + v475;
-        const u32 v477 = shfl_xor(v476, 1);
-        const u32 v478 = v476 + v477;
-        const u32 v479 = shfl_xor(v478, 2);
-        const u32 v480 = v478 + v479;
-        const u32 v481 = (lane & 2) == 0 ? v479 : 0;
-        const u32 v482 = shfl_xor(v480, 4);
-        const u32 v483 = v480 + v482;
-        const u32 v484 = (lane & 4) == 0 ? v482 : 0;
-        const u32 v485 = shfl_xor(v483, 8);
-        const u32 v486 = v483 + v485;
-        const u32 v487 = (lane & 8) == 0 ? v485 : 0;
-        const u32 v488 = shfl_xor(v486, 16);
-        const u32 v489 = v486 + v488;
-        const u32 v490 = (lane & 16) == 0 ? v488 : 0;
-        const u32 v491 = ((lane & 1) == 0 ? v477 : 0) + v481 + v484 + v487 + v490;
-        const u32 warp = thread >> 5;
-        if (v53) {
-          store_shared1(warp * 4, v489);
+        const u32 v486 = load_shared1(lane * 4);
+        barrier();
+        const u32 v487 = shfl_xor(v486, 1);
+        const float v488 = as_float(v486) + as_float(v487);
+        const u32 v489 = shfl_xor(as_int(v488), 2);
+        const float v490 = v488 + as_float(v489);
+        const u32 v491 = shfl_xor(as_int(v490), 4);
+        const float v492 = v490 + as_float(v491);
+        const u32 v493 = shfl_xor(as_int(v492), 8);
+        const float v494 = v492 + as_float(v493);
+        const u32 v495 = shfl_xor(as_int(v494), 16);
+        const float entropy = (v494 + as_float(v495)) / mass_2 + __fmul_rn(lg2(mass_2), 0.6931472f);
+        if (thread == 0) {
+          store1<168>(result, as_int(entropy));
         }
-        barrier();
-        const u32 v492 = load_shared1(lane * 4);
-        barrier();
-        const u32 v493 = int(warp) < int(lane) ? v492 : 0;
-        const u32 v494 = shfl_xor(v493, 1);
-        const u32 v495 = v493 + v494;
-        const u32 v496 = shfl_xor(v495, 2);
-        const u32 v497 = v495 + v496;
-        const u32 v498 = shfl_xor(v497, 4);
-        const u32 v499 = v497 + v498;
-        const u32 v500 = shfl_xor(v499, 8);
-        const u32 v501 = v499 + v500;
-        const u32 v502 = shfl_xor(v501, 16);
-        const u32 in_upper = rank - (v491 + (v501 + v502));
-        const u32 in_lower = in_upper - v475;
-        if (0 < int(in_upper) && (int(in_lower) <= int(v474) || thread == 0)) {
-          const bool v503 = 0 < int(in_lower);
-          store_shared2<8704>(0, thread * 2 + (v503 ? 0u : 1), v503 ? in_lower : in_upper);
-        }
-        barrier();
-        u32 bin;
-        load_shared2<8704>(bin, rank, 0);
-        prefix |= bin << shift;
-        known = 0xffffffffu << shift;
-        const u32 v504 = prefix - 1;
-        const u32 v505 = int(v504) < 0 ? v504 ^ 0x80000000 : v504 * 0xffffffffu;
-        floor = fmaxf(floor, fmaxf(as_float(v505), -INFINITY));
       }
-      u32 previous1 = 0;
-      float previous0 = INFINITY;
-      #pragma unroll 1
-      for (u32 place = 0; int(place) < int(top_count); ++place) {
-        const u32 warp = thread >> 5;
-        u32 best1_2 = 0x7fffffffu;
-        float best0_2 = -INFINITY;
+      if (v7) {
+        u32 rank = top_count, prefix = 0, known = 0;
+        float floor = -INFINITY;
         #pragma unroll 1
-        for (u32 base = warp; int(base) < int(runs); base += 1024) {
-          const u32 run = lane * 32 + base;
-          const bool exists = int(run) < int(runs);
-          u32 v506, v507, v508, v509;
-          load4(v506, v507, v508, v509, summaries + u64(imin(run, runs - 1)) * 32);
-          const bool waits = exists && floor < fminf(as_float(v508), 3.4028235e+38f);
-          const bool v510 = any_lane(waits);
-          if (v510) {
-            u32 waiting = waits ? run : 0x7fffffffu;
-            const u32 v511 = waits ? 1u : 0;
-            const u32 v512 = shfl_xor(v511, 1);
-            const u32 v513 = v511 + v512;
-            const u32 v514 = shfl_xor(v513, 2);
-            const u32 v515 = v513 + v514;
-            const u32 v516 = shfl_xor(v515, 4);
-            const u32 v517 = v515 + v516;
-            const u32 v518 = shfl_xor(v517, 8);
-            const u32 v519 = v517 + v518;
-            const u32 v520 = shfl_xor(v519, 16);
-            #pragma unroll 1
-            for (u32 turn = 0; int(turn) < int(v519 + v520); ++turn) {
-              const u32 v521 = shfl_xor(waiting, 1);
-              const u32 v522 = imin(waiting, v521);
-              const u32 v523 = shfl_xor(v522, 2);
-              const u32 v524 = imin(v522, v523);
-              const u32 v525 = shfl_xor(v524, 4);
-              const u32 v526 = imin(v524, v525);
-              const u32 v527 = shfl_xor(v526, 8);
-              const u32 v528 = imin(v526, v527);
-              const u32 v529 = shfl_xor(v528, 16);
-              const u32 next = imin(v528, v529);
-              waiting = waiting == next ? 0x7fffffffu : waiting;
-              const u32 first = next * 256 + lane * 8;
-              const u32 v530 = stride - 4;
-              u32 v531, v532, v533, v534;
-              load4(v531, v532, v533, v534, row_logits + u64(imin(first, v530)) * 4);
-              const u32 v535 = first + 4;
-              u32 v536, v537, v538, v539;
-              load4(v536, v537, v538, v539, row_logits + u64(imin(v535, v530)) * 4);
-              const u32 left = vocab - first;
-              const float logit0 = 0 < int(left) ? as_float(v531) : -INFINITY;
-              const float logit1 = 1 < int(left) ? as_float(v532) : -INFINITY;
-              const float logit2 = 2 < int(left) ? as_float(v533) : -INFINITY;
-              const float logit3 = 3 < int(left) ? as_float(v534) : -INFINITY;
-              const float logit4 = 4 < int(left) ? as_float(v536) : -INFINITY;
-              const float logit5 = 5 < int(left) ? as_float(v537) : -INFINITY;
-              const float logit6 = 6 < int(left) ? as_float(v538) : -INFINITY;
-              const float logit7 = 7 < int(left) ? as_float(v539) : -INFINITY;
-              const float value0 = fminf(fmaxf(logit0, -INFINITY), 3.4028235e+38f);
-              const float value1 = fminf(fmaxf(logit1, -INFINITY), 3.4028235e+38f);
-              const float value2 = fminf(fmaxf(logit2, -INFINITY), 3.4028235e+38f);
-              const float value3 = fminf(fmaxf(logit3, -INFINITY), 3.4028235e+38f);
-              const float value4 = fminf(fmaxf(logit4, -INFINITY), 3.4028235e+38f);
-              const float value5 = fminf(fmaxf(logit5, -INFINITY), 3.4028235e+38f);
-              const float value6 = fminf(fmaxf(logit6, -INFINITY), 3.4028235e+38f);
-              const float value7 = fminf(fmaxf(logit7, -INFINITY), 3.4028235e+38f);
-              const bool beats = value0 < previous0 || (previous0 == value0 && int(previous1) < int(first));
-              const bool beats_2 = best0_2 < value0 || (value0 == best0_2 && int(first) < int(best1_2));
-              const bool v540 = floor < value0 && beats && beats_2;
-              const float v541 = v540 ? value0 : best0_2;
-              const u32 v542 = v540 ? first : best1_2;
-              const u32 v543 = first + 1;
-              const bool beats_3 = value1 < previous0 || (previous0 == value1 && int(previous1) < int(v543));
-              const bool beats_4 = v541 < value1 || (value1 == v541 && int(v543) < int(v542));
-              const bool v544 = floor < value1 && beats_3 && beats_4;
-              const float v545 = v544 ? value1 : v541;
-              const u32 v546 = v544 ? v543 : v542;
-              const u32 v547 = first + 2;
-              const bool beats_5 = value2 < previous0 || (previous0 == value2 && int(previous1) < int(v547));
-              const bool beats_6 = v545 < value2 || (value2 == v545 && int(v547) < int(v546));
-              const bool v548 = floor < value2 && beats_5 && beats_6;
-              const float v549 = v548 ? value2 : v545;
-              const u32 v550 = v548 ? v547 : v546;
-              const u32 v551 = first + 3;
-              const bool beats_7 = value3 < previous0 || (previous0 == value3 && int(previous1) < int(v551));
-              const bool beats_8 = v549 < value3 || (value3 == v549 && int(v551) < int(v550));
-              const bool v552 = floor < value3 && beats_7 && beats_8;
-              const float v553 = v552 ? value3 : v549;
-              const u32 v554 = v552 ? v551 : v550;
-              const bool beats_9 = value4 < previous0 || (previous0 == value4 && int(previous1) < int(v535));
-              const bool beats_10 = v553 < value4 || (value4 == v553 && int(v535) < int(v554));
-              const bool v555 = floor < value4 && beats_9 && beats_10;
-              const float v556 = v555 ? value4 : v553;
-              const u32 v557 = v555 ? v535 : v554;
-              const u32 v558 = first + 5;
-              const bool beats_11 = value5 < previous0 || (previous0 == value5 && int(previous1) < int(v558));
-              const bool beats_12 = v556 < value5 || (value5 == v556 && int(v558) < int(v557));
-              const bool v559 = floor < value5 && beats_11 && beats_12;
-              const float v560 = v559 ? value5 : v556;
-              const u32 v561 = v559 ? v558 : v557;
-              const u32 v562 = first + 6;
-              const bool beats_13 = value6 < previous0 || (previous0 == value6 && int(previous1) < int(v562));
-              const bool beats_14 = v560 < value6 || (value6 == v560 && int(v562) < int(v561));
-              const bool v563 = floor < value6 && beats_13 && beats_14;
-              const float v564 = v563 ? value6 : v560;
-              const u32 v565 = v563 ? v562 : v561;
-              const u32 v566 = first + 7;
-              const bool beats_15 = value7 < previous0 || (previous0 == value7 && int(previous1) < int(v566));
-              const bool beats_16 = v564 < value7 || (value7 == v564 && int(v566) < int(v565));
-              const bool v567 = floor < value7 && beats_15 && beats_16;
-              best0_2 = v567 ? value7 : v564;
-              best1_2 = v567 ? v566 : v565;
+        for (u32 digit = 0; int(digit) < 2; ++digit) {
+          const u32 shift = imax(21 - digit * 11, 0);
+          const u32 v496 = thread * 8;
+          store_shared2<512>(v496, 0, 0);
+          barrier();
+          #pragma unroll 1
+          for (u32 run = thread; int(run) < int(runs); run += 1024) {
+            u32 v497, v498, v499, v500;
+            load4(v497, v498, v499, v500, summaries + u64(run) * 32);
+            const float v501 = fminf(as_float(v499), 3.4028235e+38f);
+            const u32 v502 = as_int(v501) ^ 0x80000000;
+            const u32 key = int(as_int(v501)) < 0 ? as_int(v501) * 0xffffffffu : v502;
+            if (floor < v501 && (key & known) == prefix) {
+              const u32 v503 = atomic_add_shared<512>(((key >> shift) & 0x7ff) * 4, 1);
             }
           }
+          barrier();
+          u32 v504, v505;
+          load_shared2<512>(v504, v505, v496);
+
+          // Count the numbers in higher bins: those of later lanes, then of later warps.
+          const u32 v506 = v504 + v505;
+          const u32 v507 = shfl_xor(v506, 1);
+          const u32 v508 = v506 + v507;
+          const u32 v509 = shfl_xor(v508, 2);
+          const u32 v510 = v508 + v509;
+          const u32 v511 = (lane & 2) == 0 ? v509 : 0;
+          const u32 v512 = shfl_xor(v510, 4);
+          const u32 v513 = v510 + v512;
+          const u32 v514 = (lane & 4) == 0 ? v512 : 0;
+          const u32 v515 = shfl_xor(v513, 8);
+          const u32 v516 = v513 + v515;
+          const u32 v517 = (lane & 8) == 0 ? v515 : 0;
+          const u32 v518 = shfl_xor(v516, 16);
+          const u32 v519 = v516 + v518;
+          const u32 v520 = (lane & 16) == 0 ? v518 : 0;
+          const u32 v521 = ((lane & 1) == 0 ? v507 : 0) + v511 + v514 + v517 + v520;
+          const u32 warp = thread >> 5;
+          if (v54) {
+            store_shared1(warp * 4, v519);
+          }
+          barrier();
+          const u32 v522 = load_shared1(lane * 4);
+          barrier();
+          const u32 v523 = int(warp) < int(lane) ? v522 : 0;
+          const u32 v524 = shfl_xor(v523, 1);
+          const u32 v525 = v523 + v524;
+          const u32 v526 = shfl_xor(v525, 2);
+          const u32 v527 = v525 + v526;
+          const u32 v528 = shfl_xor(v527, 4);
+          const u32 v529 = v527 + v528;
+          const u32 v530 = shfl_xor(v529, 8);
+          const u32 v531 = v529 + v530;
+          const u32 v532 = shfl_xor(v531, 16);
+          const u32 in_upper = rank - (v521 + (v531 + v532));
+          const u32 in_lower = in_upper - v505;
+          if (0 < int(in_upper) && (int(in_lower) <= int(v504) || thread == 0)) {
+            const bool v533 = 0 < int(in_lower);
+            store_shared2<8704>(0, thread * 2 + (v533 ? 0u : 1), v533 ? in_lower : in_upper);
+          }
+          barrier();
+          u32 bin;
+          load_shared2<8704>(bin, rank, 0);
+          prefix |= bin << shift;
+          known = 0xffffffffu << shift;
+          const u32 v534 = prefix - 1;
+          const u32 v535 = int(v534) < 0 ? v534 ^ 0x80000000 : v534 * 0xffffffffu;
+          floor = fmaxf(floor, fmaxf(as_float(v535), -INFINITY));
         }
-        const u32 v568 = shfl_xor(as_int(best0_2), 1);
-        const float v569 = fmaxf(best0_2, as_float(v568));
-        const u32 v570 = shfl_xor(as_int(v569), 2);
-        const float v571 = fmaxf(v569, as_float(v570));
-        const u32 v572 = shfl_xor(as_int(v571), 4);
-        const float v573 = fmaxf(v571, as_float(v572));
-        const u32 v574 = shfl_xor(as_int(v573), 8);
-        const float v575 = fmaxf(v573, as_float(v574));
-        const u32 v576 = shfl_xor(as_int(v575), 16);
-        const float score_3 = fmaxf(v575, as_float(v576));
-        const u32 v577 = best0_2 == score_3 ? best1_2 : 0x7fffffffu;
-        const u32 v578 = shfl_xor(v577, 1);
-        const u32 v579 = imin(v577, v578);
-        const u32 v580 = shfl_xor(v579, 2);
-        const u32 v581 = imin(v579, v580);
-        const u32 v582 = shfl_xor(v581, 4);
-        const u32 v583 = imin(v581, v582);
-        const u32 v584 = shfl_xor(v583, 8);
-        const u32 v585 = imin(v583, v584);
-        const u32 v586 = shfl_xor(v585, 16);
-        const u32 token_3 = imin(v585, v586);
-        if (v53) {
-          store_shared2(warp * 8, as_int(score_3), token_3);
+        u32 previous1 = 0;
+        float previous0 = INFINITY;
+        #pragma unroll 1
+        for (u32 place = 0; int(place) < int(top_count); ++place) {
+          const u32 warp = thread >> 5;
+          u32 best1_2 = 0x7fffffffu;
+          float best0_2 = -INFINITY;
+          #pragma unroll 1
+          for (u32 base = warp; int(base) < int(runs); base += 1024) {
+            const u32 run = lane * 32 + base;
+            const bool exists = int(run) < int(runs);
+            u32 v536, v537, v538, v539;
+            load4(v536, v537, v538, v539, summaries + u64(imin(run, runs - 1)) * 32);
+            const bool waits = exists && floor < fminf(as_float(v538), 3.4028235e+38f);
+            const bool v540 = any_lane(waits);
+            if (v540) {
+              u32 waiting = waits ? run : 0x7fffffffu;
+              const u32 v541 = waits ? 1u : 0;
+              const u32 v542 = shfl_xor(v541, 1);
+              const u32 v543 = v541 + v542;
+              const u32 v544 = shfl_xor(v543, 2);
+              const u32 v545 = v543 + v544;
+              const u32 v546 = shfl_xor(v545, 4);
+              const u32 v547 = v545 + v546;
+              const u32 v548 = shfl_xor(v547, 8);
+              const u32 v549 = v547 + v548;
+              const u32 v550 = shfl_xor(v549, 16);
+              #pragma unroll 1
+              for (u32 turn = 0; int(turn) < int(v549 + v550); ++turn) {
+                const u32 v551 = shfl_xor(waiting, 1);
+                const u32 v552 = imin(waiting, v551);
+                const u32 v553 = shfl_xor(v552, 2);
+                const u32 v554 = imin(v552, v553);
+                const u32 v555 = shfl_xor(v554, 4);
+                const u32 v556 = imin(v554, v555);
+                const u32 v557 = shfl_xor(v556, 8);
+                const u32 v558 = imin(v556, v557);
+                const u32 v559 = shfl_xor(v558, 16);
+                const u32 next = imin(v558, v559);
+                waiting = waiting == next ? 0x7fffffffu : waiting;
+                const u32 first = next * 256 + lane * 8;
+                const u32 v560 = stride - 4;
+                u32 v561, v562, v563, v564;
+                load4(v561, v562, v563, v564, row_logits + u64(imin(first, v560)) * 4);
+                const u32 v565 = first + 4;
+                u32 v566, v567, v568, v569;
+                load4(v566, v567, v568, v569, row_logits + u64(imin(v565, v560)) * 4);
+                const u32 left = vocab - first;
+                const float logit0 = 0 < int(left) ? as_float(v561) : -INFINITY;
+                const float logit1 = 1 < int(left) ? as_float(v562) : -INFINITY;
+                const float logit2 = 2 < int(left) ? as_float(v563) : -INFINITY;
+                const float logit3 = 3 < int(left) ? as_float(v564) : -INFINITY;
+                const float logit4 = 4 < int(left) ? as_float(v566) : -INFINITY;
+                const float logit5 = 5 < int(left) ? as_float(v567) : -INFINITY;
+                const float logit6 = 6 < int(left) ? as_float(v568) : -INFINITY;
+                const float logit7 = 7 < int(left) ? as_float(v569) : -INFINITY;
+                const float value0 = fminf(fmaxf(logit0, -INFINITY), 3.4028235e+38f);
+                const float value1 = fminf(fmaxf(logit1, -INFINITY), 3.4028235e+38f);
+                const float value2 = fminf(fmaxf(logit2, -INFINITY), 3.4028235e+38f);
+                const float value3 = fminf(fmaxf(logit3, -INFINITY), 3.4028235e+38f);
+                const float value4 = fminf(fmaxf(logit4, -INFINITY), 3.4028235e+38f);
+                const float value5 = fminf(fmaxf(logit5, -INFINITY), 3.4028235e+38f);
+                const float value6 = fminf(fmaxf(logit6, -INFINITY), 3.4028235e+38f);
+                const float value7 = fminf(fmaxf(logit7, -INFINITY), 3.4028235e+38f);
+                const bool beats = value0 < previous0 || (previous0 == value0 && int(previous1) < int(first));
+                const bool beats_2 = best0_2 < value0 || (value0 == best0_2 && int(first) < int(best1_2));
+                const bool v570 = floor < value0 && beats && beats_2;
+                const float v571 = v570 ? value0 : best0_2;
+                const u32 v572 = v570 ? first : best1_2;
+                const u32 v573 = first + 1;
+                const bool beats_3 = value1 < previous0 || (previous0 == value1 && int(previous1) < int(v573));
+                const bool beats_4 = v571 < value1 || (value1 == v571 && int(v573) < int(v572));
+                const bool v574 = floor < value1 && beats_3 && beats_4;
+                const float v575 = v574 ? value1 : v571;
+                const u32 v576 = v574 ? v573 : v572;
+                const u32 v577 = first + 2;
+                const bool beats_5 = value2 < previous0 || (previous0 == value2 && int(previous1) < int(v577));
+                const bool beats_6 = v575 < value2 || (value2 == v575 && int(v577) < int(v576));
+                const bool v578 = floor < value2 && beats_5 && beats_6;
+                const float v579 = v578 ? value2 : v575;
+                const u32 v580 = v578 ? v577 : v576;
+                const u32 v581 = first + 3;
+                const bool beats_7 = value3 < previous0 || (previous0 == value3 && int(previous1) < int(v581));
+                const bool beats_8 = v579 < value3 || (value3 == v579 && int(v581) < int(v580));
+                const bool v582 = floor < value3 && beats_7 && beats_8;
+                const float v583 = v582 ? value3 : v579;
+                const u32 v584 = v582 ? v581 : v580;
+                const bool beats_9 = value4 < previous0 || (previous0 == value4 && int(previous1) < int(v565));
+                const bool beats_10 = v583 < value4 || (value4 == v583 && int(v565) < int(v584));
+                const bool v585 = floor < value4 && beats_9 && beats_10;
+                const float v586 = v585 ? value4 : v583;
+                const u32 v587 = v585 ? v565 : v584;
+                const u32 v588 = first + 5;
+                const bool beats_11 = value5 < previous0 || (previous0 == value5 && int(previous1) < int(v588));
+                const bool beats_12 = v586 < value5 || (value5 == v586 && int(v588) < int(v587));
+                const bool v589 = floor < value5 && beats_11 && beats_12;
+                const float v590 = v589 ? value5 : v586;
+                const u32 v591 = v589 ? v588 : v587;
+                const u32 v592 = first + 6;
+                const bool beats_13 = value6 < previous0 || (previous0 == value6 && int(previous1) < int(v592));
+                const bool beats_14 = v590 < value6 || (value6 == v590 && int(v592) < int(v591));
+                const bool v593 = floor < value6 && beats_13 && beats_14;
+                const float v594 = v593 ? value6 : v590;
+                const u32 v595 = v593 ? v592 : v591;
+                const u32 v596 = first + 7;
+                const bool beats_15 = value7 < previous0 || (previous0 == value7 && int(previous1) < int(v596));
+                const bool beats_16 = v594 < value7 || (value7 == v594 && int(v596) < int(v595));
+                const bool v597 = floor < value7 && beats_15 && beats_16;
+                best0_2 = v597 ? value7 : v594;
+                best1_2 = v597 ? v596 : v595;
+              }
+            }
+          }
+          const u32 v598 = shfl_xor(as_int(best0_2), 1);
+          const float v599 = fmaxf(best0_2, as_float(v598));
+          const u32 v600 = shfl_xor(as_int(v599), 2);
+          const float v601 = fmaxf(v599, as_float(v600));
+          const u32 v602 = shfl_xor(as_int(v601), 4);
+          const float v603 = fmaxf(v601, as_float(v602));
+          const u32 v604 = shfl_xor(as_int(v603), 8);
+          const float v605 = fmaxf(v603, as_float(v604));
+          const u32 v606 = shfl_xor(as_int(v605), 16);
+          const float score_3 = fmaxf(v605, as_float(v606));
+          const u32 v607 = best0_2 == score_3 ? best1_2 : 0x7fffffffu;
+          const u32 v608 = shfl_xor(v607, 1);
+          const u32 v609 = imin(v607, v608);
+          const u32 v610 = shfl_xor(v609, 2);
+          const u32 v611 = imin(v609, v610);
+          const u32 v612 = shfl_xor(v611, 4);
+          const u32 v613 = imin(v611, v612);
+          const u32 v614 = shfl_xor(v613, 8);
+          const u32 v615 = imin(v613, v614);
+          const u32 v616 = shfl_xor(v615, 16);
+          const u32 token_3 = imin(v615, v616);
+          if (v54) {
+            store_shared2(warp * 8, as_int(score_3), token_3);
+          }
+          barrier();
+          u32 v617, v618;
+          load_shared2(v617, v618, lane * 8);
+          barrier();
+          const u32 v619 = shfl_xor(v617, 1);
+          const float v620 = fmaxf(as_float(v617), as_float(v619));
+          const u32 v621 = shfl_xor(as_int(v620), 2);
+          const float v622 = fmaxf(v620, as_float(v621));
+          const u32 v623 = shfl_xor(as_int(v622), 4);
+          const float v624 = fmaxf(v622, as_float(v623));
+          const u32 v625 = shfl_xor(as_int(v624), 8);
+          const float v626 = fmaxf(v624, as_float(v625));
+          const u32 v627 = shfl_xor(as_int(v626), 16);
+          const float score_4 = fmaxf(v626, as_float(v627));
+          const u32 v628 = as_float(v617) == score_4 ? v618 : 0x7fffffffu;
+          const u32 v629 = shfl_xor(v628, 1);
+          const u32 v630 = imin(v628, v629);
+          const u32 v631 = shfl_xor(v630, 2);
+          const u32 v632 = imin(v630, v631);
+          const u32 v633 = shfl_xor(v632, 4);
+          const u32 v634 = imin(v632, v633);
+          const u32 v635 = shfl_xor(v634, 8);
+          const u32 v636 = imin(v634, v635);
+          const u32 v637 = shfl_xor(v636, 16);
+          const u32 token_4 = imin(v636, v637);
+          if (thread == 0) {
+            const float log_prob = score_4 - peak_2 - __fmul_rn(lg2(mass_2), 0.6931472f);
+            store2<8>(result + u64(place) * 8, token_4 == 0x7fffffffu ? 0xffffffffu : token_4, as_int(log_prob));
+          }
+          previous0 = score_4;
+          previous1 = token_4;
         }
-        barrier();
-        u32 v587, v588;
-        load_shared2(v587, v588, lane * 8);
-        barrier();
-        const u32 v589 = shfl_xor(v587, 1);
-        const float v590 = fmaxf(as_float(v587), as_float(v589));
-        const u32 v591 = shfl_xor(as_int(v590), 2);
-        const float v592 = fmaxf(v590, as_float(v591));
-        const u32 v593 = shfl_xor(as_int(v592), 4);
-        const float v594 = fmaxf(v592, as_float(v593));
-        const u32 v595 = shfl_xor(as_int(v594), 8);
-        const float v596 = fmaxf(v594, as_float(v595));
-        const u32 v597 = shfl_xor(as_int(v596), 16);
-        const float score_4 = fmaxf(v596, as_float(v597));
-        const u32 v598 = as_float(v587) == score_4 ? v588 : 0x7fffffffu;
-        const u32 v599 = shfl_xor(v598, 1);
-        const u32 v600 = imin(v598, v599);
-        const u32 v601 = shfl_xor(v600, 2);
-        const u32 v602 = imin(v600, v601);
-        const u32 v603 = shfl_xor(v602, 4);
-        const u32 v604 = imin(v602, v603);
-        const u32 v605 = shfl_xor(v604, 8);
-        const u32 v606 = imin(v604, v605);
-        const u32 v607 = shfl_xor(v606, 16);
-        const u32 token_4 = imin(v606, v607);
-        if (thread == 0) {
-          const float log_prob = score_4 - peak_2 - __fmul_rn(lg2(mass_2), 0.6931472f);
-          store2<8>(result + u64(place) * 8, token_4 == 0x7fffffffu ? 0xffffffffu : token_4, as_int(log_prob));
-        }
-        previous0 = score_4;
-        previous1 = token_4;
       }
     }
   }

@@ -47,6 +47,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
 }
 
 template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
+
+template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
@@ -87,15 +90,16 @@ KERF_OP void admit_next() {
 //   run_tokens = 256
 extern "C" __global__ void __launch_bounds__(256, 1) sample_runs(
     // results is 21 pairs of an i32 token and an f32 log-probability for each row: the drawn one, then the likeliest,
-    // then tokens of -1
+    // then tokens of -1; and an f32 entropy, if it is wanted, and a spare word
     char* results,
     // scratch has run_bytes for each run of each row
     char* scratch,
     // logits is f32 [rows][vocab, rounded up to a multiple of 4]
     char* logits,
     // draws is 12 words for each row, of which zeros mean a greedy draw: f32 temperature, seed, flags (1 filtered, 2
-    // edited), top log-probabilities; top-k or 0, f32 top-p, f32 temperature times ln(min-p), the start of its edits in
-    // words; f32 repetition, presence and frequency penalties, and the row of results whose token the edits lack, or -1
+    // edited, 4 wants entropy), top log-probabilities; top-k or 0, f32 top-p, f32 temperature times ln(min-p), the
+    // start of its edits in words; f32 repetition, presence and frequency penalties, and the row of results whose token
+    // the edits lack, or -1
     char* draws,
     // vocab is the number of tokens
     u32 vocab,
@@ -115,6 +119,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) sample_runs(
   const float temperature = as_float(v2);
   const bool filtered = (v3 & 1) != 0;
   const bool edited = (v3 & 2) != 0;
+  const bool wants_entropy = (v3 & 4) != 0;
   const float repetition = as_float(v6);
   const float presence = as_float(v7);
   const float frequency = as_float(v8);
@@ -196,7 +201,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) sample_runs(
     // The host may not have seen the last token yet.
     u32 latest;
     if (0 <= int(in_flight)) {
-      latest = load1(results + u64(in_flight) * 168);
+      latest = load1(results + u64(in_flight) * 176);
     } else {
       latest = 0xffffffffu;
     }
@@ -453,71 +458,99 @@ extern "C" __global__ void __launch_bounds__(256, 1) sample_runs(
     const float v192 = fmaxf(v190, as_float(v191));
     const u32 v193 = shfl_xor(as_int(v192), 16);
     const float peak = fmaxf(v192, as_float(v193));
-    const float v194 = ex2((logit1 - peak) * 1.442695f);
-    const float v195 = ex2((logit2 - peak) * 1.442695f);
-    const float v196 = ex2((logit3 - peak) * 1.442695f);
-    const float v197 = ex2((logit4 - peak) * 1.442695f);
-    const float v198 = ex2((logit6 - peak) * 1.442695f);
-    const float v199 = ex2((logit7 - peak) * 1.442695f);
-    const float v200 = ex2((logit0 - peak) * 1.442695f) + v194 + v195 + v196 + v197;
-    const float v201 = v200 + ex2((logit5 - peak) * 1.442695f) + v198 + v199;
-    const u32 v202 = shfl_xor(as_int(v201), 1);
-    const float v203 = v201 + as_float(v202);
-    const u32 v204 = shfl_xor(as_int(v203), 2);
-    const float v205 = v203 + as_float(v204);
-    const u32 v206 = shfl_xor(as_int(v205), 4);
-    const float v207 = v205 + as_float(v206);
-    const u32 v208 = shfl_xor(as_int(v207), 8);
-    const float v209 = v207 + as_float(v208);
-    const u32 v210 = shfl_xor(as_int(v209), 16);
-    const float mass = v209 + as_float(v210);
-    char* v211 = summaries + u64(run) * 32;
-    if (lane == 0) {
-      store4(v211, as_int(score), token, as_int(peak), as_int(mass));
+    const float v194 = ex2((logit0 - peak) * 1.442695f);
+    const float v195 = ex2((logit1 - peak) * 1.442695f);
+    const float v196 = ex2((logit2 - peak) * 1.442695f);
+    const float v197 = ex2((logit3 - peak) * 1.442695f);
+    const float v198 = ex2((logit4 - peak) * 1.442695f);
+    const float v199 = ex2((logit5 - peak) * 1.442695f);
+    const float v200 = ex2((logit6 - peak) * 1.442695f);
+    const float v201 = ex2((logit7 - peak) * 1.442695f);
+    const float v202 = v194 + v195 + v196 + v197 + v198 + v199 + v200 + v201;
+    const u32 v203 = shfl_xor(as_int(v202), 1);
+    const float v204 = v202 + as_float(v203);
+    const u32 v205 = shfl_xor(as_int(v204), 2);
+    const float v206 = v204 + as_float(v205);
+    const u32 v207 = shfl_xor(as_int(v206), 4);
+    const float v208 = v206 + as_float(v207);
+    const u32 v209 = shfl_xor(as_int(v208), 8);
+    const float v210 = v208 + as_float(v209);
+    const u32 v211 = shfl_xor(as_int(v210), 16);
+    const float mass = v210 + as_float(v211);
+    char* v212 = summaries + u64(run) * 32;
+    const bool v213 = lane == 0;
+    if (v213) {
+      store4(v212, as_int(score), token, as_int(peak), as_int(mass));
+    }
+    float spread;
+    if (wants_entropy) {
+      const float v214 = __fmul_rn(v195, fminf(peak - logit1, 128.0f));
+      const float v215 = __fmul_rn(v196, fminf(peak - logit2, 128.0f));
+      const float v216 = __fmul_rn(v197, fminf(peak - logit3, 128.0f));
+      const float v217 = __fmul_rn(v199, fminf(peak - logit5, 128.0f));
+      const float v218 = __fmul_rn(v200, fminf(peak - logit6, 128.0f));
+      const float v219 = __fmul_rn(v194, fminf(peak - logit0, 128.0f)) + v214 + v215 + v216;
+      const float v220 = v219 + __fmul_rn(v198, fminf(peak - logit4, 128.0f)) + v217 + v218;
+      const float v221 = v220 + __fmul_rn(v201, fminf(peak - logit7, 128.0f));
+      const u32 v222 = shfl_xor(as_int(v221), 1);
+      const float v223 = v221 + as_float(v222);
+      const u32 v224 = shfl_xor(as_int(v223), 2);
+      const float v225 = v223 + as_float(v224);
+      const u32 v226 = shfl_xor(as_int(v225), 4);
+      const float v227 = v225 + as_float(v226);
+      const u32 v228 = shfl_xor(as_int(v227), 8);
+      const float v229 = v227 + as_float(v228);
+      const u32 v230 = shfl_xor(as_int(v229), 16);
+      spread = v229 + as_float(v230);
+      if (v213 && !filtered) {
+        store1<28>(v212, as_int(spread));
+      }
+    } else {
+      spread = 0.0f;
     }
     if (filtered) {
       const float rate = fminf(1.442695f / temperature, 3.4028235e+38f);
-      const float v212 = fmaxf(fmaxf(fmaxf(fmaxf(value0, value1), value2), value3), value4);
-      const float v213 = fmaxf(fmaxf(fmaxf(v212, value5), value6), value7);
-      const float v214 = fmaxf(v213, -3.4028235e+38f);
-      const u32 v215 = shfl_xor(as_int(v214), 1);
-      const float v216 = fmaxf(v214, as_float(v215));
-      const u32 v217 = shfl_xor(as_int(v216), 2);
-      const float v218 = fmaxf(v216, as_float(v217));
-      const u32 v219 = shfl_xor(as_int(v218), 4);
-      const float v220 = fmaxf(v218, as_float(v219));
-      const u32 v221 = shfl_xor(as_int(v220), 8);
-      const float v222 = fmaxf(v220, as_float(v221));
-      const u32 v223 = shfl_xor(as_int(v222), 16);
-      const float peak_2 = fmaxf(v222, as_float(v223));
-      const float v224 = ex2((value3 - peak_2) * rate);
-      const float v225 = ex2((value4 - peak_2) * rate);
-      const float v226 = ex2((value5 - peak_2) * rate);
-      const float v227 = ex2((value7 - peak_2) * rate);
-      const float v228 = ex2((value0 - peak_2) * rate) + ex2((value1 - peak_2) * rate);
-      const float v229 = v228 + ex2((value2 - peak_2) * rate) + v224 + v225 + v226;
-      const float v230 = v229 + ex2((value6 - peak_2) * rate) + v227;
-      const u32 v231 = shfl_xor(as_int(v230), 1);
-      const float v232 = v230 + as_float(v231);
-      const u32 v233 = shfl_xor(as_int(v232), 2);
-      const float v234 = v232 + as_float(v233);
-      const u32 v235 = shfl_xor(as_int(v234), 4);
-      const float v236 = v234 + as_float(v235);
-      const u32 v237 = shfl_xor(as_int(v236), 8);
-      const float v238 = v236 + as_float(v237);
-      const u32 v239 = shfl_xor(as_int(v238), 16);
-      const float mass_2 = v238 + as_float(v239);
-      const u32 v240 = token & 7;
-      const float v241 = v240 == 2 ? value2 : (v240 == 1 ? value1 : value0);
-      const float v242 = v240 == 4 ? value4 : (v240 == 3 ? value3 : v241);
-      const float v243 = v240 == 6 ? value6 : (v240 == 5 ? value5 : v242);
-      const float v244 = v240 == 7 ? value7 : v243;
+      const float v231 = fmaxf(fmaxf(fmaxf(fmaxf(value0, value1), value2), value3), value4);
+      const float v232 = fmaxf(fmaxf(fmaxf(v231, value5), value6), value7);
+      const float v233 = fmaxf(v232, -3.4028235e+38f);
+      const u32 v234 = shfl_xor(as_int(v233), 1);
+      const float v235 = fmaxf(v233, as_float(v234));
+      const u32 v236 = shfl_xor(as_int(v235), 2);
+      const float v237 = fmaxf(v235, as_float(v236));
+      const u32 v238 = shfl_xor(as_int(v237), 4);
+      const float v239 = fmaxf(v237, as_float(v238));
+      const u32 v240 = shfl_xor(as_int(v239), 8);
+      const float v241 = fmaxf(v239, as_float(v240));
+      const u32 v242 = shfl_xor(as_int(v241), 16);
+      const float peak_2 = fmaxf(v241, as_float(v242));
+      const float v243 = ex2((value3 - peak_2) * rate);
+      const float v244 = ex2((value4 - peak_2) * rate);
+      const float v245 = ex2((value5 - peak_2) * rate);
+      const float v246 = ex2((value7 - peak_2) * rate);
+      const float v247 = ex2((value0 - peak_2) * rate) + ex2((value1 - peak_2) * rate);
+      const float v248 = v247 + ex2((value2 - peak_2) * rate) + v243 + v244 + v245;
+      const float v249 = v248 + ex2((value6 - peak_2) * rate) + v246;
+      const u32 v250 = shfl_xor(as_int(v249), 1);
+      const float v251 = v249 + as_float(v250);
+      const u32 v252 = shfl_xor(as_int(v251), 2);
+      const float v253 = v251 + as_float(v252);
+      const u32 v254 = shfl_xor(as_int(v253), 4);
+      const float v255 = v253 + as_float(v254);
+      const u32 v256 = shfl_xor(as_int(v255), 8);
+      const float v257 = v255 + as_float(v256);
+      const u32 v258 = shfl_xor(as_int(v257), 16);
+      const float mass_2 = v257 + as_float(v258);
+      const u32 v259 = token & 7;
+      const float v260 = v259 == 2 ? value2 : (v259 == 1 ? value1 : value0);
+      const float v261 = v259 == 4 ? value4 : (v259 == 3 ? value3 : v260);
+      const float v262 = v259 == 6 ? value6 : (v259 == 5 ? value5 : v261);
+      const float v263 = v259 == 7 ? value7 : v262;
       if ((token >> 3) == (first >> 3)) {
-        store4<16>(v211, as_int(v244), as_int(peak_2), as_int(mass_2), 0);
+        store4<16>(v212, as_int(v263), as_int(peak_2), as_int(mass_2), as_int(spread));
       }
-      char* v245 = values + u64(first) * 4;
-      store4(v245, as_int(value0), as_int(value1), as_int(value2), as_int(value3));
-      store4<16>(v245, as_int(value4), as_int(value5), as_int(value6), as_int(value7));
+      char* v264 = values + u64(first) * 4;
+      store4(v264, as_int(value0), as_int(value1), as_int(value2), as_int(value3));
+      store4<16>(v264, as_int(value4), as_int(value5), as_int(value6), as_int(value7));
     }
   }
 }
