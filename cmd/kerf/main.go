@@ -28,6 +28,7 @@ type cli struct {
 	Inspect   inspectCommand   `cmd:"" help:"Show a model's shapes and memory, from its config alone."`
 	Eval      evalCommand      `cmd:"" help:"Measure a cache against the exact one, on a text."`
 	Calibrate calibrateCommand `cmd:"" help:"Fit a plan to a budget of bits."`
+	Factor    factorCommand    `cmd:"" help:"Write a checkpoint with tensor trains, which correct low-bit weights or replace layers."`
 	Token     tokenCommand     `cmd:"" help:"Mint a tenant's token, with the key in KERF_TENANT_KEY."`
 	Bench     benchCommand     `cmd:"" help:"Time kernels or whole steps, or size the cache."`
 }

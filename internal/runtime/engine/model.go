@@ -105,6 +105,11 @@ func (m *Model) fetch(ctx context.Context, part hub.Want) (string, error) {
 	return hub.Resolve(ctx, m.source, part, m.options.Progress)
 }
 
+// Folder returns the folder that holds all parts of the model.
+func (m *Model) Folder(ctx context.Context) (string, error) {
+	return m.fetch(ctx, hub.Config|hub.Tokenizer|hub.Weights)
+}
+
 // Context returns the most tokens in a sequence.
 func (m *Model) Context() int { return cmp.Or(m.options.Limits.Context, m.Config.Shape.Context) }
 

@@ -37,6 +37,16 @@ var parts = []struct {
 	}, "tokenizer.json"},
 }
 
+// Files returns the names that the config and tokenizer parts may have in a folder.
+func Files(want Want) (names []string) {
+	for _, part := range parts {
+		if want&part.want != 0 {
+			names = append(append(names, part.optional...), part.required)
+		}
+	}
+	return names
+}
+
 // Resolve returns the folder that holds the wanted parts of a model. The model is a folder, which is
 // returned as it is, or a Hugging Face name: org/name or org/name@revision. Progress may be nil.
 func Resolve(ctx context.Context, model string, want Want, progress io.Writer) (dir string, err error) {
