@@ -194,7 +194,8 @@ func (b *Batcher) Stats() Stats {
 func (b *Batcher) Held() pages.Counts { return b.allocator.InUse() }
 
 // Next plans a step, valid until the next call of Next, Commit or Cancel. It returns nil
-// when MaxPlanned steps wait, or no request has work left to plan.
+// when MaxPlanned steps wait, or no request has work left to plan. It may fill an adapter's
+// slot, so the steps that it gave before must have been submitted. See also Failures.
 func (b *Batcher) Next() *Step {
 	if b.failures = b.failures[:0]; b.planned == MaxPlanned {
 		return nil

@@ -14,14 +14,22 @@ import (
 
 type outcome struct {
 	Tokens []int32
+	Ranks  []int
 	Finish Reason
 }
 
-// alone is what a request yields with no batcher and no cache.
-func alone(r Request, limit int) outcome {
+// alone is what a request yields with no batcher and no cache. ladderAt gives the ladder for the token at a position.
+func alone(r Request, limit int, ranks Ranks, ladderAt func(position int) *Ladder) outcome {
 	var hash uint32
+	if r.Rank == 0 {
+		r.Rank = ranks.Default
+	}
+	rank := int32(r.Rank)
+	if r.Rank == AutoRank {
+		rank = int32(ranks.Prompt)
+	}
 	for _, token := range r.Prompt {
-		hash = chain(hash, token)
+		hash = chain(hash, input(token, rank, r.Adapter))
 	}
 	s := sequence{Request: r, tokens: slices.Clone(r.Prompt)}
 	var out outcome
@@ -35,7 +43,10 @@ func alone(r Request, limit int) outcome {
 			penalty = tally(seen, out.Tokens)
 		}
 		token := draw(hash+penalty, r.Temperature, s.drawSeed())
-		hash, s.tokens, out.Tokens = chain(hash, token), append(s.tokens, token), append(out.Tokens, token)
+		if out.Ranks = append(out.Ranks, int(rank)); r.Rank == AutoRank {
+			rank = ladderAt(len(s.tokens)).Pick(entropy(hash))
+		}
+		hash, s.tokens, out.Tokens = chain(hash, input(token, rank, r.Adapter)), append(s.tokens, token), append(out.Tokens, token)
 		switch {
 		case slices.Contains(r.Stop, token):
 			out.Finish = Stopped
@@ -58,19 +69,19 @@ func TestPlanningAheadGivesTheSameStepsUntilAStopToken(t *testing.T) {
 		}
 		for len(x.batcher.byID) > 0 {
 			for x.batcher.Planned() < depth {
-				step := x.batcher.Next()
+				step := x.next()
 				if step == nil {
 					break
 				}
 				for _, c := range step.Chunks {
-					all = append(all, fmt.Sprint(c.Start, len(c.Tokens), c.Exact, c.Cold, c.Sample, c.Seed, step.Spills, step.Restores))
+					all = append(all, fmt.Sprint(c.Start, len(c.Tokens), c.Exact, c.Cold, c.Sample, c.Seed, c.Adapter, step.Spills, step.Restores))
 				}
 				all, x.results = append(all, fmt.Sprint(x.batcher.Held())), append(x.results, x.device.step(step))
 			}
 			x.commit(x.results[0])
 			x.results = x.results[1:]
 		}
-		return all
+		return append(all, fmt.Sprint(x.got))
 	}
 	for seed := range uint64(100) {
 		if !slices.Equal(steps(seed, 1), steps(seed, MaxPlanned)) {
@@ -226,7 +237,12 @@ func TestSteadyDecodingAllocatesNothing(t *testing.T) {
 	for i := range 2 * (pages.MaxTiers + 1) {
 		g := pages.Geometry{PageTokens: 16, Tiers: i / 2, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
 		pools := pages.Counts{Exact: 500, Cold: [3]int{500, 500, 500}}
-		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, g, pools, Options{PrefixCache: i%2 == 1, HostPages: pages.Counts{Exact: 9, Cold: [3]int{9, 9, 9}}})
+		options := Options{PrefixCache: i%2 == 1, HostPages: pages.Counts{Exact: 9, Cold: [3]int{9, 9, 9}}}
+		if i%3 == 0 {
+			options.Ranks = Ranks{Top: 16, Prompt: 8, Default: AutoRank, Ladder: usualLadder}
+			options.Adapter = &fakeAdapter{device: &fakeDevice{slots: make([]*fakeAdapter, 1)}, content: 1}
+		}
+		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, g, pools, options)
 		sampled := make([]Sampled, 4)
 		start := func() {
 			b.Clear()

@@ -23,13 +23,16 @@ type fakeDevice struct {
 	owners map[int]uint32
 	// drawn is the result of the last step.
 	drawn []Sampled
+	// slots has the adapter in each slot, from 1.
+	slots []*fakeAdapter
 }
 
 type slot struct {
 	position int
-	token    int32
-	hash     uint32
-	owner    uint32
+	// input covers the token, its rank and the adapter.
+	input int32
+	hash  uint32
+	owner uint32
 }
 
 func newFakeDevice(t *testing.T, limits Limits, g pages.Geometry, pools pages.Counts) *fakeDevice {
@@ -51,6 +54,15 @@ func newFakeDevice(t *testing.T, limits Limits, g pages.Geometry, pools pages.Co
 }
 
 func chain(hash uint32, token int32) uint32 { return mix(hash+1) ^ uint32(token) }
+
+func input(token, rank int32, adapter Adapter) int32 {
+	if adapter != nil {
+		token += int32(adapter.Digest()[0]) << 24
+	}
+	return token + rank<<20
+}
+
+func entropy(hash uint32) float32 { return float32(hash%16) / 4 }
 
 func draw(hash uint32, temperature float32, seed uint32) int32 {
 	if temperature > 0 {
@@ -95,7 +107,7 @@ func (d *fakeDevice) step(step *Step) []Sampled {
 	d.checkTables(step)
 	d.copyPages(step)
 	for i := range step.Chunks {
-		d.write(&step.Chunks[i])
+		d.write(&step.Chunks[i], &step.Ladder)
 	}
 	var sampled []Sampled
 	for i := range step.Chunks {
@@ -105,7 +117,7 @@ func (d *fakeDevice) step(step *Step) []Sampled {
 			hash = d.read(c, c.Start+row)
 		}
 		if c.Sample {
-			sampled = append(sampled, Sampled{Token: draw(hash+d.penalty(c), c.Temperature, c.Seed)})
+			sampled = append(sampled, Sampled{Token: draw(hash+d.penalty(c), c.Temperature, c.Seed), Entropy: entropy(hash)})
 		}
 	}
 	d.drawn = sampled
@@ -184,19 +196,31 @@ func (d *fakeDevice) copyPages(step *Step) {
 	}
 }
 
-func (d *fakeDevice) write(c *Chunk) {
+func (d *fakeDevice) write(c *Chunk, ladder *Ladder) {
 	size := d.geometry.PageTokens
 	at := func(position int) *slot { return &d.exact[c.Exact[position/size]][position%size] }
 	var hash uint32
 	if c.Start > 0 {
 		hash = d.seen(c, c.Start, c.Start-1).hash
 	}
+	var adapter Adapter
+	if c.Adapter > 0 {
+		adapter = d.slots[c.Adapter-1]
+	}
 	for row, token := range c.Tokens {
+		var rank int32
+		if c.Ranks != nil {
+			rank = c.Ranks[row]
+		}
+		if rank == AutoRank {
+			rank = ladder.Pick(d.drawn[-1-token].Entropy)
+		}
 		if token < 0 {
 			token = d.drawn[-1-token].Token
 		}
+		token = input(token, rank, adapter)
 		hash = chain(hash, token)
-		*at(c.Start + row) = slot{position: c.Start + row, token: token, hash: hash, owner: d.owners[c.ID]}
+		*at(c.Start + row) = slot{position: c.Start + row, input: token, hash: hash, owner: d.owners[c.ID]}
 	}
 	pool, table := d.exact, c.Exact
 	for tier := range d.geometry.Tiers {
@@ -225,7 +249,7 @@ func (d *fakeDevice) read(c *Chunk, last int) uint32 {
 	var hash uint32
 	for position := range last + 1 {
 		got := d.seen(c, last, position)
-		if hash = chain(hash, got.token); got.position != position || got.hash != hash || got.owner != d.owners[c.ID] {
+		if hash = chain(hash, got.input); got.position != position || got.hash != hash || got.owner != d.owners[c.ID] {
 			d.t.Fatalf("token %d read %+v at position %d, which is not of its sequence", last, got, position)
 		}
 	}

@@ -3,6 +3,7 @@ package batch
 import (
 	"errors"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -26,6 +27,16 @@ type trial struct {
 	tenants int
 	// results are those of the steps that wait for Commit.
 	results [][]Sampled
+
+	// choices draws ranks, ladders and adapters. ladders has the one in force as each request's position was drawn.
+	choices  *rand.Rand
+	adapters []Adapter
+	requests map[int]Request
+	ladder   *Ladder
+	ladders  map[[2]int]*Ladder
+	// broken, if set, fails its activations.
+	broken           *fakeAdapter
+	failures, waited int
 }
 
 func newTrial(t *testing.T, seed uint64, cached bool) *trial {
@@ -56,10 +67,64 @@ func newTrial(t *testing.T, seed uint64, cached bool) *trial {
 	if random.IntN(4) == 0 {
 		options.TenantQuota = 1 + random.IntN(200/g.PageTokens)
 	}
-	return &trial{
+	choices := rand.New(rand.NewPCG(seed, 1))
+	if choices.IntN(2) == 0 {
+		options.Ranks = Ranks{Top: 3, Prompt: 2, Default: []int{AutoRank, AutoRank, 3}[choices.IntN(3)], Ladder: *randomLadder(choices)}
+	}
+	x := &trial{
+		choices: choices, requests: map[int]Request{}, ladder: &options.Ranks.Ladder, ladders: map[[2]int]*Ladder{}, adapters: []Adapter{nil},
 		T: t, seed: seed, random: random, batcher: New(limits, g, pools, options), device: newFakeDevice(t, limits, g, pools),
 		pools: pools, got: map[int]outcome{}, want: map[int]outcome{}, tenants: 1 + random.IntN(3),
 	}
+	if choices.IntN(3) == 0 {
+		x.device.slots = make([]*fakeAdapter, 1+choices.IntN(2))
+		for _, content := range []byte{1, 1, 2, 3} {
+			x.adapters = append(x.adapters, &fakeAdapter{device: x.device, content: content})
+		}
+	}
+	return x
+}
+
+func randomLadder(random *rand.Rand) *Ladder {
+	low := float32(random.IntN(8)) / 4
+	return &Ladder{{Rank: 1 + random.Int32N(2)}, {low, 2}, {low + 2, 2 + random.Int32N(2)}}
+}
+
+// next plans a step, now and then with a new ladder, and drops what has failed.
+func (x *trial) next() *Step {
+	step := x.batcher.Next()
+	for _, f := range x.batcher.Failures() {
+		if x.failures++; x.requests[f.ID].Adapter != Adapter(x.broken) || !errors.Is(f.Err, errBroken) {
+			x.Fatalf("seed %d: request %d failed with %v", x.seed, f.ID, f.Err)
+		}
+		delete(x.want, f.ID)
+	}
+	if step == nil {
+		return nil
+	}
+	for _, c := range step.Chunks {
+		if c.Sample {
+			x.ladders[[2]int{c.ID, c.Start + len(c.Tokens)}] = x.ladder
+		}
+	}
+	if x.batcher.slots.first != nil {
+		x.waited++
+	}
+	if x.choices.IntN(4) == 0 {
+		x.ladder = randomLadder(x.choices)
+		x.batcher.SetLadder(*x.ladder)
+	}
+	return step
+}
+
+// alone takes the present ladder for positions that are yet to be drawn.
+func (x *trial) alone(id int) outcome {
+	return alone(x.requests[id], min(x.device.limits.Context, x.batcher.allowed+1), x.batcher.options.Ranks, func(position int) *Ladder {
+		if ladder := x.ladders[[2]int{id, position}]; ladder != nil {
+			return ladder
+		}
+		return x.ladder
+	})
 }
 
 // prompt returns new tokens, most often after all or part of an earlier text.
@@ -87,13 +152,17 @@ func (x *trial) add(id int) {
 		// Joined, "" and "a" read as "a" and "" do.
 		Tenant: "aa"[:tenant], Salt: "a"[:salt],
 	}
+	if r.Adapter = x.adapters[x.choices.IntN(len(x.adapters))]; x.batcher.options.Ranks.Top > 0 {
+		r.Rank = []int{0, 0, AutoRank, 2, 2, 3}[x.choices.IntN(6)]
+	}
+	x.requests[id] = r
 	err := x.batcher.Add(id, r)
 	if err != nil && !errors.Is(err, ErrTooLarge) && !errors.Is(err, ErrQuota) {
 		x.Fatal(err)
 	}
 	x.device.owners[id] = uint32(2*tenant + salt)
 	if err == nil && !r.PromptOnly {
-		x.want[id] = alone(r, min(x.device.limits.Context, x.batcher.allowed+1))
+		x.want[id] = x.alone(id)
 		x.texts = append(x.texts, slices.Concat(r.Prompt, x.want[id].Tokens))
 	}
 }
@@ -112,14 +181,18 @@ func (x *trial) maybeCancel(ids int) {
 // run commits a step before or after it plans the next, at random.
 func (x *trial) run(requests int) {
 	calm := 2 + x.random.IntN(20)
+	if len(x.adapters) > 1 {
+		x.broken = &fakeAdapter{device: x.device, content: 4, broken: true}
+		x.adapters = append(x.adapters, x.broken)
+	}
 	for added, steps := 0, 0; ; steps++ {
 		for burst := x.random.IntN(calm) == 0; burst && added < requests; burst = x.random.IntN(2) == 0 {
 			x.add(added)
 			added++
 		}
 		x.maybeCancel(added)
-		step := x.batcher.Next()
-		switch idle := step == nil && x.batcher.Planned() == 0; {
+		step := x.next()
+		switch idle := step == nil && x.batcher.Planned()+len(x.batcher.Failures()) == 0; {
 		case idle && len(x.batcher.byID) > 0, steps > requests*(100+2*x.device.limits.Context):
 			x.Fatalf("seed %d: %d requests do not end", x.seed, len(x.batcher.byID))
 		case idle && added == requests:
@@ -185,7 +258,7 @@ func (x *trial) commit(sampled []Sampled) {
 		x.Fatal(err)
 	}
 	for _, e := range events {
-		x.got[e.ID] = outcome{Tokens: append(x.got[e.ID].Tokens, e.Token), Finish: e.Finish}
+		x.got[e.ID] = outcome{Tokens: append(x.got[e.ID].Tokens, e.Token), Ranks: append(x.got[e.ID].Ranks, e.Rank), Finish: e.Finish}
 	}
 }
 
@@ -194,6 +267,11 @@ func (x *trial) checkNoLeak() {
 	b := x.batcher
 	if b.cache != nil {
 		b.cache.Empty()
+	}
+	for _, a := range x.adapters[1:] {
+		if taken := a.(*fakeAdapter).taken; taken != 0 {
+			x.Fatalf("seed %d: the end leaves a slot taken %d times", x.seed, taken)
+		}
 	}
 	var zero pages.Counts
 	stats := b.Stats()
@@ -207,23 +285,28 @@ func (x *trial) checkNoLeak() {
 // pools panic at a page that is freed twice. What is wanted comes from no batcher at all.
 func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
 	var preemptions, hits, restores, pins [pages.MaxTiers + 1]int
-	finished := 0
+	finished, failures, waited := 0, 0, 0
 	for seed := range uint64(800) {
 		x := newTrial(t, seed, seed%5 > 0)
 		x.run(20)
-		if diff := cmp.Diff(x.want, x.got); diff != "" {
-			t.Fatalf("seed %d: %s", seed, diff)
+		for id := range x.want {
+			if x.batcher.options.Ranks.Top > 0 {
+				x.want[id] = x.alone(id)
+			}
+		}
+		if !reflect.DeepEqual(x.want, x.got) {
+			t.Fatalf("seed %d: %s", seed, cmp.Diff(x.want, x.got))
 		}
 		stats, tiers := x.batcher.Stats(), x.batcher.geometry.Tiers
 		preemptions[tiers] += stats.Preemptions
 		hits[tiers] += int(stats.PrefixHits)
 		restores[tiers] += int(stats.Restores)
 		pins[tiers] += stats.Pinned.Exact
-		finished += len(x.got)
+		finished, failures, waited = finished+len(x.got), failures+x.failures, waited+x.waited
 		x.checkNoLeak()
 	}
 	t.Logf("%d finished; by tiers: preemptions %v, tokens hit %v, restores %v, pins %v", finished, preemptions, hits, restores, pins)
-	if slices.Min(slices.Concat(preemptions[:], hits[:], restores[:], pins[:])) < 50 || finished < 5000 {
+	if slices.Min(slices.Concat(preemptions[:], hits[:], restores[:], pins[:])) < 50 || finished < 5000 || min(failures, waited) < 200 {
 		t.Error("the workloads are too easy")
 	}
 }
