@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 )
 
 // Lease keeps an adapter in host memory for a request, whatever becomes of its name. It is the
@@ -121,6 +122,7 @@ func (l *Lease) leave(unfilled bool) {
 	l.running--
 	r.running--
 	r.filled = r.filled && !unfilled
+	m.lastRun, m.lastRunAt = r.entry, time.Now()
 	m.touch(r)
 	m.settle(r)
 }
@@ -130,6 +132,9 @@ type Usage struct {
 	Slots int
 	// Running has the sorted names that requests in the batch use, and Waiting those of the other requests.
 	Running, Waiting []string
+	// Last is the name that ran last, until LastAt. It is empty if that has been removed.
+	Last   string
+	LastAt time.Time
 }
 
 // Usage never waits for a step or a file.
@@ -144,5 +149,9 @@ func (m *Manager) Usage() Usage {
 			waiting[lease.Name()] = true
 		}
 	}
-	return Usage{Slots: len(m.slots), Running: slices.Sorted(maps.Keys(running)), Waiting: slices.Sorted(maps.Keys(waiting))}
+	usage := Usage{Slots: len(m.slots), Running: slices.Sorted(maps.Keys(running)), Waiting: slices.Sorted(maps.Keys(waiting))}
+	if e := m.lastRun; e != nil && m.names[e.name] == e {
+		usage.Last, usage.LastAt = e.name, m.lastRunAt
+	}
+	return usage
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -59,6 +60,9 @@ type Manager struct {
 	roomMade sync.Cond
 	leases   map[*Lease]bool
 	clock    int64
+	// lastRun is the adapter that last left a slot, at lastRunAt.
+	lastRun   *entry
+	lastRunAt time.Time
 }
 
 // entry is a name that has been added.

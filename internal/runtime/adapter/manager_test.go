@@ -298,8 +298,8 @@ func TestRequestsWaitForHostMemoryInTurn(t *testing.T) {
 	if slot, err := first.TakeSlot(); slot != 1 || err != nil {
 		t.Fatalf("the first got slot %d, %v", slot, err)
 	}
-	if got := fmt.Sprint(r.Usage()); got != "{1 [0] [0 1 2]}" {
-		t.Errorf("the usage is %s", got)
+	if got := r.Usage(); fmt.Sprint(got.Slots, got.Running, got.Waiting) != "1 [0] [0 1 2]" {
+		t.Errorf("the usage is %+v", got)
 	}
 	if cancel(); <-arrived != nil {
 		t.Fatal("a cancelled request got a lease")

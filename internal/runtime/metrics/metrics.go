@@ -1,5 +1,5 @@
 // Package metrics reports a server's state to Prometheus under vLLM's names, labels and buckets,
-// which routers and dashboards expect. No label holds anything that a client sent.
+// which routers and dashboards expect. Adapters' names are the only text of a client's in any label.
 package metrics
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/kerf/kerf/internal/runtime/adapter"
 	"github.com/kerf/kerf/internal/runtime/engine"
 )
 
@@ -22,6 +23,8 @@ type Config struct {
 	// KV is the cache's format or plan, as the operator named it.
 	KV          string
 	PrefixCache bool
+	// Adapters is nil for a server with no slots for them.
+	Adapters func() adapter.Usage
 }
 
 // Metrics is safe for concurrent use.
@@ -47,6 +50,9 @@ func New(model string, config Config, stats func() engine.ServiceStats) *Metrics
 	m := &Metrics{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.registry.MustRegister(cacheInfo(config, stats()))
+	if config.Adapters != nil {
+		m.registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collectAdapters(out, config.Adapters()) }))
+	}
 	labelled := prometheus.WrapRegistererWith(prometheus.Labels{"model_name": labelText(model), "engine": "0"}, m.registry)
 	labelled.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collectState(out, stats()) }))
 	m.addRequestMetrics(promauto.With(labelled), lengthBuckets(config.Context))

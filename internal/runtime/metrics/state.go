@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"strconv"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/kerf/kerf/internal/runtime/engine"
@@ -25,6 +27,9 @@ var (
 	spills        = describe("kerf:kv_spills_total", "Pages copied to the host cache.")
 	restores      = describe("kerf:kv_restores_total", "Pages copied back from the host cache.")
 	residentBytes = describe("kerf:kv_resident_bytes", "Bytes of the pages that are in use or cached.", "format", "memory")
+	rankTokens    = describe("kerf:rank_tokens_total", "Tokens in answers, by the rank of the row that drew them.", "rank")
+	rankHot       = describe("kerf:rank_hot", "1 while the GPU's heat holds auto rows to the hot rank.")
+	rankPressure  = describe("kerf:rank_pressure_nats", "How far the latency budget has raised the thresholds of auto rows.")
 )
 
 // collectState reports one snapshot, so that the figures of a scrape agree with each other.
@@ -32,8 +37,8 @@ func collectState(out chan<- prometheus.Metric, s engine.ServiceStats) {
 	gauge := func(of *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(of, prometheus.GaugeValue, value, labels...)
 	}
-	counter := func(of *prometheus.Desc, value int64) {
-		out <- prometheus.MustNewConstMetric(of, prometheus.CounterValue, float64(value))
+	counter := func(of *prometheus.Desc, value int64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(of, prometheus.CounterValue, float64(value), labels...)
 	}
 	gauge(running, float64(s.Running))
 	gauge(waiting, float64(s.Waiting))
@@ -52,5 +57,16 @@ func collectState(out chan<- prometheus.Metric, s engine.ServiceStats) {
 	for format, bytes := range s.Resident {
 		gauge(residentBytes, float64(bytes.Device), labelText(format), "device")
 		gauge(residentBytes, float64(bytes.Host), labelText(format), "host")
+	}
+	for rank, tokens := range s.TokensByRank {
+		counter(rankTokens, tokens, strconv.Itoa(rank))
+	}
+	if s.TokensByRank != nil {
+		hot := 0.0
+		if s.Hot {
+			hot = 1
+		}
+		gauge(rankHot, hot)
+		gauge(rankPressure, s.RankPressure)
 	}
 }

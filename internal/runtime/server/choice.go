@@ -66,7 +66,9 @@ func (c *choice) advance(out *engine.Output) delta {
 		c.ended, d.finish = true, string(batch.Length)
 		return d
 	}
-	c.generated++
+	if c.generated++; out.Rank > 0 {
+		d.ranks = []int{out.Rank}
+	}
 	var stop string
 	d.text, stop = c.stopper.next(c.decode(out))
 	switch {

@@ -14,8 +14,10 @@ type delta struct {
 	text  string
 	// echoed scores the prompt, and tokens is the answer's.
 	echoed, tokens []scored
-	calls          []toolCall
-	finish         string
+	// ranks has that of each token drawn, whether or not its text is out.
+	ranks  []int
+	calls  []toolCall
+	finish string
 	// stopReason is the request's stop string or stop token that ended the choice, or nil.
 	stopReason any
 }
@@ -43,6 +45,7 @@ func (s *sum) add(d *delta) {
 		index: d.index, first: true, text: s.text.String(), finish: d.finish, stopReason: d.stopReason,
 		echoed: append(s.total.echoed, d.echoed...),
 		tokens: append(s.total.tokens, d.tokens...),
+		ranks:  append(s.total.ranks, d.ranks...),
 		calls:  append(s.total.calls, d.calls...),
 	}
 }
@@ -52,10 +55,11 @@ type ending struct {
 	FinishReason *string `json:"finish_reason"`
 	StopReason   any     `json:"stop_reason,omitempty"`
 	TokenIDs     []int32 `json:"token_ids,omitempty"`
+	Ranks        []int   `json:"ranks,omitempty"`
 }
 
 func (set *settings) ending(d *delta) ending {
-	e := ending{FinishReason: orNull(d.finish), StopReason: d.stopReason}
+	e := ending{FinishReason: orNull(d.finish), StopReason: d.stopReason, Ranks: d.ranks}
 	if set.returnIDs {
 		for _, token := range d.tokens {
 			e.TokenIDs = append(e.TokenIDs, token.Token)

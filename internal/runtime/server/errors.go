@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/kerf/kerf/internal/runtime/adapter"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/engine"
 )
@@ -58,6 +59,8 @@ func asFailure(err error) *failure {
 		return fail(http.StatusServiceUnavailable, "shutting_down", "", "%v", err)
 	case errors.Is(err, engine.ErrFailed):
 		return fail(http.StatusServiceUnavailable, "engine_failed", "", "%v", err)
+	case errors.Is(err, adapter.ErrAllPinned), errors.Is(err, adapter.ErrReload):
+		return fail(http.StatusServiceUnavailable, "adapter_unavailable", "model", "%v", err)
 	case errors.Is(err, context.Canceled), errors.Is(err, errClientLost):
 		return fail(statusClientLeft, "client_left", "", "the connection was closed")
 	}
@@ -80,6 +83,8 @@ func (f *failure) body() errorBody {
 	switch {
 	case f.status == http.StatusUnauthorized:
 		kind = "authentication_error"
+	case f.status == http.StatusForbidden:
+		kind = "permission_error"
 	case f.status == http.StatusTooManyRequests:
 		kind = "rate_limit_error"
 	case f.status >= http.StatusInternalServerError:

@@ -47,8 +47,18 @@ func (x *exchange) reply(status int, body any) error {
 	if err := x.encoder.Encode(body); err != nil {
 		return err
 	}
+	return x.sendPending(status, "application/json")
+}
+
+func (x *exchange) replyText(text string) error {
+	x.pending.WriteString(text)
+	x.writer.Header().Set("X-Content-Type-Options", "nosniff")
+	return x.sendPending(http.StatusOK, "text/plain; charset=utf-8")
+}
+
+func (x *exchange) sendPending(status int, contentType string) error {
 	x.writer.Header().Set("Content-Length", strconv.Itoa(x.pending.Len()))
-	x.sendStatus(status, "application/json")
+	x.sendStatus(status, contentType)
 	return x.flush()
 }
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io"
@@ -65,7 +66,7 @@ func (s *Server) generate(x *exchange, g *generation) (err error) {
 		return err
 	}
 	queued := time.Now()
-	outputs, err := s.Service.Submit(x.request.Context(), requests)
+	outputs, err := s.submit(x, g.adapter, requests)
 	if refused, ok := errors.AsType[*engine.RequestError](err); ok {
 		return badPrompt(g.promptParam, refused)
 	}
@@ -74,7 +75,7 @@ func (s *Server) generate(x *exchange, g *generation) (err error) {
 	}
 	defer outputs.Close()
 	a := &answer{generation: g, server: s, x: x, outputs: outputs, reply: completion{
-		ID: g.idPrefix + rand.Text(), Object: g.object, Created: x.arrived.Unix(), Model: s.Names[0], PromptTokenIDs: g.promptIDs,
+		ID: g.idPrefix + rand.Text(), Object: g.object, Created: x.arrived.Unix(), Model: cmp.Or(g.adapter, s.Names[0]), PromptTokenIDs: g.promptIDs,
 	}}
 	for i := range requests {
 		a.all = append(a.all, s.newChoice(g, &g.prompts[i/g.choices]))

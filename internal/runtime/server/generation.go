@@ -32,8 +32,16 @@ type prompt struct {
 	pin    int
 }
 
-// readGeneration reads a body, and checks who sent it before anything that it asks for.
 func (s *Server) readGeneration(x *exchange) (body object, tenant string, err error) {
+	if body, tenant, err = s.readTenantsBody(x); err != nil {
+		return body, "", err
+	}
+	s.checkModel(body)
+	return body, tenant, body.err()
+}
+
+// readTenantsBody reads a body, and checks who sent it before anything that it asks for.
+func (s *Server) readTenantsBody(x *exchange) (body object, tenant string, err error) {
 	if body, err = x.readBody(); err != nil {
 		return body, "", err
 	}
@@ -48,8 +56,7 @@ func (s *Server) readGeneration(x *exchange) (body object, tenant string, err er
 	if tenant != "" {
 		x.facts = append(x.facts, slog.String("tenant", tenant))
 	}
-	s.checkModel(body)
-	return body, tenant, body.err()
+	return body, tenant, nil
 }
 
 // checkLength refuses a prompt that the context cannot hold, with the answer if the request set its length.

@@ -25,6 +25,7 @@ type Config struct {
 	Template  *chat.Template
 	ToolStyle toolcall.Style
 	Pins      Pins
+	Adapters  Adapters
 	Limits    Limits
 	Guard     *access.Guard
 	Metrics   *metrics.Metrics
@@ -56,6 +57,8 @@ func (s *Server) routes() http.Handler {
 	add(http.MethodPost, "/v1/completions", s.logged(s.complete))
 	add(http.MethodGet, "/v1/models", s.logged(s.listModels))
 	add(http.MethodGet, "/v1/models/{name...}", s.logged(s.showModel))
+	add(http.MethodPost, "/v1/load_lora_adapter", s.logged(s.loadAdapter))
+	add(http.MethodPost, "/v1/unload_lora_adapter", s.logged(s.unloadAdapter))
 	add(http.MethodPost, "/tokenize", s.logged(s.tokenize))
 	add(http.MethodPost, "/detokenize", s.logged(s.detokenize))
 	add(http.MethodGet, "/health", http.HandlerFunc(s.health))

@@ -12,8 +12,10 @@ import (
 
 // settings is what a chat and a completion have in common.
 type settings struct {
-	// request lacks only the prompt.
+	// request lacks only the prompt and the adapter.
 	request batch.Request
+	// adapter is the name of the one to use, or empty.
+	adapter string
 	choices int
 	// limitParam is the parameter that set the request's MaxTokens, if one did.
 	limitParam string
@@ -33,8 +35,9 @@ func (s *Server) readSettings(body object, tenant string) settings {
 	set := settings{
 		request: batch.Request{
 			Sampling: s.readSampling(body), Seed: readSeed(body),
-			Tenant: tenant, Salt: body.text("cache_salt"),
+			Tenant: tenant, Salt: body.text("cache_salt"), Rank: s.readRank(body),
 		},
+		adapter:     s.adapterName(body),
 		choices:     body.count("n", 1, 1, s.Limits.Choices),
 		stops:       readStops(body),
 		stopTokens:  body.tokens("stop_token_ids", s.vocab(), maxStopTokens),
@@ -113,6 +116,23 @@ func (s *Server) readBias(body object) map[int32]float32 {
 		bias[int32(id)] = biases.number(key, 0, -batch.MaxBias, batch.MaxBias)
 	}
 	return bias
+}
+
+func (s *Server) readRank(body object) int {
+	var word string
+	var fixed whole
+	switch top := s.Model.Config.Shape.TopRank(); {
+	case !body.has("rank"):
+	case top == 0:
+		body.refuse(unsupported("rank", "is given, and %v", batch.ErrNoTrains))
+	case body.try("rank", &word) && word == "auto":
+		return batch.AutoRank
+	case body.try("rank", &fixed) && fixed >= 1 && fixed <= whole(top):
+		return int(fixed)
+	default:
+		body.invalid("rank", `must be "auto" or a whole number from 1 to %d`, top)
+	}
+	return 0
 }
 
 func readSeed(body object) uint64 {
