@@ -51,6 +51,9 @@ func (b *benchServe) Run(ctx context.Context, c *console) error {
 	}
 	defer server.stop()
 	load := bench.Load{Client: server.client, URL: server.url, Model: m, Name: benchName, Steps: b.Steps}
+	if b.Adapter != "" {
+		load.Name = folderName(b.Adapter)
+	}
 	report := benchReport[bench.ServeResult]{Device: "loopback"}
 	if report.Results, err = load.Run(ctx, plainCases(b.Cases)); err != nil {
 		return err
@@ -60,12 +63,12 @@ func (b *benchServe) Run(ctx context.Context, c *console) error {
 
 // arguments spells the flags for another process.
 func (f *modelFlags) arguments() []string {
-	var args []string
+	args := f.rankArguments()
 	for name, value := range map[string]any{
 		"kv": f.KV, "calibration": f.Calibration, "weights": string(f.Weights), "page-tokens": f.PageTokens,
 		"device": f.Device, "graphs": f.Graphs, "random-weights": f.RandomWeights, "threads": f.Threads,
 		"max-num-seqs": f.MaxNumSeqs, "max-num-batched-tokens": int(f.MaxNumBatchedTokens), "max-model-len": int(f.MaxModelLen),
-		"kv-memory": int(f.KVMemory),
+		"kv-memory": int(f.KVMemory), "adapter": f.Adapter,
 	} {
 		if value != "" && value != 0 && value != false {
 			args = append(args, fmt.Sprintf("--%s=%v", name, value))

@@ -50,6 +50,7 @@ func (f *cacheFlags) options(model string, progress io.Writer) engine.Options {
 type modelFlags struct {
 	cacheFlags
 	deviceFlags
+	rankFlags
 }
 
 // deviceFlags say where and within what limits a model runs.
@@ -62,15 +63,18 @@ type deviceFlags struct {
 	MaxNumBatchedTokens tokenCount `placeholder:"N" help:"Most tokens in a step (default: 512 on the CPU, 2048 on a GPU)."`
 	MaxModelLen         tokenCount `placeholder:"N" help:"Most tokens in a sequence (default: the model's context)."`
 	KVMemory            byteSize   `name:"kv-memory" placeholder:"SIZE" help:"Most memory for the cache, such as 512MiB (default: what is free)."`
+	Adapter             string     `type:"filename" placeholder:"DIR" help:"A PEFT LoRA folder to add to the model."`
 }
 
 func (f *modelFlags) options(model string, progress io.Writer) engine.Options {
-	return f.apply(f.cacheFlags.options(model, progress))
+	options := f.apply(f.cacheFlags.options(model, progress))
+	options.Ranks = f.settings()
+	return options
 }
 
 func (f *deviceFlags) apply(options engine.Options) engine.Options {
 	options.Device, options.RandomWeights, options.Threads, options.KVMemory = f.Device, f.RandomWeights, f.Threads, int64(f.KVMemory)
-	options.Graphs = backend.Graphs(f.Graphs)
+	options.Graphs, options.Adapter = backend.Graphs(f.Graphs), f.Adapter
 	options.Limits = batch.Limits{Rows: int(f.MaxNumBatchedTokens), Sequences: f.MaxNumSeqs, Context: int(f.MaxModelLen)}
 	return options
 }

@@ -42,8 +42,10 @@ type result struct {
 	Tokens       []int32          `json:"tokens"`
 	LogProbs     []float32        `json:"logprobs"`
 	TopLogProbs  [][]batch.Likely `json:"top_logprobs,omitempty"`
-	Text         string           `json:"text"`
-	FinishReason batch.Reason     `json:"finish_reason"`
+	// Ranks has that of the row which drew each token, for a model with trains.
+	Ranks        []int        `json:"ranks,omitempty"`
+	Text         string       `json:"text"`
+	FinishReason batch.Reason `json:"finish_reason"`
 }
 
 // answer is a result in the making.
@@ -76,6 +78,9 @@ func (p *printer) add(event batch.Event) error {
 	a.Tokens, a.LogProbs = append(a.Tokens, event.Token), append(a.LogProbs, event.LogProb)
 	if p.requests[event.ID].TopLogProbs > 0 {
 		a.TopLogProbs = append(a.TopLogProbs, slices.Clone(event.Top.List()))
+	}
+	if event.Rank > 0 {
+		a.Ranks = append(a.Ranks, event.Rank)
 	}
 	a.FinishReason = event.Finish
 	a.unprinted.WriteString(p.piece(a, event))

@@ -17,7 +17,7 @@ type runCommand struct {
 
 	Raw       bool    `help:"Continue the prompt as it is, with no chat template."`
 	System    string  `placeholder:"TEXT" help:"The chat's system message."`
-	Batch     *string `placeholder:"FILE" help:"Run a file of lines {\"prompt\": text or token ids}, taken raw."`
+	Batch     *string `placeholder:"FILE" help:"Run a file of lines {\"prompt\": text or token ids}, taken raw. A line may name its own \"adapter\" folder."`
 	MaxTokens int     `default:"512" placeholder:"N" help:"Most tokens to generate for a prompt (default: 512)."`
 	Seed      *uint64 `placeholder:"N" help:"Seed for sampling; a batch's later prompts take N+1, N+2, ... (default: random)."`
 	IgnoreEOS bool    `name:"ignore-eos" help:"Go on past stop tokens."`
@@ -59,7 +59,7 @@ func (r *runCommand) Run(ctx context.Context, c *console) error {
 }
 
 func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.Prompt, record func(engine.StepTrace) error) (err error) {
-	model, err := engine.Open(ctx, r.options(r.Model, c.log))
+	model, err := openForPrompts(ctx, r.options(r.Model, c.log), prompts)
 	if err != nil {
 		return err
 	}
@@ -84,6 +84,9 @@ func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.
 			err = closing
 		}
 	}()
+	if err := leaseAdapters(ctx, running, prompts, requests); err != nil {
+		return err
+	}
 	if record != nil {
 		running.Trace(record)
 	}

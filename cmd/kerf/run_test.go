@@ -227,7 +227,7 @@ func TestBadBatchLinesAreNumbered(t *testing.T) {
 		`{}`:                               "each line must be",
 		`{"prompt": null}`:                 "each line must be",
 		`{"prompt": "a", "max_tokens": 3}`: `unknown field "max_tokens"`,
-		`{"prompt": "a", "prompt": "b:"}`:  `"prompt" is there twice`,
+		`{"prompt": "a", "prompt": "b:"}`:  `a field is there twice`,
 		`{"prompt": "a\ud83d"}`:            `a \u escape is half of a character`,
 		`{"prompt": ""}`:                   "the prompt is empty",
 		`{"prompt": []}`:                   "the prompt is empty",

@@ -31,6 +31,9 @@ func (s *serveCommand) Run(ctx context.Context, c *console) (err error) {
 	if s.TenantQuota > 0 && !config.Guard.HasTenants() {
 		return fmt.Errorf("--tenant-quota needs tenants; set %s", access.TenantKeyVariable)
 	}
+	if err := s.checkAdapters(&config); err != nil {
+		return err
+	}
 	if config.Pins, err = server.ReadPins(s.PinSystemPrompt); err != nil {
 		return fmt.Errorf("--pin-system-prompt: %w", err)
 	}
@@ -46,8 +49,7 @@ func (s *serveCommand) Run(ctx context.Context, c *console) (err error) {
 }
 
 func (s *serveCommand) serve(ctx context.Context, c *console, config server.Config, listener net.Listener) (err error) {
-	source := benchFlags{Model: s.Model, Shape: s.Shape}
-	if config.Model, err = source.open(ctx, s.engineOptions(c.log)); err != nil {
+	if config.Model, err = s.openModel(ctx, s.engineOptions(c.log)); err != nil {
 		return err
 	}
 	defer config.Model.WakeGPU()()
@@ -59,6 +61,9 @@ func (s *serveCommand) serve(ctx context.Context, c *console, config server.Conf
 		return err
 	}
 	defer func() { err = cmp.Or(err, running.Close()) }()
+	if config.Adapters, err = s.loadAdapters(ctx, running.Adapters); err != nil {
+		return err
+	}
 	config.Service = running.Serve(engine.ServiceOptions{MaxQueued: s.MaxQueued})
 	if err := config.Service.Err(); err != nil {
 		return err
@@ -68,6 +73,9 @@ func (s *serveCommand) serve(ctx context.Context, c *console, config server.Conf
 			"give it more memory, lower --max-model-len or choose a smaller --kv", "cache_tokens", held)
 	}
 	described := metrics.Config{Context: running.Limits.Context, KV: s.KV, PrefixCache: s.EnablePrefixCaching}
+	if running.Adapters != nil {
+		described.Adapters = running.Adapters.Usage
+	}
 	config.Metrics = metrics.New(config.Names[0], described, config.Service.Stats)
 	config.Log.Info("serving", "url", "http://"+listener.Addr().String(), "model", config.Names[0], "device", running.Device,
 		"max_model_len", running.Limits.Context, "cache", humanize.IBytes(uint64(running.CacheBytes)))

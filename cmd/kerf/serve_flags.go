@@ -33,6 +33,7 @@ type serveCommand struct {
 	ToolCallParser       string `default:"auto" enum:"auto,hermes,llama3_json" help:"How the model writes calls: hermes, llama3_json, or auto to tell from its chat template."`
 
 	serveLimits
+	serveAdapters
 	modelFlags
 }
 

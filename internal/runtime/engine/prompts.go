@@ -24,11 +24,13 @@ const (
 type Prompt struct {
 	Text   string
 	Tokens []int32
+	// Adapter is the folder of the prompt's own adapter, or empty.
+	Adapter string
 	// Line is the prompt's line in its batch file.
 	Line int
 }
 
-// ReadBatch reads lines of {"prompt": text or token ids}, skipping blank ones.
+// ReadBatch reads lines of {"prompt": text or token ids}, which may name an "adapter" too. It skips blank ones.
 func ReadBatch(path string) ([]Prompt, error) {
 	data, err := textfile.Read(path, maxBatchBytes)
 	if err != nil {
@@ -84,14 +86,25 @@ func parseLine(line []byte) (Prompt, error) {
 	}
 	// A field such as max_tokens must not look as if it were obeyed.
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if name != "prompt" {
+		if name != "prompt" && name != "adapter" {
 			return Prompt{}, fmt.Errorf("unknown field %.40q; %s", name, lineForm)
 		}
 	}
+	if repeatsField(line, fields) {
+		return Prompt{}, errors.New(`a field is there twice; give each prompt a line of its own`)
+	}
+	prompt, err := parsePrompt(fields["prompt"])
+	if folder := fields["adapter"]; folder != nil && string(folder) != "null" {
+		if json.Unmarshal(folder, &prompt.Adapter) != nil || prompt.Adapter == "" {
+			return Prompt{}, errors.New(`"adapter" must be the path of a folder`)
+		}
+	}
+	return prompt, err
+}
+
+func parsePrompt(value []byte) (Prompt, error) {
 	var ids []json.RawMessage
-	switch value := fields["prompt"]; {
-	case value != nil && !onlyField(line, value):
-		return Prompt{}, errors.New(`"prompt" is there twice; give each prompt a line of its own`)
+	switch {
 	case bytes.HasPrefix(value, []byte(`"`)):
 		return parseText(value)
 	case bytes.HasPrefix(value, []byte(`[`)) && json.Unmarshal(value, &ids) == nil:
@@ -100,10 +113,14 @@ func parseLine(line []byte) (Prompt, error) {
 	return Prompt{}, errors.New(lineForm)
 }
 
-// onlyField reports whether a valid object, whose keys are all "prompt", has no
-// value but its last. Each further one would bring a colon.
-func onlyField(object, last []byte) bool {
-	return bytes.Count(object, []byte(":")) == 1+bytes.Count(last, []byte(":"))
+// repeatsField reports whether a valid object, whose keys have no colon, has more
+// values than its fields. Each further one brings a colon.
+func repeatsField(object []byte, fields map[string]json.RawMessage) bool {
+	colons := len(fields)
+	for _, value := range fields {
+		colons += bytes.Count(value, []byte(":"))
+	}
+	return bytes.Count(object, []byte(":")) > colons
 }
 
 // parseText refuses half a surrogate pair, which json turns into U+FFFD.
