@@ -107,3 +107,21 @@ func TestOtherWeightFormatsAreRefused(t *testing.T) {
 	_, err := New(s.config(smallLimits), 1)
 	wantError(t, err, "cannot be quantised to format vq4")
 }
+
+func TestStoredCodesActAsRoundingAtLoad(t *testing.T) {
+	eachQuantisedSetup(t, func(t *testing.T, s setup, ops vec.Ops) {
+		t.Helper()
+		tokens := randomTokens(seeded(1), 4, s.shape.Vocab)
+		want := decodeAlone(t, s, ops, tokens)
+		for i := range s.weights.Layers {
+			for _, m := range s.weights.Layers[i].Matrices() {
+				*m = quant.Store(*m, s.format.IndexBits())
+			}
+		}
+		for position, got := range decodeAlone(t, s, ops, tokens) {
+			if !slices.Equal(got.logits, want[position].logits) {
+				t.Fatalf("the logits differ at position %d", position)
+			}
+		}
+	})
+}
