@@ -39,6 +39,7 @@ func (f *factorCommand) Run(ctx context.Context, c *console) error {
 		Text: f.Text, EvalText: f.EvalText, Seed: f.Seed, Context: f.Context, Windows: f.Windows, EvalWindows: f.EvalWindows,
 		Force: f.Force, Downloads: c.log, Stage: c.stage,
 	})
+	// A ruined model has both a report and an error.
 	switch {
 	case report == nil:
 		return err

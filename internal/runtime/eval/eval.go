@@ -18,6 +18,9 @@ import (
 // engine of its own, and they go through a window row by row, so that no logits are kept.
 const maxShared = 12
 
+// maxSharedCopy is the most bytes of quantised weights with which CPU engines still share that run.
+const maxSharedCopy = 256 << 20
+
 // Result is the quality and the size of one cache.
 type Result struct {
 	Quality
@@ -113,7 +116,8 @@ func compareFirst(ctx context.Context, exact *engine.Model, others []*engine.Mod
 		runners = append(runners, &runner{model: m, engine: started, decodes: decodes, ranks: map[int]int{}})
 		atOnce = min(atOnce, started.FollowsAtOnce())
 		// On a GPU, or when it quantises them, each engine has its own copy of the weights.
-		if len(runners) > 1 && (started.Device != engine.CPUName || m.WeightFormat != nil) {
+		large := m.WeightFormat != nil && m.WeightSize().Bytes > maxSharedCopy
+		if len(runners) > 1 && (started.Device != engine.CPUName || large) {
 			break
 		}
 	}
