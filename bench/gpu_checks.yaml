@@ -8,3 +8,5 @@ attention:
 decoder:
   - {weights: bf16}
   - {weights: int4}
+tensor_train:
+  - {in: [16, 16, 16], out: [16, 28, 32]}

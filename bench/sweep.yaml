@@ -100,3 +100,21 @@ attention:
   - {head_dim: 496, group: 1, keys: int4, values: tq2}
   - {head_dim: 512, group: 8, keys: vq4, values: vq4}
   - {head_dim: 512, group: 2, keys: bf16, values: bf16}
+tensor_train:
+  # Two cores.
+  - {in: [64, 64], out: [112, 128], ranks: [8, 32, 256]}
+  - {in: [24, 24], out: [32, 48]}
+  - {in: [3, 5], out: [7, 1], ranks: [1, 200]}
+  - {in: [1, 577], out: [191, 1], ranks: [8]}
+  - {in: [256, 43], out: [33, 16], ranks: [5]}
+  # Three.
+  - {in: [8, 8, 9], out: [8, 12, 16]}
+  - {in: [8, 12, 16], out: [8, 8, 9]}
+  - {in: [16, 28, 32], out: [16, 16, 16]}
+  - {in: [7, 17, 37], out: [19, 5, 131], ranks: [3, 24]}
+  - {in: [16, 16, 16], out: [16, 16, 16], ranks: [16, 64]}
+  - {in: [1, 1, 1], out: [1, 1, 1], ranks: [1]}
+  # Four.
+  - {in: [8, 8, 8, 8], out: [8, 8, 14, 16]}
+  - {in: [4, 4, 6, 6], out: [4, 6, 8, 8], ranks: [4, 8]}
+  - {in: [3, 5, 2, 7], out: [7, 1, 3, 19], ranks: [1, 20, 64]}

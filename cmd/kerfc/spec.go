@@ -40,7 +40,11 @@ func (c *specCommand) Run() error {
 	if err != nil {
 		return withOwnFlags(err)
 	}
-	text, err := known.Draft(needs(cache, description.KV))
+	trains, err := chains(dir)
+	if err != nil {
+		return err
+	}
+	text, err := known.Draft(needs(cache, description.KV), trains...)
 	if err != nil {
 		return err
 	}
@@ -70,6 +74,20 @@ func withOwnFlags(err error) error {
 		return err
 	}
 	return errors.New(strings.ReplaceAll(err.Error(), theirs, ours))
+}
+
+// chains returns the model's trains that need kernels of their own.
+func chains(dir string) (trains []spec.Train, err error) {
+	shape, err := model.FactoredShape(dir)
+	if shape == nil {
+		return nil, err
+	}
+	for _, t := range shape.AllTrains() {
+		if !t.Plain() {
+			trains = append(trains, spec.Train{In: t.In, Out: t.Out, Ranks: shape.Ranks})
+		}
+	}
+	return trains, nil
 }
 
 func needs(cache *kvplan.Plan, layers []model.Attention) []spec.Need {

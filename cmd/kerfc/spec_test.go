@@ -74,3 +74,18 @@ func TestSpecOfEveryPublishedConfig(t *testing.T) {
 		}
 	}
 }
+
+func TestSpecListsEachTrainThatNeedsAKernel(t *testing.T) {
+	factored := strings.TrimSuffix(llamaConfig, "}") + `, "kerf": {"version": 1, "ranks": [2, 8], "trains": {
+		"model.layers.0.mlp.up_proj": {"in": [8, 8, 9], "out": [4, 4, 4], "replaces": true},
+		"model.layers.1.mlp.up_proj": {"in": [8, 8, 9], "out": [4, 4, 4], "replaces": false},
+		"model.layers.1.mlp.down_proj": {"in": [64, 1], "out": [1, 576], "replaces": false}}}}`
+	enter(t, map[string]string{"model/config.json": factored, "wrong/config.json": strings.Replace(factored, "9]", "7]", 1)})
+	const want = "tensor_train:\n  - {in: [8, 8, 9], out: [4, 4, 4], ranks: [2, 8]}\n"
+	if got := succeed(t, "spec model"); !strings.HasSuffix(got, want) {
+		t.Errorf("got\n%swant it to end with\n%s", got, want)
+	}
+	if _, message, status := kerfc(t, "spec wrong"); status == 0 || !strings.Contains(message, "multiply to the 576 inputs") {
+		t.Errorf("a config with wrong modes gave status %d and %q", status, message)
+	}
+}

@@ -72,6 +72,10 @@ func TestShippedKernels(t *testing.T) {
 		t.Parallel()
 		requirePasses(t, &spec.Spec{Decoders: shipped.Decoders}, sim.Options{}, Options{})
 	})
+	t.Run("trains", func(t *testing.T) {
+		t.Parallel()
+		requirePasses(t, &spec.Spec{Trains: shipped.Trains}, sim.Options{}, Options{})
+	})
 	some := &spec.Spec{Formats: shipped.Formats}
 	for i, a := range shipped.Attention {
 		// Every pair of formats ships at head dim 64, where it is quickest to check.
@@ -102,6 +106,7 @@ func TestSweep(t *testing.T) {
 	}
 	if *wholeSweep {
 		requireEachPasses(t, sweep)
+		requirePasses(t, &spec.Spec{Trains: sweep.Trains}, sim.Options{}, Options{})
 	} else if _, lib := compileSpec(t, sweep); len(lib.Attention) < 44 {
 		t.Errorf("the sweep has only %d entries", len(lib.Attention))
 	}

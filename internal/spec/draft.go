@@ -16,9 +16,9 @@ type Need struct {
 	SoftCap, ScoreScale float32
 }
 
-// Draft returns the text of a spec with a decoder and an entry for each distinct
-// need. It repeats the formats of s that the needs name and that are not built in.
-func (s *Spec) Draft(needs []Need) (string, error) {
+// Draft returns the text of a spec with a decoder and an entry for each distinct need
+// and train. It repeats the formats of s that the needs name and that are not built in.
+func (s *Spec) Draft(needs []Need, trains ...Train) (string, error) {
 	var entries, names []string
 	for _, n := range needs {
 		if err := n.check(); err != nil {
@@ -32,6 +32,7 @@ func (s *Spec) Draft(needs []Need) (string, error) {
 		return "", err
 	}
 	text := fmt.Sprintf("version: %d\n%sattention:\n%sdecoder:\n  - {weights: bf16}\n", Version, formats, strings.Join(entries, ""))
+	text += draftTrains(trains)
 	if _, err := Parse("the model's spec", []byte(text)); err != nil {
 		return "", err
 	}
@@ -68,6 +69,18 @@ func (s *Spec) draftFormats(names []string) (string, error) {
 		return "", nil
 	}
 	return "formats:\n" + strings.Join(lines, ""), nil
+}
+
+func draftTrains(trains []Train) string {
+	list := func(numbers []int) string { return strings.ReplaceAll(fmt.Sprint(numbers), " ", ", ") }
+	var lines []string
+	for _, t := range trains {
+		lines = appendOnce(lines, fmt.Sprintf("  - {in: %s, out: %s, ranks: %s}\n", list(t.In), list(t.Out), list(t.Ranks)))
+	}
+	if lines == nil {
+		return ""
+	}
+	return "tensor_train:\n" + strings.Join(lines, "")
 }
 
 // yamlName quotes the one valid name that would read as no value.

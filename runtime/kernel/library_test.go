@@ -49,6 +49,36 @@ func TestOpenRefusesInconsistentManifests(t *testing.T) {
 	}
 }
 
+func TestOpenRefusesInconsistentTrains(t *testing.T) {
+	open := func(change func(*Train)) error {
+		_, err := Open(folder(t, func(m *Manifest) {
+			m.Trains = []Train{{
+				In: []int{2, 2}, Out: []int{2, 2}, Ranks: []int{1}, Order: []int{1, 0},
+				Cores:   []PackedCore{{{InputMode, 2, 1}}, {{OutputMode, 2, 1}}},
+				Tilings: []TrainTiling{{Kernel: m.Kernels[0].Name, Tiles: 1, Blocks: 1, Cycles: 1}},
+			}}
+			change(&m.Trains[0])
+		}))
+		return err
+	}
+	if err := open(func(*Train) {}); err != nil {
+		t.Fatal(err)
+	}
+	for name, change := range map[string]func(*Train){
+		"no ranks":       func(t *Train) { t.Ranks = nil },
+		"fewer outputs":  func(t *Train) { t.Out = t.Out[:1] },
+		"a core twice":   func(t *Train) { t.Order[0] = 0 },
+		"a fifth axis":   func(t *Train) { t.Cores[0][0].Axis = Axes },
+		"a huge core":    func(t *Train) { t.Cores[0][0].Count = 1 << 40 },
+		"no tiles":       func(t *Train) { t.Tilings[0].Tiles = 0 },
+		"missing kernel": func(t *Train) { t.Tilings[0].Kernel = "other" },
+	} {
+		if err := open(change); err == nil || !strings.Contains(err.Error(), "kerfc build") {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
 func TestOpenRefusesTwoFormatsOfOneName(t *testing.T) {
 	same, other := folder(t, func(*Manifest) {}), folder(t, func(m *Manifest) { m.Formats[0].Bits = 5 })
 	if _, err := Open(same, same); err != nil {

@@ -12,6 +12,7 @@ import (
 type Report struct {
 	Attention []Attention `json:"attention"`
 	Decoders  []Decoder   `json:"decoders"`
+	Trains    []Train     `json:"tensor_train,omitempty"`
 	Sampler   []Launch    `json:"sampler,omitempty"`
 	Pairs     []Launch    `json:"pairs,omitempty"`
 }
@@ -91,6 +92,9 @@ func New(m *kernel.Manifest) *Report {
 	for _, d := range m.Decoders {
 		names := slices.Compact(slices.Sorted(maps.Values(d.Kernels)))
 		report.Decoders = append(report.Decoders, Decoder{Weights: d.Weights, Kernels: launches(m, names...)})
+	}
+	for i := range m.Trains {
+		report.Trains = append(report.Trains, describeTrain(m, &m.Trains[i]))
 	}
 	return report
 }

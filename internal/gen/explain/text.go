@@ -14,6 +14,9 @@ func (r *Report) String() string {
 	for i := range r.Attention {
 		blocks = append(blocks, r.Attention[i].text())
 	}
+	for i := range r.Trains {
+		blocks = append(blocks, r.Trains[i].text())
+	}
 	for _, d := range r.Decoders {
 		blocks = append(blocks, fmt.Sprintf("decoder: %s weights\n%s", d.Weights, launchTable(d.Kernels)))
 	}

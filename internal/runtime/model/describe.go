@@ -36,6 +36,23 @@ func Describe(dir string) (*Description, error) {
 	return d, nil
 }
 
+// FactoredShape reads the config of a model with trains or stored codes, and returns nil for any other.
+// Unlike Describe, it fails where ReadConfig would.
+func FactoredShape(dir string) (*Shape, error) {
+	data, err := readConfigFile(dir)
+	if err != nil {
+		return nil, err
+	}
+	if object, err := layoutObject(data); err != nil || isNull(object) {
+		return nil, err
+	}
+	config, err := parseConfig(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, ConfigFile), err)
+	}
+	return config.Shape, nil
+}
+
 func parseDescription(data []byte) (*Description, error) {
 	names, err := architectureNames(data)
 	if err != nil {

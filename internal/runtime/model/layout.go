@@ -45,19 +45,25 @@ type trainLayout struct {
 	Replaces *bool `json:"replaces"`
 }
 
-// readLayout adds to a shape what a config says of its trains and stored codes.
-func readLayout(config []byte, s *Shape) error {
+func layoutObject(config []byte) (json.RawMessage, error) {
 	var file struct {
 		Layout json.RawMessage `json:"kerf"`
 	}
-	if err := decode(config, &file); err != nil || isNull(file.Layout) {
+	err := decode(config, &file)
+	return file.Layout, err
+}
+
+// readLayout adds to a shape what a config says of its trains and stored codes.
+func readLayout(config []byte, s *Shape) error {
+	object, err := layoutObject(config)
+	if err != nil || isNull(object) {
 		return err
 	}
-	if err := checkVersion(file.Layout); err != nil {
+	if err := checkVersion(object); err != nil {
 		return err
 	}
 	var l layout
-	if err := decodeStrictly(layoutField, file.Layout, &l); err != nil {
+	if err := decodeStrictly(layoutField, object, &l); err != nil {
 		return err
 	}
 	if l.Weights != "" && StoredBits(l.Weights) == 0 {
