@@ -101,7 +101,8 @@ attention:
   - {head_dim: 512, group: 8, keys: vq4, values: vq4}
   - {head_dim: 512, group: 2, keys: bf16, values: bf16}
 tensor_train:
-  # Two cores.
+  # Two cores. The first is plain.
+  - {in: [577, 1], out: [1, 1531], ranks: [8, 100, 256]}
   - {in: [64, 64], out: [112, 128], ranks: [8, 32, 256]}
   - {in: [24, 24], out: [32, 48]}
   - {in: [3, 5], out: [7, 1], ranks: [1, 200]}

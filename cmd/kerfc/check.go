@@ -33,7 +33,7 @@ type checkCommand struct {
 	Long    bool     `help:"Add contexts and batches that fill a real GPU."`
 	Pool    poolSize `placeholder:"SIZE" help:"Make each page pool this large, such as 5GiB, and use its far end."`
 	Only    string   `placeholder:"TEXT" help:"Check only the kernels whose names contain this."`
-	Seed    decimal  `default:"0" help:"Picks the inputs of the attention checks."`
+	Seed    decimal  `default:"0" help:"Picks the inputs of the attention and chain checks."`
 	JSON    bool     `help:"Print JSON."`
 }
 

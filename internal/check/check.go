@@ -15,7 +15,7 @@ import (
 
 // Options selects and sizes the checks. The zero value suits the simulator.
 type Options struct {
-	// Seed picks the attention checks' inputs and the order of their pages.
+	// Seed picks the inputs of the attention and chain checks, and the order of pages.
 	Seed uint64
 	// Long adds contexts and batches that are large enough to fill a real GPU.
 	Long bool

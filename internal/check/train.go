@@ -20,36 +20,58 @@ const (
 	trainFewOutputs = 256
 )
 
-// checkTrains runs each chain kernel through the runtime's launcher, as the only one of its train.
 func checkTrains(dev kernel.Device, lib *kernel.Library, options *Options, book ledger) error {
-	if !options.Long {
-		dev = denseDevice{dev}
-	}
-	for _, entry := range lib.Trains {
-		var trial *trainTrial
-		for _, tiling := range entry.Tilings {
-			if !options.wants(tiling.Kernel) || !lib.Kernel(tiling.Kernel).RunsOn(dev.Info()) {
-				continue
-			}
-			if trial == nil {
-				options.announce("train", entry.String())
-				trial = newTrainTrial(&entry, options.Seed)
-			}
-			alone := *lib
-			alone.Trains = []kernel.Train{entry}
-			alone.Trains[0].Tilings = []kernel.TrainTiling{tiling}
-			k, err := chain.Load(dev, &alone, &trial.train.TrainShape, entry.TopRank())
-			if err != nil {
-				return fmt.Errorf("checking train %s: %w", &entry, err)
-			}
-			suite := &denseSuite{dev: dev, results: map[string]*Result{}}
-			for _, batch := range trial.batches(options.Long) {
-				suite.run(batch.title, []string{tiling.Kernel}, func(c *denseCase) { trial.launch(c, k, batch) })
-			}
-			book.add(*suite.results[tiling.Kernel])
+	for i := range lib.Trains {
+		entry, check := &lib.Trains[i], checkChains
+		if entry.Plain() {
+			check = checkPlain
+		}
+		results, err := check(dev, lib, entry, options)
+		if err != nil {
+			return fmt.Errorf("checking train %s: %w", entry, err)
+		}
+		for _, r := range results {
+			book.add(r)
 		}
 	}
 	return nil
+}
+
+func checkPlain(dev kernel.Device, lib *kernel.Library, entry *kernel.Train, options *Options) ([]Result, error) {
+	if !slices.ContainsFunc(lib.Pairs, options.wants) {
+		return nil, nil
+	}
+	options.announce("train", entry.String())
+	return PlainTrain(dev, lib, entry.In[0], entry.Out[1], entry.Ranks)
+}
+
+// checkChains runs each kernel through the runtime's launcher, as the only one of its train.
+func checkChains(dev kernel.Device, lib *kernel.Library, entry *kernel.Train, options *Options) (results []Result, err error) {
+	tilings := slices.DeleteFunc(slices.Clone(entry.Tilings), func(t kernel.TrainTiling) bool {
+		return !options.wants(t.Kernel) || !lib.Kernel(t.Kernel).RunsOn(dev.Info())
+	})
+	if len(tilings) == 0 {
+		return nil, nil
+	}
+	if !options.Long {
+		dev = denseDevice{dev}
+	}
+	options.announce("train", entry.String())
+	trial, suite := newTrainTrial(entry, options.Seed), &denseSuite{dev: dev, results: map[string]*Result{}}
+	alone := *lib
+	alone.Trains = []kernel.Train{*entry}
+	for _, tiling := range tilings {
+		alone.Trains[0].Tilings = []kernel.TrainTiling{tiling}
+		k, err := chain.Load(dev, &alone, &trial.train.TrainShape, entry.TopRank())
+		if err != nil {
+			return nil, err
+		}
+		for _, batch := range trial.batches(options.Long) {
+			suite.run(batch.title, []string{tiling.Kernel}, func(c *denseCase) { trial.launch(c, k, batch) })
+		}
+		results = append(results, *suite.results[tiling.Kernel])
+	}
+	return results, nil
 }
 
 // trainTrial is a random train, and an input for each of some ranks. The top rank is first.

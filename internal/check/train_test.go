@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -59,6 +60,20 @@ func TestTrainsAtTheLimits(t *testing.T) {
 		"{in: [2, 3, 2], out: [3, 2, 5], ranks: [48, 64]}",
 	} {
 		requirePasses(t, trainSpec(t, entry), sim.Options{}, Options{})
+	}
+}
+
+func TestAPlainTrainRunsOnThePairKernels(t *testing.T) {
+	t.Parallel()
+	unit, lib := compileSpec(t, trainSpec(t, "{in: [37, 1], out: [1, 51], ranks: [3, 20]}"))
+	book := ledger{}
+	if err := checkTrains(sim.New(unit.Kernels, sim.Options{}), lib, &Options{}, book); err != nil || len(book) < 2 {
+		t.Fatalf("got %+v, %v; want a shrink and an expand", book, err)
+	}
+	for name, r := range book {
+		if !r.OK || !slices.Contains(lib.Pairs, name) {
+			t.Errorf("got %+v", r)
+		}
 	}
 }
 

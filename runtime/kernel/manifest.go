@@ -16,7 +16,7 @@ type Manifest struct {
 	Trains    []Train     `json:"trains,omitempty"`
 	// Sampler names the kernels that draw tokens. A folder with a decoder has them.
 	Sampler []string `json:"sampler,omitempty"`
-	// Pairs names the kernels for adapters and plain trains of any size. A folder with a decoder has them.
+	// Pairs names the kernels for adapters and plain trains of any size. A folder with a decoder or a plain train has them.
 	Pairs   []string `json:"pairs,omitempty"`
 	Kernels []Kernel `json:"kernels"`
 }

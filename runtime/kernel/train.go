@@ -98,7 +98,7 @@ func (m *Manifest) runs(t *Train) bool {
 		return false
 	}
 	if t.Plain() {
-		return len(t.Order)+len(t.Cores)+len(t.Tilings) == 0
+		return len(t.Order)+len(t.Cores)+len(t.Tilings) == 0 && len(m.Pairs) > 0
 	}
 	if len(t.Order) != cores || len(t.Cores) != cores || len(t.Tilings) == 0 {
 		return false

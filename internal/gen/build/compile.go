@@ -1,6 +1,8 @@
 package build
 
 import (
+	"slices"
+
 	"github.com/kerf/kerf/internal/gen/kernels/attention"
 	"github.com/kerf/kerf/internal/gen/kernels/dense"
 	"github.com/kerf/kerf/internal/gen/kernels/lowrank"
@@ -52,10 +54,13 @@ func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
 			return nil, err
 		}
 		manifest.Sampler, all = names, append(all, kernels...)
-		if manifest.Pairs, kernels, err = lowrank.BuildPairs(); err != nil {
+	}
+	if len(s.Decoders) > 0 || slices.ContainsFunc(p.Trains, (*plan.Train).Plain) {
+		names, kernels, err := lowrank.BuildPairs()
+		if err != nil {
 			return nil, err
 		}
-		all = append(all, kernels...)
+		manifest.Pairs, all = names, append(all, kernels...)
 	}
 	for _, train := range p.Trains {
 		kernels, err := lowrank.BuildChains(train)
