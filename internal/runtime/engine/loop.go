@@ -79,7 +79,7 @@ func (l *loop) readMail() {
 	clear(l.mail.arrivals)
 	clear(l.mail.cancels)
 	s.mu.Lock()
-	l.mail, s.mail.arrivals, s.mail.cancels, s.mail.calls = s.mail, l.mail.arrivals[:0], l.mail.cancels[:0], nil
+	l.mail, s.mail.arrivals, s.mail.cancels = s.mail, l.mail.arrivals[:0], l.mail.cancels[:0]
 	s.mu.Unlock()
 
 	for _, j := range l.mail.arrivals {
@@ -91,9 +91,6 @@ func (l *loop) readMail() {
 	}
 	for _, j := range l.mail.cancels {
 		l.drop(j)
-	}
-	for i := range l.mail.calls {
-		l.mail.calls[i].run()
 	}
 }
 

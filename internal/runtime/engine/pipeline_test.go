@@ -12,6 +12,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/cpu"
+	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -41,6 +42,10 @@ func (q *queuedCPU) ReserveHost(slots pages.Counts) error {
 	return q.Backend.(backend.Spiller).ReserveHost(slots)
 }
 
+func (q *queuedCPU) PrepareAdapter(a *model.Adapter) (backend.PreparedAdapter, error) {
+	return q.Backend.(backend.Adaptable).PrepareAdapter(a)
+}
+
 func (q *queuedCPU) note(call string) error {
 	if q.log += call; len(q.log) == q.failAt {
 		return errPlanted
@@ -55,6 +60,9 @@ func (q *queuedCPU) Submit(step *batch.Step) error {
 	known := batch.Step{Spills: step.Spills, Restores: step.Restores, Chunks: slices.Clone(step.Chunks)}
 	for i := range known.Chunks {
 		c := &known.Chunks[i]
+		if end := len(c.Ranks) - 1; end >= 0 && c.Ranks[end] == batch.AutoRank {
+			c.Ranks = append(c.Ranks[:end:end], step.Ladder.Pick(q.last[-1-c.Tokens[end]].Entropy))
+		}
 		if end := len(c.Tokens) - 1; c.Tokens[end] < 0 {
 			c.Tokens = append(c.Tokens[:end:end], q.last[-1-c.Tokens[end]].Token)
 		}

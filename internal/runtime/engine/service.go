@@ -29,7 +29,7 @@ type ServiceOptions struct {
 }
 
 // Service runs requests as they arrive. It is safe for concurrent use, and no
-// method but Drain and Do waits for a step.
+// method but Drain waits for a step.
 type Service struct {
 	engine       *Engine
 	footprint    *footprint
@@ -49,7 +49,6 @@ type Service struct {
 // mail is what the loop takes between steps.
 type mail struct {
 	arrivals, cancels []*job
-	calls             []call
 	// draining stops admission, and overdue ends what is still under way.
 	draining, overdue bool
 }
