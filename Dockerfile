@@ -11,7 +11,7 @@ FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/kerf /usr/local/bin/kerf
 RUN install -d -o 65532 -g 65532 /cache
-ENV HF_HOME=/cache/huggingface CUDA_CACHE_PATH=/cache/cuda NVIDIA_DRIVER_CAPABILITIES=compute
+ENV HF_HOME=/cache/huggingface CUDA_CACHE_PATH=/cache/cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65532:65532
 EXPOSE 8000
 ENTRYPOINT ["kerf", "serve", "--host=0.0.0.0"]

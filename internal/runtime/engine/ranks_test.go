@@ -72,7 +72,7 @@ func TestEachRowHasTheRankThatTheEntropyBeforeItPicks(t *testing.T) {
 }
 
 func TestServingChangesNoRankAndNoAdaptersAnswer(t *testing.T) {
-	for kv, pages := range map[string]int64{"f16": 9, "int8": 6} {
+	for _, kv := range []string{"f16", "int8"} {
 		options, folders := rankedOptions(t), []string{"", writeAdapter(t, 1, 2), writeAdapter(t, 2, 4), writeAdapter(t, 3, 3)}
 		options.KV, options.Ranks.Rank = kv, batch.AutoRank
 		random := rand.New(rand.NewPCG(5, 0))
@@ -82,12 +82,12 @@ func TestServingChangesNoRankAndNoAdaptersAnswer(t *testing.T) {
 			options.Adapter = folder
 			alone := mustStart(t, options)
 			for i := a; i < len(requests); i += len(folders) {
-				requests[i].Rank = []int{0, 0, 8, 5}[random.IntN(4)]
+				requests[i].Rank, requests[i].MaxTokens, requests[i].Stop = []int{0, 0, 8, 5}[random.IntN(4)], 10+random.IntN(50), requests[i].Stop[:i%3/2]
 				want[i] = generate(t, alone, requests[i]).Events[0]
 			}
 		}
 
-		options.Adapter, options.KVMemory, options.PrefixCache, options.HostCache = "", pages*4096, true, 1<<20
+		options.Adapter, options.KVMemory, options.PrefixCache, options.HostCache = "", 9*4096, true, 1<<20
 		e := mustStart(t, new(queuedCPU).options(withSlots(options, 2)))
 		for a := 1; a < len(folders); a++ {
 			lease := load(t, e, fmt.Sprint(a), folders[a])
