@@ -21,6 +21,8 @@ type benchCommand struct {
 	Train     benchTrain     `cmd:"" help:"Time one tensor train on the GPU, at one rank or with a mix of them."`
 	Prefill   benchPrefill   `cmd:"" help:"Time one layer's attention over whole prompts on the GPU, as the runtime launches it."`
 	Step      benchStep      `cmd:"" help:"Time whole decode steps, and the prefill before them."`
+	Adapters  benchAdapters  `cmd:"" help:"Time steps on the GPU whose rows have different adapters, beside the base model's."`
+	Ranks     benchRanks     `cmd:"" help:"Time steps on the GPU with corrected weights at each rank, and with ranks that change."`
 	Serve     benchServe     `cmd:"" help:"Time streaming clients of a kerf serve in another process, over loopback."`
 	Capacity  benchCapacity  `cmd:"" help:"Count the tokens that the cache holds, in sequences of --max-model-len."`
 }

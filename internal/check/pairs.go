@@ -172,7 +172,7 @@ func (p *pairCase) groups(c *denseCase) ([]int, lowrank.Groups) {
 		narrow[row] = int32(slots[row])
 	}
 	list := make([]byte, lowrank.GroupsBytes(p.rows, kinds))
-	lowrank.NewGrouper(len(p.slots)).Write(list, narrow)
+	lowrank.NewGrouper(len(p.slots)).Write(list, narrow, kinds)
 	return slots, lowrank.Groups{List: c.input(list), Kinds: kinds}
 }
 

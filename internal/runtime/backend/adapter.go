@@ -1,6 +1,10 @@
 package backend
 
-import "github.com/kerf/kerf/internal/runtime/model"
+import (
+	"fmt"
+
+	"github.com/kerf/kerf/internal/runtime/model"
+)
 
 // MaxRank is the highest rank of an adapter or a train.
 const MaxRank = 256
@@ -10,6 +14,14 @@ type AdapterSlots struct {
 	Count int
 	// Rank is the highest that any of an adapter's pairs may have.
 	Rank int
+}
+
+// Check refuses sizes that no back end can keep.
+func (s AdapterSlots) Check() error {
+	if s.Count < 0 || s.Rank < 0 || s.Rank > MaxRank {
+		return fmt.Errorf("cannot keep %d adapter slots of rank %d", s.Count, s.Rank)
+	}
+	return nil
 }
 
 // Adaptable is a Backend whose chunks may name an adapter's slot.

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
@@ -19,35 +18,25 @@ type adapter struct {
 
 // PrepareAdapter implements backend.Adaptable.
 func (b *Backend) PrepareAdapter(source *model.Adapter) (backend.PreparedAdapter, error) {
-	s := b.shape
-	if len(source.Layers) != s.Layers {
-		return nil, fmt.Errorf("the adapter has %d layers, and the model %d", len(source.Layers), s.Layers)
-	}
-	a := &adapter{owner: b, layers: make([][model.Modules]pair, s.Layers)}
-	err := cmp.Or(a.take(&a.embedding, &source.Embedding, s.Vocab, s.Hidden), a.take(&a.head, &source.Head, s.Hidden, s.Vocab))
-	for l := range a.layers {
-		for module, m := range b.weights.Layers[l].Matrices() {
-			err = cmp.Or(err, a.take(&a.layers[l][module], &source.Layers[l][module], m.Cols, m.Rows))
-		}
-	}
-	if err != nil {
+	if err := source.Fits(b.shape, b.slotRank); err != nil {
 		return nil, err
+	}
+	a := &adapter{owner: b, layers: make([][model.Modules]pair, b.shape.Layers)}
+	a.take(&a.embedding, &source.Embedding)
+	a.take(&a.head, &source.Head)
+	for l := range a.layers {
+		for module := range model.Modules {
+			a.take(&a.layers[l][module], &source.Layers[l][module])
+		}
 	}
 	return a, nil
 }
 
-func (a *adapter) take(dst *pair, source *model.Pair, inputs, outputs int) error {
-	switch rank := source.Rank(); {
-	case rank == 0:
-		return nil
-	case rank > a.owner.slotRank:
-		return fmt.Errorf("the adapter has rank %d, and the slots hold up to %d", rank, a.owner.slotRank)
-	case !holdsFloats(source.Down, rank, inputs) || !holdsFloats(source.Up, outputs, rank):
-		return fmt.Errorf("the adapter's pair for a %d×%d matrix has other sizes", outputs, inputs)
+func (a *adapter) take(dst *pair, source *model.Pair) {
+	if source.Rank() > 0 {
+		*dst = newPair(source)
+		a.bytes += dst.bytes()
 	}
-	*dst = newPair(source)
-	a.bytes += dst.bytes()
-	return nil
 }
 
 // Bytes implements backend.PreparedAdapter.

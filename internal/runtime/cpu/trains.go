@@ -49,8 +49,8 @@ func checkTrains(config backend.Config) error {
 	if top < 0 || top > backend.MaxRank {
 		return fmt.Errorf("the trains have rank %d, and the limit is %d", top, backend.MaxRank)
 	}
-	if slots.Count < 0 || slots.Rank < 0 || slots.Rank > backend.MaxRank {
-		return fmt.Errorf("cannot keep %d adapter slots of rank %d", slots.Count, slots.Rank)
+	if err := slots.Check(); err != nil {
+		return err
 	}
 	for l := range config.Weights.Layers {
 		layer := &config.Weights.Layers[l]
@@ -70,13 +70,9 @@ func trainFits(t *model.Train, m *model.Matrix, rank int) bool {
 		return false
 	}
 	for k, core := range t.Cores {
-		if left, right := bonds(k, cores, rank); !holdsFloats(core, left, t.Out[k]*t.In[k]*right) {
+		if left, right := bonds(k, cores, rank); !model.HoldsFloats(core, left, t.Out[k]*t.In[k]*right) {
 			return false
 		}
 	}
 	return true
-}
-
-func holdsFloats(m model.Matrix, rows, cols int) bool {
-	return m.Rows == rows && m.Cols == cols && m.DType >= model.F32 && m.DType <= model.BF16 && len(m.Data) == rows*cols*m.DType.Size()
 }

@@ -168,13 +168,8 @@ func (b *Backend) checkChunk(chunk *batch.Chunk) error {
 
 // checkChoices refuses AutoRank too: the CPU queues no steps, so each entropy is known in time.
 func (b *Backend) checkChoices(chunk *batch.Chunk) error {
-	if len(chunk.Ranks) != 0 && len(chunk.Ranks) != len(chunk.Tokens) {
-		return fmt.Errorf("%d ranks do not suit %d tokens", len(chunk.Ranks), len(chunk.Tokens))
-	}
-	for _, rank := range chunk.Ranks {
-		if rank < 1 || int(rank) > b.shape.TopRank() {
-			return fmt.Errorf("rank %d is not from 1 to the model's top rank, %d", rank, b.shape.TopRank())
-		}
+	if err := chunk.CheckRanks(b.shape.TopRank(), &batch.Ladder{}); err != nil {
+		return err
 	}
 	if slot := chunk.Adapter; slot < 0 || slot >= len(b.slots) || slot > 0 && b.slots[slot] == nil {
 		return fmt.Errorf("slot %d holds no adapter", slot)

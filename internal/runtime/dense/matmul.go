@@ -54,8 +54,8 @@ type Product struct {
 	// Squares, if set, are those of a Normed whose Values are X. Eps is the norm's.
 	Squares kernel.Ptr
 	Eps     float32
-	// Addend, if set, is f32 [Rows][Weights.Outputs], and is added to the sums before a Gate.
-	// Other epilogues add to Out instead.
+	// Addend, if set, is f32 [Rows][Weights.Outputs], and is added to the sums, before
+	// any Gate. For Add it takes the place of Out.
 	Addend kernel.Ptr
 	// Bias, if set, is f32 [Weights.Outputs].
 	Bias kernel.Ptr

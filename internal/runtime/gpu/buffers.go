@@ -9,28 +9,21 @@ import (
 
 // buffers is the device memory that a step works in.
 type buffers struct {
-	// inputs is laid out by stepSize.
+	// inputs is laid out by inputsOf.
 	inputs kernel.Ptr
 	// edits is the biases and histories of the draws that have any.
 	edits kernel.Ptr
 	// These are f32.
 	residual, squares, qkv, logits kernel.Ptr
+	// addend is f32, for what trains and adapters add before a gate, and ranks is i32.
+	addend, ranks kernel.Ptr
 	// These are bf16, and feed matmuls.
 	normed, attended, gated kernel.Ptr
 	scratch, results        kernel.Ptr
 }
 
-// stepSize is the padded size of a step. Its inputs travel in one copy: a draw
-// for each sample, the row of each sample, and the token of each row.
+// stepSize is the rows of a step, and how many of them draw a token.
 type stepSize struct{ rows, samples int }
-
-func (s stepSize) picksOffset() int64 { return int64(s.samples) * sampler.DrawBytes }
-
-func (s stepSize) tokensOffset() int64 { return s.picksOffset() + 4*int64(s.samples) }
-
-func (s stepSize) inputBytes() int64 { return s.tokensOffset() + 4*int64(s.rows) }
-
-func (b *Backend) largestStep() stepSize { return stepSize{b.limits.Rows, b.limits.Sequences} }
 
 func (b *Backend) qkvWidth() int { return (b.shape.Heads + 2*b.shape.KVHeads) * b.shape.HeadDim }
 
@@ -41,8 +34,8 @@ type bufferSize struct {
 
 func (b *Backend) bufferSizes() []bufferSize {
 	s, rows, samples := b.shape, int64(b.limits.Rows), int64(b.limits.Sequences)
-	return []bufferSize{
-		{&b.buffers.inputs, b.largestStep().inputBytes()},
+	sizes := []bufferSize{
+		{&b.buffers.inputs, b.mostInputBytes()},
 		{&b.buffers.edits, b.sampler.EditBytes(b.limits, s.Vocab)},
 		{&b.buffers.residual, 4 * rows * int64(s.Hidden)},
 		{&b.buffers.squares, dense.SquaresBytes(b.limits.Rows, s.Hidden)},
@@ -51,9 +44,14 @@ func (b *Backend) bufferSizes() []bufferSize {
 		{&b.buffers.normed, 2 * rows * int64(s.Hidden)},
 		{&b.buffers.attended, 2 * rows * int64(s.Heads*s.HeadDim)},
 		{&b.buffers.gated, 2 * rows * int64(dense.Padded(s.Intermediate))},
-		{&b.buffers.scratch, max(b.kernels.layers.MatmulScratchBytes(), b.kernels.head.MatmulScratchBytes(), b.sampler.ScratchBytes(b.limits.Sequences, s.Vocab))},
 		{&b.buffers.results, samples * sampler.ResultBytes},
 	}
+	scratch := max(b.kernels.layers.MatmulScratchBytes(), b.kernels.head.MatmulScratchBytes(), b.sampler.ScratchBytes(b.limits.Sequences, s.Vocab))
+	if b.kernels.pairs != nil {
+		scratch = max(scratch, b.kernels.pairs.ScratchBytes(b.limits.Rows, b.highestRank()))
+		sizes = append(sizes, bufferSize{&b.buffers.addend, 8 * rows * int64(dense.Padded(s.Intermediate))}, bufferSize{&b.buffers.ranks, 4 * rows})
+	}
+	return append(sizes, bufferSize{&b.buffers.scratch, scratch})
 }
 
 func (b *Backend) allocateBuffers() (err error) {
@@ -65,7 +63,7 @@ func (b *Backend) allocateBuffers() (err error) {
 	if err := b.dev.Fill(b.buffers.squares, dense.SquaresBytes(b.limits.Rows, b.shape.Hidden), 0); err != nil {
 		return err
 	}
-	b.inputs = make([]byte, b.largestStep().inputBytes())
+	b.inputs = make([]byte, b.mostInputBytes())
 	b.edits = make([]byte, b.sampler.EditBytes(b.limits, b.shape.Vocab))
 	b.sampled = make([]batch.Sampled, b.limits.Sequences)
 	if b.observe != nil {

@@ -31,6 +31,10 @@ attention:
 decoder:
   - {weights: bf16}
   - {weights: int4}
+tensor_train:
+  - {in: [10, 20], out: [16, 24], ranks: [2, 4, 8]}
+  - {in: [10, 20], out: [8, 16], ranks: [2, 4, 8]}
+  - {in: [5, 5, 8], out: [7, 7, 21], ranks: [2, 4, 8]}
 `
 	sequences     = 3
 	sequencePages = 6

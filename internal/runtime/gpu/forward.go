@@ -7,26 +7,29 @@ import (
 )
 
 // forward launches a step whose inputs are on the device. Its launches depend
-// on the size and on attention's work lists alone.
-func (b *Backend) forward(size stepSize) error {
+// on the shape and on attention's work lists alone.
+func (b *Backend) forward(shape stepShape) error {
 	w, m := &b.weights, &b.buffers
-	p := pass{Backend: b, rows: size.rows}
+	p := pass{Backend: b, rows: shape.rows, reach: shape.reach, in: b.inputsOf(shape)}
+	tokens := m.inputs.Add(p.in.tokens)
 	p.err = b.kernels.layers.Embed(dense.Embedding{
-		Out: m.residual, Table: w.embedding, Tokens: m.inputs.Add(size.tokensOffset()), Rows: size.rows,
+		Out: m.residual, Table: w.embedding.matrix, Tokens: tokens, Rows: p.rows,
 		Drawn: m.results, DrawnBytes: sampler.ResultBytes, Next: p.normBefore(0),
 	})
+	p.adaptEmbedding(tokens)
+	p.pickRanks()
 	for i := range w.layers {
 		l := &w.layers[i]
-		p.matmul(dense.Product{Out: m.qkv, X: m.normed, Squares: m.squares, Weights: l.qkv})
+		p.matmul(&l.qkv, dense.Product{Out: m.qkv, X: m.normed, Squares: m.squares})
 		p.show(i)
 		p.attend(i)
-		p.matmul(dense.Product{Out: m.residual, X: m.attended, Weights: l.output, Epilogue: dense.Add, Next: p.normed(l.mlpNorm)})
-		p.matmul(dense.Product{Out: m.gated, X: m.normed, Squares: m.squares, Weights: l.gateUp, Epilogue: dense.Gate})
-		p.matmul(dense.Product{Out: m.residual, X: m.gated, Weights: l.down, Epilogue: dense.Add, Next: p.normBefore(i + 1)})
+		p.matmul(&l.output, dense.Product{Out: m.residual, X: m.attended, Epilogue: dense.Add, Next: p.normed(l.mlpNorm)})
+		p.matmul(&l.gateUp, dense.Product{Out: m.gated, X: m.normed, Squares: m.squares, Epilogue: dense.Gate})
+		p.matmul(&l.down, dense.Product{Out: m.residual, X: m.gated, Epilogue: dense.Add, Next: p.normBefore(i + 1)})
 	}
-	if size.samples > 0 {
-		p.rows = size.samples
-		p.project(m.residual, m.inputs.Add(size.picksOffset()))
+	if shape.samples > 0 {
+		p.rows = shape.samples
+		p.project(m.residual, m.inputs.Add(p.in.picks))
 		p.sample()
 	}
 	return p.err
@@ -35,8 +38,10 @@ func (b *Backend) forward(size stepSize) error {
 // pass launches kernels on a number of rows, until one fails.
 type pass struct {
 	*Backend
-	rows int
-	err  error
+	rows  int
+	reach reach
+	in    inputs
+	err   error
 }
 
 func (p *pass) normed(gains dense.Gains) dense.Normed {
@@ -51,8 +56,13 @@ func (p *pass) normBefore(layer int) dense.Normed {
 	return p.normed(p.weights.layers[layer].attentionNorm)
 }
 
-func (p *pass) matmul(product dense.Product) {
-	if product.Rows, product.Eps = p.rows, p.shape.NormEps; p.err == nil {
+func (p *pass) matmul(at *projection, product dense.Product) {
+	product.Weights, product.Rows, product.Eps = at.matrix, p.rows, p.shape.NormEps
+	switch product = p.branch(at, product); {
+	case p.err != nil:
+	case at.matrix.Data == 0:
+		p.err = p.kernels.layers.Finish(product)
+	default:
 		p.err = p.kernels.layers.Matmul(product, p.buffers.scratch)
 	}
 }
@@ -64,8 +74,9 @@ func (p *pass) project(residual, picks kernel.Ptr) {
 		p.err = p.kernels.layers.Norm(m.normed, residual, p.weights.norm, p.shape.NormEps, picks, p.rows)
 	}
 	if p.err == nil {
-		p.err = p.kernels.head.Matmul(dense.Product{Out: m.logits, X: m.normed, Weights: p.weights.head, Rows: p.rows}, m.scratch)
+		p.err = p.kernels.head.Matmul(dense.Product{Out: m.logits, X: m.normed, Weights: p.weights.head.matrix, Rows: p.rows}, m.scratch)
 	}
+	p.adaptHead()
 }
 
 // show hands a layer's projections to the observer, if there is one.

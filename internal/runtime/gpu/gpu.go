@@ -31,8 +31,9 @@ type Backend struct {
 	memory  backend.Memory
 	observe func(layer int, qkv []float32)
 
-	weights weights
-	buffers buffers
+	weights  weights
+	adapters adapterSlots
+	buffers  buffers
 	// owned is what Close frees.
 	owned    []kernel.Ptr
 	reserved bool
@@ -45,7 +46,7 @@ type Backend struct {
 	flights              [batch.MaxPlanned]flight
 	submitted, collected int
 	// last is what the latest step left in the residual stream and in the results.
-	last stepSize
+	last stepShape
 
 	// Host buffers, which every step reuses.
 	inputs, edits []byte
@@ -54,6 +55,7 @@ type Backend struct {
 }
 
 var _ interface {
+	backend.Adaptable
 	backend.Backend
 	backend.Queue
 	backend.Spiller
@@ -64,7 +66,7 @@ var _ interface {
 // longer needs config.Weights. Closing it leaves dev open.
 func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backend, error) {
 	shape, limits := config.Shape, config.Limits
-	if err := checkSizes(shape, limits); err != nil {
+	if err := cmp.Or(checkSizes(shape, limits), config.Adapters.Check()); err != nil {
 		return nil, err
 	}
 	if err := attend.Missing(lib, shape.Attention(), config.Plan); err != nil {
@@ -72,13 +74,18 @@ func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backen
 	}
 	limits.Sequences = min(limits.Sequences, limits.Rows)
 	b := &Backend{dev: dev, shape: shape, limits: limits, observe: config.Observe, graphMode: config.Graphs, graphs: map[stepShape]kernel.Graph{}}
+	b.adapters = newAdapterSlots(config.Adapters, limits)
 	var err error
 	if b.kernels, err = b.loadDense(lib, config.WeightFormat); err != nil {
+		return nil, err
+	}
+	if err := b.loadLowRank(lib); err != nil {
 		return nil, err
 	}
 	if b.sampler, err = sampler.Load(dev, lib); err != nil {
 		return nil, err
 	}
+	b.sampler.Entropy = shape.TopRank() > 0
 	if err := b.open(lib, config.Plan, config.Weights); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -98,8 +105,8 @@ func checkSizes(shape *model.Shape, limits batch.Limits) error {
 // open allocates everything before the upload, so that a model that does not
 // fit is refused at once.
 func (b *Backend) open(lib *kernel.Library, plan *kvplan.Plan, source *model.Weights) (err error) {
-	measure := placer{layerBits: b.kernels.layerBits}
-	measure.place(source, b.shape.TiedHead)
+	measure := placer{Backend: b}
+	measure.place(source)
 	if err := b.checkRoom(measure.bytes); err != nil {
 		return err
 	}
@@ -116,8 +123,8 @@ func (b *Backend) open(lib *kernel.Library, plan *kvplan.Plan, source *model.Wei
 	if b.cache, err = attend.New(b.dev, lib, b.shape.Attention(), plan, b.limits); err != nil {
 		return err
 	}
-	upload := placer{base: base, layerBits: b.kernels.layerBits, uploader: dense.NewUploader(b.dev, dense.StagingBytes)}
-	if b.weights = upload.place(source, b.shape.TiedHead); upload.err != nil {
+	upload := placer{Backend: b, base: base, uploader: dense.NewUploader(b.dev, dense.StagingBytes)}
+	if b.weights = upload.place(source); upload.err != nil {
 		return fmt.Errorf("uploading the weights: %w", upload.err)
 	}
 	info := b.dev.Info()
@@ -134,10 +141,13 @@ func (b *Backend) checkRoom(weightBytes int64) error {
 	for _, buffer := range b.bufferSizes() {
 		bufferBytes += buffer.bytes
 	}
-	info := b.dev.Info()
+	info, slots := b.dev.Info(), ""
+	if room := b.adapters.room; room.Count > 0 {
+		slots = fmt.Sprintf(", with %d adapter slots of rank %d,", room.Count, room.Rank)
+	}
 	if free := max(0, info.FreeBytes-margin(info)); weightBytes+bufferBytes > free {
-		return fmt.Errorf("too little GPU memory: the weights need %s and steps of %d tokens need %s, and %s has %s to spare",
-			humanize.IBytes(uint64(weightBytes)), b.limits.Rows, humanize.IBytes(uint64(bufferBytes)), info.Name, humanize.IBytes(uint64(free)))
+		return fmt.Errorf("too little GPU memory: the weights%s need %s and steps of %d tokens need %s, and %s has %s to spare",
+			slots, humanize.IBytes(uint64(weightBytes)), b.limits.Rows, humanize.IBytes(uint64(bufferBytes)), info.Name, humanize.IBytes(uint64(free)))
 	}
 	return nil
 }
@@ -180,6 +190,6 @@ func (b *Backend) Close() error {
 	for _, p := range b.owned {
 		err = cmp.Or(err, b.dev.Free(p))
 	}
-	b.graphs, b.cache, b.owned, b.reserved, b.last = nil, nil, nil, false, stepSize{}
+	b.graphs, b.cache, b.owned, b.reserved, b.last = nil, nil, nil, false, stepShape{}
 	return err
 }

@@ -16,6 +16,7 @@ type stepShape struct {
 	stepSize
 	// mixed says that some chunk has several tokens.
 	mixed bool
+	reach reach
 }
 
 // pad rounds a step up to one of a few shapes, so that few graphs serve all. It does so
@@ -23,12 +24,12 @@ type stepShape struct {
 func (b *Backend) pad(exact stepSize, mixed bool) stepShape {
 	switch {
 	case b.observe != nil:
-		return stepShape{exact, mixed}
+		return stepShape{stepSize: exact, mixed: mixed}
 	case mixed:
-		return stepShape{stepSize{min(rowBucket(exact.rows), b.limits.Rows), min(sampleBucket(exact.samples), b.limits.Sequences)}, true}
+		return stepShape{stepSize: stepSize{min(rowBucket(exact.rows), b.limits.Rows), min(sampleBucket(exact.samples), b.limits.Sequences)}, mixed: true}
 	}
 	rows := min(rowBucket(exact.rows), b.limits.Sequences)
-	return stepShape{stepSize{rows, rows}, false}
+	return stepShape{stepSize: stepSize{rows, rows}}
 }
 
 // rowBucket gives powers of two up to 32, multiples of 32 up to 512, and then eight sizes
@@ -68,7 +69,7 @@ func (b *Backend) replay(shape stepShape) error {
 		return graph.Launch()
 	}
 	if !b.wantsGraph(shape) {
-		return b.forward(shape.stepSize)
+		return b.forward(shape)
 	}
 	if err := b.capture(shape); err != nil {
 		return err
@@ -77,7 +78,7 @@ func (b *Backend) replay(shape stepShape) error {
 }
 
 func (b *Backend) capture(shape stepShape) error {
-	graph, err := b.dev.Capture(func() error { return b.forward(shape.stepSize) })
+	graph, err := b.dev.Capture(func() error { return b.forward(shape) })
 	if err != nil {
 		return fmt.Errorf("capturing a step of %d rows: %w", shape.rows, err)
 	}

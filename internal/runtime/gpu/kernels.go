@@ -1,7 +1,12 @@
 package gpu
 
 import (
+	"fmt"
+
+	"github.com/kerf/kerf/internal/runtime/chain"
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/lowrank"
+	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -9,6 +14,39 @@ import (
 type denseKernels struct {
 	layers, head *dense.Kernels
 	layerBits    int
+	// pairs is nil without trains or adapters. chains is by chainKey.
+	pairs  *lowrank.Kernels
+	chains map[string]*chain.Kernel
+}
+
+func chainKey(t *model.TrainShape) string { return fmt.Sprint(t.In, t.Out) }
+
+// highestRank is that of any train or adapter, or zero.
+func (b *Backend) highestRank() int {
+	if b.adapters.room.Count == 0 {
+		return b.shape.TopRank()
+	}
+	return max(b.shape.TopRank(), b.adapters.room.Rank)
+}
+
+func (b *Backend) loadLowRank(lib *kernel.Library) (err error) {
+	if b.highestRank() == 0 {
+		return nil
+	}
+	k := &b.kernels
+	k.chains = map[string]*chain.Kernel{}
+	for _, layer := range b.shape.Trains {
+		for _, train := range layer {
+			if train == nil || train.Plain() || k.chains[chainKey(train)] != nil {
+				continue
+			}
+			if k.chains[chainKey(train)], err = chain.Load(b.dev, lib, train, b.shape.TopRank()); err != nil {
+				return err
+			}
+		}
+	}
+	k.pairs, err = lowrank.Load(b.dev, lib)
+	return err
 }
 
 // loadDense takes nil for 16-bit weights.
@@ -22,7 +60,7 @@ func (b *Backend) loadDense(lib *kernel.Library, format *kernel.Format) (k dense
 	}
 	if format == nil {
 		k.layers, err = load("bf16", dense.Wide, b.limits.Rows)
-		return denseKernels{k.layers, k.layers, dense.Wide}, err
+		return denseKernels{layers: k.layers, head: k.layers, layerBits: dense.Wide}, err
 	}
 	k.layerBits = int(format.Bits)
 	if k.layers, err = load(format.Name, k.layerBits, b.limits.Rows); err == nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/internal/runtime/sampler"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -23,7 +24,8 @@ func (b *Backend) Logits(first int, dst []float32) error {
 	}
 	m := &b.buffers
 	for len(dst) > 0 {
-		p := pass{Backend: b, rows: min(len(dst)/vocab, b.logitRows())}
+		p := pass{Backend: b, rows: min(len(dst)/vocab, b.logitRows()), reach: b.last.reach}
+		p.groupSamples(first)
 		p.project(m.residual.Add(4*int64(first)*int64(b.shape.Hidden)), 0)
 		for row := 0; row < p.rows && p.err == nil; row++ {
 			p.err = b.readFloats(dst[row*vocab:][:vocab], m.logits.Add(4*int64(row)*int64(sampler.LogitStride(vocab))))
@@ -34,6 +36,14 @@ func (b *Backend) Logits(first int, dst []float32) error {
 		first, dst = first+p.rows, dst[p.rows*vocab:]
 	}
 	return nil
+}
+
+// groupSamples sorts some of the last step's rows by adapter, in the place of its inputs.
+func (p *pass) groupSamples(first int) {
+	if a := &p.adapters; p.reach >= p.weights.head.reach {
+		a.grouper.Write(p.inputs, a.ofRow[first:][:p.rows], a.kinds())
+		p.err = p.dev.Write(p.buffers.inputs, p.inputs[:lowrank.GroupsBytes(p.rows, a.kinds())])
+	}
 }
 
 func (b *Backend) readFloats(dst []float32, src kernel.Ptr) error {

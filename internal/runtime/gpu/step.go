@@ -1,7 +1,7 @@
 package gpu
 
 import (
-	"encoding/binary"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -36,14 +36,15 @@ func (b *Backend) Submit(step *batch.Step) error {
 		return fmt.Errorf("%d steps are still to be collected", len(b.flights))
 	}
 	exact, err := b.measure(step)
-	if b.last = (stepSize{}); err != nil {
+	if b.last = (stepShape{}); err != nil {
 		return err
 	}
 	if err := b.cache.CopyPages(step); err != nil {
 		return err
 	}
+	reach := b.adapters.reachOf(step)
 	if exact.rows > 0 {
-		if err := b.launch(step, exact); err != nil {
+		if err := b.launch(step, exact, reach); err != nil {
 			return err
 		}
 	}
@@ -51,14 +52,15 @@ func (b *Backend) Submit(step *batch.Step) error {
 	if err := f.results.Start(b.buffers.results, exact.samples*sampler.ResultBytes); err != nil {
 		return err
 	}
-	f.samples, b.last = exact.samples, exact
+	f.samples, b.last = exact.samples, stepShape{stepSize: exact, reach: reach}
 	b.submitted++
 	return nil
 }
 
-func (b *Backend) launch(step *batch.Step, exact stepSize) error {
+func (b *Backend) launch(step *batch.Step, exact stepSize, reach reach) error {
 	shape := b.pad(exact, exact.rows > len(step.Chunks))
-	if err := b.writeInputs(step, shape.stepSize); err != nil {
+	shape.reach = reach
+	if err := b.writeInputs(step, shape); err != nil {
 		return err
 	}
 	if err := b.cache.Prepare(step, shape.rows); err != nil {
@@ -113,36 +115,15 @@ func (b *Backend) measure(step *batch.Step) (stepSize, error) {
 				return size, fmt.Errorf("token %d is outside the model's vocabulary of %d", token, b.shape.Vocab)
 			}
 		}
-		if err := chunk.CheckDraw(b.shape.Vocab, b.limits.Context); err != nil {
+		if err := cmp.Or(chunk.CheckDraw(b.shape.Vocab, b.limits.Context), chunk.CheckRanks(b.shape.TopRank(), &step.Ladder)); err != nil {
 			return size, fmt.Errorf("chunk %d: %w", i, err)
+		}
+		if slot := chunk.Adapter; slot != 0 && (slot < 0 || slot > b.adapters.room.Count || b.adapters.reaches[slot] == nowhere) {
+			return size, fmt.Errorf("chunk %d: adapter slot %d holds nothing", i, slot)
 		}
 		if chunk.Sample {
 			size.samples++
 		}
 	}
 	return size, nil
-}
-
-// writeInputs pads with zeros: token 0, and a greedy draw from row 0.
-func (b *Backend) writeInputs(step *batch.Step, size stepSize) error {
-	inputs := b.inputs[:size.inputBytes()]
-	clear(inputs)
-	edits := b.edits[:0]
-	draws, picks, tokens := inputs[:0], inputs[size.picksOffset():][:0], inputs[size.tokensOffset():][:0]
-	for i := range step.Chunks {
-		chunk := &step.Chunks[i]
-		for _, token := range chunk.Tokens {
-			tokens = binary.LittleEndian.AppendUint32(tokens, uint32(token))
-		}
-		if chunk.Sample {
-			draws, edits = b.sampler.AppendDraw(draws, edits, chunk, b.shape.Vocab)
-			picks = binary.LittleEndian.AppendUint32(picks, uint32(len(tokens)/4-1))
-		}
-	}
-	if len(edits) > 0 {
-		if err := b.dev.Write(b.buffers.edits, edits); err != nil {
-			return err
-		}
-	}
-	return b.dev.Write(b.buffers.inputs, inputs)
 }

@@ -4,12 +4,18 @@ import (
 	"github.com/kerf/kerf/internal/runtime/batch"
 )
 
-// Warm captures the graph of every decode step, and of every step with prefill that draws
-// a few tokens. It runs none. The rest of maxMixedGraphs is left to the shapes that occur.
+// Warm captures the graph of every decode step, with the commonest adapters too, and of every step
+// with prefill that draws a few tokens. It runs none. The rest of maxMixedGraphs is left to the shapes that occur.
 func (b *Backend) Warm() error {
 	for rows := 1; rows <= b.limits.Sequences; rows = rowBucket(rows) + 1 {
-		if err := b.warm(b.pad(stepSize{rows, rows}, false)); err != nil {
+		shape := b.pad(stepSize{rows, rows}, false)
+		if err := b.warm(shape); err != nil {
 			return err
+		}
+		if shape.reach = inLayers; b.adapters.room.Count > 0 {
+			if err := b.warm(shape); err != nil {
+				return err
+			}
 		}
 	}
 	if b.limits.Rows == 1 {

@@ -1,7 +1,9 @@
 package gpu
 
 import (
+	"github.com/kerf/kerf/internal/runtime/chain"
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -9,44 +11,137 @@ import (
 const tensorAlign = 256
 
 type weights struct {
-	embedding, head dense.Matrix
+	embedding, head projection
 	layers          []layer
 	norm            dense.Gains
 }
 
 type layer struct {
 	attentionNorm, mlpNorm    dense.Gains
-	qkv, output, gateUp, down dense.Matrix
+	qkv, output, gateUp, down projection
+}
+
+// projection is the matrices that one input is multiplied by, with their trains and the slots for their adapters.
+type projection struct {
+	// matrix has no data if trains replace every part.
+	matrix dense.Matrix
+	// plain, if it has data, holds the plain trains. It comes first, and writes every result.
+	plain    lowrank.Bank
+	chains   []placedChain
+	adapters lowrank.Bank
+	// reach is the least that a step's adapters must have to touch it.
+	reach reach
+}
+
+// placedChain is a train that is not plain. Its results are every step-th, from the first on.
+type placedChain struct {
+	*chain.Kernel
+	cores       kernel.Ptr
+	first, step int
 }
 
 // placer lays tensors out one after another. Without an uploader it only
 // measures them. It stops uploading at the first error.
 type placer struct {
+	*Backend
 	base     kernel.Ptr
 	uploader *dense.Uploader
-	// layerBits is the width of the layers' weights.
-	layerBits int
-	bytes     int64
-	err       error
+	bytes    int64
+	err      error
 }
 
-func (p *placer) place(source *model.Weights, tiedHead bool) weights {
-	w := weights{embedding: p.matrix(dense.Stack(source.Embedding), dense.Wide), norm: p.gains(source.Norm)}
+func (p *placer) place(source *model.Weights) weights {
+	s := p.shape
+	w := weights{norm: p.gains(source.Norm)}
+	w.embedding = p.vocabulary(p.matrix(dense.Stack(source.Embedding), dense.Wide), s.Vocab, s.Hidden)
 	for i := range source.Layers {
 		l := &source.Layers[i]
 		w.layers = append(w.layers, layer{
 			attentionNorm: p.gains(l.AttentionNorm),
-			qkv:           p.matrix(dense.Stack(l.Query, l.Key, l.Value), p.layerBits),
-			output:        p.matrix(dense.Stack(l.Output), p.layerBits),
+			qkv:           p.projection(l, model.Query, model.Value),
+			output:        p.projection(l, model.Output, model.Output),
 			mlpNorm:       p.gains(l.MLPNorm),
-			gateUp:        p.matrix(dense.Interleave(l.Gate, l.Up), p.layerBits),
-			down:          p.matrix(dense.Stack(l.Down), p.layerBits),
+			gateUp:        p.projection(l, model.Gate, model.Up),
+			down:          p.projection(l, model.Down, model.Down),
 		})
 	}
-	if w.head = w.embedding; !tiedHead {
-		w.head = p.matrix(dense.Stack(source.Head), dense.Wide)
+	head := w.embedding.matrix
+	if !s.TiedHead {
+		head = p.matrix(dense.Stack(source.Head), dense.Wide)
 	}
+	w.head = p.vocabulary(head, s.Hidden, s.Vocab)
 	return w
+}
+
+func (p *placer) vocabulary(matrix dense.Matrix, inputs, outputs int) projection {
+	site := &lowrank.Site{Inputs: inputs, Outputs: []int{outputs}, Width: (outputs + 3) / 4 * 4}
+	return projection{matrix: matrix, adapters: p.slots(site), reach: everywhere}
+}
+
+// projection joins a run of a layer's modules.
+func (p *placer) projection(l *model.Layer, first, last model.Module) projection {
+	site, replaced := &lowrank.Site{Interleaved: first == model.Gate}, true
+	var parts []model.Matrix
+	for module := first; module <= last; module++ {
+		m, train := l.Matrices()[module], l.Trains[module]
+		parts, site.Inputs, site.Outputs = append(parts, *m), m.Cols, append(site.Outputs, m.Rows)
+		replaced = replaced && train != nil && train.Replaces
+	}
+	source := dense.Stack(parts...)
+	if site.Interleaved {
+		source = dense.Interleave(parts[0], parts[1])
+	}
+	placed := projection{matrix: source.At(0, p.kernels.layerBits), reach: inAttention}
+	if first >= model.Gate {
+		placed.reach = inLayers
+	}
+	if !replaced {
+		placed.matrix = p.matrix(source, p.kernels.layerBits)
+	}
+	site.Width = placed.matrix.Outputs
+	placed.plain, placed.chains = p.trains(site, l.Trains[first:last+1])
+	placed.adapters = p.slots(site)
+	return placed
+}
+
+func (p *placer) trains(site *lowrank.Site, trains []*model.Train) (plain lowrank.Bank, chains []placedChain) {
+	plain.Site = site
+	start, chained := 0, 0
+	for part, train := range trains {
+		switch {
+		case train == nil:
+		case train.Plain():
+			plain.Rank = train.Rank
+		default:
+			placed := placedChain{Kernel: p.kernels.chains[chainKey(&train.TrainShape)], first: start, step: 1}
+			if site.Interleaved {
+				placed.first, placed.step = part, 2
+			}
+			placed.cores = p.packed(placed.Bytes(), func() []byte { return placed.Pack(train) })
+			chains, chained = append(chains, placed), chained+site.Outputs[part]
+		}
+		start += site.Outputs[part]
+	}
+	// Pairs of rank zero clear the results that chains leave out.
+	if plain.Rank > 0 || len(chains) > 0 && chained < site.Width {
+		plain.Data = p.packed(site.SlotBytes(plain.Rank), func() []byte { return site.Pack(plainPairs(trains)...) })
+	}
+	return plain, chains
+}
+
+func plainPairs(trains []*model.Train) []model.Pair {
+	pairs := make([]model.Pair, len(trains))
+	for part, train := range trains {
+		if train != nil && train.Plain() {
+			pairs[part] = lowrank.PairOf(train)
+		}
+	}
+	return pairs
+}
+
+func (p *placer) slots(site *lowrank.Site) lowrank.Bank {
+	room := p.adapters.room
+	return lowrank.Bank{Site: site, Rank: room.Rank, Data: p.take(int64(room.Count) * site.SlotBytes(room.Rank))}
 }
 
 func (p *placer) take(bytes int64) kernel.Ptr {
@@ -55,9 +150,19 @@ func (p *placer) take(bytes int64) kernel.Ptr {
 	return at
 }
 
+func (p *placer) uploads() bool { return p.uploader != nil && p.err == nil }
+
+func (p *placer) packed(bytes int64, pack func() []byte) kernel.Ptr {
+	at := p.take(bytes)
+	if p.uploads() {
+		p.err = p.dev.Write(at, pack())
+	}
+	return at
+}
+
 func (p *placer) matrix(source dense.Source, bits int) dense.Matrix {
 	m := source.At(p.take(source.At(0, bits).Bytes()), bits)
-	if p.uploader != nil && p.err == nil {
+	if p.uploads() {
 		p.err = p.uploader.Matrix(m, source)
 	}
 	return m
@@ -66,7 +171,7 @@ func (p *placer) matrix(source dense.Source, bits int) dense.Matrix {
 func (p *placer) gains(source model.Matrix) dense.Gains {
 	g := dense.Gains{Channels: source.Cols}
 	g.Data = p.take(g.Bytes())
-	if p.uploader != nil && p.err == nil {
+	if p.uploads() {
 		p.err = p.uploader.Gains(g.Data, source)
 	}
 	return g

@@ -55,8 +55,9 @@ type Grouper struct {
 // NewGrouper returns a grouper for slots below a number.
 func NewGrouper(slots int) *Grouper { return &Grouper{open: make([]int, slots+1)} }
 
-// Write fills list, which has GroupsBytes, from the slot of each row.
-func (g *Grouper) Write(list []byte, slots []int32) {
+// Write fills the first GroupsBytes of list, from the slot of each row.
+func (g *Grouper) Write(list []byte, slots []int32, kinds int) {
+	list = list[:GroupsBytes(len(slots), kinds)]
 	height, size := groupRows(len(slots)), recordBytes(len(slots))
 	clear(list)
 	clear(g.open)

@@ -1,5 +1,10 @@
 package model
 
+import (
+	"cmp"
+	"fmt"
+)
+
 // Pair adds Scale · Up · Down to a matrix. The zero value adds nothing.
 type Pair struct {
 	// Down is rank × inputs, and Up is outputs × rank.
@@ -16,4 +21,34 @@ type Adapter struct {
 	Layers [][Modules]Pair
 	// Embedding takes a token as a one-hot input. It leaves a tied Head as it is.
 	Embedding, Head Pair
+}
+
+// Fits returns why the adapter does not suit a model, or slots of a rank, or nil.
+func (a *Adapter) Fits(s *Shape, slotRank int) error {
+	if len(a.Layers) != s.Layers {
+		return fmt.Errorf("the adapter has %d layers, and the model %d", len(a.Layers), s.Layers)
+	}
+	err := cmp.Or(a.Embedding.fits(s.Hidden, s.Vocab, slotRank), a.Head.fits(s.Vocab, s.Hidden, slotRank))
+	for l := range a.Layers {
+		for module := range Modules {
+			outputs, inputs := s.Sizes(module)
+			err = cmp.Or(err, a.Layers[l][module].fits(outputs, inputs, slotRank))
+		}
+	}
+	return err
+}
+
+func (p *Pair) fits(outputs, inputs, slotRank int) error {
+	switch rank := p.Rank(); {
+	case rank > slotRank:
+		return fmt.Errorf("the adapter has rank %d, and the slots hold up to %d", rank, slotRank)
+	case rank != 0 && (!HoldsFloats(p.Down, rank, inputs) || !HoldsFloats(p.Up, outputs, rank)):
+		return fmt.Errorf("the adapter's pair for a %d×%d matrix has other sizes", outputs, inputs)
+	}
+	return nil
+}
+
+// HoldsFloats reports whether a matrix has these sizes, and floats to fill them.
+func HoldsFloats(m Matrix, rows, cols int) bool {
+	return m.Rows == rows && m.Cols == cols && m.DType >= F32 && m.DType <= BF16 && len(m.Data) == rows*cols*m.DType.Size()
 }

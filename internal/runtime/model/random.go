@@ -102,3 +102,19 @@ func (s *Shape) Parameters() int64 {
 	})
 	return total
 }
+
+// RandomAdapter returns seeded pairs of one rank for every module of every layer, which change results a little.
+func RandomAdapter(shape *Shape, rank int, seed uint64) *Adapter {
+	source := rand.NewPCG(seed, 1)
+	normal := func(rows, cols int) Matrix {
+		return newMatrix([]int{rows, cols}, BF16, gaussianBF16(source, BF16.Size()*rows*cols, 0, 1/math.Sqrt(float64(cols))))
+	}
+	a := &Adapter{Layers: make([][Modules]Pair, shape.Layers)}
+	for l := range a.Layers {
+		for module := range Modules {
+			outputs, inputs := shape.Sizes(module)
+			a.Layers[l][module] = Pair{Down: normal(rank, inputs), Up: normal(outputs, rank), Scale: correctionSize}
+		}
+	}
+	return a
+}

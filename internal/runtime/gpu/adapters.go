@@ -1,0 +1,126 @@
+package gpu
+
+import (
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/lowrank"
+	"github.com/kerf/kerf/internal/runtime/model"
+)
+
+// reach is how much of the model adapters touch. A step launches no kernels for the rest. There
+// are few levels, since each has graphs of its own.
+type reach uint8
+
+const (
+	nowhere reach = iota
+	inAttention
+	inLayers
+	everywhere
+)
+
+// adapterSlots is the state of the slots.
+type adapterSlots struct {
+	room backend.AdapterSlots
+	// reaches is by slot, from 0 for the base model. It is nowhere for an empty slot.
+	reaches []reach
+	grouper *lowrank.Grouper
+	// ofRow and ofSample are the latest step's slots, counted from 0.
+	ofRow, ofSample []int32
+}
+
+func newAdapterSlots(room backend.AdapterSlots, limits batch.Limits) adapterSlots {
+	return adapterSlots{
+		room: room, reaches: make([]reach, 1+room.Count), grouper: lowrank.NewGrouper(max(1, room.Count)),
+		ofRow: make([]int32, limits.Rows), ofSample: make([]int32, limits.Sequences),
+	}
+}
+
+// kinds counts the base model too.
+func (a *adapterSlots) kinds() int { return len(a.reaches) }
+
+func (a *adapterSlots) reachOf(step *batch.Step) (furthest reach) {
+	for i := range step.Chunks {
+		furthest = max(furthest, a.reaches[step.Chunks[i].Adapter])
+	}
+	return furthest
+}
+
+// preparedAdapter is the start of a slot at each projection.
+type preparedAdapter struct {
+	owner *Backend
+	sites []preparedSite
+	reach reach
+}
+
+type preparedSite struct {
+	*projection
+	pairs  []model.Pair
+	packed []byte
+}
+
+// PrepareAdapter implements backend.Adaptable.
+func (b *Backend) PrepareAdapter(source *model.Adapter) (backend.PreparedAdapter, error) {
+	if err := source.Fits(b.shape, b.adapters.room.Rank); err != nil {
+		return nil, err
+	}
+	w := &b.weights
+	a := &preparedAdapter{owner: b, reach: inAttention}
+	a.add(&w.embedding, source.Embedding)
+	a.add(&w.head, source.Head)
+	for i := range w.layers {
+		l, pairs := &w.layers[i], &source.Layers[i]
+		a.add(&l.qkv, pairs[model.Query], pairs[model.Key], pairs[model.Value])
+		a.add(&l.output, pairs[model.Output])
+		a.add(&l.gateUp, pairs[model.Gate], pairs[model.Up])
+		a.add(&l.down, pairs[model.Down])
+	}
+	var packing errgroup.Group
+	// A server's steps need a core meanwhile.
+	packing.SetLimit(max(1, runtime.GOMAXPROCS(0)/2))
+	for i := range a.sites {
+		site := &a.sites[i]
+		packing.Go(func() error {
+			site.packed, site.pairs = site.adapters.Pack(site.pairs...), nil
+			return nil
+		})
+	}
+	return a, packing.Wait()
+}
+
+func (a *preparedAdapter) add(at *projection, pairs ...model.Pair) {
+	a.sites = append(a.sites, preparedSite{projection: at, pairs: pairs})
+	for i := range pairs {
+		if pairs[i].Rank() > 0 {
+			a.reach = max(a.reach, at.reach)
+		}
+	}
+}
+
+// Bytes implements backend.PreparedAdapter.
+func (a *preparedAdapter) Bytes() (total int64) {
+	for i := range a.sites {
+		total += int64(len(a.sites[i].packed))
+	}
+	return total
+}
+
+// Activate implements backend.PreparedAdapter.
+func (a *preparedAdapter) Activate(slot int) error {
+	slots := &a.owner.adapters
+	if slot < 1 || slot > slots.room.Count {
+		return fmt.Errorf("there is no adapter slot %d among %d", slot, slots.room.Count)
+	}
+	slots.reaches[slot] = nowhere
+	for i := range a.sites {
+		if err := a.owner.dev.Write(a.sites[i].adapters.Slot(slot-1), a.sites[i].packed); err != nil {
+			return err
+		}
+	}
+	slots.reaches[slot] = a.reach
+	return nil
+}
