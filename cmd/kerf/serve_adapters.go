@@ -114,6 +114,13 @@ func (s *serveCommand) openModel(ctx context.Context, options engine.Options) (*
 	}
 	options.AdapterSlots = backend.AdapterSlots{Count: cmp.Or(s.MaxLoras, count), Rank: cmp.Or(s.MaxLoraRank, highest)}
 	options.HostAdapters = s.MaxCPULoras
+	needed := len(slices.Compact(slices.Sorted(slices.Values(s.PinLora))))
+	if needed < len(starting) || s.Adapters != "" {
+		needed++
+	}
+	if len(s.PinLora) > 0 && needed > options.AdapterSlots.Count {
+		return nil, errors.New("--pin-lora leaves no slot for the other adapters; raise --max-loras")
+	}
 	return source.open(ctx, options)
 }
 
@@ -129,7 +136,7 @@ func (s *serveCommand) loadAdapters(ctx context.Context, manager *adapter.Manage
 	}
 	for _, name := range s.PinLora {
 		if err := manager.Pin(ctx, name); err != nil {
-			return offered, fmt.Errorf("--pin-lora %s: %w; raise --max-loras", name, err)
+			return offered, fmt.Errorf("--pin-lora %s: %w", name, err)
 		}
 	}
 	return offered, nil

@@ -83,6 +83,9 @@ type setup struct {
 	maxQueued int
 	pins      Pins
 	noText    bool
+	adapters  Adapters
+	// config is added to the fields of the model's.
+	config string
 }
 
 func start(t testing.TB, changes ...func(*setup)) *site {
@@ -115,7 +118,7 @@ func start(t testing.TB, changes ...func(*setup)) *site {
 func (set *setup) open(t testing.TB) Config {
 	t.Helper()
 	for name, text := range map[string]string{
-		"config.json": tinyConfig, "generation_config.json": `{"do_sample": false}`,
+		"config.json": "{" + set.config + tinyConfig[1:], "generation_config.json": `{"do_sample": false}`,
 		"chat_template.jinja": tinyTemplate, "tokenizer.json": tinyTokenizer(t),
 	} {
 		must(t, os.WriteFile(filepath.Join(set.engine.Model, name), []byte(text), 0o600))
@@ -129,7 +132,11 @@ func (set *setup) open(t testing.TB) Config {
 		Names: []string{"org/tiny", "alias"}, Model: model, Service: running.Serve(engine.ServiceOptions{MaxQueued: set.maxQueued}),
 		Limits: set.limits, Pins: set.pins, ToolStyle: toolcall.Hermes,
 	}
-	config.Metrics = metrics.New("org/tiny", metrics.Config{Context: tinyContext}, config.Service.Stats)
+	described := metrics.Config{Context: tinyContext}
+	if config.Adapters = set.adapters; running.Adapters != nil {
+		config.Adapters.Manager, described.Adapters = running.Adapters, running.Adapters.Usage
+	}
+	config.Metrics = metrics.New("org/tiny", described, config.Service.Stats)
 	config.Guard, err = access.FromEnvironment()
 	must(t, err)
 	if !set.noText {
@@ -171,6 +178,7 @@ func (l *lockedText) String() string {
 // puppet is a CPU back end whose draws a test can change, hold up or fail.
 type puppet struct {
 	backend.Backend
+	backend.Adaptable
 	after func([]batch.Sampled) error
 }
 
@@ -186,7 +194,7 @@ func afterEachStep(after func([]batch.Sampled) error) func(*setup) {
 	return func(set *setup) {
 		set.engine.NewCPU = func(config backend.Config) (backend.Backend, error) {
 			b, err := cpu.New(config, 1)
-			return &puppet{b, after}, err
+			return &puppet{b, b, after}, err
 		}
 	}
 }
@@ -264,6 +272,7 @@ func (s *site) call(method, path, body string) (status int, reply string) {
 
 // wire is a reply or an event of either route, declared apart from the server's own types.
 type wire struct {
+	Model   string
 	Choices []wireChoice
 	Usage   *struct {
 		Prompt     int `json:"prompt_tokens"`
@@ -282,6 +291,7 @@ type wireChoice struct {
 	Finish         string  `json:"finish_reason"`
 	StopReason     any     `json:"stop_reason"`
 	TokenIDs       []int32 `json:"token_ids"`
+	Ranks          []int
 	Logprobs       struct {
 		Tokens  []string
 		Values  []*float64           `json:"token_logprobs"`
@@ -358,7 +368,7 @@ func (e *events) rest() (total wire, err error) {
 		if event == nil || err != nil {
 			return total, err
 		}
-		total.Usage, total.Error = event.Usage, event.Error
+		total.Model, total.Usage, total.Error = event.Model, event.Usage, event.Error
 		for _, c := range event.Choices {
 			for len(total.Choices) <= c.Index {
 				total.Choices = append(total.Choices, wireChoice{Index: len(total.Choices)})
@@ -374,6 +384,7 @@ func (e *events) rest() (total wire, err error) {
 func (c *wireChoice) add(part *wireChoice) {
 	c.Text, c.Message.Content = c.Text+part.Text, c.Message.Content+part.Delta.Content
 	c.Finish, c.StopReason, c.TokenIDs = part.Finish, part.StopReason, append(c.TokenIDs, part.TokenIDs...)
+	c.Ranks = append(c.Ranks, part.Ranks...)
 	l, more := &c.Logprobs, &part.Logprobs
 	l.Tokens, l.Values = append(l.Tokens, more.Tokens...), append(l.Values, more.Values...)
 	l.Top, l.Offsets = append(l.Top, more.Top...), append(l.Offsets, more.Offsets...)
