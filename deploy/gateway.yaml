@@ -24,6 +24,7 @@ spec:
     - name: inference-gateway
   rules:
     # Leaves out /metrics, which needs no key and shows the traffic of all tenants.
+    # /v1 includes the routes that load adapters, so give a server with --adapters an --adapter-admin.
     - matches:
         - path: {type: PathPrefix, value: /v1}
       backendRefs:
