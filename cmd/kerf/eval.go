@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -32,6 +33,7 @@ type evalCommand struct {
 	JSON        bool     `name:"json" help:"Print a JSON line for each --kv."`
 	kernelFlags
 	deviceFlags
+	rankFlags
 }
 
 // evaluation is the line that --json prints.
@@ -49,6 +51,9 @@ func (e *evalCommand) Run(ctx context.Context, c *console) error {
 	}
 	if slices.Contains(e.KV, "") {
 		return errors.New("--kv is empty; give a format, KEYS/VALUES or a plan file")
+	}
+	if e.HotRank != 0 || e.LatencyBudget != 0 {
+		return errors.New("--hot-rank and --latency-budget have no effect on kerf eval, whose ranks follow the entropy alone")
 	}
 	text, err := eval.ReadText(e.Text)
 	if err != nil {
@@ -77,16 +82,18 @@ func (e *evalCommand) Run(ctx context.Context, c *console) error {
 	for i, result := range results {
 		lines[i] = evaluation{e.KV[i], others[i].WeightsName(), len(windows[0]), len(windows), result}
 	}
-	return e.print(c, lines)
+	return e.print(c, exact, lines)
 }
 
-// open returns the model with 16-bit weights and the exact cache, and with --weights and each --kv.
+// open returns the reference, which is the checkpoint as it is stored, at its top rank and with the
+// exact cache; and the model with --weights, --rank and each --kv. All have the --adapter.
 func (e *evalCommand) open(ctx context.Context, c *console) (exact *engine.Model, others []*engine.Model, err error) {
 	options := e.apply(engine.Options{Model: e.Model, Kernels: e.Kernels, Progress: c.log})
 	if exact, err = engine.Open(ctx, options); err != nil {
 		return nil, nil, err
 	}
 	options.Config, options.Library, options.PageTokens, options.Weights = exact.Config, exact.Library, e.PageTokens, string(e.Weights)
+	options.Ranks = e.settings()
 	for _, options.KV = range e.KV {
 		file, err := kvplan.Flags{KV: options.KV}.File(exact.Library)
 		if err != nil {
@@ -99,12 +106,14 @@ func (e *evalCommand) open(ctx context.Context, c *console) (exact *engine.Model
 		if err != nil {
 			return nil, nil, err
 		}
-		others = append(others, exact.With(planned.Plan).WithWeights(planned.WeightFormat))
+		other := exact.With(planned.Plan).WithWeights(planned.WeightFormat)
+		other.Ranks = planned.Ranks
+		others = append(others, other)
 	}
 	return exact, others, nil
 }
 
-func (e *evalCommand) print(c *console, lines []evaluation) error {
+func (e *evalCommand) print(c *console, exact *engine.Model, lines []evaluation) error {
 	if e.JSON {
 		for _, line := range lines {
 			if err := c.printJSON(line); err != nil {
@@ -119,13 +128,29 @@ func (e *evalCommand) print(c *console, lines []evaluation) error {
 			100*l.CompressedShare, l.KL, 100*l.Top1, l.Perplexity, l.ExactPerplexity, 100*l.Rise, 100*l.RiseError)
 	}
 	var out strings.Builder
-	if l := lines[0]; l.Weights != engine.DefaultWeights {
+	if l := lines[0]; l.Weights != exact.WeightsName() {
 		fmt.Fprintf(&out, "%s weights, at %.2f bits in the layers' matrices, against 16-bit weights with the exact cache\n", l.Weights, l.WeightBits)
+	}
+	if lines[0].RankUse != nil {
+		fmt.Fprintf(&out, "Against the same checkpoint at its top rank, %d, with the exact cache\n", exact.Ranks.Rank)
 	}
 	aligned := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	_, _ = aligned.Write([]byte(table)) // a builder takes any write
 	_ = aligned.Flush()
+	for _, l := range lines {
+		if l.RankUse != nil {
+			fmt.Fprintf(&out, "%s: %s\n", l.KV, describeRanks(l.RankUse))
+		}
+	}
 	return c.print(out.String())
+}
+
+func describeRanks(use *eval.RankUse) string {
+	var shares []string
+	for _, rank := range slices.Sorted(maps.Keys(use.RankShares)) {
+		shares = append(shares, fmt.Sprintf("%.1f%% at %d", 100*use.RankShares[rank], rank))
+	}
+	return fmt.Sprintf("mean rank %.2f; %s", use.MeanRank, strings.Join(shares, ", "))
 }
 
 func checkWindowFlags(context, windows *int) error {
