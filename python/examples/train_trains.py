@@ -8,8 +8,12 @@ It needs torch, safetensors and tokenizers, and uses a GPU if there is one.
 """
 
 import argparse
+import itertools
 import json
 import math
+import random
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +30,8 @@ ROPE_THETA = 10000.0
 NORM_EPS = 1e-5
 # In a mixed step, so many ranks are drawn, and the positions take them in turn.
 MIXED_RANKS = 8
-REPORTS = 5
+WARMUP_STEPS = 30
+REPORTS = 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Sizes:
 
     layers: int = 4
     hidden: int = 256
-    intermediate: int = 1024
+    intermediate: int = 512
     heads: int = 4
     context: int = 256
 
@@ -50,10 +55,14 @@ class Train(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.modes = {"in": modes(inputs), "out": modes(outputs)}
-        bonds = [1, RANKS[-1], RANKS[-1], 1]
-        deviation = (0.5 / RANKS[-1] / math.sqrt(inputs)) ** (1 / 3)
-        shapes = zip(bonds, modes(outputs), modes(inputs), bonds[1:], strict=False)
-        self.cores = nn.ParameterList(deviation * torch.randn(shape) for shape in shapes)
+        # Later places of a bond start smaller, so that every rank starts with a matrix of a useful size.
+        fading = torch.arange(1, RANKS[-1] + 1) ** -0.25
+        bonds = [torch.ones(1), fading, fading, torch.ones(1)]
+        deviation = (fading.pow(4).sum() * math.sqrt(inputs)) ** (-1 / 3)
+        self.cores = nn.ParameterList(
+            deviation * left[:, None, None, None] * torch.randn(len(left), o, i, len(right)) * right
+            for left, o, i, right in zip(bonds, modes(outputs), modes(inputs), bonds[1:], strict=False)
+        )
 
     def forward(self, x: Tensor, kept: Tensor) -> Tensor:
         """Position t uses the leading places of each bond that kept[t % len(kept)] marks."""
@@ -97,21 +106,21 @@ class Llama(nn.Module):
         super().__init__()
         self.sizes = sizes
         self.embed_tokens = nn.Embedding(VOCAB, sizes.hidden)
-        nn.init.normal_(self.embed_tokens.weight, std=0.02)
         self.layers = nn.ModuleList(Layer(sizes, dropout) for _ in range(sizes.layers))
         self.norm = nn.RMSNorm(sizes.hidden, NORM_EPS)
+        self.head = nn.Linear(sizes.hidden, VOCAB, bias=False)
 
     def forward(self, tokens: Tensor, ranks: Tensor) -> Tensor:
         """Returns logits. The positions take the ranks in turn, whose number must divide theirs."""
         device = tokens.device
         kept = (torch.arange(RANKS[-1], device=device) < ranks[:, None]).float()
-        frequencies = ROPE_THETA ** (-torch.arange(0, HEAD_DIM, 2, device=device) / HEAD_DIM)
+        frequencies = torch.exp(-math.log(ROPE_THETA) / HEAD_DIM * torch.arange(0, HEAD_DIM, 2, device=device))
         angles = torch.arange(tokens.shape[1], device=device)[:, None] * frequencies
         cos, sin = angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)
         x = self.embed_tokens(tokens)
         for layer in self.layers:
             x = layer(x, kept, cos, sin)
-        return functional.linear(self.norm(x), self.embed_tokens.weight)
+        return self.head(self.norm(x))
 
 
 def byte_tokenizer() -> Tokenizer:
@@ -138,16 +147,17 @@ def export(model: Llama, folder: Path) -> None:
         "max_position_embeddings": sizes.context,
         "rms_norm_eps": NORM_EPS,
         "rope_theta": ROPE_THETA,
-        "tie_word_embeddings": True,
+        "tie_word_embeddings": False,
         "kerf": {"version": 1, "ranks": RANKS, "trains": trains},
     }
     tensors = model.state_dict(prefix="model.") | {f"{name}.weight": torch.empty(0) for name in trains}
+    tensors["lm_head.weight"] = tensors.pop("model.head.weight")
     save_file({name: tensor.bfloat16().cpu() for name, tensor in tensors.items()}, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config) + "\n")
 
 
 def loss_of(model: Llama, windows: Tensor, ranks: Tensor) -> Tensor:
-    with torch.autocast("cuda", torch.bfloat16, enabled=windows.is_cuda):
+    with torch.autocast("cuda", torch.bfloat16, enabled=windows.is_cuda, cache_enabled=False):
         logits = model(windows[:, :-1], ranks)
     return functional.cross_entropy(logits.flatten(0, 1).float(), windows[:, 1:].flatten())
 
@@ -162,36 +172,60 @@ def perplexities(model: Llama, windows: Tensor) -> str:
     return " ".join(f"{loss.exp():.2f}" for loss in losses)
 
 
+def as_graph(step: Callable[[], None]) -> Callable[[], None]:
+    """A step is thousands of small kernels, which a GPU runs far sooner than Python launches them."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
 def fit(model: Llama, seen: Tensor, unseen: Tensor, args: argparse.Namespace) -> None:
     """The texts are given as all their windows."""
-    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), fused=True)
-    ranks = torch.tensor(RANKS, device=seen.device)
-    for step in range(1, args.steps + 1):
-        # The rate rises for a twentieth of the steps, and then falls to nothing.
-        optimizer.param_groups[0]["lr"] = args.rate * min(20 * step / args.steps, 1 - (step - 1) / args.steps)
-        count = MIXED_RANKS if torch.rand(()) < args.mixed else 1
-        drawn = ranks[torch.randint(len(RANKS), (count,), device=seen.device)]
+    began, reported = time.monotonic(), 0
+    rate, windows = torch.zeros((), device=seen.device), seen[torch.zeros(args.batch, dtype=torch.long)]
+    ranks = torch.ones(MIXED_RANKS, device=seen.device)
+    optimizer = torch.optim.AdamW(model.parameters(), rate, betas=(0.9, 0.98), fused=True, capturable=seen.is_cuda)
+
+    def step() -> None:
         optimizer.zero_grad()
-        loss_of(model, seen[torch.randint(len(seen), (args.batch,), device=seen.device)], drawn).backward()
+        loss_of(model, windows, ranks).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
-        if (args.steps - step) % math.ceil(args.steps / REPORTS) == 0:
+
+    run = as_graph(step) if seen.is_cuda else step
+    for steps in itertools.count(1):
+        spent = (time.monotonic() - began) / args.seconds
+        drawn = random.choices(RANKS, k=MIXED_RANKS if random.random() < args.mixed else 1)
+        ranks.copy_(torch.tensor(drawn))
+        windows.copy_(seen[torch.randint(len(seen), (args.batch,))])
+        rate.fill_(args.rate * min(steps / WARMUP_STEPS, max(0, 1 - spent)))
+        run()
+        if int(spent * REPORTS) > reported:
+            reported = int(spent * REPORTS)
             report = f"{perplexities(model, seen)} seen, {perplexities(model, unseen)} held out"
-            print(f"step {step}: perplexity at ranks {RANKS}: {report}", flush=True)
+            print(f"step {steps}: perplexity at ranks {RANKS}: {report}", flush=True)
+        if spent >= 1:
+            return
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("text", type=Path, help="UTF-8 text, of which the last twentieth is held out")
     parser.add_argument("-o", "--output", type=Path, required=True, help="a new or empty folder")
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--seconds", type=float, default=40, help="time to train for; a CPU needs an hour or more")
     parser.add_argument("--batch", type=int, default=64, help="windows in a step")
     parser.add_argument("--rate", type=float, default=0.01, help="the highest learning rate")
     parser.add_argument("--dropout", type=float, default=0.05)
     parser.add_argument("--mixed", type=float, default=0.5, help="the share of steps whose tokens differ in rank")
     args = parser.parse_args()
-    if min(args.steps, args.batch) < 1 or not (args.rate > 0 and 0 <= args.dropout < 1 and 0 <= args.mixed <= 1):
-        parser.error("--steps, --batch and --rate must be positive, and --dropout and --mixed from 0 to 1")
+    if not (args.seconds > 0 and args.batch > 0 and args.rate > 0 and 0 <= args.dropout < 1 and 0 <= args.mixed <= 1):
+        parser.error("--seconds, --batch and --rate must be positive, and --dropout and --mixed from 0 to 1")
     sizes, tokenizer = Sizes(), byte_tokenizer()
     try:
         text = args.text.read_text(encoding="utf-8-sig").rstrip()
@@ -205,6 +239,7 @@ def main() -> None:
     except OSError as error:
         parser.error(str(error))
 
+    random.seed(0)
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     cut = len(text) - len(text) // 20
