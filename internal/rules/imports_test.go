@@ -48,7 +48,7 @@ var mayImport = map[string][]string{
 	"internal/runtime":     {"internal/runtime", "internal/codec", "internal/vec", "generated", "runtime/kernel"},
 	// The server reaches pages and devices only through the engine.
 	"internal/runtime/server": {
-		"internal/runtime/access", "internal/runtime/batch", "internal/runtime/chat", "internal/runtime/engine",
+		"internal/runtime/access", "internal/runtime/adapter", "internal/runtime/batch", "internal/runtime/chat", "internal/runtime/engine",
 		"internal/runtime/metrics", "internal/runtime/tokenizer", "internal/runtime/toolcall",
 	},
 	// References share no code with the compiler whose output they judge.

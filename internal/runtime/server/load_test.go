@@ -85,7 +85,7 @@ func crowd(t *testing.T, s *site, errands []errand, count int) {
 				return e.abandon(ctx, s, i/5%6)
 			}
 			reply, err := e.run(ctx, s, i%2 == 0)
-			expectEqual(t, e.fields, reply, wire{Choices: e.want, Usage: reply.Usage})
+			expectEqual(t, e.fields, reply, wire{Model: s.Names[0], Choices: e.want, Usage: reply.Usage})
 			return err
 		})
 	}
