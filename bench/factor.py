@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--work", type=absolute, required=True)
     parser.add_argument("--kerf", type=absolute, default="bin/kerf")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--windows", type=int, default=8, help="windows to judge on")
+    parser.add_argument("--windows", type=int, default=4, help="windows to judge on")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     report = {
