@@ -3,6 +3,7 @@ package factor
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"slices"
 
 	"github.com/dustin/go-humanize"
@@ -17,6 +18,9 @@ import (
 	"github.com/kerf/kerf/internal/vec"
 )
 
+// gcPercent keeps garbage from doubling a heap that is mostly the finished weights.
+const gcPercent = 20
+
 // fitter makes the weights of a shape with trains from those of the original.
 type fitter struct {
 	shape            *model.Shape
@@ -25,6 +29,7 @@ type fitter struct {
 
 // fit returns weights that share with the original's what they keep of them.
 func fit(ctx context.Context, m *engine.Model, original *model.Weights, shape *model.Shape, windows [][]int32, progress eval.Progress) (*model.Weights, error) {
+	defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
 	result := *original
 	result.Layers = slices.Clone(result.Layers)
 	f := &fitter{shape, original, &result}
