@@ -2,7 +2,7 @@
 
 Greedy runs part ways at the first near tie, so each is compared up to that token.
 There the two devices' best log-probabilities must still agree, which shows that it
-was a near tie.
+was a near tie. Other flags, such as --rank, go to `kerf run`.
 """
 
 import argparse
@@ -22,7 +22,7 @@ NEW_TOKENS = 64
 def generate(args: argparse.Namespace, prompts: Path, kv: str, device: str) -> list[dict[str, Any]]:
     """Return Kerf's greedy continuation of each prompt."""
     command = [args.kerf, "run", args.model, "--batch", str(prompts), "--json", "--kv", kv, "--device", device]
-    command += ["--temperature", "0", "--ignore-eos", "--max-tokens", str(NEW_TOKENS)]
+    command += ["--temperature", "0", "--ignore-eos", "--max-tokens", str(NEW_TOKENS), *args.flags]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
     return [json.loads(line) for line in lines]
 
@@ -39,12 +39,13 @@ def differences(cpu: dict[str, Any], gpu: dict[str, Any]) -> list[float]:
 
 def main() -> None:
     """Print a line for each format, and fail if one is past the tolerance."""
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("model", help="a folder")
     parser.add_argument("--kerf", default="bin/kerf", help="the kerf binary")
     parser.add_argument("--formats", default="f16,bf16,fp8,int8,int4,tq4,tq3,tq2,vq4,vq3.5,vq3,vq2.5,vq2")
     parser.add_argument("--tolerance", type=float, default=0.05, help="for the mean difference")
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
+    args.flags = flags
 
     vocab = json.loads((Path(args.model) / "config.json").read_bytes())["vocab_size"]
     seeded = random.Random(1)

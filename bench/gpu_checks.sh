@@ -2,7 +2,8 @@
 # Runs the checks that need a GPU: all of them, or those named as arguments.
 # It needs `make build`, and nvcc and compute-sanitizer on the PATH.
 #
-#   MODEL  a checkpoint folder, for the devices check
+#   MODEL  a checkpoint folder, for the devices and adapters checks
+#   TRAINS a checkpoint with trains, for the trains check, and KERNELS a folder with their kernels, if they need one
 #   SWEEP  a folder that kerfc build made from bench/sweep.yaml, if there is no llc
 #   LIMIT  seconds that one check may take (600); one that runs out has failed
 #
@@ -10,7 +11,7 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-known=(ptx nvcc sweep sweep-nvcc pool long devices memcheck racecheck initcheck synccheck memcheck-sweep)
+known=(ptx nvcc sweep sweep-nvcc pool long devices adapters trains memcheck racecheck initcheck synccheck memcheck-sweep)
 all=(bin/kerfc check spec/kernels.yaml --device cuda)
 few=(bin/kerfc check bench/gpu_checks.yaml --device cuda)
 sweep=(bin/kerfc check bench/sweep.yaml --device cuda ${SWEEP:+--kernels "$SWEEP"})
@@ -27,6 +28,12 @@ check() {
     pool) limited "${few[@]}" --pool 9GiB ;;
     long) limited "${few[@]}" --long ;;
     devices) limited python3 -u bench/devices.py "${MODEL:?set it to a checkpoint folder}" ;;
+    adapters) limited python3 -u bench/adapters.py bin/kerf "${MODEL:?set it to a checkpoint folder}" --device cuda ;;
+    trains)
+      for rank in 3 8 auto; do
+        limited python3 -u bench/devices.py "${TRAINS:?set it to a checkpoint folder}" --formats f16 --rank $rank ${KERNELS:+--kernels "$KERNELS"} || return
+      done
+      ;;
     memcheck | initcheck | synccheck) limited "${sanitize[@]}" "$1" "${all[@]}" ;;
     racecheck) limited "${sanitize[@]}" racecheck "${few[@]}" ;;
     memcheck-sweep) limited "${sanitize[@]}" memcheck "${sweep[@]}" ;;

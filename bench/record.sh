@@ -6,12 +6,17 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-known=(attention attention-long attention-ragged attention-64 attention-256 prefill matmul train step step-weights step-qwen serve serve-qwen footprint formats)
+known=(attention attention-long attention-ragged attention-64 attention-256 prefill matmul train adapters ranks step step-weights step-qwen serve serve-qwen footprint formats)
 every_format=f16,bf16,fp8,int8,int4,rq6,rq5,tq4,tq3,tq2,vq4,vq3.5,vq3,vq2.5,vq2,lut4,pca32/f16,rope32/f16,split3/f16,page16/f16:64
 
 record() {
   local name=$1
   script() { python3 -u "bench/$1.py" "${@:2}" --output "${RESULTS:-bench/results}/$name.json"; }
+  # These time their own baseline.
+  alone() {
+    local file=${RESULTS:-bench/results}/$name.json
+    bin/kerf bench "$@" --json >"$file.part" && mv "$file.part" "$file"
+  }
   case $name in
     attention) script attention --formats f16,vq4,vq3,vq2 ;;
     attention-long) script attention --cases 1x32k,1x128k ;;
@@ -21,6 +26,8 @@ record() {
     prefill) script prefill --formats f16,fp8,vq4,vq2 ;;
     matmul) script matmul --rows 1,2,4,8,16,32,48,64,128,256,1024,4096 ;;
     train) script train ;;
+    adapters) alone adapters --cases 1x512,8x512,32x128,32x512,128x512 ;;
+    ranks) alone ranks --cases 1x512,32x128 --repeats 41 ;;
     step) script step ;;
     step-weights) script step --formats f16 --weights int8,int4 --cases 1x512 ;;
     step-qwen) script step --shape qwen3-0.6b --cases 1x512 ;;

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -26,6 +27,12 @@ func Dense(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) ([]R
 	var err error
 	if s.kernels, err = dense.Load(denseDevice{dev}, lib, decoder, math.MaxInt32); err != nil {
 		return nil, err
+	}
+	// The tuner's libraries hold matmuls alone.
+	if len(lib.Pairs) > 0 {
+		if s.pairs, err = lowrank.Load(denseDevice{dev}, lib); err != nil {
+			return nil, err
+		}
 	}
 	s.embeddings()
 	s.norms()
@@ -72,6 +79,7 @@ func (d denseDevice) Info() kernel.DeviceInfo {
 type denseSuite struct {
 	dev     kernel.Device
 	kernels *dense.Kernels
+	pairs   *lowrank.Kernels
 	bits    int
 	roles   map[string]string
 	results map[string]*Result

@@ -66,6 +66,9 @@ func (s *denseSuite) matmuls() {
 			s.run(fmt.Sprintf("%+v", p), launched, func(c *denseCase) { s.matmul(c, p) })
 		}
 	}
+	for _, height := range s.kernels.Heights() {
+		s.adaptedMatmuls(height-1, checked)
+	}
 }
 
 // tolerance allows a rounding for each term. Short sums get more, since a row

@@ -226,6 +226,10 @@ func (p *pairCase) check(c *denseCase, kernels *lowrank.Kernels, product lowrank
 		return kernels.Multiply(product, scratch.Ptr)
 	})
 	c.read(scratch)
-	// The thin products are rounded to bf16 once.
-	c.compare(denseDecode(c.read(out), model.F32), want, denseBF16Rounding+denseSizes{inputs: p.site.Inputs}.tolerance())
+	c.compare(denseDecode(c.read(out), model.F32), want, p.tolerance())
+}
+
+// tolerance allows for the one rounding of the thin products to bf16.
+func (p *pairCase) tolerance() float64 {
+	return denseBF16Rounding + denseSizes{inputs: p.site.Inputs}.tolerance()
 }

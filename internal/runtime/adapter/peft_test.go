@@ -7,10 +7,14 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/kerf/kerf/internal/gen/build"
+	"github.com/kerf/kerf/internal/ir/sim"
 	"github.com/kerf/kerf/internal/runtime/adapter"
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/engine"
+	"github.com/kerf/kerf/internal/spec"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // devices lists the back ends that must match PEFT. Each sets the options that choose it.
@@ -21,6 +25,18 @@ var devices = []struct {
 }{
 	// PEFT does not round its cache to f16.
 	{"cpu", func(_ *testing.T, o *engine.Options) { o.Device = engine.CPU }, 0.01},
+	// The GPU rounds its activations to bf16.
+	{"simulator", useSimulator, 0.08},
+}
+
+func useSimulator(t *testing.T, o *engine.Options) {
+	s, err := spec.Parse("tiny.yaml", []byte("version: 1\nattention: [{head_dim: 64, group: 2, keys: f16, values: f16}]\ndecoder: [{weights: bf16}]"))
+	adapter.Must(t, err)
+	unit, err := build.Compile(s)
+	adapter.Must(t, err)
+	o.Library, err = unit.Library()
+	adapter.Must(t, err)
+	o.OpenGPU = func() (kernel.Device, error) { return sim.New(unit.Kernels, sim.Options{}), nil }
 }
 
 // TestLogProbsMatchPEFT runs all adapters and the base model at once, on one prompt, so a page

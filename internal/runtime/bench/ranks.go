@@ -131,10 +131,11 @@ func (result *RankResult) measure(ctx context.Context, base, r *rig, counting *c
 }
 
 func (result *RankResult) count(dev *countingDevice, first lap, later ...lap) error {
+	// A collection empties the runtime's own caches, which the first lap fills again.
+	runtime.GC()
 	_, err := first.time()
 	dev.graphs, dev.allocations = 0, 0
 	var before, after runtime.MemStats
-	runtime.GC()
 	runtime.ReadMemStats(&before)
 	for i := 0; i < len(later) && err == nil; i++ {
 		_, err = later[i].time()

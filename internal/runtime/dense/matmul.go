@@ -24,6 +24,7 @@ const (
 	biasFlag = 4 << iota
 	scaleFlag
 	normFlag
+	pairFlag
 )
 
 func (e Epilogue) String() string { return [...]string{"store", "add", "gate"}[e] }
@@ -43,6 +44,13 @@ func SquaresBytes(rows, channels int) int64 {
 	return int64(rows) * int64(ceilDiv(channels, 4*panelOutputs)) * vectorBytes
 }
 
+// Pairs is the rows' adapters, whose first half lowrank's Shrink has launched. The kernels' parameters describe the fields.
+type Pairs struct {
+	RowSlots, Slots, Thin                          kernel.Ptr
+	SlotBytes, StepBytes, UpOffset, TopRank, Parts int32
+	Splits, SecondPanel, ThirdPanel, Sides         int32
+}
+
 // Product is one matmul.
 type Product struct {
 	Out kernel.Ptr
@@ -57,6 +65,8 @@ type Product struct {
 	// Addend, if set, is f32 [Rows][Weights.Outputs], and is added to the sums, before
 	// any Gate. For Add it takes the place of Out.
 	Addend kernel.Ptr
+	// Pairs, if set, is added likewise. It needs TakesPairs.
+	Pairs Pairs
 	// Bias, if set, is f32 [Weights.Outputs].
 	Bias kernel.Ptr
 	// Next, if set, starts a norm of Out. A Gate cannot have one.
@@ -67,6 +77,9 @@ func (p *Product) flags() int32 {
 	flags := int32(p.Epilogue)
 	if p.Addend != 0 {
 		flags |= int32(Add)
+	}
+	if p.Pairs.Slots != 0 {
+		flags |= pairFlag
 	}
 	if p.Bias != 0 {
 		flags |= biasFlag
@@ -89,6 +102,14 @@ func (k *Kernels) Launched(p Product) []string {
 	return []string{s.tiling.Name, k.sum.Name}
 }
 
+// TakesPairs reports whether the matmul of a product can add adapters. It then uses no scratch memory.
+func (k *Kernels) TakesPairs(p Product) bool {
+	return p.Weights.Data != 0 && k.schedule(&p).tiling.takesPairs
+}
+
+// HiddenRank is the highest rank of pairs that a matmul adds in less time than it takes to read a panel of so many bits.
+func HiddenRank(bits int) int { return max(16, 2*bits) }
+
 // Matmul launches a product, whose weights must have the kernels' width.
 func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
 	s := k.schedule(&p)
@@ -97,6 +118,9 @@ func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
 		Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Inputs: int32(p.Weights.Inputs), Flags: p.flags(), Eps: p.Eps,
 		X: p.X, Weights: p.Weights.Data,
 		SplitSlabs: int32(s.splitSlabs), Blocks: int32(s.blocks), TailSlabs: int32(s.tailSlabs),
+		RowSlots: p.Pairs.RowSlots, Slots: p.Pairs.Slots, Thin: p.Pairs.Thin, SlotBytes: p.Pairs.SlotBytes, StepBytes: p.Pairs.StepBytes,
+		UpOffset: p.Pairs.UpOffset, TopRank: p.Pairs.TopRank, Parts: p.Pairs.Parts, ThinSplits: p.Pairs.Splits,
+		SecondPanel: p.Pairs.SecondPanel, ThirdPanel: p.Pairs.ThirdPanel, Sides: p.Pairs.Sides,
 	}
 	if s.splits == 1 {
 		return s.tiling.Launch(kernel.Grid{X: s.blocks}, a)

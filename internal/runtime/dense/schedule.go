@@ -19,8 +19,8 @@ type tiling struct {
 	// height is the most rows that it is meant for.
 	height, rows, outputs int
 	// minSplitSlabs is zero for a kernel that takes one split and one tile of rows.
-	minSplitSlabs int
-	persistent    bool
+	minSplitSlabs          int
+	persistent, takesPairs bool
 }
 
 // possible reports whether the tile has whole panels, and takes all the rows that it is meant for.
@@ -50,7 +50,7 @@ func loadTilings(l *loader, maxRows int) (tilings []tiling) {
 			return nil
 		}
 		c := k.Constants
-		t := tiling{k, c["height"], c["tile_rows"], c["tile_outputs"], c["min_split_slabs"], c["persistent"] != 0}
+		t := tiling{k, c["height"], c["tile_rows"], c["tile_outputs"], c["min_split_slabs"], c["persistent"] != 0, c["takes_pairs"] != 0}
 		if !t.possible() {
 			l.err = fmt.Errorf("kernel %s has an impossible tile in the manifest; run `kerfc build` again", k.Name)
 			return nil

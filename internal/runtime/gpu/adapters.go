@@ -8,6 +8,7 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/internal/runtime/model"
 )
@@ -23,11 +24,22 @@ const (
 	everywhere
 )
 
+// demand is what launches depend on, of one adapter or of all in a step.
+type demand struct {
+	reach reach
+	// highRank says that the matmuls should leave the pairs to kernels of their own.
+	highRank bool
+}
+
+func (d demand) join(other demand) demand {
+	return demand{max(d.reach, other.reach), d.highRank || other.highRank}
+}
+
 // adapterSlots is the state of the slots.
 type adapterSlots struct {
 	room backend.AdapterSlots
-	// reaches is by slot, from 0 for the base model. It is nowhere for an empty slot.
-	reaches []reach
+	// demands is by slot, from 0 for the base model. An empty slot reaches nowhere.
+	demands []demand
 	grouper *lowrank.Grouper
 	// ofRow and ofSample are the latest step's slots, counted from 0.
 	ofRow, ofSample []int32
@@ -35,26 +47,26 @@ type adapterSlots struct {
 
 func newAdapterSlots(room backend.AdapterSlots, limits batch.Limits) adapterSlots {
 	return adapterSlots{
-		room: room, reaches: make([]reach, 1+room.Count), grouper: lowrank.NewGrouper(max(1, room.Count)),
+		room: room, demands: make([]demand, 1+room.Count), grouper: lowrank.NewGrouper(max(1, room.Count)),
 		ofRow: make([]int32, limits.Rows), ofSample: make([]int32, limits.Sequences),
 	}
 }
 
 // kinds counts the base model too.
-func (a *adapterSlots) kinds() int { return len(a.reaches) }
+func (a *adapterSlots) kinds() int { return len(a.demands) }
 
-func (a *adapterSlots) reachOf(step *batch.Step) (furthest reach) {
+func (a *adapterSlots) demandOf(step *batch.Step) (all demand) {
 	for i := range step.Chunks {
-		furthest = max(furthest, a.reaches[step.Chunks[i].Adapter])
+		all = all.join(a.demands[step.Chunks[i].Adapter])
 	}
-	return furthest
+	return all
 }
 
 // preparedAdapter is the start of a slot at each projection.
 type preparedAdapter struct {
-	owner *Backend
-	sites []preparedSite
-	reach reach
+	owner  *Backend
+	sites  []preparedSite
+	demand demand
 }
 
 type preparedSite struct {
@@ -69,7 +81,7 @@ func (b *Backend) PrepareAdapter(source *model.Adapter) (backend.PreparedAdapter
 		return nil, err
 	}
 	w := &b.weights
-	a := &preparedAdapter{owner: b, reach: inAttention}
+	a := &preparedAdapter{owner: b, demand: demand{reach: inAttention}}
 	a.add(&w.embedding, source.Embedding)
 	a.add(&w.head, source.Head)
 	for i := range w.layers {
@@ -95,8 +107,8 @@ func (b *Backend) PrepareAdapter(source *model.Adapter) (backend.PreparedAdapter
 func (a *preparedAdapter) add(at *projection, pairs ...model.Pair) {
 	a.sites = append(a.sites, preparedSite{projection: at, pairs: pairs})
 	for i := range pairs {
-		if pairs[i].Rank() > 0 {
-			a.reach = max(a.reach, at.reach)
+		if rank := pairs[i].Rank(); rank > 0 {
+			a.demand = a.demand.join(demand{at.reach, rank > dense.HiddenRank(a.owner.kernels.layerBits)})
 		}
 	}
 }
@@ -115,12 +127,12 @@ func (a *preparedAdapter) Activate(slot int) error {
 	if slot < 1 || slot > slots.room.Count {
 		return fmt.Errorf("there is no adapter slot %d among %d", slot, slots.room.Count)
 	}
-	slots.reaches[slot] = nowhere
+	slots.demands[slot] = demand{}
 	for i := range a.sites {
 		if err := a.owner.dev.Write(a.sites[i].adapters.Slot(slot-1), a.sites[i].packed); err != nil {
 			return err
 		}
 	}
-	slots.reaches[slot] = a.reach
+	slots.demands[slot] = a.demand
 	return nil
 }

@@ -36,9 +36,14 @@ func (p *pass) branch(at *projection, product dense.Product) dense.Product {
 		}
 	}
 	to.Add = to.Add || len(at.chains) > 0
-	if p.reach >= at.reach {
-		rows.Ranks = 0
-		p.pairs(lowrank.Product{Bank: at.adapters, Groups: p.adapterGroups(p.in.rowGroups), Rows: rows, Out: to.Out, Add: to.Add})
+	rows.Ranks = 0
+	adapters := lowrank.Product{Bank: at.adapters, Groups: p.adapterGroups(p.in.rowGroups), Rows: rows, Out: to.Out, Add: to.Add}
+	switch {
+	case p.err != nil || p.reach < at.reach:
+	case !p.highRank && at.adapters.Aligned() && p.kernels.layers.TakesPairs(product):
+		product.Pairs, p.err = p.kernels.pairs.Shrink(adapters, m.inputs.Add(p.in.slots), m.scratch)
+	default:
+		p.pairs(adapters)
 		to.Add = true
 	}
 	if to.Add {

@@ -10,7 +10,7 @@ import (
 // on the shape and on attention's work lists alone.
 func (b *Backend) forward(shape stepShape) error {
 	w, m := &b.weights, &b.buffers
-	p := pass{Backend: b, rows: shape.rows, reach: shape.reach, in: b.inputsOf(shape)}
+	p := pass{Backend: b, rows: shape.rows, demand: shape.demand, in: b.inputsOf(shape)}
 	tokens := m.inputs.Add(p.in.tokens)
 	p.err = b.kernels.layers.Embed(dense.Embedding{
 		Out: m.residual, Table: w.embedding.matrix, Tokens: tokens, Rows: p.rows,
@@ -38,10 +38,10 @@ func (b *Backend) forward(shape stepShape) error {
 // pass launches kernels on a number of rows, until one fails.
 type pass struct {
 	*Backend
-	rows  int
-	reach reach
-	in    inputs
-	err   error
+	rows int
+	demand
+	in  inputs
+	err error
 }
 
 func (p *pass) normed(gains dense.Gains) dense.Normed {

@@ -16,7 +16,7 @@ type stepShape struct {
 	stepSize
 	// mixed says that some chunk has several tokens.
 	mixed bool
-	reach reach
+	demand
 }
 
 // pad rounds a step up to one of a few shapes, so that few graphs serve all. It does so

@@ -41,7 +41,7 @@ func (b *Backend) inputsOf(shape stepShape) inputs { return b.layOut(shape, lowr
 
 // mostInputBytes has room for the groups of Logits too.
 func (b *Backend) mostInputBytes() int64 {
-	return b.layOut(stepShape{stepSize: stepSize{b.limits.Rows, b.logitRows()}, reach: everywhere}, lowrank.MaxGroupsBytes).end
+	return b.layOut(stepShape{stepSize: stepSize{b.limits.Rows, b.logitRows()}, demand: demand{reach: everywhere}}, lowrank.MaxGroupsBytes).end
 }
 
 // writeInputs pads with zeros: token 0 at rank 0, and a greedy draw from row 0.

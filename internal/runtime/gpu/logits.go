@@ -24,7 +24,7 @@ func (b *Backend) Logits(first int, dst []float32) error {
 	}
 	m := &b.buffers
 	for len(dst) > 0 {
-		p := pass{Backend: b, rows: min(len(dst)/vocab, b.logitRows()), reach: b.last.reach}
+		p := pass{Backend: b, rows: min(len(dst)/vocab, b.logitRows()), demand: b.last.demand}
 		p.groupSamples(first)
 		p.project(m.residual.Add(4*int64(first)*int64(b.shape.Hidden)), 0)
 		for row := 0; row < p.rows && p.err == nil; row++ {

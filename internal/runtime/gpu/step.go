@@ -42,9 +42,9 @@ func (b *Backend) Submit(step *batch.Step) error {
 	if err := b.cache.CopyPages(step); err != nil {
 		return err
 	}
-	reach := b.adapters.reachOf(step)
+	demand := b.adapters.demandOf(step)
 	if exact.rows > 0 {
-		if err := b.launch(step, exact, reach); err != nil {
+		if err := b.launch(step, exact, demand); err != nil {
 			return err
 		}
 	}
@@ -52,14 +52,14 @@ func (b *Backend) Submit(step *batch.Step) error {
 	if err := f.results.Start(b.buffers.results, exact.samples*sampler.ResultBytes); err != nil {
 		return err
 	}
-	f.samples, b.last = exact.samples, stepShape{stepSize: exact, reach: reach}
+	f.samples, b.last = exact.samples, stepShape{stepSize: exact, demand: demand}
 	b.submitted++
 	return nil
 }
 
-func (b *Backend) launch(step *batch.Step, exact stepSize, reach reach) error {
+func (b *Backend) launch(step *batch.Step, exact stepSize, demand demand) error {
 	shape := b.pad(exact, exact.rows > len(step.Chunks))
-	shape.reach = reach
+	shape.demand = demand
 	if err := b.writeInputs(step, shape); err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func (b *Backend) measure(step *batch.Step) (stepSize, error) {
 		if err := cmp.Or(chunk.CheckDraw(b.shape.Vocab, b.limits.Context), chunk.CheckRanks(b.shape.TopRank(), &step.Ladder)); err != nil {
 			return size, fmt.Errorf("chunk %d: %w", i, err)
 		}
-		if slot := chunk.Adapter; slot != 0 && (slot < 0 || slot > b.adapters.room.Count || b.adapters.reaches[slot] == nowhere) {
+		if slot := chunk.Adapter; slot != 0 && (slot < 0 || slot > b.adapters.room.Count || b.adapters.demands[slot].reach == nowhere) {
 			return size, fmt.Errorf("chunk %d: adapter slot %d holds nothing", i, slot)
 		}
 		if chunk.Sample {

@@ -5,19 +5,17 @@ import (
 	"fmt"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// Tuning knobs, for the experiment.
-var (
-	MaxSplits    = 8
-	ShrinkBlocks = 2
-	ExpandBlocks = 2
-)
-
 const (
+	// maxSplits is as many as the next kernel adds in one trip to memory.
+	maxSplits = 8
 	// leastSplitSlabs gives each warp of a split a few slabs.
 	leastSplitSlabs = 8
+	// A launch has about so many blocks for each multiprocessor.
+	blocksEach = 2
 )
 
 // Kernels is the loaded kernels. Its methods only launch, so a graph can capture them, and they allocate nothing.
@@ -93,7 +91,7 @@ func (p *Product) flags() int32 { return Flags(p.Rows, Target{Add: p.Add}) }
 // ScratchBytes returns the scratch memory that products of up to so many rows and such a rank need.
 func (k *Kernels) ScratchBytes(rows, rank int) int64 {
 	// A split product has few groups.
-	splitRows := min(rows*MaxSplits, (ShrinkBlocks*k.multiprocessors)*highGroup)
+	splitRows := min(rows*maxSplits, blocksEach*k.multiprocessors*highGroup)
 	return 4 * int64(max(rows, splitRows)) * 3 * int64(ceilDiv(rank, stepRanks)*stepRanks)
 }
 
@@ -121,20 +119,36 @@ func (k *Kernels) expandFor(p *Product) *generated.Expand {
 
 // Multiply launches a product.
 func (k *Kernels) Multiply(p Product, scratch kernel.Ptr) error {
-	groups, blocks := p.groups(), ShrinkBlocks*k.multiprocessors
-	splits := max(1, min(blocks/groups, ceilDiv(p.Inputs, slabInputs)/leastSplitSlabs, MaxSplits))
+	splits, err := k.shrink(&p, scratch)
+	if err != nil {
+		return err
+	}
+	return k.expand(&p, scratch, splits)
+}
+
+// Shrink launches the first half of a product without ranks, and returns the second for the site's
+// matmul to do. The site must be Aligned. rowSlots is i32 [rows].
+func (k *Kernels) Shrink(p Product, rowSlots, scratch kernel.Ptr) (dense.Pairs, error) {
+	splits, err := k.shrink(&p, scratch)
+	ends := p.ends()
+	return dense.Pairs{
+		RowSlots: rowSlots, Slots: p.Data, Thin: scratch, SlotBytes: int32(p.SlotBytes(p.Rank)), StepBytes: int32(p.stepBytes()),
+		UpOffset: int32(headerBytes + p.parts()*p.partBytes()), TopRank: int32(p.steps() * stepRanks), Parts: int32(p.parts()), Splits: int32(splits),
+		SecondPanel: int32(ceilDiv(ends[0], panelOutputs)), ThirdPanel: int32(ceilDiv(ends[1], panelOutputs)), Sides: p.sides(),
+	}, err
+}
+
+func (k *Kernels) shrink(p *Product, scratch kernel.Ptr) (splits int, err error) {
+	groups, blocks := p.groups(), blocksEach*k.multiprocessors
+	splits = max(1, min(blocks/groups, ceilDiv(p.Inputs, slabInputs)/leastSplitSlabs, maxSplits))
 	strands := max(1, min(blocks/(groups*splits), p.parts()*p.steps()))
-	err := k.shrinkFor(&p).Launch(kernel.Grid{X: groups, Y: splits, Z: strands}, generated.ShrinkArgs{
+	return splits, k.shrinkFor(p).Launch(kernel.Grid{X: groups, Y: splits, Z: strands}, generated.ShrinkArgs{
 		Ranks: p.Rows.Ranks, Rows: int32(p.Rows.Count), Flags: p.flags(),
 		X: p.Rows.X, XSquares: p.Rows.Squares, XStride: int32(p.Rows.Stride), Eps: p.Rows.Eps,
 		Groups: p.Groups.List, Slots: p.Data, SlotBytes: int32(p.SlotBytes(p.Rank)), Thin: scratch, TopRank: int32(p.steps() * stepRanks),
 		Parts: int32(p.parts()), Splits: int32(splits), StepBytes: int32(p.stepBytes()), PartBytes: int32(p.partBytes()),
 		Inputs: int32(ceilDiv(p.Inputs, 8) * 8), Strands: int32(strands),
 	})
-	if err != nil {
-		return err
-	}
-	return k.expand(&p, scratch, splits)
 }
 
 // Tokens is the input of a product at the embedding.
@@ -158,15 +172,12 @@ func (k *Kernels) LookUp(p Product, tokens Tokens, scratch kernel.Ptr) error {
 
 func (k *Kernels) expand(p *Product, thin kernel.Ptr, splits int) error {
 	const warps = 4
-	groups, ends, sides := p.groups(), p.ends(), int32(1)
-	if p.Interleaved {
-		sides = 2
-	}
-	chunkPanels := warps * ceilDiv(p.chunks(1), warps*max(1, ExpandBlocks*k.multiprocessors/groups))
+	groups, ends := p.groups(), p.ends()
+	chunkPanels := warps * ceilDiv(p.chunks(1), warps*max(1, blocksEach*k.multiprocessors/groups))
 	return k.expandFor(p).Launch(kernel.Grid{X: groups, Y: p.chunks(chunkPanels)}, generated.ExpandArgs{
 		Ranks: p.Rows.Ranks, Rows: int32(p.Rows.Count), Flags: p.flags(), Out: p.Out, OutStride: int32(p.Width),
 		Groups: p.Groups.List, Slots: p.Data, SlotBytes: int32(p.SlotBytes(p.Rank)), Thin: thin, TopRank: int32(p.steps() * stepRanks),
 		Parts: int32(p.parts()), Splits: int32(splits), StepBytes: int32(p.stepBytes()), PartBytes: int32(p.partBytes()),
-		FirstEnd: int32(ends[0]), SecondEnd: int32(ends[1]), ThirdEnd: int32(ends[2]), Sides: sides, ChunkPanels: int32(chunkPanels),
+		FirstEnd: int32(ends[0]), SecondEnd: int32(ends[1]), ThirdEnd: int32(ends[2]), Sides: p.sides(), ChunkPanels: int32(chunkPanels),
 	})
 }

@@ -11,9 +11,7 @@ import (
 
 // The layout of a slot, which internal/gen/kernels/lowrank describes.
 const (
-	// HeaderBytes of zeros are a slot without pairs.
-	HeaderBytes = 256
-
+	headerBytes  = 256
 	stepRanks    = 16
 	slabInputs   = 32
 	panelOutputs = 32
@@ -33,6 +31,23 @@ type Site struct {
 }
 
 func (s *Site) parts() int { return len(s.Outputs) }
+
+func (s *Site) sides() int32 {
+	if s.Interleaved {
+		return 2
+	}
+	return 1
+}
+
+// Aligned reports whether each part starts a panel of the matmul.
+func (s *Site) Aligned() bool {
+	for _, end := range s.ends() {
+		if end < s.Width && end%panelOutputs != 0 {
+			return false
+		}
+	}
+	return true
+}
 
 // ends returns where the results of each stacked part end.
 func (s *Site) ends() [3]int {
@@ -61,7 +76,7 @@ func (s *Site) stepBytes() int { return s.parts()*s.partBytes() + s.chunks(1)*bl
 
 // SlotBytes returns the room for pairs up to a rank.
 func (s *Site) SlotBytes(rank int) int64 {
-	return HeaderBytes + int64(ceilDiv(rank, stepRanks))*int64(s.stepBytes())
+	return headerBytes + int64(ceilDiv(rank, stepRanks))*int64(s.stepBytes())
 }
 
 // Pack returns the start of a slot that holds a pair for each part.
@@ -77,8 +92,8 @@ func (s *Site) Pack(pairs ...model.Pair) []byte {
 		binary.LittleEndian.PutUint32(slot[4*part:], uint32(pair.Rank()))
 		binary.LittleEndian.PutUint32(slot[16+4*part:], math.Float32bits(pair.Scale))
 		if pair.Rank() > 0 {
-			s.packDown(slot[HeaderBytes+part*s.partBytes():], &pair.Down)
-			s.packUp(slot[HeaderBytes+s.parts()*s.partBytes()+firstPanel*blockBytes:], &pair.Up, part)
+			s.packDown(slot[headerBytes+part*s.partBytes():], &pair.Down)
+			s.packUp(slot[headerBytes+s.parts()*s.partBytes()+firstPanel*blockBytes:], &pair.Up, part)
 		}
 		if !s.Interleaved {
 			firstPanel += ceilDiv(s.Outputs[part], panelOutputs)

@@ -15,6 +15,7 @@ const (
 	biasFlag
 	scaleFlag
 	normFlag
+	pairFlag
 )
 
 // epilogue is what becomes of a matmul's sums.
@@ -40,7 +41,8 @@ func epilogueParams(b *tile.Builder) *epilogue {
 		rows:    b.Param("rows", ir.I32, "is the number of rows"),
 		outputs: b.Param("outputs", ir.I32, "is the number of sums in a row, a multiple of 4"),
 		flags: b.Param("flags", ir.I32, "adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, "+
-			"4 to add the bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares"),
+			"4 to add the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, "+
+			"and 32, for a kernel with the constant takes_pairs, to add the rows' adapters"),
 	}
 }
 

@@ -16,7 +16,7 @@ func (t Tile) program(bits weightBits) program {
 	switch t.Method {
 	case Stream:
 		threads += finishers(t) * ir.WarpLanes
-		constants["persistent"] = 1
+		constants["persistent"], constants["takes_pairs"] = 1, 1
 	case Staged:
 		body, constants["min_split_slabs"] = staged, 4
 	case Warpgroup:
@@ -47,6 +47,7 @@ type matmul struct {
 	x, weights                    tile.Val
 	splitSlabs, blocks, tailSlabs tile.Val
 	slabs, panels                 tile.Val
+	pairs                         *upPairs
 }
 
 func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
@@ -59,6 +60,7 @@ func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
 	m.splitSlabs = b.Param("split_slabs", ir.I32, "is the number of slabs of inputs in a split")
 	m.blocks = b.Param("blocks", ir.I32, "is the size of the grid")
 	m.tailSlabs = b.Param("tail_slabs", ir.I32, "is how many slabs of a panel a block has left when it admits the next kernel")
+	m.pairs = pairParams(b)
 	m.slabs, m.panels = m.inputs.CeilDiv(slabInputs).Named("slabs"), m.outputs.CeilDiv(panelOutputs).Named("panels")
 	return m
 }

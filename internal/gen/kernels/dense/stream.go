@@ -40,6 +40,7 @@ func stream(m *matmul) {
 	})
 	m.For("panel", m.BlockX(), m.panels, m.blocks, func(panel tile.Val) {
 		sums := newPanelSums(m.Builder, "sum", t.Rows)
+		m.If(m.has(pairFlag).And(multiplies.Not()), func() { s.addPairs(sums, panel, row) })
 		m.For("round", 0, multiplies.Select(m.slabs, 0), t.Warps, func(tile.Val) {
 			untilTail.Set(untilTail.Sub(1))
 			m.If(untilTail.Eq(0), m.AdmitNext)
@@ -52,9 +53,17 @@ func stream(m *matmul) {
 		m.Barrier()
 		m.If(multiplies, func() { s.post(sums) })
 		m.Barrier()
-		m.If(multiplies.Not(), func() { results.write([]tile.Val{scale.Val}, [][]tile.Val{s.collect()}, panelTeam-1) })
+		m.If(multiplies.Not(), func() {
+			results.earlier[0] = addAll(results.earlier[0], tile.Values(sums[0][0]))
+			results.write([]tile.Val{scale.Val}, [][]tile.Val{s.collect()}, panelTeam-1)
+		})
 	})
 	m.Emit(ir.WaitAsync, 0)
+}
+
+// addPairs keeps its quad in sums that a finisher has no other use for.
+func (s *streamer) addPairs(sums panelSums, panel, row tile.Val) {
+	s.pairs.addTo(sums[0][0], panel, row, s.rows)
 }
 
 func (s *streamer) newCursor() cursor {
