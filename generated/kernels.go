@@ -694,7 +694,8 @@ type SumSplitsArgs struct {
 	// Outputs is the number of sums in a row, a multiple of 4
 	Outputs int32
 	// Flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add
-	// the bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares
+	// the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, and
+	// 32, for a kernel with the constant takes_pairs, to add the rows' adapters
 	Flags int32
 	// Partials is the partial sums, f32 [splits][rows][outputs]
 	Partials kernel.Ptr
@@ -772,7 +773,8 @@ type MatmulArgs struct {
 	// Outputs is the number of sums in a row, a multiple of 4
 	Outputs int32
 	// Flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add
-	// the bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares
+	// the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, and
+	// 32, for a kernel with the constant takes_pairs, to add the rows' adapters
 	Flags int32
 	// X is the activations, bf16 [rows][inputs]
 	X kernel.Ptr
@@ -790,6 +792,30 @@ type MatmulArgs struct {
 	Blocks int32
 	// TailSlabs is how many slabs of a panel a block has left when it admits the next kernel
 	TailSlabs int32
+	// RowSlots is i32 [rows]: each row's adapter slot, or -1
+	RowSlots kernel.Ptr
+	// Slots is as for shrink
+	Slots kernel.Ptr
+	// Thin is what shrink made
+	Thin kernel.Ptr
+	// SlotBytes is as for shrink
+	SlotBytes int32
+	// StepBytes is as for shrink
+	StepBytes int32
+	// UpOffset is where a slot's first up matrices start
+	UpOffset int32
+	// TopRank is as for shrink
+	TopRank int32
+	// Parts is as for shrink
+	Parts int32
+	// ThinSplits is the splits of shrink, at most 8
+	ThinSplits int32
+	// SecondPanel is the first panel of the second stacked part
+	SecondPanel int32
+	// ThirdPanel is the first panel of the third stacked part
+	ThirdPanel int32
+	// Sides is as for expand
+	Sides int32
 }
 
 // Matmul is a loaded kernel of the matmul family.
@@ -802,7 +828,7 @@ type Matmul struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[17]uint64
+	words *[29]uint64
 }
 
 // LoadMatmul prepares the named matmul kernel of lib on dev.
@@ -825,16 +851,28 @@ func LoadMatmul(dev kernel.Device, lib *kernel.Library, name string) (Matmul, er
 		{Name: "split_slabs", Type: "i32"},
 		{Name: "blocks", Type: "i32"},
 		{Name: "tail_slabs", Type: "i32"},
+		{Name: "row_slots", Type: "ptr"},
+		{Name: "slots", Type: "ptr"},
+		{Name: "thin", Type: "ptr"},
+		{Name: "slot_bytes", Type: "i32"},
+		{Name: "step_bytes", Type: "i32"},
+		{Name: "up_offset", Type: "i32"},
+		{Name: "top_rank", Type: "i32"},
+		{Name: "parts", Type: "i32"},
+		{Name: "thin_splits", Type: "i32"},
+		{Name: "second_panel", Type: "i32"},
+		{Name: "third_panel", Type: "i32"},
+		{Name: "sides", Type: "i32"},
 	})
 	if err != nil {
 		return Matmul{}, err
 	}
-	return Matmul{lib.Kernel(name), function, new([17]uint64)}, nil
+	return Matmul{lib.Kernel(name), function, new([29]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
-	*k.words = [17]uint64{
+	*k.words = [29]uint64{
 		uint64(args.Out),
 		uint64(args.Addend),
 		uint64(args.Bias),
@@ -852,6 +890,18 @@ func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
 		uint64(uint32(args.SplitSlabs)),
 		uint64(uint32(args.Blocks)),
 		uint64(uint32(args.TailSlabs)),
+		uint64(args.RowSlots),
+		uint64(args.Slots),
+		uint64(args.Thin),
+		uint64(uint32(args.SlotBytes)),
+		uint64(uint32(args.StepBytes)),
+		uint64(uint32(args.UpOffset)),
+		uint64(uint32(args.TopRank)),
+		uint64(uint32(args.Parts)),
+		uint64(uint32(args.ThinSplits)),
+		uint64(uint32(args.SecondPanel)),
+		uint64(uint32(args.ThirdPanel)),
+		uint64(uint32(args.Sides)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }

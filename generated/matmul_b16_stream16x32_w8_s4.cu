@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
 KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
@@ -39,6 +41,12 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -57,6 +65,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -125,6 +142,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 384 threads and 212992 bytes of dynamic shared memory.
 //   height = 16
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 16
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s4(
@@ -145,7 +163,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -162,7 +181,31 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -283,25 +326,335 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    const u32 v55 = multiplies ? slabs : 0;
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f, sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f,
-        sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f;
+    const bool v55 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v55) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v56 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v56;
+      const u32 v57 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v57) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v58 = imax(pair_rank0, pair_rank1);
+      const u32 v59 = shfl_xor(v58, 1);
+      const u32 v60 = imax(v58, v59);
+      const u32 v61 = shfl_xor(v60, 2);
+      const u32 v62 = imax(v60, v61);
+      const u32 v63 = shfl_xor(v62, 4);
+      const u32 v64 = imax(v62, v63);
+      const u32 v65 = shfl_xor(v64, 8);
+      const u32 v66 = imax(v64, v65);
+      const u32 v67 = shfl_xor(v66, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v66, v67)); first_rank += 16) {
+        const bool v68 = int(first_rank) < int(pair_rank0);
+        char* v69 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v68) {
+          load4(up0, up1, up2, up3, v69);
+          load4<16>(up4, up5, up6, up7, v69);
+          load4<32>(up8, up9, up10, up11, v69);
+          load4<48>(up12, up13, up14, up15, v69);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v70 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v70) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v69);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v69);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v69);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v69);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v71 = row * parts;
+        const u32 v72 = v1 * 2;
+        char* thin_at = thin + u64((v71 + part) * top_rank + first_rank + v72) * 4;
+        u32 thin_pair;
+        if (v68) {
+          u32 v73, v74;
+          load2(v73, v74, thin_at);
+          const u32 v75 = thin_splits - 1;
+          const u32 v76 = parts * top_rank * 4;
+          u32 v77, v78;
+          load2(v77, v78, thin_at + u64(imin(v75, 1) * rows) * v76);
+          const bool v79 = 1 < int(thin_splits);
+          u32 v80, v81;
+          load2(v80, v81, thin_at + u64(imin(v75, 2) * rows) * v76);
+          const bool v82 = 2 < int(thin_splits);
+          const float v83 = v82 ? as_float(v80) : 0.0f;
+          const float v84 = as_float(v73) + (v79 ? as_float(v77) : 0.0f) + v83;
+          const float v85 = v82 ? as_float(v81) : 0.0f;
+          const float v86 = as_float(v74) + (v79 ? as_float(v78) : 0.0f) + v85;
+          u32 v87, v88;
+          load2(v87, v88, thin_at + u64(imin(v75, 3) * rows) * v76);
+          const bool v89 = 3 < int(thin_splits);
+          u32 v90, v91;
+          load2(v90, v91, thin_at + u64(imin(v75, 4) * rows) * v76);
+          const bool v92 = 4 < int(thin_splits);
+          const float v93 = v92 ? as_float(v90) : 0.0f;
+          const float v94 = v92 ? as_float(v91) : 0.0f;
+          u32 v95, v96;
+          load2(v95, v96, thin_at + u64(imin(v75, 5) * rows) * v76);
+          const bool v97 = 5 < int(thin_splits);
+          const float v98 = v97 ? as_float(v95) : 0.0f;
+          const float v99 = v84 + (v89 ? as_float(v87) : 0.0f) + v93 + v98;
+          const float v100 = v97 ? as_float(v96) : 0.0f;
+          const float v101 = v86 + (v89 ? as_float(v88) : 0.0f) + v94 + v100;
+          u32 v102, v103;
+          load2(v102, v103, thin_at + u64(imin(v75, 6) * rows) * v76);
+          const bool v104 = 6 < int(thin_splits);
+          u32 v105, v106;
+          load2(v105, v106, thin_at + u64(imin(v75, 7) * rows) * v76);
+          const bool v107 = 7 < int(thin_splits);
+          const float v108 = v107 ? as_float(v105) : 0.0f;
+          const float v109 = v99 + (v104 ? as_float(v102) : 0.0f) + v108;
+          const float v110 = v107 ? as_float(v106) : 0.0f;
+          const float v111 = v101 + (v104 ? as_float(v103) : 0.0f) + v110;
+          thin_pair = pack_bf16(v109, v111);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v112 = lane & 0xfffffff8;
+        const u32 v113 = shfl(thin_pair, v112);
+        const float v114 = as_float(v113 << 16);
+        const float v115 = as_float(v113 & 0xffff0000);
+        sum00_0 = fmaf(v114, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v115, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v114, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v115, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v116 = v112 + 1;
+        const u32 v117 = shfl(thin_pair, v116);
+        const float v118 = as_float(v117 << 16);
+        const float v119 = as_float(v117 & 0xffff0000);
+        sum00_0 = fmaf(v118, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v119, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v118, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v119, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v120 = v112 + 2;
+        const u32 v121 = shfl(thin_pair, v120);
+        const float v122 = as_float(v121 << 16);
+        const float v123 = as_float(v121 & 0xffff0000);
+        sum00_0 = fmaf(v122, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v123, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v122, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v123, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v124 = v112 + 3;
+        const u32 v125 = shfl(thin_pair, v124);
+        const float v126 = as_float(v125 << 16);
+        const float v127 = as_float(v125 & 0xffff0000);
+        sum00_0 = fmaf(v126, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v127, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v126, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v127, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v128 = v112 + 4;
+        const u32 v129 = shfl(thin_pair, v128);
+        const float v130 = as_float(v129 << 16);
+        const float v131 = as_float(v129 & 0xffff0000);
+        sum00_0 = fmaf(v130, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v131, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v130, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v131, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v132 = v112 + 5;
+        const u32 v133 = shfl(thin_pair, v132);
+        const float v134 = as_float(v133 << 16);
+        const float v135 = as_float(v133 & 0xffff0000);
+        sum00_0 = fmaf(v134, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v135, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v134, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v135, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v136 = v112 + 6;
+        const u32 v137 = shfl(thin_pair, v136);
+        const float v138 = as_float(v137 << 16);
+        const float v139 = as_float(v137 & 0xffff0000);
+        sum00_0 = fmaf(v138, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v139, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v138, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v139, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v140 = v112 + 7;
+        const u32 v141 = shfl(thin_pair, v140);
+        const float v142 = as_float(v141 << 16);
+        const float v143 = as_float(v141 & 0xffff0000);
+        sum00_0 = fmaf(v142, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v143, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v142, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v143, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v71 + v57) * top_rank + first_rank + v72) * 4;
+        u32 thin_pair_2;
+        if (v70) {
+          u32 v144, v145;
+          load2(v144, v145, thin_at_2);
+          const u32 v146 = thin_splits - 1;
+          const u32 v147 = parts * top_rank * 4;
+          u32 v148, v149;
+          load2(v148, v149, thin_at_2 + u64(imin(v146, 1) * rows) * v147);
+          const bool v150 = 1 < int(thin_splits);
+          u32 v151, v152;
+          load2(v151, v152, thin_at_2 + u64(imin(v146, 2) * rows) * v147);
+          const bool v153 = 2 < int(thin_splits);
+          const float v154 = v153 ? as_float(v151) : 0.0f;
+          const float v155 = as_float(v144) + (v150 ? as_float(v148) : 0.0f) + v154;
+          const float v156 = v153 ? as_float(v152) : 0.0f;
+          const float v157 = as_float(v145) + (v150 ? as_float(v149) : 0.0f) + v156;
+          u32 v158, v159;
+          load2(v158, v159, thin_at_2 + u64(imin(v146, 3) * rows) * v147);
+          const bool v160 = 3 < int(thin_splits);
+          u32 v161, v162;
+          load2(v161, v162, thin_at_2 + u64(imin(v146, 4) * rows) * v147);
+          const bool v163 = 4 < int(thin_splits);
+          const float v164 = v163 ? as_float(v161) : 0.0f;
+          const float v165 = v163 ? as_float(v162) : 0.0f;
+          u32 v166, v167;
+          load2(v166, v167, thin_at_2 + u64(imin(v146, 5) * rows) * v147);
+          const bool v168 = 5 < int(thin_splits);
+          const float v169 = v168 ? as_float(v166) : 0.0f;
+          const float v170 = v155 + (v160 ? as_float(v158) : 0.0f) + v164 + v169;
+          const float v171 = v168 ? as_float(v167) : 0.0f;
+          const float v172 = v157 + (v160 ? as_float(v159) : 0.0f) + v165 + v171;
+          u32 v173, v174;
+          load2(v173, v174, thin_at_2 + u64(imin(v146, 6) * rows) * v147);
+          const bool v175 = 6 < int(thin_splits);
+          u32 v176, v177;
+          load2(v176, v177, thin_at_2 + u64(imin(v146, 7) * rows) * v147);
+          const bool v178 = 7 < int(thin_splits);
+          const float v179 = v178 ? as_float(v176) : 0.0f;
+          const float v180 = v170 + (v175 ? as_float(v173) : 0.0f) + v179;
+          const float v181 = v178 ? as_float(v177) : 0.0f;
+          const float v182 = v172 + (v175 ? as_float(v174) : 0.0f) + v181;
+          thin_pair_2 = pack_bf16(v180, v182);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v183 = shfl(thin_pair_2, v112);
+        const float v184 = as_float(v183 << 16);
+        const float v185 = as_float(v183 & 0xffff0000);
+        sum00_1 = fmaf(v184, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v185, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v184, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v185, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v186 = shfl(thin_pair_2, v116);
+        const float v187 = as_float(v186 << 16);
+        const float v188 = as_float(v186 & 0xffff0000);
+        sum00_1 = fmaf(v187, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v188, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v187, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v188, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v189 = shfl(thin_pair_2, v120);
+        const float v190 = as_float(v189 << 16);
+        const float v191 = as_float(v189 & 0xffff0000);
+        sum00_1 = fmaf(v190, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v191, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v190, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v191, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v192 = shfl(thin_pair_2, v124);
+        const float v193 = as_float(v192 << 16);
+        const float v194 = as_float(v192 & 0xffff0000);
+        sum00_1 = fmaf(v193, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v194, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v193, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v194, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v195 = shfl(thin_pair_2, v128);
+        const float v196 = as_float(v195 << 16);
+        const float v197 = as_float(v195 & 0xffff0000);
+        sum00_1 = fmaf(v196, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v197, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v196, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v197, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v198 = shfl(thin_pair_2, v132);
+        const float v199 = as_float(v198 << 16);
+        const float v200 = as_float(v198 & 0xffff0000);
+        sum00_1 = fmaf(v199, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v200, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v199, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v200, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v201 = shfl(thin_pair_2, v136);
+        const float v202 = as_float(v201 << 16);
+        const float v203 = as_float(v201 & 0xffff0000);
+        sum00_1 = fmaf(v202, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v203, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v202, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v203, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v204 = shfl(thin_pair_2, v140);
+        const float v205 = as_float(v204 << 16);
+        const float v206 = as_float(v204 & 0xffff0000);
+        sum00_1 = fmaf(v205, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v206, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v205, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v206, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    const u32 v207 = multiplies ? slabs : 0;
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f,
+        sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f, sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f;
     #pragma unroll 1
-    for (u32 round = 0; int(round) < int(v55); round += 8) {
+    for (u32 round = 0; int(round) < int(v207); round += 8) {
       until_tail -= 1;
       if (until_tail == 0) {
         admit_next();
       }
       cp_async_wait<3>();
       warp_barrier();
-      const u32 v56 = ring + stage;
+      const u32 v208 = ring + stage;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v57 = t * 2;
-      const u32 v58 = g * 128;
-      const u32 v59 = g & 7;
-      const u32 w_at = v56 + (v58 + (v57 ^ v59) * 16);
+      const u32 v209 = t * 2;
+      const u32 v210 = g * 128;
+      const u32 v211 = g & 7;
+      const u32 w_at = v208 + (v210 + (v209 ^ v211) * 16);
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -310,8 +663,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v60 = v57 + 1;
-      const u32 w_at_2 = v56 + (v58 + (v60 ^ v59) * 16);
+      const u32 v212 = v209 + 1;
+      const u32 w_at_2 = v208 + (v210 + (v212 ^ v211) * 16);
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -320,52 +673,52 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v61 = ring + 4096 + stage;
-      const u32 v62 = v59 * 128;
-      const u32 v63 = v59 & 7;
-      const u32 x_at = v61 + (v62 + (v57 ^ v63) * 16);
+      const u32 v213 = ring + 4096 + stage;
+      const u32 v214 = v211 * 128;
+      const u32 v215 = v211 & 7;
+      const u32 x_at = v213 + (v214 + (v209 ^ v215) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 x_at_2 = v61 + (v62 + (v60 ^ v63) * 16);
+      const u32 x_at_2 = v213 + (v214 + (v212 ^ v215) * 16);
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<1024>(x0_4, x1_4, x2_4, x3_4, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v64 = next_round + 8;
-      const bool v65 = int(v64) < int(slabs);
-      next_round = v65 ? v64 : 0;
-      const u32 v66 = v65 ? next_panel : next_panel + blocks;
-      const bool v67 = int(slab) < int(slabs);
-      const u32 v68 = lane * 16;
-      const u64 v69 = u64(v67 ? next_panel * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v68) + v69;
-      const u32 v70 = ring + v68 + stage;
-      const u32 v71 = v67 ? 16u : 0;
-      cp_async(v70, source, v71);
-      cp_async<512>(v70, source + 512, v71);
-      cp_async<1024>(v70, source + 1024, v71);
-      cp_async<1536>(v70, source + 1536, v71);
-      cp_async<2048>(v70, source + 2048, v71);
-      cp_async<2560>(v70, source + 2560, v71);
-      cp_async<3072>(v70, source + 3072, v71);
-      cp_async<3584>(v70, source + 3584, v71);
+      const u32 v216 = next_round + 8;
+      const bool v217 = int(v216) < int(slabs);
+      next_round = v217 ? v216 : 0;
+      const u32 v218 = v217 ? next_panel : next_panel + blocks;
+      const bool v219 = int(slab) < int(slabs);
+      const u32 v220 = lane * 16;
+      const u64 v221 = u64(v219 ? next_panel * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v220) + v221;
+      const u32 v222 = ring + v220 + stage;
+      const u32 v223 = v219 ? 16u : 0;
+      cp_async(v222, source, v223);
+      cp_async<512>(v222, source + 512, v223);
+      cp_async<1024>(v222, source + 1024, v223);
+      cp_async<1536>(v222, source + 1536, v223);
+      cp_async<2048>(v222, source + 2048, v223);
+      cp_async<2560>(v222, source + 2560, v223);
+      cp_async<3072>(v222, source + 3072, v223);
+      cp_async<3584>(v222, source + 3584, v223);
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      const u32 v72 = v61 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      cp_async(v72, x_source, 0 < int(rows_left) ? 16u : 0);
-      const u64 v73 = u64(inputs) * 8;
-      char* v74 = x_source + v73;
-      const u32 v75 = line + 4;
-      const u32 v76 = v61 + (v75 * 128 + (v1 ^ (v75 & 7)) * 16);
-      cp_async(v76, v74, 4 < int(rows_left) ? 16u : 0);
-      char* v77 = v74 + v73;
-      cp_async<1024>(v72, v77, 8 < int(rows_left) ? 16u : 0);
-      cp_async<1024>(v76, v77 + v73, 12 < int(rows_left) ? 16u : 0);
+      const u32 v224 = v213 + (line * 128 + (v1 ^ (line & 7)) * 16);
+      cp_async(v224, x_source, 0 < int(rows_left) ? 16u : 0);
+      const u64 v225 = u64(inputs) * 8;
+      char* v226 = x_source + v225;
+      const u32 v227 = line + 4;
+      const u32 v228 = v213 + (v227 * 128 + (v1 ^ (v227 & 7)) * 16);
+      cp_async(v228, v226, 4 < int(rows_left) ? 16u : 0);
+      char* v229 = v226 + v225;
+      cp_async<1024>(v224, v229, 8 < int(rows_left) ? 16u : 0);
+      cp_async<1024>(v228, v229 + v225, 12 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w0, w4, w1, w5, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w8, w12, w9, w13, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
@@ -383,61 +736,61 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w26, w30, w27, w31, x2_3, x3_3, sum01_0, sum01_1, sum01_2, sum01_3);
       mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, w18, w22, w19, w23, x2_4, x3_4, sum10_0, sum10_1, sum10_2, sum10_3);
       mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, w26, w30, w27, w31, x2_4, x3_4, sum11_0, sum11_1, sum11_2, sum11_3);
-      const u32 v78 = stage + 6144;
-      stage = int(v78) < 24576 ? v78 : 0;
-      next_panel = v66;
+      const u32 v230 = stage + 6144;
+      stage = int(v230) < 24576 ? v230 : 0;
+      next_panel = v218;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v79 = multiplies ? rows : row;
-    const u32 v80 = multiplies ? outputs : output;
-    const u32 column = imin(v80, outputs - 4);
-    const u64 v81 = u64(column) * 4;
-    char* v82 = bias + v81;
+    const u32 v231 = multiplies ? rows : row;
+    const u32 v232 = multiplies ? outputs : output;
+    const u32 column = imin(v232, outputs - 4);
+    const u64 v233 = u64(column) * 4;
+    char* v234 = bias + v233;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v83, v84, v85, v86;
-      load4(v83, v84, v85, v86, v82);
-      bias0 = as_float(v83);
-      bias1 = as_float(v84);
-      bias2 = as_float(v85);
-      bias3 = as_float(v86);
+      u32 v235, v236, v237, v238;
+      load4(v235, v236, v237, v238, v234);
+      bias0 = as_float(v235);
+      bias1 = as_float(v236);
+      bias2 = as_float(v237);
+      bias3 = as_float(v238);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v87 = (flags & 16) != 0;
-    char* v88 = gains + v81;
+    const bool v239 = (flags & 16) != 0;
+    char* v240 = gains + v233;
     float gain0, gain1, gain2, gain3;
-    if (v87) {
-      u32 v89, v90, v91, v92;
-      load4(v89, v90, v91, v92, v88);
-      gain0 = as_float(v89);
-      gain1 = as_float(v90);
-      gain2 = as_float(v91);
-      gain3 = as_float(v92);
+    if (v239) {
+      u32 v241, v242, v243, v244;
+      load4(v241, v242, v243, v244, v240);
+      gain0 = as_float(v241);
+      gain1 = as_float(v242);
+      gain2 = as_float(v243);
+      gain3 = as_float(v244);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v93 = u64(v79) * (outputs * 4);
-    const u64 v94 = u64(v80) * 4;
-    char* v95 = addend + v93 + v94;
-    const bool v96 = int(v80) < int(outputs);
-    const bool v97 = int(v79) < int(rows) && v96;
+    const u64 v245 = u64(v231) * (outputs * 4);
+    const u64 v246 = u64(v232) * 4;
+    char* v247 = addend + v245 + v246;
+    const bool v248 = int(v232) < int(outputs);
+    const bool v249 = int(v231) < int(rows) && v248;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v97 && (flags & 1) != 0) {
-      u32 v98, v99, v100, v101;
-      load4(v98, v99, v100, v101, v95);
-      earlier0 = as_float(v98);
-      earlier1 = as_float(v99);
-      earlier2 = as_float(v100);
-      earlier3 = as_float(v101);
+    if (v249 && (flags & 1) != 0) {
+      u32 v250, v251, v252, v253;
+      load4(v250, v251, v252, v253, v247);
+      earlier0 = as_float(v250);
+      earlier1 = as_float(v251);
+      earlier2 = as_float(v252);
+      earlier3 = as_float(v253);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -449,84 +802,84 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
       const u32 g = lane >> 2;
       const u32 outbox = warp * 2048 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v102 = t * 2;
-      if (int(v102) < 16) {
-        store_shared4<196608>(outbox + v102 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<196608>(outbox + (v102 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v254 = t * 2;
+      if (int(v254) < 16) {
+        store_shared4<196608>(outbox + v254 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<196608>(outbox + (v254 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<196608>(outbox + (v102 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<196608>(outbox + (v254 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<196608>(outbox + (v102 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<196608>(outbox + (v254 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v55) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v103, v104, v105, v106;
-      load_shared4<196608>(v103, v104, v105, v106, inbox);
-      u32 v107, v108, v109, v110;
-      load_shared4<198656>(v107, v108, v109, v110, inbox);
-      u32 v111, v112, v113, v114;
-      load_shared4<200704>(v111, v112, v113, v114, inbox);
-      const float v115 = as_float(v103) + as_float(v107) + as_float(v111);
-      const float v116 = as_float(v104) + as_float(v108) + as_float(v112);
-      const float v117 = as_float(v105) + as_float(v109) + as_float(v113);
-      const float v118 = as_float(v106) + as_float(v110) + as_float(v114);
-      u32 v119, v120, v121, v122;
-      load_shared4<202752>(v119, v120, v121, v122, inbox);
-      u32 v123, v124, v125, v126;
-      load_shared4<204800>(v123, v124, v125, v126, inbox);
-      u32 v127, v128, v129, v130;
-      load_shared4<206848>(v127, v128, v129, v130, inbox);
-      const float v131 = v115 + as_float(v119) + as_float(v123) + as_float(v127);
-      const float v132 = v116 + as_float(v120) + as_float(v124) + as_float(v128);
-      const float v133 = v117 + as_float(v121) + as_float(v125) + as_float(v129);
-      const float v134 = v118 + as_float(v122) + as_float(v126) + as_float(v130);
-      u32 v135, v136, v137, v138;
-      load_shared4<208896>(v135, v136, v137, v138, inbox);
-      u32 v139, v140, v141, v142;
-      load_shared4<210944>(v139, v140, v141, v142, inbox);
-      const float v143 = fmaf(v131 + as_float(v135) + as_float(v139), scale, bias0);
-      const float y = v143 + earlier0;
-      const float v144 = fmaf(v132 + as_float(v136) + as_float(v140), scale, bias1);
-      const float y_2 = v144 + earlier1;
-      const float v145 = fmaf(v133 + as_float(v137) + as_float(v141), scale, bias2);
-      const float y_3 = v145 + earlier2;
-      const float v146 = fmaf(v134 + as_float(v138) + as_float(v142), scale, bias3);
-      const float y_4 = v146 + earlier3;
+      u32 v255, v256, v257, v258;
+      load_shared4<196608>(v255, v256, v257, v258, inbox);
+      u32 v259, v260, v261, v262;
+      load_shared4<198656>(v259, v260, v261, v262, inbox);
+      u32 v263, v264, v265, v266;
+      load_shared4<200704>(v263, v264, v265, v266, inbox);
+      const float v267 = as_float(v255) + as_float(v259) + as_float(v263);
+      const float v268 = as_float(v256) + as_float(v260) + as_float(v264);
+      const float v269 = as_float(v257) + as_float(v261) + as_float(v265);
+      const float v270 = as_float(v258) + as_float(v262) + as_float(v266);
+      u32 v271, v272, v273, v274;
+      load_shared4<202752>(v271, v272, v273, v274, inbox);
+      u32 v275, v276, v277, v278;
+      load_shared4<204800>(v275, v276, v277, v278, inbox);
+      u32 v279, v280, v281, v282;
+      load_shared4<206848>(v279, v280, v281, v282, inbox);
+      const float v283 = v267 + as_float(v271) + as_float(v275) + as_float(v279);
+      const float v284 = v268 + as_float(v272) + as_float(v276) + as_float(v280);
+      const float v285 = v269 + as_float(v273) + as_float(v277) + as_float(v281);
+      const float v286 = v270 + as_float(v274) + as_float(v278) + as_float(v282);
+      u32 v287, v288, v289, v290;
+      load_shared4<208896>(v287, v288, v289, v290, inbox);
+      u32 v291, v292, v293, v294;
+      load_shared4<210944>(v291, v292, v293, v294, inbox);
+      const float v295 = fmaf(v283 + as_float(v287) + as_float(v291), scale, bias0);
+      const float y = v295 + (earlier0 + sum00_0);
+      const float v296 = fmaf(v284 + as_float(v288) + as_float(v292), scale, bias1);
+      const float y_2 = v296 + (earlier1 + sum00_1);
+      const float v297 = fmaf(v285 + as_float(v289) + as_float(v293), scale, bias2);
+      const float y_3 = v297 + (earlier2 + sum00_2);
+      const float v298 = fmaf(v286 + as_float(v290) + as_float(v294), scale, bias3);
+      const float y_4 = v298 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v147 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v148 = out + u64(v79) * outputs + u64(v80);
-        if (v97) {
-          store1(v148, v147);
+        const u32 v299 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v300 = out + u64(v231) * outputs + u64(v232);
+        if (v249) {
+          store1(v300, v299);
         }
       } else {
-        char* v149 = out + v93 + v94;
-        if (v97) {
-          store4(v149, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v301 = out + v245 + v246;
+        if (v249) {
+          store4(v301, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v87) {
-        const u32 v150 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v151 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v152 = normed + u64(v79) * (outputs * 2) + u64(v80) * 2;
-        if (v97) {
-          store2(v152, v150, v151);
+      if (v239) {
+        const u32 v302 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v303 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v304 = normed + u64(v231) * (outputs * 2) + u64(v232) * 2;
+        if (v249) {
+          store2(v304, v302, v303);
         }
-        const float v153 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v154 = 0.0f + (v96 ? v153 : 0.0f);
-        const u32 v155 = shfl_xor(as_int(v154), 1);
-        const float v156 = v154 + as_float(v155);
-        const u32 v157 = shfl_xor(as_int(v156), 2);
-        const float v158 = v156 + as_float(v157);
-        const u32 v159 = shfl_xor(as_int(v158), 4);
-        const float v160 = v158 + as_float(v159);
-        char* v161 = squares + u64(v79 * ((outputs + 127) >> 7)) * 16 + u64(v80 >> 5) * 4;
-        if (v97 && (v80 & 31) == 0) {
-          store1(v161, as_int(v160));
+        const float v305 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v306 = 0.0f + (v248 ? v305 : 0.0f);
+        const u32 v307 = shfl_xor(as_int(v306), 1);
+        const float v308 = v306 + as_float(v307);
+        const u32 v309 = shfl_xor(as_int(v308), 2);
+        const float v310 = v308 + as_float(v309);
+        const u32 v311 = shfl_xor(as_int(v310), 4);
+        const float v312 = v310 + as_float(v311);
+        char* v313 = squares + u64(v231 * ((outputs + 127) >> 7)) * 16 + u64(v232 >> 5) * 4;
+        if (v249 && (v232 & 31) == 0) {
+          store1(v313, as_int(v312));
         }
       }
     }

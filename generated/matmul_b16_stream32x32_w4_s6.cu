@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
 KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
@@ -39,6 +41,12 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -57,6 +65,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -125,6 +142,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 384 threads and 212992 bytes of dynamic shared memory.
 //   height = 32
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 32
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s6(
@@ -145,7 +163,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -162,7 +181,31 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -291,27 +334,338 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    const u32 v59 = multiplies ? slabs : 0;
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f, sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f,
-        sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f, sum20_0 = 0.0f, sum20_1 = 0.0f, sum20_2 = 0.0f, sum20_3 = 0.0f,
-        sum21_0 = 0.0f, sum21_1 = 0.0f, sum21_2 = 0.0f, sum21_3 = 0.0f, sum30_0 = 0.0f, sum30_1 = 0.0f, sum30_2 = 0.0f,
-        sum30_3 = 0.0f, sum31_0 = 0.0f, sum31_1 = 0.0f, sum31_2 = 0.0f, sum31_3 = 0.0f;
+    const bool v59 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v59) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v60 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v60;
+      const u32 v61 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v61) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v62 = imax(pair_rank0, pair_rank1);
+      const u32 v63 = shfl_xor(v62, 1);
+      const u32 v64 = imax(v62, v63);
+      const u32 v65 = shfl_xor(v64, 2);
+      const u32 v66 = imax(v64, v65);
+      const u32 v67 = shfl_xor(v66, 4);
+      const u32 v68 = imax(v66, v67);
+      const u32 v69 = shfl_xor(v68, 8);
+      const u32 v70 = imax(v68, v69);
+      const u32 v71 = shfl_xor(v70, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v70, v71)); first_rank += 16) {
+        const bool v72 = int(first_rank) < int(pair_rank0);
+        char* v73 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v72) {
+          load4(up0, up1, up2, up3, v73);
+          load4<16>(up4, up5, up6, up7, v73);
+          load4<32>(up8, up9, up10, up11, v73);
+          load4<48>(up12, up13, up14, up15, v73);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v74 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v74) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v73);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v73);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v73);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v73);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v75 = row * parts;
+        const u32 v76 = v1 * 2;
+        char* thin_at = thin + u64((v75 + part) * top_rank + first_rank + v76) * 4;
+        u32 thin_pair;
+        if (v72) {
+          u32 v77, v78;
+          load2(v77, v78, thin_at);
+          const u32 v79 = thin_splits - 1;
+          const u32 v80 = parts * top_rank * 4;
+          u32 v81, v82;
+          load2(v81, v82, thin_at + u64(imin(v79, 1) * rows) * v80);
+          const bool v83 = 1 < int(thin_splits);
+          u32 v84, v85;
+          load2(v84, v85, thin_at + u64(imin(v79, 2) * rows) * v80);
+          const bool v86 = 2 < int(thin_splits);
+          const float v87 = v86 ? as_float(v84) : 0.0f;
+          const float v88 = as_float(v77) + (v83 ? as_float(v81) : 0.0f) + v87;
+          const float v89 = v86 ? as_float(v85) : 0.0f;
+          const float v90 = as_float(v78) + (v83 ? as_float(v82) : 0.0f) + v89;
+          u32 v91, v92;
+          load2(v91, v92, thin_at + u64(imin(v79, 3) * rows) * v80);
+          const bool v93 = 3 < int(thin_splits);
+          u32 v94, v95;
+          load2(v94, v95, thin_at + u64(imin(v79, 4) * rows) * v80);
+          const bool v96 = 4 < int(thin_splits);
+          const float v97 = v96 ? as_float(v94) : 0.0f;
+          const float v98 = v96 ? as_float(v95) : 0.0f;
+          u32 v99, v100;
+          load2(v99, v100, thin_at + u64(imin(v79, 5) * rows) * v80);
+          const bool v101 = 5 < int(thin_splits);
+          const float v102 = v101 ? as_float(v99) : 0.0f;
+          const float v103 = v88 + (v93 ? as_float(v91) : 0.0f) + v97 + v102;
+          const float v104 = v101 ? as_float(v100) : 0.0f;
+          const float v105 = v90 + (v93 ? as_float(v92) : 0.0f) + v98 + v104;
+          u32 v106, v107;
+          load2(v106, v107, thin_at + u64(imin(v79, 6) * rows) * v80);
+          const bool v108 = 6 < int(thin_splits);
+          u32 v109, v110;
+          load2(v109, v110, thin_at + u64(imin(v79, 7) * rows) * v80);
+          const bool v111 = 7 < int(thin_splits);
+          const float v112 = v111 ? as_float(v109) : 0.0f;
+          const float v113 = v103 + (v108 ? as_float(v106) : 0.0f) + v112;
+          const float v114 = v111 ? as_float(v110) : 0.0f;
+          const float v115 = v105 + (v108 ? as_float(v107) : 0.0f) + v114;
+          thin_pair = pack_bf16(v113, v115);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v116 = lane & 0xfffffff8;
+        const u32 v117 = shfl(thin_pair, v116);
+        const float v118 = as_float(v117 << 16);
+        const float v119 = as_float(v117 & 0xffff0000);
+        sum00_0 = fmaf(v118, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v119, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v118, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v119, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v120 = v116 + 1;
+        const u32 v121 = shfl(thin_pair, v120);
+        const float v122 = as_float(v121 << 16);
+        const float v123 = as_float(v121 & 0xffff0000);
+        sum00_0 = fmaf(v122, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v123, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v122, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v123, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v124 = v116 + 2;
+        const u32 v125 = shfl(thin_pair, v124);
+        const float v126 = as_float(v125 << 16);
+        const float v127 = as_float(v125 & 0xffff0000);
+        sum00_0 = fmaf(v126, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v127, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v126, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v127, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v128 = v116 + 3;
+        const u32 v129 = shfl(thin_pair, v128);
+        const float v130 = as_float(v129 << 16);
+        const float v131 = as_float(v129 & 0xffff0000);
+        sum00_0 = fmaf(v130, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v131, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v130, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v131, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v132 = v116 + 4;
+        const u32 v133 = shfl(thin_pair, v132);
+        const float v134 = as_float(v133 << 16);
+        const float v135 = as_float(v133 & 0xffff0000);
+        sum00_0 = fmaf(v134, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v135, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v134, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v135, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v136 = v116 + 5;
+        const u32 v137 = shfl(thin_pair, v136);
+        const float v138 = as_float(v137 << 16);
+        const float v139 = as_float(v137 & 0xffff0000);
+        sum00_0 = fmaf(v138, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v139, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v138, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v139, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v140 = v116 + 6;
+        const u32 v141 = shfl(thin_pair, v140);
+        const float v142 = as_float(v141 << 16);
+        const float v143 = as_float(v141 & 0xffff0000);
+        sum00_0 = fmaf(v142, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v143, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v142, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v143, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v144 = v116 + 7;
+        const u32 v145 = shfl(thin_pair, v144);
+        const float v146 = as_float(v145 << 16);
+        const float v147 = as_float(v145 & 0xffff0000);
+        sum00_0 = fmaf(v146, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v147, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v146, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v147, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v75 + v61) * top_rank + first_rank + v76) * 4;
+        u32 thin_pair_2;
+        if (v74) {
+          u32 v148, v149;
+          load2(v148, v149, thin_at_2);
+          const u32 v150 = thin_splits - 1;
+          const u32 v151 = parts * top_rank * 4;
+          u32 v152, v153;
+          load2(v152, v153, thin_at_2 + u64(imin(v150, 1) * rows) * v151);
+          const bool v154 = 1 < int(thin_splits);
+          u32 v155, v156;
+          load2(v155, v156, thin_at_2 + u64(imin(v150, 2) * rows) * v151);
+          const bool v157 = 2 < int(thin_splits);
+          const float v158 = v157 ? as_float(v155) : 0.0f;
+          const float v159 = as_float(v148) + (v154 ? as_float(v152) : 0.0f) + v158;
+          const float v160 = v157 ? as_float(v156) : 0.0f;
+          const float v161 = as_float(v149) + (v154 ? as_float(v153) : 0.0f) + v160;
+          u32 v162, v163;
+          load2(v162, v163, thin_at_2 + u64(imin(v150, 3) * rows) * v151);
+          const bool v164 = 3 < int(thin_splits);
+          u32 v165, v166;
+          load2(v165, v166, thin_at_2 + u64(imin(v150, 4) * rows) * v151);
+          const bool v167 = 4 < int(thin_splits);
+          const float v168 = v167 ? as_float(v165) : 0.0f;
+          const float v169 = v167 ? as_float(v166) : 0.0f;
+          u32 v170, v171;
+          load2(v170, v171, thin_at_2 + u64(imin(v150, 5) * rows) * v151);
+          const bool v172 = 5 < int(thin_splits);
+          const float v173 = v172 ? as_float(v170) : 0.0f;
+          const float v174 = v159 + (v164 ? as_float(v162) : 0.0f) + v168 + v173;
+          const float v175 = v172 ? as_float(v171) : 0.0f;
+          const float v176 = v161 + (v164 ? as_float(v163) : 0.0f) + v169 + v175;
+          u32 v177, v178;
+          load2(v177, v178, thin_at_2 + u64(imin(v150, 6) * rows) * v151);
+          const bool v179 = 6 < int(thin_splits);
+          u32 v180, v181;
+          load2(v180, v181, thin_at_2 + u64(imin(v150, 7) * rows) * v151);
+          const bool v182 = 7 < int(thin_splits);
+          const float v183 = v182 ? as_float(v180) : 0.0f;
+          const float v184 = v174 + (v179 ? as_float(v177) : 0.0f) + v183;
+          const float v185 = v182 ? as_float(v181) : 0.0f;
+          const float v186 = v176 + (v179 ? as_float(v178) : 0.0f) + v185;
+          thin_pair_2 = pack_bf16(v184, v186);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v187 = shfl(thin_pair_2, v116);
+        const float v188 = as_float(v187 << 16);
+        const float v189 = as_float(v187 & 0xffff0000);
+        sum00_1 = fmaf(v188, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v189, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v188, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v189, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v190 = shfl(thin_pair_2, v120);
+        const float v191 = as_float(v190 << 16);
+        const float v192 = as_float(v190 & 0xffff0000);
+        sum00_1 = fmaf(v191, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v192, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v191, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v192, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v193 = shfl(thin_pair_2, v124);
+        const float v194 = as_float(v193 << 16);
+        const float v195 = as_float(v193 & 0xffff0000);
+        sum00_1 = fmaf(v194, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v195, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v194, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v195, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v196 = shfl(thin_pair_2, v128);
+        const float v197 = as_float(v196 << 16);
+        const float v198 = as_float(v196 & 0xffff0000);
+        sum00_1 = fmaf(v197, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v198, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v197, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v198, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v199 = shfl(thin_pair_2, v132);
+        const float v200 = as_float(v199 << 16);
+        const float v201 = as_float(v199 & 0xffff0000);
+        sum00_1 = fmaf(v200, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v201, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v200, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v201, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v202 = shfl(thin_pair_2, v136);
+        const float v203 = as_float(v202 << 16);
+        const float v204 = as_float(v202 & 0xffff0000);
+        sum00_1 = fmaf(v203, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v204, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v203, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v204, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v205 = shfl(thin_pair_2, v140);
+        const float v206 = as_float(v205 << 16);
+        const float v207 = as_float(v205 & 0xffff0000);
+        sum00_1 = fmaf(v206, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v207, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v206, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v207, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v208 = shfl(thin_pair_2, v144);
+        const float v209 = as_float(v208 << 16);
+        const float v210 = as_float(v208 & 0xffff0000);
+        sum00_1 = fmaf(v209, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v210, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v209, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v210, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    const u32 v211 = multiplies ? slabs : 0;
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f,
+        sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f, sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f, sum20_0 = 0.0f,
+        sum20_1 = 0.0f, sum20_2 = 0.0f, sum20_3 = 0.0f, sum21_0 = 0.0f, sum21_1 = 0.0f, sum21_2 = 0.0f, sum21_3 = 0.0f,
+        sum30_0 = 0.0f, sum30_1 = 0.0f, sum30_2 = 0.0f, sum30_3 = 0.0f, sum31_0 = 0.0f, sum31_1 = 0.0f, sum31_2 = 0.0f,
+        sum31_3 = 0.0f;
     #pragma unroll 1
-    for (u32 round = 0; int(round) < int(v59); round += 4) {
+    for (u32 round = 0; int(round) < int(v211); round += 4) {
       until_tail -= 1;
       if (until_tail == 0) {
         admit_next();
       }
       cp_async_wait<5>();
       warp_barrier();
-      const u32 v60 = ring + stage;
+      const u32 v212 = ring + stage;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v61 = t * 2;
-      const u32 v62 = g * 128;
-      const u32 v63 = g & 7;
-      const u32 w_at = v60 + (v62 + (v61 ^ v63) * 16);
+      const u32 v213 = t * 2;
+      const u32 v214 = g * 128;
+      const u32 v215 = g & 7;
+      const u32 w_at = v212 + (v214 + (v213 ^ v215) * 16);
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -320,8 +674,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v64 = v61 + 1;
-      const u32 w_at_2 = v60 + (v62 + (v64 ^ v63) * 16);
+      const u32 v216 = v213 + 1;
+      const u32 w_at_2 = v212 + (v214 + (v216 ^ v215) * 16);
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -330,10 +684,10 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v65 = ring + 4096 + stage;
-      const u32 v66 = v63 * 128;
-      const u32 v67 = v63 & 7;
-      const u32 x_at = v65 + (v66 + (v61 ^ v67) * 16);
+      const u32 v217 = ring + 4096 + stage;
+      const u32 v218 = v215 * 128;
+      const u32 v219 = v215 & 7;
+      const u32 x_at = v217 + (v218 + (v213 ^ v219) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
@@ -342,7 +696,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
       load_shared4<2048>(x0_3, x1_3, x2_3, x3_3, x_at);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<3072>(x0_4, x1_4, x2_4, x3_4, x_at);
-      const u32 x_at_2 = v65 + (v66 + (v64 ^ v67) * 16);
+      const u32 x_at_2 = v217 + (v218 + (v216 ^ v219) * 16);
       u32 x0_5, x1_5, x2_5, x3_5;
       load_shared4(x0_5, x1_5, x2_5, x3_5, x_at_2);
       u32 x0_6, x1_6, x2_6, x3_6;
@@ -353,45 +707,45 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
       load_shared4<3072>(x0_8, x1_8, x2_8, x3_8, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v68 = next_round + 4;
-      const bool v69 = int(v68) < int(slabs);
-      next_round = v69 ? v68 : 0;
-      const u32 v70 = v69 ? next_panel : next_panel + blocks;
-      const bool v71 = int(slab) < int(slabs);
-      const u32 v72 = lane * 16;
-      const u64 v73 = u64(v71 ? next_panel * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v72) + v73;
-      const u32 v74 = ring + v72 + stage;
-      const u32 v75 = v71 ? 16u : 0;
-      cp_async(v74, source, v75);
-      cp_async<512>(v74, source + 512, v75);
-      cp_async<1024>(v74, source + 1024, v75);
-      cp_async<1536>(v74, source + 1536, v75);
-      cp_async<2048>(v74, source + 2048, v75);
-      cp_async<2560>(v74, source + 2560, v75);
-      cp_async<3072>(v74, source + 3072, v75);
-      cp_async<3584>(v74, source + 3584, v75);
+      const u32 v220 = next_round + 4;
+      const bool v221 = int(v220) < int(slabs);
+      next_round = v221 ? v220 : 0;
+      const u32 v222 = v221 ? next_panel : next_panel + blocks;
+      const bool v223 = int(slab) < int(slabs);
+      const u32 v224 = lane * 16;
+      const u64 v225 = u64(v223 ? next_panel * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v224) + v225;
+      const u32 v226 = ring + v224 + stage;
+      const u32 v227 = v223 ? 16u : 0;
+      cp_async(v226, source, v227);
+      cp_async<512>(v226, source + 512, v227);
+      cp_async<1024>(v226, source + 1024, v227);
+      cp_async<1536>(v226, source + 1536, v227);
+      cp_async<2048>(v226, source + 2048, v227);
+      cp_async<2560>(v226, source + 2560, v227);
+      cp_async<3072>(v226, source + 3072, v227);
+      cp_async<3584>(v226, source + 3584, v227);
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      const u32 v76 = v65 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      cp_async(v76, x_source, 0 < int(rows_left) ? 16u : 0);
-      const u64 v77 = u64(inputs) * 8;
-      char* v78 = x_source + v77;
-      const u32 v79 = line + 4;
-      const u32 v80 = v65 + (v79 * 128 + (v1 ^ (v79 & 7)) * 16);
-      cp_async(v80, v78, 4 < int(rows_left) ? 16u : 0);
-      char* v81 = v78 + v77;
-      cp_async<1024>(v76, v81, 8 < int(rows_left) ? 16u : 0);
-      char* v82 = v81 + v77;
-      cp_async<1024>(v80, v82, 12 < int(rows_left) ? 16u : 0);
-      char* v83 = v82 + v77;
-      cp_async<2048>(v76, v83, 16 < int(rows_left) ? 16u : 0);
-      char* v84 = v83 + v77;
-      cp_async<2048>(v80, v84, 20 < int(rows_left) ? 16u : 0);
-      char* v85 = v84 + v77;
-      cp_async<3072>(v76, v85, 24 < int(rows_left) ? 16u : 0);
-      cp_async<3072>(v80, v85 + v77, 28 < int(rows_left) ? 16u : 0);
+      const u32 v228 = v217 + (line * 128 + (v1 ^ (line & 7)) * 16);
+      cp_async(v228, x_source, 0 < int(rows_left) ? 16u : 0);
+      const u64 v229 = u64(inputs) * 8;
+      char* v230 = x_source + v229;
+      const u32 v231 = line + 4;
+      const u32 v232 = v217 + (v231 * 128 + (v1 ^ (v231 & 7)) * 16);
+      cp_async(v232, v230, 4 < int(rows_left) ? 16u : 0);
+      char* v233 = v230 + v229;
+      cp_async<1024>(v228, v233, 8 < int(rows_left) ? 16u : 0);
+      char* v234 = v233 + v229;
+      cp_async<1024>(v232, v234, 12 < int(rows_left) ? 16u : 0);
+      char* v235 = v234 + v229;
+      cp_async<2048>(v228, v235, 16 < int(rows_left) ? 16u : 0);
+      char* v236 = v235 + v229;
+      cp_async<2048>(v232, v236, 20 < int(rows_left) ? 16u : 0);
+      char* v237 = v236 + v229;
+      cp_async<3072>(v228, v237, 24 < int(rows_left) ? 16u : 0);
+      cp_async<3072>(v232, v237 + v229, 28 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w0, w4, w1, w5, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w8, w12, w9, w13, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
@@ -425,61 +779,61 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
       mma_bf16(sum21_0, sum21_1, sum21_2, sum21_3, w26, w30, w27, w31, x2_7, x3_7, sum21_0, sum21_1, sum21_2, sum21_3);
       mma_bf16(sum30_0, sum30_1, sum30_2, sum30_3, w18, w22, w19, w23, x2_8, x3_8, sum30_0, sum30_1, sum30_2, sum30_3);
       mma_bf16(sum31_0, sum31_1, sum31_2, sum31_3, w26, w30, w27, w31, x2_8, x3_8, sum31_0, sum31_1, sum31_2, sum31_3);
-      const u32 v86 = stage + 8192;
-      stage = int(v86) < 49152 ? v86 : 0;
-      next_panel = v70;
+      const u32 v238 = stage + 8192;
+      stage = int(v238) < 49152 ? v238 : 0;
+      next_panel = v222;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v87 = multiplies ? rows : row;
-    const u32 v88 = multiplies ? outputs : output;
-    const u32 column = imin(v88, outputs - 4);
-    const u64 v89 = u64(column) * 4;
-    char* v90 = bias + v89;
+    const u32 v239 = multiplies ? rows : row;
+    const u32 v240 = multiplies ? outputs : output;
+    const u32 column = imin(v240, outputs - 4);
+    const u64 v241 = u64(column) * 4;
+    char* v242 = bias + v241;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v91, v92, v93, v94;
-      load4(v91, v92, v93, v94, v90);
-      bias0 = as_float(v91);
-      bias1 = as_float(v92);
-      bias2 = as_float(v93);
-      bias3 = as_float(v94);
+      u32 v243, v244, v245, v246;
+      load4(v243, v244, v245, v246, v242);
+      bias0 = as_float(v243);
+      bias1 = as_float(v244);
+      bias2 = as_float(v245);
+      bias3 = as_float(v246);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v95 = (flags & 16) != 0;
-    char* v96 = gains + v89;
+    const bool v247 = (flags & 16) != 0;
+    char* v248 = gains + v241;
     float gain0, gain1, gain2, gain3;
-    if (v95) {
-      u32 v97, v98, v99, v100;
-      load4(v97, v98, v99, v100, v96);
-      gain0 = as_float(v97);
-      gain1 = as_float(v98);
-      gain2 = as_float(v99);
-      gain3 = as_float(v100);
+    if (v247) {
+      u32 v249, v250, v251, v252;
+      load4(v249, v250, v251, v252, v248);
+      gain0 = as_float(v249);
+      gain1 = as_float(v250);
+      gain2 = as_float(v251);
+      gain3 = as_float(v252);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v101 = u64(v87) * (outputs * 4);
-    const u64 v102 = u64(v88) * 4;
-    char* v103 = addend + v101 + v102;
-    const bool v104 = int(v88) < int(outputs);
-    const bool v105 = int(v87) < int(rows) && v104;
+    const u64 v253 = u64(v239) * (outputs * 4);
+    const u64 v254 = u64(v240) * 4;
+    char* v255 = addend + v253 + v254;
+    const bool v256 = int(v240) < int(outputs);
+    const bool v257 = int(v239) < int(rows) && v256;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v105 && (flags & 1) != 0) {
-      u32 v106, v107, v108, v109;
-      load4(v106, v107, v108, v109, v103);
-      earlier0 = as_float(v106);
-      earlier1 = as_float(v107);
-      earlier2 = as_float(v108);
-      earlier3 = as_float(v109);
+    if (v257 && (flags & 1) != 0) {
+      u32 v258, v259, v260, v261;
+      load4(v258, v259, v260, v261, v255);
+      earlier0 = as_float(v258);
+      earlier1 = as_float(v259);
+      earlier2 = as_float(v260);
+      earlier3 = as_float(v261);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -491,76 +845,76 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
       const u32 g = lane >> 2;
       const u32 outbox = warp * 4096 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v110 = t * 2;
-      if (int(v110) < 32) {
-        store_shared4<196608>(outbox + v110 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<196608>(outbox + (v110 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v262 = t * 2;
+      if (int(v262) < 32) {
+        store_shared4<196608>(outbox + v262 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<196608>(outbox + (v262 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<196608>(outbox + (v110 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<196608>(outbox + (v262 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<196608>(outbox + (v110 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<196608>(outbox + (v262 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
-        store_shared4<196608>(outbox + (v110 + 16) * 128, as_int(sum20_0), as_int(sum20_2), as_int(sum21_0),
+        store_shared4<196608>(outbox + (v262 + 16) * 128, as_int(sum20_0), as_int(sum20_2), as_int(sum21_0),
             as_int(sum21_2));
-        store_shared4<196608>(outbox + (v110 + 17) * 128, as_int(sum20_1), as_int(sum20_3), as_int(sum21_1),
+        store_shared4<196608>(outbox + (v262 + 17) * 128, as_int(sum20_1), as_int(sum20_3), as_int(sum21_1),
             as_int(sum21_3));
-        store_shared4<196608>(outbox + (v110 + 24) * 128, as_int(sum30_0), as_int(sum30_2), as_int(sum31_0),
+        store_shared4<196608>(outbox + (v262 + 24) * 128, as_int(sum30_0), as_int(sum30_2), as_int(sum31_0),
             as_int(sum31_2));
-        store_shared4<196608>(outbox + (v110 + 25) * 128, as_int(sum30_1), as_int(sum30_3), as_int(sum31_1),
+        store_shared4<196608>(outbox + (v262 + 25) * 128, as_int(sum30_1), as_int(sum30_3), as_int(sum31_1),
             as_int(sum31_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v59) {
       const u32 inbox = (thread - 128) * 16;
-      u32 v111, v112, v113, v114;
-      load_shared4<196608>(v111, v112, v113, v114, inbox);
-      u32 v115, v116, v117, v118;
-      load_shared4<200704>(v115, v116, v117, v118, inbox);
-      u32 v119, v120, v121, v122;
-      load_shared4<204800>(v119, v120, v121, v122, inbox);
-      const float v123 = as_float(v111) + as_float(v115) + as_float(v119);
-      const float v124 = as_float(v112) + as_float(v116) + as_float(v120);
-      const float v125 = as_float(v113) + as_float(v117) + as_float(v121);
-      const float v126 = as_float(v114) + as_float(v118) + as_float(v122);
-      u32 v127, v128, v129, v130;
-      load_shared4<208896>(v127, v128, v129, v130, inbox);
-      const float y = fmaf(v123 + as_float(v127), scale, bias0) + earlier0;
-      const float y_2 = fmaf(v124 + as_float(v128), scale, bias1) + earlier1;
-      const float y_3 = fmaf(v125 + as_float(v129), scale, bias2) + earlier2;
-      const float y_4 = fmaf(v126 + as_float(v130), scale, bias3) + earlier3;
+      u32 v263, v264, v265, v266;
+      load_shared4<196608>(v263, v264, v265, v266, inbox);
+      u32 v267, v268, v269, v270;
+      load_shared4<200704>(v267, v268, v269, v270, inbox);
+      u32 v271, v272, v273, v274;
+      load_shared4<204800>(v271, v272, v273, v274, inbox);
+      const float v275 = as_float(v263) + as_float(v267) + as_float(v271);
+      const float v276 = as_float(v264) + as_float(v268) + as_float(v272);
+      const float v277 = as_float(v265) + as_float(v269) + as_float(v273);
+      const float v278 = as_float(v266) + as_float(v270) + as_float(v274);
+      u32 v279, v280, v281, v282;
+      load_shared4<208896>(v279, v280, v281, v282, inbox);
+      const float y = fmaf(v275 + as_float(v279), scale, bias0) + (earlier0 + sum00_0);
+      const float y_2 = fmaf(v276 + as_float(v280), scale, bias1) + (earlier1 + sum00_1);
+      const float y_3 = fmaf(v277 + as_float(v281), scale, bias2) + (earlier2 + sum00_2);
+      const float y_4 = fmaf(v278 + as_float(v282), scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v131 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v132 = out + u64(v87) * outputs + u64(v88);
-        if (v105) {
-          store1(v132, v131);
+        const u32 v283 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v284 = out + u64(v239) * outputs + u64(v240);
+        if (v257) {
+          store1(v284, v283);
         }
       } else {
-        char* v133 = out + v101 + v102;
-        if (v105) {
-          store4(v133, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v285 = out + v253 + v254;
+        if (v257) {
+          store4(v285, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v95) {
-        const u32 v134 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v135 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v136 = normed + u64(v87) * (outputs * 2) + u64(v88) * 2;
-        if (v105) {
-          store2(v136, v134, v135);
+      if (v247) {
+        const u32 v286 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v287 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v288 = normed + u64(v239) * (outputs * 2) + u64(v240) * 2;
+        if (v257) {
+          store2(v288, v286, v287);
         }
-        const float v137 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v138 = 0.0f + (v104 ? v137 : 0.0f);
-        const u32 v139 = shfl_xor(as_int(v138), 1);
-        const float v140 = v138 + as_float(v139);
-        const u32 v141 = shfl_xor(as_int(v140), 2);
-        const float v142 = v140 + as_float(v141);
-        const u32 v143 = shfl_xor(as_int(v142), 4);
-        const float v144 = v142 + as_float(v143);
-        char* v145 = squares + u64(v87 * ((outputs + 127) >> 7)) * 16 + u64(v88 >> 5) * 4;
-        if (v105 && (v88 & 31) == 0) {
-          store1(v145, as_int(v144));
+        const float v289 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v290 = 0.0f + (v256 ? v289 : 0.0f);
+        const u32 v291 = shfl_xor(as_int(v290), 1);
+        const float v292 = v290 + as_float(v291);
+        const u32 v293 = shfl_xor(as_int(v292), 2);
+        const float v294 = v292 + as_float(v293);
+        const u32 v295 = shfl_xor(as_int(v294), 4);
+        const float v296 = v294 + as_float(v295);
+        char* v297 = squares + u64(v239 * ((outputs + 127) >> 7)) * 16 + u64(v240 >> 5) * 4;
+        if (v257 && (v240 & 31) == 0) {
+          store1(v297, as_int(v296));
         }
       }
     }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
 KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
@@ -39,6 +41,12 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -57,6 +65,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -125,6 +142,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 288 threads and 188416 bytes of dynamic shared memory.
 //   height = 4
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 4
 extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5(
@@ -145,7 +163,8 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -162,7 +181,31 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -273,8 +316,318 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f;
+    const bool v48 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v48) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v49 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v49;
+      const u32 v50 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v50) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v51 = imax(pair_rank0, pair_rank1);
+      const u32 v52 = shfl_xor(v51, 1);
+      const u32 v53 = imax(v51, v52);
+      const u32 v54 = shfl_xor(v53, 2);
+      const u32 v55 = imax(v53, v54);
+      const u32 v56 = shfl_xor(v55, 4);
+      const u32 v57 = imax(v55, v56);
+      const u32 v58 = shfl_xor(v57, 8);
+      const u32 v59 = imax(v57, v58);
+      const u32 v60 = shfl_xor(v59, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v59, v60)); first_rank += 16) {
+        const bool v61 = int(first_rank) < int(pair_rank0);
+        char* v62 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v61) {
+          load4(up0, up1, up2, up3, v62);
+          load4<16>(up4, up5, up6, up7, v62);
+          load4<32>(up8, up9, up10, up11, v62);
+          load4<48>(up12, up13, up14, up15, v62);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v63 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v63) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v62);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v62);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v62);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v62);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v64 = row * parts;
+        const u32 v65 = v1 * 2;
+        char* thin_at = thin + u64((v64 + part) * top_rank + first_rank + v65) * 4;
+        u32 thin_pair;
+        if (v61) {
+          u32 v66, v67;
+          load2(v66, v67, thin_at);
+          const u32 v68 = thin_splits - 1;
+          const u32 v69 = parts * top_rank * 4;
+          u32 v70, v71;
+          load2(v70, v71, thin_at + u64(imin(v68, 1) * rows) * v69);
+          const bool v72 = 1 < int(thin_splits);
+          u32 v73, v74;
+          load2(v73, v74, thin_at + u64(imin(v68, 2) * rows) * v69);
+          const bool v75 = 2 < int(thin_splits);
+          const float v76 = v75 ? as_float(v73) : 0.0f;
+          const float v77 = as_float(v66) + (v72 ? as_float(v70) : 0.0f) + v76;
+          const float v78 = v75 ? as_float(v74) : 0.0f;
+          const float v79 = as_float(v67) + (v72 ? as_float(v71) : 0.0f) + v78;
+          u32 v80, v81;
+          load2(v80, v81, thin_at + u64(imin(v68, 3) * rows) * v69);
+          const bool v82 = 3 < int(thin_splits);
+          u32 v83, v84;
+          load2(v83, v84, thin_at + u64(imin(v68, 4) * rows) * v69);
+          const bool v85 = 4 < int(thin_splits);
+          const float v86 = v85 ? as_float(v83) : 0.0f;
+          const float v87 = v85 ? as_float(v84) : 0.0f;
+          u32 v88, v89;
+          load2(v88, v89, thin_at + u64(imin(v68, 5) * rows) * v69);
+          const bool v90 = 5 < int(thin_splits);
+          const float v91 = v90 ? as_float(v88) : 0.0f;
+          const float v92 = v77 + (v82 ? as_float(v80) : 0.0f) + v86 + v91;
+          const float v93 = v90 ? as_float(v89) : 0.0f;
+          const float v94 = v79 + (v82 ? as_float(v81) : 0.0f) + v87 + v93;
+          u32 v95, v96;
+          load2(v95, v96, thin_at + u64(imin(v68, 6) * rows) * v69);
+          const bool v97 = 6 < int(thin_splits);
+          u32 v98, v99;
+          load2(v98, v99, thin_at + u64(imin(v68, 7) * rows) * v69);
+          const bool v100 = 7 < int(thin_splits);
+          const float v101 = v100 ? as_float(v98) : 0.0f;
+          const float v102 = v92 + (v97 ? as_float(v95) : 0.0f) + v101;
+          const float v103 = v100 ? as_float(v99) : 0.0f;
+          const float v104 = v94 + (v97 ? as_float(v96) : 0.0f) + v103;
+          thin_pair = pack_bf16(v102, v104);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v105 = lane & 0xfffffff8;
+        const u32 v106 = shfl(thin_pair, v105);
+        const float v107 = as_float(v106 << 16);
+        const float v108 = as_float(v106 & 0xffff0000);
+        sum00_0 = fmaf(v107, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v108, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v107, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v108, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v109 = v105 + 1;
+        const u32 v110 = shfl(thin_pair, v109);
+        const float v111 = as_float(v110 << 16);
+        const float v112 = as_float(v110 & 0xffff0000);
+        sum00_0 = fmaf(v111, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v112, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v111, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v112, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v113 = v105 + 2;
+        const u32 v114 = shfl(thin_pair, v113);
+        const float v115 = as_float(v114 << 16);
+        const float v116 = as_float(v114 & 0xffff0000);
+        sum00_0 = fmaf(v115, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v116, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v115, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v116, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v117 = v105 + 3;
+        const u32 v118 = shfl(thin_pair, v117);
+        const float v119 = as_float(v118 << 16);
+        const float v120 = as_float(v118 & 0xffff0000);
+        sum00_0 = fmaf(v119, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v120, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v119, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v120, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v121 = v105 + 4;
+        const u32 v122 = shfl(thin_pair, v121);
+        const float v123 = as_float(v122 << 16);
+        const float v124 = as_float(v122 & 0xffff0000);
+        sum00_0 = fmaf(v123, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v124, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v123, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v124, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v125 = v105 + 5;
+        const u32 v126 = shfl(thin_pair, v125);
+        const float v127 = as_float(v126 << 16);
+        const float v128 = as_float(v126 & 0xffff0000);
+        sum00_0 = fmaf(v127, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v128, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v127, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v128, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v129 = v105 + 6;
+        const u32 v130 = shfl(thin_pair, v129);
+        const float v131 = as_float(v130 << 16);
+        const float v132 = as_float(v130 & 0xffff0000);
+        sum00_0 = fmaf(v131, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v132, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v131, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v132, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v133 = v105 + 7;
+        const u32 v134 = shfl(thin_pair, v133);
+        const float v135 = as_float(v134 << 16);
+        const float v136 = as_float(v134 & 0xffff0000);
+        sum00_0 = fmaf(v135, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v136, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v135, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v136, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v64 + v50) * top_rank + first_rank + v65) * 4;
+        u32 thin_pair_2;
+        if (v63) {
+          u32 v137, v138;
+          load2(v137, v138, thin_at_2);
+          const u32 v139 = thin_splits - 1;
+          const u32 v140 = parts * top_rank * 4;
+          u32 v141, v142;
+          load2(v141, v142, thin_at_2 + u64(imin(v139, 1) * rows) * v140);
+          const bool v143 = 1 < int(thin_splits);
+          u32 v144, v145;
+          load2(v144, v145, thin_at_2 + u64(imin(v139, 2) * rows) * v140);
+          const bool v146 = 2 < int(thin_splits);
+          const float v147 = v146 ? as_float(v144) : 0.0f;
+          const float v148 = as_float(v137) + (v143 ? as_float(v141) : 0.0f) + v147;
+          const float v149 = v146 ? as_float(v145) : 0.0f;
+          const float v150 = as_float(v138) + (v143 ? as_float(v142) : 0.0f) + v149;
+          u32 v151, v152;
+          load2(v151, v152, thin_at_2 + u64(imin(v139, 3) * rows) * v140);
+          const bool v153 = 3 < int(thin_splits);
+          u32 v154, v155;
+          load2(v154, v155, thin_at_2 + u64(imin(v139, 4) * rows) * v140);
+          const bool v156 = 4 < int(thin_splits);
+          const float v157 = v156 ? as_float(v154) : 0.0f;
+          const float v158 = v156 ? as_float(v155) : 0.0f;
+          u32 v159, v160;
+          load2(v159, v160, thin_at_2 + u64(imin(v139, 5) * rows) * v140);
+          const bool v161 = 5 < int(thin_splits);
+          const float v162 = v161 ? as_float(v159) : 0.0f;
+          const float v163 = v148 + (v153 ? as_float(v151) : 0.0f) + v157 + v162;
+          const float v164 = v161 ? as_float(v160) : 0.0f;
+          const float v165 = v150 + (v153 ? as_float(v152) : 0.0f) + v158 + v164;
+          u32 v166, v167;
+          load2(v166, v167, thin_at_2 + u64(imin(v139, 6) * rows) * v140);
+          const bool v168 = 6 < int(thin_splits);
+          u32 v169, v170;
+          load2(v169, v170, thin_at_2 + u64(imin(v139, 7) * rows) * v140);
+          const bool v171 = 7 < int(thin_splits);
+          const float v172 = v171 ? as_float(v169) : 0.0f;
+          const float v173 = v163 + (v168 ? as_float(v166) : 0.0f) + v172;
+          const float v174 = v171 ? as_float(v170) : 0.0f;
+          const float v175 = v165 + (v168 ? as_float(v167) : 0.0f) + v174;
+          thin_pair_2 = pack_bf16(v173, v175);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v176 = shfl(thin_pair_2, v105);
+        const float v177 = as_float(v176 << 16);
+        const float v178 = as_float(v176 & 0xffff0000);
+        sum00_1 = fmaf(v177, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v178, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v177, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v178, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v179 = shfl(thin_pair_2, v109);
+        const float v180 = as_float(v179 << 16);
+        const float v181 = as_float(v179 & 0xffff0000);
+        sum00_1 = fmaf(v180, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v181, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v180, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v181, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v182 = shfl(thin_pair_2, v113);
+        const float v183 = as_float(v182 << 16);
+        const float v184 = as_float(v182 & 0xffff0000);
+        sum00_1 = fmaf(v183, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v184, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v183, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v184, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v185 = shfl(thin_pair_2, v117);
+        const float v186 = as_float(v185 << 16);
+        const float v187 = as_float(v185 & 0xffff0000);
+        sum00_1 = fmaf(v186, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v187, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v186, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v187, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v188 = shfl(thin_pair_2, v121);
+        const float v189 = as_float(v188 << 16);
+        const float v190 = as_float(v188 & 0xffff0000);
+        sum00_1 = fmaf(v189, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v190, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v189, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v190, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v191 = shfl(thin_pair_2, v125);
+        const float v192 = as_float(v191 << 16);
+        const float v193 = as_float(v191 & 0xffff0000);
+        sum00_1 = fmaf(v192, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v193, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v192, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v193, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v194 = shfl(thin_pair_2, v129);
+        const float v195 = as_float(v194 << 16);
+        const float v196 = as_float(v194 & 0xffff0000);
+        sum00_1 = fmaf(v195, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v196, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v195, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v196, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v197 = shfl(thin_pair_2, v133);
+        const float v198 = as_float(v197 << 16);
+        const float v199 = as_float(v197 & 0xffff0000);
+        sum00_1 = fmaf(v198, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v199, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v198, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v199, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f;
     #pragma unroll 1
     for (u32 round = 0; int(round) < int(multiplies ? slabs : 0); round += 8) {
       until_tail -= 1;
@@ -283,13 +636,13 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
       }
       cp_async_wait<4>();
       warp_barrier();
-      const u32 v48 = ring + stage;
+      const u32 v200 = ring + stage;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v49 = t * 2;
-      const u32 v50 = g * 128;
-      const u32 v51 = g & 7;
-      const u32 w_at = v48 + (v50 + (v49 ^ v51) * 16);
+      const u32 v201 = t * 2;
+      const u32 v202 = g * 128;
+      const u32 v203 = g & 7;
+      const u32 w_at = v200 + (v202 + (v201 ^ v203) * 16);
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -298,8 +651,8 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v52 = v49 + 1;
-      const u32 w_at_2 = v48 + (v50 + (v52 ^ v51) * 16);
+      const u32 v204 = v201 + 1;
+      const u32 w_at_2 = v200 + (v202 + (v204 ^ v203) * 16);
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -308,40 +661,40 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v53 = ring + 4096 + stage;
-      const u32 v54 = g & 3;
-      const u32 v55 = v54 * 128;
-      const u32 v56 = v54 & 7;
-      const u32 x_at = v53 + (v55 + (v49 ^ v56) * 16);
+      const u32 v205 = ring + 4096 + stage;
+      const u32 v206 = g & 3;
+      const u32 v207 = v206 * 128;
+      const u32 v208 = v206 & 7;
+      const u32 x_at = v205 + (v207 + (v201 ^ v208) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v53 + (v55 + (v52 ^ v56) * 16);
+      const u32 x_at_2 = v205 + (v207 + (v204 ^ v208) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v57 = next_round + 8;
-      const bool v58 = int(v57) < int(slabs);
-      next_round = v58 ? v57 : 0;
-      const u32 v59 = v58 ? next_panel : next_panel + blocks;
-      const bool v60 = int(slab) < int(slabs);
-      const u32 v61 = lane * 16;
-      const u64 v62 = u64(v60 ? next_panel * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v61) + v62;
-      const u32 v63 = ring + v61 + stage;
-      const u32 v64 = v60 ? 16u : 0;
-      cp_async(v63, source, v64);
-      cp_async<512>(v63, source + 512, v64);
-      cp_async<1024>(v63, source + 1024, v64);
-      cp_async<1536>(v63, source + 1536, v64);
-      cp_async<2048>(v63, source + 2048, v64);
-      cp_async<2560>(v63, source + 2560, v64);
-      cp_async<3072>(v63, source + 3072, v64);
-      cp_async<3584>(v63, source + 3584, v64);
+      const u32 v209 = next_round + 8;
+      const bool v210 = int(v209) < int(slabs);
+      next_round = v210 ? v209 : 0;
+      const u32 v211 = v210 ? next_panel : next_panel + blocks;
+      const bool v212 = int(slab) < int(slabs);
+      const u32 v213 = lane * 16;
+      const u64 v214 = u64(v212 ? next_panel * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v213) + v214;
+      const u32 v215 = ring + v213 + stage;
+      const u32 v216 = v212 ? 16u : 0;
+      cp_async(v215, source, v216);
+      cp_async<512>(v215, source + 512, v216);
+      cp_async<1024>(v215, source + 1024, v216);
+      cp_async<1536>(v215, source + 1536, v216);
+      cp_async<2048>(v215, source + 2048, v216);
+      cp_async<2560>(v215, source + 2560, v216);
+      cp_async<3072>(v215, source + 3072, v216);
+      cp_async<3584>(v215, source + 3584, v216);
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      cp_async(v53 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      cp_async(v205 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w0, w4, w1, w5, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w8, w12, w9, w13, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
@@ -351,61 +704,61 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w24, w28, w25, w29, x0_2, x1_2, sum01_0, sum01_1, sum01_2, sum01_3);
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w18, w22, w19, w23, x2_2, x3_2, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w26, w30, w27, w31, x2_2, x3_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      const u32 v65 = stage + 4608;
-      stage = int(v65) < 23040 ? v65 : 0;
-      next_panel = v59;
+      const u32 v217 = stage + 4608;
+      stage = int(v217) < 23040 ? v217 : 0;
+      next_panel = v211;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v66 = multiplies ? rows : row;
-    const u32 v67 = multiplies ? outputs : output;
-    const u32 column = imin(v67, outputs - 4);
-    const u64 v68 = u64(column) * 4;
-    char* v69 = bias + v68;
+    const u32 v218 = multiplies ? rows : row;
+    const u32 v219 = multiplies ? outputs : output;
+    const u32 column = imin(v219, outputs - 4);
+    const u64 v220 = u64(column) * 4;
+    char* v221 = bias + v220;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v70, v71, v72, v73;
-      load4(v70, v71, v72, v73, v69);
-      bias0 = as_float(v70);
-      bias1 = as_float(v71);
-      bias2 = as_float(v72);
-      bias3 = as_float(v73);
+      u32 v222, v223, v224, v225;
+      load4(v222, v223, v224, v225, v221);
+      bias0 = as_float(v222);
+      bias1 = as_float(v223);
+      bias2 = as_float(v224);
+      bias3 = as_float(v225);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v74 = (flags & 16) != 0;
-    char* v75 = gains + v68;
+    const bool v226 = (flags & 16) != 0;
+    char* v227 = gains + v220;
     float gain0, gain1, gain2, gain3;
-    if (v74) {
-      u32 v76, v77, v78, v79;
-      load4(v76, v77, v78, v79, v75);
-      gain0 = as_float(v76);
-      gain1 = as_float(v77);
-      gain2 = as_float(v78);
-      gain3 = as_float(v79);
+    if (v226) {
+      u32 v228, v229, v230, v231;
+      load4(v228, v229, v230, v231, v227);
+      gain0 = as_float(v228);
+      gain1 = as_float(v229);
+      gain2 = as_float(v230);
+      gain3 = as_float(v231);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v80 = u64(v66) * (outputs * 4);
-    const u64 v81 = u64(v67) * 4;
-    char* v82 = addend + v80 + v81;
-    const bool v83 = int(v67) < int(outputs);
-    const bool v84 = int(v66) < int(rows) && v83;
+    const u64 v232 = u64(v218) * (outputs * 4);
+    const u64 v233 = u64(v219) * 4;
+    char* v234 = addend + v232 + v233;
+    const bool v235 = int(v219) < int(outputs);
+    const bool v236 = int(v218) < int(rows) && v235;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v84 && (flags & 1) != 0) {
-      u32 v85, v86, v87, v88;
-      load4(v85, v86, v87, v88, v82);
-      earlier0 = as_float(v85);
-      earlier1 = as_float(v86);
-      earlier2 = as_float(v87);
-      earlier3 = as_float(v88);
+    if (v236 && (flags & 1) != 0) {
+      u32 v237, v238, v239, v240;
+      load4(v237, v238, v239, v240, v234);
+      earlier0 = as_float(v237);
+      earlier1 = as_float(v238);
+      earlier2 = as_float(v239);
+      earlier3 = as_float(v240);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -417,80 +770,80 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
       const u32 g = lane >> 2;
       const u32 outbox = warp * 512 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v89 = t * 2;
-      if (int(v89) < 4) {
-        store_shared4<184320>(outbox + v89 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<184320>(outbox + (v89 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v241 = t * 2;
+      if (int(v241) < 4) {
+        store_shared4<184320>(outbox + v241 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<184320>(outbox + (v241 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v48) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v90, v91, v92, v93;
-      load_shared4<184320>(v90, v91, v92, v93, inbox);
-      u32 v94, v95, v96, v97;
-      load_shared4<184832>(v94, v95, v96, v97, inbox);
-      u32 v98, v99, v100, v101;
-      load_shared4<185344>(v98, v99, v100, v101, inbox);
-      const float v102 = as_float(v90) + as_float(v94) + as_float(v98);
-      const float v103 = as_float(v91) + as_float(v95) + as_float(v99);
-      const float v104 = as_float(v92) + as_float(v96) + as_float(v100);
-      const float v105 = as_float(v93) + as_float(v97) + as_float(v101);
-      u32 v106, v107, v108, v109;
-      load_shared4<185856>(v106, v107, v108, v109, inbox);
-      u32 v110, v111, v112, v113;
-      load_shared4<186368>(v110, v111, v112, v113, inbox);
-      u32 v114, v115, v116, v117;
-      load_shared4<186880>(v114, v115, v116, v117, inbox);
-      const float v118 = v102 + as_float(v106) + as_float(v110) + as_float(v114);
-      const float v119 = v103 + as_float(v107) + as_float(v111) + as_float(v115);
-      const float v120 = v104 + as_float(v108) + as_float(v112) + as_float(v116);
-      const float v121 = v105 + as_float(v109) + as_float(v113) + as_float(v117);
-      u32 v122, v123, v124, v125;
-      load_shared4<187392>(v122, v123, v124, v125, inbox);
-      u32 v126, v127, v128, v129;
-      load_shared4<187904>(v126, v127, v128, v129, inbox);
-      const float v130 = fmaf(v118 + as_float(v122) + as_float(v126), scale, bias0);
-      const float y = v130 + earlier0;
-      const float v131 = fmaf(v119 + as_float(v123) + as_float(v127), scale, bias1);
-      const float y_2 = v131 + earlier1;
-      const float v132 = fmaf(v120 + as_float(v124) + as_float(v128), scale, bias2);
-      const float y_3 = v132 + earlier2;
-      const float v133 = fmaf(v121 + as_float(v125) + as_float(v129), scale, bias3);
-      const float y_4 = v133 + earlier3;
+      u32 v242, v243, v244, v245;
+      load_shared4<184320>(v242, v243, v244, v245, inbox);
+      u32 v246, v247, v248, v249;
+      load_shared4<184832>(v246, v247, v248, v249, inbox);
+      u32 v250, v251, v252, v253;
+      load_shared4<185344>(v250, v251, v252, v253, inbox);
+      const float v254 = as_float(v242) + as_float(v246) + as_float(v250);
+      const float v255 = as_float(v243) + as_float(v247) + as_float(v251);
+      const float v256 = as_float(v244) + as_float(v248) + as_float(v252);
+      const float v257 = as_float(v245) + as_float(v249) + as_float(v253);
+      u32 v258, v259, v260, v261;
+      load_shared4<185856>(v258, v259, v260, v261, inbox);
+      u32 v262, v263, v264, v265;
+      load_shared4<186368>(v262, v263, v264, v265, inbox);
+      u32 v266, v267, v268, v269;
+      load_shared4<186880>(v266, v267, v268, v269, inbox);
+      const float v270 = v254 + as_float(v258) + as_float(v262) + as_float(v266);
+      const float v271 = v255 + as_float(v259) + as_float(v263) + as_float(v267);
+      const float v272 = v256 + as_float(v260) + as_float(v264) + as_float(v268);
+      const float v273 = v257 + as_float(v261) + as_float(v265) + as_float(v269);
+      u32 v274, v275, v276, v277;
+      load_shared4<187392>(v274, v275, v276, v277, inbox);
+      u32 v278, v279, v280, v281;
+      load_shared4<187904>(v278, v279, v280, v281, inbox);
+      const float v282 = fmaf(v270 + as_float(v274) + as_float(v278), scale, bias0);
+      const float y = v282 + (earlier0 + sum00_0);
+      const float v283 = fmaf(v271 + as_float(v275) + as_float(v279), scale, bias1);
+      const float y_2 = v283 + (earlier1 + sum00_1);
+      const float v284 = fmaf(v272 + as_float(v276) + as_float(v280), scale, bias2);
+      const float y_3 = v284 + (earlier2 + sum00_2);
+      const float v285 = fmaf(v273 + as_float(v277) + as_float(v281), scale, bias3);
+      const float y_4 = v285 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v134 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v135 = out + u64(v66) * outputs + u64(v67);
-        if (v84) {
-          store1(v135, v134);
+        const u32 v286 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v287 = out + u64(v218) * outputs + u64(v219);
+        if (v236) {
+          store1(v287, v286);
         }
       } else {
-        char* v136 = out + v80 + v81;
-        if (v84) {
-          store4(v136, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v288 = out + v232 + v233;
+        if (v236) {
+          store4(v288, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v74) {
-        const u32 v137 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v138 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v139 = normed + u64(v66) * (outputs * 2) + u64(v67) * 2;
-        if (v84) {
-          store2(v139, v137, v138);
+      if (v226) {
+        const u32 v289 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v290 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v291 = normed + u64(v218) * (outputs * 2) + u64(v219) * 2;
+        if (v236) {
+          store2(v291, v289, v290);
         }
-        const float v140 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v141 = 0.0f + (v83 ? v140 : 0.0f);
-        const u32 v142 = shfl_xor(as_int(v141), 1);
-        const float v143 = v141 + as_float(v142);
-        const u32 v144 = shfl_xor(as_int(v143), 2);
-        const float v145 = v143 + as_float(v144);
-        const u32 v146 = shfl_xor(as_int(v145), 4);
-        const float v147 = v145 + as_float(v146);
-        char* v148 = squares + u64(v66 * ((outputs + 127) >> 7)) * 16 + u64(v67 >> 5) * 4;
-        if (v84 && (v67 & 31) == 0) {
-          store1(v148, as_int(v147));
+        const float v292 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v293 = 0.0f + (v235 ? v292 : 0.0f);
+        const u32 v294 = shfl_xor(as_int(v293), 1);
+        const float v295 = v293 + as_float(v294);
+        const u32 v296 = shfl_xor(as_int(v295), 2);
+        const float v297 = v295 + as_float(v296);
+        const u32 v298 = shfl_xor(as_int(v297), 4);
+        const float v299 = v297 + as_float(v298);
+        char* v300 = squares + u64(v218 * ((outputs + 127) >> 7)) * 16 + u64(v219 >> 5) * 4;
+        if (v236 && (v219 & 31) == 0) {
+          store1(v300, as_int(v299));
         }
       }
     }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
 KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
@@ -39,6 +41,12 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -57,6 +65,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -125,6 +142,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 320 threads and 90112 bytes of dynamic shared memory.
 //   height = 8
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 8
 extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2(
@@ -145,7 +163,8 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -162,7 +181,31 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -276,8 +319,318 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f;
+    const bool v50 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v50) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v51 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v51;
+      const u32 v52 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v52) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v53 = imax(pair_rank0, pair_rank1);
+      const u32 v54 = shfl_xor(v53, 1);
+      const u32 v55 = imax(v53, v54);
+      const u32 v56 = shfl_xor(v55, 2);
+      const u32 v57 = imax(v55, v56);
+      const u32 v58 = shfl_xor(v57, 4);
+      const u32 v59 = imax(v57, v58);
+      const u32 v60 = shfl_xor(v59, 8);
+      const u32 v61 = imax(v59, v60);
+      const u32 v62 = shfl_xor(v61, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v61, v62)); first_rank += 16) {
+        const bool v63 = int(first_rank) < int(pair_rank0);
+        char* v64 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v63) {
+          load4(up0, up1, up2, up3, v64);
+          load4<16>(up4, up5, up6, up7, v64);
+          load4<32>(up8, up9, up10, up11, v64);
+          load4<48>(up12, up13, up14, up15, v64);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v65 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v65) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v64);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v64);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v64);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v64);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v66 = row * parts;
+        const u32 v67 = v1 * 2;
+        char* thin_at = thin + u64((v66 + part) * top_rank + first_rank + v67) * 4;
+        u32 thin_pair;
+        if (v63) {
+          u32 v68, v69;
+          load2(v68, v69, thin_at);
+          const u32 v70 = thin_splits - 1;
+          const u32 v71 = parts * top_rank * 4;
+          u32 v72, v73;
+          load2(v72, v73, thin_at + u64(imin(v70, 1) * rows) * v71);
+          const bool v74 = 1 < int(thin_splits);
+          u32 v75, v76;
+          load2(v75, v76, thin_at + u64(imin(v70, 2) * rows) * v71);
+          const bool v77 = 2 < int(thin_splits);
+          const float v78 = v77 ? as_float(v75) : 0.0f;
+          const float v79 = as_float(v68) + (v74 ? as_float(v72) : 0.0f) + v78;
+          const float v80 = v77 ? as_float(v76) : 0.0f;
+          const float v81 = as_float(v69) + (v74 ? as_float(v73) : 0.0f) + v80;
+          u32 v82, v83;
+          load2(v82, v83, thin_at + u64(imin(v70, 3) * rows) * v71);
+          const bool v84 = 3 < int(thin_splits);
+          u32 v85, v86;
+          load2(v85, v86, thin_at + u64(imin(v70, 4) * rows) * v71);
+          const bool v87 = 4 < int(thin_splits);
+          const float v88 = v87 ? as_float(v85) : 0.0f;
+          const float v89 = v87 ? as_float(v86) : 0.0f;
+          u32 v90, v91;
+          load2(v90, v91, thin_at + u64(imin(v70, 5) * rows) * v71);
+          const bool v92 = 5 < int(thin_splits);
+          const float v93 = v92 ? as_float(v90) : 0.0f;
+          const float v94 = v79 + (v84 ? as_float(v82) : 0.0f) + v88 + v93;
+          const float v95 = v92 ? as_float(v91) : 0.0f;
+          const float v96 = v81 + (v84 ? as_float(v83) : 0.0f) + v89 + v95;
+          u32 v97, v98;
+          load2(v97, v98, thin_at + u64(imin(v70, 6) * rows) * v71);
+          const bool v99 = 6 < int(thin_splits);
+          u32 v100, v101;
+          load2(v100, v101, thin_at + u64(imin(v70, 7) * rows) * v71);
+          const bool v102 = 7 < int(thin_splits);
+          const float v103 = v102 ? as_float(v100) : 0.0f;
+          const float v104 = v94 + (v99 ? as_float(v97) : 0.0f) + v103;
+          const float v105 = v102 ? as_float(v101) : 0.0f;
+          const float v106 = v96 + (v99 ? as_float(v98) : 0.0f) + v105;
+          thin_pair = pack_bf16(v104, v106);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v107 = lane & 0xfffffff8;
+        const u32 v108 = shfl(thin_pair, v107);
+        const float v109 = as_float(v108 << 16);
+        const float v110 = as_float(v108 & 0xffff0000);
+        sum00_0 = fmaf(v109, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v110, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v109, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v110, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v111 = v107 + 1;
+        const u32 v112 = shfl(thin_pair, v111);
+        const float v113 = as_float(v112 << 16);
+        const float v114 = as_float(v112 & 0xffff0000);
+        sum00_0 = fmaf(v113, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v114, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v113, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v114, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v115 = v107 + 2;
+        const u32 v116 = shfl(thin_pair, v115);
+        const float v117 = as_float(v116 << 16);
+        const float v118 = as_float(v116 & 0xffff0000);
+        sum00_0 = fmaf(v117, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v118, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v117, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v118, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v119 = v107 + 3;
+        const u32 v120 = shfl(thin_pair, v119);
+        const float v121 = as_float(v120 << 16);
+        const float v122 = as_float(v120 & 0xffff0000);
+        sum00_0 = fmaf(v121, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v122, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v121, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v122, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v123 = v107 + 4;
+        const u32 v124 = shfl(thin_pair, v123);
+        const float v125 = as_float(v124 << 16);
+        const float v126 = as_float(v124 & 0xffff0000);
+        sum00_0 = fmaf(v125, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v126, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v125, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v126, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v127 = v107 + 5;
+        const u32 v128 = shfl(thin_pair, v127);
+        const float v129 = as_float(v128 << 16);
+        const float v130 = as_float(v128 & 0xffff0000);
+        sum00_0 = fmaf(v129, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v130, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v129, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v130, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v131 = v107 + 6;
+        const u32 v132 = shfl(thin_pair, v131);
+        const float v133 = as_float(v132 << 16);
+        const float v134 = as_float(v132 & 0xffff0000);
+        sum00_0 = fmaf(v133, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v134, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v133, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v134, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v135 = v107 + 7;
+        const u32 v136 = shfl(thin_pair, v135);
+        const float v137 = as_float(v136 << 16);
+        const float v138 = as_float(v136 & 0xffff0000);
+        sum00_0 = fmaf(v137, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v138, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v137, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v138, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v66 + v52) * top_rank + first_rank + v67) * 4;
+        u32 thin_pair_2;
+        if (v65) {
+          u32 v139, v140;
+          load2(v139, v140, thin_at_2);
+          const u32 v141 = thin_splits - 1;
+          const u32 v142 = parts * top_rank * 4;
+          u32 v143, v144;
+          load2(v143, v144, thin_at_2 + u64(imin(v141, 1) * rows) * v142);
+          const bool v145 = 1 < int(thin_splits);
+          u32 v146, v147;
+          load2(v146, v147, thin_at_2 + u64(imin(v141, 2) * rows) * v142);
+          const bool v148 = 2 < int(thin_splits);
+          const float v149 = v148 ? as_float(v146) : 0.0f;
+          const float v150 = as_float(v139) + (v145 ? as_float(v143) : 0.0f) + v149;
+          const float v151 = v148 ? as_float(v147) : 0.0f;
+          const float v152 = as_float(v140) + (v145 ? as_float(v144) : 0.0f) + v151;
+          u32 v153, v154;
+          load2(v153, v154, thin_at_2 + u64(imin(v141, 3) * rows) * v142);
+          const bool v155 = 3 < int(thin_splits);
+          u32 v156, v157;
+          load2(v156, v157, thin_at_2 + u64(imin(v141, 4) * rows) * v142);
+          const bool v158 = 4 < int(thin_splits);
+          const float v159 = v158 ? as_float(v156) : 0.0f;
+          const float v160 = v158 ? as_float(v157) : 0.0f;
+          u32 v161, v162;
+          load2(v161, v162, thin_at_2 + u64(imin(v141, 5) * rows) * v142);
+          const bool v163 = 5 < int(thin_splits);
+          const float v164 = v163 ? as_float(v161) : 0.0f;
+          const float v165 = v150 + (v155 ? as_float(v153) : 0.0f) + v159 + v164;
+          const float v166 = v163 ? as_float(v162) : 0.0f;
+          const float v167 = v152 + (v155 ? as_float(v154) : 0.0f) + v160 + v166;
+          u32 v168, v169;
+          load2(v168, v169, thin_at_2 + u64(imin(v141, 6) * rows) * v142);
+          const bool v170 = 6 < int(thin_splits);
+          u32 v171, v172;
+          load2(v171, v172, thin_at_2 + u64(imin(v141, 7) * rows) * v142);
+          const bool v173 = 7 < int(thin_splits);
+          const float v174 = v173 ? as_float(v171) : 0.0f;
+          const float v175 = v165 + (v170 ? as_float(v168) : 0.0f) + v174;
+          const float v176 = v173 ? as_float(v172) : 0.0f;
+          const float v177 = v167 + (v170 ? as_float(v169) : 0.0f) + v176;
+          thin_pair_2 = pack_bf16(v175, v177);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v178 = shfl(thin_pair_2, v107);
+        const float v179 = as_float(v178 << 16);
+        const float v180 = as_float(v178 & 0xffff0000);
+        sum00_1 = fmaf(v179, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v180, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v179, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v180, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v181 = shfl(thin_pair_2, v111);
+        const float v182 = as_float(v181 << 16);
+        const float v183 = as_float(v181 & 0xffff0000);
+        sum00_1 = fmaf(v182, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v183, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v182, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v183, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v184 = shfl(thin_pair_2, v115);
+        const float v185 = as_float(v184 << 16);
+        const float v186 = as_float(v184 & 0xffff0000);
+        sum00_1 = fmaf(v185, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v186, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v185, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v186, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v187 = shfl(thin_pair_2, v119);
+        const float v188 = as_float(v187 << 16);
+        const float v189 = as_float(v187 & 0xffff0000);
+        sum00_1 = fmaf(v188, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v189, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v188, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v189, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v190 = shfl(thin_pair_2, v123);
+        const float v191 = as_float(v190 << 16);
+        const float v192 = as_float(v190 & 0xffff0000);
+        sum00_1 = fmaf(v191, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v192, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v191, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v192, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v193 = shfl(thin_pair_2, v127);
+        const float v194 = as_float(v193 << 16);
+        const float v195 = as_float(v193 & 0xffff0000);
+        sum00_1 = fmaf(v194, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v195, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v194, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v195, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v196 = shfl(thin_pair_2, v131);
+        const float v197 = as_float(v196 << 16);
+        const float v198 = as_float(v196 & 0xffff0000);
+        sum00_1 = fmaf(v197, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v198, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v197, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v198, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v199 = shfl(thin_pair_2, v135);
+        const float v200 = as_float(v199 << 16);
+        const float v201 = as_float(v199 & 0xffff0000);
+        sum00_1 = fmaf(v200, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v201, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v200, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v201, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f;
     #pragma unroll 1
     for (u32 round = 0; int(round) < int(multiplies ? slabs : 0); round += 8) {
       until_tail -= 1;
@@ -286,13 +639,13 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       }
       cp_async_wait<1>();
       warp_barrier();
-      const u32 v50 = ring + stage;
+      const u32 v202 = ring + stage;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v51 = t * 2;
-      const u32 v52 = g * 128;
-      const u32 v53 = g & 7;
-      const u32 w_at = v50 + (v52 + (v51 ^ v53) * 16);
+      const u32 v203 = t * 2;
+      const u32 v204 = g * 128;
+      const u32 v205 = g & 7;
+      const u32 w_at = v202 + (v204 + (v203 ^ v205) * 16);
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -301,8 +654,8 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v54 = v51 + 1;
-      const u32 w_at_2 = v50 + (v52 + (v54 ^ v53) * 16);
+      const u32 v206 = v203 + 1;
+      const u32 w_at_2 = v202 + (v204 + (v206 ^ v205) * 16);
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -311,41 +664,41 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v55 = ring + 4096 + stage;
-      const u32 v56 = v53 * 128;
-      const u32 v57 = v53 & 7;
-      const u32 x_at = v55 + (v56 + (v51 ^ v57) * 16);
+      const u32 v207 = ring + 4096 + stage;
+      const u32 v208 = v205 * 128;
+      const u32 v209 = v205 & 7;
+      const u32 x_at = v207 + (v208 + (v203 ^ v209) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v55 + (v56 + (v54 ^ v57) * 16);
+      const u32 x_at_2 = v207 + (v208 + (v206 ^ v209) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v58 = next_round + 8;
-      const bool v59 = int(v58) < int(slabs);
-      next_round = v59 ? v58 : 0;
-      const u32 v60 = v59 ? next_panel : next_panel + blocks;
-      const bool v61 = int(slab) < int(slabs);
-      const u32 v62 = lane * 16;
-      const u64 v63 = u64(v61 ? next_panel * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v62) + v63;
-      const u32 v64 = ring + v62 + stage;
-      const u32 v65 = v61 ? 16u : 0;
-      cp_async(v64, source, v65);
-      cp_async<512>(v64, source + 512, v65);
-      cp_async<1024>(v64, source + 1024, v65);
-      cp_async<1536>(v64, source + 1536, v65);
-      cp_async<2048>(v64, source + 2048, v65);
-      cp_async<2560>(v64, source + 2560, v65);
-      cp_async<3072>(v64, source + 3072, v65);
-      cp_async<3584>(v64, source + 3584, v65);
+      const u32 v210 = next_round + 8;
+      const bool v211 = int(v210) < int(slabs);
+      next_round = v211 ? v210 : 0;
+      const u32 v212 = v211 ? next_panel : next_panel + blocks;
+      const bool v213 = int(slab) < int(slabs);
+      const u32 v214 = lane * 16;
+      const u64 v215 = u64(v213 ? next_panel * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v214) + v215;
+      const u32 v216 = ring + v214 + stage;
+      const u32 v217 = v213 ? 16u : 0;
+      cp_async(v216, source, v217);
+      cp_async<512>(v216, source + 512, v217);
+      cp_async<1024>(v216, source + 1024, v217);
+      cp_async<1536>(v216, source + 1536, v217);
+      cp_async<2048>(v216, source + 2048, v217);
+      cp_async<2560>(v216, source + 2560, v217);
+      cp_async<3072>(v216, source + 3072, v217);
+      cp_async<3584>(v216, source + 3584, v217);
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      cp_async(v55 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
-      const u32 v66 = line + 4;
-      cp_async(v55 + (v66 * 128 + (v1 ^ (v66 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
+      cp_async(v207 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      const u32 v218 = line + 4;
+      cp_async(v207 + (v218 * 128 + (v1 ^ (v218 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w0, w4, w1, w5, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w8, w12, w9, w13, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
@@ -355,61 +708,61 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w24, w28, w25, w29, x0_2, x1_2, sum01_0, sum01_1, sum01_2, sum01_3);
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w18, w22, w19, w23, x2_2, x3_2, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w26, w30, w27, w31, x2_2, x3_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      const u32 v67 = stage + 5120;
-      stage = int(v67) < 10240 ? v67 : 0;
-      next_panel = v60;
+      const u32 v219 = stage + 5120;
+      stage = int(v219) < 10240 ? v219 : 0;
+      next_panel = v212;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v68 = multiplies ? rows : row;
-    const u32 v69 = multiplies ? outputs : output;
-    const u32 column = imin(v69, outputs - 4);
-    const u64 v70 = u64(column) * 4;
-    char* v71 = bias + v70;
+    const u32 v220 = multiplies ? rows : row;
+    const u32 v221 = multiplies ? outputs : output;
+    const u32 column = imin(v221, outputs - 4);
+    const u64 v222 = u64(column) * 4;
+    char* v223 = bias + v222;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v72, v73, v74, v75;
-      load4(v72, v73, v74, v75, v71);
-      bias0 = as_float(v72);
-      bias1 = as_float(v73);
-      bias2 = as_float(v74);
-      bias3 = as_float(v75);
+      u32 v224, v225, v226, v227;
+      load4(v224, v225, v226, v227, v223);
+      bias0 = as_float(v224);
+      bias1 = as_float(v225);
+      bias2 = as_float(v226);
+      bias3 = as_float(v227);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v76 = (flags & 16) != 0;
-    char* v77 = gains + v70;
+    const bool v228 = (flags & 16) != 0;
+    char* v229 = gains + v222;
     float gain0, gain1, gain2, gain3;
-    if (v76) {
-      u32 v78, v79, v80, v81;
-      load4(v78, v79, v80, v81, v77);
-      gain0 = as_float(v78);
-      gain1 = as_float(v79);
-      gain2 = as_float(v80);
-      gain3 = as_float(v81);
+    if (v228) {
+      u32 v230, v231, v232, v233;
+      load4(v230, v231, v232, v233, v229);
+      gain0 = as_float(v230);
+      gain1 = as_float(v231);
+      gain2 = as_float(v232);
+      gain3 = as_float(v233);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v82 = u64(v68) * (outputs * 4);
-    const u64 v83 = u64(v69) * 4;
-    char* v84 = addend + v82 + v83;
-    const bool v85 = int(v69) < int(outputs);
-    const bool v86 = int(v68) < int(rows) && v85;
+    const u64 v234 = u64(v220) * (outputs * 4);
+    const u64 v235 = u64(v221) * 4;
+    char* v236 = addend + v234 + v235;
+    const bool v237 = int(v221) < int(outputs);
+    const bool v238 = int(v220) < int(rows) && v237;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v86 && (flags & 1) != 0) {
-      u32 v87, v88, v89, v90;
-      load4(v87, v88, v89, v90, v84);
-      earlier0 = as_float(v87);
-      earlier1 = as_float(v88);
-      earlier2 = as_float(v89);
-      earlier3 = as_float(v90);
+    if (v238 && (flags & 1) != 0) {
+      u32 v239, v240, v241, v242;
+      load4(v239, v240, v241, v242, v236);
+      earlier0 = as_float(v239);
+      earlier1 = as_float(v240);
+      earlier2 = as_float(v241);
+      earlier3 = as_float(v242);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -421,80 +774,80 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       const u32 g = lane >> 2;
       const u32 outbox = warp * 1024 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v91 = t * 2;
-      if (int(v91) < 8) {
-        store_shared4<81920>(outbox + v91 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<81920>(outbox + (v91 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v243 = t * 2;
+      if (int(v243) < 8) {
+        store_shared4<81920>(outbox + v243 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<81920>(outbox + (v243 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v50) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v92, v93, v94, v95;
-      load_shared4<81920>(v92, v93, v94, v95, inbox);
-      u32 v96, v97, v98, v99;
-      load_shared4<82944>(v96, v97, v98, v99, inbox);
-      u32 v100, v101, v102, v103;
-      load_shared4<83968>(v100, v101, v102, v103, inbox);
-      const float v104 = as_float(v92) + as_float(v96) + as_float(v100);
-      const float v105 = as_float(v93) + as_float(v97) + as_float(v101);
-      const float v106 = as_float(v94) + as_float(v98) + as_float(v102);
-      const float v107 = as_float(v95) + as_float(v99) + as_float(v103);
-      u32 v108, v109, v110, v111;
-      load_shared4<84992>(v108, v109, v110, v111, inbox);
-      u32 v112, v113, v114, v115;
-      load_shared4<86016>(v112, v113, v114, v115, inbox);
-      u32 v116, v117, v118, v119;
-      load_shared4<87040>(v116, v117, v118, v119, inbox);
-      const float v120 = v104 + as_float(v108) + as_float(v112) + as_float(v116);
-      const float v121 = v105 + as_float(v109) + as_float(v113) + as_float(v117);
-      const float v122 = v106 + as_float(v110) + as_float(v114) + as_float(v118);
-      const float v123 = v107 + as_float(v111) + as_float(v115) + as_float(v119);
-      u32 v124, v125, v126, v127;
-      load_shared4<88064>(v124, v125, v126, v127, inbox);
-      u32 v128, v129, v130, v131;
-      load_shared4<89088>(v128, v129, v130, v131, inbox);
-      const float v132 = fmaf(v120 + as_float(v124) + as_float(v128), scale, bias0);
-      const float y = v132 + earlier0;
-      const float v133 = fmaf(v121 + as_float(v125) + as_float(v129), scale, bias1);
-      const float y_2 = v133 + earlier1;
-      const float v134 = fmaf(v122 + as_float(v126) + as_float(v130), scale, bias2);
-      const float y_3 = v134 + earlier2;
-      const float v135 = fmaf(v123 + as_float(v127) + as_float(v131), scale, bias3);
-      const float y_4 = v135 + earlier3;
+      u32 v244, v245, v246, v247;
+      load_shared4<81920>(v244, v245, v246, v247, inbox);
+      u32 v248, v249, v250, v251;
+      load_shared4<82944>(v248, v249, v250, v251, inbox);
+      u32 v252, v253, v254, v255;
+      load_shared4<83968>(v252, v253, v254, v255, inbox);
+      const float v256 = as_float(v244) + as_float(v248) + as_float(v252);
+      const float v257 = as_float(v245) + as_float(v249) + as_float(v253);
+      const float v258 = as_float(v246) + as_float(v250) + as_float(v254);
+      const float v259 = as_float(v247) + as_float(v251) + as_float(v255);
+      u32 v260, v261, v262, v263;
+      load_shared4<84992>(v260, v261, v262, v263, inbox);
+      u32 v264, v265, v266, v267;
+      load_shared4<86016>(v264, v265, v266, v267, inbox);
+      u32 v268, v269, v270, v271;
+      load_shared4<87040>(v268, v269, v270, v271, inbox);
+      const float v272 = v256 + as_float(v260) + as_float(v264) + as_float(v268);
+      const float v273 = v257 + as_float(v261) + as_float(v265) + as_float(v269);
+      const float v274 = v258 + as_float(v262) + as_float(v266) + as_float(v270);
+      const float v275 = v259 + as_float(v263) + as_float(v267) + as_float(v271);
+      u32 v276, v277, v278, v279;
+      load_shared4<88064>(v276, v277, v278, v279, inbox);
+      u32 v280, v281, v282, v283;
+      load_shared4<89088>(v280, v281, v282, v283, inbox);
+      const float v284 = fmaf(v272 + as_float(v276) + as_float(v280), scale, bias0);
+      const float y = v284 + (earlier0 + sum00_0);
+      const float v285 = fmaf(v273 + as_float(v277) + as_float(v281), scale, bias1);
+      const float y_2 = v285 + (earlier1 + sum00_1);
+      const float v286 = fmaf(v274 + as_float(v278) + as_float(v282), scale, bias2);
+      const float y_3 = v286 + (earlier2 + sum00_2);
+      const float v287 = fmaf(v275 + as_float(v279) + as_float(v283), scale, bias3);
+      const float y_4 = v287 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v136 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v137 = out + u64(v68) * outputs + u64(v69);
-        if (v86) {
-          store1(v137, v136);
+        const u32 v288 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v289 = out + u64(v220) * outputs + u64(v221);
+        if (v238) {
+          store1(v289, v288);
         }
       } else {
-        char* v138 = out + v82 + v83;
-        if (v86) {
-          store4(v138, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v290 = out + v234 + v235;
+        if (v238) {
+          store4(v290, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v76) {
-        const u32 v139 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v140 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v141 = normed + u64(v68) * (outputs * 2) + u64(v69) * 2;
-        if (v86) {
-          store2(v141, v139, v140);
+      if (v228) {
+        const u32 v291 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v292 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v293 = normed + u64(v220) * (outputs * 2) + u64(v221) * 2;
+        if (v238) {
+          store2(v293, v291, v292);
         }
-        const float v142 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v143 = 0.0f + (v85 ? v142 : 0.0f);
-        const u32 v144 = shfl_xor(as_int(v143), 1);
-        const float v145 = v143 + as_float(v144);
-        const u32 v146 = shfl_xor(as_int(v145), 2);
-        const float v147 = v145 + as_float(v146);
-        const u32 v148 = shfl_xor(as_int(v147), 4);
-        const float v149 = v147 + as_float(v148);
-        char* v150 = squares + u64(v68 * ((outputs + 127) >> 7)) * 16 + u64(v69 >> 5) * 4;
-        if (v86 && (v69 & 31) == 0) {
-          store1(v150, as_int(v149));
+        const float v294 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v295 = 0.0f + (v237 ? v294 : 0.0f);
+        const u32 v296 = shfl_xor(as_int(v295), 1);
+        const float v297 = v295 + as_float(v296);
+        const u32 v298 = shfl_xor(as_int(v297), 2);
+        const float v299 = v297 + as_float(v298);
+        const u32 v300 = shfl_xor(as_int(v299), 4);
+        const float v301 = v299 + as_float(v300);
+        char* v302 = squares + u64(v220 * ((outputs + 127) >> 7)) * 16 + u64(v221 >> 5) * 4;
+        if (v238 && (v221 & 31) == 0) {
+          store1(v302, as_int(v301));
         }
       }
     }

@@ -160,7 +160,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -177,7 +178,31 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -57,6 +59,12 @@ KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -75,6 +83,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -143,6 +160,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 384 threads and 96256 bytes of dynamic shared memory.
 //   height = 16
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 16
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3(
@@ -163,7 +181,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -180,7 +199,31 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -298,227 +341,539 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    const u32 v55 = multiplies ? slabs : 0;
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f, sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f,
-        sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f;
+    const bool v55 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v55) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v56 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v56;
+      const u32 v57 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v57) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v58 = imax(pair_rank0, pair_rank1);
+      const u32 v59 = shfl_xor(v58, 1);
+      const u32 v60 = imax(v58, v59);
+      const u32 v61 = shfl_xor(v60, 2);
+      const u32 v62 = imax(v60, v61);
+      const u32 v63 = shfl_xor(v62, 4);
+      const u32 v64 = imax(v62, v63);
+      const u32 v65 = shfl_xor(v64, 8);
+      const u32 v66 = imax(v64, v65);
+      const u32 v67 = shfl_xor(v66, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v66, v67)); first_rank += 16) {
+        const bool v68 = int(first_rank) < int(pair_rank0);
+        char* v69 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v68) {
+          load4(up0, up1, up2, up3, v69);
+          load4<16>(up4, up5, up6, up7, v69);
+          load4<32>(up8, up9, up10, up11, v69);
+          load4<48>(up12, up13, up14, up15, v69);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v70 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v70) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v69);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v69);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v69);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v69);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v71 = row * parts;
+        const u32 v72 = v1 * 2;
+        char* thin_at = thin + u64((v71 + part) * top_rank + first_rank + v72) * 4;
+        u32 thin_pair;
+        if (v68) {
+          u32 v73, v74;
+          load2(v73, v74, thin_at);
+          const u32 v75 = thin_splits - 1;
+          const u32 v76 = parts * top_rank * 4;
+          u32 v77, v78;
+          load2(v77, v78, thin_at + u64(imin(v75, 1) * rows) * v76);
+          const bool v79 = 1 < int(thin_splits);
+          u32 v80, v81;
+          load2(v80, v81, thin_at + u64(imin(v75, 2) * rows) * v76);
+          const bool v82 = 2 < int(thin_splits);
+          const float v83 = v82 ? as_float(v80) : 0.0f;
+          const float v84 = as_float(v73) + (v79 ? as_float(v77) : 0.0f) + v83;
+          const float v85 = v82 ? as_float(v81) : 0.0f;
+          const float v86 = as_float(v74) + (v79 ? as_float(v78) : 0.0f) + v85;
+          u32 v87, v88;
+          load2(v87, v88, thin_at + u64(imin(v75, 3) * rows) * v76);
+          const bool v89 = 3 < int(thin_splits);
+          u32 v90, v91;
+          load2(v90, v91, thin_at + u64(imin(v75, 4) * rows) * v76);
+          const bool v92 = 4 < int(thin_splits);
+          const float v93 = v92 ? as_float(v90) : 0.0f;
+          const float v94 = v92 ? as_float(v91) : 0.0f;
+          u32 v95, v96;
+          load2(v95, v96, thin_at + u64(imin(v75, 5) * rows) * v76);
+          const bool v97 = 5 < int(thin_splits);
+          const float v98 = v97 ? as_float(v95) : 0.0f;
+          const float v99 = v84 + (v89 ? as_float(v87) : 0.0f) + v93 + v98;
+          const float v100 = v97 ? as_float(v96) : 0.0f;
+          const float v101 = v86 + (v89 ? as_float(v88) : 0.0f) + v94 + v100;
+          u32 v102, v103;
+          load2(v102, v103, thin_at + u64(imin(v75, 6) * rows) * v76);
+          const bool v104 = 6 < int(thin_splits);
+          u32 v105, v106;
+          load2(v105, v106, thin_at + u64(imin(v75, 7) * rows) * v76);
+          const bool v107 = 7 < int(thin_splits);
+          const float v108 = v107 ? as_float(v105) : 0.0f;
+          const float v109 = v99 + (v104 ? as_float(v102) : 0.0f) + v108;
+          const float v110 = v107 ? as_float(v106) : 0.0f;
+          const float v111 = v101 + (v104 ? as_float(v103) : 0.0f) + v110;
+          thin_pair = pack_bf16(v109, v111);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v112 = lane & 0xfffffff8;
+        const u32 v113 = shfl(thin_pair, v112);
+        const float v114 = as_float(v113 << 16);
+        const float v115 = as_float(v113 & 0xffff0000);
+        sum00_0 = fmaf(v114, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v115, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v114, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v115, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v116 = v112 + 1;
+        const u32 v117 = shfl(thin_pair, v116);
+        const float v118 = as_float(v117 << 16);
+        const float v119 = as_float(v117 & 0xffff0000);
+        sum00_0 = fmaf(v118, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v119, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v118, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v119, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v120 = v112 + 2;
+        const u32 v121 = shfl(thin_pair, v120);
+        const float v122 = as_float(v121 << 16);
+        const float v123 = as_float(v121 & 0xffff0000);
+        sum00_0 = fmaf(v122, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v123, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v122, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v123, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v124 = v112 + 3;
+        const u32 v125 = shfl(thin_pair, v124);
+        const float v126 = as_float(v125 << 16);
+        const float v127 = as_float(v125 & 0xffff0000);
+        sum00_0 = fmaf(v126, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v127, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v126, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v127, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v128 = v112 + 4;
+        const u32 v129 = shfl(thin_pair, v128);
+        const float v130 = as_float(v129 << 16);
+        const float v131 = as_float(v129 & 0xffff0000);
+        sum00_0 = fmaf(v130, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v131, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v130, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v131, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v132 = v112 + 5;
+        const u32 v133 = shfl(thin_pair, v132);
+        const float v134 = as_float(v133 << 16);
+        const float v135 = as_float(v133 & 0xffff0000);
+        sum00_0 = fmaf(v134, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v135, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v134, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v135, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v136 = v112 + 6;
+        const u32 v137 = shfl(thin_pair, v136);
+        const float v138 = as_float(v137 << 16);
+        const float v139 = as_float(v137 & 0xffff0000);
+        sum00_0 = fmaf(v138, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v139, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v138, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v139, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v140 = v112 + 7;
+        const u32 v141 = shfl(thin_pair, v140);
+        const float v142 = as_float(v141 << 16);
+        const float v143 = as_float(v141 & 0xffff0000);
+        sum00_0 = fmaf(v142, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v143, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v142, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v143, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v71 + v57) * top_rank + first_rank + v72) * 4;
+        u32 thin_pair_2;
+        if (v70) {
+          u32 v144, v145;
+          load2(v144, v145, thin_at_2);
+          const u32 v146 = thin_splits - 1;
+          const u32 v147 = parts * top_rank * 4;
+          u32 v148, v149;
+          load2(v148, v149, thin_at_2 + u64(imin(v146, 1) * rows) * v147);
+          const bool v150 = 1 < int(thin_splits);
+          u32 v151, v152;
+          load2(v151, v152, thin_at_2 + u64(imin(v146, 2) * rows) * v147);
+          const bool v153 = 2 < int(thin_splits);
+          const float v154 = v153 ? as_float(v151) : 0.0f;
+          const float v155 = as_float(v144) + (v150 ? as_float(v148) : 0.0f) + v154;
+          const float v156 = v153 ? as_float(v152) : 0.0f;
+          const float v157 = as_float(v145) + (v150 ? as_float(v149) : 0.0f) + v156;
+          u32 v158, v159;
+          load2(v158, v159, thin_at_2 + u64(imin(v146, 3) * rows) * v147);
+          const bool v160 = 3 < int(thin_splits);
+          u32 v161, v162;
+          load2(v161, v162, thin_at_2 + u64(imin(v146, 4) * rows) * v147);
+          const bool v163 = 4 < int(thin_splits);
+          const float v164 = v163 ? as_float(v161) : 0.0f;
+          const float v165 = v163 ? as_float(v162) : 0.0f;
+          u32 v166, v167;
+          load2(v166, v167, thin_at_2 + u64(imin(v146, 5) * rows) * v147);
+          const bool v168 = 5 < int(thin_splits);
+          const float v169 = v168 ? as_float(v166) : 0.0f;
+          const float v170 = v155 + (v160 ? as_float(v158) : 0.0f) + v164 + v169;
+          const float v171 = v168 ? as_float(v167) : 0.0f;
+          const float v172 = v157 + (v160 ? as_float(v159) : 0.0f) + v165 + v171;
+          u32 v173, v174;
+          load2(v173, v174, thin_at_2 + u64(imin(v146, 6) * rows) * v147);
+          const bool v175 = 6 < int(thin_splits);
+          u32 v176, v177;
+          load2(v176, v177, thin_at_2 + u64(imin(v146, 7) * rows) * v147);
+          const bool v178 = 7 < int(thin_splits);
+          const float v179 = v178 ? as_float(v176) : 0.0f;
+          const float v180 = v170 + (v175 ? as_float(v173) : 0.0f) + v179;
+          const float v181 = v178 ? as_float(v177) : 0.0f;
+          const float v182 = v172 + (v175 ? as_float(v174) : 0.0f) + v181;
+          thin_pair_2 = pack_bf16(v180, v182);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v183 = shfl(thin_pair_2, v112);
+        const float v184 = as_float(v183 << 16);
+        const float v185 = as_float(v183 & 0xffff0000);
+        sum00_1 = fmaf(v184, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v185, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v184, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v185, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v186 = shfl(thin_pair_2, v116);
+        const float v187 = as_float(v186 << 16);
+        const float v188 = as_float(v186 & 0xffff0000);
+        sum00_1 = fmaf(v187, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v188, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v187, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v188, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v189 = shfl(thin_pair_2, v120);
+        const float v190 = as_float(v189 << 16);
+        const float v191 = as_float(v189 & 0xffff0000);
+        sum00_1 = fmaf(v190, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v191, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v190, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v191, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v192 = shfl(thin_pair_2, v124);
+        const float v193 = as_float(v192 << 16);
+        const float v194 = as_float(v192 & 0xffff0000);
+        sum00_1 = fmaf(v193, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v194, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v193, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v194, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v195 = shfl(thin_pair_2, v128);
+        const float v196 = as_float(v195 << 16);
+        const float v197 = as_float(v195 & 0xffff0000);
+        sum00_1 = fmaf(v196, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v197, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v196, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v197, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v198 = shfl(thin_pair_2, v132);
+        const float v199 = as_float(v198 << 16);
+        const float v200 = as_float(v198 & 0xffff0000);
+        sum00_1 = fmaf(v199, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v200, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v199, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v200, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v201 = shfl(thin_pair_2, v136);
+        const float v202 = as_float(v201 << 16);
+        const float v203 = as_float(v201 & 0xffff0000);
+        sum00_1 = fmaf(v202, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v203, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v202, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v203, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v204 = shfl(thin_pair_2, v140);
+        const float v205 = as_float(v204 << 16);
+        const float v206 = as_float(v204 & 0xffff0000);
+        sum00_1 = fmaf(v205, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v206, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v205, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v206, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    const u32 v207 = multiplies ? slabs : 0;
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f,
+        sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f, sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f;
     #pragma unroll 1
-    for (u32 round = 0; int(round) < int(v55); round += 8) {
+    for (u32 round = 0; int(round) < int(v207); round += 8) {
       until_tail -= 1;
       if (until_tail == 0) {
         admit_next();
       }
       cp_async_wait<2>();
       warp_barrier();
-      const u32 v56 = ring + stage;
-      const u32 v57 = lane * 16;
-      const u32 w_at = v56 + v57;
+      const u32 v208 = ring + stage;
+      const u32 v209 = lane * 16;
+      const u32 w_at = v208 + v209;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
       load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v56 + (lane >> 1) * 16);
-      const u32 v58 = ring + 1280 + stage;
+      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v208 + (lane >> 1) * 16);
+      const u32 v210 = ring + 1280 + stage;
       const u32 g = lane >> 2;
-      const u32 v59 = g & 7;
+      const u32 v211 = g & 7;
       const u32 t = lane & 3;
-      const u32 v60 = t * 2;
-      const u32 v61 = v59 * 128;
-      const u32 v62 = v59 & 7;
-      const u32 x_at = v58 + (v61 + (v60 ^ v62) * 16);
+      const u32 v212 = t * 2;
+      const u32 v213 = v211 * 128;
+      const u32 v214 = v211 & 7;
+      const u32 x_at = v210 + (v213 + (v212 ^ v214) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 x_at_2 = v58 + (v61 + ((v60 + 1) ^ v62) * 16);
+      const u32 x_at_2 = v210 + (v213 + ((v212 + 1) ^ v214) * 16);
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<1024>(x0_4, x1_4, x2_4, x3_4, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v63 = next_round + 8;
-      const bool v64 = int(v63) < int(slabs);
-      next_round = v64 ? v63 : 0;
-      const u32 v65 = v64 ? next_panel : next_panel + blocks;
-      const bool v66 = int(slab) < int(slabs);
-      const u64 v67 = u64(v66 ? next_panel * slabs + slab : 0) * 1280;
-      char* source = weights + u64(v57) + v67;
-      const u32 v68 = ring + v57 + stage;
-      const u32 v69 = v66 ? 16u : 0;
-      cp_async(v68, source, v69);
-      cp_async<512>(v68, source + 512, v69);
+      const u32 v215 = next_round + 8;
+      const bool v216 = int(v215) < int(slabs);
+      next_round = v216 ? v215 : 0;
+      const u32 v217 = v216 ? next_panel : next_panel + blocks;
+      const bool v218 = int(slab) < int(slabs);
+      const u64 v219 = u64(v218 ? next_panel * slabs + slab : 0) * 1280;
+      char* source = weights + u64(v209) + v219;
+      const u32 v220 = ring + v209 + stage;
+      const u32 v221 = v218 ? 16u : 0;
+      cp_async(v220, source, v221);
+      cp_async<512>(v220, source + 512, v221);
       if (int(lane) < 16) {
-        cp_async<1024>(v68, source + 1024, v69);
+        cp_async<1024>(v220, source + 1024, v221);
       }
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      const u32 v70 = v58 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      cp_async(v70, x_source, 0 < int(rows_left) ? 16u : 0);
-      const u64 v71 = u64(inputs) * 8;
-      char* v72 = x_source + v71;
-      const u32 v73 = line + 4;
-      const u32 v74 = v58 + (v73 * 128 + (v1 ^ (v73 & 7)) * 16);
-      cp_async(v74, v72, 4 < int(rows_left) ? 16u : 0);
-      char* v75 = v72 + v71;
-      cp_async<1024>(v70, v75, 8 < int(rows_left) ? 16u : 0);
-      cp_async<1024>(v74, v75 + v71, 12 < int(rows_left) ? 16u : 0);
+      const u32 v222 = v210 + (line * 128 + (v1 ^ (line & 7)) * 16);
+      cp_async(v222, x_source, 0 < int(rows_left) ? 16u : 0);
+      const u64 v223 = u64(inputs) * 8;
+      char* v224 = x_source + v223;
+      const u32 v225 = line + 4;
+      const u32 v226 = v210 + (v225 * 128 + (v1 ^ (v225 & 7)) * 16);
+      cp_async(v226, v224, 4 < int(rows_left) ? 16u : 0);
+      char* v227 = v224 + v223;
+      cp_async<1024>(v222, v227, 8 < int(rows_left) ? 16u : 0);
+      cp_async<1024>(v226, v227 + v223, 12 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v76 = and_or(codes0, 983055, 0x43004300u);
-      const u32 v77 = fma_bf16(fma_bf16(v76, 0x3f803f80u, 0xc308c308u), scale_2, offset);
-      const u32 v78 = and_or(codes0 >> 4, 983055, 0x43004300u);
-      const u32 v79 = fma_bf16(fma_bf16(v78, 0x3f803f80u, 0xc308c308u), scale_2, offset);
-      const u32 v80 = and_or(codes0 >> 8, 983055, 0x43004300u);
-      const u32 v81 = fma_bf16(fma_bf16(v80, 0x3f803f80u, 0xc308c308u), scale_2, offset);
-      const u32 v82 = and_or(codes0 >> 12, 983055, 0x43004300u);
-      const u32 v83 = fma_bf16(fma_bf16(v82, 0x3f803f80u, 0xc308c308u), scale_2, offset);
+      const u32 v228 = and_or(codes0, 983055, 0x43004300u);
+      const u32 v229 = fma_bf16(fma_bf16(v228, 0x3f803f80u, 0xc308c308u), scale_2, offset);
+      const u32 v230 = and_or(codes0 >> 4, 983055, 0x43004300u);
+      const u32 v231 = fma_bf16(fma_bf16(v230, 0x3f803f80u, 0xc308c308u), scale_2, offset);
+      const u32 v232 = and_or(codes0 >> 8, 983055, 0x43004300u);
+      const u32 v233 = fma_bf16(fma_bf16(v232, 0x3f803f80u, 0xc308c308u), scale_2, offset);
+      const u32 v234 = and_or(codes0 >> 12, 983055, 0x43004300u);
+      const u32 v235 = fma_bf16(fma_bf16(v234, 0x3f803f80u, 0xc308c308u), scale_2, offset);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v84 = and_or(codes1, 983055, 0x43004300u);
-      const u32 v85 = fma_bf16(fma_bf16(v84, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
-      const u32 v86 = and_or(codes1 >> 4, 983055, 0x43004300u);
-      const u32 v87 = fma_bf16(fma_bf16(v86, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
-      const u32 v88 = and_or(codes1 >> 8, 983055, 0x43004300u);
-      const u32 v89 = fma_bf16(fma_bf16(v88, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
-      const u32 v90 = and_or(codes1 >> 12, 983055, 0x43004300u);
-      const u32 v91 = fma_bf16(fma_bf16(v90, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
+      const u32 v236 = and_or(codes1, 983055, 0x43004300u);
+      const u32 v237 = fma_bf16(fma_bf16(v236, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
+      const u32 v238 = and_or(codes1 >> 4, 983055, 0x43004300u);
+      const u32 v239 = fma_bf16(fma_bf16(v238, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
+      const u32 v240 = and_or(codes1 >> 8, 983055, 0x43004300u);
+      const u32 v241 = fma_bf16(fma_bf16(v240, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
+      const u32 v242 = and_or(codes1 >> 12, 983055, 0x43004300u);
+      const u32 v243 = fma_bf16(fma_bf16(v242, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v92 = and_or(codes2, 983055, 0x43004300u);
-      const u32 v93 = fma_bf16(fma_bf16(v92, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
-      const u32 v94 = and_or(codes2 >> 4, 983055, 0x43004300u);
-      const u32 v95 = fma_bf16(fma_bf16(v94, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
-      const u32 v96 = and_or(codes2 >> 8, 983055, 0x43004300u);
-      const u32 v97 = fma_bf16(fma_bf16(v96, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
-      const u32 v98 = and_or(codes2 >> 12, 983055, 0x43004300u);
-      const u32 v99 = fma_bf16(fma_bf16(v98, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
+      const u32 v244 = and_or(codes2, 983055, 0x43004300u);
+      const u32 v245 = fma_bf16(fma_bf16(v244, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
+      const u32 v246 = and_or(codes2 >> 4, 983055, 0x43004300u);
+      const u32 v247 = fma_bf16(fma_bf16(v246, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
+      const u32 v248 = and_or(codes2 >> 8, 983055, 0x43004300u);
+      const u32 v249 = fma_bf16(fma_bf16(v248, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
+      const u32 v250 = and_or(codes2 >> 12, 983055, 0x43004300u);
+      const u32 v251 = fma_bf16(fma_bf16(v250, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v100 = and_or(codes3, 983055, 0x43004300u);
-      const u32 v101 = fma_bf16(fma_bf16(v100, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
-      const u32 v102 = and_or(codes3 >> 4, 983055, 0x43004300u);
-      const u32 v103 = fma_bf16(fma_bf16(v102, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
-      const u32 v104 = and_or(codes3 >> 8, 983055, 0x43004300u);
-      const u32 v105 = fma_bf16(fma_bf16(v104, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
-      const u32 v106 = and_or(codes3 >> 12, 983055, 0x43004300u);
-      const u32 v107 = fma_bf16(fma_bf16(v106, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v77, v85, v79, v87, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v93, v101, v95, v103, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v77, v85, v79, v87, x0_2, x1_2, sum10_0, sum10_1, sum10_2, sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v93, v101, v95, v103, x0_2, x1_2, sum11_0, sum11_1, sum11_2,
-          sum11_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v81, v89, v83, v91, x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v97, v105, v99, v107, x2, x3, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v81, v89, v83, v91, x2_2, x3_2, sum10_0, sum10_1, sum10_2, sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v97, v105, v99, v107, x2_2, x3_2, sum11_0, sum11_1, sum11_2,
-          sum11_3);
-      const u32 v108 = and_or(codes4, 983055, 0x43004300u);
-      const u32 v109 = fma_bf16(fma_bf16(v108, 0x3f803f80u, 0xc308c308u), scale_2, offset);
-      const u32 v110 = and_or(codes4 >> 4, 983055, 0x43004300u);
-      const u32 v111 = fma_bf16(fma_bf16(v110, 0x3f803f80u, 0xc308c308u), scale_2, offset);
-      const u32 v112 = and_or(codes4 >> 8, 983055, 0x43004300u);
-      const u32 v113 = fma_bf16(fma_bf16(v112, 0x3f803f80u, 0xc308c308u), scale_2, offset);
-      const u32 v114 = and_or(codes4 >> 12, 983055, 0x43004300u);
-      const u32 v115 = fma_bf16(fma_bf16(v114, 0x3f803f80u, 0xc308c308u), scale_2, offset);
-      const u32 v116 = and_or(codes5, 983055, 0x43004300u);
-      const u32 v117 = fma_bf16(fma_bf16(v116, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
-      const u32 v118 = and_or(codes5 >> 4, 983055, 0x43004300u);
-      const u32 v119 = fma_bf16(fma_bf16(v118, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
-      const u32 v120 = and_or(codes5 >> 8, 983055, 0x43004300u);
-      const u32 v121 = fma_bf16(fma_bf16(v120, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
-      const u32 v122 = and_or(codes5 >> 12, 983055, 0x43004300u);
-      const u32 v123 = fma_bf16(fma_bf16(v122, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
-      const u32 v124 = and_or(codes6, 983055, 0x43004300u);
-      const u32 v125 = fma_bf16(fma_bf16(v124, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
-      const u32 v126 = and_or(codes6 >> 4, 983055, 0x43004300u);
-      const u32 v127 = fma_bf16(fma_bf16(v126, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
-      const u32 v128 = and_or(codes6 >> 8, 983055, 0x43004300u);
-      const u32 v129 = fma_bf16(fma_bf16(v128, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
-      const u32 v130 = and_or(codes6 >> 12, 983055, 0x43004300u);
-      const u32 v131 = fma_bf16(fma_bf16(v130, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
-      const u32 v132 = and_or(codes7, 983055, 0x43004300u);
-      const u32 v133 = fma_bf16(fma_bf16(v132, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
-      const u32 v134 = and_or(codes7 >> 4, 983055, 0x43004300u);
-      const u32 v135 = fma_bf16(fma_bf16(v134, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
-      const u32 v136 = and_or(codes7 >> 8, 983055, 0x43004300u);
-      const u32 v137 = fma_bf16(fma_bf16(v136, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
-      const u32 v138 = and_or(codes7 >> 12, 983055, 0x43004300u);
-      const u32 v139 = fma_bf16(fma_bf16(v138, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v109, v117, v111, v119, x0_3, x1_3, sum00_0, sum00_1, sum00_2,
-          sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v125, v133, v127, v135, x0_3, x1_3, sum01_0, sum01_1, sum01_2,
-          sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v109, v117, v111, v119, x0_4, x1_4, sum10_0, sum10_1, sum10_2,
+      const u32 v252 = and_or(codes3, 983055, 0x43004300u);
+      const u32 v253 = fma_bf16(fma_bf16(v252, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
+      const u32 v254 = and_or(codes3 >> 4, 983055, 0x43004300u);
+      const u32 v255 = fma_bf16(fma_bf16(v254, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
+      const u32 v256 = and_or(codes3 >> 8, 983055, 0x43004300u);
+      const u32 v257 = fma_bf16(fma_bf16(v256, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
+      const u32 v258 = and_or(codes3 >> 12, 983055, 0x43004300u);
+      const u32 v259 = fma_bf16(fma_bf16(v258, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v229, v237, v231, v239, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v245, v253, v247, v255, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v229, v237, v231, v239, x0_2, x1_2, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v125, v133, v127, v135, x0_4, x1_4, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v245, v253, v247, v255, x0_2, x1_2, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v113, v121, v115, v123, x2_3, x3_3, sum00_0, sum00_1, sum00_2,
-          sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v129, v137, v131, v139, x2_3, x3_3, sum01_0, sum01_1, sum01_2,
-          sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v113, v121, v115, v123, x2_4, x3_4, sum10_0, sum10_1, sum10_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v233, v241, v235, v243, x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v249, v257, v251, v259, x2, x3, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v233, v241, v235, v243, x2_2, x3_2, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v129, v137, v131, v139, x2_4, x3_4, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v249, v257, v251, v259, x2_2, x3_2, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      const u32 v140 = stage + 3328;
-      stage = int(v140) < 9984 ? v140 : 0;
-      next_panel = v65;
+      const u32 v260 = and_or(codes4, 983055, 0x43004300u);
+      const u32 v261 = fma_bf16(fma_bf16(v260, 0x3f803f80u, 0xc308c308u), scale_2, offset);
+      const u32 v262 = and_or(codes4 >> 4, 983055, 0x43004300u);
+      const u32 v263 = fma_bf16(fma_bf16(v262, 0x3f803f80u, 0xc308c308u), scale_2, offset);
+      const u32 v264 = and_or(codes4 >> 8, 983055, 0x43004300u);
+      const u32 v265 = fma_bf16(fma_bf16(v264, 0x3f803f80u, 0xc308c308u), scale_2, offset);
+      const u32 v266 = and_or(codes4 >> 12, 983055, 0x43004300u);
+      const u32 v267 = fma_bf16(fma_bf16(v266, 0x3f803f80u, 0xc308c308u), scale_2, offset);
+      const u32 v268 = and_or(codes5, 983055, 0x43004300u);
+      const u32 v269 = fma_bf16(fma_bf16(v268, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
+      const u32 v270 = and_or(codes5 >> 4, 983055, 0x43004300u);
+      const u32 v271 = fma_bf16(fma_bf16(v270, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
+      const u32 v272 = and_or(codes5 >> 8, 983055, 0x43004300u);
+      const u32 v273 = fma_bf16(fma_bf16(v272, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
+      const u32 v274 = and_or(codes5 >> 12, 983055, 0x43004300u);
+      const u32 v275 = fma_bf16(fma_bf16(v274, 0x3f803f80u, 0xc308c308u), scale_3, offset_2);
+      const u32 v276 = and_or(codes6, 983055, 0x43004300u);
+      const u32 v277 = fma_bf16(fma_bf16(v276, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
+      const u32 v278 = and_or(codes6 >> 4, 983055, 0x43004300u);
+      const u32 v279 = fma_bf16(fma_bf16(v278, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
+      const u32 v280 = and_or(codes6 >> 8, 983055, 0x43004300u);
+      const u32 v281 = fma_bf16(fma_bf16(v280, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
+      const u32 v282 = and_or(codes6 >> 12, 983055, 0x43004300u);
+      const u32 v283 = fma_bf16(fma_bf16(v282, 0x3f803f80u, 0xc308c308u), scale_4, offset_3);
+      const u32 v284 = and_or(codes7, 983055, 0x43004300u);
+      const u32 v285 = fma_bf16(fma_bf16(v284, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
+      const u32 v286 = and_or(codes7 >> 4, 983055, 0x43004300u);
+      const u32 v287 = fma_bf16(fma_bf16(v286, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
+      const u32 v288 = and_or(codes7 >> 8, 983055, 0x43004300u);
+      const u32 v289 = fma_bf16(fma_bf16(v288, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
+      const u32 v290 = and_or(codes7 >> 12, 983055, 0x43004300u);
+      const u32 v291 = fma_bf16(fma_bf16(v290, 0x3f803f80u, 0xc308c308u), scale_5, offset_4);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v261, v269, v263, v271, x0_3, x1_3, sum00_0, sum00_1, sum00_2,
+          sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v277, v285, v279, v287, x0_3, x1_3, sum01_0, sum01_1, sum01_2,
+          sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v261, v269, v263, v271, x0_4, x1_4, sum10_0, sum10_1, sum10_2,
+          sum10_3);
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v277, v285, v279, v287, x0_4, x1_4, sum11_0, sum11_1, sum11_2,
+          sum11_3);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v265, v273, v267, v275, x2_3, x3_3, sum00_0, sum00_1, sum00_2,
+          sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v281, v289, v283, v291, x2_3, x3_3, sum01_0, sum01_1, sum01_2,
+          sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v265, v273, v267, v275, x2_4, x3_4, sum10_0, sum10_1, sum10_2,
+          sum10_3);
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v281, v289, v283, v291, x2_4, x3_4, sum11_0, sum11_1, sum11_2,
+          sum11_3);
+      const u32 v292 = stage + 3328;
+      stage = int(v292) < 9984 ? v292 : 0;
+      next_panel = v217;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v141 = multiplies ? rows : row;
-    const u32 v142 = multiplies ? outputs : output;
-    const u32 column = imin(v142, outputs - 4);
-    const u64 v143 = u64(column) * 4;
-    char* v144 = bias + v143;
+    const u32 v293 = multiplies ? rows : row;
+    const u32 v294 = multiplies ? outputs : output;
+    const u32 column = imin(v294, outputs - 4);
+    const u64 v295 = u64(column) * 4;
+    char* v296 = bias + v295;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v145, v146, v147, v148;
-      load4(v145, v146, v147, v148, v144);
-      bias0 = as_float(v145);
-      bias1 = as_float(v146);
-      bias2 = as_float(v147);
-      bias3 = as_float(v148);
+      u32 v297, v298, v299, v300;
+      load4(v297, v298, v299, v300, v296);
+      bias0 = as_float(v297);
+      bias1 = as_float(v298);
+      bias2 = as_float(v299);
+      bias3 = as_float(v300);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v149 = (flags & 16) != 0;
-    char* v150 = gains + v143;
+    const bool v301 = (flags & 16) != 0;
+    char* v302 = gains + v295;
     float gain0, gain1, gain2, gain3;
-    if (v149) {
-      u32 v151, v152, v153, v154;
-      load4(v151, v152, v153, v154, v150);
-      gain0 = as_float(v151);
-      gain1 = as_float(v152);
-      gain2 = as_float(v153);
-      gain3 = as_float(v154);
+    if (v301) {
+      u32 v303, v304, v305, v306;
+      load4(v303, v304, v305, v306, v302);
+      gain0 = as_float(v303);
+      gain1 = as_float(v304);
+      gain2 = as_float(v305);
+      gain3 = as_float(v306);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v155 = u64(v141) * (outputs * 4);
-    const u64 v156 = u64(v142) * 4;
-    char* v157 = addend + v155 + v156;
-    const bool v158 = int(v142) < int(outputs);
-    const bool v159 = int(v141) < int(rows) && v158;
+    const u64 v307 = u64(v293) * (outputs * 4);
+    const u64 v308 = u64(v294) * 4;
+    char* v309 = addend + v307 + v308;
+    const bool v310 = int(v294) < int(outputs);
+    const bool v311 = int(v293) < int(rows) && v310;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v159 && (flags & 1) != 0) {
-      u32 v160, v161, v162, v163;
-      load4(v160, v161, v162, v163, v157);
-      earlier0 = as_float(v160);
-      earlier1 = as_float(v161);
-      earlier2 = as_float(v162);
-      earlier3 = as_float(v163);
+    if (v311 && (flags & 1) != 0) {
+      u32 v312, v313, v314, v315;
+      load4(v312, v313, v314, v315, v309);
+      earlier0 = as_float(v312);
+      earlier1 = as_float(v313);
+      earlier2 = as_float(v314);
+      earlier3 = as_float(v315);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -530,84 +885,84 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3
       const u32 g = lane >> 2;
       const u32 outbox = warp * 2048 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v164 = t * 2;
-      if (int(v164) < 16) {
-        store_shared4<79872>(outbox + v164 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<79872>(outbox + (v164 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v316 = t * 2;
+      if (int(v316) < 16) {
+        store_shared4<79872>(outbox + v316 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<79872>(outbox + (v316 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<79872>(outbox + (v164 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<79872>(outbox + (v316 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<79872>(outbox + (v164 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<79872>(outbox + (v316 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v55) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v165, v166, v167, v168;
-      load_shared4<79872>(v165, v166, v167, v168, inbox);
-      u32 v169, v170, v171, v172;
-      load_shared4<81920>(v169, v170, v171, v172, inbox);
-      u32 v173, v174, v175, v176;
-      load_shared4<83968>(v173, v174, v175, v176, inbox);
-      const float v177 = as_float(v165) + as_float(v169) + as_float(v173);
-      const float v178 = as_float(v166) + as_float(v170) + as_float(v174);
-      const float v179 = as_float(v167) + as_float(v171) + as_float(v175);
-      const float v180 = as_float(v168) + as_float(v172) + as_float(v176);
-      u32 v181, v182, v183, v184;
-      load_shared4<86016>(v181, v182, v183, v184, inbox);
-      u32 v185, v186, v187, v188;
-      load_shared4<88064>(v185, v186, v187, v188, inbox);
-      u32 v189, v190, v191, v192;
-      load_shared4<90112>(v189, v190, v191, v192, inbox);
-      const float v193 = v177 + as_float(v181) + as_float(v185) + as_float(v189);
-      const float v194 = v178 + as_float(v182) + as_float(v186) + as_float(v190);
-      const float v195 = v179 + as_float(v183) + as_float(v187) + as_float(v191);
-      const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
-      u32 v197, v198, v199, v200;
-      load_shared4<92160>(v197, v198, v199, v200, inbox);
-      u32 v201, v202, v203, v204;
-      load_shared4<94208>(v201, v202, v203, v204, inbox);
-      const float v205 = fmaf(v193 + as_float(v197) + as_float(v201), scale, bias0);
-      const float y = v205 + earlier0;
-      const float v206 = fmaf(v194 + as_float(v198) + as_float(v202), scale, bias1);
-      const float y_2 = v206 + earlier1;
-      const float v207 = fmaf(v195 + as_float(v199) + as_float(v203), scale, bias2);
-      const float y_3 = v207 + earlier2;
-      const float v208 = fmaf(v196 + as_float(v200) + as_float(v204), scale, bias3);
-      const float y_4 = v208 + earlier3;
+      u32 v317, v318, v319, v320;
+      load_shared4<79872>(v317, v318, v319, v320, inbox);
+      u32 v321, v322, v323, v324;
+      load_shared4<81920>(v321, v322, v323, v324, inbox);
+      u32 v325, v326, v327, v328;
+      load_shared4<83968>(v325, v326, v327, v328, inbox);
+      const float v329 = as_float(v317) + as_float(v321) + as_float(v325);
+      const float v330 = as_float(v318) + as_float(v322) + as_float(v326);
+      const float v331 = as_float(v319) + as_float(v323) + as_float(v327);
+      const float v332 = as_float(v320) + as_float(v324) + as_float(v328);
+      u32 v333, v334, v335, v336;
+      load_shared4<86016>(v333, v334, v335, v336, inbox);
+      u32 v337, v338, v339, v340;
+      load_shared4<88064>(v337, v338, v339, v340, inbox);
+      u32 v341, v342, v343, v344;
+      load_shared4<90112>(v341, v342, v343, v344, inbox);
+      const float v345 = v329 + as_float(v333) + as_float(v337) + as_float(v341);
+      const float v346 = v330 + as_float(v334) + as_float(v338) + as_float(v342);
+      const float v347 = v331 + as_float(v335) + as_float(v339) + as_float(v343);
+      const float v348 = v332 + as_float(v336) + as_float(v340) + as_float(v344);
+      u32 v349, v350, v351, v352;
+      load_shared4<92160>(v349, v350, v351, v352, inbox);
+      u32 v353, v354, v355, v356;
+      load_shared4<94208>(v353, v354, v355, v356, inbox);
+      const float v357 = fmaf(v345 + as_float(v349) + as_float(v353), scale, bias0);
+      const float y = v357 + (earlier0 + sum00_0);
+      const float v358 = fmaf(v346 + as_float(v350) + as_float(v354), scale, bias1);
+      const float y_2 = v358 + (earlier1 + sum00_1);
+      const float v359 = fmaf(v347 + as_float(v351) + as_float(v355), scale, bias2);
+      const float y_3 = v359 + (earlier2 + sum00_2);
+      const float v360 = fmaf(v348 + as_float(v352) + as_float(v356), scale, bias3);
+      const float y_4 = v360 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v209 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v210 = out + u64(v141) * outputs + u64(v142);
-        if (v159) {
-          store1(v210, v209);
+        const u32 v361 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v362 = out + u64(v293) * outputs + u64(v294);
+        if (v311) {
+          store1(v362, v361);
         }
       } else {
-        char* v211 = out + v155 + v156;
-        if (v159) {
-          store4(v211, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v363 = out + v307 + v308;
+        if (v311) {
+          store4(v363, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v149) {
-        const u32 v212 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v213 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v214 = normed + u64(v141) * (outputs * 2) + u64(v142) * 2;
-        if (v159) {
-          store2(v214, v212, v213);
+      if (v301) {
+        const u32 v364 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v365 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v366 = normed + u64(v293) * (outputs * 2) + u64(v294) * 2;
+        if (v311) {
+          store2(v366, v364, v365);
         }
-        const float v215 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v216 = 0.0f + (v158 ? v215 : 0.0f);
-        const u32 v217 = shfl_xor(as_int(v216), 1);
-        const float v218 = v216 + as_float(v217);
-        const u32 v219 = shfl_xor(as_int(v218), 2);
-        const float v220 = v218 + as_float(v219);
-        const u32 v221 = shfl_xor(as_int(v220), 4);
-        const float v222 = v220 + as_float(v221);
-        char* v223 = squares + u64(v141 * ((outputs + 127) >> 7)) * 16 + u64(v142 >> 5) * 4;
-        if (v159 && (v142 & 31) == 0) {
-          store1(v223, as_int(v222));
+        const float v367 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v368 = 0.0f + (v310 ? v367 : 0.0f);
+        const u32 v369 = shfl_xor(as_int(v368), 1);
+        const float v370 = v368 + as_float(v369);
+        const u32 v371 = shfl_xor(as_int(v370), 2);
+        const float v372 = v370 + as_float(v371);
+        const u32 v373 = shfl_xor(as_int(v372), 4);
+        const float v374 = v372 + as_float(v373);
+        char* v375 = squares + u64(v293 * ((outputs + 127) >> 7)) * 16 + u64(v294 >> 5) * 4;
+        if (v311 && (v294 & 31) == 0) {
+          store1(v375, as_int(v374));
         }
       }
     }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -57,6 +59,12 @@ KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -75,6 +83,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -143,6 +160,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 544 threads and 94208 bytes of dynamic shared memory.
 //   height = 4
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 4
 extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3(
@@ -163,7 +181,8 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -180,7 +199,31 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -288,8 +331,318 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f;
+    const bool v48 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v48) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v49 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v49;
+      const u32 v50 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v50) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v51 = imax(pair_rank0, pair_rank1);
+      const u32 v52 = shfl_xor(v51, 1);
+      const u32 v53 = imax(v51, v52);
+      const u32 v54 = shfl_xor(v53, 2);
+      const u32 v55 = imax(v53, v54);
+      const u32 v56 = shfl_xor(v55, 4);
+      const u32 v57 = imax(v55, v56);
+      const u32 v58 = shfl_xor(v57, 8);
+      const u32 v59 = imax(v57, v58);
+      const u32 v60 = shfl_xor(v59, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v59, v60)); first_rank += 16) {
+        const bool v61 = int(first_rank) < int(pair_rank0);
+        char* v62 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v61) {
+          load4(up0, up1, up2, up3, v62);
+          load4<16>(up4, up5, up6, up7, v62);
+          load4<32>(up8, up9, up10, up11, v62);
+          load4<48>(up12, up13, up14, up15, v62);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v63 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v63) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v62);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v62);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v62);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v62);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v64 = row * parts;
+        const u32 v65 = v1 * 2;
+        char* thin_at = thin + u64((v64 + part) * top_rank + first_rank + v65) * 4;
+        u32 thin_pair;
+        if (v61) {
+          u32 v66, v67;
+          load2(v66, v67, thin_at);
+          const u32 v68 = thin_splits - 1;
+          const u32 v69 = parts * top_rank * 4;
+          u32 v70, v71;
+          load2(v70, v71, thin_at + u64(imin(v68, 1) * rows) * v69);
+          const bool v72 = 1 < int(thin_splits);
+          u32 v73, v74;
+          load2(v73, v74, thin_at + u64(imin(v68, 2) * rows) * v69);
+          const bool v75 = 2 < int(thin_splits);
+          const float v76 = v75 ? as_float(v73) : 0.0f;
+          const float v77 = as_float(v66) + (v72 ? as_float(v70) : 0.0f) + v76;
+          const float v78 = v75 ? as_float(v74) : 0.0f;
+          const float v79 = as_float(v67) + (v72 ? as_float(v71) : 0.0f) + v78;
+          u32 v80, v81;
+          load2(v80, v81, thin_at + u64(imin(v68, 3) * rows) * v69);
+          const bool v82 = 3 < int(thin_splits);
+          u32 v83, v84;
+          load2(v83, v84, thin_at + u64(imin(v68, 4) * rows) * v69);
+          const bool v85 = 4 < int(thin_splits);
+          const float v86 = v85 ? as_float(v83) : 0.0f;
+          const float v87 = v85 ? as_float(v84) : 0.0f;
+          u32 v88, v89;
+          load2(v88, v89, thin_at + u64(imin(v68, 5) * rows) * v69);
+          const bool v90 = 5 < int(thin_splits);
+          const float v91 = v90 ? as_float(v88) : 0.0f;
+          const float v92 = v77 + (v82 ? as_float(v80) : 0.0f) + v86 + v91;
+          const float v93 = v90 ? as_float(v89) : 0.0f;
+          const float v94 = v79 + (v82 ? as_float(v81) : 0.0f) + v87 + v93;
+          u32 v95, v96;
+          load2(v95, v96, thin_at + u64(imin(v68, 6) * rows) * v69);
+          const bool v97 = 6 < int(thin_splits);
+          u32 v98, v99;
+          load2(v98, v99, thin_at + u64(imin(v68, 7) * rows) * v69);
+          const bool v100 = 7 < int(thin_splits);
+          const float v101 = v100 ? as_float(v98) : 0.0f;
+          const float v102 = v92 + (v97 ? as_float(v95) : 0.0f) + v101;
+          const float v103 = v100 ? as_float(v99) : 0.0f;
+          const float v104 = v94 + (v97 ? as_float(v96) : 0.0f) + v103;
+          thin_pair = pack_bf16(v102, v104);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v105 = lane & 0xfffffff8;
+        const u32 v106 = shfl(thin_pair, v105);
+        const float v107 = as_float(v106 << 16);
+        const float v108 = as_float(v106 & 0xffff0000);
+        sum00_0 = fmaf(v107, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v108, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v107, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v108, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v109 = v105 + 1;
+        const u32 v110 = shfl(thin_pair, v109);
+        const float v111 = as_float(v110 << 16);
+        const float v112 = as_float(v110 & 0xffff0000);
+        sum00_0 = fmaf(v111, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v112, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v111, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v112, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v113 = v105 + 2;
+        const u32 v114 = shfl(thin_pair, v113);
+        const float v115 = as_float(v114 << 16);
+        const float v116 = as_float(v114 & 0xffff0000);
+        sum00_0 = fmaf(v115, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v116, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v115, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v116, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v117 = v105 + 3;
+        const u32 v118 = shfl(thin_pair, v117);
+        const float v119 = as_float(v118 << 16);
+        const float v120 = as_float(v118 & 0xffff0000);
+        sum00_0 = fmaf(v119, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v120, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v119, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v120, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v121 = v105 + 4;
+        const u32 v122 = shfl(thin_pair, v121);
+        const float v123 = as_float(v122 << 16);
+        const float v124 = as_float(v122 & 0xffff0000);
+        sum00_0 = fmaf(v123, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v124, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v123, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v124, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v125 = v105 + 5;
+        const u32 v126 = shfl(thin_pair, v125);
+        const float v127 = as_float(v126 << 16);
+        const float v128 = as_float(v126 & 0xffff0000);
+        sum00_0 = fmaf(v127, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v128, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v127, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v128, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v129 = v105 + 6;
+        const u32 v130 = shfl(thin_pair, v129);
+        const float v131 = as_float(v130 << 16);
+        const float v132 = as_float(v130 & 0xffff0000);
+        sum00_0 = fmaf(v131, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v132, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v131, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v132, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v133 = v105 + 7;
+        const u32 v134 = shfl(thin_pair, v133);
+        const float v135 = as_float(v134 << 16);
+        const float v136 = as_float(v134 & 0xffff0000);
+        sum00_0 = fmaf(v135, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v136, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v135, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v136, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v64 + v50) * top_rank + first_rank + v65) * 4;
+        u32 thin_pair_2;
+        if (v63) {
+          u32 v137, v138;
+          load2(v137, v138, thin_at_2);
+          const u32 v139 = thin_splits - 1;
+          const u32 v140 = parts * top_rank * 4;
+          u32 v141, v142;
+          load2(v141, v142, thin_at_2 + u64(imin(v139, 1) * rows) * v140);
+          const bool v143 = 1 < int(thin_splits);
+          u32 v144, v145;
+          load2(v144, v145, thin_at_2 + u64(imin(v139, 2) * rows) * v140);
+          const bool v146 = 2 < int(thin_splits);
+          const float v147 = v146 ? as_float(v144) : 0.0f;
+          const float v148 = as_float(v137) + (v143 ? as_float(v141) : 0.0f) + v147;
+          const float v149 = v146 ? as_float(v145) : 0.0f;
+          const float v150 = as_float(v138) + (v143 ? as_float(v142) : 0.0f) + v149;
+          u32 v151, v152;
+          load2(v151, v152, thin_at_2 + u64(imin(v139, 3) * rows) * v140);
+          const bool v153 = 3 < int(thin_splits);
+          u32 v154, v155;
+          load2(v154, v155, thin_at_2 + u64(imin(v139, 4) * rows) * v140);
+          const bool v156 = 4 < int(thin_splits);
+          const float v157 = v156 ? as_float(v154) : 0.0f;
+          const float v158 = v156 ? as_float(v155) : 0.0f;
+          u32 v159, v160;
+          load2(v159, v160, thin_at_2 + u64(imin(v139, 5) * rows) * v140);
+          const bool v161 = 5 < int(thin_splits);
+          const float v162 = v161 ? as_float(v159) : 0.0f;
+          const float v163 = v148 + (v153 ? as_float(v151) : 0.0f) + v157 + v162;
+          const float v164 = v161 ? as_float(v160) : 0.0f;
+          const float v165 = v150 + (v153 ? as_float(v152) : 0.0f) + v158 + v164;
+          u32 v166, v167;
+          load2(v166, v167, thin_at_2 + u64(imin(v139, 6) * rows) * v140);
+          const bool v168 = 6 < int(thin_splits);
+          u32 v169, v170;
+          load2(v169, v170, thin_at_2 + u64(imin(v139, 7) * rows) * v140);
+          const bool v171 = 7 < int(thin_splits);
+          const float v172 = v171 ? as_float(v169) : 0.0f;
+          const float v173 = v163 + (v168 ? as_float(v166) : 0.0f) + v172;
+          const float v174 = v171 ? as_float(v170) : 0.0f;
+          const float v175 = v165 + (v168 ? as_float(v167) : 0.0f) + v174;
+          thin_pair_2 = pack_bf16(v173, v175);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v176 = shfl(thin_pair_2, v105);
+        const float v177 = as_float(v176 << 16);
+        const float v178 = as_float(v176 & 0xffff0000);
+        sum00_1 = fmaf(v177, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v178, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v177, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v178, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v179 = shfl(thin_pair_2, v109);
+        const float v180 = as_float(v179 << 16);
+        const float v181 = as_float(v179 & 0xffff0000);
+        sum00_1 = fmaf(v180, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v181, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v180, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v181, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v182 = shfl(thin_pair_2, v113);
+        const float v183 = as_float(v182 << 16);
+        const float v184 = as_float(v182 & 0xffff0000);
+        sum00_1 = fmaf(v183, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v184, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v183, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v184, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v185 = shfl(thin_pair_2, v117);
+        const float v186 = as_float(v185 << 16);
+        const float v187 = as_float(v185 & 0xffff0000);
+        sum00_1 = fmaf(v186, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v187, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v186, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v187, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v188 = shfl(thin_pair_2, v121);
+        const float v189 = as_float(v188 << 16);
+        const float v190 = as_float(v188 & 0xffff0000);
+        sum00_1 = fmaf(v189, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v190, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v189, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v190, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v191 = shfl(thin_pair_2, v125);
+        const float v192 = as_float(v191 << 16);
+        const float v193 = as_float(v191 & 0xffff0000);
+        sum00_1 = fmaf(v192, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v193, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v192, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v193, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v194 = shfl(thin_pair_2, v129);
+        const float v195 = as_float(v194 << 16);
+        const float v196 = as_float(v194 & 0xffff0000);
+        sum00_1 = fmaf(v195, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v196, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v195, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v196, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v197 = shfl(thin_pair_2, v133);
+        const float v198 = as_float(v197 << 16);
+        const float v199 = as_float(v197 & 0xffff0000);
+        sum00_1 = fmaf(v198, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v199, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v198, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v199, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f;
     #pragma unroll 1
     for (u32 round = 0; int(round) < int(multiplies ? slabs : 0); round += 16) {
       until_tail -= 1;
@@ -298,188 +651,188 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
       }
       cp_async_wait<2>();
       warp_barrier();
-      const u32 v48 = ring + stage;
-      const u32 v49 = lane * 16;
-      const u32 w_at = v48 + v49;
+      const u32 v200 = ring + stage;
+      const u32 v201 = lane * 16;
+      const u32 w_at = v200 + v201;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
       load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v48 + (lane >> 1) * 16);
-      const u32 v50 = ring + 1280 + stage;
+      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v200 + (lane >> 1) * 16);
+      const u32 v202 = ring + 1280 + stage;
       const u32 g = lane >> 2;
-      const u32 v51 = g & 3;
+      const u32 v203 = g & 3;
       const u32 t = lane & 3;
-      const u32 v52 = t * 2;
-      const u32 v53 = v51 * 128;
-      const u32 v54 = v51 & 7;
-      const u32 x_at = v50 + (v53 + (v52 ^ v54) * 16);
+      const u32 v204 = t * 2;
+      const u32 v205 = v203 * 128;
+      const u32 v206 = v203 & 7;
+      const u32 x_at = v202 + (v205 + (v204 ^ v206) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v50 + (v53 + ((v52 + 1) ^ v54) * 16);
+      const u32 x_at_2 = v202 + (v205 + ((v204 + 1) ^ v206) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v55 = next_round + 16;
-      const bool v56 = int(v55) < int(slabs);
-      next_round = v56 ? v55 : 0;
-      const u32 v57 = v56 ? next_panel : next_panel + blocks;
-      const bool v58 = int(slab) < int(slabs);
-      const u64 v59 = u64(v58 ? next_panel * slabs + slab : 0) * 1280;
-      char* source = weights + u64(v49) + v59;
-      const u32 v60 = ring + v49 + stage;
-      const u32 v61 = v58 ? 16u : 0;
-      cp_async(v60, source, v61);
-      cp_async<512>(v60, source + 512, v61);
+      const u32 v207 = next_round + 16;
+      const bool v208 = int(v207) < int(slabs);
+      next_round = v208 ? v207 : 0;
+      const u32 v209 = v208 ? next_panel : next_panel + blocks;
+      const bool v210 = int(slab) < int(slabs);
+      const u64 v211 = u64(v210 ? next_panel * slabs + slab : 0) * 1280;
+      char* source = weights + u64(v201) + v211;
+      const u32 v212 = ring + v201 + stage;
+      const u32 v213 = v210 ? 16u : 0;
+      cp_async(v212, source, v213);
+      cp_async<512>(v212, source + 512, v213);
       if (int(lane) < 16) {
-        cp_async<1024>(v60, source + 1024, v61);
+        cp_async<1024>(v212, source + 1024, v213);
       }
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      cp_async(v50 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      cp_async(v202 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v62 = and_or(codes0, 983055, 0x43004300u);
-      const u32 v63 = and_or(codes0 >> 4, 983055, 0x43004300u);
-      const u32 v64 = and_or(codes0 >> 8, 983055, 0x43004300u);
-      const u32 v65 = and_or(codes0 >> 12, 983055, 0x43004300u);
+      const u32 v214 = and_or(codes0, 983055, 0x43004300u);
+      const u32 v215 = and_or(codes0 >> 4, 983055, 0x43004300u);
+      const u32 v216 = and_or(codes0 >> 8, 983055, 0x43004300u);
+      const u32 v217 = and_or(codes0 >> 12, 983055, 0x43004300u);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v66 = and_or(codes1, 983055, 0x43004300u);
-      const u32 v67 = and_or(codes1 >> 4, 983055, 0x43004300u);
-      const u32 v68 = and_or(codes1 >> 8, 983055, 0x43004300u);
-      const u32 v69 = and_or(codes1 >> 12, 983055, 0x43004300u);
+      const u32 v218 = and_or(codes1, 983055, 0x43004300u);
+      const u32 v219 = and_or(codes1 >> 4, 983055, 0x43004300u);
+      const u32 v220 = and_or(codes1 >> 8, 983055, 0x43004300u);
+      const u32 v221 = and_or(codes1 >> 12, 983055, 0x43004300u);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v70 = and_or(codes2, 983055, 0x43004300u);
-      const u32 v71 = and_or(codes2 >> 4, 983055, 0x43004300u);
-      const u32 v72 = and_or(codes2 >> 8, 983055, 0x43004300u);
-      const u32 v73 = and_or(codes2 >> 12, 983055, 0x43004300u);
+      const u32 v222 = and_or(codes2, 983055, 0x43004300u);
+      const u32 v223 = and_or(codes2 >> 4, 983055, 0x43004300u);
+      const u32 v224 = and_or(codes2 >> 8, 983055, 0x43004300u);
+      const u32 v225 = and_or(codes2 >> 12, 983055, 0x43004300u);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v74 = and_or(codes3, 983055, 0x43004300u);
-      const u32 v75 = and_or(codes3 >> 4, 983055, 0x43004300u);
-      const u32 v76 = and_or(codes3 >> 8, 983055, 0x43004300u);
-      const u32 v77 = and_or(codes3 >> 12, 983055, 0x43004300u);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v62, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v66, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
-          fma_bf16(fma_bf16(v63, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v67, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2,
+      const u32 v226 = and_or(codes3, 983055, 0x43004300u);
+      const u32 v227 = and_or(codes3 >> 4, 983055, 0x43004300u);
+      const u32 v228 = and_or(codes3 >> 8, 983055, 0x43004300u);
+      const u32 v229 = and_or(codes3 >> 12, 983055, 0x43004300u);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v214, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v218, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
+          fma_bf16(fma_bf16(v215, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v219, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2,
           sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3,
-          fma_bf16(fma_bf16(v70, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v74, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
-          fma_bf16(fma_bf16(v71, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v75, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
+          fma_bf16(fma_bf16(v222, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v226, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
+          fma_bf16(fma_bf16(v223, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v227, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v64, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v68, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
-          fma_bf16(fma_bf16(v65, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v69, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v216, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v220, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
+          fma_bf16(fma_bf16(v217, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v221, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2,
           sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3,
-          fma_bf16(fma_bf16(v72, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v76, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
-          fma_bf16(fma_bf16(v73, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v77, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
+          fma_bf16(fma_bf16(v224, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v228, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
+          fma_bf16(fma_bf16(v225, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v229, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      const u32 v78 = and_or(codes4, 983055, 0x43004300u);
-      const u32 v79 = and_or(codes4 >> 4, 983055, 0x43004300u);
-      const u32 v80 = and_or(codes4 >> 8, 983055, 0x43004300u);
-      const u32 v81 = and_or(codes4 >> 12, 983055, 0x43004300u);
-      const u32 v82 = and_or(codes5, 983055, 0x43004300u);
-      const u32 v83 = and_or(codes5 >> 4, 983055, 0x43004300u);
-      const u32 v84 = and_or(codes5 >> 8, 983055, 0x43004300u);
-      const u32 v85 = and_or(codes5 >> 12, 983055, 0x43004300u);
-      const u32 v86 = and_or(codes6, 983055, 0x43004300u);
-      const u32 v87 = and_or(codes6 >> 4, 983055, 0x43004300u);
-      const u32 v88 = and_or(codes6 >> 8, 983055, 0x43004300u);
-      const u32 v89 = and_or(codes6 >> 12, 983055, 0x43004300u);
-      const u32 v90 = and_or(codes7, 983055, 0x43004300u);
-      const u32 v91 = and_or(codes7 >> 4, 983055, 0x43004300u);
-      const u32 v92 = and_or(codes7 >> 8, 983055, 0x43004300u);
-      const u32 v93 = and_or(codes7 >> 12, 983055, 0x43004300u);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v78, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v82, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
-          fma_bf16(fma_bf16(v79, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v83, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
+      const u32 v230 = and_or(codes4, 983055, 0x43004300u);
+      const u32 v231 = and_or(codes4 >> 4, 983055, 0x43004300u);
+      const u32 v232 = and_or(codes4 >> 8, 983055, 0x43004300u);
+      const u32 v233 = and_or(codes4 >> 12, 983055, 0x43004300u);
+      const u32 v234 = and_or(codes5, 983055, 0x43004300u);
+      const u32 v235 = and_or(codes5 >> 4, 983055, 0x43004300u);
+      const u32 v236 = and_or(codes5 >> 8, 983055, 0x43004300u);
+      const u32 v237 = and_or(codes5 >> 12, 983055, 0x43004300u);
+      const u32 v238 = and_or(codes6, 983055, 0x43004300u);
+      const u32 v239 = and_or(codes6 >> 4, 983055, 0x43004300u);
+      const u32 v240 = and_or(codes6 >> 8, 983055, 0x43004300u);
+      const u32 v241 = and_or(codes6 >> 12, 983055, 0x43004300u);
+      const u32 v242 = and_or(codes7, 983055, 0x43004300u);
+      const u32 v243 = and_or(codes7 >> 4, 983055, 0x43004300u);
+      const u32 v244 = and_or(codes7 >> 8, 983055, 0x43004300u);
+      const u32 v245 = and_or(codes7 >> 12, 983055, 0x43004300u);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v230, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v234, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
+          fma_bf16(fma_bf16(v231, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v235, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3,
-          fma_bf16(fma_bf16(v86, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v90, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
-          fma_bf16(fma_bf16(v87, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v91, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x0_2, x1_2, sum01_0, sum01_1, sum01_2,
+          fma_bf16(fma_bf16(v238, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v242, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
+          fma_bf16(fma_bf16(v239, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v243, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x0_2, x1_2, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v80, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v84, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
-          fma_bf16(fma_bf16(v81, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v85, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v232, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v236, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
+          fma_bf16(fma_bf16(v233, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v237, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3,
-          fma_bf16(fma_bf16(v88, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v92, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
-          fma_bf16(fma_bf16(v89, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v93, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x2_2, x3_2, sum01_0, sum01_1, sum01_2,
+          fma_bf16(fma_bf16(v240, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v244, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
+          fma_bf16(fma_bf16(v241, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v245, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x2_2, x3_2, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      const u32 v94 = stage + 1792;
-      stage = int(v94) < 5376 ? v94 : 0;
-      next_panel = v57;
+      const u32 v246 = stage + 1792;
+      stage = int(v246) < 5376 ? v246 : 0;
+      next_panel = v209;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v95 = multiplies ? rows : row;
-    const u32 v96 = multiplies ? outputs : output;
-    const u32 column = imin(v96, outputs - 4);
-    const u64 v97 = u64(column) * 4;
-    char* v98 = bias + v97;
+    const u32 v247 = multiplies ? rows : row;
+    const u32 v248 = multiplies ? outputs : output;
+    const u32 column = imin(v248, outputs - 4);
+    const u64 v249 = u64(column) * 4;
+    char* v250 = bias + v249;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v99, v100, v101, v102;
-      load4(v99, v100, v101, v102, v98);
-      bias0 = as_float(v99);
-      bias1 = as_float(v100);
-      bias2 = as_float(v101);
-      bias3 = as_float(v102);
+      u32 v251, v252, v253, v254;
+      load4(v251, v252, v253, v254, v250);
+      bias0 = as_float(v251);
+      bias1 = as_float(v252);
+      bias2 = as_float(v253);
+      bias3 = as_float(v254);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v103 = (flags & 16) != 0;
-    char* v104 = gains + v97;
+    const bool v255 = (flags & 16) != 0;
+    char* v256 = gains + v249;
     float gain0, gain1, gain2, gain3;
-    if (v103) {
-      u32 v105, v106, v107, v108;
-      load4(v105, v106, v107, v108, v104);
-      gain0 = as_float(v105);
-      gain1 = as_float(v106);
-      gain2 = as_float(v107);
-      gain3 = as_float(v108);
+    if (v255) {
+      u32 v257, v258, v259, v260;
+      load4(v257, v258, v259, v260, v256);
+      gain0 = as_float(v257);
+      gain1 = as_float(v258);
+      gain2 = as_float(v259);
+      gain3 = as_float(v260);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v109 = u64(v95) * (outputs * 4);
-    const u64 v110 = u64(v96) * 4;
-    char* v111 = addend + v109 + v110;
-    const bool v112 = int(v96) < int(outputs);
-    const bool v113 = int(v95) < int(rows) && v112;
+    const u64 v261 = u64(v247) * (outputs * 4);
+    const u64 v262 = u64(v248) * 4;
+    char* v263 = addend + v261 + v262;
+    const bool v264 = int(v248) < int(outputs);
+    const bool v265 = int(v247) < int(rows) && v264;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v113 && (flags & 1) != 0) {
-      u32 v114, v115, v116, v117;
-      load4(v114, v115, v116, v117, v111);
-      earlier0 = as_float(v114);
-      earlier1 = as_float(v115);
-      earlier2 = as_float(v116);
-      earlier3 = as_float(v117);
+    if (v265 && (flags & 1) != 0) {
+      u32 v266, v267, v268, v269;
+      load4(v266, v267, v268, v269, v263);
+      earlier0 = as_float(v266);
+      earlier1 = as_float(v267);
+      earlier2 = as_float(v268);
+      earlier3 = as_float(v269);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -491,104 +844,104 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
       const u32 g = lane >> 2;
       const u32 outbox = warp * 512 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v118 = t * 2;
-      if (int(v118) < 4) {
-        store_shared4<86016>(outbox + v118 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<86016>(outbox + (v118 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v270 = t * 2;
+      if (int(v270) < 4) {
+        store_shared4<86016>(outbox + v270 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<86016>(outbox + (v270 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v48) {
       const u32 inbox = (thread - 512) * 16;
-      u32 v119, v120, v121, v122;
-      load_shared4<86016>(v119, v120, v121, v122, inbox);
-      u32 v123, v124, v125, v126;
-      load_shared4<86528>(v123, v124, v125, v126, inbox);
-      u32 v127, v128, v129, v130;
-      load_shared4<87040>(v127, v128, v129, v130, inbox);
-      const float v131 = as_float(v119) + as_float(v123) + as_float(v127);
-      const float v132 = as_float(v120) + as_float(v124) + as_float(v128);
-      const float v133 = as_float(v121) + as_float(v125) + as_float(v129);
-      const float v134 = as_float(v122) + as_float(v126) + as_float(v130);
-      u32 v135, v136, v137, v138;
-      load_shared4<87552>(v135, v136, v137, v138, inbox);
-      u32 v139, v140, v141, v142;
-      load_shared4<88064>(v139, v140, v141, v142, inbox);
-      u32 v143, v144, v145, v146;
-      load_shared4<88576>(v143, v144, v145, v146, inbox);
-      const float v147 = v131 + as_float(v135) + as_float(v139) + as_float(v143);
-      const float v148 = v132 + as_float(v136) + as_float(v140) + as_float(v144);
-      const float v149 = v133 + as_float(v137) + as_float(v141) + as_float(v145);
-      const float v150 = v134 + as_float(v138) + as_float(v142) + as_float(v146);
-      u32 v151, v152, v153, v154;
-      load_shared4<89088>(v151, v152, v153, v154, inbox);
-      u32 v155, v156, v157, v158;
-      load_shared4<89600>(v155, v156, v157, v158, inbox);
-      u32 v159, v160, v161, v162;
-      load_shared4<90112>(v159, v160, v161, v162, inbox);
-      const float v163 = v147 + as_float(v151) + as_float(v155) + as_float(v159);
-      const float v164 = v148 + as_float(v152) + as_float(v156) + as_float(v160);
-      const float v165 = v149 + as_float(v153) + as_float(v157) + as_float(v161);
-      const float v166 = v150 + as_float(v154) + as_float(v158) + as_float(v162);
-      u32 v167, v168, v169, v170;
-      load_shared4<90624>(v167, v168, v169, v170, inbox);
-      u32 v171, v172, v173, v174;
-      load_shared4<91136>(v171, v172, v173, v174, inbox);
-      u32 v175, v176, v177, v178;
-      load_shared4<91648>(v175, v176, v177, v178, inbox);
-      const float v179 = v163 + as_float(v167) + as_float(v171) + as_float(v175);
-      const float v180 = v164 + as_float(v168) + as_float(v172) + as_float(v176);
-      const float v181 = v165 + as_float(v169) + as_float(v173) + as_float(v177);
-      const float v182 = v166 + as_float(v170) + as_float(v174) + as_float(v178);
-      u32 v183, v184, v185, v186;
-      load_shared4<92160>(v183, v184, v185, v186, inbox);
-      u32 v187, v188, v189, v190;
-      load_shared4<92672>(v187, v188, v189, v190, inbox);
-      u32 v191, v192, v193, v194;
-      load_shared4<93184>(v191, v192, v193, v194, inbox);
-      const float v195 = v179 + as_float(v183) + as_float(v187) + as_float(v191);
-      const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
-      const float v197 = v181 + as_float(v185) + as_float(v189) + as_float(v193);
-      const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
-      u32 v199, v200, v201, v202;
-      load_shared4<93696>(v199, v200, v201, v202, inbox);
-      const float y = fmaf(v195 + as_float(v199), scale, bias0) + earlier0;
-      const float y_2 = fmaf(v196 + as_float(v200), scale, bias1) + earlier1;
-      const float y_3 = fmaf(v197 + as_float(v201), scale, bias2) + earlier2;
-      const float y_4 = fmaf(v198 + as_float(v202), scale, bias3) + earlier3;
+      u32 v271, v272, v273, v274;
+      load_shared4<86016>(v271, v272, v273, v274, inbox);
+      u32 v275, v276, v277, v278;
+      load_shared4<86528>(v275, v276, v277, v278, inbox);
+      u32 v279, v280, v281, v282;
+      load_shared4<87040>(v279, v280, v281, v282, inbox);
+      const float v283 = as_float(v271) + as_float(v275) + as_float(v279);
+      const float v284 = as_float(v272) + as_float(v276) + as_float(v280);
+      const float v285 = as_float(v273) + as_float(v277) + as_float(v281);
+      const float v286 = as_float(v274) + as_float(v278) + as_float(v282);
+      u32 v287, v288, v289, v290;
+      load_shared4<87552>(v287, v288, v289, v290, inbox);
+      u32 v291, v292, v293, v294;
+      load_shared4<88064>(v291, v292, v293, v294, inbox);
+      u32 v295, v296, v297, v298;
+      load_shared4<88576>(v295, v296, v297, v298, inbox);
+      const float v299 = v283 + as_float(v287) + as_float(v291) + as_float(v295);
+      const float v300 = v284 + as_float(v288) + as_float(v292) + as_float(v296);
+      const float v301 = v285 + as_float(v289) + as_float(v293) + as_float(v297);
+      const float v302 = v286 + as_float(v290) + as_float(v294) + as_float(v298);
+      u32 v303, v304, v305, v306;
+      load_shared4<89088>(v303, v304, v305, v306, inbox);
+      u32 v307, v308, v309, v310;
+      load_shared4<89600>(v307, v308, v309, v310, inbox);
+      u32 v311, v312, v313, v314;
+      load_shared4<90112>(v311, v312, v313, v314, inbox);
+      const float v315 = v299 + as_float(v303) + as_float(v307) + as_float(v311);
+      const float v316 = v300 + as_float(v304) + as_float(v308) + as_float(v312);
+      const float v317 = v301 + as_float(v305) + as_float(v309) + as_float(v313);
+      const float v318 = v302 + as_float(v306) + as_float(v310) + as_float(v314);
+      u32 v319, v320, v321, v322;
+      load_shared4<90624>(v319, v320, v321, v322, inbox);
+      u32 v323, v324, v325, v326;
+      load_shared4<91136>(v323, v324, v325, v326, inbox);
+      u32 v327, v328, v329, v330;
+      load_shared4<91648>(v327, v328, v329, v330, inbox);
+      const float v331 = v315 + as_float(v319) + as_float(v323) + as_float(v327);
+      const float v332 = v316 + as_float(v320) + as_float(v324) + as_float(v328);
+      const float v333 = v317 + as_float(v321) + as_float(v325) + as_float(v329);
+      const float v334 = v318 + as_float(v322) + as_float(v326) + as_float(v330);
+      u32 v335, v336, v337, v338;
+      load_shared4<92160>(v335, v336, v337, v338, inbox);
+      u32 v339, v340, v341, v342;
+      load_shared4<92672>(v339, v340, v341, v342, inbox);
+      u32 v343, v344, v345, v346;
+      load_shared4<93184>(v343, v344, v345, v346, inbox);
+      const float v347 = v331 + as_float(v335) + as_float(v339) + as_float(v343);
+      const float v348 = v332 + as_float(v336) + as_float(v340) + as_float(v344);
+      const float v349 = v333 + as_float(v337) + as_float(v341) + as_float(v345);
+      const float v350 = v334 + as_float(v338) + as_float(v342) + as_float(v346);
+      u32 v351, v352, v353, v354;
+      load_shared4<93696>(v351, v352, v353, v354, inbox);
+      const float y = fmaf(v347 + as_float(v351), scale, bias0) + (earlier0 + sum00_0);
+      const float y_2 = fmaf(v348 + as_float(v352), scale, bias1) + (earlier1 + sum00_1);
+      const float y_3 = fmaf(v349 + as_float(v353), scale, bias2) + (earlier2 + sum00_2);
+      const float y_4 = fmaf(v350 + as_float(v354), scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v203 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v204 = out + u64(v95) * outputs + u64(v96);
-        if (v113) {
-          store1(v204, v203);
+        const u32 v355 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v356 = out + u64(v247) * outputs + u64(v248);
+        if (v265) {
+          store1(v356, v355);
         }
       } else {
-        char* v205 = out + v109 + v110;
-        if (v113) {
-          store4(v205, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v357 = out + v261 + v262;
+        if (v265) {
+          store4(v357, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v103) {
-        const u32 v206 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v207 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v208 = normed + u64(v95) * (outputs * 2) + u64(v96) * 2;
-        if (v113) {
-          store2(v208, v206, v207);
+      if (v255) {
+        const u32 v358 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v359 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v360 = normed + u64(v247) * (outputs * 2) + u64(v248) * 2;
+        if (v265) {
+          store2(v360, v358, v359);
         }
-        const float v209 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v210 = 0.0f + (v112 ? v209 : 0.0f);
-        const u32 v211 = shfl_xor(as_int(v210), 1);
-        const float v212 = v210 + as_float(v211);
-        const u32 v213 = shfl_xor(as_int(v212), 2);
-        const float v214 = v212 + as_float(v213);
-        const u32 v215 = shfl_xor(as_int(v214), 4);
-        const float v216 = v214 + as_float(v215);
-        char* v217 = squares + u64(v95 * ((outputs + 127) >> 7)) * 16 + u64(v96 >> 5) * 4;
-        if (v113 && (v96 & 31) == 0) {
-          store1(v217, as_int(v216));
+        const float v361 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v362 = 0.0f + (v264 ? v361 : 0.0f);
+        const u32 v363 = shfl_xor(as_int(v362), 1);
+        const float v364 = v362 + as_float(v363);
+        const u32 v365 = shfl_xor(as_int(v364), 2);
+        const float v366 = v364 + as_float(v365);
+        const u32 v367 = shfl_xor(as_int(v366), 4);
+        const float v368 = v366 + as_float(v367);
+        char* v369 = squares + u64(v247 * ((outputs + 127) >> 7)) * 16 + u64(v248 >> 5) * 4;
+        if (v265 && (v248 & 31) == 0) {
+          store1(v369, as_int(v368));
         }
       }
     }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -57,6 +59,12 @@ KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -75,6 +83,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -143,6 +160,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 576 threads and 90112 bytes of dynamic shared memory.
 //   height = 8
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 8
 extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2(
@@ -163,7 +181,8 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -180,7 +199,31 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -291,8 +334,318 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f;
+    const bool v50 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v50) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v51 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v51;
+      const u32 v52 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v52) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v53 = imax(pair_rank0, pair_rank1);
+      const u32 v54 = shfl_xor(v53, 1);
+      const u32 v55 = imax(v53, v54);
+      const u32 v56 = shfl_xor(v55, 2);
+      const u32 v57 = imax(v55, v56);
+      const u32 v58 = shfl_xor(v57, 4);
+      const u32 v59 = imax(v57, v58);
+      const u32 v60 = shfl_xor(v59, 8);
+      const u32 v61 = imax(v59, v60);
+      const u32 v62 = shfl_xor(v61, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v61, v62)); first_rank += 16) {
+        const bool v63 = int(first_rank) < int(pair_rank0);
+        char* v64 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v63) {
+          load4(up0, up1, up2, up3, v64);
+          load4<16>(up4, up5, up6, up7, v64);
+          load4<32>(up8, up9, up10, up11, v64);
+          load4<48>(up12, up13, up14, up15, v64);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v65 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v65) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v64);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v64);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v64);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v64);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v66 = row * parts;
+        const u32 v67 = v1 * 2;
+        char* thin_at = thin + u64((v66 + part) * top_rank + first_rank + v67) * 4;
+        u32 thin_pair;
+        if (v63) {
+          u32 v68, v69;
+          load2(v68, v69, thin_at);
+          const u32 v70 = thin_splits - 1;
+          const u32 v71 = parts * top_rank * 4;
+          u32 v72, v73;
+          load2(v72, v73, thin_at + u64(imin(v70, 1) * rows) * v71);
+          const bool v74 = 1 < int(thin_splits);
+          u32 v75, v76;
+          load2(v75, v76, thin_at + u64(imin(v70, 2) * rows) * v71);
+          const bool v77 = 2 < int(thin_splits);
+          const float v78 = v77 ? as_float(v75) : 0.0f;
+          const float v79 = as_float(v68) + (v74 ? as_float(v72) : 0.0f) + v78;
+          const float v80 = v77 ? as_float(v76) : 0.0f;
+          const float v81 = as_float(v69) + (v74 ? as_float(v73) : 0.0f) + v80;
+          u32 v82, v83;
+          load2(v82, v83, thin_at + u64(imin(v70, 3) * rows) * v71);
+          const bool v84 = 3 < int(thin_splits);
+          u32 v85, v86;
+          load2(v85, v86, thin_at + u64(imin(v70, 4) * rows) * v71);
+          const bool v87 = 4 < int(thin_splits);
+          const float v88 = v87 ? as_float(v85) : 0.0f;
+          const float v89 = v87 ? as_float(v86) : 0.0f;
+          u32 v90, v91;
+          load2(v90, v91, thin_at + u64(imin(v70, 5) * rows) * v71);
+          const bool v92 = 5 < int(thin_splits);
+          const float v93 = v92 ? as_float(v90) : 0.0f;
+          const float v94 = v79 + (v84 ? as_float(v82) : 0.0f) + v88 + v93;
+          const float v95 = v92 ? as_float(v91) : 0.0f;
+          const float v96 = v81 + (v84 ? as_float(v83) : 0.0f) + v89 + v95;
+          u32 v97, v98;
+          load2(v97, v98, thin_at + u64(imin(v70, 6) * rows) * v71);
+          const bool v99 = 6 < int(thin_splits);
+          u32 v100, v101;
+          load2(v100, v101, thin_at + u64(imin(v70, 7) * rows) * v71);
+          const bool v102 = 7 < int(thin_splits);
+          const float v103 = v102 ? as_float(v100) : 0.0f;
+          const float v104 = v94 + (v99 ? as_float(v97) : 0.0f) + v103;
+          const float v105 = v102 ? as_float(v101) : 0.0f;
+          const float v106 = v96 + (v99 ? as_float(v98) : 0.0f) + v105;
+          thin_pair = pack_bf16(v104, v106);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v107 = lane & 0xfffffff8;
+        const u32 v108 = shfl(thin_pair, v107);
+        const float v109 = as_float(v108 << 16);
+        const float v110 = as_float(v108 & 0xffff0000);
+        sum00_0 = fmaf(v109, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v110, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v109, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v110, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v111 = v107 + 1;
+        const u32 v112 = shfl(thin_pair, v111);
+        const float v113 = as_float(v112 << 16);
+        const float v114 = as_float(v112 & 0xffff0000);
+        sum00_0 = fmaf(v113, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v114, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v113, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v114, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v115 = v107 + 2;
+        const u32 v116 = shfl(thin_pair, v115);
+        const float v117 = as_float(v116 << 16);
+        const float v118 = as_float(v116 & 0xffff0000);
+        sum00_0 = fmaf(v117, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v118, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v117, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v118, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v119 = v107 + 3;
+        const u32 v120 = shfl(thin_pair, v119);
+        const float v121 = as_float(v120 << 16);
+        const float v122 = as_float(v120 & 0xffff0000);
+        sum00_0 = fmaf(v121, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v122, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v121, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v122, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v123 = v107 + 4;
+        const u32 v124 = shfl(thin_pair, v123);
+        const float v125 = as_float(v124 << 16);
+        const float v126 = as_float(v124 & 0xffff0000);
+        sum00_0 = fmaf(v125, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v126, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v125, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v126, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v127 = v107 + 5;
+        const u32 v128 = shfl(thin_pair, v127);
+        const float v129 = as_float(v128 << 16);
+        const float v130 = as_float(v128 & 0xffff0000);
+        sum00_0 = fmaf(v129, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v130, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v129, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v130, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v131 = v107 + 6;
+        const u32 v132 = shfl(thin_pair, v131);
+        const float v133 = as_float(v132 << 16);
+        const float v134 = as_float(v132 & 0xffff0000);
+        sum00_0 = fmaf(v133, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v134, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v133, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v134, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v135 = v107 + 7;
+        const u32 v136 = shfl(thin_pair, v135);
+        const float v137 = as_float(v136 << 16);
+        const float v138 = as_float(v136 & 0xffff0000);
+        sum00_0 = fmaf(v137, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v138, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v137, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v138, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v66 + v52) * top_rank + first_rank + v67) * 4;
+        u32 thin_pair_2;
+        if (v65) {
+          u32 v139, v140;
+          load2(v139, v140, thin_at_2);
+          const u32 v141 = thin_splits - 1;
+          const u32 v142 = parts * top_rank * 4;
+          u32 v143, v144;
+          load2(v143, v144, thin_at_2 + u64(imin(v141, 1) * rows) * v142);
+          const bool v145 = 1 < int(thin_splits);
+          u32 v146, v147;
+          load2(v146, v147, thin_at_2 + u64(imin(v141, 2) * rows) * v142);
+          const bool v148 = 2 < int(thin_splits);
+          const float v149 = v148 ? as_float(v146) : 0.0f;
+          const float v150 = as_float(v139) + (v145 ? as_float(v143) : 0.0f) + v149;
+          const float v151 = v148 ? as_float(v147) : 0.0f;
+          const float v152 = as_float(v140) + (v145 ? as_float(v144) : 0.0f) + v151;
+          u32 v153, v154;
+          load2(v153, v154, thin_at_2 + u64(imin(v141, 3) * rows) * v142);
+          const bool v155 = 3 < int(thin_splits);
+          u32 v156, v157;
+          load2(v156, v157, thin_at_2 + u64(imin(v141, 4) * rows) * v142);
+          const bool v158 = 4 < int(thin_splits);
+          const float v159 = v158 ? as_float(v156) : 0.0f;
+          const float v160 = v158 ? as_float(v157) : 0.0f;
+          u32 v161, v162;
+          load2(v161, v162, thin_at_2 + u64(imin(v141, 5) * rows) * v142);
+          const bool v163 = 5 < int(thin_splits);
+          const float v164 = v163 ? as_float(v161) : 0.0f;
+          const float v165 = v150 + (v155 ? as_float(v153) : 0.0f) + v159 + v164;
+          const float v166 = v163 ? as_float(v162) : 0.0f;
+          const float v167 = v152 + (v155 ? as_float(v154) : 0.0f) + v160 + v166;
+          u32 v168, v169;
+          load2(v168, v169, thin_at_2 + u64(imin(v141, 6) * rows) * v142);
+          const bool v170 = 6 < int(thin_splits);
+          u32 v171, v172;
+          load2(v171, v172, thin_at_2 + u64(imin(v141, 7) * rows) * v142);
+          const bool v173 = 7 < int(thin_splits);
+          const float v174 = v173 ? as_float(v171) : 0.0f;
+          const float v175 = v165 + (v170 ? as_float(v168) : 0.0f) + v174;
+          const float v176 = v173 ? as_float(v172) : 0.0f;
+          const float v177 = v167 + (v170 ? as_float(v169) : 0.0f) + v176;
+          thin_pair_2 = pack_bf16(v175, v177);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v178 = shfl(thin_pair_2, v107);
+        const float v179 = as_float(v178 << 16);
+        const float v180 = as_float(v178 & 0xffff0000);
+        sum00_1 = fmaf(v179, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v180, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v179, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v180, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v181 = shfl(thin_pair_2, v111);
+        const float v182 = as_float(v181 << 16);
+        const float v183 = as_float(v181 & 0xffff0000);
+        sum00_1 = fmaf(v182, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v183, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v182, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v183, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v184 = shfl(thin_pair_2, v115);
+        const float v185 = as_float(v184 << 16);
+        const float v186 = as_float(v184 & 0xffff0000);
+        sum00_1 = fmaf(v185, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v186, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v185, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v186, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v187 = shfl(thin_pair_2, v119);
+        const float v188 = as_float(v187 << 16);
+        const float v189 = as_float(v187 & 0xffff0000);
+        sum00_1 = fmaf(v188, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v189, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v188, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v189, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v190 = shfl(thin_pair_2, v123);
+        const float v191 = as_float(v190 << 16);
+        const float v192 = as_float(v190 & 0xffff0000);
+        sum00_1 = fmaf(v191, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v192, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v191, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v192, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v193 = shfl(thin_pair_2, v127);
+        const float v194 = as_float(v193 << 16);
+        const float v195 = as_float(v193 & 0xffff0000);
+        sum00_1 = fmaf(v194, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v195, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v194, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v195, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v196 = shfl(thin_pair_2, v131);
+        const float v197 = as_float(v196 << 16);
+        const float v198 = as_float(v196 & 0xffff0000);
+        sum00_1 = fmaf(v197, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v198, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v197, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v198, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v199 = shfl(thin_pair_2, v135);
+        const float v200 = as_float(v199 << 16);
+        const float v201 = as_float(v199 & 0xffff0000);
+        sum00_1 = fmaf(v200, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v201, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v200, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v201, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f;
     #pragma unroll 1
     for (u32 round = 0; int(round) < int(multiplies ? slabs : 0); round += 16) {
       until_tail -= 1;
@@ -301,190 +654,190 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
       }
       cp_async_wait<1>();
       warp_barrier();
-      const u32 v50 = ring + stage;
-      const u32 v51 = lane * 16;
-      const u32 w_at = v50 + v51;
+      const u32 v202 = ring + stage;
+      const u32 v203 = lane * 16;
+      const u32 w_at = v202 + v203;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
       load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v50 + (lane >> 1) * 16);
-      const u32 v52 = ring + 1280 + stage;
+      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v202 + (lane >> 1) * 16);
+      const u32 v204 = ring + 1280 + stage;
       const u32 g = lane >> 2;
-      const u32 v53 = g & 7;
+      const u32 v205 = g & 7;
       const u32 t = lane & 3;
-      const u32 v54 = t * 2;
-      const u32 v55 = v53 * 128;
-      const u32 v56 = v53 & 7;
-      const u32 x_at = v52 + (v55 + (v54 ^ v56) * 16);
+      const u32 v206 = t * 2;
+      const u32 v207 = v205 * 128;
+      const u32 v208 = v205 & 7;
+      const u32 x_at = v204 + (v207 + (v206 ^ v208) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v52 + (v55 + ((v54 + 1) ^ v56) * 16);
+      const u32 x_at_2 = v204 + (v207 + ((v206 + 1) ^ v208) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v57 = next_round + 16;
-      const bool v58 = int(v57) < int(slabs);
-      next_round = v58 ? v57 : 0;
-      const u32 v59 = v58 ? next_panel : next_panel + blocks;
-      const bool v60 = int(slab) < int(slabs);
-      const u64 v61 = u64(v60 ? next_panel * slabs + slab : 0) * 1280;
-      char* source = weights + u64(v51) + v61;
-      const u32 v62 = ring + v51 + stage;
-      const u32 v63 = v60 ? 16u : 0;
-      cp_async(v62, source, v63);
-      cp_async<512>(v62, source + 512, v63);
+      const u32 v209 = next_round + 16;
+      const bool v210 = int(v209) < int(slabs);
+      next_round = v210 ? v209 : 0;
+      const u32 v211 = v210 ? next_panel : next_panel + blocks;
+      const bool v212 = int(slab) < int(slabs);
+      const u64 v213 = u64(v212 ? next_panel * slabs + slab : 0) * 1280;
+      char* source = weights + u64(v203) + v213;
+      const u32 v214 = ring + v203 + stage;
+      const u32 v215 = v212 ? 16u : 0;
+      cp_async(v214, source, v215);
+      cp_async<512>(v214, source + 512, v215);
       if (int(lane) < 16) {
-        cp_async<1024>(v62, source + 1024, v63);
+        cp_async<1024>(v214, source + 1024, v215);
       }
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      cp_async(v52 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
-      const u32 v64 = line + 4;
-      cp_async(v52 + (v64 * 128 + (v1 ^ (v64 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
+      cp_async(v204 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      const u32 v216 = line + 4;
+      cp_async(v204 + (v216 * 128 + (v1 ^ (v216 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v65 = and_or(codes0, 983055, 0x43004300u);
-      const u32 v66 = and_or(codes0 >> 4, 983055, 0x43004300u);
-      const u32 v67 = and_or(codes0 >> 8, 983055, 0x43004300u);
-      const u32 v68 = and_or(codes0 >> 12, 983055, 0x43004300u);
+      const u32 v217 = and_or(codes0, 983055, 0x43004300u);
+      const u32 v218 = and_or(codes0 >> 4, 983055, 0x43004300u);
+      const u32 v219 = and_or(codes0 >> 8, 983055, 0x43004300u);
+      const u32 v220 = and_or(codes0 >> 12, 983055, 0x43004300u);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v69 = and_or(codes1, 983055, 0x43004300u);
-      const u32 v70 = and_or(codes1 >> 4, 983055, 0x43004300u);
-      const u32 v71 = and_or(codes1 >> 8, 983055, 0x43004300u);
-      const u32 v72 = and_or(codes1 >> 12, 983055, 0x43004300u);
+      const u32 v221 = and_or(codes1, 983055, 0x43004300u);
+      const u32 v222 = and_or(codes1 >> 4, 983055, 0x43004300u);
+      const u32 v223 = and_or(codes1 >> 8, 983055, 0x43004300u);
+      const u32 v224 = and_or(codes1 >> 12, 983055, 0x43004300u);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v73 = and_or(codes2, 983055, 0x43004300u);
-      const u32 v74 = and_or(codes2 >> 4, 983055, 0x43004300u);
-      const u32 v75 = and_or(codes2 >> 8, 983055, 0x43004300u);
-      const u32 v76 = and_or(codes2 >> 12, 983055, 0x43004300u);
+      const u32 v225 = and_or(codes2, 983055, 0x43004300u);
+      const u32 v226 = and_or(codes2 >> 4, 983055, 0x43004300u);
+      const u32 v227 = and_or(codes2 >> 8, 983055, 0x43004300u);
+      const u32 v228 = and_or(codes2 >> 12, 983055, 0x43004300u);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v77 = and_or(codes3, 983055, 0x43004300u);
-      const u32 v78 = and_or(codes3 >> 4, 983055, 0x43004300u);
-      const u32 v79 = and_or(codes3 >> 8, 983055, 0x43004300u);
-      const u32 v80 = and_or(codes3 >> 12, 983055, 0x43004300u);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v65, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v69, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
-          fma_bf16(fma_bf16(v66, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v70, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2,
+      const u32 v229 = and_or(codes3, 983055, 0x43004300u);
+      const u32 v230 = and_or(codes3 >> 4, 983055, 0x43004300u);
+      const u32 v231 = and_or(codes3 >> 8, 983055, 0x43004300u);
+      const u32 v232 = and_or(codes3 >> 12, 983055, 0x43004300u);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v217, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v221, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
+          fma_bf16(fma_bf16(v218, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v222, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2,
           sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3,
-          fma_bf16(fma_bf16(v73, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v77, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
-          fma_bf16(fma_bf16(v74, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v78, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
+          fma_bf16(fma_bf16(v225, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v229, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
+          fma_bf16(fma_bf16(v226, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v230, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v67, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v71, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
-          fma_bf16(fma_bf16(v68, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v72, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v219, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v223, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
+          fma_bf16(fma_bf16(v220, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v224, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2,
           sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3,
-          fma_bf16(fma_bf16(v75, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v79, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
-          fma_bf16(fma_bf16(v76, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v80, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
+          fma_bf16(fma_bf16(v227, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v231, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
+          fma_bf16(fma_bf16(v228, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v232, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      const u32 v81 = and_or(codes4, 983055, 0x43004300u);
-      const u32 v82 = and_or(codes4 >> 4, 983055, 0x43004300u);
-      const u32 v83 = and_or(codes4 >> 8, 983055, 0x43004300u);
-      const u32 v84 = and_or(codes4 >> 12, 983055, 0x43004300u);
-      const u32 v85 = and_or(codes5, 983055, 0x43004300u);
-      const u32 v86 = and_or(codes5 >> 4, 983055, 0x43004300u);
-      const u32 v87 = and_or(codes5 >> 8, 983055, 0x43004300u);
-      const u32 v88 = and_or(codes5 >> 12, 983055, 0x43004300u);
-      const u32 v89 = and_or(codes6, 983055, 0x43004300u);
-      const u32 v90 = and_or(codes6 >> 4, 983055, 0x43004300u);
-      const u32 v91 = and_or(codes6 >> 8, 983055, 0x43004300u);
-      const u32 v92 = and_or(codes6 >> 12, 983055, 0x43004300u);
-      const u32 v93 = and_or(codes7, 983055, 0x43004300u);
-      const u32 v94 = and_or(codes7 >> 4, 983055, 0x43004300u);
-      const u32 v95 = and_or(codes7 >> 8, 983055, 0x43004300u);
-      const u32 v96 = and_or(codes7 >> 12, 983055, 0x43004300u);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v81, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v85, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
-          fma_bf16(fma_bf16(v82, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v86, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
+      const u32 v233 = and_or(codes4, 983055, 0x43004300u);
+      const u32 v234 = and_or(codes4 >> 4, 983055, 0x43004300u);
+      const u32 v235 = and_or(codes4 >> 8, 983055, 0x43004300u);
+      const u32 v236 = and_or(codes4 >> 12, 983055, 0x43004300u);
+      const u32 v237 = and_or(codes5, 983055, 0x43004300u);
+      const u32 v238 = and_or(codes5 >> 4, 983055, 0x43004300u);
+      const u32 v239 = and_or(codes5 >> 8, 983055, 0x43004300u);
+      const u32 v240 = and_or(codes5 >> 12, 983055, 0x43004300u);
+      const u32 v241 = and_or(codes6, 983055, 0x43004300u);
+      const u32 v242 = and_or(codes6 >> 4, 983055, 0x43004300u);
+      const u32 v243 = and_or(codes6 >> 8, 983055, 0x43004300u);
+      const u32 v244 = and_or(codes6 >> 12, 983055, 0x43004300u);
+      const u32 v245 = and_or(codes7, 983055, 0x43004300u);
+      const u32 v246 = and_or(codes7 >> 4, 983055, 0x43004300u);
+      const u32 v247 = and_or(codes7 >> 8, 983055, 0x43004300u);
+      const u32 v248 = and_or(codes7 >> 12, 983055, 0x43004300u);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v233, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v237, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
+          fma_bf16(fma_bf16(v234, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v238, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3,
-          fma_bf16(fma_bf16(v89, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v93, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
-          fma_bf16(fma_bf16(v90, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v94, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x0_2, x1_2, sum01_0, sum01_1, sum01_2,
+          fma_bf16(fma_bf16(v241, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v245, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
+          fma_bf16(fma_bf16(v242, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v246, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x0_2, x1_2, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v83, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v87, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
-          fma_bf16(fma_bf16(v84, 0x3f803f80u, 0xc308c308u), scale_2, offset),
-          fma_bf16(fma_bf16(v88, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(fma_bf16(v235, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v239, 0x3f803f80u, 0xc308c308u), scale_3, offset_2),
+          fma_bf16(fma_bf16(v236, 0x3f803f80u, 0xc308c308u), scale_2, offset),
+          fma_bf16(fma_bf16(v240, 0x3f803f80u, 0xc308c308u), scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3,
-          fma_bf16(fma_bf16(v91, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v95, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
-          fma_bf16(fma_bf16(v92, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
-          fma_bf16(fma_bf16(v96, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x2_2, x3_2, sum01_0, sum01_1, sum01_2,
+          fma_bf16(fma_bf16(v243, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v247, 0x3f803f80u, 0xc308c308u), scale_5, offset_4),
+          fma_bf16(fma_bf16(v244, 0x3f803f80u, 0xc308c308u), scale_4, offset_3),
+          fma_bf16(fma_bf16(v248, 0x3f803f80u, 0xc308c308u), scale_5, offset_4), x2_2, x3_2, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      const u32 v97 = stage + 2304;
-      stage = int(v97) < 4608 ? v97 : 0;
-      next_panel = v59;
+      const u32 v249 = stage + 2304;
+      stage = int(v249) < 4608 ? v249 : 0;
+      next_panel = v211;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v98 = multiplies ? rows : row;
-    const u32 v99 = multiplies ? outputs : output;
-    const u32 column = imin(v99, outputs - 4);
-    const u64 v100 = u64(column) * 4;
-    char* v101 = bias + v100;
+    const u32 v250 = multiplies ? rows : row;
+    const u32 v251 = multiplies ? outputs : output;
+    const u32 column = imin(v251, outputs - 4);
+    const u64 v252 = u64(column) * 4;
+    char* v253 = bias + v252;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v102, v103, v104, v105;
-      load4(v102, v103, v104, v105, v101);
-      bias0 = as_float(v102);
-      bias1 = as_float(v103);
-      bias2 = as_float(v104);
-      bias3 = as_float(v105);
+      u32 v254, v255, v256, v257;
+      load4(v254, v255, v256, v257, v253);
+      bias0 = as_float(v254);
+      bias1 = as_float(v255);
+      bias2 = as_float(v256);
+      bias3 = as_float(v257);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v106 = (flags & 16) != 0;
-    char* v107 = gains + v100;
+    const bool v258 = (flags & 16) != 0;
+    char* v259 = gains + v252;
     float gain0, gain1, gain2, gain3;
-    if (v106) {
-      u32 v108, v109, v110, v111;
-      load4(v108, v109, v110, v111, v107);
-      gain0 = as_float(v108);
-      gain1 = as_float(v109);
-      gain2 = as_float(v110);
-      gain3 = as_float(v111);
+    if (v258) {
+      u32 v260, v261, v262, v263;
+      load4(v260, v261, v262, v263, v259);
+      gain0 = as_float(v260);
+      gain1 = as_float(v261);
+      gain2 = as_float(v262);
+      gain3 = as_float(v263);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v112 = u64(v98) * (outputs * 4);
-    const u64 v113 = u64(v99) * 4;
-    char* v114 = addend + v112 + v113;
-    const bool v115 = int(v99) < int(outputs);
-    const bool v116 = int(v98) < int(rows) && v115;
+    const u64 v264 = u64(v250) * (outputs * 4);
+    const u64 v265 = u64(v251) * 4;
+    char* v266 = addend + v264 + v265;
+    const bool v267 = int(v251) < int(outputs);
+    const bool v268 = int(v250) < int(rows) && v267;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v116 && (flags & 1) != 0) {
-      u32 v117, v118, v119, v120;
-      load4(v117, v118, v119, v120, v114);
-      earlier0 = as_float(v117);
-      earlier1 = as_float(v118);
-      earlier2 = as_float(v119);
-      earlier3 = as_float(v120);
+    if (v268 && (flags & 1) != 0) {
+      u32 v269, v270, v271, v272;
+      load4(v269, v270, v271, v272, v266);
+      earlier0 = as_float(v269);
+      earlier1 = as_float(v270);
+      earlier2 = as_float(v271);
+      earlier3 = as_float(v272);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -496,104 +849,104 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
       const u32 g = lane >> 2;
       const u32 outbox = warp * 1024 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v121 = t * 2;
-      if (int(v121) < 8) {
-        store_shared4<73728>(outbox + v121 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<73728>(outbox + (v121 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v273 = t * 2;
+      if (int(v273) < 8) {
+        store_shared4<73728>(outbox + v273 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<73728>(outbox + (v273 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v50) {
       const u32 inbox = (thread - 512) * 16;
-      u32 v122, v123, v124, v125;
-      load_shared4<73728>(v122, v123, v124, v125, inbox);
-      u32 v126, v127, v128, v129;
-      load_shared4<74752>(v126, v127, v128, v129, inbox);
-      u32 v130, v131, v132, v133;
-      load_shared4<75776>(v130, v131, v132, v133, inbox);
-      const float v134 = as_float(v122) + as_float(v126) + as_float(v130);
-      const float v135 = as_float(v123) + as_float(v127) + as_float(v131);
-      const float v136 = as_float(v124) + as_float(v128) + as_float(v132);
-      const float v137 = as_float(v125) + as_float(v129) + as_float(v133);
-      u32 v138, v139, v140, v141;
-      load_shared4<76800>(v138, v139, v140, v141, inbox);
-      u32 v142, v143, v144, v145;
-      load_shared4<77824>(v142, v143, v144, v145, inbox);
-      u32 v146, v147, v148, v149;
-      load_shared4<78848>(v146, v147, v148, v149, inbox);
-      const float v150 = v134 + as_float(v138) + as_float(v142) + as_float(v146);
-      const float v151 = v135 + as_float(v139) + as_float(v143) + as_float(v147);
-      const float v152 = v136 + as_float(v140) + as_float(v144) + as_float(v148);
-      const float v153 = v137 + as_float(v141) + as_float(v145) + as_float(v149);
-      u32 v154, v155, v156, v157;
-      load_shared4<79872>(v154, v155, v156, v157, inbox);
-      u32 v158, v159, v160, v161;
-      load_shared4<80896>(v158, v159, v160, v161, inbox);
-      u32 v162, v163, v164, v165;
-      load_shared4<81920>(v162, v163, v164, v165, inbox);
-      const float v166 = v150 + as_float(v154) + as_float(v158) + as_float(v162);
-      const float v167 = v151 + as_float(v155) + as_float(v159) + as_float(v163);
-      const float v168 = v152 + as_float(v156) + as_float(v160) + as_float(v164);
-      const float v169 = v153 + as_float(v157) + as_float(v161) + as_float(v165);
-      u32 v170, v171, v172, v173;
-      load_shared4<82944>(v170, v171, v172, v173, inbox);
-      u32 v174, v175, v176, v177;
-      load_shared4<83968>(v174, v175, v176, v177, inbox);
-      u32 v178, v179, v180, v181;
-      load_shared4<84992>(v178, v179, v180, v181, inbox);
-      const float v182 = v166 + as_float(v170) + as_float(v174) + as_float(v178);
-      const float v183 = v167 + as_float(v171) + as_float(v175) + as_float(v179);
-      const float v184 = v168 + as_float(v172) + as_float(v176) + as_float(v180);
-      const float v185 = v169 + as_float(v173) + as_float(v177) + as_float(v181);
-      u32 v186, v187, v188, v189;
-      load_shared4<86016>(v186, v187, v188, v189, inbox);
-      u32 v190, v191, v192, v193;
-      load_shared4<87040>(v190, v191, v192, v193, inbox);
-      u32 v194, v195, v196, v197;
-      load_shared4<88064>(v194, v195, v196, v197, inbox);
-      const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
-      const float v199 = v183 + as_float(v187) + as_float(v191) + as_float(v195);
-      const float v200 = v184 + as_float(v188) + as_float(v192) + as_float(v196);
-      const float v201 = v185 + as_float(v189) + as_float(v193) + as_float(v197);
-      u32 v202, v203, v204, v205;
-      load_shared4<89088>(v202, v203, v204, v205, inbox);
-      const float y = fmaf(v198 + as_float(v202), scale, bias0) + earlier0;
-      const float y_2 = fmaf(v199 + as_float(v203), scale, bias1) + earlier1;
-      const float y_3 = fmaf(v200 + as_float(v204), scale, bias2) + earlier2;
-      const float y_4 = fmaf(v201 + as_float(v205), scale, bias3) + earlier3;
+      u32 v274, v275, v276, v277;
+      load_shared4<73728>(v274, v275, v276, v277, inbox);
+      u32 v278, v279, v280, v281;
+      load_shared4<74752>(v278, v279, v280, v281, inbox);
+      u32 v282, v283, v284, v285;
+      load_shared4<75776>(v282, v283, v284, v285, inbox);
+      const float v286 = as_float(v274) + as_float(v278) + as_float(v282);
+      const float v287 = as_float(v275) + as_float(v279) + as_float(v283);
+      const float v288 = as_float(v276) + as_float(v280) + as_float(v284);
+      const float v289 = as_float(v277) + as_float(v281) + as_float(v285);
+      u32 v290, v291, v292, v293;
+      load_shared4<76800>(v290, v291, v292, v293, inbox);
+      u32 v294, v295, v296, v297;
+      load_shared4<77824>(v294, v295, v296, v297, inbox);
+      u32 v298, v299, v300, v301;
+      load_shared4<78848>(v298, v299, v300, v301, inbox);
+      const float v302 = v286 + as_float(v290) + as_float(v294) + as_float(v298);
+      const float v303 = v287 + as_float(v291) + as_float(v295) + as_float(v299);
+      const float v304 = v288 + as_float(v292) + as_float(v296) + as_float(v300);
+      const float v305 = v289 + as_float(v293) + as_float(v297) + as_float(v301);
+      u32 v306, v307, v308, v309;
+      load_shared4<79872>(v306, v307, v308, v309, inbox);
+      u32 v310, v311, v312, v313;
+      load_shared4<80896>(v310, v311, v312, v313, inbox);
+      u32 v314, v315, v316, v317;
+      load_shared4<81920>(v314, v315, v316, v317, inbox);
+      const float v318 = v302 + as_float(v306) + as_float(v310) + as_float(v314);
+      const float v319 = v303 + as_float(v307) + as_float(v311) + as_float(v315);
+      const float v320 = v304 + as_float(v308) + as_float(v312) + as_float(v316);
+      const float v321 = v305 + as_float(v309) + as_float(v313) + as_float(v317);
+      u32 v322, v323, v324, v325;
+      load_shared4<82944>(v322, v323, v324, v325, inbox);
+      u32 v326, v327, v328, v329;
+      load_shared4<83968>(v326, v327, v328, v329, inbox);
+      u32 v330, v331, v332, v333;
+      load_shared4<84992>(v330, v331, v332, v333, inbox);
+      const float v334 = v318 + as_float(v322) + as_float(v326) + as_float(v330);
+      const float v335 = v319 + as_float(v323) + as_float(v327) + as_float(v331);
+      const float v336 = v320 + as_float(v324) + as_float(v328) + as_float(v332);
+      const float v337 = v321 + as_float(v325) + as_float(v329) + as_float(v333);
+      u32 v338, v339, v340, v341;
+      load_shared4<86016>(v338, v339, v340, v341, inbox);
+      u32 v342, v343, v344, v345;
+      load_shared4<87040>(v342, v343, v344, v345, inbox);
+      u32 v346, v347, v348, v349;
+      load_shared4<88064>(v346, v347, v348, v349, inbox);
+      const float v350 = v334 + as_float(v338) + as_float(v342) + as_float(v346);
+      const float v351 = v335 + as_float(v339) + as_float(v343) + as_float(v347);
+      const float v352 = v336 + as_float(v340) + as_float(v344) + as_float(v348);
+      const float v353 = v337 + as_float(v341) + as_float(v345) + as_float(v349);
+      u32 v354, v355, v356, v357;
+      load_shared4<89088>(v354, v355, v356, v357, inbox);
+      const float y = fmaf(v350 + as_float(v354), scale, bias0) + (earlier0 + sum00_0);
+      const float y_2 = fmaf(v351 + as_float(v355), scale, bias1) + (earlier1 + sum00_1);
+      const float y_3 = fmaf(v352 + as_float(v356), scale, bias2) + (earlier2 + sum00_2);
+      const float y_4 = fmaf(v353 + as_float(v357), scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v206 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v207 = out + u64(v98) * outputs + u64(v99);
-        if (v116) {
-          store1(v207, v206);
+        const u32 v358 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v359 = out + u64(v250) * outputs + u64(v251);
+        if (v268) {
+          store1(v359, v358);
         }
       } else {
-        char* v208 = out + v112 + v113;
-        if (v116) {
-          store4(v208, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v360 = out + v264 + v265;
+        if (v268) {
+          store4(v360, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v106) {
-        const u32 v209 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v210 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v211 = normed + u64(v98) * (outputs * 2) + u64(v99) * 2;
-        if (v116) {
-          store2(v211, v209, v210);
+      if (v258) {
+        const u32 v361 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v362 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v363 = normed + u64(v250) * (outputs * 2) + u64(v251) * 2;
+        if (v268) {
+          store2(v363, v361, v362);
         }
-        const float v212 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v213 = 0.0f + (v115 ? v212 : 0.0f);
-        const u32 v214 = shfl_xor(as_int(v213), 1);
-        const float v215 = v213 + as_float(v214);
-        const u32 v216 = shfl_xor(as_int(v215), 2);
-        const float v217 = v215 + as_float(v216);
-        const u32 v218 = shfl_xor(as_int(v217), 4);
-        const float v219 = v217 + as_float(v218);
-        char* v220 = squares + u64(v98 * ((outputs + 127) >> 7)) * 16 + u64(v99 >> 5) * 4;
-        if (v116 && (v99 & 31) == 0) {
-          store1(v220, as_int(v219));
+        const float v364 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v365 = 0.0f + (v267 ? v364 : 0.0f);
+        const u32 v366 = shfl_xor(as_int(v365), 1);
+        const float v367 = v365 + as_float(v366);
+        const u32 v368 = shfl_xor(as_int(v367), 2);
+        const float v369 = v367 + as_float(v368);
+        const u32 v370 = shfl_xor(as_int(v369), 4);
+        const float v371 = v369 + as_float(v370);
+        char* v372 = squares + u64(v250 * ((outputs + 127) >> 7)) * 16 + u64(v251 >> 5) * 4;
+        if (v268 && (v251 & 31) == 0) {
+          store1(v372, as_int(v371));
         }
       }
     }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -57,6 +59,12 @@ KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -75,6 +83,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -143,6 +160,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 384 threads and 225280 bytes of dynamic shared memory.
 //   height = 16
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 16
 extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6(
@@ -163,7 +181,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -180,7 +199,31 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -300,21 +343,331 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    const u32 v55 = multiplies ? slabs : 0;
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f, sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f,
-        sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f;
+    const bool v55 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v55) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v56 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v56;
+      const u32 v57 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v57) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v58 = imax(pair_rank0, pair_rank1);
+      const u32 v59 = shfl_xor(v58, 1);
+      const u32 v60 = imax(v58, v59);
+      const u32 v61 = shfl_xor(v60, 2);
+      const u32 v62 = imax(v60, v61);
+      const u32 v63 = shfl_xor(v62, 4);
+      const u32 v64 = imax(v62, v63);
+      const u32 v65 = shfl_xor(v64, 8);
+      const u32 v66 = imax(v64, v65);
+      const u32 v67 = shfl_xor(v66, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v66, v67)); first_rank += 16) {
+        const bool v68 = int(first_rank) < int(pair_rank0);
+        char* v69 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v68) {
+          load4(up0, up1, up2, up3, v69);
+          load4<16>(up4, up5, up6, up7, v69);
+          load4<32>(up8, up9, up10, up11, v69);
+          load4<48>(up12, up13, up14, up15, v69);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v70 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v70) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v69);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v69);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v69);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v69);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v71 = row * parts;
+        const u32 v72 = v1 * 2;
+        char* thin_at = thin + u64((v71 + part) * top_rank + first_rank + v72) * 4;
+        u32 thin_pair;
+        if (v68) {
+          u32 v73, v74;
+          load2(v73, v74, thin_at);
+          const u32 v75 = thin_splits - 1;
+          const u32 v76 = parts * top_rank * 4;
+          u32 v77, v78;
+          load2(v77, v78, thin_at + u64(imin(v75, 1) * rows) * v76);
+          const bool v79 = 1 < int(thin_splits);
+          u32 v80, v81;
+          load2(v80, v81, thin_at + u64(imin(v75, 2) * rows) * v76);
+          const bool v82 = 2 < int(thin_splits);
+          const float v83 = v82 ? as_float(v80) : 0.0f;
+          const float v84 = as_float(v73) + (v79 ? as_float(v77) : 0.0f) + v83;
+          const float v85 = v82 ? as_float(v81) : 0.0f;
+          const float v86 = as_float(v74) + (v79 ? as_float(v78) : 0.0f) + v85;
+          u32 v87, v88;
+          load2(v87, v88, thin_at + u64(imin(v75, 3) * rows) * v76);
+          const bool v89 = 3 < int(thin_splits);
+          u32 v90, v91;
+          load2(v90, v91, thin_at + u64(imin(v75, 4) * rows) * v76);
+          const bool v92 = 4 < int(thin_splits);
+          const float v93 = v92 ? as_float(v90) : 0.0f;
+          const float v94 = v92 ? as_float(v91) : 0.0f;
+          u32 v95, v96;
+          load2(v95, v96, thin_at + u64(imin(v75, 5) * rows) * v76);
+          const bool v97 = 5 < int(thin_splits);
+          const float v98 = v97 ? as_float(v95) : 0.0f;
+          const float v99 = v84 + (v89 ? as_float(v87) : 0.0f) + v93 + v98;
+          const float v100 = v97 ? as_float(v96) : 0.0f;
+          const float v101 = v86 + (v89 ? as_float(v88) : 0.0f) + v94 + v100;
+          u32 v102, v103;
+          load2(v102, v103, thin_at + u64(imin(v75, 6) * rows) * v76);
+          const bool v104 = 6 < int(thin_splits);
+          u32 v105, v106;
+          load2(v105, v106, thin_at + u64(imin(v75, 7) * rows) * v76);
+          const bool v107 = 7 < int(thin_splits);
+          const float v108 = v107 ? as_float(v105) : 0.0f;
+          const float v109 = v99 + (v104 ? as_float(v102) : 0.0f) + v108;
+          const float v110 = v107 ? as_float(v106) : 0.0f;
+          const float v111 = v101 + (v104 ? as_float(v103) : 0.0f) + v110;
+          thin_pair = pack_bf16(v109, v111);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v112 = lane & 0xfffffff8;
+        const u32 v113 = shfl(thin_pair, v112);
+        const float v114 = as_float(v113 << 16);
+        const float v115 = as_float(v113 & 0xffff0000);
+        sum00_0 = fmaf(v114, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v115, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v114, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v115, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v116 = v112 + 1;
+        const u32 v117 = shfl(thin_pair, v116);
+        const float v118 = as_float(v117 << 16);
+        const float v119 = as_float(v117 & 0xffff0000);
+        sum00_0 = fmaf(v118, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v119, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v118, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v119, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v120 = v112 + 2;
+        const u32 v121 = shfl(thin_pair, v120);
+        const float v122 = as_float(v121 << 16);
+        const float v123 = as_float(v121 & 0xffff0000);
+        sum00_0 = fmaf(v122, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v123, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v122, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v123, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v124 = v112 + 3;
+        const u32 v125 = shfl(thin_pair, v124);
+        const float v126 = as_float(v125 << 16);
+        const float v127 = as_float(v125 & 0xffff0000);
+        sum00_0 = fmaf(v126, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v127, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v126, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v127, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v128 = v112 + 4;
+        const u32 v129 = shfl(thin_pair, v128);
+        const float v130 = as_float(v129 << 16);
+        const float v131 = as_float(v129 & 0xffff0000);
+        sum00_0 = fmaf(v130, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v131, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v130, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v131, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v132 = v112 + 5;
+        const u32 v133 = shfl(thin_pair, v132);
+        const float v134 = as_float(v133 << 16);
+        const float v135 = as_float(v133 & 0xffff0000);
+        sum00_0 = fmaf(v134, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v135, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v134, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v135, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v136 = v112 + 6;
+        const u32 v137 = shfl(thin_pair, v136);
+        const float v138 = as_float(v137 << 16);
+        const float v139 = as_float(v137 & 0xffff0000);
+        sum00_0 = fmaf(v138, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v139, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v138, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v139, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v140 = v112 + 7;
+        const u32 v141 = shfl(thin_pair, v140);
+        const float v142 = as_float(v141 << 16);
+        const float v143 = as_float(v141 & 0xffff0000);
+        sum00_0 = fmaf(v142, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v143, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v142, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v143, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v71 + v57) * top_rank + first_rank + v72) * 4;
+        u32 thin_pair_2;
+        if (v70) {
+          u32 v144, v145;
+          load2(v144, v145, thin_at_2);
+          const u32 v146 = thin_splits - 1;
+          const u32 v147 = parts * top_rank * 4;
+          u32 v148, v149;
+          load2(v148, v149, thin_at_2 + u64(imin(v146, 1) * rows) * v147);
+          const bool v150 = 1 < int(thin_splits);
+          u32 v151, v152;
+          load2(v151, v152, thin_at_2 + u64(imin(v146, 2) * rows) * v147);
+          const bool v153 = 2 < int(thin_splits);
+          const float v154 = v153 ? as_float(v151) : 0.0f;
+          const float v155 = as_float(v144) + (v150 ? as_float(v148) : 0.0f) + v154;
+          const float v156 = v153 ? as_float(v152) : 0.0f;
+          const float v157 = as_float(v145) + (v150 ? as_float(v149) : 0.0f) + v156;
+          u32 v158, v159;
+          load2(v158, v159, thin_at_2 + u64(imin(v146, 3) * rows) * v147);
+          const bool v160 = 3 < int(thin_splits);
+          u32 v161, v162;
+          load2(v161, v162, thin_at_2 + u64(imin(v146, 4) * rows) * v147);
+          const bool v163 = 4 < int(thin_splits);
+          const float v164 = v163 ? as_float(v161) : 0.0f;
+          const float v165 = v163 ? as_float(v162) : 0.0f;
+          u32 v166, v167;
+          load2(v166, v167, thin_at_2 + u64(imin(v146, 5) * rows) * v147);
+          const bool v168 = 5 < int(thin_splits);
+          const float v169 = v168 ? as_float(v166) : 0.0f;
+          const float v170 = v155 + (v160 ? as_float(v158) : 0.0f) + v164 + v169;
+          const float v171 = v168 ? as_float(v167) : 0.0f;
+          const float v172 = v157 + (v160 ? as_float(v159) : 0.0f) + v165 + v171;
+          u32 v173, v174;
+          load2(v173, v174, thin_at_2 + u64(imin(v146, 6) * rows) * v147);
+          const bool v175 = 6 < int(thin_splits);
+          u32 v176, v177;
+          load2(v176, v177, thin_at_2 + u64(imin(v146, 7) * rows) * v147);
+          const bool v178 = 7 < int(thin_splits);
+          const float v179 = v178 ? as_float(v176) : 0.0f;
+          const float v180 = v170 + (v175 ? as_float(v173) : 0.0f) + v179;
+          const float v181 = v178 ? as_float(v177) : 0.0f;
+          const float v182 = v172 + (v175 ? as_float(v174) : 0.0f) + v181;
+          thin_pair_2 = pack_bf16(v180, v182);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v183 = shfl(thin_pair_2, v112);
+        const float v184 = as_float(v183 << 16);
+        const float v185 = as_float(v183 & 0xffff0000);
+        sum00_1 = fmaf(v184, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v185, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v184, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v185, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v186 = shfl(thin_pair_2, v116);
+        const float v187 = as_float(v186 << 16);
+        const float v188 = as_float(v186 & 0xffff0000);
+        sum00_1 = fmaf(v187, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v188, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v187, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v188, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v189 = shfl(thin_pair_2, v120);
+        const float v190 = as_float(v189 << 16);
+        const float v191 = as_float(v189 & 0xffff0000);
+        sum00_1 = fmaf(v190, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v191, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v190, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v191, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v192 = shfl(thin_pair_2, v124);
+        const float v193 = as_float(v192 << 16);
+        const float v194 = as_float(v192 & 0xffff0000);
+        sum00_1 = fmaf(v193, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v194, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v193, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v194, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v195 = shfl(thin_pair_2, v128);
+        const float v196 = as_float(v195 << 16);
+        const float v197 = as_float(v195 & 0xffff0000);
+        sum00_1 = fmaf(v196, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v197, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v196, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v197, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v198 = shfl(thin_pair_2, v132);
+        const float v199 = as_float(v198 << 16);
+        const float v200 = as_float(v198 & 0xffff0000);
+        sum00_1 = fmaf(v199, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v200, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v199, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v200, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v201 = shfl(thin_pair_2, v136);
+        const float v202 = as_float(v201 << 16);
+        const float v203 = as_float(v201 & 0xffff0000);
+        sum00_1 = fmaf(v202, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v203, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v202, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v203, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v204 = shfl(thin_pair_2, v140);
+        const float v205 = as_float(v204 << 16);
+        const float v206 = as_float(v204 & 0xffff0000);
+        sum00_1 = fmaf(v205, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v206, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v205, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v206, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    const u32 v207 = multiplies ? slabs : 0;
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f,
+        sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f, sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f;
     #pragma unroll 1
-    for (u32 round = 0; int(round) < int(v55); round += 8) {
+    for (u32 round = 0; int(round) < int(v207); round += 8) {
       until_tail -= 1;
       if (until_tail == 0) {
         admit_next();
       }
       cp_async_wait<5>();
       warp_barrier();
-      const u32 v56 = ring + stage;
-      const u32 v57 = lane * 16;
-      const u32 w_at = v56 + v57;
+      const u32 v208 = ring + stage;
+      const u32 v209 = lane * 16;
+      const u32 w_at = v208 + v209;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -324,257 +677,259 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v56 + (lane >> 1) * 16);
-      const u32 v58 = ring + 2304 + stage;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v208 + (lane >> 1) * 16);
+      const u32 v210 = ring + 2304 + stage;
       const u32 g = lane >> 2;
-      const u32 v59 = g & 7;
+      const u32 v211 = g & 7;
       const u32 t = lane & 3;
-      const u32 v60 = t * 2;
-      const u32 v61 = v59 * 128;
-      const u32 v62 = v59 & 7;
-      const u32 x_at = v58 + (v61 + (v60 ^ v62) * 16);
+      const u32 v212 = t * 2;
+      const u32 v213 = v211 * 128;
+      const u32 v214 = v211 & 7;
+      const u32 x_at = v210 + (v213 + (v212 ^ v214) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 x_at_2 = v58 + (v61 + ((v60 + 1) ^ v62) * 16);
+      const u32 x_at_2 = v210 + (v213 + ((v212 + 1) ^ v214) * 16);
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<1024>(x0_4, x1_4, x2_4, x3_4, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v63 = next_round + 8;
-      const bool v64 = int(v63) < int(slabs);
-      next_round = v64 ? v63 : 0;
-      const u32 v65 = v64 ? next_panel : next_panel + blocks;
-      const bool v66 = int(slab) < int(slabs);
-      const u64 v67 = u64(v66 ? next_panel * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v57) + v67;
-      const u32 v68 = ring + v57 + stage;
-      const u32 v69 = v66 ? 16u : 0;
-      cp_async(v68, source, v69);
-      cp_async<512>(v68, source + 512, v69);
-      cp_async<1024>(v68, source + 1024, v69);
-      cp_async<1536>(v68, source + 1536, v69);
+      const u32 v215 = next_round + 8;
+      const bool v216 = int(v215) < int(slabs);
+      next_round = v216 ? v215 : 0;
+      const u32 v217 = v216 ? next_panel : next_panel + blocks;
+      const bool v218 = int(slab) < int(slabs);
+      const u64 v219 = u64(v218 ? next_panel * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v209) + v219;
+      const u32 v220 = ring + v209 + stage;
+      const u32 v221 = v218 ? 16u : 0;
+      cp_async(v220, source, v221);
+      cp_async<512>(v220, source + 512, v221);
+      cp_async<1024>(v220, source + 1024, v221);
+      cp_async<1536>(v220, source + 1536, v221);
       if (int(lane) < 16) {
-        cp_async<2048>(v68, source + 2048, v69);
+        cp_async<2048>(v220, source + 2048, v221);
       }
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      const u32 v70 = v58 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      cp_async(v70, x_source, 0 < int(rows_left) ? 16u : 0);
-      const u64 v71 = u64(inputs) * 8;
-      char* v72 = x_source + v71;
-      const u32 v73 = line + 4;
-      const u32 v74 = v58 + (v73 * 128 + (v1 ^ (v73 & 7)) * 16);
-      cp_async(v74, v72, 4 < int(rows_left) ? 16u : 0);
-      char* v75 = v72 + v71;
-      cp_async<1024>(v70, v75, 8 < int(rows_left) ? 16u : 0);
-      cp_async<1024>(v74, v75 + v71, 12 < int(rows_left) ? 16u : 0);
+      const u32 v222 = v210 + (line * 128 + (v1 ^ (line & 7)) * 16);
+      cp_async(v222, x_source, 0 < int(rows_left) ? 16u : 0);
+      const u64 v223 = u64(inputs) * 8;
+      char* v224 = x_source + v223;
+      const u32 v225 = line + 4;
+      const u32 v226 = v210 + (v225 * 128 + (v1 ^ (v225 & 7)) * 16);
+      cp_async(v226, v224, 4 < int(rows_left) ? 16u : 0);
+      char* v227 = v224 + v223;
+      cp_async<1024>(v222, v227, 8 < int(rows_left) ? 16u : 0);
+      cp_async<1024>(v226, v227 + v223, 12 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v76 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v77 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v76);
-      const u32 v78 = fma_bf16(v77, scale_2, offset);
-      const u32 v79 = codes0 >> 8;
-      const u32 v80 = and_or(v79, 0x800080u, 0xc300c300u);
-      const u32 v81 = fma_bf16(and_or(v79, 0x7f007fu, 0x43004300u), 0x3f803f80u, v80);
-      const u32 v82 = fma_bf16(v81, scale_2, offset);
-      const u32 v83 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v84 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v83);
-      const u32 v85 = fma_bf16(v84, scale_2, offset);
-      const u32 v86 = codes1 >> 8;
-      const u32 v87 = and_or(v86, 0x800080u, 0xc300c300u);
-      const u32 v88 = fma_bf16(and_or(v86, 0x7f007fu, 0x43004300u), 0x3f803f80u, v87);
-      const u32 v89 = fma_bf16(v88, scale_2, offset);
+      const u32 v228 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v229 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v228);
+      const u32 v230 = fma_bf16(v229, scale_2, offset);
+      const u32 v231 = codes0 >> 8;
+      const u32 v232 = and_or(v231, 0x800080u, 0xc300c300u);
+      const u32 v233 = fma_bf16(and_or(v231, 0x7f007fu, 0x43004300u), 0x3f803f80u, v232);
+      const u32 v234 = fma_bf16(v233, scale_2, offset);
+      const u32 v235 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v236 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v235);
+      const u32 v237 = fma_bf16(v236, scale_2, offset);
+      const u32 v238 = codes1 >> 8;
+      const u32 v239 = and_or(v238, 0x800080u, 0xc300c300u);
+      const u32 v240 = fma_bf16(and_or(v238, 0x7f007fu, 0x43004300u), 0x3f803f80u, v239);
+      const u32 v241 = fma_bf16(v240, scale_2, offset);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v90 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v91 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v90);
-      const u32 v92 = fma_bf16(v91, scale_3, offset_2);
-      const u32 v93 = codes2 >> 8;
-      const u32 v94 = and_or(v93, 0x800080u, 0xc300c300u);
-      const u32 v95 = fma_bf16(and_or(v93, 0x7f007fu, 0x43004300u), 0x3f803f80u, v94);
-      const u32 v96 = fma_bf16(v95, scale_3, offset_2);
-      const u32 v97 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v98 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v97);
-      const u32 v99 = fma_bf16(v98, scale_3, offset_2);
-      const u32 v100 = codes3 >> 8;
-      const u32 v101 = and_or(v100, 0x800080u, 0xc300c300u);
-      const u32 v102 = fma_bf16(and_or(v100, 0x7f007fu, 0x43004300u), 0x3f803f80u, v101);
-      const u32 v103 = fma_bf16(v102, scale_3, offset_2);
+      const u32 v242 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v243 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v242);
+      const u32 v244 = fma_bf16(v243, scale_3, offset_2);
+      const u32 v245 = codes2 >> 8;
+      const u32 v246 = and_or(v245, 0x800080u, 0xc300c300u);
+      const u32 v247 = fma_bf16(and_or(v245, 0x7f007fu, 0x43004300u), 0x3f803f80u, v246);
+      const u32 v248 = fma_bf16(v247, scale_3, offset_2);
+      const u32 v249 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v250 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v249);
+      const u32 v251 = fma_bf16(v250, scale_3, offset_2);
+      const u32 v252 = codes3 >> 8;
+      const u32 v253 = and_or(v252, 0x800080u, 0xc300c300u);
+      const u32 v254 = fma_bf16(and_or(v252, 0x7f007fu, 0x43004300u), 0x3f803f80u, v253);
+      const u32 v255 = fma_bf16(v254, scale_3, offset_2);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v104 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v105 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v104);
-      const u32 v106 = fma_bf16(v105, scale_4, offset_3);
-      const u32 v107 = codes4 >> 8;
-      const u32 v108 = and_or(v107, 0x800080u, 0xc300c300u);
-      const u32 v109 = fma_bf16(and_or(v107, 0x7f007fu, 0x43004300u), 0x3f803f80u, v108);
-      const u32 v110 = fma_bf16(v109, scale_4, offset_3);
-      const u32 v111 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v112 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v111);
-      const u32 v113 = fma_bf16(v112, scale_4, offset_3);
-      const u32 v114 = codes5 >> 8;
-      const u32 v115 = and_or(v114, 0x800080u, 0xc300c300u);
-      const u32 v116 = fma_bf16(and_or(v114, 0x7f007fu, 0x43004300u), 0x3f803f80u, v115);
-      const u32 v117 = fma_bf16(v116, scale_4, offset_3);
+      const u32 v256 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v257 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v256);
+      const u32 v258 = fma_bf16(v257, scale_4, offset_3);
+      const u32 v259 = codes4 >> 8;
+      const u32 v260 = and_or(v259, 0x800080u, 0xc300c300u);
+      const u32 v261 = fma_bf16(and_or(v259, 0x7f007fu, 0x43004300u), 0x3f803f80u, v260);
+      const u32 v262 = fma_bf16(v261, scale_4, offset_3);
+      const u32 v263 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v264 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v263);
+      const u32 v265 = fma_bf16(v264, scale_4, offset_3);
+      const u32 v266 = codes5 >> 8;
+      const u32 v267 = and_or(v266, 0x800080u, 0xc300c300u);
+      const u32 v268 = fma_bf16(and_or(v266, 0x7f007fu, 0x43004300u), 0x3f803f80u, v267);
+      const u32 v269 = fma_bf16(v268, scale_4, offset_3);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v118 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v119 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v118);
-      const u32 v120 = fma_bf16(v119, scale_5, offset_4);
-      const u32 v121 = codes6 >> 8;
-      const u32 v122 = and_or(v121, 0x800080u, 0xc300c300u);
-      const u32 v123 = fma_bf16(and_or(v121, 0x7f007fu, 0x43004300u), 0x3f803f80u, v122);
-      const u32 v124 = fma_bf16(v123, scale_5, offset_4);
-      const u32 v125 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v126 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v125);
-      const u32 v127 = fma_bf16(v126, scale_5, offset_4);
-      const u32 v128 = codes7 >> 8;
-      const u32 v129 = and_or(v128, 0x800080u, 0xc300c300u);
-      const u32 v130 = fma_bf16(and_or(v128, 0x7f007fu, 0x43004300u), 0x3f803f80u, v129);
-      const u32 v131 = fma_bf16(v130, scale_5, offset_4);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v78, v92, v82, v96, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v106, v120, v110, v124, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v78, v92, v82, v96, x0_2, x1_2, sum10_0, sum10_1, sum10_2, sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v106, v120, v110, v124, x0_2, x1_2, sum11_0, sum11_1, sum11_2,
-          sum11_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v85, v99, v89, v103, x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v113, v127, v117, v131, x2, x3, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v85, v99, v89, v103, x2_2, x3_2, sum10_0, sum10_1, sum10_2, sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v113, v127, v117, v131, x2_2, x3_2, sum11_0, sum11_1, sum11_2,
-          sum11_3);
-      const u32 v132 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v133 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v132);
-      const u32 v134 = fma_bf16(v133, scale_2, offset);
-      const u32 v135 = codes8 >> 8;
-      const u32 v136 = and_or(v135, 0x800080u, 0xc300c300u);
-      const u32 v137 = fma_bf16(and_or(v135, 0x7f007fu, 0x43004300u), 0x3f803f80u, v136);
-      const u32 v138 = fma_bf16(v137, scale_2, offset);
-      const u32 v139 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v140 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v139);
-      const u32 v141 = fma_bf16(v140, scale_2, offset);
-      const u32 v142 = codes9 >> 8;
-      const u32 v143 = and_or(v142, 0x800080u, 0xc300c300u);
-      const u32 v144 = fma_bf16(and_or(v142, 0x7f007fu, 0x43004300u), 0x3f803f80u, v143);
-      const u32 v145 = fma_bf16(v144, scale_2, offset);
-      const u32 v146 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v147 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v146);
-      const u32 v148 = fma_bf16(v147, scale_3, offset_2);
-      const u32 v149 = codes10 >> 8;
-      const u32 v150 = and_or(v149, 0x800080u, 0xc300c300u);
-      const u32 v151 = fma_bf16(and_or(v149, 0x7f007fu, 0x43004300u), 0x3f803f80u, v150);
-      const u32 v152 = fma_bf16(v151, scale_3, offset_2);
-      const u32 v153 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v154 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v153);
-      const u32 v155 = fma_bf16(v154, scale_3, offset_2);
-      const u32 v156 = codes11 >> 8;
-      const u32 v157 = and_or(v156, 0x800080u, 0xc300c300u);
-      const u32 v158 = fma_bf16(and_or(v156, 0x7f007fu, 0x43004300u), 0x3f803f80u, v157);
-      const u32 v159 = fma_bf16(v158, scale_3, offset_2);
-      const u32 v160 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v161 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v160);
-      const u32 v162 = fma_bf16(v161, scale_4, offset_3);
-      const u32 v163 = codes12 >> 8;
-      const u32 v164 = and_or(v163, 0x800080u, 0xc300c300u);
-      const u32 v165 = fma_bf16(and_or(v163, 0x7f007fu, 0x43004300u), 0x3f803f80u, v164);
-      const u32 v166 = fma_bf16(v165, scale_4, offset_3);
-      const u32 v167 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v168 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v167);
-      const u32 v169 = fma_bf16(v168, scale_4, offset_3);
-      const u32 v170 = codes13 >> 8;
-      const u32 v171 = and_or(v170, 0x800080u, 0xc300c300u);
-      const u32 v172 = fma_bf16(and_or(v170, 0x7f007fu, 0x43004300u), 0x3f803f80u, v171);
-      const u32 v173 = fma_bf16(v172, scale_4, offset_3);
-      const u32 v174 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v175 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v174);
-      const u32 v176 = fma_bf16(v175, scale_5, offset_4);
-      const u32 v177 = codes14 >> 8;
-      const u32 v178 = and_or(v177, 0x800080u, 0xc300c300u);
-      const u32 v179 = fma_bf16(and_or(v177, 0x7f007fu, 0x43004300u), 0x3f803f80u, v178);
-      const u32 v180 = fma_bf16(v179, scale_5, offset_4);
-      const u32 v181 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v182 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v181);
-      const u32 v183 = fma_bf16(v182, scale_5, offset_4);
-      const u32 v184 = codes15 >> 8;
-      const u32 v185 = and_or(v184, 0x800080u, 0xc300c300u);
-      const u32 v186 = fma_bf16(and_or(v184, 0x7f007fu, 0x43004300u), 0x3f803f80u, v185);
-      const u32 v187 = fma_bf16(v186, scale_5, offset_4);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v134, v148, v138, v152, x0_3, x1_3, sum00_0, sum00_1, sum00_2,
-          sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v162, v176, v166, v180, x0_3, x1_3, sum01_0, sum01_1, sum01_2,
-          sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v134, v148, v138, v152, x0_4, x1_4, sum10_0, sum10_1, sum10_2,
+      const u32 v270 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v271 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v270);
+      const u32 v272 = fma_bf16(v271, scale_5, offset_4);
+      const u32 v273 = codes6 >> 8;
+      const u32 v274 = and_or(v273, 0x800080u, 0xc300c300u);
+      const u32 v275 = fma_bf16(and_or(v273, 0x7f007fu, 0x43004300u), 0x3f803f80u, v274);
+      const u32 v276 = fma_bf16(v275, scale_5, offset_4);
+      const u32 v277 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v278 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v277);
+      const u32 v279 = fma_bf16(v278, scale_5, offset_4);
+      const u32 v280 = codes7 >> 8;
+      const u32 v281 = and_or(v280, 0x800080u, 0xc300c300u);
+      const u32 v282 = fma_bf16(and_or(v280, 0x7f007fu, 0x43004300u), 0x3f803f80u, v281);
+      const u32 v283 = fma_bf16(v282, scale_5, offset_4);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v230, v244, v234, v248, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v258, v272, v262, v276, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v230, v244, v234, v248, x0_2, x1_2, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v162, v176, v166, v180, x0_4, x1_4, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v258, v272, v262, v276, x0_2, x1_2, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v141, v155, v145, v159, x2_3, x3_3, sum00_0, sum00_1, sum00_2,
-          sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v169, v183, v173, v187, x2_3, x3_3, sum01_0, sum01_1, sum01_2,
-          sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v141, v155, v145, v159, x2_4, x3_4, sum10_0, sum10_1, sum10_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v237, v251, v241, v255, x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v265, v279, v269, v283, x2, x3, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v237, v251, v241, v255, x2_2, x3_2, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v169, v183, v173, v187, x2_4, x3_4, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v265, v279, v269, v283, x2_2, x3_2, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      const u32 v188 = stage + 4352;
-      stage = int(v188) < 26112 ? v188 : 0;
-      next_panel = v65;
+      const u32 v284 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v285 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v284);
+      const u32 v286 = fma_bf16(v285, scale_2, offset);
+      const u32 v287 = codes8 >> 8;
+      const u32 v288 = and_or(v287, 0x800080u, 0xc300c300u);
+      const u32 v289 = fma_bf16(and_or(v287, 0x7f007fu, 0x43004300u), 0x3f803f80u, v288);
+      const u32 v290 = fma_bf16(v289, scale_2, offset);
+      const u32 v291 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v292 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v291);
+      const u32 v293 = fma_bf16(v292, scale_2, offset);
+      const u32 v294 = codes9 >> 8;
+      const u32 v295 = and_or(v294, 0x800080u, 0xc300c300u);
+      const u32 v296 = fma_bf16(and_or(v294, 0x7f007fu, 0x43004300u), 0x3f803f80u, v295);
+      const u32 v297 = fma_bf16(v296, scale_2, offset);
+      const u32 v298 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v299 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v298);
+      const u32 v300 = fma_bf16(v299, scale_3, offset_2);
+      const u32 v301 = codes10 >> 8;
+      const u32 v302 = and_or(v301, 0x800080u, 0xc300c300u);
+      const u32 v303 = fma_bf16(and_or(v301, 0x7f007fu, 0x43004300u), 0x3f803f80u, v302);
+      const u32 v304 = fma_bf16(v303, scale_3, offset_2);
+      const u32 v305 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v306 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v305);
+      const u32 v307 = fma_bf16(v306, scale_3, offset_2);
+      const u32 v308 = codes11 >> 8;
+      const u32 v309 = and_or(v308, 0x800080u, 0xc300c300u);
+      const u32 v310 = fma_bf16(and_or(v308, 0x7f007fu, 0x43004300u), 0x3f803f80u, v309);
+      const u32 v311 = fma_bf16(v310, scale_3, offset_2);
+      const u32 v312 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v313 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v312);
+      const u32 v314 = fma_bf16(v313, scale_4, offset_3);
+      const u32 v315 = codes12 >> 8;
+      const u32 v316 = and_or(v315, 0x800080u, 0xc300c300u);
+      const u32 v317 = fma_bf16(and_or(v315, 0x7f007fu, 0x43004300u), 0x3f803f80u, v316);
+      const u32 v318 = fma_bf16(v317, scale_4, offset_3);
+      const u32 v319 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v320 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v319);
+      const u32 v321 = fma_bf16(v320, scale_4, offset_3);
+      const u32 v322 = codes13 >> 8;
+      const u32 v323 = and_or(v322, 0x800080u, 0xc300c300u);
+      const u32 v324 = fma_bf16(and_or(v322, 0x7f007fu, 0x43004300u), 0x3f803f80u, v323);
+      const u32 v325 = fma_bf16(v324, scale_4, offset_3);
+      const u32 v326 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v327 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v326);
+      const u32 v328 = fma_bf16(v327, scale_5, offset_4);
+      const u32 v329 = codes14 >> 8;
+      const u32 v330 = and_or(v329, 0x800080u, 0xc300c300u);
+      const u32 v331 = fma_bf16(and_or(v329, 0x7f007fu, 0x43004300u), 0x3f803f80u, v330);
+      const u32 v332 = fma_bf16(v331, scale_5, offset_4);
+      const u32 v333 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v334 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v333);
+      const u32 v335 = fma_bf16(v334, scale_5, offset_4);
+      const u32 v336 = codes15 >> 8;
+      const u32 v337 = and_or(v336, 0x800080u, 0xc300c300u);
+      const u32 v338 = fma_bf16(and_or(v336, 0x7f007fu, 0x43004300u), 0x3f803f80u, v337);
+      const u32 v339 = fma_bf16(v338, scale_5, offset_4);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v286, v300, v290, v304, x0_3, x1_3, sum00_0, sum00_1, sum00_2,
+          sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v314, v328, v318, v332, x0_3, x1_3, sum01_0, sum01_1, sum01_2,
+          sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v286, v300, v290, v304, x0_4, x1_4, sum10_0, sum10_1, sum10_2,
+          sum10_3);
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v314, v328, v318, v332, x0_4, x1_4, sum11_0, sum11_1, sum11_2,
+          sum11_3);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v293, v307, v297, v311, x2_3, x3_3, sum00_0, sum00_1, sum00_2,
+          sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v321, v335, v325, v339, x2_3, x3_3, sum01_0, sum01_1, sum01_2,
+          sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v293, v307, v297, v311, x2_4, x3_4, sum10_0, sum10_1, sum10_2,
+          sum10_3);
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v321, v335, v325, v339, x2_4, x3_4, sum11_0, sum11_1, sum11_2,
+          sum11_3);
+      const u32 v340 = stage + 4352;
+      stage = int(v340) < 26112 ? v340 : 0;
+      next_panel = v217;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v189 = multiplies ? rows : row;
-    const u32 v190 = multiplies ? outputs : output;
-    const u32 column = imin(v190, outputs - 4);
-    const u64 v191 = u64(column) * 4;
-    char* v192 = bias + v191;
+    const u32 v341 = multiplies ? rows : row;
+    const u32 v342 = multiplies ? outputs : output;
+    const u32 column = imin(v342, outputs - 4);
+    const u64 v343 = u64(column) * 4;
+    char* v344 = bias + v343;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v193, v194, v195, v196;
-      load4(v193, v194, v195, v196, v192);
-      bias0 = as_float(v193);
-      bias1 = as_float(v194);
-      bias2 = as_float(v195);
-      bias3 = as_float(v196);
+      u32 v345, v346, v347, v348;
+      load4(v345, v346, v347, v348, v344);
+      bias0 = as_float(v345);
+      bias1 = as_float(v346);
+      bias2 = as_float(v347);
+      bias3 = as_float(v348);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v197 = (flags & 16) != 0;
-    char* v198 = gains + v191;
+    const bool v349 = (flags & 16) != 0;
+    char* v350 = gains + v343;
     float gain0, gain1, gain2, gain3;
-    if (v197) {
-      u32 v199, v200, v201, v202;
-      load4(v199, v200, v201, v202, v198);
-      gain0 = as_float(v199);
-      gain1 = as_float(v200);
-      gain2 = as_float(v201);
-      gain3 = as_float(v202);
+    if (v349) {
+      u32 v351, v352, v353, v354;
+      load4(v351, v352, v353, v354, v350);
+      gain0 = as_float(v351);
+      gain1 = as_float(v352);
+      gain2 = as_float(v353);
+      gain3 = as_float(v354);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v203 = u64(v189) * (outputs * 4);
-    const u64 v204 = u64(v190) * 4;
-    char* v205 = addend + v203 + v204;
-    const bool v206 = int(v190) < int(outputs);
-    const bool v207 = int(v189) < int(rows) && v206;
+    const u64 v355 = u64(v341) * (outputs * 4);
+    const u64 v356 = u64(v342) * 4;
+    char* v357 = addend + v355 + v356;
+    const bool v358 = int(v342) < int(outputs);
+    const bool v359 = int(v341) < int(rows) && v358;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v207 && (flags & 1) != 0) {
-      u32 v208, v209, v210, v211;
-      load4(v208, v209, v210, v211, v205);
-      earlier0 = as_float(v208);
-      earlier1 = as_float(v209);
-      earlier2 = as_float(v210);
-      earlier3 = as_float(v211);
+    if (v359 && (flags & 1) != 0) {
+      u32 v360, v361, v362, v363;
+      load4(v360, v361, v362, v363, v357);
+      earlier0 = as_float(v360);
+      earlier1 = as_float(v361);
+      earlier2 = as_float(v362);
+      earlier3 = as_float(v363);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -586,84 +941,84 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
       const u32 g = lane >> 2;
       const u32 outbox = warp * 2048 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v212 = t * 2;
-      if (int(v212) < 16) {
-        store_shared4<208896>(outbox + v212 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<208896>(outbox + (v212 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v364 = t * 2;
+      if (int(v364) < 16) {
+        store_shared4<208896>(outbox + v364 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<208896>(outbox + (v364 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<208896>(outbox + (v212 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<208896>(outbox + (v364 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<208896>(outbox + (v212 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<208896>(outbox + (v364 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v55) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v213, v214, v215, v216;
-      load_shared4<208896>(v213, v214, v215, v216, inbox);
-      u32 v217, v218, v219, v220;
-      load_shared4<210944>(v217, v218, v219, v220, inbox);
-      u32 v221, v222, v223, v224;
-      load_shared4<212992>(v221, v222, v223, v224, inbox);
-      const float v225 = as_float(v213) + as_float(v217) + as_float(v221);
-      const float v226 = as_float(v214) + as_float(v218) + as_float(v222);
-      const float v227 = as_float(v215) + as_float(v219) + as_float(v223);
-      const float v228 = as_float(v216) + as_float(v220) + as_float(v224);
-      u32 v229, v230, v231, v232;
-      load_shared4<215040>(v229, v230, v231, v232, inbox);
-      u32 v233, v234, v235, v236;
-      load_shared4<217088>(v233, v234, v235, v236, inbox);
-      u32 v237, v238, v239, v240;
-      load_shared4<219136>(v237, v238, v239, v240, inbox);
-      const float v241 = v225 + as_float(v229) + as_float(v233) + as_float(v237);
-      const float v242 = v226 + as_float(v230) + as_float(v234) + as_float(v238);
-      const float v243 = v227 + as_float(v231) + as_float(v235) + as_float(v239);
-      const float v244 = v228 + as_float(v232) + as_float(v236) + as_float(v240);
-      u32 v245, v246, v247, v248;
-      load_shared4<221184>(v245, v246, v247, v248, inbox);
-      u32 v249, v250, v251, v252;
-      load_shared4<223232>(v249, v250, v251, v252, inbox);
-      const float v253 = fmaf(v241 + as_float(v245) + as_float(v249), scale, bias0);
-      const float y = v253 + earlier0;
-      const float v254 = fmaf(v242 + as_float(v246) + as_float(v250), scale, bias1);
-      const float y_2 = v254 + earlier1;
-      const float v255 = fmaf(v243 + as_float(v247) + as_float(v251), scale, bias2);
-      const float y_3 = v255 + earlier2;
-      const float v256 = fmaf(v244 + as_float(v248) + as_float(v252), scale, bias3);
-      const float y_4 = v256 + earlier3;
+      u32 v365, v366, v367, v368;
+      load_shared4<208896>(v365, v366, v367, v368, inbox);
+      u32 v369, v370, v371, v372;
+      load_shared4<210944>(v369, v370, v371, v372, inbox);
+      u32 v373, v374, v375, v376;
+      load_shared4<212992>(v373, v374, v375, v376, inbox);
+      const float v377 = as_float(v365) + as_float(v369) + as_float(v373);
+      const float v378 = as_float(v366) + as_float(v370) + as_float(v374);
+      const float v379 = as_float(v367) + as_float(v371) + as_float(v375);
+      const float v380 = as_float(v368) + as_float(v372) + as_float(v376);
+      u32 v381, v382, v383, v384;
+      load_shared4<215040>(v381, v382, v383, v384, inbox);
+      u32 v385, v386, v387, v388;
+      load_shared4<217088>(v385, v386, v387, v388, inbox);
+      u32 v389, v390, v391, v392;
+      load_shared4<219136>(v389, v390, v391, v392, inbox);
+      const float v393 = v377 + as_float(v381) + as_float(v385) + as_float(v389);
+      const float v394 = v378 + as_float(v382) + as_float(v386) + as_float(v390);
+      const float v395 = v379 + as_float(v383) + as_float(v387) + as_float(v391);
+      const float v396 = v380 + as_float(v384) + as_float(v388) + as_float(v392);
+      u32 v397, v398, v399, v400;
+      load_shared4<221184>(v397, v398, v399, v400, inbox);
+      u32 v401, v402, v403, v404;
+      load_shared4<223232>(v401, v402, v403, v404, inbox);
+      const float v405 = fmaf(v393 + as_float(v397) + as_float(v401), scale, bias0);
+      const float y = v405 + (earlier0 + sum00_0);
+      const float v406 = fmaf(v394 + as_float(v398) + as_float(v402), scale, bias1);
+      const float y_2 = v406 + (earlier1 + sum00_1);
+      const float v407 = fmaf(v395 + as_float(v399) + as_float(v403), scale, bias2);
+      const float y_3 = v407 + (earlier2 + sum00_2);
+      const float v408 = fmaf(v396 + as_float(v400) + as_float(v404), scale, bias3);
+      const float y_4 = v408 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v257 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v258 = out + u64(v189) * outputs + u64(v190);
-        if (v207) {
-          store1(v258, v257);
+        const u32 v409 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v410 = out + u64(v341) * outputs + u64(v342);
+        if (v359) {
+          store1(v410, v409);
         }
       } else {
-        char* v259 = out + v203 + v204;
-        if (v207) {
-          store4(v259, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v411 = out + v355 + v356;
+        if (v359) {
+          store4(v411, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v197) {
-        const u32 v260 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v261 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v262 = normed + u64(v189) * (outputs * 2) + u64(v190) * 2;
-        if (v207) {
-          store2(v262, v260, v261);
+      if (v349) {
+        const u32 v412 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v413 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v414 = normed + u64(v341) * (outputs * 2) + u64(v342) * 2;
+        if (v359) {
+          store2(v414, v412, v413);
         }
-        const float v263 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v264 = 0.0f + (v206 ? v263 : 0.0f);
-        const u32 v265 = shfl_xor(as_int(v264), 1);
-        const float v266 = v264 + as_float(v265);
-        const u32 v267 = shfl_xor(as_int(v266), 2);
-        const float v268 = v266 + as_float(v267);
-        const u32 v269 = shfl_xor(as_int(v268), 4);
-        const float v270 = v268 + as_float(v269);
-        char* v271 = squares + u64(v189 * ((outputs + 127) >> 7)) * 16 + u64(v190 >> 5) * 4;
-        if (v207 && (v190 & 31) == 0) {
-          store1(v271, as_int(v270));
+        const float v415 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v416 = 0.0f + (v358 ? v415 : 0.0f);
+        const u32 v417 = shfl_xor(as_int(v416), 1);
+        const float v418 = v416 + as_float(v417);
+        const u32 v419 = shfl_xor(as_int(v418), 2);
+        const float v420 = v418 + as_float(v419);
+        const u32 v421 = shfl_xor(as_int(v420), 4);
+        const float v422 = v420 + as_float(v421);
+        char* v423 = squares + u64(v341 * ((outputs + 127) >> 7)) * 16 + u64(v342 >> 5) * 4;
+        if (v359 && (v342 & 31) == 0) {
+          store1(v423, as_int(v422));
         }
       }
     }

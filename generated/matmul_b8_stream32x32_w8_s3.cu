@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -57,6 +59,12 @@ KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -75,6 +83,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -143,6 +160,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 512 threads and 186368 bytes of dynamic shared memory.
 //   height = 32
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 32
 extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3(
@@ -163,7 +181,8 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -180,7 +199,31 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -308,23 +351,334 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    const u32 v59 = multiplies ? slabs : 0;
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f, sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f,
-        sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f, sum20_0 = 0.0f, sum20_1 = 0.0f, sum20_2 = 0.0f, sum20_3 = 0.0f,
-        sum21_0 = 0.0f, sum21_1 = 0.0f, sum21_2 = 0.0f, sum21_3 = 0.0f, sum30_0 = 0.0f, sum30_1 = 0.0f, sum30_2 = 0.0f,
-        sum30_3 = 0.0f, sum31_0 = 0.0f, sum31_1 = 0.0f, sum31_2 = 0.0f, sum31_3 = 0.0f;
+    const bool v59 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v59) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v60 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v60;
+      const u32 v61 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v61) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v62 = imax(pair_rank0, pair_rank1);
+      const u32 v63 = shfl_xor(v62, 1);
+      const u32 v64 = imax(v62, v63);
+      const u32 v65 = shfl_xor(v64, 2);
+      const u32 v66 = imax(v64, v65);
+      const u32 v67 = shfl_xor(v66, 4);
+      const u32 v68 = imax(v66, v67);
+      const u32 v69 = shfl_xor(v68, 8);
+      const u32 v70 = imax(v68, v69);
+      const u32 v71 = shfl_xor(v70, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v70, v71)); first_rank += 16) {
+        const bool v72 = int(first_rank) < int(pair_rank0);
+        char* v73 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v72) {
+          load4(up0, up1, up2, up3, v73);
+          load4<16>(up4, up5, up6, up7, v73);
+          load4<32>(up8, up9, up10, up11, v73);
+          load4<48>(up12, up13, up14, up15, v73);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v74 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v74) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v73);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v73);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v73);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v73);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v75 = row * parts;
+        const u32 v76 = v1 * 2;
+        char* thin_at = thin + u64((v75 + part) * top_rank + first_rank + v76) * 4;
+        u32 thin_pair;
+        if (v72) {
+          u32 v77, v78;
+          load2(v77, v78, thin_at);
+          const u32 v79 = thin_splits - 1;
+          const u32 v80 = parts * top_rank * 4;
+          u32 v81, v82;
+          load2(v81, v82, thin_at + u64(imin(v79, 1) * rows) * v80);
+          const bool v83 = 1 < int(thin_splits);
+          u32 v84, v85;
+          load2(v84, v85, thin_at + u64(imin(v79, 2) * rows) * v80);
+          const bool v86 = 2 < int(thin_splits);
+          const float v87 = v86 ? as_float(v84) : 0.0f;
+          const float v88 = as_float(v77) + (v83 ? as_float(v81) : 0.0f) + v87;
+          const float v89 = v86 ? as_float(v85) : 0.0f;
+          const float v90 = as_float(v78) + (v83 ? as_float(v82) : 0.0f) + v89;
+          u32 v91, v92;
+          load2(v91, v92, thin_at + u64(imin(v79, 3) * rows) * v80);
+          const bool v93 = 3 < int(thin_splits);
+          u32 v94, v95;
+          load2(v94, v95, thin_at + u64(imin(v79, 4) * rows) * v80);
+          const bool v96 = 4 < int(thin_splits);
+          const float v97 = v96 ? as_float(v94) : 0.0f;
+          const float v98 = v96 ? as_float(v95) : 0.0f;
+          u32 v99, v100;
+          load2(v99, v100, thin_at + u64(imin(v79, 5) * rows) * v80);
+          const bool v101 = 5 < int(thin_splits);
+          const float v102 = v101 ? as_float(v99) : 0.0f;
+          const float v103 = v88 + (v93 ? as_float(v91) : 0.0f) + v97 + v102;
+          const float v104 = v101 ? as_float(v100) : 0.0f;
+          const float v105 = v90 + (v93 ? as_float(v92) : 0.0f) + v98 + v104;
+          u32 v106, v107;
+          load2(v106, v107, thin_at + u64(imin(v79, 6) * rows) * v80);
+          const bool v108 = 6 < int(thin_splits);
+          u32 v109, v110;
+          load2(v109, v110, thin_at + u64(imin(v79, 7) * rows) * v80);
+          const bool v111 = 7 < int(thin_splits);
+          const float v112 = v111 ? as_float(v109) : 0.0f;
+          const float v113 = v103 + (v108 ? as_float(v106) : 0.0f) + v112;
+          const float v114 = v111 ? as_float(v110) : 0.0f;
+          const float v115 = v105 + (v108 ? as_float(v107) : 0.0f) + v114;
+          thin_pair = pack_bf16(v113, v115);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v116 = lane & 0xfffffff8;
+        const u32 v117 = shfl(thin_pair, v116);
+        const float v118 = as_float(v117 << 16);
+        const float v119 = as_float(v117 & 0xffff0000);
+        sum00_0 = fmaf(v118, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v119, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v118, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v119, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v120 = v116 + 1;
+        const u32 v121 = shfl(thin_pair, v120);
+        const float v122 = as_float(v121 << 16);
+        const float v123 = as_float(v121 & 0xffff0000);
+        sum00_0 = fmaf(v122, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v123, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v122, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v123, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v124 = v116 + 2;
+        const u32 v125 = shfl(thin_pair, v124);
+        const float v126 = as_float(v125 << 16);
+        const float v127 = as_float(v125 & 0xffff0000);
+        sum00_0 = fmaf(v126, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v127, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v126, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v127, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v128 = v116 + 3;
+        const u32 v129 = shfl(thin_pair, v128);
+        const float v130 = as_float(v129 << 16);
+        const float v131 = as_float(v129 & 0xffff0000);
+        sum00_0 = fmaf(v130, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v131, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v130, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v131, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v132 = v116 + 4;
+        const u32 v133 = shfl(thin_pair, v132);
+        const float v134 = as_float(v133 << 16);
+        const float v135 = as_float(v133 & 0xffff0000);
+        sum00_0 = fmaf(v134, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v135, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v134, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v135, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v136 = v116 + 5;
+        const u32 v137 = shfl(thin_pair, v136);
+        const float v138 = as_float(v137 << 16);
+        const float v139 = as_float(v137 & 0xffff0000);
+        sum00_0 = fmaf(v138, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v139, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v138, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v139, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v140 = v116 + 6;
+        const u32 v141 = shfl(thin_pair, v140);
+        const float v142 = as_float(v141 << 16);
+        const float v143 = as_float(v141 & 0xffff0000);
+        sum00_0 = fmaf(v142, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v143, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v142, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v143, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v144 = v116 + 7;
+        const u32 v145 = shfl(thin_pair, v144);
+        const float v146 = as_float(v145 << 16);
+        const float v147 = as_float(v145 & 0xffff0000);
+        sum00_0 = fmaf(v146, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v147, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v146, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v147, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v75 + v61) * top_rank + first_rank + v76) * 4;
+        u32 thin_pair_2;
+        if (v74) {
+          u32 v148, v149;
+          load2(v148, v149, thin_at_2);
+          const u32 v150 = thin_splits - 1;
+          const u32 v151 = parts * top_rank * 4;
+          u32 v152, v153;
+          load2(v152, v153, thin_at_2 + u64(imin(v150, 1) * rows) * v151);
+          const bool v154 = 1 < int(thin_splits);
+          u32 v155, v156;
+          load2(v155, v156, thin_at_2 + u64(imin(v150, 2) * rows) * v151);
+          const bool v157 = 2 < int(thin_splits);
+          const float v158 = v157 ? as_float(v155) : 0.0f;
+          const float v159 = as_float(v148) + (v154 ? as_float(v152) : 0.0f) + v158;
+          const float v160 = v157 ? as_float(v156) : 0.0f;
+          const float v161 = as_float(v149) + (v154 ? as_float(v153) : 0.0f) + v160;
+          u32 v162, v163;
+          load2(v162, v163, thin_at_2 + u64(imin(v150, 3) * rows) * v151);
+          const bool v164 = 3 < int(thin_splits);
+          u32 v165, v166;
+          load2(v165, v166, thin_at_2 + u64(imin(v150, 4) * rows) * v151);
+          const bool v167 = 4 < int(thin_splits);
+          const float v168 = v167 ? as_float(v165) : 0.0f;
+          const float v169 = v167 ? as_float(v166) : 0.0f;
+          u32 v170, v171;
+          load2(v170, v171, thin_at_2 + u64(imin(v150, 5) * rows) * v151);
+          const bool v172 = 5 < int(thin_splits);
+          const float v173 = v172 ? as_float(v170) : 0.0f;
+          const float v174 = v159 + (v164 ? as_float(v162) : 0.0f) + v168 + v173;
+          const float v175 = v172 ? as_float(v171) : 0.0f;
+          const float v176 = v161 + (v164 ? as_float(v163) : 0.0f) + v169 + v175;
+          u32 v177, v178;
+          load2(v177, v178, thin_at_2 + u64(imin(v150, 6) * rows) * v151);
+          const bool v179 = 6 < int(thin_splits);
+          u32 v180, v181;
+          load2(v180, v181, thin_at_2 + u64(imin(v150, 7) * rows) * v151);
+          const bool v182 = 7 < int(thin_splits);
+          const float v183 = v182 ? as_float(v180) : 0.0f;
+          const float v184 = v174 + (v179 ? as_float(v177) : 0.0f) + v183;
+          const float v185 = v182 ? as_float(v181) : 0.0f;
+          const float v186 = v176 + (v179 ? as_float(v178) : 0.0f) + v185;
+          thin_pair_2 = pack_bf16(v184, v186);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v187 = shfl(thin_pair_2, v116);
+        const float v188 = as_float(v187 << 16);
+        const float v189 = as_float(v187 & 0xffff0000);
+        sum00_1 = fmaf(v188, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v189, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v188, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v189, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v190 = shfl(thin_pair_2, v120);
+        const float v191 = as_float(v190 << 16);
+        const float v192 = as_float(v190 & 0xffff0000);
+        sum00_1 = fmaf(v191, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v192, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v191, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v192, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v193 = shfl(thin_pair_2, v124);
+        const float v194 = as_float(v193 << 16);
+        const float v195 = as_float(v193 & 0xffff0000);
+        sum00_1 = fmaf(v194, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v195, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v194, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v195, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v196 = shfl(thin_pair_2, v128);
+        const float v197 = as_float(v196 << 16);
+        const float v198 = as_float(v196 & 0xffff0000);
+        sum00_1 = fmaf(v197, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v198, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v197, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v198, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v199 = shfl(thin_pair_2, v132);
+        const float v200 = as_float(v199 << 16);
+        const float v201 = as_float(v199 & 0xffff0000);
+        sum00_1 = fmaf(v200, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v201, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v200, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v201, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v202 = shfl(thin_pair_2, v136);
+        const float v203 = as_float(v202 << 16);
+        const float v204 = as_float(v202 & 0xffff0000);
+        sum00_1 = fmaf(v203, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v204, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v203, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v204, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v205 = shfl(thin_pair_2, v140);
+        const float v206 = as_float(v205 << 16);
+        const float v207 = as_float(v205 & 0xffff0000);
+        sum00_1 = fmaf(v206, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v207, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v206, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v207, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v208 = shfl(thin_pair_2, v144);
+        const float v209 = as_float(v208 << 16);
+        const float v210 = as_float(v208 & 0xffff0000);
+        sum00_1 = fmaf(v209, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v210, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v209, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v210, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    const u32 v211 = multiplies ? slabs : 0;
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f,
+        sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f, sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f, sum20_0 = 0.0f,
+        sum20_1 = 0.0f, sum20_2 = 0.0f, sum20_3 = 0.0f, sum21_0 = 0.0f, sum21_1 = 0.0f, sum21_2 = 0.0f, sum21_3 = 0.0f,
+        sum30_0 = 0.0f, sum30_1 = 0.0f, sum30_2 = 0.0f, sum30_3 = 0.0f, sum31_0 = 0.0f, sum31_1 = 0.0f, sum31_2 = 0.0f,
+        sum31_3 = 0.0f;
     #pragma unroll 1
-    for (u32 round = 0; int(round) < int(v59); round += 8) {
+    for (u32 round = 0; int(round) < int(v211); round += 8) {
       until_tail -= 1;
       if (until_tail == 0) {
         admit_next();
       }
       cp_async_wait<2>();
       warp_barrier();
-      const u32 v60 = ring + stage;
-      const u32 v61 = lane * 16;
-      const u32 w_at = v60 + v61;
+      const u32 v212 = ring + stage;
+      const u32 v213 = lane * 16;
+      const u32 w_at = v212 + v213;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -334,15 +688,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v60 + (lane >> 1) * 16);
-      const u32 v62 = ring + 2304 + stage;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v212 + (lane >> 1) * 16);
+      const u32 v214 = ring + 2304 + stage;
       const u32 g = lane >> 2;
-      const u32 v63 = g & 7;
+      const u32 v215 = g & 7;
       const u32 t = lane & 3;
-      const u32 v64 = t * 2;
-      const u32 v65 = v63 * 128;
-      const u32 v66 = v63 & 7;
-      const u32 x_at = v62 + (v65 + (v64 ^ v66) * 16);
+      const u32 v216 = t * 2;
+      const u32 v217 = v215 * 128;
+      const u32 v218 = v215 & 7;
+      const u32 x_at = v214 + (v217 + (v216 ^ v218) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
@@ -351,7 +705,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
       load_shared4<2048>(x0_3, x1_3, x2_3, x3_3, x_at);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<3072>(x0_4, x1_4, x2_4, x3_4, x_at);
-      const u32 x_at_2 = v62 + (v65 + ((v64 + 1) ^ v66) * 16);
+      const u32 x_at_2 = v214 + (v217 + ((v216 + 1) ^ v218) * 16);
       u32 x0_5, x1_5, x2_5, x3_5;
       load_shared4(x0_5, x1_5, x2_5, x3_5, x_at_2);
       u32 x0_6, x1_6, x2_6, x3_6;
@@ -362,279 +716,279 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
       load_shared4<3072>(x0_8, x1_8, x2_8, x3_8, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v67 = next_round + 8;
-      const bool v68 = int(v67) < int(slabs);
-      next_round = v68 ? v67 : 0;
-      const u32 v69 = v68 ? next_panel : next_panel + blocks;
-      const bool v70 = int(slab) < int(slabs);
-      const u64 v71 = u64(v70 ? next_panel * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v61) + v71;
-      const u32 v72 = ring + v61 + stage;
-      const u32 v73 = v70 ? 16u : 0;
-      cp_async(v72, source, v73);
-      cp_async<512>(v72, source + 512, v73);
-      cp_async<1024>(v72, source + 1024, v73);
-      cp_async<1536>(v72, source + 1536, v73);
+      const u32 v219 = next_round + 8;
+      const bool v220 = int(v219) < int(slabs);
+      next_round = v220 ? v219 : 0;
+      const u32 v221 = v220 ? next_panel : next_panel + blocks;
+      const bool v222 = int(slab) < int(slabs);
+      const u64 v223 = u64(v222 ? next_panel * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v213) + v223;
+      const u32 v224 = ring + v213 + stage;
+      const u32 v225 = v222 ? 16u : 0;
+      cp_async(v224, source, v225);
+      cp_async<512>(v224, source + 512, v225);
+      cp_async<1024>(v224, source + 1024, v225);
+      cp_async<1536>(v224, source + 1536, v225);
       if (int(lane) < 16) {
-        cp_async<2048>(v72, source + 2048, v73);
+        cp_async<2048>(v224, source + 2048, v225);
       }
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      const u32 v74 = v62 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      cp_async(v74, x_source, 0 < int(rows_left) ? 16u : 0);
-      const u64 v75 = u64(inputs) * 8;
-      char* v76 = x_source + v75;
-      const u32 v77 = line + 4;
-      const u32 v78 = v62 + (v77 * 128 + (v1 ^ (v77 & 7)) * 16);
-      cp_async(v78, v76, 4 < int(rows_left) ? 16u : 0);
-      char* v79 = v76 + v75;
-      cp_async<1024>(v74, v79, 8 < int(rows_left) ? 16u : 0);
-      char* v80 = v79 + v75;
-      cp_async<1024>(v78, v80, 12 < int(rows_left) ? 16u : 0);
-      char* v81 = v80 + v75;
-      cp_async<2048>(v74, v81, 16 < int(rows_left) ? 16u : 0);
-      char* v82 = v81 + v75;
-      cp_async<2048>(v78, v82, 20 < int(rows_left) ? 16u : 0);
-      char* v83 = v82 + v75;
-      cp_async<3072>(v74, v83, 24 < int(rows_left) ? 16u : 0);
-      cp_async<3072>(v78, v83 + v75, 28 < int(rows_left) ? 16u : 0);
+      const u32 v226 = v214 + (line * 128 + (v1 ^ (line & 7)) * 16);
+      cp_async(v226, x_source, 0 < int(rows_left) ? 16u : 0);
+      const u64 v227 = u64(inputs) * 8;
+      char* v228 = x_source + v227;
+      const u32 v229 = line + 4;
+      const u32 v230 = v214 + (v229 * 128 + (v1 ^ (v229 & 7)) * 16);
+      cp_async(v230, v228, 4 < int(rows_left) ? 16u : 0);
+      char* v231 = v228 + v227;
+      cp_async<1024>(v226, v231, 8 < int(rows_left) ? 16u : 0);
+      char* v232 = v231 + v227;
+      cp_async<1024>(v230, v232, 12 < int(rows_left) ? 16u : 0);
+      char* v233 = v232 + v227;
+      cp_async<2048>(v226, v233, 16 < int(rows_left) ? 16u : 0);
+      char* v234 = v233 + v227;
+      cp_async<2048>(v230, v234, 20 < int(rows_left) ? 16u : 0);
+      char* v235 = v234 + v227;
+      cp_async<3072>(v226, v235, 24 < int(rows_left) ? 16u : 0);
+      cp_async<3072>(v230, v235 + v227, 28 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v84 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v85 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v84);
-      const u32 v86 = fma_bf16(v85, scale_2, offset);
-      const u32 v87 = codes0 >> 8;
-      const u32 v88 = and_or(v87, 0x800080u, 0xc300c300u);
-      const u32 v89 = fma_bf16(and_or(v87, 0x7f007fu, 0x43004300u), 0x3f803f80u, v88);
-      const u32 v90 = fma_bf16(v89, scale_2, offset);
-      const u32 v91 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v92 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v91);
-      const u32 v93 = fma_bf16(v92, scale_2, offset);
-      const u32 v94 = codes1 >> 8;
-      const u32 v95 = and_or(v94, 0x800080u, 0xc300c300u);
-      const u32 v96 = fma_bf16(and_or(v94, 0x7f007fu, 0x43004300u), 0x3f803f80u, v95);
-      const u32 v97 = fma_bf16(v96, scale_2, offset);
+      const u32 v236 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v237 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v236);
+      const u32 v238 = fma_bf16(v237, scale_2, offset);
+      const u32 v239 = codes0 >> 8;
+      const u32 v240 = and_or(v239, 0x800080u, 0xc300c300u);
+      const u32 v241 = fma_bf16(and_or(v239, 0x7f007fu, 0x43004300u), 0x3f803f80u, v240);
+      const u32 v242 = fma_bf16(v241, scale_2, offset);
+      const u32 v243 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v244 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v243);
+      const u32 v245 = fma_bf16(v244, scale_2, offset);
+      const u32 v246 = codes1 >> 8;
+      const u32 v247 = and_or(v246, 0x800080u, 0xc300c300u);
+      const u32 v248 = fma_bf16(and_or(v246, 0x7f007fu, 0x43004300u), 0x3f803f80u, v247);
+      const u32 v249 = fma_bf16(v248, scale_2, offset);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v98 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v99 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v98);
-      const u32 v100 = fma_bf16(v99, scale_3, offset_2);
-      const u32 v101 = codes2 >> 8;
-      const u32 v102 = and_or(v101, 0x800080u, 0xc300c300u);
-      const u32 v103 = fma_bf16(and_or(v101, 0x7f007fu, 0x43004300u), 0x3f803f80u, v102);
-      const u32 v104 = fma_bf16(v103, scale_3, offset_2);
-      const u32 v105 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v106 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v105);
-      const u32 v107 = fma_bf16(v106, scale_3, offset_2);
-      const u32 v108 = codes3 >> 8;
-      const u32 v109 = and_or(v108, 0x800080u, 0xc300c300u);
-      const u32 v110 = fma_bf16(and_or(v108, 0x7f007fu, 0x43004300u), 0x3f803f80u, v109);
-      const u32 v111 = fma_bf16(v110, scale_3, offset_2);
+      const u32 v250 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v251 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v250);
+      const u32 v252 = fma_bf16(v251, scale_3, offset_2);
+      const u32 v253 = codes2 >> 8;
+      const u32 v254 = and_or(v253, 0x800080u, 0xc300c300u);
+      const u32 v255 = fma_bf16(and_or(v253, 0x7f007fu, 0x43004300u), 0x3f803f80u, v254);
+      const u32 v256 = fma_bf16(v255, scale_3, offset_2);
+      const u32 v257 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v258 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v257);
+      const u32 v259 = fma_bf16(v258, scale_3, offset_2);
+      const u32 v260 = codes3 >> 8;
+      const u32 v261 = and_or(v260, 0x800080u, 0xc300c300u);
+      const u32 v262 = fma_bf16(and_or(v260, 0x7f007fu, 0x43004300u), 0x3f803f80u, v261);
+      const u32 v263 = fma_bf16(v262, scale_3, offset_2);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v112 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v113 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v112);
-      const u32 v114 = fma_bf16(v113, scale_4, offset_3);
-      const u32 v115 = codes4 >> 8;
-      const u32 v116 = and_or(v115, 0x800080u, 0xc300c300u);
-      const u32 v117 = fma_bf16(and_or(v115, 0x7f007fu, 0x43004300u), 0x3f803f80u, v116);
-      const u32 v118 = fma_bf16(v117, scale_4, offset_3);
-      const u32 v119 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v120 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v119);
-      const u32 v121 = fma_bf16(v120, scale_4, offset_3);
-      const u32 v122 = codes5 >> 8;
-      const u32 v123 = and_or(v122, 0x800080u, 0xc300c300u);
-      const u32 v124 = fma_bf16(and_or(v122, 0x7f007fu, 0x43004300u), 0x3f803f80u, v123);
-      const u32 v125 = fma_bf16(v124, scale_4, offset_3);
+      const u32 v264 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v265 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v264);
+      const u32 v266 = fma_bf16(v265, scale_4, offset_3);
+      const u32 v267 = codes4 >> 8;
+      const u32 v268 = and_or(v267, 0x800080u, 0xc300c300u);
+      const u32 v269 = fma_bf16(and_or(v267, 0x7f007fu, 0x43004300u), 0x3f803f80u, v268);
+      const u32 v270 = fma_bf16(v269, scale_4, offset_3);
+      const u32 v271 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v272 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v271);
+      const u32 v273 = fma_bf16(v272, scale_4, offset_3);
+      const u32 v274 = codes5 >> 8;
+      const u32 v275 = and_or(v274, 0x800080u, 0xc300c300u);
+      const u32 v276 = fma_bf16(and_or(v274, 0x7f007fu, 0x43004300u), 0x3f803f80u, v275);
+      const u32 v277 = fma_bf16(v276, scale_4, offset_3);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v126 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v127 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v126);
-      const u32 v128 = fma_bf16(v127, scale_5, offset_4);
-      const u32 v129 = codes6 >> 8;
-      const u32 v130 = and_or(v129, 0x800080u, 0xc300c300u);
-      const u32 v131 = fma_bf16(and_or(v129, 0x7f007fu, 0x43004300u), 0x3f803f80u, v130);
-      const u32 v132 = fma_bf16(v131, scale_5, offset_4);
-      const u32 v133 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v134 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v133);
-      const u32 v135 = fma_bf16(v134, scale_5, offset_4);
-      const u32 v136 = codes7 >> 8;
-      const u32 v137 = and_or(v136, 0x800080u, 0xc300c300u);
-      const u32 v138 = fma_bf16(and_or(v136, 0x7f007fu, 0x43004300u), 0x3f803f80u, v137);
-      const u32 v139 = fma_bf16(v138, scale_5, offset_4);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v86, v100, v90, v104, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v114, v128, v118, v132, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v86, v100, v90, v104, x0_2, x1_2, sum10_0, sum10_1, sum10_2,
+      const u32 v278 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v279 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v278);
+      const u32 v280 = fma_bf16(v279, scale_5, offset_4);
+      const u32 v281 = codes6 >> 8;
+      const u32 v282 = and_or(v281, 0x800080u, 0xc300c300u);
+      const u32 v283 = fma_bf16(and_or(v281, 0x7f007fu, 0x43004300u), 0x3f803f80u, v282);
+      const u32 v284 = fma_bf16(v283, scale_5, offset_4);
+      const u32 v285 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v286 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v285);
+      const u32 v287 = fma_bf16(v286, scale_5, offset_4);
+      const u32 v288 = codes7 >> 8;
+      const u32 v289 = and_or(v288, 0x800080u, 0xc300c300u);
+      const u32 v290 = fma_bf16(and_or(v288, 0x7f007fu, 0x43004300u), 0x3f803f80u, v289);
+      const u32 v291 = fma_bf16(v290, scale_5, offset_4);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v238, v252, v242, v256, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v266, v280, v270, v284, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v238, v252, v242, v256, x0_2, x1_2, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v114, v128, v118, v132, x0_2, x1_2, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v266, v280, v270, v284, x0_2, x1_2, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      mma_bf16(sum20_0, sum20_1, sum20_2, sum20_3, v86, v100, v90, v104, x0_3, x1_3, sum20_0, sum20_1, sum20_2,
+      mma_bf16(sum20_0, sum20_1, sum20_2, sum20_3, v238, v252, v242, v256, x0_3, x1_3, sum20_0, sum20_1, sum20_2,
           sum20_3);
-      mma_bf16(sum21_0, sum21_1, sum21_2, sum21_3, v114, v128, v118, v132, x0_3, x1_3, sum21_0, sum21_1, sum21_2,
+      mma_bf16(sum21_0, sum21_1, sum21_2, sum21_3, v266, v280, v270, v284, x0_3, x1_3, sum21_0, sum21_1, sum21_2,
           sum21_3);
-      mma_bf16(sum30_0, sum30_1, sum30_2, sum30_3, v86, v100, v90, v104, x0_4, x1_4, sum30_0, sum30_1, sum30_2,
+      mma_bf16(sum30_0, sum30_1, sum30_2, sum30_3, v238, v252, v242, v256, x0_4, x1_4, sum30_0, sum30_1, sum30_2,
           sum30_3);
-      mma_bf16(sum31_0, sum31_1, sum31_2, sum31_3, v114, v128, v118, v132, x0_4, x1_4, sum31_0, sum31_1, sum31_2,
+      mma_bf16(sum31_0, sum31_1, sum31_2, sum31_3, v266, v280, v270, v284, x0_4, x1_4, sum31_0, sum31_1, sum31_2,
           sum31_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v93, v107, v97, v111, x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v121, v135, v125, v139, x2, x3, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v93, v107, v97, v111, x2_2, x3_2, sum10_0, sum10_1, sum10_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v245, v259, v249, v263, x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v273, v287, v277, v291, x2, x3, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v245, v259, v249, v263, x2_2, x3_2, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v121, v135, v125, v139, x2_2, x3_2, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v273, v287, v277, v291, x2_2, x3_2, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      mma_bf16(sum20_0, sum20_1, sum20_2, sum20_3, v93, v107, v97, v111, x2_3, x3_3, sum20_0, sum20_1, sum20_2,
+      mma_bf16(sum20_0, sum20_1, sum20_2, sum20_3, v245, v259, v249, v263, x2_3, x3_3, sum20_0, sum20_1, sum20_2,
           sum20_3);
-      mma_bf16(sum21_0, sum21_1, sum21_2, sum21_3, v121, v135, v125, v139, x2_3, x3_3, sum21_0, sum21_1, sum21_2,
+      mma_bf16(sum21_0, sum21_1, sum21_2, sum21_3, v273, v287, v277, v291, x2_3, x3_3, sum21_0, sum21_1, sum21_2,
           sum21_3);
-      mma_bf16(sum30_0, sum30_1, sum30_2, sum30_3, v93, v107, v97, v111, x2_4, x3_4, sum30_0, sum30_1, sum30_2,
+      mma_bf16(sum30_0, sum30_1, sum30_2, sum30_3, v245, v259, v249, v263, x2_4, x3_4, sum30_0, sum30_1, sum30_2,
           sum30_3);
-      mma_bf16(sum31_0, sum31_1, sum31_2, sum31_3, v121, v135, v125, v139, x2_4, x3_4, sum31_0, sum31_1, sum31_2,
+      mma_bf16(sum31_0, sum31_1, sum31_2, sum31_3, v273, v287, v277, v291, x2_4, x3_4, sum31_0, sum31_1, sum31_2,
           sum31_3);
-      const u32 v140 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v141 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v140);
-      const u32 v142 = fma_bf16(v141, scale_2, offset);
-      const u32 v143 = codes8 >> 8;
-      const u32 v144 = and_or(v143, 0x800080u, 0xc300c300u);
-      const u32 v145 = fma_bf16(and_or(v143, 0x7f007fu, 0x43004300u), 0x3f803f80u, v144);
-      const u32 v146 = fma_bf16(v145, scale_2, offset);
-      const u32 v147 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v148 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v147);
-      const u32 v149 = fma_bf16(v148, scale_2, offset);
-      const u32 v150 = codes9 >> 8;
-      const u32 v151 = and_or(v150, 0x800080u, 0xc300c300u);
-      const u32 v152 = fma_bf16(and_or(v150, 0x7f007fu, 0x43004300u), 0x3f803f80u, v151);
-      const u32 v153 = fma_bf16(v152, scale_2, offset);
-      const u32 v154 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v155 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v154);
-      const u32 v156 = fma_bf16(v155, scale_3, offset_2);
-      const u32 v157 = codes10 >> 8;
-      const u32 v158 = and_or(v157, 0x800080u, 0xc300c300u);
-      const u32 v159 = fma_bf16(and_or(v157, 0x7f007fu, 0x43004300u), 0x3f803f80u, v158);
-      const u32 v160 = fma_bf16(v159, scale_3, offset_2);
-      const u32 v161 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v162 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v161);
-      const u32 v163 = fma_bf16(v162, scale_3, offset_2);
-      const u32 v164 = codes11 >> 8;
-      const u32 v165 = and_or(v164, 0x800080u, 0xc300c300u);
-      const u32 v166 = fma_bf16(and_or(v164, 0x7f007fu, 0x43004300u), 0x3f803f80u, v165);
-      const u32 v167 = fma_bf16(v166, scale_3, offset_2);
-      const u32 v168 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v169 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v168);
-      const u32 v170 = fma_bf16(v169, scale_4, offset_3);
-      const u32 v171 = codes12 >> 8;
-      const u32 v172 = and_or(v171, 0x800080u, 0xc300c300u);
-      const u32 v173 = fma_bf16(and_or(v171, 0x7f007fu, 0x43004300u), 0x3f803f80u, v172);
-      const u32 v174 = fma_bf16(v173, scale_4, offset_3);
-      const u32 v175 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v176 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v175);
-      const u32 v177 = fma_bf16(v176, scale_4, offset_3);
-      const u32 v178 = codes13 >> 8;
-      const u32 v179 = and_or(v178, 0x800080u, 0xc300c300u);
-      const u32 v180 = fma_bf16(and_or(v178, 0x7f007fu, 0x43004300u), 0x3f803f80u, v179);
-      const u32 v181 = fma_bf16(v180, scale_4, offset_3);
-      const u32 v182 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v183 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v182);
-      const u32 v184 = fma_bf16(v183, scale_5, offset_4);
-      const u32 v185 = codes14 >> 8;
-      const u32 v186 = and_or(v185, 0x800080u, 0xc300c300u);
-      const u32 v187 = fma_bf16(and_or(v185, 0x7f007fu, 0x43004300u), 0x3f803f80u, v186);
-      const u32 v188 = fma_bf16(v187, scale_5, offset_4);
-      const u32 v189 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v190 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v189);
-      const u32 v191 = fma_bf16(v190, scale_5, offset_4);
-      const u32 v192 = codes15 >> 8;
-      const u32 v193 = and_or(v192, 0x800080u, 0xc300c300u);
-      const u32 v194 = fma_bf16(and_or(v192, 0x7f007fu, 0x43004300u), 0x3f803f80u, v193);
-      const u32 v195 = fma_bf16(v194, scale_5, offset_4);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v142, v156, v146, v160, x0_5, x1_5, sum00_0, sum00_1, sum00_2,
+      const u32 v292 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v293 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v292);
+      const u32 v294 = fma_bf16(v293, scale_2, offset);
+      const u32 v295 = codes8 >> 8;
+      const u32 v296 = and_or(v295, 0x800080u, 0xc300c300u);
+      const u32 v297 = fma_bf16(and_or(v295, 0x7f007fu, 0x43004300u), 0x3f803f80u, v296);
+      const u32 v298 = fma_bf16(v297, scale_2, offset);
+      const u32 v299 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v300 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v299);
+      const u32 v301 = fma_bf16(v300, scale_2, offset);
+      const u32 v302 = codes9 >> 8;
+      const u32 v303 = and_or(v302, 0x800080u, 0xc300c300u);
+      const u32 v304 = fma_bf16(and_or(v302, 0x7f007fu, 0x43004300u), 0x3f803f80u, v303);
+      const u32 v305 = fma_bf16(v304, scale_2, offset);
+      const u32 v306 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v307 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v306);
+      const u32 v308 = fma_bf16(v307, scale_3, offset_2);
+      const u32 v309 = codes10 >> 8;
+      const u32 v310 = and_or(v309, 0x800080u, 0xc300c300u);
+      const u32 v311 = fma_bf16(and_or(v309, 0x7f007fu, 0x43004300u), 0x3f803f80u, v310);
+      const u32 v312 = fma_bf16(v311, scale_3, offset_2);
+      const u32 v313 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v314 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v313);
+      const u32 v315 = fma_bf16(v314, scale_3, offset_2);
+      const u32 v316 = codes11 >> 8;
+      const u32 v317 = and_or(v316, 0x800080u, 0xc300c300u);
+      const u32 v318 = fma_bf16(and_or(v316, 0x7f007fu, 0x43004300u), 0x3f803f80u, v317);
+      const u32 v319 = fma_bf16(v318, scale_3, offset_2);
+      const u32 v320 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v321 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v320);
+      const u32 v322 = fma_bf16(v321, scale_4, offset_3);
+      const u32 v323 = codes12 >> 8;
+      const u32 v324 = and_or(v323, 0x800080u, 0xc300c300u);
+      const u32 v325 = fma_bf16(and_or(v323, 0x7f007fu, 0x43004300u), 0x3f803f80u, v324);
+      const u32 v326 = fma_bf16(v325, scale_4, offset_3);
+      const u32 v327 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v328 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v327);
+      const u32 v329 = fma_bf16(v328, scale_4, offset_3);
+      const u32 v330 = codes13 >> 8;
+      const u32 v331 = and_or(v330, 0x800080u, 0xc300c300u);
+      const u32 v332 = fma_bf16(and_or(v330, 0x7f007fu, 0x43004300u), 0x3f803f80u, v331);
+      const u32 v333 = fma_bf16(v332, scale_4, offset_3);
+      const u32 v334 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v335 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v334);
+      const u32 v336 = fma_bf16(v335, scale_5, offset_4);
+      const u32 v337 = codes14 >> 8;
+      const u32 v338 = and_or(v337, 0x800080u, 0xc300c300u);
+      const u32 v339 = fma_bf16(and_or(v337, 0x7f007fu, 0x43004300u), 0x3f803f80u, v338);
+      const u32 v340 = fma_bf16(v339, scale_5, offset_4);
+      const u32 v341 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v342 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v341);
+      const u32 v343 = fma_bf16(v342, scale_5, offset_4);
+      const u32 v344 = codes15 >> 8;
+      const u32 v345 = and_or(v344, 0x800080u, 0xc300c300u);
+      const u32 v346 = fma_bf16(and_or(v344, 0x7f007fu, 0x43004300u), 0x3f803f80u, v345);
+      const u32 v347 = fma_bf16(v346, scale_5, offset_4);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v294, v308, v298, v312, x0_5, x1_5, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v170, v184, v174, v188, x0_5, x1_5, sum01_0, sum01_1, sum01_2,
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v322, v336, v326, v340, x0_5, x1_5, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v142, v156, v146, v160, x0_6, x1_6, sum10_0, sum10_1, sum10_2,
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v294, v308, v298, v312, x0_6, x1_6, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v170, v184, v174, v188, x0_6, x1_6, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v322, v336, v326, v340, x0_6, x1_6, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      mma_bf16(sum20_0, sum20_1, sum20_2, sum20_3, v142, v156, v146, v160, x0_7, x1_7, sum20_0, sum20_1, sum20_2,
+      mma_bf16(sum20_0, sum20_1, sum20_2, sum20_3, v294, v308, v298, v312, x0_7, x1_7, sum20_0, sum20_1, sum20_2,
           sum20_3);
-      mma_bf16(sum21_0, sum21_1, sum21_2, sum21_3, v170, v184, v174, v188, x0_7, x1_7, sum21_0, sum21_1, sum21_2,
+      mma_bf16(sum21_0, sum21_1, sum21_2, sum21_3, v322, v336, v326, v340, x0_7, x1_7, sum21_0, sum21_1, sum21_2,
           sum21_3);
-      mma_bf16(sum30_0, sum30_1, sum30_2, sum30_3, v142, v156, v146, v160, x0_8, x1_8, sum30_0, sum30_1, sum30_2,
+      mma_bf16(sum30_0, sum30_1, sum30_2, sum30_3, v294, v308, v298, v312, x0_8, x1_8, sum30_0, sum30_1, sum30_2,
           sum30_3);
-      mma_bf16(sum31_0, sum31_1, sum31_2, sum31_3, v170, v184, v174, v188, x0_8, x1_8, sum31_0, sum31_1, sum31_2,
+      mma_bf16(sum31_0, sum31_1, sum31_2, sum31_3, v322, v336, v326, v340, x0_8, x1_8, sum31_0, sum31_1, sum31_2,
           sum31_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v149, v163, v153, v167, x2_5, x3_5, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v301, v315, v305, v319, x2_5, x3_5, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v177, v191, v181, v195, x2_5, x3_5, sum01_0, sum01_1, sum01_2,
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v329, v343, v333, v347, x2_5, x3_5, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v149, v163, v153, v167, x2_6, x3_6, sum10_0, sum10_1, sum10_2,
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v301, v315, v305, v319, x2_6, x3_6, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v177, v191, v181, v195, x2_6, x3_6, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v329, v343, v333, v347, x2_6, x3_6, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      mma_bf16(sum20_0, sum20_1, sum20_2, sum20_3, v149, v163, v153, v167, x2_7, x3_7, sum20_0, sum20_1, sum20_2,
+      mma_bf16(sum20_0, sum20_1, sum20_2, sum20_3, v301, v315, v305, v319, x2_7, x3_7, sum20_0, sum20_1, sum20_2,
           sum20_3);
-      mma_bf16(sum21_0, sum21_1, sum21_2, sum21_3, v177, v191, v181, v195, x2_7, x3_7, sum21_0, sum21_1, sum21_2,
+      mma_bf16(sum21_0, sum21_1, sum21_2, sum21_3, v329, v343, v333, v347, x2_7, x3_7, sum21_0, sum21_1, sum21_2,
           sum21_3);
-      mma_bf16(sum30_0, sum30_1, sum30_2, sum30_3, v149, v163, v153, v167, x2_8, x3_8, sum30_0, sum30_1, sum30_2,
+      mma_bf16(sum30_0, sum30_1, sum30_2, sum30_3, v301, v315, v305, v319, x2_8, x3_8, sum30_0, sum30_1, sum30_2,
           sum30_3);
-      mma_bf16(sum31_0, sum31_1, sum31_2, sum31_3, v177, v191, v181, v195, x2_8, x3_8, sum31_0, sum31_1, sum31_2,
+      mma_bf16(sum31_0, sum31_1, sum31_2, sum31_3, v329, v343, v333, v347, x2_8, x3_8, sum31_0, sum31_1, sum31_2,
           sum31_3);
-      const u32 v196 = stage + 6400;
-      stage = int(v196) < 19200 ? v196 : 0;
-      next_panel = v69;
+      const u32 v348 = stage + 6400;
+      stage = int(v348) < 19200 ? v348 : 0;
+      next_panel = v221;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v197 = multiplies ? rows : row;
-    const u32 v198 = multiplies ? outputs : output;
-    const u32 column = imin(v198, outputs - 4);
-    const u64 v199 = u64(column) * 4;
-    char* v200 = bias + v199;
+    const u32 v349 = multiplies ? rows : row;
+    const u32 v350 = multiplies ? outputs : output;
+    const u32 column = imin(v350, outputs - 4);
+    const u64 v351 = u64(column) * 4;
+    char* v352 = bias + v351;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v201, v202, v203, v204;
-      load4(v201, v202, v203, v204, v200);
-      bias0 = as_float(v201);
-      bias1 = as_float(v202);
-      bias2 = as_float(v203);
-      bias3 = as_float(v204);
+      u32 v353, v354, v355, v356;
+      load4(v353, v354, v355, v356, v352);
+      bias0 = as_float(v353);
+      bias1 = as_float(v354);
+      bias2 = as_float(v355);
+      bias3 = as_float(v356);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v205 = (flags & 16) != 0;
-    char* v206 = gains + v199;
+    const bool v357 = (flags & 16) != 0;
+    char* v358 = gains + v351;
     float gain0, gain1, gain2, gain3;
-    if (v205) {
-      u32 v207, v208, v209, v210;
-      load4(v207, v208, v209, v210, v206);
-      gain0 = as_float(v207);
-      gain1 = as_float(v208);
-      gain2 = as_float(v209);
-      gain3 = as_float(v210);
+    if (v357) {
+      u32 v359, v360, v361, v362;
+      load4(v359, v360, v361, v362, v358);
+      gain0 = as_float(v359);
+      gain1 = as_float(v360);
+      gain2 = as_float(v361);
+      gain3 = as_float(v362);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v211 = u64(v197) * (outputs * 4);
-    const u64 v212 = u64(v198) * 4;
-    char* v213 = addend + v211 + v212;
-    const bool v214 = int(v198) < int(outputs);
-    const bool v215 = int(v197) < int(rows) && v214;
+    const u64 v363 = u64(v349) * (outputs * 4);
+    const u64 v364 = u64(v350) * 4;
+    char* v365 = addend + v363 + v364;
+    const bool v366 = int(v350) < int(outputs);
+    const bool v367 = int(v349) < int(rows) && v366;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v215 && (flags & 1) != 0) {
-      u32 v216, v217, v218, v219;
-      load4(v216, v217, v218, v219, v213);
-      earlier0 = as_float(v216);
-      earlier1 = as_float(v217);
-      earlier2 = as_float(v218);
-      earlier3 = as_float(v219);
+    if (v367 && (flags & 1) != 0) {
+      u32 v368, v369, v370, v371;
+      load4(v368, v369, v370, v371, v365);
+      earlier0 = as_float(v368);
+      earlier1 = as_float(v369);
+      earlier2 = as_float(v370);
+      earlier3 = as_float(v371);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -646,92 +1000,92 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
       const u32 g = lane >> 2;
       const u32 outbox = warp * 4096 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v220 = t * 2;
-      if (int(v220) < 32) {
-        store_shared4<153600>(outbox + v220 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<153600>(outbox + (v220 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v372 = t * 2;
+      if (int(v372) < 32) {
+        store_shared4<153600>(outbox + v372 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<153600>(outbox + (v372 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<153600>(outbox + (v220 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<153600>(outbox + (v372 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<153600>(outbox + (v220 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<153600>(outbox + (v372 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
-        store_shared4<153600>(outbox + (v220 + 16) * 128, as_int(sum20_0), as_int(sum20_2), as_int(sum21_0),
+        store_shared4<153600>(outbox + (v372 + 16) * 128, as_int(sum20_0), as_int(sum20_2), as_int(sum21_0),
             as_int(sum21_2));
-        store_shared4<153600>(outbox + (v220 + 17) * 128, as_int(sum20_1), as_int(sum20_3), as_int(sum21_1),
+        store_shared4<153600>(outbox + (v372 + 17) * 128, as_int(sum20_1), as_int(sum20_3), as_int(sum21_1),
             as_int(sum21_3));
-        store_shared4<153600>(outbox + (v220 + 24) * 128, as_int(sum30_0), as_int(sum30_2), as_int(sum31_0),
+        store_shared4<153600>(outbox + (v372 + 24) * 128, as_int(sum30_0), as_int(sum30_2), as_int(sum31_0),
             as_int(sum31_2));
-        store_shared4<153600>(outbox + (v220 + 25) * 128, as_int(sum30_1), as_int(sum30_3), as_int(sum31_1),
+        store_shared4<153600>(outbox + (v372 + 25) * 128, as_int(sum30_1), as_int(sum30_3), as_int(sum31_1),
             as_int(sum31_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v59) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v221, v222, v223, v224;
-      load_shared4<153600>(v221, v222, v223, v224, inbox);
-      u32 v225, v226, v227, v228;
-      load_shared4<157696>(v225, v226, v227, v228, inbox);
-      u32 v229, v230, v231, v232;
-      load_shared4<161792>(v229, v230, v231, v232, inbox);
-      const float v233 = as_float(v221) + as_float(v225) + as_float(v229);
-      const float v234 = as_float(v222) + as_float(v226) + as_float(v230);
-      const float v235 = as_float(v223) + as_float(v227) + as_float(v231);
-      const float v236 = as_float(v224) + as_float(v228) + as_float(v232);
-      u32 v237, v238, v239, v240;
-      load_shared4<165888>(v237, v238, v239, v240, inbox);
-      u32 v241, v242, v243, v244;
-      load_shared4<169984>(v241, v242, v243, v244, inbox);
-      u32 v245, v246, v247, v248;
-      load_shared4<174080>(v245, v246, v247, v248, inbox);
-      const float v249 = v233 + as_float(v237) + as_float(v241) + as_float(v245);
-      const float v250 = v234 + as_float(v238) + as_float(v242) + as_float(v246);
-      const float v251 = v235 + as_float(v239) + as_float(v243) + as_float(v247);
-      const float v252 = v236 + as_float(v240) + as_float(v244) + as_float(v248);
-      u32 v253, v254, v255, v256;
-      load_shared4<178176>(v253, v254, v255, v256, inbox);
-      u32 v257, v258, v259, v260;
-      load_shared4<182272>(v257, v258, v259, v260, inbox);
-      const float v261 = fmaf(v249 + as_float(v253) + as_float(v257), scale, bias0);
-      const float y = v261 + earlier0;
-      const float v262 = fmaf(v250 + as_float(v254) + as_float(v258), scale, bias1);
-      const float y_2 = v262 + earlier1;
-      const float v263 = fmaf(v251 + as_float(v255) + as_float(v259), scale, bias2);
-      const float y_3 = v263 + earlier2;
-      const float v264 = fmaf(v252 + as_float(v256) + as_float(v260), scale, bias3);
-      const float y_4 = v264 + earlier3;
+      u32 v373, v374, v375, v376;
+      load_shared4<153600>(v373, v374, v375, v376, inbox);
+      u32 v377, v378, v379, v380;
+      load_shared4<157696>(v377, v378, v379, v380, inbox);
+      u32 v381, v382, v383, v384;
+      load_shared4<161792>(v381, v382, v383, v384, inbox);
+      const float v385 = as_float(v373) + as_float(v377) + as_float(v381);
+      const float v386 = as_float(v374) + as_float(v378) + as_float(v382);
+      const float v387 = as_float(v375) + as_float(v379) + as_float(v383);
+      const float v388 = as_float(v376) + as_float(v380) + as_float(v384);
+      u32 v389, v390, v391, v392;
+      load_shared4<165888>(v389, v390, v391, v392, inbox);
+      u32 v393, v394, v395, v396;
+      load_shared4<169984>(v393, v394, v395, v396, inbox);
+      u32 v397, v398, v399, v400;
+      load_shared4<174080>(v397, v398, v399, v400, inbox);
+      const float v401 = v385 + as_float(v389) + as_float(v393) + as_float(v397);
+      const float v402 = v386 + as_float(v390) + as_float(v394) + as_float(v398);
+      const float v403 = v387 + as_float(v391) + as_float(v395) + as_float(v399);
+      const float v404 = v388 + as_float(v392) + as_float(v396) + as_float(v400);
+      u32 v405, v406, v407, v408;
+      load_shared4<178176>(v405, v406, v407, v408, inbox);
+      u32 v409, v410, v411, v412;
+      load_shared4<182272>(v409, v410, v411, v412, inbox);
+      const float v413 = fmaf(v401 + as_float(v405) + as_float(v409), scale, bias0);
+      const float y = v413 + (earlier0 + sum00_0);
+      const float v414 = fmaf(v402 + as_float(v406) + as_float(v410), scale, bias1);
+      const float y_2 = v414 + (earlier1 + sum00_1);
+      const float v415 = fmaf(v403 + as_float(v407) + as_float(v411), scale, bias2);
+      const float y_3 = v415 + (earlier2 + sum00_2);
+      const float v416 = fmaf(v404 + as_float(v408) + as_float(v412), scale, bias3);
+      const float y_4 = v416 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v265 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v266 = out + u64(v197) * outputs + u64(v198);
-        if (v215) {
-          store1(v266, v265);
+        const u32 v417 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v418 = out + u64(v349) * outputs + u64(v350);
+        if (v367) {
+          store1(v418, v417);
         }
       } else {
-        char* v267 = out + v211 + v212;
-        if (v215) {
-          store4(v267, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v419 = out + v363 + v364;
+        if (v367) {
+          store4(v419, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v205) {
-        const u32 v268 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v269 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v270 = normed + u64(v197) * (outputs * 2) + u64(v198) * 2;
-        if (v215) {
-          store2(v270, v268, v269);
+      if (v357) {
+        const u32 v420 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v421 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v422 = normed + u64(v349) * (outputs * 2) + u64(v350) * 2;
+        if (v367) {
+          store2(v422, v420, v421);
         }
-        const float v271 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v272 = 0.0f + (v214 ? v271 : 0.0f);
-        const u32 v273 = shfl_xor(as_int(v272), 1);
-        const float v274 = v272 + as_float(v273);
-        const u32 v275 = shfl_xor(as_int(v274), 2);
-        const float v276 = v274 + as_float(v275);
-        const u32 v277 = shfl_xor(as_int(v276), 4);
-        const float v278 = v276 + as_float(v277);
-        char* v279 = squares + u64(v197 * ((outputs + 127) >> 7)) * 16 + u64(v198 >> 5) * 4;
-        if (v215 && (v198 & 31) == 0) {
-          store1(v279, as_int(v278));
+        const float v423 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v424 = 0.0f + (v366 ? v423 : 0.0f);
+        const u32 v425 = shfl_xor(as_int(v424), 1);
+        const float v426 = v424 + as_float(v425);
+        const u32 v427 = shfl_xor(as_int(v426), 2);
+        const float v428 = v426 + as_float(v427);
+        const u32 v429 = shfl_xor(as_int(v428), 4);
+        const float v430 = v428 + as_float(v429);
+        char* v431 = squares + u64(v349 * ((outputs + 127) >> 7)) * 16 + u64(v350 >> 5) * 4;
+        if (v367 && (v350 & 31) == 0) {
+          store1(v431, as_int(v430));
         }
       }
     }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -57,6 +59,12 @@ KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -75,6 +83,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -143,6 +160,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 544 threads and 98304 bytes of dynamic shared memory.
 //   height = 4
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 4
 extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2(
@@ -163,7 +181,8 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -180,7 +199,31 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -290,8 +333,318 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f;
+    const bool v48 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v48) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v49 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v49;
+      const u32 v50 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v50) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v51 = imax(pair_rank0, pair_rank1);
+      const u32 v52 = shfl_xor(v51, 1);
+      const u32 v53 = imax(v51, v52);
+      const u32 v54 = shfl_xor(v53, 2);
+      const u32 v55 = imax(v53, v54);
+      const u32 v56 = shfl_xor(v55, 4);
+      const u32 v57 = imax(v55, v56);
+      const u32 v58 = shfl_xor(v57, 8);
+      const u32 v59 = imax(v57, v58);
+      const u32 v60 = shfl_xor(v59, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v59, v60)); first_rank += 16) {
+        const bool v61 = int(first_rank) < int(pair_rank0);
+        char* v62 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v61) {
+          load4(up0, up1, up2, up3, v62);
+          load4<16>(up4, up5, up6, up7, v62);
+          load4<32>(up8, up9, up10, up11, v62);
+          load4<48>(up12, up13, up14, up15, v62);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v63 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v63) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v62);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v62);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v62);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v62);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v64 = row * parts;
+        const u32 v65 = v1 * 2;
+        char* thin_at = thin + u64((v64 + part) * top_rank + first_rank + v65) * 4;
+        u32 thin_pair;
+        if (v61) {
+          u32 v66, v67;
+          load2(v66, v67, thin_at);
+          const u32 v68 = thin_splits - 1;
+          const u32 v69 = parts * top_rank * 4;
+          u32 v70, v71;
+          load2(v70, v71, thin_at + u64(imin(v68, 1) * rows) * v69);
+          const bool v72 = 1 < int(thin_splits);
+          u32 v73, v74;
+          load2(v73, v74, thin_at + u64(imin(v68, 2) * rows) * v69);
+          const bool v75 = 2 < int(thin_splits);
+          const float v76 = v75 ? as_float(v73) : 0.0f;
+          const float v77 = as_float(v66) + (v72 ? as_float(v70) : 0.0f) + v76;
+          const float v78 = v75 ? as_float(v74) : 0.0f;
+          const float v79 = as_float(v67) + (v72 ? as_float(v71) : 0.0f) + v78;
+          u32 v80, v81;
+          load2(v80, v81, thin_at + u64(imin(v68, 3) * rows) * v69);
+          const bool v82 = 3 < int(thin_splits);
+          u32 v83, v84;
+          load2(v83, v84, thin_at + u64(imin(v68, 4) * rows) * v69);
+          const bool v85 = 4 < int(thin_splits);
+          const float v86 = v85 ? as_float(v83) : 0.0f;
+          const float v87 = v85 ? as_float(v84) : 0.0f;
+          u32 v88, v89;
+          load2(v88, v89, thin_at + u64(imin(v68, 5) * rows) * v69);
+          const bool v90 = 5 < int(thin_splits);
+          const float v91 = v90 ? as_float(v88) : 0.0f;
+          const float v92 = v77 + (v82 ? as_float(v80) : 0.0f) + v86 + v91;
+          const float v93 = v90 ? as_float(v89) : 0.0f;
+          const float v94 = v79 + (v82 ? as_float(v81) : 0.0f) + v87 + v93;
+          u32 v95, v96;
+          load2(v95, v96, thin_at + u64(imin(v68, 6) * rows) * v69);
+          const bool v97 = 6 < int(thin_splits);
+          u32 v98, v99;
+          load2(v98, v99, thin_at + u64(imin(v68, 7) * rows) * v69);
+          const bool v100 = 7 < int(thin_splits);
+          const float v101 = v100 ? as_float(v98) : 0.0f;
+          const float v102 = v92 + (v97 ? as_float(v95) : 0.0f) + v101;
+          const float v103 = v100 ? as_float(v99) : 0.0f;
+          const float v104 = v94 + (v97 ? as_float(v96) : 0.0f) + v103;
+          thin_pair = pack_bf16(v102, v104);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v105 = lane & 0xfffffff8;
+        const u32 v106 = shfl(thin_pair, v105);
+        const float v107 = as_float(v106 << 16);
+        const float v108 = as_float(v106 & 0xffff0000);
+        sum00_0 = fmaf(v107, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v108, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v107, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v108, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v109 = v105 + 1;
+        const u32 v110 = shfl(thin_pair, v109);
+        const float v111 = as_float(v110 << 16);
+        const float v112 = as_float(v110 & 0xffff0000);
+        sum00_0 = fmaf(v111, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v112, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v111, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v112, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v113 = v105 + 2;
+        const u32 v114 = shfl(thin_pair, v113);
+        const float v115 = as_float(v114 << 16);
+        const float v116 = as_float(v114 & 0xffff0000);
+        sum00_0 = fmaf(v115, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v116, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v115, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v116, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v117 = v105 + 3;
+        const u32 v118 = shfl(thin_pair, v117);
+        const float v119 = as_float(v118 << 16);
+        const float v120 = as_float(v118 & 0xffff0000);
+        sum00_0 = fmaf(v119, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v120, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v119, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v120, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v121 = v105 + 4;
+        const u32 v122 = shfl(thin_pair, v121);
+        const float v123 = as_float(v122 << 16);
+        const float v124 = as_float(v122 & 0xffff0000);
+        sum00_0 = fmaf(v123, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v124, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v123, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v124, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v125 = v105 + 5;
+        const u32 v126 = shfl(thin_pair, v125);
+        const float v127 = as_float(v126 << 16);
+        const float v128 = as_float(v126 & 0xffff0000);
+        sum00_0 = fmaf(v127, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v128, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v127, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v128, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v129 = v105 + 6;
+        const u32 v130 = shfl(thin_pair, v129);
+        const float v131 = as_float(v130 << 16);
+        const float v132 = as_float(v130 & 0xffff0000);
+        sum00_0 = fmaf(v131, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v132, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v131, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v132, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v133 = v105 + 7;
+        const u32 v134 = shfl(thin_pair, v133);
+        const float v135 = as_float(v134 << 16);
+        const float v136 = as_float(v134 & 0xffff0000);
+        sum00_0 = fmaf(v135, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v136, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v135, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v136, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v64 + v50) * top_rank + first_rank + v65) * 4;
+        u32 thin_pair_2;
+        if (v63) {
+          u32 v137, v138;
+          load2(v137, v138, thin_at_2);
+          const u32 v139 = thin_splits - 1;
+          const u32 v140 = parts * top_rank * 4;
+          u32 v141, v142;
+          load2(v141, v142, thin_at_2 + u64(imin(v139, 1) * rows) * v140);
+          const bool v143 = 1 < int(thin_splits);
+          u32 v144, v145;
+          load2(v144, v145, thin_at_2 + u64(imin(v139, 2) * rows) * v140);
+          const bool v146 = 2 < int(thin_splits);
+          const float v147 = v146 ? as_float(v144) : 0.0f;
+          const float v148 = as_float(v137) + (v143 ? as_float(v141) : 0.0f) + v147;
+          const float v149 = v146 ? as_float(v145) : 0.0f;
+          const float v150 = as_float(v138) + (v143 ? as_float(v142) : 0.0f) + v149;
+          u32 v151, v152;
+          load2(v151, v152, thin_at_2 + u64(imin(v139, 3) * rows) * v140);
+          const bool v153 = 3 < int(thin_splits);
+          u32 v154, v155;
+          load2(v154, v155, thin_at_2 + u64(imin(v139, 4) * rows) * v140);
+          const bool v156 = 4 < int(thin_splits);
+          const float v157 = v156 ? as_float(v154) : 0.0f;
+          const float v158 = v156 ? as_float(v155) : 0.0f;
+          u32 v159, v160;
+          load2(v159, v160, thin_at_2 + u64(imin(v139, 5) * rows) * v140);
+          const bool v161 = 5 < int(thin_splits);
+          const float v162 = v161 ? as_float(v159) : 0.0f;
+          const float v163 = v148 + (v153 ? as_float(v151) : 0.0f) + v157 + v162;
+          const float v164 = v161 ? as_float(v160) : 0.0f;
+          const float v165 = v150 + (v153 ? as_float(v152) : 0.0f) + v158 + v164;
+          u32 v166, v167;
+          load2(v166, v167, thin_at_2 + u64(imin(v139, 6) * rows) * v140);
+          const bool v168 = 6 < int(thin_splits);
+          u32 v169, v170;
+          load2(v169, v170, thin_at_2 + u64(imin(v139, 7) * rows) * v140);
+          const bool v171 = 7 < int(thin_splits);
+          const float v172 = v171 ? as_float(v169) : 0.0f;
+          const float v173 = v163 + (v168 ? as_float(v166) : 0.0f) + v172;
+          const float v174 = v171 ? as_float(v170) : 0.0f;
+          const float v175 = v165 + (v168 ? as_float(v167) : 0.0f) + v174;
+          thin_pair_2 = pack_bf16(v173, v175);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v176 = shfl(thin_pair_2, v105);
+        const float v177 = as_float(v176 << 16);
+        const float v178 = as_float(v176 & 0xffff0000);
+        sum00_1 = fmaf(v177, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v178, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v177, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v178, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v179 = shfl(thin_pair_2, v109);
+        const float v180 = as_float(v179 << 16);
+        const float v181 = as_float(v179 & 0xffff0000);
+        sum00_1 = fmaf(v180, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v181, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v180, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v181, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v182 = shfl(thin_pair_2, v113);
+        const float v183 = as_float(v182 << 16);
+        const float v184 = as_float(v182 & 0xffff0000);
+        sum00_1 = fmaf(v183, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v184, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v183, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v184, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v185 = shfl(thin_pair_2, v117);
+        const float v186 = as_float(v185 << 16);
+        const float v187 = as_float(v185 & 0xffff0000);
+        sum00_1 = fmaf(v186, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v187, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v186, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v187, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v188 = shfl(thin_pair_2, v121);
+        const float v189 = as_float(v188 << 16);
+        const float v190 = as_float(v188 & 0xffff0000);
+        sum00_1 = fmaf(v189, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v190, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v189, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v190, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v191 = shfl(thin_pair_2, v125);
+        const float v192 = as_float(v191 << 16);
+        const float v193 = as_float(v191 & 0xffff0000);
+        sum00_1 = fmaf(v192, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v193, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v192, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v193, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v194 = shfl(thin_pair_2, v129);
+        const float v195 = as_float(v194 << 16);
+        const float v196 = as_float(v194 & 0xffff0000);
+        sum00_1 = fmaf(v195, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v196, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v195, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v196, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v197 = shfl(thin_pair_2, v133);
+        const float v198 = as_float(v197 << 16);
+        const float v199 = as_float(v197 & 0xffff0000);
+        sum00_1 = fmaf(v198, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v199, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v198, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v199, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f;
     #pragma unroll 1
     for (u32 round = 0; int(round) < int(multiplies ? slabs : 0); round += 16) {
       until_tail -= 1;
@@ -300,9 +653,9 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
       }
       cp_async_wait<1>();
       warp_barrier();
-      const u32 v48 = ring + stage;
-      const u32 v49 = lane * 16;
-      const u32 w_at = v48 + v49;
+      const u32 v200 = ring + stage;
+      const u32 v201 = lane * 16;
+      const u32 w_at = v200 + v201;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -312,208 +665,210 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v48 + (lane >> 1) * 16);
-      const u32 v50 = ring + 2304 + stage;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v200 + (lane >> 1) * 16);
+      const u32 v202 = ring + 2304 + stage;
       const u32 g = lane >> 2;
-      const u32 v51 = g & 3;
+      const u32 v203 = g & 3;
       const u32 t = lane & 3;
-      const u32 v52 = t * 2;
-      const u32 v53 = v51 * 128;
-      const u32 v54 = v51 & 7;
-      const u32 x_at = v50 + (v53 + (v52 ^ v54) * 16);
+      const u32 v204 = t * 2;
+      const u32 v205 = v203 * 128;
+      const u32 v206 = v203 & 7;
+      const u32 x_at = v202 + (v205 + (v204 ^ v206) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v50 + (v53 + ((v52 + 1) ^ v54) * 16);
+      const u32 x_at_2 = v202 + (v205 + ((v204 + 1) ^ v206) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v55 = next_round + 16;
-      const bool v56 = int(v55) < int(slabs);
-      next_round = v56 ? v55 : 0;
-      const u32 v57 = v56 ? next_panel : next_panel + blocks;
-      const bool v58 = int(slab) < int(slabs);
-      const u64 v59 = u64(v58 ? next_panel * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v49) + v59;
-      const u32 v60 = ring + v49 + stage;
-      const u32 v61 = v58 ? 16u : 0;
-      cp_async(v60, source, v61);
-      cp_async<512>(v60, source + 512, v61);
-      cp_async<1024>(v60, source + 1024, v61);
-      cp_async<1536>(v60, source + 1536, v61);
+      const u32 v207 = next_round + 16;
+      const bool v208 = int(v207) < int(slabs);
+      next_round = v208 ? v207 : 0;
+      const u32 v209 = v208 ? next_panel : next_panel + blocks;
+      const bool v210 = int(slab) < int(slabs);
+      const u64 v211 = u64(v210 ? next_panel * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v201) + v211;
+      const u32 v212 = ring + v201 + stage;
+      const u32 v213 = v210 ? 16u : 0;
+      cp_async(v212, source, v213);
+      cp_async<512>(v212, source + 512, v213);
+      cp_async<1024>(v212, source + 1024, v213);
+      cp_async<1536>(v212, source + 1536, v213);
       if (int(lane) < 16) {
-        cp_async<2048>(v60, source + 2048, v61);
+        cp_async<2048>(v212, source + 2048, v213);
       }
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      cp_async(v50 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      cp_async(v202 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v62 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v63 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v62);
-      const u32 v64 = codes0 >> 8;
-      const u32 v65 = and_or(v64, 0x800080u, 0xc300c300u);
-      const u32 v66 = fma_bf16(and_or(v64, 0x7f007fu, 0x43004300u), 0x3f803f80u, v65);
-      const u32 v67 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v68 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v67);
-      const u32 v69 = codes1 >> 8;
-      const u32 v70 = and_or(v69, 0x800080u, 0xc300c300u);
-      const u32 v71 = fma_bf16(and_or(v69, 0x7f007fu, 0x43004300u), 0x3f803f80u, v70);
+      const u32 v214 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v215 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v214);
+      const u32 v216 = codes0 >> 8;
+      const u32 v217 = and_or(v216, 0x800080u, 0xc300c300u);
+      const u32 v218 = fma_bf16(and_or(v216, 0x7f007fu, 0x43004300u), 0x3f803f80u, v217);
+      const u32 v219 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v220 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v219);
+      const u32 v221 = codes1 >> 8;
+      const u32 v222 = and_or(v221, 0x800080u, 0xc300c300u);
+      const u32 v223 = fma_bf16(and_or(v221, 0x7f007fu, 0x43004300u), 0x3f803f80u, v222);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v72 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v73 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v72);
-      const u32 v74 = codes2 >> 8;
-      const u32 v75 = and_or(v74, 0x800080u, 0xc300c300u);
-      const u32 v76 = fma_bf16(and_or(v74, 0x7f007fu, 0x43004300u), 0x3f803f80u, v75);
-      const u32 v77 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v78 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v77);
-      const u32 v79 = codes3 >> 8;
-      const u32 v80 = and_or(v79, 0x800080u, 0xc300c300u);
-      const u32 v81 = fma_bf16(and_or(v79, 0x7f007fu, 0x43004300u), 0x3f803f80u, v80);
+      const u32 v224 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v225 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v224);
+      const u32 v226 = codes2 >> 8;
+      const u32 v227 = and_or(v226, 0x800080u, 0xc300c300u);
+      const u32 v228 = fma_bf16(and_or(v226, 0x7f007fu, 0x43004300u), 0x3f803f80u, v227);
+      const u32 v229 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v230 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v229);
+      const u32 v231 = codes3 >> 8;
+      const u32 v232 = and_or(v231, 0x800080u, 0xc300c300u);
+      const u32 v233 = fma_bf16(and_or(v231, 0x7f007fu, 0x43004300u), 0x3f803f80u, v232);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v82 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v83 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v82);
-      const u32 v84 = codes4 >> 8;
-      const u32 v85 = and_or(v84, 0x800080u, 0xc300c300u);
-      const u32 v86 = fma_bf16(and_or(v84, 0x7f007fu, 0x43004300u), 0x3f803f80u, v85);
-      const u32 v87 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v88 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v87);
-      const u32 v89 = codes5 >> 8;
-      const u32 v90 = and_or(v89, 0x800080u, 0xc300c300u);
-      const u32 v91 = fma_bf16(and_or(v89, 0x7f007fu, 0x43004300u), 0x3f803f80u, v90);
+      const u32 v234 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v235 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v234);
+      const u32 v236 = codes4 >> 8;
+      const u32 v237 = and_or(v236, 0x800080u, 0xc300c300u);
+      const u32 v238 = fma_bf16(and_or(v236, 0x7f007fu, 0x43004300u), 0x3f803f80u, v237);
+      const u32 v239 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v240 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v239);
+      const u32 v241 = codes5 >> 8;
+      const u32 v242 = and_or(v241, 0x800080u, 0xc300c300u);
+      const u32 v243 = fma_bf16(and_or(v241, 0x7f007fu, 0x43004300u), 0x3f803f80u, v242);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v92 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v93 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v92);
-      const u32 v94 = codes6 >> 8;
-      const u32 v95 = and_or(v94, 0x800080u, 0xc300c300u);
-      const u32 v96 = fma_bf16(and_or(v94, 0x7f007fu, 0x43004300u), 0x3f803f80u, v95);
-      const u32 v97 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v98 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v97);
-      const u32 v99 = codes7 >> 8;
-      const u32 v100 = and_or(v99, 0x800080u, 0xc300c300u);
-      const u32 v101 = fma_bf16(and_or(v99, 0x7f007fu, 0x43004300u), 0x3f803f80u, v100);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v63, scale_2, offset), fma_bf16(v73, scale_3, offset_2),
-          fma_bf16(v66, scale_2, offset), fma_bf16(v76, scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v83, scale_4, offset_3), fma_bf16(v93, scale_5, offset_4),
-          fma_bf16(v86, scale_4, offset_3), fma_bf16(v96, scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
-          sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v68, scale_2, offset), fma_bf16(v78, scale_3, offset_2),
-          fma_bf16(v71, scale_2, offset), fma_bf16(v81, scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v88, scale_4, offset_3), fma_bf16(v98, scale_5, offset_4),
-          fma_bf16(v91, scale_4, offset_3), fma_bf16(v101, scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
-          sum01_3);
-      const u32 v102 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v103 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v102);
-      const u32 v104 = codes8 >> 8;
-      const u32 v105 = and_or(v104, 0x800080u, 0xc300c300u);
-      const u32 v106 = fma_bf16(and_or(v104, 0x7f007fu, 0x43004300u), 0x3f803f80u, v105);
-      const u32 v107 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v108 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v107);
-      const u32 v109 = codes9 >> 8;
-      const u32 v110 = and_or(v109, 0x800080u, 0xc300c300u);
-      const u32 v111 = fma_bf16(and_or(v109, 0x7f007fu, 0x43004300u), 0x3f803f80u, v110);
-      const u32 v112 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v113 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v112);
-      const u32 v114 = codes10 >> 8;
-      const u32 v115 = and_or(v114, 0x800080u, 0xc300c300u);
-      const u32 v116 = fma_bf16(and_or(v114, 0x7f007fu, 0x43004300u), 0x3f803f80u, v115);
-      const u32 v117 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v118 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v117);
-      const u32 v119 = codes11 >> 8;
-      const u32 v120 = and_or(v119, 0x800080u, 0xc300c300u);
-      const u32 v121 = fma_bf16(and_or(v119, 0x7f007fu, 0x43004300u), 0x3f803f80u, v120);
-      const u32 v122 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v123 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v122);
-      const u32 v124 = codes12 >> 8;
-      const u32 v125 = and_or(v124, 0x800080u, 0xc300c300u);
-      const u32 v126 = fma_bf16(and_or(v124, 0x7f007fu, 0x43004300u), 0x3f803f80u, v125);
-      const u32 v127 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v128 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v127);
-      const u32 v129 = codes13 >> 8;
-      const u32 v130 = and_or(v129, 0x800080u, 0xc300c300u);
-      const u32 v131 = fma_bf16(and_or(v129, 0x7f007fu, 0x43004300u), 0x3f803f80u, v130);
-      const u32 v132 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v133 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v132);
-      const u32 v134 = codes14 >> 8;
-      const u32 v135 = and_or(v134, 0x800080u, 0xc300c300u);
-      const u32 v136 = fma_bf16(and_or(v134, 0x7f007fu, 0x43004300u), 0x3f803f80u, v135);
-      const u32 v137 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v138 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v137);
-      const u32 v139 = codes15 >> 8;
-      const u32 v140 = and_or(v139, 0x800080u, 0xc300c300u);
-      const u32 v141 = fma_bf16(and_or(v139, 0x7f007fu, 0x43004300u), 0x3f803f80u, v140);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v103, scale_2, offset), fma_bf16(v113, scale_3, offset_2),
-          fma_bf16(v106, scale_2, offset), fma_bf16(v116, scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
+      const u32 v244 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v245 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v244);
+      const u32 v246 = codes6 >> 8;
+      const u32 v247 = and_or(v246, 0x800080u, 0xc300c300u);
+      const u32 v248 = fma_bf16(and_or(v246, 0x7f007fu, 0x43004300u), 0x3f803f80u, v247);
+      const u32 v249 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v250 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v249);
+      const u32 v251 = codes7 >> 8;
+      const u32 v252 = and_or(v251, 0x800080u, 0xc300c300u);
+      const u32 v253 = fma_bf16(and_or(v251, 0x7f007fu, 0x43004300u), 0x3f803f80u, v252);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v215, scale_2, offset), fma_bf16(v225, scale_3, offset_2),
+          fma_bf16(v218, scale_2, offset), fma_bf16(v228, scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v123, scale_4, offset_3),
-          fma_bf16(v133, scale_5, offset_4), fma_bf16(v126, scale_4, offset_3), fma_bf16(v136, scale_5, offset_4),
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v235, scale_4, offset_3),
+          fma_bf16(v245, scale_5, offset_4), fma_bf16(v238, scale_4, offset_3), fma_bf16(v248, scale_5, offset_4), x0,
+          x1, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v220, scale_2, offset), fma_bf16(v230, scale_3, offset_2),
+          fma_bf16(v223, scale_2, offset), fma_bf16(v233, scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2,
+          sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v240, scale_4, offset_3),
+          fma_bf16(v250, scale_5, offset_4), fma_bf16(v243, scale_4, offset_3), fma_bf16(v253, scale_5, offset_4), x2,
+          x3, sum01_0, sum01_1, sum01_2, sum01_3);
+      const u32 v254 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v255 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v254);
+      const u32 v256 = codes8 >> 8;
+      const u32 v257 = and_or(v256, 0x800080u, 0xc300c300u);
+      const u32 v258 = fma_bf16(and_or(v256, 0x7f007fu, 0x43004300u), 0x3f803f80u, v257);
+      const u32 v259 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v260 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v259);
+      const u32 v261 = codes9 >> 8;
+      const u32 v262 = and_or(v261, 0x800080u, 0xc300c300u);
+      const u32 v263 = fma_bf16(and_or(v261, 0x7f007fu, 0x43004300u), 0x3f803f80u, v262);
+      const u32 v264 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v265 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v264);
+      const u32 v266 = codes10 >> 8;
+      const u32 v267 = and_or(v266, 0x800080u, 0xc300c300u);
+      const u32 v268 = fma_bf16(and_or(v266, 0x7f007fu, 0x43004300u), 0x3f803f80u, v267);
+      const u32 v269 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v270 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v269);
+      const u32 v271 = codes11 >> 8;
+      const u32 v272 = and_or(v271, 0x800080u, 0xc300c300u);
+      const u32 v273 = fma_bf16(and_or(v271, 0x7f007fu, 0x43004300u), 0x3f803f80u, v272);
+      const u32 v274 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v275 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v274);
+      const u32 v276 = codes12 >> 8;
+      const u32 v277 = and_or(v276, 0x800080u, 0xc300c300u);
+      const u32 v278 = fma_bf16(and_or(v276, 0x7f007fu, 0x43004300u), 0x3f803f80u, v277);
+      const u32 v279 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v280 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v279);
+      const u32 v281 = codes13 >> 8;
+      const u32 v282 = and_or(v281, 0x800080u, 0xc300c300u);
+      const u32 v283 = fma_bf16(and_or(v281, 0x7f007fu, 0x43004300u), 0x3f803f80u, v282);
+      const u32 v284 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v285 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v284);
+      const u32 v286 = codes14 >> 8;
+      const u32 v287 = and_or(v286, 0x800080u, 0xc300c300u);
+      const u32 v288 = fma_bf16(and_or(v286, 0x7f007fu, 0x43004300u), 0x3f803f80u, v287);
+      const u32 v289 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v290 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v289);
+      const u32 v291 = codes15 >> 8;
+      const u32 v292 = and_or(v291, 0x800080u, 0xc300c300u);
+      const u32 v293 = fma_bf16(and_or(v291, 0x7f007fu, 0x43004300u), 0x3f803f80u, v292);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v255, scale_2, offset), fma_bf16(v265, scale_3, offset_2),
+          fma_bf16(v258, scale_2, offset), fma_bf16(v268, scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
+          sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v275, scale_4, offset_3),
+          fma_bf16(v285, scale_5, offset_4), fma_bf16(v278, scale_4, offset_3), fma_bf16(v288, scale_5, offset_4),
           x0_2, x1_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v108, scale_2, offset), fma_bf16(v118, scale_3, offset_2),
-          fma_bf16(v111, scale_2, offset), fma_bf16(v121, scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v260, scale_2, offset), fma_bf16(v270, scale_3, offset_2),
+          fma_bf16(v263, scale_2, offset), fma_bf16(v273, scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v128, scale_4, offset_3),
-          fma_bf16(v138, scale_5, offset_4), fma_bf16(v131, scale_4, offset_3), fma_bf16(v141, scale_5, offset_4),
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v280, scale_4, offset_3),
+          fma_bf16(v290, scale_5, offset_4), fma_bf16(v283, scale_4, offset_3), fma_bf16(v293, scale_5, offset_4),
           x2_2, x3_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      const u32 v142 = stage + 2816;
-      stage = int(v142) < 5632 ? v142 : 0;
-      next_panel = v57;
+      const u32 v294 = stage + 2816;
+      stage = int(v294) < 5632 ? v294 : 0;
+      next_panel = v209;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v143 = multiplies ? rows : row;
-    const u32 v144 = multiplies ? outputs : output;
-    const u32 column = imin(v144, outputs - 4);
-    const u64 v145 = u64(column) * 4;
-    char* v146 = bias + v145;
+    const u32 v295 = multiplies ? rows : row;
+    const u32 v296 = multiplies ? outputs : output;
+    const u32 column = imin(v296, outputs - 4);
+    const u64 v297 = u64(column) * 4;
+    char* v298 = bias + v297;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v147, v148, v149, v150;
-      load4(v147, v148, v149, v150, v146);
-      bias0 = as_float(v147);
-      bias1 = as_float(v148);
-      bias2 = as_float(v149);
-      bias3 = as_float(v150);
+      u32 v299, v300, v301, v302;
+      load4(v299, v300, v301, v302, v298);
+      bias0 = as_float(v299);
+      bias1 = as_float(v300);
+      bias2 = as_float(v301);
+      bias3 = as_float(v302);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v151 = (flags & 16) != 0;
-    char* v152 = gains + v145;
+    const bool v303 = (flags & 16) != 0;
+    char* v304 = gains + v297;
     float gain0, gain1, gain2, gain3;
-    if (v151) {
-      u32 v153, v154, v155, v156;
-      load4(v153, v154, v155, v156, v152);
-      gain0 = as_float(v153);
-      gain1 = as_float(v154);
-      gain2 = as_float(v155);
-      gain3 = as_float(v156);
+    if (v303) {
+      u32 v305, v306, v307, v308;
+      load4(v305, v306, v307, v308, v304);
+      gain0 = as_float(v305);
+      gain1 = as_float(v306);
+      gain2 = as_float(v307);
+      gain3 = as_float(v308);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v157 = u64(v143) * (outputs * 4);
-    const u64 v158 = u64(v144) * 4;
-    char* v159 = addend + v157 + v158;
-    const bool v160 = int(v144) < int(outputs);
-    const bool v161 = int(v143) < int(rows) && v160;
+    const u64 v309 = u64(v295) * (outputs * 4);
+    const u64 v310 = u64(v296) * 4;
+    char* v311 = addend + v309 + v310;
+    const bool v312 = int(v296) < int(outputs);
+    const bool v313 = int(v295) < int(rows) && v312;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v161 && (flags & 1) != 0) {
-      u32 v162, v163, v164, v165;
-      load4(v162, v163, v164, v165, v159);
-      earlier0 = as_float(v162);
-      earlier1 = as_float(v163);
-      earlier2 = as_float(v164);
-      earlier3 = as_float(v165);
+    if (v313 && (flags & 1) != 0) {
+      u32 v314, v315, v316, v317;
+      load4(v314, v315, v316, v317, v311);
+      earlier0 = as_float(v314);
+      earlier1 = as_float(v315);
+      earlier2 = as_float(v316);
+      earlier3 = as_float(v317);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -525,104 +880,104 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
       const u32 g = lane >> 2;
       const u32 outbox = warp * 512 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v166 = t * 2;
-      if (int(v166) < 4) {
-        store_shared4<90112>(outbox + v166 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<90112>(outbox + (v166 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v318 = t * 2;
+      if (int(v318) < 4) {
+        store_shared4<90112>(outbox + v318 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<90112>(outbox + (v318 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v48) {
       const u32 inbox = (thread - 512) * 16;
-      u32 v167, v168, v169, v170;
-      load_shared4<90112>(v167, v168, v169, v170, inbox);
-      u32 v171, v172, v173, v174;
-      load_shared4<90624>(v171, v172, v173, v174, inbox);
-      u32 v175, v176, v177, v178;
-      load_shared4<91136>(v175, v176, v177, v178, inbox);
-      const float v179 = as_float(v167) + as_float(v171) + as_float(v175);
-      const float v180 = as_float(v168) + as_float(v172) + as_float(v176);
-      const float v181 = as_float(v169) + as_float(v173) + as_float(v177);
-      const float v182 = as_float(v170) + as_float(v174) + as_float(v178);
-      u32 v183, v184, v185, v186;
-      load_shared4<91648>(v183, v184, v185, v186, inbox);
-      u32 v187, v188, v189, v190;
-      load_shared4<92160>(v187, v188, v189, v190, inbox);
-      u32 v191, v192, v193, v194;
-      load_shared4<92672>(v191, v192, v193, v194, inbox);
-      const float v195 = v179 + as_float(v183) + as_float(v187) + as_float(v191);
-      const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
-      const float v197 = v181 + as_float(v185) + as_float(v189) + as_float(v193);
-      const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
-      u32 v199, v200, v201, v202;
-      load_shared4<93184>(v199, v200, v201, v202, inbox);
-      u32 v203, v204, v205, v206;
-      load_shared4<93696>(v203, v204, v205, v206, inbox);
-      u32 v207, v208, v209, v210;
-      load_shared4<94208>(v207, v208, v209, v210, inbox);
-      const float v211 = v195 + as_float(v199) + as_float(v203) + as_float(v207);
-      const float v212 = v196 + as_float(v200) + as_float(v204) + as_float(v208);
-      const float v213 = v197 + as_float(v201) + as_float(v205) + as_float(v209);
-      const float v214 = v198 + as_float(v202) + as_float(v206) + as_float(v210);
-      u32 v215, v216, v217, v218;
-      load_shared4<94720>(v215, v216, v217, v218, inbox);
-      u32 v219, v220, v221, v222;
-      load_shared4<95232>(v219, v220, v221, v222, inbox);
-      u32 v223, v224, v225, v226;
-      load_shared4<95744>(v223, v224, v225, v226, inbox);
-      const float v227 = v211 + as_float(v215) + as_float(v219) + as_float(v223);
-      const float v228 = v212 + as_float(v216) + as_float(v220) + as_float(v224);
-      const float v229 = v213 + as_float(v217) + as_float(v221) + as_float(v225);
-      const float v230 = v214 + as_float(v218) + as_float(v222) + as_float(v226);
-      u32 v231, v232, v233, v234;
-      load_shared4<96256>(v231, v232, v233, v234, inbox);
-      u32 v235, v236, v237, v238;
-      load_shared4<96768>(v235, v236, v237, v238, inbox);
-      u32 v239, v240, v241, v242;
-      load_shared4<97280>(v239, v240, v241, v242, inbox);
-      const float v243 = v227 + as_float(v231) + as_float(v235) + as_float(v239);
-      const float v244 = v228 + as_float(v232) + as_float(v236) + as_float(v240);
-      const float v245 = v229 + as_float(v233) + as_float(v237) + as_float(v241);
-      const float v246 = v230 + as_float(v234) + as_float(v238) + as_float(v242);
-      u32 v247, v248, v249, v250;
-      load_shared4<97792>(v247, v248, v249, v250, inbox);
-      const float y = fmaf(v243 + as_float(v247), scale, bias0) + earlier0;
-      const float y_2 = fmaf(v244 + as_float(v248), scale, bias1) + earlier1;
-      const float y_3 = fmaf(v245 + as_float(v249), scale, bias2) + earlier2;
-      const float y_4 = fmaf(v246 + as_float(v250), scale, bias3) + earlier3;
+      u32 v319, v320, v321, v322;
+      load_shared4<90112>(v319, v320, v321, v322, inbox);
+      u32 v323, v324, v325, v326;
+      load_shared4<90624>(v323, v324, v325, v326, inbox);
+      u32 v327, v328, v329, v330;
+      load_shared4<91136>(v327, v328, v329, v330, inbox);
+      const float v331 = as_float(v319) + as_float(v323) + as_float(v327);
+      const float v332 = as_float(v320) + as_float(v324) + as_float(v328);
+      const float v333 = as_float(v321) + as_float(v325) + as_float(v329);
+      const float v334 = as_float(v322) + as_float(v326) + as_float(v330);
+      u32 v335, v336, v337, v338;
+      load_shared4<91648>(v335, v336, v337, v338, inbox);
+      u32 v339, v340, v341, v342;
+      load_shared4<92160>(v339, v340, v341, v342, inbox);
+      u32 v343, v344, v345, v346;
+      load_shared4<92672>(v343, v344, v345, v346, inbox);
+      const float v347 = v331 + as_float(v335) + as_float(v339) + as_float(v343);
+      const float v348 = v332 + as_float(v336) + as_float(v340) + as_float(v344);
+      const float v349 = v333 + as_float(v337) + as_float(v341) + as_float(v345);
+      const float v350 = v334 + as_float(v338) + as_float(v342) + as_float(v346);
+      u32 v351, v352, v353, v354;
+      load_shared4<93184>(v351, v352, v353, v354, inbox);
+      u32 v355, v356, v357, v358;
+      load_shared4<93696>(v355, v356, v357, v358, inbox);
+      u32 v359, v360, v361, v362;
+      load_shared4<94208>(v359, v360, v361, v362, inbox);
+      const float v363 = v347 + as_float(v351) + as_float(v355) + as_float(v359);
+      const float v364 = v348 + as_float(v352) + as_float(v356) + as_float(v360);
+      const float v365 = v349 + as_float(v353) + as_float(v357) + as_float(v361);
+      const float v366 = v350 + as_float(v354) + as_float(v358) + as_float(v362);
+      u32 v367, v368, v369, v370;
+      load_shared4<94720>(v367, v368, v369, v370, inbox);
+      u32 v371, v372, v373, v374;
+      load_shared4<95232>(v371, v372, v373, v374, inbox);
+      u32 v375, v376, v377, v378;
+      load_shared4<95744>(v375, v376, v377, v378, inbox);
+      const float v379 = v363 + as_float(v367) + as_float(v371) + as_float(v375);
+      const float v380 = v364 + as_float(v368) + as_float(v372) + as_float(v376);
+      const float v381 = v365 + as_float(v369) + as_float(v373) + as_float(v377);
+      const float v382 = v366 + as_float(v370) + as_float(v374) + as_float(v378);
+      u32 v383, v384, v385, v386;
+      load_shared4<96256>(v383, v384, v385, v386, inbox);
+      u32 v387, v388, v389, v390;
+      load_shared4<96768>(v387, v388, v389, v390, inbox);
+      u32 v391, v392, v393, v394;
+      load_shared4<97280>(v391, v392, v393, v394, inbox);
+      const float v395 = v379 + as_float(v383) + as_float(v387) + as_float(v391);
+      const float v396 = v380 + as_float(v384) + as_float(v388) + as_float(v392);
+      const float v397 = v381 + as_float(v385) + as_float(v389) + as_float(v393);
+      const float v398 = v382 + as_float(v386) + as_float(v390) + as_float(v394);
+      u32 v399, v400, v401, v402;
+      load_shared4<97792>(v399, v400, v401, v402, inbox);
+      const float y = fmaf(v395 + as_float(v399), scale, bias0) + (earlier0 + sum00_0);
+      const float y_2 = fmaf(v396 + as_float(v400), scale, bias1) + (earlier1 + sum00_1);
+      const float y_3 = fmaf(v397 + as_float(v401), scale, bias2) + (earlier2 + sum00_2);
+      const float y_4 = fmaf(v398 + as_float(v402), scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v251 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v252 = out + u64(v143) * outputs + u64(v144);
-        if (v161) {
-          store1(v252, v251);
+        const u32 v403 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v404 = out + u64(v295) * outputs + u64(v296);
+        if (v313) {
+          store1(v404, v403);
         }
       } else {
-        char* v253 = out + v157 + v158;
-        if (v161) {
-          store4(v253, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v405 = out + v309 + v310;
+        if (v313) {
+          store4(v405, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v151) {
-        const u32 v254 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v255 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v256 = normed + u64(v143) * (outputs * 2) + u64(v144) * 2;
-        if (v161) {
-          store2(v256, v254, v255);
+      if (v303) {
+        const u32 v406 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v407 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v408 = normed + u64(v295) * (outputs * 2) + u64(v296) * 2;
+        if (v313) {
+          store2(v408, v406, v407);
         }
-        const float v257 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v258 = 0.0f + (v160 ? v257 : 0.0f);
-        const u32 v259 = shfl_xor(as_int(v258), 1);
-        const float v260 = v258 + as_float(v259);
-        const u32 v261 = shfl_xor(as_int(v260), 2);
-        const float v262 = v260 + as_float(v261);
-        const u32 v263 = shfl_xor(as_int(v262), 4);
-        const float v264 = v262 + as_float(v263);
-        char* v265 = squares + u64(v143 * ((outputs + 127) >> 7)) * 16 + u64(v144 >> 5) * 4;
-        if (v161 && (v144 & 31) == 0) {
-          store1(v265, as_int(v264));
+        const float v409 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v410 = 0.0f + (v312 ? v409 : 0.0f);
+        const u32 v411 = shfl_xor(as_int(v410), 1);
+        const float v412 = v410 + as_float(v411);
+        const u32 v413 = shfl_xor(as_int(v412), 2);
+        const float v414 = v412 + as_float(v413);
+        const u32 v415 = shfl_xor(as_int(v414), 4);
+        const float v416 = v414 + as_float(v415);
+        char* v417 = squares + u64(v295 * ((outputs + 127) >> 7)) * 16 + u64(v296 >> 5) * 4;
+        if (v313 && (v296 & 31) == 0) {
+          store1(v417, as_int(v416));
         }
       }
     }

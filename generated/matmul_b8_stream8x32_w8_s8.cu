@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -57,6 +59,12 @@ KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -75,6 +83,15 @@ KERF_OP void barrier() { __syncthreads(); }
 
 KERF_OP void warp_barrier() {
   asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
 }
 
 template <int Imm = 0>
@@ -143,6 +160,7 @@ KERF_OP void admit_next() {
 // Launch it with blocks of 320 threads and 221184 bytes of dynamic shared memory.
 //   height = 8
 //   persistent = 1
+//   takes_pairs = 1
 //   tile_outputs = 32
 //   tile_rows = 8
 extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
@@ -163,7 +181,8 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, and 16 to write normed and squares
+    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
+    // constant takes_pairs, to add the rows' adapters
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -180,7 +199,31 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
     // blocks is the size of the grid
     u32 blocks,
     // tail_slabs is how many slabs of a panel a block has left when it admits the next kernel
-    u32 tail_slabs
+    u32 tail_slabs,
+    // row_slots is i32 [rows]: each row's adapter slot, or -1
+    char* row_slots,
+    // slots is as for shrink
+    char* slots,
+    // thin is what shrink made
+    char* thin,
+    // slot_bytes is as for shrink
+    u32 slot_bytes,
+    // step_bytes is as for shrink
+    u32 step_bytes,
+    // up_offset is where a slot's first up matrices start
+    u32 up_offset,
+    // top_rank is as for shrink
+    u32 top_rank,
+    // parts is as for shrink
+    u32 parts,
+    // thin_splits is the splits of shrink, at most 8
+    u32 thin_splits,
+    // second_panel is the first panel of the second stacked part
+    u32 second_panel,
+    // third_panel is the first panel of the third stacked part
+    u32 third_panel,
+    // sides is as for expand
+    u32 sides
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
@@ -293,8 +336,318 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
-        sum01_2 = 0.0f, sum01_3 = 0.0f;
+    const bool v50 = !multiplies;
+    float sum00_0, sum00_1, sum00_2, sum00_3;
+    if ((flags & 32) != 0 && v50) {
+      u32 slot_index;
+      if (int(row) < int(rows)) {
+        slot_index = load1(row_slots + u64(row) * 4);
+      } else {
+        slot_index = 0xffffffffu;
+      }
+      char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
+      const u32 v51 = int(second_panel) <= int(panel) ? 1u : 0;
+      const u32 part = int(third_panel) <= int(panel) ? 2 : v51;
+      const u32 v52 = part + sides - 1;
+      u32 pair_rank0, pair_rank1;
+      if (0 <= int(slot_index)) {
+        pair_rank0 = load1(slot + u64(part) * 4);
+        pair_rank1 = load1(slot + u64(v52) * 4);
+      } else {
+        pair_rank0 = 0;
+        pair_rank1 = 0;
+      }
+      char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v1) * 64;
+      const u32 v53 = imax(pair_rank0, pair_rank1);
+      const u32 v54 = shfl_xor(v53, 1);
+      const u32 v55 = imax(v53, v54);
+      const u32 v56 = shfl_xor(v55, 2);
+      const u32 v57 = imax(v55, v56);
+      const u32 v58 = shfl_xor(v57, 4);
+      const u32 v59 = imax(v57, v58);
+      const u32 v60 = shfl_xor(v59, 8);
+      const u32 v61 = imax(v59, v60);
+      const u32 v62 = shfl_xor(v61, 16);
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+      #pragma unroll 1
+      for (u32 first_rank = 0; int(first_rank) < int(imax(v61, v62)); first_rank += 16) {
+        const bool v63 = int(first_rank) < int(pair_rank0);
+        char* v64 = up + u64(first_rank >> 4) * step_bytes;
+        u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
+        if (v63) {
+          load4(up0, up1, up2, up3, v64);
+          load4<16>(up4, up5, up6, up7, v64);
+          load4<32>(up8, up9, up10, up11, v64);
+          load4<48>(up12, up13, up14, up15, v64);
+        } else {
+          up0 = 0;
+          up1 = 0;
+          up2 = 0;
+          up3 = 0;
+          up4 = 0;
+          up5 = 0;
+          up6 = 0;
+          up7 = 0;
+          up8 = 0;
+          up9 = 0;
+          up10 = 0;
+          up11 = 0;
+          up12 = 0;
+          up13 = 0;
+          up14 = 0;
+          up15 = 0;
+        }
+        const bool v65 = int(first_rank) < int(pair_rank1);
+        u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
+            up14_2, up15_2;
+        if (v65) {
+          load4<512>(up0_2, up1_2, up2_2, up3_2, v64);
+          load4<528>(up4_2, up5_2, up6_2, up7_2, v64);
+          load4<544>(up8_2, up9_2, up10_2, up11_2, v64);
+          load4<560>(up12_2, up13_2, up14_2, up15_2, v64);
+        } else {
+          up0_2 = 0;
+          up1_2 = 0;
+          up2_2 = 0;
+          up3_2 = 0;
+          up4_2 = 0;
+          up5_2 = 0;
+          up6_2 = 0;
+          up7_2 = 0;
+          up8_2 = 0;
+          up9_2 = 0;
+          up10_2 = 0;
+          up11_2 = 0;
+          up12_2 = 0;
+          up13_2 = 0;
+          up14_2 = 0;
+          up15_2 = 0;
+        }
+        const u32 v66 = row * parts;
+        const u32 v67 = v1 * 2;
+        char* thin_at = thin + u64((v66 + part) * top_rank + first_rank + v67) * 4;
+        u32 thin_pair;
+        if (v63) {
+          u32 v68, v69;
+          load2(v68, v69, thin_at);
+          const u32 v70 = thin_splits - 1;
+          const u32 v71 = parts * top_rank * 4;
+          u32 v72, v73;
+          load2(v72, v73, thin_at + u64(imin(v70, 1) * rows) * v71);
+          const bool v74 = 1 < int(thin_splits);
+          u32 v75, v76;
+          load2(v75, v76, thin_at + u64(imin(v70, 2) * rows) * v71);
+          const bool v77 = 2 < int(thin_splits);
+          const float v78 = v77 ? as_float(v75) : 0.0f;
+          const float v79 = as_float(v68) + (v74 ? as_float(v72) : 0.0f) + v78;
+          const float v80 = v77 ? as_float(v76) : 0.0f;
+          const float v81 = as_float(v69) + (v74 ? as_float(v73) : 0.0f) + v80;
+          u32 v82, v83;
+          load2(v82, v83, thin_at + u64(imin(v70, 3) * rows) * v71);
+          const bool v84 = 3 < int(thin_splits);
+          u32 v85, v86;
+          load2(v85, v86, thin_at + u64(imin(v70, 4) * rows) * v71);
+          const bool v87 = 4 < int(thin_splits);
+          const float v88 = v87 ? as_float(v85) : 0.0f;
+          const float v89 = v87 ? as_float(v86) : 0.0f;
+          u32 v90, v91;
+          load2(v90, v91, thin_at + u64(imin(v70, 5) * rows) * v71);
+          const bool v92 = 5 < int(thin_splits);
+          const float v93 = v92 ? as_float(v90) : 0.0f;
+          const float v94 = v79 + (v84 ? as_float(v82) : 0.0f) + v88 + v93;
+          const float v95 = v92 ? as_float(v91) : 0.0f;
+          const float v96 = v81 + (v84 ? as_float(v83) : 0.0f) + v89 + v95;
+          u32 v97, v98;
+          load2(v97, v98, thin_at + u64(imin(v70, 6) * rows) * v71);
+          const bool v99 = 6 < int(thin_splits);
+          u32 v100, v101;
+          load2(v100, v101, thin_at + u64(imin(v70, 7) * rows) * v71);
+          const bool v102 = 7 < int(thin_splits);
+          const float v103 = v102 ? as_float(v100) : 0.0f;
+          const float v104 = v94 + (v99 ? as_float(v97) : 0.0f) + v103;
+          const float v105 = v102 ? as_float(v101) : 0.0f;
+          const float v106 = v96 + (v99 ? as_float(v98) : 0.0f) + v105;
+          thin_pair = pack_bf16(v104, v106);
+        } else {
+          thin_pair = 0;
+        }
+        const u32 v107 = lane & 0xfffffff8;
+        const u32 v108 = shfl(thin_pair, v107);
+        const float v109 = as_float(v108 << 16);
+        const float v110 = as_float(v108 & 0xffff0000);
+        sum00_0 = fmaf(v109, as_float(up0 << 16), sum00_0);
+        sum00_0 = fmaf(v110, as_float(up0 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v109, as_float(up1 << 16), sum00_2);
+        sum00_2 = fmaf(v110, as_float(up1 & 0xffff0000), sum00_2);
+        const u32 v111 = v107 + 1;
+        const u32 v112 = shfl(thin_pair, v111);
+        const float v113 = as_float(v112 << 16);
+        const float v114 = as_float(v112 & 0xffff0000);
+        sum00_0 = fmaf(v113, as_float(up2 << 16), sum00_0);
+        sum00_0 = fmaf(v114, as_float(up2 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v113, as_float(up3 << 16), sum00_2);
+        sum00_2 = fmaf(v114, as_float(up3 & 0xffff0000), sum00_2);
+        const u32 v115 = v107 + 2;
+        const u32 v116 = shfl(thin_pair, v115);
+        const float v117 = as_float(v116 << 16);
+        const float v118 = as_float(v116 & 0xffff0000);
+        sum00_0 = fmaf(v117, as_float(up4 << 16), sum00_0);
+        sum00_0 = fmaf(v118, as_float(up4 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v117, as_float(up5 << 16), sum00_2);
+        sum00_2 = fmaf(v118, as_float(up5 & 0xffff0000), sum00_2);
+        const u32 v119 = v107 + 3;
+        const u32 v120 = shfl(thin_pair, v119);
+        const float v121 = as_float(v120 << 16);
+        const float v122 = as_float(v120 & 0xffff0000);
+        sum00_0 = fmaf(v121, as_float(up6 << 16), sum00_0);
+        sum00_0 = fmaf(v122, as_float(up6 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v121, as_float(up7 << 16), sum00_2);
+        sum00_2 = fmaf(v122, as_float(up7 & 0xffff0000), sum00_2);
+        const u32 v123 = v107 + 4;
+        const u32 v124 = shfl(thin_pair, v123);
+        const float v125 = as_float(v124 << 16);
+        const float v126 = as_float(v124 & 0xffff0000);
+        sum00_0 = fmaf(v125, as_float(up8 << 16), sum00_0);
+        sum00_0 = fmaf(v126, as_float(up8 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v125, as_float(up9 << 16), sum00_2);
+        sum00_2 = fmaf(v126, as_float(up9 & 0xffff0000), sum00_2);
+        const u32 v127 = v107 + 5;
+        const u32 v128 = shfl(thin_pair, v127);
+        const float v129 = as_float(v128 << 16);
+        const float v130 = as_float(v128 & 0xffff0000);
+        sum00_0 = fmaf(v129, as_float(up10 << 16), sum00_0);
+        sum00_0 = fmaf(v130, as_float(up10 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v129, as_float(up11 << 16), sum00_2);
+        sum00_2 = fmaf(v130, as_float(up11 & 0xffff0000), sum00_2);
+        const u32 v131 = v107 + 6;
+        const u32 v132 = shfl(thin_pair, v131);
+        const float v133 = as_float(v132 << 16);
+        const float v134 = as_float(v132 & 0xffff0000);
+        sum00_0 = fmaf(v133, as_float(up12 << 16), sum00_0);
+        sum00_0 = fmaf(v134, as_float(up12 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v133, as_float(up13 << 16), sum00_2);
+        sum00_2 = fmaf(v134, as_float(up13 & 0xffff0000), sum00_2);
+        const u32 v135 = v107 + 7;
+        const u32 v136 = shfl(thin_pair, v135);
+        const float v137 = as_float(v136 << 16);
+        const float v138 = as_float(v136 & 0xffff0000);
+        sum00_0 = fmaf(v137, as_float(up14 << 16), sum00_0);
+        sum00_0 = fmaf(v138, as_float(up14 & 0xffff0000), sum00_0);
+        sum00_2 = fmaf(v137, as_float(up15 << 16), sum00_2);
+        sum00_2 = fmaf(v138, as_float(up15 & 0xffff0000), sum00_2);
+        char* thin_at_2 = thin + u64((v66 + v52) * top_rank + first_rank + v67) * 4;
+        u32 thin_pair_2;
+        if (v65) {
+          u32 v139, v140;
+          load2(v139, v140, thin_at_2);
+          const u32 v141 = thin_splits - 1;
+          const u32 v142 = parts * top_rank * 4;
+          u32 v143, v144;
+          load2(v143, v144, thin_at_2 + u64(imin(v141, 1) * rows) * v142);
+          const bool v145 = 1 < int(thin_splits);
+          u32 v146, v147;
+          load2(v146, v147, thin_at_2 + u64(imin(v141, 2) * rows) * v142);
+          const bool v148 = 2 < int(thin_splits);
+          const float v149 = v148 ? as_float(v146) : 0.0f;
+          const float v150 = as_float(v139) + (v145 ? as_float(v143) : 0.0f) + v149;
+          const float v151 = v148 ? as_float(v147) : 0.0f;
+          const float v152 = as_float(v140) + (v145 ? as_float(v144) : 0.0f) + v151;
+          u32 v153, v154;
+          load2(v153, v154, thin_at_2 + u64(imin(v141, 3) * rows) * v142);
+          const bool v155 = 3 < int(thin_splits);
+          u32 v156, v157;
+          load2(v156, v157, thin_at_2 + u64(imin(v141, 4) * rows) * v142);
+          const bool v158 = 4 < int(thin_splits);
+          const float v159 = v158 ? as_float(v156) : 0.0f;
+          const float v160 = v158 ? as_float(v157) : 0.0f;
+          u32 v161, v162;
+          load2(v161, v162, thin_at_2 + u64(imin(v141, 5) * rows) * v142);
+          const bool v163 = 5 < int(thin_splits);
+          const float v164 = v163 ? as_float(v161) : 0.0f;
+          const float v165 = v150 + (v155 ? as_float(v153) : 0.0f) + v159 + v164;
+          const float v166 = v163 ? as_float(v162) : 0.0f;
+          const float v167 = v152 + (v155 ? as_float(v154) : 0.0f) + v160 + v166;
+          u32 v168, v169;
+          load2(v168, v169, thin_at_2 + u64(imin(v141, 6) * rows) * v142);
+          const bool v170 = 6 < int(thin_splits);
+          u32 v171, v172;
+          load2(v171, v172, thin_at_2 + u64(imin(v141, 7) * rows) * v142);
+          const bool v173 = 7 < int(thin_splits);
+          const float v174 = v173 ? as_float(v171) : 0.0f;
+          const float v175 = v165 + (v170 ? as_float(v168) : 0.0f) + v174;
+          const float v176 = v173 ? as_float(v172) : 0.0f;
+          const float v177 = v167 + (v170 ? as_float(v169) : 0.0f) + v176;
+          thin_pair_2 = pack_bf16(v175, v177);
+        } else {
+          thin_pair_2 = 0;
+        }
+        const u32 v178 = shfl(thin_pair_2, v107);
+        const float v179 = as_float(v178 << 16);
+        const float v180 = as_float(v178 & 0xffff0000);
+        sum00_1 = fmaf(v179, as_float(up0_2 << 16), sum00_1);
+        sum00_1 = fmaf(v180, as_float(up0_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v179, as_float(up1_2 << 16), sum00_3);
+        sum00_3 = fmaf(v180, as_float(up1_2 & 0xffff0000), sum00_3);
+        const u32 v181 = shfl(thin_pair_2, v111);
+        const float v182 = as_float(v181 << 16);
+        const float v183 = as_float(v181 & 0xffff0000);
+        sum00_1 = fmaf(v182, as_float(up2_2 << 16), sum00_1);
+        sum00_1 = fmaf(v183, as_float(up2_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v182, as_float(up3_2 << 16), sum00_3);
+        sum00_3 = fmaf(v183, as_float(up3_2 & 0xffff0000), sum00_3);
+        const u32 v184 = shfl(thin_pair_2, v115);
+        const float v185 = as_float(v184 << 16);
+        const float v186 = as_float(v184 & 0xffff0000);
+        sum00_1 = fmaf(v185, as_float(up4_2 << 16), sum00_1);
+        sum00_1 = fmaf(v186, as_float(up4_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v185, as_float(up5_2 << 16), sum00_3);
+        sum00_3 = fmaf(v186, as_float(up5_2 & 0xffff0000), sum00_3);
+        const u32 v187 = shfl(thin_pair_2, v119);
+        const float v188 = as_float(v187 << 16);
+        const float v189 = as_float(v187 & 0xffff0000);
+        sum00_1 = fmaf(v188, as_float(up6_2 << 16), sum00_1);
+        sum00_1 = fmaf(v189, as_float(up6_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v188, as_float(up7_2 << 16), sum00_3);
+        sum00_3 = fmaf(v189, as_float(up7_2 & 0xffff0000), sum00_3);
+        const u32 v190 = shfl(thin_pair_2, v123);
+        const float v191 = as_float(v190 << 16);
+        const float v192 = as_float(v190 & 0xffff0000);
+        sum00_1 = fmaf(v191, as_float(up8_2 << 16), sum00_1);
+        sum00_1 = fmaf(v192, as_float(up8_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v191, as_float(up9_2 << 16), sum00_3);
+        sum00_3 = fmaf(v192, as_float(up9_2 & 0xffff0000), sum00_3);
+        const u32 v193 = shfl(thin_pair_2, v127);
+        const float v194 = as_float(v193 << 16);
+        const float v195 = as_float(v193 & 0xffff0000);
+        sum00_1 = fmaf(v194, as_float(up10_2 << 16), sum00_1);
+        sum00_1 = fmaf(v195, as_float(up10_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v194, as_float(up11_2 << 16), sum00_3);
+        sum00_3 = fmaf(v195, as_float(up11_2 & 0xffff0000), sum00_3);
+        const u32 v196 = shfl(thin_pair_2, v131);
+        const float v197 = as_float(v196 << 16);
+        const float v198 = as_float(v196 & 0xffff0000);
+        sum00_1 = fmaf(v197, as_float(up12_2 << 16), sum00_1);
+        sum00_1 = fmaf(v198, as_float(up12_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v197, as_float(up13_2 << 16), sum00_3);
+        sum00_3 = fmaf(v198, as_float(up13_2 & 0xffff0000), sum00_3);
+        const u32 v199 = shfl(thin_pair_2, v135);
+        const float v200 = as_float(v199 << 16);
+        const float v201 = as_float(v199 & 0xffff0000);
+        sum00_1 = fmaf(v200, as_float(up14_2 << 16), sum00_1);
+        sum00_1 = fmaf(v201, as_float(up14_2 & 0xffff0000), sum00_1);
+        sum00_3 = fmaf(v200, as_float(up15_2 << 16), sum00_3);
+        sum00_3 = fmaf(v201, as_float(up15_2 & 0xffff0000), sum00_3);
+      }
+    } else {
+      sum00_0 = 0.0f;
+      sum00_1 = 0.0f;
+      sum00_2 = 0.0f;
+      sum00_3 = 0.0f;
+    }
+    float sum01_0 = 0.0f, sum01_1 = 0.0f, sum01_2 = 0.0f, sum01_3 = 0.0f;
     #pragma unroll 1
     for (u32 round = 0; int(round) < int(multiplies ? slabs : 0); round += 8) {
       until_tail -= 1;
@@ -303,9 +656,9 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
       }
       cp_async_wait<7>();
       warp_barrier();
-      const u32 v50 = ring + stage;
-      const u32 v51 = lane * 16;
-      const u32 w_at = v50 + v51;
+      const u32 v202 = ring + stage;
+      const u32 v203 = lane * 16;
+      const u32 w_at = v202 + v203;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -315,210 +668,212 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v50 + (lane >> 1) * 16);
-      const u32 v52 = ring + 2304 + stage;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v202 + (lane >> 1) * 16);
+      const u32 v204 = ring + 2304 + stage;
       const u32 g = lane >> 2;
-      const u32 v53 = g & 7;
+      const u32 v205 = g & 7;
       const u32 t = lane & 3;
-      const u32 v54 = t * 2;
-      const u32 v55 = v53 * 128;
-      const u32 v56 = v53 & 7;
-      const u32 x_at = v52 + (v55 + (v54 ^ v56) * 16);
+      const u32 v206 = t * 2;
+      const u32 v207 = v205 * 128;
+      const u32 v208 = v205 & 7;
+      const u32 x_at = v204 + (v207 + (v206 ^ v208) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v52 + (v55 + ((v54 + 1) ^ v56) * 16);
+      const u32 x_at_2 = v204 + (v207 + ((v206 + 1) ^ v208) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v57 = next_round + 8;
-      const bool v58 = int(v57) < int(slabs);
-      next_round = v58 ? v57 : 0;
-      const u32 v59 = v58 ? next_panel : next_panel + blocks;
-      const bool v60 = int(slab) < int(slabs);
-      const u64 v61 = u64(v60 ? next_panel * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v51) + v61;
-      const u32 v62 = ring + v51 + stage;
-      const u32 v63 = v60 ? 16u : 0;
-      cp_async(v62, source, v63);
-      cp_async<512>(v62, source + 512, v63);
-      cp_async<1024>(v62, source + 1024, v63);
-      cp_async<1536>(v62, source + 1536, v63);
+      const u32 v209 = next_round + 8;
+      const bool v210 = int(v209) < int(slabs);
+      next_round = v210 ? v209 : 0;
+      const u32 v211 = v210 ? next_panel : next_panel + blocks;
+      const bool v212 = int(slab) < int(slabs);
+      const u64 v213 = u64(v212 ? next_panel * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v203) + v213;
+      const u32 v214 = ring + v203 + stage;
+      const u32 v215 = v212 ? 16u : 0;
+      cp_async(v214, source, v215);
+      cp_async<512>(v214, source + 512, v215);
+      cp_async<1024>(v214, source + 1024, v215);
+      cp_async<1536>(v214, source + 1536, v215);
       if (int(lane) < 16) {
-        cp_async<2048>(v62, source + 2048, v63);
+        cp_async<2048>(v214, source + 2048, v215);
       }
       const u32 input = slab * 64 + v1 * 8;
       const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
       char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-      cp_async(v52 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
-      const u32 v64 = line + 4;
-      cp_async(v52 + (v64 * 128 + (v1 ^ (v64 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
+      cp_async(v204 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      const u32 v216 = line + 4;
+      cp_async(v204 + (v216 * 128 + (v1 ^ (v216 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v65 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v66 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v65);
-      const u32 v67 = codes0 >> 8;
-      const u32 v68 = and_or(v67, 0x800080u, 0xc300c300u);
-      const u32 v69 = fma_bf16(and_or(v67, 0x7f007fu, 0x43004300u), 0x3f803f80u, v68);
-      const u32 v70 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v71 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v70);
-      const u32 v72 = codes1 >> 8;
-      const u32 v73 = and_or(v72, 0x800080u, 0xc300c300u);
-      const u32 v74 = fma_bf16(and_or(v72, 0x7f007fu, 0x43004300u), 0x3f803f80u, v73);
+      const u32 v217 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v218 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v217);
+      const u32 v219 = codes0 >> 8;
+      const u32 v220 = and_or(v219, 0x800080u, 0xc300c300u);
+      const u32 v221 = fma_bf16(and_or(v219, 0x7f007fu, 0x43004300u), 0x3f803f80u, v220);
+      const u32 v222 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v223 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v222);
+      const u32 v224 = codes1 >> 8;
+      const u32 v225 = and_or(v224, 0x800080u, 0xc300c300u);
+      const u32 v226 = fma_bf16(and_or(v224, 0x7f007fu, 0x43004300u), 0x3f803f80u, v225);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v75 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v76 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v75);
-      const u32 v77 = codes2 >> 8;
-      const u32 v78 = and_or(v77, 0x800080u, 0xc300c300u);
-      const u32 v79 = fma_bf16(and_or(v77, 0x7f007fu, 0x43004300u), 0x3f803f80u, v78);
-      const u32 v80 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v81 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v80);
-      const u32 v82 = codes3 >> 8;
-      const u32 v83 = and_or(v82, 0x800080u, 0xc300c300u);
-      const u32 v84 = fma_bf16(and_or(v82, 0x7f007fu, 0x43004300u), 0x3f803f80u, v83);
+      const u32 v227 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v228 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v227);
+      const u32 v229 = codes2 >> 8;
+      const u32 v230 = and_or(v229, 0x800080u, 0xc300c300u);
+      const u32 v231 = fma_bf16(and_or(v229, 0x7f007fu, 0x43004300u), 0x3f803f80u, v230);
+      const u32 v232 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v233 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v232);
+      const u32 v234 = codes3 >> 8;
+      const u32 v235 = and_or(v234, 0x800080u, 0xc300c300u);
+      const u32 v236 = fma_bf16(and_or(v234, 0x7f007fu, 0x43004300u), 0x3f803f80u, v235);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v85 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v86 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v85);
-      const u32 v87 = codes4 >> 8;
-      const u32 v88 = and_or(v87, 0x800080u, 0xc300c300u);
-      const u32 v89 = fma_bf16(and_or(v87, 0x7f007fu, 0x43004300u), 0x3f803f80u, v88);
-      const u32 v90 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v91 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v90);
-      const u32 v92 = codes5 >> 8;
-      const u32 v93 = and_or(v92, 0x800080u, 0xc300c300u);
-      const u32 v94 = fma_bf16(and_or(v92, 0x7f007fu, 0x43004300u), 0x3f803f80u, v93);
+      const u32 v237 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v238 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v237);
+      const u32 v239 = codes4 >> 8;
+      const u32 v240 = and_or(v239, 0x800080u, 0xc300c300u);
+      const u32 v241 = fma_bf16(and_or(v239, 0x7f007fu, 0x43004300u), 0x3f803f80u, v240);
+      const u32 v242 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v243 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v242);
+      const u32 v244 = codes5 >> 8;
+      const u32 v245 = and_or(v244, 0x800080u, 0xc300c300u);
+      const u32 v246 = fma_bf16(and_or(v244, 0x7f007fu, 0x43004300u), 0x3f803f80u, v245);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v95 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v96 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v95);
-      const u32 v97 = codes6 >> 8;
-      const u32 v98 = and_or(v97, 0x800080u, 0xc300c300u);
-      const u32 v99 = fma_bf16(and_or(v97, 0x7f007fu, 0x43004300u), 0x3f803f80u, v98);
-      const u32 v100 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v101 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v100);
-      const u32 v102 = codes7 >> 8;
-      const u32 v103 = and_or(v102, 0x800080u, 0xc300c300u);
-      const u32 v104 = fma_bf16(and_or(v102, 0x7f007fu, 0x43004300u), 0x3f803f80u, v103);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v66, scale_2, offset), fma_bf16(v76, scale_3, offset_2),
-          fma_bf16(v69, scale_2, offset), fma_bf16(v79, scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v86, scale_4, offset_3), fma_bf16(v96, scale_5, offset_4),
-          fma_bf16(v89, scale_4, offset_3), fma_bf16(v99, scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
-          sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v71, scale_2, offset), fma_bf16(v81, scale_3, offset_2),
-          fma_bf16(v74, scale_2, offset), fma_bf16(v84, scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v91, scale_4, offset_3), fma_bf16(v101, scale_5, offset_4),
-          fma_bf16(v94, scale_4, offset_3), fma_bf16(v104, scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
-          sum01_3);
-      const u32 v105 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v106 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v105);
-      const u32 v107 = codes8 >> 8;
-      const u32 v108 = and_or(v107, 0x800080u, 0xc300c300u);
-      const u32 v109 = fma_bf16(and_or(v107, 0x7f007fu, 0x43004300u), 0x3f803f80u, v108);
-      const u32 v110 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v111 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v110);
-      const u32 v112 = codes9 >> 8;
-      const u32 v113 = and_or(v112, 0x800080u, 0xc300c300u);
-      const u32 v114 = fma_bf16(and_or(v112, 0x7f007fu, 0x43004300u), 0x3f803f80u, v113);
-      const u32 v115 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v116 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v115);
-      const u32 v117 = codes10 >> 8;
-      const u32 v118 = and_or(v117, 0x800080u, 0xc300c300u);
-      const u32 v119 = fma_bf16(and_or(v117, 0x7f007fu, 0x43004300u), 0x3f803f80u, v118);
-      const u32 v120 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v121 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v120);
-      const u32 v122 = codes11 >> 8;
-      const u32 v123 = and_or(v122, 0x800080u, 0xc300c300u);
-      const u32 v124 = fma_bf16(and_or(v122, 0x7f007fu, 0x43004300u), 0x3f803f80u, v123);
-      const u32 v125 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v126 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v125);
-      const u32 v127 = codes12 >> 8;
-      const u32 v128 = and_or(v127, 0x800080u, 0xc300c300u);
-      const u32 v129 = fma_bf16(and_or(v127, 0x7f007fu, 0x43004300u), 0x3f803f80u, v128);
-      const u32 v130 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v131 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v130);
-      const u32 v132 = codes13 >> 8;
-      const u32 v133 = and_or(v132, 0x800080u, 0xc300c300u);
-      const u32 v134 = fma_bf16(and_or(v132, 0x7f007fu, 0x43004300u), 0x3f803f80u, v133);
-      const u32 v135 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v136 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v135);
-      const u32 v137 = codes14 >> 8;
-      const u32 v138 = and_or(v137, 0x800080u, 0xc300c300u);
-      const u32 v139 = fma_bf16(and_or(v137, 0x7f007fu, 0x43004300u), 0x3f803f80u, v138);
-      const u32 v140 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v141 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v140);
-      const u32 v142 = codes15 >> 8;
-      const u32 v143 = and_or(v142, 0x800080u, 0xc300c300u);
-      const u32 v144 = fma_bf16(and_or(v142, 0x7f007fu, 0x43004300u), 0x3f803f80u, v143);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v106, scale_2, offset), fma_bf16(v116, scale_3, offset_2),
-          fma_bf16(v109, scale_2, offset), fma_bf16(v119, scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
+      const u32 v247 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v248 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v247);
+      const u32 v249 = codes6 >> 8;
+      const u32 v250 = and_or(v249, 0x800080u, 0xc300c300u);
+      const u32 v251 = fma_bf16(and_or(v249, 0x7f007fu, 0x43004300u), 0x3f803f80u, v250);
+      const u32 v252 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v253 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v252);
+      const u32 v254 = codes7 >> 8;
+      const u32 v255 = and_or(v254, 0x800080u, 0xc300c300u);
+      const u32 v256 = fma_bf16(and_or(v254, 0x7f007fu, 0x43004300u), 0x3f803f80u, v255);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v218, scale_2, offset), fma_bf16(v228, scale_3, offset_2),
+          fma_bf16(v221, scale_2, offset), fma_bf16(v231, scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v126, scale_4, offset_3),
-          fma_bf16(v136, scale_5, offset_4), fma_bf16(v129, scale_4, offset_3), fma_bf16(v139, scale_5, offset_4),
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v238, scale_4, offset_3),
+          fma_bf16(v248, scale_5, offset_4), fma_bf16(v241, scale_4, offset_3), fma_bf16(v251, scale_5, offset_4), x0,
+          x1, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v223, scale_2, offset), fma_bf16(v233, scale_3, offset_2),
+          fma_bf16(v226, scale_2, offset), fma_bf16(v236, scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2,
+          sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v243, scale_4, offset_3),
+          fma_bf16(v253, scale_5, offset_4), fma_bf16(v246, scale_4, offset_3), fma_bf16(v256, scale_5, offset_4), x2,
+          x3, sum01_0, sum01_1, sum01_2, sum01_3);
+      const u32 v257 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v258 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v257);
+      const u32 v259 = codes8 >> 8;
+      const u32 v260 = and_or(v259, 0x800080u, 0xc300c300u);
+      const u32 v261 = fma_bf16(and_or(v259, 0x7f007fu, 0x43004300u), 0x3f803f80u, v260);
+      const u32 v262 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v263 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v262);
+      const u32 v264 = codes9 >> 8;
+      const u32 v265 = and_or(v264, 0x800080u, 0xc300c300u);
+      const u32 v266 = fma_bf16(and_or(v264, 0x7f007fu, 0x43004300u), 0x3f803f80u, v265);
+      const u32 v267 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v268 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v267);
+      const u32 v269 = codes10 >> 8;
+      const u32 v270 = and_or(v269, 0x800080u, 0xc300c300u);
+      const u32 v271 = fma_bf16(and_or(v269, 0x7f007fu, 0x43004300u), 0x3f803f80u, v270);
+      const u32 v272 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v273 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v272);
+      const u32 v274 = codes11 >> 8;
+      const u32 v275 = and_or(v274, 0x800080u, 0xc300c300u);
+      const u32 v276 = fma_bf16(and_or(v274, 0x7f007fu, 0x43004300u), 0x3f803f80u, v275);
+      const u32 v277 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v278 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v277);
+      const u32 v279 = codes12 >> 8;
+      const u32 v280 = and_or(v279, 0x800080u, 0xc300c300u);
+      const u32 v281 = fma_bf16(and_or(v279, 0x7f007fu, 0x43004300u), 0x3f803f80u, v280);
+      const u32 v282 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v283 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v282);
+      const u32 v284 = codes13 >> 8;
+      const u32 v285 = and_or(v284, 0x800080u, 0xc300c300u);
+      const u32 v286 = fma_bf16(and_or(v284, 0x7f007fu, 0x43004300u), 0x3f803f80u, v285);
+      const u32 v287 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v288 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v287);
+      const u32 v289 = codes14 >> 8;
+      const u32 v290 = and_or(v289, 0x800080u, 0xc300c300u);
+      const u32 v291 = fma_bf16(and_or(v289, 0x7f007fu, 0x43004300u), 0x3f803f80u, v290);
+      const u32 v292 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v293 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v292);
+      const u32 v294 = codes15 >> 8;
+      const u32 v295 = and_or(v294, 0x800080u, 0xc300c300u);
+      const u32 v296 = fma_bf16(and_or(v294, 0x7f007fu, 0x43004300u), 0x3f803f80u, v295);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v258, scale_2, offset), fma_bf16(v268, scale_3, offset_2),
+          fma_bf16(v261, scale_2, offset), fma_bf16(v271, scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
+          sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v278, scale_4, offset_3),
+          fma_bf16(v288, scale_5, offset_4), fma_bf16(v281, scale_4, offset_3), fma_bf16(v291, scale_5, offset_4),
           x0_2, x1_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v111, scale_2, offset), fma_bf16(v121, scale_3, offset_2),
-          fma_bf16(v114, scale_2, offset), fma_bf16(v124, scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v263, scale_2, offset), fma_bf16(v273, scale_3, offset_2),
+          fma_bf16(v266, scale_2, offset), fma_bf16(v276, scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v131, scale_4, offset_3),
-          fma_bf16(v141, scale_5, offset_4), fma_bf16(v134, scale_4, offset_3), fma_bf16(v144, scale_5, offset_4),
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v283, scale_4, offset_3),
+          fma_bf16(v293, scale_5, offset_4), fma_bf16(v286, scale_4, offset_3), fma_bf16(v296, scale_5, offset_4),
           x2_2, x3_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      const u32 v145 = stage + 3328;
-      stage = int(v145) < 26624 ? v145 : 0;
-      next_panel = v59;
+      const u32 v297 = stage + 3328;
+      stage = int(v297) < 26624 ? v297 : 0;
+      next_panel = v211;
     }
     const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v146 = multiplies ? rows : row;
-    const u32 v147 = multiplies ? outputs : output;
-    const u32 column = imin(v147, outputs - 4);
-    const u64 v148 = u64(column) * 4;
-    char* v149 = bias + v148;
+    const u32 v298 = multiplies ? rows : row;
+    const u32 v299 = multiplies ? outputs : output;
+    const u32 column = imin(v299, outputs - 4);
+    const u64 v300 = u64(column) * 4;
+    char* v301 = bias + v300;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v150, v151, v152, v153;
-      load4(v150, v151, v152, v153, v149);
-      bias0 = as_float(v150);
-      bias1 = as_float(v151);
-      bias2 = as_float(v152);
-      bias3 = as_float(v153);
+      u32 v302, v303, v304, v305;
+      load4(v302, v303, v304, v305, v301);
+      bias0 = as_float(v302);
+      bias1 = as_float(v303);
+      bias2 = as_float(v304);
+      bias3 = as_float(v305);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v154 = (flags & 16) != 0;
-    char* v155 = gains + v148;
+    const bool v306 = (flags & 16) != 0;
+    char* v307 = gains + v300;
     float gain0, gain1, gain2, gain3;
-    if (v154) {
-      u32 v156, v157, v158, v159;
-      load4(v156, v157, v158, v159, v155);
-      gain0 = as_float(v156);
-      gain1 = as_float(v157);
-      gain2 = as_float(v158);
-      gain3 = as_float(v159);
+    if (v306) {
+      u32 v308, v309, v310, v311;
+      load4(v308, v309, v310, v311, v307);
+      gain0 = as_float(v308);
+      gain1 = as_float(v309);
+      gain2 = as_float(v310);
+      gain3 = as_float(v311);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u64 v160 = u64(v146) * (outputs * 4);
-    const u64 v161 = u64(v147) * 4;
-    char* v162 = addend + v160 + v161;
-    const bool v163 = int(v147) < int(outputs);
-    const bool v164 = int(v146) < int(rows) && v163;
+    const u64 v312 = u64(v298) * (outputs * 4);
+    const u64 v313 = u64(v299) * 4;
+    char* v314 = addend + v312 + v313;
+    const bool v315 = int(v299) < int(outputs);
+    const bool v316 = int(v298) < int(rows) && v315;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v164 && (flags & 1) != 0) {
-      u32 v165, v166, v167, v168;
-      load4(v165, v166, v167, v168, v162);
-      earlier0 = as_float(v165);
-      earlier1 = as_float(v166);
-      earlier2 = as_float(v167);
-      earlier3 = as_float(v168);
+    if (v316 && (flags & 1) != 0) {
+      u32 v317, v318, v319, v320;
+      load4(v317, v318, v319, v320, v314);
+      earlier0 = as_float(v317);
+      earlier1 = as_float(v318);
+      earlier2 = as_float(v319);
+      earlier3 = as_float(v320);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -530,80 +885,80 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s8(
       const u32 g = lane >> 2;
       const u32 outbox = warp * 1024 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v169 = t * 2;
-      if (int(v169) < 8) {
-        store_shared4<212992>(outbox + v169 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<212992>(outbox + (v169 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v321 = t * 2;
+      if (int(v321) < 8) {
+        store_shared4<212992>(outbox + v321 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<212992>(outbox + (v321 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
-    if (!multiplies) {
+    if (v50) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v170, v171, v172, v173;
-      load_shared4<212992>(v170, v171, v172, v173, inbox);
-      u32 v174, v175, v176, v177;
-      load_shared4<214016>(v174, v175, v176, v177, inbox);
-      u32 v178, v179, v180, v181;
-      load_shared4<215040>(v178, v179, v180, v181, inbox);
-      const float v182 = as_float(v170) + as_float(v174) + as_float(v178);
-      const float v183 = as_float(v171) + as_float(v175) + as_float(v179);
-      const float v184 = as_float(v172) + as_float(v176) + as_float(v180);
-      const float v185 = as_float(v173) + as_float(v177) + as_float(v181);
-      u32 v186, v187, v188, v189;
-      load_shared4<216064>(v186, v187, v188, v189, inbox);
-      u32 v190, v191, v192, v193;
-      load_shared4<217088>(v190, v191, v192, v193, inbox);
-      u32 v194, v195, v196, v197;
-      load_shared4<218112>(v194, v195, v196, v197, inbox);
-      const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
-      const float v199 = v183 + as_float(v187) + as_float(v191) + as_float(v195);
-      const float v200 = v184 + as_float(v188) + as_float(v192) + as_float(v196);
-      const float v201 = v185 + as_float(v189) + as_float(v193) + as_float(v197);
-      u32 v202, v203, v204, v205;
-      load_shared4<219136>(v202, v203, v204, v205, inbox);
-      u32 v206, v207, v208, v209;
-      load_shared4<220160>(v206, v207, v208, v209, inbox);
-      const float v210 = fmaf(v198 + as_float(v202) + as_float(v206), scale, bias0);
-      const float y = v210 + earlier0;
-      const float v211 = fmaf(v199 + as_float(v203) + as_float(v207), scale, bias1);
-      const float y_2 = v211 + earlier1;
-      const float v212 = fmaf(v200 + as_float(v204) + as_float(v208), scale, bias2);
-      const float y_3 = v212 + earlier2;
-      const float v213 = fmaf(v201 + as_float(v205) + as_float(v209), scale, bias3);
-      const float y_4 = v213 + earlier3;
+      u32 v322, v323, v324, v325;
+      load_shared4<212992>(v322, v323, v324, v325, inbox);
+      u32 v326, v327, v328, v329;
+      load_shared4<214016>(v326, v327, v328, v329, inbox);
+      u32 v330, v331, v332, v333;
+      load_shared4<215040>(v330, v331, v332, v333, inbox);
+      const float v334 = as_float(v322) + as_float(v326) + as_float(v330);
+      const float v335 = as_float(v323) + as_float(v327) + as_float(v331);
+      const float v336 = as_float(v324) + as_float(v328) + as_float(v332);
+      const float v337 = as_float(v325) + as_float(v329) + as_float(v333);
+      u32 v338, v339, v340, v341;
+      load_shared4<216064>(v338, v339, v340, v341, inbox);
+      u32 v342, v343, v344, v345;
+      load_shared4<217088>(v342, v343, v344, v345, inbox);
+      u32 v346, v347, v348, v349;
+      load_shared4<218112>(v346, v347, v348, v349, inbox);
+      const float v350 = v334 + as_float(v338) + as_float(v342) + as_float(v346);
+      const float v351 = v335 + as_float(v339) + as_float(v343) + as_float(v347);
+      const float v352 = v336 + as_float(v340) + as_float(v344) + as_float(v348);
+      const float v353 = v337 + as_float(v341) + as_float(v345) + as_float(v349);
+      u32 v354, v355, v356, v357;
+      load_shared4<219136>(v354, v355, v356, v357, inbox);
+      u32 v358, v359, v360, v361;
+      load_shared4<220160>(v358, v359, v360, v361, inbox);
+      const float v362 = fmaf(v350 + as_float(v354) + as_float(v358), scale, bias0);
+      const float y = v362 + (earlier0 + sum00_0);
+      const float v363 = fmaf(v351 + as_float(v355) + as_float(v359), scale, bias1);
+      const float y_2 = v363 + (earlier1 + sum00_1);
+      const float v364 = fmaf(v352 + as_float(v356) + as_float(v360), scale, bias2);
+      const float y_3 = v364 + (earlier2 + sum00_2);
+      const float v365 = fmaf(v353 + as_float(v357) + as_float(v361), scale, bias3);
+      const float y_4 = v365 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v214 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v215 = out + u64(v146) * outputs + u64(v147);
-        if (v164) {
-          store1(v215, v214);
+        const u32 v366 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v367 = out + u64(v298) * outputs + u64(v299);
+        if (v316) {
+          store1(v367, v366);
         }
       } else {
-        char* v216 = out + v160 + v161;
-        if (v164) {
-          store4(v216, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        char* v368 = out + v312 + v313;
+        if (v316) {
+          store4(v368, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v154) {
-        const u32 v217 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v218 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v219 = normed + u64(v146) * (outputs * 2) + u64(v147) * 2;
-        if (v164) {
-          store2(v219, v217, v218);
+      if (v306) {
+        const u32 v369 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v370 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v371 = normed + u64(v298) * (outputs * 2) + u64(v299) * 2;
+        if (v316) {
+          store2(v371, v369, v370);
         }
-        const float v220 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v221 = 0.0f + (v163 ? v220 : 0.0f);
-        const u32 v222 = shfl_xor(as_int(v221), 1);
-        const float v223 = v221 + as_float(v222);
-        const u32 v224 = shfl_xor(as_int(v223), 2);
-        const float v225 = v223 + as_float(v224);
-        const u32 v226 = shfl_xor(as_int(v225), 4);
-        const float v227 = v225 + as_float(v226);
-        char* v228 = squares + u64(v146 * ((outputs + 127) >> 7)) * 16 + u64(v147 >> 5) * 4;
-        if (v164 && (v147 & 31) == 0) {
-          store1(v228, as_int(v227));
+        const float v372 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v373 = 0.0f + (v315 ? v372 : 0.0f);
+        const u32 v374 = shfl_xor(as_int(v373), 1);
+        const float v375 = v373 + as_float(v374);
+        const u32 v376 = shfl_xor(as_int(v375), 2);
+        const float v377 = v375 + as_float(v376);
+        const u32 v378 = shfl_xor(as_int(v377), 4);
+        const float v379 = v377 + as_float(v378);
+        char* v380 = squares + u64(v298 * ((outputs + 127) >> 7)) * 16 + u64(v299 >> 5) * 4;
+        if (v316 && (v299 & 31) == 0) {
+          store1(v380, as_int(v379));
         }
       }
     }
