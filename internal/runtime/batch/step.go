@@ -27,6 +27,9 @@ type Chunk struct {
 	Ranks []int32
 	// Adapter is the slot of the sequence's adapter, or zero.
 	Adapter int
+	// Given, unless nil, has an entry for each token. Without it, Shift is added to each position in RoPE.
+	Given []Given
+	Shift int32
 	// Start is the position of the first token.
 	Start int
 	// Exact, and Cold for each tier in use, map the sequence's page numbers to

@@ -31,6 +31,19 @@ type Shape struct {
 	// Windows has each layer's Attention.Window, or is nil when no layer has one.
 	Windows []int
 	SoftCap float32
+	// Blocks has each layer's shape, or is nil if the fields above give them all. Block reads either.
+	Blocks     []Block
+	Activation Activation
+	// Routing is that of the layers with experts.
+	Routing Routing
+	// EmbeddingScale, unless zero, multiplies a token's embedding.
+	EmbeddingScale float32
+	// LogitCap, unless zero, turns each logit x into LogitCap·tanh(x/LogitCap).
+	LogitCap float32
+	// LayerInput is the width of each layer's share of Weights.LayerInputs, or zero.
+	LayerInput int
+	// Deepstack is how many leading layers may have given features added after them.
+	Deepstack int
 	// Ranks lists those that the trains were made for, rising. Trains has each layer's, with
 	// nil for a module that has none. Both are nil for a model without trains.
 	Ranks  []int
@@ -46,20 +59,29 @@ type Attention struct {
 	Window     int
 	ScoreScale float32
 	// SoftCap, unless zero, turns each scaled score s into SoftCap·tanh(s/SoftCap).
-	SoftCap         float32
+	SoftCap float32
+	// RopeFrequencies has the angle per position by which channels i and i + len(RopeFrequencies)
+	// turn. Any channels after those stay as they are.
 	RopeFrequencies []float32
+	// RopeScale, unless zero, multiplies the channels that turn.
+	RopeScale float32
+	// RopeAxes, unless nil, says which of a token's three places each frequency takes. For text all are its position.
+	RopeAxes []uint8
+	HeadNorm HeadNorm
+	// NormValues gives each head's values an RMS norm without gains.
+	NormValues bool
+	// KeysAreValues takes the values from the keys' projection, before its norm and RoPE. The layer has no Value.
+	KeysAreValues bool
+	// Borrows says that the layer has no keys or values, and reads the cache of layer Lender. Such layers come last.
+	Borrows bool
+	Lender  int
 }
 
-// Attention returns the attention of every layer.
-func (s *Shape) Attention() []Attention {
-	layers := make([]Attention, s.Layers)
-	for i := range layers {
-		layers[i] = Attention{
-			Heads: s.Heads, KVHeads: s.KVHeads, HeadDim: s.HeadDim,
-			ScoreScale: s.ScoreScale, SoftCap: s.SoftCap, RopeFrequencies: s.RopeFrequencies,
-		}
-		if s.Windows != nil {
-			layers[i].Window = s.Windows[i]
+// Attention returns the attention of every layer that has a cache of its own.
+func (s *Shape) Attention() (layers []Attention) {
+	for i := range s.Layers {
+		if b := s.Block(i); !b.Borrows {
+			layers = append(layers, b.Attention)
 		}
 	}
 	return layers
@@ -71,6 +93,8 @@ type Weights struct {
 	Layers    []Layer
 	Norm      Matrix
 	Head      Matrix
+	// LayerInputs is nil unless the shape has a LayerInput.
+	LayerInputs *LayerInputs
 
 	// checkpoint is nil unless the data is mapped from files.
 	checkpoint *safetensors.Checkpoint
@@ -84,10 +108,19 @@ func (w *Weights) Evict() {
 	}
 }
 
-// Layer is one pre-norm block: attention, then a SiLU-gated MLP.
+// Layer is one pre-norm block: attention, then a gated MLP. A matrix that it lacks is the zero Matrix.
+// Gains are those that multiply, with any offset of the checkpoint's added.
 type Layer struct {
-	AttentionNorm, Query, Key, Value, Output Matrix
-	MLPNorm, Gate, Up, Down                  Matrix
+	AttentionNorm, Query, Key, Value, Output  Matrix
+	MLPNorm, Gate, Up, Down                   Matrix
+	QueryBias, KeyBias, ValueBias, OutputBias Matrix
+	QueryNorm, KeyNorm                        Matrix
+	// These norm the result of attention, and that of the MLP with its experts, before it joins the residual stream.
+	AttentionOutNorm, MLPOutNorm Matrix
+	Experts                      *Experts
+	InputGate                    *InputGate
+	// Scale, if it has data, is one number that multiplies the residual stream at the end.
+	Scale Matrix
 	// Trains has nil for a module without one. A matrix that is replaced has its sizes and no data.
 	Trains [Modules]*Train
 }
