@@ -3,13 +3,15 @@
 python bench/ranks.py trained/held_out.txt trained > bench/results/ranks.json
 
 A row's cost is its multiply-adds in the trains. The rival of an automatic run is the best split of
-the requests between two fixed ranks that costs the same, so its log-perplexity is linear in cost.
+the requests between two fixed ranks that costs the same, so its log-perplexity and KL are linear in cost.
 """
 
 import argparse
 import json
 import math
+from collections.abc import Callable
 from itertools import pairwise, product
+from operator import itemgetter
 from pathlib import Path
 
 from quality import Row, absolute, describe, run
@@ -28,10 +30,10 @@ def cost(trains: list[Row], rank: int) -> int:
     return sum(min(sweep_cost(t["in"][::way], t["out"][::way], rank) for way in (1, -1)) for t in trains)
 
 
-def rival(fixed: list[Row], budget: float) -> float:
+def rival(fixed: list[Row], budget: float, loss: Callable[[Row], float]) -> float:
     def between(low: Row, high: Row) -> float:
-        share = (budget - low["cost"]) / (high["cost"] - low["cost"])
-        return float(low["perplexity"] ** (1 - share) * high["perplexity"] ** share)
+        share: float = (budget - low["cost"]) / (high["cost"] - low["cost"])
+        return (1 - share) * loss(low) + share * loss(high)
 
     return min(between(a, b) for a, b in product(fixed, fixed) if a is not b and a["cost"] <= budget <= b["cost"])
 
@@ -50,7 +52,9 @@ def study(args: argparse.Namespace, model: Path) -> Row:
     halfway = [(low + high) // 2 for low, high in pairwise(stored[-3:])]
     fixed = [measure(f"--rank={rank}") for rank in sorted({*stored, *halfway})]
     auto = [{"thresholds": t} | measure("--rank=auto", f"--rank-thresholds={t}") for t in args.thresholds]
-    auto = [row | {"rival_perplexity": rival(fixed, row["cost"])} for row in auto]
+    for row in auto:
+        row["rival_perplexity"] = math.exp(rival(fixed, row["cost"], lambda other: math.log(other["perplexity"])))
+        row["rival_kl"] = rival(fixed, row["cost"], itemgetter("kl"))
     dense = sum(math.prod(t["in"] + t["out"]) for t in trains)
     return {"model": model.name, "dense_cost": dense, "fixed": fixed, "auto": auto}
 
