@@ -7,6 +7,7 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/model/modeltest"
 	"github.com/kerf/kerf/internal/vec"
 )
 
@@ -76,6 +77,21 @@ func BenchmarkDecode(b *testing.B) {
 				chunks = append(chunks, r.next(seq, 1))
 			}
 			measure(b, r, chunks...)
+		})
+	}
+}
+
+// BenchmarkTrains decodes one row of a model whose matrices are all trains of three cores.
+func BenchmarkTrains(b *testing.B) {
+	s := setup{shape: newShape(4, 4096, 4096, 32, 32, 128, 256)}
+	s.weights, s.plan = model.Random(s.shape, 1), uniform(s.shape, pairOf("f16", "f16"))
+	modeltest.AddTrains(seeded(1), s.shape, s.weights, []int{16}, func(_ int, _ model.Module, inputs, outputs int) *model.TrainShape {
+		return &model.TrainShape{In: modeltest.Modes(inputs, 3), Out: modeltest.Modes(outputs, 3), Replaces: true}
+	})
+	for _, rank := range []int32{1, 2, 4, 8, 16} {
+		b.Run(fmt.Sprint(rank), func(b *testing.B) {
+			r := s.start(b, vec.Native(), 0, batch.Limits{Rows: 1, Sequences: 1, Context: 1}, seeded(1))
+			measure(b, r, r.next(&sequence{tokens: []int32{1}, ranks: []int32{rank}}, 1))
 		})
 	}
 }
