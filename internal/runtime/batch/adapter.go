@@ -43,17 +43,33 @@ type slotQueue struct {
 	passed int
 	// full says that a slot was refused in the step being planned.
 	full bool
+	// pastQuota says that the first could not start even with a slot, so that holding others back would gain nothing.
+	pastQuota bool
 }
 
 // waitsForSlot reports whether a sequence need not even ask. Once a batch's worth have passed
 // the first in the queue, the rest wait too, so that some slot drains. A pinned one never would.
 func (b *Batcher) waitsForSlot(s *sequence) bool {
 	q := &b.slots
-	if s.Adapter == nil || q.first == nil || s.arrival <= q.first.arrival {
+	if q.first == nil || s.arrival <= q.first.arrival {
+		return false
+	}
+	overdue := q.passed >= b.limits.Sequences
+	if overdue && b.options.TenantQuota > 0 && s.tenant == q.first.tenant {
+		return true // or it could take the quota each time that the first is about to fit
+	}
+	if s.Adapter == nil {
 		return false
 	}
 	active, pinned := s.Adapter.Active()
-	return !pinned && (q.passed >= b.limits.Sequences || q.full && !active)
+	return !pinned && (overdue && !q.pastQuota || q.full && !active)
+}
+
+// noteQuota takes whether a sequence fits its tenant's quota. One that does not holds back all later ones of the tenant.
+func (q *slotQueue) noteQuota(s *sequence, over bool) {
+	if first := q.first; first == s || over && first != nil && first.tenant == s.tenant && s.arrival < first.arrival {
+		q.pastQuota = over
+	}
 }
 
 // takeSlot reports whether a sequence has what it needs. If not, it waits or has failed. A slot is filled

@@ -109,3 +109,22 @@ func TestPagesAreSharedByAnAdaptersContent(t *testing.T) {
 		t.Errorf("the hits are %v, want %v", got, want)
 	}
 }
+
+func TestASlotWaiterPastItsQuotaHoldsUpNoOtherTenant(t *testing.T) {
+	r, busy, rare, _ := withAdapters(t, 1, Options{TenantQuota: 20})
+	r.add(Request{Prompt: text(1, 3), MaxTokens: 5, Adapter: busy})
+	r.step()
+	waiter := r.add(Request{Prompt: text(1, 44), MaxTokens: 2, Adapter: rare, Tenant: "full"})
+	r.step()
+	long := r.add(Request{Prompt: text(1, 40), MaxTokens: 36, Tenant: "full"})
+	for step := 0; r.rows[waiter] == 0; step++ {
+		id := r.add(Request{Prompt: text(1, 3), MaxTokens: 3, Adapter: busy})
+		if r.step(); step > 2 && len(r.answers[long]) < 35 && r.rows[id] == 0 {
+			t.Fatalf("in step %d, a request waits behind one that could not start", step)
+		}
+		if step > 60 {
+			t.Fatal("the waiter starves")
+		}
+	}
+	r.drain()
+}

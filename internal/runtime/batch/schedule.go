@@ -80,11 +80,11 @@ func (b *Batcher) schedule(s *sequence) bool {
 // its tokens, as starting on less would only feed the next preemption.
 func (b *Batcher) admit(t *tenant) bool {
 	s, hit := b.firstReady(t)
-	if s == nil || b.overQuota(t, b.geometry.PagesOf(len(s.tokens))-hit.InUse) {
-		t.done = true
+	if t.done = s == nil; t.done {
 		return true
 	}
-	if !b.takeSlot(s) {
+	t.done = b.overQuota(t, b.geometry.PagesOf(len(s.tokens))-hit.InUse)
+	if b.slots.noteQuota(s, t.done); t.done || !b.takeSlot(s) {
 		return true
 	}
 	for !b.allocator.Free().Covers(b.promised().Plus(b.geometry.Needs(len(s.tokens))).Minus(hit.Unevictable)) {
