@@ -38,8 +38,9 @@ func TestABatchLineNamesItsAdapter(t *testing.T) {
 
 func TestServeNamesItsStartingAdapters(t *testing.T) {
 	url, _ := serveInBackground(t, llamaFolder, "--served-model-name=base", "--kv-memory=1MiB", "--enable-lora",
-		"--adapter", adaptersFolder+"ends/", "--lora-modules", "sql="+adaptersFolder+"patterns", "--pin-lora=sql")
-	for asked, want := range map[string]string{"null": "ends", `"ends"`: "ends", `"sql"`: "sql", `"base"`: "base"} {
+		"--adapter", adaptersFolder+"ends/", "--lora-modules", "sql="+adaptersFolder+"patterns", "--pin-lora=sql",
+		"--lora-modules", `{"name": "a=b", "path": "`+adaptersFolder+`all", "base_model_name": "base"}`)
+	for asked, want := range map[string]string{"null": "ends", `"ends"`: "ends", `"sql"`: "sql", `"a=b"`: "a=b", `"base"`: "base"} {
 		if got := postJSON(t, url+"/v1/completions", `{"prompt": [1], "max_tokens": 1, "model": `+asked+`}`).Model; got != want {
 			t.Errorf("%s is answered by %s", asked, got)
 		}
@@ -47,6 +48,7 @@ func TestServeNamesItsStartingAdapters(t *testing.T) {
 	all := "--lora-modules=a=" + adaptersFolder + "all"
 	for want, flags := range map[string][]string{
 		"NAME=DIR":                   {"--lora-modules=a"},
+		"unknown field":              {`--lora-modules={"name": "a", "dir": "b"}`},
 		"has that name":              {all, all},
 		"--max-lora-rank is 2":       {all, "--max-lora-rank=2"},
 		"at least --max-loras":       {all, "--max-loras=2", "--max-cpu-loras=1"},

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -36,9 +38,23 @@ type serveAdapters struct {
 
 type namedFolder struct{ name, path string }
 
+// UnmarshalText takes both of vLLM's forms. The JSON one may name a base model, which changes nothing.
 func (n *namedFolder) UnmarshalText(text []byte) error {
-	if n.name, n.path, _ = strings.Cut(string(text), "="); n.path == "" {
-		return fmt.Errorf("%q is not NAME=DIR", text)
+	var object struct {
+		Name, Path string
+		Base       string `json:"base_model_name"`
+	}
+	if !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+		object.Name, object.Path, _ = strings.Cut(string(text), "=")
+	} else {
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&object); err != nil {
+			return fmt.Errorf("%q is not an object with name and path: %w", text, err)
+		}
+	}
+	if n.name, n.path = object.Name, object.Path; n.path == "" {
+		return fmt.Errorf(`%q is neither NAME=DIR nor {"name": NAME, "path": DIR}`, text)
 	}
 	return nil
 }
