@@ -28,7 +28,11 @@ func (q *fairQueue) enter(tenant string, count int) bool {
 	return true
 }
 
+// leave does nothing once the service has ended and emptied the queue.
 func (q *fairQueue) leave(tenant string) {
+	if q.byTenant == nil {
+		return
+	}
 	q.taken--
 	if q.byTenant[tenant]--; q.byTenant[tenant] == 0 {
 		delete(q.byTenant, tenant)

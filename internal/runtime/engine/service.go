@@ -83,11 +83,21 @@ func (c closer) Close() error {
 // Submit queues all requests or none. They belong to the first one's tenant, and their slices
 // are read until they end. Cancelling ctx closes the stream. A request's own fault is a *RequestError.
 func (s *Service) Submit(ctx context.Context, requests []batch.Request) (*Stream, error) {
+	return s.SubmitUnder(ctx, requests, nil)
+}
+
+// SubmitUnder is Submit for requests whose adapter may take long to get. They have their
+// places in the queue meanwhile. It releases the reference that lease returns.
+func (s *Service) SubmitUnder(ctx context.Context, requests []batch.Request, lease func() (batch.Adapter, error)) (*Stream, error) {
 	if err := cmp.Or(context.Cause(ctx), s.check(requests)); err != nil {
 		return nil, err
 	}
 	stream := newStream(s, requests)
-	if err := s.admit(stream.jobs); err != nil {
+	if err := s.takePlaces(stream.jobs); err != nil {
+		return nil, err
+	}
+	if err := s.admit(stream.jobs, lease); err != nil {
+		s.leavePlaces(stream.jobs)
 		return nil, err
 	}
 	stream.follow(ctx)
@@ -109,16 +119,47 @@ func (s *Service) check(requests []batch.Request) error {
 	return nil
 }
 
-func (s *Service) admit(jobs []job) error {
+// refusal needs the lock.
+func (s *Service) refusal() error {
+	if s.failure == nil && s.mail.draining {
+		return ErrDraining
+	}
+	return s.failure
+}
+
+func (s *Service) takePlaces(jobs []job) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case s.failure != nil:
-		return s.failure
-	case s.mail.draining:
-		return ErrDraining
-	case !s.queue.enter(jobs[0].Tenant, len(jobs)):
+	err := s.refusal()
+	if err == nil && !s.queue.enter(jobs[0].Tenant, len(jobs)) {
 		return ErrQueueFull
+	}
+	return err
+}
+
+func (s *Service) leavePlaces(jobs []job) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range jobs {
+		s.queue.leave(jobs[i].Tenant)
+	}
+}
+
+func (s *Service) admit(jobs []job, lease func() (batch.Adapter, error)) error {
+	if lease != nil {
+		adapter, err := lease()
+		if err != nil {
+			return err
+		}
+		defer adapter.Release()
+		for i := range jobs {
+			jobs[i].Adapter = adapter
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.refusal(); err != nil {
+		return err
 	}
 	for i := range jobs {
 		jobs[i].id = s.nextID + i

@@ -40,21 +40,18 @@ func (s *Server) adapterName(body object) string {
 
 // submit queues requests under the named adapter, if any, which the service then keeps for as long as they need it.
 func (s *Server) submit(x *exchange, name string, requests []batch.Request) (*engine.Stream, error) {
-	if name != "" {
-		x.facts = append(x.facts, slog.String("adapter", name))
-		lease, err := s.Adapters.Manager.Use(x.request.Context(), name)
-		if errors.Is(err, adapter.ErrUnknown) {
-			return nil, s.unknownModel(name)
-		}
-		if err != nil {
-			return nil, err
-		}
-		defer lease.Release()
-		for i := range requests {
-			requests[i].Adapter = lease
-		}
+	ctx := x.request.Context()
+	if name == "" {
+		return s.Service.Submit(ctx, requests)
 	}
-	return s.Service.Submit(x.request.Context(), requests)
+	x.facts = append(x.facts, slog.String("adapter", name))
+	return s.Service.SubmitUnder(ctx, requests, func() (batch.Adapter, error) {
+		lease, err := s.Adapters.Manager.Use(ctx, name)
+		if errors.Is(err, adapter.ErrUnknown) {
+			err = s.unknownModel(name)
+		}
+		return lease, err
+	})
 }
 
 // readChange reads what the bodies of a load and an unload have in common.
@@ -97,7 +94,7 @@ func (s *Server) loadAdapter(x *exchange) error {
 		return err
 	}
 	if err := add(name, folder); err != nil {
-		return loadFailure(name, err)
+		return changeFailure(name, err)
 	}
 	return x.replyText(fmt.Sprintf("Success: LoRA adapter '%s' added successfully.", name))
 }
@@ -115,13 +112,13 @@ func (s *Server) readFolder(body object) adapter.Folder {
 	return folder
 }
 
-// loadFailure keeps vLLM's words for a name that is taken, since clients look for them.
-func loadFailure(name string, err error) error {
+// changeFailure keeps vLLM's words for a name that is taken, since clients look for them.
+func changeFailure(name string, err error) error {
 	switch {
 	case errors.Is(err, adapter.ErrExists):
 		return invalid("lora_name", "'%s' has already been loaded; set load_inplace to replace it", name)
 	case errors.Is(err, adapter.ErrPinned):
-		return invalid("lora_name", "'%s' is pinned, so it cannot be replaced; unload it first", name)
+		return invalid("lora_name", "'%s' is pinned by --pin-lora, so clients cannot replace or unload it", name)
 	case errors.Is(err, fs.ErrNotExist):
 		return fail(http.StatusNotFound, "adapter_not_found", "lora_path", "no adapter is at lora_path: %v", err)
 	}
@@ -132,6 +129,10 @@ func (s *Server) unloadAdapter(x *exchange) error {
 	_, name, err := s.readChange(x)
 	if err != nil {
 		return err
+	}
+	// No client could pin it again, nor load it if it is outside the root.
+	if info, err := s.Adapters.Manager.Get(name); err == nil && info.Pinned {
+		return changeFailure(name, adapter.ErrPinned)
 	}
 	if err := s.Adapters.Manager.Remove(name); err != nil {
 		return fail(http.StatusNotFound, "adapter_not_found", "lora_name", "the adapter '%s' cannot be found", name)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
@@ -106,6 +107,7 @@ func TestAModelsNamePicksItsAdapter(t *testing.T) {
 	s.refused(http.MethodPost, textPath, fmt.Sprintf(scoredBody, "twin"), http.StatusServiceUnavailable, "adapter_unavailable", "model")
 	s.load("twin", "0")
 	must(t, s.Adapters.Manager.Pin(t.Context(), "twin"))
+	s.refused(http.MethodPost, unloadPath, `{"lora_name": "twin"}`, http.StatusBadRequest, "invalid_value", "lora_name")
 	expectEqual(t, "cached tokens of new weights", s.post(textPath, scoredBody, "twin").Usage.Details.Cached, 0)
 	s.refused(http.MethodPost, textPath, fmt.Sprintf(scoredBody, "org/b"), http.StatusServiceUnavailable, "adapter_unavailable", "model")
 }
@@ -196,4 +198,33 @@ func TestRequestsWaitForASlotAndOutliveAnUnload(t *testing.T) {
 	if times := s.awaitAdapters("|", "again|"); times[0] < times[1] || times[1] < float64(s.started.Unix()) {
 		t.Errorf("the times are %v", times)
 	}
+}
+
+func TestARequestThatWaitsForHostMemoryHasAPlaceInTheQueue(t *testing.T) {
+	s, _, open := startGated(t, withAdapters(t, 1), func(set *setup) { set.maxQueued = 1 })
+	s.load("b", "1")
+	s.load("a", "0")
+	awaitCounts := func(running, waiting int) {
+		await(t, "the counts", func() bool {
+			stats := s.Service.Stats()
+			return stats.Running == running && stats.Waiting == waiting
+		})
+	}
+	a := inBackground(func() wire { return s.post(textPath, scoredBody, "a") })
+	awaitCounts(1, 0)
+	ctx, leave := context.WithCancel(t.Context())
+	left := inBackground(func() error {
+		_, err := s.open(ctx, textPath, fmt.Sprintf(scoredBody, "b"))
+		return err
+	})
+	awaitCounts(1, 1)
+	s.refused(http.MethodPost, textPath, fmt.Sprintf(scoredBody, "b"), http.StatusTooManyRequests, "queue_full", "")
+	leave()
+	_ = left()
+	awaitCounts(1, 0)
+	b := inBackground(func() wire { return s.post(textPath, scoredBody, "b") })
+	awaitCounts(1, 1)
+	open()
+	expectEqual(t, "models", []string{a().Model, b().Model}, []string{"a", "b"})
+	s.awaitIdle()
 }
