@@ -34,7 +34,7 @@ func (s *denseSuite) adaptedMatmul(c *denseCase, p *pairCase) {
 	want := c.gaussian(p.rows, len(w), 0, model.F32)
 	for row, slot := range slots {
 		if slot != lowrank.NoSlot {
-			want[row] = p.apply(pairs[slot], x[row], math.MaxInt32)
+			want[row] = p.apply(pairs[slot], x[row], math.MaxInt32, denseDot)
 		}
 		for output := range w {
 			want[row][output] += denseDot(x[row], w[output])

@@ -141,7 +141,7 @@ func (p *pairCase) fill(c *denseCase, bank *lowrank.Bank) (slots [][]exactPair) 
 }
 
 // apply returns a row's results, with zeros for padding.
-func (p *pairCase) apply(pairs []exactPair, x []float64, rank int) []float64 {
+func (p *pairCase) apply(pairs []exactPair, x []float64, rank int, sum func(thin, up []float64) float64) []float64 {
 	y, first := make([]float64, p.site.Width), 0
 	for part, pair := range pairs {
 		var thin []float64
@@ -150,14 +150,28 @@ func (p *pairCase) apply(pairs []exactPair, x []float64, rank int) []float64 {
 		}
 		for output, up := range pair.up {
 			if p.site.Interleaved {
-				y[2*output+part] = denseDot(thin, up)
+				y[2*output+part] = sum(thin, up)
 			} else {
-				y[first+output] = denseDot(thin, up)
+				y[first+output] = sum(thin, up)
 			}
 		}
 		first += p.site.Outputs[part]
 	}
 	return y
+}
+
+// cancellation returns how much larger a row's terms are than its results, where those are so few that all may be small by chance.
+func (p *pairCase) cancellation(pairs []exactPair, x, want []float64, rank int) float64 {
+	const fewOutputs = 8
+	if p.site.Width > fewOutputs || magnitude(want) == 0 {
+		return 1
+	}
+	return magnitude(p.apply(pairs, x, rank, func(thin, up []float64) (total float64) {
+		for i := range thin {
+			total += math.Abs(thin[i] * up[i])
+		}
+		return total
+	})) / magnitude(want)
 }
 
 // groups draws each row's slot, and uploads their list.
@@ -202,11 +216,12 @@ func (p *pairCase) check(c *denseCase, kernels *lowrank.Kernels, product lowrank
 	if p.oneHot {
 		x, tokens = p.tokens(c, slots)
 	}
-	want := make([][]float64, p.rows)
+	want, cancelled := make([][]float64, p.rows), 1.0
 	for row, slot := range slots {
 		x[row] = append(x[row], make([]float64, -p.site.Inputs&7)...)
 		if want[row] = make([]float64, p.site.Width); slot != lowrank.NoSlot {
-			want[row] = p.apply(pairs[slot], x[row], ranks[row])
+			want[row] = p.apply(pairs[slot], x[row], ranks[row], denseDot)
+			cancelled = max(cancelled, p.cancellation(pairs[slot], x[row], want[row], ranks[row]))
 		}
 	}
 	product.Rows.X, product.Rows.Stride, product.Rows.Eps = c.input(denseEncode(x, model.BF16).Data), len(x[0]), denseEps
@@ -226,7 +241,7 @@ func (p *pairCase) check(c *denseCase, kernels *lowrank.Kernels, product lowrank
 		return kernels.Multiply(product, scratch.Ptr)
 	})
 	c.read(scratch)
-	c.compare(denseDecode(c.read(out), model.F32), want, p.tolerance())
+	c.compare(denseDecode(c.read(out), model.F32), want, cancelled*p.tolerance())
 }
 
 // tolerance allows for the one rounding of the thin products to bf16.

@@ -65,7 +65,7 @@ func TestTrainsAtTheLimits(t *testing.T) {
 
 func TestAPlainTrainRunsOnThePairKernels(t *testing.T) {
 	t.Parallel()
-	unit, lib := compileSpec(t, trainSpec(t, "{in: [37, 1], out: [1, 51], ranks: [3, 20]}"))
+	unit, lib := compileSpec(t, trainSpec(t, "{in: [37, 1], out: [1, 51], ranks: [3, 20]}, {in: [1, 1], out: [1, 1]}"))
 	book := ledger{}
 	if err := checkTrains(sim.New(unit.Kernels, sim.Options{}), lib, &Options{}, book); err != nil || len(book) < 2 {
 		t.Fatalf("got %+v, %v; want a shrink and an expand", book, err)
