@@ -82,7 +82,9 @@ def torch_microseconds(ins: Modes, outs: Modes, rank: int, rows: int) -> float:
     """Return the time of the fastest contraction."""
     bonds = [1, *[rank] * (len(ins) - 1), 1]
     sizes = list(zip(bonds[:-1], outs, ins, bonds[1:], strict=True))
-    layers = [contractions([gaussian(*s, scale=(s[0] * s[2]) ** -0.5) for s in sizes], ins, outs) for _ in range(LAYERS)]
+    layers = [
+        contractions([gaussian(*s, scale=(s[0] * s[2]) ** -0.5) for s in sizes], ins, outs) for _ in range(LAYERS)
+    ]
     x = gaussian(rows, math.prod(ins))
     return min(layer_microseconds(way, x) for way in zip(*layers, strict=True))
 

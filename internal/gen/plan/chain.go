@@ -30,6 +30,8 @@ const (
 const (
 	// chainWarps is how many warps a multiprocessor runs, so that each lane can have all 255 registers.
 	chainWarps = 8
+	// blockWarps makes two blocks of them, so that one multiplies while the other loads or stores.
+	blockWarps = chainWarps / 2
 	// chainRegisters leaves the rest for addresses.
 	chainRegisters = 184
 	// chainSharedBytes fits every chip from sm_80 on, and twice into an H100's multiprocessor.
@@ -65,18 +67,21 @@ func (t *Train) GathersVectors(c ChainShape) bool {
 
 // chooseShapes adds a shape for few rows only where it saves a fifth of their time.
 func (t *Train) chooseShapes() {
-	few, many := t.bestShape(fewRows), t.bestShape(manyRows)
+	few, many := t.bestShape(fewRows, blockWarps), t.bestShape(manyRows, blockWarps)
+	if slices.Contains(t.residents(few), false) {
+		// More warps keep more reads of the cores in flight.
+		few = t.bestShape(fewRows, chainWarps)
+	}
 	t.Shapes = []ChainShape{many}
 	if 5*t.latency(few) < 4*t.latency(many) {
 		t.Shapes = []ChainShape{few, many}
 	}
 }
 
-func (t *Train) bestShape(p purpose) (best ChainShape) {
-	warps, cost, least := chainWarps, t.latency, math.MaxInt
+func (t *Train) bestShape(p purpose, warps int) (best ChainShape) {
+	cost, least := t.latency, math.MaxInt
 	if p == manyRows {
-		// One block multiplies while the other loads or stores.
-		warps, cost = chainWarps/2, t.rowCycles
+		cost = t.rowCycles
 	}
 	for _, c := range t.shapes(warps) {
 		if t.registers(c) <= chainRegisters && cost(c) < least {

@@ -61,7 +61,7 @@ func planTrain(s spec.Train) *Train {
 		return &Train{Train: entry}
 	}
 	t, mirror := orderTrain(entry, false), orderTrain(entry, true)
-	if mirror.rowCycles(mirror.bestShape(manyRows)) < t.rowCycles(t.bestShape(manyRows)) {
+	if mirror.rowCycles(mirror.bestShape(manyRows, blockWarps)) < t.rowCycles(t.bestShape(manyRows, blockWarps)) {
 		t = mirror
 	}
 	t.chooseShapes()

@@ -112,7 +112,7 @@ func TestLaunchFitsTheDeviceAndAllocatesNothing(t *testing.T) {
 	dev := &recorder{Device: simulator}
 	k, err := Load(dev, lib, &model.TrainShape{In: []int{16, 16, 16}, Out: []int{16, 28, 32}}, 16)
 	must(t, err)
-	for rows, tiling := range map[int]string{1: "few", 4: "few", 64: "many", 2048: "many"} {
+	for rows, tiling := range map[int]string{1: "few", 8: "few", 16: "many", 64: "many", 2048: "many"} {
 		allocations := testing.AllocsPerRun(1, func() { must(t, k.Launch(0, lowrank.Rows{Count: rows}, lowrank.Target{})) })
 		if allocations != 0 || !strings.HasSuffix(dev.name, tiling) || dev.grid.Y > rows || dev.grid.X*dev.grid.Y > 2*132 {
 			t.Errorf("%d rows: %s on %+v, with %g allocations", rows, dev.name, dev.grid, allocations)
