@@ -53,6 +53,12 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
+KERF_OP void load2(u32& x, u32& y, char* address) {
+  const uint2 v = *(uint2*)(address + Imm);
+  x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -108,8 +114,8 @@ KERF_OP void admit_next() {
 // Multiplies each row by a tensor train, at the row's own rank. The grid is (tiles, row_step): a block takes one tile
 // of the outputs, in every row_step-th row.
 //
-// Launch it with blocks of 256 threads and 49152 bytes of dynamic shared memory.
-extern "C" __global__ void __launch_bounds__(256, 1) chain_16x16x16_16x28x32_r16_few(
+// Launch it with blocks of 128 threads and 40960 bytes of dynamic shared memory.
+extern "C" __global__ void __launch_bounds__(128, 2) chain_16x16x16_16x28x32_r16_few(
     // ranks is i32 [rows]; a row of rank 0 gives zeros
     char* ranks,
     // rows is the number of rows
@@ -141,23 +147,23 @@ extern "C" __global__ void __launch_bounds__(256, 1) chain_16x16x16_16x28x32_r16
   const u32 lane = thread & 31;
   const u32 v1 = lane * 16;
   char* slice0 = cores + u64(v1);
-  const u32 core0 = v1 + 16384;
+  const u32 core0 = v1 + 8192;
   const u32 warp = thread >> 5;
   const u32 v2 = warp * 512;
   #pragma unroll 1
-  for (u32 offset = v2; int(offset) < 8192; offset += 4096) {
+  for (u32 offset = v2; int(offset) < 8192; offset += 2048) {
     cp_async(core0 + offset, slice0 + u64(offset), 16);
   }
   char* slice1 = cores + u64(first_out1 * 8192 + v1 + 8192);
-  const u32 core1 = v1 + 24576;
+  const u32 core1 = v1 + 16384;
   #pragma unroll 1
-  for (u32 offset = v2; int(offset) < 8192; offset += 4096) {
+  for (u32 offset = v2; int(offset) < 8192; offset += 2048) {
     cp_async(core1 + offset, slice1 + u64(offset), 16);
   }
   char* slice2 = cores + u64(v1 + 237568);
-  const u32 core2 = v1 + 32768;
+  const u32 core2 = v1 + 24576;
   #pragma unroll 1
-  for (u32 offset = v2; int(offset) < 16384; offset += 4096) {
+  for (u32 offset = v2; int(offset) < 16384; offset += 2048) {
     cp_async(core2 + offset, slice2 + u64(offset), 16);
   }
   cp_async_commit();
@@ -175,137 +181,204 @@ extern "C" __global__ void __launch_bounds__(256, 1) chain_16x16x16_16x28x32_r16
     } else {
       rank = 16;
     }
-    const u32 v4 = (warp & 7) * 2;
+    const u32 v4 = (warp & 3) * 4;
     const u32 t = lane & 3;
     const u32 v5 = t * 2;
     const u32 g = lane >> 2;
     const u32 corner = v4 + v5 * 256 + g * 16;
     char* v6 = x_row + u64(corner) * 2;
-    const u32 v7 = load1(v6);
-    const u32 v8 = load1<512>(v6);
-    const u32 x0 = prmt(v7, v8, 0x5410);
-    const u32 x1 = prmt(v7, v8, 0x7632);
-    const u32 v9 = load1<4096>(v6);
-    const u32 v10 = load1<4608>(v6);
-    const u32 x0_2 = prmt(v9, v10, 0x5410);
-    const u32 x1_2 = prmt(v9, v10, 0x7632);
-    const u32 v11 = load1<256>(v6);
-    const u32 v12 = load1<768>(v6);
-    const u32 x0_3 = prmt(v11, v12, 0x5410);
-    const u32 x1_3 = prmt(v11, v12, 0x7632);
-    const u32 v13 = load1<4352>(v6);
-    const u32 v14 = load1<4864>(v6);
-    const u32 x0_4 = prmt(v13, v14, 0x5410);
-    const u32 x1_4 = prmt(v13, v14, 0x7632);
+    u32 v7, v8;
+    load2(v7, v8, v6);
+    u32 v9, v10;
+    load2<512>(v9, v10, v6);
+    const u32 x0 = prmt(v7, v9, 0x5410);
+    const u32 x1 = prmt(v7, v9, 0x7632);
+    const u32 x2 = prmt(v8, v10, 0x5410);
+    const u32 x3 = prmt(v8, v10, 0x7632);
+    u32 v11, v12;
+    load2<4096>(v11, v12, v6);
+    u32 v13, v14;
+    load2<4608>(v13, v14, v6);
+    const u32 x0_2 = prmt(v11, v13, 0x5410);
+    const u32 x1_2 = prmt(v11, v13, 0x7632);
+    const u32 x2_2 = prmt(v12, v14, 0x5410);
+    const u32 x3_2 = prmt(v12, v14, 0x7632);
+    u32 v15, v16;
+    load2<256>(v15, v16, v6);
+    u32 v17, v18;
+    load2<768>(v17, v18, v6);
+    const u32 x0_3 = prmt(v15, v17, 0x5410);
+    const u32 x1_3 = prmt(v15, v17, 0x7632);
+    const u32 x2_3 = prmt(v16, v18, 0x5410);
+    const u32 x3_3 = prmt(v16, v18, 0x7632);
+    u32 v19, v20;
+    load2<4352>(v19, v20, v6);
+    u32 v21, v22;
+    load2<4864>(v21, v22, v6);
+    const u32 x0_4 = prmt(v19, v21, 0x5410);
+    const u32 x1_4 = prmt(v19, v21, 0x7632);
+    const u32 x2_4 = prmt(v20, v22, 0x5410);
+    const u32 x3_4 = prmt(v20, v22, 0x7632);
     float s2_0_0_0 = 0.0f, s2_0_0_1 = 0.0f, s2_0_0_2 = 0.0f, s2_0_0_3 = 0.0f, s2_0_1_0 = 0.0f, s2_0_1_1 = 0.0f,
         s2_0_1_2 = 0.0f, s2_0_1_3 = 0.0f, s2_1_0_0 = 0.0f, s2_1_0_1 = 0.0f, s2_1_0_2 = 0.0f, s2_1_0_3 = 0.0f,
-        s2_1_1_0 = 0.0f, s2_1_1_1 = 0.0f, s2_1_1_2 = 0.0f, s2_1_1_3 = 0.0f;
+        s2_1_1_0 = 0.0f, s2_1_1_1 = 0.0f, s2_1_1_2 = 0.0f, s2_1_1_3 = 0.0f, s2_2_0_0 = 0.0f, s2_2_0_1 = 0.0f,
+        s2_2_0_2 = 0.0f, s2_2_0_3 = 0.0f, s2_2_1_0 = 0.0f, s2_2_1_1 = 0.0f, s2_2_1_2 = 0.0f, s2_2_1_3 = 0.0f,
+        s2_3_0_0 = 0.0f, s2_3_0_1 = 0.0f, s2_3_0_2 = 0.0f, s2_3_0_3 = 0.0f, s2_3_1_0 = 0.0f, s2_3_1_1 = 0.0f,
+        s2_3_1_2 = 0.0f, s2_3_1_3 = 0.0f;
     #pragma unroll 1
     for (u32 bond = 0; int(bond) < int(rank); ++bond) {
-      const u32 v15 = bond * 512;
-      const u32 patches = core0 + v15;
+      const u32 v23 = bond * 512;
+      const u32 patches = core0 + v23;
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, patches);
-      float v16, v17, v18, v19;
-      mma_bf16(v16, v17, v18, v19, w0, w1, w2, w3, x0, x0_2, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v20, v21, v22, v23;
-      mma_bf16(v20, v21, v22, v23, w0, w1, w2, w3, x0_3, x0_4, 0.0f, 0.0f, 0.0f, 0.0f);
-      const u32 v24 = pack_bf16(v16, v17);
-      const u32 v25 = pack_bf16(v18, v19);
-      const u32 v26 = pack_bf16(v20, v21);
-      const u32 v27 = pack_bf16(v22, v23);
+      float v24, v25, v26, v27;
+      mma_bf16(v24, v25, v26, v27, w0, w1, w2, w3, x0, x0_2, 0.0f, 0.0f, 0.0f, 0.0f);
       float v28, v29, v30, v31;
-      mma_bf16(v28, v29, v30, v31, w0, w1, w2, w3, x1, x1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v32, v33, v34, v35;
-      mma_bf16(v32, v33, v34, v35, w0, w1, w2, w3, x1_3, x1_4, 0.0f, 0.0f, 0.0f, 0.0f);
-      const u32 v36 = pack_bf16(v28, v29);
-      const u32 v37 = pack_bf16(v30, v31);
-      const u32 v38 = pack_bf16(v32, v33);
-      const u32 v39 = pack_bf16(v34, v35);
-      const u32 patches_2 = core1 + v15;
+      mma_bf16(v28, v29, v30, v31, w0, w1, w2, w3, x0_3, x0_4, 0.0f, 0.0f, 0.0f, 0.0f);
+      const u32 v32 = pack_bf16(v24, v25);
+      const u32 v33 = pack_bf16(v26, v27);
+      const u32 v34 = pack_bf16(v28, v29);
+      const u32 v35 = pack_bf16(v30, v31);
+      float v36, v37, v38, v39;
+      mma_bf16(v36, v37, v38, v39, w0, w1, w2, w3, x1, x1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+      float v40, v41, v42, v43;
+      mma_bf16(v40, v41, v42, v43, w0, w1, w2, w3, x1_3, x1_4, 0.0f, 0.0f, 0.0f, 0.0f);
+      const u32 v44 = pack_bf16(v36, v37);
+      const u32 v45 = pack_bf16(v38, v39);
+      const u32 v46 = pack_bf16(v40, v41);
+      const u32 v47 = pack_bf16(v42, v43);
+      float v48, v49, v50, v51;
+      mma_bf16(v48, v49, v50, v51, w0, w1, w2, w3, x2, x2_2, 0.0f, 0.0f, 0.0f, 0.0f);
+      float v52, v53, v54, v55;
+      mma_bf16(v52, v53, v54, v55, w0, w1, w2, w3, x2_3, x2_4, 0.0f, 0.0f, 0.0f, 0.0f);
+      const u32 v56 = pack_bf16(v48, v49);
+      const u32 v57 = pack_bf16(v50, v51);
+      const u32 v58 = pack_bf16(v52, v53);
+      const u32 v59 = pack_bf16(v54, v55);
+      float v60, v61, v62, v63;
+      mma_bf16(v60, v61, v62, v63, w0, w1, w2, w3, x3, x3_2, 0.0f, 0.0f, 0.0f, 0.0f);
+      float v64, v65, v66, v67;
+      mma_bf16(v64, v65, v66, v67, w0, w1, w2, w3, x3_3, x3_4, 0.0f, 0.0f, 0.0f, 0.0f);
+      const u32 v68 = pack_bf16(v60, v61);
+      const u32 v69 = pack_bf16(v62, v63);
+      const u32 v70 = pack_bf16(v64, v65);
+      const u32 v71 = pack_bf16(v66, v67);
+      const u32 patches_2 = core1 + v23;
       u32 w0_2, w1_2, w2_2, w3_2;
       load_shared4(w0_2, w1_2, w2_2, w3_2, patches_2);
-      mma_bf16(s2_0_0_0, s2_0_0_1, s2_0_0_2, s2_0_0_3, v24, v25, v26, v27, w0_2, w1_2, s2_0_0_0, s2_0_0_1, s2_0_0_2,
+      mma_bf16(s2_0_0_0, s2_0_0_1, s2_0_0_2, s2_0_0_3, v32, v33, v34, v35, w0_2, w1_2, s2_0_0_0, s2_0_0_1, s2_0_0_2,
           s2_0_0_3);
-      mma_bf16(s2_1_0_0, s2_1_0_1, s2_1_0_2, s2_1_0_3, v36, v37, v38, v39, w0_2, w1_2, s2_1_0_0, s2_1_0_1, s2_1_0_2,
+      mma_bf16(s2_1_0_0, s2_1_0_1, s2_1_0_2, s2_1_0_3, v44, v45, v46, v47, w0_2, w1_2, s2_1_0_0, s2_1_0_1, s2_1_0_2,
           s2_1_0_3);
+      mma_bf16(s2_2_0_0, s2_2_0_1, s2_2_0_2, s2_2_0_3, v56, v57, v58, v59, w0_2, w1_2, s2_2_0_0, s2_2_0_1, s2_2_0_2,
+          s2_2_0_3);
+      mma_bf16(s2_3_0_0, s2_3_0_1, s2_3_0_2, s2_3_0_3, v68, v69, v70, v71, w0_2, w1_2, s2_3_0_0, s2_3_0_1, s2_3_0_2,
+          s2_3_0_3);
       if (8 < int(rank)) {
-        mma_bf16(s2_0_1_0, s2_0_1_1, s2_0_1_2, s2_0_1_3, v24, v25, v26, v27, w2_2, w3_2, s2_0_1_0, s2_0_1_1, s2_0_1_2,
+        mma_bf16(s2_0_1_0, s2_0_1_1, s2_0_1_2, s2_0_1_3, v32, v33, v34, v35, w2_2, w3_2, s2_0_1_0, s2_0_1_1, s2_0_1_2,
             s2_0_1_3);
-        mma_bf16(s2_1_1_0, s2_1_1_1, s2_1_1_2, s2_1_1_3, v36, v37, v38, v39, w2_2, w3_2, s2_1_1_0, s2_1_1_1, s2_1_1_2,
+        mma_bf16(s2_1_1_0, s2_1_1_1, s2_1_1_2, s2_1_1_3, v44, v45, v46, v47, w2_2, w3_2, s2_1_1_0, s2_1_1_1, s2_1_1_2,
             s2_1_1_3);
+        mma_bf16(s2_2_1_0, s2_2_1_1, s2_2_1_2, s2_2_1_3, v56, v57, v58, v59, w2_2, w3_2, s2_2_1_0, s2_2_1_1, s2_2_1_2,
+            s2_2_1_3);
+        mma_bf16(s2_3_1_0, s2_3_1_1, s2_3_1_2, s2_3_1_3, v68, v69, v70, v71, w2_2, w3_2, s2_3_1_0, s2_3_1_1, s2_3_1_2,
+            s2_3_1_3);
       }
     }
 
     // Stage 3 takes those sums, without the columns past the rank.
-    const u32 v40 = rank - v5;
-    const u32 mask = 1 < int(v40) ? 0xffffffffu : (0 < int(v40) ? 65535u : 0);
-    const u32 mask_2 = 9 < int(v40) ? 0xffffffffu : (8 < int(v40) ? 65535u : 0);
+    const u32 v72 = rank - v5;
+    const u32 mask = 1 < int(v72) ? 0xffffffffu : (0 < int(v72) ? 65535u : 0);
+    const u32 mask_2 = 9 < int(v72) ? 0xffffffffu : (8 < int(v72) ? 65535u : 0);
     const u32 patches = core2 + v4 * 512;
-    const u32 v41 = pack_bf16(s2_0_0_0, s2_0_0_1) & mask;
-    const u32 v42 = pack_bf16(s2_0_0_2, s2_0_0_3) & mask;
-    const u32 v43 = pack_bf16(s2_0_1_0, s2_0_1_1) & mask_2;
-    const u32 v44 = pack_bf16(s2_0_1_2, s2_0_1_3) & mask_2;
+    const u32 v73 = pack_bf16(s2_0_0_0, s2_0_0_1) & mask;
+    const u32 v74 = pack_bf16(s2_0_0_2, s2_0_0_3) & mask;
+    const u32 v75 = pack_bf16(s2_0_1_0, s2_0_1_1) & mask_2;
+    const u32 v76 = pack_bf16(s2_0_1_2, s2_0_1_3) & mask_2;
     u32 w0, w1, w2, w3;
     load_shared4(w0, w1, w2, w3, patches);
     u32 w0_2, w1_2, w2_2, w3_2;
     load_shared4<8192>(w0_2, w1_2, w2_2, w3_2, patches);
-    float v45, v46, v47, v48;
-    mma_bf16(v45, v46, v47, v48, v41, v42, v43, v44, w0, w1, 0.0f, 0.0f, 0.0f, 0.0f);
-    float v49, v50, v51, v52;
-    mma_bf16(v49, v50, v51, v52, v41, v42, v43, v44, w0_2, w1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-    float v53, v54, v55, v56;
-    mma_bf16(v53, v54, v55, v56, v41, v42, v43, v44, w2, w3, 0.0f, 0.0f, 0.0f, 0.0f);
-    float v57, v58, v59, v60;
-    mma_bf16(v57, v58, v59, v60, v41, v42, v43, v44, w2_2, w3_2, 0.0f, 0.0f, 0.0f, 0.0f);
-    const u32 v61 = pack_bf16(s2_1_0_0, s2_1_0_1) & mask;
-    const u32 v62 = pack_bf16(s2_1_0_2, s2_1_0_3) & mask;
-    const u32 v63 = pack_bf16(s2_1_1_0, s2_1_1_1) & mask_2;
-    const u32 v64 = pack_bf16(s2_1_1_2, s2_1_1_3) & mask_2;
+    float v77, v78, v79, v80;
+    mma_bf16(v77, v78, v79, v80, v73, v74, v75, v76, w0, w1, 0.0f, 0.0f, 0.0f, 0.0f);
+    float v81, v82, v83, v84;
+    mma_bf16(v81, v82, v83, v84, v73, v74, v75, v76, w0_2, w1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+    float v85, v86, v87, v88;
+    mma_bf16(v85, v86, v87, v88, v73, v74, v75, v76, w2, w3, 0.0f, 0.0f, 0.0f, 0.0f);
+    float v89, v90, v91, v92;
+    mma_bf16(v89, v90, v91, v92, v73, v74, v75, v76, w2_2, w3_2, 0.0f, 0.0f, 0.0f, 0.0f);
+    const u32 v93 = pack_bf16(s2_1_0_0, s2_1_0_1) & mask;
+    const u32 v94 = pack_bf16(s2_1_0_2, s2_1_0_3) & mask;
+    const u32 v95 = pack_bf16(s2_1_1_0, s2_1_1_1) & mask_2;
+    const u32 v96 = pack_bf16(s2_1_1_2, s2_1_1_3) & mask_2;
     u32 w0_3, w1_3, w2_3, w3_3;
     load_shared4<512>(w0_3, w1_3, w2_3, w3_3, patches);
     u32 w0_4, w1_4, w2_4, w3_4;
     load_shared4<8704>(w0_4, w1_4, w2_4, w3_4, patches);
-    mma_bf16(v45, v46, v47, v48, v61, v62, v63, v64, w0_3, w1_3, v45, v46, v47, v48);
-    mma_bf16(v49, v50, v51, v52, v61, v62, v63, v64, w0_4, w1_4, v49, v50, v51, v52);
-    mma_bf16(v53, v54, v55, v56, v61, v62, v63, v64, w2_3, w3_3, v53, v54, v55, v56);
-    mma_bf16(v57, v58, v59, v60, v61, v62, v63, v64, w2_4, w3_4, v57, v58, v59, v60);
+    mma_bf16(v77, v78, v79, v80, v93, v94, v95, v96, w0_3, w1_3, v77, v78, v79, v80);
+    mma_bf16(v81, v82, v83, v84, v93, v94, v95, v96, w0_4, w1_4, v81, v82, v83, v84);
+    mma_bf16(v85, v86, v87, v88, v93, v94, v95, v96, w2_3, w3_3, v85, v86, v87, v88);
+    mma_bf16(v89, v90, v91, v92, v93, v94, v95, v96, w2_4, w3_4, v89, v90, v91, v92);
+    const u32 v97 = pack_bf16(s2_2_0_0, s2_2_0_1) & mask;
+    const u32 v98 = pack_bf16(s2_2_0_2, s2_2_0_3) & mask;
+    const u32 v99 = pack_bf16(s2_2_1_0, s2_2_1_1) & mask_2;
+    const u32 v100 = pack_bf16(s2_2_1_2, s2_2_1_3) & mask_2;
+    u32 w0_5, w1_5, w2_5, w3_5;
+    load_shared4<1024>(w0_5, w1_5, w2_5, w3_5, patches);
+    u32 w0_6, w1_6, w2_6, w3_6;
+    load_shared4<9216>(w0_6, w1_6, w2_6, w3_6, patches);
+    mma_bf16(v77, v78, v79, v80, v97, v98, v99, v100, w0_5, w1_5, v77, v78, v79, v80);
+    mma_bf16(v81, v82, v83, v84, v97, v98, v99, v100, w0_6, w1_6, v81, v82, v83, v84);
+    mma_bf16(v85, v86, v87, v88, v97, v98, v99, v100, w2_5, w3_5, v85, v86, v87, v88);
+    mma_bf16(v89, v90, v91, v92, v97, v98, v99, v100, w2_6, w3_6, v89, v90, v91, v92);
+    const u32 v101 = pack_bf16(s2_3_0_0, s2_3_0_1) & mask;
+    const u32 v102 = pack_bf16(s2_3_0_2, s2_3_0_3) & mask;
+    const u32 v103 = pack_bf16(s2_3_1_0, s2_3_1_1) & mask_2;
+    const u32 v104 = pack_bf16(s2_3_1_2, s2_3_1_3) & mask_2;
+    u32 w0_7, w1_7, w2_7, w3_7;
+    load_shared4<1536>(w0_7, w1_7, w2_7, w3_7, patches);
+    u32 w0_8, w1_8, w2_8, w3_8;
+    load_shared4<9728>(w0_8, w1_8, w2_8, w3_8, patches);
+    mma_bf16(v77, v78, v79, v80, v101, v102, v103, v104, w0_7, w1_7, v77, v78, v79, v80);
+    mma_bf16(v81, v82, v83, v84, v101, v102, v103, v104, w0_8, w1_8, v81, v82, v83, v84);
+    mma_bf16(v85, v86, v87, v88, v101, v102, v103, v104, w2_7, w3_7, v85, v86, v87, v88);
+    mma_bf16(v89, v90, v91, v92, v101, v102, v103, v104, w2_8, w3_8, v89, v90, v91, v92);
     barrier();
     const u32 outbox = v1 + warp * 2048;
-    store_shared4(outbox, as_int(v45), as_int(v46), as_int(v47), as_int(v48));
-    store_shared4<512>(outbox, as_int(v53), as_int(v54), as_int(v55), as_int(v56));
-    store_shared4<1024>(outbox, as_int(v49), as_int(v50), as_int(v51), as_int(v52));
-    store_shared4<1536>(outbox, as_int(v57), as_int(v58), as_int(v59), as_int(v60));
-    const u32 v65 = warp >> 1;
-    const bool v66 = int(v65) < 2;
-    const u32 v67 = g * 896 + ((warp & 1) * 8 + v5 + (v65 & 1) * 16);
-    const u32 v68 = v67 + first_out1 * 32;
-    char* v69 = out + u64(row) * (out_stride * 4);
-    char* result = v69 + u64(v68 * out_step) * 4;
-    const bool v70 = (flags & 1) != 0 && v66;
+    store_shared4(outbox, as_int(v77), as_int(v78), as_int(v79), as_int(v80));
+    store_shared4<512>(outbox, as_int(v85), as_int(v86), as_int(v87), as_int(v88));
+    store_shared4<1024>(outbox, as_int(v81), as_int(v82), as_int(v83), as_int(v84));
+    store_shared4<1536>(outbox, as_int(v89), as_int(v90), as_int(v91), as_int(v92));
+    const u32 v105 = warp >> 1;
+    const bool v106 = int(v105) < 2;
+    const u32 v107 = g * 896 + ((warp & 1) * 8 + v5 + (v105 & 1) * 16);
+    const u32 v108 = v107 + first_out1 * 32;
+    char* v109 = out + u64(row) * (out_stride * 4);
+    char* result = v109 + u64(v108 * out_step) * 4;
+    const bool v110 = (flags & 1) != 0 && v106;
     u32 earlier0;
-    if (v70) {
+    if (v110) {
       earlier0 = load1(result);
     } else {
       earlier0 = 0;
     }
-    char* result_2 = v69 + u64((v68 + 1) * out_step) * 4;
+    char* result_2 = v109 + u64((v108 + 1) * out_step) * 4;
     u32 earlier0_2;
-    if (v70) {
+    if (v110) {
       earlier0_2 = load1(result_2);
     } else {
       earlier0_2 = 0;
     }
-    char* result_3 = v69 + u64((v68 + 7168) * out_step) * 4;
+    char* result_3 = v109 + u64((v108 + 7168) * out_step) * 4;
     u32 earlier0_3;
-    if (v70) {
+    if (v110) {
       earlier0_3 = load1(result_3);
     } else {
       earlier0_3 = 0;
     }
-    char* result_4 = v69 + u64((v68 + 7169) * out_step) * 4;
+    char* result_4 = v109 + u64((v108 + 7169) * out_step) * 4;
     u32 earlier0_4;
-    if (v70) {
+    if (v110) {
       earlier0_4 = load1(result_4);
     } else {
       earlier0_4 = 0;
@@ -317,69 +390,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) chain_16x16x16_16x28x32_r16
       #pragma unroll 1
       for (u32 vector = lane & 31; int(vector) < int(vectors); vector += 32) {
         char* squares = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
-        u32 v71, v72, v73, v74;
-        load4(v71, v72, v73, v74, squares + u64(imin(vector, vectors - 1)) * 16);
-        const float v75 = as_float(v73) + as_float(v74);
-        const float v76 = as_float(v71) + as_float(v72) + v75;
-        total0 += int(vector) < int(vectors) ? v76 : 0.0f;
+        u32 v111, v112, v113, v114;
+        load4(v111, v112, v113, v114, squares + u64(imin(vector, vectors - 1)) * 16);
+        const float v115 = as_float(v113) + as_float(v114);
+        const float v116 = as_float(v111) + as_float(v112) + v115;
+        total0 += int(vector) < int(vectors) ? v116 : 0.0f;
       }
-      const u32 v77 = shfl_xor(as_int(total0), 1);
-      const float v78 = total0 + as_float(v77);
-      const u32 v79 = shfl_xor(as_int(v78), 2);
-      const float v80 = v78 + as_float(v79);
-      const u32 v81 = shfl_xor(as_int(v80), 4);
-      const float v82 = v80 + as_float(v81);
-      const u32 v83 = shfl_xor(as_int(v82), 8);
-      const float v84 = v82 + as_float(v83);
-      const u32 v85 = shfl_xor(as_int(v84), 16);
-      scale0 = inverse_sqrt((v84 + as_float(v85)) / float(int(x_stride)) + eps);
+      const u32 v117 = shfl_xor(as_int(total0), 1);
+      const float v118 = total0 + as_float(v117);
+      const u32 v119 = shfl_xor(as_int(v118), 2);
+      const float v120 = v118 + as_float(v119);
+      const u32 v121 = shfl_xor(as_int(v120), 4);
+      const float v122 = v120 + as_float(v121);
+      const u32 v123 = shfl_xor(as_int(v122), 8);
+      const float v124 = v122 + as_float(v123);
+      const u32 v125 = shfl_xor(as_int(v124), 16);
+      scale0 = inverse_sqrt((v124 + as_float(v125)) / float(int(x_stride)) + eps);
     } else {
       scale0 = 1.0f;
     }
     barrier();
     const u32 inbox = v1 + imin(warp, 3) * 512;
-    u32 v86, v87, v88, v89;
-    load_shared4(v86, v87, v88, v89, inbox);
-    u32 v90, v91, v92, v93;
-    load_shared4<2048>(v90, v91, v92, v93, inbox);
-    u32 v94, v95, v96, v97;
-    load_shared4<4096>(v94, v95, v96, v97, inbox);
-    const float v98 = as_float(v86) + as_float(v90) + as_float(v94);
-    const float v99 = as_float(v87) + as_float(v91) + as_float(v95);
-    const float v100 = as_float(v88) + as_float(v92) + as_float(v96);
-    const float v101 = as_float(v89) + as_float(v93) + as_float(v97);
-    u32 v102, v103, v104, v105;
-    load_shared4<6144>(v102, v103, v104, v105, inbox);
-    u32 v106, v107, v108, v109;
-    load_shared4<8192>(v106, v107, v108, v109, inbox);
-    u32 v110, v111, v112, v113;
-    load_shared4<10240>(v110, v111, v112, v113, inbox);
-    const float v114 = v98 + as_float(v102) + as_float(v106) + as_float(v110);
-    const float v115 = v99 + as_float(v103) + as_float(v107) + as_float(v111);
-    const float v116 = v100 + as_float(v104) + as_float(v108) + as_float(v112);
-    const float v117 = v101 + as_float(v105) + as_float(v109) + as_float(v113);
-    u32 v118, v119, v120, v121;
-    load_shared4<12288>(v118, v119, v120, v121, inbox);
-    u32 v122, v123, v124, v125;
-    load_shared4<14336>(v122, v123, v124, v125, inbox);
-    const float v126 = v114 + as_float(v118) + as_float(v122);
-    const float v127 = v115 + as_float(v119) + as_float(v123);
-    const float v128 = v116 + as_float(v120) + as_float(v124);
-    const float v129 = v117 + as_float(v121) + as_float(v125);
-    const float y = fmaf(v126, scale0, as_float(earlier0));
-    if (v66) {
+    u32 v126, v127, v128, v129;
+    load_shared4(v126, v127, v128, v129, inbox);
+    u32 v130, v131, v132, v133;
+    load_shared4<2048>(v130, v131, v132, v133, inbox);
+    u32 v134, v135, v136, v137;
+    load_shared4<4096>(v134, v135, v136, v137, inbox);
+    const float v138 = as_float(v126) + as_float(v130) + as_float(v134);
+    const float v139 = as_float(v127) + as_float(v131) + as_float(v135);
+    const float v140 = as_float(v128) + as_float(v132) + as_float(v136);
+    const float v141 = as_float(v129) + as_float(v133) + as_float(v137);
+    u32 v142, v143, v144, v145;
+    load_shared4<6144>(v142, v143, v144, v145, inbox);
+    const float y = fmaf(v138 + as_float(v142), scale0, as_float(earlier0));
+    if (v106) {
       store1(result, as_int(y));
     }
-    const float y_2 = fmaf(v127, scale0, as_float(earlier0_2));
-    if (v66) {
+    const float y_2 = fmaf(v139 + as_float(v143), scale0, as_float(earlier0_2));
+    if (v106) {
       store1(result_2, as_int(y_2));
     }
-    const float y_3 = fmaf(v128, scale0, as_float(earlier0_3));
-    if (v66) {
+    const float y_3 = fmaf(v140 + as_float(v144), scale0, as_float(earlier0_3));
+    if (v106) {
       store1(result_3, as_int(y_3));
     }
-    const float y_4 = fmaf(v129, scale0, as_float(earlier0_4));
-    if (v66) {
+    const float y_4 = fmaf(v141 + as_float(v145), scale0, as_float(earlier0_4));
+    if (v106) {
       store1(result_4, as_int(y_4));
     }
   }
