@@ -40,9 +40,12 @@ func Merged(weights *model.Weights, rank int, adapter *model.Adapter) *model.Wei
 	if adapter == nil {
 		adapter = &model.Adapter{Layers: make([][model.Modules]model.Pair, len(weights.Layers))}
 	}
-	merged := &model.Weights{Norm: weights.Norm}
+	merged := &model.Weights{Norm: weights.Norm, LayerInputs: weights.LayerInputs}
 	for l, layer := range weights.Layers {
 		for module, m := range layer.Matrices() {
+			if m.Rows == 0 {
+				continue
+			}
 			sum := widened(*m)
 			if train := layer.Trains[module]; train != nil {
 				sum.Add(sum, Dense(train, rank))

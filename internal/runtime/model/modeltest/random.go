@@ -1,5 +1,5 @@
-// Package modeltest makes seeded trains and adapters for tests, and the dense matrices
-// that they stand for. It shares no code with the back ends.
+// Package modeltest makes seeded models, trains and adapters for tests, and the dense matrices
+// that the last two stand for. It shares no code with the back ends.
 package modeltest
 
 import (
@@ -68,6 +68,9 @@ func AddTrains(random *rand.Rand, shape *model.Shape, weights *model.Weights, ra
 	for l := range weights.Layers {
 		layer := &weights.Layers[l]
 		for module, m := range layer.Matrices() {
+			if m.Rows == 0 {
+				continue
+			}
 			chosen := choose(l, model.Module(module), m.Cols, m.Rows)
 			if chosen == nil {
 				continue
@@ -96,14 +99,24 @@ func Pair(random *rand.Rand, inputs, outputs, rank int) model.Pair {
 // ranks, at random; a zero among them leaves some out.
 func Adapter(random *rand.Rand, s *model.Shape, ranks ...int) *model.Adapter {
 	pair := func(inputs, outputs int) model.Pair {
+		if inputs == 0 || outputs == 0 {
+			return model.Pair{}
+		}
 		return Pair(random, inputs, outputs, ranks[random.IntN(len(ranks))])
 	}
-	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
 	adapter := &model.Adapter{Embedding: pair(s.Vocab, s.Hidden), Head: pair(s.Hidden, s.Vocab)}
-	for range s.Layers {
+	for l := range s.Layers {
+		b := s.Block(l)
+		queries, keys, values := b.Heads*b.HeadDim, b.KVHeads*b.HeadDim, b.KVHeads*b.HeadDim
+		if b.Borrows {
+			keys = 0
+		}
+		if b.Borrows || b.KeysAreValues {
+			values = 0
+		}
 		adapter.Layers = append(adapter.Layers, [model.Modules]model.Pair{
-			pair(s.Hidden, queries), pair(s.Hidden, keys), pair(s.Hidden, keys), pair(queries, s.Hidden),
-			pair(s.Hidden, s.Intermediate), pair(s.Hidden, s.Intermediate), pair(s.Intermediate, s.Hidden),
+			pair(s.Hidden, queries), pair(s.Hidden, keys), pair(s.Hidden, values), pair(queries, s.Hidden),
+			pair(s.Hidden, b.Intermediate), pair(s.Hidden, b.Intermediate), pair(b.Intermediate, s.Hidden),
 		})
 	}
 	return adapter
