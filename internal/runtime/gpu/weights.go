@@ -1,6 +1,10 @@
 package gpu
 
 import (
+	"runtime"
+	"slices"
+	"sync"
+
 	"github.com/kerf/kerf/internal/runtime/chain"
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/lowrank"
@@ -48,6 +52,13 @@ type placer struct {
 	uploader *dense.Uploader
 	bytes    int64
 	err      error
+	// unpacked has the trains whose places are taken and still empty.
+	unpacked []unpacked
+}
+
+type unpacked struct {
+	at   kernel.Ptr
+	pack func() []byte
 }
 
 func (p *placer) place(source *model.Weights) weights {
@@ -70,6 +81,7 @@ func (p *placer) place(source *model.Weights) weights {
 		head = p.matrix(dense.Stack(source.Head), dense.Wide)
 	}
 	w.head = p.vocabulary(head, s.Hidden, s.Vocab)
+	p.uploadTrains()
 	return w
 }
 
@@ -155,9 +167,27 @@ func (p *placer) uploads() bool { return p.uploader != nil && p.err == nil }
 func (p *placer) packed(bytes int64, pack func() []byte) kernel.Ptr {
 	at := p.take(bytes)
 	if p.uploads() {
-		p.err = p.dev.Write(at, pack())
+		p.unpacked = append(p.unpacked, unpacked{at, pack})
 	}
 	return at
+}
+
+// uploadTrains packs one on each core at a time.
+func (p *placer) uploadTrains() {
+	for round := range slices.Chunk(p.unpacked, runtime.GOMAXPROCS(0)) {
+		var packing sync.WaitGroup
+		packed := make([][]byte, len(round))
+		for i := range round {
+			packing.Go(func() { packed[i] = round[i].pack() })
+		}
+		packing.Wait()
+		for i := range round {
+			if p.err != nil {
+				return
+			}
+			p.err = p.dev.Write(round[i].at, packed[i])
+		}
+	}
 }
 
 func (p *placer) matrix(source dense.Source, bits int) dense.Matrix {
