@@ -162,3 +162,25 @@ func TestRefusedRanksAndSlots(t *testing.T) {
 		t.Errorf("got %s", text)
 	}
 }
+
+func TestAnAdapterThatOverflowsSpoilsNoOtherRow(t *testing.T) {
+	config := lowRankConfig(t, nil)
+	b := openGPU(t, newDevice(t, 0), config)
+	activate(t, config.Shape, b)
+	wild := modeltest.Adapter(rand.New(rand.NewPCG(1, 2)), config.Shape, 16)
+	for module := range model.Modules {
+		wild.Layers[0][module].Scale = math.MaxFloat32
+	}
+	prepared, err := b.PrepareAdapter(wild)
+	if err != nil || prepared.Activate(3) != nil {
+		t.Fatal("the adapter was refused", err)
+	}
+	step := &batch.Step{}
+	for sequence, slot := range []int{0, 3, 2} {
+		step.Chunks = append(step.Chunks, chunk(config, sequence, 0, 1))
+		step.Chunks[sequence].Adapter = slot
+	}
+	if drawn := mustStep(t, b, step); !drawn[0].Finite() || drawn[1].Finite() || !drawn[2].Finite() {
+		t.Errorf("drew %v", drawn)
+	}
+}
