@@ -46,6 +46,9 @@ attention:
 
   - {head_dim: 256, group: 4, keys: f16, values: f16}
   - {head_dim: 256, group: 4, keys: vq4, values: vq4}
+
+  - {head_dim: 512, group: 4, keys: f16, values: f16}
+  - {head_dim: 512, group: 4, keys: vq4, values: vq4}
 decoder:
   - {weights: bf16}
   - {weights: int8}

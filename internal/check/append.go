@@ -21,7 +21,7 @@ func afterRounding(code kernel.Code, x []float64) expectation {
 
 // judgeQuery compares a query that append left for the other kernels.
 func (t *trial) judgeQuery(r *row, head int) Result {
-	x := withRoPE(t.input(r, head), r.position, t.shape.RopeFrequencies)
+	x := t.turned(r, head)
 	x = mappedQuery(t.heads[r.layer][head/t.group].Map, x)
 	x = multiple(float64(t.shape.ScoreScale)*math.Log2E, t.transforms[keySide].rotated(x))
 	return afterRounding(t.formats[keySide].ExactCode(), x).judge(t.entry.Append, r.queries[head], func() string {
@@ -32,10 +32,9 @@ func (t *trial) judgeQuery(r *row, head int) Result {
 // checkAppended compares a row's key and value in the page as the device now
 // has it, and takes them into the mirror.
 func (t *trial) checkAppended(r *row, kvHead int, mirror *page, now []byte) {
-	key, value := t.input(r, t.shape.Heads+kvHead), t.input(r, t.shape.Heads+t.shape.KVHeads+kvHead)
 	token := r.position % t.entry.PageTokens
-	turned := mappedKey(t.heads[r.layer][kvHead].Map, withRoPE(key, r.position, t.shape.RopeFrequencies))
-	for side, x := range [2][]float64{turned, multiple(1, value)} {
+	turned := mappedKey(t.heads[r.layer][kvHead].Map, t.turned(r, t.shape.Heads+kvHead))
+	for side, x := range [2][]float64{turned, t.value(r, t.shape.Heads+t.shape.KVHeads+kvHead)} {
 		part, y := t.exact.sides[side].parts[0], make([]float32, len(x))
 		got := part.get(t.exact.locate(now, token))
 		mirror.put(part, token, got)

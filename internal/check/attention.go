@@ -104,10 +104,10 @@ type trial struct {
 	// heads is by layer, then by KV head.
 	heads [][]kvplan.Head
 
-	cache     *attend.Cache
-	qkv, out  kernel.Ptr
-	graphs    map[graphKey]kernel.Graph
-	sequences []sequence
+	cache           *attend.Cache
+	qkv, out, gains kernel.Ptr
+	graphs          map[graphKey]kernel.Graph
+	sequences       []sequence
 	// dealt lists the pages of each pool that are watched, and mirror what they should hold.
 	dealt  [maxPools][]int32
 	mirror map[kernel.Ptr]*page
@@ -209,6 +209,9 @@ func (t *trial) open(poolBytes int64) (err error) {
 		ScoreScale: float32(cmp.Or(t.scoreScale, 1/math.Sqrt(float64(dim)))), RopeFrequencies: t.frequencies(dim),
 		Windows: t.windows, SoftCap: float32(t.softCap),
 	}
+	if t.dressed {
+		t.dress()
+	}
 	t.graphs, t.mirror, t.restored = map[graphKey]kernel.Graph{}, map[kernel.Ptr]*page{}, map[kernel.Ptr][]byte{}
 	t.risingKeys, t.risingPages = map[phaseKey][]float32{}, map[phaseKey][]byte{}
 	if t.cache, err = attend.New(t.dev, t.lib, t.shape.Attention(), t.layPlan(), limits, t.entry); err != nil {
@@ -218,6 +221,9 @@ func (t *trial) open(poolBytes int64) (err error) {
 		return err
 	}
 	if t.out, err = t.dev.Alloc(t.outBytes(limits.Rows)); err != nil {
+		return err
+	}
+	if t.gains, err = t.dev.Alloc(8 * int64(dim)); err != nil {
 		return err
 	}
 	if err := t.reserve(poolBytes); err != nil {
@@ -245,7 +251,7 @@ func (t *trial) close() error {
 	if t.cache != nil {
 		errs = append(errs, t.cache.Close())
 	}
-	for _, p := range slices.DeleteFunc([]kernel.Ptr{t.qkv, t.out}, func(p kernel.Ptr) bool { return p == 0 }) {
+	for _, p := range slices.DeleteFunc([]kernel.Ptr{t.qkv, t.out, t.gains}, func(p kernel.Ptr) bool { return p == 0 }) {
 		errs = append(errs, t.dev.Free(p))
 	}
 	return errors.Join(errs...)

@@ -36,6 +36,8 @@ func Dense(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) ([]R
 	}
 	s.embeddings()
 	s.norms()
+	s.mixes()
+	s.pointwise()
 	s.matmuls()
 	for _, role := range slices.Sorted(maps.Keys(decoder.Kernels)) {
 		if k := lib.Kernel(decoder.Kernels[role]); k != nil && k.Family == "matmul" && k.RunsOn(dev.Info()) && s.results[k.Name] == nil {

@@ -127,7 +127,7 @@ func (s *denseSuite) matrix(c *denseCase, p denseProduct) (dense.Matrix, [][]flo
 func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
 	x := c.activations(p.rows, p.inputs, model.BF16)
 	weights, w := s.matrix(c, p)
-	product := dense.Product{X: c.input(denseEncode(x, model.BF16).Data), Weights: weights, Rows: p.rows, Epilogue: p.epilogue, Eps: denseEps}
+	product := dense.Product{X: c.input(denseEncode(x, model.BF16).Data), Weights: weights, Rows: p.rows, Epilogue: p.epilogue, GELU: p.inputs%3 == 0, Eps: denseEps}
 	want := make([][]float64, p.rows)
 	for row := range want {
 		for _, weights := range w {
@@ -149,7 +149,7 @@ func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
 	}
 	dtype, tolerance, size := model.F32, p.tolerance(), 4*p.rows*len(w)
 	if p.epilogue == dense.Gate {
-		want, dtype, tolerance, size = denseGated(want), model.BF16, denseBF16Rounding+2*tolerance, size/4
+		want, dtype, tolerance, size = denseGated(want, product.GELU), model.BF16, denseBF16Rounding+2*tolerance, size/4
 	}
 	out := c.output(size)
 	if product.Out = out.Ptr; p.epilogue == dense.Add {
@@ -197,11 +197,11 @@ func denseAdd(sums, terms [][]float64) {
 	}
 }
 
-func denseGated(sums [][]float64) [][]float64 {
+func denseGated(sums [][]float64, gelu bool) [][]float64 {
 	gated := make([][]float64, len(sums))
 	for row := range sums {
 		for pair := range slices.Chunk(sums[row], 2) {
-			gated[row] = append(gated[row], pair[0]/(1+math.Exp(-pair[0]))*pair[1])
+			gated[row] = append(gated[row], activated(pair[0], gelu)*pair[1])
 		}
 	}
 	return gated

@@ -28,17 +28,22 @@ func (s *denseSuite) embeddings() {
 			out, next := c.output(4*shape.vocab*shape.hidden), c.startNorm(len(order), shape.hidden)
 			lookup := dense.Embedding{
 				Out: out.Ptr, Table: table, Tokens: c.indices(tokens), Drawn: c.indices(drawn), DrawnBytes: 12, Rows: len(order), Next: next.Normed,
+				Scale: float32(shape.vocab),
 			}
 			c.do(func() error { return s.kernels.Embed(lookup) })
 
 			want := make([][]float64, len(order))
 			for row, token := range order {
 				for _, x := range values[token] {
-					want[row] = append(want[row], denseRound(x, model.BF16))
+					want[row] = append(want[row], float64(shape.vocab)*denseRound(x, model.BF16))
 				}
 			}
 			c.compare(denseDecode(c.read(out), model.F32), want, 0)
 			next.compare(c, want, 16*denseF32Rounding)
+			out = c.output(out.size)
+			lookup.Out, lookup.Next = out.Ptr, dense.Normed{}
+			c.do(func() error { return s.kernels.Embed(lookup) })
+			c.compare(denseDecode(c.read(out), model.F32), want, 0)
 		})
 	}
 }
@@ -66,10 +71,7 @@ func (s *denseSuite) norm(c *denseCase, hidden int, picks []int) {
 
 	want := make([][]float64, len(rows))
 	for i, row := range rows {
-		rms := math.Sqrt(denseDot(x[row], x[row])/float64(hidden) + denseEps)
-		for channel, gain := range weights {
-			want[i] = append(want[i], x[row][channel]/rms*gain)
-		}
+		want[i] = rmsNormed(x[row], weights)
 	}
 	c.compare(denseDecode(c.read(out), model.BF16), want, denseBF16Rounding+64*denseF32Rounding)
 }

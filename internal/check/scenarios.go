@@ -32,6 +32,8 @@ type scenario struct {
 	replay bool
 	// ropeSpeed multiplies the frequencies, to reach the angles of far positions.
 	ropeSpeed float64
+	// dressed adds what other architectures do before the cache; see dress.
+	dressed bool
 	content
 }
 
@@ -80,6 +82,8 @@ func lengthScenarios(p int) []scenario {
 	}, {
 		name: "ragged batch with no sink or recent pages", layers: 2, group: 2, ropeSpeed: 2000,
 		history: []int{5, p - 1, 2 * p}, steps: [][]int{{2*p + 2, 1, 2}, singles(3)},
+	}, {
+		name: "head norms and a partial RoPE", kvHeads: 2, group: 1, dressed: true, history: []int{3, 0}, steps: [][]int{{1, 2}},
 	}, {
 		name: "long contexts", kvHeads: 2, sink: 1, recent: 2,
 		history: []int{900, 2, 333}, steps: [][]int{singles(3), {1, 0, 0}, {0, 1, 5}},

@@ -29,6 +29,7 @@ func (t *trial) input(r *row, index int) []float32 {
 // runStep adds counts[i] tokens to sequence i, and checks all that is written.
 func (t *trial) runStep(counts []int) error {
 	step, layout := t.plan(counts)
+	t.giveRopePlaces(step)
 	if err := t.cache.Prepare(step, len(layout)+t.padding); err != nil {
 		return err
 	}
@@ -121,7 +122,11 @@ func (t *trial) runLayer(layer int, rows []row) error {
 }
 
 func (t *trial) attend(key graphKey) error {
-	launch := func() error { return t.cache.Attend(key.layer, t.qkv, t.out) }
+	call, err := t.call(key.layer)
+	if err != nil {
+		return err
+	}
+	launch := func() error { return t.cache.Launch(call) }
 	if !t.replay {
 		return launch()
 	}

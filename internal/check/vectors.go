@@ -25,18 +25,6 @@ func multiple[T float32 | float64](factor float64, x []T) []float64 {
 	return y
 }
 
-// withRoPE turns channels i and i + D/2 by the float32 product of the position
-// and frequency i.
-func withRoPE(x []float32, position int, frequencies []float32) []float64 {
-	y, span := make([]float64, len(x)), len(frequencies)
-	for i, frequency := range frequencies {
-		sin, cos := math.Sincos(float64(float32(position) * frequency))
-		a, b := float64(x[i]), float64(x[i+span])
-		y[i], y[i+span] = a*cos-b*sin, b*cos+a*sin
-	}
-	return y
-}
-
 // transform is the M and S of kernel.Format, written out. Both are nil for a
 // format that does not rotate.
 type transform struct {

@@ -103,9 +103,10 @@ func (c *Cache) uploadConstants(plan *kvplan.Plan) (err error) {
 	frequencies := map[string]kernel.Ptr{}
 	for i, runs := range c.runs {
 		for _, r := range runs {
-			key := string(asBytes(r.layer.RopeFrequencies))
+			table := ropeTable(r.layer)
+			key := string(asBytes(table))
 			if frequencies[key] == 0 {
-				if frequencies[key], err = c.upload(r.layer.RopeFrequencies); err != nil {
+				if frequencies[key], err = c.upload(table); err != nil {
 					return err
 				}
 			}
@@ -118,6 +119,14 @@ func (c *Cache) uploadConstants(plan *kvplan.Plan) (err error) {
 		}
 	}
 	return nil
+}
+
+// ropeTable returns a layer's frequencies, and then a byte for the axis of each.
+func ropeTable(l *model.Attention) []float32 {
+	span := len(l.RopeFrequencies)
+	table := append(slices.Clone(l.RopeFrequencies), make([]float32, span/4)...)
+	copy(asBytes(table[span:]), l.RopeAxes)
+	return table
 }
 
 func (c *Cache) upload(numbers []float32) (kernel.Ptr, error) {

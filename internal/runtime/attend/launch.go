@@ -1,6 +1,7 @@
 package attend
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 
@@ -20,25 +21,41 @@ func (c *Cache) Prepare(step *batch.Step, rows int) error {
 // Mixed reports whether the prepared step has a chunk of more than one token.
 func (c *Cache) Mixed() bool { return c.work.mixed }
 
-// Attend launches one layer's attention for the prepared step. qkv is f32
-// [row][query, key and value heads][channel] before RoPE, and out is bf16
-// [row][head][channel]. The launches depend on the row count and on Mixed
-// alone, so a graph of them serves every step that agrees in those.
+// Call is one layer's attention.
+type Call struct {
+	Layer int
+	// QKV is f32 [row][query, key and value heads][channel] before RoPE, and Out is bf16 [row][head][channel].
+	QKV, Out kernel.Ptr
+	// Borrows says that QKV has queries alone, which read what Layer stored earlier in the step.
+	Borrows bool
+	// QueryGains and KeyGains, if set, are f32 [channel] for an RMS norm of each head. That of NormValues has none.
+	QueryGains, KeyGains kernel.Ptr
+	NormValues           bool
+	Eps                  float32
+}
+
+// Attend is Launch for a layer with no norms, and a cache of its own.
 func (c *Cache) Attend(layer int, qkv, out kernel.Ptr) error {
-	for _, r := range c.runs[layer] {
-		if err := c.attendRun(r, qkv, out); err != nil {
+	return c.Launch(Call{Layer: layer, QKV: qkv, Out: out})
+}
+
+// Launch launches one layer's attention for the prepared step. The launches depend on the
+// row count and on Mixed alone, so a graph of them serves every step that agrees in those.
+func (c *Cache) Launch(call Call) error {
+	for _, r := range c.runs[call.Layer] {
+		if err := c.attendRun(r, &call); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *Cache) attendRun(r *run, qkv, out kernel.Ptr) error {
-	out = out.Add(int64(2 * r.firstKVHead * r.group() * r.layer.HeadDim))
-	if err := c.launchAppend(r, qkv, out); err != nil {
+func (c *Cache) attendRun(r *run, call *Call) error {
+	out := call.Out.Add(int64(2 * r.firstKVHead * r.group() * r.layer.HeadDim))
+	if err := c.launchAppend(r, call, out); err != nil {
 		return err
 	}
-	if c.Mixed() {
+	if c.Mixed() && !call.Borrows {
 		if err := c.encode(r.stack, r.level, 1); err != nil {
 			return err
 		}
@@ -63,20 +80,33 @@ func (r *run) outRowBytes() int32 { return int32(2 * r.layer.Heads * r.layer.Hea
 
 func (c *Cache) list(l list) kernel.Ptr { return c.lists.Add(4 * int64(l.start)) }
 
-func (c *Cache) launchAppend(r *run, qkv, out kernel.Ptr) error {
+func (c *Cache) launchAppend(r *run, call *Call, out kernel.Ptr) error {
 	l, rows, vectors := r.layer, c.work.rows, r.appendRows.Constants["block_vectors"]
-	head := func(head int) kernel.Ptr { return qkv.Add(int64(4 * head * l.HeadDim)) }
-	var mapped int32
+	head := func(head int) kernel.Ptr { return call.QKV.Add(int64(4 * head * l.HeadDim)) }
+	var mapped, norms int32
 	if r.maps != 0 {
 		mapped = 1
 	}
-	grid := kernel.Grid{X: ceilDiv(rows*r.heads(), vectors) + 2*ceilDiv(rows*r.kvHeads, vectors)}
+	if call.QueryGains != 0 {
+		norms |= 1
+	}
+	if call.NormValues {
+		norms |= 2
+	}
+	sides := 2
+	if call.Borrows {
+		sides = 0
+	}
+	grid := kernel.Grid{X: ceilDiv(rows*r.heads(), vectors) + sides*ceilDiv(rows*r.kvHeads, vectors)}
 	return r.appendRows.Launch(grid, generated.AppendArgs{
 		SourceQueries:  head(r.firstKVHead * r.group()),
 		SourceKeys:     head(l.Heads + r.firstKVHead),
 		SourceValues:   head(l.Heads + l.KVHeads + r.firstKVHead),
-		SourceRowBytes: int32(4 * (l.Heads + 2*l.KVHeads) * l.HeadDim),
-		Places:         c.list(c.work.places), Frequencies: r.frequencies, Maps: r.maps, Mapped: mapped, Queries: c.queries,
+		SourceRowBytes: int32(4 * (l.Heads + sides*l.KVHeads) * l.HeadDim),
+		Axes:           r.frequencies.Add(4 * int64(len(l.RopeFrequencies))), RopePlaces: c.list(c.work.ropePlaces),
+		RopeSpan: int32(len(l.RopeFrequencies)), RopeScale: cmp.Or(l.RopeScale, 1),
+		QueryGains: call.QueryGains, KeyGains: call.KeyGains, Norms: norms, Eps: call.Eps,
+		Places: c.list(c.work.places), Frequencies: r.frequencies, Maps: r.maps, Mapped: mapped, Queries: c.queries,
 		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
 		Rows: int32(rows), KVHeads: int32(r.kvHeads), Group: int32(r.group()), Scale: l.ScoreScale * math.Log2E,
 		Out: out, OutRowBytes: r.outRowBytes(),

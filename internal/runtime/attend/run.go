@@ -77,9 +77,12 @@ func checkPlan(layers []model.Attention, plan *kvplan.Plan) error {
 		return fmt.Errorf("a plan of %d layers with pages %+v cannot serve %d layers", len(plan.Heads), g, len(layers))
 	}
 	for i, layer := range layers {
-		if layer.KVHeads <= 0 || layer.Heads%layer.KVHeads != 0 || len(layer.RopeFrequencies) != layer.HeadDim/2 {
+		if layer.KVHeads <= 0 || layer.Heads%layer.KVHeads != 0 || len(layer.RopeFrequencies) > layer.HeadDim/2 {
 			return fmt.Errorf("layer %d has %d query heads for %d KV heads, and %d RoPE frequencies for head dim %d",
 				i, layer.Heads, layer.KVHeads, len(layer.RopeFrequencies), layer.HeadDim)
+		}
+		if span := len(layer.RopeFrequencies); span == 0 || span%4 != 0 {
+			return fmt.Errorf("RoPE turns %d channels of layer %d, and the GPU kernels need a multiple of 8; run this model on the CPU", 2*span, i)
 		}
 		misfit := func(h kvplan.Head) bool {
 			return len(h.Tiers) != max(1, g.Tiers) || h.Map != nil && !mapFits(h.Map, layer.HeadDim)

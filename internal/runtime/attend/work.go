@@ -21,8 +21,8 @@ type work struct {
 	geometry  pages.Geometry
 	schedules []*schedule
 
-	words          []int32
-	places, tables list
+	words                      []int32
+	places, ropePlaces, tables list
 	// encodes has the jobs that fill each tier. Past the first they start from scratch
 	// pages, which the jobs of restores fill from the tier before.
 	encodes, restores [pages.MaxTiers]list
@@ -50,7 +50,7 @@ func (c *chunkWork) decodes() bool { return len(c.Tokens) == 1 }
 func (w *work) allocate() {
 	tiers := w.geometry.Tiers
 	tables := (1 + tiers) * w.limits.Sequences * ceilDiv(w.limits.Context, w.geometry.PageTokens)
-	words := 2*w.limits.Rows + tables + 2*recordWords + 2*tiers*(2*w.maxJobs(w.limits.Rows)+recordWords)
+	words := 6*w.limits.Rows + tables + 3*recordWords + 2*tiers*(2*w.maxJobs(w.limits.Rows)+recordWords)
 	for _, s := range w.schedules {
 		words += w.maxWords(s)
 	}
@@ -69,7 +69,7 @@ func (w *work) plan(step *batch.Step, rows int) error {
 	}
 	w.words, w.chunks = w.words[:0], w.chunks[:0]
 	w.rows, w.mixed = rows, slices.ContainsFunc(step.Chunks, func(c batch.Chunk) bool { return len(c.Tokens) > 1 })
-	w.places = w.reserve(2 * rows)
+	w.places, w.ropePlaces = w.reserve(2*rows), w.reserve(4*rows)
 	for _, s := range w.schedules {
 		w.reserveSchedule(s)
 	}
@@ -148,6 +148,8 @@ func (w *work) addChunk(c *batch.Chunk, row int) {
 	pageTokens := w.geometry.PageTokens
 	for i := range c.Tokens {
 		w.set(w.places, row+i, c.Start+i, int(c.Exact[(c.Start+i)/pageTokens]))
+		place := ropePlace(c, i)
+		w.set(w.ropePlaces, row+i, int(place[0]), int(place[1]), int(place[2]), 0)
 	}
 	last := c.Start + len(c.Tokens) - 1
 	exact := c.Exact[:last/pageTokens+1]
@@ -197,4 +199,12 @@ func (w *work) listJobs(jobs *list, tier, coldTier int) {
 	for ; listed < jobs.count; listed++ {
 		w.set(*jobs, listed, int(pages.None), int(pages.None))
 	}
+}
+
+func ropePlace(c *batch.Chunk, i int) [3]int32 {
+	if len(c.Given) > 0 {
+		return c.Given[i].Place
+	}
+	place := int32(c.Start+i) + c.Shift
+	return [3]int32{place, place, place}
 }

@@ -3,6 +3,7 @@
 package dense
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -23,6 +24,9 @@ type Kernels struct {
 	embed           generated.Embed
 	norm            generated.RMSNorm
 	sum             generated.SumSplits
+	mix             generated.Mix
+	limit           generated.CapLogits
+	gate            generated.GateInputs
 	// tilings is ordered by rows.
 	tilings []tiling
 }
@@ -45,6 +49,9 @@ func Load(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder, maxRo
 		embed:           load(l, generated.LoadEmbed, "embed", "tile_channels"),
 		norm:            load(l, generated.LoadRMSNorm, "norm"),
 		sum:             load(l, generated.LoadSumSplits, "sum", "tile_outputs"),
+		mix:             load(l, generated.LoadMix, "mix"),
+		limit:           load(l, generated.LoadCapLogits, "cap", "tile_columns"),
+		gate:            load(l, generated.LoadGateInputs, "gate", "tile_columns"),
 		tilings:         loadTilings(l, maxRows),
 	}
 	if l.err == nil && len(k.tilings) == 0 {
@@ -93,7 +100,9 @@ type Embedding struct {
 	// Tokens is i32 [Rows]: a token id, or -1-i for the token that starts record i of Drawn.
 	Tokens, Drawn    kernel.Ptr
 	Rows, DrawnBytes int
-	Next             Normed
+	// Scale, unless zero, multiplies the embeddings. Next is optional.
+	Scale float32
+	Next  Normed
 }
 
 // Embed launches a lookup.
@@ -102,6 +111,7 @@ func (k *Kernels) Embed(e Embedding) error {
 	return k.embed.Launch(grid, generated.EmbedArgs{
 		Out: e.Out, Gains: e.Next.Gains.Data, Normed: e.Next.Values, Squares: e.Next.Squares, Table: e.Table.Data,
 		Tokens: e.Tokens, Drawn: e.Drawn, DrawnBytes: int32(e.DrawnBytes), Hidden: int32(e.Table.Inputs),
+		Scale: cmp.Or(e.Scale, 1), Norms: flagsOf(e.Next.Values != 0),
 	})
 }
 

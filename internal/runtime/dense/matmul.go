@@ -25,6 +25,7 @@ const (
 	scaleFlag
 	normFlag
 	pairFlag
+	geluFlag
 )
 
 func (e Epilogue) String() string { return [...]string{"store", "add", "gate"}[e] }
@@ -59,6 +60,8 @@ type Product struct {
 	Weights  Matrix
 	Rows     int
 	Epilogue Epilogue
+	// GELU has a Gate use that in place of SiLU.
+	GELU bool
 	// Squares, if set, are those of a Normed whose Values are X. Eps is the norm's.
 	Squares kernel.Ptr
 	Eps     float32
@@ -80,6 +83,9 @@ func (p *Product) flags() int32 {
 	}
 	if p.Pairs.Slots != 0 {
 		flags |= pairFlag
+	}
+	if p.GELU {
+		flags |= geluFlag
 	}
 	if p.Bias != 0 {
 		flags |= biasFlag

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 
@@ -82,14 +83,21 @@ func (b *Backend) PrepareAdapter(source *model.Adapter) (backend.PreparedAdapter
 	}
 	w := &b.weights
 	a := &preparedAdapter{owner: b, demand: demand{reach: inAttention}}
-	a.add(&w.embedding, source.Embedding)
+	embedding := source.Embedding
+	embedding.Scale *= cmp.Or(b.shape.EmbeddingScale, 1)
+	a.add(&w.embedding, embedding)
 	a.add(&w.head, source.Head)
 	for i := range w.layers {
-		l, pairs := &w.layers[i], &source.Layers[i]
-		a.add(&l.qkv, pairs[model.Query], pairs[model.Key], pairs[model.Value])
-		a.add(&l.output, pairs[model.Output])
-		a.add(&l.gateUp, pairs[model.Gate], pairs[model.Up])
-		a.add(&l.down, pairs[model.Down])
+		l := &w.layers[i]
+		for _, at := range []*projection{&l.qkv, &l.output, &l.gateUp, &l.down} {
+			var pairs []model.Pair
+			for _, module := range at.modules {
+				pairs = append(pairs, source.Layers[i][module])
+			}
+			if pairs != nil {
+				a.add(at, pairs...)
+			}
+		}
 	}
 	var packing errgroup.Group
 	// A server's steps need a core meanwhile.

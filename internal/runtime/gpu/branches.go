@@ -71,11 +71,7 @@ func (p *pass) adaptEmbedding(tokens kernel.Ptr) {
 	p.err = p.kernels.pairs.LookUp(
 		lowrank.Product{Bank: at.adapters, Groups: p.adapterGroups(p.in.rowGroups), Rows: lowrank.Rows{Count: p.rows}, Out: m.residual, Add: true},
 		lowrank.Tokens{IDs: tokens, Drawn: m.results, DrawnBytes: sampler.ResultBytes, Slots: m.inputs.Add(p.in.slots)}, m.scratch)
-	if p.err == nil {
-		p.err = p.kernels.layers.Finish(dense.Product{
-			Out: m.residual, Weights: dense.Matrix{Outputs: p.shape.Hidden}, Rows: p.rows, Epilogue: dense.Add, Next: p.normBefore(0),
-		})
-	}
+	p.renorm(p.normBefore(0))
 }
 
 func (p *pass) adaptHead() {

@@ -14,7 +14,7 @@ type buffers struct {
 	// edits is the biases and histories of the draws that have any.
 	edits kernel.Ptr
 	// These are f32.
-	residual, squares, qkv, logits kernel.Ptr
+	residual, update, squares, qkv, logits, layerInputs, projected kernel.Ptr
 	// addend is f32, for what trains and adapters add before a gate, and ranks is i32.
 	addend, ranks kernel.Ptr
 	// These are bf16, and feed matmuls.
@@ -25,7 +25,17 @@ type buffers struct {
 // stepSize is the rows of a step, and how many of them draw a token.
 type stepSize struct{ rows, samples int }
 
-func (b *Backend) qkvWidth() int { return (b.shape.Heads + 2*b.shape.KVHeads) * b.shape.HeadDim }
+// widths is the longest rows that any layer has in some buffers.
+type widths struct{ qkv, attended, gated int }
+
+func (b *Backend) widths() (w widths) {
+	for i := range b.shape.Layers {
+		block := b.shape.Block(i)
+		w = widths{max(w.qkv, qkvWidth(&block.Attention)), max(w.attended, block.Heads*block.HeadDim), max(w.gated, dense.Padded(block.Intermediate))}
+	}
+	w.gated = max(w.gated, b.shape.LayerInput, dense.Multiple)
+	return w
+}
 
 type bufferSize struct {
 	at    *kernel.Ptr
@@ -34,22 +44,27 @@ type bufferSize struct {
 
 func (b *Backend) bufferSizes() []bufferSize {
 	s, rows, samples := b.shape, int64(b.limits.Rows), int64(b.limits.Sequences)
+	widths := b.widths()
 	sizes := []bufferSize{
 		{&b.buffers.inputs, b.mostInputBytes()},
 		{&b.buffers.edits, b.sampler.EditBytes(b.limits, s.Vocab)},
 		{&b.buffers.residual, 4 * rows * int64(s.Hidden)},
+		{&b.buffers.update, 4 * rows * int64(s.Hidden)},
 		{&b.buffers.squares, dense.SquaresBytes(b.limits.Rows, s.Hidden)},
-		{&b.buffers.qkv, 4 * rows * int64(b.qkvWidth())},
+		{&b.buffers.qkv, 4 * rows * int64(widths.qkv)},
 		{&b.buffers.logits, 4 * int64(b.logitRows()) * int64(sampler.LogitStride(s.Vocab))},
 		{&b.buffers.normed, 2 * rows * int64(s.Hidden)},
-		{&b.buffers.attended, 2 * rows * int64(s.Heads*s.HeadDim)},
-		{&b.buffers.gated, 2 * rows * int64(dense.Padded(s.Intermediate))},
+		{&b.buffers.attended, 2 * rows * int64(widths.attended)},
+		{&b.buffers.gated, 2 * rows * int64(widths.gated)},
 		{&b.buffers.results, samples * sampler.ResultBytes},
+	}
+	if bytes := 4 * rows * int64(s.Layers*s.LayerInput); bytes > 0 {
+		sizes = append(sizes, bufferSize{&b.buffers.layerInputs, bytes}, bufferSize{&b.buffers.projected, bytes})
 	}
 	scratch := max(b.kernels.layers.MatmulScratchBytes(), b.kernels.head.MatmulScratchBytes(), b.sampler.ScratchBytes(b.limits.Sequences, s.Vocab))
 	if b.kernels.pairs != nil {
 		scratch = max(scratch, b.kernels.pairs.ScratchBytes(b.limits.Rows, b.highestRank()))
-		sizes = append(sizes, bufferSize{&b.buffers.addend, 8 * rows * int64(dense.Padded(s.Intermediate))}, bufferSize{&b.buffers.ranks, 4 * rows})
+		sizes = append(sizes, bufferSize{&b.buffers.addend, 8 * rows * int64(widths.gated)}, bufferSize{&b.buffers.ranks, 4 * rows})
 	}
 	return append(sizes, bufferSize{&b.buffers.scratch, scratch})
 }
@@ -67,7 +82,7 @@ func (b *Backend) allocateBuffers() (err error) {
 	b.edits = make([]byte, b.sampler.EditBytes(b.limits, b.shape.Vocab))
 	b.sampled = make([]batch.Sampled, b.limits.Sequences)
 	if b.observe != nil {
-		b.observed = make([]float32, b.limits.Rows*b.qkvWidth())
+		b.observed = make([]float32, b.limits.Rows*b.widths().qkv)
 	}
 	return nil
 }

@@ -1,31 +1,28 @@
 package gpu
 
 import (
+	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/sampler"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// forward launches a step whose inputs are on the device. Its launches depend
-// on the shape and on attention's work lists alone.
-func (b *Backend) forward(shape stepShape) error {
+// forward launches a step whose inputs are on the device. Its launches depend on the shape
+// and on attention's work lists alone. given is nil unless the step hasGiven.
+func (b *Backend) forward(shape stepShape, given *batch.Step) error {
 	w, m := &b.weights, &b.buffers
-	p := pass{Backend: b, rows: shape.rows, demand: shape.demand, in: b.inputsOf(shape)}
-	tokens := m.inputs.Add(p.in.tokens)
-	p.err = b.kernels.layers.Embed(dense.Embedding{
-		Out: m.residual, Table: w.embedding.matrix, Tokens: tokens, Rows: p.rows,
-		Drawn: m.results, DrawnBytes: sampler.ResultBytes, Next: p.normBefore(0),
-	})
-	p.adaptEmbedding(tokens)
+	p := pass{Backend: b, rows: shape.rows, demand: shape.demand, in: b.inputsOf(shape), given: given}
+	lookup := dense.Embedding{
+		Out: m.residual, Table: w.embedding.matrix, Tokens: m.inputs.Add(p.in.tokens), Rows: p.rows,
+		Drawn: m.results, DrawnBytes: sampler.ResultBytes, Scale: b.shape.EmbeddingScale, Next: p.normBefore(0),
+	}
+	p.err = b.kernels.head.Embed(lookup)
+	p.adaptEmbedding(lookup.Tokens)
+	p.giveEmbeddings()
+	p.makeLayerInputs(lookup)
 	p.pickRanks()
 	for i := range w.layers {
-		l := &w.layers[i]
-		p.matmul(&l.qkv, dense.Product{Out: m.qkv, X: m.normed, Squares: m.squares})
-		p.show(i)
-		p.attend(i)
-		p.matmul(&l.output, dense.Product{Out: m.residual, X: m.attended, Epilogue: dense.Add, Next: p.normed(l.mlpNorm)})
-		p.matmul(&l.gateUp, dense.Product{Out: m.gated, X: m.normed, Squares: m.squares, Epilogue: dense.Gate})
-		p.matmul(&l.down, dense.Product{Out: m.residual, X: m.gated, Epilogue: dense.Add, Next: p.normBefore(i + 1)})
+		p.runLayer(i)
 	}
 	if shape.samples > 0 {
 		p.rows = shape.samples
@@ -40,8 +37,18 @@ type pass struct {
 	*Backend
 	rows int
 	demand
-	in  inputs
-	err error
+	in    inputs
+	given *batch.Step
+	err   error
+}
+
+// renorm starts a norm of the residual stream as it is.
+func (p *pass) renorm(next dense.Normed) {
+	if p.err == nil {
+		p.err = p.kernels.head.Finish(dense.Product{
+			Out: p.buffers.residual, Weights: dense.Matrix{Outputs: p.shape.Hidden}, Rows: p.rows, Epilogue: dense.Add, Next: next,
+		})
+	}
 }
 
 func (p *pass) normed(gains dense.Gains) dense.Normed {
@@ -57,7 +64,7 @@ func (p *pass) normBefore(layer int) dense.Normed {
 }
 
 func (p *pass) matmul(at *projection, product dense.Product) {
-	product.Weights, product.Rows, product.Eps = at.matrix, p.rows, p.shape.NormEps
+	product.Weights, product.Bias, product.Rows, product.Eps = at.matrix, at.bias, p.rows, p.shape.NormEps
 	switch product = p.branch(at, product); {
 	case p.err != nil:
 	case at.matrix.Data == 0:
@@ -67,32 +74,23 @@ func (p *pass) matmul(at *projection, product dense.Product) {
 	}
 }
 
+// wideMatmul is for weights that keep 16 bits.
+func (p *pass) wideMatmul(product dense.Product) {
+	if product.Rows = p.rows; p.err == nil {
+		p.err = p.kernels.head.Matmul(product, p.buffers.scratch)
+	}
+}
+
 // project turns rows of the residual stream into logits: those that picks lists, if it is not zero.
 func (p *pass) project(residual, picks kernel.Ptr) {
 	m := &p.buffers
 	if p.err == nil {
-		p.err = p.kernels.layers.Norm(m.normed, residual, p.weights.norm, p.shape.NormEps, picks, p.rows)
+		p.err = p.kernels.head.Norm(m.normed, residual, p.weights.norm, p.shape.NormEps, picks, p.rows)
 	}
-	if p.err == nil {
-		p.err = p.kernels.head.Matmul(dense.Product{Out: m.logits, X: m.normed, Weights: p.weights.head.matrix, Rows: p.rows}, m.scratch)
-	}
+	p.wideMatmul(dense.Product{Out: m.logits, X: m.normed, Weights: p.weights.head.matrix})
 	p.adaptHead()
-}
-
-// show hands a layer's projections to the observer, if there is one.
-func (p *pass) show(layer int) {
-	if p.err != nil || p.observe == nil {
-		return
-	}
-	qkv := p.observed[:p.rows*p.qkvWidth()]
-	if p.err = p.readFloats(qkv, p.buffers.qkv); p.err == nil {
-		p.observe(layer, qkv)
-	}
-}
-
-func (p *pass) attend(layer int) {
-	if p.err == nil {
-		p.err = p.cache.Attend(layer, p.buffers.qkv, p.buffers.attended)
+	if p.err == nil && p.shape.LogitCap != 0 {
+		p.err = p.kernels.head.CapLogits(m.logits, p.rows, sampler.LogitStride(p.shape.Vocab), p.shape.LogitCap)
 	}
 }
 

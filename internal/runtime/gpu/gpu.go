@@ -96,6 +96,8 @@ func checkSizes(shape *model.Shape, limits batch.Limits) error {
 	switch {
 	case shape.Hidden%dense.Multiple != 0:
 		return fmt.Errorf("hidden_size is %d, and the GPU kernels need a multiple of %d; run this model on the CPU", shape.Hidden, dense.Multiple)
+	case shape.LayerInput%dense.Multiple != 0:
+		return fmt.Errorf("hidden_size_per_layer_input is %d, and the GPU kernels need a multiple of %d; run this model on the CPU", shape.LayerInput, dense.Multiple)
 	case limits.Rows <= 0 || limits.Sequences <= 0:
 		return fmt.Errorf("a step must have room for a token and a sequence, not %d and %d", limits.Rows, limits.Sequences)
 	}

@@ -69,7 +69,7 @@ func (b *Backend) replay(shape stepShape) error {
 		return graph.Launch()
 	}
 	if !b.wantsGraph(shape) {
-		return b.forward(shape)
+		return b.forward(shape, nil)
 	}
 	if err := b.capture(shape); err != nil {
 		return err
@@ -78,7 +78,7 @@ func (b *Backend) replay(shape stepShape) error {
 }
 
 func (b *Backend) capture(shape stepShape) error {
-	graph, err := b.dev.Capture(func() error { return b.forward(shape) })
+	graph, err := b.dev.Capture(func() error { return b.forward(shape, nil) })
 	if err != nil {
 		return fmt.Errorf("capturing a step of %d rows: %w", shape.rows, err)
 	}

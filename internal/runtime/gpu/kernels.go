@@ -63,8 +63,12 @@ func (b *Backend) loadDense(lib *kernel.Library, format *kernel.Format) (k dense
 		return denseKernels{layers: k.layers, head: k.layers, layerBits: dense.Wide}, err
 	}
 	k.layerBits = int(format.Bits)
+	wideRows := b.logitRows()
+	if b.shape.LayerInput > 0 {
+		wideRows = b.limits.Rows
+	}
 	if k.layers, err = load(format.Name, k.layerBits, b.limits.Rows); err == nil {
-		k.head, err = load("bf16", dense.Wide, b.logitRows())
+		k.head, err = load("bf16", dense.Wide, wideRows)
 	}
 	return k, err
 }

@@ -66,10 +66,17 @@ func (b *Backend) launch(step *batch.Step, exact stepSize, demand demand) error 
 	if err := b.cache.Prepare(step, shape.rows); err != nil {
 		return err
 	}
-	if err := b.replay(shape); err != nil {
+	if err := b.run(step, shape); err != nil {
 		return err
 	}
 	return b.cache.Finish()
+}
+
+func (b *Backend) run(step *batch.Step, shape stepShape) error {
+	if hasGiven(step) {
+		return b.forward(shape, step)
+	}
+	return b.replay(shape)
 }
 
 // Collect waits for the oldest submitted step, and returns its tokens.

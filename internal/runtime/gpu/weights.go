@@ -9,6 +9,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -18,17 +19,24 @@ type weights struct {
 	embedding, head projection
 	layers          []layer
 	norm            dense.Gains
+	layerInputs     *layerInputs
 }
 
 type layer struct {
 	attentionNorm, mlpNorm    dense.Gains
 	qkv, output, gateUp, down projection
+	// The rest is as in model.Layer, and is zero where that is.
+	queryNorm, keyNorm, attentionOutNorm, mlpOutNorm dense.Gains
+	inputGate                                        *inputGate
+	scale                                            *float32
 }
 
 // projection is the matrices that one input is multiplied by, with their trains and the slots for their adapters.
 type projection struct {
+	modules []model.Module
 	// matrix has no data if trains replace every part.
 	matrix dense.Matrix
+	bias   kernel.Ptr
 	// plain, if it has data, holds the plain trains. It comes first, and writes every result.
 	plain    lowrank.Bank
 	chains   []placedChain
@@ -63,18 +71,10 @@ type unpacked struct {
 
 func (p *placer) place(source *model.Weights) weights {
 	s := p.shape
-	w := weights{norm: p.gains(source.Norm)}
+	w := weights{norm: p.gains(source.Norm), layerInputs: p.layerInputs(source.LayerInputs)}
 	w.embedding = p.vocabulary(p.matrix(dense.Stack(source.Embedding), dense.Wide), s.Vocab, s.Hidden)
 	for i := range source.Layers {
-		l := &source.Layers[i]
-		w.layers = append(w.layers, layer{
-			attentionNorm: p.gains(l.AttentionNorm),
-			qkv:           p.projection(l, model.Query, model.Value),
-			output:        p.projection(l, model.Output, model.Output),
-			mlpNorm:       p.gains(l.MLPNorm),
-			gateUp:        p.projection(l, model.Gate, model.Up),
-			down:          p.projection(l, model.Down, model.Down),
-		})
+		w.layers = append(w.layers, p.layer(&source.Layers[i], s.Block(i)))
 	}
 	head := w.embedding.matrix
 	if !s.TiedHead {
@@ -90,12 +90,68 @@ func (p *placer) vocabulary(matrix dense.Matrix, inputs, outputs int) projection
 	return projection{matrix: matrix, adapters: p.slots(site), reach: everywhere}
 }
 
-// projection joins a run of a layer's modules.
-func (p *placer) projection(l *model.Layer, first, last model.Module) projection {
+// attentionModules returns the parts of a layer's first projection. Keys that serve as values too are there twice.
+func attentionModules(a *model.Attention) []model.Module {
+	switch {
+	case a.Borrows:
+		return []model.Module{model.Query}
+	case a.KeysAreValues:
+		return []model.Module{model.Query, model.Key, model.Key}
+	}
+	return []model.Module{model.Query, model.Key, model.Value}
+}
+
+func (p *placer) layer(l *model.Layer, block model.Block) layer {
+	placed := layer{
+		attentionNorm: p.gains(l.AttentionNorm), queryNorm: p.gains(l.QueryNorm), keyNorm: p.gains(l.KeyNorm),
+		qkv: p.projection(l, attentionModules(&block.Attention)...), output: p.projection(l, model.Output),
+		attentionOutNorm: p.gains(l.AttentionOutNorm), mlpNorm: p.gains(l.MLPNorm), mlpOutNorm: p.gains(l.MLPOutNorm),
+		inputGate: p.inputGate(l.InputGate),
+	}
+	if block.Intermediate > 0 {
+		placed.gateUp, placed.down = p.projection(l, model.Gate, model.Up), p.projection(l, model.Down)
+	}
+	if len(l.Scale.Data) > 0 {
+		placed.scale = &widened(l.Scale)[0]
+	}
+	return placed
+}
+
+// bias joins those of some modules, with zeros for any that has none. It is zero if none has.
+func (p *placer) bias(l *model.Layer, modules []model.Module, width int) kernel.Ptr {
+	biases := [model.Modules]model.Matrix{model.Query: l.QueryBias, model.Key: l.KeyBias, model.Value: l.ValueBias, model.Output: l.OutputBias}
+	if !slices.ContainsFunc(modules, func(m model.Module) bool { return biases[m].Cols > 0 }) {
+		return 0
+	}
+	joined, first := make([]float32, width), 0
+	for _, module := range modules {
+		copy(joined[first:], widened(biases[module]))
+		first += l.Matrices()[module].Rows
+	}
+	return p.gains(floats(joined)).Data
+}
+
+func widened(vector model.Matrix) []float32 {
+	values := make([]float32, vector.Cols)
+	if len(vector.Data) > 0 {
+		vec.Widen(values, vector.Data, vector.DType)
+	}
+	return values
+}
+
+func floats(values []float32) model.Matrix {
+	return model.Matrix{Rows: 1, Cols: len(values), DType: model.F32, Data: vec.Bytes(values)}
+}
+
+// projection joins some of a layer's modules.
+func (p *placer) projection(l *model.Layer, modules ...model.Module) projection {
+	first := modules[0]
 	site, replaced := &lowrank.Site{Interleaved: first == model.Gate}, true
 	var parts []model.Matrix
-	for module := first; module <= last; module++ {
+	var trains []*model.Train
+	for _, module := range modules {
 		m, train := l.Matrices()[module], l.Trains[module]
+		trains = append(trains, train)
 		parts, site.Inputs, site.Outputs = append(parts, *m), m.Cols, append(site.Outputs, m.Rows)
 		replaced = replaced && train != nil && train.Replaces
 	}
@@ -103,7 +159,7 @@ func (p *placer) projection(l *model.Layer, first, last model.Module) projection
 	if site.Interleaved {
 		source = dense.Interleave(parts[0], parts[1])
 	}
-	placed := projection{matrix: source.At(0, p.kernels.layerBits), reach: inAttention}
+	placed := projection{matrix: source.At(0, p.kernels.layerBits), modules: modules, reach: inAttention}
 	if first >= model.Gate {
 		placed.reach = inLayers
 	}
@@ -111,7 +167,8 @@ func (p *placer) projection(l *model.Layer, first, last model.Module) projection
 		placed.matrix = p.matrix(source, p.kernels.layerBits)
 	}
 	site.Width = placed.matrix.Outputs
-	placed.plain, placed.chains = p.trains(site, l.Trains[first:last+1])
+	placed.plain, placed.chains = p.trains(site, trains)
+	placed.bias = p.bias(l, modules, site.Width)
 	placed.adapters = p.slots(site)
 	return placed
 }
@@ -200,6 +257,9 @@ func (p *placer) matrix(source dense.Source, bits int) dense.Matrix {
 
 func (p *placer) gains(source model.Matrix) dense.Gains {
 	g := dense.Gains{Channels: source.Cols}
+	if g.Channels == 0 {
+		return g
+	}
 	g.Data = p.take(g.Bytes())
 	if p.uploads() {
 		p.err = p.uploader.Gains(g.Data, source)

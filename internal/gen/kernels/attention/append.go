@@ -1,8 +1,6 @@
 package attention
 
 import (
-	"math"
-
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
@@ -18,9 +16,10 @@ const (
 type appender struct {
 	team
 	*plan.Attention
-	sourceRowBytes, places, frequencies, maps, mapped tile.Val
-	exact                                             *pool
-	rows, kvHeads                                     tile.Val
+	sourceRowBytes, places, frequencies, maps, mapped                   tile.Val
+	exact                                                               *pool
+	rows, kvHeads                                                       tile.Val
+	ropePlaces, axes, span, ropeScale, queryGains, keyGains, norms, eps tile.Val
 	// scratch is where the team's vector lies in shared memory while it is mapped.
 	scratch tile.Val
 }
@@ -30,9 +29,9 @@ func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 	return tile.Build(ir.Kernel{
 		Name:   a.Append,
 		Family: "append",
-		Doc: "Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the " +
+		Doc: "Applies the heads' norms, RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the " +
 			"queries out and the keys and values into exact pages. The grid has a block for every " +
-			"block_vectors query vectors, then the same for keys, then for values.",
+			"block_vectors query vectors, then the same for keys, then for values. Without the last two, it writes queries alone.",
 		Threads:   appendVectors * lanes,
 		Constants: map[string]int{"block_vectors": appendVectors},
 	}, func(b *tile.Builder) {
@@ -43,7 +42,15 @@ func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 		}
 		k.sourceRowBytes = b.Param("source_row_bytes", ir.I32, "is the distance between rows of the sources.")
 		k.places = b.Param("places", ir.Ptr, "is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.")
-		k.frequencies = b.Param("frequencies", ir.Ptr, "is f32 [head dim / 2]: RoPE's angles per position.")
+		k.frequencies = b.Param("frequencies", ir.Ptr, "is f32 [rope_span]: RoPE's angles per position.")
+		k.axes = b.Param("axes", ir.Ptr, "is a byte for each frequency: which of a token's places it takes.")
+		k.ropePlaces = b.Param("rope_places", ir.Ptr, "is i32 [row][4]: the token's three places in RoPE, and a spare word.")
+		k.span = b.Param("rope_span", ir.I32, "is how far apart the channels are that turn together, a multiple of 4. Those past twice that stay.")
+		k.ropeScale = b.Param("rope_scale", ir.F32, "multiplies the channels that turn.")
+		k.queryGains = b.Param("query_gains", ir.Ptr, "is f32 [head dim].")
+		k.keyGains = b.Param("key_gains", ir.Ptr, "is f32 [head dim].")
+		k.norms = b.Param("norms", ir.I32, "adds 1 for an RMS norm of each query and key, with those gains, and 2 for one of each value.")
+		k.eps = b.Param("eps", ir.F32, "is added to a mean square.")
 		k.maps = b.Param("maps", ir.Ptr, "is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.")
 		k.mapped = b.Param("mapped", ir.I32, "is zero when there are no maps.")
 		queries := queriesParam(b)
@@ -66,7 +73,7 @@ func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 			key, source := b.BlockX().Ge(keysStart).Named("key"), b.Var("sources", sources[0])
 			b.If(key, func() { source.Set(sources[1]) })
 			t := k.locate(b.BlockX().Sub(key.Select(keysStart, 0)), source.Val, key.Select(k.kvHeads, heads))
-			turns := k.turns(t)
+			turns := k.gainedTurns(t, key)
 			b.AwaitEarlier()
 			x := k.calibrate(k.rope(t, turns), key.Select(t.head, t.head.Div(group)), key)
 			x = k.rotate(times(x, key.Select(b.Float(k.storedScale(a.KeyFormat)), scale)), a.KeyFormat)
@@ -78,7 +85,8 @@ func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 			b.Note("Values.")
 			t := k.locate(b.BlockX().Sub(valuesStart), sources[2], k.kvHeads)
 			b.AwaitEarlier()
-			k.write(t, k.rotate(times(k.load(t.source), k.storedScale(a.ValueFormat)), a.ValueFormat), k.exact.values.whole())
+			x := k.load(t.source)
+			k.write(t, k.rotate(times(x, k.normFactor(x, normValues).Mul(k.storedScale(a.ValueFormat))), a.ValueFormat), k.exact.values.whole())
 		})
 	})
 }
@@ -101,42 +109,6 @@ func (k *appender) locate(block, source, heads tile.Val) target {
 		position: place[0].Named("position"), page: place[1].Named("page"),
 		source: source.At(row, k.sourceRowBytes).At(head, 4*k.HeadDim).Named("source"),
 	}
-}
-
-// turn is what RoPE multiplies a channel by, and the one half a head away.
-type turn struct{ own, partner tile.Val }
-
-func (k *appender) turns(t target) (turns []turn) {
-	span, position := k.HeadDim/2, t.position.Apply(ir.IToF)
-	k.eachQuad(func(_, first int) {
-		channel := k.channel().Add(first)
-		direction := channel.Lt(span).Select(k.b.Float(-1), 1)
-		for _, frequency := range tile.Floats(k.frequencies.At(channel.Rem(span), 4).Load(0, 4)) {
-			angle := reduceAngle(position.Mul(frequency)).Named("angle")
-			turns = append(turns, turn{angle.Apply(ir.Cos), angle.Apply(ir.Sin).Mul(direction)})
-		}
-	})
-	return turns
-}
-
-// rope loads the vector and turns it.
-func (k *appender) rope(t target, turns []turn) []tile.Val {
-	x := k.load(t.source)
-	k.eachQuad(func(at, first int) {
-		partners := t.source.At(k.channel().Add(first+k.HeadDim/2).Rem(k.HeadDim), 4).Load(0, 4)
-		for i, partner := range tile.Floats(partners) {
-			x[at+i] = x[at+i].Fma(turns[at+i].own, partner.Mul(turns[at+i].partner))
-		}
-	})
-	return x
-}
-
-// reduceAngle brings an angle near [-π, π], where the hardware's sine is accurate.
-// 2π is taken in two parts, since one float's error would grow with the position.
-func reduceAngle(angle tile.Val) tile.Val {
-	const coarse = float64(float32(2 * math.Pi))
-	turns := angle.Mul(1 / (2 * math.Pi)).Apply(ir.Rint)
-	return turns.Fma(coarse-2*math.Pi, turns.Fma(-coarse, angle))
 }
 
 // calibrate applies a KV head's map, if there are maps, to a key or else a query.

@@ -20,7 +20,7 @@ type program struct {
 
 // Build returns the kernels for weights of 16, 8 or 4 bits, and the role of each. weights is the format's name.
 func Build(weights string, bits int, tiles []Tile) (kernel.Decoder, []*ir.Kernel, error) {
-	programs := []program{embed(), norm(), sumSplits()}
+	programs := []program{embed(), norm(), mix(), capLogits(), gateInputs(), sumSplits()}
 	for _, t := range tiles {
 		if err := t.Check(bits); err != nil {
 			return kernel.Decoder{}, nil, fmt.Errorf("matmul %s for %s weights: %w", t, weights, err)

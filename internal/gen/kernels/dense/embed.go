@@ -1,6 +1,8 @@
 package dense
 
 import (
+	"slices"
+
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 )
@@ -26,6 +28,8 @@ func embed() program {
 		drawn := b.Param("drawn", ir.Ptr, "is the results of the step before")
 		drawnBytes := b.Param("drawn_bytes", ir.I32, "is the size of a record in drawn")
 		hidden := b.Param("hidden", ir.I32, "is the number of channels, a multiple of 8")
+		scale := b.Param("scale", ir.F32, "multiplies the embeddings")
+		norms := b.Param("norms", ir.I32, "is zero to leave gains, normed and squares alone")
 
 		b.AdmitNext()
 		b.AwaitEarlier()
@@ -41,15 +45,20 @@ func embed() program {
 		var x []tile.Val
 		for _, word := range slab.Offset(swizzled(line, channel.Div(vectorInputs).Rem(lineVectors))).Load(0, 4) {
 			low, high := tile.BF16.Unpack(word)
-			x = append(x, low, high)
+			x = append(x, low.Mul(scale), high.Mul(scale))
 		}
-		gain := append(loadFloats(gains.At(channel, 4), 0), loadFloats(gains.At(channel, 4), vectorBytes)...)
+		gain := b.Vars("gain", slices.Repeat([]tile.Val{b.Float(0)}, vectorInputs))
+		b.If(norms.Ne(0), func() {
+			tile.Assign(gain, append(loadFloats(gains.At(channel, 4), 0), loadFloats(gains.At(channel, 4), vectorBytes)...))
+		})
 		sum := inside.Select(sumOfSquares(x), 0).Sum(tile.WithinGroup)
 		b.If(inside, func() {
 			target := out.At(row, hidden.Mul(4)).At(channel, 4).Named("target")
 			target.Store(0, x[:4]...)
 			target.Store(vectorBytes, x[4:]...)
-			normed.At(row, hidden.Mul(2)).At(channel, 2).Store(0, gained(x, gain)...)
+		})
+		b.If(inside.And(norms.Ne(0)), func() {
+			normed.At(row, hidden.Mul(2)).At(channel, 2).Store(0, gained(x, tile.Values(gain))...)
 			b.If(b.InGroup().Eq(0), func() {
 				squares.At(row.Mul(squareVectors(hidden)), vectorBytes).At(channel.Div(panelOutputs), 4).Store(0, sum)
 			})

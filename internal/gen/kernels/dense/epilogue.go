@@ -1,7 +1,6 @@
 package dense
 
 import (
-	"math"
 	"slices"
 
 	"github.com/kerf/kerf/internal/ir"
@@ -16,6 +15,7 @@ const (
 	scaleFlag
 	normFlag
 	pairFlag
+	geluFlag
 )
 
 // epilogue is what becomes of a matmul's sums.
@@ -42,7 +42,7 @@ func epilogueParams(b *tile.Builder) *epilogue {
 		outputs: b.Param("outputs", ir.I32, "is the number of sums in a row, a multiple of 4"),
 		flags: b.Param("flags", ir.I32, "adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, "+
 			"4 to add the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, "+
-			"and 32, for a kernel with the constant takes_pairs, to add the rows' adapters"),
+			"32, for a kernel with the constant takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU"),
 	}
 }
 
@@ -141,7 +141,8 @@ func (p *patch) write(scales []tile.Val, sums [][]tile.Val, team tile.Lanes) {
 	}
 	p.IfElse(p.has(gateFlag), func() {
 		storeAll(p.out, 1, func(_ int, y []tile.Val) []tile.Val {
-			return []tile.Val{tile.BF16.Pack(silu(y[0]).Mul(y[1]), silu(y[2]).Mul(y[3]))}
+			gate := func(i int) tile.Val { return Activate(p.Builder, y[i], p.has(geluFlag)).Mul(y[i+1]) }
+			return []tile.Val{tile.BF16.Pack(gate(0), gate(2))}
 		})
 	}, func() {
 		storeAll(p.out, 4, func(_ int, y []tile.Val) []tile.Val { return y })
@@ -181,10 +182,6 @@ func gained(y, gains []tile.Val) (words []tile.Val) {
 		words = append(words, tile.BF16.Pack(y[i].Mul(gains[i]), y[i+1].Mul(gains[i+1])))
 	}
 	return words
-}
-
-func silu(x tile.Val) tile.Val {
-	return x.Mul(x.Mul(-math.Log2E).Apply(ir.Exp2).Add(1).Apply(ir.Rcp)).Named("silu")
 }
 
 func loadFloats(at tile.Val, offset int) []tile.Val { return tile.Floats(at.Load(offset, 4)) }
