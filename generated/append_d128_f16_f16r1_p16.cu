@@ -21,6 +21,12 @@ KERF_OP float round_even(float x0) {
   return d0;
 }
 
+KERF_OP float inverse_sqrt(float x0) {
+  float d0;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP float sine(float x0) {
   float d0;
   asm("sin.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
@@ -60,6 +66,9 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -103,9 +112,9 @@ KERF_OP void admit_next() {
   #endif
 }
 
-// Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the queries out and the
-// keys and values into exact pages. The grid has a block for every block_vectors query vectors, then the same for keys,
-// then for values.
+// Applies the heads' norms, RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the
+// queries out and the keys and values into exact pages. The grid has a block for every block_vectors query vectors,
+// then the same for keys, then for values. Without the last two, it writes queries alone.
 //
 // Launch it with blocks of 256 threads and 8448 bytes of dynamic shared memory.
 //   block_vectors = 16
@@ -120,8 +129,24 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16r1_p16(
     u32 source_row_bytes,
     // places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.
     char* places,
-    // frequencies is f32 [head dim / 2]: RoPE's angles per position.
+    // frequencies is f32 [rope_span]: RoPE's angles per position.
     char* frequencies,
+    // axes is a byte for each frequency: which of a token's places it takes.
+    char* axes,
+    // rope_places is i32 [row][4]: the token's three places in RoPE, and a spare word.
+    char* rope_places,
+    // rope_span is how far apart the channels are that turn together, a multiple of 4. Those past twice that stay.
+    u32 rope_span,
+    // rope_scale multiplies the channels that turn.
+    float rope_scale,
+    // query_gains is f32 [head dim].
+    char* query_gains,
+    // key_gains is f32 [head dim].
+    char* key_gains,
+    // norms adds 1 for an RMS norm of each query and key, with those gains, and 2 for one of each value.
+    u32 norms,
+    // eps is added to a mean square.
+    float eps,
     // maps is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.
     char* maps,
     // mapped is zero when there are no maps.
@@ -172,82 +197,180 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16r1_p16(
     load2(position, page, places + u64(row) * 8);
     const bool v6 = int(v4) < int(v5);
     char* source = sources + u64(row) * source_row_bytes + u64(head) * 512;
-    const float v7 = float(int(position));
+    u32 v7, v8, v9, v10;
+    load4(v7, v8, v9, v10, rope_places + u64(row) * 16);
     const u32 member = thread & 15;
-    const u32 v8 = member * 4;
-    const float v9 = int(v8) < 64 ? -1.0f : 1.0f;
-    u32 v10, v11, v12, v13;
-    load4(v10, v11, v12, v13, frequencies + u64(v8 & 63) * 4);
-    const float v14 = v7 * as_float(v10);
-    const float v15 = round_even(v14 * 0.15915494f);
-    const float angle = fmaf(v15, 1.7484555e-07f, fmaf(v15, -6.2831855f, v14));
-    const float v16 = v7 * as_float(v11);
-    const float v17 = round_even(v16 * 0.15915494f);
-    const float angle_2 = fmaf(v17, 1.7484555e-07f, fmaf(v17, -6.2831855f, v16));
-    const float v18 = v7 * as_float(v12);
-    const float v19 = round_even(v18 * 0.15915494f);
-    const float angle_3 = fmaf(v19, 1.7484555e-07f, fmaf(v19, -6.2831855f, v18));
-    const float v20 = v7 * as_float(v13);
-    const float v21 = round_even(v20 * 0.15915494f);
-    const float angle_4 = fmaf(v21, 1.7484555e-07f, fmaf(v21, -6.2831855f, v20));
-    const u32 v22 = v8 + 64;
-    const float v23 = int(v22) < 64 ? -1.0f : 1.0f;
-    u32 v24, v25, v26, v27;
-    load4(v24, v25, v26, v27, frequencies + u64(v22 & 63) * 4);
-    const float v28 = v7 * as_float(v24);
-    const float v29 = round_even(v28 * 0.15915494f);
-    const float angle_5 = fmaf(v29, 1.7484555e-07f, fmaf(v29, -6.2831855f, v28));
-    const float v30 = v7 * as_float(v25);
+    const u32 v11 = member * 4;
+    const u32 v12 = rope_span * 2;
+    const bool v13 = int(v11) < int(v12);
+    const bool v14 = int(v11) < int(rope_span);
+    const u32 v15 = v11 - rope_span;
+    const u32 pair = v14 ? v11 : (v13 ? v15 : 0);
+    const u32 v16 = load1(axes + u64(pair));
+    const float v17 = -rope_scale;
+    const float v18 = v13 ? (v14 ? v17 : rope_scale) : 0.0f;
+    u32 v19, v20, v21, v22;
+    load4(v19, v20, v21, v22, frequencies + u64(pair) * 4);
+    const u32 v23 = (v16 & 2) != 0 ? v9 : v7;
+    const float v24 = float(int((v16 & 1) != 0 ? v8 : v23)) * as_float(v19);
+    const float v25 = round_even(v24 * 0.15915494f);
+    const float angle = fmaf(v25, 1.7484555e-07f, fmaf(v25, -6.2831855f, v24));
+    float own = v13 ? cosine(angle) * rope_scale : 1.0f;
+    float across = sine(angle) * v18;
+    const u32 v26 = (v16 & 0x200) != 0 ? v9 : v7;
+    const float v27 = float(int((v16 & 0x100) != 0 ? v8 : v26)) * as_float(v20);
+    const float v28 = round_even(v27 * 0.15915494f);
+    const float angle_2 = fmaf(v28, 1.7484555e-07f, fmaf(v28, -6.2831855f, v27));
+    float own_2 = v13 ? cosine(angle_2) * rope_scale : 1.0f;
+    float across_2 = sine(angle_2) * v18;
+    const u32 v29 = (v16 & 0x20000) != 0 ? v9 : v7;
+    const float v30 = float(int((v16 & 0x10000) != 0 ? v8 : v29)) * as_float(v21);
     const float v31 = round_even(v30 * 0.15915494f);
-    const float angle_6 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
-    const float v32 = v7 * as_float(v26);
-    const float v33 = round_even(v32 * 0.15915494f);
-    const float angle_7 = fmaf(v33, 1.7484555e-07f, fmaf(v33, -6.2831855f, v32));
-    const float v34 = v7 * as_float(v27);
+    const float angle_3 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
+    float own_3 = v13 ? cosine(angle_3) * rope_scale : 1.0f;
+    float across_3 = sine(angle_3) * v18;
+    const u32 v32 = (v16 & 0x2000000) != 0 ? v9 : v7;
+    const float v33 = float(int((v16 & 0x1000000) != 0 ? v8 : v32));
+    const float v34 = v33 * as_float(v22);
     const float v35 = round_even(v34 * 0.15915494f);
-    const float angle_8 = fmaf(v35, 1.7484555e-07f, fmaf(v35, -6.2831855f, v34));
-    await_earlier();
-    const u64 v36 = u64(member) * 16;
-    char* v37 = source + v36;
-    u32 v38, v39, v40, v41;
-    load4(v38, v39, v40, v41, v37);
+    const float angle_4 = fmaf(v35, 1.7484555e-07f, fmaf(v35, -6.2831855f, v34));
+    float own_4 = v13 ? cosine(angle_4) * rope_scale : 1.0f;
+    float across_4 = sine(angle_4) * v18;
+    const u32 v36 = v11 + 64;
+    const bool v37 = int(v36) < int(v12);
+    const bool v38 = int(v36) < int(rope_span);
+    const u32 v39 = v36 - rope_span;
+    const u32 pair_2 = v38 ? v36 : (v37 ? v39 : 0);
+    const u32 v40 = load1(axes + u64(pair_2));
+    const float v41 = v37 ? (v38 ? v17 : rope_scale) : 0.0f;
     u32 v42, v43, v44, v45;
-    load4<256>(v42, v43, v44, v45, v37);
-    u32 v46, v47, v48, v49;
-    load4(v46, v47, v48, v49, source + u64(v22 & 127) * 4);
-    const float v50 = as_float(v46) * (sine(angle) * v9);
-    float x0 = fmaf(as_float(v38), cosine(angle), v50);
-    const float v51 = as_float(v47) * (sine(angle_2) * v9);
-    float x1 = fmaf(as_float(v39), cosine(angle_2), v51);
-    const float v52 = as_float(v48) * (sine(angle_3) * v9);
-    float x2 = fmaf(as_float(v40), cosine(angle_3), v52);
-    const float v53 = as_float(v49) * (sine(angle_4) * v9);
-    float x3 = fmaf(as_float(v41), cosine(angle_4), v53);
-    u32 v54, v55, v56, v57;
-    load4(v54, v55, v56, v57, source + u64((v8 + 128) & 127) * 4);
-    const float v58 = as_float(v54) * (sine(angle_5) * v23);
-    float x4 = fmaf(as_float(v42), cosine(angle_5), v58);
-    const float v59 = as_float(v55) * (sine(angle_6) * v23);
-    float x5 = fmaf(as_float(v43), cosine(angle_6), v59);
-    const float v60 = as_float(v56) * (sine(angle_7) * v23);
-    float x6 = fmaf(as_float(v44), cosine(angle_7), v60);
-    const float v61 = as_float(v57) * (sine(angle_8) * v23);
-    float x7 = fmaf(as_float(v45), cosine(angle_8), v61);
-    const u32 v62 = key ? head : head / group;
+    load4(v42, v43, v44, v45, frequencies + u64(pair_2) * 4);
+    const u32 v46 = (v40 & 2) != 0 ? v9 : v7;
+    const float v47 = float(int((v40 & 1) != 0 ? v8 : v46)) * as_float(v42);
+    const float v48 = round_even(v47 * 0.15915494f);
+    const float angle_5 = fmaf(v48, 1.7484555e-07f, fmaf(v48, -6.2831855f, v47));
+    float own_5 = v37 ? cosine(angle_5) * rope_scale : 1.0f;
+    float across_5 = sine(angle_5) * v41;
+    const u32 v49 = (v40 & 0x200) != 0 ? v9 : v7;
+    const float v50 = float(int((v40 & 0x100) != 0 ? v8 : v49)) * as_float(v43);
+    const float v51 = round_even(v50 * 0.15915494f);
+    const float angle_6 = fmaf(v51, 1.7484555e-07f, fmaf(v51, -6.2831855f, v50));
+    float own_6 = v37 ? cosine(angle_6) * rope_scale : 1.0f;
+    float across_6 = sine(angle_6) * v41;
+    const u32 v52 = (v40 & 0x20000) != 0 ? v9 : v7;
+    const float v53 = float(int((v40 & 0x10000) != 0 ? v8 : v52)) * as_float(v44);
+    const float v54 = round_even(v53 * 0.15915494f);
+    const float angle_7 = fmaf(v54, 1.7484555e-07f, fmaf(v54, -6.2831855f, v53));
+    float own_7 = v37 ? cosine(angle_7) * rope_scale : 1.0f;
+    float across_7 = sine(angle_7) * v41;
+    const u32 v55 = (v40 & 0x2000000) != 0 ? v9 : v7;
+    const float v56 = float(int((v40 & 0x1000000) != 0 ? v8 : v55));
+    const float v57 = v56 * as_float(v45);
+    const float v58 = round_even(v57 * 0.15915494f);
+    const float angle_8 = fmaf(v58, 1.7484555e-07f, fmaf(v58, -6.2831855f, v57));
+    float own_8 = v37 ? cosine(angle_8) * rope_scale : 1.0f;
+    float across_8 = sine(angle_8) * v41;
+    const bool v59 = (norms & 1) != 0;
+    if (v59) {
+      char* gains;
+      if (key) {
+        gains = key_gains;
+      } else {
+        gains = query_gains;
+      }
+      char* v60 = gains + u64(member) * 16;
+      u32 v61, v62, v63, v64;
+      load4(v61, v62, v63, v64, v60);
+      u32 v65, v66, v67, v68;
+      load4<256>(v65, v66, v67, v68, v60);
+      const u32 partner = v14 ? v11 + rope_span : (v13 ? v15 : v11);
+      u32 v69, v70, v71, v72;
+      load4(v69, v70, v71, v72, gains + u64(partner) * 4);
+      const u32 partner_2 = v38 ? v36 + rope_span : (v37 ? v39 : v36);
+      u32 v73, v74, v75, v76;
+      load4(v73, v74, v75, v76, gains + u64(partner_2) * 4);
+      own *= as_float(v61);
+      across *= as_float(v69);
+      own_2 *= as_float(v62);
+      across_2 *= as_float(v70);
+      own_3 *= as_float(v63);
+      across_3 *= as_float(v71);
+      own_4 *= as_float(v64);
+      across_4 *= as_float(v72);
+      own_5 *= as_float(v65);
+      across_5 *= as_float(v73);
+      own_6 *= as_float(v66);
+      across_6 *= as_float(v74);
+      own_7 *= as_float(v67);
+      across_7 *= as_float(v75);
+      own_8 *= as_float(v68);
+      across_8 *= as_float(v76);
+    }
+    await_earlier();
+    const u64 v77 = u64(member) * 16;
+    char* v78 = source + v77;
+    u32 v79, v80, v81, v82;
+    load4(v79, v80, v81, v82, v78);
+    u32 v83, v84, v85, v86;
+    load4<256>(v83, v84, v85, v86, v78);
+    const u32 partner = v14 ? v11 + rope_span : (v13 ? v15 : v11);
+    u32 v87, v88, v89, v90;
+    load4(v87, v88, v89, v90, source + u64(partner) * 4);
+    const u32 partner_2 = v38 ? v36 + rope_span : (v37 ? v39 : v36);
+    u32 v91, v92, v93, v94;
+    load4(v91, v92, v93, v94, source + u64(partner_2) * 4);
+    float norm_factor;
+    if (v59) {
+      const float v95 = as_float(v79) * as_float(v79);
+      const float v96 = fmaf(as_float(v80), as_float(v80), v95);
+      const float v97 = fmaf(as_float(v81), as_float(v81), v96);
+      const float v98 = fmaf(as_float(v82), as_float(v82), v97);
+      const float v99 = fmaf(as_float(v83), as_float(v83), v98);
+      const float v100 = fmaf(as_float(v84), as_float(v84), v99);
+      const float v101 = fmaf(as_float(v85), as_float(v85), v100);
+      const float v102 = fmaf(as_float(v86), as_float(v86), v101);
+      const u32 v103 = shfl_xor(as_int(v102), 1);
+      const float v104 = v102 + as_float(v103);
+      const u32 v105 = shfl_xor(as_int(v104), 2);
+      const float v106 = v104 + as_float(v105);
+      const u32 v107 = shfl_xor(as_int(v106), 4);
+      const float v108 = v106 + as_float(v107);
+      const u32 v109 = shfl_xor(as_int(v108), 8);
+      norm_factor = inverse_sqrt(fmaf(v108 + as_float(v109), 0.0078125f, eps));
+    } else {
+      norm_factor = 1.0f;
+    }
+    const float v110 = fmaf(as_float(v79), own, as_float(v87) * across);
+    float x0 = __fmul_rn(v110, norm_factor);
+    const float v111 = fmaf(as_float(v80), own_2, as_float(v88) * across_2);
+    float x1 = __fmul_rn(v111, norm_factor);
+    const float v112 = fmaf(as_float(v81), own_3, as_float(v89) * across_3);
+    float x2 = __fmul_rn(v112, norm_factor);
+    const float v113 = fmaf(as_float(v82), own_4, as_float(v90) * across_4);
+    float x3 = __fmul_rn(v113, norm_factor);
+    const float v114 = fmaf(as_float(v83), own_5, as_float(v91) * across_5);
+    float x4 = __fmul_rn(v114, norm_factor);
+    const float v115 = fmaf(as_float(v84), own_6, as_float(v92) * across_6);
+    float x5 = __fmul_rn(v115, norm_factor);
+    const float v116 = fmaf(as_float(v85), own_7, as_float(v93) * across_7);
+    float x6 = __fmul_rn(v116, norm_factor);
+    const float v117 = fmaf(as_float(v86), own_8, as_float(v94) * across_8);
+    float x7 = __fmul_rn(v117, norm_factor);
+    const u32 v118 = key ? head : head / group;
     if (mapped != 0) {
       // Apply the calibrated map.
-      char* v63 = maps + u64(v62) * 131584;
-      char* v64 = v63 + u64(key ? 1u : 129) * 512;
-      char* v65 = v63 + v36;
-      u32 v66, v67, v68, v69;
-      load4(v66, v67, v68, v69, v65);
-      u32 v70, v71, v72, v73;
-      load4<256>(v70, v71, v72, v73, v65);
-      const u32 v74 = v1 + member * 16;
-      store_shared4(v74, as_int(x0 - (key ? as_float(v66) : 0.0f)), as_int(x1 - (key ? as_float(v67) : 0.0f)),
-          as_int(x2 - (key ? as_float(v68) : 0.0f)), as_int(x3 - (key ? as_float(v69) : 0.0f)));
-      store_shared4<256>(v74, as_int(x4 - (key ? as_float(v70) : 0.0f)), as_int(x5 - (key ? as_float(v71) : 0.0f)),
-          as_int(x6 - (key ? as_float(v72) : 0.0f)), as_int(x7 - (key ? as_float(v73) : 0.0f)));
+      char* v119 = maps + u64(v118) * 131584;
+      char* v120 = v119 + u64(key ? 1u : 129) * 512;
+      char* v121 = v119 + v77;
+      u32 v122, v123, v124, v125;
+      load4(v122, v123, v124, v125, v121);
+      u32 v126, v127, v128, v129;
+      load4<256>(v126, v127, v128, v129, v121);
+      const u32 v130 = v1 + member * 16;
+      store_shared4(v130, as_int(x0 - (key ? as_float(v122) : 0.0f)), as_int(x1 - (key ? as_float(v123) : 0.0f)),
+          as_int(x2 - (key ? as_float(v124) : 0.0f)), as_int(x3 - (key ? as_float(v125) : 0.0f)));
+      store_shared4<256>(v130, as_int(x4 - (key ? as_float(v126) : 0.0f)), as_int(x5 - (key ? as_float(v127) : 0.0f)),
+          as_int(x6 - (key ? as_float(v128) : 0.0f)), as_int(x7 - (key ? as_float(v129) : 0.0f)));
       barrier();
       x0 = 0.0f;
       x1 = 0.0f;
@@ -259,103 +382,103 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16r1_p16(
       x7 = 0.0f;
       #pragma unroll 1
       for (u32 channel = 0; int(channel) < 128; channel += 4) {
-        u32 v75, v76, v77, v78;
-        load_shared4(v75, v76, v77, v78, v1 + channel * 4);
-        char* v79 = v64 + u64(channel) * 512 + v36;
-        u32 v80, v81, v82, v83;
-        load4(v80, v81, v82, v83, v79);
-        u32 v84, v85, v86, v87;
-        load4<256>(v84, v85, v86, v87, v79);
-        x0 = fmaf(as_float(v75), as_float(v80), x0);
-        x1 = fmaf(as_float(v75), as_float(v81), x1);
-        x2 = fmaf(as_float(v75), as_float(v82), x2);
-        x3 = fmaf(as_float(v75), as_float(v83), x3);
-        x4 = fmaf(as_float(v75), as_float(v84), x4);
-        x5 = fmaf(as_float(v75), as_float(v85), x5);
-        x6 = fmaf(as_float(v75), as_float(v86), x6);
-        x7 = fmaf(as_float(v75), as_float(v87), x7);
-        char* v88 = v64 + u64(channel + 1) * 512 + v36;
-        u32 v89, v90, v91, v92;
-        load4(v89, v90, v91, v92, v88);
-        u32 v93, v94, v95, v96;
-        load4<256>(v93, v94, v95, v96, v88);
-        x0 = fmaf(as_float(v76), as_float(v89), x0);
-        x1 = fmaf(as_float(v76), as_float(v90), x1);
-        x2 = fmaf(as_float(v76), as_float(v91), x2);
-        x3 = fmaf(as_float(v76), as_float(v92), x3);
-        x4 = fmaf(as_float(v76), as_float(v93), x4);
-        x5 = fmaf(as_float(v76), as_float(v94), x5);
-        x6 = fmaf(as_float(v76), as_float(v95), x6);
-        x7 = fmaf(as_float(v76), as_float(v96), x7);
-        char* v97 = v64 + u64(channel + 2) * 512 + v36;
-        u32 v98, v99, v100, v101;
-        load4(v98, v99, v100, v101, v97);
-        u32 v102, v103, v104, v105;
-        load4<256>(v102, v103, v104, v105, v97);
-        x0 = fmaf(as_float(v77), as_float(v98), x0);
-        x1 = fmaf(as_float(v77), as_float(v99), x1);
-        x2 = fmaf(as_float(v77), as_float(v100), x2);
-        x3 = fmaf(as_float(v77), as_float(v101), x3);
-        x4 = fmaf(as_float(v77), as_float(v102), x4);
-        x5 = fmaf(as_float(v77), as_float(v103), x5);
-        x6 = fmaf(as_float(v77), as_float(v104), x6);
-        x7 = fmaf(as_float(v77), as_float(v105), x7);
-        char* v106 = v64 + u64(channel + 3) * 512 + v36;
-        u32 v107, v108, v109, v110;
-        load4(v107, v108, v109, v110, v106);
-        u32 v111, v112, v113, v114;
-        load4<256>(v111, v112, v113, v114, v106);
-        x0 = fmaf(as_float(v78), as_float(v107), x0);
-        x1 = fmaf(as_float(v78), as_float(v108), x1);
-        x2 = fmaf(as_float(v78), as_float(v109), x2);
-        x3 = fmaf(as_float(v78), as_float(v110), x3);
-        x4 = fmaf(as_float(v78), as_float(v111), x4);
-        x5 = fmaf(as_float(v78), as_float(v112), x5);
-        x6 = fmaf(as_float(v78), as_float(v113), x6);
-        x7 = fmaf(as_float(v78), as_float(v114), x7);
+        u32 v131, v132, v133, v134;
+        load_shared4(v131, v132, v133, v134, v1 + channel * 4);
+        char* v135 = v120 + u64(channel) * 512 + v77;
+        u32 v136, v137, v138, v139;
+        load4(v136, v137, v138, v139, v135);
+        u32 v140, v141, v142, v143;
+        load4<256>(v140, v141, v142, v143, v135);
+        x0 = fmaf(as_float(v131), as_float(v136), x0);
+        x1 = fmaf(as_float(v131), as_float(v137), x1);
+        x2 = fmaf(as_float(v131), as_float(v138), x2);
+        x3 = fmaf(as_float(v131), as_float(v139), x3);
+        x4 = fmaf(as_float(v131), as_float(v140), x4);
+        x5 = fmaf(as_float(v131), as_float(v141), x5);
+        x6 = fmaf(as_float(v131), as_float(v142), x6);
+        x7 = fmaf(as_float(v131), as_float(v143), x7);
+        char* v144 = v120 + u64(channel + 1) * 512 + v77;
+        u32 v145, v146, v147, v148;
+        load4(v145, v146, v147, v148, v144);
+        u32 v149, v150, v151, v152;
+        load4<256>(v149, v150, v151, v152, v144);
+        x0 = fmaf(as_float(v132), as_float(v145), x0);
+        x1 = fmaf(as_float(v132), as_float(v146), x1);
+        x2 = fmaf(as_float(v132), as_float(v147), x2);
+        x3 = fmaf(as_float(v132), as_float(v148), x3);
+        x4 = fmaf(as_float(v132), as_float(v149), x4);
+        x5 = fmaf(as_float(v132), as_float(v150), x5);
+        x6 = fmaf(as_float(v132), as_float(v151), x6);
+        x7 = fmaf(as_float(v132), as_float(v152), x7);
+        char* v153 = v120 + u64(channel + 2) * 512 + v77;
+        u32 v154, v155, v156, v157;
+        load4(v154, v155, v156, v157, v153);
+        u32 v158, v159, v160, v161;
+        load4<256>(v158, v159, v160, v161, v153);
+        x0 = fmaf(as_float(v133), as_float(v154), x0);
+        x1 = fmaf(as_float(v133), as_float(v155), x1);
+        x2 = fmaf(as_float(v133), as_float(v156), x2);
+        x3 = fmaf(as_float(v133), as_float(v157), x3);
+        x4 = fmaf(as_float(v133), as_float(v158), x4);
+        x5 = fmaf(as_float(v133), as_float(v159), x5);
+        x6 = fmaf(as_float(v133), as_float(v160), x6);
+        x7 = fmaf(as_float(v133), as_float(v161), x7);
+        char* v162 = v120 + u64(channel + 3) * 512 + v77;
+        u32 v163, v164, v165, v166;
+        load4(v163, v164, v165, v166, v162);
+        u32 v167, v168, v169, v170;
+        load4<256>(v167, v168, v169, v170, v162);
+        x0 = fmaf(as_float(v134), as_float(v163), x0);
+        x1 = fmaf(as_float(v134), as_float(v164), x1);
+        x2 = fmaf(as_float(v134), as_float(v165), x2);
+        x3 = fmaf(as_float(v134), as_float(v166), x3);
+        x4 = fmaf(as_float(v134), as_float(v167), x4);
+        x5 = fmaf(as_float(v134), as_float(v168), x5);
+        x6 = fmaf(as_float(v134), as_float(v169), x6);
+        x7 = fmaf(as_float(v134), as_float(v170), x7);
       }
     }
-    const float v115 = key ? 1.0f : scale;
-    const float v116 = x0 * v115;
-    const float v117 = x1 * v115;
-    const float v118 = x2 * v115;
-    const float v119 = x3 * v115;
-    const float v120 = x4 * v115;
-    const float v121 = x5 * v115;
-    const float v122 = x6 * v115;
-    const float v123 = x7 * v115;
+    const float v171 = key ? 1.0f : scale;
+    const float v172 = x0 * v171;
+    const float v173 = x1 * v171;
+    const float v174 = x2 * v171;
+    const float v175 = x3 * v171;
+    const float v176 = x4 * v171;
+    const float v177 = x5 * v171;
+    const float v178 = x6 * v171;
+    const float v179 = x7 * v171;
     if (key) {
       if (v6 && 0 <= int(page)) {
         char* exact_first = exact + u64(head) * exact_page_bytes;
         const u32 exact_stride = exact_page_bytes * kv_heads;
         char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v124 = ((position >> 2) & 1) * 256;
-        const u32 v125 = ((position >> 3) & 1) * 2048;
-        const u32 v126 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v124 + v125;
-        const u32 v127 = ((member >> 2) & 1) * 8;
-        const u32 v128 = ((member >> 3) & 1) * 512;
-        const u32 v129 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v127 + v128;
-        char* slot = page_2 + u64(v126 + v129);
-        store2(slot, finite_f16(pack_f16(v116, v117)), finite_f16(pack_f16(v118, v119)));
-        store2<1024>(slot, finite_f16(pack_f16(v120, v121)), finite_f16(pack_f16(v122, v123)));
+        const u32 v180 = ((position >> 2) & 1) * 256;
+        const u32 v181 = ((position >> 3) & 1) * 2048;
+        const u32 v182 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v180 + v181;
+        const u32 v183 = ((member >> 2) & 1) * 8;
+        const u32 v184 = ((member >> 3) & 1) * 512;
+        const u32 v185 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v183 + v184;
+        char* slot = page_2 + u64(v182 + v185);
+        store2(slot, finite_f16(pack_f16(v172, v173)), finite_f16(pack_f16(v174, v175)));
+        store2<1024>(slot, finite_f16(pack_f16(v176, v177)), finite_f16(pack_f16(v178, v179)));
       }
     } else {
       if (v6) {
-        char* v130 = queries + u64(index) * 256 + u64(member) * 8;
-        store2(v130, finite_f16(pack_f16(v116, v117)), finite_f16(pack_f16(v118, v119)));
-        store2<128>(v130, finite_f16(pack_f16(v120, v121)), finite_f16(pack_f16(v122, v123)));
+        char* v186 = queries + u64(index) * 256 + u64(member) * 8;
+        store2(v186, finite_f16(pack_f16(v172, v173)), finite_f16(pack_f16(v174, v175)));
+        store2<128>(v186, finite_f16(pack_f16(v176, v177)), finite_f16(pack_f16(v178, v179)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v131 = pack_bf16(0.0f, 0.0f);
-        char* v132 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
-        store2(v132, v131, v131);
-        store2<128>(v132, v131, v131);
+        const u32 v187 = pack_bf16(0.0f, 0.0f);
+        char* v188 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
+        store2(v188, v187, v187);
+        store2<128>(v188, v187, v187);
       }
     }
   } else {
     // Values.
-    const u32 v133 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v133, v2 - 1);
+    const u32 v189 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v189, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -363,127 +486,149 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16r1_p16(
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 512;
     await_earlier();
     const u32 member = thread & 15;
-    char* v134 = source + u64(member) * 16;
-    u32 v135, v136, v137, v138;
-    load4(v135, v136, v137, v138, v134);
-    u32 v139, v140, v141, v142;
-    load4<256>(v139, v140, v141, v142, v134);
+    char* v190 = source + u64(member) * 16;
+    u32 v191, v192, v193, v194;
+    load4(v191, v192, v193, v194, v190);
+    u32 v195, v196, v197, v198;
+    load4<256>(v195, v196, v197, v198, v190);
+    float norm_factor;
+    if ((norms & 2) != 0) {
+      const float v199 = as_float(v191) * as_float(v191);
+      const float v200 = fmaf(as_float(v192), as_float(v192), v199);
+      const float v201 = fmaf(as_float(v193), as_float(v193), v200);
+      const float v202 = fmaf(as_float(v194), as_float(v194), v201);
+      const float v203 = fmaf(as_float(v195), as_float(v195), v202);
+      const float v204 = fmaf(as_float(v196), as_float(v196), v203);
+      const float v205 = fmaf(as_float(v197), as_float(v197), v204);
+      const float v206 = fmaf(as_float(v198), as_float(v198), v205);
+      const u32 v207 = shfl_xor(as_int(v206), 1);
+      const float v208 = v206 + as_float(v207);
+      const u32 v209 = shfl_xor(as_int(v208), 2);
+      const float v210 = v208 + as_float(v209);
+      const u32 v211 = shfl_xor(as_int(v210), 4);
+      const float v212 = v210 + as_float(v211);
+      const u32 v213 = shfl_xor(as_int(v212), 8);
+      norm_factor = inverse_sqrt(fmaf(v212 + as_float(v213), 0.0078125f, eps));
+    } else {
+      norm_factor = 1.0f;
+    }
+    const float v214 = norm_factor * 0.0078125f;
 
     // Rotate.
-    const u32 v143 = as_int(as_float(v135) * 0.0078125f) ^ ((50249u >> member) << 31);
-    const u32 v144 = as_int(as_float(v136) * 0.0078125f) ^ ((6672u >> member) << 31);
-    const u32 v145 = as_int(as_float(v137) * 0.0078125f) ^ ((1806u >> member) << 31);
-    const u32 v146 = as_int(as_float(v138) * 0.0078125f) ^ ((38854u >> member) << 31);
-    const u32 v147 = as_int(as_float(v139) * 0.0078125f) ^ ((38209u >> member) << 31);
-    const u32 v148 = as_int(as_float(v140) * 0.0078125f) ^ ((62107u >> member) << 31);
-    const u32 v149 = as_int(as_float(v141) * 0.0078125f) ^ ((25823u >> member) << 31);
-    const u32 v150 = as_int(as_float(v142) * 0.0078125f) ^ ((65084u >> member) << 31);
-    const float v151 = as_float(v143) + as_float(v144);
-    const float v152 = as_float(v143) - as_float(v144);
-    const float v153 = as_float(v145) + as_float(v146);
-    const float v154 = as_float(v145) - as_float(v146);
-    const float v155 = as_float(v147) + as_float(v148);
-    const float v156 = as_float(v147) - as_float(v148);
-    const float v157 = as_float(v149) + as_float(v150);
-    const float v158 = as_float(v149) - as_float(v150);
-    const float v159 = v151 + v153;
-    const float v160 = v151 - v153;
-    const float v161 = v152 + v154;
-    const float v162 = v152 - v154;
-    const float v163 = v155 + v157;
-    const float v164 = v155 - v157;
-    const float v165 = v156 + v158;
-    const float v166 = v156 - v158;
-    const float v167 = v159 + v163;
-    const float v168 = v159 - v163;
-    const float v169 = v161 + v165;
-    const float v170 = v161 - v165;
-    const float v171 = v160 + v164;
-    const float v172 = v160 - v164;
-    const float v173 = v162 + v166;
-    const float v174 = v162 - v166;
-    const u32 v175 = member & 1;
-    const float sign = v175 == 0 ? 1.0f : -1.0f;
-    const u32 v176 = shfl_xor(as_int(v167), 1);
-    const float v177 = fmaf(v167, sign, as_float(v176));
-    const u32 v178 = shfl_xor(as_int(v169), 1);
-    const float v179 = fmaf(v169, sign, as_float(v178));
-    const u32 v180 = shfl_xor(as_int(v171), 1);
-    const float v181 = fmaf(v171, sign, as_float(v180));
-    const u32 v182 = shfl_xor(as_int(v173), 1);
-    const float v183 = fmaf(v173, sign, as_float(v182));
-    const u32 v184 = shfl_xor(as_int(v168), 1);
-    const float v185 = fmaf(v168, sign, as_float(v184));
-    const u32 v186 = shfl_xor(as_int(v170), 1);
-    const float v187 = fmaf(v170, sign, as_float(v186));
-    const u32 v188 = shfl_xor(as_int(v172), 1);
-    const float v189 = fmaf(v172, sign, as_float(v188));
-    const u32 v190 = shfl_xor(as_int(v174), 1);
-    const float v191 = fmaf(v174, sign, as_float(v190));
+    const u32 v215 = as_int(as_float(v191) * v214) ^ ((50249u >> member) << 31);
+    const u32 v216 = as_int(as_float(v192) * v214) ^ ((6672u >> member) << 31);
+    const u32 v217 = as_int(as_float(v193) * v214) ^ ((1806u >> member) << 31);
+    const u32 v218 = as_int(as_float(v194) * v214) ^ ((38854u >> member) << 31);
+    const u32 v219 = as_int(as_float(v195) * v214) ^ ((38209u >> member) << 31);
+    const u32 v220 = as_int(as_float(v196) * v214) ^ ((62107u >> member) << 31);
+    const u32 v221 = as_int(as_float(v197) * v214) ^ ((25823u >> member) << 31);
+    const u32 v222 = as_int(as_float(v198) * v214) ^ ((65084u >> member) << 31);
+    const float v223 = as_float(v215) + as_float(v216);
+    const float v224 = as_float(v215) - as_float(v216);
+    const float v225 = as_float(v217) + as_float(v218);
+    const float v226 = as_float(v217) - as_float(v218);
+    const float v227 = as_float(v219) + as_float(v220);
+    const float v228 = as_float(v219) - as_float(v220);
+    const float v229 = as_float(v221) + as_float(v222);
+    const float v230 = as_float(v221) - as_float(v222);
+    const float v231 = v223 + v225;
+    const float v232 = v223 - v225;
+    const float v233 = v224 + v226;
+    const float v234 = v224 - v226;
+    const float v235 = v227 + v229;
+    const float v236 = v227 - v229;
+    const float v237 = v228 + v230;
+    const float v238 = v228 - v230;
+    const float v239 = v231 + v235;
+    const float v240 = v231 - v235;
+    const float v241 = v233 + v237;
+    const float v242 = v233 - v237;
+    const float v243 = v232 + v236;
+    const float v244 = v232 - v236;
+    const float v245 = v234 + v238;
+    const float v246 = v234 - v238;
+    const u32 v247 = member & 1;
+    const float sign = v247 == 0 ? 1.0f : -1.0f;
+    const u32 v248 = shfl_xor(as_int(v239), 1);
+    const float v249 = fmaf(v239, sign, as_float(v248));
+    const u32 v250 = shfl_xor(as_int(v241), 1);
+    const float v251 = fmaf(v241, sign, as_float(v250));
+    const u32 v252 = shfl_xor(as_int(v243), 1);
+    const float v253 = fmaf(v243, sign, as_float(v252));
+    const u32 v254 = shfl_xor(as_int(v245), 1);
+    const float v255 = fmaf(v245, sign, as_float(v254));
+    const u32 v256 = shfl_xor(as_int(v240), 1);
+    const float v257 = fmaf(v240, sign, as_float(v256));
+    const u32 v258 = shfl_xor(as_int(v242), 1);
+    const float v259 = fmaf(v242, sign, as_float(v258));
+    const u32 v260 = shfl_xor(as_int(v244), 1);
+    const float v261 = fmaf(v244, sign, as_float(v260));
+    const u32 v262 = shfl_xor(as_int(v246), 1);
+    const float v263 = fmaf(v246, sign, as_float(v262));
     const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-    const u32 v192 = shfl_xor(as_int(v177), 2);
-    const float v193 = fmaf(v177, sign_2, as_float(v192));
-    const u32 v194 = shfl_xor(as_int(v179), 2);
-    const float v195 = fmaf(v179, sign_2, as_float(v194));
-    const u32 v196 = shfl_xor(as_int(v181), 2);
-    const float v197 = fmaf(v181, sign_2, as_float(v196));
-    const u32 v198 = shfl_xor(as_int(v183), 2);
-    const float v199 = fmaf(v183, sign_2, as_float(v198));
-    const u32 v200 = shfl_xor(as_int(v185), 2);
-    const float v201 = fmaf(v185, sign_2, as_float(v200));
-    const u32 v202 = shfl_xor(as_int(v187), 2);
-    const float v203 = fmaf(v187, sign_2, as_float(v202));
-    const u32 v204 = shfl_xor(as_int(v189), 2);
-    const float v205 = fmaf(v189, sign_2, as_float(v204));
-    const u32 v206 = shfl_xor(as_int(v191), 2);
-    const float v207 = fmaf(v191, sign_2, as_float(v206));
+    const u32 v264 = shfl_xor(as_int(v249), 2);
+    const float v265 = fmaf(v249, sign_2, as_float(v264));
+    const u32 v266 = shfl_xor(as_int(v251), 2);
+    const float v267 = fmaf(v251, sign_2, as_float(v266));
+    const u32 v268 = shfl_xor(as_int(v253), 2);
+    const float v269 = fmaf(v253, sign_2, as_float(v268));
+    const u32 v270 = shfl_xor(as_int(v255), 2);
+    const float v271 = fmaf(v255, sign_2, as_float(v270));
+    const u32 v272 = shfl_xor(as_int(v257), 2);
+    const float v273 = fmaf(v257, sign_2, as_float(v272));
+    const u32 v274 = shfl_xor(as_int(v259), 2);
+    const float v275 = fmaf(v259, sign_2, as_float(v274));
+    const u32 v276 = shfl_xor(as_int(v261), 2);
+    const float v277 = fmaf(v261, sign_2, as_float(v276));
+    const u32 v278 = shfl_xor(as_int(v263), 2);
+    const float v279 = fmaf(v263, sign_2, as_float(v278));
     const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-    const u32 v208 = shfl_xor(as_int(v193), 4);
-    const float v209 = fmaf(v193, sign_3, as_float(v208));
-    const u32 v210 = shfl_xor(as_int(v195), 4);
-    const float v211 = fmaf(v195, sign_3, as_float(v210));
-    const u32 v212 = shfl_xor(as_int(v197), 4);
-    const float v213 = fmaf(v197, sign_3, as_float(v212));
-    const u32 v214 = shfl_xor(as_int(v199), 4);
-    const float v215 = fmaf(v199, sign_3, as_float(v214));
-    const u32 v216 = shfl_xor(as_int(v201), 4);
-    const float v217 = fmaf(v201, sign_3, as_float(v216));
-    const u32 v218 = shfl_xor(as_int(v203), 4);
-    const float v219 = fmaf(v203, sign_3, as_float(v218));
-    const u32 v220 = shfl_xor(as_int(v205), 4);
-    const float v221 = fmaf(v205, sign_3, as_float(v220));
-    const u32 v222 = shfl_xor(as_int(v207), 4);
-    const float v223 = fmaf(v207, sign_3, as_float(v222));
+    const u32 v280 = shfl_xor(as_int(v265), 4);
+    const float v281 = fmaf(v265, sign_3, as_float(v280));
+    const u32 v282 = shfl_xor(as_int(v267), 4);
+    const float v283 = fmaf(v267, sign_3, as_float(v282));
+    const u32 v284 = shfl_xor(as_int(v269), 4);
+    const float v285 = fmaf(v269, sign_3, as_float(v284));
+    const u32 v286 = shfl_xor(as_int(v271), 4);
+    const float v287 = fmaf(v271, sign_3, as_float(v286));
+    const u32 v288 = shfl_xor(as_int(v273), 4);
+    const float v289 = fmaf(v273, sign_3, as_float(v288));
+    const u32 v290 = shfl_xor(as_int(v275), 4);
+    const float v291 = fmaf(v275, sign_3, as_float(v290));
+    const u32 v292 = shfl_xor(as_int(v277), 4);
+    const float v293 = fmaf(v277, sign_3, as_float(v292));
+    const u32 v294 = shfl_xor(as_int(v279), 4);
+    const float v295 = fmaf(v279, sign_3, as_float(v294));
     const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
-    const u32 v224 = shfl_xor(as_int(v209), 8);
-    const float v225 = fmaf(v209, sign_4, as_float(v224));
-    const u32 v226 = shfl_xor(as_int(v211), 8);
-    const float v227 = fmaf(v211, sign_4, as_float(v226));
-    const u32 v228 = shfl_xor(as_int(v213), 8);
-    const float v229 = fmaf(v213, sign_4, as_float(v228));
-    const u32 v230 = shfl_xor(as_int(v215), 8);
-    const float v231 = fmaf(v215, sign_4, as_float(v230));
-    const u32 v232 = shfl_xor(as_int(v217), 8);
-    const float v233 = fmaf(v217, sign_4, as_float(v232));
-    const u32 v234 = shfl_xor(as_int(v219), 8);
-    const float v235 = fmaf(v219, sign_4, as_float(v234));
-    const u32 v236 = shfl_xor(as_int(v221), 8);
-    const float v237 = fmaf(v221, sign_4, as_float(v236));
-    const u32 v238 = shfl_xor(as_int(v223), 8);
-    const float v239 = fmaf(v223, sign_4, as_float(v238));
-    if (int(v133) < int(v2) && 0 <= int(page)) {
+    const u32 v296 = shfl_xor(as_int(v281), 8);
+    const float v297 = fmaf(v281, sign_4, as_float(v296));
+    const u32 v298 = shfl_xor(as_int(v283), 8);
+    const float v299 = fmaf(v283, sign_4, as_float(v298));
+    const u32 v300 = shfl_xor(as_int(v285), 8);
+    const float v301 = fmaf(v285, sign_4, as_float(v300));
+    const u32 v302 = shfl_xor(as_int(v287), 8);
+    const float v303 = fmaf(v287, sign_4, as_float(v302));
+    const u32 v304 = shfl_xor(as_int(v289), 8);
+    const float v305 = fmaf(v289, sign_4, as_float(v304));
+    const u32 v306 = shfl_xor(as_int(v291), 8);
+    const float v307 = fmaf(v291, sign_4, as_float(v306));
+    const u32 v308 = shfl_xor(as_int(v293), 8);
+    const float v309 = fmaf(v293, sign_4, as_float(v308));
+    const u32 v310 = shfl_xor(as_int(v295), 8);
+    const float v311 = fmaf(v295, sign_4, as_float(v310));
+    if (int(v189) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v240 = ((position >> 2) & 1) * 32;
-      const u32 v241 = ((position >> 3) & 1) * 2048;
-      const u32 v242 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v240 + v241;
-      const u32 v243 = ((member >> 2) & 1) * 256;
-      const u32 v244 = ((member >> 3) & 1) * 512;
-      const u32 v245 = v242 + (v175 * 64 + ((member >> 1) & 1) * 128 + v243 + v244);
-      char* slot = page_2 + u64(v245);
-      store2<4096>(slot, finite_f16(pack_f16(v225, v227)), finite_f16(pack_f16(v229, v231)));
-      store2<5120>(slot, finite_f16(pack_f16(v233, v235)), finite_f16(pack_f16(v237, v239)));
+      const u32 v312 = ((position >> 2) & 1) * 32;
+      const u32 v313 = ((position >> 3) & 1) * 2048;
+      const u32 v314 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v312 + v313;
+      const u32 v315 = ((member >> 2) & 1) * 256;
+      const u32 v316 = ((member >> 3) & 1) * 512;
+      const u32 v317 = v314 + (v247 * 64 + ((member >> 1) & 1) * 128 + v315 + v316);
+      char* slot = page_2 + u64(v317);
+      store2<4096>(slot, finite_f16(pack_f16(v297, v299)), finite_f16(pack_f16(v301, v303)));
+      store2<5120>(slot, finite_f16(pack_f16(v305, v307)), finite_f16(pack_f16(v309, v311)));
     }
   }
 }

@@ -21,6 +21,12 @@ KERF_OP float round_even(float x0) {
   return d0;
 }
 
+KERF_OP float inverse_sqrt(float x0) {
+  float d0;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP float sine(float x0) {
   float d0;
   asm("sin.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
@@ -60,6 +66,9 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -103,9 +112,9 @@ KERF_OP void admit_next() {
   #endif
 }
 
-// Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the queries out and the
-// keys and values into exact pages. The grid has a block for every block_vectors query vectors, then the same for keys,
-// then for values.
+// Applies the heads' norms, RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the
+// queries out and the keys and values into exact pages. The grid has a block for every block_vectors query vectors,
+// then the same for keys, then for values. Without the last two, it writes queries alone.
 //
 // Launch it with blocks of 256 threads and 8448 bytes of dynamic shared memory.
 //   block_vectors = 16
@@ -120,8 +129,24 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16r1_f16r1_p16
     u32 source_row_bytes,
     // places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.
     char* places,
-    // frequencies is f32 [head dim / 2]: RoPE's angles per position.
+    // frequencies is f32 [rope_span]: RoPE's angles per position.
     char* frequencies,
+    // axes is a byte for each frequency: which of a token's places it takes.
+    char* axes,
+    // rope_places is i32 [row][4]: the token's three places in RoPE, and a spare word.
+    char* rope_places,
+    // rope_span is how far apart the channels are that turn together, a multiple of 4. Those past twice that stay.
+    u32 rope_span,
+    // rope_scale multiplies the channels that turn.
+    float rope_scale,
+    // query_gains is f32 [head dim].
+    char* query_gains,
+    // key_gains is f32 [head dim].
+    char* key_gains,
+    // norms adds 1 for an RMS norm of each query and key, with those gains, and 2 for one of each value.
+    u32 norms,
+    // eps is added to a mean square.
+    float eps,
     // maps is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.
     char* maps,
     // mapped is zero when there are no maps.
@@ -172,82 +197,180 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16r1_f16r1_p16
     load2(position, page, places + u64(row) * 8);
     const bool v6 = int(v4) < int(v5);
     char* source = sources + u64(row) * source_row_bytes + u64(head) * 512;
-    const float v7 = float(int(position));
+    u32 v7, v8, v9, v10;
+    load4(v7, v8, v9, v10, rope_places + u64(row) * 16);
     const u32 member = thread & 15;
-    const u32 v8 = member * 4;
-    const float v9 = int(v8) < 64 ? -1.0f : 1.0f;
-    u32 v10, v11, v12, v13;
-    load4(v10, v11, v12, v13, frequencies + u64(v8 & 63) * 4);
-    const float v14 = v7 * as_float(v10);
-    const float v15 = round_even(v14 * 0.15915494f);
-    const float angle = fmaf(v15, 1.7484555e-07f, fmaf(v15, -6.2831855f, v14));
-    const float v16 = v7 * as_float(v11);
-    const float v17 = round_even(v16 * 0.15915494f);
-    const float angle_2 = fmaf(v17, 1.7484555e-07f, fmaf(v17, -6.2831855f, v16));
-    const float v18 = v7 * as_float(v12);
-    const float v19 = round_even(v18 * 0.15915494f);
-    const float angle_3 = fmaf(v19, 1.7484555e-07f, fmaf(v19, -6.2831855f, v18));
-    const float v20 = v7 * as_float(v13);
-    const float v21 = round_even(v20 * 0.15915494f);
-    const float angle_4 = fmaf(v21, 1.7484555e-07f, fmaf(v21, -6.2831855f, v20));
-    const u32 v22 = v8 + 64;
-    const float v23 = int(v22) < 64 ? -1.0f : 1.0f;
-    u32 v24, v25, v26, v27;
-    load4(v24, v25, v26, v27, frequencies + u64(v22 & 63) * 4);
-    const float v28 = v7 * as_float(v24);
-    const float v29 = round_even(v28 * 0.15915494f);
-    const float angle_5 = fmaf(v29, 1.7484555e-07f, fmaf(v29, -6.2831855f, v28));
-    const float v30 = v7 * as_float(v25);
+    const u32 v11 = member * 4;
+    const u32 v12 = rope_span * 2;
+    const bool v13 = int(v11) < int(v12);
+    const bool v14 = int(v11) < int(rope_span);
+    const u32 v15 = v11 - rope_span;
+    const u32 pair = v14 ? v11 : (v13 ? v15 : 0);
+    const u32 v16 = load1(axes + u64(pair));
+    const float v17 = -rope_scale;
+    const float v18 = v13 ? (v14 ? v17 : rope_scale) : 0.0f;
+    u32 v19, v20, v21, v22;
+    load4(v19, v20, v21, v22, frequencies + u64(pair) * 4);
+    const u32 v23 = (v16 & 2) != 0 ? v9 : v7;
+    const float v24 = float(int((v16 & 1) != 0 ? v8 : v23)) * as_float(v19);
+    const float v25 = round_even(v24 * 0.15915494f);
+    const float angle = fmaf(v25, 1.7484555e-07f, fmaf(v25, -6.2831855f, v24));
+    float own = v13 ? cosine(angle) * rope_scale : 1.0f;
+    float across = sine(angle) * v18;
+    const u32 v26 = (v16 & 0x200) != 0 ? v9 : v7;
+    const float v27 = float(int((v16 & 0x100) != 0 ? v8 : v26)) * as_float(v20);
+    const float v28 = round_even(v27 * 0.15915494f);
+    const float angle_2 = fmaf(v28, 1.7484555e-07f, fmaf(v28, -6.2831855f, v27));
+    float own_2 = v13 ? cosine(angle_2) * rope_scale : 1.0f;
+    float across_2 = sine(angle_2) * v18;
+    const u32 v29 = (v16 & 0x20000) != 0 ? v9 : v7;
+    const float v30 = float(int((v16 & 0x10000) != 0 ? v8 : v29)) * as_float(v21);
     const float v31 = round_even(v30 * 0.15915494f);
-    const float angle_6 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
-    const float v32 = v7 * as_float(v26);
-    const float v33 = round_even(v32 * 0.15915494f);
-    const float angle_7 = fmaf(v33, 1.7484555e-07f, fmaf(v33, -6.2831855f, v32));
-    const float v34 = v7 * as_float(v27);
+    const float angle_3 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
+    float own_3 = v13 ? cosine(angle_3) * rope_scale : 1.0f;
+    float across_3 = sine(angle_3) * v18;
+    const u32 v32 = (v16 & 0x2000000) != 0 ? v9 : v7;
+    const float v33 = float(int((v16 & 0x1000000) != 0 ? v8 : v32));
+    const float v34 = v33 * as_float(v22);
     const float v35 = round_even(v34 * 0.15915494f);
-    const float angle_8 = fmaf(v35, 1.7484555e-07f, fmaf(v35, -6.2831855f, v34));
-    await_earlier();
-    const u64 v36 = u64(member) * 16;
-    char* v37 = source + v36;
-    u32 v38, v39, v40, v41;
-    load4(v38, v39, v40, v41, v37);
+    const float angle_4 = fmaf(v35, 1.7484555e-07f, fmaf(v35, -6.2831855f, v34));
+    float own_4 = v13 ? cosine(angle_4) * rope_scale : 1.0f;
+    float across_4 = sine(angle_4) * v18;
+    const u32 v36 = v11 + 64;
+    const bool v37 = int(v36) < int(v12);
+    const bool v38 = int(v36) < int(rope_span);
+    const u32 v39 = v36 - rope_span;
+    const u32 pair_2 = v38 ? v36 : (v37 ? v39 : 0);
+    const u32 v40 = load1(axes + u64(pair_2));
+    const float v41 = v37 ? (v38 ? v17 : rope_scale) : 0.0f;
     u32 v42, v43, v44, v45;
-    load4<256>(v42, v43, v44, v45, v37);
-    u32 v46, v47, v48, v49;
-    load4(v46, v47, v48, v49, source + u64(v22 & 127) * 4);
-    const float v50 = as_float(v46) * (sine(angle) * v9);
-    float x0 = fmaf(as_float(v38), cosine(angle), v50);
-    const float v51 = as_float(v47) * (sine(angle_2) * v9);
-    float x1 = fmaf(as_float(v39), cosine(angle_2), v51);
-    const float v52 = as_float(v48) * (sine(angle_3) * v9);
-    float x2 = fmaf(as_float(v40), cosine(angle_3), v52);
-    const float v53 = as_float(v49) * (sine(angle_4) * v9);
-    float x3 = fmaf(as_float(v41), cosine(angle_4), v53);
-    u32 v54, v55, v56, v57;
-    load4(v54, v55, v56, v57, source + u64((v8 + 128) & 127) * 4);
-    const float v58 = as_float(v54) * (sine(angle_5) * v23);
-    float x4 = fmaf(as_float(v42), cosine(angle_5), v58);
-    const float v59 = as_float(v55) * (sine(angle_6) * v23);
-    float x5 = fmaf(as_float(v43), cosine(angle_6), v59);
-    const float v60 = as_float(v56) * (sine(angle_7) * v23);
-    float x6 = fmaf(as_float(v44), cosine(angle_7), v60);
-    const float v61 = as_float(v57) * (sine(angle_8) * v23);
-    float x7 = fmaf(as_float(v45), cosine(angle_8), v61);
-    const u32 v62 = key ? head : head / group;
+    load4(v42, v43, v44, v45, frequencies + u64(pair_2) * 4);
+    const u32 v46 = (v40 & 2) != 0 ? v9 : v7;
+    const float v47 = float(int((v40 & 1) != 0 ? v8 : v46)) * as_float(v42);
+    const float v48 = round_even(v47 * 0.15915494f);
+    const float angle_5 = fmaf(v48, 1.7484555e-07f, fmaf(v48, -6.2831855f, v47));
+    float own_5 = v37 ? cosine(angle_5) * rope_scale : 1.0f;
+    float across_5 = sine(angle_5) * v41;
+    const u32 v49 = (v40 & 0x200) != 0 ? v9 : v7;
+    const float v50 = float(int((v40 & 0x100) != 0 ? v8 : v49)) * as_float(v43);
+    const float v51 = round_even(v50 * 0.15915494f);
+    const float angle_6 = fmaf(v51, 1.7484555e-07f, fmaf(v51, -6.2831855f, v50));
+    float own_6 = v37 ? cosine(angle_6) * rope_scale : 1.0f;
+    float across_6 = sine(angle_6) * v41;
+    const u32 v52 = (v40 & 0x20000) != 0 ? v9 : v7;
+    const float v53 = float(int((v40 & 0x10000) != 0 ? v8 : v52)) * as_float(v44);
+    const float v54 = round_even(v53 * 0.15915494f);
+    const float angle_7 = fmaf(v54, 1.7484555e-07f, fmaf(v54, -6.2831855f, v53));
+    float own_7 = v37 ? cosine(angle_7) * rope_scale : 1.0f;
+    float across_7 = sine(angle_7) * v41;
+    const u32 v55 = (v40 & 0x2000000) != 0 ? v9 : v7;
+    const float v56 = float(int((v40 & 0x1000000) != 0 ? v8 : v55));
+    const float v57 = v56 * as_float(v45);
+    const float v58 = round_even(v57 * 0.15915494f);
+    const float angle_8 = fmaf(v58, 1.7484555e-07f, fmaf(v58, -6.2831855f, v57));
+    float own_8 = v37 ? cosine(angle_8) * rope_scale : 1.0f;
+    float across_8 = sine(angle_8) * v41;
+    const bool v59 = (norms & 1) != 0;
+    if (v59) {
+      char* gains;
+      if (key) {
+        gains = key_gains;
+      } else {
+        gains = query_gains;
+      }
+      char* v60 = gains + u64(member) * 16;
+      u32 v61, v62, v63, v64;
+      load4(v61, v62, v63, v64, v60);
+      u32 v65, v66, v67, v68;
+      load4<256>(v65, v66, v67, v68, v60);
+      const u32 partner = v14 ? v11 + rope_span : (v13 ? v15 : v11);
+      u32 v69, v70, v71, v72;
+      load4(v69, v70, v71, v72, gains + u64(partner) * 4);
+      const u32 partner_2 = v38 ? v36 + rope_span : (v37 ? v39 : v36);
+      u32 v73, v74, v75, v76;
+      load4(v73, v74, v75, v76, gains + u64(partner_2) * 4);
+      own *= as_float(v61);
+      across *= as_float(v69);
+      own_2 *= as_float(v62);
+      across_2 *= as_float(v70);
+      own_3 *= as_float(v63);
+      across_3 *= as_float(v71);
+      own_4 *= as_float(v64);
+      across_4 *= as_float(v72);
+      own_5 *= as_float(v65);
+      across_5 *= as_float(v73);
+      own_6 *= as_float(v66);
+      across_6 *= as_float(v74);
+      own_7 *= as_float(v67);
+      across_7 *= as_float(v75);
+      own_8 *= as_float(v68);
+      across_8 *= as_float(v76);
+    }
+    await_earlier();
+    const u64 v77 = u64(member) * 16;
+    char* v78 = source + v77;
+    u32 v79, v80, v81, v82;
+    load4(v79, v80, v81, v82, v78);
+    u32 v83, v84, v85, v86;
+    load4<256>(v83, v84, v85, v86, v78);
+    const u32 partner = v14 ? v11 + rope_span : (v13 ? v15 : v11);
+    u32 v87, v88, v89, v90;
+    load4(v87, v88, v89, v90, source + u64(partner) * 4);
+    const u32 partner_2 = v38 ? v36 + rope_span : (v37 ? v39 : v36);
+    u32 v91, v92, v93, v94;
+    load4(v91, v92, v93, v94, source + u64(partner_2) * 4);
+    float norm_factor;
+    if (v59) {
+      const float v95 = as_float(v79) * as_float(v79);
+      const float v96 = fmaf(as_float(v80), as_float(v80), v95);
+      const float v97 = fmaf(as_float(v81), as_float(v81), v96);
+      const float v98 = fmaf(as_float(v82), as_float(v82), v97);
+      const float v99 = fmaf(as_float(v83), as_float(v83), v98);
+      const float v100 = fmaf(as_float(v84), as_float(v84), v99);
+      const float v101 = fmaf(as_float(v85), as_float(v85), v100);
+      const float v102 = fmaf(as_float(v86), as_float(v86), v101);
+      const u32 v103 = shfl_xor(as_int(v102), 1);
+      const float v104 = v102 + as_float(v103);
+      const u32 v105 = shfl_xor(as_int(v104), 2);
+      const float v106 = v104 + as_float(v105);
+      const u32 v107 = shfl_xor(as_int(v106), 4);
+      const float v108 = v106 + as_float(v107);
+      const u32 v109 = shfl_xor(as_int(v108), 8);
+      norm_factor = inverse_sqrt(fmaf(v108 + as_float(v109), 0.0078125f, eps));
+    } else {
+      norm_factor = 1.0f;
+    }
+    const float v110 = fmaf(as_float(v79), own, as_float(v87) * across);
+    float x0 = __fmul_rn(v110, norm_factor);
+    const float v111 = fmaf(as_float(v80), own_2, as_float(v88) * across_2);
+    float x1 = __fmul_rn(v111, norm_factor);
+    const float v112 = fmaf(as_float(v81), own_3, as_float(v89) * across_3);
+    float x2 = __fmul_rn(v112, norm_factor);
+    const float v113 = fmaf(as_float(v82), own_4, as_float(v90) * across_4);
+    float x3 = __fmul_rn(v113, norm_factor);
+    const float v114 = fmaf(as_float(v83), own_5, as_float(v91) * across_5);
+    float x4 = __fmul_rn(v114, norm_factor);
+    const float v115 = fmaf(as_float(v84), own_6, as_float(v92) * across_6);
+    float x5 = __fmul_rn(v115, norm_factor);
+    const float v116 = fmaf(as_float(v85), own_7, as_float(v93) * across_7);
+    float x6 = __fmul_rn(v116, norm_factor);
+    const float v117 = fmaf(as_float(v86), own_8, as_float(v94) * across_8);
+    float x7 = __fmul_rn(v117, norm_factor);
+    const u32 v118 = key ? head : head / group;
     if (mapped != 0) {
       // Apply the calibrated map.
-      char* v63 = maps + u64(v62) * 131584;
-      char* v64 = v63 + u64(key ? 1u : 129) * 512;
-      char* v65 = v63 + v36;
-      u32 v66, v67, v68, v69;
-      load4(v66, v67, v68, v69, v65);
-      u32 v70, v71, v72, v73;
-      load4<256>(v70, v71, v72, v73, v65);
-      const u32 v74 = v1 + member * 16;
-      store_shared4(v74, as_int(x0 - (key ? as_float(v66) : 0.0f)), as_int(x1 - (key ? as_float(v67) : 0.0f)),
-          as_int(x2 - (key ? as_float(v68) : 0.0f)), as_int(x3 - (key ? as_float(v69) : 0.0f)));
-      store_shared4<256>(v74, as_int(x4 - (key ? as_float(v70) : 0.0f)), as_int(x5 - (key ? as_float(v71) : 0.0f)),
-          as_int(x6 - (key ? as_float(v72) : 0.0f)), as_int(x7 - (key ? as_float(v73) : 0.0f)));
+      char* v119 = maps + u64(v118) * 131584;
+      char* v120 = v119 + u64(key ? 1u : 129) * 512;
+      char* v121 = v119 + v77;
+      u32 v122, v123, v124, v125;
+      load4(v122, v123, v124, v125, v121);
+      u32 v126, v127, v128, v129;
+      load4<256>(v126, v127, v128, v129, v121);
+      const u32 v130 = v1 + member * 16;
+      store_shared4(v130, as_int(x0 - (key ? as_float(v122) : 0.0f)), as_int(x1 - (key ? as_float(v123) : 0.0f)),
+          as_int(x2 - (key ? as_float(v124) : 0.0f)), as_int(x3 - (key ? as_float(v125) : 0.0f)));
+      store_shared4<256>(v130, as_int(x4 - (key ? as_float(v126) : 0.0f)), as_int(x5 - (key ? as_float(v127) : 0.0f)),
+          as_int(x6 - (key ? as_float(v128) : 0.0f)), as_int(x7 - (key ? as_float(v129) : 0.0f)));
       barrier();
       x0 = 0.0f;
       x1 = 0.0f;
@@ -259,196 +382,196 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16r1_f16r1_p16
       x7 = 0.0f;
       #pragma unroll 1
       for (u32 channel = 0; int(channel) < 128; channel += 4) {
-        u32 v75, v76, v77, v78;
-        load_shared4(v75, v76, v77, v78, v1 + channel * 4);
-        char* v79 = v64 + u64(channel) * 512 + v36;
-        u32 v80, v81, v82, v83;
-        load4(v80, v81, v82, v83, v79);
-        u32 v84, v85, v86, v87;
-        load4<256>(v84, v85, v86, v87, v79);
-        x0 = fmaf(as_float(v75), as_float(v80), x0);
-        x1 = fmaf(as_float(v75), as_float(v81), x1);
-        x2 = fmaf(as_float(v75), as_float(v82), x2);
-        x3 = fmaf(as_float(v75), as_float(v83), x3);
-        x4 = fmaf(as_float(v75), as_float(v84), x4);
-        x5 = fmaf(as_float(v75), as_float(v85), x5);
-        x6 = fmaf(as_float(v75), as_float(v86), x6);
-        x7 = fmaf(as_float(v75), as_float(v87), x7);
-        char* v88 = v64 + u64(channel + 1) * 512 + v36;
-        u32 v89, v90, v91, v92;
-        load4(v89, v90, v91, v92, v88);
-        u32 v93, v94, v95, v96;
-        load4<256>(v93, v94, v95, v96, v88);
-        x0 = fmaf(as_float(v76), as_float(v89), x0);
-        x1 = fmaf(as_float(v76), as_float(v90), x1);
-        x2 = fmaf(as_float(v76), as_float(v91), x2);
-        x3 = fmaf(as_float(v76), as_float(v92), x3);
-        x4 = fmaf(as_float(v76), as_float(v93), x4);
-        x5 = fmaf(as_float(v76), as_float(v94), x5);
-        x6 = fmaf(as_float(v76), as_float(v95), x6);
-        x7 = fmaf(as_float(v76), as_float(v96), x7);
-        char* v97 = v64 + u64(channel + 2) * 512 + v36;
-        u32 v98, v99, v100, v101;
-        load4(v98, v99, v100, v101, v97);
-        u32 v102, v103, v104, v105;
-        load4<256>(v102, v103, v104, v105, v97);
-        x0 = fmaf(as_float(v77), as_float(v98), x0);
-        x1 = fmaf(as_float(v77), as_float(v99), x1);
-        x2 = fmaf(as_float(v77), as_float(v100), x2);
-        x3 = fmaf(as_float(v77), as_float(v101), x3);
-        x4 = fmaf(as_float(v77), as_float(v102), x4);
-        x5 = fmaf(as_float(v77), as_float(v103), x5);
-        x6 = fmaf(as_float(v77), as_float(v104), x6);
-        x7 = fmaf(as_float(v77), as_float(v105), x7);
-        char* v106 = v64 + u64(channel + 3) * 512 + v36;
-        u32 v107, v108, v109, v110;
-        load4(v107, v108, v109, v110, v106);
-        u32 v111, v112, v113, v114;
-        load4<256>(v111, v112, v113, v114, v106);
-        x0 = fmaf(as_float(v78), as_float(v107), x0);
-        x1 = fmaf(as_float(v78), as_float(v108), x1);
-        x2 = fmaf(as_float(v78), as_float(v109), x2);
-        x3 = fmaf(as_float(v78), as_float(v110), x3);
-        x4 = fmaf(as_float(v78), as_float(v111), x4);
-        x5 = fmaf(as_float(v78), as_float(v112), x5);
-        x6 = fmaf(as_float(v78), as_float(v113), x6);
-        x7 = fmaf(as_float(v78), as_float(v114), x7);
+        u32 v131, v132, v133, v134;
+        load_shared4(v131, v132, v133, v134, v1 + channel * 4);
+        char* v135 = v120 + u64(channel) * 512 + v77;
+        u32 v136, v137, v138, v139;
+        load4(v136, v137, v138, v139, v135);
+        u32 v140, v141, v142, v143;
+        load4<256>(v140, v141, v142, v143, v135);
+        x0 = fmaf(as_float(v131), as_float(v136), x0);
+        x1 = fmaf(as_float(v131), as_float(v137), x1);
+        x2 = fmaf(as_float(v131), as_float(v138), x2);
+        x3 = fmaf(as_float(v131), as_float(v139), x3);
+        x4 = fmaf(as_float(v131), as_float(v140), x4);
+        x5 = fmaf(as_float(v131), as_float(v141), x5);
+        x6 = fmaf(as_float(v131), as_float(v142), x6);
+        x7 = fmaf(as_float(v131), as_float(v143), x7);
+        char* v144 = v120 + u64(channel + 1) * 512 + v77;
+        u32 v145, v146, v147, v148;
+        load4(v145, v146, v147, v148, v144);
+        u32 v149, v150, v151, v152;
+        load4<256>(v149, v150, v151, v152, v144);
+        x0 = fmaf(as_float(v132), as_float(v145), x0);
+        x1 = fmaf(as_float(v132), as_float(v146), x1);
+        x2 = fmaf(as_float(v132), as_float(v147), x2);
+        x3 = fmaf(as_float(v132), as_float(v148), x3);
+        x4 = fmaf(as_float(v132), as_float(v149), x4);
+        x5 = fmaf(as_float(v132), as_float(v150), x5);
+        x6 = fmaf(as_float(v132), as_float(v151), x6);
+        x7 = fmaf(as_float(v132), as_float(v152), x7);
+        char* v153 = v120 + u64(channel + 2) * 512 + v77;
+        u32 v154, v155, v156, v157;
+        load4(v154, v155, v156, v157, v153);
+        u32 v158, v159, v160, v161;
+        load4<256>(v158, v159, v160, v161, v153);
+        x0 = fmaf(as_float(v133), as_float(v154), x0);
+        x1 = fmaf(as_float(v133), as_float(v155), x1);
+        x2 = fmaf(as_float(v133), as_float(v156), x2);
+        x3 = fmaf(as_float(v133), as_float(v157), x3);
+        x4 = fmaf(as_float(v133), as_float(v158), x4);
+        x5 = fmaf(as_float(v133), as_float(v159), x5);
+        x6 = fmaf(as_float(v133), as_float(v160), x6);
+        x7 = fmaf(as_float(v133), as_float(v161), x7);
+        char* v162 = v120 + u64(channel + 3) * 512 + v77;
+        u32 v163, v164, v165, v166;
+        load4(v163, v164, v165, v166, v162);
+        u32 v167, v168, v169, v170;
+        load4<256>(v167, v168, v169, v170, v162);
+        x0 = fmaf(as_float(v134), as_float(v163), x0);
+        x1 = fmaf(as_float(v134), as_float(v164), x1);
+        x2 = fmaf(as_float(v134), as_float(v165), x2);
+        x3 = fmaf(as_float(v134), as_float(v166), x3);
+        x4 = fmaf(as_float(v134), as_float(v167), x4);
+        x5 = fmaf(as_float(v134), as_float(v168), x5);
+        x6 = fmaf(as_float(v134), as_float(v169), x6);
+        x7 = fmaf(as_float(v134), as_float(v170), x7);
       }
     }
-    const float v115 = key ? 0.0078125f : scale;
+    const float v171 = key ? 0.0078125f : scale;
 
     // Rotate.
-    const float v116 = as_float(as_int(x0 * v115) ^ ((50249u >> member) << 31));
-    const float v117 = as_float(as_int(x1 * v115) ^ ((6672u >> member) << 31));
-    const float v118 = as_float(as_int(x2 * v115) ^ ((1806u >> member) << 31));
-    const float v119 = as_float(as_int(x3 * v115) ^ ((38854u >> member) << 31));
-    const float v120 = as_float(as_int(x4 * v115) ^ ((38209u >> member) << 31));
-    const float v121 = as_float(as_int(x5 * v115) ^ ((62107u >> member) << 31));
-    const float v122 = as_float(as_int(x6 * v115) ^ ((25823u >> member) << 31));
-    const float v123 = as_float(as_int(x7 * v115) ^ ((65084u >> member) << 31));
-    const float v124 = v116 + v117;
-    const float v125 = v116 - v117;
-    const float v126 = v118 + v119;
-    const float v127 = v118 - v119;
-    const float v128 = v120 + v121;
-    const float v129 = v120 - v121;
-    const float v130 = v122 + v123;
-    const float v131 = v122 - v123;
-    const float v132 = v124 + v126;
-    const float v133 = v124 - v126;
-    const float v134 = v125 + v127;
-    const float v135 = v125 - v127;
-    const float v136 = v128 + v130;
-    const float v137 = v128 - v130;
-    const float v138 = v129 + v131;
-    const float v139 = v129 - v131;
-    const float v140 = v132 + v136;
-    const float v141 = v132 - v136;
-    const float v142 = v134 + v138;
-    const float v143 = v134 - v138;
-    const float v144 = v133 + v137;
-    const float v145 = v133 - v137;
-    const float v146 = v135 + v139;
-    const float v147 = v135 - v139;
-    const u32 v148 = member & 1;
-    const float sign = v148 == 0 ? 1.0f : -1.0f;
-    const u32 v149 = shfl_xor(as_int(v140), 1);
-    const float v150 = fmaf(v140, sign, as_float(v149));
-    const u32 v151 = shfl_xor(as_int(v142), 1);
-    const float v152 = fmaf(v142, sign, as_float(v151));
-    const u32 v153 = shfl_xor(as_int(v144), 1);
-    const float v154 = fmaf(v144, sign, as_float(v153));
-    const u32 v155 = shfl_xor(as_int(v146), 1);
-    const float v156 = fmaf(v146, sign, as_float(v155));
-    const u32 v157 = shfl_xor(as_int(v141), 1);
-    const float v158 = fmaf(v141, sign, as_float(v157));
-    const u32 v159 = shfl_xor(as_int(v143), 1);
-    const float v160 = fmaf(v143, sign, as_float(v159));
-    const u32 v161 = shfl_xor(as_int(v145), 1);
-    const float v162 = fmaf(v145, sign, as_float(v161));
-    const u32 v163 = shfl_xor(as_int(v147), 1);
-    const float v164 = fmaf(v147, sign, as_float(v163));
+    const float v172 = as_float(as_int(x0 * v171) ^ ((50249u >> member) << 31));
+    const float v173 = as_float(as_int(x1 * v171) ^ ((6672u >> member) << 31));
+    const float v174 = as_float(as_int(x2 * v171) ^ ((1806u >> member) << 31));
+    const float v175 = as_float(as_int(x3 * v171) ^ ((38854u >> member) << 31));
+    const float v176 = as_float(as_int(x4 * v171) ^ ((38209u >> member) << 31));
+    const float v177 = as_float(as_int(x5 * v171) ^ ((62107u >> member) << 31));
+    const float v178 = as_float(as_int(x6 * v171) ^ ((25823u >> member) << 31));
+    const float v179 = as_float(as_int(x7 * v171) ^ ((65084u >> member) << 31));
+    const float v180 = v172 + v173;
+    const float v181 = v172 - v173;
+    const float v182 = v174 + v175;
+    const float v183 = v174 - v175;
+    const float v184 = v176 + v177;
+    const float v185 = v176 - v177;
+    const float v186 = v178 + v179;
+    const float v187 = v178 - v179;
+    const float v188 = v180 + v182;
+    const float v189 = v180 - v182;
+    const float v190 = v181 + v183;
+    const float v191 = v181 - v183;
+    const float v192 = v184 + v186;
+    const float v193 = v184 - v186;
+    const float v194 = v185 + v187;
+    const float v195 = v185 - v187;
+    const float v196 = v188 + v192;
+    const float v197 = v188 - v192;
+    const float v198 = v190 + v194;
+    const float v199 = v190 - v194;
+    const float v200 = v189 + v193;
+    const float v201 = v189 - v193;
+    const float v202 = v191 + v195;
+    const float v203 = v191 - v195;
+    const u32 v204 = member & 1;
+    const float sign = v204 == 0 ? 1.0f : -1.0f;
+    const u32 v205 = shfl_xor(as_int(v196), 1);
+    const float v206 = fmaf(v196, sign, as_float(v205));
+    const u32 v207 = shfl_xor(as_int(v198), 1);
+    const float v208 = fmaf(v198, sign, as_float(v207));
+    const u32 v209 = shfl_xor(as_int(v200), 1);
+    const float v210 = fmaf(v200, sign, as_float(v209));
+    const u32 v211 = shfl_xor(as_int(v202), 1);
+    const float v212 = fmaf(v202, sign, as_float(v211));
+    const u32 v213 = shfl_xor(as_int(v197), 1);
+    const float v214 = fmaf(v197, sign, as_float(v213));
+    const u32 v215 = shfl_xor(as_int(v199), 1);
+    const float v216 = fmaf(v199, sign, as_float(v215));
+    const u32 v217 = shfl_xor(as_int(v201), 1);
+    const float v218 = fmaf(v201, sign, as_float(v217));
+    const u32 v219 = shfl_xor(as_int(v203), 1);
+    const float v220 = fmaf(v203, sign, as_float(v219));
     const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-    const u32 v165 = shfl_xor(as_int(v150), 2);
-    const float v166 = fmaf(v150, sign_2, as_float(v165));
-    const u32 v167 = shfl_xor(as_int(v152), 2);
-    const float v168 = fmaf(v152, sign_2, as_float(v167));
-    const u32 v169 = shfl_xor(as_int(v154), 2);
-    const float v170 = fmaf(v154, sign_2, as_float(v169));
-    const u32 v171 = shfl_xor(as_int(v156), 2);
-    const float v172 = fmaf(v156, sign_2, as_float(v171));
-    const u32 v173 = shfl_xor(as_int(v158), 2);
-    const float v174 = fmaf(v158, sign_2, as_float(v173));
-    const u32 v175 = shfl_xor(as_int(v160), 2);
-    const float v176 = fmaf(v160, sign_2, as_float(v175));
-    const u32 v177 = shfl_xor(as_int(v162), 2);
-    const float v178 = fmaf(v162, sign_2, as_float(v177));
-    const u32 v179 = shfl_xor(as_int(v164), 2);
-    const float v180 = fmaf(v164, sign_2, as_float(v179));
+    const u32 v221 = shfl_xor(as_int(v206), 2);
+    const float v222 = fmaf(v206, sign_2, as_float(v221));
+    const u32 v223 = shfl_xor(as_int(v208), 2);
+    const float v224 = fmaf(v208, sign_2, as_float(v223));
+    const u32 v225 = shfl_xor(as_int(v210), 2);
+    const float v226 = fmaf(v210, sign_2, as_float(v225));
+    const u32 v227 = shfl_xor(as_int(v212), 2);
+    const float v228 = fmaf(v212, sign_2, as_float(v227));
+    const u32 v229 = shfl_xor(as_int(v214), 2);
+    const float v230 = fmaf(v214, sign_2, as_float(v229));
+    const u32 v231 = shfl_xor(as_int(v216), 2);
+    const float v232 = fmaf(v216, sign_2, as_float(v231));
+    const u32 v233 = shfl_xor(as_int(v218), 2);
+    const float v234 = fmaf(v218, sign_2, as_float(v233));
+    const u32 v235 = shfl_xor(as_int(v220), 2);
+    const float v236 = fmaf(v220, sign_2, as_float(v235));
     const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-    const u32 v181 = shfl_xor(as_int(v166), 4);
-    const float v182 = fmaf(v166, sign_3, as_float(v181));
-    const u32 v183 = shfl_xor(as_int(v168), 4);
-    const float v184 = fmaf(v168, sign_3, as_float(v183));
-    const u32 v185 = shfl_xor(as_int(v170), 4);
-    const float v186 = fmaf(v170, sign_3, as_float(v185));
-    const u32 v187 = shfl_xor(as_int(v172), 4);
-    const float v188 = fmaf(v172, sign_3, as_float(v187));
-    const u32 v189 = shfl_xor(as_int(v174), 4);
-    const float v190 = fmaf(v174, sign_3, as_float(v189));
-    const u32 v191 = shfl_xor(as_int(v176), 4);
-    const float v192 = fmaf(v176, sign_3, as_float(v191));
-    const u32 v193 = shfl_xor(as_int(v178), 4);
-    const float v194 = fmaf(v178, sign_3, as_float(v193));
-    const u32 v195 = shfl_xor(as_int(v180), 4);
-    const float v196 = fmaf(v180, sign_3, as_float(v195));
+    const u32 v237 = shfl_xor(as_int(v222), 4);
+    const float v238 = fmaf(v222, sign_3, as_float(v237));
+    const u32 v239 = shfl_xor(as_int(v224), 4);
+    const float v240 = fmaf(v224, sign_3, as_float(v239));
+    const u32 v241 = shfl_xor(as_int(v226), 4);
+    const float v242 = fmaf(v226, sign_3, as_float(v241));
+    const u32 v243 = shfl_xor(as_int(v228), 4);
+    const float v244 = fmaf(v228, sign_3, as_float(v243));
+    const u32 v245 = shfl_xor(as_int(v230), 4);
+    const float v246 = fmaf(v230, sign_3, as_float(v245));
+    const u32 v247 = shfl_xor(as_int(v232), 4);
+    const float v248 = fmaf(v232, sign_3, as_float(v247));
+    const u32 v249 = shfl_xor(as_int(v234), 4);
+    const float v250 = fmaf(v234, sign_3, as_float(v249));
+    const u32 v251 = shfl_xor(as_int(v236), 4);
+    const float v252 = fmaf(v236, sign_3, as_float(v251));
     const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
-    const u32 v197 = shfl_xor(as_int(v182), 8);
-    const float v198 = fmaf(v182, sign_4, as_float(v197));
-    const u32 v199 = shfl_xor(as_int(v184), 8);
-    const float v200 = fmaf(v184, sign_4, as_float(v199));
-    const u32 v201 = shfl_xor(as_int(v186), 8);
-    const float v202 = fmaf(v186, sign_4, as_float(v201));
-    const u32 v203 = shfl_xor(as_int(v188), 8);
-    const float v204 = fmaf(v188, sign_4, as_float(v203));
-    const u32 v205 = shfl_xor(as_int(v190), 8);
-    const float v206 = fmaf(v190, sign_4, as_float(v205));
-    const u32 v207 = shfl_xor(as_int(v192), 8);
-    const float v208 = fmaf(v192, sign_4, as_float(v207));
-    const u32 v209 = shfl_xor(as_int(v194), 8);
-    const float v210 = fmaf(v194, sign_4, as_float(v209));
-    const u32 v211 = shfl_xor(as_int(v196), 8);
-    const float v212 = fmaf(v196, sign_4, as_float(v211));
+    const u32 v253 = shfl_xor(as_int(v238), 8);
+    const float v254 = fmaf(v238, sign_4, as_float(v253));
+    const u32 v255 = shfl_xor(as_int(v240), 8);
+    const float v256 = fmaf(v240, sign_4, as_float(v255));
+    const u32 v257 = shfl_xor(as_int(v242), 8);
+    const float v258 = fmaf(v242, sign_4, as_float(v257));
+    const u32 v259 = shfl_xor(as_int(v244), 8);
+    const float v260 = fmaf(v244, sign_4, as_float(v259));
+    const u32 v261 = shfl_xor(as_int(v246), 8);
+    const float v262 = fmaf(v246, sign_4, as_float(v261));
+    const u32 v263 = shfl_xor(as_int(v248), 8);
+    const float v264 = fmaf(v248, sign_4, as_float(v263));
+    const u32 v265 = shfl_xor(as_int(v250), 8);
+    const float v266 = fmaf(v250, sign_4, as_float(v265));
+    const u32 v267 = shfl_xor(as_int(v252), 8);
+    const float v268 = fmaf(v252, sign_4, as_float(v267));
     if (key) {
       if (v6 && 0 <= int(page)) {
         char* exact_first = exact + u64(head) * exact_page_bytes;
         const u32 exact_stride = exact_page_bytes * kv_heads;
         char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v213 = ((position >> 2) & 1) * 256;
-        const u32 v214 = ((position >> 3) & 1) * 2048;
-        const u32 v215 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v213 + v214;
-        const u32 v216 = v148 * 16 + ((member >> 1) & 1) * 32 + ((member >> 2) & 1) * 8;
-        char* slot = page_2 + u64(v215 + (v216 + ((member >> 3) & 1) * 512));
-        store2(slot, finite_f16(pack_f16(v198, v200)), finite_f16(pack_f16(v202, v204)));
-        store2<1024>(slot, finite_f16(pack_f16(v206, v208)), finite_f16(pack_f16(v210, v212)));
+        const u32 v269 = ((position >> 2) & 1) * 256;
+        const u32 v270 = ((position >> 3) & 1) * 2048;
+        const u32 v271 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v269 + v270;
+        const u32 v272 = v204 * 16 + ((member >> 1) & 1) * 32 + ((member >> 2) & 1) * 8;
+        char* slot = page_2 + u64(v271 + (v272 + ((member >> 3) & 1) * 512));
+        store2(slot, finite_f16(pack_f16(v254, v256)), finite_f16(pack_f16(v258, v260)));
+        store2<1024>(slot, finite_f16(pack_f16(v262, v264)), finite_f16(pack_f16(v266, v268)));
       }
     } else {
       if (v6) {
-        char* v217 = queries + u64(index) * 256 + u64(member) * 8;
-        store2(v217, finite_f16(pack_f16(v198, v200)), finite_f16(pack_f16(v202, v204)));
-        store2<128>(v217, finite_f16(pack_f16(v206, v208)), finite_f16(pack_f16(v210, v212)));
+        char* v273 = queries + u64(index) * 256 + u64(member) * 8;
+        store2(v273, finite_f16(pack_f16(v254, v256)), finite_f16(pack_f16(v258, v260)));
+        store2<128>(v273, finite_f16(pack_f16(v262, v264)), finite_f16(pack_f16(v266, v268)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v218 = pack_bf16(0.0f, 0.0f);
-        char* v219 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
-        store2(v219, v218, v218);
-        store2<128>(v219, v218, v218);
+        const u32 v274 = pack_bf16(0.0f, 0.0f);
+        char* v275 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
+        store2(v275, v274, v274);
+        store2<128>(v275, v274, v274);
       }
     }
   } else {
     // Values.
-    const u32 v220 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v220, v2 - 1);
+    const u32 v276 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v276, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -456,127 +579,149 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16r1_f16r1_p16
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 512;
     await_earlier();
     const u32 member = thread & 15;
-    char* v221 = source + u64(member) * 16;
-    u32 v222, v223, v224, v225;
-    load4(v222, v223, v224, v225, v221);
-    u32 v226, v227, v228, v229;
-    load4<256>(v226, v227, v228, v229, v221);
+    char* v277 = source + u64(member) * 16;
+    u32 v278, v279, v280, v281;
+    load4(v278, v279, v280, v281, v277);
+    u32 v282, v283, v284, v285;
+    load4<256>(v282, v283, v284, v285, v277);
+    float norm_factor;
+    if ((norms & 2) != 0) {
+      const float v286 = as_float(v278) * as_float(v278);
+      const float v287 = fmaf(as_float(v279), as_float(v279), v286);
+      const float v288 = fmaf(as_float(v280), as_float(v280), v287);
+      const float v289 = fmaf(as_float(v281), as_float(v281), v288);
+      const float v290 = fmaf(as_float(v282), as_float(v282), v289);
+      const float v291 = fmaf(as_float(v283), as_float(v283), v290);
+      const float v292 = fmaf(as_float(v284), as_float(v284), v291);
+      const float v293 = fmaf(as_float(v285), as_float(v285), v292);
+      const u32 v294 = shfl_xor(as_int(v293), 1);
+      const float v295 = v293 + as_float(v294);
+      const u32 v296 = shfl_xor(as_int(v295), 2);
+      const float v297 = v295 + as_float(v296);
+      const u32 v298 = shfl_xor(as_int(v297), 4);
+      const float v299 = v297 + as_float(v298);
+      const u32 v300 = shfl_xor(as_int(v299), 8);
+      norm_factor = inverse_sqrt(fmaf(v299 + as_float(v300), 0.0078125f, eps));
+    } else {
+      norm_factor = 1.0f;
+    }
+    const float v301 = norm_factor * 0.0078125f;
 
     // Rotate.
-    const u32 v230 = as_int(as_float(v222) * 0.0078125f) ^ ((50249u >> member) << 31);
-    const u32 v231 = as_int(as_float(v223) * 0.0078125f) ^ ((6672u >> member) << 31);
-    const u32 v232 = as_int(as_float(v224) * 0.0078125f) ^ ((1806u >> member) << 31);
-    const u32 v233 = as_int(as_float(v225) * 0.0078125f) ^ ((38854u >> member) << 31);
-    const u32 v234 = as_int(as_float(v226) * 0.0078125f) ^ ((38209u >> member) << 31);
-    const u32 v235 = as_int(as_float(v227) * 0.0078125f) ^ ((62107u >> member) << 31);
-    const u32 v236 = as_int(as_float(v228) * 0.0078125f) ^ ((25823u >> member) << 31);
-    const u32 v237 = as_int(as_float(v229) * 0.0078125f) ^ ((65084u >> member) << 31);
-    const float v238 = as_float(v230) + as_float(v231);
-    const float v239 = as_float(v230) - as_float(v231);
-    const float v240 = as_float(v232) + as_float(v233);
-    const float v241 = as_float(v232) - as_float(v233);
-    const float v242 = as_float(v234) + as_float(v235);
-    const float v243 = as_float(v234) - as_float(v235);
-    const float v244 = as_float(v236) + as_float(v237);
-    const float v245 = as_float(v236) - as_float(v237);
-    const float v246 = v238 + v240;
-    const float v247 = v238 - v240;
-    const float v248 = v239 + v241;
-    const float v249 = v239 - v241;
-    const float v250 = v242 + v244;
-    const float v251 = v242 - v244;
-    const float v252 = v243 + v245;
-    const float v253 = v243 - v245;
-    const float v254 = v246 + v250;
-    const float v255 = v246 - v250;
-    const float v256 = v248 + v252;
-    const float v257 = v248 - v252;
-    const float v258 = v247 + v251;
-    const float v259 = v247 - v251;
-    const float v260 = v249 + v253;
-    const float v261 = v249 - v253;
-    const u32 v262 = member & 1;
-    const float sign = v262 == 0 ? 1.0f : -1.0f;
-    const u32 v263 = shfl_xor(as_int(v254), 1);
-    const float v264 = fmaf(v254, sign, as_float(v263));
-    const u32 v265 = shfl_xor(as_int(v256), 1);
-    const float v266 = fmaf(v256, sign, as_float(v265));
-    const u32 v267 = shfl_xor(as_int(v258), 1);
-    const float v268 = fmaf(v258, sign, as_float(v267));
-    const u32 v269 = shfl_xor(as_int(v260), 1);
-    const float v270 = fmaf(v260, sign, as_float(v269));
-    const u32 v271 = shfl_xor(as_int(v255), 1);
-    const float v272 = fmaf(v255, sign, as_float(v271));
-    const u32 v273 = shfl_xor(as_int(v257), 1);
-    const float v274 = fmaf(v257, sign, as_float(v273));
-    const u32 v275 = shfl_xor(as_int(v259), 1);
-    const float v276 = fmaf(v259, sign, as_float(v275));
-    const u32 v277 = shfl_xor(as_int(v261), 1);
-    const float v278 = fmaf(v261, sign, as_float(v277));
+    const u32 v302 = as_int(as_float(v278) * v301) ^ ((50249u >> member) << 31);
+    const u32 v303 = as_int(as_float(v279) * v301) ^ ((6672u >> member) << 31);
+    const u32 v304 = as_int(as_float(v280) * v301) ^ ((1806u >> member) << 31);
+    const u32 v305 = as_int(as_float(v281) * v301) ^ ((38854u >> member) << 31);
+    const u32 v306 = as_int(as_float(v282) * v301) ^ ((38209u >> member) << 31);
+    const u32 v307 = as_int(as_float(v283) * v301) ^ ((62107u >> member) << 31);
+    const u32 v308 = as_int(as_float(v284) * v301) ^ ((25823u >> member) << 31);
+    const u32 v309 = as_int(as_float(v285) * v301) ^ ((65084u >> member) << 31);
+    const float v310 = as_float(v302) + as_float(v303);
+    const float v311 = as_float(v302) - as_float(v303);
+    const float v312 = as_float(v304) + as_float(v305);
+    const float v313 = as_float(v304) - as_float(v305);
+    const float v314 = as_float(v306) + as_float(v307);
+    const float v315 = as_float(v306) - as_float(v307);
+    const float v316 = as_float(v308) + as_float(v309);
+    const float v317 = as_float(v308) - as_float(v309);
+    const float v318 = v310 + v312;
+    const float v319 = v310 - v312;
+    const float v320 = v311 + v313;
+    const float v321 = v311 - v313;
+    const float v322 = v314 + v316;
+    const float v323 = v314 - v316;
+    const float v324 = v315 + v317;
+    const float v325 = v315 - v317;
+    const float v326 = v318 + v322;
+    const float v327 = v318 - v322;
+    const float v328 = v320 + v324;
+    const float v329 = v320 - v324;
+    const float v330 = v319 + v323;
+    const float v331 = v319 - v323;
+    const float v332 = v321 + v325;
+    const float v333 = v321 - v325;
+    const u32 v334 = member & 1;
+    const float sign = v334 == 0 ? 1.0f : -1.0f;
+    const u32 v335 = shfl_xor(as_int(v326), 1);
+    const float v336 = fmaf(v326, sign, as_float(v335));
+    const u32 v337 = shfl_xor(as_int(v328), 1);
+    const float v338 = fmaf(v328, sign, as_float(v337));
+    const u32 v339 = shfl_xor(as_int(v330), 1);
+    const float v340 = fmaf(v330, sign, as_float(v339));
+    const u32 v341 = shfl_xor(as_int(v332), 1);
+    const float v342 = fmaf(v332, sign, as_float(v341));
+    const u32 v343 = shfl_xor(as_int(v327), 1);
+    const float v344 = fmaf(v327, sign, as_float(v343));
+    const u32 v345 = shfl_xor(as_int(v329), 1);
+    const float v346 = fmaf(v329, sign, as_float(v345));
+    const u32 v347 = shfl_xor(as_int(v331), 1);
+    const float v348 = fmaf(v331, sign, as_float(v347));
+    const u32 v349 = shfl_xor(as_int(v333), 1);
+    const float v350 = fmaf(v333, sign, as_float(v349));
     const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-    const u32 v279 = shfl_xor(as_int(v264), 2);
-    const float v280 = fmaf(v264, sign_2, as_float(v279));
-    const u32 v281 = shfl_xor(as_int(v266), 2);
-    const float v282 = fmaf(v266, sign_2, as_float(v281));
-    const u32 v283 = shfl_xor(as_int(v268), 2);
-    const float v284 = fmaf(v268, sign_2, as_float(v283));
-    const u32 v285 = shfl_xor(as_int(v270), 2);
-    const float v286 = fmaf(v270, sign_2, as_float(v285));
-    const u32 v287 = shfl_xor(as_int(v272), 2);
-    const float v288 = fmaf(v272, sign_2, as_float(v287));
-    const u32 v289 = shfl_xor(as_int(v274), 2);
-    const float v290 = fmaf(v274, sign_2, as_float(v289));
-    const u32 v291 = shfl_xor(as_int(v276), 2);
-    const float v292 = fmaf(v276, sign_2, as_float(v291));
-    const u32 v293 = shfl_xor(as_int(v278), 2);
-    const float v294 = fmaf(v278, sign_2, as_float(v293));
+    const u32 v351 = shfl_xor(as_int(v336), 2);
+    const float v352 = fmaf(v336, sign_2, as_float(v351));
+    const u32 v353 = shfl_xor(as_int(v338), 2);
+    const float v354 = fmaf(v338, sign_2, as_float(v353));
+    const u32 v355 = shfl_xor(as_int(v340), 2);
+    const float v356 = fmaf(v340, sign_2, as_float(v355));
+    const u32 v357 = shfl_xor(as_int(v342), 2);
+    const float v358 = fmaf(v342, sign_2, as_float(v357));
+    const u32 v359 = shfl_xor(as_int(v344), 2);
+    const float v360 = fmaf(v344, sign_2, as_float(v359));
+    const u32 v361 = shfl_xor(as_int(v346), 2);
+    const float v362 = fmaf(v346, sign_2, as_float(v361));
+    const u32 v363 = shfl_xor(as_int(v348), 2);
+    const float v364 = fmaf(v348, sign_2, as_float(v363));
+    const u32 v365 = shfl_xor(as_int(v350), 2);
+    const float v366 = fmaf(v350, sign_2, as_float(v365));
     const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-    const u32 v295 = shfl_xor(as_int(v280), 4);
-    const float v296 = fmaf(v280, sign_3, as_float(v295));
-    const u32 v297 = shfl_xor(as_int(v282), 4);
-    const float v298 = fmaf(v282, sign_3, as_float(v297));
-    const u32 v299 = shfl_xor(as_int(v284), 4);
-    const float v300 = fmaf(v284, sign_3, as_float(v299));
-    const u32 v301 = shfl_xor(as_int(v286), 4);
-    const float v302 = fmaf(v286, sign_3, as_float(v301));
-    const u32 v303 = shfl_xor(as_int(v288), 4);
-    const float v304 = fmaf(v288, sign_3, as_float(v303));
-    const u32 v305 = shfl_xor(as_int(v290), 4);
-    const float v306 = fmaf(v290, sign_3, as_float(v305));
-    const u32 v307 = shfl_xor(as_int(v292), 4);
-    const float v308 = fmaf(v292, sign_3, as_float(v307));
-    const u32 v309 = shfl_xor(as_int(v294), 4);
-    const float v310 = fmaf(v294, sign_3, as_float(v309));
+    const u32 v367 = shfl_xor(as_int(v352), 4);
+    const float v368 = fmaf(v352, sign_3, as_float(v367));
+    const u32 v369 = shfl_xor(as_int(v354), 4);
+    const float v370 = fmaf(v354, sign_3, as_float(v369));
+    const u32 v371 = shfl_xor(as_int(v356), 4);
+    const float v372 = fmaf(v356, sign_3, as_float(v371));
+    const u32 v373 = shfl_xor(as_int(v358), 4);
+    const float v374 = fmaf(v358, sign_3, as_float(v373));
+    const u32 v375 = shfl_xor(as_int(v360), 4);
+    const float v376 = fmaf(v360, sign_3, as_float(v375));
+    const u32 v377 = shfl_xor(as_int(v362), 4);
+    const float v378 = fmaf(v362, sign_3, as_float(v377));
+    const u32 v379 = shfl_xor(as_int(v364), 4);
+    const float v380 = fmaf(v364, sign_3, as_float(v379));
+    const u32 v381 = shfl_xor(as_int(v366), 4);
+    const float v382 = fmaf(v366, sign_3, as_float(v381));
     const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
-    const u32 v311 = shfl_xor(as_int(v296), 8);
-    const float v312 = fmaf(v296, sign_4, as_float(v311));
-    const u32 v313 = shfl_xor(as_int(v298), 8);
-    const float v314 = fmaf(v298, sign_4, as_float(v313));
-    const u32 v315 = shfl_xor(as_int(v300), 8);
-    const float v316 = fmaf(v300, sign_4, as_float(v315));
-    const u32 v317 = shfl_xor(as_int(v302), 8);
-    const float v318 = fmaf(v302, sign_4, as_float(v317));
-    const u32 v319 = shfl_xor(as_int(v304), 8);
-    const float v320 = fmaf(v304, sign_4, as_float(v319));
-    const u32 v321 = shfl_xor(as_int(v306), 8);
-    const float v322 = fmaf(v306, sign_4, as_float(v321));
-    const u32 v323 = shfl_xor(as_int(v308), 8);
-    const float v324 = fmaf(v308, sign_4, as_float(v323));
-    const u32 v325 = shfl_xor(as_int(v310), 8);
-    const float v326 = fmaf(v310, sign_4, as_float(v325));
-    if (int(v220) < int(v2) && 0 <= int(page)) {
+    const u32 v383 = shfl_xor(as_int(v368), 8);
+    const float v384 = fmaf(v368, sign_4, as_float(v383));
+    const u32 v385 = shfl_xor(as_int(v370), 8);
+    const float v386 = fmaf(v370, sign_4, as_float(v385));
+    const u32 v387 = shfl_xor(as_int(v372), 8);
+    const float v388 = fmaf(v372, sign_4, as_float(v387));
+    const u32 v389 = shfl_xor(as_int(v374), 8);
+    const float v390 = fmaf(v374, sign_4, as_float(v389));
+    const u32 v391 = shfl_xor(as_int(v376), 8);
+    const float v392 = fmaf(v376, sign_4, as_float(v391));
+    const u32 v393 = shfl_xor(as_int(v378), 8);
+    const float v394 = fmaf(v378, sign_4, as_float(v393));
+    const u32 v395 = shfl_xor(as_int(v380), 8);
+    const float v396 = fmaf(v380, sign_4, as_float(v395));
+    const u32 v397 = shfl_xor(as_int(v382), 8);
+    const float v398 = fmaf(v382, sign_4, as_float(v397));
+    if (int(v276) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v327 = ((position >> 2) & 1) * 32;
-      const u32 v328 = ((position >> 3) & 1) * 2048;
-      const u32 v329 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v327 + v328;
-      const u32 v330 = ((member >> 2) & 1) * 256;
-      const u32 v331 = ((member >> 3) & 1) * 512;
-      const u32 v332 = v329 + (v262 * 64 + ((member >> 1) & 1) * 128 + v330 + v331);
-      char* slot = page_2 + u64(v332);
-      store2<4096>(slot, finite_f16(pack_f16(v312, v314)), finite_f16(pack_f16(v316, v318)));
-      store2<5120>(slot, finite_f16(pack_f16(v320, v322)), finite_f16(pack_f16(v324, v326)));
+      const u32 v399 = ((position >> 2) & 1) * 32;
+      const u32 v400 = ((position >> 3) & 1) * 2048;
+      const u32 v401 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v399 + v400;
+      const u32 v402 = ((member >> 2) & 1) * 256;
+      const u32 v403 = ((member >> 3) & 1) * 512;
+      const u32 v404 = v401 + (v334 * 64 + ((member >> 1) & 1) * 128 + v402 + v403);
+      char* slot = page_2 + u64(v404);
+      store2<4096>(slot, finite_f16(pack_f16(v384, v386)), finite_f16(pack_f16(v388, v390)));
+      store2<5120>(slot, finite_f16(pack_f16(v392, v394)), finite_f16(pack_f16(v396, v398)));
     }
   }
 }

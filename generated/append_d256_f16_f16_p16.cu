@@ -21,6 +21,12 @@ KERF_OP float round_even(float x0) {
   return d0;
 }
 
+KERF_OP float inverse_sqrt(float x0) {
+  float d0;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP float sine(float x0) {
   float d0;
   asm("sin.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
@@ -53,7 +59,16 @@ KERF_OP u32 finite_f16(u32 x0) {
   return d0;
 }
 
+KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -97,9 +112,9 @@ KERF_OP void admit_next() {
   #endif
 }
 
-// Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the queries out and the
-// keys and values into exact pages. The grid has a block for every block_vectors query vectors, then the same for keys,
-// then for values.
+// Applies the heads' norms, RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the
+// queries out and the keys and values into exact pages. The grid has a block for every block_vectors query vectors,
+// then the same for keys, then for values. Without the last two, it writes queries alone.
 //
 // Launch it with blocks of 256 threads and 16640 bytes of dynamic shared memory.
 //   block_vectors = 16
@@ -114,8 +129,24 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d256_f16_f16_p16(
     u32 source_row_bytes,
     // places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.
     char* places,
-    // frequencies is f32 [head dim / 2]: RoPE's angles per position.
+    // frequencies is f32 [rope_span]: RoPE's angles per position.
     char* frequencies,
+    // axes is a byte for each frequency: which of a token's places it takes.
+    char* axes,
+    // rope_places is i32 [row][4]: the token's three places in RoPE, and a spare word.
+    char* rope_places,
+    // rope_span is how far apart the channels are that turn together, a multiple of 4. Those past twice that stay.
+    u32 rope_span,
+    // rope_scale multiplies the channels that turn.
+    float rope_scale,
+    // query_gains is f32 [head dim].
+    char* query_gains,
+    // key_gains is f32 [head dim].
+    char* key_gains,
+    // norms adds 1 for an RMS norm of each query and key, with those gains, and 2 for one of each value.
+    u32 norms,
+    // eps is added to a mean square.
+    float eps,
     // maps is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.
     char* maps,
     // mapped is zero when there are no maps.
@@ -166,147 +197,317 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d256_f16_f16_p16(
     load2(position, page, places + u64(row) * 8);
     const bool v6 = int(v4) < int(v5);
     char* source = sources + u64(row) * source_row_bytes + u64(head) * 1024;
-    const float v7 = float(int(position));
+    u32 v7, v8, v9, v10;
+    load4(v7, v8, v9, v10, rope_places + u64(row) * 16);
     const u32 member = thread & 15;
-    const u32 v8 = member * 4;
-    const float v9 = int(v8) < 128 ? -1.0f : 1.0f;
-    u32 v10, v11, v12, v13;
-    load4(v10, v11, v12, v13, frequencies + u64(v8 & 127) * 4);
-    const float v14 = v7 * as_float(v10);
-    const float v15 = round_even(v14 * 0.15915494f);
-    const float angle = fmaf(v15, 1.7484555e-07f, fmaf(v15, -6.2831855f, v14));
-    const float v16 = v7 * as_float(v11);
-    const float v17 = round_even(v16 * 0.15915494f);
-    const float angle_2 = fmaf(v17, 1.7484555e-07f, fmaf(v17, -6.2831855f, v16));
-    const float v18 = v7 * as_float(v12);
-    const float v19 = round_even(v18 * 0.15915494f);
-    const float angle_3 = fmaf(v19, 1.7484555e-07f, fmaf(v19, -6.2831855f, v18));
-    const float v20 = v7 * as_float(v13);
-    const float v21 = round_even(v20 * 0.15915494f);
-    const float angle_4 = fmaf(v21, 1.7484555e-07f, fmaf(v21, -6.2831855f, v20));
-    const u32 v22 = v8 + 64;
-    const float v23 = int(v22) < 128 ? -1.0f : 1.0f;
-    u32 v24, v25, v26, v27;
-    load4(v24, v25, v26, v27, frequencies + u64(v22 & 127) * 4);
-    const float v28 = v7 * as_float(v24);
-    const float v29 = round_even(v28 * 0.15915494f);
-    const float angle_5 = fmaf(v29, 1.7484555e-07f, fmaf(v29, -6.2831855f, v28));
-    const float v30 = v7 * as_float(v25);
+    const u32 v11 = member * 4;
+    const u32 v12 = rope_span * 2;
+    const bool v13 = int(v11) < int(v12);
+    const bool v14 = int(v11) < int(rope_span);
+    const u32 v15 = v11 - rope_span;
+    const u32 pair = v14 ? v11 : (v13 ? v15 : 0);
+    const u32 v16 = load1(axes + u64(pair));
+    const float v17 = -rope_scale;
+    const float v18 = v13 ? (v14 ? v17 : rope_scale) : 0.0f;
+    u32 v19, v20, v21, v22;
+    load4(v19, v20, v21, v22, frequencies + u64(pair) * 4);
+    const u32 v23 = (v16 & 2) != 0 ? v9 : v7;
+    const float v24 = float(int((v16 & 1) != 0 ? v8 : v23)) * as_float(v19);
+    const float v25 = round_even(v24 * 0.15915494f);
+    const float angle = fmaf(v25, 1.7484555e-07f, fmaf(v25, -6.2831855f, v24));
+    float own = v13 ? cosine(angle) * rope_scale : 1.0f;
+    float across = sine(angle) * v18;
+    const u32 v26 = (v16 & 0x200) != 0 ? v9 : v7;
+    const float v27 = float(int((v16 & 0x100) != 0 ? v8 : v26)) * as_float(v20);
+    const float v28 = round_even(v27 * 0.15915494f);
+    const float angle_2 = fmaf(v28, 1.7484555e-07f, fmaf(v28, -6.2831855f, v27));
+    float own_2 = v13 ? cosine(angle_2) * rope_scale : 1.0f;
+    float across_2 = sine(angle_2) * v18;
+    const u32 v29 = (v16 & 0x20000) != 0 ? v9 : v7;
+    const float v30 = float(int((v16 & 0x10000) != 0 ? v8 : v29)) * as_float(v21);
     const float v31 = round_even(v30 * 0.15915494f);
-    const float angle_6 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
-    const float v32 = v7 * as_float(v26);
-    const float v33 = round_even(v32 * 0.15915494f);
-    const float angle_7 = fmaf(v33, 1.7484555e-07f, fmaf(v33, -6.2831855f, v32));
-    const float v34 = v7 * as_float(v27);
+    const float angle_3 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
+    float own_3 = v13 ? cosine(angle_3) * rope_scale : 1.0f;
+    float across_3 = sine(angle_3) * v18;
+    const u32 v32 = (v16 & 0x2000000) != 0 ? v9 : v7;
+    const float v33 = float(int((v16 & 0x1000000) != 0 ? v8 : v32));
+    const float v34 = v33 * as_float(v22);
     const float v35 = round_even(v34 * 0.15915494f);
-    const float angle_8 = fmaf(v35, 1.7484555e-07f, fmaf(v35, -6.2831855f, v34));
-    const u32 v36 = v8 + 128;
-    const float v37 = int(v36) < 128 ? -1.0f : 1.0f;
-    u32 v38, v39, v40, v41;
-    load4(v38, v39, v40, v41, frequencies + u64(v36 & 127) * 4);
-    const float v42 = v7 * as_float(v38);
-    const float v43 = round_even(v42 * 0.15915494f);
-    const float angle_9 = fmaf(v43, 1.7484555e-07f, fmaf(v43, -6.2831855f, v42));
-    const float v44 = v7 * as_float(v39);
-    const float v45 = round_even(v44 * 0.15915494f);
-    const float angle_10 = fmaf(v45, 1.7484555e-07f, fmaf(v45, -6.2831855f, v44));
-    const float v46 = v7 * as_float(v40);
-    const float v47 = round_even(v46 * 0.15915494f);
-    const float angle_11 = fmaf(v47, 1.7484555e-07f, fmaf(v47, -6.2831855f, v46));
-    const float v48 = v7 * as_float(v41);
-    const float v49 = round_even(v48 * 0.15915494f);
-    const float angle_12 = fmaf(v49, 1.7484555e-07f, fmaf(v49, -6.2831855f, v48));
-    const u32 v50 = v8 + 192;
-    const float v51 = int(v50) < 128 ? -1.0f : 1.0f;
-    u32 v52, v53, v54, v55;
-    load4(v52, v53, v54, v55, frequencies + u64(v50 & 127) * 4);
-    const float v56 = v7 * as_float(v52);
-    const float v57 = round_even(v56 * 0.15915494f);
-    const float angle_13 = fmaf(v57, 1.7484555e-07f, fmaf(v57, -6.2831855f, v56));
-    const float v58 = v7 * as_float(v53);
-    const float v59 = round_even(v58 * 0.15915494f);
-    const float angle_14 = fmaf(v59, 1.7484555e-07f, fmaf(v59, -6.2831855f, v58));
-    const float v60 = v7 * as_float(v54);
-    const float v61 = round_even(v60 * 0.15915494f);
-    const float angle_15 = fmaf(v61, 1.7484555e-07f, fmaf(v61, -6.2831855f, v60));
-    const float v62 = v7 * as_float(v55);
-    const float v63 = round_even(v62 * 0.15915494f);
-    const float angle_16 = fmaf(v63, 1.7484555e-07f, fmaf(v63, -6.2831855f, v62));
+    const float angle_4 = fmaf(v35, 1.7484555e-07f, fmaf(v35, -6.2831855f, v34));
+    float own_4 = v13 ? cosine(angle_4) * rope_scale : 1.0f;
+    float across_4 = sine(angle_4) * v18;
+    const u32 v36 = v11 + 64;
+    const bool v37 = int(v36) < int(v12);
+    const bool v38 = int(v36) < int(rope_span);
+    const u32 v39 = v36 - rope_span;
+    const u32 pair_2 = v38 ? v36 : (v37 ? v39 : 0);
+    const u32 v40 = load1(axes + u64(pair_2));
+    const float v41 = v37 ? (v38 ? v17 : rope_scale) : 0.0f;
+    u32 v42, v43, v44, v45;
+    load4(v42, v43, v44, v45, frequencies + u64(pair_2) * 4);
+    const u32 v46 = (v40 & 2) != 0 ? v9 : v7;
+    const float v47 = float(int((v40 & 1) != 0 ? v8 : v46)) * as_float(v42);
+    const float v48 = round_even(v47 * 0.15915494f);
+    const float angle_5 = fmaf(v48, 1.7484555e-07f, fmaf(v48, -6.2831855f, v47));
+    float own_5 = v37 ? cosine(angle_5) * rope_scale : 1.0f;
+    float across_5 = sine(angle_5) * v41;
+    const u32 v49 = (v40 & 0x200) != 0 ? v9 : v7;
+    const float v50 = float(int((v40 & 0x100) != 0 ? v8 : v49)) * as_float(v43);
+    const float v51 = round_even(v50 * 0.15915494f);
+    const float angle_6 = fmaf(v51, 1.7484555e-07f, fmaf(v51, -6.2831855f, v50));
+    float own_6 = v37 ? cosine(angle_6) * rope_scale : 1.0f;
+    float across_6 = sine(angle_6) * v41;
+    const u32 v52 = (v40 & 0x20000) != 0 ? v9 : v7;
+    const float v53 = float(int((v40 & 0x10000) != 0 ? v8 : v52)) * as_float(v44);
+    const float v54 = round_even(v53 * 0.15915494f);
+    const float angle_7 = fmaf(v54, 1.7484555e-07f, fmaf(v54, -6.2831855f, v53));
+    float own_7 = v37 ? cosine(angle_7) * rope_scale : 1.0f;
+    float across_7 = sine(angle_7) * v41;
+    const u32 v55 = (v40 & 0x2000000) != 0 ? v9 : v7;
+    const float v56 = float(int((v40 & 0x1000000) != 0 ? v8 : v55));
+    const float v57 = v56 * as_float(v45);
+    const float v58 = round_even(v57 * 0.15915494f);
+    const float angle_8 = fmaf(v58, 1.7484555e-07f, fmaf(v58, -6.2831855f, v57));
+    float own_8 = v37 ? cosine(angle_8) * rope_scale : 1.0f;
+    float across_8 = sine(angle_8) * v41;
+    const u32 v59 = v11 + 128;
+    const bool v60 = int(v59) < int(v12);
+    const bool v61 = int(v59) < int(rope_span);
+    const u32 v62 = v59 - rope_span;
+    const u32 pair_3 = v61 ? v59 : (v60 ? v62 : 0);
+    const u32 v63 = load1(axes + u64(pair_3));
+    const float v64 = v60 ? (v61 ? v17 : rope_scale) : 0.0f;
+    u32 v65, v66, v67, v68;
+    load4(v65, v66, v67, v68, frequencies + u64(pair_3) * 4);
+    const u32 v69 = (v63 & 2) != 0 ? v9 : v7;
+    const float v70 = float(int((v63 & 1) != 0 ? v8 : v69)) * as_float(v65);
+    const float v71 = round_even(v70 * 0.15915494f);
+    const float angle_9 = fmaf(v71, 1.7484555e-07f, fmaf(v71, -6.2831855f, v70));
+    float own_9 = v60 ? cosine(angle_9) * rope_scale : 1.0f;
+    float across_9 = sine(angle_9) * v64;
+    const u32 v72 = (v63 & 0x200) != 0 ? v9 : v7;
+    const float v73 = float(int((v63 & 0x100) != 0 ? v8 : v72)) * as_float(v66);
+    const float v74 = round_even(v73 * 0.15915494f);
+    const float angle_10 = fmaf(v74, 1.7484555e-07f, fmaf(v74, -6.2831855f, v73));
+    float own_10 = v60 ? cosine(angle_10) * rope_scale : 1.0f;
+    float across_10 = sine(angle_10) * v64;
+    const u32 v75 = (v63 & 0x20000) != 0 ? v9 : v7;
+    const float v76 = float(int((v63 & 0x10000) != 0 ? v8 : v75)) * as_float(v67);
+    const float v77 = round_even(v76 * 0.15915494f);
+    const float angle_11 = fmaf(v77, 1.7484555e-07f, fmaf(v77, -6.2831855f, v76));
+    float own_11 = v60 ? cosine(angle_11) * rope_scale : 1.0f;
+    float across_11 = sine(angle_11) * v64;
+    const u32 v78 = (v63 & 0x2000000) != 0 ? v9 : v7;
+    const float v79 = float(int((v63 & 0x1000000) != 0 ? v8 : v78));
+    const float v80 = v79 * as_float(v68);
+    const float v81 = round_even(v80 * 0.15915494f);
+    const float angle_12 = fmaf(v81, 1.7484555e-07f, fmaf(v81, -6.2831855f, v80));
+    float own_12 = v60 ? cosine(angle_12) * rope_scale : 1.0f;
+    float across_12 = sine(angle_12) * v64;
+    const u32 v82 = v11 + 192;
+    const bool v83 = int(v82) < int(v12);
+    const bool v84 = int(v82) < int(rope_span);
+    const u32 v85 = v82 - rope_span;
+    const u32 pair_4 = v84 ? v82 : (v83 ? v85 : 0);
+    const u32 v86 = load1(axes + u64(pair_4));
+    const float v87 = v83 ? (v84 ? v17 : rope_scale) : 0.0f;
+    u32 v88, v89, v90, v91;
+    load4(v88, v89, v90, v91, frequencies + u64(pair_4) * 4);
+    const u32 v92 = (v86 & 2) != 0 ? v9 : v7;
+    const float v93 = float(int((v86 & 1) != 0 ? v8 : v92)) * as_float(v88);
+    const float v94 = round_even(v93 * 0.15915494f);
+    const float angle_13 = fmaf(v94, 1.7484555e-07f, fmaf(v94, -6.2831855f, v93));
+    float own_13 = v83 ? cosine(angle_13) * rope_scale : 1.0f;
+    float across_13 = sine(angle_13) * v87;
+    const u32 v95 = (v86 & 0x200) != 0 ? v9 : v7;
+    const float v96 = float(int((v86 & 0x100) != 0 ? v8 : v95)) * as_float(v89);
+    const float v97 = round_even(v96 * 0.15915494f);
+    const float angle_14 = fmaf(v97, 1.7484555e-07f, fmaf(v97, -6.2831855f, v96));
+    float own_14 = v83 ? cosine(angle_14) * rope_scale : 1.0f;
+    float across_14 = sine(angle_14) * v87;
+    const u32 v98 = (v86 & 0x20000) != 0 ? v9 : v7;
+    const float v99 = float(int((v86 & 0x10000) != 0 ? v8 : v98)) * as_float(v90);
+    const float v100 = round_even(v99 * 0.15915494f);
+    const float angle_15 = fmaf(v100, 1.7484555e-07f, fmaf(v100, -6.2831855f, v99));
+    float own_15 = v83 ? cosine(angle_15) * rope_scale : 1.0f;
+    float across_15 = sine(angle_15) * v87;
+    const u32 v101 = (v86 & 0x2000000) != 0 ? v9 : v7;
+    const float v102 = float(int((v86 & 0x1000000) != 0 ? v8 : v101));
+    const float v103 = v102 * as_float(v91);
+    const float v104 = round_even(v103 * 0.15915494f);
+    const float angle_16 = fmaf(v104, 1.7484555e-07f, fmaf(v104, -6.2831855f, v103));
+    float own_16 = v83 ? cosine(angle_16) * rope_scale : 1.0f;
+    float across_16 = sine(angle_16) * v87;
+    const bool v105 = (norms & 1) != 0;
+    if (v105) {
+      char* gains;
+      if (key) {
+        gains = key_gains;
+      } else {
+        gains = query_gains;
+      }
+      char* v106 = gains + u64(member) * 16;
+      u32 v107, v108, v109, v110;
+      load4(v107, v108, v109, v110, v106);
+      u32 v111, v112, v113, v114;
+      load4<256>(v111, v112, v113, v114, v106);
+      u32 v115, v116, v117, v118;
+      load4<512>(v115, v116, v117, v118, v106);
+      u32 v119, v120, v121, v122;
+      load4<768>(v119, v120, v121, v122, v106);
+      const u32 partner = v14 ? v11 + rope_span : (v13 ? v15 : v11);
+      u32 v123, v124, v125, v126;
+      load4(v123, v124, v125, v126, gains + u64(partner) * 4);
+      const u32 partner_2 = v38 ? v36 + rope_span : (v37 ? v39 : v36);
+      u32 v127, v128, v129, v130;
+      load4(v127, v128, v129, v130, gains + u64(partner_2) * 4);
+      const u32 partner_3 = v61 ? v59 + rope_span : (v60 ? v62 : v59);
+      u32 v131, v132, v133, v134;
+      load4(v131, v132, v133, v134, gains + u64(partner_3) * 4);
+      const u32 partner_4 = v84 ? v82 + rope_span : (v83 ? v85 : v82);
+      u32 v135, v136, v137, v138;
+      load4(v135, v136, v137, v138, gains + u64(partner_4) * 4);
+      own *= as_float(v107);
+      across *= as_float(v123);
+      own_2 *= as_float(v108);
+      across_2 *= as_float(v124);
+      own_3 *= as_float(v109);
+      across_3 *= as_float(v125);
+      own_4 *= as_float(v110);
+      across_4 *= as_float(v126);
+      own_5 *= as_float(v111);
+      across_5 *= as_float(v127);
+      own_6 *= as_float(v112);
+      across_6 *= as_float(v128);
+      own_7 *= as_float(v113);
+      across_7 *= as_float(v129);
+      own_8 *= as_float(v114);
+      across_8 *= as_float(v130);
+      own_9 *= as_float(v115);
+      across_9 *= as_float(v131);
+      own_10 *= as_float(v116);
+      across_10 *= as_float(v132);
+      own_11 *= as_float(v117);
+      across_11 *= as_float(v133);
+      own_12 *= as_float(v118);
+      across_12 *= as_float(v134);
+      own_13 *= as_float(v119);
+      across_13 *= as_float(v135);
+      own_14 *= as_float(v120);
+      across_14 *= as_float(v136);
+      own_15 *= as_float(v121);
+      across_15 *= as_float(v137);
+      own_16 *= as_float(v122);
+      across_16 *= as_float(v138);
+    }
     await_earlier();
-    const u64 v64 = u64(member) * 16;
-    char* v65 = source + v64;
-    u32 v66, v67, v68, v69;
-    load4(v66, v67, v68, v69, v65);
-    u32 v70, v71, v72, v73;
-    load4<256>(v70, v71, v72, v73, v65);
-    u32 v74, v75, v76, v77;
-    load4<512>(v74, v75, v76, v77, v65);
-    u32 v78, v79, v80, v81;
-    load4<768>(v78, v79, v80, v81, v65);
-    u32 v82, v83, v84, v85;
-    load4(v82, v83, v84, v85, source + u64(v36 & 255) * 4);
-    const float v86 = as_float(v82) * (sine(angle) * v9);
-    float x0 = fmaf(as_float(v66), cosine(angle), v86);
-    const float v87 = as_float(v83) * (sine(angle_2) * v9);
-    float x1 = fmaf(as_float(v67), cosine(angle_2), v87);
-    const float v88 = as_float(v84) * (sine(angle_3) * v9);
-    float x2 = fmaf(as_float(v68), cosine(angle_3), v88);
-    const float v89 = as_float(v85) * (sine(angle_4) * v9);
-    float x3 = fmaf(as_float(v69), cosine(angle_4), v89);
-    u32 v90, v91, v92, v93;
-    load4(v90, v91, v92, v93, source + u64(v50 & 255) * 4);
-    const float v94 = as_float(v90) * (sine(angle_5) * v23);
-    float x4 = fmaf(as_float(v70), cosine(angle_5), v94);
-    const float v95 = as_float(v91) * (sine(angle_6) * v23);
-    float x5 = fmaf(as_float(v71), cosine(angle_6), v95);
-    const float v96 = as_float(v92) * (sine(angle_7) * v23);
-    float x6 = fmaf(as_float(v72), cosine(angle_7), v96);
-    const float v97 = as_float(v93) * (sine(angle_8) * v23);
-    float x7 = fmaf(as_float(v73), cosine(angle_8), v97);
-    u32 v98, v99, v100, v101;
-    load4(v98, v99, v100, v101, source + u64((v8 + 256) & 255) * 4);
-    const float v102 = as_float(v98) * (sine(angle_9) * v37);
-    float x8 = fmaf(as_float(v74), cosine(angle_9), v102);
-    const float v103 = as_float(v99) * (sine(angle_10) * v37);
-    float x9 = fmaf(as_float(v75), cosine(angle_10), v103);
-    const float v104 = as_float(v100) * (sine(angle_11) * v37);
-    float x10 = fmaf(as_float(v76), cosine(angle_11), v104);
-    const float v105 = as_float(v101) * (sine(angle_12) * v37);
-    float x11 = fmaf(as_float(v77), cosine(angle_12), v105);
-    u32 v106, v107, v108, v109;
-    load4(v106, v107, v108, v109, source + u64((v8 + 320) & 255) * 4);
-    const float v110 = as_float(v106) * (sine(angle_13) * v51);
-    float x12 = fmaf(as_float(v78), cosine(angle_13), v110);
-    const float v111 = as_float(v107) * (sine(angle_14) * v51);
-    float x13 = fmaf(as_float(v79), cosine(angle_14), v111);
-    const float v112 = as_float(v108) * (sine(angle_15) * v51);
-    float x14 = fmaf(as_float(v80), cosine(angle_15), v112);
-    const float v113 = as_float(v109) * (sine(angle_16) * v51);
-    float x15 = fmaf(as_float(v81), cosine(angle_16), v113);
-    const u32 v114 = key ? head : head / group;
+    const u64 v139 = u64(member) * 16;
+    char* v140 = source + v139;
+    u32 v141, v142, v143, v144;
+    load4(v141, v142, v143, v144, v140);
+    u32 v145, v146, v147, v148;
+    load4<256>(v145, v146, v147, v148, v140);
+    u32 v149, v150, v151, v152;
+    load4<512>(v149, v150, v151, v152, v140);
+    u32 v153, v154, v155, v156;
+    load4<768>(v153, v154, v155, v156, v140);
+    const u32 partner = v14 ? v11 + rope_span : (v13 ? v15 : v11);
+    u32 v157, v158, v159, v160;
+    load4(v157, v158, v159, v160, source + u64(partner) * 4);
+    const u32 partner_2 = v38 ? v36 + rope_span : (v37 ? v39 : v36);
+    u32 v161, v162, v163, v164;
+    load4(v161, v162, v163, v164, source + u64(partner_2) * 4);
+    const u32 partner_3 = v61 ? v59 + rope_span : (v60 ? v62 : v59);
+    u32 v165, v166, v167, v168;
+    load4(v165, v166, v167, v168, source + u64(partner_3) * 4);
+    const u32 partner_4 = v84 ? v82 + rope_span : (v83 ? v85 : v82);
+    u32 v169, v170, v171, v172;
+    load4(v169, v170, v171, v172, source + u64(partner_4) * 4);
+    float norm_factor;
+    if (v105) {
+      const float v173 = as_float(v141) * as_float(v141);
+      const float v174 = fmaf(as_float(v142), as_float(v142), v173);
+      const float v175 = fmaf(as_float(v143), as_float(v143), v174);
+      const float v176 = fmaf(as_float(v144), as_float(v144), v175);
+      const float v177 = fmaf(as_float(v145), as_float(v145), v176);
+      const float v178 = fmaf(as_float(v146), as_float(v146), v177);
+      const float v179 = fmaf(as_float(v147), as_float(v147), v178);
+      const float v180 = fmaf(as_float(v148), as_float(v148), v179);
+      const float v181 = fmaf(as_float(v149), as_float(v149), v180);
+      const float v182 = fmaf(as_float(v150), as_float(v150), v181);
+      const float v183 = fmaf(as_float(v151), as_float(v151), v182);
+      const float v184 = fmaf(as_float(v152), as_float(v152), v183);
+      const float v185 = fmaf(as_float(v153), as_float(v153), v184);
+      const float v186 = fmaf(as_float(v154), as_float(v154), v185);
+      const float v187 = fmaf(as_float(v155), as_float(v155), v186);
+      const float v188 = fmaf(as_float(v156), as_float(v156), v187);
+      const u32 v189 = shfl_xor(as_int(v188), 1);
+      const float v190 = v188 + as_float(v189);
+      const u32 v191 = shfl_xor(as_int(v190), 2);
+      const float v192 = v190 + as_float(v191);
+      const u32 v193 = shfl_xor(as_int(v192), 4);
+      const float v194 = v192 + as_float(v193);
+      const u32 v195 = shfl_xor(as_int(v194), 8);
+      norm_factor = inverse_sqrt(fmaf(v194 + as_float(v195), 0.00390625f, eps));
+    } else {
+      norm_factor = 1.0f;
+    }
+    const float v196 = fmaf(as_float(v141), own, as_float(v157) * across);
+    float x0 = __fmul_rn(v196, norm_factor);
+    const float v197 = fmaf(as_float(v142), own_2, as_float(v158) * across_2);
+    float x1 = __fmul_rn(v197, norm_factor);
+    const float v198 = fmaf(as_float(v143), own_3, as_float(v159) * across_3);
+    float x2 = __fmul_rn(v198, norm_factor);
+    const float v199 = fmaf(as_float(v144), own_4, as_float(v160) * across_4);
+    float x3 = __fmul_rn(v199, norm_factor);
+    const float v200 = fmaf(as_float(v145), own_5, as_float(v161) * across_5);
+    float x4 = __fmul_rn(v200, norm_factor);
+    const float v201 = fmaf(as_float(v146), own_6, as_float(v162) * across_6);
+    float x5 = __fmul_rn(v201, norm_factor);
+    const float v202 = fmaf(as_float(v147), own_7, as_float(v163) * across_7);
+    float x6 = __fmul_rn(v202, norm_factor);
+    const float v203 = fmaf(as_float(v148), own_8, as_float(v164) * across_8);
+    float x7 = __fmul_rn(v203, norm_factor);
+    const float v204 = fmaf(as_float(v149), own_9, as_float(v165) * across_9);
+    float x8 = __fmul_rn(v204, norm_factor);
+    const float v205 = fmaf(as_float(v150), own_10, as_float(v166) * across_10);
+    float x9 = __fmul_rn(v205, norm_factor);
+    const float v206 = fmaf(as_float(v151), own_11, as_float(v167) * across_11);
+    float x10 = __fmul_rn(v206, norm_factor);
+    const float v207 = fmaf(as_float(v152), own_12, as_float(v168) * across_12);
+    float x11 = __fmul_rn(v207, norm_factor);
+    const float v208 = fmaf(as_float(v153), own_13, as_float(v169) * across_13);
+    float x12 = __fmul_rn(v208, norm_factor);
+    const float v209 = fmaf(as_float(v154), own_14, as_float(v170) * across_14);
+    float x13 = __fmul_rn(v209, norm_factor);
+    const float v210 = fmaf(as_float(v155), own_15, as_float(v171) * across_15);
+    float x14 = __fmul_rn(v210, norm_factor);
+    const float v211 = fmaf(as_float(v156), own_16, as_float(v172) * across_16);
+    float x15 = __fmul_rn(v211, norm_factor);
+    const u32 v212 = key ? head : head / group;
     if (mapped != 0) {
       // Apply the calibrated map.
-      char* v115 = maps + u64(v114) * 525312;
-      char* v116 = v115 + u64(key ? 1u : 257) * 1024;
-      char* v117 = v115 + v64;
-      u32 v118, v119, v120, v121;
-      load4(v118, v119, v120, v121, v117);
-      u32 v122, v123, v124, v125;
-      load4<256>(v122, v123, v124, v125, v117);
-      u32 v126, v127, v128, v129;
-      load4<512>(v126, v127, v128, v129, v117);
-      u32 v130, v131, v132, v133;
-      load4<768>(v130, v131, v132, v133, v117);
-      const u32 v134 = v1 + member * 16;
-      store_shared4(v134, as_int(x0 - (key ? as_float(v118) : 0.0f)), as_int(x1 - (key ? as_float(v119) : 0.0f)),
-          as_int(x2 - (key ? as_float(v120) : 0.0f)), as_int(x3 - (key ? as_float(v121) : 0.0f)));
-      store_shared4<256>(v134, as_int(x4 - (key ? as_float(v122) : 0.0f)), as_int(x5 - (key ? as_float(v123) : 0.0f)),
-          as_int(x6 - (key ? as_float(v124) : 0.0f)), as_int(x7 - (key ? as_float(v125) : 0.0f)));
-      store_shared4<512>(v134, as_int(x8 - (key ? as_float(v126) : 0.0f)), as_int(x9 - (key ? as_float(v127) : 0.0f)),
-          as_int(x10 - (key ? as_float(v128) : 0.0f)), as_int(x11 - (key ? as_float(v129) : 0.0f)));
-      store_shared4<768>(v134, as_int(x12 - (key ? as_float(v130) : 0.0f)),
-          as_int(x13 - (key ? as_float(v131) : 0.0f)), as_int(x14 - (key ? as_float(v132) : 0.0f)),
-          as_int(x15 - (key ? as_float(v133) : 0.0f)));
+      char* v213 = maps + u64(v212) * 525312;
+      char* v214 = v213 + u64(key ? 1u : 257) * 1024;
+      char* v215 = v213 + v139;
+      u32 v216, v217, v218, v219;
+      load4(v216, v217, v218, v219, v215);
+      u32 v220, v221, v222, v223;
+      load4<256>(v220, v221, v222, v223, v215);
+      u32 v224, v225, v226, v227;
+      load4<512>(v224, v225, v226, v227, v215);
+      u32 v228, v229, v230, v231;
+      load4<768>(v228, v229, v230, v231, v215);
+      const u32 v232 = v1 + member * 16;
+      store_shared4(v232, as_int(x0 - (key ? as_float(v216) : 0.0f)), as_int(x1 - (key ? as_float(v217) : 0.0f)),
+          as_int(x2 - (key ? as_float(v218) : 0.0f)), as_int(x3 - (key ? as_float(v219) : 0.0f)));
+      store_shared4<256>(v232, as_int(x4 - (key ? as_float(v220) : 0.0f)), as_int(x5 - (key ? as_float(v221) : 0.0f)),
+          as_int(x6 - (key ? as_float(v222) : 0.0f)), as_int(x7 - (key ? as_float(v223) : 0.0f)));
+      store_shared4<512>(v232, as_int(x8 - (key ? as_float(v224) : 0.0f)), as_int(x9 - (key ? as_float(v225) : 0.0f)),
+          as_int(x10 - (key ? as_float(v226) : 0.0f)), as_int(x11 - (key ? as_float(v227) : 0.0f)));
+      store_shared4<768>(v232, as_int(x12 - (key ? as_float(v228) : 0.0f)),
+          as_int(x13 - (key ? as_float(v229) : 0.0f)), as_int(x14 - (key ? as_float(v230) : 0.0f)),
+          as_int(x15 - (key ? as_float(v231) : 0.0f)));
       barrier();
       x0 = 0.0f;
       x1 = 0.0f;
@@ -326,165 +527,165 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d256_f16_f16_p16(
       x15 = 0.0f;
       #pragma unroll 1
       for (u32 channel = 0; int(channel) < 256; channel += 4) {
-        u32 v135, v136, v137, v138;
-        load_shared4(v135, v136, v137, v138, v1 + channel * 4);
-        char* v139 = v116 + u64(channel) * 1024 + v64;
-        u32 v140, v141, v142, v143;
-        load4(v140, v141, v142, v143, v139);
-        u32 v144, v145, v146, v147;
-        load4<256>(v144, v145, v146, v147, v139);
-        u32 v148, v149, v150, v151;
-        load4<512>(v148, v149, v150, v151, v139);
-        u32 v152, v153, v154, v155;
-        load4<768>(v152, v153, v154, v155, v139);
-        x0 = fmaf(as_float(v135), as_float(v140), x0);
-        x1 = fmaf(as_float(v135), as_float(v141), x1);
-        x2 = fmaf(as_float(v135), as_float(v142), x2);
-        x3 = fmaf(as_float(v135), as_float(v143), x3);
-        x4 = fmaf(as_float(v135), as_float(v144), x4);
-        x5 = fmaf(as_float(v135), as_float(v145), x5);
-        x6 = fmaf(as_float(v135), as_float(v146), x6);
-        x7 = fmaf(as_float(v135), as_float(v147), x7);
-        x8 = fmaf(as_float(v135), as_float(v148), x8);
-        x9 = fmaf(as_float(v135), as_float(v149), x9);
-        x10 = fmaf(as_float(v135), as_float(v150), x10);
-        x11 = fmaf(as_float(v135), as_float(v151), x11);
-        x12 = fmaf(as_float(v135), as_float(v152), x12);
-        x13 = fmaf(as_float(v135), as_float(v153), x13);
-        x14 = fmaf(as_float(v135), as_float(v154), x14);
-        x15 = fmaf(as_float(v135), as_float(v155), x15);
-        char* v156 = v116 + u64(channel + 1) * 1024 + v64;
-        u32 v157, v158, v159, v160;
-        load4(v157, v158, v159, v160, v156);
-        u32 v161, v162, v163, v164;
-        load4<256>(v161, v162, v163, v164, v156);
-        u32 v165, v166, v167, v168;
-        load4<512>(v165, v166, v167, v168, v156);
-        u32 v169, v170, v171, v172;
-        load4<768>(v169, v170, v171, v172, v156);
-        x0 = fmaf(as_float(v136), as_float(v157), x0);
-        x1 = fmaf(as_float(v136), as_float(v158), x1);
-        x2 = fmaf(as_float(v136), as_float(v159), x2);
-        x3 = fmaf(as_float(v136), as_float(v160), x3);
-        x4 = fmaf(as_float(v136), as_float(v161), x4);
-        x5 = fmaf(as_float(v136), as_float(v162), x5);
-        x6 = fmaf(as_float(v136), as_float(v163), x6);
-        x7 = fmaf(as_float(v136), as_float(v164), x7);
-        x8 = fmaf(as_float(v136), as_float(v165), x8);
-        x9 = fmaf(as_float(v136), as_float(v166), x9);
-        x10 = fmaf(as_float(v136), as_float(v167), x10);
-        x11 = fmaf(as_float(v136), as_float(v168), x11);
-        x12 = fmaf(as_float(v136), as_float(v169), x12);
-        x13 = fmaf(as_float(v136), as_float(v170), x13);
-        x14 = fmaf(as_float(v136), as_float(v171), x14);
-        x15 = fmaf(as_float(v136), as_float(v172), x15);
-        char* v173 = v116 + u64(channel + 2) * 1024 + v64;
-        u32 v174, v175, v176, v177;
-        load4(v174, v175, v176, v177, v173);
-        u32 v178, v179, v180, v181;
-        load4<256>(v178, v179, v180, v181, v173);
-        u32 v182, v183, v184, v185;
-        load4<512>(v182, v183, v184, v185, v173);
-        u32 v186, v187, v188, v189;
-        load4<768>(v186, v187, v188, v189, v173);
-        x0 = fmaf(as_float(v137), as_float(v174), x0);
-        x1 = fmaf(as_float(v137), as_float(v175), x1);
-        x2 = fmaf(as_float(v137), as_float(v176), x2);
-        x3 = fmaf(as_float(v137), as_float(v177), x3);
-        x4 = fmaf(as_float(v137), as_float(v178), x4);
-        x5 = fmaf(as_float(v137), as_float(v179), x5);
-        x6 = fmaf(as_float(v137), as_float(v180), x6);
-        x7 = fmaf(as_float(v137), as_float(v181), x7);
-        x8 = fmaf(as_float(v137), as_float(v182), x8);
-        x9 = fmaf(as_float(v137), as_float(v183), x9);
-        x10 = fmaf(as_float(v137), as_float(v184), x10);
-        x11 = fmaf(as_float(v137), as_float(v185), x11);
-        x12 = fmaf(as_float(v137), as_float(v186), x12);
-        x13 = fmaf(as_float(v137), as_float(v187), x13);
-        x14 = fmaf(as_float(v137), as_float(v188), x14);
-        x15 = fmaf(as_float(v137), as_float(v189), x15);
-        char* v190 = v116 + u64(channel + 3) * 1024 + v64;
-        u32 v191, v192, v193, v194;
-        load4(v191, v192, v193, v194, v190);
-        u32 v195, v196, v197, v198;
-        load4<256>(v195, v196, v197, v198, v190);
-        u32 v199, v200, v201, v202;
-        load4<512>(v199, v200, v201, v202, v190);
-        u32 v203, v204, v205, v206;
-        load4<768>(v203, v204, v205, v206, v190);
-        x0 = fmaf(as_float(v138), as_float(v191), x0);
-        x1 = fmaf(as_float(v138), as_float(v192), x1);
-        x2 = fmaf(as_float(v138), as_float(v193), x2);
-        x3 = fmaf(as_float(v138), as_float(v194), x3);
-        x4 = fmaf(as_float(v138), as_float(v195), x4);
-        x5 = fmaf(as_float(v138), as_float(v196), x5);
-        x6 = fmaf(as_float(v138), as_float(v197), x6);
-        x7 = fmaf(as_float(v138), as_float(v198), x7);
-        x8 = fmaf(as_float(v138), as_float(v199), x8);
-        x9 = fmaf(as_float(v138), as_float(v200), x9);
-        x10 = fmaf(as_float(v138), as_float(v201), x10);
-        x11 = fmaf(as_float(v138), as_float(v202), x11);
-        x12 = fmaf(as_float(v138), as_float(v203), x12);
-        x13 = fmaf(as_float(v138), as_float(v204), x13);
-        x14 = fmaf(as_float(v138), as_float(v205), x14);
-        x15 = fmaf(as_float(v138), as_float(v206), x15);
+        u32 v233, v234, v235, v236;
+        load_shared4(v233, v234, v235, v236, v1 + channel * 4);
+        char* v237 = v214 + u64(channel) * 1024 + v139;
+        u32 v238, v239, v240, v241;
+        load4(v238, v239, v240, v241, v237);
+        u32 v242, v243, v244, v245;
+        load4<256>(v242, v243, v244, v245, v237);
+        u32 v246, v247, v248, v249;
+        load4<512>(v246, v247, v248, v249, v237);
+        u32 v250, v251, v252, v253;
+        load4<768>(v250, v251, v252, v253, v237);
+        x0 = fmaf(as_float(v233), as_float(v238), x0);
+        x1 = fmaf(as_float(v233), as_float(v239), x1);
+        x2 = fmaf(as_float(v233), as_float(v240), x2);
+        x3 = fmaf(as_float(v233), as_float(v241), x3);
+        x4 = fmaf(as_float(v233), as_float(v242), x4);
+        x5 = fmaf(as_float(v233), as_float(v243), x5);
+        x6 = fmaf(as_float(v233), as_float(v244), x6);
+        x7 = fmaf(as_float(v233), as_float(v245), x7);
+        x8 = fmaf(as_float(v233), as_float(v246), x8);
+        x9 = fmaf(as_float(v233), as_float(v247), x9);
+        x10 = fmaf(as_float(v233), as_float(v248), x10);
+        x11 = fmaf(as_float(v233), as_float(v249), x11);
+        x12 = fmaf(as_float(v233), as_float(v250), x12);
+        x13 = fmaf(as_float(v233), as_float(v251), x13);
+        x14 = fmaf(as_float(v233), as_float(v252), x14);
+        x15 = fmaf(as_float(v233), as_float(v253), x15);
+        char* v254 = v214 + u64(channel + 1) * 1024 + v139;
+        u32 v255, v256, v257, v258;
+        load4(v255, v256, v257, v258, v254);
+        u32 v259, v260, v261, v262;
+        load4<256>(v259, v260, v261, v262, v254);
+        u32 v263, v264, v265, v266;
+        load4<512>(v263, v264, v265, v266, v254);
+        u32 v267, v268, v269, v270;
+        load4<768>(v267, v268, v269, v270, v254);
+        x0 = fmaf(as_float(v234), as_float(v255), x0);
+        x1 = fmaf(as_float(v234), as_float(v256), x1);
+        x2 = fmaf(as_float(v234), as_float(v257), x2);
+        x3 = fmaf(as_float(v234), as_float(v258), x3);
+        x4 = fmaf(as_float(v234), as_float(v259), x4);
+        x5 = fmaf(as_float(v234), as_float(v260), x5);
+        x6 = fmaf(as_float(v234), as_float(v261), x6);
+        x7 = fmaf(as_float(v234), as_float(v262), x7);
+        x8 = fmaf(as_float(v234), as_float(v263), x8);
+        x9 = fmaf(as_float(v234), as_float(v264), x9);
+        x10 = fmaf(as_float(v234), as_float(v265), x10);
+        x11 = fmaf(as_float(v234), as_float(v266), x11);
+        x12 = fmaf(as_float(v234), as_float(v267), x12);
+        x13 = fmaf(as_float(v234), as_float(v268), x13);
+        x14 = fmaf(as_float(v234), as_float(v269), x14);
+        x15 = fmaf(as_float(v234), as_float(v270), x15);
+        char* v271 = v214 + u64(channel + 2) * 1024 + v139;
+        u32 v272, v273, v274, v275;
+        load4(v272, v273, v274, v275, v271);
+        u32 v276, v277, v278, v279;
+        load4<256>(v276, v277, v278, v279, v271);
+        u32 v280, v281, v282, v283;
+        load4<512>(v280, v281, v282, v283, v271);
+        u32 v284, v285, v286, v287;
+        load4<768>(v284, v285, v286, v287, v271);
+        x0 = fmaf(as_float(v235), as_float(v272), x0);
+        x1 = fmaf(as_float(v235), as_float(v273), x1);
+        x2 = fmaf(as_float(v235), as_float(v274), x2);
+        x3 = fmaf(as_float(v235), as_float(v275), x3);
+        x4 = fmaf(as_float(v235), as_float(v276), x4);
+        x5 = fmaf(as_float(v235), as_float(v277), x5);
+        x6 = fmaf(as_float(v235), as_float(v278), x6);
+        x7 = fmaf(as_float(v235), as_float(v279), x7);
+        x8 = fmaf(as_float(v235), as_float(v280), x8);
+        x9 = fmaf(as_float(v235), as_float(v281), x9);
+        x10 = fmaf(as_float(v235), as_float(v282), x10);
+        x11 = fmaf(as_float(v235), as_float(v283), x11);
+        x12 = fmaf(as_float(v235), as_float(v284), x12);
+        x13 = fmaf(as_float(v235), as_float(v285), x13);
+        x14 = fmaf(as_float(v235), as_float(v286), x14);
+        x15 = fmaf(as_float(v235), as_float(v287), x15);
+        char* v288 = v214 + u64(channel + 3) * 1024 + v139;
+        u32 v289, v290, v291, v292;
+        load4(v289, v290, v291, v292, v288);
+        u32 v293, v294, v295, v296;
+        load4<256>(v293, v294, v295, v296, v288);
+        u32 v297, v298, v299, v300;
+        load4<512>(v297, v298, v299, v300, v288);
+        u32 v301, v302, v303, v304;
+        load4<768>(v301, v302, v303, v304, v288);
+        x0 = fmaf(as_float(v236), as_float(v289), x0);
+        x1 = fmaf(as_float(v236), as_float(v290), x1);
+        x2 = fmaf(as_float(v236), as_float(v291), x2);
+        x3 = fmaf(as_float(v236), as_float(v292), x3);
+        x4 = fmaf(as_float(v236), as_float(v293), x4);
+        x5 = fmaf(as_float(v236), as_float(v294), x5);
+        x6 = fmaf(as_float(v236), as_float(v295), x6);
+        x7 = fmaf(as_float(v236), as_float(v296), x7);
+        x8 = fmaf(as_float(v236), as_float(v297), x8);
+        x9 = fmaf(as_float(v236), as_float(v298), x9);
+        x10 = fmaf(as_float(v236), as_float(v299), x10);
+        x11 = fmaf(as_float(v236), as_float(v300), x11);
+        x12 = fmaf(as_float(v236), as_float(v301), x12);
+        x13 = fmaf(as_float(v236), as_float(v302), x13);
+        x14 = fmaf(as_float(v236), as_float(v303), x14);
+        x15 = fmaf(as_float(v236), as_float(v304), x15);
       }
     }
-    const float v207 = key ? 1.0f : scale;
-    const float v208 = x0 * v207;
-    const float v209 = x1 * v207;
-    const float v210 = x2 * v207;
-    const float v211 = x3 * v207;
-    const float v212 = x4 * v207;
-    const float v213 = x5 * v207;
-    const float v214 = x6 * v207;
-    const float v215 = x7 * v207;
-    const float v216 = x8 * v207;
-    const float v217 = x9 * v207;
-    const float v218 = x10 * v207;
-    const float v219 = x11 * v207;
-    const float v220 = x12 * v207;
-    const float v221 = x13 * v207;
-    const float v222 = x14 * v207;
-    const float v223 = x15 * v207;
+    const float v305 = key ? 1.0f : scale;
+    const float v306 = x0 * v305;
+    const float v307 = x1 * v305;
+    const float v308 = x2 * v305;
+    const float v309 = x3 * v305;
+    const float v310 = x4 * v305;
+    const float v311 = x5 * v305;
+    const float v312 = x6 * v305;
+    const float v313 = x7 * v305;
+    const float v314 = x8 * v305;
+    const float v315 = x9 * v305;
+    const float v316 = x10 * v305;
+    const float v317 = x11 * v305;
+    const float v318 = x12 * v305;
+    const float v319 = x13 * v305;
+    const float v320 = x14 * v305;
+    const float v321 = x15 * v305;
     if (key) {
       if (v6 && 0 <= int(page)) {
         char* exact_first = exact + u64(head) * exact_page_bytes;
         const u32 exact_stride = exact_page_bytes * kv_heads;
         char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v224 = ((position >> 2) & 1) * 256;
-        const u32 v225 = ((position >> 3) & 1) * 4096;
-        const u32 v226 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v224 + v225;
-        const u32 v227 = ((member >> 2) & 1) * 8;
-        const u32 v228 = ((member >> 3) & 1) * 512;
-        const u32 v229 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v227 + v228;
-        char* slot = page_2 + u64(v226 + v229);
-        store2(slot, finite_f16(pack_f16(v208, v209)), finite_f16(pack_f16(v210, v211)));
-        store2<1024>(slot, finite_f16(pack_f16(v212, v213)), finite_f16(pack_f16(v214, v215)));
-        store2<2048>(slot, finite_f16(pack_f16(v216, v217)), finite_f16(pack_f16(v218, v219)));
-        store2<3072>(slot, finite_f16(pack_f16(v220, v221)), finite_f16(pack_f16(v222, v223)));
+        const u32 v322 = ((position >> 2) & 1) * 256;
+        const u32 v323 = ((position >> 3) & 1) * 4096;
+        const u32 v324 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v322 + v323;
+        const u32 v325 = ((member >> 2) & 1) * 8;
+        const u32 v326 = ((member >> 3) & 1) * 512;
+        const u32 v327 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v325 + v326;
+        char* slot = page_2 + u64(v324 + v327);
+        store2(slot, finite_f16(pack_f16(v306, v307)), finite_f16(pack_f16(v308, v309)));
+        store2<1024>(slot, finite_f16(pack_f16(v310, v311)), finite_f16(pack_f16(v312, v313)));
+        store2<2048>(slot, finite_f16(pack_f16(v314, v315)), finite_f16(pack_f16(v316, v317)));
+        store2<3072>(slot, finite_f16(pack_f16(v318, v319)), finite_f16(pack_f16(v320, v321)));
       }
     } else {
       if (v6) {
-        char* v230 = queries + u64(index) * 512 + u64(member) * 8;
-        store2(v230, finite_f16(pack_f16(v208, v209)), finite_f16(pack_f16(v210, v211)));
-        store2<128>(v230, finite_f16(pack_f16(v212, v213)), finite_f16(pack_f16(v214, v215)));
-        store2<256>(v230, finite_f16(pack_f16(v216, v217)), finite_f16(pack_f16(v218, v219)));
-        store2<384>(v230, finite_f16(pack_f16(v220, v221)), finite_f16(pack_f16(v222, v223)));
+        char* v328 = queries + u64(index) * 512 + u64(member) * 8;
+        store2(v328, finite_f16(pack_f16(v306, v307)), finite_f16(pack_f16(v308, v309)));
+        store2<128>(v328, finite_f16(pack_f16(v310, v311)), finite_f16(pack_f16(v312, v313)));
+        store2<256>(v328, finite_f16(pack_f16(v314, v315)), finite_f16(pack_f16(v316, v317)));
+        store2<384>(v328, finite_f16(pack_f16(v318, v319)), finite_f16(pack_f16(v320, v321)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v231 = pack_bf16(0.0f, 0.0f);
-        char* v232 = out + u64(row) * out_row_bytes + u64(head) * 512 + u64(member) * 8;
-        store2(v232, v231, v231);
-        store2<128>(v232, v231, v231);
-        store2<256>(v232, v231, v231);
-        store2<384>(v232, v231, v231);
+        const u32 v329 = pack_bf16(0.0f, 0.0f);
+        char* v330 = out + u64(row) * out_row_bytes + u64(head) * 512 + u64(member) * 8;
+        store2(v330, v329, v329);
+        store2<128>(v330, v329, v329);
+        store2<256>(v330, v329, v329);
+        store2<384>(v330, v329, v329);
       }
     }
   } else {
     // Values.
-    const u32 v233 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v233, v2 - 1);
+    const u32 v331 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v331, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -492,34 +693,75 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d256_f16_f16_p16(
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 1024;
     await_earlier();
     const u32 member = thread & 15;
-    char* v234 = source + u64(member) * 16;
-    u32 v235, v236, v237, v238;
-    load4(v235, v236, v237, v238, v234);
-    u32 v239, v240, v241, v242;
-    load4<256>(v239, v240, v241, v242, v234);
-    u32 v243, v244, v245, v246;
-    load4<512>(v243, v244, v245, v246, v234);
-    u32 v247, v248, v249, v250;
-    load4<768>(v247, v248, v249, v250, v234);
-    if (int(v233) < int(v2) && 0 <= int(page)) {
+    char* v332 = source + u64(member) * 16;
+    u32 v333, v334, v335, v336;
+    load4(v333, v334, v335, v336, v332);
+    u32 v337, v338, v339, v340;
+    load4<256>(v337, v338, v339, v340, v332);
+    u32 v341, v342, v343, v344;
+    load4<512>(v341, v342, v343, v344, v332);
+    u32 v345, v346, v347, v348;
+    load4<768>(v345, v346, v347, v348, v332);
+    float norm_factor;
+    if ((norms & 2) != 0) {
+      const float v349 = as_float(v333) * as_float(v333);
+      const float v350 = fmaf(as_float(v334), as_float(v334), v349);
+      const float v351 = fmaf(as_float(v335), as_float(v335), v350);
+      const float v352 = fmaf(as_float(v336), as_float(v336), v351);
+      const float v353 = fmaf(as_float(v337), as_float(v337), v352);
+      const float v354 = fmaf(as_float(v338), as_float(v338), v353);
+      const float v355 = fmaf(as_float(v339), as_float(v339), v354);
+      const float v356 = fmaf(as_float(v340), as_float(v340), v355);
+      const float v357 = fmaf(as_float(v341), as_float(v341), v356);
+      const float v358 = fmaf(as_float(v342), as_float(v342), v357);
+      const float v359 = fmaf(as_float(v343), as_float(v343), v358);
+      const float v360 = fmaf(as_float(v344), as_float(v344), v359);
+      const float v361 = fmaf(as_float(v345), as_float(v345), v360);
+      const float v362 = fmaf(as_float(v346), as_float(v346), v361);
+      const float v363 = fmaf(as_float(v347), as_float(v347), v362);
+      const float v364 = fmaf(as_float(v348), as_float(v348), v363);
+      const u32 v365 = shfl_xor(as_int(v364), 1);
+      const float v366 = v364 + as_float(v365);
+      const u32 v367 = shfl_xor(as_int(v366), 2);
+      const float v368 = v366 + as_float(v367);
+      const u32 v369 = shfl_xor(as_int(v368), 4);
+      const float v370 = v368 + as_float(v369);
+      const u32 v371 = shfl_xor(as_int(v370), 8);
+      norm_factor = inverse_sqrt(fmaf(v370 + as_float(v371), 0.00390625f, eps));
+    } else {
+      norm_factor = 1.0f;
+    }
+    const float v372 = as_float(v333) * norm_factor;
+    const float v373 = as_float(v334) * norm_factor;
+    const float v374 = as_float(v335) * norm_factor;
+    const float v375 = as_float(v336) * norm_factor;
+    const float v376 = as_float(v337) * norm_factor;
+    const float v377 = as_float(v338) * norm_factor;
+    const float v378 = as_float(v339) * norm_factor;
+    const float v379 = as_float(v340) * norm_factor;
+    const float v380 = as_float(v341) * norm_factor;
+    const float v381 = as_float(v342) * norm_factor;
+    const float v382 = as_float(v343) * norm_factor;
+    const float v383 = as_float(v344) * norm_factor;
+    const float v384 = as_float(v345) * norm_factor;
+    const float v385 = as_float(v346) * norm_factor;
+    const float v386 = as_float(v347) * norm_factor;
+    const float v387 = as_float(v348) * norm_factor;
+    if (int(v331) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v251 = ((position >> 2) & 1) * 32;
-      const u32 v252 = ((position >> 3) & 1) * 4096;
-      const u32 v253 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v251 + v252;
-      const u32 v254 = ((member >> 2) & 1) * 256;
-      const u32 v255 = ((member >> 3) & 1) * 512;
-      const u32 v256 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v254 + v255;
-      char* slot = page_2 + u64(v253 + v256);
-      store2<8192>(slot, finite_f16(pack_f16(as_float(v235), as_float(v236))),
-          finite_f16(pack_f16(as_float(v237), as_float(v238))));
-      store2<9216>(slot, finite_f16(pack_f16(as_float(v239), as_float(v240))),
-          finite_f16(pack_f16(as_float(v241), as_float(v242))));
-      store2<10240>(slot, finite_f16(pack_f16(as_float(v243), as_float(v244))),
-          finite_f16(pack_f16(as_float(v245), as_float(v246))));
-      store2<11264>(slot, finite_f16(pack_f16(as_float(v247), as_float(v248))),
-          finite_f16(pack_f16(as_float(v249), as_float(v250))));
+      const u32 v388 = ((position >> 2) & 1) * 32;
+      const u32 v389 = ((position >> 3) & 1) * 4096;
+      const u32 v390 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v388 + v389;
+      const u32 v391 = ((member >> 2) & 1) * 256;
+      const u32 v392 = ((member >> 3) & 1) * 512;
+      const u32 v393 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v391 + v392;
+      char* slot = page_2 + u64(v390 + v393);
+      store2<8192>(slot, finite_f16(pack_f16(v372, v373)), finite_f16(pack_f16(v374, v375)));
+      store2<9216>(slot, finite_f16(pack_f16(v376, v377)), finite_f16(pack_f16(v378, v379)));
+      store2<10240>(slot, finite_f16(pack_f16(v380, v381)), finite_f16(pack_f16(v382, v383)));
+      store2<11264>(slot, finite_f16(pack_f16(v384, v385)), finite_f16(pack_f16(v386, v387)));
     }
   }
 }

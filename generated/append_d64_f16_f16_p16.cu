@@ -21,6 +21,12 @@ KERF_OP float round_even(float x0) {
   return d0;
 }
 
+KERF_OP float inverse_sqrt(float x0) {
+  float d0;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP float sine(float x0) {
   float d0;
   asm("sin.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
@@ -53,7 +59,16 @@ KERF_OP u32 finite_f16(u32 x0) {
   return d0;
 }
 
+KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -97,9 +112,9 @@ KERF_OP void admit_next() {
   #endif
 }
 
-// Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the queries out and the
-// keys and values into exact pages. The grid has a block for every block_vectors query vectors, then the same for keys,
-// then for values.
+// Applies the heads' norms, RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the
+// queries out and the keys and values into exact pages. The grid has a block for every block_vectors query vectors,
+// then the same for keys, then for values. Without the last two, it writes queries alone.
 //
 // Launch it with blocks of 256 threads and 4352 bytes of dynamic shared memory.
 //   block_vectors = 16
@@ -114,8 +129,24 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16_p16(
     u32 source_row_bytes,
     // places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.
     char* places,
-    // frequencies is f32 [head dim / 2]: RoPE's angles per position.
+    // frequencies is f32 [rope_span]: RoPE's angles per position.
     char* frequencies,
+    // axes is a byte for each frequency: which of a token's places it takes.
+    char* axes,
+    // rope_places is i32 [row][4]: the token's three places in RoPE, and a spare word.
+    char* rope_places,
+    // rope_span is how far apart the channels are that turn together, a multiple of 4. Those past twice that stay.
+    u32 rope_span,
+    // rope_scale multiplies the channels that turn.
+    float rope_scale,
+    // query_gains is f32 [head dim].
+    char* query_gains,
+    // key_gains is f32 [head dim].
+    char* key_gains,
+    // norms adds 1 for an RMS norm of each query and key, with those gains, and 2 for one of each value.
+    u32 norms,
+    // eps is added to a mean square.
+    float eps,
     // maps is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.
     char* maps,
     // mapped is zero when there are no maps.
@@ -166,48 +197,107 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16_p16(
     load2(position, page, places + u64(row) * 8);
     const bool v6 = int(v4) < int(v5);
     char* source = sources + u64(row) * source_row_bytes + u64(head) * 256;
-    const float v7 = float(int(position));
+    u32 v7, v8, v9, v10;
+    load4(v7, v8, v9, v10, rope_places + u64(row) * 16);
     const u32 member = thread & 15;
-    const u32 v8 = member * 4;
-    const float v9 = int(v8) < 32 ? -1.0f : 1.0f;
-    u32 v10, v11, v12, v13;
-    load4(v10, v11, v12, v13, frequencies + u64(v8 & 31) * 4);
-    const float v14 = v7 * as_float(v10);
-    const float v15 = round_even(v14 * 0.15915494f);
-    const float angle = fmaf(v15, 1.7484555e-07f, fmaf(v15, -6.2831855f, v14));
-    const float v16 = v7 * as_float(v11);
-    const float v17 = round_even(v16 * 0.15915494f);
-    const float angle_2 = fmaf(v17, 1.7484555e-07f, fmaf(v17, -6.2831855f, v16));
-    const float v18 = v7 * as_float(v12);
-    const float v19 = round_even(v18 * 0.15915494f);
-    const float angle_3 = fmaf(v19, 1.7484555e-07f, fmaf(v19, -6.2831855f, v18));
-    const float v20 = v7 * as_float(v13);
-    const float v21 = round_even(v20 * 0.15915494f);
-    const float angle_4 = fmaf(v21, 1.7484555e-07f, fmaf(v21, -6.2831855f, v20));
+    const u32 v11 = member * 4;
+    const bool v12 = int(v11) < int(rope_span * 2);
+    const bool v13 = int(v11) < int(rope_span);
+    const u32 v14 = v11 - rope_span;
+    const u32 pair = v13 ? v11 : (v12 ? v14 : 0);
+    const u32 v15 = load1(axes + u64(pair));
+    const float v16 = v12 ? (v13 ? -rope_scale : rope_scale) : 0.0f;
+    u32 v17, v18, v19, v20;
+    load4(v17, v18, v19, v20, frequencies + u64(pair) * 4);
+    const u32 v21 = (v15 & 2) != 0 ? v9 : v7;
+    const float v22 = float(int((v15 & 1) != 0 ? v8 : v21)) * as_float(v17);
+    const float v23 = round_even(v22 * 0.15915494f);
+    const float angle = fmaf(v23, 1.7484555e-07f, fmaf(v23, -6.2831855f, v22));
+    float own = v12 ? cosine(angle) * rope_scale : 1.0f;
+    float across = sine(angle) * v16;
+    const u32 v24 = (v15 & 0x200) != 0 ? v9 : v7;
+    const float v25 = float(int((v15 & 0x100) != 0 ? v8 : v24)) * as_float(v18);
+    const float v26 = round_even(v25 * 0.15915494f);
+    const float angle_2 = fmaf(v26, 1.7484555e-07f, fmaf(v26, -6.2831855f, v25));
+    float own_2 = v12 ? cosine(angle_2) * rope_scale : 1.0f;
+    float across_2 = sine(angle_2) * v16;
+    const u32 v27 = (v15 & 0x20000) != 0 ? v9 : v7;
+    const float v28 = float(int((v15 & 0x10000) != 0 ? v8 : v27)) * as_float(v19);
+    const float v29 = round_even(v28 * 0.15915494f);
+    const float angle_3 = fmaf(v29, 1.7484555e-07f, fmaf(v29, -6.2831855f, v28));
+    float own_3 = v12 ? cosine(angle_3) * rope_scale : 1.0f;
+    float across_3 = sine(angle_3) * v16;
+    const u32 v30 = (v15 & 0x2000000) != 0 ? v9 : v7;
+    const float v31 = float(int((v15 & 0x1000000) != 0 ? v8 : v30));
+    const float v32 = v31 * as_float(v20);
+    const float v33 = round_even(v32 * 0.15915494f);
+    const float angle_4 = fmaf(v33, 1.7484555e-07f, fmaf(v33, -6.2831855f, v32));
+    float own_4 = v12 ? cosine(angle_4) * rope_scale : 1.0f;
+    float across_4 = sine(angle_4) * v16;
+    const bool v34 = (norms & 1) != 0;
+    if (v34) {
+      char* gains;
+      if (key) {
+        gains = key_gains;
+      } else {
+        gains = query_gains;
+      }
+      u32 v35, v36, v37, v38;
+      load4(v35, v36, v37, v38, gains + u64(member) * 16);
+      const u32 partner = v13 ? v11 + rope_span : (v12 ? v14 : v11);
+      u32 v39, v40, v41, v42;
+      load4(v39, v40, v41, v42, gains + u64(partner) * 4);
+      own *= as_float(v35);
+      across *= as_float(v39);
+      own_2 *= as_float(v36);
+      across_2 *= as_float(v40);
+      own_3 *= as_float(v37);
+      across_3 *= as_float(v41);
+      own_4 *= as_float(v38);
+      across_4 *= as_float(v42);
+    }
     await_earlier();
-    const u64 v22 = u64(member) * 16;
-    u32 v23, v24, v25, v26;
-    load4(v23, v24, v25, v26, source + v22);
-    u32 v27, v28, v29, v30;
-    load4(v27, v28, v29, v30, source + u64((v8 + 32) & 63) * 4);
-    const float v31 = as_float(v27) * (sine(angle) * v9);
-    float x0 = fmaf(as_float(v23), cosine(angle), v31);
-    const float v32 = as_float(v28) * (sine(angle_2) * v9);
-    float x1 = fmaf(as_float(v24), cosine(angle_2), v32);
-    const float v33 = as_float(v29) * (sine(angle_3) * v9);
-    float x2 = fmaf(as_float(v25), cosine(angle_3), v33);
-    const float v34 = as_float(v30) * (sine(angle_4) * v9);
-    float x3 = fmaf(as_float(v26), cosine(angle_4), v34);
-    const u32 v35 = key ? head : head / group;
+    const u64 v43 = u64(member) * 16;
+    u32 v44, v45, v46, v47;
+    load4(v44, v45, v46, v47, source + v43);
+    const u32 partner = v13 ? v11 + rope_span : (v12 ? v14 : v11);
+    u32 v48, v49, v50, v51;
+    load4(v48, v49, v50, v51, source + u64(partner) * 4);
+    float norm_factor;
+    if (v34) {
+      const float v52 = as_float(v44) * as_float(v44);
+      const float v53 = fmaf(as_float(v45), as_float(v45), v52);
+      const float v54 = fmaf(as_float(v46), as_float(v46), v53);
+      const float v55 = fmaf(as_float(v47), as_float(v47), v54);
+      const u32 v56 = shfl_xor(as_int(v55), 1);
+      const float v57 = v55 + as_float(v56);
+      const u32 v58 = shfl_xor(as_int(v57), 2);
+      const float v59 = v57 + as_float(v58);
+      const u32 v60 = shfl_xor(as_int(v59), 4);
+      const float v61 = v59 + as_float(v60);
+      const u32 v62 = shfl_xor(as_int(v61), 8);
+      norm_factor = inverse_sqrt(fmaf(v61 + as_float(v62), 0.015625f, eps));
+    } else {
+      norm_factor = 1.0f;
+    }
+    const float v63 = fmaf(as_float(v44), own, as_float(v48) * across);
+    float x0 = __fmul_rn(v63, norm_factor);
+    const float v64 = fmaf(as_float(v45), own_2, as_float(v49) * across_2);
+    float x1 = __fmul_rn(v64, norm_factor);
+    const float v65 = fmaf(as_float(v46), own_3, as_float(v50) * across_3);
+    float x2 = __fmul_rn(v65, norm_factor);
+    const float v66 = fmaf(as_float(v47), own_4, as_float(v51) * across_4);
+    float x3 = __fmul_rn(v66, norm_factor);
+    const u32 v67 = key ? head : head / group;
     if (mapped != 0) {
       // Apply the calibrated map.
-      char* v36 = maps + u64(v35) * 33024;
-      char* v37 = v36 + u64(key ? 1u : 65) * 256;
-      u32 v38, v39, v40, v41;
-      load4(v38, v39, v40, v41, v36 + v22);
-      store_shared4(v1 + member * 16, as_int(x0 - (key ? as_float(v38) : 0.0f)),
-          as_int(x1 - (key ? as_float(v39) : 0.0f)), as_int(x2 - (key ? as_float(v40) : 0.0f)),
-          as_int(x3 - (key ? as_float(v41) : 0.0f)));
+      char* v68 = maps + u64(v67) * 33024;
+      char* v69 = v68 + u64(key ? 1u : 65) * 256;
+      u32 v70, v71, v72, v73;
+      load4(v70, v71, v72, v73, v68 + v43);
+      store_shared4(v1 + member * 16, as_int(x0 - (key ? as_float(v70) : 0.0f)),
+          as_int(x1 - (key ? as_float(v71) : 0.0f)), as_int(x2 - (key ? as_float(v72) : 0.0f)),
+          as_int(x3 - (key ? as_float(v73) : 0.0f)));
       barrier();
       x0 = 0.0f;
       x1 = 0.0f;
@@ -215,67 +305,67 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16_p16(
       x3 = 0.0f;
       #pragma unroll 1
       for (u32 channel = 0; int(channel) < 64; channel += 4) {
-        u32 v42, v43, v44, v45;
-        load_shared4(v42, v43, v44, v45, v1 + channel * 4);
-        u32 v46, v47, v48, v49;
-        load4(v46, v47, v48, v49, v37 + u64(channel) * 256 + v22);
-        x0 = fmaf(as_float(v42), as_float(v46), x0);
-        x1 = fmaf(as_float(v42), as_float(v47), x1);
-        x2 = fmaf(as_float(v42), as_float(v48), x2);
-        x3 = fmaf(as_float(v42), as_float(v49), x3);
-        u32 v50, v51, v52, v53;
-        load4(v50, v51, v52, v53, v37 + u64(channel + 1) * 256 + v22);
-        x0 = fmaf(as_float(v43), as_float(v50), x0);
-        x1 = fmaf(as_float(v43), as_float(v51), x1);
-        x2 = fmaf(as_float(v43), as_float(v52), x2);
-        x3 = fmaf(as_float(v43), as_float(v53), x3);
-        u32 v54, v55, v56, v57;
-        load4(v54, v55, v56, v57, v37 + u64(channel + 2) * 256 + v22);
-        x0 = fmaf(as_float(v44), as_float(v54), x0);
-        x1 = fmaf(as_float(v44), as_float(v55), x1);
-        x2 = fmaf(as_float(v44), as_float(v56), x2);
-        x3 = fmaf(as_float(v44), as_float(v57), x3);
-        u32 v58, v59, v60, v61;
-        load4(v58, v59, v60, v61, v37 + u64(channel + 3) * 256 + v22);
-        x0 = fmaf(as_float(v45), as_float(v58), x0);
-        x1 = fmaf(as_float(v45), as_float(v59), x1);
-        x2 = fmaf(as_float(v45), as_float(v60), x2);
-        x3 = fmaf(as_float(v45), as_float(v61), x3);
+        u32 v74, v75, v76, v77;
+        load_shared4(v74, v75, v76, v77, v1 + channel * 4);
+        u32 v78, v79, v80, v81;
+        load4(v78, v79, v80, v81, v69 + u64(channel) * 256 + v43);
+        x0 = fmaf(as_float(v74), as_float(v78), x0);
+        x1 = fmaf(as_float(v74), as_float(v79), x1);
+        x2 = fmaf(as_float(v74), as_float(v80), x2);
+        x3 = fmaf(as_float(v74), as_float(v81), x3);
+        u32 v82, v83, v84, v85;
+        load4(v82, v83, v84, v85, v69 + u64(channel + 1) * 256 + v43);
+        x0 = fmaf(as_float(v75), as_float(v82), x0);
+        x1 = fmaf(as_float(v75), as_float(v83), x1);
+        x2 = fmaf(as_float(v75), as_float(v84), x2);
+        x3 = fmaf(as_float(v75), as_float(v85), x3);
+        u32 v86, v87, v88, v89;
+        load4(v86, v87, v88, v89, v69 + u64(channel + 2) * 256 + v43);
+        x0 = fmaf(as_float(v76), as_float(v86), x0);
+        x1 = fmaf(as_float(v76), as_float(v87), x1);
+        x2 = fmaf(as_float(v76), as_float(v88), x2);
+        x3 = fmaf(as_float(v76), as_float(v89), x3);
+        u32 v90, v91, v92, v93;
+        load4(v90, v91, v92, v93, v69 + u64(channel + 3) * 256 + v43);
+        x0 = fmaf(as_float(v77), as_float(v90), x0);
+        x1 = fmaf(as_float(v77), as_float(v91), x1);
+        x2 = fmaf(as_float(v77), as_float(v92), x2);
+        x3 = fmaf(as_float(v77), as_float(v93), x3);
       }
     }
-    const float v62 = key ? 1.0f : scale;
-    const float v63 = x0 * v62;
-    const float v64 = x1 * v62;
-    const float v65 = x2 * v62;
-    const float v66 = x3 * v62;
+    const float v94 = key ? 1.0f : scale;
+    const float v95 = x0 * v94;
+    const float v96 = x1 * v94;
+    const float v97 = x2 * v94;
+    const float v98 = x3 * v94;
     if (key) {
       if (v6 && 0 <= int(page)) {
         char* exact_first = exact + u64(head) * exact_page_bytes;
         const u32 exact_stride = exact_page_bytes * kv_heads;
         char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v67 = ((position >> 2) & 1) * 256;
-        const u32 v68 = ((position >> 3) & 1) * 1024;
-        const u32 v69 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v67 + v68;
-        const u32 v70 = ((member >> 2) & 1) * 8;
-        const u32 v71 = ((member >> 3) & 1) * 512;
-        const u32 v72 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v70 + v71;
-        char* slot = page_2 + u64(v69 + v72);
-        store2(slot, finite_f16(pack_f16(v63, v64)), finite_f16(pack_f16(v65, v66)));
+        const u32 v99 = ((position >> 2) & 1) * 256;
+        const u32 v100 = ((position >> 3) & 1) * 1024;
+        const u32 v101 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v99 + v100;
+        const u32 v102 = ((member >> 2) & 1) * 8;
+        const u32 v103 = ((member >> 3) & 1) * 512;
+        const u32 v104 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v102 + v103;
+        char* slot = page_2 + u64(v101 + v104);
+        store2(slot, finite_f16(pack_f16(v95, v96)), finite_f16(pack_f16(v97, v98)));
       }
     } else {
       if (v6) {
-        store2(queries + u64(index) * 128 + u64(member) * 8, finite_f16(pack_f16(v63, v64)),
-            finite_f16(pack_f16(v65, v66)));
+        store2(queries + u64(index) * 128 + u64(member) * 8, finite_f16(pack_f16(v95, v96)),
+            finite_f16(pack_f16(v97, v98)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v73 = pack_bf16(0.0f, 0.0f);
-        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v73, v73);
+        const u32 v105 = pack_bf16(0.0f, 0.0f);
+        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v105, v105);
       }
     }
   } else {
     // Values.
-    const u32 v74 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v74, v2 - 1);
+    const u32 v106 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v106, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -283,21 +373,41 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16_p16(
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
     await_earlier();
     const u32 member = thread & 15;
-    u32 v75, v76, v77, v78;
-    load4(v75, v76, v77, v78, source + u64(member) * 16);
-    if (int(v74) < int(v2) && 0 <= int(page)) {
+    u32 v107, v108, v109, v110;
+    load4(v107, v108, v109, v110, source + u64(member) * 16);
+    float norm_factor;
+    if ((norms & 2) != 0) {
+      const float v111 = as_float(v107) * as_float(v107);
+      const float v112 = fmaf(as_float(v108), as_float(v108), v111);
+      const float v113 = fmaf(as_float(v109), as_float(v109), v112);
+      const float v114 = fmaf(as_float(v110), as_float(v110), v113);
+      const u32 v115 = shfl_xor(as_int(v114), 1);
+      const float v116 = v114 + as_float(v115);
+      const u32 v117 = shfl_xor(as_int(v116), 2);
+      const float v118 = v116 + as_float(v117);
+      const u32 v119 = shfl_xor(as_int(v118), 4);
+      const float v120 = v118 + as_float(v119);
+      const u32 v121 = shfl_xor(as_int(v120), 8);
+      norm_factor = inverse_sqrt(fmaf(v120 + as_float(v121), 0.015625f, eps));
+    } else {
+      norm_factor = 1.0f;
+    }
+    const float v122 = as_float(v107) * norm_factor;
+    const float v123 = as_float(v108) * norm_factor;
+    const float v124 = as_float(v109) * norm_factor;
+    const float v125 = as_float(v110) * norm_factor;
+    if (int(v106) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v79 = ((position >> 2) & 1) * 32;
-      const u32 v80 = ((position >> 3) & 1) * 1024;
-      const u32 v81 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v79 + v80;
-      const u32 v82 = ((member >> 2) & 1) * 256;
-      const u32 v83 = ((member >> 3) & 1) * 512;
-      const u32 v84 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v82 + v83;
-      char* slot = page_2 + u64(v81 + v84);
-      store2<2048>(slot, finite_f16(pack_f16(as_float(v75), as_float(v76))),
-          finite_f16(pack_f16(as_float(v77), as_float(v78))));
+      const u32 v126 = ((position >> 2) & 1) * 32;
+      const u32 v127 = ((position >> 3) & 1) * 1024;
+      const u32 v128 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v126 + v127;
+      const u32 v129 = ((member >> 2) & 1) * 256;
+      const u32 v130 = ((member >> 3) & 1) * 512;
+      const u32 v131 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v129 + v130;
+      char* slot = page_2 + u64(v128 + v131);
+      store2<2048>(slot, finite_f16(pack_f16(v122, v123)), finite_f16(pack_f16(v124, v125)));
     }
   }
 }

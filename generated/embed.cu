@@ -79,7 +79,11 @@ extern "C" __global__ void __launch_bounds__(128, 1) embed(
     // drawn_bytes is the size of a record in drawn
     u32 drawn_bytes,
     // hidden is the number of channels, a multiple of 8
-    u32 hidden
+    u32 hidden,
+    // scale multiplies the embeddings
+    float scale,
+    // norms is zero to leave gains, normed and squares alone
+    u32 norms
 ) {
   admit_next();
   await_earlier();
@@ -100,47 +104,59 @@ extern "C" __global__ void __launch_bounds__(128, 1) embed(
   const u64 v4 = u64(line * 128 + (((channel >> 3) & 7) ^ (line & 7)) * 16);
   u32 v5, v6, v7, v8;
   load4(v5, v6, v7, v8, v3 + v4);
-  const u32 v9 = v5 << 16;
-  const u32 v10 = v5 & 0xffff0000;
-  const u32 v11 = v6 << 16;
-  const u32 v12 = v6 & 0xffff0000;
-  const u32 v13 = v7 << 16;
-  const u32 v14 = v7 & 0xffff0000;
-  const u32 v15 = v8 << 16;
-  const u32 v16 = v8 & 0xffff0000;
-  const u64 v17 = u64(channel) * 4;
-  char* v18 = gains + v17;
-  u32 v19, v20, v21, v22;
-  load4(v19, v20, v21, v22, v18);
-  u32 v23, v24, v25, v26;
-  load4<16>(v23, v24, v25, v26, v18);
-  const float v27 = as_float(v9) * as_float(v9);
-  const float v28 = fmaf(as_float(v10), as_float(v10), v27);
-  const float v29 = fmaf(as_float(v11), as_float(v11), v28);
-  const float v30 = fmaf(as_float(v12), as_float(v12), v29);
-  const float v31 = fmaf(as_float(v13), as_float(v13), v30);
-  const float v32 = fmaf(as_float(v14), as_float(v14), v31);
-  const float v33 = fmaf(as_float(v15), as_float(v15), v32);
-  const float v34 = inside ? fmaf(as_float(v16), as_float(v16), v33) : 0.0f;
-  const u32 v35 = shfl_xor(as_int(v34), 1);
-  const float v36 = v34 + as_float(v35);
-  const u32 v37 = shfl_xor(as_int(v36), 2);
-  const float v38 = v36 + as_float(v37);
+  const float v9 = as_float(v5 << 16) * scale;
+  const float v10 = as_float(v5 & 0xffff0000) * scale;
+  const float v11 = as_float(v6 << 16) * scale;
+  const float v12 = as_float(v6 & 0xffff0000) * scale;
+  const float v13 = as_float(v7 << 16) * scale;
+  const float v14 = as_float(v7 & 0xffff0000) * scale;
+  const float v15 = as_float(v8 << 16) * scale;
+  const float v16 = as_float(v8 & 0xffff0000) * scale;
+  const bool v17 = norms != 0;
+  float gain0, gain1, gain2, gain3, gain4, gain5, gain6, gain7;
+  if (v17) {
+    char* v18 = gains + u64(channel) * 4;
+    u32 v19, v20, v21, v22;
+    load4(v19, v20, v21, v22, v18);
+    gain0 = as_float(v19);
+    gain1 = as_float(v20);
+    gain2 = as_float(v21);
+    gain3 = as_float(v22);
+    u32 v23, v24, v25, v26;
+    load4<16>(v23, v24, v25, v26, v18);
+    gain4 = as_float(v23);
+    gain5 = as_float(v24);
+    gain6 = as_float(v25);
+    gain7 = as_float(v26);
+  } else {
+    gain0 = 0.0f;
+    gain1 = 0.0f;
+    gain2 = 0.0f;
+    gain3 = 0.0f;
+    gain4 = 0.0f;
+    gain5 = 0.0f;
+    gain6 = 0.0f;
+    gain7 = 0.0f;
+  }
+  const float v27 = fmaf(v12, v12, fmaf(v11, v11, fmaf(v10, v10, v9 * v9)));
+  const float v28 = fmaf(v15, v15, fmaf(v14, v14, fmaf(v13, v13, v27)));
+  const float v29 = inside ? fmaf(v16, v16, v28) : 0.0f;
+  const u32 v30 = shfl_xor(as_int(v29), 1);
+  const float v31 = v29 + as_float(v30);
+  const u32 v32 = shfl_xor(as_int(v31), 2);
+  const float v33 = v31 + as_float(v32);
   if (inside) {
-    char* target = out + u64(row) * (hidden * 4) + v17;
-    store4(target, v9, v10, v11, v12);
-    store4<16>(target, v13, v14, v15, v16);
-    const float v39 = as_float(v10) * as_float(v20);
-    const float v40 = as_float(v12) * as_float(v22);
-    const float v41 = as_float(v14) * as_float(v24);
-    const float v42 = as_float(v16) * as_float(v26);
-    store4(normed + u64(row) * (hidden * 2) + u64(channel) * 2, pack_bf16(as_float(v9) * as_float(v19), v39),
-        pack_bf16(as_float(v11) * as_float(v21), v40), pack_bf16(as_float(v13) * as_float(v23), v41),
-        pack_bf16(as_float(v15) * as_float(v25), v42));
+    char* target = out + u64(row) * (hidden * 4) + u64(channel) * 4;
+    store4(target, as_int(v9), as_int(v10), as_int(v11), as_int(v12));
+    store4<16>(target, as_int(v13), as_int(v14), as_int(v15), as_int(v16));
+  }
+  if (inside && v17) {
+    store4(normed + u64(row) * (hidden * 2) + u64(channel) * 2, pack_bf16(v9 * gain0, v10 * gain1),
+        pack_bf16(v11 * gain2, v12 * gain3), pack_bf16(v13 * gain4, v14 * gain5), pack_bf16(v15 * gain6, v16 * gain7));
     const u32 lane = thread & 31;
     const u32 t = lane & 3;
     if (t == 0) {
-      store1(squares + u64(row * ((hidden + 127) >> 7)) * 16 + u64(channel >> 5) * 4, as_int(v38));
+      store1(squares + u64(row * ((hidden + 127) >> 7)) * 16 + u64(channel >> 5) * 4, as_int(v33));
     }
   }
 }

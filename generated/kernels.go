@@ -30,8 +30,26 @@ type AppendArgs struct {
 	// Places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of
 	// out is zeroed.
 	Places kernel.Ptr
-	// Frequencies is f32 [head dim / 2]: RoPE's angles per position.
+	// Frequencies is f32 [rope_span]: RoPE's angles per position.
 	Frequencies kernel.Ptr
+	// Axes is a byte for each frequency: which of a token's places it takes.
+	Axes kernel.Ptr
+	// RopePlaces is i32 [row][4]: the token's three places in RoPE, and a spare word.
+	RopePlaces kernel.Ptr
+	// RopeSpan is how far apart the channels are that turn together, a multiple of 4. Those past twice
+	// that stay.
+	RopeSpan int32
+	// RopeScale multiplies the channels that turn.
+	RopeScale float32
+	// QueryGains is f32 [head dim].
+	QueryGains kernel.Ptr
+	// KeyGains is f32 [head dim].
+	KeyGains kernel.Ptr
+	// Norms adds 1 for an RMS norm of each query and key, with those gains, and 2 for one of each
+	// value.
+	Norms int32
+	// Eps is added to a mean square.
+	Eps float32
 	// Maps is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.
 	Maps kernel.Ptr
 	// Mapped is zero when there are no maps.
@@ -58,14 +76,15 @@ type AppendArgs struct {
 
 // Append is a loaded kernel of the append family.
 //
-// Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the
-// queries out and the keys and values into exact pages. The grid has a block for every
-// block_vectors query vectors, then the same for keys, then for values.
+// Applies the heads' norms, RoPE, the calibrated maps and the formats' rotations to a step's rows,
+// then writes the queries out and the keys and values into exact pages. The grid has a block for
+// every block_vectors query vectors, then the same for keys, then for values. Without the last two,
+// it writes queries alone.
 type Append struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[17]uint64
+	words *[25]uint64
 }
 
 // LoadAppend prepares the named append kernel of lib on dev.
@@ -77,6 +96,14 @@ func LoadAppend(dev kernel.Device, lib *kernel.Library, name string) (Append, er
 		{Name: "source_row_bytes", Type: "i32"},
 		{Name: "places", Type: "ptr"},
 		{Name: "frequencies", Type: "ptr"},
+		{Name: "axes", Type: "ptr"},
+		{Name: "rope_places", Type: "ptr"},
+		{Name: "rope_span", Type: "i32"},
+		{Name: "rope_scale", Type: "f32"},
+		{Name: "query_gains", Type: "ptr"},
+		{Name: "key_gains", Type: "ptr"},
+		{Name: "norms", Type: "i32"},
+		{Name: "eps", Type: "f32"},
 		{Name: "maps", Type: "ptr"},
 		{Name: "mapped", Type: "i32"},
 		{Name: "queries", Type: "ptr"},
@@ -92,18 +119,26 @@ func LoadAppend(dev kernel.Device, lib *kernel.Library, name string) (Append, er
 	if err != nil {
 		return Append{}, err
 	}
-	return Append{lib.Kernel(name), function, new([17]uint64)}, nil
+	return Append{lib.Kernel(name), function, new([25]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Append) Launch(grid kernel.Grid, args AppendArgs) error {
-	*k.words = [17]uint64{
+	*k.words = [25]uint64{
 		uint64(args.SourceQueries),
 		uint64(args.SourceKeys),
 		uint64(args.SourceValues),
 		uint64(uint32(args.SourceRowBytes)),
 		uint64(args.Places),
 		uint64(args.Frequencies),
+		uint64(args.Axes),
+		uint64(args.RopePlaces),
+		uint64(uint32(args.RopeSpan)),
+		uint64(math.Float32bits(args.RopeScale)),
+		uint64(args.QueryGains),
+		uint64(args.KeyGains),
+		uint64(uint32(args.Norms)),
+		uint64(math.Float32bits(args.Eps)),
 		uint64(args.Maps),
 		uint64(uint32(args.Mapped)),
 		uint64(args.Queries),
@@ -566,6 +601,10 @@ type EmbedArgs struct {
 	DrawnBytes int32
 	// Hidden is the number of channels, a multiple of 8
 	Hidden int32
+	// Scale multiplies the embeddings
+	Scale float32
+	// Norms is zero to leave gains, normed and squares alone
+	Norms int32
 }
 
 // Embed is a loaded kernel of the embed family.
@@ -576,7 +615,7 @@ type Embed struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[9]uint64
+	words *[11]uint64
 }
 
 // LoadEmbed prepares the named embed kernel of lib on dev.
@@ -591,16 +630,18 @@ func LoadEmbed(dev kernel.Device, lib *kernel.Library, name string) (Embed, erro
 		{Name: "drawn", Type: "ptr"},
 		{Name: "drawn_bytes", Type: "i32"},
 		{Name: "hidden", Type: "i32"},
+		{Name: "scale", Type: "f32"},
+		{Name: "norms", Type: "i32"},
 	})
 	if err != nil {
 		return Embed{}, err
 	}
-	return Embed{lib.Kernel(name), function, new([9]uint64)}, nil
+	return Embed{lib.Kernel(name), function, new([11]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Embed) Launch(grid kernel.Grid, args EmbedArgs) error {
-	*k.words = [9]uint64{
+	*k.words = [11]uint64{
 		uint64(args.Out),
 		uint64(args.Gains),
 		uint64(args.Normed),
@@ -610,6 +651,8 @@ func (k Embed) Launch(grid kernel.Grid, args EmbedArgs) error {
 		uint64(args.Drawn),
 		uint64(uint32(args.DrawnBytes)),
 		uint64(uint32(args.Hidden)),
+		uint64(math.Float32bits(args.Scale)),
+		uint64(uint32(args.Norms)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -674,6 +717,183 @@ func (k RMSNorm) Launch(grid kernel.Grid, args RMSNormArgs) error {
 	return k.function.Launch(grid, k.words[:])
 }
 
+// MixArgs holds the arguments of the mix kernels.
+type MixArgs struct {
+	// Out is f32 [rows][stride], and may be x
+	Out kernel.Ptr
+	// X is f32 [rows][stride]
+	X kernel.Ptr
+	// Gains is f32 [width]
+	Gains kernel.Ptr
+	// NextGains is the weights of the next norm, f32 [width]
+	NextGains kernel.Ptr
+	// Normed receives out times the next gains, bf16 [rows][width]
+	Normed kernel.Ptr
+	// Squares receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its
+	// padding must be zero
+	Squares kernel.Ptr
+	// Width is the length of a run, a multiple of 4
+	Width int32
+	// Stride is the length of a row
+	Stride int32
+	// Flags adds 1 to add to out, 2 to norm x, 4 to apply the gains, and 8, with one run, to write
+	// normed and squares
+	Flags int32
+	// Eps is added to the mean square
+	Eps float32
+	// Scale multiplies the result
+	Scale float32
+}
+
+// Mix is a loaded kernel of the mix family.
+//
+// Sets each run of out to (out + the RMS norm of the same run of x, times gains) times scale, and
+// starts the next norm. The grid is (rows, runs).
+type Mix struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[11]uint64
+}
+
+// LoadMix prepares the named mix kernel of lib on dev.
+func LoadMix(dev kernel.Device, lib *kernel.Library, name string) (Mix, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "out", Type: "ptr"},
+		{Name: "x", Type: "ptr"},
+		{Name: "gains", Type: "ptr"},
+		{Name: "next_gains", Type: "ptr"},
+		{Name: "normed", Type: "ptr"},
+		{Name: "squares", Type: "ptr"},
+		{Name: "width", Type: "i32"},
+		{Name: "stride", Type: "i32"},
+		{Name: "flags", Type: "i32"},
+		{Name: "eps", Type: "f32"},
+		{Name: "scale", Type: "f32"},
+	})
+	if err != nil {
+		return Mix{}, err
+	}
+	return Mix{lib.Kernel(name), function, new([11]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Mix) Launch(grid kernel.Grid, args MixArgs) error {
+	*k.words = [11]uint64{
+		uint64(args.Out),
+		uint64(args.X),
+		uint64(args.Gains),
+		uint64(args.NextGains),
+		uint64(args.Normed),
+		uint64(args.Squares),
+		uint64(uint32(args.Width)),
+		uint64(uint32(args.Stride)),
+		uint64(uint32(args.Flags)),
+		uint64(math.Float32bits(args.Eps)),
+		uint64(math.Float32bits(args.Scale)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// CapLogitsArgs holds the arguments of the cap_logits kernels.
+type CapLogitsArgs struct {
+	// Width is the length of a row, a multiple of 4
+	Width int32
+	// Logits is f32 [rows][width]
+	Logits kernel.Ptr
+	// Limit is the cap
+	Limit float32
+}
+
+// CapLogits is a loaded kernel of the cap_logits family.
+//
+// Turns each logit x into limit·tanh(x/limit). The grid is (rows, tiles of columns).
+type CapLogits struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[3]uint64
+}
+
+// LoadCapLogits prepares the named cap_logits kernel of lib on dev.
+func LoadCapLogits(dev kernel.Device, lib *kernel.Library, name string) (CapLogits, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "width", Type: "i32"},
+		{Name: "logits", Type: "ptr"},
+		{Name: "limit", Type: "f32"},
+	})
+	if err != nil {
+		return CapLogits{}, err
+	}
+	return CapLogits{lib.Kernel(name), function, new([3]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k CapLogits) Launch(grid kernel.Grid, args CapLogitsArgs) error {
+	*k.words = [3]uint64{
+		uint64(uint32(args.Width)),
+		uint64(args.Logits),
+		uint64(math.Float32bits(args.Limit)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// GateInputsArgs holds the arguments of the gate_inputs kernels.
+type GateInputsArgs struct {
+	// Width is the length of a row, a multiple of 4
+	Width int32
+	// Out is bf16 [rows][width]
+	Out kernel.Ptr
+	// Gates is f32 [rows][width]
+	Gates kernel.Ptr
+	// Inputs is f32 [rows][input_stride]
+	Inputs kernel.Ptr
+	// InputStride is the length of a row of inputs
+	InputStride int32
+	// Gelu is zero for SiLU
+	Gelu int32
+}
+
+// GateInputs is a loaded kernel of the gate_inputs family.
+//
+// Multiplies a layer's inputs by the activation of their gates. The grid is (rows, tiles of
+// columns).
+type GateInputs struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[6]uint64
+}
+
+// LoadGateInputs prepares the named gate_inputs kernel of lib on dev.
+func LoadGateInputs(dev kernel.Device, lib *kernel.Library, name string) (GateInputs, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "width", Type: "i32"},
+		{Name: "out", Type: "ptr"},
+		{Name: "gates", Type: "ptr"},
+		{Name: "inputs", Type: "ptr"},
+		{Name: "input_stride", Type: "i32"},
+		{Name: "gelu", Type: "i32"},
+	})
+	if err != nil {
+		return GateInputs{}, err
+	}
+	return GateInputs{lib.Kernel(name), function, new([6]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k GateInputs) Launch(grid kernel.Grid, args GateInputsArgs) error {
+	*k.words = [6]uint64{
+		uint64(uint32(args.Width)),
+		uint64(args.Out),
+		uint64(args.Gates),
+		uint64(args.Inputs),
+		uint64(uint32(args.InputStride)),
+		uint64(uint32(args.Gelu)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
 // SumSplitsArgs holds the arguments of the sum_splits kernels.
 type SumSplitsArgs struct {
 	// Out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
@@ -694,8 +914,9 @@ type SumSplitsArgs struct {
 	// Outputs is the number of sums in a row, a multiple of 4
 	Outputs int32
 	// Flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add
-	// the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, and
-	// 32, for a kernel with the constant takes_pairs, to add the rows' adapters
+	// the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, 32,
+	// for a kernel with the constant takes_pairs, to add the rows' adapters, and 64 for GELU in place
+	// of SiLU
 	Flags int32
 	// Partials is the partial sums, f32 [splits][rows][outputs]
 	Partials kernel.Ptr
@@ -773,8 +994,9 @@ type MatmulArgs struct {
 	// Outputs is the number of sums in a row, a multiple of 4
 	Outputs int32
 	// Flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add
-	// the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, and
-	// 32, for a kernel with the constant takes_pairs, to add the rows' adapters
+	// the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, 32,
+	// for a kernel with the constant takes_pairs, to add the rows' adapters, and 64 for GELU in place
+	// of SiLU
 	Flags int32
 	// X is the activations, bf16 [rows][inputs]
 	X kernel.Ptr
@@ -1666,8 +1888,23 @@ const (
 	NamePrefillD256Vq4Vq4P16           = "prefill_d256_vq4_vq4_p16"
 	NameMergeD256R1                    = "merge_d256_r1"
 	NamePrefill90D256Vq4Vq4P16         = "prefill90_d256_vq4_vq4_p16"
+	NameAppendD512F16F16P16            = "append_d512_f16_f16_p16"
+	NameEncodeD512F16F16P16            = "encode_d512_f16_f16_p16"
+	NameRestoreD512F16F16P16           = "restore_d512_f16_f16_p16"
+	NameDecodeD512F16F16P16H4          = "decode_d512_f16_f16_p16_h4"
+	NamePrefillD512F16F16P16           = "prefill_d512_f16_f16_p16"
+	NameMergeD512                      = "merge_d512"
+	NameAppendD512F16r1F16r1P16        = "append_d512_f16r1_f16r1_p16"
+	NameEncodeD512Vq4Vq4P16            = "encode_d512_vq4_vq4_p16"
+	NameRestoreD512Vq4Vq4P16           = "restore_d512_vq4_vq4_p16"
+	NameDecodeD512Vq4Vq4P16H4          = "decode_d512_vq4_vq4_p16_h4"
+	NamePrefillD512Vq4Vq4P16           = "prefill_d512_vq4_vq4_p16"
+	NameMergeD512R1                    = "merge_d512_r1"
 	NameEmbed                          = "embed"
 	NameFinalNorm                      = "final_norm"
+	NameMix                            = "mix"
+	NameCapLogits                      = "cap_logits"
+	NameGateInputs                     = "gate_inputs"
 	NameSumSplits                      = "sum_splits"
 	NameMatmulB16Stream4x32W8S5        = "matmul_b16_stream4x32_w8_s5"
 	NameMatmulB16Stream8x32W8S5        = "matmul_b16_stream8x32_w8_s5"

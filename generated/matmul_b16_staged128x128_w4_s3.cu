@@ -142,8 +142,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -1009,217 +1009,211 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
     const float y_31 = fmaf(sum111_1, as_float(v120), bias2_2) + earlier2_8;
     const float y_32 = fmaf(sum111_3, as_float(v120), bias3_2) + earlier3_8;
     if ((flags & 2) != 0) {
-      const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-      const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v216 = pack_bf16(silu * y_2, silu_2 * y_4);
-      char* v217 = out + u64(v146) * outputs;
-      const u64 v218 = u64(output);
-      char* v219 = v217 + v218;
+      const bool v216 = (flags & 64) != 0;
+      const float v217 = v216 ? -2.3022082f : -1.442695f;
+      const float v218 = v216 ? -0.10294324f : 0.0f;
+      const float v219 = rcp(ex2(fmaf(y * v218, y, v217) * y) + 1.0f);
+      const float activated = y * v219;
+      const float v220 = rcp(ex2(fmaf(y_3 * v218, y_3, v217) * y_3) + 1.0f);
+      const float activated_2 = y_3 * v220;
+      const u32 v221 = pack_bf16(activated * y_2, activated_2 * y_4);
+      char* v222 = out + u64(v146) * outputs;
+      const u64 v223 = u64(output);
+      char* v224 = v222 + v223;
       if (v172) {
-        store1(v219, v216);
+        store1(v224, v221);
       }
-      const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-      const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v220 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      const u64 v221 = u64(output_2);
-      char* v222 = v217 + v221;
+      const float v225 = rcp(ex2(fmaf(y_5 * v218, y_5, v217) * y_5) + 1.0f);
+      const float activated_3 = y_5 * v225;
+      const float v226 = rcp(ex2(fmaf(y_7 * v218, y_7, v217) * y_7) + 1.0f);
+      const float activated_4 = y_7 * v226;
+      const u32 v227 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+      const u64 v228 = u64(output_2);
+      char* v229 = v222 + v228;
       if (v174) {
-        store1(v222, v220);
+        store1(v229, v227);
       }
-      const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-      const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v223 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v224 = out + u64(v154) * outputs;
-      char* v225 = v224 + v218;
+      const float v230 = rcp(ex2(fmaf(y_9 * v218, y_9, v217) * y_9) + 1.0f);
+      const float activated_5 = y_9 * v230;
+      const float v231 = rcp(ex2(fmaf(y_11 * v218, y_11, v217) * y_11) + 1.0f);
+      const float activated_6 = y_11 * v231;
+      const u32 v232 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+      char* v233 = out + u64(v154) * outputs;
+      char* v234 = v233 + v223;
       if (v176) {
-        store1(v225, v223);
+        store1(v234, v232);
       }
-      const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-      const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v226 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v227 = v224 + v221;
+      const float v235 = rcp(ex2(fmaf(y_13 * v218, y_13, v217) * y_13) + 1.0f);
+      const float activated_7 = y_13 * v235;
+      const float v236 = rcp(ex2(fmaf(y_15 * v218, y_15, v217) * y_15) + 1.0f);
+      const float activated_8 = y_15 * v236;
+      const u32 v237 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+      char* v238 = v233 + v228;
       if (v177) {
-        store1(v227, v226);
+        store1(v238, v237);
       }
-      const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
-      const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-      const u32 v228 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-      char* v229 = out + u64(v159) * outputs;
-      char* v230 = v229 + v218;
+      const float v239 = rcp(ex2(fmaf(y_17 * v218, y_17, v217) * y_17) + 1.0f);
+      const float activated_9 = y_17 * v239;
+      const float v240 = rcp(ex2(fmaf(y_19 * v218, y_19, v217) * y_19) + 1.0f);
+      const float activated_10 = y_19 * v240;
+      const u32 v241 = pack_bf16(activated_9 * y_18, activated_10 * y_20);
+      char* v242 = out + u64(v159) * outputs;
+      char* v243 = v242 + v223;
       if (v179) {
-        store1(v230, v228);
+        store1(v243, v241);
       }
-      const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
-      const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-      const u32 v231 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-      char* v232 = v229 + v221;
+      const float v244 = rcp(ex2(fmaf(y_21 * v218, y_21, v217) * y_21) + 1.0f);
+      const float activated_11 = y_21 * v244;
+      const float v245 = rcp(ex2(fmaf(y_23 * v218, y_23, v217) * y_23) + 1.0f);
+      const float activated_12 = y_23 * v245;
+      const u32 v246 = pack_bf16(activated_11 * y_22, activated_12 * y_24);
+      char* v247 = v242 + v228;
       if (v180) {
-        store1(v232, v231);
+        store1(v247, v246);
       }
-      const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
-      const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-      const u32 v233 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-      char* v234 = out + u64(v164) * outputs;
-      char* v235 = v234 + v218;
+      const float v248 = rcp(ex2(fmaf(y_25 * v218, y_25, v217) * y_25) + 1.0f);
+      const float activated_13 = y_25 * v248;
+      const float v249 = rcp(ex2(fmaf(y_27 * v218, y_27, v217) * y_27) + 1.0f);
+      const float activated_14 = y_27 * v249;
+      const u32 v250 = pack_bf16(activated_13 * y_26, activated_14 * y_28);
+      char* v251 = out + u64(v164) * outputs;
+      char* v252 = v251 + v223;
       if (v182) {
-        store1(v235, v233);
+        store1(v252, v250);
       }
-      const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
-      const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-      const u32 v236 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-      char* v237 = v234 + v221;
+      const float v253 = rcp(ex2(fmaf(y_29 * v218, y_29, v217) * y_29) + 1.0f);
+      const float activated_15 = y_29 * v253;
+      const float v254 = rcp(ex2(fmaf(y_31 * v218, y_31, v217) * y_31) + 1.0f);
+      const float activated_16 = y_31 * v254;
+      const u32 v255 = pack_bf16(activated_15 * y_30, activated_16 * y_32);
+      char* v256 = v251 + v228;
       if (v183) {
-        store1(v237, v236);
+        store1(v256, v255);
       }
     } else {
-      char* v238 = out + v148;
-      char* v239 = v238 + v150;
+      char* v257 = out + v148;
+      char* v258 = v257 + v150;
       if (v172) {
-        store4(v239, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        store4(v258, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      char* v240 = v238 + v152;
+      char* v259 = v257 + v152;
       if (v174) {
-        store4(v240, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        store4(v259, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      char* v241 = out + v155;
-      char* v242 = v241 + v150;
+      char* v260 = out + v155;
+      char* v261 = v260 + v150;
       if (v176) {
-        store4(v242, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v261, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      char* v243 = v241 + v152;
+      char* v262 = v260 + v152;
       if (v177) {
-        store4(v243, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+        store4(v262, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
-      char* v244 = out + v160;
-      char* v245 = v244 + v150;
+      char* v263 = out + v160;
+      char* v264 = v263 + v150;
       if (v179) {
-        store4(v245, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+        store4(v264, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
       }
-      char* v246 = v244 + v152;
+      char* v265 = v263 + v152;
       if (v180) {
-        store4(v246, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+        store4(v265, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
       }
-      char* v247 = out + v165;
-      char* v248 = v247 + v150;
+      char* v266 = out + v165;
+      char* v267 = v266 + v150;
       if (v182) {
-        store4(v248, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+        store4(v267, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
       }
-      char* v249 = v247 + v152;
+      char* v268 = v266 + v152;
       if (v183) {
-        store4(v249, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+        store4(v268, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
       }
     }
     if (v135) {
-      const u32 v250 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v251 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v252 = outputs * 2;
-      char* v253 = normed + u64(v146) * v252;
-      const u64 v254 = u64(output) * 2;
-      char* v255 = v253 + v254;
+      const u32 v269 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v270 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v271 = outputs * 2;
+      char* v272 = normed + u64(v146) * v271;
+      const u64 v273 = u64(output) * 2;
+      char* v274 = v272 + v273;
       if (v172) {
-        store2(v255, v250, v251);
+        store2(v274, v269, v270);
       }
-      const u32 v256 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-      const u32 v257 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-      const u64 v258 = u64(output_2) * 2;
-      char* v259 = v253 + v258;
+      const u32 v275 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+      const u32 v276 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+      const u64 v277 = u64(output_2) * 2;
+      char* v278 = v272 + v277;
       if (v174) {
-        store2(v259, v256, v257);
+        store2(v278, v275, v276);
       }
-      const u32 v260 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v261 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v262 = normed + u64(v154) * v252;
-      char* v263 = v262 + v254;
+      const u32 v279 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v280 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v281 = normed + u64(v154) * v271;
+      char* v282 = v281 + v273;
       if (v176) {
-        store2(v263, v260, v261);
+        store2(v282, v279, v280);
       }
-      const u32 v264 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
-      const u32 v265 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
-      char* v266 = v262 + v258;
+      const u32 v283 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
+      const u32 v284 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
+      char* v285 = v281 + v277;
       if (v177) {
-        store2(v266, v264, v265);
+        store2(v285, v283, v284);
       }
-      const u32 v267 = pack_bf16(y_17 * gain0, y_18 * gain1);
-      const u32 v268 = pack_bf16(y_19 * gain2, y_20 * gain3);
-      char* v269 = normed + u64(v159) * v252;
-      char* v270 = v269 + v254;
+      const u32 v286 = pack_bf16(y_17 * gain0, y_18 * gain1);
+      const u32 v287 = pack_bf16(y_19 * gain2, y_20 * gain3);
+      char* v288 = normed + u64(v159) * v271;
+      char* v289 = v288 + v273;
       if (v179) {
-        store2(v270, v267, v268);
+        store2(v289, v286, v287);
       }
-      const u32 v271 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-      const u32 v272 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-      char* v273 = v269 + v258;
+      const u32 v290 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+      const u32 v291 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+      char* v292 = v288 + v277;
       if (v180) {
-        store2(v273, v271, v272);
+        store2(v292, v290, v291);
       }
-      const u32 v274 = pack_bf16(y_25 * gain0, y_26 * gain1);
-      const u32 v275 = pack_bf16(y_27 * gain2, y_28 * gain3);
-      char* v276 = normed + u64(v164) * v252;
-      char* v277 = v276 + v254;
+      const u32 v293 = pack_bf16(y_25 * gain0, y_26 * gain1);
+      const u32 v294 = pack_bf16(y_27 * gain2, y_28 * gain3);
+      char* v295 = normed + u64(v164) * v271;
+      char* v296 = v295 + v273;
       if (v182) {
-        store2(v277, v274, v275);
+        store2(v296, v293, v294);
       }
-      const u32 v278 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
-      const u32 v279 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
-      char* v280 = v276 + v258;
+      const u32 v297 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
+      const u32 v298 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
+      char* v299 = v295 + v277;
       if (v183) {
-        store2(v280, v278, v279);
+        store2(v299, v297, v298);
       }
-      const float v281 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v282 = 0.0f + (v171 ? v281 : 0.0f);
-      const u32 v283 = shfl_xor(as_int(v282), 4);
-      const float v284 = v282 + as_float(v283);
-      const u32 v285 = shfl_xor(as_int(v284), 8);
-      const float v286 = v284 + as_float(v285);
-      const u32 v287 = shfl_xor(as_int(v286), 16);
-      const float v288 = v286 + as_float(v287);
-      char* v289 = squares + u64(row * output_tiles) * 16;
-      const u64 v290 = u64(output >> 5) * 4;
-      char* v291 = v289 + v290;
-      const bool v292 = (output & 31) == 0;
-      if (v172 && v292) {
-        store1(v291, as_int(v288));
-      }
-      const float v293 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v294 = 0.0f + (v173 ? v293 : 0.0f);
-      const u32 v295 = shfl_xor(as_int(v294), 4);
-      const float v296 = v294 + as_float(v295);
-      const u32 v297 = shfl_xor(as_int(v296), 8);
-      const float v298 = v296 + as_float(v297);
-      const u32 v299 = shfl_xor(as_int(v298), 16);
-      const float v300 = v298 + as_float(v299);
-      const u64 v301 = u64(output_2 >> 5) * 4;
-      char* v302 = v289 + v301;
-      const bool v303 = (output_2 & 31) == 0;
-      if (v174 && v303) {
-        store1(v302, as_int(v300));
-      }
-      const float v304 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v305 = 0.0f + (v171 ? v304 : 0.0f);
-      const u32 v306 = shfl_xor(as_int(v305), 4);
+      const float v300 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v301 = 0.0f + (v171 ? v300 : 0.0f);
+      const u32 v302 = shfl_xor(as_int(v301), 4);
+      const float v303 = v301 + as_float(v302);
+      const u32 v304 = shfl_xor(as_int(v303), 8);
+      const float v305 = v303 + as_float(v304);
+      const u32 v306 = shfl_xor(as_int(v305), 16);
       const float v307 = v305 + as_float(v306);
-      const u32 v308 = shfl_xor(as_int(v307), 8);
-      const float v309 = v307 + as_float(v308);
-      const u32 v310 = shfl_xor(as_int(v309), 16);
-      const float v311 = v309 + as_float(v310);
-      char* v312 = squares + u64(row_2 * output_tiles) * 16;
-      char* v313 = v312 + v290;
-      if (v176 && v292) {
-        store1(v313, as_int(v311));
+      char* v308 = squares + u64(row * output_tiles) * 16;
+      const u64 v309 = u64(output >> 5) * 4;
+      char* v310 = v308 + v309;
+      const bool v311 = (output & 31) == 0;
+      if (v172 && v311) {
+        store1(v310, as_int(v307));
       }
-      const float v314 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v315 = 0.0f + (v173 ? v314 : 0.0f);
-      const u32 v316 = shfl_xor(as_int(v315), 4);
+      const float v312 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v313 = 0.0f + (v173 ? v312 : 0.0f);
+      const u32 v314 = shfl_xor(as_int(v313), 4);
+      const float v315 = v313 + as_float(v314);
+      const u32 v316 = shfl_xor(as_int(v315), 8);
       const float v317 = v315 + as_float(v316);
-      const u32 v318 = shfl_xor(as_int(v317), 8);
+      const u32 v318 = shfl_xor(as_int(v317), 16);
       const float v319 = v317 + as_float(v318);
-      const u32 v320 = shfl_xor(as_int(v319), 16);
-      const float v321 = v319 + as_float(v320);
-      char* v322 = v312 + v301;
-      if (v177 && v303) {
-        store1(v322, as_int(v321));
+      const u64 v320 = u64(output_2 >> 5) * 4;
+      char* v321 = v308 + v320;
+      const bool v322 = (output_2 & 31) == 0;
+      if (v174 && v322) {
+        store1(v321, as_int(v319));
       }
-      const float v323 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+      const float v323 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
       const float v324 = 0.0f + (v171 ? v323 : 0.0f);
       const u32 v325 = shfl_xor(as_int(v324), 4);
       const float v326 = v324 + as_float(v325);
@@ -1227,12 +1221,12 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       const float v328 = v326 + as_float(v327);
       const u32 v329 = shfl_xor(as_int(v328), 16);
       const float v330 = v328 + as_float(v329);
-      char* v331 = squares + u64(row_3 * output_tiles) * 16;
-      char* v332 = v331 + v290;
-      if (v179 && v292) {
+      char* v331 = squares + u64(row_2 * output_tiles) * 16;
+      char* v332 = v331 + v309;
+      if (v176 && v311) {
         store1(v332, as_int(v330));
       }
-      const float v333 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+      const float v333 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
       const float v334 = 0.0f + (v173 ? v333 : 0.0f);
       const u32 v335 = shfl_xor(as_int(v334), 4);
       const float v336 = v334 + as_float(v335);
@@ -1240,11 +1234,11 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       const float v338 = v336 + as_float(v337);
       const u32 v339 = shfl_xor(as_int(v338), 16);
       const float v340 = v338 + as_float(v339);
-      char* v341 = v331 + v301;
-      if (v180 && v303) {
+      char* v341 = v331 + v320;
+      if (v177 && v322) {
         store1(v341, as_int(v340));
       }
-      const float v342 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v342 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
       const float v343 = 0.0f + (v171 ? v342 : 0.0f);
       const u32 v344 = shfl_xor(as_int(v343), 4);
       const float v345 = v343 + as_float(v344);
@@ -1252,12 +1246,12 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       const float v347 = v345 + as_float(v346);
       const u32 v348 = shfl_xor(as_int(v347), 16);
       const float v349 = v347 + as_float(v348);
-      char* v350 = squares + u64(row_4 * output_tiles) * 16;
-      char* v351 = v350 + v290;
-      if (v182 && v292) {
+      char* v350 = squares + u64(row_3 * output_tiles) * 16;
+      char* v351 = v350 + v309;
+      if (v179 && v311) {
         store1(v351, as_int(v349));
       }
-      const float v352 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v352 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
       const float v353 = 0.0f + (v173 ? v352 : 0.0f);
       const u32 v354 = shfl_xor(as_int(v353), 4);
       const float v355 = v353 + as_float(v354);
@@ -1265,9 +1259,34 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged128x128_w4
       const float v357 = v355 + as_float(v356);
       const u32 v358 = shfl_xor(as_int(v357), 16);
       const float v359 = v357 + as_float(v358);
-      char* v360 = v350 + v301;
-      if (v183 && v303) {
+      char* v360 = v350 + v320;
+      if (v180 && v322) {
         store1(v360, as_int(v359));
+      }
+      const float v361 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v362 = 0.0f + (v171 ? v361 : 0.0f);
+      const u32 v363 = shfl_xor(as_int(v362), 4);
+      const float v364 = v362 + as_float(v363);
+      const u32 v365 = shfl_xor(as_int(v364), 8);
+      const float v366 = v364 + as_float(v365);
+      const u32 v367 = shfl_xor(as_int(v366), 16);
+      const float v368 = v366 + as_float(v367);
+      char* v369 = squares + u64(row_4 * output_tiles) * 16;
+      char* v370 = v369 + v309;
+      if (v182 && v311) {
+        store1(v370, as_int(v368));
+      }
+      const float v371 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v372 = 0.0f + (v173 ? v371 : 0.0f);
+      const u32 v373 = shfl_xor(as_int(v372), 4);
+      const float v374 = v372 + as_float(v373);
+      const u32 v375 = shfl_xor(as_int(v374), 8);
+      const float v376 = v374 + as_float(v375);
+      const u32 v377 = shfl_xor(as_int(v376), 16);
+      const float v378 = v376 + as_float(v377);
+      char* v379 = v369 + v320;
+      if (v183 && v322) {
+        store1(v379, as_int(v378));
       }
     }
     sum000_0 = sum020_0;

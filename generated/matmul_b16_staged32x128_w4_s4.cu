@@ -142,8 +142,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -612,95 +612,92 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
     const float y_15 = fmaf(sum011_1, as_float(v104), bias2) + earlier2_4;
     const float y_16 = fmaf(sum011_3, as_float(v104), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
-      const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-      const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v153 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v154 = u64(output);
-      char* v155 = out + u64(v117) * outputs + v154;
+      const bool v153 = (flags & 64) != 0;
+      const float v154 = v153 ? -2.3022082f : -1.442695f;
+      const float v155 = v153 ? -0.10294324f : 0.0f;
+      const float v156 = rcp(ex2(fmaf(y * v155, y, v154) * y) + 1.0f);
+      const float activated = y * v156;
+      const float v157 = rcp(ex2(fmaf(y_3 * v155, y_3, v154) * y_3) + 1.0f);
+      const float activated_2 = y_3 * v157;
+      const u32 v158 = pack_bf16(activated * y_2, activated_2 * y_4);
+      const u64 v159 = u64(output);
+      char* v160 = out + u64(v117) * outputs + v159;
       if (v133) {
-        store1(v155, v153);
+        store1(v160, v158);
       }
-      const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-      const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v156 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v157 = out + u64(v122) * outputs + v154;
+      const float v161 = rcp(ex2(fmaf(y_5 * v155, y_5, v154) * y_5) + 1.0f);
+      const float activated_3 = y_5 * v161;
+      const float v162 = rcp(ex2(fmaf(y_7 * v155, y_7, v154) * y_7) + 1.0f);
+      const float activated_4 = y_7 * v162;
+      const u32 v163 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+      char* v164 = out + u64(v122) * outputs + v159;
       if (v134) {
-        store1(v157, v156);
+        store1(v164, v163);
       }
-      const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-      const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v158 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v159 = out + u64(v125) * outputs + v154;
+      const float v165 = rcp(ex2(fmaf(y_9 * v155, y_9, v154) * y_9) + 1.0f);
+      const float activated_5 = y_9 * v165;
+      const float v166 = rcp(ex2(fmaf(y_11 * v155, y_11, v154) * y_11) + 1.0f);
+      const float activated_6 = y_11 * v166;
+      const u32 v167 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+      char* v168 = out + u64(v125) * outputs + v159;
       if (v135) {
-        store1(v159, v158);
+        store1(v168, v167);
       }
-      const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-      const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v160 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v161 = out + u64(v128) * outputs + v154;
+      const float v169 = rcp(ex2(fmaf(y_13 * v155, y_13, v154) * y_13) + 1.0f);
+      const float activated_7 = y_13 * v169;
+      const float v170 = rcp(ex2(fmaf(y_15 * v155, y_15, v154) * y_15) + 1.0f);
+      const float activated_8 = y_15 * v170;
+      const u32 v171 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+      char* v172 = out + u64(v128) * outputs + v159;
       if (v136) {
-        store1(v161, v160);
+        store1(v172, v171);
       }
     } else {
-      char* v162 = out + v119 + v120;
+      char* v173 = out + v119 + v120;
       if (v133) {
-        store4(v162, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        store4(v173, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      char* v163 = out + v123 + v120;
+      char* v174 = out + v123 + v120;
       if (v134) {
-        store4(v163, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        store4(v174, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      char* v164 = out + v126 + v120;
+      char* v175 = out + v126 + v120;
       if (v135) {
-        store4(v164, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v175, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      char* v165 = out + v129 + v120;
+      char* v176 = out + v129 + v120;
       if (v136) {
-        store4(v165, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+        store4(v176, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v111) {
-      const u32 v166 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v167 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v168 = outputs * 2;
-      const u64 v169 = u64(output) * 2;
-      char* v170 = normed + u64(v117) * v168 + v169;
+      const u32 v177 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v178 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v179 = outputs * 2;
+      const u64 v180 = u64(output) * 2;
+      char* v181 = normed + u64(v117) * v179 + v180;
       if (v133) {
-        store2(v170, v166, v167);
+        store2(v181, v177, v178);
       }
-      const u32 v171 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v172 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v173 = normed + u64(v122) * v168 + v169;
+      const u32 v182 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v183 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v184 = normed + u64(v122) * v179 + v180;
       if (v134) {
-        store2(v173, v171, v172);
+        store2(v184, v182, v183);
       }
-      const u32 v174 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v175 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v176 = normed + u64(v125) * v168 + v169;
+      const u32 v185 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v186 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v187 = normed + u64(v125) * v179 + v180;
       if (v135) {
-        store2(v176, v174, v175);
+        store2(v187, v185, v186);
       }
-      const u32 v177 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v178 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v179 = normed + u64(v128) * v168 + v169;
+      const u32 v188 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v189 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v190 = normed + u64(v128) * v179 + v180;
       if (v136) {
-        store2(v179, v177, v178);
+        store2(v190, v188, v189);
       }
-      const float v180 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v181 = 0.0f + (v132 ? v180 : 0.0f);
-      const u32 v182 = shfl_xor(as_int(v181), 4);
-      const float v183 = v181 + as_float(v182);
-      const u32 v184 = shfl_xor(as_int(v183), 8);
-      const float v185 = v183 + as_float(v184);
-      const u32 v186 = shfl_xor(as_int(v185), 16);
-      const float v187 = v185 + as_float(v186);
-      const u64 v188 = u64(output >> 5) * 4;
-      char* v189 = squares + u64(row * output_tiles) * 16 + v188;
-      const bool v190 = (output & 31) == 0;
-      if (v133 && v190) {
-        store1(v189, as_int(v187));
-      }
-      const float v191 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v191 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
       const float v192 = 0.0f + (v132 ? v191 : 0.0f);
       const u32 v193 = shfl_xor(as_int(v192), 4);
       const float v194 = v192 + as_float(v193);
@@ -708,33 +705,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged32x128_w4_
       const float v196 = v194 + as_float(v195);
       const u32 v197 = shfl_xor(as_int(v196), 16);
       const float v198 = v196 + as_float(v197);
-      char* v199 = squares + u64(row_2 * output_tiles) * 16 + v188;
-      if (v134 && v190) {
-        store1(v199, as_int(v198));
+      const u64 v199 = u64(output >> 5) * 4;
+      char* v200 = squares + u64(row * output_tiles) * 16 + v199;
+      const bool v201 = (output & 31) == 0;
+      if (v133 && v201) {
+        store1(v200, as_int(v198));
       }
-      const float v200 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v201 = 0.0f + (v132 ? v200 : 0.0f);
-      const u32 v202 = shfl_xor(as_int(v201), 4);
-      const float v203 = v201 + as_float(v202);
-      const u32 v204 = shfl_xor(as_int(v203), 8);
+      const float v202 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v203 = 0.0f + (v132 ? v202 : 0.0f);
+      const u32 v204 = shfl_xor(as_int(v203), 4);
       const float v205 = v203 + as_float(v204);
-      const u32 v206 = shfl_xor(as_int(v205), 16);
+      const u32 v206 = shfl_xor(as_int(v205), 8);
       const float v207 = v205 + as_float(v206);
-      char* v208 = squares + u64(row_3 * output_tiles) * 16 + v188;
-      if (v135 && v190) {
-        store1(v208, as_int(v207));
+      const u32 v208 = shfl_xor(as_int(v207), 16);
+      const float v209 = v207 + as_float(v208);
+      char* v210 = squares + u64(row_2 * output_tiles) * 16 + v199;
+      if (v134 && v201) {
+        store1(v210, as_int(v209));
       }
-      const float v209 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v210 = 0.0f + (v132 ? v209 : 0.0f);
-      const u32 v211 = shfl_xor(as_int(v210), 4);
-      const float v212 = v210 + as_float(v211);
-      const u32 v213 = shfl_xor(as_int(v212), 8);
+      const float v211 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v212 = 0.0f + (v132 ? v211 : 0.0f);
+      const u32 v213 = shfl_xor(as_int(v212), 4);
       const float v214 = v212 + as_float(v213);
-      const u32 v215 = shfl_xor(as_int(v214), 16);
+      const u32 v215 = shfl_xor(as_int(v214), 8);
       const float v216 = v214 + as_float(v215);
-      char* v217 = squares + u64(row_4 * output_tiles) * 16 + v188;
-      if (v136 && v190) {
-        store1(v217, as_int(v216));
+      const u32 v217 = shfl_xor(as_int(v216), 16);
+      const float v218 = v216 + as_float(v217);
+      char* v219 = squares + u64(row_3 * output_tiles) * 16 + v199;
+      if (v135 && v201) {
+        store1(v219, as_int(v218));
+      }
+      const float v220 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v221 = 0.0f + (v132 ? v220 : 0.0f);
+      const u32 v222 = shfl_xor(as_int(v221), 4);
+      const float v223 = v221 + as_float(v222);
+      const u32 v224 = shfl_xor(as_int(v223), 8);
+      const float v225 = v223 + as_float(v224);
+      const u32 v226 = shfl_xor(as_int(v225), 16);
+      const float v227 = v225 + as_float(v226);
+      char* v228 = squares + u64(row_4 * output_tiles) * 16 + v199;
+      if (v136 && v201) {
+        store1(v228, as_int(v227));
       }
     }
     sum000_0 = sum020_0;

@@ -142,8 +142,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -707,95 +707,92 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     const float y_15 = fmaf(sum011_1, as_float(v110), bias2) + earlier2_4;
     const float y_16 = fmaf(sum011_3, as_float(v110), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
-      const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-      const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v159 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v160 = u64(output);
-      char* v161 = out + u64(v123) * outputs + v160;
+      const bool v159 = (flags & 64) != 0;
+      const float v160 = v159 ? -2.3022082f : -1.442695f;
+      const float v161 = v159 ? -0.10294324f : 0.0f;
+      const float v162 = rcp(ex2(fmaf(y * v161, y, v160) * y) + 1.0f);
+      const float activated = y * v162;
+      const float v163 = rcp(ex2(fmaf(y_3 * v161, y_3, v160) * y_3) + 1.0f);
+      const float activated_2 = y_3 * v163;
+      const u32 v164 = pack_bf16(activated * y_2, activated_2 * y_4);
+      const u64 v165 = u64(output);
+      char* v166 = out + u64(v123) * outputs + v165;
       if (v139) {
-        store1(v161, v159);
+        store1(v166, v164);
       }
-      const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-      const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v162 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v163 = out + u64(v128) * outputs + v160;
+      const float v167 = rcp(ex2(fmaf(y_5 * v161, y_5, v160) * y_5) + 1.0f);
+      const float activated_3 = y_5 * v167;
+      const float v168 = rcp(ex2(fmaf(y_7 * v161, y_7, v160) * y_7) + 1.0f);
+      const float activated_4 = y_7 * v168;
+      const u32 v169 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+      char* v170 = out + u64(v128) * outputs + v165;
       if (v140) {
-        store1(v163, v162);
+        store1(v170, v169);
       }
-      const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-      const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v164 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v165 = out + u64(v131) * outputs + v160;
+      const float v171 = rcp(ex2(fmaf(y_9 * v161, y_9, v160) * y_9) + 1.0f);
+      const float activated_5 = y_9 * v171;
+      const float v172 = rcp(ex2(fmaf(y_11 * v161, y_11, v160) * y_11) + 1.0f);
+      const float activated_6 = y_11 * v172;
+      const u32 v173 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+      char* v174 = out + u64(v131) * outputs + v165;
       if (v141) {
-        store1(v165, v164);
+        store1(v174, v173);
       }
-      const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-      const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v166 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v167 = out + u64(v134) * outputs + v160;
+      const float v175 = rcp(ex2(fmaf(y_13 * v161, y_13, v160) * y_13) + 1.0f);
+      const float activated_7 = y_13 * v175;
+      const float v176 = rcp(ex2(fmaf(y_15 * v161, y_15, v160) * y_15) + 1.0f);
+      const float activated_8 = y_15 * v176;
+      const u32 v177 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+      char* v178 = out + u64(v134) * outputs + v165;
       if (v142) {
-        store1(v167, v166);
+        store1(v178, v177);
       }
     } else {
-      char* v168 = out + v125 + v126;
+      char* v179 = out + v125 + v126;
       if (v139) {
-        store4(v168, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        store4(v179, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      char* v169 = out + v129 + v126;
+      char* v180 = out + v129 + v126;
       if (v140) {
-        store4(v169, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        store4(v180, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      char* v170 = out + v132 + v126;
+      char* v181 = out + v132 + v126;
       if (v141) {
-        store4(v170, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v181, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      char* v171 = out + v135 + v126;
+      char* v182 = out + v135 + v126;
       if (v142) {
-        store4(v171, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+        store4(v182, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v117) {
-      const u32 v172 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v173 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v174 = outputs * 2;
-      const u64 v175 = u64(output) * 2;
-      char* v176 = normed + u64(v123) * v174 + v175;
+      const u32 v183 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v184 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v185 = outputs * 2;
+      const u64 v186 = u64(output) * 2;
+      char* v187 = normed + u64(v123) * v185 + v186;
       if (v139) {
-        store2(v176, v172, v173);
+        store2(v187, v183, v184);
       }
-      const u32 v177 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v178 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v179 = normed + u64(v128) * v174 + v175;
+      const u32 v188 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v189 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v190 = normed + u64(v128) * v185 + v186;
       if (v140) {
-        store2(v179, v177, v178);
+        store2(v190, v188, v189);
       }
-      const u32 v180 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v181 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v182 = normed + u64(v131) * v174 + v175;
+      const u32 v191 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v192 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v193 = normed + u64(v131) * v185 + v186;
       if (v141) {
-        store2(v182, v180, v181);
+        store2(v193, v191, v192);
       }
-      const u32 v183 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v184 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v185 = normed + u64(v134) * v174 + v175;
+      const u32 v194 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v195 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v196 = normed + u64(v134) * v185 + v186;
       if (v142) {
-        store2(v185, v183, v184);
+        store2(v196, v194, v195);
       }
-      const float v186 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v187 = 0.0f + (v138 ? v186 : 0.0f);
-      const u32 v188 = shfl_xor(as_int(v187), 4);
-      const float v189 = v187 + as_float(v188);
-      const u32 v190 = shfl_xor(as_int(v189), 8);
-      const float v191 = v189 + as_float(v190);
-      const u32 v192 = shfl_xor(as_int(v191), 16);
-      const float v193 = v191 + as_float(v192);
-      const u64 v194 = u64(output >> 5) * 4;
-      char* v195 = squares + u64(row * output_tiles) * 16 + v194;
-      const bool v196 = (output & 31) == 0;
-      if (v139 && v196) {
-        store1(v195, as_int(v193));
-      }
-      const float v197 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v197 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
       const float v198 = 0.0f + (v138 ? v197 : 0.0f);
       const u32 v199 = shfl_xor(as_int(v198), 4);
       const float v200 = v198 + as_float(v199);
@@ -803,33 +800,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       const float v202 = v200 + as_float(v201);
       const u32 v203 = shfl_xor(as_int(v202), 16);
       const float v204 = v202 + as_float(v203);
-      char* v205 = squares + u64(row_2 * output_tiles) * 16 + v194;
-      if (v140 && v196) {
-        store1(v205, as_int(v204));
+      const u64 v205 = u64(output >> 5) * 4;
+      char* v206 = squares + u64(row * output_tiles) * 16 + v205;
+      const bool v207 = (output & 31) == 0;
+      if (v139 && v207) {
+        store1(v206, as_int(v204));
       }
-      const float v206 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v207 = 0.0f + (v138 ? v206 : 0.0f);
-      const u32 v208 = shfl_xor(as_int(v207), 4);
-      const float v209 = v207 + as_float(v208);
-      const u32 v210 = shfl_xor(as_int(v209), 8);
+      const float v208 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v209 = 0.0f + (v138 ? v208 : 0.0f);
+      const u32 v210 = shfl_xor(as_int(v209), 4);
       const float v211 = v209 + as_float(v210);
-      const u32 v212 = shfl_xor(as_int(v211), 16);
+      const u32 v212 = shfl_xor(as_int(v211), 8);
       const float v213 = v211 + as_float(v212);
-      char* v214 = squares + u64(row_3 * output_tiles) * 16 + v194;
-      if (v141 && v196) {
-        store1(v214, as_int(v213));
+      const u32 v214 = shfl_xor(as_int(v213), 16);
+      const float v215 = v213 + as_float(v214);
+      char* v216 = squares + u64(row_2 * output_tiles) * 16 + v205;
+      if (v140 && v207) {
+        store1(v216, as_int(v215));
       }
-      const float v215 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v216 = 0.0f + (v138 ? v215 : 0.0f);
-      const u32 v217 = shfl_xor(as_int(v216), 4);
-      const float v218 = v216 + as_float(v217);
-      const u32 v219 = shfl_xor(as_int(v218), 8);
+      const float v217 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v218 = 0.0f + (v138 ? v217 : 0.0f);
+      const u32 v219 = shfl_xor(as_int(v218), 4);
       const float v220 = v218 + as_float(v219);
-      const u32 v221 = shfl_xor(as_int(v220), 16);
+      const u32 v221 = shfl_xor(as_int(v220), 8);
       const float v222 = v220 + as_float(v221);
-      char* v223 = squares + u64(row_4 * output_tiles) * 16 + v194;
-      if (v142 && v196) {
-        store1(v223, as_int(v222));
+      const u32 v223 = shfl_xor(as_int(v222), 16);
+      const float v224 = v222 + as_float(v223);
+      char* v225 = squares + u64(row_3 * output_tiles) * 16 + v205;
+      if (v141 && v207) {
+        store1(v225, as_int(v224));
+      }
+      const float v226 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v227 = 0.0f + (v138 ? v226 : 0.0f);
+      const u32 v228 = shfl_xor(as_int(v227), 4);
+      const float v229 = v227 + as_float(v228);
+      const u32 v230 = shfl_xor(as_int(v229), 8);
+      const float v231 = v229 + as_float(v230);
+      const u32 v232 = shfl_xor(as_int(v231), 16);
+      const float v233 = v231 + as_float(v232);
+      char* v234 = squares + u64(row_4 * output_tiles) * 16 + v205;
+      if (v142 && v207) {
+        store1(v234, as_int(v233));
       }
     }
     sum000_0 = sum020_0;

@@ -163,8 +163,8 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -841,37 +841,42 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
       const float y_3 = fmaf(v285, scale, bias2) + (earlier2 + sum00_2);
       const float y_4 = fmaf(v286, scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v287 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v288 = out + u64(v231) * outputs + u64(v232);
+        const bool v287 = (flags & 64) != 0;
+        const float v288 = v287 ? -2.3022082f : -1.442695f;
+        const float v289 = v287 ? -0.10294324f : 0.0f;
+        const float v290 = rcp(ex2(fmaf(y * v289, y, v288) * y) + 1.0f);
+        const float activated = y * v290;
+        const float v291 = rcp(ex2(fmaf(y_3 * v289, y_3, v288) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v291;
+        const u32 v292 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v293 = out + u64(v231) * outputs + u64(v232);
         if (v249) {
-          store1(v288, v287);
+          store1(v293, v292);
         }
       } else {
-        char* v289 = out + v245 + v246;
+        char* v294 = out + v245 + v246;
         if (v249) {
-          store4(v289, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v294, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v239) {
-        const u32 v290 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v291 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v292 = normed + u64(v231) * (outputs * 2) + u64(v232) * 2;
+        const u32 v295 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v296 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v297 = normed + u64(v231) * (outputs * 2) + u64(v232) * 2;
         if (v249) {
-          store2(v292, v290, v291);
+          store2(v297, v295, v296);
         }
-        const float v293 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v294 = 0.0f + (v248 ? v293 : 0.0f);
-        const u32 v295 = shfl_xor(as_int(v294), 1);
-        const float v296 = v294 + as_float(v295);
-        const u32 v297 = shfl_xor(as_int(v296), 2);
-        const float v298 = v296 + as_float(v297);
-        const u32 v299 = shfl_xor(as_int(v298), 4);
-        const float v300 = v298 + as_float(v299);
-        char* v301 = squares + u64(v231 * ((outputs + 127) >> 7)) * 16 + u64(v232 >> 5) * 4;
+        const float v298 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v299 = 0.0f + (v248 ? v298 : 0.0f);
+        const u32 v300 = shfl_xor(as_int(v299), 1);
+        const float v301 = v299 + as_float(v300);
+        const u32 v302 = shfl_xor(as_int(v301), 2);
+        const float v303 = v301 + as_float(v302);
+        const u32 v304 = shfl_xor(as_int(v303), 4);
+        const float v305 = v303 + as_float(v304);
+        char* v306 = squares + u64(v231 * ((outputs + 127) >> 7)) * 16 + u64(v232 >> 5) * 4;
         if (v249 && (v232 & 31) == 0) {
-          store1(v301, as_int(v300));
+          store1(v306, as_int(v305));
         }
       }
     }

@@ -163,8 +163,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -849,37 +849,42 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream16x32_w8_s
       const float v298 = fmaf(v286 + as_float(v290) + as_float(v294), scale, bias3);
       const float y_4 = v298 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v299 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v300 = out + u64(v231) * outputs + u64(v232);
+        const bool v299 = (flags & 64) != 0;
+        const float v300 = v299 ? -2.3022082f : -1.442695f;
+        const float v301 = v299 ? -0.10294324f : 0.0f;
+        const float v302 = rcp(ex2(fmaf(y * v301, y, v300) * y) + 1.0f);
+        const float activated = y * v302;
+        const float v303 = rcp(ex2(fmaf(y_3 * v301, y_3, v300) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v303;
+        const u32 v304 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v305 = out + u64(v231) * outputs + u64(v232);
         if (v249) {
-          store1(v300, v299);
+          store1(v305, v304);
         }
       } else {
-        char* v301 = out + v245 + v246;
+        char* v306 = out + v245 + v246;
         if (v249) {
-          store4(v301, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v306, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v239) {
-        const u32 v302 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v303 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v304 = normed + u64(v231) * (outputs * 2) + u64(v232) * 2;
+        const u32 v307 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v308 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v309 = normed + u64(v231) * (outputs * 2) + u64(v232) * 2;
         if (v249) {
-          store2(v304, v302, v303);
+          store2(v309, v307, v308);
         }
-        const float v305 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v306 = 0.0f + (v248 ? v305 : 0.0f);
-        const u32 v307 = shfl_xor(as_int(v306), 1);
-        const float v308 = v306 + as_float(v307);
-        const u32 v309 = shfl_xor(as_int(v308), 2);
-        const float v310 = v308 + as_float(v309);
-        const u32 v311 = shfl_xor(as_int(v310), 4);
-        const float v312 = v310 + as_float(v311);
-        char* v313 = squares + u64(v231 * ((outputs + 127) >> 7)) * 16 + u64(v232 >> 5) * 4;
+        const float v310 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v311 = 0.0f + (v248 ? v310 : 0.0f);
+        const u32 v312 = shfl_xor(as_int(v311), 1);
+        const float v313 = v311 + as_float(v312);
+        const u32 v314 = shfl_xor(as_int(v313), 2);
+        const float v315 = v313 + as_float(v314);
+        const u32 v316 = shfl_xor(as_int(v315), 4);
+        const float v317 = v315 + as_float(v316);
+        char* v318 = squares + u64(v231 * ((outputs + 127) >> 7)) * 16 + u64(v232 >> 5) * 4;
         if (v249 && (v232 & 31) == 0) {
-          store1(v313, as_int(v312));
+          store1(v318, as_int(v317));
         }
       }
     }

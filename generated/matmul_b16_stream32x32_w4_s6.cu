@@ -163,8 +163,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -884,37 +884,42 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_stream32x32_w4_s
       const float y_3 = fmaf(v277 + as_float(v281), scale, bias2) + (earlier2 + sum00_2);
       const float y_4 = fmaf(v278 + as_float(v282), scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v283 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v284 = out + u64(v239) * outputs + u64(v240);
+        const bool v283 = (flags & 64) != 0;
+        const float v284 = v283 ? -2.3022082f : -1.442695f;
+        const float v285 = v283 ? -0.10294324f : 0.0f;
+        const float v286 = rcp(ex2(fmaf(y * v285, y, v284) * y) + 1.0f);
+        const float activated = y * v286;
+        const float v287 = rcp(ex2(fmaf(y_3 * v285, y_3, v284) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v287;
+        const u32 v288 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v289 = out + u64(v239) * outputs + u64(v240);
         if (v257) {
-          store1(v284, v283);
+          store1(v289, v288);
         }
       } else {
-        char* v285 = out + v253 + v254;
+        char* v290 = out + v253 + v254;
         if (v257) {
-          store4(v285, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v290, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v247) {
-        const u32 v286 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v287 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v288 = normed + u64(v239) * (outputs * 2) + u64(v240) * 2;
+        const u32 v291 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v292 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v293 = normed + u64(v239) * (outputs * 2) + u64(v240) * 2;
         if (v257) {
-          store2(v288, v286, v287);
+          store2(v293, v291, v292);
         }
-        const float v289 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v290 = 0.0f + (v256 ? v289 : 0.0f);
-        const u32 v291 = shfl_xor(as_int(v290), 1);
-        const float v292 = v290 + as_float(v291);
-        const u32 v293 = shfl_xor(as_int(v292), 2);
-        const float v294 = v292 + as_float(v293);
-        const u32 v295 = shfl_xor(as_int(v294), 4);
-        const float v296 = v294 + as_float(v295);
-        char* v297 = squares + u64(v239 * ((outputs + 127) >> 7)) * 16 + u64(v240 >> 5) * 4;
+        const float v294 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v295 = 0.0f + (v256 ? v294 : 0.0f);
+        const u32 v296 = shfl_xor(as_int(v295), 1);
+        const float v297 = v295 + as_float(v296);
+        const u32 v298 = shfl_xor(as_int(v297), 2);
+        const float v299 = v297 + as_float(v298);
+        const u32 v300 = shfl_xor(as_int(v299), 4);
+        const float v301 = v299 + as_float(v300);
+        char* v302 = squares + u64(v239 * ((outputs + 127) >> 7)) * 16 + u64(v240 >> 5) * 4;
         if (v257 && (v240 & 31) == 0) {
-          store1(v297, as_int(v296));
+          store1(v302, as_int(v301));
         }
       }
     }

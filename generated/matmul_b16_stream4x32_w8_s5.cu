@@ -163,8 +163,8 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -813,37 +813,42 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s5
       const float v285 = fmaf(v273 + as_float(v277) + as_float(v281), scale, bias3);
       const float y_4 = v285 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v286 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v287 = out + u64(v218) * outputs + u64(v219);
+        const bool v286 = (flags & 64) != 0;
+        const float v287 = v286 ? -2.3022082f : -1.442695f;
+        const float v288 = v286 ? -0.10294324f : 0.0f;
+        const float v289 = rcp(ex2(fmaf(y * v288, y, v287) * y) + 1.0f);
+        const float activated = y * v289;
+        const float v290 = rcp(ex2(fmaf(y_3 * v288, y_3, v287) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v290;
+        const u32 v291 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v292 = out + u64(v218) * outputs + u64(v219);
         if (v236) {
-          store1(v287, v286);
+          store1(v292, v291);
         }
       } else {
-        char* v288 = out + v232 + v233;
+        char* v293 = out + v232 + v233;
         if (v236) {
-          store4(v288, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v293, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v226) {
-        const u32 v289 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v290 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v291 = normed + u64(v218) * (outputs * 2) + u64(v219) * 2;
+        const u32 v294 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v295 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v296 = normed + u64(v218) * (outputs * 2) + u64(v219) * 2;
         if (v236) {
-          store2(v291, v289, v290);
+          store2(v296, v294, v295);
         }
-        const float v292 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v293 = 0.0f + (v235 ? v292 : 0.0f);
-        const u32 v294 = shfl_xor(as_int(v293), 1);
-        const float v295 = v293 + as_float(v294);
-        const u32 v296 = shfl_xor(as_int(v295), 2);
-        const float v297 = v295 + as_float(v296);
-        const u32 v298 = shfl_xor(as_int(v297), 4);
-        const float v299 = v297 + as_float(v298);
-        char* v300 = squares + u64(v218 * ((outputs + 127) >> 7)) * 16 + u64(v219 >> 5) * 4;
+        const float v297 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v298 = 0.0f + (v235 ? v297 : 0.0f);
+        const u32 v299 = shfl_xor(as_int(v298), 1);
+        const float v300 = v298 + as_float(v299);
+        const u32 v301 = shfl_xor(as_int(v300), 2);
+        const float v302 = v300 + as_float(v301);
+        const u32 v303 = shfl_xor(as_int(v302), 4);
+        const float v304 = v302 + as_float(v303);
+        char* v305 = squares + u64(v218 * ((outputs + 127) >> 7)) * 16 + u64(v219 >> 5) * 4;
         if (v236 && (v219 & 31) == 0) {
-          store1(v300, as_int(v299));
+          store1(v305, as_int(v304));
         }
       }
     }

@@ -163,8 +163,8 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -817,37 +817,42 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       const float v287 = fmaf(v275 + as_float(v279) + as_float(v283), scale, bias3);
       const float y_4 = v287 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v288 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v289 = out + u64(v220) * outputs + u64(v221);
+        const bool v288 = (flags & 64) != 0;
+        const float v289 = v288 ? -2.3022082f : -1.442695f;
+        const float v290 = v288 ? -0.10294324f : 0.0f;
+        const float v291 = rcp(ex2(fmaf(y * v290, y, v289) * y) + 1.0f);
+        const float activated = y * v291;
+        const float v292 = rcp(ex2(fmaf(y_3 * v290, y_3, v289) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v292;
+        const u32 v293 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v294 = out + u64(v220) * outputs + u64(v221);
         if (v238) {
-          store1(v289, v288);
+          store1(v294, v293);
         }
       } else {
-        char* v290 = out + v234 + v235;
+        char* v295 = out + v234 + v235;
         if (v238) {
-          store4(v290, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v295, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v228) {
-        const u32 v291 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v292 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v293 = normed + u64(v220) * (outputs * 2) + u64(v221) * 2;
+        const u32 v296 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v297 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v298 = normed + u64(v220) * (outputs * 2) + u64(v221) * 2;
         if (v238) {
-          store2(v293, v291, v292);
+          store2(v298, v296, v297);
         }
-        const float v294 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v295 = 0.0f + (v237 ? v294 : 0.0f);
-        const u32 v296 = shfl_xor(as_int(v295), 1);
-        const float v297 = v295 + as_float(v296);
-        const u32 v298 = shfl_xor(as_int(v297), 2);
-        const float v299 = v297 + as_float(v298);
-        const u32 v300 = shfl_xor(as_int(v299), 4);
-        const float v301 = v299 + as_float(v300);
-        char* v302 = squares + u64(v220 * ((outputs + 127) >> 7)) * 16 + u64(v221 >> 5) * 4;
+        const float v299 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v300 = 0.0f + (v237 ? v299 : 0.0f);
+        const u32 v301 = shfl_xor(as_int(v300), 1);
+        const float v302 = v300 + as_float(v301);
+        const u32 v303 = shfl_xor(as_int(v302), 2);
+        const float v304 = v302 + as_float(v303);
+        const u32 v305 = shfl_xor(as_int(v304), 4);
+        const float v306 = v304 + as_float(v305);
+        char* v307 = squares + u64(v220 * ((outputs + 127) >> 7)) * 16 + u64(v221 >> 5) * 4;
         if (v238 && (v221 & 31) == 0) {
-          store1(v302, as_int(v301));
+          store1(v307, as_int(v306));
         }
       }
     }

@@ -268,8 +268,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -963,209 +963,228 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
         const float y_31 = fmaf(sum6_3, v177, bias2_4) + earlier2_8;
         const float y_32 = fmaf(sum7_3, v177, bias3_4) + earlier3_8;
         if ((flags & 2) != 0) {
-          const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-          const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v291 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v292 = out + u64(v225) * outputs;
-          const u64 v293 = u64(output);
-          char* v294 = v292 + v293;
+          const bool v291 = (flags & 64) != 0;
+          const float v292 = v291 ? -2.3022082f : -1.442695f;
+          const float v293 = v291 ? -0.10294324f : 0.0f;
+          const float v294 = rcp(ex2(fmaf(y * v293, y, v292) * y) + 1.0f);
+          const float activated = y * v294;
+          const float v295 = rcp(ex2(fmaf(y_3 * v293, y_3, v292) * y_3) + 1.0f);
+          const float activated_2 = y_3 * v295;
+          const u32 v296 = pack_bf16(activated * y_2, activated_2 * y_4);
+          char* v297 = out + u64(v225) * outputs;
+          const u64 v298 = u64(output);
+          char* v299 = v297 + v298;
           if (v247) {
-            store1(v294, v291);
+            store1(v299, v296);
           }
-          const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-          const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v295 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v296 = u64(output_2);
-          char* v297 = v292 + v296;
+          const float v300 = rcp(ex2(fmaf(y_5 * v293, y_5, v292) * y_5) + 1.0f);
+          const float activated_3 = y_5 * v300;
+          const float v301 = rcp(ex2(fmaf(y_7 * v293, y_7, v292) * y_7) + 1.0f);
+          const float activated_4 = y_7 * v301;
+          const u32 v302 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+          const u64 v303 = u64(output_2);
+          char* v304 = v297 + v303;
           if (v249) {
-            store1(v297, v295);
+            store1(v304, v302);
           }
-          const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-          const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v298 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v299 = u64(output_3);
-          char* v300 = v292 + v299;
+          const float v305 = rcp(ex2(fmaf(y_9 * v293, y_9, v292) * y_9) + 1.0f);
+          const float activated_5 = y_9 * v305;
+          const float v306 = rcp(ex2(fmaf(y_11 * v293, y_11, v292) * y_11) + 1.0f);
+          const float activated_6 = y_11 * v306;
+          const u32 v307 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+          const u64 v308 = u64(output_3);
+          char* v309 = v297 + v308;
           if (v251) {
-            store1(v300, v298);
+            store1(v309, v307);
           }
-          const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-          const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v301 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v302 = u64(output_4);
-          char* v303 = v292 + v302;
+          const float v310 = rcp(ex2(fmaf(y_13 * v293, y_13, v292) * y_13) + 1.0f);
+          const float activated_7 = y_13 * v310;
+          const float v311 = rcp(ex2(fmaf(y_15 * v293, y_15, v292) * y_15) + 1.0f);
+          const float activated_8 = y_15 * v311;
+          const u32 v312 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+          const u64 v313 = u64(output_4);
+          char* v314 = v297 + v313;
           if (v253) {
-            store1(v303, v301);
+            store1(v314, v312);
           }
-          const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
-          const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v304 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v305 = out + u64(v237) * outputs;
-          char* v306 = v305 + v293;
+          const float v315 = rcp(ex2(fmaf(y_17 * v293, y_17, v292) * y_17) + 1.0f);
+          const float activated_9 = y_17 * v315;
+          const float v316 = rcp(ex2(fmaf(y_19 * v293, y_19, v292) * y_19) + 1.0f);
+          const float activated_10 = y_19 * v316;
+          const u32 v317 = pack_bf16(activated_9 * y_18, activated_10 * y_20);
+          char* v318 = out + u64(v237) * outputs;
+          char* v319 = v318 + v298;
           if (v255) {
-            store1(v306, v304);
+            store1(v319, v317);
           }
-          const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
-          const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v307 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v308 = v305 + v296;
+          const float v320 = rcp(ex2(fmaf(y_21 * v293, y_21, v292) * y_21) + 1.0f);
+          const float activated_11 = y_21 * v320;
+          const float v321 = rcp(ex2(fmaf(y_23 * v293, y_23, v292) * y_23) + 1.0f);
+          const float activated_12 = y_23 * v321;
+          const u32 v322 = pack_bf16(activated_11 * y_22, activated_12 * y_24);
+          char* v323 = v318 + v303;
           if (v256) {
-            store1(v308, v307);
+            store1(v323, v322);
           }
-          const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
-          const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v309 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v310 = v305 + v299;
+          const float v324 = rcp(ex2(fmaf(y_25 * v293, y_25, v292) * y_25) + 1.0f);
+          const float activated_13 = y_25 * v324;
+          const float v325 = rcp(ex2(fmaf(y_27 * v293, y_27, v292) * y_27) + 1.0f);
+          const float activated_14 = y_27 * v325;
+          const u32 v326 = pack_bf16(activated_13 * y_26, activated_14 * y_28);
+          char* v327 = v318 + v308;
           if (v257) {
-            store1(v310, v309);
+            store1(v327, v326);
           }
-          const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
-          const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v311 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v312 = v305 + v302;
+          const float v328 = rcp(ex2(fmaf(y_29 * v293, y_29, v292) * y_29) + 1.0f);
+          const float activated_15 = y_29 * v328;
+          const float v329 = rcp(ex2(fmaf(y_31 * v293, y_31, v292) * y_31) + 1.0f);
+          const float activated_16 = y_31 * v329;
+          const u32 v330 = pack_bf16(activated_15 * y_30, activated_16 * y_32);
+          char* v331 = v318 + v313;
           if (v258) {
-            store1(v312, v311);
+            store1(v331, v330);
           }
         } else {
-          char* v313 = out + v227;
-          char* v314 = v313 + v229;
+          char* v332 = out + v227;
+          char* v333 = v332 + v229;
           if (v247) {
-            store4(v314, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+            store4(v333, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          char* v315 = v313 + v231;
+          char* v334 = v332 + v231;
           if (v249) {
-            store4(v315, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v334, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          char* v316 = v313 + v233;
+          char* v335 = v332 + v233;
           if (v251) {
-            store4(v316, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v335, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          char* v317 = v313 + v235;
+          char* v336 = v332 + v235;
           if (v253) {
-            store4(v317, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v336, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          char* v318 = out + v238;
-          char* v319 = v318 + v229;
+          char* v337 = out + v238;
+          char* v338 = v337 + v229;
           if (v255) {
-            store4(v319, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v338, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
-          char* v320 = v318 + v231;
+          char* v339 = v337 + v231;
           if (v256) {
-            store4(v320, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+            store4(v339, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
-          char* v321 = v318 + v233;
+          char* v340 = v337 + v233;
           if (v257) {
-            store4(v321, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v340, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
           }
-          char* v322 = v318 + v235;
+          char* v341 = v337 + v235;
           if (v258) {
-            store4(v322, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v341, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v204) {
-          const u32 v323 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v324 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v325 = outputs * 2;
-          char* v326 = normed + u64(v225) * v325;
-          const u64 v327 = u64(output) * 2;
-          char* v328 = v326 + v327;
+          const u32 v342 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v343 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v344 = outputs * 2;
+          char* v345 = normed + u64(v225) * v344;
+          const u64 v346 = u64(output) * 2;
+          char* v347 = v345 + v346;
           if (v247) {
-            store2(v328, v323, v324);
+            store2(v347, v342, v343);
           }
-          const u32 v329 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v330 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v331 = u64(output_2) * 2;
-          char* v332 = v326 + v331;
+          const u32 v348 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v349 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v350 = u64(output_2) * 2;
+          char* v351 = v345 + v350;
           if (v249) {
-            store2(v332, v329, v330);
+            store2(v351, v348, v349);
           }
-          const u32 v333 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v334 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v335 = u64(output_3) * 2;
-          char* v336 = v326 + v335;
+          const u32 v352 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v353 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v354 = u64(output_3) * 2;
+          char* v355 = v345 + v354;
           if (v251) {
-            store2(v336, v333, v334);
+            store2(v355, v352, v353);
           }
-          const u32 v337 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v338 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v339 = u64(output_4) * 2;
-          char* v340 = v326 + v339;
+          const u32 v356 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v357 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v358 = u64(output_4) * 2;
+          char* v359 = v345 + v358;
           if (v253) {
-            store2(v340, v337, v338);
+            store2(v359, v356, v357);
           }
-          const u32 v341 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v342 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v343 = normed + u64(v237) * v325;
-          char* v344 = v343 + v327;
+          const u32 v360 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v361 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v362 = normed + u64(v237) * v344;
+          char* v363 = v362 + v346;
           if (v255) {
-            store2(v344, v341, v342);
+            store2(v363, v360, v361);
           }
-          const u32 v345 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v346 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v347 = v343 + v331;
+          const u32 v364 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v365 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v366 = v362 + v350;
           if (v256) {
-            store2(v347, v345, v346);
+            store2(v366, v364, v365);
           }
-          const u32 v348 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v349 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v350 = v343 + v335;
+          const u32 v367 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v368 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v369 = v362 + v354;
           if (v257) {
-            store2(v350, v348, v349);
+            store2(v369, v367, v368);
           }
-          const u32 v351 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v352 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v353 = v343 + v339;
+          const u32 v370 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v371 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v372 = v362 + v358;
           if (v258) {
-            store2(v353, v351, v352);
+            store2(v372, v370, v371);
           }
-          const float v354 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v355 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v356 = 0.0f + (v246 ? v354 : 0.0f) + (v248 ? v355 : 0.0f);
-          const u32 v357 = shfl_xor(as_int(v356), 1);
-          const float v358 = v356 + as_float(v357);
-          const u32 v359 = shfl_xor(as_int(v358), 2);
-          const float v360 = v358 + as_float(v359);
-          char* v361 = squares + u64(v173 * output_tiles) * 16;
-          const u64 v362 = u64(output >> 5) * 4;
-          char* v363 = v361 + v362;
-          const bool v364 = (output & 31) == 0;
-          if (v247 && v364) {
-            store1(v363, as_int(v360));
-          }
-          const float v365 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v366 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v367 = 0.0f + (v250 ? v365 : 0.0f) + (v252 ? v366 : 0.0f);
-          const u32 v368 = shfl_xor(as_int(v367), 1);
-          const float v369 = v367 + as_float(v368);
-          const u32 v370 = shfl_xor(as_int(v369), 2);
-          const float v371 = v369 + as_float(v370);
-          const u64 v372 = u64(output_3 >> 5) * 4;
-          char* v373 = v361 + v372;
-          const bool v374 = (output_3 & 31) == 0;
-          if (v251 && v374) {
-            store1(v373, as_int(v371));
-          }
-          const float v375 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v376 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v377 = 0.0f + (v246 ? v375 : 0.0f) + (v248 ? v376 : 0.0f);
-          const u32 v378 = shfl_xor(as_int(v377), 1);
+          const float v373 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v374 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v375 = 0.0f + (v246 ? v373 : 0.0f) + (v248 ? v374 : 0.0f);
+          const u32 v376 = shfl_xor(as_int(v375), 1);
+          const float v377 = v375 + as_float(v376);
+          const u32 v378 = shfl_xor(as_int(v377), 2);
           const float v379 = v377 + as_float(v378);
-          const u32 v380 = shfl_xor(as_int(v379), 2);
-          const float v381 = v379 + as_float(v380);
-          char* v382 = squares + u64(v174 * output_tiles) * 16;
-          char* v383 = v382 + v362;
-          if (v255 && v364) {
-            store1(v383, as_int(v381));
+          char* v380 = squares + u64(v173 * output_tiles) * 16;
+          const u64 v381 = u64(output >> 5) * 4;
+          char* v382 = v380 + v381;
+          const bool v383 = (output & 31) == 0;
+          if (v247 && v383) {
+            store1(v382, as_int(v379));
           }
-          const float v384 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v385 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v384 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v385 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
           const float v386 = 0.0f + (v250 ? v384 : 0.0f) + (v252 ? v385 : 0.0f);
           const u32 v387 = shfl_xor(as_int(v386), 1);
           const float v388 = v386 + as_float(v387);
           const u32 v389 = shfl_xor(as_int(v388), 2);
           const float v390 = v388 + as_float(v389);
-          char* v391 = v382 + v372;
-          if (v257 && v374) {
-            store1(v391, as_int(v390));
+          const u64 v391 = u64(output_3 >> 5) * 4;
+          char* v392 = v380 + v391;
+          const bool v393 = (output_3 & 31) == 0;
+          if (v251 && v393) {
+            store1(v392, as_int(v390));
+          }
+          const float v394 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v395 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v396 = 0.0f + (v246 ? v394 : 0.0f) + (v248 ? v395 : 0.0f);
+          const u32 v397 = shfl_xor(as_int(v396), 1);
+          const float v398 = v396 + as_float(v397);
+          const u32 v399 = shfl_xor(as_int(v398), 2);
+          const float v400 = v398 + as_float(v399);
+          char* v401 = squares + u64(v174 * output_tiles) * 16;
+          char* v402 = v401 + v381;
+          if (v255 && v383) {
+            store1(v402, as_int(v400));
+          }
+          const float v403 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v404 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v405 = 0.0f + (v250 ? v403 : 0.0f) + (v252 ? v404 : 0.0f);
+          const u32 v406 = shfl_xor(as_int(v405), 1);
+          const float v407 = v405 + as_float(v406);
+          const u32 v408 = shfl_xor(as_int(v407), 2);
+          const float v409 = v407 + as_float(v408);
+          char* v410 = v401 + v391;
+          if (v257 && v393) {
+            store1(v410, as_int(v409));
           }
         }
         sum0_0 = sum8_0;

@@ -286,8 +286,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -1013,210 +1013,229 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
         const float y_31 = fmaf(sum6_3, v187, bias2_4) + earlier2_8;
         const float y_32 = fmaf(sum7_3, v187, bias3_4) + earlier3_8;
         if ((flags & 2) != 0) {
-          const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-          const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v301 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v302 = out + u64(v235) * outputs;
-          const u64 v303 = u64(output);
-          char* v304 = v302 + v303;
+          const bool v301 = (flags & 64) != 0;
+          const float v302 = v301 ? -2.3022082f : -1.442695f;
+          const float v303 = v301 ? -0.10294324f : 0.0f;
+          const float v304 = rcp(ex2(fmaf(y * v303, y, v302) * y) + 1.0f);
+          const float activated = y * v304;
+          const float v305 = rcp(ex2(fmaf(y_3 * v303, y_3, v302) * y_3) + 1.0f);
+          const float activated_2 = y_3 * v305;
+          const u32 v306 = pack_bf16(activated * y_2, activated_2 * y_4);
+          char* v307 = out + u64(v235) * outputs;
+          const u64 v308 = u64(output);
+          char* v309 = v307 + v308;
           if (v257) {
-            store1(v304, v301);
+            store1(v309, v306);
           }
-          const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-          const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v305 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v306 = u64(output_2);
-          char* v307 = v302 + v306;
+          const float v310 = rcp(ex2(fmaf(y_5 * v303, y_5, v302) * y_5) + 1.0f);
+          const float activated_3 = y_5 * v310;
+          const float v311 = rcp(ex2(fmaf(y_7 * v303, y_7, v302) * y_7) + 1.0f);
+          const float activated_4 = y_7 * v311;
+          const u32 v312 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+          const u64 v313 = u64(output_2);
+          char* v314 = v307 + v313;
           if (v259) {
-            store1(v307, v305);
+            store1(v314, v312);
           }
-          const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-          const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v308 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v309 = u64(output_3);
-          char* v310 = v302 + v309;
+          const float v315 = rcp(ex2(fmaf(y_9 * v303, y_9, v302) * y_9) + 1.0f);
+          const float activated_5 = y_9 * v315;
+          const float v316 = rcp(ex2(fmaf(y_11 * v303, y_11, v302) * y_11) + 1.0f);
+          const float activated_6 = y_11 * v316;
+          const u32 v317 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+          const u64 v318 = u64(output_3);
+          char* v319 = v307 + v318;
           if (v261) {
-            store1(v310, v308);
+            store1(v319, v317);
           }
-          const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-          const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v311 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v312 = u64(output_4);
-          char* v313 = v302 + v312;
+          const float v320 = rcp(ex2(fmaf(y_13 * v303, y_13, v302) * y_13) + 1.0f);
+          const float activated_7 = y_13 * v320;
+          const float v321 = rcp(ex2(fmaf(y_15 * v303, y_15, v302) * y_15) + 1.0f);
+          const float activated_8 = y_15 * v321;
+          const u32 v322 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+          const u64 v323 = u64(output_4);
+          char* v324 = v307 + v323;
           if (v263) {
-            store1(v313, v311);
+            store1(v324, v322);
           }
-          const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
-          const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v314 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v315 = out + u64(v247) * outputs;
-          char* v316 = v315 + v303;
+          const float v325 = rcp(ex2(fmaf(y_17 * v303, y_17, v302) * y_17) + 1.0f);
+          const float activated_9 = y_17 * v325;
+          const float v326 = rcp(ex2(fmaf(y_19 * v303, y_19, v302) * y_19) + 1.0f);
+          const float activated_10 = y_19 * v326;
+          const u32 v327 = pack_bf16(activated_9 * y_18, activated_10 * y_20);
+          char* v328 = out + u64(v247) * outputs;
+          char* v329 = v328 + v308;
           if (v265) {
-            store1(v316, v314);
+            store1(v329, v327);
           }
-          const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
-          const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v317 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v318 = v315 + v306;
+          const float v330 = rcp(ex2(fmaf(y_21 * v303, y_21, v302) * y_21) + 1.0f);
+          const float activated_11 = y_21 * v330;
+          const float v331 = rcp(ex2(fmaf(y_23 * v303, y_23, v302) * y_23) + 1.0f);
+          const float activated_12 = y_23 * v331;
+          const u32 v332 = pack_bf16(activated_11 * y_22, activated_12 * y_24);
+          char* v333 = v328 + v313;
           if (v266) {
-            store1(v318, v317);
+            store1(v333, v332);
           }
-          const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
-          const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v319 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v320 = v315 + v309;
+          const float v334 = rcp(ex2(fmaf(y_25 * v303, y_25, v302) * y_25) + 1.0f);
+          const float activated_13 = y_25 * v334;
+          const float v335 = rcp(ex2(fmaf(y_27 * v303, y_27, v302) * y_27) + 1.0f);
+          const float activated_14 = y_27 * v335;
+          const u32 v336 = pack_bf16(activated_13 * y_26, activated_14 * y_28);
+          char* v337 = v328 + v318;
           if (v267) {
-            store1(v320, v319);
+            store1(v337, v336);
           }
-          const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
-          const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v321 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v322 = v315 + v312;
+          const float v338 = rcp(ex2(fmaf(y_29 * v303, y_29, v302) * y_29) + 1.0f);
+          const float activated_15 = y_29 * v338;
+          const float v339 = rcp(ex2(fmaf(y_31 * v303, y_31, v302) * y_31) + 1.0f);
+          const float activated_16 = y_31 * v339;
+          const u32 v340 = pack_bf16(activated_15 * y_30, activated_16 * y_32);
+          char* v341 = v328 + v323;
           if (v268) {
-            store1(v322, v321);
+            store1(v341, v340);
           }
         } else {
-          char* v323 = out + v237;
-          char* v324 = v323 + v239;
+          char* v342 = out + v237;
+          char* v343 = v342 + v239;
           if (v257) {
-            store4(v324, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+            store4(v343, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          char* v325 = v323 + v241;
+          char* v344 = v342 + v241;
           if (v259) {
-            store4(v325, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v344, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          char* v326 = v323 + v243;
+          char* v345 = v342 + v243;
           if (v261) {
-            store4(v326, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v345, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          char* v327 = v323 + v245;
+          char* v346 = v342 + v245;
           if (v263) {
-            store4(v327, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v346, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          char* v328 = out + v248;
-          char* v329 = v328 + v239;
+          char* v347 = out + v248;
+          char* v348 = v347 + v239;
           if (v265) {
-            store4(v329, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v348, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
-          char* v330 = v328 + v241;
+          char* v349 = v347 + v241;
           if (v266) {
-            store4(v330, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+            store4(v349, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
-          char* v331 = v328 + v243;
+          char* v350 = v347 + v243;
           if (v267) {
-            store4(v331, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v350, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
           }
-          char* v332 = v328 + v245;
+          char* v351 = v347 + v245;
           if (v268) {
-            store4(v332, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v351, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v214) {
-          const u32 v333 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v334 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v335 = outputs * 2;
-          char* v336 = normed + u64(v235) * v335;
-          const u64 v337 = u64(output) * 2;
-          char* v338 = v336 + v337;
+          const u32 v352 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v353 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v354 = outputs * 2;
+          char* v355 = normed + u64(v235) * v354;
+          const u64 v356 = u64(output) * 2;
+          char* v357 = v355 + v356;
           if (v257) {
-            store2(v338, v333, v334);
+            store2(v357, v352, v353);
           }
-          const u32 v339 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v340 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v341 = u64(output_2) * 2;
-          char* v342 = v336 + v341;
+          const u32 v358 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v359 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v360 = u64(output_2) * 2;
+          char* v361 = v355 + v360;
           if (v259) {
-            store2(v342, v339, v340);
+            store2(v361, v358, v359);
           }
-          const u32 v343 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v344 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v345 = u64(output_3) * 2;
-          char* v346 = v336 + v345;
+          const u32 v362 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v363 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v364 = u64(output_3) * 2;
+          char* v365 = v355 + v364;
           if (v261) {
-            store2(v346, v343, v344);
+            store2(v365, v362, v363);
           }
-          const u32 v347 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v348 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v349 = u64(output_4) * 2;
-          char* v350 = v336 + v349;
+          const u32 v366 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v367 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v368 = u64(output_4) * 2;
+          char* v369 = v355 + v368;
           if (v263) {
-            store2(v350, v347, v348);
+            store2(v369, v366, v367);
           }
-          const u32 v351 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v352 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v353 = normed + u64(v247) * v335;
-          char* v354 = v353 + v337;
+          const u32 v370 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v371 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v372 = normed + u64(v247) * v354;
+          char* v373 = v372 + v356;
           if (v265) {
-            store2(v354, v351, v352);
+            store2(v373, v370, v371);
           }
-          const u32 v355 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v356 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v357 = v353 + v341;
+          const u32 v374 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v375 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v376 = v372 + v360;
           if (v266) {
-            store2(v357, v355, v356);
+            store2(v376, v374, v375);
           }
-          const u32 v358 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v359 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v360 = v353 + v345;
+          const u32 v377 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v378 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v379 = v372 + v364;
           if (v267) {
-            store2(v360, v358, v359);
+            store2(v379, v377, v378);
           }
-          const u32 v361 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v362 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v363 = v353 + v349;
+          const u32 v380 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v381 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v382 = v372 + v368;
           if (v268) {
-            store2(v363, v361, v362);
+            store2(v382, v380, v381);
           }
-          const float v364 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v365 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v366 = 0.0f + (v256 ? v364 : 0.0f) + (v258 ? v365 : 0.0f);
-          const u32 v367 = shfl_xor(as_int(v366), 1);
-          const float v368 = v366 + as_float(v367);
-          const u32 v369 = shfl_xor(as_int(v368), 2);
-          const float v370 = v368 + as_float(v369);
-          const u32 v371 = (outputs + 127) >> 7;
-          char* v372 = squares + u64(v183 * v371) * 16;
-          const u64 v373 = u64(output >> 5) * 4;
-          char* v374 = v372 + v373;
-          const bool v375 = (output & 31) == 0;
-          if (v257 && v375) {
-            store1(v374, as_int(v370));
+          const float v383 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v384 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v385 = 0.0f + (v256 ? v383 : 0.0f) + (v258 ? v384 : 0.0f);
+          const u32 v386 = shfl_xor(as_int(v385), 1);
+          const float v387 = v385 + as_float(v386);
+          const u32 v388 = shfl_xor(as_int(v387), 2);
+          const float v389 = v387 + as_float(v388);
+          const u32 v390 = (outputs + 127) >> 7;
+          char* v391 = squares + u64(v183 * v390) * 16;
+          const u64 v392 = u64(output >> 5) * 4;
+          char* v393 = v391 + v392;
+          const bool v394 = (output & 31) == 0;
+          if (v257 && v394) {
+            store1(v393, as_int(v389));
           }
-          const float v376 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v377 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v378 = 0.0f + (v260 ? v376 : 0.0f) + (v262 ? v377 : 0.0f);
-          const u32 v379 = shfl_xor(as_int(v378), 1);
-          const float v380 = v378 + as_float(v379);
-          const u32 v381 = shfl_xor(as_int(v380), 2);
-          const float v382 = v380 + as_float(v381);
-          const u64 v383 = u64(output_3 >> 5) * 4;
-          char* v384 = v372 + v383;
-          const bool v385 = (output_3 & 31) == 0;
-          if (v261 && v385) {
-            store1(v384, as_int(v382));
-          }
-          const float v386 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v387 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v388 = 0.0f + (v256 ? v386 : 0.0f) + (v258 ? v387 : 0.0f);
-          const u32 v389 = shfl_xor(as_int(v388), 1);
-          const float v390 = v388 + as_float(v389);
-          const u32 v391 = shfl_xor(as_int(v390), 2);
-          const float v392 = v390 + as_float(v391);
-          char* v393 = squares + u64(v184 * v371) * 16;
-          char* v394 = v393 + v373;
-          if (v265 && v375) {
-            store1(v394, as_int(v392));
-          }
-          const float v395 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v396 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v395 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v396 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
           const float v397 = 0.0f + (v260 ? v395 : 0.0f) + (v262 ? v396 : 0.0f);
           const u32 v398 = shfl_xor(as_int(v397), 1);
           const float v399 = v397 + as_float(v398);
           const u32 v400 = shfl_xor(as_int(v399), 2);
           const float v401 = v399 + as_float(v400);
-          char* v402 = v393 + v383;
-          if (v267 && v385) {
-            store1(v402, as_int(v401));
+          const u64 v402 = u64(output_3 >> 5) * 4;
+          char* v403 = v391 + v402;
+          const bool v404 = (output_3 & 31) == 0;
+          if (v261 && v404) {
+            store1(v403, as_int(v401));
+          }
+          const float v405 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v406 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v407 = 0.0f + (v256 ? v405 : 0.0f) + (v258 ? v406 : 0.0f);
+          const u32 v408 = shfl_xor(as_int(v407), 1);
+          const float v409 = v407 + as_float(v408);
+          const u32 v410 = shfl_xor(as_int(v409), 2);
+          const float v411 = v409 + as_float(v410);
+          char* v412 = squares + u64(v184 * v390) * 16;
+          char* v413 = v412 + v392;
+          if (v265 && v394) {
+            store1(v413, as_int(v411));
+          }
+          const float v414 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v415 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v416 = 0.0f + (v260 ? v414 : 0.0f) + (v262 ? v415 : 0.0f);
+          const u32 v417 = shfl_xor(as_int(v416), 1);
+          const float v418 = v416 + as_float(v417);
+          const u32 v419 = shfl_xor(as_int(v418), 2);
+          const float v420 = v418 + as_float(v419);
+          char* v421 = v412 + v402;
+          if (v267 && v404) {
+            store1(v421, as_int(v420));
           }
         }
         sum0_0 = sum8_0;

@@ -258,8 +258,8 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -943,209 +943,228 @@ extern "C" __global__ void __launch_bounds__(256, 2) matmul_b16_warpgroup64x128_
         const float y_31 = fmaf(sum6_3, v173, bias2_4) + earlier2_8;
         const float y_32 = fmaf(sum7_3, v173, bias3_4) + earlier3_8;
         if ((flags & 2) != 0) {
-          const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-          const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v287 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v288 = out + u64(v221) * outputs;
-          const u64 v289 = u64(output);
-          char* v290 = v288 + v289;
+          const bool v287 = (flags & 64) != 0;
+          const float v288 = v287 ? -2.3022082f : -1.442695f;
+          const float v289 = v287 ? -0.10294324f : 0.0f;
+          const float v290 = rcp(ex2(fmaf(y * v289, y, v288) * y) + 1.0f);
+          const float activated = y * v290;
+          const float v291 = rcp(ex2(fmaf(y_3 * v289, y_3, v288) * y_3) + 1.0f);
+          const float activated_2 = y_3 * v291;
+          const u32 v292 = pack_bf16(activated * y_2, activated_2 * y_4);
+          char* v293 = out + u64(v221) * outputs;
+          const u64 v294 = u64(output);
+          char* v295 = v293 + v294;
           if (v243) {
-            store1(v290, v287);
+            store1(v295, v292);
           }
-          const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-          const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v291 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v292 = u64(output_2);
-          char* v293 = v288 + v292;
+          const float v296 = rcp(ex2(fmaf(y_5 * v289, y_5, v288) * y_5) + 1.0f);
+          const float activated_3 = y_5 * v296;
+          const float v297 = rcp(ex2(fmaf(y_7 * v289, y_7, v288) * y_7) + 1.0f);
+          const float activated_4 = y_7 * v297;
+          const u32 v298 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+          const u64 v299 = u64(output_2);
+          char* v300 = v293 + v299;
           if (v245) {
-            store1(v293, v291);
+            store1(v300, v298);
           }
-          const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-          const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v294 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v295 = u64(output_3);
-          char* v296 = v288 + v295;
+          const float v301 = rcp(ex2(fmaf(y_9 * v289, y_9, v288) * y_9) + 1.0f);
+          const float activated_5 = y_9 * v301;
+          const float v302 = rcp(ex2(fmaf(y_11 * v289, y_11, v288) * y_11) + 1.0f);
+          const float activated_6 = y_11 * v302;
+          const u32 v303 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+          const u64 v304 = u64(output_3);
+          char* v305 = v293 + v304;
           if (v247) {
-            store1(v296, v294);
+            store1(v305, v303);
           }
-          const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-          const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v297 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v298 = u64(output_4);
-          char* v299 = v288 + v298;
+          const float v306 = rcp(ex2(fmaf(y_13 * v289, y_13, v288) * y_13) + 1.0f);
+          const float activated_7 = y_13 * v306;
+          const float v307 = rcp(ex2(fmaf(y_15 * v289, y_15, v288) * y_15) + 1.0f);
+          const float activated_8 = y_15 * v307;
+          const u32 v308 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+          const u64 v309 = u64(output_4);
+          char* v310 = v293 + v309;
           if (v249) {
-            store1(v299, v297);
+            store1(v310, v308);
           }
-          const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
-          const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v300 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v301 = out + u64(v233) * outputs;
-          char* v302 = v301 + v289;
+          const float v311 = rcp(ex2(fmaf(y_17 * v289, y_17, v288) * y_17) + 1.0f);
+          const float activated_9 = y_17 * v311;
+          const float v312 = rcp(ex2(fmaf(y_19 * v289, y_19, v288) * y_19) + 1.0f);
+          const float activated_10 = y_19 * v312;
+          const u32 v313 = pack_bf16(activated_9 * y_18, activated_10 * y_20);
+          char* v314 = out + u64(v233) * outputs;
+          char* v315 = v314 + v294;
           if (v251) {
-            store1(v302, v300);
+            store1(v315, v313);
           }
-          const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
-          const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v303 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v304 = v301 + v292;
+          const float v316 = rcp(ex2(fmaf(y_21 * v289, y_21, v288) * y_21) + 1.0f);
+          const float activated_11 = y_21 * v316;
+          const float v317 = rcp(ex2(fmaf(y_23 * v289, y_23, v288) * y_23) + 1.0f);
+          const float activated_12 = y_23 * v317;
+          const u32 v318 = pack_bf16(activated_11 * y_22, activated_12 * y_24);
+          char* v319 = v314 + v299;
           if (v252) {
-            store1(v304, v303);
+            store1(v319, v318);
           }
-          const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
-          const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v305 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v306 = v301 + v295;
+          const float v320 = rcp(ex2(fmaf(y_25 * v289, y_25, v288) * y_25) + 1.0f);
+          const float activated_13 = y_25 * v320;
+          const float v321 = rcp(ex2(fmaf(y_27 * v289, y_27, v288) * y_27) + 1.0f);
+          const float activated_14 = y_27 * v321;
+          const u32 v322 = pack_bf16(activated_13 * y_26, activated_14 * y_28);
+          char* v323 = v314 + v304;
           if (v253) {
-            store1(v306, v305);
+            store1(v323, v322);
           }
-          const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
-          const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v307 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v308 = v301 + v298;
+          const float v324 = rcp(ex2(fmaf(y_29 * v289, y_29, v288) * y_29) + 1.0f);
+          const float activated_15 = y_29 * v324;
+          const float v325 = rcp(ex2(fmaf(y_31 * v289, y_31, v288) * y_31) + 1.0f);
+          const float activated_16 = y_31 * v325;
+          const u32 v326 = pack_bf16(activated_15 * y_30, activated_16 * y_32);
+          char* v327 = v314 + v309;
           if (v254) {
-            store1(v308, v307);
+            store1(v327, v326);
           }
         } else {
-          char* v309 = out + v223;
-          char* v310 = v309 + v225;
+          char* v328 = out + v223;
+          char* v329 = v328 + v225;
           if (v243) {
-            store4(v310, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+            store4(v329, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          char* v311 = v309 + v227;
+          char* v330 = v328 + v227;
           if (v245) {
-            store4(v311, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v330, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          char* v312 = v309 + v229;
+          char* v331 = v328 + v229;
           if (v247) {
-            store4(v312, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v331, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          char* v313 = v309 + v231;
+          char* v332 = v328 + v231;
           if (v249) {
-            store4(v313, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v332, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          char* v314 = out + v234;
-          char* v315 = v314 + v225;
+          char* v333 = out + v234;
+          char* v334 = v333 + v225;
           if (v251) {
-            store4(v315, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v334, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
-          char* v316 = v314 + v227;
+          char* v335 = v333 + v227;
           if (v252) {
-            store4(v316, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+            store4(v335, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
-          char* v317 = v314 + v229;
+          char* v336 = v333 + v229;
           if (v253) {
-            store4(v317, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v336, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
           }
-          char* v318 = v314 + v231;
+          char* v337 = v333 + v231;
           if (v254) {
-            store4(v318, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v337, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v200) {
-          const u32 v319 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v320 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v321 = outputs * 2;
-          char* v322 = normed + u64(v221) * v321;
-          const u64 v323 = u64(output) * 2;
-          char* v324 = v322 + v323;
+          const u32 v338 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v339 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v340 = outputs * 2;
+          char* v341 = normed + u64(v221) * v340;
+          const u64 v342 = u64(output) * 2;
+          char* v343 = v341 + v342;
           if (v243) {
-            store2(v324, v319, v320);
+            store2(v343, v338, v339);
           }
-          const u32 v325 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v326 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v327 = u64(output_2) * 2;
-          char* v328 = v322 + v327;
+          const u32 v344 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v345 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v346 = u64(output_2) * 2;
+          char* v347 = v341 + v346;
           if (v245) {
-            store2(v328, v325, v326);
+            store2(v347, v344, v345);
           }
-          const u32 v329 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v330 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v331 = u64(output_3) * 2;
-          char* v332 = v322 + v331;
+          const u32 v348 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v349 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v350 = u64(output_3) * 2;
+          char* v351 = v341 + v350;
           if (v247) {
-            store2(v332, v329, v330);
+            store2(v351, v348, v349);
           }
-          const u32 v333 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v334 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v335 = u64(output_4) * 2;
-          char* v336 = v322 + v335;
+          const u32 v352 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v353 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v354 = u64(output_4) * 2;
+          char* v355 = v341 + v354;
           if (v249) {
-            store2(v336, v333, v334);
+            store2(v355, v352, v353);
           }
-          const u32 v337 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v338 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v339 = normed + u64(v233) * v321;
-          char* v340 = v339 + v323;
+          const u32 v356 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v357 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v358 = normed + u64(v233) * v340;
+          char* v359 = v358 + v342;
           if (v251) {
-            store2(v340, v337, v338);
+            store2(v359, v356, v357);
           }
-          const u32 v341 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v342 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v343 = v339 + v327;
+          const u32 v360 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v361 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v362 = v358 + v346;
           if (v252) {
-            store2(v343, v341, v342);
+            store2(v362, v360, v361);
           }
-          const u32 v344 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v345 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v346 = v339 + v331;
+          const u32 v363 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v364 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v365 = v358 + v350;
           if (v253) {
-            store2(v346, v344, v345);
+            store2(v365, v363, v364);
           }
-          const u32 v347 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v348 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v349 = v339 + v335;
+          const u32 v366 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v367 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v368 = v358 + v354;
           if (v254) {
-            store2(v349, v347, v348);
+            store2(v368, v366, v367);
           }
-          const float v350 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v351 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v352 = 0.0f + (v242 ? v350 : 0.0f) + (v244 ? v351 : 0.0f);
-          const u32 v353 = shfl_xor(as_int(v352), 1);
-          const float v354 = v352 + as_float(v353);
-          const u32 v355 = shfl_xor(as_int(v354), 2);
-          const float v356 = v354 + as_float(v355);
-          char* v357 = squares + u64(v169 * output_tiles) * 16;
-          const u64 v358 = u64(output >> 5) * 4;
-          char* v359 = v357 + v358;
-          const bool v360 = (output & 31) == 0;
-          if (v243 && v360) {
-            store1(v359, as_int(v356));
-          }
-          const float v361 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v362 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v363 = 0.0f + (v246 ? v361 : 0.0f) + (v248 ? v362 : 0.0f);
-          const u32 v364 = shfl_xor(as_int(v363), 1);
-          const float v365 = v363 + as_float(v364);
-          const u32 v366 = shfl_xor(as_int(v365), 2);
-          const float v367 = v365 + as_float(v366);
-          const u64 v368 = u64(output_3 >> 5) * 4;
-          char* v369 = v357 + v368;
-          const bool v370 = (output_3 & 31) == 0;
-          if (v247 && v370) {
-            store1(v369, as_int(v367));
-          }
-          const float v371 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v372 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v373 = 0.0f + (v242 ? v371 : 0.0f) + (v244 ? v372 : 0.0f);
-          const u32 v374 = shfl_xor(as_int(v373), 1);
+          const float v369 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v370 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v371 = 0.0f + (v242 ? v369 : 0.0f) + (v244 ? v370 : 0.0f);
+          const u32 v372 = shfl_xor(as_int(v371), 1);
+          const float v373 = v371 + as_float(v372);
+          const u32 v374 = shfl_xor(as_int(v373), 2);
           const float v375 = v373 + as_float(v374);
-          const u32 v376 = shfl_xor(as_int(v375), 2);
-          const float v377 = v375 + as_float(v376);
-          char* v378 = squares + u64(v170 * output_tiles) * 16;
-          char* v379 = v378 + v358;
-          if (v251 && v360) {
-            store1(v379, as_int(v377));
+          char* v376 = squares + u64(v169 * output_tiles) * 16;
+          const u64 v377 = u64(output >> 5) * 4;
+          char* v378 = v376 + v377;
+          const bool v379 = (output & 31) == 0;
+          if (v243 && v379) {
+            store1(v378, as_int(v375));
           }
-          const float v380 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v381 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v380 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v381 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
           const float v382 = 0.0f + (v246 ? v380 : 0.0f) + (v248 ? v381 : 0.0f);
           const u32 v383 = shfl_xor(as_int(v382), 1);
           const float v384 = v382 + as_float(v383);
           const u32 v385 = shfl_xor(as_int(v384), 2);
           const float v386 = v384 + as_float(v385);
-          char* v387 = v378 + v368;
-          if (v253 && v370) {
-            store1(v387, as_int(v386));
+          const u64 v387 = u64(output_3 >> 5) * 4;
+          char* v388 = v376 + v387;
+          const bool v389 = (output_3 & 31) == 0;
+          if (v247 && v389) {
+            store1(v388, as_int(v386));
+          }
+          const float v390 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v391 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v392 = 0.0f + (v242 ? v390 : 0.0f) + (v244 ? v391 : 0.0f);
+          const u32 v393 = shfl_xor(as_int(v392), 1);
+          const float v394 = v392 + as_float(v393);
+          const u32 v395 = shfl_xor(as_int(v394), 2);
+          const float v396 = v394 + as_float(v395);
+          char* v397 = squares + u64(v170 * output_tiles) * 16;
+          char* v398 = v397 + v377;
+          if (v251 && v379) {
+            store1(v398, as_int(v396));
+          }
+          const float v399 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v400 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v401 = 0.0f + (v246 ? v399 : 0.0f) + (v248 ? v400 : 0.0f);
+          const u32 v402 = shfl_xor(as_int(v401), 1);
+          const float v403 = v401 + as_float(v402);
+          const u32 v404 = shfl_xor(as_int(v403), 2);
+          const float v405 = v403 + as_float(v404);
+          char* v406 = v397 + v387;
+          if (v253 && v389) {
+            store1(v406, as_int(v405));
           }
         }
         sum0_0 = sum8_0;

@@ -160,8 +160,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -685,95 +685,92 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     const float y_15 = fmaf(sum011_1, as_float(v165), bias2) + earlier2_4;
     const float y_16 = fmaf(sum011_3, as_float(v165), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
-      const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-      const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v214 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v215 = u64(output);
-      char* v216 = out + u64(v178) * outputs + v215;
+      const bool v214 = (flags & 64) != 0;
+      const float v215 = v214 ? -2.3022082f : -1.442695f;
+      const float v216 = v214 ? -0.10294324f : 0.0f;
+      const float v217 = rcp(ex2(fmaf(y * v216, y, v215) * y) + 1.0f);
+      const float activated = y * v217;
+      const float v218 = rcp(ex2(fmaf(y_3 * v216, y_3, v215) * y_3) + 1.0f);
+      const float activated_2 = y_3 * v218;
+      const u32 v219 = pack_bf16(activated * y_2, activated_2 * y_4);
+      const u64 v220 = u64(output);
+      char* v221 = out + u64(v178) * outputs + v220;
       if (v194) {
-        store1(v216, v214);
+        store1(v221, v219);
       }
-      const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-      const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v217 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v218 = out + u64(v183) * outputs + v215;
+      const float v222 = rcp(ex2(fmaf(y_5 * v216, y_5, v215) * y_5) + 1.0f);
+      const float activated_3 = y_5 * v222;
+      const float v223 = rcp(ex2(fmaf(y_7 * v216, y_7, v215) * y_7) + 1.0f);
+      const float activated_4 = y_7 * v223;
+      const u32 v224 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+      char* v225 = out + u64(v183) * outputs + v220;
       if (v195) {
-        store1(v218, v217);
+        store1(v225, v224);
       }
-      const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-      const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v219 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v220 = out + u64(v186) * outputs + v215;
+      const float v226 = rcp(ex2(fmaf(y_9 * v216, y_9, v215) * y_9) + 1.0f);
+      const float activated_5 = y_9 * v226;
+      const float v227 = rcp(ex2(fmaf(y_11 * v216, y_11, v215) * y_11) + 1.0f);
+      const float activated_6 = y_11 * v227;
+      const u32 v228 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+      char* v229 = out + u64(v186) * outputs + v220;
       if (v196) {
-        store1(v220, v219);
+        store1(v229, v228);
       }
-      const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-      const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v221 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v222 = out + u64(v189) * outputs + v215;
+      const float v230 = rcp(ex2(fmaf(y_13 * v216, y_13, v215) * y_13) + 1.0f);
+      const float activated_7 = y_13 * v230;
+      const float v231 = rcp(ex2(fmaf(y_15 * v216, y_15, v215) * y_15) + 1.0f);
+      const float activated_8 = y_15 * v231;
+      const u32 v232 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+      char* v233 = out + u64(v189) * outputs + v220;
       if (v197) {
-        store1(v222, v221);
+        store1(v233, v232);
       }
     } else {
-      char* v223 = out + v180 + v181;
+      char* v234 = out + v180 + v181;
       if (v194) {
-        store4(v223, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        store4(v234, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      char* v224 = out + v184 + v181;
+      char* v235 = out + v184 + v181;
       if (v195) {
-        store4(v224, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        store4(v235, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      char* v225 = out + v187 + v181;
+      char* v236 = out + v187 + v181;
       if (v196) {
-        store4(v225, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v236, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      char* v226 = out + v190 + v181;
+      char* v237 = out + v190 + v181;
       if (v197) {
-        store4(v226, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+        store4(v237, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v172) {
-      const u32 v227 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v228 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v229 = outputs * 2;
-      const u64 v230 = u64(output) * 2;
-      char* v231 = normed + u64(v178) * v229 + v230;
+      const u32 v238 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v239 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v240 = outputs * 2;
+      const u64 v241 = u64(output) * 2;
+      char* v242 = normed + u64(v178) * v240 + v241;
       if (v194) {
-        store2(v231, v227, v228);
+        store2(v242, v238, v239);
       }
-      const u32 v232 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v233 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v234 = normed + u64(v183) * v229 + v230;
+      const u32 v243 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v244 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v245 = normed + u64(v183) * v240 + v241;
       if (v195) {
-        store2(v234, v232, v233);
+        store2(v245, v243, v244);
       }
-      const u32 v235 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v236 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v237 = normed + u64(v186) * v229 + v230;
+      const u32 v246 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v247 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v248 = normed + u64(v186) * v240 + v241;
       if (v196) {
-        store2(v237, v235, v236);
+        store2(v248, v246, v247);
       }
-      const u32 v238 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v239 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v240 = normed + u64(v189) * v229 + v230;
+      const u32 v249 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v250 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v251 = normed + u64(v189) * v240 + v241;
       if (v197) {
-        store2(v240, v238, v239);
+        store2(v251, v249, v250);
       }
-      const float v241 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v242 = 0.0f + (v193 ? v241 : 0.0f);
-      const u32 v243 = shfl_xor(as_int(v242), 4);
-      const float v244 = v242 + as_float(v243);
-      const u32 v245 = shfl_xor(as_int(v244), 8);
-      const float v246 = v244 + as_float(v245);
-      const u32 v247 = shfl_xor(as_int(v246), 16);
-      const float v248 = v246 + as_float(v247);
-      const u64 v249 = u64(output >> 5) * 4;
-      char* v250 = squares + u64(row * output_tiles) * 16 + v249;
-      const bool v251 = (output & 31) == 0;
-      if (v194 && v251) {
-        store1(v250, as_int(v248));
-      }
-      const float v252 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v252 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
       const float v253 = 0.0f + (v193 ? v252 : 0.0f);
       const u32 v254 = shfl_xor(as_int(v253), 4);
       const float v255 = v253 + as_float(v254);
@@ -781,33 +778,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       const float v257 = v255 + as_float(v256);
       const u32 v258 = shfl_xor(as_int(v257), 16);
       const float v259 = v257 + as_float(v258);
-      char* v260 = squares + u64(row_2 * output_tiles) * 16 + v249;
-      if (v195 && v251) {
-        store1(v260, as_int(v259));
+      const u64 v260 = u64(output >> 5) * 4;
+      char* v261 = squares + u64(row * output_tiles) * 16 + v260;
+      const bool v262 = (output & 31) == 0;
+      if (v194 && v262) {
+        store1(v261, as_int(v259));
       }
-      const float v261 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v262 = 0.0f + (v193 ? v261 : 0.0f);
-      const u32 v263 = shfl_xor(as_int(v262), 4);
-      const float v264 = v262 + as_float(v263);
-      const u32 v265 = shfl_xor(as_int(v264), 8);
+      const float v263 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v264 = 0.0f + (v193 ? v263 : 0.0f);
+      const u32 v265 = shfl_xor(as_int(v264), 4);
       const float v266 = v264 + as_float(v265);
-      const u32 v267 = shfl_xor(as_int(v266), 16);
+      const u32 v267 = shfl_xor(as_int(v266), 8);
       const float v268 = v266 + as_float(v267);
-      char* v269 = squares + u64(row_3 * output_tiles) * 16 + v249;
-      if (v196 && v251) {
-        store1(v269, as_int(v268));
+      const u32 v269 = shfl_xor(as_int(v268), 16);
+      const float v270 = v268 + as_float(v269);
+      char* v271 = squares + u64(row_2 * output_tiles) * 16 + v260;
+      if (v195 && v262) {
+        store1(v271, as_int(v270));
       }
-      const float v270 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v271 = 0.0f + (v193 ? v270 : 0.0f);
-      const u32 v272 = shfl_xor(as_int(v271), 4);
-      const float v273 = v271 + as_float(v272);
-      const u32 v274 = shfl_xor(as_int(v273), 8);
+      const float v272 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v273 = 0.0f + (v193 ? v272 : 0.0f);
+      const u32 v274 = shfl_xor(as_int(v273), 4);
       const float v275 = v273 + as_float(v274);
-      const u32 v276 = shfl_xor(as_int(v275), 16);
+      const u32 v276 = shfl_xor(as_int(v275), 8);
       const float v277 = v275 + as_float(v276);
-      char* v278 = squares + u64(row_4 * output_tiles) * 16 + v249;
-      if (v197 && v251) {
-        store1(v278, as_int(v277));
+      const u32 v278 = shfl_xor(as_int(v277), 16);
+      const float v279 = v277 + as_float(v278);
+      char* v280 = squares + u64(row_3 * output_tiles) * 16 + v260;
+      if (v196 && v262) {
+        store1(v280, as_int(v279));
+      }
+      const float v281 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v282 = 0.0f + (v193 ? v281 : 0.0f);
+      const u32 v283 = shfl_xor(as_int(v282), 4);
+      const float v284 = v282 + as_float(v283);
+      const u32 v285 = shfl_xor(as_int(v284), 8);
+      const float v286 = v284 + as_float(v285);
+      const u32 v287 = shfl_xor(as_int(v286), 16);
+      const float v288 = v286 + as_float(v287);
+      char* v289 = squares + u64(row_4 * output_tiles) * 16 + v260;
+      if (v197 && v262) {
+        store1(v289, as_int(v288));
       }
     }
     sum000_0 = sum020_0;

@@ -160,8 +160,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -988,218 +988,212 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
     const float y_31 = fmaf(sum111_1, as_float(v247), bias2_2) + earlier2_8;
     const float y_32 = fmaf(sum111_3, as_float(v247), bias3_2) + earlier3_8;
     if ((flags & 2) != 0) {
-      const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-      const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v343 = pack_bf16(silu * y_2, silu_2 * y_4);
-      char* v344 = out + u64(v273) * outputs;
-      const u64 v345 = u64(output);
-      char* v346 = v344 + v345;
+      const bool v343 = (flags & 64) != 0;
+      const float v344 = v343 ? -2.3022082f : -1.442695f;
+      const float v345 = v343 ? -0.10294324f : 0.0f;
+      const float v346 = rcp(ex2(fmaf(y * v345, y, v344) * y) + 1.0f);
+      const float activated = y * v346;
+      const float v347 = rcp(ex2(fmaf(y_3 * v345, y_3, v344) * y_3) + 1.0f);
+      const float activated_2 = y_3 * v347;
+      const u32 v348 = pack_bf16(activated * y_2, activated_2 * y_4);
+      char* v349 = out + u64(v273) * outputs;
+      const u64 v350 = u64(output);
+      char* v351 = v349 + v350;
       if (v299) {
-        store1(v346, v343);
+        store1(v351, v348);
       }
-      const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-      const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v347 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      const u64 v348 = u64(output_2);
-      char* v349 = v344 + v348;
+      const float v352 = rcp(ex2(fmaf(y_5 * v345, y_5, v344) * y_5) + 1.0f);
+      const float activated_3 = y_5 * v352;
+      const float v353 = rcp(ex2(fmaf(y_7 * v345, y_7, v344) * y_7) + 1.0f);
+      const float activated_4 = y_7 * v353;
+      const u32 v354 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+      const u64 v355 = u64(output_2);
+      char* v356 = v349 + v355;
       if (v301) {
-        store1(v349, v347);
+        store1(v356, v354);
       }
-      const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-      const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v350 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v351 = out + u64(v281) * outputs;
-      char* v352 = v351 + v345;
+      const float v357 = rcp(ex2(fmaf(y_9 * v345, y_9, v344) * y_9) + 1.0f);
+      const float activated_5 = y_9 * v357;
+      const float v358 = rcp(ex2(fmaf(y_11 * v345, y_11, v344) * y_11) + 1.0f);
+      const float activated_6 = y_11 * v358;
+      const u32 v359 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+      char* v360 = out + u64(v281) * outputs;
+      char* v361 = v360 + v350;
       if (v303) {
-        store1(v352, v350);
+        store1(v361, v359);
       }
-      const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-      const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v353 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v354 = v351 + v348;
+      const float v362 = rcp(ex2(fmaf(y_13 * v345, y_13, v344) * y_13) + 1.0f);
+      const float activated_7 = y_13 * v362;
+      const float v363 = rcp(ex2(fmaf(y_15 * v345, y_15, v344) * y_15) + 1.0f);
+      const float activated_8 = y_15 * v363;
+      const u32 v364 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+      char* v365 = v360 + v355;
       if (v304) {
-        store1(v354, v353);
+        store1(v365, v364);
       }
-      const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
-      const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-      const u32 v355 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-      char* v356 = out + u64(v286) * outputs;
-      char* v357 = v356 + v345;
+      const float v366 = rcp(ex2(fmaf(y_17 * v345, y_17, v344) * y_17) + 1.0f);
+      const float activated_9 = y_17 * v366;
+      const float v367 = rcp(ex2(fmaf(y_19 * v345, y_19, v344) * y_19) + 1.0f);
+      const float activated_10 = y_19 * v367;
+      const u32 v368 = pack_bf16(activated_9 * y_18, activated_10 * y_20);
+      char* v369 = out + u64(v286) * outputs;
+      char* v370 = v369 + v350;
       if (v306) {
-        store1(v357, v355);
+        store1(v370, v368);
       }
-      const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
-      const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-      const u32 v358 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-      char* v359 = v356 + v348;
+      const float v371 = rcp(ex2(fmaf(y_21 * v345, y_21, v344) * y_21) + 1.0f);
+      const float activated_11 = y_21 * v371;
+      const float v372 = rcp(ex2(fmaf(y_23 * v345, y_23, v344) * y_23) + 1.0f);
+      const float activated_12 = y_23 * v372;
+      const u32 v373 = pack_bf16(activated_11 * y_22, activated_12 * y_24);
+      char* v374 = v369 + v355;
       if (v307) {
-        store1(v359, v358);
+        store1(v374, v373);
       }
-      const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
-      const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-      const u32 v360 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-      char* v361 = out + u64(v291) * outputs;
-      char* v362 = v361 + v345;
+      const float v375 = rcp(ex2(fmaf(y_25 * v345, y_25, v344) * y_25) + 1.0f);
+      const float activated_13 = y_25 * v375;
+      const float v376 = rcp(ex2(fmaf(y_27 * v345, y_27, v344) * y_27) + 1.0f);
+      const float activated_14 = y_27 * v376;
+      const u32 v377 = pack_bf16(activated_13 * y_26, activated_14 * y_28);
+      char* v378 = out + u64(v291) * outputs;
+      char* v379 = v378 + v350;
       if (v309) {
-        store1(v362, v360);
+        store1(v379, v377);
       }
-      const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
-      const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-      const u32 v363 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-      char* v364 = v361 + v348;
+      const float v380 = rcp(ex2(fmaf(y_29 * v345, y_29, v344) * y_29) + 1.0f);
+      const float activated_15 = y_29 * v380;
+      const float v381 = rcp(ex2(fmaf(y_31 * v345, y_31, v344) * y_31) + 1.0f);
+      const float activated_16 = y_31 * v381;
+      const u32 v382 = pack_bf16(activated_15 * y_30, activated_16 * y_32);
+      char* v383 = v378 + v355;
       if (v310) {
-        store1(v364, v363);
+        store1(v383, v382);
       }
     } else {
-      char* v365 = out + v275;
-      char* v366 = v365 + v277;
+      char* v384 = out + v275;
+      char* v385 = v384 + v277;
       if (v299) {
-        store4(v366, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        store4(v385, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      char* v367 = v365 + v279;
+      char* v386 = v384 + v279;
       if (v301) {
-        store4(v367, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        store4(v386, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      char* v368 = out + v282;
-      char* v369 = v368 + v277;
+      char* v387 = out + v282;
+      char* v388 = v387 + v277;
       if (v303) {
-        store4(v369, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v388, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      char* v370 = v368 + v279;
+      char* v389 = v387 + v279;
       if (v304) {
-        store4(v370, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+        store4(v389, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
-      char* v371 = out + v287;
-      char* v372 = v371 + v277;
+      char* v390 = out + v287;
+      char* v391 = v390 + v277;
       if (v306) {
-        store4(v372, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+        store4(v391, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
       }
-      char* v373 = v371 + v279;
+      char* v392 = v390 + v279;
       if (v307) {
-        store4(v373, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+        store4(v392, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
       }
-      char* v374 = out + v292;
-      char* v375 = v374 + v277;
+      char* v393 = out + v292;
+      char* v394 = v393 + v277;
       if (v309) {
-        store4(v375, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+        store4(v394, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
       }
-      char* v376 = v374 + v279;
+      char* v395 = v393 + v279;
       if (v310) {
-        store4(v376, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+        store4(v395, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
       }
     }
     if (v262) {
-      const u32 v377 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v378 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v379 = outputs * 2;
-      char* v380 = normed + u64(v273) * v379;
-      const u64 v381 = u64(output) * 2;
-      char* v382 = v380 + v381;
+      const u32 v396 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v397 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v398 = outputs * 2;
+      char* v399 = normed + u64(v273) * v398;
+      const u64 v400 = u64(output) * 2;
+      char* v401 = v399 + v400;
       if (v299) {
-        store2(v382, v377, v378);
+        store2(v401, v396, v397);
       }
-      const u32 v383 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-      const u32 v384 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-      const u64 v385 = u64(output_2) * 2;
-      char* v386 = v380 + v385;
+      const u32 v402 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+      const u32 v403 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+      const u64 v404 = u64(output_2) * 2;
+      char* v405 = v399 + v404;
       if (v301) {
-        store2(v386, v383, v384);
+        store2(v405, v402, v403);
       }
-      const u32 v387 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v388 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v389 = normed + u64(v281) * v379;
-      char* v390 = v389 + v381;
+      const u32 v406 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v407 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v408 = normed + u64(v281) * v398;
+      char* v409 = v408 + v400;
       if (v303) {
-        store2(v390, v387, v388);
+        store2(v409, v406, v407);
       }
-      const u32 v391 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
-      const u32 v392 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
-      char* v393 = v389 + v385;
+      const u32 v410 = pack_bf16(y_13 * gain0_2, y_14 * gain1_2);
+      const u32 v411 = pack_bf16(y_15 * gain2_2, y_16 * gain3_2);
+      char* v412 = v408 + v404;
       if (v304) {
-        store2(v393, v391, v392);
+        store2(v412, v410, v411);
       }
-      const u32 v394 = pack_bf16(y_17 * gain0, y_18 * gain1);
-      const u32 v395 = pack_bf16(y_19 * gain2, y_20 * gain3);
-      char* v396 = normed + u64(v286) * v379;
-      char* v397 = v396 + v381;
+      const u32 v413 = pack_bf16(y_17 * gain0, y_18 * gain1);
+      const u32 v414 = pack_bf16(y_19 * gain2, y_20 * gain3);
+      char* v415 = normed + u64(v286) * v398;
+      char* v416 = v415 + v400;
       if (v306) {
-        store2(v397, v394, v395);
+        store2(v416, v413, v414);
       }
-      const u32 v398 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-      const u32 v399 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-      char* v400 = v396 + v385;
+      const u32 v417 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+      const u32 v418 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+      char* v419 = v415 + v404;
       if (v307) {
-        store2(v400, v398, v399);
+        store2(v419, v417, v418);
       }
-      const u32 v401 = pack_bf16(y_25 * gain0, y_26 * gain1);
-      const u32 v402 = pack_bf16(y_27 * gain2, y_28 * gain3);
-      char* v403 = normed + u64(v291) * v379;
-      char* v404 = v403 + v381;
+      const u32 v420 = pack_bf16(y_25 * gain0, y_26 * gain1);
+      const u32 v421 = pack_bf16(y_27 * gain2, y_28 * gain3);
+      char* v422 = normed + u64(v291) * v398;
+      char* v423 = v422 + v400;
       if (v309) {
-        store2(v404, v401, v402);
+        store2(v423, v420, v421);
       }
-      const u32 v405 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
-      const u32 v406 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
-      char* v407 = v403 + v385;
+      const u32 v424 = pack_bf16(y_29 * gain0_2, y_30 * gain1_2);
+      const u32 v425 = pack_bf16(y_31 * gain2_2, y_32 * gain3_2);
+      char* v426 = v422 + v404;
       if (v310) {
-        store2(v407, v405, v406);
+        store2(v426, v424, v425);
       }
-      const float v408 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v409 = 0.0f + (v298 ? v408 : 0.0f);
-      const u32 v410 = shfl_xor(as_int(v409), 4);
-      const float v411 = v409 + as_float(v410);
-      const u32 v412 = shfl_xor(as_int(v411), 8);
-      const float v413 = v411 + as_float(v412);
-      const u32 v414 = shfl_xor(as_int(v413), 16);
-      const float v415 = v413 + as_float(v414);
-      const u32 v416 = (outputs + 127) >> 7;
-      char* v417 = squares + u64(row * v416) * 16;
-      const u64 v418 = u64(output >> 5) * 4;
-      char* v419 = v417 + v418;
-      const bool v420 = (output & 31) == 0;
-      if (v299 && v420) {
-        store1(v419, as_int(v415));
+      const float v427 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v428 = 0.0f + (v298 ? v427 : 0.0f);
+      const u32 v429 = shfl_xor(as_int(v428), 4);
+      const float v430 = v428 + as_float(v429);
+      const u32 v431 = shfl_xor(as_int(v430), 8);
+      const float v432 = v430 + as_float(v431);
+      const u32 v433 = shfl_xor(as_int(v432), 16);
+      const float v434 = v432 + as_float(v433);
+      const u32 v435 = (outputs + 127) >> 7;
+      char* v436 = squares + u64(row * v435) * 16;
+      const u64 v437 = u64(output >> 5) * 4;
+      char* v438 = v436 + v437;
+      const bool v439 = (output & 31) == 0;
+      if (v299 && v439) {
+        store1(v438, as_int(v434));
       }
-      const float v421 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v422 = 0.0f + (v300 ? v421 : 0.0f);
-      const u32 v423 = shfl_xor(as_int(v422), 4);
-      const float v424 = v422 + as_float(v423);
-      const u32 v425 = shfl_xor(as_int(v424), 8);
-      const float v426 = v424 + as_float(v425);
-      const u32 v427 = shfl_xor(as_int(v426), 16);
-      const float v428 = v426 + as_float(v427);
-      const u64 v429 = u64(output_2 >> 5) * 4;
-      char* v430 = v417 + v429;
-      const bool v431 = (output_2 & 31) == 0;
-      if (v301 && v431) {
-        store1(v430, as_int(v428));
-      }
-      const float v432 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v433 = 0.0f + (v298 ? v432 : 0.0f);
-      const u32 v434 = shfl_xor(as_int(v433), 4);
-      const float v435 = v433 + as_float(v434);
-      const u32 v436 = shfl_xor(as_int(v435), 8);
-      const float v437 = v435 + as_float(v436);
-      const u32 v438 = shfl_xor(as_int(v437), 16);
-      const float v439 = v437 + as_float(v438);
-      char* v440 = squares + u64(row_2 * v416) * 16;
-      char* v441 = v440 + v418;
-      if (v303 && v420) {
-        store1(v441, as_int(v439));
-      }
-      const float v442 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v443 = 0.0f + (v300 ? v442 : 0.0f);
-      const u32 v444 = shfl_xor(as_int(v443), 4);
+      const float v440 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v441 = 0.0f + (v300 ? v440 : 0.0f);
+      const u32 v442 = shfl_xor(as_int(v441), 4);
+      const float v443 = v441 + as_float(v442);
+      const u32 v444 = shfl_xor(as_int(v443), 8);
       const float v445 = v443 + as_float(v444);
-      const u32 v446 = shfl_xor(as_int(v445), 8);
+      const u32 v446 = shfl_xor(as_int(v445), 16);
       const float v447 = v445 + as_float(v446);
-      const u32 v448 = shfl_xor(as_int(v447), 16);
-      const float v449 = v447 + as_float(v448);
-      char* v450 = v440 + v429;
-      if (v304 && v431) {
-        store1(v450, as_int(v449));
+      const u64 v448 = u64(output_2 >> 5) * 4;
+      char* v449 = v436 + v448;
+      const bool v450 = (output_2 & 31) == 0;
+      if (v301 && v450) {
+        store1(v449, as_int(v447));
       }
-      const float v451 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+      const float v451 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
       const float v452 = 0.0f + (v298 ? v451 : 0.0f);
       const u32 v453 = shfl_xor(as_int(v452), 4);
       const float v454 = v452 + as_float(v453);
@@ -1207,12 +1201,12 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       const float v456 = v454 + as_float(v455);
       const u32 v457 = shfl_xor(as_int(v456), 16);
       const float v458 = v456 + as_float(v457);
-      char* v459 = squares + u64(row_3 * v416) * 16;
-      char* v460 = v459 + v418;
-      if (v306 && v420) {
+      char* v459 = squares + u64(row_2 * v435) * 16;
+      char* v460 = v459 + v437;
+      if (v303 && v439) {
         store1(v460, as_int(v458));
       }
-      const float v461 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+      const float v461 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
       const float v462 = 0.0f + (v300 ? v461 : 0.0f);
       const u32 v463 = shfl_xor(as_int(v462), 4);
       const float v464 = v462 + as_float(v463);
@@ -1220,11 +1214,11 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       const float v466 = v464 + as_float(v465);
       const u32 v467 = shfl_xor(as_int(v466), 16);
       const float v468 = v466 + as_float(v467);
-      char* v469 = v459 + v429;
-      if (v307 && v431) {
+      char* v469 = v459 + v448;
+      if (v304 && v450) {
         store1(v469, as_int(v468));
       }
-      const float v470 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v470 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
       const float v471 = 0.0f + (v298 ? v470 : 0.0f);
       const u32 v472 = shfl_xor(as_int(v471), 4);
       const float v473 = v471 + as_float(v472);
@@ -1232,12 +1226,12 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       const float v475 = v473 + as_float(v474);
       const u32 v476 = shfl_xor(as_int(v475), 16);
       const float v477 = v475 + as_float(v476);
-      char* v478 = squares + u64(row_4 * v416) * 16;
-      char* v479 = v478 + v418;
-      if (v309 && v420) {
+      char* v478 = squares + u64(row_3 * v435) * 16;
+      char* v479 = v478 + v437;
+      if (v306 && v439) {
         store1(v479, as_int(v477));
       }
-      const float v480 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v480 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
       const float v481 = 0.0f + (v300 ? v480 : 0.0f);
       const u32 v482 = shfl_xor(as_int(v481), 4);
       const float v483 = v481 + as_float(v482);
@@ -1245,9 +1239,34 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x256_w4_s
       const float v485 = v483 + as_float(v484);
       const u32 v486 = shfl_xor(as_int(v485), 16);
       const float v487 = v485 + as_float(v486);
-      char* v488 = v478 + v429;
-      if (v310 && v431) {
+      char* v488 = v478 + v448;
+      if (v307 && v450) {
         store1(v488, as_int(v487));
+      }
+      const float v489 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+      const float v490 = 0.0f + (v298 ? v489 : 0.0f);
+      const u32 v491 = shfl_xor(as_int(v490), 4);
+      const float v492 = v490 + as_float(v491);
+      const u32 v493 = shfl_xor(as_int(v492), 8);
+      const float v494 = v492 + as_float(v493);
+      const u32 v495 = shfl_xor(as_int(v494), 16);
+      const float v496 = v494 + as_float(v495);
+      char* v497 = squares + u64(row_4 * v435) * 16;
+      char* v498 = v497 + v437;
+      if (v309 && v439) {
+        store1(v498, as_int(v496));
+      }
+      const float v499 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+      const float v500 = 0.0f + (v300 ? v499 : 0.0f);
+      const u32 v501 = shfl_xor(as_int(v500), 4);
+      const float v502 = v500 + as_float(v501);
+      const u32 v503 = shfl_xor(as_int(v502), 8);
+      const float v504 = v502 + as_float(v503);
+      const u32 v505 = shfl_xor(as_int(v504), 16);
+      const float v506 = v504 + as_float(v505);
+      char* v507 = v497 + v448;
+      if (v310 && v450) {
+        store1(v507, as_int(v506));
       }
     }
     sum000_0 = sum020_0;

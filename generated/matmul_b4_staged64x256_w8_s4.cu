@@ -160,8 +160,8 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b4_staged64x256_w8_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -771,130 +771,141 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b4_staged64x256_w8_s
     const float y_15 = fmaf(sum011_1, as_float(v166), bias2) + earlier2_4;
     const float y_16 = fmaf(sum011_3, as_float(v166), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
-      const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-      const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v215 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v216 = u64(output);
-      char* v217 = out + u64(v179) * outputs + v216;
+      const bool v215 = (flags & 64) != 0;
+      const float v216 = v215 ? -2.3022082f : -1.442695f;
+      const float v217 = v215 ? -0.10294324f : 0.0f;
+      const float v218 = rcp(ex2(fmaf(y * v217, y, v216) * y) + 1.0f);
+      const float activated = y * v218;
+      const float v219 = rcp(ex2(fmaf(y_3 * v217, y_3, v216) * y_3) + 1.0f);
+      const float activated_2 = y_3 * v219;
+      const u32 v220 = pack_bf16(activated * y_2, activated_2 * y_4);
+      const u64 v221 = u64(output);
+      char* v222 = out + u64(v179) * outputs + v221;
       if (v195) {
-        store1(v217, v215);
+        store1(v222, v220);
       }
-      const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-      const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v218 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v219 = out + u64(v184) * outputs + v216;
+      const float v223 = rcp(ex2(fmaf(y_5 * v217, y_5, v216) * y_5) + 1.0f);
+      const float activated_3 = y_5 * v223;
+      const float v224 = rcp(ex2(fmaf(y_7 * v217, y_7, v216) * y_7) + 1.0f);
+      const float activated_4 = y_7 * v224;
+      const u32 v225 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+      char* v226 = out + u64(v184) * outputs + v221;
       if (v196) {
-        store1(v219, v218);
+        store1(v226, v225);
       }
-      const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-      const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v220 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v221 = out + u64(v187) * outputs + v216;
+      const float v227 = rcp(ex2(fmaf(y_9 * v217, y_9, v216) * y_9) + 1.0f);
+      const float activated_5 = y_9 * v227;
+      const float v228 = rcp(ex2(fmaf(y_11 * v217, y_11, v216) * y_11) + 1.0f);
+      const float activated_6 = y_11 * v228;
+      const u32 v229 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+      char* v230 = out + u64(v187) * outputs + v221;
       if (v197) {
-        store1(v221, v220);
+        store1(v230, v229);
       }
-      const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-      const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v222 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v223 = out + u64(v190) * outputs + v216;
+      const float v231 = rcp(ex2(fmaf(y_13 * v217, y_13, v216) * y_13) + 1.0f);
+      const float activated_7 = y_13 * v231;
+      const float v232 = rcp(ex2(fmaf(y_15 * v217, y_15, v216) * y_15) + 1.0f);
+      const float activated_8 = y_15 * v232;
+      const u32 v233 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+      char* v234 = out + u64(v190) * outputs + v221;
       if (v198) {
-        store1(v223, v222);
+        store1(v234, v233);
       }
     } else {
-      char* v224 = out + v181 + v182;
+      char* v235 = out + v181 + v182;
       if (v195) {
-        store4(v224, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        store4(v235, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      char* v225 = out + v185 + v182;
+      char* v236 = out + v185 + v182;
       if (v196) {
-        store4(v225, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        store4(v236, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      char* v226 = out + v188 + v182;
+      char* v237 = out + v188 + v182;
       if (v197) {
-        store4(v226, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v237, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      char* v227 = out + v191 + v182;
+      char* v238 = out + v191 + v182;
       if (v198) {
-        store4(v227, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+        store4(v238, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v173) {
-      const u32 v228 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v229 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v230 = outputs * 2;
-      const u64 v231 = u64(output) * 2;
-      char* v232 = normed + u64(v179) * v230 + v231;
+      const u32 v239 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v240 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v241 = outputs * 2;
+      const u64 v242 = u64(output) * 2;
+      char* v243 = normed + u64(v179) * v241 + v242;
       if (v195) {
-        store2(v232, v228, v229);
+        store2(v243, v239, v240);
       }
-      const u32 v233 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v234 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v235 = normed + u64(v184) * v230 + v231;
+      const u32 v244 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v245 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v246 = normed + u64(v184) * v241 + v242;
       if (v196) {
-        store2(v235, v233, v234);
+        store2(v246, v244, v245);
       }
-      const u32 v236 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v237 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v238 = normed + u64(v187) * v230 + v231;
+      const u32 v247 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v248 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v249 = normed + u64(v187) * v241 + v242;
       if (v197) {
-        store2(v238, v236, v237);
+        store2(v249, v247, v248);
       }
-      const u32 v239 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v240 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v241 = normed + u64(v190) * v230 + v231;
+      const u32 v250 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v251 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v252 = normed + u64(v190) * v241 + v242;
       if (v198) {
-        store2(v241, v239, v240);
+        store2(v252, v250, v251);
       }
-      const float v242 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v243 = 0.0f + (v194 ? v242 : 0.0f);
-      const u32 v244 = shfl_xor(as_int(v243), 4);
-      const float v245 = v243 + as_float(v244);
-      const u32 v246 = shfl_xor(as_int(v245), 8);
-      const float v247 = v245 + as_float(v246);
-      const u32 v248 = shfl_xor(as_int(v247), 16);
-      const float v249 = v247 + as_float(v248);
-      const u32 v250 = (outputs + 127) >> 7;
-      const u64 v251 = u64(output >> 5) * 4;
-      char* v252 = squares + u64(row * v250) * 16 + v251;
-      const bool v253 = (output & 31) == 0;
-      if (v195 && v253) {
-        store1(v252, as_int(v249));
+      const float v253 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v254 = 0.0f + (v194 ? v253 : 0.0f);
+      const u32 v255 = shfl_xor(as_int(v254), 4);
+      const float v256 = v254 + as_float(v255);
+      const u32 v257 = shfl_xor(as_int(v256), 8);
+      const float v258 = v256 + as_float(v257);
+      const u32 v259 = shfl_xor(as_int(v258), 16);
+      const float v260 = v258 + as_float(v259);
+      const u32 v261 = (outputs + 127) >> 7;
+      const u64 v262 = u64(output >> 5) * 4;
+      char* v263 = squares + u64(row * v261) * 16 + v262;
+      const bool v264 = (output & 31) == 0;
+      if (v195 && v264) {
+        store1(v263, as_int(v260));
       }
-      const float v254 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v255 = 0.0f + (v194 ? v254 : 0.0f);
-      const u32 v256 = shfl_xor(as_int(v255), 4);
-      const float v257 = v255 + as_float(v256);
-      const u32 v258 = shfl_xor(as_int(v257), 8);
-      const float v259 = v257 + as_float(v258);
-      const u32 v260 = shfl_xor(as_int(v259), 16);
-      const float v261 = v259 + as_float(v260);
-      char* v262 = squares + u64(row_2 * v250) * 16 + v251;
-      if (v196 && v253) {
-        store1(v262, as_int(v261));
-      }
-      const float v263 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v264 = 0.0f + (v194 ? v263 : 0.0f);
-      const u32 v265 = shfl_xor(as_int(v264), 4);
-      const float v266 = v264 + as_float(v265);
-      const u32 v267 = shfl_xor(as_int(v266), 8);
+      const float v265 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v266 = 0.0f + (v194 ? v265 : 0.0f);
+      const u32 v267 = shfl_xor(as_int(v266), 4);
       const float v268 = v266 + as_float(v267);
-      const u32 v269 = shfl_xor(as_int(v268), 16);
+      const u32 v269 = shfl_xor(as_int(v268), 8);
       const float v270 = v268 + as_float(v269);
-      char* v271 = squares + u64(row_3 * v250) * 16 + v251;
-      if (v197 && v253) {
-        store1(v271, as_int(v270));
+      const u32 v271 = shfl_xor(as_int(v270), 16);
+      const float v272 = v270 + as_float(v271);
+      char* v273 = squares + u64(row_2 * v261) * 16 + v262;
+      if (v196 && v264) {
+        store1(v273, as_int(v272));
       }
-      const float v272 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v273 = 0.0f + (v194 ? v272 : 0.0f);
-      const u32 v274 = shfl_xor(as_int(v273), 4);
-      const float v275 = v273 + as_float(v274);
-      const u32 v276 = shfl_xor(as_int(v275), 8);
+      const float v274 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v275 = 0.0f + (v194 ? v274 : 0.0f);
+      const u32 v276 = shfl_xor(as_int(v275), 4);
       const float v277 = v275 + as_float(v276);
-      const u32 v278 = shfl_xor(as_int(v277), 16);
+      const u32 v278 = shfl_xor(as_int(v277), 8);
       const float v279 = v277 + as_float(v278);
-      char* v280 = squares + u64(row_4 * v250) * 16 + v251;
-      if (v198 && v253) {
-        store1(v280, as_int(v279));
+      const u32 v280 = shfl_xor(as_int(v279), 16);
+      const float v281 = v279 + as_float(v280);
+      char* v282 = squares + u64(row_3 * v261) * 16 + v262;
+      if (v197 && v264) {
+        store1(v282, as_int(v281));
+      }
+      const float v283 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v284 = 0.0f + (v194 ? v283 : 0.0f);
+      const u32 v285 = shfl_xor(as_int(v284), 4);
+      const float v286 = v284 + as_float(v285);
+      const u32 v287 = shfl_xor(as_int(v286), 8);
+      const float v288 = v286 + as_float(v287);
+      const u32 v289 = shfl_xor(as_int(v288), 16);
+      const float v290 = v288 + as_float(v289);
+      char* v291 = squares + u64(row_4 * v261) * 16 + v262;
+      if (v198 && v264) {
+        store1(v291, as_int(v290));
       }
     }
     sum000_0 = sum020_0;

@@ -181,8 +181,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -932,37 +932,42 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_stream16x32_w8_s3
       const float v360 = fmaf(v348 + as_float(v352) + as_float(v356), scale, bias3);
       const float y_4 = v360 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v361 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v362 = out + u64(v293) * outputs + u64(v294);
+        const bool v361 = (flags & 64) != 0;
+        const float v362 = v361 ? -2.3022082f : -1.442695f;
+        const float v363 = v361 ? -0.10294324f : 0.0f;
+        const float v364 = rcp(ex2(fmaf(y * v363, y, v362) * y) + 1.0f);
+        const float activated = y * v364;
+        const float v365 = rcp(ex2(fmaf(y_3 * v363, y_3, v362) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v365;
+        const u32 v366 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v367 = out + u64(v293) * outputs + u64(v294);
         if (v311) {
-          store1(v362, v361);
+          store1(v367, v366);
         }
       } else {
-        char* v363 = out + v307 + v308;
+        char* v368 = out + v307 + v308;
         if (v311) {
-          store4(v363, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v368, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v301) {
-        const u32 v364 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v365 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v366 = normed + u64(v293) * (outputs * 2) + u64(v294) * 2;
+        const u32 v369 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v370 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v371 = normed + u64(v293) * (outputs * 2) + u64(v294) * 2;
         if (v311) {
-          store2(v366, v364, v365);
+          store2(v371, v369, v370);
         }
-        const float v367 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v368 = 0.0f + (v310 ? v367 : 0.0f);
-        const u32 v369 = shfl_xor(as_int(v368), 1);
-        const float v370 = v368 + as_float(v369);
-        const u32 v371 = shfl_xor(as_int(v370), 2);
-        const float v372 = v370 + as_float(v371);
-        const u32 v373 = shfl_xor(as_int(v372), 4);
-        const float v374 = v372 + as_float(v373);
-        char* v375 = squares + u64(v293 * ((outputs + 127) >> 7)) * 16 + u64(v294 >> 5) * 4;
+        const float v372 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v373 = 0.0f + (v310 ? v372 : 0.0f);
+        const u32 v374 = shfl_xor(as_int(v373), 1);
+        const float v375 = v373 + as_float(v374);
+        const u32 v376 = shfl_xor(as_int(v375), 2);
+        const float v377 = v375 + as_float(v376);
+        const u32 v378 = shfl_xor(as_int(v377), 4);
+        const float v379 = v377 + as_float(v378);
+        char* v380 = squares + u64(v293 * ((outputs + 127) >> 7)) * 16 + u64(v294 >> 5) * 4;
         if (v311 && (v294 & 31) == 0) {
-          store1(v375, as_int(v374));
+          store1(v380, as_int(v379));
         }
       }
     }

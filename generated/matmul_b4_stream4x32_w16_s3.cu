@@ -181,8 +181,8 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -911,37 +911,42 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b4_stream4x32_w16_s3
       const float y_3 = fmaf(v349 + as_float(v353), scale, bias2) + (earlier2 + sum00_2);
       const float y_4 = fmaf(v350 + as_float(v354), scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v355 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v356 = out + u64(v247) * outputs + u64(v248);
+        const bool v355 = (flags & 64) != 0;
+        const float v356 = v355 ? -2.3022082f : -1.442695f;
+        const float v357 = v355 ? -0.10294324f : 0.0f;
+        const float v358 = rcp(ex2(fmaf(y * v357, y, v356) * y) + 1.0f);
+        const float activated = y * v358;
+        const float v359 = rcp(ex2(fmaf(y_3 * v357, y_3, v356) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v359;
+        const u32 v360 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v361 = out + u64(v247) * outputs + u64(v248);
         if (v265) {
-          store1(v356, v355);
+          store1(v361, v360);
         }
       } else {
-        char* v357 = out + v261 + v262;
+        char* v362 = out + v261 + v262;
         if (v265) {
-          store4(v357, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v362, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v255) {
-        const u32 v358 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v359 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v360 = normed + u64(v247) * (outputs * 2) + u64(v248) * 2;
+        const u32 v363 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v364 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v365 = normed + u64(v247) * (outputs * 2) + u64(v248) * 2;
         if (v265) {
-          store2(v360, v358, v359);
+          store2(v365, v363, v364);
         }
-        const float v361 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v362 = 0.0f + (v264 ? v361 : 0.0f);
-        const u32 v363 = shfl_xor(as_int(v362), 1);
-        const float v364 = v362 + as_float(v363);
-        const u32 v365 = shfl_xor(as_int(v364), 2);
-        const float v366 = v364 + as_float(v365);
-        const u32 v367 = shfl_xor(as_int(v366), 4);
-        const float v368 = v366 + as_float(v367);
-        char* v369 = squares + u64(v247 * ((outputs + 127) >> 7)) * 16 + u64(v248 >> 5) * 4;
+        const float v366 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v367 = 0.0f + (v264 ? v366 : 0.0f);
+        const u32 v368 = shfl_xor(as_int(v367), 1);
+        const float v369 = v367 + as_float(v368);
+        const u32 v370 = shfl_xor(as_int(v369), 2);
+        const float v371 = v369 + as_float(v370);
+        const u32 v372 = shfl_xor(as_int(v371), 4);
+        const float v373 = v371 + as_float(v372);
+        char* v374 = squares + u64(v247 * ((outputs + 127) >> 7)) * 16 + u64(v248 >> 5) * 4;
         if (v265 && (v248 & 31) == 0) {
-          store1(v369, as_int(v368));
+          store1(v374, as_int(v373));
         }
       }
     }

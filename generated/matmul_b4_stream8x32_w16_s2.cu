@@ -181,8 +181,8 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -916,37 +916,42 @@ extern "C" __global__ void __launch_bounds__(576, 1) matmul_b4_stream8x32_w16_s2
       const float y_3 = fmaf(v352 + as_float(v356), scale, bias2) + (earlier2 + sum00_2);
       const float y_4 = fmaf(v353 + as_float(v357), scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v358 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v359 = out + u64(v250) * outputs + u64(v251);
+        const bool v358 = (flags & 64) != 0;
+        const float v359 = v358 ? -2.3022082f : -1.442695f;
+        const float v360 = v358 ? -0.10294324f : 0.0f;
+        const float v361 = rcp(ex2(fmaf(y * v360, y, v359) * y) + 1.0f);
+        const float activated = y * v361;
+        const float v362 = rcp(ex2(fmaf(y_3 * v360, y_3, v359) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v362;
+        const u32 v363 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v364 = out + u64(v250) * outputs + u64(v251);
         if (v268) {
-          store1(v359, v358);
+          store1(v364, v363);
         }
       } else {
-        char* v360 = out + v264 + v265;
+        char* v365 = out + v264 + v265;
         if (v268) {
-          store4(v360, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v365, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v258) {
-        const u32 v361 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v362 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v363 = normed + u64(v250) * (outputs * 2) + u64(v251) * 2;
+        const u32 v366 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v367 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v368 = normed + u64(v250) * (outputs * 2) + u64(v251) * 2;
         if (v268) {
-          store2(v363, v361, v362);
+          store2(v368, v366, v367);
         }
-        const float v364 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v365 = 0.0f + (v267 ? v364 : 0.0f);
-        const u32 v366 = shfl_xor(as_int(v365), 1);
-        const float v367 = v365 + as_float(v366);
-        const u32 v368 = shfl_xor(as_int(v367), 2);
-        const float v369 = v367 + as_float(v368);
-        const u32 v370 = shfl_xor(as_int(v369), 4);
-        const float v371 = v369 + as_float(v370);
-        char* v372 = squares + u64(v250 * ((outputs + 127) >> 7)) * 16 + u64(v251 >> 5) * 4;
+        const float v369 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v370 = 0.0f + (v267 ? v369 : 0.0f);
+        const u32 v371 = shfl_xor(as_int(v370), 1);
+        const float v372 = v370 + as_float(v371);
+        const u32 v373 = shfl_xor(as_int(v372), 2);
+        const float v374 = v372 + as_float(v373);
+        const u32 v375 = shfl_xor(as_int(v374), 4);
+        const float v376 = v374 + as_float(v375);
+        char* v377 = squares + u64(v250 * ((outputs + 127) >> 7)) * 16 + u64(v251 >> 5) * 4;
         if (v268 && (v251 & 31) == 0) {
-          store1(v372, as_int(v371));
+          store1(v377, as_int(v376));
         }
       }
     }

@@ -264,8 +264,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -1164,209 +1164,228 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x128_
         const float y_31 = fmaf(sum6_3, v259, bias2_4) + earlier2_8;
         const float y_32 = fmaf(sum7_3, v259, bias3_4) + earlier3_8;
         if ((flags & 2) != 0) {
-          const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-          const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v373 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v374 = out + u64(v307) * outputs;
-          const u64 v375 = u64(output);
-          char* v376 = v374 + v375;
+          const bool v373 = (flags & 64) != 0;
+          const float v374 = v373 ? -2.3022082f : -1.442695f;
+          const float v375 = v373 ? -0.10294324f : 0.0f;
+          const float v376 = rcp(ex2(fmaf(y * v375, y, v374) * y) + 1.0f);
+          const float activated = y * v376;
+          const float v377 = rcp(ex2(fmaf(y_3 * v375, y_3, v374) * y_3) + 1.0f);
+          const float activated_2 = y_3 * v377;
+          const u32 v378 = pack_bf16(activated * y_2, activated_2 * y_4);
+          char* v379 = out + u64(v307) * outputs;
+          const u64 v380 = u64(output);
+          char* v381 = v379 + v380;
           if (v329) {
-            store1(v376, v373);
+            store1(v381, v378);
           }
-          const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-          const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v377 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v378 = u64(output_2);
-          char* v379 = v374 + v378;
+          const float v382 = rcp(ex2(fmaf(y_5 * v375, y_5, v374) * y_5) + 1.0f);
+          const float activated_3 = y_5 * v382;
+          const float v383 = rcp(ex2(fmaf(y_7 * v375, y_7, v374) * y_7) + 1.0f);
+          const float activated_4 = y_7 * v383;
+          const u32 v384 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+          const u64 v385 = u64(output_2);
+          char* v386 = v379 + v385;
           if (v331) {
-            store1(v379, v377);
+            store1(v386, v384);
           }
-          const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-          const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v380 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v381 = u64(output_3);
-          char* v382 = v374 + v381;
+          const float v387 = rcp(ex2(fmaf(y_9 * v375, y_9, v374) * y_9) + 1.0f);
+          const float activated_5 = y_9 * v387;
+          const float v388 = rcp(ex2(fmaf(y_11 * v375, y_11, v374) * y_11) + 1.0f);
+          const float activated_6 = y_11 * v388;
+          const u32 v389 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+          const u64 v390 = u64(output_3);
+          char* v391 = v379 + v390;
           if (v333) {
-            store1(v382, v380);
+            store1(v391, v389);
           }
-          const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-          const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v383 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v384 = u64(output_4);
-          char* v385 = v374 + v384;
+          const float v392 = rcp(ex2(fmaf(y_13 * v375, y_13, v374) * y_13) + 1.0f);
+          const float activated_7 = y_13 * v392;
+          const float v393 = rcp(ex2(fmaf(y_15 * v375, y_15, v374) * y_15) + 1.0f);
+          const float activated_8 = y_15 * v393;
+          const u32 v394 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+          const u64 v395 = u64(output_4);
+          char* v396 = v379 + v395;
           if (v335) {
-            store1(v385, v383);
+            store1(v396, v394);
           }
-          const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
-          const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v386 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v387 = out + u64(v319) * outputs;
-          char* v388 = v387 + v375;
+          const float v397 = rcp(ex2(fmaf(y_17 * v375, y_17, v374) * y_17) + 1.0f);
+          const float activated_9 = y_17 * v397;
+          const float v398 = rcp(ex2(fmaf(y_19 * v375, y_19, v374) * y_19) + 1.0f);
+          const float activated_10 = y_19 * v398;
+          const u32 v399 = pack_bf16(activated_9 * y_18, activated_10 * y_20);
+          char* v400 = out + u64(v319) * outputs;
+          char* v401 = v400 + v380;
           if (v337) {
-            store1(v388, v386);
+            store1(v401, v399);
           }
-          const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
-          const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v389 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v390 = v387 + v378;
+          const float v402 = rcp(ex2(fmaf(y_21 * v375, y_21, v374) * y_21) + 1.0f);
+          const float activated_11 = y_21 * v402;
+          const float v403 = rcp(ex2(fmaf(y_23 * v375, y_23, v374) * y_23) + 1.0f);
+          const float activated_12 = y_23 * v403;
+          const u32 v404 = pack_bf16(activated_11 * y_22, activated_12 * y_24);
+          char* v405 = v400 + v385;
           if (v338) {
-            store1(v390, v389);
+            store1(v405, v404);
           }
-          const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
-          const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v391 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v392 = v387 + v381;
+          const float v406 = rcp(ex2(fmaf(y_25 * v375, y_25, v374) * y_25) + 1.0f);
+          const float activated_13 = y_25 * v406;
+          const float v407 = rcp(ex2(fmaf(y_27 * v375, y_27, v374) * y_27) + 1.0f);
+          const float activated_14 = y_27 * v407;
+          const u32 v408 = pack_bf16(activated_13 * y_26, activated_14 * y_28);
+          char* v409 = v400 + v390;
           if (v339) {
-            store1(v392, v391);
+            store1(v409, v408);
           }
-          const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
-          const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v393 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v394 = v387 + v384;
+          const float v410 = rcp(ex2(fmaf(y_29 * v375, y_29, v374) * y_29) + 1.0f);
+          const float activated_15 = y_29 * v410;
+          const float v411 = rcp(ex2(fmaf(y_31 * v375, y_31, v374) * y_31) + 1.0f);
+          const float activated_16 = y_31 * v411;
+          const u32 v412 = pack_bf16(activated_15 * y_30, activated_16 * y_32);
+          char* v413 = v400 + v395;
           if (v340) {
-            store1(v394, v393);
+            store1(v413, v412);
           }
         } else {
-          char* v395 = out + v309;
-          char* v396 = v395 + v311;
+          char* v414 = out + v309;
+          char* v415 = v414 + v311;
           if (v329) {
-            store4(v396, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+            store4(v415, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          char* v397 = v395 + v313;
+          char* v416 = v414 + v313;
           if (v331) {
-            store4(v397, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+            store4(v416, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          char* v398 = v395 + v315;
+          char* v417 = v414 + v315;
           if (v333) {
-            store4(v398, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+            store4(v417, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          char* v399 = v395 + v317;
+          char* v418 = v414 + v317;
           if (v335) {
-            store4(v399, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+            store4(v418, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          char* v400 = out + v320;
-          char* v401 = v400 + v311;
+          char* v419 = out + v320;
+          char* v420 = v419 + v311;
           if (v337) {
-            store4(v401, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+            store4(v420, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
-          char* v402 = v400 + v313;
+          char* v421 = v419 + v313;
           if (v338) {
-            store4(v402, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+            store4(v421, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
-          char* v403 = v400 + v315;
+          char* v422 = v419 + v315;
           if (v339) {
-            store4(v403, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v422, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
           }
-          char* v404 = v400 + v317;
+          char* v423 = v419 + v317;
           if (v340) {
-            store4(v404, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v423, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
         if (v286) {
-          const u32 v405 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v406 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v407 = outputs * 2;
-          char* v408 = normed + u64(v307) * v407;
-          const u64 v409 = u64(output) * 2;
-          char* v410 = v408 + v409;
+          const u32 v424 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v425 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v426 = outputs * 2;
+          char* v427 = normed + u64(v307) * v426;
+          const u64 v428 = u64(output) * 2;
+          char* v429 = v427 + v428;
           if (v329) {
-            store2(v410, v405, v406);
+            store2(v429, v424, v425);
           }
-          const u32 v411 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v412 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v413 = u64(output_2) * 2;
-          char* v414 = v408 + v413;
+          const u32 v430 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v431 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v432 = u64(output_2) * 2;
+          char* v433 = v427 + v432;
           if (v331) {
-            store2(v414, v411, v412);
+            store2(v433, v430, v431);
           }
-          const u32 v415 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v416 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v417 = u64(output_3) * 2;
-          char* v418 = v408 + v417;
+          const u32 v434 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v435 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v436 = u64(output_3) * 2;
+          char* v437 = v427 + v436;
           if (v333) {
-            store2(v418, v415, v416);
+            store2(v437, v434, v435);
           }
-          const u32 v419 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v420 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v421 = u64(output_4) * 2;
-          char* v422 = v408 + v421;
+          const u32 v438 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v439 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v440 = u64(output_4) * 2;
+          char* v441 = v427 + v440;
           if (v335) {
-            store2(v422, v419, v420);
+            store2(v441, v438, v439);
           }
-          const u32 v423 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v424 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v425 = normed + u64(v319) * v407;
-          char* v426 = v425 + v409;
+          const u32 v442 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v443 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v444 = normed + u64(v319) * v426;
+          char* v445 = v444 + v428;
           if (v337) {
-            store2(v426, v423, v424);
+            store2(v445, v442, v443);
           }
-          const u32 v427 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v428 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v429 = v425 + v413;
+          const u32 v446 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v447 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v448 = v444 + v432;
           if (v338) {
-            store2(v429, v427, v428);
+            store2(v448, v446, v447);
           }
-          const u32 v430 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v431 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v432 = v425 + v417;
+          const u32 v449 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v450 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v451 = v444 + v436;
           if (v339) {
-            store2(v432, v430, v431);
+            store2(v451, v449, v450);
           }
-          const u32 v433 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v434 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v435 = v425 + v421;
+          const u32 v452 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v453 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v454 = v444 + v440;
           if (v340) {
-            store2(v435, v433, v434);
+            store2(v454, v452, v453);
           }
-          const float v436 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v437 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v438 = 0.0f + (v328 ? v436 : 0.0f) + (v330 ? v437 : 0.0f);
-          const u32 v439 = shfl_xor(as_int(v438), 1);
-          const float v440 = v438 + as_float(v439);
-          const u32 v441 = shfl_xor(as_int(v440), 2);
-          const float v442 = v440 + as_float(v441);
-          char* v443 = squares + u64(v255 * output_tiles) * 16;
-          const u64 v444 = u64(output >> 5) * 4;
-          char* v445 = v443 + v444;
-          const bool v446 = (output & 31) == 0;
-          if (v329 && v446) {
-            store1(v445, as_int(v442));
-          }
-          const float v447 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v448 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v449 = 0.0f + (v332 ? v447 : 0.0f) + (v334 ? v448 : 0.0f);
-          const u32 v450 = shfl_xor(as_int(v449), 1);
-          const float v451 = v449 + as_float(v450);
-          const u32 v452 = shfl_xor(as_int(v451), 2);
-          const float v453 = v451 + as_float(v452);
-          const u64 v454 = u64(output_3 >> 5) * 4;
-          char* v455 = v443 + v454;
-          const bool v456 = (output_3 & 31) == 0;
-          if (v333 && v456) {
-            store1(v455, as_int(v453));
-          }
-          const float v457 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v458 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v459 = 0.0f + (v328 ? v457 : 0.0f) + (v330 ? v458 : 0.0f);
-          const u32 v460 = shfl_xor(as_int(v459), 1);
+          const float v455 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v456 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v457 = 0.0f + (v328 ? v455 : 0.0f) + (v330 ? v456 : 0.0f);
+          const u32 v458 = shfl_xor(as_int(v457), 1);
+          const float v459 = v457 + as_float(v458);
+          const u32 v460 = shfl_xor(as_int(v459), 2);
           const float v461 = v459 + as_float(v460);
-          const u32 v462 = shfl_xor(as_int(v461), 2);
-          const float v463 = v461 + as_float(v462);
-          char* v464 = squares + u64(v256 * output_tiles) * 16;
-          char* v465 = v464 + v444;
-          if (v337 && v446) {
-            store1(v465, as_int(v463));
+          char* v462 = squares + u64(v255 * output_tiles) * 16;
+          const u64 v463 = u64(output >> 5) * 4;
+          char* v464 = v462 + v463;
+          const bool v465 = (output & 31) == 0;
+          if (v329 && v465) {
+            store1(v464, as_int(v461));
           }
-          const float v466 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v467 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v466 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v467 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
           const float v468 = 0.0f + (v332 ? v466 : 0.0f) + (v334 ? v467 : 0.0f);
           const u32 v469 = shfl_xor(as_int(v468), 1);
           const float v470 = v468 + as_float(v469);
           const u32 v471 = shfl_xor(as_int(v470), 2);
           const float v472 = v470 + as_float(v471);
-          char* v473 = v464 + v454;
-          if (v339 && v456) {
-            store1(v473, as_int(v472));
+          const u64 v473 = u64(output_3 >> 5) * 4;
+          char* v474 = v462 + v473;
+          const bool v475 = (output_3 & 31) == 0;
+          if (v333 && v475) {
+            store1(v474, as_int(v472));
+          }
+          const float v476 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v477 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v478 = 0.0f + (v328 ? v476 : 0.0f) + (v330 ? v477 : 0.0f);
+          const u32 v479 = shfl_xor(as_int(v478), 1);
+          const float v480 = v478 + as_float(v479);
+          const u32 v481 = shfl_xor(as_int(v480), 2);
+          const float v482 = v480 + as_float(v481);
+          char* v483 = squares + u64(v256 * output_tiles) * 16;
+          char* v484 = v483 + v463;
+          if (v337 && v465) {
+            store1(v484, as_int(v482));
+          }
+          const float v485 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v486 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v487 = 0.0f + (v332 ? v485 : 0.0f) + (v334 ? v486 : 0.0f);
+          const u32 v488 = shfl_xor(as_int(v487), 1);
+          const float v489 = v487 + as_float(v488);
+          const u32 v490 = shfl_xor(as_int(v489), 2);
+          const float v491 = v489 + as_float(v490);
+          char* v492 = v483 + v473;
+          if (v339 && v475) {
+            store1(v492, as_int(v491));
           }
         }
         sum0_0 = sum8_0;

@@ -160,8 +160,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -741,95 +741,92 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
     const float y_15 = fmaf(sum011_1, as_float(v213), bias2) + earlier2_4;
     const float y_16 = fmaf(sum011_3, as_float(v213), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
-      const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-      const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v262 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v263 = u64(output);
-      char* v264 = out + u64(v226) * outputs + v263;
+      const bool v262 = (flags & 64) != 0;
+      const float v263 = v262 ? -2.3022082f : -1.442695f;
+      const float v264 = v262 ? -0.10294324f : 0.0f;
+      const float v265 = rcp(ex2(fmaf(y * v264, y, v263) * y) + 1.0f);
+      const float activated = y * v265;
+      const float v266 = rcp(ex2(fmaf(y_3 * v264, y_3, v263) * y_3) + 1.0f);
+      const float activated_2 = y_3 * v266;
+      const u32 v267 = pack_bf16(activated * y_2, activated_2 * y_4);
+      const u64 v268 = u64(output);
+      char* v269 = out + u64(v226) * outputs + v268;
       if (v242) {
-        store1(v264, v262);
+        store1(v269, v267);
       }
-      const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-      const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v265 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v266 = out + u64(v231) * outputs + v263;
+      const float v270 = rcp(ex2(fmaf(y_5 * v264, y_5, v263) * y_5) + 1.0f);
+      const float activated_3 = y_5 * v270;
+      const float v271 = rcp(ex2(fmaf(y_7 * v264, y_7, v263) * y_7) + 1.0f);
+      const float activated_4 = y_7 * v271;
+      const u32 v272 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+      char* v273 = out + u64(v231) * outputs + v268;
       if (v243) {
-        store1(v266, v265);
+        store1(v273, v272);
       }
-      const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-      const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v267 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v268 = out + u64(v234) * outputs + v263;
+      const float v274 = rcp(ex2(fmaf(y_9 * v264, y_9, v263) * y_9) + 1.0f);
+      const float activated_5 = y_9 * v274;
+      const float v275 = rcp(ex2(fmaf(y_11 * v264, y_11, v263) * y_11) + 1.0f);
+      const float activated_6 = y_11 * v275;
+      const u32 v276 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+      char* v277 = out + u64(v234) * outputs + v268;
       if (v244) {
-        store1(v268, v267);
+        store1(v277, v276);
       }
-      const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-      const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v269 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v270 = out + u64(v237) * outputs + v263;
+      const float v278 = rcp(ex2(fmaf(y_13 * v264, y_13, v263) * y_13) + 1.0f);
+      const float activated_7 = y_13 * v278;
+      const float v279 = rcp(ex2(fmaf(y_15 * v264, y_15, v263) * y_15) + 1.0f);
+      const float activated_8 = y_15 * v279;
+      const u32 v280 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+      char* v281 = out + u64(v237) * outputs + v268;
       if (v245) {
-        store1(v270, v269);
+        store1(v281, v280);
       }
     } else {
-      char* v271 = out + v228 + v229;
+      char* v282 = out + v228 + v229;
       if (v242) {
-        store4(v271, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        store4(v282, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      char* v272 = out + v232 + v229;
+      char* v283 = out + v232 + v229;
       if (v243) {
-        store4(v272, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        store4(v283, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      char* v273 = out + v235 + v229;
+      char* v284 = out + v235 + v229;
       if (v244) {
-        store4(v273, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v284, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      char* v274 = out + v238 + v229;
+      char* v285 = out + v238 + v229;
       if (v245) {
-        store4(v274, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+        store4(v285, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v220) {
-      const u32 v275 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v276 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v277 = outputs * 2;
-      const u64 v278 = u64(output) * 2;
-      char* v279 = normed + u64(v226) * v277 + v278;
+      const u32 v286 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v287 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v288 = outputs * 2;
+      const u64 v289 = u64(output) * 2;
+      char* v290 = normed + u64(v226) * v288 + v289;
       if (v242) {
-        store2(v279, v275, v276);
+        store2(v290, v286, v287);
       }
-      const u32 v280 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v281 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v282 = normed + u64(v231) * v277 + v278;
+      const u32 v291 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v292 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v293 = normed + u64(v231) * v288 + v289;
       if (v243) {
-        store2(v282, v280, v281);
+        store2(v293, v291, v292);
       }
-      const u32 v283 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v284 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v285 = normed + u64(v234) * v277 + v278;
+      const u32 v294 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v295 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v296 = normed + u64(v234) * v288 + v289;
       if (v244) {
-        store2(v285, v283, v284);
+        store2(v296, v294, v295);
       }
-      const u32 v286 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v287 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v288 = normed + u64(v237) * v277 + v278;
+      const u32 v297 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v298 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v299 = normed + u64(v237) * v288 + v289;
       if (v245) {
-        store2(v288, v286, v287);
+        store2(v299, v297, v298);
       }
-      const float v289 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v290 = 0.0f + (v241 ? v289 : 0.0f);
-      const u32 v291 = shfl_xor(as_int(v290), 4);
-      const float v292 = v290 + as_float(v291);
-      const u32 v293 = shfl_xor(as_int(v292), 8);
-      const float v294 = v292 + as_float(v293);
-      const u32 v295 = shfl_xor(as_int(v294), 16);
-      const float v296 = v294 + as_float(v295);
-      const u64 v297 = u64(output >> 5) * 4;
-      char* v298 = squares + u64(row * output_tiles) * 16 + v297;
-      const bool v299 = (output & 31) == 0;
-      if (v242 && v299) {
-        store1(v298, as_int(v296));
-      }
-      const float v300 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v300 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
       const float v301 = 0.0f + (v241 ? v300 : 0.0f);
       const u32 v302 = shfl_xor(as_int(v301), 4);
       const float v303 = v301 + as_float(v302);
@@ -837,33 +834,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged32x128_w4_s
       const float v305 = v303 + as_float(v304);
       const u32 v306 = shfl_xor(as_int(v305), 16);
       const float v307 = v305 + as_float(v306);
-      char* v308 = squares + u64(row_2 * output_tiles) * 16 + v297;
-      if (v243 && v299) {
-        store1(v308, as_int(v307));
+      const u64 v308 = u64(output >> 5) * 4;
+      char* v309 = squares + u64(row * output_tiles) * 16 + v308;
+      const bool v310 = (output & 31) == 0;
+      if (v242 && v310) {
+        store1(v309, as_int(v307));
       }
-      const float v309 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v310 = 0.0f + (v241 ? v309 : 0.0f);
-      const u32 v311 = shfl_xor(as_int(v310), 4);
-      const float v312 = v310 + as_float(v311);
-      const u32 v313 = shfl_xor(as_int(v312), 8);
+      const float v311 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v312 = 0.0f + (v241 ? v311 : 0.0f);
+      const u32 v313 = shfl_xor(as_int(v312), 4);
       const float v314 = v312 + as_float(v313);
-      const u32 v315 = shfl_xor(as_int(v314), 16);
+      const u32 v315 = shfl_xor(as_int(v314), 8);
       const float v316 = v314 + as_float(v315);
-      char* v317 = squares + u64(row_3 * output_tiles) * 16 + v297;
-      if (v244 && v299) {
-        store1(v317, as_int(v316));
+      const u32 v317 = shfl_xor(as_int(v316), 16);
+      const float v318 = v316 + as_float(v317);
+      char* v319 = squares + u64(row_2 * output_tiles) * 16 + v308;
+      if (v243 && v310) {
+        store1(v319, as_int(v318));
       }
-      const float v318 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v319 = 0.0f + (v241 ? v318 : 0.0f);
-      const u32 v320 = shfl_xor(as_int(v319), 4);
-      const float v321 = v319 + as_float(v320);
-      const u32 v322 = shfl_xor(as_int(v321), 8);
+      const float v320 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v321 = 0.0f + (v241 ? v320 : 0.0f);
+      const u32 v322 = shfl_xor(as_int(v321), 4);
       const float v323 = v321 + as_float(v322);
-      const u32 v324 = shfl_xor(as_int(v323), 16);
+      const u32 v324 = shfl_xor(as_int(v323), 8);
       const float v325 = v323 + as_float(v324);
-      char* v326 = squares + u64(row_4 * output_tiles) * 16 + v297;
-      if (v245 && v299) {
-        store1(v326, as_int(v325));
+      const u32 v326 = shfl_xor(as_int(v325), 16);
+      const float v327 = v325 + as_float(v326);
+      char* v328 = squares + u64(row_3 * output_tiles) * 16 + v308;
+      if (v244 && v310) {
+        store1(v328, as_int(v327));
+      }
+      const float v329 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v330 = 0.0f + (v241 ? v329 : 0.0f);
+      const u32 v331 = shfl_xor(as_int(v330), 4);
+      const float v332 = v330 + as_float(v331);
+      const u32 v333 = shfl_xor(as_int(v332), 8);
+      const float v334 = v332 + as_float(v333);
+      const u32 v335 = shfl_xor(as_int(v334), 16);
+      const float v336 = v334 + as_float(v335);
+      char* v337 = squares + u64(row_4 * output_tiles) * 16 + v308;
+      if (v245 && v310) {
+        store1(v337, as_int(v336));
       }
     }
     sum000_0 = sum020_0;

@@ -160,8 +160,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -836,95 +836,92 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     const float y_15 = fmaf(sum011_1, as_float(v219), bias2) + earlier2_4;
     const float y_16 = fmaf(sum011_3, as_float(v219), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
-      const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-      const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v268 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v269 = u64(output);
-      char* v270 = out + u64(v232) * outputs + v269;
+      const bool v268 = (flags & 64) != 0;
+      const float v269 = v268 ? -2.3022082f : -1.442695f;
+      const float v270 = v268 ? -0.10294324f : 0.0f;
+      const float v271 = rcp(ex2(fmaf(y * v270, y, v269) * y) + 1.0f);
+      const float activated = y * v271;
+      const float v272 = rcp(ex2(fmaf(y_3 * v270, y_3, v269) * y_3) + 1.0f);
+      const float activated_2 = y_3 * v272;
+      const u32 v273 = pack_bf16(activated * y_2, activated_2 * y_4);
+      const u64 v274 = u64(output);
+      char* v275 = out + u64(v232) * outputs + v274;
       if (v248) {
-        store1(v270, v268);
+        store1(v275, v273);
       }
-      const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-      const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v271 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v272 = out + u64(v237) * outputs + v269;
+      const float v276 = rcp(ex2(fmaf(y_5 * v270, y_5, v269) * y_5) + 1.0f);
+      const float activated_3 = y_5 * v276;
+      const float v277 = rcp(ex2(fmaf(y_7 * v270, y_7, v269) * y_7) + 1.0f);
+      const float activated_4 = y_7 * v277;
+      const u32 v278 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+      char* v279 = out + u64(v237) * outputs + v274;
       if (v249) {
-        store1(v272, v271);
+        store1(v279, v278);
       }
-      const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-      const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v273 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v274 = out + u64(v240) * outputs + v269;
+      const float v280 = rcp(ex2(fmaf(y_9 * v270, y_9, v269) * y_9) + 1.0f);
+      const float activated_5 = y_9 * v280;
+      const float v281 = rcp(ex2(fmaf(y_11 * v270, y_11, v269) * y_11) + 1.0f);
+      const float activated_6 = y_11 * v281;
+      const u32 v282 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+      char* v283 = out + u64(v240) * outputs + v274;
       if (v250) {
-        store1(v274, v273);
+        store1(v283, v282);
       }
-      const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-      const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v275 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v276 = out + u64(v243) * outputs + v269;
+      const float v284 = rcp(ex2(fmaf(y_13 * v270, y_13, v269) * y_13) + 1.0f);
+      const float activated_7 = y_13 * v284;
+      const float v285 = rcp(ex2(fmaf(y_15 * v270, y_15, v269) * y_15) + 1.0f);
+      const float activated_8 = y_15 * v285;
+      const u32 v286 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+      char* v287 = out + u64(v243) * outputs + v274;
       if (v251) {
-        store1(v276, v275);
+        store1(v287, v286);
       }
     } else {
-      char* v277 = out + v234 + v235;
+      char* v288 = out + v234 + v235;
       if (v248) {
-        store4(v277, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        store4(v288, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      char* v278 = out + v238 + v235;
+      char* v289 = out + v238 + v235;
       if (v249) {
-        store4(v278, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        store4(v289, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      char* v279 = out + v241 + v235;
+      char* v290 = out + v241 + v235;
       if (v250) {
-        store4(v279, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v290, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      char* v280 = out + v244 + v235;
+      char* v291 = out + v244 + v235;
       if (v251) {
-        store4(v280, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+        store4(v291, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v226) {
-      const u32 v281 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v282 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v283 = outputs * 2;
-      const u64 v284 = u64(output) * 2;
-      char* v285 = normed + u64(v232) * v283 + v284;
+      const u32 v292 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v293 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v294 = outputs * 2;
+      const u64 v295 = u64(output) * 2;
+      char* v296 = normed + u64(v232) * v294 + v295;
       if (v248) {
-        store2(v285, v281, v282);
+        store2(v296, v292, v293);
       }
-      const u32 v286 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v287 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v288 = normed + u64(v237) * v283 + v284;
+      const u32 v297 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v298 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v299 = normed + u64(v237) * v294 + v295;
       if (v249) {
-        store2(v288, v286, v287);
+        store2(v299, v297, v298);
       }
-      const u32 v289 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v290 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v291 = normed + u64(v240) * v283 + v284;
+      const u32 v300 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v301 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v302 = normed + u64(v240) * v294 + v295;
       if (v250) {
-        store2(v291, v289, v290);
+        store2(v302, v300, v301);
       }
-      const u32 v292 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v293 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v294 = normed + u64(v243) * v283 + v284;
+      const u32 v303 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v304 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v305 = normed + u64(v243) * v294 + v295;
       if (v251) {
-        store2(v294, v292, v293);
+        store2(v305, v303, v304);
       }
-      const float v295 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v296 = 0.0f + (v247 ? v295 : 0.0f);
-      const u32 v297 = shfl_xor(as_int(v296), 4);
-      const float v298 = v296 + as_float(v297);
-      const u32 v299 = shfl_xor(as_int(v298), 8);
-      const float v300 = v298 + as_float(v299);
-      const u32 v301 = shfl_xor(as_int(v300), 16);
-      const float v302 = v300 + as_float(v301);
-      const u64 v303 = u64(output >> 5) * 4;
-      char* v304 = squares + u64(row * output_tiles) * 16 + v303;
-      const bool v305 = (output & 31) == 0;
-      if (v248 && v305) {
-        store1(v304, as_int(v302));
-      }
-      const float v306 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v306 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
       const float v307 = 0.0f + (v247 ? v306 : 0.0f);
       const u32 v308 = shfl_xor(as_int(v307), 4);
       const float v309 = v307 + as_float(v308);
@@ -932,33 +929,47 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       const float v311 = v309 + as_float(v310);
       const u32 v312 = shfl_xor(as_int(v311), 16);
       const float v313 = v311 + as_float(v312);
-      char* v314 = squares + u64(row_2 * output_tiles) * 16 + v303;
-      if (v249 && v305) {
-        store1(v314, as_int(v313));
+      const u64 v314 = u64(output >> 5) * 4;
+      char* v315 = squares + u64(row * output_tiles) * 16 + v314;
+      const bool v316 = (output & 31) == 0;
+      if (v248 && v316) {
+        store1(v315, as_int(v313));
       }
-      const float v315 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v316 = 0.0f + (v247 ? v315 : 0.0f);
-      const u32 v317 = shfl_xor(as_int(v316), 4);
-      const float v318 = v316 + as_float(v317);
-      const u32 v319 = shfl_xor(as_int(v318), 8);
+      const float v317 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v318 = 0.0f + (v247 ? v317 : 0.0f);
+      const u32 v319 = shfl_xor(as_int(v318), 4);
       const float v320 = v318 + as_float(v319);
-      const u32 v321 = shfl_xor(as_int(v320), 16);
+      const u32 v321 = shfl_xor(as_int(v320), 8);
       const float v322 = v320 + as_float(v321);
-      char* v323 = squares + u64(row_3 * output_tiles) * 16 + v303;
-      if (v250 && v305) {
-        store1(v323, as_int(v322));
+      const u32 v323 = shfl_xor(as_int(v322), 16);
+      const float v324 = v322 + as_float(v323);
+      char* v325 = squares + u64(row_2 * output_tiles) * 16 + v314;
+      if (v249 && v316) {
+        store1(v325, as_int(v324));
       }
-      const float v324 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v325 = 0.0f + (v247 ? v324 : 0.0f);
-      const u32 v326 = shfl_xor(as_int(v325), 4);
-      const float v327 = v325 + as_float(v326);
-      const u32 v328 = shfl_xor(as_int(v327), 8);
+      const float v326 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v327 = 0.0f + (v247 ? v326 : 0.0f);
+      const u32 v328 = shfl_xor(as_int(v327), 4);
       const float v329 = v327 + as_float(v328);
-      const u32 v330 = shfl_xor(as_int(v329), 16);
+      const u32 v330 = shfl_xor(as_int(v329), 8);
       const float v331 = v329 + as_float(v330);
-      char* v332 = squares + u64(row_4 * output_tiles) * 16 + v303;
-      if (v251 && v305) {
-        store1(v332, as_int(v331));
+      const u32 v332 = shfl_xor(as_int(v331), 16);
+      const float v333 = v331 + as_float(v332);
+      char* v334 = squares + u64(row_3 * output_tiles) * 16 + v314;
+      if (v250 && v316) {
+        store1(v334, as_int(v333));
+      }
+      const float v335 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v336 = 0.0f + (v247 ? v335 : 0.0f);
+      const u32 v337 = shfl_xor(as_int(v336), 4);
+      const float v338 = v336 + as_float(v337);
+      const u32 v339 = shfl_xor(as_int(v338), 8);
+      const float v340 = v338 + as_float(v339);
+      const u32 v341 = shfl_xor(as_int(v340), 16);
+      const float v342 = v340 + as_float(v341);
+      char* v343 = squares + u64(row_4 * output_tiles) * 16 + v314;
+      if (v251 && v316) {
+        store1(v343, as_int(v342));
       }
     }
     sum000_0 = sum020_0;

@@ -160,8 +160,8 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b8_staged64x256_w8_s
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -827,130 +827,141 @@ extern "C" __global__ void __launch_bounds__(256, 1) matmul_b8_staged64x256_w8_s
     const float y_15 = fmaf(sum011_1, as_float(v214), bias2) + earlier2_4;
     const float y_16 = fmaf(sum011_3, as_float(v214), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
-      const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-      const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v263 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v264 = u64(output);
-      char* v265 = out + u64(v227) * outputs + v264;
+      const bool v263 = (flags & 64) != 0;
+      const float v264 = v263 ? -2.3022082f : -1.442695f;
+      const float v265 = v263 ? -0.10294324f : 0.0f;
+      const float v266 = rcp(ex2(fmaf(y * v265, y, v264) * y) + 1.0f);
+      const float activated = y * v266;
+      const float v267 = rcp(ex2(fmaf(y_3 * v265, y_3, v264) * y_3) + 1.0f);
+      const float activated_2 = y_3 * v267;
+      const u32 v268 = pack_bf16(activated * y_2, activated_2 * y_4);
+      const u64 v269 = u64(output);
+      char* v270 = out + u64(v227) * outputs + v269;
       if (v243) {
-        store1(v265, v263);
+        store1(v270, v268);
       }
-      const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
-      const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v266 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v267 = out + u64(v232) * outputs + v264;
+      const float v271 = rcp(ex2(fmaf(y_5 * v265, y_5, v264) * y_5) + 1.0f);
+      const float activated_3 = y_5 * v271;
+      const float v272 = rcp(ex2(fmaf(y_7 * v265, y_7, v264) * y_7) + 1.0f);
+      const float activated_4 = y_7 * v272;
+      const u32 v273 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+      char* v274 = out + u64(v232) * outputs + v269;
       if (v244) {
-        store1(v267, v266);
+        store1(v274, v273);
       }
-      const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
-      const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v268 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v269 = out + u64(v235) * outputs + v264;
+      const float v275 = rcp(ex2(fmaf(y_9 * v265, y_9, v264) * y_9) + 1.0f);
+      const float activated_5 = y_9 * v275;
+      const float v276 = rcp(ex2(fmaf(y_11 * v265, y_11, v264) * y_11) + 1.0f);
+      const float activated_6 = y_11 * v276;
+      const u32 v277 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+      char* v278 = out + u64(v235) * outputs + v269;
       if (v245) {
-        store1(v269, v268);
+        store1(v278, v277);
       }
-      const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
-      const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v270 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v271 = out + u64(v238) * outputs + v264;
+      const float v279 = rcp(ex2(fmaf(y_13 * v265, y_13, v264) * y_13) + 1.0f);
+      const float activated_7 = y_13 * v279;
+      const float v280 = rcp(ex2(fmaf(y_15 * v265, y_15, v264) * y_15) + 1.0f);
+      const float activated_8 = y_15 * v280;
+      const u32 v281 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+      char* v282 = out + u64(v238) * outputs + v269;
       if (v246) {
-        store1(v271, v270);
+        store1(v282, v281);
       }
     } else {
-      char* v272 = out + v229 + v230;
+      char* v283 = out + v229 + v230;
       if (v243) {
-        store4(v272, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        store4(v283, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      char* v273 = out + v233 + v230;
+      char* v284 = out + v233 + v230;
       if (v244) {
-        store4(v273, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        store4(v284, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      char* v274 = out + v236 + v230;
+      char* v285 = out + v236 + v230;
       if (v245) {
-        store4(v274, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        store4(v285, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      char* v275 = out + v239 + v230;
+      char* v286 = out + v239 + v230;
       if (v246) {
-        store4(v275, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+        store4(v286, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
     if (v221) {
-      const u32 v276 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v277 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v278 = outputs * 2;
-      const u64 v279 = u64(output) * 2;
-      char* v280 = normed + u64(v227) * v278 + v279;
+      const u32 v287 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v288 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v289 = outputs * 2;
+      const u64 v290 = u64(output) * 2;
+      char* v291 = normed + u64(v227) * v289 + v290;
       if (v243) {
-        store2(v280, v276, v277);
+        store2(v291, v287, v288);
       }
-      const u32 v281 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v282 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v283 = normed + u64(v232) * v278 + v279;
+      const u32 v292 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v293 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v294 = normed + u64(v232) * v289 + v290;
       if (v244) {
-        store2(v283, v281, v282);
+        store2(v294, v292, v293);
       }
-      const u32 v284 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v285 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v286 = normed + u64(v235) * v278 + v279;
+      const u32 v295 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v296 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v297 = normed + u64(v235) * v289 + v290;
       if (v245) {
-        store2(v286, v284, v285);
+        store2(v297, v295, v296);
       }
-      const u32 v287 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v288 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v289 = normed + u64(v238) * v278 + v279;
+      const u32 v298 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v299 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v300 = normed + u64(v238) * v289 + v290;
       if (v246) {
-        store2(v289, v287, v288);
+        store2(v300, v298, v299);
       }
-      const float v290 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v291 = 0.0f + (v242 ? v290 : 0.0f);
-      const u32 v292 = shfl_xor(as_int(v291), 4);
-      const float v293 = v291 + as_float(v292);
-      const u32 v294 = shfl_xor(as_int(v293), 8);
-      const float v295 = v293 + as_float(v294);
-      const u32 v296 = shfl_xor(as_int(v295), 16);
-      const float v297 = v295 + as_float(v296);
-      const u32 v298 = (outputs + 127) >> 7;
-      const u64 v299 = u64(output >> 5) * 4;
-      char* v300 = squares + u64(row * v298) * 16 + v299;
-      const bool v301 = (output & 31) == 0;
-      if (v243 && v301) {
-        store1(v300, as_int(v297));
+      const float v301 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v302 = 0.0f + (v242 ? v301 : 0.0f);
+      const u32 v303 = shfl_xor(as_int(v302), 4);
+      const float v304 = v302 + as_float(v303);
+      const u32 v305 = shfl_xor(as_int(v304), 8);
+      const float v306 = v304 + as_float(v305);
+      const u32 v307 = shfl_xor(as_int(v306), 16);
+      const float v308 = v306 + as_float(v307);
+      const u32 v309 = (outputs + 127) >> 7;
+      const u64 v310 = u64(output >> 5) * 4;
+      char* v311 = squares + u64(row * v309) * 16 + v310;
+      const bool v312 = (output & 31) == 0;
+      if (v243 && v312) {
+        store1(v311, as_int(v308));
       }
-      const float v302 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v303 = 0.0f + (v242 ? v302 : 0.0f);
-      const u32 v304 = shfl_xor(as_int(v303), 4);
-      const float v305 = v303 + as_float(v304);
-      const u32 v306 = shfl_xor(as_int(v305), 8);
-      const float v307 = v305 + as_float(v306);
-      const u32 v308 = shfl_xor(as_int(v307), 16);
-      const float v309 = v307 + as_float(v308);
-      char* v310 = squares + u64(row_2 * v298) * 16 + v299;
-      if (v244 && v301) {
-        store1(v310, as_int(v309));
-      }
-      const float v311 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v312 = 0.0f + (v242 ? v311 : 0.0f);
-      const u32 v313 = shfl_xor(as_int(v312), 4);
-      const float v314 = v312 + as_float(v313);
-      const u32 v315 = shfl_xor(as_int(v314), 8);
+      const float v313 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v314 = 0.0f + (v242 ? v313 : 0.0f);
+      const u32 v315 = shfl_xor(as_int(v314), 4);
       const float v316 = v314 + as_float(v315);
-      const u32 v317 = shfl_xor(as_int(v316), 16);
+      const u32 v317 = shfl_xor(as_int(v316), 8);
       const float v318 = v316 + as_float(v317);
-      char* v319 = squares + u64(row_3 * v298) * 16 + v299;
-      if (v245 && v301) {
-        store1(v319, as_int(v318));
+      const u32 v319 = shfl_xor(as_int(v318), 16);
+      const float v320 = v318 + as_float(v319);
+      char* v321 = squares + u64(row_2 * v309) * 16 + v310;
+      if (v244 && v312) {
+        store1(v321, as_int(v320));
       }
-      const float v320 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v321 = 0.0f + (v242 ? v320 : 0.0f);
-      const u32 v322 = shfl_xor(as_int(v321), 4);
-      const float v323 = v321 + as_float(v322);
-      const u32 v324 = shfl_xor(as_int(v323), 8);
+      const float v322 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v323 = 0.0f + (v242 ? v322 : 0.0f);
+      const u32 v324 = shfl_xor(as_int(v323), 4);
       const float v325 = v323 + as_float(v324);
-      const u32 v326 = shfl_xor(as_int(v325), 16);
+      const u32 v326 = shfl_xor(as_int(v325), 8);
       const float v327 = v325 + as_float(v326);
-      char* v328 = squares + u64(row_4 * v298) * 16 + v299;
-      if (v246 && v301) {
-        store1(v328, as_int(v327));
+      const u32 v328 = shfl_xor(as_int(v327), 16);
+      const float v329 = v327 + as_float(v328);
+      char* v330 = squares + u64(row_3 * v309) * 16 + v310;
+      if (v245 && v312) {
+        store1(v330, as_int(v329));
+      }
+      const float v331 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v332 = 0.0f + (v242 ? v331 : 0.0f);
+      const u32 v333 = shfl_xor(as_int(v332), 4);
+      const float v334 = v332 + as_float(v333);
+      const u32 v335 = shfl_xor(as_int(v334), 8);
+      const float v336 = v334 + as_float(v335);
+      const u32 v337 = shfl_xor(as_int(v336), 16);
+      const float v338 = v336 + as_float(v337);
+      char* v339 = squares + u64(row_4 * v309) * 16 + v310;
+      if (v246 && v312) {
+        store1(v339, as_int(v338));
       }
     }
     sum000_0 = sum020_0;

@@ -181,8 +181,8 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -980,37 +980,42 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
       const float y_3 = fmaf(v395, scale, bias2) + (earlier2 + sum00_2);
       const float y_4 = fmaf(v396, scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v397 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v398 = out + u64(v341) * outputs + u64(v342);
+        const bool v397 = (flags & 64) != 0;
+        const float v398 = v397 ? -2.3022082f : -1.442695f;
+        const float v399 = v397 ? -0.10294324f : 0.0f;
+        const float v400 = rcp(ex2(fmaf(y * v399, y, v398) * y) + 1.0f);
+        const float activated = y * v400;
+        const float v401 = rcp(ex2(fmaf(y_3 * v399, y_3, v398) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v401;
+        const u32 v402 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v403 = out + u64(v341) * outputs + u64(v342);
         if (v359) {
-          store1(v398, v397);
+          store1(v403, v402);
         }
       } else {
-        char* v399 = out + v355 + v356;
+        char* v404 = out + v355 + v356;
         if (v359) {
-          store4(v399, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v404, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v349) {
-        const u32 v400 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v401 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v402 = normed + u64(v341) * (outputs * 2) + u64(v342) * 2;
+        const u32 v405 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v406 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v407 = normed + u64(v341) * (outputs * 2) + u64(v342) * 2;
         if (v359) {
-          store2(v402, v400, v401);
+          store2(v407, v405, v406);
         }
-        const float v403 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v404 = 0.0f + (v358 ? v403 : 0.0f);
-        const u32 v405 = shfl_xor(as_int(v404), 1);
-        const float v406 = v404 + as_float(v405);
-        const u32 v407 = shfl_xor(as_int(v406), 2);
-        const float v408 = v406 + as_float(v407);
-        const u32 v409 = shfl_xor(as_int(v408), 4);
-        const float v410 = v408 + as_float(v409);
-        char* v411 = squares + u64(v341 * ((outputs + 127) >> 7)) * 16 + u64(v342 >> 5) * 4;
+        const float v408 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v409 = 0.0f + (v358 ? v408 : 0.0f);
+        const u32 v410 = shfl_xor(as_int(v409), 1);
+        const float v411 = v409 + as_float(v410);
+        const u32 v412 = shfl_xor(as_int(v411), 2);
+        const float v413 = v411 + as_float(v412);
+        const u32 v414 = shfl_xor(as_int(v413), 4);
+        const float v415 = v413 + as_float(v414);
+        char* v416 = squares + u64(v341 * ((outputs + 127) >> 7)) * 16 + u64(v342 >> 5) * 4;
         if (v359 && (v342 & 31) == 0) {
-          store1(v411, as_int(v410));
+          store1(v416, as_int(v415));
         }
       }
     }

@@ -181,8 +181,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -988,37 +988,42 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_stream16x32_w8_s6
       const float v408 = fmaf(v396 + as_float(v400) + as_float(v404), scale, bias3);
       const float y_4 = v408 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v409 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v410 = out + u64(v341) * outputs + u64(v342);
+        const bool v409 = (flags & 64) != 0;
+        const float v410 = v409 ? -2.3022082f : -1.442695f;
+        const float v411 = v409 ? -0.10294324f : 0.0f;
+        const float v412 = rcp(ex2(fmaf(y * v411, y, v410) * y) + 1.0f);
+        const float activated = y * v412;
+        const float v413 = rcp(ex2(fmaf(y_3 * v411, y_3, v410) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v413;
+        const u32 v414 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v415 = out + u64(v341) * outputs + u64(v342);
         if (v359) {
-          store1(v410, v409);
+          store1(v415, v414);
         }
       } else {
-        char* v411 = out + v355 + v356;
+        char* v416 = out + v355 + v356;
         if (v359) {
-          store4(v411, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v416, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v349) {
-        const u32 v412 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v413 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v414 = normed + u64(v341) * (outputs * 2) + u64(v342) * 2;
+        const u32 v417 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v418 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v419 = normed + u64(v341) * (outputs * 2) + u64(v342) * 2;
         if (v359) {
-          store2(v414, v412, v413);
+          store2(v419, v417, v418);
         }
-        const float v415 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v416 = 0.0f + (v358 ? v415 : 0.0f);
-        const u32 v417 = shfl_xor(as_int(v416), 1);
-        const float v418 = v416 + as_float(v417);
-        const u32 v419 = shfl_xor(as_int(v418), 2);
-        const float v420 = v418 + as_float(v419);
-        const u32 v421 = shfl_xor(as_int(v420), 4);
-        const float v422 = v420 + as_float(v421);
-        char* v423 = squares + u64(v341 * ((outputs + 127) >> 7)) * 16 + u64(v342 >> 5) * 4;
+        const float v420 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v421 = 0.0f + (v358 ? v420 : 0.0f);
+        const u32 v422 = shfl_xor(as_int(v421), 1);
+        const float v423 = v421 + as_float(v422);
+        const u32 v424 = shfl_xor(as_int(v423), 2);
+        const float v425 = v423 + as_float(v424);
+        const u32 v426 = shfl_xor(as_int(v425), 4);
+        const float v427 = v425 + as_float(v426);
+        char* v428 = squares + u64(v341 * ((outputs + 127) >> 7)) * 16 + u64(v342 >> 5) * 4;
         if (v359 && (v342 & 31) == 0) {
-          store1(v423, as_int(v422));
+          store1(v428, as_int(v427));
         }
       }
     }

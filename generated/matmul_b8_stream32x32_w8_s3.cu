@@ -181,8 +181,8 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -1055,37 +1055,42 @@ extern "C" __global__ void __launch_bounds__(512, 1) matmul_b8_stream32x32_w8_s3
       const float v416 = fmaf(v404 + as_float(v408) + as_float(v412), scale, bias3);
       const float y_4 = v416 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v417 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v418 = out + u64(v349) * outputs + u64(v350);
+        const bool v417 = (flags & 64) != 0;
+        const float v418 = v417 ? -2.3022082f : -1.442695f;
+        const float v419 = v417 ? -0.10294324f : 0.0f;
+        const float v420 = rcp(ex2(fmaf(y * v419, y, v418) * y) + 1.0f);
+        const float activated = y * v420;
+        const float v421 = rcp(ex2(fmaf(y_3 * v419, y_3, v418) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v421;
+        const u32 v422 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v423 = out + u64(v349) * outputs + u64(v350);
         if (v367) {
-          store1(v418, v417);
+          store1(v423, v422);
         }
       } else {
-        char* v419 = out + v363 + v364;
+        char* v424 = out + v363 + v364;
         if (v367) {
-          store4(v419, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v424, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v357) {
-        const u32 v420 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v421 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v422 = normed + u64(v349) * (outputs * 2) + u64(v350) * 2;
+        const u32 v425 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v426 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v427 = normed + u64(v349) * (outputs * 2) + u64(v350) * 2;
         if (v367) {
-          store2(v422, v420, v421);
+          store2(v427, v425, v426);
         }
-        const float v423 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v424 = 0.0f + (v366 ? v423 : 0.0f);
-        const u32 v425 = shfl_xor(as_int(v424), 1);
-        const float v426 = v424 + as_float(v425);
-        const u32 v427 = shfl_xor(as_int(v426), 2);
-        const float v428 = v426 + as_float(v427);
-        const u32 v429 = shfl_xor(as_int(v428), 4);
-        const float v430 = v428 + as_float(v429);
-        char* v431 = squares + u64(v349 * ((outputs + 127) >> 7)) * 16 + u64(v350 >> 5) * 4;
+        const float v428 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v429 = 0.0f + (v366 ? v428 : 0.0f);
+        const u32 v430 = shfl_xor(as_int(v429), 1);
+        const float v431 = v429 + as_float(v430);
+        const u32 v432 = shfl_xor(as_int(v431), 2);
+        const float v433 = v431 + as_float(v432);
+        const u32 v434 = shfl_xor(as_int(v433), 4);
+        const float v435 = v433 + as_float(v434);
+        char* v436 = squares + u64(v349 * ((outputs + 127) >> 7)) * 16 + u64(v350 >> 5) * 4;
         if (v367 && (v350 & 31) == 0) {
-          store1(v431, as_int(v430));
+          store1(v436, as_int(v435));
         }
       }
     }

@@ -181,8 +181,8 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -947,37 +947,42 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
       const float y_3 = fmaf(v397 + as_float(v401), scale, bias2) + (earlier2 + sum00_2);
       const float y_4 = fmaf(v398 + as_float(v402), scale, bias3) + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v403 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v404 = out + u64(v295) * outputs + u64(v296);
+        const bool v403 = (flags & 64) != 0;
+        const float v404 = v403 ? -2.3022082f : -1.442695f;
+        const float v405 = v403 ? -0.10294324f : 0.0f;
+        const float v406 = rcp(ex2(fmaf(y * v405, y, v404) * y) + 1.0f);
+        const float activated = y * v406;
+        const float v407 = rcp(ex2(fmaf(y_3 * v405, y_3, v404) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v407;
+        const u32 v408 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v409 = out + u64(v295) * outputs + u64(v296);
         if (v313) {
-          store1(v404, v403);
+          store1(v409, v408);
         }
       } else {
-        char* v405 = out + v309 + v310;
+        char* v410 = out + v309 + v310;
         if (v313) {
-          store4(v405, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v410, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v303) {
-        const u32 v406 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v407 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v408 = normed + u64(v295) * (outputs * 2) + u64(v296) * 2;
+        const u32 v411 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v412 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v413 = normed + u64(v295) * (outputs * 2) + u64(v296) * 2;
         if (v313) {
-          store2(v408, v406, v407);
+          store2(v413, v411, v412);
         }
-        const float v409 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v410 = 0.0f + (v312 ? v409 : 0.0f);
-        const u32 v411 = shfl_xor(as_int(v410), 1);
-        const float v412 = v410 + as_float(v411);
-        const u32 v413 = shfl_xor(as_int(v412), 2);
-        const float v414 = v412 + as_float(v413);
-        const u32 v415 = shfl_xor(as_int(v414), 4);
-        const float v416 = v414 + as_float(v415);
-        char* v417 = squares + u64(v295 * ((outputs + 127) >> 7)) * 16 + u64(v296 >> 5) * 4;
+        const float v414 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v415 = 0.0f + (v312 ? v414 : 0.0f);
+        const u32 v416 = shfl_xor(as_int(v415), 1);
+        const float v417 = v415 + as_float(v416);
+        const u32 v418 = shfl_xor(as_int(v417), 2);
+        const float v419 = v417 + as_float(v418);
+        const u32 v420 = shfl_xor(as_int(v419), 4);
+        const float v421 = v419 + as_float(v420);
+        char* v422 = squares + u64(v295 * ((outputs + 127) >> 7)) * 16 + u64(v296 >> 5) * 4;
         if (v313 && (v296 & 31) == 0) {
-          store1(v417, as_int(v416));
+          store1(v422, as_int(v421));
         }
       }
     }

@@ -181,8 +181,8 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // x is the activations, bf16 [rows][inputs]
     char* x,
@@ -928,37 +928,42 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
       const float v365 = fmaf(v353 + as_float(v357) + as_float(v361), scale, bias3);
       const float y_4 = v365 + (earlier3 + sum00_3);
       if ((flags & 2) != 0) {
-        const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-        const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v366 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v367 = out + u64(v298) * outputs + u64(v299);
+        const bool v366 = (flags & 64) != 0;
+        const float v367 = v366 ? -2.3022082f : -1.442695f;
+        const float v368 = v366 ? -0.10294324f : 0.0f;
+        const float v369 = rcp(ex2(fmaf(y * v368, y, v367) * y) + 1.0f);
+        const float activated = y * v369;
+        const float v370 = rcp(ex2(fmaf(y_3 * v368, y_3, v367) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v370;
+        const u32 v371 = pack_bf16(activated * y_2, activated_2 * y_4);
+        char* v372 = out + u64(v298) * outputs + u64(v299);
         if (v316) {
-          store1(v367, v366);
+          store1(v372, v371);
         }
       } else {
-        char* v368 = out + v312 + v313;
+        char* v373 = out + v312 + v313;
         if (v316) {
-          store4(v368, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          store4(v373, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
       if (v306) {
-        const u32 v369 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v370 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v371 = normed + u64(v298) * (outputs * 2) + u64(v299) * 2;
+        const u32 v374 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v375 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v376 = normed + u64(v298) * (outputs * 2) + u64(v299) * 2;
         if (v316) {
-          store2(v371, v369, v370);
+          store2(v376, v374, v375);
         }
-        const float v372 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v373 = 0.0f + (v315 ? v372 : 0.0f);
-        const u32 v374 = shfl_xor(as_int(v373), 1);
-        const float v375 = v373 + as_float(v374);
-        const u32 v376 = shfl_xor(as_int(v375), 2);
-        const float v377 = v375 + as_float(v376);
-        const u32 v378 = shfl_xor(as_int(v377), 4);
-        const float v379 = v377 + as_float(v378);
-        char* v380 = squares + u64(v298 * ((outputs + 127) >> 7)) * 16 + u64(v299 >> 5) * 4;
+        const float v377 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v378 = 0.0f + (v315 ? v377 : 0.0f);
+        const u32 v379 = shfl_xor(as_int(v378), 1);
+        const float v380 = v378 + as_float(v379);
+        const u32 v381 = shfl_xor(as_int(v380), 2);
+        const float v382 = v380 + as_float(v381);
+        const u32 v383 = shfl_xor(as_int(v382), 4);
+        const float v384 = v382 + as_float(v383);
+        char* v385 = squares + u64(v298 * ((outputs + 127) >> 7)) * 16 + u64(v299 >> 5) * 4;
         if (v316 && (v299 & 31) == 0) {
-          store1(v380, as_int(v379));
+          store1(v385, as_int(v384));
         }
       }
     }

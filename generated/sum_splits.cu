@@ -96,8 +96,8 @@ extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
     // outputs is the number of sums in a row, a multiple of 4
     u32 outputs,
     // flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add the bias, 8 to
-    // divide by the root mean square from x_squares, 16 to write normed and squares, and 32, for a kernel with the
-    // constant takes_pairs, to add the rows' adapters
+    // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
+    // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
     // partials is the partial sums, f32 [splits][rows][outputs]
     char* partials,
@@ -240,37 +240,42 @@ extern "C" __global__ void __launch_bounds__(128, 12) sum_splits(
   const float y_3 = fmaf(sum2, 1.0f, bias2) + earlier2;
   const float y_4 = fmaf(sum3, 1.0f, bias3) + earlier3;
   if ((flags & 2) != 0) {
-    const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
-    const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-    const u32 v45 = pack_bf16(silu * y_2, silu_2 * y_4);
-    char* v46 = out + u64(row) * outputs + u64(output);
+    const bool v45 = (flags & 64) != 0;
+    const float v46 = v45 ? -2.3022082f : -1.442695f;
+    const float v47 = v45 ? -0.10294324f : 0.0f;
+    const float v48 = rcp(ex2(fmaf(y * v47, y, v46) * y) + 1.0f);
+    const float activated = y * v48;
+    const float v49 = rcp(ex2(fmaf(y_3 * v47, y_3, v46) * y_3) + 1.0f);
+    const float activated_2 = y_3 * v49;
+    const u32 v50 = pack_bf16(activated * y_2, activated_2 * y_4);
+    char* v51 = out + u64(row) * outputs + u64(output);
     if (v17) {
-      store1(v46, v45);
+      store1(v51, v50);
     }
   } else {
-    char* v47 = out + v14 + v15;
+    char* v52 = out + v14 + v15;
     if (v17) {
-      store4(v47, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      store4(v52, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
     }
   }
   if (v1) {
-    const u32 v48 = pack_bf16(y * gain0, y_2 * gain1);
-    const u32 v49 = pack_bf16(y_3 * gain2, y_4 * gain3);
-    char* v50 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
+    const u32 v53 = pack_bf16(y * gain0, y_2 * gain1);
+    const u32 v54 = pack_bf16(y_3 * gain2, y_4 * gain3);
+    char* v55 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
     if (v17) {
-      store2(v50, v48, v49);
+      store2(v55, v53, v54);
     }
-    const float v51 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-    const float v52 = 0.0f + (v2 ? v51 : 0.0f);
-    const u32 v53 = shfl_xor(as_int(v52), 1);
-    const float v54 = v52 + as_float(v53);
-    const u32 v55 = shfl_xor(as_int(v54), 2);
-    const float v56 = v54 + as_float(v55);
-    const u32 v57 = shfl_xor(as_int(v56), 4);
-    const float v58 = v56 + as_float(v57);
-    char* v59 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
+    const float v56 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+    const float v57 = 0.0f + (v2 ? v56 : 0.0f);
+    const u32 v58 = shfl_xor(as_int(v57), 1);
+    const float v59 = v57 + as_float(v58);
+    const u32 v60 = shfl_xor(as_int(v59), 2);
+    const float v61 = v59 + as_float(v60);
+    const u32 v62 = shfl_xor(as_int(v61), 4);
+    const float v63 = v61 + as_float(v62);
+    char* v64 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
     if (v17 && (output & 31) == 0) {
-      store1(v59, as_int(v58));
+      store1(v64, as_int(v63));
     }
   }
 }
