@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/engine"
 	"github.com/kerf/kerf/internal/runtime/eval"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
@@ -54,6 +55,9 @@ func (e *evalCommand) Run(ctx context.Context, c *console) error {
 	}
 	if e.HotRank != 0 || e.LatencyBudget != 0 {
 		return errors.New("--hot-rank and --latency-budget have no effect on kerf eval, whose ranks follow the entropy alone")
+	}
+	if settings := e.settings(); settings.Rank != batch.AutoRank && settings.FirstAutoFlag() != "" {
+		return fmt.Errorf("%s is only for auto ranks; add --rank auto", settings.FirstAutoFlag())
 	}
 	text, err := eval.ReadText(e.Text)
 	if err != nil {

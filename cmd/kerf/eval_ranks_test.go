@@ -48,6 +48,7 @@ func TestEvalHoldsRanksToTheTopOne(t *testing.T) {
 	}
 	expectFailure(t, evalTrains(t, dir, text, "--rank=9"), "ranks are 1 to 8")
 	expectFailure(t, evalTrains(t, dir, text, "--rank=auto", "--latency-budget=1ms"), "no effect")
+	expectFailure(t, evalTrains(t, dir, text, "--prompt-rank=2"), "add --rank auto")
 	expectFailure(t, evalTrains(t, tinyModel(t), text, "--rank=auto"), batch.ErrNoTrains.Error())
 }
 

@@ -17,10 +17,10 @@ func (m *Model) mayPickRanks(requests []batch.Request) bool {
 		slices.ContainsFunc(requests, func(r batch.Request) bool { return r.Rank == batch.AutoRank }))
 }
 
-// checkLatencyBudget refuses a budget that would look as if it were obeyed.
-func (m *Model) checkLatencyBudget(requests []batch.Request) error {
-	if m.Ranks.LatencyBudget > 0 && !m.mayPickRanks(requests) {
-		return fmt.Errorf("--latency-budget lowers only auto ranks, and the rank is fixed at %d; add --rank auto", m.Ranks.Rank)
+// checkAutoFlags refuses those that would look as if they were obeyed.
+func (m *Model) checkAutoFlags(requests []batch.Request) error {
+	if flag := m.options.Ranks.FirstAutoFlag(); flag != "" && !m.mayPickRanks(requests) {
+		return fmt.Errorf("%s is only for auto ranks, and the rank is fixed at %d; add --rank auto", flag, m.Ranks.Rank)
 	}
 	return nil
 }

@@ -58,7 +58,7 @@ func (m *Model) Start(ctx context.Context, requests []batch.Request) (*Engine, e
 	if err := m.check(requests); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(m.checkKVMemory(requests), m.checkLatencyBudget(requests)); err != nil {
+	if err := cmp.Or(m.checkKVMemory(requests), m.checkAutoFlags(requests)); err != nil {
 		return nil, err
 	}
 	e := &Engine{Device: CPUName, model: m}

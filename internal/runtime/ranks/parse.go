@@ -18,7 +18,7 @@ func ParseRank(text string) (int, error) {
 	if rank, ok := parseFixed(word); ok {
 		return rank, nil
 	}
-	return 0, fmt.Errorf("--rank is %.40q; it must be auto or a whole number, 1 or more", text)
+	return 0, fmt.Errorf("%.40q is neither auto nor a whole number, 1 or more", text)
 }
 
 // ParseLadder reads the value of --rank-ladder, such as "4,8,16".
@@ -26,7 +26,7 @@ func ParseLadder(text string) ([]int, error) {
 	if ladder := parseList(text, parseFixed); ladder != nil {
 		return ladder, nil
 	}
-	return nil, fmt.Errorf("--rank-ladder is %.40q; it must be a list of ranks, such as 4,8,16", text)
+	return nil, fmt.Errorf("%.40q is not a list of ranks, such as 4,8,16", text)
 }
 
 // ParseThresholds reads the value of --rank-thresholds, such as "1.2,2.5".
@@ -34,7 +34,7 @@ func ParseThresholds(text string) ([]float32, error) {
 	if thresholds := parseList(text, parseNats); thresholds != nil {
 		return thresholds, nil
 	}
-	return nil, fmt.Errorf("--rank-thresholds is %.40q; it must be a list of entropies in nats, such as 1.2,2.5", text)
+	return nil, fmt.Errorf("%.40q is not a list of entropies in nats, such as 1.2,2.5", text)
 }
 
 func parseFixed(word string) (int, bool) {

@@ -48,9 +48,15 @@ func (s Settings) For(stored []int) (Settings, error) {
 }
 
 func (s *Settings) firstSet() string {
-	switch {
-	case s.Rank != 0:
+	if s.Rank != 0 {
 		return "--rank"
+	}
+	return s.FirstAutoFlag()
+}
+
+// FirstAutoFlag names a setting that is given and that only auto requests use, if there is one.
+func (s *Settings) FirstAutoFlag() string {
+	switch {
 	case len(s.Ladder) > 0:
 		return "--rank-ladder"
 	case len(s.Thresholds) > 0:

@@ -72,11 +72,11 @@ func TestParsing(t *testing.T) {
 		t.Error(auto, fixed, ladder, thresholds, err)
 	}
 	for _, text := range []string{"", ",", "high", "4;8", "1e99"} {
-		for flag, err := range map[string]error{
-			"--rank ": errorOf(ParseRank(text)), "--rank-ladder ": errorOf(ParseLadder(text)), "--rank-thresholds ": errorOf(ParseThresholds(text)),
+		for want, err := range map[string]error{
+			"neither auto": errorOf(ParseRank(text)), "list of ranks": errorOf(ParseLadder(text)), "list of entropies": errorOf(ParseThresholds(text)),
 		} {
-			if err == nil || !strings.HasPrefix(err.Error(), flag) {
-				t.Errorf("%s%q gave %v", flag, text, err)
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%q gave %v, want %q", text, err, want)
 			}
 		}
 	}
