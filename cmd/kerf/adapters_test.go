@@ -27,6 +27,7 @@ func TestABatchLineNamesItsAdapter(t *testing.T) {
 	if !reflect.DeepEqual(got, []result{mixed[2], mixed[3]}) || reflect.DeepEqual(mixed[0], mixed[1]) || reflect.DeepEqual(mixed[1], mixed[2]) {
 		t.Errorf("got %+v and %+v", mixed, got)
 	}
+	expectFailure(t, kerf(t, "", runArgs(adaptersFolder+"all", "a")...), "is an adapter; give its base model")
 	for line, want := range map[string]string{
 		`{"prompt": [1], "adapter": "absent"}`:            `:1: adapter "absent": cannot read adapter_config.json`,
 		`{"prompt": [1], "adapter": ""}`:                  "path of a folder",
@@ -49,6 +50,7 @@ func TestServeNamesItsStartingAdapters(t *testing.T) {
 	for want, flags := range map[string][]string{
 		"NAME=DIR":                   {"--lora-modules=a"},
 		"unknown field":              {`--lora-modules={"name": "a", "dir": "b"}`},
+		"repeat --lora-modules":      {"--lora-modules", "a=b", "c=d"},
 		"has that name":              {all, all},
 		"--max-lora-rank is 2":       {all, "--max-lora-rank=2"},
 		"at least --max-loras":       {all, "--max-loras=2", "--max-cpu-loras=1"},
@@ -70,6 +72,9 @@ func TestRunReportsRanks(t *testing.T) {
 	expectFailure(t, kerf(t, "", runArgs(dir, "a", "--rank=auto")...), "no tensor trains")
 	writeFile(t, dir, "config.json", `{"kerf": {"version": 1, "ranks": [2, 4, 8], "trains":
 		{"model.layers.0.mlp.up_proj": {"in": [8, 8], "out": [8, 12], "replaces": true}}},`+tinyConfig[1:])
+	for _, flag := range []string{"--rank-ladder=2,4,8", "--rank-thresholds=1,2", "--prompt-rank=2", "--hot-rank=2", "--latency-budget=1s"} {
+		expectFailure(t, kerf(t, "", runArgs(dir, "a", "--random-weights", flag)...), "add --rank auto")
+	}
 	for flags, want := range map[string][]int{
 		"": {8, 8, 8}, "--rank=3": {3, 3, 3}, "--rank=auto --rank-ladder=2,5 --rank-thresholds=99 --prompt-rank=6": {6, 2, 2},
 	} {

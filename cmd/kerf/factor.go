@@ -70,7 +70,7 @@ func (f *factorCommand) table(r *factor.Report) string {
 	}
 	_ = aligned.Flush()
 	if r.Written {
-		fmt.Fprintf(&out, "Wrote %s, with %d trains.\n", f.Output, r.Trains)
+		fmt.Fprintf(&out, "Wrote %s, with trains for %d of its matrices.\n", f.Output, r.Trains)
 	}
 	return out.String()
 }

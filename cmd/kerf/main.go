@@ -114,5 +114,8 @@ func usageRemedy(args []string, err error) string {
 	if strings.HasPrefix(err.Error(), "unknown flag") && slices.ContainsFunc(args, sentence) {
 		return "put -- before a prompt that starts with a hyphen"
 	}
+	if strings.HasPrefix(err.Error(), "unexpected argument") && slices.Contains(args, "--lora-modules") {
+		return "repeat --lora-modules for each adapter"
+	}
 	return "see kerf --help"
 }

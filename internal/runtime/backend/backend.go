@@ -54,7 +54,7 @@ type Memory struct {
 }
 
 // ErrNotFinite reports logits that are NaN or infinite.
-var ErrNotFinite = errors.New("the model's output is not finite; its weights may be damaged")
+var ErrNotFinite = errors.New("the model's output is not finite; its weights, or an adapter's, may be damaged")
 
 // CheckDraw returns ErrNotFinite for a draw that was made from such logits.
 func CheckDraw(drawn *batch.Sampled, vocab int) error {

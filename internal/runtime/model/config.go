@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -62,6 +63,9 @@ func ReadConfig(dir string) (*Config, error) {
 func readConfigFile(dir string) ([]byte, error) {
 	data, err := textfile.Read(filepath.Join(dir, ConfigFile), maxConfigBytes)
 	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(filepath.Join(dir, "adapter_config.json")); err == nil {
+			return nil, fmt.Errorf("%s is an adapter; give its base model, and this folder as --adapter", dir)
+		}
 		return nil, fmt.Errorf("%s is not a model folder: it has no %s", dir, ConfigFile)
 	}
 	return data, err
