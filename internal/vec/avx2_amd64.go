@@ -162,6 +162,9 @@ func exponentiate(x *float32, blocks int) (peak float32, sum float32)
 func gateSiLU(gate *float32, up *float32, steps int)
 
 //go:noescape
+func gateGELU(gate *float32, up *float32, steps int, linear float32, cubic float32)
+
+//go:noescape
 func softCap(x *float32, steps int, limit float32, twiceInverse float32)
 
 //go:noescape

@@ -4119,6 +4119,53 @@ step:
 	VZEROUPPER
 	RET
 
+// func gateGELU(gate *float32, up *float32, steps int, linear float32, cubic float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·gateGELU(SB), NOSPLIT, $0-32
+	VBROADCASTSS linear+24(FP), Y0
+	VBROADCASTSS cubic+28(FP), Y1
+	MOVQ         gate+0(FP), AX
+	MOVQ         up+8(FP), CX
+	VMOVUPS      one<>+0(SB), Y2
+	MOVQ         steps+16(FP), DX
+
+step:
+	VMOVUPS      (AX), Y3
+	VMULPS       Y3, Y3, Y4
+	VFMADD213PS  Y0, Y1, Y4
+	VMULPS       Y3, Y4, Y4
+	VORPS        signBit<>+0(SB), Y4, Y4
+	VCMPPS       $0x11, expFloor<>+0(SB), Y4, Y6
+	VANDNPS      Y4, Y6, Y4
+	VMULPS       log2e<>+0(SB), Y4, Y7
+	VROUNDPS     $0x00, Y7, Y7
+	VFNMADD231PS ln2High<>+0(SB), Y7, Y4
+	VFNMADD231PS ln2Low<>+0(SB), Y7, Y4
+	VMOVUPS      taylor7<>+0(SB), Y5
+	VFMADD213PS  taylor6<>+0(SB), Y4, Y5
+	VFMADD213PS  taylor5<>+0(SB), Y4, Y5
+	VFMADD213PS  taylor4<>+0(SB), Y4, Y5
+	VFMADD213PS  taylor3<>+0(SB), Y4, Y5
+	VFMADD213PS  taylor2<>+0(SB), Y4, Y5
+	VFMADD213PS  one<>+0(SB), Y4, Y5
+	VFMADD213PS  one<>+0(SB), Y4, Y5
+	VCVTPS2DQ    Y7, Y7
+	VPSLLD       $0x17, Y7, Y7
+	VPADDD       Y7, Y5, Y5
+	VANDNPS      Y5, Y6, Y5
+	VBLENDVPS    Y3, Y5, Y2, Y4
+	VADDPS       Y2, Y5, Y5
+	VDIVPS       Y5, Y4, Y4
+	VMULPS       Y3, Y4, Y4
+	VMULPS       (CX), Y4, Y4
+	VMOVUPS      Y4, (AX)
+	ADDQ         $0x00000020, AX
+	ADDQ         $0x00000020, CX
+	DECQ         DX
+	JNZ          step
+	VZEROUPPER
+	RET
+
 // func softCap(x *float32, steps int, limit float32, twiceInverse float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·softCap(SB), NOSPLIT, $0-24

@@ -237,6 +237,11 @@ func (avx2) Gate(gate, up []float32) {
 	gateSiLU(&gate[0], &up[:len(gate)][0], len(gate)/lanes)
 }
 
+func (avx2) GateGELU(gate, up []float32) {
+	_ = gate[Block-1]
+	gateGELU(&gate[0], &up[:len(gate)][0], len(gate)/lanes, geluLinear, geluCubic)
+}
+
 func (avx2) Nearest(indices *[Block]int32, points, entries []float32, dims int) {
 	_, _ = points[dims*Block-1], entries[dims-1]
 	switch dims {

@@ -155,6 +155,19 @@ func (Portable) Gate(gate, up []float32) {
 	}
 }
 
+// ½(1 + tanh(√(2/π)·(g + 0.044715·g³))) is the sigmoid of g·(geluLinear + geluCubic·g²).
+const (
+	geluLinear = 2 * math.Sqrt2 / math.SqrtPi
+	geluCubic  = 0.044715 * geluLinear
+)
+
+// GateGELU implements Ops.
+func (Portable) GateGELU(gate, up []float32) {
+	for i, g := range gate {
+		gate[i] = g / float32(1+math.Exp(float64(-g*(geluLinear+geluCubic*g*g)))) * up[i]
+	}
+}
+
 // Nearest implements Ops.
 func (Portable) Nearest(indices *[Block]int32, points, entries []float32, dims int) {
 	for j := range indices {

@@ -55,6 +55,8 @@ type Ops interface {
 	SoftCap(x []float32, limit float32)
 	// Gate replaces gate, whole blocks, with SiLU(gate)·up.
 	Gate(gate, up []float32)
+	// GateGELU is Gate with the approximation of GELU by tanh.
+	GateGELU(gate, up []float32)
 	// Nearest finds the nearest entry, the lowest among equals, to each of Block
 	// points. Coordinate d of point j is points[d·Block+j]; dims is 1, 2 or 4.
 	Nearest(indices *[Block]int32, points, entries []float32, dims int)

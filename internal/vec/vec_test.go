@@ -247,6 +247,23 @@ func TestGate(t *testing.T) {
 	})
 }
 
+func TestGateGELU(t *testing.T) {
+	eachImplementation(t, func(t *testing.T, ops Ops, random *rand.Rand) {
+		gate := []float32{0, 1e-20, -1e-20, 80, -80, 1e30, -1e30}
+		for len(gate) < 20*Block {
+			gate = append(gate, float32(3*random.NormFloat64()))
+		}
+		got, up := slices.Clone(gate), randomGrid(random, 1, len(gate)).Data
+		ops.GateGELU(got, up)
+		for i := range gate {
+			g := float64(gate[i])
+			if want := g / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(g+0.044715*g*g*g))) * float64(up[i]); !near(got[i], want, 1e-6*math.Abs(want)+1e-8) {
+				t.Fatalf("GELU(%v)·%v = %v, want %v", g, up[i], got[i], want)
+			}
+		}
+	})
+}
+
 // Small whole numbers make distances exact, and ties common.
 func TestNearestTakesTheLowestAmongEquals(t *testing.T) {
 	eachImplementation(t, func(t *testing.T, ops Ops, random *rand.Rand) {

@@ -25,8 +25,8 @@ type Config struct {
 	Limits       batch.Limits
 	Graphs       Graphs
 	Adapters     AdapterSlots
-	// Observe, if set, is shown each layer's projections during a step, before
-	// RoPE: [row][query, key and value heads][channel]. It must not keep them.
+	// Observe, if set, is shown the projections of each layer that has a cache of its own during a step, after
+	// their norms and before RoPE: [row][the layer's query, key and value heads][channel]. It must not keep them.
 	Observe func(layer int, qkv []float32)
 	// ObserveInputs, if set, is shown what each layer's Query, Output, Gate and Down multiply during
 	// a step. Key and Value share Query's input, and Up shares Gate's. It must not keep them. Only

@@ -17,9 +17,9 @@ const (
 
 // attend computes one piece for one KV head.
 func (w *worker) attend(task int) {
-	p, head := w.plan.pieces[task/w.shape.KVHeads], task%w.shape.KVHeads
-	t, dim := p.tile, w.shape.HeadDim
-	queries, first := t.tokens*w.group, w.firstSeen(t.position)/spanTokens
+	p, head := w.plan.pieces[task/w.block.KVHeads], task%w.block.KVHeads
+	t, dim := p.tile, w.block.HeadDim
+	queries, first := t.tokens*w.block.group, w.firstSeen(t.position)/spanTokens
 	if p.span != allSpans && p.span < first {
 		return
 	}
@@ -40,27 +40,27 @@ func (w *worker) attend(task int) {
 
 // joinSplit finishes one KV head of a tile whose spans were separate pieces.
 func (w *worker) joinSplit(task int) {
-	t, head := w.plan.splits[task/w.shape.KVHeads], task%w.shape.KVHeads
+	t, head := w.plan.splits[task/w.block.KVHeads], task%w.block.KVHeads
 	first := w.firstSeen(t.position) / spanTokens
 	total := w.splitPartial(t, head, first)
 	for span := first + 1; span < t.spans(); span++ {
-		total.absorb(w.splitPartial(t, head, span), w.group, w.shape.HeadDim)
+		total.absorb(w.splitPartial(t, head, span), w.block.group, w.block.HeadDim)
 	}
 	w.finish(total, t, head)
 }
 
 func (b *Backend) splitPartial(t *tile, head, span int) partial {
-	return b.partials.from((t.firstPartial+span)*b.shape.Heads + head*b.group)
+	return b.partials.from((t.firstPartial+span)*b.block.Heads + head*b.block.group)
 }
 
 // headOf returns the part of a grid of heads that belongs to query q of a tile.
 func (b *Backend) headOf(grid vec.Grid, t *tile, head, q int) []float32 {
-	dim := b.shape.HeadDim
-	return grid.At(t.row+q/b.group, (head*b.group+q%b.group)*dim).Row(0, dim)
+	dim := b.block.HeadDim
+	return grid.At(t.row+q/b.block.group, (head*b.block.group+q%b.block.group)*dim).Row(0, dim)
 }
 
 func (w *worker) finish(total partial, t *tile, head int) {
-	for q := range t.tokens * w.group {
+	for q := range t.tokens * w.block.group {
 		out, inverse := w.headOf(w.attended, t, head, q), 1/total.sums[q]
 		for d, v := range total.outputs.Row(q, len(out)) {
 			out[d] = v * inverse
@@ -71,10 +71,10 @@ func (w *worker) finish(total partial, t *tile, head int) {
 
 // firstSeen returns the earliest position that a token sees in the current layer.
 func (b *Backend) firstSeen(position int) int {
-	if b.shape.Windows == nil || b.shape.Windows[b.layer] == 0 {
+	if b.block.Window == 0 {
 		return 0
 	}
-	return max(0, position+1-b.shape.Windows[b.layer])
+	return max(0, position+1-b.block.Window)
 }
 
 // seen returns which of count tokens from position start a token sees: first to end-1.
@@ -85,16 +85,16 @@ func (b *Backend) seen(position, start, count int) (first, end int) {
 func (w *worker) attendSpan(result partial, t *tile, head, span int) {
 	first := max(span*spanBlocks, w.firstSeen(t.position)/blockTokens)
 	end := min((span+1)*spanBlocks, t.ownBlock()+1)
-	queries, width, stored := t.tokens*w.group, (end-first)*blockTokens, w.kvHead(head)
+	queries, width, stored := t.tokens*w.block.group, (end-first)*blockTokens, w.kvHead(head)
 	for q := range queries {
 		clear(w.scores.Row(q, width))
-		clear(result.outputs.Row(q, vec.Pad(w.shape.HeadDim)))
+		clear(result.outputs.Row(q, vec.Pad(w.block.HeadDim)))
 	}
 	for block := first; block < end; block++ {
 		w.score(w.scores.At(0, (block-first)*blockTokens), t, &stored.keys, block)
 	}
 	for q := range queries {
-		from, to := w.seen(t.position+q/w.group, first*blockTokens, width)
+		from, to := w.seen(t.position+q/w.block.group, first*blockTokens, width)
 		result.peaks[q], result.sums[q] = w.exponentiate(w.scores.Row(q, width), from, to)
 	}
 	for block := first; block < end; block++ {
@@ -110,8 +110,8 @@ func (w *worker) exponentiate(scores []float32, first, end int) (peak, sum float
 		return hidden, 0
 	}
 	blocks := scores[first/blockTokens*blockTokens:]
-	if w.shape.SoftCap != 0 {
-		w.ops.SoftCap(blocks, w.shape.SoftCap)
+	if w.block.SoftCap != 0 {
+		w.ops.SoftCap(blocks, w.block.SoftCap)
 	}
 	for i := range first % blockTokens {
 		blocks[i] = hidden
@@ -132,7 +132,7 @@ func (w *worker) score(scores vec.Grid, t *tile, keys *side, block int) {
 		w.panel.Data = vec.Bytes(w.byChannel)
 	}
 	w.panel.Depth, w.panel.Width = channels, blockTokens
-	w.ops.Accumulate(scores, w.tileQueries, t.tokens*w.group, &w.panel)
+	w.ops.Accumulate(scores, w.tileQueries, t.tokens*w.block.group, &w.panel)
 }
 
 // weigh adds a block of values, under the given weights, to outputs.
@@ -140,7 +140,7 @@ func (w *worker) weigh(outputs, weights vec.Grid, t *tile, values *side, block i
 	w.panel.Width, _ = w.open(values, t, block)
 	if block != t.ownBlock() && w.firstSeen(t.position+t.tokens-1) <= block*blockTokens {
 		w.panel.Depth = blockTokens
-		w.ops.Accumulate(outputs, weights, t.tokens*w.group, &w.panel)
+		w.ops.Accumulate(outputs, weights, t.tokens*w.block.group, &w.panel)
 		return
 	}
 	// A weight of zero would not hide a stale NaN, so unseen slots are not read.
@@ -148,7 +148,7 @@ func (w *worker) weigh(outputs, weights vec.Grid, t *tile, values *side, block i
 	for token := range t.tokens {
 		if first, end := w.seen(t.position+token, block*blockTokens, blockTokens); first < end {
 			w.panel.Data, w.panel.Depth = data[first*w.panel.Width*w.panel.DType.Size():], end-first
-			w.ops.Accumulate(outputs.At(token*w.group, 0), weights.At(token*w.group, first), w.group, &w.panel)
+			w.ops.Accumulate(outputs.At(token*w.block.group, 0), weights.At(token*w.block.group, first), w.block.group, &w.panel)
 		}
 	}
 }

@@ -11,47 +11,75 @@ import (
 type buffers struct {
 	// update is what the last block adds to the residual; the next norm does so.
 	residual, update, normed vec.Grid
-	// qkv has no gaps, as Observe needs. The queries, keys and values are its columns.
-	qkv, queries, keys, values vec.Grid
-	attended                   vec.Grid
-	gates, ups                 vec.Grid
-	rope                       vec.Grid
+	// The queries, keys and values are columns of qkv. It has no gaps, as Observe needs.
+	qkv                   []float32
+	queries, keys, values vec.Grid
+	attended              vec.Grid
+	gates, ups            vec.Grid
+	rope, layerInputs     vec.Grid
 	// These have a row for each of some draws.
 	drawn, logits vec.Grid
 	drawnRows     [logitRows]row
 	// thin is the results between the two matrices of each product's pairs.
 	thin [maxProducts]vec.Grid
-	// gains is the weights of the current norm.
-	gains []float32
+	// vector is the gains or the bias of the current job.
+	vector []float32
 	// partials has all heads of each span of the split tiles.
 	partials partial
 	sampled  []batch.Sampled
 }
 
+// extent is the most of each size that any layer has.
+type extent struct {
+	heads, group, headDim, queries, qkv, gates int
+	fewestKVHeads                              int
+}
+
+func extentOf(s *model.Shape) extent {
+	e := extent{gates: s.LayerInput, fewestKVHeads: s.Block(0).KVHeads}
+	for i := range s.Layers {
+		b := s.Block(i)
+		e = extent{
+			heads: max(e.heads, b.Heads), group: max(e.group, b.Heads/b.KVHeads), headDim: max(e.headDim, b.HeadDim),
+			queries: max(e.queries, b.Heads*b.HeadDim), qkv: max(e.qkv, (b.Heads+2*b.KVHeads)*b.HeadDim),
+			gates: max(e.gates, b.Intermediate), fewestKVHeads: min(e.fewestKVHeads, b.KVHeads),
+		}
+	}
+	return e
+}
+
 func newBuffers(s *model.Shape, limits batch.Limits, splits, rank int) buffers {
 	grid := func(width int) vec.Grid { return vec.NewGrid(limits.Rows, width) }
-	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
-	qkv := vec.Grid{Data: make([]float32, limits.Rows*(queries+2*keys)), Stride: queries + 2*keys}
+	e := extentOf(s)
 	return buffers{
 		residual: grid(s.Hidden), update: grid(s.Hidden), normed: grid(s.Hidden),
-		qkv: qkv, queries: qkv, keys: qkv.At(0, queries), values: qkv.At(0, queries+keys), attended: grid(queries),
-		gates: grid(s.Intermediate), ups: grid(s.Intermediate),
-		rope:     grid(s.HeadDim),
-		drawn:    vec.NewGrid(min(logitRows, limits.Sequences), s.Hidden),
-		logits:   vec.NewGrid(min(logitRows, limits.Sequences), s.Vocab),
-		thin:     [maxProducts]vec.Grid{grid(rank), grid(rank), grid(rank)},
-		gains:    make([]float32, s.Hidden),
-		partials: newPartial(splits*ceilDiv(limits.Context, spanTokens)*s.Heads, s.HeadDim),
-		sampled:  make([]batch.Sampled, limits.Sequences),
+		qkv: make([]float32, limits.Rows*e.qkv), attended: grid(e.queries),
+		gates: grid(e.gates), ups: grid(e.gates),
+		rope: grid(e.headDim),
+		// The last layer's input is read in whole blocks.
+		layerInputs: grid((s.Layers-1)*s.LayerInput + vec.Pad(s.LayerInput)),
+		drawn:       vec.NewGrid(min(logitRows, limits.Sequences), s.Hidden),
+		logits:      vec.NewGrid(min(logitRows, limits.Sequences), s.Vocab),
+		thin:        [maxProducts]vec.Grid{grid(rank), grid(rank), grid(rank)},
+		vector:      make([]float32, max(s.Hidden, s.LayerInput, e.queries)),
+		partials:    newPartial(splits*ceilDiv(limits.Context, spanTokens)*e.heads, e.headDim),
+		sampled:     make([]batch.Sampled, limits.Sequences),
 	}
 }
 
 // widestInput returns the most columns in a layer's matrices.
-func widestInput(s *model.Shape) int { return max(s.Hidden, s.Intermediate, s.Heads*s.HeadDim) }
+func widestInput(s *model.Shape) int {
+	e := extentOf(s)
+	return max(s.Hidden, e.gates, e.queries)
+}
 
-// bufferBytes estimates what newBuffers takes, as a float so that no limit overflows it.
+// bufferBytes estimates what newBuffers and newMixture take, as a float so that no limit overflows it.
 func bufferBytes(s *model.Shape, limits batch.Limits, rank int) float64 {
-	perRow := 3*s.Hidden + (2*s.Heads+2*s.KVHeads+1)*s.HeadDim + 2*s.Intermediate + widestInput(s) + maxProducts*rank
+	e, r := extentOf(s), &s.Routing
+	perRow := 3*s.Hidden + e.qkv + e.queries + e.headDim + 2*e.gates + s.Layers*s.LayerInput + widestInput(s) + maxProducts*rank
+	if r.Count > 0 {
+		perRow += r.Count + s.Hidden + r.Chosen*(2*s.Hidden+3*r.Intermediate)
+	}
 	return 4 * (float64(limits.Rows)*float64(perRow) + float64(min(logitRows, limits.Sequences)*s.Vocab))
 }
 
@@ -66,16 +94,20 @@ type worker struct {
 	panel                    vec.Panel
 	scratch                  *codec.Scratch
 	// mapped has a row for each query head of a group.
-	mapped vec.Grid
-	drawer drawer
-	// states are a chain's, before and after a core, and block is the last columns of a pair's results.
+	mapped  vec.Grid
+	drawer  drawer
+	chooser chooser
+	// tokenInputs is a token's row of the layer inputs' embedding.
+	tokenInputs []float32
+	// states are a chain's, before and after a core, and tail is the last columns of a row of results.
 	states  [2][]float32
-	block   [vec.Block]float32
+	tail    [vec.Block]float32
 	operand vec.Panel
 }
 
 func newWorker(b *Backend) *worker {
-	queries, dim, pageTokens := blockTokens*b.group, b.shape.HeadDim, b.cache.geometry.PageTokens
+	e := extentOf(b.shape)
+	queries, dim, pageTokens := blockTokens*e.group, e.headDim, b.cache.geometry.PageTokens
 	w := &worker{
 		Backend:     b,
 		tileQueries: vec.NewGrid(queries, dim),
@@ -86,7 +118,9 @@ func newWorker(b *Backend) *worker {
 		byChannel:   make([]float32, blockTokens*vec.Pad(dim)),
 		page:        make([]float32, pageTokens*dim),
 		scratch:     codec.NewScratch(b.ops, dim, pageTokens),
-		mapped:      vec.NewGrid(b.group, dim),
+		mapped:      vec.NewGrid(e.group, dim),
+		chooser:     newChooser(&b.shape.Routing),
+		tokenInputs: make([]float32, b.shape.Layers*b.shape.LayerInput),
 		drawer:      newDrawer(b.ops, b.shape.Vocab),
 		states:      [2][]float32{make([]float32, b.trains.stateFloats), make([]float32, b.trains.stateFloats)},
 	}

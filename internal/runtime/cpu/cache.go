@@ -10,6 +10,7 @@ import (
 	"github.com/kerf/kerf/internal/codec"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
+	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/runtime/vmem"
 	"github.com/kerf/kerf/internal/vec"
@@ -34,7 +35,6 @@ func tableOf(chunk *batch.Chunk, form int) []int32 {
 // keys, then its values.
 type cache struct {
 	geometry pages.Geometry
-	headDim  int
 	// heads is by layer, then by KV head.
 	heads [][]kvHead
 	// host is where pages are spilled to.
@@ -61,10 +61,11 @@ type arena struct {
 type sideFormat struct {
 	format *kernel.Format
 	keys   bool
+	dim    int
 }
 
-func newCache(plan *kvplan.Plan, headDim int) cache {
-	c := cache{geometry: plan.Geometry, headDim: headDim, heads: make([][]kvHead, len(plan.Heads))}
+func newCache(plan *kvplan.Plan, layers []model.Attention) cache {
+	c := cache{geometry: plan.Geometry, heads: make([][]kvHead, len(plan.Heads))}
 	codecs := map[sideFormat]*codec.Codec{}
 	for layer, heads := range plan.Heads {
 		for _, h := range heads {
@@ -72,27 +73,28 @@ func newCache(plan *kvplan.Plan, headDim int) cache {
 			for _, pair := range h.Tiers {
 				keys, values = append(keys, pair.Keys), append(values, pair.Values)
 			}
-			c.heads[layer] = append(c.heads[layer], kvHead{c.addSide(keys, true, codecs), c.addSide(values, false, codecs), newKeyMap(h.Map)})
+			dim := layers[layer].HeadDim
+			c.heads[layer] = append(c.heads[layer], kvHead{c.addSide(keys, true, dim, codecs), c.addSide(values, false, dim, codecs), newKeyMap(h.Map)})
 		}
 	}
 	return c
 }
 
 // addSide makes room in every pool's pages for a side with these tiers.
-func (c *cache) addSide(tiers []*kernel.Format, keys bool, codecs map[sideFormat]*codec.Codec) side {
+func (c *cache) addSide(tiers []*kernel.Format, keys bool, dim int, codecs map[sideFormat]*codec.Codec) side {
 	coldest, tokens := tiers[len(tiers)-1], c.geometry.PageTokens
-	s := side{headDim: c.headDim, code: coldest.ExactCode(), dtype: codec.DType(coldest.ExactCode()), byChannel: keys}
+	s := side{headDim: dim, code: coldest.ExactCode(), dtype: codec.DType(coldest.ExactCode()), byChannel: keys}
 	if coldest.Rotated() {
-		s.rotation = codec.NewRotation(coldest.Signs, c.headDim)
+		s.rotation = codec.NewRotation(coldest.Signs, dim)
 	}
 	for form := range 1 + c.geometry.Tiers {
-		place := place{offset: c.pools[form].pageBytes, bytes: 2 * tokens * c.headDim}
+		place := place{offset: c.pools[form].pageBytes, bytes: 2 * tokens * dim}
 		if form != exact && tiers[form-1].Compressed() {
-			key := sideFormat{tiers[form-1], keys}
+			key := sideFormat{tiers[form-1], keys, dim}
 			if codecs[key] == nil {
-				codecs[key] = codec.New(key.format, keys, c.headDim, tokens)
+				codecs[key] = codec.New(key.format, keys, dim, tokens)
 			}
-			place.codec, place.bytes = codecs[key], key.format.PackedBytes(c.headDim, tokens)
+			place.codec, place.bytes = codecs[key], key.format.PackedBytes(dim, tokens)
 		}
 		s.places[form] = place
 		c.pools[form].pageBytes += place.bytes

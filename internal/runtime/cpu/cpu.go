@@ -32,11 +32,10 @@ type Backend struct {
 	packed mmap.MMap
 	trains trains
 	// slots has each active adapter, after a nil for the base model. slotRank bounds their ranks.
-	slots    []*adapter
-	slotRank int
-	limits   batch.Limits
-	// group is the number of query heads for each KV head.
-	group         int
+	slots         []*adapter
+	slotRank      int
+	limits        batch.Limits
+	blocks        []block
 	threads       int
 	observe       func(layer int, qkv []float32)
 	observeInputs func(layer int, module model.Module, inputs blas32.General)
@@ -47,9 +46,13 @@ type Backend struct {
 	buffers
 
 	// What tasks read to learn their part; it changes only between jobs.
-	plan        plan
-	projection  projection
-	terms       terms
+	plan       plan
+	projection projection
+	terms      terms
+	mixture    mixture
+	rowJob     rowJob
+	// block is the shape of the current layer.
+	block       *block
 	layer, form int
 	firstDraw   int
 	// notFinite is set by any task that finds such a logit.
@@ -95,10 +98,11 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 	}
 	b := &Backend{
 		shape: shape, weights: config.Weights, limits: config.Limits, observe: config.Observe, observeInputs: config.ObserveInputs,
-		group: shape.Heads / shape.KVHeads, threads: threads, ops: ops,
+		blocks: newBlocks(shape), threads: threads, ops: ops,
 		trains: trains, slots: make([]*adapter, 1+config.Adapters.Count), slotRank: config.Adapters.Rank,
-		cache: newCache(config.Plan, shape.HeadDim),
-		plan:  newPlan(shape, config.Limits, threads),
+		cache:   newCache(config.Plan, shape.Attention()),
+		mixture: newMixture(shape, config.Limits.Rows, config.WeightFormat != nil),
+		plan:    newPlan(shape, config.Limits, threads),
 	}
 	b.buffers = newBuffers(shape, config.Limits, b.plan.maxSplits, rank)
 	if rank > 0 {

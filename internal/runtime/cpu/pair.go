@@ -85,9 +85,9 @@ func (p *pair) expand(w *worker, out, thin vec.Grid, rows, rank, first, count in
 		return
 	}
 	for row := range rows {
-		tail := out.At(row, first+whole).Data[:count-whole]
-		copy(w.block[:], tail)
-		accumulate(vec.Grid{Data: w.block[:]}, thin.At(row, 0), 1, first+whole, vec.Block)
-		copy(tail, w.block[:])
+		rest := out.At(row, first+whole).Data[:count-whole]
+		copy(w.tail[:], rest)
+		accumulate(vec.Grid{Data: w.tail[:]}, thin.At(row, 0), 1, first+whole, vec.Block)
+		copy(rest, w.tail[:])
 	}
 }

@@ -76,7 +76,7 @@ func (t *tile) formOf(page int) int {
 }
 
 func newPlan(shape *model.Shape, limits batch.Limits, threads int) plan {
-	maxSplits := min(tasksPerThread*(threads-1)/shape.KVHeads, limits.Sequences)
+	maxSplits := min(tasksPerThread*(threads-1)/extentOf(shape).fewestKVHeads, limits.Sequences)
 	p := plan{
 		rows:      make([]row, 0, limits.Rows),
 		draws:     make([]draw, 0, limits.Sequences),

@@ -68,10 +68,11 @@ func (b *Backend) prepareProjection(input vec.Grid, rows int, products ...produc
 	return bands
 }
 
-func (w *worker) fixRow(row int) {
-	p := &w.projection
+func (w *worker) fixRow(row int) { w.projection.fix(w.ops, row) }
+
+func (p *projection) fix(ops vec.Ops, row int) {
 	width := p.products[0].weights.Cols
-	w.ops.Fix(p.fixed[row*vec.Groups(width):], p.input.Row(row, width))
+	ops.Fix(p.fixed[row*vec.Groups(width):], p.input.Row(row, width))
 }
 
 func (b *Backend) project(input vec.Grid, rows int, products ...product) {
@@ -90,18 +91,28 @@ func (w *worker) projectBand(band int) {
 	}
 }
 
-// projectGated leaves SiLU(gate)·up in gate's results.
+// projectGated leaves activation(gate)·up in gate's results.
 func (b *Backend) projectGated(input vec.Grid, rows int, gate, up product) {
 	b.pool.run(b.prepareProjection(input, rows, gate, up)/2, (*worker).projectGatedBand)
 }
 
-func (w *worker) projectGatedBand(band int) {
-	p := &w.projection
+func (w *worker) projectGatedBand(band int) { w.multiplyGated(&w.projection, band) }
+
+func (w *worker) multiplyGated(p *projection, band int) {
 	gate, up := &p.products[0], &p.products[1]
 	first, count := p.multiply(w.ops, gate, band)
 	p.multiply(w.ops, up, band)
 	gates, ups := gate.out.At(0, first), up.out.At(0, first)
 	for row := range p.rows {
-		w.ops.Gate(gates.Row(row, vec.Pad(count)), ups.Row(row, vec.Pad(count)))
+		w.gate(gates.Row(row, vec.Pad(count)), ups.Row(row, vec.Pad(count)))
+	}
+}
+
+// gate replaces gates, whole blocks, with activation(gates)·ups.
+func (w *worker) gate(gates, ups []float32) {
+	if w.shape.Activation == model.GELU {
+		w.ops.GateGELU(gates, ups)
+	} else {
+		w.ops.Gate(gates, ups)
 	}
 }

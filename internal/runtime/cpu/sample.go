@@ -40,6 +40,21 @@ func (b *Backend) applyHead(input vec.Grid, rows []row, logits vec.Grid) {
 	if !b.plan.matricesOnly {
 		b.adaptHead(input, rows, logits)
 	}
+	if b.shape.LogitCap != 0 {
+		b.pool.run(len(rows), (*worker).capLogits)
+	}
+}
+
+// capLogits writes nothing past the row, since the caller of Logits leaves no gaps.
+func (w *worker) capLogits(row int) {
+	logits := w.projection.products[0].out.Row(row, w.shape.Vocab)
+	whole := len(logits) / vec.Block * vec.Block
+	if whole > 0 {
+		w.ops.SoftCap(logits[:whole], w.shape.LogitCap)
+	}
+	copy(w.tail[:], logits[whole:])
+	w.ops.SoftCap(w.tail[:], w.shape.LogitCap)
+	copy(logits[whole:], w.tail[:])
 }
 
 // sample draws the planned tokens.

@@ -80,12 +80,13 @@ func (w *worker) writePage(s *side, form int, stored []byte) {
 
 // encodePage makes one KV head of a page in the current form, from the form before.
 func (w *worker) encodePage(task int) {
-	fill, head := w.plan.fills[w.form][task/w.shape.KVHeads], w.kvHead(task%w.shape.KVHeads)
+	fill, head := w.plan.fills[w.form][task/w.block.KVHeads], w.kvHead(task%w.block.KVHeads)
+	w.page = w.page[:w.cache.geometry.PageTokens*w.block.HeadDim]
 	for _, s := range [...]*side{&head.keys, &head.values} {
 		w.readPage(s, w.form-1, w.cache.stored(s, w.form-1, fill.from))
 		w.writePage(s, w.form, w.cache.stored(s, w.form, fill.to))
 	}
 }
 
-// kvHead returns the storage of one of the current layer's KV heads.
-func (b *Backend) kvHead(head int) *kvHead { return &b.cache.heads[b.layer][head] }
+// kvHead returns the storage of one of the KV heads that the current layer reads.
+func (b *Backend) kvHead(head int) *kvHead { return &b.cache.heads[b.block.owner][head] }

@@ -82,7 +82,7 @@ func (b *Backend) apply(input vec.Grid, first model.Module, products ...product)
 	b.applyAdapters(input, first, products)
 }
 
-// applyGated leaves SiLU(gate)·up in gate's results.
+// applyGated leaves activation(gate)·up in gate's results.
 func (b *Backend) applyGated(input vec.Grid, gate, up product) {
 	if b.plan.matricesOnly {
 		b.projectGated(input, len(b.plan.rows), gate, up)
@@ -93,8 +93,8 @@ func (b *Backend) applyGated(input vec.Grid, gate, up product) {
 }
 
 func (w *worker) gateRow(row int) {
-	width := vec.Pad(w.shape.Intermediate)
-	w.ops.Gate(w.gates.Row(row, width), w.ups.Row(row, width))
+	width := vec.Pad(w.block.Intermediate)
+	w.gate(w.gates.Row(row, width), w.ups.Row(row, width))
 }
 
 func (b *Backend) applyTrains(input vec.Grid, trains []train, products []product) {

@@ -17,17 +17,15 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
+var errNotPositive = errors.New("the model has a size that is not positive")
+
 func checkConfig(config backend.Config) error {
 	s, limits := config.Shape, config.Limits
 	switch {
 	case syscpu.IsBigEndian:
 		return errors.New("the CPU device needs a little-endian processor")
-	case min(s.Layers, s.Hidden, s.Intermediate, s.Heads, s.KVHeads, s.HeadDim, s.Vocab) <= 0:
-		return errors.New("the model has a size that is not positive")
-	case s.Heads%s.KVHeads != 0:
-		return fmt.Errorf("%d query heads cannot share %d KV heads evenly", s.Heads, s.KVHeads)
-	case s.HeadDim != 2*len(s.RopeFrequencies):
-		return fmt.Errorf("head dim %d is not twice the %d RoPE frequencies", s.HeadDim, len(s.RopeFrequencies))
+	case min(s.Layers, s.Hidden, s.Vocab) <= 0:
+		return errNotPositive
 	case len(config.Weights.Layers) != s.Layers:
 		return fmt.Errorf("the model has %d layers, but weights for %d", s.Layers, len(config.Weights.Layers))
 	case s.Windows != nil && (len(s.Windows) != s.Layers || slices.Min(s.Windows) < 0):
@@ -38,18 +36,21 @@ func checkConfig(config backend.Config) error {
 	if f := config.WeightFormat; f != nil && (f.Float() || quant.Supported(f) != nil) {
 		return fmt.Errorf("the weights cannot be quantised to format %s", f.Name)
 	}
+	if err := checkBlocks(s, config.Weights); err != nil {
+		return err
+	}
 	for _, t := range tensors(s, config.Weights) {
 		if t.Rows != t.rows || t.Cols != t.cols || !readable(t.Matrix, config.WeightFormat) {
 			return fmt.Errorf("the %s weights are not a %d×%d matrix of floats", t.name, t.rows, t.cols)
 		}
 	}
-	return cmp.Or(checkTrains(config), checkPlan(config.Plan, s))
+	return cmp.Or(checkTrains(config), checkPlan(config.Plan, s.Attention()))
 }
 
-func checkPlan(plan *kvplan.Plan, s *model.Shape) error {
+func checkPlan(plan *kvplan.Plan, layers []model.Attention) error {
 	const maxPageTokens = 128
-	if plan == nil || len(plan.Heads) != s.Layers {
-		return fmt.Errorf("the KV plan is not one for %d layers", s.Layers)
+	if plan == nil || len(plan.Heads) != len(layers) {
+		return fmt.Errorf("the KV plan is not one for %d layers", len(layers))
 	}
 	g := plan.Geometry
 	if g.PageTokens < blockTokens || g.PageTokens > maxPageTokens || g.PageTokens%blockTokens != 0 ||
@@ -58,11 +59,11 @@ func checkPlan(plan *kvplan.Plan, s *model.Shape) error {
 		return fmt.Errorf("the page geometry %+v is impossible", g)
 	}
 	for layer, heads := range plan.Heads {
-		if len(heads) != s.KVHeads {
-			return fmt.Errorf("layer %d of the KV plan is not one for %d KV heads", layer, s.KVHeads)
+		if len(heads) != layers[layer].KVHeads {
+			return fmt.Errorf("layer %d of the KV plan is not one for %d KV heads", layer, layers[layer].KVHeads)
 		}
 		for h := range heads {
-			if err := checkHead(&heads[h], g, s.HeadDim); err != nil {
+			if err := checkHead(&heads[h], g, layers[layer].HeadDim); err != nil {
 				return fmt.Errorf("layer %d, KV head %d: %w", layer, h, err)
 			}
 		}
@@ -106,37 +107,6 @@ func checkFormat(f, coldest *kernel.Format, keys bool, g pages.Geometry, dim int
 	return f.Fits(keys, dim, g.PageTokens)
 }
 
-// tensor is a matrix and the size that the shape gives it.
-type tensor struct {
-	model.Matrix
-	name       string
-	rows, cols int
-}
-
-// tensors leaves out the matrices that trains replace.
-func tensors(s *model.Shape, w *model.Weights) []tensor {
-	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
-	all := []tensor{{w.Embedding, "embedding", s.Vocab, s.Hidden}, {w.Norm, "final norm", 1, s.Hidden}, {w.Head, "head", s.Vocab, s.Hidden}}
-	for i := range w.Layers {
-		l := &w.Layers[i]
-		all = append(all, tensor{l.AttentionNorm, "attention norm", 1, s.Hidden}, tensor{l.MLPNorm, "MLP norm", 1, s.Hidden})
-		for module, t := range [model.Modules]tensor{
-			{l.Query, "query", queries, s.Hidden},
-			{l.Key, "key", keys, s.Hidden},
-			{l.Value, "value", keys, s.Hidden},
-			{l.Output, "output", s.Hidden, queries},
-			{l.Gate, "gate", s.Intermediate, s.Hidden},
-			{l.Up, "up", s.Intermediate, s.Hidden},
-			{l.Down, "down", s.Hidden, s.Intermediate},
-		} {
-			if train := l.Trains[module]; train == nil || !train.Replaces || t.Rows != t.rows || t.Cols != t.cols {
-				all = append(all, t)
-			}
-		}
-	}
-	return all
-}
-
 // checkStep runs before anything is written, so a refused step changes nothing.
 func (b *Backend) checkStep(step *batch.Step) error {
 	if b.cache.pools[exact].pages == 0 {
@@ -163,7 +133,7 @@ func (b *Backend) checkChunk(chunk *batch.Chunk) error {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, b.shape.Vocab)
 		}
 	}
-	return cmp.Or(b.checkChoices(chunk), chunk.CheckDraw(b.shape.Vocab, b.limits.Context), b.cache.checkTables(chunk))
+	return cmp.Or(b.checkChoices(chunk), chunk.CheckGiven(b.shape.Hidden, b.shape.Deepstack), chunk.CheckDraw(b.shape.Vocab, b.limits.Context), b.cache.checkTables(chunk))
 }
 
 // checkChoices refuses AutoRank too: the CPU queues no steps, so each entropy is known in time.

@@ -14,13 +14,41 @@ import (
 // packRows is how many rows of a matrix one task quantises.
 const packRows = 4 * vec.Block
 
+// packable returns the matrices of a layer that a format applies to. Routers are not among them.
+func packable(l *model.Layer) []*model.Matrix {
+	all := l.Matrices()
+	if e := l.Experts; e != nil {
+		for i := range e.Gate {
+			all = append(all, &e.Gate[i], &e.Up[i], &e.Down[i])
+		}
+	}
+	return all
+}
+
+// detach gives a copy of a layer its own lists of experts, and its own small tensors: left
+// in the checkpoint, each would keep a huge page of it resident.
+func detach(l *model.Layer) {
+	small := []*model.Matrix{
+		&l.AttentionNorm, &l.MLPNorm, &l.QueryNorm, &l.KeyNorm, &l.AttentionOutNorm, &l.MLPOutNorm,
+		&l.QueryBias, &l.KeyBias, &l.ValueBias, &l.OutputBias, &l.Scale,
+	}
+	if l.Experts != nil {
+		e := *l.Experts
+		e.Gate, e.Up, e.Down = slices.Clone(e.Gate), slices.Clone(e.Up), slices.Clone(e.Down)
+		l.Experts, small = &e, append(small, &e.Bias, &e.Scales)
+	}
+	for _, m := range small {
+		m.Data = slices.Clone(m.Data)
+	}
+}
+
 // packedBytes returns the size of the layers' matrices in a format, or zero if it is nil.
 func packedBytes(weights *model.Weights, format *kernel.Format) (total int64) {
 	if format == nil {
 		return 0
 	}
 	for i := range weights.Layers {
-		for _, m := range weights.Layers[i].Matrices() {
+		for _, m := range packable(&weights.Layers[i]) {
 			if len(m.Data) > 0 {
 				total += int64(vec.MatrixBytes(m.Rows, m.Cols, vec.PackedType(format.IndexBits())))
 			}
@@ -42,8 +70,9 @@ func (b *Backend) pack(format *kernel.Format) (err error) {
 	weights, free, bits := *b.weights, []byte(b.packed), format.IndexBits()
 	weights.Layers = slices.Clone(weights.Layers)
 	for i := range weights.Layers {
+		detach(&weights.Layers[i])
 		var bands [][2]model.Matrix
-		for _, m := range weights.Layers[i].Matrices() {
+		for _, m := range packable(&weights.Layers[i]) {
 			if len(m.Data) == 0 {
 				continue
 			}
@@ -54,10 +83,6 @@ func (b *Backend) pack(format *kernel.Format) (err error) {
 			}
 		}
 		b.pool.run(len(bands), func(_ *worker, band int) { packBand(bands[band][0], bands[band][1], bits) })
-		// Left in the checkpoint, each norm would keep a huge page of it resident.
-		for _, norm := range []*model.Matrix{&weights.Layers[i].AttentionNorm, &weights.Layers[i].MLPNorm} {
-			norm.Data = slices.Clone(norm.Data)
-		}
 		weights.Evict()
 	}
 	b.weights = &weights

@@ -96,15 +96,31 @@ func exponentiate(exp *exponential) {
 	asm.RET()
 }
 
-// gateSiLU takes the sigmoid from e = exp(-|g|), which cannot overflow: it is
-// e/(1+e) below zero and 1/(1+e) above.
 func gateSiLU(exp *exponential) {
 	begin("gateSiLU", "(gate, up *float32, steps int)")
+	gateBySigmoid(exp, func(g reg.VecVirtual) reg.VecVirtual { return g })
+}
+
+func gateGELU(exp *exponential) {
+	begin("gateGELU", "(gate, up *float32, steps int, linear, cubic float32)")
+	linear, cubic := floatArgument("linear"), floatArgument("cubic")
+	gateBySigmoid(exp, func(g reg.VecVirtual) reg.VecVirtual {
+		z := asm.YMM()
+		asm.VMULPS(g, g, z)
+		asm.VFMADD213PS(linear, cubic, z)
+		asm.VMULPS(g, z, z)
+		return z
+	})
+}
+
+// gateBySigmoid computes g·sigmoid(z)·up, where z has the sign of g. It takes the sigmoid
+// from e = exp(-|z|), which cannot overflow: it is e/(1+e) below zero and 1/(1+e) above.
+func gateBySigmoid(exp *exponential, z func(g reg.VecVirtual) reg.VecVirtual) {
 	gate, up, one := argument("gate"), argument("up"), load(exp.one)
 	repeat("step", argument("steps"), func() {
 		g, y := load(at(gate, 0)), asm.YMM()
 		negative := asm.YMM()
-		asm.VORPS(exp.sign, g, negative)
+		asm.VORPS(exp.sign, z(g), negative)
 		e := exp.of(negative)
 		asm.VBLENDVPS(g, e, one, y)
 		asm.VADDPS(one, e, e)

@@ -45,6 +45,7 @@ func main() {
 	exp := newExponential()
 	exponentiate(exp)
 	gateSiLU(exp)
+	gateGELU(exp)
 	softCap(exp)
 	for _, dims := range []int{1, 2, 4} {
 		nearest(dims)
