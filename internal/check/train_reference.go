@@ -68,12 +68,13 @@ func (t *wideTrain) contract(x []float64, rank int) []float64 {
 	for core := range t.cores {
 		dims, rest := t.CoreDims(core, rank), productOf(t.In[core+1:])
 		lefts, outs, ins, rights := dims[0], dims[1], dims[2], dims[3]
-		next := make([]float64, done*outs*rest*rights)
+		next, stored := make([]float64, done*outs*rest*rights), t.CoreDims(core, t.rank)[3]
 		for i, factor := range state {
 			left, later, in, earlier := i%lefts, i/lefts%rest, i/lefts/rest%ins, i/lefts/rest/ins
+			values := t.cores[core][(left*outs*ins+in)*stored:]
 			for out := range outs {
 				sums := next[((earlier*outs+out)*rest+later)*rights:]
-				for right, value := range t.bond(core, left, out, in, rank) {
+				for right, value := range values[out*ins*stored:][:rights] {
 					sums[right] += factor * value
 				}
 			}
