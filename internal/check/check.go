@@ -84,6 +84,16 @@ func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, err
 			book.add(r)
 		}
 	}
+	if slices.ContainsFunc(lib.Experts, options.wants) {
+		options.announce("the", "experts")
+		results, err := Experts(dev, lib, options)
+		if err != nil {
+			return nil, fmt.Errorf("checking the experts: %w", err)
+		}
+		for _, r := range results {
+			book.add(r)
+		}
+	}
 	book.skipUnfit(lib.Kernels, device)
 	return book.results(lib.Kernels, options.wants), nil
 }

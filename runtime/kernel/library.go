@@ -33,6 +33,7 @@ func Open(folders ...fs.FS) (*Library, error) {
 		lib.Trains = append(lib.Trains, m.Trains...)
 		lib.Sampler = append(lib.Sampler, m.Sampler...)
 		lib.Pairs = append(lib.Pairs, m.Pairs...)
+		lib.Experts = append(lib.Experts, m.Experts...)
 		lib.Kernels = append(lib.Kernels, m.Kernels...)
 		lib.folders = append(lib.folders, slices.Repeat([]fs.FS{folder}, len(m.Kernels))...)
 	}

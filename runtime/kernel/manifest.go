@@ -17,7 +17,9 @@ type Manifest struct {
 	// Sampler names the kernels that draw tokens. A folder with a decoder has them.
 	Sampler []string `json:"sampler,omitempty"`
 	// Pairs names the kernels for adapters and plain trains of any size. A folder with a decoder or a plain train has them.
-	Pairs   []string `json:"pairs,omitempty"`
+	Pairs []string `json:"pairs,omitempty"`
+	// Experts names the kernels for mixtures of experts. A folder has them for the weights of each of its decoders.
+	Experts []string `json:"experts,omitempty"`
 	Kernels []Kernel `json:"kernels"`
 }
 

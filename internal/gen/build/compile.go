@@ -5,6 +5,7 @@ import (
 
 	"github.com/kerf/kerf/internal/gen/kernels/attention"
 	"github.com/kerf/kerf/internal/gen/kernels/dense"
+	"github.com/kerf/kerf/internal/gen/kernels/experts"
 	"github.com/kerf/kerf/internal/gen/kernels/lowrank"
 	"github.com/kerf/kerf/internal/gen/kernels/sample"
 	"github.com/kerf/kerf/internal/gen/plan"
@@ -54,6 +55,10 @@ func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
 			return nil, err
 		}
 		manifest.Sampler, all = names, append(all, kernels...)
+		if names, kernels, err = experts.Build(manifest.Decoders); err != nil {
+			return nil, err
+		}
+		manifest.Experts, all = names, append(all, kernels...)
 	}
 	if len(s.Decoders) > 0 || slices.ContainsFunc(p.Trains, (*plan.Train).Plain) {
 		names, kernels, err := lowrank.BuildPairs()

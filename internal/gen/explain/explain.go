@@ -15,6 +15,7 @@ type Report struct {
 	Trains    []Train     `json:"tensor_train,omitempty"`
 	Sampler   []Launch    `json:"sampler,omitempty"`
 	Pairs     []Launch    `json:"pairs,omitempty"`
+	Experts   []Launch    `json:"experts,omitempty"`
 }
 
 // Attention describes one shape of KV cache. Its figures are those of the cold page.
@@ -76,6 +77,7 @@ type Launch struct {
 // New describes a valid manifest.
 func New(m *kernel.Manifest) *Report {
 	report := &Report{Attention: []Attention{}, Decoders: []Decoder{}, Sampler: launches(m, m.Sampler...), Pairs: launches(m, m.Pairs...)}
+	report.Experts = launches(m, m.Experts...)
 	meter := meter{}
 	for i := range m.Attention {
 		a := &m.Attention[i]

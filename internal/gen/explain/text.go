@@ -26,6 +26,9 @@ func (r *Report) String() string {
 	if len(r.Pairs) > 0 {
 		blocks = append(blocks, "adapters and plain trains\n"+launchTable(r.Pairs))
 	}
+	if len(r.Experts) > 0 {
+		blocks = append(blocks, "experts\n"+launchTable(r.Experts))
+	}
 	return strings.Join(blocks, "\n")
 }
 

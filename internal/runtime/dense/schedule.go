@@ -101,7 +101,7 @@ func (k *Kernels) schedule(p *Product) schedule {
 		// Memory sets the pace, so all blocks should have as many jobs, and end together.
 		s.blocks = ceilDiv(s.blocks, max(1, ceilDiv(s.blocks, k.multiprocessors)))
 	}
-	s.tailSlabs = tailBytes / (t.outputs / panelOutputs * slabBytes(p.Weights.Bits))
+	s.tailSlabs = p.Weights.TailSlabs(t.outputs)
 	return s
 }
 

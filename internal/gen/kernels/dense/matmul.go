@@ -35,7 +35,11 @@ func (t Tile) program(bits weightBits) program {
 			"each job, or any fewer if the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.",
 		Threads: threads, MinBlocks: minBlocks, Constants: constants,
 	}
-	return program{"matmul_" + t.String(), head, func(b *tile.Builder) { body(newMatmul(b, t, bits)) }}
+	return program{"matmul_" + t.String(), head, func(b *tile.Builder) {
+		m := newMatmul(b, t, bits)
+		m.pairs = pairParams(b)
+		body(m)
+	}}
 }
 
 // matmul holds the arguments of a product.
@@ -48,6 +52,8 @@ type matmul struct {
 	splitSlabs, blocks, tailSlabs tile.Val
 	slabs, panels                 tile.Val
 	pairs                         *upPairs
+	// group is nil unless the rows are gathered.
+	group *Group
 }
 
 func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
@@ -60,7 +66,6 @@ func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
 	m.splitSlabs = b.Param("split_slabs", ir.I32, "is the number of slabs of inputs in a split")
 	m.blocks = b.Param("blocks", ir.I32, "is the size of the grid")
 	m.tailSlabs = b.Param("tail_slabs", ir.I32, "is how many slabs of a panel a block has left when it admits the next kernel")
-	m.pairs = pairParams(b)
 	m.slabs, m.panels = m.inputs.CeilDiv(slabInputs).Named("slabs"), m.outputs.CeilDiv(panelOutputs).Named("panels")
 	return m
 }
@@ -89,6 +94,9 @@ func (m *matmul) jobs() tile.Val {
 
 // job numbers the tiles down each band, and then across it.
 func (m *matmul) job(index tile.Val) job {
+	if m.group != nil {
+		return m.groupJob()
+	}
 	down, across := m.tiles()
 	split := index.Div(down.Mul(across)).Named("split")
 	index = index.Sub(split.Mul(down.Mul(across)))
@@ -115,17 +123,24 @@ type rowCopier struct {
 	// step is the number of rows that one instruction copies, and row the thread's first.
 	step              int
 	row, line, vector tile.Val
+	gathered          []tile.Val
 }
 
 // newRowCopier shares a tile's rows among so many threads, of which this is one.
 func (m *matmul) newRowCopier(firstRow, thread tile.Val, threads int) *rowCopier {
 	line := thread.Div(lineVectors).Named("line")
-	return &rowCopier{matmul: m, step: threads / lineVectors, row: firstRow.Add(line), line: line, vector: thread.Rem(lineVectors)}
+	c := &rowCopier{matmul: m, step: threads / lineVectors, row: firstRow.Add(line), line: line, vector: thread.Rem(lineVectors)}
+	c.findSources()
+	return c
 }
 
 // start copies a slab to an offset. A slab past the last gives zeros. A copy of no bytes reads no address.
 func (c *rowCopier) start(target, slab tile.Val) {
 	input := slab.Mul(slabInputs).Add(c.vector.Mul(vectorInputs)).Named("input")
+	if c.group != nil {
+		c.gather(target, input)
+		return
+	}
 	left := input.Lt(c.inputs).Select(c.rows.Sub(c.row), 0).Named("rows_left")
 	source := c.x.At(c.row, c.inputs.Mul(2)).At(input, 2).Named("x_source")
 	for line := 0; line < c.tile.Rows; line += c.step {

@@ -28,28 +28,25 @@ func sumSplits() program {
 		Constants: map[string]int{"tile_outputs": threads * quadOutputs},
 	}
 	return program{"sum", head, func(b *tile.Builder) {
-		e := epilogueParams(b)
+		f := NewFinisher(b, threads)
 		partials := b.Param("partials", ir.Ptr, "is the partial sums, f32 [splits][rows][outputs]")
 		splits := b.Param("splits", ir.I32, "is the number of splits, or zero for the epilogue alone")
 
-		row, output := b.BlockX().Named("row"), b.BlockY().Mul(threads).Add(b.Thread()).Mul(quadOutputs).Named("output")
-		b.AdmitNext()
-		b.If(e.has(normFlag).And(output.Lt(e.outputs)), func() { e.gains.At(output, 4).Prefetch(0) })
-		b.AwaitEarlier()
-		results := e.prepare(b.Int(0), []tile.Val{row}, []tile.Val{output})
-		zero := b.Zero()
-		sums := b.Vars("sum", zero[:])
-		b.For("split", 0, splits, together, func(first tile.Val) {
-			var wanted, addresses []tile.Val
-			for i := range together {
-				split := first.Add(i)
-				wanted = append(wanted, output.Lt(e.outputs).And(split.Lt(splits)))
-				addresses = append(addresses, partials.At(split.Mul(e.rows).Add(row).Mul(e.outputs).Add(output), 4))
-			}
-			for _, term := range e.loadWhere("term", wanted, addresses) {
-				tile.Assign(sums, addAll(tile.Values(sums), term))
-			}
+		f.Finish(func() []tile.Val {
+			zero := b.Zero()
+			sums := b.Vars("sum", zero[:])
+			b.For("split", 0, splits, together, func(first tile.Val) {
+				var wanted, addresses []tile.Val
+				for i := range together {
+					split := first.Add(i)
+					wanted = append(wanted, f.Output.Lt(f.outputs).And(split.Lt(splits)))
+					addresses = append(addresses, partials.At(split.Mul(f.rows).Add(f.Row).Mul(f.outputs).Add(f.Output), 4))
+				}
+				for _, term := range f.loadWhere("term", wanted, addresses) {
+					tile.Assign(sums, addAll(tile.Values(sums), term))
+				}
+			})
+			return tile.Values(sums)
 		})
-		results.write([]tile.Val{b.Float(1)}, [][]tile.Val{tile.Values(sums)}, panelTeam-1)
 	}}
 }

@@ -25,6 +25,7 @@ type stager struct {
 	copier           *rowCopier
 	// The warp's rectangle starts at these places in the tile.
 	warpRow, warpPanel tile.Val
+	targetRow          func(row tile.Val) tile.Val
 }
 
 // stagedSplit returns the number of warps down a tile, and the panels that each multiplies.
@@ -42,6 +43,7 @@ func staged(m *matmul) {
 	tail := s.endSlab.Sub(m.tailSlabs).Named("tail")
 	m.If(tail.Lt(s.firstSlab), m.AdmitNext)
 	s.fill()
+	s.targetRow = m.stageTargets()
 	scales := s.stageScales()
 
 	sums := make([]panelSums, warpPanels)
@@ -120,7 +122,7 @@ func (s *stager) stageScales() int {
 	const team = 4
 	scales := s.Shared(4 * s.tile.Rows)
 	s.For("row", s.Thread().Div(team), s.tile.Rows, s.tile.Warps*ir.WarpLanes/team, func(row tile.Val) {
-		scale := s.scales(team, s.firstRow.Add(row))[0]
+		scale := s.scales(team, s.sourceRow(s.firstRow.Add(row)))[0]
 		s.If(s.InGroup().Eq(0), func() { row.Mul(4).Store(scales, scale) })
 	})
 	return scales
@@ -156,7 +158,7 @@ func (s *stager) finish(sums []panelSums, scales int) {
 		var values [][]tile.Val
 		for i := range together {
 			row := s.warpRow.Add(first).Add(laneRow(s.Builder, i))
-			rows, factors = append(rows, s.firstRow.Add(row).Named("row")), append(factors, row.Mul(4).Load(scales, 1)[0].AsFloat())
+			rows, factors = append(rows, s.targetRow(s.firstRow.Add(row)).Named("row")), append(factors, row.Mul(4).Load(scales, 1)[0].AsFloat())
 			for _, panel := range sums {
 				values = append(values, panel.quad(i))
 			}

@@ -1,0 +1,198 @@
+package check
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/experts"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// mixture is a layer of experts, and what is fused into it.
+type mixture struct {
+	experts.Config
+	// padding is the number of rows at the end that are not live.
+	padding int
+	// biased and scaled give the experts a bias and scales. fused ends a norm, adds to a stream, and starts a norm.
+	biased, scaled, fused bool
+}
+
+// mixtures returns layers that take every tile, ragged in every direction. Each is also run with one row.
+func mixtures(options Options) []mixture {
+	shape := func(rows, hidden, first, held int, r model.Routing) experts.Config {
+		return experts.Config{Routing: r, Hidden: hidden, First: first, Held: held, MaxRows: rows}
+	}
+	list := []mixture{
+		{Config: shape(21, 136, 0, 7, model.Routing{Count: 7, Chosen: 3, Intermediate: 69, Normalized: true, Scale: 1}), padding: 2, fused: true},
+		{Config: shape(75, 72, 2, 3, model.Routing{Count: 6, Chosen: 2, Intermediate: 12, Scale: 0.5}), scaled: true},
+		{Config: shape(5, 8, 90, 300, model.Routing{Count: 512, Chosen: 16, Intermediate: 4, Sigmoid: true, Groups: 8, GroupsChosen: 3, Normalized: true, Scale: 2.5}), biased: true, fused: true},
+		{Config: shape(6, 712, 0, 2, model.Routing{Count: 2, Chosen: 1, Intermediate: 8, Sigmoid: true, Scale: 1}), padding: 1},
+		{Config: shape(270, 8, 0, 3, model.Routing{Count: 3, Chosen: 2, Intermediate: 136, Scale: 1}), biased: true, fused: true},
+	}
+	if options.Long {
+		for _, rows := range []int{32, 300, 1100} {
+			r := model.Routing{Count: 32, Chosen: 8, Intermediate: 192, Groups: 4, GroupsChosen: 2, Normalized: true, Scale: 1}
+			list = append(list, mixture{Config: shape(rows, 520, 0, 32, r), padding: 3, fused: true})
+		}
+	}
+	return list
+}
+
+// Experts runs the kernels for mixtures of experts against float64 references, through the launcher that the runtime uses.
+func Experts(dev kernel.Device, lib *kernel.Library, options Options) (results []Result, err error) {
+	s := &denseSuite{dev: dev, results: map[string]*Result{}}
+	var done []int
+	for _, decoder := range lib.Decoders {
+		if slices.Contains(done, decoder.Bits) {
+			continue
+		}
+		done = append(done, decoder.Bits)
+		for i, m := range mixtures(options) {
+			m.Bits, m.GELU = decoder.Bits, i%2 == 1
+			k, err := experts.Load(dev, lib, m.Config)
+			if err != nil {
+				return nil, err
+			}
+			for _, rows := range []int{1, m.MaxRows} {
+				if launched := k.Launched(rows); slices.ContainsFunc(launched, options.wants) {
+					s.run(fmt.Sprintf("%d rows of %+v", rows, m), launched, func(c *denseCase) { m.check(c, k, rows) })
+				}
+			}
+		}
+	}
+	for _, name := range lib.Experts {
+		if result := s.results[name]; result != nil {
+			results = append(results, *result)
+		}
+	}
+	return results, nil
+}
+
+// spoiledRow has NaN for its logits and activations, where there are enough rows.
+const spoiledRow = 3
+
+func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
+	live := max(1, rows-m.padding)
+	ref, weights := m.draw(c)
+	x, logits := c.gaussian(rows, m.Hidden, 1, model.BF16), m.drawLogits(c, rows)
+	want, picks, scales := c.gaussian(rows, m.Hidden, 0, model.F32), make([][]int, rows), slices.Repeat([]float64{1}, rows)
+	run := experts.Mixture{Weights: weights, Rows: rows, Live: c.indices([]int{live}), Eps: denseEps, Add: m.fused}
+	var next *denseNorm
+	if m.fused {
+		ones := make([][]float64, rows)
+		for row := range ones {
+			ones[row] = scales[row:][:1]
+		}
+		run.Squares, want, next = c.scaleRows(ones, x), c.gaussian(rows, m.Hidden, 1, model.F32), c.startNorm(rows, m.Hidden)
+		run.Next = next.Normed
+	}
+	earlier := denseEncode(want, model.F32).Data
+	for row := range live {
+		picks[row] = ref.addRow(want[row], x[row], scales[row], logits[row][:m.Count])
+	}
+	if live > spoiledRow {
+		x[spoiledRow][0], logits[spoiledRow], picks[spoiledRow] = math.NaN(), slices.Repeat([]float64{math.NaN()}, len(logits[0])), nil
+	}
+	out, workspace := c.output(4*rows*m.Hidden), c.output(int(k.WorkspaceBytes()))
+	run.Out, run.Workspace = out.Ptr, workspace.Ptr
+	run.X, run.Logits = c.input(denseEncode(x, model.BF16).Data), c.input(denseEncode(logits, model.F32).Data)
+	// The workspace keeps its poison, as an earlier step may have left anything there.
+	launch := func() []byte {
+		if m.fused {
+			c.do(func() error { return c.dev.Write(out.Ptr, earlier) })
+		}
+		c.do(func() error { return k.Run(&run) })
+		return c.read(out)
+	}
+	got := launch()
+	left := c.read(workspace)[k.Picks(0):]
+	c.do(func() error { return m.comparePicks(left, picks, live) })
+	if rows > 1 && rows < 32 && !bytes.Equal(got, launch()) {
+		c.do(func() error { return errors.New("a second run gave other bits") })
+	}
+	if live > spoiledRow {
+		want[spoiledRow] = nil
+	}
+	// The gated values are rounded to bf16. Their errors are independent, but a short sum may be small by cancellation.
+	const tolerance = 2 * denseBF16Rounding
+	compareKept(c, denseDecode(got, model.F32), want, m.Hidden, tolerance)
+	if next != nil && rows == 1 {
+		next.compare(c, want, tolerance)
+	}
+}
+
+// compareKept is compare for the rows that are not nil.
+func compareKept(c *denseCase, got []float64, want [][]float64, width int, tolerance float64) {
+	for row := range want {
+		if want[row] == nil {
+			want[row] = make([]float64, width)
+			clear(got[row*width:][:width])
+		}
+	}
+	c.compare(got, want, tolerance)
+}
+
+// comparePicks lets a live row with no picks have any experts.
+func (m *mixture) comparePicks(data []byte, want [][]int, live int) error {
+	for row, picks := range want {
+		for i := range m.Chosen {
+			got := int(int32(binary.LittleEndian.Uint32(data[4*(row*m.Chosen+i):])))
+			if row >= live && got != -1 || row < live && (got < 0 || got >= m.Count) || picks != nil && got != picks[i] {
+				return fmt.Errorf("choice %d of row %d is expert %d, and the reference has %v", i, row, got, picks)
+			}
+		}
+	}
+	return nil
+}
+
+// drawLogits favours one held expert and shuns the last, so that tiles overflow or stay empty.
+// Logits are multiples of a quarter, so that scores are equal or far apart.
+func (m *mixture) drawLogits(c *denseCase, rows int) [][]float64 {
+	logits := c.gaussian(rows, (m.Count+3)/4*4, 1.5, model.F32)
+	for _, row := range logits {
+		row[m.First] += 4
+		row[m.Count-1] -= 20
+		for i := range row {
+			row[i] = math.Round(4*row[i]) / 4
+		}
+	}
+	return logits
+}
+
+// draw makes and uploads a layer's weights.
+func (m *mixture) draw(c *denseCase) (*expertsReference, experts.Weights) {
+	ref, w := &expertsReference{Config: m.Config}, experts.Weights{}
+	var gateUps, downs []dense.Source
+	for range m.Held {
+		e := expertReference{c.drawWeights(m.Intermediate, m.Hidden, m.Bits), c.drawWeights(m.Intermediate, m.Hidden, m.Bits), c.drawWeights(m.Hidden, m.Intermediate, m.Bits)}
+		gateUps = append(gateUps, dense.Interleave(denseEncode(e.gate, model.F32), denseEncode(e.up, model.F32)))
+		downs, ref.held = append(downs, dense.Stack(denseEncode(e.down, model.F32))), append(ref.held, e)
+	}
+	w.GateUp, w.Down = c.weightsEndToEnd(gateUps, m.Bits), c.weightsEndToEnd(downs, m.Bits)
+	vector := func(deviation float64) ([]float64, kernel.Ptr) {
+		values := c.gaussian(1, m.Count, deviation, model.F32)
+		return values[0], c.input(denseEncode(values, model.F32).Data)
+	}
+	if m.biased {
+		ref.bias, w.Bias = vector(0.1)
+	}
+	if m.scaled {
+		ref.scales, w.Scales = vector(1)
+	}
+	return ref, w
+}
+
+func (c *denseCase) weightsEndToEnd(sources []dense.Source, bits int) dense.Matrix {
+	size := sources[0].At(0, bits).Bytes()
+	base, uploader := c.alloc(int64(len(sources))*size), dense.NewUploader(c.dev, dense.StagingBytes)
+	for i, source := range sources {
+		c.do(func() error { return uploader.Matrix(source.At(base.Add(int64(i)*size), bits), source) })
+	}
+	return sources[0].At(base, bits)
+}

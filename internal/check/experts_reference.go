@@ -1,0 +1,108 @@
+package check
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/experts"
+	"github.com/kerf/kerf/internal/runtime/model"
+)
+
+// expertsReference is a layer of experts in float64. bias and scales may be nil.
+type expertsReference struct {
+	experts.Config
+	held         []expertReference
+	bias, scales []float64
+}
+
+type expertReference struct{ gate, up, down [][]float64 }
+
+// addRow adds the weighted results of the held experts for x times a scale, and returns the row's picks.
+func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []float64) []int {
+	scores := r.scores(logits)
+	picks, total := r.pick(scores), 0.0
+	for _, expert := range picks {
+		total += scores[expert]
+	}
+	for _, expert := range picks {
+		if expert < r.First || expert >= r.First+r.Held {
+			continue
+		}
+		weight := scores[expert] * float64(r.Scale)
+		if r.Normalized {
+			weight /= total
+		}
+		if r.scales != nil {
+			weight *= r.scales[expert]
+		}
+		e, gated := r.held[expert-r.First], make([]float64, r.Intermediate)
+		for i := range gated {
+			gated[i] = r.activate(scale*roundedDot(e.gate[i], x)) * scale * roundedDot(e.up[i], x)
+		}
+		for i := range sums {
+			sums[i] += weight * roundedDot(e.down[i], gated)
+		}
+	}
+	return picks
+}
+
+// roundedDot rounds the weights as a kernel does.
+func roundedDot(weights, x []float64) (sum float64) {
+	for i, w := range weights {
+		sum += denseRound(w, model.BF16) * x[i]
+	}
+	return sum
+}
+
+func (r *expertsReference) activate(x float64) float64 {
+	if r.GELU {
+		return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
+	}
+	return x / (1 + math.Exp(-x))
+}
+
+func (r *expertsReference) scores(logits []float64) (scores []float64) {
+	var mass float64
+	for _, logit := range logits {
+		mass += math.Exp(logit)
+	}
+	for _, logit := range logits {
+		if r.Sigmoid {
+			mass = 1 + math.Exp(logit)
+		}
+		scores = append(scores, math.Exp(logit)/mass)
+	}
+	return scores
+}
+
+func (r *expertsReference) pick(scores []float64) []int {
+	keys := slices.Clone(scores)
+	for i, bias := range r.bias {
+		keys[i] += bias
+	}
+	if r.Groups > 1 {
+		groups := slices.Collect(slices.Chunk(keys, r.Count/r.Groups))
+		var merits []float64
+		for _, group := range groups {
+			order := highestFirst(group)
+			merits = append(merits, group[order[0]]+group[order[1]])
+		}
+		for _, dropped := range highestFirst(merits)[r.GroupsChosen:] {
+			for i := range groups[dropped] {
+				groups[dropped][i] = math.Inf(-1)
+			}
+		}
+	}
+	return highestFirst(keys)[:r.Chosen]
+}
+
+// highestFirst returns the indices of the values, with equal ones in their own order.
+func highestFirst(values []float64) []int {
+	order := make([]int, len(values))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(values[b], values[a]) })
+	return order
+}

@@ -1,0 +1,9 @@
+package dense
+
+// Flags returns the bits that ask a kernel with a matmul's epilogue for that of the product.
+func (p *Product) Flags() int32 { return p.flags() }
+
+// TailSlabs is how many slabs a block with so many outputs has left when it admits the next kernel.
+func (m Matrix) TailSlabs(outputs int) int {
+	return tailBytes / (outputs / panelOutputs * slabBytes(m.Bits))
+}

@@ -1,0 +1,42 @@
+package experts
+
+import (
+	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// workspace is the memory through which the kernels pass their results. Their parameters describe the fields.
+type workspace struct {
+	picks, scores            kernel.Ptr
+	owners, members, sources kernel.Ptr
+	// gated is bf16 [pairs][padded width of an expert], and results f32 [pairs][hidden].
+	gated, results kernel.Ptr
+}
+
+// WorkspaceBytes returns the size of Mixture.Workspace.
+func (k *Kernels) WorkspaceBytes() int64 { return k.bytes }
+
+func (k *Kernels) layOut() {
+	take := func(bytes int) kernel.Ptr {
+		const align = 256
+		start := k.bytes
+		k.bytes += int64(ceilDiv(bytes, align) * align)
+		return kernel.Ptr(start)
+	}
+	pairs, tiles, lines := k.MaxRows*k.Chosen, k.Chosen, k.Chosen*tileRows(&k.matmuls[0])
+	for i := range k.matmuls {
+		rows := tileRows(&k.matmuls[i])
+		tiles, lines = max(tiles, k.tiles(k.MaxRows, rows)), max(lines, rows*k.tiles(k.MaxRows, rows))
+	}
+	k.offsets = workspace{
+		picks: take(4 * pairs), scores: take(4 * pairs), owners: take(4 * tiles), members: take(4 * lines), sources: take(4 * lines),
+		gated: take(2 * pairs * dense.Padded(k.Intermediate)), results: take(4 * pairs * k.Hidden),
+	}
+}
+
+func (w workspace) at(base kernel.Ptr) workspace {
+	return workspace{base + w.picks, base + w.scores, base + w.owners, base + w.members, base + w.sources, base + w.gated, base + w.results}
+}
+
+// Picks returns where Run leaves the rows' experts, best first: i32 [rows][Chosen], with -1 for padding.
+func (k *Kernels) Picks(workspace kernel.Ptr) kernel.Ptr { return k.offsets.at(workspace).picks }
