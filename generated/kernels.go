@@ -1246,6 +1246,528 @@ func (k SamplePick) Launch(grid kernel.Grid, args SamplePickArgs) error {
 	return k.function.Launch(grid, k.words[:])
 }
 
+// ExpertsRouteArgs holds the arguments of the experts_route kernels.
+type ExpertsRouteArgs struct {
+	// Picks receives each pair's expert, or -1 in a row of padding, i32 [pairs]
+	Picks kernel.Ptr
+	// Scores receives each pair's score, f32 [pairs]
+	Scores kernel.Ptr
+	// Logits is the router's results, f32 [rows][experts, rounded up to 4]
+	Logits kernel.Ptr
+	// ChoiceBias is added to the scores for the choice alone, f32 [experts]
+	ChoiceBias kernel.Ptr
+	// Experts is the number of experts
+	Experts int32
+	// Chosen is the number of experts that a row takes
+	Chosen int32
+	// Groups is the number of equal groups of experts, if above 1
+	Groups int32
+	// GroupsChosen is the number of groups that a row may pick from
+	GroupsChosen int32
+	// Routing adds 1 to score by a sigmoid and not a softmax, and 2 to add choice_bias
+	Routing int32
+	// Live is the number of rows before the padding, i32, which no kernel writes
+	Live kernel.Ptr
+}
+
+// ExpertsRoute is a loaded kernel of the experts_route family.
+//
+// Picks each row's experts. The grid is (rows).
+type ExpertsRoute struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[10]uint64
+}
+
+// LoadExpertsRoute prepares the named experts_route kernel of lib on dev.
+func LoadExpertsRoute(dev kernel.Device, lib *kernel.Library, name string) (ExpertsRoute, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "picks", Type: "ptr"},
+		{Name: "scores", Type: "ptr"},
+		{Name: "logits", Type: "ptr"},
+		{Name: "choice_bias", Type: "ptr"},
+		{Name: "experts", Type: "i32"},
+		{Name: "chosen", Type: "i32"},
+		{Name: "groups", Type: "i32"},
+		{Name: "groups_chosen", Type: "i32"},
+		{Name: "routing", Type: "i32"},
+		{Name: "live", Type: "ptr"},
+	})
+	if err != nil {
+		return ExpertsRoute{}, err
+	}
+	return ExpertsRoute{lib.Kernel(name), function, new([10]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k ExpertsRoute) Launch(grid kernel.Grid, args ExpertsRouteArgs) error {
+	*k.words = [10]uint64{
+		uint64(args.Picks),
+		uint64(args.Scores),
+		uint64(args.Logits),
+		uint64(args.ChoiceBias),
+		uint64(uint32(args.Experts)),
+		uint64(uint32(args.Chosen)),
+		uint64(uint32(args.Groups)),
+		uint64(uint32(args.GroupsChosen)),
+		uint64(uint32(args.Routing)),
+		uint64(args.Live),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ExpertsSortArgs holds the arguments of the experts_sort kernels.
+type ExpertsSortArgs struct {
+	// Owners receives each tile's expert among those held, or -1 for an empty tile, i32 [tiles]
+	Owners kernel.Ptr
+	// Members receives the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
+	Members kernel.Ptr
+	// Sources is like members, but receives the pairs' rows
+	Sources kernel.Ptr
+	// Picks is each pair's expert, or -1 in a row of padding, i32 [pairs]
+	Picks kernel.Ptr
+	// Pairs is the number of pairs
+	Pairs int32
+	// Chosen is the number of experts that a row takes
+	Chosen int32
+	// Tiles is the most tiles that the pairs could take
+	Tiles int32
+	// TileRows is the number of lines in a tile
+	TileRows int32
+	// FirstHeld is the first expert whose weights are here
+	FirstHeld int32
+	// Held is the number of experts whose weights are here
+	Held int32
+}
+
+// ExpertsSort is a loaded kernel of the experts_sort family.
+//
+// Puts the pairs of each held expert in tiles of their own. The grid is (1).
+type ExpertsSort struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[10]uint64
+}
+
+// LoadExpertsSort prepares the named experts_sort kernel of lib on dev.
+func LoadExpertsSort(dev kernel.Device, lib *kernel.Library, name string) (ExpertsSort, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "owners", Type: "ptr"},
+		{Name: "members", Type: "ptr"},
+		{Name: "sources", Type: "ptr"},
+		{Name: "picks", Type: "ptr"},
+		{Name: "pairs", Type: "i32"},
+		{Name: "chosen", Type: "i32"},
+		{Name: "tiles", Type: "i32"},
+		{Name: "tile_rows", Type: "i32"},
+		{Name: "first_held", Type: "i32"},
+		{Name: "held", Type: "i32"},
+	})
+	if err != nil {
+		return ExpertsSort{}, err
+	}
+	return ExpertsSort{lib.Kernel(name), function, new([10]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k ExpertsSort) Launch(grid kernel.Grid, args ExpertsSortArgs) error {
+	*k.words = [10]uint64{
+		uint64(args.Owners),
+		uint64(args.Members),
+		uint64(args.Sources),
+		uint64(args.Picks),
+		uint64(uint32(args.Pairs)),
+		uint64(uint32(args.Chosen)),
+		uint64(uint32(args.Tiles)),
+		uint64(uint32(args.TileRows)),
+		uint64(uint32(args.FirstHeld)),
+		uint64(uint32(args.Held)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ExpertsCombineArgs holds the arguments of the experts_combine kernels.
+type ExpertsCombineArgs struct {
+	// Out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
+	Out kernel.Ptr
+	// Addend is f32 [rows][outputs], and may be out
+	Addend kernel.Ptr
+	// Bias is f32 [outputs]
+	Bias kernel.Ptr
+	// Gains is the weights of the next norm, f32 [outputs]
+	Gains kernel.Ptr
+	// Normed receives out times the gains, bf16 [rows][outputs]
+	Normed kernel.Ptr
+	// Squares receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its
+	// padding must be zero
+	Squares kernel.Ptr
+	// Rows is the number of rows
+	Rows int32
+	// Outputs is the number of sums in a row, a multiple of 4
+	Outputs int32
+	// Flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add
+	// the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, 32,
+	// for a kernel with the constant takes_pairs, to add the rows' adapters, and 64 for GELU in place
+	// of SiLU
+	Flags int32
+	// Results is f32 [pairs][outputs]; those of pairs with no expert here are read and dropped
+	Results kernel.Ptr
+	// Picks is each pair's expert, or -1 in a row of padding, i32 [pairs]
+	Picks kernel.Ptr
+	// Scores is each pair's score, f32 [pairs]
+	Scores kernel.Ptr
+	// Scales multiplies each expert's weight, f32 [experts]
+	Scales kernel.Ptr
+	// Chosen is the number of experts that a row takes
+	Chosen int32
+	// Weighting adds 1 to divide a row's scores by their sum, and 2 to use scales
+	Weighting int32
+	// Scale multiplies every weight
+	Scale float32
+	// FirstHeld is the first expert whose weights are here
+	FirstHeld int32
+	// Held is the number of experts whose weights are here
+	Held int32
+}
+
+// ExpertsCombine is a loaded kernel of the experts_combine family.
+//
+// Adds the weighted results of each row's held experts, and applies a matmul's epilogue. The grid
+// is (rows, tiles of outputs).
+type ExpertsCombine struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[18]uint64
+}
+
+// LoadExpertsCombine prepares the named experts_combine kernel of lib on dev.
+func LoadExpertsCombine(dev kernel.Device, lib *kernel.Library, name string) (ExpertsCombine, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "out", Type: "ptr"},
+		{Name: "addend", Type: "ptr"},
+		{Name: "bias", Type: "ptr"},
+		{Name: "gains", Type: "ptr"},
+		{Name: "normed", Type: "ptr"},
+		{Name: "squares", Type: "ptr"},
+		{Name: "rows", Type: "i32"},
+		{Name: "outputs", Type: "i32"},
+		{Name: "flags", Type: "i32"},
+		{Name: "results", Type: "ptr"},
+		{Name: "picks", Type: "ptr"},
+		{Name: "scores", Type: "ptr"},
+		{Name: "scales", Type: "ptr"},
+		{Name: "chosen", Type: "i32"},
+		{Name: "weighting", Type: "i32"},
+		{Name: "scale", Type: "f32"},
+		{Name: "first_held", Type: "i32"},
+		{Name: "held", Type: "i32"},
+	})
+	if err != nil {
+		return ExpertsCombine{}, err
+	}
+	return ExpertsCombine{lib.Kernel(name), function, new([18]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k ExpertsCombine) Launch(grid kernel.Grid, args ExpertsCombineArgs) error {
+	*k.words = [18]uint64{
+		uint64(args.Out),
+		uint64(args.Addend),
+		uint64(args.Bias),
+		uint64(args.Gains),
+		uint64(args.Normed),
+		uint64(args.Squares),
+		uint64(uint32(args.Rows)),
+		uint64(uint32(args.Outputs)),
+		uint64(uint32(args.Flags)),
+		uint64(args.Results),
+		uint64(args.Picks),
+		uint64(args.Scores),
+		uint64(args.Scales),
+		uint64(uint32(args.Chosen)),
+		uint64(uint32(args.Weighting)),
+		uint64(math.Float32bits(args.Scale)),
+		uint64(uint32(args.FirstHeld)),
+		uint64(uint32(args.Held)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ExpertsSingleArgs holds the arguments of the experts_single kernels.
+type ExpertsSingleArgs struct {
+	// Out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
+	Out kernel.Ptr
+	// Addend is f32 [rows][outputs], and may be out
+	Addend kernel.Ptr
+	// Bias is f32 [outputs]
+	Bias kernel.Ptr
+	// Gains is the weights of the next norm, f32 [outputs]
+	Gains kernel.Ptr
+	// Normed receives out times the gains, bf16 [rows][outputs]
+	Normed kernel.Ptr
+	// Squares receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its
+	// padding must be zero
+	Squares kernel.Ptr
+	// Rows is the number of rows
+	Rows int32
+	// Outputs is the number of sums in a row, a multiple of 4
+	Outputs int32
+	// Flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add
+	// the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, 32,
+	// for a kernel with the constant takes_pairs, to add the rows' adapters, and 64 for GELU in place
+	// of SiLU
+	Flags int32
+	// X is the activations, bf16 [rows][inputs]
+	X kernel.Ptr
+	// XSquares is the squares that were written with the activations
+	XSquares kernel.Ptr
+	// Inputs is the number of terms in a sum, a multiple of 8
+	Inputs int32
+	// Eps is added to the mean square
+	Eps float32
+	// Weights is the matrix, in panels of slabs
+	Weights kernel.Ptr
+	// SplitSlabs is the number of slabs of inputs in a split
+	SplitSlabs int32
+	// Blocks is the size of the grid
+	Blocks int32
+	// TailSlabs is how many slabs of a panel a block has left when it admits the next kernel
+	TailSlabs int32
+	// Owners receives each tile's expert among those held, or -1 for an empty tile, i32 [tiles]
+	Owners kernel.Ptr
+	// Members receives the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
+	Members kernel.Ptr
+	// Picks receives each pair's expert, or -1 in a row of padding, i32 [pairs]
+	Picks kernel.Ptr
+	// Scores receives each pair's score, f32 [pairs]
+	Scores kernel.Ptr
+	// Logits is the router's results, f32 [rows][experts, rounded up to 4]
+	Logits kernel.Ptr
+	// ChoiceBias is added to the scores for the choice alone, f32 [experts]
+	ChoiceBias kernel.Ptr
+	// Experts is the number of experts
+	Experts int32
+	// Chosen is the number of experts that a row takes
+	Chosen int32
+	// Groups is the number of equal groups of experts, if above 1
+	Groups int32
+	// GroupsChosen is the number of groups that a row may pick from
+	GroupsChosen int32
+	// Routing adds 1 to score by a sigmoid and not a softmax, and 2 to add choice_bias
+	Routing int32
+	// FirstHeld is the first expert whose weights are here
+	FirstHeld int32
+	// Held is the number of experts whose weights are here
+	Held int32
+}
+
+// ExpertsSingle is a loaded kernel of the experts_single family.
+//
+// Is experts_route, experts_sort and experts_matmul for one row, whose pairs get a tile each. The
+// grid is (tiles of outputs, chosen).
+type ExpertsSingle struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[30]uint64
+}
+
+// LoadExpertsSingle prepares the named experts_single kernel of lib on dev.
+func LoadExpertsSingle(dev kernel.Device, lib *kernel.Library, name string) (ExpertsSingle, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "out", Type: "ptr"},
+		{Name: "addend", Type: "ptr"},
+		{Name: "bias", Type: "ptr"},
+		{Name: "gains", Type: "ptr"},
+		{Name: "normed", Type: "ptr"},
+		{Name: "squares", Type: "ptr"},
+		{Name: "rows", Type: "i32"},
+		{Name: "outputs", Type: "i32"},
+		{Name: "flags", Type: "i32"},
+		{Name: "x", Type: "ptr"},
+		{Name: "x_squares", Type: "ptr"},
+		{Name: "inputs", Type: "i32"},
+		{Name: "eps", Type: "f32"},
+		{Name: "weights", Type: "ptr"},
+		{Name: "split_slabs", Type: "i32"},
+		{Name: "blocks", Type: "i32"},
+		{Name: "tail_slabs", Type: "i32"},
+		{Name: "owners", Type: "ptr"},
+		{Name: "members", Type: "ptr"},
+		{Name: "picks", Type: "ptr"},
+		{Name: "scores", Type: "ptr"},
+		{Name: "logits", Type: "ptr"},
+		{Name: "choice_bias", Type: "ptr"},
+		{Name: "experts", Type: "i32"},
+		{Name: "chosen", Type: "i32"},
+		{Name: "groups", Type: "i32"},
+		{Name: "groups_chosen", Type: "i32"},
+		{Name: "routing", Type: "i32"},
+		{Name: "first_held", Type: "i32"},
+		{Name: "held", Type: "i32"},
+	})
+	if err != nil {
+		return ExpertsSingle{}, err
+	}
+	return ExpertsSingle{lib.Kernel(name), function, new([30]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k ExpertsSingle) Launch(grid kernel.Grid, args ExpertsSingleArgs) error {
+	*k.words = [30]uint64{
+		uint64(args.Out),
+		uint64(args.Addend),
+		uint64(args.Bias),
+		uint64(args.Gains),
+		uint64(args.Normed),
+		uint64(args.Squares),
+		uint64(uint32(args.Rows)),
+		uint64(uint32(args.Outputs)),
+		uint64(uint32(args.Flags)),
+		uint64(args.X),
+		uint64(args.XSquares),
+		uint64(uint32(args.Inputs)),
+		uint64(math.Float32bits(args.Eps)),
+		uint64(args.Weights),
+		uint64(uint32(args.SplitSlabs)),
+		uint64(uint32(args.Blocks)),
+		uint64(uint32(args.TailSlabs)),
+		uint64(args.Owners),
+		uint64(args.Members),
+		uint64(args.Picks),
+		uint64(args.Scores),
+		uint64(args.Logits),
+		uint64(args.ChoiceBias),
+		uint64(uint32(args.Experts)),
+		uint64(uint32(args.Chosen)),
+		uint64(uint32(args.Groups)),
+		uint64(uint32(args.GroupsChosen)),
+		uint64(uint32(args.Routing)),
+		uint64(uint32(args.FirstHeld)),
+		uint64(uint32(args.Held)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ExpertsMatmulArgs holds the arguments of the experts_matmul kernels.
+type ExpertsMatmulArgs struct {
+	// Out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
+	Out kernel.Ptr
+	// Addend is f32 [rows][outputs], and may be out
+	Addend kernel.Ptr
+	// Bias is f32 [outputs]
+	Bias kernel.Ptr
+	// Gains is the weights of the next norm, f32 [outputs]
+	Gains kernel.Ptr
+	// Normed receives out times the gains, bf16 [rows][outputs]
+	Normed kernel.Ptr
+	// Squares receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its
+	// padding must be zero
+	Squares kernel.Ptr
+	// Rows is the number of rows
+	Rows int32
+	// Outputs is the number of sums in a row, a multiple of 4
+	Outputs int32
+	// Flags adds 1 to add the addend, 2 to gate each odd sum by the SiLU of the one before, 4 to add
+	// the bias, 8 to divide by the root mean square from x_squares, 16 to write normed and squares, 32,
+	// for a kernel with the constant takes_pairs, to add the rows' adapters, and 64 for GELU in place
+	// of SiLU
+	Flags int32
+	// X is the activations, bf16 [rows][inputs]
+	X kernel.Ptr
+	// XSquares is the squares that were written with the activations
+	XSquares kernel.Ptr
+	// Inputs is the number of terms in a sum, a multiple of 8
+	Inputs int32
+	// Eps is added to the mean square
+	Eps float32
+	// Weights is the matrix, in panels of slabs
+	Weights kernel.Ptr
+	// SplitSlabs is the number of slabs of inputs in a split
+	SplitSlabs int32
+	// Blocks is the size of the grid
+	Blocks int32
+	// TailSlabs is how many slabs of a panel a block has left when it admits the next kernel
+	TailSlabs int32
+	// Owners is each tile's expert among those held, or -1 for an empty tile, i32 [tiles]
+	Owners kernel.Ptr
+	// Members is the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
+	Members kernel.Ptr
+	// Sources is like members, but has the pairs' rows of x
+	Sources kernel.Ptr
+}
+
+// ExpertsMatmul is a loaded kernel of the experts_matmul family.
+//
+// Multiplies each tile of pairs by its expert's matrix, with a matmul's epilogue. The matrices lie
+// end to end, and out has a row for each pair. The grid is (tiles of outputs, tiles).
+type ExpertsMatmul struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[20]uint64
+}
+
+// LoadExpertsMatmul prepares the named experts_matmul kernel of lib on dev.
+func LoadExpertsMatmul(dev kernel.Device, lib *kernel.Library, name string) (ExpertsMatmul, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "out", Type: "ptr"},
+		{Name: "addend", Type: "ptr"},
+		{Name: "bias", Type: "ptr"},
+		{Name: "gains", Type: "ptr"},
+		{Name: "normed", Type: "ptr"},
+		{Name: "squares", Type: "ptr"},
+		{Name: "rows", Type: "i32"},
+		{Name: "outputs", Type: "i32"},
+		{Name: "flags", Type: "i32"},
+		{Name: "x", Type: "ptr"},
+		{Name: "x_squares", Type: "ptr"},
+		{Name: "inputs", Type: "i32"},
+		{Name: "eps", Type: "f32"},
+		{Name: "weights", Type: "ptr"},
+		{Name: "split_slabs", Type: "i32"},
+		{Name: "blocks", Type: "i32"},
+		{Name: "tail_slabs", Type: "i32"},
+		{Name: "owners", Type: "ptr"},
+		{Name: "members", Type: "ptr"},
+		{Name: "sources", Type: "ptr"},
+	})
+	if err != nil {
+		return ExpertsMatmul{}, err
+	}
+	return ExpertsMatmul{lib.Kernel(name), function, new([20]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k ExpertsMatmul) Launch(grid kernel.Grid, args ExpertsMatmulArgs) error {
+	*k.words = [20]uint64{
+		uint64(args.Out),
+		uint64(args.Addend),
+		uint64(args.Bias),
+		uint64(args.Gains),
+		uint64(args.Normed),
+		uint64(args.Squares),
+		uint64(uint32(args.Rows)),
+		uint64(uint32(args.Outputs)),
+		uint64(uint32(args.Flags)),
+		uint64(args.X),
+		uint64(args.XSquares),
+		uint64(uint32(args.Inputs)),
+		uint64(math.Float32bits(args.Eps)),
+		uint64(args.Weights),
+		uint64(uint32(args.SplitSlabs)),
+		uint64(uint32(args.Blocks)),
+		uint64(uint32(args.TailSlabs)),
+		uint64(args.Owners),
+		uint64(args.Members),
+		uint64(args.Sources),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
 // ShrinkArgs holds the arguments of the shrink kernels.
 type ShrinkArgs struct {
 	// Ranks is i32 [rows]; a row of rank 0 gives zeros
@@ -1670,285 +2192,297 @@ func (k Chain) Launch(grid kernel.Grid, args ChainArgs) error {
 
 // The names of the kernels in Files.
 const (
-	NameAppendD64F16F16P16             = "append_d64_f16_f16_p16"
-	NameEncodeD64F16F16P16             = "encode_d64_f16_f16_p16"
-	NameRestoreD64F16F16P16            = "restore_d64_f16_f16_p16"
-	NameDecodeD64F16F16P16H4           = "decode_d64_f16_f16_p16_h4"
-	NamePrefillD64F16F16P16            = "prefill_d64_f16_f16_p16"
-	NameMergeD64                       = "merge_d64"
-	NamePrefill90D64F16F16P16          = "prefill90_d64_f16_f16_p16"
-	NameAppendD64BF16BF16P16           = "append_d64_bf16_bf16_p16"
-	NameEncodeD64BF16BF16P16           = "encode_d64_bf16_bf16_p16"
-	NameRestoreD64BF16BF16P16          = "restore_d64_bf16_bf16_p16"
-	NameDecodeD64BF16BF16P16H4         = "decode_d64_bf16_bf16_p16_h4"
-	NamePrefillD64BF16BF16P16          = "prefill_d64_bf16_bf16_p16"
-	NamePrefill90D64BF16BF16P16        = "prefill90_d64_bf16_bf16_p16"
-	NameEncodeD64Fp8Fp8P16             = "encode_d64_fp8_fp8_p16"
-	NameRestoreD64Fp8Fp8P16            = "restore_d64_fp8_fp8_p16"
-	NameDecodeD64Fp8Fp8P16H4           = "decode_d64_fp8_fp8_p16_h4"
-	NamePrefillD64Fp8Fp8P16            = "prefill_d64_fp8_fp8_p16"
-	NamePrefill90D64Fp8Fp8P16          = "prefill90_d64_fp8_fp8_p16"
-	NameEncodeD64Int8Int8P16           = "encode_d64_int8_int8_p16"
-	NameRestoreD64Int8Int8P16          = "restore_d64_int8_int8_p16"
-	NameDecodeD64Int8Int8P16H4         = "decode_d64_int8_int8_p16_h4"
-	NamePrefillD64Int8Int8P16          = "prefill_d64_int8_int8_p16"
-	NamePrefill90D64Int8Int8P16        = "prefill90_d64_int8_int8_p16"
-	NameEncodeD64Int4Int4P16           = "encode_d64_int4_int4_p16"
-	NameRestoreD64Int4Int4P16          = "restore_d64_int4_int4_p16"
-	NameDecodeD64Int4Int4P16H4         = "decode_d64_int4_int4_p16_h4"
-	NamePrefillD64Int4Int4P16          = "prefill_d64_int4_int4_p16"
-	NamePrefill90D64Int4Int4P16        = "prefill90_d64_int4_int4_p16"
-	NameAppendD64F16r1F16r1P16         = "append_d64_f16r1_f16r1_p16"
-	NameEncodeD64Tq4Tq4P16             = "encode_d64_tq4_tq4_p16"
-	NameRestoreD64Tq4Tq4P16            = "restore_d64_tq4_tq4_p16"
-	NameDecodeD64Tq4Tq4P16H4           = "decode_d64_tq4_tq4_p16_h4"
-	NamePrefillD64Tq4Tq4P16            = "prefill_d64_tq4_tq4_p16"
-	NameMergeD64R1                     = "merge_d64_r1"
-	NamePrefill90D64Tq4Tq4P16          = "prefill90_d64_tq4_tq4_p16"
-	NameEncodeD64Tq3Tq3P16             = "encode_d64_tq3_tq3_p16"
-	NameRestoreD64Tq3Tq3P16            = "restore_d64_tq3_tq3_p16"
-	NameDecodeD64Tq3Tq3P16H4           = "decode_d64_tq3_tq3_p16_h4"
-	NamePrefillD64Tq3Tq3P16            = "prefill_d64_tq3_tq3_p16"
-	NamePrefill90D64Tq3Tq3P16          = "prefill90_d64_tq3_tq3_p16"
-	NameEncodeD64Tq2Tq2P16             = "encode_d64_tq2_tq2_p16"
-	NameRestoreD64Tq2Tq2P16            = "restore_d64_tq2_tq2_p16"
-	NameDecodeD64Tq2Tq2P16H4           = "decode_d64_tq2_tq2_p16_h4"
-	NamePrefillD64Tq2Tq2P16            = "prefill_d64_tq2_tq2_p16"
-	NamePrefill90D64Tq2Tq2P16          = "prefill90_d64_tq2_tq2_p16"
-	NameEncodeD64Vq4Vq4P16             = "encode_d64_vq4_vq4_p16"
-	NameRestoreD64Vq4Vq4P16            = "restore_d64_vq4_vq4_p16"
-	NameDecodeD64Vq4Vq4P16H4           = "decode_d64_vq4_vq4_p16_h4"
-	NamePrefillD64Vq4Vq4P16            = "prefill_d64_vq4_vq4_p16"
-	NamePrefill90D64Vq4Vq4P16          = "prefill90_d64_vq4_vq4_p16"
-	NameEncodeD64Vq3p5Vq3p5P16         = "encode_d64_vq3p5_vq3p5_p16"
-	NameRestoreD64Vq3p5Vq3p5P16        = "restore_d64_vq3p5_vq3p5_p16"
-	NameDecodeD64Vq3p5Vq3p5P16H4       = "decode_d64_vq3p5_vq3p5_p16_h4"
-	NamePrefillD64Vq3p5Vq3p5P16        = "prefill_d64_vq3p5_vq3p5_p16"
-	NamePrefill90D64Vq3p5Vq3p5P16      = "prefill90_d64_vq3p5_vq3p5_p16"
-	NameEncodeD64Vq3Vq3P16             = "encode_d64_vq3_vq3_p16"
-	NameRestoreD64Vq3Vq3P16            = "restore_d64_vq3_vq3_p16"
-	NameDecodeD64Vq3Vq3P16H4           = "decode_d64_vq3_vq3_p16_h4"
-	NamePrefillD64Vq3Vq3P16            = "prefill_d64_vq3_vq3_p16"
-	NamePrefill90D64Vq3Vq3P16          = "prefill90_d64_vq3_vq3_p16"
-	NameEncodeD64Vq2p5Vq2p5P16         = "encode_d64_vq2p5_vq2p5_p16"
-	NameRestoreD64Vq2p5Vq2p5P16        = "restore_d64_vq2p5_vq2p5_p16"
-	NameDecodeD64Vq2p5Vq2p5P16H4       = "decode_d64_vq2p5_vq2p5_p16_h4"
-	NamePrefillD64Vq2p5Vq2p5P16        = "prefill_d64_vq2p5_vq2p5_p16"
-	NamePrefill90D64Vq2p5Vq2p5P16      = "prefill90_d64_vq2p5_vq2p5_p16"
-	NameEncodeD64Vq2Vq2P16             = "encode_d64_vq2_vq2_p16"
-	NameRestoreD64Vq2Vq2P16            = "restore_d64_vq2_vq2_p16"
-	NameDecodeD64Vq2Vq2P16H4           = "decode_d64_vq2_vq2_p16_h4"
-	NamePrefillD64Vq2Vq2P16            = "prefill_d64_vq2_vq2_p16"
-	NamePrefill90D64Vq2Vq2P16          = "prefill90_d64_vq2_vq2_p16"
-	NameAppendD64F16F16r1P16           = "append_d64_f16_f16r1_p16"
-	NameEncodeD64Int8Vq4P16            = "encode_d64_int8_vq4_p16"
-	NameRestoreD64Int8Vq4P16           = "restore_d64_int8_vq4_p16"
-	NameDecodeD64Int8Vq4P16H4          = "decode_d64_int8_vq4_p16_h4"
-	NamePrefillD64Int8Vq4P16           = "prefill_d64_int8_vq4_p16"
-	NamePrefill90D64Int8Vq4P16         = "prefill90_d64_int8_vq4_p16"
-	NameEncodeD64Rq5Vq4P16             = "encode_d64_rq5_vq4_p16"
-	NameRestoreD64Rq5Vq4P16            = "restore_d64_rq5_vq4_p16"
-	NameDecodeD64Rq5Vq4P16H4           = "decode_d64_rq5_vq4_p16_h4"
-	NamePrefillD64Rq5Vq4P16            = "prefill_d64_rq5_vq4_p16"
-	NamePrefill90D64Rq5Vq4P16          = "prefill90_d64_rq5_vq4_p16"
-	NameEncodeD64Rq5Vq3P16             = "encode_d64_rq5_vq3_p16"
-	NameRestoreD64Rq5Vq3P16            = "restore_d64_rq5_vq3_p16"
-	NameDecodeD64Rq5Vq3P16H4           = "decode_d64_rq5_vq3_p16_h4"
-	NamePrefillD64Rq5Vq3P16            = "prefill_d64_rq5_vq3_p16"
-	NamePrefill90D64Rq5Vq3P16          = "prefill90_d64_rq5_vq3_p16"
-	NameEncodeD64Vq4Vq3P16             = "encode_d64_vq4_vq3_p16"
-	NameRestoreD64Vq4Vq3P16            = "restore_d64_vq4_vq3_p16"
-	NameDecodeD64Vq4Vq3P16H4           = "decode_d64_vq4_vq3_p16_h4"
-	NamePrefillD64Vq4Vq3P16            = "prefill_d64_vq4_vq3_p16"
-	NamePrefill90D64Vq4Vq3P16          = "prefill90_d64_vq4_vq3_p16"
-	NameEncodeD64Vq3Vq4P16             = "encode_d64_vq3_vq4_p16"
-	NameRestoreD64Vq3Vq4P16            = "restore_d64_vq3_vq4_p16"
-	NameDecodeD64Vq3Vq4P16H4           = "decode_d64_vq3_vq4_p16_h4"
-	NamePrefillD64Vq3Vq4P16            = "prefill_d64_vq3_vq4_p16"
-	NamePrefill90D64Vq3Vq4P16          = "prefill90_d64_vq3_vq4_p16"
-	NameEncodeD64Vq3Vq2P16             = "encode_d64_vq3_vq2_p16"
-	NameRestoreD64Vq3Vq2P16            = "restore_d64_vq3_vq2_p16"
-	NameDecodeD64Vq3Vq2P16H4           = "decode_d64_vq3_vq2_p16_h4"
-	NamePrefillD64Vq3Vq2P16            = "prefill_d64_vq3_vq2_p16"
-	NamePrefill90D64Vq3Vq2P16          = "prefill90_d64_vq3_vq2_p16"
-	NameAppendD128F16F16P16            = "append_d128_f16_f16_p16"
-	NameEncodeD128F16F16P16            = "encode_d128_f16_f16_p16"
-	NameRestoreD128F16F16P16           = "restore_d128_f16_f16_p16"
-	NameDecodeD128F16F16P16H4          = "decode_d128_f16_f16_p16_h4"
-	NamePrefillD128F16F16P16           = "prefill_d128_f16_f16_p16"
-	NameMergeD128                      = "merge_d128"
-	NamePrefill90D128F16F16P16         = "prefill90_d128_f16_f16_p16"
-	NameAppendD128BF16BF16P16          = "append_d128_bf16_bf16_p16"
-	NameEncodeD128BF16BF16P16          = "encode_d128_bf16_bf16_p16"
-	NameRestoreD128BF16BF16P16         = "restore_d128_bf16_bf16_p16"
-	NameDecodeD128BF16BF16P16H4        = "decode_d128_bf16_bf16_p16_h4"
-	NamePrefillD128BF16BF16P16         = "prefill_d128_bf16_bf16_p16"
-	NamePrefill90D128BF16BF16P16       = "prefill90_d128_bf16_bf16_p16"
-	NameEncodeD128Fp8Fp8P16            = "encode_d128_fp8_fp8_p16"
-	NameRestoreD128Fp8Fp8P16           = "restore_d128_fp8_fp8_p16"
-	NameDecodeD128Fp8Fp8P16H4          = "decode_d128_fp8_fp8_p16_h4"
-	NamePrefillD128Fp8Fp8P16           = "prefill_d128_fp8_fp8_p16"
-	NamePrefill90D128Fp8Fp8P16         = "prefill90_d128_fp8_fp8_p16"
-	NameEncodeD128Int8Int8P16          = "encode_d128_int8_int8_p16"
-	NameRestoreD128Int8Int8P16         = "restore_d128_int8_int8_p16"
-	NameDecodeD128Int8Int8P16H4        = "decode_d128_int8_int8_p16_h4"
-	NamePrefillD128Int8Int8P16         = "prefill_d128_int8_int8_p16"
-	NamePrefill90D128Int8Int8P16       = "prefill90_d128_int8_int8_p16"
-	NameEncodeD128Int4Int4P16          = "encode_d128_int4_int4_p16"
-	NameRestoreD128Int4Int4P16         = "restore_d128_int4_int4_p16"
-	NameDecodeD128Int4Int4P16H4        = "decode_d128_int4_int4_p16_h4"
-	NamePrefillD128Int4Int4P16         = "prefill_d128_int4_int4_p16"
-	NamePrefill90D128Int4Int4P16       = "prefill90_d128_int4_int4_p16"
-	NameAppendD128F16r1F16r1P16        = "append_d128_f16r1_f16r1_p16"
-	NameEncodeD128Tq4Tq4P16            = "encode_d128_tq4_tq4_p16"
-	NameRestoreD128Tq4Tq4P16           = "restore_d128_tq4_tq4_p16"
-	NameDecodeD128Tq4Tq4P16H4          = "decode_d128_tq4_tq4_p16_h4"
-	NamePrefillD128Tq4Tq4P16           = "prefill_d128_tq4_tq4_p16"
-	NameMergeD128R1                    = "merge_d128_r1"
-	NamePrefill90D128Tq4Tq4P16         = "prefill90_d128_tq4_tq4_p16"
-	NameEncodeD128Tq3Tq3P16            = "encode_d128_tq3_tq3_p16"
-	NameRestoreD128Tq3Tq3P16           = "restore_d128_tq3_tq3_p16"
-	NameDecodeD128Tq3Tq3P16H4          = "decode_d128_tq3_tq3_p16_h4"
-	NamePrefillD128Tq3Tq3P16           = "prefill_d128_tq3_tq3_p16"
-	NamePrefill90D128Tq3Tq3P16         = "prefill90_d128_tq3_tq3_p16"
-	NameEncodeD128Tq2Tq2P16            = "encode_d128_tq2_tq2_p16"
-	NameRestoreD128Tq2Tq2P16           = "restore_d128_tq2_tq2_p16"
-	NameDecodeD128Tq2Tq2P16H4          = "decode_d128_tq2_tq2_p16_h4"
-	NamePrefillD128Tq2Tq2P16           = "prefill_d128_tq2_tq2_p16"
-	NamePrefill90D128Tq2Tq2P16         = "prefill90_d128_tq2_tq2_p16"
-	NameEncodeD128Vq4Vq4P16            = "encode_d128_vq4_vq4_p16"
-	NameRestoreD128Vq4Vq4P16           = "restore_d128_vq4_vq4_p16"
-	NameDecodeD128Vq4Vq4P16H4          = "decode_d128_vq4_vq4_p16_h4"
-	NamePrefillD128Vq4Vq4P16           = "prefill_d128_vq4_vq4_p16"
-	NamePrefill90D128Vq4Vq4P16         = "prefill90_d128_vq4_vq4_p16"
-	NameEncodeD128Vq3p5Vq3p5P16        = "encode_d128_vq3p5_vq3p5_p16"
-	NameRestoreD128Vq3p5Vq3p5P16       = "restore_d128_vq3p5_vq3p5_p16"
-	NameDecodeD128Vq3p5Vq3p5P16H4      = "decode_d128_vq3p5_vq3p5_p16_h4"
-	NamePrefillD128Vq3p5Vq3p5P16       = "prefill_d128_vq3p5_vq3p5_p16"
-	NamePrefill90D128Vq3p5Vq3p5P16     = "prefill90_d128_vq3p5_vq3p5_p16"
-	NameEncodeD128Vq3Vq3P16            = "encode_d128_vq3_vq3_p16"
-	NameRestoreD128Vq3Vq3P16           = "restore_d128_vq3_vq3_p16"
-	NameDecodeD128Vq3Vq3P16H4          = "decode_d128_vq3_vq3_p16_h4"
-	NamePrefillD128Vq3Vq3P16           = "prefill_d128_vq3_vq3_p16"
-	NamePrefill90D128Vq3Vq3P16         = "prefill90_d128_vq3_vq3_p16"
-	NameEncodeD128Vq2p5Vq2p5P16        = "encode_d128_vq2p5_vq2p5_p16"
-	NameRestoreD128Vq2p5Vq2p5P16       = "restore_d128_vq2p5_vq2p5_p16"
-	NameDecodeD128Vq2p5Vq2p5P16H4      = "decode_d128_vq2p5_vq2p5_p16_h4"
-	NamePrefillD128Vq2p5Vq2p5P16       = "prefill_d128_vq2p5_vq2p5_p16"
-	NamePrefill90D128Vq2p5Vq2p5P16     = "prefill90_d128_vq2p5_vq2p5_p16"
-	NameEncodeD128Vq2Vq2P16            = "encode_d128_vq2_vq2_p16"
-	NameRestoreD128Vq2Vq2P16           = "restore_d128_vq2_vq2_p16"
-	NameDecodeD128Vq2Vq2P16H4          = "decode_d128_vq2_vq2_p16_h4"
-	NamePrefillD128Vq2Vq2P16           = "prefill_d128_vq2_vq2_p16"
-	NamePrefill90D128Vq2Vq2P16         = "prefill90_d128_vq2_vq2_p16"
-	NameAppendD128F16F16r1P16          = "append_d128_f16_f16r1_p16"
-	NameEncodeD128Int8Vq4P16           = "encode_d128_int8_vq4_p16"
-	NameRestoreD128Int8Vq4P16          = "restore_d128_int8_vq4_p16"
-	NameDecodeD128Int8Vq4P16H4         = "decode_d128_int8_vq4_p16_h4"
-	NamePrefillD128Int8Vq4P16          = "prefill_d128_int8_vq4_p16"
-	NamePrefill90D128Int8Vq4P16        = "prefill90_d128_int8_vq4_p16"
-	NameEncodeD128Rq5Vq4P16            = "encode_d128_rq5_vq4_p16"
-	NameRestoreD128Rq5Vq4P16           = "restore_d128_rq5_vq4_p16"
-	NameDecodeD128Rq5Vq4P16H4          = "decode_d128_rq5_vq4_p16_h4"
-	NamePrefillD128Rq5Vq4P16           = "prefill_d128_rq5_vq4_p16"
-	NamePrefill90D128Rq5Vq4P16         = "prefill90_d128_rq5_vq4_p16"
-	NameEncodeD128Rq5Vq3P16            = "encode_d128_rq5_vq3_p16"
-	NameRestoreD128Rq5Vq3P16           = "restore_d128_rq5_vq3_p16"
-	NameDecodeD128Rq5Vq3P16H4          = "decode_d128_rq5_vq3_p16_h4"
-	NamePrefillD128Rq5Vq3P16           = "prefill_d128_rq5_vq3_p16"
-	NamePrefill90D128Rq5Vq3P16         = "prefill90_d128_rq5_vq3_p16"
-	NameEncodeD128Vq4Vq3P16            = "encode_d128_vq4_vq3_p16"
-	NameRestoreD128Vq4Vq3P16           = "restore_d128_vq4_vq3_p16"
-	NameDecodeD128Vq4Vq3P16H4          = "decode_d128_vq4_vq3_p16_h4"
-	NamePrefillD128Vq4Vq3P16           = "prefill_d128_vq4_vq3_p16"
-	NamePrefill90D128Vq4Vq3P16         = "prefill90_d128_vq4_vq3_p16"
-	NameEncodeD128Vq3Vq4P16            = "encode_d128_vq3_vq4_p16"
-	NameRestoreD128Vq3Vq4P16           = "restore_d128_vq3_vq4_p16"
-	NameDecodeD128Vq3Vq4P16H4          = "decode_d128_vq3_vq4_p16_h4"
-	NamePrefillD128Vq3Vq4P16           = "prefill_d128_vq3_vq4_p16"
-	NamePrefill90D128Vq3Vq4P16         = "prefill90_d128_vq3_vq4_p16"
-	NameEncodeD128Vq3Vq2P16            = "encode_d128_vq3_vq2_p16"
-	NameRestoreD128Vq3Vq2P16           = "restore_d128_vq3_vq2_p16"
-	NameDecodeD128Vq3Vq2P16H4          = "decode_d128_vq3_vq2_p16_h4"
-	NamePrefillD128Vq3Vq2P16           = "prefill_d128_vq3_vq2_p16"
-	NamePrefill90D128Vq3Vq2P16         = "prefill90_d128_vq3_vq2_p16"
-	NameDecodeD128F16F16P16H8          = "decode_d128_f16_f16_p16_h8"
-	NameDecodeD128Vq4Vq4P16H8          = "decode_d128_vq4_vq4_p16_h8"
-	NameAppendD256F16F16P16            = "append_d256_f16_f16_p16"
-	NameEncodeD256F16F16P16            = "encode_d256_f16_f16_p16"
-	NameRestoreD256F16F16P16           = "restore_d256_f16_f16_p16"
-	NameDecodeD256F16F16P16H4          = "decode_d256_f16_f16_p16_h4"
-	NamePrefillD256F16F16P16           = "prefill_d256_f16_f16_p16"
-	NameMergeD256                      = "merge_d256"
-	NamePrefill90D256F16F16P16         = "prefill90_d256_f16_f16_p16"
-	NameAppendD256F16r1F16r1P16        = "append_d256_f16r1_f16r1_p16"
-	NameEncodeD256Vq4Vq4P16            = "encode_d256_vq4_vq4_p16"
-	NameRestoreD256Vq4Vq4P16           = "restore_d256_vq4_vq4_p16"
-	NameDecodeD256Vq4Vq4P16H4          = "decode_d256_vq4_vq4_p16_h4"
-	NamePrefillD256Vq4Vq4P16           = "prefill_d256_vq4_vq4_p16"
-	NameMergeD256R1                    = "merge_d256_r1"
-	NamePrefill90D256Vq4Vq4P16         = "prefill90_d256_vq4_vq4_p16"
-	NameAppendD512F16F16P16            = "append_d512_f16_f16_p16"
-	NameEncodeD512F16F16P16            = "encode_d512_f16_f16_p16"
-	NameRestoreD512F16F16P16           = "restore_d512_f16_f16_p16"
-	NameDecodeD512F16F16P16H4          = "decode_d512_f16_f16_p16_h4"
-	NamePrefillD512F16F16P16           = "prefill_d512_f16_f16_p16"
-	NameMergeD512                      = "merge_d512"
-	NameAppendD512F16r1F16r1P16        = "append_d512_f16r1_f16r1_p16"
-	NameEncodeD512Vq4Vq4P16            = "encode_d512_vq4_vq4_p16"
-	NameRestoreD512Vq4Vq4P16           = "restore_d512_vq4_vq4_p16"
-	NameDecodeD512Vq4Vq4P16H4          = "decode_d512_vq4_vq4_p16_h4"
-	NamePrefillD512Vq4Vq4P16           = "prefill_d512_vq4_vq4_p16"
-	NameMergeD512R1                    = "merge_d512_r1"
-	NameEmbed                          = "embed"
-	NameFinalNorm                      = "final_norm"
-	NameMix                            = "mix"
-	NameCapLogits                      = "cap_logits"
-	NameGateInputs                     = "gate_inputs"
-	NameSumSplits                      = "sum_splits"
-	NameMatmulB16Stream4x32W8S5        = "matmul_b16_stream4x32_w8_s5"
-	NameMatmulB16Stream8x32W8S5        = "matmul_b16_stream8x32_w8_s5"
-	NameMatmulB16Stream16x32W8S4       = "matmul_b16_stream16x32_w8_s4"
-	NameMatmulB16Stream32x32W4S6       = "matmul_b16_stream32x32_w4_s6"
-	NameMatmulB16Warpgroup64x128W4S5   = "matmul_b16_warpgroup64x128_w4_s5"
-	NameMatmulB16Staged128x128W4S3     = "matmul_b16_staged128x128_w4_s3"
-	NameMatmulB16Warpgroup128x128W8S6  = "matmul_b16_warpgroup128x128_w8_s6"
-	NameMatmulB16Warpgroup128x256W8S4  = "matmul_b16_warpgroup128x256_w8_s4"
-	NameMatmulB16Stream4x32W8S2        = "matmul_b16_stream4x32_w8_s2"
-	NameMatmulB16Stream8x32W8S2        = "matmul_b16_stream8x32_w8_s2"
-	NameMatmulB16Stream16x32W6S2       = "matmul_b16_stream16x32_w6_s2"
-	NameMatmulB16Staged32x128W4S4      = "matmul_b16_staged32x128_w4_s4"
-	NameMatmulB16Staged64x128W4S4      = "matmul_b16_staged64x128_w4_s4"
-	NameMatmulB8Stream4x32W16S2        = "matmul_b8_stream4x32_w16_s2"
-	NameMatmulB8Stream8x32W8S8         = "matmul_b8_stream8x32_w8_s8"
-	NameMatmulB8Stream16x32W8S6        = "matmul_b8_stream16x32_w8_s6"
-	NameMatmulB8Stream32x32W8S3        = "matmul_b8_stream32x32_w8_s3"
-	NameMatmulB8Staged64x256W8S4       = "matmul_b8_staged64x256_w8_s4"
-	NameMatmulB8Staged128x128W4S3      = "matmul_b8_staged128x128_w4_s3"
-	NameMatmulB8Warpgroup128x128W8S6   = "matmul_b8_warpgroup128x128_w8_s6"
-	NameMatmulB8Warpgroup256x128W8S4   = "matmul_b8_warpgroup256x128_w8_s4"
-	NameMatmulB8Stream8x32W8S3         = "matmul_b8_stream8x32_w8_s3"
-	NameMatmulB8Stream16x32W6S2        = "matmul_b8_stream16x32_w6_s2"
-	NameMatmulB8Staged32x128W4S6       = "matmul_b8_staged32x128_w4_s6"
-	NameMatmulB8Staged64x128W4S5       = "matmul_b8_staged64x128_w4_s5"
-	NameMatmulB4Stream4x32W16S3        = "matmul_b4_stream4x32_w16_s3"
-	NameMatmulB4Stream8x32W16S2        = "matmul_b4_stream8x32_w16_s2"
-	NameMatmulB4Stream16x32W8S3        = "matmul_b4_stream16x32_w8_s3"
-	NameMatmulB4Staged32x256W4S12      = "matmul_b4_staged32x256_w4_s12"
-	NameMatmulB4Staged64x256W8S4       = "matmul_b4_staged64x256_w8_s4"
-	NameMatmulB4Staged128x128W4S4      = "matmul_b4_staged128x128_w4_s4"
-	NameMatmulB4Warpgroup128x128W8S6   = "matmul_b4_warpgroup128x128_w8_s6"
-	NameMatmulB4Warpgroup256x128W8S4   = "matmul_b4_warpgroup256x128_w8_s4"
-	NameMatmulB4Staged32x128W4S8       = "matmul_b4_staged32x128_w4_s8"
-	NameSampleRuns                     = "sample_runs"
-	NameSamplePick                     = "sample_pick"
-	NameShrink8                        = "shrink8"
-	NameShrink32                       = "shrink32"
-	NameExpand8P4                      = "expand8_p4"
-	NameExpand8P1                      = "expand8_p1"
-	NameExpand32P1                     = "expand32_p1"
-	NameShrinkTokens                   = "shrink_tokens"
-	NamePickRanks                      = "pick_ranks"
-	NameChain_16x16x16_16x28x32R16Few  = "chain_16x16x16_16x28x32_r16_few"
-	NameChain_16x16x16_16x28x32R16Many = "chain_16x16x16_16x28x32_r16_many"
+	NameAppendD64F16F16P16               = "append_d64_f16_f16_p16"
+	NameEncodeD64F16F16P16               = "encode_d64_f16_f16_p16"
+	NameRestoreD64F16F16P16              = "restore_d64_f16_f16_p16"
+	NameDecodeD64F16F16P16H4             = "decode_d64_f16_f16_p16_h4"
+	NamePrefillD64F16F16P16              = "prefill_d64_f16_f16_p16"
+	NameMergeD64                         = "merge_d64"
+	NamePrefill90D64F16F16P16            = "prefill90_d64_f16_f16_p16"
+	NameAppendD64BF16BF16P16             = "append_d64_bf16_bf16_p16"
+	NameEncodeD64BF16BF16P16             = "encode_d64_bf16_bf16_p16"
+	NameRestoreD64BF16BF16P16            = "restore_d64_bf16_bf16_p16"
+	NameDecodeD64BF16BF16P16H4           = "decode_d64_bf16_bf16_p16_h4"
+	NamePrefillD64BF16BF16P16            = "prefill_d64_bf16_bf16_p16"
+	NamePrefill90D64BF16BF16P16          = "prefill90_d64_bf16_bf16_p16"
+	NameEncodeD64Fp8Fp8P16               = "encode_d64_fp8_fp8_p16"
+	NameRestoreD64Fp8Fp8P16              = "restore_d64_fp8_fp8_p16"
+	NameDecodeD64Fp8Fp8P16H4             = "decode_d64_fp8_fp8_p16_h4"
+	NamePrefillD64Fp8Fp8P16              = "prefill_d64_fp8_fp8_p16"
+	NamePrefill90D64Fp8Fp8P16            = "prefill90_d64_fp8_fp8_p16"
+	NameEncodeD64Int8Int8P16             = "encode_d64_int8_int8_p16"
+	NameRestoreD64Int8Int8P16            = "restore_d64_int8_int8_p16"
+	NameDecodeD64Int8Int8P16H4           = "decode_d64_int8_int8_p16_h4"
+	NamePrefillD64Int8Int8P16            = "prefill_d64_int8_int8_p16"
+	NamePrefill90D64Int8Int8P16          = "prefill90_d64_int8_int8_p16"
+	NameEncodeD64Int4Int4P16             = "encode_d64_int4_int4_p16"
+	NameRestoreD64Int4Int4P16            = "restore_d64_int4_int4_p16"
+	NameDecodeD64Int4Int4P16H4           = "decode_d64_int4_int4_p16_h4"
+	NamePrefillD64Int4Int4P16            = "prefill_d64_int4_int4_p16"
+	NamePrefill90D64Int4Int4P16          = "prefill90_d64_int4_int4_p16"
+	NameAppendD64F16r1F16r1P16           = "append_d64_f16r1_f16r1_p16"
+	NameEncodeD64Tq4Tq4P16               = "encode_d64_tq4_tq4_p16"
+	NameRestoreD64Tq4Tq4P16              = "restore_d64_tq4_tq4_p16"
+	NameDecodeD64Tq4Tq4P16H4             = "decode_d64_tq4_tq4_p16_h4"
+	NamePrefillD64Tq4Tq4P16              = "prefill_d64_tq4_tq4_p16"
+	NameMergeD64R1                       = "merge_d64_r1"
+	NamePrefill90D64Tq4Tq4P16            = "prefill90_d64_tq4_tq4_p16"
+	NameEncodeD64Tq3Tq3P16               = "encode_d64_tq3_tq3_p16"
+	NameRestoreD64Tq3Tq3P16              = "restore_d64_tq3_tq3_p16"
+	NameDecodeD64Tq3Tq3P16H4             = "decode_d64_tq3_tq3_p16_h4"
+	NamePrefillD64Tq3Tq3P16              = "prefill_d64_tq3_tq3_p16"
+	NamePrefill90D64Tq3Tq3P16            = "prefill90_d64_tq3_tq3_p16"
+	NameEncodeD64Tq2Tq2P16               = "encode_d64_tq2_tq2_p16"
+	NameRestoreD64Tq2Tq2P16              = "restore_d64_tq2_tq2_p16"
+	NameDecodeD64Tq2Tq2P16H4             = "decode_d64_tq2_tq2_p16_h4"
+	NamePrefillD64Tq2Tq2P16              = "prefill_d64_tq2_tq2_p16"
+	NamePrefill90D64Tq2Tq2P16            = "prefill90_d64_tq2_tq2_p16"
+	NameEncodeD64Vq4Vq4P16               = "encode_d64_vq4_vq4_p16"
+	NameRestoreD64Vq4Vq4P16              = "restore_d64_vq4_vq4_p16"
+	NameDecodeD64Vq4Vq4P16H4             = "decode_d64_vq4_vq4_p16_h4"
+	NamePrefillD64Vq4Vq4P16              = "prefill_d64_vq4_vq4_p16"
+	NamePrefill90D64Vq4Vq4P16            = "prefill90_d64_vq4_vq4_p16"
+	NameEncodeD64Vq3p5Vq3p5P16           = "encode_d64_vq3p5_vq3p5_p16"
+	NameRestoreD64Vq3p5Vq3p5P16          = "restore_d64_vq3p5_vq3p5_p16"
+	NameDecodeD64Vq3p5Vq3p5P16H4         = "decode_d64_vq3p5_vq3p5_p16_h4"
+	NamePrefillD64Vq3p5Vq3p5P16          = "prefill_d64_vq3p5_vq3p5_p16"
+	NamePrefill90D64Vq3p5Vq3p5P16        = "prefill90_d64_vq3p5_vq3p5_p16"
+	NameEncodeD64Vq3Vq3P16               = "encode_d64_vq3_vq3_p16"
+	NameRestoreD64Vq3Vq3P16              = "restore_d64_vq3_vq3_p16"
+	NameDecodeD64Vq3Vq3P16H4             = "decode_d64_vq3_vq3_p16_h4"
+	NamePrefillD64Vq3Vq3P16              = "prefill_d64_vq3_vq3_p16"
+	NamePrefill90D64Vq3Vq3P16            = "prefill90_d64_vq3_vq3_p16"
+	NameEncodeD64Vq2p5Vq2p5P16           = "encode_d64_vq2p5_vq2p5_p16"
+	NameRestoreD64Vq2p5Vq2p5P16          = "restore_d64_vq2p5_vq2p5_p16"
+	NameDecodeD64Vq2p5Vq2p5P16H4         = "decode_d64_vq2p5_vq2p5_p16_h4"
+	NamePrefillD64Vq2p5Vq2p5P16          = "prefill_d64_vq2p5_vq2p5_p16"
+	NamePrefill90D64Vq2p5Vq2p5P16        = "prefill90_d64_vq2p5_vq2p5_p16"
+	NameEncodeD64Vq2Vq2P16               = "encode_d64_vq2_vq2_p16"
+	NameRestoreD64Vq2Vq2P16              = "restore_d64_vq2_vq2_p16"
+	NameDecodeD64Vq2Vq2P16H4             = "decode_d64_vq2_vq2_p16_h4"
+	NamePrefillD64Vq2Vq2P16              = "prefill_d64_vq2_vq2_p16"
+	NamePrefill90D64Vq2Vq2P16            = "prefill90_d64_vq2_vq2_p16"
+	NameAppendD64F16F16r1P16             = "append_d64_f16_f16r1_p16"
+	NameEncodeD64Int8Vq4P16              = "encode_d64_int8_vq4_p16"
+	NameRestoreD64Int8Vq4P16             = "restore_d64_int8_vq4_p16"
+	NameDecodeD64Int8Vq4P16H4            = "decode_d64_int8_vq4_p16_h4"
+	NamePrefillD64Int8Vq4P16             = "prefill_d64_int8_vq4_p16"
+	NamePrefill90D64Int8Vq4P16           = "prefill90_d64_int8_vq4_p16"
+	NameEncodeD64Rq5Vq4P16               = "encode_d64_rq5_vq4_p16"
+	NameRestoreD64Rq5Vq4P16              = "restore_d64_rq5_vq4_p16"
+	NameDecodeD64Rq5Vq4P16H4             = "decode_d64_rq5_vq4_p16_h4"
+	NamePrefillD64Rq5Vq4P16              = "prefill_d64_rq5_vq4_p16"
+	NamePrefill90D64Rq5Vq4P16            = "prefill90_d64_rq5_vq4_p16"
+	NameEncodeD64Rq5Vq3P16               = "encode_d64_rq5_vq3_p16"
+	NameRestoreD64Rq5Vq3P16              = "restore_d64_rq5_vq3_p16"
+	NameDecodeD64Rq5Vq3P16H4             = "decode_d64_rq5_vq3_p16_h4"
+	NamePrefillD64Rq5Vq3P16              = "prefill_d64_rq5_vq3_p16"
+	NamePrefill90D64Rq5Vq3P16            = "prefill90_d64_rq5_vq3_p16"
+	NameEncodeD64Vq4Vq3P16               = "encode_d64_vq4_vq3_p16"
+	NameRestoreD64Vq4Vq3P16              = "restore_d64_vq4_vq3_p16"
+	NameDecodeD64Vq4Vq3P16H4             = "decode_d64_vq4_vq3_p16_h4"
+	NamePrefillD64Vq4Vq3P16              = "prefill_d64_vq4_vq3_p16"
+	NamePrefill90D64Vq4Vq3P16            = "prefill90_d64_vq4_vq3_p16"
+	NameEncodeD64Vq3Vq4P16               = "encode_d64_vq3_vq4_p16"
+	NameRestoreD64Vq3Vq4P16              = "restore_d64_vq3_vq4_p16"
+	NameDecodeD64Vq3Vq4P16H4             = "decode_d64_vq3_vq4_p16_h4"
+	NamePrefillD64Vq3Vq4P16              = "prefill_d64_vq3_vq4_p16"
+	NamePrefill90D64Vq3Vq4P16            = "prefill90_d64_vq3_vq4_p16"
+	NameEncodeD64Vq3Vq2P16               = "encode_d64_vq3_vq2_p16"
+	NameRestoreD64Vq3Vq2P16              = "restore_d64_vq3_vq2_p16"
+	NameDecodeD64Vq3Vq2P16H4             = "decode_d64_vq3_vq2_p16_h4"
+	NamePrefillD64Vq3Vq2P16              = "prefill_d64_vq3_vq2_p16"
+	NamePrefill90D64Vq3Vq2P16            = "prefill90_d64_vq3_vq2_p16"
+	NameAppendD128F16F16P16              = "append_d128_f16_f16_p16"
+	NameEncodeD128F16F16P16              = "encode_d128_f16_f16_p16"
+	NameRestoreD128F16F16P16             = "restore_d128_f16_f16_p16"
+	NameDecodeD128F16F16P16H4            = "decode_d128_f16_f16_p16_h4"
+	NamePrefillD128F16F16P16             = "prefill_d128_f16_f16_p16"
+	NameMergeD128                        = "merge_d128"
+	NamePrefill90D128F16F16P16           = "prefill90_d128_f16_f16_p16"
+	NameAppendD128BF16BF16P16            = "append_d128_bf16_bf16_p16"
+	NameEncodeD128BF16BF16P16            = "encode_d128_bf16_bf16_p16"
+	NameRestoreD128BF16BF16P16           = "restore_d128_bf16_bf16_p16"
+	NameDecodeD128BF16BF16P16H4          = "decode_d128_bf16_bf16_p16_h4"
+	NamePrefillD128BF16BF16P16           = "prefill_d128_bf16_bf16_p16"
+	NamePrefill90D128BF16BF16P16         = "prefill90_d128_bf16_bf16_p16"
+	NameEncodeD128Fp8Fp8P16              = "encode_d128_fp8_fp8_p16"
+	NameRestoreD128Fp8Fp8P16             = "restore_d128_fp8_fp8_p16"
+	NameDecodeD128Fp8Fp8P16H4            = "decode_d128_fp8_fp8_p16_h4"
+	NamePrefillD128Fp8Fp8P16             = "prefill_d128_fp8_fp8_p16"
+	NamePrefill90D128Fp8Fp8P16           = "prefill90_d128_fp8_fp8_p16"
+	NameEncodeD128Int8Int8P16            = "encode_d128_int8_int8_p16"
+	NameRestoreD128Int8Int8P16           = "restore_d128_int8_int8_p16"
+	NameDecodeD128Int8Int8P16H4          = "decode_d128_int8_int8_p16_h4"
+	NamePrefillD128Int8Int8P16           = "prefill_d128_int8_int8_p16"
+	NamePrefill90D128Int8Int8P16         = "prefill90_d128_int8_int8_p16"
+	NameEncodeD128Int4Int4P16            = "encode_d128_int4_int4_p16"
+	NameRestoreD128Int4Int4P16           = "restore_d128_int4_int4_p16"
+	NameDecodeD128Int4Int4P16H4          = "decode_d128_int4_int4_p16_h4"
+	NamePrefillD128Int4Int4P16           = "prefill_d128_int4_int4_p16"
+	NamePrefill90D128Int4Int4P16         = "prefill90_d128_int4_int4_p16"
+	NameAppendD128F16r1F16r1P16          = "append_d128_f16r1_f16r1_p16"
+	NameEncodeD128Tq4Tq4P16              = "encode_d128_tq4_tq4_p16"
+	NameRestoreD128Tq4Tq4P16             = "restore_d128_tq4_tq4_p16"
+	NameDecodeD128Tq4Tq4P16H4            = "decode_d128_tq4_tq4_p16_h4"
+	NamePrefillD128Tq4Tq4P16             = "prefill_d128_tq4_tq4_p16"
+	NameMergeD128R1                      = "merge_d128_r1"
+	NamePrefill90D128Tq4Tq4P16           = "prefill90_d128_tq4_tq4_p16"
+	NameEncodeD128Tq3Tq3P16              = "encode_d128_tq3_tq3_p16"
+	NameRestoreD128Tq3Tq3P16             = "restore_d128_tq3_tq3_p16"
+	NameDecodeD128Tq3Tq3P16H4            = "decode_d128_tq3_tq3_p16_h4"
+	NamePrefillD128Tq3Tq3P16             = "prefill_d128_tq3_tq3_p16"
+	NamePrefill90D128Tq3Tq3P16           = "prefill90_d128_tq3_tq3_p16"
+	NameEncodeD128Tq2Tq2P16              = "encode_d128_tq2_tq2_p16"
+	NameRestoreD128Tq2Tq2P16             = "restore_d128_tq2_tq2_p16"
+	NameDecodeD128Tq2Tq2P16H4            = "decode_d128_tq2_tq2_p16_h4"
+	NamePrefillD128Tq2Tq2P16             = "prefill_d128_tq2_tq2_p16"
+	NamePrefill90D128Tq2Tq2P16           = "prefill90_d128_tq2_tq2_p16"
+	NameEncodeD128Vq4Vq4P16              = "encode_d128_vq4_vq4_p16"
+	NameRestoreD128Vq4Vq4P16             = "restore_d128_vq4_vq4_p16"
+	NameDecodeD128Vq4Vq4P16H4            = "decode_d128_vq4_vq4_p16_h4"
+	NamePrefillD128Vq4Vq4P16             = "prefill_d128_vq4_vq4_p16"
+	NamePrefill90D128Vq4Vq4P16           = "prefill90_d128_vq4_vq4_p16"
+	NameEncodeD128Vq3p5Vq3p5P16          = "encode_d128_vq3p5_vq3p5_p16"
+	NameRestoreD128Vq3p5Vq3p5P16         = "restore_d128_vq3p5_vq3p5_p16"
+	NameDecodeD128Vq3p5Vq3p5P16H4        = "decode_d128_vq3p5_vq3p5_p16_h4"
+	NamePrefillD128Vq3p5Vq3p5P16         = "prefill_d128_vq3p5_vq3p5_p16"
+	NamePrefill90D128Vq3p5Vq3p5P16       = "prefill90_d128_vq3p5_vq3p5_p16"
+	NameEncodeD128Vq3Vq3P16              = "encode_d128_vq3_vq3_p16"
+	NameRestoreD128Vq3Vq3P16             = "restore_d128_vq3_vq3_p16"
+	NameDecodeD128Vq3Vq3P16H4            = "decode_d128_vq3_vq3_p16_h4"
+	NamePrefillD128Vq3Vq3P16             = "prefill_d128_vq3_vq3_p16"
+	NamePrefill90D128Vq3Vq3P16           = "prefill90_d128_vq3_vq3_p16"
+	NameEncodeD128Vq2p5Vq2p5P16          = "encode_d128_vq2p5_vq2p5_p16"
+	NameRestoreD128Vq2p5Vq2p5P16         = "restore_d128_vq2p5_vq2p5_p16"
+	NameDecodeD128Vq2p5Vq2p5P16H4        = "decode_d128_vq2p5_vq2p5_p16_h4"
+	NamePrefillD128Vq2p5Vq2p5P16         = "prefill_d128_vq2p5_vq2p5_p16"
+	NamePrefill90D128Vq2p5Vq2p5P16       = "prefill90_d128_vq2p5_vq2p5_p16"
+	NameEncodeD128Vq2Vq2P16              = "encode_d128_vq2_vq2_p16"
+	NameRestoreD128Vq2Vq2P16             = "restore_d128_vq2_vq2_p16"
+	NameDecodeD128Vq2Vq2P16H4            = "decode_d128_vq2_vq2_p16_h4"
+	NamePrefillD128Vq2Vq2P16             = "prefill_d128_vq2_vq2_p16"
+	NamePrefill90D128Vq2Vq2P16           = "prefill90_d128_vq2_vq2_p16"
+	NameAppendD128F16F16r1P16            = "append_d128_f16_f16r1_p16"
+	NameEncodeD128Int8Vq4P16             = "encode_d128_int8_vq4_p16"
+	NameRestoreD128Int8Vq4P16            = "restore_d128_int8_vq4_p16"
+	NameDecodeD128Int8Vq4P16H4           = "decode_d128_int8_vq4_p16_h4"
+	NamePrefillD128Int8Vq4P16            = "prefill_d128_int8_vq4_p16"
+	NamePrefill90D128Int8Vq4P16          = "prefill90_d128_int8_vq4_p16"
+	NameEncodeD128Rq5Vq4P16              = "encode_d128_rq5_vq4_p16"
+	NameRestoreD128Rq5Vq4P16             = "restore_d128_rq5_vq4_p16"
+	NameDecodeD128Rq5Vq4P16H4            = "decode_d128_rq5_vq4_p16_h4"
+	NamePrefillD128Rq5Vq4P16             = "prefill_d128_rq5_vq4_p16"
+	NamePrefill90D128Rq5Vq4P16           = "prefill90_d128_rq5_vq4_p16"
+	NameEncodeD128Rq5Vq3P16              = "encode_d128_rq5_vq3_p16"
+	NameRestoreD128Rq5Vq3P16             = "restore_d128_rq5_vq3_p16"
+	NameDecodeD128Rq5Vq3P16H4            = "decode_d128_rq5_vq3_p16_h4"
+	NamePrefillD128Rq5Vq3P16             = "prefill_d128_rq5_vq3_p16"
+	NamePrefill90D128Rq5Vq3P16           = "prefill90_d128_rq5_vq3_p16"
+	NameEncodeD128Vq4Vq3P16              = "encode_d128_vq4_vq3_p16"
+	NameRestoreD128Vq4Vq3P16             = "restore_d128_vq4_vq3_p16"
+	NameDecodeD128Vq4Vq3P16H4            = "decode_d128_vq4_vq3_p16_h4"
+	NamePrefillD128Vq4Vq3P16             = "prefill_d128_vq4_vq3_p16"
+	NamePrefill90D128Vq4Vq3P16           = "prefill90_d128_vq4_vq3_p16"
+	NameEncodeD128Vq3Vq4P16              = "encode_d128_vq3_vq4_p16"
+	NameRestoreD128Vq3Vq4P16             = "restore_d128_vq3_vq4_p16"
+	NameDecodeD128Vq3Vq4P16H4            = "decode_d128_vq3_vq4_p16_h4"
+	NamePrefillD128Vq3Vq4P16             = "prefill_d128_vq3_vq4_p16"
+	NamePrefill90D128Vq3Vq4P16           = "prefill90_d128_vq3_vq4_p16"
+	NameEncodeD128Vq3Vq2P16              = "encode_d128_vq3_vq2_p16"
+	NameRestoreD128Vq3Vq2P16             = "restore_d128_vq3_vq2_p16"
+	NameDecodeD128Vq3Vq2P16H4            = "decode_d128_vq3_vq2_p16_h4"
+	NamePrefillD128Vq3Vq2P16             = "prefill_d128_vq3_vq2_p16"
+	NamePrefill90D128Vq3Vq2P16           = "prefill90_d128_vq3_vq2_p16"
+	NameDecodeD128F16F16P16H8            = "decode_d128_f16_f16_p16_h8"
+	NameDecodeD128Vq4Vq4P16H8            = "decode_d128_vq4_vq4_p16_h8"
+	NameAppendD256F16F16P16              = "append_d256_f16_f16_p16"
+	NameEncodeD256F16F16P16              = "encode_d256_f16_f16_p16"
+	NameRestoreD256F16F16P16             = "restore_d256_f16_f16_p16"
+	NameDecodeD256F16F16P16H4            = "decode_d256_f16_f16_p16_h4"
+	NamePrefillD256F16F16P16             = "prefill_d256_f16_f16_p16"
+	NameMergeD256                        = "merge_d256"
+	NamePrefill90D256F16F16P16           = "prefill90_d256_f16_f16_p16"
+	NameAppendD256F16r1F16r1P16          = "append_d256_f16r1_f16r1_p16"
+	NameEncodeD256Vq4Vq4P16              = "encode_d256_vq4_vq4_p16"
+	NameRestoreD256Vq4Vq4P16             = "restore_d256_vq4_vq4_p16"
+	NameDecodeD256Vq4Vq4P16H4            = "decode_d256_vq4_vq4_p16_h4"
+	NamePrefillD256Vq4Vq4P16             = "prefill_d256_vq4_vq4_p16"
+	NameMergeD256R1                      = "merge_d256_r1"
+	NamePrefill90D256Vq4Vq4P16           = "prefill90_d256_vq4_vq4_p16"
+	NameAppendD512F16F16P16              = "append_d512_f16_f16_p16"
+	NameEncodeD512F16F16P16              = "encode_d512_f16_f16_p16"
+	NameRestoreD512F16F16P16             = "restore_d512_f16_f16_p16"
+	NameDecodeD512F16F16P16H4            = "decode_d512_f16_f16_p16_h4"
+	NamePrefillD512F16F16P16             = "prefill_d512_f16_f16_p16"
+	NameMergeD512                        = "merge_d512"
+	NameAppendD512F16r1F16r1P16          = "append_d512_f16r1_f16r1_p16"
+	NameEncodeD512Vq4Vq4P16              = "encode_d512_vq4_vq4_p16"
+	NameRestoreD512Vq4Vq4P16             = "restore_d512_vq4_vq4_p16"
+	NameDecodeD512Vq4Vq4P16H4            = "decode_d512_vq4_vq4_p16_h4"
+	NamePrefillD512Vq4Vq4P16             = "prefill_d512_vq4_vq4_p16"
+	NameMergeD512R1                      = "merge_d512_r1"
+	NameEmbed                            = "embed"
+	NameFinalNorm                        = "final_norm"
+	NameMix                              = "mix"
+	NameCapLogits                        = "cap_logits"
+	NameGateInputs                       = "gate_inputs"
+	NameSumSplits                        = "sum_splits"
+	NameMatmulB16Stream4x32W8S5          = "matmul_b16_stream4x32_w8_s5"
+	NameMatmulB16Stream8x32W8S5          = "matmul_b16_stream8x32_w8_s5"
+	NameMatmulB16Stream16x32W8S4         = "matmul_b16_stream16x32_w8_s4"
+	NameMatmulB16Stream32x32W4S6         = "matmul_b16_stream32x32_w4_s6"
+	NameMatmulB16Warpgroup64x128W4S5     = "matmul_b16_warpgroup64x128_w4_s5"
+	NameMatmulB16Staged128x128W4S3       = "matmul_b16_staged128x128_w4_s3"
+	NameMatmulB16Warpgroup128x128W8S6    = "matmul_b16_warpgroup128x128_w8_s6"
+	NameMatmulB16Warpgroup128x256W8S4    = "matmul_b16_warpgroup128x256_w8_s4"
+	NameMatmulB16Stream4x32W8S2          = "matmul_b16_stream4x32_w8_s2"
+	NameMatmulB16Stream8x32W8S2          = "matmul_b16_stream8x32_w8_s2"
+	NameMatmulB16Stream16x32W6S2         = "matmul_b16_stream16x32_w6_s2"
+	NameMatmulB16Staged32x128W4S4        = "matmul_b16_staged32x128_w4_s4"
+	NameMatmulB16Staged64x128W4S4        = "matmul_b16_staged64x128_w4_s4"
+	NameMatmulB8Stream4x32W16S2          = "matmul_b8_stream4x32_w16_s2"
+	NameMatmulB8Stream8x32W8S8           = "matmul_b8_stream8x32_w8_s8"
+	NameMatmulB8Stream16x32W8S6          = "matmul_b8_stream16x32_w8_s6"
+	NameMatmulB8Stream32x32W8S3          = "matmul_b8_stream32x32_w8_s3"
+	NameMatmulB8Staged64x256W8S4         = "matmul_b8_staged64x256_w8_s4"
+	NameMatmulB8Staged128x128W4S3        = "matmul_b8_staged128x128_w4_s3"
+	NameMatmulB8Warpgroup128x128W8S6     = "matmul_b8_warpgroup128x128_w8_s6"
+	NameMatmulB8Warpgroup256x128W8S4     = "matmul_b8_warpgroup256x128_w8_s4"
+	NameMatmulB8Stream8x32W8S3           = "matmul_b8_stream8x32_w8_s3"
+	NameMatmulB8Stream16x32W6S2          = "matmul_b8_stream16x32_w6_s2"
+	NameMatmulB8Staged32x128W4S6         = "matmul_b8_staged32x128_w4_s6"
+	NameMatmulB8Staged64x128W4S5         = "matmul_b8_staged64x128_w4_s5"
+	NameMatmulB4Stream4x32W16S3          = "matmul_b4_stream4x32_w16_s3"
+	NameMatmulB4Stream8x32W16S2          = "matmul_b4_stream8x32_w16_s2"
+	NameMatmulB4Stream16x32W8S3          = "matmul_b4_stream16x32_w8_s3"
+	NameMatmulB4Staged32x256W4S12        = "matmul_b4_staged32x256_w4_s12"
+	NameMatmulB4Staged64x256W8S4         = "matmul_b4_staged64x256_w8_s4"
+	NameMatmulB4Staged128x128W4S4        = "matmul_b4_staged128x128_w4_s4"
+	NameMatmulB4Warpgroup128x128W8S6     = "matmul_b4_warpgroup128x128_w8_s6"
+	NameMatmulB4Warpgroup256x128W8S4     = "matmul_b4_warpgroup256x128_w8_s4"
+	NameMatmulB4Staged32x128W4S8         = "matmul_b4_staged32x128_w4_s8"
+	NameSampleRuns                       = "sample_runs"
+	NameSamplePick                       = "sample_pick"
+	NameExpertsRoute                     = "experts_route"
+	NameExpertsSort                      = "experts_sort"
+	NameExpertsCombine                   = "experts_combine"
+	NameExpertsSingleB16Staged16x128W4S5 = "experts_single_b16_staged16x128_w4_s5"
+	NameExpertsMatmulB16Staged16x128W4S5 = "experts_matmul_b16_staged16x128_w4_s5"
+	NameExpertsMatmulB16Staged64x128W4S4 = "experts_matmul_b16_staged64x128_w4_s4"
+	NameExpertsSingleB8Staged16x128W4S8  = "experts_single_b8_staged16x128_w4_s8"
+	NameExpertsMatmulB8Staged16x128W4S8  = "experts_matmul_b8_staged16x128_w4_s8"
+	NameExpertsMatmulB8Staged64x128W4S5  = "experts_matmul_b8_staged64x128_w4_s5"
+	NameExpertsSingleB4Staged16x128W4S10 = "experts_single_b4_staged16x128_w4_s10"
+	NameExpertsMatmulB4Staged16x128W4S10 = "experts_matmul_b4_staged16x128_w4_s10"
+	NameExpertsMatmulB4Staged64x128W4S6  = "experts_matmul_b4_staged64x128_w4_s6"
+	NameShrink8                          = "shrink8"
+	NameShrink32                         = "shrink32"
+	NameExpand8P4                        = "expand8_p4"
+	NameExpand8P1                        = "expand8_p1"
+	NameExpand32P1                       = "expand32_p1"
+	NameShrinkTokens                     = "shrink_tokens"
+	NamePickRanks                        = "pick_ranks"
+	NameChain_16x16x16_16x28x32R16Few    = "chain_16x16x16_16x28x32_r16_few"
+	NameChain_16x16x16_16x28x32R16Many   = "chain_16x16x16_16x28x32_r16_many"
 )

@@ -93,8 +93,9 @@ func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
 		run.Next = next.Normed
 	}
 	earlier := denseEncode(want, model.F32).Data
+	terms := make([]float64, rows)
 	for row := range live {
-		picks[row] = ref.addRow(want[row], x[row], scales[row], logits[row][:m.Count])
+		picks[row], terms[row] = ref.addRow(want[row], x[row], scales[row], logits[row][:m.Count])
 	}
 	if live > spoiledRow {
 		x[spoiledRow][0], logits[spoiledRow], picks[spoiledRow] = math.NaN(), slices.Repeat([]float64{math.NaN()}, len(logits[0])), nil
@@ -116,26 +117,27 @@ func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
 	if rows > 1 && rows < 32 && !bytes.Equal(got, launch()) {
 		c.do(func() error { return errors.New("a second run gave other bits") })
 	}
-	if live > spoiledRow {
-		want[spoiledRow] = nil
+	sums := slices.Collect(slices.Chunk(denseDecode(got, model.F32), m.Hidden))
+	for row := range sums {
+		if row != spoiledRow || row >= live {
+			c.compareSum(row, sums[row], want[row], terms[row])
+		}
 	}
-	// The gated values are rounded to bf16. Their errors are independent, but a short sum may be small by cancellation.
-	const tolerance = 2 * denseBF16Rounding
-	compareKept(c, denseDecode(got, model.F32), want, m.Hidden, tolerance)
-	if next != nil && rows == 1 {
-		next.compare(c, want, tolerance)
+	if next != nil && live <= spoiledRow {
+		next.compare(c, sums, 64*denseF32Rounding)
 	}
 }
 
-// compareKept is compare for the rows that are not nil.
-func compareKept(c *denseCase, got []float64, want [][]float64, width int, tolerance float64) {
-	for row := range want {
-		if want[row] == nil {
-			want[row] = make([]float64, width)
-			clear(got[row*width:][:width])
-		}
+// compareSum takes the sum of squares of a row's terms. Each has a factor that was rounded
+// to bf16, so the error follows their size, however much they cancel.
+func (c *denseCase) compareSum(row int, got, want []float64, terms float64) {
+	var difference float64
+	for i, x := range want {
+		difference = math.Hypot(difference, got[i]-x)
 	}
-	c.compare(got, want, tolerance)
+	if difference != 0 {
+		c.judge(row, difference/math.Sqrt(terms+denseDot(want, want)), denseBF16Rounding)
+	}
 }
 
 // comparePicks lets a live row with no picks have any experts.
@@ -155,11 +157,14 @@ func (m *mixture) comparePicks(data []byte, want [][]int, live int) error {
 // Logits are multiples of a quarter, so that scores are equal or far apart.
 func (m *mixture) drawLogits(c *denseCase, rows int) [][]float64 {
 	logits := c.gaussian(rows, (m.Count+3)/4*4, 1.5, model.F32)
-	for _, row := range logits {
+	for i, row := range logits {
 		row[m.First] += 4
 		row[m.Count-1] -= 20
-		for i := range row {
-			row[i] = math.Round(4*row[i]) / 4
+		if i%3 == 0 {
+			row[m.First+1] = row[m.First]
+		}
+		for j := range row {
+			row[j] = math.Round(4*row[j]) / 4
 		}
 	}
 	return logits

@@ -18,8 +18,9 @@ type expertsReference struct {
 
 type expertReference struct{ gate, up, down [][]float64 }
 
-// addRow adds the weighted results of the held experts for x times a scale, and returns the row's picks.
-func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []float64) []int {
+// addRow adds the weighted results of the held experts for x times a scale. It returns
+// the row's picks, and the sum of squares of all that it added up.
+func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []float64) (picks []int, terms float64) {
 	scores := r.scores(logits)
 	picks, total := r.pick(scores), 0.0
 	for _, expert := range picks {
@@ -41,10 +42,13 @@ func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []flo
 			gated[i] = r.activate(scale*roundedDot(e.gate[i], x)) * scale * roundedDot(e.up[i], x)
 		}
 		for i := range sums {
-			sums[i] += weight * roundedDot(e.down[i], gated)
+			for j, w := range e.down[i] {
+				term := weight * denseRound(w, model.BF16) * gated[j]
+				sums[i], terms = sums[i]+term, terms+term*term
+			}
 		}
 	}
-	return picks
+	return picks, terms
 }
 
 // roundedDot rounds the weights as a kernel does.

@@ -36,7 +36,7 @@ type Mixture struct {
 // Run launches a mixture.
 func (k *Kernels) Run(m *Mixture) (err error) {
 	w, matmul := k.offsets.at(m.Workspace), k.matmul(m.Rows)
-	gateUp := dense.Product{Out: w.gated, X: m.X, Weights: m.GateUp, Rows: m.Rows * k.Chosen, Epilogue: dense.Gate, Squares: m.Squares, Eps: m.Eps}
+	gateUp := dense.Product{Out: w.gated, X: m.X, Weights: m.GateUp, Rows: m.Rows * k.Chosen, Epilogue: dense.Gate, GELU: k.GELU, Squares: m.Squares, Eps: m.Eps}
 	tiles := k.Chosen
 	if m.Rows == 1 {
 		err = k.routeAndMultiply(m, &w, &gateUp)
