@@ -47,9 +47,11 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     args.flags = flags
 
-    vocab = json.loads((Path(args.model) / "config.json").read_bytes())["vocab_size"]
+    config = json.loads((Path(args.model) / "config.json").read_bytes())
+    vocab, context = config["vocab_size"], config["max_position_embeddings"] - NEW_TOKENS
     seeded = random.Random(1)
-    lines = [json.dumps({"prompt": seeded.choices(range(vocab), k=length)}) for length in PROMPT_LENGTHS]
+    lengths = [length for length in PROMPT_LENGTHS if length < context]
+    lines = [json.dumps({"prompt": seeded.choices(range(vocab), k=length)}) for length in lengths]
     worst_mean = 0.0
     with tempfile.TemporaryDirectory() as scratch:
         prompts = Path(scratch) / "prompts.jsonl"
