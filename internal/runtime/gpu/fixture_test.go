@@ -24,6 +24,7 @@ const (
 	tinySpec = `version: 1
 attention:
   - {head_dim: 64, group: 4, keys: f16, values: f16}
+  - {head_dim: 128, group: 4, keys: f16, values: f16}
   - {head_dim: 64, group: 4, keys: vq4, values: vq4}
   - {head_dim: 64, group: 4, keys: int8, values: int8}
   - {head_dim: 64, group: 4, keys: fp8, values: rq6}
