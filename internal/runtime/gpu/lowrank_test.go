@@ -44,7 +44,7 @@ func activate(t *testing.T, shape *model.Shape, backends ...backend.Adaptable) {
 	t.Helper()
 	random := rand.New(rand.NewPCG(7, 8))
 	queries := &model.Adapter{Layers: make([][model.Modules]model.Pair, shape.Layers)}
-	queries.Layers[1][model.Query] = modeltest.Pair(random, shape.Hidden, shape.Heads*shape.HeadDim, 8)
+	queries.Layers[0][model.Query] = modeltest.Pair(random, shape.Hidden, shape.Heads*shape.HeadDim, 8)
 	for i, adapter := range []*model.Adapter{modeltest.Adapter(random, shape, 3, 16, 20), queries} {
 		for _, b := range backends {
 			prepared, err := b.PrepareAdapter(adapter)
