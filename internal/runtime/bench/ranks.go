@@ -44,18 +44,18 @@ func (r RankResult) String() string {
 		"", r.ChangeMicroseconds, r.AutoMicroseconds, r.NewGraphs, uint64(r.DeviceAllocations)+r.HostAllocations)
 }
 
-// countingDevice counts graphs and allocations.
-type countingDevice struct {
+// tallyDevice counts graphs and allocations.
+type tallyDevice struct {
 	kernel.Device
 	graphs, allocations int
 }
 
-func (d *countingDevice) Alloc(bytes int64) (kernel.Ptr, error) {
+func (d *tallyDevice) Alloc(bytes int64) (kernel.Ptr, error) {
 	d.allocations++
 	return d.Device.Alloc(bytes)
 }
 
-func (d *countingDevice) Capture(record func() error) (kernel.Graph, error) {
+func (d *tallyDevice) Capture(record func() error) (kernel.Graph, error) {
 	d.graphs++
 	return d.Device.Capture(record)
 }
@@ -74,7 +74,7 @@ func corrected(plain *model.Shape) *model.Shape {
 
 // Ranks times a model's shape with seeded corrections and without.
 func Ranks(ctx context.Context, dev kernel.Device, m *engine.Model, cases []Case, rounds int) (results []RankResult, err error) {
-	plain, counting := *m.Config.Shape, &countingDevice{Device: dev}
+	plain, counting := *m.Config.Shape, &tallyDevice{Device: dev}
 	plain.Ranks, plain.Trains = nil, nil
 	base, err := newRig(dev, m, &plain, backend.AdapterSlots{}, cases)
 	if err != nil {
@@ -96,7 +96,7 @@ func Ranks(ctx context.Context, dev kernel.Device, m *engine.Model, cases []Case
 	return results, nil
 }
 
-func (result *RankResult) measure(ctx context.Context, base, r *rig, counting *countingDevice, rounds int) error {
+func (result *RankResult) measure(ctx context.Context, base, r *rig, counting *tallyDevice, rounds int) error {
 	c, top := result.Case, func(*batch.Step, int, *batch.Chunk) {}
 	prefill, err := timeLaps(ctx, 1, base.prefillLap(c, top), r.prefillLap(c, top))
 	if err != nil {
@@ -130,7 +130,7 @@ func (result *RankResult) measure(ctx context.Context, base, r *rig, counting *c
 	return nil
 }
 
-func (result *RankResult) count(dev *countingDevice, first lap, later ...lap) error {
+func (result *RankResult) count(dev *tallyDevice, first lap, later ...lap) error {
 	// A collection empties the runtime's own caches, which the first lap fills again.
 	runtime.GC()
 	_, err := first.time()
