@@ -1,4 +1,4 @@
-"""Writes tiny seeded LoRA adapters for the Llama of llama_fixture.py, and what PEFT makes of them.
+"""Writes tiny seeded LoRA adapters for the Llama of model_fixtures.py, and what PEFT makes of them.
 
 python scripts/adapter_fixtures.py
     rewrites internal/runtime/adapter/testdata.

@@ -30,7 +30,7 @@ type benchCommand struct {
 // benchFlags are shared by the benchmarks.
 type benchFlags struct {
 	Model string `arg:"" optional:"" help:"A folder, or a Hugging Face name (default: --shape, with seeded weights)."`
-	Shape string `placeholder:"NAME" help:"Dimensions that need no files: llama-3.1-8b (the default) or qwen3-0.6b."`
+	Shape string `placeholder:"NAME" help:"Dimensions that need no files: llama-3.1-8b (the default), qwen3-0.6b or qwen3-30b-a3b."`
 	JSON  bool   `name:"json" help:"Print the figures as a JSON object."`
 }
 
@@ -41,8 +41,9 @@ var benchShapes = map[string]struct {
 	title string
 	shape func() *model.Shape
 }{
-	defaultShape: {"Llama-3.1-8B shape", model.Llama8B},
-	"qwen3-0.6b": {"Qwen3-0.6B shape", model.Qwen3Small},
+	defaultShape:    {"Llama-3.1-8B shape", model.Llama8B},
+	"qwen3-0.6b":    {"Qwen3-0.6B shape", model.Qwen3Small},
+	"qwen3-30b-a3b": {"Qwen3-30B-A3B shape", model.Qwen3Mixture},
 }
 
 func (f *benchFlags) shape() string { return cmp.Or(strings.ToLower(f.Shape), defaultShape) }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -9,7 +10,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/model"
 )
 
-// WriteFolder writes what a server needs to run a Llama of these dimensions with seeded weights: a config,
+// WriteFolder writes what a server needs to run a built-in shape with seeded weights: a config,
 // and a tokenizer whose every token is a word of six characters, so that each costs a word's detokenising.
 func WriteFolder(dir string, shape *model.Shape) error {
 	vocab := make(map[string]int, shape.Vocab)
@@ -20,9 +21,11 @@ func WriteFolder(dir string, shape *model.Shape) error {
 	for name, content := range map[string]map[string]any{
 		"config.json": {
 			"architectures": []string{shape.Architecture}, "num_hidden_layers": shape.Layers,
-			"hidden_size": shape.Hidden, "intermediate_size": shape.Intermediate,
+			"hidden_size": shape.Hidden, "intermediate_size": cmp.Or(shape.Intermediate, 1),
 			"num_attention_heads": shape.Heads, "num_key_value_heads": shape.KVHeads, "head_dim": shape.HeadDim,
 			"vocab_size": shape.Vocab, "max_position_embeddings": shape.Context, "tie_word_embeddings": shape.TiedHead,
+			"num_experts": shape.Routing.Count, "num_experts_per_tok": shape.Routing.Chosen,
+			"moe_intermediate_size": shape.Routing.Intermediate, "norm_topk_prob": shape.Routing.Normalized,
 		},
 		"tokenizer.json": {
 			"version": "1.0", "pre_tokenizer": byteLevel, "decoder": byteLevel,

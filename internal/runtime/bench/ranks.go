@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -63,12 +62,14 @@ func (d *tallyDevice) Capture(record func() error) (kernel.Graph, error) {
 // corrected returns the shape with a plain train on every matrix.
 func corrected(plain *model.Shape) *model.Shape {
 	shape := *plain
-	var layer [model.Modules]*model.TrainShape
-	for module := range model.Modules {
-		outputs, inputs := shape.Sizes(module)
-		layer[module] = &model.TrainShape{In: []int{inputs, 1}, Out: []int{1, outputs}}
+	shape.Ranks, shape.Trains = correctionRanks, make([][model.Modules]*model.TrainShape, shape.Layers)
+	for layer := range shape.Trains {
+		for module := range model.Modules {
+			if outputs, inputs := shape.Sizes(layer, module); outputs > 0 {
+				shape.Trains[layer][module] = &model.TrainShape{In: []int{inputs, 1}, Out: []int{1, outputs}}
+			}
+		}
 	}
-	shape.Ranks, shape.Trains = correctionRanks, slices.Repeat([][model.Modules]*model.TrainShape{layer}, shape.Layers)
 	return &shape
 }
 

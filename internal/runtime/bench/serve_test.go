@@ -60,6 +60,9 @@ func TestAFolderHasItsShapeAndAWordForEachToken(t *testing.T) {
 	}
 	// These change the numbers, and not the work.
 	config.Shape.RopeFrequencies, config.Shape.NormEps = shape.RopeFrequencies, shape.NormEps
+	for i := range shape.Blocks {
+		config.Shape.Blocks[i].RopeFrequencies = shape.RopeFrequencies
+	}
 	if got, want := fmt.Sprint(*config.Shape), fmt.Sprint(*shape); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

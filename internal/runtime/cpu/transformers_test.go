@@ -13,7 +13,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/safetensors"
 )
 
-// scripts/llama_fixture.py and scripts/trains_fixture.py write these.
+// scripts/model_fixtures.py and scripts/trains_fixture.py write these.
 const (
 	llamaFolder  = "testdata/llama"
 	trainsFolder = "testdata/trains"

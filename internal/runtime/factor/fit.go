@@ -65,7 +65,7 @@ func (f *fitter) storeMatrices(ctx context.Context) error {
 		for module, m := range f.result.Layers[layer].Matrices() {
 			if f.shape.Replaced(layer, model.Module(module)) {
 				m.Data = nil
-			} else if bits > 0 {
+			} else if bits > 0 && m.Rows > 0 {
 				group.Go(func() error {
 					*m = quant.Store(*m, bits)
 					return ctx.Err()
@@ -85,7 +85,7 @@ func (f *fitter) fitModules(layer int, modules []model.Module, c matrix) error {
 	for _, module := range modules {
 		group.Go(func() error {
 			if err := f.fitModule(layer, module, c); err != nil {
-				return fmt.Errorf("%s: %w", module.Path(layer), err)
+				return fmt.Errorf("%s: %w", f.shape.Path(layer, module), err)
 			}
 			return nil
 		})
@@ -131,16 +131,18 @@ func checkMemory(shape *model.Shape, tokens int) error {
 func fitBytes(shape *model.Shape, tokens int) int64 {
 	// Gate and Up are fitted at once, each with a few copies of its matrix.
 	const copies = 2 * 4
-	queries, keys := int64(shape.Heads*shape.HeadDim), int64(shape.KVHeads*shape.HeadDim)
-	hidden := int64(shape.Hidden)
-	widest := max(hidden, int64(shape.Intermediate), queries)
-	perToken := 4*(3*hidden+2*queries+2*keys+2*int64(shape.Intermediate)) + 2*2*keys*int64(shape.Layers)
-	bytes := int64(tokens)*perToken + 4*widest*(widest+copies*hidden) + 2*shape.TrainParameters(shape.TopRank())
-	if bits := model.StoredBits(shape.Stored); bits > 0 {
+	bytes, hidden, bits := 2*shape.TrainParameters(shape.TopRank()), int64(shape.Hidden), model.StoredBits(shape.Stored)
+	var queries, keys, intermediate, cached int64
+	for layer := range shape.Layers {
+		b := shape.Block(layer)
+		queries, keys = max(queries, int64(b.Heads*b.HeadDim)), max(keys, int64(b.KVHeads*b.HeadDim))
+		intermediate, cached = max(intermediate, int64(b.Intermediate)), cached+2*2*int64(b.KVHeads*b.HeadDim)
 		for module := range model.Modules {
-			outputs, inputs := shape.Sizes(module)
-			bytes += int64(shape.Layers) * int64(vec.MatrixBytes(outputs, inputs, vec.StoredType(bits)))
+			if outputs, inputs := shape.Sizes(layer, module); bits > 0 {
+				bytes += int64(vec.MatrixBytes(outputs, inputs, vec.StoredType(bits)))
+			}
 		}
 	}
-	return bytes
+	widest, perToken := max(hidden, intermediate, queries), 4*(3*hidden+2*queries+2*keys+2*intermediate)+cached
+	return bytes + int64(tokens)*perToken + 4*widest*(widest+copies*hidden)
 }

@@ -114,7 +114,7 @@ func (o *Options) factored(original *model.Shape) (*model.Shape, error) {
 	}
 	for layer := range shape.Trains {
 		for module := range model.Modules {
-			if outputs, inputs := shape.Sizes(module); layers[layer] && modules[module] {
+			if outputs, inputs := shape.Sizes(layer, module); outputs > 0 && layers[layer] && modules[module] {
 				shape.Trains[layer][module] = trainShape(outputs, inputs, o.Cores, o.Mode == Replace)
 			}
 		}

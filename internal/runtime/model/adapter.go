@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 )
 
@@ -31,7 +32,7 @@ func (a *Adapter) Fits(s *Shape, slotRank int) error {
 	err := cmp.Or(a.Embedding.fits(s.Hidden, s.Vocab, slotRank), a.Head.fits(s.Vocab, s.Hidden, slotRank))
 	for l := range a.Layers {
 		for module := range Modules {
-			outputs, inputs := s.Sizes(module)
+			outputs, inputs := s.Sizes(l, module)
 			err = cmp.Or(err, a.Layers[l][module].fits(outputs, inputs, slotRank))
 		}
 	}
@@ -42,6 +43,8 @@ func (p *Pair) fits(outputs, inputs, slotRank int) error {
 	switch rank := p.Rank(); {
 	case rank > slotRank:
 		return fmt.Errorf("the adapter has rank %d, and the slots hold up to %d", rank, slotRank)
+	case rank != 0 && outputs == 0:
+		return errors.New("the adapter has a pair for a module that its layer lacks")
 	case rank != 0 && (!HoldsFloats(p.Down, rank, inputs) || !HoldsFloats(p.Up, outputs, rank)):
 		return fmt.Errorf("the adapter's pair for a %d×%d matrix has other sizes", outputs, inputs)
 	}

@@ -10,15 +10,14 @@ import (
 // architecture maps one family's config and tensor names onto the shared blocks.
 type architecture struct {
 	// name is the family's entry in a config's "architectures".
-	name     string
-	describe describer
-	// shape and weights are nil for a family that Kerf cannot run.
-	shape   func(config []byte, d *Description) (*Shape, error)
-	weights func(shape *Shape, from tensorSource) *Weights
+	name string
+	// describe reads what shapes the cache, and shape the rest.
+	describe func(config []byte) (*Description, error)
+	shape    func(config configs, d *Description) (*Shape, error)
+	// nested says that the decoder is configured under text_config, beside encoders that Kerf skips.
+	nested bool
+	names  naming
 }
-
-// tensorSource returns the tensor that has a name and must have these dimensions.
-type tensorSource func(name string, dims ...int) Matrix
 
 var architectures = map[string]architecture{}
 
@@ -29,33 +28,14 @@ func register(arch architecture) {
 	architectures[arch.name] = arch
 }
 
-func architectureNames(config []byte) ([]string, error) {
-	var file struct {
-		Architectures []string `json:"architectures"`
-	}
-	err := decode(config, &file)
-	return file.Architectures, err
-}
-
 // findArchitecture returns the first of names that Kerf runs.
 func findArchitecture(names []string) (architecture, error) {
-	runnable := maps.Clone(architectures)
-	maps.DeleteFunc(runnable, func(_ string, arch architecture) bool { return arch.shape == nil })
-	return find(names, runnable, "Kerf supports")
-}
-
-// findDescribed returns the first of names whose attention Kerf knows.
-func findDescribed(names []string) (architecture, error) {
-	return find(names, architectures, "Kerf reads the configs of")
-}
-
-func find(names []string, among map[string]architecture, offer string) (architecture, error) {
 	for _, name := range names {
-		if arch, ok := among[name]; ok {
+		if arch, ok := architectures[name]; ok {
 			return arch, nil
 		}
 	}
-	offer += " " + strings.Join(slices.Sorted(maps.Keys(among)), ", ")
+	offer := "Kerf supports " + strings.Join(slices.Sorted(maps.Keys(architectures)), ", ")
 	if len(names) == 0 {
 		return architecture{}, fmt.Errorf(`"architectures" is missing or empty; %s`, offer)
 	}

@@ -1,10 +1,7 @@
 package model
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"math"
 )
 
 // The entries of layer_types.
@@ -26,11 +23,8 @@ type attentionConfig struct {
 	LayerTypes    []string `json:"layer_types"`
 }
 
-// describer reads one family's attention from a config.
-type describer func(config []byte) (*Description, error)
-
-// withoutWindows is the describer of a family whose layers all see every token.
-func withoutWindows(defaults func() attentionConfig) describer {
+// withoutWindows describes a family whose layers all see every token.
+func withoutWindows(defaults func() attentionConfig) func([]byte) (*Description, error) {
 	return func(config []byte) (*Description, error) {
 		c := defaults()
 		if err := decode(config, &c); err != nil {
@@ -38,26 +32,6 @@ func withoutWindows(defaults func() attentionConfig) describer {
 		}
 		c.LayerTypes = nil
 		return c.describe(func(int) bool { return false })
-	}
-}
-
-// nested is the describer of a model whose decoder is configured under text_config.
-func nested(inner describer) describer {
-	return func(config []byte) (*Description, error) {
-		var outer struct {
-			Text json.RawMessage `json:"text_config"`
-		}
-		if err := decode(config, &outer); err != nil {
-			return nil, err
-		}
-		if isNull(outer.Text) || outer.Text[0] != '{' {
-			return nil, errors.New("text_config must be an object that describes the text decoder")
-		}
-		d, err := inner(outer.Text)
-		if err != nil {
-			return nil, fmt.Errorf("in text_config, %w", err)
-		}
-		return d, nil
 	}
 }
 
@@ -73,7 +47,7 @@ func (c *attentionConfig) describe(slides func(layer int) bool) (*Description, e
 	if err := checkHeads(layer, "num_key_value_heads", "head_dim"); err != nil {
 		return nil, err
 	}
-	layer.ScoreScale = scoreScale(layer.HeadDim)
+	layer.ScoreScale = inverseRoot(layer.HeadDim)
 	if c.LayerTypes != nil && len(c.LayerTypes) != c.Layers {
 		return nil, fmt.Errorf("layer_types has %d entries, and num_hidden_layers is %d", len(c.LayerTypes), c.Layers)
 	}
@@ -119,8 +93,6 @@ func checkHeads(layer Attention, kvHeadsField, headDimField string) error {
 	}
 	return nil
 }
-
-func scoreScale(headDim int) float32 { return float32(1 / math.Sqrt(float64(headDim))) }
 
 func valueOr(field *int, fallback int) int {
 	if field == nil {

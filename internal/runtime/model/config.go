@@ -2,6 +2,7 @@ package model
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -72,28 +73,35 @@ func readConfigFile(dir string) ([]byte, error) {
 }
 
 func parseConfig(data []byte) (*Config, error) {
-	names, err := architectureNames(data)
+	parts, err := splitConfig(data)
 	if err != nil {
 		return nil, err
 	}
-	arch, err := findArchitecture(names)
+	shape, err := parts.shape()
 	if err != nil {
 		return nil, err
 	}
-	d, err := arch.describe(data)
-	if err != nil {
+	if err := cmp.Or(readQuantization(data, shape), readLayout(data, shape)); err != nil {
 		return nil, err
 	}
-	shape, err := arch.shape(data, d)
-	if err != nil {
-		return nil, err
+	outer, inner := Config{Shape: shape}, Config{}
+	err = cmp.Or(outer.parseStop(data), parts.locate(inner.parseStop(parts.text)))
+	for _, token := range inner.Stop {
+		if !slices.Contains(outer.Stop, token) {
+			outer.Stop = append(outer.Stop, token)
+		}
 	}
-	shape.Architecture = arch.name
-	if err := readLayout(data, shape); err != nil {
-		return nil, err
+	return &outer, err
+}
+
+func readQuantization(config []byte, _ *Shape) error {
+	var c struct {
+		Quantization json.RawMessage `json:"quantization_config"`
 	}
-	config := &Config{Shape: shape}
-	return config, config.parseStop(data)
+	if err := decode(config, &c); err != nil || isNull(c.Quantization) {
+		return err
+	}
+	return unsupported("quantization_config", "set", "F32, F16 and BF16 checkpoints")
 }
 
 func (c *Config) parseGeneration(data []byte) error {

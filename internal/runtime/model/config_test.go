@@ -160,11 +160,9 @@ func TestMistralWindows(t *testing.T) {
 
 func TestRefusalsNameTheField(t *testing.T) {
 	for fields, want := range map[string]string{
-		`"architectures": ["GPT2LMHeadModel"]`:  `"GPT2LMHeadModel" is not supported; Kerf supports LlamaForCausalLM, MistralForCausalLM`,
-		`"architectures": null`:                 `"architectures" is missing`,
-		`"architectures": ["Qwen2ForCausalLM"]`: `"Qwen2ForCausalLM" is not supported; Kerf supports LlamaForCausalLM, MistralForCausalLM`,
+		`"architectures": ["GPT2LMHeadModel"]`: `"GPT2LMHeadModel" is not supported; Kerf supports Gemma2ForCausalLM, Gemma3ForCausalLM, `,
+		`"architectures": null`:                `"architectures" is missing`,
 
-		`"attention_bias": true`:                                 "attention_bias is true",
 		`"mlp_bias": true`:                                       "mlp_bias is true",
 		`"hidden_act": "gelu"`:                                   `hidden_act is "gelu"`,
 		`"quantization_config": {"bits": 4}`:                     "quantization_config",
@@ -174,7 +172,7 @@ func TestRefusalsNameTheField(t *testing.T) {
 		`"rope_parameters": {"partial_rotary_factor": 0.5}`:      "partial_rotary_factor is 0.5",
 		`"rotary_dim": 8`:                                        "rotary_dim is 8",
 		`"rope_interleaved": true`:                               "rope_interleaved",
-		`"rope_scaling": {"type": "yarn", "factor": 4}`:          `rope_scaling.rope_type is "yarn"`,
+		`"rope_scaling": {"type": "dynamic", "factor": 4}`:       `rope_scaling.rope_type is "dynamic"`,
 		`"rope_parameters": {"mrope_section": [2, 3, 3]}`:        "rope_parameters.mrope_section",
 		`"rope_parameters": {"full_attention": {}}`:              "rope_parameters.full_attention",
 		`"rope_scaling": {"type": "linear"}`:                     "rope_scaling.factor",
@@ -224,19 +222,19 @@ func publishedRows(t *testing.T) [][]string {
 func TestPublishedConfigs(t *testing.T) {
 	for _, row := range publishedRows(t) {
 		config, err := ReadConfig(filepath.Join(sharedConfigs, row[0]))
-		if architectures[row[1]].shape == nil {
-			expectError(t, err, row[1])
+		if err != nil && strings.Contains(err.Error(), "quantization_config") {
 			continue
 		}
 		if err != nil {
 			t.Fatal(err)
 		}
 		s := config.Shape
-		if got := fmt.Sprintln(s.Architecture, s.Layers, s.Heads, s.KVHeads, s.HeadDim); !slices.Equal(strings.Fields(got), row[1:6]) {
+		if got := fmt.Sprintln(s.Architecture, s.Layers, len(s.Attention())); !slices.Equal(strings.Fields(got), []string{row[1], row[2], row[8]}) {
 			t.Errorf("%s is %s", row[0], got)
 		}
-		if diff := cmp.Diff(s, Llama8B()); row[0] == "llama-3.1-8b" && diff != "" {
-			t.Error(diff)
+		builtIn := map[string]func() *Shape{"llama-3.1-8b": Llama8B, "qwen3-0.6b": Qwen3Small, "qwen3-30b-a3b": Qwen3Mixture}[row[0]]
+		if builtIn != nil && !reflect.DeepEqual(s, builtIn()) {
+			t.Error(cmp.Diff(s, builtIn()))
 		}
 	}
 }

@@ -18,6 +18,8 @@ type Description struct {
 	// first layers; any others read their caches. RopeFrequencies is nil unless
 	// ReadConfig accepts the config.
 	KV []Attention
+
+	borrowers []Attention
 }
 
 // Describe reads a model folder's config.
@@ -54,18 +56,9 @@ func FactoredShape(dir string) (*Shape, error) {
 }
 
 func parseDescription(data []byte) (*Description, error) {
-	names, err := architectureNames(data)
+	config, err := splitConfig(data)
 	if err != nil {
 		return nil, err
 	}
-	arch, err := findDescribed(names)
-	if err != nil {
-		return nil, err
-	}
-	d, err := arch.describe(data)
-	if err != nil {
-		return nil, err
-	}
-	d.Architecture = arch.name
-	return d, nil
+	return config.describe()
 }

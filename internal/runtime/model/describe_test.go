@@ -23,7 +23,7 @@ func distinct(d *Description, field func(Attention) int) string {
 }
 
 func TestPublishedDescriptions(t *testing.T) {
-	scales := map[string]float32{"gemma-3-27b": scoreScale(168), "gemma-4-26b-a4b": 1, "gemma-4-e2b": 1}
+	scales := map[string]float32{"gemma-3-27b": inverseRoot(168), "gemma-4-26b-a4b": 1, "gemma-4-e2b": 1}
 	for _, row := range publishedRows(t) {
 		d, err := Describe(filepath.Join(sharedConfigs, row[0]))
 		if err != nil {
@@ -34,7 +34,7 @@ func TestPublishedDescriptions(t *testing.T) {
 			window, bytes = max(window, layer.Window), bytes+2*2*layer.KVHeads*layer.HeadDim
 			scale, custom := scales[row[0]]
 			if !custom {
-				scale = scoreScale(layer.HeadDim)
+				scale = inverseRoot(layer.HeadDim)
 			}
 			if layer.ScoreScale != scale || layer.SoftCap != 0 {
 				t.Fatalf("%s has scale %g and soft cap %g", row[0], layer.ScoreScale, layer.SoftCap)
@@ -90,7 +90,7 @@ func TestDescribeAgreesWithReadConfig(t *testing.T) {
 	if diff := cmp.Diff(mustRead(t, "", "").Shape.Attention(), d.KV); diff != "" {
 		t.Error(diff)
 	}
-	if _, err := Describe(tinyFolder(t, `"attention_bias": true, "rope_scaling": {"type": "yarn"}`, "")); err != nil {
+	if _, err := Describe(tinyFolder(t, `"mlp_bias": true, "rope_scaling": {"type": "dynamic"}`, "")); err != nil {
 		t.Errorf("a model that cannot run is not described: %v", err)
 	}
 }
@@ -98,7 +98,7 @@ func TestDescribeAgreesWithReadConfig(t *testing.T) {
 func TestDescribeRefusalsNameTheField(t *testing.T) {
 	const gemma3, gemma4 = `"architectures": ["Gemma3ForConditionalGeneration"]`, `"architectures": ["Gemma4ForCausalLM"]`
 	for fields, want := range map[string]string{
-		`"architectures": ["GPT2LMHeadModel"]`: "Kerf reads the configs of Gemma2ForCausalLM, ",
+		`"architectures": ["GPT2LMHeadModel"]`: "Kerf supports Gemma2ForCausalLM, ",
 
 		gemma3: "text_config must be an object",
 		gemma3 + `, "text_config": {"head_dim": "128"}`:             "in text_config, head_dim must be a whole number",

@@ -69,6 +69,9 @@ func readLayout(config []byte, s *Shape) error {
 	if l.Weights != "" && StoredBits(l.Weights) == 0 {
 		return unsupported("kerf.weights", fmt.Sprintf("%q", l.Weights), "int4 and int8 codes")
 	}
+	if l.Weights != "" && s.RoutedLayers() > 0 {
+		return unsupported("kerf.weights", fmt.Sprintf("%q", l.Weights), "stored codes in models without experts")
+	}
 	s.Stored = l.Weights
 	if len(l.Trains) == 0 {
 		if len(l.Ranks) > 0 {
@@ -116,32 +119,36 @@ func (s *Shape) readTrains(entries map[string]json.RawMessage) error {
 	s.Trains = make([][Modules]*TrainShape, s.Layers)
 	for layer := range s.Trains {
 		for module := range Modules {
-			path := module.Path(layer)
+			path := s.Path(layer, module)
 			entry, found := entries[path]
-			if !found {
+			if !found || !s.Has(layer, module) {
 				continue
 			}
 			delete(entries, path)
-			train, err := s.readTrain(fmt.Sprintf("kerf.trains[%q]", path), entry, module)
+			train, err := s.readTrain(fmt.Sprintf("kerf.trains[%q]", path), entry, Place{layer, module})
 			if err != nil {
 				return err
 			}
 			s.Trains[layer][module] = train
 		}
 	}
-	if len(entries) > 0 {
-		return fmt.Errorf("kerf.trains has %q, which is none of the model's projections; those are like %q, in layers 0 to %d",
-			slices.Min(slices.Collect(maps.Keys(entries))), Down.Path(0), s.Layers-1)
+	if len(entries) == 0 {
+		return nil
 	}
-	return nil
+	path := slices.Min(slices.Collect(maps.Keys(entries)))
+	if strings.Contains(path, ".experts") {
+		return fmt.Errorf("kerf.trains has %q, and experts cannot have trains", path)
+	}
+	return fmt.Errorf("kerf.trains has %q, which is none of the model's projections; those are like %q, in layers 0 to %d",
+		path, s.Path(0, Query), s.Layers-1)
 }
 
-func (s *Shape) readTrain(field string, entry json.RawMessage, module Module) (*TrainShape, error) {
+func (s *Shape) readTrain(field string, entry json.RawMessage, at Place) (*TrainShape, error) {
 	var t trainLayout
 	if err := decodeStrictly(field, entry, &t); err != nil {
 		return nil, err
 	}
-	outputs, inputs := s.Sizes(module)
+	outputs, inputs := s.Sizes(at.Layer, at.Module)
 	switch cores := len(t.In); {
 	case t.Replaces == nil:
 		return nil, fmt.Errorf("%s.replaces is missing; it must be true, or false for a train that is added to the matrix", field)
@@ -202,7 +209,7 @@ func withLayout(config []byte, s *Shape) ([]byte, error) {
 	l := layout{Version: LayoutVersion, Weights: s.Stored, Ranks: s.Ranks, Trains: map[string]json.RawMessage{}}
 	var err error
 	for at, t := range s.AllTrains() {
-		if l.Trains[at.Path()], err = json.Marshal(trainLayout{t.In, t.Out, &t.Replaces}); err != nil {
+		if l.Trains[s.Path(at.Layer, at.Module)], err = json.Marshal(trainLayout{t.In, t.Out, &t.Replaces}); err != nil {
 			return nil, err
 		}
 	}

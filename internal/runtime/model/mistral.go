@@ -1,7 +1,7 @@
 package model
 
 func init() {
-	register(architecture{name: "MistralForCausalLM", describe: describeMistral, shape: readDecoder, weights: llamaWeights})
+	register(architecture{name: "MistralForCausalLM", describe: describeMistral, shape: readMistral})
 }
 
 // A Mistral config that does not mention the sliding window has one.
@@ -11,4 +11,12 @@ func describeMistral(config []byte) (*Description, error) {
 		return nil, err
 	}
 	return c.describe(func(int) bool { return c.SlidingWindow != nil })
+}
+
+func readMistral(config configs, d *Description) (*Shape, error) {
+	s, err := readLlama(config, d)
+	if err == nil && s.Parts.QKVBias {
+		return nil, unsupported("attention_bias", true, "Mistral without biases, as transformers does")
+	}
+	return s, err
 }

@@ -44,6 +44,7 @@ type Shape struct {
 	LayerInput int
 	// Deepstack is how many leading layers may have given features added after them.
 	Deepstack int
+	Parts     Parts
 	// Ranks lists those that the trains were made for, rising. Trains has each layer's, with
 	// nil for a module that has none. Both are nil for a model without trains.
 	Ranks  []int

@@ -1,19 +1,9 @@
 package model
 
-import "fmt"
-
 var moduleNames = [Modules]string{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}
 
 // String returns the last part of the module's path, such as q_proj.
 func (m Module) String() string { return moduleNames[m] }
-
-// Path returns how the names of the module's tensors begin in a layer.
-func (m Module) Path(layer int) string {
-	if m < Gate {
-		return fmt.Sprintf("model.layers.%d.self_attn.%s", layer, m)
-	}
-	return fmt.Sprintf("model.layers.%d.mlp.%s", layer, m)
-}
 
 // Place is one projection of a model.
 type Place struct {
@@ -21,21 +11,26 @@ type Place struct {
 	Module Module
 }
 
-// Path is the module's in that layer.
-func (p Place) Path() string { return p.Module.Path(p.Layer) }
-
-// Sizes returns the rows and columns of a module's matrix.
-func (s *Shape) Sizes(m Module) (outputs, inputs int) {
-	switch m {
-	case Query:
-		return s.Heads * s.HeadDim, s.Hidden
-	case Key, Value:
-		return s.KVHeads * s.HeadDim, s.Hidden
-	case Output:
-		return s.Hidden, s.Heads * s.HeadDim
-	case Gate, Up:
-		return s.Intermediate, s.Hidden
+// Sizes returns the rows and columns of a module's matrix, or zeros if the layer lacks it.
+func (s *Shape) Sizes(layer int, m Module) (outputs, inputs int) {
+	switch b := s.Block(layer); {
+	case m == Query:
+		return b.Heads * b.HeadDim, s.Hidden
+	case m == Output:
+		return s.Hidden, b.Heads * b.HeadDim
+	case m == Key && !b.Borrows, m == Value && !b.Borrows && !b.KeysAreValues:
+		return b.KVHeads * b.HeadDim, s.Hidden
+	case m < Gate || b.Intermediate == 0:
+		return 0, 0
+	case m == Down:
+		return s.Hidden, b.Intermediate
 	default:
-		return s.Hidden, s.Intermediate
+		return b.Intermediate, s.Hidden
 	}
+}
+
+// Has reports whether a layer has a module.
+func (s *Shape) Has(layer int, m Module) bool {
+	outputs, _ := s.Sizes(layer, m)
+	return outputs > 0
 }

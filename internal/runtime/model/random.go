@@ -16,6 +16,8 @@ const (
 	windowSlack = 1 << 20
 	// streamBytes of a buffer come from one generator, so that cores can share the work.
 	streamBytes = 32 << 20
+	// biasSize is small beside the gaps between a router's scores, so that no expert is favoured.
+	biasSize = 1.0 / 256
 	// correctionSize is what a random train adds to a matrix, as a share of that.
 	correctionSize = 1.0 / 8
 )
@@ -27,23 +29,28 @@ func Random(shape *Shape, seed uint64) *Weights {
 	source := rand.NewPCG(seed, 0)
 	random := rand.New(source)
 	buffer := gaussianBF16(source, int(sharedBytes(shape)), 0, 1/math.Sqrt(float64(shape.Hidden)))
-	weights := llamaWeights(shape, func(_ string, dims ...int) Matrix {
-		if len(dims) == 1 {
-			return newMatrix(dims, BF16, gaussianBF16(source, BF16.Size()*dims[0], 1, 0.1))
+	taken := map[int]bool{}
+	return shape.build(func(t slot) Matrix {
+		size := BF16.Size() * int(t.count())
+		switch t.role {
+		case gain:
+			return newMatrix(t.dims, BF16, gaussianBF16(source, size, 1, 0.1))
+		case bias:
+			return newMatrix(t.dims, BF16, gaussianBF16(source, size, 0, biasSize))
+		case core:
+			// A core sums over its left bond and its input mode.
+			deviation := 1 / math.Sqrt(float64(t.dims[0]*t.dims[2]))
+			if t.index == 0 && !shape.Replaced(t.place.Layer, t.place.Module) {
+				deviation *= correctionSize
+			}
+			return newMatrix(t.dims, BF16, gaussianBF16(source, size, 0, deviation))
 		}
-		size := BF16.Size() * dims[0] * dims[1]
-		start := windowAlign * random.IntN((len(buffer)-size)/windowAlign)
-		return newMatrix(dims, BF16, buffer[start:start+size:start+size])
-	})
-	return shape.addTrains(weights, func(at Place, core int, dims []int) Matrix {
-		// A core sums over its left bond and its input mode.
-		deviation := 1 / math.Sqrt(float64(dims[0]*dims[2]))
-		if core == 0 && !shape.Replaced(at.Layer, at.Module) {
-			deviation *= correctionSize
+		for {
+			if start := windowAlign * random.IntN((len(buffer)-size)/windowAlign); t.stack == nil || !taken[start] {
+				taken[start] = t.stack != nil || taken[start]
+				return newMatrix(t.dims, BF16, buffer[start:start+size:start+size])
+			}
 		}
-		m := newMatrix(dims, BF16, nil)
-		m.Data = gaussianBF16(source, BF16.Size()*m.Rows*m.Cols, 0, deviation)
-		return m
 	})
 }
 
@@ -52,9 +59,18 @@ func RandomBytes(shape *Shape) int64 {
 	return sharedBytes(shape) + int64(BF16.Size())*shape.TrainParameters(shape.TopRank())
 }
 
+// sharedBytes leaves room for twice as many windows as there are experts' matrices.
 func sharedBytes(shape *Shape) int64 {
-	rows := max(shape.Vocab, shape.Intermediate, shape.Heads*shape.HeadDim)
-	return int64(BF16.Size())*int64(rows)*int64(shape.Hidden) + windowSlack
+	largest, experts := int64(0), int64(0)
+	shape.walk(&Weights{}, func(t slot, _ *Matrix) {
+		if t.role != core {
+			largest = max(largest, t.count())
+		}
+		if t.stack != nil {
+			experts++
+		}
+	})
+	return int64(BF16.Size())*largest + windowSlack + 2*experts*windowAlign
 }
 
 // gaussianBF16 draws from 256 quantiles, so one random word makes eight values.
@@ -86,23 +102,6 @@ func gaussianBF16(source *rand.PCG, size int, mean, deviation float64) []byte {
 	return data[:size:size]
 }
 
-// Outline returns weights that have their sizes and no data.
-func (s *Shape) Outline() *Weights {
-	weights := llamaWeights(s, func(_ string, dims ...int) Matrix { return newMatrix(dims, BF16, nil) })
-	return s.addTrains(weights, func(_ Place, _ int, dims []int) Matrix { return newMatrix(dims, BF16, nil) })
-}
-
-// Parameters returns the number of weights, with the trains at their top rank and a tied head counted once.
-func (s *Shape) Parameters() int64 {
-	total := s.TrainParameters(s.TopRank())
-	llamaWeights(s, func(_ string, dims ...int) Matrix {
-		m := newMatrix(dims, BF16, nil)
-		total += int64(m.Rows) * int64(m.Cols)
-		return m
-	})
-	return total
-}
-
 // RandomAdapter returns seeded pairs of one rank for every module of every layer, which change results a little.
 func RandomAdapter(shape *Shape, rank int, seed uint64) *Adapter {
 	source := rand.NewPCG(seed, 1)
@@ -112,8 +111,9 @@ func RandomAdapter(shape *Shape, rank int, seed uint64) *Adapter {
 	a := &Adapter{Layers: make([][Modules]Pair, shape.Layers)}
 	for l := range a.Layers {
 		for module := range Modules {
-			outputs, inputs := shape.Sizes(module)
-			a.Layers[l][module] = Pair{Down: normal(rank, inputs), Up: normal(outputs, rank), Scale: correctionSize}
+			if outputs, inputs := shape.Sizes(l, module); outputs > 0 {
+				a.Layers[l][module] = Pair{Down: normal(rank, inputs), Up: normal(outputs, rank), Scale: correctionSize}
+			}
 		}
 	}
 	return a

@@ -1,7 +1,6 @@
 package model
 
 import (
-	"maps"
 	"path/filepath"
 
 	"github.com/kerf/kerf/internal/atomicfile"
@@ -24,45 +23,25 @@ func Save(dir, source string, shape *Shape, weights *Weights) error {
 	return atomicfile.Write(filepath.Join(dir, ConfigFile), config)
 }
 
-func tensorsOf(shape *Shape, w *Weights) map[string]safetensors.Tensor {
-	all := map[string]safetensors.Tensor{embeddingTensor: matrixTensor(w.Embedding), normTensor: floatTensor(w.Norm, w.Norm.Cols)}
-	if !shape.TiedHead {
-		all[headTensor] = matrixTensor(w.Head)
-	}
-	for i := range w.Layers {
-		maps.Copy(all, layerTensors(i, &w.Layers[i]))
-	}
-	return all
-}
-
-func layerTensors(index int, l *Layer) map[string]safetensors.Tensor {
-	all := map[string]safetensors.Tensor{
-		attentionNormTensor(index): floatTensor(l.AttentionNorm, l.AttentionNorm.Cols),
-		mlpNormTensor(index):       floatTensor(l.MLPNorm, l.MLPNorm.Cols),
-	}
-	for module, m := range l.Matrices() {
-		at, train := Place{index, Module(module)}, l.Trains[module]
-		all[weightTensor(at)] = matrixTensor(*m)
-		if train == nil {
-			continue
-		}
-		for k, core := range train.Cores {
-			all[coreTensor(at, k)] = floatTensor(core, train.CoreDims(k, train.Rank)...)
-		}
-	}
-	return all
-}
-
-// matrixTensor keeps the usual name for codes and for a matrix that is replaced. Other loaders then
+// tensorsOf keeps the usual name for codes and for a matrix that is replaced. Other loaders then
 // stop at its shape, where they would fill a missing tensor with noise.
-func matrixTensor(m Matrix) safetensors.Tensor {
+func tensorsOf(shape *Shape, w *Weights) map[string]safetensors.Tensor {
+	all, prefix := map[string]safetensors.Tensor{}, shape.naming().prefix
+	for at := range shape.AllTrains() {
+		all[withPrefix(shape.Path(at.Layer, at.Module)+".weight", prefix)] = floatTensor(Matrix{DType: BF16}, 0)
+	}
+	shape.walk(w, func(t slot, m *Matrix) { all[withPrefix(t.name, prefix)] = tensorOf(t, *m) })
+	return all
+}
+
+func tensorOf(t slot, m Matrix) safetensors.Tensor {
 	switch {
 	case m.DType.StoredBits() > 0:
 		return safetensors.Tensor{DType: safetensors.U8, Shape: codeDims(m), Data: m.Data}
-	case len(m.Data) == 0:
-		return floatTensor(m, 0)
+	case t.adjusted():
+		m = mapped(m, func(gain float32) float32 { return (gain - t.offset) / t.factor })
 	}
-	return floatTensor(m, m.Rows, m.Cols)
+	return floatTensor(m, t.dims...)
 }
 
 func floatTensor(m Matrix, dims ...int) safetensors.Tensor {

@@ -11,6 +11,10 @@ const (
 	maxHeads        = 1 << 10
 	maxHeadDim      = 1 << 11
 	maxVocab        = 1 << 22
+	maxExperts      = 1 << 11
+	maxChosen       = 1 << 6
+	maxLayerInput   = 1 << 12
+	maxRopeScale    = 1 << 6
 	maxContext      = 1 << 24 // float32 holds every position up to here
 )
 

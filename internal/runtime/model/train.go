@@ -96,15 +96,3 @@ func (s *Shape) TrainParameters(rank int) (total int64) {
 	}
 	return total
 }
-
-// addTrains gives weights the shape's trains, with the cores that from returns.
-func (s *Shape) addTrains(w *Weights, from func(at Place, core int, dims []int) Matrix) *Weights {
-	for at, shape := range s.AllTrains() {
-		train := &Train{TrainShape: *shape, Rank: s.TopRank()}
-		for core := range shape.In {
-			train.Cores = append(train.Cores, from(at, core, shape.CoreDims(core, train.Rank)))
-		}
-		w.Layers[at.Layer].Trains[at.Module] = train
-	}
-	return w
-}

@@ -25,9 +25,9 @@ func zeros(dtype safetensors.DType, width int, dims ...int) safetensors.Tensor {
 func save(t *testing.T, shape *Shape, edit func(tensors)) *safetensors.Checkpoint {
 	t.Helper()
 	all := tensors{}
-	llamaWeights(shape, func(name string, dims ...int) Matrix {
-		all[name] = zeros(safetensors.F16, 2, dims...)
-		copy(all[name].Data, name)
+	shape.build(func(t slot) Matrix {
+		all[t.name] = zeros(safetensors.F16, 2, t.dims...)
+		copy(all[t.name].Data, t.name)
 		return Matrix{}
 	})
 	edit(all)

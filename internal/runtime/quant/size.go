@@ -24,7 +24,7 @@ func SizeAt(shape *model.Shape, f *kernel.Format, rank int) Size {
 	others := shape.Parameters() - shape.TrainParameters(shape.TopRank())
 	for layer := range shape.Layers {
 		for module := range model.Modules {
-			rows, cols := shape.Sizes(module)
+			rows, cols := shape.Sizes(layer, module)
 			weights += int64(rows) * int64(cols)
 			if !shape.Replaced(layer, module) {
 				bits += int64(rows) * rowBits(cols, f)
@@ -32,6 +32,11 @@ func SizeAt(shape *model.Shape, f *kernel.Format, rank int) Size {
 			}
 		}
 	}
+	r := shape.Routing
+	experts := int64(shape.RoutedLayers()) * int64(r.Count)
+	inExperts := experts * 3 * int64(r.Intermediate) * int64(shape.Hidden)
+	weights, others = weights+inExperts, others-inExperts
+	bits += experts * (2*int64(r.Intermediate)*rowBits(shape.Hidden, f) + int64(shape.Hidden)*rowBits(r.Intermediate, f))
 	bits += shape.TrainParameters(rank) * floatBits
 	return Size{(bits + others*floatBits) / 8, float64(bits) / float64(weights)}
 }

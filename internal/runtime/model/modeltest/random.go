@@ -105,19 +105,12 @@ func Adapter(random *rand.Rand, s *model.Shape, ranks ...int) *model.Adapter {
 		return Pair(random, inputs, outputs, ranks[random.IntN(len(ranks))])
 	}
 	adapter := &model.Adapter{Embedding: pair(s.Vocab, s.Hidden), Head: pair(s.Hidden, s.Vocab)}
-	for l := range s.Layers {
-		b := s.Block(l)
-		queries, keys, values := b.Heads*b.HeadDim, b.KVHeads*b.HeadDim, b.KVHeads*b.HeadDim
-		if b.Borrows {
-			keys = 0
+	adapter.Layers = make([][model.Modules]model.Pair, s.Layers)
+	for l := range adapter.Layers {
+		for module := range model.Modules {
+			outputs, inputs := s.Sizes(l, module)
+			adapter.Layers[l][module] = pair(inputs, outputs)
 		}
-		if b.Borrows || b.KeysAreValues {
-			values = 0
-		}
-		adapter.Layers = append(adapter.Layers, [model.Modules]model.Pair{
-			pair(s.Hidden, queries), pair(s.Hidden, keys), pair(s.Hidden, values), pair(queries, s.Hidden),
-			pair(s.Hidden, b.Intermediate), pair(s.Hidden, b.Intermediate), pair(b.Intermediate, s.Hidden),
-		})
 	}
 	return adapter
 }
