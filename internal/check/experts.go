@@ -101,7 +101,8 @@ func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
 		x[spoiledRow][0], logits[spoiledRow], picks[spoiledRow] = math.NaN(), slices.Repeat([]float64{math.NaN()}, len(logits[0])), nil
 	}
 	out, workspace := c.output(4*rows*m.Hidden), c.output(int(k.WorkspaceBytes()))
-	run.Out, run.Workspace = out.Ptr, workspace.Ptr
+	picked := c.output(4 * rows * m.Chosen)
+	run.Out, run.Workspace, run.Picks = out.Ptr, workspace.Ptr, picked.Ptr
 	run.X, run.Logits = c.input(denseEncode(x, model.BF16).Data), c.input(denseEncode(logits, model.F32).Data)
 	// The workspace keeps its poison, as an earlier step may have left anything there.
 	launch := func() []byte {
@@ -112,7 +113,8 @@ func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
 		return c.read(out)
 	}
 	got := launch()
-	left := c.read(workspace)[k.Picks(0):]
+	c.read(workspace)
+	left := c.read(picked)
 	c.do(func() error { return m.comparePicks(left, picks, live) })
 	if rows > 1 && rows < 32 && !bytes.Equal(got, launch()) {
 		c.do(func() error { return errors.New("a second run gave other bits") })

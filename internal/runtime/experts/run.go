@@ -29,6 +29,8 @@ type Mixture struct {
 	Out  kernel.Ptr
 	Add  bool
 	Next dense.Normed
+	// Picks receives the rows' experts, best first: i32 [Rows][Chosen], with -1 for padding.
+	Picks kernel.Ptr
 	// Workspace has WorkspaceBytes, which must be zero before their first use.
 	Workspace kernel.Ptr
 }
@@ -69,13 +71,13 @@ func flags(first, second bool) (bits int32) {
 
 func (k *Kernels) routeAndSort(m *Mixture, w *workspace, tiles, lines int) error {
 	if err := k.route.Launch(kernel.Grid{X: m.Rows}, generated.ExpertsRouteArgs{
-		Picks: w.picks, Scores: w.scores, Logits: m.Logits, ChoiceBias: m.Bias, Live: m.Live,
+		Picks: m.Picks, Scores: w.scores, Logits: m.Logits, ChoiceBias: m.Bias, Live: m.Live,
 		Experts: int32(k.Count), Chosen: int32(k.Chosen), Groups: int32(k.Groups), GroupsChosen: int32(k.GroupsChosen), Routing: flags(k.Sigmoid, m.Bias != 0),
 	}); err != nil {
 		return err
 	}
 	return k.sort.Launch(kernel.Grid{X: 1}, generated.ExpertsSortArgs{
-		Owners: w.owners, Members: w.members, Sources: w.sources, Picks: w.picks, Pairs: int32(m.Rows * k.Chosen), Chosen: int32(k.Chosen),
+		Owners: w.owners, Members: w.members, Sources: w.sources, Picks: m.Picks, Pairs: int32(m.Rows * k.Chosen), Chosen: int32(k.Chosen),
 		Tiles: int32(tiles), TileRows: int32(lines), FirstHeld: int32(k.First), Held: int32(k.Held),
 	})
 }
@@ -85,7 +87,7 @@ func (k *Kernels) routeAndMultiply(m *Mixture, w *workspace, p *dense.Product) e
 	return k.single.Launch(kernel.Grid{X: ceilDiv(p.Weights.Outputs, outputs), Y: k.Chosen}, generated.ExpertsSingleArgs{
 		Out: p.Out, Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Flags: p.Flags(), X: p.X, XSquares: p.Squares, Eps: p.Eps,
 		Inputs: int32(p.Weights.Inputs), Weights: p.Weights.Data, TailSlabs: int32(p.Weights.TailSlabs(outputs)),
-		Owners: w.owners, Members: w.members, Picks: w.picks, Scores: w.scores, Logits: m.Logits, ChoiceBias: m.Bias,
+		Owners: w.owners, Members: w.members, Picks: m.Picks, Scores: w.scores, Logits: m.Logits, ChoiceBias: m.Bias,
 		Experts: int32(k.Count), Chosen: int32(k.Chosen), Groups: int32(k.Groups), GroupsChosen: int32(k.GroupsChosen), Routing: flags(k.Sigmoid, m.Bias != 0),
 		FirstHeld: int32(k.First), Held: int32(k.Held),
 	})
@@ -109,7 +111,7 @@ func (k *Kernels) combineResults(m *Mixture, w *workspace) error {
 	return k.combine.Launch(kernel.Grid{X: m.Rows, Y: ceilDiv(k.Hidden, k.combine.Constants["tile_outputs"])}, generated.ExpertsCombineArgs{
 		Out: m.Out, Addend: m.Out, Gains: m.Next.Gains.Data, Normed: m.Next.Values, Squares: m.Next.Squares,
 		Rows: int32(m.Rows), Outputs: int32(k.Hidden), Flags: epilogue.Flags(),
-		Results: w.results, Picks: w.picks, Scores: w.scores, Scales: m.Scales, Chosen: int32(k.Chosen),
+		Results: w.results, Picks: m.Picks, Scores: w.scores, Scales: m.Scales, Chosen: int32(k.Chosen),
 		Weighting: flags(k.Normalized, m.Scales != 0), Scale: k.Scale, FirstHeld: int32(k.First), Held: int32(k.Held),
 	})
 }

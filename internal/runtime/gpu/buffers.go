@@ -19,6 +19,7 @@ type buffers struct {
 	addend, ranks kernel.Ptr
 	// These are bf16, and feed matmuls.
 	normed, attended, gated kernel.Ptr
+	experts                 expertBuffers
 	scratch, results        kernel.Ptr
 }
 
@@ -61,6 +62,7 @@ func (b *Backend) bufferSizes() []bufferSize {
 	if bytes := 4 * rows * int64(s.Layers*s.LayerInput); bytes > 0 {
 		sizes = append(sizes, bufferSize{&b.buffers.layerInputs, bytes}, bufferSize{&b.buffers.projected, bytes})
 	}
+	sizes = append(sizes, b.expertBufferSizes()...)
 	scratch := max(b.kernels.layers.MatmulScratchBytes(), b.kernels.head.MatmulScratchBytes(), b.sampler.ScratchBytes(b.limits.Sequences, s.Vocab))
 	if b.kernels.pairs != nil {
 		scratch = max(scratch, b.kernels.pairs.ScratchBytes(b.limits.Rows, b.highestRank()))
@@ -84,5 +86,5 @@ func (b *Backend) allocateBuffers() (err error) {
 	if b.observe != nil {
 		b.observed = make([]float32, b.limits.Rows*b.widths().qkv)
 	}
-	return nil
+	return b.clearExpertBuffers()
 }

@@ -82,6 +82,9 @@ func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backen
 	if err := b.loadLowRank(lib); err != nil {
 		return nil, err
 	}
+	if err := b.loadExperts(lib, config.Weights); err != nil {
+		return nil, err
+	}
 	if b.sampler, err = sampler.Load(dev, lib); err != nil {
 		return nil, err
 	}

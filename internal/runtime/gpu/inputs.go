@@ -12,6 +12,8 @@ import (
 type inputs struct {
 	// picks has the row of each sample, and tokens the token of each row.
 	picks, tokens int64
+	// live is for experts: the number of rows before the padding.
+	live int64
 	// These are for trains.
 	ladder, ranks, trainGroups int64
 	// These are for adapters.
@@ -28,6 +30,9 @@ func (b *Backend) layOut(shape stepShape, groupsBytes func(rows, kinds int) int)
 	}
 	take(shape.samples * sampler.DrawBytes)
 	in.picks, in.tokens = take(4*shape.samples), take(4*shape.rows)
+	if b.kernels.experts != nil {
+		in.live = take(4)
+	}
 	if b.shape.TopRank() > 0 {
 		in.ladder, in.ranks, in.trainGroups = take(lowrank.LadderBytes), take(4*shape.rows), take(groupsBytes(shape.rows, 1))
 	}
@@ -58,6 +63,9 @@ func (b *Backend) writeInputs(step *batch.Step, shape stepShape) error {
 			draws, edits = b.sampler.AppendDraw(draws, edits, chunk, b.shape.Vocab)
 			picks = binary.LittleEndian.AppendUint32(picks, uint32(len(tokens)/4-1))
 		}
+	}
+	if b.kernels.experts != nil {
+		binary.LittleEndian.PutUint32(data[in.live:], uint32(len(tokens)/4))
 	}
 	if b.shape.TopRank() > 0 {
 		b.putRanks(data, in, step, shape.rows)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/chain"
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/experts"
 	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -17,6 +18,8 @@ type denseKernels struct {
 	// pairs is nil without trains or adapters. chains is by chainKey.
 	pairs  *lowrank.Kernels
 	chains map[string]*chain.Kernel
+	// experts is nil for a model without any.
+	experts *experts.Kernels
 }
 
 func chainKey(t *model.TrainShape) string { return fmt.Sprint(t.In, t.Out) }
@@ -64,7 +67,7 @@ func (b *Backend) loadDense(lib *kernel.Library, format *kernel.Format) (k dense
 	}
 	k.layerBits = int(format.Bits)
 	wideRows := b.logitRows()
-	if b.shape.LayerInput > 0 {
+	if b.shape.LayerInput > 0 || b.shape.Routing.Count > 0 {
 		wideRows = b.limits.Rows
 	}
 	if k.layers, err = load(format.Name, k.layerBits, b.limits.Rows); err == nil {

@@ -26,15 +26,20 @@ func (p *pass) runLayer(index int) {
 	p.settle(&l.output, m.attended, ending{norm: l.attentionOutNorm, next: p.normed(l.mlpNorm)})
 	last := ending{norm: l.mlpOutNorm, scale: l.scale, next: p.normBefore(index + 1)}
 	if l.inputGate == nil {
-		p.mlp(l, last)
+		p.mlp(index, last)
 	} else {
-		p.mlp(l, ending{norm: l.mlpOutNorm, next: p.normed(p.weights.layerInputs.ones)})
+		p.mlp(index, ending{norm: l.mlpOutNorm, next: p.normed(p.weights.layerInputs.ones)})
 		p.gateInput(index, last)
 	}
 	p.addFeatures(index, last.next)
 }
 
-func (p *pass) mlp(l *layer, end ending) {
+func (p *pass) mlp(index int, end ending) {
+	l := &p.weights.layers[index]
+	if l.experts != nil {
+		p.mixture(index, end)
+		return
+	}
 	p.gateUp(l)
 	p.settle(&l.down, p.buffers.gated, end)
 }

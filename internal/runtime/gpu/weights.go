@@ -28,6 +28,7 @@ type layer struct {
 	// The rest is as in model.Layer, and is zero where that is.
 	queryNorm, keyNorm, attentionOutNorm, mlpOutNorm dense.Gains
 	inputGate                                        *inputGate
+	experts                                          *routed
 	scale                                            *float32
 }
 
@@ -106,7 +107,7 @@ func (p *placer) layer(l *model.Layer, block model.Block) layer {
 		attentionNorm: p.gains(l.AttentionNorm), queryNorm: p.gains(l.QueryNorm), keyNorm: p.gains(l.KeyNorm),
 		qkv: p.projection(l, attentionModules(&block.Attention)...), output: p.projection(l, model.Output),
 		attentionOutNorm: p.gains(l.AttentionOutNorm), mlpNorm: p.gains(l.MLPNorm), mlpOutNorm: p.gains(l.MLPOutNorm),
-		inputGate: p.inputGate(l.InputGate),
+		inputGate: p.inputGate(l.InputGate), experts: p.experts(l.Experts),
 	}
 	if block.Intermediate > 0 {
 		placed.gateUp, placed.down = p.projection(l, model.Gate, model.Up), p.projection(l, model.Down)
