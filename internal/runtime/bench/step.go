@@ -30,6 +30,8 @@ type StepResult struct {
 	MeanMilliseconds float64 `json:"mean_milliseconds"`
 	// PrefillTokensPerSecond covers the steps that filled the cache.
 	PrefillTokensPerSecond float64 `json:"prefill_tokens_per_second"`
+	// DistinctExperts is how many different experts the last step routed to on a GPU, summed over the layers.
+	DistinctExperts int `json:"distinct_experts,omitempty"`
 }
 
 func (r StepResult) String() string {
@@ -63,6 +65,9 @@ func Step(ctx context.Context, m *engine.Model, cases []Case, steps int, warmUp 
 		}
 		result, err := timeSteps(ctx, e, requests[i], c, steps)
 		if err != nil {
+			return nil, "", err
+		}
+		if result.DistinctExperts, err = e.DistinctExperts(); err != nil {
 			return nil, "", err
 		}
 		result.Keys, result.Values = formatNames(m.Plan)

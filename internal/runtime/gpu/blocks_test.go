@@ -18,9 +18,6 @@ func TestBlocksMatchTheCPU(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(1, 2))
 			shape, weights := family.Make(random, modeltest.Sizes{Hidden: 40, Intermediate: 24, HeadDim: 64, Vocab: 50})
-			if shape.Routing.Count > 0 {
-				t.Skip("experts have a test of their own")
-			}
 			plan, err := kvplan.Uniform(shape.Attention(), pair(t, "f16", "f16"), kernel.TileTokens)
 			if err != nil {
 				t.Fatal(err)
