@@ -152,10 +152,21 @@ func poison(data []byte) {
 type sequence struct {
 	tokens []int32
 	// ranks is nil, or has one for each token.
-	ranks  []int32
-	slot   int
+	ranks []int32
+	slot  int
+	// given covers the first tokens, and shift is for the others.
+	given  []batch.Given
+	shift  int32
 	done   int
 	tables [maxForms][]int32
+}
+
+func (s *sequence) givenAt(position int) batch.Given {
+	if position < len(s.given) {
+		return s.given[position]
+	}
+	place := int32(position) + s.shift
+	return batch.Given{Place: [3]int32{place, place, place}}
 }
 
 // next returns a sequence's next chunk. Pages that it may no longer read are
@@ -191,6 +202,10 @@ func (r *rig) next(s *sequence, count int) batch.Chunk {
 		chunk.Ranks = s.ranks[s.done:][:count]
 	}
 	copy(chunk.Cold[:], s.tables[1:])
+	chunk.Shift = s.shift
+	for i := 0; s.done < len(s.given) && i < count; i++ {
+		chunk.Given = append(chunk.Given, s.givenAt(s.done+i))
+	}
 	s.done += count
 	// Every other draw is greedy.
 	chunk.Temperature, chunk.Seed = float32(s.done%2)*0.9, uint32(s.done)

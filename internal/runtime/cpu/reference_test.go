@@ -102,7 +102,7 @@ type reference struct {
 	// written returns what the back end stored for the current token, and
 	// observed what it showed of a layer.
 	written  func(sideID) vector
-	observed func(layer int) vector
+	observed func(layer, width int) vector
 }
 
 type sideID struct {
@@ -159,38 +159,19 @@ func (r *reference) read(id sideID, position int) vector {
 	return r.past[id][form][position]
 }
 
-func (r *reference) norm(x vector, gains model.Matrix) vector {
-	rms := math.Sqrt(inner(x, x)/float64(len(x)) + float64(r.shape.NormEps))
-	return mapped(rowOf(gains, 0), func(i int, gain float64) float64 { return gain * x[i] / rms })
-}
-
-func (r *reference) rope(x vector) vector {
-	pairs := len(x) / 2
-	return mapped(x, func(i int, v float64) float64 {
-		sin, cos := math.Sincos(float64(float32(r.position) * r.shape.RopeFrequencies[i%pairs]))
-		if i < pairs {
-			return v*cos - x[i+pairs]*sin
-		}
-		return v*cos + x[i-pairs]*sin
-	})
-}
-
-func (r *reference) attend(query vector, layer, h int) vector {
+func (r *reference) attend(query vector, a model.Attention, layer, h int) vector {
 	head, first := &r.plan.Heads[layer][h], 0
 	if head.Map != nil {
 		query = timesSquare(query, head.Map.Queries)
 	}
 	query = rotated(head.Coldest().Keys, query, 1)
-	if window := r.shape.Attention()[layer].Window; window > 0 {
-		first = max(0, r.position-window+1)
+	if a.Window > 0 {
+		first = max(0, r.position-a.Window+1)
 	}
 	var scores vector
 	var values []vector
 	for position := first; position <= r.position; position++ {
-		score := inner(query, r.read(sideID{layer, h, true}, position)) * float64(r.shape.ScoreScale)
-		if limit := float64(r.shape.SoftCap); limit != 0 {
-			score = limit * math.Tanh(score/limit)
-		}
+		score := capped(inner(query, r.read(sideID{layer, h, true}, position))*float64(a.ScoreScale), a.SoftCap)
 		scores, values = append(scores, score), append(values, r.read(sideID{layer, h, false}, position))
 	}
 	out := combination(mapped(logSoftmax(scores), func(_ int, v float64) float64 { return math.Exp(v) }), values)
@@ -198,40 +179,6 @@ func (r *reference) attend(query vector, layer, h int) vector {
 		return timesS(f, timesM(out))
 	}
 	return out
-}
-
-// feed returns the log-probabilities of the token that follows.
-func (r *reference) feed(token int32) vector {
-	s, x := r.shape, rowOf(r.weights.Embedding, int(token))
-	head := func(all vector, h int) vector { return all[h*s.HeadDim:][:s.HeadDim] }
-	add := func(i int, v float64) float64 { return x[i] + v }
-	for l, layer := range r.weights.Layers {
-		normed := r.norm(x, layer.AttentionNorm)
-		queries, keys, values := times(layer.Query, normed), times(layer.Key, normed), times(layer.Value, normed)
-		all, shown := slices.Concat(queries, keys, values), r.observed(l)
-		if gaps := mapped(all, func(i int, v float64) float64 { return v - shown[i] }); !(inner(gaps, gaps) <= 1e-8*inner(all, all)) {
-			r.t.Fatalf("layer %d, position %d: observed %v, want %v", l, r.position, shown, all)
-		}
-		for h := range s.KVHeads {
-			key := r.rope(head(keys, h))
-			if m := r.plan.Heads[l][h].Map; m != nil {
-				key = timesSquare(mapped(key, func(d int, v float64) float64 { return v - float64(m.Mean[d]) }), m.Keys)
-			}
-			r.write(sideID{l, h, true}, key)
-			r.write(sideID{l, h, false}, head(values, h))
-		}
-		var attended vector
-		for h := range s.Heads {
-			attended = append(attended, r.attend(r.rope(head(queries, h)), l, h/(s.Heads/s.KVHeads))...)
-		}
-		x = mapped(times(layer.Output, attended), add)
-		normed = r.norm(x, layer.MLPNorm)
-		up := times(layer.Up, normed)
-		gated := mapped(times(layer.Gate, normed), func(i int, g float64) float64 { return g / (1 + math.Exp(-g)) * up[i] })
-		x = mapped(times(layer.Down, gated), add)
-	}
-	r.position++
-	return logSoftmax(times(r.weights.Head, r.norm(x, r.weights.Norm)))
 }
 
 // exactToken reads one token of a sequence's exact pages.
@@ -262,18 +209,18 @@ func agreeWithWeights(t *testing.T, s setup, ops vec.Ops, seq *sequence, random 
 	const tolerance = 5e-4
 	length := len(seq.tokens)
 	r := s.start(t, ops, 2, batch.Limits{Rows: 70, Sequences: 1, Context: length}, random)
-	shown, width := make([]vector, s.shape.Layers), (s.shape.Heads+2*s.shape.KVHeads)*s.shape.HeadDim
+	shown := make([]vector, s.shape.Layers)
 	r.observe = func(layer int, qkv []float32) { shown[layer] = widened(qkv) }
 	ref := &reference{setup: s, t: t, past: map[sideID]*[maxForms][]vector{}}
 	ref.written = func(id sideID) vector { return r.exactToken(seq, id, ref.position) }
-	ref.observed = func(layer int) vector { return shown[layer][len(shown[layer])-(seq.done-ref.position)*width:] }
+	ref.observed = func(layer, width int) vector { return shown[layer][len(shown[layer])-(seq.done-ref.position)*width:] }
 	for seq.done < length {
 		chunk := r.next(seq, min(length-seq.done, 1+random.IntN(2)*random.IntN(70)))
 		got := r.step(chunk)[0]
 		var want vector
 		for row, logits := range r.logitsOf(0, len(chunk.Tokens)) {
 			ref.weights = weightsAt(ref.position)
-			want = ref.feed(chunk.Tokens[row])
+			want = ref.feed(chunk.Tokens[row], seq.givenAt(ref.position))
 			for token, v := range logSoftmax(widened(logits)) {
 				if !(math.Abs(v-want[token]) <= tolerance) {
 					t.Fatalf("after %d tokens: log-probability %v, want %v", ref.position, v, want[token])

@@ -18,7 +18,11 @@ func dequantised(s setup) setup {
 	weights, bits := *s.weights, s.format.IndexBits()
 	weights.Layers = slices.Clone(weights.Layers)
 	for i := range weights.Layers {
-		for _, m := range weights.Layers[i].Matrices() {
+		detach(&weights.Layers[i])
+		for _, m := range packable(&weights.Layers[i]) {
+			if m.Rows == 0 {
+				continue
+			}
 			all := make([]float32, m.Rows*m.Cols)
 			vec.Widen(all, m.Data, m.DType)
 			for row := range slices.Chunk(all, m.Cols) {
