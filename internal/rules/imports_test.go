@@ -26,6 +26,7 @@ var utilities = []string{"internal/atomicfile", "internal/half", "internal/textf
 var mayImport = map[string][]string{
 	"spec":                 {},
 	"runtime/kernel":       {},
+	"runtime/llm":          {"internal/runtime/batch", "internal/runtime/engine"},
 	"generated":            {"runtime/kernel"},
 	"internal/atomicfile":  {},
 	"internal/half":        {},
@@ -63,6 +64,7 @@ var neverLinks = map[string][]string{
 	"cmd/kerfc":                   {"internal/runtime/access", "internal/runtime/metrics", "internal/runtime/server"},
 	"generated":                   {"internal"},
 	"runtime/kernel":              {"internal"},
+	"runtime/llm":                 {"internal/spec", "internal/ir", "internal/gen", "internal/templates", "internal/runtime/server"},
 	"internal/gen/build/generate": {"generated"},
 }
 

@@ -132,7 +132,7 @@ func (b *Batcher) prepare(s *sequence) {
 }
 
 func (r *Request) startsLike(other *Request) bool {
-	return r.Salt == other.Salt && r.Pin == other.Pin && r.Rank == other.Rank &&
+	return r.Salt == other.Salt && r.Pin == other.Pin && r.Rank == other.Rank && r.Inputs == other.Inputs &&
 		bytes.Equal(digestOf(r.Adapter), digestOf(other.Adapter)) && slices.Equal(r.Prompt, other.Prompt)
 }
 
@@ -150,7 +150,7 @@ func (b *Batcher) Discard(id int, r *Request) {
 		b.discard(s)
 	} else if b.cache != nil {
 		r := b.withDefaults(*r)
-		trail := b.cache.NewTrail(&prefix.Owner{Name: r.Tenant}, r.Salt, digestOf(r.Adapter), prefix.Text{Tokens: r.Prompt, Ranks: b.promptRanks(&r)}, 0)
+		trail := b.cache.NewTrail(&prefix.Owner{Name: r.Tenant}, r.Salt, digestOf(r.Adapter), r.textOf(r.Prompt, b.promptRanks(&r)), 0)
 		b.cache.Forget(&trail)
 	}
 }

@@ -13,6 +13,8 @@ import (
 // Request asks for a prompt to be continued.
 type Request struct {
 	Prompt []int32
+	// Inputs, unless nil, has what is given for each token of the prompt.
+	Inputs *Inputs
 	// MaxTokens is the most tokens to generate. Zero is as many as the context
 	// and the cache allow.
 	MaxTokens int
@@ -56,6 +58,8 @@ func (r *Request) Check(context int) error {
 	case !r.PromptOnly && len(r.Prompt) >= context:
 		return fmt.Errorf("%w: it has %d tokens, and a context of %d allows %d and one to generate",
 			ErrTooLong, len(r.Prompt), context, context-1)
+	case r.Inputs != nil && len(r.Inputs.given) != len(r.Prompt):
+		return fmt.Errorf("there are given inputs for %d tokens, and the prompt has %d", len(r.Inputs.given), len(r.Prompt))
 	case r.MaxTokens < 0:
 		return fmt.Errorf("the token limit is %d; it must not be negative", r.MaxTokens)
 	case r.Pin < 0:
@@ -137,7 +141,15 @@ type sequence struct {
 
 func (s *sequence) pending() int { return len(s.tokens) - s.table.Tokens() }
 
-func (s *sequence) text() prefix.Text { return prefix.Text{Tokens: s.tokens, Ranks: s.ranks} }
+func (s *sequence) text() prefix.Text { return s.textOf(s.tokens, s.ranks) }
+
+func (r *Request) textOf(tokens, ranks []int32) prefix.Text {
+	text := prefix.Text{Tokens: tokens, Ranks: ranks}
+	if r.Inputs != nil {
+		text.Inputs = r.Inputs
+	}
+	return text
+}
 
 // expect adds the placeholder of a draw.
 func (s *sequence) expect(draw int) {

@@ -67,6 +67,9 @@ func (b *Batcher) schedule(s *sequence) bool {
 	if s.ranks != nil {
 		chunk.Ranks = s.ranks[start : start+count]
 	}
+	if s.Inputs != nil {
+		chunk.Given, chunk.Shift = s.Inputs.cut(start, count)
+	}
 	if count == pending && !s.PromptOnly {
 		chunk.Sample, chunk.Sampling, chunk.History, chunk.Seed = true, s.Sampling, s.history, s.drawSeed()
 	}

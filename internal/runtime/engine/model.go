@@ -145,5 +145,10 @@ func (m *Model) checkRequest(r *batch.Request) error {
 			return fmt.Errorf("token id %d is out of range; the model's ids are 0 to %d", token, vocab-1)
 		}
 	}
+	if s := m.Config.Shape; r.Inputs != nil {
+		if err := r.Inputs.Fits(s.Hidden, s.Deepstack, s.Block(0).RopeAxes != nil); err != nil {
+			return err
+		}
+	}
 	return r.CheckFor(m.Config.Shape.Vocab)
 }

@@ -19,6 +19,8 @@ const (
 	tokensField
 	adapterField
 	ranksField
+	placeField
+	givenField
 )
 
 func appendHeader(message []byte, tag byte, length int) []byte {
@@ -51,6 +53,9 @@ func (c *Cache) nextKey(parent *key, text Text, start, end int) key {
 	message = appendNumbers(message, tokensField, text.Tokens[start:end])
 	if text.Ranks != nil {
 		message = appendNumbers(message, ranksField, text.Ranks[start:end])
+	}
+	if text.Inputs != nil {
+		message = appendInputs(message, text.Inputs, start, end)
 	}
 	c.message = message
 	return sha256.Sum256(message)

@@ -43,7 +43,7 @@ func TestKeysCoverEveryFieldAndKeepThemApart(t *testing.T) {
 		c := &Cache{identity: []byte(f[0])}
 		root := c.rootKey(f[1], f[2], []byte(f[3]))
 		next := func(parent key, a, b int32, ranks ...int32) key {
-			return c.nextKey(&parent, Text{[]int32{a, b}, ranks}, 0, 2)
+			return c.nextKey(&parent, Text{Tokens: []int32{a, b}, Ranks: ranks}, 0, 2)
 		}
 		first := next(root, 1, 2)
 		for _, k := range []key{

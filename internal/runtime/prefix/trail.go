@@ -17,7 +17,11 @@ type Owner struct {
 
 // Text is a sequence's tokens, and the rank at which each is computed. Ranks is nil for a
 // model without trains. A rank is known as soon as its token is.
-type Text struct{ Tokens, Ranks []int32 }
+type Text struct {
+	Tokens, Ranks []int32
+	// Inputs is nil if nothing else is given.
+	Inputs Inputs
+}
 
 // Trail is one sequence's way through the tree.
 type Trail struct {
