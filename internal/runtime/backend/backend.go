@@ -46,11 +46,17 @@ const (
 
 // Memory is what the engine needs to know to size the pools.
 type Memory struct {
-	// ExactPageBytes and ColdPageBytes cover all layers and KV heads.
-	ExactPageBytes int64
-	ColdPageBytes  [pages.MaxTiers]int64
+	// A page covers all layers and KV heads of its pool.
+	ExactPageBytes   int64
+	ColdPageBytes    [pages.MaxTiers]int64
+	SlidingPageBytes [pages.Forms]int64
 	// FreeBytes is the most that the pools may take.
 	FreeBytes int64
+}
+
+// PageBytes returns the size of a page of one pool.
+func (m *Memory) PageBytes(pool int) *int64 {
+	return pages.Pick(pool, &m.ExactPageBytes, &m.ColdPageBytes, &m.SlidingPageBytes)
 }
 
 // ErrNotFinite reports logits that are NaN or infinite.

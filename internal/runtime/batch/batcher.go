@@ -56,7 +56,7 @@ func New(limits Limits, geometry pages.Geometry, pools pages.Counts, options Opt
 		geometry:  geometry,
 		ladder:    options.Ranks.Ladder,
 		allocator: pages.NewAllocator(geometry, pools),
-		capacity:  geometry.Capacity(pools),
+		capacity:  min(geometry.Capacity(pools), limits.Context),
 		byID:      map[int]*sequence{},
 		tenants:   tenants{byName: map[string]*tenant{}, credit: int64(limits.Rows)},
 		useful:    Step{Chunks: make([]Chunk, 0, limits.Sequences)},

@@ -74,7 +74,7 @@ func TestPlanningAheadGivesTheSameStepsUntilAStopToken(t *testing.T) {
 					break
 				}
 				for _, c := range step.Chunks {
-					all = append(all, fmt.Sprint(c.Start, len(c.Tokens), c.Exact, c.Cold, c.Sample, c.Seed, c.Adapter, step.Spills, step.Restores))
+					all = append(all, fmt.Sprint(c.Start, len(c.Tokens), c.Exact, c.Cold, c.Sliding, c.Sample, c.Seed, c.Adapter, step.Spills, step.Restores))
 				}
 				all, x.results = append(all, fmt.Sprint(x.batcher.Held())), append(x.results, x.device.step(step))
 			}
@@ -83,7 +83,7 @@ func TestPlanningAheadGivesTheSameStepsUntilAStopToken(t *testing.T) {
 		}
 		return append(all, fmt.Sprint(x.got))
 	}
-	for seed := range uint64(100) {
+	for seed := range uint64(150) {
 		if !slices.Equal(steps(seed, 1), steps(seed, MaxPlanned)) {
 			t.Fatalf("seed %d: the steps differ", seed)
 		}
@@ -169,6 +169,16 @@ func TestTheLatestArrivalIsPreemptedAndRecomputed(t *testing.T) {
 		[][2]int{{6, 1}, {0, 8}})
 }
 
+func usualGeometries() (all []pages.Geometry) {
+	for _, windows := range [][]int{nil, {100, 0}, {100}} {
+		for tiers := range pages.Forms {
+			g := pages.Geometry{PageTokens: 16, Tiers: tiers, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
+			all = append(all, g.WithWindows(windows))
+		}
+	}
+	return all
+}
+
 func TestAmplePoolsNeverHoldAStepBack(t *testing.T) {
 	limits := Limits{Rows: 100, Sequences: 5, Context: 400}
 	run := func(g pages.Geometry, pools pages.Counts) (steps [][][2]int) {
@@ -181,11 +191,10 @@ func TestAmplePoolsNeverHoldAStepBack(t *testing.T) {
 		}
 		return steps
 	}
-	budget := pages.Budget{Bytes: 1 << 40, ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1}, Sequences: 5, Context: 400, Rows: 100}
-	for tiers := range pages.MaxTiers + 1 {
-		g := pages.Geometry{PageTokens: 16, Tiers: tiers, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
-		if diff := cmp.Diff(run(g, pages.Counts{Exact: 1000, Cold: [3]int{1000, 1000, 1000}}), run(g, g.Divide(budget))); diff != "" {
-			t.Error(tiers, diff)
+	budget := pages.Budget{Bytes: 1 << 40, ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1}, SlidingPageBytes: [4]int64{4, 2, 1, 1}, Sequences: 5, Context: 400, Rows: 100}
+	for _, g := range usualGeometries() {
+		if diff := cmp.Diff(run(g, each(1000)), run(g, g.Divide(budget))); diff != "" {
+			t.Error(g, diff)
 		}
 	}
 }
@@ -234,10 +243,10 @@ func TestDrawSeedsDifferByRequestAndPosition(t *testing.T) {
 }
 
 func TestSteadyDecodingAllocatesNothing(t *testing.T) {
-	for i := range 2 * (pages.MaxTiers + 1) {
-		g := pages.Geometry{PageTokens: 16, Tiers: i / 2, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
-		pools := pages.Counts{Exact: 500, Cold: [3]int{500, 500, 500}}
-		options := Options{PrefixCache: i%2 == 1, HostPages: pages.Counts{Exact: 9, Cold: [3]int{9, 9, 9}}}
+	for i := range 2 * len(usualGeometries()) {
+		g, pools := usualGeometries()[i/2], each(500)
+		pools.Sliding = [4]int{50, 50, 50, 50}
+		options := Options{PrefixCache: i%2 == 1, HostPages: each(9)}
 		if i%3 == 0 {
 			options.Ranks = Ranks{Top: 16, Prompt: 8, Default: AutoRank, Ladder: usualLadder}
 			options.Adapter = &fakeAdapter{device: &fakeDevice{slots: make([]*fakeAdapter, 1)}, content: 1}
@@ -272,7 +281,7 @@ func TestSteadyDecodingAllocatesNothing(t *testing.T) {
 		before := b.Stats().Spills
 		// One run of many steps, as AllocsPerRun rounds its mean down.
 		if allocations := testing.AllocsPerRun(1, decode); allocations != 0 || (b.Stats().Spills > before) != b.options.PrefixCache {
-			t.Errorf("%d tiers, %+v: %v allocations, with %d spills", g.Tiers, b.options, allocations, b.Stats().Spills-before)
+			t.Errorf("%+v, %+v: %v allocations, with %d spills", g, b.options, allocations, b.Stats().Spills-before)
 		}
 	}
 }

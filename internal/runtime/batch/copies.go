@@ -9,7 +9,7 @@ import (
 // CheckCopies refuses a spill or restore that would take a device outside its pools, or the host's.
 func (s *Step) CheckCopies(device, host pages.Counts) error {
 	within := func(index int32, counts pages.Counts, pool int) bool {
-		return pool >= pages.ExactPool && pool < pages.MaxTiers && index >= 0 && int(index) < *counts.Of(pool)
+		return pool >= pages.FirstPool && pool < pages.MaxTiers && index >= 0 && int(index) < *counts.Of(pool)
 	}
 	for _, copies := range [...][]PageCopy{s.Spills, s.Restores} {
 		for _, c := range copies {

@@ -15,10 +15,8 @@ type fakeDevice struct {
 	t        *testing.T
 	limits   Limits
 	geometry pages.Geometry
-	exact    [][]slot
-	cold     [pages.MaxTiers][][]slot
-	// host has the slots of each pool, the exact one first.
-	host [pages.MaxTiers + 1]map[int32][]slot
+	pools    map[int][][]slot
+	host     map[place][]slot
 	// owners has the tenant and salt of each request, if they matter.
 	owners map[int]uint32
 	// drawn is the result of the last step.
@@ -36,21 +34,24 @@ type slot struct {
 }
 
 func newFakeDevice(t *testing.T, limits Limits, g pages.Geometry, pools pages.Counts) *fakeDevice {
-	pool := func(size int) [][]slot {
-		all := make([][]slot, size)
-		for i := range all {
-			all[i] = make([]slot, g.PageTokens)
+	d := &fakeDevice{t: t, limits: limits, geometry: g, pools: map[int][][]slot{}, host: map[place][]slot{}, owners: map[int]uint32{}}
+	for _, pool := range g.Pools() {
+		for range *pools.Of(pool) {
+			d.pools[pool] = append(d.pools[pool], make([]slot, g.PageTokens))
 		}
-		return all
-	}
-	d := &fakeDevice{t: t, limits: limits, geometry: g, exact: pool(pools.Exact), owners: map[int]uint32{}}
-	for i := range d.host {
-		d.host[i] = map[int32][]slot{}
-	}
-	for tier, size := range pools.Cold {
-		d.cold[tier] = pool(size)
 	}
 	return d
+}
+
+// windows has that of each of the model's layers.
+func (d *fakeDevice) windows() []int {
+	switch g := d.geometry; {
+	case g.AllSlide:
+		return []int{g.Window}
+	case g.Window > 0:
+		return []int{g.Window, 0}
+	}
+	return []int{0}
 }
 
 func chain(hash uint32, token int32) uint32 { return mix(hash+1) ^ uint32(token) }
@@ -107,14 +108,22 @@ func (d *fakeDevice) step(step *Step) []Sampled {
 	d.checkTables(step)
 	d.copyPages(step)
 	for i := range step.Chunks {
-		d.write(&step.Chunks[i], &step.Ladder)
+		for _, window := range d.windows() {
+			d.write(&step.Chunks[i], window, &step.Ladder)
+		}
 	}
 	var sampled []Sampled
 	for i := range step.Chunks {
 		c := &step.Chunks[i]
 		var hash uint32
-		for row := range c.Tokens {
-			hash = d.read(c, c.Start+row)
+		for layer, window := range d.windows() {
+			before := hash
+			for row := range c.Tokens {
+				hash = d.read(c, window, c.Start+row)
+			}
+			if layer > 0 && hash != before {
+				d.t.Fatalf("the layers of %+v hold different sequences", c)
+			}
 		}
 		if c.Sample {
 			sampled = append(sampled, Sampled{Token: draw(hash+d.penalty(c), c.Temperature, c.Seed), Entropy: entropy(hash)})
@@ -130,8 +139,8 @@ type place struct {
 	page int32
 }
 
-func places(t *pages.Table, tiers int) (all []place) {
-	for pool := pages.ExactPool; pool < tiers; pool++ {
+func places(t *pages.Table) (all []place) {
+	for _, pool := range pages.AllPools() {
 		for _, page := range t.Of(pool) {
 			if page != pages.None {
 				all = append(all, place{pool, page})
@@ -143,13 +152,13 @@ func places(t *pages.Table, tiers int) (all []place) {
 
 // written returns the pages that a chunk writes or encodes into.
 func (d *fakeDevice) written(c *Chunk) (all []place) {
-	for _, page := range c.Exact[c.Start/d.geometry.PageTokens:] {
-		all = append(all, place{pages.ExactPool, page})
-	}
-	for tier := range d.geometry.Tiers {
-		first, end := d.geometry.Filled(tier, c.Start, len(c.Tokens))
-		for _, page := range c.Cold[tier][first:end] {
-			all = append(all, place{tier, page})
+	for _, pool := range d.geometry.Pools() {
+		first, end := d.geometry.Taken(pool, c.Start, len(c.Tokens))
+		if pages.TierOf(pool) == pages.ExactPool {
+			first = c.Start / d.geometry.PageTokens
+		}
+		for _, page := range c.Table(pool)[first:end] {
+			all = append(all, place{pool, page})
 		}
 	}
 	return all
@@ -161,19 +170,20 @@ func (d *fakeDevice) checkTables(step *Step) {
 		if len(c.Tokens) == 0 || end > d.limits.Context {
 			d.t.Fatalf("malformed chunk %+v", c)
 		}
-		for pool, table := range append([][]int32{c.Exact}, c.Cold[:d.geometry.Tiers]...) {
-			if len(table) != d.geometry.PagesOf(end) {
+		for _, pool := range d.geometry.Pools() {
+			if table := c.Table(pool); len(table) != d.geometry.PagesOf(end) {
 				d.t.Fatalf("pool %d has a table of %d pages for %d tokens", pool, len(table), end)
 			}
 		}
 	}
 }
 
-func (d *fakeDevice) page(c PageCopy) []slot {
-	if c.Pool == pages.ExactPool {
-		return d.exact[c.Page]
-	}
-	return d.cold[c.Pool][c.Page]
+func (d *fakeDevice) page(c PageCopy) []slot { return d.pools[c.Pool][c.Page] }
+
+// stored returns a sequence's page in one form, in the layer with that window.
+func (d *fakeDevice) stored(c *Chunk, tier, window, page int) []slot {
+	pool := d.geometry.PoolOf(tier, window)
+	return d.pools[pool][c.Table(pool)[page]]
 }
 
 // copyPages refuses a list whose result would depend on the order of its copies.
@@ -186,22 +196,22 @@ func (d *fakeDevice) copyPages(step *Step) {
 		}
 	}
 	for _, c := range step.Spills {
-		d.host[c.Pool+1][c.Slot] = slices.Clone(d.page(c))
+		d.host[place{c.Pool, c.Slot}] = slices.Clone(d.page(c))
 	}
 	for _, c := range step.Restores {
-		if copy(d.page(c), d.host[c.Pool+1][c.Slot]) == 0 {
+		if copy(d.page(c), d.host[place{c.Pool, c.Slot}]) == 0 {
 			d.t.Fatalf("%+v restores an empty slot", c)
 		}
-		delete(d.host[c.Pool+1], c.Slot)
+		delete(d.host, place{c.Pool, c.Slot})
 	}
 }
 
-func (d *fakeDevice) write(c *Chunk, ladder *Ladder) {
+func (d *fakeDevice) write(c *Chunk, window int, ladder *Ladder) {
 	size := d.geometry.PageTokens
-	at := func(position int) *slot { return &d.exact[c.Exact[position/size]][position%size] }
+	at := func(position int) *slot { return &d.stored(c, pages.ExactPool, window, position/size)[position%size] }
 	var hash uint32
 	if c.Start > 0 {
-		hash = d.seen(c, c.Start, c.Start-1).hash
+		hash = d.seen(c, window, c.Start, c.Start-1).hash
 	}
 	var adapter Adapter
 	if c.Adapter > 0 {
@@ -222,34 +232,38 @@ func (d *fakeDevice) write(c *Chunk, ladder *Ladder) {
 		hash = chain(hash, token)
 		*at(c.Start + row) = slot{position: c.Start + row, input: token, hash: hash, owner: d.owners[c.ID]}
 	}
-	pool, table := d.exact, c.Exact
 	for tier := range d.geometry.Tiers {
 		first, end := d.geometry.Filled(tier, c.Start, len(c.Tokens))
-		for page := first; page < end; page++ {
-			copy(d.cold[tier][c.Cold[tier][page]], pool[table[page]])
+		for page := first; page < end && (window == 0 || tier < d.geometry.SlidingTiers()); page++ {
+			copy(d.stored(c, tier, window, page), d.stored(c, tier-1, window, page))
 		}
-		pool, table = d.cold[tier], c.Cold[tier]
 	}
 }
 
 // seen returns what the token at last reads for a position.
-func (d *fakeDevice) seen(c *Chunk, last, position int) slot {
+func (d *fakeDevice) seen(c *Chunk, window, last, position int) slot {
 	size := d.geometry.PageTokens
-	pool, table, page := d.exact, c.Exact, position/size
+	form, page := pages.ExactPool, position/size
 	for tier := range d.geometry.Tiers {
 		if first, end := d.geometry.TierRange(tier, last); page >= first && page < end {
-			pool, table = d.cold[tier], c.Cold[tier]
+			form = tier
 		}
 	}
-	return pool[table[page]][position%size]
+	return d.stored(c, form, window, page)[position%size]
 }
 
 // read visits all that the token at last attends to, and returns its hash.
-func (d *fakeDevice) read(c *Chunk, last int) uint32 {
-	var hash uint32
-	for position := range last + 1 {
-		got := d.seen(c, last, position)
-		if hash = chain(hash, got.input); got.position != position || got.hash != hash || got.owner != d.owners[c.ID] {
+func (d *fakeDevice) read(c *Chunk, window, last int) (hash uint32) {
+	first := 0
+	if window > 0 {
+		first = max(0, last+1-window)
+	}
+	for position := first; position <= last; position++ {
+		got := d.seen(c, window, last, position)
+		if hash = chain(hash, got.input); position == first && first > 0 {
+			hash = got.hash // the tokens after it, and the answer in the end, vouch for this
+		}
+		if got.position != position || got.hash != hash || got.owner != d.owners[c.ID] {
 			d.t.Fatalf("token %d read %+v at position %d, which is not of its sequence", last, got, position)
 		}
 	}

@@ -31,7 +31,7 @@ func (b *Batcher) makeRoom() (stalled *sequence) {
 
 // roomy reports whether each pool has a page for each running sequence.
 func (b *Batcher) roomy() bool {
-	for pool := pages.ExactPool; pool < b.geometry.Tiers; pool++ {
+	for _, pool := range b.geometry.Pools() {
 		if b.allocator.Pool(pool).Free() < len(b.running) {
 			return false
 		}

@@ -45,16 +45,22 @@ func newTrial(t *testing.T, seed uint64, cached bool) *trial {
 		PageTokens: []int{2, 4, 4, 16, 32}[random.IntN(5)], Tiers: random.IntN(pages.MaxTiers + 1),
 		SinkPages: random.IntN(3), RecentPages: random.IntN(3), TierPages: [2]int{1 + random.IntN(3), 1 + random.IntN(3)},
 	}
+	window := 1 + int(seed*7919%61)
+	g = g.WithWindows([][]int{nil, {0, window}, {window}}[seed%3])
 	limits := Limits{Rows: 1 + random.IntN(70), Sequences: 1 + random.IntN(6), Context: 2 + random.IntN(150)}
 	randomCounts := func(exact, cold int) pages.Counts {
-		counts := pages.Counts{Exact: random.IntN(exact / g.PageTokens)}
-		for tier := range g.Tiers {
-			counts.Cold[tier] = random.IntN(cold / g.PageTokens)
+		var counts pages.Counts
+		for _, pool := range g.Pools() {
+			tokens := cold
+			if pages.TierOf(pool) == pages.ExactPool {
+				tokens = exact
+			}
+			*counts.Of(pool) = random.IntN(tokens / g.PageTokens)
 		}
 		return counts
 	}
 	pools := g.Divide(pages.Budget{
-		Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1},
+		Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1}, SlidingPageBytes: [4]int64{3, 1, 1, 1},
 		Sequences: limits.Sequences, Context: limits.Context, Rows: limits.Rows,
 	})
 	if seed%2 == 0 {
@@ -215,14 +221,14 @@ func (x *trial) audit(step *Step) {
 	var inUse pages.Counts
 	owned := map[*tenant]map[place]bool{} // each page in its oldest form
 	for _, s := range b.running {
-		for _, p := range places(&s.table, b.geometry.Tiers) {
+		for _, p := range places(&s.table) {
 			if holders[p]++; holders[p] == 1 {
 				*inUse.Of(p.pool)++
 			}
 			if owned[s.tenant] == nil {
 				owned[s.tenant] = map[place]bool{}
 			}
-			if p.pool == b.geometry.Tiers-1 {
+			if p.pool == b.geometry.Coldest() {
 				owned[s.tenant][p] = true
 			}
 		}
@@ -284,9 +290,10 @@ func (x *trial) checkNoLeak() {
 // The fake device checks the content and the owner of all that each token reads, and the
 // pools panic at a page that is freed twice. What is wanted comes from no batcher at all.
 func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
-	var preemptions, hits, restores, pins [pages.MaxTiers + 1]int
+	// These count by tiers, and then for some layers with a window and for all.
+	var preemptions, hits, restores, pins [pages.Forms + 2]int
 	finished, failures, waited := 0, 0, 0
-	for seed := range uint64(800) {
+	for seed := range uint64(1500) {
 		x := newTrial(t, seed, seed%5 > 0)
 		x.run(20)
 		for id := range x.want {
@@ -297,15 +304,16 @@ func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
 		if !reflect.DeepEqual(x.want, x.got) {
 			t.Fatalf("seed %d: %s", seed, cmp.Diff(x.want, x.got))
 		}
-		stats, tiers := x.batcher.Stats(), x.batcher.geometry.Tiers
-		preemptions[tiers] += stats.Preemptions
-		hits[tiers] += int(stats.PrefixHits)
-		restores[tiers] += int(stats.Restores)
-		pins[tiers] += stats.Pinned.Exact
+		stats, g := x.batcher.Stats(), x.batcher.geometry
+		kind := []int{g.Tiers, pages.Forms, pages.Forms + 1}[seed%3]
+		preemptions[kind] += stats.Preemptions
+		hits[kind] += int(stats.PrefixHits)
+		restores[kind] += int(stats.Restores)
+		pins[kind] += *stats.Pinned.Of(g.PoolOf(pages.ExactPool, g.Window))
 		finished, failures, waited = finished+len(x.got), failures+x.failures, waited+x.waited
 		x.checkNoLeak()
 	}
-	t.Logf("%d finished; by tiers: preemptions %v, tokens hit %v, restores %v, pins %v", finished, preemptions, hits, restores, pins)
+	t.Logf("%d finished; by kind: preemptions %v, tokens hit %v, restores %v, pins %v", finished, preemptions, hits, restores, pins)
 	if slices.Min(slices.Concat(preemptions[:], hits[:], restores[:], pins[:])) < 50 || finished < 5000 || min(failures, waited) < 200 {
 		t.Error("the workloads are too easy")
 	}

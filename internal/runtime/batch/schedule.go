@@ -63,7 +63,7 @@ func (b *Batcher) schedule(s *sequence) bool {
 	if count == 0 || b.allocator.Grow(&s.table, count) != nil {
 		return false
 	}
-	chunk := Chunk{ID: s.id, Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold, Adapter: s.slot}
+	chunk := Chunk{ID: s.id, Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold, Sliding: s.table.Sliding, Adapter: s.slot}
 	if s.ranks != nil {
 		chunk.Ranks = s.ranks[start : start+count]
 	}

@@ -82,14 +82,15 @@ func text(name, length int) []int32 {
 
 func eachGeometry(t *testing.T, test func(t *testing.T, g pages.Geometry)) {
 	for tiers, name := range []string{"exact", "one tier", "two tiers", "three tiers"} {
-		t.Run(name, func(t *testing.T) {
-			test(t, pages.Geometry{PageTokens: 4, Tiers: tiers, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 2}})
-		})
+		g := pages.Geometry{PageTokens: 4, Tiers: tiers, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 2}}
+		for _, windows := range [][]int{{0}, {26, 0}, {26}} {
+			t.Run(fmt.Sprint(name, " with windows ", windows), func(t *testing.T) { test(t, g.WithWindows(windows)) })
+		}
 	}
 }
 
 func each(count int) pages.Counts {
-	return pages.Counts{Exact: count, Cold: [3]int{count, count, count}}
+	return pages.Counts{Exact: count, Cold: [3]int{count, count, count}, Sliding: [4]int{count, count, count, count}}
 }
 
 var roomyLimits = Limits{Rows: 32, Sequences: 8, Context: 400}
@@ -163,6 +164,19 @@ func TestSnapshotsOutlastOtherYoungPages(t *testing.T) {
 	got := []int{r.hit(Request{Prompt: prompt, MaxTokens: 180}), branch(1300, 2), branch(1120, 3), branch(1120, 4), branch(160, 5), branch(160, 6)}
 	if want := []int{0, 1296, 1024, 1120, 16, 160}; !slices.Equal(got, want) {
 		t.Errorf("the hits are %v, want %v", got, want)
+	}
+}
+
+func TestWindowedLayersResumeAtSnapshots(t *testing.T) {
+	for _, windows := range [][]int{{40, 0}, {40}} {
+		g := pages.Geometry{PageTokens: 16}.WithWindows(windows)
+		r := newRig(t, Limits{Rows: 32, Sequences: 1, Context: 1500}, g, pages.Counts{Exact: 500, Sliding: [4]int{20}}, Options{PrefixCache: true})
+		prompt := text(1, 1300)
+		branch := func(at, name int) int { return r.hit(Request{Prompt: slices.Concat(prompt[:at], text(name, 5))}) }
+		got := []int{r.hit(Request{Prompt: prompt, MaxTokens: 180}), branch(1300, 2), branch(1120, 3), branch(1120, 4), branch(160, 5), branch(160, 6)}
+		if want := []int{0, 1296, 1024, 1120, 0, 160}; !slices.Equal(got, want) {
+			t.Errorf("windows %v: the hits are %v, want %v", windows, got, want)
+		}
 	}
 }
 

@@ -37,6 +37,8 @@ type Chunk struct {
 	// writes, or encodes from or into is there. All reach to the page of the last token.
 	Exact []int32
 	Cold  [pages.MaxTiers][]int32
+	// Sliding has the like tables of the layers with a window, if the geometry gives them pools.
+	Sliding [pages.Forms][]int32
 	// Sample asks for a token to be drawn after the last one.
 	Sample bool
 	Sampling
@@ -45,6 +47,9 @@ type Chunk struct {
 	// Seed is that of this one draw; see Noise.
 	Seed uint32
 }
+
+// Table returns the chunk's pages in one pool.
+func (c *Chunk) Table(pool int) []int32 { return *pages.Pick(pool, &c.Exact, &c.Cold, &c.Sliding) }
 
 // Placeholder stands for the token that the step before draws, counting its draws from 0.
 func Placeholder(draw int) int32 { return int32(-1 - draw) }

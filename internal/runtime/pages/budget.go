@@ -33,29 +33,25 @@ func (g Geometry) lag(tier int) int {
 	return g.Age(tier) - 1
 }
 
-// mostExact counts a long sequence's exact pages: sink, recent and live.
-func (g Geometry) mostExact() int {
-	if g.Tiers == 0 {
+// most counts the pages that a sequence ever has at once in a pool. Those of an exact one are
+// the sink, the recent and the live. A tier has most in the step in which one arrives and another leaves.
+func (g Geometry) most(pool int) int {
+	sinkExit, exit := g.exits(pool)
+	switch tier := TierOf(pool); {
+	case exit == Forever:
 		return math.MaxInt
+	case tier == ExactPool:
+		return min(g.SinkPages+exit, sinkExit)
+	default:
+		return exit - g.lag(tier)
 	}
-	return g.SinkPages + g.RecentPages + 1
-}
-
-// mostCold counts a long sequence's pages in a tier, in the step in which one
-// arrives and another leaves.
-func (g Geometry) mostCold(tier int) int {
-	if tier == g.Tiers-1 {
-		return math.MaxInt
-	}
-	return g.lag(tier+1) - g.lag(tier) + 1
 }
 
 // Needs returns the smallest pools in which one sequence can reach tokens.
-func (g Geometry) Needs(tokens int) Counts {
-	needs := Counts{Exact: min(g.PagesOf(tokens), g.mostExact())}
-	for tier := range g.Tiers {
-		first, end := g.Filled(tier, 0, tokens)
-		needs.Cold[tier] = min(end-first, g.mostCold(tier))
+func (g Geometry) Needs(tokens int) (needs Counts) {
+	for _, pool := range g.Pools() {
+		first, end := g.Taken(pool, 0, tokens)
+		*needs.Of(pool) = min(end-first, g.most(pool))
 	}
 	return needs
 }
@@ -63,56 +59,36 @@ func (g Geometry) Needs(tokens int) Counts {
 // Capacity returns the most tokens that one sequence can reach in these pools.
 func (g Geometry) Capacity(pools Counts) int {
 	tokens := math.MaxInt
-	if pools.Exact < g.mostExact() {
-		tokens = pools.Exact * g.PageTokens
-	}
-	for tier := range g.Tiers {
-		if pools.Cold[tier] < g.mostCold(tier) {
-			tokens = min(tokens, g.before(tier, g.SinkPages+pools.Cold[tier]))
+	for _, pool := range g.Pools() {
+		if count := *pools.Of(pool); count < g.most(pool) {
+			tokens = min(tokens, g.paidUntil(pool, 0, count))
 		}
 	}
 	return tokens
 }
 
-// before returns the most tokens with which a page is not yet encoded into a tier.
-func (g Geometry) before(tier, page int) int { return (page+g.lag(tier)+1)*g.PageTokens - 1 }
-
-// Covers reports whether c has at least other's pages in each pool.
-func (c Counts) Covers(other Counts) bool {
-	for tier, count := range c.Cold {
-		if count < other.Cold[tier] {
-			return false
-		}
+// paidUntil returns the length to which a sequence of tokens can grow on some more pages of a pool.
+func (g Geometry) paidUntil(pool, tokens, pages int) int {
+	tier := TierOf(pool)
+	if tier == ExactPool {
+		return (g.PagesOf(tokens) + pages) * g.PageTokens
 	}
-	return c.Exact >= other.Exact
-}
-
-// Plus adds other to c, pool by pool.
-func (c Counts) Plus(other Counts) Counts {
-	return c.with(other, func(a, b int) int { return a + b })
-}
-
-// Minus subtracts other from c, pool by pool.
-func (c Counts) Minus(other Counts) Counts {
-	return c.with(other, func(a, b int) int { return a - b })
-}
-
-func (c Counts) with(other Counts, combine func(a, b int) int) Counts {
-	c.Exact = combine(c.Exact, other.Exact)
-	for tier := range c.Cold {
-		c.Cold[tier] = combine(c.Cold[tier], other.Cold[tier])
-	}
-	return c
+	lag := g.lag(tier)
+	unpaid := max(tokens/g.PageTokens-lag, g.SinkPages) + pages
+	return (unpaid+lag+1)*g.PageTokens - 1
 }
 
 // Budget is the memory for the pools, and the most that will be asked of them.
 type Budget struct {
 	Bytes int64
-	// ExactPageBytes is positive, and so is ColdPageBytes for each tier in use.
-	ExactPageBytes int64
-	ColdPageBytes  [MaxTiers]int64
+	// A page of each pool in use has a positive size.
+	ExactPageBytes   int64
+	ColdPageBytes    [MaxTiers]int64
+	SlidingPageBytes [Forms]int64
 	// Sequences of up to Context tokens run at once, Rows tokens in a step.
 	Sequences, Context, Rows int
+	// Required is a length that is known to come. Nothing is set aside at its expense.
+	Required int
 }
 
 // Cost returns the bytes that pools take.
@@ -121,14 +97,60 @@ func (b Budget) Cost(pools Counts) int64 {
 	for tier, count := range pools.Cold {
 		bytes += int64(count) * b.ColdPageBytes[tier]
 	}
+	return bytes + b.slidingCost(pools)
+}
+
+func (b Budget) slidingCost(pools Counts) (bytes int64) {
+	for form, count := range pools.Sliding {
+		bytes += int64(count) * b.SlidingPageBytes[form]
+	}
 	return bytes
 }
 
 // Divide sizes the pools: within the budget, and no larger than its limits can
-// use. They hold the longest single sequence that the budget can.
+// use. They hold the longest single sequence for which the budget has the Price.
 func (g Geometry) Divide(b Budget) Counts {
-	longest := sort.Search(b.Context, func(n int) bool { return b.Cost(g.Needs(n+1)) > b.Bytes })
+	longest := sort.Search(b.Context, func(n int) bool { return g.Price(b, n+1) > b.Bytes })
 	pools, most := g.Needs(longest), g.usable(b)
+	if g.Window > 0 {
+		goal := pools
+		goal.Sliding = most.Sliding
+		full := b.Cost(pools) - b.slidingCost(pools)
+		pools = b.approach(pools, goal, min(b.Bytes, full+g.slidingBytes(b)))
+	}
+	if !g.AllSlide {
+		pools = g.divideRest(b, pools, most)
+	}
+	return b.approach(pools, most, b.Bytes)
+}
+
+// Price returns the least memory that Divide makes hold a sequence of tokens. Windowed layers get
+// a quarter if they can use it: with one window alone, short sequences too would run one at a time.
+func (g Geometry) Price(b Budget, tokens int) int64 {
+	needs := g.Needs(tokens)
+	all, sliding := b.Cost(needs), b.slidingCost(needs)
+	if g.Window == 0 || tokens <= b.Required {
+		return all
+	}
+	full := all - sliding
+	return full + max(sliding, min(full/3, b.slidingCost(g.usable(b))))
+}
+
+// slidingBytes is the share of the windowed layers. They take most of a short sequence's memory
+// and least of a long one's. This share serves both equally well, and at least half as well as their own would.
+func (g Geometry) slidingBytes(b Budget) int64 {
+	share := func(tokens int) float64 {
+		needs := g.Needs(max(1, tokens))
+		return float64(b.slidingCost(needs)) / float64(b.Cost(needs))
+	}
+	short, long := share(min(g.Window, b.Context)), share(b.Context)
+	return int64(short / (short + 1 - long) * float64(b.Bytes))
+}
+
+// divideRest spends what is left on the layers that see all tokens.
+func (g Geometry) divideRest(b Budget, pools, most Counts) Counts {
+	b.Bytes -= b.slidingCost(pools)
+	b.SlidingPageBytes, most.Sliding = [Forms]int64{}, pools.Sliding
 	if g.Tiers > 0 {
 		// The coldest pool bounds how long sequences get, and the others how many
 		// run. Short of memory, they have a share, unless one sequence needs otherwise.
@@ -167,15 +189,11 @@ func (g Geometry) Holds(pools Counts, context, sequences int) (tokens int) {
 }
 
 // usable returns the pools with which no step is ever held back.
-func (g Geometry) usable(b Budget) Counts {
+func (g Geometry) usable(b Budget) (most Counts) {
 	one := g.Needs(b.Context)
-	bound := func(held, ever int) int {
-		return min(b.Sequences*held+g.PagesOf(b.Rows), b.Sequences*ever, math.MaxInt32)
-	}
-	most := Counts{Exact: bound(one.Exact, g.PagesOf(b.Context))}
-	for tier := range g.Tiers {
-		first, end := g.Filled(tier, 0, b.Context)
-		most.Cold[tier] = bound(one.Cold[tier], end-first)
+	for _, pool := range g.Pools() {
+		first, end := g.Taken(pool, 0, b.Context)
+		*most.Of(pool) = min(b.Sequences**one.Of(pool)+g.PagesOf(b.Rows), b.Sequences*(end-first), math.MaxInt32)
 	}
 	return most
 }

@@ -3,8 +3,9 @@
 // Every token is first written to a 16-bit page of the exact pool. In a
 // compressed cache, a page that fills is also encoded into the pool of the first
 // cold tier, and as it ages from each tier into the next. A page is released once
-// no later token can see it in that form. Its index stands for it in every layer
-// and KV head.
+// no later token can see it in that form. Layers with a sliding window have a second
+// set of pools, which release it altogether once it has left the window. A page's
+// index stands for it in all layers and KV heads of its pool.
 package pages
 
 // None marks a place in a page table that has no page.
@@ -25,6 +26,10 @@ type Geometry struct {
 	RecentPages int
 	// TierPages is how many pages each tier but the last holds, at least one.
 	TierPages [MaxTiers - 1]int
+	// Window, unless zero, is the tokens for which layers with a window keep pages, in
+	// the Sliding pools. AllSlide says that there are no other layers.
+	Window   int
+	AllSlide bool
 }
 
 // Forever is an age that no page reaches.
@@ -76,25 +81,10 @@ func (g Geometry) Filled(tier, start, count int) (first, end int) {
 	return first, end
 }
 
-// Counts is a number of pages in each pool.
-type Counts struct {
-	Exact int
-	Cold  [MaxTiers]int
-}
-
-// ExactPool is the number of the exact pool. That of a cold pool is its tier.
-const ExactPool = -1
-
-// Of returns the count of one pool.
-func (c *Counts) Of(pool int) *int {
-	if pool == ExactPool {
-		return &c.Exact
+// Taken returns the pages, first to end-1, that a pool in use gives for count tokens from position start.
+func (g Geometry) Taken(pool, start, count int) (first, end int) {
+	if tier := TierOf(pool); tier != ExactPool {
+		return g.Filled(tier, start, count)
 	}
-	return &c.Cold[pool]
-}
-
-// Copy pairs a page with one of its pool's slots in host memory.
-type Copy struct {
-	Pool       int
-	Page, Slot int32
+	return g.PagesOf(start), g.PagesOf(start + count)
 }

@@ -2,6 +2,7 @@ package pages
 
 import (
 	"errors"
+	"math"
 	"math/rand/v2"
 	"testing"
 
@@ -82,19 +83,25 @@ func TestTableFollowsTheWindow(t *testing.T) {
 }
 
 func randomGeometry(random *rand.Rand) Geometry {
-	return Geometry{
+	g := Geometry{
 		PageTokens: 1 + random.IntN(8), Tiers: random.IntN(MaxTiers + 1), SinkPages: random.IntN(3), RecentPages: random.IntN(3),
 		TierPages: [MaxTiers - 1]int{1 + random.IntN(3), 1 + random.IntN(3)},
 	}
+	window := 1 + random.IntN(12*g.PageTokens)
+	return g.WithWindows([][]int{nil, {0, window}, {window, 1}}[random.IntN(3)])
 }
 
 func TestCapacityNeedsAndHeldMatchTheAllocator(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 5000 {
-		g, pools := randomGeometry(random), Counts{random.IntN(9), [MaxTiers]int{random.IntN(9), random.IntN(9), random.IntN(9)}}
+		g, pools := randomGeometry(random), Counts{}
+		for _, pool := range g.Pools() {
+			*pools.Of(pool) = random.IntN(9) + random.IntN(2)*random.IntN(20)
+		}
 		a := NewAllocator(g, pools)
 		var table Table
-		for a.Room(&table) > 0 {
+		const endless = 400 // past all that these pools can limit
+		for a.Room(&table) > 0 && table.Tokens() < endless {
 			if err := a.Grow(&table, 1+random.IntN(a.Room(&table))); err != nil {
 				t.Fatal(err)
 			}
@@ -104,6 +111,9 @@ func TestCapacityNeedsAndHeldMatchTheAllocator(t *testing.T) {
 			}
 		}
 		reached := table.Tokens()
+		if reached >= endless && g.AllSlide && g.Capacity(pools) == math.MaxInt && pools.Covers(g.Needs(1<<20)) {
+			continue
+		}
 		if g.Capacity(pools) != reached || !pools.Covers(g.Needs(reached)) || pools.Covers(g.Needs(reached+1)) {
 			t.Fatalf("%+v in %+v reached %d tokens; Capacity is %d, and Needs %+v", g, pools, reached, g.Capacity(pools), g.Needs(reached))
 		}
@@ -171,9 +181,13 @@ func TestDivideKeepsTheBudgetAndFitsOneSequence(t *testing.T) {
 		b := Budget{
 			Bytes: random.Int64N(1 << random.IntN(20)), ExactPageBytes: 400, ColdPageBytes: [MaxTiers]int64{50 + random.Int64N(300), 110, 70},
 			Sequences: 1 + random.IntN(8), Context: 2 + random.IntN(500), Rows: 1 + random.IntN(200),
+			SlidingPageBytes: [Forms]int64{40 + random.Int64N(2000), 30, 20, 10},
+		}
+		if g.Window > 0 {
+			b.Required = random.IntN(2) * b.Context
 		}
 		pools, one := g.Divide(b), g.Needs(b.Context)
-		if b.Cost(pools) > b.Bytes || b.Cost(one) <= b.Bytes && !pools.Covers(one) {
+		if b.Cost(pools) > b.Bytes || (g.Price(b, b.Context) <= b.Bytes || 4*b.Cost(one) <= 3*b.Bytes) && !pools.Covers(one) {
 			t.Fatalf("%+v divides %+v into %+v; one sequence needs %+v", g, b, pools, one)
 		}
 	}

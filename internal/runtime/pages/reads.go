@@ -2,8 +2,8 @@ package pages
 
 import "iter"
 
-// Attended counts the tokens that the token at position sees, by the pool that it
-// reads them from. A window of zero hides none.
+// Attended counts the tokens that the token at position sees, by the form in which
+// it reads them. A window of zero hides none.
 func (g Geometry) Attended(position, window int) Counts {
 	from := oldest(position, window)
 	tokens := Counts{Exact: position + 1 - from}
@@ -15,7 +15,7 @@ func (g Geometry) Attended(position, window int) Counts {
 	return tokens
 }
 
-// Read counts the pages of each pool that any of count tokens from position start
+// Read counts the pages of each form that any of count tokens from position start
 // sees. A page that ages on the way is counted in each of its forms.
 func (g Geometry) Read(start, count, window int) Counts {
 	var read, counted Counts // counted: the page after the last one counted
@@ -46,23 +46,23 @@ func oldest(position, window int) int {
 }
 
 // Held returns the pages that a sequence of that many tokens keeps between steps.
-func (g Geometry) Held(tokens int) Counts {
-	first, end := g.ColdRange(tokens)
-	held := Counts{Exact: g.PagesOf(tokens) - (end - first)}
-	for tier := range g.Tiers {
-		first, end := g.Filled(tier, 0, tokens)
-		gone, goneEnd := g.Filled(tier+1, 0, tokens)
-		held.Cold[tier] = end - first - (goneEnd - gone)
+func (g Geometry) Held(tokens int) (held Counts) {
+	for _, span := range g.Spans(tokens / g.PageTokens) {
+		*held.Of(span.Pool) += max(0, span.End-span.First)
+	}
+	for _, pool := range g.Pools() {
+		if TierOf(pool) == ExactPool && tokens%g.PageTokens > 0 {
+			*held.Of(pool)++
+		}
 	}
 	return held
 }
 
 // Growth returns the pages that a sequence of that many tokens takes for one more.
-func (g Geometry) Growth(tokens int) Counts {
-	growth := Counts{Exact: g.PagesOf(tokens+1) - g.PagesOf(tokens)}
-	for tier := range g.Tiers {
-		first, end := g.Filled(tier, tokens, 1)
-		growth.Cold[tier] = end - first
+func (g Geometry) Growth(tokens int) (growth Counts) {
+	for _, pool := range g.Pools() {
+		first, end := g.Taken(pool, tokens, 1)
+		*growth.Of(pool) = end - first
 	}
 	return growth
 }
@@ -70,17 +70,25 @@ func (g Geometry) Growth(tokens int) Counts {
 // Span is a sequence's pages First to End-1 in one pool. It is empty unless First is less than End.
 type Span struct{ Pool, First, End int }
 
+// MaxSpans allows for two in each exact pool, and one in each other.
+const MaxSpans = MaxPools + 2
+
 // Spans returns all that a sequence holds after some full pages, and so needs to go on
-// from there. Each page more moves each span's ends by one at most.
-func (g Geometry) Spans(pages int) (spans [MaxTiers + 2]Span) {
-	if g.Tiers == 0 {
-		spans[0] = Span{ExactPool, 0, pages}
-		return spans
-	}
-	spans[0] = Span{ExactPool, 0, min(g.SinkPages, pages)}
-	spans[1] = Span{ExactPool, max(g.SinkPages, pages-g.RecentPages), pages}
-	for tier := range g.Tiers {
-		spans[2+tier] = Span{tier, max(g.SinkPages, pages+1-g.Age(tier+1)), pages - g.lag(tier)}
+// from there. Each page more moves each span's ends on by one at most.
+func (g Geometry) Spans(pages int) []Span {
+	return g.appendSpans(make([]Span, 0, MaxSpans), pages) // inlined, this allocates nothing
+}
+
+func (g Geometry) appendSpans(spans []Span, pages int) []Span {
+	for _, pool := range g.Pools() {
+		sinkExit, exit := g.exits(pool)
+		end := pages
+		if tier := TierOf(pool); tier != ExactPool {
+			end -= g.lag(tier)
+		} else if g.SinkPages > 0 {
+			spans = append(spans, Span{pool, max(0, pages+1-sinkExit), min(g.SinkPages, pages)})
+		}
+		spans = append(spans, Span{pool, max(g.SinkPages, pages+1-exit), end})
 	}
 	return spans
 }
@@ -99,4 +107,6 @@ func (g Geometry) PagesAt(pages int) iter.Seq2[int, int] {
 }
 
 // Lasts reports whether a sequence holds a page in that pool to its end. In other pools, pages are young.
-func (g Geometry) Lasts(pool, page int) bool { return pool == g.Tiers-1 || page < g.SinkPages }
+func (g Geometry) Lasts(pool, page int) bool {
+	return !Slides(pool) && (pool == g.Tiers-1 || page < g.SinkPages)
+}

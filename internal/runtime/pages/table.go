@@ -1,13 +1,17 @@
 package pages
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // Table maps one sequence's page numbers to pages of each pool, or to None.
 type Table struct {
-	// Exact, and Cold for each tier in use, reach to the page of the last token.
-	Exact  []int32
-	Cold   [MaxTiers][]int32
-	tokens int
+	// Those of the pools in use reach to the page of the last token.
+	Exact   []int32
+	Cold    [MaxTiers][]int32
+	Sliding [Forms][]int32
+	tokens  int
 	// trimmed is the number of tokens at the last Trim.
 	trimmed int
 }
@@ -16,36 +20,28 @@ type Table struct {
 func (t *Table) Tokens() int { return t.tokens }
 
 // Of returns the table's pages in one pool.
-func (t *Table) Of(pool int) []int32 {
-	if pool == ExactPool {
-		return t.Exact
-	}
-	return t.Cold[pool]
-}
+func (t *Table) Of(pool int) []int32 { return *t.of(pool) }
+
+func (t *Table) of(pool int) *[]int32 { return Pick(pool, &t.Exact, &t.Cold, &t.Sliding) }
 
 // Allocator fills page tables from the pools.
 type Allocator struct {
 	geometry Geometry
-	exact    *Pool
-	cold     [MaxTiers]*Pool
+	inUse    []int
+	pools    [MaxPools]*Pool
 }
 
 // NewAllocator returns an allocator whose pages are all free.
 func NewAllocator(geometry Geometry, counts Counts) *Allocator {
-	a := &Allocator{geometry: geometry, exact: NewPool(counts.Exact)}
-	for tier, count := range counts.Cold {
-		a.cold[tier] = NewPool(count)
+	a := &Allocator{geometry: geometry, inUse: geometry.Pools()}
+	for i, pool := range AllPools() {
+		a.pools[i] = NewPool(*counts.Of(pool))
 	}
 	return a
 }
 
 // Pool returns one of the pools.
-func (a *Allocator) Pool(pool int) *Pool {
-	if pool == ExactPool {
-		return a.exact
-	}
-	return a.cold[pool]
-}
+func (a *Allocator) Pool(pool int) *Pool { return a.pools[pool-FirstPool] }
 
 // Free returns the number of pages to be had in each pool.
 func (a *Allocator) Free() Counts { return a.count((*Pool).Free) }
@@ -56,46 +52,41 @@ func (a *Allocator) InUse() Counts { return a.count((*Pool).InUse) }
 // Kept returns the number of pages that only the pools' keepers have.
 func (a *Allocator) Kept() Counts { return a.count((*Pool).Kept) }
 
-func (a *Allocator) count(of func(*Pool) int) Counts {
-	counts := Counts{Exact: of(a.exact)}
-	for tier, pool := range a.cold {
-		counts.Cold[tier] = of(pool)
+func (a *Allocator) count(of func(*Pool) int) (counts Counts) {
+	for _, pool := range a.inUse {
+		*counts.Of(pool) = of(a.Pool(pool))
 	}
 	return counts
 }
 
 // Skip starts an empty table after some full pages. The caller fills in their Spans.
 func (a *Allocator) Skip(t *Table, pages int) {
-	for range pages {
-		a.extend(t, None)
+	for _, pool := range a.inUse {
+		extend(t.of(pool), pages)
 	}
 	t.tokens = pages * a.geometry.PageTokens
 	t.trimmed = t.tokens
 }
 
-func (a *Allocator) extend(t *Table, exact int32) {
-	t.Exact = append(t.Exact, exact)
-	for tier := range a.geometry.Tiers {
-		t.Cold[tier] = append(t.Cold[tier], None)
+func extend(table *[]int32, pages int) {
+	for len(*table) < pages {
+		*table = append(*table, None)
 	}
 }
 
 // Presize lets a table grow to tokens without allocating host memory.
 func (a *Allocator) Presize(t *Table, tokens int) {
-	more := max(0, a.geometry.PagesOf(tokens)-len(t.Exact))
-	t.Exact = slices.Grow(t.Exact, more)
-	for tier := range a.geometry.Tiers {
-		t.Cold[tier] = slices.Grow(t.Cold[tier], more)
+	for _, pool := range a.inUse {
+		table := t.of(pool)
+		*table = slices.Grow(*table, max(0, a.geometry.PagesOf(tokens)-len(*table)))
 	}
 }
 
 // Room returns the most tokens by which a table can grow in one step.
 func (a *Allocator) Room(t *Table) int {
-	g := a.geometry
-	end := (len(t.Exact) + a.exact.Free()) * g.PageTokens
-	for tier := range g.Tiers {
-		next := max(t.tokens/g.PageTokens-g.lag(tier), g.SinkPages)
-		end = min(end, g.before(tier, next+a.cold[tier].Free()))
+	end := math.MaxInt
+	for _, pool := range a.inUse {
+		end = min(end, a.geometry.paidUntil(pool, t.tokens, a.Pool(pool).Free()))
 	}
 	return end - t.tokens
 }
@@ -103,45 +94,47 @@ func (a *Allocator) Room(t *Table) int {
 // Grow adds the pages that count more tokens write, and those that they cause to
 // be encoded. With too little room it returns ErrExhausted and changes nothing.
 func (a *Allocator) Grow(t *Table, count int) error {
+	size := a.geometry.PageTokens
+	if slot := t.tokens % size; slot > 0 && slot+count < size {
+		t.tokens += count // no page starts or fills
+		return nil
+	}
 	if count > a.Room(t) {
 		return ErrExhausted
 	}
-	g := a.geometry
-	for len(t.Exact) < g.PagesOf(t.tokens+count) {
-		a.extend(t, a.exact.take())
-	}
-	for tier := range g.Tiers {
-		first, end := g.Filled(tier, t.tokens, count)
+	for _, pool := range a.inUse {
+		table := t.of(pool)
+		extend(table, a.geometry.PagesOf(t.tokens+count))
+		first, end := a.geometry.Taken(pool, t.tokens, count)
 		for page := first; page < end; page++ {
-			t.Cold[tier][page] = a.cold[tier].take()
+			(*table)[page] = a.Pool(pool).take()
 		}
 	}
 	t.tokens += count
 	return nil
 }
 
-// Trim releases each page from the forms that it has outgrown; by then it is
-// encoded in the next. Call it once the step that the table grew for is done.
+// Trim releases each page from the forms that it has outgrown; by then it is encoded in the
+// next, or has left the window. Call it once the step that the table grew for is done.
 func (a *Allocator) Trim(t *Table) {
-	g := a.geometry
-	pool, younger := a.exact, t.Exact
-	for tier := range g.Tiers {
-		_, done := g.aged(t.trimmed, g.Age(tier), Forever)
-		first, end := g.aged(t.tokens, g.Age(tier), Forever)
-		for page := max(first, done); page < end; page++ {
-			pool.Release(younger[page])
-			younger[page] = None
-		}
-		pool, younger = a.cold[tier], t.Cold[tier]
+	before, now := t.trimmed/a.geometry.PageTokens, t.tokens/a.geometry.PageTokens
+	if t.trimmed = t.tokens; before == now {
+		return
 	}
-	t.trimmed = t.tokens
+	held := a.geometry.Spans(before)
+	for i, span := range a.geometry.Spans(now) {
+		table := t.Of(span.Pool)
+		for page := held[i].First; page < min(span.First, span.End); page++ {
+			a.Pool(span.Pool).Release(table[page])
+			table[page] = None
+		}
+	}
 }
 
 // Release gives back all of a table's pages and empties it.
 func (a *Allocator) Release(t *Table) {
-	releaseAll(a.exact, t.Exact)
-	for tier, pool := range a.cold {
-		releaseAll(pool, t.Cold[tier])
+	for _, pool := range a.inUse {
+		releaseAll(a.Pool(pool), t.Of(pool))
 	}
 	*t = Table{}
 }

@@ -3,8 +3,9 @@
 //
 // The cache is a tree with a node for each full page of tokens. A node may have its page
 // in each pool, on the device or in host memory. A sequence can resume after a node if
-// all that it would hold there is present; see pages.Geometry.Spans. Young pages cannot
-// be recomputed exactly, so those of the likely places are kept, as snapshots.
+// all that it would hold there is present; see pages.Geometry.Spans. Young pages, as all
+// those of windowed layers are, cannot be recomputed from the others. So those of the likely
+// places are kept, as snapshots.
 //
 // A page's content follows from its node and its pool alone, and it is never written again.
 package prefix
@@ -21,11 +22,13 @@ type Cache struct {
 	allocator *pages.Allocator
 	identity  []byte
 	tree      tree
-	// shelves has one for each pool in use, the exact one first.
+	// shelves has one for each pool in use, in order.
 	shelves []*shelf
 	pins    []pin
 	// now counts new nodes and ended sequences. In horizon of it, new pages could fill the cache.
 	now, horizon int64
+	// promised is the most nodes that running sequences may yet add.
+	promised int
 
 	spills, restores []pages.Copy
 	// message is the buffer for hashing.
@@ -36,17 +39,17 @@ type Cache struct {
 func New(geometry pages.Geometry, allocator *pages.Allocator, host pages.Counts, identity []byte) *Cache {
 	c := &Cache{geometry: geometry, allocator: allocator, identity: identity}
 	room := 0
-	for pool := pages.ExactPool; pool < geometry.Tiers; pool++ {
+	for _, pool := range geometry.Pools() {
 		s := newShelf(c, pool, *host.Of(pool))
 		c.shelves = append(c.shelves, s)
-		c.horizon = int64(len(s.device.nodes) + len(s.host.nodes)) // in the end, that of the last pool
-		room += int(c.horizon)
+		room += s.places()
 	}
+	c.horizon = int64(c.shelf(geometry.Coldest()).places())
 	c.tree = newTree(room)
 	return c
 }
 
-func (c *Cache) shelf(pool int) *shelf { return c.shelves[pool-pages.ExactPool] }
+func (c *Cache) shelf(pool int) *shelf { return c.shelves[pool-c.shelves[0].pool] }
 
 // TakeCopies returns the copies that must precede the step being planned. They are valid
 // until the next is planned.

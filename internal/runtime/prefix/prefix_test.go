@@ -98,6 +98,55 @@ func (s *server) checkTree(t *testing.T) {
 	}
 }
 
+// The search here asks each length for all its pages, and Find must come to the same in one pass.
+func TestHitsWithWindowsAreTheLongestThatAreWholeAndLeaveNoDeadBranch(t *testing.T) {
+	hits := 0
+	for seed := range uint64(60) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		g := pages.Geometry{PageTokens: 2, Tiers: int(seed % 3), SinkPages: 1, RecentPages: 1, TierPages: [2]int{2}}
+		g = g.WithWindows([]int{0, 1 + random.IntN(14)}[seed%2:])
+		s := newServer(g, pages.Counts{Exact: 80, Cold: [3]int{80, 80}, Sliding: [4]int{20, 20, 20}}, pages.Counts{Sliding: [4]int{random.IntN(9), 4}})
+		texts := [][]int32{nil}
+		for range 60 {
+			tokens := texts[max(0, len(texts)-1-random.IntN(4))]
+			tokens = slices.Clone(tokens[:min(random.IntN(60), len(tokens))])
+			for range 1 + random.IntN(30) {
+				tokens = append(tokens, random.Int32N(9))
+			}
+			want := s.longestWhole(tokens) * g.PageTokens
+			if got := s.serve(tokens, len(tokens)); got != want {
+				t.Fatalf("%+v: a hit of %d tokens, want %d", g, got, want)
+			}
+			texts, hits = append(texts, tokens), hits+want
+			for id := range s.tree.nodes {
+				if n := &s.tree.nodes[id]; n.live && (s.tree.find(&n.key) != int32(id) || n.child == none && !s.mayResumeAfter(n)) {
+					t.Fatalf("%+v: node %+v should not be in the tree", g, n)
+				}
+			}
+		}
+		if s.Empty(); s.tree.live != 0 || s.promised != 0 {
+			t.Fatalf("%+v leaves %d nodes, and %d promised", g, s.tree.live, s.promised)
+		}
+	}
+	if hits < 10000 {
+		t.Errorf("only %d tokens hit", hits)
+	}
+}
+
+func (s *server) longestWhole(tokens []int32) (longest int) {
+	trail := s.NewTrail(&s.owner, "", nil, Text{Tokens: tokens}, 0)
+	for count := 1; count <= s.usable(tokens) && s.tree.find(&trail.path[count-1].key) != none; count++ {
+		whole := true
+		for pool, page := range s.geometry.PagesAt(count) {
+			whole = whole && s.tree.at(s.tree.find(&trail.path[page].key)).form(pool).present()
+		}
+		if whole {
+			longest = count
+		}
+	}
+	return longest
+}
+
 func TestReuseAndCostOutweighALittleRecency(t *testing.T) {
 	for name, c := range map[string]struct{ length, uses int }{"reuse": {1601, 9}, "cost": {16001, 2}} {
 		s := newServer(pages.Geometry{PageTokens: 16}, pages.Counts{Exact: c.length/16 + 11}, pages.Counts{})

@@ -26,6 +26,8 @@ func newShelf(c *Cache, pool, slots int) *shelf {
 	return s
 }
 
+func (s *shelf) places() int { return len(s.device.nodes) + len(s.host.nodes) }
+
 func (s *shelf) form(id int32) *form { return s.cache.tree.at(id).form(s.pool) }
 
 func (s *shelf) rank(id int32) rank {

@@ -32,6 +32,8 @@ type Trail struct {
 	held int
 	// wanted is the most pages that the last Find could have used, and pin is the number to pin.
 	wanted, pin int
+	// promised is its part of the cache's.
+	promised int
 	// again says that the sequence has run before, so that what it finds is no reuse.
 	again bool
 	// continues says that it is the first to reuse a page, as a conversation's next turn is.
@@ -94,7 +96,7 @@ type Hit struct {
 func (c *Cache) Find(t *Trail, text Text) (hit Hit) {
 	t.wanted = c.usable(text.Tokens)
 	c.hash(t, text, t.wanted)
-	var gaps [pages.MaxTiers + 2]int // for each span, the page after the last that is missing
+	var gaps [pages.MaxSpans]int // for each span, the page after the last that is missing
 	for hit.matched < t.wanted {
 		l := &t.path[hit.matched]
 		if l.node = c.tree.find(&l.key); l.node == none {
@@ -147,6 +149,10 @@ func (t *Trail) Follow(leader *Trail, hit Hit) bool {
 // must have room for all of those that are not Unevictable.
 func (c *Cache) Resume(t *Trail, table *pages.Table, hit Hit, limit int) {
 	t.path = slices.Grow(t.path, max(0, limit/c.geometry.PageTokens-len(t.path)))
+	t.promised = limit/c.geometry.PageTokens - hit.Pages
+	if c.promised += t.promised; c.geometry.AllSlide {
+		c.tree.reserve(c.promised) // nodes outlive their pages, so the pools do not bound them
+	}
 	if hit.matched > 0 {
 		t.path[hit.matched-1].snapshot = true // where two have parted, more will
 		t.continues = t.continues || !t.again && c.node(t, hit.matched-1).hits == 0
@@ -198,14 +204,15 @@ func (c *Cache) Publish(t *Trail, table *pages.Table, text Text) {
 		return
 	}
 	c.hash(t, text, end)
-	for page := first; page < end; page++ {
+	for range end - first {
 		c.extend(t)
-		table.Exact[page] = c.shelf(pages.ExactPool).share(t.path[page].node, table.Exact[page])
 	}
-	for tier := range c.geometry.Tiers {
-		from, to := c.geometry.Filled(tier, first*size, (end-first)*size)
+	t.promised, c.promised = t.promised-(end-first), c.promised-(end-first)
+	for _, s := range c.shelves {
+		own := table.Of(s.pool)
+		from, to := c.geometry.Taken(s.pool, first*size, (end-first)*size)
 		for page := from; page < to; page++ {
-			table.Cold[tier][page] = c.shelf(tier).share(t.path[page].node, table.Cold[tier][page])
+			own[page] = s.share(t.path[page].node, own[page])
 		}
 	}
 	for page, interval := first, c.interval(); page < end; page++ {
@@ -241,7 +248,10 @@ const (
 
 func (c *Cache) interval() int {
 	g := c.geometry
-	return max(g.PagesOf(intervalTokens), intervalWindows*g.Age(max(0, g.Tiers-1)))
+	if g.YoungAge() == 0 {
+		return pages.Forever
+	}
+	return max(g.PagesOf(intervalTokens), intervalWindows*g.YoungAge())
 }
 
 // snapshot keeps the young pages that resuming after count pages takes.
@@ -273,5 +283,6 @@ func (c *Cache) Release(t *Trail, table *pages.Table, text Text) {
 	if t.held > 0 {
 		c.prune(t.path[t.held-1].node)
 	}
-	t.held, t.again = 0, true
+	c.promised -= t.promised
+	t.held, t.promised, t.again = 0, 0, true
 }

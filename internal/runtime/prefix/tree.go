@@ -3,6 +3,7 @@ package prefix
 import (
 	"hash/maphash"
 	"math/bits"
+	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/pages"
 )
@@ -16,7 +17,7 @@ type node struct {
 	key key
 	// score is never below that of a child, once no sequence holds the node.
 	score int64
-	forms [pages.MaxTiers + 1]form
+	forms [pages.MaxPools]form
 	// child is the first of a list that next and previous link.
 	parent, child, next, previous int32
 	// chain is the next node in its bucket, or in the free list.
@@ -41,7 +42,7 @@ var absent = form{page: none, slot: none}
 
 func (f *form) present() bool { return f.page != none || f.slot != none }
 
-func (n *node) form(pool int) *form { return &n.forms[pool-pages.ExactPool] }
+func (n *node) form(pool int) *form { return &n.forms[pool-pages.FirstPool] }
 
 func (n *node) held() bool { return n.users > 0 || n.pins > 0 }
 
@@ -49,6 +50,7 @@ func (n *node) held() bool { return n.users > 0 || n.pins > 0 }
 type tree struct {
 	nodes   []node
 	free    int32
+	live    int
 	buckets []int32
 	seed    maphash.Seed
 }
@@ -56,6 +58,21 @@ type tree struct {
 // newTree has room for size nodes, and grows if it must.
 func newTree(size int) tree {
 	return tree{nodes: make([]node, 0, size), free: none, buckets: nones(1 << bits.Len(uint(size))), seed: maphash.MakeSeed()}
+}
+
+// reserve makes room for more nodes.
+func (t *tree) reserve(more int) {
+	if t.live+more <= cap(t.nodes) {
+		return
+	}
+	t.nodes = slices.Grow(t.nodes, t.live+more-len(t.nodes))
+	t.buckets = nones(1 << bits.Len(uint(cap(t.nodes))))
+	for id := range t.nodes {
+		if n := &t.nodes[id]; n.live {
+			bucket := t.bucket(&n.key)
+			n.chain, *bucket = *bucket, int32(id)
+		}
+	}
 }
 
 func nones(count int) []int32 {
@@ -92,6 +109,7 @@ func (t *tree) add(k *key, parent int32) int32 {
 	n, bucket := t.at(id), t.bucket(k)
 	*n = node{key: *k, parent: parent, child: none, next: none, previous: none, chain: *bucket, live: true}
 	*bucket = id
+	t.live++
 	for i := range n.forms {
 		n.forms[i] = absent
 	}
@@ -122,4 +140,5 @@ func (t *tree) remove(id int32) {
 	}
 	*link = n.chain
 	n.live, n.chain, t.free = false, t.free, id
+	t.live--
 }
