@@ -93,6 +93,11 @@ func (t *rows) cache(r *engine.Report) {
 	}
 	t.add("KV bytes", "%s a token, %s for the whole context",
 		humanize.Commaf(math.Round(100*r.KVBytesPerToken)/100), humanize.IBytes(uint64(r.KVBytes)))
+	if r.SlidingWindow > 0 {
+		t.add("windows", "hold %s of that, which would be %s if they freed no page; past them a token adds %s bytes",
+			humanize.IBytes(uint64(r.SlidingKVBytes)), humanize.IBytes(uint64(r.KVBytesUnfreed-r.KVBytes+r.SlidingKVBytes)),
+			humanize.Commaf(math.Round(100*r.KVGrowthPerToken)/100))
+	}
 	if r.GPUKernels {
 		t.add("GPU kernels", "present")
 	} else {

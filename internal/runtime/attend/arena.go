@@ -37,19 +37,18 @@ func (s *stack) pool(tier int) *pool {
 // pageBytes is the size of a page over the KV heads of one run.
 func (s *stack) pageBytes(tier int) int64 { return int64(s.kvHeads) * int64(s.pool(tier).pageBytes) }
 
-// PageBytes returns the size of a page of each pool, over all layers and KV heads.
-func (c *Cache) PageBytes() (exact int64, cold [pages.MaxTiers]int64) {
-	for tier := range c.work.geometry.Tiers {
-		cold[tier] = c.pageBytes(tier)
-	}
-	return c.pageBytes(Exact), cold
-}
-
-func (c *Cache) pageBytes(tier int) (bytes int64) {
+// PageBytes returns the size of a page of a pool, over all its layers and KV heads.
+func (c *Cache) PageBytes(pool int) (bytes int64) {
 	for _, s := range c.stacks {
-		bytes += int64(s.levels) * s.pageBytes(tier)
+		if s.uses(pool) {
+			bytes += int64(s.levels) * s.pageBytes(pages.TierOf(pool))
+		}
 	}
 	return bytes
+}
+
+func (s *stack) uses(pool int) bool {
+	return s.work.sliding == pages.Slides(pool) && pages.TierOf(pool) < s.work.geometry.Tiers
 }
 
 // region is the place of a pool, from the arena's aligned start.
@@ -61,10 +60,10 @@ type region struct {
 // layOut sizes the pools and puts them end to end. A pool's size is a multiple of its
 // alignment, so with the most aligned first there is no gap.
 func (c *Cache) layOut(counts pages.Counts) (regions []region, bytes int64) {
-	for tier := Exact; tier < c.work.geometry.Tiers; tier++ {
+	for tier := Exact; tier < c.geometry.Tiers; tier++ {
 		for _, s := range c.stacks {
 			p := s.pool(tier)
-			p.levelBytes = int64(*counts.Of(tier)) * s.pageBytes(tier)
+			p.levelBytes = int64(*counts.Of(s.work.poolOf(tier))) * s.pageBytes(tier)
 			regions = append(regions, region{pool: p, bytes: int64(s.levels) * p.levelBytes})
 		}
 	}

@@ -20,15 +20,17 @@ import (
 type Cache struct {
 	dev kernel.Device
 	// runs is by layer.
-	runs   [][]*run
-	stacks []*stack
-	work   *work
-	// counts sizes the pools, and hostSlots their counterparts in host, the exact one first.
+	runs     [][]*run
+	stacks   []*stack
+	limits   batch.Limits
+	geometry pages.Geometry
+	works    []*work
+	// counts sizes the pools, and hostSlots their counterparts in host.
 	counts, hostSlots pages.Counts
-	host              [1 + pages.MaxTiers]hostPool
+	host              [pages.MaxPools]hostPool
 
 	// Runs take turns with these buffers.
-	queries, partials, stats, arrivals, lists kernel.Ptr
+	queries, partials, stats, arrivals kernel.Ptr
 	// scratch holds exact pages on their way from one tier to the next.
 	scratch      kernel.Ptr
 	scratchBytes int64
@@ -46,7 +48,7 @@ func New(dev kernel.Device, lib *kernel.Library, layers []model.Attention, plan 
 	if err := missing(lib, layers, plan, pinned); err != nil {
 		return nil, err
 	}
-	c := &Cache{dev: dev, work: &work{limits: limits, geometry: plan.Geometry}}
+	c := &Cache{dev: dev, limits: limits, geometry: plan.Geometry}
 	for i, layer := range layers {
 		c.runs = append(c.runs, c.cut(&layer, plan.Heads[i], func(pair kvplan.Pair) *kernel.Attention {
 			return choose(lib, needOf(layer.HeadDim, layer.Heads/layer.KVHeads, pair, plan.Geometry.PageTokens), pinned)
@@ -60,9 +62,11 @@ func New(dev kernel.Device, lib *kernel.Library, layers []model.Attention, plan 
 	}
 	multiprocessors := dev.Info().Multiprocessors
 	for _, r := range slices.Concat(c.runs...) {
-		r.schedule = c.work.scheduleFor(r.demand(multiprocessors))
+		r.schedule = r.work.scheduleFor(r.demand(multiprocessors))
 	}
-	c.work.allocate()
+	for _, w := range c.works {
+		w.allocate()
+	}
 	if err := c.allocateBuffers(); err != nil {
 		return nil, errors.Join(fmt.Errorf("attention buffers for %d rows: %w", limits.Rows, err), c.Close())
 	}
@@ -75,11 +79,11 @@ func New(dev kernel.Device, lib *kernel.Library, layers []model.Attention, plan 
 func (c *Cache) allocateBuffers() (err error) {
 	var queries, partials, results int64
 	for _, r := range slices.Concat(c.runs...) {
-		heads, headDim, slots := int64(r.heads()), int64(r.layer.HeadDim), int64(c.work.maxSlots(r.schedule))
-		queries = max(queries, 2*int64(c.work.limits.Rows)*heads*headDim)
+		heads, headDim, slots := int64(r.heads()), int64(r.layer.HeadDim), int64(r.work.maxSlots(r.schedule))
+		queries = max(queries, 2*int64(c.limits.Rows)*heads*headDim)
 		partials, results = max(partials, 4*slots*heads*headDim), max(results, slots*heads)
-		if c.work.geometry.Tiers > 1 {
-			c.scratchBytes = max(c.scratchBytes, int64(c.work.maxJobs(c.work.limits.Rows))*r.pageBytes(Exact))
+		if r.work.geometry.Tiers > 1 {
+			c.scratchBytes = max(c.scratchBytes, int64(r.work.maxJobs(c.limits.Rows))*r.pageBytes(Exact))
 		}
 	}
 	for _, buffer := range []struct {
@@ -87,10 +91,15 @@ func (c *Cache) allocateBuffers() (err error) {
 		bytes int64
 	}{
 		{&c.queries, queries}, {&c.partials, partials}, {&c.stats, 8 * results}, {&c.arrivals, 4 * results},
-		{&c.lists, 4 * int64(cap(c.work.words))}, {&c.scratch, c.scratchBytes},
+		{&c.scratch, c.scratchBytes},
 	} {
 		if buffer.bytes > 0 && err == nil {
 			*buffer.ptr, err = c.alloc(buffer.bytes)
+		}
+	}
+	for _, w := range c.works {
+		if err == nil {
+			w.uploaded, err = c.alloc(4 * int64(cap(w.words)))
 		}
 	}
 	if err != nil {

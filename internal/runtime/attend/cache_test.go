@@ -201,7 +201,7 @@ func TestMixedHeadDimsLoseLittleToPadding(t *testing.T) {
 	const coldPages = 100
 	before := r.Info().FreeBytes
 	r.must(c.Reserve(pages.Counts{Exact: 1, Cold: [3]int{coldPages}}))
-	exact, _ := c.PageBytes()
+	exact := c.PageBytes(pages.ExactPool)
 	if lost := 1 - float64(coldPages*packed)/float64(before-r.Info().FreeBytes-exact); lost < 0 || lost >= 0.03 {
 		t.Errorf("%.2f%% of the cold pools is padding", 100*lost)
 	}
@@ -236,7 +236,7 @@ func TestPagesAreAlignedAndTileTheArena(t *testing.T) {
 	for range 5 * 3 * testPages {
 		at = at.Add(int64(sizes[at]))
 	}
-	if exact, cold := c.PageBytes(); len(sizes) != 5*3*testPages || int64(at-first) != testPages*(exact+cold[0]+cold[1]) {
+	if len(sizes) != 5*3*testPages || int64(at-first) != testPages*(c.PageBytes(pages.ExactPool)+c.PageBytes(0)+c.PageBytes(1)) {
 		t.Errorf("%d pages run for %d bytes without a gap; a page of each pool has %d and %v", len(sizes), at-first, exact, cold)
 	}
 	if len(slices.Compact(slices.Sorted(slices.Values(r.loads)))) != len(r.loads) {

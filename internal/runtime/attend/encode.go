@@ -22,7 +22,7 @@ func (c *Cache) Finish() error {
 // encode does the step's jobs for some levels of a stack. The youngest tier goes
 // first, because a long chunk takes a page through several.
 func (c *Cache) encode(s *stack, first, levels int) error {
-	if jobs := c.work.encodes[0]; jobs.count > 0 {
+	if jobs := s.work.encodes[0]; jobs.count > 0 {
 		t := &s.tiers[0]
 		grid, args := c.transfer(s, t.encode.Kernel, jobs, s.exact.from(first), t.cold.from(first), levels)
 		if err := t.encode.Launch(grid, args); err != nil {
@@ -40,7 +40,7 @@ func (c *Cache) encode(s *stack, first, levels int) error {
 // reencode moves pages into a tier from the one before, for as many levels at a time
 // as the scratch holds.
 func (c *Cache) reencode(s *stack, tier, first, end int) error {
-	restores, encodes := c.work.restores[tier], c.work.encodes[tier]
+	restores, encodes := s.work.restores[tier], s.work.encodes[tier]
 	if encodes.count == 0 {
 		return nil
 	}
@@ -66,6 +66,6 @@ func (c *Cache) transfer(s *stack, k *kernel.Kernel, jobs list, exact, cold pool
 	return grid, generated.EncodeArgs{
 		Exact: exact.base, ExactPageBytes: exact.pageBytes, ExactLayerBytes: exact.levelBytes,
 		Cold: cold.base, ColdPageBytes: cold.pageBytes, ColdLayerBytes: cold.levelBytes,
-		Jobs: c.list(jobs), JobCount: int32(jobs.count), KVHeads: int32(s.kvHeads),
+		Jobs: s.work.list(jobs), JobCount: int32(jobs.count), KVHeads: int32(s.kvHeads),
 	}
 }

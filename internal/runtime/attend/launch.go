@@ -12,14 +12,19 @@ import (
 
 // Prepare uploads a step's work lists. rows is the step's rows and any padding.
 func (c *Cache) Prepare(step *batch.Step, rows int) error {
-	if err := c.work.plan(step, rows); err != nil {
-		return err
+	for _, w := range c.works {
+		if err := w.plan(step, rows); err != nil {
+			return err
+		}
+		if err := c.dev.Write(w.uploaded, asBytes(w.words)); err != nil {
+			return err
+		}
 	}
-	return c.dev.Write(c.lists, asBytes(c.work.words))
+	return nil
 }
 
 // Mixed reports whether the prepared step has a chunk of more than one token.
-func (c *Cache) Mixed() bool { return c.work.mixed }
+func (c *Cache) Mixed() bool { return c.works[0].mixed }
 
 // Call is one layer's attention.
 type Call struct {
@@ -78,10 +83,8 @@ func (c *Cache) attendRun(r *run, call *Call) error {
 
 func (r *run) outRowBytes() int32 { return int32(2 * r.layer.Heads * r.layer.HeadDim) }
 
-func (c *Cache) list(l list) kernel.Ptr { return c.lists.Add(4 * int64(l.start)) }
-
 func (c *Cache) launchAppend(r *run, call *Call, out kernel.Ptr) error {
-	l, rows, vectors := r.layer, c.work.rows, r.appendRows.Constants["block_vectors"]
+	l, rows, vectors := r.layer, r.work.rows, r.appendRows.Constants["block_vectors"]
 	head := func(head int) kernel.Ptr { return call.QKV.Add(int64(4 * head * l.HeadDim)) }
 	var mapped, norms int32
 	if r.maps != 0 {
@@ -103,10 +106,10 @@ func (c *Cache) launchAppend(r *run, call *Call, out kernel.Ptr) error {
 		SourceKeys:     head(l.Heads + r.firstKVHead),
 		SourceValues:   head(l.Heads + l.KVHeads + r.firstKVHead),
 		SourceRowBytes: int32(4 * (l.Heads + sides*l.KVHeads) * l.HeadDim),
-		Axes:           r.frequencies.Add(4 * int64(len(l.RopeFrequencies))), RopePlaces: c.list(c.work.ropePlaces),
+		Axes:           r.frequencies.Add(4 * int64(len(l.RopeFrequencies))), RopePlaces: r.work.list(r.work.ropePlaces),
 		RopeSpan: int32(len(l.RopeFrequencies)), RopeScale: cmp.Or(l.RopeScale, 1),
 		QueryGains: call.QueryGains, KeyGains: call.KeyGains, Norms: norms, Eps: call.Eps,
-		Places: c.list(c.work.places), Frequencies: r.frequencies, Maps: r.maps, Mapped: mapped, Queries: c.queries,
+		Places: r.work.list(r.work.places), Frequencies: r.frequencies, Maps: r.maps, Mapped: mapped, Queries: c.queries,
 		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
 		Rows: int32(rows), KVHeads: int32(r.kvHeads), Group: int32(r.group()), Scale: l.ScoreScale * math.Log2E,
 		Out: out, OutRowBytes: r.outRowBytes(),
@@ -114,7 +117,7 @@ func (c *Cache) launchAppend(r *run, call *Call, out kernel.Ptr) error {
 }
 
 func (c *Cache) launchPrefill(r *run, tier int, out kernel.Ptr) error {
-	t, tasks, g := &r.tiers[tier], r.schedule.passes[tier].tasks, c.work.geometry
+	t, tasks, g := &r.tiers[tier], r.schedule.passes[tier].tasks, r.work.geometry
 	exactAge := 0
 	if tier == exactReader {
 		exactAge = g.Age(0)
@@ -127,7 +130,7 @@ func (c *Cache) launchPrefill(r *run, tier int, out kernel.Ptr) error {
 		Queries: c.queries, Partials: c.partials, Stats: c.stats,
 		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
 		Cold: t.cold.level(r.level), ColdPageBytes: t.cold.pageBytes,
-		Tables: c.list(c.work.tables), Tasks: c.list(tasks), KVHeads: int32(r.kvHeads), Group: int32(r.group()),
+		Tables: r.work.list(r.work.tables), Tasks: r.work.list(tasks), KVHeads: int32(r.kvHeads), Group: int32(r.group()),
 		SinkPages: int32(g.SinkPages), ExactAge: int32(exactAge), ColdAge: int32(g.Age(tier)), ColdEndAge: int32(g.Age(tier + 1)),
 		Window: int32(r.schedule.window), Softcap: r.layer.SoftCap * math.Log2E, RowSlots: int32(len(r.tiers)),
 		Out: out, OutRowBytes: outRowBytes,
@@ -141,27 +144,27 @@ func (c *Cache) launchDecode(r *run, tier int, out kernel.Ptr) error {
 	}
 	grid := kernel.Grid{X: ceilDiv(p.workers*r.workerWarps(t), t.decode.Threads/warpLanes)}
 	decode := t.decode
-	if min(c.work.rows, c.work.limits.Sequences) >= bulkSequences {
+	if min(r.work.rows, r.work.limits.Sequences) >= bulkSequences {
 		decode = t.bulkDecode
 	}
 	return decode.Launch(grid, generated.DecodeArgs{
 		Queries: c.queries, Partials: c.partials, Stats: c.stats,
 		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
 		Cold: t.cold.level(r.level), ColdPageBytes: t.cold.pageBytes,
-		Tables: c.list(c.work.tables), Segments: c.list(p.segments), Shares: c.list(p.shares),
+		Tables: r.work.list(r.work.tables), Segments: r.work.list(p.segments), Shares: r.work.list(p.shares),
 		Workers: int32(p.workers), KVHeads: int32(r.kvHeads), Group: int32(r.group()), Softcap: r.layer.SoftCap * math.Log2E,
 		Arrivals: c.arrivals, JoinLevels: int32(levels), Out: out, OutRowBytes: r.outRowBytes(),
 	})
 }
 
 func (c *Cache) launchMerge(r *run, out kernel.Ptr) error {
-	rows, blockTeams := c.work.rows, r.merge.Constants["block_teams"]
+	rows, blockTeams := r.work.rows, r.merge.Constants["block_teams"]
 	// Enough teams to read an even share of the workers' slots in one pass.
 	teams := min(ceilDiv(r.schedule.allWorkers()/rows+2*len(r.tiers), r.merge.Constants["team_slots"]), blockTeams)
 	shift := bits.Len(uint(teams - 1))
 	grid := kernel.Grid{X: ceilDiv(rows*r.heads()<<shift, blockTeams)}
 	return r.merge.Launch(grid, generated.MergeArgs{
-		Partials: c.partials, Stats: c.stats, Slots: c.list(r.schedule.slots),
+		Partials: c.partials, Stats: c.stats, Slots: r.work.list(r.schedule.slots),
 		Out: out, OutRowBytes: r.outRowBytes(),
 		Rows: int32(rows), Heads: int32(r.heads()), TeamShift: int32(shift),
 	})

@@ -25,9 +25,10 @@ type run struct {
 	frequencies, maps kernel.Ptr
 }
 
-// stack is the runs, of any layers, with the same entries and number of KV heads.
+// stack is the runs, of any layers, with the same pools, entries and number of KV heads.
 // They lie at even steps in each pool, so that one launch can encode for them all.
 type stack struct {
+	work            *work
 	kvHeads, levels int
 	exact           pool
 	// tiers has one element, whose pool is empty, in the exact cache.
@@ -91,7 +92,7 @@ func checkPlan(layers []model.Attention, plan *kvplan.Plan) error {
 			return fmt.Errorf("the plan's heads, tiers or maps do not fit layer %d", i)
 		}
 	}
-	return nil
+	return plan.CheckWindows(layers)
 }
 
 func mapFits(m *kvplan.KeyMap, dim int) bool {
@@ -109,7 +110,7 @@ func (c *Cache) cut(layer *model.Attention, heads []kvplan.Head, entryOf func(kv
 	first := 0
 	for end := 1; end <= len(heads); end++ {
 		if end == len(heads) || !slices.Equal(entries[end], entries[first]) {
-			s := c.stackOf(entries[first], end-first)
+			s := c.stackOf(c.workFor(layer.Window), entries[first], end-first)
 			runs = append(runs, &run{stack: s, level: s.levels, layer: layer, firstKVHead: first})
 			s.levels++
 			first = end
@@ -118,13 +119,13 @@ func (c *Cache) cut(layer *model.Attention, heads []kvplan.Head, entryOf func(kv
 	return runs
 }
 
-func (c *Cache) stackOf(entries []*kernel.Attention, kvHeads int) *stack {
+func (c *Cache) stackOf(w *work, entries []*kernel.Attention, kvHeads int) *stack {
 	for _, s := range c.stacks {
-		if s.kvHeads == kvHeads && slices.EqualFunc(s.tiers, entries, func(t tier, a *kernel.Attention) bool { return t.entry == a }) {
+		if s.work == w && s.kvHeads == kvHeads && slices.EqualFunc(s.tiers, entries, func(t tier, a *kernel.Attention) bool { return t.entry == a }) {
 			return s
 		}
 	}
-	s := &stack{kvHeads: kvHeads}
+	s := &stack{work: w, kvHeads: kvHeads}
 	for _, a := range entries {
 		s.tiers = append(s.tiers, tier{entry: a, cold: pool{pageBytes: int32(a.Cold.Bytes), align: int64(a.Align)}})
 	}

@@ -51,7 +51,7 @@ func (w *work) scheduleFor(d demand) *schedule {
 		}
 	}
 	s := &schedule{demand: d}
-	for _, workers := range d.workers[:max(1, w.geometry.Tiers)] {
+	for _, workers := range d.workers[:max(1, w.geometry.Tiers+w.unreached)] {
 		s.passes = append(s.passes, pass{workers: workers})
 	}
 	w.schedules = append(w.schedules, s)

@@ -14,12 +14,12 @@ type hostPool struct {
 
 // ReserveHost allocates slots in host memory for the pages of each pool.
 func (c *Cache) ReserveHost(slots pages.Counts) (err error) {
-	for tier := Exact; tier < c.work.geometry.Tiers; tier++ {
-		host := &c.host[1+tier]
-		if host.slotBytes = c.pageBytes(tier); *slots.Of(tier) == 0 {
+	for _, pool := range c.geometry.Pools() {
+		host := &c.host[pool-pages.FirstPool]
+		if host.slotBytes = c.PageBytes(pool); *slots.Of(pool) == 0 {
 			continue
 		}
-		if host.memory, err = c.dev.NewHostMemory(int64(*slots.Of(tier)) * host.slotBytes); err != nil {
+		if host.memory, err = c.dev.NewHostMemory(int64(*slots.Of(pool)) * host.slotBytes); err != nil {
 			return err
 		}
 	}
@@ -40,12 +40,15 @@ func (c *Cache) CopyPages(step *batch.Step) error {
 
 func (c *Cache) copyPages(copies []batch.PageCopy, move func(kernel.HostMemory, int64, kernel.Rows) error) error {
 	for _, p := range copies {
-		host := &c.host[1+p.Pool]
+		host, tier := &c.host[p.Pool-pages.FirstPool], pages.TierOf(p.Pool)
 		offset := int64(p.Slot) * host.slotBytes
 		for _, s := range c.stacks {
-			bytes := s.pageBytes(p.Pool)
+			if !s.uses(p.Pool) {
+				continue
+			}
+			bytes := s.pageBytes(tier)
 			rows := kernel.Rows{
-				First: s.pool(p.Pool).base.Add(int64(p.Page) * bytes), Bytes: bytes,
+				First: s.pool(tier).base.Add(int64(p.Page) * bytes), Bytes: bytes,
 				Count: int64(s.levels), Step: int64(*c.counts.Of(p.Pool)),
 			}
 			if err := move(host.memory, offset, rows); err != nil {

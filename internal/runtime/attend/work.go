@@ -7,6 +7,7 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // recordWords is the size of a segment and of a task. Every list starts at a
@@ -15,11 +16,16 @@ const recordWords = 8
 
 // work holds a step's work lists, as the kernels' parameters describe them, in one
 // buffer. Where they lie depends on rows and mixed alone, and so do the counts that
-// the launches of a layer use.
+// the launches of a layer use. Layers with sliding pools have a work of their own.
 type work struct {
-	limits    batch.Limits
+	limits batch.Limits
+	// geometry lacks the tiers that a window leaves unreached, whose passes read nothing.
 	geometry  pages.Geometry
+	unreached int
+	sliding   bool
 	schedules []*schedule
+	// uploaded is where the device has words.
+	uploaded kernel.Ptr
 
 	words                      []int32
 	places, ropePlaces, tables list
@@ -45,6 +51,33 @@ type chunkWork struct {
 }
 
 func (c *chunkWork) decodes() bool { return len(c.Tokens) == 1 }
+
+// workFor returns the work of the layers with some window.
+func (c *Cache) workFor(window int) *work {
+	sliding := pages.Slides(c.geometry.PoolOf(Exact, window))
+	if i := slices.IndexFunc(c.works, func(w *work) bool { return w.sliding == sliding }); i >= 0 {
+		return c.works[i]
+	}
+	w := &work{limits: c.limits, geometry: c.geometry, sliding: sliding}
+	if sliding {
+		w.geometry.Tiers = c.geometry.SlidingTiers()
+		w.unreached = c.geometry.Tiers - w.geometry.Tiers
+	}
+	c.works = append(c.works, w)
+	return w
+}
+
+// poolOf returns the number of the pool of a tier, or of the Exact one.
+func (w *work) poolOf(tier int) int {
+	if w.sliding {
+		return pages.Sliding(tier)
+	}
+	return tier
+}
+
+func (w *work) table(c *batch.Chunk, tier int) []int32 { return c.Table(w.poolOf(tier)) }
+
+func (w *work) list(l list) kernel.Ptr { return w.uploaded.Add(4 * int64(l.start)) }
 
 // allocate makes room for the largest step, once all schedules are known.
 func (w *work) allocate() {
@@ -133,39 +166,46 @@ func (w *work) set(l list, index int, fields ...int) {
 	}
 }
 
-// addPages appends runs of pages to tables, and returns their place in it.
-func (w *work) addPages(runs ...[]int32) list {
-	start := len(w.words)
-	for _, run := range runs {
-		w.words = append(w.words, run...)
+// span is pages first to end-1 of a sequence.
+type span struct{ first, end int }
+
+// addPages appends spans of a table to tables, and returns their place in it. Pages before
+// the oldest are never read, so they are left out, and the list starts as much earlier.
+func (w *work) addPages(table []int32, oldest int, spans ...span) (l list) {
+	for _, s := range spans {
+		w.words = append(w.words, table[min(max(s.first, oldest), s.end):s.end]...)
+		l.count += s.end - s.first
 	}
-	return list{start: start - w.tables.start, count: len(w.words) - start}
+	l.start = len(w.words) - w.tables.start - l.count
+	return l
 }
 
 // addChunk lists a chunk's rows and pages. Decode gets just the pages that hold its
 // tokens in the form that it reads, and prefill the tables by page number.
 func (w *work) addChunk(c *batch.Chunk, row int) {
-	pageTokens := w.geometry.PageTokens
+	pageTokens, exact := w.geometry.PageTokens, w.table(c, Exact)
 	for i := range c.Tokens {
-		w.set(w.places, row+i, c.Start+i, int(c.Exact[(c.Start+i)/pageTokens]))
+		w.set(w.places, row+i, c.Start+i, int(exact[(c.Start+i)/pageTokens]))
 		place := ropePlace(c, i)
 		w.set(w.ropePlaces, row+i, int(place[0]), int(place[1]), int(place[2]), 0)
 	}
 	last := c.Start + len(c.Tokens) - 1
-	exact := c.Exact[:last/pageTokens+1]
+	exact = exact[:last/pageTokens+1]
 	cw := chunkWork{Chunk: c, row: row}
+	oldest := 0
 	if cw.decodes() {
+		oldest = w.geometry.Oldest(w.poolOf(Exact), last)
 		first, end := w.geometry.ColdRange(last)
-		cw.exact = w.addPages(exact[:first], exact[end:])
+		cw.exact = w.addPages(exact, oldest, span{0, first}, span{end, len(exact)})
 	} else {
-		cw.exact = w.addPages(exact)
+		cw.exact = w.addPages(exact, oldest, span{0, len(exact)})
 	}
 	for tier := range w.geometry.Tiers {
 		first, end := w.geometry.TierRange(tier, last)
 		if !cw.decodes() {
 			first = 0
 		}
-		cw.cold[tier] = w.addPages(c.Cold[tier][first:end])
+		cw.cold[tier] = w.addPages(w.table(c, tier), oldest, span{first, end})
 	}
 	w.chunks = append(w.chunks, cw)
 }
@@ -187,9 +227,9 @@ func (w *work) listJobs(jobs *list, tier, coldTier int) {
 		for page := first; page < end; page++ {
 			exact := listed
 			if tier == 0 {
-				exact = int(c.Exact[page])
+				exact = int(w.table(c.Chunk, Exact)[page])
 			}
-			w.set(*jobs, listed, exact, int(c.Cold[coldTier][page]))
+			w.set(*jobs, listed, exact, int(w.table(c.Chunk, coldTier)[page]))
 			listed++
 		}
 	}

@@ -36,7 +36,7 @@ func newRig(dev kernel.Device, m *engine.Model, shape *model.Shape, slots backen
 		limits = batch.Limits{Rows: max(prefillRows, c.Batch, limits.Rows), Sequences: max(c.Batch, limits.Sequences), Context: max(c.Context+1, limits.Context)}
 	}
 	b, err := gpu.Open(dev, m.Library, backend.Config{
-		Shape: shape, Weights: model.Random(shape, 1), WeightFormat: m.WeightFormat, Plan: m.Plan, Limits: limits, Adapters: slots,
+		Shape: shape, Weights: model.Random(shape, 1), WeightFormat: m.WeightFormat, Plan: m.Plan.WithWindows(nil), Limits: limits, Adapters: slots,
 	})
 	if err != nil {
 		return nil, err

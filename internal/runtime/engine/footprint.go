@@ -14,7 +14,7 @@ func inPool(counts pages.Counts, pool int) int64 { return int64(*counts.Of(pool)
 
 // form is a way in which KV heads are stored and read in one pool.
 type form struct {
-	tier, window int
+	pool, tier, window int
 	// format is a name, or KEYS/VALUES.
 	format string
 	// compressedSides counts keys and values: 0, 1 or 2.
@@ -24,7 +24,8 @@ type form struct {
 // share is the part of a pool's page that the KV heads of one form take.
 type share struct {
 	form
-	heads, bytes int64
+	// values counts a token's keys and values.
+	heads, values, bytes int64
 }
 
 // footprint is the size of a plan's pages. It is that of the kernels' layouts,
@@ -45,10 +46,10 @@ func newFootprint(lib *kernel.Library, layers []model.Attention, plan *kvplan.Pl
 			coldest := head.Coldest()
 			exact, _ := pageBytes(lib, layer, coldest, f.geometry.PageTokens)
 			name := kvplan.PairName(string(coldest.Keys.ExactCode()), string(coldest.Values.ExactCode()))
-			f.add(form{tier: pages.ExactPool, window: layer.Window, format: name}, exact)
+			f.add(form{tier: pages.ExactPool, window: layer.Window, format: name}, layer.HeadDim, exact)
 			for tier, pair := range head.Tiers[:f.geometry.Tiers] {
 				_, cold := pageBytes(lib, layer, pair, f.geometry.PageTokens)
-				f.add(form{tier, layer.Window, pair.String(), compressedSides(pair)}, cold)
+				f.add(form{tier: tier, window: layer.Window, format: pair.String(), compressedSides: compressedSides(pair)}, layer.HeadDim, cold)
 			}
 		}
 	}
@@ -72,23 +73,25 @@ func compressedSides(pair kvplan.Pair) (sides int) {
 	return sides
 }
 
-func (f *footprint) add(of form, bytes int) {
+func (f *footprint) add(of form, headDim, bytes int) {
+	of.pool = f.geometry.PoolOf(of.tier, of.window)
 	i := slices.IndexFunc(f.shares, func(s share) bool { return s.form == of })
 	if i < 0 {
 		i, f.shares = len(f.shares), append(f.shares, share{form: of})
 	}
 	f.shares[i].heads++
+	f.shares[i].values += 2 * int64(headDim)
 	f.shares[i].bytes += int64(bytes)
 }
 
 func (f *footprint) bytes(counts pages.Counts) (bytes int64) {
 	for _, s := range f.shares {
-		bytes += s.bytes * inPool(counts, s.tier)
+		bytes += s.bytes * inPool(counts, s.pool)
 	}
 	return bytes
 }
 
-// bytesPerToken is that of a full page in a tier, or in the exact pool.
+// bytesPerToken is that of a full page in a tier, or an exact one, over all layers.
 func (f *footprint) bytesPerToken(tier int) float64 {
 	var bytes int64
 	for _, s := range f.shares {

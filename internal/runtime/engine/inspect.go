@@ -49,8 +49,13 @@ type Report struct {
 	Tiers []TierReport `json:"tiers"`
 	// KVBytesPerToken covers all layers. In a compressed cache it is that of the last tier.
 	KVBytesPerToken float64 `json:"kv_bytes_per_token"`
-	// KVBytes is all pages of one sequence that fills the context.
-	KVBytes int64 `json:"kv_bytes"`
+	// KVBytes is all pages of one sequence that fills the context. Layers with a window hold
+	// SlidingKVBytes of it, and KVBytesUnfreed is what it would be if they freed no page.
+	KVBytes        int64 `json:"kv_bytes"`
+	SlidingKVBytes int64 `json:"sliding_kv_bytes"`
+	KVBytesUnfreed int64 `json:"kv_bytes_unfreed"`
+	// KVGrowthPerToken is the part of KVBytesPerToken in layers without a window.
+	KVGrowthPerToken float64 `json:"kv_growth_per_token"`
 	// GPUKernels says whether the library can run this cache on a GPU.
 	GPUKernels bool `json:"gpu_kernels"`
 }
@@ -168,6 +173,7 @@ func (r *Report) addCache(plan *kvplan.Plan, f *footprint) {
 	g := plan.Geometry
 	r.PageTokens, r.SinkTokens, r.RecentTokens = g.PageTokens, g.SinkPages*g.PageTokens, g.RecentPages*g.PageTokens
 	r.KVBytesPerToken, r.KVBytes = f.bytesPerToken(f.coldest()), f.bytes(g.Held(r.Context))
+	r.addWindows(f)
 	for _, head := range slices.Concat(plan.Heads...) {
 		r.Keys, r.Values = orMixed(r.Keys, head.Coldest().Keys.Name), orMixed(r.Values, head.Coldest().Values.Name)
 	}
@@ -183,6 +189,18 @@ func (r *Report) addCache(plan *kvplan.Plan, f *footprint) {
 		if s.tier != pages.ExactPool {
 			r.Tiers[s.tier].Formats[s.format] += s.heads
 		}
+	}
+}
+
+func (r *Report) addWindows(f *footprint) {
+	g := f.geometry
+	r.SlidingKVBytes = f.bytes(pages.Counts{Sliding: g.Held(r.Context).Sliding})
+	var page pages.Counts
+	*page.Of(f.coldest()) = 1
+	r.KVGrowthPerToken = float64(f.bytes(page)) / float64(g.PageTokens)
+	unfreed := g.WithWindows(nil).Held(r.Context)
+	for _, s := range f.shares {
+		r.KVBytesUnfreed += s.bytes * inPool(unfreed, s.tier)
 	}
 }
 

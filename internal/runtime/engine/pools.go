@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// snapshotShare is the part of the memory, as one in so many, that a compressed cache sets aside for snapshots.
+	// snapshotShare is the part of the memory, as one in so many, that a cache with young pages sets aside for snapshots.
 	snapshotShare = 16
 	// cpuShare is likewise the part of the free memory that a prefix cache on the CPU gets unasked. In time it touches all that it has.
 	cpuShare = 4
@@ -26,16 +26,16 @@ const (
 
 // poolBytes is the most that the options let the pools take, of the bytes that are free.
 func (e *Engine) poolBytes(budget pages.Budget) (int64, error) {
-	o, free := &e.model.options, budget.Bytes
+	o, g, free := &e.model.options, e.model.Plan.Geometry, budget.Bytes
 	switch {
 	case e.gpu == nil:
 		if free -= o.HostCache; o.PrefixCache && o.KVMemory == 0 {
-			free = min(free, max(free/cpuShare, budget.Cost(e.model.Plan.Geometry.Needs(budget.Context))))
+			free = min(free, max(free/cpuShare, g.Price(budget, budget.Context)))
 		}
 	case o.MemoryShare > 0:
 		info := e.gpu.Info()
 		allowed, used := int64(o.MemoryShare*float64(info.TotalBytes)), e.freeAtStart-info.FreeBytes
-		if allowed-used < budget.ExactPageBytes {
+		if allowed-used < budget.Cost(g.Needs(1)) {
 			return 0, fmt.Errorf("--gpu-memory-utilization %v allows %s, and the weights and buffers take %s, which leaves no room for the cache",
 				o.MemoryShare, size(allowed), size(used))
 		}
@@ -48,10 +48,10 @@ func (e *Engine) poolBytes(budget pages.Budget) (int64, error) {
 // running sequences cannot use given to cached ones. The longest sequence comes first.
 func divideForPrefixes(g pages.Geometry, budget pages.Budget) pages.Counts {
 	var snapshots pages.Counts
-	if g.Tiers > 0 {
+	if g.YoungAge() > 0 {
 		one := cachedPrefix(g)
-		one.Cold[g.Tiers-1] = 0
-		snapshots = scaled(one, budget, min(budget.Bytes/snapshotShare, budget.Bytes-budget.Cost(g.Needs(budget.Context))))
+		*one.Of(g.Tiers - 1) = 0
+		snapshots = scaled(one, budget, min(budget.Bytes/snapshotShare, budget.Bytes-g.Price(budget, budget.Context)))
 		budget.Bytes -= budget.Cost(snapshots)
 	}
 	pools := g.Divide(budget)
@@ -60,10 +60,10 @@ func divideForPrefixes(g pages.Geometry, budget pages.Budget) pages.Counts {
 
 // cachedPrefix is the pages of a typical one: its old tokens, and a snapshot of the young ones.
 func cachedPrefix(g pages.Geometry) pages.Counts {
-	if g.Tiers == 0 {
+	if g.YoungAge() == 0 {
 		return pages.Counts{Exact: 1}
 	}
-	return g.Held((g.SinkPages + g.Age(g.Tiers-1) + g.PagesOf(prefixTokens)) * g.PageTokens)
+	return g.Held((g.SinkPages + g.YoungAge() + g.PagesOf(prefixTokens)) * g.PageTokens)
 }
 
 // scaled returns the pools, in the proportions of a mix, that bytes pay for.
@@ -72,7 +72,7 @@ func scaled(mix pages.Counts, budget pages.Budget, bytes int64) (pools pages.Cou
 		return pools
 	}
 	bytes = min(bytes, budget.Cost(mix)*int64(maxCachedPages/total(mix)))
-	for pool := pages.ExactPool; pool < pages.MaxTiers; pool++ {
+	for _, pool := range pages.AllPools() {
 		*pools.Of(pool) = int(bytes * inPool(mix, pool) / budget.Cost(mix))
 	}
 	return pools

@@ -14,7 +14,7 @@ const logitRows = 64
 // Usage is what one sequence asked of the cache.
 type Usage struct {
 	// Attended counts the tokens that all positions saw, in all layers and KV heads, by
-	// the pool that they were read from.
+	// the form in which they were read.
 	Attended pages.Counts
 	// Compressed is the share of those tokens' keys and values that was compressed. A
 	// tier may hold some heads as floats, and those do not count.
@@ -81,12 +81,14 @@ func (m *Model) Usage(tokens int) Usage {
 		Bits:         f.bitsPerValue(f.bytesPerToken(f.coldest())),
 		ResidentBits: f.bitsPerValue(float64(f.bytes(held)) / float64(tokens)),
 	}
-	coldPages := 0
-	for _, count := range held.Cold {
-		coldPages += count
+	var coldBytes, coldValues int64
+	for _, s := range f.shares {
+		if count := inPool(held, s.pool); s.tier != pages.ExactPool {
+			coldBytes, coldValues = coldBytes+count*s.bytes, coldValues+count*s.values*int64(f.geometry.PageTokens)
+		}
 	}
-	if coldPages > 0 {
-		usage.Bits = f.bitsPerValue(float64(f.bytes(pages.Counts{Cold: held.Cold})) / float64(coldPages*f.geometry.PageTokens))
+	if coldValues > 0 {
+		usage.Bits = 8 * float64(coldBytes) / float64(coldValues)
 	}
 	usage.Attended, usage.Compressed = f.attended(tokens)
 	return usage

@@ -165,8 +165,11 @@ func (e *Engine) reserve(requests []batch.Request) (err error) {
 	geometry := e.model.Plan.Geometry
 	budget := pages.Budget{
 		Bytes:          memory.FreeBytes,
-		ExactPageBytes: memory.ExactPageBytes, ColdPageBytes: memory.ColdPageBytes,
+		ExactPageBytes: memory.ExactPageBytes, ColdPageBytes: memory.ColdPageBytes, SlidingPageBytes: memory.SlidingPageBytes,
 		Sequences: e.Limits.Sequences, Context: e.Limits.Context, Rows: e.Limits.Rows,
+	}
+	for i := range requests {
+		budget.Required = max(budget.Required, requests[i].Cached(e.Limits.Context))
 	}
 	if budget.Bytes, err = e.poolBytes(budget); err != nil {
 		return err
@@ -181,8 +184,8 @@ func (e *Engine) reserve(requests []batch.Request) (err error) {
 			return &RequestError{Index: i, Err: e.model.tooLittleMemory(requests[i].PromptOnly, tokens, budget.Cost(needs), budget.Bytes)}
 		}
 	}
-	if pools.Exact == 0 {
-		return e.model.tooLittleMemory(false, geometry.PageTokens, memory.ExactPageBytes, budget.Bytes)
+	if geometry.Capacity(pools) == 0 {
+		return e.model.tooLittleMemory(false, geometry.PageTokens, budget.Cost(geometry.Needs(1)), budget.Bytes)
 	}
 	if err := e.backend.Reserve(pools); err != nil {
 		return err

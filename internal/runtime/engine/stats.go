@@ -59,7 +59,7 @@ func (s *Service) Stats() ServiceStats {
 	b, e, f := &t.batcher, s.engine, s.footprint
 	stats := ServiceStats{
 		Running: b.Running, Waiting: b.Waiting - t.unscheduled + queued,
-		PageTokens: f.geometry.PageTokens, Pages: int(inPool(e.pools, f.coldest())), HostPages: int(inPool(e.hostPools, f.coldest())),
+		PageTokens: f.geometry.PageTokens, Pages: int(inPool(e.pools, f.geometry.Coldest())), HostPages: int(inPool(e.hostPools, f.geometry.Coldest())),
 		PagesInUse: total(b.InUse), PagesCached: total(b.Cached), HostPagesCached: total(b.HostUsed),
 		PagesPinned: total(b.Pinned), Spills: b.Spills, Restores: b.Restores,
 		Preemptions: int64(b.Preemptions), PrefixQueries: b.PrefixQueries, PrefixHits: b.PrefixHits,
@@ -68,19 +68,18 @@ func (s *Service) Stats() ServiceStats {
 		Hot: e.pipeline.ranks != nil && e.pipeline.ranks.Heat.Hot(),
 	}
 	for _, share := range f.shares {
-		stats.CacheUsage = max(stats.CacheUsage, float64(inPool(b.InUse, share.tier))/float64(max(1, inPool(e.pools, share.tier))))
+		stats.CacheUsage = max(stats.CacheUsage, float64(inPool(b.InUse, share.pool))/float64(max(1, inPool(e.pools, share.pool))))
 		r := stats.Resident[share.format]
-		r.Device += share.bytes * inPool(b.InUse.Plus(b.Cached), share.tier)
-		r.Host += share.bytes * inPool(b.HostUsed, share.tier)
+		r.Device += share.bytes * inPool(b.InUse.Plus(b.Cached), share.pool)
+		r.Host += share.bytes * inPool(b.HostUsed, share.pool)
 		stats.Resident[share.format] = r
 	}
 	return stats
 }
 
-func total(counts pages.Counts) int {
-	sum := counts.Exact
-	for _, count := range counts.Cold {
-		sum += count
+func total(counts pages.Counts) (sum int) {
+	for _, pool := range pages.AllPools() {
+		sum += *counts.Of(pool)
 	}
 	return sum
 }

@@ -47,7 +47,7 @@ func (f *footprint) traffic(step *batch.Step, held pages.Counts) map[string]Traf
 			c := &step.Chunks[i]
 			read += inPool(f.geometry.Read(c.Start, len(c.Tokens), s.window), s.tier)
 		}
-		t, resident := formats[s.format], inPool(held, s.tier)
+		t, resident := formats[s.format], inPool(held, s.pool)
 		t.PagesRead += read * s.heads
 		t.BytesRead += read * s.bytes
 		t.ResidentPages += resident * s.heads

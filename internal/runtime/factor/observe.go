@@ -27,7 +27,7 @@ var readers = map[model.Module][]model.Module{
 // no moments outlive their fit. The step ends as soon as visit returns false.
 func observe(m *engine.Model, weights *model.Weights, windows [][]int32, visit func(layer int, modules []model.Module, inputs blas32.General) bool) error {
 	device, err := cpu.New(backend.Config{
-		Shape: m.Config.Shape, Weights: weights, Plan: m.Plan,
+		Shape: m.Config.Shape, Weights: weights, Plan: m.Plan.WithWindows(nil),
 		Limits: batch.Limits{Rows: len(windows) * len(windows[0]), Sequences: len(windows), Context: len(windows[0])},
 		ObserveInputs: func(layer int, module model.Module, inputs blas32.General) {
 			if !visit(layer, readers[module], inputs) {

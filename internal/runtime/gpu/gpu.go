@@ -134,7 +134,9 @@ func (b *Backend) open(lib *kernel.Library, plan *kvplan.Plan, source *model.Wei
 	}
 	info := b.dev.Info()
 	b.memory = backend.Memory{FreeBytes: max(0, info.FreeBytes-margin(info))}
-	b.memory.ExactPageBytes, b.memory.ColdPageBytes = b.cache.PageBytes()
+	for _, pool := range pages.AllPools() {
+		*b.memory.PageBytes(pool) = b.cache.PageBytes(pool)
+	}
 	return nil
 }
 

@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/pages"
 )
 
 // Warm captures the graph of every decode step, with the commonest adapters too, and of every step
@@ -34,7 +35,7 @@ func (b *Backend) warm(shape stepShape) error {
 	if b.graphs[shape] != nil || !b.wantsGraph(shape) {
 		return nil
 	}
-	chunk := batch.Chunk{Tokens: []int32{0}, Exact: []int32{0}}
+	chunk := batch.Chunk{Tokens: []int32{0}, Exact: []int32{0}, Sliding: [pages.Forms][]int32{{0}}}
 	if shape.mixed {
 		chunk.Tokens = []int32{0, 0}
 	}
