@@ -237,7 +237,7 @@ func TestPagesAreAlignedAndTileTheArena(t *testing.T) {
 		at = at.Add(int64(sizes[at]))
 	}
 	if len(sizes) != 5*3*testPages || int64(at-first) != testPages*(c.PageBytes(pages.ExactPool)+c.PageBytes(0)+c.PageBytes(1)) {
-		t.Errorf("%d pages run for %d bytes without a gap; a page of each pool has %d and %v", len(sizes), at-first, exact, cold)
+		t.Errorf("%d pages run for %d bytes without a gap; an exact page has %d", len(sizes), at-first, c.PageBytes(pages.ExactPool))
 	}
 	if len(slices.Compact(slices.Sorted(slices.Values(r.loads)))) != len(r.loads) {
 		t.Errorf("a kernel was loaded twice: %v", r.loads)

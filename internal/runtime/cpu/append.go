@@ -27,7 +27,8 @@ func (w *worker) appendRow(row int) {
 
 func (w *worker) appendHead(row, h int, table []float32) {
 	dim, r, pageTokens := w.block.HeadDim, &w.plan.rows[row], w.cache.geometry.PageTokens
-	head, page, key := w.kvHead(h), r.chunk.Exact[r.position/pageTokens], w.keys.At(row, h*dim).Row(0, dim)
+	head, key := w.kvHead(h), w.keys.At(row, h*dim).Row(0, dim)
+	page := tableOf(r.chunk, head.keys.exactArena)[r.position/pageTokens]
 	store := func(s *side, x []float32) {
 		s.rotation.Forward(x)
 		s.put(w.cache.stored(s, exact, page), r.position%pageTokens, x)

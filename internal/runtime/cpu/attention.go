@@ -174,7 +174,7 @@ func (w *worker) open(s *side, t *tile, block int) (channels int, expanded bool)
 func (b *Backend) find(s *side, t *tile, block int) (data []byte, c *codec.Codec, first int) {
 	page, first := block*blockTokens/b.cache.geometry.PageTokens, block*blockTokens%b.cache.geometry.PageTokens
 	form := t.formOf(page)
-	data, c = b.cache.stored(s, form, tableOf(t.chunk, form)[page]), s.places[form].codec
+	data, c = b.cache.stored(s, form, tableOf(t.chunk, s.exactArena+form)[page]), s.places[form].codec
 	if c == nil {
 		data = data[2*first*s.headDim:]
 	}

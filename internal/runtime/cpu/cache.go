@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/edsrzf/mmap-go"
 
@@ -17,21 +18,32 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// The forms of a page are numbered: exact, then each cold tier.
+// The forms of a page are numbered: exact, then each cold tier. So are the
+// arenas, after which come those of the sliding pools.
 const (
 	exact    = 0
-	maxForms = 1 + pages.MaxTiers
+	maxForms = pages.Forms
 )
 
-func tableOf(chunk *batch.Chunk, form int) []int32 {
-	if form == exact {
-		return chunk.Exact
+func arenaOf(pool int) int {
+	if pages.Slides(pool) {
+		return maxForms + 1 + pages.TierOf(pool)
 	}
-	return chunk.Cold[form-1]
+	return 1 + pool
 }
 
-// cache has a pool for each form. A page holds every layer and KV head in turn,
-// so the memory that is touched grows with the pages in use. Each head has its
+func tableOf(chunk *batch.Chunk, arena int) []int32 {
+	switch {
+	case arena == exact:
+		return chunk.Exact
+	case arena < maxForms:
+		return chunk.Cold[arena-1]
+	}
+	return chunk.Sliding[arena-maxForms]
+}
+
+// cache has an arena for each pool. A page holds each of the pool's layers and KV heads
+// in turn, so the memory that is touched grows with the pages in use. Each head has its
 // keys, then its values.
 type cache struct {
 	geometry pages.Geometry
@@ -41,8 +53,7 @@ type cache struct {
 	pools, host arenas
 }
 
-// arenas has a pool for each form.
-type arenas [maxForms]arena
+type arenas [pages.MaxPools]arena
 
 // kvHead is the storage of one KV head in one layer.
 type kvHead struct {
@@ -73,22 +84,27 @@ func newCache(plan *kvplan.Plan, layers []model.Attention) cache {
 			for _, pair := range h.Tiers {
 				keys, values = append(keys, pair.Keys), append(values, pair.Values)
 			}
-			dim := layers[layer].HeadDim
-			c.heads[layer] = append(c.heads[layer], kvHead{c.addSide(keys, true, dim, codecs), c.addSide(values, false, dim, codecs), newKeyMap(h.Map)})
+			l := &layers[layer]
+			c.heads[layer] = append(c.heads[layer], kvHead{c.addSide(keys, true, l, codecs), c.addSide(values, false, l, codecs), newKeyMap(h.Map)})
 		}
 	}
 	return c
 }
 
-// addSide makes room in every pool's pages for a side with these tiers.
-func (c *cache) addSide(tiers []*kernel.Format, keys bool, dim int, codecs map[sideFormat]*codec.Codec) side {
-	coldest, tokens := tiers[len(tiers)-1], c.geometry.PageTokens
+// addSide makes room in the pages of a layer's pools for a side with these tiers.
+func (c *cache) addSide(tiers []*kernel.Format, keys bool, l *model.Attention, codecs map[sideFormat]*codec.Codec) side {
+	coldest, tokens, dim := tiers[len(tiers)-1], c.geometry.PageTokens, l.HeadDim
 	s := side{headDim: dim, code: coldest.ExactCode(), dtype: codec.DType(coldest.ExactCode()), byChannel: keys}
 	if coldest.Rotated() {
 		s.rotation = codec.NewRotation(coldest.Signs, dim)
 	}
+	s.exactArena = arenaOf(c.geometry.PoolOf(pages.ExactPool, l.Window))
 	for form := range 1 + c.geometry.Tiers {
-		place := place{offset: c.pools[form].pageBytes, bytes: 2 * tokens * dim}
+		if !slices.Contains(c.geometry.Pools(), c.geometry.PoolOf(form-1, l.Window)) {
+			break // the window does not reach this tier
+		}
+		pool := &c.pools[s.exactArena+form]
+		place := place{offset: pool.pageBytes, bytes: 2 * tokens * dim}
 		if form != exact && tiers[form-1].Compressed() {
 			key := sideFormat{tiers[form-1], keys, dim}
 			if codecs[key] == nil {
@@ -97,23 +113,30 @@ func (c *cache) addSide(tiers []*kernel.Format, keys bool, dim int, codecs map[s
 			place.codec, place.bytes = codecs[key], key.format.PackedBytes(dim, tokens)
 		}
 		s.places[form] = place
-		c.pools[form].pageBytes += place.bytes
+		pool.pageBytes += place.bytes
 	}
 	return s
 }
 
 // stored returns one side of a page of a pool.
 func (c *cache) stored(s *side, form int, page int32) []byte {
-	pool, place := &c.pools[form], &s.places[form]
+	pool, place := &c.pools[s.exactArena+form], &s.places[form]
 	return pool.data[int(page)*pool.pageBytes+place.offset:][:place.bytes]
 }
 
 func (c *cache) release() error { return errors.Join(c.pools.release(), c.host.release()) }
 
-func (all *arenas) reserve(counts pages.Counts) error {
-	err := all[exact].reserve(counts.Exact)
-	for tier, count := range counts.Cold {
-		err = errors.Join(err, all[1+tier].reserve(count))
+func (c *cache) reserved() bool { return c.pools.counts() != pages.Counts{} }
+
+// suits reports whether there are pages for a token, and none in a pool that is not in use.
+func (c *cache) suits(counts pages.Counts) bool {
+	stray := func(pool int) bool { return *counts.Of(pool) != 0 && !slices.Contains(c.geometry.Pools(), pool) }
+	return counts.Covers(c.geometry.Needs(1)) && !slices.ContainsFunc(pages.AllPools(), stray)
+}
+
+func (all *arenas) reserve(counts pages.Counts) (err error) {
+	for _, pool := range pages.AllPools() {
+		err = errors.Join(err, all[arenaOf(pool)].reserve(*counts.Of(pool)))
 	}
 	if err != nil {
 		return errors.Join(err, all.release())
@@ -121,10 +144,9 @@ func (all *arenas) reserve(counts pages.Counts) error {
 	return nil
 }
 
-func (all *arenas) counts() pages.Counts {
-	counts := pages.Counts{Exact: all[exact].pages}
-	for tier := range counts.Cold {
-		counts.Cold[tier] = all[1+tier].pages
+func (all *arenas) counts() (counts pages.Counts) {
+	for _, pool := range pages.AllPools() {
+		*counts.Of(pool) = all[arenaOf(pool)].pages
 	}
 	return counts
 }

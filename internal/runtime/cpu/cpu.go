@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"sync/atomic"
 
 	"github.com/edsrzf/mmap-go"
@@ -125,9 +124,9 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 
 // Memory implements backend.Backend.
 func (b *Backend) Memory() backend.Memory {
-	memory := backend.Memory{ExactPageBytes: int64(b.cache.pools[exact].pageBytes), FreeBytes: b.freeBytes}
-	for tier := range memory.ColdPageBytes {
-		memory.ColdPageBytes[tier] = int64(b.cache.pools[1+tier].pageBytes)
+	memory := backend.Memory{FreeBytes: b.freeBytes}
+	for _, pool := range pages.AllPools() {
+		*memory.PageBytes(pool) = int64(b.cache.pools[arenaOf(pool)].pageBytes)
 	}
 	return memory
 }
@@ -139,9 +138,9 @@ func (b *Backend) Reserve(counts pages.Counts) error {
 	switch {
 	case b.pool.closed.Load():
 		return errClosed
-	case b.cache.pools[exact].pages > 0:
+	case b.cache.reserved():
 		return errors.New("the KV cache is already reserved")
-	case counts.Exact <= 0 || slices.ContainsFunc(counts.Cold[tiers:], func(count int) bool { return count != 0 }):
+	case !b.cache.suits(counts):
 		return fmt.Errorf("the page counts %+v do not suit a cache of %d cold tiers", counts, tiers)
 	}
 	return b.cache.pools.reserve(counts)

@@ -65,8 +65,8 @@ func (b *Backend) attention(layer *model.Layer) {
 	b.projectHeads(layer)
 	b.eachRow((*worker).appendRow)
 	if !b.block.Borrows {
-		for b.form = range b.plan.fills {
-			b.pool.run(len(b.plan.fills[b.form])*kvHeads, (*worker).encodePage)
+		for b.form = range maxForms {
+			b.pool.run(len(b.fills())*kvHeads, (*worker).encodePage)
 		}
 	}
 	b.pool.run(len(b.plan.pieces)*kvHeads, (*worker).attend)

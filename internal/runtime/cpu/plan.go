@@ -13,8 +13,8 @@ const tasksPerThread = 4
 type plan struct {
 	rows  []row
 	draws []draw
-	// fills is by the form that is made.
-	fills [maxForms][]fill
+	// fills is by the arena in which they are made.
+	fills [pages.MaxPools][]fill
 	tiles []tile
 	// pieces is the attention work of each KV head, and splits lists the tiles
 	// whose spans are pieces of their own.
@@ -86,7 +86,7 @@ func newPlan(shape *model.Shape, limits batch.Limits, threads int) plan {
 		maxSplits: maxSplits,
 	}
 	for tier := range pages.MaxTiers {
-		p.fills[1+tier] = make([]fill, 0, limits.Rows)
+		p.fills[arenaOf(tier)], p.fills[arenaOf(pages.Sliding(tier))] = make([]fill, 0, limits.Rows), make([]fill, 0, limits.Rows)
 	}
 	return p
 }
@@ -130,10 +130,13 @@ func (p *plan) add(chunk *batch.Chunk, geometry pages.Geometry) {
 		p.tiles[len(p.tiles)-1].tokens++
 		p.rows = append(p.rows, row{chunk: chunk, position: position})
 	}
-	for tier := range geometry.Tiers {
-		first, end := geometry.Filled(tier, chunk.Start, len(chunk.Tokens))
-		for page := first; page < end; page++ {
-			p.fills[1+tier] = append(p.fills[1+tier], fill{tableOf(chunk, tier)[page], chunk.Cold[tier][page]})
+	for _, pool := range geometry.Pools() {
+		if pages.TierOf(pool) == pages.ExactPool {
+			continue
+		}
+		first, end := geometry.Taken(pool, chunk.Start, len(chunk.Tokens))
+		for page, to := first, arenaOf(pool); page < end; page++ {
+			p.fills[to] = append(p.fills[to], fill{tableOf(chunk, to-1)[page], tableOf(chunk, to)[page]})
 		}
 	}
 	if chunk.Sample {

@@ -21,7 +21,9 @@ type side struct {
 	// lets one register hold the scores of many tokens.
 	byChannel bool
 	rotation  *codec.Rotation
-	places    [maxForms]place
+	// exactArena is the first of its arenas, and places is by form.
+	exactArena int
+	places     [maxForms]place
 }
 
 // place is a side's part of the pages of one pool.
@@ -80,13 +82,16 @@ func (w *worker) writePage(s *side, form int, stored []byte) {
 
 // encodePage makes one KV head of a page in the current form, from the form before.
 func (w *worker) encodePage(task int) {
-	fill, head := w.plan.fills[w.form][task/w.block.KVHeads], w.kvHead(task%w.block.KVHeads)
+	fill, head := w.fills()[task/w.block.KVHeads], w.kvHead(task%w.block.KVHeads)
 	w.page = w.page[:w.cache.geometry.PageTokens*w.block.HeadDim]
 	for _, s := range [...]*side{&head.keys, &head.values} {
 		w.readPage(s, w.form-1, w.cache.stored(s, w.form-1, fill.from))
 		w.writePage(s, w.form, w.cache.stored(s, w.form, fill.to))
 	}
 }
+
+// fills lists the pages that the current layer makes in the current form.
+func (b *Backend) fills() []fill { return b.plan.fills[b.kvHead(0).keys.exactArena+b.form] }
 
 // kvHead returns the storage of one of the KV heads that the current layer reads.
 func (b *Backend) kvHead(head int) *kvHead { return &b.cache.heads[b.block.owner][head] }

@@ -10,7 +10,7 @@ import (
 // ReserveHost implements backend.Spiller. Here the host's pools are simply more memory.
 func (b *Backend) ReserveHost(slots pages.Counts) error {
 	c := &b.cache
-	if c.pools[exact].pages == 0 || c.host.counts() != (pages.Counts{}) {
+	if !c.reserved() || c.host.counts() != (pages.Counts{}) {
 		return errors.New("the host cache is reserved once, after the KV cache")
 	}
 	for form := range c.host {
@@ -21,10 +21,10 @@ func (b *Backend) ReserveHost(slots pages.Counts) error {
 
 func (c *cache) copyPages(step *batch.Step) {
 	for _, p := range step.Spills {
-		copy(c.host[1+p.Pool].page(p.Slot), c.pools[1+p.Pool].page(p.Page))
+		copy(c.host[arenaOf(p.Pool)].page(p.Slot), c.pools[arenaOf(p.Pool)].page(p.Page))
 	}
 	for _, p := range step.Restores {
-		copy(c.pools[1+p.Pool].page(p.Page), c.host[1+p.Pool].page(p.Slot))
+		copy(c.pools[arenaOf(p.Pool)].page(p.Page), c.host[arenaOf(p.Pool)].page(p.Slot))
 	}
 }
 

@@ -68,7 +68,7 @@ func checkPlan(plan *kvplan.Plan, layers []model.Attention) error {
 			}
 		}
 	}
-	return nil
+	return plan.CheckWindows(layers)
 }
 
 func checkHead(h *kvplan.Head, g pages.Geometry, dim int) error {
@@ -109,7 +109,7 @@ func checkFormat(f, coldest *kernel.Format, keys bool, g pages.Geometry, dim int
 
 // checkStep runs before anything is written, so a refused step changes nothing.
 func (b *Backend) checkStep(step *batch.Step) error {
-	if b.cache.pools[exact].pages == 0 {
+	if !b.cache.reserved() {
 		return errors.New("the CPU device has no KV cache reserved")
 	}
 	if rows := step.Rows(); rows > b.limits.Rows || len(step.Chunks) > b.limits.Sequences {
@@ -147,30 +147,30 @@ func (b *Backend) checkChoices(chunk *batch.Chunk) error {
 	return nil
 }
 
-// checkTables requires every page that a chunk reads, writes or encodes.
-func (c *cache) checkTables(chunk *batch.Chunk) error {
-	g, last := c.geometry, chunk.Start+len(chunk.Tokens)-1
-	// Later tokens read exact only what the first does, and pages after it.
-	coldFirst, coldEnd := g.ColdRange(chunk.Start)
-	err := cmp.Or(c.check(chunk, exact, 0, coldFirst), c.check(chunk, exact, coldEnd, last/g.PageTokens+1))
-	for tier := range g.Tiers {
-		// A tier's range only moves on, and every page in between passes through it.
-		first, _ := g.TierRange(tier, chunk.Start)
-		_, end := g.TierRange(tier, last)
-		filledFirst, filledEnd := g.Filled(tier, chunk.Start, len(chunk.Tokens))
-		err = cmp.Or(err, c.check(chunk, 1+tier, max(first, g.SinkPages), end),
-			c.check(chunk, tier, filledFirst, filledEnd), c.check(chunk, 1+tier, filledFirst, filledEnd))
+// checkTables requires every page that a chunk reads, writes or encodes: those that its
+// sequence holds before it, and those that it takes.
+func (c *cache) checkTables(chunk *batch.Chunk) (err error) {
+	g := c.geometry
+	full := chunk.Start / g.PageTokens
+	for _, span := range g.Spans(full) {
+		err = cmp.Or(err, c.check(chunk, span))
+	}
+	for _, pool := range g.Pools() {
+		first, end := g.Taken(pool, full*g.PageTokens, chunk.Start%g.PageTokens+len(chunk.Tokens))
+		err = cmp.Or(err, c.check(chunk, pages.Span{Pool: pool, First: first, End: end}))
 	}
 	return err
 }
 
-// check requires that a chunk maps pages first to end-1 into the pool of a form.
-func (c *cache) check(chunk *batch.Chunk, form, first, end int) error {
-	names := [maxForms]string{"exact", "first cold", "second cold", "third cold"}
-	table := tableOf(chunk, form)
-	for page := first; page < end; page++ {
-		if page >= len(table) || table[page] < 0 || int(table[page]) >= c.pools[form].pages {
-			return fmt.Errorf("page %d has no place in the %s pool", page, names[form])
+func (c *cache) check(chunk *batch.Chunk, span pages.Span) error {
+	table, size := chunk.Table(span.Pool), c.pools[arenaOf(span.Pool)].pages
+	for page := span.First; page < span.End; page++ {
+		if page >= len(table) || table[page] < 0 || int(table[page]) >= size {
+			name := [maxForms]string{"exact", "first cold", "second cold", "third cold"}[1+pages.TierOf(span.Pool)]
+			if pages.Slides(span.Pool) {
+				name = "windowed layers' " + name
+			}
+			return fmt.Errorf("page %d has no place in the %s pool", page, name)
 		}
 	}
 	return nil

@@ -109,17 +109,19 @@ func TestTheMemoryShareCoversAllThatTheEngineTakes(t *testing.T) {
 
 func TestPoolsForPrefixes(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
-	for range 500 {
+	for range 1500 {
 		g := pages.Geometry{PageTokens: 16, Tiers: random.IntN(4), SinkPages: random.IntN(3), RecentPages: random.IntN(4), TierPages: [2]int{3, 1}}
+		g = g.WithWindows([][]int{nil, {0, 100}, {100}}[random.IntN(3)])
 		b := pages.Budget{
-			Bytes: 1 << (12 + random.IntN(18)), ExactPageBytes: 4096, ColdPageBytes: [3]int64{2200, 1100, 600},
+			Bytes: 1 << (12 + random.IntN(18)), ExactPageBytes: 4096, ColdPageBytes: [3]int64{2200, 1100, 600}, SlidingPageBytes: [4]int64{4096, 1100, 600, 300},
 			Sequences: 1 + random.IntN(64), Context: 2 + random.IntN(4000), Rows: 64,
 		}
 		plain, pools := g.Divide(b), divideForPrefixes(g, b)
 		if cost := b.Cost(pools); cost > b.Bytes || cost < b.Bytes-16<<10 || min(g.Capacity(pools), b.Context) < min(g.Capacity(plain), b.Context) {
 			t.Fatalf("%+v with %+v gives %+v, and with no prefix cache %+v", g, b, pools, plain)
 		}
-		if ample := b.Cost(plain) < b.Bytes/2; ample && (g.RecentPages > 0 && pools.Exact <= plain.Exact || !pools.Covers(plain)) {
+		young := g.PoolOf(pages.ExactPool, g.Window)
+		if ample := b.Cost(plain) < b.Bytes/2; ample && (g.RecentPages > 0 && *pools.Of(young) <= *plain.Of(young) || !pools.Covers(plain)) {
 			t.Fatalf("%+v with %+v leaves no room for snapshots in %+v", g, b, pools)
 		}
 	}

@@ -21,12 +21,16 @@ tiers: [{tokens: 16, keys: int8, values: int8}, {tokens: 32, keys: vq4, values: 
 // layer on, keys depend on the form in which each earlier page was read, so a page that was
 // computed again from other forms would show.
 func TestChatsGiveTheSameBitsWithAndWithoutThePrefixCache(t *testing.T) {
-	for name, kv := range map[string]string{
-		"f16": "f16", "vq4": "vq4", "lut4": "lut4", "three tiers": planFile(t, threeTiers),
-		"no exact pages": planFile(t, "{version: 1, sink: 0, recent: 0, keys: tq3, values: fp8}"),
+	for name, c := range map[string]struct {
+		kv      string
+		windows []int
+	}{
+		"f16": {kv: "f16"}, "vq4": {kv: "vq4"}, "lut4": {kv: "lut4"}, "three tiers": {kv: planFile(t, threeTiers)},
+		"no exact pages": {kv: planFile(t, "{version: 1, sink: 0, recent: 0, keys: tq3, values: fp8}")},
+		"a window":       {planFile(t, threeTiers), []int{50, 0}}, "windows alone": {"f16", []int{40, 40}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cold, cached := chatEngines(t, kv)
+			cold, cached := chatEngines(t, c.kv, c.windows)
 			random, chats := rand.New(rand.NewPCG(1, 2)), make([][]int32, 5)
 			for range 6 {
 				requests := nextTurns(random, chats)
@@ -50,14 +54,14 @@ func TestChatsGiveTheSameBitsWithAndWithoutThePrefixCache(t *testing.T) {
 	}
 }
 
-func chatEngines(t *testing.T, kv string) (cold, cached *Engine) {
+func chatEngines(t *testing.T, kv string, windows []int) (cold, cached *Engine) {
 	t.Helper()
 	options := cpuOptions(t)
 	config, err := model.ReadConfig(options.Model)
 	if err != nil {
 		t.Fatal(err)
 	}
-	config.Shape.Layers = 2
+	config.Shape.Layers, config.Shape.Windows = 2, windows
 	options.Config, options.KV, options.Limits = config, kv, batch.Limits{Rows: 40, Sequences: 3, Context: 256}
 	cold = mustStart(t, options)
 	options.PrefixCache, options.HostCache = true, 2<<20

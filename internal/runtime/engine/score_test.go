@@ -132,9 +132,9 @@ func TestTrafficRespectsWindows(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// Token 100 reads pages 0, 5 and 6 exact, 3 and 4 as int8, and 1 and 2 as int4. The window starts in page 3.
+	// Token 100 reads pages 0, 5 and 6 exact, 3 and 4 as int8, and 1 and 2 as int4. The window starts in page 3, and its layer holds none before.
 	step := &batch.Step{Chunks: []batch.Chunk{{Start: 100, Tokens: []int32{0}}}}
-	want := map[string]Traffic{"f16": {7, 7 * 4096, 9, 9 * 4096}, "int8": {6, 6 * 2304, 9, 9 * 2304}, "int4": {2, 2 * 1280, 6, 6 * 1280}}
+	want := map[string]Traffic{"f16": {7, 7 * 4096, 7, 7 * 4096}, "int8": {6, 6 * 2304, 9, 9 * 2304}, "int4": {2, 2 * 1280, 2, 2 * 1280}}
 	if diff := cmp.Diff(want, newFootprint(lib, layers, plan).traffic(step, plan.Geometry.Held(101))); diff != "" {
 		t.Error(diff)
 	}

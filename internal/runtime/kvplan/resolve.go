@@ -93,7 +93,7 @@ func (f *File) layOut(lib *kernel.Library, layers []model.Attention, calibrated 
 		return nil, err
 	}
 	plan.simplify()
-	return plan, nil
+	return plan.WithWindows(layers), nil
 }
 
 // choose looks up the formats that a mapping names. A side that it leaves out has none.
