@@ -30,8 +30,13 @@ type Usage struct {
 // It passes emit the logits after each, in order; they are valid during the call.
 // The tokens may fill the context.
 func (e *Engine) Score(ctx context.Context, tokens []int32, emit func(position int, logits []float32) error) (Usage, error) {
+	return e.ScoreGiven(ctx, tokens, nil, emit)
+}
+
+// ScoreGiven is Score for tokens with given inputs, which may be nil.
+func (e *Engine) ScoreGiven(ctx context.Context, tokens []int32, inputs *batch.Inputs, emit func(position int, logits []float32) error) (Usage, error) {
 	const id = 0
-	request := batch.Request{Prompt: tokens, PromptOnly: true}
+	request := batch.Request{Prompt: tokens, Inputs: inputs, PromptOnly: true}
 	if err := e.model.checkRequest(&request); err != nil {
 		return Usage{}, err
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -55,6 +56,22 @@ func fixtures(t *testing.T) (all []fixture) {
 	return all
 }
 
+// inputs returns what is given for the first tokens, or nil.
+func (s *sequence) inputs(t *testing.T, tokens int) *batch.Inputs {
+	t.Helper()
+	if s.Given == nil {
+		return nil
+	}
+	given := slices.Clone(s.Given)
+	for len(given) < tokens {
+		place := int32(len(given)) + s.Shift
+		given = append(given, batch.Given{Place: [3]int32{place, place, place}})
+	}
+	inputs, err := batch.NewInputs(given[:tokens])
+	must(t, err)
+	return inputs
+}
+
 // run is how a sequence is fed: its first tokens, in steps of so many rows. A step of one row decodes.
 type run struct{ tokens, rows int }
 
@@ -69,7 +86,7 @@ func (f *fixture) distance(t *testing.T, options engine.Options, s *sequence, r 
 	must(t, err)
 	defer func() { must(t, e.Close()) }()
 	scored := 0
-	_, err = e.Score(t.Context(), tokens, func(position int, logits []float32) error {
+	_, err = e.ScoreGiven(t.Context(), tokens, s.inputs(t, len(tokens)), func(position int, logits []float32) error {
 		for token, want := range s.Logits[position] {
 			largest = max(largest, math.Abs(float64(logits[token]-want)))
 		}

@@ -16,9 +16,6 @@ func TestLogitsMatchTransformers(t *testing.T) {
 func (d *device) check(t *testing.T, f *fixture) {
 	options := d.options(t, f)
 	for _, s := range f.Cases {
-		if s.Given != nil {
-			continue
-		}
 		largest, tolerance := 0.0, d.tolerance(&s)
 		for _, r := range d.runs() {
 			distance := f.distance(t, options, &s, r)
