@@ -8,7 +8,6 @@ import (
 	"github.com/kerf/kerf/internal/runtime/attend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/model"
-	"github.com/kerf/kerf/internal/vec"
 )
 
 // dress gives every layer head norms, and a RoPE that is partial, scaled and has three axes.
@@ -41,9 +40,9 @@ func (t *trial) giveRopePlaces(step *batch.Step) {
 }
 
 // headGains returns those of the queries and then those of the keys.
-func (t *trial) headGains() (gains []float32) {
+func (t *trial) headGains() (gains []float64) {
 	for i := range 2 * t.shape.HeadDim {
-		gains = append(gains, 1+float32(i%7-3)/8+float32(i/t.shape.HeadDim)/4)
+		gains = append(gains, 1+float64(i%7-3)/8+float64(i/t.shape.HeadDim)/4)
 	}
 	return gains
 }
@@ -55,14 +54,14 @@ func (t *trial) call(layer int) (call attend.Call, err error) {
 		return call, nil
 	}
 	call.QueryGains, call.KeyGains, call.NormValues, call.Eps = t.gains, t.gains.Add(4*int64(t.shape.HeadDim)), true, denseEps
-	return call, t.dev.Write(t.gains, vec.Bytes(t.headGains()))
+	return call, t.dev.Write(t.gains, denseEncode([][]float64{t.headGains()}, model.F32).Data)
 }
 
 // turned returns a row's query or key as it is before any map.
 func (t *trial) turned(r *row, index int) []float64 {
 	x, a := multiple(1, t.input(r, index)), t.shape.Block(r.layer)
 	if t.dressed {
-		x = rmsNormed(x, multiple(1, t.headGains()[min(index/a.Heads, 1)*a.HeadDim:]))
+		x = rmsNormed(x, t.headGains()[min(index/a.Heads, 1)*a.HeadDim:])
 	}
 	y, span, places, scale := slices.Clone(x), len(a.RopeFrequencies), t.ropePlace(r.position), float64(cmp.Or(a.RopeScale, 1))
 	for i, frequency := range a.RopeFrequencies {
