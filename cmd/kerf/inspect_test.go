@@ -33,6 +33,24 @@ func TestInspectCountsCodesAndScales(t *testing.T) {
 	}
 }
 
+func TestInspectShowsWhatWindowsHold(t *testing.T) {
+	dir := t.TempDir()
+	writeFile(t, dir, "config.json", `{"architectures": ["Gemma3ForCausalLM"], "num_hidden_layers": 6, "num_attention_heads": 2,
+		"num_key_value_heads": 1, "head_dim": 64, "sliding_window": 64, "max_position_embeddings": 1024}`)
+	// Five of the six layers have the window, and a token takes 256 bytes in each.
+	got := inspect(t, dir)
+	for field, want := range map[string]float64{
+		"kv_bytes_per_token": 6, "kv_growth_per_token": 1, "sliding_kv_bytes": 5 * 64, "kv_bytes": 5*64 + 1024, "kv_bytes_unfreed": 6 * 1024,
+	} {
+		if got[field] != 256*want {
+			t.Errorf("%s is %v, want %v", field, got[field], 256*want)
+		}
+	}
+	if out := kerf(t, "", "inspect", dir).out; !strings.Contains(out, "hold 80 KiB of that, which would be 1.3 MiB") {
+		t.Error(out)
+	}
+}
+
 func TestInspectTakesPaddingFromTheFirstKernelFolder(t *testing.T) {
 	dir := t.TempDir()
 	writeFile(t, dir, "config.json", tinyConfig)

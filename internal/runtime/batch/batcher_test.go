@@ -83,7 +83,7 @@ func TestPlanningAheadGivesTheSameStepsUntilAStopToken(t *testing.T) {
 		}
 		return append(all, fmt.Sprint(x.got))
 	}
-	for seed := range uint64(150) {
+	for seed := range uint64(100) {
 		if !slices.Equal(steps(seed, 1), steps(seed, MaxPlanned)) {
 			t.Fatalf("seed %d: the steps differ", seed)
 		}

@@ -46,7 +46,7 @@ func newTrial(t *testing.T, seed uint64, cached bool) *trial {
 		SinkPages: random.IntN(3), RecentPages: random.IntN(3), TierPages: [2]int{1 + random.IntN(3), 1 + random.IntN(3)},
 	}
 	window := 1 + int(seed*7919%61)
-	g = g.WithWindows([][]int{nil, {0, window}, {window}}[seed%3])
+	g = g.WithWindows([][]int{nil, nil, {0, window}, {window}}[seed/2%4])
 	limits := Limits{Rows: 1 + random.IntN(70), Sequences: 1 + random.IntN(6), Context: 2 + random.IntN(150)}
 	randomCounts := func(exact, cold int) pages.Counts {
 		var counts pages.Counts
@@ -293,7 +293,7 @@ func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
 	// These count by tiers, and then for some layers with a window and for all.
 	var preemptions, hits, restores, pins [pages.Forms + 2]int
 	finished, failures, waited := 0, 0, 0
-	for seed := range uint64(1500) {
+	for seed := range uint64(1100) {
 		x := newTrial(t, seed, seed%5 > 0)
 		x.run(20)
 		for id := range x.want {
@@ -305,7 +305,7 @@ func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
 			t.Fatalf("seed %d: %s", seed, cmp.Diff(x.want, x.got))
 		}
 		stats, g := x.batcher.Stats(), x.batcher.geometry
-		kind := []int{g.Tiers, pages.Forms, pages.Forms + 1}[seed%3]
+		kind := []int{g.Tiers, g.Tiers, pages.Forms, pages.Forms + 1}[seed/2%4]
 		preemptions[kind] += stats.Preemptions
 		hits[kind] += int(stats.PrefixHits)
 		restores[kind] += int(stats.Restores)

@@ -54,6 +54,11 @@ func TestWindowedLayersFreeTheirPagesAndGiveTheSameBits(t *testing.T) {
 					t.Fatalf("%+v: the logits differ at position %d", g, start+row)
 				}
 			}
+			if step := (&batch.Step{Chunks: []batch.Chunk{chunk}}); table.Tokens() == len(tokens) {
+				if allocations := testing.AllocsPerRun(3, func() { _, err = b.Step(step) }); allocations != 0 || err != nil {
+					t.Errorf("a step allocates %v times: %v", allocations, err)
+				}
+			}
 			allocator.Trim(&table)
 		}
 	})

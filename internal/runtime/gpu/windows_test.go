@@ -11,6 +11,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/gpu"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // stream is one sequence on the simulated GPU, with pages from an allocator.
@@ -20,9 +21,9 @@ type stream struct {
 	table     pages.Table
 }
 
-func newStream(t *testing.T, config backend.Config) *stream {
+func newStream(t *testing.T, dev kernel.Device, config backend.Config) *stream {
 	t.Helper()
-	b, err := gpu.New(newDevice(t, 0), compiled(t).lib, config)
+	b, err := gpu.New(dev, compiled(t).lib, config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -83,9 +84,9 @@ func TestWindowedLayersFreeTheirPagesAndGiveTheSameBits(t *testing.T) {
 		config  backend.Config
 		windows []int
 	}{
-		"exact, in all layers":   {tinyConfig(t, "f16"), []int{20, 7}},
-		"two of three tiers":     {plannedConfig(t), []int{30, 0}},
-		"short of the cold tier": {tinyConfig(t, "vq4"), []int{0, 9}},
+		"exact":                              {tinyConfig(t, "f16"), []int{20, 0}},
+		"two of three tiers":                 {plannedConfig(t), []int{30, 0}},
+		"all layers, short of the cold tier": {tinyConfig(t, "int8"), []int{9, 9}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			config, shape := c.config, c.config.Shape
@@ -93,11 +94,11 @@ func TestWindowedLayersFreeTheirPagesAndGiveTheSameBits(t *testing.T) {
 			if config.Weights = model.Random(shape, 1); config.Plan.Geometry.Tiers == 1 {
 				config.Plan.Geometry.RecentPages = 1
 			}
-			want := newStream(t, config)
+			want := newStream(t, newDevice(t, 0), config)
 			config.Plan = config.Plan.WithWindows(shape.Attention())
-			got, random := newStream(t, config), rand.New(rand.NewPCG(1, 2))
+			got, random := newStream(t, newDevice(t, 0), config), rand.New(rand.NewPCG(1, 2))
 			var held [][pages.Forms]int
-			for _, count := range []int{40, 7, 1, 1, 14, 1, 15, 1, 9, 7} {
+			for _, count := range []int{40, 7, 1, 1, 15, 1, 15} {
 				tokens := make([]int32, count)
 				for i := range tokens {
 					tokens[i] = random.Int32N(int32(shape.Vocab))
@@ -109,9 +110,26 @@ func TestWindowedLayersFreeTheirPagesAndGiveTheSameBits(t *testing.T) {
 					held = append(held, got.allocator.InUse().Sliding)
 				}
 			}
-			if len(held) != 4 || len(slices.Compact(slices.Clone(held))) != 1 || held[0] == [pages.Forms]int{} {
+			if err := got.Warm(); err != nil {
+				t.Error(err)
+			}
+			if len(held) != 3 || len(slices.Compact(slices.Clone(held))) != 1 || held[0] == [pages.Forms]int{} {
 				t.Errorf("at the ends of pages, windowed layers hold %v", held)
 			}
 		})
+	}
+}
+
+func TestADecodeStepWithSlidingPoolsAllocatesNothing(t *testing.T) {
+	config := withWeights(plannedConfig(t))
+	config.Plan = config.Plan.WithWindows(config.Shape.Attention())
+	dev := &spy{Device: newDevice(t, 0)}
+	s := newStream(t, dev, config)
+	dev.idle = true // the simulator allocates as it runs
+	c := chunk(config, 0, 79, 1)
+	c.Sliding, c.Sample = [pages.Forms][]int32{c.Exact, c.Cold[0], c.Cold[1], c.Cold[2]}, false
+	step := &batch.Step{Chunks: []batch.Chunk{c}}
+	if allocations := testing.AllocsPerRun(10, func() { mustStep(t, s, step) }); allocations != 0 {
+		t.Errorf("%v allocations", allocations)
 	}
 }

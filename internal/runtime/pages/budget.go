@@ -112,12 +112,13 @@ func (b Budget) slidingCost(pools Counts) (bytes int64) {
 func (g Geometry) Divide(b Budget) Counts {
 	longest := sort.Search(b.Context, func(n int) bool { return g.Price(b, n+1) > b.Bytes })
 	pools, most := g.Needs(longest), g.usable(b)
-	if g.Window > 0 {
-		goal := pools
-		goal.Sliding = most.Sliding
-		full := b.Cost(pools) - b.slidingCost(pools)
-		pools = b.approach(pools, goal, min(b.Bytes, full+g.slidingBytes(b)))
+	if g.Window == 0 {
+		return g.divideRest(b, pools, most)
 	}
+	goal := pools
+	goal.Sliding = most.Sliding
+	full := b.Cost(pools) - b.slidingCost(pools)
+	pools = b.approach(pools, goal, min(b.Bytes, full+g.slidingBytes(b)))
 	if !g.AllSlide {
 		pools = g.divideRest(b, pools, most)
 	}
