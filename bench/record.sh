@@ -6,7 +6,7 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-known=(attention attention-long attention-ragged attention-64 attention-256 prefill matmul train adapters ranks step step-weights step-qwen serve serve-qwen footprint formats)
+known=(attention attention-long attention-ragged attention-64 attention-256 prefill matmul train adapters ranks step step-weights step-qwen experts serve serve-qwen footprint formats)
 every_format=f16,bf16,fp8,int8,int4,rq6,rq5,tq4,tq3,tq2,vq4,vq3.5,vq3,vq2.5,vq2,lut4,pca32/f16,rope32/f16,split3/f16,page16/f16:64
 
 record() {
@@ -31,6 +31,7 @@ record() {
     step) script step ;;
     step-weights) script step --formats f16 --weights int8,int4 --cases 1x512 ;;
     step-qwen) script step --shape qwen3-0.6b --cases 1x512 ;;
+    experts) script experts ;;
     serve) script serve --kv vq4 ;;
     serve-qwen) script serve --kv vq4 --shape qwen3-0.6b ;;
     footprint) script footprint --starts 3 ;;
