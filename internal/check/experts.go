@@ -33,10 +33,11 @@ func mixtures(options Options) []mixture {
 		{Config: shape(75, 72, 2, 3, model.Routing{Count: 6, Chosen: 2, Intermediate: 12, Scale: 0.5}), scaled: true},
 		{Config: shape(5, 8, 90, 300, model.Routing{Count: 512, Chosen: 16, Intermediate: 4, Sigmoid: true, Groups: 8, GroupsChosen: 3, Normalized: true, Scale: 2.5}), biased: true, fused: true},
 		{Config: shape(6, 712, 0, 2, model.Routing{Count: 2, Chosen: 1, Intermediate: 8, Sigmoid: true, Scale: 1}), padding: 1},
+		{Config: shape(90, 264, 1, 2, model.Routing{Count: 3, Chosen: 2, Intermediate: 20, Normalized: true, Scale: 1}), padding: 9},
 		{Config: shape(270, 8, 0, 3, model.Routing{Count: 3, Chosen: 2, Intermediate: 136, Scale: 1}), biased: true, fused: true},
 	}
 	if options.Long {
-		for _, rows := range []int{32, 300, 1100} {
+		for _, rows := range []int{32, 150, 1100} {
 			r := model.Routing{Count: 32, Chosen: 8, Intermediate: 192, Groups: 4, GroupsChosen: 2, Normalized: true, Scale: 1}
 			list = append(list, mixture{Config: shape(rows, 520, 0, 32, r), padding: 3, fused: true})
 		}
@@ -55,7 +56,7 @@ func Experts(dev kernel.Device, lib *kernel.Library, options Options) (results [
 		done = append(done, decoder.Bits)
 		for i, m := range mixtures(options) {
 			m.Bits, m.GELU = decoder.Bits, i%2 == 1
-			k, err := experts.Load(dev, lib, m.Config)
+			k, err := experts.Load(denseDevice{dev}, lib, m.Config)
 			if err != nil {
 				return nil, err
 			}

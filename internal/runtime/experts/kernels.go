@@ -28,10 +28,11 @@ type Config struct {
 // Kernels is the loaded kernels for one Config.
 type Kernels struct {
 	Config
-	route   generated.ExpertsRoute
-	sort    generated.ExpertsSort
-	single  generated.ExpertsSingle
-	combine generated.ExpertsCombine
+	multiprocessors int
+	route           generated.ExpertsRoute
+	sort            generated.ExpertsSort
+	single          generated.ExpertsSingle
+	combine         generated.ExpertsCombine
 	// matmuls is ordered by the rows of their tiles. The first has the tile of single.
 	matmuls []generated.ExpertsMatmul
 	offsets workspace
@@ -44,7 +45,7 @@ var errRebuild = errors.New("the manifest lacks a kernel for these experts; run 
 
 // Load prepares the kernels that steps of up to MaxRows rows need.
 func Load(dev kernel.Device, lib *kernel.Library, config Config) (*Kernels, error) {
-	l, k := &loader{dev: dev, lib: lib, bits: config.Bits}, &Kernels{Config: config}
+	l, k := &loader{dev: dev, lib: lib, bits: config.Bits}, &Kernels{Config: config, multiprocessors: dev.Info().Multiprocessors}
 	k.route = load(l, generated.LoadExpertsRoute, l.find("experts_route"), "most_experts", "most_chosen")
 	if err := cmp.Or(l.err, k.checkRouting()); err != nil {
 		return nil, err

@@ -45,14 +45,14 @@ func (k *Kernels) Run(m *Mixture) (err error) {
 	} else {
 		tiles = k.tiles(m.Rows, tileRows(matmul))
 		if err = k.routeAndSort(m, &w, tiles, tileRows(matmul)); err == nil {
-			err = multiply(matmul, &gateUp, &w, w.sources, tiles)
+			err = k.multiply(matmul, &gateUp, &w, w.sources, tiles)
 		}
 	}
 	if err != nil {
 		return err
 	}
 	down := dense.Product{Out: w.results, X: w.gated, Weights: m.Down, Rows: gateUp.Rows}
-	if err := multiply(matmul, &down, &w, w.members, tiles); err != nil {
+	if err := k.multiply(matmul, &down, &w, w.members, tiles); err != nil {
 		return err
 	}
 	return k.combineResults(m, &w)
@@ -77,7 +77,7 @@ func (k *Kernels) routeAndSort(m *Mixture, w *workspace, tiles, lines int) error
 		return err
 	}
 	return k.sort.Launch(kernel.Grid{X: 1}, generated.ExpertsSortArgs{
-		Owners: w.owners, Members: w.members, Sources: w.sources, Picks: m.Picks, Pairs: int32(m.Rows * k.Chosen), Chosen: int32(k.Chosen),
+		Owners: w.owners, Members: w.members, Sources: w.sources, Used: w.used, Picks: m.Picks, Pairs: int32(m.Rows * k.Chosen), Chosen: int32(k.Chosen),
 		Tiles: int32(tiles), TileRows: int32(lines), FirstHeld: int32(k.First), Held: int32(k.Held),
 	})
 }
@@ -94,12 +94,16 @@ func (k *Kernels) routeAndMultiply(m *Mixture, w *workspace, p *dense.Product) e
 }
 
 // multiply takes the list that has each line's row of X.
-func multiply(matmul *generated.ExpertsMatmul, p *dense.Product, w *workspace, sources kernel.Ptr, tiles int) error {
+func (k *Kernels) multiply(matmul *generated.ExpertsMatmul, p *dense.Product, w *workspace, sources kernel.Ptr, tiles int) error {
 	outputs := matmul.Constants["tile_outputs"]
-	return matmul.Launch(kernel.Grid{X: ceilDiv(p.Weights.Outputs, outputs), Y: tiles}, generated.ExpertsMatmulArgs{
+	grid := kernel.Grid{X: ceilDiv(p.Weights.Outputs, outputs), Y: tiles}
+	if matmul.Constants["persistent"] != 0 {
+		grid = kernel.Grid{X: min(grid.X*grid.Y, k.multiprocessors)}
+	}
+	return matmul.Launch(grid, generated.ExpertsMatmulArgs{
 		Out: p.Out, Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Flags: p.Flags(), X: p.X, XSquares: p.Squares, Eps: p.Eps,
 		Inputs: int32(p.Weights.Inputs), Weights: p.Weights.Data, TailSlabs: int32(p.Weights.TailSlabs(outputs)),
-		Owners: w.owners, Members: w.members, Sources: sources,
+		Owners: w.owners, Members: w.members, Sources: sources, Used: w.used, Blocks: int32(grid.X),
 	})
 }
 

@@ -7,7 +7,7 @@ import (
 
 // workspace is the memory through which the kernels pass their results. Their parameters describe the fields.
 type workspace struct {
-	scores, owners, members, sources kernel.Ptr
+	scores, owners, members, sources, used kernel.Ptr
 	// gated is bf16 [pairs][padded width of an expert], and results f32 [pairs][hidden].
 	gated, results kernel.Ptr
 }
@@ -28,11 +28,11 @@ func (k *Kernels) layOut() {
 		tiles, lines = max(tiles, k.tiles(k.MaxRows, rows)), max(lines, rows*k.tiles(k.MaxRows, rows))
 	}
 	k.offsets = workspace{
-		scores: take(4 * pairs), owners: take(4 * tiles), members: take(4 * lines), sources: take(4 * lines),
+		scores: take(4 * pairs), owners: take(4 * tiles), members: take(4 * lines), sources: take(4 * lines), used: take(4),
 		gated: take(2 * pairs * dense.Padded(k.Intermediate)), results: take(4 * pairs * k.Hidden),
 	}
 }
 
 func (w workspace) at(base kernel.Ptr) workspace {
-	return workspace{base + w.scores, base + w.owners, base + w.members, base + w.sources, base + w.gated, base + w.results}
+	return workspace{base + w.scores, base + w.owners, base + w.members, base + w.sources, base + w.used, base + w.gated, base + w.results}
 }

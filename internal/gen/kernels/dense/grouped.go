@@ -5,32 +5,64 @@ import (
 	"github.com/kerf/kerf/internal/ir/tile"
 )
 
-// Group is a tile of rows from anywhere, which share one of several matrices that lie end to end.
+// Group describes tiles of rows from anywhere. Each tile takes one of several matrices that lie end to end.
 type Group struct {
-	// Matrix is negative if the tile is empty.
-	Matrix tile.Val
-	// Source gives the row of x for a line of the tile, and Target the row of out. Both are negative for an empty line.
+	// Tiles is the number that are not empty, which come first. Only a Warpgroup needs it.
+	Tiles tile.Val
+	// Matrix is negative for an empty tile.
+	Matrix func(index tile.Val) tile.Val
+	// Source gives the row of x for a line, counted through all tiles, and Target the row of out. Both are negative for an empty line.
 	Source, Target func(line tile.Val) tile.Val
 }
 
-// Threads is the size of a block, for a Staged tile.
-func (t Tile) Threads() int { return t.Warps * ir.WarpLanes }
+// Threads is the size of a block, for a Staged or a Warpgroup tile.
+func (t Tile) Threads() int {
+	if t.Method == Warpgroup {
+		return t.Warps*ir.WarpLanes + ir.GroupThreads
+	}
+	return t.Warps * ir.WarpLanes
+}
 
-// Grouped is the body of a Staged matmul in which a block has one group, and the tile of outputs BlockX.
-// find declares any further parameters, and awaits the earlier kernels.
+// Grouped is the body of a matmul whose rows are a group. The grid of a Staged one is (tiles of outputs, tiles), and
+// that of a Warpgroup is (blocks). find declares any further parameters, and awaits the earlier kernels.
 func (t Tile) Grouped(b *tile.Builder, bits int, find func() Group) {
 	m := newMatmul(b, t, weightBits(bits))
 	group := find()
-	m.group = &group
-	m.If(group.Matrix.Ge(0), func() {
-		m.weights = m.bits.panelAt(m.weights, group.Matrix.Mul(m.panels), m.inputs).Named("matrix")
+	if m.group = &group; t.Method == Warpgroup {
+		warpgroups(m)
+		return
+	}
+	matrix := group.Matrix(m.BlockY())
+	m.If(matrix.Ge(0), func() {
+		m.weights = m.bits.panelAt(m.weights, matrix.Mul(m.panels), m.inputs).Named("matrix")
 		staged(m)
 	})
 }
 
-func (m *matmul) groupJob() job {
-	zero := m.Int(0)
-	return job{firstRow: zero, firstPanel: m.BlockX().Mul(m.tile.Outputs / panelOutputs), firstSlab: zero, endSlab: m.slabs, outRow: zero}
+// groupJob numbers a Warpgroup's jobs across the outputs first.
+func (m *matmul) groupJob(index tile.Val) job {
+	j, down := job{firstSlab: m.Int(0), endSlab: m.slabs, outRow: m.Int(0)}, m.BlockY()
+	if m.tile.Method == Warpgroup {
+		_, across := m.tiles()
+		down = index.Div(across)
+		index, j.matrixPanel = index.Sub(down.Mul(across)), m.group.Matrix(down).Mul(m.panels).Named("matrix_panel")
+	}
+	j.firstRow, j.firstPanel = down.Mul(m.tile.Rows).Named("first_row"), index.Mul(m.tile.Outputs/panelOutputs).Named("first_panel")
+	return j
+}
+
+// inMatrix moves the address of a panel from the first matrix to that of a Warpgroup's job.
+func (m *matmul) inMatrix(j job, panel tile.Val) tile.Val {
+	if m.group == nil {
+		return panel
+	}
+	return m.bits.panelAt(panel, j.matrixPanel, m.inputs)
+}
+
+// target returns the row of out for a line of a group, which for an empty one lies past the last.
+func (m *matmul) target(line tile.Val) tile.Val {
+	row := m.group.Target(line)
+	return row.Lt(0).Select(m.rows, row).Named("target_row")
 }
 
 // sourceRow returns the row of x for a row of a job.
@@ -42,16 +74,15 @@ func (m *matmul) sourceRow(row tile.Val) tile.Val {
 }
 
 // stageTargets returns what gives the row of out for a row of the job, after a barrier.
-func (m *matmul) stageTargets() func(row tile.Val) tile.Val {
+func (m *matmul) stageTargets(j job) func(row tile.Val) tile.Val {
 	if m.group == nil {
 		return func(row tile.Val) tile.Val { return row }
 	}
 	targets := m.Shared(4 * m.tile.Rows)
 	m.For("line", m.Thread(), m.tile.Rows, m.tile.Threads(), func(line tile.Val) {
-		target := m.group.Target(line)
-		line.Mul(4).Store(targets, target.Lt(0).Select(m.rows, target))
+		line.Mul(4).Store(targets, m.target(j.firstRow.Add(line)))
 	})
-	return func(row tile.Val) tile.Val { return row.Mul(4).Load(targets, 1)[0] }
+	return func(row tile.Val) tile.Val { return row.Sub(j.firstRow).Mul(4).Load(targets, 1)[0] }
 }
 
 // findSources loads the rows that the thread copies for a group.

@@ -81,6 +81,8 @@ type job struct {
 	firstRow, firstPanel, firstSlab, endSlab tile.Val
 	// outRow is the row of out at which the job's split starts.
 	outRow tile.Val
+	// matrixPanel is where its matrix starts among those of a group.
+	matrixPanel tile.Val
 }
 
 func (m *matmul) tiles() (down, across tile.Val) {
@@ -89,13 +91,16 @@ func (m *matmul) tiles() (down, across tile.Val) {
 
 func (m *matmul) jobs() tile.Val {
 	down, across := m.tiles()
+	if m.group != nil {
+		return m.group.Tiles.Mul(across).Named("jobs")
+	}
 	return down.Mul(across).Mul(m.slabs.Add(m.splitSlabs).Sub(1).Div(m.splitSlabs)).Named("jobs")
 }
 
 // job numbers the tiles down each band, and then across it.
 func (m *matmul) job(index tile.Val) job {
 	if m.group != nil {
-		return m.groupJob()
+		return m.groupJob(index)
 	}
 	down, across := m.tiles()
 	split := index.Div(down.Mul(across)).Named("split")

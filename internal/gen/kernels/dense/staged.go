@@ -43,7 +43,7 @@ func staged(m *matmul) {
 	tail := s.endSlab.Sub(m.tailSlabs).Named("tail")
 	m.If(tail.Lt(s.firstSlab), m.AdmitNext)
 	s.fill()
-	s.targetRow = m.stageTargets()
+	s.targetRow = m.stageTargets(s.job)
 	scales := s.stageScales()
 
 	sums := make([]panelSums, warpPanels)

@@ -39,7 +39,7 @@ func warpgroups(m *matmul) {
 // sources returns the addresses of the panels that a producing warp copies.
 func (g *grouper) sources(j job) (panels []tile.Val) {
 	for panel := 0; panel < g.tile.Outputs/panelOutputs; panel += groupWarps {
-		panels = append(panels, g.panel(j.firstPanel.Add(g.Warp()).Add(panel)))
+		panels = append(panels, g.inMatrix(j, g.panel(j.firstPanel.Add(g.Warp()).Add(panel))))
 	}
 	return panels
 }
@@ -81,6 +81,9 @@ func (g *grouper) produce() {
 
 // startEarly fills the first stages with weights, which need not wait for earlier kernels. It returns their number.
 func (g *grouper) startEarly() tile.Val {
+	if g.group != nil {
+		return g.Int(0)
+	}
 	j := g.job(g.BlockX())
 	count := j.endSlab.Sub(j.firstSlab).Min(g.tile.Stages)
 	at, fillWeights := g.pipe.Cursor(), g.weightFiller(j, j.firstSlab)
@@ -156,11 +159,23 @@ func (g *grouper) consume() {
 			scaled.Set(j.firstRow)
 			for i := 0; i < len(scales); i += 2 {
 				first := row.Add(i / 2 * g.passRows())
-				tile.Assign(scales[i:i+2], g.scales(4, first, first.Add(groupRows)))
+				tile.Assign(scales[i:i+2], g.scales(4, g.sourceRow(first), g.sourceRow(first.Add(groupRows))))
 			}
 		})
-		g.finish(j, g.multiply(j, at, x, weights), row, tile.Values(scales))
+		rows := g.passTargets(row)
+		g.finish(j, g.multiply(j, at, x, weights), rows, tile.Values(scales))
 	})
+}
+
+// passTargets returns what gives a lane's two rows of out in a pass. A group has one pass, whose rows are loaded at once.
+func (g *grouper) passTargets(row tile.Val) func(pass tile.Val) []tile.Val {
+	if g.group != nil {
+		rows := []tile.Val{g.target(row), g.target(row.Add(groupRows))}
+		return func(tile.Val) []tile.Val { return rows }
+	}
+	return func(pass tile.Val) []tile.Val {
+		return []tile.Val{row.Add(pass.Mul(g.passRows())), row.Add(pass.Mul(g.passRows())).Add(groupRows)}
+	}
 }
 
 // passRows is the number of rows that one product of every consumer covers.
@@ -195,12 +210,12 @@ func (g *grouper) multiply(j job, at tile.Cursor, x, weights tile.Descriptor) ti
 }
 
 // finish writes a few panels at a time. It moves the next ones into their registers, so that one loop serves all.
-func (g *grouper) finish(j job, sums tile.GroupSums, row tile.Val, scales []tile.Val) {
+func (g *grouper) finish(j job, sums tile.GroupSums, rowsOf func(pass tile.Val) []tile.Val, scales []tile.Val) {
 	const together = panelsTogether * quadOutputs
 	first := j.firstPanel.Mul(panelOutputs).Add(g.InGroup().Mul(quadOutputs))
 	g.For("done", 0, 8*len(sums), panelsTogether*panelOutputs, func(done tile.Val) {
 		pass, offset := done.Div(g.tile.Outputs), done.Rem(g.tile.Outputs)
-		rows := []tile.Val{row.Add(pass.Mul(g.passRows())), row.Add(pass.Mul(g.passRows())).Add(groupRows)}
+		rows := rowsOf(pass)
 		factors := []tile.Val{pass.Eq(0).Select(scales[0], scales[len(scales)-2]), pass.Eq(0).Select(scales[1], scales[len(scales)-1])}
 		var quads []tile.Val
 		for i := range 2 * panelsTogether {

@@ -8,12 +8,17 @@ import (
 	"github.com/kerf/kerf/internal/ir/tile"
 )
 
-// matmuls returns the products for weights of so many bits. Their rings fit every GPU.
+// matmuls returns the products for weights of so many bits. The staged ones' rings fit every GPU.
 func matmuls(bits int) []program {
-	stages := map[int][2]int{16: {5, 4}, 8: {8, 5}, 4: {10, 6}}[bits]
-	low := dense.Tile{Method: dense.Staged, Rows: 16, Outputs: 128, Warps: 4, Stages: stages[0]}
+	stages := map[int][2]int{16: {8, 4}, 8: {10, 5}, 4: {12, 6}}[bits]
+	// Narrow tiles spread a single row's experts over all multiprocessors.
+	low := dense.Tile{Method: dense.Staged, Rows: 16, Outputs: 64, Warps: 2, Stages: stages[0]}
 	high := dense.Tile{Method: dense.Staged, Rows: 64, Outputs: 128, Warps: 4, Stages: stages[1]}
-	return []program{routeAndMultiply(low, bits), multiply(low, bits), multiply(high, bits)}
+	highest := dense.Tile{Method: dense.Warpgroup, Rows: 128, Outputs: 256, Warps: 8, Stages: 4}
+	if bits < 16 {
+		highest.Outputs, highest.Stages = 128, 6
+	}
+	return []program{routeAndMultiply(low, bits), multiply(low, bits), multiply(high, bits), multiply(highest, bits)}
 }
 
 func matmulHead(family string, t dense.Tile, bits int, doc string) ir.Kernel {
@@ -25,17 +30,21 @@ func matmulHead(family string, t dense.Tile, bits int, doc string) ir.Kernel {
 
 func multiply(t dense.Tile, bits int) program {
 	head := matmulHead("experts_matmul", t, bits, "Multiplies each tile of pairs by its expert's matrix, with a matmul's epilogue. "+
-		"The matrices lie end to end, and out has a row for each pair. The grid is (tiles of outputs, tiles).")
+		"The matrices lie end to end, and out has a row for each pair. The grid is (tiles of outputs, tiles), or (blocks) if it is persistent.")
+	if t.Method == dense.Warpgroup {
+		head.Constants["persistent"] = 1
+	}
 	return program{head, func(b *tile.Builder) {
 		t.Grouped(b, bits, func() dense.Group {
 			owners := b.Param("owners", ir.Ptr, "is "+ownersDoc)
 			members := b.Param("members", ir.Ptr, "is "+membersDoc)
 			sources := b.Param("sources", ir.Ptr, "is like members, but has the pairs' rows of x")
+			used := b.Param("used", ir.Ptr, "is "+usedDoc+", which only a persistent kernel reads")
 			b.AwaitEarlier()
-			lineOf := func(list tile.Val) func(tile.Val) tile.Val {
-				return func(line tile.Val) tile.Val { return list.Word(b.BlockY().Mul(t.Rows).Add(line)) }
+			from := func(list tile.Val) func(tile.Val) tile.Val {
+				return func(index tile.Val) tile.Val { return list.Word(index) }
 			}
-			return dense.Group{Matrix: owners.Word(b.BlockY()).Named("owner"), Source: lineOf(sources), Target: lineOf(members)}
+			return dense.Group{Tiles: used.Word(0), Matrix: from(owners), Source: from(sources), Target: from(members)}
 		})
 	}}
 }
@@ -52,14 +61,15 @@ func routeAndMultiply(t dense.Tile, bits int) program {
 			c.choose(b.Int(0))
 			expert, score := c.winner(pair)
 			alone := func(row tile.Val) func(tile.Val) tile.Val {
-				return func(line tile.Val) tile.Val { return line.Eq(0).Select(row, none) }
+				return func(line tile.Val) tile.Val { return line.Rem(t.Rows).Eq(0).Select(row, none) }
 			}
-			group := dense.Group{Matrix: held.place(expert), Source: alone(b.Int(0)), Target: alone(pair)}
+			owner := held.place(expert)
+			group := dense.Group{Matrix: func(tile.Val) tile.Val { return owner }, Source: alone(b.Int(0)), Target: alone(pair)}
 			b.If(b.BlockX().Eq(0).And(b.Thread().Lt(t.Rows)), func() {
 				members.At(pair.Mul(t.Rows).Add(b.Thread()), 4).Store(0, group.Target(b.Thread()))
 				b.If(b.Thread().Eq(0), func() {
 					c.publish(pair, expert, score)
-					owners.At(pair, 4).Store(0, group.Matrix)
+					owners.At(pair, 4).Store(0, owner)
 				})
 			})
 			return group

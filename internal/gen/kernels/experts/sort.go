@@ -9,9 +9,9 @@ import (
 // an expert's pairs varies from run to run, but a pair's result does not depend on its line.
 type sorter struct {
 	*tile.Builder
-	owners, members, sources, picks tile.Val
-	pairs, chosen, tiles, tileRows  tile.Val
-	held                            held
+	owners, members, sources, used, picks tile.Val
+	pairs, chosen, tiles, tileRows        tile.Val
+	held                                  held
 	// counters has each expert's number of pairs, and then its next line.
 	counters int
 }
@@ -27,6 +27,7 @@ func sortPairs() program {
 			owners:   b.Param("owners", ir.Ptr, "receives "+ownersDoc),
 			members:  b.Param("members", ir.Ptr, "receives "+membersDoc),
 			sources:  b.Param("sources", ir.Ptr, "is like members, but receives the pairs' rows"),
+			used:     b.Param("used", ir.Ptr, "receives "+usedDoc),
 			picks:    b.Param("picks", ir.Ptr, "is "+picksDoc),
 			pairs:    b.Param("pairs", ir.I32, "is the number of pairs"),
 			chosen:   chosenParam(b),
@@ -71,6 +72,7 @@ func (s *sorter) layOutTiles() {
 	counter.Store(s.counters, first.Mul(s.tileRows))
 	s.For("tile", first, end, 1, func(t tile.Val) { s.owners.At(t, 4).Store(0, s.Thread()) })
 	s.For("tile", used.Add(s.Thread()), s.tiles, mostExperts, func(t tile.Val) { s.owners.At(t, 4).Store(0, s.Int(none)) })
+	s.If(s.Thread().Eq(0), func() { s.used.Store(0, used) })
 	s.Note("Empty the last tile of each expert, four lines at a time. Its pairs come after the barrier.")
 	empty := []tile.Val{s.Int(none), s.Int(none), s.Int(none), s.Int(none)}
 	s.For("line", first.Mul(s.tileRows).Add(count.And(^3)), end.Mul(s.tileRows), 4, func(line tile.Val) {
