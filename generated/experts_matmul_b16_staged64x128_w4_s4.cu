@@ -121,7 +121,7 @@ KERF_OP void admit_next() {
 }
 
 // Multiplies each tile of pairs by its expert's matrix, with a matmul's epilogue. The matrices lie end to end, and out
-// has a row for each pair. The grid is (tiles of outputs, tiles).
+// has a row for each pair. The grid is (tiles of outputs, tiles), or (blocks) if it is persistent.
 //
 // Launch it with blocks of 128 threads and 98816 bytes of dynamic shared memory.
 //   bits = 16
@@ -169,26 +169,30 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
     // members is the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
     char* members,
     // sources is like members, but has the pairs' rows of x
-    char* sources
+    char* sources,
+    // used is the number of tiles that are not empty, i32, which only a persistent kernel reads
+    char* used
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
   await_earlier();
-  const u32 owner = load1(owners + u64(blockIdx.y) * 4);
-  if (0 <= int(owner)) {
+  const u32 v1 = load1(owners + u64(blockIdx.y) * 4);
+  if (0 <= int(v1)) {
     const u32 panel_bytes = slabs * 4096;
-    char* matrix = weights + u64(owner * panels) * panel_bytes;
+    char* matrix = weights + u64(v1 * panels) * panel_bytes;
+    const u32 first_row = blockIdx.y * 64;
+    const u32 first_panel = blockIdx.x * 4;
     const u32 thread = threadIdx.x;
     const u32 line = thread >> 3;
-    const u32 v1 = thread & 7;
-    const u32 v2 = blockIdx.y * 64;
-    const u32 source_row = load1(sources + u64(v2 + line) * 4);
-    const u32 source_row_2 = load1(sources + u64(v2 + (line + 16)) * 4);
-    const u32 source_row_3 = load1(sources + u64(v2 + (line + 32)) * 4);
-    const u32 source_row_4 = load1(sources + u64(v2 + (line + 48)) * 4);
+    const u32 v2 = first_row + line;
+    const u32 v3 = thread & 7;
+    const u32 source_row = load1(sources + u64(v2) * 4);
+    const u32 source_row_2 = load1(sources + u64(v2 + 16) * 4);
+    const u32 source_row_3 = load1(sources + u64(v2 + 32) * 4);
+    const u32 source_row_4 = load1(sources + u64(v2 + 48) * 4);
     const u32 warp = thread >> 5;
-    const u32 v3 = blockIdx.x * 4 + warp;
-    char* panel = matrix + u64(imin(v3, panels - 1)) * panel_bytes;
+    const u32 v4 = first_panel + warp;
+    char* panel = matrix + u64(imin(v4, panels - 1)) * panel_bytes;
     const u32 tail = slabs - tail_slabs;
     if (int(tail) < 0) {
       admit_next();
@@ -196,43 +200,44 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 3; ++stage) {
       const u32 lane = thread & 31;
-      const u32 v4 = lane * 16;
+      const u32 v5 = lane * 16;
       const u32 bytes = int(stage) < int(slabs) ? 16u : 0;
-      const u32 v5 = warp * 4096 + v4 + stage * 24576;
-      char* v6 = panel + u64(v4) + u64(imin(stage, slabs - 1)) * 4096;
-      cp_async(v5, v6, bytes);
-      cp_async<512>(v5, v6 + 512, bytes);
-      cp_async<1024>(v5, v6 + 1024, bytes);
-      cp_async<1536>(v5, v6 + 1536, bytes);
-      cp_async<2048>(v5, v6 + 2048, bytes);
-      cp_async<2560>(v5, v6 + 2560, bytes);
-      cp_async<3072>(v5, v6 + 3072, bytes);
-      cp_async<3584>(v5, v6 + 3584, bytes);
+      const u32 v6 = warp * 4096 + v5 + stage * 24576;
+      char* v7 = panel + u64(v5) + u64(imin(stage, slabs - 1)) * 4096;
+      cp_async(v6, v7, bytes);
+      cp_async<512>(v6, v7 + 512, bytes);
+      cp_async<1024>(v6, v7 + 1024, bytes);
+      cp_async<1536>(v6, v7 + 1536, bytes);
+      cp_async<2048>(v6, v7 + 2048, bytes);
+      cp_async<2560>(v6, v7 + 2560, bytes);
+      cp_async<3072>(v6, v7 + 3072, bytes);
+      cp_async<3584>(v6, v7 + 3584, bytes);
     }
     await_earlier();
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 3; ++stage) {
-      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v1 * 8;
-      const u32 v7 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v8 = line * 128 + (v1 ^ (line & 7)) * 16;
-      const u32 v9 = stage * 24576 + 16384 + v8;
-      const u32 v10 = inputs * 2;
-      const u64 v11 = u64(input) * 2;
-      cp_async(v9, x + u64(imax(source_row, 0)) * v10 + v11, 0 <= int(source_row) ? v7 : 0);
-      cp_async<2048>(v9, x + u64(imax(source_row_2, 0)) * v10 + v11, 0 <= int(source_row_2) ? v7 : 0);
-      cp_async<4096>(v9, x + u64(imax(source_row_3, 0)) * v10 + v11, 0 <= int(source_row_3) ? v7 : 0);
-      cp_async<6144>(v9, x + u64(imax(source_row_4, 0)) * v10 + v11, 0 <= int(source_row_4) ? v7 : 0);
+      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v3 * 8;
+      const u32 v8 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v9 = line * 128 + (v3 ^ (line & 7)) * 16;
+      const u32 v10 = stage * 24576 + 16384 + v9;
+      const u32 v11 = inputs * 2;
+      const u64 v12 = u64(input) * 2;
+      cp_async(v10, x + u64(imax(source_row, 0)) * v11 + v12, 0 <= int(source_row) ? v8 : 0);
+      cp_async<2048>(v10, x + u64(imax(source_row_2, 0)) * v11 + v12, 0 <= int(source_row_2) ? v8 : 0);
+      cp_async<4096>(v10, x + u64(imax(source_row_3, 0)) * v11 + v12, 0 <= int(source_row_3) ? v8 : 0);
+      cp_async<6144>(v10, x + u64(imax(source_row_4, 0)) * v11 + v12, 0 <= int(source_row_4) ? v8 : 0);
       cp_async_commit();
     }
     #pragma unroll 1
     for (u32 line_2 = thread; int(line_2) < 64; line_2 += 128) {
-      const u32 v12 = load1(members + u64(v2 + line_2) * 4);
-      store_shared1<98304>(line_2 * 4, int(v12) < 0 ? rows : v12);
+      const u32 v13 = load1(members + u64(first_row + line_2) * 4);
+      const u32 target_row = int(v13) < 0 ? rows : v13;
+      store_shared1<98304>(line_2 * 4, target_row);
     }
     #pragma unroll 1
     for (u32 row = thread >> 2; int(row) < 64; row += 32) {
-      const u32 v13 = load1(sources + u64(v2 + row) * 4);
-      const u32 v14 = imax(v13, 0);
+      const u32 v14 = load1(sources + u64(first_row + row) * 4);
+      const u32 v15 = imax(v14, 0);
       float scale0;
       if ((flags & 8) != 0) {
         const u32 vectors = (inputs + 127) >> 7;
@@ -240,60 +245,60 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
         float total0 = 0.0f;
         #pragma unroll 1
         for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
-          char* squares_2 = x_squares + u64(imin(v14, rows - 1) * vectors) * 16;
-          const u32 v15 = vectors - 1;
-          u32 v16, v17, v18, v19;
-          load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
-          const float v20 = as_float(v18) + as_float(v19);
-          const float v21 = as_float(v16) + as_float(v17) + v20;
-          const u32 v22 = vector + 4;
-          u32 v23, v24, v25, v26;
-          load4(v23, v24, v25, v26, squares_2 + u64(imin(v22, v15)) * 16);
-          const float v27 = as_float(v25) + as_float(v26);
-          const float v28 = as_float(v23) + as_float(v24) + v27;
-          const float v29 = int(v22) < int(vectors) ? v28 : 0.0f;
-          const u32 v30 = vector + 8;
-          u32 v31, v32, v33, v34;
-          load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
-          const float v35 = as_float(v33) + as_float(v34);
-          const float v36 = as_float(v31) + as_float(v32) + v35;
-          const float v37 = int(v30) < int(vectors) ? v36 : 0.0f;
-          total0 = total0 + (int(vector) < int(vectors) ? v21 : 0.0f) + v29 + v37;
-          const u32 v38 = vector + 12;
-          u32 v39, v40, v41, v42;
-          load4(v39, v40, v41, v42, squares_2 + u64(imin(v38, v15)) * 16);
-          const float v43 = as_float(v41) + as_float(v42);
-          const float v44 = as_float(v39) + as_float(v40) + v43;
-          const u32 v45 = vector + 16;
-          u32 v46, v47, v48, v49;
-          load4(v46, v47, v48, v49, squares_2 + u64(imin(v45, v15)) * 16);
-          const float v50 = as_float(v48) + as_float(v49);
-          const float v51 = as_float(v46) + as_float(v47) + v50;
-          const float v52 = int(v45) < int(vectors) ? v51 : 0.0f;
-          const u32 v53 = vector + 20;
-          u32 v54, v55, v56, v57;
-          load4(v54, v55, v56, v57, squares_2 + u64(imin(v53, v15)) * 16);
-          const float v58 = as_float(v56) + as_float(v57);
-          const float v59 = as_float(v54) + as_float(v55) + v58;
-          const float v60 = int(v53) < int(vectors) ? v59 : 0.0f;
-          total0 = total0 + (int(v38) < int(vectors) ? v44 : 0.0f) + v52 + v60;
-          const u32 v61 = vector + 24;
-          u32 v62, v63, v64, v65;
-          load4(v62, v63, v64, v65, squares_2 + u64(imin(v61, v15)) * 16);
-          const float v66 = as_float(v64) + as_float(v65);
-          const float v67 = as_float(v62) + as_float(v63) + v66;
-          const u32 v68 = vector + 28;
-          u32 v69, v70, v71, v72;
-          load4(v69, v70, v71, v72, squares_2 + u64(imin(v68, v15)) * 16);
-          const float v73 = as_float(v71) + as_float(v72);
-          const float v74 = as_float(v69) + as_float(v70) + v73;
-          const float v75 = int(v68) < int(vectors) ? v74 : 0.0f;
-          total0 = total0 + (int(v61) < int(vectors) ? v67 : 0.0f) + v75;
+          char* squares_2 = x_squares + u64(imin(v15, rows - 1) * vectors) * 16;
+          const u32 v16 = vectors - 1;
+          u32 v17, v18, v19, v20;
+          load4(v17, v18, v19, v20, squares_2 + u64(imin(vector, v16)) * 16);
+          const float v21 = as_float(v19) + as_float(v20);
+          const float v22 = as_float(v17) + as_float(v18) + v21;
+          const u32 v23 = vector + 4;
+          u32 v24, v25, v26, v27;
+          load4(v24, v25, v26, v27, squares_2 + u64(imin(v23, v16)) * 16);
+          const float v28 = as_float(v26) + as_float(v27);
+          const float v29 = as_float(v24) + as_float(v25) + v28;
+          const float v30 = int(v23) < int(vectors) ? v29 : 0.0f;
+          const u32 v31 = vector + 8;
+          u32 v32, v33, v34, v35;
+          load4(v32, v33, v34, v35, squares_2 + u64(imin(v31, v16)) * 16);
+          const float v36 = as_float(v34) + as_float(v35);
+          const float v37 = as_float(v32) + as_float(v33) + v36;
+          const float v38 = int(v31) < int(vectors) ? v37 : 0.0f;
+          total0 = total0 + (int(vector) < int(vectors) ? v22 : 0.0f) + v30 + v38;
+          const u32 v39 = vector + 12;
+          u32 v40, v41, v42, v43;
+          load4(v40, v41, v42, v43, squares_2 + u64(imin(v39, v16)) * 16);
+          const float v44 = as_float(v42) + as_float(v43);
+          const float v45 = as_float(v40) + as_float(v41) + v44;
+          const u32 v46 = vector + 16;
+          u32 v47, v48, v49, v50;
+          load4(v47, v48, v49, v50, squares_2 + u64(imin(v46, v16)) * 16);
+          const float v51 = as_float(v49) + as_float(v50);
+          const float v52 = as_float(v47) + as_float(v48) + v51;
+          const float v53 = int(v46) < int(vectors) ? v52 : 0.0f;
+          const u32 v54 = vector + 20;
+          u32 v55, v56, v57, v58;
+          load4(v55, v56, v57, v58, squares_2 + u64(imin(v54, v16)) * 16);
+          const float v59 = as_float(v57) + as_float(v58);
+          const float v60 = as_float(v55) + as_float(v56) + v59;
+          const float v61 = int(v54) < int(vectors) ? v60 : 0.0f;
+          total0 = total0 + (int(v39) < int(vectors) ? v45 : 0.0f) + v53 + v61;
+          const u32 v62 = vector + 24;
+          u32 v63, v64, v65, v66;
+          load4(v63, v64, v65, v66, squares_2 + u64(imin(v62, v16)) * 16);
+          const float v67 = as_float(v65) + as_float(v66);
+          const float v68 = as_float(v63) + as_float(v64) + v67;
+          const u32 v69 = vector + 28;
+          u32 v70, v71, v72, v73;
+          load4(v70, v71, v72, v73, squares_2 + u64(imin(v69, v16)) * 16);
+          const float v74 = as_float(v72) + as_float(v73);
+          const float v75 = as_float(v70) + as_float(v71) + v74;
+          const float v76 = int(v69) < int(vectors) ? v75 : 0.0f;
+          total0 = total0 + (int(v62) < int(vectors) ? v68 : 0.0f) + v76;
         }
-        const u32 v76 = shfl_xor(as_int(total0), 1);
-        const float v77 = total0 + as_float(v76);
-        const u32 v78 = shfl_xor(as_int(v77), 2);
-        scale0 = inverse_sqrt((v77 + as_float(v78)) / float(int(inputs)) + eps);
+        const u32 v77 = shfl_xor(as_int(total0), 1);
+        const float v78 = total0 + as_float(v77);
+        const u32 v79 = shfl_xor(as_int(v78), 2);
+        scale0 = inverse_sqrt((v78 + as_float(v79)) / float(int(inputs)) + eps);
       } else {
         scale0 = 1.0f;
       }
@@ -324,16 +329,16 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
       // Wait until this slab has landed, and every warp has left the one before.
       cp_async_wait<2>();
       barrier();
-      const u32 v79 = warp * 4096;
-      const u32 v80 = v79 + full;
+      const u32 v80 = warp * 4096;
+      const u32 v81 = v80 + full;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v81 = t * 2;
-      const u32 v82 = g * 128;
-      const u32 v83 = g & 7;
-      const u32 v84 = v82 + (v81 ^ v83) * 16;
-      const u32 w_at = v80 + v84;
+      const u32 v82 = t * 2;
+      const u32 v83 = g * 128;
+      const u32 v84 = g & 7;
+      const u32 v85 = v83 + (v82 ^ v84) * 16;
+      const u32 w_at = v81 + v85;
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -342,8 +347,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v85 = v82 + ((v81 + 1) ^ v83) * 16;
-      const u32 w_at_2 = v80 + v85;
+      const u32 v86 = v83 + ((v82 + 1) ^ v84) * 16;
+      const u32 w_at_2 = v81 + v86;
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -352,8 +357,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v86 = 16384 + full;
-      const u32 x_at = v86 + v84;
+      const u32 v87 = 16384 + full;
+      const u32 x_at = v87 + v85;
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
@@ -370,29 +375,29 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
       load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
       u32 x0_8, x1_8, x2_8, x3_8;
       load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-      const u32 v87 = slab + 3;
-      const u32 v88 = lane * 16;
-      const bool v89 = int(v87) < int(slabs);
-      const u32 bytes = v89 ? 16u : 0;
-      const u32 v90 = v79 + v88 + spare;
-      char* v91 = panel + u64(v88) + u64(imin(v87, slabs - 1)) * 4096;
-      cp_async(v90, v91, bytes);
-      cp_async<512>(v90, v91 + 512, bytes);
-      cp_async<1024>(v90, v91 + 1024, bytes);
-      cp_async<1536>(v90, v91 + 1536, bytes);
-      cp_async<2048>(v90, v91 + 2048, bytes);
-      cp_async<2560>(v90, v91 + 2560, bytes);
-      cp_async<3072>(v90, v91 + 3072, bytes);
-      cp_async<3584>(v90, v91 + 3584, bytes);
-      const u32 input = (v89 ? v87 : slabs) * 64 + v1 * 8;
-      const u32 v92 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v93 = spare + 16384 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      const u32 v94 = inputs * 2;
-      const u64 v95 = u64(input) * 2;
-      cp_async(v93, x + u64(imax(source_row, 0)) * v94 + v95, 0 <= int(source_row) ? v92 : 0);
-      cp_async<2048>(v93, x + u64(imax(source_row_2, 0)) * v94 + v95, 0 <= int(source_row_2) ? v92 : 0);
-      cp_async<4096>(v93, x + u64(imax(source_row_3, 0)) * v94 + v95, 0 <= int(source_row_3) ? v92 : 0);
-      cp_async<6144>(v93, x + u64(imax(source_row_4, 0)) * v94 + v95, 0 <= int(source_row_4) ? v92 : 0);
+      const u32 v88 = slab + 3;
+      const u32 v89 = lane * 16;
+      const bool v90 = int(v88) < int(slabs);
+      const u32 bytes = v90 ? 16u : 0;
+      const u32 v91 = v80 + v89 + spare;
+      char* v92 = panel + u64(v89) + u64(imin(v88, slabs - 1)) * 4096;
+      cp_async(v91, v92, bytes);
+      cp_async<512>(v91, v92 + 512, bytes);
+      cp_async<1024>(v91, v92 + 1024, bytes);
+      cp_async<1536>(v91, v92 + 1536, bytes);
+      cp_async<2048>(v91, v92 + 2048, bytes);
+      cp_async<2560>(v91, v92 + 2560, bytes);
+      cp_async<3072>(v91, v92 + 3072, bytes);
+      cp_async<3584>(v91, v92 + 3584, bytes);
+      const u32 input = (v90 ? v88 : slabs) * 64 + v3 * 8;
+      const u32 v93 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v94 = spare + 16384 + (line * 128 + (v3 ^ (line & 7)) * 16);
+      const u32 v95 = inputs * 2;
+      const u64 v96 = u64(input) * 2;
+      cp_async(v94, x + u64(imax(source_row, 0)) * v95 + v96, 0 <= int(source_row) ? v93 : 0);
+      cp_async<2048>(v94, x + u64(imax(source_row_2, 0)) * v95 + v96, 0 <= int(source_row_2) ? v93 : 0);
+      cp_async<4096>(v94, x + u64(imax(source_row_3, 0)) * v95 + v96, 0 <= int(source_row_3) ? v93 : 0);
+      cp_async<6144>(v94, x + u64(imax(source_row_4, 0)) * v95 + v96, 0 <= int(source_row_4) ? v93 : 0);
       cp_async_commit();
       mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, w0, w4, w1, w5, x0, x1, sum000_0, sum000_1, sum000_2, sum000_3);
       mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, w8, w12, w9, w13, x0, x1, sum001_0, sum001_1, sum001_2,
@@ -456,7 +461,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
           sum070_3);
       mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, w10, w14, w11, w15, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
           sum071_3);
-      const u32 x_at_2 = v86 + v85;
+      const u32 x_at_2 = v87 + v86;
       u32 x0_9, x1_9, x2_9, x3_9;
       load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
       u32 x0_10, x1_10, x2_10, x3_10;
@@ -537,88 +542,88 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
           sum070_3);
       mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, w26, w30, w27, w31, x2_16, x3_16, sum071_0, sum071_1, sum071_2,
           sum071_3);
-      const u32 v96 = full + 24576;
-      const u32 v97 = int(v96) < 98304 ? v96 : 0;
+      const u32 v97 = full + 24576;
+      const u32 v98 = int(v97) < 98304 ? v97 : 0;
       spare = full;
-      full = v97;
+      full = v98;
     }
     cp_async_wait();
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 output = v3 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+    const u32 output = v4 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
     #pragma unroll 1
     for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
       const u32 t = lane & 3;
-      const u32 v98 = t * 2;
-      const u32 v99 = (rows_2 + v98) * 4;
-      const u32 row = load_shared1<98304>(v99);
-      const u32 v100 = load_shared1<98560>(v99);
-      const u32 v101 = (rows_2 + (v98 + 1)) * 4;
-      const u32 row_2 = load_shared1<98304>(v101);
-      const u32 v102 = load_shared1<98560>(v101);
-      const u32 v103 = (rows_2 + (v98 + 8)) * 4;
-      const u32 row_3 = load_shared1<98304>(v103);
-      const u32 v104 = load_shared1<98560>(v103);
-      const u32 v105 = (rows_2 + (v98 + 9)) * 4;
-      const u32 row_4 = load_shared1<98304>(v105);
-      const u32 v106 = load_shared1<98560>(v105);
+      const u32 v99 = t * 2;
+      const u32 v100 = rows_2 + v99;
+      const u32 row = load_shared1<98304>((first_row + v100 - first_row) * 4);
+      const u32 v101 = load_shared1<98560>(v100 * 4);
+      const u32 v102 = rows_2 + (v99 + 1);
+      const u32 row_2 = load_shared1<98304>((first_row + v102 - first_row) * 4);
+      const u32 v103 = load_shared1<98560>(v102 * 4);
+      const u32 v104 = rows_2 + (v99 + 8);
+      const u32 row_3 = load_shared1<98304>((first_row + v104 - first_row) * 4);
+      const u32 v105 = load_shared1<98560>(v104 * 4);
+      const u32 v106 = rows_2 + (v99 + 9);
+      const u32 row_4 = load_shared1<98304>((first_row + v106 - first_row) * 4);
+      const u32 v107 = load_shared1<98560>(v106 * 4);
       const u32 column = imin(output, outputs - 4);
-      const u64 v107 = u64(column) * 4;
-      char* v108 = bias + v107;
+      const u64 v108 = u64(column) * 4;
+      char* v109 = bias + v108;
       float bias0, bias1, bias2, bias3;
       if ((flags & 4) != 0) {
-        u32 v109, v110, v111, v112;
-        load4(v109, v110, v111, v112, v108);
-        bias0 = as_float(v109);
-        bias1 = as_float(v110);
-        bias2 = as_float(v111);
-        bias3 = as_float(v112);
+        u32 v110, v111, v112, v113;
+        load4(v110, v111, v112, v113, v109);
+        bias0 = as_float(v110);
+        bias1 = as_float(v111);
+        bias2 = as_float(v112);
+        bias3 = as_float(v113);
       } else {
         bias0 = 0.0f;
         bias1 = 0.0f;
         bias2 = 0.0f;
         bias3 = 0.0f;
       }
-      const bool v113 = (flags & 16) != 0;
-      char* v114 = gains + v107;
+      const bool v114 = (flags & 16) != 0;
+      char* v115 = gains + v108;
       float gain0, gain1, gain2, gain3;
-      if (v113) {
-        u32 v115, v116, v117, v118;
-        load4(v115, v116, v117, v118, v114);
-        gain0 = as_float(v115);
-        gain1 = as_float(v116);
-        gain2 = as_float(v117);
-        gain3 = as_float(v118);
+      if (v114) {
+        u32 v116, v117, v118, v119;
+        load4(v116, v117, v118, v119, v115);
+        gain0 = as_float(v116);
+        gain1 = as_float(v117);
+        gain2 = as_float(v118);
+        gain3 = as_float(v119);
       } else {
         gain0 = 0.0f;
         gain1 = 0.0f;
         gain2 = 0.0f;
         gain3 = 0.0f;
       }
-      const u32 v119 = outputs * 4;
-      const u64 v120 = u64(row) * v119;
-      const u64 v121 = u64(output) * 4;
-      char* v122 = addend + v120 + v121;
-      const u64 v123 = u64(row_2) * v119;
-      char* v124 = addend + v123 + v121;
-      const u64 v125 = u64(row_3) * v119;
-      char* v126 = addend + v125 + v121;
-      const u64 v127 = u64(row_4) * v119;
-      char* v128 = addend + v127 + v121;
-      const bool v129 = (flags & 1) != 0;
-      const bool v130 = int(output) < int(outputs);
-      const bool v131 = int(row) < int(rows) && v130;
-      const bool v132 = int(row_2) < int(rows) && v130;
-      const bool v133 = int(row_3) < int(rows) && v130;
-      const bool v134 = int(row_4) < int(rows) && v130;
+      const u32 v120 = outputs * 4;
+      const u64 v121 = u64(row) * v120;
+      const u64 v122 = u64(output) * 4;
+      char* v123 = addend + v121 + v122;
+      const u64 v124 = u64(row_2) * v120;
+      char* v125 = addend + v124 + v122;
+      const u64 v126 = u64(row_3) * v120;
+      char* v127 = addend + v126 + v122;
+      const u64 v128 = u64(row_4) * v120;
+      char* v129 = addend + v128 + v122;
+      const bool v130 = (flags & 1) != 0;
+      const bool v131 = int(output) < int(outputs);
+      const bool v132 = int(row) < int(rows) && v131;
+      const bool v133 = int(row_2) < int(rows) && v131;
+      const bool v134 = int(row_3) < int(rows) && v131;
+      const bool v135 = int(row_4) < int(rows) && v131;
       float earlier0, earlier1, earlier2, earlier3;
-      if (v131 && v129) {
-        u32 v135, v136, v137, v138;
-        load4(v135, v136, v137, v138, v122);
-        earlier0 = as_float(v135);
-        earlier1 = as_float(v136);
-        earlier2 = as_float(v137);
-        earlier3 = as_float(v138);
+      if (v132 && v130) {
+        u32 v136, v137, v138, v139;
+        load4(v136, v137, v138, v139, v123);
+        earlier0 = as_float(v136);
+        earlier1 = as_float(v137);
+        earlier2 = as_float(v138);
+        earlier3 = as_float(v139);
       } else {
         earlier0 = 0.0f;
         earlier1 = 0.0f;
@@ -626,13 +631,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
         earlier3 = 0.0f;
       }
       float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-      if (v132 && v129) {
-        u32 v139, v140, v141, v142;
-        load4(v139, v140, v141, v142, v124);
-        earlier0_2 = as_float(v139);
-        earlier1_2 = as_float(v140);
-        earlier2_2 = as_float(v141);
-        earlier3_2 = as_float(v142);
+      if (v133 && v130) {
+        u32 v140, v141, v142, v143;
+        load4(v140, v141, v142, v143, v125);
+        earlier0_2 = as_float(v140);
+        earlier1_2 = as_float(v141);
+        earlier2_2 = as_float(v142);
+        earlier3_2 = as_float(v143);
       } else {
         earlier0_2 = 0.0f;
         earlier1_2 = 0.0f;
@@ -640,13 +645,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
         earlier3_2 = 0.0f;
       }
       float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-      if (v133 && v129) {
-        u32 v143, v144, v145, v146;
-        load4(v143, v144, v145, v146, v126);
-        earlier0_3 = as_float(v143);
-        earlier1_3 = as_float(v144);
-        earlier2_3 = as_float(v145);
-        earlier3_3 = as_float(v146);
+      if (v134 && v130) {
+        u32 v144, v145, v146, v147;
+        load4(v144, v145, v146, v147, v127);
+        earlier0_3 = as_float(v144);
+        earlier1_3 = as_float(v145);
+        earlier2_3 = as_float(v146);
+        earlier3_3 = as_float(v147);
       } else {
         earlier0_3 = 0.0f;
         earlier1_3 = 0.0f;
@@ -654,171 +659,171 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b16_staged64
         earlier3_3 = 0.0f;
       }
       float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-      if (v134 && v129) {
-        u32 v147, v148, v149, v150;
-        load4(v147, v148, v149, v150, v128);
-        earlier0_4 = as_float(v147);
-        earlier1_4 = as_float(v148);
-        earlier2_4 = as_float(v149);
-        earlier3_4 = as_float(v150);
+      if (v135 && v130) {
+        u32 v148, v149, v150, v151;
+        load4(v148, v149, v150, v151, v129);
+        earlier0_4 = as_float(v148);
+        earlier1_4 = as_float(v149);
+        earlier2_4 = as_float(v150);
+        earlier3_4 = as_float(v151);
       } else {
         earlier0_4 = 0.0f;
         earlier1_4 = 0.0f;
         earlier2_4 = 0.0f;
         earlier3_4 = 0.0f;
       }
-      const float y = fmaf(sum000_0, as_float(v100), bias0) + earlier0;
-      const float y_2 = fmaf(sum000_2, as_float(v100), bias1) + earlier1;
-      const float y_3 = fmaf(sum001_0, as_float(v100), bias2) + earlier2;
-      const float y_4 = fmaf(sum001_2, as_float(v100), bias3) + earlier3;
-      const float y_5 = fmaf(sum000_1, as_float(v102), bias0) + earlier0_2;
-      const float y_6 = fmaf(sum000_3, as_float(v102), bias1) + earlier1_2;
-      const float y_7 = fmaf(sum001_1, as_float(v102), bias2) + earlier2_2;
-      const float y_8 = fmaf(sum001_3, as_float(v102), bias3) + earlier3_2;
-      const float y_9 = fmaf(sum010_0, as_float(v104), bias0) + earlier0_3;
-      const float y_10 = fmaf(sum010_2, as_float(v104), bias1) + earlier1_3;
-      const float y_11 = fmaf(sum011_0, as_float(v104), bias2) + earlier2_3;
-      const float y_12 = fmaf(sum011_2, as_float(v104), bias3) + earlier3_3;
-      const float y_13 = fmaf(sum010_1, as_float(v106), bias0) + earlier0_4;
-      const float y_14 = fmaf(sum010_3, as_float(v106), bias1) + earlier1_4;
-      const float y_15 = fmaf(sum011_1, as_float(v106), bias2) + earlier2_4;
-      const float y_16 = fmaf(sum011_3, as_float(v106), bias3) + earlier3_4;
+      const float y = fmaf(sum000_0, as_float(v101), bias0) + earlier0;
+      const float y_2 = fmaf(sum000_2, as_float(v101), bias1) + earlier1;
+      const float y_3 = fmaf(sum001_0, as_float(v101), bias2) + earlier2;
+      const float y_4 = fmaf(sum001_2, as_float(v101), bias3) + earlier3;
+      const float y_5 = fmaf(sum000_1, as_float(v103), bias0) + earlier0_2;
+      const float y_6 = fmaf(sum000_3, as_float(v103), bias1) + earlier1_2;
+      const float y_7 = fmaf(sum001_1, as_float(v103), bias2) + earlier2_2;
+      const float y_8 = fmaf(sum001_3, as_float(v103), bias3) + earlier3_2;
+      const float y_9 = fmaf(sum010_0, as_float(v105), bias0) + earlier0_3;
+      const float y_10 = fmaf(sum010_2, as_float(v105), bias1) + earlier1_3;
+      const float y_11 = fmaf(sum011_0, as_float(v105), bias2) + earlier2_3;
+      const float y_12 = fmaf(sum011_2, as_float(v105), bias3) + earlier3_3;
+      const float y_13 = fmaf(sum010_1, as_float(v107), bias0) + earlier0_4;
+      const float y_14 = fmaf(sum010_3, as_float(v107), bias1) + earlier1_4;
+      const float y_15 = fmaf(sum011_1, as_float(v107), bias2) + earlier2_4;
+      const float y_16 = fmaf(sum011_3, as_float(v107), bias3) + earlier3_4;
       if ((flags & 2) != 0) {
-        const bool v151 = (flags & 64) != 0;
-        const float v152 = v151 ? -2.3022082f : -1.442695f;
-        const float v153 = v151 ? -0.10294324f : 0.0f;
-        const float v154 = rcp(ex2(fmaf(y * v153, y, v152) * y) + 1.0f);
-        const float activated = y * v154;
-        const float v155 = rcp(ex2(fmaf(y_3 * v153, y_3, v152) * y_3) + 1.0f);
-        const float activated_2 = y_3 * v155;
-        const u32 v156 = pack_bf16(activated * y_2, activated_2 * y_4);
-        const u64 v157 = u64(output);
-        char* v158 = out + u64(row) * outputs + v157;
-        if (v131) {
-          store1(v158, v156);
-        }
-        const float v159 = rcp(ex2(fmaf(y_5 * v153, y_5, v152) * y_5) + 1.0f);
-        const float activated_3 = y_5 * v159;
-        const float v160 = rcp(ex2(fmaf(y_7 * v153, y_7, v152) * y_7) + 1.0f);
-        const float activated_4 = y_7 * v160;
-        const u32 v161 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-        char* v162 = out + u64(row_2) * outputs + v157;
+        const bool v152 = (flags & 64) != 0;
+        const float v153 = v152 ? -2.3022082f : -1.442695f;
+        const float v154 = v152 ? -0.10294324f : 0.0f;
+        const float v155 = rcp(ex2(fmaf(y * v154, y, v153) * y) + 1.0f);
+        const float activated = y * v155;
+        const float v156 = rcp(ex2(fmaf(y_3 * v154, y_3, v153) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v156;
+        const u32 v157 = pack_bf16(activated * y_2, activated_2 * y_4);
+        const u64 v158 = u64(output);
+        char* v159 = out + u64(row) * outputs + v158;
         if (v132) {
-          store1(v162, v161);
+          store1(v159, v157);
         }
-        const float v163 = rcp(ex2(fmaf(y_9 * v153, y_9, v152) * y_9) + 1.0f);
-        const float activated_5 = y_9 * v163;
-        const float v164 = rcp(ex2(fmaf(y_11 * v153, y_11, v152) * y_11) + 1.0f);
-        const float activated_6 = y_11 * v164;
-        const u32 v165 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
-        char* v166 = out + u64(row_3) * outputs + v157;
+        const float v160 = rcp(ex2(fmaf(y_5 * v154, y_5, v153) * y_5) + 1.0f);
+        const float activated_3 = y_5 * v160;
+        const float v161 = rcp(ex2(fmaf(y_7 * v154, y_7, v153) * y_7) + 1.0f);
+        const float activated_4 = y_7 * v161;
+        const u32 v162 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+        char* v163 = out + u64(row_2) * outputs + v158;
         if (v133) {
-          store1(v166, v165);
+          store1(v163, v162);
         }
-        const float v167 = rcp(ex2(fmaf(y_13 * v153, y_13, v152) * y_13) + 1.0f);
-        const float activated_7 = y_13 * v167;
-        const float v168 = rcp(ex2(fmaf(y_15 * v153, y_15, v152) * y_15) + 1.0f);
-        const float activated_8 = y_15 * v168;
-        const u32 v169 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
-        char* v170 = out + u64(row_4) * outputs + v157;
+        const float v164 = rcp(ex2(fmaf(y_9 * v154, y_9, v153) * y_9) + 1.0f);
+        const float activated_5 = y_9 * v164;
+        const float v165 = rcp(ex2(fmaf(y_11 * v154, y_11, v153) * y_11) + 1.0f);
+        const float activated_6 = y_11 * v165;
+        const u32 v166 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+        char* v167 = out + u64(row_3) * outputs + v158;
         if (v134) {
-          store1(v170, v169);
+          store1(v167, v166);
+        }
+        const float v168 = rcp(ex2(fmaf(y_13 * v154, y_13, v153) * y_13) + 1.0f);
+        const float activated_7 = y_13 * v168;
+        const float v169 = rcp(ex2(fmaf(y_15 * v154, y_15, v153) * y_15) + 1.0f);
+        const float activated_8 = y_15 * v169;
+        const u32 v170 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+        char* v171 = out + u64(row_4) * outputs + v158;
+        if (v135) {
+          store1(v171, v170);
         }
       } else {
-        char* v171 = out + v120 + v121;
-        if (v131) {
-          store4(v171, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-        }
-        char* v172 = out + v123 + v121;
+        char* v172 = out + v121 + v122;
         if (v132) {
-          store4(v172, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+          store4(v172, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
-        char* v173 = out + v125 + v121;
+        char* v173 = out + v124 + v122;
         if (v133) {
-          store4(v173, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+          store4(v173, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
         }
-        char* v174 = out + v127 + v121;
+        char* v174 = out + v126 + v122;
         if (v134) {
-          store4(v174, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          store4(v174, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        }
+        char* v175 = out + v128 + v122;
+        if (v135) {
+          store4(v175, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
         }
       }
-      if (v113) {
-        const u32 v175 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v176 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        const u32 v177 = outputs * 2;
-        const u64 v178 = u64(output) * 2;
-        char* v179 = normed + u64(row) * v177 + v178;
-        if (v131) {
-          store2(v179, v175, v176);
-        }
-        const u32 v180 = pack_bf16(y_5 * gain0, y_6 * gain1);
-        const u32 v181 = pack_bf16(y_7 * gain2, y_8 * gain3);
-        char* v182 = normed + u64(row_2) * v177 + v178;
+      if (v114) {
+        const u32 v176 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v177 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        const u32 v178 = outputs * 2;
+        const u64 v179 = u64(output) * 2;
+        char* v180 = normed + u64(row) * v178 + v179;
         if (v132) {
-          store2(v182, v180, v181);
+          store2(v180, v176, v177);
         }
-        const u32 v183 = pack_bf16(y_9 * gain0, y_10 * gain1);
-        const u32 v184 = pack_bf16(y_11 * gain2, y_12 * gain3);
-        char* v185 = normed + u64(row_3) * v177 + v178;
+        const u32 v181 = pack_bf16(y_5 * gain0, y_6 * gain1);
+        const u32 v182 = pack_bf16(y_7 * gain2, y_8 * gain3);
+        char* v183 = normed + u64(row_2) * v178 + v179;
         if (v133) {
-          store2(v185, v183, v184);
+          store2(v183, v181, v182);
         }
-        const u32 v186 = pack_bf16(y_13 * gain0, y_14 * gain1);
-        const u32 v187 = pack_bf16(y_15 * gain2, y_16 * gain3);
-        char* v188 = normed + u64(row_4) * v177 + v178;
+        const u32 v184 = pack_bf16(y_9 * gain0, y_10 * gain1);
+        const u32 v185 = pack_bf16(y_11 * gain2, y_12 * gain3);
+        char* v186 = normed + u64(row_3) * v178 + v179;
         if (v134) {
-          store2(v188, v186, v187);
+          store2(v186, v184, v185);
         }
-        const float v189 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v190 = 0.0f + (v130 ? v189 : 0.0f);
-        const u32 v191 = shfl_xor(as_int(v190), 4);
-        const float v192 = v190 + as_float(v191);
-        const u32 v193 = shfl_xor(as_int(v192), 8);
-        const float v194 = v192 + as_float(v193);
-        const u32 v195 = shfl_xor(as_int(v194), 16);
-        const float v196 = v194 + as_float(v195);
-        const u32 v197 = (outputs + 127) >> 7;
-        const u64 v198 = u64(output >> 5) * 4;
-        char* v199 = squares + u64(row * v197) * 16 + v198;
-        const bool v200 = (output & 31) == 0;
-        if (v131 && v200) {
-          store1(v199, as_int(v196));
+        const u32 v187 = pack_bf16(y_13 * gain0, y_14 * gain1);
+        const u32 v188 = pack_bf16(y_15 * gain2, y_16 * gain3);
+        char* v189 = normed + u64(row_4) * v178 + v179;
+        if (v135) {
+          store2(v189, v187, v188);
         }
-        const float v201 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-        const float v202 = 0.0f + (v130 ? v201 : 0.0f);
-        const u32 v203 = shfl_xor(as_int(v202), 4);
-        const float v204 = v202 + as_float(v203);
-        const u32 v205 = shfl_xor(as_int(v204), 8);
-        const float v206 = v204 + as_float(v205);
-        const u32 v207 = shfl_xor(as_int(v206), 16);
-        const float v208 = v206 + as_float(v207);
-        char* v209 = squares + u64(row_2 * v197) * 16 + v198;
-        if (v132 && v200) {
-          store1(v209, as_int(v208));
+        const float v190 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v191 = 0.0f + (v131 ? v190 : 0.0f);
+        const u32 v192 = shfl_xor(as_int(v191), 4);
+        const float v193 = v191 + as_float(v192);
+        const u32 v194 = shfl_xor(as_int(v193), 8);
+        const float v195 = v193 + as_float(v194);
+        const u32 v196 = shfl_xor(as_int(v195), 16);
+        const float v197 = v195 + as_float(v196);
+        const u32 v198 = (outputs + 127) >> 7;
+        const u64 v199 = u64(output >> 5) * 4;
+        char* v200 = squares + u64(row * v198) * 16 + v199;
+        const bool v201 = (output & 31) == 0;
+        if (v132 && v201) {
+          store1(v200, as_int(v197));
         }
-        const float v210 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-        const float v211 = 0.0f + (v130 ? v210 : 0.0f);
-        const u32 v212 = shfl_xor(as_int(v211), 4);
-        const float v213 = v211 + as_float(v212);
-        const u32 v214 = shfl_xor(as_int(v213), 8);
-        const float v215 = v213 + as_float(v214);
-        const u32 v216 = shfl_xor(as_int(v215), 16);
-        const float v217 = v215 + as_float(v216);
-        char* v218 = squares + u64(row_3 * v197) * 16 + v198;
-        if (v133 && v200) {
-          store1(v218, as_int(v217));
+        const float v202 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+        const float v203 = 0.0f + (v131 ? v202 : 0.0f);
+        const u32 v204 = shfl_xor(as_int(v203), 4);
+        const float v205 = v203 + as_float(v204);
+        const u32 v206 = shfl_xor(as_int(v205), 8);
+        const float v207 = v205 + as_float(v206);
+        const u32 v208 = shfl_xor(as_int(v207), 16);
+        const float v209 = v207 + as_float(v208);
+        char* v210 = squares + u64(row_2 * v198) * 16 + v199;
+        if (v133 && v201) {
+          store1(v210, as_int(v209));
         }
-        const float v219 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-        const float v220 = 0.0f + (v130 ? v219 : 0.0f);
-        const u32 v221 = shfl_xor(as_int(v220), 4);
-        const float v222 = v220 + as_float(v221);
-        const u32 v223 = shfl_xor(as_int(v222), 8);
-        const float v224 = v222 + as_float(v223);
-        const u32 v225 = shfl_xor(as_int(v224), 16);
-        const float v226 = v224 + as_float(v225);
-        char* v227 = squares + u64(row_4 * v197) * 16 + v198;
-        if (v134 && v200) {
-          store1(v227, as_int(v226));
+        const float v211 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+        const float v212 = 0.0f + (v131 ? v211 : 0.0f);
+        const u32 v213 = shfl_xor(as_int(v212), 4);
+        const float v214 = v212 + as_float(v213);
+        const u32 v215 = shfl_xor(as_int(v214), 8);
+        const float v216 = v214 + as_float(v215);
+        const u32 v217 = shfl_xor(as_int(v216), 16);
+        const float v218 = v216 + as_float(v217);
+        char* v219 = squares + u64(row_3 * v198) * 16 + v199;
+        if (v134 && v201) {
+          store1(v219, as_int(v218));
+        }
+        const float v220 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+        const float v221 = 0.0f + (v131 ? v220 : 0.0f);
+        const u32 v222 = shfl_xor(as_int(v221), 4);
+        const float v223 = v221 + as_float(v222);
+        const u32 v224 = shfl_xor(as_int(v223), 8);
+        const float v225 = v223 + as_float(v224);
+        const u32 v226 = shfl_xor(as_int(v225), 16);
+        const float v227 = v225 + as_float(v226);
+        char* v228 = squares + u64(row_4 * v198) * 16 + v199;
+        if (v135 && v201) {
+          store1(v228, as_int(v227));
         }
       }
       sum000_0 = sum020_0;

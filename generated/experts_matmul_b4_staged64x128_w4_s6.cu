@@ -139,7 +139,7 @@ KERF_OP void admit_next() {
 }
 
 // Multiplies each tile of pairs by its expert's matrix, with a matmul's epilogue. The matrices lie end to end, and out
-// has a row for each pair. The grid is (tiles of outputs, tiles).
+// has a row for each pair. The grid is (tiles of outputs, tiles), or (blocks) if it is persistent.
 //
 // Launch it with blocks of 128 threads and 80384 bytes of dynamic shared memory.
 //   bits = 4
@@ -187,26 +187,30 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b4_staged64x
     // members is the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
     char* members,
     // sources is like members, but has the pairs' rows of x
-    char* sources
+    char* sources,
+    // used is the number of tiles that are not empty, i32, which only a persistent kernel reads
+    char* used
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
   await_earlier();
-  const u32 owner = load1(owners + u64(blockIdx.y) * 4);
-  if (0 <= int(owner)) {
+  const u32 v1 = load1(owners + u64(blockIdx.y) * 4);
+  if (0 <= int(v1)) {
     const u32 panel_bytes = slabs * 1280;
-    char* matrix = weights + u64(owner * panels) * panel_bytes;
+    char* matrix = weights + u64(v1 * panels) * panel_bytes;
+    const u32 first_row = blockIdx.y * 64;
+    const u32 first_panel = blockIdx.x * 4;
     const u32 thread = threadIdx.x;
     const u32 line = thread >> 3;
-    const u32 v1 = thread & 7;
-    const u32 v2 = blockIdx.y * 64;
-    const u32 source_row = load1(sources + u64(v2 + line) * 4);
-    const u32 source_row_2 = load1(sources + u64(v2 + (line + 16)) * 4);
-    const u32 source_row_3 = load1(sources + u64(v2 + (line + 32)) * 4);
-    const u32 source_row_4 = load1(sources + u64(v2 + (line + 48)) * 4);
+    const u32 v2 = first_row + line;
+    const u32 v3 = thread & 7;
+    const u32 source_row = load1(sources + u64(v2) * 4);
+    const u32 source_row_2 = load1(sources + u64(v2 + 16) * 4);
+    const u32 source_row_3 = load1(sources + u64(v2 + 32) * 4);
+    const u32 source_row_4 = load1(sources + u64(v2 + 48) * 4);
     const u32 warp = thread >> 5;
-    const u32 v3 = blockIdx.x * 4 + warp;
-    char* panel = matrix + u64(imin(v3, panels - 1)) * panel_bytes;
+    const u32 v4 = first_panel + warp;
+    char* panel = matrix + u64(imin(v4, panels - 1)) * panel_bytes;
     const u32 tail = slabs - tail_slabs;
     if (int(tail) < 0) {
       admit_next();
@@ -214,39 +218,40 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b4_staged64x
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 5; ++stage) {
       const u32 lane = thread & 31;
-      const u32 v4 = lane * 16;
+      const u32 v5 = lane * 16;
       const u32 bytes = int(stage) < int(slabs) ? 16u : 0;
-      const u32 v5 = warp * 1280 + v4 + stage * 13312;
-      char* v6 = panel + u64(v4) + u64(imin(stage, slabs - 1)) * 1280;
-      cp_async(v5, v6, bytes);
-      cp_async<512>(v5, v6 + 512, bytes);
+      const u32 v6 = warp * 1280 + v5 + stage * 13312;
+      char* v7 = panel + u64(v5) + u64(imin(stage, slabs - 1)) * 1280;
+      cp_async(v6, v7, bytes);
+      cp_async<512>(v6, v7 + 512, bytes);
       if (int(lane) < 16) {
-        cp_async<1024>(v5, v6 + 1024, bytes);
+        cp_async<1024>(v6, v7 + 1024, bytes);
       }
     }
     await_earlier();
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 5; ++stage) {
-      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v1 * 8;
-      const u32 v7 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v8 = stage * 13312 + 5120 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      const u32 v9 = inputs * 2;
-      const u64 v10 = u64(input) * 2;
-      cp_async(v8, x + u64(imax(source_row, 0)) * v9 + v10, 0 <= int(source_row) ? v7 : 0);
-      cp_async<2048>(v8, x + u64(imax(source_row_2, 0)) * v9 + v10, 0 <= int(source_row_2) ? v7 : 0);
-      cp_async<4096>(v8, x + u64(imax(source_row_3, 0)) * v9 + v10, 0 <= int(source_row_3) ? v7 : 0);
-      cp_async<6144>(v8, x + u64(imax(source_row_4, 0)) * v9 + v10, 0 <= int(source_row_4) ? v7 : 0);
+      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v3 * 8;
+      const u32 v8 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v9 = stage * 13312 + 5120 + (line * 128 + (v3 ^ (line & 7)) * 16);
+      const u32 v10 = inputs * 2;
+      const u64 v11 = u64(input) * 2;
+      cp_async(v9, x + u64(imax(source_row, 0)) * v10 + v11, 0 <= int(source_row) ? v8 : 0);
+      cp_async<2048>(v9, x + u64(imax(source_row_2, 0)) * v10 + v11, 0 <= int(source_row_2) ? v8 : 0);
+      cp_async<4096>(v9, x + u64(imax(source_row_3, 0)) * v10 + v11, 0 <= int(source_row_3) ? v8 : 0);
+      cp_async<6144>(v9, x + u64(imax(source_row_4, 0)) * v10 + v11, 0 <= int(source_row_4) ? v8 : 0);
       cp_async_commit();
     }
     #pragma unroll 1
     for (u32 line_2 = thread; int(line_2) < 64; line_2 += 128) {
-      const u32 v11 = load1(members + u64(v2 + line_2) * 4);
-      store_shared1<79872>(line_2 * 4, int(v11) < 0 ? rows : v11);
+      const u32 v12 = load1(members + u64(first_row + line_2) * 4);
+      const u32 target_row = int(v12) < 0 ? rows : v12;
+      store_shared1<79872>(line_2 * 4, target_row);
     }
     #pragma unroll 1
     for (u32 row = thread >> 2; int(row) < 64; row += 32) {
-      const u32 v12 = load1(sources + u64(v2 + row) * 4);
-      const u32 v13 = imax(v12, 0);
+      const u32 v13 = load1(sources + u64(first_row + row) * 4);
+      const u32 v14 = imax(v13, 0);
       float scale0;
       if ((flags & 8) != 0) {
         const u32 vectors = (inputs + 127) >> 7;
@@ -254,60 +259,60 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b4_staged64x
         float total0 = 0.0f;
         #pragma unroll 1
         for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
-          char* squares_2 = x_squares + u64(imin(v13, rows - 1) * vectors) * 16;
-          const u32 v14 = vectors - 1;
-          u32 v15, v16, v17, v18;
-          load4(v15, v16, v17, v18, squares_2 + u64(imin(vector, v14)) * 16);
-          const float v19 = as_float(v17) + as_float(v18);
-          const float v20 = as_float(v15) + as_float(v16) + v19;
-          const u32 v21 = vector + 4;
-          u32 v22, v23, v24, v25;
-          load4(v22, v23, v24, v25, squares_2 + u64(imin(v21, v14)) * 16);
-          const float v26 = as_float(v24) + as_float(v25);
-          const float v27 = as_float(v22) + as_float(v23) + v26;
-          const float v28 = int(v21) < int(vectors) ? v27 : 0.0f;
-          const u32 v29 = vector + 8;
-          u32 v30, v31, v32, v33;
-          load4(v30, v31, v32, v33, squares_2 + u64(imin(v29, v14)) * 16);
-          const float v34 = as_float(v32) + as_float(v33);
-          const float v35 = as_float(v30) + as_float(v31) + v34;
-          const float v36 = int(v29) < int(vectors) ? v35 : 0.0f;
-          total0 = total0 + (int(vector) < int(vectors) ? v20 : 0.0f) + v28 + v36;
-          const u32 v37 = vector + 12;
-          u32 v38, v39, v40, v41;
-          load4(v38, v39, v40, v41, squares_2 + u64(imin(v37, v14)) * 16);
-          const float v42 = as_float(v40) + as_float(v41);
-          const float v43 = as_float(v38) + as_float(v39) + v42;
-          const u32 v44 = vector + 16;
-          u32 v45, v46, v47, v48;
-          load4(v45, v46, v47, v48, squares_2 + u64(imin(v44, v14)) * 16);
-          const float v49 = as_float(v47) + as_float(v48);
-          const float v50 = as_float(v45) + as_float(v46) + v49;
-          const float v51 = int(v44) < int(vectors) ? v50 : 0.0f;
-          const u32 v52 = vector + 20;
-          u32 v53, v54, v55, v56;
-          load4(v53, v54, v55, v56, squares_2 + u64(imin(v52, v14)) * 16);
-          const float v57 = as_float(v55) + as_float(v56);
-          const float v58 = as_float(v53) + as_float(v54) + v57;
-          const float v59 = int(v52) < int(vectors) ? v58 : 0.0f;
-          total0 = total0 + (int(v37) < int(vectors) ? v43 : 0.0f) + v51 + v59;
-          const u32 v60 = vector + 24;
-          u32 v61, v62, v63, v64;
-          load4(v61, v62, v63, v64, squares_2 + u64(imin(v60, v14)) * 16);
-          const float v65 = as_float(v63) + as_float(v64);
-          const float v66 = as_float(v61) + as_float(v62) + v65;
-          const u32 v67 = vector + 28;
-          u32 v68, v69, v70, v71;
-          load4(v68, v69, v70, v71, squares_2 + u64(imin(v67, v14)) * 16);
-          const float v72 = as_float(v70) + as_float(v71);
-          const float v73 = as_float(v68) + as_float(v69) + v72;
-          const float v74 = int(v67) < int(vectors) ? v73 : 0.0f;
-          total0 = total0 + (int(v60) < int(vectors) ? v66 : 0.0f) + v74;
+          char* squares_2 = x_squares + u64(imin(v14, rows - 1) * vectors) * 16;
+          const u32 v15 = vectors - 1;
+          u32 v16, v17, v18, v19;
+          load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
+          const float v20 = as_float(v18) + as_float(v19);
+          const float v21 = as_float(v16) + as_float(v17) + v20;
+          const u32 v22 = vector + 4;
+          u32 v23, v24, v25, v26;
+          load4(v23, v24, v25, v26, squares_2 + u64(imin(v22, v15)) * 16);
+          const float v27 = as_float(v25) + as_float(v26);
+          const float v28 = as_float(v23) + as_float(v24) + v27;
+          const float v29 = int(v22) < int(vectors) ? v28 : 0.0f;
+          const u32 v30 = vector + 8;
+          u32 v31, v32, v33, v34;
+          load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
+          const float v35 = as_float(v33) + as_float(v34);
+          const float v36 = as_float(v31) + as_float(v32) + v35;
+          const float v37 = int(v30) < int(vectors) ? v36 : 0.0f;
+          total0 = total0 + (int(vector) < int(vectors) ? v21 : 0.0f) + v29 + v37;
+          const u32 v38 = vector + 12;
+          u32 v39, v40, v41, v42;
+          load4(v39, v40, v41, v42, squares_2 + u64(imin(v38, v15)) * 16);
+          const float v43 = as_float(v41) + as_float(v42);
+          const float v44 = as_float(v39) + as_float(v40) + v43;
+          const u32 v45 = vector + 16;
+          u32 v46, v47, v48, v49;
+          load4(v46, v47, v48, v49, squares_2 + u64(imin(v45, v15)) * 16);
+          const float v50 = as_float(v48) + as_float(v49);
+          const float v51 = as_float(v46) + as_float(v47) + v50;
+          const float v52 = int(v45) < int(vectors) ? v51 : 0.0f;
+          const u32 v53 = vector + 20;
+          u32 v54, v55, v56, v57;
+          load4(v54, v55, v56, v57, squares_2 + u64(imin(v53, v15)) * 16);
+          const float v58 = as_float(v56) + as_float(v57);
+          const float v59 = as_float(v54) + as_float(v55) + v58;
+          const float v60 = int(v53) < int(vectors) ? v59 : 0.0f;
+          total0 = total0 + (int(v38) < int(vectors) ? v44 : 0.0f) + v52 + v60;
+          const u32 v61 = vector + 24;
+          u32 v62, v63, v64, v65;
+          load4(v62, v63, v64, v65, squares_2 + u64(imin(v61, v15)) * 16);
+          const float v66 = as_float(v64) + as_float(v65);
+          const float v67 = as_float(v62) + as_float(v63) + v66;
+          const u32 v68 = vector + 28;
+          u32 v69, v70, v71, v72;
+          load4(v69, v70, v71, v72, squares_2 + u64(imin(v68, v15)) * 16);
+          const float v73 = as_float(v71) + as_float(v72);
+          const float v74 = as_float(v69) + as_float(v70) + v73;
+          const float v75 = int(v68) < int(vectors) ? v74 : 0.0f;
+          total0 = total0 + (int(v61) < int(vectors) ? v67 : 0.0f) + v75;
         }
-        const u32 v75 = shfl_xor(as_int(total0), 1);
-        const float v76 = total0 + as_float(v75);
-        const u32 v77 = shfl_xor(as_int(v76), 2);
-        scale0 = inverse_sqrt((v76 + as_float(v77)) / float(int(inputs)) + eps);
+        const u32 v76 = shfl_xor(as_int(total0), 1);
+        const float v77 = total0 + as_float(v76);
+        const u32 v78 = shfl_xor(as_int(v77), 2);
+        scale0 = inverse_sqrt((v77 + as_float(v78)) / float(int(inputs)) + eps);
       } else {
         scale0 = 1.0f;
       }
@@ -338,24 +343,24 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b4_staged64x
       // Wait until this slab has landed, and every warp has left the one before.
       cp_async_wait<4>();
       barrier();
-      const u32 v78 = warp * 1280;
-      const u32 v79 = v78 + full;
+      const u32 v79 = warp * 1280;
+      const u32 v80 = v79 + full;
       const u32 lane = thread & 31;
-      const u32 v80 = lane * 16;
-      const u32 w_at = v79 + v80;
+      const u32 v81 = lane * 16;
+      const u32 w_at = v80 + v81;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
       load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v79 + (lane >> 1) * 16);
-      const u32 v81 = 5120 + full;
+      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v80 + (lane >> 1) * 16);
+      const u32 v82 = 5120 + full;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v82 = t * 2;
-      const u32 v83 = g * 128;
-      const u32 v84 = g & 7;
-      const u32 x_at = v81 + (v83 + (v82 ^ v84) * 16);
+      const u32 v83 = t * 2;
+      const u32 v84 = g * 128;
+      const u32 v85 = g & 7;
+      const u32 x_at = v82 + (v84 + (v83 ^ v85) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
@@ -372,131 +377,131 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b4_staged64x
       load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
       u32 x0_8, x1_8, x2_8, x3_8;
       load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-      const u32 v85 = slab + 5;
-      const bool v86 = int(v85) < int(slabs);
-      const u32 bytes = v86 ? 16u : 0;
-      const u32 v87 = v78 + v80 + spare;
-      char* v88 = panel + u64(v80) + u64(imin(v85, slabs - 1)) * 1280;
-      cp_async(v87, v88, bytes);
-      cp_async<512>(v87, v88 + 512, bytes);
+      const u32 v86 = slab + 5;
+      const bool v87 = int(v86) < int(slabs);
+      const u32 bytes = v87 ? 16u : 0;
+      const u32 v88 = v79 + v81 + spare;
+      char* v89 = panel + u64(v81) + u64(imin(v86, slabs - 1)) * 1280;
+      cp_async(v88, v89, bytes);
+      cp_async<512>(v88, v89 + 512, bytes);
       if (int(lane) < 16) {
-        cp_async<1024>(v87, v88 + 1024, bytes);
+        cp_async<1024>(v88, v89 + 1024, bytes);
       }
-      const u32 input = (v86 ? v85 : slabs) * 64 + v1 * 8;
-      const u32 v89 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v90 = spare + 5120 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      const u32 v91 = inputs * 2;
-      const u64 v92 = u64(input) * 2;
-      cp_async(v90, x + u64(imax(source_row, 0)) * v91 + v92, 0 <= int(source_row) ? v89 : 0);
-      cp_async<2048>(v90, x + u64(imax(source_row_2, 0)) * v91 + v92, 0 <= int(source_row_2) ? v89 : 0);
-      cp_async<4096>(v90, x + u64(imax(source_row_3, 0)) * v91 + v92, 0 <= int(source_row_3) ? v89 : 0);
-      cp_async<6144>(v90, x + u64(imax(source_row_4, 0)) * v91 + v92, 0 <= int(source_row_4) ? v89 : 0);
+      const u32 input = (v87 ? v86 : slabs) * 64 + v3 * 8;
+      const u32 v90 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v91 = spare + 5120 + (line * 128 + (v3 ^ (line & 7)) * 16);
+      const u32 v92 = inputs * 2;
+      const u64 v93 = u64(input) * 2;
+      cp_async(v91, x + u64(imax(source_row, 0)) * v92 + v93, 0 <= int(source_row) ? v90 : 0);
+      cp_async<2048>(v91, x + u64(imax(source_row_2, 0)) * v92 + v93, 0 <= int(source_row_2) ? v90 : 0);
+      cp_async<4096>(v91, x + u64(imax(source_row_3, 0)) * v92 + v93, 0 <= int(source_row_3) ? v90 : 0);
+      cp_async<6144>(v91, x + u64(imax(source_row_4, 0)) * v92 + v93, 0 <= int(source_row_4) ? v90 : 0);
       cp_async_commit();
       const u32 scale = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v93 = and_or(codes0, 983055, 0x43004300u);
-      const u32 v94 = fma_bf16(fma_bf16(v93, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v95 = and_or(codes0 >> 4, 983055, 0x43004300u);
-      const u32 v96 = fma_bf16(fma_bf16(v95, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v97 = and_or(codes0 >> 8, 983055, 0x43004300u);
-      const u32 v98 = fma_bf16(fma_bf16(v97, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v99 = and_or(codes0 >> 12, 983055, 0x43004300u);
-      const u32 v100 = fma_bf16(fma_bf16(v99, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v94 = and_or(codes0, 983055, 0x43004300u);
+      const u32 v95 = fma_bf16(fma_bf16(v94, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v96 = and_or(codes0 >> 4, 983055, 0x43004300u);
+      const u32 v97 = fma_bf16(fma_bf16(v96, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v98 = and_or(codes0 >> 8, 983055, 0x43004300u);
+      const u32 v99 = fma_bf16(fma_bf16(v98, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v100 = and_or(codes0 >> 12, 983055, 0x43004300u);
+      const u32 v101 = fma_bf16(fma_bf16(v100, 0x3f803f80u, 0xc308c308u), scale, offset);
       const u32 scale_2 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v101 = and_or(codes1, 983055, 0x43004300u);
-      const u32 v102 = fma_bf16(fma_bf16(v101, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v103 = and_or(codes1 >> 4, 983055, 0x43004300u);
-      const u32 v104 = fma_bf16(fma_bf16(v103, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v105 = and_or(codes1 >> 8, 983055, 0x43004300u);
-      const u32 v106 = fma_bf16(fma_bf16(v105, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v107 = and_or(codes1 >> 12, 983055, 0x43004300u);
-      const u32 v108 = fma_bf16(fma_bf16(v107, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v102 = and_or(codes1, 983055, 0x43004300u);
+      const u32 v103 = fma_bf16(fma_bf16(v102, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v104 = and_or(codes1 >> 4, 983055, 0x43004300u);
+      const u32 v105 = fma_bf16(fma_bf16(v104, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v106 = and_or(codes1 >> 8, 983055, 0x43004300u);
+      const u32 v107 = fma_bf16(fma_bf16(v106, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v108 = and_or(codes1 >> 12, 983055, 0x43004300u);
+      const u32 v109 = fma_bf16(fma_bf16(v108, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
       const u32 scale_3 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v109 = and_or(codes2, 983055, 0x43004300u);
-      const u32 v110 = fma_bf16(fma_bf16(v109, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v111 = and_or(codes2 >> 4, 983055, 0x43004300u);
-      const u32 v112 = fma_bf16(fma_bf16(v111, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v113 = and_or(codes2 >> 8, 983055, 0x43004300u);
-      const u32 v114 = fma_bf16(fma_bf16(v113, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v115 = and_or(codes2 >> 12, 983055, 0x43004300u);
-      const u32 v116 = fma_bf16(fma_bf16(v115, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v110 = and_or(codes2, 983055, 0x43004300u);
+      const u32 v111 = fma_bf16(fma_bf16(v110, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v112 = and_or(codes2 >> 4, 983055, 0x43004300u);
+      const u32 v113 = fma_bf16(fma_bf16(v112, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v114 = and_or(codes2 >> 8, 983055, 0x43004300u);
+      const u32 v115 = fma_bf16(fma_bf16(v114, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v116 = and_or(codes2 >> 12, 983055, 0x43004300u);
+      const u32 v117 = fma_bf16(fma_bf16(v116, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
       const u32 scale_4 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v117 = and_or(codes3, 983055, 0x43004300u);
-      const u32 v118 = fma_bf16(fma_bf16(v117, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v119 = and_or(codes3 >> 4, 983055, 0x43004300u);
-      const u32 v120 = fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v121 = and_or(codes3 >> 8, 983055, 0x43004300u);
-      const u32 v122 = fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v123 = and_or(codes3 >> 12, 983055, 0x43004300u);
-      const u32 v124 = fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v94, v102, v96, v104, x0, x1, sum000_0, sum000_1, sum000_2,
+      const u32 v118 = and_or(codes3, 983055, 0x43004300u);
+      const u32 v119 = fma_bf16(fma_bf16(v118, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v120 = and_or(codes3 >> 4, 983055, 0x43004300u);
+      const u32 v121 = fma_bf16(fma_bf16(v120, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v122 = and_or(codes3 >> 8, 983055, 0x43004300u);
+      const u32 v123 = fma_bf16(fma_bf16(v122, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v124 = and_or(codes3 >> 12, 983055, 0x43004300u);
+      const u32 v125 = fma_bf16(fma_bf16(v124, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v95, v103, v97, v105, x0, x1, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v110, v118, v112, v120, x0, x1, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v111, v119, v113, v121, x0, x1, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v94, v102, v96, v104, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v95, v103, v97, v105, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
           sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v110, v118, v112, v120, x0_2, x1_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v111, v119, v113, v121, x0_2, x1_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v94, v102, v96, v104, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
+      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v95, v103, v97, v105, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
           sum020_3);
-      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v110, v118, v112, v120, x0_3, x1_3, sum021_0, sum021_1,
+      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v111, v119, v113, v121, x0_3, x1_3, sum021_0, sum021_1,
           sum021_2, sum021_3);
-      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v94, v102, v96, v104, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
+      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v95, v103, v97, v105, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
           sum030_3);
-      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v110, v118, v112, v120, x0_4, x1_4, sum031_0, sum031_1,
+      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v111, v119, v113, v121, x0_4, x1_4, sum031_0, sum031_1,
           sum031_2, sum031_3);
-      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v94, v102, v96, v104, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
+      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v95, v103, v97, v105, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
           sum040_3);
-      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v110, v118, v112, v120, x0_5, x1_5, sum041_0, sum041_1,
+      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v111, v119, v113, v121, x0_5, x1_5, sum041_0, sum041_1,
           sum041_2, sum041_3);
-      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v94, v102, v96, v104, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
+      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v95, v103, v97, v105, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
           sum050_3);
-      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v110, v118, v112, v120, x0_6, x1_6, sum051_0, sum051_1,
+      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v111, v119, v113, v121, x0_6, x1_6, sum051_0, sum051_1,
           sum051_2, sum051_3);
-      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v94, v102, v96, v104, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
+      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v95, v103, v97, v105, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
           sum060_3);
-      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v110, v118, v112, v120, x0_7, x1_7, sum061_0, sum061_1,
+      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v111, v119, v113, v121, x0_7, x1_7, sum061_0, sum061_1,
           sum061_2, sum061_3);
-      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v94, v102, v96, v104, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
+      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v95, v103, v97, v105, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
           sum070_3);
-      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v110, v118, v112, v120, x0_8, x1_8, sum071_0, sum071_1,
+      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v111, v119, v113, v121, x0_8, x1_8, sum071_0, sum071_1,
           sum071_2, sum071_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v98, v106, v100, v108, x2, x3, sum000_0, sum000_1, sum000_2,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v99, v107, v101, v109, x2, x3, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v114, v122, v116, v124, x2, x3, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v115, v123, v117, v125, x2, x3, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v98, v106, v100, v108, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v99, v107, v101, v109, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
           sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v114, v122, v116, v124, x2_2, x3_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v115, v123, v117, v125, x2_2, x3_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v98, v106, v100, v108, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
+      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v99, v107, v101, v109, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
           sum020_3);
-      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v114, v122, v116, v124, x2_3, x3_3, sum021_0, sum021_1,
+      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v115, v123, v117, v125, x2_3, x3_3, sum021_0, sum021_1,
           sum021_2, sum021_3);
-      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v98, v106, v100, v108, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
+      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v99, v107, v101, v109, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
           sum030_3);
-      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v114, v122, v116, v124, x2_4, x3_4, sum031_0, sum031_1,
+      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v115, v123, v117, v125, x2_4, x3_4, sum031_0, sum031_1,
           sum031_2, sum031_3);
-      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v98, v106, v100, v108, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
+      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v99, v107, v101, v109, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
           sum040_3);
-      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v114, v122, v116, v124, x2_5, x3_5, sum041_0, sum041_1,
+      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v115, v123, v117, v125, x2_5, x3_5, sum041_0, sum041_1,
           sum041_2, sum041_3);
-      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v98, v106, v100, v108, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
+      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v99, v107, v101, v109, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
           sum050_3);
-      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v114, v122, v116, v124, x2_6, x3_6, sum051_0, sum051_1,
+      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v115, v123, v117, v125, x2_6, x3_6, sum051_0, sum051_1,
           sum051_2, sum051_3);
-      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v98, v106, v100, v108, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
+      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v99, v107, v101, v109, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
           sum060_3);
-      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v114, v122, v116, v124, x2_7, x3_7, sum061_0, sum061_1,
+      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v115, v123, v117, v125, x2_7, x3_7, sum061_0, sum061_1,
           sum061_2, sum061_3);
-      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v98, v106, v100, v108, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
+      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v99, v107, v101, v109, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
           sum070_3);
-      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v114, v122, v116, v124, x2_8, x3_8, sum071_0, sum071_1,
+      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v115, v123, v117, v125, x2_8, x3_8, sum071_0, sum071_1,
           sum071_2, sum071_3);
-      const u32 x_at_2 = v81 + (v83 + ((v82 + 1) ^ v84) * 16);
+      const u32 x_at_2 = v82 + (v84 + ((v83 + 1) ^ v85) * 16);
       u32 x0_9, x1_9, x2_9, x3_9;
       load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
       u32 x0_10, x1_10, x2_10, x3_10;
@@ -513,184 +518,184 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b4_staged64x
       load_shared4<6144>(x0_15, x1_15, x2_15, x3_15, x_at_2);
       u32 x0_16, x1_16, x2_16, x3_16;
       load_shared4<7168>(x0_16, x1_16, x2_16, x3_16, x_at_2);
-      const u32 v125 = and_or(codes4, 983055, 0x43004300u);
-      const u32 v126 = fma_bf16(fma_bf16(v125, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v127 = and_or(codes4 >> 4, 983055, 0x43004300u);
-      const u32 v128 = fma_bf16(fma_bf16(v127, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v129 = and_or(codes4 >> 8, 983055, 0x43004300u);
-      const u32 v130 = fma_bf16(fma_bf16(v129, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v131 = and_or(codes4 >> 12, 983055, 0x43004300u);
-      const u32 v132 = fma_bf16(fma_bf16(v131, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v133 = and_or(codes5, 983055, 0x43004300u);
-      const u32 v134 = fma_bf16(fma_bf16(v133, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v135 = and_or(codes5 >> 4, 983055, 0x43004300u);
-      const u32 v136 = fma_bf16(fma_bf16(v135, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v137 = and_or(codes5 >> 8, 983055, 0x43004300u);
-      const u32 v138 = fma_bf16(fma_bf16(v137, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v139 = and_or(codes5 >> 12, 983055, 0x43004300u);
-      const u32 v140 = fma_bf16(fma_bf16(v139, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v141 = and_or(codes6, 983055, 0x43004300u);
-      const u32 v142 = fma_bf16(fma_bf16(v141, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v143 = and_or(codes6 >> 4, 983055, 0x43004300u);
-      const u32 v144 = fma_bf16(fma_bf16(v143, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v145 = and_or(codes6 >> 8, 983055, 0x43004300u);
-      const u32 v146 = fma_bf16(fma_bf16(v145, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v147 = and_or(codes6 >> 12, 983055, 0x43004300u);
-      const u32 v148 = fma_bf16(fma_bf16(v147, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v149 = and_or(codes7, 983055, 0x43004300u);
-      const u32 v150 = fma_bf16(fma_bf16(v149, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v151 = and_or(codes7 >> 4, 983055, 0x43004300u);
-      const u32 v152 = fma_bf16(fma_bf16(v151, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v153 = and_or(codes7 >> 8, 983055, 0x43004300u);
-      const u32 v154 = fma_bf16(fma_bf16(v153, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v155 = and_or(codes7 >> 12, 983055, 0x43004300u);
-      const u32 v156 = fma_bf16(fma_bf16(v155, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v126, v134, v128, v136, x0_9, x1_9, sum000_0, sum000_1,
+      const u32 v126 = and_or(codes4, 983055, 0x43004300u);
+      const u32 v127 = fma_bf16(fma_bf16(v126, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v128 = and_or(codes4 >> 4, 983055, 0x43004300u);
+      const u32 v129 = fma_bf16(fma_bf16(v128, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v130 = and_or(codes4 >> 8, 983055, 0x43004300u);
+      const u32 v131 = fma_bf16(fma_bf16(v130, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v132 = and_or(codes4 >> 12, 983055, 0x43004300u);
+      const u32 v133 = fma_bf16(fma_bf16(v132, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v134 = and_or(codes5, 983055, 0x43004300u);
+      const u32 v135 = fma_bf16(fma_bf16(v134, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v136 = and_or(codes5 >> 4, 983055, 0x43004300u);
+      const u32 v137 = fma_bf16(fma_bf16(v136, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v138 = and_or(codes5 >> 8, 983055, 0x43004300u);
+      const u32 v139 = fma_bf16(fma_bf16(v138, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v140 = and_or(codes5 >> 12, 983055, 0x43004300u);
+      const u32 v141 = fma_bf16(fma_bf16(v140, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v142 = and_or(codes6, 983055, 0x43004300u);
+      const u32 v143 = fma_bf16(fma_bf16(v142, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v144 = and_or(codes6 >> 4, 983055, 0x43004300u);
+      const u32 v145 = fma_bf16(fma_bf16(v144, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v146 = and_or(codes6 >> 8, 983055, 0x43004300u);
+      const u32 v147 = fma_bf16(fma_bf16(v146, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v148 = and_or(codes6 >> 12, 983055, 0x43004300u);
+      const u32 v149 = fma_bf16(fma_bf16(v148, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v150 = and_or(codes7, 983055, 0x43004300u);
+      const u32 v151 = fma_bf16(fma_bf16(v150, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v152 = and_or(codes7 >> 4, 983055, 0x43004300u);
+      const u32 v153 = fma_bf16(fma_bf16(v152, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v154 = and_or(codes7 >> 8, 983055, 0x43004300u);
+      const u32 v155 = fma_bf16(fma_bf16(v154, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v156 = and_or(codes7 >> 12, 983055, 0x43004300u);
+      const u32 v157 = fma_bf16(fma_bf16(v156, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v127, v135, v129, v137, x0_9, x1_9, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v142, v150, v144, v152, x0_9, x1_9, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v143, v151, v145, v153, x0_9, x1_9, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v126, v134, v128, v136, x0_10, x1_10, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v127, v135, v129, v137, x0_10, x1_10, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v142, v150, v144, v152, x0_10, x1_10, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v143, v151, v145, v153, x0_10, x1_10, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v126, v134, v128, v136, x0_11, x1_11, sum020_0, sum020_1,
+      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v127, v135, v129, v137, x0_11, x1_11, sum020_0, sum020_1,
           sum020_2, sum020_3);
-      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v142, v150, v144, v152, x0_11, x1_11, sum021_0, sum021_1,
+      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v143, v151, v145, v153, x0_11, x1_11, sum021_0, sum021_1,
           sum021_2, sum021_3);
-      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v126, v134, v128, v136, x0_12, x1_12, sum030_0, sum030_1,
+      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v127, v135, v129, v137, x0_12, x1_12, sum030_0, sum030_1,
           sum030_2, sum030_3);
-      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v142, v150, v144, v152, x0_12, x1_12, sum031_0, sum031_1,
+      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v143, v151, v145, v153, x0_12, x1_12, sum031_0, sum031_1,
           sum031_2, sum031_3);
-      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v126, v134, v128, v136, x0_13, x1_13, sum040_0, sum040_1,
+      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v127, v135, v129, v137, x0_13, x1_13, sum040_0, sum040_1,
           sum040_2, sum040_3);
-      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v142, v150, v144, v152, x0_13, x1_13, sum041_0, sum041_1,
+      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v143, v151, v145, v153, x0_13, x1_13, sum041_0, sum041_1,
           sum041_2, sum041_3);
-      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v126, v134, v128, v136, x0_14, x1_14, sum050_0, sum050_1,
+      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v127, v135, v129, v137, x0_14, x1_14, sum050_0, sum050_1,
           sum050_2, sum050_3);
-      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v142, v150, v144, v152, x0_14, x1_14, sum051_0, sum051_1,
+      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v143, v151, v145, v153, x0_14, x1_14, sum051_0, sum051_1,
           sum051_2, sum051_3);
-      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v126, v134, v128, v136, x0_15, x1_15, sum060_0, sum060_1,
+      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v127, v135, v129, v137, x0_15, x1_15, sum060_0, sum060_1,
           sum060_2, sum060_3);
-      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v142, v150, v144, v152, x0_15, x1_15, sum061_0, sum061_1,
+      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v143, v151, v145, v153, x0_15, x1_15, sum061_0, sum061_1,
           sum061_2, sum061_3);
-      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v126, v134, v128, v136, x0_16, x1_16, sum070_0, sum070_1,
+      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v127, v135, v129, v137, x0_16, x1_16, sum070_0, sum070_1,
           sum070_2, sum070_3);
-      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v142, v150, v144, v152, x0_16, x1_16, sum071_0, sum071_1,
+      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v143, v151, v145, v153, x0_16, x1_16, sum071_0, sum071_1,
           sum071_2, sum071_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v130, v138, v132, v140, x2_9, x3_9, sum000_0, sum000_1,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v131, v139, v133, v141, x2_9, x3_9, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v146, v154, v148, v156, x2_9, x3_9, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v147, v155, v149, v157, x2_9, x3_9, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v130, v138, v132, v140, x2_10, x3_10, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v131, v139, v133, v141, x2_10, x3_10, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v146, v154, v148, v156, x2_10, x3_10, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v147, v155, v149, v157, x2_10, x3_10, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v130, v138, v132, v140, x2_11, x3_11, sum020_0, sum020_1,
+      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v131, v139, v133, v141, x2_11, x3_11, sum020_0, sum020_1,
           sum020_2, sum020_3);
-      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v146, v154, v148, v156, x2_11, x3_11, sum021_0, sum021_1,
+      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v147, v155, v149, v157, x2_11, x3_11, sum021_0, sum021_1,
           sum021_2, sum021_3);
-      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v130, v138, v132, v140, x2_12, x3_12, sum030_0, sum030_1,
+      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v131, v139, v133, v141, x2_12, x3_12, sum030_0, sum030_1,
           sum030_2, sum030_3);
-      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v146, v154, v148, v156, x2_12, x3_12, sum031_0, sum031_1,
+      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v147, v155, v149, v157, x2_12, x3_12, sum031_0, sum031_1,
           sum031_2, sum031_3);
-      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v130, v138, v132, v140, x2_13, x3_13, sum040_0, sum040_1,
+      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v131, v139, v133, v141, x2_13, x3_13, sum040_0, sum040_1,
           sum040_2, sum040_3);
-      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v146, v154, v148, v156, x2_13, x3_13, sum041_0, sum041_1,
+      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v147, v155, v149, v157, x2_13, x3_13, sum041_0, sum041_1,
           sum041_2, sum041_3);
-      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v130, v138, v132, v140, x2_14, x3_14, sum050_0, sum050_1,
+      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v131, v139, v133, v141, x2_14, x3_14, sum050_0, sum050_1,
           sum050_2, sum050_3);
-      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v146, v154, v148, v156, x2_14, x3_14, sum051_0, sum051_1,
+      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v147, v155, v149, v157, x2_14, x3_14, sum051_0, sum051_1,
           sum051_2, sum051_3);
-      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v130, v138, v132, v140, x2_15, x3_15, sum060_0, sum060_1,
+      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v131, v139, v133, v141, x2_15, x3_15, sum060_0, sum060_1,
           sum060_2, sum060_3);
-      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v146, v154, v148, v156, x2_15, x3_15, sum061_0, sum061_1,
+      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v147, v155, v149, v157, x2_15, x3_15, sum061_0, sum061_1,
           sum061_2, sum061_3);
-      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v130, v138, v132, v140, x2_16, x3_16, sum070_0, sum070_1,
+      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v131, v139, v133, v141, x2_16, x3_16, sum070_0, sum070_1,
           sum070_2, sum070_3);
-      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v146, v154, v148, v156, x2_16, x3_16, sum071_0, sum071_1,
+      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v147, v155, v149, v157, x2_16, x3_16, sum071_0, sum071_1,
           sum071_2, sum071_3);
-      const u32 v157 = full + 13312;
-      const u32 v158 = int(v157) < 79872 ? v157 : 0;
+      const u32 v158 = full + 13312;
+      const u32 v159 = int(v158) < 79872 ? v158 : 0;
       spare = full;
-      full = v158;
+      full = v159;
     }
     cp_async_wait();
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 output = v3 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+    const u32 output = v4 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
     #pragma unroll 1
     for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
       const u32 t = lane & 3;
-      const u32 v159 = t * 2;
-      const u32 v160 = (rows_2 + v159) * 4;
-      const u32 row = load_shared1<79872>(v160);
-      const u32 v161 = load_shared1<80128>(v160);
-      const u32 v162 = (rows_2 + (v159 + 1)) * 4;
-      const u32 row_2 = load_shared1<79872>(v162);
-      const u32 v163 = load_shared1<80128>(v162);
-      const u32 v164 = (rows_2 + (v159 + 8)) * 4;
-      const u32 row_3 = load_shared1<79872>(v164);
-      const u32 v165 = load_shared1<80128>(v164);
-      const u32 v166 = (rows_2 + (v159 + 9)) * 4;
-      const u32 row_4 = load_shared1<79872>(v166);
-      const u32 v167 = load_shared1<80128>(v166);
+      const u32 v160 = t * 2;
+      const u32 v161 = rows_2 + v160;
+      const u32 row = load_shared1<79872>((first_row + v161 - first_row) * 4);
+      const u32 v162 = load_shared1<80128>(v161 * 4);
+      const u32 v163 = rows_2 + (v160 + 1);
+      const u32 row_2 = load_shared1<79872>((first_row + v163 - first_row) * 4);
+      const u32 v164 = load_shared1<80128>(v163 * 4);
+      const u32 v165 = rows_2 + (v160 + 8);
+      const u32 row_3 = load_shared1<79872>((first_row + v165 - first_row) * 4);
+      const u32 v166 = load_shared1<80128>(v165 * 4);
+      const u32 v167 = rows_2 + (v160 + 9);
+      const u32 row_4 = load_shared1<79872>((first_row + v167 - first_row) * 4);
+      const u32 v168 = load_shared1<80128>(v167 * 4);
       const u32 column = imin(output, outputs - 4);
-      const u64 v168 = u64(column) * 4;
-      char* v169 = bias + v168;
+      const u64 v169 = u64(column) * 4;
+      char* v170 = bias + v169;
       float bias0, bias1, bias2, bias3;
       if ((flags & 4) != 0) {
-        u32 v170, v171, v172, v173;
-        load4(v170, v171, v172, v173, v169);
-        bias0 = as_float(v170);
-        bias1 = as_float(v171);
-        bias2 = as_float(v172);
-        bias3 = as_float(v173);
+        u32 v171, v172, v173, v174;
+        load4(v171, v172, v173, v174, v170);
+        bias0 = as_float(v171);
+        bias1 = as_float(v172);
+        bias2 = as_float(v173);
+        bias3 = as_float(v174);
       } else {
         bias0 = 0.0f;
         bias1 = 0.0f;
         bias2 = 0.0f;
         bias3 = 0.0f;
       }
-      const bool v174 = (flags & 16) != 0;
-      char* v175 = gains + v168;
+      const bool v175 = (flags & 16) != 0;
+      char* v176 = gains + v169;
       float gain0, gain1, gain2, gain3;
-      if (v174) {
-        u32 v176, v177, v178, v179;
-        load4(v176, v177, v178, v179, v175);
-        gain0 = as_float(v176);
-        gain1 = as_float(v177);
-        gain2 = as_float(v178);
-        gain3 = as_float(v179);
+      if (v175) {
+        u32 v177, v178, v179, v180;
+        load4(v177, v178, v179, v180, v176);
+        gain0 = as_float(v177);
+        gain1 = as_float(v178);
+        gain2 = as_float(v179);
+        gain3 = as_float(v180);
       } else {
         gain0 = 0.0f;
         gain1 = 0.0f;
         gain2 = 0.0f;
         gain3 = 0.0f;
       }
-      const u32 v180 = outputs * 4;
-      const u64 v181 = u64(row) * v180;
-      const u64 v182 = u64(output) * 4;
-      char* v183 = addend + v181 + v182;
-      const u64 v184 = u64(row_2) * v180;
-      char* v185 = addend + v184 + v182;
-      const u64 v186 = u64(row_3) * v180;
-      char* v187 = addend + v186 + v182;
-      const u64 v188 = u64(row_4) * v180;
-      char* v189 = addend + v188 + v182;
-      const bool v190 = (flags & 1) != 0;
-      const bool v191 = int(output) < int(outputs);
-      const bool v192 = int(row) < int(rows) && v191;
-      const bool v193 = int(row_2) < int(rows) && v191;
-      const bool v194 = int(row_3) < int(rows) && v191;
-      const bool v195 = int(row_4) < int(rows) && v191;
+      const u32 v181 = outputs * 4;
+      const u64 v182 = u64(row) * v181;
+      const u64 v183 = u64(output) * 4;
+      char* v184 = addend + v182 + v183;
+      const u64 v185 = u64(row_2) * v181;
+      char* v186 = addend + v185 + v183;
+      const u64 v187 = u64(row_3) * v181;
+      char* v188 = addend + v187 + v183;
+      const u64 v189 = u64(row_4) * v181;
+      char* v190 = addend + v189 + v183;
+      const bool v191 = (flags & 1) != 0;
+      const bool v192 = int(output) < int(outputs);
+      const bool v193 = int(row) < int(rows) && v192;
+      const bool v194 = int(row_2) < int(rows) && v192;
+      const bool v195 = int(row_3) < int(rows) && v192;
+      const bool v196 = int(row_4) < int(rows) && v192;
       float earlier0, earlier1, earlier2, earlier3;
-      if (v192 && v190) {
-        u32 v196, v197, v198, v199;
-        load4(v196, v197, v198, v199, v183);
-        earlier0 = as_float(v196);
-        earlier1 = as_float(v197);
-        earlier2 = as_float(v198);
-        earlier3 = as_float(v199);
+      if (v193 && v191) {
+        u32 v197, v198, v199, v200;
+        load4(v197, v198, v199, v200, v184);
+        earlier0 = as_float(v197);
+        earlier1 = as_float(v198);
+        earlier2 = as_float(v199);
+        earlier3 = as_float(v200);
       } else {
         earlier0 = 0.0f;
         earlier1 = 0.0f;
@@ -698,13 +703,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b4_staged64x
         earlier3 = 0.0f;
       }
       float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-      if (v193 && v190) {
-        u32 v200, v201, v202, v203;
-        load4(v200, v201, v202, v203, v185);
-        earlier0_2 = as_float(v200);
-        earlier1_2 = as_float(v201);
-        earlier2_2 = as_float(v202);
-        earlier3_2 = as_float(v203);
+      if (v194 && v191) {
+        u32 v201, v202, v203, v204;
+        load4(v201, v202, v203, v204, v186);
+        earlier0_2 = as_float(v201);
+        earlier1_2 = as_float(v202);
+        earlier2_2 = as_float(v203);
+        earlier3_2 = as_float(v204);
       } else {
         earlier0_2 = 0.0f;
         earlier1_2 = 0.0f;
@@ -712,13 +717,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b4_staged64x
         earlier3_2 = 0.0f;
       }
       float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-      if (v194 && v190) {
-        u32 v204, v205, v206, v207;
-        load4(v204, v205, v206, v207, v187);
-        earlier0_3 = as_float(v204);
-        earlier1_3 = as_float(v205);
-        earlier2_3 = as_float(v206);
-        earlier3_3 = as_float(v207);
+      if (v195 && v191) {
+        u32 v205, v206, v207, v208;
+        load4(v205, v206, v207, v208, v188);
+        earlier0_3 = as_float(v205);
+        earlier1_3 = as_float(v206);
+        earlier2_3 = as_float(v207);
+        earlier3_3 = as_float(v208);
       } else {
         earlier0_3 = 0.0f;
         earlier1_3 = 0.0f;
@@ -726,171 +731,171 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b4_staged64x
         earlier3_3 = 0.0f;
       }
       float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-      if (v195 && v190) {
-        u32 v208, v209, v210, v211;
-        load4(v208, v209, v210, v211, v189);
-        earlier0_4 = as_float(v208);
-        earlier1_4 = as_float(v209);
-        earlier2_4 = as_float(v210);
-        earlier3_4 = as_float(v211);
+      if (v196 && v191) {
+        u32 v209, v210, v211, v212;
+        load4(v209, v210, v211, v212, v190);
+        earlier0_4 = as_float(v209);
+        earlier1_4 = as_float(v210);
+        earlier2_4 = as_float(v211);
+        earlier3_4 = as_float(v212);
       } else {
         earlier0_4 = 0.0f;
         earlier1_4 = 0.0f;
         earlier2_4 = 0.0f;
         earlier3_4 = 0.0f;
       }
-      const float y = fmaf(sum000_0, as_float(v161), bias0) + earlier0;
-      const float y_2 = fmaf(sum000_2, as_float(v161), bias1) + earlier1;
-      const float y_3 = fmaf(sum001_0, as_float(v161), bias2) + earlier2;
-      const float y_4 = fmaf(sum001_2, as_float(v161), bias3) + earlier3;
-      const float y_5 = fmaf(sum000_1, as_float(v163), bias0) + earlier0_2;
-      const float y_6 = fmaf(sum000_3, as_float(v163), bias1) + earlier1_2;
-      const float y_7 = fmaf(sum001_1, as_float(v163), bias2) + earlier2_2;
-      const float y_8 = fmaf(sum001_3, as_float(v163), bias3) + earlier3_2;
-      const float y_9 = fmaf(sum010_0, as_float(v165), bias0) + earlier0_3;
-      const float y_10 = fmaf(sum010_2, as_float(v165), bias1) + earlier1_3;
-      const float y_11 = fmaf(sum011_0, as_float(v165), bias2) + earlier2_3;
-      const float y_12 = fmaf(sum011_2, as_float(v165), bias3) + earlier3_3;
-      const float y_13 = fmaf(sum010_1, as_float(v167), bias0) + earlier0_4;
-      const float y_14 = fmaf(sum010_3, as_float(v167), bias1) + earlier1_4;
-      const float y_15 = fmaf(sum011_1, as_float(v167), bias2) + earlier2_4;
-      const float y_16 = fmaf(sum011_3, as_float(v167), bias3) + earlier3_4;
+      const float y = fmaf(sum000_0, as_float(v162), bias0) + earlier0;
+      const float y_2 = fmaf(sum000_2, as_float(v162), bias1) + earlier1;
+      const float y_3 = fmaf(sum001_0, as_float(v162), bias2) + earlier2;
+      const float y_4 = fmaf(sum001_2, as_float(v162), bias3) + earlier3;
+      const float y_5 = fmaf(sum000_1, as_float(v164), bias0) + earlier0_2;
+      const float y_6 = fmaf(sum000_3, as_float(v164), bias1) + earlier1_2;
+      const float y_7 = fmaf(sum001_1, as_float(v164), bias2) + earlier2_2;
+      const float y_8 = fmaf(sum001_3, as_float(v164), bias3) + earlier3_2;
+      const float y_9 = fmaf(sum010_0, as_float(v166), bias0) + earlier0_3;
+      const float y_10 = fmaf(sum010_2, as_float(v166), bias1) + earlier1_3;
+      const float y_11 = fmaf(sum011_0, as_float(v166), bias2) + earlier2_3;
+      const float y_12 = fmaf(sum011_2, as_float(v166), bias3) + earlier3_3;
+      const float y_13 = fmaf(sum010_1, as_float(v168), bias0) + earlier0_4;
+      const float y_14 = fmaf(sum010_3, as_float(v168), bias1) + earlier1_4;
+      const float y_15 = fmaf(sum011_1, as_float(v168), bias2) + earlier2_4;
+      const float y_16 = fmaf(sum011_3, as_float(v168), bias3) + earlier3_4;
       if ((flags & 2) != 0) {
-        const bool v212 = (flags & 64) != 0;
-        const float v213 = v212 ? -2.3022082f : -1.442695f;
-        const float v214 = v212 ? -0.10294324f : 0.0f;
-        const float v215 = rcp(ex2(fmaf(y * v214, y, v213) * y) + 1.0f);
-        const float activated = y * v215;
-        const float v216 = rcp(ex2(fmaf(y_3 * v214, y_3, v213) * y_3) + 1.0f);
-        const float activated_2 = y_3 * v216;
-        const u32 v217 = pack_bf16(activated * y_2, activated_2 * y_4);
-        const u64 v218 = u64(output);
-        char* v219 = out + u64(row) * outputs + v218;
-        if (v192) {
-          store1(v219, v217);
-        }
-        const float v220 = rcp(ex2(fmaf(y_5 * v214, y_5, v213) * y_5) + 1.0f);
-        const float activated_3 = y_5 * v220;
-        const float v221 = rcp(ex2(fmaf(y_7 * v214, y_7, v213) * y_7) + 1.0f);
-        const float activated_4 = y_7 * v221;
-        const u32 v222 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-        char* v223 = out + u64(row_2) * outputs + v218;
+        const bool v213 = (flags & 64) != 0;
+        const float v214 = v213 ? -2.3022082f : -1.442695f;
+        const float v215 = v213 ? -0.10294324f : 0.0f;
+        const float v216 = rcp(ex2(fmaf(y * v215, y, v214) * y) + 1.0f);
+        const float activated = y * v216;
+        const float v217 = rcp(ex2(fmaf(y_3 * v215, y_3, v214) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v217;
+        const u32 v218 = pack_bf16(activated * y_2, activated_2 * y_4);
+        const u64 v219 = u64(output);
+        char* v220 = out + u64(row) * outputs + v219;
         if (v193) {
-          store1(v223, v222);
+          store1(v220, v218);
         }
-        const float v224 = rcp(ex2(fmaf(y_9 * v214, y_9, v213) * y_9) + 1.0f);
-        const float activated_5 = y_9 * v224;
-        const float v225 = rcp(ex2(fmaf(y_11 * v214, y_11, v213) * y_11) + 1.0f);
-        const float activated_6 = y_11 * v225;
-        const u32 v226 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
-        char* v227 = out + u64(row_3) * outputs + v218;
+        const float v221 = rcp(ex2(fmaf(y_5 * v215, y_5, v214) * y_5) + 1.0f);
+        const float activated_3 = y_5 * v221;
+        const float v222 = rcp(ex2(fmaf(y_7 * v215, y_7, v214) * y_7) + 1.0f);
+        const float activated_4 = y_7 * v222;
+        const u32 v223 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+        char* v224 = out + u64(row_2) * outputs + v219;
         if (v194) {
-          store1(v227, v226);
+          store1(v224, v223);
         }
-        const float v228 = rcp(ex2(fmaf(y_13 * v214, y_13, v213) * y_13) + 1.0f);
-        const float activated_7 = y_13 * v228;
-        const float v229 = rcp(ex2(fmaf(y_15 * v214, y_15, v213) * y_15) + 1.0f);
-        const float activated_8 = y_15 * v229;
-        const u32 v230 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
-        char* v231 = out + u64(row_4) * outputs + v218;
+        const float v225 = rcp(ex2(fmaf(y_9 * v215, y_9, v214) * y_9) + 1.0f);
+        const float activated_5 = y_9 * v225;
+        const float v226 = rcp(ex2(fmaf(y_11 * v215, y_11, v214) * y_11) + 1.0f);
+        const float activated_6 = y_11 * v226;
+        const u32 v227 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+        char* v228 = out + u64(row_3) * outputs + v219;
         if (v195) {
-          store1(v231, v230);
+          store1(v228, v227);
+        }
+        const float v229 = rcp(ex2(fmaf(y_13 * v215, y_13, v214) * y_13) + 1.0f);
+        const float activated_7 = y_13 * v229;
+        const float v230 = rcp(ex2(fmaf(y_15 * v215, y_15, v214) * y_15) + 1.0f);
+        const float activated_8 = y_15 * v230;
+        const u32 v231 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+        char* v232 = out + u64(row_4) * outputs + v219;
+        if (v196) {
+          store1(v232, v231);
         }
       } else {
-        char* v232 = out + v181 + v182;
-        if (v192) {
-          store4(v232, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-        }
-        char* v233 = out + v184 + v182;
+        char* v233 = out + v182 + v183;
         if (v193) {
-          store4(v233, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+          store4(v233, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
-        char* v234 = out + v186 + v182;
+        char* v234 = out + v185 + v183;
         if (v194) {
-          store4(v234, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+          store4(v234, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
         }
-        char* v235 = out + v188 + v182;
+        char* v235 = out + v187 + v183;
         if (v195) {
-          store4(v235, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          store4(v235, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        }
+        char* v236 = out + v189 + v183;
+        if (v196) {
+          store4(v236, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
         }
       }
-      if (v174) {
-        const u32 v236 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v237 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        const u32 v238 = outputs * 2;
-        const u64 v239 = u64(output) * 2;
-        char* v240 = normed + u64(row) * v238 + v239;
-        if (v192) {
-          store2(v240, v236, v237);
-        }
-        const u32 v241 = pack_bf16(y_5 * gain0, y_6 * gain1);
-        const u32 v242 = pack_bf16(y_7 * gain2, y_8 * gain3);
-        char* v243 = normed + u64(row_2) * v238 + v239;
+      if (v175) {
+        const u32 v237 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v238 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        const u32 v239 = outputs * 2;
+        const u64 v240 = u64(output) * 2;
+        char* v241 = normed + u64(row) * v239 + v240;
         if (v193) {
-          store2(v243, v241, v242);
+          store2(v241, v237, v238);
         }
-        const u32 v244 = pack_bf16(y_9 * gain0, y_10 * gain1);
-        const u32 v245 = pack_bf16(y_11 * gain2, y_12 * gain3);
-        char* v246 = normed + u64(row_3) * v238 + v239;
+        const u32 v242 = pack_bf16(y_5 * gain0, y_6 * gain1);
+        const u32 v243 = pack_bf16(y_7 * gain2, y_8 * gain3);
+        char* v244 = normed + u64(row_2) * v239 + v240;
         if (v194) {
-          store2(v246, v244, v245);
+          store2(v244, v242, v243);
         }
-        const u32 v247 = pack_bf16(y_13 * gain0, y_14 * gain1);
-        const u32 v248 = pack_bf16(y_15 * gain2, y_16 * gain3);
-        char* v249 = normed + u64(row_4) * v238 + v239;
+        const u32 v245 = pack_bf16(y_9 * gain0, y_10 * gain1);
+        const u32 v246 = pack_bf16(y_11 * gain2, y_12 * gain3);
+        char* v247 = normed + u64(row_3) * v239 + v240;
         if (v195) {
-          store2(v249, v247, v248);
+          store2(v247, v245, v246);
         }
-        const float v250 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v251 = 0.0f + (v191 ? v250 : 0.0f);
-        const u32 v252 = shfl_xor(as_int(v251), 4);
-        const float v253 = v251 + as_float(v252);
-        const u32 v254 = shfl_xor(as_int(v253), 8);
-        const float v255 = v253 + as_float(v254);
-        const u32 v256 = shfl_xor(as_int(v255), 16);
-        const float v257 = v255 + as_float(v256);
-        const u32 v258 = (outputs + 127) >> 7;
-        const u64 v259 = u64(output >> 5) * 4;
-        char* v260 = squares + u64(row * v258) * 16 + v259;
-        const bool v261 = (output & 31) == 0;
-        if (v192 && v261) {
-          store1(v260, as_int(v257));
+        const u32 v248 = pack_bf16(y_13 * gain0, y_14 * gain1);
+        const u32 v249 = pack_bf16(y_15 * gain2, y_16 * gain3);
+        char* v250 = normed + u64(row_4) * v239 + v240;
+        if (v196) {
+          store2(v250, v248, v249);
         }
-        const float v262 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-        const float v263 = 0.0f + (v191 ? v262 : 0.0f);
-        const u32 v264 = shfl_xor(as_int(v263), 4);
-        const float v265 = v263 + as_float(v264);
-        const u32 v266 = shfl_xor(as_int(v265), 8);
-        const float v267 = v265 + as_float(v266);
-        const u32 v268 = shfl_xor(as_int(v267), 16);
-        const float v269 = v267 + as_float(v268);
-        char* v270 = squares + u64(row_2 * v258) * 16 + v259;
-        if (v193 && v261) {
-          store1(v270, as_int(v269));
+        const float v251 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v252 = 0.0f + (v192 ? v251 : 0.0f);
+        const u32 v253 = shfl_xor(as_int(v252), 4);
+        const float v254 = v252 + as_float(v253);
+        const u32 v255 = shfl_xor(as_int(v254), 8);
+        const float v256 = v254 + as_float(v255);
+        const u32 v257 = shfl_xor(as_int(v256), 16);
+        const float v258 = v256 + as_float(v257);
+        const u32 v259 = (outputs + 127) >> 7;
+        const u64 v260 = u64(output >> 5) * 4;
+        char* v261 = squares + u64(row * v259) * 16 + v260;
+        const bool v262 = (output & 31) == 0;
+        if (v193 && v262) {
+          store1(v261, as_int(v258));
         }
-        const float v271 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-        const float v272 = 0.0f + (v191 ? v271 : 0.0f);
-        const u32 v273 = shfl_xor(as_int(v272), 4);
-        const float v274 = v272 + as_float(v273);
-        const u32 v275 = shfl_xor(as_int(v274), 8);
-        const float v276 = v274 + as_float(v275);
-        const u32 v277 = shfl_xor(as_int(v276), 16);
-        const float v278 = v276 + as_float(v277);
-        char* v279 = squares + u64(row_3 * v258) * 16 + v259;
-        if (v194 && v261) {
-          store1(v279, as_int(v278));
+        const float v263 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+        const float v264 = 0.0f + (v192 ? v263 : 0.0f);
+        const u32 v265 = shfl_xor(as_int(v264), 4);
+        const float v266 = v264 + as_float(v265);
+        const u32 v267 = shfl_xor(as_int(v266), 8);
+        const float v268 = v266 + as_float(v267);
+        const u32 v269 = shfl_xor(as_int(v268), 16);
+        const float v270 = v268 + as_float(v269);
+        char* v271 = squares + u64(row_2 * v259) * 16 + v260;
+        if (v194 && v262) {
+          store1(v271, as_int(v270));
         }
-        const float v280 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-        const float v281 = 0.0f + (v191 ? v280 : 0.0f);
-        const u32 v282 = shfl_xor(as_int(v281), 4);
-        const float v283 = v281 + as_float(v282);
-        const u32 v284 = shfl_xor(as_int(v283), 8);
-        const float v285 = v283 + as_float(v284);
-        const u32 v286 = shfl_xor(as_int(v285), 16);
-        const float v287 = v285 + as_float(v286);
-        char* v288 = squares + u64(row_4 * v258) * 16 + v259;
-        if (v195 && v261) {
-          store1(v288, as_int(v287));
+        const float v272 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+        const float v273 = 0.0f + (v192 ? v272 : 0.0f);
+        const u32 v274 = shfl_xor(as_int(v273), 4);
+        const float v275 = v273 + as_float(v274);
+        const u32 v276 = shfl_xor(as_int(v275), 8);
+        const float v277 = v275 + as_float(v276);
+        const u32 v278 = shfl_xor(as_int(v277), 16);
+        const float v279 = v277 + as_float(v278);
+        char* v280 = squares + u64(row_3 * v259) * 16 + v260;
+        if (v195 && v262) {
+          store1(v280, as_int(v279));
+        }
+        const float v281 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+        const float v282 = 0.0f + (v192 ? v281 : 0.0f);
+        const u32 v283 = shfl_xor(as_int(v282), 4);
+        const float v284 = v282 + as_float(v283);
+        const u32 v285 = shfl_xor(as_int(v284), 8);
+        const float v286 = v284 + as_float(v285);
+        const u32 v287 = shfl_xor(as_int(v286), 16);
+        const float v288 = v286 + as_float(v287);
+        char* v289 = squares + u64(row_4 * v259) * 16 + v260;
+        if (v196 && v262) {
+          store1(v289, as_int(v288));
         }
       }
       sum000_0 = sum020_0;

@@ -139,7 +139,7 @@ KERF_OP void admit_next() {
 }
 
 // Multiplies each tile of pairs by its expert's matrix, with a matmul's epilogue. The matrices lie end to end, and out
-// has a row for each pair. The grid is (tiles of outputs, tiles).
+// has a row for each pair. The grid is (tiles of outputs, tiles), or (blocks) if it is persistent.
 //
 // Launch it with blocks of 128 threads and 87552 bytes of dynamic shared memory.
 //   bits = 8
@@ -187,26 +187,30 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
     // members is the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
     char* members,
     // sources is like members, but has the pairs' rows of x
-    char* sources
+    char* sources,
+    // used is the number of tiles that are not empty, i32, which only a persistent kernel reads
+    char* used
 ) {
   const u32 slabs = (inputs + 63) >> 6;
   const u32 panels = (outputs + 31) >> 5;
   await_earlier();
-  const u32 owner = load1(owners + u64(blockIdx.y) * 4);
-  if (0 <= int(owner)) {
+  const u32 v1 = load1(owners + u64(blockIdx.y) * 4);
+  if (0 <= int(v1)) {
     const u32 panel_bytes = slabs * 2304;
-    char* matrix = weights + u64(owner * panels) * panel_bytes;
+    char* matrix = weights + u64(v1 * panels) * panel_bytes;
+    const u32 first_row = blockIdx.y * 64;
+    const u32 first_panel = blockIdx.x * 4;
     const u32 thread = threadIdx.x;
     const u32 line = thread >> 3;
-    const u32 v1 = thread & 7;
-    const u32 v2 = blockIdx.y * 64;
-    const u32 source_row = load1(sources + u64(v2 + line) * 4);
-    const u32 source_row_2 = load1(sources + u64(v2 + (line + 16)) * 4);
-    const u32 source_row_3 = load1(sources + u64(v2 + (line + 32)) * 4);
-    const u32 source_row_4 = load1(sources + u64(v2 + (line + 48)) * 4);
+    const u32 v2 = first_row + line;
+    const u32 v3 = thread & 7;
+    const u32 source_row = load1(sources + u64(v2) * 4);
+    const u32 source_row_2 = load1(sources + u64(v2 + 16) * 4);
+    const u32 source_row_3 = load1(sources + u64(v2 + 32) * 4);
+    const u32 source_row_4 = load1(sources + u64(v2 + 48) * 4);
     const u32 warp = thread >> 5;
-    const u32 v3 = blockIdx.x * 4 + warp;
-    char* panel = matrix + u64(imin(v3, panels - 1)) * panel_bytes;
+    const u32 v4 = first_panel + warp;
+    char* panel = matrix + u64(imin(v4, panels - 1)) * panel_bytes;
     const u32 tail = slabs - tail_slabs;
     if (int(tail) < 0) {
       admit_next();
@@ -214,41 +218,42 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 4; ++stage) {
       const u32 lane = thread & 31;
-      const u32 v4 = lane * 16;
+      const u32 v5 = lane * 16;
       const u32 bytes = int(stage) < int(slabs) ? 16u : 0;
-      const u32 v5 = warp * 2304 + v4 + stage * 17408;
-      char* v6 = panel + u64(v4) + u64(imin(stage, slabs - 1)) * 2304;
-      cp_async(v5, v6, bytes);
-      cp_async<512>(v5, v6 + 512, bytes);
-      cp_async<1024>(v5, v6 + 1024, bytes);
-      cp_async<1536>(v5, v6 + 1536, bytes);
+      const u32 v6 = warp * 2304 + v5 + stage * 17408;
+      char* v7 = panel + u64(v5) + u64(imin(stage, slabs - 1)) * 2304;
+      cp_async(v6, v7, bytes);
+      cp_async<512>(v6, v7 + 512, bytes);
+      cp_async<1024>(v6, v7 + 1024, bytes);
+      cp_async<1536>(v6, v7 + 1536, bytes);
       if (int(lane) < 16) {
-        cp_async<2048>(v5, v6 + 2048, bytes);
+        cp_async<2048>(v6, v7 + 2048, bytes);
       }
     }
     await_earlier();
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 4; ++stage) {
-      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v1 * 8;
-      const u32 v7 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v8 = stage * 17408 + 9216 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      const u32 v9 = inputs * 2;
-      const u64 v10 = u64(input) * 2;
-      cp_async(v8, x + u64(imax(source_row, 0)) * v9 + v10, 0 <= int(source_row) ? v7 : 0);
-      cp_async<2048>(v8, x + u64(imax(source_row_2, 0)) * v9 + v10, 0 <= int(source_row_2) ? v7 : 0);
-      cp_async<4096>(v8, x + u64(imax(source_row_3, 0)) * v9 + v10, 0 <= int(source_row_3) ? v7 : 0);
-      cp_async<6144>(v8, x + u64(imax(source_row_4, 0)) * v9 + v10, 0 <= int(source_row_4) ? v7 : 0);
+      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v3 * 8;
+      const u32 v8 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v9 = stage * 17408 + 9216 + (line * 128 + (v3 ^ (line & 7)) * 16);
+      const u32 v10 = inputs * 2;
+      const u64 v11 = u64(input) * 2;
+      cp_async(v9, x + u64(imax(source_row, 0)) * v10 + v11, 0 <= int(source_row) ? v8 : 0);
+      cp_async<2048>(v9, x + u64(imax(source_row_2, 0)) * v10 + v11, 0 <= int(source_row_2) ? v8 : 0);
+      cp_async<4096>(v9, x + u64(imax(source_row_3, 0)) * v10 + v11, 0 <= int(source_row_3) ? v8 : 0);
+      cp_async<6144>(v9, x + u64(imax(source_row_4, 0)) * v10 + v11, 0 <= int(source_row_4) ? v8 : 0);
       cp_async_commit();
     }
     #pragma unroll 1
     for (u32 line_2 = thread; int(line_2) < 64; line_2 += 128) {
-      const u32 v11 = load1(members + u64(v2 + line_2) * 4);
-      store_shared1<87040>(line_2 * 4, int(v11) < 0 ? rows : v11);
+      const u32 v12 = load1(members + u64(first_row + line_2) * 4);
+      const u32 target_row = int(v12) < 0 ? rows : v12;
+      store_shared1<87040>(line_2 * 4, target_row);
     }
     #pragma unroll 1
     for (u32 row = thread >> 2; int(row) < 64; row += 32) {
-      const u32 v12 = load1(sources + u64(v2 + row) * 4);
-      const u32 v13 = imax(v12, 0);
+      const u32 v13 = load1(sources + u64(first_row + row) * 4);
+      const u32 v14 = imax(v13, 0);
       float scale0;
       if ((flags & 8) != 0) {
         const u32 vectors = (inputs + 127) >> 7;
@@ -256,60 +261,60 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
         float total0 = 0.0f;
         #pragma unroll 1
         for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
-          char* squares_2 = x_squares + u64(imin(v13, rows - 1) * vectors) * 16;
-          const u32 v14 = vectors - 1;
-          u32 v15, v16, v17, v18;
-          load4(v15, v16, v17, v18, squares_2 + u64(imin(vector, v14)) * 16);
-          const float v19 = as_float(v17) + as_float(v18);
-          const float v20 = as_float(v15) + as_float(v16) + v19;
-          const u32 v21 = vector + 4;
-          u32 v22, v23, v24, v25;
-          load4(v22, v23, v24, v25, squares_2 + u64(imin(v21, v14)) * 16);
-          const float v26 = as_float(v24) + as_float(v25);
-          const float v27 = as_float(v22) + as_float(v23) + v26;
-          const float v28 = int(v21) < int(vectors) ? v27 : 0.0f;
-          const u32 v29 = vector + 8;
-          u32 v30, v31, v32, v33;
-          load4(v30, v31, v32, v33, squares_2 + u64(imin(v29, v14)) * 16);
-          const float v34 = as_float(v32) + as_float(v33);
-          const float v35 = as_float(v30) + as_float(v31) + v34;
-          const float v36 = int(v29) < int(vectors) ? v35 : 0.0f;
-          total0 = total0 + (int(vector) < int(vectors) ? v20 : 0.0f) + v28 + v36;
-          const u32 v37 = vector + 12;
-          u32 v38, v39, v40, v41;
-          load4(v38, v39, v40, v41, squares_2 + u64(imin(v37, v14)) * 16);
-          const float v42 = as_float(v40) + as_float(v41);
-          const float v43 = as_float(v38) + as_float(v39) + v42;
-          const u32 v44 = vector + 16;
-          u32 v45, v46, v47, v48;
-          load4(v45, v46, v47, v48, squares_2 + u64(imin(v44, v14)) * 16);
-          const float v49 = as_float(v47) + as_float(v48);
-          const float v50 = as_float(v45) + as_float(v46) + v49;
-          const float v51 = int(v44) < int(vectors) ? v50 : 0.0f;
-          const u32 v52 = vector + 20;
-          u32 v53, v54, v55, v56;
-          load4(v53, v54, v55, v56, squares_2 + u64(imin(v52, v14)) * 16);
-          const float v57 = as_float(v55) + as_float(v56);
-          const float v58 = as_float(v53) + as_float(v54) + v57;
-          const float v59 = int(v52) < int(vectors) ? v58 : 0.0f;
-          total0 = total0 + (int(v37) < int(vectors) ? v43 : 0.0f) + v51 + v59;
-          const u32 v60 = vector + 24;
-          u32 v61, v62, v63, v64;
-          load4(v61, v62, v63, v64, squares_2 + u64(imin(v60, v14)) * 16);
-          const float v65 = as_float(v63) + as_float(v64);
-          const float v66 = as_float(v61) + as_float(v62) + v65;
-          const u32 v67 = vector + 28;
-          u32 v68, v69, v70, v71;
-          load4(v68, v69, v70, v71, squares_2 + u64(imin(v67, v14)) * 16);
-          const float v72 = as_float(v70) + as_float(v71);
-          const float v73 = as_float(v68) + as_float(v69) + v72;
-          const float v74 = int(v67) < int(vectors) ? v73 : 0.0f;
-          total0 = total0 + (int(v60) < int(vectors) ? v66 : 0.0f) + v74;
+          char* squares_2 = x_squares + u64(imin(v14, rows - 1) * vectors) * 16;
+          const u32 v15 = vectors - 1;
+          u32 v16, v17, v18, v19;
+          load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
+          const float v20 = as_float(v18) + as_float(v19);
+          const float v21 = as_float(v16) + as_float(v17) + v20;
+          const u32 v22 = vector + 4;
+          u32 v23, v24, v25, v26;
+          load4(v23, v24, v25, v26, squares_2 + u64(imin(v22, v15)) * 16);
+          const float v27 = as_float(v25) + as_float(v26);
+          const float v28 = as_float(v23) + as_float(v24) + v27;
+          const float v29 = int(v22) < int(vectors) ? v28 : 0.0f;
+          const u32 v30 = vector + 8;
+          u32 v31, v32, v33, v34;
+          load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
+          const float v35 = as_float(v33) + as_float(v34);
+          const float v36 = as_float(v31) + as_float(v32) + v35;
+          const float v37 = int(v30) < int(vectors) ? v36 : 0.0f;
+          total0 = total0 + (int(vector) < int(vectors) ? v21 : 0.0f) + v29 + v37;
+          const u32 v38 = vector + 12;
+          u32 v39, v40, v41, v42;
+          load4(v39, v40, v41, v42, squares_2 + u64(imin(v38, v15)) * 16);
+          const float v43 = as_float(v41) + as_float(v42);
+          const float v44 = as_float(v39) + as_float(v40) + v43;
+          const u32 v45 = vector + 16;
+          u32 v46, v47, v48, v49;
+          load4(v46, v47, v48, v49, squares_2 + u64(imin(v45, v15)) * 16);
+          const float v50 = as_float(v48) + as_float(v49);
+          const float v51 = as_float(v46) + as_float(v47) + v50;
+          const float v52 = int(v45) < int(vectors) ? v51 : 0.0f;
+          const u32 v53 = vector + 20;
+          u32 v54, v55, v56, v57;
+          load4(v54, v55, v56, v57, squares_2 + u64(imin(v53, v15)) * 16);
+          const float v58 = as_float(v56) + as_float(v57);
+          const float v59 = as_float(v54) + as_float(v55) + v58;
+          const float v60 = int(v53) < int(vectors) ? v59 : 0.0f;
+          total0 = total0 + (int(v38) < int(vectors) ? v44 : 0.0f) + v52 + v60;
+          const u32 v61 = vector + 24;
+          u32 v62, v63, v64, v65;
+          load4(v62, v63, v64, v65, squares_2 + u64(imin(v61, v15)) * 16);
+          const float v66 = as_float(v64) + as_float(v65);
+          const float v67 = as_float(v62) + as_float(v63) + v66;
+          const u32 v68 = vector + 28;
+          u32 v69, v70, v71, v72;
+          load4(v69, v70, v71, v72, squares_2 + u64(imin(v68, v15)) * 16);
+          const float v73 = as_float(v71) + as_float(v72);
+          const float v74 = as_float(v69) + as_float(v70) + v73;
+          const float v75 = int(v68) < int(vectors) ? v74 : 0.0f;
+          total0 = total0 + (int(v61) < int(vectors) ? v67 : 0.0f) + v75;
         }
-        const u32 v75 = shfl_xor(as_int(total0), 1);
-        const float v76 = total0 + as_float(v75);
-        const u32 v77 = shfl_xor(as_int(v76), 2);
-        scale0 = inverse_sqrt((v76 + as_float(v77)) / float(int(inputs)) + eps);
+        const u32 v76 = shfl_xor(as_int(total0), 1);
+        const float v77 = total0 + as_float(v76);
+        const u32 v78 = shfl_xor(as_int(v77), 2);
+        scale0 = inverse_sqrt((v77 + as_float(v78)) / float(int(inputs)) + eps);
       } else {
         scale0 = 1.0f;
       }
@@ -340,11 +345,11 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
       // Wait until this slab has landed, and every warp has left the one before.
       cp_async_wait<3>();
       barrier();
-      const u32 v78 = warp * 2304;
-      const u32 v79 = v78 + full;
+      const u32 v79 = warp * 2304;
+      const u32 v80 = v79 + full;
       const u32 lane = thread & 31;
-      const u32 v80 = lane * 16;
-      const u32 w_at = v79 + v80;
+      const u32 v81 = lane * 16;
+      const u32 w_at = v80 + v81;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -354,14 +359,14 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v79 + (lane >> 1) * 16);
-      const u32 v81 = 9216 + full;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v80 + (lane >> 1) * 16);
+      const u32 v82 = 9216 + full;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v82 = t * 2;
-      const u32 v83 = g * 128;
-      const u32 v84 = g & 7;
-      const u32 x_at = v81 + (v83 + (v82 ^ v84) * 16);
+      const u32 v83 = t * 2;
+      const u32 v84 = g * 128;
+      const u32 v85 = g & 7;
+      const u32 x_at = v82 + (v84 + (v83 ^ v85) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
@@ -378,157 +383,157 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
       load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
       u32 x0_8, x1_8, x2_8, x3_8;
       load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-      const u32 v85 = slab + 4;
-      const bool v86 = int(v85) < int(slabs);
-      const u32 bytes = v86 ? 16u : 0;
-      const u32 v87 = v78 + v80 + spare;
-      char* v88 = panel + u64(v80) + u64(imin(v85, slabs - 1)) * 2304;
-      cp_async(v87, v88, bytes);
-      cp_async<512>(v87, v88 + 512, bytes);
-      cp_async<1024>(v87, v88 + 1024, bytes);
-      cp_async<1536>(v87, v88 + 1536, bytes);
+      const u32 v86 = slab + 4;
+      const bool v87 = int(v86) < int(slabs);
+      const u32 bytes = v87 ? 16u : 0;
+      const u32 v88 = v79 + v81 + spare;
+      char* v89 = panel + u64(v81) + u64(imin(v86, slabs - 1)) * 2304;
+      cp_async(v88, v89, bytes);
+      cp_async<512>(v88, v89 + 512, bytes);
+      cp_async<1024>(v88, v89 + 1024, bytes);
+      cp_async<1536>(v88, v89 + 1536, bytes);
       if (int(lane) < 16) {
-        cp_async<2048>(v87, v88 + 2048, bytes);
+        cp_async<2048>(v88, v89 + 2048, bytes);
       }
-      const u32 input = (v86 ? v85 : slabs) * 64 + v1 * 8;
-      const u32 v89 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v90 = spare + 9216 + (line * 128 + (v1 ^ (line & 7)) * 16);
-      const u32 v91 = inputs * 2;
-      const u64 v92 = u64(input) * 2;
-      cp_async(v90, x + u64(imax(source_row, 0)) * v91 + v92, 0 <= int(source_row) ? v89 : 0);
-      cp_async<2048>(v90, x + u64(imax(source_row_2, 0)) * v91 + v92, 0 <= int(source_row_2) ? v89 : 0);
-      cp_async<4096>(v90, x + u64(imax(source_row_3, 0)) * v91 + v92, 0 <= int(source_row_3) ? v89 : 0);
-      cp_async<6144>(v90, x + u64(imax(source_row_4, 0)) * v91 + v92, 0 <= int(source_row_4) ? v89 : 0);
+      const u32 input = (v87 ? v86 : slabs) * 64 + v3 * 8;
+      const u32 v90 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v91 = spare + 9216 + (line * 128 + (v3 ^ (line & 7)) * 16);
+      const u32 v92 = inputs * 2;
+      const u64 v93 = u64(input) * 2;
+      cp_async(v91, x + u64(imax(source_row, 0)) * v92 + v93, 0 <= int(source_row) ? v90 : 0);
+      cp_async<2048>(v91, x + u64(imax(source_row_2, 0)) * v92 + v93, 0 <= int(source_row_2) ? v90 : 0);
+      cp_async<4096>(v91, x + u64(imax(source_row_3, 0)) * v92 + v93, 0 <= int(source_row_3) ? v90 : 0);
+      cp_async<6144>(v91, x + u64(imax(source_row_4, 0)) * v92 + v93, 0 <= int(source_row_4) ? v90 : 0);
       cp_async_commit();
       const u32 scale = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v93 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v94 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v93);
-      const u32 v95 = fma_bf16(v94, scale, offset);
-      const u32 v96 = codes0 >> 8;
-      const u32 v97 = and_or(v96, 0x800080u, 0xc300c300u);
-      const u32 v98 = fma_bf16(and_or(v96, 0x7f007fu, 0x43004300u), 0x3f803f80u, v97);
-      const u32 v99 = fma_bf16(v98, scale, offset);
-      const u32 v100 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v101 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v100);
-      const u32 v102 = fma_bf16(v101, scale, offset);
-      const u32 v103 = codes1 >> 8;
-      const u32 v104 = and_or(v103, 0x800080u, 0xc300c300u);
-      const u32 v105 = fma_bf16(and_or(v103, 0x7f007fu, 0x43004300u), 0x3f803f80u, v104);
-      const u32 v106 = fma_bf16(v105, scale, offset);
+      const u32 v94 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v95 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v94);
+      const u32 v96 = fma_bf16(v95, scale, offset);
+      const u32 v97 = codes0 >> 8;
+      const u32 v98 = and_or(v97, 0x800080u, 0xc300c300u);
+      const u32 v99 = fma_bf16(and_or(v97, 0x7f007fu, 0x43004300u), 0x3f803f80u, v98);
+      const u32 v100 = fma_bf16(v99, scale, offset);
+      const u32 v101 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v102 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v101);
+      const u32 v103 = fma_bf16(v102, scale, offset);
+      const u32 v104 = codes1 >> 8;
+      const u32 v105 = and_or(v104, 0x800080u, 0xc300c300u);
+      const u32 v106 = fma_bf16(and_or(v104, 0x7f007fu, 0x43004300u), 0x3f803f80u, v105);
+      const u32 v107 = fma_bf16(v106, scale, offset);
       const u32 scale_2 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v107 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v108 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v107);
-      const u32 v109 = fma_bf16(v108, scale_2, offset_2);
-      const u32 v110 = codes2 >> 8;
-      const u32 v111 = and_or(v110, 0x800080u, 0xc300c300u);
-      const u32 v112 = fma_bf16(and_or(v110, 0x7f007fu, 0x43004300u), 0x3f803f80u, v111);
-      const u32 v113 = fma_bf16(v112, scale_2, offset_2);
-      const u32 v114 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v115 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v114);
-      const u32 v116 = fma_bf16(v115, scale_2, offset_2);
-      const u32 v117 = codes3 >> 8;
-      const u32 v118 = and_or(v117, 0x800080u, 0xc300c300u);
-      const u32 v119 = fma_bf16(and_or(v117, 0x7f007fu, 0x43004300u), 0x3f803f80u, v118);
-      const u32 v120 = fma_bf16(v119, scale_2, offset_2);
+      const u32 v108 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v109 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v108);
+      const u32 v110 = fma_bf16(v109, scale_2, offset_2);
+      const u32 v111 = codes2 >> 8;
+      const u32 v112 = and_or(v111, 0x800080u, 0xc300c300u);
+      const u32 v113 = fma_bf16(and_or(v111, 0x7f007fu, 0x43004300u), 0x3f803f80u, v112);
+      const u32 v114 = fma_bf16(v113, scale_2, offset_2);
+      const u32 v115 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v116 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v115);
+      const u32 v117 = fma_bf16(v116, scale_2, offset_2);
+      const u32 v118 = codes3 >> 8;
+      const u32 v119 = and_or(v118, 0x800080u, 0xc300c300u);
+      const u32 v120 = fma_bf16(and_or(v118, 0x7f007fu, 0x43004300u), 0x3f803f80u, v119);
+      const u32 v121 = fma_bf16(v120, scale_2, offset_2);
       const u32 scale_3 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v121 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v122 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v121);
-      const u32 v123 = fma_bf16(v122, scale_3, offset_3);
-      const u32 v124 = codes4 >> 8;
-      const u32 v125 = and_or(v124, 0x800080u, 0xc300c300u);
-      const u32 v126 = fma_bf16(and_or(v124, 0x7f007fu, 0x43004300u), 0x3f803f80u, v125);
-      const u32 v127 = fma_bf16(v126, scale_3, offset_3);
-      const u32 v128 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v129 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v128);
-      const u32 v130 = fma_bf16(v129, scale_3, offset_3);
-      const u32 v131 = codes5 >> 8;
-      const u32 v132 = and_or(v131, 0x800080u, 0xc300c300u);
-      const u32 v133 = fma_bf16(and_or(v131, 0x7f007fu, 0x43004300u), 0x3f803f80u, v132);
-      const u32 v134 = fma_bf16(v133, scale_3, offset_3);
+      const u32 v122 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v123 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v122);
+      const u32 v124 = fma_bf16(v123, scale_3, offset_3);
+      const u32 v125 = codes4 >> 8;
+      const u32 v126 = and_or(v125, 0x800080u, 0xc300c300u);
+      const u32 v127 = fma_bf16(and_or(v125, 0x7f007fu, 0x43004300u), 0x3f803f80u, v126);
+      const u32 v128 = fma_bf16(v127, scale_3, offset_3);
+      const u32 v129 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v130 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v129);
+      const u32 v131 = fma_bf16(v130, scale_3, offset_3);
+      const u32 v132 = codes5 >> 8;
+      const u32 v133 = and_or(v132, 0x800080u, 0xc300c300u);
+      const u32 v134 = fma_bf16(and_or(v132, 0x7f007fu, 0x43004300u), 0x3f803f80u, v133);
+      const u32 v135 = fma_bf16(v134, scale_3, offset_3);
       const u32 scale_4 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v135 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v136 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v135);
-      const u32 v137 = fma_bf16(v136, scale_4, offset_4);
-      const u32 v138 = codes6 >> 8;
-      const u32 v139 = and_or(v138, 0x800080u, 0xc300c300u);
-      const u32 v140 = fma_bf16(and_or(v138, 0x7f007fu, 0x43004300u), 0x3f803f80u, v139);
-      const u32 v141 = fma_bf16(v140, scale_4, offset_4);
-      const u32 v142 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v143 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v142);
-      const u32 v144 = fma_bf16(v143, scale_4, offset_4);
-      const u32 v145 = codes7 >> 8;
-      const u32 v146 = and_or(v145, 0x800080u, 0xc300c300u);
-      const u32 v147 = fma_bf16(and_or(v145, 0x7f007fu, 0x43004300u), 0x3f803f80u, v146);
-      const u32 v148 = fma_bf16(v147, scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v95, v109, v99, v113, x0, x1, sum000_0, sum000_1, sum000_2,
+      const u32 v136 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v137 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v136);
+      const u32 v138 = fma_bf16(v137, scale_4, offset_4);
+      const u32 v139 = codes6 >> 8;
+      const u32 v140 = and_or(v139, 0x800080u, 0xc300c300u);
+      const u32 v141 = fma_bf16(and_or(v139, 0x7f007fu, 0x43004300u), 0x3f803f80u, v140);
+      const u32 v142 = fma_bf16(v141, scale_4, offset_4);
+      const u32 v143 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v144 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v143);
+      const u32 v145 = fma_bf16(v144, scale_4, offset_4);
+      const u32 v146 = codes7 >> 8;
+      const u32 v147 = and_or(v146, 0x800080u, 0xc300c300u);
+      const u32 v148 = fma_bf16(and_or(v146, 0x7f007fu, 0x43004300u), 0x3f803f80u, v147);
+      const u32 v149 = fma_bf16(v148, scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v96, v110, v100, v114, x0, x1, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v123, v137, v127, v141, x0, x1, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v124, v138, v128, v142, x0, x1, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v95, v109, v99, v113, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v96, v110, v100, v114, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
           sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v123, v137, v127, v141, x0_2, x1_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v124, v138, v128, v142, x0_2, x1_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v95, v109, v99, v113, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
+      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v96, v110, v100, v114, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
           sum020_3);
-      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v123, v137, v127, v141, x0_3, x1_3, sum021_0, sum021_1,
+      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v124, v138, v128, v142, x0_3, x1_3, sum021_0, sum021_1,
           sum021_2, sum021_3);
-      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v95, v109, v99, v113, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
+      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v96, v110, v100, v114, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
           sum030_3);
-      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v123, v137, v127, v141, x0_4, x1_4, sum031_0, sum031_1,
+      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v124, v138, v128, v142, x0_4, x1_4, sum031_0, sum031_1,
           sum031_2, sum031_3);
-      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v95, v109, v99, v113, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
+      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v96, v110, v100, v114, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
           sum040_3);
-      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v123, v137, v127, v141, x0_5, x1_5, sum041_0, sum041_1,
+      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v124, v138, v128, v142, x0_5, x1_5, sum041_0, sum041_1,
           sum041_2, sum041_3);
-      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v95, v109, v99, v113, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
+      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v96, v110, v100, v114, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
           sum050_3);
-      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v123, v137, v127, v141, x0_6, x1_6, sum051_0, sum051_1,
+      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v124, v138, v128, v142, x0_6, x1_6, sum051_0, sum051_1,
           sum051_2, sum051_3);
-      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v95, v109, v99, v113, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
+      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v96, v110, v100, v114, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
           sum060_3);
-      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v123, v137, v127, v141, x0_7, x1_7, sum061_0, sum061_1,
+      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v124, v138, v128, v142, x0_7, x1_7, sum061_0, sum061_1,
           sum061_2, sum061_3);
-      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v95, v109, v99, v113, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
+      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v96, v110, v100, v114, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
           sum070_3);
-      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v123, v137, v127, v141, x0_8, x1_8, sum071_0, sum071_1,
+      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v124, v138, v128, v142, x0_8, x1_8, sum071_0, sum071_1,
           sum071_2, sum071_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v102, v116, v106, v120, x2, x3, sum000_0, sum000_1, sum000_2,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v103, v117, v107, v121, x2, x3, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v130, v144, v134, v148, x2, x3, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v131, v145, v135, v149, x2, x3, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v102, v116, v106, v120, x2_2, x3_2, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v103, v117, v107, v121, x2_2, x3_2, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v130, v144, v134, v148, x2_2, x3_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v131, v145, v135, v149, x2_2, x3_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v102, v116, v106, v120, x2_3, x3_3, sum020_0, sum020_1,
+      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v103, v117, v107, v121, x2_3, x3_3, sum020_0, sum020_1,
           sum020_2, sum020_3);
-      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v130, v144, v134, v148, x2_3, x3_3, sum021_0, sum021_1,
+      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v131, v145, v135, v149, x2_3, x3_3, sum021_0, sum021_1,
           sum021_2, sum021_3);
-      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v102, v116, v106, v120, x2_4, x3_4, sum030_0, sum030_1,
+      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v103, v117, v107, v121, x2_4, x3_4, sum030_0, sum030_1,
           sum030_2, sum030_3);
-      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v130, v144, v134, v148, x2_4, x3_4, sum031_0, sum031_1,
+      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v131, v145, v135, v149, x2_4, x3_4, sum031_0, sum031_1,
           sum031_2, sum031_3);
-      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v102, v116, v106, v120, x2_5, x3_5, sum040_0, sum040_1,
+      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v103, v117, v107, v121, x2_5, x3_5, sum040_0, sum040_1,
           sum040_2, sum040_3);
-      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v130, v144, v134, v148, x2_5, x3_5, sum041_0, sum041_1,
+      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v131, v145, v135, v149, x2_5, x3_5, sum041_0, sum041_1,
           sum041_2, sum041_3);
-      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v102, v116, v106, v120, x2_6, x3_6, sum050_0, sum050_1,
+      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v103, v117, v107, v121, x2_6, x3_6, sum050_0, sum050_1,
           sum050_2, sum050_3);
-      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v130, v144, v134, v148, x2_6, x3_6, sum051_0, sum051_1,
+      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v131, v145, v135, v149, x2_6, x3_6, sum051_0, sum051_1,
           sum051_2, sum051_3);
-      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v102, v116, v106, v120, x2_7, x3_7, sum060_0, sum060_1,
+      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v103, v117, v107, v121, x2_7, x3_7, sum060_0, sum060_1,
           sum060_2, sum060_3);
-      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v130, v144, v134, v148, x2_7, x3_7, sum061_0, sum061_1,
+      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v131, v145, v135, v149, x2_7, x3_7, sum061_0, sum061_1,
           sum061_2, sum061_3);
-      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v102, v116, v106, v120, x2_8, x3_8, sum070_0, sum070_1,
+      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v103, v117, v107, v121, x2_8, x3_8, sum070_0, sum070_1,
           sum070_2, sum070_3);
-      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v130, v144, v134, v148, x2_8, x3_8, sum071_0, sum071_1,
+      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v131, v145, v135, v149, x2_8, x3_8, sum071_0, sum071_1,
           sum071_2, sum071_3);
-      const u32 x_at_2 = v81 + (v83 + ((v82 + 1) ^ v84) * 16);
+      const u32 x_at_2 = v82 + (v84 + ((v83 + 1) ^ v85) * 16);
       u32 x0_9, x1_9, x2_9, x3_9;
       load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
       u32 x0_10, x1_10, x2_10, x3_10;
@@ -545,208 +550,208 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
       load_shared4<6144>(x0_15, x1_15, x2_15, x3_15, x_at_2);
       u32 x0_16, x1_16, x2_16, x3_16;
       load_shared4<7168>(x0_16, x1_16, x2_16, x3_16, x_at_2);
-      const u32 v149 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v150 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v149);
-      const u32 v151 = fma_bf16(v150, scale, offset);
-      const u32 v152 = codes8 >> 8;
-      const u32 v153 = and_or(v152, 0x800080u, 0xc300c300u);
-      const u32 v154 = fma_bf16(and_or(v152, 0x7f007fu, 0x43004300u), 0x3f803f80u, v153);
-      const u32 v155 = fma_bf16(v154, scale, offset);
-      const u32 v156 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v157 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v156);
-      const u32 v158 = fma_bf16(v157, scale, offset);
-      const u32 v159 = codes9 >> 8;
-      const u32 v160 = and_or(v159, 0x800080u, 0xc300c300u);
-      const u32 v161 = fma_bf16(and_or(v159, 0x7f007fu, 0x43004300u), 0x3f803f80u, v160);
-      const u32 v162 = fma_bf16(v161, scale, offset);
-      const u32 v163 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v164 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v163);
-      const u32 v165 = fma_bf16(v164, scale_2, offset_2);
-      const u32 v166 = codes10 >> 8;
-      const u32 v167 = and_or(v166, 0x800080u, 0xc300c300u);
-      const u32 v168 = fma_bf16(and_or(v166, 0x7f007fu, 0x43004300u), 0x3f803f80u, v167);
-      const u32 v169 = fma_bf16(v168, scale_2, offset_2);
-      const u32 v170 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v171 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v170);
-      const u32 v172 = fma_bf16(v171, scale_2, offset_2);
-      const u32 v173 = codes11 >> 8;
-      const u32 v174 = and_or(v173, 0x800080u, 0xc300c300u);
-      const u32 v175 = fma_bf16(and_or(v173, 0x7f007fu, 0x43004300u), 0x3f803f80u, v174);
-      const u32 v176 = fma_bf16(v175, scale_2, offset_2);
-      const u32 v177 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v178 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v177);
-      const u32 v179 = fma_bf16(v178, scale_3, offset_3);
-      const u32 v180 = codes12 >> 8;
-      const u32 v181 = and_or(v180, 0x800080u, 0xc300c300u);
-      const u32 v182 = fma_bf16(and_or(v180, 0x7f007fu, 0x43004300u), 0x3f803f80u, v181);
-      const u32 v183 = fma_bf16(v182, scale_3, offset_3);
-      const u32 v184 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v185 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v184);
-      const u32 v186 = fma_bf16(v185, scale_3, offset_3);
-      const u32 v187 = codes13 >> 8;
-      const u32 v188 = and_or(v187, 0x800080u, 0xc300c300u);
-      const u32 v189 = fma_bf16(and_or(v187, 0x7f007fu, 0x43004300u), 0x3f803f80u, v188);
-      const u32 v190 = fma_bf16(v189, scale_3, offset_3);
-      const u32 v191 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v192 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v191);
-      const u32 v193 = fma_bf16(v192, scale_4, offset_4);
-      const u32 v194 = codes14 >> 8;
-      const u32 v195 = and_or(v194, 0x800080u, 0xc300c300u);
-      const u32 v196 = fma_bf16(and_or(v194, 0x7f007fu, 0x43004300u), 0x3f803f80u, v195);
-      const u32 v197 = fma_bf16(v196, scale_4, offset_4);
-      const u32 v198 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v199 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v198);
-      const u32 v200 = fma_bf16(v199, scale_4, offset_4);
-      const u32 v201 = codes15 >> 8;
-      const u32 v202 = and_or(v201, 0x800080u, 0xc300c300u);
-      const u32 v203 = fma_bf16(and_or(v201, 0x7f007fu, 0x43004300u), 0x3f803f80u, v202);
-      const u32 v204 = fma_bf16(v203, scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v151, v165, v155, v169, x0_9, x1_9, sum000_0, sum000_1,
+      const u32 v150 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v151 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v150);
+      const u32 v152 = fma_bf16(v151, scale, offset);
+      const u32 v153 = codes8 >> 8;
+      const u32 v154 = and_or(v153, 0x800080u, 0xc300c300u);
+      const u32 v155 = fma_bf16(and_or(v153, 0x7f007fu, 0x43004300u), 0x3f803f80u, v154);
+      const u32 v156 = fma_bf16(v155, scale, offset);
+      const u32 v157 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v158 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v157);
+      const u32 v159 = fma_bf16(v158, scale, offset);
+      const u32 v160 = codes9 >> 8;
+      const u32 v161 = and_or(v160, 0x800080u, 0xc300c300u);
+      const u32 v162 = fma_bf16(and_or(v160, 0x7f007fu, 0x43004300u), 0x3f803f80u, v161);
+      const u32 v163 = fma_bf16(v162, scale, offset);
+      const u32 v164 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v165 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v164);
+      const u32 v166 = fma_bf16(v165, scale_2, offset_2);
+      const u32 v167 = codes10 >> 8;
+      const u32 v168 = and_or(v167, 0x800080u, 0xc300c300u);
+      const u32 v169 = fma_bf16(and_or(v167, 0x7f007fu, 0x43004300u), 0x3f803f80u, v168);
+      const u32 v170 = fma_bf16(v169, scale_2, offset_2);
+      const u32 v171 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v172 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v171);
+      const u32 v173 = fma_bf16(v172, scale_2, offset_2);
+      const u32 v174 = codes11 >> 8;
+      const u32 v175 = and_or(v174, 0x800080u, 0xc300c300u);
+      const u32 v176 = fma_bf16(and_or(v174, 0x7f007fu, 0x43004300u), 0x3f803f80u, v175);
+      const u32 v177 = fma_bf16(v176, scale_2, offset_2);
+      const u32 v178 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v179 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v178);
+      const u32 v180 = fma_bf16(v179, scale_3, offset_3);
+      const u32 v181 = codes12 >> 8;
+      const u32 v182 = and_or(v181, 0x800080u, 0xc300c300u);
+      const u32 v183 = fma_bf16(and_or(v181, 0x7f007fu, 0x43004300u), 0x3f803f80u, v182);
+      const u32 v184 = fma_bf16(v183, scale_3, offset_3);
+      const u32 v185 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v186 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v185);
+      const u32 v187 = fma_bf16(v186, scale_3, offset_3);
+      const u32 v188 = codes13 >> 8;
+      const u32 v189 = and_or(v188, 0x800080u, 0xc300c300u);
+      const u32 v190 = fma_bf16(and_or(v188, 0x7f007fu, 0x43004300u), 0x3f803f80u, v189);
+      const u32 v191 = fma_bf16(v190, scale_3, offset_3);
+      const u32 v192 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v193 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v192);
+      const u32 v194 = fma_bf16(v193, scale_4, offset_4);
+      const u32 v195 = codes14 >> 8;
+      const u32 v196 = and_or(v195, 0x800080u, 0xc300c300u);
+      const u32 v197 = fma_bf16(and_or(v195, 0x7f007fu, 0x43004300u), 0x3f803f80u, v196);
+      const u32 v198 = fma_bf16(v197, scale_4, offset_4);
+      const u32 v199 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v200 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v199);
+      const u32 v201 = fma_bf16(v200, scale_4, offset_4);
+      const u32 v202 = codes15 >> 8;
+      const u32 v203 = and_or(v202, 0x800080u, 0xc300c300u);
+      const u32 v204 = fma_bf16(and_or(v202, 0x7f007fu, 0x43004300u), 0x3f803f80u, v203);
+      const u32 v205 = fma_bf16(v204, scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v152, v166, v156, v170, x0_9, x1_9, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v179, v193, v183, v197, x0_9, x1_9, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v180, v194, v184, v198, x0_9, x1_9, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v151, v165, v155, v169, x0_10, x1_10, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v152, v166, v156, v170, x0_10, x1_10, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v179, v193, v183, v197, x0_10, x1_10, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v180, v194, v184, v198, x0_10, x1_10, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v151, v165, v155, v169, x0_11, x1_11, sum020_0, sum020_1,
+      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v152, v166, v156, v170, x0_11, x1_11, sum020_0, sum020_1,
           sum020_2, sum020_3);
-      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v179, v193, v183, v197, x0_11, x1_11, sum021_0, sum021_1,
+      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v180, v194, v184, v198, x0_11, x1_11, sum021_0, sum021_1,
           sum021_2, sum021_3);
-      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v151, v165, v155, v169, x0_12, x1_12, sum030_0, sum030_1,
+      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v152, v166, v156, v170, x0_12, x1_12, sum030_0, sum030_1,
           sum030_2, sum030_3);
-      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v179, v193, v183, v197, x0_12, x1_12, sum031_0, sum031_1,
+      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v180, v194, v184, v198, x0_12, x1_12, sum031_0, sum031_1,
           sum031_2, sum031_3);
-      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v151, v165, v155, v169, x0_13, x1_13, sum040_0, sum040_1,
+      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v152, v166, v156, v170, x0_13, x1_13, sum040_0, sum040_1,
           sum040_2, sum040_3);
-      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v179, v193, v183, v197, x0_13, x1_13, sum041_0, sum041_1,
+      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v180, v194, v184, v198, x0_13, x1_13, sum041_0, sum041_1,
           sum041_2, sum041_3);
-      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v151, v165, v155, v169, x0_14, x1_14, sum050_0, sum050_1,
+      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v152, v166, v156, v170, x0_14, x1_14, sum050_0, sum050_1,
           sum050_2, sum050_3);
-      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v179, v193, v183, v197, x0_14, x1_14, sum051_0, sum051_1,
+      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v180, v194, v184, v198, x0_14, x1_14, sum051_0, sum051_1,
           sum051_2, sum051_3);
-      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v151, v165, v155, v169, x0_15, x1_15, sum060_0, sum060_1,
+      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v152, v166, v156, v170, x0_15, x1_15, sum060_0, sum060_1,
           sum060_2, sum060_3);
-      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v179, v193, v183, v197, x0_15, x1_15, sum061_0, sum061_1,
+      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v180, v194, v184, v198, x0_15, x1_15, sum061_0, sum061_1,
           sum061_2, sum061_3);
-      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v151, v165, v155, v169, x0_16, x1_16, sum070_0, sum070_1,
+      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v152, v166, v156, v170, x0_16, x1_16, sum070_0, sum070_1,
           sum070_2, sum070_3);
-      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v179, v193, v183, v197, x0_16, x1_16, sum071_0, sum071_1,
+      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v180, v194, v184, v198, x0_16, x1_16, sum071_0, sum071_1,
           sum071_2, sum071_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v158, v172, v162, v176, x2_9, x3_9, sum000_0, sum000_1,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v159, v173, v163, v177, x2_9, x3_9, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v186, v200, v190, v204, x2_9, x3_9, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v187, v201, v191, v205, x2_9, x3_9, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v158, v172, v162, v176, x2_10, x3_10, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v159, v173, v163, v177, x2_10, x3_10, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v186, v200, v190, v204, x2_10, x3_10, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v187, v201, v191, v205, x2_10, x3_10, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v158, v172, v162, v176, x2_11, x3_11, sum020_0, sum020_1,
+      mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v159, v173, v163, v177, x2_11, x3_11, sum020_0, sum020_1,
           sum020_2, sum020_3);
-      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v186, v200, v190, v204, x2_11, x3_11, sum021_0, sum021_1,
+      mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v187, v201, v191, v205, x2_11, x3_11, sum021_0, sum021_1,
           sum021_2, sum021_3);
-      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v158, v172, v162, v176, x2_12, x3_12, sum030_0, sum030_1,
+      mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v159, v173, v163, v177, x2_12, x3_12, sum030_0, sum030_1,
           sum030_2, sum030_3);
-      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v186, v200, v190, v204, x2_12, x3_12, sum031_0, sum031_1,
+      mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v187, v201, v191, v205, x2_12, x3_12, sum031_0, sum031_1,
           sum031_2, sum031_3);
-      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v158, v172, v162, v176, x2_13, x3_13, sum040_0, sum040_1,
+      mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v159, v173, v163, v177, x2_13, x3_13, sum040_0, sum040_1,
           sum040_2, sum040_3);
-      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v186, v200, v190, v204, x2_13, x3_13, sum041_0, sum041_1,
+      mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v187, v201, v191, v205, x2_13, x3_13, sum041_0, sum041_1,
           sum041_2, sum041_3);
-      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v158, v172, v162, v176, x2_14, x3_14, sum050_0, sum050_1,
+      mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v159, v173, v163, v177, x2_14, x3_14, sum050_0, sum050_1,
           sum050_2, sum050_3);
-      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v186, v200, v190, v204, x2_14, x3_14, sum051_0, sum051_1,
+      mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v187, v201, v191, v205, x2_14, x3_14, sum051_0, sum051_1,
           sum051_2, sum051_3);
-      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v158, v172, v162, v176, x2_15, x3_15, sum060_0, sum060_1,
+      mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v159, v173, v163, v177, x2_15, x3_15, sum060_0, sum060_1,
           sum060_2, sum060_3);
-      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v186, v200, v190, v204, x2_15, x3_15, sum061_0, sum061_1,
+      mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v187, v201, v191, v205, x2_15, x3_15, sum061_0, sum061_1,
           sum061_2, sum061_3);
-      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v158, v172, v162, v176, x2_16, x3_16, sum070_0, sum070_1,
+      mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v159, v173, v163, v177, x2_16, x3_16, sum070_0, sum070_1,
           sum070_2, sum070_3);
-      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v186, v200, v190, v204, x2_16, x3_16, sum071_0, sum071_1,
+      mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v187, v201, v191, v205, x2_16, x3_16, sum071_0, sum071_1,
           sum071_2, sum071_3);
-      const u32 v205 = full + 17408;
-      const u32 v206 = int(v205) < 87040 ? v205 : 0;
+      const u32 v206 = full + 17408;
+      const u32 v207 = int(v206) < 87040 ? v206 : 0;
       spare = full;
-      full = v206;
+      full = v207;
     }
     cp_async_wait();
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 output = v3 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+    const u32 output = v4 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
     #pragma unroll 1
     for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
       const u32 t = lane & 3;
-      const u32 v207 = t * 2;
-      const u32 v208 = (rows_2 + v207) * 4;
-      const u32 row = load_shared1<87040>(v208);
-      const u32 v209 = load_shared1<87296>(v208);
-      const u32 v210 = (rows_2 + (v207 + 1)) * 4;
-      const u32 row_2 = load_shared1<87040>(v210);
-      const u32 v211 = load_shared1<87296>(v210);
-      const u32 v212 = (rows_2 + (v207 + 8)) * 4;
-      const u32 row_3 = load_shared1<87040>(v212);
-      const u32 v213 = load_shared1<87296>(v212);
-      const u32 v214 = (rows_2 + (v207 + 9)) * 4;
-      const u32 row_4 = load_shared1<87040>(v214);
-      const u32 v215 = load_shared1<87296>(v214);
+      const u32 v208 = t * 2;
+      const u32 v209 = rows_2 + v208;
+      const u32 row = load_shared1<87040>((first_row + v209 - first_row) * 4);
+      const u32 v210 = load_shared1<87296>(v209 * 4);
+      const u32 v211 = rows_2 + (v208 + 1);
+      const u32 row_2 = load_shared1<87040>((first_row + v211 - first_row) * 4);
+      const u32 v212 = load_shared1<87296>(v211 * 4);
+      const u32 v213 = rows_2 + (v208 + 8);
+      const u32 row_3 = load_shared1<87040>((first_row + v213 - first_row) * 4);
+      const u32 v214 = load_shared1<87296>(v213 * 4);
+      const u32 v215 = rows_2 + (v208 + 9);
+      const u32 row_4 = load_shared1<87040>((first_row + v215 - first_row) * 4);
+      const u32 v216 = load_shared1<87296>(v215 * 4);
       const u32 column = imin(output, outputs - 4);
-      const u64 v216 = u64(column) * 4;
-      char* v217 = bias + v216;
+      const u64 v217 = u64(column) * 4;
+      char* v218 = bias + v217;
       float bias0, bias1, bias2, bias3;
       if ((flags & 4) != 0) {
-        u32 v218, v219, v220, v221;
-        load4(v218, v219, v220, v221, v217);
-        bias0 = as_float(v218);
-        bias1 = as_float(v219);
-        bias2 = as_float(v220);
-        bias3 = as_float(v221);
+        u32 v219, v220, v221, v222;
+        load4(v219, v220, v221, v222, v218);
+        bias0 = as_float(v219);
+        bias1 = as_float(v220);
+        bias2 = as_float(v221);
+        bias3 = as_float(v222);
       } else {
         bias0 = 0.0f;
         bias1 = 0.0f;
         bias2 = 0.0f;
         bias3 = 0.0f;
       }
-      const bool v222 = (flags & 16) != 0;
-      char* v223 = gains + v216;
+      const bool v223 = (flags & 16) != 0;
+      char* v224 = gains + v217;
       float gain0, gain1, gain2, gain3;
-      if (v222) {
-        u32 v224, v225, v226, v227;
-        load4(v224, v225, v226, v227, v223);
-        gain0 = as_float(v224);
-        gain1 = as_float(v225);
-        gain2 = as_float(v226);
-        gain3 = as_float(v227);
+      if (v223) {
+        u32 v225, v226, v227, v228;
+        load4(v225, v226, v227, v228, v224);
+        gain0 = as_float(v225);
+        gain1 = as_float(v226);
+        gain2 = as_float(v227);
+        gain3 = as_float(v228);
       } else {
         gain0 = 0.0f;
         gain1 = 0.0f;
         gain2 = 0.0f;
         gain3 = 0.0f;
       }
-      const u32 v228 = outputs * 4;
-      const u64 v229 = u64(row) * v228;
-      const u64 v230 = u64(output) * 4;
-      char* v231 = addend + v229 + v230;
-      const u64 v232 = u64(row_2) * v228;
-      char* v233 = addend + v232 + v230;
-      const u64 v234 = u64(row_3) * v228;
-      char* v235 = addend + v234 + v230;
-      const u64 v236 = u64(row_4) * v228;
-      char* v237 = addend + v236 + v230;
-      const bool v238 = (flags & 1) != 0;
-      const bool v239 = int(output) < int(outputs);
-      const bool v240 = int(row) < int(rows) && v239;
-      const bool v241 = int(row_2) < int(rows) && v239;
-      const bool v242 = int(row_3) < int(rows) && v239;
-      const bool v243 = int(row_4) < int(rows) && v239;
+      const u32 v229 = outputs * 4;
+      const u64 v230 = u64(row) * v229;
+      const u64 v231 = u64(output) * 4;
+      char* v232 = addend + v230 + v231;
+      const u64 v233 = u64(row_2) * v229;
+      char* v234 = addend + v233 + v231;
+      const u64 v235 = u64(row_3) * v229;
+      char* v236 = addend + v235 + v231;
+      const u64 v237 = u64(row_4) * v229;
+      char* v238 = addend + v237 + v231;
+      const bool v239 = (flags & 1) != 0;
+      const bool v240 = int(output) < int(outputs);
+      const bool v241 = int(row) < int(rows) && v240;
+      const bool v242 = int(row_2) < int(rows) && v240;
+      const bool v243 = int(row_3) < int(rows) && v240;
+      const bool v244 = int(row_4) < int(rows) && v240;
       float earlier0, earlier1, earlier2, earlier3;
-      if (v240 && v238) {
-        u32 v244, v245, v246, v247;
-        load4(v244, v245, v246, v247, v231);
-        earlier0 = as_float(v244);
-        earlier1 = as_float(v245);
-        earlier2 = as_float(v246);
-        earlier3 = as_float(v247);
+      if (v241 && v239) {
+        u32 v245, v246, v247, v248;
+        load4(v245, v246, v247, v248, v232);
+        earlier0 = as_float(v245);
+        earlier1 = as_float(v246);
+        earlier2 = as_float(v247);
+        earlier3 = as_float(v248);
       } else {
         earlier0 = 0.0f;
         earlier1 = 0.0f;
@@ -754,13 +759,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
         earlier3 = 0.0f;
       }
       float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-      if (v241 && v238) {
-        u32 v248, v249, v250, v251;
-        load4(v248, v249, v250, v251, v233);
-        earlier0_2 = as_float(v248);
-        earlier1_2 = as_float(v249);
-        earlier2_2 = as_float(v250);
-        earlier3_2 = as_float(v251);
+      if (v242 && v239) {
+        u32 v249, v250, v251, v252;
+        load4(v249, v250, v251, v252, v234);
+        earlier0_2 = as_float(v249);
+        earlier1_2 = as_float(v250);
+        earlier2_2 = as_float(v251);
+        earlier3_2 = as_float(v252);
       } else {
         earlier0_2 = 0.0f;
         earlier1_2 = 0.0f;
@@ -768,13 +773,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
         earlier3_2 = 0.0f;
       }
       float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-      if (v242 && v238) {
-        u32 v252, v253, v254, v255;
-        load4(v252, v253, v254, v255, v235);
-        earlier0_3 = as_float(v252);
-        earlier1_3 = as_float(v253);
-        earlier2_3 = as_float(v254);
-        earlier3_3 = as_float(v255);
+      if (v243 && v239) {
+        u32 v253, v254, v255, v256;
+        load4(v253, v254, v255, v256, v236);
+        earlier0_3 = as_float(v253);
+        earlier1_3 = as_float(v254);
+        earlier2_3 = as_float(v255);
+        earlier3_3 = as_float(v256);
       } else {
         earlier0_3 = 0.0f;
         earlier1_3 = 0.0f;
@@ -782,171 +787,171 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
         earlier3_3 = 0.0f;
       }
       float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-      if (v243 && v238) {
-        u32 v256, v257, v258, v259;
-        load4(v256, v257, v258, v259, v237);
-        earlier0_4 = as_float(v256);
-        earlier1_4 = as_float(v257);
-        earlier2_4 = as_float(v258);
-        earlier3_4 = as_float(v259);
+      if (v244 && v239) {
+        u32 v257, v258, v259, v260;
+        load4(v257, v258, v259, v260, v238);
+        earlier0_4 = as_float(v257);
+        earlier1_4 = as_float(v258);
+        earlier2_4 = as_float(v259);
+        earlier3_4 = as_float(v260);
       } else {
         earlier0_4 = 0.0f;
         earlier1_4 = 0.0f;
         earlier2_4 = 0.0f;
         earlier3_4 = 0.0f;
       }
-      const float y = fmaf(sum000_0, as_float(v209), bias0) + earlier0;
-      const float y_2 = fmaf(sum000_2, as_float(v209), bias1) + earlier1;
-      const float y_3 = fmaf(sum001_0, as_float(v209), bias2) + earlier2;
-      const float y_4 = fmaf(sum001_2, as_float(v209), bias3) + earlier3;
-      const float y_5 = fmaf(sum000_1, as_float(v211), bias0) + earlier0_2;
-      const float y_6 = fmaf(sum000_3, as_float(v211), bias1) + earlier1_2;
-      const float y_7 = fmaf(sum001_1, as_float(v211), bias2) + earlier2_2;
-      const float y_8 = fmaf(sum001_3, as_float(v211), bias3) + earlier3_2;
-      const float y_9 = fmaf(sum010_0, as_float(v213), bias0) + earlier0_3;
-      const float y_10 = fmaf(sum010_2, as_float(v213), bias1) + earlier1_3;
-      const float y_11 = fmaf(sum011_0, as_float(v213), bias2) + earlier2_3;
-      const float y_12 = fmaf(sum011_2, as_float(v213), bias3) + earlier3_3;
-      const float y_13 = fmaf(sum010_1, as_float(v215), bias0) + earlier0_4;
-      const float y_14 = fmaf(sum010_3, as_float(v215), bias1) + earlier1_4;
-      const float y_15 = fmaf(sum011_1, as_float(v215), bias2) + earlier2_4;
-      const float y_16 = fmaf(sum011_3, as_float(v215), bias3) + earlier3_4;
+      const float y = fmaf(sum000_0, as_float(v210), bias0) + earlier0;
+      const float y_2 = fmaf(sum000_2, as_float(v210), bias1) + earlier1;
+      const float y_3 = fmaf(sum001_0, as_float(v210), bias2) + earlier2;
+      const float y_4 = fmaf(sum001_2, as_float(v210), bias3) + earlier3;
+      const float y_5 = fmaf(sum000_1, as_float(v212), bias0) + earlier0_2;
+      const float y_6 = fmaf(sum000_3, as_float(v212), bias1) + earlier1_2;
+      const float y_7 = fmaf(sum001_1, as_float(v212), bias2) + earlier2_2;
+      const float y_8 = fmaf(sum001_3, as_float(v212), bias3) + earlier3_2;
+      const float y_9 = fmaf(sum010_0, as_float(v214), bias0) + earlier0_3;
+      const float y_10 = fmaf(sum010_2, as_float(v214), bias1) + earlier1_3;
+      const float y_11 = fmaf(sum011_0, as_float(v214), bias2) + earlier2_3;
+      const float y_12 = fmaf(sum011_2, as_float(v214), bias3) + earlier3_3;
+      const float y_13 = fmaf(sum010_1, as_float(v216), bias0) + earlier0_4;
+      const float y_14 = fmaf(sum010_3, as_float(v216), bias1) + earlier1_4;
+      const float y_15 = fmaf(sum011_1, as_float(v216), bias2) + earlier2_4;
+      const float y_16 = fmaf(sum011_3, as_float(v216), bias3) + earlier3_4;
       if ((flags & 2) != 0) {
-        const bool v260 = (flags & 64) != 0;
-        const float v261 = v260 ? -2.3022082f : -1.442695f;
-        const float v262 = v260 ? -0.10294324f : 0.0f;
-        const float v263 = rcp(ex2(fmaf(y * v262, y, v261) * y) + 1.0f);
-        const float activated = y * v263;
-        const float v264 = rcp(ex2(fmaf(y_3 * v262, y_3, v261) * y_3) + 1.0f);
-        const float activated_2 = y_3 * v264;
-        const u32 v265 = pack_bf16(activated * y_2, activated_2 * y_4);
-        const u64 v266 = u64(output);
-        char* v267 = out + u64(row) * outputs + v266;
-        if (v240) {
-          store1(v267, v265);
-        }
-        const float v268 = rcp(ex2(fmaf(y_5 * v262, y_5, v261) * y_5) + 1.0f);
-        const float activated_3 = y_5 * v268;
-        const float v269 = rcp(ex2(fmaf(y_7 * v262, y_7, v261) * y_7) + 1.0f);
-        const float activated_4 = y_7 * v269;
-        const u32 v270 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-        char* v271 = out + u64(row_2) * outputs + v266;
+        const bool v261 = (flags & 64) != 0;
+        const float v262 = v261 ? -2.3022082f : -1.442695f;
+        const float v263 = v261 ? -0.10294324f : 0.0f;
+        const float v264 = rcp(ex2(fmaf(y * v263, y, v262) * y) + 1.0f);
+        const float activated = y * v264;
+        const float v265 = rcp(ex2(fmaf(y_3 * v263, y_3, v262) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v265;
+        const u32 v266 = pack_bf16(activated * y_2, activated_2 * y_4);
+        const u64 v267 = u64(output);
+        char* v268 = out + u64(row) * outputs + v267;
         if (v241) {
-          store1(v271, v270);
+          store1(v268, v266);
         }
-        const float v272 = rcp(ex2(fmaf(y_9 * v262, y_9, v261) * y_9) + 1.0f);
-        const float activated_5 = y_9 * v272;
-        const float v273 = rcp(ex2(fmaf(y_11 * v262, y_11, v261) * y_11) + 1.0f);
-        const float activated_6 = y_11 * v273;
-        const u32 v274 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
-        char* v275 = out + u64(row_3) * outputs + v266;
+        const float v269 = rcp(ex2(fmaf(y_5 * v263, y_5, v262) * y_5) + 1.0f);
+        const float activated_3 = y_5 * v269;
+        const float v270 = rcp(ex2(fmaf(y_7 * v263, y_7, v262) * y_7) + 1.0f);
+        const float activated_4 = y_7 * v270;
+        const u32 v271 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+        char* v272 = out + u64(row_2) * outputs + v267;
         if (v242) {
-          store1(v275, v274);
+          store1(v272, v271);
         }
-        const float v276 = rcp(ex2(fmaf(y_13 * v262, y_13, v261) * y_13) + 1.0f);
-        const float activated_7 = y_13 * v276;
-        const float v277 = rcp(ex2(fmaf(y_15 * v262, y_15, v261) * y_15) + 1.0f);
-        const float activated_8 = y_15 * v277;
-        const u32 v278 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
-        char* v279 = out + u64(row_4) * outputs + v266;
+        const float v273 = rcp(ex2(fmaf(y_9 * v263, y_9, v262) * y_9) + 1.0f);
+        const float activated_5 = y_9 * v273;
+        const float v274 = rcp(ex2(fmaf(y_11 * v263, y_11, v262) * y_11) + 1.0f);
+        const float activated_6 = y_11 * v274;
+        const u32 v275 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+        char* v276 = out + u64(row_3) * outputs + v267;
         if (v243) {
-          store1(v279, v278);
+          store1(v276, v275);
+        }
+        const float v277 = rcp(ex2(fmaf(y_13 * v263, y_13, v262) * y_13) + 1.0f);
+        const float activated_7 = y_13 * v277;
+        const float v278 = rcp(ex2(fmaf(y_15 * v263, y_15, v262) * y_15) + 1.0f);
+        const float activated_8 = y_15 * v278;
+        const u32 v279 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+        char* v280 = out + u64(row_4) * outputs + v267;
+        if (v244) {
+          store1(v280, v279);
         }
       } else {
-        char* v280 = out + v229 + v230;
-        if (v240) {
-          store4(v280, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-        }
-        char* v281 = out + v232 + v230;
+        char* v281 = out + v230 + v231;
         if (v241) {
-          store4(v281, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+          store4(v281, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
-        char* v282 = out + v234 + v230;
+        char* v282 = out + v233 + v231;
         if (v242) {
-          store4(v282, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+          store4(v282, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
         }
-        char* v283 = out + v236 + v230;
+        char* v283 = out + v235 + v231;
         if (v243) {
-          store4(v283, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          store4(v283, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        }
+        char* v284 = out + v237 + v231;
+        if (v244) {
+          store4(v284, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
         }
       }
-      if (v222) {
-        const u32 v284 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v285 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        const u32 v286 = outputs * 2;
-        const u64 v287 = u64(output) * 2;
-        char* v288 = normed + u64(row) * v286 + v287;
-        if (v240) {
-          store2(v288, v284, v285);
-        }
-        const u32 v289 = pack_bf16(y_5 * gain0, y_6 * gain1);
-        const u32 v290 = pack_bf16(y_7 * gain2, y_8 * gain3);
-        char* v291 = normed + u64(row_2) * v286 + v287;
+      if (v223) {
+        const u32 v285 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v286 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        const u32 v287 = outputs * 2;
+        const u64 v288 = u64(output) * 2;
+        char* v289 = normed + u64(row) * v287 + v288;
         if (v241) {
-          store2(v291, v289, v290);
+          store2(v289, v285, v286);
         }
-        const u32 v292 = pack_bf16(y_9 * gain0, y_10 * gain1);
-        const u32 v293 = pack_bf16(y_11 * gain2, y_12 * gain3);
-        char* v294 = normed + u64(row_3) * v286 + v287;
+        const u32 v290 = pack_bf16(y_5 * gain0, y_6 * gain1);
+        const u32 v291 = pack_bf16(y_7 * gain2, y_8 * gain3);
+        char* v292 = normed + u64(row_2) * v287 + v288;
         if (v242) {
-          store2(v294, v292, v293);
+          store2(v292, v290, v291);
         }
-        const u32 v295 = pack_bf16(y_13 * gain0, y_14 * gain1);
-        const u32 v296 = pack_bf16(y_15 * gain2, y_16 * gain3);
-        char* v297 = normed + u64(row_4) * v286 + v287;
+        const u32 v293 = pack_bf16(y_9 * gain0, y_10 * gain1);
+        const u32 v294 = pack_bf16(y_11 * gain2, y_12 * gain3);
+        char* v295 = normed + u64(row_3) * v287 + v288;
         if (v243) {
-          store2(v297, v295, v296);
+          store2(v295, v293, v294);
         }
-        const float v298 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v299 = 0.0f + (v239 ? v298 : 0.0f);
-        const u32 v300 = shfl_xor(as_int(v299), 4);
-        const float v301 = v299 + as_float(v300);
-        const u32 v302 = shfl_xor(as_int(v301), 8);
-        const float v303 = v301 + as_float(v302);
-        const u32 v304 = shfl_xor(as_int(v303), 16);
-        const float v305 = v303 + as_float(v304);
-        const u32 v306 = (outputs + 127) >> 7;
-        const u64 v307 = u64(output >> 5) * 4;
-        char* v308 = squares + u64(row * v306) * 16 + v307;
-        const bool v309 = (output & 31) == 0;
-        if (v240 && v309) {
-          store1(v308, as_int(v305));
+        const u32 v296 = pack_bf16(y_13 * gain0, y_14 * gain1);
+        const u32 v297 = pack_bf16(y_15 * gain2, y_16 * gain3);
+        char* v298 = normed + u64(row_4) * v287 + v288;
+        if (v244) {
+          store2(v298, v296, v297);
         }
-        const float v310 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-        const float v311 = 0.0f + (v239 ? v310 : 0.0f);
-        const u32 v312 = shfl_xor(as_int(v311), 4);
-        const float v313 = v311 + as_float(v312);
-        const u32 v314 = shfl_xor(as_int(v313), 8);
-        const float v315 = v313 + as_float(v314);
-        const u32 v316 = shfl_xor(as_int(v315), 16);
-        const float v317 = v315 + as_float(v316);
-        char* v318 = squares + u64(row_2 * v306) * 16 + v307;
-        if (v241 && v309) {
-          store1(v318, as_int(v317));
+        const float v299 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v300 = 0.0f + (v240 ? v299 : 0.0f);
+        const u32 v301 = shfl_xor(as_int(v300), 4);
+        const float v302 = v300 + as_float(v301);
+        const u32 v303 = shfl_xor(as_int(v302), 8);
+        const float v304 = v302 + as_float(v303);
+        const u32 v305 = shfl_xor(as_int(v304), 16);
+        const float v306 = v304 + as_float(v305);
+        const u32 v307 = (outputs + 127) >> 7;
+        const u64 v308 = u64(output >> 5) * 4;
+        char* v309 = squares + u64(row * v307) * 16 + v308;
+        const bool v310 = (output & 31) == 0;
+        if (v241 && v310) {
+          store1(v309, as_int(v306));
         }
-        const float v319 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-        const float v320 = 0.0f + (v239 ? v319 : 0.0f);
-        const u32 v321 = shfl_xor(as_int(v320), 4);
-        const float v322 = v320 + as_float(v321);
-        const u32 v323 = shfl_xor(as_int(v322), 8);
-        const float v324 = v322 + as_float(v323);
-        const u32 v325 = shfl_xor(as_int(v324), 16);
-        const float v326 = v324 + as_float(v325);
-        char* v327 = squares + u64(row_3 * v306) * 16 + v307;
-        if (v242 && v309) {
-          store1(v327, as_int(v326));
+        const float v311 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+        const float v312 = 0.0f + (v240 ? v311 : 0.0f);
+        const u32 v313 = shfl_xor(as_int(v312), 4);
+        const float v314 = v312 + as_float(v313);
+        const u32 v315 = shfl_xor(as_int(v314), 8);
+        const float v316 = v314 + as_float(v315);
+        const u32 v317 = shfl_xor(as_int(v316), 16);
+        const float v318 = v316 + as_float(v317);
+        char* v319 = squares + u64(row_2 * v307) * 16 + v308;
+        if (v242 && v310) {
+          store1(v319, as_int(v318));
         }
-        const float v328 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-        const float v329 = 0.0f + (v239 ? v328 : 0.0f);
-        const u32 v330 = shfl_xor(as_int(v329), 4);
-        const float v331 = v329 + as_float(v330);
-        const u32 v332 = shfl_xor(as_int(v331), 8);
-        const float v333 = v331 + as_float(v332);
-        const u32 v334 = shfl_xor(as_int(v333), 16);
-        const float v335 = v333 + as_float(v334);
-        char* v336 = squares + u64(row_4 * v306) * 16 + v307;
-        if (v243 && v309) {
-          store1(v336, as_int(v335));
+        const float v320 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+        const float v321 = 0.0f + (v240 ? v320 : 0.0f);
+        const u32 v322 = shfl_xor(as_int(v321), 4);
+        const float v323 = v321 + as_float(v322);
+        const u32 v324 = shfl_xor(as_int(v323), 8);
+        const float v325 = v323 + as_float(v324);
+        const u32 v326 = shfl_xor(as_int(v325), 16);
+        const float v327 = v325 + as_float(v326);
+        char* v328 = squares + u64(row_3 * v307) * 16 + v308;
+        if (v243 && v310) {
+          store1(v328, as_int(v327));
+        }
+        const float v329 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+        const float v330 = 0.0f + (v240 ? v329 : 0.0f);
+        const u32 v331 = shfl_xor(as_int(v330), 4);
+        const float v332 = v330 + as_float(v331);
+        const u32 v333 = shfl_xor(as_int(v332), 8);
+        const float v334 = v332 + as_float(v333);
+        const u32 v335 = shfl_xor(as_int(v334), 16);
+        const float v336 = v334 + as_float(v335);
+        char* v337 = squares + u64(row_4 * v307) * 16 + v308;
+        if (v244 && v310) {
+          store1(v337, as_int(v336));
         }
       }
       sum000_0 = sum020_0;

@@ -78,6 +78,8 @@ extern "C" __global__ void __launch_bounds__(512, 1) experts_sort(
     char* members,
     // sources is like members, but receives the pairs' rows
     char* sources,
+    // used receives the number of tiles that are not empty, i32
+    char* used,
     // picks is each pair's expert, or -1 in a row of padding, i32 [pairs]
     char* picks,
     // pairs is the number of pairs
@@ -196,107 +198,111 @@ extern "C" __global__ void __launch_bounds__(512, 1) experts_sort(
   const u32 v59 = shfl_xor(v58, 4);
   const u32 v60 = v58 + v59;
   const u32 v61 = shfl_xor(v60, 8);
+  const u32 v62 = v60 + v61;
   const u32 first_tile = v54 - own_tiles;
-  const u32 v62 = first_tile * tile_rows;
-  store_shared1(v1, v62);
+  const u32 v63 = first_tile * tile_rows;
+  store_shared1(v1, v63);
   #pragma unroll 1
   for (u32 tile = first_tile; int(tile) < int(v54); ++tile) {
     store1(owners + u64(tile) * 4, thread);
   }
   #pragma unroll 1
-  for (u32 tile = v60 + v61 + thread; int(tile) < int(tiles); tile += 512) {
+  for (u32 tile = v62 + thread; int(tile) < int(tiles); tile += 512) {
     store1(owners + u64(tile) * 4, 0xffffffffu);
+  }
+  if (thread == 0) {
+    store1(used, v62);
   }
 
   // Empty the last tile of each expert, four lines at a time. Its pairs come after the barrier.
   #pragma unroll 1
-  for (u32 line = v62 + (count & 0xfffffffc); int(line) < int(v54 * tile_rows); line += 4) {
-    const u64 v63 = u64(line) * 4;
-    store4(members + v63, 0xffffffffu, 0xffffffffu, 0xffffffffu, 0xffffffffu);
-    store4(sources + v63, 0xffffffffu, 0xffffffffu, 0xffffffffu, 0xffffffffu);
+  for (u32 line = v63 + (count & 0xfffffffc); int(line) < int(v54 * tile_rows); line += 4) {
+    const u64 v64 = u64(line) * 4;
+    store4(members + v64, 0xffffffffu, 0xffffffffu, 0xffffffffu, 0xffffffffu);
+    store4(sources + v64, 0xffffffffu, 0xffffffffu, 0xffffffffu, 0xffffffffu);
   }
   barrier();
   #pragma unroll 1
   for (u32 first = thread; int(first) < int(pairs); first += 4096) {
-    const u32 v64 = pairs - 1;
-    const u32 v65 = load1(picks + u64(imin(first, v64)) * 4);
-    const u32 v66 = v65 - first_held;
-    const u32 place = 0 <= int(v66) && int(v66) < int(held) ? v66 : 0xffffffffu;
-    const u32 v67 = first + 512;
-    const u32 v68 = load1(picks + u64(imin(v67, v64)) * 4);
-    const u32 v69 = v68 - first_held;
-    const u32 place_2 = 0 <= int(v69) && int(v69) < int(held) ? v69 : 0xffffffffu;
-    const u32 v70 = first + 1024;
-    const u32 v71 = load1(picks + u64(imin(v70, v64)) * 4);
-    const u32 v72 = v71 - first_held;
-    const u32 place_3 = 0 <= int(v72) && int(v72) < int(held) ? v72 : 0xffffffffu;
-    const u32 v73 = first + 1536;
-    const u32 v74 = load1(picks + u64(imin(v73, v64)) * 4);
-    const u32 v75 = v74 - first_held;
-    const u32 place_4 = 0 <= int(v75) && int(v75) < int(held) ? v75 : 0xffffffffu;
-    const u32 v76 = first + 2048;
-    const u32 v77 = load1(picks + u64(imin(v76, v64)) * 4);
-    const u32 v78 = v77 - first_held;
-    const u32 place_5 = 0 <= int(v78) && int(v78) < int(held) ? v78 : 0xffffffffu;
-    const u32 v79 = first + 2560;
-    const u32 v80 = load1(picks + u64(imin(v79, v64)) * 4);
-    const u32 v81 = v80 - first_held;
-    const u32 place_6 = 0 <= int(v81) && int(v81) < int(held) ? v81 : 0xffffffffu;
-    const u32 v82 = first + 3072;
-    const u32 v83 = load1(picks + u64(imin(v82, v64)) * 4);
-    const u32 v84 = v83 - first_held;
-    const u32 place_7 = 0 <= int(v84) && int(v84) < int(held) ? v84 : 0xffffffffu;
-    const u32 v85 = first + 3584;
-    const u32 v86 = load1(picks + u64(imin(v85, v64)) * 4);
-    const u32 v87 = v86 - first_held;
-    const u32 place_8 = 0 <= int(v87) && int(v87) < int(held) ? v87 : 0xffffffffu;
+    const u32 v65 = pairs - 1;
+    const u32 v66 = load1(picks + u64(imin(first, v65)) * 4);
+    const u32 v67 = v66 - first_held;
+    const u32 place = 0 <= int(v67) && int(v67) < int(held) ? v67 : 0xffffffffu;
+    const u32 v68 = first + 512;
+    const u32 v69 = load1(picks + u64(imin(v68, v65)) * 4);
+    const u32 v70 = v69 - first_held;
+    const u32 place_2 = 0 <= int(v70) && int(v70) < int(held) ? v70 : 0xffffffffu;
+    const u32 v71 = first + 1024;
+    const u32 v72 = load1(picks + u64(imin(v71, v65)) * 4);
+    const u32 v73 = v72 - first_held;
+    const u32 place_3 = 0 <= int(v73) && int(v73) < int(held) ? v73 : 0xffffffffu;
+    const u32 v74 = first + 1536;
+    const u32 v75 = load1(picks + u64(imin(v74, v65)) * 4);
+    const u32 v76 = v75 - first_held;
+    const u32 place_4 = 0 <= int(v76) && int(v76) < int(held) ? v76 : 0xffffffffu;
+    const u32 v77 = first + 2048;
+    const u32 v78 = load1(picks + u64(imin(v77, v65)) * 4);
+    const u32 v79 = v78 - first_held;
+    const u32 place_5 = 0 <= int(v79) && int(v79) < int(held) ? v79 : 0xffffffffu;
+    const u32 v80 = first + 2560;
+    const u32 v81 = load1(picks + u64(imin(v80, v65)) * 4);
+    const u32 v82 = v81 - first_held;
+    const u32 place_6 = 0 <= int(v82) && int(v82) < int(held) ? v82 : 0xffffffffu;
+    const u32 v83 = first + 3072;
+    const u32 v84 = load1(picks + u64(imin(v83, v65)) * 4);
+    const u32 v85 = v84 - first_held;
+    const u32 place_7 = 0 <= int(v85) && int(v85) < int(held) ? v85 : 0xffffffffu;
+    const u32 v86 = first + 3584;
+    const u32 v87 = load1(picks + u64(imin(v86, v65)) * 4);
+    const u32 v88 = v87 - first_held;
+    const u32 place_8 = 0 <= int(v88) && int(v88) < int(held) ? v88 : 0xffffffffu;
     if (int(first) < int(pairs) && place != 0xffffffffu) {
-      const u32 v88 = atomic_add_shared(place * 4, 1);
-      const u64 v89 = u64(v88) * 4;
-      store1(members + v89, first);
-      store1(sources + v89, first / chosen);
+      const u32 v89 = atomic_add_shared(place * 4, 1);
+      const u64 v90 = u64(v89) * 4;
+      store1(members + v90, first);
+      store1(sources + v90, first / chosen);
     }
-    if (int(v67) < int(pairs) && place_2 != 0xffffffffu) {
-      const u32 v90 = atomic_add_shared(place_2 * 4, 1);
-      const u64 v91 = u64(v90) * 4;
-      store1(members + v91, v67);
-      store1(sources + v91, v67 / chosen);
+    if (int(v68) < int(pairs) && place_2 != 0xffffffffu) {
+      const u32 v91 = atomic_add_shared(place_2 * 4, 1);
+      const u64 v92 = u64(v91) * 4;
+      store1(members + v92, v68);
+      store1(sources + v92, v68 / chosen);
     }
-    if (int(v70) < int(pairs) && place_3 != 0xffffffffu) {
-      const u32 v92 = atomic_add_shared(place_3 * 4, 1);
-      const u64 v93 = u64(v92) * 4;
-      store1(members + v93, v70);
-      store1(sources + v93, v70 / chosen);
+    if (int(v71) < int(pairs) && place_3 != 0xffffffffu) {
+      const u32 v93 = atomic_add_shared(place_3 * 4, 1);
+      const u64 v94 = u64(v93) * 4;
+      store1(members + v94, v71);
+      store1(sources + v94, v71 / chosen);
     }
-    if (int(v73) < int(pairs) && place_4 != 0xffffffffu) {
-      const u32 v94 = atomic_add_shared(place_4 * 4, 1);
-      const u64 v95 = u64(v94) * 4;
-      store1(members + v95, v73);
-      store1(sources + v95, v73 / chosen);
+    if (int(v74) < int(pairs) && place_4 != 0xffffffffu) {
+      const u32 v95 = atomic_add_shared(place_4 * 4, 1);
+      const u64 v96 = u64(v95) * 4;
+      store1(members + v96, v74);
+      store1(sources + v96, v74 / chosen);
     }
-    if (int(v76) < int(pairs) && place_5 != 0xffffffffu) {
-      const u32 v96 = atomic_add_shared(place_5 * 4, 1);
-      const u64 v97 = u64(v96) * 4;
-      store1(members + v97, v76);
-      store1(sources + v97, v76 / chosen);
+    if (int(v77) < int(pairs) && place_5 != 0xffffffffu) {
+      const u32 v97 = atomic_add_shared(place_5 * 4, 1);
+      const u64 v98 = u64(v97) * 4;
+      store1(members + v98, v77);
+      store1(sources + v98, v77 / chosen);
     }
-    if (int(v79) < int(pairs) && place_6 != 0xffffffffu) {
-      const u32 v98 = atomic_add_shared(place_6 * 4, 1);
-      const u64 v99 = u64(v98) * 4;
-      store1(members + v99, v79);
-      store1(sources + v99, v79 / chosen);
+    if (int(v80) < int(pairs) && place_6 != 0xffffffffu) {
+      const u32 v99 = atomic_add_shared(place_6 * 4, 1);
+      const u64 v100 = u64(v99) * 4;
+      store1(members + v100, v80);
+      store1(sources + v100, v80 / chosen);
     }
-    if (int(v82) < int(pairs) && place_7 != 0xffffffffu) {
-      const u32 v100 = atomic_add_shared(place_7 * 4, 1);
-      const u64 v101 = u64(v100) * 4;
-      store1(members + v101, v82);
-      store1(sources + v101, v82 / chosen);
+    if (int(v83) < int(pairs) && place_7 != 0xffffffffu) {
+      const u32 v101 = atomic_add_shared(place_7 * 4, 1);
+      const u64 v102 = u64(v101) * 4;
+      store1(members + v102, v83);
+      store1(sources + v102, v83 / chosen);
     }
-    if (int(v85) < int(pairs) && place_8 != 0xffffffffu) {
-      const u32 v102 = atomic_add_shared(place_8 * 4, 1);
-      const u64 v103 = u64(v102) * 4;
-      store1(members + v103, v85);
-      store1(sources + v103, v85 / chosen);
+    if (int(v86) < int(pairs) && place_8 != 0xffffffffu) {
+      const u32 v103 = atomic_add_shared(place_8 * 4, 1);
+      const u64 v104 = u64(v103) * 4;
+      store1(members + v104, v86);
+      store1(sources + v104, v86 / chosen);
     }
   }
 }
