@@ -24,6 +24,39 @@ func (s *denseSuite) mixes() {
 	} {
 		s.run(fmt.Sprintf("%+v", m), []string{s.roles["mix"]}, func(c *denseCase) { s.mix(c, m) })
 	}
+	s.run("a norm in two parts", []string{s.roles["mix"]}, s.mixInParts)
+}
+
+// mixInParts norms each half of some rows by the mean squares of both.
+func (s *denseSuite) mixInParts(c *denseCase) {
+	const rows, width, parts = 3, 200, 2
+	x, out := c.activations(rows, parts*width, model.F32), c.output(4*rows*parts*width)
+	c.do(func() error { return c.dev.Write(out.Ptr, denseEncode(x, model.F32).Data) })
+	half := func(part int) dense.Mix {
+		at := out.Add(int64(4 * part * width))
+		return dense.Mix{Out: at, X: at, Rows: rows, Width: width, Stride: parts * width}
+	}
+	sums := [][]float64{make([]float64, rows)}
+	for part := range parts {
+		mix, means, want := half(part), c.output(4*rows), make([]float64, rows)
+		for row := range x {
+			run := x[row][part*width:][:width]
+			want[row] = denseDot(run, run) / width
+			sums[0][row] += want[row]
+		}
+		mix.Means = means.Ptr
+		c.do(func() error { return s.kernels.Mix(mix) })
+		c.compare(denseDecode(c.read(means), model.F32), [][]float64{want}, 64*denseF32Rounding)
+	}
+	for part := range parts {
+		mix := half(part)
+		mix.Means, mix.Parts, mix.Eps = c.input(denseEncode(sums, model.F32).Data), parts, denseEps
+		c.do(func() error { return s.kernels.Mix(mix) })
+	}
+	for row := range x {
+		x[row] = rmsNormed(x[row], nil)
+	}
+	c.compare(denseDecode(c.read(out), model.F32), x, 64*denseF32Rounding)
 }
 
 func (s *denseSuite) mix(c *denseCase, m mixCase) {

@@ -25,6 +25,8 @@ type Config struct {
 	Limits       batch.Limits
 	Graphs       Graphs
 	Adapters     AdapterSlots
+	// Collective is nil unless Shape, Weights and Plan are one shard of a model.
+	Collective Collective
 	// Observe, if set, is shown the projections of each layer that has a cache of its own during a step, after
 	// their norms and before RoPE: [row][the layer's query, key and value heads][channel]. It must not keep them.
 	Observe func(layer int, qkv []float32)

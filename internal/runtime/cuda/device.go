@@ -41,6 +41,7 @@ type Device struct {
 	info                kernel.DeviceInfo
 	version, capability Version
 	busID               string
+	ordinal             int
 	// The memory is not in info, which loads read at any time.
 	freeBytes, totalBytes int64
 	// overlaps says that kernels which allow it are launched early.
@@ -77,7 +78,7 @@ func open(library string, ordinal int) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Device{cu: cu}
+	d := &Device{cu: cu, ordinal: ordinal}
 	if err := d.identify(handle); err != nil {
 		return nil, fmt.Errorf("GPU %d: %w", ordinal, err)
 	}

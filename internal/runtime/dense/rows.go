@@ -21,6 +21,10 @@ type Mix struct {
 	Scale *float32
 	// Next, if set, starts a norm of Out, which must be one run.
 	Next Normed
+	// Means, if set, is f32 [Rows], for a norm of one run that Parts devices share. Without Parts, it receives
+	// the mean squares of X. With them, it holds the sums of those over the parts, which the norm then takes.
+	Means kernel.Ptr
+	Parts int
 }
 
 func flagsOf(set ...bool) (flags int32) {
@@ -41,7 +45,8 @@ func (k *Kernels) Mix(m Mix) error {
 	return k.mix.Launch(kernel.Grid{X: m.Rows, Y: m.Runs}, generated.MixArgs{
 		Out: m.Out, X: m.X, Gains: m.Gains, NextGains: m.Next.Gains.Data, Normed: m.Next.Values, Squares: m.Next.Squares,
 		Width: int32(m.Width), Stride: int32(cmp.Or(m.Stride, m.Width*max(1, m.Runs))),
-		Flags: flagsOf(m.Add, m.Eps != 0, m.Gains != 0, m.Next.Values != 0), Eps: m.Eps, Scale: scale,
+		Flags: flagsOf(m.Add, m.Eps != 0, m.Gains != 0, m.Next.Values != 0, m.Means != 0 && m.Parts == 0), Means: m.Means, Parts: int32(m.Parts),
+		Eps: m.Eps, Scale: scale,
 	})
 }
 

@@ -30,6 +30,8 @@ type Backend struct {
 	cache   *attend.Cache
 	memory  backend.Memory
 	observe func(layer int, qkv []float32)
+	// collective is nil unless the model is a shard.
+	collective backend.Collective
 
 	weights  weights
 	adapters adapterSlots
@@ -74,6 +76,7 @@ func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backen
 	}
 	limits.Sequences = min(limits.Sequences, limits.Rows)
 	b := &Backend{dev: dev, shape: shape, limits: limits, observe: config.Observe, graphMode: config.Graphs, graphs: map[stepShape]kernel.Graph{}}
+	b.collective = config.Collective
 	b.adapters = newAdapterSlots(config.Adapters, limits)
 	var err error
 	if b.kernels, err = b.loadDense(lib, config.WeightFormat); err != nil {

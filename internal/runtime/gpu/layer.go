@@ -52,10 +52,11 @@ func (p *pass) gateUp(l *layer) {
 
 // settle multiplies x by a projection whose result enters the residual stream.
 func (p *pass) settle(at *projection, x kernel.Ptr, end ending) {
-	if m := &p.buffers; end.plain() {
+	if m := &p.buffers; end.plain() && p.collective == nil {
 		p.matmul(at, dense.Product{Out: m.residual, X: x, Epilogue: dense.Add, Next: end.next})
 	} else {
 		p.matmul(at, dense.Product{Out: m.update, X: x})
+		p.allReduce(m.update, p.shape.Hidden)
 		p.join(end)
 	}
 }
@@ -106,11 +107,12 @@ func (p *pass) normHeads(l *layer, a *model.Attention) {
 		at, width := p.buffers.qkv.Add(4*int64(firstHead*a.HeadDim)), max(gains.Channels, a.HeadDim)
 		p.mix(dense.Mix{Out: at, X: at, Width: width, Runs: heads * a.HeadDim / width, Stride: qkvWidth(a), Eps: p.shape.NormEps, Gains: gains.Data})
 	}
-	if a.HeadNorm != model.NoHeadNorm {
-		norm(0, a.Heads, l.queryNorm)
-	}
-	if a.HeadNorm != model.NoHeadNorm && !a.Borrows {
-		norm(a.Heads, a.KVHeads, l.keyNorm)
+	if a.HeadNorm == model.AllHeads && p.collective != nil {
+		p.normAcrossRanks(l, a)
+	} else if a.HeadNorm != model.NoHeadNorm {
+		if norm(0, a.Heads, l.queryNorm); !a.Borrows {
+			norm(a.Heads, a.KVHeads, l.keyNorm)
+		}
 	}
 	if a.NormValues && !a.Borrows {
 		norm(a.Heads+a.KVHeads, a.KVHeads, dense.Gains{})

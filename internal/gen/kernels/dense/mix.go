@@ -11,6 +11,7 @@ const (
 	mixNorms
 	mixGains
 	mixStartsNorm
+	mixMeasures
 )
 
 // mix does what a matmul's epilogue cannot, since it needs a whole row: a norm of its results.
@@ -29,9 +30,11 @@ func mix() program {
 		nextGains := b.Param("next_gains", ir.Ptr, "is the weights of the next norm, f32 [width]")
 		normed := b.Param("normed", ir.Ptr, "receives out times the next gains, bf16 [rows][width]")
 		squares := b.Param("squares", ir.Ptr, squaresDoc)
+		means := b.Param("means", ir.Ptr, "is f32 [rows]: with parts, the sum of that many mean squares, which the norm takes in place of that of x")
+		parts := b.Param("parts", ir.I32, "is zero unless other devices have the rest of the run")
 		width := b.Param("width", ir.I32, "is the length of a run, a multiple of 4")
 		stride := b.Param("stride", ir.I32, "is the length of a row")
-		flags := b.Param("flags", ir.I32, "adds 1 to add to out, 2 to norm x, 4 to apply the gains, and 8, with one run, to write normed and squares")
+		flags := b.Param("flags", ir.I32, "adds 1 to add to out, 2 to norm x, 4 to apply the gains, and with one run, 8 to write normed and squares, and 16 to write the mean square of x to means")
 		eps := b.Param("eps", ir.F32, "is added to the mean square")
 		scale := b.Param("scale", ir.F32, "multiplies the result")
 		has := func(flag int) tile.Val { return flags.And(flag).Ne(0) }
@@ -41,12 +44,15 @@ func mix() program {
 		b.AdmitNext()
 		b.AwaitEarlier()
 		factor := b.Var("factor", b.Float(1))
-		b.If(has(mixNorms), func() {
+		b.If(has(mixNorms|mixMeasures), func() {
 			total := b.Var("total", b.Float(0))
 			b.For("channel", b.Thread().Mul(4), width, 4*normThreads, func(channel tile.Val) {
 				total.Set(total.Add(sumOfSquares(loadFloats(run(x).At(channel, 4), 0))))
 			})
-			factor.Set(blockSum(b, total.Val).Div(width.Apply(ir.IToF)).Add(eps).Apply(ir.Rsqrt))
+			mean := b.Var("mean", blockSum(b, total.Val).Div(width.Apply(ir.IToF)))
+			b.If(has(mixMeasures).And(b.Thread().Eq(0)), func() { means.At(row, 4).Store(0, mean.Val) })
+			b.If(parts.Ne(0), func() { mean.Set(means.Word(row).AsFloat().Div(parts.Apply(ir.IToF))) })
+			factor.Set(has(mixNorms).Select(mean.Add(eps).Apply(ir.Rsqrt), 1))
 		})
 		b.Note("Whole warps go round, since the squares need shuffles.")
 		b.For("first", b.Warp().Mul(4*ir.WarpLanes), width, 4*normThreads, func(first tile.Val) {

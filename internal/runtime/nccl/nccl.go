@@ -1,0 +1,131 @@
+// Package nccl sums across the GPUs of one process. It opens NCCL at run time.
+package nccl
+
+import (
+	"cmp"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// ErrMissing means that the library cannot be opened, or is too old.
+var ErrMissing = errors.New("tensor parallelism across GPUs needs NCCL 2.9 or later")
+
+var errEnded = errors.New("the NCCL communicator has been closed")
+
+// abortGrace is how long an abort waits for a rank to leave NCCL. One that stays is waiting for the rank that failed.
+const abortGrace = time.Second
+
+// Device is a CUDA device.
+type Device interface {
+	Ordinal() int
+	OnStream(queue func(stream uintptr) error) error
+}
+
+// Clique has a communicator on each of some GPUs.
+type Clique struct {
+	library *library
+	ranks   []*rank
+	ended   atomic.Bool
+	ending  sync.WaitGroup
+}
+
+type rank struct {
+	*Clique
+	device Device
+	comm   uintptr
+	// calling is full while the communicator is in use.
+	calling chan struct{}
+	// args and queue are kept, so that a call allocates nothing.
+	args  [7]uintptr
+	queue func(stream uintptr) error
+	err   error
+}
+
+// Open joins devices, no two of which are the same GPU.
+func Open(devices []Device) (*Clique, error) { return open("libnccl.so.2", devices) }
+
+func open(name string, devices []Device) (*Clique, error) {
+	l, err := openLibrary(name)
+	if err != nil {
+		return nil, err
+	}
+	comms, ordinals := make([]uintptr, len(devices)), make([]int32, len(devices))
+	for i, device := range devices {
+		ordinals[i] = int32(device.Ordinal())
+	}
+	if err := l.check("ncclCommInitAll", l.initAll(&comms[0], int32(len(comms)), &ordinals[0])); err != nil {
+		return nil, err
+	}
+	c := &Clique{library: l}
+	for i, device := range devices {
+		r := &rank{Clique: c, device: device, comm: comms[i], calling: make(chan struct{}, 1)}
+		r.queue, c.ranks = r.call, append(c.ranks, r)
+	}
+	return c, nil
+}
+
+// Rank returns the collective of one device. Each needs a goroutine of its own.
+func (c *Clique) Rank(index int) backend.Collective { return c.ranks[index] }
+
+// Captures says that a graph can hold the collectives.
+func (*Clique) Captures() bool { return true }
+
+func (r *rank) Ranks() int { return len(r.ranks) }
+
+func (r *rank) AllReduce(values backend.Floats) error {
+	return r.reduce(values.Device, values.Device, values.Count)
+}
+
+func (r *rank) reduce(to, from kernel.Ptr, count int) error {
+	if r.ended.Load() {
+		return errEnded
+	}
+	r.args = [...]uintptr{uintptr(from), uintptr(to), uintptr(count), float32Type, sum, r.comm, 0}
+	return r.device.OnStream(r.queue)
+}
+
+func (r *rank) call(stream uintptr) error {
+	r.calling <- struct{}{}
+	defer func() { <-r.calling }()
+	if r.ended.Load() {
+		return errEnded
+	}
+	r.args[len(r.args)-1] = stream
+	return r.library.check("ncclAllReduce", callC(r.library.allReduce, r.args[:]))
+}
+
+// Abort ends the collectives that are queued, and refuses later ones. Any goroutine may call it.
+// It does not wait, since NCCL returns only once the graphs that hold its collectives are gone.
+func (c *Clique) Abort() { c.end("ncclCommAbort", c.library.abort) }
+
+// Close waits for the communicators to be freed. Their graphs must be closed first, and their devices after.
+func (c *Clique) Close() (err error) {
+	c.end("ncclCommDestroy", c.library.destroy)
+	c.ending.Wait()
+	for _, r := range c.ranks {
+		err = cmp.Or(err, r.err)
+	}
+	return err
+}
+
+// end calls for all ranks at once, as each may wait for the others.
+func (c *Clique) end(name string, function func(comm uintptr) result) {
+	if c.ended.Swap(true) {
+		return
+	}
+	for _, r := range c.ranks {
+		c.ending.Go(func() {
+			select {
+			case r.calling <- struct{}{}:
+				<-r.calling
+			case <-time.After(abortGrace):
+			}
+			r.err = c.library.check(name, function(r.comm))
+		})
+	}
+}
