@@ -25,6 +25,7 @@ type runCommand struct {
 	Trace     string  `type:"filename" placeholder:"FILE" help:"Write a JSON line for each step, with the pages and bytes read and held in each format."`
 	samplingFlags
 	modelFlags
+	parallelFlags
 }
 
 func (r *runCommand) check() error {
@@ -35,6 +36,8 @@ func (r *runCommand) check() error {
 		return errors.New("--system needs the chat template, which --raw and --batch do not use")
 	case r.MaxTokens < 1:
 		return fmt.Errorf("--max-tokens is %d; it must be at least 1", r.MaxTokens)
+	case r.Trace != "" && r.DataParallelSize > 1:
+		return errors.New("--trace follows one batch, and --data-parallel-size makes several")
 	case r.TopLogprobs > 0 && !r.JSON:
 		return errors.New("--top-logprobs needs --json")
 	}
@@ -59,7 +62,7 @@ func (r *runCommand) Run(ctx context.Context, c *console) error {
 }
 
 func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.Prompt, record func(engine.StepTrace) error) (err error) {
-	model, err := openForPrompts(ctx, r.options(r.Model, c.log), prompts)
+	model, err := openForPrompts(ctx, r.spread(r.options(r.Model, c.log)), prompts)
 	if err != nil {
 		return err
 	}

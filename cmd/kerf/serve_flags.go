@@ -35,6 +35,7 @@ type serveCommand struct {
 	serveLimits
 	serveAdapters
 	modelFlags
+	parallelFlags
 }
 
 type serveLimits struct {
@@ -102,7 +103,7 @@ func (l *serveLimits) limits() server.Limits {
 }
 
 func (s *serveCommand) engineOptions(progress io.Writer) engine.Options {
-	options := s.options(s.Model, progress)
+	options := s.spread(s.options(s.Model, progress))
 	options.PrefixCache, options.HostCache, options.TenantQuota = s.EnablePrefixCaching, int64(s.HostCache), s.TenantQuota
 	options.MemoryShare = valueOr(s.GPUMemoryUtilization, 0)
 	return options

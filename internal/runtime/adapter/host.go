@@ -116,7 +116,7 @@ func (m *Manager) loadQueue() {
 // reload lets go of the lock while it reads.
 func (m *Manager) reload(r *resident) {
 	m.mu.Unlock()
-	read, prepared, err := m.prepare(r.entry.folder)
+	read, prepared, err := m.prepare(r.entry.folder, m)
 	m.mu.Lock()
 	switch {
 	case err != nil:
@@ -124,7 +124,7 @@ func (m *Manager) reload(r *resident) {
 	case read.digest != r.entry.digest:
 		r.err = fmt.Errorf("%w: the files have changed; load it again to serve the new ones", ErrReload)
 	default:
-		r.prepared = prepared
+		r.prepared = prepared[0]
 	}
 	if r.err != nil {
 		m.retire(r)

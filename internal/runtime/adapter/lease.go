@@ -137,8 +137,7 @@ type Usage struct {
 	LastAt time.Time
 }
 
-// Usage never waits for a step or a file.
-func (m *Manager) Usage() Usage {
+func (m *Manager) usage() Usage {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	running, waiting := map[string]bool{}, map[string]bool{}

@@ -49,6 +49,9 @@ type Manager struct {
 	config Config
 	// reading bounds the memory of files that are being read.
 	reading sync.Mutex
+	// replicas starts with this one, and changing orders the changes to all of them.
+	replicas []*Manager
+	changing sync.Mutex
 
 	mu    sync.Mutex
 	names map[string]*entry
@@ -91,7 +94,7 @@ type Info struct {
 func NewManager(config Config) *Manager {
 	config.Host = max(cmp.Or(config.Host, hostPerSlot*config.Slots.Count), config.Slots.Count)
 	m := &Manager{config: config, names: map[string]*entry{}, slots: make([]*resident, config.Slots.Count), leases: map[*Lease]bool{}}
-	m.roomMade.L = &m.mu
+	m.roomMade.L, m.replicas = &m.mu, []*Manager{m}
 	return m
 }
 
@@ -117,10 +120,15 @@ func (m *Manager) add(name string, folder Folder, replace bool) error {
 	if err != nil {
 		return err
 	}
-	e, prepared, err := m.prepare(folder)
+	read, prepared, err := m.prepare(folder, m.replicas...)
 	if err != nil {
 		return err
 	}
+	return m.onAll(func(i int, replica *Manager) error { return replica.enter(name, *read, prepared[i], replace) })
+}
+
+func (m *Manager) enter(name string, read entry, prepared backend.PreparedAdapter, replace bool) error {
+	e := &read
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.checkFree(name, replace); err != nil {
@@ -152,20 +160,24 @@ func (m *Manager) checkFree(name string, replace bool) error {
 	return CheckName(name)
 }
 
-func (m *Manager) prepare(folder Folder) (*entry, backend.PreparedAdapter, error) {
+// prepare reads a folder once, for the back ends of some replicas.
+func (m *Manager) prepare(folder Folder, replicas ...*Manager) (*entry, []backend.PreparedAdapter, error) {
 	m.reading.Lock()
 	defer m.reading.Unlock()
 	content, err := Read(folder, m.config.Base, m.config.Slots.Rank)
 	if err != nil {
 		return nil, nil, err
 	}
-	prepared, err := m.config.Backend.PrepareAdapter(&content.Adapter)
+	prepared := make([]backend.PreparedAdapter, len(replicas))
+	for i := 0; i < len(replicas) && err == nil; i++ {
+		prepared[i], err = replicas[i].config.Backend.PrepareAdapter(&content.Adapter)
+	}
 	return &entry{folder: folder, digest: content.Digest, rank: content.Rank}, prepared, err
 }
 
 // Remove forgets a name, pinned or not. Requests under way finish, and only then is its room free.
 func (m *Manager) Remove(name string) error {
-	return m.withEntry(name, func(e *entry) error {
+	return m.withEntries(name, func(m *Manager, e *entry) error {
 		m.remove(e)
 		return nil
 	})
@@ -173,11 +185,14 @@ func (m *Manager) Remove(name string) error {
 
 // RemoveAll removes every name.
 func (m *Manager) RemoveAll() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, e := range m.names {
-		m.remove(e)
-	}
+	_ = m.onAll(func(_ int, m *Manager) error {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for _, e := range m.names {
+			m.remove(e)
+		}
+		return nil
+	})
 }
 
 func (m *Manager) remove(e *entry) {

@@ -42,7 +42,7 @@ func (m *Manager) unpinnedSlots() (count int) {
 // Activate gives an adapter a slot, or returns ErrBusy. Only the engine may use the back end, so the
 // weights are copied there when a sequence first takes it. It waits for host memory as Use does.
 func (m *Manager) Activate(ctx context.Context, name string) error {
-	return m.withResident(ctx, name, func(r *resident) error {
+	return m.withResidents(ctx, name, func(m *Manager, r *resident) error {
 		if !m.assign(r) {
 			return ErrBusy
 		}
@@ -52,7 +52,7 @@ func (m *Manager) Activate(ctx context.Context, name string) error {
 
 // Deactivate frees an adapter's slot, unless it is pinned or a sequence holds it.
 func (m *Manager) Deactivate(name string) error {
-	return m.withEntry(name, func(e *entry) error {
+	return m.withEntries(name, func(m *Manager, e *entry) error {
 		switch r := e.current; {
 		case r == nil:
 		case r.pinned:
@@ -68,7 +68,7 @@ func (m *Manager) Deactivate(name string) error {
 
 // Pin activates an adapter, and keeps it at both levels. It does not take the last slot from requests that need one.
 func (m *Manager) Pin(ctx context.Context, name string) error {
-	return m.withResident(ctx, name, func(r *resident) error {
+	return m.withResidents(ctx, name, func(m *Manager, r *resident) error {
 		needsSlot := func(other *resident) bool { return other != r && !other.pinned && other.inUse() }
 		strands := m.unpinnedSlots() == 1 && (len(m.queue) > 0 || slices.ContainsFunc(m.host, needsSlot))
 		if !r.pinned && (strands || r.retired() || !m.assign(r)) {
@@ -81,7 +81,7 @@ func (m *Manager) Pin(ctx context.Context, name string) error {
 
 // Unpin lets an adapter be evicted again.
 func (m *Manager) Unpin(name string) error {
-	return m.withEntry(name, func(e *entry) error {
+	return m.withEntries(name, func(m *Manager, e *entry) error {
 		if e.pinned() {
 			e.current.pinned = false
 			m.roomMade.Signal()
@@ -90,7 +90,16 @@ func (m *Manager) Unpin(name string) error {
 	})
 }
 
-func (m *Manager) withResident(ctx context.Context, name string, use func(*resident) error) error {
+func (m *Manager) withResidents(ctx context.Context, name string, use func(*Manager, *resident) error) error {
+	for _, replica := range m.replicas {
+		if err := replica.withResident(ctx, name, use); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Manager) withResident(ctx context.Context, name string, use func(*Manager, *resident) error) error {
 	lease, err := m.Use(ctx, name)
 	if err != nil {
 		return err
@@ -98,5 +107,5 @@ func (m *Manager) withResident(ctx context.Context, name string, use func(*resid
 	defer lease.Release()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return use(lease.resident)
+	return use(m, lease.resident)
 }

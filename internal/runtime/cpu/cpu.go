@@ -50,6 +50,7 @@ type Backend struct {
 	terms      terms
 	mixture    mixture
 	rowJob     rowJob
+	peers      peers
 	// block is the shape of the current layer.
 	block       *block
 	layer, form int
@@ -107,6 +108,9 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 	if rank > 0 {
 		b.terms = terms{pairs: make([]term, 0, maxProducts*config.Limits.Rows), chains: make([]term, 0, maxProducts*config.Limits.Rows)}
 	}
+	if config.Collective != nil {
+		b.peers = peers{collective: config.Collective, means: make([]float32, config.Limits.Rows)}
+	}
 	workers := make([]*worker, threads)
 	for i := range workers {
 		workers[i] = newWorker(b)
@@ -157,7 +161,9 @@ func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
 		return nil, nil
 	}
 	b.plan.choose(b.shape.TopRank(), b.slots)
-	b.forward()
+	if b.forward(); b.peers.err != nil {
+		return nil, b.peers.err
+	}
 	return b.sample(), nil
 }
 

@@ -57,19 +57,26 @@ func (b *Backend) addExperts(e *model.Experts) {
 	if e.Apart != nil {
 		b.norm(b.normed, b.residual, hidden, &e.Apart.Input)
 	}
-	m.formCrews()
+	m.formCrews(e)
 	b.eachRow((*worker).gatherRow)
-	b.runExperts(e)
+	if len(m.crews) > 0 {
+		b.runExperts(e)
+	}
 	b.eachRow((*worker).sumRow)
 	if e.Apart != nil {
+		b.allReduce(m.sums)
+		b.allReduce(b.update)
 		b.normInPlace(m.sums, hidden, &e.Apart.Output)
 		b.normInPlace(b.update, hidden, &e.Apart.OwnOutput)
 	}
 	b.eachRow(func(w *worker, row int) { add(w.update.At(row, 0).Data, w.mixture.sums.Row(row, w.shape.Hidden)) })
 }
 
+// elsewhere is the place of a pick whose expert another shard has.
+const elsewhere = -1
+
 // formCrews gives each pick its place.
-func (m *mixture) formCrews() {
+func (m *mixture) formCrews(e *model.Experts) {
 	m.crews = m.crews[:0]
 	clear(m.counts)
 	for _, p := range m.picks {
@@ -77,12 +84,16 @@ func (m *mixture) formCrews() {
 	}
 	first := 0
 	for expert, count := range m.counts {
-		if count > 0 {
+		if count > 0 && e.Holds(expert) {
 			m.crewOf[expert], m.crews = len(m.crews), append(m.crews, crew{expert: expert, first: first})
 			first += count
 		}
 	}
 	for i := range m.picks {
+		if !e.Holds(m.picks[i].expert) {
+			m.picks[i].place = elsewhere
+			continue
+		}
 		c := &m.crews[m.crewOf[m.picks[i].expert]]
 		m.picks[i].place = c.first + c.count
 		c.count++
@@ -96,7 +107,9 @@ func (b *Backend) picksOf(row int) []pick {
 
 func (w *worker) gatherRow(row int) {
 	for _, p := range w.picksOf(row) {
-		copy(w.mixture.gathered.Row(p.place, w.shape.Hidden), w.normed.Row(row, w.shape.Hidden))
+		if p.place != elsewhere {
+			copy(w.mixture.gathered.Row(p.place, w.shape.Hidden), w.normed.Row(row, w.shape.Hidden))
+		}
 	}
 }
 
@@ -142,6 +155,9 @@ func (b *Backend) runCrews(task func(*worker, int)) {
 
 func (w *worker) fixPick(index int) {
 	p := w.mixture.picks[index]
+	if p.place == elsewhere {
+		return
+	}
 	c := &w.mixture.crews[w.mixture.crewOf[p.expert]]
 	c.fix(w.ops, p.place-c.first)
 }
@@ -151,6 +167,9 @@ func (w *worker) sumRow(row int) {
 	sum := w.mixture.sums.Row(row, w.shape.Hidden)
 	clear(sum)
 	for _, p := range w.picksOf(row) {
+		if p.place == elsewhere {
+			continue
+		}
 		for i, v := range w.mixture.gathered.Row(p.place, len(sum)) {
 			sum[i] += p.weight * v
 		}

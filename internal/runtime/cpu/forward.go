@@ -47,11 +47,15 @@ func (b *Backend) forward() {
 		b.joinAndNorm(&layer.AttentionNorm)
 		b.attention(layer)
 		b.addBias(b.update, &layer.OutputBias)
+		b.allReduce(b.update)
 		b.normInPlace(b.update, b.shape.Hidden, &layer.AttentionOutNorm)
 		b.joinAndNorm(&layer.MLPNorm)
 		b.mlp(layer)
 		if layer.Experts != nil {
 			b.addExperts(layer.Experts)
+		}
+		if layer.Experts == nil || layer.Experts.Apart == nil {
+			b.allReduce(b.update)
 		}
 		b.normInPlace(b.update, b.shape.Hidden, &layer.MLPOutNorm)
 		b.endLayer(layer)

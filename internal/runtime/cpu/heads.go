@@ -15,7 +15,7 @@ func (b *Backend) projectHeads(layer *model.Layer) {
 	b.showInputs(model.Query, b.normed, layer.Query.Cols)
 	b.apply(b.normed, model.Query, products[:headProjections(&a.Attention)]...)
 	b.addBias(b.queries, &layer.QueryBias)
-	b.normInPlace(b.queries, queries, &layer.QueryNorm)
+	b.normHeads(b.queries, queries, &layer.QueryNorm)
 	if a.Borrows {
 		return
 	}
@@ -24,7 +24,7 @@ func (b *Backend) projectHeads(layer *model.Layer) {
 	if a.KeysAreValues || a.NormValues {
 		b.eachRow((*worker).finishValues)
 	}
-	b.normInPlace(b.keys, keys, &layer.KeyNorm)
+	b.normHeads(b.keys, keys, &layer.KeyNorm)
 	if b.observe != nil {
 		b.observe(b.layer, b.qkv[:len(b.plan.rows)*b.queries.Stride])
 	}

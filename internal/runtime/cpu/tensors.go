@@ -129,7 +129,8 @@ func moduleTensors(s *model.Shape, b model.Block, l *model.Layer) (all []tensor)
 func expertTensors(s *model.Shape, e *model.Experts) []tensor {
 	r := &s.Routing
 	all := append(present(tensor{e.Bias, "router bias", 1, r.Count}, tensor{e.Scales, "expert scale", 1, r.Count}), tensor{e.Router, "router", r.Count, s.Hidden})
-	for i := range r.Count {
+	first, count := e.Held()
+	for i := first; i < first+count; i++ {
 		all = append(all, tensor{e.Gate[i], "expert gate", r.Intermediate, s.Hidden},
 			tensor{e.Up[i], "expert up", r.Intermediate, s.Hidden}, tensor{e.Down[i], "expert down", s.Hidden, r.Intermediate})
 	}

@@ -39,6 +39,13 @@ func checkConfig(config backend.Config) error {
 	if err := checkBlocks(s, config.Weights); err != nil {
 		return err
 	}
+	for i, l := range config.Weights.Layers {
+		if l.Experts != nil && config.Collective == nil {
+			if _, held := l.Experts.Held(); held != s.Routing.Count {
+				return fmt.Errorf("layer %d has weights for %d of its %d experts", i, held, s.Routing.Count)
+			}
+		}
+	}
 	for _, t := range tensors(s, config.Weights) {
 		if t.Rows != t.rows || t.Cols != t.cols || !readable(t.Matrix, config.WeightFormat) {
 			return fmt.Errorf("the %s weights are not a %d×%d matrix of floats", t.name, t.rows, t.cols)

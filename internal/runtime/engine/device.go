@@ -44,11 +44,7 @@ func (m *Model) openGPU() (kernel.Device, error) {
 	if m.options.Device == CPU {
 		return nil, nil
 	}
-	open := m.options.OpenGPU
-	if open == nil {
-		open = func() (kernel.Device, error) { return cuda.Open(0) }
-	}
-	device, err := open()
+	device, err := m.openOrdinal(m.options.Parallel.ordinal(0))
 	switch {
 	case err == nil:
 		return device, nil
@@ -58,13 +54,20 @@ func (m *Model) openGPU() (kernel.Device, error) {
 	return nil, fmt.Errorf("%w; --device cpu runs without a GPU", err)
 }
 
+func (m *Model) openOrdinal(ordinal int) (kernel.Device, error) {
+	if m.options.OpenGPU != nil {
+		return m.options.OpenGPU()
+	}
+	return cuda.Open(ordinal)
+}
+
 // checkGPU finds what would fail on the device, before any weights are fetched.
 func (m *Model) checkGPU(device kernel.Device) error {
 	if err := m.CheckKernels(); err != nil {
 		return err
 	}
 	info := device.Info()
-	if weights := m.WeightSize().Bytes; weights > info.FreeBytes {
+	if weights := m.WeightSize().Bytes / int64(m.options.Parallel.Tensor); weights > info.FreeBytes {
 		return fmt.Errorf("too little memory: the weights take %s, and %s has %s free", size(weights), info.Name, size(info.FreeBytes))
 	}
 	return nil
@@ -77,7 +80,7 @@ func (m *Model) newBackend(device kernel.Device, config backend.Config) (backend
 	case m.options.NewCPU != nil:
 		return m.options.NewCPU(config)
 	}
-	return cpu.New(config, m.options.Threads)
+	return cpu.New(config, m.rankThreads())
 }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

@@ -28,10 +28,17 @@ func (w Work) Rate() float64 { return float64(w.Rows) / w.Time.Seconds() }
 // drawn; an event's ID is its request's index. Cancelling ctx or failing in emit
 // drops the requests that are left, and the engine stays usable.
 func (e *Engine) Generate(ctx context.Context, requests []batch.Request, emit func(batch.Event) error) (Stats, error) {
-	var stats Stats
 	if err := e.model.check(requests); err != nil {
-		return stats, err
+		return Stats{}, err
 	}
+	if len(e.replicas) > 1 {
+		return e.generateOnAll(ctx, requests, emit)
+	}
+	return e.generate(ctx, requests, emit)
+}
+
+func (e *Engine) generate(ctx context.Context, requests []batch.Request, emit func(batch.Event) error) (Stats, error) {
+	var stats Stats
 	defer e.pipeline.clear()
 	for id, request := range requests {
 		if err := e.batcher.Add(id, request); err != nil {

@@ -51,6 +51,9 @@ func Open(ctx context.Context, options Options) (*Model, error) {
 	if m.WeightFormat, err = formatFor(m.Config.Shape, lib, options.Weights); err != nil {
 		return nil, err
 	}
+	if err := options.Parallel.split().Check(m.Config.Shape, m.WeightFormat); err != nil {
+		return nil, err
+	}
 	if asked, most := options.Limits.Context, m.Config.Shape.Context; asked > most {
 		return nil, fmt.Errorf("--max-model-len is %d, and the model's context is %d tokens", asked, most)
 	}

@@ -55,6 +55,7 @@ type Options struct {
 	Weights       string
 	RandomWeights bool
 	Threads       int
+	Parallel      Parallel
 	Limits        batch.Limits
 	Graphs        backend.Graphs
 	// KVMemory is the most bytes that the pools may take.
@@ -85,7 +86,7 @@ type Options struct {
 	OpenGPU func() (kernel.Device, error)
 	// OpenThermometer, if set, stands in for NVML.
 	OpenThermometer func() (ranks.Thermometer, error)
-	// NewCPU, if set, stands in for the CPU back end.
+	// NewCPU, if set, stands in for the CPU back end of a model that is not sharded.
 	NewCPU func(backend.Config) (backend.Backend, error)
 }
 
@@ -106,6 +107,10 @@ func (o *Options) prepare() (lib *kernel.Library, file *kvplan.File, err error) 
 
 func (o *Options) setDefaults() {
 	o.KV, o.Device = cmp.Or(o.KV, DefaultKV), cmp.Or(o.Device, Auto)
+	o.Parallel.Tensor, o.Parallel.Data = cmp.Or(o.Parallel.Tensor, 1), cmp.Or(o.Parallel.Data, 1)
+	if o.Device == Auto && len(o.Parallel.GPUs) > 0 {
+		o.Device = CUDA
+	}
 	if o.Progress == nil {
 		o.Progress = io.Discard
 	}
@@ -142,5 +147,5 @@ func (o *Options) check() error {
 	if o.TenantQuota < 0 {
 		return fmt.Errorf("the tenant quota is %d; it must not be negative", o.TenantQuota)
 	}
-	return cmp.Or(o.checkAdapters(), o.checkHostCache())
+	return cmp.Or(o.Parallel.check(o.Device), o.checkAdapters(), o.checkHostCache())
 }

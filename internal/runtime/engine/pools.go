@@ -25,23 +25,14 @@ const (
 )
 
 // poolBytes is the most that the options let the pools take, of the bytes that are free.
-func (e *Engine) poolBytes(budget pages.Budget) (int64, error) {
+func (e *Engine) poolBytes(budget pages.Budget) int64 {
 	o, g, free := &e.model.options, e.model.Plan.Geometry, budget.Bytes
-	switch {
-	case e.gpu == nil:
+	if e.gpu == nil {
 		if free -= o.HostCache; o.PrefixCache && o.KVMemory == 0 {
 			free = min(free, max(free/cpuShare, g.Price(budget, budget.Context)))
 		}
-	case o.MemoryShare > 0:
-		info := e.gpu.Info()
-		allowed, used := int64(o.MemoryShare*float64(info.TotalBytes)), e.freeAtStart-info.FreeBytes
-		if allowed-used < budget.Cost(g.Needs(1)) {
-			return 0, fmt.Errorf("--gpu-memory-utilization %v allows %s, and the weights and buffers take %s, which leaves no room for the cache",
-				o.MemoryShare, size(allowed), size(used))
-		}
-		free = min(free, allowed-used)
 	}
-	return max(0, min(cmp.Or(o.KVMemory, free), free)), nil
+	return max(0, min(cmp.Or(o.KVMemory, free), free))
 }
 
 // divideForPrefixes is Geometry.Divide with room for snapshots, and with the memory that
@@ -89,7 +80,7 @@ func (o *Options) checkHostCache() error {
 		return errors.New("--host-cache holds pages of the prefix cache, which is off")
 	}
 	available, err := vmem.Available()
-	if spare := available - available/10; err == nil && o.HostCache > spare {
+	if spare := (available - available/10) / int64(max(1, o.Parallel.Data)); err == nil && o.HostCache > spare {
 		return fmt.Errorf("--host-cache is %s, and the machine has %s to spare", size(o.HostCache), size(spare))
 	}
 	return err

@@ -23,7 +23,7 @@ const DefaultMaxQueued = 4096
 
 // ServiceOptions bounds a service. Zero values are defaults.
 type ServiceOptions struct {
-	// MaxQueued is the most requests that wait for their first step. A named tenant
+	// MaxQueued is the most requests that wait for their first step, in each replica. A named tenant
 	// may take half of the places that the others leave.
 	MaxQueued int
 }
@@ -34,6 +34,9 @@ type Service struct {
 	engine       *Engine
 	footprint    *footprint
 	tokensByRank rankCounts
+	// The first of the replicas stands for them all, and has a router if there are several.
+	replicas []*Service
+	router   *router
 	// wake tells an idle loop that something below has changed, and done is closed when the loop ends.
 	wake, done chan struct{}
 
@@ -56,6 +59,20 @@ type mail struct {
 // Serve prepares the common steps, and hands the engine to a goroutine. Nothing but
 // Close may then be called on the engine, which first ends the service.
 func (e *Engine) Serve(options ServiceOptions) *Service {
+	replicas := make([]*Service, len(e.replicas))
+	var warming sync.WaitGroup
+	for i, replica := range e.replicas {
+		warming.Go(func() { replicas[i] = replica.serve(options) })
+	}
+	warming.Wait()
+	s := replicas[0]
+	if s.replicas = replicas; len(replicas) > 1 {
+		s.router = newRouter(e.model)
+	}
+	return s
+}
+
+func (e *Engine) serve(options ServiceOptions) *Service {
 	s := &Service{
 		engine: e, footprint: e.model.footprint(), wake: make(chan struct{}, 1), done: make(chan struct{}),
 		tokensByRank: e.model.newRankCounts(),
@@ -87,17 +104,17 @@ func (s *Service) Submit(ctx context.Context, requests []batch.Request) (*Stream
 }
 
 // SubmitUnder is Submit for requests whose adapter may take long to get. They have their
-// places in the queue meanwhile. It releases the reference that lease returns.
-func (s *Service) SubmitUnder(ctx context.Context, requests []batch.Request, lease func() (batch.Adapter, error)) (*Stream, error) {
+// places in the queue meanwhile. lease is told which replica they go to, and its reference is released.
+func (s *Service) SubmitUnder(ctx context.Context, requests []batch.Request, lease func(replica int) (batch.Adapter, error)) (*Stream, error) {
 	if err := cmp.Or(context.Cause(ctx), s.check(requests)); err != nil {
 		return nil, err
 	}
-	stream := newStream(s, requests)
-	if err := s.takePlaces(stream.jobs); err != nil {
+	replica, stream, err := s.route(requests)
+	if err != nil {
 		return nil, err
 	}
-	if err := s.admit(stream.jobs, lease); err != nil {
-		s.leavePlaces(stream.jobs)
+	if err := stream.service.admit(stream.jobs, replica, lease); err != nil {
+		stream.service.leavePlaces(stream.jobs)
 		return nil, err
 	}
 	stream.follow(ctx)
@@ -145,9 +162,9 @@ func (s *Service) leavePlaces(jobs []job) {
 	}
 }
 
-func (s *Service) admit(jobs []job, lease func() (batch.Adapter, error)) error {
+func (s *Service) admit(jobs []job, replica int, lease func(int) (batch.Adapter, error)) error {
 	if lease != nil {
-		adapter, err := lease()
+		adapter, err := lease(replica)
 		if err != nil {
 			return err
 		}
@@ -187,24 +204,31 @@ func ring(bell chan<- struct{}) {
 	}
 }
 
-// Err is nil until a device fault or a panic ends the service, and then wraps ErrFailed.
-func (s *Service) Err() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.failure
+// Err is nil until a device fault or a panic ends a replica, and then wraps ErrFailed.
+func (s *Service) Err() (err error) {
+	for _, replica := range s.replicas {
+		replica.mu.Lock()
+		err = cmp.Or(err, replica.failure)
+		replica.mu.Unlock()
+	}
+	return err
 }
 
 // Drain stops admission, and returns once all requests have ended. If ctx ends first, it
 // fails the rest with ErrDraining, waits for the steps on the device, and returns ctx's error.
-func (s *Service) Drain(ctx context.Context) error {
-	s.post(func(m *mail) { m.draining = true })
-	select {
-	case <-s.done:
-		return nil
-	case <-ctx.Done():
-		s.stop()
-		return ctx.Err()
+func (s *Service) Drain(ctx context.Context) (err error) {
+	for _, replica := range s.replicas {
+		replica.post(func(m *mail) { m.draining = true })
 	}
+	for _, replica := range s.replicas {
+		select {
+		case <-replica.done:
+		case <-ctx.Done():
+			replica.stop()
+			err = ctx.Err()
+		}
+	}
+	return err
 }
 
 func (s *Service) stop() {

@@ -15,6 +15,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/runtime/safetensors"
+	"github.com/kerf/kerf/internal/runtime/shard"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -33,7 +34,7 @@ type Engine struct {
 	// Device names what the model runs on.
 	Device string
 	Limits batch.Limits
-	// CacheBytes is the size of the pools.
+	// CacheBytes is the size of a replica's pools, over all its ranks.
 	CacheBytes int64
 	// Adapters is nil without Options.AdapterSlots. Any goroutine may use it, also during Serve.
 	Adapters *adapter.Manager
@@ -44,9 +45,12 @@ type Engine struct {
 	pipeline         *pipeline
 	defaultAdapter   batch.Adapter
 	pools, hostPools pages.Counts
-	// gpu is nil on the CPU. It had freeAtStart bytes before anything was loaded.
-	gpu         kernel.Device
-	freeAtStart int64
+	// gpus has each rank's, and gpu the first. Both are nil on the CPU, and link is with one rank.
+	gpu  kernel.Device
+	gpus []placement
+	link shard.Link
+	// replicas starts with this engine, which stands for them all. In the others it is nil.
+	replicas []*Engine
 	// resources are closed in reverse order.
 	resources []io.Closer
 }
@@ -71,29 +75,35 @@ func (m *Model) Start(ctx context.Context, requests []batch.Request) (*Engine, e
 
 func (e *Engine) start(ctx context.Context, requests []batch.Request) error {
 	m, rows := e.model, defaultCPURows
-	device, err := m.takeGPU()
-	if err != nil {
+	for e.replicas = []*Engine{e}; len(e.replicas) < m.options.Parallel.Data; {
+		e.replicas = append(e.replicas, &Engine{Device: CPUName, model: m})
+	}
+	if err := e.openGPUs(); err != nil {
 		return err
 	}
-	if device != nil {
-		e.resources = append(e.resources, device)
-		info := device.Info()
-		e.gpu, e.Device, e.freeAtStart, rows = device, info.Name, info.FreeBytes, defaultGPURows
-		if err := m.checkGPU(device); err != nil {
+	if e.gpu != nil {
+		rows = defaultGPURows
+	}
+	for _, replica := range e.replicas {
+		replica.Limits = m.limits(rows, requests)
+		if err := replica.connect(); err != nil {
 			return err
 		}
 	}
-	e.Limits = m.limits(rows, requests)
-	if err := e.openBackend(ctx, device); err != nil {
+	if err := e.openBackends(ctx); err != nil {
 		return err
 	}
-	if err := e.reserve(requests); err != nil {
+	free, err := e.freeBytes()
+	if err != nil {
 		return err
 	}
-	if m.mayPickRanks(requests) {
-		e.scheduleRanks()
-	}
-	return nil
+	return e.eachReplica(func(replica *Engine) error {
+		err := replica.reserve(requests, free)
+		if err == nil && m.mayPickRanks(requests) {
+			replica.scheduleRanks()
+		}
+		return err
+	})
 }
 
 // limits returns the options' limits, lowered to what the requests can reach.
@@ -116,8 +126,7 @@ func (m *Model) limits(defaultRows int, requests []batch.Request) batch.Limits {
 	return limits
 }
 
-func (e *Engine) openBackend(ctx context.Context, device kernel.Device) error {
-	m := e.model
+func (e *Engine) openBackends(ctx context.Context) error {
 	weights, err := e.loadWeights(ctx)
 	if err != nil {
 		return err
@@ -125,11 +134,22 @@ func (e *Engine) openBackend(ctx context.Context, device kernel.Device) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if err := e.eachReplica(func(replica *Engine) error { return replica.openBackend(weights) }); err != nil || e.Adapters == nil {
+		return err
+	}
+	for _, other := range e.replicas[1:] {
+		e.Adapters.Lead(other.Adapters)
+	}
+	return nil
+}
+
+func (e *Engine) openBackend(weights *model.Weights) (err error) {
+	m := e.model
 	config := backend.Config{
 		Shape: m.Config.Shape, Weights: weights, WeightFormat: m.WeightFormat, Plan: m.Plan, Limits: e.Limits, Adapters: m.slots, Graphs: m.options.Graphs, Observe: m.options.Observe,
 		ObserveInputs: m.options.ObserveInputs,
 	}
-	if e.backend, err = m.newBackend(device, config); err != nil {
+	if e.backend, err = e.newBackend(config); err != nil {
 		return err
 	}
 	e.resources = append(e.resources, e.backend)
@@ -160,20 +180,21 @@ func (e *Engine) loadWeights(ctx context.Context) (*model.Weights, error) {
 	return weights, nil
 }
 
-func (e *Engine) reserve(requests []batch.Request) (err error) {
+func (e *Engine) budget(bytes int64) pages.Budget {
 	memory := e.backend.Memory()
-	geometry := e.model.Plan.Geometry
-	budget := pages.Budget{
-		Bytes:          memory.FreeBytes,
+	return pages.Budget{
+		Bytes:          bytes,
 		ExactPageBytes: memory.ExactPageBytes, ColdPageBytes: memory.ColdPageBytes, SlidingPageBytes: memory.SlidingPageBytes,
 		Sequences: e.Limits.Sequences, Context: e.Limits.Context, Rows: e.Limits.Rows,
 	}
+}
+
+func (e *Engine) reserve(requests []batch.Request, free int64) error {
+	geometry, budget := e.model.Plan.Geometry, e.budget(free)
 	for i := range requests {
 		budget.Required = max(budget.Required, requests[i].Cached(e.Limits.Context))
 	}
-	if budget.Bytes, err = e.poolBytes(budget); err != nil {
-		return err
-	}
+	budget.Bytes = e.poolBytes(budget)
 	pools := geometry.Divide(budget)
 	if e.model.options.PrefixCache {
 		pools = divideForPrefixes(geometry, budget)
@@ -242,6 +263,12 @@ func (m *Model) tooLittleMemory(scoring bool, tokens int, needed, available int6
 // Close releases the back end, the weights and the device.
 func (e *Engine) Close() error {
 	var errs []error
+	// The others read the weights that this one holds.
+	for _, replica := range e.replicas {
+		if replica != e {
+			errs = append(errs, replica.Close())
+		}
+	}
 	for _, resource := range slices.Backward(e.resources) {
 		errs = append(errs, resource.Close())
 	}

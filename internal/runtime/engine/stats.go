@@ -51,8 +51,7 @@ type tally struct {
 	rankPressure                  float64
 }
 
-// Stats never waits for a step.
-func (s *Service) Stats() ServiceStats {
+func (s *Service) stats() ServiceStats {
 	s.mu.Lock()
 	t, queued := s.tally, s.queue.taken
 	s.mu.Unlock()

@@ -33,11 +33,7 @@ func (b *Backend) loadExperts(lib *kernel.Library, source *model.Weights) (err e
 	}
 	s := b.shape
 	config := experts.Config{Routing: s.Routing, Hidden: s.Hidden, Bits: b.kernels.layerBits, GELU: s.Activation == model.GELU, MaxRows: b.limits.Rows}
-	for i, gate := range source.Layers[first].Experts.Gate {
-		if gate.Rows > 0 {
-			config.First, config.Held = i-config.Held, config.Held+1
-		}
-	}
+	config.First, config.Held = source.Layers[first].Experts.Held()
 	b.kernels.experts, err = experts.Load(b.dev, lib, config)
 	return err
 }
@@ -94,7 +90,7 @@ func (p *placer) heldMatrices(of func(expert int) dense.Source) dense.Matrix {
 // mixture is mlp for a layer with experts. Its own MLP goes first, so that the experts' sum can end the layer.
 func (p *pass) mixture(index int, end ending) {
 	l, m := &p.weights.layers[index], &p.buffers
-	fused := end.plain() && l.experts.apart == nil
+	fused := end.plain() && l.experts.apart == nil && p.collective == nil
 	own, sum := dense.Product{Out: m.update, X: m.gated}, experts.Mixture{Out: m.update}
 	if fused {
 		own.Out, own.Epilogue, sum = m.residual, dense.Add, experts.Mixture{Out: m.residual, Add: true, Next: end.next}
@@ -110,6 +106,7 @@ func (p *pass) mixture(index int, end ending) {
 		sum.Squares = m.squares
 		p.wideMatmul(dense.Product{Out: m.experts.logits, X: m.normed, Squares: m.squares, Eps: p.shape.NormEps, Weights: l.experts.router})
 		p.runExperts(index, sum)
+		p.allReduce(m.update, p.shape.Hidden)
 	}
 	if !fused {
 		p.join(end)
@@ -125,6 +122,7 @@ func (p *pass) expertsApart(index int, own bool) {
 		}
 	}
 	normResult := func(result kernel.Ptr, gains dense.Gains, add bool) {
+		p.allReduce(result, p.shape.Hidden)
 		p.mix(dense.Mix{Out: m.update, X: result, Width: p.shape.Hidden, Add: add, Eps: p.shape.NormEps, Gains: gains.Data})
 	}
 	if own {

@@ -45,8 +45,8 @@ func (s *Server) submit(x *exchange, name string, requests []batch.Request) (*en
 		return s.Service.Submit(ctx, requests)
 	}
 	x.facts = append(x.facts, slog.String("adapter", name))
-	return s.Service.SubmitUnder(ctx, requests, func() (batch.Adapter, error) {
-		lease, err := s.Adapters.Manager.Use(ctx, name)
+	return s.Service.SubmitUnder(ctx, requests, func(replica int) (batch.Adapter, error) {
+		lease, err := s.Adapters.Manager.Replica(replica).Use(ctx, name)
 		if errors.Is(err, adapter.ErrUnknown) {
 			err = s.unknownModel(name)
 		}

@@ -82,9 +82,8 @@ func (g *group) Memory() backend.Memory {
 	for _, rank := range g.ranks {
 		one := rank.Memory()
 		all.FreeBytes = min(all.FreeBytes, count*one.FreeBytes)
-		all.ExactPageBytes = max(all.ExactPageBytes, count*one.ExactPageBytes)
-		for tier := range all.ColdPageBytes {
-			all.ColdPageBytes[tier] = max(all.ColdPageBytes[tier], count*one.ColdPageBytes[tier])
+		for _, pool := range pages.AllPools() {
+			*all.PageBytes(pool) = max(*all.PageBytes(pool), *one.PageBytes(pool)*count)
 		}
 	}
 	return all

@@ -55,17 +55,17 @@ func (l *local) Abort() {
 	l.changed.Broadcast()
 }
 
-// meet returns once all ranks have called it.
-func (l *local) meet() error {
+// meet returns once all ranks have called it, or with abortable, once one has failed.
+func (l *local) meet(abortable bool) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	meeting := l.meetings
-	if l.arrived++; l.arrived == len(l.ranks) && !l.aborted {
+	if l.arrived++; l.arrived == len(l.ranks) && !(abortable && l.aborted) {
 		l.arrived, l.meetings = 0, meeting+1
 		l.changed.Broadcast()
 	}
 	for l.meetings == meeting {
-		if l.aborted {
+		if abortable && l.aborted {
 			return errAborted
 		}
 		l.changed.Wait()
@@ -90,7 +90,7 @@ func (r *localRank) AllReduce(values backend.Floats) error {
 // sum has each rank add up one stretch for all.
 func (r *localRank) sum(own []float32) error {
 	r.values[r.index] = own
-	if err := r.meet(); err != nil {
+	if err := r.meet(true); err != nil {
 		return err
 	}
 	for _, other := range r.values {
@@ -108,5 +108,6 @@ func (r *localRank) sum(own []float32) error {
 	for _, other := range r.values[1:] {
 		copy(other[first:end], total)
 	}
-	return r.meet()
+	// No rank may leave while another writes its values.
+	return r.meet(false)
 }
