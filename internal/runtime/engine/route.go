@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/vec"
 )
 
 const (
@@ -43,10 +42,14 @@ func newRouter(m *Model) *router {
 
 // keys names a prompt's first page, its first two, four and so on.
 func (r *router) keys(request *batch.Request) (keys []uint64) {
-	key := maphash.Comparable(r.seed, [2]string{request.Tenant, request.Salt})
+	var hash maphash.Hash
+	hash.SetSeed(r.seed)
+	maphash.WriteComparable(&hash, [2]string{request.Tenant, request.Salt})
 	for first, end := 0, r.pageTokens; end <= len(request.Prompt) && r.sent != nil; first, end = end, 2*end {
-		key = maphash.Comparable(r.seed, [2]uint64{key, maphash.Bytes(r.seed, vec.Bytes(request.Prompt[first:end]))})
-		keys = append(keys, key)
+		for _, token := range request.Prompt[first:end] {
+			maphash.WriteComparable(&hash, token)
+		}
+		keys = append(keys, hash.Sum64())
 	}
 	return keys
 }

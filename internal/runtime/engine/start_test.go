@@ -28,7 +28,7 @@ func reserve8B(t *testing.T, kv string, bytes int64) *Engine {
 	memory := backend.Memory{ExactPageBytes: f.bytes(pages.Counts{Exact: 1}), FreeBytes: bytes}
 	memory.ColdPageBytes[0] = f.bytes(pages.Counts{Cold: [pages.MaxTiers]int{1}})
 	e := &Engine{model: m, Limits: m.limits(defaultGPURows, nil), backend: &sizedBackend{memory: memory}}
-	if err := e.reserve(nil); err != nil || e.CacheBytes > bytes {
+	if err := e.reserve(nil, e.backend.Memory().FreeBytes); err != nil || e.CacheBytes > bytes {
 		t.Fatalf("%d of %d bytes were reserved: %v", e.CacheBytes, bytes, err)
 	}
 	return e

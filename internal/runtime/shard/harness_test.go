@@ -1,0 +1,206 @@
+package shard_test
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"testing"
+
+	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/gen/build"
+	"github.com/kerf/kerf/internal/ir/sim"
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/cpu"
+	"github.com/kerf/kerf/internal/runtime/cuda"
+	"github.com/kerf/kerf/internal/runtime/gpu"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/model/modeltest"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/shard"
+	"github.com/kerf/kerf/internal/spec"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const sequencePages = 5
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// machine is where ranks run.
+type machine struct {
+	library func() (*kernel.Library, error)
+	// open is nil for the CPU.
+	open func() (kernel.Device, error)
+	// A sequence has prompt tokens, and then decodes three.
+	prompt int
+	// tolerance is for logits of about unit size. Another order of sums can round a number in
+	// the cache the other way, and on a GPU also any input of a matmul, to bf16.
+	tolerance float64
+}
+
+var (
+	shipped = sync.OnceValues(func() (*kernel.Library, error) { return kernel.Open(generated.Files) })
+
+	compiled = sync.OnceValues(func() (*build.Unit, error) {
+		s, err := spec.Parse("shard.yaml", []byte("version: 1\nattention: [{head_dim: 64, group: 4, keys: f16, values: f16}]\ndecoder: [{weights: bf16}]\n"))
+		if err != nil {
+			return nil, err
+		}
+		return build.Compile(s)
+	})
+
+	processor = machine{library: shipped, prompt: 70, tolerance: 0.002}
+	oneGPU    = machine{library: shipped, prompt: 70, tolerance: 0.08, open: func() (kernel.Device, error) { return cuda.Open(0) }}
+)
+
+func simulator(t *testing.T) machine {
+	unit, err := compiled()
+	must(t, err)
+	open := func() (kernel.Device, error) { return sim.New(unit.Kernels, sim.Options{}), nil }
+	return machine{library: sync.OnceValues(unit.Library), open: open, prompt: 3, tolerance: oneGPU.tolerance}
+}
+
+// subject is a model, and perhaps an adapter for its second sequence.
+type subject struct {
+	backend.Config
+	adapter *model.Adapter
+	random  *rand.Rand
+}
+
+func (m machine) format(t *testing.T, name string) *kernel.Format {
+	lib, err := m.library()
+	must(t, err)
+	return lib.Format(name)
+}
+
+func (m machine) pair(t *testing.T, name string) kvplan.Pair {
+	return kvplan.Pair{Keys: m.format(t, name), Values: m.format(t, name)}
+}
+
+func (m machine) subject(t *testing.T, family string) *subject {
+	s := &subject{random: rand.New(rand.NewPCG(1, 2))}
+	for _, f := range modeltest.Families {
+		if f.Name == family {
+			s.Shape, s.Weights = f.Make(s.random, modeltest.Sizes{Hidden: 64, Intermediate: 128, HeadDim: 64, Vocab: 96})
+		}
+	}
+	var err error
+	s.Plan, err = kvplan.Uniform(s.Shape.Attention(), m.pair(t, "f16"), kernel.TileTokens)
+	must(t, err)
+	s.Limits = batch.Limits{Rows: m.prompt + 2, Sequences: 2, Context: sequencePages * kernel.TileTokens}
+	return s
+}
+
+// start returns a back end with its pools. wrap, if set, stands between the group and each rank.
+func (m machine) start(t *testing.T, s *subject, split shard.Split, wrap func(int, shard.Rank) shard.Rank) backend.Backend {
+	t.Helper()
+	lib, err := m.library()
+	must(t, err)
+	devices := make([]kernel.Device, split.Ranks)
+	for i := 0; i < len(devices) && m.open != nil; i++ {
+		if devices[i], err = m.open(); errors.Is(err, cuda.ErrNoGPU) {
+			t.Skip(err)
+		}
+		must(t, err)
+		t.Cleanup(func() { must(t, devices[i].Close()) })
+	}
+	open := func(rank int, config backend.Config) (opened shard.Rank, err error) {
+		if devices[rank] == nil {
+			opened, err = cpu.New(config, 1)
+		} else {
+			opened, err = gpu.Open(devices[rank], lib, config)
+		}
+		if err == nil && wrap != nil {
+			opened = wrap(rank, opened)
+		}
+		return opened, err
+	}
+	var b backend.Backend
+	if split.Ranks == 1 {
+		b, err = open(0, s.Config)
+	} else {
+		var link shard.Link
+		link, err = shard.Connect(devices)
+		must(t, err)
+		b, err = shard.Open(s.Config, split, link, open)
+	}
+	must(t, err)
+	t.Cleanup(func() { must(t, b.Close()) })
+	counts := pages.Counts{Exact: 2 * sequencePages}
+	for tier := range s.Plan.Geometry.Tiers {
+		counts.Cold[tier] = counts.Exact
+	}
+	must(t, b.Reserve(counts))
+	return b
+}
+
+func (s *subject) chunk(sequence, start, count int) batch.Chunk {
+	c := batch.Chunk{Start: start, Sample: true}
+	for position := start; position < start+count; position++ {
+		c.Tokens = append(c.Tokens, int32((7*position*position+sequence)%s.Shape.Vocab))
+	}
+	for page := 0; page*kernel.TileTokens < start+count; page++ {
+		c.Exact = append(c.Exact, int32(2*page+sequence))
+	}
+	for tier := range s.Plan.Geometry.Tiers {
+		c.Cold[tier] = c.Exact
+	}
+	if s.adapter != nil {
+		c.Adapter = sequence
+	}
+	return c
+}
+
+// logits returns those of a step with two prompts, and of three decode steps.
+func (m machine) logits(t *testing.T, s *subject, split shard.Split) (all []float32) {
+	t.Helper()
+	b := m.start(t, s, split, nil)
+	if s.adapter != nil {
+		prepared, err := b.(backend.Adaptable).PrepareAdapter(s.adapter)
+		must(t, err)
+		must(t, prepared.Activate(1))
+	}
+	steps := [][]batch.Chunk{{s.chunk(0, 0, m.prompt), s.chunk(1, 0, 2)}}
+	for i := range 3 {
+		steps = append(steps, []batch.Chunk{s.chunk(0, m.prompt+i, 1), s.chunk(1, 2+i, 1)})
+	}
+	for _, chunks := range steps {
+		step := &batch.Step{Chunks: chunks}
+		_, err := b.Step(step)
+		must(t, err)
+		logits := make([]float32, step.Rows()*s.Shape.Vocab)
+		must(t, b.Logits(0, logits))
+		all = append(all, logits...)
+	}
+	return all
+}
+
+// expectOneRanksLogits tries the splits, or else all of 2 and 4 ranks that the model allows.
+func (m machine) expectOneRanksLogits(t *testing.T, s *subject, splits ...shard.Split) {
+	t.Helper()
+	if splits == nil {
+		for _, ranks := range []int{2, 4} {
+			splits = append(splits, shard.Split{Ranks: ranks})
+			if experts := s.Shape.Routing.Count; experts > 0 && experts%ranks == 0 {
+				splits = append(splits, shard.Split{Ranks: ranks, WholeExperts: true})
+			}
+		}
+	}
+	want := m.logits(t, s, shard.Split{Ranks: 1})
+	for _, split := range splits {
+		largest := 0.0
+		for i, got := range m.logits(t, s, split) {
+			largest = max(largest, math.Abs(float64(got-want[i])))
+		}
+		if t.Logf("%+v: within %.2g", split, largest); !(largest <= m.tolerance) {
+			t.Errorf("%+v: a logit is off by %g", split, largest)
+		}
+	}
+}
