@@ -46,6 +46,7 @@ func TestParallelEnginesGiveOneEnginesTokens(t *testing.T) {
 
 func TestRanksOnOneGPUShareItsMemoryAndKeepAStepAhead(t *testing.T) {
 	options, _ := simulated(t)
+	options.KV = "int8"
 	want := answerOf(complete(t, serve(t, options), request(5, 4)), 0)
 	options.OpenGPU = func() (kernel.Device, error) {
 		other, _ := simulated(t)
