@@ -45,7 +45,7 @@ func (s Split) Check(shape *model.Shape, format *kernel.Format) error {
 func checkTrains(shape *model.Shape) error {
 	for at, train := range shape.AllTrains() {
 		if !train.Plain() {
-			return fmt.Errorf("%s is a chain of tensor-train cores, which cannot be sharded; only plain low-rank trains can", at.Path())
+			return fmt.Errorf("layer %d's %s is a chain of tensor-train cores, which cannot be sharded; only plain low-rank trains can", at.Layer, at.Module)
 		}
 	}
 	return nil
