@@ -18,6 +18,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/model/modeltest"
+	"github.com/kerf/kerf/internal/runtime/nccl"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/runtime/shard"
 	"github.com/kerf/kerf/internal/spec"
@@ -25,6 +26,9 @@ import (
 )
 
 const sequencePages = 5
+
+// unsharded stands for a back end with no group around it.
+var unsharded shard.Split
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -103,7 +107,7 @@ func (m machine) start(t *testing.T, s *subject, split shard.Split, wrap func(in
 	t.Helper()
 	lib, err := m.library()
 	must(t, err)
-	devices := make([]kernel.Device, split.Ranks)
+	devices := make([]kernel.Device, max(1, split.Ranks))
 	for i := 0; i < len(devices) && m.open != nil; i++ {
 		if devices[i], err = m.open(); errors.Is(err, cuda.ErrNoGPU) {
 			t.Skip(err)
@@ -123,12 +127,15 @@ func (m machine) start(t *testing.T, s *subject, split shard.Split, wrap func(in
 		return opened, err
 	}
 	var b backend.Backend
-	if split.Ranks == 1 {
+	if split == unsharded {
 		b, err = open(0, s.Config)
 	} else {
 		var link shard.Link
-		link, err = shard.Connect(devices)
+		if link, err = shard.Connect(devices); errors.Is(err, nccl.ErrMissing) {
+			t.Skip(err)
+		}
 		must(t, err)
+		t.Cleanup(func() { must(t, link.Close()) })
 		b, err = shard.Open(s.Config, split, link, open)
 	}
 	must(t, err)
@@ -193,7 +200,7 @@ func (m machine) expectOneRanksLogits(t *testing.T, s *subject, splits ...shard.
 			}
 		}
 	}
-	want := m.logits(t, s, shard.Split{Ranks: 1})
+	want := m.logits(t, s, unsharded)
 	for _, split := range splits {
 		largest := 0.0
 		for i, got := range m.logits(t, s, split) {

@@ -18,6 +18,10 @@ import (
 )
 
 func onEachMachine(t *testing.T, test func(*testing.T, machine)) {
+	// This keeps the driver's context from being made anew for each model.
+	if gpu, err := oneGPU.open(); err == nil {
+		t.Cleanup(func() { must(t, gpu.Close()) })
+	}
 	t.Run("cpu", func(t *testing.T) { test(t, processor) })
 	t.Run("cuda", func(t *testing.T) { test(t, oneGPU) })
 }
@@ -47,6 +51,11 @@ func TestAdaptersAndPlainTrainsShard(t *testing.T) {
 func TestShardsInTheSimulator(t *testing.T) {
 	m := simulator(t)
 	m.expectOneRanksLogits(t, m.subject(t, "all heads").withPairs(), shard.Split{Ranks: 4})
+}
+
+// A group of one rank has its GPU to itself, so its steps are graphs that were captured around NCCL's calls.
+func TestOneRankOverNCCL(t *testing.T) {
+	oneGPU.expectOneRanksLogits(t, oneGPU.subject(t, "grouped experts"), shard.Split{Ranks: 1})
 }
 
 func TestShardsGetTheWholeModelsCodes(t *testing.T) {
