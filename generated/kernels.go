@@ -732,12 +732,17 @@ type MixArgs struct {
 	// Squares receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its
 	// padding must be zero
 	Squares kernel.Ptr
+	// Means is f32 [rows]: with parts, the sum of that many mean squares, which the norm takes in place
+	// of that of x
+	Means kernel.Ptr
+	// Parts is zero unless other devices have the rest of the run
+	Parts int32
 	// Width is the length of a run, a multiple of 4
 	Width int32
 	// Stride is the length of a row
 	Stride int32
-	// Flags adds 1 to add to out, 2 to norm x, 4 to apply the gains, and 8, with one run, to write
-	// normed and squares
+	// Flags adds 1 to add to out, 2 to norm x, 4 to apply the gains, and with one run, 8 to write
+	// normed and squares, and 16 to write the mean square of x to means
 	Flags int32
 	// Eps is added to the mean square
 	Eps float32
@@ -753,7 +758,7 @@ type Mix struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[11]uint64
+	words *[13]uint64
 }
 
 // LoadMix prepares the named mix kernel of lib on dev.
@@ -765,6 +770,8 @@ func LoadMix(dev kernel.Device, lib *kernel.Library, name string) (Mix, error) {
 		{Name: "next_gains", Type: "ptr"},
 		{Name: "normed", Type: "ptr"},
 		{Name: "squares", Type: "ptr"},
+		{Name: "means", Type: "ptr"},
+		{Name: "parts", Type: "i32"},
 		{Name: "width", Type: "i32"},
 		{Name: "stride", Type: "i32"},
 		{Name: "flags", Type: "i32"},
@@ -774,18 +781,20 @@ func LoadMix(dev kernel.Device, lib *kernel.Library, name string) (Mix, error) {
 	if err != nil {
 		return Mix{}, err
 	}
-	return Mix{lib.Kernel(name), function, new([11]uint64)}, nil
+	return Mix{lib.Kernel(name), function, new([13]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Mix) Launch(grid kernel.Grid, args MixArgs) error {
-	*k.words = [11]uint64{
+	*k.words = [13]uint64{
 		uint64(args.Out),
 		uint64(args.X),
 		uint64(args.Gains),
 		uint64(args.NextGains),
 		uint64(args.Normed),
 		uint64(args.Squares),
+		uint64(args.Means),
+		uint64(uint32(args.Parts)),
 		uint64(uint32(args.Width)),
 		uint64(uint32(args.Stride)),
 		uint64(uint32(args.Flags)),

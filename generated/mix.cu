@@ -34,6 +34,9 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
 KERF_OP void barrier() { __syncthreads(); }
 
 template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+
+template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -87,11 +90,16 @@ extern "C" __global__ void __launch_bounds__(1024, 1) mix(
     char* normed,
     // squares receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its padding must be zero
     char* squares,
+    // means is f32 [rows]: with parts, the sum of that many mean squares, which the norm takes in place of that of x
+    char* means,
+    // parts is zero unless other devices have the rest of the run
+    u32 parts,
     // width is the length of a run, a multiple of 4
     u32 width,
     // stride is the length of a row
     u32 stride,
-    // flags adds 1 to add to out, 2 to norm x, 4 to apply the gains, and 8, with one run, to write normed and squares
+    // flags adds 1 to add to out, 2 to norm x, 4 to apply the gains, and with one run, 8 to write normed and squares,
+    // and 16 to write the mean square of x to means
     u32 flags,
     // eps is added to the mean square
     float eps,
@@ -102,7 +110,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) mix(
   admit_next();
   await_earlier();
   float factor;
-  if ((flags & 2) != 0) {
+  if ((flags & 18) != 0) {
     const u32 thread = threadIdx.x;
     float total = 0.0f;
     #pragma unroll 1
@@ -144,7 +152,15 @@ extern "C" __global__ void __launch_bounds__(1024, 1) mix(
     const float v26 = v24 + as_float(v25);
     const u32 v27 = shfl_xor(as_int(v26), 16);
     const float block_sum = v26 + as_float(v27);
-    factor = inverse_sqrt(block_sum / float(int(width)) + eps);
+    float mean = block_sum / float(int(width));
+    if ((flags & 16) != 0 && thread == 0) {
+      store1(means + u64(row) * 4, as_int(mean));
+    }
+    if (parts != 0) {
+      const u32 v28 = load1(means + u64(row) * 4);
+      mean = as_float(v28) / float(int(parts));
+    }
+    factor = (flags & 2) != 0 ? inverse_sqrt(mean + eps) : 1.0f;
   } else {
     factor = 1.0f;
   }
@@ -157,32 +173,32 @@ extern "C" __global__ void __launch_bounds__(1024, 1) mix(
     const u32 lane = thread & 31;
     const u32 channel = first + lane * 4;
     const bool inside = int(channel) < int(width);
-    const u64 v28 = u64(row) * (stride * 4);
-    const u64 v29 = u64(blockIdx.y) * (width * 4);
-    char* v30 = x + v28 + v29;
+    const u64 v29 = u64(row) * (stride * 4);
+    const u64 v30 = u64(blockIdx.y) * (width * 4);
+    char* v31 = x + v29 + v30;
     float x0, x1, x2, x3;
     if (inside && inside) {
-      u32 v31, v32, v33, v34;
-      load4(v31, v32, v33, v34, v30 + u64(channel) * 4);
-      x0 = as_float(v31);
-      x1 = as_float(v32);
-      x2 = as_float(v33);
-      x3 = as_float(v34);
+      u32 v32, v33, v34, v35;
+      load4(v32, v33, v34, v35, v31 + u64(channel) * 4);
+      x0 = as_float(v32);
+      x1 = as_float(v33);
+      x2 = as_float(v34);
+      x3 = as_float(v35);
     } else {
       x0 = 0.0f;
       x1 = 0.0f;
       x2 = 0.0f;
       x3 = 0.0f;
     }
-    char* v35 = out + v28 + v29;
+    char* v36 = out + v29 + v30;
     float earlier0, earlier1, earlier2, earlier3;
     if ((flags & 1) != 0 && inside) {
-      u32 v36, v37, v38, v39;
-      load4(v36, v37, v38, v39, v35 + u64(channel) * 4);
-      earlier0 = as_float(v36);
-      earlier1 = as_float(v37);
-      earlier2 = as_float(v38);
-      earlier3 = as_float(v39);
+      u32 v37, v38, v39, v40;
+      load4(v37, v38, v39, v40, v36 + u64(channel) * 4);
+      earlier0 = as_float(v37);
+      earlier1 = as_float(v38);
+      earlier2 = as_float(v39);
+      earlier3 = as_float(v40);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -191,53 +207,53 @@ extern "C" __global__ void __launch_bounds__(1024, 1) mix(
     }
     float gain0, gain1, gain2, gain3;
     if ((flags & 4) != 0 && inside) {
-      u32 v40, v41, v42, v43;
-      load4(v40, v41, v42, v43, gains + u64(channel) * 4);
-      gain0 = as_float(v40);
-      gain1 = as_float(v41);
-      gain2 = as_float(v42);
-      gain3 = as_float(v43);
+      u32 v41, v42, v43, v44;
+      load4(v41, v42, v43, v44, gains + u64(channel) * 4);
+      gain0 = as_float(v41);
+      gain1 = as_float(v42);
+      gain2 = as_float(v43);
+      gain3 = as_float(v44);
     } else {
       gain0 = 1.0f;
       gain1 = 1.0f;
       gain2 = 1.0f;
       gain3 = 1.0f;
     }
-    const bool v44 = (flags & 8) != 0;
+    const bool v45 = (flags & 8) != 0;
     float next_gain0, next_gain1, next_gain2, next_gain3;
-    if (v44 && inside) {
-      u32 v45, v46, v47, v48;
-      load4(v45, v46, v47, v48, next_gains + u64(channel) * 4);
-      next_gain0 = as_float(v45);
-      next_gain1 = as_float(v46);
-      next_gain2 = as_float(v47);
-      next_gain3 = as_float(v48);
+    if (v45 && inside) {
+      u32 v46, v47, v48, v49;
+      load4(v46, v47, v48, v49, next_gains + u64(channel) * 4);
+      next_gain0 = as_float(v46);
+      next_gain1 = as_float(v47);
+      next_gain2 = as_float(v48);
+      next_gain3 = as_float(v49);
     } else {
       next_gain0 = 0.0f;
       next_gain1 = 0.0f;
       next_gain2 = 0.0f;
       next_gain3 = 0.0f;
     }
-    const float v49 = fmaf(x0 * factor, gain0, earlier0) * scale;
-    const float v50 = fmaf(x1 * factor, gain1, earlier1) * scale;
-    const float v51 = fmaf(x2 * factor, gain2, earlier2) * scale;
-    const float v52 = fmaf(x3 * factor, gain3, earlier3) * scale;
-    const float v53 = fmaf(v52, v52, fmaf(v51, v51, fmaf(v50, v50, v49 * v49)));
-    const float v54 = inside ? v53 : 0.0f;
-    const u32 v55 = shfl_xor(as_int(v54), 1);
-    const float v56 = v54 + as_float(v55);
-    const u32 v57 = shfl_xor(as_int(v56), 2);
-    const float v58 = v56 + as_float(v57);
-    const u32 v59 = shfl_xor(as_int(v58), 4);
-    const float v60 = v58 + as_float(v59);
+    const float v50 = fmaf(x0 * factor, gain0, earlier0) * scale;
+    const float v51 = fmaf(x1 * factor, gain1, earlier1) * scale;
+    const float v52 = fmaf(x2 * factor, gain2, earlier2) * scale;
+    const float v53 = fmaf(x3 * factor, gain3, earlier3) * scale;
+    const float v54 = fmaf(v53, v53, fmaf(v52, v52, fmaf(v51, v51, v50 * v50)));
+    const float v55 = inside ? v54 : 0.0f;
+    const u32 v56 = shfl_xor(as_int(v55), 1);
+    const float v57 = v55 + as_float(v56);
+    const u32 v58 = shfl_xor(as_int(v57), 2);
+    const float v59 = v57 + as_float(v58);
+    const u32 v60 = shfl_xor(as_int(v59), 4);
+    const float v61 = v59 + as_float(v60);
     if (inside) {
-      store4(v35 + u64(channel) * 4, as_int(v49), as_int(v50), as_int(v51), as_int(v52));
+      store4(v36 + u64(channel) * 4, as_int(v50), as_int(v51), as_int(v52), as_int(v53));
     }
-    if (inside && v44) {
-      store2(normed + u64(row) * (width * 2) + u64(channel) * 2, pack_bf16(v49 * next_gain0, v50 * next_gain1),
-          pack_bf16(v51 * next_gain2, v52 * next_gain3));
+    if (inside && v45) {
+      store2(normed + u64(row) * (width * 2) + u64(channel) * 2, pack_bf16(v50 * next_gain0, v51 * next_gain1),
+          pack_bf16(v52 * next_gain2, v53 * next_gain3));
       if ((channel & 31) == 0) {
-        store1(squares + u64(row * ((width + 127) >> 7)) * 16 + u64(channel >> 5) * 4, as_int(v60));
+        store1(squares + u64(row * ((width + 127) >> 7)) * 16 + u64(channel >> 5) * 4, as_int(v61));
       }
     }
   }
