@@ -79,6 +79,7 @@ def recipes() -> dict[str, Recipe]:
     unmark = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     stripped = decoders.Sequence([*unmark, decoders.Strip(" ", 1, 0)])
     mark = normalizers.Replace(" ", SPACE)
+    cased_words = rf"{LEAD}{UPPER}*{LOWER}+{CONTRACTIONS}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTIONS}?"
     return {
         "smollm": Recipe(
             pre.Sequence([pre.Digits(individual_digits=True), pre.ByteLevel(add_prefix_space=False)]),
@@ -91,6 +92,18 @@ def recipes() -> dict[str, Recipe]:
         ),
         "qwen": Recipe(split_bytes(CONTRACTIONS + "|" + LEAD + r"\p{L}+|\p{N}" + REST), normalizers.NFC()),
         "tekken": Recipe(split_bytes(rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}" + REST)),
+        "glm": Recipe(
+            split_bytes(CONTRACTIONS + "|" + LEAD + r"\p{L}+|\p{N}{1,3}" + REST), options={"ignore_merges": True}
+        ),
+        "minimax": Recipe(
+            pre.Sequence(
+                [
+                    pre.Split(Regex(cased_words + r"|\p{N}{1,3}" + REST.replace("n]*", "n/]*", 1)), "removed", True),
+                    pre.ByteLevel(add_prefix_space=False, use_regex=False),
+                ]
+            ),
+            normalizers.NFC(),
+        ),
         "llama2": Recipe(
             None, normalizers.Sequence([normalizers.Prepend(SPACE), mark]), stripped, "<s> $A", fallback, True
         ),

@@ -63,7 +63,15 @@ func (t *rows) model(r *engine.Report) {
 		t.add("cannot run", "%s", r.CannotRun)
 		return
 	}
-	t.add("hidden size", "%d, MLP %d", r.Hidden, r.Intermediate)
+	if r.Intermediate > 0 {
+		t.add("hidden size", "%d, MLP %d", r.Hidden, r.Intermediate)
+	} else {
+		t.add("hidden size", "%d", r.Hidden)
+	}
+	if e := r.Experts; e != nil {
+		t.add("experts", "%d of %d, each of width %d, in %d layers; %s parameters are active",
+			e.Chosen, e.Count, e.Intermediate, e.Layers, humanize.Comma(e.ActiveParameters))
+	}
 	t.add("vocabulary", "%d", r.Vocab)
 	t.add("parameters", "%s (%s at 16 bits)", humanize.Comma(r.Parameters), humanize.IBytes(uint64(2*r.Parameters)))
 	if r.Weights != engine.DefaultWeights {

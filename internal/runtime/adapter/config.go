@@ -43,7 +43,7 @@ var variants = map[string]string{
 	"trainable_token_indices": "trainable tokens",
 	"alora_invocation_tokens": "activated LoRA (aLoRA)",
 	"use_qalora":              "QALoRA",
-	"target_parameters":       "LoRA on parameters",
+	"target_parameters":       "LoRA on parameters, such as those of experts",
 	"use_bdlora":              "block-diagonal LoRA",
 	"arrow_config":            "Arrow routing",
 	"megatron_config":         "Megatron's layers",

@@ -35,7 +35,7 @@ type target struct {
 
 // in returns the place of the target's pair.
 func (t *target) in(a *model.Adapter) *model.Pair {
-	switch t.name {
+	switch model.PlainName(t.name) {
 	case embeddingName:
 		return &a.Embedding
 	case headName:
@@ -45,21 +45,12 @@ func (t *target) in(a *model.Adapter) *model.Pair {
 }
 
 func modulesOf(s *model.Shape) []target {
-	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
-	inLayer := [model.Modules]target{
-		model.Query:  {name: "self_attn.q_proj", inputs: s.Hidden, outputs: queries},
-		model.Key:    {name: "self_attn.k_proj", inputs: s.Hidden, outputs: keys},
-		model.Value:  {name: "self_attn.v_proj", inputs: s.Hidden, outputs: keys},
-		model.Output: {name: "self_attn.o_proj", inputs: queries, outputs: s.Hidden},
-		model.Gate:   {name: "mlp.gate_proj", inputs: s.Hidden, outputs: s.Intermediate},
-		model.Up:     {name: "mlp.up_proj", inputs: s.Hidden, outputs: s.Intermediate},
-		model.Down:   {name: "mlp.down_proj", inputs: s.Intermediate, outputs: s.Hidden},
-	}
-	all := []target{{name: embeddingName, layer: noLayer, inputs: s.Vocab, outputs: s.Hidden}}
+	all := []target{{name: s.ModuleName(embeddingName), layer: noLayer, inputs: s.Vocab, outputs: s.Hidden}}
 	for layer := range s.Layers {
-		for module, t := range inLayer {
-			t.name, t.layer, t.module = fmt.Sprintf("model.layers.%d.%s", layer, t.name), layer, model.Module(module)
-			all = append(all, t)
+		for module := range model.Modules {
+			if outputs, inputs := s.Sizes(layer, module); outputs > 0 {
+				all = append(all, target{name: s.ModuleName(s.Path(layer, module)), layer: layer, module: module, inputs: inputs, outputs: outputs})
+			}
 		}
 	}
 	return append(all, target{name: headName, layer: noLayer, inputs: s.Hidden, outputs: s.Vocab})
@@ -85,7 +76,11 @@ func (c *config) choose(shape *model.Shape) ([]target, error) {
 			chosen = append(chosen, t)
 		}
 	}
-	if s.err == nil && len(chosen) == 0 {
+	switch {
+	case s.err != nil || len(chosen) > 0:
+	case shape.RoutedLayers() > 0:
+		s.err = errors.New("target_modules selects no module outside the experts, and " + noExperts)
+	default:
 		s.err = errors.New("target_modules selects none of the model's modules; the adapter may be for another base model")
 	}
 	if s.err != nil {

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -18,14 +20,43 @@ const (
 	// wrapperPrefix is PeftModel's. A model that had its pairs injected saves them without it.
 	wrapperPrefix = "base_model.model."
 	otherModel    = "the adapter may be for another base model"
+	noExperts     = "Kerf does not support pairs on experts or their routers; merge the adapter into its model instead"
 )
 
 var dtypes = map[safetensors.DType]model.DType{safetensors.F32: model.F32, safetensors.F16: model.F16, safetensors.BF16: model.BF16}
 
+var (
+	inExperts = regexp.MustCompile(`\.(experts|router|(mlp|block_sparse_moe)\.gate)\.`)
+	inEncoder = regexp.MustCompile(`^(model\.)?(visual|vision_tower|audio_tower|multi_modal_projector|embed_vision|embed_audio)\.`)
+)
+
 // tensors is those of a file that have not been taken yet.
 type tensors map[string]safetensors.Tensor
 
+// ofDecoder returns the tensors under their plain names. It drops those of encoders, which text never passes through.
+func (f tensors) ofDecoder(shape *model.Shape) (tensors, error) {
+	plain := tensors{}
+	for _, stored := range slices.Sorted(maps.Keys(f)) {
+		name := model.PlainName(strings.TrimPrefix(stored, wrapperPrefix))
+		switch _, twice := plain[name]; {
+		case shape.HasEncoders() && inEncoder.MatchString(name):
+		case inExperts.MatchString(name):
+			return nil, fmt.Errorf("it has tensor %.200q, and %s", stored, noExperts)
+		case strings.Contains(name, ".per_layer_") || strings.Contains(name, "_per_layer."):
+			return nil, fmt.Errorf("it has tensor %.200q, and Kerf does not support pairs on per-layer inputs; merge the adapter into its model instead", stored)
+		case twice:
+			return nil, fmt.Errorf("it has tensor %.200q under two names", name)
+		default:
+			plain[name] = f[stored]
+		}
+	}
+	return plain, nil
+}
+
 func (f tensors) adapter(targets []target, base Base) (a model.Adapter, err error) {
+	if f, err = f.ofDecoder(base.Shape); err != nil {
+		return a, err
+	}
 	if err := cmp.Or(f.takeCopy(embeddingName, base.Weights.Embedding), f.takeCopy(headName, base.Weights.Head)); err != nil {
 		return a, err
 	}
@@ -43,18 +74,15 @@ func (f tensors) adapter(targets []target, base Base) (a model.Adapter, err erro
 }
 
 func (f tensors) take(name string) (safetensors.Tensor, bool) {
-	for _, spelling := range []string{wrapperPrefix + name, name} {
-		if tensor, found := f[spelling]; found {
-			delete(f, spelling)
-			return tensor, true
-		}
-	}
-	return safetensors.Tensor{}, false
+	name = model.PlainName(name)
+	tensor, found := f[name]
+	delete(f, name)
+	return tensor, found
 }
 
 func (f tensors) takePair(t *target) (pair model.Pair, err error) {
 	down, up := ".lora_A.weight", ".lora_B.weight"
-	if t.name == embeddingName {
+	if model.PlainName(t.name) == embeddingName {
 		down, up = ".lora_embedding_A", ".lora_embedding_B"
 	}
 	if pair.Down, err = f.takeMatrix(t, t.name+down, t.rank, t.inputs); err != nil {

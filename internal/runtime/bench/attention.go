@@ -116,7 +116,7 @@ func (a *Attention) Run(ctx context.Context, cases []Mix) (results []AttentionRe
 func (a *Attention) reshape(layers int) {
 	const ropeBase = 1e4
 	s, dim := &a.Shape, a.Entry.HeadDim
-	s.Layers, s.Windows = layers, nil
+	s.Layers, s.Windows, s.Blocks = layers, nil, nil
 	if s.HeadDim != dim {
 		s.HeadDim, s.ScoreScale, s.RopeFrequencies = dim, float32(1/math.Sqrt(float64(dim))), make([]float32, dim/2)
 		for i := range s.RopeFrequencies {

@@ -1,6 +1,7 @@
 package calibrate
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -75,7 +76,7 @@ func (o *observer) observe(layer int, qkv []float32) {
 	queries, keys := make([][]float64, l.KVHeads), make([][]float64, l.KVHeads)
 	for narrow := range slices.Chunk(qkv[sunk*width:], width) {
 		row := widen(narrow)
-		turn(row[:(l.Heads+l.KVHeads)*d], l.RopeFrequencies, d, o.place(l.tokens))
+		turn(row[:(l.Heads+l.KVHeads)*d], &l.Attention, o.place(l.tokens))
 		for i := range l.heads {
 			head, key := &l.heads[i], row[(l.Heads+i)*d:][:d]
 			queries[i], keys[i] = append(queries[i], row[i*group*d:][:group*d]...), append(keys[i], key...)
@@ -99,11 +100,13 @@ func (o *observer) place(n int) int {
 }
 
 // turn applies RoPE to every head of a row.
-func turn(heads []float64, frequencies []float32, d, position int) {
-	for i, frequency := range frequencies {
+func turn(heads []float64, a *model.Attention, position int) {
+	pairs, scale := len(a.RopeFrequencies), float64(cmp.Or(a.RopeScale, 1))
+	for i, frequency := range a.RopeFrequencies {
 		sin, cos := math.Sincos(float64(float32(position) * frequency))
-		for x := range slices.Chunk(heads, d) {
-			x[i], x[i+d/2] = x[i]*cos-x[i+d/2]*sin, x[i+d/2]*cos+x[i]*sin
+		sin, cos = sin*scale, cos*scale
+		for x := range slices.Chunk(heads, a.HeadDim) {
+			x[i], x[i+pairs] = x[i]*cos-x[i+pairs]*sin, x[i+pairs]*cos+x[i]*sin
 		}
 	}
 }

@@ -36,6 +36,8 @@ type Report struct {
 	WeightBytes int64   `json:"weight_bytes,omitempty"`
 	WeightBits  float64 `json:"weight_bits,omitempty"`
 	Weights     string  `json:"weights"`
+	// Experts is nil for a model without any.
+	Experts *ExpertsReport `json:"experts,omitempty"`
 	// Trains is nil for a model without any.
 	Trains *TrainsReport `json:"trains,omitempty"`
 
@@ -58,6 +60,16 @@ type Report struct {
 	KVGrowthPerToken float64 `json:"kv_growth_per_token"`
 	// GPUKernels says whether the library can run this cache on a GPU.
 	GPUKernels bool `json:"gpu_kernels"`
+}
+
+// ExpertsReport describes the layers that route.
+type ExpertsReport struct {
+	Layers       int `json:"layers"`
+	Count        int `json:"count"`
+	Chosen       int `json:"chosen"`
+	Intermediate int `json:"intermediate_size"`
+	// ActiveParameters is the model's, less the experts that a token does not pick.
+	ActiveParameters int64 `json:"active_parameters"`
 }
 
 // TrainsReport counts a model's tensor trains.
@@ -138,6 +150,9 @@ func (r *Report) addWeights(shape *model.Shape, format *kernel.Format) {
 	r.Intermediate, r.Vocab, r.Parameters = shape.Intermediate, shape.Vocab, shape.Parameters()
 	weights := quant.SizeOf(shape, format)
 	r.Weights, r.WeightBytes, r.WeightBits = weightsName(format), weights.Bytes, weights.Bits
+	if routing := shape.Routing; shape.RoutedLayers() > 0 {
+		r.Experts = &ExpertsReport{shape.RoutedLayers(), routing.Count, routing.Chosen, routing.Intermediate, shape.ActiveParameters()}
+	}
 	if shape.Trains == nil {
 		return
 	}

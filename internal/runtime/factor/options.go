@@ -119,7 +119,17 @@ func (o *Options) factored(original *model.Shape) (*model.Shape, error) {
 			}
 		}
 	}
-	return &shape, nil
+	return &shape, checkFactored(&shape)
+}
+
+func checkFactored(shape *model.Shape) error {
+	if shape.RoutedLayers() > 0 && shape.Stored != "" {
+		return fmt.Errorf("--weights is %s, and a checkpoint cannot store experts as codes; only --mode replace with --weights bf16 takes a model with experts", shape.Stored)
+	}
+	for range shape.AllTrains() {
+		return nil
+	}
+	return errors.New("the chosen --layers have none of the chosen --modules; experts cannot have trains, and a layer that borrows a cache has no k_proj or v_proj")
 }
 
 func parseLayers(items []string, count int) ([]bool, error) {
@@ -152,6 +162,9 @@ func parseModules(items []string) ([]bool, error) {
 	chosen := slices.Repeat([]bool{items == nil}, len(names))
 	for _, item := range items {
 		module := slices.Index(names, strings.TrimSpace(item))
+		if strings.Contains(item, "experts") {
+			return nil, fmt.Errorf("--modules has %q, and experts cannot have trains", item)
+		}
 		if module < 0 {
 			return nil, fmt.Errorf("--modules has %q; give some of %s", item, strings.Join(names, ", "))
 		}

@@ -60,6 +60,17 @@ func (s *Shape) Path(layer int, m Module) string {
 	return layerPath(layer) + "mlp." + m.String()
 }
 
+// HasEncoders reports whether the checkpoint also has encoders of images or sound, which Kerf skips.
+func (s *Shape) HasEncoders() bool { return architectures[s.Architecture].nested }
+
+// ModuleName returns the name that transformers gives the module at a path.
+func (s *Shape) ModuleName(path string) string {
+	if s.HasEncoders() {
+		return withPrefix(path, multimodalPrefix)
+	}
+	return path
+}
+
 // withPrefix returns a checkpoint's name for one of Kerf's.
 func withPrefix(name, prefix string) string {
 	if rest, found := strings.CutPrefix(name, plainPrefix); found {
