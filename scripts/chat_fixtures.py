@@ -85,6 +85,10 @@ WITH_TOOLS: list[Conversation] = [
 CONVERSATIONS: list[dict[str, Any]] = [{"messages": messages} for messages in PLAIN] + [
     {"messages": messages, "tools": TOOLS, "variables": {"date_string": "1 May 2031"}} for messages in WITH_TOOLS
 ]
+CONVERSATIONS += [
+    {"messages": PLAIN[1][:3], "variables": {"enable_thinking": False}},
+    {"messages": WITH_TOOLS[2][:4], "tools": TOOLS, "variables": {"enable_thinking": True}},
+]
 
 TEMPLATES = [
     # Tools, in the manners of Hermes and of Llama 3.1.
@@ -112,6 +116,24 @@ TEMPLATES = [
     (
         "{% for t in tools or [] %}{% for name, p in t.function.parameters.properties.items() %}"
         "{{ name }}: {{ p.type }}; {% endfor %}{% endfor %}{% for m in messages %}{{ m | tojson }}{% endfor %}"
+    ),
+    # Arguments as tags, as GLM and MiniMax have them, and in Gemma 4's own notation.
+    (
+        "{% macro shown(c) %}{% if c is string %}{{ c }}{% elif c is iterable and c is not mapping %}list{% endif %}"
+        "{% endmacro %}{% set seen = namespace(name=none) %}{% for m in messages %}{% set text = shown(m.content) %}"
+        "{{ text.split('</think>')[0].rstrip('\\n').split('<think>')[-1].strip('\\n') }}{{ seen.name is none }}"
+        "{{ '/nothink' if enable_thinking is defined and not enable_thinking and not text.endswith('/nothink') }}"
+        "{% for c in m.tool_calls %}{% for k, v in c.function.arguments.items() %}<{{ k }}>"
+        "{{ v | tojson(ensure_ascii=False) if v is not string else v }}{% endfor %}"
+        "{% set seen.name = m.tool_calls[-1].name %}{% endfor %}{% endfor %}"
+    ),
+    (
+        "{% macro write(v, quoted=True) %}{% if v is string %}'{{ v }}'{% elif v is boolean %}{{ v | lower }}"
+        "{% elif v is mapping %}{% for k, x in v | dictsort %}{{ k | upper if quoted else k }}:"
+        "{{ write(x, quoted=False) }}{{ ',' if not loop.last }}{% endfor %}"
+        "{% elif v is sequence %}{% for x in v %}{{ write(x) }};{% endfor %}{% else %}{{ v }}{% endif %}{% endmacro %}"
+        "{% for m in messages[::-1] %}{% set captured %}{{ m.get('name') | default('unknown', true) }}{% endset %}"
+        "{{ captured | trim }}{% for c in m.get('tool_calls') or [] %}{{ write(c['function']) }}{% endfor %}{% endfor %}"
     ),
     # Whole conversations, in the manners that model publishers write them.
     (

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 import transformers
+from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from transformers import AutoConfig
@@ -41,6 +42,8 @@ class Fixture:
     config: Config
     # Turns what save_pretrained wrote into the form that is published.
     publish: Callable[[Tensors], None] | None = None
+    # The target_modules of a LoRA adapter for one more case.
+    adapted: list[str] | str | None = None
 
 
 BASE: Config = {
@@ -100,7 +103,12 @@ def add_unused_keys(tensors: Tensors) -> None:
 
 
 # With an original context this short, some waves are kept, some slowed and some blended.
-LLAMA3: Config = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+LLAMA3: Config = {
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
 
 FIXTURES = {
     "llama3": Fixture("LlamaForCausalLM", BASE | rope("llama3", **LLAMA3) | {"tie_word_embeddings": True}),
@@ -122,6 +130,7 @@ FIXTURES = {
         "Glm4MoeForCausalLM",
         THREE_LAYERS | GLM | {"attention_bias": True, "n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5},
         add_draft_layer,
+        adapted=["q_proj", "v_proj", "o_proj"],
     ),
     "glm4-moe-qk-norm": Fixture(
         "Glm4MoeForCausalLM", BASE | GLM | {"use_qk_norm": True, "n_shared_experts": 2, "norm_topk_prob": False}
@@ -142,26 +151,35 @@ FIXTURES = {
     "gemma3-multimodal": Fixture(
         "Gemma3ForConditionalGeneration",
         {
-            "text_config": GEMMA | {"sliding_window_pattern": 3, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+            "text_config": GEMMA
+            | {"sliding_window_pattern": 3, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
             "vision_config": VISION | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 4},
             "mm_tokens_per_image": 4,
         },
+        # These names select modules of the vision tower too.
+        adapted=["k_proj", "up_proj", "embed_tokens"],
     ),
     "gemma4-shared": Fixture(
         "Gemma4ForConditionalGeneration",
         {
             "text_config": GEMMA4
-            | {"num_hidden_layers": 5, "layer_types": [SLIDING, FULL, SLIDING, SLIDING, FULL], "num_kv_shared_layers": 2}
+            | {
+                "num_hidden_layers": 5,
+                "layer_types": [SLIDING, FULL, SLIDING, SLIDING, FULL],
+                "num_kv_shared_layers": 2,
+            }
             | {"num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 48}
             | {"use_double_wide_mlp": True, "hidden_size_per_layer_input": 24}
         },
         add_unused_keys,
+        adapted=r".*language_model\..*\.(q|k|v|o|gate|up|down)_proj",
     ),
     "gemma4-moe": Fixture(
         "Gemma4ForCausalLM",
         GEMMA4
         | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "intermediate_size": 48}
         | {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 3, "moe_intermediate_size": 32},
+        adapted=["k_proj", "v_proj", "mlp.down_proj"],
     ),
     "gemma4-wide-heads": Fixture(
         "Gemma4ForCausalLM",
@@ -238,10 +256,9 @@ class Image(Text):
         self.values = torch.randn(layers, VOCAB, model.config.text_config.hidden_size).bfloat16().float()
         grid = [[0, row, column] for row in range(IMAGE_ROWS) for column in range(IMAGE_COLUMNS)]
         self.patches = slice(IMAGE_START, IMAGE_START + len(grid))
-        self.shift = max(IMAGE_ROWS, IMAGE_COLUMNS) - len(grid)
         self.places = torch.arange(TOKENS)[:, None].repeat(1, 3)
         self.places[self.patches] = IMAGE_START + torch.tensor(grid)
-        self.places[self.patches.stop :] += self.shift
+        self.places[self.patches.stop :] += max(IMAGE_ROWS, IMAGE_COLUMNS) - len(grid)
 
     def logits(self, model: Any, tokens: Tensor) -> Tensor:
         embeddings, mask = model.get_input_embeddings()(tokens), torch.zeros(TOKENS, dtype=torch.bool)
@@ -258,10 +275,10 @@ class Image(Text):
         return logits.float()
 
     def fields(self, tokens: Tensor) -> Config:
-        given: list[Config] = [{"place": place} for place in self.places[: self.patches.stop].tolist()]
+        given: list[Config] = [{"place": place} for place in self.places.tolist()]
         for entry, token in zip(given[self.patches], tokens[self.patches], strict=True):
             entry["embedding"], *entry["features"] = self.values[:, token].tolist()
-        return {"name": "image", "given": given, "shift": self.shift}
+        return {"name": "image", "given": given}
 
 
 def near_ties(model: Any, case: Text, tokens: Tensor) -> Tensor:
@@ -289,16 +306,37 @@ def draw_tokens(model: Any, case: Text) -> Tensor:
     return tokens
 
 
-def write_expectations(architecture: str, folder: Path) -> None:
-    exact, rounded = load(architecture, folder, torch.float32), load(architecture, folder, torch.bfloat16)
-    cases = []
-    for case in [Text(), Image(exact)] if architecture.startswith("Qwen3VL") else [Text()]:
-        tokens = draw_tokens(exact, case)
-        logits = case.logits(exact, tokens)
-        error = round(float((case.logits(rounded, tokens) - logits).abs().max()), 4)
-        print(f"{folder.name}: logits have deviation {logits.std():.2f}, and bf16 moves them by up to {error}")
-        rows = logits.double().round(decimals=4).tolist()
-        cases.append(case.fields(tokens) | {"tokens": tokens.tolist(), "bf16_error": error, "logits": rows})
+def write_adapter(fixture: Fixture, folder: Path) -> None:
+    """Draws both matrices of each pair, since PEFT starts one at zero."""
+    base = load(fixture.architecture, folder, torch.float32)
+    base.name_or_path = ""  # or this machine's path would be saved
+    model: Any = get_peft_model(
+        base, LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=3, target_modules=fixture.adapted)
+    )
+    for name, weights in model.named_parameters():
+        if "lora_" in name:
+            weights.normal_(0, 0.15)
+    model.peft_config["default"].target_modules = fixture.adapted  # a set's order changes between runs
+    model.to(torch.bfloat16).save_pretrained(folder / "adapter", save_embedding_layers=False)
+    (folder / "adapter/README.md").unlink()
+
+
+def expectation(case: Text, exact: Any, rounded: Any) -> Config:
+    tokens = draw_tokens(exact, case)
+    logits = case.logits(exact, tokens)
+    error = round(float((case.logits(rounded, tokens) - logits).abs().max()), 4)
+    rows = logits.double().round(decimals=4).tolist()
+    return case.fields(tokens) | {"tokens": tokens.tolist(), "bf16_error": error, "logits": rows}
+
+
+def write_expectations(fixture: Fixture, folder: Path) -> None:
+    models = [load(fixture.architecture, folder, dtype) for dtype in (torch.float32, torch.bfloat16)]
+    kinds = [Text(), Image(models[0])] if fixture.architecture.startswith("Qwen3VL") else [Text()]
+    cases = [expectation(case, *models) for case in kinds]
+    if fixture.adapted:
+        write_adapter(fixture, folder)
+        adapted = [PeftModel.from_pretrained(model, folder / "adapter") for model in models]
+        cases.append(expectation(Text(), *adapted) | {"name": "adapter", "adapter": "adapter"})
     write_json(folder, {"cases": cases})
 
 
@@ -310,7 +348,9 @@ def write_json(folder: Path, fields: Config) -> None:
 def write_long_llama() -> None:
     """Writes the Llama that adapters are tested on, with log-probabilities around the ends of pages and far on."""
     folder, lengths = RUNTIME / "cpu/testdata/llama", [1, 2, 15, 16, 17, 33, 64, 100, 177, 256, 257, 300]
-    config = BASE | rope("llama3", 5000.0, **LLAMA3) | {"vocab_size": 96, "hidden_size": 64, "max_position_embeddings": 512}
+    config = (
+        BASE | rope("llama3", 5000.0, **LLAMA3) | {"vocab_size": 96, "hidden_size": 64, "max_position_embeddings": 512}
+    )
     torch.manual_seed(1)
     model = transformers.AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **config))
     draw_weights(model)
@@ -326,10 +366,11 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     for name in sys.argv[1:] or FIXTURES:
         torch.manual_seed(zlib.crc32(name.encode()))
         write_checkpoint(FIXTURES[name], FOLDER / name)
-        write_expectations(FIXTURES[name].architecture, FOLDER / name)
+        write_expectations(FIXTURES[name], FOLDER / name)
     if not sys.argv[1:]:
         write_long_llama()
 

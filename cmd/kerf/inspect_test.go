@@ -96,13 +96,13 @@ func TestInspectPublishedConfigs(t *testing.T) {
 
 func TestInspectAPlanForAModelThatCannotRun(t *testing.T) {
 	dir := t.TempDir()
-	writeFile(t, dir, "config.json", strings.Replace(tinyConfig, "{", `{"attention_bias": true, `, 1))
+	writeFile(t, dir, "config.json", strings.Replace(tinyConfig, "{", `{"mlp_bias": true, `, 1))
 	plan := writeFile(t, dir, "plan.yaml", tieredPlan)
 	if got := inspect(t, dir, "--kv", plan); got["kv_bytes_per_token"] != 3*40+72.0 || got["keys"] != "mixed" || got["values"] != "int4" {
 		t.Errorf("got %v", got)
 	}
 	out := kerf(t, "", "inspect", dir, "--kv", plan).out
-	for _, want := range []string{"attention_bias", "16 tokens at 9.00 bits a value; KV heads: 2 int8", "older tokens at 6.00 bits a value; KV heads: 1 int4, 1 int8/int4"} {
+	for _, want := range []string{"mlp_bias", "16 tokens at 9.00 bits a value; KV heads: 2 int8", "older tokens at 6.00 bits a value; KV heads: 1 int4, 1 int8/int4"} {
 		if !strings.Contains(out, want) {
 			t.Errorf("%q is not in\n%s", want, out)
 		}

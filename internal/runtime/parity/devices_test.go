@@ -84,7 +84,7 @@ decoder:
 `
 
 // alwaysSimulated have most of the blocks between them.
-var alwaysSimulated = []string{"gemma4-shared", "llama-linear-bias"}
+var alwaysSimulated = []string{"gemma4-shared", "glm4-moe"}
 
 var compiled = sync.OnceValues(func() (*build.Unit, error) {
 	s, err := spec.Parse("parity.yaml", []byte(simulatedSpec))

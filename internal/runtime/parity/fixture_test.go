@@ -5,7 +5,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -22,9 +21,9 @@ type fixture struct {
 type sequence struct {
 	Name   string
 	Tokens []int32
-	// Given covers the first tokens. Later ones have Shift added to their positions.
-	Given []batch.Given
-	Shift int32
+	// Given is nil for text. Adapter, if set, is a folder in the fixture's.
+	Given   []batch.Given
+	Adapter string
 	// Logits is from float32 arithmetic, and BF16Error is the most that transformers differs from them in bf16.
 	Logits    [][]float32
 	BF16Error float64 `json:"bf16_error"`
@@ -62,12 +61,7 @@ func (s *sequence) inputs(t *testing.T, tokens int) *batch.Inputs {
 	if s.Given == nil {
 		return nil
 	}
-	given := slices.Clone(s.Given)
-	for len(given) < tokens {
-		place := int32(len(given)) + s.Shift
-		given = append(given, batch.Given{Place: [3]int32{place, place, place}})
-	}
-	inputs, err := batch.NewInputs(given[:tokens])
+	inputs, err := batch.NewInputs(s.Given[:tokens])
 	must(t, err)
 	return inputs
 }
@@ -80,6 +74,9 @@ func (f *fixture) distance(t *testing.T, options engine.Options, s *sequence, r 
 	t.Helper()
 	tokens := s.Tokens[:min(r.tokens, len(s.Tokens))]
 	options.Model, options.Limits = f.folder, batch.Limits{Rows: r.rows, Sequences: 1, Context: len(tokens)}
+	if s.Adapter != "" {
+		options.Adapter = filepath.Join(f.folder, s.Adapter)
+	}
 	m, err := engine.Open(t.Context(), options)
 	must(t, err)
 	e, err := m.Start(t.Context(), nil)
