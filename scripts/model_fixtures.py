@@ -205,7 +205,7 @@ def draw_weights(model: Any) -> None:
                 weights *= len(weights) ** 0.5
             # Gemma 4 does not scale its scores, and leaves that to these gains.
             if family.startswith("gemma4") and name.endswith("q_norm.weight"):
-                weights *= 2 / len(weights) ** 0.5
+                weights /= len(weights) ** 0.5
         else:
             weights.normal_(0, 1.5 / weights.shape[-1] ** 0.5)
 

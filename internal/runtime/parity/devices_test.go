@@ -15,6 +15,8 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
+const simulator = "simulator"
+
 var simulateAll = flag.Bool("simulate", false, "run every fixture in the simulator, at full length")
 
 // device is one way to run a fixture.
@@ -28,7 +30,7 @@ type device struct {
 
 var devices = []device{
 	{"cpu", onCPU, fullRuns, cacheRounding},
-	{"simulator", onSimulator, simulatedRuns, bf16Rounding},
+	{simulator, onSimulator, simulatedRuns, bf16Rounding},
 	{"cuda", onCUDA, fullRuns, bf16Rounding},
 }
 

@@ -15,7 +15,10 @@ func TestLogitsMatchTransformers(t *testing.T) {
 
 func (d *device) check(t *testing.T, f *fixture) {
 	options := d.options(t, f)
-	for _, s := range f.Cases {
+	for i, s := range f.Cases {
+		if i > 0 && d.name == simulator && !*simulateAll {
+			break
+		}
 		largest, tolerance := 0.0, d.tolerance(&s)
 		for _, r := range d.runs() {
 			distance := f.distance(t, options, &s, r)

@@ -65,7 +65,8 @@ func faults(s *model.Shape, w *model.Weights) plans {
 	p.number("the embedding's scale", &s.EmbeddingScale, 1)
 	p.number("the logits' cap", &s.LogitCap, 0)
 	p.number("the experts' scale", &s.Routing.Scale, 1)
-	p.add("normalised scores", s.Routing.Normalized, func() { s.Routing.Normalized = false })
+	// A norm of the experts' sum undoes any common factor.
+	p.add("normalised scores", s.Routing.Normalized && !s.Parts.ExpertsApart, func() { s.Routing.Normalized = false })
 	p.add("groups of experts", s.Routing.Groups > 1, func() { s.Routing.GroupsChosen = s.Routing.Groups })
 	if in := w.LayerInputs; in != nil {
 		p.vectors(1, map[string]*model.Matrix{"the layer inputs' norm": &in.Norm})
