@@ -43,7 +43,7 @@ func TestFactorLeavesExpertsAlone(t *testing.T) {
 
 func TestCalibrateTakesLayersThatDiffer(t *testing.T) {
 	dir := family(t, "gemma4-shared")
-	plan := calibrated(t, dir, "--text", gibberish(t, 1, 130), "--context=128", "--bits=5", "--any-kernels")
+	plan := calibrated(t, dir, "--text", gibberish(t, 1, 100), "--context=96", "--bits=5", "--any-kernels")
 	all := jsonLines[evaluation](t, kerf(t, "", "eval", dir, "--device=cpu", "--text", gibberish(t, 2, 130), "--context=128", "--json", "--kv", plan, "--kv=tq2"))
 	if all[0].Bits > 5 || !(0 < all[0].KL && all[0].KL < all[1].KL/4) {
 		t.Errorf("got %+v", all)
@@ -61,7 +61,7 @@ func TestAdaptersOnExpertsAreRefused(t *testing.T) {
 		const layer = "base_model.model.model.layers.1."
 		all[layer+name+".lora_A.weight"] = all[layer+"self_attn.q_proj.lora_A.weight"]
 		must(t, safetensors.Write(file, all))
-		expectFailure(t, kerf(t, "", runArgs(dir, "hello", "--adapter", filepath.Dir(file))...), want)
+		expectFailure(t, kerf(t, "", runArgs(dir, "hello", "--raw", "--adapter", filepath.Dir(file))...), want)
 	}
 }
 

@@ -79,3 +79,11 @@ func TestMomentsCoverTheHorizon(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestKeysTurnAsTheLayerTurnsThem(t *testing.T) {
+	head := []float64{1, 0, 5, 6}
+	turn(head, &model.Attention{HeadDim: 4, RopeFrequencies: []float32{math.Pi / 2}, RopeScale: 2}, 1)
+	if want := []float64{0, 2, 5, 6}; !cmp.Equal(head, want, cmpopts.EquateApprox(0, 1e-6)) {
+		t.Errorf("got %v, want %v", head, want)
+	}
+}

@@ -18,9 +18,19 @@ type Budget struct {
 	// layers holds at least one candidate for each layer.
 	layers     [][]candidate
 	pageTokens int
-	// bytes and values are those of one page in every layer and KV head.
-	bytes, values int
+	bits       float64
+	// Layers with a window hold fewer pages as a sequence grows. So that the bits
+	// hold at every length, the layers of each window keep to them on their own.
+	byWindow map[int]*layerGroup
 }
+
+type layerGroup struct {
+	layers []int
+	// values and least, in bytes, are those of one page in each of its layers and KV heads.
+	values, least int
+}
+
+func (g *layerGroup) bytes(bits float64) int { return int(bits * float64(g.values) / 8) }
 
 type candidate struct {
 	kvplan.Pair
@@ -33,19 +43,24 @@ func (c *Calibrator) Budget(bits float64, anyKernels bool) (*Budget, error) {
 	if !(bits > 0 && bits <= 16) {
 		return nil, fmt.Errorf("--bits is %g; it must be above 0 and at most 16", bits)
 	}
-	b, least := &Budget{pageTokens: c.Geometry.PageTokens}, 0
-	for _, layer := range c.Layers {
+	b := &Budget{pageTokens: c.Geometry.PageTokens, bits: bits, byWindow: map[int]*layerGroup{}}
+	for i, layer := range c.Layers {
 		candidates := c.candidates(layer, anyKernels)
 		if !slices.ContainsFunc(candidates, func(c candidate) bool { return c.Compressed() }) {
 			return nil, c.noCandidates(layer)
 		}
-		b.layers = append(b.layers, candidates)
-		b.values += 2 * layer.KVHeads * layer.HeadDim * b.pageTokens
-		least += slices.MinFunc(candidates, func(a, b candidate) int { return a.bytes - b.bytes }).bytes
+		g := cmp.Or(b.byWindow[layer.Window], &layerGroup{})
+		b.layers, b.byWindow[layer.Window], g.layers = append(b.layers, candidates), g, append(g.layers, i)
+		g.values += 2 * layer.KVHeads * layer.HeadDim * b.pageTokens
+		g.least += slices.MinFunc(candidates, func(a, b candidate) int { return a.bytes - b.bytes }).bytes
 	}
-	if b.bytes = int(bits * float64(b.values) / 8); b.bytes < least {
+	fits, least := true, 0.0
+	for _, g := range b.byWindow {
+		fits, least = fits && g.least <= g.bytes(bits), max(least, bitsPerValue(g.least, g.values))
+	}
+	if !fits {
 		return nil, fmt.Errorf("no plan fits in %g bits per value; the least with these formats and kernels is --bits %g, scales included",
-			bits, math.Ceil(1000*b.bits(least))/1000)
+			bits, math.Ceil(1000*least)/1000)
 	}
 	return b, nil
 }
@@ -58,7 +73,7 @@ func (c *Calibrator) noCandidates(layer model.Attention) error {
 	return fmt.Errorf("no format can compress head dim %d", layer.HeadDim)
 }
 
-func (b *Budget) bits(bytes int) float64 { return 8 * float64(bytes) / float64(b.values) }
+func bitsPerValue(bytes, values int) float64 { return 8 * float64(bytes) / float64(values) }
 
 func (c *Calibrator) candidates(layer model.Attention, anyKernels bool) []candidate {
 	var all []candidate
@@ -95,7 +110,7 @@ func (b *Budget) Choose(m *Measurement) (*Choice, error) {
 			}
 		}
 	}
-	choices := allocate(offers, b.bytes)
+	choices, values := b.allocate(offers)
 	if choices == nil {
 		return nil, fmt.Errorf("no plan of the formats that were measured fits the budget; %s", remeasure)
 	}
@@ -106,9 +121,29 @@ func (b *Budget) Choose(m *Measurement) (*Choice, error) {
 		total.kl += offers[layer][choice].kl
 		layers[pairs[layer][choice]] = append(layers[pairs[layer][choice]], layer)
 	}
-	c := &Choice{Plan: planFile(layers, b.pageTokens), Bits: b.bits(total.bytes), KL: total.kl}
+	c := &Choice{Plan: planFile(layers, b.pageTokens), Bits: bitsPerValue(total.bytes, values), KL: total.kl}
 	c.Plan.Comment = fmt.Sprintf("From kerf calibrate: %.3f bits per value, predicted KL %.2g.", c.Bits, c.KL)
 	return c, nil
+}
+
+// allocate returns each layer's offer and the values in a page of them all, or nil.
+func (b *Budget) allocate(offers [][]offer) (choices []int, values int) {
+	choices = make([]int, len(offers))
+	for _, g := range b.byWindow {
+		var own [][]offer
+		for _, layer := range g.layers {
+			own = append(own, offers[layer])
+		}
+		picked := allocate(own, g.bytes(b.bits))
+		if picked == nil {
+			return nil, 0
+		}
+		for i, layer := range g.layers {
+			choices[layer] = picked[i]
+		}
+		values += g.values
+	}
+	return choices, values
 }
 
 // planFile makes the commonest pair the default, and the others overrides.
