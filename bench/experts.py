@@ -1,15 +1,19 @@
 """Time Kerf's decode step beside transformers', on Qwen3-30B-A3B's dimensions with seeded weights.
 
-The peer is transformers' own decoder layer with a static cache, and the best of its ways to run experts counts.
-grouped_mm and batched_mm run from one CUDA graph, with and without torch.compile; eager waits for the host,
-so it can have neither. One compiled layer serves all 48, and each case compiles in a process of its own, to save minutes.
+The peer is transformers' own decoder layer, mask and static cache, in the best of several ways to run experts and
+attention. They run from one CUDA graph, with and without torch.compile, but for eager experts, which wait for the
+host. To save minutes, one compiled layer serves all 48, and each way compiles in a process of its own.
+
+One more way drops the mask by hand, which transformers cannot do with a static cache. Its ratio is given apart.
 """
 
 import argparse
+import gc
 import multiprocessing
+import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from typing import Any
 
 import torch
@@ -19,10 +23,13 @@ from torch import Tensor, nn
 LAYERS, HIDDEN, VOCAB = 48, 2048, 151936
 HEADS, KV_HEADS, HEAD_DIM = 32, 4, 128
 EXPERTS, CHOSEN, WIDTH = 128, 8, 768
-IMPLEMENTATIONS = ("eager", "grouped_mm", "batched_mm")
+UNMASKED = "unmasked"
+# Each is an implementation of experts, and one of attention.
+WAYS = (("grouped_mm", "sdpa"), ("batched_mm", "sdpa"), ("grouped_mm", "flex_attention"), ("grouped_mm", UNMASKED))
 
+Way = tuple[str, str]
 Turn = tuple[Tensor, Tensor]
-RunLayer = Callable[[nn.Module, Tensor, Turn, Any], Tensor]
+RunLayer = Callable[[nn.Module, Tensor, Turn, Any, Any], Tensor]
 
 
 def active_bytes(distinct_experts: int) -> int:
@@ -31,9 +38,9 @@ def active_bytes(distinct_experts: int) -> int:
     return 2 * (LAYERS * shared + distinct_experts * 3 * HIDDEN * WIDTH + VOCAB * HIDDEN)
 
 
-def run_layer(layer: nn.Module, hidden: Tensor, turn: Turn, cache: Any) -> Tensor:
-    """Pass no mask, as every slot of the cache is seen. That allows the fastest attention."""
-    result: Tensor = layer(hidden, position_embeddings=turn, attention_mask=None, past_key_values=cache)
+def run_layer(layer: nn.Module, hidden: Tensor, turn: Turn, mask: Any, cache: Any) -> Tensor:
+    """Call a layer as transformers' model does."""
+    result: Tensor = layer(hidden, position_embeddings=turn, attention_mask=mask, past_key_values=cache)
     return result
 
 
@@ -50,8 +57,9 @@ def seeded(module: nn.Module) -> nn.Module:
 class Peer:
     """A model that has read random prompts. Every layer takes itself for the first, and has a cache of its own."""
 
-    def __init__(self, implementation: str, batch: int, context: int, layers: int) -> None:
+    def __init__(self, way: Way, batch: int, context: int, layers: int) -> None:
         from transformers import Qwen3MoeConfig, StaticCache
+        from transformers.masking_utils import create_causal_mask
         from transformers.models.qwen3_moe import modeling_qwen3_moe as qwen
 
         torch.manual_seed(1)
@@ -65,7 +73,7 @@ class Peer:
             "num_experts_per_tok": CHOSEN,
             "moe_intermediate_size": WIDTH,
         }
-        config = Qwen3MoeConfig(**sizes, norm_topk_prob=True)
+        self.config = config = Qwen3MoeConfig(**sizes, norm_topk_prob=True)
         config._attn_implementation, config._experts_implementation = "sdpa", "grouped_mm"
         with torch.device("meta"):
             self.layers = [seeded(qwen.Qwen3MoeDecoderLayer(config, 0)) for _ in range(layers)]
@@ -75,15 +83,19 @@ class Peer:
         rotary = qwen.Qwen3MoeRotaryEmbedding(config).cuda()
         positions = torch.arange(context + 1, device="cuda").unsqueeze(0)
         prompts = torch.randint(VOCAB, (batch, context), device="cuda")
+        self.mask: Any = None
         self.tokens = self.forward(run_layer, prompts, rotary(self.head, positions[:, :-1]))
         self.turn = rotary(self.head, positions[:, -1:])
-        config._experts_implementation = implementation
+        config._experts_implementation, attention = way
+        if attention != UNMASKED:
+            config._attn_implementation = attention
+            self.mask = create_causal_mask(config, self.embedding[self.tokens], None, self.caches[0])
 
     def forward(self, run: RunLayer, tokens: Tensor, turn: Turn) -> Tensor:
         """Return the likeliest next tokens."""
         hidden = self.embedding[tokens]
         for layer, cache in zip(self.layers, self.caches, strict=True):
-            hidden = run(layer, hidden, turn, cache)
+            hidden = run(layer, hidden, turn, self.mask, cache)
         return nn.functional.linear(self.norm(hidden[:, -1:]), self.head).argmax(dim=-1)
 
     def step(self, run: RunLayer) -> None:
@@ -111,39 +123,42 @@ class Peer:
 
 
 @torch.no_grad()
-def prepare(implementation: str, batch: int, context: int) -> None:
-    """Compile on a model of one layer."""
-    Peer(implementation, batch, context, 1).step(run_layer if implementation == "eager" else compiled_layer)
+def prepare(way: Way, batch: int, context: int) -> None:
+    """Compile on a model of one layer, and give its memory back. Any failure shows again in `measure`."""
+    Peer(way, batch, context, 1).step(compiled_layer)
+    gc.collect()
     torch.cuda.empty_cache()
 
 
 @torch.no_grad()
-def measure(implementation: str, batch: int, context: int) -> tuple[dict[str, float], int]:
-    """Return the milliseconds of each way to run an implementation, and the distinct experts of its step."""
-    peer = Peer(implementation, batch, context, LAYERS)
-    distinct = peer.distinct_experts()
-    if implementation == "eager":
-        return {implementation: 1e3 * min(peer.plain_seconds() for _ in range(2))}, distinct
-    return {
-        f"{implementation}, graph": 1e3 * graph_seconds(lambda: peer.step(run_layer)),
-        f"{implementation}, compiled, graph": 1e3 * graph_seconds(lambda: peer.step(compiled_layer)),
-    }, distinct
+def measure(way: Way, batch: int, context: int) -> dict[str, float]:
+    """Return milliseconds by name. The first way also times eager experts, and counts the distinct ones."""
+    peer, name = Peer(way, batch, context, LAYERS), ", ".join(way)
+    figures = {f"{name}, compiled": 1e3 * graph_seconds(lambda: peer.step(compiled_layer))}
+    if way[1] == "sdpa":
+        figures[name] = 1e3 * graph_seconds(lambda: peer.step(run_layer))
+    if way == WAYS[0]:
+        figures["distinct"], peer.config._experts_implementation = peer.distinct_experts(), "eager"
+        figures["eager, sdpa"] = 1e3 * min(peer.plain_seconds() for _ in range(2))
+    return figures
 
 
 def time_peers(results: list[dict[str, Any]]) -> None:
-    """Add the peer's figures to Kerf's. All cases compile at once, and then each has the GPU to itself."""
+    """Add the peer's figures to Kerf's. All ways compile at once, and then each has the GPU to itself."""
     spawn = multiprocessing.get_context("spawn")
-    jobs = [
-        (result, (implementation, result["batch"], result["context"]), ProcessPoolExecutor(1, spawn))
-        for result in results
-        for implementation in IMPLEMENTATIONS
-    ]
-    for prepared in [worker.submit(prepare, *case) for _, case, worker in jobs]:
-        prepared.result()
+    jobs = [(r, (way, r["batch"], r["context"]), ProcessPoolExecutor(1, spawn)) for r in results for way in WAYS]
+    wait([worker.submit(prepare, *case) for _, case, worker in jobs])
     for result, case, worker in jobs:
-        with worker:
-            times, result["peer_distinct_experts"] = worker.submit(measure, *case).result()
-        result.setdefault("peers", {}).update(times)
+        measured = worker.submit(measure, *case)
+        if error := measured.exception():
+            print(f"{case} failed: {error!r:.400}", file=sys.stderr)
+            result.setdefault("failed_peers", []).append(", ".join(case[0]))
+        else:
+            result.setdefault("peers", {}).update(measured.result())
+        worker.shutdown()
+    for result in results:
+        result["peer_distinct_experts"] = result["peers"].pop("distinct", 0)
+        result["unmasked_milliseconds"] = result["peers"].pop(f"grouped_mm, {UNMASKED}, compiled", None)
 
 
 def describe(result: dict[str, Any]) -> None:
@@ -155,7 +170,9 @@ def describe(result: dict[str, Any]) -> None:
         f"(peer {result['peer_distinct_experts'] / LAYERS:.1f}), read at {result['gigabytes_per_second']:.0f} GB/s"
     )
     for way, milliseconds in result["peers"].items():
-        print(f"  {way:<30}{milliseconds:>9.3f} ms")
+        print(f"  {way:<40}{milliseconds:>9.3f} ms")
+    if unmasked := result["unmasked_milliseconds"]:
+        print(f"  {'with the mask dropped by hand':<40}{unmasked:>9.3f} ms ({unmasked / result['milliseconds']:.2f}x)")
 
 
 def main(args: argparse.Namespace) -> None:
