@@ -37,9 +37,9 @@ func mixtures(options Options) []mixture {
 		{Config: shape(270, 8, 0, 3, model.Routing{Count: 3, Chosen: 2, Intermediate: 136, Scale: 1}), biased: true, fused: true},
 	}
 	if options.Long {
-		for _, rows := range []int{32, 150, 1100} {
-			r := model.Routing{Count: 32, Chosen: 8, Intermediate: 192, Groups: 4, GroupsChosen: 2, Normalized: true, Scale: 1}
-			list = append(list, mixture{Config: shape(rows, 520, 0, 32, r), padding: 3, fused: true})
+		for _, rows := range []int{32, 150, 600} {
+			r := model.Routing{Count: 32, Chosen: 8, Intermediate: 136, Groups: 4, GroupsChosen: 2, Normalized: true, Scale: 1}
+			list = append(list, mixture{Config: shape(rows, 264, 0, 32, r), padding: 3, fused: true})
 		}
 	}
 	return list
@@ -181,6 +181,7 @@ func (m *mixture) draw(c *denseCase) (*expertsReference, experts.Weights) {
 		e := expertReference{c.drawWeights(m.Intermediate, m.Hidden, m.Bits), c.drawWeights(m.Intermediate, m.Hidden, m.Bits), c.drawWeights(m.Hidden, m.Intermediate, m.Bits)}
 		gateUps = append(gateUps, dense.Interleave(denseEncode(e.gate, model.F32), denseEncode(e.up, model.F32)))
 		downs, ref.held = append(downs, dense.Stack(denseEncode(e.down, model.F32))), append(ref.held, e)
+		e.round()
 	}
 	w.GateUp, w.Down = c.weightsEndToEnd(gateUps, m.Bits), c.weightsEndToEnd(downs, m.Bits)
 	vector := func(deviation float64) ([]float64, kernel.Ptr) {

@@ -39,11 +39,11 @@ func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []flo
 		}
 		e, gated := r.held[expert-r.First], make([]float64, r.Intermediate)
 		for i := range gated {
-			gated[i] = r.activate(scale*roundedDot(e.gate[i], x)) * scale * roundedDot(e.up[i], x)
+			gated[i] = r.activate(scale*denseDot(e.gate[i], x)) * scale * denseDot(e.up[i], x)
 		}
 		for i := range sums {
 			for j, w := range e.down[i] {
-				term := weight * denseRound(w, model.BF16) * gated[j]
+				term := weight * w * gated[j]
 				sums[i], terms = sums[i]+term, terms+term*term
 			}
 		}
@@ -51,12 +51,13 @@ func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []flo
 	return picks, terms
 }
 
-// roundedDot rounds the weights as a kernel does.
-func roundedDot(weights, x []float64) (sum float64) {
-	for i, w := range weights {
-		sum += denseRound(w, model.BF16) * x[i]
+// round rounds the weights as a kernel does.
+func (e expertReference) round() {
+	for _, row := range slices.Concat(e.gate, e.up, e.down) {
+		for i, w := range row {
+			row[i] = denseRound(w, model.BF16)
+		}
 	}
-	return sum
 }
 
 func (r *expertsReference) activate(x float64) float64 {

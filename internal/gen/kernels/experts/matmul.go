@@ -14,10 +14,7 @@ func matmuls(bits int) []program {
 	// Narrow tiles spread a single row's experts over all multiprocessors.
 	low := dense.Tile{Method: dense.Staged, Rows: 16, Outputs: 64, Warps: 2, Stages: stages[0]}
 	high := dense.Tile{Method: dense.Staged, Rows: 64, Outputs: 128, Warps: 4, Stages: stages[1]}
-	highest := dense.Tile{Method: dense.Warpgroup, Rows: 128, Outputs: 256, Warps: 8, Stages: 4}
-	if bits < 16 {
-		highest.Outputs, highest.Stages = 128, 6
-	}
+	highest := dense.Tile{Method: dense.Warpgroup, Rows: 128, Outputs: 128, Warps: 8, Stages: 6}
 	return []program{routeAndMultiply(low, bits), multiply(low, bits), multiply(high, bits), multiply(highest, bits)}
 }
 
