@@ -2488,7 +2488,7 @@ const (
 	NameExpertsSingleB16Staged16x64W2S8      = "experts_single_b16_staged16x64_w2_s8"
 	NameExpertsMatmulB16Staged16x64W2S8      = "experts_matmul_b16_staged16x64_w2_s8"
 	NameExpertsMatmulB16Staged64x128W4S4     = "experts_matmul_b16_staged64x128_w4_s4"
-	NameExpertsMatmulB16Warpgroup128x256W8S4 = "experts_matmul_b16_warpgroup128x256_w8_s4"
+	NameExpertsMatmulB16Warpgroup128x128W8S6 = "experts_matmul_b16_warpgroup128x128_w8_s6"
 	NameExpertsSingleB8Staged16x64W2S10      = "experts_single_b8_staged16x64_w2_s10"
 	NameExpertsMatmulB8Staged16x64W2S10      = "experts_matmul_b8_staged16x64_w2_s10"
 	NameExpertsMatmulB8Staged64x128W4S5      = "experts_matmul_b8_staged64x128_w4_s5"
