@@ -17,8 +17,12 @@ var ErrMissing = errors.New("tensor parallelism across GPUs needs NCCL 2.9 or la
 
 var errEnded = errors.New("the NCCL communicator has been closed")
 
-// abortGrace is how long an abort waits for a rank to leave NCCL. One that stays is waiting for the rank that failed.
-const abortGrace = time.Second
+const (
+	// abortGrace is how long an abort waits for a rank to leave NCCL. One that stays is waiting for the rank that failed.
+	abortGrace = time.Second
+	// closeGrace bounds Close. The graphs of a GPU that has faulted cannot be destroyed, and NCCL would wait for them for ever.
+	closeGrace = 20 * time.Second
+)
 
 // Device is a CUDA device.
 type Device interface {
@@ -106,7 +110,16 @@ func (c *Clique) Abort() { c.end("ncclCommAbort", c.library.abort) }
 // Close waits for the communicators to be freed. Their graphs must be closed first, and their devices after.
 func (c *Clique) Close() (err error) {
 	c.end("ncclCommDestroy", c.library.destroy)
-	c.ending.Wait()
+	freed := make(chan struct{})
+	go func() {
+		c.ending.Wait()
+		close(freed)
+	}()
+	select {
+	case <-freed:
+	case <-time.After(closeGrace):
+		return errors.New("NCCL does not free its communicators")
+	}
 	for _, r := range c.ranks {
 		err = cmp.Or(err, r.err)
 	}

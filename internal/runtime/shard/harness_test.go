@@ -65,6 +65,9 @@ var (
 )
 
 func simulator(t *testing.T) machine {
+	if testing.Short() {
+		t.Skip("the simulator is slow")
+	}
 	unit, err := compiled()
 	must(t, err)
 	open := func() (kernel.Device, error) { return sim.New(unit.Kernels, sim.Options{}), nil }
