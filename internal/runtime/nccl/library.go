@@ -7,9 +7,9 @@ import (
 
 // Constants of nccl.h.
 const (
-	success     result = 0
-	float32Type        = 7
-	sum                = 0
+	success     = 0
+	float32Type = 7
+	sum         = 0
 	// oldestVersion, 2.9.0, is the first whose collectives a graph can hold.
 	oldestVersion = 20900
 )

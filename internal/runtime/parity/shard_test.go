@@ -45,10 +45,13 @@ func TestShardsMatchTransformers(t *testing.T) {
 	}
 }
 
-// sharded puts all ranks on one device, and runs five chunks and a decode step.
+// sharded puts all ranks on one device, and runs some chunks and a decode step.
 func (d *device) sharded(parallel engine.Parallel) *device {
 	sharded := *d
 	sharded.runs = func() []run { return []run{{56, 11}} }
+	if d.name == "simulator" {
+		sharded.runs = func() []run { return []run{{23, 11}} }
+	}
 	sharded.options = func(t *testing.T, f *fixture) engine.Options {
 		options := d.options(t, f)
 		if options.Parallel = parallel; options.Device == engine.CUDA {

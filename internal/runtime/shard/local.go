@@ -60,7 +60,7 @@ func (l *local) meet(abortable bool) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	meeting := l.meetings
-	if l.arrived++; l.arrived == len(l.ranks) && !(abortable && l.aborted) {
+	if l.arrived++; l.arrived == len(l.ranks) && (!abortable || !l.aborted) {
 		l.arrived, l.meetings = 0, meeting+1
 		l.changed.Broadcast()
 	}
