@@ -53,5 +53,8 @@ decoder:
   - {weights: bf16}
   - {weights: int8}
   - {weights: int4}
+  - {weights: w8a8-int8}
+  - {weights: w8a8-fp8}
+  - {weights: fp8-block}
 tensor_train:
   - {in: [16, 16, 16], out: [16, 28, 32]}

@@ -97,7 +97,7 @@ func (f specFiles) load() (*spec.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(s.Attention)+len(s.Decoders)+len(s.Trains) == 0 {
+	if len(s.Attention)+len(s.Decoders)+len(s.Schemes)+len(s.Trains) == 0 {
 		return nil, fmt.Errorf("%s: no kernel is asked for; add an entry under `attention`, `decoder` or `tensor_train`", strings.Join(f.Specs, ", "))
 	}
 	return s, nil

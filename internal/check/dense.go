@@ -11,6 +11,7 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/lowrank"
+	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -23,7 +24,7 @@ const (
 // Dense runs every kernel of a decoder against float64 references, through
 // the launcher that the runtime uses. A kernel that faults fails its result.
 func Dense(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) ([]Result, error) {
-	s := &denseSuite{dev: dev, bits: decoder.Bits, roles: decoder.Kernels, results: map[string]*Result{}}
+	s := &denseSuite{dev: dev, bits: decoder.Bits, scaled: model.TypeOf(decoder.Scheme), roles: decoder.Kernels, results: map[string]*Result{}}
 	var err error
 	if s.kernels, err = dense.Load(denseDevice{dev}, lib, decoder, math.MaxInt32); err != nil {
 		return nil, err
@@ -34,10 +35,12 @@ func Dense(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) ([]R
 			return nil, err
 		}
 	}
-	s.embeddings()
-	s.norms()
-	s.mixes()
-	s.pointwise()
+	if decoder.Scheme == "" {
+		s.embeddings()
+		s.norms()
+		s.mixes()
+		s.pointwise()
+	}
 	s.matmuls()
 	for _, role := range slices.Sorted(maps.Keys(decoder.Kernels)) {
 		if k := lib.Kernel(decoder.Kernels[role]); k != nil && k.Family == "matmul" && k.RunsOn(dev.Info()) && s.results[k.Name] == nil {
@@ -83,6 +86,8 @@ type denseSuite struct {
 	kernels *dense.Kernels
 	pairs   *lowrank.Kernels
 	bits    int
+	// scaled is the type of a scheme's matrices, or zero.
+	scaled  model.DType
 	roles   map[string]string
 	results map[string]*Result
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -53,9 +54,9 @@ func denseProducts(heights []int) (products []denseProduct) {
 // matmuls checks the tiles that have no result yet.
 func (s *denseSuite) matmuls() {
 	checked := maps.Clone(s.results)
-	for _, p := range denseProducts(s.kernels.Heights()) {
+	for _, p := range s.products() {
 		// Only the sizes of a matrix decide which kernels run.
-		sizes := model.Matrix{Rows: p.outputs, Cols: p.inputs}
+		sizes := model.Matrix{Rows: p.outputs, Cols: p.inputs, DType: s.scaled, Scales: &vec.Scales{}}
 		source := dense.Stack(sizes)
 		if p.epilogue == dense.Gate {
 			sizes.Rows /= 2
@@ -101,6 +102,9 @@ func (c *denseCase) drawWeights(rows, cols, bits int) [][]float64 {
 
 // matrix uploads weights, and returns them too: by output, padded, and rounded as a kernel does.
 func (s *denseSuite) matrix(c *denseCase, p denseProduct) (dense.Matrix, [][]float64) {
+	if s.scaled != 0 {
+		return s.scaledMatrix(c, p)
+	}
 	w := c.drawWeights(p.outputs, p.inputs, s.bits)
 	cut := (p.outputs + 2) / 3
 	source := dense.Stack(denseEncode(w[:cut], model.F32), denseEncode(w[cut:], model.F32))
@@ -128,14 +132,15 @@ func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
 	x := c.activations(p.rows, p.inputs, model.BF16)
 	weights, w := s.matrix(c, p)
 	product := dense.Product{X: c.input(denseEncode(x, model.BF16).Data), Weights: weights, Rows: p.rows, Epilogue: p.epilogue, GELU: p.inputs%3 == 0, Eps: denseEps}
-	want := make([][]float64, p.rows)
-	for row := range want {
-		for _, weights := range w {
-			want[row] = append(want[row], denseDot(x[row], weights))
-		}
-	}
+	var norms []float64
 	if p.scaled {
-		product.Squares = c.scaleRows(want, x)
+		product.Squares, norms = c.drawSquares(x)
+	}
+	want := make([][]float64, p.rows)
+	for row, taken := range s.taken(c, &product, x, norms) {
+		for _, weights := range w {
+			want[row] = append(want[row], denseDot(taken, weights))
+		}
 	}
 	if p.biased {
 		bias := c.gaussian(1, len(w), 1, model.F32)
@@ -147,7 +152,7 @@ func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
 		product.Addend = c.input(denseEncode(addend, model.F32).Data)
 		denseAdd(want, addend)
 	}
-	dtype, tolerance, size := model.F32, p.tolerance(), 4*p.rows*len(w)
+	dtype, tolerance, size := model.F32, s.tolerance(p.denseSizes), 4*p.rows*len(w)
 	if p.epilogue == dense.Gate {
 		want, dtype, tolerance, size = denseGated(want, product.GELU), model.BF16, denseBF16Rounding+2*tolerance, size/4
 	}
@@ -174,6 +179,25 @@ func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
 
 // scaleRows makes up squares of the size of x, divides the sums by their root mean, and uploads them.
 func (c *denseCase) scaleRows(sums, x [][]float64) kernel.Ptr {
+	squares, norms := c.drawSquares(x)
+	copy(sums, denseDivided(sums, norms))
+	return squares
+}
+
+// denseDivided divides each row by its norm, unless those are nil.
+func denseDivided(rows [][]float64, norms []float64) [][]float64 {
+	divided := slices.Clone(rows)
+	for row, norm := range norms {
+		divided[row] = nil
+		for _, x := range rows[row] {
+			divided[row] = append(divided[row], x/norm)
+		}
+	}
+	return divided
+}
+
+// drawSquares uploads made-up squares of the size of x, and returns each row's root mean too.
+func (c *denseCase) drawSquares(x [][]float64) (_ kernel.Ptr, norms []float64) {
 	inputs := len(x[0])
 	squares := c.gaussian(len(x), int(dense.SquaresBytes(1, inputs)/4), 0, model.F32)
 	for row := range squares {
@@ -182,11 +206,9 @@ func (c *denseCase) scaleRows(sums, x [][]float64) kernel.Ptr {
 			squares[row][i] = denseRound(part*(1+c.random.Float64()), model.F32)
 			total += squares[row][i]
 		}
-		for i := range sums[row] {
-			sums[row][i] /= math.Sqrt(total/float64(inputs) + denseEps)
-		}
+		norms = append(norms, math.Sqrt(total/float64(inputs)+denseEps))
 	}
-	return c.input(denseEncode(squares, model.F32).Data)
+	return c.input(denseEncode(squares, model.F32).Data), norms
 }
 
 func denseAdd(sums, terms [][]float64) {

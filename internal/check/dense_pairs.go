@@ -15,7 +15,7 @@ func (s *denseSuite) adaptedMatmuls(rows int, checked map[string]*Result) {
 		{site: stacked(520, 64, 32, 20), slots: [][]int{{16, 16, 16}, {8, 0, 5}, {3, 32, 17}}, rows: rows, bare: true},
 		{site: interleaved(72, 110), slots: [][]int{{7, 20}, {16, 0}}, rows: rows, scaled: true},
 	} {
-		product := dense.Product{Weights: dense.Matrix{Data: 1, Outputs: p.site.Width, Inputs: p.site.Inputs, Bits: s.bits}, Rows: rows}
+		product := dense.Product{Weights: dense.Matrix{Data: 1, Outputs: p.site.Width, Inputs: p.site.Inputs, Bits: s.bits, Scaled: s.scaled}, Rows: rows}
 		if launched := s.kernels.Launched(product); s.pairs != nil && s.kernels.TakesPairs(product) && checked[launched[0]] == nil {
 			s.run(fmt.Sprintf("%+v", p), launched, func(c *denseCase) { s.adaptedMatmul(c, &p) })
 		}
@@ -36,12 +36,16 @@ func (s *denseSuite) adaptedMatmul(c *denseCase, p *pairCase) {
 		if slot != lowrank.NoSlot {
 			want[row] = p.apply(pairs[slot], x[row], math.MaxInt32, denseDot)
 		}
-		for output := range w {
-			want[row][output] += denseDot(x[row], w[output])
-		}
 	}
+	var norms []float64
 	if p.scaled {
-		product.Squares = c.scaleRows(want, x)
+		product.Squares, norms = c.drawSquares(x)
+	}
+	want = denseDivided(want, norms)
+	for row, taken := range s.taken(c, &product, x, norms) {
+		for output := range w {
+			want[row][output] += denseDot(taken, w[output])
+		}
 	}
 	first.Rows = lowrank.Rows{X: product.X, Count: p.rows, Stride: p.site.Inputs, Squares: product.Squares, Eps: denseEps}
 	rowSlots := c.indices(slots)
@@ -50,5 +54,5 @@ func (s *denseSuite) adaptedMatmul(c *denseCase, p *pairCase) {
 		return err
 	})
 	c.do(func() error { return s.kernels.Matmul(product, 0) })
-	c.compare(denseDecode(c.read(out), model.F32), want, p.tolerance())
+	c.compare(denseDecode(c.read(out), model.F32), want, max(p.tolerance(), s.tolerance(denseSizes{inputs: p.site.Inputs})))
 }

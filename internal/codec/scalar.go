@@ -10,14 +10,6 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const (
-	maxE4M3 = 448
-	nanE4M3 = 0x7f
-	// e4m3Shift and e4m3Bias put the code's exponent and mantissa in a float32's.
-	e4m3Shift = 20
-	e4m3Bias  = (127 - 7) << 3
-)
-
 func putNumber(dst []byte, v float32) { binary.LittleEndian.PutUint16(dst, half.BF16(v)) }
 
 func (p *part) encodeAffine(packed []byte, y vec.Grid, indices []uint8) {
@@ -38,31 +30,18 @@ func (p *part) encodeAffine(packed []byte, y vec.Grid, indices []uint8) {
 	}
 }
 
-// toE4M3 rounds to the nearest level, ties to even, saturating.
-func toE4M3(v float32) uint8 {
-	sign, size := uint8(math.Float32bits(v)>>31<<7), math.Abs(float64(saturate(v, maxE4M3)))
-	switch {
-	case math.IsNaN(size):
-		return nanE4M3
-	case size < 0x1p-6:
-		return sign | uint8(math.RoundToEven(size*0x1p9))
-	}
-	bits := math.Float32bits(float32(size))
-	return sign | uint8((bits+1<<(e4m3Shift-1)-1+bits>>e4m3Shift&1)>>e4m3Shift-e4m3Bias)
-}
-
 func (p *part) encodeE4M3(packed []byte, y vec.Grid, indices []uint8) {
 	for i := range p.spanCount() {
 		sp, scale := p.spanOf(y, i), float32(1)
 		if p.Scale != kernel.NoScale {
-			scale = vec.UpToBF16(math.Abs(float64(max(slices.Max(sp.y), -slices.Min(sp.y)))) / maxE4M3)
+			scale = vec.UpToBF16(math.Abs(float64(max(slices.Max(sp.y), -slices.Min(sp.y)))) / half.MaxE4M3)
 			putNumber(packed[p.scales+sp.number:], scale)
 		}
 		if scale == 0 {
 			scale = 1
 		}
 		for d, v := range sp.y {
-			indices[sp.first+d] = toE4M3(v / scale)
+			indices[sp.first+d] = half.E4M3(v / scale)
 		}
 	}
 }

@@ -8,6 +8,12 @@ func (op *OpInfo) TouchesMemory() bool {
 // NeedsHopper reports whether the kernel has an op that only sm_90a has.
 func (k *Kernel) NeedsHopper() bool { return k.has(func(op Op) bool { return op.Hopper }) }
 
+// NeedsAda reports whether the kernel has an op that chips before sm_89 lack.
+func (k *Kernel) NeedsAda() bool { return k.has(func(op Op) bool { return op.Ada }) }
+
+// Settles reports whether the op is Settle or SettleInt.
+func (op *OpInfo) Settles() bool { return op == Settle || op == SettleInt }
+
 // Overlaps reports whether the kernel may start before earlier ones end.
 func (k *Kernel) Overlaps() bool { return k.has(func(op Op) bool { return op == AwaitEarlier }) }
 

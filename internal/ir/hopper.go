@@ -57,6 +57,7 @@ var (
 	CommitProducts = hopper(row("wgmma_commit", Effect, ">", "wgmma.commit_group.sync.aligned;"))
 	AwaitProducts  = hopper(row("wgmma_wait", Effect, ">", "wgmma.wait_group.sync.aligned #;"))
 	Settle         = tied(hopper(row("settle", Effect, "f>f", " ")), 1)
+	SettleInt      = tied(hopper(row("settle_int", Effect, "i>i", " ")), 1)
 )
 
 func tied(op Op, count int) Op {
@@ -77,7 +78,18 @@ type GroupShape struct {
 	SharedA bool
 	// TransposedB says that each term's columns are adjacent, not each column's terms.
 	TransposedB bool
+	// Bytes, if set, is the type of 32 terms in place of 16 halves. It needs SharedA, and neither BF16 nor TransposedB.
+	Bytes ByteType
 }
+
+// ByteType is a type of 8-bit operands, as PTX names it.
+type ByteType string
+
+// The sums of Int8 are I32.
+const (
+	Int8 ByteType = "s8"
+	E4M3 ByteType = "e4m3"
+)
 
 // GroupMma holds the op of each shape whose columns are a multiple of 16, up to 256.
 var GroupMma = groupProducts()
@@ -87,6 +99,10 @@ func groupProducts() map[GroupShape]Op {
 	for columns := 16; columns <= 256; columns += 16 {
 		for kind := range 8 {
 			shape := GroupShape{Columns: columns, BF16: kind&1 != 0, SharedA: kind&2 != 0, TransposedB: kind&4 != 0}
+			ops[shape] = shape.row()
+		}
+		for _, kind := range []ByteType{Int8, E4M3} {
+			shape := GroupShape{Columns: columns, SharedA: true, Bytes: kind}
 			ops[shape] = shape.row()
 		}
 	}
@@ -107,6 +123,9 @@ func (s GroupShape) row() Op {
 	if s.BF16 {
 		half = "bf16"
 	}
+	if s.Bytes != "" {
+		half = string(s.Bytes)
+	}
 	if s.SharedA {
 		source, wordsOfA = "shared", 2
 	}
@@ -119,10 +138,17 @@ func (s GroupShape) row() Op {
 		setup, a, layouts = "mov.b64 a, "+a+"; ", "a", "0, "+layouts
 	}
 	b := operands(2)
+	terms, sum, letter, rest := 16, "f32", "f", ", 1, 1, "+layouts
+	switch s.Bytes {
+	case Int8:
+		terms, sum, letter, rest = 32, "s32", "i", ""
+	case E4M3:
+		terms, rest = 32, ", 1, 1"
+	}
 	text := fmt.Sprintf("{ .reg .b64 a, b; .reg .pred p; %smov.b64 b, %s; setp.ne.b32 p, %%%d, 0; "+
-		"wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s %s, %s, b, p, 1, 1, %s; }", setup, b, next, s.Columns, half, half, sums, a, layouts)
-	floats := strings.Repeat("f", s.Columns/2)
-	op := tied(hopper(row(name, Effect, floats+strings.Repeat("i", wordsOfA+3)+">"+floats, text)), s.Columns/2)
+		"wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s %s, %s, b, p%s; }", setup, b, next, s.Columns, terms, sum, half, half, sums, a, rest)
+	results := strings.Repeat(letter, s.Columns/2)
+	op := tied(hopper(row(name, Effect, results+strings.Repeat("i", wordsOfA+3)+">"+results, text)), s.Columns/2)
 	op.Group = &s
 	return op
 }

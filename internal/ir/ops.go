@@ -37,6 +37,8 @@ type OpInfo struct {
 	Tied int
 	// Hopper marks an op that only sm_90a has.
 	Hopper bool
+	// Ada marks an op that chips before sm_89 lack.
+	Ada bool
 	// Hint marks an op that chips before sm_90 do without.
 	Hint bool
 	// Group is the shape of a warpgroup's product, and nil for other ops.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/yamlfile"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 const (
@@ -77,6 +78,10 @@ func readPage(o *object, a *Attention) {
 func (r *reader) readDecoders(section *yamlfile.Node) {
 	for _, entry := range r.Entries(section, "decoder") {
 		o := r.object(entry, "a decoder entry", "weights")
+		if n := o.Values["weights"]; n != nil && slices.Contains(kernel.Schemes(), kernel.Scheme(n.Text)) {
+			r.spec.Schemes = appendOnce(r.spec.Schemes, kernel.Scheme(n.Text))
+			continue
+		}
 		d := Decoder{Weights: r.format(o, "weights")}
 		o.misfit("weights", weightsMisfit(d.Weights))
 		r.spec.Decoders = appendOnce(r.spec.Decoders, d)

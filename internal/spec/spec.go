@@ -1,13 +1,17 @@
 // Package spec parses and checks the YAML files that declare kernels.
 package spec
 
+import "github.com/kerf/kerf/runtime/kernel"
+
 // Spec is one or more checked spec files, with format names resolved.
 type Spec struct {
 	// Formats lists the built-in formats, then those that the files define.
 	Formats   []Format
 	Attention []Attention
 	Decoders  []Decoder
-	Trains    []Train
+	// Schemes is the decoder entries that name one in place of a format.
+	Schemes []kernel.Scheme
+	Trains  []Train
 }
 
 // Format says how keys, values or weights are stored. kernel.Format has the mathematics.

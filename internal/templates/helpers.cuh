@@ -69,3 +69,9 @@ KERF_OP void settle(Floats&... sums) {
   const auto pin = [](float& x) { asm volatile("" : "+f"(x) : : "memory"); };
   (pin(sums), ...);
 }
+
+template <typename... Words>
+KERF_OP void settle_int(Words&... sums) {
+  const auto pin = [](u32& x) { asm volatile("" : "+r"(x) : : "memory"); };
+  (pin(sums), ...);
+}

@@ -21,7 +21,7 @@ func PackedType(bits int) DType {
 }
 
 // Packed reports whether the type is one of affine codes.
-func (t DType) Packed() bool { return t >= Affine4 }
+func (t DType) Packed() bool { return t == Affine4 || t == Affine8 }
 
 func (t DType) codeBits() int { return 4 << (t - Affine4) }
 
@@ -41,6 +41,9 @@ func MatrixBytes(rows, cols int, t DType) int {
 // Band returns up to count rows from first on. In a packed matrix, first is a multiple of Block.
 func (m Matrix) Band(first, count int) Matrix {
 	m.Rows = min(count, m.Rows-first)
+	if m.Scales != nil {
+		m.FirstRow += first
+	}
 	m.Data = m.Data[MatrixBytes(first, m.Cols, m.DType):][:MatrixBytes(m.Rows, m.Cols, m.DType)]
 	return m
 }

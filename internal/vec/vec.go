@@ -76,12 +76,19 @@ const (
 	// Affine4 and Affine8 are codes with a scale and an offset for each Group.
 	Affine4
 	Affine8
+	// Int8 and FP8 (E4M3) are codes with a scale for each row, and BlockFP8 with one for each block.
+	Int8
+	FP8
+	BlockFP8
 )
 
-// Size returns the bytes in one float.
+// Size returns the bytes in one float, or one scaled code.
 func (t DType) Size() int {
-	if t == F32 {
+	switch {
+	case t == F32:
 		return 4
+	case t.Scaled():
+		return 1
 	}
 	return 2
 }
@@ -91,6 +98,9 @@ type Matrix struct {
 	Rows, Cols int
 	DType      DType
 	Data       []byte
+	// Scales is set for a scaled type. FirstRow and FirstCol place the matrix in the one that they were made for.
+	Scales             *Scales
+	FirstRow, FirstCol int
 }
 
 // Grid is rows of floats, Stride apart.

@@ -29,6 +29,8 @@ type Decoder struct {
 	Weights string `json:"weights"`
 	// Bits is the width of a stored weight: 16 for bf16, or that of an Affine code with PerGroup scales.
 	Bits int `json:"bits"`
+	// Scheme, if set, says that the kernels are matmuls alone, for a checkpoint's own 8-bit matrices.
+	Scheme Scheme `json:"scheme,omitempty"`
 	// Kernels maps a role, such as "norm", to a kernel's name.
 	Kernels map[string]string `json:"kernels"`
 }
@@ -41,7 +43,7 @@ type Kernel struct {
 	Params      []Param `json:"params"`
 	Threads     int     `json:"threads"`
 	SharedBytes int     `json:"shared_bytes"`
-	// Arch is HopperArch, or empty for a kernel that runs on sm_80 and all later chips.
+	// Arch is HopperArch, AdaArch, or empty for a kernel that runs on sm_80 and all later chips.
 	Arch string `json:"arch,omitempty"`
 	// Overlaps says that the kernel waits for earlier ones itself on sm_90 and
 	// later, and so may be launched before they end.
@@ -56,9 +58,13 @@ type Kernel struct {
 // HopperArch is the Arch of kernels that run on compute capability 9.0 alone.
 const HopperArch = "sm_90a"
 
+// AdaArch is the Arch of kernels that need compute capability 8.9 or later.
+const AdaArch = "sm_89"
+
 // RunsOn reports whether a device has the instructions and the shared memory that the kernel needs.
 func (k *Kernel) RunsOn(device DeviceInfo) bool {
-	return k.SharedBytes <= device.SharedBytes && (k.Arch == "" || k.Arch == HopperArch && device.Capability == 90)
+	return k.SharedBytes <= device.SharedBytes && (k.Arch == "" || k.Arch == HopperArch && device.Capability == 90 ||
+		k.Arch == AdaArch && device.Capability >= 89)
 }
 
 // Param is a kernel parameter. Type is "ptr", "i32", "i64" or "f32".

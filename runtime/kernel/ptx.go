@@ -42,5 +42,6 @@ func EnableHints(image []byte) []byte {
 	}
 	image = bytes.ReplaceAll(image, []byte(HintMark), nil)
 	image = bytes.Replace(image, []byte("\n.target sm_80"), []byte("\n.target sm_90"), 1)
+	image = bytes.Replace(image, []byte("\n.target "+AdaArch), []byte("\n.target sm_90"), 1)
 	return versionBeforeHints.ReplaceAll(image, []byte(".version 8.0"))
 }

@@ -23,7 +23,7 @@ func (m *Manifest) validate() error {
 				return fmt.Errorf("kernel %q has an impossible %s", k.Name, name)
 			}
 		}
-		if k.Arch != "" && k.Arch != HopperArch {
+		if k.Arch != "" && k.Arch != HopperArch && k.Arch != AdaArch {
 			return fmt.Errorf("kernel %q is for the unknown architecture %q", k.Name, k.Arch)
 		}
 	}

@@ -49,6 +49,13 @@ func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
 		}
 		manifest.Decoders, all = append(manifest.Decoders, decoder), append(all, kernels...)
 	}
+	for _, scheme := range s.Schemes {
+		decoder, kernels, err := dense.BuildScheme(scheme)
+		if err != nil {
+			return nil, err
+		}
+		manifest.Decoders, all = append(manifest.Decoders, decoder), append(all, kernels...)
+	}
 	if len(s.Decoders) > 0 {
 		names, kernels, err := sample.Build()
 		if err != nil {

@@ -63,6 +63,9 @@ func describe(k *ir.Kernel) kernel.Kernel {
 		Overlaps:    k.Overlaps(),
 		Constants:   k.Constants,
 	}
+	if k.NeedsAda() {
+		entry.Arch = kernel.AdaArch
+	}
 	if k.NeedsHopper() {
 		entry.Arch = kernel.HopperArch
 	}

@@ -67,6 +67,8 @@ func (p *printer) printKernel(k *ir.Kernel) {
 	}
 	if k.NeedsHopper() {
 		doc += "Compile it with -gencode=arch=compute_90a,code=sm_90a.\n"
+	} else if k.NeedsAda() {
+		doc += "Compile it for sm_89 or later.\n"
 	}
 	p.comment(doc)
 	p.line(`extern "C" __global__ void __launch_bounds__(%d, %d) %s(`, k.Threads, max(k.MinBlocks, 1), k.Name)

@@ -17,7 +17,7 @@ func (p *printer) update(instrs []*ir.Instr) int {
 	first := instrs[0]
 	moves, results, count := entryMoves(first), slices.Clone(first.Results), 1
 	for _, in := range instrs[1:] {
-		if first.Op != ir.Settle || in.Op != ir.Settle || slices.Contains(results, in.Args[0]) {
+		if !first.Op.Settles() || in.Op != first.Op || slices.Contains(results, in.Args[0]) {
 			break
 		}
 		moves, results, count = append(moves, entryMoves(in)...), append(results, in.Results...), count+1

@@ -48,6 +48,9 @@ func Lower(k *ir.Kernel) (*Module, error) {
 		return nil, fmt.Errorf("kernel %s: %w", k.Name, l.err)
 	}
 	arch, version := "sm_80", isaVersion(k)
+	if k.NeedsAda() {
+		arch, version = kernel.AdaArch, max(version, adaISA)
+	}
 	if l.hopper {
 		arch, version = kernel.HopperArch, max(version, hopperISA)
 	}
@@ -62,6 +65,9 @@ const baseISA = 70
 
 // hopperISA is the first with sm_90a.
 const hopperISA = 80
+
+// adaISA is the first with an mma of 8-bit floats.
+const adaISA = 84
 
 // laterISA gives the PTX version of the syntax that sm_80 gained after baseISA.
 var laterISA = map[string]int{"L1::": 74, "L2::": 74, "movmatrix": 78}

@@ -21,12 +21,14 @@ func Kernel(t testing.TB, name string, body func(b *tile.Builder)) *ir.Kernel {
 }
 
 // EveryOp returns a kernel that holds each row of ir.Ops that sm_80 has. It is for compiling, not for running.
-func EveryOp(t testing.TB) *ir.Kernel { return withOps(t, func(op ir.Op) bool { return !op.Hopper }) }
+func EveryOp(t testing.TB) *ir.Kernel {
+	return withOps(t, func(op ir.Op) bool { return !op.Hopper && !op.Ada })
+}
 
 // EveryHopperOp is EveryOp for the other rows, with the products of two widths.
 func EveryHopperOp(t testing.TB) *ir.Kernel {
 	return withOps(t, func(op ir.Op) bool {
-		return op.Hint || op.Hopper && (op.Group == nil || op.Group.Columns == 16 || *op.Group == ir.GroupShape{Columns: 256})
+		return op.Hint || op.Ada || op.Hopper && (op.Group == nil || op.Group.Columns == 16 || *op.Group == ir.GroupShape{Columns: 256})
 	})
 }
 

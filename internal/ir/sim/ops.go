@@ -61,6 +61,8 @@ var warpOps = withProducts(map[ir.Op]warpOp{
 	ir.Arrive: arrive(false), ir.ArriveExpecting: arrive(true), ir.ArriveAfterCopies: arriveAfterCopies,
 	ir.GrowRegisters: setRegisters(true), ir.ShrinkRegisters: setRegisters(false),
 	ir.BeginProducts: beginProducts, ir.CommitProducts: commitProducts, ir.AwaitProducts: awaitProducts, ir.Settle: settle,
+
+	ir.MmaInt8: mmaBytes(ir.Int8), ir.MmaE4M3: mmaBytes(ir.E4M3), ir.PackE4M3: packE4M3, ir.SettleInt: settle,
 })
 
 func withProducts(ops map[ir.Op]warpOp) map[ir.Op]warpOp {

@@ -40,6 +40,8 @@ type productRoom struct {
 	a [productRows * productTerms]float32
 	b [2*productTerms*productColumns + loops.Slack]byte
 	c [productRows * productColumns]float32
+	// byteRows is A's rows and then B's columns, for 8-bit operands.
+	byteRows [productRows + productColumns]byteRow
 	// checked is the last write that was found fit to read.
 	checked mark
 }
@@ -78,6 +80,10 @@ func startProduct(w *warp, in *instr) {
 	}
 	p, room := in.product, w.room
 	room.checked = mark{}
+	if p.Bytes != "" {
+		w.byteProduct(p)
+		return
+	}
 	w.gatherA(p)
 	w.gatherB(p)
 	b := loops.Panel{Data: room.b[:], DType: loops.F16, Depth: productTerms, Width: p.Columns}

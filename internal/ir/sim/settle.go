@@ -27,7 +27,7 @@ func productResults(body *ir.Block) map[*ir.Value]bool {
 				for _, v := range in.Results {
 					found[v] = true
 				}
-			case in.Op == ir.Settle:
+			case in.Op.Settles():
 				pass(in.Results, in.Args)
 			case in.Op == ir.For:
 				pass(in.Results, in.Args[3:])

@@ -28,7 +28,7 @@ type scope struct {
 
 type pureKey struct {
 	op   ir.Op
-	args [3]*ir.Value
+	args [4]*ir.Value
 	imm  int
 }
 

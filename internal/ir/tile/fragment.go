@@ -85,12 +85,8 @@ func Mma(a A, b B, c C) C {
 	if a.Type != b.Type {
 		panic(fmt.Sprintf("tile: mma operands have types %d and %d", a.Type, b.Type))
 	}
-	op := ir.MmaF16
-	if a.Type == BF16 {
-		op = ir.MmaBF16
-	}
 	x, y := a.Words, b.Words
-	return C(c[0].b.Emit(op, 0, x[0], x[1], x[2], x[3], y[0], y[1], c[0], c[1], c[2], c[3]))
+	return C(c[0].b.Emit(mmaOps[a.Type], 0, x[0], x[1], x[2], x[3], y[0], y[1], c[0], c[1], c[2], c[3]))
 }
 
 // Accumulator is a C held in variables.

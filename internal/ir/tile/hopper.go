@@ -60,6 +60,7 @@ func (s GroupSums) StartProduct(p GroupProduct) {
 		}
 	}
 	shape := ir.GroupShape{Columns: 8 * len(s), BF16: p.Type == BF16, TransposedB: p.TransposedB}
+	shape.Bytes = map[Half]ir.ByteType{Int8: ir.Int8, E4M3: ir.E4M3}[p.Type]
 	switch a := p.A.(type) {
 	case A:
 		operands = append(operands, a.Words[0], a.Words[1], a.Words[2], a.Words[3])
@@ -74,7 +75,7 @@ func (s GroupSums) StartProduct(p GroupProduct) {
 func (s GroupSums) Settle() {
 	for _, acc := range s {
 		for _, v := range acc {
-			v.Set(v.Apply(ir.Settle))
+			v.Set(v.Apply(v.either(ir.SettleInt, ir.Settle)))
 		}
 	}
 }

@@ -53,9 +53,11 @@ func NewMatmuls(device TimedDevice, shape model.Shape, bits, maxRows int) (*Matm
 	layer := m.newLayer(&shape, maxRows, width, weights.Embedding.Data)
 	m.do(func() error { return uploader.Gains(layer[1].Next.Gains.Data, l.MLPNorm) })
 
+	rounded := m.alloc(dense.RoundedBytes(maxRows, width))
 	var layerBytes int64
 	sources := []dense.Source{dense.Stack(l.Query, l.Key, l.Value), dense.Stack(l.Output), dense.Interleave(l.Gate, l.Up), dense.Stack(l.Down)}
 	for i, source := range sources {
+		layer[i].Rounded = rounded
 		layer[i].Weights = source.At(m.alloc(source.At(0, bits).Bytes()), bits)
 		m.do(func() error { return uploader.Matrix(layer[i].Weights, source) })
 		layerBytes += layer[i].Weights.Bytes()

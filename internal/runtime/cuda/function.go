@@ -36,6 +36,9 @@ func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 		return nil, fmt.Errorf("it needs %d bytes of shared memory, and %s gives a block at most %d",
 			k.SharedBytes, d.info.Name, d.info.SharedBytes)
 	}
+	if k.Arch == kernel.AdaArch && !k.RunsOn(d.info) {
+		return nil, fmt.Errorf("it is for %s and later, and %s has compute capability %s", k.Arch, d.info.Name, d.capability)
+	}
 	if !k.RunsOn(d.info) {
 		return nil, fmt.Errorf("it is for %s alone, and %s has compute capability %s", k.Arch, d.info.Name, d.capability)
 	}

@@ -75,10 +75,23 @@ func TestEveryGPUHasATileOfEachHeight(t *testing.T) {
 	for capability, kibibytes := range map[int]int{80: 163, 86: 99, 89: 99, 100: 227, 120: 99} {
 		for i := range lib.Decoders {
 			k, err := Load(&other{info: kernel.DeviceInfo{Capability: capability, SharedBytes: kibibytes << 10}}, lib, &lib.Decoders[i], 4096)
+			if lib.Decoders[i].Scheme == kernel.W8A8FP8 && capability < 89 {
+				if err == nil || !strings.Contains(err.Error(), "FP8 tensor cores") {
+					t.Errorf("sm_%d loads FP8 matmuls: %v", capability, err)
+				}
+				continue
+			}
 			if err != nil {
 				t.Fatal(err)
 			}
-			if got, want := k.Heights(), []int{4, 8, 16, 32, 64, 128}; !slices.Equal(got, want) {
+			want := []int{4, 8, 16, 32, 64, 128}
+			if lib.Decoders[i].Scheme != "" {
+				want = []int{16, 32, 64}
+				if kibibytes < 227 {
+					want = []int{16, 64}
+				}
+			}
+			if got := k.Heights(); !slices.Equal(got, want) {
 				t.Errorf("sm_%d has %s tiles of %v rows, want %v", capability, lib.Decoders[i].Weights, got, want)
 			}
 		}
@@ -87,7 +100,8 @@ func TestEveryGPUHasATileOfEachHeight(t *testing.T) {
 
 func TestLlama8BOccupiesAnH100(t *testing.T) {
 	k := mustLoad(t, &h100{}, 64)
-	for _, weights := range []Matrix{{0, 6144, 4096, Wide}, {0, 4096, 4096, Wide}, {0, 28672, 4096, Wide}, {0, 4096, 14336, Wide}} {
+	for _, weights := range []Matrix{{Outputs: 6144, Inputs: 4096}, {Outputs: 4096, Inputs: 4096}, {Outputs: 28672, Inputs: 4096}, {Outputs: 4096, Inputs: 14336}} {
+		weights.Bits = Wide
 		for rows := 1; rows <= 64; rows++ {
 			if s := k.schedule(&Product{Weights: weights, Rows: rows}); s.blocks < 96 {
 				t.Errorf("%d rows of %+v get %d blocks", rows, weights, s.blocks)

@@ -29,12 +29,15 @@ type Kernels struct {
 	gate            generated.GateInputs
 	// tilings is ordered by rows.
 	tilings []tiling
+	scheme  schemeKernels
 }
+
+var errNoMatmul = errors.New("the manifest lists no matmul that this GPU can run; run `kerfc build` again")
 
 // Find returns the kernels' names for a weight format. Formats of equal width share their kernels.
 func Find(lib *kernel.Library, weights string, bits int) (*kernel.Decoder, error) {
 	for i := range lib.Decoders {
-		if lib.Decoders[i].Bits == bits {
+		if lib.Decoders[i].Bits == bits && lib.Decoders[i].Scheme == "" {
 			return &lib.Decoders[i], nil
 		}
 	}
@@ -44,6 +47,9 @@ func Find(lib *kernel.Library, weights string, bits int) (*kernel.Decoder, error
 // Load prepares the kernels that steps of up to maxRows rows need.
 func Load(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder, maxRows int) (*Kernels, error) {
 	l := &loader{dev: dev, lib: lib, decoder: decoder}
+	if decoder.Scheme != "" {
+		return loadSchemeAlone(l, maxRows)
+	}
 	k := &Kernels{
 		multiprocessors: dev.Info().Multiprocessors,
 		embed:           load(l, generated.LoadEmbed, "embed", "tile_channels"),
@@ -55,7 +61,7 @@ func Load(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder, maxRo
 		tilings:         loadTilings(l, maxRows),
 	}
 	if l.err == nil && len(k.tilings) == 0 {
-		l.err = errors.New("the manifest lists no matmul that this GPU can run; run `kerfc build` again")
+		l.err = errNoMatmul
 	}
 	if l.err != nil {
 		return nil, l.err

@@ -70,6 +70,8 @@ type Product struct {
 	Addend kernel.Ptr
 	// Pairs, if set, is added likewise. It needs TakesPairs.
 	Pairs Pairs
+	// Rounded has RoundedBytes, for weights that round their inputs.
+	Rounded kernel.Ptr
 	// Bias, if set, is f32 [Weights.Outputs].
 	Bias kernel.Ptr
 	// Next, if set, starts a norm of Out. A Gate cannot have one.
@@ -102,10 +104,14 @@ func (p *Product) flags() int32 {
 // Launched returns the names of the kernels that a product launches.
 func (k *Kernels) Launched(p Product) []string {
 	s := k.schedule(&p)
-	if s.splits == 1 {
-		return []string{s.tiling.Name}
+	names := []string{s.tiling.Name}
+	if s.splits > 1 {
+		names = append(names, k.sum.Name)
 	}
-	return []string{s.tiling.Name, k.sum.Name}
+	if p.Weights.Scaled.RoundsInputs() {
+		names = append(names, k.scheme.round.Name)
+	}
+	return names
 }
 
 // TakesPairs reports whether the matmul of a product can add adapters. It then uses no scratch memory.
@@ -116,7 +122,7 @@ func (k *Kernels) TakesPairs(p Product) bool {
 // HiddenRank is the highest rank of pairs that a matmul adds in less time than it takes to read a panel of so many bits.
 func HiddenRank(bits int) int { return max(16, 2*bits) }
 
-// Matmul launches a product, whose weights must have the kernels' width.
+// Matmul launches a product, whose weights must have the kernels' width or their scheme.
 func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
 	s := k.schedule(&p)
 	a := generated.MatmulArgs{
@@ -127,6 +133,12 @@ func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
 		RowSlots: p.Pairs.RowSlots, Slots: p.Pairs.Slots, Thin: p.Pairs.Thin, SlotBytes: p.Pairs.SlotBytes, StepBytes: p.Pairs.StepBytes,
 		UpOffset: p.Pairs.UpOffset, TopRank: p.Pairs.TopRank, Parts: p.Pairs.Parts, ThinSplits: p.Pairs.Splits,
 		SecondPanel: p.Pairs.SecondPanel, ThirdPanel: p.Pairs.ThirdPanel, Sides: p.Pairs.Sides,
+	}
+	if p.Weights.Scaled.RoundsInputs() {
+		a.X, a.XSquares, a.Inputs = p.Rounded, p.factors(), int32(roundUp(p.Weights.Inputs, vectorBytes)/2)
+		if err := k.Round(&p); err != nil {
+			return err
+		}
 	}
 	if s.splits == 1 {
 		return s.tiling.Launch(kernel.Grid{X: s.blocks}, a)

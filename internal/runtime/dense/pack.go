@@ -57,9 +57,14 @@ type packer struct {
 
 func newPacker(source Source, bits int) *packer {
 	p, inputs := &packer{source: source, bits: bits}, roundUp(source.inputs, slabInputs)
-	if bits == Wide {
+	switch {
+	case source.scaled.RoundsInputs():
+		p.bits, p.halves = Wide, make([]byte, roundUp(inputs, lineBytes))
+	case source.scaled != 0:
+		p.halves = make([]byte, inputs)
+	case bits == Wide:
 		p.halves = make([]byte, 2*inputs)
-	} else {
+	default:
 		p.coder = quant.NewCoder(bits, inputs)
 	}
 	return p
@@ -68,9 +73,12 @@ func newPacker(source Source, bits int) *packer {
 func (p *packer) pack(dst []byte, panel int) {
 	for g := range groups {
 		for q := range quadOutputs {
-			if output := panel*panelOutputs + quadOutputs*(g/2+4*(g%2)) + q; p.bits == Wide {
+			switch output := panel*panelOutputs + quadOutputs*(g/2+4*(g%2)) + q; {
+			case p.bits == Wide:
 				p.packWide(dst[(q*groups+g)*lineBytes:], output, g)
-			} else {
+			case p.source.scaled != 0:
+				p.packBlockFloats(dst, output, g, q)
+			default:
 				p.packCodes(dst, output, g, q)
 			}
 		}
@@ -119,11 +127,14 @@ func nibbles(x uint64) uint32 {
 	return uint32(x) | uint32(x>>32)<<8
 }
 
-// row returns an output's weights as padded bf16, using buffer if they are not that already.
+// row returns an output's weights as padded bf16 or scaled codes, using buffer if they are not that already.
 func (p *packer) row(buffer []byte, output int) []byte {
 	weights := p.source.row(output)
 	dtype, data, count := weights.DType, weights.Data, weights.Cols
 	switch {
+	case dtype.Scaled():
+		clear(buffer[copy(buffer, data):])
+		return buffer
 	case dtype == model.BF16 && len(data) == len(buffer):
 		return data
 	case dtype == model.BF16:

@@ -83,9 +83,13 @@ type schedule struct {
 // schedule takes the lowest tile that holds the rows. Where that would leave
 // most multiprocessors idle, it splits the inputs too.
 func (k *Kernels) schedule(p *Product) schedule {
-	t := &k.tilings[0]
-	for i := 1; i < len(k.tilings) && t.height < p.Rows; i++ {
-		t = &k.tilings[i]
+	tilings := k.tilings
+	if p.Weights.Scaled != 0 {
+		tilings = k.scheme.tilings
+	}
+	t := &tilings[0]
+	for i := 1; i < len(tilings) && t.height < p.Rows; i++ {
+		t = &tilings[i]
 	}
 	tiles, slabs := ceilDiv(p.Rows, t.rows)*ceilDiv(p.Weights.Outputs, t.outputs), p.Weights.slabs()
 	s := schedule{tiling: t, splitSlabs: slabs}
@@ -109,7 +113,7 @@ func (k *Kernels) schedule(p *Product) schedule {
 // split product has at most one block for each multiprocessor.
 func (k *Kernels) MatmulScratchBytes() int64 {
 	sums := 0
-	for _, t := range k.tilings {
+	for _, t := range slices.Concat(k.tilings, k.scheme.tilings) {
 		sums = max(sums, t.rows*t.outputs)
 	}
 	return 4 * int64(sums) * int64(k.multiprocessors)

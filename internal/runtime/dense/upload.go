@@ -29,6 +29,9 @@ func NewUploader(dev kernel.Device, stagingBytes int) *Uploader {
 
 // Matrix fills m, which came from source.At.
 func (u *Uploader) Matrix(m Matrix, source Source) error {
+	if err := source.fitsSlabs(); err != nil {
+		return err
+	}
 	size := m.panelBytes()
 	batch := max(1, u.limit/size)
 	for first := 0; first < m.panels(); first += batch {
@@ -38,6 +41,9 @@ func (u *Uploader) Matrix(m Matrix, source Source) error {
 		if err := u.dev.Write(m.Data.Add(int64(first)*int64(size)), u.staging); err != nil {
 			return err
 		}
+	}
+	if m.Scaled.RoundsInputs() {
+		return u.dev.Write(m.Data.Add(int64(m.panels())*int64(size)), source.outputScales())
 	}
 	return nil
 }

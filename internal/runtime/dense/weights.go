@@ -13,16 +13,39 @@ type Matrix struct {
 	Outputs, Inputs int
 	// Bits is the width of a stored weight, as in kernel.Decoder.
 	Bits int
+	// Scaled is the type of a checkpoint's own 8-bit codes, or zero. InputScale is as vec.Scales.Input.
+	Scaled     model.DType
+	InputScale float32
 }
 
 // Bytes returns the size of the matrix on the device.
-func (m Matrix) Bytes() int64 { return int64(m.panels()) * int64(m.panelBytes()) }
+func (m Matrix) Bytes() int64 {
+	if m.Scaled.RoundsInputs() {
+		return int64(m.panels()) * int64(m.panelBytes()+4*panelOutputs)
+	}
+	return int64(m.panels()) * int64(m.panelBytes())
+}
 
 func (m Matrix) panels() int { return ceilDiv(m.Outputs, panelOutputs) }
 
-func (m Matrix) slabs() int { return ceilDiv(m.Inputs, slabInputs) }
+func (m Matrix) slabs() int {
+	if m.Scaled.RoundsInputs() {
+		return ceilDiv(m.Inputs, 2*slabInputs)
+	}
+	return ceilDiv(m.Inputs, slabInputs)
+}
 
-func (m Matrix) panelBytes() int { return m.slabs() * slabBytes(m.Bits) }
+func (m Matrix) slabBytes() int {
+	switch {
+	case m.Scaled.RoundsInputs():
+		return slabBytes(Wide)
+	case m.Scaled != 0:
+		return codeBytes(8) + blockNumbersBytes
+	}
+	return slabBytes(m.Bits)
+}
+
+func (m Matrix) panelBytes() int { return m.slabs() * m.slabBytes() }
 
 // Gains is a norm's weights on the device, as f32.
 type Gains struct {
@@ -37,12 +60,17 @@ func (g Gains) Bytes() int64 { return 4 * int64(g.Channels) }
 type Source struct {
 	outputs, inputs int
 	// row returns an output's weights. It has no data for padding, nor in a matrix that a train replaces.
-	row func(output int) model.Matrix
+	row        func(output int) model.Matrix
+	scaled     model.DType
+	inputScale float32
 }
 
-// At returns the matrix that the source becomes at an address, with weights of so many bits.
+// At returns the matrix that the source becomes at an address, with weights of so many bits unless it is scaled.
 func (s Source) At(data kernel.Ptr, bits int) Matrix {
-	return Matrix{Data: data, Outputs: s.outputs, Inputs: Padded(s.inputs), Bits: bits}
+	if s.scaled != 0 {
+		bits = 8
+	}
+	return Matrix{Data: data, Outputs: s.outputs, Inputs: Padded(s.inputs), Bits: bits, Scaled: s.scaled, InputScale: s.inputScale}
 }
 
 // Stack joins matrices of equal width, one below the other.
@@ -51,7 +79,7 @@ func Stack(parts ...model.Matrix) Source {
 	for _, part := range parts {
 		rows += part.Rows
 	}
-	return Source{roundUp(rows, quadOutputs), parts[0].Cols, func(output int) model.Matrix {
+	return Source{outputs: roundUp(rows, quadOutputs), inputs: parts[0].Cols, row: func(output int) model.Matrix {
 		for _, part := range parts {
 			if output < part.Rows {
 				return rowOf(part, output)
@@ -59,13 +87,13 @@ func Stack(parts ...model.Matrix) Source {
 			output -= part.Rows
 		}
 		return model.Matrix{}
-	}}
+	}}.scaledAs(parts...)
 }
 
 // Interleave puts each row of up after the same row of gate, for the Gate
 // epilogue. Its results are padded to a length that the next matmul can take.
 func Interleave(gate, up model.Matrix) Source {
-	return Source{2 * Padded(gate.Rows), gate.Cols, func(output int) model.Matrix {
+	return Source{outputs: 2 * Padded(gate.Rows), inputs: gate.Cols, row: func(output int) model.Matrix {
 		switch {
 		case output/2 >= gate.Rows:
 			return model.Matrix{}
@@ -73,7 +101,7 @@ func Interleave(gate, up model.Matrix) Source {
 			return rowOf(gate, output/2)
 		}
 		return rowOf(up, output/2)
-	}}
+	}}.scaledAs(gate, up)
 }
 
 func rowOf(m model.Matrix, row int) model.Matrix {

@@ -25,9 +25,13 @@ func Build(weights string, bits int, tiles []Tile) (kernel.Decoder, []*ir.Kernel
 		if err := t.Check(bits); err != nil {
 			return kernel.Decoder{}, nil, fmt.Errorf("matmul %s for %s weights: %w", t, weights, err)
 		}
-		programs = append(programs, t.program(weightBits(bits)))
+		programs = append(programs, t.program(fmt.Sprint("b", bits), weightBits(bits), tile.BF16))
 	}
-	decoder := kernel.Decoder{Weights: weights, Bits: bits, Kernels: map[string]string{}}
+	return buildAll(kernel.Decoder{Weights: weights, Bits: bits}, programs)
+}
+
+func buildAll(decoder kernel.Decoder, programs []program) (kernel.Decoder, []*ir.Kernel, error) {
+	decoder.Kernels = map[string]string{}
 	var kernels []*ir.Kernel
 	for _, p := range programs {
 		k, err := tile.Build(p.head, p.body)

@@ -27,6 +27,8 @@ type epilogue struct {
 	*tile.Builder
 	out, addend, bias, gains, normed, squares tile.Val
 	rows, outputs, flags                      tile.Val
+	// outputScales, if set, is the address of a factor for each output's sums.
+	outputScales *tile.Val
 }
 
 func epilogueParams(b *tile.Builder) *epilogue {
@@ -60,8 +62,8 @@ type patch struct {
 	rowList, quads []tile.Val
 	// firstRow is the row of out at which the patch's split starts.
 	firstRow tile.Val
-	// biases and gainList are by quad, and earlier by row and quad.
-	biases, gainList, earlier [][]tile.Val
+	// factors, biases and gainList are by quad, and earlier by row and quad.
+	factors, biases, gainList, earlier [][]tile.Val
 }
 
 // prepare loads all that a patch needs besides its sums, so that the loads overlap.
@@ -76,6 +78,9 @@ func (e *epilogue) prepare(firstRow tile.Val, rows, quads []tile.Val) *patch {
 			addresses = append(addresses, list.At(offset, 4))
 		}
 		return addresses
+	}
+	if e.outputScales != nil {
+		p.factors = e.loadIf("output_scale", quads[0].Lt(e.outputs), columns(*e.outputScales))
 	}
 	p.biases = e.loadIf("bias", e.has(biasFlag), columns(e.bias))
 	p.gainList = e.loadIf("gain", e.has(normFlag), columns(e.gains))
@@ -130,6 +135,9 @@ func (p *patch) write(scales []tile.Val, sums [][]tile.Val, team tile.Lanes) {
 	results := make([][]tile.Val, len(sums))
 	for i, quad := range sums {
 		for j, sum := range quad {
+			if p.factors != nil {
+				sum = sum.Mul(p.factors[i%len(p.quads)][j])
+			}
 			results[i] = append(results[i], sum.Fma(scales[i/len(p.quads)], p.biases[i%len(p.quads)][j]).Add(p.earlier[i][j]).Named("y"))
 		}
 	}

@@ -26,7 +26,7 @@ func (t Tile) Threads() int {
 // Grouped is the body of a matmul whose rows are a group. The grid of a Staged one is (tiles of outputs, tiles), and
 // that of a Warpgroup is (blocks). find declares any further parameters, and awaits the earlier kernels.
 func (t Tile) Grouped(b *tile.Builder, bits int, find func() Group) {
-	m := newMatmul(b, t, weightBits(bits))
+	m := newMatmul(b, t, weightBits(bits), tile.BF16)
 	group := find()
 	if m.group = &group; t.Method == Warpgroup {
 		warpgroups(m)

@@ -10,7 +10,7 @@ import (
 // bandTiles is the number of row tiles that run side by side, and share their weights in L2.
 const bandTiles = 12
 
-func (t Tile) program(bits weightBits) program {
+func (t Tile) program(name string, bits weightBits, operands tile.Half) program {
 	body, threads, minBlocks := stream, t.Warps*ir.WarpLanes, 1
 	constants := map[string]int{"tile_rows": t.Rows, "tile_outputs": t.Outputs, "height": t.Height()}
 	switch t.Method {
@@ -28,7 +28,7 @@ func (t Tile) program(bits weightBits) program {
 		}
 	}
 	head := ir.Kernel{
-		Name:   fmt.Sprintf("matmul_b%d_%s", bits, t),
+		Name:   fmt.Sprintf("matmul_%s_%s", name, t),
 		Family: "matmul",
 		Doc: "Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result " +
 			"and one split of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for " +
@@ -36,7 +36,7 @@ func (t Tile) program(bits weightBits) program {
 		Threads: threads, MinBlocks: minBlocks, Constants: constants,
 	}
 	return program{"matmul_" + t.String(), head, func(b *tile.Builder) {
-		m := newMatmul(b, t, bits)
+		m := newMatmul(b, t, bits, operands)
 		m.pairs = pairParams(b)
 		body(m)
 	}}
@@ -47,6 +47,7 @@ type matmul struct {
 	*epilogue
 	tile                          Tile
 	bits                          weightBits
+	operands                      tile.Half
 	xSquares, inputs, eps         tile.Val
 	x, weights                    tile.Val
 	splitSlabs, blocks, tailSlabs tile.Val
@@ -56,22 +57,33 @@ type matmul struct {
 	group *Group
 }
 
-func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
-	m := &matmul{epilogue: epilogueParams(b), tile: t, bits: bits}
-	m.x = b.Param("x", ir.Ptr, "is the activations, bf16 [rows][inputs]")
-	m.xSquares = b.Param("x_squares", ir.Ptr, "is the squares that were written with the activations")
-	m.inputs = b.Param("inputs", ir.I32, "is the number of terms in a sum, a multiple of 8")
+func newMatmul(b *tile.Builder, t Tile, bits weightBits, operands tile.Half) *matmul {
+	m := &matmul{epilogue: epilogueParams(b), tile: t, bits: bits, operands: operands}
+	m.x = b.Param("x", ir.Ptr, "is the activations, bf16 [rows][inputs], or the codes of round_rows")
+	m.xSquares = b.Param("x_squares", ir.Ptr, "is the squares that were written with the activations, or the factors of round_rows")
+	m.inputs = b.Param("inputs", ir.I32, "is the number of terms in a sum, or of pairs of 8-bit terms, a multiple of 8")
 	m.eps = b.Param("eps", ir.F32, "is added to the mean square")
 	m.weights = b.Param("weights", ir.Ptr, "is the matrix, in panels of slabs")
 	m.splitSlabs = b.Param("split_slabs", ir.I32, "is the number of slabs of inputs in a split")
 	m.blocks = b.Param("blocks", ir.I32, "is the size of the grid")
 	m.tailSlabs = b.Param("tail_slabs", ir.I32, "is how many slabs of a panel a block has left when it admits the next kernel")
 	m.slabs, m.panels = m.inputs.CeilDiv(slabInputs).Named("slabs"), m.outputs.CeilDiv(panelOutputs).Named("panels")
+	if operands != tile.BF16 {
+		scales := bits.panelAt(m.weights, m.panels, m.inputs).Named("output_scales")
+		m.outputScales = &scales
+	}
 	return m
 }
 
 // scales returns the factor of each row's sums.
 func (m *matmul) scales(team int, rows ...tile.Val) []tile.Val {
+	if m.operands != tile.BF16 {
+		var factors []tile.Val
+		for _, row := range rows {
+			factors = append(factors, m.xSquares.Word(row.Min(m.rows.Sub(1))).AsFloat().Named("factor"))
+		}
+		return factors
+	}
 	norm := Norm{Builder: m.Builder, Squares: m.xSquares, Rows: m.rows, Channels: m.inputs, Eps: m.eps}
 	return norm.Scales(m.has(scaleFlag), team, rows...)
 }
@@ -158,10 +170,10 @@ func (c *rowCopier) start(target, slab tile.Val) {
 // panelSums is a warp's sums for one panel, by group of rows and by pair of the lane's outputs.
 type panelSums [][]tile.Accumulator
 
-func newPanelSums(b *tile.Builder, name string, rows int) panelSums {
+func newPanelSums(b *tile.Builder, operands tile.Half, name string, rows int) panelSums {
 	sums := make(panelSums, (rows+groupRows-1)/groupRows)
 	for group := range sums {
-		sums[group] = b.Accumulators(fmt.Sprintf("%s%d", name, group), quadOutputs/2)
+		sums[group] = b.SumsOf(operands, fmt.Sprintf("%s%d", name, group), quadOutputs/2)
 	}
 	return sums
 }
@@ -175,13 +187,13 @@ func (s panelSums) operands(b *tile.Builder, lines, line tile.Val, i int) (x []v
 	return x
 }
 
-func (s panelSums) addProduct(w quad, x []vector) {
+func (s panelSums) addProduct(operands tile.Half, w quad, x []vector) {
 	for word := 0; word < 4; word += 2 {
 		for group := range s {
-			right := tile.B{Type: tile.BF16, Words: [2]tile.Val(x[group][word:])}
+			right := tile.B{Type: operands, Words: [2]tile.Val(x[group][word:])}
 			for pair, sums := range s[group] {
 				upper, lower := w[2*pair][word:], w[2*pair+1][word:]
-				sums.AddProduct(tile.A{Type: tile.BF16, Words: [4]tile.Val{upper[0], lower[0], upper[1], lower[1]}}, right)
+				sums.AddProduct(tile.A{Type: operands, Words: [4]tile.Val{upper[0], lower[0], upper[1], lower[1]}}, right)
 			}
 		}
 	}
@@ -193,7 +205,7 @@ func (s panelSums) laneRows() int { return 2 * len(s) }
 // quad returns the lane's sums in the i-th of its rows.
 func (s panelSums) quad(i int) []tile.Val {
 	low, high := s[i/2][0].Get(), s[i/2][1].Get()
-	return []tile.Val{low[i%2], low[i%2+2], high[i%2], high[i%2+2]}
+	return []tile.Val{low[i%2].ToFloat(), low[i%2+2].ToFloat(), high[i%2].ToFloat(), high[i%2+2].ToFloat()}
 }
 
 // laneRow returns the i-th of the rows of which a lane holds sums.

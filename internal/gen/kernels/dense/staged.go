@@ -48,7 +48,7 @@ func staged(m *matmul) {
 
 	sums := make([]panelSums, warpPanels)
 	for p := range sums {
-		sums[p] = newPanelSums(m.Builder, fmt.Sprintf("sum%d", p), t.Rows/down)
+		sums[p] = newPanelSums(m.Builder, m.operands, fmt.Sprintf("sum%d", p), t.Rows/down)
 	}
 	full, spare := m.Var("full", m.Int(0)), m.Var("spare", m.Int((t.Stages-1)*s.stageBytes))
 	m.For("slab", s.firstSlab, s.endSlab, 1, func(slab tile.Val) {
@@ -141,7 +141,7 @@ func (s *stager) multiply(sums []panelSums, stage tile.Val, refill func()) {
 			refill()
 		}
 		for p := range sums {
-			sums[p].addProduct(s.bits.expand(words[p], i), x)
+			sums[p].addProduct(s.operands, s.bits.expand(words[p], i), x)
 		}
 	}
 }

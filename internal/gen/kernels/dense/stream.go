@@ -39,8 +39,9 @@ func stream(m *matmul) {
 		scale.Set(m.scales(panelTeam, row)[0])
 	})
 	m.For("panel", m.BlockX(), m.panels, m.blocks, func(panel tile.Val) {
-		sums := newPanelSums(m.Builder, "sum", t.Rows)
-		m.If(m.has(pairFlag).And(multiplies.Not()), func() { s.addPairs(sums, panel, row) })
+		sums := newPanelSums(m.Builder, m.operands, "sum", t.Rows)
+		paired := s.pairSums(sums)
+		m.If(m.has(pairFlag).And(multiplies.Not()), func() { s.pairs.addTo(paired, panel, row, s.rows) })
 		m.For("round", 0, multiplies.Select(m.slabs, 0), t.Warps, func(tile.Val) {
 			untilTail.Set(untilTail.Sub(1))
 			m.If(untilTail.Eq(0), m.AdmitNext)
@@ -54,16 +55,19 @@ func stream(m *matmul) {
 		m.If(multiplies, func() { s.post(sums) })
 		m.Barrier()
 		m.If(multiplies.Not(), func() {
-			results.earlier[0] = addAll(results.earlier[0], tile.Values(sums[0][0]))
+			results.earlier[0] = addAll(results.earlier[0], tile.Values(paired))
 			results.write([]tile.Val{scale.Val}, [][]tile.Val{s.collect()}, panelTeam-1)
 		})
 	})
 	m.Emit(ir.WaitAsync, 0)
 }
 
-// addPairs keeps its quad in sums that a finisher has no other use for.
-func (s *streamer) addPairs(sums panelSums, panel, row tile.Val) {
-	s.pairs.addTo(sums[0][0], panel, row, s.rows)
+// pairSums returns a quad for the adapters: sums that a finisher has no other use for, if they are floats.
+func (s *streamer) pairSums(sums panelSums) tile.Accumulator {
+	if s.operands == tile.Int8 {
+		return s.Accumulators("paired", 1)[0]
+	}
+	return sums[0][0]
 }
 
 func (s *streamer) newCursor() cursor {
@@ -118,7 +122,7 @@ func (s *streamer) multiply(sums panelSums, stage tile.Val, ahead cursor) {
 	s.fetchWeights(stage, panel, slab)
 	s.fetchRows(stage, slab)
 	for i := range x {
-		sums.addProduct(s.bits.expand(words, i), x[i])
+		sums.addProduct(s.operands, s.bits.expand(words, i), x[i])
 	}
 }
 

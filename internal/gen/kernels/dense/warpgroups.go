@@ -183,7 +183,7 @@ func (g *grouper) passRows() int { return g.tile.Warps / groupWarps * warpgroupR
 
 // multiply keeps one stage's products running while it starts those of the next.
 func (g *grouper) multiply(j job, at tile.Cursor, x, weights tile.Descriptor) tile.GroupSums {
-	sums := tile.GroupSums(g.Accumulators("sum", g.tile.Rows/g.passRows()*g.tile.Outputs/8))
+	sums := tile.GroupSums(g.SumsOf(g.operands, "sum", g.tile.Rows/g.passRows()*g.tile.Outputs/8))
 	sums.Settle()
 	previous := g.Var("previous", g.Int(0))
 	g.For("slab", j.firstSlab, j.endSlab, 1, func(slab tile.Val) {
@@ -194,7 +194,7 @@ func (g *grouper) multiply(j job, at tile.Cursor, x, weights tile.Descriptor) ti
 		for input := 0; input < slabInputs; input += stepInputs {
 			for pass, some := range slices.Collect(slices.Chunk(sums, g.tile.Outputs/8)) {
 				rows := x.Plus(stage).Plus(pass*g.passRows()*lineBytes + 2*input)
-				some.StartProduct(tile.GroupProduct{Type: tile.BF16, A: rows, B: weights.Plus(stage).Plus(2 * input), Accumulate: 1})
+				some.StartProduct(tile.GroupProduct{Type: g.operands, A: rows, B: weights.Plus(stage).Plus(2 * input), Accumulate: 1})
 			}
 		}
 		g.Emit(ir.CommitProducts, 0)
@@ -225,7 +225,7 @@ func (g *grouper) finish(j job, sums tile.GroupSums, rowsOf func(pass tile.Val) 
 		for r := range rows {
 			for panel := range slices.Chunk(sums[:together], quadOutputs) {
 				for column := 2 * r; column < 2*r+2; column++ {
-					values = append(values, []tile.Val{panel[0][column].Val, panel[1][column].Val, panel[2][column].Val, panel[3][column].Val})
+					values = append(values, []tile.Val{panel[0][column].ToFloat(), panel[1][column].ToFloat(), panel[2][column].ToFloat(), panel[3][column].ToFloat()})
 				}
 			}
 		}

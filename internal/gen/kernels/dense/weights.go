@@ -34,16 +34,26 @@ const (
 	numbersBytes = panelOutputs * 2 * 4
 )
 
-// weightBits is the width of a stored weight: 16, or that of an affine code.
+// weightBits is the width of a stored weight: 16, or that of an affine code. Or it is blockFloats.
 type weightBits int
 
-const wide weightBits = 16
+const (
+	wide weightBits = 16
+	// blockFloats is E4M3 codes, with one word of numbers for each [g][output of the quad]:
+	// two bf16, the larger first, whose sum is the scale times 2^120.
+	blockFloats weightBits = -8
+)
 
-func (w weightBits) codeBytes() int { return panelOutputs * slabInputs * int(w) / 8 }
+func (w weightBits) width() int { return int(max(w, -w)) }
+
+func (w weightBits) codeBytes() int { return panelOutputs * slabInputs * w.width() / 8 }
 
 func (w weightBits) slabBytes() int {
-	if w == wide {
+	switch w {
+	case wide:
 		return w.codeBytes()
+	case blockFloats:
+		return w.codeBytes() + numbersBytes/2
 	}
 	return w.codeBytes() + numbersBytes
 }
@@ -88,13 +98,17 @@ func (w weightBits) read(b *tile.Builder, slab tile.Val) (words []tile.Val) {
 	for offset := 0; offset < w.codeBytes(); offset += pieceBytes {
 		words = append(words, at.Load(offset, 4)...)
 	}
-	numbers := slab.At(b.Lane().Div(2), vectorBytes).Load(w.codeBytes(), quadOutputs)
+	sharing := 2
+	if w == blockFloats {
+		sharing = 4
+	}
+	numbers := slab.At(b.Lane().Div(sharing), vectorBytes).Load(w.codeBytes(), quadOutputs)
 	return append(tile.Named("codes", words), tile.Named("numbers", numbers)...)
 }
 
 // expand returns the i-th vectors of the words that read gave, as bf16.
 func (w weightBits) expand(words []tile.Val, i int) (vectors quad) {
-	size := int(w) / 4
+	size := w.width() / 4
 	for q := range vectors {
 		stored := words[(i*quadOutputs+q)*size:][:size]
 		if w == wide {
@@ -104,12 +118,22 @@ func (w weightBits) expand(words []tile.Val, i int) (vectors quad) {
 		numbers := words[len(words)-quadOutputs+q]
 		scale, offset := numbers.Prmt(0, 0x1010).Named("scale"), numbers.Prmt(0, 0x3232).Named("offset")
 		for _, word := range stored {
+			if w == blockFloats {
+				vectors[q] = append(vectors[q], scaleFloats(word.Shl(8), scale, offset), scaleFloats(word, scale, offset))
+				continue
+			}
 			for shift := 0; shift < 16; shift += int(w) {
 				vectors[q] = append(vectors[q], tile.BF16.Fma(w.levels(word.Shr(shift)), scale, offset))
 			}
 		}
 	}
 	return vectors
+}
+
+// scaleFloats widens the E4M3 codes at the top of a word's halves. In a bf16's fields, a code is 2^-120 of its value.
+func scaleFloats(word, larger, smaller tile.Val) tile.Val {
+	tiny := word.AndOr(0x80008000, word.Shr(4).And(0x07f007f0))
+	return tile.BF16.Fma(tiny, larger, tile.BF16.Fma(tiny, smaller, 0))
 }
 
 // levels turns the codes at the bottom of a word's halves into exact bf16 numbers, by

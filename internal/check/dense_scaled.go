@@ -1,0 +1,131 @@
+package check
+
+import (
+	"math"
+
+	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/vec"
+)
+
+// products adds, for a scheme, a row that is longer than the rounding kernel holds.
+func (s *denseSuite) products() []denseProduct {
+	products := denseProducts(s.kernels.Heights())
+	if s.scaled.RoundsInputs() {
+		products = append(products, denseProduct{denseSizes: denseSizes{1, 4, 20488}, scaled: true})
+	}
+	return products
+}
+
+// tolerance is that of the sizes, but FP8 tensor cores round their sums to 14 bits after every 32 terms.
+func (s *denseSuite) tolerance(p denseSizes) float64 {
+	if s.scaled == vec.FP8 {
+		return float64(max(p.inputs, 256)) / 32 * 0x1p-13
+	}
+	return p.tolerance()
+}
+
+// scaledLevel is what a code stands for.
+func scaledLevel(code byte, dtype model.DType) float64 {
+	if dtype == vec.Int8 {
+		return float64(int8(code))
+	}
+	return float64(e4m3Levels[code])
+}
+
+// drawScaled returns a matrix of any codes but NaN, and the weights that a kernel takes them for.
+func (c *denseCase) drawScaled(rows, cols int, dtype model.DType, input float32) (model.Matrix, [][]float64) {
+	scales := &vec.Scales{BlockRows: 1, BlockCols: cols, Across: 1, Input: input}
+	if dtype == vec.BlockFP8 {
+		scales = &vec.Scales{BlockRows: 24, BlockCols: 128, Across: (cols + 127) / 128}
+	}
+	for range (rows/scales.BlockRows + 1) * scales.Across {
+		// With 12 bits, a scale fills both of its halves, and a weight is rounded once.
+		scales.Values = append(scales.Values, float32(math.Ldexp(float64(2048+c.random.IntN(2048)), -17-math.Ilogb(float64(cols))/2)))
+	}
+	m, weights := model.Matrix{Rows: rows, Cols: cols, DType: dtype, Scales: scales}, make([][]float64, rows)
+	for row := range rows {
+		for col := range cols {
+			code := byte(c.random.IntN(256))
+			if dtype != vec.Int8 && code&0x7f == 0x7f {
+				code--
+			}
+			w := scaledLevel(code, dtype) * float64(scales.Values[row/scales.BlockRows*scales.Across+col/scales.BlockCols])
+			if dtype == vec.BlockFP8 {
+				w = denseRound(w, model.BF16)
+			}
+			m.Data, weights[row] = append(m.Data, code), append(weights[row], w)
+		}
+	}
+	return m, weights
+}
+
+// scaledMatrix is matrix for a scheme. Products with a bias get a static scale, which clips a few activations.
+func (s *denseSuite) scaledMatrix(c *denseCase, p denseProduct) (dense.Matrix, [][]float64) {
+	var input float32
+	if p.biased && s.scaled.RoundsInputs() {
+		input = 2 / s.scaled.Reach()
+	}
+	cut := p.outputs / 2
+	first, upper := c.drawScaled(cut, p.inputs, s.scaled, input/2)
+	second, lower := c.drawScaled(p.outputs-cut, p.inputs, s.scaled, input)
+	source, w := dense.Stack(first, second), append(upper, lower...) //nolint:gocritic // upper is not changed
+	if p.epilogue == dense.Gate {
+		source, w = dense.Interleave(first, second), nil
+		for i := range cut {
+			w = append(w, upper[i], lower[i])
+		}
+	}
+	m := c.weights(source, s.bits)
+	return m, append(w, c.gaussian(m.Outputs-len(w), p.inputs, 0, model.F32)...)
+}
+
+// taken returns the activations that a product multiplies by: x over its norms, and rounded if the weights ask for that.
+// Near a tie either neighbour is right, so it judges the kernel's own codes, and then goes on with those.
+func (s *denseSuite) taken(c *denseCase, p *dense.Product, x [][]float64, norms []float64) [][]float64 {
+	x = denseDivided(x, norms)
+	if !s.scaled.RoundsInputs() {
+		return x
+	}
+	out := c.output(int(dense.RoundedBytes(p.Rows, p.Weights.Inputs)))
+	p.Rounded = out.Ptr
+	c.do(func() error { return s.kernels.Round(p) })
+	data := c.read(out)
+	c.do(func() error { return c.dev.Fill(out.Ptr, int64(out.size), densePoison) })
+	stride, rounded := len(data)/p.Rows-4, make([][]float64, p.Rows)
+	for row, factor := range denseDecode(data[stride*p.Rows:], model.F32) {
+		codes := data[row*stride:][:stride]
+		c.judgeCodes(row, codes, factor, x[row], s.scaled, float64(p.Weights.InputScale))
+		for _, code := range codes[:len(x[row])] {
+			rounded[row] = append(rounded[row], scaledLevel(code, s.scaled)*factor)
+		}
+	}
+	return rounded
+}
+
+// judgeCodes wants the scheme's scale, and for each value a level that is as near as any.
+func (c *denseCase) judgeCodes(row int, codes []byte, factor float64, x []float64, dtype model.DType, static float64) {
+	const slack = 64 * denseF32Rounding
+	scale, reach := static, map[model.DType]float64{vec.Int8: 127.5, vec.FP8: 448}[dtype]
+	if static == 0 {
+		for _, value := range x {
+			scale = max(scale, math.Abs(value)/reach)
+		}
+	}
+	if scale == 0 {
+		scale = factor
+	}
+	c.judge(row, math.Abs(factor/scale-1), slack)
+	for i, code := range codes {
+		var want float64
+		if i < len(x) {
+			want = max(-2*reach, min(x[i]/scale, 2*reach))
+		}
+		nearest := max(-128, min(math.RoundToEven(want), 127))
+		if dtype == vec.FP8 {
+			nearest = float64(e4m3Levels[nearestE4M3(want)])
+		}
+		excess := math.Abs(scaledLevel(code, dtype)-want) - math.Abs(nearest-want)
+		c.judge(row, excess/max(math.Abs(want), 0x1p-9), slack)
+	}
+}
