@@ -16,7 +16,7 @@ const maxMatmulRows = 16384
 
 type benchMatmul struct {
 	benchFlags
-	Weights formatName `default:"bf16" placeholder:"FORMAT" help:"Format of the matrices: bf16 (the default), int8 or int4."`
+	Weights formatName `placeholder:"FORMAT" help:"Format of the matrices: bf16, int8, int4, w8a8-int8, w8a8-fp8 or fp8-block."`
 	Rows    []int      `default:"1,2,4,8,16,32,64,256,1024,4096" help:"Rows of activations, separated by commas."`
 	Kernels []string   `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
 	Repeats int        `default:"9" help:"Measurements to take the median of."`
@@ -56,6 +56,9 @@ func (b *benchMatmul) Run(ctx context.Context, c *console) (err error) {
 	}
 	defer func() { err = errors.Join(err, device.Close()) }()
 	kernels, err := dense.Load(device, m.Library, decoder, slices.Max(b.Rows))
+	if q := m.Config.Shape.Quantization; q != nil && err == nil {
+		err = kernels.LoadScheme(device, m.Library, q.Scheme, slices.Max(b.Rows))
+	}
 	if err != nil {
 		return err
 	}

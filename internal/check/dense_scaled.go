@@ -89,7 +89,10 @@ func (s *denseSuite) taken(c *denseCase, p *dense.Product, x [][]float64, norms 
 	}
 	out := c.output(int(dense.RoundedBytes(p.Rows, p.Weights.Inputs)))
 	p.Rounded = out.Ptr
-	c.do(func() error { return s.kernels.Round(p) })
+	c.do(func() error {
+		_, err := s.kernels.Round(*p)
+		return err
+	})
 	data := c.read(out)
 	c.do(func() error { return c.dev.Fill(out.Ptr, int64(out.size), densePoison) })
 	stride, rounded := len(data)/p.Rows-4, make([][]float64, p.Rows)

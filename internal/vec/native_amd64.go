@@ -214,7 +214,23 @@ func (avx2) Lookup(dst []float32, packed []byte, bits int, entries []float32) {
 
 func (avx2) E4M3(dst []float32, packed []byte) {
 	_ = dst[Block-1]
-	unpackE4M3(&dst[0], &packed[:len(dst)][0], len(dst)/Block)
+	gain := float32(e4m3Gain)
+	unpackE4M3(&dst[0], &packed[:len(dst)][0], len(dst)/Block, &gain)
+}
+
+// e4m3Gain undoes the way in which unpackE4M3 reads a code.
+const e4m3Gain = 256
+
+func (avx2) Levels(dst []float32, codes []byte, dtype DType, scale float32) {
+	whole, gain := len(dst)/Block*Block, e4m3Gain*scale
+	switch {
+	case whole == 0:
+	case dtype == Int8:
+		unpackInt8(&dst[0], &codes[:whole][0], whole/Block, &scale)
+	default:
+		unpackE4M3(&dst[0], &codes[:whole][0], whole/Block, &gain)
+	}
+	Portable{}.Levels(dst[whole:], codes[whole:], dtype, scale)
 }
 
 func (avx2) Transpose(dst, src []float32, width int) {

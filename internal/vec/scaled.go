@@ -1,6 +1,10 @@
 package vec
 
-import "github.com/kerf/kerf/internal/half"
+import (
+	"math"
+
+	"github.com/kerf/kerf/internal/half"
+)
 
 // Scales belongs to a matrix of Int8, FP8 or BlockFP8, and is shared by its slices. A weight is its code times its block's scale.
 type Scales struct {
@@ -48,4 +52,51 @@ func roundEven(x float32) float32 { return float32(x+0x1.8p23) - 0x1.8p23 }
 func (m Matrix) Scale(row, col int) float32 {
 	s := m.Scales
 	return s.Values[(m.FirstRow+row)/s.BlockRows*s.Across+(m.FirstCol+col)/s.BlockCols]
+}
+
+// Columns returns a copy of count columns from first on, with their scales. The matrix must not be
+// packed, and in a stored one, first is a multiple of Group.
+func (m Matrix) Columns(first, count int) Matrix {
+	stride, start, size := MatrixBytes(1, m.Cols, m.DType), MatrixBytes(1, first, m.DType), MatrixBytes(1, count, m.DType)
+	data := make([]byte, 0, m.Rows*size)
+	for row := range m.Rows {
+		data = append(data, m.Data[row*stride+start:][:size]...)
+	}
+	if m.Cols, m.Data = count, data; m.Scales != nil {
+		m.FirstCol += first
+	}
+	return m
+}
+
+// Decode fills dst with a row of a scaled matrix's weights.
+func (m Matrix) Decode(ops Ops, dst []float32, row int) {
+	for col, width := 0, m.Scales.BlockCols; col < m.Cols; {
+		end := min(m.Cols, col+width-(m.FirstCol+col)%width)
+		ops.Levels(dst[col:end], m.Data[row*m.Cols+col:], m.DType, m.Scale(row, col))
+		col = end
+	}
+}
+
+// Levels implements Ops.
+func (Portable) Levels(dst []float32, codes []byte, dtype DType, scale float32) {
+	for i := range dst {
+		dst[i] = dtype.Level(codes[i]) * scale
+	}
+}
+
+// RoundInput fills dst with x as a matrix that rounds its inputs takes it: each value's nearest level,
+// times the scale. A value that is not finite makes all of them NaN.
+func (m Matrix) RoundInput(dst, x []float32) {
+	var sizeBits uint32
+	for _, v := range x {
+		sizeBits = max(sizeBits, math.Float32bits(v)&math.MaxInt32)
+	}
+	largest, scale := math.Float32frombits(sizeBits), m.Scales.Input
+	if scale == 0 {
+		scale = max(largest, 0x1p-100) / m.DType.Reach()
+	}
+	scale += 0 * largest
+	for i, v := range x {
+		dst[i] = m.DType.Level(m.DType.Code(v/scale)) * scale
+	}
 }

@@ -45,6 +45,8 @@ type Ops interface {
 	Lookup(dst []float32, packed []byte, bits int, entries []float32)
 	// E4M3 fills dst, whole blocks, with 8-bit floats. The codes of NaN read as ±480.
 	E4M3(dst []float32, packed []byte)
+	// Levels fills dst with the levels of a scaled type's codes, times a scale. The codes of NaN read as anything.
+	Levels(dst []float32, codes []byte, dtype DType, scale float32)
 	// Transpose turns Block rows of width values into width rows of Block. Both
 	// slices have room for Block·Pad(width) values.
 	Transpose(dst, src []float32, width int)

@@ -1,5 +1,7 @@
 package kernel
 
+import "slices"
+
 // Scheme is a way in which a checkpoint holds 8-bit matrices.
 type Scheme string
 
@@ -14,3 +16,6 @@ const (
 
 // Schemes lists them all.
 func Schemes() []Scheme { return []Scheme{W8A8Int8, W8A8FP8, BlockFP8} }
+
+// Number is what a kernel's constant "scheme" has for it: its place in Schemes, from one. It is zero for none.
+func (s Scheme) Number() int { return slices.Index(Schemes(), s) + 1 }

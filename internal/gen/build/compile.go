@@ -62,7 +62,10 @@ func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
 			return nil, err
 		}
 		manifest.Sampler, all = names, append(all, kernels...)
-		if names, kernels, err = experts.Build(manifest.Decoders); err != nil {
+	}
+	if len(manifest.Decoders) > 0 {
+		names, kernels, err := experts.Build(manifest.Decoders)
+		if err != nil {
 			return nil, err
 		}
 		manifest.Experts, all = names, append(all, kernels...)

@@ -15,7 +15,9 @@ const longSource = 64 << 10
 
 // storedName is the name under which the folder holds a file of some size.
 func (u *Unit) storedName(name string, size int) string {
-	if u.Compact && (strings.HasSuffix(name, ".ptx") || strings.HasSuffix(name, ".cu") && size > longSource) {
+	// The matmuls of schemes differ little from those of weight formats, which stay plain.
+	variant := strings.Contains(name, "_w8a8_") || strings.Contains(name, "_fp8_block_")
+	if u.Compact && (strings.HasSuffix(name, ".ptx") || strings.HasSuffix(name, ".cu") && (size > longSource || variant)) {
 		return name + gzipExtension
 	}
 	return name

@@ -99,6 +99,8 @@ type worker struct {
 	chooser chooser
 	// tokenInputs is a token's row of the layer inputs' embedding.
 	tokenInputs []float32
+	// strip is some rows of a scaled matrix, widened.
+	strip []float32
 	// states are a chain's, before and after a core, and tail is the last columns of a row of results.
 	states  [2][]float32
 	tail    [vec.Block]float32
@@ -121,6 +123,7 @@ func newWorker(b *Backend) *worker {
 		mapped:      vec.NewGrid(e.group, dim),
 		chooser:     newChooser(&b.shape.Routing),
 		tokenInputs: make([]float32, b.shape.Layers*b.shape.LayerInput),
+		strip:       newStrip(b.shape),
 		drawer:      newDrawer(b.ops, b.shape.Vocab),
 		states:      [2][]float32{make([]float32, b.trains.stateFloats), make([]float32, b.trains.stateFloats)},
 	}

@@ -116,6 +116,7 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 		workers[i] = newWorker(b)
 	}
 	b.pool = newPool(workers)
+	b.projection.rounded = newRoundedInputs(shape, config.Limits.Rows, widestInput(shape))
 	if config.WeightFormat != nil {
 		b.projection.fixed = make([]vec.Fixed, config.Limits.Rows*vec.Groups(widestInput(shape)))
 		if err := b.pack(config.WeightFormat); err != nil {

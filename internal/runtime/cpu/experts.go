@@ -13,6 +13,7 @@ type mixture struct {
 	// These have a row for each place. The experts' results overwrite their inputs in gathered.
 	gathered, gates, ups vec.Grid
 	fixed                []vec.Fixed
+	rounded              roundedInputs
 	// picks is by token.
 	picks []pick
 	// crews has the experts that any row picked, and crewOf each expert's index there.
@@ -39,6 +40,7 @@ func newMixture(s *model.Shape, rows int, packed bool) mixture {
 		gathered: vec.NewGrid(places, s.Hidden), gates: vec.NewGrid(places, r.Intermediate), ups: vec.NewGrid(places, r.Intermediate),
 		picks: make([]pick, places), crews: make([]crew, 0, r.Count), crewOf: make([]int, r.Count), counts: make([]int, r.Count),
 	}
+	m.rounded = newRoundedInputs(s, places, max(s.Hidden, r.Intermediate))
 	if packed {
 		m.fixed = make([]vec.Fixed, places*vec.Groups(max(s.Hidden, r.Intermediate)))
 	}
@@ -132,7 +134,7 @@ func (b *Backend) runExperts(e *model.Experts) {
 	b.runCrews(func(w *worker, task int) {
 		m := &w.mixture
 		c := &m.crews[task/m.bands]
-		c.multiply(w.ops, &c.products[0], task%m.bands)
+		c.multiply(w, &c.products[0], task%m.bands)
 	})
 }
 
@@ -146,6 +148,12 @@ func (b *Backend) runCrews(task func(*worker, int)) {
 	if weights.DType.Packed() {
 		for i := range m.crews {
 			m.crews[i].fixed = m.fixed[m.crews[i].first*vec.Groups(weights.Cols):]
+		}
+		b.pool.run(len(m.picks), (*worker).fixPick)
+	}
+	if weights.DType.RoundsInputs() {
+		for i := range m.crews {
+			m.crews[i].rounded = m.rounded.from(m.crews[i].first)
 		}
 		b.pool.run(len(m.picks), (*worker).fixPick)
 	}

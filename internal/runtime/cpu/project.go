@@ -24,15 +24,16 @@ type projection struct {
 	input vec.Grid
 	rows  int
 	// fixed is the input as packed matrices take it.
-	fixed    []vec.Fixed
-	products [maxProducts]product
-	band     int
+	fixed       []vec.Fixed
+	rounded     roundedInputs
+	products    [maxProducts]product
+	count, band int
 }
 
 // prepare returns the number of bands in all.
 func (p *projection) prepare(threads int, input vec.Grid, rows int, products ...product) int {
 	p.input, p.rows = input, rows
-	copy(p.products[:], products)
+	p.count = copy(p.products[:], products)
 	outputs := 0
 	for i := range products {
 		outputs += products[i].weights.Rows
@@ -48,13 +49,16 @@ func (p *projection) prepare(threads int, input vec.Grid, rows int, products ...
 }
 
 // multiply computes one band of a product, and returns the columns that it wrote.
-func (p *projection) multiply(ops vec.Ops, of *product, band int) (first, count int) {
+func (p *projection) multiply(w *worker, of *product, band int) (first, count int) {
 	first = band * p.band
 	weights := of.weights.Band(first, p.band)
-	if weights.DType.Packed() {
-		ops.ProjectPacked(of.out.At(0, first), p.fixed, p.rows, weights)
-	} else {
-		ops.Project(of.out.At(0, first), p.input, p.rows, weights)
+	switch {
+	case weights.DType.Packed():
+		w.ops.ProjectPacked(of.out.At(0, first), p.fixed, p.rows, weights)
+	case weights.DType.Scaled():
+		w.projectScaled(p, of.out.At(0, first), weights)
+	default:
+		w.ops.Project(of.out.At(0, first), p.input, p.rows, weights)
 	}
 	return first, weights.Rows
 }
@@ -62,7 +66,7 @@ func (p *projection) multiply(ops vec.Ops, of *product, band int) (first, count 
 // prepareProjection returns the number of bands in all.
 func (b *Backend) prepareProjection(input vec.Grid, rows int, products ...product) int {
 	bands := b.projection.prepare(b.threads, input, rows, products...)
-	if products[0].weights.DType.Packed() {
+	if dtype := products[0].weights.DType; dtype.Packed() || dtype.RoundsInputs() {
 		b.pool.run(rows, (*worker).fixRow)
 	}
 	return bands
@@ -71,6 +75,10 @@ func (b *Backend) prepareProjection(input vec.Grid, rows int, products ...produc
 func (w *worker) fixRow(row int) { w.projection.fix(w.ops, row) }
 
 func (p *projection) fix(ops vec.Ops, row int) {
+	if p.products[0].weights.DType.RoundsInputs() {
+		p.round(row)
+		return
+	}
 	width := p.products[0].weights.Cols
 	ops.Fix(p.fixed[row*vec.Groups(width):], p.input.Row(row, width))
 }
@@ -84,7 +92,7 @@ func (w *worker) projectBand(band int) {
 	for i := range p.products {
 		bands := ceilDiv(p.products[i].weights.Rows, p.band)
 		if band < bands {
-			p.multiply(w.ops, &p.products[i], band)
+			p.multiply(w, &p.products[i], band)
 			return
 		}
 		band -= bands
@@ -100,8 +108,8 @@ func (w *worker) projectGatedBand(band int) { w.multiplyGated(&w.projection, ban
 
 func (w *worker) multiplyGated(p *projection, band int) {
 	gate, up := &p.products[0], &p.products[1]
-	first, count := p.multiply(w.ops, gate, band)
-	p.multiply(w.ops, up, band)
+	first, count := p.multiply(w, gate, band)
+	p.multiply(w, up, band)
 	gates, ups := gate.out.At(0, first), up.out.At(0, first)
 	for row := range p.rows {
 		w.gate(gates.Row(row, vec.Pad(count)), ups.Row(row, vec.Pad(count)))

@@ -97,9 +97,10 @@ func packBand(dst, src model.Matrix, bits int) {
 	}
 }
 
-// readable reports whether a matrix has all its data, as floats or as stored codes of the format.
+// readable reports whether a matrix has all its data, as floats, as stored codes of the format, or as scaled codes without one.
 func readable(m model.Matrix, format *kernel.Format) bool {
 	floats := m.DType >= model.F32 && m.DType <= model.BF16
 	codes := format != nil && m.DType == vec.StoredType(format.IndexBits())
-	return (floats || codes) && len(m.Data) == vec.MatrixBytes(m.Rows, m.Cols, m.DType)
+	scaled := format == nil && m.DType.Scaled() && m.Scales != nil
+	return (floats || codes || scaled) && len(m.Data) == vec.MatrixBytes(m.Rows, m.Cols, m.DType)
 }

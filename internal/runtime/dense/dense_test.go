@@ -86,9 +86,9 @@ func TestEveryGPUHasATileOfEachHeight(t *testing.T) {
 			}
 			want := []int{4, 8, 16, 32, 64, 128}
 			if lib.Decoders[i].Scheme != "" {
-				want = []int{16, 32, 64}
+				want = []int{16, 32, 64, 128}
 				if kibibytes < 227 {
-					want = []int{16, 64}
+					want = []int{16, 64, 128}
 				}
 			}
 			if got := k.Heights(); !slices.Equal(got, want) {

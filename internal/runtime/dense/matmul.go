@@ -123,8 +123,13 @@ func (k *Kernels) TakesPairs(p Product) bool {
 func HiddenRank(bits int) int { return max(16, 2*bits) }
 
 // Matmul launches a product, whose weights must have the kernels' width or their scheme.
-func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
+func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) (err error) {
 	s := k.schedule(&p)
+	if p.Weights.Scaled.RoundsInputs() {
+		if p, err = k.Round(p); err != nil {
+			return err
+		}
+	}
 	a := generated.MatmulArgs{
 		Out: p.Out, Addend: cmp.Or(p.Addend, p.Out), Bias: p.Bias, XSquares: p.Squares, Gains: p.Next.Gains.Data, Normed: p.Next.Values, Squares: p.Next.Squares,
 		Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Inputs: int32(p.Weights.Inputs), Flags: p.flags(), Eps: p.Eps,
@@ -133,12 +138,6 @@ func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
 		RowSlots: p.Pairs.RowSlots, Slots: p.Pairs.Slots, Thin: p.Pairs.Thin, SlotBytes: p.Pairs.SlotBytes, StepBytes: p.Pairs.StepBytes,
 		UpOffset: p.Pairs.UpOffset, TopRank: p.Pairs.TopRank, Parts: p.Pairs.Parts, ThinSplits: p.Pairs.Splits,
 		SecondPanel: p.Pairs.SecondPanel, ThirdPanel: p.Pairs.ThirdPanel, Sides: p.Pairs.Sides,
-	}
-	if p.Weights.Scaled.RoundsInputs() {
-		a.X, a.XSquares, a.Inputs = p.Rounded, p.factors(), int32(roundUp(p.Weights.Inputs, vectorBytes)/2)
-		if err := k.Round(&p); err != nil {
-			return err
-		}
 	}
 	if s.splits == 1 {
 		return s.tiling.Launch(kernel.Grid{X: s.blocks}, a)

@@ -27,27 +27,26 @@ const (
 
 // schemeKernels multiplies by the matrices of one scheme.
 type schemeKernels struct {
-	round   generated.RoundRows
+	round   Rounder
 	tilings []tiling
+}
+
+func schemeLoader(dev kernel.Device, lib *kernel.Library, scheme kernel.Scheme) *loader {
+	i := slices.IndexFunc(lib.Decoders, func(d kernel.Decoder) bool { return d.Scheme == scheme })
+	if i < 0 {
+		return &loader{err: fmt.Errorf("no kernel folder has the matmuls for %s weights; build them with `kerfc build`", scheme)}
+	}
+	return &loader{dev: dev, lib: lib, decoder: &lib.Decoders[i]}
 }
 
 // LoadScheme adds the kernels for a checkpoint's 8-bit matrices. Matmul takes them for those alone.
 func (k *Kernels) LoadScheme(dev kernel.Device, lib *kernel.Library, scheme kernel.Scheme, maxRows int) error {
-	i := slices.IndexFunc(lib.Decoders, func(d kernel.Decoder) bool { return d.Scheme == scheme })
-	if i < 0 {
-		return fmt.Errorf("no kernel folder has the matmuls for %s weights; build them with `kerfc build`", scheme)
-	}
-	return k.loadScheme(dev, lib, &lib.Decoders[i], maxRows)
+	return k.loadScheme(schemeLoader(dev, lib, scheme), maxRows)
 }
 
-func (k *Kernels) loadScheme(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder, maxRows int) error {
-	l, info := &loader{dev: dev, lib: lib, decoder: decoder}, dev.Info()
-	if round := lib.Kernel(decoder.Kernels["round"]); round != nil && !round.RunsOn(info) {
-		return fmt.Errorf("%s needs a GPU with FP8 tensor cores (compute capability 8.9 or later), and %s has %d.%d; use an int8 checkpoint, or --device cpu",
-			decoder.Scheme, info.Name, info.Capability/10, info.Capability%10)
-	}
-	if decoder.Scheme != kernel.BlockFP8 {
-		k.scheme.round = load(l, generated.LoadRoundRows, "round")
+func (k *Kernels) loadScheme(l *loader, maxRows int) error {
+	if k.scheme.round = l.rounder(); l.err != nil {
+		return l.err
 	}
 	if k.scheme.tilings = loadTilings(l, maxRows); l.err == nil && len(k.scheme.tilings) == 0 {
 		return errNoMatmul
@@ -61,25 +60,9 @@ func loadSchemeAlone(l *loader, maxRows int) (*Kernels, error) {
 	if l.err != nil {
 		return nil, l.err
 	}
-	err := k.loadScheme(l.dev, l.lib, l.decoder, maxRows)
+	err := k.loadScheme(l, maxRows)
 	k.tilings = k.scheme.tilings
 	return k, err
-}
-
-// RoundedBytes returns the size of Product.Rounded.
-func RoundedBytes(rows, inputs int) int64 { return factorsOffset(rows, inputs) + 4*int64(rows) }
-
-func factorsOffset(rows, inputs int) int64 { return int64(rows) * int64(roundUp(inputs, vectorBytes)) }
-
-func (p *Product) factors() kernel.Ptr { return p.Rounded.Add(factorsOffset(p.Rows, p.Weights.Inputs)) }
-
-// Round launches the first part of Matmul for weights that round their inputs. It leaves in p.Rounded the
-// codes, whose rows are padded to 16, and then an f32 factor for each row.
-func (k *Kernels) Round(p *Product) error {
-	return k.scheme.round.Launch(kernel.Grid{X: p.Rows}, generated.RoundRowsArgs{
-		Codes: p.Rounded, Factors: p.factors(), X: p.X, Squares: p.Squares, Normed: p.flags() & scaleFlag,
-		Inputs: int32(p.Weights.Inputs), Eps: p.Eps, StaticScale: p.Weights.InputScale,
-	})
 }
 
 // scaledAs gives a source the type of its parts if that is scaled, and the largest of their input scales.

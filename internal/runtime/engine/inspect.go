@@ -149,7 +149,7 @@ func Inspect(ctx context.Context, options Options) (*Report, error) {
 func (r *Report) addWeights(shape *model.Shape, format *kernel.Format) {
 	r.Intermediate, r.Vocab, r.Parameters = shape.Intermediate, shape.Vocab, shape.Parameters()
 	weights := quant.SizeOf(shape, format)
-	r.Weights, r.WeightBytes, r.WeightBits = weightsName(format), weights.Bytes, weights.Bits
+	r.Weights, r.WeightBytes, r.WeightBits = weightsName(shape, format), weights.Bytes, weights.Bits
 	if routing := shape.Routing; shape.RoutedLayers() > 0 {
 		r.Experts = &ExpertsReport{shape.RoutedLayers(), routing.Count, routing.Chosen, routing.Intermediate, shape.ActiveParameters()}
 	}

@@ -48,6 +48,7 @@ func Open(ctx context.Context, options Options) (*Model, error) {
 	if err := m.readConfig(ctx); err != nil {
 		return nil, err
 	}
+	m.seedScheme()
 	if m.WeightFormat, err = formatFor(m.Config.Shape, lib, options.Weights); err != nil {
 		return nil, err
 	}

@@ -24,17 +24,36 @@ func (m *Model) WithWeights(f *kernel.Format) *Model {
 func (m *Model) WeightSize() quant.Size { return quant.SizeOf(m.Config.Shape, m.WeightFormat) }
 
 // WeightsName returns the name of the layers' format.
-func (m *Model) WeightsName() string { return weightsName(m.WeightFormat) }
+func (m *Model) WeightsName() string { return weightsName(m.Config.Shape, m.WeightFormat) }
 
-func weightsName(f *kernel.Format) string {
+func weightsName(shape *model.Shape, f *kernel.Format) string {
+	if shape.Quantization != nil {
+		return string(shape.Quantization.Scheme)
+	}
 	if f == nil {
 		return DefaultWeights
 	}
 	return f.Name
 }
 
+// seedScheme gives seeded weights the scheme that --weights names, if it does and the config has none.
+func (m *Model) seedScheme() {
+	shape, scheme := m.Config.Shape, kernel.Scheme(m.options.Weights)
+	if m.options.RandomWeights && model.TypeOf(scheme) != 0 && shape.Quantization == nil && shape.Stored == "" && shape.Trains == nil {
+		config, seeded := *m.Config, *shape
+		m.Config, config.Shape, seeded.Quantization = &config, &seeded, &model.Quantization{Scheme: scheme}
+	}
+}
+
 // formatFor is weightFormat for a checkpoint, which may have chosen already.
 func formatFor(shape *model.Shape, lib *kernel.Library, name string) (*kernel.Format, error) {
+	switch q := shape.Quantization; {
+	case q != nil && name != "" && name != string(q.Scheme):
+		return nil, fmt.Errorf("--weights is %s, and this checkpoint stores its weights as %s; leave --weights out, or run the original model", name, q.Scheme)
+	case q == nil && model.TypeOf(kernel.Scheme(name)) != 0:
+		return nil, fmt.Errorf("--weights is %s, which is for a checkpoint that was quantised so, or for --random-weights; give one of %s",
+			name, weightFormatNames(lib))
+	}
 	name = cmp.Or(name, shape.Stored)
 	f, err := weightFormat(lib, name)
 	if bits := model.StoredBits(shape.Stored); err == nil && bits > 0 && (f == nil || f.IndexBits() != bits) {
@@ -44,9 +63,9 @@ func formatFor(shape *model.Shape, lib *kernel.Library, name string) (*kernel.Fo
 	return f, err
 }
 
-// weightFormat resolves --weights. It returns nil for 16 bits.
+// weightFormat resolves --weights. It returns nil for 16 bits, and for a scheme.
 func weightFormat(lib *kernel.Library, name string) (*kernel.Format, error) {
-	if name == "" || name == DefaultWeights {
+	if name == "" || name == DefaultWeights || model.TypeOf(kernel.Scheme(name)) != 0 {
 		return nil, nil
 	}
 	f := lib.Format(name)

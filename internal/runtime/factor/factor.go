@@ -62,6 +62,9 @@ func (o *Options) open(ctx context.Context) (*engine.Model, *model.Shape, error)
 	if err != nil {
 		return nil, nil, err
 	}
+	if q := original.Config.Shape.Quantization; q != nil {
+		return nil, nil, fmt.Errorf("%s is quantised to %s; start from the original model", o.Model, q.Scheme)
+	}
 	if s := original.Config.Shape; s.Trains != nil || s.Stored != "" {
 		return nil, nil, fmt.Errorf("%s is factored already; start from the original model", o.Model)
 	}

@@ -20,7 +20,9 @@ type buffers struct {
 	// These are bf16, and feed matmuls.
 	normed, attended, gated kernel.Ptr
 	experts                 expertBuffers
-	scratch, results        kernel.Ptr
+	// rounded is the input of a matmul with 8-bit activations.
+	rounded          kernel.Ptr
+	scratch, results kernel.Ptr
 }
 
 // stepSize is the rows of a step, and how many of them draw a token.
@@ -63,6 +65,9 @@ func (b *Backend) bufferSizes() []bufferSize {
 		sizes = append(sizes, bufferSize{&b.buffers.layerInputs, bytes}, bufferSize{&b.buffers.projected, bytes})
 	}
 	sizes = append(sizes, b.expertBufferSizes()...)
+	if s.Quantization != nil {
+		sizes = append(sizes, bufferSize{&b.buffers.rounded, dense.RoundedBytes(b.limits.Rows, max(s.Hidden, widths.attended, widths.gated))})
+	}
 	scratch := max(b.kernels.layers.MatmulScratchBytes(), b.kernels.head.MatmulScratchBytes(), b.sampler.ScratchBytes(b.limits.Sequences, s.Vocab))
 	if b.kernels.pairs != nil {
 		scratch = max(scratch, b.kernels.pairs.ScratchBytes(b.limits.Rows, b.highestRank()))

@@ -65,6 +65,7 @@ func (p *pass) normBefore(layer int) dense.Normed {
 
 func (p *pass) matmul(at *projection, product dense.Product) {
 	product.Weights, product.Bias, product.Rows, product.Eps = at.matrix, at.bias, p.rows, p.shape.NormEps
+	product.Rounded = p.buffers.rounded
 	switch product = p.branch(at, product); {
 	case p.err != nil:
 	case at.matrix.Data == 0:

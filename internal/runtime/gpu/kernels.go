@@ -63,6 +63,9 @@ func (b *Backend) loadDense(lib *kernel.Library, format *kernel.Format) (k dense
 	}
 	if format == nil {
 		k.layers, err = load("bf16", dense.Wide, b.limits.Rows)
+		if q := b.shape.Quantization; q != nil && err == nil {
+			err = k.layers.LoadScheme(b.dev, lib, q.Scheme, b.limits.Rows)
+		}
 		return denseKernels{layers: k.layers, head: k.layers, layerBits: dense.Wide}, err
 	}
 	k.layerBits = int(format.Bits)

@@ -94,16 +94,6 @@ func parseConfig(data []byte) (*Config, error) {
 	return &outer, err
 }
 
-func readQuantization(config []byte, _ *Shape) error {
-	var c struct {
-		Quantization json.RawMessage `json:"quantization_config"`
-	}
-	if err := decode(config, &c); err != nil || isNull(c.Quantization) {
-		return err
-	}
-	return unsupported("quantization_config", "set", "F32, F16 and BF16 checkpoints")
-}
-
 func (c *Config) parseGeneration(data []byte) error {
 	generation := struct {
 		DoSample    *bool   `json:"do_sample"`

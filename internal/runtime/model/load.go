@@ -92,6 +92,8 @@ func (l *loader) projection(t slot) Matrix {
 	switch {
 	case t.stack != nil && l.has(l.find(t.stack.name)):
 		return l.stacked(t)
+	case l.shape.Quantization.covers(&t):
+		return l.scaled(t, name)
 	case l.shape.Stored != "":
 		m := newMatrix(t.dims, vec.StoredType(StoredBits(l.shape.Stored)), nil)
 		m.Data = l.tensor(name, codeDims(m), safetensors.U8).Data

@@ -51,6 +51,8 @@ type Shape struct {
 	Trains [][Modules]*TrainShape
 	// Stored names the format of the codes that the checkpoint has for the layers' matrices, if any.
 	Stored string
+	// Quantization is nil unless the config has a quantization_config.
+	Quantization *Quantization
 }
 
 // Attention is one layer's attention.

@@ -2,57 +2,155 @@ package model
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 
+	"github.com/kerf/kerf/internal/runtime/safetensors"
 	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// scaleBlock is the side of a block of BlockFP8 weights.
-const scaleBlock = 128
+const (
+	// scaleBlock is the side of a block of BlockFP8 weights.
+	scaleBlock = 128
+	// maxBlockScale leaves the GPU room to keep a block's scale times 2^120.
+	maxBlockScale = 128
+	// staticReach is the largest activation that seeded matrices with static scales expect.
+	staticReach = 8
+)
 
 var schemeTypes = map[kernel.Scheme]DType{kernel.W8A8Int8: vec.Int8, kernel.W8A8FP8: vec.FP8, kernel.BlockFP8: vec.BlockFP8}
 
 // TypeOf returns the type of a scheme's matrices, or zero if there is no such scheme.
 func TypeOf(scheme kernel.Scheme) DType { return schemeTypes[scheme] }
 
-// scaleGrid returns a matrix's scales without their values, and how many there are.
-func scaleGrid(m Matrix) (*vec.Scales, int) {
-	s := &vec.Scales{BlockRows: 1, BlockCols: m.Cols, Across: 1}
-	if m.DType == vec.BlockFP8 {
-		s = &vec.Scales{BlockRows: scaleBlock, BlockCols: scaleBlock, Across: (m.Cols + scaleBlock - 1) / scaleBlock}
+// scaleGrid returns the scales of a matrix without their values, and how many rows of them there are.
+func (q *Quantization) scaleGrid(t *slot) (_ vec.Scales, down int) {
+	rows, cols := t.dims[0], t.dims[1]
+	s := vec.Scales{BlockRows: 1, BlockCols: cols, Across: 1}
+	switch {
+	case q.Scheme == kernel.BlockFP8:
+		s = vec.Scales{BlockRows: scaleBlock, BlockCols: scaleBlock, Across: (cols + scaleBlock - 1) / scaleBlock}
+	case q.PerTensor:
+		s.BlockRows = rows
 	}
-	return s, (m.Rows + s.BlockRows - 1) / s.BlockRows * s.Across
+	return s, (rows + s.BlockRows - 1) / s.BlockRows
 }
 
-// SeedCodes turns matrices into seeded ones of a scaled type, whose weights have about this deviation.
-// They are windows of one buffer. An input scale of zero is dynamic.
-func SeedCodes(matrices []*Matrix, dtype DType, deviation float64, input float32, seed uint64) {
-	random, largest := rand.New(rand.NewPCG(seed, uint64(dtype))), 0
-	for _, m := range matrices {
-		largest = max(largest, m.Rows*m.Cols)
+// Coded returns how many weights are in 8 bits, and the bytes of their scales in memory.
+func (s *Shape) Coded() (weights, scaleBytes int64) {
+	if q := s.Quantization; q != nil {
+		s.walk(&Weights{}, func(t slot, _ *Matrix) {
+			if q.covers(&t) {
+				grid, down := q.scaleGrid(&t)
+				weights, scaleBytes = weights+t.count(), scaleBytes+4*int64(down*grid.Across)
+			}
+		})
 	}
+	return weights, scaleBytes
+}
+
+// scaled returns a matrix whose codes stay where they lie.
+func (l *loader) scaled(t slot, name string) Matrix {
+	q, path, stored := l.shape.Quantization, modulePath(name), safetensors.E4M3
+	if q.Scheme == kernel.W8A8Int8 {
+		stored = safetensors.I8
+	}
+	m := newMatrix(t.dims, TypeOf(q.Scheme), l.tensor(name, t.dims, stored).Data)
+	scales, down := q.scaleGrid(&t)
+	if q.Scheme == kernel.BlockFP8 {
+		scales.Values = l.scales(path+".weight_scale_inv", 0, maxBlockScale, down, scales.Across)
+	} else {
+		scales.Values = l.scales(path+".weight_scale", 0, math.MaxFloat32, down, 1)
+	}
+	if q.Static {
+		if input := l.scales(path+".input_scale", 0x1p-100, math.MaxFloat32, 1, 1); input != nil {
+			scales.Input = input[0]
+		}
+	}
+	l.allowZeros(path + ".weight_zero_point")
+	l.allowZeros(path + ".input_zero_point")
+	m.Scales = &scales
+	return m
+}
+
+// scales reads a grid of them, whose sizes of one may be left out.
+func (l *loader) scales(name string, least, most float32, dims ...int) []float32 {
+	squeezed := func(dims []int) []int {
+		return slices.DeleteFunc(slices.Clone(dims), func(n int) bool { return n == 1 })
+	}
+	if found, _ := l.checkpoint.Tensor(name); slices.Equal(squeezed(found.Shape), squeezed(dims)) {
+		dims = found.Shape
+	}
+	tensor := l.tensor(name, dims, safetensors.F32, safetensors.F16, safetensors.BF16)
+	if l.err != nil {
+		return nil
+	}
+	values := make([]float32, len(tensor.Data)/dtypes[tensor.DType].Size())
+	vec.Widen(values, tensor.Data, dtypes[tensor.DType])
+	if i := slices.IndexFunc(values, func(x float32) bool { return !(x >= least && x <= most) }); i >= 0 {
+		l.err = fmt.Errorf("tensor %s has the scale %g, which must be from %.3g to %.3g", name, values[i], least, most)
+	}
+	return values
+}
+
+// allowZeros accepts the zero points that some symmetric checkpoints store.
+func (l *loader) allowZeros(name string) {
+	if tensor, found := l.checkpoint.Tensor(name); found {
+		l.used[name] = !slices.ContainsFunc(tensor.Data, func(b byte) bool { return b != 0 })
+	}
+}
+
+// codeSeeder draws scaled matrices. Like Random's, they are windows of one buffer.
+type codeSeeder struct {
+	*Quantization
+	random *rand.Rand
+	codes  []byte
+	// scale gives weights the deviation of Random's.
+	scale float64
+}
+
+// newCodeSeeder returns nil for a shape that is not quantised.
+func newCodeSeeder(shape *Shape, seed uint64) *codeSeeder {
+	q := shape.Quantization
+	if q == nil {
+		return nil
+	}
+	dtype, largest := TypeOf(q.Scheme), int64(0)
+	shape.walk(&Weights{}, func(t slot, _ *Matrix) {
+		if q.covers(&t) {
+			largest = max(largest, t.count())
+		}
+	})
 	spread := float64(dtype.Reach()) / 3
+	c := &codeSeeder{q, rand.New(rand.NewPCG(seed, 2)), make([]byte, (largest+windowSlack)&^7), 1 / spread / math.Sqrt(float64(shape.Hidden))}
 	var quantiles [256]byte
 	for i := range quantiles {
-		quantiles[i] = dtype.Code(float32(spread * math.Sqrt2 * math.Erfinv((float64(i)-127.5)/128)))
+		quantiles[i] = dtype.Code(float32(spread * math.Sqrt2 * math.Erfinv((float64(i)+0.5)/128-1)))
 	}
-	buffer := make([]byte, (largest+windowSlack)/8*8)
-	for i := 0; i < len(buffer); i += 8 {
-		binary.LittleEndian.PutUint64(buffer[i:], random.Uint64())
+	for i := 0; i < len(c.codes); i += 8 {
+		binary.LittleEndian.PutUint64(c.codes[i:], c.random.Uint64())
 	}
-	for i, x := range buffer {
-		buffer[i] = quantiles[x]
+	for i, x := range c.codes {
+		c.codes[i] = quantiles[x]
 	}
-	for _, m := range matrices {
-		size := m.Rows * m.Cols
-		start := windowAlign * random.IntN((len(buffer)-size)/windowAlign)
-		m.DType, m.Data = dtype, buffer[start:start+size:start+size]
-		scales, count := scaleGrid(*m)
-		for range count {
-			scales.Values = append(scales.Values, float32(deviation/spread*(0.75+random.Float64()/2)))
-		}
-		m.Scales, scales.Input = scales, input
+	return c
+}
+
+func (c *codeSeeder) draw(t *slot) Matrix {
+	size := int(t.count())
+	start := windowAlign * c.random.IntN((len(c.codes)-size)/windowAlign)
+	m := newMatrix(t.dims, TypeOf(c.Scheme), c.codes[start:start+size:start+size])
+	scales, down := c.scaleGrid(t)
+	scales.Values = make([]float32, down*scales.Across)
+	for i := range scales.Values {
+		scales.Values[i] = float32(c.scale * (0.75 + c.random.Float64()/2))
 	}
+	if c.Static {
+		scales.Input = staticReach / m.DType.Reach()
+	}
+	m.Scales = &scales
+	return m
 }

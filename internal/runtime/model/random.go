@@ -22,15 +22,18 @@ const (
 	correctionSize = 1.0 / 8
 )
 
-// Random returns seeded bf16 weights that keep activations near unit size. The
+// Random returns seeded weights, bf16 unless the shape is quantised, that keep activations near unit size. The
 // matrices are windows of one buffer, so the host holds little more than the
 // largest of them. Trains are drawn last, so corrections leave the other weights as they were.
 func Random(shape *Shape, seed uint64) *Weights {
 	source := rand.NewPCG(seed, 0)
 	random := rand.New(source)
 	buffer := gaussianBF16(source, int(sharedBytes(shape)), 0, 1/math.Sqrt(float64(shape.Hidden)))
-	taken := map[int]bool{}
+	taken, codes := map[int]bool{}, newCodeSeeder(shape, seed)
 	return shape.build(func(t slot) Matrix {
+		if shape.Quantization.covers(&t) {
+			return codes.draw(&t)
+		}
 		size := BF16.Size() * int(t.count())
 		switch t.role {
 		case gain:
@@ -56,7 +59,8 @@ func Random(shape *Shape, seed uint64) *Weights {
 
 // RandomBytes returns about how much Random allocates.
 func RandomBytes(shape *Shape) int64 {
-	return sharedBytes(shape) + int64(BF16.Size())*shape.TrainParameters(shape.TopRank())
+	_, scales := shape.Coded()
+	return sharedBytes(shape) + scales + int64(BF16.Size())*shape.TrainParameters(shape.TopRank())
 }
 
 // sharedBytes leaves room for twice as many windows as there are experts' matrices.

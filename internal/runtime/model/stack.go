@@ -1,6 +1,11 @@
 package model
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/safetensors"
+)
 
 // stack is where an expert's matrix is in a checkpoint that joins a layer's experts into one
 // tensor: [experts][parts · rows][columns], or with the last two swapped.
@@ -16,6 +21,9 @@ func (l *loader) stacked(t slot) Matrix {
 	swapped := []int{s.experts, cols, s.parts * rows}
 	// Where both fit, transformers takes the tensor as it is.
 	found, _ := l.checkpoint.Tensor(name)
+	if found.DType == safetensors.E4M3 || found.DType == safetensors.I8 {
+		l.err = fmt.Errorf("tensor %s joins a layer's 8-bit experts, which is not supported; Kerf runs those with a tensor for each matrix", name)
+	}
 	transposed := !slices.Equal(found.Shape, dims) && slices.Equal(found.Shape, swapped)
 	if transposed {
 		dims = swapped

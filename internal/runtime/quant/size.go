@@ -15,7 +15,7 @@ type Size struct {
 	Bits float64
 }
 
-// SizeOf returns the size of a model whose layers' matrices have a format, or 16 bits if it is nil.
+// SizeOf returns the size of a model whose layers' matrices have a format, or else 16 bits or those of its quantisation.
 func SizeOf(shape *model.Shape, f *kernel.Format) Size { return SizeAt(shape, f, shape.TopRank()) }
 
 // SizeAt is SizeOf with only as much of the trains as a rank reads, which is none for zero.
@@ -38,6 +38,8 @@ func SizeAt(shape *model.Shape, f *kernel.Format, rank int) Size {
 	weights, others = weights+inExperts, others-inExperts
 	bits += experts * (2*int64(r.Intermediate)*rowBits(shape.Hidden, f) + int64(shape.Hidden)*rowBits(r.Intermediate, f))
 	bits += shape.TrainParameters(rank) * floatBits
+	coded, scaleBytes := shape.Coded()
+	bits += 8*scaleBytes - coded*(floatBits-8)
 	return Size{(bits + others*floatBits) / 8, float64(bits) / float64(weights)}
 }
 

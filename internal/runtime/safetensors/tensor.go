@@ -15,11 +15,13 @@ const (
 	F16  DType = "F16"
 	BF16 DType = "BF16"
 	U8   DType = "U8"
+	I8   DType = "I8"
+	E4M3 DType = "F8_E4M3"
 )
 
 var elementBits = map[DType]uint64{
 	"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6,
-	"BOOL": 8, U8: 8, "I8": 8, "F8_E4M3": 8, "F8_E5M2": 8, "F8_E8M0": 8,
+	"BOOL": 8, U8: 8, I8: 8, E4M3: 8, "F8_E5M2": 8, "F8_E8M0": 8,
 	F16: 16, BF16: 16, "U16": 16, "I16": 16,
 	F32: 32, "U32": 32, "I32": 32,
 	"F64": 64, "U64": 64, "I64": 64, "C64": 64,

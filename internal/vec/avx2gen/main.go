@@ -41,6 +41,7 @@ func main() {
 	unpackIntegers()
 	unpackEntries()
 	unpackE4M3()
+	unpackInt8()
 	transpose()
 	exp := newExponential()
 	exponentiate(exp)

@@ -57,9 +57,9 @@ func unpackEntries() {
 
 // unpackE4M3 moves each code's fields into an f16, which is then 256 times too small.
 func unpackE4M3() {
-	fields, gain := constant("e4m3Fields", func(int) uint32 { return 0xbf80bf80 }), splat("e4m3Gain", 256)
-	begin("unpackE4M3", "(dst *float32, packed *byte, blocks int)")
-	dst, packed := argument("dst"), argument("packed")
+	fields := constant("e4m3Fields", func(int) uint32 { return 0xbf80bf80 })
+	begin("unpackE4M3", "(dst *float32, packed *byte, blocks int, gain *float32)")
+	dst, packed, gain := argument("dst"), argument("packed"), broadcast(at(argument("gain"), 0))
 	repeat("block", argument("blocks"), func() {
 		halves := [2]reg.VecVirtual{asm.YMM(), asm.YMM()}
 		asm.VPMOVSXBW(at(packed, 0), halves[0])
@@ -68,6 +68,23 @@ func unpackE4M3() {
 		asm.VEXTRACTI128(op.U8(1), halves[0], halves[1].AsX())
 		for h, v := range halves {
 			asm.VCVTPH2PS(v.AsX(), v)
+			asm.VMULPS(gain, v, v)
+			asm.VMOVUPS(v, at(dst, h*vectorBytes))
+		}
+		advance(packed, block)
+		advance(dst, 4*block)
+	})
+	end()
+}
+
+func unpackInt8() {
+	begin("unpackInt8", "(dst *float32, packed *byte, blocks int, gain *float32)")
+	dst, packed, gain := argument("dst"), argument("packed"), broadcast(at(argument("gain"), 0))
+	repeat("block", argument("blocks"), func() {
+		for h := range 2 {
+			v := asm.YMM()
+			asm.VPMOVSXBD(at(packed, h*block/2), v)
+			asm.VCVTDQ2PS(v, v)
 			asm.VMULPS(gain, v, v)
 			asm.VMOVUPS(v, at(dst, h*vectorBytes))
 		}

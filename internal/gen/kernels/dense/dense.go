@@ -25,7 +25,7 @@ func Build(weights string, bits int, tiles []Tile) (kernel.Decoder, []*ir.Kernel
 		if err := t.Check(bits); err != nil {
 			return kernel.Decoder{}, nil, fmt.Errorf("matmul %s for %s weights: %w", t, weights, err)
 		}
-		programs = append(programs, t.program(fmt.Sprint("b", bits), weightBits(bits), tile.BF16))
+		programs = append(programs, t.program(WeightsOf(kernel.Decoder{Bits: bits})))
 	}
 	return buildAll(kernel.Decoder{Weights: weights, Bits: bits}, programs)
 }

@@ -25,8 +25,8 @@ func (t Tile) Threads() int {
 
 // Grouped is the body of a matmul whose rows are a group. The grid of a Staged one is (tiles of outputs, tiles), and
 // that of a Warpgroup is (blocks). find declares any further parameters, and awaits the earlier kernels.
-func (t Tile) Grouped(b *tile.Builder, bits int, find func() Group) {
-	m := newMatmul(b, t, weightBits(bits), tile.BF16)
+func (t Tile) Grouped(b *tile.Builder, w Weights, find func() Group) {
+	m := newMatmul(b, t, w)
 	group := find()
 	if m.group = &group; t.Method == Warpgroup {
 		warpgroups(m)
@@ -34,7 +34,8 @@ func (t Tile) Grouped(b *tile.Builder, bits int, find func() Group) {
 	}
 	matrix := group.Matrix(m.BlockY())
 	m.If(matrix.Ge(0), func() {
-		m.weights = m.bits.panelAt(m.weights, matrix.Mul(m.panels), m.inputs).Named("matrix")
+		m.weights = m.pastMatrices(m.weights, matrix.Mul(m.panels)).Named("matrix")
+		m.findOutputScales(m.weights)
 		staged(m)
 	})
 }
@@ -56,7 +57,7 @@ func (m *matmul) inMatrix(j job, panel tile.Val) tile.Val {
 	if m.group == nil {
 		return panel
 	}
-	return m.bits.panelAt(panel, j.matrixPanel, m.inputs)
+	return m.pastMatrices(panel, j.matrixPanel)
 }
 
 // target returns the row of out for a line of a group, which for an empty one lies past the last.

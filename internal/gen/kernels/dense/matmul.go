@@ -10,7 +10,7 @@ import (
 // bandTiles is the number of row tiles that run side by side, and share their weights in L2.
 const bandTiles = 12
 
-func (t Tile) program(name string, bits weightBits, operands tile.Half) program {
+func (t Tile) program(w Weights) program {
 	body, threads, minBlocks := stream, t.Warps*ir.WarpLanes, 1
 	constants := map[string]int{"tile_rows": t.Rows, "tile_outputs": t.Outputs, "height": t.Height()}
 	switch t.Method {
@@ -28,7 +28,7 @@ func (t Tile) program(name string, bits weightBits, operands tile.Half) program 
 		}
 	}
 	head := ir.Kernel{
-		Name:   fmt.Sprintf("matmul_%s_%s", name, t),
+		Name:   fmt.Sprintf("matmul_%s_%s", w.Name, t),
 		Family: "matmul",
 		Doc: "Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result " +
 			"and one split of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for " +
@@ -36,7 +36,7 @@ func (t Tile) program(name string, bits weightBits, operands tile.Half) program 
 		Threads: threads, MinBlocks: minBlocks, Constants: constants,
 	}
 	return program{"matmul_" + t.String(), head, func(b *tile.Builder) {
-		m := newMatmul(b, t, bits, operands)
+		m := newMatmul(b, t, w)
 		m.pairs = pairParams(b)
 		body(m)
 	}}
@@ -57,8 +57,8 @@ type matmul struct {
 	group *Group
 }
 
-func newMatmul(b *tile.Builder, t Tile, bits weightBits, operands tile.Half) *matmul {
-	m := &matmul{epilogue: epilogueParams(b), tile: t, bits: bits, operands: operands}
+func newMatmul(b *tile.Builder, t Tile, w Weights) *matmul {
+	m := &matmul{epilogue: epilogueParams(b), tile: t, bits: w.bits, operands: w.operands}
 	m.x = b.Param("x", ir.Ptr, "is the activations, bf16 [rows][inputs], or the codes of round_rows")
 	m.xSquares = b.Param("x_squares", ir.Ptr, "is the squares that were written with the activations, or the factors of round_rows")
 	m.inputs = b.Param("inputs", ir.I32, "is the number of terms in a sum, or of pairs of 8-bit terms, a multiple of 8")
@@ -68,10 +68,7 @@ func newMatmul(b *tile.Builder, t Tile, bits weightBits, operands tile.Half) *ma
 	m.blocks = b.Param("blocks", ir.I32, "is the size of the grid")
 	m.tailSlabs = b.Param("tail_slabs", ir.I32, "is how many slabs of a panel a block has left when it admits the next kernel")
 	m.slabs, m.panels = m.inputs.CeilDiv(slabInputs).Named("slabs"), m.outputs.CeilDiv(panelOutputs).Named("panels")
-	if operands != tile.BF16 {
-		scales := bits.panelAt(m.weights, m.panels, m.inputs).Named("output_scales")
-		m.outputScales = &scales
-	}
+	m.findOutputScales(m.weights)
 	return m
 }
 

@@ -41,17 +41,22 @@ func round(name string, operands tile.Half) program {
 		inputs := b.Param("inputs", ir.I32, "is a multiple of 8")
 		eps := b.Param("eps", ir.F32, "is added to the mean square")
 		static := b.Param("static_scale", ir.F32, "is every row's scale, or zero for that which fits its largest value")
+		sharers := b.Param("sharers", ir.I32, "is how many rows of codes each row of x gives")
+		picks := b.Param("picks", ir.Ptr, "is the index in picked_scales for each row of codes, i32 [rows]; -1 stands for 0")
+		picked := b.Param("picked_scales", ir.Ptr, "is f32, and takes the place of a negative static_scale")
 
-		row, padded := b.BlockX().Named("row"), inputs.CeilDiv(vectorBytes).Mul(vectorBytes).Named("padded")
-		r := rounder{b, operands, x.At(row, inputs.Mul(2)).Named("source"), codes.At(row, padded).Named("target"), inputs, padded}
+		row, padded := b.BlockX().Div(sharers).Named("row"), inputs.CeilDiv(vectorBytes).Mul(vectorBytes).Named("padded")
+		r := rounder{b, operands, x.At(row, inputs.Mul(2)).Named("source"), codes.At(b.BlockX(), padded).Named("target"), inputs, padded}
 		b.AdmitNext()
 		b.AwaitEarlier()
 		held := r.load(r.own(0), heldVectors)
+		scale := b.Var("scale", static)
+		b.If(static.Lt(0), func() { scale.Set(picked.Word(picks.Word(b.BlockX()).Max(0)).AsFloat()) })
 		norm := Norm{Builder: b, Squares: squares, Rows: row.Add(1), Channels: inputs, Eps: eps}.Scales(normed.Ne(0), ir.WarpLanes, row)[0]
 		largest := r.largest(held)
-		step := static.Eq(0).Select(largest.Max(leastSize).Div(r.reach()), static.Div(norm)).Named("step")
+		step := static.Eq(0).Select(largest.Max(leastSize).Div(r.reach()), scale.Div(norm)).Named("step")
 		b.Note("Codes may hide a value that is not finite, so the factor passes it on.")
-		b.If(b.Thread().Eq(0), func() { factors.At(row, 4).Store(0, largest.Fma(0, step.Mul(norm))) })
+		b.If(b.Thread().Eq(0), func() { factors.At(b.BlockX(), 4).Store(0, largest.Fma(0, step.Mul(norm))) })
 		gain := b.Float(1).Div(step).Named("gain")
 		for i, words := range held {
 			r.store(r.own(i), words, gain)

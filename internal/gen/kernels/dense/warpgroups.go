@@ -163,6 +163,7 @@ func (g *grouper) consume() {
 			}
 		})
 		rows := g.passTargets(row)
+		g.findOutputScales(g.inMatrix(j, g.weights))
 		g.finish(j, g.multiply(j, at, x, weights), rows, tile.Values(scales))
 	})
 }

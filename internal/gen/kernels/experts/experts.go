@@ -28,7 +28,7 @@ type program struct {
 func Build(decoders []kernel.Decoder) (names []string, kernels []*ir.Kernel, err error) {
 	programs := []program{route(), sortPairs(), combine()}
 	for _, decoder := range decoders {
-		programs = append(programs, matmuls(decoder.Bits)...)
+		programs = append(programs, matmuls(decoder)...)
 	}
 	for _, p := range programs {
 		if slices.Contains(names, p.head.Name) {
