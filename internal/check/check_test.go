@@ -72,6 +72,15 @@ func TestShippedKernels(t *testing.T) {
 		t.Parallel()
 		requirePasses(t, &spec.Spec{Decoders: shipped.Decoders}, sim.Options{}, Options{})
 	})
+	t.Run("schemes", func(t *testing.T) {
+		t.Parallel()
+		some, options := &spec.Spec{Schemes: shipped.Schemes}, Options{}
+		if !*allShipped {
+			// The parity tests run the dense matmuls.
+			options.Only = "experts_single"
+		}
+		requirePasses(t, some, sim.Options{}, options)
+	})
 	t.Run("trains", func(t *testing.T) {
 		t.Parallel()
 		requirePasses(t, &spec.Spec{Trains: shipped.Trains}, sim.Options{}, Options{})

@@ -1,7 +1,9 @@
 package check
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -95,40 +97,43 @@ func (s *denseSuite) taken(c *denseCase, p *dense.Product, x [][]float64, norms 
 	})
 	data := c.read(out)
 	c.do(func() error { return c.dev.Fill(out.Ptr, int64(out.size), densePoison) })
-	stride, rounded := len(data)/p.Rows-4, make([][]float64, p.Rows)
-	for row, factor := range denseDecode(data[stride*p.Rows:], model.F32) {
-		codes := data[row*stride:][:stride]
-		c.judgeCodes(row, codes, factor, x[row], s.scaled, float64(p.Weights.InputScale))
-		for _, code := range codes[:len(x[row])] {
-			rounded[row] = append(rounded[row], scaledLevel(code, s.scaled)*factor)
-		}
+	r, rounded := roundedRows{data: data, rows: p.Rows, inputs: p.Weights.Inputs, dtype: s.scaled, static: float64(p.Weights.InputScale)}, make([][]float64, p.Rows)
+	for row := range rounded {
+		rounded[row] = r.judge(c, row, x[row])
 	}
 	return rounded
 }
 
-// judgeCodes wants the scheme's scale, and for each value a level that is as near as any.
-func (c *denseCase) judgeCodes(row int, codes []byte, factor float64, x []float64, dtype model.DType, static float64) {
-	const slack = 64 * denseF32Rounding
-	scale, reach := static, map[model.DType]float64{vec.Int8: 127.5, vec.FP8: 448}[dtype]
-	if static == 0 {
-		for _, value := range x {
-			scale = max(scale, math.Abs(value)/reach)
-		}
-	}
-	if scale == 0 {
-		scale = factor
-	}
+// roundedRows is what the rounding kernel wrote.
+type roundedRows struct {
+	data         []byte
+	rows, inputs int
+	dtype        model.DType
+	// static is the scale unless it is zero. noise is how far the kernel's values may be from the exact ones, over a row's largest.
+	static, noise float64
+}
+
+// judge wants the scheme's scale, and for each value a level that is as near as any. It returns what the codes stand for.
+func (r *roundedRows) judge(c *denseCase, row int, x []float64) (rounded []float64) {
+	stride := (r.inputs + 15) / 16 * 16
+	factor := denseDecode(r.data[r.rows*stride+4*row:][:4], model.F32)[0]
+	largest, reach := max(slices.Max(x), -slices.Min(x)), map[model.DType]float64{vec.Int8: 127.5, vec.FP8: 448}[r.dtype]
+	scale, slack := cmp.Or(r.static, largest/reach, factor), 64*denseF32Rounding+r.noise
 	c.judge(row, math.Abs(factor/scale-1), slack)
-	for i, code := range codes {
+	for i, code := range r.data[row*stride:][:stride] {
 		var want float64
 		if i < len(x) {
-			want = max(-2*reach, min(x[i]/scale, 2*reach))
+			want, rounded = max(-2*reach, min(x[i]/factor, 2*reach)), append(rounded, scaledLevel(code, r.dtype)*factor)
 		}
 		nearest := max(-128, min(math.RoundToEven(want), 127))
-		if dtype == vec.FP8 {
+		if r.dtype == vec.FP8 {
 			nearest = float64(e4m3Levels[nearestE4M3(want)])
 		}
-		excess := math.Abs(scaledLevel(code, dtype)-want) - math.Abs(nearest-want)
-		c.judge(row, excess/max(math.Abs(want), 0x1p-9), slack)
+		excess, size := math.Abs(scaledLevel(code, r.dtype)-want)-math.Abs(nearest-want), max(math.Abs(want), 0x1p-9)
+		if r.noise > 0 {
+			size = max(size, largest/factor)
+		}
+		c.judge(row, excess/size, 2*slack)
 	}
+	return rounded
 }

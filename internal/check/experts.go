@@ -48,14 +48,15 @@ func mixtures(options Options) []mixture {
 // Experts runs the kernels for mixtures of experts against float64 references, through the launcher that the runtime uses.
 func Experts(dev kernel.Device, lib *kernel.Library, options Options) (results []Result, err error) {
 	s := &denseSuite{dev: dev, results: map[string]*Result{}}
-	var done []int
+	var done []experts.Config
 	for _, decoder := range lib.Decoders {
-		if slices.Contains(done, decoder.Bits) {
+		kind := experts.Config{Bits: decoder.Bits, Scheme: decoder.Scheme}
+		if slices.Contains(done, kind) {
 			continue
 		}
-		done = append(done, decoder.Bits)
+		done = append(done, kind)
 		for i, m := range mixtures(options) {
-			m.Bits, m.GELU = decoder.Bits, i%2 == 1
+			m.Bits, m.Scheme, m.GELU, m.Static = kind.Bits, kind.Scheme, i%2 == 1, kind.Rounds() && i%3 == 1
 			k, err := experts.Load(denseDevice{dev}, lib, m.Config)
 			if err != nil {
 				return nil, err
@@ -94,12 +95,8 @@ func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
 		run.Next = next.Normed
 	}
 	earlier := denseEncode(want, model.F32).Data
-	terms := make([]float64, rows)
-	for row := range live {
-		picks[row], terms[row] = ref.addRow(want[row], x[row], scales[row], logits[row][:m.Count])
-	}
 	if live > spoiledRow {
-		x[spoiledRow][0], logits[spoiledRow], picks[spoiledRow] = math.NaN(), slices.Repeat([]float64{math.NaN()}, len(logits[0])), nil
+		x[spoiledRow][0], logits[spoiledRow] = math.NaN(), slices.Repeat([]float64{math.NaN()}, len(logits[0]))
 	}
 	out, workspace := c.output(4*rows*m.Hidden), c.output(int(k.WorkspaceBytes()))
 	picked := c.output(4 * rows * m.Chosen)
@@ -114,7 +111,12 @@ func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
 		return c.read(out)
 	}
 	got := launch()
-	c.read(workspace)
+	work, terms := c.read(workspace), make([]float64, rows)
+	for row := range live {
+		if row != spoiledRow {
+			picks[row], terms[row] = ref.addRow(want[row], x[row], scales[row], logits[row][:m.Count], m.roundingOf(c, k, ref, work, row, rows))
+		}
+	}
 	left := c.read(picked)
 	c.do(func() error { return m.comparePicks(left, picks, live) })
 	if rows > 1 && rows < 32 && !bytes.Equal(got, launch()) {
@@ -177,7 +179,10 @@ func (m *mixture) drawLogits(c *denseCase, rows int) [][]float64 {
 func (m *mixture) draw(c *denseCase) (*expertsReference, experts.Weights) {
 	ref, w := &expertsReference{Config: m.Config}, experts.Weights{}
 	var gateUps, downs []dense.Source
-	for range m.Held {
+	if m.Scheme != "" {
+		gateUps, downs = m.drawScaled(c, ref, &w)
+	}
+	for len(ref.held) < m.Held {
 		e := expertReference{c.drawWeights(m.Intermediate, m.Hidden, m.Bits), c.drawWeights(m.Intermediate, m.Hidden, m.Bits), c.drawWeights(m.Hidden, m.Intermediate, m.Bits)}
 		gateUps = append(gateUps, dense.Interleave(denseEncode(e.gate, model.F32), denseEncode(e.up, model.F32)))
 		downs, ref.held = append(downs, dense.Stack(denseEncode(e.down, model.F32))), append(ref.held, e)

@@ -14,19 +14,21 @@ type expertsReference struct {
 	experts.Config
 	held         []expertReference
 	bias, scales []float64
+	// static has the scales of each matmul's inputs by expert, if they are static.
+	static [2][]float64
 }
 
 type expertReference struct{ gate, up, down [][]float64 }
 
 // addRow adds the weighted results of the held experts for x times a scale. It returns
 // the row's picks, and the sum of squares of all that it added up.
-func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []float64) (picks []int, terms float64) {
+func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []float64, round rounding) (picks []int, terms float64) {
 	scores := r.scores(logits)
 	picks, total := r.pick(scores), 0.0
 	for _, expert := range picks {
 		total += scores[expert]
 	}
-	for _, expert := range picks {
+	for choice, expert := range picks {
 		if expert < r.First || expert >= r.First+r.Held {
 			continue
 		}
@@ -38,9 +40,11 @@ func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []flo
 			weight *= r.scales[expert]
 		}
 		e, gated := r.held[expert-r.First], make([]float64, r.Intermediate)
+		input := round(0, choice, expert, denseDivided([][]float64{x}, []float64{1 / scale})[0])
 		for i := range gated {
-			gated[i] = r.activate(scale*denseDot(e.gate[i], x)) * scale * denseDot(e.up[i], x)
+			gated[i] = r.activate(denseDot(e.gate[i], input)) * denseDot(e.up[i], input)
 		}
+		gated = round(1, choice, expert, gated)
 		for i := range sums {
 			for j, w := range e.down[i] {
 				term := weight * w * gated[j]

@@ -150,7 +150,10 @@ func unpackIntegers(dst *float32, packed *byte, bits int, blocks int, layout *ui
 func unpackEntries(dst *float32, packed *byte, bits int, blocks int, layout *uint32, numbers *float32)
 
 //go:noescape
-func unpackE4M3(dst *float32, packed *byte, blocks int)
+func unpackE4M3(dst *float32, packed *byte, blocks int, gain *float32)
+
+//go:noescape
+func unpackInt8(dst *float32, packed *byte, blocks int, gain *float32)
 
 //go:noescape
 func transpose(dst *float32, src *float32, stride int, quads int)

@@ -3766,38 +3766,55 @@ DATA e4m3Fields<>+24(SB)/4, $0xbf80bf80
 DATA e4m3Fields<>+28(SB)/4, $0xbf80bf80
 GLOBL e4m3Fields<>(SB), RODATA|NOPTR, $32
 
-DATA e4m3Gain<>+0(SB)/4, $0x43800000
-DATA e4m3Gain<>+4(SB)/4, $0x43800000
-DATA e4m3Gain<>+8(SB)/4, $0x43800000
-DATA e4m3Gain<>+12(SB)/4, $0x43800000
-DATA e4m3Gain<>+16(SB)/4, $0x43800000
-DATA e4m3Gain<>+20(SB)/4, $0x43800000
-DATA e4m3Gain<>+24(SB)/4, $0x43800000
-DATA e4m3Gain<>+28(SB)/4, $0x43800000
-GLOBL e4m3Gain<>(SB), RODATA|NOPTR, $32
-
-// func unpackE4M3(dst *float32, packed *byte, blocks int)
+// func unpackE4M3(dst *float32, packed *byte, blocks int, gain *float32)
 // Requires: AVX, AVX2, F16C
-TEXT ·unpackE4M3(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ packed+8(FP), CX
-	MOVQ blocks+16(FP), DX
+TEXT ·unpackE4M3(SB), NOSPLIT, $0-32
+	MOVQ         dst+0(FP), AX
+	MOVQ         packed+8(FP), CX
+	MOVQ         gain+24(FP), DX
+	VBROADCASTSS (DX), Y0
+	MOVQ         blocks+16(FP), DX
 
 block:
-	VPMOVSXBW    (CX), Y0
-	VPSLLW       $0x07, Y0, Y0
-	VPAND        e4m3Fields<>+0(SB), Y0, Y0
-	VEXTRACTI128 $0x01, Y0, X1
-	VCVTPH2PS    X0, Y0
-	VMULPS       e4m3Gain<>+0(SB), Y0, Y0
-	VMOVUPS      Y0, (AX)
+	VPMOVSXBW    (CX), Y1
+	VPSLLW       $0x07, Y1, Y1
+	VPAND        e4m3Fields<>+0(SB), Y1, Y1
+	VEXTRACTI128 $0x01, Y1, X2
 	VCVTPH2PS    X1, Y1
-	VMULPS       e4m3Gain<>+0(SB), Y1, Y1
-	VMOVUPS      Y1, 32(AX)
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, (AX)
+	VCVTPH2PS    X2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 32(AX)
 	ADDQ         $0x00000010, CX
 	ADDQ         $0x00000040, AX
 	DECQ         DX
 	JNZ          block
+	VZEROUPPER
+	RET
+
+// func unpackInt8(dst *float32, packed *byte, blocks int, gain *float32)
+// Requires: AVX, AVX2
+TEXT ·unpackInt8(SB), NOSPLIT, $0-32
+	MOVQ         dst+0(FP), AX
+	MOVQ         packed+8(FP), CX
+	MOVQ         gain+24(FP), DX
+	VBROADCASTSS (DX), Y0
+	MOVQ         blocks+16(FP), DX
+
+block:
+	VPMOVSXBD (CX), Y1
+	VCVTDQ2PS Y1, Y1
+	VMULPS    Y0, Y1, Y1
+	VMOVUPS   Y1, (AX)
+	VPMOVSXBD 8(CX), Y1
+	VCVTDQ2PS Y1, Y1
+	VMULPS    Y0, Y1, Y1
+	VMOVUPS   Y1, 32(AX)
+	ADDQ      $0x00000010, CX
+	ADDQ      $0x00000040, AX
+	DECQ      DX
+	JNZ       block
 	VZEROUPPER
 	RET
 

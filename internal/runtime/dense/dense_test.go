@@ -87,7 +87,7 @@ func TestEveryGPUHasATileOfEachHeight(t *testing.T) {
 			want := []int{4, 8, 16, 32, 64, 128}
 			if lib.Decoders[i].Scheme != "" {
 				want = []int{16, 32, 64, 128}
-				if kibibytes < 227 {
+				if kibibytes < 227 || lib.Decoders[i].Scheme == kernel.W8A8FP8 {
 					want = []int{16, 64, 128}
 				}
 			}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -19,7 +20,10 @@ type Config struct {
 	Hidden int
 	// Bits is the width of the experts' stored weights.
 	Bits int
-	GELU bool
+	// Scheme is set for a checkpoint's own 8-bit weights, and Static if their inputs have static scales.
+	Scheme kernel.Scheme
+	Static bool
+	GELU   bool
 	// The device has the weights of Held experts, from First on. It leaves the others out of the sums.
 	First, Held int
 	MaxRows     int
@@ -35,6 +39,7 @@ type Kernels struct {
 	combine         generated.ExpertsCombine
 	// matmuls is ordered by the rows of their tiles. The first has the tile of single.
 	matmuls []generated.ExpertsMatmul
+	rounder dense.Rounder
 	offsets workspace
 	bytes   int64
 }
@@ -45,10 +50,13 @@ var errRebuild = errors.New("the manifest lacks a kernel for these experts; run 
 
 // Load prepares the kernels that steps of up to MaxRows rows need.
 func Load(dev kernel.Device, lib *kernel.Library, config Config) (*Kernels, error) {
-	l, k := &loader{dev: dev, lib: lib, bits: config.Bits}, &Kernels{Config: config, multiprocessors: dev.Info().Multiprocessors}
+	l, k := &loader{dev: dev, lib: lib, bits: config.Bits, scheme: config.Scheme.Number()}, &Kernels{Config: config, multiprocessors: dev.Info().Multiprocessors}
 	k.route = load(l, generated.LoadExpertsRoute, l.find("experts_route"), "most_experts", "most_chosen")
 	if err := cmp.Or(l.err, k.checkRouting()); err != nil {
 		return nil, err
+	}
+	if k.Rounds() {
+		k.rounder, l.err = dense.LoadRounder(dev, lib, k.Scheme)
 	}
 	k.sort = load(l, generated.LoadExpertsSort, l.find("experts_sort"))
 	k.single = load(l, generated.LoadExpertsSingle, l.find("experts_single"), "tile_rows", "tile_outputs")
@@ -82,22 +90,27 @@ func (k *Kernels) checkRouting() error {
 
 // loader keeps the first error of a run of loads.
 type loader struct {
-	dev  kernel.Device
-	lib  *kernel.Library
-	bits int
-	err  error
+	dev          kernel.Device
+	lib          *kernel.Library
+	bits, scheme int
+	err          error
 }
 
 // find returns the kernels of a family that suit the device and the weights, by the rows of their tiles.
 func (l *loader) find(family string) (found []*kernel.Kernel) {
 	for _, name := range l.lib.Experts {
 		k := l.lib.Kernel(name)
-		if k != nil && k.Family == family && k.RunsOn(l.dev.Info()) && cmp.Or(k.Constants["bits"], l.bits) == l.bits {
+		if k != nil && k.Family == family && k.RunsOn(l.dev.Info()) && l.reads(k) {
 			found = append(found, k)
 		}
 	}
 	slices.SortStableFunc(found, func(a, b *kernel.Kernel) int { return a.Constants["tile_rows"] - b.Constants["tile_rows"] })
 	return slices.CompactFunc(found, func(a, b *kernel.Kernel) bool { return a.Constants["tile_rows"] == b.Constants["tile_rows"] })
+}
+
+// reads reports whether a kernel reads the weights, or none.
+func (l *loader) reads(k *kernel.Kernel) bool {
+	return k.Constants["bits"] == 0 || k.Constants["bits"] == l.bits && k.Constants["scheme"] == l.scheme
 }
 
 // load prepares the first of some kernels. The launcher will use the named constants.
@@ -136,7 +149,7 @@ func (k *Kernels) tiles(rows, lines int) int {
 
 // Launched returns the names of the kernels that Run launches for so many rows.
 func (k *Kernels) Launched(rows int) []string {
-	if rows == 1 {
+	if k.routesAlone(rows) {
 		return []string{k.single.Name, k.matmul(rows).Name, k.combine.Name}
 	}
 	return []string{k.route.Name, k.sort.Name, k.matmul(rows).Name, k.combine.Name}

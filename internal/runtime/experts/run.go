@@ -12,6 +12,8 @@ type Weights struct {
 	GateUp, Down dense.Matrix
 	// Bias and Scales, if set, are f32 [Count], as in model.Experts.
 	Bias, Scales kernel.Ptr
+	// With static scales, these have those of the two matmuls' inputs, f32 [Count].
+	GateUpInputs, DownInputs kernel.Ptr
 }
 
 // Mixture is one layer's routed MLPs on some rows.
@@ -40,18 +42,21 @@ func (k *Kernels) Run(m *Mixture) (err error) {
 	w, matmul := k.offsets.at(m.Workspace), k.matmul(m.Rows)
 	gateUp := dense.Product{Out: w.gated, X: m.X, Weights: m.GateUp, Rows: m.Rows * k.Chosen, Epilogue: dense.Gate, GELU: k.GELU, Squares: m.Squares, Eps: m.Eps}
 	tiles := k.Chosen
-	if m.Rows == 1 {
+	if k.routesAlone(m.Rows) {
 		err = k.routeAndMultiply(m, &w, &gateUp)
 	} else {
 		tiles = k.tiles(m.Rows, tileRows(matmul))
 		if err = k.routeAndSort(m, &w, tiles, tileRows(matmul)); err == nil {
-			err = k.multiply(matmul, &gateUp, &w, w.sources, tiles)
+			err = k.multiplyRouted(m, &w, &gateUp, tiles)
 		}
 	}
 	if err != nil {
 		return err
 	}
 	down := dense.Product{Out: w.results, X: w.gated, Weights: m.Down, Rows: gateUp.Rows}
+	if err := k.round(&down, w.roundedGated, down.Rows, dense.PickedScales{Picks: m.Picks, Scales: m.DownInputs, Sharers: 1}); err != nil {
+		return err
+	}
 	if err := k.multiply(matmul, &down, &w, w.members, tiles); err != nil {
 		return err
 	}
@@ -83,6 +88,9 @@ func (k *Kernels) routeAndSort(m *Mixture, w *workspace, tiles, lines int) error
 }
 
 func (k *Kernels) routeAndMultiply(m *Mixture, w *workspace, p *dense.Product) error {
+	if err := k.round(p, w.roundedX, 1, dense.PickedScales{}); err != nil {
+		return err
+	}
 	outputs := k.single.Constants["tile_outputs"]
 	return k.single.Launch(kernel.Grid{X: ceilDiv(p.Weights.Outputs, outputs), Y: k.Chosen}, generated.ExpertsSingleArgs{
 		Out: p.Out, Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Flags: p.Flags(), X: p.X, XSquares: p.Squares, Eps: p.Eps,

@@ -10,6 +10,8 @@ type workspace struct {
 	scores, owners, members, sources, used kernel.Ptr
 	// gated is bf16 [pairs][padded width of an expert], and results f32 [pairs][hidden].
 	gated, results kernel.Ptr
+	// These are the inputs of the two matmuls, if those have 8 bits.
+	roundedX, roundedGated kernel.Ptr
 }
 
 // WorkspaceBytes returns the size of Mixture.Workspace.
@@ -31,8 +33,12 @@ func (k *Kernels) layOut() {
 		scores: take(4 * pairs), owners: take(4 * tiles), members: take(4 * lines), sources: take(4 * lines), used: take(4),
 		gated: take(2 * pairs * dense.Padded(k.Intermediate)), results: take(4 * pairs * k.Hidden),
 	}
+	if k.Rounds() {
+		k.offsets.roundedX = take(int(dense.RoundedBytes(pairs, k.Hidden)))
+		k.offsets.roundedGated = take(int(dense.RoundedBytes(pairs, k.Intermediate)))
+	}
 }
 
 func (w workspace) at(base kernel.Ptr) workspace {
-	return workspace{base + w.scores, base + w.owners, base + w.members, base + w.sources, base + w.used, base + w.gated, base + w.results}
+	return workspace{base + w.scores, base + w.owners, base + w.members, base + w.sources, base + w.used, base + w.gated, base + w.results, base + w.roundedX, base + w.roundedGated}
 }

@@ -34,6 +34,9 @@ func (b *Backend) loadExperts(lib *kernel.Library, source *model.Weights) (err e
 	s := b.shape
 	config := experts.Config{Routing: s.Routing, Hidden: s.Hidden, Bits: b.kernels.layerBits, GELU: s.Activation == model.GELU, MaxRows: b.limits.Rows}
 	config.First, config.Held = source.Layers[first].Experts.Held()
+	if source.Layers[first].Experts.Gate[config.First].DType.Scaled() {
+		config.Bits, config.Scheme, config.Static = 8, s.Quantization.Scheme, s.Quantization.Static
+	}
 	b.kernels.experts, err = experts.Load(b.dev, lib, config)
 	return err
 }
@@ -69,10 +72,26 @@ func (p *placer) experts(e *model.Experts) *routed {
 	placed.Bias, placed.Scales = p.gains(e.Bias).Data, p.gains(e.Scales).Data
 	placed.GateUp = p.heldMatrices(func(i int) dense.Source { return dense.Interleave(e.Gate[i], e.Up[i]) })
 	placed.Down = p.heldMatrices(func(i int) dense.Source { return dense.Stack(e.Down[i]) })
+	if p.kernels.experts.Static {
+		placed.GateUpInputs, placed.DownInputs = p.inputScales(e.Gate, e.Up), p.inputScales(e.Down)
+	}
 	if n := e.Apart; n != nil {
 		placed.apart = &expertNorms{p.gains(n.Router), p.gains(n.Input), p.gains(n.Output), p.gains(n.OwnOutput)}
 	}
 	return placed
+}
+
+// inputScales uploads for each expert the largest static scale of some matrices that share an input.
+func (p *placer) inputScales(lists ...[]model.Matrix) kernel.Ptr {
+	scales := make([]float32, len(lists[0]))
+	for _, list := range lists {
+		for expert, m := range list {
+			if m.Scales != nil {
+				scales[expert] = max(scales[expert], m.Scales.Input)
+			}
+		}
+	}
+	return p.gains(floats(scales)).Data
 }
 
 // heldMatrices lays a matrix of each held expert end to end, and returns the first.

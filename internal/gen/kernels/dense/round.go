@@ -26,11 +26,10 @@ type rounder struct {
 
 func round(name string, operands tile.Half) program {
 	head := ir.Kernel{
-		Name:   "round_" + name,
-		Family: "round_rows",
-		Doc:    "Rounds each row of activations to 8 bits, and gives the factor of its sums. The grid is (rows).",
-		// Few registers let it run beside the matmuls before and after.
-		Threads: roundThreads, MinBlocks: 3,
+		Name:    "round_" + name,
+		Family:  "round_rows",
+		Doc:     "Rounds each row of activations to 8 bits, and gives the factor of its sums. The grid is (rows).",
+		Threads: roundThreads, MinBlocks: 2,
 	}
 	return program{"round", head, func(b *tile.Builder) {
 		codes := b.Param("codes", ir.Ptr, "receives the codes, [rows][inputs, padded with zeros to a multiple of 16]")

@@ -74,9 +74,13 @@ func schemeTiles(scheme kernel.Scheme) []Tile {
 			{Stream, 16, 32, 8, 6}, {Stream, 32, 32, 8, 3}, {Warpgroup, 256, 128, 8, 4},
 		}
 	}
-	return []Tile{
+	tiles := []Tile{
 		{Stream, 16, 32, 6, 2}, {Staged, 64, 128, 4, 4}, {Staged, 128, 128, 4, 3},
-		{Stream, 16, 32, 8, 4}, {Stream, 32, 32, 4, 6},
-		{Warpgroup, 64, 128, 4, 5}, {Warpgroup, 128, 128, 8, 6}, {Warpgroup, 128, 256, 8, 4},
+		{Stream, 16, 32, 8, 4}, {Warpgroup, 64, 128, 4, 5}, {Warpgroup, 128, 128, 8, 6}, {Warpgroup, 128, 256, 8, 4},
 	}
+	// On Hopper only a warpgroup has FP8 tensor cores. An mma widens its operands, which 32 rows make too slow.
+	if scheme == kernel.W8A8Int8 {
+		tiles = append(tiles, Tile{Stream, 32, 32, 4, 6})
+	}
+	return tiles
 }
