@@ -1,8 +1,8 @@
 """Quantises a checkpoint to 8 bits, in the layouts that are published. It needs compressed-tensors."""
 
 import json
-from functools import partial
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 import torch
@@ -102,8 +102,8 @@ def round_experts(model: Any, folder: Path) -> None:
         result: Tensor = fake_quantize(x, scale, None, rules) @ weights.T
         return result
 
-    def forward(path: str, x: Tensor, picks: Tensor, shares: Tensor) -> Tensor:
-        total = torch.zeros_like(x)
+    def forward(experts: Any, x: Tensor, picks: Tensor, shares: Tensor) -> Tensor:
+        path, total = experts.path, torch.zeros_like(x)
         for expert in picks.unique().tolist():
             gate, up = (project(f"{path}.{expert}.{kind}_proj", x) for kind in ("gate", "up"))
             result = project(f"{path}.{expert}.down_proj", torch.nn.functional.silu(gate) * up)
@@ -112,4 +112,4 @@ def round_experts(model: Any, folder: Path) -> None:
 
     for path, module in model.named_modules():
         if path.endswith(".experts"):
-            module.forward = partial(forward, path)
+            module.path, module.forward = path, MethodType(forward, module)

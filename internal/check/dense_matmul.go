@@ -180,7 +180,9 @@ func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
 // scaleRows makes up squares of the size of x, divides the sums by their root mean, and uploads them.
 func (c *denseCase) scaleRows(sums, x [][]float64) kernel.Ptr {
 	squares, norms := c.drawSquares(x)
-	copy(sums, denseDivided(sums, norms))
+	for row, divided := range denseDivided(sums, norms) {
+		copy(sums[row], divided)
+	}
 	return squares
 }
 

@@ -83,6 +83,9 @@ attention:
   - {head_dim: 512, group: 4, keys: f16, values: f16}
 decoder:
   - {weights: bf16}
+  - {weights: w8a8-int8}
+  - {weights: w8a8-fp8}
+  - {weights: fp8-block}
 `
 
 // alwaysSimulated have most of the blocks between them.
