@@ -6,7 +6,7 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-known=(attention attention-long attention-ragged attention-64 attention-256 prefill matmul train adapters ranks step step-weights step-qwen experts serve serve-qwen footprint formats)
+known=(attention attention-long attention-ragged attention-64 attention-256 prefill matmul train adapters ranks step step-weights step-eight step-qwen experts serve serve-qwen footprint formats)
 every_format=f16,bf16,fp8,int8,int4,rq6,rq5,tq4,tq3,tq2,vq4,vq3.5,vq3,vq2.5,vq2,lut4,pca32/f16,rope32/f16,split3/f16,page16/f16:64
 
 record() {
@@ -30,6 +30,11 @@ record() {
     ranks) alone ranks --cases 1x512,32x128 --repeats 41 ;;
     step) script step ;;
     step-weights) script step --formats f16 --weights int8,int4 --cases 1x512 ;;
+    step-eight)
+      for weights in bf16 w8a8-int8 w8a8-fp8; do
+        name=step-$weights alone step --weights "$weights" --kv f16 --cases 1x512,32x512 || return
+      done
+      ;;
     step-qwen) script step --shape qwen3-0.6b --cases 1x512 ;;
     experts) script experts ;;
     serve) script serve --kv vq4 ;;

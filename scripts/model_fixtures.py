@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import eight_bits
 import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-from transformers import AutoConfig
+from transformers import AutoConfig, DynamicCache
 
 RUNTIME = Path(__file__).resolve().parent.parent / "internal/runtime"
 FOLDER = RUNTIME / "parity/testdata"
@@ -29,6 +30,7 @@ VOCAB = 64
 WINDOW = 19
 # A token's experts must stay the same when its router's input changes by this share, in every trial.
 ROUTER_NOISE, ROUTER_TRIALS = 0.04, 48
+NUDGED_RUNS = 16
 # The case with given embeddings has an image of this many rows and columns, after so many tokens.
 IMAGE_START, IMAGE_ROWS, IMAGE_COLUMNS = 7, 3, 4
 
@@ -44,6 +46,8 @@ class Fixture:
     publish: Callable[[Tensors], None] | None = None
     # The target_modules of a LoRA adapter for one more case.
     adapted: list[str] | str | None = None
+    # The quantization_config that the checkpoint is then given.
+    quantization: Config | None = None
 
 
 BASE: Config = {
@@ -102,6 +106,17 @@ def add_unused_keys(tensors: Tensors) -> None:
     tensors["model.language_model.layers.4.self_attn.k_norm.weight"] = torch.ones(128)
 
 
+def soften_attention(tensors: Tensors) -> None:
+    """Keeps the rounding of 8-bit activations from growing to the size of the logits."""
+    for name, tensor in tensors.items():
+        if name.endswith("q_norm.weight") or ".q_proj." in name:
+            tensor.mul_(0.25)
+
+
+def eight_bit(architecture: str, config: Config, quantization: Config, adapted: list[str] | None = None) -> Fixture:
+    return Fixture(architecture, config, soften_attention, adapted, quantization)
+
+
 # With an original context this short, some waves are kept, some slowed and some blended.
 LLAMA3: Config = {
     "factor": 8.0,
@@ -141,6 +156,32 @@ FIXTURES = {
         BASE
         | {"intermediate_size": 32, "num_local_experts": 8, "num_experts_per_tok": 3}
         | {"rotary_dim": 32, "partial_rotary_factor": 0.5, "rope_theta": 500.0},
+    ),
+    "llama-int8-dynamic": eight_bit("LlamaForCausalLM", BASE, eight_bits.w8a8("int", "channel", static=False)),
+    "qwen2-int8-static": eight_bit(
+        "Qwen2ForCausalLM",
+        BASE,
+        eight_bits.w8a8("int", "tensor", static=True, ignore=r"re:.*\.1\.mlp\.down_proj$"),
+        adapted=["v_proj", "o_proj", "up_proj", "down_proj"],
+    ),
+    "glm4-moe-fp8-dynamic": eight_bit(
+        "Glm4MoeForCausalLM",
+        BASE | GLM | {"n_routed_experts": 4, "num_experts_per_tok": 2},
+        eight_bits.w8a8("float", "channel", static=False),
+    ),
+    # transformers cannot load experts in int8.
+    "qwen3-moe-fp8-static": eight_bit(
+        "Qwen3MoeForCausalLM",
+        BASE | QWEN_EXPERTS | {"num_experts": 4, "num_experts_per_tok": 2},
+        eight_bits.w8a8("float", "tensor", static=True, ignore="re:.*mlp.gate$"),
+    ),
+    # transformers wants sizes that are whole blocks, or less than one.
+    "minimax-m2-fp8-block": Fixture(
+        "MiniMaxM2ForCausalLM",
+        BASE
+        | {"hidden_size": 256, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1}
+        | {"intermediate_size": 128, "num_local_experts": 4, "num_experts_per_tok": 2, "rope_theta": 500.0},
+        quantization=eight_bits.BLOCKS,
     ),
     "qwen3-vl": Fixture("Qwen3VLForConditionalGeneration", qwen_vl(THREE_LAYERS, tied=True)),
     "qwen3-vl-moe": Fixture(
@@ -221,6 +262,8 @@ def write_checkpoint(fixture: Fixture, folder: Path) -> None:
         tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
         fixture.publish(tensors)
         save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    if fixture.quantization:
+        eight_bits.quantise(folder, fixture.quantization)
 
 
 def load(architecture: str, folder: Path, dtype: torch.dtype) -> Any:
@@ -234,11 +277,14 @@ def load(architecture: str, folder: Path, dtype: torch.dtype) -> Any:
     for name, buffer in model.named_buffers():
         if name.endswith("embed_scale"):
             buffer.copy_(buffer.bfloat16())
+    eight_bits.round_experts(model, folder)
     return model
 
 
 class Text:
     """A case of tokens alone."""
+
+    router_noise = ROUTER_NOISE
 
     def logits(self, model: Any, tokens: Tensor) -> Tensor:
         logits: Tensor = model(tokens[None], use_cache=False).logits[0]
@@ -246,6 +292,40 @@ class Text:
 
     def fields(self, tokens: Tensor) -> Config:
         return {"name": "text"}
+
+    def distance(self, model: Any, tokens: Tensor, logits: Tensor) -> float:
+        return round(float((self.logits(model, tokens) - logits).abs().max()), 4)
+
+    def errors(self, exact: Any, rounded: Any, tokens: Tensor, logits: Tensor) -> Config:
+        return {"bf16_error": self.distance(rounded, tokens, logits)}
+
+
+class HalfCache(DynamicCache):
+    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        return super().update(keys.half().to(keys.dtype), values.half().to(values.dtype), *args, **kwargs)
+
+
+class EightBitText(Text):
+    """Text for 8-bit activations, which the least change tips over to the next level. So it has Kerf's f16 cache."""
+
+    # FP8 has three bits of fraction, and several roundings come before a router.
+    router_noise = 0.2
+
+    def logits(self, model: Any, tokens: Tensor) -> Tensor:
+        logits: Tensor = model(tokens[None], past_key_values=HalfCache()).logits[0]
+        return logits.float()
+
+    def errors(self, exact: Any, rounded: Any, tokens: Tensor, logits: Tensor) -> Config:
+        """Gives for each type the worst of several runs, whose embeddings differ in their last place."""
+
+        def nudge(_module: Any, _inputs: Any, x: Tensor) -> Tensor:
+            return (x.double() * (1 + torch.finfo(x.dtype).eps * (torch.rand(x.shape).double() - 0.5) * 2)).to(x.dtype)
+
+        def worst(model: Any) -> float:
+            with model.get_input_embeddings().register_forward_hook(nudge):
+                return max(self.distance(model, tokens, logits) for _ in range(NUDGED_RUNS))
+
+        return {"bf16_error": worst(rounded), "tipping_error": worst(exact)}
 
 
 class Image(Text):
@@ -288,7 +368,7 @@ def near_ties(model: Any, case: Text, tokens: Tensor) -> Tensor:
     def shake(router: Any, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> None:
         rows = inputs[0].reshape(len(tokens), -1)
         noise = torch.randn(ROUTER_TRIALS, *rows.shape, generator=torch.Generator().manual_seed(1))
-        picked = router.forward((rows * (1 + ROUTER_NOISE * noise)).flatten(0, 1), *inputs[1:])[2]
+        picked = router.forward((rows * (1 + case.router_noise * noise)).flatten(0, 1), *inputs[1:])[2]
         changed = picked.sort().values.unflatten(0, (ROUTER_TRIALS, -1)) != outputs[2].sort().values
         close.logical_or_(changed.any(-1).any(0))
 
@@ -324,19 +404,20 @@ def write_adapter(fixture: Fixture, folder: Path) -> None:
 def expectation(case: Text, exact: Any, rounded: Any) -> Config:
     tokens = draw_tokens(exact, case)
     logits = case.logits(exact, tokens)
-    error = round(float((case.logits(rounded, tokens) - logits).abs().max()), 4)
+    errors = case.errors(exact, rounded, tokens, logits)
     rows = logits.double().round(decimals=4).tolist()
-    return case.fields(tokens) | {"tokens": tokens.tolist(), "bf16_error": error, "logits": rows}
+    return case.fields(tokens) | {"tokens": tokens.tolist(), **errors, "logits": rows}
 
 
 def write_expectations(fixture: Fixture, folder: Path) -> None:
     models = [load(fixture.architecture, folder, dtype) for dtype in (torch.float32, torch.bfloat16)]
-    kinds = [Text(), Image(models[0])] if fixture.architecture.startswith("Qwen3VL") else [Text()]
+    text = EightBitText() if eight_bits.activation_rules(folder) else Text()
+    kinds = [text, Image(models[0])] if fixture.architecture.startswith("Qwen3VL") else [text]
     cases = [expectation(case, *models) for case in kinds]
     if fixture.adapted:
         write_adapter(fixture, folder)
         adapted = [PeftModel.from_pretrained(model, folder / "adapter") for model in models]
-        cases.append(expectation(Text(), *adapted) | {"name": "adapter", "adapter": "adapter"})
+        cases.append(expectation(text, *adapted) | {"name": "adapter", "adapter": "adapter"})
     write_json(folder, {"cases": cases})
 
 

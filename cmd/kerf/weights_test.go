@@ -44,3 +44,20 @@ func TestBadWeightsAreRefusedBeforeTheModelIsRead(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEightBitCheckpointKeepsItsScheme(t *testing.T) {
+	const quantised = "../../internal/runtime/parity/testdata/llama-int8-dynamic"
+	// Each of two layers has 42,240 weights in 784 rows. The rest is the embedding, the head and five norms.
+	if got := inspect(t, quantised); got["weights"] != "w8a8-int8" || got["weight_bytes"] != float64(2*(42240+4*784)+2*(2*64+5)*40) {
+		t.Errorf("got %v", got)
+	}
+	for _, c := range [][3]string{
+		{quantised, "bf16", "stores its weights as w8a8-int8"},
+		{quantised, "w8a8-fp8", "stores its weights as w8a8-int8"},
+		{tinyModel(t), "w8a8-int8", "for a checkpoint that was quantised so"},
+	} {
+		if o := kerf(t, "", "run", c[0], "hi", "--weights", c[1]); o.status == 0 || !strings.Contains(o.log, c[2]) {
+			t.Errorf("--weights %s said %q", c[1], o.log)
+		}
+	}
+}

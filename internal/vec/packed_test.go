@@ -95,7 +95,7 @@ func BenchmarkOneInput(b *testing.B) {
 	x, out := randomGrid(rand.New(rand.NewPCG(1, 2)), 1, cols), NewGrid(1, rows)
 	for name, ops := range map[string]Ops{"native": Native(), "portable": Portable{}} {
 		for width, dtype := range map[string]DType{"bf16": BF16, "int8": Affine8, "int4": Affine4} {
-			w, fixed := Matrix{rows, cols, dtype, make([]byte, MatrixBytes(rows, cols, dtype))}, fixRows(ops, x, 1, cols)
+			w, fixed := Matrix{Rows: rows, Cols: cols, DType: dtype, Data: make([]byte, MatrixBytes(rows, cols, dtype))}, fixRows(ops, x, 1, cols)
 			b.Run(name+"/"+width, func(b *testing.B) {
 				for b.Loop() {
 					if dtype.Packed() {

@@ -15,6 +15,9 @@ type Scales struct {
 	Input float32
 }
 
+// ScaleRun is how many adjacent BlockFP8 weights a GPU gives one scale. A slice of columns must start at a multiple of it.
+const ScaleRun = 64
+
 // Scaled reports whether the elements are 8-bit codes with Scales.
 func (t DType) Scaled() bool { return t >= Int8 }
 

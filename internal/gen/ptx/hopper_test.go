@@ -14,7 +14,7 @@ import (
 )
 
 func TestLowersHopperOps(t *testing.T) {
-	wantAll(t, lower(t, irtest.EveryHopperOp(t)).Text, "-mcpu=sm_90a -mattr=+ptx80", "align 1024",
+	wantAll(t, lower(t, irtest.EveryHopperOp(t)).Text, "-mcpu=sm_90a -mattr=+ptx84", "align 1024",
 		`"=f,=f,=f,=f,=f,=f,=f,=f,r,r,r,r,r,0,1,2,3,4,5,6,7,~{memory}"`, `sideeffect "griddepcontrol.wait;", "~{memory}"`)
 	wantAll(t, lower(t, irtest.EveryOp(t)).Text, "-mcpu=sm_80", `sideeffect "//sm_90:griddepcontrol.wait;", "~{memory}"`)
 }

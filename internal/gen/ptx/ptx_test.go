@@ -36,7 +36,7 @@ func TestLowersEveryOp(t *testing.T) {
 	used := map[ir.Op]bool{}
 	k.Body.Walk(func(in *ir.Instr) { used[in.Op] = true })
 	for _, op := range ir.Ops {
-		if !used[op] && !op.Hopper {
+		if !used[op] && !op.Hopper && !op.Ada {
 			t.Errorf("the test kernel lacks %s", op.Name)
 		}
 	}

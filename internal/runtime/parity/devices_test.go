@@ -45,7 +45,7 @@ func simulatedRuns() []run {
 }
 
 // cacheRounding is for float32 arithmetic with a cache in f16, which has three more bits than bf16.
-func cacheRounding(s *sequence) float64 { return s.BF16Error / 8 }
+func cacheRounding(s *sequence) float64 { return max(s.BF16Error/8, s.TippingError) }
 
 // bf16Rounding holds a GPU to what transformers itself loses in bf16.
 func bf16Rounding(s *sequence) float64 { return s.BF16Error }
@@ -89,7 +89,7 @@ decoder:
 `
 
 // alwaysSimulated have most of the blocks between them.
-var alwaysSimulated = []string{"gemma4-shared", "glm4-moe"}
+var alwaysSimulated = []string{"gemma4-shared", "glm4-moe", "qwen3-moe-fp8-static"}
 
 var compiled = sync.OnceValues(func() (*build.Unit, error) {
 	s, err := spec.Parse("parity.yaml", []byte(simulatedSpec))

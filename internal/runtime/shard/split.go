@@ -32,6 +32,9 @@ func (s Split) Check(shape *model.Shape, format *kernel.Format) error {
 	if format != nil {
 		unit = vec.Group
 	}
+	if q := shape.Quantization; q != nil && q.Scheme == kernel.BlockFP8 {
+		unit = vec.ScaleRun
+	}
 	err := cmp.Or(checkTrains(shape), s.checkExperts(shape.Routing, unit))
 	for layer := range shape.Layers {
 		err = cmp.Or(err, s.checkBlock(shape.Block(layer), unit))

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/model"
-	"github.com/kerf/kerf/internal/vec"
 )
 
 // Weights returns the rank's shard, and reads no other data. Rows stay where they lie, and columns are copied.
@@ -107,12 +106,5 @@ func columns(m model.Matrix, kept span) model.Matrix {
 		m.Cols = min(m.Cols, kept.count)
 		return m
 	}
-	bytes := func(cols int) int { return vec.MatrixBytes(1, cols, m.DType) }
-	stride, start, size := bytes(m.Cols), bytes(kept.first), bytes(kept.count)
-	data := make([]byte, 0, m.Rows*size)
-	for row := range m.Rows {
-		data = append(data, m.Data[row*stride+start:][:size]...)
-	}
-	m.Cols, m.Data = kept.count, data
-	return m
+	return m.Columns(kept.first, kept.count)
 }
