@@ -184,11 +184,11 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b8_stream4x32_w16_s2
     // divide by the root mean square from x_squares, 16 to write normed and squares, 32, for a kernel with the constant
     // takes_pairs, to add the rows' adapters, and 64 for GELU in place of SiLU
     u32 flags,
-    // x is the activations, bf16 [rows][inputs]
+    // x is the activations, bf16 [rows][inputs], or the codes of round_rows
     char* x,
-    // x_squares is the squares that were written with the activations
+    // x_squares is the squares that were written with the activations, or the factors of round_rows
     char* x_squares,
-    // inputs is the number of terms in a sum, a multiple of 8
+    // inputs is the number of terms in a sum, or of pairs of 8-bit terms, a multiple of 8
     u32 inputs,
     // eps is added to the mean square
     float eps,
