@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/kerf/kerf/internal/half"
@@ -18,6 +19,9 @@ const (
 	streamBytes = 32 << 20
 	// biasSize is small beside the gaps between a router's scores, so that no expert is favoured.
 	biasSize = 1.0 / 256
+	// Attention makes the rows of a sequence alike, and they would then pick the same few experts.
+	// So in a model with experts, its input is this small.
+	routedAttentionSize = 1.0 / 32
 	// correctionSize is what a random train adds to a matrix, as a share of that.
 	correctionSize = 1.0 / 8
 )
@@ -37,7 +41,11 @@ func Random(shape *Shape, seed uint64) *Weights {
 		size := BF16.Size() * int(t.count())
 		switch t.role {
 		case gain:
-			return newMatrix(t.dims, BF16, gaussianBF16(source, size, 1, 0.1))
+			mean := 1.0
+			if shape.Routing.Count > 0 && strings.HasSuffix(t.name, ".input_layernorm.weight") {
+				mean = routedAttentionSize
+			}
+			return newMatrix(t.dims, BF16, gaussianBF16(source, size, mean, mean/10))
 		case bias:
 			return newMatrix(t.dims, BF16, gaussianBF16(source, size, 0, biasSize))
 		case core:
