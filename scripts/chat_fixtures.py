@@ -133,7 +133,8 @@ TEMPLATES = [
         "{{ write(x, quoted=False) }}{{ ',' if not loop.last }}{% endfor %}"
         "{% elif v is sequence %}{% for x in v %}{{ write(x) }};{% endfor %}{% else %}{{ v }}{% endif %}{% endmacro %}"
         "{% for m in messages[::-1] %}{% set captured %}{{ m.get('name') | default('unknown', true) }}{% endset %}"
-        "{{ captured | trim }}{% for c in m.get('tool_calls') or [] %}{{ write(c['function']) }}{% endfor %}{% endfor %}"
+        "{{ captured | trim }}{% for c in m.get('tool_calls') or [] %}{{ write(c['function']) }}"
+        "{% endfor %}{% endfor %}"
     ),
     # Whole conversations, in the manners that model publishers write them.
     (

@@ -44,6 +44,10 @@ func NewMatmuls(device TimedDevice, shape model.Shape, bits, maxRows int) (*Matm
 	if shape.Hidden%dense.Multiple != 0 {
 		return nil, fmt.Errorf("the hidden size is %d, and the GPU needs a multiple of %d", shape.Hidden, dense.Multiple)
 	}
+	if shape.Intermediate == 0 || !shape.Has(0, model.Value) {
+		return nil, errors.New("this times a layer's seven projections, and the model's first layer lacks some; kerf bench step times any model")
+	}
+	shape.Blocks, shape.LayerInput = nil, 0
 	cycleBytes := min(matmulCycleBytes, device.Info().FreeBytes/2)
 	width := max(shape.Hidden, dense.Padded(shape.Intermediate), shape.Heads*shape.HeadDim)
 	// The embeddings stand in for activations, at their own small scale.
