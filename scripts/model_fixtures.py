@@ -31,6 +31,7 @@ WINDOW = 19
 # A token's experts must stay the same when its router's input changes by this share, in every trial.
 ROUTER_NOISE, ROUTER_TRIALS = 0.04, 48
 NUDGED_RUNS = 16
+BF16_RUNS = 8
 # The case with given embeddings has an image of this many rows and columns, after so many tokens.
 IMAGE_START, IMAGE_ROWS, IMAGE_COLUMNS = 7, 3, 4
 
@@ -285,9 +286,11 @@ class Text:
     """A case of tokens alone."""
 
     router_noise = ROUTER_NOISE
+    start = 0
 
     def logits(self, model: Any, tokens: Tensor) -> Tensor:
-        logits: Tensor = model(tokens[None], use_cache=False).logits[0]
+        positions = self.start + torch.arange(len(tokens))
+        logits: Tensor = model(tokens[None], position_ids=positions[None], use_cache=False).logits[0]
         return logits.float()
 
     def fields(self, tokens: Tensor) -> Config:
@@ -297,7 +300,11 @@ class Text:
         return round(float((self.logits(model, tokens) - logits).abs().max()), 4)
 
     def errors(self, exact: Any, rounded: Any, tokens: Tensor, logits: Tensor) -> Config:
-        return {"bf16_error": self.distance(rounded, tokens, logits)}
+        """Gives the worst of several runs. RoPE sees only distances, so another start changes only the rounding."""
+        runs = [copy.copy(self) for _ in range(BF16_RUNS)]
+        for start, run in enumerate(runs):
+            run.start = start
+        return {"bf16_error": max(run.distance(rounded, tokens, logits) for run in runs)}
 
 
 class HalfCache(DynamicCache):
@@ -346,7 +353,7 @@ class Image(Text):
         embeddings[self.patches], mask[self.patches] = given[0], True
         hidden = model.model.language_model(
             inputs_embeds=embeddings[None],
-            position_ids=self.places.T[:, None],
+            position_ids=self.start + self.places.T[:, None],
             visual_pos_masks=mask[None],
             deepstack_visual_embeds=list(given[1:]),
             use_cache=False,

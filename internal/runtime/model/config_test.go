@@ -222,9 +222,6 @@ func publishedRows(t *testing.T) [][]string {
 func TestPublishedConfigs(t *testing.T) {
 	for _, row := range publishedRows(t) {
 		config, err := ReadConfig(filepath.Join(sharedConfigs, row[0]))
-		if err != nil && strings.Contains(err.Error(), "quantization_config") {
-			continue
-		}
 		if err != nil {
 			t.Fatal(err)
 		}
