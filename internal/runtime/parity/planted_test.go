@@ -19,6 +19,10 @@ func TestADroppedNormBiasOrScaleShows(t *testing.T) {
 	for _, f := range fixtures(t) {
 		config, err := model.ReadConfig(f.folder)
 		must(t, err)
+		// These repeat the others' blocks, and their tokens are picked so that no small change moves a router.
+		if config.Shape.Quantization != nil {
+			continue
+		}
 		text, options := &f.Cases[0], onCPU(t, &f)
 		for _, name := range slices.Sorted(maps.Keys(faults(config.Shape, config.Shape.Outline()))) {
 			options.NewCPU = func(c backend.Config) (backend.Backend, error) {
