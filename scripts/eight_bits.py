@@ -48,14 +48,20 @@ def in_blocks(weights: Tensor) -> Tensors:
     blocks = weights.unflatten(1, (-1, columns)).unflatten(0, (-1, rows))
     scales = blocks.abs().amax((1, 3), keepdim=True) / 448
     scales *= torch.empty_like(scales).uniform_(1, 3)
-    return {"weight": (blocks / scales).reshape(weights.shape).to(torch.float8_e4m3fn), "weight_scale_inv": scales[:, 0, :, 0]}
+    return {
+        "weight": (blocks / scales).reshape(weights.shape).to(torch.float8_e4m3fn),
+        "weight_scale_inv": scales[:, 0, :, 0],
+    }
 
 
 def in_rows(weights: Tensor, rules: QuantizationArgs) -> Tensors:
     rows = weights if rules.strategy == "channel" else weights.flatten()
     scales, zeros = calculate_qparams(rows.amin(-1, keepdim=True), rows.amax(-1, keepdim=True), rules)
     scales = scales.bfloat16()
-    return {"weight": quantize(weights, scales.float(), zeros, rules, dtype=rules.pytorch_dtype()), "weight_scale": scales}
+    return {
+        "weight": quantize(weights, scales.float(), zeros, rules, dtype=rules.pytorch_dtype()),
+        "weight_scale": scales,
+    }
 
 
 def quantise(folder: Path, quantization: Config) -> None:
@@ -72,7 +78,9 @@ def quantise(folder: Path, quantization: Config) -> None:
         if inputs is None:
             parts = in_blocks(tensors[name].float())
         else:
-            parts = in_rows(tensors[name].float(), QuantizationArgs(**quantization["config_groups"]["group_0"]["weights"]))
+            parts = in_rows(
+                tensors[name].float(), QuantizationArgs(**quantization["config_groups"]["group_0"]["weights"])
+            )
         if inputs is not None and not inputs.dynamic:
             owner, kind = module.rsplit(".", 1)
             reach = static.setdefault((owner, kind in ("o_proj", "down_proj")), torch.empty(1).uniform_(3, 6))

@@ -30,8 +30,7 @@ VOCAB = 64
 WINDOW = 19
 # A token's experts must stay the same when its router's input changes by this share, in every trial.
 ROUTER_NOISE, ROUTER_TRIALS = 0.04, 48
-NUDGED_RUNS = 16
-BF16_RUNS = 8
+BF16_RUNS, NUDGED_RUNS = 8, 64
 # The case with given embeddings has an image of this many rows and columns, after so many tokens.
 IMAGE_START, IMAGE_ROWS, IMAGE_COLUMNS = 7, 3, 4
 
@@ -299,12 +298,12 @@ class Text:
     def distance(self, model: Any, tokens: Tensor, logits: Tensor) -> float:
         return round(float((self.logits(model, tokens) - logits).abs().max()), 4)
 
-    def errors(self, exact: Any, rounded: Any, tokens: Tensor, logits: Tensor) -> Config:
-        """Gives the worst of several runs. RoPE sees only distances, so another start changes only the rounding."""
+    def error(self, rounded: Any, tokens: Tensor, logits: Tensor) -> float:
+        """Returns the worst of several runs. RoPE sees only distances, so another start changes only the rounding."""
         runs = [copy.copy(self) for _ in range(BF16_RUNS)]
         for start, run in enumerate(runs):
             run.start = start
-        return {"bf16_error": max(run.distance(rounded, tokens, logits) for run in runs)}
+        return max(run.distance(rounded, tokens, logits) for run in runs)
 
 
 class HalfCache(DynamicCache):
@@ -322,17 +321,17 @@ class EightBitText(Text):
         logits: Tensor = model(tokens[None], past_key_values=HalfCache()).logits[0]
         return logits.float()
 
-    def errors(self, exact: Any, rounded: Any, tokens: Tensor, logits: Tensor) -> Config:
-        """Gives for each type the worst of several runs, whose embeddings differ in their last place."""
+    def error(self, rounded: Any, tokens: Tensor, logits: Tensor) -> float:
+        """Returns the worst of many runs, whose embeddings differ in their last place."""
 
         def nudge(_module: Any, _inputs: Any, x: Tensor) -> Tensor:
-            return (x.double() * (1 + torch.finfo(x.dtype).eps * (torch.rand(x.shape).double() - 0.5) * 2)).to(x.dtype)
+            return (x * (1 + torch.finfo(x.dtype).eps * (2 * torch.rand(x.shape) - 1))).to(x.dtype)
 
-        def worst(model: Any) -> float:
-            with model.get_input_embeddings().register_forward_hook(nudge):
-                return max(self.distance(model, tokens, logits) for _ in range(NUDGED_RUNS))
+        with rounded.get_input_embeddings().register_forward_hook(nudge):
+            return max(self.distance(rounded, tokens, logits) for _ in range(NUDGED_RUNS))
 
-        return {"bf16_error": worst(rounded), "tipping_error": worst(exact)}
+    def fields(self, tokens: Tensor) -> Config:
+        return {"name": "text", "tips": True}
 
 
 class Image(Text):
@@ -411,9 +410,9 @@ def write_adapter(fixture: Fixture, folder: Path) -> None:
 def expectation(case: Text, exact: Any, rounded: Any) -> Config:
     tokens = draw_tokens(exact, case)
     logits = case.logits(exact, tokens)
-    errors = case.errors(exact, rounded, tokens, logits)
+    error = case.error(rounded, tokens, logits)
     rows = logits.double().round(decimals=4).tolist()
-    return case.fields(tokens) | {"tokens": tokens.tolist(), **errors, "logits": rows}
+    return case.fields(tokens) | {"tokens": tokens.tolist(), "bf16_error": error, "logits": rows}
 
 
 def write_expectations(fixture: Fixture, folder: Path) -> None:

@@ -45,7 +45,12 @@ func simulatedRuns() []run {
 }
 
 // cacheRounding is for float32 arithmetic with a cache in f16, which has three more bits than bf16.
-func cacheRounding(s *sequence) float64 { return max(s.BF16Error/8, s.TippingError) }
+func cacheRounding(s *sequence) float64 {
+	if s.Tips {
+		return s.BF16Error
+	}
+	return s.BF16Error / 8
+}
 
 // bf16Rounding holds a GPU to what transformers itself loses in bf16.
 func bf16Rounding(s *sequence) float64 { return s.BF16Error }

@@ -27,8 +27,8 @@ type sequence struct {
 	// Logits is from float32 arithmetic, and BF16Error is the most that transformers differs from them in bf16.
 	Logits    [][]float32
 	BF16Error float64 `json:"bf16_error"`
-	// TippingError is how far float32's own rounding moves them, where it can tip 8-bit activations over.
-	TippingError float64 `json:"tipping_error"`
+	// Tips says that activations have 8 bits. The least change may tip one over to the next level, and so move all later logits.
+	Tips bool
 }
 
 func must(t *testing.T, err error) {

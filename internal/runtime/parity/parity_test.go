@@ -1,6 +1,11 @@
 package parity
 
-import "testing"
+import (
+	"strings"
+	"testing"
+
+	"github.com/kerf/kerf/internal/runtime/engine"
+)
 
 func TestLogitsMatchTransformers(t *testing.T) {
 	all := fixtures(t)
@@ -27,5 +32,24 @@ func (d *device) check(t *testing.T, f *fixture) {
 			}
 		}
 		t.Logf("%s %s: within %.4f, of %.4f allowed", f.name, s.Name, largest, tolerance)
+	}
+}
+
+// Before an activation has tipped over, the CPU must agree far better than it must for a whole sequence.
+func TestEightBitActivationsRoundAlike(t *testing.T) {
+	exact := device{"cpu", onCPU, func() []run { return []run{{8, 7}} }, func(*sequence) float64 { return 1e-3 }}
+	for _, f := range fixtures(t) {
+		if !f.Cases[0].Tips {
+			continue
+		}
+		t.Run(f.name, func(t *testing.T) {
+			exact.check(t, &f)
+			// With dynamic scales, each rank finds its own.
+			if strings.HasSuffix(f.name, "-static") {
+				sharded := exact.sharded(engine.Parallel{Tensor: 2})
+				sharded.runs = exact.runs
+				sharded.check(t, &f)
+			}
+		})
 	}
 }

@@ -3,7 +3,6 @@ package parity
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/kerf/kerf/internal/runtime/cuda"
@@ -38,12 +37,7 @@ func TestShardsMatchTransformers(t *testing.T) {
 			for _, f := range all {
 				for _, parallel := range f.splits(t) {
 					t.Run(fmt.Sprintf("%s/ranks=%d,whole-experts=%t", f.name, parallel.Tensor, parallel.Experts), func(t *testing.T) {
-						sharded := d.sharded(parallel)
-						// Each rank scales its own share of a row, so it rounds otherwise than one rank does.
-						if strings.HasSuffix(f.name, "-dynamic") {
-							sharded.tolerance = bf16Rounding
-						}
-						sharded.check(t, &f)
+						d.sharded(parallel).check(t, &f)
 					})
 				}
 			}
