@@ -9,6 +9,7 @@ One more way drops the mask by hand, which transformers cannot do with a static 
 
 import argparse
 import gc
+import importlib
 import multiprocessing
 import sys
 import time
@@ -17,7 +18,7 @@ from concurrent.futures import ProcessPoolExecutor, wait
 from typing import Any
 
 import torch
-from peer import compare, flags, gaussian, graph_seconds, run_kerf
+from peer import compare, flags, gaussian, graph_seconds, names, run_kerf
 from torch import Tensor, nn
 
 LAYERS, HIDDEN, VOCAB = 48, 2048, 151936
@@ -143,10 +144,15 @@ def measure(way: Way, batch: int, context: int) -> dict[str, float]:
     return figures
 
 
-def time_peers(results: list[dict[str, Any]]) -> None:
+def warm_up() -> None:
+    """Import what a worker needs, which takes seconds, without touching the GPU."""
+    for module in ("transformers.models.qwen3_moe.modeling_qwen3_moe", "torch._inductor.compile_fx"):
+        importlib.import_module(module)
+
+
+def time_peers(results: list[dict[str, Any]], workers: list[ProcessPoolExecutor]) -> None:
     """Add the peer's figures to Kerf's. All ways compile at once, and then each has the GPU to itself."""
-    spawn = multiprocessing.get_context("spawn")
-    jobs = [(r, (way, r["batch"], r["context"]), ProcessPoolExecutor(1, spawn)) for r in results for way in WAYS]
+    jobs = [(r, (way, r["batch"], r["context"]), workers.pop()) for r in results for way in WAYS]
     wait([worker.submit(prepare, *case) for _, case, worker in jobs])
     for result, case, worker in jobs:
         measured = worker.submit(measure, *case)
@@ -177,13 +183,17 @@ def describe(result: dict[str, Any]) -> None:
 
 def main(args: argparse.Namespace) -> None:
     """Run both, and print the ratios."""
+    spawn = multiprocessing.get_context("spawn")
+    workers = [ProcessPoolExecutor(1, spawn) for _ in names(args.cases) for _ in WAYS]
+    for worker in workers:
+        worker.submit(warm_up)  # These end while Kerf still uploads its weights.
     reports = run_kerf(args, lambda kv: ["step", "--shape=qwen3-30b-a3b", f"--kv={kv}"])
     results = [result for report in reports.values() if report for result in report["results"]]
     cases = {(result["batch"], result["context"]): result for result in results}
 
     def best(batch: int, context: int) -> float:
         if "peers" not in cases[batch, context]:
-            time_peers(list(cases.values()))
+            time_peers(list(cases.values()), workers)
         describe(cases[batch, context])
         return float(min(cases[batch, context]["peers"].values()))
 

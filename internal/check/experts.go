@@ -203,10 +203,7 @@ func (m *mixture) draw(c *denseCase) (*expertsReference, experts.Weights) {
 }
 
 func (c *denseCase) weightsEndToEnd(sources []dense.Source, bits int) dense.Matrix {
-	size := sources[0].At(0, bits).Bytes()
-	base, uploader := c.alloc(int64(len(sources))*size), dense.NewUploader(c.dev, dense.StagingBytes)
-	for i, source := range sources {
-		c.do(func() error { return uploader.Matrix(source.At(base.Add(int64(i)*size), bits), source) })
-	}
-	return sources[0].At(base, bits)
+	first := sources[0].At(c.alloc(int64(len(sources))*sources[0].At(0, bits).Bytes()), bits)
+	c.do(func() error { return dense.NewUploader(c.dev, 128<<10).Matrices(first, sources) })
+	return first
 }

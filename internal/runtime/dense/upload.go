@@ -48,6 +48,37 @@ func (u *Uploader) Matrix(m Matrix, source Source) error {
 	return nil
 }
 
+// Matrices fills matrices of one shape that lie end to end, from first on. Small ones
+// travel together, since only large batches keep all cores busy.
+func (u *Uploader) Matrices(first Matrix, sources []Source) error {
+	for _, source := range sources {
+		if err := source.fitsSlabs(); err != nil {
+			return err
+		}
+	}
+	size := int(first.Bytes())
+	for batch := range slices.Chunk(sources, max(1, u.limit/size)) {
+		u.staging = slices.Grow(u.staging[:0], len(batch)*size)[:len(batch)*size]
+		var running sync.WaitGroup
+		for i, source := range batch {
+			running.Go(func() { packWhole(u.staging[i*size:][:size], first, source) })
+		}
+		running.Wait()
+		if err := u.dev.Write(first.Data, u.staging); err != nil {
+			return err
+		}
+		first.Data = first.Data.Add(int64(len(u.staging)))
+	}
+	return nil
+}
+
+func packWhole(dst []byte, m Matrix, source Source) {
+	end := m.panels() * m.panelBytes()
+	if packPanels(dst[:end], source, m.Bits, 0, m.panels()); m.Scaled.RoundsInputs() {
+		copy(dst[end:], source.outputScales())
+	}
+}
+
 // packPanels fills dst with count panels, on all cores.
 func packPanels(dst []byte, source Source, bits, first, count int) {
 	size, workers := len(dst)/count, min(count, runtime.GOMAXPROCS(0))

@@ -99,9 +99,12 @@ func (p *placer) heldMatrices(of func(expert int) dense.Source) dense.Matrix {
 	k := p.kernels.experts
 	first := of(k.First).At(0, k.Bits)
 	first.Data = p.take(int64(k.Held) * first.Bytes())
-	for i := 0; i < k.Held && p.uploads(); i++ {
-		source := of(k.First + i)
-		p.err = p.uploader.Matrix(source.At(first.Data.Add(int64(i)*first.Bytes()), k.Bits), source)
+	if p.uploads() {
+		sources := make([]dense.Source, k.Held)
+		for i := range sources {
+			sources[i] = of(k.First + i)
+		}
+		p.err = p.uploader.Matrices(first, sources)
 	}
 	return first
 }

@@ -85,7 +85,9 @@ func (c *chooser) choose(row tile.Val) {
 	})
 	c.AwaitEarlier()
 	logits := c.logits.At(row, c.count.CeilDiv(4).Mul(16))
-	c.For("expert", c.Thread(), c.count, c.threads, func(expert tile.Val) { expert.Mul(4).Store(c.staged, logits.Word(expert)) })
+	c.For("expert", c.Thread().Mul(4), c.count, 4*c.threads, func(expert tile.Val) {
+		expert.Mul(4).Store(c.staged, logits.At(expert, 4).Load(0, 4)...)
+	})
 	c.Barrier()
 	score := c.scorer()
 	c.each(c.count, func(expert tile.Val) {
