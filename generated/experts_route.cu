@@ -39,6 +39,12 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
 KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
@@ -62,6 +68,11 @@ KERF_OP void store_shared1(u32 offset, u32 x) { *(u32*)(shared_memory + int(offs
 template <int Imm = 0>
 KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
   *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
 KERF_OP void await_earlier() {
@@ -127,61 +138,62 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_route(
   await_earlier();
   char* v4 = logits + u64(row) * (((experts + 3) >> 2) * 16);
   #pragma unroll 1
-  for (u32 expert = thread; int(expert) < int(experts); expert += 128) {
-    const u32 v5 = load1(v4 + u64(expert) * 4);
-    store_shared1(expert * 4, v5);
+  for (u32 expert = thread * 4; int(expert) < int(experts); expert += 512) {
+    u32 v5, v6, v7, v8;
+    load4(v5, v6, v7, v8, v4 + u64(expert) * 4);
+    store_shared4(expert * 4, v5, v6, v7, v8);
   }
   barrier();
-  const bool v6 = (routing & 1) != 0;
+  const bool v9 = (routing & 1) != 0;
   float peak, mass;
-  if (!v6) {
+  if (!v9) {
     const u32 lane = thread & 31;
     float peak_2 = -3.4028235e+38f;
     #pragma unroll 1
     for (u32 expert = lane; int(expert) < int(experts); expert += 32) {
-      const u32 v7 = load_shared1(expert * 4);
-      peak_2 = fmaxf(peak_2, as_float(v7));
+      const u32 v10 = load_shared1(expert * 4);
+      peak_2 = fmaxf(peak_2, as_float(v10));
     }
-    const u32 v8 = shfl_xor(as_int(peak_2), 1);
-    const float v9 = fmaxf(peak_2, as_float(v8));
-    const u32 v10 = shfl_xor(as_int(v9), 2);
-    const float v11 = fmaxf(v9, as_float(v10));
-    const u32 v12 = shfl_xor(as_int(v11), 4);
-    const float v13 = fmaxf(v11, as_float(v12));
-    const u32 v14 = shfl_xor(as_int(v13), 8);
-    const float v15 = fmaxf(v13, as_float(v14));
-    const u32 v16 = shfl_xor(as_int(v15), 16);
-    peak = fmaxf(v15, as_float(v16));
+    const u32 v11 = shfl_xor(as_int(peak_2), 1);
+    const float v12 = fmaxf(peak_2, as_float(v11));
+    const u32 v13 = shfl_xor(as_int(v12), 2);
+    const float v14 = fmaxf(v12, as_float(v13));
+    const u32 v15 = shfl_xor(as_int(v14), 4);
+    const float v16 = fmaxf(v14, as_float(v15));
+    const u32 v17 = shfl_xor(as_int(v16), 8);
+    const float v18 = fmaxf(v16, as_float(v17));
+    const u32 v19 = shfl_xor(as_int(v18), 16);
+    peak = fmaxf(v18, as_float(v19));
     float mass_2 = 0.0f;
     #pragma unroll 1
     for (u32 expert = lane; int(expert) < int(experts); expert += 32) {
-      const u32 v17 = load_shared1(expert * 4);
-      mass_2 += ex2((as_float(v17) - peak) * 1.442695f);
+      const u32 v20 = load_shared1(expert * 4);
+      mass_2 += ex2((as_float(v20) - peak) * 1.442695f);
     }
-    const u32 v18 = shfl_xor(as_int(mass_2), 1);
-    const float v19 = mass_2 + as_float(v18);
-    const u32 v20 = shfl_xor(as_int(v19), 2);
-    const float v21 = v19 + as_float(v20);
-    const u32 v22 = shfl_xor(as_int(v21), 4);
-    const float v23 = v21 + as_float(v22);
-    const u32 v24 = shfl_xor(as_int(v23), 8);
-    const float v25 = v23 + as_float(v24);
-    const u32 v26 = shfl_xor(as_int(v25), 16);
-    mass = v25 + as_float(v26);
+    const u32 v21 = shfl_xor(as_int(mass_2), 1);
+    const float v22 = mass_2 + as_float(v21);
+    const u32 v23 = shfl_xor(as_int(v22), 2);
+    const float v24 = v22 + as_float(v23);
+    const u32 v25 = shfl_xor(as_int(v24), 4);
+    const float v26 = v24 + as_float(v25);
+    const u32 v27 = shfl_xor(as_int(v26), 8);
+    const float v28 = v26 + as_float(v27);
+    const u32 v29 = shfl_xor(as_int(v28), 16);
+    mass = v28 + as_float(v29);
   } else {
     peak = -3.4028235e+38f;
     mass = 0.0f;
   }
   #pragma unroll 1
   for (u32 index = thread; int(index) < int(v2); index += 128) {
-    const u32 v27 = load_shared1(imin(index, experts - 1) * 4);
-    const float v28 = rcp(ex2(-as_float(v27) * 1.442695f) + 1.0f);
-    const float v29 = __fmul_rn(ex2((as_float(v27) - peak) * 1.442695f), rcp(mass));
-    const float score = v6 ? v28 : v29;
-    const u32 v30 = index * 4;
-    const u32 v31 = load_shared1<2048>(v30);
-    const float v32 = fmaxf(score + as_float(v31), -3.4028235e+38f);
-    store_shared1<2048>(v30, as_int(int(index) < int(experts) ? v32 : -INFINITY));
+    const u32 v30 = load_shared1(imin(index, experts - 1) * 4);
+    const float v31 = rcp(ex2(-as_float(v30) * 1.442695f) + 1.0f);
+    const float v32 = __fmul_rn(ex2((as_float(v30) - peak) * 1.442695f), rcp(mass));
+    const float score = v9 ? v31 : v32;
+    const u32 v33 = index * 4;
+    const u32 v34 = load_shared1<2048>(v33);
+    const float v35 = fmaxf(score + as_float(v34), -3.4028235e+38f);
+    store_shared1<2048>(v33, as_int(int(index) < int(experts) ? v35 : -INFINITY));
   }
   barrier();
   if (1 < int(groups)) {
@@ -191,102 +203,102 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_route(
       float best = -INFINITY, second = -INFINITY;
       #pragma unroll 1
       for (u32 expert = index * size; int(expert) < int(imin(index + 1, groups) * size); ++expert) {
-        const u32 v33 = load_shared1<2048>(expert * 4);
-        second = fmaxf(second, fminf(as_float(v33), best));
-        best = fmaxf(best, as_float(v33));
+        const u32 v36 = load_shared1<2048>(expert * 4);
+        second = fmaxf(second, fminf(as_float(v36), best));
+        best = fmaxf(best, as_float(v36));
       }
       store_shared1<4224>(index * 4, as_int(fmaxf(best + second, -INFINITY)));
     }
     barrier();
     #pragma unroll 1
     for (u32 expert = thread; int(expert) < int(experts); expert += 128) {
-      const u32 v34 = expert / size;
-      const u32 v35 = load_shared1<4224>(v34 * 4);
+      const u32 v37 = expert / size;
+      const u32 v38 = load_shared1<4224>(v37 * 4);
       u32 rank = 0;
       #pragma unroll 1
       for (u32 first = 0; int(first) < int(groups); first += 32) {
-        const u32 v36 = v34 - first;
-        const u32 v37 = first * 4;
-        u32 v38, v39, v40, v41;
-        load_shared4<4224>(v38, v39, v40, v41, v37);
-        const bool v42 = as_float(v35) <= as_float(v38) && 0 < int(v36);
-        rank += as_float(v35) < as_float(v38) || v42 ? 1u : 0;
-        const bool v43 = as_float(v35) <= as_float(v39) && 1 < int(v36);
-        rank += as_float(v35) < as_float(v39) || v43 ? 1u : 0;
-        const bool v44 = as_float(v35) <= as_float(v40) && 2 < int(v36);
-        rank += as_float(v35) < as_float(v40) || v44 ? 1u : 0;
-        const bool v45 = as_float(v35) <= as_float(v41) && 3 < int(v36);
-        rank += as_float(v35) < as_float(v41) || v45 ? 1u : 0;
-        u32 v46, v47, v48, v49;
-        load_shared4<4240>(v46, v47, v48, v49, v37);
-        const bool v50 = as_float(v35) <= as_float(v46) && 4 < int(v36);
-        rank += as_float(v35) < as_float(v46) || v50 ? 1u : 0;
-        const bool v51 = as_float(v35) <= as_float(v47) && 5 < int(v36);
-        rank += as_float(v35) < as_float(v47) || v51 ? 1u : 0;
-        const bool v52 = as_float(v35) <= as_float(v48) && 6 < int(v36);
-        rank += as_float(v35) < as_float(v48) || v52 ? 1u : 0;
-        const bool v53 = as_float(v35) <= as_float(v49) && 7 < int(v36);
-        rank += as_float(v35) < as_float(v49) || v53 ? 1u : 0;
-        u32 v54, v55, v56, v57;
-        load_shared4<4256>(v54, v55, v56, v57, v37);
-        const bool v58 = as_float(v35) <= as_float(v54) && 8 < int(v36);
-        rank += as_float(v35) < as_float(v54) || v58 ? 1u : 0;
-        const bool v59 = as_float(v35) <= as_float(v55) && 9 < int(v36);
-        rank += as_float(v35) < as_float(v55) || v59 ? 1u : 0;
-        const bool v60 = as_float(v35) <= as_float(v56) && 10 < int(v36);
-        rank += as_float(v35) < as_float(v56) || v60 ? 1u : 0;
-        const bool v61 = as_float(v35) <= as_float(v57) && 11 < int(v36);
-        rank += as_float(v35) < as_float(v57) || v61 ? 1u : 0;
-        u32 v62, v63, v64, v65;
-        load_shared4<4272>(v62, v63, v64, v65, v37);
-        const bool v66 = as_float(v35) <= as_float(v62) && 12 < int(v36);
-        rank += as_float(v35) < as_float(v62) || v66 ? 1u : 0;
-        const bool v67 = as_float(v35) <= as_float(v63) && 13 < int(v36);
-        rank += as_float(v35) < as_float(v63) || v67 ? 1u : 0;
-        const bool v68 = as_float(v35) <= as_float(v64) && 14 < int(v36);
-        rank += as_float(v35) < as_float(v64) || v68 ? 1u : 0;
-        const bool v69 = as_float(v35) <= as_float(v65) && 15 < int(v36);
-        rank += as_float(v35) < as_float(v65) || v69 ? 1u : 0;
-        u32 v70, v71, v72, v73;
-        load_shared4<4288>(v70, v71, v72, v73, v37);
-        const bool v74 = as_float(v35) <= as_float(v70) && 16 < int(v36);
-        rank += as_float(v35) < as_float(v70) || v74 ? 1u : 0;
-        const bool v75 = as_float(v35) <= as_float(v71) && 17 < int(v36);
-        rank += as_float(v35) < as_float(v71) || v75 ? 1u : 0;
-        const bool v76 = as_float(v35) <= as_float(v72) && 18 < int(v36);
-        rank += as_float(v35) < as_float(v72) || v76 ? 1u : 0;
-        const bool v77 = as_float(v35) <= as_float(v73) && 19 < int(v36);
-        rank += as_float(v35) < as_float(v73) || v77 ? 1u : 0;
-        u32 v78, v79, v80, v81;
-        load_shared4<4304>(v78, v79, v80, v81, v37);
-        const bool v82 = as_float(v35) <= as_float(v78) && 20 < int(v36);
-        rank += as_float(v35) < as_float(v78) || v82 ? 1u : 0;
-        const bool v83 = as_float(v35) <= as_float(v79) && 21 < int(v36);
-        rank += as_float(v35) < as_float(v79) || v83 ? 1u : 0;
-        const bool v84 = as_float(v35) <= as_float(v80) && 22 < int(v36);
-        rank += as_float(v35) < as_float(v80) || v84 ? 1u : 0;
-        const bool v85 = as_float(v35) <= as_float(v81) && 23 < int(v36);
-        rank += as_float(v35) < as_float(v81) || v85 ? 1u : 0;
-        u32 v86, v87, v88, v89;
-        load_shared4<4320>(v86, v87, v88, v89, v37);
-        const bool v90 = as_float(v35) <= as_float(v86) && 24 < int(v36);
-        rank += as_float(v35) < as_float(v86) || v90 ? 1u : 0;
-        const bool v91 = as_float(v35) <= as_float(v87) && 25 < int(v36);
-        rank += as_float(v35) < as_float(v87) || v91 ? 1u : 0;
-        const bool v92 = as_float(v35) <= as_float(v88) && 26 < int(v36);
-        rank += as_float(v35) < as_float(v88) || v92 ? 1u : 0;
-        const bool v93 = as_float(v35) <= as_float(v89) && 27 < int(v36);
-        rank += as_float(v35) < as_float(v89) || v93 ? 1u : 0;
-        u32 v94, v95, v96, v97;
-        load_shared4<4336>(v94, v95, v96, v97, v37);
-        const bool v98 = as_float(v35) <= as_float(v94) && 28 < int(v36);
-        rank += as_float(v35) < as_float(v94) || v98 ? 1u : 0;
-        const bool v99 = as_float(v35) <= as_float(v95) && 29 < int(v36);
-        rank += as_float(v35) < as_float(v95) || v99 ? 1u : 0;
-        const bool v100 = as_float(v35) <= as_float(v96) && 30 < int(v36);
-        rank += as_float(v35) < as_float(v96) || v100 ? 1u : 0;
-        const bool v101 = as_float(v35) <= as_float(v97) && 31 < int(v36);
-        rank += as_float(v35) < as_float(v97) || v101 ? 1u : 0;
+        const u32 v39 = v37 - first;
+        const u32 v40 = first * 4;
+        u32 v41, v42, v43, v44;
+        load_shared4<4224>(v41, v42, v43, v44, v40);
+        const bool v45 = as_float(v38) <= as_float(v41) && 0 < int(v39);
+        rank += as_float(v38) < as_float(v41) || v45 ? 1u : 0;
+        const bool v46 = as_float(v38) <= as_float(v42) && 1 < int(v39);
+        rank += as_float(v38) < as_float(v42) || v46 ? 1u : 0;
+        const bool v47 = as_float(v38) <= as_float(v43) && 2 < int(v39);
+        rank += as_float(v38) < as_float(v43) || v47 ? 1u : 0;
+        const bool v48 = as_float(v38) <= as_float(v44) && 3 < int(v39);
+        rank += as_float(v38) < as_float(v44) || v48 ? 1u : 0;
+        u32 v49, v50, v51, v52;
+        load_shared4<4240>(v49, v50, v51, v52, v40);
+        const bool v53 = as_float(v38) <= as_float(v49) && 4 < int(v39);
+        rank += as_float(v38) < as_float(v49) || v53 ? 1u : 0;
+        const bool v54 = as_float(v38) <= as_float(v50) && 5 < int(v39);
+        rank += as_float(v38) < as_float(v50) || v54 ? 1u : 0;
+        const bool v55 = as_float(v38) <= as_float(v51) && 6 < int(v39);
+        rank += as_float(v38) < as_float(v51) || v55 ? 1u : 0;
+        const bool v56 = as_float(v38) <= as_float(v52) && 7 < int(v39);
+        rank += as_float(v38) < as_float(v52) || v56 ? 1u : 0;
+        u32 v57, v58, v59, v60;
+        load_shared4<4256>(v57, v58, v59, v60, v40);
+        const bool v61 = as_float(v38) <= as_float(v57) && 8 < int(v39);
+        rank += as_float(v38) < as_float(v57) || v61 ? 1u : 0;
+        const bool v62 = as_float(v38) <= as_float(v58) && 9 < int(v39);
+        rank += as_float(v38) < as_float(v58) || v62 ? 1u : 0;
+        const bool v63 = as_float(v38) <= as_float(v59) && 10 < int(v39);
+        rank += as_float(v38) < as_float(v59) || v63 ? 1u : 0;
+        const bool v64 = as_float(v38) <= as_float(v60) && 11 < int(v39);
+        rank += as_float(v38) < as_float(v60) || v64 ? 1u : 0;
+        u32 v65, v66, v67, v68;
+        load_shared4<4272>(v65, v66, v67, v68, v40);
+        const bool v69 = as_float(v38) <= as_float(v65) && 12 < int(v39);
+        rank += as_float(v38) < as_float(v65) || v69 ? 1u : 0;
+        const bool v70 = as_float(v38) <= as_float(v66) && 13 < int(v39);
+        rank += as_float(v38) < as_float(v66) || v70 ? 1u : 0;
+        const bool v71 = as_float(v38) <= as_float(v67) && 14 < int(v39);
+        rank += as_float(v38) < as_float(v67) || v71 ? 1u : 0;
+        const bool v72 = as_float(v38) <= as_float(v68) && 15 < int(v39);
+        rank += as_float(v38) < as_float(v68) || v72 ? 1u : 0;
+        u32 v73, v74, v75, v76;
+        load_shared4<4288>(v73, v74, v75, v76, v40);
+        const bool v77 = as_float(v38) <= as_float(v73) && 16 < int(v39);
+        rank += as_float(v38) < as_float(v73) || v77 ? 1u : 0;
+        const bool v78 = as_float(v38) <= as_float(v74) && 17 < int(v39);
+        rank += as_float(v38) < as_float(v74) || v78 ? 1u : 0;
+        const bool v79 = as_float(v38) <= as_float(v75) && 18 < int(v39);
+        rank += as_float(v38) < as_float(v75) || v79 ? 1u : 0;
+        const bool v80 = as_float(v38) <= as_float(v76) && 19 < int(v39);
+        rank += as_float(v38) < as_float(v76) || v80 ? 1u : 0;
+        u32 v81, v82, v83, v84;
+        load_shared4<4304>(v81, v82, v83, v84, v40);
+        const bool v85 = as_float(v38) <= as_float(v81) && 20 < int(v39);
+        rank += as_float(v38) < as_float(v81) || v85 ? 1u : 0;
+        const bool v86 = as_float(v38) <= as_float(v82) && 21 < int(v39);
+        rank += as_float(v38) < as_float(v82) || v86 ? 1u : 0;
+        const bool v87 = as_float(v38) <= as_float(v83) && 22 < int(v39);
+        rank += as_float(v38) < as_float(v83) || v87 ? 1u : 0;
+        const bool v88 = as_float(v38) <= as_float(v84) && 23 < int(v39);
+        rank += as_float(v38) < as_float(v84) || v88 ? 1u : 0;
+        u32 v89, v90, v91, v92;
+        load_shared4<4320>(v89, v90, v91, v92, v40);
+        const bool v93 = as_float(v38) <= as_float(v89) && 24 < int(v39);
+        rank += as_float(v38) < as_float(v89) || v93 ? 1u : 0;
+        const bool v94 = as_float(v38) <= as_float(v90) && 25 < int(v39);
+        rank += as_float(v38) < as_float(v90) || v94 ? 1u : 0;
+        const bool v95 = as_float(v38) <= as_float(v91) && 26 < int(v39);
+        rank += as_float(v38) < as_float(v91) || v95 ? 1u : 0;
+        const bool v96 = as_float(v38) <= as_float(v92) && 27 < int(v39);
+        rank += as_float(v38) < as_float(v92) || v96 ? 1u : 0;
+        u32 v97, v98, v99, v100;
+        load_shared4<4336>(v97, v98, v99, v100, v40);
+        const bool v101 = as_float(v38) <= as_float(v97) && 28 < int(v39);
+        rank += as_float(v38) < as_float(v97) || v101 ? 1u : 0;
+        const bool v102 = as_float(v38) <= as_float(v98) && 29 < int(v39);
+        rank += as_float(v38) < as_float(v98) || v102 ? 1u : 0;
+        const bool v103 = as_float(v38) <= as_float(v99) && 30 < int(v39);
+        rank += as_float(v38) < as_float(v99) || v103 ? 1u : 0;
+        const bool v104 = as_float(v38) <= as_float(v100) && 31 < int(v39);
+        rank += as_float(v38) < as_float(v100) || v104 ? 1u : 0;
       }
       if (int(groups_chosen) <= int(rank)) {
         store_shared1<2048>(expert * 4, 0xff800000u);
@@ -296,108 +308,108 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_route(
   }
   #pragma unroll 1
   for (u32 expert = thread; int(expert) < int(experts); expert += 128) {
-    const u32 v102 = expert * 4;
-    const u32 v103 = load_shared1<2048>(v102);
+    const u32 v105 = expert * 4;
+    const u32 v106 = load_shared1<2048>(v105);
     u32 rank = 0;
     #pragma unroll 1
     for (u32 first = 0; int(first) < int(experts); first += 32) {
-      const u32 v104 = expert - first;
-      const u32 v105 = first * 4;
-      u32 v106, v107, v108, v109;
-      load_shared4<2048>(v106, v107, v108, v109, v105);
-      const bool v110 = as_float(v103) <= as_float(v106) && 0 < int(v104);
-      rank += as_float(v103) < as_float(v106) || v110 ? 1u : 0;
-      const bool v111 = as_float(v103) <= as_float(v107) && 1 < int(v104);
-      rank += as_float(v103) < as_float(v107) || v111 ? 1u : 0;
-      const bool v112 = as_float(v103) <= as_float(v108) && 2 < int(v104);
-      rank += as_float(v103) < as_float(v108) || v112 ? 1u : 0;
-      const bool v113 = as_float(v103) <= as_float(v109) && 3 < int(v104);
-      rank += as_float(v103) < as_float(v109) || v113 ? 1u : 0;
-      u32 v114, v115, v116, v117;
-      load_shared4<2064>(v114, v115, v116, v117, v105);
-      const bool v118 = as_float(v103) <= as_float(v114) && 4 < int(v104);
-      rank += as_float(v103) < as_float(v114) || v118 ? 1u : 0;
-      const bool v119 = as_float(v103) <= as_float(v115) && 5 < int(v104);
-      rank += as_float(v103) < as_float(v115) || v119 ? 1u : 0;
-      const bool v120 = as_float(v103) <= as_float(v116) && 6 < int(v104);
-      rank += as_float(v103) < as_float(v116) || v120 ? 1u : 0;
-      const bool v121 = as_float(v103) <= as_float(v117) && 7 < int(v104);
-      rank += as_float(v103) < as_float(v117) || v121 ? 1u : 0;
-      u32 v122, v123, v124, v125;
-      load_shared4<2080>(v122, v123, v124, v125, v105);
-      const bool v126 = as_float(v103) <= as_float(v122) && 8 < int(v104);
-      rank += as_float(v103) < as_float(v122) || v126 ? 1u : 0;
-      const bool v127 = as_float(v103) <= as_float(v123) && 9 < int(v104);
-      rank += as_float(v103) < as_float(v123) || v127 ? 1u : 0;
-      const bool v128 = as_float(v103) <= as_float(v124) && 10 < int(v104);
-      rank += as_float(v103) < as_float(v124) || v128 ? 1u : 0;
-      const bool v129 = as_float(v103) <= as_float(v125) && 11 < int(v104);
-      rank += as_float(v103) < as_float(v125) || v129 ? 1u : 0;
-      u32 v130, v131, v132, v133;
-      load_shared4<2096>(v130, v131, v132, v133, v105);
-      const bool v134 = as_float(v103) <= as_float(v130) && 12 < int(v104);
-      rank += as_float(v103) < as_float(v130) || v134 ? 1u : 0;
-      const bool v135 = as_float(v103) <= as_float(v131) && 13 < int(v104);
-      rank += as_float(v103) < as_float(v131) || v135 ? 1u : 0;
-      const bool v136 = as_float(v103) <= as_float(v132) && 14 < int(v104);
-      rank += as_float(v103) < as_float(v132) || v136 ? 1u : 0;
-      const bool v137 = as_float(v103) <= as_float(v133) && 15 < int(v104);
-      rank += as_float(v103) < as_float(v133) || v137 ? 1u : 0;
-      u32 v138, v139, v140, v141;
-      load_shared4<2112>(v138, v139, v140, v141, v105);
-      const bool v142 = as_float(v103) <= as_float(v138) && 16 < int(v104);
-      rank += as_float(v103) < as_float(v138) || v142 ? 1u : 0;
-      const bool v143 = as_float(v103) <= as_float(v139) && 17 < int(v104);
-      rank += as_float(v103) < as_float(v139) || v143 ? 1u : 0;
-      const bool v144 = as_float(v103) <= as_float(v140) && 18 < int(v104);
-      rank += as_float(v103) < as_float(v140) || v144 ? 1u : 0;
-      const bool v145 = as_float(v103) <= as_float(v141) && 19 < int(v104);
-      rank += as_float(v103) < as_float(v141) || v145 ? 1u : 0;
-      u32 v146, v147, v148, v149;
-      load_shared4<2128>(v146, v147, v148, v149, v105);
-      const bool v150 = as_float(v103) <= as_float(v146) && 20 < int(v104);
-      rank += as_float(v103) < as_float(v146) || v150 ? 1u : 0;
-      const bool v151 = as_float(v103) <= as_float(v147) && 21 < int(v104);
-      rank += as_float(v103) < as_float(v147) || v151 ? 1u : 0;
-      const bool v152 = as_float(v103) <= as_float(v148) && 22 < int(v104);
-      rank += as_float(v103) < as_float(v148) || v152 ? 1u : 0;
-      const bool v153 = as_float(v103) <= as_float(v149) && 23 < int(v104);
-      rank += as_float(v103) < as_float(v149) || v153 ? 1u : 0;
-      u32 v154, v155, v156, v157;
-      load_shared4<2144>(v154, v155, v156, v157, v105);
-      const bool v158 = as_float(v103) <= as_float(v154) && 24 < int(v104);
-      rank += as_float(v103) < as_float(v154) || v158 ? 1u : 0;
-      const bool v159 = as_float(v103) <= as_float(v155) && 25 < int(v104);
-      rank += as_float(v103) < as_float(v155) || v159 ? 1u : 0;
-      const bool v160 = as_float(v103) <= as_float(v156) && 26 < int(v104);
-      rank += as_float(v103) < as_float(v156) || v160 ? 1u : 0;
-      const bool v161 = as_float(v103) <= as_float(v157) && 27 < int(v104);
-      rank += as_float(v103) < as_float(v157) || v161 ? 1u : 0;
-      u32 v162, v163, v164, v165;
-      load_shared4<2160>(v162, v163, v164, v165, v105);
-      const bool v166 = as_float(v103) <= as_float(v162) && 28 < int(v104);
-      rank += as_float(v103) < as_float(v162) || v166 ? 1u : 0;
-      const bool v167 = as_float(v103) <= as_float(v163) && 29 < int(v104);
-      rank += as_float(v103) < as_float(v163) || v167 ? 1u : 0;
-      const bool v168 = as_float(v103) <= as_float(v164) && 30 < int(v104);
-      rank += as_float(v103) < as_float(v164) || v168 ? 1u : 0;
-      const bool v169 = as_float(v103) <= as_float(v165) && 31 < int(v104);
-      rank += as_float(v103) < as_float(v165) || v169 ? 1u : 0;
+      const u32 v107 = expert - first;
+      const u32 v108 = first * 4;
+      u32 v109, v110, v111, v112;
+      load_shared4<2048>(v109, v110, v111, v112, v108);
+      const bool v113 = as_float(v106) <= as_float(v109) && 0 < int(v107);
+      rank += as_float(v106) < as_float(v109) || v113 ? 1u : 0;
+      const bool v114 = as_float(v106) <= as_float(v110) && 1 < int(v107);
+      rank += as_float(v106) < as_float(v110) || v114 ? 1u : 0;
+      const bool v115 = as_float(v106) <= as_float(v111) && 2 < int(v107);
+      rank += as_float(v106) < as_float(v111) || v115 ? 1u : 0;
+      const bool v116 = as_float(v106) <= as_float(v112) && 3 < int(v107);
+      rank += as_float(v106) < as_float(v112) || v116 ? 1u : 0;
+      u32 v117, v118, v119, v120;
+      load_shared4<2064>(v117, v118, v119, v120, v108);
+      const bool v121 = as_float(v106) <= as_float(v117) && 4 < int(v107);
+      rank += as_float(v106) < as_float(v117) || v121 ? 1u : 0;
+      const bool v122 = as_float(v106) <= as_float(v118) && 5 < int(v107);
+      rank += as_float(v106) < as_float(v118) || v122 ? 1u : 0;
+      const bool v123 = as_float(v106) <= as_float(v119) && 6 < int(v107);
+      rank += as_float(v106) < as_float(v119) || v123 ? 1u : 0;
+      const bool v124 = as_float(v106) <= as_float(v120) && 7 < int(v107);
+      rank += as_float(v106) < as_float(v120) || v124 ? 1u : 0;
+      u32 v125, v126, v127, v128;
+      load_shared4<2080>(v125, v126, v127, v128, v108);
+      const bool v129 = as_float(v106) <= as_float(v125) && 8 < int(v107);
+      rank += as_float(v106) < as_float(v125) || v129 ? 1u : 0;
+      const bool v130 = as_float(v106) <= as_float(v126) && 9 < int(v107);
+      rank += as_float(v106) < as_float(v126) || v130 ? 1u : 0;
+      const bool v131 = as_float(v106) <= as_float(v127) && 10 < int(v107);
+      rank += as_float(v106) < as_float(v127) || v131 ? 1u : 0;
+      const bool v132 = as_float(v106) <= as_float(v128) && 11 < int(v107);
+      rank += as_float(v106) < as_float(v128) || v132 ? 1u : 0;
+      u32 v133, v134, v135, v136;
+      load_shared4<2096>(v133, v134, v135, v136, v108);
+      const bool v137 = as_float(v106) <= as_float(v133) && 12 < int(v107);
+      rank += as_float(v106) < as_float(v133) || v137 ? 1u : 0;
+      const bool v138 = as_float(v106) <= as_float(v134) && 13 < int(v107);
+      rank += as_float(v106) < as_float(v134) || v138 ? 1u : 0;
+      const bool v139 = as_float(v106) <= as_float(v135) && 14 < int(v107);
+      rank += as_float(v106) < as_float(v135) || v139 ? 1u : 0;
+      const bool v140 = as_float(v106) <= as_float(v136) && 15 < int(v107);
+      rank += as_float(v106) < as_float(v136) || v140 ? 1u : 0;
+      u32 v141, v142, v143, v144;
+      load_shared4<2112>(v141, v142, v143, v144, v108);
+      const bool v145 = as_float(v106) <= as_float(v141) && 16 < int(v107);
+      rank += as_float(v106) < as_float(v141) || v145 ? 1u : 0;
+      const bool v146 = as_float(v106) <= as_float(v142) && 17 < int(v107);
+      rank += as_float(v106) < as_float(v142) || v146 ? 1u : 0;
+      const bool v147 = as_float(v106) <= as_float(v143) && 18 < int(v107);
+      rank += as_float(v106) < as_float(v143) || v147 ? 1u : 0;
+      const bool v148 = as_float(v106) <= as_float(v144) && 19 < int(v107);
+      rank += as_float(v106) < as_float(v144) || v148 ? 1u : 0;
+      u32 v149, v150, v151, v152;
+      load_shared4<2128>(v149, v150, v151, v152, v108);
+      const bool v153 = as_float(v106) <= as_float(v149) && 20 < int(v107);
+      rank += as_float(v106) < as_float(v149) || v153 ? 1u : 0;
+      const bool v154 = as_float(v106) <= as_float(v150) && 21 < int(v107);
+      rank += as_float(v106) < as_float(v150) || v154 ? 1u : 0;
+      const bool v155 = as_float(v106) <= as_float(v151) && 22 < int(v107);
+      rank += as_float(v106) < as_float(v151) || v155 ? 1u : 0;
+      const bool v156 = as_float(v106) <= as_float(v152) && 23 < int(v107);
+      rank += as_float(v106) < as_float(v152) || v156 ? 1u : 0;
+      u32 v157, v158, v159, v160;
+      load_shared4<2144>(v157, v158, v159, v160, v108);
+      const bool v161 = as_float(v106) <= as_float(v157) && 24 < int(v107);
+      rank += as_float(v106) < as_float(v157) || v161 ? 1u : 0;
+      const bool v162 = as_float(v106) <= as_float(v158) && 25 < int(v107);
+      rank += as_float(v106) < as_float(v158) || v162 ? 1u : 0;
+      const bool v163 = as_float(v106) <= as_float(v159) && 26 < int(v107);
+      rank += as_float(v106) < as_float(v159) || v163 ? 1u : 0;
+      const bool v164 = as_float(v106) <= as_float(v160) && 27 < int(v107);
+      rank += as_float(v106) < as_float(v160) || v164 ? 1u : 0;
+      u32 v165, v166, v167, v168;
+      load_shared4<2160>(v165, v166, v167, v168, v108);
+      const bool v169 = as_float(v106) <= as_float(v165) && 28 < int(v107);
+      rank += as_float(v106) < as_float(v165) || v169 ? 1u : 0;
+      const bool v170 = as_float(v106) <= as_float(v166) && 29 < int(v107);
+      rank += as_float(v106) < as_float(v166) || v170 ? 1u : 0;
+      const bool v171 = as_float(v106) <= as_float(v167) && 30 < int(v107);
+      rank += as_float(v106) < as_float(v167) || v171 ? 1u : 0;
+      const bool v172 = as_float(v106) <= as_float(v168) && 31 < int(v107);
+      rank += as_float(v106) < as_float(v168) || v172 ? 1u : 0;
     }
     if (int(rank) < int(chosen)) {
-      const u32 v170 = load_shared1(v102);
-      const float v171 = rcp(ex2(-as_float(v170) * 1.442695f) + 1.0f);
-      const float v172 = ex2((as_float(v170) - peak) * 1.442695f) * rcp(mass);
-      const float score = v6 ? v171 : v172;
+      const u32 v173 = load_shared1(v105);
+      const float v174 = rcp(ex2(-as_float(v173) * 1.442695f) + 1.0f);
+      const float v175 = ex2((as_float(v173) - peak) * 1.442695f) * rcp(mass);
+      const float score = v9 ? v174 : v175;
       store_shared2<4096>(rank * 8, expert, as_int(score));
     }
   }
   barrier();
   if (int(thread) < int(chosen)) {
-    u32 expert, v173;
-    load_shared2<4096>(expert, v173, thread * 8);
-    const u64 v174 = u64(row * chosen + thread) * 4;
-    store1(picks + v174, padding ? 0xffffffffu : expert);
-    store1(scores + v174, v173);
+    u32 expert, v176;
+    load_shared2<4096>(expert, v176, thread * 8);
+    const u64 v177 = u64(row * chosen + thread) * 4;
+    store1(picks + v177, padding ? 0xffffffffu : expert);
+    store1(scores + v177, v176);
   }
 }

@@ -99,6 +99,11 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
 }
 
 template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
   asm volatile("cp.async.cg.shared.global [%0+%3], [%1], 16, %2;"
       :
@@ -220,61 +225,62 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
   }
   await_earlier();
   #pragma unroll 1
-  for (u32 expert = thread; int(expert) < int(experts); expert += 64) {
-    const u32 v3 = load1(logits + u64(expert) * 4);
-    store_shared1(expert * 4, v3);
+  for (u32 expert = thread * 4; int(expert) < int(experts); expert += 256) {
+    u32 v3, v4, v5, v6;
+    load4(v3, v4, v5, v6, logits + u64(expert) * 4);
+    store_shared4(expert * 4, v3, v4, v5, v6);
   }
   barrier();
-  const bool v4 = (routing & 1) != 0;
+  const bool v7 = (routing & 1) != 0;
   float peak, mass;
-  if (!v4) {
+  if (!v7) {
     const u32 lane = thread & 31;
     float peak_2 = -3.4028235e+38f;
     #pragma unroll 1
     for (u32 expert = lane; int(expert) < int(experts); expert += 32) {
-      const u32 v5 = load_shared1(expert * 4);
-      peak_2 = fmaxf(peak_2, as_float(v5));
+      const u32 v8 = load_shared1(expert * 4);
+      peak_2 = fmaxf(peak_2, as_float(v8));
     }
-    const u32 v6 = shfl_xor(as_int(peak_2), 1);
-    const float v7 = fmaxf(peak_2, as_float(v6));
-    const u32 v8 = shfl_xor(as_int(v7), 2);
-    const float v9 = fmaxf(v7, as_float(v8));
-    const u32 v10 = shfl_xor(as_int(v9), 4);
-    const float v11 = fmaxf(v9, as_float(v10));
-    const u32 v12 = shfl_xor(as_int(v11), 8);
-    const float v13 = fmaxf(v11, as_float(v12));
-    const u32 v14 = shfl_xor(as_int(v13), 16);
-    peak = fmaxf(v13, as_float(v14));
+    const u32 v9 = shfl_xor(as_int(peak_2), 1);
+    const float v10 = fmaxf(peak_2, as_float(v9));
+    const u32 v11 = shfl_xor(as_int(v10), 2);
+    const float v12 = fmaxf(v10, as_float(v11));
+    const u32 v13 = shfl_xor(as_int(v12), 4);
+    const float v14 = fmaxf(v12, as_float(v13));
+    const u32 v15 = shfl_xor(as_int(v14), 8);
+    const float v16 = fmaxf(v14, as_float(v15));
+    const u32 v17 = shfl_xor(as_int(v16), 16);
+    peak = fmaxf(v16, as_float(v17));
     float mass_2 = 0.0f;
     #pragma unroll 1
     for (u32 expert = lane; int(expert) < int(experts); expert += 32) {
-      const u32 v15 = load_shared1(expert * 4);
-      mass_2 += ex2((as_float(v15) - peak) * 1.442695f);
+      const u32 v18 = load_shared1(expert * 4);
+      mass_2 += ex2((as_float(v18) - peak) * 1.442695f);
     }
-    const u32 v16 = shfl_xor(as_int(mass_2), 1);
-    const float v17 = mass_2 + as_float(v16);
-    const u32 v18 = shfl_xor(as_int(v17), 2);
-    const float v19 = v17 + as_float(v18);
-    const u32 v20 = shfl_xor(as_int(v19), 4);
-    const float v21 = v19 + as_float(v20);
-    const u32 v22 = shfl_xor(as_int(v21), 8);
-    const float v23 = v21 + as_float(v22);
-    const u32 v24 = shfl_xor(as_int(v23), 16);
-    mass = v23 + as_float(v24);
+    const u32 v19 = shfl_xor(as_int(mass_2), 1);
+    const float v20 = mass_2 + as_float(v19);
+    const u32 v21 = shfl_xor(as_int(v20), 2);
+    const float v22 = v20 + as_float(v21);
+    const u32 v23 = shfl_xor(as_int(v22), 4);
+    const float v24 = v22 + as_float(v23);
+    const u32 v25 = shfl_xor(as_int(v24), 8);
+    const float v26 = v24 + as_float(v25);
+    const u32 v27 = shfl_xor(as_int(v26), 16);
+    mass = v26 + as_float(v27);
   } else {
     peak = -3.4028235e+38f;
     mass = 0.0f;
   }
   #pragma unroll 1
   for (u32 index = thread; int(index) < int(v1); index += 64) {
-    const u32 v25 = load_shared1(imin(index, experts - 1) * 4);
-    const float v26 = rcp(ex2(-as_float(v25) * 1.442695f) + 1.0f);
-    const float v27 = __fmul_rn(ex2((as_float(v25) - peak) * 1.442695f), rcp(mass));
-    const float score = v4 ? v26 : v27;
-    const u32 v28 = index * 4;
-    const u32 v29 = load_shared1<2048>(v28);
-    const float v30 = fmaxf(score + as_float(v29), -3.4028235e+38f);
-    store_shared1<2048>(v28, as_int(int(index) < int(experts) ? v30 : -INFINITY));
+    const u32 v28 = load_shared1(imin(index, experts - 1) * 4);
+    const float v29 = rcp(ex2(-as_float(v28) * 1.442695f) + 1.0f);
+    const float v30 = __fmul_rn(ex2((as_float(v28) - peak) * 1.442695f), rcp(mass));
+    const float score = v7 ? v29 : v30;
+    const u32 v31 = index * 4;
+    const u32 v32 = load_shared1<2048>(v31);
+    const float v33 = fmaxf(score + as_float(v32), -3.4028235e+38f);
+    store_shared1<2048>(v31, as_int(int(index) < int(experts) ? v33 : -INFINITY));
   }
   barrier();
   if (1 < int(groups)) {
@@ -284,102 +290,102 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
       float best = -INFINITY, second = -INFINITY;
       #pragma unroll 1
       for (u32 expert = index * size; int(expert) < int(imin(index + 1, groups) * size); ++expert) {
-        const u32 v31 = load_shared1<2048>(expert * 4);
-        second = fmaxf(second, fminf(as_float(v31), best));
-        best = fmaxf(best, as_float(v31));
+        const u32 v34 = load_shared1<2048>(expert * 4);
+        second = fmaxf(second, fminf(as_float(v34), best));
+        best = fmaxf(best, as_float(v34));
       }
       store_shared1<4224>(index * 4, as_int(fmaxf(best + second, -INFINITY)));
     }
     barrier();
     #pragma unroll 1
     for (u32 expert = thread; int(expert) < int(experts); expert += 64) {
-      const u32 v32 = expert / size;
-      const u32 v33 = load_shared1<4224>(v32 * 4);
+      const u32 v35 = expert / size;
+      const u32 v36 = load_shared1<4224>(v35 * 4);
       u32 rank = 0;
       #pragma unroll 1
       for (u32 first = 0; int(first) < int(groups); first += 32) {
-        const u32 v34 = v32 - first;
-        const u32 v35 = first * 4;
-        u32 v36, v37, v38, v39;
-        load_shared4<4224>(v36, v37, v38, v39, v35);
-        const bool v40 = as_float(v33) <= as_float(v36) && 0 < int(v34);
-        rank += as_float(v33) < as_float(v36) || v40 ? 1u : 0;
-        const bool v41 = as_float(v33) <= as_float(v37) && 1 < int(v34);
-        rank += as_float(v33) < as_float(v37) || v41 ? 1u : 0;
-        const bool v42 = as_float(v33) <= as_float(v38) && 2 < int(v34);
-        rank += as_float(v33) < as_float(v38) || v42 ? 1u : 0;
-        const bool v43 = as_float(v33) <= as_float(v39) && 3 < int(v34);
-        rank += as_float(v33) < as_float(v39) || v43 ? 1u : 0;
-        u32 v44, v45, v46, v47;
-        load_shared4<4240>(v44, v45, v46, v47, v35);
-        const bool v48 = as_float(v33) <= as_float(v44) && 4 < int(v34);
-        rank += as_float(v33) < as_float(v44) || v48 ? 1u : 0;
-        const bool v49 = as_float(v33) <= as_float(v45) && 5 < int(v34);
-        rank += as_float(v33) < as_float(v45) || v49 ? 1u : 0;
-        const bool v50 = as_float(v33) <= as_float(v46) && 6 < int(v34);
-        rank += as_float(v33) < as_float(v46) || v50 ? 1u : 0;
-        const bool v51 = as_float(v33) <= as_float(v47) && 7 < int(v34);
-        rank += as_float(v33) < as_float(v47) || v51 ? 1u : 0;
-        u32 v52, v53, v54, v55;
-        load_shared4<4256>(v52, v53, v54, v55, v35);
-        const bool v56 = as_float(v33) <= as_float(v52) && 8 < int(v34);
-        rank += as_float(v33) < as_float(v52) || v56 ? 1u : 0;
-        const bool v57 = as_float(v33) <= as_float(v53) && 9 < int(v34);
-        rank += as_float(v33) < as_float(v53) || v57 ? 1u : 0;
-        const bool v58 = as_float(v33) <= as_float(v54) && 10 < int(v34);
-        rank += as_float(v33) < as_float(v54) || v58 ? 1u : 0;
-        const bool v59 = as_float(v33) <= as_float(v55) && 11 < int(v34);
-        rank += as_float(v33) < as_float(v55) || v59 ? 1u : 0;
-        u32 v60, v61, v62, v63;
-        load_shared4<4272>(v60, v61, v62, v63, v35);
-        const bool v64 = as_float(v33) <= as_float(v60) && 12 < int(v34);
-        rank += as_float(v33) < as_float(v60) || v64 ? 1u : 0;
-        const bool v65 = as_float(v33) <= as_float(v61) && 13 < int(v34);
-        rank += as_float(v33) < as_float(v61) || v65 ? 1u : 0;
-        const bool v66 = as_float(v33) <= as_float(v62) && 14 < int(v34);
-        rank += as_float(v33) < as_float(v62) || v66 ? 1u : 0;
-        const bool v67 = as_float(v33) <= as_float(v63) && 15 < int(v34);
-        rank += as_float(v33) < as_float(v63) || v67 ? 1u : 0;
-        u32 v68, v69, v70, v71;
-        load_shared4<4288>(v68, v69, v70, v71, v35);
-        const bool v72 = as_float(v33) <= as_float(v68) && 16 < int(v34);
-        rank += as_float(v33) < as_float(v68) || v72 ? 1u : 0;
-        const bool v73 = as_float(v33) <= as_float(v69) && 17 < int(v34);
-        rank += as_float(v33) < as_float(v69) || v73 ? 1u : 0;
-        const bool v74 = as_float(v33) <= as_float(v70) && 18 < int(v34);
-        rank += as_float(v33) < as_float(v70) || v74 ? 1u : 0;
-        const bool v75 = as_float(v33) <= as_float(v71) && 19 < int(v34);
-        rank += as_float(v33) < as_float(v71) || v75 ? 1u : 0;
-        u32 v76, v77, v78, v79;
-        load_shared4<4304>(v76, v77, v78, v79, v35);
-        const bool v80 = as_float(v33) <= as_float(v76) && 20 < int(v34);
-        rank += as_float(v33) < as_float(v76) || v80 ? 1u : 0;
-        const bool v81 = as_float(v33) <= as_float(v77) && 21 < int(v34);
-        rank += as_float(v33) < as_float(v77) || v81 ? 1u : 0;
-        const bool v82 = as_float(v33) <= as_float(v78) && 22 < int(v34);
-        rank += as_float(v33) < as_float(v78) || v82 ? 1u : 0;
-        const bool v83 = as_float(v33) <= as_float(v79) && 23 < int(v34);
-        rank += as_float(v33) < as_float(v79) || v83 ? 1u : 0;
-        u32 v84, v85, v86, v87;
-        load_shared4<4320>(v84, v85, v86, v87, v35);
-        const bool v88 = as_float(v33) <= as_float(v84) && 24 < int(v34);
-        rank += as_float(v33) < as_float(v84) || v88 ? 1u : 0;
-        const bool v89 = as_float(v33) <= as_float(v85) && 25 < int(v34);
-        rank += as_float(v33) < as_float(v85) || v89 ? 1u : 0;
-        const bool v90 = as_float(v33) <= as_float(v86) && 26 < int(v34);
-        rank += as_float(v33) < as_float(v86) || v90 ? 1u : 0;
-        const bool v91 = as_float(v33) <= as_float(v87) && 27 < int(v34);
-        rank += as_float(v33) < as_float(v87) || v91 ? 1u : 0;
-        u32 v92, v93, v94, v95;
-        load_shared4<4336>(v92, v93, v94, v95, v35);
-        const bool v96 = as_float(v33) <= as_float(v92) && 28 < int(v34);
-        rank += as_float(v33) < as_float(v92) || v96 ? 1u : 0;
-        const bool v97 = as_float(v33) <= as_float(v93) && 29 < int(v34);
-        rank += as_float(v33) < as_float(v93) || v97 ? 1u : 0;
-        const bool v98 = as_float(v33) <= as_float(v94) && 30 < int(v34);
-        rank += as_float(v33) < as_float(v94) || v98 ? 1u : 0;
-        const bool v99 = as_float(v33) <= as_float(v95) && 31 < int(v34);
-        rank += as_float(v33) < as_float(v95) || v99 ? 1u : 0;
+        const u32 v37 = v35 - first;
+        const u32 v38 = first * 4;
+        u32 v39, v40, v41, v42;
+        load_shared4<4224>(v39, v40, v41, v42, v38);
+        const bool v43 = as_float(v36) <= as_float(v39) && 0 < int(v37);
+        rank += as_float(v36) < as_float(v39) || v43 ? 1u : 0;
+        const bool v44 = as_float(v36) <= as_float(v40) && 1 < int(v37);
+        rank += as_float(v36) < as_float(v40) || v44 ? 1u : 0;
+        const bool v45 = as_float(v36) <= as_float(v41) && 2 < int(v37);
+        rank += as_float(v36) < as_float(v41) || v45 ? 1u : 0;
+        const bool v46 = as_float(v36) <= as_float(v42) && 3 < int(v37);
+        rank += as_float(v36) < as_float(v42) || v46 ? 1u : 0;
+        u32 v47, v48, v49, v50;
+        load_shared4<4240>(v47, v48, v49, v50, v38);
+        const bool v51 = as_float(v36) <= as_float(v47) && 4 < int(v37);
+        rank += as_float(v36) < as_float(v47) || v51 ? 1u : 0;
+        const bool v52 = as_float(v36) <= as_float(v48) && 5 < int(v37);
+        rank += as_float(v36) < as_float(v48) || v52 ? 1u : 0;
+        const bool v53 = as_float(v36) <= as_float(v49) && 6 < int(v37);
+        rank += as_float(v36) < as_float(v49) || v53 ? 1u : 0;
+        const bool v54 = as_float(v36) <= as_float(v50) && 7 < int(v37);
+        rank += as_float(v36) < as_float(v50) || v54 ? 1u : 0;
+        u32 v55, v56, v57, v58;
+        load_shared4<4256>(v55, v56, v57, v58, v38);
+        const bool v59 = as_float(v36) <= as_float(v55) && 8 < int(v37);
+        rank += as_float(v36) < as_float(v55) || v59 ? 1u : 0;
+        const bool v60 = as_float(v36) <= as_float(v56) && 9 < int(v37);
+        rank += as_float(v36) < as_float(v56) || v60 ? 1u : 0;
+        const bool v61 = as_float(v36) <= as_float(v57) && 10 < int(v37);
+        rank += as_float(v36) < as_float(v57) || v61 ? 1u : 0;
+        const bool v62 = as_float(v36) <= as_float(v58) && 11 < int(v37);
+        rank += as_float(v36) < as_float(v58) || v62 ? 1u : 0;
+        u32 v63, v64, v65, v66;
+        load_shared4<4272>(v63, v64, v65, v66, v38);
+        const bool v67 = as_float(v36) <= as_float(v63) && 12 < int(v37);
+        rank += as_float(v36) < as_float(v63) || v67 ? 1u : 0;
+        const bool v68 = as_float(v36) <= as_float(v64) && 13 < int(v37);
+        rank += as_float(v36) < as_float(v64) || v68 ? 1u : 0;
+        const bool v69 = as_float(v36) <= as_float(v65) && 14 < int(v37);
+        rank += as_float(v36) < as_float(v65) || v69 ? 1u : 0;
+        const bool v70 = as_float(v36) <= as_float(v66) && 15 < int(v37);
+        rank += as_float(v36) < as_float(v66) || v70 ? 1u : 0;
+        u32 v71, v72, v73, v74;
+        load_shared4<4288>(v71, v72, v73, v74, v38);
+        const bool v75 = as_float(v36) <= as_float(v71) && 16 < int(v37);
+        rank += as_float(v36) < as_float(v71) || v75 ? 1u : 0;
+        const bool v76 = as_float(v36) <= as_float(v72) && 17 < int(v37);
+        rank += as_float(v36) < as_float(v72) || v76 ? 1u : 0;
+        const bool v77 = as_float(v36) <= as_float(v73) && 18 < int(v37);
+        rank += as_float(v36) < as_float(v73) || v77 ? 1u : 0;
+        const bool v78 = as_float(v36) <= as_float(v74) && 19 < int(v37);
+        rank += as_float(v36) < as_float(v74) || v78 ? 1u : 0;
+        u32 v79, v80, v81, v82;
+        load_shared4<4304>(v79, v80, v81, v82, v38);
+        const bool v83 = as_float(v36) <= as_float(v79) && 20 < int(v37);
+        rank += as_float(v36) < as_float(v79) || v83 ? 1u : 0;
+        const bool v84 = as_float(v36) <= as_float(v80) && 21 < int(v37);
+        rank += as_float(v36) < as_float(v80) || v84 ? 1u : 0;
+        const bool v85 = as_float(v36) <= as_float(v81) && 22 < int(v37);
+        rank += as_float(v36) < as_float(v81) || v85 ? 1u : 0;
+        const bool v86 = as_float(v36) <= as_float(v82) && 23 < int(v37);
+        rank += as_float(v36) < as_float(v82) || v86 ? 1u : 0;
+        u32 v87, v88, v89, v90;
+        load_shared4<4320>(v87, v88, v89, v90, v38);
+        const bool v91 = as_float(v36) <= as_float(v87) && 24 < int(v37);
+        rank += as_float(v36) < as_float(v87) || v91 ? 1u : 0;
+        const bool v92 = as_float(v36) <= as_float(v88) && 25 < int(v37);
+        rank += as_float(v36) < as_float(v88) || v92 ? 1u : 0;
+        const bool v93 = as_float(v36) <= as_float(v89) && 26 < int(v37);
+        rank += as_float(v36) < as_float(v89) || v93 ? 1u : 0;
+        const bool v94 = as_float(v36) <= as_float(v90) && 27 < int(v37);
+        rank += as_float(v36) < as_float(v90) || v94 ? 1u : 0;
+        u32 v95, v96, v97, v98;
+        load_shared4<4336>(v95, v96, v97, v98, v38);
+        const bool v99 = as_float(v36) <= as_float(v95) && 28 < int(v37);
+        rank += as_float(v36) < as_float(v95) || v99 ? 1u : 0;
+        const bool v100 = as_float(v36) <= as_float(v96) && 29 < int(v37);
+        rank += as_float(v36) < as_float(v96) || v100 ? 1u : 0;
+        const bool v101 = as_float(v36) <= as_float(v97) && 30 < int(v37);
+        rank += as_float(v36) < as_float(v97) || v101 ? 1u : 0;
+        const bool v102 = as_float(v36) <= as_float(v98) && 31 < int(v37);
+        rank += as_float(v36) < as_float(v98) || v102 ? 1u : 0;
       }
       if (int(groups_chosen) <= int(rank)) {
         store_shared1<2048>(expert * 4, 0xff800000u);
@@ -389,114 +395,114 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
   }
   #pragma unroll 1
   for (u32 expert = thread; int(expert) < int(experts); expert += 64) {
-    const u32 v100 = expert * 4;
-    const u32 v101 = load_shared1<2048>(v100);
+    const u32 v103 = expert * 4;
+    const u32 v104 = load_shared1<2048>(v103);
     u32 rank = 0;
     #pragma unroll 1
     for (u32 first = 0; int(first) < int(experts); first += 32) {
-      const u32 v102 = expert - first;
-      const u32 v103 = first * 4;
-      u32 v104, v105, v106, v107;
-      load_shared4<2048>(v104, v105, v106, v107, v103);
-      const bool v108 = as_float(v101) <= as_float(v104) && 0 < int(v102);
-      rank += as_float(v101) < as_float(v104) || v108 ? 1u : 0;
-      const bool v109 = as_float(v101) <= as_float(v105) && 1 < int(v102);
-      rank += as_float(v101) < as_float(v105) || v109 ? 1u : 0;
-      const bool v110 = as_float(v101) <= as_float(v106) && 2 < int(v102);
-      rank += as_float(v101) < as_float(v106) || v110 ? 1u : 0;
-      const bool v111 = as_float(v101) <= as_float(v107) && 3 < int(v102);
-      rank += as_float(v101) < as_float(v107) || v111 ? 1u : 0;
-      u32 v112, v113, v114, v115;
-      load_shared4<2064>(v112, v113, v114, v115, v103);
-      const bool v116 = as_float(v101) <= as_float(v112) && 4 < int(v102);
-      rank += as_float(v101) < as_float(v112) || v116 ? 1u : 0;
-      const bool v117 = as_float(v101) <= as_float(v113) && 5 < int(v102);
-      rank += as_float(v101) < as_float(v113) || v117 ? 1u : 0;
-      const bool v118 = as_float(v101) <= as_float(v114) && 6 < int(v102);
-      rank += as_float(v101) < as_float(v114) || v118 ? 1u : 0;
-      const bool v119 = as_float(v101) <= as_float(v115) && 7 < int(v102);
-      rank += as_float(v101) < as_float(v115) || v119 ? 1u : 0;
-      u32 v120, v121, v122, v123;
-      load_shared4<2080>(v120, v121, v122, v123, v103);
-      const bool v124 = as_float(v101) <= as_float(v120) && 8 < int(v102);
-      rank += as_float(v101) < as_float(v120) || v124 ? 1u : 0;
-      const bool v125 = as_float(v101) <= as_float(v121) && 9 < int(v102);
-      rank += as_float(v101) < as_float(v121) || v125 ? 1u : 0;
-      const bool v126 = as_float(v101) <= as_float(v122) && 10 < int(v102);
-      rank += as_float(v101) < as_float(v122) || v126 ? 1u : 0;
-      const bool v127 = as_float(v101) <= as_float(v123) && 11 < int(v102);
-      rank += as_float(v101) < as_float(v123) || v127 ? 1u : 0;
-      u32 v128, v129, v130, v131;
-      load_shared4<2096>(v128, v129, v130, v131, v103);
-      const bool v132 = as_float(v101) <= as_float(v128) && 12 < int(v102);
-      rank += as_float(v101) < as_float(v128) || v132 ? 1u : 0;
-      const bool v133 = as_float(v101) <= as_float(v129) && 13 < int(v102);
-      rank += as_float(v101) < as_float(v129) || v133 ? 1u : 0;
-      const bool v134 = as_float(v101) <= as_float(v130) && 14 < int(v102);
-      rank += as_float(v101) < as_float(v130) || v134 ? 1u : 0;
-      const bool v135 = as_float(v101) <= as_float(v131) && 15 < int(v102);
-      rank += as_float(v101) < as_float(v131) || v135 ? 1u : 0;
-      u32 v136, v137, v138, v139;
-      load_shared4<2112>(v136, v137, v138, v139, v103);
-      const bool v140 = as_float(v101) <= as_float(v136) && 16 < int(v102);
-      rank += as_float(v101) < as_float(v136) || v140 ? 1u : 0;
-      const bool v141 = as_float(v101) <= as_float(v137) && 17 < int(v102);
-      rank += as_float(v101) < as_float(v137) || v141 ? 1u : 0;
-      const bool v142 = as_float(v101) <= as_float(v138) && 18 < int(v102);
-      rank += as_float(v101) < as_float(v138) || v142 ? 1u : 0;
-      const bool v143 = as_float(v101) <= as_float(v139) && 19 < int(v102);
-      rank += as_float(v101) < as_float(v139) || v143 ? 1u : 0;
-      u32 v144, v145, v146, v147;
-      load_shared4<2128>(v144, v145, v146, v147, v103);
-      const bool v148 = as_float(v101) <= as_float(v144) && 20 < int(v102);
-      rank += as_float(v101) < as_float(v144) || v148 ? 1u : 0;
-      const bool v149 = as_float(v101) <= as_float(v145) && 21 < int(v102);
-      rank += as_float(v101) < as_float(v145) || v149 ? 1u : 0;
-      const bool v150 = as_float(v101) <= as_float(v146) && 22 < int(v102);
-      rank += as_float(v101) < as_float(v146) || v150 ? 1u : 0;
-      const bool v151 = as_float(v101) <= as_float(v147) && 23 < int(v102);
-      rank += as_float(v101) < as_float(v147) || v151 ? 1u : 0;
-      u32 v152, v153, v154, v155;
-      load_shared4<2144>(v152, v153, v154, v155, v103);
-      const bool v156 = as_float(v101) <= as_float(v152) && 24 < int(v102);
-      rank += as_float(v101) < as_float(v152) || v156 ? 1u : 0;
-      const bool v157 = as_float(v101) <= as_float(v153) && 25 < int(v102);
-      rank += as_float(v101) < as_float(v153) || v157 ? 1u : 0;
-      const bool v158 = as_float(v101) <= as_float(v154) && 26 < int(v102);
-      rank += as_float(v101) < as_float(v154) || v158 ? 1u : 0;
-      const bool v159 = as_float(v101) <= as_float(v155) && 27 < int(v102);
-      rank += as_float(v101) < as_float(v155) || v159 ? 1u : 0;
-      u32 v160, v161, v162, v163;
-      load_shared4<2160>(v160, v161, v162, v163, v103);
-      const bool v164 = as_float(v101) <= as_float(v160) && 28 < int(v102);
-      rank += as_float(v101) < as_float(v160) || v164 ? 1u : 0;
-      const bool v165 = as_float(v101) <= as_float(v161) && 29 < int(v102);
-      rank += as_float(v101) < as_float(v161) || v165 ? 1u : 0;
-      const bool v166 = as_float(v101) <= as_float(v162) && 30 < int(v102);
-      rank += as_float(v101) < as_float(v162) || v166 ? 1u : 0;
-      const bool v167 = as_float(v101) <= as_float(v163) && 31 < int(v102);
-      rank += as_float(v101) < as_float(v163) || v167 ? 1u : 0;
+      const u32 v105 = expert - first;
+      const u32 v106 = first * 4;
+      u32 v107, v108, v109, v110;
+      load_shared4<2048>(v107, v108, v109, v110, v106);
+      const bool v111 = as_float(v104) <= as_float(v107) && 0 < int(v105);
+      rank += as_float(v104) < as_float(v107) || v111 ? 1u : 0;
+      const bool v112 = as_float(v104) <= as_float(v108) && 1 < int(v105);
+      rank += as_float(v104) < as_float(v108) || v112 ? 1u : 0;
+      const bool v113 = as_float(v104) <= as_float(v109) && 2 < int(v105);
+      rank += as_float(v104) < as_float(v109) || v113 ? 1u : 0;
+      const bool v114 = as_float(v104) <= as_float(v110) && 3 < int(v105);
+      rank += as_float(v104) < as_float(v110) || v114 ? 1u : 0;
+      u32 v115, v116, v117, v118;
+      load_shared4<2064>(v115, v116, v117, v118, v106);
+      const bool v119 = as_float(v104) <= as_float(v115) && 4 < int(v105);
+      rank += as_float(v104) < as_float(v115) || v119 ? 1u : 0;
+      const bool v120 = as_float(v104) <= as_float(v116) && 5 < int(v105);
+      rank += as_float(v104) < as_float(v116) || v120 ? 1u : 0;
+      const bool v121 = as_float(v104) <= as_float(v117) && 6 < int(v105);
+      rank += as_float(v104) < as_float(v117) || v121 ? 1u : 0;
+      const bool v122 = as_float(v104) <= as_float(v118) && 7 < int(v105);
+      rank += as_float(v104) < as_float(v118) || v122 ? 1u : 0;
+      u32 v123, v124, v125, v126;
+      load_shared4<2080>(v123, v124, v125, v126, v106);
+      const bool v127 = as_float(v104) <= as_float(v123) && 8 < int(v105);
+      rank += as_float(v104) < as_float(v123) || v127 ? 1u : 0;
+      const bool v128 = as_float(v104) <= as_float(v124) && 9 < int(v105);
+      rank += as_float(v104) < as_float(v124) || v128 ? 1u : 0;
+      const bool v129 = as_float(v104) <= as_float(v125) && 10 < int(v105);
+      rank += as_float(v104) < as_float(v125) || v129 ? 1u : 0;
+      const bool v130 = as_float(v104) <= as_float(v126) && 11 < int(v105);
+      rank += as_float(v104) < as_float(v126) || v130 ? 1u : 0;
+      u32 v131, v132, v133, v134;
+      load_shared4<2096>(v131, v132, v133, v134, v106);
+      const bool v135 = as_float(v104) <= as_float(v131) && 12 < int(v105);
+      rank += as_float(v104) < as_float(v131) || v135 ? 1u : 0;
+      const bool v136 = as_float(v104) <= as_float(v132) && 13 < int(v105);
+      rank += as_float(v104) < as_float(v132) || v136 ? 1u : 0;
+      const bool v137 = as_float(v104) <= as_float(v133) && 14 < int(v105);
+      rank += as_float(v104) < as_float(v133) || v137 ? 1u : 0;
+      const bool v138 = as_float(v104) <= as_float(v134) && 15 < int(v105);
+      rank += as_float(v104) < as_float(v134) || v138 ? 1u : 0;
+      u32 v139, v140, v141, v142;
+      load_shared4<2112>(v139, v140, v141, v142, v106);
+      const bool v143 = as_float(v104) <= as_float(v139) && 16 < int(v105);
+      rank += as_float(v104) < as_float(v139) || v143 ? 1u : 0;
+      const bool v144 = as_float(v104) <= as_float(v140) && 17 < int(v105);
+      rank += as_float(v104) < as_float(v140) || v144 ? 1u : 0;
+      const bool v145 = as_float(v104) <= as_float(v141) && 18 < int(v105);
+      rank += as_float(v104) < as_float(v141) || v145 ? 1u : 0;
+      const bool v146 = as_float(v104) <= as_float(v142) && 19 < int(v105);
+      rank += as_float(v104) < as_float(v142) || v146 ? 1u : 0;
+      u32 v147, v148, v149, v150;
+      load_shared4<2128>(v147, v148, v149, v150, v106);
+      const bool v151 = as_float(v104) <= as_float(v147) && 20 < int(v105);
+      rank += as_float(v104) < as_float(v147) || v151 ? 1u : 0;
+      const bool v152 = as_float(v104) <= as_float(v148) && 21 < int(v105);
+      rank += as_float(v104) < as_float(v148) || v152 ? 1u : 0;
+      const bool v153 = as_float(v104) <= as_float(v149) && 22 < int(v105);
+      rank += as_float(v104) < as_float(v149) || v153 ? 1u : 0;
+      const bool v154 = as_float(v104) <= as_float(v150) && 23 < int(v105);
+      rank += as_float(v104) < as_float(v150) || v154 ? 1u : 0;
+      u32 v155, v156, v157, v158;
+      load_shared4<2144>(v155, v156, v157, v158, v106);
+      const bool v159 = as_float(v104) <= as_float(v155) && 24 < int(v105);
+      rank += as_float(v104) < as_float(v155) || v159 ? 1u : 0;
+      const bool v160 = as_float(v104) <= as_float(v156) && 25 < int(v105);
+      rank += as_float(v104) < as_float(v156) || v160 ? 1u : 0;
+      const bool v161 = as_float(v104) <= as_float(v157) && 26 < int(v105);
+      rank += as_float(v104) < as_float(v157) || v161 ? 1u : 0;
+      const bool v162 = as_float(v104) <= as_float(v158) && 27 < int(v105);
+      rank += as_float(v104) < as_float(v158) || v162 ? 1u : 0;
+      u32 v163, v164, v165, v166;
+      load_shared4<2160>(v163, v164, v165, v166, v106);
+      const bool v167 = as_float(v104) <= as_float(v163) && 28 < int(v105);
+      rank += as_float(v104) < as_float(v163) || v167 ? 1u : 0;
+      const bool v168 = as_float(v104) <= as_float(v164) && 29 < int(v105);
+      rank += as_float(v104) < as_float(v164) || v168 ? 1u : 0;
+      const bool v169 = as_float(v104) <= as_float(v165) && 30 < int(v105);
+      rank += as_float(v104) < as_float(v165) || v169 ? 1u : 0;
+      const bool v170 = as_float(v104) <= as_float(v166) && 31 < int(v105);
+      rank += as_float(v104) < as_float(v166) || v170 ? 1u : 0;
     }
     if (int(rank) < int(chosen)) {
-      const u32 v168 = load_shared1(v100);
-      const float v169 = rcp(ex2(-as_float(v168) * 1.442695f) + 1.0f);
-      const float v170 = ex2((as_float(v168) - peak) * 1.442695f) * rcp(mass);
-      const float score = v4 ? v169 : v170;
+      const u32 v171 = load_shared1(v103);
+      const float v172 = rcp(ex2(-as_float(v171) * 1.442695f) + 1.0f);
+      const float v173 = ex2((as_float(v171) - peak) * 1.442695f) * rcp(mass);
+      const float score = v7 ? v172 : v173;
       store_shared2<4096>(rank * 8, expert, as_int(score));
     }
   }
   barrier();
-  u32 expert, v171;
-  load_shared2<4096>(expert, v171, blockIdx.y * 8);
-  const u32 v172 = expert - first_held;
-  const u32 place = 0 <= int(v172) && int(v172) < int(held) ? v172 : 0xffffffffu;
+  u32 expert, v174;
+  load_shared2<4096>(expert, v174, blockIdx.y * 8);
+  const u32 v175 = expert - first_held;
+  const u32 place = 0 <= int(v175) && int(v175) < int(held) ? v175 : 0xffffffffu;
   if (blockIdx.x == 0 && int(thread) < 16) {
     store1(members + u64(blockIdx.y * 16 + thread) * 4, (thread & 15) == 0 ? blockIdx.y : 0xffffffffu);
     if (thread == 0) {
-      const u64 v173 = u64(blockIdx.y) * 4;
-      store1(picks + v173, expert);
-      store1(scores + v173, v171);
-      store1(owners + v173, place);
+      const u64 v176 = u64(blockIdx.y) * 4;
+      store1(picks + v176, expert);
+      store1(scores + v176, v174);
+      store1(owners + v176, place);
     }
   }
   if (0 <= int(place)) {
@@ -505,13 +511,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
     const u32 first_row = blockIdx.y * 16;
     const u32 first_panel = blockIdx.x * 2;
     const u32 line = thread >> 3;
-    const u32 v174 = first_row + line;
-    const u32 v175 = thread & 7;
-    const u32 source_row = (v174 & 15) == 0 ? 0u : 0xffffffffu;
-    const u32 source_row_2 = ((v174 + 8) & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 v177 = first_row + line;
+    const u32 v178 = thread & 7;
+    const u32 source_row = (v177 & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 source_row_2 = ((v177 + 8) & 15) == 0 ? 0u : 0xffffffffu;
     const u32 warp = thread >> 5;
-    const u32 v176 = first_panel + warp;
-    char* panel = matrix + u64(imin(v176, panels - 1)) * panel_bytes;
+    const u32 v179 = first_panel + warp;
+    char* panel = matrix + u64(imin(v179, panels - 1)) * panel_bytes;
     const u32 tail = slabs - tail_slabs;
     if (int(tail) < 0) {
       admit_next();
@@ -519,41 +525,41 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 7; ++stage) {
       const u32 lane = thread & 31;
-      const u32 v177 = lane * 16;
+      const u32 v180 = lane * 16;
       const u32 bytes = int(stage) < int(slabs) ? 16u : 0;
-      const u32 v178 = warp * 4096 + v177 + 6272 + stage * 10240;
-      char* v179 = panel + u64(v177) + u64(imin(stage, slabs - 1)) * 4096;
-      cp_async(v178, v179, bytes);
-      cp_async<512>(v178, v179 + 512, bytes);
-      cp_async<1024>(v178, v179 + 1024, bytes);
-      cp_async<1536>(v178, v179 + 1536, bytes);
-      cp_async<2048>(v178, v179 + 2048, bytes);
-      cp_async<2560>(v178, v179 + 2560, bytes);
-      cp_async<3072>(v178, v179 + 3072, bytes);
-      cp_async<3584>(v178, v179 + 3584, bytes);
+      const u32 v181 = warp * 4096 + v180 + 6272 + stage * 10240;
+      char* v182 = panel + u64(v180) + u64(imin(stage, slabs - 1)) * 4096;
+      cp_async(v181, v182, bytes);
+      cp_async<512>(v181, v182 + 512, bytes);
+      cp_async<1024>(v181, v182 + 1024, bytes);
+      cp_async<1536>(v181, v182 + 1536, bytes);
+      cp_async<2048>(v181, v182 + 2048, bytes);
+      cp_async<2560>(v181, v182 + 2560, bytes);
+      cp_async<3072>(v181, v182 + 3072, bytes);
+      cp_async<3584>(v181, v182 + 3584, bytes);
     }
     await_earlier();
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 7; ++stage) {
-      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v175 * 8;
-      const u32 v180 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v181 = line * 128 + (v175 ^ (line & 7)) * 16;
-      const u32 v182 = stage * 10240 + 14464 + v181;
-      const u32 v183 = inputs * 2;
-      const u64 v184 = u64(input) * 2;
-      cp_async(v182, x + u64(imax(source_row, 0)) * v183 + v184, 0 <= int(source_row) ? v180 : 0);
-      cp_async<1024>(v182, x + u64(imax(source_row_2, 0)) * v183 + v184, 0 <= int(source_row_2) ? v180 : 0);
+      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v178 * 8;
+      const u32 v183 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v184 = line * 128 + (v178 ^ (line & 7)) * 16;
+      const u32 v185 = stage * 10240 + 14464 + v184;
+      const u32 v186 = inputs * 2;
+      const u64 v187 = u64(input) * 2;
+      cp_async(v185, x + u64(imax(source_row, 0)) * v186 + v187, 0 <= int(source_row) ? v183 : 0);
+      cp_async<1024>(v185, x + u64(imax(source_row_2, 0)) * v186 + v187, 0 <= int(source_row_2) ? v183 : 0);
       cp_async_commit();
     }
     #pragma unroll 1
     for (u32 line_2 = thread; int(line_2) < 16; line_2 += 64) {
-      const u32 v185 = ((first_row + line_2) & 15) == 0 ? blockIdx.y : 0xffffffffu;
-      const u32 target_row = int(v185) < 0 ? rows : v185;
+      const u32 v188 = ((first_row + line_2) & 15) == 0 ? blockIdx.y : 0xffffffffu;
+      const u32 target_row = int(v188) < 0 ? rows : v188;
       store_shared1<88192>(line_2 * 4, target_row);
     }
     #pragma unroll 1
     for (u32 row = thread >> 2; int(row) < 16; row += 16) {
-      const u32 v186 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
+      const u32 v189 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
       float scale0;
       if ((flags & 8) != 0) {
         const u32 vectors = (inputs + 127) >> 7;
@@ -561,60 +567,60 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
         float total0 = 0.0f;
         #pragma unroll 1
         for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
-          char* squares_2 = x_squares + u64(imin(v186, rows - 1) * vectors) * 16;
-          const u32 v187 = vectors - 1;
-          u32 v188, v189, v190, v191;
-          load4(v188, v189, v190, v191, squares_2 + u64(imin(vector, v187)) * 16);
-          const float v192 = as_float(v190) + as_float(v191);
-          const float v193 = as_float(v188) + as_float(v189) + v192;
-          const u32 v194 = vector + 4;
-          u32 v195, v196, v197, v198;
-          load4(v195, v196, v197, v198, squares_2 + u64(imin(v194, v187)) * 16);
-          const float v199 = as_float(v197) + as_float(v198);
-          const float v200 = as_float(v195) + as_float(v196) + v199;
-          const float v201 = int(v194) < int(vectors) ? v200 : 0.0f;
-          const u32 v202 = vector + 8;
-          u32 v203, v204, v205, v206;
-          load4(v203, v204, v205, v206, squares_2 + u64(imin(v202, v187)) * 16);
-          const float v207 = as_float(v205) + as_float(v206);
-          const float v208 = as_float(v203) + as_float(v204) + v207;
-          const float v209 = int(v202) < int(vectors) ? v208 : 0.0f;
-          total0 = total0 + (int(vector) < int(vectors) ? v193 : 0.0f) + v201 + v209;
-          const u32 v210 = vector + 12;
-          u32 v211, v212, v213, v214;
-          load4(v211, v212, v213, v214, squares_2 + u64(imin(v210, v187)) * 16);
-          const float v215 = as_float(v213) + as_float(v214);
-          const float v216 = as_float(v211) + as_float(v212) + v215;
-          const u32 v217 = vector + 16;
-          u32 v218, v219, v220, v221;
-          load4(v218, v219, v220, v221, squares_2 + u64(imin(v217, v187)) * 16);
-          const float v222 = as_float(v220) + as_float(v221);
-          const float v223 = as_float(v218) + as_float(v219) + v222;
-          const float v224 = int(v217) < int(vectors) ? v223 : 0.0f;
-          const u32 v225 = vector + 20;
-          u32 v226, v227, v228, v229;
-          load4(v226, v227, v228, v229, squares_2 + u64(imin(v225, v187)) * 16);
-          const float v230 = as_float(v228) + as_float(v229);
-          const float v231 = as_float(v226) + as_float(v227) + v230;
-          const float v232 = int(v225) < int(vectors) ? v231 : 0.0f;
-          total0 = total0 + (int(v210) < int(vectors) ? v216 : 0.0f) + v224 + v232;
-          const u32 v233 = vector + 24;
-          u32 v234, v235, v236, v237;
-          load4(v234, v235, v236, v237, squares_2 + u64(imin(v233, v187)) * 16);
-          const float v238 = as_float(v236) + as_float(v237);
-          const float v239 = as_float(v234) + as_float(v235) + v238;
-          const u32 v240 = vector + 28;
-          u32 v241, v242, v243, v244;
-          load4(v241, v242, v243, v244, squares_2 + u64(imin(v240, v187)) * 16);
-          const float v245 = as_float(v243) + as_float(v244);
-          const float v246 = as_float(v241) + as_float(v242) + v245;
-          const float v247 = int(v240) < int(vectors) ? v246 : 0.0f;
-          total0 = total0 + (int(v233) < int(vectors) ? v239 : 0.0f) + v247;
+          char* squares_2 = x_squares + u64(imin(v189, rows - 1) * vectors) * 16;
+          const u32 v190 = vectors - 1;
+          u32 v191, v192, v193, v194;
+          load4(v191, v192, v193, v194, squares_2 + u64(imin(vector, v190)) * 16);
+          const float v195 = as_float(v193) + as_float(v194);
+          const float v196 = as_float(v191) + as_float(v192) + v195;
+          const u32 v197 = vector + 4;
+          u32 v198, v199, v200, v201;
+          load4(v198, v199, v200, v201, squares_2 + u64(imin(v197, v190)) * 16);
+          const float v202 = as_float(v200) + as_float(v201);
+          const float v203 = as_float(v198) + as_float(v199) + v202;
+          const float v204 = int(v197) < int(vectors) ? v203 : 0.0f;
+          const u32 v205 = vector + 8;
+          u32 v206, v207, v208, v209;
+          load4(v206, v207, v208, v209, squares_2 + u64(imin(v205, v190)) * 16);
+          const float v210 = as_float(v208) + as_float(v209);
+          const float v211 = as_float(v206) + as_float(v207) + v210;
+          const float v212 = int(v205) < int(vectors) ? v211 : 0.0f;
+          total0 = total0 + (int(vector) < int(vectors) ? v196 : 0.0f) + v204 + v212;
+          const u32 v213 = vector + 12;
+          u32 v214, v215, v216, v217;
+          load4(v214, v215, v216, v217, squares_2 + u64(imin(v213, v190)) * 16);
+          const float v218 = as_float(v216) + as_float(v217);
+          const float v219 = as_float(v214) + as_float(v215) + v218;
+          const u32 v220 = vector + 16;
+          u32 v221, v222, v223, v224;
+          load4(v221, v222, v223, v224, squares_2 + u64(imin(v220, v190)) * 16);
+          const float v225 = as_float(v223) + as_float(v224);
+          const float v226 = as_float(v221) + as_float(v222) + v225;
+          const float v227 = int(v220) < int(vectors) ? v226 : 0.0f;
+          const u32 v228 = vector + 20;
+          u32 v229, v230, v231, v232;
+          load4(v229, v230, v231, v232, squares_2 + u64(imin(v228, v190)) * 16);
+          const float v233 = as_float(v231) + as_float(v232);
+          const float v234 = as_float(v229) + as_float(v230) + v233;
+          const float v235 = int(v228) < int(vectors) ? v234 : 0.0f;
+          total0 = total0 + (int(v213) < int(vectors) ? v219 : 0.0f) + v227 + v235;
+          const u32 v236 = vector + 24;
+          u32 v237, v238, v239, v240;
+          load4(v237, v238, v239, v240, squares_2 + u64(imin(v236, v190)) * 16);
+          const float v241 = as_float(v239) + as_float(v240);
+          const float v242 = as_float(v237) + as_float(v238) + v241;
+          const u32 v243 = vector + 28;
+          u32 v244, v245, v246, v247;
+          load4(v244, v245, v246, v247, squares_2 + u64(imin(v243, v190)) * 16);
+          const float v248 = as_float(v246) + as_float(v247);
+          const float v249 = as_float(v244) + as_float(v245) + v248;
+          const float v250 = int(v243) < int(vectors) ? v249 : 0.0f;
+          total0 = total0 + (int(v236) < int(vectors) ? v242 : 0.0f) + v250;
         }
-        const u32 v248 = shfl_xor(as_int(total0), 1);
-        const float v249 = total0 + as_float(v248);
-        const u32 v250 = shfl_xor(as_int(v249), 2);
-        scale0 = inverse_sqrt((v249 + as_float(v250)) / float(int(inputs)) + eps);
+        const u32 v251 = shfl_xor(as_int(total0), 1);
+        const float v252 = total0 + as_float(v251);
+        const u32 v253 = shfl_xor(as_int(v252), 2);
+        scale0 = inverse_sqrt((v252 + as_float(v253)) / float(int(inputs)) + eps);
       } else {
         scale0 = 1.0f;
       }
@@ -637,16 +643,16 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
       // Wait until this slab has landed, and every warp has left the one before.
       cp_async_wait<6>();
       barrier();
-      const u32 v251 = warp * 4096;
-      const u32 v252 = v251 + 6272 + full;
+      const u32 v254 = warp * 4096;
+      const u32 v255 = v254 + 6272 + full;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v253 = t * 2;
-      const u32 v254 = g * 128;
-      const u32 v255 = g & 7;
-      const u32 v256 = v254 + (v253 ^ v255) * 16;
-      const u32 w_at = v252 + v256;
+      const u32 v256 = t * 2;
+      const u32 v257 = g * 128;
+      const u32 v258 = g & 7;
+      const u32 v259 = v257 + (v256 ^ v258) * 16;
+      const u32 w_at = v255 + v259;
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -655,8 +661,8 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v257 = v254 + ((v253 + 1) ^ v255) * 16;
-      const u32 w_at_2 = v252 + v257;
+      const u32 v260 = v257 + ((v256 + 1) ^ v258) * 16;
+      const u32 w_at_2 = v255 + v260;
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -665,33 +671,33 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v258 = 14464 + full;
-      const u32 x_at = v258 + v256;
+      const u32 v261 = 14464 + full;
+      const u32 x_at = v261 + v259;
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 v259 = slab + 7;
-      const u32 v260 = lane * 16;
-      const bool v261 = int(v259) < int(slabs);
-      const u32 bytes = v261 ? 16u : 0;
-      const u32 v262 = v251 + v260 + 6272 + spare;
-      char* v263 = panel + u64(v260) + u64(imin(v259, slabs - 1)) * 4096;
-      cp_async(v262, v263, bytes);
-      cp_async<512>(v262, v263 + 512, bytes);
-      cp_async<1024>(v262, v263 + 1024, bytes);
-      cp_async<1536>(v262, v263 + 1536, bytes);
-      cp_async<2048>(v262, v263 + 2048, bytes);
-      cp_async<2560>(v262, v263 + 2560, bytes);
-      cp_async<3072>(v262, v263 + 3072, bytes);
-      cp_async<3584>(v262, v263 + 3584, bytes);
-      const u32 input = (v261 ? v259 : slabs) * 64 + v175 * 8;
-      const u32 v264 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v265 = spare + 14464 + (line * 128 + (v175 ^ (line & 7)) * 16);
-      const u32 v266 = inputs * 2;
-      const u64 v267 = u64(input) * 2;
-      cp_async(v265, x + u64(imax(source_row, 0)) * v266 + v267, 0 <= int(source_row) ? v264 : 0);
-      cp_async<1024>(v265, x + u64(imax(source_row_2, 0)) * v266 + v267, 0 <= int(source_row_2) ? v264 : 0);
+      const u32 v262 = slab + 7;
+      const u32 v263 = lane * 16;
+      const bool v264 = int(v262) < int(slabs);
+      const u32 bytes = v264 ? 16u : 0;
+      const u32 v265 = v254 + v263 + 6272 + spare;
+      char* v266 = panel + u64(v263) + u64(imin(v262, slabs - 1)) * 4096;
+      cp_async(v265, v266, bytes);
+      cp_async<512>(v265, v266 + 512, bytes);
+      cp_async<1024>(v265, v266 + 1024, bytes);
+      cp_async<1536>(v265, v266 + 1536, bytes);
+      cp_async<2048>(v265, v266 + 2048, bytes);
+      cp_async<2560>(v265, v266 + 2560, bytes);
+      cp_async<3072>(v265, v266 + 3072, bytes);
+      cp_async<3584>(v265, v266 + 3584, bytes);
+      const u32 input = (v264 ? v262 : slabs) * 64 + v178 * 8;
+      const u32 v267 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v268 = spare + 14464 + (line * 128 + (v178 ^ (line & 7)) * 16);
+      const u32 v269 = inputs * 2;
+      const u64 v270 = u64(input) * 2;
+      cp_async(v268, x + u64(imax(source_row, 0)) * v269 + v270, 0 <= int(source_row) ? v267 : 0);
+      cp_async<1024>(v268, x + u64(imax(source_row_2, 0)) * v269 + v270, 0 <= int(source_row_2) ? v267 : 0);
       cp_async_commit();
       mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, w0, w4, w1, w5, x0, x1, sum000_0, sum000_1, sum000_2, sum000_3);
       mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, w8, w12, w9, w13, x0, x1, sum001_0, sum001_1, sum001_2,
@@ -707,7 +713,7 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
           sum010_3);
       mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, w10, w14, w11, w15, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
           sum011_3);
-      const u32 x_at_2 = v258 + v257;
+      const u32 x_at_2 = v261 + v260;
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
@@ -728,88 +734,88 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
           sum010_3);
       mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, w26, w30, w27, w31, x2_4, x3_4, sum011_0, sum011_1, sum011_2,
           sum011_3);
-      const u32 v268 = full + 10240;
-      const u32 v269 = int(v268) < 81920 ? v268 : 0;
+      const u32 v271 = full + 10240;
+      const u32 v272 = int(v271) < 81920 ? v271 : 0;
       spare = full;
-      full = v269;
+      full = v272;
     }
     cp_async_wait();
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 output = v176 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+    const u32 output = v179 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
     #pragma unroll 1
     for (u32 rows_2 = 0; int(rows_2) < 16; rows_2 += 16) {
       const u32 t = lane & 3;
-      const u32 v270 = t * 2;
-      const u32 v271 = rows_2 + v270;
-      const u32 row = load_shared1<88192>((first_row + v271 - first_row) * 4);
-      const u32 v272 = load_shared1<88256>(v271 * 4);
-      const u32 v273 = rows_2 + (v270 + 1);
-      const u32 row_2 = load_shared1<88192>((first_row + v273 - first_row) * 4);
-      const u32 v274 = load_shared1<88256>(v273 * 4);
-      const u32 v275 = rows_2 + (v270 + 8);
-      const u32 row_3 = load_shared1<88192>((first_row + v275 - first_row) * 4);
-      const u32 v276 = load_shared1<88256>(v275 * 4);
-      const u32 v277 = rows_2 + (v270 + 9);
-      const u32 row_4 = load_shared1<88192>((first_row + v277 - first_row) * 4);
-      const u32 v278 = load_shared1<88256>(v277 * 4);
+      const u32 v273 = t * 2;
+      const u32 v274 = rows_2 + v273;
+      const u32 row = load_shared1<88192>((first_row + v274 - first_row) * 4);
+      const u32 v275 = load_shared1<88256>(v274 * 4);
+      const u32 v276 = rows_2 + (v273 + 1);
+      const u32 row_2 = load_shared1<88192>((first_row + v276 - first_row) * 4);
+      const u32 v277 = load_shared1<88256>(v276 * 4);
+      const u32 v278 = rows_2 + (v273 + 8);
+      const u32 row_3 = load_shared1<88192>((first_row + v278 - first_row) * 4);
+      const u32 v279 = load_shared1<88256>(v278 * 4);
+      const u32 v280 = rows_2 + (v273 + 9);
+      const u32 row_4 = load_shared1<88192>((first_row + v280 - first_row) * 4);
+      const u32 v281 = load_shared1<88256>(v280 * 4);
       const u32 column = imin(output, outputs - 4);
-      const u64 v279 = u64(column) * 4;
-      char* v280 = bias + v279;
+      const u64 v282 = u64(column) * 4;
+      char* v283 = bias + v282;
       float bias0, bias1, bias2, bias3;
       if ((flags & 4) != 0) {
-        u32 v281, v282, v283, v284;
-        load4(v281, v282, v283, v284, v280);
-        bias0 = as_float(v281);
-        bias1 = as_float(v282);
-        bias2 = as_float(v283);
-        bias3 = as_float(v284);
+        u32 v284, v285, v286, v287;
+        load4(v284, v285, v286, v287, v283);
+        bias0 = as_float(v284);
+        bias1 = as_float(v285);
+        bias2 = as_float(v286);
+        bias3 = as_float(v287);
       } else {
         bias0 = 0.0f;
         bias1 = 0.0f;
         bias2 = 0.0f;
         bias3 = 0.0f;
       }
-      const bool v285 = (flags & 16) != 0;
-      char* v286 = gains + v279;
+      const bool v288 = (flags & 16) != 0;
+      char* v289 = gains + v282;
       float gain0, gain1, gain2, gain3;
-      if (v285) {
-        u32 v287, v288, v289, v290;
-        load4(v287, v288, v289, v290, v286);
-        gain0 = as_float(v287);
-        gain1 = as_float(v288);
-        gain2 = as_float(v289);
-        gain3 = as_float(v290);
+      if (v288) {
+        u32 v290, v291, v292, v293;
+        load4(v290, v291, v292, v293, v289);
+        gain0 = as_float(v290);
+        gain1 = as_float(v291);
+        gain2 = as_float(v292);
+        gain3 = as_float(v293);
       } else {
         gain0 = 0.0f;
         gain1 = 0.0f;
         gain2 = 0.0f;
         gain3 = 0.0f;
       }
-      const u32 v291 = outputs * 4;
-      const u64 v292 = u64(row) * v291;
-      const u64 v293 = u64(output) * 4;
-      char* v294 = addend + v292 + v293;
-      const u64 v295 = u64(row_2) * v291;
-      char* v296 = addend + v295 + v293;
-      const u64 v297 = u64(row_3) * v291;
-      char* v298 = addend + v297 + v293;
-      const u64 v299 = u64(row_4) * v291;
-      char* v300 = addend + v299 + v293;
-      const bool v301 = (flags & 1) != 0;
-      const bool v302 = int(output) < int(outputs);
-      const bool v303 = int(row) < int(rows) && v302;
-      const bool v304 = int(row_2) < int(rows) && v302;
-      const bool v305 = int(row_3) < int(rows) && v302;
-      const bool v306 = int(row_4) < int(rows) && v302;
+      const u32 v294 = outputs * 4;
+      const u64 v295 = u64(row) * v294;
+      const u64 v296 = u64(output) * 4;
+      char* v297 = addend + v295 + v296;
+      const u64 v298 = u64(row_2) * v294;
+      char* v299 = addend + v298 + v296;
+      const u64 v300 = u64(row_3) * v294;
+      char* v301 = addend + v300 + v296;
+      const u64 v302 = u64(row_4) * v294;
+      char* v303 = addend + v302 + v296;
+      const bool v304 = (flags & 1) != 0;
+      const bool v305 = int(output) < int(outputs);
+      const bool v306 = int(row) < int(rows) && v305;
+      const bool v307 = int(row_2) < int(rows) && v305;
+      const bool v308 = int(row_3) < int(rows) && v305;
+      const bool v309 = int(row_4) < int(rows) && v305;
       float earlier0, earlier1, earlier2, earlier3;
-      if (v303 && v301) {
-        u32 v307, v308, v309, v310;
-        load4(v307, v308, v309, v310, v294);
-        earlier0 = as_float(v307);
-        earlier1 = as_float(v308);
-        earlier2 = as_float(v309);
-        earlier3 = as_float(v310);
+      if (v306 && v304) {
+        u32 v310, v311, v312, v313;
+        load4(v310, v311, v312, v313, v297);
+        earlier0 = as_float(v310);
+        earlier1 = as_float(v311);
+        earlier2 = as_float(v312);
+        earlier3 = as_float(v313);
       } else {
         earlier0 = 0.0f;
         earlier1 = 0.0f;
@@ -817,13 +823,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
         earlier3 = 0.0f;
       }
       float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-      if (v304 && v301) {
-        u32 v311, v312, v313, v314;
-        load4(v311, v312, v313, v314, v296);
-        earlier0_2 = as_float(v311);
-        earlier1_2 = as_float(v312);
-        earlier2_2 = as_float(v313);
-        earlier3_2 = as_float(v314);
+      if (v307 && v304) {
+        u32 v314, v315, v316, v317;
+        load4(v314, v315, v316, v317, v299);
+        earlier0_2 = as_float(v314);
+        earlier1_2 = as_float(v315);
+        earlier2_2 = as_float(v316);
+        earlier3_2 = as_float(v317);
       } else {
         earlier0_2 = 0.0f;
         earlier1_2 = 0.0f;
@@ -831,13 +837,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
         earlier3_2 = 0.0f;
       }
       float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-      if (v305 && v301) {
-        u32 v315, v316, v317, v318;
-        load4(v315, v316, v317, v318, v298);
-        earlier0_3 = as_float(v315);
-        earlier1_3 = as_float(v316);
-        earlier2_3 = as_float(v317);
-        earlier3_3 = as_float(v318);
+      if (v308 && v304) {
+        u32 v318, v319, v320, v321;
+        load4(v318, v319, v320, v321, v301);
+        earlier0_3 = as_float(v318);
+        earlier1_3 = as_float(v319);
+        earlier2_3 = as_float(v320);
+        earlier3_3 = as_float(v321);
       } else {
         earlier0_3 = 0.0f;
         earlier1_3 = 0.0f;
@@ -845,171 +851,171 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
         earlier3_3 = 0.0f;
       }
       float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-      if (v306 && v301) {
-        u32 v319, v320, v321, v322;
-        load4(v319, v320, v321, v322, v300);
-        earlier0_4 = as_float(v319);
-        earlier1_4 = as_float(v320);
-        earlier2_4 = as_float(v321);
-        earlier3_4 = as_float(v322);
+      if (v309 && v304) {
+        u32 v322, v323, v324, v325;
+        load4(v322, v323, v324, v325, v303);
+        earlier0_4 = as_float(v322);
+        earlier1_4 = as_float(v323);
+        earlier2_4 = as_float(v324);
+        earlier3_4 = as_float(v325);
       } else {
         earlier0_4 = 0.0f;
         earlier1_4 = 0.0f;
         earlier2_4 = 0.0f;
         earlier3_4 = 0.0f;
       }
-      const float y = fmaf(sum000_0, as_float(v272), bias0) + earlier0;
-      const float y_2 = fmaf(sum000_2, as_float(v272), bias1) + earlier1;
-      const float y_3 = fmaf(sum001_0, as_float(v272), bias2) + earlier2;
-      const float y_4 = fmaf(sum001_2, as_float(v272), bias3) + earlier3;
-      const float y_5 = fmaf(sum000_1, as_float(v274), bias0) + earlier0_2;
-      const float y_6 = fmaf(sum000_3, as_float(v274), bias1) + earlier1_2;
-      const float y_7 = fmaf(sum001_1, as_float(v274), bias2) + earlier2_2;
-      const float y_8 = fmaf(sum001_3, as_float(v274), bias3) + earlier3_2;
-      const float y_9 = fmaf(sum010_0, as_float(v276), bias0) + earlier0_3;
-      const float y_10 = fmaf(sum010_2, as_float(v276), bias1) + earlier1_3;
-      const float y_11 = fmaf(sum011_0, as_float(v276), bias2) + earlier2_3;
-      const float y_12 = fmaf(sum011_2, as_float(v276), bias3) + earlier3_3;
-      const float y_13 = fmaf(sum010_1, as_float(v278), bias0) + earlier0_4;
-      const float y_14 = fmaf(sum010_3, as_float(v278), bias1) + earlier1_4;
-      const float y_15 = fmaf(sum011_1, as_float(v278), bias2) + earlier2_4;
-      const float y_16 = fmaf(sum011_3, as_float(v278), bias3) + earlier3_4;
+      const float y = fmaf(sum000_0, as_float(v275), bias0) + earlier0;
+      const float y_2 = fmaf(sum000_2, as_float(v275), bias1) + earlier1;
+      const float y_3 = fmaf(sum001_0, as_float(v275), bias2) + earlier2;
+      const float y_4 = fmaf(sum001_2, as_float(v275), bias3) + earlier3;
+      const float y_5 = fmaf(sum000_1, as_float(v277), bias0) + earlier0_2;
+      const float y_6 = fmaf(sum000_3, as_float(v277), bias1) + earlier1_2;
+      const float y_7 = fmaf(sum001_1, as_float(v277), bias2) + earlier2_2;
+      const float y_8 = fmaf(sum001_3, as_float(v277), bias3) + earlier3_2;
+      const float y_9 = fmaf(sum010_0, as_float(v279), bias0) + earlier0_3;
+      const float y_10 = fmaf(sum010_2, as_float(v279), bias1) + earlier1_3;
+      const float y_11 = fmaf(sum011_0, as_float(v279), bias2) + earlier2_3;
+      const float y_12 = fmaf(sum011_2, as_float(v279), bias3) + earlier3_3;
+      const float y_13 = fmaf(sum010_1, as_float(v281), bias0) + earlier0_4;
+      const float y_14 = fmaf(sum010_3, as_float(v281), bias1) + earlier1_4;
+      const float y_15 = fmaf(sum011_1, as_float(v281), bias2) + earlier2_4;
+      const float y_16 = fmaf(sum011_3, as_float(v281), bias3) + earlier3_4;
       if ((flags & 2) != 0) {
-        const bool v323 = (flags & 64) != 0;
-        const float v324 = v323 ? -2.3022082f : -1.442695f;
-        const float v325 = v323 ? -0.10294324f : 0.0f;
-        const float v326 = rcp(ex2(fmaf(y * v325, y, v324) * y) + 1.0f);
-        const float activated = y * v326;
-        const float v327 = rcp(ex2(fmaf(y_3 * v325, y_3, v324) * y_3) + 1.0f);
-        const float activated_2 = y_3 * v327;
-        const u32 v328 = pack_bf16(activated * y_2, activated_2 * y_4);
-        const u64 v329 = u64(output);
-        char* v330 = out + u64(row) * outputs + v329;
-        if (v303) {
-          store1(v330, v328);
-        }
-        const float v331 = rcp(ex2(fmaf(y_5 * v325, y_5, v324) * y_5) + 1.0f);
-        const float activated_3 = y_5 * v331;
-        const float v332 = rcp(ex2(fmaf(y_7 * v325, y_7, v324) * y_7) + 1.0f);
-        const float activated_4 = y_7 * v332;
-        const u32 v333 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-        char* v334 = out + u64(row_2) * outputs + v329;
-        if (v304) {
-          store1(v334, v333);
-        }
-        const float v335 = rcp(ex2(fmaf(y_9 * v325, y_9, v324) * y_9) + 1.0f);
-        const float activated_5 = y_9 * v335;
-        const float v336 = rcp(ex2(fmaf(y_11 * v325, y_11, v324) * y_11) + 1.0f);
-        const float activated_6 = y_11 * v336;
-        const u32 v337 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
-        char* v338 = out + u64(row_3) * outputs + v329;
-        if (v305) {
-          store1(v338, v337);
-        }
-        const float v339 = rcp(ex2(fmaf(y_13 * v325, y_13, v324) * y_13) + 1.0f);
-        const float activated_7 = y_13 * v339;
-        const float v340 = rcp(ex2(fmaf(y_15 * v325, y_15, v324) * y_15) + 1.0f);
-        const float activated_8 = y_15 * v340;
-        const u32 v341 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
-        char* v342 = out + u64(row_4) * outputs + v329;
+        const bool v326 = (flags & 64) != 0;
+        const float v327 = v326 ? -2.3022082f : -1.442695f;
+        const float v328 = v326 ? -0.10294324f : 0.0f;
+        const float v329 = rcp(ex2(fmaf(y * v328, y, v327) * y) + 1.0f);
+        const float activated = y * v329;
+        const float v330 = rcp(ex2(fmaf(y_3 * v328, y_3, v327) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v330;
+        const u32 v331 = pack_bf16(activated * y_2, activated_2 * y_4);
+        const u64 v332 = u64(output);
+        char* v333 = out + u64(row) * outputs + v332;
         if (v306) {
-          store1(v342, v341);
+          store1(v333, v331);
+        }
+        const float v334 = rcp(ex2(fmaf(y_5 * v328, y_5, v327) * y_5) + 1.0f);
+        const float activated_3 = y_5 * v334;
+        const float v335 = rcp(ex2(fmaf(y_7 * v328, y_7, v327) * y_7) + 1.0f);
+        const float activated_4 = y_7 * v335;
+        const u32 v336 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+        char* v337 = out + u64(row_2) * outputs + v332;
+        if (v307) {
+          store1(v337, v336);
+        }
+        const float v338 = rcp(ex2(fmaf(y_9 * v328, y_9, v327) * y_9) + 1.0f);
+        const float activated_5 = y_9 * v338;
+        const float v339 = rcp(ex2(fmaf(y_11 * v328, y_11, v327) * y_11) + 1.0f);
+        const float activated_6 = y_11 * v339;
+        const u32 v340 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+        char* v341 = out + u64(row_3) * outputs + v332;
+        if (v308) {
+          store1(v341, v340);
+        }
+        const float v342 = rcp(ex2(fmaf(y_13 * v328, y_13, v327) * y_13) + 1.0f);
+        const float activated_7 = y_13 * v342;
+        const float v343 = rcp(ex2(fmaf(y_15 * v328, y_15, v327) * y_15) + 1.0f);
+        const float activated_8 = y_15 * v343;
+        const u32 v344 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+        char* v345 = out + u64(row_4) * outputs + v332;
+        if (v309) {
+          store1(v345, v344);
         }
       } else {
-        char* v343 = out + v292 + v293;
-        if (v303) {
-          store4(v343, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-        }
-        char* v344 = out + v295 + v293;
-        if (v304) {
-          store4(v344, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-        }
-        char* v345 = out + v297 + v293;
-        if (v305) {
-          store4(v345, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
-        }
-        char* v346 = out + v299 + v293;
+        char* v346 = out + v295 + v296;
         if (v306) {
-          store4(v346, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          store4(v346, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        }
+        char* v347 = out + v298 + v296;
+        if (v307) {
+          store4(v347, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        }
+        char* v348 = out + v300 + v296;
+        if (v308) {
+          store4(v348, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        }
+        char* v349 = out + v302 + v296;
+        if (v309) {
+          store4(v349, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
         }
       }
-      if (v285) {
-        const u32 v347 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v348 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        const u32 v349 = outputs * 2;
-        const u64 v350 = u64(output) * 2;
-        char* v351 = normed + u64(row) * v349 + v350;
-        if (v303) {
-          store2(v351, v347, v348);
+      if (v288) {
+        const u32 v350 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v351 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        const u32 v352 = outputs * 2;
+        const u64 v353 = u64(output) * 2;
+        char* v354 = normed + u64(row) * v352 + v353;
+        if (v306) {
+          store2(v354, v350, v351);
         }
-        const u32 v352 = pack_bf16(y_5 * gain0, y_6 * gain1);
-        const u32 v353 = pack_bf16(y_7 * gain2, y_8 * gain3);
-        char* v354 = normed + u64(row_2) * v349 + v350;
-        if (v304) {
-          store2(v354, v352, v353);
-        }
-        const u32 v355 = pack_bf16(y_9 * gain0, y_10 * gain1);
-        const u32 v356 = pack_bf16(y_11 * gain2, y_12 * gain3);
-        char* v357 = normed + u64(row_3) * v349 + v350;
-        if (v305) {
+        const u32 v355 = pack_bf16(y_5 * gain0, y_6 * gain1);
+        const u32 v356 = pack_bf16(y_7 * gain2, y_8 * gain3);
+        char* v357 = normed + u64(row_2) * v352 + v353;
+        if (v307) {
           store2(v357, v355, v356);
         }
-        const u32 v358 = pack_bf16(y_13 * gain0, y_14 * gain1);
-        const u32 v359 = pack_bf16(y_15 * gain2, y_16 * gain3);
-        char* v360 = normed + u64(row_4) * v349 + v350;
-        if (v306) {
+        const u32 v358 = pack_bf16(y_9 * gain0, y_10 * gain1);
+        const u32 v359 = pack_bf16(y_11 * gain2, y_12 * gain3);
+        char* v360 = normed + u64(row_3) * v352 + v353;
+        if (v308) {
           store2(v360, v358, v359);
         }
-        const float v361 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v362 = 0.0f + (v302 ? v361 : 0.0f);
-        const u32 v363 = shfl_xor(as_int(v362), 4);
-        const float v364 = v362 + as_float(v363);
-        const u32 v365 = shfl_xor(as_int(v364), 8);
-        const float v366 = v364 + as_float(v365);
-        const u32 v367 = shfl_xor(as_int(v366), 16);
-        const float v368 = v366 + as_float(v367);
-        const u32 v369 = (outputs + 127) >> 7;
-        const u64 v370 = u64(output >> 5) * 4;
-        char* v371 = squares + u64(row * v369) * 16 + v370;
-        const bool v372 = (output & 31) == 0;
-        if (v303 && v372) {
-          store1(v371, as_int(v368));
+        const u32 v361 = pack_bf16(y_13 * gain0, y_14 * gain1);
+        const u32 v362 = pack_bf16(y_15 * gain2, y_16 * gain3);
+        char* v363 = normed + u64(row_4) * v352 + v353;
+        if (v309) {
+          store2(v363, v361, v362);
         }
-        const float v373 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-        const float v374 = 0.0f + (v302 ? v373 : 0.0f);
-        const u32 v375 = shfl_xor(as_int(v374), 4);
-        const float v376 = v374 + as_float(v375);
-        const u32 v377 = shfl_xor(as_int(v376), 8);
-        const float v378 = v376 + as_float(v377);
-        const u32 v379 = shfl_xor(as_int(v378), 16);
-        const float v380 = v378 + as_float(v379);
-        char* v381 = squares + u64(row_2 * v369) * 16 + v370;
-        if (v304 && v372) {
-          store1(v381, as_int(v380));
+        const float v364 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v365 = 0.0f + (v305 ? v364 : 0.0f);
+        const u32 v366 = shfl_xor(as_int(v365), 4);
+        const float v367 = v365 + as_float(v366);
+        const u32 v368 = shfl_xor(as_int(v367), 8);
+        const float v369 = v367 + as_float(v368);
+        const u32 v370 = shfl_xor(as_int(v369), 16);
+        const float v371 = v369 + as_float(v370);
+        const u32 v372 = (outputs + 127) >> 7;
+        const u64 v373 = u64(output >> 5) * 4;
+        char* v374 = squares + u64(row * v372) * 16 + v373;
+        const bool v375 = (output & 31) == 0;
+        if (v306 && v375) {
+          store1(v374, as_int(v371));
         }
-        const float v382 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-        const float v383 = 0.0f + (v302 ? v382 : 0.0f);
-        const u32 v384 = shfl_xor(as_int(v383), 4);
-        const float v385 = v383 + as_float(v384);
-        const u32 v386 = shfl_xor(as_int(v385), 8);
-        const float v387 = v385 + as_float(v386);
-        const u32 v388 = shfl_xor(as_int(v387), 16);
-        const float v389 = v387 + as_float(v388);
-        char* v390 = squares + u64(row_3 * v369) * 16 + v370;
-        if (v305 && v372) {
-          store1(v390, as_int(v389));
+        const float v376 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+        const float v377 = 0.0f + (v305 ? v376 : 0.0f);
+        const u32 v378 = shfl_xor(as_int(v377), 4);
+        const float v379 = v377 + as_float(v378);
+        const u32 v380 = shfl_xor(as_int(v379), 8);
+        const float v381 = v379 + as_float(v380);
+        const u32 v382 = shfl_xor(as_int(v381), 16);
+        const float v383 = v381 + as_float(v382);
+        char* v384 = squares + u64(row_2 * v372) * 16 + v373;
+        if (v307 && v375) {
+          store1(v384, as_int(v383));
         }
-        const float v391 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-        const float v392 = 0.0f + (v302 ? v391 : 0.0f);
-        const u32 v393 = shfl_xor(as_int(v392), 4);
-        const float v394 = v392 + as_float(v393);
-        const u32 v395 = shfl_xor(as_int(v394), 8);
-        const float v396 = v394 + as_float(v395);
-        const u32 v397 = shfl_xor(as_int(v396), 16);
-        const float v398 = v396 + as_float(v397);
-        char* v399 = squares + u64(row_4 * v369) * 16 + v370;
-        if (v306 && v372) {
-          store1(v399, as_int(v398));
+        const float v385 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+        const float v386 = 0.0f + (v305 ? v385 : 0.0f);
+        const u32 v387 = shfl_xor(as_int(v386), 4);
+        const float v388 = v386 + as_float(v387);
+        const u32 v389 = shfl_xor(as_int(v388), 8);
+        const float v390 = v388 + as_float(v389);
+        const u32 v391 = shfl_xor(as_int(v390), 16);
+        const float v392 = v390 + as_float(v391);
+        char* v393 = squares + u64(row_3 * v372) * 16 + v373;
+        if (v308 && v375) {
+          store1(v393, as_int(v392));
+        }
+        const float v394 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+        const float v395 = 0.0f + (v305 ? v394 : 0.0f);
+        const u32 v396 = shfl_xor(as_int(v395), 4);
+        const float v397 = v395 + as_float(v396);
+        const u32 v398 = shfl_xor(as_int(v397), 8);
+        const float v399 = v397 + as_float(v398);
+        const u32 v400 = shfl_xor(as_int(v399), 16);
+        const float v401 = v399 + as_float(v400);
+        char* v402 = squares + u64(row_4 * v372) * 16 + v373;
+        if (v309 && v375) {
+          store1(v402, as_int(v401));
         }
       }
     }

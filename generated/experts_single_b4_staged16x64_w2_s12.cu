@@ -117,6 +117,11 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
 }
 
 template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
   asm volatile("cp.async.cg.shared.global [%0+%3], [%1], 16, %2;"
       :
@@ -238,61 +243,62 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
   }
   await_earlier();
   #pragma unroll 1
-  for (u32 expert = thread; int(expert) < int(experts); expert += 64) {
-    const u32 v3 = load1(logits + u64(expert) * 4);
-    store_shared1(expert * 4, v3);
+  for (u32 expert = thread * 4; int(expert) < int(experts); expert += 256) {
+    u32 v3, v4, v5, v6;
+    load4(v3, v4, v5, v6, logits + u64(expert) * 4);
+    store_shared4(expert * 4, v3, v4, v5, v6);
   }
   barrier();
-  const bool v4 = (routing & 1) != 0;
+  const bool v7 = (routing & 1) != 0;
   float peak, mass;
-  if (!v4) {
+  if (!v7) {
     const u32 lane = thread & 31;
     float peak_2 = -3.4028235e+38f;
     #pragma unroll 1
     for (u32 expert = lane; int(expert) < int(experts); expert += 32) {
-      const u32 v5 = load_shared1(expert * 4);
-      peak_2 = fmaxf(peak_2, as_float(v5));
+      const u32 v8 = load_shared1(expert * 4);
+      peak_2 = fmaxf(peak_2, as_float(v8));
     }
-    const u32 v6 = shfl_xor(as_int(peak_2), 1);
-    const float v7 = fmaxf(peak_2, as_float(v6));
-    const u32 v8 = shfl_xor(as_int(v7), 2);
-    const float v9 = fmaxf(v7, as_float(v8));
-    const u32 v10 = shfl_xor(as_int(v9), 4);
-    const float v11 = fmaxf(v9, as_float(v10));
-    const u32 v12 = shfl_xor(as_int(v11), 8);
-    const float v13 = fmaxf(v11, as_float(v12));
-    const u32 v14 = shfl_xor(as_int(v13), 16);
-    peak = fmaxf(v13, as_float(v14));
+    const u32 v9 = shfl_xor(as_int(peak_2), 1);
+    const float v10 = fmaxf(peak_2, as_float(v9));
+    const u32 v11 = shfl_xor(as_int(v10), 2);
+    const float v12 = fmaxf(v10, as_float(v11));
+    const u32 v13 = shfl_xor(as_int(v12), 4);
+    const float v14 = fmaxf(v12, as_float(v13));
+    const u32 v15 = shfl_xor(as_int(v14), 8);
+    const float v16 = fmaxf(v14, as_float(v15));
+    const u32 v17 = shfl_xor(as_int(v16), 16);
+    peak = fmaxf(v16, as_float(v17));
     float mass_2 = 0.0f;
     #pragma unroll 1
     for (u32 expert = lane; int(expert) < int(experts); expert += 32) {
-      const u32 v15 = load_shared1(expert * 4);
-      mass_2 += ex2((as_float(v15) - peak) * 1.442695f);
+      const u32 v18 = load_shared1(expert * 4);
+      mass_2 += ex2((as_float(v18) - peak) * 1.442695f);
     }
-    const u32 v16 = shfl_xor(as_int(mass_2), 1);
-    const float v17 = mass_2 + as_float(v16);
-    const u32 v18 = shfl_xor(as_int(v17), 2);
-    const float v19 = v17 + as_float(v18);
-    const u32 v20 = shfl_xor(as_int(v19), 4);
-    const float v21 = v19 + as_float(v20);
-    const u32 v22 = shfl_xor(as_int(v21), 8);
-    const float v23 = v21 + as_float(v22);
-    const u32 v24 = shfl_xor(as_int(v23), 16);
-    mass = v23 + as_float(v24);
+    const u32 v19 = shfl_xor(as_int(mass_2), 1);
+    const float v20 = mass_2 + as_float(v19);
+    const u32 v21 = shfl_xor(as_int(v20), 2);
+    const float v22 = v20 + as_float(v21);
+    const u32 v23 = shfl_xor(as_int(v22), 4);
+    const float v24 = v22 + as_float(v23);
+    const u32 v25 = shfl_xor(as_int(v24), 8);
+    const float v26 = v24 + as_float(v25);
+    const u32 v27 = shfl_xor(as_int(v26), 16);
+    mass = v26 + as_float(v27);
   } else {
     peak = -3.4028235e+38f;
     mass = 0.0f;
   }
   #pragma unroll 1
   for (u32 index = thread; int(index) < int(v1); index += 64) {
-    const u32 v25 = load_shared1(imin(index, experts - 1) * 4);
-    const float v26 = rcp(ex2(-as_float(v25) * 1.442695f) + 1.0f);
-    const float v27 = __fmul_rn(ex2((as_float(v25) - peak) * 1.442695f), rcp(mass));
-    const float score = v4 ? v26 : v27;
-    const u32 v28 = index * 4;
-    const u32 v29 = load_shared1<2048>(v28);
-    const float v30 = fmaxf(score + as_float(v29), -3.4028235e+38f);
-    store_shared1<2048>(v28, as_int(int(index) < int(experts) ? v30 : -INFINITY));
+    const u32 v28 = load_shared1(imin(index, experts - 1) * 4);
+    const float v29 = rcp(ex2(-as_float(v28) * 1.442695f) + 1.0f);
+    const float v30 = __fmul_rn(ex2((as_float(v28) - peak) * 1.442695f), rcp(mass));
+    const float score = v7 ? v29 : v30;
+    const u32 v31 = index * 4;
+    const u32 v32 = load_shared1<2048>(v31);
+    const float v33 = fmaxf(score + as_float(v32), -3.4028235e+38f);
+    store_shared1<2048>(v31, as_int(int(index) < int(experts) ? v33 : -INFINITY));
   }
   barrier();
   if (1 < int(groups)) {
@@ -302,102 +308,102 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
       float best = -INFINITY, second = -INFINITY;
       #pragma unroll 1
       for (u32 expert = index * size; int(expert) < int(imin(index + 1, groups) * size); ++expert) {
-        const u32 v31 = load_shared1<2048>(expert * 4);
-        second = fmaxf(second, fminf(as_float(v31), best));
-        best = fmaxf(best, as_float(v31));
+        const u32 v34 = load_shared1<2048>(expert * 4);
+        second = fmaxf(second, fminf(as_float(v34), best));
+        best = fmaxf(best, as_float(v34));
       }
       store_shared1<4224>(index * 4, as_int(fmaxf(best + second, -INFINITY)));
     }
     barrier();
     #pragma unroll 1
     for (u32 expert = thread; int(expert) < int(experts); expert += 64) {
-      const u32 v32 = expert / size;
-      const u32 v33 = load_shared1<4224>(v32 * 4);
+      const u32 v35 = expert / size;
+      const u32 v36 = load_shared1<4224>(v35 * 4);
       u32 rank = 0;
       #pragma unroll 1
       for (u32 first = 0; int(first) < int(groups); first += 32) {
-        const u32 v34 = v32 - first;
-        const u32 v35 = first * 4;
-        u32 v36, v37, v38, v39;
-        load_shared4<4224>(v36, v37, v38, v39, v35);
-        const bool v40 = as_float(v33) <= as_float(v36) && 0 < int(v34);
-        rank += as_float(v33) < as_float(v36) || v40 ? 1u : 0;
-        const bool v41 = as_float(v33) <= as_float(v37) && 1 < int(v34);
-        rank += as_float(v33) < as_float(v37) || v41 ? 1u : 0;
-        const bool v42 = as_float(v33) <= as_float(v38) && 2 < int(v34);
-        rank += as_float(v33) < as_float(v38) || v42 ? 1u : 0;
-        const bool v43 = as_float(v33) <= as_float(v39) && 3 < int(v34);
-        rank += as_float(v33) < as_float(v39) || v43 ? 1u : 0;
-        u32 v44, v45, v46, v47;
-        load_shared4<4240>(v44, v45, v46, v47, v35);
-        const bool v48 = as_float(v33) <= as_float(v44) && 4 < int(v34);
-        rank += as_float(v33) < as_float(v44) || v48 ? 1u : 0;
-        const bool v49 = as_float(v33) <= as_float(v45) && 5 < int(v34);
-        rank += as_float(v33) < as_float(v45) || v49 ? 1u : 0;
-        const bool v50 = as_float(v33) <= as_float(v46) && 6 < int(v34);
-        rank += as_float(v33) < as_float(v46) || v50 ? 1u : 0;
-        const bool v51 = as_float(v33) <= as_float(v47) && 7 < int(v34);
-        rank += as_float(v33) < as_float(v47) || v51 ? 1u : 0;
-        u32 v52, v53, v54, v55;
-        load_shared4<4256>(v52, v53, v54, v55, v35);
-        const bool v56 = as_float(v33) <= as_float(v52) && 8 < int(v34);
-        rank += as_float(v33) < as_float(v52) || v56 ? 1u : 0;
-        const bool v57 = as_float(v33) <= as_float(v53) && 9 < int(v34);
-        rank += as_float(v33) < as_float(v53) || v57 ? 1u : 0;
-        const bool v58 = as_float(v33) <= as_float(v54) && 10 < int(v34);
-        rank += as_float(v33) < as_float(v54) || v58 ? 1u : 0;
-        const bool v59 = as_float(v33) <= as_float(v55) && 11 < int(v34);
-        rank += as_float(v33) < as_float(v55) || v59 ? 1u : 0;
-        u32 v60, v61, v62, v63;
-        load_shared4<4272>(v60, v61, v62, v63, v35);
-        const bool v64 = as_float(v33) <= as_float(v60) && 12 < int(v34);
-        rank += as_float(v33) < as_float(v60) || v64 ? 1u : 0;
-        const bool v65 = as_float(v33) <= as_float(v61) && 13 < int(v34);
-        rank += as_float(v33) < as_float(v61) || v65 ? 1u : 0;
-        const bool v66 = as_float(v33) <= as_float(v62) && 14 < int(v34);
-        rank += as_float(v33) < as_float(v62) || v66 ? 1u : 0;
-        const bool v67 = as_float(v33) <= as_float(v63) && 15 < int(v34);
-        rank += as_float(v33) < as_float(v63) || v67 ? 1u : 0;
-        u32 v68, v69, v70, v71;
-        load_shared4<4288>(v68, v69, v70, v71, v35);
-        const bool v72 = as_float(v33) <= as_float(v68) && 16 < int(v34);
-        rank += as_float(v33) < as_float(v68) || v72 ? 1u : 0;
-        const bool v73 = as_float(v33) <= as_float(v69) && 17 < int(v34);
-        rank += as_float(v33) < as_float(v69) || v73 ? 1u : 0;
-        const bool v74 = as_float(v33) <= as_float(v70) && 18 < int(v34);
-        rank += as_float(v33) < as_float(v70) || v74 ? 1u : 0;
-        const bool v75 = as_float(v33) <= as_float(v71) && 19 < int(v34);
-        rank += as_float(v33) < as_float(v71) || v75 ? 1u : 0;
-        u32 v76, v77, v78, v79;
-        load_shared4<4304>(v76, v77, v78, v79, v35);
-        const bool v80 = as_float(v33) <= as_float(v76) && 20 < int(v34);
-        rank += as_float(v33) < as_float(v76) || v80 ? 1u : 0;
-        const bool v81 = as_float(v33) <= as_float(v77) && 21 < int(v34);
-        rank += as_float(v33) < as_float(v77) || v81 ? 1u : 0;
-        const bool v82 = as_float(v33) <= as_float(v78) && 22 < int(v34);
-        rank += as_float(v33) < as_float(v78) || v82 ? 1u : 0;
-        const bool v83 = as_float(v33) <= as_float(v79) && 23 < int(v34);
-        rank += as_float(v33) < as_float(v79) || v83 ? 1u : 0;
-        u32 v84, v85, v86, v87;
-        load_shared4<4320>(v84, v85, v86, v87, v35);
-        const bool v88 = as_float(v33) <= as_float(v84) && 24 < int(v34);
-        rank += as_float(v33) < as_float(v84) || v88 ? 1u : 0;
-        const bool v89 = as_float(v33) <= as_float(v85) && 25 < int(v34);
-        rank += as_float(v33) < as_float(v85) || v89 ? 1u : 0;
-        const bool v90 = as_float(v33) <= as_float(v86) && 26 < int(v34);
-        rank += as_float(v33) < as_float(v86) || v90 ? 1u : 0;
-        const bool v91 = as_float(v33) <= as_float(v87) && 27 < int(v34);
-        rank += as_float(v33) < as_float(v87) || v91 ? 1u : 0;
-        u32 v92, v93, v94, v95;
-        load_shared4<4336>(v92, v93, v94, v95, v35);
-        const bool v96 = as_float(v33) <= as_float(v92) && 28 < int(v34);
-        rank += as_float(v33) < as_float(v92) || v96 ? 1u : 0;
-        const bool v97 = as_float(v33) <= as_float(v93) && 29 < int(v34);
-        rank += as_float(v33) < as_float(v93) || v97 ? 1u : 0;
-        const bool v98 = as_float(v33) <= as_float(v94) && 30 < int(v34);
-        rank += as_float(v33) < as_float(v94) || v98 ? 1u : 0;
-        const bool v99 = as_float(v33) <= as_float(v95) && 31 < int(v34);
-        rank += as_float(v33) < as_float(v95) || v99 ? 1u : 0;
+        const u32 v37 = v35 - first;
+        const u32 v38 = first * 4;
+        u32 v39, v40, v41, v42;
+        load_shared4<4224>(v39, v40, v41, v42, v38);
+        const bool v43 = as_float(v36) <= as_float(v39) && 0 < int(v37);
+        rank += as_float(v36) < as_float(v39) || v43 ? 1u : 0;
+        const bool v44 = as_float(v36) <= as_float(v40) && 1 < int(v37);
+        rank += as_float(v36) < as_float(v40) || v44 ? 1u : 0;
+        const bool v45 = as_float(v36) <= as_float(v41) && 2 < int(v37);
+        rank += as_float(v36) < as_float(v41) || v45 ? 1u : 0;
+        const bool v46 = as_float(v36) <= as_float(v42) && 3 < int(v37);
+        rank += as_float(v36) < as_float(v42) || v46 ? 1u : 0;
+        u32 v47, v48, v49, v50;
+        load_shared4<4240>(v47, v48, v49, v50, v38);
+        const bool v51 = as_float(v36) <= as_float(v47) && 4 < int(v37);
+        rank += as_float(v36) < as_float(v47) || v51 ? 1u : 0;
+        const bool v52 = as_float(v36) <= as_float(v48) && 5 < int(v37);
+        rank += as_float(v36) < as_float(v48) || v52 ? 1u : 0;
+        const bool v53 = as_float(v36) <= as_float(v49) && 6 < int(v37);
+        rank += as_float(v36) < as_float(v49) || v53 ? 1u : 0;
+        const bool v54 = as_float(v36) <= as_float(v50) && 7 < int(v37);
+        rank += as_float(v36) < as_float(v50) || v54 ? 1u : 0;
+        u32 v55, v56, v57, v58;
+        load_shared4<4256>(v55, v56, v57, v58, v38);
+        const bool v59 = as_float(v36) <= as_float(v55) && 8 < int(v37);
+        rank += as_float(v36) < as_float(v55) || v59 ? 1u : 0;
+        const bool v60 = as_float(v36) <= as_float(v56) && 9 < int(v37);
+        rank += as_float(v36) < as_float(v56) || v60 ? 1u : 0;
+        const bool v61 = as_float(v36) <= as_float(v57) && 10 < int(v37);
+        rank += as_float(v36) < as_float(v57) || v61 ? 1u : 0;
+        const bool v62 = as_float(v36) <= as_float(v58) && 11 < int(v37);
+        rank += as_float(v36) < as_float(v58) || v62 ? 1u : 0;
+        u32 v63, v64, v65, v66;
+        load_shared4<4272>(v63, v64, v65, v66, v38);
+        const bool v67 = as_float(v36) <= as_float(v63) && 12 < int(v37);
+        rank += as_float(v36) < as_float(v63) || v67 ? 1u : 0;
+        const bool v68 = as_float(v36) <= as_float(v64) && 13 < int(v37);
+        rank += as_float(v36) < as_float(v64) || v68 ? 1u : 0;
+        const bool v69 = as_float(v36) <= as_float(v65) && 14 < int(v37);
+        rank += as_float(v36) < as_float(v65) || v69 ? 1u : 0;
+        const bool v70 = as_float(v36) <= as_float(v66) && 15 < int(v37);
+        rank += as_float(v36) < as_float(v66) || v70 ? 1u : 0;
+        u32 v71, v72, v73, v74;
+        load_shared4<4288>(v71, v72, v73, v74, v38);
+        const bool v75 = as_float(v36) <= as_float(v71) && 16 < int(v37);
+        rank += as_float(v36) < as_float(v71) || v75 ? 1u : 0;
+        const bool v76 = as_float(v36) <= as_float(v72) && 17 < int(v37);
+        rank += as_float(v36) < as_float(v72) || v76 ? 1u : 0;
+        const bool v77 = as_float(v36) <= as_float(v73) && 18 < int(v37);
+        rank += as_float(v36) < as_float(v73) || v77 ? 1u : 0;
+        const bool v78 = as_float(v36) <= as_float(v74) && 19 < int(v37);
+        rank += as_float(v36) < as_float(v74) || v78 ? 1u : 0;
+        u32 v79, v80, v81, v82;
+        load_shared4<4304>(v79, v80, v81, v82, v38);
+        const bool v83 = as_float(v36) <= as_float(v79) && 20 < int(v37);
+        rank += as_float(v36) < as_float(v79) || v83 ? 1u : 0;
+        const bool v84 = as_float(v36) <= as_float(v80) && 21 < int(v37);
+        rank += as_float(v36) < as_float(v80) || v84 ? 1u : 0;
+        const bool v85 = as_float(v36) <= as_float(v81) && 22 < int(v37);
+        rank += as_float(v36) < as_float(v81) || v85 ? 1u : 0;
+        const bool v86 = as_float(v36) <= as_float(v82) && 23 < int(v37);
+        rank += as_float(v36) < as_float(v82) || v86 ? 1u : 0;
+        u32 v87, v88, v89, v90;
+        load_shared4<4320>(v87, v88, v89, v90, v38);
+        const bool v91 = as_float(v36) <= as_float(v87) && 24 < int(v37);
+        rank += as_float(v36) < as_float(v87) || v91 ? 1u : 0;
+        const bool v92 = as_float(v36) <= as_float(v88) && 25 < int(v37);
+        rank += as_float(v36) < as_float(v88) || v92 ? 1u : 0;
+        const bool v93 = as_float(v36) <= as_float(v89) && 26 < int(v37);
+        rank += as_float(v36) < as_float(v89) || v93 ? 1u : 0;
+        const bool v94 = as_float(v36) <= as_float(v90) && 27 < int(v37);
+        rank += as_float(v36) < as_float(v90) || v94 ? 1u : 0;
+        u32 v95, v96, v97, v98;
+        load_shared4<4336>(v95, v96, v97, v98, v38);
+        const bool v99 = as_float(v36) <= as_float(v95) && 28 < int(v37);
+        rank += as_float(v36) < as_float(v95) || v99 ? 1u : 0;
+        const bool v100 = as_float(v36) <= as_float(v96) && 29 < int(v37);
+        rank += as_float(v36) < as_float(v96) || v100 ? 1u : 0;
+        const bool v101 = as_float(v36) <= as_float(v97) && 30 < int(v37);
+        rank += as_float(v36) < as_float(v97) || v101 ? 1u : 0;
+        const bool v102 = as_float(v36) <= as_float(v98) && 31 < int(v37);
+        rank += as_float(v36) < as_float(v98) || v102 ? 1u : 0;
       }
       if (int(groups_chosen) <= int(rank)) {
         store_shared1<2048>(expert * 4, 0xff800000u);
@@ -407,114 +413,114 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
   }
   #pragma unroll 1
   for (u32 expert = thread; int(expert) < int(experts); expert += 64) {
-    const u32 v100 = expert * 4;
-    const u32 v101 = load_shared1<2048>(v100);
+    const u32 v103 = expert * 4;
+    const u32 v104 = load_shared1<2048>(v103);
     u32 rank = 0;
     #pragma unroll 1
     for (u32 first = 0; int(first) < int(experts); first += 32) {
-      const u32 v102 = expert - first;
-      const u32 v103 = first * 4;
-      u32 v104, v105, v106, v107;
-      load_shared4<2048>(v104, v105, v106, v107, v103);
-      const bool v108 = as_float(v101) <= as_float(v104) && 0 < int(v102);
-      rank += as_float(v101) < as_float(v104) || v108 ? 1u : 0;
-      const bool v109 = as_float(v101) <= as_float(v105) && 1 < int(v102);
-      rank += as_float(v101) < as_float(v105) || v109 ? 1u : 0;
-      const bool v110 = as_float(v101) <= as_float(v106) && 2 < int(v102);
-      rank += as_float(v101) < as_float(v106) || v110 ? 1u : 0;
-      const bool v111 = as_float(v101) <= as_float(v107) && 3 < int(v102);
-      rank += as_float(v101) < as_float(v107) || v111 ? 1u : 0;
-      u32 v112, v113, v114, v115;
-      load_shared4<2064>(v112, v113, v114, v115, v103);
-      const bool v116 = as_float(v101) <= as_float(v112) && 4 < int(v102);
-      rank += as_float(v101) < as_float(v112) || v116 ? 1u : 0;
-      const bool v117 = as_float(v101) <= as_float(v113) && 5 < int(v102);
-      rank += as_float(v101) < as_float(v113) || v117 ? 1u : 0;
-      const bool v118 = as_float(v101) <= as_float(v114) && 6 < int(v102);
-      rank += as_float(v101) < as_float(v114) || v118 ? 1u : 0;
-      const bool v119 = as_float(v101) <= as_float(v115) && 7 < int(v102);
-      rank += as_float(v101) < as_float(v115) || v119 ? 1u : 0;
-      u32 v120, v121, v122, v123;
-      load_shared4<2080>(v120, v121, v122, v123, v103);
-      const bool v124 = as_float(v101) <= as_float(v120) && 8 < int(v102);
-      rank += as_float(v101) < as_float(v120) || v124 ? 1u : 0;
-      const bool v125 = as_float(v101) <= as_float(v121) && 9 < int(v102);
-      rank += as_float(v101) < as_float(v121) || v125 ? 1u : 0;
-      const bool v126 = as_float(v101) <= as_float(v122) && 10 < int(v102);
-      rank += as_float(v101) < as_float(v122) || v126 ? 1u : 0;
-      const bool v127 = as_float(v101) <= as_float(v123) && 11 < int(v102);
-      rank += as_float(v101) < as_float(v123) || v127 ? 1u : 0;
-      u32 v128, v129, v130, v131;
-      load_shared4<2096>(v128, v129, v130, v131, v103);
-      const bool v132 = as_float(v101) <= as_float(v128) && 12 < int(v102);
-      rank += as_float(v101) < as_float(v128) || v132 ? 1u : 0;
-      const bool v133 = as_float(v101) <= as_float(v129) && 13 < int(v102);
-      rank += as_float(v101) < as_float(v129) || v133 ? 1u : 0;
-      const bool v134 = as_float(v101) <= as_float(v130) && 14 < int(v102);
-      rank += as_float(v101) < as_float(v130) || v134 ? 1u : 0;
-      const bool v135 = as_float(v101) <= as_float(v131) && 15 < int(v102);
-      rank += as_float(v101) < as_float(v131) || v135 ? 1u : 0;
-      u32 v136, v137, v138, v139;
-      load_shared4<2112>(v136, v137, v138, v139, v103);
-      const bool v140 = as_float(v101) <= as_float(v136) && 16 < int(v102);
-      rank += as_float(v101) < as_float(v136) || v140 ? 1u : 0;
-      const bool v141 = as_float(v101) <= as_float(v137) && 17 < int(v102);
-      rank += as_float(v101) < as_float(v137) || v141 ? 1u : 0;
-      const bool v142 = as_float(v101) <= as_float(v138) && 18 < int(v102);
-      rank += as_float(v101) < as_float(v138) || v142 ? 1u : 0;
-      const bool v143 = as_float(v101) <= as_float(v139) && 19 < int(v102);
-      rank += as_float(v101) < as_float(v139) || v143 ? 1u : 0;
-      u32 v144, v145, v146, v147;
-      load_shared4<2128>(v144, v145, v146, v147, v103);
-      const bool v148 = as_float(v101) <= as_float(v144) && 20 < int(v102);
-      rank += as_float(v101) < as_float(v144) || v148 ? 1u : 0;
-      const bool v149 = as_float(v101) <= as_float(v145) && 21 < int(v102);
-      rank += as_float(v101) < as_float(v145) || v149 ? 1u : 0;
-      const bool v150 = as_float(v101) <= as_float(v146) && 22 < int(v102);
-      rank += as_float(v101) < as_float(v146) || v150 ? 1u : 0;
-      const bool v151 = as_float(v101) <= as_float(v147) && 23 < int(v102);
-      rank += as_float(v101) < as_float(v147) || v151 ? 1u : 0;
-      u32 v152, v153, v154, v155;
-      load_shared4<2144>(v152, v153, v154, v155, v103);
-      const bool v156 = as_float(v101) <= as_float(v152) && 24 < int(v102);
-      rank += as_float(v101) < as_float(v152) || v156 ? 1u : 0;
-      const bool v157 = as_float(v101) <= as_float(v153) && 25 < int(v102);
-      rank += as_float(v101) < as_float(v153) || v157 ? 1u : 0;
-      const bool v158 = as_float(v101) <= as_float(v154) && 26 < int(v102);
-      rank += as_float(v101) < as_float(v154) || v158 ? 1u : 0;
-      const bool v159 = as_float(v101) <= as_float(v155) && 27 < int(v102);
-      rank += as_float(v101) < as_float(v155) || v159 ? 1u : 0;
-      u32 v160, v161, v162, v163;
-      load_shared4<2160>(v160, v161, v162, v163, v103);
-      const bool v164 = as_float(v101) <= as_float(v160) && 28 < int(v102);
-      rank += as_float(v101) < as_float(v160) || v164 ? 1u : 0;
-      const bool v165 = as_float(v101) <= as_float(v161) && 29 < int(v102);
-      rank += as_float(v101) < as_float(v161) || v165 ? 1u : 0;
-      const bool v166 = as_float(v101) <= as_float(v162) && 30 < int(v102);
-      rank += as_float(v101) < as_float(v162) || v166 ? 1u : 0;
-      const bool v167 = as_float(v101) <= as_float(v163) && 31 < int(v102);
-      rank += as_float(v101) < as_float(v163) || v167 ? 1u : 0;
+      const u32 v105 = expert - first;
+      const u32 v106 = first * 4;
+      u32 v107, v108, v109, v110;
+      load_shared4<2048>(v107, v108, v109, v110, v106);
+      const bool v111 = as_float(v104) <= as_float(v107) && 0 < int(v105);
+      rank += as_float(v104) < as_float(v107) || v111 ? 1u : 0;
+      const bool v112 = as_float(v104) <= as_float(v108) && 1 < int(v105);
+      rank += as_float(v104) < as_float(v108) || v112 ? 1u : 0;
+      const bool v113 = as_float(v104) <= as_float(v109) && 2 < int(v105);
+      rank += as_float(v104) < as_float(v109) || v113 ? 1u : 0;
+      const bool v114 = as_float(v104) <= as_float(v110) && 3 < int(v105);
+      rank += as_float(v104) < as_float(v110) || v114 ? 1u : 0;
+      u32 v115, v116, v117, v118;
+      load_shared4<2064>(v115, v116, v117, v118, v106);
+      const bool v119 = as_float(v104) <= as_float(v115) && 4 < int(v105);
+      rank += as_float(v104) < as_float(v115) || v119 ? 1u : 0;
+      const bool v120 = as_float(v104) <= as_float(v116) && 5 < int(v105);
+      rank += as_float(v104) < as_float(v116) || v120 ? 1u : 0;
+      const bool v121 = as_float(v104) <= as_float(v117) && 6 < int(v105);
+      rank += as_float(v104) < as_float(v117) || v121 ? 1u : 0;
+      const bool v122 = as_float(v104) <= as_float(v118) && 7 < int(v105);
+      rank += as_float(v104) < as_float(v118) || v122 ? 1u : 0;
+      u32 v123, v124, v125, v126;
+      load_shared4<2080>(v123, v124, v125, v126, v106);
+      const bool v127 = as_float(v104) <= as_float(v123) && 8 < int(v105);
+      rank += as_float(v104) < as_float(v123) || v127 ? 1u : 0;
+      const bool v128 = as_float(v104) <= as_float(v124) && 9 < int(v105);
+      rank += as_float(v104) < as_float(v124) || v128 ? 1u : 0;
+      const bool v129 = as_float(v104) <= as_float(v125) && 10 < int(v105);
+      rank += as_float(v104) < as_float(v125) || v129 ? 1u : 0;
+      const bool v130 = as_float(v104) <= as_float(v126) && 11 < int(v105);
+      rank += as_float(v104) < as_float(v126) || v130 ? 1u : 0;
+      u32 v131, v132, v133, v134;
+      load_shared4<2096>(v131, v132, v133, v134, v106);
+      const bool v135 = as_float(v104) <= as_float(v131) && 12 < int(v105);
+      rank += as_float(v104) < as_float(v131) || v135 ? 1u : 0;
+      const bool v136 = as_float(v104) <= as_float(v132) && 13 < int(v105);
+      rank += as_float(v104) < as_float(v132) || v136 ? 1u : 0;
+      const bool v137 = as_float(v104) <= as_float(v133) && 14 < int(v105);
+      rank += as_float(v104) < as_float(v133) || v137 ? 1u : 0;
+      const bool v138 = as_float(v104) <= as_float(v134) && 15 < int(v105);
+      rank += as_float(v104) < as_float(v134) || v138 ? 1u : 0;
+      u32 v139, v140, v141, v142;
+      load_shared4<2112>(v139, v140, v141, v142, v106);
+      const bool v143 = as_float(v104) <= as_float(v139) && 16 < int(v105);
+      rank += as_float(v104) < as_float(v139) || v143 ? 1u : 0;
+      const bool v144 = as_float(v104) <= as_float(v140) && 17 < int(v105);
+      rank += as_float(v104) < as_float(v140) || v144 ? 1u : 0;
+      const bool v145 = as_float(v104) <= as_float(v141) && 18 < int(v105);
+      rank += as_float(v104) < as_float(v141) || v145 ? 1u : 0;
+      const bool v146 = as_float(v104) <= as_float(v142) && 19 < int(v105);
+      rank += as_float(v104) < as_float(v142) || v146 ? 1u : 0;
+      u32 v147, v148, v149, v150;
+      load_shared4<2128>(v147, v148, v149, v150, v106);
+      const bool v151 = as_float(v104) <= as_float(v147) && 20 < int(v105);
+      rank += as_float(v104) < as_float(v147) || v151 ? 1u : 0;
+      const bool v152 = as_float(v104) <= as_float(v148) && 21 < int(v105);
+      rank += as_float(v104) < as_float(v148) || v152 ? 1u : 0;
+      const bool v153 = as_float(v104) <= as_float(v149) && 22 < int(v105);
+      rank += as_float(v104) < as_float(v149) || v153 ? 1u : 0;
+      const bool v154 = as_float(v104) <= as_float(v150) && 23 < int(v105);
+      rank += as_float(v104) < as_float(v150) || v154 ? 1u : 0;
+      u32 v155, v156, v157, v158;
+      load_shared4<2144>(v155, v156, v157, v158, v106);
+      const bool v159 = as_float(v104) <= as_float(v155) && 24 < int(v105);
+      rank += as_float(v104) < as_float(v155) || v159 ? 1u : 0;
+      const bool v160 = as_float(v104) <= as_float(v156) && 25 < int(v105);
+      rank += as_float(v104) < as_float(v156) || v160 ? 1u : 0;
+      const bool v161 = as_float(v104) <= as_float(v157) && 26 < int(v105);
+      rank += as_float(v104) < as_float(v157) || v161 ? 1u : 0;
+      const bool v162 = as_float(v104) <= as_float(v158) && 27 < int(v105);
+      rank += as_float(v104) < as_float(v158) || v162 ? 1u : 0;
+      u32 v163, v164, v165, v166;
+      load_shared4<2160>(v163, v164, v165, v166, v106);
+      const bool v167 = as_float(v104) <= as_float(v163) && 28 < int(v105);
+      rank += as_float(v104) < as_float(v163) || v167 ? 1u : 0;
+      const bool v168 = as_float(v104) <= as_float(v164) && 29 < int(v105);
+      rank += as_float(v104) < as_float(v164) || v168 ? 1u : 0;
+      const bool v169 = as_float(v104) <= as_float(v165) && 30 < int(v105);
+      rank += as_float(v104) < as_float(v165) || v169 ? 1u : 0;
+      const bool v170 = as_float(v104) <= as_float(v166) && 31 < int(v105);
+      rank += as_float(v104) < as_float(v166) || v170 ? 1u : 0;
     }
     if (int(rank) < int(chosen)) {
-      const u32 v168 = load_shared1(v100);
-      const float v169 = rcp(ex2(-as_float(v168) * 1.442695f) + 1.0f);
-      const float v170 = ex2((as_float(v168) - peak) * 1.442695f) * rcp(mass);
-      const float score = v4 ? v169 : v170;
+      const u32 v171 = load_shared1(v103);
+      const float v172 = rcp(ex2(-as_float(v171) * 1.442695f) + 1.0f);
+      const float v173 = ex2((as_float(v171) - peak) * 1.442695f) * rcp(mass);
+      const float score = v7 ? v172 : v173;
       store_shared2<4096>(rank * 8, expert, as_int(score));
     }
   }
   barrier();
-  u32 expert, v171;
-  load_shared2<4096>(expert, v171, blockIdx.y * 8);
-  const u32 v172 = expert - first_held;
-  const u32 place = 0 <= int(v172) && int(v172) < int(held) ? v172 : 0xffffffffu;
+  u32 expert, v174;
+  load_shared2<4096>(expert, v174, blockIdx.y * 8);
+  const u32 v175 = expert - first_held;
+  const u32 place = 0 <= int(v175) && int(v175) < int(held) ? v175 : 0xffffffffu;
   if (blockIdx.x == 0 && int(thread) < 16) {
     store1(members + u64(blockIdx.y * 16 + thread) * 4, (thread & 15) == 0 ? blockIdx.y : 0xffffffffu);
     if (thread == 0) {
-      const u64 v173 = u64(blockIdx.y) * 4;
-      store1(picks + v173, expert);
-      store1(scores + v173, v171);
-      store1(owners + v173, place);
+      const u64 v176 = u64(blockIdx.y) * 4;
+      store1(picks + v176, expert);
+      store1(scores + v176, v174);
+      store1(owners + v176, place);
     }
   }
   if (0 <= int(place)) {
@@ -523,13 +529,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
     const u32 first_row = blockIdx.y * 16;
     const u32 first_panel = blockIdx.x * 2;
     const u32 line = thread >> 3;
-    const u32 v174 = first_row + line;
-    const u32 v175 = thread & 7;
-    const u32 source_row = (v174 & 15) == 0 ? 0u : 0xffffffffu;
-    const u32 source_row_2 = ((v174 + 8) & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 v177 = first_row + line;
+    const u32 v178 = thread & 7;
+    const u32 source_row = (v177 & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 source_row_2 = ((v177 + 8) & 15) == 0 ? 0u : 0xffffffffu;
     const u32 warp = thread >> 5;
-    const u32 v176 = first_panel + warp;
-    char* panel = matrix + u64(imin(v176, panels - 1)) * panel_bytes;
+    const u32 v179 = first_panel + warp;
+    char* panel = matrix + u64(imin(v179, panels - 1)) * panel_bytes;
     const u32 tail = slabs - tail_slabs;
     if (int(tail) < 0) {
       admit_next();
@@ -537,37 +543,37 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 11; ++stage) {
       const u32 lane = thread & 31;
-      const u32 v177 = lane * 16;
+      const u32 v180 = lane * 16;
       const u32 bytes = int(stage) < int(slabs) ? 16u : 0;
-      const u32 v178 = warp * 1280 + v177 + 6272 + stage * 4608;
-      char* v179 = panel + u64(v177) + u64(imin(stage, slabs - 1)) * 1280;
-      cp_async(v178, v179, bytes);
-      cp_async<512>(v178, v179 + 512, bytes);
+      const u32 v181 = warp * 1280 + v180 + 6272 + stage * 4608;
+      char* v182 = panel + u64(v180) + u64(imin(stage, slabs - 1)) * 1280;
+      cp_async(v181, v182, bytes);
+      cp_async<512>(v181, v182 + 512, bytes);
       if (int(lane) < 16) {
-        cp_async<1024>(v178, v179 + 1024, bytes);
+        cp_async<1024>(v181, v182 + 1024, bytes);
       }
     }
     await_earlier();
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 11; ++stage) {
-      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v175 * 8;
-      const u32 v180 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v181 = stage * 4608 + 8832 + (line * 128 + (v175 ^ (line & 7)) * 16);
-      const u32 v182 = inputs * 2;
-      const u64 v183 = u64(input) * 2;
-      cp_async(v181, x + u64(imax(source_row, 0)) * v182 + v183, 0 <= int(source_row) ? v180 : 0);
-      cp_async<1024>(v181, x + u64(imax(source_row_2, 0)) * v182 + v183, 0 <= int(source_row_2) ? v180 : 0);
+      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v178 * 8;
+      const u32 v183 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v184 = stage * 4608 + 8832 + (line * 128 + (v178 ^ (line & 7)) * 16);
+      const u32 v185 = inputs * 2;
+      const u64 v186 = u64(input) * 2;
+      cp_async(v184, x + u64(imax(source_row, 0)) * v185 + v186, 0 <= int(source_row) ? v183 : 0);
+      cp_async<1024>(v184, x + u64(imax(source_row_2, 0)) * v185 + v186, 0 <= int(source_row_2) ? v183 : 0);
       cp_async_commit();
     }
     #pragma unroll 1
     for (u32 line_2 = thread; int(line_2) < 16; line_2 += 64) {
-      const u32 v184 = ((first_row + line_2) & 15) == 0 ? blockIdx.y : 0xffffffffu;
-      const u32 target_row = int(v184) < 0 ? rows : v184;
+      const u32 v187 = ((first_row + line_2) & 15) == 0 ? blockIdx.y : 0xffffffffu;
+      const u32 target_row = int(v187) < 0 ? rows : v187;
       store_shared1<61568>(line_2 * 4, target_row);
     }
     #pragma unroll 1
     for (u32 row = thread >> 2; int(row) < 16; row += 16) {
-      const u32 v185 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
+      const u32 v188 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
       float scale0;
       if ((flags & 8) != 0) {
         const u32 vectors = (inputs + 127) >> 7;
@@ -575,60 +581,60 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
         float total0 = 0.0f;
         #pragma unroll 1
         for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
-          char* squares_2 = x_squares + u64(imin(v185, rows - 1) * vectors) * 16;
-          const u32 v186 = vectors - 1;
-          u32 v187, v188, v189, v190;
-          load4(v187, v188, v189, v190, squares_2 + u64(imin(vector, v186)) * 16);
-          const float v191 = as_float(v189) + as_float(v190);
-          const float v192 = as_float(v187) + as_float(v188) + v191;
-          const u32 v193 = vector + 4;
-          u32 v194, v195, v196, v197;
-          load4(v194, v195, v196, v197, squares_2 + u64(imin(v193, v186)) * 16);
-          const float v198 = as_float(v196) + as_float(v197);
-          const float v199 = as_float(v194) + as_float(v195) + v198;
-          const float v200 = int(v193) < int(vectors) ? v199 : 0.0f;
-          const u32 v201 = vector + 8;
-          u32 v202, v203, v204, v205;
-          load4(v202, v203, v204, v205, squares_2 + u64(imin(v201, v186)) * 16);
-          const float v206 = as_float(v204) + as_float(v205);
-          const float v207 = as_float(v202) + as_float(v203) + v206;
-          const float v208 = int(v201) < int(vectors) ? v207 : 0.0f;
-          total0 = total0 + (int(vector) < int(vectors) ? v192 : 0.0f) + v200 + v208;
-          const u32 v209 = vector + 12;
-          u32 v210, v211, v212, v213;
-          load4(v210, v211, v212, v213, squares_2 + u64(imin(v209, v186)) * 16);
-          const float v214 = as_float(v212) + as_float(v213);
-          const float v215 = as_float(v210) + as_float(v211) + v214;
-          const u32 v216 = vector + 16;
-          u32 v217, v218, v219, v220;
-          load4(v217, v218, v219, v220, squares_2 + u64(imin(v216, v186)) * 16);
-          const float v221 = as_float(v219) + as_float(v220);
-          const float v222 = as_float(v217) + as_float(v218) + v221;
-          const float v223 = int(v216) < int(vectors) ? v222 : 0.0f;
-          const u32 v224 = vector + 20;
-          u32 v225, v226, v227, v228;
-          load4(v225, v226, v227, v228, squares_2 + u64(imin(v224, v186)) * 16);
-          const float v229 = as_float(v227) + as_float(v228);
-          const float v230 = as_float(v225) + as_float(v226) + v229;
-          const float v231 = int(v224) < int(vectors) ? v230 : 0.0f;
-          total0 = total0 + (int(v209) < int(vectors) ? v215 : 0.0f) + v223 + v231;
-          const u32 v232 = vector + 24;
-          u32 v233, v234, v235, v236;
-          load4(v233, v234, v235, v236, squares_2 + u64(imin(v232, v186)) * 16);
-          const float v237 = as_float(v235) + as_float(v236);
-          const float v238 = as_float(v233) + as_float(v234) + v237;
-          const u32 v239 = vector + 28;
-          u32 v240, v241, v242, v243;
-          load4(v240, v241, v242, v243, squares_2 + u64(imin(v239, v186)) * 16);
-          const float v244 = as_float(v242) + as_float(v243);
-          const float v245 = as_float(v240) + as_float(v241) + v244;
-          const float v246 = int(v239) < int(vectors) ? v245 : 0.0f;
-          total0 = total0 + (int(v232) < int(vectors) ? v238 : 0.0f) + v246;
+          char* squares_2 = x_squares + u64(imin(v188, rows - 1) * vectors) * 16;
+          const u32 v189 = vectors - 1;
+          u32 v190, v191, v192, v193;
+          load4(v190, v191, v192, v193, squares_2 + u64(imin(vector, v189)) * 16);
+          const float v194 = as_float(v192) + as_float(v193);
+          const float v195 = as_float(v190) + as_float(v191) + v194;
+          const u32 v196 = vector + 4;
+          u32 v197, v198, v199, v200;
+          load4(v197, v198, v199, v200, squares_2 + u64(imin(v196, v189)) * 16);
+          const float v201 = as_float(v199) + as_float(v200);
+          const float v202 = as_float(v197) + as_float(v198) + v201;
+          const float v203 = int(v196) < int(vectors) ? v202 : 0.0f;
+          const u32 v204 = vector + 8;
+          u32 v205, v206, v207, v208;
+          load4(v205, v206, v207, v208, squares_2 + u64(imin(v204, v189)) * 16);
+          const float v209 = as_float(v207) + as_float(v208);
+          const float v210 = as_float(v205) + as_float(v206) + v209;
+          const float v211 = int(v204) < int(vectors) ? v210 : 0.0f;
+          total0 = total0 + (int(vector) < int(vectors) ? v195 : 0.0f) + v203 + v211;
+          const u32 v212 = vector + 12;
+          u32 v213, v214, v215, v216;
+          load4(v213, v214, v215, v216, squares_2 + u64(imin(v212, v189)) * 16);
+          const float v217 = as_float(v215) + as_float(v216);
+          const float v218 = as_float(v213) + as_float(v214) + v217;
+          const u32 v219 = vector + 16;
+          u32 v220, v221, v222, v223;
+          load4(v220, v221, v222, v223, squares_2 + u64(imin(v219, v189)) * 16);
+          const float v224 = as_float(v222) + as_float(v223);
+          const float v225 = as_float(v220) + as_float(v221) + v224;
+          const float v226 = int(v219) < int(vectors) ? v225 : 0.0f;
+          const u32 v227 = vector + 20;
+          u32 v228, v229, v230, v231;
+          load4(v228, v229, v230, v231, squares_2 + u64(imin(v227, v189)) * 16);
+          const float v232 = as_float(v230) + as_float(v231);
+          const float v233 = as_float(v228) + as_float(v229) + v232;
+          const float v234 = int(v227) < int(vectors) ? v233 : 0.0f;
+          total0 = total0 + (int(v212) < int(vectors) ? v218 : 0.0f) + v226 + v234;
+          const u32 v235 = vector + 24;
+          u32 v236, v237, v238, v239;
+          load4(v236, v237, v238, v239, squares_2 + u64(imin(v235, v189)) * 16);
+          const float v240 = as_float(v238) + as_float(v239);
+          const float v241 = as_float(v236) + as_float(v237) + v240;
+          const u32 v242 = vector + 28;
+          u32 v243, v244, v245, v246;
+          load4(v243, v244, v245, v246, squares_2 + u64(imin(v242, v189)) * 16);
+          const float v247 = as_float(v245) + as_float(v246);
+          const float v248 = as_float(v243) + as_float(v244) + v247;
+          const float v249 = int(v242) < int(vectors) ? v248 : 0.0f;
+          total0 = total0 + (int(v235) < int(vectors) ? v241 : 0.0f) + v249;
         }
-        const u32 v247 = shfl_xor(as_int(total0), 1);
-        const float v248 = total0 + as_float(v247);
-        const u32 v249 = shfl_xor(as_int(v248), 2);
-        scale0 = inverse_sqrt((v248 + as_float(v249)) / float(int(inputs)) + eps);
+        const u32 v250 = shfl_xor(as_int(total0), 1);
+        const float v251 = total0 + as_float(v250);
+        const u32 v252 = shfl_xor(as_int(v251), 2);
+        scale0 = inverse_sqrt((v251 + as_float(v252)) / float(int(inputs)) + eps);
       } else {
         scale0 = 1.0f;
       }
@@ -651,237 +657,237 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
       // Wait until this slab has landed, and every warp has left the one before.
       cp_async_wait<10>();
       barrier();
-      const u32 v250 = warp * 1280;
-      const u32 v251 = v250 + 6272 + full;
+      const u32 v253 = warp * 1280;
+      const u32 v254 = v253 + 6272 + full;
       const u32 lane = thread & 31;
-      const u32 v252 = lane * 16;
-      const u32 w_at = v251 + v252;
+      const u32 v255 = lane * 16;
+      const u32 w_at = v254 + v255;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
       load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v251 + (lane >> 1) * 16);
-      const u32 v253 = 8832 + full;
+      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v254 + (lane >> 1) * 16);
+      const u32 v256 = 8832 + full;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v254 = t * 2;
-      const u32 v255 = g * 128;
-      const u32 v256 = g & 7;
-      const u32 x_at = v253 + (v255 + (v254 ^ v256) * 16);
+      const u32 v257 = t * 2;
+      const u32 v258 = g * 128;
+      const u32 v259 = g & 7;
+      const u32 x_at = v256 + (v258 + (v257 ^ v259) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 v257 = slab + 11;
-      const bool v258 = int(v257) < int(slabs);
-      const u32 bytes = v258 ? 16u : 0;
-      const u32 v259 = v250 + v252 + 6272 + spare;
-      char* v260 = panel + u64(v252) + u64(imin(v257, slabs - 1)) * 1280;
-      cp_async(v259, v260, bytes);
-      cp_async<512>(v259, v260 + 512, bytes);
+      const u32 v260 = slab + 11;
+      const bool v261 = int(v260) < int(slabs);
+      const u32 bytes = v261 ? 16u : 0;
+      const u32 v262 = v253 + v255 + 6272 + spare;
+      char* v263 = panel + u64(v255) + u64(imin(v260, slabs - 1)) * 1280;
+      cp_async(v262, v263, bytes);
+      cp_async<512>(v262, v263 + 512, bytes);
       if (int(lane) < 16) {
-        cp_async<1024>(v259, v260 + 1024, bytes);
+        cp_async<1024>(v262, v263 + 1024, bytes);
       }
-      const u32 input = (v258 ? v257 : slabs) * 64 + v175 * 8;
-      const u32 v261 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v262 = spare + 8832 + (line * 128 + (v175 ^ (line & 7)) * 16);
-      const u32 v263 = inputs * 2;
-      const u64 v264 = u64(input) * 2;
-      cp_async(v262, x + u64(imax(source_row, 0)) * v263 + v264, 0 <= int(source_row) ? v261 : 0);
-      cp_async<1024>(v262, x + u64(imax(source_row_2, 0)) * v263 + v264, 0 <= int(source_row_2) ? v261 : 0);
+      const u32 input = (v261 ? v260 : slabs) * 64 + v178 * 8;
+      const u32 v264 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v265 = spare + 8832 + (line * 128 + (v178 ^ (line & 7)) * 16);
+      const u32 v266 = inputs * 2;
+      const u64 v267 = u64(input) * 2;
+      cp_async(v265, x + u64(imax(source_row, 0)) * v266 + v267, 0 <= int(source_row) ? v264 : 0);
+      cp_async<1024>(v265, x + u64(imax(source_row_2, 0)) * v266 + v267, 0 <= int(source_row_2) ? v264 : 0);
       cp_async_commit();
       const u32 scale = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v265 = and_or(codes0, 983055, 0x43004300u);
-      const u32 v266 = fma_bf16(fma_bf16(v265, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v267 = and_or(codes0 >> 4, 983055, 0x43004300u);
-      const u32 v268 = fma_bf16(fma_bf16(v267, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v269 = and_or(codes0 >> 8, 983055, 0x43004300u);
-      const u32 v270 = fma_bf16(fma_bf16(v269, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v271 = and_or(codes0 >> 12, 983055, 0x43004300u);
-      const u32 v272 = fma_bf16(fma_bf16(v271, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v268 = and_or(codes0, 983055, 0x43004300u);
+      const u32 v269 = fma_bf16(fma_bf16(v268, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v270 = and_or(codes0 >> 4, 983055, 0x43004300u);
+      const u32 v271 = fma_bf16(fma_bf16(v270, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v272 = and_or(codes0 >> 8, 983055, 0x43004300u);
+      const u32 v273 = fma_bf16(fma_bf16(v272, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v274 = and_or(codes0 >> 12, 983055, 0x43004300u);
+      const u32 v275 = fma_bf16(fma_bf16(v274, 0x3f803f80u, 0xc308c308u), scale, offset);
       const u32 scale_2 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v273 = and_or(codes1, 983055, 0x43004300u);
-      const u32 v274 = fma_bf16(fma_bf16(v273, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v275 = and_or(codes1 >> 4, 983055, 0x43004300u);
-      const u32 v276 = fma_bf16(fma_bf16(v275, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v277 = and_or(codes1 >> 8, 983055, 0x43004300u);
-      const u32 v278 = fma_bf16(fma_bf16(v277, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v279 = and_or(codes1 >> 12, 983055, 0x43004300u);
-      const u32 v280 = fma_bf16(fma_bf16(v279, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v276 = and_or(codes1, 983055, 0x43004300u);
+      const u32 v277 = fma_bf16(fma_bf16(v276, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v278 = and_or(codes1 >> 4, 983055, 0x43004300u);
+      const u32 v279 = fma_bf16(fma_bf16(v278, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v280 = and_or(codes1 >> 8, 983055, 0x43004300u);
+      const u32 v281 = fma_bf16(fma_bf16(v280, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v282 = and_or(codes1 >> 12, 983055, 0x43004300u);
+      const u32 v283 = fma_bf16(fma_bf16(v282, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
       const u32 scale_3 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v281 = and_or(codes2, 983055, 0x43004300u);
-      const u32 v282 = fma_bf16(fma_bf16(v281, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v283 = and_or(codes2 >> 4, 983055, 0x43004300u);
-      const u32 v284 = fma_bf16(fma_bf16(v283, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v285 = and_or(codes2 >> 8, 983055, 0x43004300u);
-      const u32 v286 = fma_bf16(fma_bf16(v285, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v287 = and_or(codes2 >> 12, 983055, 0x43004300u);
-      const u32 v288 = fma_bf16(fma_bf16(v287, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v284 = and_or(codes2, 983055, 0x43004300u);
+      const u32 v285 = fma_bf16(fma_bf16(v284, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v286 = and_or(codes2 >> 4, 983055, 0x43004300u);
+      const u32 v287 = fma_bf16(fma_bf16(v286, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v288 = and_or(codes2 >> 8, 983055, 0x43004300u);
+      const u32 v289 = fma_bf16(fma_bf16(v288, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v290 = and_or(codes2 >> 12, 983055, 0x43004300u);
+      const u32 v291 = fma_bf16(fma_bf16(v290, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
       const u32 scale_4 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v289 = and_or(codes3, 983055, 0x43004300u);
-      const u32 v290 = fma_bf16(fma_bf16(v289, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v291 = and_or(codes3 >> 4, 983055, 0x43004300u);
-      const u32 v292 = fma_bf16(fma_bf16(v291, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v293 = and_or(codes3 >> 8, 983055, 0x43004300u);
-      const u32 v294 = fma_bf16(fma_bf16(v293, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v295 = and_or(codes3 >> 12, 983055, 0x43004300u);
-      const u32 v296 = fma_bf16(fma_bf16(v295, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v266, v274, v268, v276, x0, x1, sum000_0, sum000_1, sum000_2,
+      const u32 v292 = and_or(codes3, 983055, 0x43004300u);
+      const u32 v293 = fma_bf16(fma_bf16(v292, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v294 = and_or(codes3 >> 4, 983055, 0x43004300u);
+      const u32 v295 = fma_bf16(fma_bf16(v294, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v296 = and_or(codes3 >> 8, 983055, 0x43004300u);
+      const u32 v297 = fma_bf16(fma_bf16(v296, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v298 = and_or(codes3 >> 12, 983055, 0x43004300u);
+      const u32 v299 = fma_bf16(fma_bf16(v298, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v269, v277, v271, v279, x0, x1, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v282, v290, v284, v292, x0, x1, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v285, v293, v287, v295, x0, x1, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v266, v274, v268, v276, x0_2, x1_2, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v269, v277, v271, v279, x0_2, x1_2, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v282, v290, v284, v292, x0_2, x1_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v285, v293, v287, v295, x0_2, x1_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v270, v278, v272, v280, x2, x3, sum000_0, sum000_1, sum000_2,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v273, v281, v275, v283, x2, x3, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v286, v294, v288, v296, x2, x3, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v289, v297, v291, v299, x2, x3, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v270, v278, v272, v280, x2_2, x3_2, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v273, v281, v275, v283, x2_2, x3_2, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v286, v294, v288, v296, x2_2, x3_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v289, v297, v291, v299, x2_2, x3_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      const u32 x_at_2 = v253 + (v255 + ((v254 + 1) ^ v256) * 16);
+      const u32 x_at_2 = v256 + (v258 + ((v257 + 1) ^ v259) * 16);
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<1024>(x0_4, x1_4, x2_4, x3_4, x_at_2);
-      const u32 v297 = and_or(codes4, 983055, 0x43004300u);
-      const u32 v298 = fma_bf16(fma_bf16(v297, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v299 = and_or(codes4 >> 4, 983055, 0x43004300u);
-      const u32 v300 = fma_bf16(fma_bf16(v299, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v301 = and_or(codes4 >> 8, 983055, 0x43004300u);
-      const u32 v302 = fma_bf16(fma_bf16(v301, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v303 = and_or(codes4 >> 12, 983055, 0x43004300u);
-      const u32 v304 = fma_bf16(fma_bf16(v303, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v305 = and_or(codes5, 983055, 0x43004300u);
-      const u32 v306 = fma_bf16(fma_bf16(v305, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v307 = and_or(codes5 >> 4, 983055, 0x43004300u);
-      const u32 v308 = fma_bf16(fma_bf16(v307, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v309 = and_or(codes5 >> 8, 983055, 0x43004300u);
-      const u32 v310 = fma_bf16(fma_bf16(v309, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v311 = and_or(codes5 >> 12, 983055, 0x43004300u);
-      const u32 v312 = fma_bf16(fma_bf16(v311, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v313 = and_or(codes6, 983055, 0x43004300u);
-      const u32 v314 = fma_bf16(fma_bf16(v313, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v315 = and_or(codes6 >> 4, 983055, 0x43004300u);
-      const u32 v316 = fma_bf16(fma_bf16(v315, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v317 = and_or(codes6 >> 8, 983055, 0x43004300u);
-      const u32 v318 = fma_bf16(fma_bf16(v317, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v319 = and_or(codes6 >> 12, 983055, 0x43004300u);
-      const u32 v320 = fma_bf16(fma_bf16(v319, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v321 = and_or(codes7, 983055, 0x43004300u);
-      const u32 v322 = fma_bf16(fma_bf16(v321, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v323 = and_or(codes7 >> 4, 983055, 0x43004300u);
-      const u32 v324 = fma_bf16(fma_bf16(v323, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v325 = and_or(codes7 >> 8, 983055, 0x43004300u);
-      const u32 v326 = fma_bf16(fma_bf16(v325, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v327 = and_or(codes7 >> 12, 983055, 0x43004300u);
-      const u32 v328 = fma_bf16(fma_bf16(v327, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v298, v306, v300, v308, x0_3, x1_3, sum000_0, sum000_1,
+      const u32 v300 = and_or(codes4, 983055, 0x43004300u);
+      const u32 v301 = fma_bf16(fma_bf16(v300, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v302 = and_or(codes4 >> 4, 983055, 0x43004300u);
+      const u32 v303 = fma_bf16(fma_bf16(v302, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v304 = and_or(codes4 >> 8, 983055, 0x43004300u);
+      const u32 v305 = fma_bf16(fma_bf16(v304, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v306 = and_or(codes4 >> 12, 983055, 0x43004300u);
+      const u32 v307 = fma_bf16(fma_bf16(v306, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v308 = and_or(codes5, 983055, 0x43004300u);
+      const u32 v309 = fma_bf16(fma_bf16(v308, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v310 = and_or(codes5 >> 4, 983055, 0x43004300u);
+      const u32 v311 = fma_bf16(fma_bf16(v310, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v312 = and_or(codes5 >> 8, 983055, 0x43004300u);
+      const u32 v313 = fma_bf16(fma_bf16(v312, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v314 = and_or(codes5 >> 12, 983055, 0x43004300u);
+      const u32 v315 = fma_bf16(fma_bf16(v314, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v316 = and_or(codes6, 983055, 0x43004300u);
+      const u32 v317 = fma_bf16(fma_bf16(v316, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v318 = and_or(codes6 >> 4, 983055, 0x43004300u);
+      const u32 v319 = fma_bf16(fma_bf16(v318, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v320 = and_or(codes6 >> 8, 983055, 0x43004300u);
+      const u32 v321 = fma_bf16(fma_bf16(v320, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v322 = and_or(codes6 >> 12, 983055, 0x43004300u);
+      const u32 v323 = fma_bf16(fma_bf16(v322, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v324 = and_or(codes7, 983055, 0x43004300u);
+      const u32 v325 = fma_bf16(fma_bf16(v324, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v326 = and_or(codes7 >> 4, 983055, 0x43004300u);
+      const u32 v327 = fma_bf16(fma_bf16(v326, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v328 = and_or(codes7 >> 8, 983055, 0x43004300u);
+      const u32 v329 = fma_bf16(fma_bf16(v328, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v330 = and_or(codes7 >> 12, 983055, 0x43004300u);
+      const u32 v331 = fma_bf16(fma_bf16(v330, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v301, v309, v303, v311, x0_3, x1_3, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v314, v322, v316, v324, x0_3, x1_3, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v317, v325, v319, v327, x0_3, x1_3, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v298, v306, v300, v308, x0_4, x1_4, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v301, v309, v303, v311, x0_4, x1_4, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v314, v322, v316, v324, x0_4, x1_4, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v317, v325, v319, v327, x0_4, x1_4, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v302, v310, v304, v312, x2_3, x3_3, sum000_0, sum000_1,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v305, v313, v307, v315, x2_3, x3_3, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v318, v326, v320, v328, x2_3, x3_3, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v321, v329, v323, v331, x2_3, x3_3, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v302, v310, v304, v312, x2_4, x3_4, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v305, v313, v307, v315, x2_4, x3_4, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v318, v326, v320, v328, x2_4, x3_4, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v321, v329, v323, v331, x2_4, x3_4, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      const u32 v329 = full + 4608;
-      const u32 v330 = int(v329) < 55296 ? v329 : 0;
+      const u32 v332 = full + 4608;
+      const u32 v333 = int(v332) < 55296 ? v332 : 0;
       spare = full;
-      full = v330;
+      full = v333;
     }
     cp_async_wait();
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 output = v176 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+    const u32 output = v179 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
     #pragma unroll 1
     for (u32 rows_2 = 0; int(rows_2) < 16; rows_2 += 16) {
       const u32 t = lane & 3;
-      const u32 v331 = t * 2;
-      const u32 v332 = rows_2 + v331;
-      const u32 row = load_shared1<61568>((first_row + v332 - first_row) * 4);
-      const u32 v333 = load_shared1<61632>(v332 * 4);
-      const u32 v334 = rows_2 + (v331 + 1);
-      const u32 row_2 = load_shared1<61568>((first_row + v334 - first_row) * 4);
-      const u32 v335 = load_shared1<61632>(v334 * 4);
-      const u32 v336 = rows_2 + (v331 + 8);
-      const u32 row_3 = load_shared1<61568>((first_row + v336 - first_row) * 4);
-      const u32 v337 = load_shared1<61632>(v336 * 4);
-      const u32 v338 = rows_2 + (v331 + 9);
-      const u32 row_4 = load_shared1<61568>((first_row + v338 - first_row) * 4);
-      const u32 v339 = load_shared1<61632>(v338 * 4);
+      const u32 v334 = t * 2;
+      const u32 v335 = rows_2 + v334;
+      const u32 row = load_shared1<61568>((first_row + v335 - first_row) * 4);
+      const u32 v336 = load_shared1<61632>(v335 * 4);
+      const u32 v337 = rows_2 + (v334 + 1);
+      const u32 row_2 = load_shared1<61568>((first_row + v337 - first_row) * 4);
+      const u32 v338 = load_shared1<61632>(v337 * 4);
+      const u32 v339 = rows_2 + (v334 + 8);
+      const u32 row_3 = load_shared1<61568>((first_row + v339 - first_row) * 4);
+      const u32 v340 = load_shared1<61632>(v339 * 4);
+      const u32 v341 = rows_2 + (v334 + 9);
+      const u32 row_4 = load_shared1<61568>((first_row + v341 - first_row) * 4);
+      const u32 v342 = load_shared1<61632>(v341 * 4);
       const u32 column = imin(output, outputs - 4);
-      const u64 v340 = u64(column) * 4;
-      char* v341 = bias + v340;
+      const u64 v343 = u64(column) * 4;
+      char* v344 = bias + v343;
       float bias0, bias1, bias2, bias3;
       if ((flags & 4) != 0) {
-        u32 v342, v343, v344, v345;
-        load4(v342, v343, v344, v345, v341);
-        bias0 = as_float(v342);
-        bias1 = as_float(v343);
-        bias2 = as_float(v344);
-        bias3 = as_float(v345);
+        u32 v345, v346, v347, v348;
+        load4(v345, v346, v347, v348, v344);
+        bias0 = as_float(v345);
+        bias1 = as_float(v346);
+        bias2 = as_float(v347);
+        bias3 = as_float(v348);
       } else {
         bias0 = 0.0f;
         bias1 = 0.0f;
         bias2 = 0.0f;
         bias3 = 0.0f;
       }
-      const bool v346 = (flags & 16) != 0;
-      char* v347 = gains + v340;
+      const bool v349 = (flags & 16) != 0;
+      char* v350 = gains + v343;
       float gain0, gain1, gain2, gain3;
-      if (v346) {
-        u32 v348, v349, v350, v351;
-        load4(v348, v349, v350, v351, v347);
-        gain0 = as_float(v348);
-        gain1 = as_float(v349);
-        gain2 = as_float(v350);
-        gain3 = as_float(v351);
+      if (v349) {
+        u32 v351, v352, v353, v354;
+        load4(v351, v352, v353, v354, v350);
+        gain0 = as_float(v351);
+        gain1 = as_float(v352);
+        gain2 = as_float(v353);
+        gain3 = as_float(v354);
       } else {
         gain0 = 0.0f;
         gain1 = 0.0f;
         gain2 = 0.0f;
         gain3 = 0.0f;
       }
-      const u32 v352 = outputs * 4;
-      const u64 v353 = u64(row) * v352;
-      const u64 v354 = u64(output) * 4;
-      char* v355 = addend + v353 + v354;
-      const u64 v356 = u64(row_2) * v352;
-      char* v357 = addend + v356 + v354;
-      const u64 v358 = u64(row_3) * v352;
-      char* v359 = addend + v358 + v354;
-      const u64 v360 = u64(row_4) * v352;
-      char* v361 = addend + v360 + v354;
-      const bool v362 = (flags & 1) != 0;
-      const bool v363 = int(output) < int(outputs);
-      const bool v364 = int(row) < int(rows) && v363;
-      const bool v365 = int(row_2) < int(rows) && v363;
-      const bool v366 = int(row_3) < int(rows) && v363;
-      const bool v367 = int(row_4) < int(rows) && v363;
+      const u32 v355 = outputs * 4;
+      const u64 v356 = u64(row) * v355;
+      const u64 v357 = u64(output) * 4;
+      char* v358 = addend + v356 + v357;
+      const u64 v359 = u64(row_2) * v355;
+      char* v360 = addend + v359 + v357;
+      const u64 v361 = u64(row_3) * v355;
+      char* v362 = addend + v361 + v357;
+      const u64 v363 = u64(row_4) * v355;
+      char* v364 = addend + v363 + v357;
+      const bool v365 = (flags & 1) != 0;
+      const bool v366 = int(output) < int(outputs);
+      const bool v367 = int(row) < int(rows) && v366;
+      const bool v368 = int(row_2) < int(rows) && v366;
+      const bool v369 = int(row_3) < int(rows) && v366;
+      const bool v370 = int(row_4) < int(rows) && v366;
       float earlier0, earlier1, earlier2, earlier3;
-      if (v364 && v362) {
-        u32 v368, v369, v370, v371;
-        load4(v368, v369, v370, v371, v355);
-        earlier0 = as_float(v368);
-        earlier1 = as_float(v369);
-        earlier2 = as_float(v370);
-        earlier3 = as_float(v371);
+      if (v367 && v365) {
+        u32 v371, v372, v373, v374;
+        load4(v371, v372, v373, v374, v358);
+        earlier0 = as_float(v371);
+        earlier1 = as_float(v372);
+        earlier2 = as_float(v373);
+        earlier3 = as_float(v374);
       } else {
         earlier0 = 0.0f;
         earlier1 = 0.0f;
@@ -889,13 +895,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
         earlier3 = 0.0f;
       }
       float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-      if (v365 && v362) {
-        u32 v372, v373, v374, v375;
-        load4(v372, v373, v374, v375, v357);
-        earlier0_2 = as_float(v372);
-        earlier1_2 = as_float(v373);
-        earlier2_2 = as_float(v374);
-        earlier3_2 = as_float(v375);
+      if (v368 && v365) {
+        u32 v375, v376, v377, v378;
+        load4(v375, v376, v377, v378, v360);
+        earlier0_2 = as_float(v375);
+        earlier1_2 = as_float(v376);
+        earlier2_2 = as_float(v377);
+        earlier3_2 = as_float(v378);
       } else {
         earlier0_2 = 0.0f;
         earlier1_2 = 0.0f;
@@ -903,13 +909,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
         earlier3_2 = 0.0f;
       }
       float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-      if (v366 && v362) {
-        u32 v376, v377, v378, v379;
-        load4(v376, v377, v378, v379, v359);
-        earlier0_3 = as_float(v376);
-        earlier1_3 = as_float(v377);
-        earlier2_3 = as_float(v378);
-        earlier3_3 = as_float(v379);
+      if (v369 && v365) {
+        u32 v379, v380, v381, v382;
+        load4(v379, v380, v381, v382, v362);
+        earlier0_3 = as_float(v379);
+        earlier1_3 = as_float(v380);
+        earlier2_3 = as_float(v381);
+        earlier3_3 = as_float(v382);
       } else {
         earlier0_3 = 0.0f;
         earlier1_3 = 0.0f;
@@ -917,171 +923,171 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
         earlier3_3 = 0.0f;
       }
       float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-      if (v367 && v362) {
-        u32 v380, v381, v382, v383;
-        load4(v380, v381, v382, v383, v361);
-        earlier0_4 = as_float(v380);
-        earlier1_4 = as_float(v381);
-        earlier2_4 = as_float(v382);
-        earlier3_4 = as_float(v383);
+      if (v370 && v365) {
+        u32 v383, v384, v385, v386;
+        load4(v383, v384, v385, v386, v364);
+        earlier0_4 = as_float(v383);
+        earlier1_4 = as_float(v384);
+        earlier2_4 = as_float(v385);
+        earlier3_4 = as_float(v386);
       } else {
         earlier0_4 = 0.0f;
         earlier1_4 = 0.0f;
         earlier2_4 = 0.0f;
         earlier3_4 = 0.0f;
       }
-      const float y = fmaf(sum000_0, as_float(v333), bias0) + earlier0;
-      const float y_2 = fmaf(sum000_2, as_float(v333), bias1) + earlier1;
-      const float y_3 = fmaf(sum001_0, as_float(v333), bias2) + earlier2;
-      const float y_4 = fmaf(sum001_2, as_float(v333), bias3) + earlier3;
-      const float y_5 = fmaf(sum000_1, as_float(v335), bias0) + earlier0_2;
-      const float y_6 = fmaf(sum000_3, as_float(v335), bias1) + earlier1_2;
-      const float y_7 = fmaf(sum001_1, as_float(v335), bias2) + earlier2_2;
-      const float y_8 = fmaf(sum001_3, as_float(v335), bias3) + earlier3_2;
-      const float y_9 = fmaf(sum010_0, as_float(v337), bias0) + earlier0_3;
-      const float y_10 = fmaf(sum010_2, as_float(v337), bias1) + earlier1_3;
-      const float y_11 = fmaf(sum011_0, as_float(v337), bias2) + earlier2_3;
-      const float y_12 = fmaf(sum011_2, as_float(v337), bias3) + earlier3_3;
-      const float y_13 = fmaf(sum010_1, as_float(v339), bias0) + earlier0_4;
-      const float y_14 = fmaf(sum010_3, as_float(v339), bias1) + earlier1_4;
-      const float y_15 = fmaf(sum011_1, as_float(v339), bias2) + earlier2_4;
-      const float y_16 = fmaf(sum011_3, as_float(v339), bias3) + earlier3_4;
+      const float y = fmaf(sum000_0, as_float(v336), bias0) + earlier0;
+      const float y_2 = fmaf(sum000_2, as_float(v336), bias1) + earlier1;
+      const float y_3 = fmaf(sum001_0, as_float(v336), bias2) + earlier2;
+      const float y_4 = fmaf(sum001_2, as_float(v336), bias3) + earlier3;
+      const float y_5 = fmaf(sum000_1, as_float(v338), bias0) + earlier0_2;
+      const float y_6 = fmaf(sum000_3, as_float(v338), bias1) + earlier1_2;
+      const float y_7 = fmaf(sum001_1, as_float(v338), bias2) + earlier2_2;
+      const float y_8 = fmaf(sum001_3, as_float(v338), bias3) + earlier3_2;
+      const float y_9 = fmaf(sum010_0, as_float(v340), bias0) + earlier0_3;
+      const float y_10 = fmaf(sum010_2, as_float(v340), bias1) + earlier1_3;
+      const float y_11 = fmaf(sum011_0, as_float(v340), bias2) + earlier2_3;
+      const float y_12 = fmaf(sum011_2, as_float(v340), bias3) + earlier3_3;
+      const float y_13 = fmaf(sum010_1, as_float(v342), bias0) + earlier0_4;
+      const float y_14 = fmaf(sum010_3, as_float(v342), bias1) + earlier1_4;
+      const float y_15 = fmaf(sum011_1, as_float(v342), bias2) + earlier2_4;
+      const float y_16 = fmaf(sum011_3, as_float(v342), bias3) + earlier3_4;
       if ((flags & 2) != 0) {
-        const bool v384 = (flags & 64) != 0;
-        const float v385 = v384 ? -2.3022082f : -1.442695f;
-        const float v386 = v384 ? -0.10294324f : 0.0f;
-        const float v387 = rcp(ex2(fmaf(y * v386, y, v385) * y) + 1.0f);
-        const float activated = y * v387;
-        const float v388 = rcp(ex2(fmaf(y_3 * v386, y_3, v385) * y_3) + 1.0f);
-        const float activated_2 = y_3 * v388;
-        const u32 v389 = pack_bf16(activated * y_2, activated_2 * y_4);
-        const u64 v390 = u64(output);
-        char* v391 = out + u64(row) * outputs + v390;
-        if (v364) {
-          store1(v391, v389);
-        }
-        const float v392 = rcp(ex2(fmaf(y_5 * v386, y_5, v385) * y_5) + 1.0f);
-        const float activated_3 = y_5 * v392;
-        const float v393 = rcp(ex2(fmaf(y_7 * v386, y_7, v385) * y_7) + 1.0f);
-        const float activated_4 = y_7 * v393;
-        const u32 v394 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-        char* v395 = out + u64(row_2) * outputs + v390;
-        if (v365) {
-          store1(v395, v394);
-        }
-        const float v396 = rcp(ex2(fmaf(y_9 * v386, y_9, v385) * y_9) + 1.0f);
-        const float activated_5 = y_9 * v396;
-        const float v397 = rcp(ex2(fmaf(y_11 * v386, y_11, v385) * y_11) + 1.0f);
-        const float activated_6 = y_11 * v397;
-        const u32 v398 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
-        char* v399 = out + u64(row_3) * outputs + v390;
-        if (v366) {
-          store1(v399, v398);
-        }
-        const float v400 = rcp(ex2(fmaf(y_13 * v386, y_13, v385) * y_13) + 1.0f);
-        const float activated_7 = y_13 * v400;
-        const float v401 = rcp(ex2(fmaf(y_15 * v386, y_15, v385) * y_15) + 1.0f);
-        const float activated_8 = y_15 * v401;
-        const u32 v402 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
-        char* v403 = out + u64(row_4) * outputs + v390;
+        const bool v387 = (flags & 64) != 0;
+        const float v388 = v387 ? -2.3022082f : -1.442695f;
+        const float v389 = v387 ? -0.10294324f : 0.0f;
+        const float v390 = rcp(ex2(fmaf(y * v389, y, v388) * y) + 1.0f);
+        const float activated = y * v390;
+        const float v391 = rcp(ex2(fmaf(y_3 * v389, y_3, v388) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v391;
+        const u32 v392 = pack_bf16(activated * y_2, activated_2 * y_4);
+        const u64 v393 = u64(output);
+        char* v394 = out + u64(row) * outputs + v393;
         if (v367) {
-          store1(v403, v402);
+          store1(v394, v392);
+        }
+        const float v395 = rcp(ex2(fmaf(y_5 * v389, y_5, v388) * y_5) + 1.0f);
+        const float activated_3 = y_5 * v395;
+        const float v396 = rcp(ex2(fmaf(y_7 * v389, y_7, v388) * y_7) + 1.0f);
+        const float activated_4 = y_7 * v396;
+        const u32 v397 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+        char* v398 = out + u64(row_2) * outputs + v393;
+        if (v368) {
+          store1(v398, v397);
+        }
+        const float v399 = rcp(ex2(fmaf(y_9 * v389, y_9, v388) * y_9) + 1.0f);
+        const float activated_5 = y_9 * v399;
+        const float v400 = rcp(ex2(fmaf(y_11 * v389, y_11, v388) * y_11) + 1.0f);
+        const float activated_6 = y_11 * v400;
+        const u32 v401 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+        char* v402 = out + u64(row_3) * outputs + v393;
+        if (v369) {
+          store1(v402, v401);
+        }
+        const float v403 = rcp(ex2(fmaf(y_13 * v389, y_13, v388) * y_13) + 1.0f);
+        const float activated_7 = y_13 * v403;
+        const float v404 = rcp(ex2(fmaf(y_15 * v389, y_15, v388) * y_15) + 1.0f);
+        const float activated_8 = y_15 * v404;
+        const u32 v405 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+        char* v406 = out + u64(row_4) * outputs + v393;
+        if (v370) {
+          store1(v406, v405);
         }
       } else {
-        char* v404 = out + v353 + v354;
-        if (v364) {
-          store4(v404, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-        }
-        char* v405 = out + v356 + v354;
-        if (v365) {
-          store4(v405, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-        }
-        char* v406 = out + v358 + v354;
-        if (v366) {
-          store4(v406, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
-        }
-        char* v407 = out + v360 + v354;
+        char* v407 = out + v356 + v357;
         if (v367) {
-          store4(v407, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          store4(v407, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        }
+        char* v408 = out + v359 + v357;
+        if (v368) {
+          store4(v408, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        }
+        char* v409 = out + v361 + v357;
+        if (v369) {
+          store4(v409, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        }
+        char* v410 = out + v363 + v357;
+        if (v370) {
+          store4(v410, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
         }
       }
-      if (v346) {
-        const u32 v408 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v409 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        const u32 v410 = outputs * 2;
-        const u64 v411 = u64(output) * 2;
-        char* v412 = normed + u64(row) * v410 + v411;
-        if (v364) {
-          store2(v412, v408, v409);
+      if (v349) {
+        const u32 v411 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v412 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        const u32 v413 = outputs * 2;
+        const u64 v414 = u64(output) * 2;
+        char* v415 = normed + u64(row) * v413 + v414;
+        if (v367) {
+          store2(v415, v411, v412);
         }
-        const u32 v413 = pack_bf16(y_5 * gain0, y_6 * gain1);
-        const u32 v414 = pack_bf16(y_7 * gain2, y_8 * gain3);
-        char* v415 = normed + u64(row_2) * v410 + v411;
-        if (v365) {
-          store2(v415, v413, v414);
-        }
-        const u32 v416 = pack_bf16(y_9 * gain0, y_10 * gain1);
-        const u32 v417 = pack_bf16(y_11 * gain2, y_12 * gain3);
-        char* v418 = normed + u64(row_3) * v410 + v411;
-        if (v366) {
+        const u32 v416 = pack_bf16(y_5 * gain0, y_6 * gain1);
+        const u32 v417 = pack_bf16(y_7 * gain2, y_8 * gain3);
+        char* v418 = normed + u64(row_2) * v413 + v414;
+        if (v368) {
           store2(v418, v416, v417);
         }
-        const u32 v419 = pack_bf16(y_13 * gain0, y_14 * gain1);
-        const u32 v420 = pack_bf16(y_15 * gain2, y_16 * gain3);
-        char* v421 = normed + u64(row_4) * v410 + v411;
-        if (v367) {
+        const u32 v419 = pack_bf16(y_9 * gain0, y_10 * gain1);
+        const u32 v420 = pack_bf16(y_11 * gain2, y_12 * gain3);
+        char* v421 = normed + u64(row_3) * v413 + v414;
+        if (v369) {
           store2(v421, v419, v420);
         }
-        const float v422 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v423 = 0.0f + (v363 ? v422 : 0.0f);
-        const u32 v424 = shfl_xor(as_int(v423), 4);
-        const float v425 = v423 + as_float(v424);
-        const u32 v426 = shfl_xor(as_int(v425), 8);
-        const float v427 = v425 + as_float(v426);
-        const u32 v428 = shfl_xor(as_int(v427), 16);
-        const float v429 = v427 + as_float(v428);
-        const u32 v430 = (outputs + 127) >> 7;
-        const u64 v431 = u64(output >> 5) * 4;
-        char* v432 = squares + u64(row * v430) * 16 + v431;
-        const bool v433 = (output & 31) == 0;
-        if (v364 && v433) {
-          store1(v432, as_int(v429));
+        const u32 v422 = pack_bf16(y_13 * gain0, y_14 * gain1);
+        const u32 v423 = pack_bf16(y_15 * gain2, y_16 * gain3);
+        char* v424 = normed + u64(row_4) * v413 + v414;
+        if (v370) {
+          store2(v424, v422, v423);
         }
-        const float v434 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-        const float v435 = 0.0f + (v363 ? v434 : 0.0f);
-        const u32 v436 = shfl_xor(as_int(v435), 4);
-        const float v437 = v435 + as_float(v436);
-        const u32 v438 = shfl_xor(as_int(v437), 8);
-        const float v439 = v437 + as_float(v438);
-        const u32 v440 = shfl_xor(as_int(v439), 16);
-        const float v441 = v439 + as_float(v440);
-        char* v442 = squares + u64(row_2 * v430) * 16 + v431;
-        if (v365 && v433) {
-          store1(v442, as_int(v441));
+        const float v425 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v426 = 0.0f + (v366 ? v425 : 0.0f);
+        const u32 v427 = shfl_xor(as_int(v426), 4);
+        const float v428 = v426 + as_float(v427);
+        const u32 v429 = shfl_xor(as_int(v428), 8);
+        const float v430 = v428 + as_float(v429);
+        const u32 v431 = shfl_xor(as_int(v430), 16);
+        const float v432 = v430 + as_float(v431);
+        const u32 v433 = (outputs + 127) >> 7;
+        const u64 v434 = u64(output >> 5) * 4;
+        char* v435 = squares + u64(row * v433) * 16 + v434;
+        const bool v436 = (output & 31) == 0;
+        if (v367 && v436) {
+          store1(v435, as_int(v432));
         }
-        const float v443 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-        const float v444 = 0.0f + (v363 ? v443 : 0.0f);
-        const u32 v445 = shfl_xor(as_int(v444), 4);
-        const float v446 = v444 + as_float(v445);
-        const u32 v447 = shfl_xor(as_int(v446), 8);
-        const float v448 = v446 + as_float(v447);
-        const u32 v449 = shfl_xor(as_int(v448), 16);
-        const float v450 = v448 + as_float(v449);
-        char* v451 = squares + u64(row_3 * v430) * 16 + v431;
-        if (v366 && v433) {
-          store1(v451, as_int(v450));
+        const float v437 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+        const float v438 = 0.0f + (v366 ? v437 : 0.0f);
+        const u32 v439 = shfl_xor(as_int(v438), 4);
+        const float v440 = v438 + as_float(v439);
+        const u32 v441 = shfl_xor(as_int(v440), 8);
+        const float v442 = v440 + as_float(v441);
+        const u32 v443 = shfl_xor(as_int(v442), 16);
+        const float v444 = v442 + as_float(v443);
+        char* v445 = squares + u64(row_2 * v433) * 16 + v434;
+        if (v368 && v436) {
+          store1(v445, as_int(v444));
         }
-        const float v452 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-        const float v453 = 0.0f + (v363 ? v452 : 0.0f);
-        const u32 v454 = shfl_xor(as_int(v453), 4);
-        const float v455 = v453 + as_float(v454);
-        const u32 v456 = shfl_xor(as_int(v455), 8);
-        const float v457 = v455 + as_float(v456);
-        const u32 v458 = shfl_xor(as_int(v457), 16);
-        const float v459 = v457 + as_float(v458);
-        char* v460 = squares + u64(row_4 * v430) * 16 + v431;
-        if (v367 && v433) {
-          store1(v460, as_int(v459));
+        const float v446 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+        const float v447 = 0.0f + (v366 ? v446 : 0.0f);
+        const u32 v448 = shfl_xor(as_int(v447), 4);
+        const float v449 = v447 + as_float(v448);
+        const u32 v450 = shfl_xor(as_int(v449), 8);
+        const float v451 = v449 + as_float(v450);
+        const u32 v452 = shfl_xor(as_int(v451), 16);
+        const float v453 = v451 + as_float(v452);
+        char* v454 = squares + u64(row_3 * v433) * 16 + v434;
+        if (v369 && v436) {
+          store1(v454, as_int(v453));
+        }
+        const float v455 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+        const float v456 = 0.0f + (v366 ? v455 : 0.0f);
+        const u32 v457 = shfl_xor(as_int(v456), 4);
+        const float v458 = v456 + as_float(v457);
+        const u32 v459 = shfl_xor(as_int(v458), 8);
+        const float v460 = v458 + as_float(v459);
+        const u32 v461 = shfl_xor(as_int(v460), 16);
+        const float v462 = v460 + as_float(v461);
+        char* v463 = squares + u64(row_4 * v433) * 16 + v434;
+        if (v370 && v436) {
+          store1(v463, as_int(v462));
         }
       }
     }

@@ -117,6 +117,11 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
 }
 
 template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
   asm volatile("cp.async.cg.shared.global [%0+%3], [%1], 16, %2;"
       :
@@ -238,61 +243,62 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
   }
   await_earlier();
   #pragma unroll 1
-  for (u32 expert = thread; int(expert) < int(experts); expert += 64) {
-    const u32 v3 = load1(logits + u64(expert) * 4);
-    store_shared1(expert * 4, v3);
+  for (u32 expert = thread * 4; int(expert) < int(experts); expert += 256) {
+    u32 v3, v4, v5, v6;
+    load4(v3, v4, v5, v6, logits + u64(expert) * 4);
+    store_shared4(expert * 4, v3, v4, v5, v6);
   }
   barrier();
-  const bool v4 = (routing & 1) != 0;
+  const bool v7 = (routing & 1) != 0;
   float peak, mass;
-  if (!v4) {
+  if (!v7) {
     const u32 lane = thread & 31;
     float peak_2 = -3.4028235e+38f;
     #pragma unroll 1
     for (u32 expert = lane; int(expert) < int(experts); expert += 32) {
-      const u32 v5 = load_shared1(expert * 4);
-      peak_2 = fmaxf(peak_2, as_float(v5));
+      const u32 v8 = load_shared1(expert * 4);
+      peak_2 = fmaxf(peak_2, as_float(v8));
     }
-    const u32 v6 = shfl_xor(as_int(peak_2), 1);
-    const float v7 = fmaxf(peak_2, as_float(v6));
-    const u32 v8 = shfl_xor(as_int(v7), 2);
-    const float v9 = fmaxf(v7, as_float(v8));
-    const u32 v10 = shfl_xor(as_int(v9), 4);
-    const float v11 = fmaxf(v9, as_float(v10));
-    const u32 v12 = shfl_xor(as_int(v11), 8);
-    const float v13 = fmaxf(v11, as_float(v12));
-    const u32 v14 = shfl_xor(as_int(v13), 16);
-    peak = fmaxf(v13, as_float(v14));
+    const u32 v9 = shfl_xor(as_int(peak_2), 1);
+    const float v10 = fmaxf(peak_2, as_float(v9));
+    const u32 v11 = shfl_xor(as_int(v10), 2);
+    const float v12 = fmaxf(v10, as_float(v11));
+    const u32 v13 = shfl_xor(as_int(v12), 4);
+    const float v14 = fmaxf(v12, as_float(v13));
+    const u32 v15 = shfl_xor(as_int(v14), 8);
+    const float v16 = fmaxf(v14, as_float(v15));
+    const u32 v17 = shfl_xor(as_int(v16), 16);
+    peak = fmaxf(v16, as_float(v17));
     float mass_2 = 0.0f;
     #pragma unroll 1
     for (u32 expert = lane; int(expert) < int(experts); expert += 32) {
-      const u32 v15 = load_shared1(expert * 4);
-      mass_2 += ex2((as_float(v15) - peak) * 1.442695f);
+      const u32 v18 = load_shared1(expert * 4);
+      mass_2 += ex2((as_float(v18) - peak) * 1.442695f);
     }
-    const u32 v16 = shfl_xor(as_int(mass_2), 1);
-    const float v17 = mass_2 + as_float(v16);
-    const u32 v18 = shfl_xor(as_int(v17), 2);
-    const float v19 = v17 + as_float(v18);
-    const u32 v20 = shfl_xor(as_int(v19), 4);
-    const float v21 = v19 + as_float(v20);
-    const u32 v22 = shfl_xor(as_int(v21), 8);
-    const float v23 = v21 + as_float(v22);
-    const u32 v24 = shfl_xor(as_int(v23), 16);
-    mass = v23 + as_float(v24);
+    const u32 v19 = shfl_xor(as_int(mass_2), 1);
+    const float v20 = mass_2 + as_float(v19);
+    const u32 v21 = shfl_xor(as_int(v20), 2);
+    const float v22 = v20 + as_float(v21);
+    const u32 v23 = shfl_xor(as_int(v22), 4);
+    const float v24 = v22 + as_float(v23);
+    const u32 v25 = shfl_xor(as_int(v24), 8);
+    const float v26 = v24 + as_float(v25);
+    const u32 v27 = shfl_xor(as_int(v26), 16);
+    mass = v26 + as_float(v27);
   } else {
     peak = -3.4028235e+38f;
     mass = 0.0f;
   }
   #pragma unroll 1
   for (u32 index = thread; int(index) < int(v1); index += 64) {
-    const u32 v25 = load_shared1(imin(index, experts - 1) * 4);
-    const float v26 = rcp(ex2(-as_float(v25) * 1.442695f) + 1.0f);
-    const float v27 = __fmul_rn(ex2((as_float(v25) - peak) * 1.442695f), rcp(mass));
-    const float score = v4 ? v26 : v27;
-    const u32 v28 = index * 4;
-    const u32 v29 = load_shared1<2048>(v28);
-    const float v30 = fmaxf(score + as_float(v29), -3.4028235e+38f);
-    store_shared1<2048>(v28, as_int(int(index) < int(experts) ? v30 : -INFINITY));
+    const u32 v28 = load_shared1(imin(index, experts - 1) * 4);
+    const float v29 = rcp(ex2(-as_float(v28) * 1.442695f) + 1.0f);
+    const float v30 = __fmul_rn(ex2((as_float(v28) - peak) * 1.442695f), rcp(mass));
+    const float score = v7 ? v29 : v30;
+    const u32 v31 = index * 4;
+    const u32 v32 = load_shared1<2048>(v31);
+    const float v33 = fmaxf(score + as_float(v32), -3.4028235e+38f);
+    store_shared1<2048>(v31, as_int(int(index) < int(experts) ? v33 : -INFINITY));
   }
   barrier();
   if (1 < int(groups)) {
@@ -302,102 +308,102 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
       float best = -INFINITY, second = -INFINITY;
       #pragma unroll 1
       for (u32 expert = index * size; int(expert) < int(imin(index + 1, groups) * size); ++expert) {
-        const u32 v31 = load_shared1<2048>(expert * 4);
-        second = fmaxf(second, fminf(as_float(v31), best));
-        best = fmaxf(best, as_float(v31));
+        const u32 v34 = load_shared1<2048>(expert * 4);
+        second = fmaxf(second, fminf(as_float(v34), best));
+        best = fmaxf(best, as_float(v34));
       }
       store_shared1<4224>(index * 4, as_int(fmaxf(best + second, -INFINITY)));
     }
     barrier();
     #pragma unroll 1
     for (u32 expert = thread; int(expert) < int(experts); expert += 64) {
-      const u32 v32 = expert / size;
-      const u32 v33 = load_shared1<4224>(v32 * 4);
+      const u32 v35 = expert / size;
+      const u32 v36 = load_shared1<4224>(v35 * 4);
       u32 rank = 0;
       #pragma unroll 1
       for (u32 first = 0; int(first) < int(groups); first += 32) {
-        const u32 v34 = v32 - first;
-        const u32 v35 = first * 4;
-        u32 v36, v37, v38, v39;
-        load_shared4<4224>(v36, v37, v38, v39, v35);
-        const bool v40 = as_float(v33) <= as_float(v36) && 0 < int(v34);
-        rank += as_float(v33) < as_float(v36) || v40 ? 1u : 0;
-        const bool v41 = as_float(v33) <= as_float(v37) && 1 < int(v34);
-        rank += as_float(v33) < as_float(v37) || v41 ? 1u : 0;
-        const bool v42 = as_float(v33) <= as_float(v38) && 2 < int(v34);
-        rank += as_float(v33) < as_float(v38) || v42 ? 1u : 0;
-        const bool v43 = as_float(v33) <= as_float(v39) && 3 < int(v34);
-        rank += as_float(v33) < as_float(v39) || v43 ? 1u : 0;
-        u32 v44, v45, v46, v47;
-        load_shared4<4240>(v44, v45, v46, v47, v35);
-        const bool v48 = as_float(v33) <= as_float(v44) && 4 < int(v34);
-        rank += as_float(v33) < as_float(v44) || v48 ? 1u : 0;
-        const bool v49 = as_float(v33) <= as_float(v45) && 5 < int(v34);
-        rank += as_float(v33) < as_float(v45) || v49 ? 1u : 0;
-        const bool v50 = as_float(v33) <= as_float(v46) && 6 < int(v34);
-        rank += as_float(v33) < as_float(v46) || v50 ? 1u : 0;
-        const bool v51 = as_float(v33) <= as_float(v47) && 7 < int(v34);
-        rank += as_float(v33) < as_float(v47) || v51 ? 1u : 0;
-        u32 v52, v53, v54, v55;
-        load_shared4<4256>(v52, v53, v54, v55, v35);
-        const bool v56 = as_float(v33) <= as_float(v52) && 8 < int(v34);
-        rank += as_float(v33) < as_float(v52) || v56 ? 1u : 0;
-        const bool v57 = as_float(v33) <= as_float(v53) && 9 < int(v34);
-        rank += as_float(v33) < as_float(v53) || v57 ? 1u : 0;
-        const bool v58 = as_float(v33) <= as_float(v54) && 10 < int(v34);
-        rank += as_float(v33) < as_float(v54) || v58 ? 1u : 0;
-        const bool v59 = as_float(v33) <= as_float(v55) && 11 < int(v34);
-        rank += as_float(v33) < as_float(v55) || v59 ? 1u : 0;
-        u32 v60, v61, v62, v63;
-        load_shared4<4272>(v60, v61, v62, v63, v35);
-        const bool v64 = as_float(v33) <= as_float(v60) && 12 < int(v34);
-        rank += as_float(v33) < as_float(v60) || v64 ? 1u : 0;
-        const bool v65 = as_float(v33) <= as_float(v61) && 13 < int(v34);
-        rank += as_float(v33) < as_float(v61) || v65 ? 1u : 0;
-        const bool v66 = as_float(v33) <= as_float(v62) && 14 < int(v34);
-        rank += as_float(v33) < as_float(v62) || v66 ? 1u : 0;
-        const bool v67 = as_float(v33) <= as_float(v63) && 15 < int(v34);
-        rank += as_float(v33) < as_float(v63) || v67 ? 1u : 0;
-        u32 v68, v69, v70, v71;
-        load_shared4<4288>(v68, v69, v70, v71, v35);
-        const bool v72 = as_float(v33) <= as_float(v68) && 16 < int(v34);
-        rank += as_float(v33) < as_float(v68) || v72 ? 1u : 0;
-        const bool v73 = as_float(v33) <= as_float(v69) && 17 < int(v34);
-        rank += as_float(v33) < as_float(v69) || v73 ? 1u : 0;
-        const bool v74 = as_float(v33) <= as_float(v70) && 18 < int(v34);
-        rank += as_float(v33) < as_float(v70) || v74 ? 1u : 0;
-        const bool v75 = as_float(v33) <= as_float(v71) && 19 < int(v34);
-        rank += as_float(v33) < as_float(v71) || v75 ? 1u : 0;
-        u32 v76, v77, v78, v79;
-        load_shared4<4304>(v76, v77, v78, v79, v35);
-        const bool v80 = as_float(v33) <= as_float(v76) && 20 < int(v34);
-        rank += as_float(v33) < as_float(v76) || v80 ? 1u : 0;
-        const bool v81 = as_float(v33) <= as_float(v77) && 21 < int(v34);
-        rank += as_float(v33) < as_float(v77) || v81 ? 1u : 0;
-        const bool v82 = as_float(v33) <= as_float(v78) && 22 < int(v34);
-        rank += as_float(v33) < as_float(v78) || v82 ? 1u : 0;
-        const bool v83 = as_float(v33) <= as_float(v79) && 23 < int(v34);
-        rank += as_float(v33) < as_float(v79) || v83 ? 1u : 0;
-        u32 v84, v85, v86, v87;
-        load_shared4<4320>(v84, v85, v86, v87, v35);
-        const bool v88 = as_float(v33) <= as_float(v84) && 24 < int(v34);
-        rank += as_float(v33) < as_float(v84) || v88 ? 1u : 0;
-        const bool v89 = as_float(v33) <= as_float(v85) && 25 < int(v34);
-        rank += as_float(v33) < as_float(v85) || v89 ? 1u : 0;
-        const bool v90 = as_float(v33) <= as_float(v86) && 26 < int(v34);
-        rank += as_float(v33) < as_float(v86) || v90 ? 1u : 0;
-        const bool v91 = as_float(v33) <= as_float(v87) && 27 < int(v34);
-        rank += as_float(v33) < as_float(v87) || v91 ? 1u : 0;
-        u32 v92, v93, v94, v95;
-        load_shared4<4336>(v92, v93, v94, v95, v35);
-        const bool v96 = as_float(v33) <= as_float(v92) && 28 < int(v34);
-        rank += as_float(v33) < as_float(v92) || v96 ? 1u : 0;
-        const bool v97 = as_float(v33) <= as_float(v93) && 29 < int(v34);
-        rank += as_float(v33) < as_float(v93) || v97 ? 1u : 0;
-        const bool v98 = as_float(v33) <= as_float(v94) && 30 < int(v34);
-        rank += as_float(v33) < as_float(v94) || v98 ? 1u : 0;
-        const bool v99 = as_float(v33) <= as_float(v95) && 31 < int(v34);
-        rank += as_float(v33) < as_float(v95) || v99 ? 1u : 0;
+        const u32 v37 = v35 - first;
+        const u32 v38 = first * 4;
+        u32 v39, v40, v41, v42;
+        load_shared4<4224>(v39, v40, v41, v42, v38);
+        const bool v43 = as_float(v36) <= as_float(v39) && 0 < int(v37);
+        rank += as_float(v36) < as_float(v39) || v43 ? 1u : 0;
+        const bool v44 = as_float(v36) <= as_float(v40) && 1 < int(v37);
+        rank += as_float(v36) < as_float(v40) || v44 ? 1u : 0;
+        const bool v45 = as_float(v36) <= as_float(v41) && 2 < int(v37);
+        rank += as_float(v36) < as_float(v41) || v45 ? 1u : 0;
+        const bool v46 = as_float(v36) <= as_float(v42) && 3 < int(v37);
+        rank += as_float(v36) < as_float(v42) || v46 ? 1u : 0;
+        u32 v47, v48, v49, v50;
+        load_shared4<4240>(v47, v48, v49, v50, v38);
+        const bool v51 = as_float(v36) <= as_float(v47) && 4 < int(v37);
+        rank += as_float(v36) < as_float(v47) || v51 ? 1u : 0;
+        const bool v52 = as_float(v36) <= as_float(v48) && 5 < int(v37);
+        rank += as_float(v36) < as_float(v48) || v52 ? 1u : 0;
+        const bool v53 = as_float(v36) <= as_float(v49) && 6 < int(v37);
+        rank += as_float(v36) < as_float(v49) || v53 ? 1u : 0;
+        const bool v54 = as_float(v36) <= as_float(v50) && 7 < int(v37);
+        rank += as_float(v36) < as_float(v50) || v54 ? 1u : 0;
+        u32 v55, v56, v57, v58;
+        load_shared4<4256>(v55, v56, v57, v58, v38);
+        const bool v59 = as_float(v36) <= as_float(v55) && 8 < int(v37);
+        rank += as_float(v36) < as_float(v55) || v59 ? 1u : 0;
+        const bool v60 = as_float(v36) <= as_float(v56) && 9 < int(v37);
+        rank += as_float(v36) < as_float(v56) || v60 ? 1u : 0;
+        const bool v61 = as_float(v36) <= as_float(v57) && 10 < int(v37);
+        rank += as_float(v36) < as_float(v57) || v61 ? 1u : 0;
+        const bool v62 = as_float(v36) <= as_float(v58) && 11 < int(v37);
+        rank += as_float(v36) < as_float(v58) || v62 ? 1u : 0;
+        u32 v63, v64, v65, v66;
+        load_shared4<4272>(v63, v64, v65, v66, v38);
+        const bool v67 = as_float(v36) <= as_float(v63) && 12 < int(v37);
+        rank += as_float(v36) < as_float(v63) || v67 ? 1u : 0;
+        const bool v68 = as_float(v36) <= as_float(v64) && 13 < int(v37);
+        rank += as_float(v36) < as_float(v64) || v68 ? 1u : 0;
+        const bool v69 = as_float(v36) <= as_float(v65) && 14 < int(v37);
+        rank += as_float(v36) < as_float(v65) || v69 ? 1u : 0;
+        const bool v70 = as_float(v36) <= as_float(v66) && 15 < int(v37);
+        rank += as_float(v36) < as_float(v66) || v70 ? 1u : 0;
+        u32 v71, v72, v73, v74;
+        load_shared4<4288>(v71, v72, v73, v74, v38);
+        const bool v75 = as_float(v36) <= as_float(v71) && 16 < int(v37);
+        rank += as_float(v36) < as_float(v71) || v75 ? 1u : 0;
+        const bool v76 = as_float(v36) <= as_float(v72) && 17 < int(v37);
+        rank += as_float(v36) < as_float(v72) || v76 ? 1u : 0;
+        const bool v77 = as_float(v36) <= as_float(v73) && 18 < int(v37);
+        rank += as_float(v36) < as_float(v73) || v77 ? 1u : 0;
+        const bool v78 = as_float(v36) <= as_float(v74) && 19 < int(v37);
+        rank += as_float(v36) < as_float(v74) || v78 ? 1u : 0;
+        u32 v79, v80, v81, v82;
+        load_shared4<4304>(v79, v80, v81, v82, v38);
+        const bool v83 = as_float(v36) <= as_float(v79) && 20 < int(v37);
+        rank += as_float(v36) < as_float(v79) || v83 ? 1u : 0;
+        const bool v84 = as_float(v36) <= as_float(v80) && 21 < int(v37);
+        rank += as_float(v36) < as_float(v80) || v84 ? 1u : 0;
+        const bool v85 = as_float(v36) <= as_float(v81) && 22 < int(v37);
+        rank += as_float(v36) < as_float(v81) || v85 ? 1u : 0;
+        const bool v86 = as_float(v36) <= as_float(v82) && 23 < int(v37);
+        rank += as_float(v36) < as_float(v82) || v86 ? 1u : 0;
+        u32 v87, v88, v89, v90;
+        load_shared4<4320>(v87, v88, v89, v90, v38);
+        const bool v91 = as_float(v36) <= as_float(v87) && 24 < int(v37);
+        rank += as_float(v36) < as_float(v87) || v91 ? 1u : 0;
+        const bool v92 = as_float(v36) <= as_float(v88) && 25 < int(v37);
+        rank += as_float(v36) < as_float(v88) || v92 ? 1u : 0;
+        const bool v93 = as_float(v36) <= as_float(v89) && 26 < int(v37);
+        rank += as_float(v36) < as_float(v89) || v93 ? 1u : 0;
+        const bool v94 = as_float(v36) <= as_float(v90) && 27 < int(v37);
+        rank += as_float(v36) < as_float(v90) || v94 ? 1u : 0;
+        u32 v95, v96, v97, v98;
+        load_shared4<4336>(v95, v96, v97, v98, v38);
+        const bool v99 = as_float(v36) <= as_float(v95) && 28 < int(v37);
+        rank += as_float(v36) < as_float(v95) || v99 ? 1u : 0;
+        const bool v100 = as_float(v36) <= as_float(v96) && 29 < int(v37);
+        rank += as_float(v36) < as_float(v96) || v100 ? 1u : 0;
+        const bool v101 = as_float(v36) <= as_float(v97) && 30 < int(v37);
+        rank += as_float(v36) < as_float(v97) || v101 ? 1u : 0;
+        const bool v102 = as_float(v36) <= as_float(v98) && 31 < int(v37);
+        rank += as_float(v36) < as_float(v98) || v102 ? 1u : 0;
       }
       if (int(groups_chosen) <= int(rank)) {
         store_shared1<2048>(expert * 4, 0xff800000u);
@@ -407,114 +413,114 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
   }
   #pragma unroll 1
   for (u32 expert = thread; int(expert) < int(experts); expert += 64) {
-    const u32 v100 = expert * 4;
-    const u32 v101 = load_shared1<2048>(v100);
+    const u32 v103 = expert * 4;
+    const u32 v104 = load_shared1<2048>(v103);
     u32 rank = 0;
     #pragma unroll 1
     for (u32 first = 0; int(first) < int(experts); first += 32) {
-      const u32 v102 = expert - first;
-      const u32 v103 = first * 4;
-      u32 v104, v105, v106, v107;
-      load_shared4<2048>(v104, v105, v106, v107, v103);
-      const bool v108 = as_float(v101) <= as_float(v104) && 0 < int(v102);
-      rank += as_float(v101) < as_float(v104) || v108 ? 1u : 0;
-      const bool v109 = as_float(v101) <= as_float(v105) && 1 < int(v102);
-      rank += as_float(v101) < as_float(v105) || v109 ? 1u : 0;
-      const bool v110 = as_float(v101) <= as_float(v106) && 2 < int(v102);
-      rank += as_float(v101) < as_float(v106) || v110 ? 1u : 0;
-      const bool v111 = as_float(v101) <= as_float(v107) && 3 < int(v102);
-      rank += as_float(v101) < as_float(v107) || v111 ? 1u : 0;
-      u32 v112, v113, v114, v115;
-      load_shared4<2064>(v112, v113, v114, v115, v103);
-      const bool v116 = as_float(v101) <= as_float(v112) && 4 < int(v102);
-      rank += as_float(v101) < as_float(v112) || v116 ? 1u : 0;
-      const bool v117 = as_float(v101) <= as_float(v113) && 5 < int(v102);
-      rank += as_float(v101) < as_float(v113) || v117 ? 1u : 0;
-      const bool v118 = as_float(v101) <= as_float(v114) && 6 < int(v102);
-      rank += as_float(v101) < as_float(v114) || v118 ? 1u : 0;
-      const bool v119 = as_float(v101) <= as_float(v115) && 7 < int(v102);
-      rank += as_float(v101) < as_float(v115) || v119 ? 1u : 0;
-      u32 v120, v121, v122, v123;
-      load_shared4<2080>(v120, v121, v122, v123, v103);
-      const bool v124 = as_float(v101) <= as_float(v120) && 8 < int(v102);
-      rank += as_float(v101) < as_float(v120) || v124 ? 1u : 0;
-      const bool v125 = as_float(v101) <= as_float(v121) && 9 < int(v102);
-      rank += as_float(v101) < as_float(v121) || v125 ? 1u : 0;
-      const bool v126 = as_float(v101) <= as_float(v122) && 10 < int(v102);
-      rank += as_float(v101) < as_float(v122) || v126 ? 1u : 0;
-      const bool v127 = as_float(v101) <= as_float(v123) && 11 < int(v102);
-      rank += as_float(v101) < as_float(v123) || v127 ? 1u : 0;
-      u32 v128, v129, v130, v131;
-      load_shared4<2096>(v128, v129, v130, v131, v103);
-      const bool v132 = as_float(v101) <= as_float(v128) && 12 < int(v102);
-      rank += as_float(v101) < as_float(v128) || v132 ? 1u : 0;
-      const bool v133 = as_float(v101) <= as_float(v129) && 13 < int(v102);
-      rank += as_float(v101) < as_float(v129) || v133 ? 1u : 0;
-      const bool v134 = as_float(v101) <= as_float(v130) && 14 < int(v102);
-      rank += as_float(v101) < as_float(v130) || v134 ? 1u : 0;
-      const bool v135 = as_float(v101) <= as_float(v131) && 15 < int(v102);
-      rank += as_float(v101) < as_float(v131) || v135 ? 1u : 0;
-      u32 v136, v137, v138, v139;
-      load_shared4<2112>(v136, v137, v138, v139, v103);
-      const bool v140 = as_float(v101) <= as_float(v136) && 16 < int(v102);
-      rank += as_float(v101) < as_float(v136) || v140 ? 1u : 0;
-      const bool v141 = as_float(v101) <= as_float(v137) && 17 < int(v102);
-      rank += as_float(v101) < as_float(v137) || v141 ? 1u : 0;
-      const bool v142 = as_float(v101) <= as_float(v138) && 18 < int(v102);
-      rank += as_float(v101) < as_float(v138) || v142 ? 1u : 0;
-      const bool v143 = as_float(v101) <= as_float(v139) && 19 < int(v102);
-      rank += as_float(v101) < as_float(v139) || v143 ? 1u : 0;
-      u32 v144, v145, v146, v147;
-      load_shared4<2128>(v144, v145, v146, v147, v103);
-      const bool v148 = as_float(v101) <= as_float(v144) && 20 < int(v102);
-      rank += as_float(v101) < as_float(v144) || v148 ? 1u : 0;
-      const bool v149 = as_float(v101) <= as_float(v145) && 21 < int(v102);
-      rank += as_float(v101) < as_float(v145) || v149 ? 1u : 0;
-      const bool v150 = as_float(v101) <= as_float(v146) && 22 < int(v102);
-      rank += as_float(v101) < as_float(v146) || v150 ? 1u : 0;
-      const bool v151 = as_float(v101) <= as_float(v147) && 23 < int(v102);
-      rank += as_float(v101) < as_float(v147) || v151 ? 1u : 0;
-      u32 v152, v153, v154, v155;
-      load_shared4<2144>(v152, v153, v154, v155, v103);
-      const bool v156 = as_float(v101) <= as_float(v152) && 24 < int(v102);
-      rank += as_float(v101) < as_float(v152) || v156 ? 1u : 0;
-      const bool v157 = as_float(v101) <= as_float(v153) && 25 < int(v102);
-      rank += as_float(v101) < as_float(v153) || v157 ? 1u : 0;
-      const bool v158 = as_float(v101) <= as_float(v154) && 26 < int(v102);
-      rank += as_float(v101) < as_float(v154) || v158 ? 1u : 0;
-      const bool v159 = as_float(v101) <= as_float(v155) && 27 < int(v102);
-      rank += as_float(v101) < as_float(v155) || v159 ? 1u : 0;
-      u32 v160, v161, v162, v163;
-      load_shared4<2160>(v160, v161, v162, v163, v103);
-      const bool v164 = as_float(v101) <= as_float(v160) && 28 < int(v102);
-      rank += as_float(v101) < as_float(v160) || v164 ? 1u : 0;
-      const bool v165 = as_float(v101) <= as_float(v161) && 29 < int(v102);
-      rank += as_float(v101) < as_float(v161) || v165 ? 1u : 0;
-      const bool v166 = as_float(v101) <= as_float(v162) && 30 < int(v102);
-      rank += as_float(v101) < as_float(v162) || v166 ? 1u : 0;
-      const bool v167 = as_float(v101) <= as_float(v163) && 31 < int(v102);
-      rank += as_float(v101) < as_float(v163) || v167 ? 1u : 0;
+      const u32 v105 = expert - first;
+      const u32 v106 = first * 4;
+      u32 v107, v108, v109, v110;
+      load_shared4<2048>(v107, v108, v109, v110, v106);
+      const bool v111 = as_float(v104) <= as_float(v107) && 0 < int(v105);
+      rank += as_float(v104) < as_float(v107) || v111 ? 1u : 0;
+      const bool v112 = as_float(v104) <= as_float(v108) && 1 < int(v105);
+      rank += as_float(v104) < as_float(v108) || v112 ? 1u : 0;
+      const bool v113 = as_float(v104) <= as_float(v109) && 2 < int(v105);
+      rank += as_float(v104) < as_float(v109) || v113 ? 1u : 0;
+      const bool v114 = as_float(v104) <= as_float(v110) && 3 < int(v105);
+      rank += as_float(v104) < as_float(v110) || v114 ? 1u : 0;
+      u32 v115, v116, v117, v118;
+      load_shared4<2064>(v115, v116, v117, v118, v106);
+      const bool v119 = as_float(v104) <= as_float(v115) && 4 < int(v105);
+      rank += as_float(v104) < as_float(v115) || v119 ? 1u : 0;
+      const bool v120 = as_float(v104) <= as_float(v116) && 5 < int(v105);
+      rank += as_float(v104) < as_float(v116) || v120 ? 1u : 0;
+      const bool v121 = as_float(v104) <= as_float(v117) && 6 < int(v105);
+      rank += as_float(v104) < as_float(v117) || v121 ? 1u : 0;
+      const bool v122 = as_float(v104) <= as_float(v118) && 7 < int(v105);
+      rank += as_float(v104) < as_float(v118) || v122 ? 1u : 0;
+      u32 v123, v124, v125, v126;
+      load_shared4<2080>(v123, v124, v125, v126, v106);
+      const bool v127 = as_float(v104) <= as_float(v123) && 8 < int(v105);
+      rank += as_float(v104) < as_float(v123) || v127 ? 1u : 0;
+      const bool v128 = as_float(v104) <= as_float(v124) && 9 < int(v105);
+      rank += as_float(v104) < as_float(v124) || v128 ? 1u : 0;
+      const bool v129 = as_float(v104) <= as_float(v125) && 10 < int(v105);
+      rank += as_float(v104) < as_float(v125) || v129 ? 1u : 0;
+      const bool v130 = as_float(v104) <= as_float(v126) && 11 < int(v105);
+      rank += as_float(v104) < as_float(v126) || v130 ? 1u : 0;
+      u32 v131, v132, v133, v134;
+      load_shared4<2096>(v131, v132, v133, v134, v106);
+      const bool v135 = as_float(v104) <= as_float(v131) && 12 < int(v105);
+      rank += as_float(v104) < as_float(v131) || v135 ? 1u : 0;
+      const bool v136 = as_float(v104) <= as_float(v132) && 13 < int(v105);
+      rank += as_float(v104) < as_float(v132) || v136 ? 1u : 0;
+      const bool v137 = as_float(v104) <= as_float(v133) && 14 < int(v105);
+      rank += as_float(v104) < as_float(v133) || v137 ? 1u : 0;
+      const bool v138 = as_float(v104) <= as_float(v134) && 15 < int(v105);
+      rank += as_float(v104) < as_float(v134) || v138 ? 1u : 0;
+      u32 v139, v140, v141, v142;
+      load_shared4<2112>(v139, v140, v141, v142, v106);
+      const bool v143 = as_float(v104) <= as_float(v139) && 16 < int(v105);
+      rank += as_float(v104) < as_float(v139) || v143 ? 1u : 0;
+      const bool v144 = as_float(v104) <= as_float(v140) && 17 < int(v105);
+      rank += as_float(v104) < as_float(v140) || v144 ? 1u : 0;
+      const bool v145 = as_float(v104) <= as_float(v141) && 18 < int(v105);
+      rank += as_float(v104) < as_float(v141) || v145 ? 1u : 0;
+      const bool v146 = as_float(v104) <= as_float(v142) && 19 < int(v105);
+      rank += as_float(v104) < as_float(v142) || v146 ? 1u : 0;
+      u32 v147, v148, v149, v150;
+      load_shared4<2128>(v147, v148, v149, v150, v106);
+      const bool v151 = as_float(v104) <= as_float(v147) && 20 < int(v105);
+      rank += as_float(v104) < as_float(v147) || v151 ? 1u : 0;
+      const bool v152 = as_float(v104) <= as_float(v148) && 21 < int(v105);
+      rank += as_float(v104) < as_float(v148) || v152 ? 1u : 0;
+      const bool v153 = as_float(v104) <= as_float(v149) && 22 < int(v105);
+      rank += as_float(v104) < as_float(v149) || v153 ? 1u : 0;
+      const bool v154 = as_float(v104) <= as_float(v150) && 23 < int(v105);
+      rank += as_float(v104) < as_float(v150) || v154 ? 1u : 0;
+      u32 v155, v156, v157, v158;
+      load_shared4<2144>(v155, v156, v157, v158, v106);
+      const bool v159 = as_float(v104) <= as_float(v155) && 24 < int(v105);
+      rank += as_float(v104) < as_float(v155) || v159 ? 1u : 0;
+      const bool v160 = as_float(v104) <= as_float(v156) && 25 < int(v105);
+      rank += as_float(v104) < as_float(v156) || v160 ? 1u : 0;
+      const bool v161 = as_float(v104) <= as_float(v157) && 26 < int(v105);
+      rank += as_float(v104) < as_float(v157) || v161 ? 1u : 0;
+      const bool v162 = as_float(v104) <= as_float(v158) && 27 < int(v105);
+      rank += as_float(v104) < as_float(v158) || v162 ? 1u : 0;
+      u32 v163, v164, v165, v166;
+      load_shared4<2160>(v163, v164, v165, v166, v106);
+      const bool v167 = as_float(v104) <= as_float(v163) && 28 < int(v105);
+      rank += as_float(v104) < as_float(v163) || v167 ? 1u : 0;
+      const bool v168 = as_float(v104) <= as_float(v164) && 29 < int(v105);
+      rank += as_float(v104) < as_float(v164) || v168 ? 1u : 0;
+      const bool v169 = as_float(v104) <= as_float(v165) && 30 < int(v105);
+      rank += as_float(v104) < as_float(v165) || v169 ? 1u : 0;
+      const bool v170 = as_float(v104) <= as_float(v166) && 31 < int(v105);
+      rank += as_float(v104) < as_float(v166) || v170 ? 1u : 0;
     }
     if (int(rank) < int(chosen)) {
-      const u32 v168 = load_shared1(v100);
-      const float v169 = rcp(ex2(-as_float(v168) * 1.442695f) + 1.0f);
-      const float v170 = ex2((as_float(v168) - peak) * 1.442695f) * rcp(mass);
-      const float score = v4 ? v169 : v170;
+      const u32 v171 = load_shared1(v103);
+      const float v172 = rcp(ex2(-as_float(v171) * 1.442695f) + 1.0f);
+      const float v173 = ex2((as_float(v171) - peak) * 1.442695f) * rcp(mass);
+      const float score = v7 ? v172 : v173;
       store_shared2<4096>(rank * 8, expert, as_int(score));
     }
   }
   barrier();
-  u32 expert, v171;
-  load_shared2<4096>(expert, v171, blockIdx.y * 8);
-  const u32 v172 = expert - first_held;
-  const u32 place = 0 <= int(v172) && int(v172) < int(held) ? v172 : 0xffffffffu;
+  u32 expert, v174;
+  load_shared2<4096>(expert, v174, blockIdx.y * 8);
+  const u32 v175 = expert - first_held;
+  const u32 place = 0 <= int(v175) && int(v175) < int(held) ? v175 : 0xffffffffu;
   if (blockIdx.x == 0 && int(thread) < 16) {
     store1(members + u64(blockIdx.y * 16 + thread) * 4, (thread & 15) == 0 ? blockIdx.y : 0xffffffffu);
     if (thread == 0) {
-      const u64 v173 = u64(blockIdx.y) * 4;
-      store1(picks + v173, expert);
-      store1(scores + v173, v171);
-      store1(owners + v173, place);
+      const u64 v176 = u64(blockIdx.y) * 4;
+      store1(picks + v176, expert);
+      store1(scores + v176, v174);
+      store1(owners + v176, place);
     }
   }
   if (0 <= int(place)) {
@@ -523,13 +529,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
     const u32 first_row = blockIdx.y * 16;
     const u32 first_panel = blockIdx.x * 2;
     const u32 line = thread >> 3;
-    const u32 v174 = first_row + line;
-    const u32 v175 = thread & 7;
-    const u32 source_row = (v174 & 15) == 0 ? 0u : 0xffffffffu;
-    const u32 source_row_2 = ((v174 + 8) & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 v177 = first_row + line;
+    const u32 v178 = thread & 7;
+    const u32 source_row = (v177 & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 source_row_2 = ((v177 + 8) & 15) == 0 ? 0u : 0xffffffffu;
     const u32 warp = thread >> 5;
-    const u32 v176 = first_panel + warp;
-    char* panel = matrix + u64(imin(v176, panels - 1)) * panel_bytes;
+    const u32 v179 = first_panel + warp;
+    char* panel = matrix + u64(imin(v179, panels - 1)) * panel_bytes;
     const u32 tail = slabs - tail_slabs;
     if (int(tail) < 0) {
       admit_next();
@@ -537,39 +543,39 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 9; ++stage) {
       const u32 lane = thread & 31;
-      const u32 v177 = lane * 16;
+      const u32 v180 = lane * 16;
       const u32 bytes = int(stage) < int(slabs) ? 16u : 0;
-      const u32 v178 = warp * 2304 + v177 + 6272 + stage * 6656;
-      char* v179 = panel + u64(v177) + u64(imin(stage, slabs - 1)) * 2304;
-      cp_async(v178, v179, bytes);
-      cp_async<512>(v178, v179 + 512, bytes);
-      cp_async<1024>(v178, v179 + 1024, bytes);
-      cp_async<1536>(v178, v179 + 1536, bytes);
+      const u32 v181 = warp * 2304 + v180 + 6272 + stage * 6656;
+      char* v182 = panel + u64(v180) + u64(imin(stage, slabs - 1)) * 2304;
+      cp_async(v181, v182, bytes);
+      cp_async<512>(v181, v182 + 512, bytes);
+      cp_async<1024>(v181, v182 + 1024, bytes);
+      cp_async<1536>(v181, v182 + 1536, bytes);
       if (int(lane) < 16) {
-        cp_async<2048>(v178, v179 + 2048, bytes);
+        cp_async<2048>(v181, v182 + 2048, bytes);
       }
     }
     await_earlier();
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 9; ++stage) {
-      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v175 * 8;
-      const u32 v180 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v181 = stage * 6656 + 10880 + (line * 128 + (v175 ^ (line & 7)) * 16);
-      const u32 v182 = inputs * 2;
-      const u64 v183 = u64(input) * 2;
-      cp_async(v181, x + u64(imax(source_row, 0)) * v182 + v183, 0 <= int(source_row) ? v180 : 0);
-      cp_async<1024>(v181, x + u64(imax(source_row_2, 0)) * v182 + v183, 0 <= int(source_row_2) ? v180 : 0);
+      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v178 * 8;
+      const u32 v183 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v184 = stage * 6656 + 10880 + (line * 128 + (v178 ^ (line & 7)) * 16);
+      const u32 v185 = inputs * 2;
+      const u64 v186 = u64(input) * 2;
+      cp_async(v184, x + u64(imax(source_row, 0)) * v185 + v186, 0 <= int(source_row) ? v183 : 0);
+      cp_async<1024>(v184, x + u64(imax(source_row_2, 0)) * v185 + v186, 0 <= int(source_row_2) ? v183 : 0);
       cp_async_commit();
     }
     #pragma unroll 1
     for (u32 line_2 = thread; int(line_2) < 16; line_2 += 64) {
-      const u32 v184 = ((first_row + line_2) & 15) == 0 ? blockIdx.y : 0xffffffffu;
-      const u32 target_row = int(v184) < 0 ? rows : v184;
+      const u32 v187 = ((first_row + line_2) & 15) == 0 ? blockIdx.y : 0xffffffffu;
+      const u32 target_row = int(v187) < 0 ? rows : v187;
       store_shared1<72832>(line_2 * 4, target_row);
     }
     #pragma unroll 1
     for (u32 row = thread >> 2; int(row) < 16; row += 16) {
-      const u32 v185 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
+      const u32 v188 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
       float scale0;
       if ((flags & 8) != 0) {
         const u32 vectors = (inputs + 127) >> 7;
@@ -577,60 +583,60 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
         float total0 = 0.0f;
         #pragma unroll 1
         for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
-          char* squares_2 = x_squares + u64(imin(v185, rows - 1) * vectors) * 16;
-          const u32 v186 = vectors - 1;
-          u32 v187, v188, v189, v190;
-          load4(v187, v188, v189, v190, squares_2 + u64(imin(vector, v186)) * 16);
-          const float v191 = as_float(v189) + as_float(v190);
-          const float v192 = as_float(v187) + as_float(v188) + v191;
-          const u32 v193 = vector + 4;
-          u32 v194, v195, v196, v197;
-          load4(v194, v195, v196, v197, squares_2 + u64(imin(v193, v186)) * 16);
-          const float v198 = as_float(v196) + as_float(v197);
-          const float v199 = as_float(v194) + as_float(v195) + v198;
-          const float v200 = int(v193) < int(vectors) ? v199 : 0.0f;
-          const u32 v201 = vector + 8;
-          u32 v202, v203, v204, v205;
-          load4(v202, v203, v204, v205, squares_2 + u64(imin(v201, v186)) * 16);
-          const float v206 = as_float(v204) + as_float(v205);
-          const float v207 = as_float(v202) + as_float(v203) + v206;
-          const float v208 = int(v201) < int(vectors) ? v207 : 0.0f;
-          total0 = total0 + (int(vector) < int(vectors) ? v192 : 0.0f) + v200 + v208;
-          const u32 v209 = vector + 12;
-          u32 v210, v211, v212, v213;
-          load4(v210, v211, v212, v213, squares_2 + u64(imin(v209, v186)) * 16);
-          const float v214 = as_float(v212) + as_float(v213);
-          const float v215 = as_float(v210) + as_float(v211) + v214;
-          const u32 v216 = vector + 16;
-          u32 v217, v218, v219, v220;
-          load4(v217, v218, v219, v220, squares_2 + u64(imin(v216, v186)) * 16);
-          const float v221 = as_float(v219) + as_float(v220);
-          const float v222 = as_float(v217) + as_float(v218) + v221;
-          const float v223 = int(v216) < int(vectors) ? v222 : 0.0f;
-          const u32 v224 = vector + 20;
-          u32 v225, v226, v227, v228;
-          load4(v225, v226, v227, v228, squares_2 + u64(imin(v224, v186)) * 16);
-          const float v229 = as_float(v227) + as_float(v228);
-          const float v230 = as_float(v225) + as_float(v226) + v229;
-          const float v231 = int(v224) < int(vectors) ? v230 : 0.0f;
-          total0 = total0 + (int(v209) < int(vectors) ? v215 : 0.0f) + v223 + v231;
-          const u32 v232 = vector + 24;
-          u32 v233, v234, v235, v236;
-          load4(v233, v234, v235, v236, squares_2 + u64(imin(v232, v186)) * 16);
-          const float v237 = as_float(v235) + as_float(v236);
-          const float v238 = as_float(v233) + as_float(v234) + v237;
-          const u32 v239 = vector + 28;
-          u32 v240, v241, v242, v243;
-          load4(v240, v241, v242, v243, squares_2 + u64(imin(v239, v186)) * 16);
-          const float v244 = as_float(v242) + as_float(v243);
-          const float v245 = as_float(v240) + as_float(v241) + v244;
-          const float v246 = int(v239) < int(vectors) ? v245 : 0.0f;
-          total0 = total0 + (int(v232) < int(vectors) ? v238 : 0.0f) + v246;
+          char* squares_2 = x_squares + u64(imin(v188, rows - 1) * vectors) * 16;
+          const u32 v189 = vectors - 1;
+          u32 v190, v191, v192, v193;
+          load4(v190, v191, v192, v193, squares_2 + u64(imin(vector, v189)) * 16);
+          const float v194 = as_float(v192) + as_float(v193);
+          const float v195 = as_float(v190) + as_float(v191) + v194;
+          const u32 v196 = vector + 4;
+          u32 v197, v198, v199, v200;
+          load4(v197, v198, v199, v200, squares_2 + u64(imin(v196, v189)) * 16);
+          const float v201 = as_float(v199) + as_float(v200);
+          const float v202 = as_float(v197) + as_float(v198) + v201;
+          const float v203 = int(v196) < int(vectors) ? v202 : 0.0f;
+          const u32 v204 = vector + 8;
+          u32 v205, v206, v207, v208;
+          load4(v205, v206, v207, v208, squares_2 + u64(imin(v204, v189)) * 16);
+          const float v209 = as_float(v207) + as_float(v208);
+          const float v210 = as_float(v205) + as_float(v206) + v209;
+          const float v211 = int(v204) < int(vectors) ? v210 : 0.0f;
+          total0 = total0 + (int(vector) < int(vectors) ? v195 : 0.0f) + v203 + v211;
+          const u32 v212 = vector + 12;
+          u32 v213, v214, v215, v216;
+          load4(v213, v214, v215, v216, squares_2 + u64(imin(v212, v189)) * 16);
+          const float v217 = as_float(v215) + as_float(v216);
+          const float v218 = as_float(v213) + as_float(v214) + v217;
+          const u32 v219 = vector + 16;
+          u32 v220, v221, v222, v223;
+          load4(v220, v221, v222, v223, squares_2 + u64(imin(v219, v189)) * 16);
+          const float v224 = as_float(v222) + as_float(v223);
+          const float v225 = as_float(v220) + as_float(v221) + v224;
+          const float v226 = int(v219) < int(vectors) ? v225 : 0.0f;
+          const u32 v227 = vector + 20;
+          u32 v228, v229, v230, v231;
+          load4(v228, v229, v230, v231, squares_2 + u64(imin(v227, v189)) * 16);
+          const float v232 = as_float(v230) + as_float(v231);
+          const float v233 = as_float(v228) + as_float(v229) + v232;
+          const float v234 = int(v227) < int(vectors) ? v233 : 0.0f;
+          total0 = total0 + (int(v212) < int(vectors) ? v218 : 0.0f) + v226 + v234;
+          const u32 v235 = vector + 24;
+          u32 v236, v237, v238, v239;
+          load4(v236, v237, v238, v239, squares_2 + u64(imin(v235, v189)) * 16);
+          const float v240 = as_float(v238) + as_float(v239);
+          const float v241 = as_float(v236) + as_float(v237) + v240;
+          const u32 v242 = vector + 28;
+          u32 v243, v244, v245, v246;
+          load4(v243, v244, v245, v246, squares_2 + u64(imin(v242, v189)) * 16);
+          const float v247 = as_float(v245) + as_float(v246);
+          const float v248 = as_float(v243) + as_float(v244) + v247;
+          const float v249 = int(v242) < int(vectors) ? v248 : 0.0f;
+          total0 = total0 + (int(v235) < int(vectors) ? v241 : 0.0f) + v249;
         }
-        const u32 v247 = shfl_xor(as_int(total0), 1);
-        const float v248 = total0 + as_float(v247);
-        const u32 v249 = shfl_xor(as_int(v248), 2);
-        scale0 = inverse_sqrt((v248 + as_float(v249)) / float(int(inputs)) + eps);
+        const u32 v250 = shfl_xor(as_int(total0), 1);
+        const float v251 = total0 + as_float(v250);
+        const u32 v252 = shfl_xor(as_int(v251), 2);
+        scale0 = inverse_sqrt((v251 + as_float(v252)) / float(int(inputs)) + eps);
       } else {
         scale0 = 1.0f;
       }
@@ -653,11 +659,11 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
       // Wait until this slab has landed, and every warp has left the one before.
       cp_async_wait<8>();
       barrier();
-      const u32 v250 = warp * 2304;
-      const u32 v251 = v250 + 6272 + full;
+      const u32 v253 = warp * 2304;
+      const u32 v254 = v253 + 6272 + full;
       const u32 lane = thread & 31;
-      const u32 v252 = lane * 16;
-      const u32 w_at = v251 + v252;
+      const u32 v255 = lane * 16;
+      const u32 w_at = v254 + v255;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -667,277 +673,277 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v251 + (lane >> 1) * 16);
-      const u32 v253 = 10880 + full;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v254 + (lane >> 1) * 16);
+      const u32 v256 = 10880 + full;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v254 = t * 2;
-      const u32 v255 = g * 128;
-      const u32 v256 = g & 7;
-      const u32 x_at = v253 + (v255 + (v254 ^ v256) * 16);
+      const u32 v257 = t * 2;
+      const u32 v258 = g * 128;
+      const u32 v259 = g & 7;
+      const u32 x_at = v256 + (v258 + (v257 ^ v259) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 v257 = slab + 9;
-      const bool v258 = int(v257) < int(slabs);
-      const u32 bytes = v258 ? 16u : 0;
-      const u32 v259 = v250 + v252 + 6272 + spare;
-      char* v260 = panel + u64(v252) + u64(imin(v257, slabs - 1)) * 2304;
-      cp_async(v259, v260, bytes);
-      cp_async<512>(v259, v260 + 512, bytes);
-      cp_async<1024>(v259, v260 + 1024, bytes);
-      cp_async<1536>(v259, v260 + 1536, bytes);
+      const u32 v260 = slab + 9;
+      const bool v261 = int(v260) < int(slabs);
+      const u32 bytes = v261 ? 16u : 0;
+      const u32 v262 = v253 + v255 + 6272 + spare;
+      char* v263 = panel + u64(v255) + u64(imin(v260, slabs - 1)) * 2304;
+      cp_async(v262, v263, bytes);
+      cp_async<512>(v262, v263 + 512, bytes);
+      cp_async<1024>(v262, v263 + 1024, bytes);
+      cp_async<1536>(v262, v263 + 1536, bytes);
       if (int(lane) < 16) {
-        cp_async<2048>(v259, v260 + 2048, bytes);
+        cp_async<2048>(v262, v263 + 2048, bytes);
       }
-      const u32 input = (v258 ? v257 : slabs) * 64 + v175 * 8;
-      const u32 v261 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v262 = spare + 10880 + (line * 128 + (v175 ^ (line & 7)) * 16);
-      const u32 v263 = inputs * 2;
-      const u64 v264 = u64(input) * 2;
-      cp_async(v262, x + u64(imax(source_row, 0)) * v263 + v264, 0 <= int(source_row) ? v261 : 0);
-      cp_async<1024>(v262, x + u64(imax(source_row_2, 0)) * v263 + v264, 0 <= int(source_row_2) ? v261 : 0);
+      const u32 input = (v261 ? v260 : slabs) * 64 + v178 * 8;
+      const u32 v264 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v265 = spare + 10880 + (line * 128 + (v178 ^ (line & 7)) * 16);
+      const u32 v266 = inputs * 2;
+      const u64 v267 = u64(input) * 2;
+      cp_async(v265, x + u64(imax(source_row, 0)) * v266 + v267, 0 <= int(source_row) ? v264 : 0);
+      cp_async<1024>(v265, x + u64(imax(source_row_2, 0)) * v266 + v267, 0 <= int(source_row_2) ? v264 : 0);
       cp_async_commit();
       const u32 scale = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v265 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v266 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v265);
-      const u32 v267 = fma_bf16(v266, scale, offset);
-      const u32 v268 = codes0 >> 8;
-      const u32 v269 = and_or(v268, 0x800080u, 0xc300c300u);
-      const u32 v270 = fma_bf16(and_or(v268, 0x7f007fu, 0x43004300u), 0x3f803f80u, v269);
-      const u32 v271 = fma_bf16(v270, scale, offset);
-      const u32 v272 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v273 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v272);
+      const u32 v268 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v269 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v268);
+      const u32 v270 = fma_bf16(v269, scale, offset);
+      const u32 v271 = codes0 >> 8;
+      const u32 v272 = and_or(v271, 0x800080u, 0xc300c300u);
+      const u32 v273 = fma_bf16(and_or(v271, 0x7f007fu, 0x43004300u), 0x3f803f80u, v272);
       const u32 v274 = fma_bf16(v273, scale, offset);
-      const u32 v275 = codes1 >> 8;
-      const u32 v276 = and_or(v275, 0x800080u, 0xc300c300u);
-      const u32 v277 = fma_bf16(and_or(v275, 0x7f007fu, 0x43004300u), 0x3f803f80u, v276);
-      const u32 v278 = fma_bf16(v277, scale, offset);
+      const u32 v275 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v276 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v275);
+      const u32 v277 = fma_bf16(v276, scale, offset);
+      const u32 v278 = codes1 >> 8;
+      const u32 v279 = and_or(v278, 0x800080u, 0xc300c300u);
+      const u32 v280 = fma_bf16(and_or(v278, 0x7f007fu, 0x43004300u), 0x3f803f80u, v279);
+      const u32 v281 = fma_bf16(v280, scale, offset);
       const u32 scale_2 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v279 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v280 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v279);
-      const u32 v281 = fma_bf16(v280, scale_2, offset_2);
-      const u32 v282 = codes2 >> 8;
-      const u32 v283 = and_or(v282, 0x800080u, 0xc300c300u);
-      const u32 v284 = fma_bf16(and_or(v282, 0x7f007fu, 0x43004300u), 0x3f803f80u, v283);
-      const u32 v285 = fma_bf16(v284, scale_2, offset_2);
-      const u32 v286 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v287 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v286);
+      const u32 v282 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v283 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v282);
+      const u32 v284 = fma_bf16(v283, scale_2, offset_2);
+      const u32 v285 = codes2 >> 8;
+      const u32 v286 = and_or(v285, 0x800080u, 0xc300c300u);
+      const u32 v287 = fma_bf16(and_or(v285, 0x7f007fu, 0x43004300u), 0x3f803f80u, v286);
       const u32 v288 = fma_bf16(v287, scale_2, offset_2);
-      const u32 v289 = codes3 >> 8;
-      const u32 v290 = and_or(v289, 0x800080u, 0xc300c300u);
-      const u32 v291 = fma_bf16(and_or(v289, 0x7f007fu, 0x43004300u), 0x3f803f80u, v290);
-      const u32 v292 = fma_bf16(v291, scale_2, offset_2);
+      const u32 v289 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v290 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v289);
+      const u32 v291 = fma_bf16(v290, scale_2, offset_2);
+      const u32 v292 = codes3 >> 8;
+      const u32 v293 = and_or(v292, 0x800080u, 0xc300c300u);
+      const u32 v294 = fma_bf16(and_or(v292, 0x7f007fu, 0x43004300u), 0x3f803f80u, v293);
+      const u32 v295 = fma_bf16(v294, scale_2, offset_2);
       const u32 scale_3 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v293 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v294 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v293);
-      const u32 v295 = fma_bf16(v294, scale_3, offset_3);
-      const u32 v296 = codes4 >> 8;
-      const u32 v297 = and_or(v296, 0x800080u, 0xc300c300u);
-      const u32 v298 = fma_bf16(and_or(v296, 0x7f007fu, 0x43004300u), 0x3f803f80u, v297);
-      const u32 v299 = fma_bf16(v298, scale_3, offset_3);
-      const u32 v300 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v301 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v300);
+      const u32 v296 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v297 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v296);
+      const u32 v298 = fma_bf16(v297, scale_3, offset_3);
+      const u32 v299 = codes4 >> 8;
+      const u32 v300 = and_or(v299, 0x800080u, 0xc300c300u);
+      const u32 v301 = fma_bf16(and_or(v299, 0x7f007fu, 0x43004300u), 0x3f803f80u, v300);
       const u32 v302 = fma_bf16(v301, scale_3, offset_3);
-      const u32 v303 = codes5 >> 8;
-      const u32 v304 = and_or(v303, 0x800080u, 0xc300c300u);
-      const u32 v305 = fma_bf16(and_or(v303, 0x7f007fu, 0x43004300u), 0x3f803f80u, v304);
-      const u32 v306 = fma_bf16(v305, scale_3, offset_3);
+      const u32 v303 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v304 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v303);
+      const u32 v305 = fma_bf16(v304, scale_3, offset_3);
+      const u32 v306 = codes5 >> 8;
+      const u32 v307 = and_or(v306, 0x800080u, 0xc300c300u);
+      const u32 v308 = fma_bf16(and_or(v306, 0x7f007fu, 0x43004300u), 0x3f803f80u, v307);
+      const u32 v309 = fma_bf16(v308, scale_3, offset_3);
       const u32 scale_4 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v307 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v308 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v307);
-      const u32 v309 = fma_bf16(v308, scale_4, offset_4);
-      const u32 v310 = codes6 >> 8;
-      const u32 v311 = and_or(v310, 0x800080u, 0xc300c300u);
-      const u32 v312 = fma_bf16(and_or(v310, 0x7f007fu, 0x43004300u), 0x3f803f80u, v311);
-      const u32 v313 = fma_bf16(v312, scale_4, offset_4);
-      const u32 v314 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v315 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v314);
+      const u32 v310 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v311 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v310);
+      const u32 v312 = fma_bf16(v311, scale_4, offset_4);
+      const u32 v313 = codes6 >> 8;
+      const u32 v314 = and_or(v313, 0x800080u, 0xc300c300u);
+      const u32 v315 = fma_bf16(and_or(v313, 0x7f007fu, 0x43004300u), 0x3f803f80u, v314);
       const u32 v316 = fma_bf16(v315, scale_4, offset_4);
-      const u32 v317 = codes7 >> 8;
-      const u32 v318 = and_or(v317, 0x800080u, 0xc300c300u);
-      const u32 v319 = fma_bf16(and_or(v317, 0x7f007fu, 0x43004300u), 0x3f803f80u, v318);
-      const u32 v320 = fma_bf16(v319, scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v267, v281, v271, v285, x0, x1, sum000_0, sum000_1, sum000_2,
+      const u32 v317 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v318 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v317);
+      const u32 v319 = fma_bf16(v318, scale_4, offset_4);
+      const u32 v320 = codes7 >> 8;
+      const u32 v321 = and_or(v320, 0x800080u, 0xc300c300u);
+      const u32 v322 = fma_bf16(and_or(v320, 0x7f007fu, 0x43004300u), 0x3f803f80u, v321);
+      const u32 v323 = fma_bf16(v322, scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v270, v284, v274, v288, x0, x1, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v295, v309, v299, v313, x0, x1, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v298, v312, v302, v316, x0, x1, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v267, v281, v271, v285, x0_2, x1_2, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v270, v284, v274, v288, x0_2, x1_2, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v295, v309, v299, v313, x0_2, x1_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v298, v312, v302, v316, x0_2, x1_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v274, v288, v278, v292, x2, x3, sum000_0, sum000_1, sum000_2,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v277, v291, v281, v295, x2, x3, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v302, v316, v306, v320, x2, x3, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v305, v319, v309, v323, x2, x3, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v274, v288, v278, v292, x2_2, x3_2, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v277, v291, v281, v295, x2_2, x3_2, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v302, v316, v306, v320, x2_2, x3_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v305, v319, v309, v323, x2_2, x3_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      const u32 x_at_2 = v253 + (v255 + ((v254 + 1) ^ v256) * 16);
+      const u32 x_at_2 = v256 + (v258 + ((v257 + 1) ^ v259) * 16);
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<1024>(x0_4, x1_4, x2_4, x3_4, x_at_2);
-      const u32 v321 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v322 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v321);
-      const u32 v323 = fma_bf16(v322, scale, offset);
-      const u32 v324 = codes8 >> 8;
-      const u32 v325 = and_or(v324, 0x800080u, 0xc300c300u);
-      const u32 v326 = fma_bf16(and_or(v324, 0x7f007fu, 0x43004300u), 0x3f803f80u, v325);
-      const u32 v327 = fma_bf16(v326, scale, offset);
-      const u32 v328 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v329 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v328);
+      const u32 v324 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v325 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v324);
+      const u32 v326 = fma_bf16(v325, scale, offset);
+      const u32 v327 = codes8 >> 8;
+      const u32 v328 = and_or(v327, 0x800080u, 0xc300c300u);
+      const u32 v329 = fma_bf16(and_or(v327, 0x7f007fu, 0x43004300u), 0x3f803f80u, v328);
       const u32 v330 = fma_bf16(v329, scale, offset);
-      const u32 v331 = codes9 >> 8;
-      const u32 v332 = and_or(v331, 0x800080u, 0xc300c300u);
-      const u32 v333 = fma_bf16(and_or(v331, 0x7f007fu, 0x43004300u), 0x3f803f80u, v332);
-      const u32 v334 = fma_bf16(v333, scale, offset);
-      const u32 v335 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v336 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v335);
-      const u32 v337 = fma_bf16(v336, scale_2, offset_2);
-      const u32 v338 = codes10 >> 8;
-      const u32 v339 = and_or(v338, 0x800080u, 0xc300c300u);
-      const u32 v340 = fma_bf16(and_or(v338, 0x7f007fu, 0x43004300u), 0x3f803f80u, v339);
-      const u32 v341 = fma_bf16(v340, scale_2, offset_2);
-      const u32 v342 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v343 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v342);
+      const u32 v331 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v332 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v331);
+      const u32 v333 = fma_bf16(v332, scale, offset);
+      const u32 v334 = codes9 >> 8;
+      const u32 v335 = and_or(v334, 0x800080u, 0xc300c300u);
+      const u32 v336 = fma_bf16(and_or(v334, 0x7f007fu, 0x43004300u), 0x3f803f80u, v335);
+      const u32 v337 = fma_bf16(v336, scale, offset);
+      const u32 v338 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v339 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v338);
+      const u32 v340 = fma_bf16(v339, scale_2, offset_2);
+      const u32 v341 = codes10 >> 8;
+      const u32 v342 = and_or(v341, 0x800080u, 0xc300c300u);
+      const u32 v343 = fma_bf16(and_or(v341, 0x7f007fu, 0x43004300u), 0x3f803f80u, v342);
       const u32 v344 = fma_bf16(v343, scale_2, offset_2);
-      const u32 v345 = codes11 >> 8;
-      const u32 v346 = and_or(v345, 0x800080u, 0xc300c300u);
-      const u32 v347 = fma_bf16(and_or(v345, 0x7f007fu, 0x43004300u), 0x3f803f80u, v346);
-      const u32 v348 = fma_bf16(v347, scale_2, offset_2);
-      const u32 v349 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v350 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v349);
-      const u32 v351 = fma_bf16(v350, scale_3, offset_3);
-      const u32 v352 = codes12 >> 8;
-      const u32 v353 = and_or(v352, 0x800080u, 0xc300c300u);
-      const u32 v354 = fma_bf16(and_or(v352, 0x7f007fu, 0x43004300u), 0x3f803f80u, v353);
-      const u32 v355 = fma_bf16(v354, scale_3, offset_3);
-      const u32 v356 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v357 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v356);
+      const u32 v345 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v346 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v345);
+      const u32 v347 = fma_bf16(v346, scale_2, offset_2);
+      const u32 v348 = codes11 >> 8;
+      const u32 v349 = and_or(v348, 0x800080u, 0xc300c300u);
+      const u32 v350 = fma_bf16(and_or(v348, 0x7f007fu, 0x43004300u), 0x3f803f80u, v349);
+      const u32 v351 = fma_bf16(v350, scale_2, offset_2);
+      const u32 v352 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v353 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v352);
+      const u32 v354 = fma_bf16(v353, scale_3, offset_3);
+      const u32 v355 = codes12 >> 8;
+      const u32 v356 = and_or(v355, 0x800080u, 0xc300c300u);
+      const u32 v357 = fma_bf16(and_or(v355, 0x7f007fu, 0x43004300u), 0x3f803f80u, v356);
       const u32 v358 = fma_bf16(v357, scale_3, offset_3);
-      const u32 v359 = codes13 >> 8;
-      const u32 v360 = and_or(v359, 0x800080u, 0xc300c300u);
-      const u32 v361 = fma_bf16(and_or(v359, 0x7f007fu, 0x43004300u), 0x3f803f80u, v360);
-      const u32 v362 = fma_bf16(v361, scale_3, offset_3);
-      const u32 v363 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v364 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v363);
-      const u32 v365 = fma_bf16(v364, scale_4, offset_4);
-      const u32 v366 = codes14 >> 8;
-      const u32 v367 = and_or(v366, 0x800080u, 0xc300c300u);
-      const u32 v368 = fma_bf16(and_or(v366, 0x7f007fu, 0x43004300u), 0x3f803f80u, v367);
-      const u32 v369 = fma_bf16(v368, scale_4, offset_4);
-      const u32 v370 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v371 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v370);
+      const u32 v359 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v360 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v359);
+      const u32 v361 = fma_bf16(v360, scale_3, offset_3);
+      const u32 v362 = codes13 >> 8;
+      const u32 v363 = and_or(v362, 0x800080u, 0xc300c300u);
+      const u32 v364 = fma_bf16(and_or(v362, 0x7f007fu, 0x43004300u), 0x3f803f80u, v363);
+      const u32 v365 = fma_bf16(v364, scale_3, offset_3);
+      const u32 v366 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v367 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v366);
+      const u32 v368 = fma_bf16(v367, scale_4, offset_4);
+      const u32 v369 = codes14 >> 8;
+      const u32 v370 = and_or(v369, 0x800080u, 0xc300c300u);
+      const u32 v371 = fma_bf16(and_or(v369, 0x7f007fu, 0x43004300u), 0x3f803f80u, v370);
       const u32 v372 = fma_bf16(v371, scale_4, offset_4);
-      const u32 v373 = codes15 >> 8;
-      const u32 v374 = and_or(v373, 0x800080u, 0xc300c300u);
-      const u32 v375 = fma_bf16(and_or(v373, 0x7f007fu, 0x43004300u), 0x3f803f80u, v374);
-      const u32 v376 = fma_bf16(v375, scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v323, v337, v327, v341, x0_3, x1_3, sum000_0, sum000_1,
+      const u32 v373 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v374 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v373);
+      const u32 v375 = fma_bf16(v374, scale_4, offset_4);
+      const u32 v376 = codes15 >> 8;
+      const u32 v377 = and_or(v376, 0x800080u, 0xc300c300u);
+      const u32 v378 = fma_bf16(and_or(v376, 0x7f007fu, 0x43004300u), 0x3f803f80u, v377);
+      const u32 v379 = fma_bf16(v378, scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v326, v340, v330, v344, x0_3, x1_3, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v351, v365, v355, v369, x0_3, x1_3, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v354, v368, v358, v372, x0_3, x1_3, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v323, v337, v327, v341, x0_4, x1_4, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v326, v340, v330, v344, x0_4, x1_4, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v351, v365, v355, v369, x0_4, x1_4, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v354, v368, v358, v372, x0_4, x1_4, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v330, v344, v334, v348, x2_3, x3_3, sum000_0, sum000_1,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v333, v347, v337, v351, x2_3, x3_3, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v358, v372, v362, v376, x2_3, x3_3, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v361, v375, v365, v379, x2_3, x3_3, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v330, v344, v334, v348, x2_4, x3_4, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v333, v347, v337, v351, x2_4, x3_4, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v358, v372, v362, v376, x2_4, x3_4, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v361, v375, v365, v379, x2_4, x3_4, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      const u32 v377 = full + 6656;
-      const u32 v378 = int(v377) < 66560 ? v377 : 0;
+      const u32 v380 = full + 6656;
+      const u32 v381 = int(v380) < 66560 ? v380 : 0;
       spare = full;
-      full = v378;
+      full = v381;
     }
     cp_async_wait();
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 output = v176 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+    const u32 output = v179 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
     #pragma unroll 1
     for (u32 rows_2 = 0; int(rows_2) < 16; rows_2 += 16) {
       const u32 t = lane & 3;
-      const u32 v379 = t * 2;
-      const u32 v380 = rows_2 + v379;
-      const u32 row = load_shared1<72832>((first_row + v380 - first_row) * 4);
-      const u32 v381 = load_shared1<72896>(v380 * 4);
-      const u32 v382 = rows_2 + (v379 + 1);
-      const u32 row_2 = load_shared1<72832>((first_row + v382 - first_row) * 4);
-      const u32 v383 = load_shared1<72896>(v382 * 4);
-      const u32 v384 = rows_2 + (v379 + 8);
-      const u32 row_3 = load_shared1<72832>((first_row + v384 - first_row) * 4);
-      const u32 v385 = load_shared1<72896>(v384 * 4);
-      const u32 v386 = rows_2 + (v379 + 9);
-      const u32 row_4 = load_shared1<72832>((first_row + v386 - first_row) * 4);
-      const u32 v387 = load_shared1<72896>(v386 * 4);
+      const u32 v382 = t * 2;
+      const u32 v383 = rows_2 + v382;
+      const u32 row = load_shared1<72832>((first_row + v383 - first_row) * 4);
+      const u32 v384 = load_shared1<72896>(v383 * 4);
+      const u32 v385 = rows_2 + (v382 + 1);
+      const u32 row_2 = load_shared1<72832>((first_row + v385 - first_row) * 4);
+      const u32 v386 = load_shared1<72896>(v385 * 4);
+      const u32 v387 = rows_2 + (v382 + 8);
+      const u32 row_3 = load_shared1<72832>((first_row + v387 - first_row) * 4);
+      const u32 v388 = load_shared1<72896>(v387 * 4);
+      const u32 v389 = rows_2 + (v382 + 9);
+      const u32 row_4 = load_shared1<72832>((first_row + v389 - first_row) * 4);
+      const u32 v390 = load_shared1<72896>(v389 * 4);
       const u32 column = imin(output, outputs - 4);
-      const u64 v388 = u64(column) * 4;
-      char* v389 = bias + v388;
+      const u64 v391 = u64(column) * 4;
+      char* v392 = bias + v391;
       float bias0, bias1, bias2, bias3;
       if ((flags & 4) != 0) {
-        u32 v390, v391, v392, v393;
-        load4(v390, v391, v392, v393, v389);
-        bias0 = as_float(v390);
-        bias1 = as_float(v391);
-        bias2 = as_float(v392);
-        bias3 = as_float(v393);
+        u32 v393, v394, v395, v396;
+        load4(v393, v394, v395, v396, v392);
+        bias0 = as_float(v393);
+        bias1 = as_float(v394);
+        bias2 = as_float(v395);
+        bias3 = as_float(v396);
       } else {
         bias0 = 0.0f;
         bias1 = 0.0f;
         bias2 = 0.0f;
         bias3 = 0.0f;
       }
-      const bool v394 = (flags & 16) != 0;
-      char* v395 = gains + v388;
+      const bool v397 = (flags & 16) != 0;
+      char* v398 = gains + v391;
       float gain0, gain1, gain2, gain3;
-      if (v394) {
-        u32 v396, v397, v398, v399;
-        load4(v396, v397, v398, v399, v395);
-        gain0 = as_float(v396);
-        gain1 = as_float(v397);
-        gain2 = as_float(v398);
-        gain3 = as_float(v399);
+      if (v397) {
+        u32 v399, v400, v401, v402;
+        load4(v399, v400, v401, v402, v398);
+        gain0 = as_float(v399);
+        gain1 = as_float(v400);
+        gain2 = as_float(v401);
+        gain3 = as_float(v402);
       } else {
         gain0 = 0.0f;
         gain1 = 0.0f;
         gain2 = 0.0f;
         gain3 = 0.0f;
       }
-      const u32 v400 = outputs * 4;
-      const u64 v401 = u64(row) * v400;
-      const u64 v402 = u64(output) * 4;
-      char* v403 = addend + v401 + v402;
-      const u64 v404 = u64(row_2) * v400;
-      char* v405 = addend + v404 + v402;
-      const u64 v406 = u64(row_3) * v400;
-      char* v407 = addend + v406 + v402;
-      const u64 v408 = u64(row_4) * v400;
-      char* v409 = addend + v408 + v402;
-      const bool v410 = (flags & 1) != 0;
-      const bool v411 = int(output) < int(outputs);
-      const bool v412 = int(row) < int(rows) && v411;
-      const bool v413 = int(row_2) < int(rows) && v411;
-      const bool v414 = int(row_3) < int(rows) && v411;
-      const bool v415 = int(row_4) < int(rows) && v411;
+      const u32 v403 = outputs * 4;
+      const u64 v404 = u64(row) * v403;
+      const u64 v405 = u64(output) * 4;
+      char* v406 = addend + v404 + v405;
+      const u64 v407 = u64(row_2) * v403;
+      char* v408 = addend + v407 + v405;
+      const u64 v409 = u64(row_3) * v403;
+      char* v410 = addend + v409 + v405;
+      const u64 v411 = u64(row_4) * v403;
+      char* v412 = addend + v411 + v405;
+      const bool v413 = (flags & 1) != 0;
+      const bool v414 = int(output) < int(outputs);
+      const bool v415 = int(row) < int(rows) && v414;
+      const bool v416 = int(row_2) < int(rows) && v414;
+      const bool v417 = int(row_3) < int(rows) && v414;
+      const bool v418 = int(row_4) < int(rows) && v414;
       float earlier0, earlier1, earlier2, earlier3;
-      if (v412 && v410) {
-        u32 v416, v417, v418, v419;
-        load4(v416, v417, v418, v419, v403);
-        earlier0 = as_float(v416);
-        earlier1 = as_float(v417);
-        earlier2 = as_float(v418);
-        earlier3 = as_float(v419);
+      if (v415 && v413) {
+        u32 v419, v420, v421, v422;
+        load4(v419, v420, v421, v422, v406);
+        earlier0 = as_float(v419);
+        earlier1 = as_float(v420);
+        earlier2 = as_float(v421);
+        earlier3 = as_float(v422);
       } else {
         earlier0 = 0.0f;
         earlier1 = 0.0f;
@@ -945,13 +951,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
         earlier3 = 0.0f;
       }
       float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-      if (v413 && v410) {
-        u32 v420, v421, v422, v423;
-        load4(v420, v421, v422, v423, v405);
-        earlier0_2 = as_float(v420);
-        earlier1_2 = as_float(v421);
-        earlier2_2 = as_float(v422);
-        earlier3_2 = as_float(v423);
+      if (v416 && v413) {
+        u32 v423, v424, v425, v426;
+        load4(v423, v424, v425, v426, v408);
+        earlier0_2 = as_float(v423);
+        earlier1_2 = as_float(v424);
+        earlier2_2 = as_float(v425);
+        earlier3_2 = as_float(v426);
       } else {
         earlier0_2 = 0.0f;
         earlier1_2 = 0.0f;
@@ -959,13 +965,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
         earlier3_2 = 0.0f;
       }
       float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-      if (v414 && v410) {
-        u32 v424, v425, v426, v427;
-        load4(v424, v425, v426, v427, v407);
-        earlier0_3 = as_float(v424);
-        earlier1_3 = as_float(v425);
-        earlier2_3 = as_float(v426);
-        earlier3_3 = as_float(v427);
+      if (v417 && v413) {
+        u32 v427, v428, v429, v430;
+        load4(v427, v428, v429, v430, v410);
+        earlier0_3 = as_float(v427);
+        earlier1_3 = as_float(v428);
+        earlier2_3 = as_float(v429);
+        earlier3_3 = as_float(v430);
       } else {
         earlier0_3 = 0.0f;
         earlier1_3 = 0.0f;
@@ -973,171 +979,171 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
         earlier3_3 = 0.0f;
       }
       float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-      if (v415 && v410) {
-        u32 v428, v429, v430, v431;
-        load4(v428, v429, v430, v431, v409);
-        earlier0_4 = as_float(v428);
-        earlier1_4 = as_float(v429);
-        earlier2_4 = as_float(v430);
-        earlier3_4 = as_float(v431);
+      if (v418 && v413) {
+        u32 v431, v432, v433, v434;
+        load4(v431, v432, v433, v434, v412);
+        earlier0_4 = as_float(v431);
+        earlier1_4 = as_float(v432);
+        earlier2_4 = as_float(v433);
+        earlier3_4 = as_float(v434);
       } else {
         earlier0_4 = 0.0f;
         earlier1_4 = 0.0f;
         earlier2_4 = 0.0f;
         earlier3_4 = 0.0f;
       }
-      const float y = fmaf(sum000_0, as_float(v381), bias0) + earlier0;
-      const float y_2 = fmaf(sum000_2, as_float(v381), bias1) + earlier1;
-      const float y_3 = fmaf(sum001_0, as_float(v381), bias2) + earlier2;
-      const float y_4 = fmaf(sum001_2, as_float(v381), bias3) + earlier3;
-      const float y_5 = fmaf(sum000_1, as_float(v383), bias0) + earlier0_2;
-      const float y_6 = fmaf(sum000_3, as_float(v383), bias1) + earlier1_2;
-      const float y_7 = fmaf(sum001_1, as_float(v383), bias2) + earlier2_2;
-      const float y_8 = fmaf(sum001_3, as_float(v383), bias3) + earlier3_2;
-      const float y_9 = fmaf(sum010_0, as_float(v385), bias0) + earlier0_3;
-      const float y_10 = fmaf(sum010_2, as_float(v385), bias1) + earlier1_3;
-      const float y_11 = fmaf(sum011_0, as_float(v385), bias2) + earlier2_3;
-      const float y_12 = fmaf(sum011_2, as_float(v385), bias3) + earlier3_3;
-      const float y_13 = fmaf(sum010_1, as_float(v387), bias0) + earlier0_4;
-      const float y_14 = fmaf(sum010_3, as_float(v387), bias1) + earlier1_4;
-      const float y_15 = fmaf(sum011_1, as_float(v387), bias2) + earlier2_4;
-      const float y_16 = fmaf(sum011_3, as_float(v387), bias3) + earlier3_4;
+      const float y = fmaf(sum000_0, as_float(v384), bias0) + earlier0;
+      const float y_2 = fmaf(sum000_2, as_float(v384), bias1) + earlier1;
+      const float y_3 = fmaf(sum001_0, as_float(v384), bias2) + earlier2;
+      const float y_4 = fmaf(sum001_2, as_float(v384), bias3) + earlier3;
+      const float y_5 = fmaf(sum000_1, as_float(v386), bias0) + earlier0_2;
+      const float y_6 = fmaf(sum000_3, as_float(v386), bias1) + earlier1_2;
+      const float y_7 = fmaf(sum001_1, as_float(v386), bias2) + earlier2_2;
+      const float y_8 = fmaf(sum001_3, as_float(v386), bias3) + earlier3_2;
+      const float y_9 = fmaf(sum010_0, as_float(v388), bias0) + earlier0_3;
+      const float y_10 = fmaf(sum010_2, as_float(v388), bias1) + earlier1_3;
+      const float y_11 = fmaf(sum011_0, as_float(v388), bias2) + earlier2_3;
+      const float y_12 = fmaf(sum011_2, as_float(v388), bias3) + earlier3_3;
+      const float y_13 = fmaf(sum010_1, as_float(v390), bias0) + earlier0_4;
+      const float y_14 = fmaf(sum010_3, as_float(v390), bias1) + earlier1_4;
+      const float y_15 = fmaf(sum011_1, as_float(v390), bias2) + earlier2_4;
+      const float y_16 = fmaf(sum011_3, as_float(v390), bias3) + earlier3_4;
       if ((flags & 2) != 0) {
-        const bool v432 = (flags & 64) != 0;
-        const float v433 = v432 ? -2.3022082f : -1.442695f;
-        const float v434 = v432 ? -0.10294324f : 0.0f;
-        const float v435 = rcp(ex2(fmaf(y * v434, y, v433) * y) + 1.0f);
-        const float activated = y * v435;
-        const float v436 = rcp(ex2(fmaf(y_3 * v434, y_3, v433) * y_3) + 1.0f);
-        const float activated_2 = y_3 * v436;
-        const u32 v437 = pack_bf16(activated * y_2, activated_2 * y_4);
-        const u64 v438 = u64(output);
-        char* v439 = out + u64(row) * outputs + v438;
-        if (v412) {
-          store1(v439, v437);
-        }
-        const float v440 = rcp(ex2(fmaf(y_5 * v434, y_5, v433) * y_5) + 1.0f);
-        const float activated_3 = y_5 * v440;
-        const float v441 = rcp(ex2(fmaf(y_7 * v434, y_7, v433) * y_7) + 1.0f);
-        const float activated_4 = y_7 * v441;
-        const u32 v442 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-        char* v443 = out + u64(row_2) * outputs + v438;
-        if (v413) {
-          store1(v443, v442);
-        }
-        const float v444 = rcp(ex2(fmaf(y_9 * v434, y_9, v433) * y_9) + 1.0f);
-        const float activated_5 = y_9 * v444;
-        const float v445 = rcp(ex2(fmaf(y_11 * v434, y_11, v433) * y_11) + 1.0f);
-        const float activated_6 = y_11 * v445;
-        const u32 v446 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
-        char* v447 = out + u64(row_3) * outputs + v438;
-        if (v414) {
-          store1(v447, v446);
-        }
-        const float v448 = rcp(ex2(fmaf(y_13 * v434, y_13, v433) * y_13) + 1.0f);
-        const float activated_7 = y_13 * v448;
-        const float v449 = rcp(ex2(fmaf(y_15 * v434, y_15, v433) * y_15) + 1.0f);
-        const float activated_8 = y_15 * v449;
-        const u32 v450 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
-        char* v451 = out + u64(row_4) * outputs + v438;
+        const bool v435 = (flags & 64) != 0;
+        const float v436 = v435 ? -2.3022082f : -1.442695f;
+        const float v437 = v435 ? -0.10294324f : 0.0f;
+        const float v438 = rcp(ex2(fmaf(y * v437, y, v436) * y) + 1.0f);
+        const float activated = y * v438;
+        const float v439 = rcp(ex2(fmaf(y_3 * v437, y_3, v436) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v439;
+        const u32 v440 = pack_bf16(activated * y_2, activated_2 * y_4);
+        const u64 v441 = u64(output);
+        char* v442 = out + u64(row) * outputs + v441;
         if (v415) {
-          store1(v451, v450);
+          store1(v442, v440);
+        }
+        const float v443 = rcp(ex2(fmaf(y_5 * v437, y_5, v436) * y_5) + 1.0f);
+        const float activated_3 = y_5 * v443;
+        const float v444 = rcp(ex2(fmaf(y_7 * v437, y_7, v436) * y_7) + 1.0f);
+        const float activated_4 = y_7 * v444;
+        const u32 v445 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+        char* v446 = out + u64(row_2) * outputs + v441;
+        if (v416) {
+          store1(v446, v445);
+        }
+        const float v447 = rcp(ex2(fmaf(y_9 * v437, y_9, v436) * y_9) + 1.0f);
+        const float activated_5 = y_9 * v447;
+        const float v448 = rcp(ex2(fmaf(y_11 * v437, y_11, v436) * y_11) + 1.0f);
+        const float activated_6 = y_11 * v448;
+        const u32 v449 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+        char* v450 = out + u64(row_3) * outputs + v441;
+        if (v417) {
+          store1(v450, v449);
+        }
+        const float v451 = rcp(ex2(fmaf(y_13 * v437, y_13, v436) * y_13) + 1.0f);
+        const float activated_7 = y_13 * v451;
+        const float v452 = rcp(ex2(fmaf(y_15 * v437, y_15, v436) * y_15) + 1.0f);
+        const float activated_8 = y_15 * v452;
+        const u32 v453 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+        char* v454 = out + u64(row_4) * outputs + v441;
+        if (v418) {
+          store1(v454, v453);
         }
       } else {
-        char* v452 = out + v401 + v402;
-        if (v412) {
-          store4(v452, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-        }
-        char* v453 = out + v404 + v402;
-        if (v413) {
-          store4(v453, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-        }
-        char* v454 = out + v406 + v402;
-        if (v414) {
-          store4(v454, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
-        }
-        char* v455 = out + v408 + v402;
+        char* v455 = out + v404 + v405;
         if (v415) {
-          store4(v455, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          store4(v455, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        }
+        char* v456 = out + v407 + v405;
+        if (v416) {
+          store4(v456, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        }
+        char* v457 = out + v409 + v405;
+        if (v417) {
+          store4(v457, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        }
+        char* v458 = out + v411 + v405;
+        if (v418) {
+          store4(v458, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
         }
       }
-      if (v394) {
-        const u32 v456 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v457 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        const u32 v458 = outputs * 2;
-        const u64 v459 = u64(output) * 2;
-        char* v460 = normed + u64(row) * v458 + v459;
-        if (v412) {
-          store2(v460, v456, v457);
+      if (v397) {
+        const u32 v459 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v460 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        const u32 v461 = outputs * 2;
+        const u64 v462 = u64(output) * 2;
+        char* v463 = normed + u64(row) * v461 + v462;
+        if (v415) {
+          store2(v463, v459, v460);
         }
-        const u32 v461 = pack_bf16(y_5 * gain0, y_6 * gain1);
-        const u32 v462 = pack_bf16(y_7 * gain2, y_8 * gain3);
-        char* v463 = normed + u64(row_2) * v458 + v459;
-        if (v413) {
-          store2(v463, v461, v462);
-        }
-        const u32 v464 = pack_bf16(y_9 * gain0, y_10 * gain1);
-        const u32 v465 = pack_bf16(y_11 * gain2, y_12 * gain3);
-        char* v466 = normed + u64(row_3) * v458 + v459;
-        if (v414) {
+        const u32 v464 = pack_bf16(y_5 * gain0, y_6 * gain1);
+        const u32 v465 = pack_bf16(y_7 * gain2, y_8 * gain3);
+        char* v466 = normed + u64(row_2) * v461 + v462;
+        if (v416) {
           store2(v466, v464, v465);
         }
-        const u32 v467 = pack_bf16(y_13 * gain0, y_14 * gain1);
-        const u32 v468 = pack_bf16(y_15 * gain2, y_16 * gain3);
-        char* v469 = normed + u64(row_4) * v458 + v459;
-        if (v415) {
+        const u32 v467 = pack_bf16(y_9 * gain0, y_10 * gain1);
+        const u32 v468 = pack_bf16(y_11 * gain2, y_12 * gain3);
+        char* v469 = normed + u64(row_3) * v461 + v462;
+        if (v417) {
           store2(v469, v467, v468);
         }
-        const float v470 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v471 = 0.0f + (v411 ? v470 : 0.0f);
-        const u32 v472 = shfl_xor(as_int(v471), 4);
-        const float v473 = v471 + as_float(v472);
-        const u32 v474 = shfl_xor(as_int(v473), 8);
-        const float v475 = v473 + as_float(v474);
-        const u32 v476 = shfl_xor(as_int(v475), 16);
-        const float v477 = v475 + as_float(v476);
-        const u32 v478 = (outputs + 127) >> 7;
-        const u64 v479 = u64(output >> 5) * 4;
-        char* v480 = squares + u64(row * v478) * 16 + v479;
-        const bool v481 = (output & 31) == 0;
-        if (v412 && v481) {
-          store1(v480, as_int(v477));
+        const u32 v470 = pack_bf16(y_13 * gain0, y_14 * gain1);
+        const u32 v471 = pack_bf16(y_15 * gain2, y_16 * gain3);
+        char* v472 = normed + u64(row_4) * v461 + v462;
+        if (v418) {
+          store2(v472, v470, v471);
         }
-        const float v482 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-        const float v483 = 0.0f + (v411 ? v482 : 0.0f);
-        const u32 v484 = shfl_xor(as_int(v483), 4);
-        const float v485 = v483 + as_float(v484);
-        const u32 v486 = shfl_xor(as_int(v485), 8);
-        const float v487 = v485 + as_float(v486);
-        const u32 v488 = shfl_xor(as_int(v487), 16);
-        const float v489 = v487 + as_float(v488);
-        char* v490 = squares + u64(row_2 * v478) * 16 + v479;
-        if (v413 && v481) {
-          store1(v490, as_int(v489));
+        const float v473 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v474 = 0.0f + (v414 ? v473 : 0.0f);
+        const u32 v475 = shfl_xor(as_int(v474), 4);
+        const float v476 = v474 + as_float(v475);
+        const u32 v477 = shfl_xor(as_int(v476), 8);
+        const float v478 = v476 + as_float(v477);
+        const u32 v479 = shfl_xor(as_int(v478), 16);
+        const float v480 = v478 + as_float(v479);
+        const u32 v481 = (outputs + 127) >> 7;
+        const u64 v482 = u64(output >> 5) * 4;
+        char* v483 = squares + u64(row * v481) * 16 + v482;
+        const bool v484 = (output & 31) == 0;
+        if (v415 && v484) {
+          store1(v483, as_int(v480));
         }
-        const float v491 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-        const float v492 = 0.0f + (v411 ? v491 : 0.0f);
-        const u32 v493 = shfl_xor(as_int(v492), 4);
-        const float v494 = v492 + as_float(v493);
-        const u32 v495 = shfl_xor(as_int(v494), 8);
-        const float v496 = v494 + as_float(v495);
-        const u32 v497 = shfl_xor(as_int(v496), 16);
-        const float v498 = v496 + as_float(v497);
-        char* v499 = squares + u64(row_3 * v478) * 16 + v479;
-        if (v414 && v481) {
-          store1(v499, as_int(v498));
+        const float v485 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+        const float v486 = 0.0f + (v414 ? v485 : 0.0f);
+        const u32 v487 = shfl_xor(as_int(v486), 4);
+        const float v488 = v486 + as_float(v487);
+        const u32 v489 = shfl_xor(as_int(v488), 8);
+        const float v490 = v488 + as_float(v489);
+        const u32 v491 = shfl_xor(as_int(v490), 16);
+        const float v492 = v490 + as_float(v491);
+        char* v493 = squares + u64(row_2 * v481) * 16 + v482;
+        if (v416 && v484) {
+          store1(v493, as_int(v492));
         }
-        const float v500 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-        const float v501 = 0.0f + (v411 ? v500 : 0.0f);
-        const u32 v502 = shfl_xor(as_int(v501), 4);
-        const float v503 = v501 + as_float(v502);
-        const u32 v504 = shfl_xor(as_int(v503), 8);
-        const float v505 = v503 + as_float(v504);
-        const u32 v506 = shfl_xor(as_int(v505), 16);
-        const float v507 = v505 + as_float(v506);
-        char* v508 = squares + u64(row_4 * v478) * 16 + v479;
-        if (v415 && v481) {
-          store1(v508, as_int(v507));
+        const float v494 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+        const float v495 = 0.0f + (v414 ? v494 : 0.0f);
+        const u32 v496 = shfl_xor(as_int(v495), 4);
+        const float v497 = v495 + as_float(v496);
+        const u32 v498 = shfl_xor(as_int(v497), 8);
+        const float v499 = v497 + as_float(v498);
+        const u32 v500 = shfl_xor(as_int(v499), 16);
+        const float v501 = v499 + as_float(v500);
+        char* v502 = squares + u64(row_3 * v481) * 16 + v482;
+        if (v417 && v484) {
+          store1(v502, as_int(v501));
+        }
+        const float v503 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+        const float v504 = 0.0f + (v414 ? v503 : 0.0f);
+        const u32 v505 = shfl_xor(as_int(v504), 4);
+        const float v506 = v504 + as_float(v505);
+        const u32 v507 = shfl_xor(as_int(v506), 8);
+        const float v508 = v506 + as_float(v507);
+        const u32 v509 = shfl_xor(as_int(v508), 16);
+        const float v510 = v508 + as_float(v509);
+        char* v511 = squares + u64(row_4 * v481) * 16 + v482;
+        if (v418 && v484) {
+          store1(v511, as_int(v510));
         }
       }
     }
