@@ -45,7 +45,7 @@ func requirePasses(t *testing.T, s *spec.Spec, device sim.Options, options Optio
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(results) != len(lib.Kernels) {
+	if len(results) == 0 || options.Only == "" && len(results) != len(lib.Kernels) {
 		t.Errorf("%d results for %d kernels", len(results), len(lib.Kernels))
 	}
 	for _, r := range results {
@@ -76,7 +76,7 @@ func TestShippedKernels(t *testing.T) {
 		t.Parallel()
 		some, options := &spec.Spec{Schemes: shipped.Schemes}, Options{}
 		if !*allShipped {
-			// The parity tests run the dense matmuls.
+			// These take the rounding and one tile of each scheme.
 			options.Only = "experts_single"
 		}
 		requirePasses(t, some, sim.Options{}, options)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
-	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -56,7 +55,7 @@ func (s *denseSuite) matmuls() {
 	checked := maps.Clone(s.results)
 	for _, p := range s.products() {
 		// Only the sizes of a matrix decide which kernels run.
-		sizes := model.Matrix{Rows: p.outputs, Cols: p.inputs, DType: s.scaled, Scales: &vec.Scales{}}
+		sizes := model.Matrix{Rows: p.outputs, Cols: p.inputs, DType: s.scaled, Scales: &model.Scales{}}
 		source := dense.Stack(sizes)
 		if p.epilogue == dense.Gate {
 			sizes.Rows /= 2

@@ -7,7 +7,6 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
-	"github.com/kerf/kerf/internal/vec"
 )
 
 // products adds, for a scheme, a row that is longer than the rounding kernel holds.
@@ -21,7 +20,7 @@ func (s *denseSuite) products() []denseProduct {
 
 // tolerance is that of the sizes, but FP8 tensor cores round their sums to 14 bits after every 32 terms.
 func (s *denseSuite) tolerance(p denseSizes) float64 {
-	if s.scaled == vec.FP8 {
+	if s.scaled == model.FP8 {
 		return float64(max(p.inputs, 256)) / 32 * 0x1p-13
 	}
 	return p.tolerance()
@@ -29,7 +28,7 @@ func (s *denseSuite) tolerance(p denseSizes) float64 {
 
 // scaledLevel is what a code stands for.
 func scaledLevel(code byte, dtype model.DType) float64 {
-	if dtype == vec.Int8 {
+	if dtype == model.Int8 {
 		return float64(int8(code))
 	}
 	return float64(e4m3Levels[code])
@@ -37,9 +36,9 @@ func scaledLevel(code byte, dtype model.DType) float64 {
 
 // drawScaled returns a matrix of any codes but NaN, and the weights that a kernel takes them for.
 func (c *denseCase) drawScaled(rows, cols int, dtype model.DType, input float32) (model.Matrix, [][]float64) {
-	scales := &vec.Scales{BlockRows: 1, BlockCols: cols, Across: 1, Input: input}
-	if dtype == vec.BlockFP8 {
-		scales = &vec.Scales{BlockRows: 24, BlockCols: 128, Across: (cols + 127) / 128}
+	scales := &model.Scales{BlockRows: 1, BlockCols: cols, Across: 1, Input: input}
+	if dtype == model.BlockFP8 {
+		scales = &model.Scales{BlockRows: 24, BlockCols: 128, Across: (cols + 127) / 128}
 	}
 	for range (rows/scales.BlockRows + 1) * scales.Across {
 		// With 12 bits, a scale fills both of its halves, and a weight is rounded once.
@@ -49,11 +48,11 @@ func (c *denseCase) drawScaled(rows, cols int, dtype model.DType, input float32)
 	for row := range rows {
 		for col := range cols {
 			code := byte(c.random.IntN(256))
-			if dtype != vec.Int8 && code&0x7f == 0x7f {
+			if dtype != model.Int8 && code&0x7f == 0x7f {
 				code--
 			}
 			w := scaledLevel(code, dtype) * float64(scales.Values[row/scales.BlockRows*scales.Across+col/scales.BlockCols])
-			if dtype == vec.BlockFP8 {
+			if dtype == model.BlockFP8 {
 				w = denseRound(w, model.BF16)
 			}
 			m.Data, weights[row] = append(m.Data, code), append(weights[row], w)
@@ -117,7 +116,7 @@ type roundedRows struct {
 func (r *roundedRows) judge(c *denseCase, row int, x []float64) (rounded []float64) {
 	stride := (r.inputs + 15) / 16 * 16
 	factor := denseDecode(r.data[r.rows*stride+4*row:][:4], model.F32)[0]
-	largest, reach := max(slices.Max(x), -slices.Min(x)), map[model.DType]float64{vec.Int8: 127.5, vec.FP8: 448}[r.dtype]
+	largest, reach := max(slices.Max(x), -slices.Min(x)), map[model.DType]float64{model.Int8: 127.5, model.FP8: 448}[r.dtype]
 	scale, slack := cmp.Or(r.static, largest/reach, factor), 64*denseF32Rounding+r.noise
 	c.judge(row, math.Abs(factor/scale-1), slack)
 	for i, code := range r.data[row*stride:][:stride] {
@@ -126,7 +125,7 @@ func (r *roundedRows) judge(c *denseCase, row int, x []float64) (rounded []float
 			want, rounded = max(-2*reach, min(x[i]/factor, 2*reach)), append(rounded, scaledLevel(code, r.dtype)*factor)
 		}
 		nearest := max(-128, min(math.RoundToEven(want), 127))
-		if r.dtype == vec.FP8 {
+		if r.dtype == model.FP8 {
 			nearest = float64(e4m3Levels[nearestE4M3(want)])
 		}
 		excess, size := math.Abs(scaledLevel(code, r.dtype)-want)-math.Abs(nearest-want), max(math.Abs(want), 0x1p-9)

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/yamlfile"
-	"github.com/kerf/kerf/runtime/kernel"
 )
 
 const (
@@ -75,11 +74,14 @@ func readPage(o *object, a *Attention) {
 	a.Align = int(o.Whole("align", defaultAlign, remedy, func(v int64) bool { return v >= minAlign && v <= maxAlign && v&(v-1) == 0 }))
 }
 
+// schemes names those of kernel.Scheme.
+var schemes = []string{"w8a8-int8", "w8a8-fp8", "fp8-block"}
+
 func (r *reader) readDecoders(section *yamlfile.Node) {
 	for _, entry := range r.Entries(section, "decoder") {
 		o := r.object(entry, "a decoder entry", "weights")
-		if n := o.Values["weights"]; n != nil && slices.Contains(kernel.Schemes(), kernel.Scheme(n.Text)) {
-			r.spec.Schemes = appendOnce(r.spec.Schemes, kernel.Scheme(n.Text))
+		if n := o.Values["weights"]; n != nil && slices.Contains(schemes, n.Text) {
+			r.spec.Schemes = appendOnce(r.spec.Schemes, n.Text)
 			continue
 		}
 		d := Decoder{Weights: r.format(o, "weights")}

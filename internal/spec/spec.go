@@ -1,8 +1,6 @@
 // Package spec parses and checks the YAML files that declare kernels.
 package spec
 
-import "github.com/kerf/kerf/runtime/kernel"
-
 // Spec is one or more checked spec files, with format names resolved.
 type Spec struct {
 	// Formats lists the built-in formats, then those that the files define.
@@ -10,7 +8,7 @@ type Spec struct {
 	Attention []Attention
 	Decoders  []Decoder
 	// Schemes is the decoder entries that name one in place of a format.
-	Schemes []kernel.Scheme
+	Schemes []string
 	Trains  []Train
 }
 

@@ -50,7 +50,7 @@ func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
 		manifest.Decoders, all = append(manifest.Decoders, decoder), append(all, kernels...)
 	}
 	for _, scheme := range s.Schemes {
-		decoder, kernels, err := dense.BuildScheme(scheme)
+		decoder, kernels, err := dense.BuildScheme(kernel.Scheme(scheme))
 		if err != nil {
 			return nil, err
 		}

@@ -21,6 +21,16 @@ const (
 	staticReach = 8
 )
 
+// The types of the schemes' matrices.
+const (
+	Int8     = vec.Int8
+	FP8      = vec.FP8
+	BlockFP8 = vec.BlockFP8
+)
+
+// Scales belongs to a matrix of one of those.
+type Scales = vec.Scales
+
 var schemeTypes = map[kernel.Scheme]DType{kernel.W8A8Int8: vec.Int8, kernel.W8A8FP8: vec.FP8, kernel.BlockFP8: vec.BlockFP8}
 
 // TypeOf returns the type of a scheme's matrices, or zero if there is no such scheme.
