@@ -30,6 +30,9 @@ func withoutWindows(defaults func() attentionConfig) func([]byte) (*Description,
 		if err := decode(config, &c); err != nil {
 			return nil, err
 		}
+		if err := c.refuseWindows("this architecture with full attention"); err != nil {
+			return nil, err
+		}
 		c.LayerTypes = nil
 		return c.describe(func(int) bool { return false })
 	}

@@ -54,7 +54,7 @@ func TestFamiliesRefuseByField(t *testing.T) {
 		gemma3 + `"use_bidirectional_attention": []`:         "use_bidirectional_attention is []",
 		gemma3 + `"attn_logit_softcapping": 50`:              "attn_logit_softcapping is 50",
 		gemma3 + `"hidden_activation": "relu"`:               `hidden_activation is "relu"`,
-		gemma3 + `"rope_parameters": {"rope_theta": 5}`:      "rope_parameters must be an object",
+		gemma3 + `"rope_parameters": {"rope_theta": 5}`:      `rope_parameters is an object with "rope_theta"`,
 		gemma4 + `"use_bidirectional_attention": "all"`:      "use_bidirectional_attention is all",
 		gemma4 + `"num_kv_shared_layers": 1`:                 "leaves layer 1 with no earlier cache",
 		gemma4 + `"enable_moe_block": true`:                  "num_experts is missing",
@@ -74,6 +74,33 @@ func TestFamiliesRefuseByField(t *testing.T) {
 		_, err := read(t, fields, "")
 		expectError(t, err, want)
 	}
+}
+
+func TestMisplacedSettingsAreRefused(t *testing.T) {
+	const yarn = `"rope_scaling": {"rope_type": "yarn", "factor": 4}`
+	for fields, want := range map[string]string{
+		`"rope_scaling": {"factor": 4}`: "rope_scaling.factor is 4, and rope_type is default or missing",
+
+		glm + `"sliding_window": 8`:                                        "sliding_window is 8",
+		miniMax + `"sliding_window": 8`:                                    "sliding_window is 8",
+		glm + `"layer_types": ["full_attention", "linear_attention"]`:      `layer_types[1] is "linear_attention"`,
+		qwenMoe + `"layer_types": ["sliding_attention", "full_attention"]`: `layer_types[0] is "sliding_attention"`,
+		qwenVL + `{"sliding_window": 8}`:                                   "in text_config, sliding_window is 8",
+		qwenVL + `{}, ` + yarn:                                             "rope_scaling is set outside text_config",
+
+		gemma3 + `"rope_parameters": {"global": {"rope_theta": 5}}`: `an object with "global"`,
+		gemma3 + `"partial_rotary_factor": 0.5`:                     "partial_rotary_factor is 0.5",
+		gemma3 + `"rotary_dim": 8`:                                  "rotary_dim is set",
+		gemma3 + `"rope_interleaved": true`:                         "rope_interleaved is true",
+		gemma4 + yarn:                                               "rope_scaling is set",
+		gemma4 + `"attn_logit_softcapping": 50`:                     "attn_logit_softcapping is set",
+		gemma4 + `"per_layer_config": {"2": {"head_dim": 64}}`:      "per_layer_config has layer 2",
+		gemma4 + `"per_layer_config": {"0": {"sliding_window": 8}}`: `per_layer_config.0 is an object with "sliding_window"`,
+	} {
+		_, err := read(t, fields, "")
+		expectError(t, err, want)
+	}
+	mustRead(t, qwenVL+`{`+yarn+`}, `+yarn, "")
 }
 
 func TestRotaryDimAloneTurnsPartOfAHead(t *testing.T) {

@@ -22,6 +22,9 @@ func readGemma3(config configs, d *Description) (*Shape, error) {
 		Scaling    ropeObject            `json:"rope_scaling"`
 		Parameters map[string]ropeObject `json:"rope_parameters"`
 	}{Theta: 1e6, LocalTheta: 1e4}
+	if err := checkLayerRopes(config.text); err != nil {
+		return nil, err
+	}
 	s, err := gemmaDecoder{vocab: 262208, headNorm: EachHead}.read(config, d, &c)
 	switch {
 	case err != nil:

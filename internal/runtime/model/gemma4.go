@@ -90,6 +90,12 @@ type gemma4Config struct {
 func readGemma4(config configs, d *Description) (*Shape, error) {
 	const vocab = 262144
 	g := gemma4Config{LayerInput: 256, InputVocab: vocab}
+	err := cmp.Or(checkLayerRopes(config.text), checkPerLayer(config.text, d.Layers),
+		refuseSet(config.text, "Gemma 4 with scaling under rope_parameters."+fullAttention, "rope_scaling"),
+		refuseSet(config.text, "Gemma 4 with scores that are neither scaled nor capped", "attn_logit_softcapping", "query_pre_attn_scalar"))
+	if err != nil {
+		return nil, err
+	}
 	s, err := gemmaDecoder{vocab: vocab, headNorm: EachHead}.read(config, d, &g)
 	if err != nil {
 		return nil, err

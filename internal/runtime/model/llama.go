@@ -1,10 +1,5 @@
 package model
 
-import (
-	"fmt"
-	"slices"
-)
-
 const llamaName = "LlamaForCausalLM"
 
 func init() {
@@ -17,12 +12,8 @@ func describeLlama(config []byte) (*Description, error) {
 	if err := decode(config, &c); err != nil {
 		return nil, err
 	}
-	const runs = "Llama with full attention; a model with windows is a MistralForCausalLM"
-	if window := valueOr(c.SlidingWindow, c.Context); window < c.Context {
-		return nil, unsupported("sliding_window", window, runs)
-	}
-	if i := slices.Index(c.LayerTypes, slidingAttention); i >= 0 {
-		return nil, unsupported(fmt.Sprintf("layer_types[%d]", i), slidingAttention, runs)
+	if err := c.refuseWindows("Llama with full attention; a model with windows is a MistralForCausalLM"); err != nil {
+		return nil, err
 	}
 	return c.describe(func(int) bool { return false })
 }

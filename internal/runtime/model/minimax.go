@@ -27,7 +27,6 @@ type miniMaxConfig struct {
 	RouterBias   bool   `json:"use_routing_bias"`
 	Shared       int    `json:"shared_intermediate_size"`
 	Attention    []int  `json:"attn_type_list"`
-	Window       *int   `json:"sliding_window"`
 }
 
 func readMiniMax(config configs, d *Description) (*Shape, error) {
@@ -58,8 +57,6 @@ func (m *miniMaxConfig) check() error {
 		return unsupported("use_routing_bias", false, "MiniMax with a bias on its router")
 	case m.Shared != 0:
 		return unsupported("shared_intermediate_size", m.Shared, "MiniMax without shared experts")
-	case m.Window != nil:
-		return unsupported("sliding_window", *m.Window, "MiniMax with full attention")
 	case other >= 0:
 		return unsupported(fmt.Sprintf("attn_type_list[%d]", other), m.Attention[other], "softmax attention, which is 1")
 	}

@@ -56,6 +56,9 @@ func (c configs) shape() (*Shape, error) {
 	if err != nil {
 		return nil, c.locate(err)
 	}
+	if err := c.checkOuterRope(); err != nil {
+		return nil, err
+	}
 	s.Architecture = c.arch.name
 	s.summarize()
 	// As in transformers, only the outer level can tie the head.

@@ -6,15 +6,22 @@ func init() {
 	register(architecture{name: "Qwen3MoeForCausalLM", describe: describeQwen3Moe, shape: readQwen3Moe})
 }
 
-// The mixture of experts ignores max_window_layers and layer_types.
+// The mixture of experts ignores max_window_layers, which published configs set.
 func describeQwen3Moe(config []byte) (*Description, error) {
 	c := attentionConfig{Layers: 24, Hidden: 2048, Heads: 32, KVHeads: new(4), Context: 32768, SlidingWindow: new(4096)}
 	var windows qwenWindows
 	if err := decode(config, &c, &windows); err != nil {
 		return nil, err
 	}
+	kind := fullAttention
+	if windows.Used && c.SlidingWindow != nil {
+		kind = slidingAttention
+	}
+	if err := c.refuseLayerTypesBut(kind, "Qwen3-MoE with a window in all layers or in none, as use_sliding_window says"); err != nil {
+		return nil, err
+	}
 	c.LayerTypes = nil
-	return c.describe(func(int) bool { return windows.Used && c.SlidingWindow != nil })
+	return c.describe(func(int) bool { return kind == slidingAttention })
 }
 
 type qwenExperts struct {

@@ -20,7 +20,10 @@ const (
 	proportional = "proportional"
 )
 
-const wholeHead = "this architecture with RoPE over the whole head"
+const (
+	wholeHead    = "this architecture with RoPE over the whole head"
+	pairedHalves = "RoPE that pairs the two halves of a head"
+)
 
 type ropeObject = map[string]json.RawMessage
 
@@ -74,7 +77,7 @@ func (f ropeFamily) addTo(s *Shape, config []byte) error {
 		return err
 	}
 	if outer.Interleaved {
-		return unsupported("rope_interleaved", true, "RoPE that pairs the two halves of a head")
+		return unsupported("rope_interleaved", true, pairedHalves)
 	}
 	field, inner := "rope_parameters", outer.Parameters
 	if len(outer.Scaling) > 0 {
@@ -137,6 +140,8 @@ func (r *rope) read(field string, inner ropeObject) error {
 // check also fills in a factor that may be left out.
 func (r *rope) check(field string, context int) error {
 	switch {
+	case r.Type == unscaled && r.Factor != 0 && r.Factor != 1:
+		return fmt.Errorf("%s.factor is %v, and rope_type is default or missing, which scales nothing; name a type, such as yarn", field, r.Factor)
 	case r.Factor == 0 && r.Type == yarn:
 		r.Factor = float64(context) / r.OriginalContext
 	case r.Factor == 0 && r.Type == proportional, r.Type == unscaled:
