@@ -68,6 +68,7 @@ func TestFamiliesRefuseByField(t *testing.T) {
 		qwenVL + `{"norm_topk_prob": false}`:                      "norm_topk_prob is false",
 
 		`"rope_scaling": {"type": "yarn", "attention_factor": 0}`:                                  "attention_factor",
+		qwenMoe + `"num_experts": 2048, "num_hidden_layers": 1024`:                                 "131072 experts in all",
 		qwenMoe + withKerf(`"weights": "int4"`):                                                    "without experts",
 		qwenMoe + withKerf(`"ranks": [2], "trains": {"model.layers.0.mlp.experts.0.up_proj": {}}`): "experts cannot have trains",
 	} {

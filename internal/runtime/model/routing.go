@@ -23,6 +23,9 @@ func (s *Shape) route(r Routing, fields routingFields, picked func(layer int) bo
 	if err != nil {
 		return err
 	}
+	if layers := s.RoutedLayers(); layers*r.Count > maxAllExperts {
+		return fmt.Errorf("%s is %d in each of %d layers; a model may have %d experts in all", fields.count, r.Count, layers, maxAllExperts)
+	}
 	return r.checkGroups(fields)
 }
 

@@ -12,6 +12,7 @@ const (
 	maxHeadDim      = 1 << 11
 	maxVocab        = 1 << 22
 	maxExperts      = 1 << 11
+	maxAllExperts   = 1 << 17 // in all layers
 	maxChosen       = 1 << 6
 	maxLayerInput   = 1 << 12
 	maxRopeScale    = 1 << 6
