@@ -106,9 +106,12 @@ func (t *rows) cache(r *engine.Report) {
 			humanize.IBytes(uint64(r.SlidingKVBytes)), humanize.IBytes(uint64(r.KVBytesUnfreed-r.KVBytes+r.SlidingKVBytes)),
 			humanize.Commaf(math.Round(100*r.KVGrowthPerToken)/100))
 	}
-	if r.GPUKernels {
+	switch {
+	case r.GPUKernels:
 		t.add("GPU kernels", "present")
-	} else {
+	case r.CPUOnly != "":
+		t.add("GPU kernels", "none: %s", r.CPUOnly)
+	default:
 		t.add("GPU kernels", "missing; kerfc spec and kerfc build make them, and the CPU needs none")
 	}
 }

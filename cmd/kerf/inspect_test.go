@@ -79,6 +79,9 @@ func TestInspectPublishedConfigs(t *testing.T) {
 	for line := range strings.Lines(rows) {
 		row := strings.Fields(line)
 		r := jsonLines[engine.Report](t, kerf(t, "", "inspect", "--json", filepath.Join(shared, row[0])))[0]
+		if compressed := inspect(t, filepath.Join(shared, row[0]), "--kv", "vq4"); r.CannotRun != "" || !r.GPUKernels || compressed["gpu_kernels"] != true {
+			t.Errorf("%s does not run on a GPU with both caches: %+v, and with vq4 %v", row[0], r, compressed)
+		}
 		kinds := func(field func(engine.LayerKind) int) string {
 			var values []string
 			for _, kind := range r.Attention {
@@ -91,6 +94,14 @@ func TestInspectPublishedConfigs(t *testing.T) {
 		if !slices.Equal(strings.Fields(got), row) {
 			t.Errorf("got %swant %s", got, line)
 		}
+	}
+}
+
+func TestInspectSaysThatTooManyExpertsNeedTheCPU(t *testing.T) {
+	dir := t.TempDir()
+	writeFile(t, dir, "config.json", `{"architectures": ["Qwen3MoeForCausalLM"], "num_hidden_layers": 1, "num_experts": 600}`)
+	if out := kerf(t, "", "inspect", dir).out; !strings.Contains(out, "GPU kernels   none: a token takes 8 of 600 experts") {
+		t.Error(out)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/attend"
+	"github.com/kerf/kerf/internal/runtime/experts"
 	"github.com/kerf/kerf/internal/runtime/hub"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -60,6 +61,8 @@ type Report struct {
 	KVGrowthPerToken float64 `json:"kv_growth_per_token"`
 	// GPUKernels says whether the library can run this cache on a GPU.
 	GPUKernels bool `json:"gpu_kernels"`
+	// CPUOnly says why no kernels could run the model.
+	CPUOnly string `json:"cpu_only,omitempty"`
 }
 
 // ExpertsReport describes the layers that route.
@@ -143,6 +146,9 @@ func Inspect(ctx context.Context, options Options) (*Report, error) {
 		return nil, err
 	}
 	r.addWeights(config.Shape, format)
+	if err := experts.CheckSizes(lib, config.Shape.Routing); err != nil {
+		r.GPUKernels, r.CPUOnly = false, err.Error()
+	}
 	return r, nil
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/internal/runtime/attend"
+	"github.com/kerf/kerf/internal/runtime/experts"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -33,6 +34,9 @@ func OpenLibrary(folders []string) (*kernel.Library, error) {
 
 // CheckKernels says how to make the GPU kernels that the plan lacks, if it lacks any.
 func (m *Model) CheckKernels() error {
+	if err := experts.CheckSizes(m.Library, m.Config.Shape.Routing); err != nil {
+		return err
+	}
 	err := attend.Missing(m.Library, m.Config.Shape.Attention(), m.Plan)
 	missing, ok := errors.AsType[*attend.MissingError](err)
 	if !ok {

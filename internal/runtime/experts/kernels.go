@@ -52,7 +52,7 @@ var errRebuild = errors.New("the manifest lacks a kernel for these experts; run 
 func Load(dev kernel.Device, lib *kernel.Library, config Config) (*Kernels, error) {
 	l, k := &loader{dev: dev, lib: lib, bits: config.Bits, scheme: config.Scheme.Number()}, &Kernels{Config: config, multiprocessors: dev.Info().Multiprocessors}
 	k.route = load(l, generated.LoadExpertsRoute, l.find("experts_route"), "most_experts", "most_chosen")
-	if err := cmp.Or(l.err, k.checkRouting()); err != nil {
+	if err := cmp.Or(l.err, CheckSizes(lib, k.Routing), k.checkRouting()); err != nil {
 		return nil, err
 	}
 	if k.Rounds() {
@@ -77,12 +77,20 @@ func Load(dev kernel.Device, lib *kernel.Library, config Config) (*Kernels, erro
 	return k, nil
 }
 
+// CheckSizes refuses a routing that is too large for the kernels. It needs no device.
+func CheckSizes(lib *kernel.Library, r model.Routing) error {
+	for _, name := range lib.Experts {
+		if k := lib.Kernel(name); k != nil && k.Family == "experts_route" {
+			if experts, chosen := k.Constants["most_experts"], k.Constants["most_chosen"]; r.Count > experts || r.Chosen > chosen {
+				return fmt.Errorf("a token takes %d of %d experts, and the GPU kernels allow %d of %d; run this model on the CPU", r.Chosen, r.Count, chosen, experts)
+			}
+		}
+	}
+	return nil
+}
+
 func (k *Kernels) checkRouting() error {
-	experts, chosen := k.route.Constants["most_experts"], k.route.Constants["most_chosen"]
-	switch {
-	case k.Count > experts || k.Chosen > chosen:
-		return fmt.Errorf("a token takes %d of %d experts, and the GPU kernels allow %d of %d; run this model on the CPU", k.Chosen, k.Count, chosen, experts)
-	case k.Chosen < 1 || k.Chosen > k.Count || k.Groups > k.Count || k.First < 0 || k.Held < 1 || k.First+k.Held > k.Count:
+	if k.Chosen < 1 || k.Chosen > k.Count || k.Groups > k.Count || k.First < 0 || k.Held < 1 || k.First+k.Held > k.Count {
 		return fmt.Errorf("cannot pick %d of %d experts in %d groups, and hold %d from number %d on", k.Chosen, k.Count, k.Groups, k.Held, k.First)
 	}
 	return nil
