@@ -49,9 +49,12 @@ def _join_and_norm(residual: Tensor, update: Tensor, gain: Tensor) -> tuple[Tens
     return total, rms_norm(total, gain.shape, gain)
 
 
-def _split_and_turn(qkv: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _split_and_turn(qkv: Tensor, cos: Tensor, sin: Tensor, gains: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     heads = qkv.unflatten(1, (-1, HEAD_DIM))
-    first, second = heads[:, :-KV_HEADS].chunk(2, dim=-1)
+    turning = heads[:, :-KV_HEADS]
+    if gains is not None:
+        turning = rms_norm(turning, (HEAD_DIM,)) * gains
+    first, second = turning.chunk(2, dim=-1)
     turned = torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
     return turned[:, :-KV_HEADS].unsqueeze(2).contiguous(), turned[:, -KV_HEADS:], heads[:, -KV_HEADS:]
 
@@ -73,13 +76,15 @@ def torch_milliseconds(shape: Shape, batch: int, context: int) -> float:
     head, gain = weights(shape.vocab, shape.hidden), gaussian(shape.hidden)
     angles = gaussian(HEAD_DIM // 2)
     cos, sin = angles.cos(), angles.sin()
+    head_gains = gaussian(shape.heads + KV_HEADS, HEAD_DIM) if shape.head_norms else None
     embedded, nothing = gaussian(batch, shape.hidden), gaussian(batch, shape.hidden, scale=0)
 
     def step() -> Tensor:
         residual, update = embedded, nothing
         for layer in layers:
             residual, normed = join_and_norm(residual, update, gain)
-            queries, layer.keys[:, :, -1], layer.values[:, :, -1] = split_and_turn(linear(normed, layer.qkv), cos, sin)
+            qkv = linear(normed, layer.qkv)
+            queries, layer.keys[:, :, -1], layer.values[:, :, -1] = split_and_turn(qkv, cos, sin, head_gains)
             attended = scaled_dot_product_attention(queries, layer.keys, layer.values, enable_gqa=True)
             residual, normed = join_and_norm(residual, linear(attended.flatten(1), layer.output), gain)
             update = linear(gated(linear(normed, layer.gate_up)), layer.down)
