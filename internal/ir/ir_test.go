@@ -149,7 +149,7 @@ func TestOpRowsAreConsistent(t *testing.T) {
 			t.Errorf("two ops are named %s", op.Name)
 		}
 		names[op.Name] = true
-		if op.PTX == "" || op == Settle {
+		if op.PTX == "" || op == Settle || op == SettleInt {
 			continue
 		}
 		got, want := map[string]bool{}, map[string]bool{}
