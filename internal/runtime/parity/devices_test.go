@@ -86,6 +86,10 @@ attention:
   - {head_dim: 128, group: 4, keys: f16, values: f16}
   - {head_dim: 256, group: 4, keys: f16, values: f16}
   - {head_dim: 512, group: 4, keys: f16, values: f16}
+  - {head_dim: 64, group: 4, keys: vq4, values: vq4}
+  - {head_dim: 128, group: 4, keys: vq4, values: vq4}
+  - {head_dim: 256, group: 4, keys: vq4, values: vq4}
+  - {head_dim: 512, group: 4, keys: vq4, values: vq4}
 decoder:
   - {weights: bf16}
   - {weights: w8a8-int8}
