@@ -22,8 +22,8 @@ func (t Tile) program(w Weights) program {
 	case Warpgroup:
 		body, threads = warpgroups, threads+ir.GroupThreads
 		constants["min_split_slabs"], constants["persistent"] = 4, 1
-		if t.Rows*t.Outputs <= 8<<10 {
-			// Half the registers are enough, and let it start beside the kernel before.
+		if t.Rows*t.Outputs <= 8<<10 && w.operands == tile.BF16 {
+			// Without scales, half the registers are enough, and let it start beside the kernel before.
 			minBlocks = 2
 		}
 	}

@@ -76,7 +76,7 @@ func schemeTiles(scheme kernel.Scheme) []Tile {
 	}
 	tiles := []Tile{
 		{Stream, 16, 32, 6, 2}, {Staged, 64, 128, 4, 4}, {Staged, 128, 128, 4, 3},
-		{Stream, 16, 32, 8, 4}, {Warpgroup, 64, 128, 4, 8}, {Warpgroup, 128, 128, 8, 6}, {Warpgroup, 128, 256, 8, 4},
+		{Stream, 16, 32, 8, 4}, {Warpgroup, 64, 128, 4, 7}, {Warpgroup, 128, 128, 8, 6}, {Warpgroup, 128, 256, 8, 4},
 	}
 	// On Hopper only a warpgroup has FP8 tensor cores. An mma widens its operands, which 32 rows make too slow.
 	if scheme == kernel.W8A8Int8 {
