@@ -8,5 +8,6 @@ attention:
 decoder:
   - {weights: bf16}
   - {weights: int4}
+  - {weights: w8a8-fp8}
 tensor_train:
   - {in: [16, 16, 16], out: [16, 28, 32]}
