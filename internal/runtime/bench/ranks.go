@@ -75,21 +75,21 @@ func corrected(plain *model.Shape) *model.Shape {
 
 // Ranks times a model's shape with seeded corrections and without.
 func Ranks(ctx context.Context, dev kernel.Device, m *engine.Model, cases []Case, rounds int) (results []RankResult, err error) {
-	plain, counting := *m.Config.Shape, &tallyDevice{Device: dev}
+	plain, tally := *m.Config.Shape, &tallyDevice{Device: dev}
 	plain.Ranks, plain.Trains = nil, nil
 	base, err := newRig(dev, m, &plain, backend.AdapterSlots{}, cases)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, base.Close()) }()
-	r, err := newRig(counting, m, corrected(&plain), backend.AdapterSlots{}, cases)
+	r, err := newRig(tally, m, corrected(&plain), backend.AdapterSlots{}, cases)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, r.Close()) }()
 	for _, c := range cases {
 		result := RankResult{Case: c, Weights: m.WeightsName(), Ranks: correctionRanks}
-		if err := result.measure(ctx, base, r, counting, rounds); err != nil {
+		if err := result.measure(ctx, base, r, tally, rounds); err != nil {
 			return nil, err
 		}
 		results = append(results, result)
@@ -97,25 +97,25 @@ func Ranks(ctx context.Context, dev kernel.Device, m *engine.Model, cases []Case
 	return results, nil
 }
 
-func (result *RankResult) measure(ctx context.Context, base, r *rig, counting *tallyDevice, rounds int) error {
-	c, top := result.Case, func(*batch.Step, int, *batch.Chunk) {}
-	prefill, err := timeLaps(ctx, 1, base.prefillLap(c, top), r.prefillLap(c, top))
+func (r *RankResult) measure(ctx context.Context, base, trains *rig, tally *tallyDevice, rounds int) error {
+	c, top := r.Case, func(*batch.Step, int, *batch.Chunk) {}
+	prefill, err := timeLaps(ctx, 1, base.prefillLap(c, top), trains.prefillLap(c, top))
 	if err != nil {
 		return err
 	}
-	result.BasePrefillMilliseconds, result.PrefillMilliseconds = prefill[0], prefill[1]
+	r.BasePrefillMilliseconds, r.PrefillMilliseconds = prefill[0], prefill[1]
 	var fixed, picked []*batch.Step
 	var held []lap
 	for _, rank := range correctionRanks {
-		step := r.decode(c, func(_ *batch.Step, _ int, chunk *batch.Chunk) { chunk.Ranks = []int32{int32(rank)} })
-		fixed, held = append(fixed, step), append(held, r.decodeLap(c, step))
-		picked = append(picked, r.decode(c, func(step *batch.Step, _ int, chunk *batch.Chunk) {
+		step := trains.decode(c, func(_ *batch.Step, _ int, chunk *batch.Chunk) { chunk.Ranks = []int32{int32(rank)} })
+		fixed, held = append(fixed, step), append(held, trains.decodeLap(c, step))
+		picked = append(picked, trains.decode(c, func(step *batch.Step, _ int, chunk *batch.Chunk) {
 			// Every entropy is above zero.
 			step.Ladder, chunk.Ranks = batch.Ladder{{Rank: 1}, {Rank: int32(rank)}}, []int32{batch.AutoRank}
 		}))
 	}
-	changing, auto := r.decodeLap(c, fixed...), r.decodeLap(c, picked...)
-	if err := result.count(counting, held[len(held)-1], changing, auto); err != nil {
+	changing, auto := trains.decodeLap(c, fixed...), trains.decodeLap(c, picked...)
+	if err := r.count(tally, held[len(held)-1], changing, auto); err != nil {
 		return err
 	}
 	times, err := timeLaps(ctx, rounds, append([]lap{base.decodeLap(c, base.decode(c, top)), changing, auto}, held...)...)
@@ -124,14 +124,14 @@ func (result *RankResult) measure(ctx context.Context, base, r *rig, counting *t
 	}
 	mean := 0.0
 	for _, total := range times[3:] {
-		result.Milliseconds, mean = append(result.Milliseconds, total/runSteps), mean+total/float64(len(held))
+		r.Milliseconds, mean = append(r.Milliseconds, total/runSteps), mean+total/float64(len(held))
 	}
-	result.BaseMilliseconds = times[0] / runSteps
-	result.ChangeMicroseconds, result.AutoMicroseconds = 1e3*(times[1]-mean)/runSteps, 1e3*(times[2]-mean)/runSteps
+	r.BaseMilliseconds = times[0] / runSteps
+	r.ChangeMicroseconds, r.AutoMicroseconds = 1e3*(times[1]-mean)/runSteps, 1e3*(times[2]-mean)/runSteps
 	return nil
 }
 
-func (result *RankResult) count(dev *tallyDevice, first lap, later ...lap) error {
+func (r *RankResult) count(dev *tallyDevice, first lap, later ...lap) error {
 	// A collection empties the runtime's own caches, which the first lap fills again.
 	runtime.GC()
 	_, err := first.time()
@@ -142,6 +142,6 @@ func (result *RankResult) count(dev *tallyDevice, first lap, later ...lap) error
 		_, err = later[i].time()
 	}
 	runtime.ReadMemStats(&after)
-	result.NewGraphs, result.DeviceAllocations, result.HostAllocations = dev.graphs, dev.allocations, after.Mallocs-before.Mallocs
+	r.NewGraphs, r.DeviceAllocations, r.HostAllocations = dev.graphs, dev.allocations, after.Mallocs-before.Mallocs
 	return err
 }
