@@ -1,6 +1,6 @@
 """Factors a model on one book, judges it on another, and prints JSON.
 
-python bench/factor.py FIT.txt EVALUATION.txt --work /tmp/factor > bench/results/factor.json
+python bench/factor.py FIT.txt EVALUATION.txt --work factored > bench/results/factor.json
 
 Each stage keeps its answer and its model in the work folder, and is not run again while the answer is there.
 """
