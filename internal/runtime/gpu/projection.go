@@ -130,4 +130,3 @@ func (p *placer) slots(site *lowrank.Site) lowrank.Bank {
 	room := p.adapters.room
 	return lowrank.Bank{Site: site, Rank: room.Rank, Data: p.take(int64(room.Count) * site.SlotBytes(room.Rank))}
 }
-
