@@ -186,7 +186,7 @@ func (w *work) addChunk(c *batch.Chunk, row int) {
 	pageTokens, exact := w.geometry.PageTokens, w.table(c, Exact)
 	for i := range c.Tokens {
 		w.set(w.places, row+i, c.Start+i, int(exact[(c.Start+i)/pageTokens]))
-		place := ropePlace(c, i)
+		place := c.GivenAt(i).Place
 		w.set(w.ropePlaces, row+i, int(place[0]), int(place[1]), int(place[2]), 0)
 	}
 	last := c.Start + len(c.Tokens) - 1
@@ -239,12 +239,4 @@ func (w *work) listJobs(jobs *list, tier, coldTier int) {
 	for ; listed < jobs.count; listed++ {
 		w.set(*jobs, listed, int(pages.None), int(pages.None))
 	}
-}
-
-func ropePlace(c *batch.Chunk, i int) [3]int32 {
-	if len(c.Given) > 0 {
-		return c.Given[i].Place
-	}
-	place := int32(c.Start+i) + c.Shift
-	return [3]int32{place, place, place}
 }

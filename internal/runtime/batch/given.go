@@ -38,3 +38,12 @@ func checkGivenSizes(given []Given, tokens, hidden, deepstack int) error {
 	}
 	return nil
 }
+
+// GivenAt returns what the caller supplies for the chunk's i-th token, or else just its place.
+func (c *Chunk) GivenAt(i int) Given {
+	if len(c.Given) > 0 {
+		return c.Given[i]
+	}
+	place := int32(c.Start+i) + c.Shift
+	return Given{Place: [3]int32{place, place, place}}
+}

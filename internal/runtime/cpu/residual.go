@@ -8,14 +8,7 @@ import (
 
 func (r *row) token() int { return int(r.chunk.Tokens[r.position-r.chunk.Start]) }
 
-// given returns what the caller supplies for the row, or else just its place.
-func (r *row) given() batch.Given {
-	if r.chunk.Given != nil {
-		return r.chunk.Given[r.position-r.chunk.Start]
-	}
-	place := int32(r.position) + r.chunk.Shift
-	return batch.Given{Place: [3]int32{place, place, place}}
-}
+func (r *row) given() batch.Given { return r.chunk.GivenAt(r.position - r.chunk.Start) }
 
 // embed starts a row's residual stream.
 func (w *worker) embed(row int) {
