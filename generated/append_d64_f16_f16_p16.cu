@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
 KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
@@ -114,7 +116,8 @@ KERF_OP void admit_next() {
 
 // Applies the heads' norms, RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the
 // queries out and the keys and values into exact pages. The grid has a block for every block_vectors query vectors,
-// then the same for keys, then for values. Without the last two, it writes queries alone.
+// then the same for keys, then for values. Without the last two, it writes queries alone, and with a group of zero,
+// none. A rope_span of zero turns nothing, but still reads four frequencies and axes.
 //
 // Launch it with blocks of 256 threads and 4352 bytes of dynamic shared memory.
 //   block_vectors = 16
@@ -288,7 +291,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16_p16(
     float x2 = __fmul_rn(v65, norm_factor);
     const float v66 = fmaf(as_float(v47), own_4, as_float(v51) * across_4);
     float x3 = __fmul_rn(v66, norm_factor);
-    const u32 v67 = key ? head : head / group;
+    const u32 v67 = key ? head : head / imax(group, 1);
     if (mapped != 0) {
       // Apply the calibrated map.
       char* v68 = maps + u64(v67) * 33024;

@@ -215,7 +215,11 @@ extern "C" __global__ void __launch_bounds__(128, 4) decode_d128_fp8_fp8_p16_h4(
     // out is row 0 of the result: bf16 [head][channel].
     char* out,
     // out_row_bytes is the distance between rows of out.
-    u32 out_row_bytes
+    u32 out_row_bytes,
+    // picks is i32 [KV head][pick_step]: lists of pages, which take the place of tables for cold tokens.
+    char* picks,
+    // pick_step is zero when there are no picks.
+    u32 pick_step
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
@@ -238,6 +242,14 @@ extern "C" __global__ void __launch_bounds__(128, 4) decode_d128_fp8_fp8_p16_h4(
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
+    char* cold_table;
+    if (pick_step != 0) {
+      // The kernel before makes the picks.
+      await_earlier();
+      cold_table = picks + u64(kv_head) * (pick_step * 4);
+    } else {
+      cold_table = tables;
+    }
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
       const bool v9 = segment + 1 == share_end;
@@ -251,14 +263,20 @@ extern "C" __global__ void __launch_bounds__(128, 4) decode_d128_fp8_fp8_p16_h4(
         admit_next();
       }
       const bool v12 = int(cold_first_2) < int(cold_end);
+      char* first_table;
+      if (v12) {
+        first_table = cold_table;
+      } else {
+        first_table = tables;
+      }
       const u32 v13 = cold_first_2 >> 4;
       const u32 v14 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v12 ? v13 : v14) * 4);
+      u32 page_number = load1(first_table + u64(v12 ? v13 : v14) * 4);
       const u32 lane = thread & 31;
       const u32 v15 = v13 + (lane >> 4);
       if (int(v15 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v16 = load1(tables + u64(v15) * 4);
+        const u32 v16 = load1(cold_table + u64(v15) * 4);
         char* page = cold_first + u64(v16) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4160; line += 2048) {
@@ -344,7 +362,7 @@ extern "C" __global__ void __launch_bounds__(128, 4) decode_d128_fp8_fp8_p16_h4(
         #pragma unroll 1
         for (u32 tile = v13; int(tile) < int(v28); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v29 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          const u32 v29 = load1(cold_table + u64(imin(tile + 1, last)) * 4);
           char* page_2 = cold_first + u64(v29) * cold_stride;
 
           // Scores: keys times queries.

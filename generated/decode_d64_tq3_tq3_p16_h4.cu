@@ -246,7 +246,11 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq3_tq3_p16_h4(
     // out is row 0 of the result: bf16 [head][channel].
     char* out,
     // out_row_bytes is the distance between rows of out.
-    u32 out_row_bytes
+    u32 out_row_bytes,
+    // picks is i32 [KV head][pick_step]: lists of pages, which take the place of tables for cold tokens.
+    char* picks,
+    // pick_step is zero when there are no picks.
+    u32 pick_step
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
@@ -282,6 +286,14 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq3_tq3_p16_h4(
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
+    char* cold_table;
+    if (pick_step != 0) {
+      // The kernel before makes the picks.
+      await_earlier();
+      cold_table = picks + u64(kv_head) * (pick_step * 4);
+    } else {
+      cold_table = tables;
+    }
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
       const bool v13 = segment + 1 == share_end;
@@ -295,14 +307,20 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq3_tq3_p16_h4(
         admit_next();
       }
       const bool v16 = int(cold_first_2) < int(cold_end);
+      char* first_table;
+      if (v16) {
+        first_table = cold_table;
+      } else {
+        first_table = tables;
+      }
       const u32 v17 = cold_first_2 >> 4;
       const u32 v18 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v16 ? v17 : v18) * 4);
+      u32 page_number = load1(first_table + u64(v16 ? v17 : v18) * 4);
       const u32 g = lane >> 2;
       const u32 v19 = v17 + g;
       if (int(v19 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v20 = load1(tables + u64(v19) * 4);
+        const u32 v20 = load1(cold_table + u64(v19) * 4);
         char* page = cold_first + u64(v20) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 3) * 128; int(line) < 832; line += 512) {
@@ -365,7 +383,7 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq3_tq3_p16_h4(
         #pragma unroll 1
         for (u32 tile = v17; int(tile) < int(last + 1); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v34 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          const u32 v34 = load1(cold_table + u64(imin(tile + 1, last)) * 4);
           char* page_2 = cold_first + u64(v34) * cold_stride;
 
           // Scores: keys times queries.

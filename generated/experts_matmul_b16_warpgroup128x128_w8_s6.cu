@@ -7,6 +7,11 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define KERF_UNFIT
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 extern __shared__ __align__(1024) char shared_memory[];
 
 template <int Imm = 0>
@@ -242,6 +247,12 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
   #endif
 }
 
+#ifdef KERF_UNFIT
+// This target lacks the instructions. The bound makes the driver refuse the launch.
+extern "C" __global__ void __launch_bounds__(1) experts_matmul_b16_warpgroup128x128_w8_s6(
+    char*, char*, char*, char*, char*, char*, u32, u32, u32, char*, char*, u32, float, char*, u32, u32,
+    u32, char*, char*, char*, char*) { __trap(); }
+#else
 // Multiplies each tile of pairs by its expert's matrix, with a matmul's epilogue. The matrices lie end to end, and out
 // has a row for each pair. The grid is (tiles of outputs, tiles), or (blocks) if it is persistent.
 //
@@ -295,7 +306,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) experts_matmul_b16_warpgrou
     char* members,
     // sources is like members, but has the pairs' rows of x
     char* sources,
-    // used is the number of tiles that are not empty, i32, which only a persistent kernel reads
+    // used is the number of tiles in use, i32, which only a persistent kernel reads
     char* used
 ) {
   const u32 slabs = (inputs + 63) >> 6;
@@ -1171,3 +1182,4 @@ extern "C" __global__ void __launch_bounds__(384, 1) experts_matmul_b16_warpgrou
     }
   }
 }
+#endif

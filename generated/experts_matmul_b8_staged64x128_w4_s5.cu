@@ -189,7 +189,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) experts_matmul_b8_staged64x
     char* members,
     // sources is like members, but has the pairs' rows of x
     char* sources,
-    // used is the number of tiles that are not empty, i32, which only a persistent kernel reads
+    // used is the number of tiles in use, i32, which only a persistent kernel reads
     char* used
 ) {
   const u32 slabs = (inputs + 63) >> 6;

@@ -137,7 +137,7 @@ KERF_OP void admit_next() {
 }
 
 // Is experts_route, experts_sort and experts_matmul for one row, whose pairs get a tile each. The grid is (tiles of
-// outputs, chosen).
+// outputs, chosen), or (blocks) if it is persistent.
 //
 // Launch it with blocks of 64 threads and 88320 bytes of dynamic shared memory.
 //   bits = 16
@@ -185,6 +185,8 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
     char* owners,
     // members receives the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
     char* members,
+    // used receives the number of tiles in use, i32
+    char* used,
     // picks receives each pair's expert, or -1 in a row of padding, i32 [pairs]
     char* picks,
     // scores receives each pair's score, f32 [pairs]
@@ -492,32 +494,42 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
     }
   }
   barrier();
-  u32 expert, v174;
-  load_shared2<4096>(expert, v174, blockIdx.y * 8);
-  const u32 v175 = expert - first_held;
-  const u32 place = 0 <= int(v175) && int(v175) < int(held) ? v175 : 0xffffffffu;
-  if (blockIdx.x == 0 && int(thread) < 16) {
-    store1(members + u64(blockIdx.y * 16 + thread) * 4, (thread & 15) == 0 ? blockIdx.y : 0xffffffffu);
+  if (blockIdx.x + blockIdx.y == 0) {
+    #pragma unroll 1
+    for (u32 line = thread; int(line) < int(chosen * 16); line += 64) {
+      store1(members + u64(line) * 4, (line & 15) == 0 ? line >> 4 : 0xffffffffu);
+    }
+    if (int(thread) < int(chosen)) {
+      u32 expert, v174;
+      load_shared2<4096>(expert, v174, thread * 8);
+      const u64 v175 = u64(thread) * 4;
+      store1(picks + v175, expert);
+      store1(scores + v175, v174);
+      const u32 v176 = expert - first_held;
+      const u32 place = 0 <= int(v176) && int(v176) < int(held) ? v176 : 0xffffffffu;
+      store1(owners + v175, place);
+    }
     if (thread == 0) {
-      const u64 v176 = u64(blockIdx.y) * 4;
-      store1(picks + v176, expert);
-      store1(scores + v176, v174);
-      store1(owners + v176, place);
+      store1(used, chosen);
     }
   }
+  u32 expert, v177;
+  load_shared2<4096>(expert, v177, blockIdx.y * 8);
+  const u32 v178 = expert - first_held;
+  const u32 place = 0 <= int(v178) && int(v178) < int(held) ? v178 : 0xffffffffu;
   if (0 <= int(place)) {
     const u32 panel_bytes = slabs * 4096;
     char* matrix = weights + u64(place * panels) * panel_bytes;
     const u32 first_row = blockIdx.y * 16;
     const u32 first_panel = blockIdx.x * 2;
     const u32 line = thread >> 3;
-    const u32 v177 = first_row + line;
-    const u32 v178 = thread & 7;
-    const u32 source_row = (v177 & 15) == 0 ? 0u : 0xffffffffu;
-    const u32 source_row_2 = ((v177 + 8) & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 v179 = first_row + line;
+    const u32 v180 = thread & 7;
+    const u32 source_row = (v179 & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 source_row_2 = ((v179 + 8) & 15) == 0 ? 0u : 0xffffffffu;
     const u32 warp = thread >> 5;
-    const u32 v179 = first_panel + warp;
-    char* panel = matrix + u64(imin(v179, panels - 1)) * panel_bytes;
+    const u32 v181 = first_panel + warp;
+    char* panel = matrix + u64(imin(v181, panels - 1)) * panel_bytes;
     const u32 tail = slabs - tail_slabs;
     if (int(tail) < 0) {
       admit_next();
@@ -525,41 +537,42 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 7; ++stage) {
       const u32 lane = thread & 31;
-      const u32 v180 = lane * 16;
+      const u32 v182 = lane * 16;
       const u32 bytes = int(stage) < int(slabs) ? 16u : 0;
-      const u32 v181 = warp * 4096 + v180 + 6272 + stage * 10240;
-      char* v182 = panel + u64(v180) + u64(imin(stage, slabs - 1)) * 4096;
-      cp_async(v181, v182, bytes);
-      cp_async<512>(v181, v182 + 512, bytes);
-      cp_async<1024>(v181, v182 + 1024, bytes);
-      cp_async<1536>(v181, v182 + 1536, bytes);
-      cp_async<2048>(v181, v182 + 2048, bytes);
-      cp_async<2560>(v181, v182 + 2560, bytes);
-      cp_async<3072>(v181, v182 + 3072, bytes);
-      cp_async<3584>(v181, v182 + 3584, bytes);
+      const u32 v183 = warp * 4096 + v182 + 6272 + stage * 10240;
+      char* v184 = panel + u64(v182) + u64(imin(stage, slabs - 1)) * 4096;
+      cp_async(v183, v184, bytes);
+      cp_async<512>(v183, v184 + 512, bytes);
+      cp_async<1024>(v183, v184 + 1024, bytes);
+      cp_async<1536>(v183, v184 + 1536, bytes);
+      cp_async<2048>(v183, v184 + 2048, bytes);
+      cp_async<2560>(v183, v184 + 2560, bytes);
+      cp_async<3072>(v183, v184 + 3072, bytes);
+      cp_async<3584>(v183, v184 + 3584, bytes);
     }
     await_earlier();
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 7; ++stage) {
-      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v178 * 8;
-      const u32 v183 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v184 = line * 128 + (v178 ^ (line & 7)) * 16;
-      const u32 v185 = stage * 10240 + 14464 + v184;
-      const u32 v186 = inputs * 2;
-      const u64 v187 = u64(input) * 2;
-      cp_async(v185, x + u64(imax(source_row, 0)) * v186 + v187, 0 <= int(source_row) ? v183 : 0);
-      cp_async<1024>(v185, x + u64(imax(source_row_2, 0)) * v186 + v187, 0 <= int(source_row_2) ? v183 : 0);
+      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v180 * 8;
+      const u32 v185 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v186 = line * 128 + (v180 ^ (line & 7)) * 16;
+      const u32 v187 = stage * 10240 + 14464 + v186;
+      const u32 v188 = inputs * 2;
+      const u64 v189 = u64(input) * 2;
+      cp_async(v187, x + u64(imax(source_row, 0)) * v188 + v189, 0 <= int(source_row) ? v185 : 0);
+      cp_async<1024>(v187, x + u64(imax(source_row_2, 0)) * v188 + v189, 0 <= int(source_row_2) ? v185 : 0);
       cp_async_commit();
     }
     #pragma unroll 1
     for (u32 line_2 = thread; int(line_2) < 16; line_2 += 64) {
-      const u32 v188 = ((first_row + line_2) & 15) == 0 ? blockIdx.y : 0xffffffffu;
-      const u32 target_row = int(v188) < 0 ? rows : v188;
+      const u32 v190 = first_row + line_2;
+      const u32 v191 = (v190 & 15) == 0 ? v190 >> 4 : 0xffffffffu;
+      const u32 target_row = int(v191) < 0 ? rows : v191;
       store_shared1<88192>(line_2 * 4, target_row);
     }
     #pragma unroll 1
     for (u32 row = thread >> 2; int(row) < 16; row += 16) {
-      const u32 v189 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
+      const u32 v192 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
       float scale0;
       if ((flags & 8) != 0) {
         const u32 vectors = (inputs + 127) >> 7;
@@ -567,60 +580,60 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
         float total0 = 0.0f;
         #pragma unroll 1
         for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
-          char* squares_2 = x_squares + u64(imin(v189, rows - 1) * vectors) * 16;
-          const u32 v190 = vectors - 1;
-          u32 v191, v192, v193, v194;
-          load4(v191, v192, v193, v194, squares_2 + u64(imin(vector, v190)) * 16);
-          const float v195 = as_float(v193) + as_float(v194);
-          const float v196 = as_float(v191) + as_float(v192) + v195;
-          const u32 v197 = vector + 4;
-          u32 v198, v199, v200, v201;
-          load4(v198, v199, v200, v201, squares_2 + u64(imin(v197, v190)) * 16);
-          const float v202 = as_float(v200) + as_float(v201);
-          const float v203 = as_float(v198) + as_float(v199) + v202;
-          const float v204 = int(v197) < int(vectors) ? v203 : 0.0f;
-          const u32 v205 = vector + 8;
-          u32 v206, v207, v208, v209;
-          load4(v206, v207, v208, v209, squares_2 + u64(imin(v205, v190)) * 16);
-          const float v210 = as_float(v208) + as_float(v209);
-          const float v211 = as_float(v206) + as_float(v207) + v210;
-          const float v212 = int(v205) < int(vectors) ? v211 : 0.0f;
-          total0 = total0 + (int(vector) < int(vectors) ? v196 : 0.0f) + v204 + v212;
-          const u32 v213 = vector + 12;
-          u32 v214, v215, v216, v217;
-          load4(v214, v215, v216, v217, squares_2 + u64(imin(v213, v190)) * 16);
-          const float v218 = as_float(v216) + as_float(v217);
-          const float v219 = as_float(v214) + as_float(v215) + v218;
-          const u32 v220 = vector + 16;
-          u32 v221, v222, v223, v224;
-          load4(v221, v222, v223, v224, squares_2 + u64(imin(v220, v190)) * 16);
-          const float v225 = as_float(v223) + as_float(v224);
-          const float v226 = as_float(v221) + as_float(v222) + v225;
-          const float v227 = int(v220) < int(vectors) ? v226 : 0.0f;
-          const u32 v228 = vector + 20;
-          u32 v229, v230, v231, v232;
-          load4(v229, v230, v231, v232, squares_2 + u64(imin(v228, v190)) * 16);
-          const float v233 = as_float(v231) + as_float(v232);
-          const float v234 = as_float(v229) + as_float(v230) + v233;
-          const float v235 = int(v228) < int(vectors) ? v234 : 0.0f;
-          total0 = total0 + (int(v213) < int(vectors) ? v219 : 0.0f) + v227 + v235;
-          const u32 v236 = vector + 24;
-          u32 v237, v238, v239, v240;
-          load4(v237, v238, v239, v240, squares_2 + u64(imin(v236, v190)) * 16);
-          const float v241 = as_float(v239) + as_float(v240);
-          const float v242 = as_float(v237) + as_float(v238) + v241;
-          const u32 v243 = vector + 28;
-          u32 v244, v245, v246, v247;
-          load4(v244, v245, v246, v247, squares_2 + u64(imin(v243, v190)) * 16);
-          const float v248 = as_float(v246) + as_float(v247);
-          const float v249 = as_float(v244) + as_float(v245) + v248;
-          const float v250 = int(v243) < int(vectors) ? v249 : 0.0f;
-          total0 = total0 + (int(v236) < int(vectors) ? v242 : 0.0f) + v250;
+          char* squares_2 = x_squares + u64(imin(v192, rows - 1) * vectors) * 16;
+          const u32 v193 = vectors - 1;
+          u32 v194, v195, v196, v197;
+          load4(v194, v195, v196, v197, squares_2 + u64(imin(vector, v193)) * 16);
+          const float v198 = as_float(v196) + as_float(v197);
+          const float v199 = as_float(v194) + as_float(v195) + v198;
+          const u32 v200 = vector + 4;
+          u32 v201, v202, v203, v204;
+          load4(v201, v202, v203, v204, squares_2 + u64(imin(v200, v193)) * 16);
+          const float v205 = as_float(v203) + as_float(v204);
+          const float v206 = as_float(v201) + as_float(v202) + v205;
+          const float v207 = int(v200) < int(vectors) ? v206 : 0.0f;
+          const u32 v208 = vector + 8;
+          u32 v209, v210, v211, v212;
+          load4(v209, v210, v211, v212, squares_2 + u64(imin(v208, v193)) * 16);
+          const float v213 = as_float(v211) + as_float(v212);
+          const float v214 = as_float(v209) + as_float(v210) + v213;
+          const float v215 = int(v208) < int(vectors) ? v214 : 0.0f;
+          total0 = total0 + (int(vector) < int(vectors) ? v199 : 0.0f) + v207 + v215;
+          const u32 v216 = vector + 12;
+          u32 v217, v218, v219, v220;
+          load4(v217, v218, v219, v220, squares_2 + u64(imin(v216, v193)) * 16);
+          const float v221 = as_float(v219) + as_float(v220);
+          const float v222 = as_float(v217) + as_float(v218) + v221;
+          const u32 v223 = vector + 16;
+          u32 v224, v225, v226, v227;
+          load4(v224, v225, v226, v227, squares_2 + u64(imin(v223, v193)) * 16);
+          const float v228 = as_float(v226) + as_float(v227);
+          const float v229 = as_float(v224) + as_float(v225) + v228;
+          const float v230 = int(v223) < int(vectors) ? v229 : 0.0f;
+          const u32 v231 = vector + 20;
+          u32 v232, v233, v234, v235;
+          load4(v232, v233, v234, v235, squares_2 + u64(imin(v231, v193)) * 16);
+          const float v236 = as_float(v234) + as_float(v235);
+          const float v237 = as_float(v232) + as_float(v233) + v236;
+          const float v238 = int(v231) < int(vectors) ? v237 : 0.0f;
+          total0 = total0 + (int(v216) < int(vectors) ? v222 : 0.0f) + v230 + v238;
+          const u32 v239 = vector + 24;
+          u32 v240, v241, v242, v243;
+          load4(v240, v241, v242, v243, squares_2 + u64(imin(v239, v193)) * 16);
+          const float v244 = as_float(v242) + as_float(v243);
+          const float v245 = as_float(v240) + as_float(v241) + v244;
+          const u32 v246 = vector + 28;
+          u32 v247, v248, v249, v250;
+          load4(v247, v248, v249, v250, squares_2 + u64(imin(v246, v193)) * 16);
+          const float v251 = as_float(v249) + as_float(v250);
+          const float v252 = as_float(v247) + as_float(v248) + v251;
+          const float v253 = int(v246) < int(vectors) ? v252 : 0.0f;
+          total0 = total0 + (int(v239) < int(vectors) ? v245 : 0.0f) + v253;
         }
-        const u32 v251 = shfl_xor(as_int(total0), 1);
-        const float v252 = total0 + as_float(v251);
-        const u32 v253 = shfl_xor(as_int(v252), 2);
-        scale0 = inverse_sqrt((v252 + as_float(v253)) / float(int(inputs)) + eps);
+        const u32 v254 = shfl_xor(as_int(total0), 1);
+        const float v255 = total0 + as_float(v254);
+        const u32 v256 = shfl_xor(as_int(v255), 2);
+        scale0 = inverse_sqrt((v255 + as_float(v256)) / float(int(inputs)) + eps);
       } else {
         scale0 = 1.0f;
       }
@@ -643,16 +656,16 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
       // Wait until this slab has landed, and every warp has left the one before.
       cp_async_wait<6>();
       barrier();
-      const u32 v254 = warp * 4096;
-      const u32 v255 = v254 + 6272 + full;
+      const u32 v257 = warp * 4096;
+      const u32 v258 = v257 + 6272 + full;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v256 = t * 2;
-      const u32 v257 = g * 128;
-      const u32 v258 = g & 7;
-      const u32 v259 = v257 + (v256 ^ v258) * 16;
-      const u32 w_at = v255 + v259;
+      const u32 v259 = t * 2;
+      const u32 v260 = g * 128;
+      const u32 v261 = g & 7;
+      const u32 v262 = v260 + (v259 ^ v261) * 16;
+      const u32 w_at = v258 + v262;
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -661,8 +674,8 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v260 = v257 + ((v256 + 1) ^ v258) * 16;
-      const u32 w_at_2 = v255 + v260;
+      const u32 v263 = v260 + ((v259 + 1) ^ v261) * 16;
+      const u32 w_at_2 = v258 + v263;
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -671,33 +684,33 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v261 = 14464 + full;
-      const u32 x_at = v261 + v259;
+      const u32 v264 = 14464 + full;
+      const u32 x_at = v264 + v262;
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 v262 = slab + 7;
-      const u32 v263 = lane * 16;
-      const bool v264 = int(v262) < int(slabs);
-      const u32 bytes = v264 ? 16u : 0;
-      const u32 v265 = v254 + v263 + 6272 + spare;
-      char* v266 = panel + u64(v263) + u64(imin(v262, slabs - 1)) * 4096;
-      cp_async(v265, v266, bytes);
-      cp_async<512>(v265, v266 + 512, bytes);
-      cp_async<1024>(v265, v266 + 1024, bytes);
-      cp_async<1536>(v265, v266 + 1536, bytes);
-      cp_async<2048>(v265, v266 + 2048, bytes);
-      cp_async<2560>(v265, v266 + 2560, bytes);
-      cp_async<3072>(v265, v266 + 3072, bytes);
-      cp_async<3584>(v265, v266 + 3584, bytes);
-      const u32 input = (v264 ? v262 : slabs) * 64 + v178 * 8;
-      const u32 v267 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v268 = spare + 14464 + (line * 128 + (v178 ^ (line & 7)) * 16);
-      const u32 v269 = inputs * 2;
-      const u64 v270 = u64(input) * 2;
-      cp_async(v268, x + u64(imax(source_row, 0)) * v269 + v270, 0 <= int(source_row) ? v267 : 0);
-      cp_async<1024>(v268, x + u64(imax(source_row_2, 0)) * v269 + v270, 0 <= int(source_row_2) ? v267 : 0);
+      const u32 v265 = slab + 7;
+      const u32 v266 = lane * 16;
+      const bool v267 = int(v265) < int(slabs);
+      const u32 bytes = v267 ? 16u : 0;
+      const u32 v268 = v257 + v266 + 6272 + spare;
+      char* v269 = panel + u64(v266) + u64(imin(v265, slabs - 1)) * 4096;
+      cp_async(v268, v269, bytes);
+      cp_async<512>(v268, v269 + 512, bytes);
+      cp_async<1024>(v268, v269 + 1024, bytes);
+      cp_async<1536>(v268, v269 + 1536, bytes);
+      cp_async<2048>(v268, v269 + 2048, bytes);
+      cp_async<2560>(v268, v269 + 2560, bytes);
+      cp_async<3072>(v268, v269 + 3072, bytes);
+      cp_async<3584>(v268, v269 + 3584, bytes);
+      const u32 input = (v267 ? v265 : slabs) * 64 + v180 * 8;
+      const u32 v270 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v271 = spare + 14464 + (line * 128 + (v180 ^ (line & 7)) * 16);
+      const u32 v272 = inputs * 2;
+      const u64 v273 = u64(input) * 2;
+      cp_async(v271, x + u64(imax(source_row, 0)) * v272 + v273, 0 <= int(source_row) ? v270 : 0);
+      cp_async<1024>(v271, x + u64(imax(source_row_2, 0)) * v272 + v273, 0 <= int(source_row_2) ? v270 : 0);
       cp_async_commit();
       mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, w0, w4, w1, w5, x0, x1, sum000_0, sum000_1, sum000_2, sum000_3);
       mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, w8, w12, w9, w13, x0, x1, sum001_0, sum001_1, sum001_2,
@@ -713,7 +726,7 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
           sum010_3);
       mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, w10, w14, w11, w15, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
           sum011_3);
-      const u32 x_at_2 = v261 + v260;
+      const u32 x_at_2 = v264 + v263;
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
@@ -734,88 +747,88 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
           sum010_3);
       mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, w26, w30, w27, w31, x2_4, x3_4, sum011_0, sum011_1, sum011_2,
           sum011_3);
-      const u32 v271 = full + 10240;
-      const u32 v272 = int(v271) < 81920 ? v271 : 0;
+      const u32 v274 = full + 10240;
+      const u32 v275 = int(v274) < 81920 ? v274 : 0;
       spare = full;
-      full = v272;
+      full = v275;
     }
     cp_async_wait();
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 output = v179 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+    const u32 output = v181 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
     #pragma unroll 1
     for (u32 rows_2 = 0; int(rows_2) < 16; rows_2 += 16) {
       const u32 t = lane & 3;
-      const u32 v273 = t * 2;
-      const u32 v274 = rows_2 + v273;
-      const u32 row = load_shared1<88192>((first_row + v274 - first_row) * 4);
-      const u32 v275 = load_shared1<88256>(v274 * 4);
-      const u32 v276 = rows_2 + (v273 + 1);
-      const u32 row_2 = load_shared1<88192>((first_row + v276 - first_row) * 4);
-      const u32 v277 = load_shared1<88256>(v276 * 4);
-      const u32 v278 = rows_2 + (v273 + 8);
-      const u32 row_3 = load_shared1<88192>((first_row + v278 - first_row) * 4);
-      const u32 v279 = load_shared1<88256>(v278 * 4);
-      const u32 v280 = rows_2 + (v273 + 9);
-      const u32 row_4 = load_shared1<88192>((first_row + v280 - first_row) * 4);
-      const u32 v281 = load_shared1<88256>(v280 * 4);
+      const u32 v276 = t * 2;
+      const u32 v277 = rows_2 + v276;
+      const u32 row = load_shared1<88192>((first_row + v277 - first_row) * 4);
+      const u32 v278 = load_shared1<88256>(v277 * 4);
+      const u32 v279 = rows_2 + (v276 + 1);
+      const u32 row_2 = load_shared1<88192>((first_row + v279 - first_row) * 4);
+      const u32 v280 = load_shared1<88256>(v279 * 4);
+      const u32 v281 = rows_2 + (v276 + 8);
+      const u32 row_3 = load_shared1<88192>((first_row + v281 - first_row) * 4);
+      const u32 v282 = load_shared1<88256>(v281 * 4);
+      const u32 v283 = rows_2 + (v276 + 9);
+      const u32 row_4 = load_shared1<88192>((first_row + v283 - first_row) * 4);
+      const u32 v284 = load_shared1<88256>(v283 * 4);
       const u32 column = imin(output, outputs - 4);
-      const u64 v282 = u64(column) * 4;
-      char* v283 = bias + v282;
+      const u64 v285 = u64(column) * 4;
+      char* v286 = bias + v285;
       float bias0, bias1, bias2, bias3;
       if ((flags & 4) != 0) {
-        u32 v284, v285, v286, v287;
-        load4(v284, v285, v286, v287, v283);
-        bias0 = as_float(v284);
-        bias1 = as_float(v285);
-        bias2 = as_float(v286);
-        bias3 = as_float(v287);
+        u32 v287, v288, v289, v290;
+        load4(v287, v288, v289, v290, v286);
+        bias0 = as_float(v287);
+        bias1 = as_float(v288);
+        bias2 = as_float(v289);
+        bias3 = as_float(v290);
       } else {
         bias0 = 0.0f;
         bias1 = 0.0f;
         bias2 = 0.0f;
         bias3 = 0.0f;
       }
-      const bool v288 = (flags & 16) != 0;
-      char* v289 = gains + v282;
+      const bool v291 = (flags & 16) != 0;
+      char* v292 = gains + v285;
       float gain0, gain1, gain2, gain3;
-      if (v288) {
-        u32 v290, v291, v292, v293;
-        load4(v290, v291, v292, v293, v289);
-        gain0 = as_float(v290);
-        gain1 = as_float(v291);
-        gain2 = as_float(v292);
-        gain3 = as_float(v293);
+      if (v291) {
+        u32 v293, v294, v295, v296;
+        load4(v293, v294, v295, v296, v292);
+        gain0 = as_float(v293);
+        gain1 = as_float(v294);
+        gain2 = as_float(v295);
+        gain3 = as_float(v296);
       } else {
         gain0 = 0.0f;
         gain1 = 0.0f;
         gain2 = 0.0f;
         gain3 = 0.0f;
       }
-      const u32 v294 = outputs * 4;
-      const u64 v295 = u64(row) * v294;
-      const u64 v296 = u64(output) * 4;
-      char* v297 = addend + v295 + v296;
-      const u64 v298 = u64(row_2) * v294;
-      char* v299 = addend + v298 + v296;
-      const u64 v300 = u64(row_3) * v294;
-      char* v301 = addend + v300 + v296;
-      const u64 v302 = u64(row_4) * v294;
-      char* v303 = addend + v302 + v296;
-      const bool v304 = (flags & 1) != 0;
-      const bool v305 = int(output) < int(outputs);
-      const bool v306 = int(row) < int(rows) && v305;
-      const bool v307 = int(row_2) < int(rows) && v305;
-      const bool v308 = int(row_3) < int(rows) && v305;
-      const bool v309 = int(row_4) < int(rows) && v305;
+      const u32 v297 = outputs * 4;
+      const u64 v298 = u64(row) * v297;
+      const u64 v299 = u64(output) * 4;
+      char* v300 = addend + v298 + v299;
+      const u64 v301 = u64(row_2) * v297;
+      char* v302 = addend + v301 + v299;
+      const u64 v303 = u64(row_3) * v297;
+      char* v304 = addend + v303 + v299;
+      const u64 v305 = u64(row_4) * v297;
+      char* v306 = addend + v305 + v299;
+      const bool v307 = (flags & 1) != 0;
+      const bool v308 = int(output) < int(outputs);
+      const bool v309 = int(row) < int(rows) && v308;
+      const bool v310 = int(row_2) < int(rows) && v308;
+      const bool v311 = int(row_3) < int(rows) && v308;
+      const bool v312 = int(row_4) < int(rows) && v308;
       float earlier0, earlier1, earlier2, earlier3;
-      if (v306 && v304) {
-        u32 v310, v311, v312, v313;
-        load4(v310, v311, v312, v313, v297);
-        earlier0 = as_float(v310);
-        earlier1 = as_float(v311);
-        earlier2 = as_float(v312);
-        earlier3 = as_float(v313);
+      if (v309 && v307) {
+        u32 v313, v314, v315, v316;
+        load4(v313, v314, v315, v316, v300);
+        earlier0 = as_float(v313);
+        earlier1 = as_float(v314);
+        earlier2 = as_float(v315);
+        earlier3 = as_float(v316);
       } else {
         earlier0 = 0.0f;
         earlier1 = 0.0f;
@@ -823,13 +836,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
         earlier3 = 0.0f;
       }
       float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-      if (v307 && v304) {
-        u32 v314, v315, v316, v317;
-        load4(v314, v315, v316, v317, v299);
-        earlier0_2 = as_float(v314);
-        earlier1_2 = as_float(v315);
-        earlier2_2 = as_float(v316);
-        earlier3_2 = as_float(v317);
+      if (v310 && v307) {
+        u32 v317, v318, v319, v320;
+        load4(v317, v318, v319, v320, v302);
+        earlier0_2 = as_float(v317);
+        earlier1_2 = as_float(v318);
+        earlier2_2 = as_float(v319);
+        earlier3_2 = as_float(v320);
       } else {
         earlier0_2 = 0.0f;
         earlier1_2 = 0.0f;
@@ -837,13 +850,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
         earlier3_2 = 0.0f;
       }
       float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-      if (v308 && v304) {
-        u32 v318, v319, v320, v321;
-        load4(v318, v319, v320, v321, v301);
-        earlier0_3 = as_float(v318);
-        earlier1_3 = as_float(v319);
-        earlier2_3 = as_float(v320);
-        earlier3_3 = as_float(v321);
+      if (v311 && v307) {
+        u32 v321, v322, v323, v324;
+        load4(v321, v322, v323, v324, v304);
+        earlier0_3 = as_float(v321);
+        earlier1_3 = as_float(v322);
+        earlier2_3 = as_float(v323);
+        earlier3_3 = as_float(v324);
       } else {
         earlier0_3 = 0.0f;
         earlier1_3 = 0.0f;
@@ -851,171 +864,171 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b16_staged16x
         earlier3_3 = 0.0f;
       }
       float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-      if (v309 && v304) {
-        u32 v322, v323, v324, v325;
-        load4(v322, v323, v324, v325, v303);
-        earlier0_4 = as_float(v322);
-        earlier1_4 = as_float(v323);
-        earlier2_4 = as_float(v324);
-        earlier3_4 = as_float(v325);
+      if (v312 && v307) {
+        u32 v325, v326, v327, v328;
+        load4(v325, v326, v327, v328, v306);
+        earlier0_4 = as_float(v325);
+        earlier1_4 = as_float(v326);
+        earlier2_4 = as_float(v327);
+        earlier3_4 = as_float(v328);
       } else {
         earlier0_4 = 0.0f;
         earlier1_4 = 0.0f;
         earlier2_4 = 0.0f;
         earlier3_4 = 0.0f;
       }
-      const float y = fmaf(sum000_0, as_float(v275), bias0) + earlier0;
-      const float y_2 = fmaf(sum000_2, as_float(v275), bias1) + earlier1;
-      const float y_3 = fmaf(sum001_0, as_float(v275), bias2) + earlier2;
-      const float y_4 = fmaf(sum001_2, as_float(v275), bias3) + earlier3;
-      const float y_5 = fmaf(sum000_1, as_float(v277), bias0) + earlier0_2;
-      const float y_6 = fmaf(sum000_3, as_float(v277), bias1) + earlier1_2;
-      const float y_7 = fmaf(sum001_1, as_float(v277), bias2) + earlier2_2;
-      const float y_8 = fmaf(sum001_3, as_float(v277), bias3) + earlier3_2;
-      const float y_9 = fmaf(sum010_0, as_float(v279), bias0) + earlier0_3;
-      const float y_10 = fmaf(sum010_2, as_float(v279), bias1) + earlier1_3;
-      const float y_11 = fmaf(sum011_0, as_float(v279), bias2) + earlier2_3;
-      const float y_12 = fmaf(sum011_2, as_float(v279), bias3) + earlier3_3;
-      const float y_13 = fmaf(sum010_1, as_float(v281), bias0) + earlier0_4;
-      const float y_14 = fmaf(sum010_3, as_float(v281), bias1) + earlier1_4;
-      const float y_15 = fmaf(sum011_1, as_float(v281), bias2) + earlier2_4;
-      const float y_16 = fmaf(sum011_3, as_float(v281), bias3) + earlier3_4;
+      const float y = fmaf(sum000_0, as_float(v278), bias0) + earlier0;
+      const float y_2 = fmaf(sum000_2, as_float(v278), bias1) + earlier1;
+      const float y_3 = fmaf(sum001_0, as_float(v278), bias2) + earlier2;
+      const float y_4 = fmaf(sum001_2, as_float(v278), bias3) + earlier3;
+      const float y_5 = fmaf(sum000_1, as_float(v280), bias0) + earlier0_2;
+      const float y_6 = fmaf(sum000_3, as_float(v280), bias1) + earlier1_2;
+      const float y_7 = fmaf(sum001_1, as_float(v280), bias2) + earlier2_2;
+      const float y_8 = fmaf(sum001_3, as_float(v280), bias3) + earlier3_2;
+      const float y_9 = fmaf(sum010_0, as_float(v282), bias0) + earlier0_3;
+      const float y_10 = fmaf(sum010_2, as_float(v282), bias1) + earlier1_3;
+      const float y_11 = fmaf(sum011_0, as_float(v282), bias2) + earlier2_3;
+      const float y_12 = fmaf(sum011_2, as_float(v282), bias3) + earlier3_3;
+      const float y_13 = fmaf(sum010_1, as_float(v284), bias0) + earlier0_4;
+      const float y_14 = fmaf(sum010_3, as_float(v284), bias1) + earlier1_4;
+      const float y_15 = fmaf(sum011_1, as_float(v284), bias2) + earlier2_4;
+      const float y_16 = fmaf(sum011_3, as_float(v284), bias3) + earlier3_4;
       if ((flags & 2) != 0) {
-        const bool v326 = (flags & 64) != 0;
-        const float v327 = v326 ? -2.3022082f : -1.442695f;
-        const float v328 = v326 ? -0.10294324f : 0.0f;
-        const float v329 = rcp(ex2(fmaf(y * v328, y, v327) * y) + 1.0f);
-        const float activated = y * v329;
-        const float v330 = rcp(ex2(fmaf(y_3 * v328, y_3, v327) * y_3) + 1.0f);
-        const float activated_2 = y_3 * v330;
-        const u32 v331 = pack_bf16(activated * y_2, activated_2 * y_4);
-        const u64 v332 = u64(output);
-        char* v333 = out + u64(row) * outputs + v332;
-        if (v306) {
-          store1(v333, v331);
-        }
-        const float v334 = rcp(ex2(fmaf(y_5 * v328, y_5, v327) * y_5) + 1.0f);
-        const float activated_3 = y_5 * v334;
-        const float v335 = rcp(ex2(fmaf(y_7 * v328, y_7, v327) * y_7) + 1.0f);
-        const float activated_4 = y_7 * v335;
-        const u32 v336 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-        char* v337 = out + u64(row_2) * outputs + v332;
-        if (v307) {
-          store1(v337, v336);
-        }
-        const float v338 = rcp(ex2(fmaf(y_9 * v328, y_9, v327) * y_9) + 1.0f);
-        const float activated_5 = y_9 * v338;
-        const float v339 = rcp(ex2(fmaf(y_11 * v328, y_11, v327) * y_11) + 1.0f);
-        const float activated_6 = y_11 * v339;
-        const u32 v340 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
-        char* v341 = out + u64(row_3) * outputs + v332;
-        if (v308) {
-          store1(v341, v340);
-        }
-        const float v342 = rcp(ex2(fmaf(y_13 * v328, y_13, v327) * y_13) + 1.0f);
-        const float activated_7 = y_13 * v342;
-        const float v343 = rcp(ex2(fmaf(y_15 * v328, y_15, v327) * y_15) + 1.0f);
-        const float activated_8 = y_15 * v343;
-        const u32 v344 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
-        char* v345 = out + u64(row_4) * outputs + v332;
+        const bool v329 = (flags & 64) != 0;
+        const float v330 = v329 ? -2.3022082f : -1.442695f;
+        const float v331 = v329 ? -0.10294324f : 0.0f;
+        const float v332 = rcp(ex2(fmaf(y * v331, y, v330) * y) + 1.0f);
+        const float activated = y * v332;
+        const float v333 = rcp(ex2(fmaf(y_3 * v331, y_3, v330) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v333;
+        const u32 v334 = pack_bf16(activated * y_2, activated_2 * y_4);
+        const u64 v335 = u64(output);
+        char* v336 = out + u64(row) * outputs + v335;
         if (v309) {
-          store1(v345, v344);
+          store1(v336, v334);
+        }
+        const float v337 = rcp(ex2(fmaf(y_5 * v331, y_5, v330) * y_5) + 1.0f);
+        const float activated_3 = y_5 * v337;
+        const float v338 = rcp(ex2(fmaf(y_7 * v331, y_7, v330) * y_7) + 1.0f);
+        const float activated_4 = y_7 * v338;
+        const u32 v339 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+        char* v340 = out + u64(row_2) * outputs + v335;
+        if (v310) {
+          store1(v340, v339);
+        }
+        const float v341 = rcp(ex2(fmaf(y_9 * v331, y_9, v330) * y_9) + 1.0f);
+        const float activated_5 = y_9 * v341;
+        const float v342 = rcp(ex2(fmaf(y_11 * v331, y_11, v330) * y_11) + 1.0f);
+        const float activated_6 = y_11 * v342;
+        const u32 v343 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+        char* v344 = out + u64(row_3) * outputs + v335;
+        if (v311) {
+          store1(v344, v343);
+        }
+        const float v345 = rcp(ex2(fmaf(y_13 * v331, y_13, v330) * y_13) + 1.0f);
+        const float activated_7 = y_13 * v345;
+        const float v346 = rcp(ex2(fmaf(y_15 * v331, y_15, v330) * y_15) + 1.0f);
+        const float activated_8 = y_15 * v346;
+        const u32 v347 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+        char* v348 = out + u64(row_4) * outputs + v335;
+        if (v312) {
+          store1(v348, v347);
         }
       } else {
-        char* v346 = out + v295 + v296;
-        if (v306) {
-          store4(v346, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-        }
-        char* v347 = out + v298 + v296;
-        if (v307) {
-          store4(v347, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-        }
-        char* v348 = out + v300 + v296;
-        if (v308) {
-          store4(v348, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
-        }
-        char* v349 = out + v302 + v296;
+        char* v349 = out + v298 + v299;
         if (v309) {
-          store4(v349, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          store4(v349, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        }
+        char* v350 = out + v301 + v299;
+        if (v310) {
+          store4(v350, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        }
+        char* v351 = out + v303 + v299;
+        if (v311) {
+          store4(v351, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        }
+        char* v352 = out + v305 + v299;
+        if (v312) {
+          store4(v352, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
         }
       }
-      if (v288) {
-        const u32 v350 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v351 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        const u32 v352 = outputs * 2;
-        const u64 v353 = u64(output) * 2;
-        char* v354 = normed + u64(row) * v352 + v353;
-        if (v306) {
-          store2(v354, v350, v351);
+      if (v291) {
+        const u32 v353 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v354 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        const u32 v355 = outputs * 2;
+        const u64 v356 = u64(output) * 2;
+        char* v357 = normed + u64(row) * v355 + v356;
+        if (v309) {
+          store2(v357, v353, v354);
         }
-        const u32 v355 = pack_bf16(y_5 * gain0, y_6 * gain1);
-        const u32 v356 = pack_bf16(y_7 * gain2, y_8 * gain3);
-        char* v357 = normed + u64(row_2) * v352 + v353;
-        if (v307) {
-          store2(v357, v355, v356);
-        }
-        const u32 v358 = pack_bf16(y_9 * gain0, y_10 * gain1);
-        const u32 v359 = pack_bf16(y_11 * gain2, y_12 * gain3);
-        char* v360 = normed + u64(row_3) * v352 + v353;
-        if (v308) {
+        const u32 v358 = pack_bf16(y_5 * gain0, y_6 * gain1);
+        const u32 v359 = pack_bf16(y_7 * gain2, y_8 * gain3);
+        char* v360 = normed + u64(row_2) * v355 + v356;
+        if (v310) {
           store2(v360, v358, v359);
         }
-        const u32 v361 = pack_bf16(y_13 * gain0, y_14 * gain1);
-        const u32 v362 = pack_bf16(y_15 * gain2, y_16 * gain3);
-        char* v363 = normed + u64(row_4) * v352 + v353;
-        if (v309) {
+        const u32 v361 = pack_bf16(y_9 * gain0, y_10 * gain1);
+        const u32 v362 = pack_bf16(y_11 * gain2, y_12 * gain3);
+        char* v363 = normed + u64(row_3) * v355 + v356;
+        if (v311) {
           store2(v363, v361, v362);
         }
-        const float v364 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v365 = 0.0f + (v305 ? v364 : 0.0f);
-        const u32 v366 = shfl_xor(as_int(v365), 4);
-        const float v367 = v365 + as_float(v366);
-        const u32 v368 = shfl_xor(as_int(v367), 8);
-        const float v369 = v367 + as_float(v368);
-        const u32 v370 = shfl_xor(as_int(v369), 16);
-        const float v371 = v369 + as_float(v370);
-        const u32 v372 = (outputs + 127) >> 7;
-        const u64 v373 = u64(output >> 5) * 4;
-        char* v374 = squares + u64(row * v372) * 16 + v373;
-        const bool v375 = (output & 31) == 0;
-        if (v306 && v375) {
-          store1(v374, as_int(v371));
+        const u32 v364 = pack_bf16(y_13 * gain0, y_14 * gain1);
+        const u32 v365 = pack_bf16(y_15 * gain2, y_16 * gain3);
+        char* v366 = normed + u64(row_4) * v355 + v356;
+        if (v312) {
+          store2(v366, v364, v365);
         }
-        const float v376 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-        const float v377 = 0.0f + (v305 ? v376 : 0.0f);
-        const u32 v378 = shfl_xor(as_int(v377), 4);
-        const float v379 = v377 + as_float(v378);
-        const u32 v380 = shfl_xor(as_int(v379), 8);
-        const float v381 = v379 + as_float(v380);
-        const u32 v382 = shfl_xor(as_int(v381), 16);
-        const float v383 = v381 + as_float(v382);
-        char* v384 = squares + u64(row_2 * v372) * 16 + v373;
-        if (v307 && v375) {
-          store1(v384, as_int(v383));
+        const float v367 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v368 = 0.0f + (v308 ? v367 : 0.0f);
+        const u32 v369 = shfl_xor(as_int(v368), 4);
+        const float v370 = v368 + as_float(v369);
+        const u32 v371 = shfl_xor(as_int(v370), 8);
+        const float v372 = v370 + as_float(v371);
+        const u32 v373 = shfl_xor(as_int(v372), 16);
+        const float v374 = v372 + as_float(v373);
+        const u32 v375 = (outputs + 127) >> 7;
+        const u64 v376 = u64(output >> 5) * 4;
+        char* v377 = squares + u64(row * v375) * 16 + v376;
+        const bool v378 = (output & 31) == 0;
+        if (v309 && v378) {
+          store1(v377, as_int(v374));
         }
-        const float v385 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-        const float v386 = 0.0f + (v305 ? v385 : 0.0f);
-        const u32 v387 = shfl_xor(as_int(v386), 4);
-        const float v388 = v386 + as_float(v387);
-        const u32 v389 = shfl_xor(as_int(v388), 8);
-        const float v390 = v388 + as_float(v389);
-        const u32 v391 = shfl_xor(as_int(v390), 16);
-        const float v392 = v390 + as_float(v391);
-        char* v393 = squares + u64(row_3 * v372) * 16 + v373;
-        if (v308 && v375) {
-          store1(v393, as_int(v392));
+        const float v379 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+        const float v380 = 0.0f + (v308 ? v379 : 0.0f);
+        const u32 v381 = shfl_xor(as_int(v380), 4);
+        const float v382 = v380 + as_float(v381);
+        const u32 v383 = shfl_xor(as_int(v382), 8);
+        const float v384 = v382 + as_float(v383);
+        const u32 v385 = shfl_xor(as_int(v384), 16);
+        const float v386 = v384 + as_float(v385);
+        char* v387 = squares + u64(row_2 * v375) * 16 + v376;
+        if (v310 && v378) {
+          store1(v387, as_int(v386));
         }
-        const float v394 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-        const float v395 = 0.0f + (v305 ? v394 : 0.0f);
-        const u32 v396 = shfl_xor(as_int(v395), 4);
-        const float v397 = v395 + as_float(v396);
-        const u32 v398 = shfl_xor(as_int(v397), 8);
-        const float v399 = v397 + as_float(v398);
-        const u32 v400 = shfl_xor(as_int(v399), 16);
-        const float v401 = v399 + as_float(v400);
-        char* v402 = squares + u64(row_4 * v372) * 16 + v373;
-        if (v309 && v375) {
-          store1(v402, as_int(v401));
+        const float v388 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+        const float v389 = 0.0f + (v308 ? v388 : 0.0f);
+        const u32 v390 = shfl_xor(as_int(v389), 4);
+        const float v391 = v389 + as_float(v390);
+        const u32 v392 = shfl_xor(as_int(v391), 8);
+        const float v393 = v391 + as_float(v392);
+        const u32 v394 = shfl_xor(as_int(v393), 16);
+        const float v395 = v393 + as_float(v394);
+        char* v396 = squares + u64(row_3 * v375) * 16 + v376;
+        if (v311 && v378) {
+          store1(v396, as_int(v395));
+        }
+        const float v397 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+        const float v398 = 0.0f + (v308 ? v397 : 0.0f);
+        const u32 v399 = shfl_xor(as_int(v398), 4);
+        const float v400 = v398 + as_float(v399);
+        const u32 v401 = shfl_xor(as_int(v400), 8);
+        const float v402 = v400 + as_float(v401);
+        const u32 v403 = shfl_xor(as_int(v402), 16);
+        const float v404 = v402 + as_float(v403);
+        char* v405 = squares + u64(row_4 * v375) * 16 + v376;
+        if (v312 && v378) {
+          store1(v405, as_int(v404));
         }
       }
     }

@@ -155,7 +155,7 @@ KERF_OP void admit_next() {
 }
 
 // Is experts_route, experts_sort and experts_matmul for one row, whose pairs get a tile each. The grid is (tiles of
-// outputs, chosen).
+// outputs, chosen), or (blocks) if it is persistent.
 //
 // Launch it with blocks of 64 threads and 61696 bytes of dynamic shared memory.
 //   bits = 4
@@ -203,6 +203,8 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
     char* owners,
     // members receives the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
     char* members,
+    // used receives the number of tiles in use, i32
+    char* used,
     // picks receives each pair's expert, or -1 in a row of padding, i32 [pairs]
     char* picks,
     // scores receives each pair's score, f32 [pairs]
@@ -510,32 +512,42 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
     }
   }
   barrier();
-  u32 expert, v174;
-  load_shared2<4096>(expert, v174, blockIdx.y * 8);
-  const u32 v175 = expert - first_held;
-  const u32 place = 0 <= int(v175) && int(v175) < int(held) ? v175 : 0xffffffffu;
-  if (blockIdx.x == 0 && int(thread) < 16) {
-    store1(members + u64(blockIdx.y * 16 + thread) * 4, (thread & 15) == 0 ? blockIdx.y : 0xffffffffu);
+  if (blockIdx.x + blockIdx.y == 0) {
+    #pragma unroll 1
+    for (u32 line = thread; int(line) < int(chosen * 16); line += 64) {
+      store1(members + u64(line) * 4, (line & 15) == 0 ? line >> 4 : 0xffffffffu);
+    }
+    if (int(thread) < int(chosen)) {
+      u32 expert, v174;
+      load_shared2<4096>(expert, v174, thread * 8);
+      const u64 v175 = u64(thread) * 4;
+      store1(picks + v175, expert);
+      store1(scores + v175, v174);
+      const u32 v176 = expert - first_held;
+      const u32 place = 0 <= int(v176) && int(v176) < int(held) ? v176 : 0xffffffffu;
+      store1(owners + v175, place);
+    }
     if (thread == 0) {
-      const u64 v176 = u64(blockIdx.y) * 4;
-      store1(picks + v176, expert);
-      store1(scores + v176, v174);
-      store1(owners + v176, place);
+      store1(used, chosen);
     }
   }
+  u32 expert, v177;
+  load_shared2<4096>(expert, v177, blockIdx.y * 8);
+  const u32 v178 = expert - first_held;
+  const u32 place = 0 <= int(v178) && int(v178) < int(held) ? v178 : 0xffffffffu;
   if (0 <= int(place)) {
     const u32 panel_bytes = slabs * 1280;
     char* matrix = weights + u64(place * panels) * panel_bytes;
     const u32 first_row = blockIdx.y * 16;
     const u32 first_panel = blockIdx.x * 2;
     const u32 line = thread >> 3;
-    const u32 v177 = first_row + line;
-    const u32 v178 = thread & 7;
-    const u32 source_row = (v177 & 15) == 0 ? 0u : 0xffffffffu;
-    const u32 source_row_2 = ((v177 + 8) & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 v179 = first_row + line;
+    const u32 v180 = thread & 7;
+    const u32 source_row = (v179 & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 source_row_2 = ((v179 + 8) & 15) == 0 ? 0u : 0xffffffffu;
     const u32 warp = thread >> 5;
-    const u32 v179 = first_panel + warp;
-    char* panel = matrix + u64(imin(v179, panels - 1)) * panel_bytes;
+    const u32 v181 = first_panel + warp;
+    char* panel = matrix + u64(imin(v181, panels - 1)) * panel_bytes;
     const u32 tail = slabs - tail_slabs;
     if (int(tail) < 0) {
       admit_next();
@@ -543,37 +555,38 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 11; ++stage) {
       const u32 lane = thread & 31;
-      const u32 v180 = lane * 16;
+      const u32 v182 = lane * 16;
       const u32 bytes = int(stage) < int(slabs) ? 16u : 0;
-      const u32 v181 = warp * 1280 + v180 + 6272 + stage * 4608;
-      char* v182 = panel + u64(v180) + u64(imin(stage, slabs - 1)) * 1280;
-      cp_async(v181, v182, bytes);
-      cp_async<512>(v181, v182 + 512, bytes);
+      const u32 v183 = warp * 1280 + v182 + 6272 + stage * 4608;
+      char* v184 = panel + u64(v182) + u64(imin(stage, slabs - 1)) * 1280;
+      cp_async(v183, v184, bytes);
+      cp_async<512>(v183, v184 + 512, bytes);
       if (int(lane) < 16) {
-        cp_async<1024>(v181, v182 + 1024, bytes);
+        cp_async<1024>(v183, v184 + 1024, bytes);
       }
     }
     await_earlier();
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 11; ++stage) {
-      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v178 * 8;
-      const u32 v183 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v184 = stage * 4608 + 8832 + (line * 128 + (v178 ^ (line & 7)) * 16);
-      const u32 v185 = inputs * 2;
-      const u64 v186 = u64(input) * 2;
-      cp_async(v184, x + u64(imax(source_row, 0)) * v185 + v186, 0 <= int(source_row) ? v183 : 0);
-      cp_async<1024>(v184, x + u64(imax(source_row_2, 0)) * v185 + v186, 0 <= int(source_row_2) ? v183 : 0);
+      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v180 * 8;
+      const u32 v185 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v186 = stage * 4608 + 8832 + (line * 128 + (v180 ^ (line & 7)) * 16);
+      const u32 v187 = inputs * 2;
+      const u64 v188 = u64(input) * 2;
+      cp_async(v186, x + u64(imax(source_row, 0)) * v187 + v188, 0 <= int(source_row) ? v185 : 0);
+      cp_async<1024>(v186, x + u64(imax(source_row_2, 0)) * v187 + v188, 0 <= int(source_row_2) ? v185 : 0);
       cp_async_commit();
     }
     #pragma unroll 1
     for (u32 line_2 = thread; int(line_2) < 16; line_2 += 64) {
-      const u32 v187 = ((first_row + line_2) & 15) == 0 ? blockIdx.y : 0xffffffffu;
-      const u32 target_row = int(v187) < 0 ? rows : v187;
+      const u32 v189 = first_row + line_2;
+      const u32 v190 = (v189 & 15) == 0 ? v189 >> 4 : 0xffffffffu;
+      const u32 target_row = int(v190) < 0 ? rows : v190;
       store_shared1<61568>(line_2 * 4, target_row);
     }
     #pragma unroll 1
     for (u32 row = thread >> 2; int(row) < 16; row += 16) {
-      const u32 v188 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
+      const u32 v191 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
       float scale0;
       if ((flags & 8) != 0) {
         const u32 vectors = (inputs + 127) >> 7;
@@ -581,60 +594,60 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
         float total0 = 0.0f;
         #pragma unroll 1
         for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
-          char* squares_2 = x_squares + u64(imin(v188, rows - 1) * vectors) * 16;
-          const u32 v189 = vectors - 1;
-          u32 v190, v191, v192, v193;
-          load4(v190, v191, v192, v193, squares_2 + u64(imin(vector, v189)) * 16);
-          const float v194 = as_float(v192) + as_float(v193);
-          const float v195 = as_float(v190) + as_float(v191) + v194;
-          const u32 v196 = vector + 4;
-          u32 v197, v198, v199, v200;
-          load4(v197, v198, v199, v200, squares_2 + u64(imin(v196, v189)) * 16);
-          const float v201 = as_float(v199) + as_float(v200);
-          const float v202 = as_float(v197) + as_float(v198) + v201;
-          const float v203 = int(v196) < int(vectors) ? v202 : 0.0f;
-          const u32 v204 = vector + 8;
-          u32 v205, v206, v207, v208;
-          load4(v205, v206, v207, v208, squares_2 + u64(imin(v204, v189)) * 16);
-          const float v209 = as_float(v207) + as_float(v208);
-          const float v210 = as_float(v205) + as_float(v206) + v209;
-          const float v211 = int(v204) < int(vectors) ? v210 : 0.0f;
-          total0 = total0 + (int(vector) < int(vectors) ? v195 : 0.0f) + v203 + v211;
-          const u32 v212 = vector + 12;
-          u32 v213, v214, v215, v216;
-          load4(v213, v214, v215, v216, squares_2 + u64(imin(v212, v189)) * 16);
-          const float v217 = as_float(v215) + as_float(v216);
-          const float v218 = as_float(v213) + as_float(v214) + v217;
-          const u32 v219 = vector + 16;
-          u32 v220, v221, v222, v223;
-          load4(v220, v221, v222, v223, squares_2 + u64(imin(v219, v189)) * 16);
-          const float v224 = as_float(v222) + as_float(v223);
-          const float v225 = as_float(v220) + as_float(v221) + v224;
-          const float v226 = int(v219) < int(vectors) ? v225 : 0.0f;
-          const u32 v227 = vector + 20;
-          u32 v228, v229, v230, v231;
-          load4(v228, v229, v230, v231, squares_2 + u64(imin(v227, v189)) * 16);
-          const float v232 = as_float(v230) + as_float(v231);
-          const float v233 = as_float(v228) + as_float(v229) + v232;
-          const float v234 = int(v227) < int(vectors) ? v233 : 0.0f;
-          total0 = total0 + (int(v212) < int(vectors) ? v218 : 0.0f) + v226 + v234;
-          const u32 v235 = vector + 24;
-          u32 v236, v237, v238, v239;
-          load4(v236, v237, v238, v239, squares_2 + u64(imin(v235, v189)) * 16);
-          const float v240 = as_float(v238) + as_float(v239);
-          const float v241 = as_float(v236) + as_float(v237) + v240;
-          const u32 v242 = vector + 28;
-          u32 v243, v244, v245, v246;
-          load4(v243, v244, v245, v246, squares_2 + u64(imin(v242, v189)) * 16);
-          const float v247 = as_float(v245) + as_float(v246);
-          const float v248 = as_float(v243) + as_float(v244) + v247;
-          const float v249 = int(v242) < int(vectors) ? v248 : 0.0f;
-          total0 = total0 + (int(v235) < int(vectors) ? v241 : 0.0f) + v249;
+          char* squares_2 = x_squares + u64(imin(v191, rows - 1) * vectors) * 16;
+          const u32 v192 = vectors - 1;
+          u32 v193, v194, v195, v196;
+          load4(v193, v194, v195, v196, squares_2 + u64(imin(vector, v192)) * 16);
+          const float v197 = as_float(v195) + as_float(v196);
+          const float v198 = as_float(v193) + as_float(v194) + v197;
+          const u32 v199 = vector + 4;
+          u32 v200, v201, v202, v203;
+          load4(v200, v201, v202, v203, squares_2 + u64(imin(v199, v192)) * 16);
+          const float v204 = as_float(v202) + as_float(v203);
+          const float v205 = as_float(v200) + as_float(v201) + v204;
+          const float v206 = int(v199) < int(vectors) ? v205 : 0.0f;
+          const u32 v207 = vector + 8;
+          u32 v208, v209, v210, v211;
+          load4(v208, v209, v210, v211, squares_2 + u64(imin(v207, v192)) * 16);
+          const float v212 = as_float(v210) + as_float(v211);
+          const float v213 = as_float(v208) + as_float(v209) + v212;
+          const float v214 = int(v207) < int(vectors) ? v213 : 0.0f;
+          total0 = total0 + (int(vector) < int(vectors) ? v198 : 0.0f) + v206 + v214;
+          const u32 v215 = vector + 12;
+          u32 v216, v217, v218, v219;
+          load4(v216, v217, v218, v219, squares_2 + u64(imin(v215, v192)) * 16);
+          const float v220 = as_float(v218) + as_float(v219);
+          const float v221 = as_float(v216) + as_float(v217) + v220;
+          const u32 v222 = vector + 16;
+          u32 v223, v224, v225, v226;
+          load4(v223, v224, v225, v226, squares_2 + u64(imin(v222, v192)) * 16);
+          const float v227 = as_float(v225) + as_float(v226);
+          const float v228 = as_float(v223) + as_float(v224) + v227;
+          const float v229 = int(v222) < int(vectors) ? v228 : 0.0f;
+          const u32 v230 = vector + 20;
+          u32 v231, v232, v233, v234;
+          load4(v231, v232, v233, v234, squares_2 + u64(imin(v230, v192)) * 16);
+          const float v235 = as_float(v233) + as_float(v234);
+          const float v236 = as_float(v231) + as_float(v232) + v235;
+          const float v237 = int(v230) < int(vectors) ? v236 : 0.0f;
+          total0 = total0 + (int(v215) < int(vectors) ? v221 : 0.0f) + v229 + v237;
+          const u32 v238 = vector + 24;
+          u32 v239, v240, v241, v242;
+          load4(v239, v240, v241, v242, squares_2 + u64(imin(v238, v192)) * 16);
+          const float v243 = as_float(v241) + as_float(v242);
+          const float v244 = as_float(v239) + as_float(v240) + v243;
+          const u32 v245 = vector + 28;
+          u32 v246, v247, v248, v249;
+          load4(v246, v247, v248, v249, squares_2 + u64(imin(v245, v192)) * 16);
+          const float v250 = as_float(v248) + as_float(v249);
+          const float v251 = as_float(v246) + as_float(v247) + v250;
+          const float v252 = int(v245) < int(vectors) ? v251 : 0.0f;
+          total0 = total0 + (int(v238) < int(vectors) ? v244 : 0.0f) + v252;
         }
-        const u32 v250 = shfl_xor(as_int(total0), 1);
-        const float v251 = total0 + as_float(v250);
-        const u32 v252 = shfl_xor(as_int(v251), 2);
-        scale0 = inverse_sqrt((v251 + as_float(v252)) / float(int(inputs)) + eps);
+        const u32 v253 = shfl_xor(as_int(total0), 1);
+        const float v254 = total0 + as_float(v253);
+        const u32 v255 = shfl_xor(as_int(v254), 2);
+        scale0 = inverse_sqrt((v254 + as_float(v255)) / float(int(inputs)) + eps);
       } else {
         scale0 = 1.0f;
       }
@@ -657,237 +670,237 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
       // Wait until this slab has landed, and every warp has left the one before.
       cp_async_wait<10>();
       barrier();
-      const u32 v253 = warp * 1280;
-      const u32 v254 = v253 + 6272 + full;
+      const u32 v256 = warp * 1280;
+      const u32 v257 = v256 + 6272 + full;
       const u32 lane = thread & 31;
-      const u32 v255 = lane * 16;
-      const u32 w_at = v254 + v255;
+      const u32 v258 = lane * 16;
+      const u32 w_at = v257 + v258;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
       load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v254 + (lane >> 1) * 16);
-      const u32 v256 = 8832 + full;
+      load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v257 + (lane >> 1) * 16);
+      const u32 v259 = 8832 + full;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v257 = t * 2;
-      const u32 v258 = g * 128;
-      const u32 v259 = g & 7;
-      const u32 x_at = v256 + (v258 + (v257 ^ v259) * 16);
+      const u32 v260 = t * 2;
+      const u32 v261 = g * 128;
+      const u32 v262 = g & 7;
+      const u32 x_at = v259 + (v261 + (v260 ^ v262) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 v260 = slab + 11;
-      const bool v261 = int(v260) < int(slabs);
-      const u32 bytes = v261 ? 16u : 0;
-      const u32 v262 = v253 + v255 + 6272 + spare;
-      char* v263 = panel + u64(v255) + u64(imin(v260, slabs - 1)) * 1280;
-      cp_async(v262, v263, bytes);
-      cp_async<512>(v262, v263 + 512, bytes);
+      const u32 v263 = slab + 11;
+      const bool v264 = int(v263) < int(slabs);
+      const u32 bytes = v264 ? 16u : 0;
+      const u32 v265 = v256 + v258 + 6272 + spare;
+      char* v266 = panel + u64(v258) + u64(imin(v263, slabs - 1)) * 1280;
+      cp_async(v265, v266, bytes);
+      cp_async<512>(v265, v266 + 512, bytes);
       if (int(lane) < 16) {
-        cp_async<1024>(v262, v263 + 1024, bytes);
+        cp_async<1024>(v265, v266 + 1024, bytes);
       }
-      const u32 input = (v261 ? v260 : slabs) * 64 + v178 * 8;
-      const u32 v264 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v265 = spare + 8832 + (line * 128 + (v178 ^ (line & 7)) * 16);
-      const u32 v266 = inputs * 2;
-      const u64 v267 = u64(input) * 2;
-      cp_async(v265, x + u64(imax(source_row, 0)) * v266 + v267, 0 <= int(source_row) ? v264 : 0);
-      cp_async<1024>(v265, x + u64(imax(source_row_2, 0)) * v266 + v267, 0 <= int(source_row_2) ? v264 : 0);
+      const u32 input = (v264 ? v263 : slabs) * 64 + v180 * 8;
+      const u32 v267 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v268 = spare + 8832 + (line * 128 + (v180 ^ (line & 7)) * 16);
+      const u32 v269 = inputs * 2;
+      const u64 v270 = u64(input) * 2;
+      cp_async(v268, x + u64(imax(source_row, 0)) * v269 + v270, 0 <= int(source_row) ? v267 : 0);
+      cp_async<1024>(v268, x + u64(imax(source_row_2, 0)) * v269 + v270, 0 <= int(source_row_2) ? v267 : 0);
       cp_async_commit();
       const u32 scale = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v268 = and_or(codes0, 983055, 0x43004300u);
-      const u32 v269 = fma_bf16(fma_bf16(v268, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v270 = and_or(codes0 >> 4, 983055, 0x43004300u);
-      const u32 v271 = fma_bf16(fma_bf16(v270, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v272 = and_or(codes0 >> 8, 983055, 0x43004300u);
-      const u32 v273 = fma_bf16(fma_bf16(v272, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v274 = and_or(codes0 >> 12, 983055, 0x43004300u);
-      const u32 v275 = fma_bf16(fma_bf16(v274, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v271 = and_or(codes0, 983055, 0x43004300u);
+      const u32 v272 = fma_bf16(fma_bf16(v271, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v273 = and_or(codes0 >> 4, 983055, 0x43004300u);
+      const u32 v274 = fma_bf16(fma_bf16(v273, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v275 = and_or(codes0 >> 8, 983055, 0x43004300u);
+      const u32 v276 = fma_bf16(fma_bf16(v275, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v277 = and_or(codes0 >> 12, 983055, 0x43004300u);
+      const u32 v278 = fma_bf16(fma_bf16(v277, 0x3f803f80u, 0xc308c308u), scale, offset);
       const u32 scale_2 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v276 = and_or(codes1, 983055, 0x43004300u);
-      const u32 v277 = fma_bf16(fma_bf16(v276, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v278 = and_or(codes1 >> 4, 983055, 0x43004300u);
-      const u32 v279 = fma_bf16(fma_bf16(v278, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v280 = and_or(codes1 >> 8, 983055, 0x43004300u);
-      const u32 v281 = fma_bf16(fma_bf16(v280, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v282 = and_or(codes1 >> 12, 983055, 0x43004300u);
-      const u32 v283 = fma_bf16(fma_bf16(v282, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v279 = and_or(codes1, 983055, 0x43004300u);
+      const u32 v280 = fma_bf16(fma_bf16(v279, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v281 = and_or(codes1 >> 4, 983055, 0x43004300u);
+      const u32 v282 = fma_bf16(fma_bf16(v281, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v283 = and_or(codes1 >> 8, 983055, 0x43004300u);
+      const u32 v284 = fma_bf16(fma_bf16(v283, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v285 = and_or(codes1 >> 12, 983055, 0x43004300u);
+      const u32 v286 = fma_bf16(fma_bf16(v285, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
       const u32 scale_3 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v284 = and_or(codes2, 983055, 0x43004300u);
-      const u32 v285 = fma_bf16(fma_bf16(v284, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v286 = and_or(codes2 >> 4, 983055, 0x43004300u);
-      const u32 v287 = fma_bf16(fma_bf16(v286, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v288 = and_or(codes2 >> 8, 983055, 0x43004300u);
-      const u32 v289 = fma_bf16(fma_bf16(v288, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v290 = and_or(codes2 >> 12, 983055, 0x43004300u);
-      const u32 v291 = fma_bf16(fma_bf16(v290, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v287 = and_or(codes2, 983055, 0x43004300u);
+      const u32 v288 = fma_bf16(fma_bf16(v287, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v289 = and_or(codes2 >> 4, 983055, 0x43004300u);
+      const u32 v290 = fma_bf16(fma_bf16(v289, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v291 = and_or(codes2 >> 8, 983055, 0x43004300u);
+      const u32 v292 = fma_bf16(fma_bf16(v291, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v293 = and_or(codes2 >> 12, 983055, 0x43004300u);
+      const u32 v294 = fma_bf16(fma_bf16(v293, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
       const u32 scale_4 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v292 = and_or(codes3, 983055, 0x43004300u);
-      const u32 v293 = fma_bf16(fma_bf16(v292, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v294 = and_or(codes3 >> 4, 983055, 0x43004300u);
-      const u32 v295 = fma_bf16(fma_bf16(v294, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v296 = and_or(codes3 >> 8, 983055, 0x43004300u);
-      const u32 v297 = fma_bf16(fma_bf16(v296, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v298 = and_or(codes3 >> 12, 983055, 0x43004300u);
-      const u32 v299 = fma_bf16(fma_bf16(v298, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v269, v277, v271, v279, x0, x1, sum000_0, sum000_1, sum000_2,
+      const u32 v295 = and_or(codes3, 983055, 0x43004300u);
+      const u32 v296 = fma_bf16(fma_bf16(v295, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v297 = and_or(codes3 >> 4, 983055, 0x43004300u);
+      const u32 v298 = fma_bf16(fma_bf16(v297, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v299 = and_or(codes3 >> 8, 983055, 0x43004300u);
+      const u32 v300 = fma_bf16(fma_bf16(v299, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v301 = and_or(codes3 >> 12, 983055, 0x43004300u);
+      const u32 v302 = fma_bf16(fma_bf16(v301, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v272, v280, v274, v282, x0, x1, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v285, v293, v287, v295, x0, x1, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v288, v296, v290, v298, x0, x1, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v269, v277, v271, v279, x0_2, x1_2, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v272, v280, v274, v282, x0_2, x1_2, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v285, v293, v287, v295, x0_2, x1_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v288, v296, v290, v298, x0_2, x1_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v273, v281, v275, v283, x2, x3, sum000_0, sum000_1, sum000_2,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v276, v284, v278, v286, x2, x3, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v289, v297, v291, v299, x2, x3, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v292, v300, v294, v302, x2, x3, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v273, v281, v275, v283, x2_2, x3_2, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v276, v284, v278, v286, x2_2, x3_2, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v289, v297, v291, v299, x2_2, x3_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v292, v300, v294, v302, x2_2, x3_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      const u32 x_at_2 = v256 + (v258 + ((v257 + 1) ^ v259) * 16);
+      const u32 x_at_2 = v259 + (v261 + ((v260 + 1) ^ v262) * 16);
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<1024>(x0_4, x1_4, x2_4, x3_4, x_at_2);
-      const u32 v300 = and_or(codes4, 983055, 0x43004300u);
-      const u32 v301 = fma_bf16(fma_bf16(v300, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v302 = and_or(codes4 >> 4, 983055, 0x43004300u);
-      const u32 v303 = fma_bf16(fma_bf16(v302, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v304 = and_or(codes4 >> 8, 983055, 0x43004300u);
-      const u32 v305 = fma_bf16(fma_bf16(v304, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v306 = and_or(codes4 >> 12, 983055, 0x43004300u);
-      const u32 v307 = fma_bf16(fma_bf16(v306, 0x3f803f80u, 0xc308c308u), scale, offset);
-      const u32 v308 = and_or(codes5, 983055, 0x43004300u);
-      const u32 v309 = fma_bf16(fma_bf16(v308, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v310 = and_or(codes5 >> 4, 983055, 0x43004300u);
-      const u32 v311 = fma_bf16(fma_bf16(v310, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v312 = and_or(codes5 >> 8, 983055, 0x43004300u);
-      const u32 v313 = fma_bf16(fma_bf16(v312, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v314 = and_or(codes5 >> 12, 983055, 0x43004300u);
-      const u32 v315 = fma_bf16(fma_bf16(v314, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-      const u32 v316 = and_or(codes6, 983055, 0x43004300u);
-      const u32 v317 = fma_bf16(fma_bf16(v316, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v318 = and_or(codes6 >> 4, 983055, 0x43004300u);
-      const u32 v319 = fma_bf16(fma_bf16(v318, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v320 = and_or(codes6 >> 8, 983055, 0x43004300u);
-      const u32 v321 = fma_bf16(fma_bf16(v320, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v322 = and_or(codes6 >> 12, 983055, 0x43004300u);
-      const u32 v323 = fma_bf16(fma_bf16(v322, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-      const u32 v324 = and_or(codes7, 983055, 0x43004300u);
-      const u32 v325 = fma_bf16(fma_bf16(v324, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v326 = and_or(codes7 >> 4, 983055, 0x43004300u);
-      const u32 v327 = fma_bf16(fma_bf16(v326, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v328 = and_or(codes7 >> 8, 983055, 0x43004300u);
-      const u32 v329 = fma_bf16(fma_bf16(v328, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      const u32 v330 = and_or(codes7 >> 12, 983055, 0x43004300u);
-      const u32 v331 = fma_bf16(fma_bf16(v330, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v301, v309, v303, v311, x0_3, x1_3, sum000_0, sum000_1,
+      const u32 v303 = and_or(codes4, 983055, 0x43004300u);
+      const u32 v304 = fma_bf16(fma_bf16(v303, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v305 = and_or(codes4 >> 4, 983055, 0x43004300u);
+      const u32 v306 = fma_bf16(fma_bf16(v305, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v307 = and_or(codes4 >> 8, 983055, 0x43004300u);
+      const u32 v308 = fma_bf16(fma_bf16(v307, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v309 = and_or(codes4 >> 12, 983055, 0x43004300u);
+      const u32 v310 = fma_bf16(fma_bf16(v309, 0x3f803f80u, 0xc308c308u), scale, offset);
+      const u32 v311 = and_or(codes5, 983055, 0x43004300u);
+      const u32 v312 = fma_bf16(fma_bf16(v311, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v313 = and_or(codes5 >> 4, 983055, 0x43004300u);
+      const u32 v314 = fma_bf16(fma_bf16(v313, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v315 = and_or(codes5 >> 8, 983055, 0x43004300u);
+      const u32 v316 = fma_bf16(fma_bf16(v315, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v317 = and_or(codes5 >> 12, 983055, 0x43004300u);
+      const u32 v318 = fma_bf16(fma_bf16(v317, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+      const u32 v319 = and_or(codes6, 983055, 0x43004300u);
+      const u32 v320 = fma_bf16(fma_bf16(v319, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v321 = and_or(codes6 >> 4, 983055, 0x43004300u);
+      const u32 v322 = fma_bf16(fma_bf16(v321, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v323 = and_or(codes6 >> 8, 983055, 0x43004300u);
+      const u32 v324 = fma_bf16(fma_bf16(v323, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v325 = and_or(codes6 >> 12, 983055, 0x43004300u);
+      const u32 v326 = fma_bf16(fma_bf16(v325, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+      const u32 v327 = and_or(codes7, 983055, 0x43004300u);
+      const u32 v328 = fma_bf16(fma_bf16(v327, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v329 = and_or(codes7 >> 4, 983055, 0x43004300u);
+      const u32 v330 = fma_bf16(fma_bf16(v329, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v331 = and_or(codes7 >> 8, 983055, 0x43004300u);
+      const u32 v332 = fma_bf16(fma_bf16(v331, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      const u32 v333 = and_or(codes7 >> 12, 983055, 0x43004300u);
+      const u32 v334 = fma_bf16(fma_bf16(v333, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v304, v312, v306, v314, x0_3, x1_3, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v317, v325, v319, v327, x0_3, x1_3, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v320, v328, v322, v330, x0_3, x1_3, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v301, v309, v303, v311, x0_4, x1_4, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v304, v312, v306, v314, x0_4, x1_4, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v317, v325, v319, v327, x0_4, x1_4, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v320, v328, v322, v330, x0_4, x1_4, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v305, v313, v307, v315, x2_3, x3_3, sum000_0, sum000_1,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v308, v316, v310, v318, x2_3, x3_3, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v321, v329, v323, v331, x2_3, x3_3, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v324, v332, v326, v334, x2_3, x3_3, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v305, v313, v307, v315, x2_4, x3_4, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v308, v316, v310, v318, x2_4, x3_4, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v321, v329, v323, v331, x2_4, x3_4, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v324, v332, v326, v334, x2_4, x3_4, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      const u32 v332 = full + 4608;
-      const u32 v333 = int(v332) < 55296 ? v332 : 0;
+      const u32 v335 = full + 4608;
+      const u32 v336 = int(v335) < 55296 ? v335 : 0;
       spare = full;
-      full = v333;
+      full = v336;
     }
     cp_async_wait();
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 output = v179 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+    const u32 output = v181 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
     #pragma unroll 1
     for (u32 rows_2 = 0; int(rows_2) < 16; rows_2 += 16) {
       const u32 t = lane & 3;
-      const u32 v334 = t * 2;
-      const u32 v335 = rows_2 + v334;
-      const u32 row = load_shared1<61568>((first_row + v335 - first_row) * 4);
-      const u32 v336 = load_shared1<61632>(v335 * 4);
-      const u32 v337 = rows_2 + (v334 + 1);
-      const u32 row_2 = load_shared1<61568>((first_row + v337 - first_row) * 4);
-      const u32 v338 = load_shared1<61632>(v337 * 4);
-      const u32 v339 = rows_2 + (v334 + 8);
-      const u32 row_3 = load_shared1<61568>((first_row + v339 - first_row) * 4);
-      const u32 v340 = load_shared1<61632>(v339 * 4);
-      const u32 v341 = rows_2 + (v334 + 9);
-      const u32 row_4 = load_shared1<61568>((first_row + v341 - first_row) * 4);
-      const u32 v342 = load_shared1<61632>(v341 * 4);
+      const u32 v337 = t * 2;
+      const u32 v338 = rows_2 + v337;
+      const u32 row = load_shared1<61568>((first_row + v338 - first_row) * 4);
+      const u32 v339 = load_shared1<61632>(v338 * 4);
+      const u32 v340 = rows_2 + (v337 + 1);
+      const u32 row_2 = load_shared1<61568>((first_row + v340 - first_row) * 4);
+      const u32 v341 = load_shared1<61632>(v340 * 4);
+      const u32 v342 = rows_2 + (v337 + 8);
+      const u32 row_3 = load_shared1<61568>((first_row + v342 - first_row) * 4);
+      const u32 v343 = load_shared1<61632>(v342 * 4);
+      const u32 v344 = rows_2 + (v337 + 9);
+      const u32 row_4 = load_shared1<61568>((first_row + v344 - first_row) * 4);
+      const u32 v345 = load_shared1<61632>(v344 * 4);
       const u32 column = imin(output, outputs - 4);
-      const u64 v343 = u64(column) * 4;
-      char* v344 = bias + v343;
+      const u64 v346 = u64(column) * 4;
+      char* v347 = bias + v346;
       float bias0, bias1, bias2, bias3;
       if ((flags & 4) != 0) {
-        u32 v345, v346, v347, v348;
-        load4(v345, v346, v347, v348, v344);
-        bias0 = as_float(v345);
-        bias1 = as_float(v346);
-        bias2 = as_float(v347);
-        bias3 = as_float(v348);
+        u32 v348, v349, v350, v351;
+        load4(v348, v349, v350, v351, v347);
+        bias0 = as_float(v348);
+        bias1 = as_float(v349);
+        bias2 = as_float(v350);
+        bias3 = as_float(v351);
       } else {
         bias0 = 0.0f;
         bias1 = 0.0f;
         bias2 = 0.0f;
         bias3 = 0.0f;
       }
-      const bool v349 = (flags & 16) != 0;
-      char* v350 = gains + v343;
+      const bool v352 = (flags & 16) != 0;
+      char* v353 = gains + v346;
       float gain0, gain1, gain2, gain3;
-      if (v349) {
-        u32 v351, v352, v353, v354;
-        load4(v351, v352, v353, v354, v350);
-        gain0 = as_float(v351);
-        gain1 = as_float(v352);
-        gain2 = as_float(v353);
-        gain3 = as_float(v354);
+      if (v352) {
+        u32 v354, v355, v356, v357;
+        load4(v354, v355, v356, v357, v353);
+        gain0 = as_float(v354);
+        gain1 = as_float(v355);
+        gain2 = as_float(v356);
+        gain3 = as_float(v357);
       } else {
         gain0 = 0.0f;
         gain1 = 0.0f;
         gain2 = 0.0f;
         gain3 = 0.0f;
       }
-      const u32 v355 = outputs * 4;
-      const u64 v356 = u64(row) * v355;
-      const u64 v357 = u64(output) * 4;
-      char* v358 = addend + v356 + v357;
-      const u64 v359 = u64(row_2) * v355;
-      char* v360 = addend + v359 + v357;
-      const u64 v361 = u64(row_3) * v355;
-      char* v362 = addend + v361 + v357;
-      const u64 v363 = u64(row_4) * v355;
-      char* v364 = addend + v363 + v357;
-      const bool v365 = (flags & 1) != 0;
-      const bool v366 = int(output) < int(outputs);
-      const bool v367 = int(row) < int(rows) && v366;
-      const bool v368 = int(row_2) < int(rows) && v366;
-      const bool v369 = int(row_3) < int(rows) && v366;
-      const bool v370 = int(row_4) < int(rows) && v366;
+      const u32 v358 = outputs * 4;
+      const u64 v359 = u64(row) * v358;
+      const u64 v360 = u64(output) * 4;
+      char* v361 = addend + v359 + v360;
+      const u64 v362 = u64(row_2) * v358;
+      char* v363 = addend + v362 + v360;
+      const u64 v364 = u64(row_3) * v358;
+      char* v365 = addend + v364 + v360;
+      const u64 v366 = u64(row_4) * v358;
+      char* v367 = addend + v366 + v360;
+      const bool v368 = (flags & 1) != 0;
+      const bool v369 = int(output) < int(outputs);
+      const bool v370 = int(row) < int(rows) && v369;
+      const bool v371 = int(row_2) < int(rows) && v369;
+      const bool v372 = int(row_3) < int(rows) && v369;
+      const bool v373 = int(row_4) < int(rows) && v369;
       float earlier0, earlier1, earlier2, earlier3;
-      if (v367 && v365) {
-        u32 v371, v372, v373, v374;
-        load4(v371, v372, v373, v374, v358);
-        earlier0 = as_float(v371);
-        earlier1 = as_float(v372);
-        earlier2 = as_float(v373);
-        earlier3 = as_float(v374);
+      if (v370 && v368) {
+        u32 v374, v375, v376, v377;
+        load4(v374, v375, v376, v377, v361);
+        earlier0 = as_float(v374);
+        earlier1 = as_float(v375);
+        earlier2 = as_float(v376);
+        earlier3 = as_float(v377);
       } else {
         earlier0 = 0.0f;
         earlier1 = 0.0f;
@@ -895,13 +908,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
         earlier3 = 0.0f;
       }
       float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-      if (v368 && v365) {
-        u32 v375, v376, v377, v378;
-        load4(v375, v376, v377, v378, v360);
-        earlier0_2 = as_float(v375);
-        earlier1_2 = as_float(v376);
-        earlier2_2 = as_float(v377);
-        earlier3_2 = as_float(v378);
+      if (v371 && v368) {
+        u32 v378, v379, v380, v381;
+        load4(v378, v379, v380, v381, v363);
+        earlier0_2 = as_float(v378);
+        earlier1_2 = as_float(v379);
+        earlier2_2 = as_float(v380);
+        earlier3_2 = as_float(v381);
       } else {
         earlier0_2 = 0.0f;
         earlier1_2 = 0.0f;
@@ -909,13 +922,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
         earlier3_2 = 0.0f;
       }
       float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-      if (v369 && v365) {
-        u32 v379, v380, v381, v382;
-        load4(v379, v380, v381, v382, v362);
-        earlier0_3 = as_float(v379);
-        earlier1_3 = as_float(v380);
-        earlier2_3 = as_float(v381);
-        earlier3_3 = as_float(v382);
+      if (v372 && v368) {
+        u32 v382, v383, v384, v385;
+        load4(v382, v383, v384, v385, v365);
+        earlier0_3 = as_float(v382);
+        earlier1_3 = as_float(v383);
+        earlier2_3 = as_float(v384);
+        earlier3_3 = as_float(v385);
       } else {
         earlier0_3 = 0.0f;
         earlier1_3 = 0.0f;
@@ -923,171 +936,171 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b4_staged16x6
         earlier3_3 = 0.0f;
       }
       float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-      if (v370 && v365) {
-        u32 v383, v384, v385, v386;
-        load4(v383, v384, v385, v386, v364);
-        earlier0_4 = as_float(v383);
-        earlier1_4 = as_float(v384);
-        earlier2_4 = as_float(v385);
-        earlier3_4 = as_float(v386);
+      if (v373 && v368) {
+        u32 v386, v387, v388, v389;
+        load4(v386, v387, v388, v389, v367);
+        earlier0_4 = as_float(v386);
+        earlier1_4 = as_float(v387);
+        earlier2_4 = as_float(v388);
+        earlier3_4 = as_float(v389);
       } else {
         earlier0_4 = 0.0f;
         earlier1_4 = 0.0f;
         earlier2_4 = 0.0f;
         earlier3_4 = 0.0f;
       }
-      const float y = fmaf(sum000_0, as_float(v336), bias0) + earlier0;
-      const float y_2 = fmaf(sum000_2, as_float(v336), bias1) + earlier1;
-      const float y_3 = fmaf(sum001_0, as_float(v336), bias2) + earlier2;
-      const float y_4 = fmaf(sum001_2, as_float(v336), bias3) + earlier3;
-      const float y_5 = fmaf(sum000_1, as_float(v338), bias0) + earlier0_2;
-      const float y_6 = fmaf(sum000_3, as_float(v338), bias1) + earlier1_2;
-      const float y_7 = fmaf(sum001_1, as_float(v338), bias2) + earlier2_2;
-      const float y_8 = fmaf(sum001_3, as_float(v338), bias3) + earlier3_2;
-      const float y_9 = fmaf(sum010_0, as_float(v340), bias0) + earlier0_3;
-      const float y_10 = fmaf(sum010_2, as_float(v340), bias1) + earlier1_3;
-      const float y_11 = fmaf(sum011_0, as_float(v340), bias2) + earlier2_3;
-      const float y_12 = fmaf(sum011_2, as_float(v340), bias3) + earlier3_3;
-      const float y_13 = fmaf(sum010_1, as_float(v342), bias0) + earlier0_4;
-      const float y_14 = fmaf(sum010_3, as_float(v342), bias1) + earlier1_4;
-      const float y_15 = fmaf(sum011_1, as_float(v342), bias2) + earlier2_4;
-      const float y_16 = fmaf(sum011_3, as_float(v342), bias3) + earlier3_4;
+      const float y = fmaf(sum000_0, as_float(v339), bias0) + earlier0;
+      const float y_2 = fmaf(sum000_2, as_float(v339), bias1) + earlier1;
+      const float y_3 = fmaf(sum001_0, as_float(v339), bias2) + earlier2;
+      const float y_4 = fmaf(sum001_2, as_float(v339), bias3) + earlier3;
+      const float y_5 = fmaf(sum000_1, as_float(v341), bias0) + earlier0_2;
+      const float y_6 = fmaf(sum000_3, as_float(v341), bias1) + earlier1_2;
+      const float y_7 = fmaf(sum001_1, as_float(v341), bias2) + earlier2_2;
+      const float y_8 = fmaf(sum001_3, as_float(v341), bias3) + earlier3_2;
+      const float y_9 = fmaf(sum010_0, as_float(v343), bias0) + earlier0_3;
+      const float y_10 = fmaf(sum010_2, as_float(v343), bias1) + earlier1_3;
+      const float y_11 = fmaf(sum011_0, as_float(v343), bias2) + earlier2_3;
+      const float y_12 = fmaf(sum011_2, as_float(v343), bias3) + earlier3_3;
+      const float y_13 = fmaf(sum010_1, as_float(v345), bias0) + earlier0_4;
+      const float y_14 = fmaf(sum010_3, as_float(v345), bias1) + earlier1_4;
+      const float y_15 = fmaf(sum011_1, as_float(v345), bias2) + earlier2_4;
+      const float y_16 = fmaf(sum011_3, as_float(v345), bias3) + earlier3_4;
       if ((flags & 2) != 0) {
-        const bool v387 = (flags & 64) != 0;
-        const float v388 = v387 ? -2.3022082f : -1.442695f;
-        const float v389 = v387 ? -0.10294324f : 0.0f;
-        const float v390 = rcp(ex2(fmaf(y * v389, y, v388) * y) + 1.0f);
-        const float activated = y * v390;
-        const float v391 = rcp(ex2(fmaf(y_3 * v389, y_3, v388) * y_3) + 1.0f);
-        const float activated_2 = y_3 * v391;
-        const u32 v392 = pack_bf16(activated * y_2, activated_2 * y_4);
-        const u64 v393 = u64(output);
-        char* v394 = out + u64(row) * outputs + v393;
-        if (v367) {
-          store1(v394, v392);
-        }
-        const float v395 = rcp(ex2(fmaf(y_5 * v389, y_5, v388) * y_5) + 1.0f);
-        const float activated_3 = y_5 * v395;
-        const float v396 = rcp(ex2(fmaf(y_7 * v389, y_7, v388) * y_7) + 1.0f);
-        const float activated_4 = y_7 * v396;
-        const u32 v397 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-        char* v398 = out + u64(row_2) * outputs + v393;
-        if (v368) {
-          store1(v398, v397);
-        }
-        const float v399 = rcp(ex2(fmaf(y_9 * v389, y_9, v388) * y_9) + 1.0f);
-        const float activated_5 = y_9 * v399;
-        const float v400 = rcp(ex2(fmaf(y_11 * v389, y_11, v388) * y_11) + 1.0f);
-        const float activated_6 = y_11 * v400;
-        const u32 v401 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
-        char* v402 = out + u64(row_3) * outputs + v393;
-        if (v369) {
-          store1(v402, v401);
-        }
-        const float v403 = rcp(ex2(fmaf(y_13 * v389, y_13, v388) * y_13) + 1.0f);
-        const float activated_7 = y_13 * v403;
-        const float v404 = rcp(ex2(fmaf(y_15 * v389, y_15, v388) * y_15) + 1.0f);
-        const float activated_8 = y_15 * v404;
-        const u32 v405 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
-        char* v406 = out + u64(row_4) * outputs + v393;
+        const bool v390 = (flags & 64) != 0;
+        const float v391 = v390 ? -2.3022082f : -1.442695f;
+        const float v392 = v390 ? -0.10294324f : 0.0f;
+        const float v393 = rcp(ex2(fmaf(y * v392, y, v391) * y) + 1.0f);
+        const float activated = y * v393;
+        const float v394 = rcp(ex2(fmaf(y_3 * v392, y_3, v391) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v394;
+        const u32 v395 = pack_bf16(activated * y_2, activated_2 * y_4);
+        const u64 v396 = u64(output);
+        char* v397 = out + u64(row) * outputs + v396;
         if (v370) {
-          store1(v406, v405);
+          store1(v397, v395);
+        }
+        const float v398 = rcp(ex2(fmaf(y_5 * v392, y_5, v391) * y_5) + 1.0f);
+        const float activated_3 = y_5 * v398;
+        const float v399 = rcp(ex2(fmaf(y_7 * v392, y_7, v391) * y_7) + 1.0f);
+        const float activated_4 = y_7 * v399;
+        const u32 v400 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+        char* v401 = out + u64(row_2) * outputs + v396;
+        if (v371) {
+          store1(v401, v400);
+        }
+        const float v402 = rcp(ex2(fmaf(y_9 * v392, y_9, v391) * y_9) + 1.0f);
+        const float activated_5 = y_9 * v402;
+        const float v403 = rcp(ex2(fmaf(y_11 * v392, y_11, v391) * y_11) + 1.0f);
+        const float activated_6 = y_11 * v403;
+        const u32 v404 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+        char* v405 = out + u64(row_3) * outputs + v396;
+        if (v372) {
+          store1(v405, v404);
+        }
+        const float v406 = rcp(ex2(fmaf(y_13 * v392, y_13, v391) * y_13) + 1.0f);
+        const float activated_7 = y_13 * v406;
+        const float v407 = rcp(ex2(fmaf(y_15 * v392, y_15, v391) * y_15) + 1.0f);
+        const float activated_8 = y_15 * v407;
+        const u32 v408 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+        char* v409 = out + u64(row_4) * outputs + v396;
+        if (v373) {
+          store1(v409, v408);
         }
       } else {
-        char* v407 = out + v356 + v357;
-        if (v367) {
-          store4(v407, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-        }
-        char* v408 = out + v359 + v357;
-        if (v368) {
-          store4(v408, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-        }
-        char* v409 = out + v361 + v357;
-        if (v369) {
-          store4(v409, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
-        }
-        char* v410 = out + v363 + v357;
+        char* v410 = out + v359 + v360;
         if (v370) {
-          store4(v410, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          store4(v410, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        }
+        char* v411 = out + v362 + v360;
+        if (v371) {
+          store4(v411, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        }
+        char* v412 = out + v364 + v360;
+        if (v372) {
+          store4(v412, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        }
+        char* v413 = out + v366 + v360;
+        if (v373) {
+          store4(v413, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
         }
       }
-      if (v349) {
-        const u32 v411 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v412 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        const u32 v413 = outputs * 2;
-        const u64 v414 = u64(output) * 2;
-        char* v415 = normed + u64(row) * v413 + v414;
-        if (v367) {
-          store2(v415, v411, v412);
+      if (v352) {
+        const u32 v414 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v415 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        const u32 v416 = outputs * 2;
+        const u64 v417 = u64(output) * 2;
+        char* v418 = normed + u64(row) * v416 + v417;
+        if (v370) {
+          store2(v418, v414, v415);
         }
-        const u32 v416 = pack_bf16(y_5 * gain0, y_6 * gain1);
-        const u32 v417 = pack_bf16(y_7 * gain2, y_8 * gain3);
-        char* v418 = normed + u64(row_2) * v413 + v414;
-        if (v368) {
-          store2(v418, v416, v417);
-        }
-        const u32 v419 = pack_bf16(y_9 * gain0, y_10 * gain1);
-        const u32 v420 = pack_bf16(y_11 * gain2, y_12 * gain3);
-        char* v421 = normed + u64(row_3) * v413 + v414;
-        if (v369) {
+        const u32 v419 = pack_bf16(y_5 * gain0, y_6 * gain1);
+        const u32 v420 = pack_bf16(y_7 * gain2, y_8 * gain3);
+        char* v421 = normed + u64(row_2) * v416 + v417;
+        if (v371) {
           store2(v421, v419, v420);
         }
-        const u32 v422 = pack_bf16(y_13 * gain0, y_14 * gain1);
-        const u32 v423 = pack_bf16(y_15 * gain2, y_16 * gain3);
-        char* v424 = normed + u64(row_4) * v413 + v414;
-        if (v370) {
+        const u32 v422 = pack_bf16(y_9 * gain0, y_10 * gain1);
+        const u32 v423 = pack_bf16(y_11 * gain2, y_12 * gain3);
+        char* v424 = normed + u64(row_3) * v416 + v417;
+        if (v372) {
           store2(v424, v422, v423);
         }
-        const float v425 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v426 = 0.0f + (v366 ? v425 : 0.0f);
-        const u32 v427 = shfl_xor(as_int(v426), 4);
-        const float v428 = v426 + as_float(v427);
-        const u32 v429 = shfl_xor(as_int(v428), 8);
-        const float v430 = v428 + as_float(v429);
-        const u32 v431 = shfl_xor(as_int(v430), 16);
-        const float v432 = v430 + as_float(v431);
-        const u32 v433 = (outputs + 127) >> 7;
-        const u64 v434 = u64(output >> 5) * 4;
-        char* v435 = squares + u64(row * v433) * 16 + v434;
-        const bool v436 = (output & 31) == 0;
-        if (v367 && v436) {
-          store1(v435, as_int(v432));
+        const u32 v425 = pack_bf16(y_13 * gain0, y_14 * gain1);
+        const u32 v426 = pack_bf16(y_15 * gain2, y_16 * gain3);
+        char* v427 = normed + u64(row_4) * v416 + v417;
+        if (v373) {
+          store2(v427, v425, v426);
         }
-        const float v437 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-        const float v438 = 0.0f + (v366 ? v437 : 0.0f);
-        const u32 v439 = shfl_xor(as_int(v438), 4);
-        const float v440 = v438 + as_float(v439);
-        const u32 v441 = shfl_xor(as_int(v440), 8);
-        const float v442 = v440 + as_float(v441);
-        const u32 v443 = shfl_xor(as_int(v442), 16);
-        const float v444 = v442 + as_float(v443);
-        char* v445 = squares + u64(row_2 * v433) * 16 + v434;
-        if (v368 && v436) {
-          store1(v445, as_int(v444));
+        const float v428 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v429 = 0.0f + (v369 ? v428 : 0.0f);
+        const u32 v430 = shfl_xor(as_int(v429), 4);
+        const float v431 = v429 + as_float(v430);
+        const u32 v432 = shfl_xor(as_int(v431), 8);
+        const float v433 = v431 + as_float(v432);
+        const u32 v434 = shfl_xor(as_int(v433), 16);
+        const float v435 = v433 + as_float(v434);
+        const u32 v436 = (outputs + 127) >> 7;
+        const u64 v437 = u64(output >> 5) * 4;
+        char* v438 = squares + u64(row * v436) * 16 + v437;
+        const bool v439 = (output & 31) == 0;
+        if (v370 && v439) {
+          store1(v438, as_int(v435));
         }
-        const float v446 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-        const float v447 = 0.0f + (v366 ? v446 : 0.0f);
-        const u32 v448 = shfl_xor(as_int(v447), 4);
-        const float v449 = v447 + as_float(v448);
-        const u32 v450 = shfl_xor(as_int(v449), 8);
-        const float v451 = v449 + as_float(v450);
-        const u32 v452 = shfl_xor(as_int(v451), 16);
-        const float v453 = v451 + as_float(v452);
-        char* v454 = squares + u64(row_3 * v433) * 16 + v434;
-        if (v369 && v436) {
-          store1(v454, as_int(v453));
+        const float v440 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+        const float v441 = 0.0f + (v369 ? v440 : 0.0f);
+        const u32 v442 = shfl_xor(as_int(v441), 4);
+        const float v443 = v441 + as_float(v442);
+        const u32 v444 = shfl_xor(as_int(v443), 8);
+        const float v445 = v443 + as_float(v444);
+        const u32 v446 = shfl_xor(as_int(v445), 16);
+        const float v447 = v445 + as_float(v446);
+        char* v448 = squares + u64(row_2 * v436) * 16 + v437;
+        if (v371 && v439) {
+          store1(v448, as_int(v447));
         }
-        const float v455 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-        const float v456 = 0.0f + (v366 ? v455 : 0.0f);
-        const u32 v457 = shfl_xor(as_int(v456), 4);
-        const float v458 = v456 + as_float(v457);
-        const u32 v459 = shfl_xor(as_int(v458), 8);
-        const float v460 = v458 + as_float(v459);
-        const u32 v461 = shfl_xor(as_int(v460), 16);
-        const float v462 = v460 + as_float(v461);
-        char* v463 = squares + u64(row_4 * v433) * 16 + v434;
-        if (v370 && v436) {
-          store1(v463, as_int(v462));
+        const float v449 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+        const float v450 = 0.0f + (v369 ? v449 : 0.0f);
+        const u32 v451 = shfl_xor(as_int(v450), 4);
+        const float v452 = v450 + as_float(v451);
+        const u32 v453 = shfl_xor(as_int(v452), 8);
+        const float v454 = v452 + as_float(v453);
+        const u32 v455 = shfl_xor(as_int(v454), 16);
+        const float v456 = v454 + as_float(v455);
+        char* v457 = squares + u64(row_3 * v436) * 16 + v437;
+        if (v372 && v439) {
+          store1(v457, as_int(v456));
+        }
+        const float v458 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+        const float v459 = 0.0f + (v369 ? v458 : 0.0f);
+        const u32 v460 = shfl_xor(as_int(v459), 4);
+        const float v461 = v459 + as_float(v460);
+        const u32 v462 = shfl_xor(as_int(v461), 8);
+        const float v463 = v461 + as_float(v462);
+        const u32 v464 = shfl_xor(as_int(v463), 16);
+        const float v465 = v463 + as_float(v464);
+        char* v466 = squares + u64(row_4 * v436) * 16 + v437;
+        if (v373 && v439) {
+          store1(v466, as_int(v465));
         }
       }
     }

@@ -155,7 +155,7 @@ KERF_OP void admit_next() {
 }
 
 // Is experts_route, experts_sort and experts_matmul for one row, whose pairs get a tile each. The grid is (tiles of
-// outputs, chosen).
+// outputs, chosen), or (blocks) if it is persistent.
 //
 // Launch it with blocks of 64 threads and 72960 bytes of dynamic shared memory.
 //   bits = 8
@@ -203,6 +203,8 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
     char* owners,
     // members receives the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
     char* members,
+    // used receives the number of tiles in use, i32
+    char* used,
     // picks receives each pair's expert, or -1 in a row of padding, i32 [pairs]
     char* picks,
     // scores receives each pair's score, f32 [pairs]
@@ -510,32 +512,42 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
     }
   }
   barrier();
-  u32 expert, v174;
-  load_shared2<4096>(expert, v174, blockIdx.y * 8);
-  const u32 v175 = expert - first_held;
-  const u32 place = 0 <= int(v175) && int(v175) < int(held) ? v175 : 0xffffffffu;
-  if (blockIdx.x == 0 && int(thread) < 16) {
-    store1(members + u64(blockIdx.y * 16 + thread) * 4, (thread & 15) == 0 ? blockIdx.y : 0xffffffffu);
+  if (blockIdx.x + blockIdx.y == 0) {
+    #pragma unroll 1
+    for (u32 line = thread; int(line) < int(chosen * 16); line += 64) {
+      store1(members + u64(line) * 4, (line & 15) == 0 ? line >> 4 : 0xffffffffu);
+    }
+    if (int(thread) < int(chosen)) {
+      u32 expert, v174;
+      load_shared2<4096>(expert, v174, thread * 8);
+      const u64 v175 = u64(thread) * 4;
+      store1(picks + v175, expert);
+      store1(scores + v175, v174);
+      const u32 v176 = expert - first_held;
+      const u32 place = 0 <= int(v176) && int(v176) < int(held) ? v176 : 0xffffffffu;
+      store1(owners + v175, place);
+    }
     if (thread == 0) {
-      const u64 v176 = u64(blockIdx.y) * 4;
-      store1(picks + v176, expert);
-      store1(scores + v176, v174);
-      store1(owners + v176, place);
+      store1(used, chosen);
     }
   }
+  u32 expert, v177;
+  load_shared2<4096>(expert, v177, blockIdx.y * 8);
+  const u32 v178 = expert - first_held;
+  const u32 place = 0 <= int(v178) && int(v178) < int(held) ? v178 : 0xffffffffu;
   if (0 <= int(place)) {
     const u32 panel_bytes = slabs * 2304;
     char* matrix = weights + u64(place * panels) * panel_bytes;
     const u32 first_row = blockIdx.y * 16;
     const u32 first_panel = blockIdx.x * 2;
     const u32 line = thread >> 3;
-    const u32 v177 = first_row + line;
-    const u32 v178 = thread & 7;
-    const u32 source_row = (v177 & 15) == 0 ? 0u : 0xffffffffu;
-    const u32 source_row_2 = ((v177 + 8) & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 v179 = first_row + line;
+    const u32 v180 = thread & 7;
+    const u32 source_row = (v179 & 15) == 0 ? 0u : 0xffffffffu;
+    const u32 source_row_2 = ((v179 + 8) & 15) == 0 ? 0u : 0xffffffffu;
     const u32 warp = thread >> 5;
-    const u32 v179 = first_panel + warp;
-    char* panel = matrix + u64(imin(v179, panels - 1)) * panel_bytes;
+    const u32 v181 = first_panel + warp;
+    char* panel = matrix + u64(imin(v181, panels - 1)) * panel_bytes;
     const u32 tail = slabs - tail_slabs;
     if (int(tail) < 0) {
       admit_next();
@@ -543,39 +555,40 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 9; ++stage) {
       const u32 lane = thread & 31;
-      const u32 v180 = lane * 16;
+      const u32 v182 = lane * 16;
       const u32 bytes = int(stage) < int(slabs) ? 16u : 0;
-      const u32 v181 = warp * 2304 + v180 + 6272 + stage * 6656;
-      char* v182 = panel + u64(v180) + u64(imin(stage, slabs - 1)) * 2304;
-      cp_async(v181, v182, bytes);
-      cp_async<512>(v181, v182 + 512, bytes);
-      cp_async<1024>(v181, v182 + 1024, bytes);
-      cp_async<1536>(v181, v182 + 1536, bytes);
+      const u32 v183 = warp * 2304 + v182 + 6272 + stage * 6656;
+      char* v184 = panel + u64(v182) + u64(imin(stage, slabs - 1)) * 2304;
+      cp_async(v183, v184, bytes);
+      cp_async<512>(v183, v184 + 512, bytes);
+      cp_async<1024>(v183, v184 + 1024, bytes);
+      cp_async<1536>(v183, v184 + 1536, bytes);
       if (int(lane) < 16) {
-        cp_async<2048>(v181, v182 + 2048, bytes);
+        cp_async<2048>(v183, v184 + 2048, bytes);
       }
     }
     await_earlier();
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 9; ++stage) {
-      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v178 * 8;
-      const u32 v183 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v184 = stage * 6656 + 10880 + (line * 128 + (v178 ^ (line & 7)) * 16);
-      const u32 v185 = inputs * 2;
-      const u64 v186 = u64(input) * 2;
-      cp_async(v184, x + u64(imax(source_row, 0)) * v185 + v186, 0 <= int(source_row) ? v183 : 0);
-      cp_async<1024>(v184, x + u64(imax(source_row_2, 0)) * v185 + v186, 0 <= int(source_row_2) ? v183 : 0);
+      const u32 input = (int(stage) < int(slabs) ? stage : slabs) * 64 + v180 * 8;
+      const u32 v185 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v186 = stage * 6656 + 10880 + (line * 128 + (v180 ^ (line & 7)) * 16);
+      const u32 v187 = inputs * 2;
+      const u64 v188 = u64(input) * 2;
+      cp_async(v186, x + u64(imax(source_row, 0)) * v187 + v188, 0 <= int(source_row) ? v185 : 0);
+      cp_async<1024>(v186, x + u64(imax(source_row_2, 0)) * v187 + v188, 0 <= int(source_row_2) ? v185 : 0);
       cp_async_commit();
     }
     #pragma unroll 1
     for (u32 line_2 = thread; int(line_2) < 16; line_2 += 64) {
-      const u32 v187 = ((first_row + line_2) & 15) == 0 ? blockIdx.y : 0xffffffffu;
-      const u32 target_row = int(v187) < 0 ? rows : v187;
+      const u32 v189 = first_row + line_2;
+      const u32 v190 = (v189 & 15) == 0 ? v189 >> 4 : 0xffffffffu;
+      const u32 target_row = int(v190) < 0 ? rows : v190;
       store_shared1<72832>(line_2 * 4, target_row);
     }
     #pragma unroll 1
     for (u32 row = thread >> 2; int(row) < 16; row += 16) {
-      const u32 v188 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
+      const u32 v191 = imax(((first_row + row) & 15) == 0 ? 0u : 0xffffffffu, 0);
       float scale0;
       if ((flags & 8) != 0) {
         const u32 vectors = (inputs + 127) >> 7;
@@ -583,60 +596,60 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
         float total0 = 0.0f;
         #pragma unroll 1
         for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 32) {
-          char* squares_2 = x_squares + u64(imin(v188, rows - 1) * vectors) * 16;
-          const u32 v189 = vectors - 1;
-          u32 v190, v191, v192, v193;
-          load4(v190, v191, v192, v193, squares_2 + u64(imin(vector, v189)) * 16);
-          const float v194 = as_float(v192) + as_float(v193);
-          const float v195 = as_float(v190) + as_float(v191) + v194;
-          const u32 v196 = vector + 4;
-          u32 v197, v198, v199, v200;
-          load4(v197, v198, v199, v200, squares_2 + u64(imin(v196, v189)) * 16);
-          const float v201 = as_float(v199) + as_float(v200);
-          const float v202 = as_float(v197) + as_float(v198) + v201;
-          const float v203 = int(v196) < int(vectors) ? v202 : 0.0f;
-          const u32 v204 = vector + 8;
-          u32 v205, v206, v207, v208;
-          load4(v205, v206, v207, v208, squares_2 + u64(imin(v204, v189)) * 16);
-          const float v209 = as_float(v207) + as_float(v208);
-          const float v210 = as_float(v205) + as_float(v206) + v209;
-          const float v211 = int(v204) < int(vectors) ? v210 : 0.0f;
-          total0 = total0 + (int(vector) < int(vectors) ? v195 : 0.0f) + v203 + v211;
-          const u32 v212 = vector + 12;
-          u32 v213, v214, v215, v216;
-          load4(v213, v214, v215, v216, squares_2 + u64(imin(v212, v189)) * 16);
-          const float v217 = as_float(v215) + as_float(v216);
-          const float v218 = as_float(v213) + as_float(v214) + v217;
-          const u32 v219 = vector + 16;
-          u32 v220, v221, v222, v223;
-          load4(v220, v221, v222, v223, squares_2 + u64(imin(v219, v189)) * 16);
-          const float v224 = as_float(v222) + as_float(v223);
-          const float v225 = as_float(v220) + as_float(v221) + v224;
-          const float v226 = int(v219) < int(vectors) ? v225 : 0.0f;
-          const u32 v227 = vector + 20;
-          u32 v228, v229, v230, v231;
-          load4(v228, v229, v230, v231, squares_2 + u64(imin(v227, v189)) * 16);
-          const float v232 = as_float(v230) + as_float(v231);
-          const float v233 = as_float(v228) + as_float(v229) + v232;
-          const float v234 = int(v227) < int(vectors) ? v233 : 0.0f;
-          total0 = total0 + (int(v212) < int(vectors) ? v218 : 0.0f) + v226 + v234;
-          const u32 v235 = vector + 24;
-          u32 v236, v237, v238, v239;
-          load4(v236, v237, v238, v239, squares_2 + u64(imin(v235, v189)) * 16);
-          const float v240 = as_float(v238) + as_float(v239);
-          const float v241 = as_float(v236) + as_float(v237) + v240;
-          const u32 v242 = vector + 28;
-          u32 v243, v244, v245, v246;
-          load4(v243, v244, v245, v246, squares_2 + u64(imin(v242, v189)) * 16);
-          const float v247 = as_float(v245) + as_float(v246);
-          const float v248 = as_float(v243) + as_float(v244) + v247;
-          const float v249 = int(v242) < int(vectors) ? v248 : 0.0f;
-          total0 = total0 + (int(v235) < int(vectors) ? v241 : 0.0f) + v249;
+          char* squares_2 = x_squares + u64(imin(v191, rows - 1) * vectors) * 16;
+          const u32 v192 = vectors - 1;
+          u32 v193, v194, v195, v196;
+          load4(v193, v194, v195, v196, squares_2 + u64(imin(vector, v192)) * 16);
+          const float v197 = as_float(v195) + as_float(v196);
+          const float v198 = as_float(v193) + as_float(v194) + v197;
+          const u32 v199 = vector + 4;
+          u32 v200, v201, v202, v203;
+          load4(v200, v201, v202, v203, squares_2 + u64(imin(v199, v192)) * 16);
+          const float v204 = as_float(v202) + as_float(v203);
+          const float v205 = as_float(v200) + as_float(v201) + v204;
+          const float v206 = int(v199) < int(vectors) ? v205 : 0.0f;
+          const u32 v207 = vector + 8;
+          u32 v208, v209, v210, v211;
+          load4(v208, v209, v210, v211, squares_2 + u64(imin(v207, v192)) * 16);
+          const float v212 = as_float(v210) + as_float(v211);
+          const float v213 = as_float(v208) + as_float(v209) + v212;
+          const float v214 = int(v207) < int(vectors) ? v213 : 0.0f;
+          total0 = total0 + (int(vector) < int(vectors) ? v198 : 0.0f) + v206 + v214;
+          const u32 v215 = vector + 12;
+          u32 v216, v217, v218, v219;
+          load4(v216, v217, v218, v219, squares_2 + u64(imin(v215, v192)) * 16);
+          const float v220 = as_float(v218) + as_float(v219);
+          const float v221 = as_float(v216) + as_float(v217) + v220;
+          const u32 v222 = vector + 16;
+          u32 v223, v224, v225, v226;
+          load4(v223, v224, v225, v226, squares_2 + u64(imin(v222, v192)) * 16);
+          const float v227 = as_float(v225) + as_float(v226);
+          const float v228 = as_float(v223) + as_float(v224) + v227;
+          const float v229 = int(v222) < int(vectors) ? v228 : 0.0f;
+          const u32 v230 = vector + 20;
+          u32 v231, v232, v233, v234;
+          load4(v231, v232, v233, v234, squares_2 + u64(imin(v230, v192)) * 16);
+          const float v235 = as_float(v233) + as_float(v234);
+          const float v236 = as_float(v231) + as_float(v232) + v235;
+          const float v237 = int(v230) < int(vectors) ? v236 : 0.0f;
+          total0 = total0 + (int(v215) < int(vectors) ? v221 : 0.0f) + v229 + v237;
+          const u32 v238 = vector + 24;
+          u32 v239, v240, v241, v242;
+          load4(v239, v240, v241, v242, squares_2 + u64(imin(v238, v192)) * 16);
+          const float v243 = as_float(v241) + as_float(v242);
+          const float v244 = as_float(v239) + as_float(v240) + v243;
+          const u32 v245 = vector + 28;
+          u32 v246, v247, v248, v249;
+          load4(v246, v247, v248, v249, squares_2 + u64(imin(v245, v192)) * 16);
+          const float v250 = as_float(v248) + as_float(v249);
+          const float v251 = as_float(v246) + as_float(v247) + v250;
+          const float v252 = int(v245) < int(vectors) ? v251 : 0.0f;
+          total0 = total0 + (int(v238) < int(vectors) ? v244 : 0.0f) + v252;
         }
-        const u32 v250 = shfl_xor(as_int(total0), 1);
-        const float v251 = total0 + as_float(v250);
-        const u32 v252 = shfl_xor(as_int(v251), 2);
-        scale0 = inverse_sqrt((v251 + as_float(v252)) / float(int(inputs)) + eps);
+        const u32 v253 = shfl_xor(as_int(total0), 1);
+        const float v254 = total0 + as_float(v253);
+        const u32 v255 = shfl_xor(as_int(v254), 2);
+        scale0 = inverse_sqrt((v254 + as_float(v255)) / float(int(inputs)) + eps);
       } else {
         scale0 = 1.0f;
       }
@@ -659,11 +672,11 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
       // Wait until this slab has landed, and every warp has left the one before.
       cp_async_wait<8>();
       barrier();
-      const u32 v253 = warp * 2304;
-      const u32 v254 = v253 + 6272 + full;
+      const u32 v256 = warp * 2304;
+      const u32 v257 = v256 + 6272 + full;
       const u32 lane = thread & 31;
-      const u32 v255 = lane * 16;
-      const u32 w_at = v254 + v255;
+      const u32 v258 = lane * 16;
+      const u32 w_at = v257 + v258;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -673,277 +686,277 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v254 + (lane >> 1) * 16);
-      const u32 v256 = 10880 + full;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v257 + (lane >> 1) * 16);
+      const u32 v259 = 10880 + full;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v257 = t * 2;
-      const u32 v258 = g * 128;
-      const u32 v259 = g & 7;
-      const u32 x_at = v256 + (v258 + (v257 ^ v259) * 16);
+      const u32 v260 = t * 2;
+      const u32 v261 = g * 128;
+      const u32 v262 = g & 7;
+      const u32 x_at = v259 + (v261 + (v260 ^ v262) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 v260 = slab + 9;
-      const bool v261 = int(v260) < int(slabs);
-      const u32 bytes = v261 ? 16u : 0;
-      const u32 v262 = v253 + v255 + 6272 + spare;
-      char* v263 = panel + u64(v255) + u64(imin(v260, slabs - 1)) * 2304;
-      cp_async(v262, v263, bytes);
-      cp_async<512>(v262, v263 + 512, bytes);
-      cp_async<1024>(v262, v263 + 1024, bytes);
-      cp_async<1536>(v262, v263 + 1536, bytes);
+      const u32 v263 = slab + 9;
+      const bool v264 = int(v263) < int(slabs);
+      const u32 bytes = v264 ? 16u : 0;
+      const u32 v265 = v256 + v258 + 6272 + spare;
+      char* v266 = panel + u64(v258) + u64(imin(v263, slabs - 1)) * 2304;
+      cp_async(v265, v266, bytes);
+      cp_async<512>(v265, v266 + 512, bytes);
+      cp_async<1024>(v265, v266 + 1024, bytes);
+      cp_async<1536>(v265, v266 + 1536, bytes);
       if (int(lane) < 16) {
-        cp_async<2048>(v262, v263 + 2048, bytes);
+        cp_async<2048>(v265, v266 + 2048, bytes);
       }
-      const u32 input = (v261 ? v260 : slabs) * 64 + v178 * 8;
-      const u32 v264 = int(input) < int(inputs) ? 16u : 0;
-      const u32 v265 = spare + 10880 + (line * 128 + (v178 ^ (line & 7)) * 16);
-      const u32 v266 = inputs * 2;
-      const u64 v267 = u64(input) * 2;
-      cp_async(v265, x + u64(imax(source_row, 0)) * v266 + v267, 0 <= int(source_row) ? v264 : 0);
-      cp_async<1024>(v265, x + u64(imax(source_row_2, 0)) * v266 + v267, 0 <= int(source_row_2) ? v264 : 0);
+      const u32 input = (v264 ? v263 : slabs) * 64 + v180 * 8;
+      const u32 v267 = int(input) < int(inputs) ? 16u : 0;
+      const u32 v268 = spare + 10880 + (line * 128 + (v180 ^ (line & 7)) * 16);
+      const u32 v269 = inputs * 2;
+      const u64 v270 = u64(input) * 2;
+      cp_async(v268, x + u64(imax(source_row, 0)) * v269 + v270, 0 <= int(source_row) ? v267 : 0);
+      cp_async<1024>(v268, x + u64(imax(source_row_2, 0)) * v269 + v270, 0 <= int(source_row_2) ? v267 : 0);
       cp_async_commit();
       const u32 scale = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v268 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v269 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v268);
-      const u32 v270 = fma_bf16(v269, scale, offset);
-      const u32 v271 = codes0 >> 8;
-      const u32 v272 = and_or(v271, 0x800080u, 0xc300c300u);
-      const u32 v273 = fma_bf16(and_or(v271, 0x7f007fu, 0x43004300u), 0x3f803f80u, v272);
-      const u32 v274 = fma_bf16(v273, scale, offset);
-      const u32 v275 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v276 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v275);
+      const u32 v271 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v272 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v271);
+      const u32 v273 = fma_bf16(v272, scale, offset);
+      const u32 v274 = codes0 >> 8;
+      const u32 v275 = and_or(v274, 0x800080u, 0xc300c300u);
+      const u32 v276 = fma_bf16(and_or(v274, 0x7f007fu, 0x43004300u), 0x3f803f80u, v275);
       const u32 v277 = fma_bf16(v276, scale, offset);
-      const u32 v278 = codes1 >> 8;
-      const u32 v279 = and_or(v278, 0x800080u, 0xc300c300u);
-      const u32 v280 = fma_bf16(and_or(v278, 0x7f007fu, 0x43004300u), 0x3f803f80u, v279);
-      const u32 v281 = fma_bf16(v280, scale, offset);
+      const u32 v278 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v279 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v278);
+      const u32 v280 = fma_bf16(v279, scale, offset);
+      const u32 v281 = codes1 >> 8;
+      const u32 v282 = and_or(v281, 0x800080u, 0xc300c300u);
+      const u32 v283 = fma_bf16(and_or(v281, 0x7f007fu, 0x43004300u), 0x3f803f80u, v282);
+      const u32 v284 = fma_bf16(v283, scale, offset);
       const u32 scale_2 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v282 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v283 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v282);
-      const u32 v284 = fma_bf16(v283, scale_2, offset_2);
-      const u32 v285 = codes2 >> 8;
-      const u32 v286 = and_or(v285, 0x800080u, 0xc300c300u);
-      const u32 v287 = fma_bf16(and_or(v285, 0x7f007fu, 0x43004300u), 0x3f803f80u, v286);
-      const u32 v288 = fma_bf16(v287, scale_2, offset_2);
-      const u32 v289 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v290 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v289);
+      const u32 v285 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v286 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v285);
+      const u32 v287 = fma_bf16(v286, scale_2, offset_2);
+      const u32 v288 = codes2 >> 8;
+      const u32 v289 = and_or(v288, 0x800080u, 0xc300c300u);
+      const u32 v290 = fma_bf16(and_or(v288, 0x7f007fu, 0x43004300u), 0x3f803f80u, v289);
       const u32 v291 = fma_bf16(v290, scale_2, offset_2);
-      const u32 v292 = codes3 >> 8;
-      const u32 v293 = and_or(v292, 0x800080u, 0xc300c300u);
-      const u32 v294 = fma_bf16(and_or(v292, 0x7f007fu, 0x43004300u), 0x3f803f80u, v293);
-      const u32 v295 = fma_bf16(v294, scale_2, offset_2);
+      const u32 v292 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v293 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v292);
+      const u32 v294 = fma_bf16(v293, scale_2, offset_2);
+      const u32 v295 = codes3 >> 8;
+      const u32 v296 = and_or(v295, 0x800080u, 0xc300c300u);
+      const u32 v297 = fma_bf16(and_or(v295, 0x7f007fu, 0x43004300u), 0x3f803f80u, v296);
+      const u32 v298 = fma_bf16(v297, scale_2, offset_2);
       const u32 scale_3 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v296 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v297 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v296);
-      const u32 v298 = fma_bf16(v297, scale_3, offset_3);
-      const u32 v299 = codes4 >> 8;
-      const u32 v300 = and_or(v299, 0x800080u, 0xc300c300u);
-      const u32 v301 = fma_bf16(and_or(v299, 0x7f007fu, 0x43004300u), 0x3f803f80u, v300);
-      const u32 v302 = fma_bf16(v301, scale_3, offset_3);
-      const u32 v303 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v304 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v303);
+      const u32 v299 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v300 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v299);
+      const u32 v301 = fma_bf16(v300, scale_3, offset_3);
+      const u32 v302 = codes4 >> 8;
+      const u32 v303 = and_or(v302, 0x800080u, 0xc300c300u);
+      const u32 v304 = fma_bf16(and_or(v302, 0x7f007fu, 0x43004300u), 0x3f803f80u, v303);
       const u32 v305 = fma_bf16(v304, scale_3, offset_3);
-      const u32 v306 = codes5 >> 8;
-      const u32 v307 = and_or(v306, 0x800080u, 0xc300c300u);
-      const u32 v308 = fma_bf16(and_or(v306, 0x7f007fu, 0x43004300u), 0x3f803f80u, v307);
-      const u32 v309 = fma_bf16(v308, scale_3, offset_3);
+      const u32 v306 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v307 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v306);
+      const u32 v308 = fma_bf16(v307, scale_3, offset_3);
+      const u32 v309 = codes5 >> 8;
+      const u32 v310 = and_or(v309, 0x800080u, 0xc300c300u);
+      const u32 v311 = fma_bf16(and_or(v309, 0x7f007fu, 0x43004300u), 0x3f803f80u, v310);
+      const u32 v312 = fma_bf16(v311, scale_3, offset_3);
       const u32 scale_4 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v310 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v311 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v310);
-      const u32 v312 = fma_bf16(v311, scale_4, offset_4);
-      const u32 v313 = codes6 >> 8;
-      const u32 v314 = and_or(v313, 0x800080u, 0xc300c300u);
-      const u32 v315 = fma_bf16(and_or(v313, 0x7f007fu, 0x43004300u), 0x3f803f80u, v314);
-      const u32 v316 = fma_bf16(v315, scale_4, offset_4);
-      const u32 v317 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v318 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v317);
+      const u32 v313 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v314 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v313);
+      const u32 v315 = fma_bf16(v314, scale_4, offset_4);
+      const u32 v316 = codes6 >> 8;
+      const u32 v317 = and_or(v316, 0x800080u, 0xc300c300u);
+      const u32 v318 = fma_bf16(and_or(v316, 0x7f007fu, 0x43004300u), 0x3f803f80u, v317);
       const u32 v319 = fma_bf16(v318, scale_4, offset_4);
-      const u32 v320 = codes7 >> 8;
-      const u32 v321 = and_or(v320, 0x800080u, 0xc300c300u);
-      const u32 v322 = fma_bf16(and_or(v320, 0x7f007fu, 0x43004300u), 0x3f803f80u, v321);
-      const u32 v323 = fma_bf16(v322, scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v270, v284, v274, v288, x0, x1, sum000_0, sum000_1, sum000_2,
+      const u32 v320 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v321 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v320);
+      const u32 v322 = fma_bf16(v321, scale_4, offset_4);
+      const u32 v323 = codes7 >> 8;
+      const u32 v324 = and_or(v323, 0x800080u, 0xc300c300u);
+      const u32 v325 = fma_bf16(and_or(v323, 0x7f007fu, 0x43004300u), 0x3f803f80u, v324);
+      const u32 v326 = fma_bf16(v325, scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v273, v287, v277, v291, x0, x1, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v298, v312, v302, v316, x0, x1, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v301, v315, v305, v319, x0, x1, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v270, v284, v274, v288, x0_2, x1_2, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v273, v287, v277, v291, x0_2, x1_2, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v298, v312, v302, v316, x0_2, x1_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v301, v315, v305, v319, x0_2, x1_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v277, v291, v281, v295, x2, x3, sum000_0, sum000_1, sum000_2,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v280, v294, v284, v298, x2, x3, sum000_0, sum000_1, sum000_2,
           sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v305, v319, v309, v323, x2, x3, sum001_0, sum001_1, sum001_2,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v308, v322, v312, v326, x2, x3, sum001_0, sum001_1, sum001_2,
           sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v277, v291, v281, v295, x2_2, x3_2, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v280, v294, v284, v298, x2_2, x3_2, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v305, v319, v309, v323, x2_2, x3_2, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v308, v322, v312, v326, x2_2, x3_2, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      const u32 x_at_2 = v256 + (v258 + ((v257 + 1) ^ v259) * 16);
+      const u32 x_at_2 = v259 + (v261 + ((v260 + 1) ^ v262) * 16);
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<1024>(x0_4, x1_4, x2_4, x3_4, x_at_2);
-      const u32 v324 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v325 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v324);
-      const u32 v326 = fma_bf16(v325, scale, offset);
-      const u32 v327 = codes8 >> 8;
-      const u32 v328 = and_or(v327, 0x800080u, 0xc300c300u);
-      const u32 v329 = fma_bf16(and_or(v327, 0x7f007fu, 0x43004300u), 0x3f803f80u, v328);
-      const u32 v330 = fma_bf16(v329, scale, offset);
-      const u32 v331 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v332 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v331);
+      const u32 v327 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v328 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v327);
+      const u32 v329 = fma_bf16(v328, scale, offset);
+      const u32 v330 = codes8 >> 8;
+      const u32 v331 = and_or(v330, 0x800080u, 0xc300c300u);
+      const u32 v332 = fma_bf16(and_or(v330, 0x7f007fu, 0x43004300u), 0x3f803f80u, v331);
       const u32 v333 = fma_bf16(v332, scale, offset);
-      const u32 v334 = codes9 >> 8;
-      const u32 v335 = and_or(v334, 0x800080u, 0xc300c300u);
-      const u32 v336 = fma_bf16(and_or(v334, 0x7f007fu, 0x43004300u), 0x3f803f80u, v335);
-      const u32 v337 = fma_bf16(v336, scale, offset);
-      const u32 v338 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v339 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v338);
-      const u32 v340 = fma_bf16(v339, scale_2, offset_2);
-      const u32 v341 = codes10 >> 8;
-      const u32 v342 = and_or(v341, 0x800080u, 0xc300c300u);
-      const u32 v343 = fma_bf16(and_or(v341, 0x7f007fu, 0x43004300u), 0x3f803f80u, v342);
-      const u32 v344 = fma_bf16(v343, scale_2, offset_2);
-      const u32 v345 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v346 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v345);
+      const u32 v334 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v335 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v334);
+      const u32 v336 = fma_bf16(v335, scale, offset);
+      const u32 v337 = codes9 >> 8;
+      const u32 v338 = and_or(v337, 0x800080u, 0xc300c300u);
+      const u32 v339 = fma_bf16(and_or(v337, 0x7f007fu, 0x43004300u), 0x3f803f80u, v338);
+      const u32 v340 = fma_bf16(v339, scale, offset);
+      const u32 v341 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v342 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v341);
+      const u32 v343 = fma_bf16(v342, scale_2, offset_2);
+      const u32 v344 = codes10 >> 8;
+      const u32 v345 = and_or(v344, 0x800080u, 0xc300c300u);
+      const u32 v346 = fma_bf16(and_or(v344, 0x7f007fu, 0x43004300u), 0x3f803f80u, v345);
       const u32 v347 = fma_bf16(v346, scale_2, offset_2);
-      const u32 v348 = codes11 >> 8;
-      const u32 v349 = and_or(v348, 0x800080u, 0xc300c300u);
-      const u32 v350 = fma_bf16(and_or(v348, 0x7f007fu, 0x43004300u), 0x3f803f80u, v349);
-      const u32 v351 = fma_bf16(v350, scale_2, offset_2);
-      const u32 v352 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v353 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v352);
-      const u32 v354 = fma_bf16(v353, scale_3, offset_3);
-      const u32 v355 = codes12 >> 8;
-      const u32 v356 = and_or(v355, 0x800080u, 0xc300c300u);
-      const u32 v357 = fma_bf16(and_or(v355, 0x7f007fu, 0x43004300u), 0x3f803f80u, v356);
-      const u32 v358 = fma_bf16(v357, scale_3, offset_3);
-      const u32 v359 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v360 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v359);
+      const u32 v348 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v349 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v348);
+      const u32 v350 = fma_bf16(v349, scale_2, offset_2);
+      const u32 v351 = codes11 >> 8;
+      const u32 v352 = and_or(v351, 0x800080u, 0xc300c300u);
+      const u32 v353 = fma_bf16(and_or(v351, 0x7f007fu, 0x43004300u), 0x3f803f80u, v352);
+      const u32 v354 = fma_bf16(v353, scale_2, offset_2);
+      const u32 v355 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v356 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v355);
+      const u32 v357 = fma_bf16(v356, scale_3, offset_3);
+      const u32 v358 = codes12 >> 8;
+      const u32 v359 = and_or(v358, 0x800080u, 0xc300c300u);
+      const u32 v360 = fma_bf16(and_or(v358, 0x7f007fu, 0x43004300u), 0x3f803f80u, v359);
       const u32 v361 = fma_bf16(v360, scale_3, offset_3);
-      const u32 v362 = codes13 >> 8;
-      const u32 v363 = and_or(v362, 0x800080u, 0xc300c300u);
-      const u32 v364 = fma_bf16(and_or(v362, 0x7f007fu, 0x43004300u), 0x3f803f80u, v363);
-      const u32 v365 = fma_bf16(v364, scale_3, offset_3);
-      const u32 v366 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v367 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v366);
-      const u32 v368 = fma_bf16(v367, scale_4, offset_4);
-      const u32 v369 = codes14 >> 8;
-      const u32 v370 = and_or(v369, 0x800080u, 0xc300c300u);
-      const u32 v371 = fma_bf16(and_or(v369, 0x7f007fu, 0x43004300u), 0x3f803f80u, v370);
-      const u32 v372 = fma_bf16(v371, scale_4, offset_4);
-      const u32 v373 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v374 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v373);
+      const u32 v362 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v363 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v362);
+      const u32 v364 = fma_bf16(v363, scale_3, offset_3);
+      const u32 v365 = codes13 >> 8;
+      const u32 v366 = and_or(v365, 0x800080u, 0xc300c300u);
+      const u32 v367 = fma_bf16(and_or(v365, 0x7f007fu, 0x43004300u), 0x3f803f80u, v366);
+      const u32 v368 = fma_bf16(v367, scale_3, offset_3);
+      const u32 v369 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v370 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v369);
+      const u32 v371 = fma_bf16(v370, scale_4, offset_4);
+      const u32 v372 = codes14 >> 8;
+      const u32 v373 = and_or(v372, 0x800080u, 0xc300c300u);
+      const u32 v374 = fma_bf16(and_or(v372, 0x7f007fu, 0x43004300u), 0x3f803f80u, v373);
       const u32 v375 = fma_bf16(v374, scale_4, offset_4);
-      const u32 v376 = codes15 >> 8;
-      const u32 v377 = and_or(v376, 0x800080u, 0xc300c300u);
-      const u32 v378 = fma_bf16(and_or(v376, 0x7f007fu, 0x43004300u), 0x3f803f80u, v377);
-      const u32 v379 = fma_bf16(v378, scale_4, offset_4);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v326, v340, v330, v344, x0_3, x1_3, sum000_0, sum000_1,
+      const u32 v376 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v377 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v376);
+      const u32 v378 = fma_bf16(v377, scale_4, offset_4);
+      const u32 v379 = codes15 >> 8;
+      const u32 v380 = and_or(v379, 0x800080u, 0xc300c300u);
+      const u32 v381 = fma_bf16(and_or(v379, 0x7f007fu, 0x43004300u), 0x3f803f80u, v380);
+      const u32 v382 = fma_bf16(v381, scale_4, offset_4);
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v329, v343, v333, v347, x0_3, x1_3, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v354, v368, v358, v372, x0_3, x1_3, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v357, v371, v361, v375, x0_3, x1_3, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v326, v340, v330, v344, x0_4, x1_4, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v329, v343, v333, v347, x0_4, x1_4, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v354, v368, v358, v372, x0_4, x1_4, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v357, v371, v361, v375, x0_4, x1_4, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v333, v347, v337, v351, x2_3, x3_3, sum000_0, sum000_1,
+      mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v336, v350, v340, v354, x2_3, x3_3, sum000_0, sum000_1,
           sum000_2, sum000_3);
-      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v361, v375, v365, v379, x2_3, x3_3, sum001_0, sum001_1,
+      mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v364, v378, v368, v382, x2_3, x3_3, sum001_0, sum001_1,
           sum001_2, sum001_3);
-      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v333, v347, v337, v351, x2_4, x3_4, sum010_0, sum010_1,
+      mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v336, v350, v340, v354, x2_4, x3_4, sum010_0, sum010_1,
           sum010_2, sum010_3);
-      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v361, v375, v365, v379, x2_4, x3_4, sum011_0, sum011_1,
+      mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v364, v378, v368, v382, x2_4, x3_4, sum011_0, sum011_1,
           sum011_2, sum011_3);
-      const u32 v380 = full + 6656;
-      const u32 v381 = int(v380) < 66560 ? v380 : 0;
+      const u32 v383 = full + 6656;
+      const u32 v384 = int(v383) < 66560 ? v383 : 0;
       spare = full;
-      full = v381;
+      full = v384;
     }
     cp_async_wait();
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 output = v179 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+    const u32 output = v181 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
     #pragma unroll 1
     for (u32 rows_2 = 0; int(rows_2) < 16; rows_2 += 16) {
       const u32 t = lane & 3;
-      const u32 v382 = t * 2;
-      const u32 v383 = rows_2 + v382;
-      const u32 row = load_shared1<72832>((first_row + v383 - first_row) * 4);
-      const u32 v384 = load_shared1<72896>(v383 * 4);
-      const u32 v385 = rows_2 + (v382 + 1);
-      const u32 row_2 = load_shared1<72832>((first_row + v385 - first_row) * 4);
-      const u32 v386 = load_shared1<72896>(v385 * 4);
-      const u32 v387 = rows_2 + (v382 + 8);
-      const u32 row_3 = load_shared1<72832>((first_row + v387 - first_row) * 4);
-      const u32 v388 = load_shared1<72896>(v387 * 4);
-      const u32 v389 = rows_2 + (v382 + 9);
-      const u32 row_4 = load_shared1<72832>((first_row + v389 - first_row) * 4);
-      const u32 v390 = load_shared1<72896>(v389 * 4);
+      const u32 v385 = t * 2;
+      const u32 v386 = rows_2 + v385;
+      const u32 row = load_shared1<72832>((first_row + v386 - first_row) * 4);
+      const u32 v387 = load_shared1<72896>(v386 * 4);
+      const u32 v388 = rows_2 + (v385 + 1);
+      const u32 row_2 = load_shared1<72832>((first_row + v388 - first_row) * 4);
+      const u32 v389 = load_shared1<72896>(v388 * 4);
+      const u32 v390 = rows_2 + (v385 + 8);
+      const u32 row_3 = load_shared1<72832>((first_row + v390 - first_row) * 4);
+      const u32 v391 = load_shared1<72896>(v390 * 4);
+      const u32 v392 = rows_2 + (v385 + 9);
+      const u32 row_4 = load_shared1<72832>((first_row + v392 - first_row) * 4);
+      const u32 v393 = load_shared1<72896>(v392 * 4);
       const u32 column = imin(output, outputs - 4);
-      const u64 v391 = u64(column) * 4;
-      char* v392 = bias + v391;
+      const u64 v394 = u64(column) * 4;
+      char* v395 = bias + v394;
       float bias0, bias1, bias2, bias3;
       if ((flags & 4) != 0) {
-        u32 v393, v394, v395, v396;
-        load4(v393, v394, v395, v396, v392);
-        bias0 = as_float(v393);
-        bias1 = as_float(v394);
-        bias2 = as_float(v395);
-        bias3 = as_float(v396);
+        u32 v396, v397, v398, v399;
+        load4(v396, v397, v398, v399, v395);
+        bias0 = as_float(v396);
+        bias1 = as_float(v397);
+        bias2 = as_float(v398);
+        bias3 = as_float(v399);
       } else {
         bias0 = 0.0f;
         bias1 = 0.0f;
         bias2 = 0.0f;
         bias3 = 0.0f;
       }
-      const bool v397 = (flags & 16) != 0;
-      char* v398 = gains + v391;
+      const bool v400 = (flags & 16) != 0;
+      char* v401 = gains + v394;
       float gain0, gain1, gain2, gain3;
-      if (v397) {
-        u32 v399, v400, v401, v402;
-        load4(v399, v400, v401, v402, v398);
-        gain0 = as_float(v399);
-        gain1 = as_float(v400);
-        gain2 = as_float(v401);
-        gain3 = as_float(v402);
+      if (v400) {
+        u32 v402, v403, v404, v405;
+        load4(v402, v403, v404, v405, v401);
+        gain0 = as_float(v402);
+        gain1 = as_float(v403);
+        gain2 = as_float(v404);
+        gain3 = as_float(v405);
       } else {
         gain0 = 0.0f;
         gain1 = 0.0f;
         gain2 = 0.0f;
         gain3 = 0.0f;
       }
-      const u32 v403 = outputs * 4;
-      const u64 v404 = u64(row) * v403;
-      const u64 v405 = u64(output) * 4;
-      char* v406 = addend + v404 + v405;
-      const u64 v407 = u64(row_2) * v403;
-      char* v408 = addend + v407 + v405;
-      const u64 v409 = u64(row_3) * v403;
-      char* v410 = addend + v409 + v405;
-      const u64 v411 = u64(row_4) * v403;
-      char* v412 = addend + v411 + v405;
-      const bool v413 = (flags & 1) != 0;
-      const bool v414 = int(output) < int(outputs);
-      const bool v415 = int(row) < int(rows) && v414;
-      const bool v416 = int(row_2) < int(rows) && v414;
-      const bool v417 = int(row_3) < int(rows) && v414;
-      const bool v418 = int(row_4) < int(rows) && v414;
+      const u32 v406 = outputs * 4;
+      const u64 v407 = u64(row) * v406;
+      const u64 v408 = u64(output) * 4;
+      char* v409 = addend + v407 + v408;
+      const u64 v410 = u64(row_2) * v406;
+      char* v411 = addend + v410 + v408;
+      const u64 v412 = u64(row_3) * v406;
+      char* v413 = addend + v412 + v408;
+      const u64 v414 = u64(row_4) * v406;
+      char* v415 = addend + v414 + v408;
+      const bool v416 = (flags & 1) != 0;
+      const bool v417 = int(output) < int(outputs);
+      const bool v418 = int(row) < int(rows) && v417;
+      const bool v419 = int(row_2) < int(rows) && v417;
+      const bool v420 = int(row_3) < int(rows) && v417;
+      const bool v421 = int(row_4) < int(rows) && v417;
       float earlier0, earlier1, earlier2, earlier3;
-      if (v415 && v413) {
-        u32 v419, v420, v421, v422;
-        load4(v419, v420, v421, v422, v406);
-        earlier0 = as_float(v419);
-        earlier1 = as_float(v420);
-        earlier2 = as_float(v421);
-        earlier3 = as_float(v422);
+      if (v418 && v416) {
+        u32 v422, v423, v424, v425;
+        load4(v422, v423, v424, v425, v409);
+        earlier0 = as_float(v422);
+        earlier1 = as_float(v423);
+        earlier2 = as_float(v424);
+        earlier3 = as_float(v425);
       } else {
         earlier0 = 0.0f;
         earlier1 = 0.0f;
@@ -951,13 +964,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
         earlier3 = 0.0f;
       }
       float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-      if (v416 && v413) {
-        u32 v423, v424, v425, v426;
-        load4(v423, v424, v425, v426, v408);
-        earlier0_2 = as_float(v423);
-        earlier1_2 = as_float(v424);
-        earlier2_2 = as_float(v425);
-        earlier3_2 = as_float(v426);
+      if (v419 && v416) {
+        u32 v426, v427, v428, v429;
+        load4(v426, v427, v428, v429, v411);
+        earlier0_2 = as_float(v426);
+        earlier1_2 = as_float(v427);
+        earlier2_2 = as_float(v428);
+        earlier3_2 = as_float(v429);
       } else {
         earlier0_2 = 0.0f;
         earlier1_2 = 0.0f;
@@ -965,13 +978,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
         earlier3_2 = 0.0f;
       }
       float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-      if (v417 && v413) {
-        u32 v427, v428, v429, v430;
-        load4(v427, v428, v429, v430, v410);
-        earlier0_3 = as_float(v427);
-        earlier1_3 = as_float(v428);
-        earlier2_3 = as_float(v429);
-        earlier3_3 = as_float(v430);
+      if (v420 && v416) {
+        u32 v430, v431, v432, v433;
+        load4(v430, v431, v432, v433, v413);
+        earlier0_3 = as_float(v430);
+        earlier1_3 = as_float(v431);
+        earlier2_3 = as_float(v432);
+        earlier3_3 = as_float(v433);
       } else {
         earlier0_3 = 0.0f;
         earlier1_3 = 0.0f;
@@ -979,171 +992,171 @@ extern "C" __global__ void __launch_bounds__(64, 1) experts_single_b8_staged16x6
         earlier3_3 = 0.0f;
       }
       float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-      if (v418 && v413) {
-        u32 v431, v432, v433, v434;
-        load4(v431, v432, v433, v434, v412);
-        earlier0_4 = as_float(v431);
-        earlier1_4 = as_float(v432);
-        earlier2_4 = as_float(v433);
-        earlier3_4 = as_float(v434);
+      if (v421 && v416) {
+        u32 v434, v435, v436, v437;
+        load4(v434, v435, v436, v437, v415);
+        earlier0_4 = as_float(v434);
+        earlier1_4 = as_float(v435);
+        earlier2_4 = as_float(v436);
+        earlier3_4 = as_float(v437);
       } else {
         earlier0_4 = 0.0f;
         earlier1_4 = 0.0f;
         earlier2_4 = 0.0f;
         earlier3_4 = 0.0f;
       }
-      const float y = fmaf(sum000_0, as_float(v384), bias0) + earlier0;
-      const float y_2 = fmaf(sum000_2, as_float(v384), bias1) + earlier1;
-      const float y_3 = fmaf(sum001_0, as_float(v384), bias2) + earlier2;
-      const float y_4 = fmaf(sum001_2, as_float(v384), bias3) + earlier3;
-      const float y_5 = fmaf(sum000_1, as_float(v386), bias0) + earlier0_2;
-      const float y_6 = fmaf(sum000_3, as_float(v386), bias1) + earlier1_2;
-      const float y_7 = fmaf(sum001_1, as_float(v386), bias2) + earlier2_2;
-      const float y_8 = fmaf(sum001_3, as_float(v386), bias3) + earlier3_2;
-      const float y_9 = fmaf(sum010_0, as_float(v388), bias0) + earlier0_3;
-      const float y_10 = fmaf(sum010_2, as_float(v388), bias1) + earlier1_3;
-      const float y_11 = fmaf(sum011_0, as_float(v388), bias2) + earlier2_3;
-      const float y_12 = fmaf(sum011_2, as_float(v388), bias3) + earlier3_3;
-      const float y_13 = fmaf(sum010_1, as_float(v390), bias0) + earlier0_4;
-      const float y_14 = fmaf(sum010_3, as_float(v390), bias1) + earlier1_4;
-      const float y_15 = fmaf(sum011_1, as_float(v390), bias2) + earlier2_4;
-      const float y_16 = fmaf(sum011_3, as_float(v390), bias3) + earlier3_4;
+      const float y = fmaf(sum000_0, as_float(v387), bias0) + earlier0;
+      const float y_2 = fmaf(sum000_2, as_float(v387), bias1) + earlier1;
+      const float y_3 = fmaf(sum001_0, as_float(v387), bias2) + earlier2;
+      const float y_4 = fmaf(sum001_2, as_float(v387), bias3) + earlier3;
+      const float y_5 = fmaf(sum000_1, as_float(v389), bias0) + earlier0_2;
+      const float y_6 = fmaf(sum000_3, as_float(v389), bias1) + earlier1_2;
+      const float y_7 = fmaf(sum001_1, as_float(v389), bias2) + earlier2_2;
+      const float y_8 = fmaf(sum001_3, as_float(v389), bias3) + earlier3_2;
+      const float y_9 = fmaf(sum010_0, as_float(v391), bias0) + earlier0_3;
+      const float y_10 = fmaf(sum010_2, as_float(v391), bias1) + earlier1_3;
+      const float y_11 = fmaf(sum011_0, as_float(v391), bias2) + earlier2_3;
+      const float y_12 = fmaf(sum011_2, as_float(v391), bias3) + earlier3_3;
+      const float y_13 = fmaf(sum010_1, as_float(v393), bias0) + earlier0_4;
+      const float y_14 = fmaf(sum010_3, as_float(v393), bias1) + earlier1_4;
+      const float y_15 = fmaf(sum011_1, as_float(v393), bias2) + earlier2_4;
+      const float y_16 = fmaf(sum011_3, as_float(v393), bias3) + earlier3_4;
       if ((flags & 2) != 0) {
-        const bool v435 = (flags & 64) != 0;
-        const float v436 = v435 ? -2.3022082f : -1.442695f;
-        const float v437 = v435 ? -0.10294324f : 0.0f;
-        const float v438 = rcp(ex2(fmaf(y * v437, y, v436) * y) + 1.0f);
-        const float activated = y * v438;
-        const float v439 = rcp(ex2(fmaf(y_3 * v437, y_3, v436) * y_3) + 1.0f);
-        const float activated_2 = y_3 * v439;
-        const u32 v440 = pack_bf16(activated * y_2, activated_2 * y_4);
-        const u64 v441 = u64(output);
-        char* v442 = out + u64(row) * outputs + v441;
-        if (v415) {
-          store1(v442, v440);
-        }
-        const float v443 = rcp(ex2(fmaf(y_5 * v437, y_5, v436) * y_5) + 1.0f);
-        const float activated_3 = y_5 * v443;
-        const float v444 = rcp(ex2(fmaf(y_7 * v437, y_7, v436) * y_7) + 1.0f);
-        const float activated_4 = y_7 * v444;
-        const u32 v445 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-        char* v446 = out + u64(row_2) * outputs + v441;
-        if (v416) {
-          store1(v446, v445);
-        }
-        const float v447 = rcp(ex2(fmaf(y_9 * v437, y_9, v436) * y_9) + 1.0f);
-        const float activated_5 = y_9 * v447;
-        const float v448 = rcp(ex2(fmaf(y_11 * v437, y_11, v436) * y_11) + 1.0f);
-        const float activated_6 = y_11 * v448;
-        const u32 v449 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
-        char* v450 = out + u64(row_3) * outputs + v441;
-        if (v417) {
-          store1(v450, v449);
-        }
-        const float v451 = rcp(ex2(fmaf(y_13 * v437, y_13, v436) * y_13) + 1.0f);
-        const float activated_7 = y_13 * v451;
-        const float v452 = rcp(ex2(fmaf(y_15 * v437, y_15, v436) * y_15) + 1.0f);
-        const float activated_8 = y_15 * v452;
-        const u32 v453 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
-        char* v454 = out + u64(row_4) * outputs + v441;
+        const bool v438 = (flags & 64) != 0;
+        const float v439 = v438 ? -2.3022082f : -1.442695f;
+        const float v440 = v438 ? -0.10294324f : 0.0f;
+        const float v441 = rcp(ex2(fmaf(y * v440, y, v439) * y) + 1.0f);
+        const float activated = y * v441;
+        const float v442 = rcp(ex2(fmaf(y_3 * v440, y_3, v439) * y_3) + 1.0f);
+        const float activated_2 = y_3 * v442;
+        const u32 v443 = pack_bf16(activated * y_2, activated_2 * y_4);
+        const u64 v444 = u64(output);
+        char* v445 = out + u64(row) * outputs + v444;
         if (v418) {
-          store1(v454, v453);
+          store1(v445, v443);
+        }
+        const float v446 = rcp(ex2(fmaf(y_5 * v440, y_5, v439) * y_5) + 1.0f);
+        const float activated_3 = y_5 * v446;
+        const float v447 = rcp(ex2(fmaf(y_7 * v440, y_7, v439) * y_7) + 1.0f);
+        const float activated_4 = y_7 * v447;
+        const u32 v448 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+        char* v449 = out + u64(row_2) * outputs + v444;
+        if (v419) {
+          store1(v449, v448);
+        }
+        const float v450 = rcp(ex2(fmaf(y_9 * v440, y_9, v439) * y_9) + 1.0f);
+        const float activated_5 = y_9 * v450;
+        const float v451 = rcp(ex2(fmaf(y_11 * v440, y_11, v439) * y_11) + 1.0f);
+        const float activated_6 = y_11 * v451;
+        const u32 v452 = pack_bf16(activated_5 * y_10, activated_6 * y_12);
+        char* v453 = out + u64(row_3) * outputs + v444;
+        if (v420) {
+          store1(v453, v452);
+        }
+        const float v454 = rcp(ex2(fmaf(y_13 * v440, y_13, v439) * y_13) + 1.0f);
+        const float activated_7 = y_13 * v454;
+        const float v455 = rcp(ex2(fmaf(y_15 * v440, y_15, v439) * y_15) + 1.0f);
+        const float activated_8 = y_15 * v455;
+        const u32 v456 = pack_bf16(activated_7 * y_14, activated_8 * y_16);
+        char* v457 = out + u64(row_4) * outputs + v444;
+        if (v421) {
+          store1(v457, v456);
         }
       } else {
-        char* v455 = out + v404 + v405;
-        if (v415) {
-          store4(v455, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
-        }
-        char* v456 = out + v407 + v405;
-        if (v416) {
-          store4(v456, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-        }
-        char* v457 = out + v409 + v405;
-        if (v417) {
-          store4(v457, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
-        }
-        char* v458 = out + v411 + v405;
+        char* v458 = out + v407 + v408;
         if (v418) {
-          store4(v458, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          store4(v458, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        }
+        char* v459 = out + v410 + v408;
+        if (v419) {
+          store4(v459, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+        }
+        char* v460 = out + v412 + v408;
+        if (v420) {
+          store4(v460, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+        }
+        char* v461 = out + v414 + v408;
+        if (v421) {
+          store4(v461, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
         }
       }
-      if (v397) {
-        const u32 v459 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v460 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        const u32 v461 = outputs * 2;
-        const u64 v462 = u64(output) * 2;
-        char* v463 = normed + u64(row) * v461 + v462;
-        if (v415) {
-          store2(v463, v459, v460);
+      if (v400) {
+        const u32 v462 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v463 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        const u32 v464 = outputs * 2;
+        const u64 v465 = u64(output) * 2;
+        char* v466 = normed + u64(row) * v464 + v465;
+        if (v418) {
+          store2(v466, v462, v463);
         }
-        const u32 v464 = pack_bf16(y_5 * gain0, y_6 * gain1);
-        const u32 v465 = pack_bf16(y_7 * gain2, y_8 * gain3);
-        char* v466 = normed + u64(row_2) * v461 + v462;
-        if (v416) {
-          store2(v466, v464, v465);
-        }
-        const u32 v467 = pack_bf16(y_9 * gain0, y_10 * gain1);
-        const u32 v468 = pack_bf16(y_11 * gain2, y_12 * gain3);
-        char* v469 = normed + u64(row_3) * v461 + v462;
-        if (v417) {
+        const u32 v467 = pack_bf16(y_5 * gain0, y_6 * gain1);
+        const u32 v468 = pack_bf16(y_7 * gain2, y_8 * gain3);
+        char* v469 = normed + u64(row_2) * v464 + v465;
+        if (v419) {
           store2(v469, v467, v468);
         }
-        const u32 v470 = pack_bf16(y_13 * gain0, y_14 * gain1);
-        const u32 v471 = pack_bf16(y_15 * gain2, y_16 * gain3);
-        char* v472 = normed + u64(row_4) * v461 + v462;
-        if (v418) {
+        const u32 v470 = pack_bf16(y_9 * gain0, y_10 * gain1);
+        const u32 v471 = pack_bf16(y_11 * gain2, y_12 * gain3);
+        char* v472 = normed + u64(row_3) * v464 + v465;
+        if (v420) {
           store2(v472, v470, v471);
         }
-        const float v473 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v474 = 0.0f + (v414 ? v473 : 0.0f);
-        const u32 v475 = shfl_xor(as_int(v474), 4);
-        const float v476 = v474 + as_float(v475);
-        const u32 v477 = shfl_xor(as_int(v476), 8);
-        const float v478 = v476 + as_float(v477);
-        const u32 v479 = shfl_xor(as_int(v478), 16);
-        const float v480 = v478 + as_float(v479);
-        const u32 v481 = (outputs + 127) >> 7;
-        const u64 v482 = u64(output >> 5) * 4;
-        char* v483 = squares + u64(row * v481) * 16 + v482;
-        const bool v484 = (output & 31) == 0;
-        if (v415 && v484) {
-          store1(v483, as_int(v480));
+        const u32 v473 = pack_bf16(y_13 * gain0, y_14 * gain1);
+        const u32 v474 = pack_bf16(y_15 * gain2, y_16 * gain3);
+        char* v475 = normed + u64(row_4) * v464 + v465;
+        if (v421) {
+          store2(v475, v473, v474);
         }
-        const float v485 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-        const float v486 = 0.0f + (v414 ? v485 : 0.0f);
-        const u32 v487 = shfl_xor(as_int(v486), 4);
-        const float v488 = v486 + as_float(v487);
-        const u32 v489 = shfl_xor(as_int(v488), 8);
-        const float v490 = v488 + as_float(v489);
-        const u32 v491 = shfl_xor(as_int(v490), 16);
-        const float v492 = v490 + as_float(v491);
-        char* v493 = squares + u64(row_2 * v481) * 16 + v482;
-        if (v416 && v484) {
-          store1(v493, as_int(v492));
+        const float v476 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v477 = 0.0f + (v417 ? v476 : 0.0f);
+        const u32 v478 = shfl_xor(as_int(v477), 4);
+        const float v479 = v477 + as_float(v478);
+        const u32 v480 = shfl_xor(as_int(v479), 8);
+        const float v481 = v479 + as_float(v480);
+        const u32 v482 = shfl_xor(as_int(v481), 16);
+        const float v483 = v481 + as_float(v482);
+        const u32 v484 = (outputs + 127) >> 7;
+        const u64 v485 = u64(output >> 5) * 4;
+        char* v486 = squares + u64(row * v484) * 16 + v485;
+        const bool v487 = (output & 31) == 0;
+        if (v418 && v487) {
+          store1(v486, as_int(v483));
         }
-        const float v494 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-        const float v495 = 0.0f + (v414 ? v494 : 0.0f);
-        const u32 v496 = shfl_xor(as_int(v495), 4);
-        const float v497 = v495 + as_float(v496);
-        const u32 v498 = shfl_xor(as_int(v497), 8);
-        const float v499 = v497 + as_float(v498);
-        const u32 v500 = shfl_xor(as_int(v499), 16);
-        const float v501 = v499 + as_float(v500);
-        char* v502 = squares + u64(row_3 * v481) * 16 + v482;
-        if (v417 && v484) {
-          store1(v502, as_int(v501));
+        const float v488 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+        const float v489 = 0.0f + (v417 ? v488 : 0.0f);
+        const u32 v490 = shfl_xor(as_int(v489), 4);
+        const float v491 = v489 + as_float(v490);
+        const u32 v492 = shfl_xor(as_int(v491), 8);
+        const float v493 = v491 + as_float(v492);
+        const u32 v494 = shfl_xor(as_int(v493), 16);
+        const float v495 = v493 + as_float(v494);
+        char* v496 = squares + u64(row_2 * v484) * 16 + v485;
+        if (v419 && v487) {
+          store1(v496, as_int(v495));
         }
-        const float v503 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-        const float v504 = 0.0f + (v414 ? v503 : 0.0f);
-        const u32 v505 = shfl_xor(as_int(v504), 4);
-        const float v506 = v504 + as_float(v505);
-        const u32 v507 = shfl_xor(as_int(v506), 8);
-        const float v508 = v506 + as_float(v507);
-        const u32 v509 = shfl_xor(as_int(v508), 16);
-        const float v510 = v508 + as_float(v509);
-        char* v511 = squares + u64(row_4 * v481) * 16 + v482;
-        if (v418 && v484) {
-          store1(v511, as_int(v510));
+        const float v497 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+        const float v498 = 0.0f + (v417 ? v497 : 0.0f);
+        const u32 v499 = shfl_xor(as_int(v498), 4);
+        const float v500 = v498 + as_float(v499);
+        const u32 v501 = shfl_xor(as_int(v500), 8);
+        const float v502 = v500 + as_float(v501);
+        const u32 v503 = shfl_xor(as_int(v502), 16);
+        const float v504 = v502 + as_float(v503);
+        char* v505 = squares + u64(row_3 * v484) * 16 + v485;
+        if (v420 && v487) {
+          store1(v505, as_int(v504));
+        }
+        const float v506 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+        const float v507 = 0.0f + (v417 ? v506 : 0.0f);
+        const u32 v508 = shfl_xor(as_int(v507), 4);
+        const float v509 = v507 + as_float(v508);
+        const u32 v510 = shfl_xor(as_int(v509), 8);
+        const float v511 = v509 + as_float(v510);
+        const u32 v512 = shfl_xor(as_int(v511), 16);
+        const float v513 = v511 + as_float(v512);
+        char* v514 = squares + u64(row_4 * v484) * 16 + v485;
+        if (v421 && v487) {
+          store1(v514, as_int(v513));
         }
       }
     }

@@ -78,7 +78,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) experts_sort(
     char* members,
     // sources is like members, but receives the pairs' rows
     char* sources,
-    // used receives the number of tiles that are not empty, i32
+    // used receives the number of tiles in use, i32
     char* used,
     // picks is each pair's expert, or -1 in a row of padding, i32 [pairs]
     char* picks,

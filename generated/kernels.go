@@ -15,7 +15,7 @@ import (
 var embedded embed.FS
 
 // Files holds the manifest and the PTX, for kernel.Open.
-var Files fs.FS = embedded
+var Files fs.FS = &embedded
 
 // AppendArgs holds the arguments of the append kernels.
 type AppendArgs struct {
@@ -79,7 +79,8 @@ type AppendArgs struct {
 // Applies the heads' norms, RoPE, the calibrated maps and the formats' rotations to a step's rows,
 // then writes the queries out and the keys and values into exact pages. The grid has a block for
 // every block_vectors query vectors, then the same for keys, then for values. Without the last two,
-// it writes queries alone.
+// it writes queries alone, and with a group of zero, none. A rope_span of zero turns nothing, but
+// still reads four frequencies and axes.
 type Append struct {
 	*kernel.Kernel
 	function kernel.Function
@@ -331,6 +332,11 @@ type DecodeArgs struct {
 	Out kernel.Ptr
 	// OutRowBytes is the distance between rows of out.
 	OutRowBytes int32
+	// Picks is i32 [KV head][pick_step]: lists of pages, which take the place of tables for cold
+	// tokens.
+	Picks kernel.Ptr
+	// PickStep is zero when there are no picks.
+	PickStep int32
 }
 
 // Decode is a loaded kernel of the decode family.
@@ -343,7 +349,7 @@ type Decode struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[18]uint64
+	words *[20]uint64
 }
 
 // LoadDecode prepares the named decode kernel of lib on dev.
@@ -367,16 +373,18 @@ func LoadDecode(dev kernel.Device, lib *kernel.Library, name string) (Decode, er
 		{Name: "join_levels", Type: "i32"},
 		{Name: "out", Type: "ptr"},
 		{Name: "out_row_bytes", Type: "i32"},
+		{Name: "picks", Type: "ptr"},
+		{Name: "pick_step", Type: "i32"},
 	})
 	if err != nil {
 		return Decode{}, err
 	}
-	return Decode{lib.Kernel(name), function, new([18]uint64)}, nil
+	return Decode{lib.Kernel(name), function, new([20]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Decode) Launch(grid kernel.Grid, args DecodeArgs) error {
-	*k.words = [18]uint64{
+	*k.words = [20]uint64{
 		uint64(args.Queries),
 		uint64(args.Exact),
 		uint64(uint32(args.ExactPageBytes)),
@@ -395,6 +403,8 @@ func (k Decode) Launch(grid kernel.Grid, args DecodeArgs) error {
 		uint64(uint32(args.JoinLevels)),
 		uint64(args.Out),
 		uint64(uint32(args.OutRowBytes)),
+		uint64(args.Picks),
+		uint64(uint32(args.PickStep)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -576,6 +586,823 @@ func (k Merge) Launch(grid kernel.Grid, args MergeArgs) error {
 		uint64(uint32(args.Rows)),
 		uint64(uint32(args.Heads)),
 		uint64(uint32(args.TeamShift)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// SummariseArgs holds the arguments of the summarise kernels.
+type SummariseArgs struct {
+	// Exact is the layer's exact pages: [page][KV head].
+	Exact kernel.Ptr
+	// ExactPageBytes is the size of one KV head's exact page, padding included.
+	ExactPageBytes int32
+	// Summaries is [page][KV head], each with a byte for every channel's maximum, one for every
+	// minimum, and an f32 scale, in 2 · head dim + 16 bytes.
+	Summaries kernel.Ptr
+	// ExactLayerBytes is the distance between layers.
+	ExactLayerBytes int64
+	// SummaryLayerBytes is the distance between layers.
+	SummaryLayerBytes int64
+	// Jobs is i32 [job][2]: an exact page and the page of its summary, or -1 twice for no job.
+	Jobs kernel.Ptr
+	// JobCount is the number of jobs.
+	JobCount int32
+	// KVHeads is the number of KV heads.
+	KVHeads int32
+}
+
+// Summarise is a loaded kernel of the summarise family.
+//
+// Records the range of each channel of a full exact page's keys. One KV head's page takes a warp,
+// and a block has block_warps. The grid is (blocks for all jobs and KV heads, layers).
+type Summarise struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[8]uint64
+}
+
+// LoadSummarise prepares the named summarise kernel of lib on dev.
+func LoadSummarise(dev kernel.Device, lib *kernel.Library, name string) (Summarise, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "exact", Type: "ptr"},
+		{Name: "exact_page_bytes", Type: "i32"},
+		{Name: "summaries", Type: "ptr"},
+		{Name: "exact_layer_bytes", Type: "i64"},
+		{Name: "summary_layer_bytes", Type: "i64"},
+		{Name: "jobs", Type: "ptr"},
+		{Name: "job_count", Type: "i32"},
+		{Name: "kv_heads", Type: "i32"},
+	})
+	if err != nil {
+		return Summarise{}, err
+	}
+	return Summarise{lib.Kernel(name), function, new([8]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Summarise) Launch(grid kernel.Grid, args SummariseArgs) error {
+	*k.words = [8]uint64{
+		uint64(args.Exact),
+		uint64(uint32(args.ExactPageBytes)),
+		uint64(args.Summaries),
+		uint64(args.ExactLayerBytes),
+		uint64(args.SummaryLayerBytes),
+		uint64(args.Jobs),
+		uint64(uint32(args.JobCount)),
+		uint64(uint32(args.KVHeads)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// BoundArgs holds the arguments of the bound kernels.
+type BoundArgs struct {
+	// Queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
+	Queries kernel.Ptr
+	// Summaries is [page][KV head], each with a byte for every channel's maximum, one for every
+	// minimum, and an f32 scale, in 2 · head dim + 16 bytes.
+	Summaries kernel.Ptr
+	// Tables is an i32 list of pages.
+	Tables kernel.Ptr
+	// Tasks is i32 [task][4]: a row, its first page in tables, the number of pages, and the first of
+	// their scores, a multiple of 4. Those with no pages come last.
+	Tasks kernel.Ptr
+	// TaskCount is the number of tasks.
+	TaskCount int32
+	// Scores is f32 [KV head][score_step]. A task's are written in whole fours.
+	Scores kernel.Ptr
+	// ScoreStep is a multiple of 4.
+	ScoreStep int32
+	// KVHeads is the number of KV heads.
+	KVHeads int32
+	// Group is the number of query heads for each KV head.
+	Group int32
+}
+
+// Bound is a loaded kernel of the bound family.
+//
+// Scores pages by their summaries: the sum, over a KV head's queries, of the most that a key could
+// score. One KV head of a task takes a team, a block has block_teams, and a multiprocessor holds
+// resident_blocks.
+type Bound struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[9]uint64
+}
+
+// LoadBound prepares the named bound kernel of lib on dev.
+func LoadBound(dev kernel.Device, lib *kernel.Library, name string) (Bound, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "queries", Type: "ptr"},
+		{Name: "summaries", Type: "ptr"},
+		{Name: "tables", Type: "ptr"},
+		{Name: "tasks", Type: "ptr"},
+		{Name: "task_count", Type: "i32"},
+		{Name: "scores", Type: "ptr"},
+		{Name: "score_step", Type: "i32"},
+		{Name: "kv_heads", Type: "i32"},
+		{Name: "group", Type: "i32"},
+	})
+	if err != nil {
+		return Bound{}, err
+	}
+	return Bound{lib.Kernel(name), function, new([9]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Bound) Launch(grid kernel.Grid, args BoundArgs) error {
+	*k.words = [9]uint64{
+		uint64(args.Queries),
+		uint64(args.Summaries),
+		uint64(args.Tables),
+		uint64(args.Tasks),
+		uint64(uint32(args.TaskCount)),
+		uint64(args.Scores),
+		uint64(uint32(args.ScoreStep)),
+		uint64(uint32(args.KVHeads)),
+		uint64(uint32(args.Group)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ShortlistArgs holds the arguments of the shortlist kernels.
+type ShortlistArgs struct {
+	// Jobs is i32 [job][8]: the first score (a multiple of 4), the number of candidates, the first
+	// pick, the number of picks, where the candidates start in tables or -1 to list their indices, the
+	// rule and a seed. Rule 1 first replaces each score with its index, and rule 2 with noise.
+	Jobs kernel.Ptr
+	// Tables is an i32 list of pages.
+	Tables kernel.Ptr
+	// Seeds is i32 [KV head]: what is added to a job's seed.
+	Seeds kernel.Ptr
+	// Scores is f32 [KV head][score_step].
+	Scores kernel.Ptr
+	// ScoreStep is a multiple of 4.
+	ScoreStep int32
+	// Picks is i32 [KV head][pick_step].
+	Picks kernel.Ptr
+	// PickStep is the distance between KV heads' picks, in words.
+	PickStep int32
+}
+
+// Shortlist is a loaded kernel of the shortlist family.
+//
+// Lists the candidates with the highest scores, in their own order. Of equals it keeps the earlier.
+// The grid is (jobs, KV heads).
+type Shortlist struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[7]uint64
+}
+
+// LoadShortlist prepares the named shortlist kernel of lib on dev.
+func LoadShortlist(dev kernel.Device, lib *kernel.Library, name string) (Shortlist, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "jobs", Type: "ptr"},
+		{Name: "tables", Type: "ptr"},
+		{Name: "seeds", Type: "ptr"},
+		{Name: "scores", Type: "ptr"},
+		{Name: "score_step", Type: "i32"},
+		{Name: "picks", Type: "ptr"},
+		{Name: "pick_step", Type: "i32"},
+	})
+	if err != nil {
+		return Shortlist{}, err
+	}
+	return Shortlist{lib.Kernel(name), function, new([7]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Shortlist) Launch(grid kernel.Grid, args ShortlistArgs) error {
+	*k.words = [7]uint64{
+		uint64(args.Jobs),
+		uint64(args.Tables),
+		uint64(args.Seeds),
+		uint64(args.Scores),
+		uint64(uint32(args.ScoreStep)),
+		uint64(args.Picks),
+		uint64(uint32(args.PickStep)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ForeseeArgs holds the arguments of the foresee kernels.
+type ForeseeArgs struct {
+	// Exact is the layer's exact pages: [page][KV head].
+	Exact kernel.Ptr
+	// ExactPageBytes is the size of one KV head's exact page, padding included.
+	ExactPageBytes int32
+	// Jobs is i32 [page][2]: an exact page, and a spare word.
+	Jobs kernel.Ptr
+	// Outlooks is f32 [KV head][query][2][channel]: the weights of a key that is turned back, and of
+	// the length of each channel's pair.
+	Outlooks kernel.Ptr
+	// Frequencies is f32 [rope_span]: RoPE's angles per position.
+	Frequencies kernel.Ptr
+	// RopeSpan is how far apart the channels are that turn together. Past twice that, neighbours are
+	// pairs.
+	RopeSpan int32
+	// Position is the present place in RoPE.
+	Position int32
+	// Maps is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.
+	Maps kernel.Ptr
+	// Mapped is zero when there are no maps.
+	Mapped int32
+	// Raw is f32 [KV head][query][score_step].
+	Raw kernel.Ptr
+	// ScoreStep is the distance between rows of scores, in floats.
+	ScoreStep int32
+	// KVHeads is the number of KV heads.
+	KVHeads int32
+	// Queries is the number of query heads for each KV head.
+	Queries int32
+}
+
+// Foresee is a loaded kernel of the foresee family.
+//
+// Scores the keys of exact pages by what each query head is expected to ask: a trigonometric series
+// in their distance, and a term in their norms. The grid is (tiles of all pages, KV heads).
+type Foresee struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[13]uint64
+}
+
+// LoadForesee prepares the named foresee kernel of lib on dev.
+func LoadForesee(dev kernel.Device, lib *kernel.Library, name string) (Foresee, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "exact", Type: "ptr"},
+		{Name: "exact_page_bytes", Type: "i32"},
+		{Name: "jobs", Type: "ptr"},
+		{Name: "outlooks", Type: "ptr"},
+		{Name: "frequencies", Type: "ptr"},
+		{Name: "rope_span", Type: "i32"},
+		{Name: "position", Type: "i32"},
+		{Name: "maps", Type: "ptr"},
+		{Name: "mapped", Type: "i32"},
+		{Name: "raw", Type: "ptr"},
+		{Name: "score_step", Type: "i32"},
+		{Name: "kv_heads", Type: "i32"},
+		{Name: "queries", Type: "i32"},
+	})
+	if err != nil {
+		return Foresee{}, err
+	}
+	return Foresee{lib.Kernel(name), function, new([13]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Foresee) Launch(grid kernel.Grid, args ForeseeArgs) error {
+	*k.words = [13]uint64{
+		uint64(args.Exact),
+		uint64(uint32(args.ExactPageBytes)),
+		uint64(args.Jobs),
+		uint64(args.Outlooks),
+		uint64(args.Frequencies),
+		uint64(uint32(args.RopeSpan)),
+		uint64(uint32(args.Position)),
+		uint64(args.Maps),
+		uint64(uint32(args.Mapped)),
+		uint64(args.Raw),
+		uint64(uint32(args.ScoreStep)),
+		uint64(uint32(args.KVHeads)),
+		uint64(uint32(args.Queries)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// CompareArgs holds the arguments of the compare kernels.
+type CompareArgs struct {
+	// Raw is f32 [KV head][query][score_step].
+	Raw kernel.Ptr
+	// Scores is f32 [KV head][score_step].
+	Scores kernel.Ptr
+	// ScoreStep is the distance between rows of scores, in floats.
+	ScoreStep int32
+	// Count is the number of tokens.
+	Count int32
+	// Queries is the number of query heads for each KV head.
+	Queries int32
+}
+
+// Compare is a loaded kernel of the compare family.
+//
+// Turns each query head's scores of some tokens into standard scores, and keeps each token's
+// highest. The grid has a block for each KV head.
+type Compare struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[5]uint64
+}
+
+// LoadCompare prepares the named compare kernel of lib on dev.
+func LoadCompare(dev kernel.Device, lib *kernel.Library, name string) (Compare, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "raw", Type: "ptr"},
+		{Name: "scores", Type: "ptr"},
+		{Name: "score_step", Type: "i32"},
+		{Name: "count", Type: "i32"},
+		{Name: "queries", Type: "i32"},
+	})
+	if err != nil {
+		return Compare{}, err
+	}
+	return Compare{lib.Kernel(name), function, new([5]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Compare) Launch(grid kernel.Grid, args CompareArgs) error {
+	*k.words = [5]uint64{
+		uint64(args.Raw),
+		uint64(args.Scores),
+		uint64(uint32(args.ScoreStep)),
+		uint64(uint32(args.Count)),
+		uint64(uint32(args.Queries)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// CompactArgs holds the arguments of the compact kernels.
+type CompactArgs struct {
+	// Pool is the pages: [layer][page][KV head].
+	Pool kernel.Ptr
+	// PageBytes is the size of one KV head's page, padding included.
+	PageBytes int32
+	// LayerBytes is the distance between layers.
+	LayerBytes int64
+	// TileBytes is the size of a tile.
+	TileBytes int32
+	// PageTiles is the number of tiles in a page.
+	PageTiles int32
+	// FieldBits is a power of two, up to 16.
+	FieldBits int32
+	// Owners is i32 [field of a tile]: 16 times which of its token's fields it is, plus the token.
+	Owners kernel.Ptr
+	// Places is the reverse of owners, in bits from the start of the tile.
+	Places kernel.Ptr
+	// From is an i32 list of the candidates' pages.
+	From kernel.Ptr
+	// To is an i32 list of the pages to fill. Each is the one at its place in from, or is not in from.
+	To kernel.Ptr
+	// Picks is i32 [layer][KV head][tokens]: the candidates to keep, rising.
+	Picks kernel.Ptr
+	// Tokens is the number to keep, in whole pages.
+	Tokens int32
+	// KVHeads is the number of KV heads.
+	KVHeads int32
+}
+
+// Compact is a loaded kernel of the compact family.
+//
+// Copies the bits of the kept tokens into fewer pages, in any format that stores nothing for a
+// whole page. A tile is cut into fields of field_bits, each of one token. The grid is (KV heads,
+// layers).
+type Compact struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[13]uint64
+}
+
+// LoadCompact prepares the named compact kernel of lib on dev.
+func LoadCompact(dev kernel.Device, lib *kernel.Library, name string) (Compact, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "pool", Type: "ptr"},
+		{Name: "page_bytes", Type: "i32"},
+		{Name: "layer_bytes", Type: "i64"},
+		{Name: "tile_bytes", Type: "i32"},
+		{Name: "page_tiles", Type: "i32"},
+		{Name: "field_bits", Type: "i32"},
+		{Name: "owners", Type: "ptr"},
+		{Name: "places", Type: "ptr"},
+		{Name: "from", Type: "ptr"},
+		{Name: "to", Type: "ptr"},
+		{Name: "picks", Type: "ptr"},
+		{Name: "tokens", Type: "i32"},
+		{Name: "kv_heads", Type: "i32"},
+	})
+	if err != nil {
+		return Compact{}, err
+	}
+	return Compact{lib.Kernel(name), function, new([13]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Compact) Launch(grid kernel.Grid, args CompactArgs) error {
+	*k.words = [13]uint64{
+		uint64(args.Pool),
+		uint64(uint32(args.PageBytes)),
+		uint64(args.LayerBytes),
+		uint64(uint32(args.TileBytes)),
+		uint64(uint32(args.PageTiles)),
+		uint64(uint32(args.FieldBits)),
+		uint64(args.Owners),
+		uint64(args.Places),
+		uint64(args.From),
+		uint64(args.To),
+		uint64(args.Picks),
+		uint64(uint32(args.Tokens)),
+		uint64(uint32(args.KVHeads)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ListDecodeArgs holds the arguments of the list_decode kernels.
+type ListDecodeArgs struct {
+	// BlockTables is i32 [sequence][width]: the block of each page. One that is outside the pool is
+	// never written, and is read as the nearest inside.
+	BlockTables kernel.Ptr
+	// TableStride is the number of words between rows of block_tables.
+	TableStride int32
+	// Width is the number of pages that a sequence can have.
+	Width int32
+	// Lengths is i32 [sequence]: its tokens, with those of this step. A sequence with none, or with
+	// more than its table holds, is padding.
+	Lengths kernel.Ptr
+	// Rings is i32 [sequence]: its ring. A sequence whose ring is outside the pool is padding.
+	Rings kernel.Ptr
+	// SlotMapping is [row]: the token's block · page_tokens + its place in the page. A sequence whose
+	// last row has -1 is padding.
+	SlotMapping kernel.Ptr
+	// SlotBytes is 4 or 8, the size of an element of slot_mapping, or zero to take blocks from
+	// block_tables.
+	SlotBytes int32
+	// Sequences is the number of sequences.
+	Sequences int32
+	// Blocks is the number of pages in the cold pool.
+	Blocks int32
+	// RingCount is the number of rings in the exact pool, each of sink_pages + recent_pages + 1 pages.
+	RingCount int32
+	// PageTokens is the number of tokens in a page.
+	PageTokens int32
+	// SinkPages is the number of pages at the start that stay exact.
+	SinkPages int32
+	// RecentPages is the number of pages before a token's own that it reads exact.
+	RecentPages int32
+	// Places receives i32 [row][2], for append.
+	Places kernel.Ptr
+	// RopePlaces receives i32 [row][4], for append: the token's position on every axis.
+	RopePlaces kernel.Ptr
+	// Tables receives i32 [sequence][2][width]: its exact pages, and its cold ones.
+	Tables kernel.Ptr
+	// Jobs receives i32 [sequence][2], for encode.
+	Jobs kernel.Ptr
+	// Slots receives i32 [row][2], for merge.
+	Slots kernel.Ptr
+	// Segments receives i32 [sequences + workers][8], for decode.
+	Segments kernel.Ptr
+	// Shares receives i32 [worker][2], for decode.
+	Shares kernel.Ptr
+	// Workers is the number of decode's workers.
+	Workers int32
+	// Window is how many tokens a row sees, itself included; zero for all.
+	Window int32
+}
+
+// ListDecode is a loaded kernel of the list_decode family.
+//
+// Makes the work lists of a step with one row for each sequence, whose exact pool is the rings.
+// Decode needs sequences + workers slots, and gives a row at most workers of them. The grid is
+// (sequences).
+type ListDecode struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[22]uint64
+}
+
+// LoadListDecode prepares the named list_decode kernel of lib on dev.
+func LoadListDecode(dev kernel.Device, lib *kernel.Library, name string) (ListDecode, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "block_tables", Type: "ptr"},
+		{Name: "table_stride", Type: "i32"},
+		{Name: "width", Type: "i32"},
+		{Name: "lengths", Type: "ptr"},
+		{Name: "rings", Type: "ptr"},
+		{Name: "slot_mapping", Type: "ptr"},
+		{Name: "slot_bytes", Type: "i32"},
+		{Name: "sequences", Type: "i32"},
+		{Name: "blocks", Type: "i32"},
+		{Name: "ring_count", Type: "i32"},
+		{Name: "page_tokens", Type: "i32"},
+		{Name: "sink_pages", Type: "i32"},
+		{Name: "recent_pages", Type: "i32"},
+		{Name: "places", Type: "ptr"},
+		{Name: "rope_places", Type: "ptr"},
+		{Name: "tables", Type: "ptr"},
+		{Name: "jobs", Type: "ptr"},
+		{Name: "slots", Type: "ptr"},
+		{Name: "segments", Type: "ptr"},
+		{Name: "shares", Type: "ptr"},
+		{Name: "workers", Type: "i32"},
+		{Name: "window", Type: "i32"},
+	})
+	if err != nil {
+		return ListDecode{}, err
+	}
+	return ListDecode{lib.Kernel(name), function, new([22]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k ListDecode) Launch(grid kernel.Grid, args ListDecodeArgs) error {
+	*k.words = [22]uint64{
+		uint64(args.BlockTables),
+		uint64(uint32(args.TableStride)),
+		uint64(uint32(args.Width)),
+		uint64(args.Lengths),
+		uint64(args.Rings),
+		uint64(args.SlotMapping),
+		uint64(uint32(args.SlotBytes)),
+		uint64(uint32(args.Sequences)),
+		uint64(uint32(args.Blocks)),
+		uint64(uint32(args.RingCount)),
+		uint64(uint32(args.PageTokens)),
+		uint64(uint32(args.SinkPages)),
+		uint64(uint32(args.RecentPages)),
+		uint64(args.Places),
+		uint64(args.RopePlaces),
+		uint64(args.Tables),
+		uint64(args.Jobs),
+		uint64(args.Slots),
+		uint64(args.Segments),
+		uint64(args.Shares),
+		uint64(uint32(args.Workers)),
+		uint64(uint32(args.Window)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// ListPrefillArgs holds the arguments of the list_prefill kernels.
+type ListPrefillArgs struct {
+	// BlockTables is i32 [sequence][width]: the block of each page. One that is outside the pool is
+	// never written, and is read as the nearest inside.
+	BlockTables kernel.Ptr
+	// TableStride is the number of words between rows of block_tables.
+	TableStride int32
+	// Width is the number of pages that a sequence can have.
+	Width int32
+	// Lengths is i32 [sequence]: its tokens, with those of this step. A sequence with none, or with
+	// more than its table holds, is padding.
+	Lengths kernel.Ptr
+	// Rings is i32 [sequence]: its ring. A sequence whose ring is outside the pool is padding.
+	Rings kernel.Ptr
+	// SlotMapping is [row]: the token's block · page_tokens + its place in the page. A sequence whose
+	// last row has -1 is padding.
+	SlotMapping kernel.Ptr
+	// SlotBytes is 4 or 8, the size of an element of slot_mapping, or zero to take blocks from
+	// block_tables.
+	SlotBytes int32
+	// Sequences is the number of sequences.
+	Sequences int32
+	// Blocks is the number of pages in the cold pool.
+	Blocks int32
+	// RingCount is the number of rings in the exact pool, each of sink_pages + recent_pages + 1 pages.
+	RingCount int32
+	// PageTokens is the number of tokens in a page.
+	PageTokens int32
+	// SinkPages is the number of pages at the start that stay exact.
+	SinkPages int32
+	// RecentPages is the number of pages before a token's own that it reads exact.
+	RecentPages int32
+	// Places receives i32 [row][2], for append.
+	Places kernel.Ptr
+	// RopePlaces receives i32 [row][4], for append: the token's position on every axis.
+	RopePlaces kernel.Ptr
+	// Tables receives i32 [sequence][2][width]: its exact pages, and its cold ones.
+	Tables kernel.Ptr
+	// Jobs receives i32 [page of the chunk pool][2], for encode.
+	Jobs kernel.Ptr
+	// Slots receives i32 [row][2], for merge.
+	Slots kernel.Ptr
+	// QueryStarts is i32 [sequences + 1]: each one's first row, and the end of the last. Where a
+	// sequence has more rows than tokens, the first ones are padding. So are the rows of no sequence.
+	QueryStarts kernel.Ptr
+	// Rows is the number of rows.
+	Rows int32
+	// Tasks receives i32 [task][8], for prefill. There are (rows / 16 + 2 · sequences) · group /
+	// block_units + sequences.
+	Tasks kernel.Ptr
+	// Group is the number of query heads for each KV head.
+	Group int32
+	// BlockUnits is that constant of prefill.
+	BlockUnits int32
+	// Loads receives i32 [sequence][ring pages][2], to copy from the rings to the chunk pool before
+	// append.
+	Loads kernel.Ptr
+	// Saves is like loads, to copy back after append.
+	Saves kernel.Ptr
+}
+
+// ListPrefill is a loaded kernel of the list_prefill family.
+//
+// Makes the work lists of a step with a chunk of rows for each sequence. Its exact pool is a chunk
+// pool of sequences · (ring pages + 1) + rows / page_tokens pages, and a row's slot is its own
+// number. The grid is (sequences).
+type ListPrefill struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[25]uint64
+}
+
+// LoadListPrefill prepares the named list_prefill kernel of lib on dev.
+func LoadListPrefill(dev kernel.Device, lib *kernel.Library, name string) (ListPrefill, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "block_tables", Type: "ptr"},
+		{Name: "table_stride", Type: "i32"},
+		{Name: "width", Type: "i32"},
+		{Name: "lengths", Type: "ptr"},
+		{Name: "rings", Type: "ptr"},
+		{Name: "slot_mapping", Type: "ptr"},
+		{Name: "slot_bytes", Type: "i32"},
+		{Name: "sequences", Type: "i32"},
+		{Name: "blocks", Type: "i32"},
+		{Name: "ring_count", Type: "i32"},
+		{Name: "page_tokens", Type: "i32"},
+		{Name: "sink_pages", Type: "i32"},
+		{Name: "recent_pages", Type: "i32"},
+		{Name: "places", Type: "ptr"},
+		{Name: "rope_places", Type: "ptr"},
+		{Name: "tables", Type: "ptr"},
+		{Name: "jobs", Type: "ptr"},
+		{Name: "slots", Type: "ptr"},
+		{Name: "query_starts", Type: "ptr"},
+		{Name: "rows", Type: "i32"},
+		{Name: "tasks", Type: "ptr"},
+		{Name: "group", Type: "i32"},
+		{Name: "block_units", Type: "i32"},
+		{Name: "loads", Type: "ptr"},
+		{Name: "saves", Type: "ptr"},
+	})
+	if err != nil {
+		return ListPrefill{}, err
+	}
+	return ListPrefill{lib.Kernel(name), function, new([25]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k ListPrefill) Launch(grid kernel.Grid, args ListPrefillArgs) error {
+	*k.words = [25]uint64{
+		uint64(args.BlockTables),
+		uint64(uint32(args.TableStride)),
+		uint64(uint32(args.Width)),
+		uint64(args.Lengths),
+		uint64(args.Rings),
+		uint64(args.SlotMapping),
+		uint64(uint32(args.SlotBytes)),
+		uint64(uint32(args.Sequences)),
+		uint64(uint32(args.Blocks)),
+		uint64(uint32(args.RingCount)),
+		uint64(uint32(args.PageTokens)),
+		uint64(uint32(args.SinkPages)),
+		uint64(uint32(args.RecentPages)),
+		uint64(args.Places),
+		uint64(args.RopePlaces),
+		uint64(args.Tables),
+		uint64(args.Jobs),
+		uint64(args.Slots),
+		uint64(args.QueryStarts),
+		uint64(uint32(args.Rows)),
+		uint64(args.Tasks),
+		uint64(uint32(args.Group)),
+		uint64(uint32(args.BlockUnits)),
+		uint64(args.Loads),
+		uint64(args.Saves),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// CopyPagesArgs holds the arguments of the copy_pages kernels.
+type CopyPagesArgs struct {
+	// Source is a pool: [page][KV head].
+	Source kernel.Ptr
+	// Target is another.
+	Target kernel.Ptr
+	// PageBytes is the size of one KV head's page, a multiple of 16.
+	PageBytes int32
+	// KVHeads is the number of KV heads.
+	KVHeads int32
+	// Moves is i32 [move][2]: a page of source and one of target, or -1 twice for no move.
+	Moves kernel.Ptr
+}
+
+// CopyPages is a loaded kernel of the copy_pages family.
+//
+// Copies pages from one pool to another. The grid is (moves, KV heads).
+type CopyPages struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[5]uint64
+}
+
+// LoadCopyPages prepares the named copy_pages kernel of lib on dev.
+func LoadCopyPages(dev kernel.Device, lib *kernel.Library, name string) (CopyPages, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "source", Type: "ptr"},
+		{Name: "target", Type: "ptr"},
+		{Name: "page_bytes", Type: "i32"},
+		{Name: "kv_heads", Type: "i32"},
+		{Name: "moves", Type: "ptr"},
+	})
+	if err != nil {
+		return CopyPages{}, err
+	}
+	return CopyPages{lib.Kernel(name), function, new([5]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k CopyPages) Launch(grid kernel.Grid, args CopyPagesArgs) error {
+	*k.words = [5]uint64{
+		uint64(args.Source),
+		uint64(args.Target),
+		uint64(uint32(args.PageBytes)),
+		uint64(uint32(args.KVHeads)),
+		uint64(args.Moves),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// WidenHeadsArgs holds the arguments of the widen_heads kernels.
+type WidenHeadsArgs struct {
+	// First is [row][head][channel], with each head aligned to four numbers.
+	First kernel.Ptr
+	// FirstRowBytes is the distance between its rows.
+	FirstRowBytes int32
+	// FirstHeadBytes is the distance between its heads.
+	FirstHeadBytes int32
+	// FirstOut receives it as f32 [row][head][channel].
+	FirstOut kernel.Ptr
+	// Second is [row][head][channel], with each head aligned to four numbers.
+	Second kernel.Ptr
+	// SecondRowBytes is the distance between its rows.
+	SecondRowBytes int32
+	// SecondHeadBytes is the distance between its heads.
+	SecondHeadBytes int32
+	// SecondOut receives it as f32 [row][head][channel].
+	SecondOut kernel.Ptr
+	// SourceType is 0 for bf16, 1 for f16 and 2 for f32.
+	SourceType int32
+	// Rows is the number of rows.
+	Rows int32
+	// Heads is the number of heads.
+	Heads int32
+	// HeadDim is the number of channels, a multiple of 4.
+	HeadDim int32
+}
+
+// WidenHeads is a loaded kernel of the widen_heads family.
+//
+// Copies one or two strided tensors to f32, for append. A block takes block_numbers numbers, and
+// the grid is (blocks for one tensor, tensors).
+type WidenHeads struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[12]uint64
+}
+
+// LoadWidenHeads prepares the named widen_heads kernel of lib on dev.
+func LoadWidenHeads(dev kernel.Device, lib *kernel.Library, name string) (WidenHeads, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "first", Type: "ptr"},
+		{Name: "first_row_bytes", Type: "i32"},
+		{Name: "first_head_bytes", Type: "i32"},
+		{Name: "first_out", Type: "ptr"},
+		{Name: "second", Type: "ptr"},
+		{Name: "second_row_bytes", Type: "i32"},
+		{Name: "second_head_bytes", Type: "i32"},
+		{Name: "second_out", Type: "ptr"},
+		{Name: "source_type", Type: "i32"},
+		{Name: "rows", Type: "i32"},
+		{Name: "heads", Type: "i32"},
+		{Name: "head_dim", Type: "i32"},
+	})
+	if err != nil {
+		return WidenHeads{}, err
+	}
+	return WidenHeads{lib.Kernel(name), function, new([12]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k WidenHeads) Launch(grid kernel.Grid, args WidenHeadsArgs) error {
+	*k.words = [12]uint64{
+		uint64(args.First),
+		uint64(uint32(args.FirstRowBytes)),
+		uint64(uint32(args.FirstHeadBytes)),
+		uint64(args.FirstOut),
+		uint64(args.Second),
+		uint64(uint32(args.SecondRowBytes)),
+		uint64(uint32(args.SecondHeadBytes)),
+		uint64(args.SecondOut),
+		uint64(uint32(args.SourceType)),
+		uint64(uint32(args.Rows)),
+		uint64(uint32(args.Heads)),
+		uint64(uint32(args.HeadDim)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -899,6 +1726,125 @@ func (k GateInputs) Launch(grid kernel.Grid, args GateInputsArgs) error {
 		uint64(args.Inputs),
 		uint64(uint32(args.InputStride)),
 		uint64(uint32(args.Gelu)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// LookUpShareArgs holds the arguments of the look_up_share kernels.
+type LookUpShareArgs struct {
+	// Width is the length of a row, a multiple of 4
+	Width int32
+	// Out is f32 [rows][width]
+	Out kernel.Ptr
+	// Table is the embeddings from token first on, bf16 in panels of slabs
+	Table kernel.Ptr
+	// Tokens is as for embed
+	Tokens kernel.Ptr
+	// Drawn is the results of the step before
+	Drawn kernel.Ptr
+	// DrawnBytes is the size of a record in drawn
+	DrawnBytes int32
+	// First is the table's first token
+	First int32
+	// Count is the number of tokens in the table
+	Count int32
+	// Scale multiplies the embeddings
+	Scale float32
+}
+
+// LookUpShare is a loaded kernel of the look_up_share family.
+//
+// Writes the embedding of each token that the table has, and zeros for the rest, so that the ranks'
+// sum is the embedding. The grid is (rows, tiles of columns).
+type LookUpShare struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[9]uint64
+}
+
+// LoadLookUpShare prepares the named look_up_share kernel of lib on dev.
+func LoadLookUpShare(dev kernel.Device, lib *kernel.Library, name string) (LookUpShare, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "width", Type: "i32"},
+		{Name: "out", Type: "ptr"},
+		{Name: "table", Type: "ptr"},
+		{Name: "tokens", Type: "ptr"},
+		{Name: "drawn", Type: "ptr"},
+		{Name: "drawn_bytes", Type: "i32"},
+		{Name: "first", Type: "i32"},
+		{Name: "count", Type: "i32"},
+		{Name: "scale", Type: "f32"},
+	})
+	if err != nil {
+		return LookUpShare{}, err
+	}
+	return LookUpShare{lib.Kernel(name), function, new([9]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k LookUpShare) Launch(grid kernel.Grid, args LookUpShareArgs) error {
+	*k.words = [9]uint64{
+		uint64(uint32(args.Width)),
+		uint64(args.Out),
+		uint64(args.Table),
+		uint64(args.Tokens),
+		uint64(args.Drawn),
+		uint64(uint32(args.DrawnBytes)),
+		uint64(uint32(args.First)),
+		uint64(uint32(args.Count)),
+		uint64(math.Float32bits(args.Scale)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// JoinSharesArgs holds the arguments of the join_shares kernels.
+type JoinSharesArgs struct {
+	// Width is the length of a row, a multiple of 4
+	Width int32
+	// Out is f32 [rows][width]
+	Out kernel.Ptr
+	// Shares is f32 [ranks][rows][size]
+	Shares kernel.Ptr
+	// Rows is the number of rows
+	Rows int32
+	// Size is the length of a run, a multiple of 4
+	Size int32
+}
+
+// JoinShares is a loaded kernel of the join_shares family.
+//
+// Lays the ranks' runs of each row end to end. The grid is (rows, tiles of columns).
+type JoinShares struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[5]uint64
+}
+
+// LoadJoinShares prepares the named join_shares kernel of lib on dev.
+func LoadJoinShares(dev kernel.Device, lib *kernel.Library, name string) (JoinShares, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "width", Type: "i32"},
+		{Name: "out", Type: "ptr"},
+		{Name: "shares", Type: "ptr"},
+		{Name: "rows", Type: "i32"},
+		{Name: "size", Type: "i32"},
+	})
+	if err != nil {
+		return JoinShares{}, err
+	}
+	return JoinShares{lib.Kernel(name), function, new([5]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k JoinShares) Launch(grid kernel.Grid, args JoinSharesArgs) error {
+	*k.words = [5]uint64{
+		uint64(uint32(args.Width)),
+		uint64(args.Out),
+		uint64(args.Shares),
+		uint64(uint32(args.Rows)),
+		uint64(uint32(args.Size)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -1409,7 +2355,7 @@ type ExpertsSortArgs struct {
 	Members kernel.Ptr
 	// Sources is like members, but receives the pairs' rows
 	Sources kernel.Ptr
-	// Used receives the number of tiles that are not empty, i32
+	// Used receives the number of tiles in use, i32
 	Used kernel.Ptr
 	// Picks is each pair's expert, or -1 in a row of padding, i32 [pairs]
 	Picks kernel.Ptr
@@ -1628,6 +2574,8 @@ type ExpertsSingleArgs struct {
 	Owners kernel.Ptr
 	// Members receives the pair on each line of each tile, or -1, i32 [tiles][tile_rows]
 	Members kernel.Ptr
+	// Used receives the number of tiles in use, i32
+	Used kernel.Ptr
 	// Picks receives each pair's expert, or -1 in a row of padding, i32 [pairs]
 	Picks kernel.Ptr
 	// Scores receives each pair's score, f32 [pairs]
@@ -1655,12 +2603,12 @@ type ExpertsSingleArgs struct {
 // ExpertsSingle is a loaded kernel of the experts_single family.
 //
 // Is experts_route, experts_sort and experts_matmul for one row, whose pairs get a tile each. The
-// grid is (tiles of outputs, chosen).
+// grid is (tiles of outputs, chosen), or (blocks) if it is persistent.
 type ExpertsSingle struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[30]uint64
+	words *[31]uint64
 }
 
 // LoadExpertsSingle prepares the named experts_single kernel of lib on dev.
@@ -1685,6 +2633,7 @@ func LoadExpertsSingle(dev kernel.Device, lib *kernel.Library, name string) (Exp
 		{Name: "tail_slabs", Type: "i32"},
 		{Name: "owners", Type: "ptr"},
 		{Name: "members", Type: "ptr"},
+		{Name: "used", Type: "ptr"},
 		{Name: "picks", Type: "ptr"},
 		{Name: "scores", Type: "ptr"},
 		{Name: "logits", Type: "ptr"},
@@ -1700,12 +2649,12 @@ func LoadExpertsSingle(dev kernel.Device, lib *kernel.Library, name string) (Exp
 	if err != nil {
 		return ExpertsSingle{}, err
 	}
-	return ExpertsSingle{lib.Kernel(name), function, new([30]uint64)}, nil
+	return ExpertsSingle{lib.Kernel(name), function, new([31]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k ExpertsSingle) Launch(grid kernel.Grid, args ExpertsSingleArgs) error {
-	*k.words = [30]uint64{
+	*k.words = [31]uint64{
 		uint64(args.Out),
 		uint64(args.Addend),
 		uint64(args.Bias),
@@ -1725,6 +2674,7 @@ func (k ExpertsSingle) Launch(grid kernel.Grid, args ExpertsSingleArgs) error {
 		uint64(uint32(args.TailSlabs)),
 		uint64(args.Owners),
 		uint64(args.Members),
+		uint64(args.Used),
 		uint64(args.Picks),
 		uint64(args.Scores),
 		uint64(args.Logits),
@@ -1786,7 +2736,7 @@ type ExpertsMatmulArgs struct {
 	Members kernel.Ptr
 	// Sources is like members, but has the pairs' rows of x
 	Sources kernel.Ptr
-	// Used is the number of tiles that are not empty, i32, which only a persistent kernel reads
+	// Used is the number of tiles in use, i32, which only a persistent kernel reads
 	Used kernel.Ptr
 }
 
@@ -2291,13 +3241,22 @@ const (
 	NameDecodeD64F16F16P16H4                      = "decode_d64_f16_f16_p16_h4"
 	NamePrefillD64F16F16P16                       = "prefill_d64_f16_f16_p16"
 	NameMergeD64                                  = "merge_d64"
+	NameSummariseD64F16P16                        = "summarise_d64_f16_p16"
+	NameBoundD64F16                               = "bound_d64_f16"
+	NameShortlist                                 = "shortlist"
 	NamePrefill90D64F16F16P16                     = "prefill90_d64_f16_f16_p16"
+	NameForeseeD64F16P16                          = "foresee_d64_f16_p16"
+	NameCompare                                   = "compare"
+	NameCompact                                   = "compact"
 	NameAppendD64BF16BF16P16                      = "append_d64_bf16_bf16_p16"
 	NameEncodeD64BF16BF16P16                      = "encode_d64_bf16_bf16_p16"
 	NameRestoreD64BF16BF16P16                     = "restore_d64_bf16_bf16_p16"
 	NameDecodeD64BF16BF16P16H4                    = "decode_d64_bf16_bf16_p16_h4"
 	NamePrefillD64BF16BF16P16                     = "prefill_d64_bf16_bf16_p16"
+	NameSummariseD64BF16P16                       = "summarise_d64_bf16_p16"
+	NameBoundD64BF16                              = "bound_d64_bf16"
 	NamePrefill90D64BF16BF16P16                   = "prefill90_d64_bf16_bf16_p16"
+	NameForeseeD64BF16P16                         = "foresee_d64_bf16_p16"
 	NameEncodeD64Fp8Fp8P16                        = "encode_d64_fp8_fp8_p16"
 	NameRestoreD64Fp8Fp8P16                       = "restore_d64_fp8_fp8_p16"
 	NameDecodeD64Fp8Fp8P16H4                      = "decode_d64_fp8_fp8_p16_h4"
@@ -2319,7 +3278,10 @@ const (
 	NameDecodeD64Tq4Tq4P16H4                      = "decode_d64_tq4_tq4_p16_h4"
 	NamePrefillD64Tq4Tq4P16                       = "prefill_d64_tq4_tq4_p16"
 	NameMergeD64R1                                = "merge_d64_r1"
+	NameSummariseD64F16r1P16                      = "summarise_d64_f16r1_p16"
+	NameBoundD64F16r1                             = "bound_d64_f16r1"
 	NamePrefill90D64Tq4Tq4P16                     = "prefill90_d64_tq4_tq4_p16"
+	NameForeseeD64F16r1P16                        = "foresee_d64_f16r1_p16"
 	NameEncodeD64Tq3Tq3P16                        = "encode_d64_tq3_tq3_p16"
 	NameRestoreD64Tq3Tq3P16                       = "restore_d64_tq3_tq3_p16"
 	NameDecodeD64Tq3Tq3P16H4                      = "decode_d64_tq3_tq3_p16_h4"
@@ -2392,13 +3354,19 @@ const (
 	NameDecodeD128F16F16P16H4                     = "decode_d128_f16_f16_p16_h4"
 	NamePrefillD128F16F16P16                      = "prefill_d128_f16_f16_p16"
 	NameMergeD128                                 = "merge_d128"
+	NameSummariseD128F16P16                       = "summarise_d128_f16_p16"
+	NameBoundD128F16                              = "bound_d128_f16"
 	NamePrefill90D128F16F16P16                    = "prefill90_d128_f16_f16_p16"
+	NameForeseeD128F16P16                         = "foresee_d128_f16_p16"
 	NameAppendD128BF16BF16P16                     = "append_d128_bf16_bf16_p16"
 	NameEncodeD128BF16BF16P16                     = "encode_d128_bf16_bf16_p16"
 	NameRestoreD128BF16BF16P16                    = "restore_d128_bf16_bf16_p16"
 	NameDecodeD128BF16BF16P16H4                   = "decode_d128_bf16_bf16_p16_h4"
 	NamePrefillD128BF16BF16P16                    = "prefill_d128_bf16_bf16_p16"
+	NameSummariseD128BF16P16                      = "summarise_d128_bf16_p16"
+	NameBoundD128BF16                             = "bound_d128_bf16"
 	NamePrefill90D128BF16BF16P16                  = "prefill90_d128_bf16_bf16_p16"
+	NameForeseeD128BF16P16                        = "foresee_d128_bf16_p16"
 	NameEncodeD128Fp8Fp8P16                       = "encode_d128_fp8_fp8_p16"
 	NameRestoreD128Fp8Fp8P16                      = "restore_d128_fp8_fp8_p16"
 	NameDecodeD128Fp8Fp8P16H4                     = "decode_d128_fp8_fp8_p16_h4"
@@ -2420,7 +3388,10 @@ const (
 	NameDecodeD128Tq4Tq4P16H4                     = "decode_d128_tq4_tq4_p16_h4"
 	NamePrefillD128Tq4Tq4P16                      = "prefill_d128_tq4_tq4_p16"
 	NameMergeD128R1                               = "merge_d128_r1"
+	NameSummariseD128F16r1P16                     = "summarise_d128_f16r1_p16"
+	NameBoundD128F16r1                            = "bound_d128_f16r1"
 	NamePrefill90D128Tq4Tq4P16                    = "prefill90_d128_tq4_tq4_p16"
+	NameForeseeD128F16r1P16                       = "foresee_d128_f16r1_p16"
 	NameEncodeD128Tq3Tq3P16                       = "encode_d128_tq3_tq3_p16"
 	NameRestoreD128Tq3Tq3P16                      = "restore_d128_tq3_tq3_p16"
 	NameDecodeD128Tq3Tq3P16H4                     = "decode_d128_tq3_tq3_p16_h4"
@@ -2495,35 +3466,54 @@ const (
 	NameDecodeD256F16F16P16H4                     = "decode_d256_f16_f16_p16_h4"
 	NamePrefillD256F16F16P16                      = "prefill_d256_f16_f16_p16"
 	NameMergeD256                                 = "merge_d256"
+	NameSummariseD256F16P16                       = "summarise_d256_f16_p16"
+	NameBoundD256F16                              = "bound_d256_f16"
 	NamePrefill90D256F16F16P16                    = "prefill90_d256_f16_f16_p16"
+	NameForeseeD256F16P16                         = "foresee_d256_f16_p16"
 	NameAppendD256F16r1F16r1P16                   = "append_d256_f16r1_f16r1_p16"
 	NameEncodeD256Vq4Vq4P16                       = "encode_d256_vq4_vq4_p16"
 	NameRestoreD256Vq4Vq4P16                      = "restore_d256_vq4_vq4_p16"
 	NameDecodeD256Vq4Vq4P16H4                     = "decode_d256_vq4_vq4_p16_h4"
 	NamePrefillD256Vq4Vq4P16                      = "prefill_d256_vq4_vq4_p16"
 	NameMergeD256R1                               = "merge_d256_r1"
+	NameSummariseD256F16r1P16                     = "summarise_d256_f16r1_p16"
+	NameBoundD256F16r1                            = "bound_d256_f16r1"
 	NamePrefill90D256Vq4Vq4P16                    = "prefill90_d256_vq4_vq4_p16"
+	NameForeseeD256F16r1P16                       = "foresee_d256_f16r1_p16"
 	NameAppendD512F16F16P16                       = "append_d512_f16_f16_p16"
 	NameEncodeD512F16F16P16                       = "encode_d512_f16_f16_p16"
 	NameRestoreD512F16F16P16                      = "restore_d512_f16_f16_p16"
 	NameDecodeD512F16F16P16H4                     = "decode_d512_f16_f16_p16_h4"
 	NamePrefillD512F16F16P16                      = "prefill_d512_f16_f16_p16"
 	NameMergeD512                                 = "merge_d512"
+	NameSummariseD512F16P16                       = "summarise_d512_f16_p16"
+	NameBoundD512F16                              = "bound_d512_f16"
+	NameForeseeD512F16P16                         = "foresee_d512_f16_p16"
 	NameAppendD512F16r1F16r1P16                   = "append_d512_f16r1_f16r1_p16"
 	NameEncodeD512Vq4Vq4P16                       = "encode_d512_vq4_vq4_p16"
 	NameRestoreD512Vq4Vq4P16                      = "restore_d512_vq4_vq4_p16"
 	NameDecodeD512Vq4Vq4P16H4                     = "decode_d512_vq4_vq4_p16_h4"
 	NamePrefillD512Vq4Vq4P16                      = "prefill_d512_vq4_vq4_p16"
 	NameMergeD512R1                               = "merge_d512_r1"
+	NameSummariseD512F16r1P16                     = "summarise_d512_f16r1_p16"
+	NameBoundD512F16r1                            = "bound_d512_f16r1"
+	NameForeseeD512F16r1P16                       = "foresee_d512_f16r1_p16"
+	NameListDecode                                = "list_decode"
+	NameListPrefill                               = "list_prefill"
+	NameCopyPages                                 = "copy_pages"
+	NameWidenHeads                                = "widen_heads"
 	NameEmbed                                     = "embed"
 	NameFinalNorm                                 = "final_norm"
 	NameMix                                       = "mix"
 	NameCapLogits                                 = "cap_logits"
 	NameGateInputs                                = "gate_inputs"
+	NameLookUpShare                               = "look_up_share"
+	NameJoinShares                                = "join_shares"
 	NameSumSplits                                 = "sum_splits"
 	NameMatmulB16Stream4x32W8S5                   = "matmul_b16_stream4x32_w8_s5"
 	NameMatmulB16Stream8x32W8S5                   = "matmul_b16_stream8x32_w8_s5"
 	NameMatmulB16Stream16x32W8S4                  = "matmul_b16_stream16x32_w8_s4"
+	NameMatmulB16Piped32x32W4S6                   = "matmul_b16_piped32x32_w4_s6"
 	NameMatmulB16Stream32x32W4S6                  = "matmul_b16_stream32x32_w4_s6"
 	NameMatmulB16Warpgroup64x128W4S5              = "matmul_b16_warpgroup64x128_w4_s5"
 	NameMatmulB16Staged128x128W4S3                = "matmul_b16_staged128x128_w4_s3"
@@ -2556,28 +3546,34 @@ const (
 	NameMatmulB4Warpgroup256x128W8S4              = "matmul_b4_warpgroup256x128_w8_s4"
 	NameMatmulB4Staged32x128W4S8                  = "matmul_b4_staged32x128_w4_s8"
 	NameRoundW8a8Int8                             = "round_w8a8_int8"
-	NameMatmulW8a8Int8Stream16x32W6S2             = "matmul_w8a8_int8_stream16x32_w6_s2"
-	NameMatmulW8a8Int8Staged64x128W4S4            = "matmul_w8a8_int8_staged64x128_w4_s4"
-	NameMatmulW8a8Int8Staged128x128W4S3           = "matmul_w8a8_int8_staged128x128_w4_s3"
+	NameMatmulW8a8Int8Piped8x32W4S10              = "matmul_w8a8_int8_piped8x32_w4_s10"
+	NameMatmulW8a8Int8Piped16x32W4S8              = "matmul_w8a8_int8_piped16x32_w4_s8"
 	NameMatmulW8a8Int8Stream16x32W8S4             = "matmul_w8a8_int8_stream16x32_w8_s4"
+	NameMatmulW8a8Int8Piped32x32W4S6              = "matmul_w8a8_int8_piped32x32_w4_s6"
+	NameMatmulW8a8Int8Stream32x32W4S6             = "matmul_w8a8_int8_stream32x32_w4_s6"
 	NameMatmulW8a8Int8Warpgroup64x128W4S7         = "matmul_w8a8_int8_warpgroup64x128_w4_s7"
+	NameMatmulW8a8Int8Staged128x128W4S3           = "matmul_w8a8_int8_staged128x128_w4_s3"
 	NameMatmulW8a8Int8Warpgroup128x128W8S6        = "matmul_w8a8_int8_warpgroup128x128_w8_s6"
 	NameMatmulW8a8Int8Warpgroup128x256W8S4        = "matmul_w8a8_int8_warpgroup128x256_w8_s4"
-	NameMatmulW8a8Int8Stream32x32W4S6             = "matmul_w8a8_int8_stream32x32_w4_s6"
+	NameMatmulW8a8Int8Stream16x32W6S2             = "matmul_w8a8_int8_stream16x32_w6_s2"
+	NameMatmulW8a8Int8Staged64x128W4S4            = "matmul_w8a8_int8_staged64x128_w4_s4"
 	NameRoundW8a8Fp8                              = "round_w8a8_fp8"
-	NameMatmulW8a8Fp8Stream16x32W6S2              = "matmul_w8a8_fp8_stream16x32_w6_s2"
-	NameMatmulW8a8Fp8Staged64x128W4S4             = "matmul_w8a8_fp8_staged64x128_w4_s4"
-	NameMatmulW8a8Fp8Staged128x128W4S3            = "matmul_w8a8_fp8_staged128x128_w4_s3"
+	NameMatmulW8a8Fp8Piped8x32W4S10               = "matmul_w8a8_fp8_piped8x32_w4_s10"
+	NameMatmulW8a8Fp8Piped16x32W4S8               = "matmul_w8a8_fp8_piped16x32_w4_s8"
 	NameMatmulW8a8Fp8Stream16x32W8S4              = "matmul_w8a8_fp8_stream16x32_w8_s4"
+	NameMatmulW8a8Fp8Piped32x32W4S6               = "matmul_w8a8_fp8_piped32x32_w4_s6"
 	NameMatmulW8a8Fp8Warpgroup64x128W4S7          = "matmul_w8a8_fp8_warpgroup64x128_w4_s7"
+	NameMatmulW8a8Fp8Staged128x128W4S3            = "matmul_w8a8_fp8_staged128x128_w4_s3"
 	NameMatmulW8a8Fp8Warpgroup128x128W8S6         = "matmul_w8a8_fp8_warpgroup128x128_w8_s6"
 	NameMatmulW8a8Fp8Warpgroup128x256W8S4         = "matmul_w8a8_fp8_warpgroup128x256_w8_s4"
-	NameMatmulFp8BlockStream16x32W6S2             = "matmul_fp8_block_stream16x32_w6_s2"
-	NameMatmulFp8BlockStaged64x128W4S5            = "matmul_fp8_block_staged64x128_w4_s5"
-	NameMatmulFp8BlockStaged128x128W4S3           = "matmul_fp8_block_staged128x128_w4_s3"
+	NameMatmulW8a8Fp8Stream16x32W6S2              = "matmul_w8a8_fp8_stream16x32_w6_s2"
+	NameMatmulW8a8Fp8Staged64x128W4S4             = "matmul_w8a8_fp8_staged64x128_w4_s4"
 	NameMatmulFp8BlockStream16x32W8S6             = "matmul_fp8_block_stream16x32_w8_s6"
 	NameMatmulFp8BlockStream32x32W8S3             = "matmul_fp8_block_stream32x32_w8_s3"
+	NameMatmulFp8BlockStaged64x128W4S5            = "matmul_fp8_block_staged64x128_w4_s5"
+	NameMatmulFp8BlockStaged128x128W4S3           = "matmul_fp8_block_staged128x128_w4_s3"
 	NameMatmulFp8BlockWarpgroup256x128W8S4        = "matmul_fp8_block_warpgroup256x128_w8_s4"
+	NameMatmulFp8BlockStream16x32W6S2             = "matmul_fp8_block_stream16x32_w6_s2"
 	NameSampleRuns                                = "sample_runs"
 	NameSamplePick                                = "sample_pick"
 	NameExpertsRoute                              = "experts_route"
@@ -2587,6 +3583,8 @@ const (
 	NameExpertsMatmulB16Staged16x64W2S8           = "experts_matmul_b16_staged16x64_w2_s8"
 	NameExpertsMatmulB16Staged64x128W4S4          = "experts_matmul_b16_staged64x128_w4_s4"
 	NameExpertsMatmulB16Warpgroup128x128W8S6      = "experts_matmul_b16_warpgroup128x128_w8_s6"
+	NameExpertsSingleB16Piped16x64W4S8            = "experts_single_b16_piped16x64_w4_s8"
+	NameExpertsMatmulB16Piped16x64W4S8            = "experts_matmul_b16_piped16x64_w4_s8"
 	NameExpertsSingleB8Staged16x64W2S10           = "experts_single_b8_staged16x64_w2_s10"
 	NameExpertsMatmulB8Staged16x64W2S10           = "experts_matmul_b8_staged16x64_w2_s10"
 	NameExpertsMatmulB8Staged64x128W4S5           = "experts_matmul_b8_staged64x128_w4_s5"
@@ -2599,10 +3597,15 @@ const (
 	NameExpertsMatmulW8a8Int8Staged16x64W2S8      = "experts_matmul_w8a8_int8_staged16x64_w2_s8"
 	NameExpertsMatmulW8a8Int8Staged64x128W4S4     = "experts_matmul_w8a8_int8_staged64x128_w4_s4"
 	NameExpertsMatmulW8a8Int8Warpgroup128x128W8S6 = "experts_matmul_w8a8_int8_warpgroup128x128_w8_s6"
+	NameExpertsSingleW8a8Int8Piped16x64W4S8       = "experts_single_w8a8_int8_piped16x64_w4_s8"
+	NameExpertsMatmulW8a8Int8Piped16x64W4S8       = "experts_matmul_w8a8_int8_piped16x64_w4_s8"
 	NameExpertsSingleW8a8Fp8Staged16x64W2S8       = "experts_single_w8a8_fp8_staged16x64_w2_s8"
 	NameExpertsMatmulW8a8Fp8Staged16x64W2S8       = "experts_matmul_w8a8_fp8_staged16x64_w2_s8"
 	NameExpertsMatmulW8a8Fp8Staged64x128W4S4      = "experts_matmul_w8a8_fp8_staged64x128_w4_s4"
 	NameExpertsMatmulW8a8Fp8Warpgroup128x128W8S6  = "experts_matmul_w8a8_fp8_warpgroup128x128_w8_s6"
+	NameExpertsSingleW8a8Fp8Piped16x64W4S8        = "experts_single_w8a8_fp8_piped16x64_w4_s8"
+	NameExpertsMatmulW8a8Fp8Piped16x64W4S8        = "experts_matmul_w8a8_fp8_piped16x64_w4_s8"
+	NameExpertsMatmulW8a8Fp8Warpgroup64x128W4S7   = "experts_matmul_w8a8_fp8_warpgroup64x128_w4_s7"
 	NameExpertsSingleFp8BlockStaged16x64W2S10     = "experts_single_fp8_block_staged16x64_w2_s10"
 	NameExpertsMatmulFp8BlockStaged16x64W2S10     = "experts_matmul_fp8_block_staged16x64_w2_s10"
 	NameExpertsMatmulFp8BlockStaged64x128W4S5     = "experts_matmul_fp8_block_staged64x128_w4_s5"

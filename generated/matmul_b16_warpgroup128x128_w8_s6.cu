@@ -7,6 +7,11 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define KERF_UNFIT
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 extern __shared__ __align__(1024) char shared_memory[];
 
 template <int Imm = 0>
@@ -239,6 +244,12 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
   #endif
 }
 
+#ifdef KERF_UNFIT
+// This target lacks the instructions. The bound makes the driver refuse the launch.
+extern "C" __global__ void __launch_bounds__(1) matmul_b16_warpgroup128x128_w8_s6(
+    char*, char*, char*, char*, char*, char*, u32, u32, u32, char*, char*, u32, float, char*, u32, u32,
+    u32, char*, char*, char*, u32, u32, u32, u32, u32, u32, u32, u32, u32) { __trap(); }
+#else
 // Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result and one split
 // of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for each job, or any fewer if
 // the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.
@@ -1223,3 +1234,4 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x128
     }
   }
 }
+#endif

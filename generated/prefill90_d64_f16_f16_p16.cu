@@ -7,6 +7,11 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define KERF_UNFIT
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 extern __shared__ __align__(1024) char shared_memory[];
 
 template <int Imm = 0>
@@ -229,6 +234,12 @@ KERF_OP void admit_next() {
   #endif
 }
 
+#ifdef KERF_UNFIT
+// This target lacks the instructions. The bound makes the driver refuse the launch.
+extern "C" __global__ void __launch_bounds__(1) prefill90_d64_f16_f16_p16(
+    char*, char*, u32, char*, u32, char*, char*, char*, char*, u32, u32, u32, u32, u32, u32, u32, float,
+    u32, char*, u32) { __trap(); }
+#else
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
 // result for each row. Unit u of a sequence is tile u / group of its rows for head u % group, and a task is block_units
 // units. The grid is (KV heads × tasks, slices).
@@ -1169,3 +1180,4 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill90_d64_f16_f16_p16(
     }
   }
 }
+#endif

@@ -30,9 +30,7 @@ import (
 	"github.com/kerf/kerf/internal/atomicfile"
 	"github.com/kerf/kerf/internal/gen/bind"
 	"github.com/kerf/kerf/internal/gen/build"
-	"github.com/kerf/kerf/internal/gen/cuda"
 	"github.com/kerf/kerf/internal/gen/explain"
-	"github.com/kerf/kerf/internal/gen/ptx"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -107,6 +105,8 @@ func compile(paths []string) (*build.Unit, error) {
 	return build.Compile(s)
 }
 
+var stages = map[string]build.Stage{"ir": build.IR, "cu": build.CUDA, "ll": build.LLVM}
+
 func render(name string, unit *build.Unit, refusal error) (string, error) {
 	switch {
 	case name == "error" && refusal == nil:
@@ -123,12 +123,13 @@ func render(name string, unit *build.Unit, refusal error) (string, error) {
 	case name == "explain":
 		return explain.New(&unit.Manifest).String(), nil
 	}
-	family, stage, _ := strings.Cut(name, ".")
+	family, extension, _ := strings.Cut(name, ".")
 	i := slices.IndexFunc(unit.Kernels, func(k *ir.Kernel) bool { return k.Family == family })
 	if i < 0 {
 		return "", fmt.Errorf("no kernel is of family %q", family)
 	}
-	return renderKernel(unit.Kernels[i], stage)
+	text, err := build.Print(unit.Kernels[i], stages[extension], nil)
+	return string(text), err
 }
 
 func manifest(unit build.Unit) (string, error) {
@@ -138,22 +139,4 @@ func manifest(unit build.Unit) (string, error) {
 	})
 	text, err := unit.ManifestJSON()
 	return string(text), err
-}
-
-func renderKernel(k *ir.Kernel, stage string) (string, error) {
-	switch stage {
-	case "ir":
-		return k.String(), nil
-	case "cu":
-		source, err := cuda.Print(k)
-		return string(source), err
-	case "ll":
-		module, err := ptx.Lower(k)
-		if err != nil {
-			return "", err
-		}
-		return module.Text, nil
-	default:
-		return "", fmt.Errorf("no stage is named %q", stage)
-	}
 }

@@ -1,6 +1,7 @@
 """Quantises a checkpoint to 8 bits, in the layouts that are published. It needs compressed-tensors."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -94,6 +95,11 @@ def activation_rules(folder: Path) -> QuantizationArgs | None:
     return QuantizationArgs(**groups["group_0"]["input_activations"]) if groups else None
 
 
+def input_scale(x: Tensor, rules: QuantizationArgs, static: Tensor | None) -> Tensor:
+    scale: Tensor = compute_dynamic_scales_and_zp(x, rules, torch.nn.Module())[0] if static is None else static
+    return scale.to(x.dtype)
+
+
 def round_experts(model: Any, folder: Path) -> None:
     """Has experts round their activations as any other matrix does, which transformers leaves out."""
     rules = activation_rules(folder)
@@ -101,11 +107,9 @@ def round_experts(model: Any, folder: Path) -> None:
         return
     tensors = load_file(folder / "model.safetensors")
 
-    def project(module: str, x: Tensor) -> Tensor:
-        if rules.dynamic:
-            scale = compute_dynamic_scales_and_zp(x, rules, torch.nn.Module())[0]
-        else:
-            scale = tensors[f"{module}.input_scale"].to(x.dtype)
+    def project(module: str, x: Tensor, picked: Tensor) -> Tensor:
+        scale = input_scale(x, rules, tensors.get(f"{module}.input_scale"))
+        model.on_rounding(x, scale, picked)
         weights = tensors[f"{module}.weight"].to(x.dtype) * tensors[f"{module}.weight_scale"].to(x.dtype)
         result: Tensor = fake_quantize(x, scale, None, rules) @ weights.T
         return result
@@ -113,11 +117,39 @@ def round_experts(model: Any, folder: Path) -> None:
     def forward(experts: Any, x: Tensor, picks: Tensor, shares: Tensor) -> Tensor:
         path, total = experts.path, torch.zeros_like(x)
         for expert in picks.unique().tolist():
-            gate, up = (project(f"{path}.{expert}.{kind}_proj", x) for kind in ("gate", "up"))
-            result = project(f"{path}.{expert}.down_proj", torch.nn.functional.silu(gate) * up)
+            picked = (picks == expert).any(-1)
+            gate, up = (project(f"{path}.{expert}.{kind}_proj", x, picked) for kind in ("gate", "up"))
+            result = project(f"{path}.{expert}.down_proj", torch.nn.functional.silu(gate) * up, picked)
             total += (result * (shares * (picks == expert)).sum(-1, keepdim=True)).to(x.dtype)
         return total
 
+    model.on_rounding = lambda *_: None
     for path, module in model.named_modules():
         if path.endswith(".experts"):
             module.path, module.forward = path, MethodType(forward, module)
+
+
+def write_roundings(model: Any, folder: Path, run: Callable[[], object], tokens: int) -> None:
+    """Saves each different row that a run rounds for its first tokens, with its scale in a last column."""
+    rules = activation_rules(folder)
+    if rules is None:
+        return
+    rows: dict[int, list[Tensor]] = {}
+
+    def keep(x: Tensor, scale: Tensor, picked: Tensor) -> None:
+        row = torch.cat([x, scale.reshape(-1, 1).expand(len(x), 1)], 1)
+        rows.setdefault(x.shape[1], []).append(row[:tokens][picked[:tokens]])
+
+    def keep_all(module: Any, inputs: tuple[Tensor, ...]) -> None:
+        x = inputs[0].flatten(0, -2)
+        keep(x, input_scale(x, rules, getattr(module, "input_scale", None)), torch.ones(len(x), dtype=torch.bool))
+
+    hooks = [m.register_forward_pre_hook(keep_all) for m in model.modules() if hasattr(m, "weight_scale")]
+    unheard, model.on_rounding = model.on_rounding, keep
+    run()
+    model.on_rounding = unheard
+    for hook in hooks:
+        hook.remove()
+    (folder / "roundings").mkdir()
+    tensors = {str(width): torch.cat(parts).unique(dim=0) for width, parts in rows.items()}
+    save_file(tensors, folder / "roundings/model.safetensors")

@@ -2,21 +2,25 @@
 
 python scripts/tokenizer_fixtures.py
     trains the tokenizers and rewrites internal/runtime/tokenizer/testdata.
-python scripts/tokenizer_fixtures.py --out DIR --texts 2000 [--model FOLDER ...]
+python scripts/tokenizer_fixtures.py --out DIR --texts 2000 [--model FOLDER ...] [--corpus FILE]
     writes a larger set, with real tokenizers too, for
     `go test ./internal/runtime/tokenizer -run HuggingFace -fixtures DIR`.
+    AutoTokenizer loads a real one, which also gets its added tokens, chats in its template, and the corpus.
 """
 
 import argparse
 import json
 import random
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from chat_fixtures import CONVERSATIONS, render
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers import AutoTokenizer
 
 TESTDATA = Path(__file__).resolve().parent.parent / "internal/runtime/tokenizer/testdata"
 VERSION = 1
@@ -50,6 +54,7 @@ UNSEEN = [
     "word sword words word_ (word) éword word",
     "plain  plain<|im_start|>user\nHi<|im_end|>\n<|endoftext|>",
     "it'\u017fo 'LLama \u0130'\u212a",
+    "e\u07fd\u0301 a\u0301\u1df9\u0323 \U00011935\U00011930 \u32ff",  # Newer than the normalizer's Unicode.
 ]
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -204,10 +209,28 @@ def write(folder: Path, spec: dict[str, Any], mixtures: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     text = json.dumps(spec, ensure_ascii=False, separators=(",", ":"))
     (folder / "tokenizer.json").write_text(text + "\n", encoding="utf-8")
-    tokenizer = Tokenizer.from_str(text)
-    cases = ",\n".join(json.dumps(case(tokenizer, sample), separators=(",", ":")) for sample in texts(mixtures))
+    write_cases(folder, Tokenizer.from_str(text), texts(mixtures))
+
+
+def write_cases(folder: Path, tokenizer: Tokenizer, samples: Iterable[str]) -> None:
+    cases = ",\n".join(json.dumps(case(tokenizer, sample), separators=(",", ":")) for sample in samples)
     head = f'"version":{VERSION},"size":{tokenizer.get_vocab_size()}'
     (folder / "cases.json").write_text(f'{{{head},"cases":[\n{cases}\n]}}\n', encoding="utf-8")
+
+
+def chats(template: str | None) -> list[str]:
+    results = [render(template, conversation, True) for conversation in CONVERSATIONS] if template else []
+    return [result["prompt"] for result in results if "prompt" in result]
+
+
+def write_published(folder: Path, source: Path, samples: list[str]) -> None:
+    """Takes the pipeline that transformers ends up with, since some of its classes build their own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in source.glob("tokenizer*.json"):
+        shutil.copyfile(file, folder / file.name)
+    loaded: Any = AutoTokenizer.from_pretrained(source)
+    added = [f"{token}a {token} {token}\n{token[:-1]}" for token in loaded.get_added_vocab()]
+    write_cases(folder, loaded.backend_tokenizer, [*samples, *added, *chats(loaded.chat_template)])
 
 
 def main() -> None:
@@ -215,14 +238,15 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=TESTDATA)
     parser.add_argument("--texts", type=int, default=10, help="random texts beyond the fixed ones")
     parser.add_argument("--model", type=Path, action="append", default=[], help="a folder with a tokenizer.json")
+    parser.add_argument("--corpus", type=Path, help="a JSON list of further texts, for the real tokenizers")
     args = parser.parse_args()
     if args.model and args.out == TESTDATA:
         parser.error("--model needs --out: real tokenizers are not committed")
     for name, recipe in recipes().items():
         write(args.out / name, train(recipe), args.texts)
+    corpus = json.loads(args.corpus.read_bytes()) if args.corpus else []
     for folder in args.model:
-        spec = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
-        write(args.out / folder.name, spec, args.texts)
+        write_published(args.out / folder.name, folder, [*texts(args.texts), *corpus])
 
 
 if __name__ == "__main__":

@@ -11,20 +11,22 @@ import (
 	"strings"
 
 	"github.com/kerf/kerf/internal/runtime/bench"
+	"github.com/kerf/kerf/internal/runtime/cuda"
 	"github.com/kerf/kerf/internal/runtime/engine"
 	"github.com/kerf/kerf/internal/runtime/model"
 )
 
 type benchCommand struct {
-	Attention benchAttention `cmd:"" help:"Time one layer's decode attention on the GPU, as the runtime launches it."`
-	Matmul    benchMatmul    `cmd:"" help:"Time one layer's four matmuls on the GPU, with all that is fused into them."`
-	Train     benchTrain     `cmd:"" help:"Time one tensor train on the GPU, at one rank or with a mix of them."`
-	Prefill   benchPrefill   `cmd:"" help:"Time one layer's attention over whole prompts on the GPU, as the runtime launches it."`
-	Step      benchStep      `cmd:"" help:"Time whole decode steps, and the prefill before them."`
-	Adapters  benchAdapters  `cmd:"" help:"Time steps on the GPU whose rows have different adapters, beside the base model's."`
-	Ranks     benchRanks     `cmd:"" help:"Time steps on the GPU with corrected weights at each rank, and with ranks that change."`
-	Serve     benchServe     `cmd:"" help:"Time streaming clients of a kerf serve in another process, over loopback."`
-	Capacity  benchCapacity  `cmd:"" help:"Count the tokens that the cache holds, in sequences of --max-model-len."`
+	Attention  benchAttention  `cmd:"" help:"Time one layer's decode attention on the GPU, as the runtime launches it."`
+	Matmul     benchMatmul     `cmd:"" help:"Time one layer's four matmuls on the GPU, with all that is fused into them."`
+	Train      benchTrain      `cmd:"" help:"Time one tensor train on the GPU, at one rank or with a mix of them."`
+	Prefill    benchPrefill    `cmd:"" help:"Time one layer's attention over whole prompts on the GPU, as the runtime launches it."`
+	Step       benchStep       `cmd:"" help:"Time whole decode steps, and the prefill before them."`
+	Generation benchGeneration `cmd:"" help:"Follow the step time and the pages in use through one long generation."`
+	Adapters   benchAdapters   `cmd:"" help:"Time steps on the GPU whose rows have different adapters, beside the base model's."`
+	Ranks      benchRanks      `cmd:"" help:"Time steps on the GPU with corrected weights at each rank, and with ranks that change."`
+	Serve      benchServe      `cmd:"" help:"Time streaming clients of a kerf serve in another process, over loopback."`
+	Capacity   benchCapacity   `cmd:"" help:"Count the tokens that the cache holds, in sequences of --max-model-len."`
 }
 
 // benchFlags are shared by the benchmarks.
@@ -96,6 +98,20 @@ func (r benchReport[Result]) print(c *console, f benchFlags) error {
 		lines = append(lines, result.String())
 	}
 	return c.print(strings.Join(lines, "\n") + "\n")
+}
+
+// benchOnGPU runs a benchmark on the first GPU, and prints its results.
+func benchOnGPU[Result fmt.Stringer](c *console, f benchFlags, run func(bench.TimedDevice) ([]Result, error)) (err error) {
+	device, err := cuda.Open(0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, device.Close()) }()
+	report := benchReport[Result]{Device: device.Info().Name, Driver: device.DriverVersion().String()}
+	if report.Results, err = run(device); err != nil {
+		return err
+	}
+	return report.print(c, f)
 }
 
 func checkCount(flag string, count, cases int) error {

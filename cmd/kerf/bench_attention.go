@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/attend"
 	"github.com/kerf/kerf/internal/runtime/bench"
-	"github.com/kerf/kerf/internal/runtime/cuda"
 	"github.com/kerf/kerf/internal/runtime/engine"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -63,11 +63,12 @@ type benchAttention struct {
 	layerFlags
 	Heads   int        `placeholder:"N" help:"Query heads, a multiple of the KV heads (default: the model's)."`
 	Cases   []benchMix `default:"8x32k,32x8k,128x4k" help:"Sequences x tokens, separated by commas. A ragged batch is a sum: 1x128k+63x1k."`
+	Select  tokenCount `placeholder:"TOKENS" help:"Time each case again with page selection, at this budget."`
 	Pool    byteSize   `default:"20GiB" placeholder:"SIZE" help:"Most memory for the cache; layers are left out to fit (default: 20GiB)."`
 	Repeats int        `default:"9" help:"Measurements to take the median of."`
 }
 
-func (b *benchAttention) Run(ctx context.Context, c *console) (err error) {
+func (b *benchAttention) Run(ctx context.Context, c *console) error {
 	if err := checkCount("--repeats", b.Repeats, len(b.Cases)); err != nil {
 		return err
 	}
@@ -80,28 +81,29 @@ func (b *benchAttention) Run(ctx context.Context, c *console) (err error) {
 	if b.Heads < 0 || b.Heads > mostHeads || b.Heads%shape.KVHeads != 0 {
 		return fmt.Errorf("--heads is %d; it must be a multiple of the %d KV heads, up to %d", b.Heads, shape.KVHeads, mostHeads)
 	}
+	if b.Select < 0 {
+		return fmt.Errorf("--select is %d; it must not be negative", b.Select)
+	}
 	shape.Heads = cmp.Or(b.Heads, shape.Heads)
 	entry, err := b.entry(m.Library, &shape)
 	if err != nil {
 		return err
 	}
-	device, err := cuda.Open(0)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, device.Close()) }()
-	attention := bench.Attention{
-		Device: device, Library: m.Library, Entry: entry, Shape: shape, PoolBytes: int64(b.Pool), Repeats: b.Repeats,
-	}
 	var cases []bench.Mix
 	for _, size := range b.Cases {
 		cases = append(cases, size.Mix)
 	}
-	report := benchReport[bench.AttentionResult]{Device: device.Info().Name, Driver: device.DriverVersion().String()}
-	if report.Results, err = attention.Run(ctx, cases); err != nil {
-		return err
-	}
-	return report.print(c, b.benchFlags)
+	return benchOnGPU(c, b.benchFlags, func(device bench.TimedDevice) (all []bench.AttentionResult, err error) {
+		attention := bench.Attention{Device: device, Library: m.Library, Entry: entry, Shape: shape, PoolBytes: int64(b.Pool), Repeats: b.Repeats}
+		for _, attention.Select = range slices.Compact([]int{0, int(b.Select)}) {
+			results, err := attention.Run(ctx, cases)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, results...)
+		}
+		return all, nil
+	})
 }
 
 type benchPrefill struct {
@@ -111,7 +113,7 @@ type benchPrefill struct {
 	Repeats int         `default:"9" help:"Measurements to take the median of."`
 }
 
-func (b *benchPrefill) Run(ctx context.Context, c *console) (err error) {
+func (b *benchPrefill) Run(ctx context.Context, c *console) error {
 	if err := checkCount("--repeats", b.Repeats, len(b.Cases)); err != nil {
 		return err
 	}
@@ -123,15 +125,8 @@ func (b *benchPrefill) Run(ctx context.Context, c *console) (err error) {
 	if err != nil {
 		return err
 	}
-	device, err := cuda.Open(0)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, device.Close()) }()
-	attention := bench.Attention{Device: device, Library: m.Library, Entry: entry, Shape: *m.Config.Shape, Repeats: b.Repeats}
-	report := benchReport[bench.PrefillResult]{Device: device.Info().Name, Driver: device.DriverVersion().String()}
-	if report.Results, err = attention.Prefill(ctx, plainCases(b.Cases)); err != nil {
-		return err
-	}
-	return report.print(c, b.benchFlags)
+	return benchOnGPU(c, b.benchFlags, func(device bench.TimedDevice) ([]bench.PrefillResult, error) {
+		attention := bench.Attention{Device: device, Library: m.Library, Entry: entry, Shape: *m.Config.Shape, Repeats: b.Repeats}
+		return attention.Prefill(ctx, plainCases(b.Cases))
+	})
 }

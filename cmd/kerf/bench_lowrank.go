@@ -2,12 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/bench"
-	"github.com/kerf/kerf/internal/runtime/cuda"
 	"github.com/kerf/kerf/internal/runtime/engine"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -20,7 +18,7 @@ type rigFlags struct {
 	Repeats int         `default:"9" help:"Measurements to take the median of."`
 }
 
-func runRig[Result fmt.Stringer](ctx context.Context, c *console, f *rigFlags, weights formatName, run func(kernel.Device, *engine.Model) ([]Result, error)) (err error) {
+func runRig[Result fmt.Stringer](ctx context.Context, c *console, f *rigFlags, weights formatName, run func(kernel.Device, *engine.Model) ([]Result, error)) error {
 	if err := checkCount("--repeats", f.Repeats, len(f.Cases)); err != nil {
 		return err
 	}
@@ -28,16 +26,7 @@ func runRig[Result fmt.Stringer](ctx context.Context, c *console, f *rigFlags, w
 	if err != nil {
 		return err
 	}
-	device, err := cuda.Open(0)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, device.Close()) }()
-	report := benchReport[Result]{Device: device.Info().Name, Driver: device.DriverVersion().String()}
-	if report.Results, err = run(device, m); err != nil {
-		return err
-	}
-	return report.print(c, f.benchFlags)
+	return benchOnGPU(c, f.benchFlags, func(device bench.TimedDevice) ([]Result, error) { return run(device, m) })
 }
 
 type benchAdapters struct {

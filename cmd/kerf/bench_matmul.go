@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/bench"
-	"github.com/kerf/kerf/internal/runtime/cuda"
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/engine"
 )
@@ -34,7 +33,7 @@ func checkRows(counts []int, repeats int) error {
 	return checkCount("--repeats", repeats, len(counts))
 }
 
-func (b *benchMatmul) Run(ctx context.Context, c *console) (err error) {
+func (b *benchMatmul) Run(ctx context.Context, c *console) error {
 	if err := checkRows(b.Rows, b.Repeats); err != nil {
 		return err
 	}
@@ -50,30 +49,26 @@ func (b *benchMatmul) Run(ctx context.Context, c *console) (err error) {
 	if err != nil {
 		return err
 	}
-	device, err := cuda.Open(0)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, device.Close()) }()
-	kernels, err := dense.Load(device, m.Library, decoder, slices.Max(b.Rows))
-	if q := m.Config.Shape.Quantization; q != nil && err == nil {
-		err = kernels.LoadScheme(device, m.Library, q.Scheme, slices.Max(b.Rows))
-	}
-	if err != nil {
-		return err
-	}
-	matmuls, err := bench.NewMatmuls(device, *m.Config.Shape, bits, slices.Max(b.Rows))
-	if err != nil {
-		return err
-	}
-	report := benchReport[bench.MatmulResult]{Device: device.Info().Name, Driver: device.DriverVersion().String()}
-	for _, rows := range b.Rows {
-		result, err := matmuls.Time(kernels, rows, b.Repeats)
-		if err = errors.Join(err, ctx.Err()); err != nil {
-			return err
+	return benchOnGPU(c, b.benchFlags, func(device bench.TimedDevice) (results []bench.MatmulResult, err error) {
+		kernels, err := dense.Load(device, m.Library, decoder, slices.Max(b.Rows))
+		if q := m.Config.Shape.Quantization; q != nil && err == nil {
+			err = kernels.LoadScheme(device, m.Library, q.Scheme, slices.Max(b.Rows))
 		}
-		result.Weights = m.WeightsName()
-		report.Results = append(report.Results, result)
-	}
-	return report.print(c, b.benchFlags)
+		if err != nil {
+			return nil, err
+		}
+		matmuls, err := bench.NewMatmuls(device, *m.Config.Shape, bits, slices.Max(b.Rows))
+		if err != nil {
+			return nil, err
+		}
+		for _, rows := range b.Rows {
+			result, err := matmuls.Time(kernels, rows, b.Repeats)
+			if err = errors.Join(err, ctx.Err()); err != nil {
+				return nil, err
+			}
+			result.Weights = m.WeightsName()
+			results = append(results, result)
+		}
+		return results, nil
+	})
 }

@@ -74,6 +74,11 @@ func (f *modelFlags) arguments() []string {
 			args = append(args, fmt.Sprintf("--%s=%v", name, value))
 		}
 	}
+	for name, budget := range map[string]*tokenCount{"select": f.Select, "evict": f.Evict} {
+		if budget != nil {
+			args = append(args, fmt.Sprintf("--%s=%d", name, *budget))
+		}
+	}
 	for _, dir := range f.Kernels {
 		args = append(args, "--kernels="+dir)
 	}

@@ -35,7 +35,7 @@ func TestBenchServeDrivesAnotherProcess(t *testing.T) {
 
 func TestEveryModelFlagReachesTheServer(t *testing.T) {
 	want := modelFlags{
-		cacheFlags{"vq4", "-keys", kernelFlags{"int8", 32, []string{"a,b", "c"}}},
+		cacheFlags{"vq4", "-keys", new(tokenCount(64)), new(tokenCount(0)), kernelFlags{"int8", 32, []string{"a,b", "c"}}},
 		deviceFlags{"cpu", "none", true, 1, 2, 3, 4, 5 << 30, "lora"},
 		rankFlags{-1, rankLadder{2, 4, 8}, rankThresholds{0.1, 2.5}, 4, 2, 1500 * time.Microsecond},
 	}

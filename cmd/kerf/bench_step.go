@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/kerf/kerf/internal/runtime/bench"
 )
@@ -24,6 +25,29 @@ func (b *benchStep) Run(ctx context.Context, c *console) error {
 	}
 	var report benchReport[bench.StepResult]
 	if report.Results, report.Device, err = bench.Step(ctx, m, plainCases(b.Cases), b.Steps, b.WarmUp); err != nil {
+		return err
+	}
+	return report.print(c, b.benchFlags)
+}
+
+type benchGeneration struct {
+	benchFlags
+	modelFlags
+	Case    benchCase `default:"1x512" help:"Sequences x prompt tokens."`
+	Tokens  int       `default:"32768" help:"Tokens for each sequence to generate."`
+	Stretch int       `default:"4096" help:"Steps in each line of the report."`
+}
+
+func (b *benchGeneration) Run(ctx context.Context, c *console) error {
+	if most := 1 << 24; min(b.Tokens, b.Stretch) < 1 || b.Tokens > most {
+		return fmt.Errorf("--tokens is %d and --stretch %d; both must be from 1 to %d", b.Tokens, b.Stretch, most)
+	}
+	m, err := b.open(ctx, b.options(b.Model, c.log))
+	if err != nil {
+		return err
+	}
+	var report benchReport[bench.GenerationResult]
+	if report.Results, report.Device, err = bench.Generation(ctx, m, b.Case.Case, b.Tokens, b.Stretch); err != nil {
 		return err
 	}
 	return report.print(c, b.benchFlags)

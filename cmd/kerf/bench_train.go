@@ -8,7 +8,6 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/bench"
 	"github.com/kerf/kerf/internal/runtime/chain"
-	"github.com/kerf/kerf/internal/runtime/cuda"
 	"github.com/kerf/kerf/internal/runtime/engine"
 	"github.com/kerf/kerf/internal/runtime/model"
 )
@@ -35,7 +34,7 @@ func (b *benchTrain) check(shape *model.TrainShape) error {
 	return checkRows(b.Rows, b.Repeats)
 }
 
-func (b *benchTrain) Run(ctx context.Context, c *console) (err error) {
+func (b *benchTrain) Run(ctx context.Context, c *console) error {
 	shape := &model.TrainShape{In: b.In, Out: b.Out}
 	if err := b.check(shape); err != nil {
 		return err
@@ -48,23 +47,19 @@ func (b *benchTrain) Run(ctx context.Context, c *console) (err error) {
 	if err != nil {
 		return err
 	}
-	device, err := cuda.Open(0)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, device.Close()) }()
-	k, err := chain.Load(device, lib, shape, entry.TopRank())
-	if err != nil {
-		return err
-	}
-	report := benchReport[bench.TrainResult]{Device: device.Info().Name, Driver: device.DriverVersion().String()}
-	for _, rows := range b.Rows {
-		batch := bench.TrainCase{Shape: *shape, TopRank: entry.TopRank(), Rows: rows, Ranks: b.Ranks}
-		result, err := bench.Train(device, k, batch, bench.TrainLayers, b.Repeats)
-		if err = errors.Join(err, ctx.Err()); err != nil {
-			return err
+	return benchOnGPU(c, benchFlags{Model: entry.String(), JSON: b.JSON}, func(device bench.TimedDevice) (results []bench.TrainResult, err error) {
+		k, err := chain.Load(device, lib, shape, entry.TopRank())
+		if err != nil {
+			return nil, err
 		}
-		report.Results = append(report.Results, result)
-	}
-	return report.print(c, benchFlags{Model: entry.String(), JSON: b.JSON})
+		for _, rows := range b.Rows {
+			batch := bench.TrainCase{Shape: *shape, TopRank: entry.TopRank(), Rows: rows, Ranks: b.Ranks}
+			result, err := bench.Train(device, k, batch, bench.TrainLayers, b.Repeats)
+			if err = errors.Join(err, ctx.Err()); err != nil {
+				return nil, err
+			}
+			results = append(results, result)
+		}
+		return results, nil
+	})
 }

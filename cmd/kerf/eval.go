@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,8 @@ type evalCommand struct {
 	Calibration string   `type:"filename" placeholder:"FILE" help:"Key statistics for each --kv that has none: a plan from kerf calibrate, or its .safetensors file."`
 	Context     *int     `placeholder:"N" help:"Tokens in a window (default: 2048, or all that the model or the text has)."`
 	Windows     *int     `placeholder:"N" help:"Windows, from the start of the text (default: up to 8)."`
-	JSON        bool     `name:"json" help:"Print a JSON line for each --kv."`
+	JSON        bool     `name:"json" help:"Print a JSON line for each --kv, budget and rule."`
+	decodeFlags
 	kernelFlags
 	deviceFlags
 	rankFlags
@@ -43,11 +45,12 @@ type evaluation struct {
 	Weights string `json:"weights"`
 	Context int    `json:"context"`
 	Windows int    `json:"windows"`
+	eval.Method
 	eval.Result
 }
 
 func (e *evalCommand) Run(ctx context.Context, c *console) error {
-	if err := checkWindowFlags(e.Context, e.Windows); err != nil {
+	if err := cmp.Or(checkWindowFlags(e.Context, e.Windows), e.check()); err != nil {
 		return err
 	}
 	if slices.Contains(e.KV, "") {
@@ -63,7 +66,7 @@ func (e *evalCommand) Run(ctx context.Context, c *console) error {
 	if err != nil {
 		return err
 	}
-	exact, others, err := e.open(ctx, c)
+	exact, sweeps, lines, err := e.open(ctx, c)
 	if err != nil {
 		return err
 	}
@@ -73,48 +76,87 @@ func (e *evalCommand) Run(ctx context.Context, c *console) error {
 	if err != nil {
 		return err
 	}
-	for i, other := range others {
-		if err := eval.CheckContext(other.Plan.Geometry, len(windows[0])); err != nil {
-			c.say("Note: with --kv %s, %v.", e.KV[i], err)
-		}
-	}
-	results, err := eval.Compare(ctx, exact, others, windows, c.stage(fmt.Sprintf("Scoring %d × %d tokens", len(windows), len(windows[0]))))
+	e.note(c, sweeps, lines, len(windows[0]))
+	results, err := e.measure(ctx, c, exact, sweeps, windows)
 	if err != nil {
 		return err
 	}
-	lines := make([]evaluation, len(results))
 	for i, result := range results {
-		lines[i] = evaluation{e.KV[i], others[i].WeightsName(), len(windows[0]), len(windows), result}
+		lines[i].Context, lines[i].Windows, lines[i].Result = len(windows[0]), len(windows), result
 	}
 	return e.print(c, exact, lines)
 }
 
-// open returns the reference, which is the checkpoint as it is stored, at its top rank and with the
-// exact cache; and the model with --weights, --rank and each --kv. All have the --adapter.
-func (e *evalCommand) open(ctx context.Context, c *console) (exact *engine.Model, others []*engine.Model, err error) {
+// note says which caches a window is too short to try.
+func (e *evalCommand) note(c *console, sweeps []eval.Sweep, lines []evaluation, context int) {
+	for _, sweep := range sweeps {
+		kv := lines[0].KV
+		if err := eval.CheckContext(sweep.Model.Plan.Geometry, context); err != nil {
+			c.say("Note: with --kv %s, %v.", kv, err)
+		}
+		if i := slices.IndexFunc(lines[:len(sweep.Plans)], func(l evaluation) bool { return l.Budget >= context }); i >= 0 {
+			c.say("Note: with --kv %s, a budget of %d tokens covers a whole window; give a larger --context.", kv, lines[i].Budget)
+		}
+		lines = lines[len(sweep.Plans):]
+	}
+}
+
+func (e *evalCommand) measure(ctx context.Context, c *console, exact *engine.Model, sweeps []eval.Sweep, windows [][]int32) ([]eval.Result, error) {
+	if e.decodes(sweeps) {
+		return e.decode(ctx, c, exact, sweeps, windows)
+	}
+	var others []*engine.Model
+	for _, sweep := range sweeps {
+		others = append(others, sweep.Model)
+	}
+	return eval.Compare(ctx, exact, others, windows, c.stage(fmt.Sprintf("Scoring %d × %d tokens", len(windows), len(windows[0]))))
+}
+
+// open returns the reference, which is the checkpoint as it is stored, at its top rank and with the exact cache;
+// the model with --weights, --rank and each --kv; and a line for each of their plans. All have the --adapter.
+func (e *evalCommand) open(ctx context.Context, c *console) (exact *engine.Model, sweeps []eval.Sweep, lines []evaluation, err error) {
 	options := e.apply(engine.Options{Model: e.Model, Kernels: e.Kernels, Progress: c.log})
 	if exact, err = engine.Open(ctx, options); err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	options.Config, options.Library, options.PageTokens, options.Weights = exact.Config, exact.Library, e.PageTokens, string(e.Weights)
 	options.Ranks = e.settings()
 	for _, options.KV = range e.KV {
-		file, err := kvplan.Flags{KV: options.KV}.File(exact.Library)
+		some, err := e.sweeps(ctx, exact, options)
 		if err != nil {
-			return nil, nil, err
+			return nil, nil, nil, err
 		}
-		if options.Calibration = e.Calibration; file.Calibration != "" {
-			options.Calibration = ""
+		for _, sweep := range some {
+			for _, plan := range sweep.Plans {
+				lines = append(lines, evaluation{KV: options.KV, Weights: sweep.Model.WeightsName(), Method: eval.MethodOf(plan)})
+			}
 		}
-		planned, err := engine.Open(ctx, options)
-		if err != nil {
-			return nil, nil, err
-		}
-		other := exact.With(planned.Plan).WithWeights(planned.WeightFormat)
-		other.Ranks = planned.Ranks
-		others = append(others, other)
+		sweeps = append(sweeps, some...)
 	}
-	return exact, others, nil
+	return exact, sweeps, lines, nil
+}
+
+// sweeps returns those of one --kv.
+func (e *evalCommand) sweeps(ctx context.Context, exact *engine.Model, options engine.Options) ([]eval.Sweep, error) {
+	file, err := kvplan.Flags{KV: options.KV}.File(exact.Library)
+	if err != nil {
+		return nil, err
+	}
+	if file.Calibration == "" {
+		options.Calibration = e.Calibration
+	}
+	file, err = kvplan.Flags{KV: options.KV, Calibration: options.Calibration, PageTokens: options.PageTokens}.File(exact.Library)
+	if err != nil {
+		return nil, err
+	}
+	file.SeededCentres = options.RandomWeights
+	planned, err := engine.Open(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	other := exact.With(planned.Plan).WithWeights(planned.WeightFormat)
+	other.Ranks = planned.Ranks
+	return e.budgets().Sweeps(other, file)
 }
 
 func (e *evalCommand) print(c *console, exact *engine.Model, lines []evaluation) error {
@@ -126,11 +168,6 @@ func (e *evalCommand) print(c *console, exact *engine.Model, lines []evaluation)
 		}
 		return nil
 	}
-	table := "cache\tbits\tresident\tcompressed\tKL\ttop-1\tperplexity\texact\trise\n"
-	for _, l := range lines {
-		table += fmt.Sprintf("%s\t%.2f\t%.2f\t%.1f%%\t%.5f\t%.1f%%\t%.3f\t%.3f\t%+.2f%% ± %.2f\n", l.KV, l.Bits, l.ResidentBits,
-			100*l.CompressedShare, l.KL, 100*l.Top1, l.Perplexity, l.ExactPerplexity, 100*l.Rise, 100*l.RiseError)
-	}
 	var out strings.Builder
 	if l := lines[0]; l.Weights != exact.WeightsName() {
 		fmt.Fprintf(&out, "%s weights, at %.2f bits in the layers' matrices, against 16-bit weights with the exact cache\n", l.Weights, l.WeightBits)
@@ -139,7 +176,7 @@ func (e *evalCommand) print(c *console, exact *engine.Model, lines []evaluation)
 		fmt.Fprintf(&out, "Against the same checkpoint at its top rank, %d, with the exact cache\n", exact.Ranks.Rank)
 	}
 	aligned := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	_, _ = aligned.Write([]byte(table)) // a builder takes any write
+	_, _ = aligned.Write([]byte(evalTable(lines))) // a builder takes any write
 	_ = aligned.Flush()
 	for _, l := range lines {
 		if l.RankUse != nil {
@@ -147,6 +184,30 @@ func (e *evalCommand) print(c *console, exact *engine.Model, lines []evaluation)
 		}
 	}
 	return c.print(out.String())
+}
+
+func evalTable(lines []evaluation) string {
+	sparse, needles := slices.ContainsFunc(lines, func(l evaluation) bool { return l.Name != "" }), lines[0].Retrieval != nil
+	var table strings.Builder
+	cells := func(shown bool, format string, values ...any) {
+		if shown {
+			fmt.Fprintf(&table, format, values...)
+		}
+	}
+	cells(true, "cache")
+	cells(sparse, "\tbudget\tread\tkept")
+	cells(true, "\tbits\tresident\tcompressed\tKL\ttop-1\tperplexity\texact\trise")
+	cells(needles, "\tneedles\texact")
+	for _, l := range lines {
+		cells(true, "\n%s", l.KV)
+		cells(sparse, "\t%s\t%.1f%%\t%.1f%%", l.Describe(), 100*l.ReadShare, 100*l.KeptShare)
+		cells(true, "\t%.2f\t%.2f\t%.1f%%\t%.5f\t%.1f%%\t%.3f\t%.3f\t%+.2f%% ± %.2f", l.Bits, l.ResidentBits,
+			100*l.CompressedShare, l.KL, 100*l.Top1, l.Perplexity, l.ExactPerplexity, 100*l.Rise, 100*l.RiseError)
+		if needles {
+			cells(true, "\t%d/%d\t%d/%d", l.Found, l.Needles, l.ExactFound, l.Needles)
+		}
+	}
+	return table.String() + "\n"
 }
 
 func describeRanks(use *eval.RankUse) string {

@@ -130,7 +130,7 @@ func results(t *testing.T, dir string, args ...string) []result {
 
 func expectFailure(t *testing.T, o outcome, want string) {
 	t.Helper()
-	if o.status == 0 || o.out != "" || !strings.HasPrefix(o.log, "kerf: ") || strings.Count(o.log, "\n") != 1 || !strings.Contains(o.log, want) {
+	if o.status == 0 || o.out != "" || !strings.HasPrefix(o.log, "kerf: ") || strings.Count(o.log, "\n")-strings.Count(o.log, "\n  ") != 1 || !strings.Contains(o.log, want) {
 		t.Errorf("got %+v, want a failure of one line with %q", o, want)
 	}
 }

@@ -19,8 +19,10 @@ import (
 
 // cacheFlags choose the cache's formats and where their kernels come from.
 type cacheFlags struct {
-	KV          string `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, KEYS/VALUES or a plan file (default: f16, the exact cache)."`
-	Calibration string `type:"filename" placeholder:"FILE" help:"Key statistics from kerf calibrate: its .safetensors file, or the plan that names it."`
+	KV          string      `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, KEYS/VALUES or a plan file (default: f16, the exact cache)."`
+	Calibration string      `type:"filename" placeholder:"FILE" help:"Key statistics from kerf calibrate: its .safetensors file, or the plan that names it."`
+	Select      *tokenCount `placeholder:"TOKENS" help:"Have each generated token read only this many tokens' worth of pages, or with 0 all (default: the plan's budget, else all)."`
+	Evict       *tokenCount `placeholder:"TOKENS" help:"Have each sequence keep only this many tokens once its prompt is read, or with 0 all (default: the plan's budget, else all)."`
 	kernelFlags
 }
 
@@ -41,8 +43,8 @@ func (f *cacheFlags) Validate() error {
 
 func (f *cacheFlags) options(model string, progress io.Writer) engine.Options {
 	return engine.Options{
-		Model: model, KV: f.KV, Calibration: f.Calibration, PageTokens: f.PageTokens, Kernels: f.Kernels,
-		Weights: string(f.Weights), Progress: progress,
+		Model: model, KV: f.KV, Calibration: f.Calibration, PageTokens: f.PageTokens, Select: (*int)(f.Select), Evict: (*int)(f.Evict),
+		Kernels: f.Kernels, Weights: string(f.Weights), Progress: progress,
 	}
 }
 

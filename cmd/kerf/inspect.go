@@ -106,6 +106,14 @@ func (t *rows) cache(r *engine.Report) {
 			humanize.IBytes(uint64(r.SlidingKVBytes)), humanize.IBytes(uint64(r.KVBytesUnfreed-r.KVBytes+r.SlidingKVBytes)),
 			humanize.Commaf(math.Round(100*r.KVGrowthPerToken)/100))
 	}
+	if s := r.Select; s != nil {
+		t.add("selection", "%s, by %s, in %d layers; summaries take %s of a token's bytes",
+			selectBudget(s), s.By, s.Layers, humanize.Commaf(math.Round(100*s.SummaryBytesPerToken)/100))
+	}
+	if e := r.Evict; e != nil {
+		t.add("eviction", "to %d tokens every %d, by %s; an answer of any length takes at most %s, or what its prompt takes",
+			e.Tokens, e.Every, e.By, humanize.IBytes(uint64(e.KVBytes)))
+	}
 	switch {
 	case r.GPUKernels:
 		t.add("GPU kernels", "present")
@@ -114,4 +122,14 @@ func (t *rows) cache(r *engine.Report) {
 	default:
 		t.add("GPU kernels", "missing; kerfc spec and kerfc build make them, and the CPU needs none")
 	}
+}
+
+func selectBudget(s *engine.SelectReport) string {
+	switch {
+	case s.Fraction == 0:
+		return fmt.Sprintf("%d tokens", s.Tokens)
+	case s.Tokens == 0:
+		return fmt.Sprintf("%g of the context", s.Fraction)
+	}
+	return fmt.Sprintf("%g of the context and at least %d tokens", s.Fraction, s.Tokens)
 }

@@ -33,6 +33,19 @@ func TestInspectCountsCodesAndScales(t *testing.T) {
 	}
 }
 
+func TestBudgetFlagsReplaceOrRemoveAPlans(t *testing.T) {
+	dir := t.TempDir()
+	writeFile(t, dir, "config.json", tinyConfig)
+	plans := sparsePlans(t)
+	for own, other := range map[string]string{"select": "evict", "evict": "select"} {
+		got := inspect(t, dir, "--kv", plans[own], "--"+own+"=0", "--"+other+"=2K")
+		if method, _ := got[other].(map[string]any); got[own] != nil || method["tokens"] != 2048.0 {
+			t.Errorf("in place of %s, got %v", own, got)
+		}
+		expectFailure(t, kerf(t, "", "inspect", dir, "--"+own+"=-1"), "--"+own+" is -1")
+	}
+}
+
 func TestInspectShowsWhatWindowsHold(t *testing.T) {
 	dir := t.TempDir()
 	writeFile(t, dir, "config.json", `{"architectures": ["Gemma3ForCausalLM"], "num_hidden_layers": 6, "num_attention_heads": 2,

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/kerf/kerf/internal/cmdline"
 	"github.com/kerf/kerf/internal/runtime/engine"
 )
 
@@ -27,10 +27,13 @@ type cli struct {
 	Serve     serveCommand     `cmd:"" help:"Serve a model over OpenAI's HTTP API."`
 	Inspect   inspectCommand   `cmd:"" help:"Show a model's shapes and memory, from its config alone."`
 	Eval      evalCommand      `cmd:"" help:"Measure a cache against the exact one, on a text."`
-	Calibrate calibrateCommand `cmd:"" help:"Fit a plan to a budget of bits."`
+	Calibrate calibrateCommand `cmd:"" help:"Fit a plan to a budget of bits, or of tokens to keep."`
 	Factor    factorCommand    `cmd:"" help:"Write a checkpoint with tensor trains, which correct low-bit weights or replace layers."`
 	Token     tokenCommand     `cmd:"" help:"Mint a tenant's token, with the key in KERF_TENANT_KEY."`
 	Bench     benchCommand     `cmd:"" help:"Time kernels or whole steps, or size the cache."`
+	Doctor    doctorCommand    `cmd:"" help:"Check the driver, GPUs, CPU, kernels and cache folders."`
+
+	Completion cmdline.Completion `cmd:"" help:"Print a shell's script for completion."`
 }
 
 // console is a command's streams: results go to out, and progress to log.
@@ -70,18 +73,10 @@ func execute(ctx context.Context, args []string, c *console) int {
 		args = []string{"--help"}
 	}
 	helped := false
-	parser := kong.Must(&cli{},
-		kong.Name("kerf"),
-		kong.Description("Run language models with a compressed KV cache."),
-		kong.Writers(c.out, c.log),
-		kong.Exit(func(int) { helped = true }),
-		kong.KindMapper(reflect.Int, decimal),
-		kong.KindMapper(reflect.Uint64, decimal),
-		kong.BindTo(ctx, (*context.Context)(nil)),
-		kong.Bind(c),
-		kong.NamedMapper("filename", fileName),
-		kong.Vars{"version": version()},
-	)
+	parser := newParser(ctx, c, func(int) { helped = true })
+	if args[0] == cmdline.PredictArgument {
+		return exitStatus(ctx, c, predictors.Predict(parser))
+	}
 	command, err := parser.Parse(args)
 	if helped {
 		return 0
@@ -90,7 +85,29 @@ func execute(ctx context.Context, args []string, c *console) int {
 		c.say("kerf: %v; %s", err, usageRemedy(args, err))
 		return exitUsage
 	}
-	switch err := command.Run(); {
+	return exitStatus(ctx, c, command.Run())
+}
+
+func newParser(ctx context.Context, c *console, exit func(int)) *kong.Kong {
+	return kong.Must(&cli{},
+		kong.Name("kerf"),
+		kong.Description("Run language models with a compressed KV cache."),
+		kong.Writers(c.out, c.log),
+		kong.Exit(exit),
+		kong.KindMapper(reflect.Int, decimal),
+		kong.KindMapper(reflect.Uint64, decimal),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.Bind(c),
+		kong.NamedMapper("filename", fileName),
+		kong.Vars{"version": "kerf " + cmdline.Version()},
+		kong.ConfigureHelp(kong.HelpOptions{NoExpandSubcommands: true}),
+		examples.Help(),
+	)
+}
+
+// exitStatus also reports the error.
+func exitStatus(ctx context.Context, c *console, err error) int {
+	switch {
 	case err == nil, errors.Is(err, errOutputClosed):
 		return 0
 	case ctx.Err() != nil && !errors.Is(err, engine.ErrFailed):
@@ -100,13 +117,6 @@ func execute(ctx context.Context, args []string, c *console) int {
 		c.say("kerf: %v", err)
 		return exitFailure
 	}
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return "kerf " + info.Main.Version
-	}
-	return "kerf"
 }
 
 func usageRemedy(args []string, err error) string {

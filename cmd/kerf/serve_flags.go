@@ -17,7 +17,7 @@ import (
 
 type serveCommand struct {
 	Model string `arg:"" optional:"" help:"A folder, or a Hugging Face name."`
-	Shape string `placeholder:"NAME" help:"In place of MODEL, dimensions with seeded weights and no tokenizer: llama-3.1-8b or qwen3-0.6b."`
+	Shape string `placeholder:"NAME" help:"In place of MODEL, dimensions with seeded weights and no tokenizer: llama-3.1-8b, qwen3-0.6b or qwen3-30b-a3b."`
 
 	Host            string   `default:"127.0.0.1" help:"Address to listen on; 0.0.0.0 is every one."`
 	Port            int      `default:"8000" help:"Port to listen on; 0 picks a free one, which the log gives."`

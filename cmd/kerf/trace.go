@@ -40,9 +40,8 @@ func traced(path string, run func(record func(engine.StepTrace) error) error) er
 	if path == "" {
 		return run(nil)
 	}
-	linked, _ := filepath.EvalSymlinks(path)
 	var failure error
-	err := atomicfile.WriteFunc(cmp.Or(linked, path), func(w io.Writer) error {
+	err := atomicfile.WriteFunc(path, func(w io.Writer) error {
 		buffer := bufio.NewWriter(w)
 		lines := json.NewEncoder(buffer)
 		failure = run(func(step engine.StepTrace) error { return lines.Encode(step) })

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/internal/check"
 	"github.com/kerf/kerf/internal/gen/build"
@@ -33,25 +31,22 @@ type checkCommand struct {
 	Long    bool     `help:"Add contexts and batches that fill a real GPU."`
 	Pool    poolSize `placeholder:"SIZE" help:"Make each page pool this large, such as 5GiB, and use its far end."`
 	Only    string   `placeholder:"TEXT" help:"Check only the kernels whose names contain this."`
-	Seed    decimal  `default:"0" help:"Picks the inputs of the attention and chain checks."`
+	Seed    decimal  `default:"0" help:"Picks the inputs of the attention, sampler and chain checks."`
 	JSON    bool     `help:"Print JSON."`
 }
 
-type poolSize int64
-
-func (s *poolSize) UnmarshalText(text []byte) error {
-	bytes, err := humanize.ParseBytes(string(text))
-	if err != nil || bytes > maxPoolBytes {
-		return fmt.Errorf("%q is not a size of up to %s, such as 5GiB", text, humanize.IBytes(maxPoolBytes))
+// Validate is called by the parser.
+func (c *checkCommand) Validate() error {
+	switch {
+	case c.From != nil && c.Device == "sim":
+		return errors.New("--from needs --device cuda, since the simulator runs lane IR")
+	case c.Kernels != "" && c.Device == "sim":
+		return errors.New("--kernels needs --device cuda, since the simulator runs no PTX")
 	}
-	*s = poolSize(bytes)
 	return nil
 }
 
 func (c *checkCommand) Run() error {
-	if c.From != nil && c.Device == "sim" {
-		return errors.New("--from needs --device cuda, since the simulator runs lane IR")
-	}
 	unit, err := c.compile()
 	if err != nil {
 		return err

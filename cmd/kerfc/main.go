@@ -5,17 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"os"
-	"runtime/debug"
-	"strconv"
-	"strings"
 
 	"github.com/alecthomas/kong"
 
-	"github.com/kerf/kerf/internal/gen/build"
-	"github.com/kerf/kerf/internal/gen/tuning"
-	"github.com/kerf/kerf/internal/spec"
+	"github.com/kerf/kerf/internal/cmdline"
 	"github.com/kerf/kerf/internal/yamlfile"
 )
 
@@ -25,6 +19,9 @@ type commands struct {
 	Explain explainCommand `cmd:"" help:"Show page layouts, distortion and launch shapes."`
 	Tune    tuneCommand    `cmd:"" help:"Search tile shapes and warps on this GPU, and write the choices to a file."`
 	Spec    specCommand    `cmd:"" help:"Print the spec that a model needs."`
+	Schema  schemaCommand  `cmd:"" help:"Print the JSON Schema of specs or plans, for an editor."`
+
+	Completion cmdline.Completion `cmd:"" help:"Print a shell's script for completion."`
 
 	Version kong.VersionFlag `help:"Print the version."`
 }
@@ -34,7 +31,17 @@ const (
 	exitUsage   = 2
 )
 
-var errUsage = errors.New("see `kerfc --help`")
+// usageError is a bad command line.
+type usageError struct{ error }
+
+// Error points to the help of the command, if the line got as far as one.
+func (e usageError) Error() string {
+	command := "kerfc"
+	if parse, ok := errors.AsType[*kong.ParseError](e.error); ok && parse.Context != nil && parse.Context.Selected() != nil {
+		command += " " + parse.Context.Selected().Name
+	}
+	return fmt.Sprintf("%v; see `%s --help`", e.error, command)
+}
 
 func main() {
 	err := run(os.Args[1:])
@@ -46,7 +53,7 @@ func main() {
 		fmt.Fprint(os.Stderr, "kerfc: ")
 	}
 	fmt.Fprintln(os.Stderr, err)
-	if errors.Is(err, errUsage) {
+	if _, ok := errors.AsType[usageError](err); ok {
 		os.Exit(exitUsage)
 	}
 	os.Exit(exitFailure)
@@ -56,83 +63,20 @@ func run(args []string) error {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
-	parser, err := kong.New(&commands{}, kong.Name("kerfc"), kong.Description("Kerfc compiles specs into kernels."),
-		kong.Vars{"version": version()})
-	if err != nil {
-		return err
+	parser := newParser()
+	if args[0] == cmdline.PredictArgument {
+		return predictors.Predict(parser)
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		return fmt.Errorf("%w; %w", err, errUsage)
+		return usageError{err}
 	}
 	return command.Run()
 }
 
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return "kerfc " + info.Main.Version
-	}
-	return "kerfc"
-}
-
-// decimal is a whole number in a flag. The parser's own would read 010 as eight.
-type decimal uint32
-
-func (d *decimal) UnmarshalText(text []byte) error {
-	n, err := strconv.ParseUint(string(text), 10, 31)
-	if err != nil {
-		return fmt.Errorf("%q is not a whole number from 0 to %d", text, math.MaxInt32)
-	}
-	*d = decimal(n)
-	return nil
-}
-
-// specFiles is the argument of the commands that compile.
-type specFiles struct {
-	Specs []string `arg:"" name:"spec" help:"YAML spec files, which are merged."`
-}
-
-func (f specFiles) load() (*spec.Spec, error) {
-	s, err := spec.Load(f.Specs...)
-	if err != nil {
-		return nil, err
-	}
-	if len(s.Attention)+len(s.Decoders)+len(s.Schemes)+len(s.Trains) == 0 {
-		return nil, fmt.Errorf("%s: no kernel is asked for; add an entry under `attention`, `decoder` or `tensor_train`", strings.Join(f.Specs, ", "))
-	}
-	return s, nil
-}
-
-// tunedSpecs is all that decides which kernels are built.
-type tunedSpecs struct {
-	specFiles
-	Tuning *string `placeholder:"FILE" help:"A file from kerfc tune, whose choices come before the built-in ones."`
-}
-
-func (f tunedSpecs) compile() (*build.Unit, error) {
-	s, err := f.load()
-	if err != nil {
-		return nil, err
-	}
-	if f.Tuning == nil {
-		return build.Compile(s)
-	}
-	if *f.Tuning == "" {
-		return nil, errors.New("--tuning is empty; name a file from `kerfc tune`")
-	}
-	choices, err := tuning.Load(*f.Tuning)
-	if err != nil {
-		return nil, err
-	}
-	warnUnmatched(choices, s)
-	return build.CompileTuned(s, choices)
-}
-
-// warnUnmatched does not fail, since one tuning file may serve several specs.
-func warnUnmatched(choices *tuning.File, s *spec.Spec) {
-	if unmatched := choices.Unmatched(s); unmatched != nil {
-		fmt.Fprintln(os.Stderr, unmatched)
-	}
+func newParser() *kong.Kong {
+	return kong.Must(&commands{}, kong.Name("kerfc"), kong.Description("Kerfc compiles specs into kernels."),
+		kong.Vars{"version": "kerfc " + cmdline.Version()}, examples.Help())
 }
 
 func printJSON(value any) error {

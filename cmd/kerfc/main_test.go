@@ -129,15 +129,15 @@ func TestCheck(t *testing.T) {
 	enter(t, map[string]string{"small.yaml": smallSpec})
 	var results []check.Result
 	must(t, json.Unmarshal([]byte(succeed(t, "check small.yaml --json")), &results))
-	if len(results) != 7 {
-		t.Fatalf("got %+v, want append, encode, restore, decode, two prefills and merge", results)
+	if len(results) != 17 {
+		t.Fatalf("got %+v, want append, encode, restore, decode, two prefills, merge, six for long contexts and four for block tables", results)
 	}
 	for _, r := range results {
 		if !r.OK || r.Kernel == "" || r.Error > 0.01 {
 			t.Errorf("got %+v", r)
 		}
 	}
-	text := succeed(t, "check small.yaml --only decode --seed 5 --pool 5GiB")
+	text := succeed(t, "check small.yaml --only decode_ --seed 5 --pool 5GiB")
 	if fields := strings.Fields(text); len(fields) != 3 || fields[0] != "ok" || !strings.HasPrefix(fields[2], "decode") {
 		t.Errorf("the text is\n%s", text)
 	}
@@ -165,8 +165,9 @@ func TestFailuresGiveOneLine(t *testing.T) {
 	t.Setenv("KERF_LLC", "./absent")
 	for line, want := range map[string]string{
 		"compile":                                     "kerfc --help",
+		"schema":                                      "see `kerfc schema --help`",
 		"check small.yaml --seed 0x10":                "not a whole number",
-		"build small.yaml":                            "--output",
+		"build small.yaml":                            "give -o DIR",
 		"build small.yaml -o out":                     "install LLVM",
 		"build small.yaml -o bare.yaml":               "not a directory",
 		"build bad.yaml -o out":                       "\nbad.yaml:2:24: head_dim cannot be 33; ",
@@ -176,6 +177,7 @@ func TestFailuresGiveOneLine(t *testing.T) {
 		"check small.yaml --device tpu":               `"sim","cuda"`,
 		"check small.yaml --device cuda":              "use --device sim",
 		"check small.yaml --from cuda":                "--from needs --device cuda",
+		"check small.yaml --kernels model":            "--kernels needs --device cuda",
 		"check small.yaml --pool lots":                "such as 5GiB",
 		"check small.yaml --pool 1EiB":                "up to 256 GiB",
 		"check small.yaml --only conv":                `no kernel has "conv"`,
@@ -185,11 +187,11 @@ func TestFailuresGiveOneLine(t *testing.T) {
 		"spec model --kv absent.yaml":                 "no plan file",
 		"spec model --page-tokens 24":                 "--page-tokens is 24",
 		"spec model --kv page16/f16 --page-tokens 16": "raise --page-tokens",
-		"spec odd":            "head dim is 72",
-		"spec nobody/nothing": "HF_HUB_OFFLINE",
+		"spec odd":                                    "head dim is 72",
+		"spec nobody/nothing":                         "HF_HUB_OFFLINE",
 	} {
 		stdout, stderr, status := kerfc(t, line)
-		if status == 0 || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains("\n"+stderr, want) {
+		if status == 0 || stdout != "" || strings.Count(stderr, "\n")-strings.Count(stderr, "\n  ") != 1 || !strings.Contains("\n"+stderr, want) {
 			t.Errorf("kerfc %s: status %d, output %q, message %q; want %q", line, status, stdout, stderr, want)
 		}
 	}

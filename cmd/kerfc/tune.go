@@ -11,8 +11,6 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/internal/gen/build"
 	"github.com/kerf/kerf/internal/gen/nvcc"
@@ -35,18 +33,6 @@ type tuneCommand struct {
 	MaxShared sharedSize `placeholder:"SIZE" help:"Most shared memory for a block, such as 99KiB, so that the choices run on smaller GPUs too."`
 }
 
-type sharedSize int
-
-func (s *sharedSize) UnmarshalText(text []byte) error {
-	const least, most = 1 << 10, 1 << 20
-	bytes, err := humanize.ParseBytes(string(text))
-	if err != nil || bytes < least || bytes > most {
-		return fmt.Errorf("%q is not a size from %s to %s, such as 99KiB", text, humanize.IBytes(least), humanize.IBytes(most))
-	}
-	*s = sharedSize(bytes)
-	return nil
-}
-
 func (c *tuneCommand) Run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -60,9 +46,12 @@ func (c *tuneCommand) Run() error {
 }
 
 func (c *tuneCommand) tune(ctx context.Context) error {
-	specs, err := c.load()
+	specs, err := build.LoadSpecs(c.Specs...)
 	if err != nil {
 		return err
+	}
+	if len(specs.Attention)+len(tuning.WeightsIn(specs)) == 0 {
+		return errors.New("only `attention` and `decoder` entries have shapes to tune, and these specs have none")
 	}
 	space, err := c.readChoices()
 	if err != nil {

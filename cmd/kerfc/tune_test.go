@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/gen/build"
 	"github.com/kerf/kerf/internal/tune"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -50,8 +51,9 @@ func TestTunedKernelsComeBeforeShippedOnesUnderTheirOwnNames(t *testing.T) {
 }
 
 func TestTuneRefusesBeforeItNeedsAGPU(t *testing.T) {
-	enter(t, map[string]string{"spec.yaml": shippedEntrySpec, "tuning.yaml": someTuning})
+	enter(t, map[string]string{"spec.yaml": shippedEntrySpec, "tuning.yaml": someTuning, "train.yaml": "version: 1\ntensor_train: [{in: [8, 8], out: [8, 8]}]"})
 	for line, want := range map[string]string{
+		"tune train.yaml -o t.yaml --only chain":       "these specs have none",
 		"tune spec.yaml -o spec.yaml":                  "spec.yaml:1:1: this is a spec, not a tuning file",
 		"tune spec.yaml --output=":                     "-o is empty",
 		"tune spec.yaml -o none/t.yaml":                "cannot write none/t.yaml",
@@ -61,7 +63,7 @@ func TestTuneRefusesBeforeItNeedsAGPU(t *testing.T) {
 		"build spec.yaml -o out --tuning=":             "--tuning is empty",
 		"build spec.yaml -o out --tuning missing.yaml": "missing.yaml",
 	} {
-		if _, stderr, status := kerfc(t, line); status == 0 || !strings.Contains(stderr, want) || strings.Count(stderr, "\n") != 1 {
+		if _, stderr, status := kerfc(t, line); status == 0 || !strings.Contains(stderr, want) || strings.Count(stderr, "\n")-strings.Count(stderr, "\n  ") != 1 {
 			t.Errorf("%s: status %d, %q; want %q", line, status, stderr, want)
 		}
 	}
@@ -86,7 +88,7 @@ func (twelveWarpsWin) Time(_ context.Context, c *tune.Candidate) (float64, error
 func TestTuneKeepsTheChoicesThatItDoesNotSearch(t *testing.T) {
 	enter(t, map[string]string{"spec.yaml": shippedEntrySpec, "tuning.yaml": someTuning})
 	c := &tuneCommand{specFiles: specFiles{[]string{"spec.yaml"}}, Output: "tuning.yaml", Only: []string{"decode"}}
-	specs, err := c.load()
+	specs, err := build.LoadSpecs(c.Specs...)
 	must(t, err)
 	space, err := c.readChoices()
 	must(t, err)

@@ -2,6 +2,7 @@
 package atomicfile
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -19,10 +20,21 @@ func Write(path string, data []byte) error {
 	})
 }
 
+// Target returns the file that a write to path replaces: the one that it links to, if there is one.
+func Target(path string) string {
+	linked, _ := filepath.EvalSymlinks(path)
+	return cmp.Or(linked, path)
+}
+
 // WriteFunc replaces the file at path with what fill writes. If fill fails, the old file stays.
 func WriteFunc(path string, fill func(io.Writer) error) error {
-	temp := filepath.Join(filepath.Dir(path), ".tmp-"+rand.Text())
-	if err := replace(path, temp, fill); err != nil {
+	// Renaming would put a file in the place of a pipe or a device, such as /dev/stdout.
+	if old, err := os.Stat(path); err == nil && !old.Mode().IsRegular() {
+		return fmt.Errorf("write %s: it is not a plain file", path)
+	}
+	target := Target(path)
+	temp := filepath.Join(filepath.Dir(target), ".tmp-"+rand.Text())
+	if err := replace(target, temp, fill); err != nil {
 		_ = os.Remove(temp)
 		if cause := errors.Unwrap(err); cause != nil && mentions(err, temp) {
 			err = cause

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -31,6 +32,27 @@ func TestOnlyACompleteWriteReplacesTheFile(t *testing.T) {
 	}
 	if entries, _ := os.ReadDir(dir); len(entries) != 1 {
 		t.Errorf("left behind: %v", entries)
+	}
+}
+
+func TestALinkStaysAndItsFileIsReplaced(t *testing.T) {
+	file, link := filepath.Join(t.TempDir(), "file"), filepath.Join(t.TempDir(), "link")
+	if err := errors.Join(Write(file, []byte("old")), os.Symlink(file, link), Write(link, []byte("new"))); err != nil {
+		t.Fatal(err)
+	}
+	got, _ := os.ReadFile(file)
+	if to, _ := os.Readlink(link); to != file || string(got) != "new" {
+		t.Errorf("the link leads to %q, and the file holds %q", to, got)
+	}
+}
+
+func TestAPipeIsNotReplaced(t *testing.T) {
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := Write(pipe, nil); err == nil || !strings.Contains(err.Error(), "not a plain file") {
+		t.Errorf("got %v", err)
 	}
 }
 

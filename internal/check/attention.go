@@ -114,6 +114,8 @@ type trial struct {
 	// restored has what restore made of the cold page at each address.
 	restored map[kernel.Ptr][]byte
 	step     int
+	// shortlists has the jobs of each KV head that was launched since they were last taken.
+	shortlists [][]shortlist
 
 	risingKeys  map[phaseKey][]float32
 	risingPages map[phaseKey][]byte
@@ -134,6 +136,14 @@ func (t *trial) run(poolBytes int64) (err error) {
 		return err
 	}
 	t.dev.culprit, t.dev.after[t.entry.Restore] = "", t.keepRestored
+	t.dev.after[t.entry.Sparse.Shortlist] = t.checkShortlists
+	if t.keeps > 0 {
+		delete(t.dev.after, t.entry.Restore)
+		if err := t.runPruning(); err != nil {
+			t.blame(err)
+			return nil
+		}
+	}
 	for step, counts := range t.steps {
 		t.step = step
 		if err := t.runStep(counts); err != nil {
@@ -163,7 +173,10 @@ func (s *scenario) finalLength(sequence int) int {
 
 // limits are as tight as the scenario allows, so that a buffer that is too small shows.
 func (s *scenario) limits() batch.Limits {
-	limits := batch.Limits{Sequences: len(s.history) + s.padding}
+	limits := batch.Limits{Rows: 1, Sequences: len(s.history) + s.padding}
+	if s.keeps > 0 {
+		limits.Context = s.history[0]
+	}
 	for _, counts := range s.steps {
 		rows := s.padding
 		for i, count := range counts {
@@ -182,13 +195,17 @@ func (t *trial) layPlan() *kvplan.Plan {
 	tiers := slices.Repeat([]kvplan.Pair{{Keys: t.formats[keySide], Values: t.formats[valueSide]}}, max(t.tiers, 1))
 	t.heads = make([][]kvplan.Head, t.layers)
 	for i := range t.layers * t.kvHeads {
-		head := kvplan.Head{Tiers: tiers}
+		head := kvplan.Head{Tiers: tiers, Selects: t.picks > 0}
+		if t.keeps > 0 {
+			head.Outlooks = t.drawOutlooks()
+		}
 		if t.mapped {
 			head.Map = drawKeyMap(t.rng, t.entry.HeadDim, t.meanSize())
 		}
 		t.heads[i/t.kvHeads] = append(t.heads[i/t.kvHeads], head)
 	}
-	return &kvplan.Plan{Geometry: t.geometry, Heads: t.heads}
+	sparsity := pages.Sparsity{SinkPages: t.sink, RecentPages: t.recent, Evict: pages.Eviction{Tokens: t.keeps * t.entry.PageTokens}}
+	return &kvplan.Plan{Geometry: t.geometry, Sparsity: sparsity, Heads: t.heads}
 }
 
 // meanSize is that of a map's mean, which must not drown the smallest keys.

@@ -15,7 +15,7 @@ import (
 
 // Options selects and sizes the checks. The zero value suits the simulator.
 type Options struct {
-	// Seed picks the inputs of the attention and chain checks, and the order of pages.
+	// Seed picks the inputs of the attention, sampler and chain checks, and the order of pages.
 	Seed uint64
 	// Long adds contexts and batches that are large enough to fill a real GPU.
 	Long bool
@@ -47,6 +47,20 @@ func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, err
 	if err := checkEntries(dev, lib, &options, book); err != nil {
 		return nil, err
 	}
+	if err := checkDecoders(dev, lib, &options, book); err != nil {
+		return nil, err
+	}
+	if err := checkTrains(dev, lib, &options, book); err != nil {
+		return nil, err
+	}
+	if err := checkFamilies(dev, lib, &options, book); err != nil {
+		return nil, err
+	}
+	book.skipUnfit(lib.Kernels, device)
+	return book.results(lib.Kernels, options.wants), nil
+}
+
+func checkDecoders(dev kernel.Device, lib *kernel.Library, options *Options, book ledger) error {
 	for i := range lib.Decoders {
 		decoder := &lib.Decoders[i]
 		if !slices.ContainsFunc(slices.Collect(maps.Values(decoder.Kernels)), options.wants) {
@@ -55,45 +69,34 @@ func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, err
 		options.announce("decoder", decoder.Weights)
 		results, err := Dense(dev, lib, decoder)
 		if err != nil {
-			return nil, fmt.Errorf("checking the %s decoder: %w", decoder.Weights, err)
+			return fmt.Errorf("checking the %s decoder: %w", decoder.Weights, err)
 		}
-		for _, r := range results {
-			book.add(r)
-		}
+		book.addAll(results)
 	}
-	if slices.ContainsFunc(lib.Sampler, options.wants) {
-		options.announce("the", "sampler")
-		results, err := Sampler(dev, lib, options)
+	return nil
+}
+
+// checkFamilies checks the kernels that belong to no one entry.
+func checkFamilies(dev kernel.Device, lib *kernel.Library, options *Options, book ledger) error {
+	for _, family := range []struct {
+		name    string
+		kernels []string
+		check   func(kernel.Device, *kernel.Library, Options) ([]Result, error)
+	}{
+		{"work lists", lib.Paged, Paged},
+		{"sampler", lib.Sampler, Sampler},
+		{"low-rank pairs", lib.Pairs, Pairs},
+		{"experts", lib.Experts, Experts},
+	} {
+		if !slices.ContainsFunc(family.kernels, options.wants) {
+			continue
+		}
+		options.announce("the", family.name)
+		results, err := family.check(dev, lib, *options)
 		if err != nil {
-			return nil, fmt.Errorf("checking the sampler: %w", err)
+			return fmt.Errorf("checking the %s: %w", family.name, err)
 		}
-		for _, r := range results {
-			book.add(r)
-		}
+		book.addAll(results)
 	}
-	if err := checkTrains(dev, lib, &options, book); err != nil {
-		return nil, err
-	}
-	if slices.ContainsFunc(lib.Pairs, options.wants) {
-		options.announce("the", "low-rank pairs")
-		results, err := Pairs(dev, lib, options)
-		if err != nil {
-			return nil, fmt.Errorf("checking the low-rank pairs: %w", err)
-		}
-		for _, r := range results {
-			book.add(r)
-		}
-	}
-	if slices.ContainsFunc(lib.Experts, options.wants) {
-		options.announce("the", "experts")
-		results, err := Experts(dev, lib, options)
-		if err != nil {
-			return nil, fmt.Errorf("checking the experts: %w", err)
-		}
-		for _, r := range results {
-			book.add(r)
-		}
-	}
-	book.skipUnfit(lib.Kernels, device)
-	return book.results(lib.Kernels, options.wants), nil
+	return nil
 }

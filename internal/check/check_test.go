@@ -130,7 +130,7 @@ func TestOlderChipsPrefillWithoutHoppersKernel(t *testing.T) {
 	t.Parallel()
 	unit, lib := compileSpec(t, specOf(t, "head_dim: 32, group: 1, keys: f16, values: f16"))
 	results, err := Run(sim.New(unit.Kernels, sim.Options{Capability: 80}), lib, Options{Only: "prefill"})
-	if err != nil || len(results) != 2 || !results[0].OK || results[0].Skipped || !results[1].Skipped {
+	if err != nil || len(results) != 3 || !results[0].OK || results[0].Skipped || !results[1].Skipped || results[2].Kernel != "list_prefill" {
 		t.Errorf("got %+v, %v", results, err)
 	}
 }
@@ -173,7 +173,7 @@ func TestEntriesShareADeviceAndItsKernels(t *testing.T) {
 	if dev.loads != len(lib.Kernels) {
 		t.Errorf("%d loads of %d kernels", dev.loads, len(lib.Kernels))
 	}
-	if lines := progress.String(); strings.Count(lines, "\n") != 2 || strings.Contains(lines, "_g2_") {
+	if lines := progress.String(); strings.Count(lines, "attention") != 2 || strings.Contains(lines, "_g2_") {
 		t.Errorf("the second entry has only the first's kernels, yet the checks were:\n%s", lines)
 	}
 }

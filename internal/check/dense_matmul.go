@@ -62,8 +62,8 @@ func (s *denseSuite) matmuls() {
 			source = dense.Interleave(sizes, sizes)
 		}
 		launched := s.kernels.Launched(dense.Product{Weights: source.At(0, s.bits), Rows: p.rows})
-		if checked[launched[0]] == nil {
-			s.run(fmt.Sprintf("%+v", p), launched, func(c *denseCase) { s.matmul(c, p) })
+		if !checked.has(launched[0]) {
+			s.run(fmt.Sprintf("%+v", p), launched, func(c *testCase) { s.matmul(c, p) })
 		}
 	}
 	for _, height := range s.kernels.Heights() {
@@ -73,10 +73,10 @@ func (s *denseSuite) matmuls() {
 
 // tolerance allows a rounding for each term. Short sums get more, since a row
 // with few outputs may be small by cancellation.
-func (p denseSizes) tolerance() float64 { return float64(max(p.inputs, 256)) * denseF32Rounding }
+func (p denseSizes) tolerance() float64 { return float64(max(p.inputs, 256)) * roundoffF32 }
 
 // drawWeights returns weights that a format of so many bits holds exactly.
-func (c *denseCase) drawWeights(rows, cols, bits int) [][]float64 {
+func (c *testCase) drawWeights(rows, cols, bits int) [][]float64 {
 	deviation := 2 / math.Sqrt(float64(cols))
 	weights := c.gaussian(rows, cols, deviation, model.BF16)
 	if bits == dense.Wide {
@@ -100,19 +100,19 @@ func (c *denseCase) drawWeights(rows, cols, bits int) [][]float64 {
 }
 
 // matrix uploads weights, and returns them too: by output, padded, and rounded as a kernel does.
-func (s *denseSuite) matrix(c *denseCase, p denseProduct) (dense.Matrix, [][]float64) {
+func (s *denseSuite) matrix(c *testCase, p denseProduct) (dense.Matrix, [][]float64) {
 	if s.scaled != 0 {
 		return s.scaledMatrix(c, p)
 	}
 	w := c.drawWeights(p.outputs, p.inputs, s.bits)
 	cut := (p.outputs + 2) / 3
-	source := dense.Stack(denseEncode(w[:cut], model.F32), denseEncode(w[cut:], model.F32))
+	source := dense.Stack(encodeFloats(w[:cut], model.F32), encodeFloats(w[cut:], model.F32))
 	if s.bits == dense.Wide {
-		source = dense.Stack(denseEncode(w[:cut], model.BF16), denseEncode(w[cut:], model.F32))
+		source = dense.Stack(encodeFloats(w[:cut], model.BF16), encodeFloats(w[cut:], model.F32))
 	}
 	if p.epilogue == dense.Gate {
 		gate, up := w[:p.outputs/2], w[len(w)-p.outputs/2:]
-		source, w = dense.Interleave(denseEncode(gate, model.F32), denseEncode(up, model.F32)), nil
+		source, w = dense.Interleave(encodeFloats(gate, model.F32), encodeFloats(up, model.F32)), nil
 		for i := range gate {
 			w = append(w, gate[i], up[i])
 		}
@@ -121,16 +121,16 @@ func (s *denseSuite) matrix(c *denseCase, p denseProduct) (dense.Matrix, [][]flo
 	rounded := c.gaussian(m.Outputs, p.inputs, 0, model.F32)
 	for output, row := range w {
 		for i, x := range row {
-			rounded[output][i] = denseRound(x, model.BF16)
+			rounded[output][i] = roundTo(x, model.BF16)
 		}
 	}
 	return m, rounded
 }
 
-func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
+func (s *denseSuite) matmul(c *testCase, p denseProduct) {
 	x := c.activations(p.rows, p.inputs, model.BF16)
 	weights, w := s.matrix(c, p)
-	product := dense.Product{X: c.input(denseEncode(x, model.BF16).Data), Weights: weights, Rows: p.rows, Epilogue: p.epilogue, GELU: p.inputs%3 == 0, Eps: denseEps}
+	product := dense.Product{X: c.floats(x, model.BF16), Weights: weights, Rows: p.rows, Epilogue: p.epilogue, GELU: p.inputs%3 == 0, Eps: normEps}
 	var norms []float64
 	if p.scaled {
 		product.Squares, norms = c.drawSquares(x)
@@ -138,28 +138,28 @@ func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
 	want := make([][]float64, p.rows)
 	for row, taken := range s.taken(c, &product, x, norms) {
 		for _, weights := range w {
-			want[row] = append(want[row], denseDot(taken, weights))
+			want[row] = append(want[row], inner(taken, weights))
 		}
 	}
 	if p.biased {
 		bias := c.gaussian(1, len(w), 1, model.F32)
-		product.Bias = c.input(denseEncode(bias, model.F32).Data)
-		denseAdd(want, slices.Repeat(bias, p.rows))
+		product.Bias = c.floats(bias, model.F32)
+		addRows(want, slices.Repeat(bias, p.rows))
 	}
 	if p.epilogue == dense.Gate && p.biased != p.scaled {
 		addend := c.gaussian(p.rows, len(w), 1, model.F32)
-		product.Addend = c.input(denseEncode(addend, model.F32).Data)
-		denseAdd(want, addend)
+		product.Addend = c.floats(addend, model.F32)
+		addRows(want, addend)
 	}
 	dtype, tolerance, size := model.F32, s.tolerance(p.denseSizes), 4*p.rows*len(w)
 	if p.epilogue == dense.Gate {
-		want, dtype, tolerance, size = denseGated(want, product.GELU), model.BF16, denseBF16Rounding+2*tolerance, size/4
+		want, dtype, tolerance, size = gatedRows(want, product.GELU), model.BF16, roundoffBF16+2*tolerance, size/4
 	}
 	out := c.output(size)
 	if product.Out = out.Ptr; p.epilogue == dense.Add {
 		earlier := c.gaussian(p.rows, len(w), 1, model.F32)
-		c.do(func() error { return c.dev.Write(out.Ptr, denseEncode(earlier, model.F32).Data) })
-		denseAdd(want, earlier)
+		c.start(out, earlier)
+		addRows(want, earlier)
 	}
 	var next *denseNorm
 	if p.normed {
@@ -170,23 +170,23 @@ func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
 	scratch := c.output(int(s.kernels.MatmulScratchBytes()))
 	c.do(func() error { return s.kernels.Matmul(product, scratch.Ptr) })
 	c.read(scratch)
-	c.compare(denseDecode(c.read(out), dtype), want, tolerance)
+	c.compare(c.readFloats(out, dtype), want, tolerance)
 	if p.normed {
 		next.compare(c, want, tolerance)
 	}
 }
 
 // scaleRows makes up squares of the size of x, divides the sums by their root mean, and uploads them.
-func (c *denseCase) scaleRows(sums, x [][]float64) kernel.Ptr {
+func (c *testCase) scaleRows(sums, x [][]float64) kernel.Ptr {
 	squares, norms := c.drawSquares(x)
-	for row, divided := range denseDivided(sums, norms) {
+	for row, divided := range dividedRows(sums, norms) {
 		copy(sums[row], divided)
 	}
 	return squares
 }
 
-// denseDivided divides each row by its norm, unless those are nil.
-func denseDivided(rows [][]float64, norms []float64) [][]float64 {
+// dividedRows divides each row by its norm, unless those are nil.
+func dividedRows(rows [][]float64, norms []float64) [][]float64 {
 	divided := slices.Clone(rows)
 	for row, norm := range norms {
 		divided[row] = nil
@@ -198,21 +198,21 @@ func denseDivided(rows [][]float64, norms []float64) [][]float64 {
 }
 
 // drawSquares uploads made-up squares of the size of x, and returns each row's root mean too.
-func (c *denseCase) drawSquares(x [][]float64) (_ kernel.Ptr, norms []float64) {
+func (c *testCase) drawSquares(x [][]float64) (_ kernel.Ptr, norms []float64) {
 	inputs := len(x[0])
 	squares := c.gaussian(len(x), int(dense.SquaresBytes(1, inputs)/4), 0, model.F32)
 	for row := range squares {
 		total := 0.0
-		for i, part := range denseSquares(x[row]) {
-			squares[row][i] = denseRound(part*(1+c.random.Float64()), model.F32)
+		for i, part := range panelSquares(x[row]) {
+			squares[row][i] = roundTo(part*(1+c.random.Float64()), model.F32)
 			total += squares[row][i]
 		}
-		norms = append(norms, math.Sqrt(total/float64(inputs)+denseEps))
+		norms = append(norms, math.Sqrt(total/float64(inputs)+normEps))
 	}
-	return c.input(denseEncode(squares, model.F32).Data), norms
+	return c.floats(squares, model.F32), norms
 }
 
-func denseAdd(sums, terms [][]float64) {
+func addRows(sums, terms [][]float64) {
 	for row := range sums {
 		for i := range sums[row] {
 			sums[row][i] += terms[row][i]
@@ -220,7 +220,7 @@ func denseAdd(sums, terms [][]float64) {
 	}
 }
 
-func denseGated(sums [][]float64, gelu bool) [][]float64 {
+func gatedRows(sums [][]float64, gelu bool) [][]float64 {
 	gated := make([][]float64, len(sums))
 	for row := range sums {
 		for pair := range slices.Chunk(sums[row], 2) {
@@ -228,12 +228,4 @@ func denseGated(sums [][]float64, gelu bool) [][]float64 {
 		}
 	}
 	return gated
-}
-
-func denseDot(x, y []float64) float64 {
-	var sum float64
-	for i := range x {
-		sum += x[i] * y[i]
-	}
-	return sum
 }

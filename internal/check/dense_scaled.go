@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
 )
@@ -35,10 +36,10 @@ func scaledLevel(code byte, dtype model.DType) float64 {
 }
 
 // drawScaled returns a matrix of any codes but NaN, and the weights that a kernel takes them for.
-func (c *denseCase) drawScaled(rows, cols int, dtype model.DType, input float32) (model.Matrix, [][]float64) {
+func (c *testCase) drawScaled(rows, cols int, dtype model.DType, input float32) (model.Matrix, [][]float64) {
 	scales := &model.Scales{BlockRows: 1, BlockCols: cols, Across: 1, Input: input}
 	if dtype == model.BlockFP8 {
-		scales = &model.Scales{BlockRows: 24, BlockCols: 128, Across: (cols + 127) / 128}
+		scales = &model.Scales{BlockRows: 24, BlockCols: 128, Across: intmath.CeilDiv(cols, 128)}
 	}
 	for range (rows/scales.BlockRows + 1) * scales.Across {
 		// With 12 bits, a scale fills both of its halves, and a weight is rounded once.
@@ -53,7 +54,7 @@ func (c *denseCase) drawScaled(rows, cols int, dtype model.DType, input float32)
 			}
 			w := scaledLevel(code, dtype) * float64(scales.Values[row/scales.BlockRows*scales.Across+col/scales.BlockCols])
 			if dtype == model.BlockFP8 {
-				w = denseRound(w, model.BF16)
+				w = roundTo(w, model.BF16)
 			}
 			m.Data, weights[row] = append(m.Data, code), append(weights[row], w)
 		}
@@ -62,7 +63,7 @@ func (c *denseCase) drawScaled(rows, cols int, dtype model.DType, input float32)
 }
 
 // scaledMatrix is matrix for a scheme. Products with a bias get a static scale, which clips a few activations.
-func (s *denseSuite) scaledMatrix(c *denseCase, p denseProduct) (dense.Matrix, [][]float64) {
+func (s *denseSuite) scaledMatrix(c *testCase, p denseProduct) (dense.Matrix, [][]float64) {
 	var input float32
 	if p.biased && s.scaled.RoundsInputs() {
 		input = 2 / s.scaled.Reach()
@@ -83,8 +84,8 @@ func (s *denseSuite) scaledMatrix(c *denseCase, p denseProduct) (dense.Matrix, [
 
 // taken returns the activations that a product multiplies by: x over its norms, and rounded if the weights ask for that.
 // Near a tie either neighbour is right, so it judges the kernel's own codes, and then goes on with those.
-func (s *denseSuite) taken(c *denseCase, p *dense.Product, x [][]float64, norms []float64) [][]float64 {
-	x = denseDivided(x, norms)
+func (s *denseSuite) taken(c *testCase, p *dense.Product, x [][]float64, norms []float64) [][]float64 {
+	x = dividedRows(x, norms)
 	if !s.scaled.RoundsInputs() {
 		return x
 	}
@@ -95,7 +96,7 @@ func (s *denseSuite) taken(c *denseCase, p *dense.Product, x [][]float64, norms 
 		return err
 	})
 	data := c.read(out)
-	c.do(func() error { return c.dev.Fill(out.Ptr, int64(out.size), densePoison) })
+	c.do(func() error { return c.dev.Fill(out.Ptr, int64(out.size), poison) })
 	r, rounded := roundedRows{data: data, rows: p.Rows, inputs: p.Weights.Inputs, dtype: s.scaled, static: float64(p.Weights.InputScale)}, make([][]float64, p.Rows)
 	for row := range rounded {
 		rounded[row] = r.judge(c, row, x[row])
@@ -113,11 +114,11 @@ type roundedRows struct {
 }
 
 // judge wants the scheme's scale, and for each value a level that is as near as any. It returns what the codes stand for.
-func (r *roundedRows) judge(c *denseCase, row int, x []float64) (rounded []float64) {
-	stride := (r.inputs + 15) / 16 * 16
-	factor := denseDecode(r.data[r.rows*stride+4*row:][:4], model.F32)[0]
+func (r *roundedRows) judge(c *testCase, row int, x []float64) (rounded []float64) {
+	stride := intmath.RoundUp(r.inputs, 16)
+	factor := decodeFloats(r.data[r.rows*stride+4*row:][:4], model.F32)[0]
 	largest, reach := max(slices.Max(x), -slices.Min(x)), map[model.DType]float64{model.Int8: 127.5, model.FP8: 448}[r.dtype]
-	scale, slack := cmp.Or(r.static, largest/reach, factor), 64*denseF32Rounding+r.noise
+	scale, slack := cmp.Or(r.static, largest/reach, factor), 64*roundoffF32+r.noise
 	c.judge(row, math.Abs(factor/scale-1), slack)
 	for i, code := range r.data[row*stride:][:stride] {
 		var want float64

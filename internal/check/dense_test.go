@@ -1,6 +1,7 @@
 package check_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,7 +16,7 @@ import (
 // checkDense checks the dense kernels in the simulator, after plant has seen each instruction.
 func checkDense(t *testing.T, plant func(kernel string, in *ir.Instr)) []check.Result {
 	t.Helper()
-	decoder, kernels, err := dense.Build("bf16", 16, dense.DefaultTiles(16))
+	decoder, kernels, err := dense.Build("bf16", 16, dense.DefaultTiles(dense.Plain(16)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,6 +52,7 @@ func TestDenseCatchesPlantedFaults(t *testing.T) {
 		detail   string
 	}{
 		"embed":         {ir.ILt, ir.ILe, ""},
+		"look_up_share": {ir.ILt, ir.ILe, ""},
 		"final_norm":    {ir.Rsqrt, ir.Rcp, "differs"},
 		"stream4x":      {ir.WarpBarrier, ir.Note, "race"},
 		"stream8x":      {ir.PackBF16, ir.PackF16, "differs"},
@@ -73,6 +75,11 @@ func TestDenseCatchesPlantedFaults(t *testing.T) {
 			in.Op = fault.to
 		}
 	})
+	for part := range faults {
+		if !slices.ContainsFunc(results, func(r check.Result) bool { return partOf(r.Kernel) == part }) {
+			t.Errorf("no kernel is a %s", part)
+		}
+	}
 	for _, result := range results {
 		if fault, planted := faults[partOf(result.Kernel)]; planted && (result.OK || !strings.Contains(result.Detail, fault.detail)) {
 			t.Errorf("%s with %s for %s: got %+v, want a failure with %q", result.Kernel, fault.to.Name, fault.from.Name, result, fault.detail)

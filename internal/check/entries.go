@@ -16,7 +16,7 @@ func distinctEntries(lib *kernel.Library, options *Options) (entries []*kernel.A
 	covered := map[string]bool{}
 	for i := range lib.Attention {
 		entry := &lib.Attention[i]
-		settings := fmt.Sprint(entry.Align, entry.Window, entry.SoftCap, entry.ScoreScale)
+		settings := fmt.Sprint(entry.Align, entry.Exact.Bytes, entry.Cold.Bytes, entry.Window, entry.SoftCap, entry.ScoreScale)
 		fresh := false
 		for _, name := range entry.KernelNames() {
 			fresh = fresh || options.wants(name) && !covered[name+settings]

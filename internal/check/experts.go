@@ -5,9 +5,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/experts"
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -46,8 +48,8 @@ func mixtures(options Options) []mixture {
 }
 
 // Experts runs the kernels for mixtures of experts against float64 references, through the launcher that the runtime uses.
-func Experts(dev kernel.Device, lib *kernel.Library, options Options) (results []Result, err error) {
-	s := &denseSuite{dev: dev, results: map[string]*Result{}}
+func Experts(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, error) {
+	s := newSuite(dev)
 	var done []experts.Config
 	for _, decoder := range lib.Decoders {
 		kind := experts.Config{Bits: decoder.Bits, Scheme: decoder.Scheme}
@@ -55,36 +57,52 @@ func Experts(dev kernel.Device, lib *kernel.Library, options Options) (results [
 			continue
 		}
 		done = append(done, kind)
-		for i, m := range mixtures(options) {
-			m.Bits, m.Scheme, m.GELU, m.Static = kind.Bits, kind.Scheme, i%2 == 1, kind.Rounds() && i%3 == 1
-			k, err := experts.Load(denseDevice{dev}, lib, m.Config)
-			if err != nil {
+		for _, lib := range []*kernel.Library{lib, withoutHopperExperts(lib)} {
+			if err := s.mixtures(lib, kind, options); err != nil {
 				return nil, err
 			}
-			for _, rows := range []int{1, m.MaxRows} {
-				if launched := k.Launched(rows); slices.ContainsFunc(launched, options.wants) {
-					s.run(fmt.Sprintf("%d rows of %+v", rows, m), launched, func(c *denseCase) { m.check(c, k, rows) })
-				}
+		}
+	}
+	return s.list(), nil
+}
+
+// withoutHopperExperts lets Hopper run the kernels that other chips take.
+func withoutHopperExperts(lib *kernel.Library) *kernel.Library {
+	other := *lib
+	other.Experts = slices.DeleteFunc(slices.Clone(lib.Experts), func(name string) bool {
+		k := lib.Kernel(name)
+		return k != nil && k.Arch == kernel.HopperArch
+	})
+	return &other
+}
+
+// mixtures runs those for one kind of weights that launch a kernel with no result yet.
+func (s *suite) mixtures(lib *kernel.Library, kind experts.Config, options Options) error {
+	checked := maps.Clone(s.results)
+	for i, m := range mixtures(options) {
+		m.Bits, m.Scheme, m.GELU, m.Static = kind.Bits, kind.Scheme, i%2 == 1, kind.Rounds() && i%3 == 1
+		k, err := experts.Load(sizedDevice{s.dev}, lib, m.Config)
+		if err != nil {
+			return err
+		}
+		for _, rows := range []int{1, m.MaxRows} {
+			if launched := k.Launched(rows); slices.ContainsFunc(launched, func(name string) bool { return options.wants(name) && !checked.has(name) }) {
+				s.run(fmt.Sprintf("%d rows of %+v", rows, m), launched, func(c *testCase) { m.check(c, k, rows) })
 			}
 		}
 	}
-	for _, name := range lib.Experts {
-		if result := s.results[name]; result != nil {
-			results = append(results, *result)
-		}
-	}
-	return results, nil
+	return nil
 }
 
 // spoiledRow has NaN for its logits and activations, where there are enough rows.
 const spoiledRow = 3
 
-func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
+func (m *mixture) check(c *testCase, k *experts.Kernels, rows int) {
 	live := max(1, rows-m.padding)
 	ref, weights := m.draw(c)
 	x, logits := c.gaussian(rows, m.Hidden, 1, model.BF16), m.drawLogits(c, rows)
 	want, picks, scales := c.gaussian(rows, m.Hidden, 0, model.F32), make([][]int, rows), slices.Repeat([]float64{1}, rows)
-	run := experts.Mixture{Weights: weights, Rows: rows, Live: c.indices([]int{live}), Eps: denseEps, Add: m.fused}
+	run := experts.Mixture{Weights: weights, Rows: rows, Live: c.indices([]int{live}), Eps: normEps, Add: m.fused}
 	var next *denseNorm
 	if m.fused {
 		ones := make([][]float64, rows)
@@ -94,14 +112,14 @@ func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
 		run.Squares, want, next = c.scaleRows(ones, x), c.gaussian(rows, m.Hidden, 1, model.F32), c.startNorm(rows, m.Hidden)
 		run.Next = next.Normed
 	}
-	earlier := denseEncode(want, model.F32).Data
+	earlier := encodeFloats(want, model.F32).Data
 	if live > spoiledRow {
 		x[spoiledRow][0], logits[spoiledRow] = math.NaN(), slices.Repeat([]float64{math.NaN()}, len(logits[0]))
 	}
 	out, workspace := c.output(4*rows*m.Hidden), c.output(int(k.WorkspaceBytes()))
 	picked := c.output(4 * rows * m.Chosen)
 	run.Out, run.Workspace, run.Picks = out.Ptr, workspace.Ptr, picked.Ptr
-	run.X, run.Logits = c.input(denseEncode(x, model.BF16).Data), c.input(denseEncode(logits, model.F32).Data)
+	run.X, run.Logits = c.floats(x, model.BF16), c.floats(logits, model.F32)
 	// The workspace keeps its poison, as an earlier step may have left anything there.
 	launch := func() []byte {
 		if m.fused {
@@ -122,26 +140,22 @@ func (m *mixture) check(c *denseCase, k *experts.Kernels, rows int) {
 	if rows > 1 && rows < 32 && !bytes.Equal(got, launch()) {
 		c.do(func() error { return errors.New("a second run gave other bits") })
 	}
-	sums := slices.Collect(slices.Chunk(denseDecode(got, model.F32), m.Hidden))
+	sums := slices.Collect(slices.Chunk(decodeFloats(got, model.F32), m.Hidden))
 	for row := range sums {
 		if row != spoiledRow || row >= live {
 			c.compareSum(row, sums[row], want[row], terms[row])
 		}
 	}
 	if next != nil && live <= spoiledRow {
-		next.compare(c, sums, 64*denseF32Rounding)
+		next.compare(c, sums, 64*roundoffF32)
 	}
 }
 
 // compareSum takes the sum of squares of a row's terms. Each has a factor that was rounded
 // to bf16, so the error follows their size, however much they cancel.
-func (c *denseCase) compareSum(row int, got, want []float64, terms float64) {
-	var difference float64
-	for i, x := range want {
-		difference = math.Hypot(difference, got[i]-x)
-	}
-	if difference != 0 {
-		c.judge(row, difference/math.Sqrt(terms+denseDot(want, want)), denseBF16Rounding)
+func (c *testCase) compareSum(row int, got, want []float64, terms float64) {
+	if off := distance(got, want); off != 0 {
+		c.judge(row, off/math.Sqrt(terms+inner(want, want)), roundoffBF16)
 	}
 }
 
@@ -160,8 +174,8 @@ func (m *mixture) comparePicks(data []byte, want [][]int, live int) error {
 
 // drawLogits favours one held expert and shuns the last, so that tiles overflow or stay empty.
 // Logits are multiples of a quarter, so that scores are equal or far apart.
-func (m *mixture) drawLogits(c *denseCase, rows int) [][]float64 {
-	logits := c.gaussian(rows, (m.Count+3)/4*4, 1.5, model.F32)
+func (m *mixture) drawLogits(c *testCase, rows int) [][]float64 {
+	logits := c.gaussian(rows, intmath.RoundUp(m.Count, 4), 1.5, model.F32)
 	for i, row := range logits {
 		row[m.First] += 4
 		row[m.Count-1] -= 20
@@ -176,7 +190,7 @@ func (m *mixture) drawLogits(c *denseCase, rows int) [][]float64 {
 }
 
 // draw makes and uploads a layer's weights.
-func (m *mixture) draw(c *denseCase) (*expertsReference, experts.Weights) {
+func (m *mixture) draw(c *testCase) (*expertsReference, experts.Weights) {
 	ref, w := &expertsReference{Config: m.Config}, experts.Weights{}
 	var gateUps, downs []dense.Source
 	if m.Scheme != "" {
@@ -184,14 +198,14 @@ func (m *mixture) draw(c *denseCase) (*expertsReference, experts.Weights) {
 	}
 	for len(ref.held) < m.Held {
 		e := expertReference{c.drawWeights(m.Intermediate, m.Hidden, m.Bits), c.drawWeights(m.Intermediate, m.Hidden, m.Bits), c.drawWeights(m.Hidden, m.Intermediate, m.Bits)}
-		gateUps = append(gateUps, dense.Interleave(denseEncode(e.gate, model.F32), denseEncode(e.up, model.F32)))
-		downs, ref.held = append(downs, dense.Stack(denseEncode(e.down, model.F32))), append(ref.held, e)
+		gateUps = append(gateUps, dense.Interleave(encodeFloats(e.gate, model.F32), encodeFloats(e.up, model.F32)))
+		downs, ref.held = append(downs, dense.Stack(encodeFloats(e.down, model.F32))), append(ref.held, e)
 		e.round()
 	}
 	w.GateUp, w.Down = c.weightsEndToEnd(gateUps, m.Bits), c.weightsEndToEnd(downs, m.Bits)
 	vector := func(deviation float64) ([]float64, kernel.Ptr) {
 		values := c.gaussian(1, m.Count, deviation, model.F32)
-		return values[0], c.input(denseEncode(values, model.F32).Data)
+		return values[0], c.floats(values, model.F32)
 	}
 	if m.biased {
 		ref.bias, w.Bias = vector(0.1)
@@ -202,7 +216,7 @@ func (m *mixture) draw(c *denseCase) (*expertsReference, experts.Weights) {
 	return ref, w
 }
 
-func (c *denseCase) weightsEndToEnd(sources []dense.Source, bits int) dense.Matrix {
+func (c *testCase) weightsEndToEnd(sources []dense.Source, bits int) dense.Matrix {
 	first := sources[0].At(c.alloc(int64(len(sources))*sources[0].At(0, bits).Bytes()), bits)
 	c.do(func() error { return dense.NewUploader(c.dev, 128<<10).Matrices(first, sources) })
 	return first

@@ -1,7 +1,6 @@
 package check
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -40,9 +39,9 @@ func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []flo
 			weight *= r.scales[expert]
 		}
 		e, gated := r.held[expert-r.First], make([]float64, r.Intermediate)
-		input := round(0, choice, expert, denseDivided([][]float64{x}, []float64{1 / scale})[0])
+		input := round(0, choice, expert, dividedRows([][]float64{x}, []float64{1 / scale})[0])
 		for i := range gated {
-			gated[i] = r.activate(denseDot(e.gate[i], input)) * denseDot(e.up[i], input)
+			gated[i] = activated(inner(e.gate[i], input), r.GELU) * inner(e.up[i], input)
 		}
 		gated = round(1, choice, expert, gated)
 		for i := range sums {
@@ -59,16 +58,9 @@ func (r *expertsReference) addRow(sums, x []float64, scale float64, logits []flo
 func (e expertReference) round() {
 	for _, row := range slices.Concat(e.gate, e.up, e.down) {
 		for i, w := range row {
-			row[i] = denseRound(w, model.BF16)
+			row[i] = roundTo(w, model.BF16)
 		}
 	}
-}
-
-func (r *expertsReference) activate(x float64) float64 {
-	if r.GELU {
-		return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
-	}
-	return x / (1 + math.Exp(-x))
 }
 
 func (r *expertsReference) scores(logits []float64) (scores []float64) {
@@ -94,24 +86,14 @@ func (r *expertsReference) pick(scores []float64) []int {
 		groups := slices.Collect(slices.Chunk(keys, r.Count/r.Groups))
 		var merits []float64
 		for _, group := range groups {
-			order := highestFirst(group)
+			order := ranking(group)
 			merits = append(merits, group[order[0]]+group[order[1]])
 		}
-		for _, dropped := range highestFirst(merits)[r.GroupsChosen:] {
+		for _, dropped := range ranking(merits)[r.GroupsChosen:] {
 			for i := range groups[dropped] {
 				groups[dropped][i] = math.Inf(-1)
 			}
 		}
 	}
-	return highestFirst(keys)[:r.Chosen]
-}
-
-// highestFirst returns the indices of the values, with equal ones in their own order.
-func highestFirst(values []float64) []int {
-	order := make([]int, len(values))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(values[b], values[a]) })
-	return order
+	return ranking(keys)[:r.Chosen]
 }

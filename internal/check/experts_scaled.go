@@ -7,7 +7,7 @@ import (
 )
 
 // drawScaled is the first part of draw for a scheme.
-func (m *mixture) drawScaled(c *denseCase, ref *expertsReference, w *experts.Weights) (gateUps, downs []dense.Source) {
+func (m *mixture) drawScaled(c *testCase, ref *expertsReference, w *experts.Weights) (gateUps, downs []dense.Source) {
 	dtype := model.TypeOf(m.Scheme)
 	for range m.Held {
 		var e expertReference
@@ -20,12 +20,12 @@ func (m *mixture) drawScaled(c *denseCase, ref *expertsReference, w *experts.Wei
 	for stage, reach := range []float64{2, 32} {
 		for range m.Count {
 			if m.Static {
-				ref.static[stage] = append(ref.static[stage], denseRound(reach*(1+c.random.Float64())/float64(dtype.Reach()), model.F32))
+				ref.static[stage] = append(ref.static[stage], roundTo(reach*(1+c.random.Float64())/float64(dtype.Reach()), model.F32))
 			}
 		}
 	}
 	if m.Static {
-		w.GateUpInputs, w.DownInputs = c.input(denseEncode(ref.static[:1], model.F32).Data), c.input(denseEncode(ref.static[1:], model.F32).Data)
+		w.GateUpInputs, w.DownInputs = c.input(encodeFloats(ref.static[:1], model.F32).Data), c.input(encodeFloats(ref.static[1:], model.F32).Data)
 	}
 	return gateUps, downs
 }
@@ -34,7 +34,7 @@ func (m *mixture) drawScaled(c *denseCase, ref *expertsReference, w *experts.Wei
 type rounding func(stage, choice, expert int, exact []float64) []float64
 
 // roundingOf judges the codes that a run left for a row, and goes on with them, as taken does.
-func (m *mixture) roundingOf(c *denseCase, k *experts.Kernels, ref *expertsReference, workspace []byte, row, rows int) rounding {
+func (m *mixture) roundingOf(c *testCase, k *experts.Kernels, ref *expertsReference, workspace []byte, row, rows int) rounding {
 	if !m.Rounds() {
 		return func(_, _, _ int, exact []float64) []float64 { return exact }
 	}
@@ -48,7 +48,7 @@ func (m *mixture) roundingOf(c *denseCase, k *experts.Kernels, ref *expertsRefer
 		switch {
 		case stage == 1:
 			// These were summed, and rounded to bf16, on their way.
-			r.data, r.noise = workspace[second:], 2*denseBF16Rounding
+			r.data, r.noise = workspace[second:], 2*roundoffBF16
 		case !m.Static:
 			r.rows, index = rows, row
 		}

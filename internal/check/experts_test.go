@@ -49,7 +49,8 @@ func TestExpertsCatchPlantedFaults(t *testing.T) {
 		from, to ir.Op
 		detail   string
 	}{
-		{"experts_single", ir.FLe, ir.FLt, ""},
+		{"experts_single_b16_staged", ir.FLe, ir.FLt, ""},
+		{"experts_matmul_b16_piped", ir.ProxyFence, ir.Note, "ProxyFence"},
 		{"experts_sort", ir.Barrier, ir.Note, "shared memory"},
 	} {
 		results := checkExperts(t, 16, fault.kernel, func(in *ir.Instr) {
@@ -59,6 +60,25 @@ func TestExpertsCatchPlantedFaults(t *testing.T) {
 		})
 		if len(results) != 1 || results[0].OK || !strings.Contains(results[0].Detail, fault.detail) {
 			t.Errorf("%s with %s for %s: got %+v, want a failure with %q", fault.kernel, fault.to.Name, fault.from.Name, results, fault.detail)
+		}
+	}
+}
+
+// compute-sanitizer reports this handover, so the simulator must be seen to watch it.
+func TestThePipedSumsNeedTheirWarpBarriers(t *testing.T) {
+	t.Parallel()
+	// The first two barriers release stages of the ring.
+	for dropped, detail := range map[int]string{3: "read after a write", 4: "after a read"} {
+		seen := 0
+		results := checkExperts(t, 16, "experts_matmul_b16_piped", func(in *ir.Instr) {
+			if in.Op == ir.WarpBarrier {
+				if seen++; seen == dropped {
+					in.Op = ir.Note
+				}
+			}
+		})
+		if seen != 4 || len(results) != 1 || !strings.Contains(results[0].Detail, detail) {
+			t.Errorf("without barrier %d of %d: got %+v, want a failure with %q", dropped, seen, results, detail)
 		}
 	}
 }

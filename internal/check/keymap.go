@@ -57,3 +57,15 @@ func mappedQuery(m *kvplan.KeyMap, query []float64) []float64 {
 	}
 	return rowTimes(query, m.Queries)
 }
+
+// unmappedKey undoes mappedKey.
+func unmappedKey(m *kvplan.KeyMap, mapped []float64) []float64 {
+	if m == nil {
+		return mapped
+	}
+	key := make([]float64, len(mapped))
+	for i := range key {
+		key[i] = inner(mapped, m.Queries[i*len(key):]) + float64(m.Mean[i])
+	}
+	return key
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -30,7 +31,7 @@ func (t *trial) layout(pool int) *pageLayout {
 	return t.cold
 }
 
-// poison is a byte that, repeated, is a NaN in every float format.
+// poison is a byte that, repeated, is a NaN in every float format, and -1 as an integer.
 const poison = 0xff
 
 // page mirrors one KV head's page of one layer, as the device should have it.
@@ -144,7 +145,7 @@ func (t *trial) poisonPool(pool int) error {
 }
 
 func (t *trial) pagesFor(tokens int) int {
-	return (tokens + t.entry.PageTokens - 1) / t.entry.PageTokens
+	return intmath.CeilDiv(tokens, t.entry.PageTokens)
 }
 
 // holds reports whether a sequence of that length has the page of that number
@@ -176,6 +177,11 @@ func (t *trial) writeHistory(s *sequence, length int) error {
 			err := t.eachHead(func(layer, kvHead int) error {
 				p := t.page(pool, layer, index, kvHead)
 				t.drawPage(p, t.heads[layer][kvHead].Map, start, min(t.entry.PageTokens, length-start))
+				if t.picks > 0 && pool == t.tiers {
+					if err := t.drawSummary(layer, index, kvHead); err != nil {
+						return err
+					}
+				}
 				return t.dev.Write(p.address, p.data)
 			})
 			if err != nil {
@@ -189,6 +195,9 @@ func (t *trial) writeHistory(s *sequence, length int) error {
 // checkUntouched finds writes to slots and pages that no step should have changed.
 func (t *trial) checkUntouched() error {
 	writers := [2]string{t.entry.Append, t.entry.Encode}
+	if t.keeps > 0 {
+		writers = [2]string{t.entry.Sparse.Compact, t.entry.Sparse.Compact}
+	}
 	return t.eachHead(func(layer, kvHead int) error {
 		for pool := range t.pools() {
 			now := make([]byte, t.layout(pool).bytes)

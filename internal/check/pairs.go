@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -27,11 +28,11 @@ func stacked(inputs int, outputs ...int) lowrank.Site {
 	for _, size := range outputs {
 		width += size
 	}
-	return lowrank.Site{Inputs: inputs, Outputs: outputs, Width: (width + 3) / 4 * 4}
+	return lowrank.Site{Inputs: inputs, Outputs: outputs, Width: intmath.RoundUp(width, 4)}
 }
 
 func interleaved(inputs, outputs int) lowrank.Site {
-	return lowrank.Site{Inputs: inputs, Outputs: []int{outputs, outputs}, Interleaved: true, Width: (outputs + 7) / 8 * 16}
+	return lowrank.Site{Inputs: inputs, Outputs: []int{outputs, outputs}, Interleaved: true, Width: 2 * intmath.RoundUp(outputs, 8)}
 }
 
 func pairCases(long bool) (cases []pairCase) {
@@ -65,19 +66,13 @@ func Pairs(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, e
 	if err != nil {
 		return nil, err
 	}
-	s.run("a ladder", []string{"pick_ranks"}, func(c *denseCase) { checkPick(c, kernels) })
-	var results []Result
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(lib.Pairs))) {
-		if s.results[name] == nil {
-			s.results[name] = &Result{Kernel: name, Error: math.NaN(), Detail: "no case launches it"}
-		}
-		results = append(results, *s.results[name])
-	}
-	return results, nil
+	s.run("a ladder", []string{"pick_ranks"}, func(c *testCase) { checkPick(c, kernels) })
+	s.require(lib.Pairs)
+	return s.list(), nil
 }
 
-// PlainTrain checks the same kernels at the sizes and ranks of one train, in mixed batches. It returns a result for those that ran.
-func PlainTrain(dev kernel.Device, lib *kernel.Library, inputs, outputs int, ranks []int) (results []Result, err error) {
+// plainTrain checks the same kernels at the sizes and ranks of one train, in mixed batches. It returns a result for those that ran.
+func plainTrain(dev kernel.Device, lib *kernel.Library, inputs, outputs int, ranks []int) ([]Result, error) {
 	var cases []pairCase
 	for _, rows := range []int{1, 2*len(ranks) + 1} {
 		falling := slices.Clone(ranks)
@@ -88,16 +83,11 @@ func PlainTrain(dev kernel.Device, lib *kernel.Library, inputs, outputs int, ran
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range lib.Pairs {
-		if result := s.results[name]; result != nil {
-			results = append(results, *result)
-		}
-	}
-	return results, nil
+	return s.list(), nil
 }
 
-func runPairCases(dev kernel.Device, lib *kernel.Library, cases []pairCase, wholeDevice bool) (*denseSuite, *lowrank.Kernels, error) {
-	sized := kernel.Device(denseDevice{dev})
+func runPairCases(dev kernel.Device, lib *kernel.Library, cases []pairCase, wholeDevice bool) (*suite, *lowrank.Kernels, error) {
+	sized := kernel.Device(sizedDevice{dev})
 	if wholeDevice {
 		sized = dev
 	}
@@ -105,14 +95,14 @@ func runPairCases(dev kernel.Device, lib *kernel.Library, cases []pairCase, whol
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &denseSuite{dev: dev, results: map[string]*Result{}}
+	s := newSuite(dev)
 	for _, p := range cases {
 		product := lowrank.Product{Bank: lowrank.Bank{Site: &p.site, Rank: slices.Max(slices.Concat(p.slots...))}, Rows: lowrank.Rows{Count: p.rows}, Add: p.add}
 		launched := kernels.Launched(product)
 		if p.oneHot {
 			launched[0] = "shrink_tokens"
 		}
-		s.run(fmt.Sprintf("%+v", p), launched, func(c *denseCase) { p.check(c, kernels, product) })
+		s.run(fmt.Sprintf("%+v", p), launched, func(c *testCase) { p.check(c, kernels, product) })
 	}
 	return s, kernels, nil
 }
@@ -124,14 +114,14 @@ type exactPair struct {
 }
 
 // fill uploads seeded pairs. What they leave of a slot is poison.
-func (p *pairCase) fill(c *denseCase, bank *lowrank.Bank) (slots [][]exactPair) {
+func (p *pairCase) fill(c *testCase, bank *lowrank.Bank) (slots [][]exactPair) {
 	bank.Data = c.output(len(p.slots) * int(bank.SlotBytes(bank.Rank))).Ptr
 	for slot, ranks := range p.slots {
 		exact, pairs := make([]exactPair, len(ranks)), make([]model.Pair, len(ranks))
 		for part, rank := range ranks {
 			if rank > 0 {
 				e := exactPair{c.gaussian(rank, p.site.Inputs, 1/math.Sqrt(float64(p.site.Inputs)), model.BF16), c.gaussian(p.site.Outputs[part], rank, 1, model.BF16), roundF32(0.3 + c.random.Float64())}
-				exact[part], pairs[part] = e, model.Pair{Down: denseEncode(e.down, model.F32), Up: denseEncode(e.up, model.BF16), Scale: float32(e.scale)}
+				exact[part], pairs[part] = e, model.Pair{Down: encodeFloats(e.down, model.F32), Up: encodeFloats(e.up, model.BF16), Scale: float32(e.scale)}
 			}
 		}
 		c.do(func() error { return c.dev.Write(bank.Slot(slot), p.site.Pack(pairs...)) })
@@ -146,7 +136,7 @@ func (p *pairCase) apply(pairs []exactPair, x []float64, rank int, sum func(thin
 	for part, pair := range pairs {
 		var thin []float64
 		for _, down := range pair.down[:min(rank, len(pair.down))] {
-			thin = append(thin, pair.scale*denseDot(down, x))
+			thin = append(thin, pair.scale*inner(down, x))
 		}
 		for output, up := range pair.up {
 			if p.site.Interleaved {
@@ -175,7 +165,7 @@ func (p *pairCase) cancellation(pairs []exactPair, x, want []float64, rank int) 
 }
 
 // groups draws each row's slot, and uploads their list.
-func (p *pairCase) groups(c *denseCase) ([]int, lowrank.Groups) {
+func (p *pairCase) groups(c *testCase) ([]int, lowrank.Groups) {
 	kinds := len(p.slots)
 	if p.bare {
 		kinds++
@@ -191,7 +181,7 @@ func (p *pairCase) groups(c *denseCase) ([]int, lowrank.Groups) {
 }
 
 // tokens returns one-hot rows, of which every third is only in the results of an earlier step.
-func (p *pairCase) tokens(c *denseCase, slots []int) ([][]float64, lowrank.Tokens) {
+func (p *pairCase) tokens(c *testCase, slots []int) ([][]float64, lowrank.Tokens) {
 	x, ids, drawn := c.gaussian(p.rows, p.site.Inputs, 0, model.F32), make([]int, p.rows), make([]int, 2*p.rows)
 	for row := range x {
 		ids[row] = p.site.Inputs - 1 - row*7%p.site.Inputs
@@ -203,7 +193,7 @@ func (p *pairCase) tokens(c *denseCase, slots []int) ([][]float64, lowrank.Token
 	return x, lowrank.Tokens{IDs: c.indices(ids), Drawn: c.indices(drawn), DrawnBytes: 8, Slots: c.indices(slots)}
 }
 
-func (p *pairCase) check(c *denseCase, kernels *lowrank.Kernels, product lowrank.Product) {
+func (p *pairCase) check(c *testCase, kernels *lowrank.Kernels, product lowrank.Product) {
 	pairs := p.fill(c, &product.Bank)
 	var slots []int
 	slots, product.Groups = p.groups(c)
@@ -220,19 +210,19 @@ func (p *pairCase) check(c *denseCase, kernels *lowrank.Kernels, product lowrank
 	for row, slot := range slots {
 		x[row] = append(x[row], make([]float64, -p.site.Inputs&7)...)
 		if want[row] = make([]float64, p.site.Width); slot != lowrank.NoSlot {
-			want[row] = p.apply(pairs[slot], x[row], ranks[row], denseDot)
+			want[row] = p.apply(pairs[slot], x[row], ranks[row], inner)
 			cancelled = max(cancelled, p.cancellation(pairs[slot], x[row], want[row], ranks[row]))
 		}
 	}
-	product.Rows.X, product.Rows.Stride, product.Rows.Eps = c.input(denseEncode(x, model.BF16).Data), len(x[0]), denseEps
+	product.Rows.X, product.Rows.Stride, product.Rows.Eps = c.floats(x, model.BF16), len(x[0]), normEps
 	if p.scaled {
 		product.Rows.Squares = c.scaleRows(want, x)
 	}
 	out, scratch := c.output(4*p.rows*p.site.Width), c.output(int(kernels.ScratchBytes(p.rows, product.Rank)))
 	if product.Out = out.Ptr; p.add {
 		earlier := c.gaussian(p.rows, p.site.Width, 1, model.F32)
-		c.do(func() error { return c.dev.Write(out.Ptr, denseEncode(earlier, model.F32).Data) })
-		denseAdd(want, earlier)
+		c.start(out, earlier)
+		addRows(want, earlier)
 	}
 	c.do(func() error {
 		if p.oneHot {
@@ -241,10 +231,10 @@ func (p *pairCase) check(c *denseCase, kernels *lowrank.Kernels, product lowrank
 		return kernels.Multiply(product, scratch.Ptr)
 	})
 	c.read(scratch)
-	c.compare(denseDecode(c.read(out), model.F32), want, cancelled*p.tolerance())
+	c.compare(c.readFloats(out, model.F32), want, cancelled*p.tolerance())
 }
 
 // tolerance allows for the one rounding of the thin products to bf16.
 func (p *pairCase) tolerance() float64 {
-	return denseBF16Rounding + denseSizes{inputs: p.site.Inputs}.tolerance()
+	return roundoffBF16 + denseSizes{inputs: p.site.Inputs}.tolerance()
 }

@@ -1,8 +1,6 @@
 package check
 
 import (
-	"encoding/binary"
-	"fmt"
 	"math"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -11,7 +9,7 @@ import (
 )
 
 // checkPick tries entropies on both sides of each threshold, between rows of fixed rank.
-func checkPick(c *denseCase, kernels *lowrank.Kernels) {
+func checkPick(c *testCase, kernels *lowrank.Kernels) {
 	const rows = 131
 	ladder, packed := batch.Ladder{{Rank: 4}, {Above: 1.2, Rank: 8}, batch.MaxRungs - 1: {Above: 2.5, Rank: 16}}, make([]byte, lowrank.LadderBytes)
 	lowrank.PutLadder(packed, &ladder)
@@ -27,19 +25,13 @@ func checkPick(c *denseCase, kernels *lowrank.Kernels) {
 			wanted[row], want[row] = int(batch.Placeholder(row/2%len(picked))), picked[row/2%len(picked)]
 		}
 	}
-	out := c.output(4 * rows)
+	out := c.list(1, rows)
 	pick := lowrank.Pick{
 		Ranks: out.Ptr, Wanted: c.indices(wanted), Ladder: c.input(packed),
-		Entropies: c.input(denseEncode(records, model.F32).Data), EntropyBytes: 8, Rows: rows,
+		Entropies: c.floats(records, model.F32), EntropyBytes: 8, Rows: rows,
 	}
 	c.do(func() error { return kernels.PickRanks(pick) })
-	ranks := c.read(out)
-	c.do(func() error {
-		for row, rank := range want {
-			if got := int(binary.LittleEndian.Uint32(ranks[4*row:])); got != rank {
-				return fmt.Errorf("row %d has rank %d, not %d", row, got, rank)
-			}
-		}
-		return nil
-	})
+	for row, rank := range c.records(out)[0] {
+		c.expect("the rank of row", row, []int{rank}, want[row])
+	}
 }

@@ -11,10 +11,7 @@ import (
 // keepRestored copies the pages that a launch of restore wrote. They are scratch,
 // which the next launch may reuse, so only its arguments say where they are.
 func (t *trial) keepRestored(grid kernel.Grid, args []uint64) error {
-	named := map[string]int64{}
-	for i, param := range t.lib.Kernel(t.entry.Restore).Params {
-		named[param.Name] = int64(args[i])
-	}
+	named := t.arguments(t.entry.Restore, args)
 	const jobBytes = 8
 	jobs := make([]byte, jobBytes*named["job_count"])
 	errs := []error{t.dev.Read(jobs, kernel.Ptr(named["jobs"]))}

@@ -53,8 +53,8 @@ func (t *trial) call(layer int) (call attend.Call, err error) {
 	if !t.dressed {
 		return call, nil
 	}
-	call.QueryGains, call.KeyGains, call.NormValues, call.Eps = t.gains, t.gains.Add(4*int64(t.shape.HeadDim)), true, denseEps
-	return call, t.dev.Write(t.gains, denseEncode([][]float64{t.headGains()}, model.F32).Data)
+	call.QueryGains, call.KeyGains, call.NormValues, call.Eps = t.gains, t.gains.Add(4*int64(t.shape.HeadDim)), true, normEps
+	return call, t.dev.Write(t.gains, encodeFloats([][]float64{t.headGains()}, model.F32).Data)
 }
 
 // turned returns a row's query or key as it is before any map.

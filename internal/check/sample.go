@@ -26,9 +26,9 @@ func Sampler(dev kernel.Device, lib *kernel.Library, options Options) ([]Result,
 	if options.Long {
 		vocabs = append(vocabs, 151936, 262144)
 	}
-	s := &denseSuite{dev: dev, results: map[string]*Result{}}
+	s := newSuite(dev)
 	for _, vocab := range vocabs {
-		s.run(fmt.Sprintf("%d tokens", vocab), lib.Sampler, func(c *denseCase) {
+		s.run(fmt.Sprintf("%d tokens", vocab), lib.Sampler, func(c *testCase) {
 			maker := drawMaker{random: rand.New(rand.NewPCG(options.Seed, uint64(vocab))), vocab: vocab} //nolint:gosec // repeatable test data
 			if vocab == largest && !options.Long {
 				maker.few()
@@ -41,16 +41,12 @@ func Sampler(dev kernel.Device, lib *kernel.Library, options Options) ([]Result,
 			break
 		}
 	}
-	var results []Result
-	for _, name := range lib.Sampler {
-		results = append(results, *s.results[name])
-	}
-	return results, nil
+	return s.list(), nil
 }
 
 func wantsEntropy(row int) bool { return row%3 != 2 }
 
-func checkDraws(c *denseCase, kernels *sampler.Kernels, draws []*draw, twice bool) {
+func checkDraws(c *testCase, kernels *sampler.Kernels, draws []*draw, twice bool) {
 	rows, vocab := len(draws), len(draws[0].logits)
 	var logits, settings, edits []byte
 	earlier := make([]byte, rows*sampler.ResultBytes)
@@ -85,8 +81,8 @@ func checkDraws(c *denseCase, kernels *sampler.Kernels, draws []*draw, twice boo
 			return nil
 		})
 		if c.err == nil {
-			c.judge(row, d.logProbError(&got), 256*0x1p-24)
-			c.judge(row, d.entropyError(got.Entropy, wantsEntropy(row)), 256*0x1p-24)
+			c.judge(row, d.logProbError(&got), 256*roundoffF32)
+			c.judge(row, d.entropyError(got.Entropy, wantsEntropy(row)), 256*roundoffF32)
 		}
 	}
 }

@@ -65,16 +65,6 @@ func (d *draw) values() []float64 {
 	return values
 }
 
-// ranking returns the tokens from the highest value down, the lower id first among equals.
-func ranking(values []float64) []int {
-	tokens := make([]int, len(values))
-	for i := range tokens {
-		tokens[i] = i
-	}
-	slices.SortFunc(tokens, func(a, b int) int { return cmp.Or(cmp.Compare(values[b], values[a]), a-b) })
-	return tokens
-}
-
 // floor returns the least value that the filters keep, if min-p and top-p lean
 // towards keeping by a small relative amount.
 func (d *draw) floor(values []float64, lean float64) float64 {

@@ -8,6 +8,7 @@ import (
 	"github.com/kerf/kerf/internal/check"
 	"github.com/kerf/kerf/internal/gen/kernels/sample"
 	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/internal/ir/irtest"
 	"github.com/kerf/kerf/internal/ir/sim"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -33,13 +34,7 @@ func TestSamplerCatchesPlantedFaults(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, k := range kernels {
-			k.Body.Walk(func(in *ir.Instr) {
-				if k.Name == fault.kernel && in.Op == fault.from {
-					in.Op = fault.to
-				}
-			})
-		}
+		irtest.Replace(kernels, fault.kernel, fault.from, fault.to)
 		results, err := check.Sampler(sim.New(kernels, sim.Options{}), lib, check.Options{})
 		if err != nil {
 			t.Fatal(err)

@@ -34,6 +34,9 @@ type scenario struct {
 	ropeSpeed float64
 	// dressed adds what other architectures do before the cache; see dress.
 	dressed bool
+	// picks, if set, is how many old pages a decode row reads, and keeps how many a pruning leaves.
+	picks, keeps int
+	rule         pages.Rule
 	content
 }
 
@@ -41,7 +44,8 @@ func singles(sequences int) []int { return slices.Repeat([]int{1}, sequences) }
 
 func (s *subject) scenarios(options *Options) []scenario {
 	p := s.entry.PageTokens
-	all := slices.Concat(lengthScenarios(p), groupScenarios(p), contentScenarios(p), tierScenarios(p), s.scoreScenarios())
+	all := slices.Concat(lengthScenarios(p), groupScenarios(p), contentScenarios(p), tierScenarios(p), s.scoreScenarios(),
+		selectScenarios(p), s.pruneScenarios(p, options.Long))
 	if options.Long {
 		all = append(all, longScenarios()...)
 	}
@@ -196,6 +200,9 @@ func longScenarios() []scenario {
 	}, {
 		name: "thousands of rising scores", kvHeads: 8, content: content{rise: 0.4, period: 53},
 		history: []int{10000}, steps: [][]int{{1}},
+	}, {
+		name: "thousands of tokens to select from", kvHeads: 2, sink: 1, recent: 2, picks: 20,
+		history: []int{9000, 2047, 100}, steps: [][]int{singles(3), singles(3)},
 	}, {
 		name: "large batch", kvHeads: 8, sink: 1, recent: 2, padding: 16,
 		history: many, steps: [][]int{singles(len(many))},

@@ -40,7 +40,9 @@ func (t *trial) visible(r *row, kvHead, reader int) []*storedToken {
 			pool := t.poolAt(number, r.position)
 			p = t.page(pool, r.layer, r.sequence.tables[pool][number], kvHead)
 		}
-		tokens = append(tokens, p.token(index, reader))
+		if !t.leavesOut(r, kvHead, number) {
+			tokens = append(tokens, p.token(index, reader))
+		}
 	}
 	return tokens
 }

@@ -15,8 +15,12 @@ type row struct {
 	sequence        *sequence
 	layer, position int
 	// decodes is set when the token is alone in its chunk.
-	decodes bool
-	qkv     []float32
+	decodes    bool
+	chunk      batch.Chunk
+	chunkIndex int
+	// picked is by KV head: which of the old pages the row reads, if not all.
+	picked [][]int
+	qkv    []float32
 	// queries and outputs are by head, as the device wrote them.
 	queries, outputs [][]float64
 }
@@ -73,8 +77,10 @@ func (t *trial) plan(counts []int) (*batch.Step, []row) {
 		step.Chunks = append(step.Chunks, batch.Chunk{
 			Tokens: make([]int32, count), Start: start, Exact: tables[exactPool], Cold: [pages.MaxTiers][]int32(tables[1:]),
 		})
+		index := len(step.Chunks) - 1
+		t.choose(&step.Chunks[index])
 		for ; s.length < end; s.length++ {
-			rows = append(rows, row{sequence: s, position: s.length, decodes: count == 1})
+			rows = append(rows, row{sequence: s, position: s.length, decodes: count == 1, chunk: step.Chunks[index], chunkIndex: index})
 		}
 	}
 	return &step, rows
@@ -118,7 +124,7 @@ func (t *trial) runLayer(layer int, rows []row) error {
 	if magnitude(slices.Concat(outputs[len(rows)*heads:]...)) != 0 {
 		t.book.fail(t.entry.Append, t.describe("a padding row is not zero"))
 	}
-	return nil
+	return t.checkChoices(rows)
 }
 
 func (t *trial) attend(key graphKey) error {
@@ -178,6 +184,9 @@ func (t *trial) checkPages(rows []row) error {
 
 // checkFilled checks the pages that enter a tier after a row's token, and takes them into the mirror.
 func (t *trial) checkFilled(r *row, kvHead int, exact *page) error {
+	if t.picks > 0 && t.tiers == 0 && (r.position+1)%t.entry.PageTokens == 0 {
+		return t.checkSummary(r, r.position/t.entry.PageTokens, kvHead, exact.data)
+	}
 	for tier := range t.tiers {
 		number, end := t.geometry.Filled(tier, r.position, 1)
 		if number == end {
@@ -191,8 +200,11 @@ func (t *trial) checkFilled(r *row, kvHead int, exact *page) error {
 		if tier > 0 {
 			source = t.checkRestored(t.page(tier, r.layer, r.sequence.tables[tier][number], kvHead))
 		}
-		if source != nil {
-			t.checkEncoded(source, cold)
+		if source == nil {
+			continue
+		}
+		if t.checkEncoded(source, cold); t.picks > 0 && tier == t.tiers-1 {
+			return t.checkSummary(r, number, kvHead, source)
 		}
 	}
 	return nil

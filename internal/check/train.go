@@ -6,19 +6,15 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/chain"
 	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const (
-	trainEps = 1e-5
-	// trainLongRows is a prime, and several rows for each block of a real GPU.
-	trainLongRows = 599
-	// trainFewOutputs is the most outputs in which the terms may cancel by chance.
-	trainFewOutputs = 256
-)
+// trainLongRows is a prime, and several rows for each block of a real GPU.
+const trainLongRows = 599
 
 func checkTrains(dev kernel.Device, lib *kernel.Library, options *Options, book ledger) error {
 	for i := range lib.Trains {
@@ -30,9 +26,7 @@ func checkTrains(dev kernel.Device, lib *kernel.Library, options *Options, book 
 		if err != nil {
 			return fmt.Errorf("checking train %s: %w", entry, err)
 		}
-		for _, r := range results {
-			book.add(r)
-		}
+		book.addAll(results)
 	}
 	return nil
 }
@@ -42,11 +36,11 @@ func checkPlain(dev kernel.Device, lib *kernel.Library, entry *kernel.Train, opt
 		return nil, nil
 	}
 	options.announce("train", entry.String())
-	return PlainTrain(dev, lib, entry.In[0], entry.Out[1], entry.Ranks)
+	return plainTrain(dev, lib, entry.In[0], entry.Out[1], entry.Ranks)
 }
 
 // checkChains runs each kernel through the runtime's launcher, as the only one of its train.
-func checkChains(dev kernel.Device, lib *kernel.Library, entry *kernel.Train, options *Options) (results []Result, err error) {
+func checkChains(dev kernel.Device, lib *kernel.Library, entry *kernel.Train, options *Options) ([]Result, error) {
 	tilings := slices.DeleteFunc(slices.Clone(entry.Tilings), func(t kernel.TrainTiling) bool {
 		return !options.wants(t.Kernel) || !lib.Kernel(t.Kernel).RunsOn(dev.Info())
 	})
@@ -54,10 +48,10 @@ func checkChains(dev kernel.Device, lib *kernel.Library, entry *kernel.Train, op
 		return nil, nil
 	}
 	if !options.Long {
-		dev = denseDevice{dev}
+		dev = sizedDevice{dev}
 	}
 	options.announce("train", entry.String())
-	trial, suite := newTrainTrial(entry, options.Seed), &denseSuite{dev: dev, results: map[string]*Result{}}
+	trial, s := newTrainTrial(entry, options.Seed), newSuite(dev)
 	alone := *lib
 	alone.Trains = []kernel.Train{*entry}
 	for _, tiling := range tilings {
@@ -67,11 +61,10 @@ func checkChains(dev kernel.Device, lib *kernel.Library, entry *kernel.Train, op
 			return nil, err
 		}
 		for _, batch := range trial.batches(options.Long) {
-			suite.run(batch.title, []string{tiling.Kernel}, func(c *denseCase) { trial.launch(c, k, batch) })
+			s.run(batch.title, []string{tiling.Kernel}, func(c *testCase) { trial.launch(c, k, batch) })
 		}
-		results = append(results, *suite.results[tiling.Kernel])
 	}
-	return results, nil
+	return s.list(), nil
 }
 
 // trainTrial is a random train, and an input for each of some ranks. The top rank is first.
@@ -84,36 +77,34 @@ type trainRow struct {
 	rank    int
 	x, want []float64
 	// size is what the error is relative to: the length of want, or that of its terms if they cancel.
+	// They can in any number of outputs, when a low rank makes all of those from a few sums.
 	size float64
 }
 
 func newTrainTrial(entry *kernel.Train, seed uint64) *trainTrial {
-	c := &denseCase{random: rand.New(rand.NewPCG(seed, 3))} //nolint:gosec // repeatable test data
+	c := &testCase{random: rand.New(rand.NewPCG(seed, 3))} //nolint:gosec // repeatable test data
 	top := entry.TopRank()
 	train := &wideTrain{TrainShape: model.TrainShape{In: entry.In, Out: entry.Out}, rank: top}
 	for core := range entry.In {
 		dims := train.CoreDims(core, top)
-		train.cores = append(train.cores, c.gaussian(1, productOf(dims), 1/math.Sqrt(float64(dims[0]*dims[2])), model.BF16)[0])
+		train.cores = append(train.cores, c.gaussian(1, intmath.Product(dims), 1/math.Sqrt(float64(dims[0]*dims[2])), model.BF16)[0])
 	}
 	// Besides those listed: padding, an odd rank, and the first in the upper half of the bond.
 	ranks := slices.Compact(slices.Sorted(slices.Values(append([]int{0, min(3, top), top/2 + 1}, entry.Ranks...))))
 	slices.Reverse(ranks)
-	trial := &trainTrial{train: train}
+	trial, squared := &trainTrial{train: train}, train.squared()
 	for i, rank := range ranks {
 		deviation := 1.0
 		if i == 1 {
-			deviation = denseHuge
+			deviation = hugeValue
 		}
 		row := trainRow{rank: rank, x: c.gaussian(1, train.inputs(), deviation, model.BF16)[0]}
 		row.want = train.apply(row.x, rank)
-		row.size = magnitude(row.want)
-		if train.outputs() <= trainFewOutputs {
-			var squares float64
-			for _, square := range train.squared().contract(squaresOf(row.x), rank) {
-				squares += square
-			}
-			row.size = max(row.size, math.Sqrt(squares))
+		var terms float64
+		for _, square := range squared.contract(squaresOf(row.x), rank) {
+			terms += square
 		}
+		row.size = max(magnitude(row.want), math.Sqrt(terms))
 		trial.rows = append(trial.rows, row)
 	}
 	return trial
@@ -143,34 +134,32 @@ func (t *trainTrial) batches(long bool) []trainBatch {
 func (t *trainTrial) row(i int) *trainRow { return &t.rows[i%len(t.rows)] }
 
 // upload returns a batch's input, and the factor of each row's results.
-func (t *trainTrial) upload(c *denseCase, batch trainBatch) (lowrank.Rows, []float64) {
-	rows := lowrank.Rows{Count: batch.rows, Stride: (t.train.inputs() + 7) / 8 * 8, Eps: trainEps}
+func (t *trainTrial) upload(c *testCase, batch trainBatch) (lowrank.Rows, []float64) {
+	rows := lowrank.Rows{Count: batch.rows, Stride: intmath.RoundUp(t.train.inputs(), 8), Eps: normEps}
 	var x, squares [][]float64
 	var ranks []int
 	scales := slices.Repeat([]float64{1}, batch.rows)
 	for i := range batch.rows {
 		row := t.row(i)
 		x, ranks = append(x, slices.Concat(row.x, make([]float64, rows.Stride-len(row.x)))), append(ranks, row.rank)
-		sums := make([]float64, (rows.Stride+127)/128*4)
-		for channel, value := range row.x {
-			sums[channel/32] += value * value
-		}
+		sums := make([]float64, 4*intmath.CeilDiv(rows.Stride, 128))
+		copy(sums, panelSquares(row.x))
 		squares = append(squares, sums)
 		if length := magnitude(row.x); batch.scaled {
-			scales[i] = 1 / math.Sqrt(length*length/float64(rows.Stride)+trainEps)
+			scales[i] = 1 / math.Sqrt(length*length/float64(rows.Stride)+normEps)
 		}
 	}
-	rows.X = c.input(denseEncode(x, model.BF16).Data)
+	rows.X = c.floats(x, model.BF16)
 	if batch.ranked {
 		rows.Ranks = c.indices(ranks)
 	}
 	if batch.scaled {
-		rows.Squares = c.input(denseEncode(squares, model.F32).Data)
+		rows.Squares = c.floats(squares, model.F32)
 	}
 	return rows, scales
 }
 
-func (t *trainTrial) launch(c *denseCase, k *chain.Kernel, batch trainBatch) {
+func (t *trainTrial) launch(c *testCase, k *chain.Kernel, batch trainBatch) {
 	rows, scales := t.upload(c, batch)
 	// Each row of out has a neighbour before its results, and two after.
 	outputs := t.train.outputs()
@@ -184,13 +173,13 @@ func (t *trainTrial) launch(c *denseCase, k *chain.Kernel, batch trainBatch) {
 		before = append(before, c.gaussian(1, stride, typical, model.F32)[0])
 	}
 	out, cores := c.output(4*batch.rows*stride), c.input(k.Pack(t.train.encode()))
-	c.do(func() error { return c.dev.Write(out.Ptr, denseEncode(before, model.F32).Data) })
+	c.start(out, before)
 	c.do(func() error {
 		return k.Launch(cores, rows, lowrank.Target{Out: out.Add(4), Stride: stride, Step: batch.step, Add: batch.add})
 	})
 
 	results := make([][]float64, batch.rows)
-	for i, after := range slices.Collect(slices.Chunk(denseDecode(c.read(out), model.F32), stride)) {
+	for i, after := range slices.Collect(slices.Chunk(c.readFloats(out, model.F32), stride)) {
 		for output := range outputs {
 			at := 1 + output*batch.step
 			result := after[at]
@@ -210,15 +199,11 @@ func (t *trainTrial) launch(c *denseCase, k *chain.Kernel, batch trainBatch) {
 }
 
 // judge allows a rounding to bf16 at each bond. Many of those add up like noise, whose
-// length varies more over few outputs. A row of rank 0 must be exact.
-func (t *trainTrial) judge(c *denseCase, i int, got []float64) {
+// length varies more over few numbers. A row of rank 0 must be exact.
+func (t *trainTrial) judge(c *testCase, i int, got []float64) {
 	row := t.row(i)
-	var squares float64
-	for output, want := range row.want {
-		squares += (got[output] - want) * (got[output] - want)
-	}
-	if squares != 0 {
-		bonds, spread := float64(len(t.train.cores)-1), 1+2/math.Sqrt(float64(len(got)))
-		c.judge(i, math.Sqrt(squares)/row.size, bonds*roundoffBF16*spread)
+	if off := distance(got, row.want); off != 0 {
+		bonds, spread := float64(len(t.train.cores)-1), 1+2/math.Sqrt(float64(t.train.narrowest(max(row.rank, 1))))
+		c.judge(i, off/row.size, bonds*roundoffBF16*spread)
 	}
 }

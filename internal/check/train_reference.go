@@ -3,6 +3,7 @@ package check
 import (
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/model"
 )
 
@@ -16,8 +17,18 @@ type wideTrain struct {
 	cores [][]float64
 }
 
-func (t *wideTrain) inputs() int  { return productOf(t.In) }
-func (t *wideTrain) outputs() int { return productOf(t.Out) }
+func (t *wideTrain) inputs() int  { return intmath.Product(t.In) }
+func (t *wideTrain) outputs() int { return intmath.Product(t.Out) }
+
+// narrowest returns the fewest numbers that a row becomes on its way, from either end.
+func (t *wideTrain) narrowest(rank int) int {
+	least := t.outputs()
+	for k := 1; k < len(t.cores); k++ {
+		forward, backward := intmath.Product(t.Out[:k])*intmath.Product(t.In[k:]), intmath.Product(t.In[:k])*intmath.Product(t.Out[k:])
+		least = min(least, rank*forward, rank*backward)
+	}
+	return least
+}
 
 // bond returns the values of a core at three indices, along the right bond and up to a rank.
 func (t *wideTrain) bond(core, left, out, in, rank int) []float64 {
@@ -50,7 +61,7 @@ func (t *wideTrain) weight(output, input, rank int) float64 {
 	}
 	vector := []float64{1}
 	for core := range t.cores {
-		out, in := output/productOf(t.Out[core+1:])%t.Out[core], input/productOf(t.In[core+1:])%t.In[core]
+		out, in := output/intmath.Product(t.Out[core+1:])%t.Out[core], input/intmath.Product(t.In[core+1:])%t.In[core]
 		next := make([]float64, t.CoreDims(core, rank)[3])
 		for left, factor := range vector {
 			for right, value := range t.bond(core, left, out, in, rank) {
@@ -66,7 +77,7 @@ func (t *wideTrain) weight(output, input, rank int) float64 {
 func (t *wideTrain) contract(x []float64, rank int) []float64 {
 	state, done := x, 1
 	for core := range t.cores {
-		dims, rest := t.CoreDims(core, rank), productOf(t.In[core+1:])
+		dims, rest := t.CoreDims(core, rank), intmath.Product(t.In[core+1:])
 		lefts, outs, ins, rights := dims[0], dims[1], dims[2], dims[3]
 		next, stored := make([]float64, done*outs*rest*rights), t.CoreDims(core, t.rank)[3]
 		for i, factor := range state {
@@ -97,7 +108,7 @@ func (t *wideTrain) encode() *model.Train {
 	train := &model.Train{TrainShape: t.TrainShape, Rank: t.rank}
 	for core, values := range t.cores {
 		rows := slices.Collect(slices.Chunk(values, len(values)/t.CoreDims(core, t.rank)[0]))
-		train.Cores = append(train.Cores, denseEncode(rows, model.BF16))
+		train.Cores = append(train.Cores, encodeFloats(rows, model.BF16))
 	}
 	return train
 }
@@ -108,12 +119,4 @@ func squaresOf(values []float64) []float64 {
 		squares[i] = x * x
 	}
 	return squares
-}
-
-func productOf(factors []int) int {
-	product := 1
-	for _, factor := range factors {
-		product *= factor
-	}
-	return product
 }

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/internal/ir/irtest"
 	"github.com/kerf/kerf/internal/ir/sim"
 	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -34,7 +36,7 @@ func (d specDrawer) train() *kernel.Train {
 			mode := func() int { return pick(d, 1, 1, 2, 3, 4, 5, 8, 9, 12, 16, 17, 32, 1+d.IntN(150)) }
 			t.In, t.Out = append(t.In, mode()), append(t.Out, mode())
 		}
-		if work := productOf(t.In) * productOf(t.Out) * t.TopRank(); work > 1<<8 && work < 1<<20 && !t.Plain() {
+		if work := intmath.Product(t.In) * intmath.Product(t.Out) * t.TopRank(); work > 1<<8 && work < 1<<20 && !t.Plain() {
 			return t
 		}
 	}
@@ -58,6 +60,7 @@ func TestTrainsAtTheLimits(t *testing.T) {
 		"{in: [1, 1, 1, 1], out: [1, 1, 1, 1], ranks: [1]}",
 		"{in: [5, 18], out: [17, 3], ranks: [100, 256]}",
 		"{in: [2, 3, 2], out: [3, 2, 5], ranks: [48, 64]}",
+		"{in: [1, 300], out: [300, 1]}",
 	} {
 		requirePasses(t, trainSpec(t, entry), sim.Options{}, Options{})
 	}
@@ -110,13 +113,7 @@ func TestTrainCheckCatchesPlantedFaults(t *testing.T) {
 		{ir.ILt, ir.ILe, ""},
 	} {
 		unit, lib := compileSpec(t, trainSpec(t, "{in: [3, 5, 4], out: [5, 2, 9]}"))
-		for _, k := range unit.Kernels {
-			k.Body.Walk(func(in *ir.Instr) {
-				if in.Op == fault.from {
-					in.Op = fault.to
-				}
-			})
-		}
+		irtest.Replace(unit.Kernels, unit.Kernels[0].Name, fault.from, fault.to)
 		results, err := Run(sim.New(unit.Kernels, sim.Options{}), lib, Options{})
 		if err != nil || results[0].OK || !strings.Contains(results[0].Detail, fault.detail) {
 			t.Errorf("%s for %s: got %+v, %v; want a failure with %q", fault.to.Name, fault.from.Name, results, err, fault.detail)

@@ -217,11 +217,10 @@ var (
 
 // Atomics on words, which return the earlier value. AtomicAdd also releases the
 // thread's earlier writes to the launch's other blocks, and acquires theirs, which
-// only Fresh loads are sure to see. Fence orders a thread's accesses in the same way.
+// only Fresh loads are sure to see.
 var (
 	AtomicAdd       = row("atomic_add", Effect, "ai>i", "atom.acq_rel.gpu.global.add.u32 %0, [%1+#], %2;")
 	AtomicAddShared = row("atomic_add_shared", Effect, "si>i", "atom.shared.add.u32 %0, [%1+#], %2;")
-	Fence           = row("fence", Effect, ">", "fence.acq_rel.gpu;")
 	Fresh1          = row("fresh1", Read, "a>i", "ld.global.cg.b32 %0, [%1+#];")
 	Fresh2          = row("fresh2", Read, "a>ii", "ld.global.cg.v2.b32 {%0, %1}, [%2+#];")
 	Fresh4          = row("fresh4", Read, "a>iiii", "ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+#];")

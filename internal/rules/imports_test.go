@@ -19,23 +19,28 @@ const (
 )
 
 // utilities are leaves that any package under a rule may import.
-var utilities = []string{"internal/atomicfile", "internal/half", "internal/textfile", "internal/yamlfile"}
+var utilities = []string{"internal/atomicfile", "internal/half", "internal/intmath", "internal/textfile", "internal/yamlfile"}
 
 // mayImport gives, for a folder and those under it, the folders of ours that
 // its packages may import. The longest matching folder decides. Tests are free.
 var mayImport = map[string][]string{
 	"spec":                 {},
 	"runtime/kernel":       {},
-	"runtime/llm":          {"internal/runtime/batch", "internal/runtime/engine"},
+	"runtime/llm":          {"internal/runtime/batch", "internal/runtime/chat", "internal/runtime/engine"},
+	"runtime/device":       {"internal/runtime/cuda", "runtime/kernel"},
+	"runtime/paged":        {"generated", "runtime/kernel"},
+	"kerftest":             {"internal/check", "internal/gen", "internal/ir", "internal/spec", "runtime/kernel"},
 	"generated":            {"runtime/kernel"},
 	"internal/atomicfile":  {},
 	"internal/half":        {},
+	"internal/intmath":     {},
 	"internal/textfile":    {},
 	"internal/yamlfile":    {},
 	"internal/vec":         {},
 	"internal/codec":       {"internal/vec", "runtime/kernel"},
 	"internal/templates":   {},
 	"internal/spec":        {"spec"},
+	"internal/schema":      {"internal/runtime/kvplan", "internal/spec"},
 	"internal/ir":          {"internal/ir"},
 	"internal/ir/sim":      {"internal/ir", "internal/vec", "runtime/kernel"},
 	"internal/gen":         {"internal/gen", "internal/ir", "internal/spec", "internal/templates", "runtime/kernel"},
@@ -44,7 +49,7 @@ var mayImport = map[string][]string{
 	"internal/gen/ptx":     {"internal/ir", "internal/templates", "runtime/kernel"},
 	"internal/gen/bind":    {"internal/ir", "internal/templates", "runtime/kernel"},
 	"internal/gen/kernels": {"internal/gen/kernels", "internal/gen/plan", "internal/ir", "runtime/kernel"},
-	"internal/gen/tuning":  {"internal/gen/kernels", "internal/spec", "spec"},
+	"internal/gen/tuning":  {"internal/gen/kernels", "internal/spec", "runtime/kernel", "spec"},
 	"internal/tune":        {"internal/check", "internal/gen", "internal/ir", "internal/runtime", "internal/spec", "runtime/kernel"},
 	"internal/runtime":     {"internal/runtime", "internal/codec", "internal/vec", "generated", "runtime/kernel"},
 	// The server reaches pages and devices only through the engine.
@@ -53,9 +58,14 @@ var mayImport = map[string][]string{
 		"internal/runtime/metrics", "internal/runtime/tokenizer", "internal/runtime/toolcall",
 	},
 	// References share no code with the compiler whose output they judge.
-	"internal/check": {"internal/check", "internal/runtime", "generated", "runtime/kernel"},
-	"cmd":            {"internal", "generated", "runtime", "spec"},
-	"golden":         {"internal", "generated", "runtime", "spec"},
+	"internal/check":   {"internal/check", "internal/runtime", "generated", "runtime/kernel"},
+	"internal/cmdline": {"internal/cmdline", "internal/runtime/hub", "runtime/kernel"},
+	"internal/release": {"internal/gen", "internal/spec", "generated", "runtime/kernel"},
+	"cmd":              {"internal", "generated", "runtime", "spec"},
+	"golden":           {"internal", "generated", "runtime", "spec"},
+	// Building the C++ example in place leaves Go bindings there too.
+	"examples":     {"runtime/kernel"},
+	"python/tests": {"internal", "runtime/kernel"},
 }
 
 // neverLinks gives the folders that a package must not reach, even through others.
@@ -65,6 +75,8 @@ var neverLinks = map[string][]string{
 	"generated":                   {"internal"},
 	"runtime/kernel":              {"internal"},
 	"runtime/llm":                 {"internal/spec", "internal/ir", "internal/gen", "internal/templates", "internal/runtime/server"},
+	"runtime/device":              {"internal/spec", "internal/ir", "internal/gen", "generated"},
+	"runtime/paged":               {"internal"},
 	"internal/gen/build/generate": {"generated"},
 }
 

@@ -12,8 +12,6 @@ const (
 	minAffineBits = 2
 )
 
-var codingKeys = []string{"code", "bits", "dims", "scale"}
-
 // readCoding reads the keys that a format and its outliers have in common.
 func readCoding(o *object) Coding {
 	o.Require("code", "add one, such as `code: affine` or `code: codebook`")

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/kerf/kerf/internal/yamlfile"
@@ -15,8 +14,8 @@ const (
 	maxPageRank = 32
 )
 
-// Names reach generated source and file names.
-var formatName = regexp.MustCompile(`^[a-z][a-z0-9_.]{0,31}$`)
+// FormatName matches the names of formats. They reach generated source and file names.
+var FormatName = regexp.MustCompile(`^[a-z][a-z0-9_.]{0,31}$`)
 
 // identifier returns a format's name as kernel names spell it.
 func identifier(name string) string { return strings.ReplaceAll(name, ".", "p") }
@@ -42,8 +41,8 @@ func (r *reader) readFormats(section *yamlfile.Node, builtIn bool) {
 	if section.Kind != yamlfile.Mapping && section.Kind != yamlfile.Empty {
 		r.Add(section.At, "formats must be a mapping, and this is "+section.Describe(), "write each as `name: {code: …}`")
 	}
-	for _, f := range section.Fields() {
-		if !formatName.MatchString(f.Key) {
+	for _, f := range section.Fields {
+		if !FormatName.MatchString(f.Key) {
 			r.Add(f.At, fmt.Sprintf("%q cannot name a format", f.Key), "use up to 32 of a-z, 0-9, _ and ., starting with a letter")
 		}
 		r.define(&definition{Format: r.readFormat(f), at: f.At, builtIn: builtIn})
@@ -65,7 +64,7 @@ func (r *reader) define(d *definition) {
 }
 
 func (r *reader) readFormat(entry yamlfile.Field) Format {
-	o := r.object(entry.Value, "a format", slices.Concat(codingKeys, []string{"transform", "seed", "basis", "rank", "outliers"})...)
+	o := r.object(entry.Value, "a format", yamlfile.Keys[FormatEntry]()...)
 	f := Format{
 		Name:      entry.Key,
 		Coding:    readCoding(o),
@@ -78,7 +77,7 @@ func (r *reader) readFormat(entry yamlfile.Field) Format {
 	}
 	readBasis(o, &f)
 	if n := o.Values["outliers"]; n != nil {
-		readOutliers(r.object(n, "outliers", slices.Concat([]string{"channels"}, codingKeys)...), &f)
+		readOutliers(r.object(n, "outliers", yamlfile.Keys[OutliersEntry]()...), &f)
 	}
 	if o.Values["basis"] != nil || o.Values["outliers"] != nil {
 		refuseBF16(o, f.Coding)
@@ -109,7 +108,7 @@ func readOutliers(o *object, f *Format) {
 	refuseBF16(o, f.Outliers.Coding)
 	switch {
 	case f.Basis == "page":
-		o.Add(o.at, "outliers cannot go with basis page, whose channels differ from page to page",
+		o.Add(o.At, "outliers cannot go with basis page, whose channels differ from page to page",
 			"remove outliers, or use `basis: calibrated`")
 	case f.Rank > 0 && f.Outliers.Channels >= f.Rank:
 		o.Refuse("channels", fmt.Sprintf("the basis keeps %d channels, so use fewer than that", f.Rank))
@@ -139,11 +138,14 @@ func (r *reader) format(o *object, key string) Format {
 	if d != nil && d.Name == n.Text {
 		return d.Format
 	}
-	r.Add(n.At, fmt.Sprintf("format %q is not supported", n.Text), r.formatRemedy(n.Text))
+	r.Add(n.At, fmt.Sprintf("format %q is not supported", n.Text), r.formatRemedy(key, n.Text))
 	return Format{}
 }
 
-func (r *reader) formatRemedy(name string) string {
+func (r *reader) formatRemedy(key, name string) string {
+	if near, ok := yamlfile.Nearest(name, Schemes); ok && key == "weights" {
+		return fmt.Sprintf("did you mean %q?", near)
+	}
 	var all, builtIn []string
 	for _, f := range r.spec.Formats {
 		all = append(all, f.Name)

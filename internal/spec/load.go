@@ -21,7 +21,7 @@ var schema = yamlfile.Schema{
 }
 
 // planKeys are found in plan files, and nowhere in a spec.
-var planKeys = []string{"tiers", "overrides", "calibration"}
+var planKeys = []string{"tiers", "overrides", "calibration", "select", "evict"}
 
 // source is a spec file's text, in UTF-8.
 type source struct {
@@ -101,19 +101,21 @@ func (r *reader) sections(src source) map[string]*yamlfile.Node {
 		r.Add(root.At, "a spec must be a mapping, not "+root.Describe(), schema.Start)
 		return nil
 	}
-	// The other keys mean nothing under a version that is not ours.
-	if version := root.Get("version"); version != nil {
-		if v, ok := version.Number(); !ok || v != Version {
-			r.Add(version.At, fmt.Sprintf("version is %s, and this kerfc reads version %d", version.Describe(), Version),
-				"write `version: 1`, or upgrade Kerf")
-			return nil
-		}
+	if r.OtherVersion(root, Version, "write `version: 1`, or upgrade Kerf") {
+		return nil
 	}
 	if slices.ContainsFunc(planKeys, func(key string) bool { return root.Get(key) != nil }) {
 		r.Add(root.At, "this is a plan, not a spec", "`kerfc spec MODEL --kv PLAN` prints the spec that it needs")
 		return nil
 	}
-	o := r.object(root, "a spec", "version", "formats", "attention", "decoder", "tensor_train")
+	o := r.object(root, "a spec", yamlfile.Keys[File]()...)
 	o.Require("version", "start the file with `version: 1`")
 	return o.Values
+}
+
+func appendOnce[T comparable](list []T, item T) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
 }

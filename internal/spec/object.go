@@ -7,14 +7,11 @@ import (
 )
 
 // object is a mapping of a spec, with a fixed set of keys.
-type object struct {
-	*yamlfile.Object
-	at yamlfile.Position
-}
+type object struct{ *yamlfile.Object }
 
 // object reads n as a mapping of the given keys. Messages call it what.
 func (r *reader) object(n *yamlfile.Node, what string, keys ...string) *object {
-	return &object{r.Object(n, what, keys...), n.At}
+	return &object{r.Object(n, what, keys...)}
 }
 
 // multiple reads a multiple of step, from step to most.

@@ -147,7 +147,7 @@ func TestLimits(t *testing.T) {
 }
 
 func TestDamagedSpecsGetPositionedErrors(t *testing.T) {
-	form := regexp.MustCompile(`^s\.yaml:[1-9]\d*:[1-9]\d*: .+; .+$`)
+	form := regexp.MustCompile(`^(s\.yaml:[1-9]\d*:[1-9]\d*: .+; .+|  [1-9]\d* \| .+| +\| +\^)$`)
 	pieces := append(strings.Split("{}[]:,-?&*!|>'\"%#\t\n \\", ""), "<<", "---\n", "- ", ": ", "? ", "&x ", "*base", "!!str ", "null", "é")
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 1000 {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/yamlfile"
 )
 
@@ -31,7 +32,7 @@ type Train struct {
 
 func (r *reader) readTrains(section *yamlfile.Node) {
 	for _, entry := range r.Entries(section, "tensor_train") {
-		o := r.object(entry, "a tensor_train entry", "in", "out", "ranks")
+		o := r.object(entry, "a tensor_train entry", yamlfile.Keys[TrainEntry]()...)
 		o.Require("in", "add the modes of the input, such as `in: [16, 16, 16]`")
 		o.Require("out", "add the modes of the output, such as `out: [16, 28, 32]`")
 		t := Train{In: o.modes("in"), Out: o.modes("out"), Ranks: defaultRanks}
@@ -122,7 +123,7 @@ func (o *object) coresFit(t Train) bool {
 		o.Add(o.Values["out"].At, fmt.Sprintf("out has %d modes, and in has %d", len(t.Out), len(t.In)), "give both one for each core; a mode may be 1")
 		return false
 	}
-	bond := (slices.Max(t.Ranks) + bondTile - 1) / bondTile * bondTile
+	bond := intmath.RoundUp(slices.Max(t.Ranks), bondTile)
 	for k := range t.In {
 		values := t.In[k] * t.Out[k] * bond
 		if k > 0 && k < len(t.In)-1 {

@@ -10,6 +10,7 @@ import (
 	"github.com/kerf/kerf/internal/gen/kernels/dense"
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/gen/tuning"
+	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -58,8 +59,8 @@ func (s *Space) Contests(specs *spec.Spec) ([]Contest, error) {
 		return nil, err
 	}
 	var all []Contest
-	for _, d := range specs.Decoders {
-		all = append(all, s.matmulContests(int(d.Weights.Bits))...)
+	for _, w := range tuning.WeightsIn(specs) {
+		all = append(all, s.matmulContests(w)...)
 	}
 	for i, a := range specs.Attention {
 		all = append(all, s.decodeContest(specs.Formats, a, planned.Attention[i].Launch.Warps))
@@ -119,13 +120,13 @@ func (s *Space) hasWarpgroups() bool {
 
 // serving returns the tile that the device takes for each height, from the lowest. That is
 // the build's fallback where the present choice is for a larger GPU.
-func (s *Space) serving(bits int) []dense.Tile {
-	tiles := slices.DeleteFunc(dense.WithFallbacks(s.present().Tiles(bits), bits), func(t dense.Tile) bool {
-		return t.Method == dense.Warpgroup && !s.hasWarpgroups() || !t.Fits(bits, s.Device.SharedBytes)
+func (s *Space) serving(w dense.Weights) []dense.Tile {
+	tiles := slices.DeleteFunc(s.present().Built(w), func(t dense.Tile) bool {
+		return t.Method.ForHopper() && !s.hasWarpgroups() || !t.Fits(w.SlabBits(), s.Device.SharedBytes)
 	})
-	// Of two as high, a warpgroup tile comes first, and a fallback last.
+	// Of two as high, one for Hopper comes first, and a fallback last.
 	rank := func(t dense.Tile) int {
-		if t.Method == dense.Warpgroup {
+		if t.Method.ForHopper() {
 			return 2 * t.Height()
 		}
 		return 2*t.Height() + 1
@@ -135,8 +136,8 @@ func (s *Space) serving(bits int) []dense.Tile {
 }
 
 // matmulContests has one for each height of tile. Heights divide the row counts among them, so each is chosen alone.
-func (s *Space) matmulContests(bits int) (contests []Contest) {
-	holders := s.serving(bits)
+func (s *Space) matmulContests(w dense.Weights) (contests []Contest) {
+	holders := s.serving(w)
 	for i, holder := range holders {
 		rows := []int{holder.Height()}
 		if i == 0 {
@@ -145,10 +146,10 @@ func (s *Space) matmulContests(bits int) (contests []Contest) {
 		if i == len(holders)-1 {
 			rows = append(rows, prefillRows...)
 		}
-		contest := Contest{Name: fmt.Sprintf("matmul_b%d_r%d", bits, holder.Height())}
-		for _, t := range s.rivals(holder, bits) {
-			if t.Method != dense.Stream || slices.Max(rows) <= t.Rows {
-				contest.Candidates = append(contest.Candidates, s.matmulCandidate(t, bits, rows))
+		contest := Contest{Name: fmt.Sprintf("matmul_%s_r%d", w.Name, holder.Height())}
+		for _, t := range s.rivals(holder, w) {
+			if !t.Method.Streams() || slices.Max(rows) <= t.Rows {
+				contest.Candidates = append(contest.Candidates, s.matmulCandidate(t, w, rows))
 			}
 		}
 		contests = append(contests, contest)
@@ -157,20 +158,21 @@ func (s *Space) matmulContests(bits int) (contests []Contest) {
 }
 
 // rivals returns the holder, and the tiles that could take its rows.
-func (s *Space) rivals(holder dense.Tile, bits int) []dense.Tile {
-	tiles := []dense.Tile{holder}
-	if i := slices.IndexFunc(dense.DefaultTiles(bits), holder.SamePlace); i >= 0 {
-		tiles = append(tiles, dense.DefaultTiles(bits)[i])
+func (s *Space) rivals(holder dense.Tile, w dense.Weights) []dense.Tile {
+	tiles, bits := []dense.Tile{holder}, w.SlabBits()
+	if i := slices.IndexFunc(dense.DefaultTiles(w), holder.SamePlace); i >= 0 {
+		tiles = append(tiles, dense.DefaultTiles(w)[i])
 	}
 	tiles = append(tiles, dense.Candidates(holder, bits, s.sharedBytes(holder))...)
 	if s.hasWarpgroups() {
 		tiles = append(tiles, dense.Candidates(dense.Tile{Method: dense.Warpgroup, Rows: holder.Height()}, bits, s.Device.SharedBytes)...)
+		tiles = slices.DeleteFunc(tiles, func(t dense.Tile) bool { return t != holder && w.NeedsWarpgroups() && !t.Method.ForHopper() })
 	}
 	return distinct(tiles, func(t dense.Tile) dense.Tile { return t })
 }
 
 func (s *Space) sharedBytes(t dense.Tile) int {
-	if t.Method == dense.Warpgroup {
+	if t.Method.ForHopper() {
 		return s.Device.SharedBytes
 	}
 	return s.SharedBytes
@@ -182,29 +184,36 @@ func withHelper(t dense.Tile) []dense.Tile {
 	switch t.Method {
 	case dense.Staged:
 		return []dense.Tile{t}
-	case dense.Stream:
+	case dense.Stream, dense.Piped:
 		helper.Rows = max(helper.Rows, 2*t.Rows)
 	case dense.Warpgroup:
 	}
 	return []dense.Tile{t, helper}
 }
 
-func (s *Space) matmulCandidate(t dense.Tile, bits int, rows []int) *Candidate {
+func buildMatmuls(w dense.Weights, tiles []dense.Tile) (kernel.Decoder, []*ir.Kernel, error) {
+	if w.Scheme != "" {
+		return dense.BuildScheme(w.Scheme, tiles)
+	}
+	return dense.Build(fmt.Sprint(w.SlabBits(), "-bit"), w.SlabBits(), tiles)
+}
+
+func (s *Space) matmulCandidate(t dense.Tile, w dense.Weights, rows []int) *Candidate {
 	return &Candidate{
 		Name: t.String(), rows: rows, sharedBytes: s.sharedBytes(t),
 		build: func() (*build.Unit, error) {
-			decoder, kernels, err := dense.Build(fmt.Sprint(bits, "-bit"), bits, withHelper(t))
+			decoder, kernels, err := buildMatmuls(w, withHelper(t))
 			if err != nil {
 				return nil, err
 			}
 			return build.NewUnit(kernel.Manifest{Decoders: []kernel.Decoder{decoder}}, kernels)
 		},
 		adopt: func() error {
-			tiles := append(slices.DeleteFunc(s.present().Tiles(bits), t.SamePlace), t)
-			if !dense.ServeAllRows(tiles, bits) {
-				return errors.New("with it, no tile would serve every row count on sm_80")
+			tiles := append(slices.DeleteFunc(s.present().Tiles(w), t.SamePlace), t)
+			if !dense.ServeAllRows(tiles, w.SlabBits()) {
+				return errors.New("with it, no tile would serve every row count on every GPU")
 			}
-			s.Choices.SetTiles(bits, tiles)
+			s.Choices.SetTiles(w, tiles)
 			return nil
 		},
 	}

@@ -54,7 +54,7 @@ attention:
   - {<<: *a, window: 64}`
 	for device, top := range map[kernel.DeviceInfo]string{hopper: "warpgroup128x128_w8_s2", ampere: "staged128x64_w4_s2"} {
 		space := spaceOf(device)
-		space.Base.SetTiles(4, someTiles)
+		space.Base.SetTiles(dense.Plain(4), someTiles)
 		space.Choices.SetWarps(tuning.Cache{HeadDim: 64, Group: 2, Keys: "vq4", Values: "f16", PageTokens: 16}, 28)
 		var got []string
 		for _, contest := range contestsOf(t, space, sections) {
@@ -76,7 +76,7 @@ attention:
 func TestContestsStartFromFallbacksOnASmallerGPU(t *testing.T) {
 	space := spaceOf(ampere)
 	tooDeep := dense.Tile{Method: dense.Stream, Rows: 8, Outputs: 32, Warps: 8, Stages: 5}
-	space.Base.SetTiles(16, []dense.Tile{tooDeep, tile(dense.Warpgroup, 64, 128, 4), someTiles[2]})
+	space.Base.SetTiles(dense.Plain(16), []dense.Tile{tooDeep, tile(dense.Warpgroup, 64, 128, 4), someTiles[2]})
 	var got []string
 	for _, contest := range contestsOf(t, space, "decoder: [{weights: bf16}]") {
 		got = append(got, contest.Candidates[0].Name)
@@ -88,8 +88,8 @@ func TestContestsStartFromFallbacksOnASmallerGPU(t *testing.T) {
 
 func TestEveryCandidateCanBeCheckedWithItsHelper(t *testing.T) {
 	for _, bits := range []int{16, 8, 4} {
-		for _, holder := range dense.DefaultTiles(bits) {
-			for _, c := range spaceOf(hopper).rivals(holder, bits) {
+		for _, holder := range dense.DefaultTiles(dense.Plain(bits)) {
+			for _, c := range spaceOf(hopper).rivals(holder, dense.Plain(bits)) {
 				tiles := withHelper(c)
 				if c.Method != dense.Staged && (tiles[1].Check(bits) != nil || c.SamePlace(tiles[1]) || !dense.ServeAllRows(tiles, bits)) {
 					t.Errorf("%d bits: %v is no set", bits, tiles)
@@ -130,15 +130,15 @@ func runSearch(t *testing.T, lab Lab, contests []Contest) {
 
 func TestWinnersLeaveTilesForSM80(t *testing.T) {
 	space := spaceOf(hopper)
-	space.Base.SetTiles(16, someTiles)
+	space.Base.SetTiles(dense.Plain(16), someTiles)
 	runSearch(t, liking(func(name string) bool { return strings.HasPrefix(name, "warpgroup64x256") }), contestsOf(t, space, "decoder: [{weights: bf16}]"))
-	got := space.Choices.Tiles(16)
+	got := space.Choices.Tiles(dense.Plain(16))
 	if len(got) != 5 || got[2].Outputs != 256 || !slices.Equal(slices.Delete(slices.Clone(got), 2, 3), someTiles) {
 		t.Errorf("a warpgroup tile of 64 rows should join the others: %v", got)
 	}
 
 	space = spaceOf(hopper)
-	space.Base.SetTiles(16, someTiles[:2])
+	space.Base.SetTiles(dense.Plain(16), someTiles[:2])
 	large := func(name string) bool {
 		return slices.ContainsFunc(dense.Candidates(someTiles[1], 16, hopper.SharedBytes), func(c dense.Tile) bool {
 			return c.String() == name && !c.Fits(16, ampere.SharedBytes)
@@ -149,7 +149,23 @@ func TestWinnersLeaveTilesForSM80(t *testing.T) {
 		t.Fatal("no candidate is too large for sm_80")
 	}
 	runSearch(t, liking(large), contests)
-	if got := space.Choices.Tiles(16); !slices.Equal(got, someTiles[:2]) {
+	if got := space.Choices.Tiles(dense.Plain(16)); !slices.Equal(got, someTiles[:2]) {
 		t.Errorf("the only staged tile must fit sm_80: %v", got)
+	}
+}
+
+func TestFP8KeepsToWarpgroupsOnHopper(t *testing.T) {
+	space, fp8 := spaceOf(hopper), dense.Scaled(kernel.W8A8FP8)
+	contests := contestsOf(t, space, "decoder: [{weights: w8a8-fp8}]")
+	const liked = "piped16x64_w4_s11"
+	runSearch(t, liking(func(name string) bool { return name == liked || strings.HasPrefix(name, "st") }), contests)
+	var got []string
+	for _, tile := range space.serving(fp8) {
+		if got = append(got, tile.String()); !tile.Method.ForHopper() {
+			t.Errorf("%s would widen its operands", tile)
+		}
+	}
+	if !slices.Contains(got, liked) || !strings.Contains(space.Choices.String(), "- scheme: w8a8-fp8\n") {
+		t.Errorf("%v are served, from\n%s", got, space.Choices)
 	}
 }

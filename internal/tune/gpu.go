@@ -35,9 +35,10 @@ type GPU struct {
 	images sync.Map
 	// libraries is by candidate.
 	libraries sync.Map
-	// matmuls holds the weights of one width, and activations for up to matmulRows rows.
-	matmuls                *bench.Matmuls
-	matmulBits, matmulRows int
+	// matmuls holds the weights of one kind, and activations for up to matmulRows rows.
+	matmuls       *bench.Matmuls
+	matmulWeights string
+	matmulRows    int
 }
 
 // DefaultCases has one long sequence, a middling batch, and many short sequences.
@@ -102,19 +103,23 @@ func (g *GPU) Time(ctx context.Context, c *Candidate) (float64, error) {
 
 func (g *GPU) timeMatmuls(lib *kernel.Library, rowCounts []int) (times []float64, err error) {
 	decoder, most := &lib.Decoders[0], slices.Max(rowCounts)
-	if g.matmuls == nil || g.matmulBits != decoder.Bits || g.matmulRows < most {
+	if g.matmuls == nil || g.matmulWeights != decoder.Weights || g.matmulRows < most {
 		if err := g.Close(); err != nil {
 			return nil, err
 		}
 		// One upload serves all the low tiles.
 		const lowRows = 256
-		g.matmulBits, g.matmulRows = decoder.Bits, max(most, lowRows)
-		if g.matmuls, err = bench.NewMatmuls(g.Device, g.Shape, g.matmulBits, g.matmulRows); err != nil {
+		g.matmulWeights, g.matmulRows = decoder.Weights, max(most, lowRows)
+		shape := g.Shape
+		if shape.Quantization = nil; decoder.Scheme != "" {
+			shape.Quantization = &model.Quantization{Scheme: decoder.Scheme}
+		}
+		if g.matmuls, err = bench.NewMatmuls(g.Device, shape, decoder.Bits, g.matmulRows); err != nil {
 			return nil, err
 		}
 	}
 	// Without the helper tile, the candidate takes every row count.
-	alone := kernel.Decoder{Weights: decoder.Weights, Bits: decoder.Bits, Kernels: map[string]string{}}
+	alone := kernel.Decoder{Weights: decoder.Weights, Bits: decoder.Bits, Scheme: decoder.Scheme, Kernels: map[string]string{}}
 	for role, name := range decoder.Kernels {
 		if lib.Kernel(name).Family != "matmul" || name == firstMatmul(&lib.Manifest) {
 			alone.Kernels[role] = name

@@ -63,12 +63,12 @@ const smallCache = "attention: [{head_dim: 32, group: 3, keys: vq4, values: int8
 
 func TestASampleOfCandidatesPassesItsChecks(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 4))
-	contests := contestsOf(t, spaceOf(hopper), smallCache+"decoder: [{weights: bf16}, {weights: int8}, {weights: int4}]")
+	contests := contestsOf(t, spaceOf(hopper), smallCache+"decoder: [{weights: bf16}, {weights: int8}, {weights: int4}, {weights: w8a8-fp8}]")
 	for _, contest := range contests {
 		sample := contest.Candidates
 		if !*everyCandidate {
 			sample = sample[1+random.IntN(len(sample)-1):][:1]
-			if !slices.Contains([]string{"matmul_b16_r8", "matmul_b8_r16", "matmul_b4_r4", "matmul_b4_r64"}, contest.Name) && sample[0].rows != nil {
+			if !slices.Contains([]string{"matmul_b16_r8", "matmul_b8_r16", "matmul_b4_r4", "matmul_b4_r64", "matmul_w8a8_fp8_r8"}, contest.Name) && sample[0].rows != nil {
 				continue
 			}
 		}
@@ -83,8 +83,9 @@ func TestASampleOfCandidatesPassesItsChecks(t *testing.T) {
 
 func TestTimesAreOfOneLayer(t *testing.T) {
 	contests := contestsOf(t, spaceOf(hopper), smallCache+"decoder: [{weights: bf16}]")
+	scaled := contestsOf(t, spaceOf(hopper), "decoder: [{weights: w8a8-int8}]")[0]
 	// A graph has 16 layers of matmuls, and a measurement of attention 16 steps.
-	for _, contest := range []Contest{contests[0], contests[len(contests)-1]} {
+	for _, contest := range []Contest{contests[0], scaled, contests[len(contests)-1]} {
 		c := contest.Candidates[1]
 		g := simulate(t, c, 1<<20, noFault)
 		if got, err := g.Time(t.Context(), c); err != nil || got < 62.49 || got > 62.51 {

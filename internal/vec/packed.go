@@ -44,6 +44,10 @@ func (m Matrix) Band(first, count int) Matrix {
 	if m.Scales != nil {
 		m.FirstRow += first
 	}
+	if m.IsView() {
+		m.Data = m.Data[m.offset(first, 0):]
+		return m
+	}
 	m.Data = m.Data[MatrixBytes(first, m.Cols, m.DType):][:MatrixBytes(m.Rows, m.Cols, m.DType)]
 	return m
 }

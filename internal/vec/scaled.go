@@ -57,20 +57,6 @@ func (m Matrix) Scale(row, col int) float32 {
 	return s.Values[(m.FirstRow+row)/s.BlockRows*s.Across+(m.FirstCol+col)/s.BlockCols]
 }
 
-// Columns returns a copy of count columns from first on, with their scales. The matrix must not be
-// packed, and in a stored one, first is a multiple of Group.
-func (m Matrix) Columns(first, count int) Matrix {
-	stride, start, size := MatrixBytes(1, m.Cols, m.DType), MatrixBytes(1, first, m.DType), MatrixBytes(1, count, m.DType)
-	data := make([]byte, 0, m.Rows*size)
-	for row := range m.Rows {
-		data = append(data, m.Data[row*stride+start:][:size]...)
-	}
-	if m.Cols, m.Data = count, data; m.Scales != nil {
-		m.FirstCol += first
-	}
-	return m
-}
-
 // Decode fills dst with a row of a scaled matrix's weights.
 func (m Matrix) Decode(ops Ops, dst []float32, row int) {
 	for col, width := 0, m.Scales.BlockCols; col < m.Cols; {

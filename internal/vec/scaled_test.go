@@ -15,7 +15,7 @@ func TestSlicesKeepTheirScales(t *testing.T) {
 		for range rows * cols {
 			m.Data = append(m.Data, byte(random.IntN(127)|random.IntN(2)<<7))
 		}
-		part, got := m.Band(3, 6).Columns(7, 66).Band(1, 5).Columns(2, 63), make([]float32, 63)
+		part, got := m.Band(3, 6).Columns(7, 66).Band(1, 5).Columns(2, 63).Compact(), make([]float32, 63)
 		for _, ops := range []Ops{Portable{}, Native()} {
 			for row := range part.Rows {
 				part.Decode(ops, got, row)

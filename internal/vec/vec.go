@@ -95,7 +95,7 @@ func (t DType) Size() int {
 	return 2
 }
 
-// Matrix is little-endian, at any alignment, and row-major unless it is packed.
+// Matrix is little-endian, at any alignment, and row-major unless it is packed or a view.
 type Matrix struct {
 	Rows, Cols int
 	DType      DType
@@ -103,6 +103,9 @@ type Matrix struct {
 	// Scales is set for a scaled type. FirstRow and FirstCol place the matrix in the one that they were made for.
 	Scales             *Scales
 	FirstRow, FirstCol int
+	// pitch is zero but in a view, where it is the bytes between rows, or between columns if it is transposed.
+	pitch      int
+	transposed bool
 }
 
 // Grid is rows of floats, Stride apart.

@@ -23,22 +23,24 @@ const (
 // Node is a YAML value with aliases and merge keys resolved. An alias shares
 // the children of its anchor, so nothing is copied in depth.
 type Node struct {
-	Kind   Kind
-	At     Position
-	Text   string
-	Items  []*Node
-	fields []field
+	Kind  Kind
+	At    Position
+	Text  string
+	Items []*Node
+	// Fields has a mapping's entries, in order.
+	Fields []Field
 }
 
-type field struct {
-	key   string
-	at    Position
-	value *Node
+// Field is one entry of a mapping. At is where its key is.
+type Field struct {
+	Key   string
+	At    Position
+	Value *Node
 }
 
-func (n *Node) field(key string) *field {
-	if i := slices.IndexFunc(n.fields, func(f field) bool { return f.key == key }); i >= 0 {
-		return &n.fields[i]
+func (n *Node) field(key string) *Field {
+	if i := slices.IndexFunc(n.Fields, func(f Field) bool { return f.Key == key }); i >= 0 {
+		return &n.Fields[i]
 	}
 	return nil
 }
@@ -46,7 +48,7 @@ func (n *Node) field(key string) *field {
 // Get returns a mapping's value for a key, or nil.
 func (n *Node) Get(key string) *Node {
 	if f := n.field(key); f != nil {
-		return f.value
+		return f.Value
 	}
 	return nil
 }

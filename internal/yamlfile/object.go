@@ -9,7 +9,8 @@ import (
 // Object is a mapping with a fixed set of keys.
 type Object struct {
 	*Problems
-	at   Position
+	// At is where the mapping is.
+	At   Position
 	what string
 	// Values is nil if the node is not a mapping.
 	Values map[string]*Node
@@ -19,31 +20,34 @@ type Object struct {
 
 // Object reads n as a mapping of the given keys. Messages call it what.
 func (ps *Problems) Object(n *Node, what string, keys ...string) *Object {
-	o := &Object{Problems: ps, at: n.At, what: what, misspelt: map[string]bool{}}
+	o := &Object{Problems: ps, At: n.At, what: what, misspelt: map[string]bool{}}
 	if n.Kind != Mapping {
 		ps.Add(n.At, fmt.Sprintf("%s must be a mapping, and this is %s", what, n.Describe()), fmt.Sprintf("write {%s: …}", keys[0]))
 		return o
 	}
 	o.Values = map[string]*Node{}
-	for _, f := range n.fields {
-		if slices.Contains(keys, f.key) {
-			o.Values[f.key] = f.value
+	for _, f := range n.Fields {
+		if slices.Contains(keys, f.Key) {
+			o.Values[f.Key] = f.Value
 			continue
 		}
 		remedy := "use " + OneOf(keys)
-		if near, ok := Nearest(f.key, keys); ok {
+		if near, ok := Nearest(f.Key, keys); ok {
 			remedy = fmt.Sprintf("did you mean %q?", near)
 			o.misspelt[near] = true
 		}
-		ps.Add(f.at, fmt.Sprintf("unknown key %q in %s", f.key, what), remedy)
+		ps.Add(f.At, fmt.Sprintf("unknown key %q in %s", f.Key, what), remedy)
 	}
 	return o
 }
 
+// Misspelt reports whether an unknown key was taken for a slip for this one.
+func (o *Object) Misspelt(key string) bool { return o.misspelt[key] }
+
 // Require reports a key that is absent.
 func (o *Object) Require(key, remedy string) {
 	if o.Values != nil && o.Values[key] == nil && !o.misspelt[key] {
-		o.Add(o.at, fmt.Sprintf("%s needs %q", o.what, key), remedy)
+		o.Add(o.At, fmt.Sprintf("%s needs %q", o.what, key), remedy)
 	}
 }
 
@@ -80,7 +84,7 @@ func (o *Object) Choice(key, fallback string, words ...string) string {
 	case slices.Contains(words, n.Text):
 		return n.Text
 	default:
-		o.Add(n.At, fmt.Sprintf("%s %s is not supported", key, n.Describe()), "use "+OneOf(words))
+		o.Add(n.At, fmt.Sprintf("%s %s is not supported", key, n.Describe()), Suggest(n.Text, words, "use "+OneOf(words)))
 	}
 	return ""
 }
@@ -94,4 +98,17 @@ func (ps *Problems) Entries(n *Node, section string) []*Node {
 		ps.Add(n.At, fmt.Sprintf("%s must be a list, and this is %s", section, n.Describe()), "start each entry with `- `")
 	}
 	return n.Items
+}
+
+// OtherVersion reports, and adds as a problem, a version that is not ours. The file's other keys then mean nothing.
+func (ps *Problems) OtherVersion(root *Node, ours int, remedy string) bool {
+	n := root.Get("version")
+	if n == nil {
+		return false
+	}
+	if v, ok := n.Number(); ok && v == float64(ours) {
+		return false
+	}
+	ps.Add(n.At, fmt.Sprintf("version is %s, and this Kerf reads version %d", n.Describe(), ours), remedy)
+	return true
 }

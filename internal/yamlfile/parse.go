@@ -3,6 +3,7 @@ package yamlfile
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/goccy/go-yaml"
@@ -18,6 +19,7 @@ type converter struct {
 	*Problems
 	schema  Schema
 	file    string
+	lines   []string
 	anchors map[string]*Node
 	// broken says that a value is lost, so that checking the rest would mislead.
 	broken bool
@@ -54,9 +56,13 @@ func (s Schema) Parse(name, text string, ps *Problems) *Node {
 
 func (c *converter) at(t *token.Token) Position {
 	if t == nil || t.Position == nil {
-		return Position{c.file, 1, 1}
+		return Position{file: c.file, line: 1, column: 1}
 	}
-	return Position{c.file, t.Position.Line, max(1, t.Position.Column)}
+	p := Position{file: c.file, line: t.Position.Line, column: max(1, t.Position.Column)}
+	if p.line >= 1 && p.line <= len(c.lines) {
+		p.text = c.lines[p.line-1]
+	}
+	return p
 }
 
 // fail records a problem that loses a value, and returns a stand-in for it.
@@ -72,9 +78,23 @@ func (c *converter) syntaxError(err error) {
 	if e, ok := errors.AsType[yaml.Error](err); ok {
 		at, message = e.GetToken(), e.GetMessage()
 	}
-	message = strings.NewReplacer("\t", `\t`, "\n", `\n`).Replace(message)
-	c.fail(at, "invalid YAML: "+message, syntaxRemedy)
+	switch line := c.at(at).text; {
+	case tabIndent.MatchString(line):
+		c.fail(at, "this line is indented with a tab", "YAML takes only spaces there")
+	case strings.HasPrefix(line, "```"):
+		c.fail(at, "this is a Markdown fence", "remove it")
+	case tightColon.MatchString(line):
+		c.fail(at, "no space follows the colon", "write `key: value`")
+	default:
+		c.fail(at, "invalid YAML: "+message, syntaxRemedy)
+	}
 }
+
+// The commonest slips, for which the parser's own words are no help.
+var (
+	tabIndent  = regexp.MustCompile(`^ *\t`)
+	tightColon = regexp.MustCompile(`^[ -]*\w+:\S`)
+)
 
 func (c *converter) convert(n ast.Node) *Node {
 	switch n := n.(type) {
@@ -102,6 +122,9 @@ func (c *converter) convert(n ast.Node) *Node {
 	case *ast.LiteralNode:
 		return &Node{Kind: Scalar, At: c.at(n.Start), Text: n.Value.Value}
 	case ast.ScalarNode:
+		if t := n.GetToken(); t.Type == token.StringType && strings.Contains(t.Value, ": ") {
+			return c.fail(t, fmt.Sprintf("the value %q runs into the next key", t.Value), "put a comma between them")
+		}
 		return &Node{Kind: Scalar, At: c.at(n.GetToken()), Text: n.GetToken().Value}
 	case nil:
 		return c.fail(nil, "invalid YAML: a value is missing", syntaxRemedy)
@@ -142,7 +165,7 @@ func (c *converter) mapping(n *ast.MappingNode) *Node {
 			c.addField(m, pair)
 		}
 	}
-	if inherit(m, bases); len(m.fields) > maxEntries {
+	if inherit(m, bases); len(m.Fields) > maxEntries {
 		return c.tooMany(start, maxEntries)
 	}
 	return m
@@ -157,9 +180,9 @@ func (c *converter) addField(m *Node, pair *ast.MappingValueNode) {
 	case key.Kind != Scalar:
 		c.fail(pair.Key.GetToken(), "this key is "+key.Describe(), "use a name")
 	case first != nil:
-		c.Add(key.At, fmt.Sprintf("key %q is already on line %d", key.Text, first.at.line), "keep one of the two")
+		c.Add(key.At, fmt.Sprintf("key %q is already on line %d", key.Text, first.At.line), "keep one of the two")
 	default:
-		m.fields = append(m.fields, field{key.Text, key.At, value})
+		m.Fields = append(m.Fields, Field{key.Text, key.At, value})
 	}
 }
 
@@ -185,14 +208,14 @@ func (c *converter) bases(pair *ast.MappingValueNode) []*Node {
 // inherit gives m the keys that it lacks, from the first base that has each.
 func inherit(m *Node, bases []*Node) {
 	have := map[string]bool{}
-	for _, f := range m.fields {
-		have[f.key] = true
+	for _, f := range m.Fields {
+		have[f.Key] = true
 	}
 	for _, base := range bases {
-		for _, f := range base.fields {
-			if !have[f.key] {
-				have[f.key] = true
-				m.fields = append(m.fields, f)
+		for _, f := range base.Fields {
+			if !have[f.Key] {
+				have[f.Key] = true
+				m.Fields = append(m.Fields, f)
 			}
 		}
 	}

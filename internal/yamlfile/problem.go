@@ -5,15 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/agnivade/levenshtein"
 )
 
 // maxReported is the number of problems that an error spells out.
 const maxReported = 50
 
 // Error holds the problems of one or more files, each as
-// "FILE:LINE:COL: cause; remedy".
+// "FILE:LINE:COL: cause; remedy" above its line and a caret.
 type Error struct {
 	// Positioned is false if the message starts with a problem that is in no file.
 	Positioned bool
@@ -26,6 +24,8 @@ func (e *Error) Error() string { return strings.Join(e.lines, "\n") }
 type Position struct {
 	file         string
 	line, column int
+	// text is the line as it was written. Columns count its code points.
+	text string
 }
 
 func (p Position) String() string { return fmt.Sprintf("%s:%d:%d", p.file, p.line, p.column) }
@@ -44,14 +44,19 @@ type Problems struct {
 // Add records a problem.
 func (ps *Problems) Add(at Position, cause, remedy string) {
 	p := problem{at, cause, remedy}
+	key := p
+	key.at.text = "" // A line may be as long as its file.
 	if ps.seen == nil {
 		ps.seen = map[problem]bool{}
 	}
-	if !ps.seen[p] {
-		ps.seen[p] = true
+	if !ps.seen[key] {
+		ps.seen[key] = true
 		ps.list = append(ps.list, p)
 	}
 }
+
+// Count returns the number of problems so far.
+func (ps *Problems) Count() int { return len(ps.list) }
 
 // Err returns an *Error, or nil if there is no problem.
 func (ps *Problems) Err() error {
@@ -62,35 +67,20 @@ func (ps *Problems) Err() error {
 		return cmp.Or(cmp.Compare(a.at.file, b.at.file), a.at.line-b.at.line, a.at.column-b.at.column)
 	})
 	var lines []string
-	for _, p := range ps.list[:min(len(ps.list), maxReported)] {
+	shown := ps.list[:min(len(ps.list), maxReported)]
+	for i, p := range shown {
 		line := p.cause + "; " + p.remedy
 		if p.at != (Position{}) {
 			line = p.at.String() + ": " + line
 		}
-		lines = append(lines, line)
+		lines = append(lines, printable(line))
+		// Problems at one place share an excerpt.
+		if strings.TrimSpace(p.at.text) != "" && (i+1 == len(shown) || shown[i+1].at != p.at) {
+			lines = append(lines, p.at.excerpt())
+		}
 	}
 	if more := len(ps.list) - maxReported; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", more))
 	}
 	return &Error{ps.list[0].at != Position{}, lines}
-}
-
-// Nearest returns the candidate that word is most likely a slip for, if any is close.
-func Nearest(word string, candidates []string) (string, bool) {
-	best, least := "", max(1, (len(word)+1)/3)+1
-	for _, c := range candidates {
-		if d := levenshtein.ComputeDistance(strings.ToLower(word), c); d < least {
-			best, least = c, d
-		}
-	}
-	return best, best != ""
-}
-
-// OneOf lists words as alternatives: "a, b or c".
-func OneOf(words []string) string {
-	last := len(words) - 1
-	if last == 0 {
-		return words[0]
-	}
-	return strings.Join(words[:last], ", ") + " or " + words[last]
 }

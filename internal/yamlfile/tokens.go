@@ -23,11 +23,27 @@ var lineEnd = regexp.MustCompile(`[ \t]*(\r\n?|\n|$)`)
 func (c *converter) tokenize(text string) token.Tokens {
 	// No-break spaces come with text copied from a web page, and no value can hold one.
 	text = lineEnd.ReplaceAllString(strings.ReplaceAll(text, "\u00a0", " "), "\n")
-	tokens := c.onlyDocument(lexer.Tokenize(text))
+	c.lines = strings.Split(text, "\n")
+	if strings.Contains(text, "\x00") {
+		c.fail(nil, "the "+c.schema.Noun+" has zero bytes in it, as UTF-16 has", "save it as UTF-8")
+		return nil
+	}
+	tokens := c.onlyDocument(lexer.Tokenize(spaceInnerTabs(text)))
 	if !c.broken {
 		c.checkLimits(tokens)
 	}
 	return tokens
+}
+
+// spaceInnerTabs makes a space of each tab that is no indentation. YAML allows those,
+// but the lexer refuses some, and miscounts the columns after the others.
+func spaceInnerTabs(text string) string {
+	var out strings.Builder
+	for line := range strings.Lines(text) {
+		content := strings.TrimLeft(line, " \t")
+		out.WriteString(line[:len(line)-len(content)] + strings.ReplaceAll(content, "\t", " "))
+	}
+	return out.String()
 }
 
 // onlyDocument drops comments, directives and document markers. The parser

@@ -33,6 +33,7 @@ type Attention struct {
 	Merge   string `json:"merge"`
 	// HopperPrefill, if the shape allows one, takes the place of Prefill where it runs.
 	HopperPrefill string `json:"hopper_prefill,omitempty"`
+	Sparse        Sparse `json:"sparse"`
 }
 
 // KernelNames lists the entry's kernels.
@@ -41,7 +42,7 @@ func (a *Attention) KernelNames() []string {
 	if a.HopperPrefill != "" {
 		names = append(names, a.HopperPrefill)
 	}
-	return names
+	return append(names, a.Sparse.KernelNames()...)
 }
 
 // PrefillOn names the entry's fastest prefill kernel for a device.

@@ -105,3 +105,8 @@ func (f *Format) PackedBytes(headDim, tokens int) int {
 	}
 	return bytes
 }
+
+// PerPage reports whether a page stores a table or a basis that its codes depend on.
+func (f *Format) PerPage() bool {
+	return f.Basis == PageBasis || f.Code == Table || f.Outliers != nil && f.Outliers.Code == Table
+}

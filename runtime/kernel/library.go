@@ -1,7 +1,7 @@
 package kernel
 
 import (
-	"encoding/json"
+	"bytes"
 	"fmt"
 	"io/fs"
 	"reflect"
@@ -31,6 +31,7 @@ func Open(folders ...fs.FS) (*Library, error) {
 		lib.Attention = append(lib.Attention, m.Attention...)
 		lib.Decoders = append(lib.Decoders, m.Decoders...)
 		lib.Trains = append(lib.Trains, m.Trains...)
+		lib.Paged = append(lib.Paged, m.Paged...)
 		lib.Sampler = append(lib.Sampler, m.Sampler...)
 		lib.Pairs = append(lib.Pairs, m.Pairs...)
 		lib.Experts = append(lib.Experts, m.Experts...)
@@ -57,25 +58,6 @@ func (l *Library) clash(m *Manifest) error {
 		}
 	}
 	return nil
-}
-
-func readManifest(folder fs.FS) (*Manifest, error) {
-	data, err := fs.ReadFile(folder, ManifestFile)
-	if err != nil {
-		return nil, fmt.Errorf("not a folder written by `kerfc build`: %w", err)
-	}
-	var m Manifest
-	if err := json.Unmarshal(data, &m); err != nil {
-		return nil, fmt.Errorf("%s is damaged (%w); run `kerfc build` again", ManifestFile, err)
-	}
-	if m.Version != ManifestVersion {
-		return nil, fmt.Errorf("%s has version %d, and this Kerf reads version %d; upgrade Kerf or run `kerfc build` again",
-			ManifestFile, m.Version, ManifestVersion)
-	}
-	if err := m.validate(); err != nil {
-		return nil, fmt.Errorf("%s is damaged (%w); run `kerfc build` again", ManifestFile, err)
-	}
-	return &m, nil
 }
 
 // Format returns the format of that name, or nil.
@@ -110,11 +92,25 @@ func (l *Library) Load(dev Device, name string, params []Param) (Function, error
 	}
 	image, err := ReadPTX(l.folders[i], name)
 	if err != nil {
-		return nil, fmt.Errorf("kernel %s: %w; run `kerfc build` again", name, err)
+		return nil, err
 	}
 	fn, err := dev.Load(k, image)
 	if err != nil {
 		return nil, fmt.Errorf("kernel %s: %w", name, err)
 	}
 	return fn, nil
+}
+
+// Verify reads every kernel's PTX, and reports the first that is missing or damaged. It needs no device.
+func (l *Library) Verify() error {
+	for i, k := range l.Kernels {
+		text, err := ReadPTX(l.folders[i], k.Name)
+		if err != nil {
+			return err
+		}
+		if !bytes.Contains(text, []byte(".entry "+k.Name+"(")) {
+			return damagedPTX(k.Name+".ptx", fmt.Errorf("it has no kernel %s", k.Name))
+		}
+	}
+	return nil
 }

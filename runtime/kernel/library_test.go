@@ -17,6 +17,7 @@ func folder(t *testing.T, change func(*Manifest)) fs.FS {
 		Attention: []Attention{{
 			HeadDim: 32, Group: 1, Keys: "mine", Values: "mine", PageTokens: 16, Align: 32, Exact: page, Cold: page,
 			Append: "k", Encode: "k", Restore: "k", Decode: "k", Prefill: "k", Merge: "k",
+			Sparse: Sparse{Summarise: "k", Bound: "k", Shortlist: "k", SummaryLanes: 2},
 		}},
 	}
 	change(&m)

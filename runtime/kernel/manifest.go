@@ -14,6 +14,8 @@ type Manifest struct {
 	Attention []Attention `json:"attention"`
 	Decoders  []Decoder   `json:"decoders"`
 	Trains    []Train     `json:"trains,omitempty"`
+	// Paged names the kernels that make attention's work lists from block tables. A folder with attention has them.
+	Paged []string `json:"paged,omitempty"`
 	// Sampler names the kernels that draw tokens. A folder with a decoder has them.
 	Sampler []string `json:"sampler,omitempty"`
 	// Pairs names the kernels for adapters and plain trains of any size. A folder with a decoder or a plain train has them.

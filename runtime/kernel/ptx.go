@@ -2,29 +2,37 @@ package kernel
 
 import (
 	"bytes"
-	"compress/gzip"
 	"errors"
-	"io"
+	"fmt"
 	"io/fs"
 	"regexp"
 )
 
 // ReadPTX returns a kernel's PTX from a folder that holds it as NAME.ptx or NAME.ptx.gz.
+// It refuses a file that differs from the checksum in its header.
 func ReadPTX(folder fs.FS, name string) ([]byte, error) {
-	text, err := fs.ReadFile(folder, name+".ptx")
-	if !errors.Is(err, fs.ErrNotExist) {
-		return text, err
+	file := name + ".ptx"
+	text, err := readFile(folder, file)
+	if errors.Is(err, fs.ErrNotExist) {
+		file += ".gz"
+		text, err = readFile(folder, file)
 	}
-	file, packedErr := folder.Open(name + ".ptx.gz")
-	if packedErr != nil {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("%s.ptx: %w; run `kerfc build` again", name, fs.ErrNotExist)
+	case errors.Is(err, fs.ErrPermission):
 		return nil, err
+	case err != nil:
+		return nil, damagedPTX(file, err)
+	case !ptxMatchesChecksum(text):
+		return nil, fmt.Errorf("%w, or if you edited it, delete its `// PTX sha256` line",
+			damagedPTX(file, errors.New("it does not match the checksum in its header")))
 	}
-	defer file.Close()
-	reader, err := gzip.NewReader(file)
-	if err != nil {
-		return nil, err
-	}
-	return io.ReadAll(reader)
+	return text, nil
+}
+
+func damagedPTX(file string, cause error) error {
+	return fmt.Errorf("%s is damaged (%w); delete it and run `kerfc build` again", file, cause)
 }
 
 // HintMark starts each line of PTX that is a comment for sm_80, and an instruction for

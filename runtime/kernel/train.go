@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -94,7 +95,8 @@ func (t *Train) String() string {
 
 func (m *Manifest) runs(t *Train) bool {
 	cores := len(t.In)
-	if cores < 2 || len(t.Out) != cores || len(t.Ranks) == 0 || slices.Min(slices.Concat(t.In, t.Out, t.Ranks)) < 1 {
+	sizes := slices.Concat(t.In, t.Out, t.Ranks)
+	if cores < 2 || len(t.Out) != cores || len(t.Ranks) == 0 || slices.Min(sizes) < 1 || slices.Max(sizes) > maxPackedValues {
 		return false
 	}
 	if t.Plain() {
@@ -109,7 +111,8 @@ func (m *Manifest) runs(t *Train) bool {
 		}
 	}
 	return !slices.ContainsFunc(t.Tilings, func(tiling TrainTiling) bool {
-		return min(tiling.Tiles, tiling.Blocks, tiling.Cycles) < 1 || m.Kernel(tiling.Kernel) == nil
+		return min(tiling.Tiles, tiling.Blocks, tiling.Cycles) < 1 || max(tiling.Tiles, tiling.Blocks, tiling.Cycles) > math.MaxInt32 ||
+			m.Kernel(tiling.Kernel) == nil
 	})
 }
 

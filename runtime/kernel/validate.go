@@ -1,7 +1,11 @@
 package kernel
 
 import (
+	"errors"
 	"fmt"
+	"maps"
+	"math"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -14,17 +18,21 @@ func (m *Manifest) validate() error {
 			return fmt.Errorf("format %q is inconsistent", f.Name)
 		}
 	}
-	for _, k := range m.Kernels {
-		if k.Threads <= 0 || k.Threads%32 != 0 || k.SharedBytes < 0 {
-			return fmt.Errorf("kernel %q has an impossible launch shape", k.Name)
+	for i := range m.Kernels {
+		if err := m.Kernels[i].validate(); err != nil {
+			return fmt.Errorf("kernel %q has %w", m.Kernels[i].Name, err)
 		}
-		for name, value := range k.Constants {
-			if value < 0 || value > maxConstant {
-				return fmt.Errorf("kernel %q has an impossible %s", k.Name, name)
-			}
+	}
+	named := slices.Concat(m.Paged, m.Sampler, m.Pairs, m.Experts)
+	for _, d := range m.Decoders {
+		if d.Bits < 1 || d.Bits > 16 || d.Scheme != "" && d.Scheme.Number() == 0 {
+			return fmt.Errorf("the decoder for %q weights is inconsistent", d.Weights)
 		}
-		if k.Arch != "" && k.Arch != HopperArch && k.Arch != AdaArch {
-			return fmt.Errorf("kernel %q is for the unknown architecture %q", k.Name, k.Arch)
+		named = slices.AppendSeq(named, maps.Values(d.Kernels))
+	}
+	for _, name := range named {
+		if m.Kernel(name) == nil {
+			return fmt.Errorf("it names kernel %q and does not describe it", name)
 		}
 	}
 	for i := range m.Attention {
@@ -47,7 +55,29 @@ const (
 	MaxHeadDim    = 512
 	maxPageBytes  = 1 << 20
 	maxConstant   = 1 << 16
+	maxThreads    = 1024
+	// No chip has this much shared memory for a block.
+	maxSharedBytes = 1 << 20
 )
+
+var identifier = regexp.MustCompile(`^[A-Za-z]\w*$`)
+
+func (k *Kernel) validate() error {
+	if !identifier.MatchString(k.Name) {
+		return errors.New("an impossible name")
+	}
+	if !within(k.Threads, 1, maxThreads) || k.Threads%32 != 0 || !within(k.SharedBytes, 0, maxSharedBytes) {
+		return errors.New("an impossible launch shape")
+	}
+	for name, value := range k.Constants {
+		if !within(value, 0, maxConstant) {
+			return fmt.Errorf("an impossible %s", name)
+		}
+	}
+	return nil
+}
+
+func within(n, least, most int) bool { return least <= n && n <= most }
 
 func (f *Format) valid() bool {
 	if strings.Trim(f.Signs, "+-") != "" || f.Signs != "" && len(f.Signs) < MaxHeadDim {
@@ -57,7 +87,7 @@ func (f *Format) valid() bool {
 		return false
 	}
 	for _, p := range f.Parts(MaxHeadDim) {
-		if p.Channels <= 0 || p.Channels%BlockChannels != 0 || !p.valid() {
+		if !within(p.Channels, 1, MaxHeadDim) || p.Channels%BlockChannels != 0 || !p.valid() {
 			return false
 		}
 	}
@@ -108,7 +138,10 @@ func (f *Format) Fits(keys bool, headDim, pageTokens int) error {
 }
 
 func (m *Manifest) serves(a *Attention) bool {
-	if a.HeadDim <= 0 || a.Group <= 0 || a.Align < 16 || a.Align&(a.Align-1) != 0 || a.PageTokens <= 0 || a.PageTokens%TileTokens != 0 {
+	if !within(a.HeadDim, 1, MaxHeadDim) || a.HeadDim%BlockChannels != 0 || !within(a.Group, 1, maxConstant) || !within(a.Window, 0, math.MaxInt32) {
+		return false
+	}
+	if !within(a.Sparse.SummaryLanes, 1, 32) || a.Align < 16 || a.Align&(a.Align-1) != 0 || a.PageTokens <= 0 || a.PageTokens%TileTokens != 0 {
 		return false
 	}
 	keys, values := m.Format(a.Keys), m.Format(a.Values)
@@ -122,5 +155,14 @@ func (m *Manifest) serves(a *Attention) bool {
 
 // holds reports whether pages of that layout can lie side by side in a pool.
 func (a *Attention) holds(p *Page) bool {
-	return p.TileBytes > 0 && p.Bytes <= maxPageBytes && p.Bytes%a.Align == 0 && p.Bytes/p.TileBytes >= a.PageTokens/TileTokens
+	return p.TileBytes > 0 && p.Bytes <= maxPageBytes && p.Bytes%a.Align == 0 && p.Bytes/p.TileBytes >= a.PageTokens/TileTokens &&
+		!slices.ContainsFunc(slices.Concat(p.Keys, p.Values, p.Basis), func(part Part) bool { return !part.liesIn(p.Bytes) })
+}
+
+func (p *Part) liesIn(pageBytes int) bool {
+	strayRun := func(r Run) bool { return !within(r.Offset, 0, pageBytes-1) || !within(r.Bits, 8, 128) }
+	strayCell := func(c Cell) bool { return !within(c.Token, 0, TileTokens) || !within(c.Channel, 0, MaxHeadDim) }
+	return within(p.QuadBits, 1, 64) && within(p.Folded, 0, len(p.Quads)) && within(p.Table, 0, pageBytes-1) &&
+		!slices.ContainsFunc(slices.Concat(p.Runs, p.Scales), strayRun) &&
+		!slices.ContainsFunc(append([]Cell{p.PerGroup, p.PerThread}, p.Quads...), strayCell)
 }

@@ -37,6 +37,8 @@ type Request struct {
 // Token is one token of an answer.
 type Token struct {
 	ID int32
+	// Text is the whole characters that it completes. It is empty for a special token, and without a tokenizer.
+	Text string
 	// LogProb is the natural logarithm of the probability that the model gave it.
 	LogProb float32
 	// Stop says that it is one with which the model ends an answer, and so the last.
@@ -70,13 +72,14 @@ func (m *Model) generate(ctx context.Context, r *Request, yield func(Token, erro
 		return err
 	}
 	defer stream.Close()
+	spell := m.speller(r.Prompt)
 	for {
 		outputs, err := stream.Next()
 		if err != nil {
 			return err
 		}
 		for i := range outputs {
-			if o := &outputs[i]; !yield(Token{ID: o.Token, LogProb: o.LogProb, Stop: o.Finish == batch.Stopped}, nil) {
+			if o := &outputs[i]; !yield(Token{ID: o.Token, Text: spell(o), LogProb: o.LogProb, Stop: o.Finish == batch.Stopped}, nil) {
 				return nil
 			}
 		}

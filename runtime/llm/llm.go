@@ -1,5 +1,5 @@
-// Package llm runs a language model inside a Go program. A prompt is token ids, and
-// may bring embeddings of its own, such as those that a vision encoder made of an image.
+// Package llm runs a language model inside a Go program. A prompt is token ids, which Encode and
+// EncodeChat make of text. It may bring embeddings of its own, such as a vision encoder's.
 package llm
 
 import (
@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/chat"
 	"github.com/kerf/kerf/internal/runtime/engine"
 )
 
@@ -19,8 +20,19 @@ var ErrClosed = errors.New("the model is closed")
 type Options struct {
 	// Device is "cpu" or "cuda". The default is a GPU if there is one.
 	Device string
-	// KV names the format of the cache, and Weights that of the layers' matrices.
-	KV, Weights string
+	// KV is the cache's format, such as "vq4" or "vq4/vq3", or the path of a plan. The default is the exact cache.
+	KV string
+	// Calibration is a file from `kerf calibrate`, if the plan names none.
+	Calibration string
+	// Select is the most tokens of the cache that a generated token reads, and Evict the most that a
+	// sequence keeps, which needs a calibration. Both default to the plan's, or else to all.
+	Select, Evict int
+	// Weights is the format of the layers' matrices, such as "int8". The default is the checkpoint's own.
+	Weights string
+	// Adapter is the folder of a PEFT LoRA adapter for all requests.
+	Adapter string
+	// Kernels lists folders from `kerfc build`, which come before the built-in kernels.
+	Kernels []string
 	// MaxModelLen is the most tokens in a prompt with its answer.
 	MaxModelLen int
 	// KVMemory is the most bytes that the cache may take.
@@ -36,12 +48,15 @@ type Model struct {
 	// text is nil if the model has no tokenizer, and noText then says so.
 	text   *engine.Text
 	noText error
+	// template reads the chat template when it is first needed.
+	template func() (*chat.Template, error)
 }
 
 // Open loads a model from a folder, or by its Hugging Face name. The context covers only the loading.
 func Open(ctx context.Context, name string, options Options) (*Model, error) {
 	opened, err := engine.Open(ctx, engine.Options{
-		Model: name, Device: options.Device, KV: options.KV, Weights: options.Weights,
+		Model: name, Device: options.Device, Weights: options.Weights, Adapter: options.Adapter, Kernels: options.Kernels,
+		KV: options.KV, Calibration: options.Calibration, Select: unlessZero(options.Select), Evict: unlessZero(options.Evict),
 		Limits: batch.Limits{Context: options.MaxModelLen}, KVMemory: options.KVMemory, PrefixCache: true,
 	})
 	if err != nil {
@@ -59,25 +74,17 @@ func Open(ctx context.Context, name string, options Options) (*Model, error) {
 	if err := service.Err(); err != nil {
 		return nil, errors.Join(err, started.Close())
 	}
-	return &Model{service: service, stop: opened.Config.Stop, close: sync.OnceValue(started.Close), text: text, noText: noText}, nil
+	return &Model{
+		service: service, stop: opened.Config.Stop, close: sync.OnceValue(started.Close),
+		text: text, noText: noText, template: sync.OnceValues(text.Template),
+	}, nil
 }
 
-// Encode returns the ids of a text, in which special tokens may be written out. With framed it
-// adds those that start a sequence, such as BOS. It fails for a model without a tokenizer.json.
-func (m *Model) Encode(text string, framed bool) ([]int32, error) {
-	if m.text == nil {
-		return nil, m.noText
+func unlessZero(budget int) *int {
+	if budget == 0 {
+		return nil
 	}
-	return m.text.Prompt(text, framed)
-}
-
-// Decode returns the text of ids, without special tokens. One token may be only part of a
-// character. It fails for a model without a tokenizer.json.
-func (m *Model) Decode(ids []int32) (string, error) {
-	if m.text == nil {
-		return "", m.noText
-	}
-	return m.text.Decode(ids, true), nil
+	return &budget
 }
 
 // Close ends the requests under way, and frees the model's memory.

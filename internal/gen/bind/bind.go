@@ -1,4 +1,4 @@
-// Package bind prints the typed Go bindings of a kernel folder.
+// Package bind prints the typed bindings of a kernel folder, for Go and for C.
 package bind
 
 import (
@@ -88,7 +88,8 @@ func printFiles(f *jen.File, ptxPattern string, hasPTX bool) {
 	f.Comment("//go:embed " + patterns)
 	f.Var().Id("embedded").Qual("embed", "FS")
 	comment(f.Group, "Files holds the manifest and the PTX, for kernel.Open.")
-	f.Var().Id("Files").Qual("io/fs", "FS").Op("=").Id("embedded")
+	// An address needs no code at start-up, so the linker drops the files if nothing reads them.
+	f.Var().Id("Files").Qual("io/fs", "FS").Op("=").Op("&").Id("embedded")
 }
 
 func printNames(f *jen.File, names scope, kernels []*ir.Kernel) {

@@ -114,10 +114,32 @@ func TestNewUnit(t *testing.T) {
 
 func TestWriteMakesAFolderThatOpens(t *testing.T) {
 	u, dir := built(t)
-	wantEqual(t, sortedKeys(stats(t, dir)), []string{"a.cu", "a.ptx", "b.cu", "b.ptx", "kernels.go", "manifest.json"})
+	wantEqual(t, sortedKeys(stats(t, dir)), []string{"a.cu", "a.ptx", "b.cu", "b.ptx", "kernels.go", "kernels.h", "manifest.json"})
 	lib, err := kernel.Open(os.DirFS(dir))
 	must(t, err)
 	wantEqual(t, lib.Manifest, u.Manifest)
+}
+
+func TestAnAlteredManifestIsRefused(t *testing.T) {
+	u, dir := built(t)
+	whole := get(t, dir, kernel.ManifestFile)
+	open := func(text string) error {
+		put(t, dir, kernel.ManifestFile, text)
+		_, err := kernel.Open(os.DirFS(dir))
+		return err
+	}
+	must(t, open("\ufeff"+strings.NewReplacer("\n", "\r\n", ",", ", ").Replace(whole)))
+
+	altered := strings.Replace(whole, `"shared_bytes":0`, `"shared_bytes":16`, 1)
+	lines := strings.SplitAfter(altered, "\n")
+	must(t, open(lines[0]+strings.Join(lines[2:], "")))
+	wantError(t, open(altered), "run `kerfc build` again, or if you edited it, delete its `sha256` line")
+
+	for _, text := range []string{altered, strings.Replace(whole, `"version": 1`, `"version": "1"`, 1), strings.Replace(whole, `"kernels"`, `"k"`, 1)} {
+		wantError(t, open(text), "run `kerfc build` again")
+		must(t, Write(u, dir, Options{}))
+		wantEqual(t, get(t, dir, kernel.ManifestFile), whole)
+	}
 }
 
 func TestWriteTouchesOnlyWhatChanged(t *testing.T) {
@@ -134,12 +156,12 @@ func TestWriteRemovesOnlyItsOwnFiles(t *testing.T) {
 	put(t, dir, "mine.cu", "// mine")
 	put(t, dir, "copy.ptx", get(t, dir, "b.ptx"))
 	must(t, Write(unitOf(t, storing(t, "a", 1)), dir, Options{}))
-	wantEqual(t, sortedKeys(stats(t, dir)), []string{"a.cu", "a.ptx", "copy.ptx", "kernels.go", "manifest.json", "mine.cu"})
+	wantEqual(t, sortedKeys(stats(t, dir)), []string{"a.cu", "a.ptx", "copy.ptx", "kernels.go", "kernels.h", "manifest.json", "mine.cu"})
 }
 
 func TestWriteKeepsTheUsersFiles(t *testing.T) {
 	u, _ := built(t)
-	for _, name := range []string{"manifest.json", "kernels.go", "a.cu", "b.ptx"} {
+	for _, name := range []string{"manifest.json", "kernels.go", "kernels.h", "a.cu", "b.ptx"} {
 		dir := t.TempDir()
 		put(t, dir, name, `{"version": 1, "name": "my app"}`)
 		wantEqual(t, touched(t, dir, func() { wantError(t, Write(u, dir, Options{}), name+" was not written by kerfc") }), nil)
@@ -147,7 +169,7 @@ func TestWriteKeepsTheUsersFiles(t *testing.T) {
 }
 
 func TestWriteKeepsTheUsersFilesAmongItsOwn(t *testing.T) {
-	for _, name := range []string{"manifest.json", "kernels.go", "a.cu", "b.ptx"} {
+	for _, name := range []string{"manifest.json", "kernels.go", "kernels.h", "a.cu", "b.ptx"} {
 		u, dir := built(t)
 		put(t, dir, name, `{"version": 1, "name": "my app"}`)
 		wantEqual(t, touched(t, dir, func() { wantError(t, Write(u, dir, Options{}), name+" was not written by kerfc") }), nil)
@@ -202,7 +224,7 @@ func TestDrift(t *testing.T) {
 	wantEqual(t, drift(t, u, dir), nil)
 	wantEqual(t, drift(t, unitOf(t, storing(t, "a", 1), storing(t, "b", 3)), dir), []string{"stale: b.cu", "stale: b.ptx"})
 	wantEqual(t, drift(t, unitOf(t, storing(t, "a", 1)), dir),
-		[]string{"orphaned: b.cu", "orphaned: b.ptx", "stale: kernels.go", "stale: manifest.json"})
+		[]string{"orphaned: b.cu", "orphaned: b.ptx", "stale: kernels.go", "stale: kernels.h", "stale: manifest.json"})
 	must(t, os.Rename(filepath.Join(dir, "a.ptx"), filepath.Join(dir, "c.ptx")))
 	wantEqual(t, drift(t, u, dir), []string{"missing: a.ptx", "orphaned: c.ptx"})
 }

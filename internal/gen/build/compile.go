@@ -1,12 +1,14 @@
 package build
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/kerf/kerf/internal/gen/kernels/attention"
 	"github.com/kerf/kerf/internal/gen/kernels/dense"
 	"github.com/kerf/kerf/internal/gen/kernels/experts"
 	"github.com/kerf/kerf/internal/gen/kernels/lowrank"
+	"github.com/kerf/kerf/internal/gen/kernels/paged"
 	"github.com/kerf/kerf/internal/gen/kernels/sample"
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/gen/tuning"
@@ -29,60 +31,78 @@ func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
 	if err != nil {
 		return nil, err
 	}
-	manifest := kernel.Manifest{Formats: p.Formats}
-	var all []*ir.Kernel
+	c := &collector{Manifest: kernel.Manifest{Formats: p.Formats}}
+	c.addAttention(s, p, choices)
+	c.addDecoders(s, choices)
+	c.addLowRank(s, p)
+	if c.err != nil {
+		return nil, c.err
+	}
+	unit, err := NewUnit(c.Manifest, c.kernels)
+	if err == nil {
+		unit.Plan = p
+	}
+	return unit, err
+}
+
+// collector gathers a manifest and its kernels, and keeps the first failure.
+type collector struct {
+	kernel.Manifest
+	kernels []*ir.Kernel
+	err     error
+}
+
+func (c *collector) add(kernels []*ir.Kernel, err error) {
+	c.kernels, c.err = append(c.kernels, kernels...), cmp.Or(c.err, err)
+}
+
+func (c *collector) addNamed(names []string, kernels []*ir.Kernel, err error) []string {
+	c.add(kernels, err)
+	return names
+}
+
+func (c *collector) addDecoder(d kernel.Decoder, kernels []*ir.Kernel, err error) {
+	if c.add(kernels, err); err == nil {
+		c.Decoders = append(c.Decoders, d)
+	}
+}
+
+func (c *collector) addAttention(s *spec.Spec, p *plan.Plan, choices *tuning.File) {
 	for i, entry := range p.Attention {
 		if warps, ok := choices.Warps(tuning.CacheOf(s.Attention[i])); ok {
 			entry.SetWarps(warps)
 		}
-		kernels, err := attention.Build(entry)
-		if err != nil {
-			return nil, err
-		}
-		manifest.Attention, all = append(manifest.Attention, entry.Attention), append(all, kernels...)
+		c.add(attention.Build(entry))
+		c.Attention = append(c.Attention, entry.Attention)
 	}
+	if len(p.Attention) > 0 {
+		c.Paged = c.addNamed(paged.Build())
+	}
+}
+
+func (c *collector) addDecoders(s *spec.Spec, choices *tuning.File) {
 	for _, entry := range s.Decoders {
 		bits := int(entry.Weights.Bits)
-		decoder, kernels, err := dense.Build(entry.Weights.Name, bits, dense.WithFallbacks(choices.Tiles(bits), bits))
-		if err != nil {
-			return nil, err
-		}
-		manifest.Decoders, all = append(manifest.Decoders, decoder), append(all, kernels...)
+		c.addDecoder(dense.Build(entry.Weights.Name, bits, choices.Built(dense.Plain(bits))))
 	}
-	for _, scheme := range s.Schemes {
-		decoder, kernels, err := dense.BuildScheme(kernel.Scheme(scheme))
-		if err != nil {
-			return nil, err
-		}
-		manifest.Decoders, all = append(manifest.Decoders, decoder), append(all, kernels...)
+	for _, name := range s.Schemes {
+		scheme := kernel.Scheme(name)
+		c.addDecoder(dense.BuildScheme(scheme, choices.Built(dense.Scaled(scheme))))
 	}
 	if len(s.Decoders) > 0 {
-		names, kernels, err := sample.Build()
-		if err != nil {
-			return nil, err
-		}
-		manifest.Sampler, all = names, append(all, kernels...)
+		c.Sampler = c.addNamed(sample.Build())
 	}
-	if len(manifest.Decoders) > 0 {
-		names, kernels, err := experts.Build(manifest.Decoders)
-		if err != nil {
-			return nil, err
-		}
-		manifest.Experts, all = names, append(all, kernels...)
+	if len(c.Decoders) > 0 {
+		c.Experts = c.addNamed(experts.Build(c.Decoders))
 	}
+}
+
+func (c *collector) addLowRank(s *spec.Spec, p *plan.Plan) {
 	if len(s.Decoders) > 0 || slices.ContainsFunc(p.Trains, (*plan.Train).Plain) {
-		names, kernels, err := lowrank.BuildPairs()
-		if err != nil {
-			return nil, err
-		}
-		manifest.Pairs, all = names, append(all, kernels...)
+		c.Pairs = c.addNamed(lowrank.BuildPairs())
 	}
 	for _, train := range p.Trains {
-		kernels, err := lowrank.BuildChains(train)
-		if err != nil {
-			return nil, err
-		}
-		manifest.Trains, all = append(manifest.Trains, train.Train), append(all, kernels...)
+		c.add(lowrank.BuildChains(train))
+		c.Trains = append(c.Trains, train.Train)
 	}
-	return NewUnit(manifest, all)
 }

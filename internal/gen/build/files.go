@@ -64,7 +64,10 @@ func (u *Unit) sources(dir string) (files, error) {
 	if all[bind.File], err = bind.Print(name, u.ptxName("*"), u.Kernels); err != nil {
 		return nil, err
 	}
-	all[kernel.ManifestFile], err = u.ManifestJSON()
+	if all[bind.HeaderFile], err = bind.Header(&u.Manifest, u.Kernels); err != nil {
+		return nil, err
+	}
+	all[kernel.ManifestFile], err = u.manifestFile()
 	return all, err
 }
 

@@ -11,7 +11,7 @@ import (
 const gzipExtension = ".gz"
 
 // longSource is the size above which a compact folder gzips a CUDA file.
-const longSource = 64 << 10
+const longSource = 56 << 10
 
 // storedName is the name under which the folder holds a file of some size.
 func (u *Unit) storedName(name string, size int) string {

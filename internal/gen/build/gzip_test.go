@@ -27,7 +27,7 @@ func TestGzippedPTXIsReadKeptAndRemoved(t *testing.T) {
 
 	fewer := unitOf(t, storing(t, "a", 3))
 	fewer.Compact = true
-	want := []string{"orphaned: b.cu", "orphaned: b.ptx.gz", "stale: a.cu", "stale: a.ptx.gz", "stale: kernels.go", "stale: manifest.json"}
+	want := []string{"orphaned: b.cu", "orphaned: b.ptx.gz", "stale: a.cu", "stale: a.ptx.gz", "stale: kernels.go", "stale: kernels.h", "stale: manifest.json"}
 	if diff := cmp.Diff(want, drift(t, fewer, dir)); diff != "" {
 		t.Error(diff)
 	}

@@ -2,9 +2,20 @@ package build
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 )
+
+// manifestFile puts a checksum before the manifest's fields, on a line that can be deleted. It leaves out white space.
+func (u *Unit) manifestFile() ([]byte, error) {
+	text, err := u.ManifestJSON()
+	if err != nil {
+		return nil, err
+	}
+	fields := bytes.TrimPrefix(text, []byte("{"))
+	return fmt.Appendf(nil, "{\n  \"sha256\": \"%x\",%s", sha256.Sum256(bytes.Join(bytes.Fields(fields), nil)), fields), nil
+}
 
 // ManifestJSON returns the manifest with one entry a line, so that a diff
 // shows which entries changed.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/kerf/kerf/internal/templates"
@@ -34,6 +35,8 @@ func survey(dir string) (*earlierBuild, error) {
 	return old, nil
 }
 
+var checksumFirst = regexp.MustCompile(`^\{\s*"sha256":\s*"[0-9a-f]{64}",\s*"`)
+
 // wrote reports whether a file is an earlier build's, whole or cut short. It goes
 // by the content, since a user may put a file of their own in a generated one's place.
 func (old *earlierBuild) wrote(name string, content []byte) bool {
@@ -43,6 +46,11 @@ func (old *earlierBuild) wrote(name string, content []byte) bool {
 	if text, err := textfile.Decode(content); err == nil {
 		content = text
 	}
+	// JSON has no banner, so the files around a damaged manifest vouch for it.
+	vouched := len(old.marked) > 0
+	if vouched && checksumFirst.Match(content) {
+		return true
+	}
 	var manifest struct {
 		Version            int
 		Attention, Kernels []json.RawMessage
@@ -50,8 +58,7 @@ func (old *earlierBuild) wrote(name string, content []byte) bool {
 	if json.Unmarshal(content, &manifest) == nil {
 		return manifest.Version > 0 && manifest.Attention != nil && manifest.Kernels != nil
 	}
-	// JSON has no banner, so the files around a damaged manifest vouch for it.
-	return len(old.marked) > 0 && !json.Valid(content)
+	return vouched && !json.Valid(content)
 }
 
 func hasBanner(dir, name string) bool {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kerf/kerf/internal/gen/bind"
+	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -16,6 +17,8 @@ import (
 type Unit struct {
 	Manifest kernel.Manifest
 	Kernels  []*ir.Kernel
+	// Plan is what Compile built the kernels from.
+	Plan *plan.Plan
 	// Compact gzips the PTX and the longest CUDA files, as for the shipped kernels, to keep the binary and the folder small.
 	Compact bool
 }

@@ -36,12 +36,12 @@ func Print(k *ir.Kernel) ([]byte, error) {
 	f := analyse(k)
 	p := &printer{flow: f, variables: coalesce(k, f), names: newNames(k.Name), called: map[ir.Op]bool{}, lists: map[string]string{}}
 	p.printTables(k)
-	p.printKernel(k)
+	p.printForTargets(k)
 	functions, err := definitions(p.called, k.SharedAlign())
 	if err != nil {
 		return nil, fmt.Errorf("kernel %s: %w", k.Name, err)
 	}
-	parts := []string{templates.Banner(k.Name + ".cu"), templates.CUDAPrelude}
+	parts := []string{templates.Banner(k.Name + ".cu"), templates.CUDAPrelude + targetGuard(k)}
 	return []byte(strings.Join(append(append(parts, functions...), p.out.String()), "\n")), nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 
 	"github.com/kerf/kerf/internal/codec"
-	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -35,7 +34,7 @@ func Measure(f *kernel.Format, keys bool, headDim, pageTokens int) Distortion {
 	for range sampleValues / n {
 		for i := range y {
 			y[i] = gain * random.NormFloat64()
-			exact[i] = round(f.ExactCode(), float32(y[i]))
+			exact[i] = float32(y[i])
 		}
 		pageCodec.RoundTrip(cold, exact)
 		for i, x := range y {
@@ -46,11 +45,4 @@ func Measure(f *kernel.Format, keys bool, headDim, pageTokens int) Distortion {
 		}
 	}
 	return Distortion{MSE: loss / energy, Slope: overlap / energy}
-}
-
-func round(code kernel.Code, x float32) float32 {
-	if code == kernel.BF16 {
-		return half.FromBF16(half.BF16(x))
-	}
-	return half.FromF16(half.F16(x))
 }

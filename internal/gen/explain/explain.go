@@ -13,6 +13,7 @@ type Report struct {
 	Attention []Attention `json:"attention"`
 	Decoders  []Decoder   `json:"decoders"`
 	Trains    []Train     `json:"tensor_train,omitempty"`
+	Paged     []Launch    `json:"paged,omitempty"`
 	Sampler   []Launch    `json:"sampler,omitempty"`
 	Pairs     []Launch    `json:"pairs,omitempty"`
 	Experts   []Launch    `json:"experts,omitempty"`
@@ -76,8 +77,10 @@ type Launch struct {
 
 // New describes a valid manifest.
 func New(m *kernel.Manifest) *Report {
-	report := &Report{Attention: []Attention{}, Decoders: []Decoder{}, Sampler: launches(m, m.Sampler...), Pairs: launches(m, m.Pairs...)}
-	report.Experts = launches(m, m.Experts...)
+	report := &Report{
+		Attention: []Attention{}, Decoders: []Decoder{},
+		Paged: launches(m, m.Paged...), Sampler: launches(m, m.Sampler...), Pairs: launches(m, m.Pairs...), Experts: launches(m, m.Experts...),
+	}
 	meter := meter{}
 	for i := range m.Attention {
 		a := &m.Attention[i]

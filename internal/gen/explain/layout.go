@@ -9,12 +9,15 @@ import (
 // A run of codes has a string for each lane of a warp, and a run of scales one for every four lanes.
 const codeStrings, scaleStrings = 32, 8
 
+// Tiles is what the first region of a page holds.
+const Tiles = "tiles"
+
 func describePages(a *kernel.Attention, keys, values *kernel.Format) Attention {
 	page := &a.Cold
 	var l layout
 	l.addSide("key", keys, keys.Parts(a.HeadDim), page.Keys)
 	l.addSide("value", values, values.Parts(a.HeadDim), page.Values)
-	l.page = append(l.page, Region{0, a.PageTokens / kernel.TileTokens * page.TileBytes, "tiles"})
+	l.page = append(l.page, Region{0, a.PageTokens / kernel.TileTokens * page.TileBytes, Tiles})
 	for _, rows := range page.Basis {
 		l.page = append(l.page, regions(rows.Runs, codeStrings, "key basis")...)
 	}
@@ -40,10 +43,7 @@ type layout struct{ tile, page []Region }
 
 func (l *layout) addSide(side string, f *kernel.Format, stretches []kernel.Stretch, parts []kernel.Part) {
 	for i, stretch := range stretches {
-		role := side
-		if f.Outliers != nil && i == 0 {
-			role = "outlier"
-		}
+		role := Role(side, f, i)
 		l.tile = append(l.tile, regions(parts[i].Runs, codeStrings, codesName(role, stretch.Coding))...)
 		scales := role + " scales"
 		if stretch.SpanNumbers() == 2 {
@@ -54,6 +54,14 @@ func (l *layout) addSide(side string, f *kernel.Format, stretches []kernel.Stret
 			l.page = append(l.page, Region{parts[i].Table, 2 << stretch.IndexBits(), role + " table"})
 		}
 	}
+}
+
+// Role names a part of a side, which is "key" or "value".
+func Role(side string, f *kernel.Format, part int) string {
+	if f.Outliers != nil && part == 0 {
+		return "outlier"
+	}
+	return side
 }
 
 func codesName(role string, c *kernel.Coding) string {
@@ -86,4 +94,20 @@ func joined(list []Region) []Region {
 		}
 	}
 	return out
+}
+
+// WithPadding returns regions for every byte below size, the gaps as padding.
+func WithPadding(list []Region, size int) (all []Region) {
+	next := 0
+	add := func(end int, holds string) {
+		if end > next {
+			all, next = append(all, Region{next, end - next, holds}), end
+		}
+	}
+	for _, r := range list {
+		add(r.Offset, "padding")
+		add(r.Offset+r.Bytes, r.Holds)
+	}
+	add(size, "padding")
+	return all
 }

@@ -20,15 +20,15 @@ func (r *Report) String() string {
 	for _, d := range r.Decoders {
 		blocks = append(blocks, fmt.Sprintf("decoder: %s weights\n%s", d.Weights, launchTable(d.Kernels)))
 	}
-	if len(r.Sampler) > 0 {
-		blocks = append(blocks, "sampler\n"+launchTable(r.Sampler))
+	family := func(title string, kernels []Launch) {
+		if len(kernels) > 0 {
+			blocks = append(blocks, title+"\n"+launchTable(kernels))
+		}
 	}
-	if len(r.Pairs) > 0 {
-		blocks = append(blocks, "adapters and plain trains\n"+launchTable(r.Pairs))
-	}
-	if len(r.Experts) > 0 {
-		blocks = append(blocks, "experts\n"+launchTable(r.Experts))
-	}
+	family("block tables", r.Paged)
+	family("sampler", r.Sampler)
+	family("adapters and plain trains", r.Pairs)
+	family("experts", r.Experts)
 	return strings.Join(blocks, "\n")
 }
 
@@ -64,20 +64,11 @@ func (a *Attention) heading() string {
 	return text + "\n"
 }
 
-// regionList names every byte below size, the gaps as padding.
 func regionList(list []Region, size int) string {
 	var names []string
-	next := 0
-	add := func(end int, holds string) {
-		if end > next {
-			names, next = append(names, fmt.Sprintf("%d-%d %s", next, end-1, holds)), end
-		}
+	for _, r := range WithPadding(list, size) {
+		names = append(names, fmt.Sprintf("%d-%d %s", r.Offset, r.Offset+r.Bytes-1, r.Holds))
 	}
-	for _, r := range list {
-		add(r.Offset, "padding")
-		add(r.Offset+r.Bytes, r.Holds)
-	}
-	add(size, "padding")
 	return strings.Join(names, ", ")
 }
 

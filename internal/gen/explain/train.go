@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -21,7 +22,8 @@ type Train struct {
 	Ranks   []RankCost           `json:"ranks"`
 	Tilings []kernel.TrainTiling `json:"tilings,omitempty"`
 	Kernels []Launch             `json:"kernels,omitempty"`
-	entry   string
+	// Entry is the train as a spec writes it.
+	Entry string `json:"-"`
 }
 
 // RankCost is a train's size at one rank, and its work for a row, with no padding and nothing done twice.
@@ -34,7 +36,7 @@ type RankCost struct {
 func describeTrain(m *kernel.Manifest, t *kernel.Train) Train {
 	d := Train{
 		In: t.In, Out: t.Out, Order: t.Order, Plain: t.Plain(), PackedBytes: int(t.Bytes()),
-		Dense: product(t.In) * product(t.Out), Tilings: t.Tilings, entry: t.String(),
+		Dense: intmath.Product(t.In) * intmath.Product(t.Out), Tilings: t.Tilings, Entry: t.String(),
 	}
 	if d.Plain {
 		d.Order = []int{0, 1}
@@ -50,7 +52,7 @@ func describeTrain(m *kernel.Manifest, t *kernel.Train) Train {
 
 // cost applies each core once for every output digit before it and every input digit after it.
 func (t *Train) cost(rank int) RankCost {
-	cost, uses := RankCost{Rank: rank}, product(t.In)
+	cost, uses := RankCost{Rank: rank}, intmath.Product(t.In)
 	for stage, core := range t.Order {
 		values := t.In[core] * t.Out[core] * rank
 		if stage > 0 && stage < len(t.Order)-1 {
@@ -73,7 +75,7 @@ func (t *Train) text() string {
 		tiles = append(tiles, fmt.Sprint(tiling.Tiles))
 	}
 	facts := []string{
-		fmt.Sprintf("dense\t%d inputs by %d outputs: %d weights", product(t.In), product(t.Out), t.Dense),
+		fmt.Sprintf("dense\t%d inputs by %d outputs: %d weights", intmath.Product(t.In), intmath.Product(t.Out), t.Dense),
 		"order\tcores " + strings.Join(order, ", "),
 	}
 	costs := []string{"rank\tparameters\tof dense\tmultiply-adds\tof dense"}
@@ -81,18 +83,10 @@ func (t *Train) text() string {
 		percent := func(count int) float64 { return 100 * float64(count) / float64(t.Dense) }
 		costs = append(costs, fmt.Sprintf("%d\t%d\t%.2f%%\t%d\t%.2f%%", c.Rank, c.Parameters, percent(c.Parameters), c.MultiplyAdds, percent(c.MultiplyAdds)))
 	}
-	heading := "tensor train " + t.entry + "\n"
+	heading := "tensor train " + t.Entry + "\n"
 	if t.Plain {
 		return heading + table(append(facts, "plain\tit runs on the shrink and expand kernels")...) + table(costs...)
 	}
 	facts = append(facts, fmt.Sprintf("packed\t%d bytes", t.PackedBytes), "blocks\t"+strings.Join(tiles, " or ")+" for a row")
 	return heading + table(facts...) + table(costs...) + launchTable(t.Kernels)
-}
-
-func product(factors []int) int {
-	total := 1
-	for _, factor := range factors {
-		total *= factor
-	}
-	return total
 }

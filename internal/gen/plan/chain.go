@@ -3,6 +3,8 @@ package plan
 import (
 	"math"
 	"slices"
+
+	"github.com/kerf/kerf/internal/intmath"
 )
 
 // ChainShape is how a kernel shares out a train's work. A block takes one tile of the
@@ -55,10 +57,10 @@ func (c ChainShape) Blocks() int { return chainWarps / c.Warps() }
 func (c ChainShape) InStep(stage int) int { return [...]int{c.Span, 1, c.Batch, 1}[stage] }
 
 // Patches returns the number of patches of sums that a stage makes, for one place in the later stages' inputs.
-func (c ChainShape) Patches(stage int) int { return product(c.Chunks[:stage+1]) }
+func (c ChainShape) Patches(stage int) int { return intmath.Product(c.Chunks[:stage+1]) }
 
 // OutboxBytes returns the shared memory in which the warps' float sums meet.
-func (c ChainShape) OutboxBytes() int { return c.Warps() * product(c.Chunks) * 2 * PatchBytes }
+func (c ChainShape) OutboxBytes() int { return c.Warps() * intmath.Product(c.Chunks) * 2 * PatchBytes }
 
 // GathersVectors reports whether a batch's inputs are an aligned vector in a row.
 func (t *Train) GathersVectors(c ChainShape) bool {
@@ -115,7 +117,7 @@ func (t *Train) chunkings(first []int) (all [][]int) {
 	if len(first) == len(t.Stages) {
 		return [][]int{first}
 	}
-	for chunk := 1; chunk <= min(t.Stages[len(first)].Outs, maxTilePatches/product(first)); chunk++ {
+	for chunk := 1; chunk <= min(t.Stages[len(first)].Outs, maxTilePatches/intmath.Product(first)); chunk++ {
 		all = append(all, t.chunkings(append(slices.Clone(first), chunk))...)
 	}
 	return all
@@ -124,12 +126,12 @@ func (t *Train) chunkings(first []int) (all [][]int) {
 // trips returns how often a warp goes round a stage's loop over its inputs, and over the bond behind it.
 func (t *Train) trips(c ChainShape, stage int) (inputs, bonds int) {
 	s := t.Stages[stage]
-	inputs, bonds = ceilDiv(s.Ins, c.InStep(stage)), s.Behinds
+	inputs, bonds = intmath.CeilDiv(s.Ins, c.InStep(stage)), s.Behinds
 	if stage == len(t.Stages)-1 {
-		inputs = ceilDiv(inputs, c.InputWarps)
+		inputs = intmath.CeilDiv(inputs, c.InputWarps)
 	}
 	if stage == 1 {
-		bonds = ceilDiv(bonds, c.BondWarps)
+		bonds = intmath.CeilDiv(bonds, c.BondWarps)
 	}
 	return inputs, bonds
 }
@@ -194,10 +196,12 @@ func (t *Train) tiles(c ChainShape) int {
 
 // Tiles returns the number of tiles along a stage's output mode.
 func (t *Train) Tiles(c ChainShape, stage int) int {
-	return ceilDiv(t.Stages[stage].Out, c.Chunks[stage]*t.OutStep(stage))
+	return intmath.CeilDiv(t.Stages[stage].Out, c.Chunks[stage]*t.OutStep(stage))
 }
 
 func (t *Train) rowCycles(c ChainShape) int { return t.tiles(c) * t.cycles(c) }
 
 // latency estimates the time of four rows.
-func (t *Train) latency(c ChainShape) int { return ceilDiv(4*t.tiles(c), fullGrid) * t.cycles(c) }
+func (t *Train) latency(c ChainShape) int {
+	return intmath.CeilDiv(4*t.tiles(c), fullGrid) * t.cycles(c)
+}

@@ -1,8 +1,10 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -50,7 +52,7 @@ func planLaunch(a *Attention) Launch {
 	state := baseRegisters + l.HeadSets*(a.HeadDim/8+a.HeadDim/16)
 	parts := slices.Concat(a.Cold.Keys, a.Cold.Values, a.Cold.Basis)
 	for _, l.Warps = range []int{20, 16, 12, 8} {
-		l.AheadWords = multiprocessorRegisters/(l.Warps*ir.WarpLanes)/8*8 - state
+		l.AheadWords = laneRegisters(l.Warps) - state
 		if l.AheadWords >= Words(parts...)+expandRegisters {
 			break
 		}
@@ -60,11 +62,24 @@ func planLaunch(a *Attention) Launch {
 		l.StageTiles = 2
 	}
 	l.Ring = planRing(a)
-	l.Slices = (a.HeadDim-1)/sliceChannels + 1
-	l.SliceChannels = ((a.HeadDim/kernel.BlockChannels-1)/l.Slices + 1) * kernel.BlockChannels
+	l.Slices = intmath.CeilDiv(a.HeadDim, sliceChannels)
+	l.SliceChannels = intmath.CeilDiv(a.HeadDim/kernel.BlockChannels, l.Slices) * kernel.BlockChannels
 
 	if len(a.Cold.Basis) > 0 || slices.ContainsFunc(parts, func(p kernel.Part) bool { return p.Table != 0 }) {
 		l.PageWarps = 1
 	}
 	return l
 }
+
+// SetWarps gives decode another number of warps. The kernel's name then says so,
+// or a library would take it for the planned one from another folder.
+func (a *Attention) SetWarps(warps int) {
+	if l := &a.Launch; warps != l.Warps {
+		l.AheadWords += laneRegisters(warps) - laneRegisters(l.Warps)
+		l.Warps = warps
+		a.Decode += fmt.Sprint("_w", warps)
+	}
+}
+
+// laneRegisters is what each lane gets when so many warps share a multiprocessor.
+func laneRegisters(warps int) int { return multiprocessorRegisters / (warps * ir.WarpLanes) / 8 * 8 }

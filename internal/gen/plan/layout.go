@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -80,7 +81,7 @@ func layOutPage(s spec.Attention, keys, values *kernel.Format) kernel.Page {
 	if s.AlignPow2 {
 		page.Bytes = 1 << bits.Len(uint(at-1))
 	} else {
-		page.Bytes = (int(at) + s.Align - 1) / s.Align * s.Align
+		page.Bytes = intmath.RoundUp(int(at), s.Align)
 	}
 	return page
 }
@@ -127,7 +128,7 @@ func (at *cursor) runs(left, readers int) []kernel.Run {
 func Locate(part *kernel.Part, cell kernel.Cell) int {
 	for lane := range ir.WarpLanes {
 		for quad := range part.Quads {
-			if cellOf(part, lane, quad) == cell {
+			if CellOf(part, lane, quad) == cell {
 				// Such a part has whole patches of 128 bits a lane.
 				return part.Runs[quad/2].Offset + 16*lane + 8*(quad%2)
 			}
@@ -136,7 +137,8 @@ func Locate(part *kernel.Part, cell kernel.Cell) int {
 	panic("plan: no quad starts at that cell")
 }
 
-func cellOf(part *kernel.Part, lane, quad int) kernel.Cell {
+// CellOf returns where a lane's quad starts in its tile.
+func CellOf(part *kernel.Part, lane, quad int) kernel.Cell {
 	g, t, cell := lane/4, lane%4, part.Quads[quad]
 	if quad >= len(part.Quads)-part.Folded {
 		g, cell.Token = g%4, cell.Token+g/4*PatchTokens

@@ -4,6 +4,7 @@ package plan
 
 import (
 	"fmt"
+	"math/bits"
 	"strings"
 
 	"github.com/kerf/kerf/internal/gen/codebook"
@@ -21,7 +22,7 @@ type Plan struct {
 // Attention is a manifest entry, with what only the compiler needs.
 type Attention struct {
 	kernel.Attention
-	KeyFormat, ValueFormat *kernel.Format
+	KeyFormat, ValueFormat *kernel.Format `json:"-"`
 	Launch                 Launch
 }
 
@@ -82,6 +83,8 @@ func planAttention(s spec.Attention, keys, values *kernel.Format) *Attention {
 	}
 	a.Launch = planLaunch(a)
 	a.name(s)
+	// About 16 channels a lane, and as many in each.
+	a.Sparse.SummaryLanes = min(a.HeadDim&-a.HeadDim/QuadChannels, 1<<bits.Len(uint(a.HeadDim/kernel.BlockChannels-1)))
 	return a
 }
 
@@ -95,6 +98,10 @@ func Float(code kernel.Code) *kernel.Format {
 func (a *Attention) name(s spec.Attention) {
 	shape := strings.ReplaceAll(fmt.Sprintf("d%d_%s_%s_p%d", a.HeadDim, a.Keys, a.Values, a.PageTokens), ".", "p")
 	a.Name = fmt.Sprintf("%s_g%d_a%d", shape, a.Group, a.Align)
+	if s.AlignPow2 {
+		// The exact page may be padded further than that alignment would.
+		a.Name += "_pow2"
+	}
 	if a.Window != 0 || a.SoftCap != 0 || a.ScoreScale != 0 {
 		a.Name += fmt.Sprintf("_w%d_c%g_s%g", a.Window, a.SoftCap, a.ScoreScale)
 	}
@@ -107,6 +114,11 @@ func (a *Attention) name(s spec.Attention) {
 	}
 	a.Decode = fmt.Sprintf("decode_%s_h%d", shape, a.Launch.HeadSets*SetHeads)
 	a.Merge = fmt.Sprintf("merge_d%d%s", a.HeadDim, rotationTag("_r", a.ValueFormat, s.Values.Seed))
+	keys := fmt.Sprintf("d%d_%s%s", a.HeadDim, a.KeyFormat.ExactCode(), rotationTag("r", a.KeyFormat, s.Keys.Seed))
+	a.Sparse = kernel.Sparse{Summarise: fmt.Sprintf("summarise_%s_p%d", keys, a.PageTokens), Bound: "bound_" + keys, Shortlist: "shortlist"}
+	if !a.KeyFormat.PerPage() && !a.ValueFormat.PerPage() {
+		a.Sparse.Foresee, a.Sparse.Compare, a.Sparse.Compact = fmt.Sprintf("foresee_%s_p%d", keys, a.PageTokens), "compare", "compact"
+	}
 }
 
 func rotationTag(prefix string, f *kernel.Format, seed uint32) string {

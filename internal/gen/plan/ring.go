@@ -3,7 +3,6 @@ package plan
 import (
 	"slices"
 
-	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -41,9 +40,9 @@ func planRing(a *Attention) Ring {
 		// Two warps a side expand more slowly than the products consume.
 		r.Fillers, r.AttendRegisters = 4, 200
 	}
-	threads := (PrefillUnits + 2*r.Fillers) * ir.WarpLanes
-	spare := multiprocessorRegisters/threads/8*8*threads - PrefillUnits*ir.WarpLanes*r.AttendRegisters
-	r.FillRegisters = spare / (2 * r.Fillers * ir.WarpLanes) / 8 * 8
+	warps := PrefillUnits + 2*r.Fillers
+	spare := warps*laneRegisters(warps) - PrefillUnits*r.AttendRegisters
+	r.FillRegisters = spare / (2 * r.Fillers) / 8 * 8
 	r.AheadWords = (r.FillRegisters - 32) / 2
 	for tileBytes := 2 * a.HeadDim * kernel.TileTokens; r.Tiles >= r.Fillers; r.Tiles /= 2 {
 		if (2*r.Stages*r.Tiles+PrefillUnits)*tileBytes+lookupBytes(a) <= hopperSharedBytes {

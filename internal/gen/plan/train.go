@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -84,7 +85,7 @@ func orderTrain(entry kernel.Train, backward bool) *Train {
 		if backward {
 			k = last - position
 		}
-		s := Stage{In: t.In[k], Out: t.Out[k], InStride: product(t.In[k+1:]), OutStride: product(t.Out[k+1:])}
+		s := Stage{In: t.In[k], Out: t.Out[k], InStride: intmath.Product(t.In[k+1:]), OutStride: intmath.Product(t.Out[k+1:])}
 		s.Outs, s.Aheads, s.Behinds, s.Ins = s.Out, patches(t.TopRank()), patches(t.TopRank()), s.In
 		switch position {
 		case 0:
@@ -107,8 +108,8 @@ func (t *Train) layOut() {
 	for position, k := range t.Order {
 		s := &t.Stages[position]
 		for _, shape := range t.Shapes {
-			s.Outs = max(s.Outs, roundUp(bare[position].Outs, shape.Chunks[position]))
-			s.Ins = max(s.Ins, roundUp(bare[position].Ins, shape.InStep(position)))
+			s.Outs = max(s.Outs, intmath.RoundUp(bare[position].Outs, shape.Chunks[position]))
+			s.Ins = max(s.Ins, intmath.RoundUp(bare[position].Ins, shape.InStep(position)))
 		}
 		t.Cores[k] = t.pack(position)
 	}
@@ -155,16 +156,4 @@ func (t *Train) kernelName(p purpose) string {
 	return fmt.Sprintf("chain_%s_%s_r%d_%s", modes(t.In), modes(t.Out), t.TopRank(), p)
 }
 
-func patches(size int) int { return ceilDiv(size, PatchSide) }
-
-func product(factors []int) int {
-	total := 1
-	for _, factor := range factors {
-		total *= factor
-	}
-	return total
-}
-
-func ceilDiv(x, y int) int { return (x + y - 1) / y }
-
-func roundUp(x, y int) int { return ceilDiv(x, y) * y }
+func patches(size int) int { return intmath.CeilDiv(size, PatchSide) }

@@ -47,9 +47,9 @@ func Lower(k *ir.Kernel) (*Module, error) {
 	if l.err != nil {
 		return nil, fmt.Errorf("kernel %s: %w", k.Name, l.err)
 	}
-	arch, version := "sm_80", isaVersion(k)
+	arch, version := "sm_80", baseISA
 	if k.NeedsAda() {
-		arch, version = kernel.AdaArch, max(version, adaISA)
+		arch, version = kernel.AdaArch, adaISA
 	}
 	if l.hopper {
 		arch, version = kernel.HopperArch, max(version, hopperISA)
@@ -68,21 +68,6 @@ const hopperISA = 80
 
 // adaISA is the first with an mma of 8-bit floats.
 const adaISA = 84
-
-// laterISA gives the PTX version of the syntax that sm_80 gained after baseISA.
-var laterISA = map[string]int{"L1::": 74, "L2::": 74, "movmatrix": 78}
-
-func isaVersion(k *ir.Kernel) int {
-	version := baseISA
-	k.Body.Walk(func(in *ir.Instr) {
-		for syntax, since := range laterISA {
-			if strings.Contains(in.Op.PTX, syntax) {
-				version = max(version, since)
-			}
-		}
-	})
-	return version
-}
 
 type lowering struct {
 	module      *ll.Module

@@ -65,12 +65,12 @@ func withOp(t *testing.T, op ir.Op) *ir.Kernel {
 }
 
 func TestNewOps(t *testing.T) {
-	op := &ir.OpInfo{Name: "transpose", In: []ir.Type{ir.I32}, Out: []ir.Type{ir.I32}}
-	if _, err := Lower(withOp(t, op)); err == nil || !strings.Contains(err.Error(), "transpose") {
+	op := &ir.OpInfo{Name: "reverse", In: []ir.Type{ir.I32}, Out: []ir.Type{ir.I32}}
+	if _, err := Lower(withOp(t, op)); err == nil || !strings.Contains(err.Error(), "reverse") {
 		t.Errorf("an op with no form gives %v", err)
 	}
-	op.PTX = "movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
-	wantAll(t, lower(t, withOp(t, op)).Text, "+ptx78", "b16 $0, $1;")
+	op.PTX = "brev.b32 %0, %1;"
+	wantAll(t, lower(t, withOp(t, op)).Text, "brev.b32 $0, $1;")
 	wantAll(t, lower(t, irtest.Lookups(t, 16)).Text, "+ptx70")
 }
 

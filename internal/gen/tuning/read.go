@@ -7,8 +7,10 @@ import (
 	"sync"
 
 	"github.com/kerf/kerf/internal/gen/kernels/dense"
+	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/internal/textfile"
 	"github.com/kerf/kerf/internal/yamlfile"
+	"github.com/kerf/kerf/runtime/kernel"
 	shipped "github.com/kerf/kerf/spec"
 )
 
@@ -54,12 +56,8 @@ func parse(name, text string) (*File, error) {
 
 // recognise refuses, with one problem, a file whose keys would all be misread.
 func (r *reader) recognise(root *yamlfile.Node) bool {
-	if version := root.Get("version"); version != nil {
-		if v, ok := version.Number(); !ok || v != Version {
-			r.Add(version.At, fmt.Sprintf("version is %s, and this kerfc reads version %d", version.Describe(), Version),
-				"run `kerfc tune` again, or upgrade Kerf")
-			return false
-		}
+	if r.OtherVersion(root, Version, "run `kerfc tune` again, or upgrade Kerf") {
+		return false
 	}
 	if root.Get("device") == nil && (root.Get("formats") != nil || isSpecSection(root.Get("attention"), "decode_warps") || isSpecSection(root.Get("decoder"), "tiles")) {
 		r.Add(root.At, "this is a spec, not a tuning file", schema.Start)
@@ -96,38 +94,52 @@ func (r *reader) claim(key any, at yamlfile.Position, what string) {
 	r.file.places = with(r.file.places, key, at)
 }
 
+// readWeights takes a decoder entry's scheme, or else its width.
+func readWeights(o *yamlfile.Object) (w dense.Weights, ok bool) {
+	switch {
+	case o.Values["scheme"] == nil:
+		o.Require("weight_bits", "add the width of a weight, such as `weight_bits: 16`, or a scheme")
+		bits := int(o.Whole("weight_bits", 0, "use 16, 8 or 4", func(v int64) bool { return v == 16 || v == 8 || v == 4 }))
+		return dense.Plain(bits), bits != 0
+	case o.Values["weight_bits"] != nil:
+		o.Refuse("weight_bits", "remove it, since the entry has a scheme")
+		return w, false
+	}
+	scheme := o.Choice("scheme", "", spec.Schemes...)
+	return dense.Scaled(kernel.Scheme(scheme)), scheme != ""
+}
+
 func (r *reader) readDecoder(entry *yamlfile.Node) {
-	o := r.Object(entry, "a decoder entry", "weight_bits", "tiles")
-	o.Require("weight_bits", "add the width of a weight, such as `weight_bits: 16`")
+	o := r.Object(entry, "a decoder entry", "weight_bits", "scheme", "tiles")
+	w, known := readWeights(o)
 	o.Require("tiles", "add a list of tiles, or remove the entry")
-	bits := int(o.Whole("weight_bits", 0, "use 16, 8 or 4", func(v int64) bool { return v == 16 || v == 8 || v == 4 }))
-	list := o.Values["tiles"]
-	if bits == 0 || list == nil {
+	bits, list := w.SlabBits(), o.Values["tiles"]
+	if !known || list == nil {
 		return
 	}
-	r.claim(bits, entry.At, fmt.Sprintf("%d-bit weights", bits))
+	r.claim(w, entry.At, w.String())
 	var tiles []dense.Tile
 	for _, item := range r.Entries(list, "tiles") {
 		switch t, ok := r.readTile(item, bits); {
 		case !ok:
 		case slices.ContainsFunc(tiles, t.SamePlace):
-			r.Add(item.At, fmt.Sprintf("an earlier tile serves up to %d rows too", t.Height()), "keep one of each height, and at most one warpgroup tile beside it")
+			r.Add(item.At, fmt.Sprintf("an earlier tile serves up to %d rows too", t.Height()), "keep one of each height, and at most one warpgroup or piped tile beside it")
 		default:
 			tiles = append(tiles, t)
 		}
 	}
 	intact := len(tiles) == len(list.Items) && (list.Kind == yamlfile.List || list.Kind == yamlfile.Empty)
 	if intact && !dense.ServeAllRows(tiles, bits) {
-		r.Add(list.At, "these tiles cannot serve every row count on sm_80", "add a staged tile that is higher than every stream tile, and fits in 163 KiB of shared memory")
+		r.Add(list.At, "these tiles cannot serve every row count on every GPU", "add a staged tile that is higher than every stream or piped tile, and fits in 163 KiB of shared memory")
 	}
-	r.file.SetTiles(bits, tiles)
+	r.file.SetTiles(w, tiles)
 }
 
 func (r *reader) readTile(item *yamlfile.Node, bits int) (t dense.Tile, ok bool) {
 	o := r.Object(item, "a tile", "method", "rows", "outputs", "warps", "stages")
-	o.Require("method", "add stream, staged or warpgroup")
+	o.Require("method", "add stream, staged, warpgroup or piped")
 	t = dense.Tile{
-		Method: dense.Method(o.Choice("method", "", string(dense.Stream), string(dense.Staged), string(dense.Warpgroup))),
+		Method: dense.Method(o.Choice("method", "", string(dense.Stream), string(dense.Staged), string(dense.Warpgroup), string(dense.Piped))),
 		Rows:   count(o, "rows"), Outputs: count(o, "outputs"), Warps: count(o, "warps"), Stages: count(o, "stages"),
 	}
 	if t.Method == "" || min(t.Rows, t.Outputs, t.Warps, t.Stages) == 0 {

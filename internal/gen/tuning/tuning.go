@@ -10,6 +10,7 @@ import (
 	"github.com/kerf/kerf/internal/gen/kernels/dense"
 	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/internal/yamlfile"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // Version is the version of the file's schema.
@@ -20,7 +21,7 @@ type File struct {
 	// Device names the GPU on which they were timed.
 	Device string
 
-	tiles map[int][]dense.Tile // by the bits of a weight
+	tiles map[dense.Weights][]dense.Tile
 	warps map[Cache]int
 	// places says where each entry was read, by its key above.
 	places map[any]yamlfile.Position
@@ -49,17 +50,31 @@ func (c Cache) compare(d Cache) int {
 // Empty reports whether the file makes no choice.
 func (f *File) Empty() bool { return len(f.tiles) == 0 && len(f.warps) == 0 }
 
-// Tiles returns the matmul tiles for weights of so many bits: the file's, or else the compiler's.
-func (f *File) Tiles(bits int) []dense.Tile {
-	if tiles, ok := f.tiles[bits]; ok {
+// Tiles returns the matmul tiles for a kind of weights: the file's, or else the compiler's.
+func (f *File) Tiles(w dense.Weights) []dense.Tile {
+	if tiles, ok := f.tiles[w]; ok {
 		return slices.Clone(tiles)
 	}
-	return dense.DefaultTiles(bits)
+	return dense.DefaultTiles(w)
 }
 
-// SetTiles chooses the matmul tiles for weights of so many bits.
-func (f *File) SetTiles(bits int, tiles []dense.Tile) {
-	f.tiles = with(f.tiles, bits, slices.SortedFunc(slices.Values(tiles), func(a, b dense.Tile) int {
+// Built returns the tiles that a build has: those of Tiles, and any that smaller GPUs need in their place.
+func (f *File) Built(w dense.Weights) []dense.Tile { return dense.WithFallbacks(f.Tiles(w), w) }
+
+// WeightsIn returns the kinds of weights that a spec's decoders have.
+func WeightsIn(s *spec.Spec) (kinds []dense.Weights) {
+	for _, d := range s.Decoders {
+		kinds = append(kinds, dense.Plain(int(d.Weights.Bits)))
+	}
+	for _, scheme := range s.Schemes {
+		kinds = append(kinds, dense.Scaled(kernel.Scheme(scheme)))
+	}
+	return kinds
+}
+
+// SetTiles chooses the matmul tiles for a kind of weights.
+func (f *File) SetTiles(w dense.Weights, tiles []dense.Tile) {
+	f.tiles = with(f.tiles, w, slices.SortedFunc(slices.Values(tiles), func(a, b dense.Tile) int {
 		return cmp.Or(a.Height()-b.Height(), cmp.Compare(a.Method, b.Method))
 	}))
 }
@@ -83,7 +98,7 @@ func with[K comparable, V any](m map[K]V, key K, value V) map[K]V {
 
 // Over returns the file's choices, and those of base where it makes none.
 func (f *File) Over(base *File) *File {
-	all := &File{Device: f.Device, tiles: map[int][]dense.Tile{}, warps: map[Cache]int{}}
+	all := &File{Device: f.Device, tiles: map[dense.Weights][]dense.Tile{}, warps: map[Cache]int{}}
 	for _, file := range []*File{base, f} {
 		maps.Copy(all.tiles, file.tiles)
 		maps.Copy(all.warps, file.warps)
@@ -95,9 +110,9 @@ func (f *File) Over(base *File) *File {
 func (f *File) Unmatched(s *spec.Spec) error {
 	const remedy = "it has no effect on these specs"
 	var problems yamlfile.Problems
-	for bits := range f.tiles {
-		if !slices.ContainsFunc(s.Decoders, func(d spec.Decoder) bool { return int(d.Weights.Bits) == bits }) {
-			problems.Add(f.places[bits], fmt.Sprintf("no decoder has %d-bit weights", bits), remedy)
+	for w := range f.tiles {
+		if !slices.Contains(WeightsIn(s), w) {
+			problems.Add(f.places[w], "no decoder has "+w.String(), remedy)
 		}
 	}
 	for cache := range f.warps {

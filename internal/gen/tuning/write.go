@@ -1,6 +1,7 @@
 package tuning
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kerf/kerf/internal/atomicfile"
+	"github.com/kerf/kerf/internal/gen/kernels/dense"
 )
 
 // Save replaces the file at path, unless Load would refuse the result.
@@ -29,9 +31,15 @@ func (f *File) String() string {
 	if len(f.tiles) > 0 {
 		b.WriteString("decoder:\n")
 	}
-	for _, bits := range slices.Backward(slices.Sorted(maps.Keys(f.tiles))) {
-		fmt.Fprintf(&b, "  - weight_bits: %d\n    tiles:\n", bits)
-		for _, t := range f.tiles[bits] {
+	for _, w := range slices.SortedFunc(maps.Keys(f.tiles), func(a, b dense.Weights) int {
+		return cmp.Or(a.Scheme.Number()-b.Scheme.Number(), b.SlabBits()-a.SlabBits())
+	}) {
+		key := fmt.Sprint("weight_bits: ", w.SlabBits())
+		if w.Scheme != "" {
+			key = "scheme: " + string(w.Scheme)
+		}
+		fmt.Fprintf(&b, "  - %s\n    tiles:\n", key)
+		for _, t := range f.tiles[w] {
 			fmt.Fprintf(&b, "      - {method: %s, rows: %d, outputs: %d, warps: %d, stages: %d}\n", t.Method, t.Rows, t.Outputs, t.Warps, t.Stages)
 		}
 	}

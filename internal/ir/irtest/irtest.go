@@ -1,4 +1,4 @@
-// Package irtest builds the small kernels that the printers' tests share.
+// Package irtest builds the small kernels that the printers' tests share, and plants faults in others.
 package irtest
 
 import (

@@ -22,6 +22,8 @@ type Options struct {
 	Capability int
 	// MemoryBytes bounds the allocations. Only the parts in use take host memory.
 	MemoryBytes int64
+	// InTurn starts no kernel early, so that each may read all that earlier ones wrote.
+	InTurn bool
 }
 
 // The limits of an H100.

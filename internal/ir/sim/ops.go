@@ -48,7 +48,7 @@ var warpOps = withProducts(map[ir.Op]warpOp{
 	ir.Fresh1: load(1), ir.Fresh2: load(2), ir.Fresh4: load(4),
 	ir.AtomicAdd: atomicAdd, ir.AwaitEarlier: awaitEarlier,
 	// Blocks and launches run one after another, so these have nothing to do.
-	ir.Prefetch: nothing, ir.BulkPrefetch: nothing, ir.Fence: nothing, ir.AdmitNext: nothing,
+	ir.Prefetch: nothing, ir.BulkPrefetch: nothing, ir.AdmitNext: nothing,
 
 	ir.LoadShared1: loadShared(1), ir.LoadShared2: loadShared(2), ir.LoadShared4: loadShared(4),
 	ir.StoreShared1: storeShared(1), ir.StoreShared2: storeShared(2), ir.StoreShared4: storeShared(4),

@@ -52,7 +52,6 @@ func chainKernel() *ir.Kernel {
 		b.Barrier()
 		b.If(b.Thread().Eq(0), func() {
 			dst.At(b.BlockX(), 4).Store(4*chainWords, total.Load(0, 1)...)
-			b.Emit(ir.Fence, 0)
 			b.If(b.Emit(ir.AtomicAdd, 4*(chainWords+chainBlocks), dst, 1)[0].Rem(chainBlocks).Eq(chainBlocks-1), func() {
 				sum := b.Int(0)
 				for block := range chainBlocks {

@@ -140,6 +140,9 @@ func (f *function) runGrid(grid kernel.Grid) (err error) {
 		}
 	}()
 	f.awaited = false
+	if f.device.options.InTurn {
+		f.device.memory.hostAccesses++
+	}
 	for z := range max(grid.Z, 1) {
 		for y := range max(grid.Y, 1) {
 			for x := range grid.X {

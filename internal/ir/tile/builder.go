@@ -45,6 +45,18 @@ func Build(k ir.Kernel, body func(b *Builder)) (*ir.Kernel, error) {
 	return &k, nil
 }
 
+// BuildAll returns the kernel of each builder, and their names.
+func BuildAll(builders ...func() (*ir.Kernel, error)) (names []string, kernels []*ir.Kernel, err error) {
+	for _, build := range builders {
+		k, err := build()
+		if err != nil {
+			return nil, nil, err
+		}
+		names, kernels = append(names, k.Name), append(kernels, k)
+	}
+	return names, kernels, nil
+}
+
 // Param declares the next kernel parameter. doc completes a sentence that
 // starts with its name.
 func (b *Builder) Param(name string, t ir.Type, doc string) Val {

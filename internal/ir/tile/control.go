@@ -2,6 +2,7 @@ package tile
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/kerf/kerf/internal/ir"
 )
@@ -26,6 +27,11 @@ func (b *Builder) Vars(name string, initial []Val) []*Var {
 		vars[i] = b.Var(fmt.Sprintf("%s%d", name, i), x)
 	}
 	return vars
+}
+
+// EqualVars declares n numbered variables with one initial value.
+func (b *Builder) EqualVars(name string, n int, initial Val) []*Var {
+	return b.Vars(name, slices.Repeat([]Val{initial}, n))
 }
 
 // Set assigns to the variable.

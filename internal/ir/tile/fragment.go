@@ -33,6 +33,15 @@ func (h Half) Unpack(word Val) (low, high Val) {
 	return word.Shl(16).AsFloat(), word.And(0xffff0000).AsFloat()
 }
 
+// Widen unpacks each word in turn.
+func (h Half) Widen(words []Val) (x []Val) {
+	for _, word := range words {
+		low, high := h.Unpack(word)
+		x = append(x, low, high)
+	}
+	return x
+}
+
 // Fma returns x·y + z for both halves of the words.
 func (h Half) Fma(x Val, y, z any) Val {
 	if h == F16 {
@@ -96,8 +105,7 @@ type Accumulator []*Var
 func (b *Builder) Accumulators(name string, n int) []Accumulator {
 	all := make([]Accumulator, n)
 	for i := range all {
-		zero := b.Zero()
-		all[i] = b.Vars(fmt.Sprintf("%s%d_", name, i), zero[:])
+		all[i] = b.EqualVars(fmt.Sprintf("%s%d_", name, i), len(C{}), b.Float(0))
 	}
 	return all
 }

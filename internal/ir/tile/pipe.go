@@ -2,7 +2,8 @@ package tile
 
 import "github.com/kerf/kerf/internal/ir"
 
-const signalBytes = 8
+// SignalBytes is the shared memory that a signal takes.
+const SignalBytes = 8
 
 // Pipe is the signals of a ring of stages in shared memory, which some warps fill and others use.
 type Pipe struct {
@@ -13,10 +14,10 @@ type Pipe struct {
 // NewPipe returns a pipe whose stages are full after so many arrivals of the
 // producers, and empty after so many of the consumers. A Barrier must follow.
 func (b *Builder) NewPipe(stages, fillers, emptiers int) *Pipe {
-	p := &Pipe{b: b, stages: stages, full: b.Shared(stages * signalBytes), empty: b.Shared(stages * signalBytes)}
+	p := &Pipe{b: b, stages: stages, full: b.Shared(stages * SignalBytes), empty: b.Shared(stages * SignalBytes)}
 	b.If(b.Thread().Lt(stages), func() {
-		b.Emit(ir.InitSignal, p.full, b.Thread().Mul(signalBytes), fillers)
-		b.Emit(ir.InitSignal, p.empty, b.Thread().Mul(signalBytes), emptiers)
+		b.Emit(ir.InitSignal, p.full, b.Thread().Mul(SignalBytes), fillers)
+		b.Emit(ir.InitSignal, p.empty, b.Thread().Mul(SignalBytes), emptiers)
 		b.Emit(ir.ProxyFence, 0)
 	})
 	return p
@@ -37,10 +38,10 @@ func (p *Pipe) Cursor() Cursor {
 func (c Cursor) Stage() Val { return c.stage.Val }
 
 // Full returns the offset of the signal at which producers arrive.
-func (c Cursor) Full() Val { return c.stage.Mul(signalBytes).Add(c.pipe.full).Named("full") }
+func (c Cursor) Full() Val { return c.stage.Mul(SignalBytes).Add(c.pipe.full).Named("full") }
 
 // Empty returns the offset of the signal at which consumers arrive.
-func (c Cursor) Empty() Val { return c.stage.Mul(signalBytes).Add(c.pipe.empty).Named("empty") }
+func (c Cursor) Empty() Val { return c.stage.Mul(SignalBytes).Add(c.pipe.empty).Named("empty") }
 
 // AwaitFull waits until the stage has been filled.
 func (c Cursor) AwaitFull() { c.pipe.b.Emit(ir.AwaitSignal, 0, c.Full(), c.lap) }

@@ -61,14 +61,6 @@ func (x Val) Named(format string, args ...any) Val {
 	return x
 }
 
-// Named numbers and names the values.
-func Named(name string, vals []Val) []Val {
-	for i, x := range vals {
-		x.Named("%s%d", name, i)
-	}
-	return vals
-}
-
 func (x Val) either(integer, float ir.Op) ir.Op {
 	if x.Type() == ir.F32 {
 		return float
@@ -94,7 +86,12 @@ func (x Val) Mul(y any) Val {
 func (x Val) Div(y any) Val { return x.b.op(x.either(ir.UDiv, ir.FDiv), x, y) }
 
 // CeilDiv returns x / y, rounded up.
-func (x Val) CeilDiv(y int) Val { return x.Add(y - 1).Div(y) }
+func (x Val) CeilDiv(y any) Val {
+	if n, ok := y.(int); ok {
+		return x.Add(n - 1).Div(n)
+	}
+	return x.Add(y).Sub(1).Div(y)
+}
 
 // Rem returns the unsigned remainder.
 func (x Val) Rem(y any) Val { return x.b.op(ir.URem, x, y) }
@@ -183,13 +180,4 @@ func (x Val) AsInt() Val {
 		return x
 	}
 	return x.b.op(ir.AsInt, x)
-}
-
-// Floats reinterprets words as floats.
-func Floats(words []Val) []Val {
-	floats := make([]Val, len(words))
-	for i, w := range words {
-		floats[i] = w.AsFloat()
-	}
-	return floats
 }

@@ -52,6 +52,15 @@ func (x Val) Reduce(over Lanes, join func(Val, any) Val) Val {
 	return x
 }
 
+// RunningSum adds x over the warp's lanes up to this one.
+func (x Val) RunningSum() Val {
+	lane := x.b.Lane()
+	for gap := 1; gap < ir.WarpLanes; gap *= 2 {
+		x = x.Add(lane.Ge(gap).Select(x.Shuffle(lane.Sub(gap).Max(0)), 0))
+	}
+	return x
+}
+
 // Group is the lane's group of four in its warp: the row that it holds of a fragment.
 func (b *Builder) Group() Val { return b.Lane().Div(4).Named("g") }
 

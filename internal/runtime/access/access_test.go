@@ -91,7 +91,7 @@ func TestTheAPIKeyGuardsAllButHealthAndMetrics(t *testing.T) {
 		request.Header.Set("Authorization", c.header)
 		c.guard.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served = true }),
 			func(_ http.ResponseWriter, err error) { refused = err }).ServeHTTP(response, request)
-		if !errors.Is(refused, c.want) || served != (c.want == nil) || served != (response.Header().Get("WWW-Authenticate") == "") {
+		if !errors.Is(refused, c.want) || served != (c.want == nil) {
 			t.Errorf("%s with %q: served %v, refused with %v", c.path, c.header, served, refused)
 		}
 	}

@@ -78,7 +78,6 @@ func (g *Guard) HasAPIKey() bool { return g.apiDigest != nil }
 func (g *Guard) Middleware(next http.Handler, refuse func(http.ResponseWriter, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := g.admit(r); err != nil {
-			w.Header().Set("WWW-Authenticate", "Bearer")
 			refuse(w, err)
 			return
 		}

@@ -70,8 +70,8 @@ func parseConfig(data []byte) (*config, error) {
 		return nil, err
 	}
 	var f fields
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, &f.left)); ok {
-		return nil, fmt.Errorf("line %d is not valid JSON: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), syntax)
+	if err := textfile.UnmarshalJSON(data, &f.left); err != nil {
+		return nil, err
 	}
 	if f.left == nil {
 		return nil, errors.New("it must hold a JSON object")
@@ -120,6 +120,8 @@ func (f *fields) checkMethod() {
 	f.take("bias", "a string", &bias)
 	f.take("init_lora_weights", "true, false or a string", &start)
 	switch named, isNamed := start.(string); {
+	case method == "":
+		f.refuse(`peft_type is missing; add "peft_type": "LORA"`)
 	case method != "LORA":
 		f.refuse("peft_type is %.40q, and only LORA is supported", method)
 	case task != "CAUSAL_LM":

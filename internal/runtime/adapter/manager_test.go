@@ -168,13 +168,10 @@ func (x *trial) call(name string) (got, want error) {
 		a, want = &stay{}, ErrUnknown
 	}
 	switch kind {
-	case 2:
+	case 2, 3:
 		a.nameless, a.pinned = true, false
 		return x.Remove(name), want
-	case 3, 4:
-		a.pinned = false
-		return x.Unpin(name), want
-	case 5:
+	case 4, 5:
 		if a.pinned {
 			want = ErrPinned
 		} else if a.active = a.running > 0; a.active {
@@ -373,7 +370,7 @@ func TestConcurrentUseLeavesNothingBehind(t *testing.T) {
 				case 0:
 					_, _ = r.Remove(name), r.Replace(name, r.folders[i].Folder)
 				case 1:
-					_, _ = r.Pin(t.Context(), name), r.Unpin(name)
+					_, _, _ = r.Pin(t.Context(), name), r.Remove(name), r.Replace(name, r.folders[i].Folder)
 				}
 				if lease, err := r.Use(t.Context(), name); err == nil {
 					for !run(lease, i) {

@@ -66,7 +66,7 @@ func (m *Manager) Deactivate(name string) error {
 	})
 }
 
-// Pin activates an adapter, and keeps it at both levels. It does not take the last slot from requests that need one.
+// Pin activates an adapter, and keeps it at both levels until it is removed. It does not take the last slot from requests that need one.
 func (m *Manager) Pin(ctx context.Context, name string) error {
 	return m.withResidents(ctx, name, func(m *Manager, r *resident) error {
 		needsSlot := func(other *resident) bool { return other != r && !other.pinned && other.inUse() }
@@ -75,17 +75,6 @@ func (m *Manager) Pin(ctx context.Context, name string) error {
 			return ErrBusy
 		}
 		r.pinned = true
-		return nil
-	})
-}
-
-// Unpin lets an adapter be evicted again.
-func (m *Manager) Unpin(name string) error {
-	return m.withEntries(name, func(m *Manager, e *entry) error {
-		if e.pinned() {
-			e.current.pinned = false
-			m.roomMade.Signal()
-		}
 		return nil
 	})
 }

@@ -23,8 +23,6 @@ const (
 	noExperts     = "Kerf does not support pairs on experts or their routers; merge the adapter into its model instead"
 )
 
-var dtypes = map[safetensors.DType]model.DType{safetensors.F32: model.F32, safetensors.F16: model.F16, safetensors.BF16: model.BF16}
-
 var (
 	inExperts = regexp.MustCompile(`\.(experts|router|(mlp|block_sparse_moe)\.gate)\.`)
 	inEncoder = regexp.MustCompile(`^(model\.)?(visual|vision_tower|audio_tower|multi_modal_projector|embed_vision|embed_audio)\.`)
@@ -113,7 +111,7 @@ func (f tensors) takeMatrix(t *target, name string, rows, cols int) (model.Matri
 }
 
 func asMatrix(name string, tensor safetensors.Tensor, rows, cols int, cause string) (m model.Matrix, err error) {
-	dtype, supported := dtypes[tensor.DType]
+	dtype, supported := model.FloatType(tensor.DType)
 	switch {
 	case !supported:
 		return m, fmt.Errorf("tensor %s is %.20q, and Kerf reads F32, F16 and BF16", name, tensor.DType)

@@ -14,6 +14,7 @@ const Exact = -1
 
 // pool is a stack's part of the arena for one tier: [level][page][KV head].
 type pool struct {
+	tier              int
 	base              kernel.Ptr
 	pageBytes         int32
 	levelBytes, align int64
@@ -40,15 +41,13 @@ func (s *stack) pageBytes(tier int) int64 { return int64(s.kvHeads) * int64(s.po
 // PageBytes returns the size of a page of a pool, over all its layers and KV heads.
 func (c *Cache) PageBytes(pool int) (bytes int64) {
 	for _, s := range c.stacks {
-		if s.uses(pool) {
-			bytes += int64(s.levels) * s.pageBytes(pages.TierOf(pool))
+		for _, p := range s.pools {
+			if s.work.poolOf(p.tier) == pool {
+				bytes += int64(len(s.runs)*s.kvHeads) * int64(p.pageBytes)
+			}
 		}
 	}
 	return bytes
-}
-
-func (s *stack) uses(pool int) bool {
-	return s.work.sliding == pages.Slides(pool) && pages.TierOf(pool) < s.work.geometry.Tiers
 }
 
 // region is the place of a pool, from the arena's aligned start.
@@ -60,11 +59,10 @@ type region struct {
 // layOut sizes the pools and puts them end to end. A pool's size is a multiple of its
 // alignment, so with the most aligned first there is no gap.
 func (c *Cache) layOut(counts pages.Counts) (regions []region, bytes int64) {
-	for tier := Exact; tier < c.geometry.Tiers; tier++ {
-		for _, s := range c.stacks {
-			p := s.pool(tier)
-			p.levelBytes = int64(*counts.Of(s.work.poolOf(tier))) * s.pageBytes(tier)
-			regions = append(regions, region{pool: p, bytes: int64(s.levels) * p.levelBytes})
+	for _, s := range c.stacks {
+		for _, p := range s.pools {
+			p.levelBytes = int64(*counts.Of(s.work.poolOf(p.tier))) * int64(s.kvHeads) * int64(p.pageBytes)
+			regions = append(regions, region{pool: p, bytes: int64(len(s.runs)) * p.levelBytes})
 		}
 	}
 	slices.SortStableFunc(regions, func(x, y region) int { return cmp.Compare(y.align, x.align) })
@@ -91,7 +89,7 @@ func (c *Cache) Reserve(counts pages.Counts) error {
 	// Kernels load whole tiles and then hide the unused slots, which checkers
 	// would report as reads of uninitialised memory.
 	for _, s := range c.stacks {
-		if err := c.dev.Fill(s.exact.base, int64(s.levels)*s.exact.levelBytes, 0); err != nil {
+		if err := c.dev.Fill(s.exact.base, int64(len(s.runs))*s.exact.levelBytes, 0); err != nil {
 			return err
 		}
 	}
@@ -100,8 +98,21 @@ func (c *Cache) Reserve(counts pages.Counts) error {
 
 // PageAddress returns where one KV head's page lies, in a cold tier or in the Exact pool.
 func (c *Cache) PageAddress(tier, layer int, page int32, kvHead int) kernel.Ptr {
+	r := c.runOf(layer, kvHead)
+	return r.address(r.pool(tier), page, kvHead)
+}
+
+// SummaryAddress returns where the summary of a page of the coldest pool lies, for a KV head that selects.
+func (c *Cache) SummaryAddress(layer int, page int32, kvHead int) kernel.Ptr {
+	r := c.runOf(layer, kvHead)
+	return r.address(&r.summaries, page, kvHead)
+}
+
+func (c *Cache) runOf(layer, kvHead int) *run {
 	runs := c.runs[layer]
-	r := runs[slices.IndexFunc(runs, func(r *run) bool { return kvHead < r.firstKVHead+r.kvHeads })]
-	p := r.pool(tier)
-	return p.level(r.level).Add(int64(page)*r.pageBytes(tier) + int64(kvHead-r.firstKVHead)*int64(p.pageBytes))
+	return runs[slices.IndexFunc(runs, func(r *run) bool { return kvHead < r.firstKVHead+r.kvHeads })]
+}
+
+func (r *run) address(p *pool, page int32, kvHead int) kernel.Ptr {
+	return p.level(r.level).Add((int64(page)*int64(r.kvHeads) + int64(kvHead-r.firstKVHead)) * int64(p.pageBytes))
 }

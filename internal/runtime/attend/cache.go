@@ -34,7 +34,11 @@ type Cache struct {
 	// scratch holds exact pages on their way from one tier to the next.
 	scratch      kernel.Ptr
 	scratchBytes int64
-	owned        []kernel.Ptr
+	// scores and picks have scoreWords each. They and the rest serve selection and eviction, and are zero without.
+	scores, picks, rawScores kernel.Ptr
+	scoreWords               int
+	pruning                  *pruning
+	owned                    []kernel.Ptr
 }
 
 // New loads the plan's kernels, and allocates all but the pools. A pinned entry is
@@ -50,13 +54,19 @@ func New(dev kernel.Device, lib *kernel.Library, layers []model.Attention, plan 
 	}
 	c := &Cache{dev: dev, limits: limits, geometry: plan.Geometry}
 	for i, layer := range layers {
-		c.runs = append(c.runs, c.cut(&layer, plan.Heads[i], func(pair kvplan.Pair) *kernel.Attention {
+		c.runs = append(c.runs, c.cut(i, &layer, plan.Heads[i], func(pair kvplan.Pair) *kernel.Attention {
 			return choose(lib, needOf(layer.HeadDim, layer.Heads/layer.KVHeads, pair, plan.Geometry.PageTokens), pinned)
 		}))
 	}
 	l := &loader{dev: dev, lib: lib, loaded: map[string]any{}, sequences: limits.Sequences}
+	if plan.Sparsity.Evict.On() {
+		c.pruning = c.newPruning()
+	}
 	for _, s := range c.stacks {
-		if err := l.loadStack(s, plan.Geometry.Tiers); err != nil {
+		if s.selects {
+			s.work.sparsity = &plan.Sparsity
+		}
+		if err := l.loadStack(s, plan.Geometry.Tiers, c.evicts(s)); err != nil {
 			return nil, err
 		}
 	}
@@ -71,7 +81,7 @@ func New(dev kernel.Device, lib *kernel.Library, layers []model.Attention, plan 
 		return nil, errors.Join(fmt.Errorf("attention buffers for %d rows: %w", limits.Rows, err), c.Close())
 	}
 	if err := c.uploadConstants(plan); err != nil {
-		return nil, errors.Join(fmt.Errorf("RoPE frequencies and key maps: %w", err), c.Close())
+		return nil, errors.Join(fmt.Errorf("attention constants: %w", err), c.Close())
 	}
 	return c, nil
 }
@@ -86,12 +96,14 @@ func (c *Cache) allocateBuffers() (err error) {
 			c.scratchBytes = max(c.scratchBytes, int64(r.work.maxJobs(c.limits.Rows))*r.pageBytes(Exact))
 		}
 	}
+	scores, raw := c.sizeSparse()
+	c.scoreWords = scores
 	for _, buffer := range []struct {
 		ptr   *kernel.Ptr
 		bytes int64
 	}{
 		{&c.queries, queries}, {&c.partials, partials}, {&c.stats, 8 * results}, {&c.arrivals, 4 * results},
-		{&c.scratch, c.scratchBytes},
+		{&c.scratch, c.scratchBytes}, {&c.scores, 4 * int64(scores)}, {&c.picks, 4 * int64(scores)}, {&c.rawScores, 4 * int64(raw)},
 	} {
 		if buffer.bytes > 0 && err == nil {
 			*buffer.ptr, err = c.alloc(buffer.bytes)
@@ -101,6 +113,13 @@ func (c *Cache) allocateBuffers() (err error) {
 		if err == nil {
 			w.uploaded, err = c.alloc(4 * int64(cap(w.words)))
 		}
+	}
+	if err == nil && c.pruning != nil {
+		c.pruning.uploaded, err = c.alloc(4 * int64(cap(c.pruning.words)))
+	}
+	if err == nil && scores > 0 {
+		// Shortlist loads the scores past a row's last too.
+		err = c.dev.Fill(c.scores, 4*int64(scores), 0)
 	}
 	if err != nil {
 		return err
@@ -115,19 +134,19 @@ func (c *Cache) uploadConstants(plan *kvplan.Plan) (err error) {
 			table := ropeTable(r.layer)
 			key := string(asBytes(table))
 			if frequencies[key] == 0 {
-				if frequencies[key], err = c.upload(table); err != nil {
+				if frequencies[key], err = upload(c, table); err != nil {
 					return err
 				}
 			}
 			r.frequencies = frequencies[key]
 			if maps := packMaps(plan.Heads[i][r.firstKVHead:][:r.kvHeads], r.layer.HeadDim); maps != nil {
-				if r.maps, err = c.upload(maps); err != nil {
+				if r.maps, err = upload(c, maps); err != nil {
 					return err
 				}
 			}
 		}
 	}
-	return nil
+	return c.uploadSparse(plan)
 }
 
 // ropeTable returns a layer's frequencies, and then a byte for the axis of each.
@@ -138,7 +157,7 @@ func ropeTable(l *model.Attention) []float32 {
 	return table
 }
 
-func (c *Cache) upload(numbers []float32) (kernel.Ptr, error) {
+func upload[T int32 | float32](c *Cache, numbers []T) (kernel.Ptr, error) {
 	p, err := c.alloc(4 * int64(len(numbers)))
 	if err != nil {
 		return 0, err

@@ -179,7 +179,7 @@ func TestLayersInOneCacheMatchLayersAlone(t *testing.T) {
 
 func (r *rig) attend(c *Cache, layer int, qkv []float32, outputs int) []byte {
 	result := make([]byte, 2*outputs)
-	in, err := c.upload(qkv)
+	in, err := upload(c, qkv)
 	r.must(err)
 	out, err := c.alloc(int64(len(result)))
 	r.must(err)

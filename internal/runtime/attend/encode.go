@@ -2,6 +2,7 @@ package attend
 
 import (
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -12,7 +13,7 @@ func (c *Cache) Finish() error {
 		return nil
 	}
 	for _, s := range c.stacks {
-		if err := c.encode(s, 0, s.levels); err != nil {
+		if err := c.encode(s, 0, len(s.runs)); err != nil {
 			return err
 		}
 	}
@@ -22,12 +23,15 @@ func (c *Cache) Finish() error {
 // encode does the step's jobs for some levels of a stack. The youngest tier goes
 // first, because a long chunk takes a page through several.
 func (c *Cache) encode(s *stack, first, levels int) error {
-	if jobs := s.work.encodes[0]; jobs.count > 0 {
+	if jobs := s.work.encodes[0]; jobs.count > 0 && s.work.geometry.Tiers > 0 {
 		t := &s.tiers[0]
 		grid, args := c.transfer(s, t.encode.Kernel, jobs, s.exact.from(first), t.cold.from(first), levels)
 		if err := t.encode.Launch(grid, args); err != nil {
 			return err
 		}
+	}
+	if len(s.tiers) == 1 {
+		return c.summarise(s, s.exact.from(first), first, levels)
 	}
 	for tier := 1; tier < len(s.tiers); tier++ {
 		if err := c.reencode(s, tier, first, first+levels); err != nil {
@@ -55,6 +59,11 @@ func (c *Cache) reencode(s *stack, tier, first, end int) error {
 		if err := to.encode.Launch(c.transfer(s, to.encode.Kernel, encodes, scratch, to.cold.from(first), levels)); err != nil {
 			return err
 		}
+		if tier == len(s.tiers)-1 {
+			if err := c.summarise(s, scratch, first, levels); err != nil {
+				return err
+			}
+		}
 		first += levels
 	}
 	return nil
@@ -62,7 +71,7 @@ func (c *Cache) reencode(s *stack, tier, first, end int) error {
 
 // transfer describes a launch of encode or of restore.
 func (c *Cache) transfer(s *stack, k *kernel.Kernel, jobs list, exact, cold pool, levels int) (kernel.Grid, generated.EncodeArgs) {
-	grid := kernel.Grid{X: ceilDiv(jobs.count*s.kvHeads*k.Constants["page_warps"], k.Constants["block_warps"]), Y: 2, Z: levels}
+	grid := kernel.Grid{X: intmath.CeilDiv(jobs.count*s.kvHeads*k.Constants["page_warps"], k.Constants["block_warps"]), Y: 2, Z: levels}
 	return grid, generated.EncodeArgs{
 		Exact: exact.base, ExactPageBytes: exact.pageBytes, ExactLayerBytes: exact.levelBytes,
 		Cold: cold.base, ColdPageBytes: cold.pageBytes, ColdLayerBytes: cold.levelBytes,

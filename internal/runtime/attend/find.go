@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -102,10 +103,8 @@ func warpHeads(lib *kernel.Library, a *kernel.Attention) int {
 
 // fitsBetter prefers fewer readings of each page, and then fewer idle heads.
 func fitsBetter(heads, other, group int) bool {
-	if ceilDiv(group, heads) != ceilDiv(group, other) {
+	if intmath.CeilDiv(group, heads) != intmath.CeilDiv(group, other) {
 		return heads > other
 	}
 	return heads < other
 }
-
-func ceilDiv(x, y int) int { return (x + y - 1) / y }

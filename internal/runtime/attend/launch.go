@@ -6,6 +6,7 @@ import (
 	"math/bits"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -16,7 +17,7 @@ func (c *Cache) Prepare(step *batch.Step, rows int) error {
 		if err := w.plan(step, rows); err != nil {
 			return err
 		}
-		if err := c.dev.Write(w.uploaded, asBytes(w.words)); err != nil {
+		if err := w.upload(c.dev); err != nil {
 			return err
 		}
 	}
@@ -71,6 +72,11 @@ func (c *Cache) attendRun(r *run, call *Call) error {
 				return err
 			}
 		}
+		if r.selects && tier == len(r.tiers)-1 {
+			if err := c.launchSelection(r); err != nil {
+				return err
+			}
+		}
 		if err := c.launchDecode(r, tier, out); err != nil {
 			return err
 		}
@@ -86,10 +92,7 @@ func (r *run) outRowBytes() int32 { return int32(2 * r.layer.Heads * r.layer.Hea
 func (c *Cache) launchAppend(r *run, call *Call, out kernel.Ptr) error {
 	l, rows, vectors := r.layer, r.work.rows, r.appendRows.Constants["block_vectors"]
 	head := func(head int) kernel.Ptr { return call.QKV.Add(int64(4 * head * l.HeadDim)) }
-	var mapped, norms int32
-	if r.maps != 0 {
-		mapped = 1
-	}
+	var norms int32
 	if call.QueryGains != 0 {
 		norms |= 1
 	}
@@ -100,7 +103,7 @@ func (c *Cache) launchAppend(r *run, call *Call, out kernel.Ptr) error {
 	if call.Borrows {
 		sides = 0
 	}
-	grid := kernel.Grid{X: ceilDiv(rows*r.heads(), vectors) + sides*ceilDiv(rows*r.kvHeads, vectors)}
+	grid := kernel.Grid{X: intmath.CeilDiv(rows*r.heads(), vectors) + sides*intmath.CeilDiv(rows*r.kvHeads, vectors)}
 	return r.appendRows.Launch(grid, generated.AppendArgs{
 		SourceQueries:  head(r.firstKVHead * r.group()),
 		SourceKeys:     head(l.Heads + r.firstKVHead),
@@ -109,7 +112,7 @@ func (c *Cache) launchAppend(r *run, call *Call, out kernel.Ptr) error {
 		Axes:           r.frequencies.Add(4 * int64(len(l.RopeFrequencies))), RopePlaces: r.work.list(r.work.ropePlaces),
 		RopeSpan: int32(len(l.RopeFrequencies)), RopeScale: cmp.Or(l.RopeScale, 1),
 		QueryGains: call.QueryGains, KeyGains: call.KeyGains, Norms: norms, Eps: call.Eps,
-		Places: r.work.list(r.work.places), Frequencies: r.frequencies, Maps: r.maps, Mapped: mapped, Queries: c.queries,
+		Places: r.work.list(r.work.places), Frequencies: r.frequencies, Maps: r.maps, Mapped: r.mapped(), Queries: c.queries,
 		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
 		Rows: int32(rows), KVHeads: int32(r.kvHeads), Group: int32(r.group()), Scale: l.ScoreScale * math.Log2E,
 		Out: out, OutRowBytes: r.outRowBytes(),
@@ -140,17 +143,21 @@ func (c *Cache) launchPrefill(r *run, tier int, out kernel.Ptr) error {
 func (c *Cache) launchDecode(r *run, tier int, out kernel.Ptr) error {
 	t, p, levels := &r.tiers[tier], &r.schedule.passes[tier], 0
 	if r.schedule.decodeJoins {
-		levels = ceilDiv(bits.Len(uint(p.workers)), t.decode.Constants["join_shift"])
+		levels = intmath.CeilDiv(bits.Len(uint(p.workers)), t.decode.Constants["join_shift"])
 	}
-	grid := kernel.Grid{X: ceilDiv(p.workers*r.workerWarps(t), t.decode.Threads/warpLanes)}
+	grid := kernel.Grid{X: intmath.CeilDiv(p.workers*r.workerWarps(t), t.decode.Threads/warpLanes)}
 	decode := t.decode
 	if min(r.work.rows, r.work.limits.Sequences) >= bulkSequences {
 		decode = t.bulkDecode
 	}
+	cold, pickStep := t.cold, 0
+	if r.selects && tier == len(r.tiers)-1 {
+		cold, pickStep = *r.pool(r.summaries.tier), r.work.scoreStep()
+	}
 	return decode.Launch(grid, generated.DecodeArgs{
 		Queries: c.queries, Partials: c.partials, Stats: c.stats,
 		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
-		Cold: t.cold.level(r.level), ColdPageBytes: t.cold.pageBytes,
+		Cold: cold.level(r.level), ColdPageBytes: cold.pageBytes, Picks: c.picks, PickStep: int32(pickStep),
 		Tables: r.work.list(r.work.tables), Segments: r.work.list(p.segments), Shares: r.work.list(p.shares),
 		Workers: int32(p.workers), KVHeads: int32(r.kvHeads), Group: int32(r.group()), Softcap: r.layer.SoftCap * math.Log2E,
 		Arrivals: c.arrivals, JoinLevels: int32(levels), Out: out, OutRowBytes: r.outRowBytes(),
@@ -160,9 +167,9 @@ func (c *Cache) launchDecode(r *run, tier int, out kernel.Ptr) error {
 func (c *Cache) launchMerge(r *run, out kernel.Ptr) error {
 	rows, blockTeams := r.work.rows, r.merge.Constants["block_teams"]
 	// Enough teams to read an even share of the workers' slots in one pass.
-	teams := min(ceilDiv(r.schedule.allWorkers()/rows+2*len(r.tiers), r.merge.Constants["team_slots"]), blockTeams)
+	teams := min(intmath.CeilDiv(r.schedule.allWorkers()/rows+2*len(r.tiers), r.merge.Constants["team_slots"]), blockTeams)
 	shift := bits.Len(uint(teams - 1))
-	grid := kernel.Grid{X: ceilDiv(rows*r.heads()<<shift, blockTeams)}
+	grid := kernel.Grid{X: intmath.CeilDiv(rows*r.heads()<<shift, blockTeams)}
 	return r.merge.Launch(grid, generated.MergeArgs{
 		Partials: c.partials, Stats: c.stats, Slots: r.work.list(r.schedule.slots),
 		Out: out, OutRowBytes: r.outRowBytes(),

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/runtime/loading"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -52,26 +53,18 @@ func (l *loader) loadDecodes(t *tier) {
 }
 
 // load returns the named kernel, which must have those positive constants.
-func load[K any](l *loader, open func(kernel.Device, *kernel.Library, string) (K, error), name string, constants ...string) K {
+func load[K any](l *loader, open loading.Binding[K], name string, constants ...string) K {
 	key := fmt.Sprintf("%s as %T", name, *new(K))
 	k, found := l.loaded[key].(K)
-	if found || l.err != nil {
-		return k
+	if !found {
+		k = loading.Kernel(&l.err, l.dev, l.lib, open, name, constants...)
+		l.loaded[key] = k
 	}
-	if k, l.err = open(l.dev, l.lib, name); l.err != nil {
-		return k
-	}
-	for _, constant := range constants {
-		if l.lib.Kernel(name).Constants[constant] <= 0 {
-			l.err = fmt.Errorf("the manifest lacks %s of kernel %s; run `kerfc build` again", constant, name)
-		}
-	}
-	l.loaded[key] = k
 	return k
 }
 
 // loadStack loads the kernels that a stack launches in a cache with that many cold tiers.
-func (l *loader) loadStack(s *stack, coldTiers int) error {
+func (l *loader) loadStack(s *stack, coldTiers int, evicts bool) error {
 	s.appendRows = load(l, generated.LoadAppend, s.coldest().Append, "block_vectors")
 	s.merge = load(l, generated.LoadMerge, s.coldest().Merge, "block_teams", "team_slots")
 	for i := range s.tiers {
@@ -81,9 +74,10 @@ func (l *loader) loadStack(s *stack, coldTiers int) error {
 		if i < coldTiers {
 			t.encode = load(l, generated.LoadEncode, t.entry.Encode, "page_warps", "block_warps")
 		}
-		if i+1 < coldTiers {
+		if i+1 < coldTiers || i < coldTiers && evicts {
 			t.restore = load(l, generated.LoadRestore, t.entry.Restore, "page_warps", "block_warps")
 		}
 	}
+	l.loadSparse(s, evicts)
 	return l.err
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -22,6 +23,7 @@ type demand struct {
 	workers, blockUnits [pages.MaxTiers]int
 	// prefillFinishes says that prefill writes its rows of the result, which then need no slots.
 	prefillFinishes bool
+	selection
 }
 
 // schedule is the work lists of the runs with one demand.
@@ -33,6 +35,8 @@ type schedule struct {
 	decodeJoins bool
 	// passes has one element for each tier, and one for the exact cache.
 	passes []pass
+	// bounds and shortlists are the tasks of selection.
+	bounds, shortlists list
 }
 
 // pass is the work lists of one tier's launches.
@@ -79,6 +83,9 @@ func (w *work) maxWords(s *schedule) int {
 	const passLists = 3
 	rows, sequences := w.limits.Rows, w.limits.Sequences
 	words := 2*rows + recordWords
+	if s.selects() {
+		words += boundTaskWords*(s.boundWorkers+sequences) + recordWords*(sequences+2)
+	}
 	for tier, p := range s.passes {
 		words += 2*p.workers + recordWords*(p.workers+sequences+w.maxTasks(s, tier, rows)+passLists)
 	}
@@ -91,7 +98,7 @@ func (w *work) maxTasks(s *schedule, tier, rows int) int {
 	blockUnits, most := s.blockUnits[tier], 0
 	for chunks := 1; chunks <= min(w.limits.Sequences, rows/2); chunks++ {
 		furtherTiles := (rows - 2*chunks) / kernel.TileTokens
-		byTiles := chunks*ceilDiv(2*s.group, blockUnits) + furtherTiles*ceilDiv(s.group, blockUnits)
+		byTiles := chunks*intmath.CeilDiv(2*s.group, blockUnits) + furtherTiles*intmath.CeilDiv(s.group, blockUnits)
 		byUnits := ((2*chunks+furtherTiles)*s.group + chunks*(blockUnits-1)) / blockUnits
 		most = max(most, min(byTiles, byUnits))
 	}
@@ -102,6 +109,9 @@ func (w *work) maxTasks(s *schedule, tier, rows int) int {
 func (w *work) reserveSchedule(s *schedule) {
 	s.slots, s.usedSlots = w.reserve(2*w.rows), 0
 	s.decodeJoins = len(s.passes) == 1 && (w.mixed || s.allWorkers() <= mostJoinedByDecode*w.rows)
+	if s.selects() {
+		w.reserveSelection(s)
+	}
 	for tier := range s.passes {
 		p := &s.passes[tier]
 		p.shares = w.reserve(2 * p.workers)
@@ -139,8 +149,8 @@ func (w *work) planTasks(s *schedule, tier int) {
 			continue
 		}
 		end := c.Start + len(c.Tokens)
-		firstUnit, endUnit := c.Start/kernel.TileTokens*s.group, ceilDiv(end, kernel.TileTokens)*s.group
-		for task := ceilDiv(endUnit-firstUnit, blockUnits) - 1; task >= 0; task-- {
+		firstUnit, endUnit := c.Start/kernel.TileTokens*s.group, intmath.CeilDiv(end, kernel.TileTokens)*s.group
+		for task := intmath.CeilDiv(endUnit-firstUnit, blockUnits) - 1; task >= 0; task-- {
 			w.set(p.tasks, planned, c.row, slot, c.Start, end, firstUnit+task*blockUnits, c.exact.start, c.cold[tier].start, 0)
 			planned++
 		}

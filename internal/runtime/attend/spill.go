@@ -6,7 +6,8 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// hostPool is a pool's slots in host memory. A slot holds a page as [stack][level][KV head].
+// hostPool is a pool's slots in host memory. A slot holds a page as [stack][level][KV head],
+// with each stack's summaries after its pages.
 type hostPool struct {
 	memory    kernel.HostMemory
 	slotBytes int64
@@ -40,21 +41,20 @@ func (c *Cache) CopyPages(step *batch.Step) error {
 
 func (c *Cache) copyPages(copies []batch.PageCopy, move func(kernel.HostMemory, int64, kernel.Rows) error) error {
 	for _, p := range copies {
-		host, tier := &c.host[p.Pool-pages.FirstPool], pages.TierOf(p.Pool)
+		host := &c.host[p.Pool-pages.FirstPool]
 		offset := int64(p.Slot) * host.slotBytes
 		for _, s := range c.stacks {
-			if !s.uses(p.Pool) {
-				continue
+			for _, part := range s.pools {
+				if s.work.poolOf(part.tier) != p.Pool {
+					continue
+				}
+				bytes := int64(s.kvHeads) * int64(part.pageBytes)
+				rows := kernel.Rows{First: part.base.Add(int64(p.Page) * bytes), Bytes: bytes, Count: int64(len(s.runs)), Step: int64(*c.counts.Of(p.Pool))}
+				if err := move(host.memory, offset, rows); err != nil {
+					return err
+				}
+				offset += rows.Count * bytes
 			}
-			bytes := s.pageBytes(tier)
-			rows := kernel.Rows{
-				First: s.pool(tier).base.Add(int64(p.Page) * bytes), Bytes: bytes,
-				Count: int64(s.levels), Step: int64(*c.counts.Of(p.Pool)),
-			}
-			if err := move(host.memory, offset, rows); err != nil {
-				return err
-			}
-			offset += rows.Count * bytes
 		}
 	}
 	return nil

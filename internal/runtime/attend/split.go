@@ -1,6 +1,7 @@
 package attend
 
 import (
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -25,14 +26,16 @@ func between(first, end int) tokens {
 	return tokens{first, end}
 }
 
-func (t tokens) tiles() int { return ceilDiv(t.end, kernel.TileTokens) - t.first/kernel.TileTokens }
+func (t tokens) tiles() int {
+	return intmath.CeilDiv(t.end, kernel.TileTokens) - t.first/kernel.TileTokens
+}
 
 // take removes and returns as many tiles as it takes to spend budget.
 func (t *tokens) take(budget, cost int) tokens {
 	if budget <= 0 {
 		return tokens{}
 	}
-	cut := min(t.end, (t.first/kernel.TileTokens+ceilDiv(budget, cost))*kernel.TileTokens)
+	cut := min(t.end, (t.first/kernel.TileTokens+intmath.CeilDiv(budget, cost))*kernel.TileTokens)
 	taken := tokens{t.first, cut}
 	*t = between(cut, t.end)
 	return taken
@@ -41,7 +44,15 @@ func (t *tokens) take(budget, cost int) tokens {
 func cost(cold, exact tokens) int { return cold.tiles()*coldTileCost + exact.tiles()*exactTileCost }
 
 // visible returns what a decode row reads in a tier's launch.
-func (w *work) visible(c *chunkWork, tier, window int) (cold, exact tokens) {
+func (w *work) visible(c *chunkWork, s *schedule, tier int) (cold, exact tokens) {
+	cold, exact = w.inWindow(c, tier, s.window)
+	if s.selects() && tier == len(s.passes)-1 {
+		return w.picked(c, exact)
+	}
+	return cold, exact
+}
+
+func (w *work) inWindow(c *chunkWork, tier, window int) (cold, exact tokens) {
 	pageTokens, oldest := w.geometry.PageTokens, 0
 	if window > 0 {
 		oldest = max(0, c.Start+1-window)
@@ -70,7 +81,7 @@ type dealer struct {
 }
 
 func (d *dealer) shareEnd() int {
-	return d.total * (d.share + 1) / min(d.workers, ceilDiv(d.total, leastShare))
+	return d.total * (d.share + 1) / min(d.workers, intmath.CeilDiv(d.total, leastShare))
 }
 
 // skipSpentShares moves on to a share with something left to spend.
@@ -88,13 +99,13 @@ func (d *dealer) skipSpentShares() {
 func (w *work) planDecode(s *schedule) {
 	var dealers [pages.MaxTiers]dealer
 	for tier := range s.passes {
-		dealers[tier] = dealer{pass: &s.passes[tier], total: w.passCost(tier, s.window)}
+		dealers[tier] = dealer{pass: &s.passes[tier], total: w.passCost(s, tier)}
 	}
 	for i := range w.chunks {
 		if c := &w.chunks[i]; c.decodes() {
 			firstSlot := s.usedSlots
 			for tier := range s.passes {
-				cold, exact := w.visible(c, tier, s.window)
+				cold, exact := w.visible(c, s, tier)
 				w.deal(s, &dealers[tier], c.row, cold, exact)
 			}
 			if !s.decodeJoins {
@@ -104,10 +115,10 @@ func (w *work) planDecode(s *schedule) {
 	}
 }
 
-func (w *work) passCost(tier, window int) (total int) {
+func (w *work) passCost(s *schedule, tier int) (total int) {
 	for i := range w.chunks {
 		if c := &w.chunks[i]; c.decodes() {
-			if tiles := cost(w.visible(c, tier, window)); tiles > 0 {
+			if tiles := cost(w.visible(c, s, tier)); tiles > 0 {
 				total += rowCost + tiles
 			}
 		}

@@ -5,14 +5,10 @@ import (
 	"math"
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/pages"
-	"github.com/kerf/kerf/runtime/kernel"
 )
-
-// recordWords is the size of a segment and of a task. Every list starts at a
-// multiple of it.
-const recordWords = 8
 
 // work holds a step's work lists, as the kernels' parameters describe them, in one
 // buffer. Where they lie depends on rows and mixed alone, and so do the counts that
@@ -24,10 +20,11 @@ type work struct {
 	unreached int
 	sliding   bool
 	schedules []*schedule
-	// uploaded is where the device has words.
-	uploaded kernel.Ptr
+	// sparsity is nil unless some run selects. scored counts the step's scores for each KV head.
+	sparsity *pages.Sparsity
+	scored   int
 
-	words                      []int32
+	buffer
 	places, ropePlaces, tables list
 	// encodes has the jobs that fill each tier. Past the first they start from scratch
 	// pages, which the jobs of restores fill from the tier before.
@@ -39,15 +36,13 @@ type work struct {
 	chunks []chunkWork
 }
 
-// list is a number of records from a word of the buffer on.
-type list struct{ start, count int }
-
 // chunkWork is where a chunk's row, and its exact and cold pages in tables, start.
 type chunkWork struct {
 	*batch.Chunk
 	row   int
 	exact list
 	cold  [pages.MaxTiers]list
+	choice
 }
 
 func (c *chunkWork) decodes() bool { return len(c.Tokens) == 1 }
@@ -77,18 +72,24 @@ func (w *work) poolOf(tier int) int {
 
 func (w *work) table(c *batch.Chunk, tier int) []int32 { return c.Table(w.poolOf(tier)) }
 
-func (w *work) list(l list) kernel.Ptr { return w.uploaded.Add(4 * int64(l.start)) }
-
 // allocate makes room for the largest step, once all schedules are known.
 func (w *work) allocate() {
-	tiers := w.geometry.Tiers
-	tables := (1 + tiers) * w.limits.Sequences * ceilDiv(w.limits.Context, w.geometry.PageTokens)
+	tiers := w.jobTiers()
+	tables := (1 + tiers) * w.limits.Sequences * intmath.CeilDiv(w.limits.Context, w.geometry.PageTokens)
 	words := 6*w.limits.Rows + tables + 3*recordWords + 2*tiers*(2*w.maxJobs(w.limits.Rows)+recordWords)
 	for _, s := range w.schedules {
 		words += w.maxWords(s)
 	}
 	w.words = make([]int32, 0, words)
 	w.chunks = make([]chunkWork, 0, w.limits.Sequences)
+}
+
+// jobTiers is the number of lists of jobs. The exact cache has one, of the pages that fill, if it summarises them.
+func (w *work) jobTiers() int {
+	if w.sparsity != nil {
+		return max(1, w.geometry.Tiers)
+	}
+	return w.geometry.Tiers
 }
 
 // maxJobs bounds the pages that enter one tier in a step of that many rows.
@@ -100,13 +101,13 @@ func (w *work) plan(step *batch.Step, rows int) error {
 	if err := w.check(step, rows); err != nil {
 		return err
 	}
-	w.words, w.chunks = w.words[:0], w.chunks[:0]
+	w.words, w.chunks, w.scored = w.words[:0], w.chunks[:0], 0
 	w.rows, w.mixed = rows, slices.ContainsFunc(step.Chunks, func(c batch.Chunk) bool { return len(c.Tokens) > 1 })
 	w.places, w.ropePlaces = w.reserve(2*rows), w.reserve(4*rows)
 	for _, s := range w.schedules {
 		w.reserveSchedule(s)
 	}
-	for tier := range w.geometry.Tiers {
+	for tier := range w.jobTiers() {
 		if tier > 0 {
 			w.restores[tier] = w.reserveRecords(w.maxJobs(rows), 2)
 		}
@@ -125,12 +126,15 @@ func (w *work) plan(step *batch.Step, rows int) error {
 	if listed := (len(w.words) - w.tables.start) * w.geometry.PageTokens; listed > math.MaxInt32 {
 		return fmt.Errorf("a step reads pages of %d tokens, and the kernels count up to %d; run fewer sequences at once", listed, math.MaxInt32)
 	}
-	for tier := range w.geometry.Tiers {
+	for tier := range w.jobTiers() {
 		w.planJobs(tier)
 	}
 	for _, s := range w.schedules {
 		w.planDecode(s)
 		w.planPrefill(s)
+		if s.selects() {
+			w.planSelection(s)
+		}
 	}
 	return nil
 }
@@ -140,30 +144,17 @@ func (w *work) check(step *batch.Step, rows int) error {
 		return fmt.Errorf("a step of %d sequences in %d rows is outside the limits %+v", len(step.Chunks), rows, w.limits)
 	}
 	for i := range step.Chunks {
-		if c := &step.Chunks[i]; len(c.Tokens) == 0 || c.Start+len(c.Tokens) > w.limits.Context {
+		c := &step.Chunks[i]
+		if len(c.Tokens) == 0 || c.Start+len(c.Tokens) > w.limits.Context {
 			return fmt.Errorf("a chunk of %d tokens at position %d is outside the limits %+v", len(c.Tokens), c.Start, w.limits)
+		}
+		if w.sparsity != nil {
+			if err := c.CheckPicks(w.sparsity, w.geometry); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
-}
-
-// reserve starts a list with that many words of zeros.
-func (w *work) reserve(words int) list {
-	used, start := len(w.words), ceilDiv(len(w.words), recordWords)*recordWords
-	w.words = w.words[:start+words]
-	clear(w.words[used:])
-	return list{start: start}
-}
-
-func (w *work) reserveRecords(count, words int) list {
-	return list{start: w.reserve(count * words).start, count: count}
-}
-
-// set writes record index of a list whose records have as many words as there are fields.
-func (w *work) set(l list, index int, fields ...int) {
-	for i, field := range fields {
-		w.words[l.start+index*len(fields)+i] = int32(field)
-	}
 }
 
 // span is pages first to end-1 of a sequence.
@@ -207,6 +198,9 @@ func (w *work) addChunk(c *batch.Chunk, row int) {
 		}
 		cw.cold[tier] = w.addPages(w.table(c, tier), oldest, span{first, end})
 	}
+	if w.sparsity != nil && cw.decodes() {
+		w.addChoice(&cw)
+	}
 	w.chunks = append(w.chunks, cw)
 }
 
@@ -224,6 +218,9 @@ func (w *work) listJobs(jobs *list, tier, coldTier int) {
 	for i := range w.chunks {
 		c := &w.chunks[i]
 		first, end := w.geometry.Filled(tier, c.Start, len(c.Tokens))
+		if w.geometry.Tiers == 0 {
+			first, end, coldTier = c.Start/w.geometry.PageTokens, (c.Start+len(c.Tokens))/w.geometry.PageTokens, Exact
+		}
 		for page := first; page < end; page++ {
 			exact := listed
 			if tier == 0 {

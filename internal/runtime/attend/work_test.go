@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -18,7 +19,7 @@ func marked(tier, n int) int { return (tier+1)*tierMark + n }
 // numberedChunk gives page n of the sequence the marked index n in every pool.
 func numberedChunk(g pages.Geometry, start, count int) batch.Chunk {
 	c := batch.Chunk{Tokens: make([]int32, count), Start: start}
-	for page := range ceilDiv(start+count, g.PageTokens) {
+	for page := range intmath.CeilDiv(start+count, g.PageTokens) {
 		c.Exact = append(c.Exact, int32(page))
 		for tier := range g.Tiers {
 			c.Cold[tier] = append(c.Cold[tier], int32(marked(tier, page)))
@@ -247,7 +248,7 @@ func TestTasksOfChunksThatStraddleTilesFit(t *testing.T) {
 			step, tasks := &batch.Step{}, 0
 			for _, count := range counts {
 				step.Chunks = append(step.Chunks, numberedChunk(g, 15, count))
-				tasks += ceilDiv(ceilDiv(15+count, kernel.TileTokens)*group, 8)
+				tasks += intmath.CeilDiv(intmath.CeilDiv(15+count, kernel.TileTokens)*group, 8)
 			}
 			w := newWork(batch.Limits{Rows: step.Rows(), Sequences: len(counts), Context: 200}, g,
 				demand{group: group, workers: [3]int{1}, blockUnits: [3]int{8}})

@@ -4,6 +4,7 @@ package backend
 
 import (
 	"errors"
+	"fmt"
 
 	"gonum.org/v1/gonum/blas/blas32"
 
@@ -68,6 +69,14 @@ var ErrNotFinite = errors.New("the model's output is not finite; its weights, or
 func CheckDraw(drawn *batch.Sampled, vocab int) error {
 	if !drawn.Finite() || drawn.Token < 0 || int(drawn.Token) >= vocab {
 		return ErrNotFinite
+	}
+	return nil
+}
+
+// CheckLogits refuses a request for count logits from a row on, unless they are whole rows of the last step.
+func CheckLogits(first, count, vocab, lastRows int) error {
+	if count%vocab != 0 || first < 0 || first > lastRows-count/vocab {
+		return fmt.Errorf("%d logits from row %d on are not whole rows of %d within the last step's %d", count, first, vocab, lastRows)
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ type Collective interface {
 	// AllReduce replaces each value with its sum over the ranks, which all get the same bits.
 	// On a device it takes effect in the order of the stream.
 	AllReduce(values Floats) error
+	// AllGather takes values as an equal run for each rank, and fills in those of the others. It is ordered likewise.
+	AllGather(values Floats) error
 }
 
 // Floats is Count values at Device, or else those of Host.

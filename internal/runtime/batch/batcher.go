@@ -77,10 +77,10 @@ func New(limits Limits, geometry pages.Geometry, pools pages.Counts, options Opt
 
 // Check refuses a request that could never finish. Any goroutine may call it at any time.
 func (b *Batcher) Check(r *Request) error {
-	if err := cmp.Or(r.Check(b.limits.Context), CheckRank(r.Rank, b.options.Ranks.Top)); err != nil {
+	if err := cmp.Or(r.Check(b.limits.Context), CheckRank(r.Rank, b.options.Ranks.Top), r.CheckSparsity(b.geometry, &b.options.Sparsity)); err != nil {
 		return err
 	}
-	switch cached := r.Cached(b.limits.Context); {
+	switch cached := r.Cached(b.limits.Context, &b.options.Sparsity); {
 	case cached > b.capacity:
 		return fmt.Errorf("%w: it holds %d tokens of one sequence, and the prompt with its answer can take %d",
 			ErrTooLarge, b.capacity, cached)
@@ -110,7 +110,10 @@ func (b *Batcher) Add(id int, r Request) error {
 		arrival: b.arrivals,
 		tenant:  b.tenants.join(r.Tenant),
 		tokens:  slices.Clip(r.Prompt),
-		limit:   min(r.Longest(b.limits.Context), b.allowed+1),
+		limit:   r.Longest(b.limits.Context),
+	}
+	if s.Peak(b.limits.Context, nil) > b.allowed {
+		s.limit = b.allowed + 1
 	}
 	b.prepare(s)
 	s.queued = s.tenant.waiting.PushBack(s)
@@ -169,6 +172,9 @@ func (b *Batcher) Clear() {
 	}
 	for _, s := range b.byID {
 		b.end(s)
+	}
+	if b.open != nil {
+		b.dropPruned(b.open)
 	}
 	if b.cache != nil && b.planned > 0 {
 		b.cache.Empty()
@@ -249,6 +255,7 @@ func (b *Batcher) stop(s *sequence) {
 	} else {
 		b.allocator.Release(&s.table)
 	}
+	s.dropped = 0
 }
 
 func (b *Batcher) end(s *sequence) {

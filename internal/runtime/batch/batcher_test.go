@@ -18,9 +18,10 @@ type outcome struct {
 	Finish Reason
 }
 
-// alone is what a request yields with no batcher and no cache. ladderAt gives the ladder for the token at a position.
-func alone(r Request, limit int, ranks Ranks, ladderAt func(position int) *Ladder) outcome {
-	var hash uint32
+// alone is what a request yields with no batcher and no pages. ladderAt gives the ladder for the token at a position.
+func alone(r Request, limit int, ranks Ranks, ladderAt func(position int) *Ladder, cache memory) outcome {
+	var hash, view uint32
+	cache.prompt = len(r.Prompt)
 	if r.Rank == 0 {
 		r.Rank = ranks.Default
 	}
@@ -29,7 +30,7 @@ func alone(r Request, limit int, ranks Ranks, ladderAt func(position int) *Ladde
 		rank = int32(ranks.Prompt)
 	}
 	for _, token := range r.Prompt {
-		hash = chain(hash, input(token, rank, r.Adapter))
+		hash, view = cache.feed(input(token, rank, r.Adapter))
 	}
 	s := sequence{Request: r, tokens: slices.Clone(r.Prompt)}
 	var out outcome
@@ -42,11 +43,12 @@ func alone(r Request, limit int, ranks Ranks, ladderAt func(position int) *Ladde
 		if r.Penalises() {
 			penalty = tally(seen, out.Tokens)
 		}
-		token := draw(hash+penalty, r.Temperature, s.drawSeed())
+		token := draw(hash+view+penalty, r.Temperature, s.drawSeed())
 		if out.Ranks = append(out.Ranks, int(rank)); r.Rank == AutoRank {
 			rank = ladderAt(len(s.tokens)).Pick(entropy(hash))
 		}
-		hash, s.tokens, out.Tokens = chain(hash, input(token, rank, r.Adapter)), append(s.tokens, token), append(out.Tokens, token)
+		hash, view = cache.feed(input(token, rank, r.Adapter))
+		s.tokens, out.Tokens = append(s.tokens, token), append(out.Tokens, token)
 		switch {
 		case slices.Contains(r.Stop, token):
 			out.Finish = Stopped

@@ -107,6 +107,7 @@ func (d *fakeDevice) step(step *Step) []Sampled {
 	}
 	d.checkTables(step)
 	d.copyPages(step)
+	d.prune(step)
 	for i := range step.Chunks {
 		for _, window := range d.windows() {
 			d.write(&step.Chunks[i], window, &step.Ladder)
@@ -115,18 +116,18 @@ func (d *fakeDevice) step(step *Step) []Sampled {
 	var sampled []Sampled
 	for i := range step.Chunks {
 		c := &step.Chunks[i]
-		var hash uint32
+		var hash, view uint32
 		for layer, window := range d.windows() {
 			before := hash
 			for row := range c.Tokens {
-				hash = d.read(c, window, c.Start+row)
+				hash, view = d.read(c, window, c.Start+row)
 			}
 			if layer > 0 && hash != before {
 				d.t.Fatalf("the layers of %+v hold different sequences", c)
 			}
 		}
 		if c.Sample {
-			sampled = append(sampled, Sampled{Token: draw(hash+d.penalty(c), c.Temperature, c.Seed), Entropy: entropy(hash)})
+			sampled = append(sampled, Sampled{Token: draw(hash+view+d.penalty(c), c.Temperature, c.Seed), Entropy: entropy(hash)})
 		}
 	}
 	d.drawn = sampled
@@ -167,7 +168,7 @@ func (d *fakeDevice) written(c *Chunk) (all []place) {
 func (d *fakeDevice) checkTables(step *Step) {
 	for _, c := range step.Chunks {
 		end := c.Start + len(c.Tokens)
-		if len(c.Tokens) == 0 || end > d.limits.Context {
+		if len(c.Tokens) == 0 || end+c.Dropped > d.limits.Context || int(c.Shift) < c.Dropped && c.Dropped > 0 || c.Picks > 0 && len(c.Tokens) > 1 {
 			d.t.Fatalf("malformed chunk %+v", c)
 		}
 		for _, pool := range d.geometry.Pools() {
@@ -228,9 +229,9 @@ func (d *fakeDevice) write(c *Chunk, window int, ladder *Ladder) {
 		if token < 0 {
 			token = d.drawn[-1-token].Token
 		}
-		token = input(token, rank, adapter)
+		token = input(token, rank, adapter) + sight(c.Dropped, c.Picks, c.Rule)
 		hash = chain(hash, token)
-		*at(c.Start + row) = slot{position: c.Start + row, input: token, hash: hash, owner: d.owners[c.ID]}
+		*at(c.Start + row) = slot{position: c.Position() + row, input: token, hash: hash, owner: d.owners[c.ID]}
 	}
 	for tier := range d.geometry.Tiers {
 		first, end := d.geometry.Filled(tier, c.Start, len(c.Tokens))
@@ -252,20 +253,24 @@ func (d *fakeDevice) seen(c *Chunk, window, last, position int) slot {
 	return d.stored(c, form, window, page)[position%size]
 }
 
-// read visits all that the token at last attends to, and returns its hash.
-func (d *fakeDevice) read(c *Chunk, window, last int) (hash uint32) {
-	first := 0
+// read visits all that the token at last attends to, and returns what memory.feed does.
+func (d *fakeDevice) read(c *Chunk, window, last int) (hash, view uint32) {
+	first, before := 0, -1
 	if window > 0 {
 		first = max(0, last+1-window)
 	}
 	for position := first; position <= last; position++ {
 		got := d.seen(c, window, last, position)
-		if hash = chain(hash, got.input); position == first && first > 0 {
+		if hash = chain(hash, got.input); position == first && first > 0 || c.Dropped > 0 {
 			hash = got.hash // the tokens after it, and the answer in the end, vouch for this
 		}
-		if got.position != position || got.hash != hash || got.owner != d.owners[c.ID] {
+		if c.Dropped > 0 {
+			view += mix(hash)
+		}
+		placed := got.position == position+c.Dropped || window == 0 && position < last && got.position > before
+		if before = got.position; !placed || got.hash != hash || got.owner != d.owners[c.ID] {
 			d.t.Fatalf("token %d read %+v at position %d, which is not of its sequence", last, got, position)
 		}
 	}
-	return hash
+	return hash, view
 }

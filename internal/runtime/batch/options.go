@@ -1,6 +1,10 @@
 package batch
 
-import "github.com/kerf/kerf/internal/runtime/pages"
+import (
+	"cmp"
+
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
 
 // Options are what a batcher does beyond batching. The zero value is none of it.
 type Options struct {
@@ -14,6 +18,7 @@ type Options struct {
 	// hold. A page counts once, however many of them share it and in however many forms.
 	TenantQuota int
 	Ranks       Ranks
+	Sparsity    pages.Sparsity
 	// Adapter, if set, is for the requests that have none.
 	Adapter Adapter
 }
@@ -30,4 +35,14 @@ type Stats struct {
 	// Spills and Restores count the pages copied to the host and back.
 	Spills, Restores int64
 	Preemptions      int
+}
+
+// withDefaults gives a request the rank, the adapter and the sparsity that it leaves open.
+func (b *Batcher) withDefaults(r Request) Request {
+	r.Rank = cmp.Or(r.Rank, b.options.Ranks.Default, b.options.Ranks.Top)
+	if r.Adapter == nil {
+		r.Adapter = b.options.Adapter
+	}
+	r.Sparsity = r.sparsityOr(&b.options.Sparsity)
+	return r
 }

@@ -22,10 +22,12 @@ type plan struct {
 }
 
 func newPlan(chunks int) plan {
-	return plan{step: Step{Chunks: make([]Chunk, 0, chunks)}, sequences: make([]*sequence, 0, chunks)}
+	return plan{step: Step{Prunes: make([]Prune, 0, chunks), Chunks: make([]Chunk, 0, chunks)}, sequences: make([]*sequence, 0, chunks)}
 }
 
-func (p *plan) reset() { *p = plan{step: Step{Chunks: p.step.Chunks[:0]}, sequences: p.sequences[:0]} }
+func (p *plan) reset() {
+	*p = plan{step: Step{Prunes: p.step.Prunes[:0], Chunks: p.step.Chunks[:0]}, sequences: p.sequences[:0]}
+}
 
 func (p *plan) add(s *sequence, chunk *Chunk) {
 	p.step.Chunks, p.sequences = append(p.step.Chunks, *chunk), append(p.sequences, s)
@@ -44,6 +46,7 @@ func (b *Batcher) movePast() {
 	if b.open = nil; p == nil {
 		return
 	}
+	b.dropPruned(p)
 	draw := 0
 	for i, s := range p.sequences {
 		if p.step.Chunks[i].Sample {
@@ -57,7 +60,7 @@ func (b *Batcher) movePast() {
 			b.cache.Publish(&s.trail, &s.table, s.text())
 		}
 		b.allocator.Trim(&s.table)
-		s.charge(b.geometry.PagesOf(len(s.tokens)))
+		s.charge(b.geometry.PagesOf(s.room()))
 		if len(s.tokens) == s.limit && (!s.PromptOnly || s.pending() == 0) {
 			b.retire(s)
 		}
@@ -97,7 +100,7 @@ func (b *Batcher) Commit(sampled []Sampled) ([]Event, error) {
 	b.events = b.events[:0]
 	for i, s := range p.sequences {
 		chunk := &p.step.Chunks[i]
-		end := chunk.Start + len(chunk.Tokens)
+		end := chunk.Position() + len(chunk.Tokens)
 		if chunk.Sample {
 			b.deliver(s, end, &sampled[0], &p.ladder)
 			sampled = sampled[1:]

@@ -2,17 +2,20 @@ package batch
 
 import "github.com/kerf/kerf/internal/runtime/pages"
 
-// makeRoom preempts until every running sequence can take one more token. If it is
-// enough that the next victim sits this step out, it returns that one.
-func (b *Batcher) makeRoom() (stalled *sequence) {
-	for !b.roomy() {
+// makeRoom preempts until every running sequence can take one more token, after its pruning if
+// any are due. If it is enough that the next victim sits this step out, it returns that one.
+func (b *Batcher) makeRoom(prunes bool) (stalled *sequence) {
+	for prunes || !b.roomy() {
 		var demand pages.Counts
 		for _, s := range b.running {
-			demand = demand.Plus(b.geometry.Growth(s.table.Tokens()))
+			demand = demand.Plus(b.demand(s))
 		}
 		free := b.allocator.Free()
 		if free.Covers(demand) {
 			return nil
+		}
+		if prunes && b.disown() {
+			continue
 		}
 		victim := b.victim()
 		switch {
@@ -20,7 +23,7 @@ func (b *Batcher) makeRoom() (stalled *sequence) {
 			if !b.unpin() {
 				panic("batch: a sequence that fits alone has no room")
 			}
-		case free.Covers(demand.Minus(b.geometry.Growth(victim.table.Tokens()))):
+		case free.Covers(demand.Minus(b.demand(victim))):
 			return victim
 		default:
 			b.preempt(victim)

@@ -24,7 +24,7 @@ type trial struct {
 	// texts are earlier prompts with their answers, from which later ones borrow, whoever their owner.
 	texts [][]int32
 	// tenants is how many there are.
-	tenants int
+	tenants, longestPrompt int
 	// results are those of the steps that wait for Commit.
 	results [][]Sampled
 
@@ -37,6 +37,8 @@ type trial struct {
 	// broken, if set, fails its activations.
 	broken           *fakeAdapter
 	failures, waited int
+	// sparse is nil in a dense trial.
+	sparse *sparseCounts
 }
 
 func newTrial(t *testing.T, seed uint64, cached bool) *trial {
@@ -80,7 +82,7 @@ func newTrial(t *testing.T, seed uint64, cached bool) *trial {
 	x := &trial{
 		choices: choices, requests: map[int]Request{}, ladder: &options.Ranks.Ladder, ladders: map[[2]int]*Ladder{}, adapters: []Adapter{nil},
 		T: t, seed: seed, random: random, batcher: New(limits, g, pools, options), device: newFakeDevice(t, limits, g, pools),
-		pools: pools, got: map[int]outcome{}, want: map[int]outcome{}, tenants: 1 + random.IntN(3),
+		pools: pools, got: map[int]outcome{}, want: map[int]outcome{}, tenants: 1 + random.IntN(3), longestPrompt: limits.Context - 1,
 	}
 	if choices.IntN(3) == 0 {
 		x.device.slots = make([]*fakeAdapter, 1+choices.IntN(2))
@@ -110,8 +112,11 @@ func (x *trial) next() *Step {
 	}
 	for _, c := range step.Chunks {
 		if c.Sample {
-			x.ladders[[2]int{c.ID, c.Start + len(c.Tokens)}] = x.ladder
+			x.ladders[[2]int{c.ID, c.Position() + len(c.Tokens)}] = x.ladder
 		}
+	}
+	if x.sparse != nil {
+		x.sparse.add(step)
 	}
 	if x.batcher.slots.first != nil {
 		x.waited++
@@ -125,17 +130,21 @@ func (x *trial) next() *Step {
 
 // alone takes the present ladder for positions that are yet to be drawn.
 func (x *trial) alone(id int) outcome {
-	return alone(x.requests[id], min(x.device.limits.Context, x.batcher.allowed+1), x.batcher.options.Ranks, func(position int) *Ladder {
+	r, b, limit := x.requests[id], x.batcher, x.device.limits.Context
+	if r.Peak(limit, &b.options.Sparsity) > b.allowed {
+		limit = b.allowed + 1
+	}
+	return alone(r, limit, b.options.Ranks, func(position int) *Ladder {
 		if ladder := x.ladders[[2]int{id, position}]; ladder != nil {
 			return ladder
 		}
 		return x.ladder
-	})
+	}, memory{geometry: b.geometry, sparsity: *r.sparsityOr(&b.options.Sparsity)})
 }
 
 // prompt returns new tokens, most often after all or part of an earlier text.
 func (x *trial) prompt() (tokens []int32) {
-	most := x.device.limits.Context - 1
+	most := x.longestPrompt
 	length := 1 + x.random.IntN(most)
 	if len(x.texts) > 0 && x.random.IntN(4) > 0 {
 		text := x.texts[x.random.IntN(len(x.texts))]
@@ -156,7 +165,7 @@ func (x *trial) add(id int) {
 		Seed:     x.random.Uint64(), Stop: []int32{x.random.Int32N(3 * fakeVocab)},
 		PromptOnly: x.random.IntN(12) == 0, ScorePrompt: x.random.IntN(12) == 0, Pin: x.random.IntN(2) * x.random.IntN(60),
 		// Joined, "" and "a" read as "a" and "" do.
-		Tenant: "aa"[:tenant], Salt: "a"[:salt],
+		Tenant: "aa"[:tenant], Salt: "a"[:salt], Sparsity: x.ownSparsity(),
 	}
 	if r.Adapter = x.adapters[x.choices.IntN(len(x.adapters))]; x.batcher.options.Ranks.Top > 0 {
 		r.Rank = []int{0, 0, AutoRank, 2, 2, 3}[x.choices.IntN(6)]
@@ -233,6 +242,20 @@ func (x *trial) audit(step *Step) {
 			}
 		}
 	}
+	for _, prune := range step.Prunes {
+		for _, page := range prune.From {
+			if p := (place{b.geometry.Coldest(), page}); !slices.Contains(prune.To, page) {
+				if holders[p]++; holders[p] == 1 {
+					*inUse.Of(p.pool)++
+				}
+			}
+		}
+	}
+	for _, prune := range step.Prunes {
+		if slices.ContainsFunc(prune.To, func(page int32) bool { return holders[place{b.geometry.Coldest(), page}] != 1 }) {
+			x.Fatalf("seed %d: %+v writes a shared page", x.seed, prune)
+		}
+	}
 	if stats := b.Stats(); stats.InUse != inUse || !x.pools.Covers(stats.InUse.Plus(stats.Cached)) {
 		x.Fatalf("seed %d: the tables hold %+v, and the books say %+v", x.seed, inUse, stats)
 	}
@@ -268,6 +291,17 @@ func (x *trial) commit(sampled []Sampled) {
 	}
 }
 
+func (x *trial) checkResults() {
+	for id := range x.want {
+		if x.batcher.options.Ranks.Top > 0 {
+			x.want[id] = x.alone(id)
+		}
+	}
+	if !reflect.DeepEqual(x.want, x.got) {
+		x.Fatalf("seed %d: %s", x.seed, cmp.Diff(x.want, x.got))
+	}
+}
+
 // checkNoLeak requires that all pages and slots are free once the cache lets go of its own.
 func (x *trial) checkNoLeak() {
 	b := x.batcher
@@ -296,14 +330,7 @@ func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
 	for seed := range uint64(1100) {
 		x := newTrial(t, seed, seed%5 > 0)
 		x.run(20)
-		for id := range x.want {
-			if x.batcher.options.Ranks.Top > 0 {
-				x.want[id] = x.alone(id)
-			}
-		}
-		if !reflect.DeepEqual(x.want, x.got) {
-			t.Fatalf("seed %d: %s", seed, cmp.Diff(x.want, x.got))
-		}
+		x.checkResults()
 		stats, g := x.batcher.Stats(), x.batcher.geometry
 		kind := []int{g.Tiers, g.Tiers, pages.Forms, pages.Forms + 1}[seed/2%4]
 		preemptions[kind] += stats.Preemptions

@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,15 +34,6 @@ func CheckRank(rank, top int) error {
 // thus never depends on when its step is committed, or on which later step takes its token.
 func (b *Batcher) SetLadder(ladder Ladder) { b.ladder = ladder }
 
-// withDefaults gives a request the rank and the adapter that it leaves open.
-func (b *Batcher) withDefaults(r Request) Request {
-	r.Rank = cmp.Or(r.Rank, b.options.Ranks.Default, b.options.Ranks.Top)
-	if r.Adapter == nil {
-		r.Adapter = b.options.Adapter
-	}
-	return r
-}
-
 // promptRanks is nil for a model without trains.
 func (b *Batcher) promptRanks(r *Request) []int32 {
 	rank := r.Rank
@@ -60,11 +50,11 @@ func (b *Batcher) promptRanks(r *Request) []int32 {
 // and the highest rank that a ladder gave any of its rows, or zero.
 func (b *Batcher) OldestLoad() (decodes bool, highestAuto int32) {
 	p := &b.plans[b.oldest]
-	if p.draws != p.rows || len(p.step.Spills)+len(p.step.Restores) > 0 {
+	if p.draws != p.rows || len(p.step.Spills)+len(p.step.Restores)+len(p.step.Prunes) > 0 {
 		return false, 0
 	}
 	for i, s := range p.sequences {
-		if c := &p.step.Chunks[i]; s.Rank == AutoRank && c.Start >= len(s.Prompt) {
+		if c := &p.step.Chunks[i]; s.Rank == AutoRank && c.Position() >= len(s.Prompt) {
 			highestAuto = max(highestAuto, c.Ranks[0])
 		}
 	}

@@ -12,10 +12,14 @@ import (
 // taken and given up in one step.
 func (b *Batcher) fill() {
 	b.enforceQuota()
-	stalled := b.makeRoom()
+	prunes := b.leaveTrails()
+	stalled := b.makeRoom(prunes)
 	for _, s := range b.running {
+		if s != stalled && prunes {
+			b.prune(s)
+		}
 		if s != stalled && s != s.tenant.prefilling {
-			b.schedule(s)
+			b.schedule(s, 1)
 		}
 	}
 	b.prefill(stalled)
@@ -46,30 +50,37 @@ func (b *Batcher) prefill(stalled *sequence) {
 	}
 }
 
-// continuePrompt gives a tenant its turn, and reports whether its prompt got in whole.
+// continuePrompt gives a tenant its turn, and reports whether its prompt got in whole. An answer
+// that selects pages is computed again a token at a time, so from there on it counts as decoding.
 func (b *Batcher) continuePrompt(t *tenant) bool {
 	b.tenants.take(t)
-	if t.done = !b.schedule(t.prefilling); !t.done {
+	s := t.prefilling
+	if t.done = !b.schedule(s, b.limits.Rows) && b.picks(s, s.position()) == 0; !t.done {
 		t.prefilling = nil
 	}
 	return !t.done
 }
 
-// schedule adds as many of a sequence's tokens as there are rows and pages for,
-// and reports whether that was all of them.
-func (b *Batcher) schedule(s *sequence) bool {
-	start, pending := s.table.Tokens(), s.pending()
-	count := min(pending, b.limits.Rows-b.open.rows, b.allocator.Room(&s.table))
+// schedule adds as many of a sequence's tokens as there are rows and pages for, up to
+// a limit, and reports whether that was all of them.
+func (b *Batcher) schedule(s *sequence, most int) bool {
+	start, pending := s.position(), s.pending()
+	count := b.cut(s, min(pending, most, b.limits.Rows-b.open.rows, b.allocator.Room(&s.table)))
 	if count == 0 || b.allocator.Grow(&s.table, count) != nil {
 		return false
 	}
-	chunk := Chunk{ID: s.id, Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold, Sliding: s.table.Sliding, Adapter: s.slot}
+	chunk := Chunk{ID: s.id, Tokens: s.tokens[start : start+count], Exact: s.table.Exact, Cold: s.table.Cold, Sliding: s.table.Sliding, Adapter: s.slot}
+	chunk.Start, chunk.Dropped = start-s.dropped, s.dropped
+	if chunk.Picks = b.picks(s, start); chunk.Picks > 0 {
+		chunk.Rule = s.Sparsity.Select.Rule
+	}
 	if s.ranks != nil {
 		chunk.Ranks = s.ranks[start : start+count]
 	}
 	if s.Inputs != nil {
 		chunk.Given, chunk.Shift = s.Inputs.cut(start, count)
 	}
+	chunk.Shift += int32(s.dropped)
 	if count == pending && !s.PromptOnly {
 		chunk.Sample, chunk.Sampling, chunk.History, chunk.Seed = true, s.Sampling, s.history, s.drawSeed()
 	}
@@ -86,11 +97,14 @@ func (b *Batcher) admit(t *tenant) bool {
 	if t.done = s == nil; t.done {
 		return true
 	}
-	t.done = b.overQuota(t, b.geometry.PagesOf(len(s.tokens))-hit.InUse)
+	if s.pruned {
+		hit.InUse = 0 // it will soon share none
+	}
+	t.done = b.overQuota(t, b.geometry.PagesOf(s.room())-hit.InUse)
 	if b.slots.noteQuota(s, t.done); t.done || !b.takeSlot(s) {
 		return true
 	}
-	for !b.allocator.Free().Covers(b.promised().Plus(b.geometry.Needs(len(s.tokens))).Minus(hit.Unevictable)) {
+	for !b.allocator.Free().Covers(b.promised().Plus(b.geometry.Needs(s.room())).Minus(hit.Unevictable)) {
 		if len(b.running) > 0 || !b.unpin() {
 			s.leaveSlot()
 			return false
@@ -139,9 +153,9 @@ func (b *Batcher) follows(s *sequence, hit prefix.Hit) bool {
 
 // promised returns the pages that the prompts under way have yet to take.
 func (b *Batcher) promised() (sum pages.Counts) {
-	for _, t := range b.tenants.all {
-		if s := t.prefilling; s != nil {
-			sum = sum.Plus(b.geometry.Needs(len(s.tokens))).Minus(b.geometry.Held(s.table.Tokens()))
+	for _, s := range b.running {
+		if s.pending() > 0 {
+			sum = sum.Plus(b.geometry.Needs(s.room())).Minus(b.geometry.Held(s.table.Tokens()))
 		}
 	}
 	return sum
@@ -155,10 +169,13 @@ func (b *Batcher) start(s *sequence, hit prefix.Hit) {
 		s.ranks = slices.Grow(s.ranks, s.limit-len(s.ranks))
 	}
 	s.tokens = slices.Grow(s.tokens, s.limit-len(s.tokens))
-	b.allocator.Presize(&s.table, s.limit)
-	s.charge(b.geometry.PagesOf(len(s.tokens)))
+	peak := s.Sparsity.Evict.Peak(len(s.Prompt), s.limit)
+	if b.allocator.Presize(&s.table, peak); s.Sparsity.Evict.On() {
+		s.candidates = slices.Grow(s.candidates[:0], b.geometry.PagesOf(peak))
+	}
+	s.charge(b.geometry.PagesOf(s.room()))
 	if b.cache != nil {
-		b.cache.Resume(&s.trail, &s.table, hit, s.limit)
+		b.cache.Resume(&s.trail, &s.table, hit, s.public(s.limit))
 	}
 	if !s.started {
 		s.started, s.cached = true, s.table.Tokens()

@@ -6,9 +6,10 @@ import "github.com/kerf/kerf/internal/runtime/pages"
 
 // Step is one forward pass. Its rows are the tokens of its chunks, in order.
 type Step struct {
-	// A back end does all Spills, then all Restores, then the chunks, of which there may be
-	// none. Within either list, no page or slot occurs twice.
+	// A back end does all Spills, then all Restores, then the Prunes in order, then the chunks,
+	// of which there may be none. Within either list of copies, no page or slot occurs twice.
 	Spills, Restores []PageCopy
+	Prunes           []Prune
 	Chunks           []Chunk
 	// Ladder settles each AutoRank. It is the one for the draws of the step before.
 	Ladder Ladder
@@ -30,8 +31,13 @@ type Chunk struct {
 	// Given, unless nil, has an entry for each token. Without it, Shift is added to each position in RoPE.
 	Given []Given
 	Shift int32
-	// Start is the position of the first token.
-	Start int
+	// Start is the position of the first token, among those that the cache has kept. Dropped
+	// counts the others, and is part of Shift.
+	Start, Dropped int
+	// Picks, unless zero, is how many of the Old pages the chunk's one token reads in the
+	// heads that select. It is fewer than all, and Rule chooses them.
+	Picks int
+	Rule  pages.Rule
 	// Exact, and Cold for each tier in use, map the sequence's page numbers to
 	// pages of that pool, or to pages.None. Every page that the chunk reads,
 	// writes, or encodes from or into is there. All reach to the page of the last token.
@@ -47,6 +53,9 @@ type Chunk struct {
 	// Seed is that of this one draw; see Noise.
 	Seed uint32
 }
+
+// Position returns that of the first token in its sequence.
+func (c *Chunk) Position() int { return c.Start + c.Dropped }
 
 // Table returns the chunk's pages in one pool.
 func (c *Chunk) Table(pool int) []int32 { return *pages.Pick(pool, &c.Exact, &c.Cold, &c.Sliding) }

@@ -38,16 +38,21 @@ type AttentionResult struct {
 	PageTokens int    `json:"page_tokens"`
 	// IdentityMap says that the keys need calibration, and that an identity key map,
 	// which costs the same, stood in for it.
-	IdentityMap  bool    `json:"identity_map,omitempty"`
+	IdentityMap bool `json:"identity_map,omitempty"`
+	// Select is the budget of page selection, whose kernels are then timed too.
+	Select       int     `json:"select,omitempty"`
 	Layers       int     `json:"layers"`
 	Microseconds float64 `json:"microseconds"`
-	// Bytes is the size of the pages that one layer reads.
+	// Bytes is the size of the pages and summaries that one layer reads.
 	Bytes int64 `json:"bytes"`
 }
 
 func (r AttentionResult) String() string {
 	text := fmt.Sprintf("%-9s %s/%s  %8.1f µs a layer  %5.0f GB/s  over %d layers of head dim %d, pages of %d",
 		cmp.Or(r.Ragged, r.Case.String()), r.Keys, r.Values, r.Microseconds, float64(r.Bytes)/r.Microseconds/1e3, r.Layers, r.HeadDim, r.PageTokens)
+	if r.Select > 0 {
+		text += fmt.Sprintf(", selecting %d tokens", r.Select)
+	}
 	if r.IdentityMap {
 		text += ", with an identity key map in place of calibration"
 	}
@@ -67,9 +72,12 @@ type Attention struct {
 	// PoolBytes bounds the cache, by leaving layers out.
 	PoolBytes int64
 	Repeats   int
+	// Select, unless zero, is the budget of page selection.
+	Select int
 
 	pair     kvplan.Pair
 	geometry pages.Geometry
+	sparsity pages.Sparsity
 	cache    *attend.Cache
 	qkv, out kernel.Ptr
 	random   *rand.Rand
@@ -77,9 +85,9 @@ type Attention struct {
 
 // Run measures each case. They share one cache, filled once.
 func (a *Attention) Run(ctx context.Context, cases []Mix) (results []AttentionResult, err error) {
-	a.random = rand.New(rand.NewPCG(1, 1))
-	a.pair = kvplan.Pair{Keys: a.Library.Format(a.Entry.Keys), Values: a.Library.Format(a.Entry.Values)}
-	a.geometry = pages.DefaultGeometry(a.Entry.PageTokens, a.pair.Compressed())
+	a.begin()
+	spared := pages.DefaultGeometry(a.Entry.PageTokens, true)
+	a.sparsity = pages.Sparsity{SinkPages: spared.SinkPages, RecentPages: spared.RecentPages, Select: pages.Selection{Tokens: a.Select}}
 	limits := batch.Limits{Context: (a.geometry.SinkPages + 1) * a.Entry.PageTokens}
 	var counts pages.Counts
 	for _, mix := range cases {
@@ -113,6 +121,12 @@ func (a *Attention) Run(ctx context.Context, cases []Mix) (results []AttentionRe
 	return results, nil
 }
 
+func (a *Attention) begin() {
+	a.random = rand.New(rand.NewPCG(1, 1))
+	a.pair = kvplan.Pair{Keys: a.Library.Format(a.Entry.Keys), Values: a.Library.Format(a.Entry.Values)}
+	a.geometry = pages.DefaultGeometry(a.Entry.PageTokens, a.pair.Compressed())
+}
+
 func (a *Attention) reshape(layers int) {
 	const ropeBase = 1e4
 	s, dim := &a.Shape, a.Entry.HeadDim
@@ -126,12 +140,12 @@ func (a *Attention) reshape(layers int) {
 }
 
 func (a *Attention) plan() *kvplan.Plan {
-	head := kvplan.Head{Tiers: []kvplan.Pair{a.pair}}
+	head := kvplan.Head{Tiers: []kvplan.Pair{a.pair}, Selects: a.Select > 0}
 	if a.pair.Keys.Calibrated() {
 		head.Map = attend.IdentityMap(a.Shape.HeadDim)
 	}
 	layer := slices.Repeat([]kvplan.Head{head}, a.Shape.KVHeads)
-	return &kvplan.Plan{Geometry: a.geometry, Heads: slices.Repeat([][]kvplan.Head{layer}, a.Shape.Layers)}
+	return &kvplan.Plan{Geometry: a.geometry, Sparsity: a.sparsity, Heads: slices.Repeat([][]kvplan.Head{layer}, a.Shape.Layers)}
 }
 
 func (a *Attention) release() error {
@@ -194,6 +208,7 @@ func (a *Attention) steps(mix Mix) []batch.Step {
 			chunk := a.sequence(c, exact, cold)
 			for s := range steps {
 				chunk.Start = first + (s+len(steps[s].Chunks))%len(steps)
+				chunk.Picks = a.sparsity.Picks(a.geometry, chunk.Start)
 				steps[s].Chunks = append(steps[s].Chunks, chunk)
 			}
 		}
@@ -214,29 +229,14 @@ func (a *Attention) measure(mix Mix) (result AttentionResult, err error) {
 	if err := a.cache.Prepare(&steps[0], c.Batch); err != nil {
 		return result, err
 	}
-	graph, err := a.Device.Capture(func() error {
-		for layer := range a.Shape.Layers {
-			if err := a.cache.Attend(layer, a.qkv, a.out); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	elapsed, err := timeReplays(a.Device, a.Repeats, a.attendLayers, func(graph kernel.Graph) error { return a.replay(graph, steps) })
 	if err != nil {
 		return result, err
 	}
-	defer func() { err = errors.Join(err, graph.Close()) }()
-
-	times := make([]time.Duration, 1+a.Repeats) // the first warms up
-	for i := range times {
-		if times[i], err = a.Device.Time(func() error { return a.replay(graph, steps) }); err != nil {
-			return result, err
-		}
-	}
 	result = AttentionResult{
-		Case: c, Heads: a.Shape.Heads, Keys: a.Entry.Keys, Values: a.Entry.Values, Layers: a.Shape.Layers,
+		Case: c, Select: a.Select, Heads: a.Shape.Heads, Keys: a.Entry.Keys, Values: a.Entry.Values, Layers: a.Shape.Layers,
 		HeadDim: a.Entry.HeadDim, PageTokens: a.Entry.PageTokens, IdentityMap: a.pair.Keys.Calibrated(),
-		Microseconds: median(times[1:]).Seconds() * 1e6 / float64(len(steps)*a.Shape.Layers),
+		Microseconds: elapsed.Seconds() * 1e6 / float64(len(steps)*a.Shape.Layers),
 	}
 	for _, part := range mix {
 		result.Bytes += a.bytesRead(part)
@@ -245,6 +245,15 @@ func (a *Attention) measure(mix Mix) (result AttentionResult, err error) {
 		result.Ragged = mix.String()
 	}
 	return result, nil
+}
+
+func (a *Attention) attendLayers() error {
+	for layer := range a.Shape.Layers {
+		if err := a.cache.Attend(layer, a.qkv, a.out); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *Attention) replay(graph kernel.Graph, steps []batch.Step) error {
@@ -265,5 +274,11 @@ func (a *Attention) replay(graph kernel.Graph, steps []batch.Step) error {
 func (a *Attention) bytesRead(c Case) int64 {
 	first, end := a.geometry.ColdRange(c.Context - 1)
 	all := (c.Context-1)/a.Entry.PageTokens + 1
-	return int64(c.Batch) * a.layerBytes(pages.Counts{Exact: all - (end - first), Cold: [pages.MaxTiers]int{end - first}})
+	read, summaries := pages.Counts{Exact: all - (end - first), Cold: [pages.MaxTiers]int{end - first}}, 0
+	if picks := a.sparsity.Picks(a.geometry, c.Context-1); picks > 0 {
+		first, end = a.sparsity.Old(a.geometry, c.Context-1)
+		summaries = (end - first) * a.Shape.KVHeads * kernel.SummaryBytes(a.Shape.HeadDim)
+		*read.Of(a.geometry.Coldest()) -= end - first - picks
+	}
+	return int64(c.Batch) * (a.layerBytes(read) + int64(summaries))
 }

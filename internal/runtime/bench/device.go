@@ -47,7 +47,12 @@ func (a *allocations) Close() (err error) {
 }
 
 // timeGraph returns the median time of a graph of the launches, after one replay to warm up.
-func timeGraph(device TimedDevice, repeats int, launches func() error) (_ time.Duration, err error) {
+func timeGraph(device TimedDevice, repeats int, launches func() error) (time.Duration, error) {
+	return timeReplays(device, repeats, launches, kernel.Graph.Launch)
+}
+
+// timeReplays is timeGraph for work that does more than launch the graph once.
+func timeReplays(device TimedDevice, repeats int, launches func() error, work func(kernel.Graph) error) (_ time.Duration, err error) {
 	graph, err := device.Capture(launches)
 	if err != nil {
 		return 0, err
@@ -55,7 +60,7 @@ func timeGraph(device TimedDevice, repeats int, launches func() error) (_ time.D
 	defer func() { err = errors.Join(err, graph.Close()) }()
 	times := make([]time.Duration, 1+repeats)
 	for i := range times {
-		if times[i], err = device.Time(graph.Launch); err != nil {
+		if times[i], err = device.Time(func() error { return work(graph) }); err != nil {
 			return 0, err
 		}
 	}

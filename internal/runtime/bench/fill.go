@@ -15,7 +15,7 @@ import (
 
 const (
 	// distinctPages are random; they repeat through a pool.
-	distinctPages = 64
+	distinctPages, distinctSummaries = 64, 16384
 	// distinctRows likewise repeat through a step.
 	distinctRows = 1024
 	// copyBytes is about the size of one copy to the device.
@@ -41,6 +41,11 @@ func (a *Attention) fill(counts pages.Counts, rows int) error {
 			return err
 		}
 	}
+	if a.Select > 0 {
+		if err := a.fillSummaries(*counts.Of(a.geometry.Coldest())); err != nil {
+			return err
+		}
+	}
 	return a.fillRows(rows)
 }
 
@@ -60,20 +65,36 @@ func (a *Attention) fillRows(rows int) (err error) {
 	return err
 }
 
-// fillPool repeats whole pages through every layer of a pool.
 func (a *Attention) fillPool(tier int, layout *kernel.Page, pattern []byte, count int) error {
-	pageBytes := layout.Bytes * a.Shape.KVHeads
+	return a.repeat(pattern, layout.Bytes*a.Shape.KVHeads, count, func(layer, page int) kernel.Ptr { return a.cache.PageAddress(tier, layer, int32(page), 0) })
+}
+
+// fillSummaries gives far more pages a summary of their own than have their own keys, so that few scores are equal.
+func (a *Attention) fillSummaries(count int) error {
+	const typical, spread, scale = 60, 30, 0.03
+	dim := a.Shape.HeadDim
+	size := kernel.SummaryBytes(dim)
+	pattern := make([]byte, min(count, distinctSummaries)*a.Shape.KVHeads*size)
+	for summary := range slices.Chunk(pattern, size) {
+		for i := range 2 * dim {
+			summary[i] = byte(kernel.SummaryZero + (1-2*(i/dim))*(typical+a.random.IntN(2*spread)-spread))
+		}
+		binary.LittleEndian.PutUint32(summary[2*dim:], math.Float32bits(scale))
+	}
+	return a.repeat(pattern, size*a.Shape.KVHeads, count, func(layer, page int) kernel.Ptr { return a.cache.SummaryAddress(layer, int32(page), 0) })
+}
+
+// repeat fills that many pages of every layer with whole pages of a pattern.
+func (a *Attention) repeat(pattern []byte, pageBytes, count int, address func(layer, page int) kernel.Ptr) error {
 	pattern = bytes.Repeat(pattern, min(copyBytes, count*pageBytes)/len(pattern)+1)
 	patternPages := len(pattern) / pageBytes
 	for page := 0; page < count; page += patternPages {
-		to := a.cache.PageAddress(tier, 0, int32(page), 0)
-		if err := a.Device.Write(to, pattern[:min(patternPages, count-page)*pageBytes]); err != nil {
+		if err := a.Device.Write(address(0, page), pattern[:min(patternPages, count-page)*pageBytes]); err != nil {
 			return err
 		}
 	}
 	for layer := 1; layer < a.Shape.Layers; layer++ {
-		to, from := a.cache.PageAddress(tier, layer, 0, 0), a.cache.PageAddress(tier, 0, 0, 0)
-		if err := a.Device.Copy(to, from, int64(count)*int64(pageBytes)); err != nil {
+		if err := a.Device.Copy(address(layer, 0), address(0, 0), int64(count)*int64(pageBytes)); err != nil {
 			return err
 		}
 	}

@@ -4,14 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/attend"
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/pages"
-	"github.com/kerf/kerf/runtime/kernel"
 )
 
 const (
@@ -45,9 +42,7 @@ func (a *Attention) Prefill(ctx context.Context, cases []Case) (results []Prefil
 			return nil, fmt.Errorf("%s cannot be one step of prefill; give prompts of 2 tokens or more, and up to %d in all", c, maxPrefillRows)
 		}
 	}
-	a.random = rand.New(rand.NewPCG(1, 1))
-	a.pair = kvplan.Pair{Keys: a.Library.Format(a.Entry.Keys), Values: a.Library.Format(a.Entry.Values)}
-	a.geometry = pages.DefaultGeometry(a.Entry.PageTokens, a.pair.Compressed())
+	a.begin()
 	a.reshape(min(a.Shape.Layers, prefillLayers))
 	for _, c := range cases {
 		if err := ctx.Err(); err != nil {
@@ -85,29 +80,7 @@ func (a *Attention) timePrefill(c Case) (_ time.Duration, err error) {
 	if err := a.cache.Prepare(step, rows); err != nil {
 		return 0, err
 	}
-	graph, err := a.captureLayers()
-	if err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, graph.Close()) }()
-	times := make([]time.Duration, 1+a.Repeats) // the first warms up
-	for i := range times {
-		if times[i], err = a.Device.Time(graph.Launch); err != nil {
-			return 0, err
-		}
-	}
-	return median(times[1:]), nil
-}
-
-func (a *Attention) captureLayers() (kernel.Graph, error) {
-	return a.Device.Capture(func() error {
-		for layer := range a.Shape.Layers {
-			if err := a.cache.Attend(layer, a.qkv, a.out); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return timeGraph(a.Device, a.Repeats, a.attendLayers)
 }
 
 // prompts returns a case's step, on shuffled pages.

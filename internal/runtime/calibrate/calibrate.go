@@ -80,10 +80,7 @@ func Open(ctx context.Context, options engine.Options) (*Calibrator, error) {
 // A layer's keys, and then its values, are put in one coarse format with all else exact.
 // The KL of any other format is that KL times the ratio of their squared errors.
 func (c *Calibrator) Measure(ctx context.Context, windows [][]int32, probeWindows int, stage func(string) eval.Progress) (*Measurement, error) {
-	if err := eval.CheckContext(c.Geometry, len(windows[0])); err != nil {
-		return nil, err
-	}
-	seen, err := c.gather(ctx, spread(windows, momentWindows), stage("Key statistics"))
+	seen, err := c.gather(ctx, windows, stage)
 	if err != nil {
 		return nil, err
 	}
@@ -100,6 +97,15 @@ func (c *Calibrator) Measure(ctx context.Context, windows [][]int32, probeWindow
 	return m, c.probe(ctx, m, spread(windows, probeWindows), stage("Sensitivity of the layers"))
 }
 
+// Moments is the quick part of Measure, and all that key maps and eviction need.
+func (c *Calibrator) Moments(ctx context.Context, windows [][]int32, stage func(string) eval.Progress) (kvplan.Calibration, error) {
+	seen, err := c.gather(ctx, windows, stage)
+	if err != nil {
+		return nil, err
+	}
+	return seen.calibration(), nil
+}
+
 // spread picks at most n windows evenly, and so not just a book's title pages.
 func spread(windows [][]int32, n int) [][]int32 {
 	picked := make([][]int32, min(n, len(windows)))
@@ -109,7 +115,11 @@ func spread(windows [][]int32, n int) [][]int32 {
 	return picked
 }
 
-func (c *Calibrator) gather(ctx context.Context, windows [][]int32, progress eval.Progress) (*observer, error) {
+func (c *Calibrator) gather(ctx context.Context, all [][]int32, stage func(string) eval.Progress) (*observer, error) {
+	if err := eval.CheckContext(c.Geometry, len(all[0])); err != nil {
+		return nil, err
+	}
+	windows, progress := spread(all, momentWindows), stage("Key statistics")
 	running, err := c.Start(ctx, eval.Requests(windows))
 	if err != nil {
 		return nil, err

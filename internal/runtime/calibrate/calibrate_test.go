@@ -59,7 +59,7 @@ func TestMomentsSkipTheSinkOfEveryWindow(t *testing.T) {
 		o.observe(0, sink)
 		o.observe(0, slices.Concat(sink, row))
 	}
-	want := kvplan.Calibration{{{Mean: []float32{10, 1}, Keys: []float32{1, 2, 2, 4}, Queries: []float32{0.5, 0, 0, 2}}}}
+	want := kvplan.Calibration{{{Mean: []float32{10, 1}, Keys: []float32{1, 2, 2, 4}, Queries: []float32{0.5, 0, 0, 2}, Centres: []float32{1, 0, 0, 2}, Lengths: []float32{1, 2}}}}
 	if diff := cmp.Diff(want, o.calibration()); diff != "" {
 		t.Error(diff)
 	}
@@ -85,5 +85,15 @@ func TestKeysTurnAsTheLayerTurnsThem(t *testing.T) {
 	turn(head, &model.Attention{HeadDim: 4, RopeFrequencies: []float32{math.Pi / 2}, RopeScale: 2}, 1)
 	if want := []float64{0, 2, 5, 6}; !cmp.Equal(head, want, cmpopts.EquateApprox(0, 1e-6)) {
 		t.Errorf("got %v, want %v", head, want)
+	}
+}
+
+// Channels 0 and 2 turn, as do 1 and 3. Channels 4 and 5 are a pair that does not.
+func TestCentresAreTakenBeforeRope(t *testing.T) {
+	o := newObserver([]model.Attention{{Heads: 1, KVHeads: 1, HeadDim: 6, RopeFrequencies: []float32{1, 0.5}}}, 0, 1000, 2)
+	rest := make([]float32, 12)
+	o.observe(0, slices.Concat([]float32{3, 0, 4, 1, 5, 12}, rest, []float32{-3, 0, 4, 3, 5, -12}, rest))
+	if m := o.calibration()[0][0]; !slices.Equal(m.Centres, []float32{0, 0, 4, 2, 5, 0}) || !slices.Equal(m.Lengths, []float32{5, 2, 13}) {
+		t.Errorf("the centres are %v, and the lengths %v", m.Centres, m.Lengths)
 	}
 }

@@ -39,13 +39,16 @@ type candidate struct {
 
 // Budget allows so many bits per value in compressed pages, scales and padding included.
 // Unless anyKernels is set, it takes only pairs that the library has GPU kernels for.
-func (c *Calibrator) Budget(bits float64, anyKernels bool) (*Budget, error) {
+// For a plan that evicts, it takes only those whose tokens can change pages.
+func (c *Calibrator) Budget(bits float64, anyKernels, evicts bool) (*Budget, error) {
 	if !(bits > 0 && bits <= 16) {
 		return nil, fmt.Errorf("--bits is %g; it must be above 0 and at most 16", bits)
 	}
 	b := &Budget{pageTokens: c.Geometry.PageTokens, bits: bits, byWindow: map[int]*layerGroup{}}
 	for i, layer := range c.Layers {
-		candidates := c.candidates(layer, anyKernels)
+		candidates := slices.DeleteFunc(c.candidates(layer, anyKernels), func(c candidate) bool {
+			return evicts && layer.Window == 0 && c.SharedByPage() != nil
+		})
 		if !slices.ContainsFunc(candidates, func(c candidate) bool { return c.Compressed() }) {
 			return nil, c.noCandidates(layer)
 		}

@@ -39,9 +39,11 @@ type layerObserver struct {
 }
 
 type headObserver struct {
-	keySum        []float64
-	keys, queries *mat.SymDense
-	sample        sample
+	keySum []float64
+	// querySums and lengthSums are those of the group's queries before RoPE, and of their pairs.
+	querySums, lengthSums []float64
+	keys, queries         *mat.SymDense
+	sample                sample
 }
 
 // sample is some of a head's keys, after RoPE, and values, as [token][channel].
@@ -53,6 +55,8 @@ func newObserver(layers []model.Attention, sink, horizon, tokens int) *observer 
 		d, heads := layer.HeadDim, make([]headObserver, layer.KVHeads)
 		for i := range heads {
 			heads[i] = headObserver{keySum: make([]float64, d), keys: mat.NewSymDense(d, nil), queries: mat.NewSymDense(d, nil)}
+			channels := layer.Heads / layer.KVHeads * d
+			heads[i].querySums, heads[i].lengthSums = make([]float64, channels), make([]float64, channels/2)
 		}
 		o.layers = append(o.layers, layerObserver{Attention: layer, heads: heads})
 	}
@@ -76,6 +80,7 @@ func (o *observer) observe(layer int, qkv []float32) {
 	queries, keys := make([][]float64, l.KVHeads), make([][]float64, l.KVHeads)
 	for narrow := range slices.Chunk(qkv[sunk*width:], width) {
 		row := widen(narrow)
+		l.addCentres(row)
 		turn(row[:(l.Heads+l.KVHeads)*d], &l.Attention, o.place(l.tokens))
 		for i := range l.heads {
 			head, key := &l.heads[i], row[(l.Heads+i)*d:][:d]
@@ -90,6 +95,21 @@ func (o *observer) observe(layer int, qkv []float32) {
 	for i := range l.heads {
 		addOuter(l.heads[i].keys, keys[i])
 		addOuter(l.heads[i].queries, queries[i])
+	}
+}
+
+// addCentres takes a row before RoPE.
+func (l *layerObserver) addCentres(row []float64) {
+	pairs := l.HeadDim / 2
+	for i := range l.heads {
+		head := &l.heads[i]
+		queries := row[i*len(head.querySums):][:len(head.querySums)]
+		floats.Add(head.querySums, queries)
+		for n := range head.lengthSums {
+			query := queries[n/pairs*l.HeadDim:]
+			a, b := kvplan.PairChannels(n%pairs, len(l.RopeFrequencies))
+			head.lengthSums[n] += math.Hypot(query[a], query[b])
+		}
 	}
 }
 
@@ -122,7 +142,7 @@ func (o *observer) calibration() kvplan.Calibration {
 	for i, l := range o.layers {
 		n, group := float64(l.tokens), float64(l.Heads/l.KVHeads)
 		for _, head := range l.heads {
-			var m kvplan.Moments
+			m := kvplan.Moments{Centres: means(head.querySums, n), Lengths: means(head.lengthSums, n)}
 			for a, sumA := range head.keySum {
 				m.Mean = append(m.Mean, float32(sumA/n))
 				for b, sumB := range head.keySum {
@@ -134,6 +154,14 @@ func (o *observer) calibration() kvplan.Calibration {
 		}
 	}
 	return c
+}
+
+func means(sums []float64, count float64) []float32 {
+	result := make([]float32, len(sums))
+	for i, sum := range sums {
+		result[i] = float32(sum / count)
+	}
+	return result
 }
 
 func widen(values []float32) []float64 {

@@ -31,6 +31,7 @@ type sensitivityFile struct {
 }
 
 func sensitivityPath(plan string) string {
+	plan = atomicfile.Target(plan)
 	return strings.TrimSuffix(plan, filepath.Ext(plan)) + ".sensitivity.json"
 }
 
@@ -56,18 +57,24 @@ func (m *Measurement) Write(path string, plan *kvplan.File) error {
 	return atomicfile.Write(sensitivityPath(path), append(data, '\n'))
 }
 
-// Read returns the measurement that was written with a plan.
-func Read(path string, layers []model.Attention) (*Measurement, error) {
+// ReadMoments returns those that a plan names.
+func ReadMoments(path string, layers []model.Attention) (kvplan.Calibration, error) {
 	plan, err := kvplan.Load(path)
 	if err != nil {
 		return nil, err
 	}
 	moments, err := plan.Moments(layers)
+	if err == nil && moments == nil {
+		return nil, fmt.Errorf("%s names no calibration; %s", path, remeasure)
+	}
+	return moments, err
+}
+
+// Read returns the measurement that was written with a plan.
+func Read(path string, layers []model.Attention) (*Measurement, error) {
+	moments, err := ReadMoments(path, layers)
 	if err != nil {
 		return nil, err
-	}
-	if moments == nil {
-		return nil, fmt.Errorf("%s names no calibration; %s", path, remeasure)
 	}
 	path = sensitivityPath(path)
 	data, err := textfile.Read(path, maxSensitivityBytes)

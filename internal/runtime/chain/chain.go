@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -80,7 +81,7 @@ func (k *Kernel) fastest(rows int) (best *tiling) {
 	least := math.MaxInt
 	for i := range k.tilings {
 		t := &k.tilings[i]
-		if cycles := ceilDiv(rows*t.Tiles, k.multiprocessors) * t.Cycles; cycles < least {
+		if cycles := intmath.CeilDiv(rows*t.Tiles, k.multiprocessors) * t.Cycles; cycles < least {
 			best, least = t, cycles
 		}
 	}
@@ -91,5 +92,3 @@ func (k *Kernel) fastest(rows int) (best *tiling) {
 func (k *Kernel) rowStep(t *tiling, rows int) int {
 	return min(rows, max(1, k.multiprocessors*t.Blocks/t.Tiles))
 }
-
-func ceilDiv(x, y int) int { return (x + y - 1) / y }

@@ -72,14 +72,9 @@ func (t *Template) forTools() *Template {
 	return t
 }
 
-// Render is RenderWith for a conversation with no tools or variables.
-func (t *Template) Render(messages []Message, addGenerationPrompt bool) (string, error) {
-	return t.RenderWith(messages, Options{AddGenerationPrompt: addGenerationPrompt})
-}
-
-// RenderWith returns the prompt for a conversation. An error is the conversation's fault, or the template's.
+// Render returns the prompt for a conversation. An error is the conversation's fault, or the template's.
 // The prompt holds its special tokens, so encode it without adding them again.
-func (t *Template) RenderWith(messages []Message, options Options) (string, error) {
+func (t *Template) Render(messages []Message, options Options) (string, error) {
 	given, err := conversationValues(messages, options)
 	if err != nil {
 		return "", err

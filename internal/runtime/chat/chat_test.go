@@ -32,7 +32,7 @@ func (c conversation) render(template *Template, generate bool) (string, error) 
 		m.ToolCalls, m.ToolCallID = m.Calls, m.CallID
 		messages = append(messages, m.Message)
 	}
-	return template.RenderWith(messages, Options{Tools: c.Tools, Variables: c.Variables, AddGenerationPrompt: generate})
+	return template.Render(messages, Options{Tools: c.Tools, Variables: c.Variables, AddGenerationPrompt: generate})
 }
 
 func TestMatchesTransformers(t *testing.T) {
@@ -75,7 +75,7 @@ func TestStrftimeNowLeavesPlainTextAlone(t *testing.T) {
 		t.Fatal(err)
 	}
 	template.now = func() time.Time { return time.Date(2031, time.March, 7, 0, 0, 0, 0, time.UTC) }
-	if got, err := template.Render(hello, false); got != "07 Mar 2031, day 7 of 12 (Monday is 1)" {
+	if got, err := template.Render(hello, Options{}); got != "07 Mar 2031, day 7 of 12 (Monday is 1)" {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
@@ -102,7 +102,7 @@ func renderFolder(t *testing.T, contents files) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return template.Render(hello, true)
+	return template.Render(hello, Options{AddGenerationPrompt: true})
 }
 
 func TestLoadFindsTheTemplateAndItsTokens(t *testing.T) {
@@ -135,17 +135,17 @@ func TestBaseModelsHaveNoTemplate(t *testing.T) {
 
 func TestFaultsAreErrors(t *testing.T) {
 	for want, contents := range map[string]files{
-		configFile + ": unexpected end": {configFile: `{"chat_template": "`},
-		"neither a string nor a list":   {configFile: `{"chat_template": 7}`},
-		`["rag"] is named "default"`:    {configFile: `{"chat_template": [{"name": "rag", "template": "x"}]}`},
-		"limit of 1.0 MiB":              {templateFile: strings.Repeat("x", maxTemplateBytes+1)},
-		"line 2: {% is never closed":    {templateFile: "a\n{% if x"},
-		"line 4: unknown statement":     {templateFile: "a\n{#- b\n -#}{{ 'c\n' }}{% import x %}"},
-		"no endraw":                     {templateFile: "{% raw %}"},
-		"more than 200 deep":            {templateFile: "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"},
-		"more than 100000":              {templateFile: "{{ range(10000000000) }}"},
-		"contains itself":               {templateFile: "{% set n = namespace() %}{% set n.n = n %}{{ n | tojson }}"},
-		"invalid operation":             {templateFile: "{{ [] | tojson(separators=[1, 2]) }}"},
+		configFile + ": line 1 is not valid JSON": {configFile: `{"chat_template": "`},
+		"neither a string nor a list":             {configFile: `{"chat_template": 7}`},
+		`["rag"] is named "default"`:              {configFile: `{"chat_template": [{"name": "rag", "template": "x"}]}`},
+		"limit of 1.0 MiB":                        {templateFile: strings.Repeat("x", maxTemplateBytes+1)},
+		"line 2: {% is never closed":              {templateFile: "a\n{% if x"},
+		"line 4: unknown statement":               {templateFile: "a\n{#- b\n -#}{{ 'c\n' }}{% import x %}"},
+		"no endraw":                               {templateFile: "{% raw %}"},
+		"more than 200 deep":                      {templateFile: "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"},
+		"more than 100000":                        {templateFile: "{{ range(10000000000) }}"},
+		"contains itself":                         {templateFile: "{% set n = namespace() %}{% set n.n = n %}{{ n | tojson }}"},
+		"invalid operation":                       {templateFile: "{{ [] | tojson(separators=[1, 2]) }}"},
 	} {
 		if _, err := renderFolder(t, contents); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
@@ -166,7 +166,7 @@ func TestALoopForgetsWhatAnEarlierPassSet(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := template.Render(hello, false); err != nil || got != want {
+		if got, err := template.Render(hello, Options{}); err != nil || got != want {
 			t.Errorf("%s: got %q, %v; want %q", source, got, err, want)
 		}
 	}

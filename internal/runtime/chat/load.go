@@ -75,7 +75,7 @@ func readFields(path string) (fields, error) {
 		return nil, err
 	}
 	var f fields
-	if err := json.Unmarshal(text, &f); err != nil {
+	if err := textfile.UnmarshalJSON(text, &f); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return f, nil

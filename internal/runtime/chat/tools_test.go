@@ -23,7 +23,7 @@ func TestToolsPickTheToolUseTemplate(t *testing.T) {
 			t.Fatalf("%v: %+v, %v", c.contents, template, err)
 		}
 		for tools, want := range map[string]string{"": "plain", "null": "plain", "[]": "plain", "[{}]": c.withTools} {
-			if got, err := template.RenderWith(hello, Options{Tools: []byte(tools)}); got != want {
+			if got, err := template.Render(hello, Options{Tools: []byte(tools)}); got != want {
 				t.Errorf("%v with tools %q: got %q, %v", c.contents, tools, got, err)
 			}
 		}
@@ -35,10 +35,10 @@ func TestAFaultyToolUseTemplateFailsOnlyWithTools(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := template.Render(hello, false); got != "plain" {
+	if got, err := template.Render(hello, Options{}); got != "plain" {
 		t.Errorf("got %q, %v", got, err)
 	}
-	if _, err := template.RenderWith(hello, Options{Tools: []byte("[{}]")}); !strings.Contains(fmt.Sprint(err), "tool_use: line 1") {
+	if _, err := template.Render(hello, Options{Tools: []byte("[{}]")}); !strings.Contains(fmt.Sprint(err), "tool_use: line 1") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -50,7 +50,7 @@ func expectError(t *testing.T, want, source string, messages []Message, options 
 		t.Fatal(err)
 	}
 	template.now = func() time.Time { return time.Time{} }
-	if _, err := template.RenderWith(messages, options); !strings.Contains(fmt.Sprint(err), want) {
+	if _, err := template.Render(messages, options); !strings.Contains(fmt.Sprint(err), want) {
 		t.Errorf("want %q, got %v", want, err)
 	}
 }
@@ -106,7 +106,7 @@ func TestRenderingEndsAtItsDeadline(t *testing.T) {
 		clock = clock.Add(time.Second)
 		return clock
 	}
-	if _, err := template.Render(hello, false); !strings.Contains(fmt.Sprint(err), "more than 5s") {
+	if _, err := template.Render(hello, Options{}); !strings.Contains(fmt.Sprint(err), "more than 5s") {
 		t.Errorf("got %v", err)
 	}
 }

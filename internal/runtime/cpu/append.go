@@ -54,12 +54,13 @@ func newKeyMap(m *kvplan.KeyMap) *keyMap {
 	if m == nil {
 		return nil
 	}
-	panel := func(matrix []float32) vec.Panel {
-		data := make([]float32, len(matrix)+vec.Slack/4)
-		copy(data, matrix)
-		return vec.Panel{Data: vec.Bytes(data), DType: vec.F32, Depth: len(m.Mean), Width: len(m.Mean)}
-	}
-	return &keyMap{m.Mean, panel(m.Keys), panel(m.Queries)}
+	return &keyMap{m.Mean, squarePanel(m.Keys, len(m.Mean)), squarePanel(m.Queries, len(m.Mean))}
+}
+
+func squarePanel(matrix []float32, dim int) vec.Panel {
+	data := make([]float32, len(matrix)+vec.Slack/4)
+	copy(data, matrix)
+	return vec.Panel{Data: vec.Bytes(data), DType: vec.F32, Depth: dim, Width: dim}
 }
 
 // transform replaces each row of x with its product with a square matrix.

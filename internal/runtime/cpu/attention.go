@@ -18,9 +18,9 @@ const (
 // attend computes one piece for one KV head.
 func (w *worker) attend(task int) {
 	p, head := w.plan.pieces[task/w.block.KVHeads], task%w.block.KVHeads
-	t, dim := p.tile, w.block.HeadDim
+	t, dim := w.narrowed(p.tile, head), w.block.HeadDim
 	queries, first := t.tokens*w.block.group, w.firstSeen(t.position)/spanTokens
-	if p.span != allSpans && p.span < first {
+	if p.span != allSpans && (p.span < first || p.span >= t.spans()) {
 		return
 	}
 	for q := range queries {
@@ -40,7 +40,8 @@ func (w *worker) attend(task int) {
 
 // joinSplit finishes one KV head of a tile whose spans were separate pieces.
 func (w *worker) joinSplit(task int) {
-	t, head := w.plan.splits[task/w.block.KVHeads], task%w.block.KVHeads
+	head := task % w.block.KVHeads
+	t := w.narrowed(w.plan.splits[task/w.block.KVHeads], head)
 	first := w.firstSeen(t.position) / spanTokens
 	total := w.splitPartial(t, head, first)
 	for span := first + 1; span < t.spans(); span++ {
@@ -172,7 +173,7 @@ func (w *worker) open(s *side, t *tile, block int) (channels int, expanded bool)
 // find returns a block as a tile reads it: its 16-bit values, or else its packed
 // page, with the codec and the block's first token in the page.
 func (b *Backend) find(s *side, t *tile, block int) (data []byte, c *codec.Codec, first int) {
-	page, first := block*blockTokens/b.cache.geometry.PageTokens, block*blockTokens%b.cache.geometry.PageTokens
+	page, first := t.pageNumber(block*blockTokens/b.cache.geometry.PageTokens), block*blockTokens%b.cache.geometry.PageTokens
 	form := t.formOf(page)
 	data, c = b.cache.stored(s, form, tableOf(t.chunk, s.exactArena+form)[page]), s.places[form].codec
 	if c == nil {

@@ -1,7 +1,7 @@
 package cpu
 
 import (
-	"github.com/kerf/kerf/internal/codec"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/vec"
@@ -32,6 +32,7 @@ type buffers struct {
 // extent is the most of each size that any layer has.
 type extent struct {
 	heads, group, headDim, queries, qkv, gates int
+	kvHeads                                    int
 	fewestKVHeads                              int
 }
 
@@ -42,7 +43,7 @@ func extentOf(s *model.Shape) extent {
 		e = extent{
 			heads: max(e.heads, b.Heads), group: max(e.group, b.Heads/b.KVHeads), headDim: max(e.headDim, b.HeadDim),
 			queries: max(e.queries, b.Heads*b.HeadDim), qkv: max(e.qkv, (b.Heads+2*b.KVHeads)*b.HeadDim),
-			gates: max(e.gates, b.Intermediate), fewestKVHeads: min(e.fewestKVHeads, b.KVHeads),
+			gates: max(e.gates, b.Intermediate), kvHeads: max(e.kvHeads, b.KVHeads), fewestKVHeads: min(e.fewestKVHeads, b.KVHeads),
 		}
 	}
 	return e
@@ -62,7 +63,7 @@ func newBuffers(s *model.Shape, limits batch.Limits, splits, rank int) buffers {
 		logits:      vec.NewGrid(min(logitRows, limits.Sequences), s.Vocab),
 		thin:        [maxProducts]vec.Grid{grid(rank), grid(rank), grid(rank)},
 		vector:      make([]float32, max(s.Hidden, s.LayerInput, e.queries)),
-		partials:    newPartial(splits*ceilDiv(limits.Context, spanTokens)*e.heads, e.headDim),
+		partials:    newPartial(splits*intmath.CeilDiv(limits.Context, spanTokens)*e.heads, e.headDim),
 		sampled:     make([]batch.Sampled, limits.Sequences),
 	}
 }
@@ -81,52 +82,4 @@ func bufferBytes(s *model.Shape, limits batch.Limits, rank int) float64 {
 		perRow += r.Count + s.Hidden + r.Chosen*(2*s.Hidden+3*r.Intermediate)
 	}
 	return 4 * (float64(limits.Rows)*float64(perRow) + float64(min(logitRows, limits.Sequences)*s.Vocab))
-}
-
-// worker is one thread's scratch space. Its methods are the tasks of a step.
-type worker struct {
-	*Backend
-	// These have a row for each query of a tile and one KV head.
-	tileQueries, scores vec.Grid
-	total, latest       partial
-	// One side of a block in float32, in each order, and of a page by token.
-	byToken, byChannel, page []float32
-	panel                    vec.Panel
-	scratch                  *codec.Scratch
-	// mapped has a row for each query head of a group.
-	mapped  vec.Grid
-	drawer  drawer
-	chooser chooser
-	// tokenInputs is a token's row of the layer inputs' embedding.
-	tokenInputs []float32
-	// strip is some rows of a scaled matrix, widened.
-	strip []float32
-	// states are a chain's, before and after a core, and tail is the last columns of a row of results.
-	states  [2][]float32
-	tail    [vec.Block]float32
-	operand vec.Panel
-}
-
-func newWorker(b *Backend) *worker {
-	e := extentOf(b.shape)
-	queries, dim, pageTokens := blockTokens*e.group, e.headDim, b.cache.geometry.PageTokens
-	w := &worker{
-		Backend:     b,
-		tileQueries: vec.NewGrid(queries, dim),
-		scores:      vec.NewGrid(queries, spanTokens),
-		total:       newPartial(queries, dim),
-		latest:      newPartial(queries, dim),
-		byToken:     make([]float32, blockTokens*vec.Pad(dim)),
-		byChannel:   make([]float32, blockTokens*vec.Pad(dim)),
-		page:        make([]float32, pageTokens*dim),
-		scratch:     codec.NewScratch(b.ops, dim, pageTokens),
-		mapped:      vec.NewGrid(e.group, dim),
-		chooser:     newChooser(&b.shape.Routing),
-		tokenInputs: make([]float32, b.shape.Layers*b.shape.LayerInput),
-		strip:       newStrip(b.shape),
-		drawer:      newDrawer(b.ops, b.shape.Vocab),
-		states:      [2][]float32{make([]float32, b.trains.stateFloats), make([]float32, b.trains.stateFloats)},
-	}
-	w.drawer.measuresEntropy = b.shape.TopRank() > 0
-	return w
 }

@@ -44,9 +44,10 @@ func tableOf(chunk *batch.Chunk, arena int) []int32 {
 
 // cache has an arena for each pool. A page holds each of the pool's layers and KV heads
 // in turn, so the memory that is touched grows with the pages in use. Each head has its
-// keys, then its values.
+// keys, then its values, then any summary.
 type cache struct {
 	geometry pages.Geometry
+	sparsity pages.Sparsity
 	// heads is by layer, then by KV head.
 	heads [][]kvHead
 	// host is where pages are spilled to.
@@ -57,9 +58,13 @@ type arenas [pages.MaxPools]arena
 
 // kvHead is the storage of one KV head in one layer.
 type kvHead struct {
-	keys, values side
+	// layer and number place the head in the whole model, of which this may be a shard.
+	layer, number int
+	keys, values  side
 	// keyMap is nil when the head is not calibrated.
 	keyMap *keyMap
+	// summary is its place in the coldest pool, which is empty unless the head selects.
+	summary place
 }
 
 // arena is one pool.
@@ -76,16 +81,22 @@ type sideFormat struct {
 }
 
 func newCache(plan *kvplan.Plan, layers []model.Attention) cache {
-	c := cache{geometry: plan.Geometry, heads: make([][]kvHead, len(plan.Heads))}
+	c := cache{geometry: plan.Geometry, sparsity: plan.Sparsity, heads: make([][]kvHead, len(plan.Heads))}
 	codecs := map[sideFormat]*codec.Codec{}
 	for layer, heads := range plan.Heads {
-		for _, h := range heads {
+		for i, h := range heads {
 			var keys, values []*kernel.Format
 			for _, pair := range h.Tiers {
 				keys, values = append(keys, pair.Keys), append(values, pair.Values)
 			}
 			l := &layers[layer]
-			c.heads[layer] = append(c.heads[layer], kvHead{c.addSide(keys, true, l, codecs), c.addSide(values, false, l, codecs), newKeyMap(h.Map)})
+			head := kvHead{keys: c.addSide(keys, true, l, codecs), values: c.addSide(values, false, l, codecs), keyMap: newKeyMap(h.Map)}
+			head.layer, head.number = layer, plan.HeadNumber(layer, i)
+			if pool := &c.pools[arenaOf(c.geometry.Coldest())]; h.Selects {
+				head.summary = place{offset: pool.pageBytes, bytes: kernel.SummaryBytes(l.HeadDim)}
+				pool.pageBytes += head.summary.bytes
+			}
+			c.heads[layer] = append(c.heads[layer], head)
 		}
 	}
 	return c

@@ -3,6 +3,7 @@ package cpu
 import (
 	"slices"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/vec"
 )
@@ -145,7 +146,7 @@ func (c *chain) bytes() int64 {
 
 // digitsPerTask cuts a row into about so many tasks, by its first output digit.
 func (c *chain) digitsPerTask(tasks int) int {
-	return min(ceilDiv(c.out[0], tasks), max(1, stateFloats/c.digitFloats))
+	return min(intmath.CeilDiv(c.out[0], tasks), max(1, stateFloats/c.digitFloats))
 }
 
 // add adds to out the results for an input whose first output digit is among count from first.

@@ -51,10 +51,13 @@ type Backend struct {
 	mixture    mixture
 	rowJob     rowJob
 	peers      peers
+	pruner     pruner
 	// block is the shape of the current layer.
 	block       *block
 	layer, form int
 	firstDraw   int
+	// headOut is where the output projection last wrote.
+	headOut vec.Grid
 	// notFinite is set by any task that finds such a logit.
 	notFinite atomic.Bool
 }
@@ -104,13 +107,17 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 		mixture: newMixture(shape, config.Limits.Rows, config.WeightFormat != nil),
 		plan:    newPlan(shape, config.Limits, threads),
 	}
+	if config.Plan.Sparsity.Select.On() {
+		b.plan.reserveSelection(extentOf(shape), config.Limits, config.Plan.Geometry)
+	}
 	b.buffers = newBuffers(shape, config.Limits, b.plan.maxSplits, rank)
 	if rank > 0 {
 		b.terms = terms{pairs: make([]term, 0, maxProducts*config.Limits.Rows), chains: make([]term, 0, maxProducts*config.Limits.Rows)}
 	}
 	if config.Collective != nil {
-		b.peers = peers{collective: config.Collective, means: make([]float32, config.Limits.Rows)}
+		b.peers = newPeers(config)
 	}
+	b.pruner = newPruner(config.Plan, shape.Attention(), &b.cache)
 	workers := make([]*worker, threads)
 	for i := range workers {
 		workers[i] = newWorker(b)
@@ -122,6 +129,8 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 		if err := b.pack(config.WeightFormat); err != nil {
 			return nil, errors.Join(err, b.Close())
 		}
+	} else {
+		b.compact()
 	}
 	b.freeBytes = poolBudget(available, weightBytes(shape, b.weights), int64(needed))
 	return b, nil
@@ -157,6 +166,7 @@ func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
 		return nil, err
 	}
 	b.cache.copyPages(step)
+	b.prunePages(step)
 	b.plan.build(step, b.cache.geometry)
 	if len(step.Chunks) == 0 {
 		return nil, nil
@@ -165,7 +175,7 @@ func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
 	if b.forward(); b.peers.err != nil {
 		return nil, b.peers.err
 	}
-	return b.sample(), nil
+	return b.sample(), b.peers.err
 }
 
 // Close stops the threads and frees the pools and the quantised weights.

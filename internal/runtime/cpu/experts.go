@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/vec"
 )
@@ -118,7 +119,7 @@ func (w *worker) gatherRow(row int) {
 // runExperts replaces each gathered row with its expert's result.
 func (b *Backend) runExperts(e *model.Experts) {
 	m := &b.mixture
-	threads := ceilDiv(b.threads, len(m.crews))
+	threads := intmath.CeilDiv(b.threads, len(m.crews))
 	for i := range m.crews {
 		c := &m.crews[i]
 		c.prepare(threads, m.gathered.At(c.first, 0), c.count, product{e.Gate[c.expert], m.gates.At(c.first, 0)}, product{e.Up[c.expert], m.ups.At(c.first, 0)})
@@ -157,7 +158,7 @@ func (b *Backend) runCrews(task func(*worker, int)) {
 		}
 		b.pool.run(len(m.picks), (*worker).fixPick)
 	}
-	m.bands = ceilDiv(weights.Rows, band)
+	m.bands = intmath.CeilDiv(weights.Rows, band)
 	b.pool.run(len(m.crews)*m.bands, task)
 }
 

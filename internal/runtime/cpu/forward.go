@@ -37,7 +37,7 @@ func sameRope(a, b *model.Attention) bool {
 // forward runs the planned rows through every layer. It leaves the input of
 // the output projection in normed.
 func (b *Backend) forward() {
-	b.eachRow((*worker).embed)
+	b.embed()
 	if b.weights.LayerInputs != nil {
 		b.makeLayerInputs(b.weights.LayerInputs)
 	}
@@ -72,6 +72,12 @@ func (b *Backend) attention(layer *model.Layer) {
 		for b.form = range maxForms {
 			b.pool.run(len(b.fills())*kvHeads, (*worker).encodePage)
 		}
+	}
+	if b.selects() {
+		if !b.block.Borrows {
+			b.pool.run(len(b.plan.summaries)*kvHeads, (*worker).summarisePage)
+		}
+		b.pool.run(len(b.plan.choosers)*kvHeads, (*worker).pickPages)
 	}
 	b.pool.run(len(b.plan.pieces)*kvHeads, (*worker).attend)
 	b.pool.run(len(b.plan.splits)*kvHeads, (*worker).joinSplit)

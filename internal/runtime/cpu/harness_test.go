@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/kerf/kerf/internal/half"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
@@ -116,7 +117,7 @@ func (s setup) start(tb testing.TB, ops vec.Ops, threads int, limits batch.Limit
 			tb.Error(err)
 		}
 	})
-	counts := pages.Counts{Exact: limits.Sequences * ceilDiv(limits.Context, s.plan.Geometry.PageTokens)}
+	counts := pages.Counts{Exact: limits.Sequences * intmath.CeilDiv(limits.Context, s.plan.Geometry.PageTokens)}
 	for tier := range s.plan.Geometry.Tiers {
 		counts.Cold[tier] = counts.Exact
 	}
@@ -203,6 +204,9 @@ func (r *rig) next(s *sequence, count int) batch.Chunk {
 	}
 	copy(chunk.Cold[:], s.tables[1:])
 	chunk.Shift = s.shift
+	if count == 1 {
+		chunk.Picks = r.cache.sparsity.Picks(g, s.done)
+	}
 	for i := 0; s.done < len(s.given) && i < count; i++ {
 		chunk.Given = append(chunk.Given, s.givenAt(s.done+i))
 	}

@@ -10,13 +10,23 @@ import (
 // makeLayerInputs computes every layer's own input, from the start of the residual stream.
 func (b *Backend) makeLayerInputs(weights *model.LayerInputs) {
 	b.project(b.residual, len(b.plan.rows), product{weights.Projection, b.layerInputs})
+	if b.peers.collective != nil {
+		b.eachRow(func(w *worker, row int) {
+			w.lookUp(w.peers.tokenInputs.Row(row, len(w.tokenInputs)), &w.weights.LayerInputs.Embedding, w.plan.rows[row].token())
+		})
+		b.allReduce(b.peers.tokenInputs)
+	}
 	b.load(&weights.Norm)
 	b.eachRow((*worker).finishLayerInputs)
 }
 
 func (w *worker) finishLayerInputs(row int) {
 	weights, width := w.weights.LayerInputs, w.shape.LayerInput
-	widenRow(w.tokenInputs, &weights.Embedding, w.plan.rows[row].token())
+	if w.peers.collective == nil {
+		widenRow(w.tokenInputs, &weights.Embedding, w.plan.rows[row].token())
+	} else {
+		copy(w.tokenInputs, w.peers.tokenInputs.Row(row, len(w.tokenInputs)))
+	}
 	for first := 0; first < len(w.tokenInputs); first += width {
 		x := w.layerInputs.At(row, first).Data[:width]
 		scale(x, weights.ProjectionScale)

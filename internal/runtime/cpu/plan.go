@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
@@ -20,6 +21,10 @@ type plan struct {
 	// whose spans are pieces of their own.
 	pieces []piece
 	splits []*tile
+	// choosers lists the tiles that pick pages, and picks has their picks in the current layer.
+	choosers  []*tile
+	picks     []int32
+	summaries []fill
 	// maxSplits is the most tiles that are too few to keep all threads busy.
 	maxSplits int
 	// matricesOnly says that no row has a train or an adapter.
@@ -52,6 +57,11 @@ type tile struct {
 	cold [pages.MaxTiers]struct{ first, end int }
 	// firstPartial is where a split tile's spans leave their results.
 	firstPartial int
+	// firstPick is the number of picks that earlier tiles make for each KV head.
+	firstPick int
+	// A narrowed tile reads the picked pages from firstOld on, and its position is earlier by those left out.
+	picked            []int32
+	firstOld, leftOut int
 }
 
 // piece is one span of a tile, or all of them.
@@ -81,7 +91,7 @@ func newPlan(shape *model.Shape, limits batch.Limits, threads int) plan {
 		rows:      make([]row, 0, limits.Rows),
 		draws:     make([]draw, 0, limits.Sequences),
 		tiles:     make([]tile, 0, limits.Rows),
-		pieces:    make([]piece, 0, limits.Rows+maxSplits*ceilDiv(limits.Context, spanTokens)),
+		pieces:    make([]piece, 0, limits.Rows+maxSplits*intmath.CeilDiv(limits.Context, spanTokens)),
 		splits:    make([]*tile, 0, maxSplits),
 		maxSplits: maxSplits,
 	}
@@ -98,6 +108,9 @@ func (p *plan) build(step *batch.Step, geometry pages.Geometry) {
 	}
 	for i := range step.Chunks {
 		p.add(&step.Chunks[i], geometry)
+	}
+	if p.picks != nil {
+		p.planSelection(step, geometry)
 	}
 	p.pieces, p.splits = p.pieces[:0], p.splits[:0]
 	partials := 0
@@ -156,5 +169,3 @@ func (p *plan) choose(topRank int, slots []*adapter) {
 		p.matricesOnly = p.matricesOnly && r.adapter == nil
 	}
 }
-
-func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/vec"
 )
@@ -39,11 +40,11 @@ func (p *projection) prepare(threads int, input vec.Grid, rows int, products ...
 		outputs += products[i].weights.Rows
 	}
 	rowBytes := vec.MatrixBytes(vec.Block, products[0].weights.Cols, products[0].weights.DType) / vec.Block
-	perThread := max(tasksPerThread, ceilDiv(outputs, threads*max(1, bandBytes/rowBytes)))
-	p.band = vec.Pad(ceilDiv(outputs, threads*perThread))
+	perThread := max(tasksPerThread, intmath.CeilDiv(outputs, threads*max(1, bandBytes/rowBytes)))
+	p.band = vec.Pad(intmath.CeilDiv(outputs, threads*perThread))
 	bands := 0
 	for i := range products {
-		bands += ceilDiv(products[i].weights.Rows, p.band)
+		bands += intmath.CeilDiv(products[i].weights.Rows, p.band)
 	}
 	return bands
 }
@@ -90,7 +91,7 @@ func (b *Backend) project(input vec.Grid, rows int, products ...product) {
 func (w *worker) projectBand(band int) {
 	p := &w.projection
 	for i := range p.products {
-		bands := ceilDiv(p.products[i].weights.Rows, p.band)
+		bands := intmath.CeilDiv(p.products[i].weights.Rows, p.band)
 		if band < bands {
 			p.multiply(w, &p.products[i], band)
 			return

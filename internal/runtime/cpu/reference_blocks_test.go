@@ -152,8 +152,15 @@ func (r *reference) attention(l int, x vector, place [3]int32) vector {
 		}
 	}
 	var attended vector
-	for h := range a.Heads {
-		attended = append(attended, r.attend(turned(head(queries, h), a, place), a, owner, h/(a.Heads/a.KVHeads))...)
+	for h := range a.KVHeads {
+		var group []vector
+		for q := range a.Heads / a.KVHeads {
+			group = append(group, turned(head(queries, h*a.Heads/a.KVHeads+q), a, place))
+		}
+		leftOut := r.leftOut(group, owner, h)
+		for _, query := range group {
+			attended = append(attended, r.attend(query, a, owner, h, leftOut)...)
+		}
 	}
 	return biased(layer.Output, layer.OutputBias, attended)
 }

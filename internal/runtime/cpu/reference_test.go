@@ -99,6 +99,8 @@ type reference struct {
 	// past is indexed by layer, KV head and side, then by form and position.
 	past     map[sideID]*[maxForms][]vector
 	position int
+	// picks is that of the current token's chunk.
+	picks int
 	// written returns what the back end stored for the current token, and
 	// observed what it showed of a layer.
 	written  func(sideID) vector
@@ -159,7 +161,7 @@ func (r *reference) read(id sideID, position int) vector {
 	return r.past[id][form][position]
 }
 
-func (r *reference) attend(query vector, a model.Attention, layer, h int) vector {
+func (r *reference) attend(query vector, a model.Attention, layer, h int, leftOut []int) vector {
 	head, first := &r.plan.Heads[layer][h], 0
 	if head.Map != nil {
 		query = timesSquare(query, head.Map.Queries)
@@ -171,6 +173,9 @@ func (r *reference) attend(query vector, a model.Attention, layer, h int) vector
 	var scores vector
 	var values []vector
 	for position := first; position <= r.position; position++ {
+		if slices.Contains(leftOut, position/r.plan.Geometry.PageTokens) {
+			continue
+		}
 		score := capped(inner(query, r.read(sideID{layer, h, true}, position))*float64(a.ScoreScale), a.SoftCap)
 		scores, values = append(scores, score), append(values, r.read(sideID{layer, h, false}, position))
 	}
@@ -219,7 +224,7 @@ func agreeWithWeights(t *testing.T, s setup, ops vec.Ops, seq *sequence, random 
 		got := r.step(chunk)[0]
 		var want vector
 		for row, logits := range r.logitsOf(0, len(chunk.Tokens)) {
-			ref.weights = weightsAt(ref.position)
+			ref.weights, ref.picks = weightsAt(ref.position), chunk.Picks
 			want = ref.feed(chunk.Tokens[row], seq.givenAt(ref.position))
 			for token, v := range logSoftmax(widened(logits)) {
 				if !(math.Abs(v-want[token]) <= tolerance) {

@@ -10,15 +10,14 @@ func (r *row) token() int { return int(r.chunk.Tokens[r.position-r.chunk.Start])
 
 func (r *row) given() batch.Given { return r.chunk.GivenAt(r.position - r.chunk.Start) }
 
-// embed starts a row's residual stream.
-func (w *worker) embed(row int) {
+// finishEmbedding follows a row's lookup.
+func (w *worker) finishEmbedding(row int) {
 	r, x := &w.plan.rows[row], w.residual.Row(row, w.shape.Hidden)
 	clear(w.update.Row(row, len(x)))
 	if given := r.given().Embedding; len(given) > 0 {
 		copy(x, given)
 		return
 	}
-	widenRow(x, &w.weights.Embedding, r.token())
 	if r.adapter != nil {
 		w.adaptEmbedding(row, r.token(), &r.adapter.embedding)
 	}

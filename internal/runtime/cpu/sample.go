@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"fmt"
-
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/vec"
@@ -15,28 +13,31 @@ const logitRows = 48
 func (b *Backend) Logits(first int, dst []float32) error {
 	vocab := b.shape.Vocab
 	rows := len(dst) / vocab
-	switch {
-	case b.pool.closed.Load():
-		return errClosed
-	case len(dst)%vocab != 0 || first < 0 || first > len(b.plan.rows)-rows:
-		return fmt.Errorf("%d logits from row %d are not whole rows of %d within the last step's %d", len(dst), first, vocab, len(b.plan.rows))
-	case rows == 0:
-		return nil
+	if err := b.checkLogits(first, len(dst)); err != nil || rows == 0 {
+		return err
 	}
 	b.applyHead(b.normed.At(first, 0), b.plan.rows[first:][:rows], vec.Grid{Data: dst, Stride: vocab})
 	b.pool.run(rows, func(w *worker, row int) {
-		if likeliest(w.projection.products[0].out.Row(row, w.shape.Vocab)) == noToken {
+		if likeliest(w.headOut.Row(row, w.shape.Vocab)) == noToken {
 			w.notFinite.Store(true)
 		}
 	})
-	if b.notFinite.Swap(false) {
+	if b.notFinite.Swap(false) && b.peers.err == nil {
 		return backend.ErrNotFinite
 	}
-	return nil
+	return b.peers.err
+}
+
+func (b *Backend) checkLogits(first, count int) error {
+	if b.pool.closed.Load() {
+		return errClosed
+	}
+	return backend.CheckLogits(first, count, b.shape.Vocab, len(b.plan.rows))
 }
 
 func (b *Backend) applyHead(input vec.Grid, rows []row, logits vec.Grid) {
-	b.project(input, len(rows), product{b.weights.Head, logits})
+	b.headOut = logits
+	b.multiplyHead(input, len(rows), logits)
 	if !b.plan.matricesOnly {
 		b.adaptHead(input, rows, logits)
 	}
@@ -47,7 +48,7 @@ func (b *Backend) applyHead(input vec.Grid, rows []row, logits vec.Grid) {
 
 // capLogits writes nothing past the row, since the caller of Logits leaves no gaps.
 func (w *worker) capLogits(row int) {
-	logits := w.projection.products[0].out.Row(row, w.shape.Vocab)
+	logits := w.headOut.Row(row, w.shape.Vocab)
 	whole := len(logits) / vec.Block * vec.Block
 	if whole > 0 {
 		w.ops.SoftCap(logits[:whole], w.shape.LogitCap)

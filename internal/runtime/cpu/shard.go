@@ -13,8 +13,19 @@ type peers struct {
 	collective backend.Collective
 	// means has a mean square for each row.
 	means []float32
+	// tokenInputs has each row's embedding for the layer inputs, and shares is as gatherShares leaves it.
+	tokenInputs vec.Grid
+	shares      []float32
 	// err is the first failure, after which no step gives a result.
 	err error
+}
+
+func newPeers(config backend.Config) peers {
+	s, rows := config.Shape, config.Limits.Rows
+	return peers{
+		collective: config.Collective, means: make([]float32, rows), tokenInputs: vec.NewGrid(rows, s.Layers*s.LayerInput),
+		shares: make([]float32, config.Collective.Ranks()*min(logitRows, rows)*s.Share.Size),
+	}
 }
 
 // allReduce sums the planned rows over the ranks, if the model is sharded.

@@ -77,9 +77,10 @@ type tensor struct {
 
 // tensors leaves out the matrices that trains replace, and those that the model rightly lacks.
 func tensors(s *model.Shape, w *model.Weights) []tensor {
-	all := []tensor{{w.Embedding, "embedding", s.Vocab, s.Hidden}, {w.Norm, "final norm", 1, s.Hidden}, {w.Head, "head", s.Vocab, s.Hidden}}
+	_, tokens := s.HeldTokens()
+	all := []tensor{{w.Embedding, "embedding", tokens, s.Hidden}, {w.Norm, "final norm", 1, s.Hidden}, {w.Head, "head", tokens, s.Hidden}}
 	if in, width := w.LayerInputs, s.Layers*s.LayerInput; in != nil {
-		all = append(all, tensor{in.Embedding, "layer input embedding", s.Vocab, width},
+		all = append(all, tensor{in.Embedding, "layer input embedding", tokens, width},
 			tensor{in.Projection, "layer input projection", width, s.Hidden}, tensor{in.Norm, "layer input norm", 1, s.LayerInput})
 	}
 	for i := range w.Layers {

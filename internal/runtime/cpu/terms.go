@@ -3,6 +3,7 @@ package cpu
 import (
 	"iter"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/vec"
 )
@@ -135,7 +136,7 @@ func (b *Backend) addPairs() {
 	for i := range b.terms.pairs {
 		highest = max(highest, b.terms.pairs[i].rank)
 	}
-	b.terms.cuts = ceilDiv(highest, shrinkRanks)
+	b.terms.cuts = intmath.CeilDiv(highest, shrinkRanks)
 	b.pool.run(len(b.terms.pairs)*b.terms.cuts, (*worker).shrink)
 	b.runCut(len(b.terms.pairs), (*worker).expand)
 }
@@ -143,7 +144,7 @@ func (b *Backend) addPairs() {
 // runCut cuts so many terms into enough tasks for all threads.
 func (b *Backend) runCut(count int, task func(*worker, int)) {
 	if count > 0 {
-		b.terms.cuts = max(1, ceilDiv(tasksPerThread*(b.threads-1), count))
+		b.terms.cuts = max(1, intmath.CeilDiv(tasksPerThread*(b.threads-1), count))
 		b.pool.run(count*b.terms.cuts, task)
 	}
 }
@@ -157,7 +158,7 @@ func (w *worker) shrink(task int) {
 
 func (w *worker) expand(task int) {
 	t := &w.terms.pairs[task/w.terms.cuts]
-	band := vec.Pad(ceilDiv(t.outputs, w.terms.cuts))
+	band := vec.Pad(intmath.CeilDiv(t.outputs, w.terms.cuts))
 	if first := task % w.terms.cuts * band; first < t.outputs {
 		t.pair.expand(w, t.out.At(t.row, 0), t.thin.At(t.row, 0), t.rows, t.rank, first, min(band, t.outputs-first))
 	}

@@ -70,7 +70,11 @@ func checkPlan(plan *kvplan.Plan, layers []model.Attention) error {
 			return fmt.Errorf("layer %d of the KV plan is not one for %d KV heads", layer, layers[layer].KVHeads)
 		}
 		for h := range heads {
-			if err := checkHead(&heads[h], g, layers[layer].HeadDim); err != nil {
+			err := checkHead(&heads[h], g, layers[layer].HeadDim)
+			if err == nil && plan.Sparsity.Evict.On() && layers[layer].Window == 0 {
+				err = checkEviction(&heads[h], layers[layer].HeadDim)
+			}
+			if err != nil {
 				return fmt.Errorf("layer %d, KV head %d: %w", layer, h, err)
 			}
 		}
@@ -127,7 +131,7 @@ func (b *Backend) checkStep(step *batch.Step) error {
 			return fmt.Errorf("chunk %d: %w", i, err)
 		}
 	}
-	return step.CheckCopies(b.cache.pools.counts(), b.cache.host.counts())
+	return cmp.Or(b.checkPrunes(step), step.CheckCopies(b.cache.pools.counts(), b.cache.host.counts()))
 }
 
 func (b *Backend) checkChunk(chunk *batch.Chunk) error {
@@ -140,7 +144,8 @@ func (b *Backend) checkChunk(chunk *batch.Chunk) error {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, b.shape.Vocab)
 		}
 	}
-	return cmp.Or(b.checkChoices(chunk), chunk.CheckGiven(b.shape.Hidden, b.shape.Deepstack), chunk.CheckDraw(b.shape.Vocab, b.limits.Context), b.cache.checkTables(chunk))
+	return cmp.Or(b.checkChoices(chunk), chunk.CheckGiven(b.shape.Hidden, b.shape.Deepstack), chunk.CheckDraw(b.shape.Vocab, b.limits.Context),
+		b.cache.checkTables(chunk), chunk.CheckPicks(&b.cache.sparsity, b.cache.geometry))
 }
 
 // checkChoices refuses AutoRank too: the CPU queues no steps, so each entropy is known in time.

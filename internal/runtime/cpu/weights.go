@@ -77,7 +77,7 @@ func (b *Backend) pack(format *kernel.Format) (err error) {
 				continue
 			}
 			source, size := *m, vec.MatrixBytes(m.Rows, m.Cols, vec.PackedType(bits))
-			m.DType, m.Data, free = vec.PackedType(bits), free[:size], free[size:]
+			*m, free = model.Matrix{Rows: m.Rows, Cols: m.Cols, DType: vec.PackedType(bits), Data: free[:size]}, free[size:]
 			for first := 0; first < m.Rows; first += packRows {
 				bands = append(bands, [2]model.Matrix{m.Band(first, packRows), source.Band(first, packRows)})
 			}
@@ -89,7 +89,23 @@ func (b *Backend) pack(format *kernel.Format) (err error) {
 	return nil
 }
 
+// compact replaces the layers' views with copies, and leaves the caller's as they are.
+func (b *Backend) compact() {
+	weights := *b.weights
+	weights.Layers = slices.Clone(weights.Layers)
+	for i := range weights.Layers {
+		if l := &weights.Layers[i]; slices.ContainsFunc(packable(l), (*model.Matrix).IsView) {
+			detach(l)
+			all := packable(l)
+			b.pool.run(len(all), func(_ *worker, i int) { *all[i] = all[i].Compact() })
+			weights.Evict()
+			b.weights = &weights
+		}
+	}
+}
+
 func packBand(dst, src model.Matrix, bits int) {
+	src = src.Compact()
 	coder := quant.NewCoder(bits, src.Cols)
 	for row := range src.Rows {
 		coder.Code(src, row)
@@ -102,5 +118,5 @@ func readable(m model.Matrix, format *kernel.Format) bool {
 	floats := m.DType >= model.F32 && m.DType <= model.BF16
 	codes := format != nil && m.DType == vec.StoredType(format.IndexBits())
 	scaled := format == nil && m.DType.Scaled() && m.Scales != nil
-	return (floats || codes || scaled) && len(m.Data) == vec.MatrixBytes(m.Rows, m.Cols, m.DType)
+	return (floats || codes || scaled) && (m.IsView() || len(m.Data) == vec.MatrixBytes(m.Rows, m.Cols, m.DType))
 }

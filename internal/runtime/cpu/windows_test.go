@@ -72,6 +72,8 @@ func (p poisoner) Keep(page int32) bool {
 	return false
 }
 
+func (poisoner) Knows(int32) bool { return false }
+
 func (poisoner) Evictable() int { return 0 }
 
 func (poisoner) Evict() {}

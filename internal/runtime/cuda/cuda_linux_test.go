@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kerf/kerf/internal/runtime/dynlib"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -46,7 +47,7 @@ func buildMock(t *testing.T, defines ...string) string {
 	if out, err := exec.CommandContext(t.Context(), cc, args...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	live := must(must(openLibrary(library))("mockLive"))
+	live := must(must(dynlib.Open(library)).Find("mockLive"))
 	t.Cleanup(func() {
 		if n := int32(callC(live, nil)); n != 0 {
 			t.Errorf("%d of the driver's resources were not released", n)
@@ -108,6 +109,15 @@ func TestOpenTellsAbsenceFromFailure(t *testing.T) {
 		if requireError(t, err, c.want); errors.Is(err, ErrNoGPU) != c.absent {
 			t.Errorf("%s: %v", c.define, err)
 		}
+	}
+}
+
+func TestSurveyGivesTheVersionOfADriverThatDoesNotStart(t *testing.T) {
+	if version, count, err := survey(buildMock(t, "-DCOUNT=2")); version != (Version{12, 4}) || count != 2 || err != nil {
+		t.Errorf("got %v, %d GPUs and %v", version, count, err)
+	}
+	if version, _, err := survey(buildMock(t, "-DINIT=CUDA_ERROR_NO_DEVICE")); version != (Version{12, 4}) || !errors.Is(err, ErrNoGPU) {
+		t.Errorf("got %v and %v", version, err)
 	}
 }
 
@@ -275,7 +285,7 @@ func TestWhichLaunchesOverlap(t *testing.T) {
 			launch := func() error { return f.Launch(kernel.Grid{X: 5, Z: 3}, args) }
 			must(0, launch())
 			must(d.Capture(launch))
-			if got := int(callC(must(must(openLibrary(library))("mockEarlyLaunches")), nil)); got != c.early {
+			if got := int(callC(must(must(dynlib.Open(library)).Find("mockEarlyLaunches")), nil)); got != c.early {
 				t.Errorf("%d launches were early, not %d", got, c.early)
 			}
 			if got, want := readLaunch(d, p), [8]uint64{5, 1, 3, 96, 1, 70 << 10, 7, 1 << 40}; got != want {

@@ -10,9 +10,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"sync"
-	"time"
 	"unsafe"
 
 	"github.com/kerf/kerf/runtime/kernel"
@@ -46,6 +44,8 @@ type Device struct {
 	freeBytes, totalBytes int64
 	// overlaps says that kernels which allow it are launched early.
 	overlaps bool
+	// guest says that the context and the stream belong to another library.
+	guest bool
 
 	// context is zero once the device is closed.
 	context, stream uintptr
@@ -58,16 +58,13 @@ type Device struct {
 
 var _ kernel.Device = (*Device)(nil)
 
-type resource struct {
-	destroy entry
-	handle  uintptr
-}
+const driverLibrary = "libcuda.so.1"
 
 // Open prepares the GPU of that index among those that the driver shows.
-func Open(ordinal int) (*Device, error) { return open("libcuda.so.1", ordinal) }
+func Open(ordinal int) (*Device, error) { return open(driverLibrary, ordinal) }
 
 func open(library string, ordinal int) (*Device, error) {
-	// The loader's last error belongs to a thread, as the current context does.
+	// The current context belongs to a thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cu, err := loadDriver(library)
@@ -88,31 +85,10 @@ func open(library string, ordinal int) (*Device, error) {
 	return d, nil
 }
 
-func findGPU(cu *driver, ordinal int) (uintptr, error) {
-	var count, handle int32
-	err := cu.call(cu.init, 0)
-	if err == nil {
-		err = cu.query(cu.deviceCount, uintptr(unsafe.Pointer(&count)))
-	}
-	switch {
-	case hasCode(err, noDevice) || hasCode(err, stubLibrary):
-		return 0, fmt.Errorf("%w: %w", ErrNoGPU, err)
-	case err != nil:
-		return 0, fmt.Errorf("the NVIDIA driver does not start: %w", err)
-	case count == 0:
-		return 0, fmt.Errorf("%w: the driver finds no device", ErrNoGPU)
-	case ordinal < 0 || ordinal >= int(count):
-		return 0, fmt.Errorf("there is no GPU %d; the driver finds %d, numbered from 0", ordinal, count)
-	}
-	err = cu.query(cu.deviceGet, uintptr(unsafe.Pointer(&handle)), uintptr(ordinal))
-	return uintptr(handle), err
-}
-
 func (d *Device) identify(handle uintptr) error {
-	var version int32
 	cu, name, bus := d.cu, make([]byte, 256), make([]byte, 32)
-	err := errors.Join(
-		cu.query(cu.version, uintptr(unsafe.Pointer(&version))),
+	version, err := driverVersion(cu)
+	err = errors.Join(err,
 		cu.query(cu.deviceBus, uintptr(unsafe.Pointer(&bus[0])), uintptr(len(bus)), handle),
 		cu.query(cu.deviceName, uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)), handle))
 	attribute := func(which uintptr) int {
@@ -123,7 +99,7 @@ func (d *Device) identify(handle uintptr) error {
 		return int(value)
 	}
 	d.busID = beforeNUL(bus)
-	d.version = Version{int(version) / 1000, int(version) % 1000 / 10}
+	d.version = version
 	d.capability = Version{attribute(attributeCapabilityMajor), attribute(attributeCapabilityMinor)}
 	d.info = kernel.DeviceInfo{
 		Name: beforeNUL(name), Multiprocessors: attribute(attributeMultiprocessors), SharedBytes: attribute(attributeSharedOptIn),
@@ -167,6 +143,9 @@ func (d *Device) bound(do func() error) error {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	if d.guest {
+		return d.visit(do)
+	}
 	if err := d.cu.call(d.cu.setContext, d.context); err != nil {
 		return err
 	}
@@ -179,29 +158,6 @@ func (d *Device) uncaptured(do func() error) error {
 		return errCapturing
 	}
 	return d.bound(do)
-}
-
-func (d *Device) own(destroy entry, handle uintptr) {
-	d.owning.Lock()
-	defer d.owning.Unlock()
-	d.owned = append(d.owned, resource{destroy, handle})
-}
-
-// release destroys a resource once no queued work can use it.
-func (d *Device) release(destroy entry, handle uintptr) error {
-	return d.uncaptured(func() error {
-		d.owning.Lock()
-		defer d.owning.Unlock()
-		i := slices.Index(d.owned, resource{destroy, handle})
-		if i < 0 {
-			return fmt.Errorf("%s: the device holds nothing at %#x", destroy.symbol, handle)
-		}
-		if err := d.wait(); err != nil {
-			return err
-		}
-		d.owned = slices.Delete(d.owned, i, i+1)
-		return d.cu.call(destroy, handle)
-	})
 }
 
 // Info describes the device, with the memory that is free now.
@@ -219,50 +175,5 @@ func (d *Device) DriverVersion() Version { return d.version }
 // Capability is the GPU's compute capability.
 func (d *Device) Capability() Version { return d.capability }
 
-// Time returns how long the GPU took over the work that queue gave it,
-// including any time that it spent waiting for more.
-func (d *Device) Time(queue func() error) (time.Duration, error) {
-	var milliseconds float32
-	err := d.uncaptured(func() error {
-		cu := d.cu
-		var events [2]uintptr
-		for i := range events {
-			if err := cu.query(cu.eventCreate, uintptr(unsafe.Pointer(&events[i])), 0); err != nil {
-				return err
-			}
-			defer func() { _ = cu.call(cu.eventDestroy, events[i]) }()
-		}
-		if err := cu.call(cu.eventRecord, events[0], d.stream); err != nil {
-			return err
-		}
-		if err := queue(); err != nil {
-			return err
-		}
-		// queue may have used another device on this thread.
-		return d.bound(func() error {
-			if err := errors.Join(cu.call(cu.eventRecord, events[1], d.stream), d.wait()); err != nil {
-				return err
-			}
-			return cu.query(cu.eventInterval, uintptr(unsafe.Pointer(&milliseconds)), events[0], events[1])
-		})
-	})
-	return time.Duration(float64(milliseconds) * float64(time.Millisecond)), err
-}
-
-// Close waits for the GPU and releases everything. It returns the first error,
-// since after a kernel's fault every call gives the same.
-func (d *Device) Close() error {
-	if d.context == 0 {
-		return nil
-	}
-	return d.uncaptured(func() error {
-		err := d.wait()
-		for _, r := range slices.Backward(d.owned) {
-			if failure := d.cu.call(r.destroy, r.handle); err == nil {
-				err = failure
-			}
-		}
-		d.context, d.owned, d.staging = 0, nil, staging{}
-		return err
-	})
-}
+// Ordinal is the GPU's index among those that the driver shows.
+func (d *Device) Ordinal() int { return d.ordinal }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"unsafe"
+
+	"github.com/kerf/kerf/internal/runtime/dynlib"
 )
 
 // result is a CUresult.
@@ -47,6 +49,7 @@ type entries struct {
 	init, version, errorName, errorString                 entry
 	deviceCount, deviceGet, deviceName, deviceAttribute   entry
 	retainContext, releaseContext, setContext             entry
+	pushContext, popContext, contextDevice                entry
 	memoryInfo, alloc, free, hostAlloc, hostFree          entry
 	fill, copyIn, copyOut, copyWithin, copyRows           entry
 	streamCreate, streamDestroy, streamWait               entry
@@ -74,6 +77,9 @@ func (e *entries) symbols() map[string]*entry {
 		"cuDevicePrimaryCtxRetain":     &e.retainContext,
 		"cuDevicePrimaryCtxRelease_v2": &e.releaseContext,
 		"cuCtxSetCurrent":              &e.setContext,
+		"cuCtxPushCurrent_v2":          &e.pushContext,
+		"cuCtxPopCurrent_v2":           &e.popContext,
+		"cuCtxGetDevice":               &e.contextDevice,
 		"cuMemGetInfo_v2":              &e.memoryInfo,
 		"cuMemAlloc_v2":                &e.alloc,
 		"cuMemFree_v2":                 &e.free,
@@ -114,21 +120,23 @@ type driver struct {
 }
 
 func loadDriver(library string) (*driver, error) {
-	find, err := openLibrary(library)
+	opened, err := dynlib.Open(library)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNoGPU, err)
 	}
 	cu := &driver{}
 	for symbol, e := range cu.symbols() {
 		e.symbol = symbol
-		if e.address, err = find(symbol); err != nil {
+		if e.address, err = opened.Find(symbol); err != nil {
 			return nil, fmt.Errorf("the NVIDIA driver is too old, as it lacks %s; update it", symbol)
 		}
 	}
 	cu.launchEx.symbol = "cuLaunchKernelEx"
-	cu.launchEx.address, _ = find(cu.launchEx.symbol)
+	cu.launchEx.address, _ = opened.Find(cu.launchEx.symbol)
 	return cu, nil
 }
+
+func callC(function uintptr, args []uintptr) result { return result(dynlib.Call(function, args)) }
 
 // call allocates nothing. No argument may point into a goroutine's stack.
 func (cu *driver) call(e entry, args ...uintptr) error {

@@ -33,7 +33,7 @@ type function struct {
 // Load compiles PTX text, or loads a cubin.
 func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 	if k.SharedBytes > d.info.SharedBytes {
-		return nil, fmt.Errorf("it needs %d bytes of shared memory, and %s gives a block at most %d",
+		return nil, fmt.Errorf("it needs %d bytes of shared memory, and %s gives a block at most %d; use another format or GPU or, if it was tuned, tune it on this one",
 			k.SharedBytes, d.info.Name, d.info.SharedBytes)
 	}
 	if k.Arch == kernel.AdaArch && !k.RunsOn(d.info) {
@@ -55,7 +55,7 @@ func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 		}
 	}
 	// The driver's argument buffer and the list of resources are this call's own.
-	loader := &Device{cu: &driver{entries: d.cu.entries}, version: d.version, context: d.context, capturing: d.capturing}
+	loader := &Device{cu: &driver{entries: d.cu.entries}, version: d.version, context: d.context, capturing: d.capturing, guest: d.guest}
 	defer d.adopt(loader)
 	err := loader.uncaptured(func() error {
 		module, err := loader.loadModule(image)

@@ -6,12 +6,14 @@ import (
 	"bytes"
 	"errors"
 	"testing"
+
+	"github.com/kerf/kerf/internal/runtime/dynlib"
 )
 
 // A run of steps, each queued before the last is read, passes through every part of the staging memory.
 func TestAReaderWaitsForNoLaterWork(t *testing.T) {
 	library := buildMock(t)
-	d, queued := must(open(library, 0)), must(must(openLibrary(library))("mockQueued"))
+	d, queued := must(open(library, 0)), must(must(dynlib.Open(library)).Find("mockQueued"))
 	defer func() { must(0, d.Close()) }()
 	data := make([]byte, stagingBytes/3)
 	p, readers := must(d.Alloc(int64(len(data)))), [2]*reader{must(d.NewReader(2)).(*reader), must(d.NewReader(2)).(*reader)}

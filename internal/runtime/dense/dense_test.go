@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -116,7 +117,7 @@ func TestSplitsCoverTheInputsAndFitTheScratch(t *testing.T) {
 	for range 10000 {
 		p := Product{Rows: size(10), Weights: Matrix{Outputs: 4 * size(14), Inputs: 8 * size(13), Bits: Wide}}
 		s := k.schedule(&p)
-		if split := s.splitSlabs * slabInputs; s.splits != ceilDiv(p.Weights.Inputs, split) {
+		if split := s.splitSlabs * slabInputs; s.splits != intmath.CeilDiv(p.Weights.Inputs, split) {
 			t.Fatalf("%+v gets %d splits of %d inputs", p, s.splits, split)
 		}
 		if bytes := int64(4 * s.splits * p.Rows * p.Weights.Outputs); s.splits > 1 && bytes > k.MatmulScratchBytes() {

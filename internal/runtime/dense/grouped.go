@@ -5,5 +5,10 @@ func (p *Product) Flags() int32 { return p.flags() }
 
 // TailSlabs is how many slabs a block with so many outputs has left when it admits the next kernel.
 func (m Matrix) TailSlabs(outputs int) int {
-	return tailBytes / (outputs / panelOutputs * m.slabBytes())
+	slabs := tailBytes / (outputs / panelOutputs * m.slabBytes())
+	if m.Scaled.RoundsInputs() {
+		// The next matmul's rounding must be launched too.
+		return 2 * slabs
+	}
+	return slabs
 }

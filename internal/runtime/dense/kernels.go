@@ -8,6 +8,8 @@ import (
 	"fmt"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
+	"github.com/kerf/kerf/internal/runtime/loading"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -15,7 +17,7 @@ import (
 const Multiple = 8
 
 // Padded returns the length of a row of activations that holds n values.
-func Padded(n int) int { return roundUp(n, Multiple) }
+func Padded(n int) int { return intmath.RoundUp(n, Multiple) }
 
 // Kernels is the loaded kernels of one weight format. Its methods only launch,
 // so a graph can capture them, and they allocate nothing.
@@ -78,7 +80,7 @@ type loader struct {
 }
 
 // load prepares the kernel that has a role. The launcher will use the named constants.
-func load[K any](l *loader, bind func(kernel.Device, *kernel.Library, string) (K, error), role string, constants ...string) (k K) {
+func load[K any](l *loader, bind loading.Binding[K], role string, constants ...string) (k K) {
 	if l.err != nil {
 		return k
 	}
@@ -87,14 +89,7 @@ func load[K any](l *loader, bind func(kernel.Device, *kernel.Library, string) (K
 		l.err = fmt.Errorf("the manifest lists no %s kernel for %s weights; run `kerfc build` again", role, l.decoder.Weights)
 		return k
 	}
-	for _, name := range constants {
-		if entry.Constants[name] <= 0 {
-			l.err = fmt.Errorf("kernel %s has no %s in the manifest; run `kerfc build` again", entry.Name, name)
-			return k
-		}
-	}
-	k, l.err = bind(l.dev, l.lib, entry.Name)
-	return k
+	return loading.Kernel(&l.err, l.dev, l.lib, bind, entry.Name, constants...)
 }
 
 // Embedding is the lookup that starts a step.
@@ -113,7 +108,7 @@ type Embedding struct {
 
 // Embed launches a lookup.
 func (k *Kernels) Embed(e Embedding) error {
-	grid := kernel.Grid{X: e.Rows, Y: ceilDiv(e.Table.Inputs, k.embed.Constants["tile_channels"])}
+	grid := kernel.Grid{X: e.Rows, Y: intmath.CeilDiv(e.Table.Inputs, k.embed.Constants["tile_channels"])}
 	return k.embed.Launch(grid, generated.EmbedArgs{
 		Out: e.Out, Gains: e.Next.Gains.Data, Normed: e.Next.Values, Squares: e.Next.Squares, Table: e.Table.Data,
 		Tokens: e.Tokens, Drawn: e.Drawn, DrawnBytes: int32(e.DrawnBytes), Hidden: int32(e.Table.Inputs),
@@ -130,7 +125,3 @@ func (k *Kernels) Norm(out, x kernel.Ptr, gains Gains, eps float32, picks kernel
 	}
 	return k.norm.Launch(kernel.Grid{X: rows}, args)
 }
-
-func ceilDiv(x, y int) int { return (x + y - 1) / y }
-
-func roundUp(x, y int) int { return ceilDiv(x, y) * y }

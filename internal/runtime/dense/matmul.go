@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -42,7 +43,7 @@ type Normed struct {
 
 // SquaresBytes returns the size of Normed.Squares.
 func SquaresBytes(rows, channels int) int64 {
-	return int64(rows) * int64(ceilDiv(channels, 4*panelOutputs)) * vectorBytes
+	return int64(rows) * int64(intmath.CeilDiv(channels, 4*panelOutputs)) * vectorBytes
 }
 
 // Pairs is the rows' adapters, whose first half lowrank's Shrink has launched. The kernels' parameters describe the fields.
@@ -153,7 +154,7 @@ func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) (err error) {
 func (k *Kernels) Finish(p Product) error { return k.addSplits(&p, 0, 0) }
 
 func (k *Kernels) addSplits(p *Product, partials kernel.Ptr, splits int) error {
-	return k.sum.Launch(kernel.Grid{X: p.Rows, Y: ceilDiv(p.Weights.Outputs, k.sum.Constants["tile_outputs"])}, generated.SumSplitsArgs{
+	return k.sum.Launch(kernel.Grid{X: p.Rows, Y: intmath.CeilDiv(p.Weights.Outputs, k.sum.Constants["tile_outputs"])}, generated.SumSplitsArgs{
 		Out: p.Out, Addend: cmp.Or(p.Addend, p.Out), Bias: p.Bias, Gains: p.Next.Gains.Data, Normed: p.Next.Values, Squares: p.Next.Squares,
 		Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Flags: p.flags(), Partials: partials, Splits: int32(splits),
 	})

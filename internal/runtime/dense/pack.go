@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/kerf/kerf/internal/half"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/quant"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -56,10 +57,10 @@ type packer struct {
 }
 
 func newPacker(source Source, bits int) *packer {
-	p, inputs := &packer{source: source, bits: bits}, roundUp(source.inputs, slabInputs)
+	p, inputs := &packer{source: source, bits: bits}, intmath.RoundUp(source.inputs, slabInputs)
 	switch {
 	case source.scaled.RoundsInputs():
-		p.bits, p.halves = Wide, make([]byte, roundUp(inputs, lineBytes))
+		p.bits, p.halves = Wide, make([]byte, intmath.RoundUp(inputs, lineBytes))
 	case source.scaled != 0:
 		p.halves = make([]byte, inputs)
 	case bits == Wide:

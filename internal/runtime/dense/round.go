@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -29,7 +30,9 @@ func (l *loader) rounder() Rounder {
 }
 
 // RoundedBytes returns the size of Product.Rounded, which holds the codes in rows that are padded to 16, and then an f32 factor for each row.
-func RoundedBytes(rows, inputs int) int64 { return int64(rows) * int64(roundUp(inputs, vectorBytes)+4) }
+func RoundedBytes(rows, inputs int) int64 {
+	return int64(rows) * int64(intmath.RoundUp(inputs, vectorBytes)+4)
+}
 
 // PickedScales gives each row of codes a static scale of its own, if Scales is set.
 type PickedScales struct {
@@ -41,7 +44,7 @@ type PickedScales struct {
 // Round launches the rounding of X into so many rows of Rounded. It returns the product as a matmul's
 // kernel takes it: with codes for X, factors for Squares, and Inputs counted in pairs.
 func (r Rounder) Round(p Product, rows int, picked PickedScales) (Product, error) {
-	padded := roundUp(p.Weights.Inputs, vectorBytes)
+	padded := intmath.RoundUp(p.Weights.Inputs, vectorBytes)
 	a := generated.RoundRowsArgs{
 		Codes: p.Rounded, Factors: p.Rounded.Add(int64(rows) * int64(padded)), X: p.X, Squares: p.Squares, Normed: p.flags() & scaleFlag,
 		Inputs: int32(p.Weights.Inputs), Eps: p.Eps, StaticScale: p.Weights.InputScale, Sharers: 1,

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -52,7 +53,7 @@ func (k *Kernels) Mix(m Mix) error {
 
 // CapLogits turns each x of f32 [rows][width] into limit·tanh(x/limit).
 func (k *Kernels) CapLogits(logits kernel.Ptr, rows, width int, limit float32) error {
-	grid := kernel.Grid{X: rows, Y: ceilDiv(width, k.limit.Constants["tile_columns"])}
+	grid := kernel.Grid{X: rows, Y: intmath.CeilDiv(width, k.limit.Constants["tile_columns"])}
 	return k.limit.Launch(grid, generated.CapLogitsArgs{Width: int32(width), Logits: logits, Limit: limit})
 }
 
@@ -65,7 +66,7 @@ type Gating struct {
 
 // GateInputs launches a gating.
 func (k *Kernels) GateInputs(g Gating) error {
-	return k.gate.Launch(kernel.Grid{X: g.Rows, Y: ceilDiv(g.Width, k.gate.Constants["tile_columns"])}, generated.GateInputsArgs{
+	return k.gate.Launch(kernel.Grid{X: g.Rows, Y: intmath.CeilDiv(g.Width, k.gate.Constants["tile_columns"])}, generated.GateInputsArgs{
 		Width: int32(g.Width), Out: g.Out, Gates: g.Gates, Inputs: g.Inputs, InputStride: int32(g.InputStride), Gelu: flagsOf(g.GELU),
 	})
 }

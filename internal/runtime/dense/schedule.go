@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -91,19 +92,19 @@ func (k *Kernels) schedule(p *Product) schedule {
 	for i := 1; i < len(tilings) && t.height < p.Rows; i++ {
 		t = &tilings[i]
 	}
-	tiles, slabs := ceilDiv(p.Rows, t.rows)*ceilDiv(p.Weights.Outputs, t.outputs), p.Weights.slabs()
+	tiles, slabs := intmath.CeilDiv(p.Rows, t.rows)*intmath.CeilDiv(p.Weights.Outputs, t.outputs), p.Weights.slabs()
 	s := schedule{tiling: t, splitSlabs: slabs}
 	if t.minSplitSlabs > 0 {
-		s.splitSlabs = ceilDiv(slabs, max(1, min(k.multiprocessors/max(1, tiles), slabs/t.minSplitSlabs)))
+		s.splitSlabs = intmath.CeilDiv(slabs, max(1, min(k.multiprocessors/max(1, tiles), slabs/t.minSplitSlabs)))
 	}
-	s.splits = ceilDiv(slabs, s.splitSlabs)
+	s.splits = intmath.CeilDiv(slabs, s.splitSlabs)
 	s.blocks = tiles * s.splits
 	switch {
 	case t.persistent && p.Rows > t.rows:
 		s.blocks = min(s.blocks, k.multiprocessors)
 	case t.persistent:
 		// Memory sets the pace, so all blocks should have as many jobs, and end together.
-		s.blocks = ceilDiv(s.blocks, max(1, ceilDiv(s.blocks, k.multiprocessors)))
+		s.blocks = intmath.CeilDiv(s.blocks, max(1, intmath.CeilDiv(s.blocks, k.multiprocessors)))
 	}
 	s.tailSlabs = p.Weights.TailSlabs(t.outputs)
 	return s

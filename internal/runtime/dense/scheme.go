@@ -8,6 +8,7 @@ import (
 
 	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/internal/half"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -77,7 +78,7 @@ func (s Source) scaledAs(parts ...model.Matrix) Source {
 
 // outputScales returns what follows the panels of a matrix that rounds its inputs.
 func (s Source) outputScales() (data []byte) {
-	for output := range roundUp(s.outputs, panelOutputs) {
+	for output := range intmath.RoundUp(s.outputs, panelOutputs) {
 		var scale float32
 		if row := s.row(output); len(row.Data) > 0 {
 			scale = row.Scale(0, 0)

@@ -1,6 +1,7 @@
 package dense
 
 import (
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -26,13 +27,13 @@ func (m Matrix) Bytes() int64 {
 	return int64(m.panels()) * int64(m.panelBytes())
 }
 
-func (m Matrix) panels() int { return ceilDiv(m.Outputs, panelOutputs) }
+func (m Matrix) panels() int { return intmath.CeilDiv(m.Outputs, panelOutputs) }
 
 func (m Matrix) slabs() int {
 	if m.Scaled.RoundsInputs() {
-		return ceilDiv(m.Inputs, 2*slabInputs)
+		return intmath.CeilDiv(m.Inputs, 2*slabInputs)
 	}
-	return ceilDiv(m.Inputs, slabInputs)
+	return intmath.CeilDiv(m.Inputs, slabInputs)
 }
 
 func (m Matrix) slabBytes() int {
@@ -79,7 +80,7 @@ func Stack(parts ...model.Matrix) Source {
 	for _, part := range parts {
 		rows += part.Rows
 	}
-	return Source{outputs: roundUp(rows, quadOutputs), inputs: parts[0].Cols, row: func(output int) model.Matrix {
+	return Source{outputs: intmath.RoundUp(rows, quadOutputs), inputs: parts[0].Cols, row: func(output int) model.Matrix {
 		for _, part := range parts {
 			if output < part.Rows {
 				return rowOf(part, output)

@@ -66,6 +66,11 @@ func (m *Model) checkGPU(device kernel.Device) error {
 	if err := m.CheckKernels(); err != nil {
 		return err
 	}
+	for _, folder := range m.options.Kernels {
+		if err := VerifyFolder(folder); err != nil {
+			return err
+		}
+	}
 	info := device.Info()
 	if weights := m.WeightSize().Bytes / int64(m.options.Parallel.Tensor); weights > info.FreeBytes {
 		return fmt.Errorf("too little memory: the weights take %s, and %s has %s free", size(weights), info.Name, size(info.FreeBytes))

@@ -29,7 +29,7 @@ type promptRows struct {
 }
 
 func (r *promptReader) expect(j *job, row int, c *batch.Chunk) {
-	if c.Start < len(j.Prompt) {
+	if c.Position() < len(j.Prompt) {
 		r.expected = append(r.expected, promptRows{j, row, c.Start, c.Start + len(c.Tokens)})
 	}
 }

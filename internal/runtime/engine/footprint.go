@@ -19,6 +19,8 @@ type form struct {
 	format string
 	// compressedSides counts keys and values: 0, 1 or 2.
 	compressedSides int
+	// summaryBytes is the size of one head's summary of a page, if it keeps one. The share's bytes include it.
+	summaryBytes int
 }
 
 // share is the part of a pool's page that the KV heads of one form take.
@@ -33,23 +35,24 @@ type share struct {
 // The device does not change it.
 type footprint struct {
 	geometry pages.Geometry
+	sparsity pages.Sparsity
 	shares   []share
 	// tokenValues counts a token's keys and values over all layers and KV heads.
 	tokenValues int64
 }
 
 func newFootprint(lib *kernel.Library, layers []model.Attention, plan *kvplan.Plan) *footprint {
-	f := &footprint{geometry: plan.Geometry}
+	f := &footprint{geometry: plan.Geometry, sparsity: plan.Sparsity}
 	for i, layer := range layers {
 		for _, head := range plan.Heads[i] {
 			f.tokenValues += 2 * int64(layer.HeadDim)
 			coldest := head.Coldest()
 			exact, _ := pageBytes(lib, layer, coldest, f.geometry.PageTokens)
 			name := kvplan.PairName(string(coldest.Keys.ExactCode()), string(coldest.Values.ExactCode()))
-			f.add(form{tier: pages.ExactPool, window: layer.Window, format: name}, layer.HeadDim, exact)
+			f.add(form{tier: pages.ExactPool, window: layer.Window, format: name}, layer.HeadDim, exact, head.Selects)
 			for tier, pair := range head.Tiers[:f.geometry.Tiers] {
 				_, cold := pageBytes(lib, layer, pair, f.geometry.PageTokens)
-				f.add(form{tier: tier, window: layer.Window, format: pair.String(), compressedSides: compressedSides(pair)}, layer.HeadDim, cold)
+				f.add(form{tier: tier, window: layer.Window, format: pair.String(), compressedSides: compressedSides(pair)}, layer.HeadDim, cold, head.Selects)
 			}
 		}
 	}
@@ -73,7 +76,10 @@ func compressedSides(pair kvplan.Pair) (sides int) {
 	return sides
 }
 
-func (f *footprint) add(of form, headDim, bytes int) {
+func (f *footprint) add(of form, headDim, bytes int, selects bool) {
+	if selects && of.tier == f.coldest() {
+		of.summaryBytes = kernel.SummaryBytes(headDim)
+	}
 	of.pool = f.geometry.PoolOf(of.tier, of.window)
 	i := slices.IndexFunc(f.shares, func(s share) bool { return s.form == of })
 	if i < 0 {
@@ -81,7 +87,7 @@ func (f *footprint) add(of form, headDim, bytes int) {
 	}
 	f.shares[i].heads++
 	f.shares[i].values += 2 * int64(headDim)
-	f.shares[i].bytes += int64(bytes)
+	f.shares[i].bytes += int64(bytes + of.summaryBytes)
 }
 
 func (f *footprint) bytes(counts pages.Counts) (bytes int64) {

@@ -37,6 +37,9 @@ func (e *Engine) Generate(ctx context.Context, requests []batch.Request, emit fu
 	return e.generate(ctx, requests, emit)
 }
 
+// PagesInUse counts those that running sequences hold in the first replica. The emit of Generate may call it.
+func (e *Engine) PagesInUse() int { return total(e.batcher.Stats().InUse) }
+
 func (e *Engine) generate(ctx context.Context, requests []batch.Request, emit func(batch.Event) error) (Stats, error) {
 	var stats Stats
 	defer e.pipeline.clear()

@@ -59,10 +59,32 @@ type Report struct {
 	KVBytesUnfreed int64 `json:"kv_bytes_unfreed"`
 	// KVGrowthPerToken is the part of KVBytesPerToken in layers without a window.
 	KVGrowthPerToken float64 `json:"kv_growth_per_token"`
+	// Select is nil unless the plan selects pages, and Evict unless it evicts tokens.
+	Select *SelectReport `json:"select,omitempty"`
+	Evict  *EvictReport  `json:"evict,omitempty"`
 	// GPUKernels says whether the library can run this cache on a GPU.
 	GPUKernels bool `json:"gpu_kernels"`
 	// CPUOnly says why no kernels could run the model.
 	CPUOnly string `json:"cpu_only,omitempty"`
+}
+
+// SelectReport is the bound on what a generated token reads.
+type SelectReport struct {
+	Tokens   int     `json:"tokens,omitempty"`
+	Fraction float64 `json:"fraction,omitempty"`
+	By       string  `json:"by"`
+	// Layers counts those that select, and SummaryBytesPerToken is their summaries' part of KVBytesPerToken.
+	Layers               int     `json:"layers"`
+	SummaryBytesPerToken float64 `json:"summary_bytes_per_token"`
+}
+
+// EvictReport is the bound on a sequence's cache, once its prompt is read.
+type EvictReport struct {
+	Tokens int    `json:"tokens"`
+	Every  int    `json:"every"`
+	By     string `json:"by"`
+	// KVBytes is the most that a sequence holds, unless its prompt alone takes more.
+	KVBytes int64 `json:"kv_bytes"`
 }
 
 // ExpertsReport describes the layers that route.
@@ -195,6 +217,12 @@ func (r *Report) addCache(plan *kvplan.Plan, f *footprint) {
 	r.PageTokens, r.SinkTokens, r.RecentTokens = g.PageTokens, g.SinkPages*g.PageTokens, g.RecentPages*g.PageTokens
 	r.KVBytesPerToken, r.KVBytes = f.bytesPerToken(f.coldest()), f.bytes(g.Held(r.Context))
 	r.addWindows(f)
+	if plan.Sparsity.Select.On() {
+		r.addSelection(plan, f)
+	}
+	if e := plan.Sparsity.Evict; e.On() {
+		r.Evict = &EvictReport{e.Tokens, e.Every, kvplan.EvictRules[e.Rule], f.bytes(g.Needs(e.Peak(0, r.Context)))}
+	}
 	for _, head := range slices.Concat(plan.Heads...) {
 		r.Keys, r.Values = orMixed(r.Keys, head.Coldest().Keys.Name), orMixed(r.Values, head.Coldest().Values.Name)
 	}
@@ -210,6 +238,19 @@ func (r *Report) addCache(plan *kvplan.Plan, f *footprint) {
 		if s.tier != pages.ExactPool {
 			r.Tiers[s.tier].Formats[s.format] += s.heads
 		}
+	}
+}
+
+func (r *Report) addSelection(plan *kvplan.Plan, f *footprint) {
+	asked := plan.Sparsity.Select
+	r.Select = &SelectReport{Tokens: asked.Tokens, Fraction: asked.Fraction, By: kvplan.SelectRules[asked.Rule]}
+	for _, heads := range plan.Heads {
+		if heads[0].Selects {
+			r.Select.Layers++
+		}
+	}
+	for _, s := range f.shares {
+		r.Select.SummaryBytesPerToken += float64(s.heads) * float64(s.summaryBytes) / float64(f.geometry.PageTokens)
 	}
 }
 

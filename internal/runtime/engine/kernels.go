@@ -12,6 +12,7 @@ import (
 
 	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/internal/runtime/attend"
+	"github.com/kerf/kerf/internal/runtime/bundled"
 	"github.com/kerf/kerf/internal/runtime/experts"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -20,16 +21,41 @@ import (
 func OpenLibrary(folders []string) (*kernel.Library, error) {
 	var all []fs.FS
 	for _, folder := range folders {
-		if folder == "" {
-			return nil, errors.New("--kernels is empty; give it a folder that `kerfc build` wrote")
-		}
 		// Opened alone first, so that an error can name the folder.
-		if _, err := kernel.Open(os.DirFS(folder)); err != nil {
-			return nil, fmt.Errorf("--kernels %s: %w", shellescape.Quote(folder), err)
+		if _, err := OpenFolder(folder); err != nil {
+			return nil, err
 		}
 		all = append(all, os.DirFS(folder))
 	}
+	if bundled.Files != nil {
+		all = append(all, bundled.Files)
+	}
 	return kernel.Open(append(all, generated.Files)...)
+}
+
+// OpenFolder opens one folder of --kernels.
+func OpenFolder(folder string) (*kernel.Library, error) {
+	if folder == "" {
+		return nil, errors.New("--kernels is empty; give it a folder that `kerfc build` wrote")
+	}
+	lib, err := kernel.Open(os.DirFS(folder))
+	return lib, inFolder(folder, err)
+}
+
+// VerifyFolder finds a missing or damaged kernel in one folder of --kernels.
+func VerifyFolder(folder string) error {
+	lib, err := OpenFolder(folder)
+	if err != nil {
+		return err
+	}
+	return inFolder(folder, lib.Verify())
+}
+
+func inFolder(folder string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("--kernels %s: %w", shellescape.Quote(folder), err)
 }
 
 // CheckKernels says how to make the GPU kernels that the plan lacks, if it lacks any.

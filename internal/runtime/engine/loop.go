@@ -2,9 +2,6 @@ package engine
 
 import (
 	"fmt"
-	"log/slog"
-	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
@@ -47,14 +44,7 @@ func newLoop(s *Service) *loop {
 
 // run returns nil once the service has drained.
 func (l *loop) run() (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			slog.Error("the engine panicked", "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
-			// Clients see this, so a stack in the value stays in the log.
-			summary, _, _ := strings.Cut(fmt.Sprint(value), "\n")
-			err = fmt.Errorf("internal error: %s", summary)
-		}
-	}()
+	defer backend.Recover("the engine", &err)
 	for {
 		if l.readMail(); l.mail.overdue {
 			l.pipeline.clear()

@@ -12,6 +12,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/hub"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/runtime/ranks"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -69,6 +70,7 @@ func Open(ctx context.Context, options Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	file.SeededCentres = options.RandomWeights
 	if m.Plan, err = file.Resolve(lib, layers, calibration); err != nil {
 		return nil, err
 	}
@@ -143,6 +145,12 @@ func (m *Model) check(requests []batch.Request) error {
 func (m *Model) checkRequest(r *batch.Request) error {
 	if err := cmp.Or(r.Check(m.Context()), batch.CheckRank(r.Rank, m.Config.Shape.TopRank())); err != nil {
 		return err
+	}
+	if err := r.CheckSparsity(m.Plan.Geometry, &m.Plan.Sparsity); err != nil {
+		return err
+	}
+	if s := r.Sparsity; s != nil && s.Evict.On() && s.Evict.Rule == pages.Scored && !m.Plan.Scores() {
+		return kvplan.ErrNoCentres
 	}
 	for _, token := range r.Prompt {
 		if vocab := m.Config.Shape.Vocab; token < 0 || int(token) >= vocab {

@@ -44,9 +44,10 @@ const (
 type Options struct {
 	// Model is a folder or a Hugging Face name.
 	Model string
-	// KV, Calibration and PageTokens are as in kvplan.Flags.
+	// KV, Calibration, PageTokens, Select and Evict are as in kvplan.Flags.
 	KV, Calibration string
 	PageTokens      int
+	Select, Evict   *int
 	Device          string
 	// Kernels lists folders that `kerfc build` wrote. They come before the
 	// built-in kernels.
@@ -101,7 +102,7 @@ func (o *Options) prepare() (lib *kernel.Library, file *kvplan.File, err error) 
 			return nil, nil, err
 		}
 	}
-	file, err = kvplan.Flags{KV: o.KV, Calibration: o.Calibration, PageTokens: o.PageTokens}.File(lib)
+	file, err = kvplan.Flags{KV: o.KV, Calibration: o.Calibration, PageTokens: o.PageTokens, Select: o.Select, Evict: o.Evict}.File(lib)
 	return lib, file, err
 }
 

@@ -109,6 +109,7 @@ func (e *Engine) batchOptions() (batch.Options, error) {
 	m := e.model
 	options := batch.Options{PrefixCache: m.options.PrefixCache, HostPages: e.hostPools, TenantQuota: m.options.TenantQuota, Adapter: e.defaultAdapter}
 	options.Ranks = batch.Ranks{Top: m.Config.Shape.TopRank(), Prompt: m.Ranks.PromptRank, Default: m.Ranks.Rank, Ladder: m.Ranks.Rungs()}
+	options.Sparsity = m.Plan.Sparsity
 	if !options.PrefixCache {
 		return options, nil
 	}

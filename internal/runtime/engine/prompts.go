@@ -13,6 +13,7 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/textfile"
+	"github.com/kerf/kerf/internal/yamlfile"
 )
 
 const (
@@ -79,15 +80,12 @@ const lineForm = `each line must be {"prompt": text or a list of token ids}`
 func parseLine(line []byte) (Prompt, error) {
 	var fields map[string]json.RawMessage
 	if err := json.Unmarshal(line, &fields); err != nil {
-		if _, syntax := errors.AsType[*json.SyntaxError](err); syntax {
-			return Prompt{}, fmt.Errorf("not valid JSON (%w); %s", err, lineForm)
-		}
-		return Prompt{}, errors.New(lineForm)
+		return Prompt{}, explainLine(line, err)
 	}
 	// A field such as max_tokens must not look as if it were obeyed.
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if name != "prompt" && name != "adapter" {
-			return Prompt{}, fmt.Errorf("unknown field %.40q; %s", name, lineForm)
+		if known := []string{"prompt", "adapter"}; !slices.Contains(known, name) {
+			return Prompt{}, fmt.Errorf("unknown field %.40q; %s", name, yamlfile.Suggest(name, known, lineForm))
 		}
 	}
 	if repeatsField(line, fields) {
@@ -100,6 +98,18 @@ func parseLine(line []byte) (Prompt, error) {
 		}
 	}
 	return prompt, err
+}
+
+func explainLine(line []byte, err error) error {
+	switch syntax, ok := errors.AsType[*json.SyntaxError](err); {
+	case line[0] == '[':
+		return errors.New("this is a JSON list; " + lineForm + ", with no brackets around them and no commas between")
+	case bytes.HasSuffix(line, []byte("},")):
+		return errors.New("a comma follows the object; remove it, as " + lineForm)
+	case ok:
+		return fmt.Errorf("not valid JSON: %s; %s", textfile.JSONSlip(line, syntax), lineForm)
+	}
+	return errors.New(lineForm)
 }
 
 func parsePrompt(value []byte) (Prompt, error) {

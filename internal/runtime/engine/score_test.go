@@ -100,8 +100,7 @@ func TestUsageCountsPagesAndTokens(t *testing.T) {
 	if diff := cmp.Diff(want, got, cmp.Comparer(func(a, b float64) bool { return math.Abs(a-b) < 1e-12 })); diff != "" {
 		t.Error(diff)
 	}
-	lib := e.model.Library
-	keysOnly, err := kvplan.Uniform(e.model.Config.Shape.Attention(), kvplan.Pair{Keys: lib.Format("int4"), Values: lib.Format("f16")}, 16)
+	keysOnly, err := (&kvplan.File{Keys: "int4"}).Layout(e.model.Library, e.model.Config.Shape.Attention())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -128,7 +127,11 @@ func TestTrafficRespectsWindows(t *testing.T) {
 		t.Fatal(err)
 	}
 	layers := []model.Attention{{Heads: 2, KVHeads: 1, HeadDim: 64}, {Heads: 2, KVHeads: 2, HeadDim: 64, Window: 40}}
-	plan, err := kvplan.Read(planFile(t, tieredPlan), lib, layers)
+	file, err := kvplan.Load(planFile(t, tieredPlan))
+	if err != nil {
+		t.Fatal(err)
+	}
+	plan, err := file.Layout(lib, layers)
 	if err != nil {
 		t.Fatal(err)
 	}

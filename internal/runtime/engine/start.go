@@ -45,6 +45,8 @@ type Engine struct {
 	pipeline         *pipeline
 	defaultAdapter   batch.Adapter
 	pools, hostPools pages.Counts
+	// longest is the most tokens that a sequence keeps: the context, or fewer with eviction.
+	longest int
 	// gpus has each rank's, and gpu the first. Both are nil on the CPU, and link is with one rank.
 	gpu  kernel.Device
 	gpus []placement
@@ -178,86 +180,6 @@ func (e *Engine) loadWeights(ctx context.Context) (*model.Weights, error) {
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
 	return weights, nil
-}
-
-func (e *Engine) budget(bytes int64) pages.Budget {
-	memory := e.backend.Memory()
-	return pages.Budget{
-		Bytes:          bytes,
-		ExactPageBytes: memory.ExactPageBytes, ColdPageBytes: memory.ColdPageBytes, SlidingPageBytes: memory.SlidingPageBytes,
-		Sequences: e.Limits.Sequences, Context: e.Limits.Context, Rows: e.Limits.Rows,
-	}
-}
-
-func (e *Engine) reserve(requests []batch.Request, free int64) error {
-	geometry, budget := e.model.Plan.Geometry, e.budget(free)
-	for i := range requests {
-		budget.Required = max(budget.Required, requests[i].Cached(e.Limits.Context))
-	}
-	budget.Bytes = e.poolBytes(budget)
-	pools := geometry.Divide(budget)
-	if e.model.options.PrefixCache {
-		pools = divideForPrefixes(geometry, budget)
-	}
-	for i := range requests {
-		tokens := requests[i].Cached(e.Limits.Context)
-		if needs := geometry.Needs(tokens); !pools.Covers(needs) {
-			return &RequestError{Index: i, Err: e.model.tooLittleMemory(requests[i].PromptOnly, tokens, budget.Cost(needs), budget.Bytes)}
-		}
-	}
-	if geometry.Capacity(pools) == 0 {
-		return e.model.tooLittleMemory(false, geometry.PageTokens, budget.Cost(geometry.Needs(1)), budget.Bytes)
-	}
-	if err := e.backend.Reserve(pools); err != nil {
-		return err
-	}
-	e.pools, e.CacheBytes = pools, budget.Cost(pools)
-	if err := e.reserveHost(budget); err != nil {
-		return err
-	}
-	options, err := e.batchOptions()
-	if err != nil {
-		return err
-	}
-	e.batcher = batch.New(e.Limits, geometry, pools, options)
-	// An observer must not be shown the rows that run past a stop token.
-	e.pipeline = newPipeline(e.batcher, e.backend, e.model.options.Observe == nil)
-	return nil
-}
-
-// CacheTokens returns the tokens that the cache holds at once, in sequences that fill the context.
-func (e *Engine) CacheTokens() int {
-	return e.model.Plan.Geometry.Holds(e.pools, e.Limits.Context, e.Limits.Sequences)
-}
-
-// checkKVMemory refuses requests that --kv-memory cannot hold, before any weights are read.
-func (m *Model) checkKVMemory(requests []batch.Request) error {
-	if m.options.KVMemory == 0 {
-		return nil
-	}
-	// No back end's pages are smaller than those without any kernel's padding.
-	packed := newFootprint(&kernel.Library{}, m.Config.Shape.Attention(), m.Plan)
-	for i := range requests {
-		tokens := requests[i].Cached(m.Context())
-		least := packed.bytes(m.Plan.Geometry.Needs(tokens))
-		if allowed := m.options.KVMemory; least > allowed {
-			return &RequestError{Index: i, Err: m.tooLittleMemory(requests[i].PromptOnly, tokens, least, allowed)}
-		}
-	}
-	return nil
-}
-
-func (m *Model) tooLittleMemory(scoring bool, tokens int, needed, available int64) error {
-	limit, remedy := "the device has %s free", "free some memory"
-	if available == m.options.KVMemory && available > 0 {
-		limit, remedy = "--kv-memory allows %s", "raise --kv-memory"
-	}
-	what, shrink := "prompt and answer", ", lower --max-tokens or choose a smaller --kv"
-	if scoring {
-		what, shrink = "text", " or lower --context"
-	}
-	return fmt.Errorf("%w: %d tokens of %s need at least %s of memory, and %s; %s",
-		batch.ErrTooLarge, tokens, what, size(needed), fmt.Sprintf(limit, size(available)), remedy+shrink)
 }
 
 // Close releases the back end, the weights and the device.

@@ -91,7 +91,7 @@ func (t *Text) Chat(system, prompt string) ([]int32, error) {
 	if system == "" {
 		messages = messages[1:]
 	}
-	rendered, err := template.Render(messages, true)
+	rendered, err := template.Render(messages, chat.Options{AddGenerationPrompt: true})
 	if err != nil {
 		return nil, err
 	}

@@ -42,14 +42,19 @@ func (e *Engine) Trace(record func(StepTrace) error) {
 func (f *footprint) traffic(step *batch.Step, held pages.Counts) map[string]Traffic {
 	formats := map[string]Traffic{}
 	for _, s := range f.shares {
-		var read int64
+		var read, summaries int64
 		for i := range step.Chunks {
 			c := &step.Chunks[i]
 			read += inPool(f.geometry.Read(c.Start, len(c.Tokens), s.window), s.tier)
+			if first, end := f.sparsity.Old(f.geometry, c.Start); c.Picks > 0 && s.summaryBytes > 0 {
+				if read -= int64(end - first - c.Picks); c.Rule == pages.Scored {
+					summaries += int64(end - first)
+				}
+			}
 		}
 		t, resident := formats[s.format], inPool(held, s.pool)
 		t.PagesRead += read * s.heads
-		t.BytesRead += read * s.bytes
+		t.BytesRead += read*s.bytes + (summaries-read)*s.heads*int64(s.summaryBytes)
 		t.ResidentPages += resident * s.heads
 		t.ResidentBytes += resident * s.bytes
 		formats[s.format] = t

@@ -81,12 +81,14 @@ func weightFormat(lib *kernel.Library, name string) (*kernel.Format, error) {
 	return f, nil
 }
 
-func weightFormatNames(lib *kernel.Library) string {
-	var names []string
+func weightFormatNames(lib *kernel.Library) string { return strings.Join(WeightFormats(lib), ", ") }
+
+// WeightFormats lists the formats that --weights takes.
+func WeightFormats(lib *kernel.Library) (names []string) {
 	for i := range lib.Formats {
 		if f := &lib.Formats[i]; quant.Supported(f) == nil {
 			names = append(names, f.Name)
 		}
 	}
-	return strings.Join(names, ", ")
+	return names
 }

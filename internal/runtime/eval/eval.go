@@ -1,4 +1,4 @@
-// Package eval measures what a compressed cache, quantised weights and lower ranks do to a model's predictions.
+// Package eval measures what a compressed or sparse cache, quantised weights and lower ranks do to a model's predictions.
 package eval
 
 import (
@@ -32,14 +32,29 @@ type Result struct {
 	WeightBits float64 `json:"weight_bits"`
 	// CompressedShare is the share of attended tokens that were read from compressed pages.
 	CompressedShare float64 `json:"compressed_share"`
-	// SecondHalf covers the predictions from the middle of each window on.
+	// ReadShare is the part of their context that the predictions read, and KeptShare the
+	// part of a window that is held at its end. Only selection and eviction lower them.
+	ReadShare float64 `json:"read_share"`
+	KeptShare float64 `json:"kept_share"`
+	// SecondHalf covers the later half of each window's predictions.
 	SecondHalf Quality `json:"second_half"`
 	// RankUse is nil for a model without trains.
 	*RankUse
+	// Retrieval is nil without needles.
+	*Retrieval
 }
 
 // Progress is told how many of all the tokens have been run.
 type Progress func(done, total int)
+
+// upTo returns a function that takes each further count of tokens.
+func (p Progress) upTo(total int) func(tokens int) {
+	done := 0
+	return func(tokens int) {
+		done += tokens
+		p(done, total)
+	}
+}
 
 // CheckContext reports windows in which no prediction would read the coldest pages.
 func CheckContext(g pages.Geometry, context int) error {
@@ -57,11 +72,10 @@ func CheckContext(g pages.Geometry, context int) error {
 // cache and with each of the others. The windows have one length. If any model's rank is
 // auto, all decode the windows in a batch, since a rank then waits for the row before it.
 func Compare(ctx context.Context, exact *engine.Model, others []*engine.Model, windows [][]int32, progress Progress) ([]Result, error) {
-	done, total := 0, len(others)*len(windows)*(len(windows[0])-1)
-	advance := func(tokens int) {
-		done += tokens
-		progress(done, total)
+	if slices.ContainsFunc(others, func(m *engine.Model) bool { return Sparse(m.Plan) }) {
+		return nil, errors.New("a plan with `select` or `evict` acts only on generated tokens, and here all would be read as a prompt")
 	}
+	advance := progress.upTo(len(others) * len(windows) * (len(windows[0]) - 1))
 	var results []Result
 	for len(results) < len(others) {
 		some, err := compareFirst(ctx, exact, others[len(results):], windows, advance)
@@ -106,7 +120,7 @@ func compareFirst(ctx context.Context, exact *engine.Model, others []*engine.Mod
 	requests, atOnce := Requests(windows), 1
 	decodes := slices.ContainsFunc(others, func(m *engine.Model) bool { return m.Ranks.Rank == batch.AutoRank })
 	if decodes {
-		requests, atOnce = engine.FollowRequests(windows), len(windows)
+		requests, atOnce = engine.FollowRequests(fromFirstToken(windows)), len(windows)
 	}
 	for _, m := range slices.Concat([]*engine.Model{exact}, others[:min(len(others), maxShared)]) {
 		started, err := m.Start(ctx, requests)
@@ -115,9 +129,7 @@ func compareFirst(ctx context.Context, exact *engine.Model, others []*engine.Mod
 		}
 		runners = append(runners, &runner{model: m, engine: started, decodes: decodes, ranks: map[int]int{}})
 		atOnce = min(atOnce, started.FollowsAtOnce())
-		// On a GPU, or when it quantises them, each engine has its own copy of the weights.
-		large := m.WeightFormat != nil && m.WeightSize().Bytes > maxSharedCopy
-		if len(runners) > 1 && (started.Device != engine.CPUName || large) {
+		if len(runners) > 1 && copiesWeights(m, started) {
 			break
 		}
 	}
@@ -130,11 +142,24 @@ func compareFirst(ctx context.Context, exact *engine.Model, others []*engine.Mod
 		usage := r.model.Usage(len(windows[0]) - 1)
 		results = append(results, Result{
 			Quality: r.all.quality(), SecondHalf: r.secondHalf.quality(),
-			Bits: usage.Bits, ResidentBits: usage.ResidentBits, CompressedShare: usage.Compressed,
+			Bits: usage.Bits, ResidentBits: usage.ResidentBits, CompressedShare: usage.Compressed, ReadShare: 1, KeptShare: 1,
 			WeightBits: r.model.WeightSize().Bits, RankUse: rankUse(r.ranks),
 		})
 	}
 	return results, nil
+}
+
+// copiesWeights reports whether an engine has a large copy of its own: on a GPU, or when it quantises them.
+func copiesWeights(m *engine.Model, started *engine.Engine) bool {
+	return started.Device != engine.CPUName || m.WeightFormat != nil && m.WeightSize().Bytes > maxSharedCopy
+}
+
+func fromFirstToken(windows [][]int32) []engine.Script {
+	scripts := make([]engine.Script, len(windows))
+	for i, window := range windows {
+		scripts[i] = engine.Script{Tokens: window, Prompt: 1}
+	}
+	return scripts
 }
 
 // compareGroup holds every runner to the first. Unless they decode, the group is one window.
@@ -185,7 +210,7 @@ func (r *runner) begin(ctx context.Context, group [][]int32) (stop func()) {
 			return nil
 		}
 		if r.decodes {
-			r.err = r.engine.Follow(ctx, group, emit)
+			r.err = r.engine.Follow(ctx, fromFirstToken(group), func(chunk *batch.Chunk, logits []float32) error { return emit(rankOf(chunk), logits) })
 			return
 		}
 		_, r.err = r.engine.Score(ctx, group[0][:len(group[0])-1], func(_ int, logits []float32) error { return emit(r.model.Ranks.Rank, logits) })

@@ -1,5 +1,7 @@
 package eval
 
+import "github.com/kerf/kerf/internal/runtime/batch"
+
 // RankUse is the ranks of the rows that made the predictions.
 type RankUse struct {
 	MeanRank float64 `json:"mean_rank"`
@@ -21,4 +23,12 @@ func rankUse(rows map[int]int) *RankUse {
 		use.RankShares[rank] = float64(count) / float64(total)
 	}
 	return use
+}
+
+// rankOf returns the rank of a chunk's last row, or zero for a model without trains.
+func rankOf(chunk *batch.Chunk) int {
+	if len(chunk.Ranks) == 0 {
+		return 0
+	}
+	return int(chunk.Ranks[len(chunk.Ranks)-1])
 }

@@ -12,22 +12,23 @@ type Quality struct {
 	// taking the tokens as independent.
 	Rise      float64 `json:"rise"`
 	RiseError float64 `json:"rise_error"`
-	// KL is the mean of KL(exact ‖ this), in nats.
-	KL float64 `json:"kl"`
+	// KL is the mean of KL(exact ‖ this), in nats, and KLError its standard error, likewise.
+	KL      float64 `json:"kl"`
+	KLError float64 `json:"kl_error"`
 	// Top1 is the share of predictions with the same likeliest token.
 	Top1 float64 `json:"top1"`
 }
 
 // tally holds sums over predictions. A gap is the surprise less the exact cache's.
 type tally struct {
-	tokens, agreed                      int
-	exactSurprise, gap, squaredGap, kld float64
+	tokens, agreed                                  int
+	exactSurprise, gap, squaredGap, kld, squaredKLD float64
 }
 
 func compareRow(exact, other *distribution, next int32) tally {
 	t := tally{tokens: 1, exactSurprise: exact.surprise(next), kld: exact.divergence(other)}
 	t.gap = other.surprise(next) - t.exactSurprise
-	t.squaredGap = t.gap * t.gap
+	t.squaredGap, t.squaredKLD = t.gap*t.gap, t.kld*t.kld
 	if exact.likeliest == other.likeliest {
 		t.agreed = 1
 	}
@@ -41,18 +42,20 @@ func (t *tally) add(other tally) {
 	t.gap += other.gap
 	t.squaredGap += other.squaredGap
 	t.kld += other.kld
+	t.squaredKLD += other.squaredKLD
 }
 
 func (t *tally) quality() Quality {
 	n := float64(max(t.tokens, 1))
-	gap := t.gap / n
+	gap, kld := t.gap/n, t.kld/n
 	return Quality{
 		Tokens:          t.tokens,
 		Perplexity:      math.Exp(t.exactSurprise/n + gap),
 		ExactPerplexity: math.Exp(t.exactSurprise / n),
 		Rise:            math.Expm1(gap),
 		RiseError:       math.Exp(gap) * math.Sqrt(max(t.squaredGap/n-gap*gap, 0)/n),
-		KL:              max(t.kld/n, 0),
+		KL:              max(kld, 0),
+		KLError:         math.Sqrt(max(t.squaredKLD/n-kld*kld, 0) / n),
 		Top1:            float64(t.agreed) / n,
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/loading"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -105,6 +106,7 @@ type loader struct {
 }
 
 // find returns the kernels of a family that suit the device and the weights, by the rows of their tiles.
+// Of two as high, it takes the one for this very chip.
 func (l *loader) find(family string) (found []*kernel.Kernel) {
 	for _, name := range l.lib.Experts {
 		k := l.lib.Kernel(name)
@@ -112,7 +114,9 @@ func (l *loader) find(family string) (found []*kernel.Kernel) {
 			found = append(found, k)
 		}
 	}
-	slices.SortStableFunc(found, func(a, b *kernel.Kernel) int { return a.Constants["tile_rows"] - b.Constants["tile_rows"] })
+	slices.SortStableFunc(found, func(a, b *kernel.Kernel) int {
+		return cmp.Or(a.Constants["tile_rows"]-b.Constants["tile_rows"], cmp.Compare(b.Arch, a.Arch))
+	})
 	return slices.CompactFunc(found, func(a, b *kernel.Kernel) bool { return a.Constants["tile_rows"] == b.Constants["tile_rows"] })
 }
 
@@ -122,15 +126,12 @@ func (l *loader) reads(k *kernel.Kernel) bool {
 }
 
 // load prepares the first of some kernels. The launcher will use the named constants.
-func load[K any](l *loader, bind func(kernel.Device, *kernel.Library, string) (K, error), found []*kernel.Kernel, constants ...string) (k K) {
-	switch {
-	case l.err != nil:
-	case len(found) == 0 || slices.ContainsFunc(constants, func(name string) bool { return found[0].Constants[name] <= 0 }):
-		l.err = errRebuild
-	default:
-		k, l.err = bind(l.dev, l.lib, found[0].Name)
+func load[K any](l *loader, bind loading.Binding[K], found []*kernel.Kernel, constants ...string) (k K) {
+	if len(found) == 0 {
+		l.err = cmp.Or(l.err, errRebuild)
+		return k
 	}
-	return k
+	return loading.Kernel(&l.err, l.dev, l.lib, bind, found[0].Name, constants...)
 }
 
 func tileRows(m *generated.ExpertsMatmul) int { return m.Constants["tile_rows"] }
@@ -162,5 +163,3 @@ func (k *Kernels) Launched(rows int) []string {
 	}
 	return []string{k.route.Name, k.sort.Name, k.matmul(rows).Name, k.combine.Name}
 }
-
-func ceilDiv(x, y int) int { return (x + y - 1) / y }

@@ -2,6 +2,7 @@ package experts
 
 import (
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -92,22 +93,29 @@ func (k *Kernels) routeAndMultiply(m *Mixture, w *workspace, p *dense.Product) e
 		return err
 	}
 	outputs := k.single.Constants["tile_outputs"]
-	return k.single.Launch(kernel.Grid{X: ceilDiv(p.Weights.Outputs, outputs), Y: k.Chosen}, generated.ExpertsSingleArgs{
+	grid := k.grid(k.single.Constants, p, k.Chosen)
+	return k.single.Launch(grid, generated.ExpertsSingleArgs{
 		Out: p.Out, Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Flags: p.Flags(), X: p.X, XSquares: p.Squares, Eps: p.Eps,
 		Inputs: int32(p.Weights.Inputs), Weights: p.Weights.Data, TailSlabs: int32(p.Weights.TailSlabs(outputs)),
-		Owners: w.owners, Members: w.members, Picks: m.Picks, Scores: w.scores, Logits: m.Logits, ChoiceBias: m.Bias,
+		Owners: w.owners, Members: w.members, Used: w.used, Blocks: int32(grid.X), Picks: m.Picks, Scores: w.scores, Logits: m.Logits, ChoiceBias: m.Bias,
 		Experts: int32(k.Count), Chosen: int32(k.Chosen), Groups: int32(k.Groups), GroupsChosen: int32(k.GroupsChosen), Routing: flags(k.Sigmoid, m.Bias != 0),
 		FirstHeld: int32(k.First), Held: int32(k.Held),
 	})
 }
 
+// grid returns that of a matmul with these constants.
+func (k *Kernels) grid(constants map[string]int, p *dense.Product, tiles int) kernel.Grid {
+	across := intmath.CeilDiv(p.Weights.Outputs, constants["tile_outputs"])
+	if constants["persistent"] != 0 {
+		return kernel.Grid{X: min(across*tiles, k.multiprocessors)}
+	}
+	return kernel.Grid{X: across, Y: tiles}
+}
+
 // multiply takes the list that has each line's row of X.
 func (k *Kernels) multiply(matmul *generated.ExpertsMatmul, p *dense.Product, w *workspace, sources kernel.Ptr, tiles int) error {
 	outputs := matmul.Constants["tile_outputs"]
-	grid := kernel.Grid{X: ceilDiv(p.Weights.Outputs, outputs), Y: tiles}
-	if matmul.Constants["persistent"] != 0 {
-		grid = kernel.Grid{X: min(grid.X*grid.Y, k.multiprocessors)}
-	}
+	grid := k.grid(matmul.Constants, p, tiles)
 	return matmul.Launch(grid, generated.ExpertsMatmulArgs{
 		Out: p.Out, Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Flags: p.Flags(), X: p.X, XSquares: p.Squares, Eps: p.Eps,
 		Inputs: int32(p.Weights.Inputs), Weights: p.Weights.Data, TailSlabs: int32(p.Weights.TailSlabs(outputs)),
@@ -120,7 +128,7 @@ func (k *Kernels) combineResults(m *Mixture, w *workspace) error {
 	if m.Add {
 		epilogue.Epilogue = dense.Add
 	}
-	return k.combine.Launch(kernel.Grid{X: m.Rows, Y: ceilDiv(k.Hidden, k.combine.Constants["tile_outputs"])}, generated.ExpertsCombineArgs{
+	return k.combine.Launch(kernel.Grid{X: m.Rows, Y: intmath.CeilDiv(k.Hidden, k.combine.Constants["tile_outputs"])}, generated.ExpertsCombineArgs{
 		Out: m.Out, Addend: m.Out, Gains: m.Next.Gains.Data, Normed: m.Next.Values, Squares: m.Next.Squares,
 		Rows: int32(m.Rows), Outputs: int32(k.Hidden), Flags: epilogue.Flags(),
 		Results: w.results, Picks: m.Picks, Scores: w.scores, Scales: m.Scales, Chosen: int32(k.Chosen),

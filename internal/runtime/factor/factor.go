@@ -37,10 +37,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	}
 	// The engines size their caches by what is free.
 	debug.FreeOSMemory()
-	report := &Report{Mode: o.Mode, Weights: o.Weights, FitTokens: len(s.fit) * len(s.fit[0])}
-	for range shape.AllTrains() {
-		report.Trains++
-	}
+	report := &Report{Mode: o.Mode, Weights: o.Weights, Trains: shape.TrainCount(), FitTokens: len(s.fit) * len(s.fit[0])}
 	if err := report.judge(ctx, original, out.dir, &o, s.judge); err != nil {
 		return nil, err
 	}

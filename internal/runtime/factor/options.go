@@ -126,7 +126,7 @@ func checkFactored(shape *model.Shape) error {
 	if shape.RoutedLayers() > 0 && shape.Stored != "" {
 		return fmt.Errorf("--weights is %s, and a checkpoint cannot store experts as codes; only --mode replace with --weights bf16 takes a model with experts", shape.Stored)
 	}
-	for range shape.AllTrains() {
+	if shape.TrainCount() > 0 {
 		return nil
 	}
 	return errors.New("the chosen --layers have none of the chosen --modules; experts cannot have trains, and a layer that borrows a cache has no k_proj or v_proj")

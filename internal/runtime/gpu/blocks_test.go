@@ -6,7 +6,6 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model/modeltest"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -18,10 +17,7 @@ func TestBlocksMatchTheCPU(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(1, 2))
 			shape, weights := family.Make(random, modeltest.Sizes{Hidden: 40, Intermediate: 24, HeadDim: 64, Vocab: 50})
-			plan, err := kvplan.Uniform(shape.Attention(), pair(t, "f16", "f16"), kernel.TileTokens)
-			if err != nil {
-				t.Fatal(err)
-			}
+			plan := uniform(t, shape, "f16")
 			config := backend.Config{
 				Shape: shape, Weights: weights, Plan: plan, Adapters: backend.AdapterSlots{Count: 2, Rank: 20},
 				Limits: batch.Limits{Rows: 12, Sequences: 2, Context: sequencePages * kernel.TileTokens},

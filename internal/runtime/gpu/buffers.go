@@ -15,6 +15,8 @@ type buffers struct {
 	edits kernel.Ptr
 	// These are f32.
 	residual, update, squares, qkv, logits, layerInputs, projected kernel.Ptr
+	// shares is f32 [rank][row][token of its share], for the logits of a shard.
+	shares kernel.Ptr
 	// addend is f32, for what trains and adapters add before a gate, and ranks is i32.
 	addend, ranks kernel.Ptr
 	// These are bf16, and feed matmuls.
@@ -63,6 +65,9 @@ func (b *Backend) bufferSizes() []bufferSize {
 	}
 	if bytes := 4 * rows * int64(s.Layers*s.LayerInput); bytes > 0 {
 		sizes = append(sizes, bufferSize{&b.buffers.layerInputs, bytes}, bufferSize{&b.buffers.projected, bytes})
+	}
+	if b.collective != nil {
+		sizes = append(sizes, bufferSize{&b.buffers.shares, 4 * int64(b.logitRows()) * int64(b.collective.Ranks()*s.Share.Size)})
 	}
 	sizes = append(sizes, b.expertBufferSizes()...)
 	if s.Quantization != nil {

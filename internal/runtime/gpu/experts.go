@@ -70,8 +70,8 @@ func (p *placer) experts(e *model.Experts) *routed {
 	}
 	placed := &routed{router: p.matrix(dense.Stack(e.Router), dense.Wide)}
 	placed.Bias, placed.Scales = p.gains(e.Bias).Data, p.gains(e.Scales).Data
-	placed.GateUp = p.heldMatrices(func(i int) dense.Source { return dense.Interleave(e.Gate[i], e.Up[i]) })
-	placed.Down = p.heldMatrices(func(i int) dense.Source { return dense.Stack(e.Down[i]) })
+	placed.GateUp = p.heldMatrices(func(i int) dense.Source { return dense.Interleave(p.read(e.Gate[i]), p.read(e.Up[i])) })
+	placed.Down = p.heldMatrices(func(i int) dense.Source { return dense.Stack(p.read(e.Down[i])) })
 	if p.kernels.experts.Static {
 		placed.GateUpInputs, placed.DownInputs = p.inputScales(e.Gate, e.Up), p.inputScales(e.Down)
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/gpu"
-	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model/modeltest"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -19,10 +18,7 @@ func expertsConfig(t *testing.T) backend.Config {
 	t.Helper()
 	family := modeltest.Families[slices.IndexFunc(modeltest.Families, func(f modeltest.Family) bool { return f.Name == "softmax experts" })]
 	shape, weights := family.Make(rand.New(rand.NewPCG(3, 4)), modeltest.Sizes{Hidden: 64, Intermediate: 32, HeadDim: 64, Vocab: 50})
-	plan, err := kvplan.Uniform(shape.Attention(), pair(t, "f16", "f16"), kernel.TileTokens)
-	if err != nil {
-		t.Fatal(err)
-	}
+	plan := uniform(t, shape, "f16")
 	limits := batch.Limits{Rows: 4, Sequences: sequences, Context: sequencePages * kernel.TileTokens}
 	return backend.Config{Shape: shape, Weights: weights, Plan: plan, Limits: limits}
 }

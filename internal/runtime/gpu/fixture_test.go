@@ -83,12 +83,19 @@ func tinyConfig(t *testing.T, format string) backend.Config {
 	for i := range shape.HeadDim / 2 {
 		shape.RopeFrequencies = append(shape.RopeFrequencies, float32(math.Pow(1e4, -2*float64(i)/float64(shape.HeadDim))))
 	}
-	plan, err := kvplan.Uniform(shape.Attention(), pair(t, format, format), kernel.TileTokens)
+	plan := uniform(t, shape, format)
+	plan.Geometry.SinkPages, plan.Geometry.RecentPages = 1, 0
+	return backend.Config{Shape: shape, Plan: plan, Limits: batch.Limits{Rows: 40, Sequences: 5, Context: shape.Context}}
+}
+
+// uniform has one format everywhere, and frees no pages behind a window.
+func uniform(t *testing.T, shape *model.Shape, format string) *kvplan.Plan {
+	t.Helper()
+	plan, err := (&kvplan.File{Keys: format, Values: format, PageTokens: kernel.TileTokens}).Layout(compiled(t).lib, shape.Attention())
 	if err != nil {
 		t.Fatal(err)
 	}
-	plan.Geometry.SinkPages, plan.Geometry.RecentPages = 1, 0
-	return backend.Config{Shape: shape, Plan: plan, Limits: batch.Limits{Rows: 40, Sequences: 5, Context: shape.Context}}
+	return plan.WithWindows(nil)
 }
 
 func pair(t *testing.T, keys, values string) kvplan.Pair {

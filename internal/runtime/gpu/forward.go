@@ -16,7 +16,7 @@ func (b *Backend) forward(shape stepShape, given *batch.Step) error {
 		Out: m.residual, Table: w.embedding.matrix, Tokens: m.inputs.Add(p.in.tokens), Rows: p.rows,
 		Drawn: m.results, DrawnBytes: sampler.ResultBytes, Scale: b.shape.EmbeddingScale, Next: p.normBefore(0),
 	}
-	p.err = b.kernels.head.Embed(lookup)
+	p.embed(lookup)
 	p.adaptEmbedding(lookup.Tokens)
 	p.giveEmbeddings()
 	p.makeLayerInputs(lookup)
@@ -88,7 +88,7 @@ func (p *pass) project(residual, picks kernel.Ptr) {
 	if p.err == nil {
 		p.err = p.kernels.head.Norm(m.normed, residual, p.weights.norm, p.shape.NormEps, picks, p.rows)
 	}
-	p.wideMatmul(dense.Product{Out: m.logits, X: m.normed, Weights: p.weights.head.matrix})
+	p.multiplyHead()
 	p.adaptHead()
 	if p.err == nil && p.shape.LogitCap != 0 {
 		p.err = p.kernels.head.CapLogits(m.logits, p.rows, sampler.LogitStride(p.shape.Vocab), p.shape.LogitCap)

@@ -82,7 +82,7 @@ func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backen
 	if b.kernels, err = b.loadDense(lib, config.WeightFormat); err != nil {
 		return nil, err
 	}
-	if err := b.loadLowRank(lib); err != nil {
+	if err := cmp.Or(b.loadLowRank(lib), b.loadShares(lib)); err != nil {
 		return nil, err
 	}
 	if err := b.loadExperts(lib, config.Weights); err != nil {

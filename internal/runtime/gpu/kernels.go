@@ -18,6 +18,8 @@ type denseKernels struct {
 	// pairs is nil without trains or adapters. chains is by chainKey.
 	pairs  *lowrank.Kernels
 	chains map[string]*chain.Kernel
+	// shares is nil unless the model is a shard.
+	shares *dense.Shares
 	// experts is nil for a model without any.
 	experts *experts.Kernels
 }

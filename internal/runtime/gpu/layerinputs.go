@@ -27,7 +27,7 @@ func (p *placer) layerInputs(source *model.LayerInputs) *layerInputs {
 		return nil
 	}
 	return &layerInputs{
-		embedding: p.matrix(dense.Stack(source.Embedding), dense.Wide), projection: p.matrix(dense.Stack(source.Projection), dense.Wide),
+		embedding: p.table(source.Embedding), projection: p.matrix(dense.Stack(source.Projection), dense.Wide),
 		norm: p.gains(source.Norm), ones: p.gains(floats(slices.Repeat([]float32{1}, p.shape.Hidden))),
 		embeddingScale: source.EmbeddingScale, projectionScale: source.ProjectionScale,
 	}
@@ -50,9 +50,8 @@ func (p *pass) makeLayerInputs(lookup dense.Embedding) {
 	}
 	p.renorm(p.normed(w.ones))
 	p.wideMatmul(dense.Product{Out: m.projected, X: m.normed, Weights: w.projection})
-	if lookup.Out, lookup.Table, lookup.Scale, lookup.Next = m.layerInputs, w.embedding, w.embeddingScale, (dense.Normed{}); p.err == nil {
-		p.err = p.kernels.head.Embed(lookup)
-	}
+	lookup.Out, lookup.Table, lookup.Scale, lookup.Next = m.layerInputs, w.embedding, w.embeddingScale, dense.Normed{}
+	p.embed(lookup)
 	// A scale before a norm changes only what its eps is worth.
 	eps := p.shape.NormEps / (w.projectionScale * w.projectionScale)
 	p.mix(dense.Mix{Out: m.layerInputs, X: m.projected, Width: p.shape.LayerInput, Runs: p.shape.Layers, Add: true, Eps: eps, Gains: w.norm.Data, Scale: &rootHalf})

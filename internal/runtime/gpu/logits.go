@@ -1,11 +1,10 @@
 package gpu
 
 import (
-	"fmt"
-	"unsafe"
-
+	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/lowrank"
 	"github.com/kerf/kerf/internal/runtime/sampler"
+	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -17,23 +16,27 @@ func (b *Backend) logitRows() int { return max(b.limits.Sequences, min(b.limits.
 
 // Logits fills dst with the logits of the last step's rows from first on. It projects
 // them from the residual stream, as many at a time as the buffer for sampling holds.
-func (b *Backend) Logits(first int, dst []float32) error {
-	vocab := b.shape.Vocab
-	if first < 0 || len(dst)%vocab != 0 || first+len(dst)/vocab > b.last.rows {
-		return fmt.Errorf("%d logits from row %d on are not whole rows of %d within the last step's %d", len(dst), first, vocab, b.last.rows)
+func (b *Backend) Logits(first int, dst []float32) error { return b.logits(first, len(dst), dst) }
+
+// ShareLogits does a shard's part while another rank is asked for the Logits of some rows.
+func (b *Backend) ShareLogits(first, rows int) error { return b.logits(first, rows*b.shape.Vocab, nil) }
+
+// logits computes count of them, and reads them unless dst is nil.
+func (b *Backend) logits(first, count int, dst []float32) error {
+	m, vocab := &b.buffers, b.shape.Vocab
+	if err := backend.CheckLogits(first, count, vocab, b.last.rows); err != nil {
+		return err
 	}
-	m := &b.buffers
-	for len(dst) > 0 {
-		p := pass{Backend: b, rows: min(len(dst)/vocab, b.logitRows()), demand: b.last.demand}
+	for end := first + count/vocab; first < end; first += b.logitRows() {
+		p := pass{Backend: b, rows: min(end-first, b.logitRows()), demand: b.last.demand}
 		p.groupSamples(first)
 		p.project(m.residual.Add(4*int64(first)*int64(b.shape.Hidden)), 0)
-		for row := 0; row < p.rows && p.err == nil; row++ {
-			p.err = b.readFloats(dst[row*vocab:][:vocab], m.logits.Add(4*int64(row)*int64(sampler.LogitStride(vocab))))
+		for row := 0; row < p.rows && dst != nil && p.err == nil; row++ {
+			p.err, dst = b.readFloats(dst[:vocab], m.logits.Add(4*int64(row)*int64(sampler.LogitStride(vocab)))), dst[vocab:]
 		}
 		if p.err != nil {
 			return p.err
 		}
-		first, dst = first+p.rows, dst[p.rows*vocab:]
 	}
 	return nil
 }
@@ -47,5 +50,5 @@ func (p *pass) groupSamples(first int) {
 }
 
 func (b *Backend) readFloats(dst []float32, src kernel.Ptr) error {
-	return b.dev.Read(unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(dst))), 4*len(dst)), src)
+	return b.dev.Read(vec.Bytes(dst), src)
 }

@@ -70,7 +70,7 @@ func (p *placer) projection(l *model.Layer, modules ...model.Module) projection 
 	for _, module := range modules {
 		m, train := l.Matrices()[module], l.Trains[module]
 		trains = append(trains, train)
-		parts, site.Inputs, site.Outputs = append(parts, *m), m.Cols, append(site.Outputs, m.Rows)
+		parts, site.Inputs, site.Outputs = append(parts, p.read(*m)), m.Cols, append(site.Outputs, m.Rows)
 		replaced = replaced && train != nil && train.Replaces
 	}
 	source := dense.Stack(parts...)

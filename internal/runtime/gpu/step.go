@@ -42,6 +42,9 @@ func (b *Backend) Submit(step *batch.Step) error {
 	if err := b.cache.CopyPages(step); err != nil {
 		return err
 	}
+	if err := b.cache.Prune(step); err != nil {
+		return err
+	}
 	demand := b.adapters.demandOf(step)
 	if exact.rows > 0 {
 		if err := b.launch(step, exact, demand); err != nil {

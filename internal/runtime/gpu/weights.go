@@ -50,13 +50,13 @@ type unpacked struct {
 func (p *placer) place(source *model.Weights) weights {
 	s := p.shape
 	w := weights{norm: p.gains(source.Norm), layerInputs: p.layerInputs(source.LayerInputs)}
-	w.embedding = p.vocabulary(p.matrix(dense.Stack(source.Embedding), dense.Wide), s.Vocab, s.Hidden)
+	w.embedding = p.vocabulary(p.table(source.Embedding), s.Vocab, s.Hidden)
 	for i := range source.Layers {
 		w.layers = append(w.layers, p.layer(&source.Layers[i], s.Block(i)))
 	}
 	head := w.embedding.matrix
 	if !s.TiedHead {
-		head = p.matrix(dense.Stack(source.Head), dense.Wide)
+		head = p.table(source.Head)
 	}
 	w.head = p.vocabulary(head, s.Hidden, s.Vocab)
 	p.uploadTrains()
@@ -98,6 +98,14 @@ func (p *placer) take(bytes int64) kernel.Ptr {
 }
 
 func (p *placer) uploads() bool { return p.uploader != nil && p.err == nil }
+
+// read copies a view only as it is uploaded, so that the host holds one tensor's at a time.
+func (p *placer) read(m model.Matrix) model.Matrix {
+	if p.uploads() {
+		return m.Compact()
+	}
+	return m
+}
 
 func (p *placer) packed(bytes int64, pack func() []byte) kernel.Ptr {
 	at := p.take(bytes)

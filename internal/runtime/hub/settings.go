@@ -3,7 +3,6 @@ package hub
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -45,7 +44,8 @@ func readSettings() (settings, error) {
 	address := cmp.Or(os.Getenv("HF_ENDPOINT"), defaultEndpoint)
 	endpoint, err := url.Parse(strings.TrimRight(address, "/"))
 	if err != nil || endpoint.Host == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
-		return s, fmt.Errorf("HF_ENDPOINT is %q, which is not an http:// or https:// address", address)
+		// The address is not quoted, since it may hold a password.
+		return s, errors.New("HF_ENDPOINT is not an http:// or https:// address; set it to one, or unset it")
 	}
 	s.endpoint = endpoint
 	s.token, err = readToken()

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/kerf/kerf/internal/atomicfile"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/safetensors"
 )
@@ -40,6 +41,14 @@ func layerMoments(layer, heads, dim int) []moment {
 	}
 }
 
+func centreMoments(layer, queryHeads, dim int) []moment {
+	prefix := fmt.Sprintf("layers.%d.", layer)
+	return []moment{
+		{prefix + "centres", []int{queryHeads, dim}, func(m *Moments) *[]float32 { return &m.Centres }},
+		{prefix + "lengths", []int{queryHeads, dim / 2}, func(m *Moments) *[]float32 { return &m.Lengths }},
+	}
+}
+
 func floatTensor(shape []int, values []float32) safetensors.Tensor {
 	data, _ := binary.Append(nil, binary.LittleEndian, values) // floats always have a size
 	return safetensors.Tensor{DType: safetensors.F32, Shape: shape, Data: data}
@@ -57,7 +66,11 @@ func (c Calibration) tensors() (map[string]safetensors.Tensor, error) {
 				return nil, fmt.Errorf("layer %d, KV head %d: %w", layer, i, err)
 			}
 		}
-		for _, m := range layerMoments(layer, len(heads), dim) {
+		moments := layerMoments(layer, len(heads), dim)
+		if c.hasCentres() {
+			moments = append(moments, centreMoments(layer, len(heads)*len(heads[0].Centres)/dim, dim)...)
+		}
+		for _, m := range moments {
 			var values []float32
 			for i := range heads {
 				values = append(values, *m.field(&heads[i])...)
@@ -85,8 +98,7 @@ func (f *File) calibrationPath() string {
 		return f.Calibration
 	}
 	// A link to a plan leaves its moments beside the plan itself.
-	plan, _ := filepath.EvalSymlinks(f.path)
-	return filepath.Join(filepath.Dir(cmp.Or(plan, f.path)), f.Calibration)
+	return filepath.Join(filepath.Dir(atomicfile.Target(f.path)), f.Calibration)
 }
 
 // ReadCalibration reads a file of moments, which must be those of a model with these layers.
@@ -118,13 +130,19 @@ func readLayers(file *safetensors.Checkpoint, layers []model.Attention) (Calibra
 	if version[0] != CalibrationVersion {
 		return nil, fmt.Errorf("the calibration has version %v, and this Kerf reads version %d", version[0], CalibrationVersion)
 	}
-	if stored := (len(file.Names()) - 1) / len(layerMoments(0, 0, 0)); stored != len(layers) {
+	moments := func(i int, layer model.Attention) []moment { return layerMoments(i, layer.KVHeads, layer.HeadDim) }
+	if _, ok := file.Tensor(centreMoments(0, 0, 0)[0].name); ok {
+		moments = func(i int, layer model.Attention) []moment {
+			return append(layerMoments(i, layer.KVHeads, layer.HeadDim), centreMoments(i, layer.Heads, layer.HeadDim)...)
+		}
+	}
+	if stored := (len(file.Names()) - 1) / len(moments(0, model.Attention{})); stored != len(layers) {
 		return nil, fmt.Errorf("the calibration has %d layers, and the model %d", stored, len(layers))
 	}
 	c := make(Calibration, len(layers))
 	for i, layer := range layers {
 		c[i] = make([]Moments, layer.KVHeads)
-		for _, m := range layerMoments(i, layer.KVHeads, layer.HeadDim) {
+		for _, m := range moments(i, layer) {
 			values, err := readFloats(file, m.name, m.shape)
 			if err != nil {
 				return nil, err

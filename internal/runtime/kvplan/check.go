@@ -3,6 +3,7 @@ package kvplan
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/yamlfile"
@@ -33,15 +34,19 @@ func (f *File) check(problems *yamlfile.Problems) {
 			"remove one; the exact pages are set by `sink` and `recent`, and need no tier")
 		return
 	}
-	for i := range f.Tiers {
-		f.checkTier(problems, i)
+	var names []string
+	for i, t := range f.Tiers {
+		if names = append(names, t.Name); !f.tiersMisread {
+			f.checkTier(problems, i)
+		}
 	}
 	for _, o := range f.Overrides {
-		if o.Keys == "" && o.Values == "" {
+		if o.Keys == "" && o.Values == "" && !o.misread {
 			problems.Add(o.at.of(""), "this override changes nothing", "give it `keys`, `values` or both")
 		}
-		if o.Tier != "" && f.tierNamed(o.Tier) < 0 {
-			problems.Add(o.at.of("tier"), fmt.Sprintf("no tier is named %q", o.Tier), "give that `name` to an entry of `tiers`")
+		if o.Tier != "" && f.tierNamed(o.Tier) < 0 && !f.tiersMisread {
+			problems.Add(o.at.of("tier"), fmt.Sprintf("no tier is named %q", o.Tier),
+				yamlfile.Suggest(o.Tier, names, "give that `name` to an entry of `tiers`"))
 		}
 	}
 }
@@ -61,4 +66,42 @@ func (f *File) checkTier(problems *yamlfile.Problems, i int) {
 
 func (f *File) tierNamed(name string) int {
 	return slices.IndexFunc(f.Tiers, func(t Tier) bool { return t.Name == name })
+}
+
+func (f *File) checkFormats(problems *yamlfile.Problems, lib *kernel.Library) {
+	check := func(keys, values string, at places) {
+		checkFormat(problems, lib, keys, at.of("keys"))
+		checkFormat(problems, lib, values, at.of("values"))
+	}
+	check(f.Keys, f.Values, f.at)
+	for _, t := range f.Tiers {
+		check(t.Keys, t.Values, t.at)
+	}
+	for _, o := range f.Overrides {
+		check(o.Keys, o.Values, o.at)
+	}
+}
+
+func checkFormat(problems *yamlfile.Problems, lib *kernel.Library, name string, at yamlfile.Position) {
+	if name != "" && lib.Format(name) == nil {
+		problems.Add(at, fmt.Sprintf("no format is named %q", name),
+			nearestFormat(lib, name)+"give one of "+strings.Join(formatNames(lib), ", ")+", or --kernels with a folder that has it")
+	}
+}
+
+// nearestFormat starts a remedy, or is empty if no name is close.
+func nearestFormat(lib *kernel.Library, name string) string {
+	if near, ok := yamlfile.Nearest(name, formatNames(lib)); ok {
+		return fmt.Sprintf("the nearest is %q; ", near)
+	}
+	return ""
+}
+
+func formatNames(lib *kernel.Library) (known []string) {
+	for _, format := range lib.Formats {
+		if !slices.Contains(known, format.Name) {
+			known = append(known, format.Name)
+		}
+	}
+	return known
 }

@@ -74,9 +74,21 @@ func savePlan(t *testing.T, text string) string {
 	return path
 }
 
+func read(path string, layers []model.Attention) (*Plan, error) {
+	f, err := Load(path)
+	if err != nil {
+		return nil, err
+	}
+	c, err := f.Moments(layers)
+	if err != nil {
+		return nil, err
+	}
+	return f.Resolve(testLibrary(), layers, c)
+}
+
 func readPlan(t *testing.T, path string) *Plan {
 	t.Helper()
-	plan, err := Read(path, testLibrary(), testLayers())
+	plan, err := read(path, testLayers())
 	succeed(t, err)
 	return plan
 }
@@ -168,9 +180,9 @@ func TestMistakesAreFoundAtTheirPlace(t *testing.T) {
 		"keys: " + strings.Repeat("[", 9999):                "2:23: values nest more than 16 deep",
 		"overrides:\n" + strings.Repeat("- {a: 1}\n", 9000): "4098:1: the file has more than 8192 keys",
 	} {
-		_, err := Read(savePlan(t, "version: 1\n"+text), testLibrary(), testLayers())
+		_, err := read(savePlan(t, "version: 1\n"+text), testLayers())
 		refused(t, err, "plan.yaml:"+want)
-		if err != nil && strings.Contains(err.Error(), "\n") {
+		if err != nil && strings.Count(err.Error(), "\n") > 2 {
 			t.Errorf("one mistake gave several messages: %v", err)
 		}
 	}
@@ -188,7 +200,7 @@ func TestDamagedPlansNeverPanic(t *testing.T) {
 		for range 1 + random.IntN(3) {
 			text[random.IntN(len(text))] = marks[random.IntN(len(marks))]
 		}
-		f, err := parse("plan.yaml", text)
+		f, err := parse("plan.yaml", text, nil)
 		if err == nil {
 			_, err = f.Resolve(testLibrary(), testLayers(), nil)
 		}
@@ -226,21 +238,6 @@ func TestPageTokensFollowTheKernels(t *testing.T) {
 	}
 }
 
-func TestUniformIsThePlanOfAPair(t *testing.T) {
-	lib := testLibrary()
-	for _, keys := range []string{"bf16", "int4", "page16"} {
-		got, err := Uniform(testLayers(), Pair{lib.Format(keys), lib.Format("f16")}, 0)
-		succeed(t, err)
-		if diff := cmp.Diff(readPlan(t, savePlan(t, "version: 1\nkeys: "+keys)), got); diff != "" {
-			t.Error(diff)
-		}
-	}
-	_, err := Uniform(testLayers(), Pair{lib.Format("pca16"), lib.Format("f16")}, 16)
-	refused(t, err, "run `kerf calibrate`")
-	_, err = Uniform(testLayers(), Pair{lib.Format("page16"), lib.Format("f16")}, 16)
-	refused(t, err, "pages of more than 16 tokens")
-}
-
 func TestAWrittenPlanReadsBackWithItsMaps(t *testing.T) {
 	f := &File{
 		Comment: "two\nkeys: lines", Keys: "int4", Values: "q2.5", Sink: new(0), PageTokens: 32,
@@ -255,9 +252,10 @@ func TestAWrittenPlanReadsBackWithItsMaps(t *testing.T) {
 		want, err := f.Resolve(testLibrary(), testLayers(), c)
 		succeed(t, err)
 		dir := t.TempDir()
-		succeed(t, f.Write(filepath.Join(dir, "a: #b.yaml"), c))
+		succeed(t, f.Write(filepath.Join(dir, "a: #b.yaml"), testCalibration(testLayers(), 2)))
 		link := filepath.Join(t.TempDir(), "link.yaml")
 		succeed(t, os.Symlink(filepath.Join(dir, "a: #b.yaml"), link))
+		succeed(t, f.Write(link, c))
 		got := readPlan(t, link)
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Error(diff)
@@ -310,7 +308,7 @@ func TestCalibrationMustFitTheModel(t *testing.T) {
 
 	plan := savePlan(t, "")
 	succeed(t, (&File{}).Write(plan, testCalibration(testLayers(), 0)))
-	_, err = Read(plan, testLibrary(), testLayers()[:3])
+	_, err = read(plan, testLayers()[:3])
 	refused(t, err, "the calibration has 4 layers, and the model 3")
 	_, err = (&File{}).Resolve(testLibrary(), testLayers(), testCalibration(testLayers()[1:], 0))
 	refused(t, err, "other layers or KV heads")

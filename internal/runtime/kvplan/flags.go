@@ -1,6 +1,7 @@
 package kvplan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,10 +19,12 @@ type Flags struct {
 	// Calibration is a file of moments, or a plan that names one.
 	Calibration string
 	PageTokens  int
+	// Select and Evict, unless nil, are budgets in place of the plan's. Zero turns the method off.
+	Select, Evict *int
 }
 
-// File returns the plan that the flags stand for. They may add to a plan file, but
-// not contradict it.
+// File returns the plan that the flags stand for. They may add to a plan file or change
+// its budget, but not otherwise contradict it.
 func (o Flags) File(lib *kernel.Library) (*File, error) {
 	if o.PageTokens != 0 && !validPageTokens(o.PageTokens) {
 		return nil, fmt.Errorf("--page-tokens is %d; %s", o.PageTokens, pageTokensRemedy)
@@ -36,6 +39,9 @@ func (o Flags) File(lib *kernel.Library) (*File, error) {
 		}
 		f.PageTokens = o.PageTokens
 	}
+	if f, err = o.withBudgets(f); err != nil {
+		return nil, err
+	}
 	if o.Calibration == "" {
 		return f, nil
 	}
@@ -46,6 +52,24 @@ func (o Flags) File(lib *kernel.Library) (*File, error) {
 		return nil, err
 	}
 	return f, nil
+}
+
+func (o Flags) withBudgets(f *File) (_ *File, err error) {
+	if o.Select != nil {
+		f, err = f.Selecting(*o.Select), CheckBudget("--select", *o.Select)
+	}
+	if o.Evict != nil {
+		f, err = f.Evicting(*o.Evict), cmp.Or(err, CheckBudget("--evict", *o.Evict))
+	}
+	return f, err
+}
+
+// CheckBudget refuses a flag's number of tokens. Zero is none.
+func CheckBudget(flag string, tokens int) error {
+	if tokens < 0 || tokens > maxTokens {
+		return fmt.Errorf("%s is %d; %s", flag, tokens, tokensRemedy(0))
+	}
+	return nil
 }
 
 func fromKV(lib *kernel.Library, kv string) (*File, error) {
@@ -61,13 +85,13 @@ func fromKV(lib *kernel.Library, kv string) (*File, error) {
 	}
 	// A folder is no plan, and one of kernels often has its format's name.
 	if info, err := os.Stat(kv); err == nil && !info.IsDir() || errors.Is(err, fs.ErrPermission) {
-		return Load(kv)
+		return load(kv, lib)
 	}
 	if isYAML(kv) {
 		return nil, fmt.Errorf("--kv: there is no plan file %s", kv)
 	}
-	return nil, fmt.Errorf("--kv: no format is named %q; give one of %s, two of them as KEYS/VALUES, a plan file, "+
-		"or --kernels with a folder that has it", unknown, formatNames(lib))
+	return nil, fmt.Errorf("--kv: no format is named %q; %sgive one of %s, two of them as KEYS/VALUES, a plan file, "+
+		"or --kernels with a folder that has it", unknown, nearestFormat(lib, unknown), strings.Join(formatNames(lib), ", "))
 }
 
 func isYAML(path string) bool {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kerf/kerf/internal/textfile"
 	"github.com/kerf/kerf/internal/yamlfile"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // MaxBytes is the size of the largest plan file.
@@ -25,15 +26,18 @@ var schema = yamlfile.Schema{
 }
 
 // Load reads a plan file, and checks all that does not depend on a model or on kernels.
-func Load(path string) (*File, error) {
+func Load(path string) (*File, error) { return load(path, nil) }
+
+// load checks the names of formats too, unless lib is nil, so that one error has every problem.
+func load(path string, lib *kernel.Library) (*File, error) {
 	text, err := textfile.Read(path, MaxBytes)
 	if err != nil {
 		return nil, err
 	}
-	return parse(path, text)
+	return parse(path, text, lib)
 }
 
-func parse(path string, text []byte) (*File, error) {
+func parse(path string, text []byte, lib *kernel.Library) (*File, error) {
 	var problems yamlfile.Problems
 	root := schema.Parse(path, string(text), &problems)
 	if root == nil {
@@ -43,13 +47,8 @@ func parse(path string, text []byte) (*File, error) {
 		problems.Add(root.At, "a plan must be a mapping, not "+root.Describe(), schema.Start)
 		return nil, problems.Err()
 	}
-	// The other keys mean nothing under a version that is not ours.
-	if n := root.Get("version"); n != nil {
-		if v, ok := n.Number(); !ok || v != Version {
-			problems.Add(n.At, fmt.Sprintf("version is %s, and this Kerf reads version %d", n.Describe(), Version),
-				"write `version: 1`, or upgrade Kerf")
-			return nil, problems.Err()
-		}
+	if problems.OtherVersion(root, Version, "write `version: 1`, or upgrade Kerf") {
+		return nil, problems.Err()
 	}
 	if root.Get("attention") != nil || root.Get("formats") != nil {
 		problems.Add(root.At, "`attention` and `formats` belong in a spec, and --kv takes a plan",
@@ -58,8 +57,8 @@ func parse(path string, text []byte) (*File, error) {
 	}
 	f := readFile(&problems, root)
 	f.path = path
-	if problems.Err() == nil {
-		f.check(&problems)
+	if f.check(&problems); lib != nil {
+		f.checkFormats(&problems, lib)
 	}
 	if err := problems.Err(); err != nil {
 		return nil, err
@@ -83,30 +82,35 @@ func readSection(problems *yamlfile.Problems, n *yamlfile.Node, what string, key
 
 func readFile(problems *yamlfile.Problems, root *yamlfile.Node) *File {
 	s := readSection(problems, root, "a plan",
-		"version", "keys", "values", "sink", "recent", "page_tokens", "calibration", "key_maps", "tiers", "overrides")
+		"version", "keys", "values", "sink", "recent", "page_tokens", "calibration", "key_maps", "tiers", "overrides", "select", "evict")
 	s.Require("version", "start the file with `version: 1`")
 	f := &File{
 		Keys: s.format("keys"), Values: s.format("values"), Sink: s.tokens("sink"), Recent: s.tokens("recent"),
 		PageTokens:  int(s.Whole("page_tokens", 0, pageTokensRemedy, func(v int64) bool { return validPageTokens(int(v)) })),
 		Calibration: s.word("calibration", "name the file of moments that `kerf calibrate` wrote"),
 		KeyMaps:     s.boolean("key_maps"),
+		Select:      readSelect(problems, s.Values["select"]),
+		Evict:       readEvict(problems, s.Values["evict"]),
 		at:          s.at,
 	}
 	if isYAML(f.Calibration) {
 		s.Refuse("calibration", "name the .safetensors file, as that plan does")
 	}
+	before := problems.Count()
 	for _, n := range problems.Entries(s.Values["tiers"], "tiers") {
 		t := readSection(problems, n, "a tier", "keys", "values", "tokens", "name")
 		f.Tiers = append(f.Tiers, Tier{
 			Name: t.word("name", "use a word, such as warm"), Keys: t.format("keys"), Values: t.format("values"), at: t.at,
-			Tokens: int(t.Whole("tokens", 0, tokensRemedy(1), func(v int64) bool { return v >= 1 && v <= maxTokens })),
+			Tokens: t.count("tokens"),
 		})
 	}
+	f.tiersMisread = problems.Count() > before || s.Misspelt("tiers")
 	for _, n := range problems.Entries(s.Values["overrides"], "overrides") {
+		before = problems.Count()
 		o := readSection(problems, n, "an override", "layers", "heads", "tier", "keys", "values")
 		f.Overrides = append(f.Overrides, Override{
 			Layers: o.ranges("layers"), Heads: o.ranges("heads"), Tier: o.word("tier", "use the name of a tier"),
-			Keys: o.format("keys"), Values: o.format("values"), at: o.at,
+			Keys: o.format("keys"), Values: o.format("values"), at: o.at, misread: problems.Count() > before,
 		})
 	}
 	return f
@@ -195,4 +199,8 @@ func parseRange(text string) (Range, bool) {
 		last = first
 	}
 	return Range{first, last}, first <= last
+}
+
+func (s section) count(key string) int {
+	return int(s.Whole(key, 0, tokensRemedy(1), func(v int64) bool { return v >= 1 && v <= maxTokens }))
 }

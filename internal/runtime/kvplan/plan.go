@@ -3,15 +3,42 @@
 package kvplan
 
 import (
+	"iter"
+
 	"github.com/kerf/kerf/internal/runtime/pages"
-	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // Plan is a checked plan for one model.
 type Plan struct {
 	Geometry pages.Geometry
+	Sparsity pages.Sparsity
 	// Heads is by layer, then by KV head.
 	Heads [][]Head
+	// FirstHeads is nil but in a shard's plan, where it has the whole model's number for each layer's first KV head.
+	FirstHeads []int
+}
+
+// HeadNumber returns the whole model's number for one of a layer's Heads.
+func (p *Plan) HeadNumber(layer, head int) int {
+	if p.FirstHeads == nil {
+		return head
+	}
+	return p.FirstHeads[layer] + head
+}
+
+// Pairs yields the formats of every head and tier, with the layer's number.
+func (p *Plan) Pairs() iter.Seq2[int, Pair] {
+	return func(yield func(int, Pair) bool) {
+		for layer, heads := range p.Heads {
+			for _, head := range heads {
+				for _, pair := range head.Tiers {
+					if !yield(layer, pair) {
+						return
+					}
+				}
+			}
+		}
+	}
 }
 
 // Head is the storage of one KV head in one layer.
@@ -23,10 +50,24 @@ type Head struct {
 	Tiers []Pair
 	// Map is nil when the head is not calibrated.
 	Map *KeyMap
+	// Selects says that the head keeps a summary of each old page, and reads only those that it picks.
+	Selects bool
+	// Outlooks has one for each query head of the whole group, if tokens are evicted by their scores.
+	Outlooks []Outlook
 }
 
-// Pair is a format for keys and one for values.
-type Pair struct{ Keys, Values *kernel.Format }
+// Outlook is what one query head is expected to ask of its keys. A key's score is its product
+// with Query, turned by RoPE to the present position, plus the lengths of its pairs of channels
+// times Spread. A KV head keeps the tokens whose standard score is highest for any of its queries.
+//
+// With n frequencies, pair i is channels i and n+i. From n on it is 2i and 2i+1, which never turn.
+// Both fields include the layer's RopeScale, so the turn is a pure one.
+type Outlook struct {
+	// Query is the head's centre before RoPE, averaged over its turns by each future distance.
+	Query []float32
+	// Spread is, for each pair, the mean of the query's length less the length of its mean.
+	Spread []float32
+}
 
 // Coldest returns the formats whose transforms the head uses.
 func (h *Head) Coldest() Pair { return h.Tiers[len(h.Tiers)-1] }
@@ -42,6 +83,9 @@ type Moments struct {
 	Mean []float32
 	// Keys is the keys' covariance, and Queries the mean of q·qᵀ over the head's group.
 	Keys, Queries []float32
+	// Centres is the mean of each query head of the group before RoPE, and Lengths the mean
+	// length of each of its pairs of channels. A calibration may lack both.
+	Centres, Lengths []float32
 }
 
 // Calibration is by layer, then by KV head.

@@ -4,26 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/kerf/kerf/internal/runtime/model"
-	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/yamlfile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
-
-// Read loads a plan file and its calibration, for a model with these layers.
-func Read(path string, lib *kernel.Library, layers []model.Attention) (*Plan, error) {
-	f, err := Load(path)
-	if err != nil {
-		return nil, err
-	}
-	c, err := f.Moments(layers)
-	if err != nil {
-		return nil, err
-	}
-	return f.Resolve(lib, layers, c)
-}
 
 // Resolve applies the file to a model. The calibration may be nil.
 func (f *File) Resolve(lib *kernel.Library, layers []model.Attention, c Calibration) (*Plan, error) {
@@ -33,6 +18,11 @@ func (f *File) Resolve(lib *kernel.Library, layers []model.Attention, c Calibrat
 	}
 	if c != nil {
 		if err := plan.addMaps(layers, c, f.KeyMaps == nil || *f.KeyMaps); err != nil {
+			return nil, err
+		}
+	}
+	if plan.Sparsity.Evict.On() {
+		if err := f.addOutlooks(plan, layers, c); err != nil {
 			return nil, err
 		}
 	}
@@ -93,6 +83,9 @@ func (f *File) layOut(lib *kernel.Library, layers []model.Attention, calibrated 
 		return nil, err
 	}
 	plan.simplify()
+	if r.sparsity(plan); r.Err() != nil {
+		return nil, r.Err()
+	}
 	return plan.WithWindows(layers), nil
 }
 
@@ -103,22 +96,9 @@ func (r *resolver) choose(keys, values string, at places) (pair [2]choice) {
 			continue
 		}
 		pair[side] = choice{r.lib.Format(name), at.of(sideNames[side])}
-		if pair[side].Format == nil {
-			r.Add(pair[side].at, fmt.Sprintf("no format is named %q", name),
-				"give one of "+formatNames(r.lib)+", or --kernels with a folder that has it")
-		}
+		checkFormat(&r.Problems, r.lib, name, pair[side].at)
 	}
 	return pair
-}
-
-func formatNames(lib *kernel.Library) string {
-	var known []string
-	for _, format := range lib.Formats {
-		if !slices.Contains(known, format.Name) {
-			known = append(known, format.Name)
-		}
-	}
-	return strings.Join(known, ", ")
 }
 
 func overlay(base, top [2]choice) [2]choice {
@@ -146,18 +126,23 @@ func (r *resolver) fill() {
 	}
 }
 
-func (r *resolver) override(o *Override) {
-	const remedy = "use 0 to %d, or a plan made for this model"
-	pair := r.choose(o.Keys, o.Values, o.at)
-	if layer, ok := o.Layers.beyond(len(r.layers)); ok {
-		r.Add(o.at.of("layers"), fmt.Sprintf("the model has no layer %d with a KV cache", layer), fmt.Sprintf(remedy, len(r.layers)-1))
+const beyondRemedy = "use 0 to %d, or a plan made for this model"
+
+func (r *resolver) checkLayers(layers Ranges, at yamlfile.Position) {
+	if layer, ok := layers.beyond(len(r.layers)); ok {
+		r.Add(at, fmt.Sprintf("the model has no layer %d with a KV cache", layer), fmt.Sprintf(beyondRemedy, len(r.layers)-1))
 	}
+}
+
+func (r *resolver) override(o *Override) {
+	pair := r.choose(o.Keys, o.Values, o.at)
+	r.checkLayers(o.Layers, o.at.of("layers"))
 	for layer, heads := range r.heads {
 		if !o.Layers.selects(layer) {
 			continue
 		}
 		if head, ok := o.Heads.beyond(len(heads)); ok {
-			r.Add(o.at.of("heads"), fmt.Sprintf("layer %d has no KV head %d", layer, head), fmt.Sprintf(remedy, len(heads)-1))
+			r.Add(o.at.of("heads"), fmt.Sprintf("layer %d has no KV head %d", layer, head), fmt.Sprintf(beyondRemedy, len(heads)-1))
 			return
 		}
 		for head, tiers := range heads {
@@ -181,21 +166,6 @@ func (r *resolver) pairs() [][]Head {
 		}
 	}
 	return all
-}
-
-func (f *File) geometry(pageTokens int) pages.Geometry {
-	g := pages.DefaultGeometry(pageTokens, true)
-	if f.Sink != nil {
-		g.SinkPages = g.PagesOf(*f.Sink)
-	}
-	if f.Recent != nil {
-		g.RecentPages = g.PagesOf(*f.Recent)
-	}
-	g.Tiers = max(1, len(f.Tiers))
-	for tier := range g.Tiers - 1 {
-		g.TierPages[tier] = g.PagesOf(f.Tiers[tier].Tokens)
-	}
-	return g
 }
 
 // checkHead enforces what Head promises.

@@ -32,7 +32,7 @@ func (f *File) Write(path string, c Calibration) error {
 	}
 	named := *f
 	named.Calibration = momentsName(path, tensors)
-	moments := filepath.Join(filepath.Dir(path), named.Calibration)
+	moments := filepath.Join(filepath.Dir(atomicfile.Target(path)), named.Calibration)
 	_, before := os.Lstat(moments)
 	if err := safetensors.Write(moments, tensors); err != nil {
 		return err
@@ -70,7 +70,7 @@ func (f *File) write(path string) error {
 	if len(text) > MaxBytes {
 		return fmt.Errorf("%s: the plan would be larger than the limit of %d KiB; %s", path, MaxBytes>>10, schema.Shorten)
 	}
-	if _, err := parse(path, text); err != nil {
+	if _, err := parse(path, text, nil); err != nil {
 		return err
 	}
 	return atomicfile.Write(path, text)

@@ -2,10 +2,11 @@ package lowrank
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/loading"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -36,29 +37,15 @@ func Load(dev kernel.Device, lib *kernel.Library) (*Kernels, error) {
 	var err error
 	k := &Kernels{
 		multiprocessors: dev.Info().Multiprocessors,
-		lowShrink:       load(&err, dev, lib, generated.LoadShrink, "shrink8"),
-		highShrink:      load(&err, dev, lib, generated.LoadShrink, "shrink32"),
-		wide:            load(&err, dev, lib, generated.LoadExpand, "expand8_p4", "tile_ranks"),
-		deep:            load(&err, dev, lib, generated.LoadExpand, "expand8_p1"),
-		highExpand:      load(&err, dev, lib, generated.LoadExpand, "expand32_p1"),
-		lookup:          load(&err, dev, lib, generated.LoadShrinkTokens, "shrink_tokens"),
-		pick:            load(&err, dev, lib, generated.LoadPickRanks, "pick_ranks", "tile_rows"),
+		lowShrink:       loading.Kernel(&err, dev, lib, generated.LoadShrink, "shrink8"),
+		highShrink:      loading.Kernel(&err, dev, lib, generated.LoadShrink, "shrink32"),
+		wide:            loading.Kernel(&err, dev, lib, generated.LoadExpand, "expand8_p4", "tile_ranks"),
+		deep:            loading.Kernel(&err, dev, lib, generated.LoadExpand, "expand8_p1"),
+		highExpand:      loading.Kernel(&err, dev, lib, generated.LoadExpand, "expand32_p1"),
+		lookup:          loading.Kernel(&err, dev, lib, generated.LoadShrinkTokens, "shrink_tokens"),
+		pick:            loading.Kernel(&err, dev, lib, generated.LoadPickRanks, "pick_ranks", "tile_rows"),
 	}
 	return k, err
-}
-
-// load does nothing after an error. The launcher will use the named constants.
-func load[K any](err *error, dev kernel.Device, lib *kernel.Library, bind func(kernel.Device, *kernel.Library, string) (K, error), name string, constants ...string) (k K) {
-	if *err != nil {
-		return k
-	}
-	k, *err = bind(dev, lib, name)
-	for _, constant := range constants {
-		if *err == nil && lib.Kernel(name).Constants[constant] <= 0 {
-			*err = fmt.Errorf("kernel %s has no %s in the manifest; run `kerfc build` again", name, constant)
-		}
-	}
-	return k
 }
 
 // Bank is a site's slots on the device, one after another.
@@ -72,7 +59,7 @@ type Bank struct {
 // Slot returns the address of a slot.
 func (b *Bank) Slot(index int) kernel.Ptr { return b.Data.Add(int64(index) * b.SlotBytes(b.Rank)) }
 
-func (b *Bank) steps() int { return ceilDiv(b.Rank, stepRanks) }
+func (b *Bank) steps() int { return intmath.CeilDiv(b.Rank, stepRanks) }
 
 // Product is the pairs of one site, for a batch of rows.
 type Product struct {
@@ -92,7 +79,7 @@ func (p *Product) flags() int32 { return Flags(p.Rows, Target{Add: p.Add}) }
 func (k *Kernels) ScratchBytes(rows, rank int) int64 {
 	// A split product has few groups.
 	splitRows := min(rows*maxSplits, blocksEach*k.multiprocessors*highGroup)
-	return 4 * int64(max(rows, splitRows)) * 3 * int64(ceilDiv(rank, stepRanks)*stepRanks)
+	return 4 * int64(max(rows, splitRows)) * 3 * int64(intmath.CeilDiv(rank, stepRanks)*stepRanks)
 }
 
 // Launched returns the names of the kernels that Multiply launches.
@@ -134,20 +121,20 @@ func (k *Kernels) Shrink(p Product, rowSlots, scratch kernel.Ptr) (dense.Pairs, 
 	return dense.Pairs{
 		RowSlots: rowSlots, Slots: p.Data, Thin: scratch, SlotBytes: int32(p.SlotBytes(p.Rank)), StepBytes: int32(p.stepBytes()),
 		UpOffset: int32(headerBytes + p.parts()*p.partBytes()), TopRank: int32(p.steps() * stepRanks), Parts: int32(p.parts()), Splits: int32(splits),
-		SecondPanel: int32(ceilDiv(ends[0], panelOutputs)), ThirdPanel: int32(ceilDiv(ends[1], panelOutputs)), Sides: p.sides(),
+		SecondPanel: int32(intmath.CeilDiv(ends[0], panelOutputs)), ThirdPanel: int32(intmath.CeilDiv(ends[1], panelOutputs)), Sides: p.sides(),
 	}, err
 }
 
 func (k *Kernels) shrink(p *Product, scratch kernel.Ptr) (splits int, err error) {
 	groups, blocks := p.groups(), blocksEach*k.multiprocessors
-	splits = max(1, min(blocks/groups, ceilDiv(p.Inputs, slabInputs)/leastSplitSlabs, maxSplits))
+	splits = max(1, min(blocks/groups, intmath.CeilDiv(p.Inputs, slabInputs)/leastSplitSlabs, maxSplits))
 	strands := max(1, min(blocks/(groups*splits), p.parts()*p.steps()))
 	return splits, k.shrinkFor(p).Launch(kernel.Grid{X: groups, Y: splits, Z: strands}, generated.ShrinkArgs{
 		Ranks: p.Rows.Ranks, Rows: int32(p.Rows.Count), Flags: p.flags(),
 		X: p.Rows.X, XSquares: p.Rows.Squares, XStride: int32(p.Rows.Stride), Eps: p.Rows.Eps,
 		Groups: p.Groups.List, Slots: p.Data, SlotBytes: int32(p.SlotBytes(p.Rank)), Thin: scratch, TopRank: int32(p.steps() * stepRanks),
 		Parts: int32(p.parts()), Splits: int32(splits), StepBytes: int32(p.stepBytes()), PartBytes: int32(p.partBytes()),
-		Inputs: int32(ceilDiv(p.Inputs, 8) * 8), Strands: int32(strands),
+		Inputs: int32(intmath.CeilDiv(p.Inputs, 8) * 8), Strands: int32(strands),
 	})
 }
 
@@ -173,7 +160,7 @@ func (k *Kernels) LookUp(p Product, tokens Tokens, scratch kernel.Ptr) error {
 func (k *Kernels) expand(p *Product, thin kernel.Ptr, splits int) error {
 	const warps = 4
 	groups, ends := p.groups(), p.ends()
-	chunkPanels := warps * ceilDiv(p.chunks(1), warps*max(1, blocksEach*k.multiprocessors/groups))
+	chunkPanels := warps * intmath.CeilDiv(p.chunks(1), warps*max(1, blocksEach*k.multiprocessors/groups))
 	return k.expandFor(p).Launch(kernel.Grid{X: groups, Y: p.chunks(chunkPanels)}, generated.ExpandArgs{
 		Ranks: p.Rows.Ranks, Rows: int32(p.Rows.Count), Flags: p.flags(), Out: p.Out, OutStride: int32(p.Width),
 		Groups: p.Groups.List, Slots: p.Data, SlotBytes: int32(p.SlotBytes(p.Rank)), Thin: thin, TopRank: int32(p.steps() * stepRanks),

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -31,7 +32,7 @@ type Pick struct {
 
 // PickRanks launches a choice.
 func (k *Kernels) PickRanks(p Pick) error {
-	return k.pick.Launch(kernel.Grid{X: ceilDiv(p.Rows, k.pick.Constants["tile_rows"])}, generated.PickRanksArgs{
+	return k.pick.Launch(kernel.Grid{X: intmath.CeilDiv(p.Rows, k.pick.Constants["tile_rows"])}, generated.PickRanksArgs{
 		Ranks: p.Ranks, Wanted: p.Wanted, Ladder: p.Ladder, Entropies: p.Entropies, EntropyBytes: int32(p.EntropyBytes), Rows: int32(p.Rows),
 	})
 }

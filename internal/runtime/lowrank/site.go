@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/kerf/kerf/internal/half"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/vec"
 )
@@ -65,18 +66,18 @@ func (s *Site) ends() [3]int {
 func (s *Site) chunks(chunkPanels int) (chunks int) {
 	start := 0
 	for _, end := range s.ends() {
-		chunks, start = chunks+ceilDiv(end-start, chunkPanels*panelOutputs), end
+		chunks, start = chunks+intmath.CeilDiv(end-start, chunkPanels*panelOutputs), end
 	}
 	return chunks
 }
 
-func (s *Site) partBytes() int { return ceilDiv(s.Inputs, slabInputs) * blockBytes }
+func (s *Site) partBytes() int { return intmath.CeilDiv(s.Inputs, slabInputs) * blockBytes }
 
 func (s *Site) stepBytes() int { return s.parts()*s.partBytes() + s.chunks(1)*blockBytes }
 
 // SlotBytes returns the room for pairs up to a rank.
 func (s *Site) SlotBytes(rank int) int64 {
-	return headerBytes + int64(ceilDiv(rank, stepRanks))*int64(s.stepBytes())
+	return headerBytes + int64(intmath.CeilDiv(rank, stepRanks))*int64(s.stepBytes())
 }
 
 // Pack returns the start of a slot that holds a pair for each part.
@@ -96,7 +97,7 @@ func (s *Site) Pack(pairs ...model.Pair) []byte {
 			s.packUp(slot[headerBytes+s.parts()*s.partBytes()+firstPanel*blockBytes:], &pair.Up, part)
 		}
 		if !s.Interleaved {
-			firstPanel += ceilDiv(s.Outputs[part], panelOutputs)
+			firstPanel += intmath.CeilDiv(s.Outputs[part], panelOutputs)
 		}
 	}
 	return slot
@@ -149,5 +150,3 @@ func transposed(core model.Matrix, rows, cols int) model.Matrix {
 	})
 	return model.Matrix{Rows: cols, Cols: rows, DType: model.F32, Data: vec.Bytes(values)}
 }
-
-func ceilDiv(x, y int) int { return (x + y - 1) / y }

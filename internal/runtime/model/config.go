@@ -1,7 +1,6 @@
 package model
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -9,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -142,43 +140,12 @@ func (c *Config) parseStop(data []byte) error {
 
 func isNull(value json.RawMessage) bool { return len(value) == 0 || string(value) == "null" }
 
-// decode is json.Unmarshal into each target, with errors in the file's terms rather than Go's.
+// decode reads data into each target.
 func decode(data []byte, targets ...any) error {
 	for _, target := range targets {
-		if err := json.Unmarshal(data, target); err != nil {
-			return reword(err, data)
+		if err := textfile.UnmarshalJSON(data, target); err != nil {
+			return err
 		}
 	}
 	return nil
-}
-
-func reword(err error, data []byte) error {
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		line := 1 + bytes.Count(data[:syntax.Offset], []byte("\n"))
-		return fmt.Errorf("line %d is not valid JSON: %w", line, err)
-	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		if mismatch.Field == "" {
-			return errors.New("the file must hold a JSON object")
-		}
-		return fmt.Errorf("%s must be %s, and is a JSON %s", mismatch.Field, typeName(mismatch.Type), mismatch.Value)
-	}
-	return err
-}
-
-func typeName(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Int:
-		return "a whole number"
-	case reflect.Float32, reflect.Float64:
-		return "a number in range"
-	case reflect.String:
-		return "a string"
-	case reflect.Slice:
-		return "a list"
-	default:
-		return "an object"
-	}
 }

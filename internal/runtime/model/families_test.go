@@ -164,7 +164,7 @@ func values(t *testing.T, shape *Shape, checkpoint *safetensors.Checkpoint) map[
 	w, err := Load(shape, checkpoint)
 	must(t, err)
 	all := map[string][]byte{}
-	shape.walk(w, func(t slot, m *Matrix) { all[t.name] = m.Data })
+	shape.walk(w, func(t slot, m *Matrix) { all[t.name] = m.Compact().Data })
 	return all
 }
 
@@ -218,7 +218,7 @@ func TestEveryFamilyLoadsWhatItSaves(t *testing.T) {
 	}
 	for name := range architectures {
 		if !seen[name] {
-			t.Errorf("%s has no fixture; add one to scripts/model_fixtures.py", name)
+			t.Errorf("%s has no fixture; add one to scripts/architectures.py", name)
 		}
 	}
 }

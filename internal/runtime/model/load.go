@@ -14,8 +14,14 @@ import (
 
 var dtypes = map[safetensors.DType]DType{safetensors.F32: F32, safetensors.F16: F16, safetensors.BF16: BF16}
 
-// Load finds shape's tensors in a checkpoint. Only gains with an offset or a factor, and experts that
-// are stored transposed, are copied, so the weights are valid until the checkpoint is closed.
+// FloatType returns the type of a tensor's elements, if they are floats that a back end reads.
+func FloatType(stored safetensors.DType) (DType, bool) {
+	dtype, known := dtypes[stored]
+	return dtype, known
+}
+
+// Load finds shape's tensors in a checkpoint. Only gains with an offset or a factor are copied, so the
+// weights are valid until the checkpoint is closed. Experts that are stored transposed are views.
 func Load(shape *Shape, checkpoint *safetensors.Checkpoint) (*Weights, error) {
 	if _, err := findArchitecture([]string{shape.Architecture}); err != nil {
 		return nil, err

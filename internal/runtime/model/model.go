@@ -17,6 +17,7 @@ type Shape struct {
 	KVHeads      int
 	HeadDim      int
 	Vocab        int
+	Share        TokenShare
 	// Context is the most positions that the model was made for.
 	Context int
 	NormEps float32

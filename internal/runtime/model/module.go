@@ -1,5 +1,21 @@
 package model
 
+// Module is one of a layer's projections, in the order of Layer.Matrices.
+type Module int
+
+// The modules.
+const (
+	Query Module = iota
+	Key
+	Value
+	Output
+	Gate
+	Up
+	Down
+	// Modules is how many a layer has.
+	Modules
+)
+
 var moduleNames = [Modules]string{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}
 
 // String returns the last part of the module's path, such as q_proj.

@@ -30,7 +30,7 @@ func tensorsOf(shape *Shape, w *Weights) map[string]safetensors.Tensor {
 	for at := range shape.AllTrains() {
 		all[withPrefix(shape.Path(at.Layer, at.Module)+".weight", prefix)] = floatTensor(Matrix{DType: BF16}, 0)
 	}
-	shape.walk(w, func(t slot, m *Matrix) { all[withPrefix(t.name, prefix)] = tensorOf(t, *m) })
+	shape.walk(w, func(t slot, m *Matrix) { all[withPrefix(t.name, prefix)] = tensorOf(t, m.Compact()) })
 	return all
 }
 

@@ -14,7 +14,7 @@ type stack struct {
 	experts, part, parts int
 }
 
-// stacked returns an expert's matrix from its stack. It copies only one that is stored transposed.
+// stacked returns an expert's matrix from its stack. One that is stored transposed is a view.
 func (l *loader) stacked(t slot) Matrix {
 	s, rows, cols := t.stack, t.dims[0], t.dims[1]
 	name, dims := l.find(s.name), []int{s.experts, s.parts * rows, cols}
@@ -36,23 +36,7 @@ func (l *loader) stacked(t slot) Matrix {
 	size := rows * cols * width
 	expert := all.Data[t.index*s.parts*size:][:s.parts*size]
 	if transposed {
-		return newMatrix(t.dims, all.DType, transpose(expert[s.part*rows*width:], s.parts*rows, rows, cols, width))
+		return newMatrix(dims[1:], all.DType, expert).Transposed().Band(s.part*rows, rows)
 	}
 	return newMatrix(t.dims, all.DType, expert[s.part*size:][:size:size])
-}
-
-// transpose returns rows × cols elements of a width, from cols runs that are stride elements apart.
-func transpose(from []byte, stride, rows, cols, width int) []byte {
-	const band = 32 // runs that stay in the cache
-	to := make([]byte, rows*cols*width)
-	for first := 0; first < cols; first += band {
-		for row := range rows {
-			for col := first; col < min(first+band, cols); col++ {
-				for half := 0; half < width; half += 2 {
-					*(*[2]byte)(to[(row*cols+col)*width+half:]) = [2]byte(from[(col*stride+row)*width+half:])
-				}
-			}
-		}
-	}
-	return to
 }

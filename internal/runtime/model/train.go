@@ -2,22 +2,6 @@ package model
 
 import "iter"
 
-// Module is one of a layer's projections, in the order of Layer.Matrices.
-type Module int
-
-// The modules.
-const (
-	Query Module = iota
-	Key
-	Value
-	Output
-	Gate
-	Up
-	Down
-	// Modules is how many a layer has.
-	Modules
-)
-
 // TrainShape is the modes of a tensor train. An input's index is its digits in the
 // modes of In, the first being the slowest, and likewise an output's.
 type TrainShape struct {
@@ -82,6 +66,14 @@ func (s *Shape) AllTrains() iter.Seq2[Place, *TrainShape] {
 			}
 		}
 	}
+}
+
+// TrainCount returns the number of trains.
+func (s *Shape) TrainCount() (count int) {
+	for range s.AllTrains() {
+		count++
+	}
+	return count
 }
 
 // Replaced reports whether a module has a train in place of its matrix.

@@ -1,4 +1,4 @@
-// Package nccl sums across the GPUs of one process. It opens NCCL at run time.
+// Package nccl sums and gathers across the GPUs of one process. It opens NCCL at run time.
 package nccl
 
 import (
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/dynlib"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -40,18 +41,28 @@ type Clique struct {
 
 type rank struct {
 	*Clique
+	index  int
 	device Device
 	comm   uintptr
 	// calling is full while the communicator is in use.
 	calling chan struct{}
-	// args and queue are kept, so that a call allocates nothing.
-	args  [7]uintptr
-	queue func(stream uintptr) error
-	err   error
+	// These are kept, so that a call allocates nothing.
+	function *collective
+	args     []uintptr
+	queue    func(stream uintptr) error
+	err      error
 }
 
 // Open joins devices, no two of which are the same GPU.
-func Open(devices []Device) (*Clique, error) { return open("libnccl.so.2", devices) }
+func Open(devices []Device) (*Clique, error) { return open(libraryName, devices) }
+
+// Find says how to install the library, unless one that is new enough loads.
+func Find() error {
+	_, err := openLibrary(libraryName)
+	return err
+}
+
+const libraryName = "libnccl.so.2"
 
 func open(name string, devices []Device) (*Clique, error) {
 	l, err := openLibrary(name)
@@ -67,7 +78,7 @@ func open(name string, devices []Device) (*Clique, error) {
 	}
 	c := &Clique{library: l}
 	for i, device := range devices {
-		r := &rank{Clique: c, device: device, comm: comms[i], calling: make(chan struct{}, 1)}
+		r := &rank{Clique: c, index: i, device: device, comm: comms[i], calling: make(chan struct{}, 1)}
 		r.queue, c.ranks = r.call, append(c.ranks, r)
 	}
 	return c, nil
@@ -85,11 +96,25 @@ func (r *rank) AllReduce(values backend.Floats) error {
 	return r.reduce(values.Device, values.Device, values.Count)
 }
 
+// AllGather is in place, which NCCL knows by the address of what is sent.
+func (r *rank) AllGather(values backend.Floats) error {
+	count := values.Count / len(r.ranks)
+	return r.gather(values.Device, values.Device.Add(4*int64(r.index)*int64(count)), count)
+}
+
 func (r *rank) reduce(to, from kernel.Ptr, count int) error {
+	return r.start(&r.library.allReduce, uintptr(from), uintptr(to), uintptr(count), float32Type, sum)
+}
+
+func (r *rank) gather(to, from kernel.Ptr, count int) error {
+	return r.start(&r.library.allGather, uintptr(from), uintptr(to), uintptr(count), float32Type)
+}
+
+func (r *rank) start(function *collective, args ...uintptr) error {
 	if r.ended.Load() {
 		return errEnded
 	}
-	r.args = [...]uintptr{uintptr(from), uintptr(to), uintptr(count), float32Type, sum, r.comm, 0}
+	r.function, r.args = function, append(r.args[:0], args...)
 	return r.device.OnStream(r.queue)
 }
 
@@ -99,8 +124,8 @@ func (r *rank) call(stream uintptr) error {
 	if r.ended.Load() {
 		return errEnded
 	}
-	r.args[len(r.args)-1] = stream
-	return r.library.check("ncclAllReduce", callC(r.library.allReduce, r.args[:]))
+	r.args = append(r.args, r.comm, stream)
+	return r.library.check(r.function.name, result(dynlib.Call(r.function.address, r.args)))
 }
 
 // Abort ends the collectives that are queued, and refuses later ones. Any goroutine may call it.

@@ -65,7 +65,7 @@ func pinned(t *testing.T, values []float32) backend.Floats {
 	return backend.Floats{Device: kernel.Ptr(uintptr(unsafe.Pointer(&values[0]))), Count: len(values)}
 }
 
-func TestRanksGetTheSums(t *testing.T) {
+func TestRanksGetTheSumsAndEachOthersRuns(t *testing.T) {
 	name, _ := buildMock(t)
 	c, err := open(name, []Device{mockDevice(3), mockDevice(1)})
 	must(t, err)
@@ -76,6 +76,10 @@ func TestRanksGetTheSums(t *testing.T) {
 			if err := c.Rank(i).AllReduce(floats); err != nil || !slices.Equal(values, []float32{11, 22, 7}) {
 				t.Errorf("rank %d has %v and %v", i, values, err)
 			}
+			runs := [][]float32{{1, 2, 0, 0, 7}, {0, 0, 3, 4, 7}}[i]
+			if err := c.Rank(i).AllGather(pinned(t, runs[:4])); err != nil || !slices.Equal(runs, []float32{1, 2, 3, 4, 7}) {
+				t.Errorf("rank %d has gathered %v and %v", i, runs, err)
+			}
 		})
 	}
 	ranks.Wait()
@@ -84,7 +88,7 @@ func TestRanksGetTheSums(t *testing.T) {
 	c, err = open(name, []Device{mockDevice(0)})
 	must(t, err)
 	floats := pinned(t, make([]float32, 4))
-	if count := testing.AllocsPerRun(20, func() { must(t, c.Rank(0).AllReduce(floats)) }); count > 0 {
+	if count := testing.AllocsPerRun(20, func() { must(t, errors.Join(c.Rank(0).AllReduce(floats), c.Rank(0).AllGather(floats))) }); count > 0 {
 		t.Errorf("a call makes %v allocations", count)
 	}
 	must(t, c.Close())
@@ -120,7 +124,7 @@ func TestFailuresToOpenSayWhy(t *testing.T) {
 	}
 }
 
-// With one rank a sum is a copy, which shows that the call ran, and when.
+// With one rank a sum or a gather is a copy, which shows that the call ran, and when.
 func TestOneRankOnAGPU(t *testing.T) {
 	gpu, err := cuda.Open(0)
 	if errors.Is(err, cuda.ErrNoGPU) {
@@ -147,7 +151,8 @@ func TestOneRankOnAGPU(t *testing.T) {
 		}
 		must(t, err)
 		reduce := func() error {
-			return errors.Join(c.Rank(0).AllReduce(backend.Floats{Device: from, Count: count}), c.ranks[0].reduce(to, from, count-1))
+			r, all := c.ranks[0], backend.Floats{Device: from, Count: count}
+			return errors.Join(r.AllReduce(all), r.AllGather(all), r.reduce(to, from, count/2), r.gather(to.Add(4*count/2), from, count/2-1))
 		}
 		var graph kernel.Graph
 		expect("a call", reduce, 2.5)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"unsafe"
+
+	"github.com/kerf/kerf/internal/runtime/dynlib"
 )
 
 // result is an nvmlReturn_t.
@@ -34,6 +36,23 @@ type library struct {
 	temperature, threshold func(device uintptr, which int32, degrees *uint32) result
 	// margin is nil in older drivers.
 	margin func(device uintptr, m *margin) result
+}
+
+func load(name string) (*library, error) {
+	opened, err := dynlib.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	l := &library{}
+	_ = opened.Bind(map[string]any{"nvmlDeviceGetMarginTemperature": &l.margin}) // it may be missing
+	return l, opened.Bind(map[string]any{
+		"nvmlInit_v2":                       &l.init,
+		"nvmlShutdown":                      &l.shutdown,
+		"nvmlErrorString":                   &l.errorString,
+		"nvmlDeviceGetHandleByPciBusId_v2":  &l.deviceByBus,
+		"nvmlDeviceGetTemperature":          &l.temperature,
+		"nvmlDeviceGetTemperatureThreshold": &l.threshold,
+	})
 }
 
 func (l *library) check(action string, code result) error {

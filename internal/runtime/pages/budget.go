@@ -5,34 +5,6 @@ import (
 	"sort"
 )
 
-// By default, at least this many tokens stay exact at the start of a sequence, and
-// before a token's own page.
-const (
-	SinkTokens   = 16
-	RecentTokens = 32
-)
-
-// DefaultGeometry is the exact cache, or one cold tier with the sink and the
-// recent window rounded up to whole pages.
-func DefaultGeometry(pageTokens int, compressed bool) Geometry {
-	g := Geometry{PageTokens: pageTokens}
-	if compressed {
-		g.Tiers, g.SinkPages, g.RecentPages = 1, g.PagesOf(SinkTokens), g.PagesOf(RecentTokens)
-	}
-	return g
-}
-
-// PagesOf rounds tokens up to pages.
-func (g Geometry) PagesOf(tokens int) int { return (tokens + g.PageTokens - 1) / g.PageTokens }
-
-// lag is the number of full pages that a tier has yet to take, as in Filled.
-func (g Geometry) lag(tier int) int {
-	if tier == 0 {
-		return 0
-	}
-	return g.Age(tier) - 1
-}
-
 // most counts the pages that a sequence ever has at once in a pool. Those of an exact one are
 // the sink, the recent and the live. A tier has most in the step in which one arrives and another leaves.
 func (g Geometry) most(pool int) int {

@@ -88,3 +88,31 @@ func (g Geometry) Taken(pool, start, count int) (first, end int) {
 	}
 	return g.PagesOf(start), g.PagesOf(start + count)
 }
+
+// By default, at least this many tokens stay exact at the start of a sequence, and
+// before a token's own page.
+const (
+	SinkTokens   = 16
+	RecentTokens = 32
+)
+
+// DefaultGeometry is the exact cache, or one cold tier with the sink and the
+// recent window rounded up to whole pages.
+func DefaultGeometry(pageTokens int, compressed bool) Geometry {
+	g := Geometry{PageTokens: pageTokens}
+	if compressed {
+		g.Tiers, g.SinkPages, g.RecentPages = 1, g.PagesOf(SinkTokens), g.PagesOf(RecentTokens)
+	}
+	return g
+}
+
+// PagesOf rounds tokens up to pages.
+func (g Geometry) PagesOf(tokens int) int { return (tokens + g.PageTokens - 1) / g.PageTokens }
+
+// lag is the number of full pages that a tier has yet to take, as in Filled.
+func (g Geometry) lag(tier int) int {
+	if tier == 0 {
+		return 0
+	}
+	return g.Age(tier) - 1
+}

@@ -22,6 +22,8 @@ type Pool struct {
 type Keeper interface {
 	// Keep is offered each page that loses its last reference.
 	Keep(page int32) bool
+	// Knows reports whether it would keep a page.
+	Knows(page int32) bool
 	// Evictable returns how many kept pages it would give up.
 	Evictable() int
 	// Evict gives up at least one of them, through Reclaim.
@@ -119,4 +121,12 @@ func (p *Pool) mustBeHeld(page int32) {
 	if p.references[page] <= 0 {
 		panic(fmt.Sprintf("pages: page %d is already free", page))
 	}
+}
+
+// Sole reports whether a page has one reference.
+func (p *Pool) Sole(page int32) bool { return p.references[page] == 1 }
+
+// Owns reports whether a page has one reference and is unknown to the keeper, so that it may be rewritten.
+func (p *Pool) Owns(page int32) bool {
+	return p.Sole(page) && (p.keeper == nil || !p.keeper.Knows(page))
 }

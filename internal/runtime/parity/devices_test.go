@@ -76,7 +76,7 @@ func onCUDA(t *testing.T, f *fixture) engine.Options {
 		t.Skip(err)
 	}
 	options := onCPU(t, f)
-	options.Device = engine.CUDA
+	options.Device, options.OpenGPU = engine.CUDA, func() (kernel.Device, error) { return cuda.Open(0) }
 	return options
 }
 

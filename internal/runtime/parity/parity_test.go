@@ -37,11 +37,8 @@ func (d *device) check(t *testing.T, f *fixture) {
 
 // Before an activation has tipped over, the CPU must agree far better than it must for a whole sequence.
 func TestEightBitActivationsRoundAlike(t *testing.T) {
-	exact := device{"cpu", onCPU, func() []run { return []run{{8, 7}} }, func(*sequence) float64 { return 1e-3 }}
-	for _, f := range fixtures(t) {
-		if !f.Cases[0].Tips {
-			continue
-		}
+	exact := device{"cpu", onCPU, func() []run { return []run{{8, 7}} }, func(*sequence) float64 { return exactLogits }}
+	for _, f := range eightBitFixtures(t) {
 		t.Run(f.name, func(t *testing.T) {
 			exact.check(t, &f)
 			// With dynamic scales, each rank finds its own.

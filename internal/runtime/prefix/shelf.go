@@ -50,6 +50,8 @@ func (s *shelf) Keep(page int32) bool {
 	return id != none
 }
 
+func (s *shelf) Knows(page int32) bool { return s.device.nodes[page] != none }
+
 func (s *shelf) Evictable() int { return s.device.len() }
 
 func (s *shelf) Evict() {
@@ -88,12 +90,15 @@ func (s *shelf) clearSlot(r rank) {
 	}
 }
 
-// discard frees the page or slot of a form that nothing holds.
+// discard frees the page or slot of a form whose node nothing holds. A page that
+// a sequence has kept after leaving is merely forgotten.
 func (s *shelf) discard(f *form) {
 	if f.page != none {
 		s.device.remove(f.page)
 		s.device.nodes[f.page] = none
-		s.pages.Reclaim(f.page)
+		if s.pages.IsKept(f.page) {
+			s.pages.Reclaim(f.page)
+		}
 	}
 	if f.slot != none {
 		s.host.remove(f.slot)

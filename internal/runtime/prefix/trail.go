@@ -38,6 +38,8 @@ type Trail struct {
 	again bool
 	// continues says that it is the first to reuse a page, as a conversation's next turn is.
 	continues bool
+	// left says that the sequence runs on after Leave.
+	left bool
 }
 
 type link struct {
@@ -137,7 +139,7 @@ func (c *Cache) measure(t *Trail, hit *Hit) {
 // the trail's hit. If so, the leader will leave a snapshot where the two part.
 func (t *Trail) Follow(leader *Trail, hit Hit) bool {
 	first, end := max(hit.Pages, leader.held), min(t.wanted, len(leader.path))
-	if first >= end || t.path[first].key != leader.path[first].key {
+	if first >= end || leader.left || t.path[first].key != leader.path[first].key {
 		return false
 	}
 	common := first + sort.Search(end-first, func(i int) bool { return t.path[first+i].key != leader.path[first+i].key })
@@ -193,14 +195,14 @@ func (c *Cache) hold(t *Trail, id int32, found bool) {
 
 // Publish shares the pages that a sequence has filled or encoded since the last call. Call it
 // before the table is trimmed, and only once no step can come before the one that writes them.
-// It may swap the table's pages for equal ones.
+// It may swap the table's pages for equal ones. Pages past the end of the text stay private.
 func (c *Cache) Publish(t *Trail, table *pages.Table, text Text) {
 	size := c.geometry.PageTokens
-	first, end := t.held, table.Tokens()/size
+	first, end := t.held, min(table.Tokens(), len(text.Tokens))/size
 	if end > first && text.Tokens[end*size-1] < 0 {
 		end-- // the sequence has ended before this token was drawn
 	}
-	if end == first {
+	if end == first || t.left {
 		return
 	}
 	c.hash(t, text, end)
@@ -266,6 +268,14 @@ func (c *Cache) snapshot(t *Trail, count int) {
 // Release empties the table of a sequence that stops running, and keeps its full pages.
 func (c *Cache) Release(t *Trail, table *pages.Table, text Text) {
 	c.Publish(t, table, text)
+	c.letGo(t)
+	c.allocator.Release(table)
+	c.tidy(t)
+	t.left = false
+}
+
+// letGo ranks a sequence's nodes, and holds them no more.
+func (c *Cache) letGo(t *Trail) {
 	c.now++
 	var score int64
 	var reused bool
@@ -279,7 +289,10 @@ func (c *Cache) Release(t *Trail, table *pages.Table, text Text) {
 		}
 	}
 	c.snapshot(t, t.held)
-	c.allocator.Release(table)
+}
+
+// tidy removes the end of a path that was let go, if it is of no use.
+func (c *Cache) tidy(t *Trail) {
 	if t.held > 0 {
 		c.prune(t.path[t.held-1].node)
 	}

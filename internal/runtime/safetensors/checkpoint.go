@@ -36,6 +36,17 @@ func Open(dir string) (*Checkpoint, error) {
 	return c, nil
 }
 
+// OpenFile maps one file, whatever its name.
+func OpenFile(path string) (*Checkpoint, error) {
+	c := &Checkpoint{}
+	var err error
+	if c.tensors, err = c.mapFile(path); err != nil {
+		_ = c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
 // Tensor returns the tensor of that name.
 func (c *Checkpoint) Tensor(name string) (Tensor, bool) {
 	tensor, ok := c.tensors[name]
@@ -100,8 +111,8 @@ func (c *Checkpoint) mapFile(path string) (map[string]Tensor, error) {
 		return nil, textfile.ExplainLink(path, err)
 	case !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s is not a file", path)
-	case info.Size() < lengthBytes:
-		return nil, fmt.Errorf("%s: the file is truncated to %d bytes; delete it and download it again", path, info.Size())
+	case info.Size() == 0: // which cannot be mapped
+		return nil, fmt.Errorf("%s: %w", path, truncatedTo(0))
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -115,7 +126,7 @@ func (c *Checkpoint) mapFile(path string) (map[string]Tensor, error) {
 	}
 	vmem.PreferHugePages(mapping)
 	c.mappings = append(c.mappings, mapping)
-	tensors, err := parse(mapping)
+	tensors, err := Parse(mapping)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -25,8 +25,8 @@ type entry struct {
 	Offsets []uint64 `json:"data_offsets"`
 }
 
-// parse returns the tensors of a whole file, as views of it.
-func parse(file []byte) (map[string]Tensor, error) {
+// Parse returns the tensors of a whole file, as views of it.
+func Parse(file []byte) (map[string]Tensor, error) {
 	header, body, err := split(file)
 	if err != nil {
 		return nil, err
@@ -63,6 +63,9 @@ func split(file []byte) (header, body []byte, err error) {
 	if bytes.HasPrefix(file, []byte(lfsPrefix)) {
 		return nil, nil, errors.New("this is a Git LFS pointer, not the weights; run `git lfs pull` in its folder")
 	}
+	if len(file) < lengthBytes {
+		return nil, nil, truncatedTo(len(file))
+	}
 	length, rest := binary.LittleEndian.Uint64(file), file[lengthBytes:]
 	if length > maxHeaderBytes {
 		return nil, nil, errors.New("this is not a safetensors file: it does not start with a header length")
@@ -71,6 +74,10 @@ func split(file []byte) (header, body []byte, err error) {
 		return nil, nil, errors.New("the file is truncated inside its header; delete it and download it again")
 	}
 	return rest[:length], rest[length:], nil
+}
+
+func truncatedTo(bytes int) error {
+	return fmt.Errorf("the file is truncated to %d bytes; delete it and download it again", bytes)
 }
 
 func parseEntries(header []byte) (map[string]entry, error) {

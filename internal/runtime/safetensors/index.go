@@ -1,7 +1,6 @@
 package safetensors
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -30,7 +29,7 @@ func ReadIndex(path string) (Index, error) {
 	var file struct {
 		Index Index `json:"weight_map"`
 	}
-	if err := json.Unmarshal(text, &file); err != nil {
+	if err := textfile.UnmarshalJSON(text, &file); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if len(file.Index) == 0 {

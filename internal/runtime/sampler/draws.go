@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/batch"
 )
 
@@ -19,7 +20,7 @@ const (
 
 // EditBytes is the most that AppendDraw adds to the edits of a step.
 func (k *Kernels) EditBytes(limits batch.Limits, vocab int) int64 {
-	words := ceilDiv(vocab, k.partTokens) + 1 + min(vocab, limits.Context) + 1 + 2*min(vocab, batch.MaxBiases)
+	words := intmath.CeilDiv(vocab, k.partTokens) + 1 + min(vocab, limits.Context) + 1 + 2*min(vocab, batch.MaxBiases)
 	return 4 * int64(limits.Sequences) * int64(words)
 }
 
@@ -48,7 +49,7 @@ func (k *Kernels) AppendDraw(draws, edits []byte, chunk *batch.Chunk, vocab int)
 }
 
 func (k *Kernels) appendEdits(edits []byte, chunk *batch.Chunk, vocab int) []byte {
-	parts, history := ceilDiv(vocab, k.partTokens), chunk.History
+	parts, history := intmath.CeilDiv(vocab, k.partTokens), chunk.History
 	for part := range parts + 1 {
 		before, _ := history.Find(int32(part * k.partTokens))
 		edits = appendWords(edits, uint32(parts+1+before))

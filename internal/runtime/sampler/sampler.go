@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -49,11 +50,11 @@ func Load(dev kernel.Device, lib *kernel.Library) (k *Kernels, err error) {
 }
 
 // LogitStride is the length of a row of logits.
-func LogitStride(vocab int) int { return ceilDiv(vocab, 4) * 4 }
+func LogitStride(vocab int) int { return intmath.CeilDiv(vocab, 4) * 4 }
 
 // ScratchBytes is the scratch memory that Sample needs.
 func (k *Kernels) ScratchBytes(rows, vocab int) int64 {
-	return int64(rows) * int64(ceilDiv(vocab, k.runTokens)*k.runBytes)
+	return int64(rows) * int64(intmath.CeilDiv(vocab, k.runTokens)*k.runBytes)
 }
 
 // Buffers is the device memory of a launch.
@@ -69,7 +70,7 @@ type Buffers struct {
 
 // Sample draws a token from each row of logits. It is below vocab whatever they hold.
 func (k *Kernels) Sample(m Buffers, rows, vocab int) error {
-	err := k.runs.Launch(kernel.Grid{X: rows, Y: ceilDiv(vocab, k.partTokens)}, generated.SampleRunsArgs{
+	err := k.runs.Launch(kernel.Grid{X: rows, Y: intmath.CeilDiv(vocab, k.partTokens)}, generated.SampleRunsArgs{
 		Results: m.Results, Scratch: m.Scratch, Logits: m.Logits, Draws: m.Draws, Vocab: int32(vocab), Edits: m.Edits,
 	})
 	if err != nil {
@@ -94,5 +95,3 @@ func SampledAt(results []byte, row int) batch.Sampled {
 	}
 	return s
 }
-
-func ceilDiv(x, y int) int { return (x + y - 1) / y }

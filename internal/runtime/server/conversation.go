@@ -27,7 +27,7 @@ func (s *Server) readConversation(body object) (p prompt, err error) {
 	if err := body.err(); err != nil {
 		return p, err
 	}
-	if p.text, err = s.Template.RenderWith(messages, options); err != nil {
+	if p.text, err = s.Template.Render(messages, options); err != nil {
 		return p, badPrompt("messages", err)
 	}
 	if p.tokens, err = s.Text.Prompt(p.text, addSpecial); err != nil {

@@ -265,6 +265,9 @@ func (s *site) call(method, path, body string) (status int, reply string) {
 	response, err := s.send(s.t.Context(), method, path, body)
 	must(s.t, err)
 	defer response.Body.Close()
+	if challenge := response.Header.Get("WWW-Authenticate"); (challenge == "Bearer") != (response.StatusCode == http.StatusUnauthorized) {
+		s.t.Errorf("%s: status %d has the challenge %q", path, response.StatusCode, challenge)
+	}
 	data, err := io.ReadAll(response.Body)
 	must(s.t, err)
 	return response.StatusCode, string(data)

@@ -2,10 +2,9 @@ package shard
 
 import (
 	"fmt"
-	"log/slog"
-	"runtime/debug"
-	"strings"
 	"sync"
+
+	"github.com/kerf/kerf/internal/runtime/backend"
 )
 
 // crew has a goroutine for each rank. After one task fails it runs no more, since the ranks may be out of step.
@@ -35,15 +34,8 @@ func newCrew(ranks int, abort func()) *crew {
 	return c
 }
 
-// try turns a panic into an error, since on this goroutine it would end the process.
 func try(task func(int) error, rank int) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			slog.Error("a rank panicked", "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
-			summary, _, _ := strings.Cut(fmt.Sprint(value), "\n")
-			err = fmt.Errorf("internal error: %s", summary)
-		}
-	}()
+	defer backend.Recover("a rank", &err)
 	return task(rank)
 }
 

@@ -16,6 +16,8 @@ type Rank interface {
 	backend.Backend
 	backend.Spiller
 	backend.Adaptable
+	// ShareLogits does its part while another rank is asked for the Logits of some rows.
+	ShareLogits(first, rows int) error
 }
 
 // group gives all ranks the same steps and page numbers. Once one fails, so does every later call.
@@ -30,6 +32,8 @@ type group struct {
 	stepOne func(rank int) error
 	step    *batch.Step
 	drawn   [][]batch.Sampled
+	// lastRows is the size of the latest step.
+	lastRows int
 }
 
 // Open returns one back end over ranks that open makes, all at once, each from the config of
@@ -107,7 +111,7 @@ func (g *group) Warm() error {
 }
 
 func (g *group) Step(step *batch.Step) ([]batch.Sampled, error) {
-	g.step = step
+	g.step, g.lastRows = step, step.Rows()
 	return g.draw(g.stepOne)
 }
 
@@ -127,12 +131,23 @@ func (g *group) draw(task func(rank int) error) ([]batch.Sampled, error) {
 	return g.drawn[0], nil
 }
 
-// Logits asks one rank, as each has the whole output projection.
+// Logits reads those that the first rank gathers. A bad request, and logits that are not finite, leave the ranks in step.
 func (g *group) Logits(first int, dst []float32) error {
-	if g.crew.failure != nil {
-		return g.crew.failure
+	if err := backend.CheckLogits(first, len(dst), g.shape.Vocab, g.lastRows); err != nil {
+		return err
 	}
-	return g.ranks[0].Logits(first, dst)
+	var notFinite error
+	err := g.crew.run(func(rank int) error {
+		if rank > 0 {
+			return g.ranks[rank].ShareLogits(first, len(dst)/g.shape.Vocab)
+		}
+		err := g.ranks[0].Logits(first, dst)
+		if errors.Is(err, backend.ErrNotFinite) {
+			notFinite, err = err, nil
+		}
+		return err
+	})
+	return cmp.Or(err, notFinite)
 }
 
 func (g *group) Close() (err error) {
@@ -168,7 +183,7 @@ func newQueue(g *group) *queue {
 }
 
 func (q *queue) Submit(step *batch.Step) error {
-	q.step = step
+	q.step, q.lastRows = step, step.Rows()
 	return q.crew.run(q.submitOne)
 }
 

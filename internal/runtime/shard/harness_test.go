@@ -91,16 +91,23 @@ func (m machine) pair(t *testing.T, name string) kvplan.Pair {
 	return kvplan.Pair{Keys: m.format(t, name), Values: m.format(t, name)}
 }
 
+// subject has a vocabulary that leaves the last rank a short share.
 func (m machine) subject(t *testing.T, family string) *subject {
+	return m.sizedSubject(t, family, modeltest.Sizes{Hidden: 64, Intermediate: 128, HeadDim: 64, Vocab: 101})
+}
+
+func (m machine) sizedSubject(t *testing.T, family string, sizes modeltest.Sizes) *subject {
 	s := &subject{random: rand.New(rand.NewPCG(1, 2))}
 	for _, f := range modeltest.Families {
 		if f.Name == family {
-			s.Shape, s.Weights = f.Make(s.random, modeltest.Sizes{Hidden: 64, Intermediate: 128, HeadDim: 64, Vocab: 96})
+			s.Shape, s.Weights = f.Make(s.random, sizes)
 		}
 	}
-	var err error
-	s.Plan, err = kvplan.Uniform(s.Shape.Attention(), m.pair(t, "f16"), kernel.TileTokens)
+	lib, err := m.library()
 	must(t, err)
+	exact, err := new(kvplan.File).Layout(lib, s.Shape.Attention())
+	must(t, err)
+	s.Plan = exact.WithWindows(nil)
 	s.Limits = batch.Limits{Rows: m.prompt + 2, Sequences: 2, Context: sequencePages * kernel.TileTokens}
 	return s
 }
@@ -192,25 +199,50 @@ func (m machine) logits(t *testing.T, s *subject, split shard.Split) (all []floa
 	return all
 }
 
-// expectOneRanksLogits tries the splits, or else all of 2 and 4 ranks that the model allows.
+// splits returns all of 2 and 4 ranks that the model allows.
+func (s *subject) splits() (all []shard.Split) {
+	for _, ranks := range []int{2, 4} {
+		all = append(all, shard.Split{Ranks: ranks})
+		if experts := s.Shape.Routing.Count; experts > 0 && experts%ranks == 0 {
+			all = append(all, shard.Split{Ranks: ranks, WholeExperts: true})
+		}
+	}
+	return all
+}
+
+// expectOneRanksLogits tries the splits, or else all that the model allows.
 func (m machine) expectOneRanksLogits(t *testing.T, s *subject, splits ...shard.Split) {
 	t.Helper()
 	if splits == nil {
-		for _, ranks := range []int{2, 4} {
-			splits = append(splits, shard.Split{Ranks: ranks})
-			if experts := s.Shape.Routing.Count; experts > 0 && experts%ranks == 0 {
-				splits = append(splits, shard.Split{Ranks: ranks, WholeExperts: true})
-			}
-		}
+		splits = s.splits()
 	}
-	want := m.logits(t, s, unsharded)
+	wanted := [][]float32{m.logits(t, s, unsharded)}
+	// Where a router's scores all but tie, bf16 rounding picks either expert. The CPU, in float32, shows the other result.
+	if m.open != nil && s.Shape.Routing.Count > 0 {
+		exact := m
+		exact.open = nil
+		wanted = append(wanted, exact.logits(t, s, unsharded))
+	}
 	for _, split := range splits {
-		largest := 0.0
-		for i, got := range m.logits(t, s, split) {
-			largest = max(largest, math.Abs(float64(got-want[i])))
-		}
+		largest := farthestRow(m.logits(t, s, split), wanted, s.Shape.Vocab)
 		if t.Logf("%+v: within %.2g", split, largest); !(largest <= m.tolerance) {
 			t.Errorf("%+v: a logit is off by %g", split, largest)
 		}
 	}
+}
+
+// farthestRow measures each row against the nearest of those wanted for it.
+func farthestRow(got []float32, wanted [][]float32, width int) (largest float64) {
+	for first := 0; first < len(got); first += width {
+		nearest := math.Inf(1)
+		for _, want := range wanted {
+			off := 0.0
+			for i := first; i < first+width; i++ {
+				off = max(off, math.Abs(float64(got[i]-want[i])))
+			}
+			nearest = min(nearest, off)
+		}
+		largest = max(largest, nearest)
+	}
+	return largest
 }

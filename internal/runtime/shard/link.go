@@ -42,7 +42,7 @@ func Connect(devices []kernel.Device) (Link, error) {
 	return clique, nil
 }
 
-// greet sums buffers of several sizes. NCCL makes an algorithm's connections at its first use,
+// greet sums and gathers buffers of several sizes. NCCL makes an algorithm's connections at its first use,
 // and their memory must be taken before the cache gets what is free.
 func greet(link Link, devices []kernel.Device) (err error) {
 	const most = 1 << 24
@@ -57,7 +57,10 @@ func greet(link Link, devices []kernel.Device) (err error) {
 	err = ranks.run(func(rank int) error {
 		err := devices[rank].Fill(buffers[rank], 4*most, 0)
 		for count := 1 << 8; count <= most && err == nil; count <<= 2 {
-			err = link.Rank(rank).AllReduce(backend.Floats{Device: buffers[rank], Count: count})
+			values := backend.Floats{Device: buffers[rank], Count: count / len(devices) * len(devices)}
+			if err = link.Rank(rank).AllReduce(values); err == nil {
+				err = link.Rank(rank).AllGather(values)
+			}
 		}
 		if err != nil {
 			return err

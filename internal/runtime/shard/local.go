@@ -13,9 +13,9 @@ import (
 
 var errAborted = errors.New("another rank has failed")
 
-// local sums in host memory, in the order of the ranks.
+// local sums and gathers in host memory, in the order of the ranks.
 type local struct {
-	// values has each rank's, between the two meetings of an AllReduce.
+	// values has each rank's, between the two meetings of a collective.
 	values [][]float32
 	ranks  []*localRank
 
@@ -75,39 +75,61 @@ func (l *local) meet(abortable bool) error {
 
 func (r *localRank) AllReduce(values backend.Floats) error {
 	if values.Device == 0 {
-		return r.sum(values.Host)
+		return r.exchange(values.Host, (*localRank).sum)
 	}
+	return r.exchangeStaged(values, span{0, values.Count}, (*localRank).sum)
+}
+
+func (r *localRank) AllGather(values backend.Floats) error {
+	if values.Device == 0 {
+		return r.exchange(values.Host, (*localRank).own)
+	}
+	return r.exchangeStaged(values, span{r.index, 1}.times(values.Count/len(r.ranks)), (*localRank).own)
+}
+
+// exchangeStaged reads only the values that the rank brings.
+func (r *localRank) exchangeStaged(values backend.Floats, brought span, settle func(*localRank) []float32) error {
 	r.staged = slices.Grow(r.staged[:0], values.Count)[:values.Count]
-	if err := r.device.Read(vec.Bytes(r.staged), values.Device); err != nil {
+	if err := r.device.Read(vec.Bytes(r.staged[brought.first:][:brought.count]), values.Device.Add(4*int64(brought.first))); err != nil {
 		return err
 	}
-	if err := r.sum(r.staged); err != nil {
+	if err := r.exchange(r.staged, settle); err != nil {
 		return err
 	}
 	return r.device.Write(values.Device, vec.Bytes(r.staged))
 }
 
-// sum has each rank add up one stretch for all.
-func (r *localRank) sum(own []float32) error {
-	r.values[r.index] = own
+// exchange has each rank settle its stretch of the values, and hand that to all.
+func (r *localRank) exchange(values []float32, settle func(*localRank) []float32) error {
+	r.values[r.index] = values
 	if err := r.meet(true); err != nil {
 		return err
 	}
 	for _, other := range r.values {
-		if len(other) != len(own) {
-			return fmt.Errorf("the ranks are out of step: they sum %d and %d values", len(own), len(other))
+		if len(other) != len(values) {
+			return fmt.Errorf("the ranks are out of step: they bring %d and %d values", len(values), len(other))
 		}
 	}
-	first, end := r.index*len(own)/len(r.ranks), (r.index+1)*len(own)/len(r.ranks)
-	total := r.values[0][first:end]
-	for _, other := range r.values[1:] {
-		for i, value := range other[first:end] {
-			total[i] += value
-		}
-	}
-	for _, other := range r.values[1:] {
-		copy(other[first:end], total)
+	settled := settle(r)
+	for _, other := range r.values {
+		copy(r.stretch(other), settled)
 	}
 	// No rank may leave while another writes its values.
 	return r.meet(false)
+}
+
+func (r *localRank) stretch(values []float32) []float32 {
+	return values[r.index*len(values)/len(r.ranks) : (r.index+1)*len(values)/len(r.ranks)]
+}
+
+func (r *localRank) own() []float32 { return r.stretch(r.values[r.index]) }
+
+func (r *localRank) sum() []float32 {
+	total := r.stretch(r.values[0])
+	for _, other := range r.values[1:] {
+		for i, value := range r.stretch(other) {
+			total[i] += value
+		}
+	}
+	return total
 }

@@ -87,26 +87,6 @@ func TestFormatsAndKeyMapsFollowTheirHeads(t *testing.T) {
 	m.expectOneRanksLogits(t, s)
 }
 
-func TestRanksHoldOnlyTheirShare(t *testing.T) {
-	s := processor.subject(t, "grouped experts")
-	bytes := func(w *model.Weights) (total int) {
-		l := &w.Layers[1]
-		for _, m := range l.Matrices() {
-			total += len(m.Data)
-		}
-		for i := range l.Experts.Gate {
-			total += len(l.Experts.Gate[i].Data) + len(l.Experts.Up[i].Data) + len(l.Experts.Down[i].Data)
-		}
-		return total
-	}
-	for _, whole := range []bool{false, true} {
-		part := shard.Part{Split: shard.Split{Ranks: 2, WholeExperts: whole}, Rank: 1}
-		if got, all := bytes(part.Weights(s.Shape, s.Weights)), bytes(s.Weights); 2*got != all {
-			t.Errorf("%+v holds %d of a layer's %d bytes", part, got, all)
-		}
-	}
-}
-
 func TestSplitsThatCannotWorkAreRefusedByName(t *testing.T) {
 	int4 := processor.format(t, "int4")
 	for _, c := range []struct {
@@ -118,6 +98,7 @@ func TestSplitsThatCannotWorkAreRefusedByName(t *testing.T) {
 		{shard.Split{Ranks: 5}, func(*model.Shape) {}, nil, "is 5, and it must divide the model's 12 query heads"},
 		{shard.Split{Ranks: 3}, func(*model.Shape) {}, nil, "4 KV heads, or be a multiple"},
 		{shard.Split{Ranks: 4}, func(s *model.Shape) { s.Intermediate = 130 }, nil, "the MLP's width of 130"},
+		{shard.Split{Ranks: 4}, func(s *model.Shape) { s.Vocab = 24 }, nil, "vocabulary of 24 is too small"},
 		{shard.Split{Ranks: 4}, func(*model.Shape) {}, int4, "parts of 48, which must be multiples of the 32"},
 		{shard.Split{Ranks: 2, WholeExperts: true}, func(*model.Shape) {}, nil, "has none"},
 		{shard.Split{Ranks: 2, WholeExperts: true}, func(s *model.Shape) { s.Routing.Count = 5 }, nil, "5 experts"},
@@ -126,7 +107,7 @@ func TestSplitsThatCannotWorkAreRefusedByName(t *testing.T) {
 			s.Trains = [][model.Modules]*model.TrainShape{{model.Up: {In: []int{8, 8}, Out: []int{12, 16}}}}
 		}, nil, "up_proj is a chain"},
 	} {
-		shape := &model.Shape{Layers: 1, Hidden: 64, Intermediate: 192, Heads: 12, KVHeads: 4, HeadDim: 64}
+		shape := &model.Shape{Layers: 1, Hidden: 64, Intermediate: 192, Heads: 12, KVHeads: 4, HeadDim: 64, Vocab: 100}
 		c.change(shape)
 		if err := c.split.Check(shape, c.format); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)

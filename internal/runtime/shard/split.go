@@ -1,4 +1,4 @@
-// Package shard runs one model on several back ends, each with a part of every layer.
+// Package shard runs one model on several back ends, each with a part of every layer and of the vocabulary.
 package shard
 
 import (
@@ -39,11 +39,17 @@ func (s Split) Check(shape *model.Shape, format *kernel.Format) error {
 	for layer := range shape.Layers {
 		err = cmp.Or(err, s.checkBlock(shape.Block(layer), unit))
 	}
+	if err == nil && (s.Ranks-1)*s.shareSize(shape.Vocab) >= shape.Vocab {
+		err = fmt.Errorf("the vocabulary of %d is too small to give each rank a part", shape.Vocab)
+	}
 	if err != nil {
 		return fmt.Errorf("--tensor-parallel-size is %d, and %w", s.Ranks, err)
 	}
 	return nil
 }
+
+// shareSize is the tokens that each rank but the last has. Kernels move logits four at a time.
+func (s Split) shareSize(vocab int) int { return (vocab + 4*s.Ranks - 1) / (4 * s.Ranks) * 4 }
 
 func checkTrains(shape *model.Shape) error {
 	for at, train := range shape.AllTrains() {
@@ -114,9 +120,14 @@ func (p Part) cuts(b model.Block) cuts {
 	return cuts{model.Query: queries, model.Key: keys, model.Value: keys, model.Output: queries, model.Gate: mlp, model.Up: mlp, model.Down: mlp}
 }
 
+func (p Part) share(vocab int) model.TokenShare {
+	return model.TokenShare{Rank: p.Rank, Size: p.shareSize(vocab)}
+}
+
 // Shape returns the shape of the rank's shard.
 func (p Part) Shape(whole *model.Shape) *model.Shape {
 	s := *whole
+	s.Share = p.share(s.Vocab)
 	s.Heads, s.KVHeads, s.Intermediate = p.of(s.Heads).count, p.of(s.KVHeads).count, p.of(s.Intermediate).count
 	s.Blocks, s.Trains = slices.Clone(s.Blocks), slices.Clone(s.Trains)
 	for i := range s.Blocks {
@@ -135,10 +146,10 @@ func (p Part) Shape(whole *model.Shape) *model.Shape {
 // Plan returns the formats and key maps of the rank's KV heads.
 func (p Part) Plan(whole *kvplan.Plan) *kvplan.Plan {
 	plan := *whole
-	plan.Heads = nil
+	plan.Heads, plan.FirstHeads = nil, nil
 	for _, heads := range whole.Heads {
 		kept := p.of(len(heads))
-		plan.Heads = append(plan.Heads, heads[kept.first:][:kept.count])
+		plan.Heads, plan.FirstHeads = append(plan.Heads, heads[kept.first:][:kept.count]), append(plan.FirstHeads, kept.first)
 	}
 	return &plan
 }

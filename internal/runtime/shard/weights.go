@@ -6,9 +6,16 @@ import (
 	"github.com/kerf/kerf/internal/runtime/model"
 )
 
-// Weights returns the rank's shard, and reads no other data. Rows stay where they lie, and columns are copied.
+// Weights returns the rank's shard, and reads no other data. Its matrices stay where they lie, those cut by columns as views.
 func (p Part) Weights(shape *model.Shape, whole *model.Weights) *model.Weights {
 	w := *whole
+	var tokens span
+	tokens.first, tokens.count = p.Shape(shape).HeldTokens()
+	w.Embedding, w.Head = rows(w.Embedding, tokens), rows(w.Head, tokens)
+	if w.LayerInputs != nil {
+		w.LayerInputs = new(*w.LayerInputs)
+		w.LayerInputs.Embedding = rows(w.LayerInputs.Embedding, tokens)
+	}
 	w.Layers = slices.Clone(w.Layers)
 	for i := range w.Layers {
 		p.cutLayer(&w.Layers[i], shape.Block(i))
@@ -20,7 +27,7 @@ func (p Part) cutLayer(l *model.Layer, block model.Block) {
 	kept := p.cuts(block)
 	for module := range model.Modules {
 		if m := l.Matrices()[module]; cutsInputs(module) {
-			*m = columns(*m, kept[module])
+			*m = view(*m, kept[module])
 		} else {
 			*m = rows(*m, kept[module])
 		}
@@ -49,7 +56,7 @@ func (p Part) experts(whole *model.Experts) *model.Experts {
 		held, width = p.of(count), span{0, whole.Gate[0].Rows}
 	}
 	for i := held.first; i < held.first+held.count; i++ {
-		e.Gate[i], e.Up[i], e.Down[i] = rows(whole.Gate[i], width), rows(whole.Up[i], width), columns(whole.Down[i], width)
+		e.Gate[i], e.Up[i], e.Down[i] = rows(whole.Gate[i], width), rows(whole.Up[i], width), view(whole.Down[i], width)
 	}
 	return &e
 }
@@ -75,7 +82,8 @@ func cutTrain(whole *model.Train, module model.Module, kept span) *model.Train {
 	return t
 }
 
-// Adapter returns the rank's shard of an adapter that fits the whole shape.
+// Adapter returns the rank's shard of an adapter that fits the whole shape. Its pairs for the embedding and
+// the head stay whole, since they are added once the ranks have joined those results.
 func (p Part) Adapter(shape *model.Shape, whole *model.Adapter) *model.Adapter {
 	a := *whole
 	a.Layers = slices.Clone(a.Layers)
@@ -92,7 +100,10 @@ func (p Part) Adapter(shape *model.Shape, whole *model.Adapter) *model.Adapter {
 	return &a
 }
 
-// rows and columns leave a matrix that is absent so, and one without data with only its sizes.
+// columns copies, and so is for small tensors.
+func columns(m model.Matrix, kept span) model.Matrix { return view(m, kept).Compact() }
+
+// rows and view leave a matrix that is absent so, and one without data with only its sizes.
 func rows(m model.Matrix, kept span) model.Matrix {
 	if len(m.Data) == 0 {
 		m.Rows = min(m.Rows, kept.count)
@@ -101,7 +112,7 @@ func rows(m model.Matrix, kept span) model.Matrix {
 	return m.Band(kept.first, kept.count)
 }
 
-func columns(m model.Matrix, kept span) model.Matrix {
+func view(m model.Matrix, kept span) model.Matrix {
 	if len(m.Data) == 0 || kept.count == m.Cols {
 		m.Cols = min(m.Cols, kept.count)
 		return m

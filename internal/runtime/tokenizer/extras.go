@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -28,7 +27,7 @@ func readExtraTokens(dir string) ([]addedToken, error) {
 	var config struct {
 		Tokens map[int]addedToken `json:"added_tokens_decoder"`
 	}
-	if err := json.Unmarshal(text, &config); err != nil {
+	if err := textfile.UnmarshalJSON(text, &config); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	var tokens []addedToken

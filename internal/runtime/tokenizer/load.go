@@ -2,7 +2,6 @@ package tokenizer
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -105,13 +104,13 @@ func parse(text []byte, extras []addedToken) (*Tokenizer, error) {
 		return nil, errors.New("this is a Git LFS pointer, not the tokenizer; run `git lfs pull` in its folder")
 	}
 	var f file
-	err := json.Unmarshal(text, &f)
+	err := textfile.UnmarshalJSON(text, &f)
 	// Another kind of model has fields of other types, and its name is the better message.
 	if f.Model.Type != "" && f.Model.Type != "BPE" {
 		return nil, unsupported("tokenizer model", f.Model.Type)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the file is damaged or cut short: %w", err)
+		return nil, fmt.Errorf("the file is damaged: %w", err)
 	}
 	if f.Version != "" && f.Version != "1.0" {
 		return nil, unsupported("version", f.Version)

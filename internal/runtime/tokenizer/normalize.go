@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
+	"golang.org/x/text/unicode/rangetable"
 )
 
 // normalizer rewrites text before it is cut into words.
@@ -31,9 +33,9 @@ func newNormalizer(steps []*step) (normalizer, error) {
 func normalizerStep(s *step) (normalizer, error) {
 	switch s.Type {
 	case "NFC":
-		return unicodeForm(norm.NFC, norm.NFD), nil
+		return amongKnown(unicodeForm(norm.NFC, norm.NFD)), nil
 	case "NFKC":
-		return unicodeForm(norm.NFKC, norm.NFKD), nil
+		return amongKnown(unicodeForm(norm.NFKC, norm.NFKD)), nil
 	case "Prepend":
 		return func(text string) string {
 			if text == "" {
@@ -46,6 +48,26 @@ func normalizerStep(s *step) (normalizer, error) {
 		return func(text string) string { return pattern.replace(text, s.Content) }, err
 	}
 	return nil, unsupported("normalizer", s.Type)
+}
+
+// amongKnown normalizes the text between characters that are newer than Unicode 9. Hugging Face's tables
+// end there, so it leaves those as they are, and neither moves nor joins a mark across them.
+func amongKnown(normalize normalizer) normalizer {
+	known := rangetable.Assigned("9.0.0")
+	newer := runePattern(func(r rune) bool { return r > unicode.MaxLatin1 && !unicode.Is(known, r) })
+	return func(text string) string {
+		var out strings.Builder
+		done := 0
+		newer(text, func(start, end int) {
+			out.WriteString(normalize(text[done:start]))
+			out.WriteString(text[start:end])
+			done = end
+		})
+		if done == 0 {
+			return normalize(text)
+		}
+		return out.String() + normalize(text[done:])
+	}
 }
 
 // unicodeForm normalizes to a composed form. After 30 combining marks in a row, x/text inserts a

@@ -31,7 +31,8 @@ func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 		Family: "append",
 		Doc: "Applies the heads' norms, RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the " +
 			"queries out and the keys and values into exact pages. The grid has a block for every " +
-			"block_vectors query vectors, then the same for keys, then for values. Without the last two, it writes queries alone.",
+			"block_vectors query vectors, then the same for keys, then for values. Without the last two, it writes queries alone, " +
+			"and with a group of zero, none. A rope_span of zero turns nothing, but still reads four frequencies and axes.",
 		Threads:   appendVectors * lanes,
 		Constants: map[string]int{"block_vectors": appendVectors},
 	}, func(b *tile.Builder) {
@@ -51,8 +52,7 @@ func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 		k.keyGains = b.Param("key_gains", ir.Ptr, "is f32 [head dim].")
 		k.norms = b.Param("norms", ir.I32, "adds 1 for an RMS norm of each query and key, with those gains, and 2 for one of each value.")
 		k.eps = b.Param("eps", ir.F32, "is added to a mean square.")
-		k.maps = b.Param("maps", ir.Ptr, "is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.")
-		k.mapped = b.Param("mapped", ir.I32, "is zero when there are no maps.")
+		k.maps, k.mapped = mapParams(b)
 		queries := queriesParam(b)
 		k.exact = exactParams(b, a)
 		k.rows = b.Param("rows", ir.I32, "is the number of rows.")
@@ -65,7 +65,7 @@ func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 
 		b.AdmitNext()
 		heads := k.kvHeads.Mul(group).Named("heads")
-		blocks := func(heads tile.Val) tile.Val { return ceilDiv(k.rows.Mul(heads), b.Int(appendVectors)) }
+		blocks := func(heads tile.Val) tile.Val { return k.rows.Mul(heads).CeilDiv(b.Int(appendVectors)) }
 		keysStart := blocks(heads).Named("keys_start")
 		valuesStart := keysStart.Add(blocks(k.kvHeads)).Named("values_start")
 		b.IfElse(b.BlockX().Lt(valuesStart), func() {
@@ -75,7 +75,7 @@ func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 			t := k.locate(b.BlockX().Sub(key.Select(keysStart, 0)), source.Val, key.Select(k.kvHeads, heads))
 			turns := k.gainedTurns(t, key)
 			b.AwaitEarlier()
-			x := k.calibrate(k.rope(t, turns), key.Select(t.head, t.head.Div(group)), key)
+			x := k.calibrate(k.rope(t, turns), key.Select(t.head, t.head.Div(group.Max(1))), key)
 			x = k.rotate(times(x, key.Select(b.Float(k.storedScale(a.KeyFormat)), scale)), a.KeyFormat)
 			b.IfElse(key, func() { k.write(t, x, k.exact.keys.whole()) }, func() {
 				b.If(t.inRange, func() { k.storeHalves(queries.At(t.index, 2*a.HeadDim), k.exact.keys.half(), x) })
@@ -156,23 +156,9 @@ func (k *appender) storedScale(f *kernel.Format) float64 {
 func (k *appender) write(t target, x []tile.Val, p *part) {
 	k.b.If(t.inRange.And(t.page.Ge(0)), func() {
 		address := k.exact.ofHead(t.head, k.kvHeads).tile(t.page, t.position.Div(kernel.TileTokens)).tile
-		k.eachQuad(func(at, channel int) {
-			offset := func(token, member int) int {
-				return plan.Locate(p.layout, kernel.Cell{Token: token, Channel: channel + member*plan.QuadChannels})
-			}
-			byToken := spread(t.position, kernel.TileTokens, func(token int) int { return offset(token, 0) })
-			byMember := spread(k.member(), k.lanes, func(member int) int { return offset(0, member) })
+		k.eachSlot(address, p, t.position, func(at int, slot tile.Val, offset int) {
 			q := roundQuad(p.half, x[at:])
-			address.Offset(byToken.Add(byMember)).Named("slot").Store(offset(0, 0), q[:]...)
+			slot.Store(offset, q[:]...)
 		})
 	})
-}
-
-// spread computes f(x % n) - f(0), where each bit of x adds its own amount to f.
-func spread(x tile.Val, n int, f func(int) int) tile.Val {
-	sum := x.And(0)
-	for bit := 0; 1<<bit < n; bit++ {
-		sum = sum.Add(x.Shr(bit).And(1).Mul(f(1<<bit) - f(0)))
-	}
-	return sum
 }

@@ -6,6 +6,7 @@ package attention
 import (
 	"math"
 
+	"github.com/kerf/kerf/internal/gen/kernels/sparse"
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
@@ -16,9 +17,13 @@ import (
 func Build(a *plan.Attention) ([]*ir.Kernel, error) {
 	builders := []func(*plan.Attention) (*ir.Kernel, error){
 		buildAppend, buildEncode, buildRestore, buildDecode, buildPrefill, buildMerge,
+		buildSummarise, buildBound, forAnyShape(sparse.Shortlist, a.Sparse.Shortlist),
 	}
 	if a.HopperPrefill != "" {
 		builders = append(builders, buildHopperPrefill)
+	}
+	if a.Sparse.Compact != "" {
+		builders = append(builders, buildForesee, forAnyShape(sparse.Compare, a.Sparse.Compare), forAnyShape(sparse.Compact, a.Sparse.Compact))
 	}
 	var kernels []*ir.Kernel
 	for _, build := range builders {
@@ -29,6 +34,10 @@ func Build(a *plan.Attention) ([]*ir.Kernel, error) {
 		kernels = append(kernels, k)
 	}
 	return kernels, nil
+}
+
+func forAnyShape(build func(name string) (*ir.Kernel, error), name string) func(*plan.Attention) (*ir.Kernel, error) {
+	return func(*plan.Attention) (*ir.Kernel, error) { return build(name) }
 }
 
 // lowest starts a running maximum. It is finite, so that the difference of two
@@ -61,8 +70,6 @@ func capVars(b *tile.Builder, softcap tile.Val, vars []*tile.Var) {
 	})
 }
 
-func ceilDiv(x, y tile.Val) tile.Val { return x.Add(y).Sub(1).Div(y) }
-
 func scaleAll(vars []*tile.Var, factor tile.Val) {
 	for _, v := range vars {
 		v.Set(v.Mul(factor))
@@ -77,30 +84,4 @@ func record(list, index tile.Val, fields ...string) []tile.Val {
 		words[i].Named("%s", name)
 	}
 	return words
-}
-
-// partials is where decode and prefill leave their results for merge.
-type partials struct{ outputs, stats tile.Val }
-
-func partialParams(b *tile.Builder) partials {
-	return partials{
-		outputs: b.Param("partials", ir.Ptr, "is f32 [slot][head][channel]: values summed with weights 2^(score - maximum)."),
-		stats:   b.Param("stats", ir.Ptr, "is f32 [slot][head][2]: that maximum, and the sum of the weights."),
-	}
-}
-
-func queriesParam(b *tile.Builder) tile.Val {
-	return b.Param("queries", ir.Ptr, "is [row][head][channel] in the 16-bit type of exact keys, as append writes it.")
-}
-
-func kvHeadsParam(b *tile.Builder) tile.Val {
-	return b.Param("kv_heads", ir.I32, "is the number of KV heads.")
-}
-
-func groupParam(b *tile.Builder) tile.Val {
-	return b.Param("group", ir.I32, "is the number of query heads for each KV head.")
-}
-
-func softcapParam(b *tile.Builder) tile.Val {
-	return b.Param("softcap", ir.F32, "bounds the scores, in their units of log 2; zero for no bound.")
 }

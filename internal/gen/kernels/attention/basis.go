@@ -84,7 +84,7 @@ type basisFitter struct {
 }
 
 func (f *basisFitter) zeroRow(name string) []*tile.Var {
-	return f.b.Vars(name, slices.Repeat([]tile.Val{f.b.Int(0)}, f.headDim/8))
+	return f.b.EqualVars(name, f.headDim/8, f.b.Int(0))
 }
 
 func rowsToSheet(first, second []tile.Val) sheet {

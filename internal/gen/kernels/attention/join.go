@@ -71,24 +71,5 @@ func (j joiner) leave(to partials, result tile.Val) {
 
 // finished returns the total, normalised and without the values' rotation. The whole warp must call it.
 func (j joiner) finished(values *kernel.Format) []tile.Val {
-	x := times(tile.Values(j.output), j.sum.Gt(0).Select(j.sum.Apply(ir.Rcp), 0))
-	if !values.Rotated() {
-		return x
-	}
-	j.b.Note("Undo the rotation.")
-	return j.flip(j.mix(x), values.Signs)
-}
-
-// destination is the result of attention.
-type destination struct{ first, rowBytes tile.Val }
-
-func destinationParams(b *tile.Builder) destination {
-	return destination{
-		first:    b.Param("out", ir.Ptr, "is row 0 of the result: bf16 [head][channel]."),
-		rowBytes: b.Param("out_row_bytes", ir.I32, "is the distance between rows of out."),
-	}
-}
-
-func (d destination) write(t team, row, head tile.Val, x []tile.Val) {
-	t.storeHalves(d.first.At(row, d.rowBytes).At(head, 2*t.headDim), tile.BF16, x)
+	return j.unrotate(times(tile.Values(j.output), j.sum.Gt(0).Select(j.sum.Apply(ir.Rcp), 0)), values)
 }

@@ -38,7 +38,7 @@ func buildMerge(a *plan.Attention) (*ir.Kernel, error) {
 		index := wanted.Min(rows.Mul(heads).Sub(1)).Named("index")
 		row, head := index.Div(heads).Named("row"), index.Rem(heads).Named("head")
 		span := slots.At(row, 8).Load(0, 2)
-		busy := ceilDiv(span[1].Sub(span[0]), b.Int(teamSlots)).Min(teams).Named("busy_teams")
+		busy := span[1].Sub(span[0]).CeilDiv(b.Int(teamSlots)).Min(teams).Named("busy_teams")
 
 		b.AwaitEarlier()
 		total := newJoiner(t)

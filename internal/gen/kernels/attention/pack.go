@@ -111,8 +111,8 @@ func (p *part) packEntries(y []tile.Val, search func(factors []tile.Val) matches
 func (p *part) searchTable(table tile.Val, y, factors []tile.Val) (m matches) {
 	b := p.b
 	for x := range slices.Chunk(scaleQuads(y, factors), searchWidth) {
-		least := b.Vars("least", slices.Repeat([]tile.Val{b.Float(math.MaxFloat32)}, len(x)))
-		nearest := b.Vars("code", slices.Repeat([]tile.Val{b.Int(0)}, len(x)))
+		least := b.EqualVars("least", len(x), b.Float(math.MaxFloat32))
+		nearest := b.EqualVars("code", len(x), b.Int(0))
 		b.Note("Find the nearest entries.")
 		b.For("entry", 0, 1<<p.IndexBits(), 1, func(index tile.Val) {
 			c := table.Shuffle(index).Named("c")
@@ -129,7 +129,7 @@ func (p *part) searchTable(table tile.Val, y, factors []tile.Val) (m matches) {
 		for _, code := range m.codes[e:][:plan.QuadChannels] {
 			coded = append(coded, table.Shuffle(code))
 		}
-		m.cross, m.energy = append(m.cross, dot(coded, y[e:])), append(m.energy, dot(coded, coded))
+		m.cross, m.energy = append(m.cross, tile.Dot(coded, y[e:])), append(m.energy, tile.Dot(coded, coded))
 	}
 	return m
 }

@@ -41,6 +41,8 @@ func poolParams(b *tile.Builder, a *plan.Attention, name string, layout *kernel.
 type headPages struct {
 	*pool
 	first, stride tile.Val
+	// table is set where the pages are read from one list.
+	table tile.Val
 }
 
 func (p *pool) ofHead(kvHead, kvHeads tile.Val) headPages {
@@ -58,6 +60,10 @@ type place struct{ page, tile tile.Val }
 func (h headPages) tile(page, index tile.Val) place {
 	start := h.first.At(page, h.stride).Named("page")
 	return place{page: start, tile: start.At(index.Rem(h.pageTiles), h.tileBytes)}
+}
+
+func (h headPages) pageOf(tileIndex tile.Val) tile.Val {
+	return h.table.Word(tileIndex.Div(h.pageTiles))
 }
 
 // find returns the place of tile index of a page table.

@@ -11,7 +11,6 @@ const (
 	groupWarps = ir.GroupThreads / ir.WarpLanes
 	// attendingGroups is the number of warpgroups that hold a task's units.
 	attendingGroups = plan.PrefillUnits / groupWarps
-	signalBytes     = 8
 )
 
 // hopperPrefiller builds flash attention on Hopper's tensor cores. The last warps fill
@@ -57,9 +56,9 @@ func buildHopperPrefill(a *plan.Attention) (*ir.Kernel, error) {
 func (p *hopperPrefiller) reserve(b *tile.Builder, shape plan.Ring, exact, cold *pool) {
 	p.keys, p.values = newRing(b, shape, exact.keys, cold.keys), newRing(b, shape, exact.values, cold.values)
 	p.queries = b.SharedAligned(plan.PrefillUnits*p.keys.tileBytes(), atomAlign)
-	p.ready = b.Shared(2 * attendingGroups * signalBytes)
-	p.turns = p.ready + attendingGroups*signalBytes
-	b.If(b.Thread().Lt(2*attendingGroups), func() { b.Emit(ir.InitSignal, p.ready, b.Thread().Mul(signalBytes), groupWarps) })
+	p.ready = b.Shared(2 * attendingGroups * tile.SignalBytes)
+	p.turns = p.ready + attendingGroups*tile.SignalBytes
+	b.If(b.Thread().Lt(2*attendingGroups), func() { b.Emit(ir.InitSignal, p.ready, b.Thread().Mul(tile.SignalBytes), groupWarps) })
 	for _, r := range []*ring{p.keys, p.values} {
 		r.pipe = b.NewPipe(shape.Stages, shape.Fillers, plan.PrefillUnits)
 	}
@@ -78,7 +77,7 @@ func (p *hopperPrefiller) stageQueries(t *task, group tile.Val) tile.Descriptor 
 			}
 		}
 	}
-	ready := group.Mul(signalBytes).Add(p.ready)
+	ready := group.Mul(tile.SignalBytes).Add(p.ready)
 	publish(b, ready)
 	b.Emit(ir.AwaitSignal, 0, ready, 0)
 	return m.describe(group.Mul(groupWarps * p.keys.tileBytes()).Add(p.queries))
@@ -93,7 +92,7 @@ type baton struct {
 
 func (p *hopperPrefiller) newBaton(b *tile.Builder, group tile.Val) baton {
 	other := group.Xor(1)
-	return baton{b, group.Mul(signalBytes).Add(p.turns), other.Mul(signalBytes).Add(p.turns), b.Var("parity", other)}
+	return baton{b, group.Mul(tile.SignalBytes).Add(p.turns), other.Mul(tile.SignalBytes).Add(p.turns), b.Var("parity", other)}
 }
 
 func (t baton) await() {

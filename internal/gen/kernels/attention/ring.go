@@ -65,7 +65,7 @@ func (r *ring) fill(t *task, rank tile.Val) {
 	pagesFrom := func(first tile.Val) tile.Val { return t.page(t.clamp(first.Add(b.Lane()))) }
 	f, cursor := &filler{ring: r, t: t, pages: b.Var("pages", pagesFrom(b.Int(0)))}, r.pipe.Cursor()
 	if !r.cold.plain() && r.cold.words <= r.AheadWords {
-		f.ahead = b.Vars("ahead", slices.Repeat([]tile.Val{b.Int(0)}, r.cold.words))
+		f.ahead = b.EqualVars("ahead", r.cold.words, b.Int(0))
 		b.If(t.isCold(rank), func() { tile.Assign(f.ahead, f.loadCold(b.Int(0), rank)) })
 	}
 	b.For("first", 0, t.length(), r.Tiles, func(first tile.Val) {

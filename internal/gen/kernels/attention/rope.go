@@ -16,21 +16,25 @@ const (
 // turn is what RoPE multiplies a channel by, and its partner.
 type turn struct{ own, partner tile.Val }
 
-// partner returns the first of the channels that a quad turns with, which are its own if it stays.
-func (k *appender) partner(channel tile.Val) tile.Val {
-	return channel.Lt(k.span).Select(channel.Add(k.span), channel.Lt(k.span.Mul(2)).Select(channel.Sub(k.span), channel)).Named("partner")
+// partnerOf returns the first of the channels that a quad turns with, which are its own if it stays.
+func partnerOf(channel, span tile.Val) tile.Val {
+	return channel.Lt(span).Select(channel.Add(span), channel.Lt(span.Mul(2)).Select(channel.Sub(span), channel)).Named("partner")
+}
+
+// pairOf says whether a quad turns, whether it is the lower of its pairs, and which is the first of those.
+func pairOf(channel, span tile.Val) (turning, lower, pair tile.Val) {
+	turning, lower = channel.Lt(span.Mul(2)), channel.Lt(span)
+	return turning, lower, lower.Select(channel, turning.Select(channel.Sub(span), 0)).Named("pair")
 }
 
 func (k *appender) turns(t target) (turns []turn) {
 	places := k.ropePlaces.At(t.row, 16).Load(0, 4)
 	k.eachQuad(func(_, first int) {
-		channel := k.channel().Add(first)
-		turning, lower := channel.Lt(k.span.Mul(2)), channel.Lt(k.span)
-		pair := lower.Select(channel, turning.Select(channel.Sub(k.span), 0)).Named("pair")
+		turning, lower, pair := pairOf(k.channel().Add(first), k.span)
 		axes, across := k.axes.Offset(pair).Load(0, 1)[0], turning.Select(lower.Select(k.ropeScale.Neg(), k.ropeScale), 0)
 		for i, frequency := range tile.Floats(k.frequencies.At(pair, 4).Load(0, 4)) {
 			place := axes.And(1<<(8*i)).Ne(0).Select(places[1], axes.And(2<<(8*i)).Ne(0).Select(places[2], places[0]))
-			angle := reduceAngle(place.Apply(ir.IToF).Mul(frequency)).Named("angle")
+			angle := reduceAngle(place.ToFloat().Mul(frequency)).Named("angle")
 			turns = append(turns, turn{turning.Select(angle.Apply(ir.Cos).Mul(k.ropeScale), 1), angle.Apply(ir.Sin).Mul(across)})
 		}
 	})
@@ -60,7 +64,7 @@ func (k *appender) gainedTurns(t target, key tile.Val) []turn {
 
 func (k *appender) loadPartners(vector tile.Val) (partners []tile.Val) {
 	k.eachQuad(func(_, first int) {
-		partners = append(partners, tile.Floats(vector.At(k.partner(k.channel().Add(first)), 4).Load(0, 4))...)
+		partners = append(partners, tile.Floats(vector.At(partnerOf(k.channel().Add(first), k.span), 4).Load(0, 4))...)
 	})
 	return partners
 }
@@ -79,11 +83,7 @@ func (k *appender) rope(t target, turns []turn) []tile.Val {
 func (k *appender) normFactor(x []tile.Val, flag int) tile.Val {
 	factor := k.b.Var("norm_factor", k.b.Float(1))
 	k.b.If(k.norms.And(flag).Ne(0), func() {
-		total := x[0].Mul(x[0])
-		for _, value := range x[1:] {
-			total = value.Fma(value, total)
-		}
-		factor.Set(total.Sum(tile.Lanes(k.lanes-1)).Fma(1/float64(k.headDim), k.eps).Apply(ir.Rsqrt))
+		factor.Set(tile.Dot(x, x).Sum(tile.Lanes(k.lanes-1)).Fma(1/float64(k.headDim), k.eps).Apply(ir.Rsqrt))
 	})
 	return factor.Val
 }

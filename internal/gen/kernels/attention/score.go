@@ -105,11 +105,7 @@ func scoreParts(parts []*part, queries []query, packed []tile.Val) []pairScores 
 	scores := make([]pairScores, len(queries))
 	for i := range scores {
 		for half, addends := range terms[i] {
-			sum := addends[0]
-			for _, term := range addends[1:] {
-				sum = sum.Add(term)
-			}
-			scores[i][half] = sum.Named("score")
+			scores[i][half] = tile.Fold(addends, tile.Val.Add).Named("score")
 		}
 	}
 	return scores

@@ -97,13 +97,7 @@ func (s *searcher) entry(index tile.Val) []tile.Val {
 	return s.unpack(index.Mul(4*s.entryWords()).Load(s.halves, s.entryWords()))
 }
 
-func (s *searcher) unpack(entry []tile.Val) (c []tile.Val) {
-	for _, word := range entry {
-		low, high := tile.BF16.Unpack(word)
-		c = append(c, low, high)
-	}
-	return c[:s.Dims]
-}
+func (s *searcher) unpack(entry []tile.Val) []tile.Val { return tile.BF16.Widen(entry)[:s.Dims] }
 
 // search finds the entries nearest to quads of f16, each times its factor. It returns
 // the codes of a quad as one.
@@ -144,7 +138,7 @@ func (s *searcher) replace(at tile.Val, quads int) {
 		for _, code := range own {
 			coded = append(coded, s.entry(code)...)
 		}
-		at.Store(i*quadStride, packBits(s.b, own, s.IndexBits())[0], dot(coded, numbers[i]), dot(coded, coded), s.b.Int(0))
+		at.Store(i*quadStride, packBits(s.b, own, s.IndexBits())[0], tile.Dot(coded, numbers[i]), tile.Dot(coded, coded), s.b.Int(0))
 	}
 }
 
@@ -173,8 +167,8 @@ func (s *searcher) candidates(vectors [][]tile.Val) (lists [][]tile.Val) {
 // scan returns, for each vector, the block with the highest x·c - c·c/2.
 func (s *searcher) scan(vectors [][]tile.Val) [][]tile.Val {
 	b, size := s.b, min(scanEntries, 1<<s.IndexBits())
-	best := b.Vars("best", slices.Repeat([]tile.Val{b.Float(lowest)}, len(vectors)))
-	blocks := b.Vars("block", slices.Repeat([]tile.Val{b.Int(0)}, len(vectors)))
+	best := b.EqualVars("best", len(vectors), b.Float(lowest))
+	blocks := b.EqualVars("block", len(vectors), b.Int(0))
 	b.For("first", 0, 1<<s.IndexBits(), size, func(first tile.Val) {
 		scores := make([][]tile.Val, len(vectors))
 		for e := range size {
@@ -208,7 +202,7 @@ func (s *searcher) nearest(x, candidates []tile.Val) tile.Val {
 		for d := range gap {
 			gap[d] = gap[d].Sub(x[d])
 		}
-		return dot(gap, gap).Named("distance")
+		return tile.Dot(gap, gap).Named("distance")
 	}
 	code, least := candidates[0], distance(candidates[0])
 	for _, candidate := range candidates[1:] {

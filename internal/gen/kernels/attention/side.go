@@ -125,11 +125,7 @@ func (s *side) clearFrom(count tile.Val, packed []tile.Val) []tile.Val {
 }
 
 // floats widens a quad of f16.
-func (q quad) floats() []tile.Val {
-	x0, x1 := tile.F16.Unpack(q[0])
-	x2, x3 := tile.F16.Unpack(q[1])
-	return []tile.Val{x0, x1, x2, x3}
-}
+func (q quad) floats() []tile.Val { return tile.F16.Widen(q[:]) }
 
 func roundQuad(h tile.Half, x []tile.Val) quad {
 	return quad{h.Saturate(x[0], x[1]), h.Saturate(x[2], x[3])}

@@ -79,14 +79,6 @@ func (p *part) reduce(name string, x []tile.Val, join func(tile.Val, any) tile.V
 	return p.eachSpan(func(key spanKey) tile.Val { return own[key].Reduce(sameToken, join).Named("%s", name) })
 }
 
-func dot(x, y []tile.Val) tile.Val {
-	sum := x[0].Mul(y[0])
-	for i := 1; i < len(x); i++ {
-		sum = x[i].Fma(y[i], sum)
-	}
-	return sum
-}
-
 // of returns the value for the span of element e.
 func (p *part) of(values spanValues, e int) tile.Val {
 	keys := p.keysOf(e)
@@ -104,7 +96,7 @@ func (p *part) measure(y []tile.Val) (energy spanValues, factors []tile.Val) {
 	}
 	var squares []tile.Val
 	for q := range slices.Chunk(y, plan.QuadChannels) {
-		squares = append(squares, dot(q, q))
+		squares = append(squares, tile.Dot(q, q))
 	}
 	energy = p.reduce("energy", squares, tile.Val.Add, 0)
 	width := p.SpanChannels(p.Channels)

@@ -1,8 +1,6 @@
 package attention
 
 import (
-	"slices"
-
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir/tile"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -42,7 +40,7 @@ func (s *stage) each(use func(first tile.Val)) {
 	if words <= stageAheadWords {
 		lead = s.tiles
 	}
-	packed := b.Vars("packed", slices.Repeat([]tile.Val{b.Int(0)}, words))
+	packed := b.EqualVars("packed", words, b.Int(0))
 	// The round before the first only fetches. An empty route has none.
 	b.For("first", s.length().Gt(0).Select(b.Int(-lead), 0), s.length(), s.tiles, func(first tile.Val) {
 		index := func(lead int) tile.Val { return s.clamp(first.Add(lead).Add(s.ownTile())).Named("index") }

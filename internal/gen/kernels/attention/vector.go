@@ -1,12 +1,12 @@
 package attention
 
 import (
-	"math"
 	"math/bits"
 	"slices"
 
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir/tile"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // team is the adjacent lanes that hold one head's vector. They take a quad each,
@@ -16,14 +16,14 @@ type team struct {
 	lanes, headDim int
 }
 
-func teamLanes(headDim int) int { return widestTeam(headDim, plan.PatchChannels/plan.QuadChannels) }
-
 // widestTeam is the most lanes, up to a limit, that get equally many quads.
 func widestTeam(headDim, limit int) int {
 	return min(1<<bits.TrailingZeros(uint(headDim))/plan.QuadChannels, limit)
 }
 
-func newTeam(b *tile.Builder, headDim int) team { return team{b, teamLanes(headDim), headDim} }
+func newTeam(b *tile.Builder, headDim int) team {
+	return team{b, widestTeam(headDim, plan.PatchChannels/plan.QuadChannels), headDim}
+}
 
 func (t team) index() tile.Val  { return t.b.Thread().Div(t.lanes).Named("team") }
 func (t team) member() tile.Val { return t.b.Thread().Rem(t.lanes).Named("member") }
@@ -70,57 +70,36 @@ func (t team) storeHalves(vector tile.Val, h tile.Half, v []tile.Val) {
 	})
 }
 
+func (t team) loadHalves(vector tile.Val, h tile.Half) (v []tile.Val) {
+	t.eachQuad(func(_, channel int) { v = append(v, h.Widen(t.own(vector, 2).Load(2*channel, 2))...) })
+	return v
+}
+
+// eachSlot visits the lane's quads of a token in an exact tile: where each starts in its share, and in the tile.
+func (t team) eachSlot(address tile.Val, p *part, token tile.Val, visit func(at int, slot tile.Val, offset int)) {
+	t.eachQuad(func(at, channel int) {
+		offset := func(token, member int) int {
+			return plan.Locate(p.layout, kernel.Cell{Token: token, Channel: channel + member*plan.QuadChannels})
+		}
+		byToken := spread(token, kernel.TileTokens, func(token int) int { return offset(token, 0) })
+		byMember := spread(t.member(), t.lanes, func(member int) int { return offset(0, member) })
+		visit(at, address.Offset(byToken.Add(byMember)).Named("slot"), offset(0, 0))
+	})
+}
+
+// spread computes f(x % n) - f(0), where each bit of x adds its own amount to f.
+func spread(x tile.Val, n int, f func(int) int) tile.Val {
+	sum := x.And(0)
+	for bit := 0; 1<<bit < n; bit++ {
+		sum = sum.Add(x.Shr(bit).And(1).Mul(f(1<<bit) - f(0)))
+	}
+	return sum
+}
+
 func times(v []tile.Val, factor any) []tile.Val {
 	scaled := make([]tile.Val, len(v))
 	for i, x := range v {
 		scaled[i] = x.Mul(factor)
 	}
 	return scaled
-}
-
-// flip multiplies by a format's signs.
-func (t team) flip(v []tile.Val, signs string) []tile.Val {
-	var flipped []tile.Val
-	t.eachQuad(func(at, channel int) {
-		for c, x := range v[at : at+plan.QuadChannels] {
-			negative := 0 // a bit for each member
-			for m := range t.lanes {
-				if signs[channel+m*plan.QuadChannels+c] == '-' {
-					negative |= 1 << m
-				}
-			}
-			flipped = append(flipped, x.AsInt().Xor(t.b.Int(negative).Shr(t.member()).Shl(31)).AsFloat())
-		}
-	})
-	return flipped
-}
-
-// mix multiplies by the matrix M of kernel.Format: Hadamard butterflies over the
-// head dim's power of two, and a Hartley transform over its odd factor.
-func (t team) mix(v []tile.Val) []tile.Val {
-	v = slices.Clone(v)
-	even := 1 << bits.TrailingZeros(uint(len(v)))
-	for stride := 1; stride < even; stride *= 2 {
-		for i := range v {
-			if i&stride == 0 {
-				v[i], v[i+stride] = v[i].Add(v[i+stride]), v[i].Sub(v[i+stride])
-			}
-		}
-	}
-	for stride := 1; stride < t.lanes; stride *= 2 {
-		sign := t.member().And(stride).Eq(0).Select(t.b.Float(1), -1).Named("sign")
-		for i, x := range v {
-			v[i] = x.Fma(sign, x.ShuffleXor(stride))
-		}
-	}
-	odd := len(v) / even
-	mixed := make([]tile.Val, len(v))
-	for i := range mixed {
-		mixed[i] = v[i%even]
-		for a := 1; a < odd; a++ {
-			sin, cos := math.Sincos(2 * math.Pi * float64(i/even*a%odd) / float64(odd))
-			mixed[i] = v[a*even+i%even].Fma(cos+sin, mixed[i])
-		}
-	}
-	return mixed
 }

@@ -20,17 +20,18 @@ type program struct {
 
 // Build returns the kernels for weights of 16, 8 or 4 bits, and the role of each. weights is the format's name.
 func Build(weights string, bits int, tiles []Tile) (kernel.Decoder, []*ir.Kernel, error) {
-	programs := []program{embed(), norm(), mix(), capLogits(), gateInputs(), sumSplits()}
-	for _, t := range tiles {
-		if err := t.Check(bits); err != nil {
-			return kernel.Decoder{}, nil, fmt.Errorf("matmul %s for %s weights: %w", t, weights, err)
-		}
-		programs = append(programs, t.program(WeightsOf(kernel.Decoder{Bits: bits})))
-	}
-	return buildAll(kernel.Decoder{Weights: weights, Bits: bits}, programs)
+	programs := []program{embed(), norm(), mix(), capLogits(), gateInputs(), lookUpShare(), joinShares(), sumSplits()}
+	return buildAll(kernel.Decoder{Weights: weights, Bits: bits}, programs, tiles)
 }
 
-func buildAll(decoder kernel.Decoder, programs []program) (kernel.Decoder, []*ir.Kernel, error) {
+func buildAll(decoder kernel.Decoder, programs []program, tiles []Tile) (kernel.Decoder, []*ir.Kernel, error) {
+	w := WeightsOf(decoder)
+	for _, t := range tiles {
+		if err := t.Check(w.SlabBits()); err != nil {
+			return kernel.Decoder{}, nil, fmt.Errorf("matmul %s for %s weights: %w", t, decoder.Weights, err)
+		}
+		programs = append(programs, t.program(w))
+	}
 	decoder.Kernels = map[string]string{}
 	var kernels []*ir.Kernel
 	for _, p := range programs {

@@ -1,8 +1,6 @@
 package dense
 
 import (
-	"slices"
-
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 )
@@ -36,18 +34,8 @@ func embed() program {
 		row := b.BlockX().Named("row")
 		wanted := b.BlockY().Mul(threads).Add(b.Thread()).Mul(vectorInputs)
 		inside, channel := wanted.Lt(hidden).Named("inside"), wanted.Min(hidden.Sub(vectorInputs)).Named("channel")
-		token := b.Var("token", tokens.Word(row))
-		b.If(token.Lt(0), func() { token.Set(drawn.At(token.Xor(-1), drawnBytes).Load(0, 1)[0]) })
-
-		quad := token.Rem(panelOutputs).Div(quadOutputs)
-		line := token.Rem(quadOutputs).Mul(groupRows).Add(quad.Rem(4).Mul(2)).Add(quad.Div(4)).Named("line")
-		slab := wide.panelAt(table, token.Div(panelOutputs), hidden).At(channel.Div(slabInputs), wide.slabBytes())
-		var x []tile.Val
-		for _, word := range slab.Offset(swizzled(line, channel.Div(vectorInputs).Rem(lineVectors))).Load(0, 4) {
-			low, high := tile.BF16.Unpack(word)
-			x = append(x, low.Mul(scale), high.Mul(scale))
-		}
-		gain := b.Vars("gain", slices.Repeat([]tile.Val{b.Float(0)}, vectorInputs))
+		x := scaledHalves(tableVector(table, TokenOf(b, tokens, row, drawn, drawnBytes), channel, hidden).Load(0, 4), scale)
+		gain := b.EqualVars("gain", vectorInputs, b.Float(0))
 		b.If(norms.Ne(0), func() {
 			tile.Assign(gain, append(loadFloats(gains.At(channel, 4), 0), loadFloats(gains.At(channel, 4), vectorBytes)...))
 		})
@@ -64,4 +52,27 @@ func embed() program {
 			})
 		})
 	}}
+}
+
+// TokenOf resolves a row's token, which may be one that the step before drew.
+func TokenOf(b *tile.Builder, tokens, row, drawn, drawnBytes tile.Val) tile.Val {
+	token := b.Var("token", tokens.Word(row))
+	b.If(token.Lt(0), func() { token.Set(drawn.At(token.Xor(-1), drawnBytes).Load(0, 1)[0]) })
+	return token.Val
+}
+
+// tableVector returns where a table has the vector with one channel of a token.
+func tableVector(table, token, channel, hidden tile.Val) tile.Val {
+	quad := token.Rem(panelOutputs).Div(quadOutputs)
+	line := token.Rem(quadOutputs).Mul(groupRows).Add(quad.Rem(4).Mul(2)).Add(quad.Div(4)).Named("line")
+	slab := wide.panelAt(table, token.Div(panelOutputs), hidden).At(channel.Div(slabInputs), wide.slabBytes())
+	return slab.Offset(swizzled(line, channel.Div(vectorInputs).Rem(lineVectors)))
+}
+
+func scaledHalves(words []tile.Val, scale tile.Val) (x []tile.Val) {
+	for _, word := range words {
+		low, high := tile.BF16.Unpack(word)
+		x = append(x, low.Mul(scale), high.Mul(scale))
+	}
+	return x
 }

@@ -96,8 +96,7 @@ func (e *epilogue) loadIf(name string, wanted tile.Val, addresses []tile.Val) []
 // loadWhere returns four floats from each address, or zeros where its condition fails.
 func (e *epilogue) loadWhere(name string, conditions, addresses []tile.Val) (quads [][]tile.Val) {
 	for i, at := range addresses {
-		zero := e.Zero()
-		vars := e.Vars(name, zero[:])
+		vars := e.EqualVars(name, 4, e.Float(0))
 		e.If(conditions[i], func() { tile.Assign(vars, loadFloats(at, 0)) })
 		quads = append(quads, tile.Values(vars))
 	}
@@ -176,13 +175,7 @@ func (p *patch) writeSquares(results [][]tile.Val, team tile.Lanes) {
 	})
 }
 
-func sumOfSquares(y []tile.Val) tile.Val {
-	sum := y[0].Mul(y[0])
-	for _, x := range y[1:] {
-		sum = x.Fma(x, sum)
-	}
-	return sum
-}
+func sumOfSquares(y []tile.Val) tile.Val { return tile.Dot(y, y) }
 
 // gained returns y times the gains, as bf16.
 func gained(y, gains []tile.Val) (words []tile.Val) {

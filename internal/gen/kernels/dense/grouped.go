@@ -1,13 +1,10 @@
 package dense
 
-import (
-	"github.com/kerf/kerf/internal/ir"
-	"github.com/kerf/kerf/internal/ir/tile"
-)
+import "github.com/kerf/kerf/internal/ir/tile"
 
 // Group describes tiles of rows from anywhere. Each tile takes one of several matrices that lie end to end.
 type Group struct {
-	// Tiles is the number that are not empty, which come first. Only a Warpgroup needs it.
+	// Tiles is the number in use, which only a persistent kernel needs. For a Warpgroup, none of those may be empty.
 	Tiles tile.Val
 	// Matrix is negative for an empty tile.
 	Matrix func(index tile.Val) tile.Val
@@ -15,29 +12,24 @@ type Group struct {
 	Source, Target func(line tile.Val) tile.Val
 }
 
-// Threads is the size of a block, for a Staged or a Warpgroup tile.
-func (t Tile) Threads() int {
-	if t.Method == Warpgroup {
-		return t.Warps*ir.WarpLanes + ir.GroupThreads
-	}
-	return t.Warps * ir.WarpLanes
-}
-
 // Grouped is the body of a matmul whose rows are a group. The grid of a Staged one is (tiles of outputs, tiles), and
-// that of a Warpgroup is (blocks). find declares any further parameters, and awaits the earlier kernels.
+// that of one for Hopper is (blocks). find declares any further parameters, and awaits the earlier kernels.
 func (t Tile) Grouped(b *tile.Builder, w Weights, find func() Group) {
 	m := newMatmul(b, t, w)
 	group := find()
-	if m.group = &group; t.Method == Warpgroup {
+	switch m.group = &group; t.Method {
+	case Warpgroup:
 		warpgroups(m)
-		return
+	case Piped:
+		piped(m)
+	default:
+		matrix := group.Matrix(m.BlockY())
+		m.If(matrix.Ge(0), func() {
+			m.weights = m.pastMatrices(m.weights, matrix.Mul(m.panels)).Named("matrix")
+			m.findOutputScales(m.weights)
+			staged(m)
+		})
 	}
-	matrix := group.Matrix(m.BlockY())
-	m.If(matrix.Ge(0), func() {
-		m.weights = m.pastMatrices(m.weights, matrix.Mul(m.panels)).Named("matrix")
-		m.findOutputScales(m.weights)
-		staged(m)
-	})
 }
 
 // groupJob numbers a Warpgroup's jobs across the outputs first.
@@ -84,43 +76,4 @@ func (m *matmul) stageTargets(j job) func(row tile.Val) tile.Val {
 		line.Mul(4).Store(targets, m.target(j.firstRow.Add(line)))
 	})
 	return func(row tile.Val) tile.Val { return row.Sub(j.firstRow).Mul(4).Load(targets, 1)[0] }
-}
-
-// findSources loads the rows that the thread copies for a group.
-func (c *rowCopier) findSources() {
-	for line := 0; c.group != nil && line < c.tile.Rows; line += c.step {
-		c.gathered = append(c.gathered, c.group.Source(c.row.Add(line)).Named("source_row"))
-	}
-}
-
-// gather is start for a group.
-func (c *rowCopier) gather(target, input tile.Val) {
-	bytes := input.Lt(c.inputs).Select(c.Int(vectorBytes), 0)
-	for i, row := range c.gathered {
-		line := i * c.step
-		at := target.Add(swizzled(c.line.Add(line%groupRows), c.vector))
-		c.Emit(ir.CopyAsync, line/groupRows*groupRows*lineBytes, at, c.x.At(row.Max(0), c.inputs.Mul(2)).At(input, 2), row.Ge(0).Select(bytes, 0))
-	}
-}
-
-// Finisher is a matmul's epilogue, for a kernel with the grid (rows, tiles of outputs) whose threads have a quad of sums each.
-type Finisher struct {
-	*epilogue
-	// Row and Output place the thread's quad. Outputs is the length of a row, which the quad may lie past.
-	Row, Output, Outputs tile.Val
-}
-
-// NewFinisher declares the epilogue's parameters.
-func NewFinisher(b *tile.Builder, threads int) Finisher {
-	e := epilogueParams(b)
-	return Finisher{e, b.BlockX().Named("row"), b.BlockY().Mul(threads).Add(b.Thread()).Mul(quadOutputs).Named("output"), e.outputs}
-}
-
-// Finish awaits the earlier kernels, and writes the quad that sums gives.
-func (f Finisher) Finish(sums func() []tile.Val) {
-	f.AdmitNext()
-	f.If(f.has(normFlag).And(f.Output.Lt(f.outputs)), func() { f.gains.At(f.Output, 4).Prefetch(0) })
-	f.AwaitEarlier()
-	results := f.prepare(f.Int(0), []tile.Val{f.Row}, []tile.Val{f.Output})
-	results.write([]tile.Val{f.Float(1)}, [][]tile.Val{sums()}, panelTeam-1)
 }

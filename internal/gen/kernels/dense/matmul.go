@@ -11,16 +11,20 @@ import (
 const bandTiles = 12
 
 func (t Tile) program(w Weights) program {
-	body, threads, minBlocks := stream, t.Warps*ir.WarpLanes, 1
+	body, minBlocks := stream, 1
 	constants := map[string]int{"tile_rows": t.Rows, "tile_outputs": t.Outputs, "height": t.Height()}
 	switch t.Method {
 	case Stream:
-		threads += finishers(t) * ir.WarpLanes
 		constants["persistent"], constants["takes_pairs"] = 1, 1
+	case Piped:
+		body, constants["persistent"] = piped, 1
+		if pipedTakesPairs(t, w.operands) {
+			constants["takes_pairs"] = 1
+		}
 	case Staged:
 		body, constants["min_split_slabs"] = staged, 4
 	case Warpgroup:
-		body, threads = warpgroups, threads+ir.GroupThreads
+		body = warpgroups
 		constants["min_split_slabs"], constants["persistent"] = 4, 1
 		if t.Rows*t.Outputs <= 8<<10 && w.operands == tile.BF16 {
 			// Without scales, half the registers are enough, and let it start beside the kernel before.
@@ -33,7 +37,7 @@ func (t Tile) program(w Weights) program {
 		Doc: "Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result " +
 			"and one split of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for " +
 			"each job, or any fewer if the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.",
-		Threads: threads, MinBlocks: minBlocks, Constants: constants,
+		Threads: t.Threads(), MinBlocks: minBlocks, Constants: constants,
 	}
 	return program{"matmul_" + t.String(), head, func(b *tile.Builder) {
 		m := newMatmul(b, t, w)
@@ -103,7 +107,7 @@ func (m *matmul) jobs() tile.Val {
 	if m.group != nil {
 		return m.group.Tiles.Mul(across).Named("jobs")
 	}
-	return down.Mul(across).Mul(m.slabs.Add(m.splitSlabs).Sub(1).Div(m.splitSlabs)).Named("jobs")
+	return down.Mul(across).Mul(m.slabs.CeilDiv(m.splitSlabs)).Named("jobs")
 }
 
 // job numbers the tiles down each band, and then across it.
@@ -130,83 +134,6 @@ func (m *matmul) job(index tile.Val) job {
 func (m *matmul) panel(index tile.Val) tile.Val {
 	return m.bits.panelAt(m.weights, index.Min(m.panels.Sub(1)), m.inputs).Named("panel")
 }
-
-// rowCopier copies slabs of activations into swizzled lines. What lies outside the matrix becomes zero.
-type rowCopier struct {
-	*matmul
-	// step is the number of rows that one instruction copies, and row the thread's first.
-	step              int
-	row, line, vector tile.Val
-	gathered          []tile.Val
-}
-
-// newRowCopier shares a tile's rows among so many threads, of which this is one.
-func (m *matmul) newRowCopier(firstRow, thread tile.Val, threads int) *rowCopier {
-	line := thread.Div(lineVectors).Named("line")
-	c := &rowCopier{matmul: m, step: threads / lineVectors, row: firstRow.Add(line), line: line, vector: thread.Rem(lineVectors)}
-	c.findSources()
-	return c
-}
-
-// start copies a slab to an offset. A slab past the last gives zeros. A copy of no bytes reads no address.
-func (c *rowCopier) start(target, slab tile.Val) {
-	input := slab.Mul(slabInputs).Add(c.vector.Mul(vectorInputs)).Named("input")
-	if c.group != nil {
-		c.gather(target, input)
-		return
-	}
-	left := input.Lt(c.inputs).Select(c.rows.Sub(c.row), 0).Named("rows_left")
-	source := c.x.At(c.row, c.inputs.Mul(2)).At(input, 2).Named("x_source")
-	for line := 0; line < c.tile.Rows; line += c.step {
-		at := target.Add(swizzled(c.line.Add(line%groupRows), c.vector))
-		c.Emit(ir.CopyAsync, line/groupRows*groupRows*lineBytes, at, source, left.Gt(line).Select(c.Int(vectorBytes), 0))
-		source = source.At(c.inputs, 2*c.step)
-	}
-}
-
-// panelSums is a warp's sums for one panel, by group of rows and by pair of the lane's outputs.
-type panelSums [][]tile.Accumulator
-
-func newPanelSums(b *tile.Builder, operands tile.Half, name string, rows int) panelSums {
-	sums := make(panelSums, (rows+groupRows-1)/groupRows)
-	for group := range sums {
-		sums[group] = b.SumsOf(operands, fmt.Sprintf("%s%d", name, group), quadOutputs/2)
-	}
-	return sums
-}
-
-// operands reads the lane's i-th vector of each group of rows, from the lines at an offset.
-func (s panelSums) operands(b *tile.Builder, lines, line tile.Val, i int) (x []vector) {
-	at := lines.Add(laneVector(b, line, i)).Named("x_at")
-	for group := range s {
-		x = append(x, tile.Named("x", at.Load(group*groupRows*lineBytes, 4)))
-	}
-	return x
-}
-
-func (s panelSums) addProduct(operands tile.Half, w quad, x []vector) {
-	for word := 0; word < 4; word += 2 {
-		for group := range s {
-			right := tile.B{Type: operands, Words: [2]tile.Val(x[group][word:])}
-			for pair, sums := range s[group] {
-				upper, lower := w[2*pair][word:], w[2*pair+1][word:]
-				sums.AddProduct(tile.A{Type: operands, Words: [4]tile.Val{upper[0], lower[0], upper[1], lower[1]}}, right)
-			}
-		}
-	}
-}
-
-// laneRows is the number of rows of which a lane holds sums.
-func (s panelSums) laneRows() int { return 2 * len(s) }
-
-// quad returns the lane's sums in the i-th of its rows.
-func (s panelSums) quad(i int) []tile.Val {
-	low, high := s[i/2][0].Get(), s[i/2][1].Get()
-	return []tile.Val{low[i%2].ToFloat(), low[i%2+2].ToFloat(), high[i%2].ToFloat(), high[i%2+2].ToFloat()}
-}
-
-// laneRow returns the i-th of the rows of which a lane holds sums.
-func laneRow(b *tile.Builder, i int) tile.Val { return b.InGroup().Mul(2).Add(i/2*groupRows + i%2) }
 
 // nextStage returns the offset of the stage after one in a ring.
 func nextStage(stage tile.Val, stages, stageBytes int) tile.Val {

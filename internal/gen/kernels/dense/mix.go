@@ -49,9 +49,9 @@ func mix() program {
 			b.For("channel", b.Thread().Mul(4), width, 4*normThreads, func(channel tile.Val) {
 				total.Set(total.Add(sumOfSquares(loadFloats(run(x).At(channel, 4), 0))))
 			})
-			mean := b.Var("mean", blockSum(b, total.Val).Div(width.Apply(ir.IToF)))
+			mean := b.Var("mean", blockSum(b, total.Val).Div(width.ToFloat()))
 			b.If(has(mixMeasures).And(b.Thread().Eq(0)), func() { means.At(row, 4).Store(0, mean.Val) })
-			b.If(parts.Ne(0), func() { mean.Set(means.Word(row).AsFloat().Div(parts.Apply(ir.IToF))) })
+			b.If(parts.Ne(0), func() { mean.Set(means.Word(row).AsFloat().Div(parts.ToFloat())) })
 			factor.Set(has(mixNorms).Select(mean.Add(eps).Apply(ir.Rsqrt), 1))
 		})
 		b.Note("Whole warps go round, since the squares need shuffles.")
@@ -59,8 +59,7 @@ func mix() program {
 			channel := first.Add(b.Lane().Mul(4)).Named("channel")
 			inside := channel.Lt(width).Named("inside")
 			load := func(name string, wanted, list tile.Val, otherwise float64) []tile.Val {
-				missing := b.Float(otherwise)
-				vars := b.Vars(name, []tile.Val{missing, missing, missing, missing})
+				vars := b.EqualVars(name, 4, b.Float(otherwise))
 				b.If(wanted.And(inside), func() { tile.Assign(vars, loadFloats(list.At(channel, 4), 0)) })
 				return tile.Values(vars)
 			}

@@ -40,7 +40,7 @@ func norm() program {
 				squares.Set(v.Fma(v, squares))
 			}
 		})
-		scale := blockSum(b, squares.Val).Div(hidden.Apply(ir.IToF)).Add(eps).Apply(ir.Rsqrt).Named("scale")
+		scale := blockSum(b, squares.Val).Div(hidden.ToFloat()).Add(eps).Apply(ir.Rsqrt).Named("scale")
 		eachVector(func(channel tile.Val) {
 			y := tile.Named("x", loadFloats(source.At(channel, 4), 0))
 			for i, gain := range tile.Named("gain", loadFloats(gains.At(channel, 4), 0)) {

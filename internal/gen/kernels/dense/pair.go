@@ -1,8 +1,6 @@
 package dense
 
 import (
-	"slices"
-
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 )
@@ -65,7 +63,7 @@ func (u *upPairs) addTo(quad []*tile.Var, panel, row, rows tile.Val) {
 
 // loadUp returns 16 ranks of the even or the odd outputs of a quad.
 func (u *upPairs) loadUp(wanted, up tile.Val, side int) []tile.Val {
-	words := u.Vars("up", slices.Repeat([]tile.Val{u.Int(0)}, 4*upQuadVectors))
+	words := u.EqualVars("up", 4*upQuadVectors, u.Int(0))
 	u.If(wanted, func() {
 		for i := range upQuadVectors {
 			tile.Assign(words[4*i:][:4], up.Load(side*pieceBytes+i*vectorBytes, 4))

@@ -2,7 +2,6 @@ package dense
 
 import (
 	"math"
-	"slices"
 
 	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/ir"
@@ -10,9 +9,10 @@ import (
 )
 
 const (
-	roundThreads = 512
+	// roundThreads is few enough that a block finds registers beside the matmuls before and after it.
+	roundThreads = 256
 	// heldVectors of each thread stay in registers, so a row of up to 16,384 is read once.
-	heldVectors = 4
+	heldVectors = 8
 	// leastSize stands in for the largest of a row of zeros.
 	leastSize = 0x1p-100
 )
@@ -29,7 +29,7 @@ func round(name string, operands tile.Half) program {
 		Name:    "round_" + name,
 		Family:  "round_rows",
 		Doc:     "Rounds each row of activations to 8 bits, and gives the factor of its sums. The grid is (rows).",
-		Threads: roundThreads, MinBlocks: 2,
+		Threads: roundThreads, MinBlocks: 3,
 	}
 	return program{"round", head, func(b *tile.Builder) {
 		codes := b.Param("codes", ir.Ptr, "receives the codes, [rows][inputs, padded with zeros to a multiple of 16]")
@@ -78,7 +78,7 @@ func (r rounder) own(i int) tile.Val { return r.Thread().Add(i * roundThreads).M
 // load returns a thread's vectors from an input on, with zeros past the row's end.
 func (r rounder) load(first tile.Val, count int) (vectors []vector) {
 	for i := range count {
-		input, words := first.Add(i*roundThreads*vectorInputs), r.Vars("x", slices.Repeat([]tile.Val{r.Int(0)}, 4))
+		input, words := first.Add(i*roundThreads*vectorInputs), r.EqualVars("x", 4, r.Int(0))
 		r.If(input.Lt(r.inputs), func() { tile.Assign(words, r.source.At(input, 2).Load(0, 4)) })
 		vectors = append(vectors, tile.Values(words))
 	}
@@ -111,11 +111,7 @@ func (r rounder) largest(held []vector) tile.Val {
 
 func (r rounder) store(input tile.Val, words vector, gain tile.Val) {
 	r.If(input.Lt(r.padded), func() {
-		var levels []tile.Val
-		for _, word := range words {
-			low, high := tile.BF16.Unpack(word)
-			levels = append(levels, low.Mul(gain), high.Mul(gain))
-		}
+		levels := scaledHalves(words, gain)
 		r.target.Offset(input).Store(0, r.operands.PackBytes(levels[:4]), r.operands.PackBytes(levels[4:]))
 	})
 }

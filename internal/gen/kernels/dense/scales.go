@@ -1,8 +1,6 @@
 package dense
 
 import (
-	"slices"
-
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 )
@@ -18,10 +16,10 @@ type Norm struct {
 func (n Norm) Scales(wanted tile.Val, team int, rows ...tile.Val) []tile.Val {
 	// A team reads the squares of 4,096 channels in one trip to memory.
 	const tripVectors = 32
-	scales := n.Vars("scale", slices.Repeat([]tile.Val{n.Float(1)}, len(rows)))
+	scales := n.EqualVars("scale", len(rows), n.Float(1))
 	n.If(wanted, func() {
 		vectors := squareVectors(n.Channels).Named("vectors")
-		totals := n.Vars("total", slices.Repeat([]tile.Val{n.Float(0)}, len(rows)))
+		totals := n.EqualVars("total", len(rows), n.Float(0))
 		n.For("vector", n.Lane().Rem(team), vectors, tripVectors, func(first tile.Val) {
 			for r, total := range totals {
 				squares := n.Squares.At(rows[r].Min(n.Rows.Sub(1)).Mul(vectors), vectorBytes).Named("squares")
@@ -32,7 +30,7 @@ func (n Norm) Scales(wanted tile.Val, team int, rows ...tile.Val) []tile.Val {
 			}
 		})
 		for r, total := range totals {
-			scales[r].Set(total.Sum(tile.Lanes(team - 1)).Div(n.Channels.Apply(ir.IToF)).Add(n.Eps).Apply(ir.Rsqrt))
+			scales[r].Set(total.Sum(tile.Lanes(team - 1)).Div(n.Channels.ToFloat()).Add(n.Eps).Apply(ir.Rsqrt))
 		}
 	})
 	return tile.Values(scales)

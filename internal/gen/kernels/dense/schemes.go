@@ -1,6 +1,7 @@
 package dense
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -16,24 +17,42 @@ import (
 // Weights is a kind of matrix that the matmuls read.
 type Weights struct {
 	// Name is its part of a kernel's name.
-	Name     string
+	Name string
+	// Scheme is empty for a weight format.
+	Scheme   kernel.Scheme
 	bits     weightBits
 	operands tile.Half
 }
 
+// Plain returns the kind for the weight formats of 16, 8 or 4 bits.
+func Plain(bits int) Weights { return Weights{fmt.Sprint("b", bits), "", weightBits(bits), tile.BF16} }
+
+// Scaled returns the kind for a checkpoint's own 8-bit matrices.
+func Scaled(scheme kernel.Scheme) Weights {
+	name := strings.ReplaceAll(string(scheme), "-", "_")
+	switch scheme {
+	case kernel.W8A8Int8:
+		return Weights{name, scheme, wide, tile.Int8}
+	case kernel.W8A8FP8:
+		return Weights{name, scheme, wide, tile.E4M3}
+	}
+	return Weights{name, scheme, blockFloats, tile.BF16}
+}
+
 // WeightsOf returns the kind that a decoder's bits and scheme stand for.
 func WeightsOf(d kernel.Decoder) Weights {
-	name := strings.ReplaceAll(string(d.Scheme), "-", "_")
-	switch d.Scheme {
-	case kernel.W8A8Int8:
-		return Weights{name, wide, tile.Int8}
-	case kernel.W8A8FP8:
-		return Weights{name, wide, tile.E4M3}
-	case kernel.BlockFP8:
-		return Weights{name, blockFloats, tile.BF16}
+	if d.Scheme != "" {
+		return Scaled(d.Scheme)
 	}
-	return Weights{fmt.Sprint("b", d.Bits), weightBits(d.Bits), tile.BF16}
+	return Plain(d.Bits)
 }
+
+func (w Weights) String() string {
+	return cmp.Or(string(w.Scheme), fmt.Sprint(w.SlabBits(), "-bit")) + " weights"
+}
+
+// NeedsWarpgroups reports whether only a warpgroup has tensor cores for them on Hopper, where an FP8 mma widens its operands.
+func (w Weights) NeedsWarpgroups() bool { return w.operands == tile.E4M3 }
 
 // SlabBits is the size of a slab's codes, as the bits of a format whose slabs are as large.
 func (w Weights) SlabBits() int { return w.bits.width() }
@@ -54,33 +73,22 @@ func (m *matmul) pastMatrices(address, panels tile.Val) tile.Val {
 }
 
 // BuildScheme returns the kernels for a checkpoint's 8-bit matrices, and the role of each.
-func BuildScheme(scheme kernel.Scheme) (kernel.Decoder, []*ir.Kernel, error) {
-	decoder, programs := kernel.Decoder{Weights: string(scheme), Bits: 8, Scheme: scheme}, []program{sumSplits()}
-	w := WeightsOf(decoder)
-	if w.operands != tile.BF16 {
+func BuildScheme(scheme kernel.Scheme, tiles []Tile) (kernel.Decoder, []*ir.Kernel, error) {
+	programs := []program{sumSplits()}
+	if w := Scaled(scheme); w.operands != tile.BF16 {
 		programs = append(programs, round(w.Name, w.operands))
 	}
-	for _, t := range schemeTiles(scheme) {
-		programs = append(programs, t.program(w))
-	}
-	return buildAll(decoder, programs)
+	return buildAll(kernel.Decoder{Weights: string(scheme), Bits: 8, Scheme: scheme}, programs, tiles)
 }
 
-// schemeTiles are fewer than those of a weight format, and are not tuned. The first three are for every chip.
+// schemeTiles are fewer than those of a weight format. The first three are for every chip.
 func schemeTiles(scheme kernel.Scheme) []Tile {
 	if scheme == kernel.BlockFP8 {
-		return []Tile{
-			{Stream, 16, 32, 6, 2}, {Staged, 64, 128, 4, 5}, {Staged, 128, 128, 4, 3},
-			{Stream, 16, 32, 8, 6}, {Stream, 32, 32, 8, 3}, {Warpgroup, 256, 128, 8, 4},
-		}
+		return []Tile{{Stream, 16, 32, 6, 2}, {Staged, 64, 128, 4, 5}, {Staged, 128, 128, 4, 3}, {Warpgroup, 256, 128, 8, 4}}
 	}
-	tiles := []Tile{
+	return []Tile{
 		{Stream, 16, 32, 6, 2}, {Staged, 64, 128, 4, 4}, {Staged, 128, 128, 4, 3},
-		{Stream, 16, 32, 8, 4}, {Warpgroup, 64, 128, 4, 7}, {Warpgroup, 128, 128, 8, 6}, {Warpgroup, 128, 256, 8, 4},
+		{Piped, 8, 32, 4, 10}, {Piped, 16, 32, 4, 8}, {Piped, 32, 32, 4, 6},
+		{Warpgroup, 64, 128, 4, 7}, {Warpgroup, 128, 128, 8, 6}, {Warpgroup, 128, 256, 8, 4},
 	}
-	// On Hopper only a warpgroup has FP8 tensor cores. An mma widens its operands, which 32 rows make too slow.
-	if scheme == kernel.W8A8Int8 {
-		tiles = append(tiles, Tile{Stream, 32, 32, 4, 6})
-	}
-	return tiles
 }

@@ -33,8 +33,7 @@ func sumSplits() program {
 		splits := b.Param("splits", ir.I32, "is the number of splits, or zero for the epilogue alone")
 
 		f.Finish(func() []tile.Val {
-			zero := b.Zero()
-			sums := b.Vars("sum", zero[:])
+			sums := b.EqualVars("sum", 4, b.Float(0))
 			b.For("split", 0, splits, together, func(first tile.Val) {
 				var wanted, addresses []tile.Val
 				for i := range together {

@@ -30,7 +30,7 @@ func stream(m *matmul) {
 	multiplies := m.Warp().Lt(t.Warps).Named("multiplies")
 	row := m.Thread().Div(panelTeam).Sub(t.Warps * ir.WarpLanes / panelTeam).Named("row")
 
-	ownPanels := m.panels.Sub(m.BlockX()).Add(m.blocks).Sub(1).Div(m.blocks)
+	ownPanels := m.panels.Sub(m.BlockX()).CeilDiv(m.blocks)
 	untilTail := m.Var("until_tail", ownPanels.Mul(m.slabs.CeilDiv(t.Warps)).Sub(m.tailSlabs.Div(t.Warps)))
 	m.If(untilTail.Le(0), m.AdmitNext)
 	ahead, stage, scale := s.newCursor(), m.Var("stage", m.Int(0)), m.Var("scale", m.Float(1))

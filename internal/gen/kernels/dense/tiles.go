@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/kerf/kerf/internal/ir"
 )
 
 // Method is a way to multiply.
@@ -17,10 +19,18 @@ const (
 	Staged Method = "staged"
 	// Warpgroup is Staged with wgmma, and runs on sm_90a alone.
 	Warpgroup Method = "warpgroup"
+	// Piped is Stream with wgmma, for one or two panels. It runs on sm_90a alone, and expands no codes.
+	Piped Method = "piped"
 )
 
+// ForHopper reports whether the method runs on sm_90a alone. All of those are persistent.
+func (m Method) ForHopper() bool { return m == Warpgroup || m == Piped }
+
+// Streams reports whether a dense matmul by the method takes no more rows than its tile's.
+func (m Method) Streams() bool { return m == Stream || m == Piped }
+
 // Tile is the shape of a matmul kernel. Products take the lowest tile whose Height holds their
-// rows, or else the highest. Among those of one height that a GPU can run, a Warpgroup wins,
+// rows, or else the highest. Among those of one height that a GPU can run, one for Hopper wins,
 // and then the one with most shared memory.
 type Tile struct {
 	Method Method
@@ -36,6 +46,20 @@ func (t Tile) Height() int {
 		return 2 * t.Rows
 	}
 	return t.Rows
+}
+
+// Threads is the size of a block.
+func (t Tile) Threads() int {
+	warps := t.Warps
+	switch t.Method {
+	case Stream:
+		warps += finishers(t)
+	case Warpgroup:
+		warps += groupWarps
+	case Piped:
+		warps += pipedDepth(t) + finishers(t) + 1
+	}
+	return warps * ir.WarpLanes
 }
 
 func (t Tile) String() string {
@@ -61,8 +85,12 @@ func (t Tile) Check(bits int) error {
 		return errors.New("a warpgroup tile has 64, 128 or 256 rows, 128 or 256 outputs, and at most 32,768 sums")
 	case t.Method == Warpgroup && t.Warps != min(t.Rows/16, 8):
 		return errors.New("a warpgroup tile has 4 warps for 64 rows, and 8 for more")
-	case !slices.Contains([]Method{Stream, Staged, Warpgroup}, t.Method):
-		return fmt.Errorf("there is no method %q; use %s, %s or %s", t.Method, Stream, Staged, Warpgroup)
+	case t.Method == Piped && (!among(t.Rows, 8, 16, 32) || !among(t.Outputs, 32, 64) || t.Outputs > 4*t.Rows || t.Warps != groupWarps):
+		return errors.New("a piped tile has 8, 16 or 32 rows, 32 outputs or from 16 rows on 64, and 4 warps")
+	case t.Method == Piped && weightBits(bits) != wide:
+		return errors.New("a piped tile cannot expand codes")
+	case !slices.Contains([]Method{Stream, Staged, Warpgroup, Piped}, t.Method):
+		return fmt.Errorf("there is no method %q; use %s, %s, %s or %s", t.Method, Stream, Staged, Warpgroup, Piped)
 	case t.sharedBytes(weightBits(bits)) > mostSharedBytes:
 		return errors.New("its ring does not fit in the shared memory of any GPU")
 	}
@@ -76,18 +104,23 @@ func (t Tile) sharedBytes(bits weightBits) int {
 	switch t.Method {
 	case Stream:
 		return t.Warps * (t.Stages*(bits.slabBytes()+lines) + lines)
+	case Piped:
+		return t.Stages*pipedStageBytes(t) + productSlabs*t.Rows*sumRowBytes + rest
 	case Warpgroup:
 		bits = wide
 	}
 	return t.Stages*(t.Outputs/panelOutputs*bits.slabBytes()+lines) + rest
 }
 
-// DefaultTiles returns the tiles for weights of so many bits.
-func DefaultTiles(bits int) []Tile {
-	stages := map[int][]int{16: {2, 2, 2, 4, 4, 3}, 8: {4, 3, 2, 6, 5, 3}, 4: {6, 4, 3, 8, 6, 4}}[bits]
+// DefaultTiles returns the tiles for a kind of weights.
+func DefaultTiles(w Weights) []Tile {
+	if w.Scheme != "" {
+		return schemeTiles(w.Scheme)
+	}
+	stages := map[int][]int{16: {2, 2, 2, 4, 4, 3}, 8: {4, 3, 2, 6, 5, 3}, 4: {6, 4, 3, 8, 6, 4}}[w.SlabBits()]
 	// Codes are expanded once for each tile of rows.
 	highest := Tile{Warpgroup, 256, 128, 8, 4}
-	if weightBits(bits) == wide {
+	if w.bits == wide {
 		highest = Tile{Warpgroup, 128, 256, 8, 4}
 	}
 	return []Tile{
@@ -106,8 +139,8 @@ func DefaultTiles(bits int) []Tile {
 // are as deep as lets one, two or three blocks share a multiprocessor with that much shared memory.
 func Candidates(t Tile, bits, sharedBytes int) (tiles []Tile) {
 	methods := []Method{Stream, Staged}
-	if t.Method == Warpgroup {
-		methods = []Method{Warpgroup}
+	if t.Method.ForHopper() {
+		methods = []Method{Warpgroup, Piped}
 	}
 	for _, method := range methods {
 		for _, outputs := range []int{32, 64, 128, 256} {

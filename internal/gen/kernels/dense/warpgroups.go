@@ -151,7 +151,7 @@ func (g *grouper) consume() {
 	warp := g.Warp().Shuffle(0).Sub(groupWarps)
 	weights := g.Int(g.base).Describe(vectorBytes, swizzleBytes, tile.Swizzle128)
 	x := warp.Div(groupWarps).Mul(warpgroupRows*lineBytes).Add(g.base+g.tile.Outputs*lineBytes).Describe(vectorBytes, swizzleBytes, tile.Swizzle128)
-	scaled, scales := g.Var("scaled_row", g.Int(-1)), g.Vars("scale", slices.Repeat([]tile.Val{g.Float(1)}, 2*g.tile.Rows/g.passRows()))
+	scaled, scales := g.Var("scaled_row", g.Int(-1)), g.EqualVars("scale", 2*g.tile.Rows/g.passRows(), g.Float(1))
 	g.For("job", g.BlockX(), g.jobs(), g.blocks, func(index tile.Val) {
 		j := g.job(index)
 		row := j.firstRow.Add(warp.Mul(2 * groupRows)).Add(g.Group()).Named("row")

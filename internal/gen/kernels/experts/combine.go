@@ -49,8 +49,7 @@ func (c *combiner) sum() []tile.Val {
 	firstPair, last := c.Row.Mul(c.chosen).Named("first_pair"), c.chosen.Sub(1)
 	pair := firstPair.Add(c.Lane().Min(last))
 	expert, score := c.picks.Word(pair).Named("expert"), c.scores.Word(pair).AsFloat().Named("score")
-	zero := c.Zero()
-	sums := c.Vars("sum", zero[:])
+	sums := c.EqualVars("sum", 4, c.Float(0))
 	c.For("first", 0, c.chosen, together, func(first tile.Val) {
 		var terms [together][]tile.Val
 		for i := range terms {

@@ -67,7 +67,7 @@ const (
 	picksDoc   = "each pair's expert, or -1 in a row of padding, i32 [pairs]"
 	scoresDoc  = "each pair's score, f32 [pairs]"
 	ownersDoc  = "each tile's expert among those held, or -1 for an empty tile, i32 [tiles]"
-	usedDoc    = "the number of tiles that are not empty, i32"
+	usedDoc    = "the number of tiles in use, i32"
 	membersDoc = "the pair on each line of each tile, or -1, i32 [tiles][tile_rows]"
 )
 

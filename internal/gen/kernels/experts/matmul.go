@@ -17,22 +17,30 @@ func matmuls(d kernel.Decoder) []program {
 	low := dense.Tile{Method: dense.Staged, Rows: 16, Outputs: 64, Warps: 2, Stages: stages[0]}
 	high := dense.Tile{Method: dense.Staged, Rows: 64, Outputs: 128, Warps: 4, Stages: stages[1]}
 	highest := dense.Tile{Method: dense.Warpgroup, Rows: 128, Outputs: 128, Warps: 8, Stages: 6}
-	return []program{routeAndMultiply(low, d), multiply(low, d), multiply(high, d), multiply(highest, d)}
+	programs := []program{routeAndMultiply(low, d), multiply(low, d), multiply(high, d), multiply(highest, d)}
+	if piped := (dense.Tile{Method: dense.Piped, Rows: low.Rows, Outputs: 64, Warps: 4, Stages: 8}); piped.Check(bits) == nil {
+		programs = append(programs, routeAndMultiply(piped, d), multiply(piped, d))
+	}
+	if dense.WeightsOf(d).NeedsWarpgroups() {
+		programs = append(programs, multiply(dense.Tile{Method: dense.Warpgroup, Rows: high.Rows, Outputs: 128, Warps: 4, Stages: 7}, d))
+	}
+	return programs
 }
 
 func matmulHead(family string, t dense.Tile, d kernel.Decoder, doc string) ir.Kernel {
-	return ir.Kernel{
+	head := ir.Kernel{
 		Name: fmt.Sprintf("%s_%s_%s", family, dense.WeightsOf(d).Name, t), Family: family, Doc: doc, Threads: t.Threads(), MinBlocks: 1,
 		Constants: map[string]int{"bits": d.Bits, "scheme": d.Scheme.Number(), "tile_rows": t.Rows, "tile_outputs": t.Outputs},
 	}
+	if t.Method.ForHopper() {
+		head.Constants["persistent"] = 1
+	}
+	return head
 }
 
 func multiply(t dense.Tile, d kernel.Decoder) program {
 	head := matmulHead("experts_matmul", t, d, "Multiplies each tile of pairs by its expert's matrix, with a matmul's epilogue. "+
 		"The matrices lie end to end, and out has a row for each pair. The grid is (tiles of outputs, tiles), or (blocks) if it is persistent.")
-	if t.Method == dense.Warpgroup {
-		head.Constants["persistent"] = 1
-	}
 	return program{head, func(b *tile.Builder) {
 		t.Grouped(b, dense.WeightsOf(d), func() dense.Group {
 			owners := b.Param("owners", ir.Ptr, "is "+ownersDoc)
@@ -51,25 +59,33 @@ func multiply(t dense.Tile, d kernel.Decoder) program {
 // routeAndMultiply spares a lone row two launches: every block routes it for itself.
 func routeAndMultiply(t dense.Tile, d kernel.Decoder) program {
 	head := matmulHead("experts_single", t, d, "Is experts_route, experts_sort and experts_matmul for one row, whose "+
-		"pairs get a tile each. The grid is (tiles of outputs, chosen).")
+		"pairs get a tile each. The grid is (tiles of outputs, chosen), or (blocks) if it is persistent.")
 	return program{head, func(b *tile.Builder) {
 		t.Grouped(b, dense.WeightsOf(d), func() dense.Group {
 			owners := b.Param("owners", ir.Ptr, "receives "+ownersDoc)
 			members := b.Param("members", ir.Ptr, "receives "+membersDoc)
-			c, held, pair := newChooser(b, t.Threads()), heldParams(b), b.BlockY()
+			used := b.Param("used", ir.Ptr, "receives "+usedDoc)
+			c, held := newChooser(b, t.Threads()), heldParams(b)
 			c.choose(b.Int(0))
-			expert, score := c.winner(pair)
-			alone := func(row tile.Val) func(tile.Val) tile.Val {
-				return func(line tile.Val) tile.Val { return line.Rem(t.Rows).Eq(0).Select(row, none) }
+			first := func(line tile.Val) tile.Val { return line.Rem(t.Rows).Eq(0) }
+			group := dense.Group{
+				Tiles: c.chosen,
+				Matrix: func(pair tile.Val) tile.Val {
+					expert, _ := c.winner(pair)
+					return held.place(expert)
+				},
+				Source: func(line tile.Val) tile.Val { return first(line).Select(b.Int(0), none) },
+				Target: func(line tile.Val) tile.Val { return first(line).Select(line.Div(t.Rows), none) },
 			}
-			owner := held.place(expert)
-			group := dense.Group{Matrix: func(tile.Val) tile.Val { return owner }, Source: alone(b.Int(0)), Target: alone(pair)}
-			b.If(b.BlockX().Eq(0).And(b.Thread().Lt(t.Rows)), func() {
-				members.At(pair.Mul(t.Rows).Add(b.Thread()), 4).Store(0, group.Target(b.Thread()))
-				b.If(b.Thread().Eq(0), func() {
+			b.If(b.BlockX().Add(b.BlockY()).Eq(0), func() {
+				b.For("line", b.Thread(), c.chosen.Mul(t.Rows), t.Threads(), func(line tile.Val) { members.At(line, 4).Store(0, group.Target(line)) })
+				pair := b.Thread()
+				b.If(pair.Lt(c.chosen), func() {
+					expert, score := c.winner(pair)
 					c.publish(pair, expert, score)
-					owners.At(pair, 4).Store(0, owner)
+					owners.At(pair, 4).Store(0, held.place(expert))
 				})
+				b.If(pair.Eq(0), func() { used.Store(0, c.chosen) })
 			})
 			return group
 		})

@@ -66,7 +66,7 @@ func (s *sorter) countPairs(visit func(pair, before tile.Val)) {
 func (s *sorter) layOutTiles() {
 	counter := s.Thread().Mul(4)
 	count := counter.Load(s.counters, 1)[0].Named("count")
-	own := count.Add(s.tileRows).Sub(1).Div(s.tileRows).Named("own_tiles")
+	own := count.CeilDiv(s.tileRows).Named("own_tiles")
 	end, used := s.runningSum(own)
 	first := end.Sub(own).Named("first_tile")
 	counter.Store(s.counters, first.Mul(s.tileRows))
@@ -84,9 +84,7 @@ func (s *sorter) layOutTiles() {
 // runningSum adds x over the threads up to this one, and over all of them.
 func (s *sorter) runningSum(x tile.Val) (upTo, total tile.Val) {
 	const warps = mostExperts / ir.WarpLanes
-	for gap := 1; gap < ir.WarpLanes; gap *= 2 {
-		x = x.Add(s.Lane().Ge(gap).Select(x.Shuffle(s.Lane().Sub(gap).Max(0)), 0))
-	}
+	x = x.RunningSum()
 	totals := s.Shared(4 * warps)
 	s.If(s.Lane().Eq(ir.WarpLanes-1), func() { s.Warp().Mul(4).Store(totals, x) })
 	s.Barrier()

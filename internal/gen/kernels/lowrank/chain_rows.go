@@ -100,15 +100,7 @@ func (g *gatherer) read(base tile.Val, offset, words, down, across, place int) [
 	if conditions == nil {
 		return base.Load(offset, words)
 	}
-	return loadWhere(g.Builder, "input", allOf(conditions), base, offset, words)
-}
-
-func allOf(conditions []tile.Val) tile.Val {
-	all := conditions[0]
-	for _, condition := range conditions[1:] {
-		all = all.And(condition)
-	}
-	return all
+	return loadWhere(g.Builder, "input", tile.Fold(conditions, tile.Val.And), base, offset, words)
 }
 
 // result is one output of a lane.
@@ -166,7 +158,7 @@ func (c *chain) results(row, index tile.Val, patchHalves int) (results []result)
 		output, index = output.Add(digit.Mul(s.OutStride)), index.Div(chunk)
 	}
 	for i := range 4 {
-		down, across, inside := i/2*halfPatch, i%2, allOf(conditions)
+		down, across, inside := i/2*halfPatch, i%2, tile.Fold(conditions, tile.Val.And)
 		if first.Out%plan.PatchSide != 0 {
 			inside = inside.And(line.Lt(first.Out - down))
 		}

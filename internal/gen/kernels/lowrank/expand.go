@@ -59,7 +59,7 @@ func (e *expander) findChunk() {
 	e.part, e.basePanel, e.firstOutput, e.endOutput = e.Int(0), e.Int(0), e.Int(0), ends[0]
 	panels := func() tile.Val { return e.endOutput.Sub(e.firstOutput).CeilDiv(panelOutputs) }
 	for _, end := range ends[1:] {
-		chunks := panels().Add(chunkPanels).Sub(1).Div(chunkPanels)
+		chunks := panels().CeilDiv(chunkPanels)
 		later := chunk.Ge(chunks)
 		chunk, e.part, e.basePanel = later.Select(chunk.Sub(chunks), chunk), later.Select(e.part.Add(1), e.part), later.Select(e.basePanel.Add(panels()), e.basePanel)
 		e.firstOutput, e.endOutput = later.Select(e.endOutput, e.firstOutput), later.Select(end, e.endOutput)
@@ -103,8 +103,7 @@ func (e *expander) stage(steps, laneRow, laneLimit, even, odd tile.Val) {
 		place, side, step := quad.Div(4).Rem(e.tile.rows), quad.Div(stepQuads).And(e.sides.Sub(1)), quad.Div(stepQuads).Shr(e.sides.Sub(1))
 		rank := step.Mul(stepRanks).Add(quad.Rem(4).Mul(4)).Named("rank")
 		wanted := place.Lt(e.count).And(rank.Lt(side.Eq(0).Select(even, odd).Min(laneLimit.Shuffle(place)))).Named("wanted")
-		row, zero := laneRow.Shuffle(place), e.Zero()
-		totals := e.Vars("total", zero[:])
+		row, totals := laneRow.Shuffle(place), e.EqualVars("total", 4, e.Float(0))
 		e.For("split", 0, e.splits, splitsTogether, func(split tile.Val) {
 			var terms [][]tile.Val
 			for i := range splitsTogether {

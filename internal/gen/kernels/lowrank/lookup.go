@@ -1,6 +1,7 @@
 package lowrank
 
 import (
+	"github.com/kerf/kerf/internal/gen/kernels/dense"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 )
@@ -30,8 +31,7 @@ func buildLookup() (*ir.Kernel, error) {
 		b.AdmitNext()
 		b.AwaitEarlier()
 		b.If(rank.Lt(loadWhere(b, "pair_rank", index.Ge(0), slot, 0, 1)[0].CeilDiv(stepRanks).Mul(stepRanks)), func() {
-			token := b.Var("token", tokens.Word(row))
-			b.If(token.Lt(0), func() { token.Set(drawn.At(token.Xor(-1), drawnBytes).Load(0, 1)[0]) })
+			token := dense.TokenOf(b, tokens, row, drawn, drawnBytes)
 			piece := slot.At(rank.Div(stepRanks), stepBytes).At(token.Div(slabInputs), blockBytes).At(rank.Div(bandRows).Rem(2), pieceBytes)
 			low, high := tile.BF16.Unpack(piece.At(rank.Rem(bandRows).Mul(slabInputs/2).Add(token.Rem(slabInputs).Div(2)), 4).Load(headerBytes, 1)[0])
 			thin.At(row.Mul(topRank).Add(rank), 4).Store(0, token.Rem(2).Eq(0).Select(low, high).Mul(slot.Load(laneBytes, 1)[0].AsFloat()))

@@ -41,7 +41,7 @@ const (
 
 // BuildPairs returns the kernels for plain pairs of any size, and their names.
 func BuildPairs() (names []string, kernels []*ir.Kernel, err error) {
-	for _, build := range []func() (*ir.Kernel, error){
+	return tile.BuildAll(
 		shrinkTile{rows: 8, slabs: 4}.build,
 		shrinkTile{rows: 32, slabs: 2}.build,
 		expandTile{rows: 8, panels: 4, steps: 1}.build,
@@ -49,14 +49,7 @@ func BuildPairs() (names []string, kernels []*ir.Kernel, err error) {
 		expandTile{rows: 32, panels: 1, steps: 2}.build,
 		buildLookup,
 		buildPickRanks,
-	} {
-		k, err := build()
-		if err != nil {
-			return nil, nil, err
-		}
-		names, kernels = append(names, k.Name), append(kernels, k)
-	}
-	return names, kernels, nil
+	)
 }
 
 // group is a block's rows, which share a slot.
@@ -119,8 +112,7 @@ func (g *group) thinAt(split, row, part, rank tile.Val) tile.Val {
 
 // loadBlock returns a lane's two pieces, or zeros where the condition fails.
 func loadBlock(b *tile.Builder, wanted, at tile.Val) [2][]tile.Val {
-	zero := b.Int(0)
-	words := b.Vars("w", []tile.Val{zero, zero, zero, zero, zero, zero, zero, zero})
+	words := b.EqualVars("w", 8, b.Int(0))
 	b.If(wanted, func() { tile.Assign(words, append(at.Load(0, 4), at.Load(pieceBytes, 4)...)) })
 	return [2][]tile.Val{tile.Values(words[:4]), tile.Values(words[4:])}
 }

@@ -92,8 +92,7 @@ func (t *target) earlier(at, inside tile.Val, count int) []tile.Val {
 
 // loadWhere returns 1, 2 or 4 words, or zeros where the condition fails.
 func loadWhere(b *tile.Builder, name string, wanted, at tile.Val, offset, words int) []tile.Val {
-	zero := b.Int(0)
-	vars := b.Vars(name, []tile.Val{zero, zero, zero, zero}[:words])
+	vars := b.EqualVars(name, words, b.Int(0))
 	b.If(wanted, func() { tile.Assign(vars, at.Load(offset, words)) })
 	return tile.Values(vars)
 }

@@ -37,7 +37,7 @@ func (t shrinkTile) build() (*ir.Kernel, error) {
 		s.inputs = b.Param("inputs", ir.I32, "is the number of terms in a sum, a multiple of 8")
 		strands := b.Param("strands", ir.I32, "is the depth of the grid")
 		slabs := s.inputs.CeilDiv(slabInputs)
-		splitSlabs := slabs.Add(s.splits).Sub(1).Div(s.splits)
+		splitSlabs := slabs.CeilDiv(s.splits)
 		s.firstSlab = b.BlockY().Mul(splitSlabs).Min(slabs).Named("first_slab")
 		s.endSlab = s.firstSlab.Add(splitSlabs).Min(slabs).Named("end_slab")
 		s.outboxes, s.factors = b.Shared(pairWarps*t.rows*stepRanks*4), b.Shared(t.rows*4)

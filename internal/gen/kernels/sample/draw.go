@@ -3,7 +3,6 @@ package sample
 import (
 	"math"
 
-	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 )
 
@@ -40,7 +39,7 @@ func (r *row) scorer() func(value, token tile.Val) tile.Val {
 	valueWeight := r.Float(1).Div(r.temperature.Max(1)).Named("value_weight")
 	noiseWeight := r.temperature.Min(1).Named("noise_weight")
 	return func(value, token tile.Val) tile.Val {
-		return gumbel(uniform(r.seed, token)).Fma(noiseWeight, value.Mul(valueWeight))
+		return gumbel(Noise(r.seed, token)).Fma(noiseWeight, value.Mul(valueWeight))
 	}
 }
 
@@ -49,9 +48,9 @@ func (r *row) temperedRate() tile.Val {
 	return r.Float(math.Log2E).Div(r.temperature).Min(math.MaxFloat32).Named("rate")
 }
 
-// uniform is batch.Noise.
-func uniform(seed, token tile.Val) tile.Val {
-	return mix(mix(token).Add(seed)).Shr(9).Apply(ir.IToF).Add(0.5).Mul(1.0 / (1 << 23)).Named("uniform")
+// Noise is batch.Noise.
+func Noise(seed, token tile.Val) tile.Val {
+	return mix(mix(token).Add(seed)).Shr(9).ToFloat().Add(0.5).Mul(1.0 / (1 << 23)).Named("uniform")
 }
 
 func mix(x tile.Val) tile.Val {

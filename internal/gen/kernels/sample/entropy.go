@@ -14,7 +14,7 @@ func (s softmax) spread(logits []tile.Val) tile.Val {
 	for i, x := range logits {
 		terms[i] = weight(x, s.peak, logitRate).Mul(depth(x, s.peak))
 	}
-	return fold(terms, tile.Val.Add).Sum(tile.WholeWarp).Named("spread")
+	return tile.Fold(terms, tile.Val.Add).Sum(tile.WholeWarp).Named("spread")
 }
 
 func (b *block) writeEntropy(result tile.Val, all softmax) {

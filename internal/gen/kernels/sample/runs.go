@@ -52,7 +52,7 @@ func (r *row) edit(logits []tile.Val, first, list tile.Val) []tile.Val {
 		x := logit.Add(biases[i])
 		repeated := x.Gt(0).Select(x.Div(r.repetition), x.Mul(r.repetition))
 		x = marks[i].Add(isLatest).Gt(0).Select(repeated, x)
-		values[i] = count.Gt(0).Select(count.Apply(ir.IToF).Fma(r.frequency.Neg(), x).Sub(r.presence), x)
+		values[i] = count.Gt(0).Select(count.ToFloat().Fma(r.frequency.Neg(), x).Sub(r.presence), x)
 	}
 	return values
 }
@@ -95,7 +95,7 @@ func (r *row) summarise(run tile.Val, logits, values []tile.Val) {
 		}
 	})
 	r.Note("A tie goes to the lower id.")
-	best := choice{fold(tile.Values(scores), tile.Val.Max), first.Add(laneTokens - 1)}
+	best := choice{tile.Fold(tile.Values(scores), tile.Val.Max), first.Add(laneTokens - 1)}
 	for i := laneTokens - 2; i >= 0; i-- {
 		best.token = scores[i].Eq(best.score).Select(first.Add(i), best.token)
 	}

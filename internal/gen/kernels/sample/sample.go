@@ -32,14 +32,7 @@ var minusInfinity = math.Inf(-1)
 
 // Build returns the kernels' names and the kernels.
 func Build() (names []string, kernels []*ir.Kernel, err error) {
-	for _, build := range []func() (*ir.Kernel, error){buildRuns, buildPick} {
-		k, err := build()
-		if err != nil {
-			return nil, nil, err
-		}
-		names, kernels = append(names, k.Name), append(kernels, k)
-	}
-	return names, kernels, nil
+	return tile.BuildAll(buildRuns, buildPick)
 }
 
 // row is a block's part of the parameters that both kernels take.
@@ -93,14 +86,6 @@ func ordered(logits []tile.Val) []tile.Val {
 		values[i] = logit.Max(minusInfinity).Min(math.MaxFloat32)
 	}
 	return tile.Named("value", values)
-}
-
-func fold(values []tile.Val, join func(tile.Val, any) tile.Val) tile.Val {
-	all := values[0]
-	for _, x := range values[1:] {
-		all = join(all, x)
-	}
-	return all
 }
 
 func ln(x tile.Val) tile.Val { return x.Apply(ir.Log2).Mul(math.Ln2) }

@@ -64,12 +64,12 @@ func (s softmax) fields() []tile.Val { return []tile.Val{s.peak, s.mass} }
 
 // warpSoftmax returns the softmax of all lanes' numbers.
 func warpSoftmax(numbers []tile.Val, rate any) softmax {
-	peak := fold(numbers, tile.Val.Max).Max(lowest).Highest(tile.WholeWarp).Named("peak")
+	peak := tile.Fold(numbers, tile.Val.Max).Max(lowest).Highest(tile.WholeWarp).Named("peak")
 	weights := make([]tile.Val, len(numbers))
 	for i, x := range numbers {
 		weights[i] = weight(x, peak, rate)
 	}
-	return softmax{peak, fold(weights, tile.Val.Add).Sum(tile.WholeWarp).Named("mass")}
+	return softmax{peak, tile.Fold(weights, tile.Val.Add).Sum(tile.WholeWarp).Named("mass")}
 }
 
 func (s softmax) join(other softmax, rate any) softmax {

@@ -138,6 +138,17 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *c, CUdevice d) {
 }
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice d) { REQUIRE(d == GPU); context = NULL; live--; return 0; }
 CUresult cuCtxSetCurrent(CUcontext c) { current = c; return 0; }
+static __thread void *below[4];
+static __thread int depth;
+CUresult cuCtxPushCurrent_v2(CUcontext c) {
+  if (c != context) return CUDA_ERROR_INVALID_CONTEXT;
+  REQUIRE(depth < 4);
+  below[depth++] = current, current = c;
+  return 0;
+}
+CUresult cuCtxPopCurrent_v2(CUcontext *c) { REQUIRE(depth); if (c) *c = current; current = below[--depth]; return 0; }
+CUresult cuCtxGetDevice(CUdevice *d) { CURRENT; *d = GPU; return 0; }
+int mockCurrent(void) { return (uintptr_t)current; }
 
 CUresult cuMemGetInfo_v2(size_t *left, size_t *total) { IDLE; *left = TOTAL - used; *total = TOTAL; return 0; }
 CUresult cuMemAlloc_v2(CUdeviceptr *p, size_t bytes) {
