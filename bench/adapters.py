@@ -1,6 +1,6 @@
 """Compares `kerf run` with PEFT in float32, on seeded LoRA adapters that share a batch with the base model.
 
-python bench/adapters.py ./kerf HuggingFaceTB/SmolLM2-135M-Instruct --device cpu
+python bench/adapters.py bin/kerf HuggingFaceTB/SmolLM2-135M-Instruct --device cpu
 
 Flags that this script does not know go to `kerf run`. The exit status is 1 if an adapter disagrees.
 
@@ -10,8 +10,6 @@ of those log-probabilities from PEFT's, and from the base model's, which shows h
 """
 
 import argparse
-import json
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -21,6 +19,7 @@ from typing import Any
 import peft
 import torch
 import transformers
+from common import answers, new_parser
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM
 
@@ -57,16 +56,6 @@ def write_adapter(base: Any, folder: Path, settings: dict[str, Any]) -> None:
     model.unload()
 
 
-def run_kerf(command: list[str], folder: Path, lines: list[dict[str, Any]]) -> list[Answer]:
-    batch = folder / "prompts.jsonl"
-    batch.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    result = subprocess.run([*command, "--batch", str(batch)], capture_output=True, check=False)
-    if result.returncode != 0:
-        sys.exit(f"kerf failed: {result.stderr.decode(errors='replace').strip()}")
-    print(result.stderr.decode(errors="replace").strip())
-    return [json.loads(line) for line in result.stdout.splitlines()]
-
-
 def gaps(model: Any, answer: Answer) -> torch.Tensor:
     prompt, tokens, tops = answer["prompt_tokens"], answer["tokens"], answer["top_logprobs"]
     logits = model(torch.tensor([prompt + tokens[:-1]]), logits_to_keep=len(tokens)).logits[0]
@@ -83,9 +72,7 @@ def gaps_with(base: Any, folder: Path, answer: Answer) -> torch.Tensor:
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
-    )
+    parser = new_parser(__doc__)
     parser.add_argument("kerf", help="the path of the kerf binary")
     parser.add_argument("model", help="a folder or a Hugging Face name")
     parser.add_argument("--prompt-tokens", type=int, default=70)
@@ -110,17 +97,17 @@ def main() -> int:
         for name, settings in ADAPTERS.items():
             write_adapter(base, folder / name, settings)
         lines = [{"prompt": prompt}] + [{"prompt": prompt, "adapter": str(folder / name)} for name in ADAPTERS]
-        answers = run_kerf([*command, f"--max-tokens={args.max_tokens}", *flags], folder, lines)
+        replies = answers([*command, f"--max-tokens={args.max_tokens}", *flags], lines)
         print(f"{'':<12}{'from PEFT':>20}{'from the base':>20}\n{'':<12}" + f"{'largest':>10}{'mean':>10}" * 2)
-        for name, answer in zip([BASE, *ADAPTERS], answers, strict=True):
+        for name, answer in zip([BASE, *ADAPTERS], replies, strict=True):
             far = gaps(base, answer)
             near = far if name == BASE else gaps_with(base, folder / name, answer)
             agrees = near.mean() <= args.tolerance and (name == BASE or 10 * near.mean() <= far.mean())
             agreeing += bool(agrees)
             figures = "".join(f"{float(x):>10.5f}" for x in (near.max(), near.mean(), far.max(), far.mean()))
             print(f"{name:<12}{figures}{'' if agrees else '  DIFFERS'}")
-    print(f"{agreeing} of {len(answers)} agree with PEFT {peft.__version__}")
-    return 0 if agreeing == len(answers) else 1
+    print(f"{agreeing} of {len(replies)} agree with PEFT {peft.__version__}")
+    return 0 if agreeing == len(replies) else 1
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from peer import HEAD_DIM, KV_HEADS, QUERY_HEADS, Report, compare, flags, gaussian, graph_seconds, run_kerf, save
+from common import names
+from peer import Report, compare, flags, gaussian, graph_seconds, run_kerf, save
+from shapes import HEAD_DIM, KV_HEADS, QUERY_HEADS
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -47,7 +49,7 @@ def compare_ragged(args: argparse.Namespace, arguments: Callable[[str], list[str
     def run(kv: str, case: str) -> Report | None:
         return run_kerf(argparse.Namespace(**{**vars(args), "formats": kv, "cases": case}), arguments)[kv]
 
-    for kv in args.formats.replace(" ", "").split(","):
+    for kv in names(args.formats):
         report = run(kv, args.ragged)
         even = report and run(kv, "{batch}x{context}".format(**report["results"][0]))
         if not report or not even:

@@ -7,9 +7,8 @@ import string
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from shapes import Shape
+from shapes import HEAD_DIM, KV_HEADS, Shape
 
-KV_HEADS, HEAD_DIM = 8, 128
 SHARD_BYTES = 2 << 30
 NOISE_BYTES = 16 << 20
 BF16_ONE = b"\x80\x3f"

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import openai
-from serving import MODEL, Server, common_flags, save, started
+from common import MODEL, kerf_flags, write_json
+from serving import Server, started
 
 CONTEXT = 1024
 QUESTION: Any = [{"role": "user", "content": "What is the capital of France?"}]
@@ -155,14 +156,14 @@ def run(args: argparse.Namespace, server: Server, key: str) -> dict[str, Any]:
 
 def main() -> None:
     """Start a server with a key, and run the clients."""
-    parser = common_flags(__doc__)
+    parser = kerf_flags(__doc__)
     parser.add_argument("--model", default=MODEL, help="a folder or a Hugging Face name")
     args, key = parser.parse_args(), secrets.token_urlsafe()
     with started([args.kerf, "serve", args.model, f"--max-model-len={CONTEXT}"], {"KERF_API_KEY": key}) as server:
         passed = run(args, server, key)
     versions = {name: version(name) for name in ("openai", "guidellm")}
     print(versions)
-    save(args.output, {"model": args.model, "versions": versions, "passed": passed})
+    write_json(args.output, {"version": 1, "model": args.model, "versions": versions, "passed": passed})
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from common import kerf_flags, write_json
 from quality_peer import convert
 
 # Decode ends where prefill does, at a multiple of the 256 tokens to which llama.cpp pads its attention.
@@ -106,24 +107,18 @@ def processor() -> dict[str, str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = kerf_flags(__doc__)
     parser.add_argument("model", type=Path, help="the checkpoint's folder")
-    parser.add_argument("--kerf", default="bin/kerf")
     parser.add_argument("--llama", default="llama-bench")
     parser.add_argument("--weights", nargs="+", choices=PEER_TYPES, default=list(PEER_TYPES))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--output", type=Path, help="a file for the figures, as JSON")
     args = parser.parse_args()
     if min(args.threads, args.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
     widths = {weights: compare(args, weights) for weights in args.weights}
-    if args.output:
-        setup = {"processor": processor(), "threads": args.threads, "context": CONTEXT, "steps": STEPS}
-        scratch = args.output.with_name(args.output.name + ".part")
-        figures = {"version": 2, **setup, "weights": widths}
-        scratch.write_text(json.dumps(figures, indent=1) + "\n")
-        scratch.replace(args.output)
+    setup = {"processor": processor(), "threads": args.threads, "context": CONTEXT, "steps": STEPS}
+    write_json(args.output, {"version": 2, **setup, "weights": widths})
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
 """Cut a Llama checkpoint down to its first layers and tokens, to carry real weights to another machine."""
 
-import argparse
 import json
 from pathlib import Path
 
+from common import new_parser
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 
 
 def main() -> None:
     """Write config.json and model.safetensors into a new folder."""
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("model", help="a Hugging Face name whose weights are one file")
     parser.add_argument("folder", type=Path, help="a folder that does not exist yet")
     parser.add_argument("--layers", type=int, default=3)

@@ -9,22 +9,21 @@ import argparse
 import json
 import random
 import statistics
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
+
+from common import answers, names, new_parser
 
 PROMPT_LENGTHS = (1, 2, 15, 16, 17, 63, 64, 65, 100, 257, 700, 1500)
 NEW_TOKENS = 64
 
 
-def generate(args: argparse.Namespace, prompts: Path, kv: str, device: str) -> list[dict[str, Any]]:
+def generate(args: argparse.Namespace, prompts: list[dict[str, Any]], kv: str, device: str) -> list[dict[str, Any]]:
     """Return Kerf's greedy continuation of each prompt."""
-    command = [args.kerf, "run", args.model, "--batch", str(prompts), "--json", "--kv", kv, "--device", device]
+    command = [args.kerf, "run", args.model, "--json", "--kv", kv, "--device", device]
     command += ["--temperature", "0", "--ignore-eos", "--max-tokens", str(NEW_TOKENS), *args.flags]
-    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
-    return [json.loads(line) for line in lines]
+    return answers(command, prompts)
 
 
 def differences(cpu: dict[str, Any], gpu: dict[str, Any]) -> list[float]:
@@ -39,7 +38,7 @@ def differences(cpu: dict[str, Any], gpu: dict[str, Any]) -> list[float]:
 
 def main() -> None:
     """Print a line for each format, and fail if one is past the tolerance."""
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = new_parser(__doc__)
     parser.add_argument("model", help="a folder")
     parser.add_argument("--kerf", default="bin/kerf", help="the kerf binary")
     parser.add_argument("--formats", default="f16,bf16,fp8,int8,int4,tq4,tq3,tq2,vq4,vq3.5,vq3,vq2.5,vq2")
@@ -51,21 +50,18 @@ def main() -> None:
     vocab, context = config["vocab_size"], config["max_position_embeddings"] - NEW_TOKENS
     seeded = random.Random(1)
     lengths = [length for length in PROMPT_LENGTHS if length < context]
-    lines = [json.dumps({"prompt": seeded.choices(range(vocab), k=length)}) for length in lengths]
+    prompts = [{"prompt": seeded.choices(range(vocab), k=length)} for length in lengths]
     worst_mean = 0.0
-    with tempfile.TemporaryDirectory() as scratch:
-        prompts = Path(scratch) / "prompts.jsonl"
-        prompts.write_text("\n".join(lines))
-        for kv in args.formats.split(","):
-            pairs = list(zip(generate(args, prompts, kv, "cpu"), generate(args, prompts, kv, "cuda"), strict=True))
-            found = [d for cpu, gpu in pairs for d in differences(cpu, gpu)]
-            equal = sum(cpu["tokens"] == gpu["tokens"] for cpu, gpu in pairs)
-            mean = statistics.fmean(found)
-            worst_mean = max(worst_mean, mean)
-            print(
-                f"{kv:5} {equal} of {len(pairs)} runs equal; over {len(found)} tokens, "
-                f"log-probabilities differ by {mean:.4f} on average and {max(found):.4f} at most"
-            )
+    for kv in names(args.formats):
+        pairs = list(zip(generate(args, prompts, kv, "cpu"), generate(args, prompts, kv, "cuda"), strict=True))
+        found = [d for cpu, gpu in pairs for d in differences(cpu, gpu)]
+        equal = sum(cpu["tokens"] == gpu["tokens"] for cpu, gpu in pairs)
+        mean = statistics.fmean(found)
+        worst_mean = max(worst_mean, mean)
+        print(
+            f"{kv:5} {equal} of {len(pairs)} runs equal; over {len(found)} tokens, "
+            f"log-probabilities differ by {mean:.4f} on average and {max(found):.4f} at most"
+        )
     sys.exit(worst_mean > args.tolerance)
 
 

@@ -18,7 +18,8 @@ from concurrent.futures import ProcessPoolExecutor, wait
 from typing import Any
 
 import torch
-from peer import compare, flags, gaussian, graph_seconds, names, run_kerf
+from common import names
+from peer import compare, flags, gaussian, graph_seconds, run_kerf
 from torch import Tensor, nn
 
 LAYERS, HIDDEN, VOCAB = 48, 2048, 151936

@@ -8,7 +8,8 @@ Each stage keeps its answer and its model in the work folder, and is not run aga
 import argparse
 import json
 
-from quality import Row, absolute, describe, run, stage
+from common import MODEL, new_parser
+from stages import Row, absolute, describe, run, stage
 
 CONTEXT = 512
 REPLACE = ["--mode", "replace", "--layers", "12-15", "--modules", "gate_proj,up_proj,down_proj", "--force"]
@@ -30,12 +31,12 @@ def int8(args: argparse.Namespace) -> Row:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("fit", type=absolute)
     parser.add_argument("evaluation", type=absolute)
     parser.add_argument("--work", type=absolute, required=True)
     parser.add_argument("--kerf", type=absolute, default="bin/kerf")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--windows", type=int, default=4, help="windows to judge on")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)

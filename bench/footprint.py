@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import checkpoint
+from common import kerf_flags, write_json
 from shapes import SHAPES
 
 STARTS = 5
@@ -102,23 +103,17 @@ def loading(args: argparse.Namespace, shape: str) -> dict[str, Any]:
 
 def main() -> None:
     """Measure, and print the figures as JSON."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kerf", default="bin/kerf", help="the kerf binary")
+    parser = kerf_flags(__doc__)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=[*SHAPES], help="the checkpoints to load")
     parser.add_argument("--starts", type=int, default=STARTS, help="timed starts of each checkpoint")
     parser.add_argument("--kv-memory", help="memory for the 8B cache (default: what is free)")
-    parser.add_argument("--output", type=Path, help="a file for the figures")
     args = parser.parse_args()
     if args.starts < 1:
         parser.error("--starts must be at least 1")
     figures = {"version": 1, "capacity": capacity(args), "loading": [loading(args, shape) for shape in args.shapes]}
-    text = json.dumps(figures, indent=1) + "\n"
-    print(text, end="")
-    if args.output:
-        scratch = args.output.with_name(args.output.name + ".part")
-        scratch.write_text(text)
-        scratch.replace(args.output)
+    print(json.dumps(figures, indent=1))
+    write_json(args.output, figures)
 
 
 if __name__ == "__main__":

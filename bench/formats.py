@@ -3,7 +3,6 @@
 python bench/formats.py [--png FILE]
 """
 
-import argparse
 import json
 import re
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+from common import new_parser
 
 ROOT = Path(__file__).parent.parent
 BATCH, CONTEXT = 32, 8192
@@ -133,7 +133,7 @@ def plot(rows: list[Row], png: Path | None) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("--png", type=Path, help="also save the plot here")
     args = parser.parse_args()
     quality = read("quality.json")

@@ -34,7 +34,9 @@ check() {
         limited python3 -u bench/devices.py "${TRAINS:?set it to a checkpoint folder}" --formats f16 --rank $rank ${KERNELS:+--kernels "$KERNELS"} || return
       done
       ;;
-    memcheck | initcheck | synccheck) limited "${sanitize[@]}" "$1" "${all[@]}" ;;
+    memcheck | initcheck) limited "${sanitize[@]}" "$1" "${all[@]}" ;;
+    # By itself, the tool leaves too little room for the mbarriers of prefill90.
+    synccheck) limited "${sanitize[@]}" synccheck --num-cuda-barriers 2048 "${all[@]}" ;;
     racecheck) limited "${sanitize[@]}" racecheck "${few[@]}" ;;
     memcheck-sweep) limited "${sanitize[@]}" memcheck "${sweep[@]}" ;;
     *) echo "There is no such check; choose from: ${known[*]}" && return 2 ;;

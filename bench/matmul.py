@@ -6,8 +6,9 @@ Kerf's times include the norms, the gate and the residual sums that its matmuls 
 import math
 from functools import partial
 
-from peer import HEAD_DIM, KV_HEADS, common_flags, compare, gaussian, graph_seconds, names, run_kerf
-from shapes import SHAPES, Shape
+from common import names
+from peer import common_flags, compare, gaussian, graph_seconds, run_kerf
+from shapes import HEAD_DIM, KV_HEADS, SHAPES, Shape
 from torch.nn.functional import linear
 
 # As in `kerf bench matmul`: so many bytes are read before any is read again, and a graph has at least so many layers.

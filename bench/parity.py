@@ -1,6 +1,6 @@
 """Compares `kerf run` with transformers in float32, on ten prompts, raw and as chats.
 
-python bench/parity.py ./kerf HuggingFaceTB/SmolLM2-135M-Instruct --device cpu
+python bench/parity.py bin/kerf HuggingFaceTB/SmolLM2-135M-Instruct --device cpu
 
 Flags that this script does not know go to `kerf run`. The exit status is 1 if a prompt disagrees.
 
@@ -13,16 +13,13 @@ one that splits digits. Prompts whose ids it changes are marked, and do not fail
 """
 
 import argparse
-import json
-import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from common import answers, new_parser
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 PROMPTS = {
@@ -70,20 +67,6 @@ class Comparison:
         )
 
 
-def run_kerf(command: list[str]) -> list[Answer]:
-    result = subprocess.run(command, capture_output=True, check=False)
-    if result.returncode != 0:
-        sys.exit(f"kerf failed: {result.stderr.decode(errors='replace').strip()}")
-    return [json.loads(line) for line in result.stdout.splitlines()]
-
-
-def raw_answers(command: list[str]) -> list[Answer]:
-    with tempfile.TemporaryDirectory() as folder:
-        batch = Path(folder, "prompts.jsonl")
-        batch.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in PROMPTS.values()))
-        return run_kerf([*command, "--batch", str(batch)])
-
-
 def compare(model: Any, name: str, answer: Answer, ids: list[int], auto_ids: list[int]) -> Comparison:
     prompt, tokens = answer["prompt_tokens"], answer["tokens"]
     with torch.inference_mode():
@@ -103,9 +86,7 @@ def compare(model: Any, name: str, answer: Answer, ids: list[int], auto_ids: lis
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
-    )
+    parser = new_parser(__doc__)
     parser.add_argument("kerf", help="the path of the kerf binary")
     parser.add_argument("model", help="a folder or a Hugging Face name")
     parser.add_argument("--max-tokens", type=int, default=64)
@@ -120,13 +101,13 @@ def chat_ids(tokenizer: Any, prompt: str) -> list[int]:
 
 def cases(command: list[str], model: str) -> list[tuple[str, Answer, list[int], list[int]]]:
     """Returns each case's name, Kerf's answer, and the prompt's ids from tokenizer.json and from AutoTokenizer."""
-    answers = raw_answers(command)
+    raw = answers(command, [{"prompt": prompt} for prompt in PROMPTS.values()])
     tokenizer, auto = PreTrainedTokenizerFast.from_pretrained(model), AutoTokenizer.from_pretrained(model)
     found = []
-    for (name, prompt), answer in zip(PROMPTS.items(), answers, strict=True):
+    for (name, prompt), answer in zip(PROMPTS.items(), raw, strict=True):
         found.append((f"raw/{name}", answer, tokenizer.encode(prompt), auto.encode(prompt)))
         if tokenizer.chat_template:
-            chat = run_kerf([*command, "--", prompt])[0]
+            chat = answers([*command, "--", prompt])[0]
             found.append((f"chat/{name}", chat, chat_ids(tokenizer, prompt), chat_ids(auto, prompt)))
     return found
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from common import kerf_flags, names, write_json
 
-QUERY_HEADS, KV_HEADS, HEAD_DIM = 32, 8, 128
 REPEATS = 9
 
 Report = dict[str, Any]
@@ -19,10 +19,8 @@ Report = dict[str, Any]
 
 def common_flags(description: str | None) -> argparse.ArgumentParser:
     """Return a parser of the flags that every peer script takes."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--kerf", default="bin/kerf", help="the kerf binary")
+    parser = kerf_flags(description)
     parser.add_argument("--kernels", action="append", default=[], help="a folder from kerfc build; may be repeated")
-    parser.add_argument("--output", type=Path, help="a file for the figures, as JSON")
     return parser
 
 
@@ -57,9 +55,10 @@ def graph_seconds(work: Callable[[], object]) -> float:
     return float(statistics.median(times))
 
 
-def names(text: str) -> list[str]:
-    """Return the entries of a flag that separates them by commas."""
-    return text.replace(" ", "").split(",")
+def sizes(text: str) -> list[tuple[int, int]]:
+    """Return the sequences and the tokens of each case in a flag such as 8x32k,1x512."""
+    cases = [name.split("x") for name in names(text)]
+    return [(int(batch), int(tokens.removesuffix("k")) << 10 * tokens.endswith("k")) for batch, tokens in cases]
 
 
 def run_kerf(
@@ -121,10 +120,6 @@ def print_ratios(reports: dict[str, Report], unit: str, peer: Callable[..., floa
 
 
 def save(output: Path | None, reports: dict[str, Report], failed: list[str]) -> None:
-    """Write the figures atomically, if a file was asked for."""
-    if output:
-        versions = {"torch": torch.__version__, "cudnn": torch.backends.cudnn.version()}
-        figures = {"version": 1, **versions, "reports": list(reports.values()), "failed": failed}
-        scratch = output.with_name(output.name + ".part")
-        scratch.write_text(json.dumps(figures, indent=1) + "\n")
-        scratch.replace(output)
+    """Write the reports, with the peer's versions."""
+    versions = {"torch": torch.__version__, "cudnn": torch.backends.cudnn.version()}
+    write_json(output, {"version": 1, **versions, "reports": list(reports.values()), "failed": failed})

@@ -3,13 +3,13 @@
 python bench/plot.py [--png FILE]
 """
 
-import argparse
 import json
 import statistics
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+from common import new_parser
 
 ROOT = Path(__file__).parent.parent
 AHEAD, BEHIND, RULE = "#1f5fa8", "#8a94a0", "#333333"
@@ -45,7 +45,7 @@ def groups() -> dict[str, dict[str, float]]:
 
 def main() -> None:
     """Draw a panel of bars for each heading, on one scale."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("--png", type=Path, help="also save the plot here")
     args = parser.parse_args()
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "kerf", "font.size": 9})

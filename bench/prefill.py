@@ -5,7 +5,8 @@ Kerf's time also has RoPE, the writing of the pages and their encoding, which th
 
 from functools import partial
 
-from peer import HEAD_DIM, KV_HEADS, QUERY_HEADS, compare, flags, gaussian, graph_seconds, run_kerf
+from peer import compare, flags, gaussian, graph_seconds, run_kerf
+from shapes import HEAD_DIM, KV_HEADS, QUERY_HEADS
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 

@@ -7,16 +7,12 @@ answer of quality_peer.py is included if it has been saved there as llama.json.
 """
 
 import argparse
-import hashlib
 import json
-import subprocess
-import sys
 from collections import Counter
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import yaml
+from common import MODEL, new_parser
+from stages import Row, absolute, describe, run, stage
 
 BUDGETS = ["4.5", "3.5"]
 RIVALS = ["int4", "tq4", "vq4"]
@@ -26,21 +22,6 @@ KEY_FORMATS = ["pca32", "rope32", "page16", "split3"]
 CALIBRATED = ["int4", "vq4", "vq3", "vq3/f16"] + [f"{keys}/f16" for keys in KEY_FORMATS]
 PLANS = [f"plan{bits}.yaml" for bits in BUDGETS]
 CONTEXT = 2048
-
-Row = dict[str, Any]
-
-
-def run(args: argparse.Namespace, *command: object) -> str:
-    words = [str(word) for word in command]
-    print(" ".join(words), file=sys.stderr)
-    return subprocess.run(words, cwd=args.work, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-
-def stage(args: argparse.Namespace, name: str, measure: Callable[[], Any]) -> Any:
-    path = args.work / f"{name}.json"
-    if not path.exists():
-        path.write_text(json.dumps(measure()))
-    return json.loads(path.read_text())
 
 
 def calibrate(args: argparse.Namespace) -> dict[str, dict[str, int]]:
@@ -89,22 +70,14 @@ def errors(args: argparse.Namespace) -> dict[str, float]:
     return {a["keys"]: a["key_mse" if a["keys"] in KEY_FORMATS else "value_mse"] for a in explained}
 
 
-def describe(text: Path) -> Row:
-    return {"name": text.name, "sha256": hashlib.sha256(text.read_bytes()).hexdigest()}
-
-
-def absolute(path: str) -> Path:
-    return Path(path).absolute()
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("calibration", type=absolute)
     parser.add_argument("evaluation", type=absolute)
     parser.add_argument("--work", type=absolute, required=True)
     parser.add_argument("--kerf", type=absolute, default="bin/kerf")
     parser.add_argument("--kerfc", type=absolute, default="bin/kerfc")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--windows", type=int, default=8, help="windows for the plans and their rivals")
     parser.add_argument("--table-windows", type=int, default=2, help="windows for the table of every format")

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+from common import new_parser
 from safetensors.torch import load_file
 
 # A block of 32 values has one f16 scale.
@@ -94,7 +95,7 @@ def measure(args: argparse.Namespace, cache: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("text", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="a folder for 1.4 GB of weights and logits")

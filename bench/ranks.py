@@ -14,7 +14,8 @@ from itertools import pairwise, product
 from operator import itemgetter
 from pathlib import Path
 
-from quality import Row, absolute, describe, run
+from common import new_parser
+from stages import Row, absolute, describe, run
 
 # The first is Kerf's default.
 THRESHOLDS = ["1.2,2.5", "0.3,1.2", "0.6,1.8", "2,3"]
@@ -60,7 +61,7 @@ def study(args: argparse.Namespace, model: Path) -> Row:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("text", type=absolute)
     parser.add_argument("models", type=absolute, nargs="+")
     parser.add_argument("--kerf", type=absolute, default="bin/kerf")

@@ -6,7 +6,7 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-known=(attention attention-long attention-ragged attention-64 attention-256 prefill matmul train adapters ranks step step-weights step-eight step-qwen experts serve serve-qwen footprint formats)
+known=(attention attention-long attention-ragged attention-64 attention-256 select evict prefill matmul train adapters ranks step step-weights step-eight step-qwen experts serve serve-qwen footprint formats torch-decode torch-generate torch-compiled)
 every_format=f16,bf16,fp8,int8,int4,rq6,rq5,tq4,tq3,tq2,vq4,vq3.5,vq3,vq2.5,vq2,lut4,pca32/f16,rope32/f16,split3/f16,page16/f16:64
 
 record() {
@@ -23,6 +23,8 @@ record() {
     attention-ragged) script attention --ragged 1x128k+63x1k ;;
     attention-64) script attention --head-dim 64 ;;
     attention-256) script attention --head-dim 256 ;;
+    select) alone attention --kv vq4 --cases 8x128k,1x128k --select 16384 ;;
+    evict) alone generation --shape qwen3-0.6b --kv bench/evict.yaml --case 4x512 ;;
     prefill) script prefill --formats f16,fp8,vq4,vq2 ;;
     matmul) script matmul --rows 1,2,4,8,16,32,48,64,128,256,1024,4096 ;;
     train) script train ;;
@@ -41,6 +43,10 @@ record() {
     serve-qwen) script serve --kv vq4 --shape qwen3-0.6b ;;
     footprint) script footprint --starts 3 ;;
     formats) script attention --kernels "${KERNELS:?set it to a kernel folder}" --cases 32x8k --formats "$every_format" ;;
+    # These need `pip install "./python[transformers]" flashinfer-python`.
+    torch-decode) script torch_decode ;;
+    torch-generate) script torch_generate --tokens 17 ;;
+    torch-compiled) script torch_generate --layers 8 --cases 8x8k --caches vq4:compiled,static ;;
     *) echo "There are no such figures; choose from: ${known[*]}" && return 2 ;;
   esac
 }

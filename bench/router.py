@@ -19,7 +19,8 @@ from importlib.metadata import version
 from typing import Any
 
 import openai
-from serving import HOST, MODEL, Server, common_flags, free_port, save, started
+from common import MODEL, kerf_flags, write_json
+from serving import HOST, Server, free_port, started
 
 WORDS = ["river", "stone", "cloud", "market", "winter", "garden", "engine", "letter", "island", "candle"]
 DOCUMENTS, DOCUMENT_WORDS, QUESTIONS = 5, 100, 4
@@ -155,7 +156,7 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
 
 def main() -> None:
     """Print and save the counts. Only requests that were under way at the kill may fail."""
-    parser = common_flags(__doc__)
+    parser = kerf_flags(__doc__)
     parser.add_argument("--model", default=MODEL, help="a folder or a Hugging Face name")
     args = parser.parse_args()
     results = measure(args)
@@ -163,7 +164,9 @@ def main() -> None:
         hits = f"{r['cached_tokens']} of {r['prompt_tokens']} prompt tokens cached"
         split = [f"by replica {r['by_replica']}"] if "by_replica" in r else []
         print(f"{name:<12}{r['succeeded']:>3} of {r['requests']:>2} succeeded, {hits}", *split, *r["errors"], sep="; ")
-    save(args.output, {"model": args.model, "vllm-router": version("vllm-router"), "results": results})
+    write_json(
+        args.output, {"version": 1, "model": args.model, "vllm-router": version("vllm-router"), "results": results}
+    )
     if failed := [name for name, result in results.items() if result["errors"] and name != "during"]:
         sys.exit(f"requests failed in: {', '.join(failed)}")
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from typing import Any
 
-from serving import common_flags, save
+from common import kerf_flags, names, write_json
 from shapes import SHAPES
 
 
@@ -35,7 +35,7 @@ def compare(args: argparse.Namespace, kv: str, shared: list[str]) -> dict[str, A
 
 def main() -> None:
     """Measure each format, and save the figures."""
-    parser = common_flags(__doc__)
+    parser = kerf_flags(__doc__)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--shape", choices=SHAPES, default="llama-3.1-8b", help="the model's dimensions")
     source.add_argument("--model", help="a folder or a Hugging Face name, in place of a shape")
@@ -44,8 +44,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=256, help="decode steps to time")
     args, shared = parser.parse_known_args()
     print(f"{'cache':<8}{'batch':>6}{'context':>9}{'step tok/s':>12}{'HTTP tok/s':>12}{'ratio':>8}", flush=True)
-    reports = [compare(args, kv.strip(), shared) for kv in args.kv.split(",")]
-    save(args.output, {"steps": args.steps, "flags": shared, "reports": reports})
+    reports = [compare(args, kv, shared) for kv in names(args.kv)]
+    write_json(args.output, {"version": 1, "steps": args.steps, "flags": shared, "reports": reports})
 
 
 if __name__ == "__main__":

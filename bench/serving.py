@@ -1,7 +1,5 @@
-"""What the serving scripts share: processes on loopback, their metrics, and the file of figures."""
+"""What the serving scripts share: processes on loopback, and their metrics."""
 
-import argparse
-import json
 import os
 import socket
 import subprocess
@@ -12,31 +10,12 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 HOST = "127.0.0.1"
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 START_SECONDS = 300
 
 # Loopback traffic must not go to a proxy, from here or from the programs started here.
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(filter(None, [HOST, os.environ.get("no_proxy")]))
-
-
-def common_flags(description: str | None) -> argparse.ArgumentParser:
-    """Return a parser of the flags that every serving script takes."""
-    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
-    parser.add_argument("--kerf", default="bin/kerf", help="the kerf binary")
-    parser.add_argument("--output", type=Path, help="a file for the figures, as JSON")
-    return parser
-
-
-def save(output: Path | None, figures: dict[str, Any]) -> None:
-    """Write the figures atomically, if a file was asked for."""
-    if output:
-        scratch = output.with_name(output.name + ".part")
-        scratch.write_text(json.dumps({"version": 1, **figures}, indent=1) + "\n")
-        scratch.replace(output)
 
 
 def free_port() -> int:

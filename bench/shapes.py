@@ -1,6 +1,9 @@
-"""The dimensions that `kerf bench --shape` names. Both have 8 KV heads of 128 channels."""
+"""The dimensions that `kerf bench --shape` names."""
 
 from dataclasses import dataclass
+
+# Every shape has these KV heads, and attention alone is timed with the query heads of the 8B one.
+QUERY_HEADS, KV_HEADS, HEAD_DIM = 32, 8, 128
 
 
 @dataclass(frozen=True)

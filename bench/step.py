@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from peer import HEAD_DIM, KV_HEADS, compare, flags, gaussian, graph_seconds, names, run_kerf
-from shapes import SHAPES, Shape
+from common import names
+from peer import compare, flags, gaussian, graph_seconds, run_kerf
+from shapes import HEAD_DIM, KV_HEADS, SHAPES, Shape
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu

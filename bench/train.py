@@ -11,7 +11,8 @@ from collections.abc import Callable
 from functools import cache, partial
 
 import torch
-from peer import Report, common_flags, gaussian, graph_seconds, names, run_kerf, save
+from common import names
+from peer import Report, common_flags, gaussian, graph_seconds, run_kerf, save
 from torch import Tensor
 from torch.nn.functional import linear
 

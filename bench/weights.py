@@ -3,20 +3,21 @@
 python bench/weights.py EVALUATION.txt > bench/results/weights.json
 """
 
-import argparse
 import json
 from pathlib import Path
 
-from quality import absolute, describe, evaluate
+from common import MODEL, new_parser
+from quality import evaluate
+from stages import absolute, describe
 
 CACHES = {"int8": ["f16"], "int4": ["f16", "vq4"]}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("evaluation", type=absolute)
     parser.add_argument("--kerf", type=absolute, default="bin/kerf")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--windows", type=int, default=4)
     parser.set_defaults(work=Path.cwd())
