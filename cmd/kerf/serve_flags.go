@@ -30,7 +30,7 @@ type serveCommand struct {
 	TenantQuota          int      `placeholder:"PAGES" help:"Most pages for one tenant (default: no limit)."`
 
 	EnableAutoToolChoice bool   `help:"Changes nothing: tool calls are parsed whenever a request has tools."`
-	ToolCallParser       string `default:"auto" enum:"auto,hermes,llama3_json" help:"How the model writes calls: hermes, llama3_json, or auto to tell from its chat template."`
+	ToolCallParser       string `default:"auto" enum:"auto,hermes,llama3_json,qwen3_xml,qwen3_coder,glm45,glm47,minimax_m2,gemma4" help:"How the model writes calls: ${enum}. auto tells it from the chat template."`
 
 	serveLimits
 	serveAdapters
@@ -111,10 +111,12 @@ func (s *serveCommand) engineOptions(progress io.Writer) engine.Options {
 
 func (s *serveCommand) toolStyle(template *chat.Template) toolcall.Style {
 	switch s.ToolCallParser {
-	case "hermes":
-		return toolcall.Hermes
-	case "llama3_json":
-		return toolcall.Llama
+	case "auto":
+		return toolcall.Detect(template.Source())
+	case "qwen3_coder":
+		return toolcall.QwenXML
+	case "glm47":
+		return toolcall.GLM
 	}
-	return toolcall.Detect(template.Source())
+	return toolcall.Style(s.ToolCallParser)
 }

@@ -8,12 +8,14 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/kerf/kerf/internal/runtime/access"
+	"github.com/kerf/kerf/internal/runtime/toolcall"
 )
 
 // serveInBackground returns a server's URL, and its log until then. At the test's end it must stop with status 0.
@@ -145,6 +147,17 @@ func TestServeSamplesUnlessTheModelSaysOtherwise(t *testing.T) {
 		}
 		if answer("") != answer(`, "temperature": `+temperature) || answer(`, "temperature": 0`) == answer(`, "temperature": 1`) {
 			t.Errorf("with %s, the default temperature is not %s", generation, temperature)
+		}
+	}
+}
+
+func TestEveryToolCallParserNamesAStyle(t *testing.T) {
+	flag, _ := reflect.TypeFor[serveCommand]().FieldByName("ToolCallParser")
+	aliases := map[string]toolcall.Style{"glm47": toolcall.GLM, "qwen3_coder": toolcall.QwenXML}
+	for name := range strings.SplitSeq(strings.TrimPrefix(flag.Tag.Get("enum"), "auto,"), ",") {
+		style := (&serveCommand{ToolCallParser: name}).toolStyle(nil)
+		if want, aliased := aliases[name]; style.Markers() == nil || aliased && style != want {
+			t.Errorf("%q gave %q", name, style)
 		}
 	}
 }

@@ -1,6 +1,9 @@
 package server
 
-import "github.com/kerf/kerf/internal/runtime/batch"
+import (
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/toolcall"
+)
 
 type chatChoice struct {
 	Index int `json:"index"`
@@ -40,6 +43,7 @@ func (s *Server) chat(x *exchange) error {
 	if err := s.checkLength(g, &p); err != nil {
 		return err
 	}
+	g.toolTypes = toolcall.ReadTypes(body.values["tools"]) // Rendering has checked their size.
 	if g.prompts = []prompt{p}; g.returnIDs {
 		g.promptIDs = p.tokens
 	}

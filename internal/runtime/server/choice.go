@@ -39,7 +39,7 @@ type heldToken struct {
 func (s *Server) newChoice(g *generation, p *prompt) *choice {
 	c := &choice{settings: &g.settings, prompt: p, stopper: stopper{stops: g.stops, keep: g.keepStop}}
 	if g.toolStyle != toolcall.None {
-		c.calls = &callReader{parser: toolcall.NewParser(g.toolStyle), onlyOne: g.oneCall, numbered: g.stream}
+		c.calls = &callReader{parser: toolcall.NewParser(g.toolStyle, g.toolTypes), onlyOne: g.oneCall, numbered: g.stream}
 	}
 	if s.Text == nil {
 		return c

@@ -10,6 +10,8 @@ import (
 	"github.com/openai/openai-go/v3/option"
 
 	"github.com/kerf/kerf/internal/runtime/access"
+
+	"github.com/kerf/kerf/internal/runtime/toolcall"
 )
 
 // official is OpenAI's client. go.mod keeps an early v3, since later ones have five times the code to compile.
@@ -103,6 +105,23 @@ func TestOfficialClientCallsTools(t *testing.T) {
 	params.Messages = append(params.Messages, called.ToParam(), openai.ToolMessage("wet", called.ToolCalls[0].ID))
 	params.ToolChoice.OfAuto = openai.String("none")
 	check(`Looking.{"name": "weather", "arguments": {"city": "Århus"}}{"name": "time", "arguments": {}}`, "stop")
+}
+
+func TestTheToolsSchemasTypeTaggedArguments(t *testing.T) {
+	s, say := startScripted(t, func(set *setup) { set.toolStyle = toolcall.GLM })
+	schema := openai.FunctionParameters{"properties": map[string]any{"zip": map[string]string{"type": "string"}, "days": map[string]string{"type": "integer"}}}
+	params := openai.ChatCompletionNewParams{
+		Model: "org/tiny", Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Rain?")},
+		Tools: []openai.ChatCompletionToolUnionParam{openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{Name: "weather", Parameters: schema})},
+	}
+	const answer = "Looking.\n<tool_call>weather<arg_key>zip</arg_key><arg_value>8000</arg_value><arg_key>days</arg_key><arg_value>3</arg_value></tool_call>"
+	for _, reply := range chatBothWays(t, s, params, func() { say(answer) }) {
+		c := reply.Choices[0]
+		if calls := c.Message.ToolCalls; c.Message.Content != "Looking." || c.FinishReason != "tool_calls" ||
+			len(calls) != 1 || calls[0].Function.Name != "weather" || calls[0].Function.Arguments != `{"zip": "8000", "days": 3}` {
+			t.Errorf("got %+v", c)
+		}
+	}
 }
 
 func TestOfficialClientCompletes(t *testing.T) {

@@ -84,6 +84,7 @@ type setup struct {
 	pins      Pins
 	noText    bool
 	adapters  Adapters
+	toolStyle toolcall.Style
 	// config is added to the fields of the model's.
 	config string
 }
@@ -91,6 +92,7 @@ type setup struct {
 func start(t testing.TB, changes ...func(*setup)) *site {
 	t.Helper()
 	set := setup{
+		toolStyle: toolcall.Hermes,
 		engine: engine.Options{
 			Model: t.TempDir(), Device: engine.CPU, RandomWeights: true, Threads: 1, PrefixCache: true, Limits: batch.Limits{Sequences: 16},
 		},
@@ -130,7 +132,7 @@ func (set *setup) open(t testing.TB) Config {
 	t.Cleanup(func() { must(t, running.Close()) })
 	config := Config{
 		Names: []string{"org/tiny", "alias"}, Model: model, Service: running.Serve(engine.ServiceOptions{MaxQueued: set.maxQueued}),
-		Limits: set.limits, Pins: set.pins, ToolStyle: toolcall.Hermes,
+		Limits: set.limits, Pins: set.pins, ToolStyle: set.toolStyle,
 	}
 	described := metrics.Config{Context: tinyContext}
 	if config.Adapters = set.adapters; running.Adapters != nil {
@@ -211,10 +213,10 @@ func startGated(t *testing.T, changes ...func(*setup)) (s *site, g gate, open fu
 }
 
 // startScripted returns a site whose model says what it was last told to, and then ends.
-func startScripted(t *testing.T) (s *site, say func(string)) {
+func startScripted(t *testing.T, changes ...func(*setup)) (s *site, say func(string)) {
 	var mu sync.Mutex
 	var script []int32
-	s = start(t, afterEachStep(func(drawn []batch.Sampled) error {
+	s = start(t, append(changes, afterEachStep(func(drawn []batch.Sampled) error {
 		mu.Lock()
 		defer mu.Unlock()
 		for i := range drawn {
@@ -223,7 +225,7 @@ func startScripted(t *testing.T) (s *site, say func(string)) {
 			}
 		}
 		return nil
-	}))
+	}))...)
 	return s, func(text string) {
 		s.awaitIdle()
 		tokens, err := s.Text.Encode(text, false)

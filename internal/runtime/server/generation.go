@@ -17,6 +17,7 @@ type generation struct {
 	// continues says that an answer is the rest of its prompt's text.
 	continues bool
 	toolStyle toolcall.Style
+	toolTypes toolcall.Types
 	oneCall   bool
 
 	idPrefix, object, chunkObject string

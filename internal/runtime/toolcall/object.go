@@ -8,7 +8,7 @@ import (
 // Call is a function that the model asks for.
 type Call struct {
 	Name string
-	// Arguments is a valid JSON object, spelled as the model wrote it.
+	// Arguments is a valid JSON object. Its keys are in the model's order, and its numbers as the model spelled them.
 	Arguments string
 }
 
@@ -40,7 +40,9 @@ func (s *objectScanner) take(c byte) bool {
 	return true
 }
 
-func isSpace(c byte) bool { return c == ' ' || c == '\n' || c == '\t' || c == '\r' }
+const spaces = " \n\t\r"
+
+func isSpace(c byte) bool { return strings.IndexByte(spaces, c) >= 0 }
 
 // readCall returns the call that an object states, or nil. With no marker before it, an
 // object that lacks arguments is more likely an answer in JSON.

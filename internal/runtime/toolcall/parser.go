@@ -13,6 +13,7 @@ const (
 	beforeObject
 	inObject
 	afterObject
+	inTags
 )
 
 // Parser splits an answer into content and calls. It reads byte by byte, so the result does
@@ -22,6 +23,8 @@ const (
 // not a well-formed call comes back as content, markers included.
 type Parser struct {
 	style       Style
+	grammar     *grammar // nil for the styles that write JSON
+	types       Types
 	open, close string
 	state       state
 
@@ -31,6 +34,7 @@ type Parser struct {
 	marked  bool   // a marker came before the object
 	scanner objectScanner
 	call    *Call // read, and awaiting its closing marker
+	tags    *tagScanner
 
 	afterCall, afterContent bool // which was given out last
 
@@ -39,10 +43,12 @@ type Parser struct {
 }
 
 // NewParser returns a parser for one answer.
-func NewParser(style Style) *Parser {
-	p := &Parser{style: style, open: pythonTag}
+func NewParser(style Style, types Types) *Parser {
+	p := &Parser{style: style, grammar: grammars[style], types: types, open: pythonTag}
 	if style == Hermes {
 		p.open, p.close = hermesOpen, hermesClose
+	} else if p.grammar != nil {
+		p.open = p.grammar.open
 	}
 	return p
 }
@@ -57,11 +63,13 @@ func (p *Parser) Next(text string) []Piece {
 	return p.settled()
 }
 
-// Flush ends the answer. A call whose object is whole needs no closing marker.
+// Flush ends the answer. A call that is otherwise whole needs no closing marker.
 func (p *Parser) Flush() []Piece {
 	switch {
 	case p.state == afterObject:
 		p.accept()
+	case p.state == inTags:
+		p.endTags()
 	case p.state == inText && p.matched == 0 && p.afterCall:
 		p.reset()
 	default:
@@ -83,6 +91,8 @@ func (p *Parser) take(c byte) bool {
 	switch {
 	case p.state == inObject:
 		return p.takeObject(c)
+	case p.state == inTags:
+		return p.takeTags(c)
 	case p.matched == 0 && isSpace(c):
 		p.held = append(p.held, c)
 		return true
@@ -91,7 +101,7 @@ func (p *Parser) take(c byte) bool {
 	case p.state == afterObject:
 		return p.takeMarker(c, p.close, p.accept)
 	case p.matched > 0 || c == p.open[0]:
-		return p.takeMarker(c, p.open, func() { p.state = beforeObject })
+		return p.takeMarker(c, p.open, p.opened)
 	case p.style == Llama && c == '{' && !p.afterContent:
 		return p.startObject(false)
 	}
@@ -112,6 +122,30 @@ func (p *Parser) takeMarker(c byte, marker string, whole func()) bool {
 		whole()
 	}
 	return true
+}
+
+func (p *Parser) opened() {
+	if p.state = beforeObject; p.grammar != nil {
+		p.state, p.tags = inTags, newTagScanner(p.grammar)
+	}
+}
+
+func (p *Parser) takeTags(c byte) bool {
+	if !p.tags.take(c) {
+		return false
+	}
+	if p.held = append(p.held, c); p.tags.place == atEnd {
+		p.endTags()
+	}
+	return true
+}
+
+func (p *Parser) endTags() {
+	if calls := p.tags.finish(p.types); calls != nil {
+		p.give(calls...)
+	} else {
+		p.release()
+	}
 }
 
 func (p *Parser) startObject(marked bool) bool {
@@ -138,12 +172,17 @@ func (p *Parser) takeObject(c byte) bool {
 	return true
 }
 
-// giveUp makes content of what is held. What began as a closing marker may begin an opening one.
+// giveUp makes content of what is held. What began as another tag may begin an opening marker.
 func (p *Parser) giveUp() {
 	again := ""
-	if p.state == afterObject {
-		again, p.held = p.close[:p.matched], p.held[:len(p.held)-p.matched]
+	switch p.state {
+	case afterObject:
+		again = p.close[:p.matched]
+	case inTags:
+		again = string(p.tags.tag)
+	default:
 	}
+	p.held = p.held[:len(p.held)-len(again)]
 	p.release()
 	p.read(again)
 }
@@ -154,9 +193,13 @@ func (p *Parser) release() {
 	p.reset()
 }
 
-func (p *Parser) accept() {
+func (p *Parser) accept() { p.give(*p.call) }
+
+func (p *Parser) give(calls ...Call) {
 	p.endContent()
-	p.pieces = append(p.pieces, Piece{Call: p.call})
+	for i := range calls {
+		p.pieces = append(p.pieces, Piece{Call: &calls[i]})
+	}
 	p.afterCall, p.afterContent = true, false
 	p.reset()
 }

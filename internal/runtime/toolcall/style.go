@@ -3,7 +3,7 @@ package toolcall
 
 import "strings"
 
-// Style is a way in which a model writes its calls.
+// Style is a way in which a model writes its calls. Its value is vLLM's name for it.
 type Style string
 
 // The styles.
@@ -13,7 +13,15 @@ const (
 	// Hermes is <tool_call>{"name": …, "arguments": {…}}</tool_call>, anywhere in the answer.
 	Hermes Style = "hermes"
 	// Llama is {"name": …, "parameters": {…}}, first in the answer or after <|python_tag|>. ";" joins several.
-	Llama Style = "llama"
+	Llama Style = "llama3_json"
+	// QwenXML is <tool_call><function=f><parameter=key>value</parameter></function></tool_call>.
+	QwenXML Style = "qwen3_xml"
+	// GLM is <tool_call>f<arg_key>key</arg_key><arg_value>value</arg_value></tool_call>.
+	GLM Style = "glm45"
+	// MiniMax is <minimax:tool_call><invoke name="f"><parameter name="key">value</parameter></invoke></minimax:tool_call>.
+	MiniMax Style = "minimax_m2"
+	// Gemma is <|tool_call>call:f{key:<|"|>text<|"|>}<tool_call|>.
+	Gemma Style = "gemma4"
 )
 
 const (
@@ -26,7 +34,15 @@ const (
 func Detect(source string) Style {
 	has := func(text string) bool { return strings.Contains(source, text) }
 	switch {
-	case has("<function=") || has("<arg_key>"): // Hermes' tags, but around XML.
+	case has(miniMax.open):
+		return MiniMax
+	case has(gemma.open) && has(gemmaQuote):
+		return Gemma
+	case has(hermesOpen) && has("<function="):
+		return QwenXML
+	case has(hermesOpen) && has("<arg_key>"):
+		return GLM
+	case has("<function="): // Other models have this tag too, in frames of their own.
 		return None
 	case has(hermesOpen):
 		return Hermes
@@ -39,11 +55,13 @@ func Detect(source string) Style {
 // Markers returns the texts that a parser must see. Some tokenizers have them as special tokens,
 // so pass them to tokenizer.Stream's Keep.
 func (s Style) Markers() []string {
-	switch s {
-	case Hermes:
+	switch {
+	case s == Hermes:
 		return []string{hermesOpen, hermesClose}
-	case Llama:
+	case s == Llama:
 		return []string{pythonTag}
+	case grammars[s] != nil:
+		return grammars[s].tags()
 	}
 	return nil
 }

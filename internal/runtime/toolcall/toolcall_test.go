@@ -15,9 +15,8 @@ func text(content string) Piece         { return Piece{Content: content} }
 func call(name, arguments string) Piece { return Piece{Call: &Call{name, arguments}} }
 
 // parse feeds the parts in turn, and joins neighbouring content.
-func parse(t *testing.T, style Style, parts ...string) (joined []Piece) {
+func parse(t *testing.T, p *Parser, parts ...string) (joined []Piece) {
 	t.Helper()
-	p := NewParser(style)
 	var pieces []Piece
 	for _, part := range parts {
 		pieces = append(pieces, p.Next(part)...)
@@ -38,7 +37,7 @@ func parse(t *testing.T, style Style, parts ...string) (joined []Piece) {
 func check(t *testing.T, style Style, answer string, want ...Piece) {
 	t.Helper()
 	for _, parts := range [][]string{{answer}, strings.Split(answer, "")} {
-		if diff := cmp.Diff(want, parse(t, style, parts...)); diff != "" {
+		if diff := cmp.Diff(want, parse(t, NewParser(style, nil), parts...)); diff != "" {
 			t.Errorf("%q in %d parts:\n%s", answer, len(parts), diff)
 		}
 	}
@@ -98,7 +97,7 @@ func TestABrokenCallSparesTheNext(t *testing.T) {
 }
 
 func TestContentIsNotKeptWaiting(t *testing.T) {
-	p := NewParser(Hermes)
+	p := NewParser(Hermes, nil)
 	for _, step := range [][2]string{{"Hi", "Hi"}, {" a <to", " a"}, {"p>", " <top>"}, {"<tool_call> no", "<tool_call> no"}} {
 		if diff := cmp.Diff([]Piece{text(step[1])}, p.Next(step[0])); diff != "" {
 			t.Errorf("%q:\n%s", step[0], diff)
@@ -107,9 +106,17 @@ func TestContentIsNotKeptWaiting(t *testing.T) {
 }
 
 func TestCutsChangeNothing(t *testing.T) {
-	fragments := []string{
-		hermes, llama, object, hermesOpen, hermesClose, pythonTag, "<", "</", "<tool_", "<|py", "{", "}", `"`, `\`, ";", " ", "\n", "é😀", "x",
+	noise := []string{"<", "</", "<tool_", "<|py", "{", "}", `"`, `\`, ";", " ", "\n", "é😀", "x"}
+	for _, style := range []Style{Hermes, Llama} {
+		cutAtRandom(t, style, append([]string{hermes, llama, object, hermesOpen, hermesClose, pythonTag}, noise...))
 	}
+	for style, whole := range examples {
+		cutAtRandom(t, style, slices.Concat([]string{whole, whole, whole[:len(whole)/2], whole[strings.Index(whole, "Paris"):]}, style.Markers(), noise))
+	}
+}
+
+func cutAtRandom(t *testing.T, style Style, fragments []string) {
+	t.Helper()
 	rng := rand.New(rand.NewPCG(1, 2))
 	calls := 0
 	for range 3000 {
@@ -122,40 +129,45 @@ func TestCutsChangeNothing(t *testing.T) {
 			n := min(len(rest), rng.IntN(12))
 			parts, rest = append(parts, string(rest[:n])), rest[n:]
 		}
-		for _, style := range []Style{Hermes, Llama} {
-			whole := parse(t, style, answer)
-			if diff := cmp.Diff(whole, parse(t, style, parts...)); diff != "" {
-				t.Fatalf("%s, %q:\n%s", style, parts, diff)
-			}
-			i := slices.IndexFunc(whole, func(p Piece) bool { return p.Call != nil })
-			if i >= 0 && json.Valid([]byte(whole[i].Call.Arguments)) {
-				calls++
-			} else if answer != "" && !slices.Equal(whole, []Piece{text(answer)}) {
-				t.Fatalf("%s: %q became %+v", style, answer, whole)
-			}
+		whole := parse(t, NewParser(style, nil), answer)
+		if diff := cmp.Diff(whole, parse(t, NewParser(style, nil), parts...)); diff != "" {
+			t.Fatalf("%s, %q:\n%s", style, parts, diff)
+		}
+		i := slices.IndexFunc(whole, func(p Piece) bool { return p.Call != nil })
+		if i >= 0 && json.Valid([]byte(whole[i].Call.Arguments)) {
+			calls++
+		} else if answer != "" && !slices.Equal(whole, []Piece{text(answer)}) {
+			t.Fatalf("%s: %q became %+v", style, answer, whole)
 		}
 	}
-	if calls < 500 {
-		t.Errorf("only %d answers had calls", calls)
+	if calls < 250 {
+		t.Errorf("%s: only %d answers had calls", style, calls)
 	}
 }
 
 // A parser that read its held text again for each part would not finish these.
 func TestLongAnswers(t *testing.T) {
 	const n = 1 << 18
-	for _, c := range [][2]string{{"", " "}, {"", "<"}, {hermesOpen, "{"}, {hermesOpen + `{"`, "<"}, {"", hermesOpen + "{"}} {
-		p := NewParser(Hermes)
+	for _, c := range []struct {
+		style           Style
+		start, repeated string
+	}{
+		{Hermes, "", " "}, {Hermes, "", "<"}, {Hermes, hermesOpen, "{"}, {Hermes, hermesOpen + `{"`, "<"}, {Hermes, "", hermesOpen + "{"},
+		{GLM, hermesOpen, " "}, {GLM, hermesOpen, "f"}, {GLM, "", hermesOpen}, {QwenXML, "<tool_call><function=f><parameter=a>", "</p"},
+		{Gemma, "<|tool_call>call:f{", "["}, {Gemma, "<|tool_call>call:f{", `\",`}, {Gemma, "<|tool_call>call:f{", gemmaQuote},
+	} {
+		p := NewParser(c.style, nil)
 		size := 0
 		count := func(pieces []Piece) {
 			for _, piece := range pieces {
 				size += len(piece.Content)
 			}
 		}
-		count(p.Next(c[0]))
+		count(p.Next(c.start))
 		for range n {
-			count(p.Next(c[1]))
+			count(p.Next(c.repeated))
 		}
-		if count(p.Flush()); size != len(c[0])+n*len(c[1]) {
+		if count(p.Flush()); size != len(c.start)+n*len(c.repeated) {
 			t.Errorf("%q: %d bytes came back", c, size)
 		}
 	}
@@ -165,8 +177,12 @@ func TestDetect(t *testing.T) {
 	for source, want := range map[string]Style{
 		`{{ m.content }}`:                      None,
 		`{{ '<tool_call>\n{"name": "' }}`:      Hermes,
-		`<tool_call><function={{ c.name }}>`:   None,
-		`<tool_call>{{ c.name }}<arg_key>`:     None,
+		`<tool_call><function={{ c.name }}>`:   QwenXML,
+		`ipython "parameters <function=f>`:     None,
+		`<minimax:tool_call><invoke name="`:    MiniMax,
+		`<|tool_call>call:f{a:<|"|>`:           Gemma,
+		`<|tool_call>[{"name": `:               None,
+		`<tool_call>{{ c.name }}<arg_key>`:     GLM,
 		`ipython {{ '"parameters": ' }}`:       Llama,
 		`<|python_tag|>{{ c | tojson }}`:       Llama,
 		`[TOOLS]{{ tool["parameters"] }}[END]`: None,
