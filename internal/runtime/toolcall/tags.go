@@ -42,10 +42,10 @@ func (s *tagScanner) take(c byte) bool {
 }
 
 func (s *tagScanner) takeTag(c byte, exits []exit) bool {
-	longer := append(s.tag, c)
+	longer := string(s.tag) + string([]byte{c})
 	for _, e := range exits {
-		if strings.HasPrefix(e.tag, string(longer)) {
-			if s.tag = longer; len(longer) == len(e.tag) {
+		if strings.HasPrefix(e.tag, longer) {
+			if s.tag = append(s.tag, c); longer == e.tag {
 				s.enter(e.next)
 			}
 			return true

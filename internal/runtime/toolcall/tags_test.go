@@ -25,7 +25,8 @@ func TestTaggedCalls(t *testing.T) {
 		open := grammars[style].open
 		check(t, style, "So <\n"+whole+"\n"+whole+"\nDone.", text("So <"), weather, weather, text("\nDone."))
 		check(t, style, strings.ReplaceAll(whole, "\n", ""), weather)
-		for _, stray := range []string{open, open + " is the tag.", whole[:strings.Index(whole, "city")]} {
+		unfinished, _, _ := strings.Cut(whole, "city")
+		for _, stray := range []string{open, open + " is the tag.", unfinished} {
 			check(t, style, stray+whole, text(stray), weather)
 		}
 		code := " if a < b {\n\t\"x\\n\" & " + open + whole[strings.LastIndex(whole, "<"):] + "\n"

@@ -111,7 +111,8 @@ func TestCutsChangeNothing(t *testing.T) {
 		cutAtRandom(t, style, append([]string{hermes, llama, object, hermesOpen, hermesClose, pythonTag}, noise...))
 	}
 	for style, whole := range examples {
-		cutAtRandom(t, style, slices.Concat([]string{whole, whole, whole[:len(whole)/2], whole[strings.Index(whole, "Paris"):]}, style.Markers(), noise))
+		start, end, _ := strings.Cut(whole, "Paris")
+		cutAtRandom(t, style, slices.Concat([]string{whole, whole, whole[:len(whole)/2], start, end}, style.Markers(), noise))
 	}
 }
 
