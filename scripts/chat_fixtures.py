@@ -156,6 +156,20 @@ TEMPLATES = [
     ),
     "{% macro count(n) -%}\n {{ n }}{% if n %} {{ count(n - 1) }}{% endif %}\n{%- endmacro %}{{ count(3) }}",
     "{% for m in messages %}{% generation %}{{ m.role }}{% endgeneration %} {% endfor %}",
+    # What templates do to a tool's schema.
+    (
+        "{% set d = {'b': 1, 'A_': 2, 'a': 3, 'B': 4} %}{% for k, v in d | dictsort %}{{ k }}{{ v }}{% endfor %} "
+        "{% for k, v in d | dictsort(case_sensitive=true) + d | dictsort(reverse=true) %}{{ k }}{% endfor %}"
+    ),
+    (
+        "{{ ['string', none] | map('upper') | list }} {{ none | trim }} {{ ' a' | trim | upper }}{{ absent | lower }} "
+        "{{ [{'a': 1}, {}] | map(attribute='a', default=0) | list }} {{ [{}] | map(attribute='a') | first is defined }}"
+    ),
+    (
+        "{% set d = {'t': 'D', 'l': [1], 'in': {'items': 2, 'none': 3} } %}{{ d['t']['type'] is defined }} "
+        "{{ d['l']['type'] is defined }} {{ d['in']['items'] }} {{ d['in'][\"none\"] }} "
+        "{{ 't' in['t'] }} {{ \"d['t']\" }}"
+    ),
     # JSON.
     "{{ messages | tojson }}",
     "{{ messages|tojson(indent=2) }}",

@@ -14,6 +14,8 @@ const (
 	ownPrefix      = "kerf_"
 	toJSONName     = ownPrefix + "tojson"
 	stringName     = ownPrefix + "string"
+	dictSortName   = ownPrefix + "dictsort"
+	mapName        = ownPrefix + "map"
 	outputName     = ownPrefix + "output"
 	passName       = ownPrefix + "pass"
 	enterMacroName = ownPrefix + "enter_macro"
@@ -31,6 +33,8 @@ func functions(now func() time.Time) map[string]jinja.Value {
 	for name, f := range map[string]function{
 		toJSONName:     toJSON,
 		stringName:     toString,
+		dictSortName:   sortedItems,
+		mapName:        mapItems,
 		outputName:     b.output,
 		passName:       b.pass,
 		enterMacroName: b.enterMacro,

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -15,7 +16,8 @@ var (
 	tagStart    = regexp.MustCompile(`\{[{%#]`)
 	endRaw      = regexp.MustCompile(`\{%([-+]?)\s*endraw\s*([-+]?)%\}`)
 	tagPart     = regexp.MustCompile(`(?s)` + stringLiteral + `|[-+]?%\}|-\}|[{}]`)
-	rewritable  = regexp.MustCompile(`(?s)` + stringLiteral + `|\|\s*(?:tojson|string)\b|\.items\(\)[.\[]?|\}`)
+	rewritable  = regexp.MustCompile(`(?s)` + stringLiteral + `|\|\s*(?:tojson|string|dictsort|map|trim|upper|lower)\b|\.items\(\)[.\[]?|\}`)
+	namedItems  = regexp.MustCompile(`(?s)` + stringLiteral + `|(\w+|[\])])((?:\[['"][a-zA-Z_]\w*['"]\])+)`)
 	keyword     = regexp.MustCompile(`\w+`)
 	lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	quoter      = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
@@ -149,9 +151,13 @@ func (t *tag) rewrite() string {
 	if t.kind == '#' || t.is("raw") || t.is("endraw") {
 		return "{# " + newlinesOf(t.body) + " #}"
 	}
-	body := rewritable.ReplaceAllStringFunc(t.body, func(part string) string {
+	body := rewritable.ReplaceAllStringFunc(itemsAsAttributes(t.body), func(part string) string {
 		switch part[0] {
-		case '|': // A built-in filter cannot be replaced under its own name.
+		case '|':
+			if textFilters[keyword.FindString(part)] != nil { // The library's would read none as no text.
+				return "|" + stringName + part
+			}
+			// A built-in filter cannot be replaced under its own name.
 			return keyword.ReplaceAllString(part, ownPrefix+"$0")
 		case '.': // The library takes a key named items, which schemas have, before the method.
 			if part == ".items()" {
@@ -174,6 +180,17 @@ func (t *tag) rewrite() string {
 		return "{{ " + leaveMacroName + "() }}{% " + body + " %}"
 	}
 	return "{% " + body + " %}"
+}
+
+// itemsAsAttributes turns a['b'] into a.b, which Jinja2 reads alike. For a string or a list, the library takes 'b' as index 0.
+func itemsAsAttributes(body string) string {
+	return namedItems.ReplaceAllStringFunc(body, func(part string) string {
+		match := namedItems.FindStringSubmatch(part)
+		if owner := match[1]; owner != "" && !slices.Contains([]string{"in", "not", "and", "or", "if", "elif", "else"}, owner) {
+			return owner + "." + strings.Join(keyword.FindAllString(match[2], -1), ".")
+		}
+		return part
+	})
 }
 
 func printed(expression string) string { return "{{ (" + expression + ") | " + outputName + " }}" }
