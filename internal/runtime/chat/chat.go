@@ -22,6 +22,8 @@ type Message struct {
 	// ToolCallID names the call that a tool's result answers.
 	ToolCallID string
 	Name       string
+	// Reasoning is what the assistant thought before this.
+	Reasoning string
 }
 
 // ToolCall is a call that the assistant made. Arguments is the text of a JSON object, or empty for none.

@@ -94,6 +94,10 @@ func (r *jsonReader) message(m *Message) (jinja.Value, error) {
 	if m.Name != "" {
 		message.AsDict().Set("name", jinja.NewString(m.Name))
 	}
+	if m.Reasoning != "" { // Templates know it by either name.
+		message.AsDict().Set("reasoning", jinja.NewString(m.Reasoning))
+		message.AsDict().Set("reasoning_content", jinja.NewString(m.Reasoning))
+	}
 	return message, nil
 }
 

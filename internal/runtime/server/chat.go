@@ -17,6 +17,7 @@ type chatChoice struct {
 type chatMessage struct {
 	Role      string     `json:"role,omitempty"`
 	Content   *string    `json:"content"`
+	Reasoning string     `json:"reasoning,omitempty"`
 	ToolCalls []toolCall `json:"tool_calls,omitempty"`
 }
 
@@ -36,6 +37,7 @@ func (s *Server) chat(x *exchange) error {
 		body.invalid("top_logprobs", "needs logprobs to be true")
 	}
 	g.toolStyle, g.oneCall = s.readToolChoice(body), !body.flag("parallel_tool_calls", true)
+	g.partsThoughts = s.ToolStyle == toolcall.Gemma
 	p, err := s.readConversation(body)
 	if err != nil {
 		return err
@@ -52,7 +54,7 @@ func (s *Server) chat(x *exchange) error {
 }
 
 func (s *Server) chatChoice(d *delta, set *settings) chatChoice {
-	message := &chatMessage{ToolCalls: d.calls}
+	message := &chatMessage{Reasoning: d.thought, ToolCalls: d.calls}
 	if d.first {
 		message.Role = "assistant"
 	}

@@ -17,10 +17,11 @@ const contextTokens = 64
 type choice struct {
 	*settings
 	prompt *prompt
-	// decoder is nil without a tokenizer, and calls unless tool calls are parsed.
-	decoder *tokenizer.Stream
-	stopper stopper
-	calls   *callReader
+	// decoder is nil without a tokenizer, and calls and thoughts unless those are parsed.
+	decoder  *tokenizer.Stream
+	stopper  stopper
+	calls    *callReader
+	thoughts *toolcall.Thoughts
 
 	// held has the tokens whose text the stopper has not let go. They would give a stop string away.
 	held []heldToken
@@ -52,6 +53,10 @@ func (s *Server) newChoice(g *generation, p *prompt) *choice {
 		c.decoder.KeepSpecial()
 	}
 	c.decoder.Keep(g.toolStyle.Markers()...)
+	if g.partsThoughts {
+		c.thoughts = toolcall.NewThoughts(p.text)
+		c.decoder.Keep(c.thoughts.Markers()...)
+	}
 	if g.echo {
 		c.characters = utf8.RuneCountInString(p.text)
 	}
@@ -82,6 +87,9 @@ func (c *choice) advance(out *engine.Output) delta {
 	}
 	c.released += len(d.text)
 	d.tokens = c.release(stop != "")
+	if c.thoughts != nil {
+		d.thought, d.text = c.thoughts.Next(d.text, c.ended)
+	}
 	if c.calls != nil {
 		c.calls.split(&d)
 	}

@@ -1,16 +1,17 @@
 package server
 
 import (
+	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 
 	"github.com/kerf/kerf/internal/runtime/access"
-
 	"github.com/kerf/kerf/internal/runtime/toolcall"
 )
 
@@ -118,8 +119,38 @@ func TestTheToolsSchemasTypeTaggedArguments(t *testing.T) {
 	for _, reply := range chatBothWays(t, s, params, func() { say(answer) }) {
 		c := reply.Choices[0]
 		if calls := c.Message.ToolCalls; c.Message.Content != "Looking." || c.FinishReason != "tool_calls" ||
-			len(calls) != 1 || calls[0].Function.Name != "weather" || calls[0].Function.Arguments != `{"zip": "8000", "days": 3}` {
+			len(calls) != 1 || calls[0].Function.Name != "weather" || calls[0].Function.Arguments != `{"zip":"8000","days":3}` {
 			t.Errorf("got %+v", c)
+		}
+	}
+}
+
+func TestGemmasThinkingIsNotContent(t *testing.T) {
+	s, say := startScripted(t, func(set *setup) { set.toolStyle = toolcall.Gemma })
+	params := openai.ChatCompletionNewParams{
+		Model: "org/tiny", Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Rain?")},
+		Tools: []openai.ChatCompletionToolUnionParam{openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{Name: "look"})},
+	}
+	const answer = "<|channel>thought\nNot <|tool_call>call:guess{}<tool_call|>.<channel|><|tool_call>call:look{}<tool_call|>"
+	replies := chatBothWays(t, s, params, func() { say(answer) })
+	for _, reply := range replies {
+		if m := reply.Choices[0].Message; m.Content != "" || len(m.ToolCalls) != 1 || m.ToolCalls[0].Function.Name != "look" {
+			t.Errorf("got %+v", m)
+		}
+	}
+	var raw struct{ Reasoning string }
+	must(t, json.Unmarshal([]byte(replies[0].Choices[0].Message.RawJSON()), &raw))
+	if raw.Reasoning != "Not <|tool_call>call:guess{}<tool_call|>." {
+		t.Errorf("the reasoning is %q", raw.Reasoning)
+	}
+
+	tokens := func(fields string) string {
+		_, reply := s.call(http.MethodPost, "/tokenize", `{"messages": [{"role": "assistant", `+fields+`}]}`)
+		return reply
+	}
+	for _, name := range []string{"reasoning", "reasoning_content"} {
+		if got, want := tokens(`"`+name+`": "hm"`), tokens(`"content": "hmhm"`); got != want || !strings.Contains(got, "104,109,104,109") {
+			t.Errorf("with %s, the template gave %s", name, got)
 		}
 	}
 }

@@ -46,6 +46,7 @@ func (s *Server) readMessages(body object) (messages []chat.Message) {
 		messages = append(messages, chat.Message{
 			Role: s.readRole(m), Content: cmp.Or(readContent(m), m.text("refusal")),
 			ToolCalls: readCalls(m), ToolCallID: m.text("tool_call_id"), Name: m.text("name"),
+			Reasoning: cmp.Or(m.text("reasoning"), m.text("reasoning_content")),
 		})
 	}
 	if len(messages) == 0 {

@@ -12,6 +12,8 @@ type delta struct {
 	index int
 	first bool
 	text  string
+	// thought is what the model thought, if that is not in the text.
+	thought string
 	// echoed scores the prompt, and tokens is the answer's.
 	echoed, tokens []scored
 	// ranks has that of each token drawn, whether or not its text is out.
@@ -35,14 +37,15 @@ func newScored(drawn *batch.Sampled, offset int) scored {
 
 // sum adds up a choice's deltas.
 type sum struct {
-	total delta
-	text  strings.Builder
+	total         delta
+	text, thought strings.Builder
 }
 
 func (s *sum) add(d *delta) {
 	s.text.WriteString(d.text)
+	s.thought.WriteString(d.thought)
 	s.total = delta{
-		index: d.index, first: true, text: s.text.String(), finish: d.finish, stopReason: d.stopReason,
+		index: d.index, first: true, text: s.text.String(), thought: s.thought.String(), finish: d.finish, stopReason: d.stopReason,
 		echoed: append(s.total.echoed, d.echoed...),
 		tokens: append(s.total.tokens, d.tokens...),
 		ranks:  append(s.total.ranks, d.ranks...),

@@ -35,7 +35,7 @@ const (
 		"intermediate_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1, "vocab_size": 261,
 		"max_position_embeddings": 512, "eos_token_id": 258}`
 	tinyTemplate = `{% if tools %}{{ tools | tojson }} in <tool_call>{% endif %}` +
-		`{% for m in messages %}{{ m.role }}:{{ m.content }}{% if m.tool_calls %}{{ m.tool_calls[0].function | tojson }}{% endif %}<end>{% endfor %}` +
+		`{% for m in messages %}{{ m.role }}:{{ m.reasoning }}{{ m.reasoning_content }}{{ m.content }}{% if m.tool_calls %}{{ m.tool_calls[0].function | tojson }}{% endif %}<end>{% endfor %}` +
 		`{% if add_generation_prompt %}assistant:{% endif %}`
 )
 

@@ -15,10 +15,11 @@ type generation struct {
 	prompts     []prompt
 	promptParam string
 	// continues says that an answer is the rest of its prompt's text.
-	continues bool
-	toolStyle toolcall.Style
-	toolTypes toolcall.Types
-	oneCall   bool
+	continues     bool
+	toolStyle     toolcall.Style
+	toolTypes     toolcall.Types
+	oneCall       bool
+	partsThoughts bool
 
 	idPrefix, object, chunkObject string
 	// promptIDs goes at the top of the reply, or of its first event.

@@ -114,7 +114,7 @@ func TestNoOddValueBreaksTheServer(t *testing.T) {
 		for _, name := range names {
 			fields = append(fields, fmt.Sprintf("%q: %s", name, value))
 		}
-		for _, name := range []string{"role", "content", "tool_calls", "name"} {
+		for _, name := range []string{"role", "content", "tool_calls", "name", "reasoning"} {
 			fields = append(fields, fmt.Sprintf(`"messages": [{"role": "assistant", %q: %s}]`, name, value))
 		}
 	}

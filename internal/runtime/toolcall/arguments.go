@@ -3,7 +3,6 @@ package toolcall
 import (
 	"bytes"
 	"encoding/json"
-	"regexp"
 	"strings"
 )
 
@@ -30,15 +29,12 @@ func (t tagged) read(fields []field, types Types) []Call {
 		case atKey:
 			key = t.name(f.text)
 		case atValue:
-			members[last] = append(members[last], quote(key)+": "+t.value(f.text, types[calls[last].Name][key]))
+			members[last] = append(members[last], quote(key)+":"+t.value(f.text, types[calls[last].Name].of(key)))
 		default:
 		}
 	}
 	for i := range calls {
-		if calls[i].Name == "" {
-			return nil
-		}
-		calls[i].Arguments = "{" + strings.Join(members[i], ", ") + "}"
+		calls[i].Arguments = "{" + strings.Join(members[i], ",") + "}"
 	}
 	return calls
 }
@@ -56,9 +52,6 @@ func (t tagged) value(text string, allowed kinds) string {
 	if t.ownLines {
 		text = strings.TrimSuffix(strings.TrimPrefix(text, "\n"), "\n")
 	}
-	if allowed == 0 {
-		allowed = anyKind
-	}
 	literal, mayBeString := trimSpace(text), allowed&stringKind != 0
 	if t.python || !mayBeString {
 		literal = fromPython(literal)
@@ -67,40 +60,6 @@ func (t tagged) value(text string, allowed kinds) string {
 		return literal
 	}
 	return quote(text)
-}
-
-// gemmaWord finds a string in JSON's own quotes, a key with its colon, or another value.
-var gemmaWord = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|[^{}\[\],:\s][^{}\[\],:]*:?`)
-
-// readGemma reads a notation that is JSON but for its quotes: keys have none, and strings have a token's.
-func readGemma(fields []field, _ Types) []Call {
-	var (
-		name      string
-		arguments strings.Builder
-	)
-	for _, f := range fields {
-		switch f.place {
-		case atName:
-			name = trimSpace(f.text)
-			arguments.WriteByte('{')
-		case atBare:
-			arguments.WriteString(gemmaWord.ReplaceAllStringFunc(f.text, gemmaWordAsJSON))
-		case atValue:
-			arguments.WriteString(quote(f.text))
-		default:
-		}
-	}
-	if name == "" || !json.Valid([]byte(arguments.String())) {
-		return nil
-	}
-	return []Call{{name, trimSpace(arguments.String())}}
-}
-
-func gemmaWordAsJSON(word string) string {
-	if key, ok := strings.CutSuffix(word, ":"); ok {
-		return quote(trimSpace(key)) + ":"
-	}
-	return fromPython(trimSpace(word))
 }
 
 func fromPython(literal string) string {

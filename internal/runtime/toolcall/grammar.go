@@ -6,7 +6,8 @@ import "slices"
 type place int
 
 const (
-	atStart place = iota
+	outside place = iota
+	atStart
 	atName
 	atArguments
 	atKey
@@ -17,6 +18,8 @@ const (
 	// afterCall follows a call that is whole but for the closing marker.
 	afterCall
 	atEnd
+	// broken follows a tag which shows that a value was left open.
+	broken
 )
 
 // exit is a tag, and the place that it leads to.
@@ -27,53 +30,59 @@ type exit struct {
 
 // grammar describes a style that writes its calls as text between tags.
 type grammar struct {
-	open  string
-	first place
-	// The tags that leave a place start with the same byte.
 	exits [atEnd][]exit
 	// read returns the calls that the fields state, or nil.
 	read func([]field, Types) []Call
 }
 
-const gemmaQuote = `<|"|>`
+const (
+	miniMaxOpen = "<minimax:tool_call>"
+	gemmaOpen   = "<|tool_call>"
+	gemmaQuote  = `<|"|>`
+)
 
 var (
 	qwenXML = &grammar{
-		open: hermesOpen, first: atStart, read: tagged{ownLines: true, python: true}.read,
+		read: tagged{ownLines: true, python: true}.read,
 		exits: [atEnd][]exit{
+			// Qwen3-Coder is known to leave out the opening marker, and the end of a value.
+			outside:     {{hermesOpen, atStart}, {"<function=", atName}},
 			atStart:     {{"<function=", atName}},
 			atName:      {{">", atArguments}},
 			atArguments: {{"<parameter=", atKey}, {"</function>", afterCall}},
 			atKey:       {{">", atValue}},
-			atValue:     {{"</parameter>", atArguments}},
+			atValue:     {{"</parameter>", atArguments}, {"\n<parameter=", atKey}, {"\n</function>\n" + hermesClose, atEnd}},
 			afterCall:   {{"<function=", atName}, {hermesClose, atEnd}},
 		},
 	}
 	glm = &grammar{
-		open: hermesOpen, first: atName, read: tagged{}.read,
+		read: tagged{}.read,
 		exits: [atEnd][]exit{
+			outside:     {{hermesOpen, atName}},
 			atName:      {{"<arg_key>", atKey}, {hermesClose, atEnd}},
 			atKey:       {{"</arg_key>", beforeValue}},
 			beforeValue: {{"<arg_value>", atValue}},
-			atValue:     {{"</arg_value>", atArguments}},
+			atValue:     {{"</arg_value>", atArguments}, {"<arg_key>", broken}},
 			atArguments: {{"<arg_key>", atKey}, {hermesClose, atEnd}},
 		},
 	}
 	miniMax = &grammar{
-		open: "<minimax:tool_call>", first: atStart, read: tagged{quotedNames: true}.read,
+		read: tagged{quotedNames: true}.read,
 		exits: [atEnd][]exit{
+			outside:     {{miniMaxOpen, atStart}},
 			atStart:     {{"<invoke name=", atName}},
 			atName:      {{">", atArguments}},
 			atArguments: {{"<parameter name=", atKey}, {"</invoke>", afterCall}},
 			atKey:       {{">", atValue}},
-			atValue:     {{"</parameter>", atArguments}},
+			atValue:     {{"</parameter>", atArguments}, {"\n<parameter name=", broken}},
 			afterCall:   {{"<invoke name=", atName}, {"</minimax:tool_call>", atEnd}},
 		},
 	}
 	gemma = &grammar{
-		open: "<|tool_call>", first: atStart, read: readGemma,
+		read: readGemma,
 		exits: [atEnd][]exit{
-			atStart: {{"call:", atName}},
+			outside: {{gemmaOpen, atStart}},
+			atStart: {{"call:", atName}, {":", atName}},
 			atName:  {{"{", atBare}},
 			atBare:  {{gemmaQuote, atValue}, {"<tool_call|>", atEnd}},
 			atValue: {{gemmaQuote, atBare}},
@@ -82,8 +91,11 @@ var (
 	grammars = map[Style]*grammar{QwenXML: qwenXML, GLM: glm, MiniMax: miniMax, Gemma: gemma}
 )
 
-func (g *grammar) tags() []string {
-	tags := []string{g.open}
+func (g *grammar) startsTag(at place, c byte) bool {
+	return slices.ContainsFunc(g.exits[at], func(e exit) bool { return e.tag[0] == c })
+}
+
+func (g *grammar) tags() (tags []string) {
 	for _, e := range slices.Concat(g.exits[:]...) {
 		if !slices.Contains(tags, e.tag) {
 			tags = append(tags, e.tag)

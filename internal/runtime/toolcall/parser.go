@@ -47,8 +47,6 @@ func NewParser(style Style, types Types) *Parser {
 	p := &Parser{style: style, grammar: grammars[style], types: types, open: pythonTag}
 	if style == Hermes {
 		p.open, p.close = hermesOpen, hermesClose
-	} else if p.grammar != nil {
-		p.open = p.grammar.open
 	}
 	return p
 }
@@ -96,12 +94,15 @@ func (p *Parser) take(c byte) bool {
 	case p.matched == 0 && isSpace(c):
 		p.held = append(p.held, c)
 		return true
+	case p.grammar != nil && p.grammar.startsTag(outside, c):
+		p.state, p.tags = inTags, &tagScanner{grammar: p.grammar}
+		return p.takeTags(c)
 	case p.state == beforeObject:
 		return c == '{' && p.startObject(true)
 	case p.state == afterObject:
 		return p.takeMarker(c, p.close, p.accept)
 	case p.matched > 0 || c == p.open[0]:
-		return p.takeMarker(c, p.open, p.opened)
+		return p.takeMarker(c, p.open, func() { p.state = beforeObject })
 	case p.style == Llama && c == '{' && !p.afterContent:
 		return p.startObject(false)
 	}
@@ -122,12 +123,6 @@ func (p *Parser) takeMarker(c byte, marker string, whole func()) bool {
 		whole()
 	}
 	return true
-}
-
-func (p *Parser) opened() {
-	if p.state = beforeObject; p.grammar != nil {
-		p.state, p.tags = inTags, newTagScanner(p.grammar)
-	}
 }
 
 func (p *Parser) takeTags(c byte) bool {
@@ -175,12 +170,10 @@ func (p *Parser) takeObject(c byte) bool {
 // giveUp makes content of what is held. What began as another tag may begin an opening marker.
 func (p *Parser) giveUp() {
 	again := ""
-	switch p.state {
-	case afterObject:
+	if p.state == afterObject {
 		again = p.close[:p.matched]
-	case inTags:
+	} else if p.state == inTags && p.tags.place != outside {
 		again = string(p.tags.tag)
-	default:
 	}
 	p.held = p.held[:len(p.held)-len(again)]
 	p.release()

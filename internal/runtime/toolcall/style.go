@@ -34,9 +34,9 @@ const (
 func Detect(source string) Style {
 	has := func(text string) bool { return strings.Contains(source, text) }
 	switch {
-	case has(miniMax.open):
+	case has(miniMaxOpen):
 		return MiniMax
-	case has(gemma.open) && has(gemmaQuote):
+	case has(gemmaOpen) && has(gemmaQuote):
 		return Gemma
 	case has(hermesOpen) && has("<function="):
 		return QwenXML

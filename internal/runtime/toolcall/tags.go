@@ -2,6 +2,7 @@ package toolcall
 
 import (
 	"bytes"
+	"regexp"
 	"strings"
 )
 
@@ -11,7 +12,7 @@ type field struct {
 	text  string
 }
 
-// tagScanner cuts what follows an opening marker into fields, as a grammar says.
+// tagScanner cuts a call into fields, as a grammar says.
 type tagScanner struct {
 	*grammar
 	place  place
@@ -22,28 +23,33 @@ type tagScanner struct {
 	words     int
 }
 
-func newTagScanner(g *grammar) *tagScanner { return &tagScanner{grammar: g, place: g.first} }
-
 // take reads a byte, or reports that a call cannot have it here.
 func (s *tagScanner) take(c byte) bool {
-	exits := s.exits[s.place]
 	switch {
-	case s.place == atValue: // Values are not escaped, so only their own closing tag means anything in them.
-		s.text = append(s.text, c)
-		if value, ended := bytes.CutSuffix(s.text, []byte(exits[0].tag)); ended {
-			s.text = value
-			s.enter(exits[0].next)
-		}
-		return true
-	case len(s.tag) > 0 || c == exits[0].tag[0]:
-		return s.takeTag(c, exits)
+	case s.place == atValue:
+		return s.takeValue(c)
+	case len(s.tag) > 0 || s.startsTag(s.place, c):
+		return s.takeTag(c)
 	}
 	return s.takeText(c)
 }
 
-func (s *tagScanner) takeTag(c byte, exits []exit) bool {
+// takeValue takes any text, since values are not escaped.
+func (s *tagScanner) takeValue(c byte) bool {
+	s.text = append(s.text, c)
+	for _, e := range s.exits[atValue] {
+		if value, ended := bytes.CutSuffix(s.text, []byte(e.tag)); ended {
+			s.text = value
+			s.enter(e.next)
+			break
+		}
+	}
+	return s.place != broken
+}
+
+func (s *tagScanner) takeTag(c byte) bool {
 	longer := string(s.tag) + string([]byte{c})
-	for _, e := range exits {
+	for _, e := range s.exits[s.place] {
 		if strings.HasPrefix(e.tag, longer) {
 			if s.tag = append(s.tag, c); longer == e.tag {
 				s.enter(e.next)
@@ -75,6 +81,8 @@ func (s *tagScanner) enter(next place) {
 	s.place, s.text, s.tag, s.inWord, s.words = next, s.text[:0], s.tag[:0], false, 0
 }
 
+var functionName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.:/-]*$`)
+
 // finish returns the calls so far, or nil if they are malformed or may lack an argument.
 func (s *tagScanner) finish(types Types) []Call {
 	switch s.place {
@@ -84,5 +92,11 @@ func (s *tagScanner) finish(types Types) []Call {
 	default:
 		return nil
 	}
-	return s.read(s.fields, types)
+	calls := s.read(s.fields, types)
+	for _, call := range calls {
+		if _, offered := types[call.Name]; !offered && !functionName.MatchString(call.Name) {
+			return nil
+		}
+	}
+	return calls
 }

@@ -18,11 +18,11 @@ var examples = map[Style]string{
 	Gemma: `<|tool_call>call:weather{city: <|"|>Paris<|"|>, days: [1,2.50]}<tool_call|>`,
 }
 
-var weather = call("weather", `{"city": "Paris", "days": [1,2.50]}`)
+var weather = call("weather", `{"city":"Paris","days":[1,2.50]}`)
 
 func TestTaggedCalls(t *testing.T) {
 	for style, whole := range examples {
-		open := grammars[style].open
+		open := style.Markers()[0]
 		check(t, style, "So <\n"+whole+"\n"+whole+"\nDone.", text("So <"), weather, weather, text("\nDone."))
 		check(t, style, strings.ReplaceAll(whole, "\n", ""), weather)
 		unfinished, _, _ := strings.Cut(whole, "city")
@@ -30,14 +30,36 @@ func TestTaggedCalls(t *testing.T) {
 			check(t, style, stray+whole, text(stray), weather)
 		}
 		code := " if a < b {\n\t\"x\\n\" & " + open + whole[strings.LastIndex(whole, "<"):] + "\n"
-		check(t, style, strings.Replace(whole, "Paris", code, 1), call("weather", fmt.Sprintf(`{"city": %q, "days": [1,2.50]}`, code)))
+		check(t, style, strings.Replace(whole, "Paris", code, 1), call("weather", fmt.Sprintf(`{"city":%q,"days":[1,2.50]}`, code)))
 	}
 	check(t, GLM, "<tool_call>now</tool_call>", call("now", "{}"))
 	check(t, Gemma, "<|tool_call>call:files:now{}<tool_call|>", call("files:now", "{}"))
 	check(t, MiniMax, "<minimax:tool_call><invoke name='a'></invoke>\n<invoke name=b><parameter name=two words></parameter></invoke></minimax:tool_call>",
-		call("a", "{}"), call("b", `{"two words": ""}`))
+		call("a", "{}"), call("b", `{"two words":""}`))
 	check(t, Gemma, `<|tool_call>call:f{a b :{<|"|>c:d<|"|>:[None,true,{}]},"e":"x ,None,y:z"}<tool_call|>`,
 		call("f", `{"a b":{"c:d":[null,true,{}]},"e":"x ,None,y:z"}`))
+	check(t, Gemma, `<|tool_call>call:f{xml:lang:<|"|>en<|"|>,"n":1}<tool_call|>`, call("f", `{"xml:lang":"en","n":1}`))
+}
+
+func TestSlipsThatHaveOneReading(t *testing.T) {
+	whole := examples[QwenXML]
+	check(t, QwenXML, "So.\n"+strings.TrimPrefix(whole, hermesOpen), text("So."), weather)
+	check(t, QwenXML, strings.ReplaceAll(whole, "</parameter>\n", "")+whole, weather, weather)
+	check(t, Gemma, "<|tool_call>:f{unit:degrees C}<tool_call|>", call("f", `{"unit":"degrees C"}`))
+}
+
+func TestAValueLeftOpenSwallowsNoOther(t *testing.T) {
+	for style, end := range map[Style]string{GLM: "</arg_value>", MiniMax: "</parameter>", Gemma: gemmaQuote} {
+		open := strings.Replace(examples[style], "Paris"+end, "Paris", 1)
+		check(t, style, open, text(open))
+	}
+}
+
+func TestAnOfferedFunctionMayHaveAnOddName(t *testing.T) {
+	got := parse(t, NewParser(GLM, ReadTypes([]byte(`[{"function": {"name": "a+b"}}]`))), "<tool_call>a+b</tool_call>")
+	if diff := cmp.Diff([]Piece{call("a+b", "{}")}, got); diff != "" {
+		t.Error(diff)
+	}
 }
 
 // A call that max_tokens cuts short must not run with some of its arguments.
@@ -60,10 +82,14 @@ func TestACutCallIsContentUntilNothingCanBeMissing(t *testing.T) {
 func TestMalformedTagsAreContent(t *testing.T) {
 	for style, answers := range map[Style][]string{
 		QwenXML: {hermes, "<tool_call></tool_call>", "<tool_call><function=></function></tool_call>", "<tool_call><function=f>x</function></tool_call>"},
-		GLM:     {hermes, "<tool_call> </tool_call>", "<tool_call>f<arg_key>a</arg_key></tool_call>", "<tool_call>f<arg_value>1</arg_value></tool_call>"},
+		GLM: {
+			hermes, "<tool_call> </tool_call>", "<tool_call>f<arg_key>a</arg_key></tool_call>", "<tool_call>f<arg_value>1</arg_value></tool_call>",
+			"Use <tool_call>...</tool_call> tags", `<tool_call>{"name":"f"}</tool_call>`, "<tool_call>f(a=1)</tool_call>",
+		},
 		MiniMax: {`<minimax:tool_call><invoke name=""></invoke></minimax:tool_call>`, `<invoke name="f"></invoke>`},
 		Gemma: {
-			"<|tool_call>call:{}<tool_call|>", "<|tool_call>call:f{a:}<tool_call|>", "<|tool_call>call:f{a:word}<tool_call|>",
+			"<|tool_call>call:{}<tool_call|>", "<|tool_call>call:f{a:}<tool_call|>", "<|tool_call>call:f{at:12:30}<tool_call|>",
+			"<|tool_call>call:f{a:one, two}<tool_call|>", "<|tool_call>call:f{'a':1}<tool_call|>",
 			"<|tool_call>call:f{}{}<tool_call|>", "<|tool_call>f{}<tool_call|>",
 		},
 	} {
@@ -74,8 +100,8 @@ func TestMalformedTagsAreContent(t *testing.T) {
 }
 
 func TestProseAfterAMarkerIsNotKeptWaiting(t *testing.T) {
-	for style, g := range grammars {
-		prose := g.open + " is a"
+	for style := range grammars {
+		prose := style.Markers()[0] + " is a"
 		if diff := cmp.Diff([]Piece{text(prose)}, NewParser(style, nil).Next(prose)); diff != "" {
 			t.Errorf("%s:\n%s", style, diff)
 		}
@@ -96,7 +122,7 @@ func TestMarkersHaveEveryTagThatMayBeASpecialToken(t *testing.T) {
 }
 
 func TestSchemasTellStringsFromOtherValues(t *testing.T) {
-	const definitions = `"$defs": {"Code": {"enum": ["1", "2"]}, "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, {"type": "string"}]}}`
+	const definitions = `"$defs": {"Null": null, "Code": {"enum": ["1", "2"]}, "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, {"type": "string"}]}}`
 	for _, c := range []struct{ schema, written, inGLM, inQwen string }{
 		{`{"type": "string"}`, `12`, `"12"`, ``},
 		{`{"type": "STRING"}`, `{"a": 1}`, `"{\"a\": 1}"`, ``},
@@ -112,6 +138,13 @@ func TestSchemasTellStringsFromOtherValues(t *testing.T) {
 		{`{"type": "array"}`, `[1,`, `"[1,"`, ``},
 		{`{"const": "1"}`, `1`, `"1"`, ``},
 		{`{"allOf": [{"$ref": "#/$defs/Code"}]}`, `1`, `"1"`, ``},
+		{`{"allOf": [{"type": ["string", "number"]}, {"type": "string"}]}`, `1`, `"1"`, ``},
+		{`{"anyOf": [{}, {"type": "null"}]}`, `"hi"`, `"\"hi\""`, ``},
+		{`{"$ref": "#/$defs/Loop/anyOf/1"}`, `1`, `"1"`, ``},
+		{`{"$ref": "#/$defs/Loop/anyOf/-1/x"}`, `1`, `1`, ``},
+		{`{"$ref": "#/$defs/Code/enum/0/x"}`, `1`, `1`, ``},
+		{`{"$ref": "#/$defs/Null/x"}`, `1`, `1`, ``},
+		{`{"$ref": "#"}`, `1`, `1`, ``},
 		{`{"$ref": "#/$defs/Loop"}`, `1`, `"1"`, ``},
 		{`{"$ref": "#/$defs/Absent"}`, `1`, `1`, ``},
 		{`{"type": {"odd": []}, "nullable": {}}`, `[1]`, `[1]`, ``},
@@ -130,9 +163,21 @@ func TestSchemasTellStringsFromOtherValues(t *testing.T) {
 			{QwenXML, "<tool_call><function=f><parameter=a>\n%s\n</parameter></function></tool_call>", c.inQwen},
 		} {
 			got := parse(t, NewParser(way.style, types), fmt.Sprintf(way.frame, c.written))
-			if diff := cmp.Diff([]Piece{call("f", `{"a": `+way.want+"}")}, got); diff != "" {
+			if diff := cmp.Diff([]Piece{call("f", `{"a":`+way.want+"}")}, got); diff != "" {
 				t.Errorf("%s, %s as %s:\n%s", way.style, c.written, c.schema, diff)
 			}
+		}
+	}
+}
+
+func TestArgumentsAreFoundInComposedSchemas(t *testing.T) {
+	const plain = `{"properties": {"a": {"type": "string"}}}`
+	for _, parameters := range []string{
+		`{"$ref": "#/$defs/Node", "$defs": {"Node": ` + plain + `}}`, `{"anyOf": [{"$ref": "#"}, ` + plain + `]}`,
+		`{"allOf": [{}, ` + plain + `]}`, `{"additionalProperties": {"type": "string"}}`,
+	} {
+		if got := ReadTypes([]byte(`[{"function": {"name": "f", "parameters": ` + parameters + `}}]`))["f"].of("a"); got != stringKind {
+			t.Errorf("%s: got %b", parameters, got)
 		}
 	}
 }
@@ -144,7 +189,7 @@ func TestADefinitionIsReadOnce(t *testing.T) {
 		definitions += fmt.Sprintf(`, "%d": {"anyOf": [{"$ref": "#/$defs/%d"}, {"$ref": "#/$defs/%[2]d"}]}`, i, i+1)
 	}
 	types := ReadTypes([]byte(`[{"function": {"name": "f", "parameters": {"properties": {"a": {"$ref": "#/$defs/0"}}, "$defs": {` + definitions + `}}}}]`))
-	if got := types["f"]["a"]; got != stringKind {
+	if got := types["f"].of("a"); got != stringKind {
 		t.Errorf("got %b", got)
 	}
 }
