@@ -45,7 +45,9 @@ func (s *Server) chat(x *exchange) error {
 	if err := s.checkLength(g, &p); err != nil {
 		return err
 	}
-	g.toolTypes = toolcall.ReadTypes(body.values["tools"]) // Rendering has checked their size.
+	if g.toolStyle.NeedsTypes() {
+		g.toolTypes = toolcall.ReadTypes(body.values["tools"]) // Rendering has checked their size.
+	}
 	if g.prompts = []prompt{p}; g.returnIDs {
 		g.promptIDs = p.tokens
 	}

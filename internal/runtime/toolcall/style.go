@@ -52,6 +52,9 @@ func Detect(source string) Style {
 	return None
 }
 
+// NeedsTypes reports whether a parser uses the request's Types.
+func (s Style) NeedsTypes() bool { return grammars[s] != nil }
+
 // Markers returns the texts that a parser must see. Some tokenizers have them as special tokens,
 // so pass them to tokenizer.Stream's Keep.
 func (s Style) Markers() []string {
