@@ -61,7 +61,7 @@ func (f *decodeFlags) budgets() eval.Budgets {
 }
 
 func anySparse(sweeps []eval.Sweep) bool {
-	return slices.ContainsFunc(sweeps, func(s eval.Sweep) bool { return eval.Sparse(s.Model.Plan) })
+	return slices.ContainsFunc(sweeps, func(s eval.Sweep) bool { return s.Model.Plan.Sparsity.On() })
 }
 
 func (f *decodeFlags) decodes(sweeps []eval.Sweep) bool {

@@ -25,7 +25,7 @@ func (b *buffer) upload(dev kernel.Device) error { return dev.Write(b.uploaded, 
 
 // reserve starts a list with that many words of zeros.
 func (b *buffer) reserve(words int) list {
-	used, start := len(b.words), roundUp(len(b.words), recordWords)
+	used, start := len(b.words), intmath.RoundUp(len(b.words), recordWords)
 	b.words = b.words[:start+words]
 	clear(b.words[used:])
 	return list{start: start}
@@ -47,5 +47,3 @@ func (b *buffer) set(l list, index int, fields ...int) {
 		b.words[l.start+index*len(fields)+i] = int32(field)
 	}
 }
-
-func roundUp(x, unit int) int { return intmath.CeilDiv(x, unit) * unit }

@@ -40,7 +40,7 @@ func (r *run) selection(multiprocessors int) selection {
 
 // scoreStep is the most scores or picks of one KV head in a step.
 func (w *work) scoreStep() int {
-	return w.limits.Sequences * roundUp(w.geometry.PagesOf(w.limits.Context), scoreAlign)
+	return w.limits.Sequences * intmath.RoundUp(w.geometry.PagesOf(w.limits.Context), scoreAlign)
 }
 
 // addChoice follows a decode row's tables. In a compressed cache, all rows read their old pages
@@ -57,7 +57,7 @@ func (w *work) addChoice(c *chunkWork) {
 		c.old.start = c.exact.start + first
 		c.spared = w.addPages(c.Exact, 0, span{0, first}, span{end, c.exact.count})
 	}
-	w.scored += roundUp(c.old.count, scoreAlign)
+	w.scored += intmath.RoundUp(c.old.count, scoreAlign)
 }
 
 // picked returns what a decode row reads in the launch that takes the picks, given what it would without them.
@@ -84,7 +84,7 @@ func (w *work) planSelection(s *schedule) {
 		}
 	}
 	// A row's last task is short. If there are workers enough, leave one for each, so that all tasks run at once.
-	size := roundUp(max(1, intmath.CeilDiv(total, max(s.boundWorkers-rows, intmath.CeilDiv(s.boundWorkers, 2)))), scoreAlign)
+	size := intmath.RoundUp(max(1, intmath.CeilDiv(total, max(s.boundWorkers-rows, intmath.CeilDiv(s.boundWorkers, 2)))), scoreAlign)
 	tasks := 0
 	for i := range w.chunks {
 		c := &w.chunks[i]

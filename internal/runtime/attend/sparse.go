@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/intmath"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/loading"
@@ -80,7 +81,7 @@ func checkSparsity(layers []model.Attention, plan *kvplan.Plan) error {
 
 // sizeSparse returns the words of the scores, of which there are as many picks, and of the raw scores.
 func (c *Cache) sizeSparse() (scores, raw int) {
-	longest := roundUp(c.limits.Context, c.geometry.PageTokens)
+	longest := intmath.RoundUp(c.limits.Context, c.geometry.PageTokens)
 	for _, r := range slices.Concat(c.runs...) {
 		if r.selects {
 			scores = max(scores, r.kvHeads*r.work.scoreStep())

@@ -72,7 +72,7 @@ func CheckContext(g pages.Geometry, context int) error {
 // cache and with each of the others. The windows have one length. If any model's rank is
 // auto, all decode the windows in a batch, since a rank then waits for the row before it.
 func Compare(ctx context.Context, exact *engine.Model, others []*engine.Model, windows [][]int32, progress Progress) ([]Result, error) {
-	if slices.ContainsFunc(others, func(m *engine.Model) bool { return Sparse(m.Plan) }) {
+	if slices.ContainsFunc(others, func(m *engine.Model) bool { return m.Plan.Sparsity.On() }) {
 		return nil, errors.New("a plan with `select` or `evict` acts only on generated tokens, and here all would be read as a prompt")
 	}
 	advance := progress.upTo(len(others) * len(windows) * (len(windows[0]) - 1))

@@ -23,9 +23,6 @@ type Budgets struct {
 	Baselines bool
 }
 
-// Sparse reports whether a plan selects or evicts.
-func Sparse(plan *kvplan.Plan) bool { return plan.Sparsity.Select.On() || plan.Sparsity.Evict.On() }
-
 // Sweeps returns one for each method that has budgets, or else one for the file as it is. The model has the file's plan.
 func (b Budgets) Sweeps(m *engine.Model, file *kvplan.File) ([]Sweep, error) {
 	if len(b.Select)+len(b.Evict) == 0 {
@@ -76,7 +73,7 @@ func (b Budgets) plans(m *engine.Model, file *kvplan.File) ([]*kvplan.Plan, erro
 	}
 	plans := []*kvplan.Plan{own}
 	for _, rule := range []pages.Rule{pages.Latest, pages.Random} {
-		if b.Baselines && Sparse(own) && rule != max(own.Sparsity.Select.Rule, own.Sparsity.Evict.Rule) {
+		if b.Baselines && own.Sparsity.On() && rule != max(own.Sparsity.Select.Rule, own.Sparsity.Evict.Rule) {
 			baseline, err := file.By(rule).Layout(m.Library, layers)
 			if err != nil {
 				return nil, err

@@ -22,7 +22,7 @@ func (k *Kernels) layOut() {
 	take := func(bytes int) kernel.Ptr {
 		const align = 256
 		start := k.bytes
-		k.bytes += int64(intmath.CeilDiv(bytes, align) * align)
+		k.bytes += int64(intmath.RoundUp(bytes, align))
 		return kernel.Ptr(start)
 	}
 	pairs, tiles, lines := k.MaxRows*k.Chosen, k.Chosen, k.Chosen*tileRows(&k.matmuls[0])

@@ -81,8 +81,7 @@ func readSection(problems *yamlfile.Problems, n *yamlfile.Node, what string, key
 }
 
 func readFile(problems *yamlfile.Problems, root *yamlfile.Node) *File {
-	s := readSection(problems, root, "a plan",
-		"version", "keys", "values", "sink", "recent", "page_tokens", "calibration", "key_maps", "tiers", "overrides", "select", "evict")
+	s := readSection(problems, root, "a plan", append([]string{"version"}, yamlfile.Keys[File]()...)...)
 	s.Require("version", "start the file with `version: 1`")
 	f := &File{
 		Keys: s.format("keys"), Values: s.format("values"), Sink: s.tokens("sink"), Recent: s.tokens("recent"),
@@ -107,7 +106,7 @@ func readFile(problems *yamlfile.Problems, root *yamlfile.Node) *File {
 	f.tiersMisread = problems.Count() > before || s.Misspelt("tiers")
 	for _, n := range problems.Entries(s.Values["overrides"], "overrides") {
 		before = problems.Count()
-		o := readSection(problems, n, "an override", "layers", "heads", "tier", "keys", "values")
+		o := readSection(problems, n, "an override", yamlfile.Keys[Override]()...)
 		f.Overrides = append(f.Overrides, Override{
 			Layers: o.ranges("layers"), Heads: o.ranges("heads"), Tier: o.word("tier", "use the name of a tier"),
 			Keys: o.format("keys"), Values: o.format("values"), at: o.at, misread: problems.Count() > before,

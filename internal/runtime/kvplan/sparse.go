@@ -54,7 +54,7 @@ func readSelect(problems *yamlfile.Problems, n *yamlfile.Node) *Select {
 	if n == nil {
 		return nil
 	}
-	s := readSection(problems, n, "select", "tokens", "fraction", "dense_layers", "by")
+	s := readSection(problems, n, "select", yamlfile.Keys[Select]()...)
 	read := &Select{Tokens: s.count("tokens"), By: s.Choice("by", "", SelectRules...), at: s.at}
 	// Here an empty list is none, as no list is. In an override it could mean none or all.
 	if dense := s.Values["dense_layers"]; dense != nil && (dense.Kind != yamlfile.List || len(dense.Items) > 0) {
@@ -72,7 +72,7 @@ func readEvict(problems *yamlfile.Problems, n *yamlfile.Node) *Evict {
 	if n == nil {
 		return nil
 	}
-	s := readSection(problems, n, "evict", "tokens", "every", "recent", "by")
+	s := readSection(problems, n, "evict", yamlfile.Keys[Evict]()...)
 	s.Require("tokens", "say how many to keep, such as `tokens: 2048`")
 	return &Evict{Tokens: s.count("tokens"), Every: s.count("every"), Recent: s.tokens("recent"), By: s.Choice("by", "", EvictRules...), at: s.at}
 }

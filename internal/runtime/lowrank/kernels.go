@@ -79,7 +79,7 @@ func (p *Product) flags() int32 { return Flags(p.Rows, Target{Add: p.Add}) }
 func (k *Kernels) ScratchBytes(rows, rank int) int64 {
 	// A split product has few groups.
 	splitRows := min(rows*maxSplits, blocksEach*k.multiprocessors*highGroup)
-	return 4 * int64(max(rows, splitRows)) * 3 * int64(intmath.CeilDiv(rank, stepRanks)*stepRanks)
+	return 4 * int64(max(rows, splitRows)) * 3 * int64(intmath.RoundUp(rank, stepRanks))
 }
 
 // Launched returns the names of the kernels that Multiply launches.
@@ -134,7 +134,7 @@ func (k *Kernels) shrink(p *Product, scratch kernel.Ptr) (splits int, err error)
 		X: p.Rows.X, XSquares: p.Rows.Squares, XStride: int32(p.Rows.Stride), Eps: p.Rows.Eps,
 		Groups: p.Groups.List, Slots: p.Data, SlotBytes: int32(p.SlotBytes(p.Rank)), Thin: scratch, TopRank: int32(p.steps() * stepRanks),
 		Parts: int32(p.parts()), Splits: int32(splits), StepBytes: int32(p.stepBytes()), PartBytes: int32(p.partBytes()),
-		Inputs: int32(intmath.CeilDiv(p.Inputs, 8) * 8), Strands: int32(strands),
+		Inputs: int32(intmath.RoundUp(p.Inputs, 8)), Strands: int32(strands),
 	})
 }
 

@@ -50,7 +50,7 @@ func Load(dev kernel.Device, lib *kernel.Library) (k *Kernels, err error) {
 }
 
 // LogitStride is the length of a row of logits.
-func LogitStride(vocab int) int { return intmath.CeilDiv(vocab, 4) * 4 }
+func LogitStride(vocab int) int { return intmath.RoundUp(vocab, 4) }
 
 // ScratchBytes is the scratch memory that Sample needs.
 func (k *Kernels) ScratchBytes(rows, vocab int) int64 {
