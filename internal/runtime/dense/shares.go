@@ -17,7 +17,8 @@ type Shares struct {
 // LoadShares prepares them.
 func LoadShares(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) (*Shares, error) {
 	l := &loader{dev: dev, lib: lib, decoder: decoder}
-	return &Shares{load(l, generated.LoadLookUpShare, "share", "tile_columns"), load(l, generated.LoadJoinShares, "join", "tile_columns")}, l.err
+	s := &Shares{load(l, generated.LoadLookUpShare, "share", "tile_columns"), load(l, generated.LoadJoinShares, "join", "tile_columns")}
+	return s, l.err
 }
 
 // Embed launches a lookup in a table of count tokens from first on. Other tokens get zeros. It starts no norm.

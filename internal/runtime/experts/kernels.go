@@ -64,7 +64,7 @@ func Load(dev kernel.Device, lib *kernel.Library, config Config) (*Kernels, erro
 	k.combine = load(l, generated.LoadExpertsCombine, l.find("experts_combine"), "tile_outputs")
 	for rest := l.find(matmulFamily); len(rest) > 0 && l.err == nil; rest = rest[1:] {
 		m := load(l, generated.LoadExpertsMatmul, rest, "tile_rows", "tile_outputs")
-		if k.matmuls = append(k.matmuls, m); k.suits(&m, config.MaxRows) {
+		if k.matmuls = append(k.matmuls, m); l.err == nil && k.suits(&m, config.MaxRows) {
 			break
 		}
 	}
