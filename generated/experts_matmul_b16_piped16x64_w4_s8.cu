@@ -291,8 +291,8 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_matmul_b16_piped16x
   }
   if (int(thread) < 1) {
     const u32 v3 = thread * 8;
-    signal_init<168064>(v3, 4);
-    signal_init<168080>(v3, 4);
+    signal_init<168064>(v3, 128);
+    signal_init<168080>(v3, 128);
     proxy_fence();
   }
   const u32 output_tiles = (outputs + 63) >> 6;
@@ -369,83 +369,79 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_matmul_b16_piped16x
         settle(sum0_0, sum0_1, sum0_2, sum0_3, sum1_0, sum1_1, sum1_2, sum1_3);
         warp_barrier();
         const u32 lane = thread & 31;
-        const bool v11 = lane == 0;
-        if (v11) {
+        if (lane == 0) {
           signal_arrive(previous);
         }
-        const u32 v12 = stage_2 * 8;
-        const u32 empty = v12 + 168080;
-        const u32 v13 = lap_2 ^ 1;
-        signal_await(empty, v13);
-        const u32 v14 = warp >> 1;
+        const u32 v11 = stage_2 * 8;
+        const u32 empty = v11 + 168080;
+        const u32 v12 = lap_2 ^ 1;
+        signal_await(empty, v12);
+        const u32 v13 = warp >> 1;
         const u32 g = lane >> 2;
-        const u32 v15 = (((g >> 1) + (g & 1) * 4) * 4 + (warp & 1) * 2) * 4;
-        const u32 outbox = v14 * 2048 + v15;
+        const u32 v14 = (((g >> 1) + (g & 1) * 4) * 4 + (warp & 1) * 2) * 4;
+        const u32 outbox = v13 * 2048 + v14;
         const u32 t = lane & 3;
-        const u32 v16 = t * 2;
-        const bool v17 = v14 == 0;
-        store_shared2<163840>(outbox + v16 * 128, as_int(v17 ? sum0_0 : sum0_0), as_int(v17 ? sum0_2 : sum0_2));
-        store_shared2<163840>(outbox + (v16 + 1) * 128, as_int(v17 ? sum0_1 : sum0_1), as_int(v17 ? sum0_3 : sum0_3));
-        store_shared2<163840>(outbox + (v16 + 8) * 128, as_int(v17 ? sum1_0 : sum1_0), as_int(v17 ? sum1_2 : sum1_2));
-        store_shared2<163840>(outbox + (v16 + 9) * 128, as_int(v17 ? sum1_1 : sum1_1), as_int(v17 ? sum1_3 : sum1_3));
-        const u32 full = v12 + 168064;
-        warp_barrier();
-        if (v11) {
-          signal_arrive(full);
-        }
-        const u32 v18 = stage_2 + 1;
-        const bool v19 = int(v18) < 1;
-        stage_2 = v19 ? v18 : 0;
-        lap_2 = v19 ? lap_2 : v13;
+        const u32 v15 = t * 2;
+        const bool v16 = v13 == 0;
+        store_shared2<163840>(outbox + v15 * 128, as_int(v16 ? sum0_0 : sum0_0), as_int(v16 ? sum0_2 : sum0_2));
+        store_shared2<163840>(outbox + (v15 + 1) * 128, as_int(v16 ? sum0_1 : sum0_1), as_int(v16 ? sum0_3 : sum0_3));
+        store_shared2<163840>(outbox + (v15 + 8) * 128, as_int(v16 ? sum1_0 : sum1_0), as_int(v16 ? sum1_2 : sum1_2));
+        store_shared2<163840>(outbox + (v15 + 9) * 128, as_int(v16 ? sum1_1 : sum1_1), as_int(v16 ? sum1_3 : sum1_3));
+        const u32 full = v11 + 168064;
+        signal_arrive(full);
+        const u32 v17 = stage_2 + 1;
+        const bool v18 = int(v17) < 1;
+        stage_2 = v18 ? v17 : 0;
+        lap_2 = v18 ? lap_2 : v12;
       }
     }
   } else {
     if (int(role) < 6) {
       await_earlier();
-      const u32 v20 = warp - 4;
-      const u32 lines = v20 * 2048 + 16384;
-      const u32 v21 = (end_job + output_tiles - 1) / output_tiles;
+      const u32 v19 = warp - 4;
+      const u32 lines = v19 * 2048 + 16384;
+      const u32 v20 = (end_job + output_tiles - 1) / output_tiles;
       u32 stage = 0, lap = 0;
       #pragma unroll 1
-      for (u32 tile = first_job / output_tiles; int(tile) < int(v21); ++tile) {
+      for (u32 tile = first_job / output_tiles; int(tile) < int(v20); ++tile) {
         const u32 matrix = load1(owners + u64(tile) * 4);
-        const u32 v22 = tile * output_tiles;
-        const u32 v23 = (0 <= int(matrix) ? imin(end_job - v22, output_tiles) : 0) * 2;
+        const u32 v21 = tile * output_tiles;
+        const u32 v22 = (0 <= int(matrix) ? imin(end_job - v21, output_tiles) : 0) * 2;
         const u32 lane = thread & 31;
         const u32 line = lane >> 3;
-        const u32 v24 = tile * 16 + line;
-        const u32 v25 = lane & 7;
-        const u32 source_row = load1(sources + u64(v24) * 4);
-        const u32 source_row_2 = load1(sources + u64(v24 + 4) * 4);
-        const u32 source_row_3 = load1(sources + u64(v24 + 8) * 4);
-        const u32 source_row_4 = load1(sources + u64(v24 + 12) * 4);
+        const u32 v23 = tile * 16 + line;
+        const u32 v24 = lane & 7;
+        const u32 source_row = load1(sources + u64(v23) * 4);
+        const u32 source_row_2 = load1(sources + u64(v23 + 4) * 4);
+        const u32 source_row_3 = load1(sources + u64(v23 + 8) * 4);
+        const u32 source_row_4 = load1(sources + u64(v23 + 12) * 4);
         #pragma unroll 1
-        for (u32 panel = imax(first_job - v22, 0) * 2; int(panel) < int(v23); panel += 2) {
+        for (u32 panel = imax(first_job - v21, 0) * 2; int(panel) < int(v22); panel += 2) {
           #pragma unroll 1
           for (u32 slab = 0; int(slab) < int(slabs); slab += 2) {
             const u32 stage_at = stage * 20480;
-            const u32 v26 = stage * 8;
-            const u32 empty = v26 + 168000;
-            const u32 v27 = lap ^ 1;
-            signal_await(empty, v27);
-            const u32 v28 = lines + stage_at;
-            const u32 input = (slab + v20) * 64 + v25 * 8;
-            const u32 v29 = int(input) < int(inputs) ? 16u : 0;
-            const u32 v30 = v28 + (line * 128 + (v25 ^ (line & 7)) * 16);
-            const u32 v31 = inputs * 2;
-            const u64 v32 = u64(input) * 2;
-            cp_async(v30, x + u64(imax(source_row, 0)) * v31 + v32, 0 <= int(source_row) ? v29 : 0);
-            const u32 v33 = line + 4;
-            const u32 v34 = v28 + (v33 * 128 + (v25 ^ (v33 & 7)) * 16);
-            cp_async(v34, x + u64(imax(source_row_2, 0)) * v31 + v32, 0 <= int(source_row_2) ? v29 : 0);
-            cp_async<1024>(v30, x + u64(imax(source_row_3, 0)) * v31 + v32, 0 <= int(source_row_3) ? v29 : 0);
-            cp_async<1024>(v34, x + u64(imax(source_row_4, 0)) * v31 + v32, 0 <= int(source_row_4) ? v29 : 0);
-            const u32 full = v26 + 167936;
+            const u32 v25 = stage * 8;
+            const u32 empty = v25 + 168000;
+            const u32 v26 = lap ^ 1;
+            signal_await(empty, v26);
+            const u32 v27 = lines + stage_at;
+            const u32 input = (slab + v19) * 64 + v24 * 8;
+            const u32 v28 = int(input) < int(inputs) ? 16u : 0;
+            const u32 v29 = v27 + (line * 128 + (v24 ^ (line & 7)) * 16);
+            const u32 v30 = inputs * 2;
+            const u64 v31 = u64(input) * 2;
+            cp_async(v29, x + u64(imax(source_row, 0)) * v30 + v31, 0 <= int(source_row) ? v28 : 0);
+            const u32 v32 = line + 4;
+            const u32 v33 = v27 + (v32 * 128 + (v24 ^ (v32 & 7)) * 16);
+            cp_async(v33, x + u64(imax(source_row_2, 0)) * v30 + v31, 0 <= int(source_row_2) ? v28 : 0);
+            cp_async<1024>(v29, x + u64(imax(source_row_3, 0)) * v30 + v31, 0 <= int(source_row_3) ? v28 : 0);
+            cp_async<1024>(v33, x + u64(imax(source_row_4, 0)) * v30 + v31, 0 <= int(source_row_4) ? v28 : 0);
+            const u32 full = v25 + 167936;
             signal_after_copies(full);
-            const u32 v35 = stage + 1;
-            const bool v36 = int(v35) < 8;
-            stage = v36 ? v35 : 0;
-            lap = v36 ? lap : v27;
+            const u32 v34 = stage + 1;
+            const bool v35 = int(v34) < 8;
+            stage = v35 ? v34 : 0;
+            lap = v35 ? lap : v26;
           }
         }
       }
@@ -454,18 +450,18 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_matmul_b16_piped16x
     } else {
       if (int(role) < 10) {
         await_earlier();
-        const u32 v37 = thread - 192;
-        const u32 v38 = (end_job + output_tiles - 1) / output_tiles;
+        const u32 v36 = thread - 192;
+        const u32 v37 = (end_job + output_tiles - 1) / output_tiles;
         u32 stage = 0, lap = 0;
         #pragma unroll 1
-        for (u32 tile = first_job / output_tiles; int(tile) < int(v38); ++tile) {
+        for (u32 tile = first_job / output_tiles; int(tile) < int(v37); ++tile) {
           const u32 matrix = load1(owners + u64(tile) * 4);
-          const u32 v39 = tile * output_tiles;
-          const u32 v40 = (0 <= int(matrix) ? imin(end_job - v39, output_tiles) : 0) * 2;
-          const u32 row = tile * 16 + (v37 >> 3);
-          const u64 v41 = u64(row) * 4;
-          const u32 v42 = load1(sources + v41);
-          const u32 v43 = imax(v42, 0);
+          const u32 v38 = tile * output_tiles;
+          const u32 v39 = (0 <= int(matrix) ? imin(end_job - v38, output_tiles) : 0) * 2;
+          const u32 row = tile * 16 + (v36 >> 3);
+          const u64 v40 = u64(row) * 4;
+          const u32 v41 = load1(sources + v40);
+          const u32 v42 = imax(v41, 0);
           float scale0;
           if ((flags & 8) != 0) {
             const u32 vectors = (inputs + 127) >> 7;
@@ -473,64 +469,64 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_matmul_b16_piped16x
             float total0 = 0.0f;
             #pragma unroll 1
             for (u32 vector = lane & 7; int(vector) < int(vectors); vector += 32) {
-              char* squares_2 = x_squares + u64(imin(v43, rows - 1) * vectors) * 16;
-              const u32 v44 = vectors - 1;
-              u32 v45, v46, v47, v48;
-              load4(v45, v46, v47, v48, squares_2 + u64(imin(vector, v44)) * 16);
-              const float v49 = as_float(v47) + as_float(v48);
-              const float v50 = as_float(v45) + as_float(v46) + v49;
-              const u32 v51 = vector + 8;
-              u32 v52, v53, v54, v55;
-              load4(v52, v53, v54, v55, squares_2 + u64(imin(v51, v44)) * 16);
-              const float v56 = as_float(v54) + as_float(v55);
-              const float v57 = as_float(v52) + as_float(v53) + v56;
-              const float v58 = int(v51) < int(vectors) ? v57 : 0.0f;
-              const u32 v59 = vector + 16;
-              u32 v60, v61, v62, v63;
-              load4(v60, v61, v62, v63, squares_2 + u64(imin(v59, v44)) * 16);
-              const float v64 = as_float(v62) + as_float(v63);
-              const float v65 = as_float(v60) + as_float(v61) + v64;
-              const float v66 = int(v59) < int(vectors) ? v65 : 0.0f;
-              total0 = total0 + (int(vector) < int(vectors) ? v50 : 0.0f) + v58 + v66;
-              const u32 v67 = vector + 24;
-              u32 v68, v69, v70, v71;
-              load4(v68, v69, v70, v71, squares_2 + u64(imin(v67, v44)) * 16);
-              const float v72 = as_float(v70) + as_float(v71);
-              const float v73 = as_float(v68) + as_float(v69) + v72;
-              total0 += int(v67) < int(vectors) ? v73 : 0.0f;
+              char* squares_2 = x_squares + u64(imin(v42, rows - 1) * vectors) * 16;
+              const u32 v43 = vectors - 1;
+              u32 v44, v45, v46, v47;
+              load4(v44, v45, v46, v47, squares_2 + u64(imin(vector, v43)) * 16);
+              const float v48 = as_float(v46) + as_float(v47);
+              const float v49 = as_float(v44) + as_float(v45) + v48;
+              const u32 v50 = vector + 8;
+              u32 v51, v52, v53, v54;
+              load4(v51, v52, v53, v54, squares_2 + u64(imin(v50, v43)) * 16);
+              const float v55 = as_float(v53) + as_float(v54);
+              const float v56 = as_float(v51) + as_float(v52) + v55;
+              const float v57 = int(v50) < int(vectors) ? v56 : 0.0f;
+              const u32 v58 = vector + 16;
+              u32 v59, v60, v61, v62;
+              load4(v59, v60, v61, v62, squares_2 + u64(imin(v58, v43)) * 16);
+              const float v63 = as_float(v61) + as_float(v62);
+              const float v64 = as_float(v59) + as_float(v60) + v63;
+              const float v65 = int(v58) < int(vectors) ? v64 : 0.0f;
+              total0 = total0 + (int(vector) < int(vectors) ? v49 : 0.0f) + v57 + v65;
+              const u32 v66 = vector + 24;
+              u32 v67, v68, v69, v70;
+              load4(v67, v68, v69, v70, squares_2 + u64(imin(v66, v43)) * 16);
+              const float v71 = as_float(v69) + as_float(v70);
+              const float v72 = as_float(v67) + as_float(v68) + v71;
+              total0 += int(v66) < int(vectors) ? v72 : 0.0f;
             }
-            const u32 v74 = shfl_xor(as_int(total0), 1);
-            const float v75 = total0 + as_float(v74);
-            const u32 v76 = shfl_xor(as_int(v75), 2);
-            const float v77 = v75 + as_float(v76);
-            const u32 v78 = shfl_xor(as_int(v77), 4);
-            scale0 = inverse_sqrt((v77 + as_float(v78)) / float(int(inputs)) + eps);
+            const u32 v73 = shfl_xor(as_int(total0), 1);
+            const float v74 = total0 + as_float(v73);
+            const u32 v75 = shfl_xor(as_int(v74), 2);
+            const float v76 = v74 + as_float(v75);
+            const u32 v77 = shfl_xor(as_int(v76), 4);
+            scale0 = inverse_sqrt((v76 + as_float(v77)) / float(int(inputs)) + eps);
           } else {
             scale0 = 1.0f;
           }
-          const u32 v79 = load1(members + v41);
-          const u32 target_row = int(v79) < 0 ? rows : v79;
+          const u32 v78 = load1(members + v40);
+          const u32 target_row = int(v78) < 0 ? rows : v78;
           #pragma unroll 1
-          for (u32 panel = imax(first_job - v39, 0) * 2; int(panel) < int(v40); panel += 2) {
-            const u32 v80 = (v37 & 7) * 4;
-            const u32 output = panel * 32 + v80;
-            const u32 output_2 = (panel + 1) * 32 + v80;
-            const u32 v81 = outputs - 4;
-            const u32 column = imin(output, v81);
-            const u32 column_2 = imin(output_2, v81);
-            const bool v82 = (flags & 4) != 0;
-            const u64 v83 = u64(column) * 4;
-            char* v84 = bias + v83;
-            const u64 v85 = u64(column_2) * 4;
-            char* v86 = bias + v85;
+          for (u32 panel = imax(first_job - v38, 0) * 2; int(panel) < int(v39); panel += 2) {
+            const u32 v79 = (v36 & 7) * 4;
+            const u32 output = panel * 32 + v79;
+            const u32 output_2 = (panel + 1) * 32 + v79;
+            const u32 v80 = outputs - 4;
+            const u32 column = imin(output, v80);
+            const u32 column_2 = imin(output_2, v80);
+            const bool v81 = (flags & 4) != 0;
+            const u64 v82 = u64(column) * 4;
+            char* v83 = bias + v82;
+            const u64 v84 = u64(column_2) * 4;
+            char* v85 = bias + v84;
             float bias0, bias1, bias2, bias3;
-            if (v82) {
-              u32 v87, v88, v89, v90;
-              load4(v87, v88, v89, v90, v84);
-              bias0 = as_float(v87);
-              bias1 = as_float(v88);
-              bias2 = as_float(v89);
-              bias3 = as_float(v90);
+            if (v81) {
+              u32 v86, v87, v88, v89;
+              load4(v86, v87, v88, v89, v83);
+              bias0 = as_float(v86);
+              bias1 = as_float(v87);
+              bias2 = as_float(v88);
+              bias3 = as_float(v89);
             } else {
               bias0 = 0.0f;
               bias1 = 0.0f;
@@ -538,30 +534,30 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_matmul_b16_piped16x
               bias3 = 0.0f;
             }
             float bias0_2, bias1_2, bias2_2, bias3_2;
-            if (v82) {
-              u32 v91, v92, v93, v94;
-              load4(v91, v92, v93, v94, v86);
-              bias0_2 = as_float(v91);
-              bias1_2 = as_float(v92);
-              bias2_2 = as_float(v93);
-              bias3_2 = as_float(v94);
+            if (v81) {
+              u32 v90, v91, v92, v93;
+              load4(v90, v91, v92, v93, v85);
+              bias0_2 = as_float(v90);
+              bias1_2 = as_float(v91);
+              bias2_2 = as_float(v92);
+              bias3_2 = as_float(v93);
             } else {
               bias0_2 = 0.0f;
               bias1_2 = 0.0f;
               bias2_2 = 0.0f;
               bias3_2 = 0.0f;
             }
-            const bool v95 = (flags & 16) != 0;
-            char* v96 = gains + v83;
-            char* v97 = gains + v85;
+            const bool v94 = (flags & 16) != 0;
+            char* v95 = gains + v82;
+            char* v96 = gains + v84;
             float gain0, gain1, gain2, gain3;
-            if (v95) {
-              u32 v98, v99, v100, v101;
-              load4(v98, v99, v100, v101, v96);
-              gain0 = as_float(v98);
-              gain1 = as_float(v99);
-              gain2 = as_float(v100);
-              gain3 = as_float(v101);
+            if (v94) {
+              u32 v97, v98, v99, v100;
+              load4(v97, v98, v99, v100, v95);
+              gain0 = as_float(v97);
+              gain1 = as_float(v98);
+              gain2 = as_float(v99);
+              gain3 = as_float(v100);
             } else {
               gain0 = 0.0f;
               gain1 = 0.0f;
@@ -569,39 +565,39 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_matmul_b16_piped16x
               gain3 = 0.0f;
             }
             float gain0_2, gain1_2, gain2_2, gain3_2;
-            if (v95) {
-              u32 v102, v103, v104, v105;
-              load4(v102, v103, v104, v105, v97);
-              gain0_2 = as_float(v102);
-              gain1_2 = as_float(v103);
-              gain2_2 = as_float(v104);
-              gain3_2 = as_float(v105);
+            if (v94) {
+              u32 v101, v102, v103, v104;
+              load4(v101, v102, v103, v104, v96);
+              gain0_2 = as_float(v101);
+              gain1_2 = as_float(v102);
+              gain2_2 = as_float(v103);
+              gain3_2 = as_float(v104);
             } else {
               gain0_2 = 0.0f;
               gain1_2 = 0.0f;
               gain2_2 = 0.0f;
               gain3_2 = 0.0f;
             }
-            const u64 v106 = u64(target_row) * (outputs * 4);
-            char* v107 = addend + v106;
-            const u64 v108 = u64(output) * 4;
-            char* v109 = v107 + v108;
-            const u64 v110 = u64(output_2) * 4;
-            char* v111 = v107 + v110;
-            const bool v112 = (flags & 1) != 0;
-            const bool v113 = int(target_row) < int(rows);
-            const bool v114 = int(output) < int(outputs);
-            const bool v115 = v113 && v114;
-            const bool v116 = int(output_2) < int(outputs);
-            const bool v117 = v113 && v116;
+            const u64 v105 = u64(target_row) * (outputs * 4);
+            char* v106 = addend + v105;
+            const u64 v107 = u64(output) * 4;
+            char* v108 = v106 + v107;
+            const u64 v109 = u64(output_2) * 4;
+            char* v110 = v106 + v109;
+            const bool v111 = (flags & 1) != 0;
+            const bool v112 = int(target_row) < int(rows);
+            const bool v113 = int(output) < int(outputs);
+            const bool v114 = v112 && v113;
+            const bool v115 = int(output_2) < int(outputs);
+            const bool v116 = v112 && v115;
             float earlier0, earlier1, earlier2, earlier3;
-            if (v115 && v112) {
-              u32 v118, v119, v120, v121;
-              load4(v118, v119, v120, v121, v109);
-              earlier0 = as_float(v118);
-              earlier1 = as_float(v119);
-              earlier2 = as_float(v120);
-              earlier3 = as_float(v121);
+            if (v114 && v111) {
+              u32 v117, v118, v119, v120;
+              load4(v117, v118, v119, v120, v108);
+              earlier0 = as_float(v117);
+              earlier1 = as_float(v118);
+              earlier2 = as_float(v119);
+              earlier3 = as_float(v120);
             } else {
               earlier0 = 0.0f;
               earlier1 = 0.0f;
@@ -609,117 +605,113 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_matmul_b16_piped16x
               earlier3 = 0.0f;
             }
             float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-            if (v117 && v112) {
-              u32 v122, v123, v124, v125;
-              load4(v122, v123, v124, v125, v111);
-              earlier0_2 = as_float(v122);
-              earlier1_2 = as_float(v123);
-              earlier2_2 = as_float(v124);
-              earlier3_2 = as_float(v125);
+            if (v116 && v111) {
+              u32 v121, v122, v123, v124;
+              load4(v121, v122, v123, v124, v110);
+              earlier0_2 = as_float(v121);
+              earlier1_2 = as_float(v122);
+              earlier2_2 = as_float(v123);
+              earlier3_2 = as_float(v124);
             } else {
               earlier0_2 = 0.0f;
               earlier1_2 = 0.0f;
               earlier2_2 = 0.0f;
               earlier3_2 = 0.0f;
             }
-            const u32 v126 = stage * 8;
-            const u32 full = v126 + 168064;
+            const u32 v125 = stage * 8;
+            const u32 full = v125 + 168064;
             signal_await(full, lap);
-            const u32 inbox = v37 * 16;
-            u32 v127, v128, v129, v130;
-            load_shared4<163840>(v127, v128, v129, v130, inbox);
-            u32 v131, v132, v133, v134;
-            load_shared4<165888>(v131, v132, v133, v134, inbox);
-            const u32 empty = v126 + 168080;
-            warp_barrier();
-            const u32 lane = thread & 31;
-            if (lane == 0) {
-              signal_arrive(empty);
-            }
-            const u32 v135 = stage + 1;
-            const bool v136 = int(v135) < 1;
-            stage = v136 ? v135 : 0;
-            lap = v136 ? lap : lap ^ 1;
-            const float y = fmaf(as_float(v127), scale0, bias0) + earlier0;
-            const float y_2 = fmaf(as_float(v128), scale0, bias1) + earlier1;
-            const float y_3 = fmaf(as_float(v129), scale0, bias2) + earlier2;
-            const float y_4 = fmaf(as_float(v130), scale0, bias3) + earlier3;
-            const float y_5 = fmaf(as_float(v131), scale0, bias0_2) + earlier0_2;
-            const float y_6 = fmaf(as_float(v132), scale0, bias1_2) + earlier1_2;
-            const float y_7 = fmaf(as_float(v133), scale0, bias2_2) + earlier2_2;
-            const float y_8 = fmaf(as_float(v134), scale0, bias3_2) + earlier3_2;
+            const u32 inbox = v36 * 16;
+            u32 v126, v127, v128, v129;
+            load_shared4<163840>(v126, v127, v128, v129, inbox);
+            u32 v130, v131, v132, v133;
+            load_shared4<165888>(v130, v131, v132, v133, inbox);
+            const u32 empty = v125 + 168080;
+            signal_arrive(empty);
+            const u32 v134 = stage + 1;
+            const bool v135 = int(v134) < 1;
+            stage = v135 ? v134 : 0;
+            lap = v135 ? lap : lap ^ 1;
+            const float y = fmaf(as_float(v126), scale0, bias0) + earlier0;
+            const float y_2 = fmaf(as_float(v127), scale0, bias1) + earlier1;
+            const float y_3 = fmaf(as_float(v128), scale0, bias2) + earlier2;
+            const float y_4 = fmaf(as_float(v129), scale0, bias3) + earlier3;
+            const float y_5 = fmaf(as_float(v130), scale0, bias0_2) + earlier0_2;
+            const float y_6 = fmaf(as_float(v131), scale0, bias1_2) + earlier1_2;
+            const float y_7 = fmaf(as_float(v132), scale0, bias2_2) + earlier2_2;
+            const float y_8 = fmaf(as_float(v133), scale0, bias3_2) + earlier3_2;
             if ((flags & 2) != 0) {
-              const bool v137 = (flags & 64) != 0;
-              const float v138 = v137 ? -2.3022082f : -1.442695f;
-              const float v139 = v137 ? -0.10294324f : 0.0f;
-              const float v140 = rcp(ex2(fmaf(y * v139, y, v138) * y) + 1.0f);
-              const float activated = y * v140;
-              const float v141 = rcp(ex2(fmaf(y_3 * v139, y_3, v138) * y_3) + 1.0f);
-              const float activated_2 = y_3 * v141;
-              const u32 v142 = pack_bf16(activated * y_2, activated_2 * y_4);
-              char* v143 = out + u64(target_row) * outputs;
-              char* v144 = v143 + u64(output);
-              if (v115) {
-                store1(v144, v142);
+              const bool v136 = (flags & 64) != 0;
+              const float v137 = v136 ? -2.3022082f : -1.442695f;
+              const float v138 = v136 ? -0.10294324f : 0.0f;
+              const float v139 = rcp(ex2(fmaf(y * v138, y, v137) * y) + 1.0f);
+              const float activated = y * v139;
+              const float v140 = rcp(ex2(fmaf(y_3 * v138, y_3, v137) * y_3) + 1.0f);
+              const float activated_2 = y_3 * v140;
+              const u32 v141 = pack_bf16(activated * y_2, activated_2 * y_4);
+              char* v142 = out + u64(target_row) * outputs;
+              char* v143 = v142 + u64(output);
+              if (v114) {
+                store1(v143, v141);
               }
-              const float v145 = rcp(ex2(fmaf(y_5 * v139, y_5, v138) * y_5) + 1.0f);
-              const float activated_3 = y_5 * v145;
-              const float v146 = rcp(ex2(fmaf(y_7 * v139, y_7, v138) * y_7) + 1.0f);
-              const float activated_4 = y_7 * v146;
-              const u32 v147 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-              char* v148 = v143 + u64(output_2);
-              if (v117) {
-                store1(v148, v147);
+              const float v144 = rcp(ex2(fmaf(y_5 * v138, y_5, v137) * y_5) + 1.0f);
+              const float activated_3 = y_5 * v144;
+              const float v145 = rcp(ex2(fmaf(y_7 * v138, y_7, v137) * y_7) + 1.0f);
+              const float activated_4 = y_7 * v145;
+              const u32 v146 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+              char* v147 = v142 + u64(output_2);
+              if (v116) {
+                store1(v147, v146);
               }
             } else {
-              char* v149 = out + v106;
-              char* v150 = v149 + v108;
-              if (v115) {
-                store4(v150, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+              char* v148 = out + v105;
+              char* v149 = v148 + v107;
+              if (v114) {
+                store4(v149, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
               }
-              char* v151 = v149 + v110;
-              if (v117) {
-                store4(v151, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+              char* v150 = v148 + v109;
+              if (v116) {
+                store4(v150, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
               }
             }
-            if (v95) {
-              const u32 v152 = pack_bf16(y * gain0, y_2 * gain1);
-              const u32 v153 = pack_bf16(y_3 * gain2, y_4 * gain3);
-              char* v154 = normed + u64(target_row) * (outputs * 2);
-              char* v155 = v154 + u64(output) * 2;
-              if (v115) {
-                store2(v155, v152, v153);
+            if (v94) {
+              const u32 v151 = pack_bf16(y * gain0, y_2 * gain1);
+              const u32 v152 = pack_bf16(y_3 * gain2, y_4 * gain3);
+              char* v153 = normed + u64(target_row) * (outputs * 2);
+              char* v154 = v153 + u64(output) * 2;
+              if (v114) {
+                store2(v154, v151, v152);
               }
-              const u32 v156 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-              const u32 v157 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-              char* v158 = v154 + u64(output_2) * 2;
-              if (v117) {
-                store2(v158, v156, v157);
+              const u32 v155 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+              const u32 v156 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+              char* v157 = v153 + u64(output_2) * 2;
+              if (v116) {
+                store2(v157, v155, v156);
               }
-              const float v159 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-              const float v160 = 0.0f + (v114 ? v159 : 0.0f);
-              const u32 v161 = shfl_xor(as_int(v160), 1);
-              const float v162 = v160 + as_float(v161);
-              const u32 v163 = shfl_xor(as_int(v162), 2);
-              const float v164 = v162 + as_float(v163);
-              const u32 v165 = shfl_xor(as_int(v164), 4);
-              const float v166 = v164 + as_float(v165);
-              char* v167 = squares + u64(target_row * ((outputs + 127) >> 7)) * 16;
-              char* v168 = v167 + u64(output >> 5) * 4;
-              if (v115 && (output & 31) == 0) {
-                store1(v168, as_int(v166));
+              const float v158 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+              const float v159 = 0.0f + (v113 ? v158 : 0.0f);
+              const u32 v160 = shfl_xor(as_int(v159), 1);
+              const float v161 = v159 + as_float(v160);
+              const u32 v162 = shfl_xor(as_int(v161), 2);
+              const float v163 = v161 + as_float(v162);
+              const u32 v164 = shfl_xor(as_int(v163), 4);
+              const float v165 = v163 + as_float(v164);
+              char* v166 = squares + u64(target_row * ((outputs + 127) >> 7)) * 16;
+              char* v167 = v166 + u64(output >> 5) * 4;
+              if (v114 && (output & 31) == 0) {
+                store1(v167, as_int(v165));
               }
-              const float v169 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-              const float v170 = 0.0f + (v116 ? v169 : 0.0f);
-              const u32 v171 = shfl_xor(as_int(v170), 1);
-              const float v172 = v170 + as_float(v171);
-              const u32 v173 = shfl_xor(as_int(v172), 2);
-              const float v174 = v172 + as_float(v173);
-              const u32 v175 = shfl_xor(as_int(v174), 4);
-              const float v176 = v174 + as_float(v175);
-              char* v177 = v167 + u64(output_2 >> 5) * 4;
-              if (v117 && (output_2 & 31) == 0) {
-                store1(v177, as_int(v176));
+              const float v168 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+              const float v169 = 0.0f + (v115 ? v168 : 0.0f);
+              const u32 v170 = shfl_xor(as_int(v169), 1);
+              const float v171 = v169 + as_float(v170);
+              const u32 v172 = shfl_xor(as_int(v171), 2);
+              const float v173 = v171 + as_float(v172);
+              const u32 v174 = shfl_xor(as_int(v173), 4);
+              const float v175 = v173 + as_float(v174);
+              char* v176 = v166 + u64(output_2 >> 5) * 4;
+              if (v116 && (output_2 & 31) == 0) {
+                store1(v176, as_int(v175));
               }
             }
           }
@@ -727,41 +719,41 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_matmul_b16_piped16x
       } else {
         const u32 lane = thread & 31;
         if (lane == 0) {
-          const u32 v178 = (end_job + output_tiles - 1) / output_tiles;
+          const u32 v177 = (end_job + output_tiles - 1) / output_tiles;
           u32 stage = 0, lap = 0;
           #pragma unroll 1
-          for (u32 tile = first_job / output_tiles; int(tile) < int(v178); ++tile) {
+          for (u32 tile = first_job / output_tiles; int(tile) < int(v177); ++tile) {
             const u32 matrix = load1(owners + u64(tile) * 4);
-            const u32 v179 = tile * output_tiles;
+            const u32 v178 = tile * output_tiles;
             const u32 panel_bytes = slabs * 4096;
-            char* v180 = weights + u64(imax(matrix, 0) * panels) * panel_bytes;
-            const u32 v181 = (0 <= int(matrix) ? imin(end_job - v179, output_tiles) : 0) * 2;
+            char* v179 = weights + u64(imax(matrix, 0) * panels) * panel_bytes;
+            const u32 v180 = (0 <= int(matrix) ? imin(end_job - v178, output_tiles) : 0) * 2;
             #pragma unroll 1
-            for (u32 panel = imax(first_job - v179, 0) * 2; int(panel) < int(v181); panel += 2) {
-              const u32 v182 = panels - 1;
-              char* source = v180 + u64(imin(panel, v182)) * panel_bytes;
-              char* source_2 = v180 + u64(imin(panel + 1, v182)) * panel_bytes;
+            for (u32 panel = imax(first_job - v178, 0) * 2; int(panel) < int(v180); panel += 2) {
+              const u32 v181 = panels - 1;
+              char* source = v179 + u64(imin(panel, v181)) * panel_bytes;
+              char* source_2 = v179 + u64(imin(panel + 1, v181)) * panel_bytes;
               #pragma unroll 1
               for (u32 slab = 0; int(slab) < int(slabs); slab += 2) {
                 const u32 stage_at = stage * 20480;
-                const u32 v183 = stage * 8;
-                const u32 empty = v183 + 168000;
-                const u32 v184 = lap ^ 1;
-                signal_await(empty, v184);
-                const u32 full = v183 + 167936;
+                const u32 v182 = stage * 8;
+                const u32 empty = v182 + 168000;
+                const u32 v183 = lap ^ 1;
+                signal_await(empty, v183);
+                const u32 full = v182 + 167936;
                 signal_expect(full, 16384);
-                const u32 v185 = slabs - 1;
-                const u64 v186 = u64(imin(slab, v185)) * 4096;
-                const u32 v187 = shared_address(full);
-                bulk_copy_once(stage_at, source + v186, 4096, v187);
-                bulk_copy_once<4096>(stage_at, source_2 + v186, 4096, v187);
-                const u64 v188 = u64(imin(slab + 1, v185)) * 4096;
-                bulk_copy_once<8192>(stage_at, source + v188, 4096, v187);
-                bulk_copy_once<12288>(stage_at, source_2 + v188, 4096, v187);
-                const u32 v189 = stage + 1;
-                const bool v190 = int(v189) < 8;
-                stage = v190 ? v189 : 0;
-                lap = v190 ? lap : v184;
+                const u32 v184 = slabs - 1;
+                const u64 v185 = u64(imin(slab, v184)) * 4096;
+                const u32 v186 = shared_address(full);
+                bulk_copy_once(stage_at, source + v185, 4096, v186);
+                bulk_copy_once<4096>(stage_at, source_2 + v185, 4096, v186);
+                const u64 v187 = u64(imin(slab + 1, v184)) * 4096;
+                bulk_copy_once<8192>(stage_at, source + v187, 4096, v186);
+                bulk_copy_once<12288>(stage_at, source_2 + v187, 4096, v186);
+                const u32 v188 = stage + 1;
+                const bool v189 = int(v188) < 8;
+                stage = v189 ? v188 : 0;
+                lap = v189 ? lap : v183;
               }
             }
           }

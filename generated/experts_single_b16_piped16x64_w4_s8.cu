@@ -626,8 +626,8 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_single_b16_piped16x
   }
   if (int(thread) < 1) {
     const u32 v178 = thread * 8;
-    signal_init<175232>(v178, 4);
-    signal_init<175248>(v178, 4);
+    signal_init<175232>(v178, 128);
+    signal_init<175248>(v178, 128);
     proxy_fence();
   }
   const u32 output_tiles = (outputs + 63) >> 6;
@@ -707,89 +707,85 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_single_b16_piped16x
         settle(sum0_0, sum0_1, sum0_2, sum0_3, sum1_0, sum1_1, sum1_2, sum1_3);
         warp_barrier();
         const u32 lane = thread & 31;
-        const bool v188 = lane == 0;
-        if (v188) {
+        if (lane == 0) {
           signal_arrive(previous);
         }
-        const u32 v189 = stage_2 * 8;
-        const u32 empty = v189 + 175248;
-        const u32 v190 = lap_2 ^ 1;
-        signal_await(empty, v190);
-        const u32 v191 = warp >> 1;
+        const u32 v188 = stage_2 * 8;
+        const u32 empty = v188 + 175248;
+        const u32 v189 = lap_2 ^ 1;
+        signal_await(empty, v189);
+        const u32 v190 = warp >> 1;
         const u32 g = lane >> 2;
-        const u32 v192 = (((g >> 1) + (g & 1) * 4) * 4 + (warp & 1) * 2) * 4;
-        const u32 outbox = v191 * 2048 + v192;
+        const u32 v191 = (((g >> 1) + (g & 1) * 4) * 4 + (warp & 1) * 2) * 4;
+        const u32 outbox = v190 * 2048 + v191;
         const u32 t = lane & 3;
-        const u32 v193 = t * 2;
-        const bool v194 = v191 == 0;
-        store_shared2<171008>(outbox + v193 * 128, as_int(v194 ? sum0_0 : sum0_0), as_int(v194 ? sum0_2 : sum0_2));
-        store_shared2<171008>(outbox + (v193 + 1) * 128, as_int(v194 ? sum0_1 : sum0_1),
-            as_int(v194 ? sum0_3 : sum0_3));
-        store_shared2<171008>(outbox + (v193 + 8) * 128, as_int(v194 ? sum1_0 : sum1_0),
-            as_int(v194 ? sum1_2 : sum1_2));
-        store_shared2<171008>(outbox + (v193 + 9) * 128, as_int(v194 ? sum1_1 : sum1_1),
-            as_int(v194 ? sum1_3 : sum1_3));
-        const u32 full = v189 + 175232;
-        warp_barrier();
-        if (v188) {
-          signal_arrive(full);
-        }
-        const u32 v195 = stage_2 + 1;
-        const bool v196 = int(v195) < 1;
-        stage_2 = v196 ? v195 : 0;
-        lap_2 = v196 ? lap_2 : v190;
+        const u32 v192 = t * 2;
+        const bool v193 = v190 == 0;
+        store_shared2<171008>(outbox + v192 * 128, as_int(v193 ? sum0_0 : sum0_0), as_int(v193 ? sum0_2 : sum0_2));
+        store_shared2<171008>(outbox + (v192 + 1) * 128, as_int(v193 ? sum0_1 : sum0_1),
+            as_int(v193 ? sum0_3 : sum0_3));
+        store_shared2<171008>(outbox + (v192 + 8) * 128, as_int(v193 ? sum1_0 : sum1_0),
+            as_int(v193 ? sum1_2 : sum1_2));
+        store_shared2<171008>(outbox + (v192 + 9) * 128, as_int(v193 ? sum1_1 : sum1_1),
+            as_int(v193 ? sum1_3 : sum1_3));
+        const u32 full = v188 + 175232;
+        signal_arrive(full);
+        const u32 v194 = stage_2 + 1;
+        const bool v195 = int(v194) < 1;
+        stage_2 = v195 ? v194 : 0;
+        lap_2 = v195 ? lap_2 : v189;
       }
     }
   } else {
     if (int(role) < 6) {
       await_earlier();
-      const u32 v197 = warp - 4;
-      const u32 lines = v197 * 2048 + 23552;
-      const u32 v198 = (end_job + output_tiles - 1) / output_tiles;
+      const u32 v196 = warp - 4;
+      const u32 lines = v196 * 2048 + 23552;
+      const u32 v197 = (end_job + output_tiles - 1) / output_tiles;
       u32 stage = 0, lap = 0;
       #pragma unroll 1
-      for (u32 tile = first_job / output_tiles; int(tile) < int(v198); ++tile) {
-        u32 expert, v199;
-        load_shared2<4096>(expert, v199, tile * 8);
-        const u32 v200 = expert - first_held;
-        const u32 place = 0 <= int(v200) && int(v200) < int(held) ? v200 : 0xffffffffu;
-        const u32 v201 = tile * output_tiles;
-        const u32 v202 = (0 <= int(place) ? imin(end_job - v201, output_tiles) : 0) * 2;
+      for (u32 tile = first_job / output_tiles; int(tile) < int(v197); ++tile) {
+        u32 expert, v198;
+        load_shared2<4096>(expert, v198, tile * 8);
+        const u32 v199 = expert - first_held;
+        const u32 place = 0 <= int(v199) && int(v199) < int(held) ? v199 : 0xffffffffu;
+        const u32 v200 = tile * output_tiles;
+        const u32 v201 = (0 <= int(place) ? imin(end_job - v200, output_tiles) : 0) * 2;
         const u32 lane = thread & 31;
         const u32 line = lane >> 3;
-        const u32 v203 = tile * 16 + line;
-        const u32 v204 = lane & 7;
-        const u32 source_row = (v203 & 15) == 0 ? 0u : 0xffffffffu;
-        const u32 source_row_2 = ((v203 + 4) & 15) == 0 ? 0u : 0xffffffffu;
-        const u32 source_row_3 = ((v203 + 8) & 15) == 0 ? 0u : 0xffffffffu;
-        const u32 source_row_4 = ((v203 + 12) & 15) == 0 ? 0u : 0xffffffffu;
+        const u32 v202 = tile * 16 + line;
+        const u32 v203 = lane & 7;
+        const u32 source_row = (v202 & 15) == 0 ? 0u : 0xffffffffu;
+        const u32 source_row_2 = ((v202 + 4) & 15) == 0 ? 0u : 0xffffffffu;
+        const u32 source_row_3 = ((v202 + 8) & 15) == 0 ? 0u : 0xffffffffu;
+        const u32 source_row_4 = ((v202 + 12) & 15) == 0 ? 0u : 0xffffffffu;
         #pragma unroll 1
-        for (u32 panel = imax(first_job - v201, 0) * 2; int(panel) < int(v202); panel += 2) {
+        for (u32 panel = imax(first_job - v200, 0) * 2; int(panel) < int(v201); panel += 2) {
           #pragma unroll 1
           for (u32 slab = 0; int(slab) < int(slabs); slab += 2) {
             const u32 stage_at = stage * 20480;
-            const u32 v205 = stage * 8;
-            const u32 empty = v205 + 175168;
-            const u32 v206 = lap ^ 1;
-            signal_await(empty, v206);
-            const u32 v207 = lines + stage_at;
-            const u32 input = (slab + v197) * 64 + v204 * 8;
-            const u32 v208 = int(input) < int(inputs) ? 16u : 0;
-            const u32 v209 = v207 + (line * 128 + (v204 ^ (line & 7)) * 16);
-            const u32 v210 = inputs * 2;
-            const u64 v211 = u64(input) * 2;
-            cp_async(v209, x + u64(imax(source_row, 0)) * v210 + v211, 0 <= int(source_row) ? v208 : 0);
-            const u32 v212 = line + 4;
-            const u32 v213 = v207 + (v212 * 128 + (v204 ^ (v212 & 7)) * 16);
-            cp_async(v213, x + u64(imax(source_row_2, 0)) * v210 + v211, 0 <= int(source_row_2) ? v208 : 0);
-            cp_async<1024>(v209, x + u64(imax(source_row_3, 0)) * v210 + v211, 0 <= int(source_row_3) ? v208 : 0);
-            cp_async<1024>(v213, x + u64(imax(source_row_4, 0)) * v210 + v211, 0 <= int(source_row_4) ? v208 : 0);
-            const u32 full = v205 + 175104;
+            const u32 v204 = stage * 8;
+            const u32 empty = v204 + 175168;
+            const u32 v205 = lap ^ 1;
+            signal_await(empty, v205);
+            const u32 v206 = lines + stage_at;
+            const u32 input = (slab + v196) * 64 + v203 * 8;
+            const u32 v207 = int(input) < int(inputs) ? 16u : 0;
+            const u32 v208 = v206 + (line * 128 + (v203 ^ (line & 7)) * 16);
+            const u32 v209 = inputs * 2;
+            const u64 v210 = u64(input) * 2;
+            cp_async(v208, x + u64(imax(source_row, 0)) * v209 + v210, 0 <= int(source_row) ? v207 : 0);
+            const u32 v211 = line + 4;
+            const u32 v212 = v206 + (v211 * 128 + (v203 ^ (v211 & 7)) * 16);
+            cp_async(v212, x + u64(imax(source_row_2, 0)) * v209 + v210, 0 <= int(source_row_2) ? v207 : 0);
+            cp_async<1024>(v208, x + u64(imax(source_row_3, 0)) * v209 + v210, 0 <= int(source_row_3) ? v207 : 0);
+            cp_async<1024>(v212, x + u64(imax(source_row_4, 0)) * v209 + v210, 0 <= int(source_row_4) ? v207 : 0);
+            const u32 full = v204 + 175104;
             signal_after_copies(full);
-            const u32 v214 = stage + 1;
-            const bool v215 = int(v214) < 8;
-            stage = v215 ? v214 : 0;
-            lap = v215 ? lap : v206;
+            const u32 v213 = stage + 1;
+            const bool v214 = int(v213) < 8;
+            stage = v214 ? v213 : 0;
+            lap = v214 ? lap : v205;
           }
         }
       }
@@ -798,20 +794,20 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_single_b16_piped16x
     } else {
       if (int(role) < 10) {
         await_earlier();
-        const u32 v216 = thread - 192;
-        const u32 v217 = (end_job + output_tiles - 1) / output_tiles;
+        const u32 v215 = thread - 192;
+        const u32 v216 = (end_job + output_tiles - 1) / output_tiles;
         u32 stage = 0, lap = 0;
         #pragma unroll 1
-        for (u32 tile = first_job / output_tiles; int(tile) < int(v217); ++tile) {
-          u32 expert, v218;
-          load_shared2<4096>(expert, v218, tile * 8);
-          const u32 v219 = expert - first_held;
-          const u32 place = 0 <= int(v219) && int(v219) < int(held) ? v219 : 0xffffffffu;
-          const u32 v220 = tile * output_tiles;
-          const u32 v221 = (0 <= int(place) ? imin(end_job - v220, output_tiles) : 0) * 2;
-          const u32 row = tile * 16 + (v216 >> 3);
-          const bool v222 = (row & 15) == 0;
-          const u32 v223 = imax(v222 ? 0u : 0xffffffffu, 0);
+        for (u32 tile = first_job / output_tiles; int(tile) < int(v216); ++tile) {
+          u32 expert, v217;
+          load_shared2<4096>(expert, v217, tile * 8);
+          const u32 v218 = expert - first_held;
+          const u32 place = 0 <= int(v218) && int(v218) < int(held) ? v218 : 0xffffffffu;
+          const u32 v219 = tile * output_tiles;
+          const u32 v220 = (0 <= int(place) ? imin(end_job - v219, output_tiles) : 0) * 2;
+          const u32 row = tile * 16 + (v215 >> 3);
+          const bool v221 = (row & 15) == 0;
+          const u32 v222 = imax(v221 ? 0u : 0xffffffffu, 0);
           float scale0;
           if ((flags & 8) != 0) {
             const u32 vectors = (inputs + 127) >> 7;
@@ -819,64 +815,64 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_single_b16_piped16x
             float total0 = 0.0f;
             #pragma unroll 1
             for (u32 vector = lane & 7; int(vector) < int(vectors); vector += 32) {
-              char* squares_2 = x_squares + u64(imin(v223, rows - 1) * vectors) * 16;
-              const u32 v224 = vectors - 1;
-              u32 v225, v226, v227, v228;
-              load4(v225, v226, v227, v228, squares_2 + u64(imin(vector, v224)) * 16);
-              const float v229 = as_float(v227) + as_float(v228);
-              const float v230 = as_float(v225) + as_float(v226) + v229;
-              const u32 v231 = vector + 8;
-              u32 v232, v233, v234, v235;
-              load4(v232, v233, v234, v235, squares_2 + u64(imin(v231, v224)) * 16);
-              const float v236 = as_float(v234) + as_float(v235);
-              const float v237 = as_float(v232) + as_float(v233) + v236;
-              const float v238 = int(v231) < int(vectors) ? v237 : 0.0f;
-              const u32 v239 = vector + 16;
-              u32 v240, v241, v242, v243;
-              load4(v240, v241, v242, v243, squares_2 + u64(imin(v239, v224)) * 16);
-              const float v244 = as_float(v242) + as_float(v243);
-              const float v245 = as_float(v240) + as_float(v241) + v244;
-              const float v246 = int(v239) < int(vectors) ? v245 : 0.0f;
-              total0 = total0 + (int(vector) < int(vectors) ? v230 : 0.0f) + v238 + v246;
-              const u32 v247 = vector + 24;
-              u32 v248, v249, v250, v251;
-              load4(v248, v249, v250, v251, squares_2 + u64(imin(v247, v224)) * 16);
-              const float v252 = as_float(v250) + as_float(v251);
-              const float v253 = as_float(v248) + as_float(v249) + v252;
-              total0 += int(v247) < int(vectors) ? v253 : 0.0f;
+              char* squares_2 = x_squares + u64(imin(v222, rows - 1) * vectors) * 16;
+              const u32 v223 = vectors - 1;
+              u32 v224, v225, v226, v227;
+              load4(v224, v225, v226, v227, squares_2 + u64(imin(vector, v223)) * 16);
+              const float v228 = as_float(v226) + as_float(v227);
+              const float v229 = as_float(v224) + as_float(v225) + v228;
+              const u32 v230 = vector + 8;
+              u32 v231, v232, v233, v234;
+              load4(v231, v232, v233, v234, squares_2 + u64(imin(v230, v223)) * 16);
+              const float v235 = as_float(v233) + as_float(v234);
+              const float v236 = as_float(v231) + as_float(v232) + v235;
+              const float v237 = int(v230) < int(vectors) ? v236 : 0.0f;
+              const u32 v238 = vector + 16;
+              u32 v239, v240, v241, v242;
+              load4(v239, v240, v241, v242, squares_2 + u64(imin(v238, v223)) * 16);
+              const float v243 = as_float(v241) + as_float(v242);
+              const float v244 = as_float(v239) + as_float(v240) + v243;
+              const float v245 = int(v238) < int(vectors) ? v244 : 0.0f;
+              total0 = total0 + (int(vector) < int(vectors) ? v229 : 0.0f) + v237 + v245;
+              const u32 v246 = vector + 24;
+              u32 v247, v248, v249, v250;
+              load4(v247, v248, v249, v250, squares_2 + u64(imin(v246, v223)) * 16);
+              const float v251 = as_float(v249) + as_float(v250);
+              const float v252 = as_float(v247) + as_float(v248) + v251;
+              total0 += int(v246) < int(vectors) ? v252 : 0.0f;
             }
-            const u32 v254 = shfl_xor(as_int(total0), 1);
-            const float v255 = total0 + as_float(v254);
-            const u32 v256 = shfl_xor(as_int(v255), 2);
-            const float v257 = v255 + as_float(v256);
-            const u32 v258 = shfl_xor(as_int(v257), 4);
-            scale0 = inverse_sqrt((v257 + as_float(v258)) / float(int(inputs)) + eps);
+            const u32 v253 = shfl_xor(as_int(total0), 1);
+            const float v254 = total0 + as_float(v253);
+            const u32 v255 = shfl_xor(as_int(v254), 2);
+            const float v256 = v254 + as_float(v255);
+            const u32 v257 = shfl_xor(as_int(v256), 4);
+            scale0 = inverse_sqrt((v256 + as_float(v257)) / float(int(inputs)) + eps);
           } else {
             scale0 = 1.0f;
           }
-          const u32 v259 = v222 ? row >> 4 : 0xffffffffu;
-          const u32 target_row = int(v259) < 0 ? rows : v259;
+          const u32 v258 = v221 ? row >> 4 : 0xffffffffu;
+          const u32 target_row = int(v258) < 0 ? rows : v258;
           #pragma unroll 1
-          for (u32 panel = imax(first_job - v220, 0) * 2; int(panel) < int(v221); panel += 2) {
-            const u32 v260 = (v216 & 7) * 4;
-            const u32 output = panel * 32 + v260;
-            const u32 output_2 = (panel + 1) * 32 + v260;
-            const u32 v261 = outputs - 4;
-            const u32 column = imin(output, v261);
-            const u32 column_2 = imin(output_2, v261);
-            const bool v262 = (flags & 4) != 0;
-            const u64 v263 = u64(column) * 4;
-            char* v264 = bias + v263;
-            const u64 v265 = u64(column_2) * 4;
-            char* v266 = bias + v265;
+          for (u32 panel = imax(first_job - v219, 0) * 2; int(panel) < int(v220); panel += 2) {
+            const u32 v259 = (v215 & 7) * 4;
+            const u32 output = panel * 32 + v259;
+            const u32 output_2 = (panel + 1) * 32 + v259;
+            const u32 v260 = outputs - 4;
+            const u32 column = imin(output, v260);
+            const u32 column_2 = imin(output_2, v260);
+            const bool v261 = (flags & 4) != 0;
+            const u64 v262 = u64(column) * 4;
+            char* v263 = bias + v262;
+            const u64 v264 = u64(column_2) * 4;
+            char* v265 = bias + v264;
             float bias0, bias1, bias2, bias3;
-            if (v262) {
-              u32 v267, v268, v269, v270;
-              load4(v267, v268, v269, v270, v264);
-              bias0 = as_float(v267);
-              bias1 = as_float(v268);
-              bias2 = as_float(v269);
-              bias3 = as_float(v270);
+            if (v261) {
+              u32 v266, v267, v268, v269;
+              load4(v266, v267, v268, v269, v263);
+              bias0 = as_float(v266);
+              bias1 = as_float(v267);
+              bias2 = as_float(v268);
+              bias3 = as_float(v269);
             } else {
               bias0 = 0.0f;
               bias1 = 0.0f;
@@ -884,30 +880,30 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_single_b16_piped16x
               bias3 = 0.0f;
             }
             float bias0_2, bias1_2, bias2_2, bias3_2;
-            if (v262) {
-              u32 v271, v272, v273, v274;
-              load4(v271, v272, v273, v274, v266);
-              bias0_2 = as_float(v271);
-              bias1_2 = as_float(v272);
-              bias2_2 = as_float(v273);
-              bias3_2 = as_float(v274);
+            if (v261) {
+              u32 v270, v271, v272, v273;
+              load4(v270, v271, v272, v273, v265);
+              bias0_2 = as_float(v270);
+              bias1_2 = as_float(v271);
+              bias2_2 = as_float(v272);
+              bias3_2 = as_float(v273);
             } else {
               bias0_2 = 0.0f;
               bias1_2 = 0.0f;
               bias2_2 = 0.0f;
               bias3_2 = 0.0f;
             }
-            const bool v275 = (flags & 16) != 0;
-            char* v276 = gains + v263;
-            char* v277 = gains + v265;
+            const bool v274 = (flags & 16) != 0;
+            char* v275 = gains + v262;
+            char* v276 = gains + v264;
             float gain0, gain1, gain2, gain3;
-            if (v275) {
-              u32 v278, v279, v280, v281;
-              load4(v278, v279, v280, v281, v276);
-              gain0 = as_float(v278);
-              gain1 = as_float(v279);
-              gain2 = as_float(v280);
-              gain3 = as_float(v281);
+            if (v274) {
+              u32 v277, v278, v279, v280;
+              load4(v277, v278, v279, v280, v275);
+              gain0 = as_float(v277);
+              gain1 = as_float(v278);
+              gain2 = as_float(v279);
+              gain3 = as_float(v280);
             } else {
               gain0 = 0.0f;
               gain1 = 0.0f;
@@ -915,39 +911,39 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_single_b16_piped16x
               gain3 = 0.0f;
             }
             float gain0_2, gain1_2, gain2_2, gain3_2;
-            if (v275) {
-              u32 v282, v283, v284, v285;
-              load4(v282, v283, v284, v285, v277);
-              gain0_2 = as_float(v282);
-              gain1_2 = as_float(v283);
-              gain2_2 = as_float(v284);
-              gain3_2 = as_float(v285);
+            if (v274) {
+              u32 v281, v282, v283, v284;
+              load4(v281, v282, v283, v284, v276);
+              gain0_2 = as_float(v281);
+              gain1_2 = as_float(v282);
+              gain2_2 = as_float(v283);
+              gain3_2 = as_float(v284);
             } else {
               gain0_2 = 0.0f;
               gain1_2 = 0.0f;
               gain2_2 = 0.0f;
               gain3_2 = 0.0f;
             }
-            const u64 v286 = u64(target_row) * (outputs * 4);
-            char* v287 = addend + v286;
-            const u64 v288 = u64(output) * 4;
-            char* v289 = v287 + v288;
-            const u64 v290 = u64(output_2) * 4;
-            char* v291 = v287 + v290;
-            const bool v292 = (flags & 1) != 0;
-            const bool v293 = int(target_row) < int(rows);
-            const bool v294 = int(output) < int(outputs);
-            const bool v295 = v293 && v294;
-            const bool v296 = int(output_2) < int(outputs);
-            const bool v297 = v293 && v296;
+            const u64 v285 = u64(target_row) * (outputs * 4);
+            char* v286 = addend + v285;
+            const u64 v287 = u64(output) * 4;
+            char* v288 = v286 + v287;
+            const u64 v289 = u64(output_2) * 4;
+            char* v290 = v286 + v289;
+            const bool v291 = (flags & 1) != 0;
+            const bool v292 = int(target_row) < int(rows);
+            const bool v293 = int(output) < int(outputs);
+            const bool v294 = v292 && v293;
+            const bool v295 = int(output_2) < int(outputs);
+            const bool v296 = v292 && v295;
             float earlier0, earlier1, earlier2, earlier3;
-            if (v295 && v292) {
-              u32 v298, v299, v300, v301;
-              load4(v298, v299, v300, v301, v289);
-              earlier0 = as_float(v298);
-              earlier1 = as_float(v299);
-              earlier2 = as_float(v300);
-              earlier3 = as_float(v301);
+            if (v294 && v291) {
+              u32 v297, v298, v299, v300;
+              load4(v297, v298, v299, v300, v288);
+              earlier0 = as_float(v297);
+              earlier1 = as_float(v298);
+              earlier2 = as_float(v299);
+              earlier3 = as_float(v300);
             } else {
               earlier0 = 0.0f;
               earlier1 = 0.0f;
@@ -955,117 +951,113 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_single_b16_piped16x
               earlier3 = 0.0f;
             }
             float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-            if (v297 && v292) {
-              u32 v302, v303, v304, v305;
-              load4(v302, v303, v304, v305, v291);
-              earlier0_2 = as_float(v302);
-              earlier1_2 = as_float(v303);
-              earlier2_2 = as_float(v304);
-              earlier3_2 = as_float(v305);
+            if (v296 && v291) {
+              u32 v301, v302, v303, v304;
+              load4(v301, v302, v303, v304, v290);
+              earlier0_2 = as_float(v301);
+              earlier1_2 = as_float(v302);
+              earlier2_2 = as_float(v303);
+              earlier3_2 = as_float(v304);
             } else {
               earlier0_2 = 0.0f;
               earlier1_2 = 0.0f;
               earlier2_2 = 0.0f;
               earlier3_2 = 0.0f;
             }
-            const u32 v306 = stage * 8;
-            const u32 full = v306 + 175232;
+            const u32 v305 = stage * 8;
+            const u32 full = v305 + 175232;
             signal_await(full, lap);
-            const u32 inbox = v216 * 16;
-            u32 v307, v308, v309, v310;
-            load_shared4<171008>(v307, v308, v309, v310, inbox);
-            u32 v311, v312, v313, v314;
-            load_shared4<173056>(v311, v312, v313, v314, inbox);
-            const u32 empty = v306 + 175248;
-            warp_barrier();
-            const u32 lane = thread & 31;
-            if (lane == 0) {
-              signal_arrive(empty);
-            }
-            const u32 v315 = stage + 1;
-            const bool v316 = int(v315) < 1;
-            stage = v316 ? v315 : 0;
-            lap = v316 ? lap : lap ^ 1;
-            const float y = fmaf(as_float(v307), scale0, bias0) + earlier0;
-            const float y_2 = fmaf(as_float(v308), scale0, bias1) + earlier1;
-            const float y_3 = fmaf(as_float(v309), scale0, bias2) + earlier2;
-            const float y_4 = fmaf(as_float(v310), scale0, bias3) + earlier3;
-            const float y_5 = fmaf(as_float(v311), scale0, bias0_2) + earlier0_2;
-            const float y_6 = fmaf(as_float(v312), scale0, bias1_2) + earlier1_2;
-            const float y_7 = fmaf(as_float(v313), scale0, bias2_2) + earlier2_2;
-            const float y_8 = fmaf(as_float(v314), scale0, bias3_2) + earlier3_2;
+            const u32 inbox = v215 * 16;
+            u32 v306, v307, v308, v309;
+            load_shared4<171008>(v306, v307, v308, v309, inbox);
+            u32 v310, v311, v312, v313;
+            load_shared4<173056>(v310, v311, v312, v313, inbox);
+            const u32 empty = v305 + 175248;
+            signal_arrive(empty);
+            const u32 v314 = stage + 1;
+            const bool v315 = int(v314) < 1;
+            stage = v315 ? v314 : 0;
+            lap = v315 ? lap : lap ^ 1;
+            const float y = fmaf(as_float(v306), scale0, bias0) + earlier0;
+            const float y_2 = fmaf(as_float(v307), scale0, bias1) + earlier1;
+            const float y_3 = fmaf(as_float(v308), scale0, bias2) + earlier2;
+            const float y_4 = fmaf(as_float(v309), scale0, bias3) + earlier3;
+            const float y_5 = fmaf(as_float(v310), scale0, bias0_2) + earlier0_2;
+            const float y_6 = fmaf(as_float(v311), scale0, bias1_2) + earlier1_2;
+            const float y_7 = fmaf(as_float(v312), scale0, bias2_2) + earlier2_2;
+            const float y_8 = fmaf(as_float(v313), scale0, bias3_2) + earlier3_2;
             if ((flags & 2) != 0) {
-              const bool v317 = (flags & 64) != 0;
-              const float v318 = v317 ? -2.3022082f : -1.442695f;
-              const float v319 = v317 ? -0.10294324f : 0.0f;
-              const float v320 = rcp(ex2(fmaf(y * v319, y, v318) * y) + 1.0f);
-              const float activated = y * v320;
-              const float v321 = rcp(ex2(fmaf(y_3 * v319, y_3, v318) * y_3) + 1.0f);
-              const float activated_2 = y_3 * v321;
-              const u32 v322 = pack_bf16(activated * y_2, activated_2 * y_4);
-              char* v323 = out + u64(target_row) * outputs;
-              char* v324 = v323 + u64(output);
-              if (v295) {
-                store1(v324, v322);
+              const bool v316 = (flags & 64) != 0;
+              const float v317 = v316 ? -2.3022082f : -1.442695f;
+              const float v318 = v316 ? -0.10294324f : 0.0f;
+              const float v319 = rcp(ex2(fmaf(y * v318, y, v317) * y) + 1.0f);
+              const float activated = y * v319;
+              const float v320 = rcp(ex2(fmaf(y_3 * v318, y_3, v317) * y_3) + 1.0f);
+              const float activated_2 = y_3 * v320;
+              const u32 v321 = pack_bf16(activated * y_2, activated_2 * y_4);
+              char* v322 = out + u64(target_row) * outputs;
+              char* v323 = v322 + u64(output);
+              if (v294) {
+                store1(v323, v321);
               }
-              const float v325 = rcp(ex2(fmaf(y_5 * v319, y_5, v318) * y_5) + 1.0f);
-              const float activated_3 = y_5 * v325;
-              const float v326 = rcp(ex2(fmaf(y_7 * v319, y_7, v318) * y_7) + 1.0f);
-              const float activated_4 = y_7 * v326;
-              const u32 v327 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
-              char* v328 = v323 + u64(output_2);
-              if (v297) {
-                store1(v328, v327);
+              const float v324 = rcp(ex2(fmaf(y_5 * v318, y_5, v317) * y_5) + 1.0f);
+              const float activated_3 = y_5 * v324;
+              const float v325 = rcp(ex2(fmaf(y_7 * v318, y_7, v317) * y_7) + 1.0f);
+              const float activated_4 = y_7 * v325;
+              const u32 v326 = pack_bf16(activated_3 * y_6, activated_4 * y_8);
+              char* v327 = v322 + u64(output_2);
+              if (v296) {
+                store1(v327, v326);
               }
             } else {
-              char* v329 = out + v286;
-              char* v330 = v329 + v288;
-              if (v295) {
-                store4(v330, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+              char* v328 = out + v285;
+              char* v329 = v328 + v287;
+              if (v294) {
+                store4(v329, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
               }
-              char* v331 = v329 + v290;
-              if (v297) {
-                store4(v331, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+              char* v330 = v328 + v289;
+              if (v296) {
+                store4(v330, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
               }
             }
-            if (v275) {
-              const u32 v332 = pack_bf16(y * gain0, y_2 * gain1);
-              const u32 v333 = pack_bf16(y_3 * gain2, y_4 * gain3);
-              char* v334 = normed + u64(target_row) * (outputs * 2);
-              char* v335 = v334 + u64(output) * 2;
-              if (v295) {
-                store2(v335, v332, v333);
+            if (v274) {
+              const u32 v331 = pack_bf16(y * gain0, y_2 * gain1);
+              const u32 v332 = pack_bf16(y_3 * gain2, y_4 * gain3);
+              char* v333 = normed + u64(target_row) * (outputs * 2);
+              char* v334 = v333 + u64(output) * 2;
+              if (v294) {
+                store2(v334, v331, v332);
               }
-              const u32 v336 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-              const u32 v337 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-              char* v338 = v334 + u64(output_2) * 2;
-              if (v297) {
-                store2(v338, v336, v337);
+              const u32 v335 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+              const u32 v336 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+              char* v337 = v333 + u64(output_2) * 2;
+              if (v296) {
+                store2(v337, v335, v336);
               }
-              const float v339 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-              const float v340 = 0.0f + (v294 ? v339 : 0.0f);
-              const u32 v341 = shfl_xor(as_int(v340), 1);
-              const float v342 = v340 + as_float(v341);
-              const u32 v343 = shfl_xor(as_int(v342), 2);
-              const float v344 = v342 + as_float(v343);
-              const u32 v345 = shfl_xor(as_int(v344), 4);
-              const float v346 = v344 + as_float(v345);
-              char* v347 = squares + u64(target_row * ((outputs + 127) >> 7)) * 16;
-              char* v348 = v347 + u64(output >> 5) * 4;
-              if (v295 && (output & 31) == 0) {
-                store1(v348, as_int(v346));
+              const float v338 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+              const float v339 = 0.0f + (v293 ? v338 : 0.0f);
+              const u32 v340 = shfl_xor(as_int(v339), 1);
+              const float v341 = v339 + as_float(v340);
+              const u32 v342 = shfl_xor(as_int(v341), 2);
+              const float v343 = v341 + as_float(v342);
+              const u32 v344 = shfl_xor(as_int(v343), 4);
+              const float v345 = v343 + as_float(v344);
+              char* v346 = squares + u64(target_row * ((outputs + 127) >> 7)) * 16;
+              char* v347 = v346 + u64(output >> 5) * 4;
+              if (v294 && (output & 31) == 0) {
+                store1(v347, as_int(v345));
               }
-              const float v349 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-              const float v350 = 0.0f + (v296 ? v349 : 0.0f);
-              const u32 v351 = shfl_xor(as_int(v350), 1);
-              const float v352 = v350 + as_float(v351);
-              const u32 v353 = shfl_xor(as_int(v352), 2);
-              const float v354 = v352 + as_float(v353);
-              const u32 v355 = shfl_xor(as_int(v354), 4);
-              const float v356 = v354 + as_float(v355);
-              char* v357 = v347 + u64(output_2 >> 5) * 4;
-              if (v297 && (output_2 & 31) == 0) {
-                store1(v357, as_int(v356));
+              const float v348 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+              const float v349 = 0.0f + (v295 ? v348 : 0.0f);
+              const u32 v350 = shfl_xor(as_int(v349), 1);
+              const float v351 = v349 + as_float(v350);
+              const u32 v352 = shfl_xor(as_int(v351), 2);
+              const float v353 = v351 + as_float(v352);
+              const u32 v354 = shfl_xor(as_int(v353), 4);
+              const float v355 = v353 + as_float(v354);
+              char* v356 = v346 + u64(output_2 >> 5) * 4;
+              if (v296 && (output_2 & 31) == 0) {
+                store1(v356, as_int(v355));
               }
             }
           }
@@ -1073,44 +1065,44 @@ extern "C" __global__ void __launch_bounds__(352, 1) experts_single_b16_piped16x
       } else {
         const u32 lane = thread & 31;
         if (lane == 0) {
-          const u32 v358 = (end_job + output_tiles - 1) / output_tiles;
+          const u32 v357 = (end_job + output_tiles - 1) / output_tiles;
           u32 stage = 0, lap = 0;
           #pragma unroll 1
-          for (u32 tile = first_job / output_tiles; int(tile) < int(v358); ++tile) {
-            u32 expert, v359;
-            load_shared2<4096>(expert, v359, tile * 8);
-            const u32 v360 = expert - first_held;
-            const u32 place = 0 <= int(v360) && int(v360) < int(held) ? v360 : 0xffffffffu;
-            const u32 v361 = tile * output_tiles;
+          for (u32 tile = first_job / output_tiles; int(tile) < int(v357); ++tile) {
+            u32 expert, v358;
+            load_shared2<4096>(expert, v358, tile * 8);
+            const u32 v359 = expert - first_held;
+            const u32 place = 0 <= int(v359) && int(v359) < int(held) ? v359 : 0xffffffffu;
+            const u32 v360 = tile * output_tiles;
             const u32 panel_bytes = slabs * 4096;
-            char* v362 = weights + u64(imax(place, 0) * panels) * panel_bytes;
-            const u32 v363 = (0 <= int(place) ? imin(end_job - v361, output_tiles) : 0) * 2;
+            char* v361 = weights + u64(imax(place, 0) * panels) * panel_bytes;
+            const u32 v362 = (0 <= int(place) ? imin(end_job - v360, output_tiles) : 0) * 2;
             #pragma unroll 1
-            for (u32 panel = imax(first_job - v361, 0) * 2; int(panel) < int(v363); panel += 2) {
-              const u32 v364 = panels - 1;
-              char* source = v362 + u64(imin(panel, v364)) * panel_bytes;
-              char* source_2 = v362 + u64(imin(panel + 1, v364)) * panel_bytes;
+            for (u32 panel = imax(first_job - v360, 0) * 2; int(panel) < int(v362); panel += 2) {
+              const u32 v363 = panels - 1;
+              char* source = v361 + u64(imin(panel, v363)) * panel_bytes;
+              char* source_2 = v361 + u64(imin(panel + 1, v363)) * panel_bytes;
               #pragma unroll 1
               for (u32 slab = 0; int(slab) < int(slabs); slab += 2) {
                 const u32 stage_at = stage * 20480;
-                const u32 v365 = stage * 8;
-                const u32 empty = v365 + 175168;
-                const u32 v366 = lap ^ 1;
-                signal_await(empty, v366);
-                const u32 full = v365 + 175104;
+                const u32 v364 = stage * 8;
+                const u32 empty = v364 + 175168;
+                const u32 v365 = lap ^ 1;
+                signal_await(empty, v365);
+                const u32 full = v364 + 175104;
                 signal_expect(full, 16384);
-                const u32 v367 = slabs - 1;
-                const u64 v368 = u64(imin(slab, v367)) * 4096;
-                const u32 v369 = shared_address(full);
-                bulk_copy_once<7168>(stage_at, source + v368, 4096, v369);
-                bulk_copy_once<11264>(stage_at, source_2 + v368, 4096, v369);
-                const u64 v370 = u64(imin(slab + 1, v367)) * 4096;
-                bulk_copy_once<15360>(stage_at, source + v370, 4096, v369);
-                bulk_copy_once<19456>(stage_at, source_2 + v370, 4096, v369);
-                const u32 v371 = stage + 1;
-                const bool v372 = int(v371) < 8;
-                stage = v372 ? v371 : 0;
-                lap = v372 ? lap : v366;
+                const u32 v366 = slabs - 1;
+                const u64 v367 = u64(imin(slab, v366)) * 4096;
+                const u32 v368 = shared_address(full);
+                bulk_copy_once<7168>(stage_at, source + v367, 4096, v368);
+                bulk_copy_once<11264>(stage_at, source_2 + v367, 4096, v368);
+                const u64 v369 = u64(imin(slab + 1, v366)) * 4096;
+                bulk_copy_once<15360>(stage_at, source + v369, 4096, v368);
+                bulk_copy_once<19456>(stage_at, source_2 + v369, 4096, v368);
+                const u32 v370 = stage + 1;
+                const bool v371 = int(v370) < 8;
+                stage = v371 ? v370 : 0;
+                lap = v371 ? lap : v365;
               }
             }
           }

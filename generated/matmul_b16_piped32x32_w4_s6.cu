@@ -320,8 +320,8 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
   }
   if (int(thread) < 1) {
     const u32 v2 = thread * 8;
-    signal_init<204896>(v2, 4);
-    signal_init<204912>(v2, 8);
+    signal_init<204896>(v2, 128);
+    signal_init<204912>(v2, 256);
     proxy_fence();
   }
   const u32 first_job = panels * blockIdx.x / blocks;
@@ -388,85 +388,81 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
       settle(SUMS_1);
       warp_barrier();
       const u32 lane = thread & 31;
-      const bool v7 = lane == 0;
-      if (v7) {
+      if (lane == 0) {
         signal_arrive(previous);
       }
-      const u32 v8 = stage_2 * 8;
-      const u32 empty = v8 + 204912;
-      const u32 v9 = lap_2 ^ 1;
-      signal_await(empty, v9);
-      const u32 v10 = warp >> 1;
+      const u32 v7 = stage_2 * 8;
+      const u32 empty = v7 + 204912;
+      const u32 v8 = lap_2 ^ 1;
+      signal_await(empty, v8);
+      const u32 v9 = warp >> 1;
       const u32 g = lane >> 2;
-      const u32 v11 = (((g >> 1) + (g & 1) * 4) * 4 + (warp & 1) * 2) * 4;
-      const u32 outbox = v10 * 4096 + v11;
+      const u32 v10 = (((g >> 1) + (g & 1) * 4) * 4 + (warp & 1) * 2) * 4;
+      const u32 outbox = v9 * 4096 + v10;
       const u32 t = lane & 3;
-      const u32 v12 = t * 2;
-      const bool v13 = v10 == 0;
-      store_shared2<196608>(outbox + v12 * 128, as_int(v13 ? sum0_0 : sum4_0), as_int(v13 ? sum0_2 : sum4_2));
-      store_shared2<196608>(outbox + (v12 + 1) * 128, as_int(v13 ? sum0_1 : sum4_1), as_int(v13 ? sum0_3 : sum4_3));
-      store_shared2<196608>(outbox + (v12 + 8) * 128, as_int(v13 ? sum1_0 : sum5_0), as_int(v13 ? sum1_2 : sum5_2));
-      store_shared2<196608>(outbox + (v12 + 9) * 128, as_int(v13 ? sum1_1 : sum5_1), as_int(v13 ? sum1_3 : sum5_3));
-      store_shared2<196608>(outbox + (v12 + 16) * 128, as_int(v13 ? sum2_0 : sum6_0), as_int(v13 ? sum2_2 : sum6_2));
-      store_shared2<196608>(outbox + (v12 + 17) * 128, as_int(v13 ? sum2_1 : sum6_1), as_int(v13 ? sum2_3 : sum6_3));
-      store_shared2<196608>(outbox + (v12 + 24) * 128, as_int(v13 ? sum3_0 : sum7_0), as_int(v13 ? sum3_2 : sum7_2));
-      store_shared2<196608>(outbox + (v12 + 25) * 128, as_int(v13 ? sum3_1 : sum7_1), as_int(v13 ? sum3_3 : sum7_3));
-      const u32 full = v8 + 204896;
-      warp_barrier();
-      if (v7) {
-        signal_arrive(full);
-      }
-      const u32 v14 = stage_2 + 1;
-      const bool v15 = int(v14) < 1;
-      stage_2 = v15 ? v14 : 0;
-      lap_2 = v15 ? lap_2 : v9;
+      const u32 v11 = t * 2;
+      const bool v12 = v9 == 0;
+      store_shared2<196608>(outbox + v11 * 128, as_int(v12 ? sum0_0 : sum4_0), as_int(v12 ? sum0_2 : sum4_2));
+      store_shared2<196608>(outbox + (v11 + 1) * 128, as_int(v12 ? sum0_1 : sum4_1), as_int(v12 ? sum0_3 : sum4_3));
+      store_shared2<196608>(outbox + (v11 + 8) * 128, as_int(v12 ? sum1_0 : sum5_0), as_int(v12 ? sum1_2 : sum5_2));
+      store_shared2<196608>(outbox + (v11 + 9) * 128, as_int(v12 ? sum1_1 : sum5_1), as_int(v12 ? sum1_3 : sum5_3));
+      store_shared2<196608>(outbox + (v11 + 16) * 128, as_int(v12 ? sum2_0 : sum6_0), as_int(v12 ? sum2_2 : sum6_2));
+      store_shared2<196608>(outbox + (v11 + 17) * 128, as_int(v12 ? sum2_1 : sum6_1), as_int(v12 ? sum2_3 : sum6_3));
+      store_shared2<196608>(outbox + (v11 + 24) * 128, as_int(v12 ? sum3_0 : sum7_0), as_int(v12 ? sum3_2 : sum7_2));
+      store_shared2<196608>(outbox + (v11 + 25) * 128, as_int(v12 ? sum3_1 : sum7_1), as_int(v12 ? sum3_3 : sum7_3));
+      const u32 full = v7 + 204896;
+      signal_arrive(full);
+      const u32 v13 = stage_2 + 1;
+      const bool v14 = int(v13) < 1;
+      stage_2 = v14 ? v13 : 0;
+      lap_2 = v14 ? lap_2 : v8;
     }
   } else {
     if (int(role) < 8) {
       await_earlier();
-      const u32 v16 = warp - 4;
-      const u32 lines = v16 * 4096 + 16384;
+      const u32 v15 = warp - 4;
+      const u32 lines = v15 * 4096 + 16384;
       const u32 lane = thread & 31;
       const u32 line = lane >> 3;
-      const u32 v17 = lane & 7;
+      const u32 v16 = lane & 7;
       u32 stage = 0, lap = 0;
       #pragma unroll 1
       for (u32 panel = first_job; int(panel) < int(end_job); ++panel) {
         #pragma unroll 1
         for (u32 slab = 0; int(slab) < int(slabs); slab += 4) {
           const u32 stage_at = stage * 32768;
-          const u32 v18 = stage * 8;
-          const u32 empty = v18 + 204848;
-          const u32 v19 = lap ^ 1;
-          signal_await(empty, v19);
-          const u32 v20 = lines + stage_at;
-          const u32 input = (slab + v16) * 64 + v17 * 8;
+          const u32 v17 = stage * 8;
+          const u32 empty = v17 + 204848;
+          const u32 v18 = lap ^ 1;
+          signal_await(empty, v18);
+          const u32 v19 = lines + stage_at;
+          const u32 input = (slab + v15) * 64 + v16 * 8;
           const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
           char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
-          const u32 v21 = v20 + (line * 128 + (v17 ^ (line & 7)) * 16);
-          cp_async(v21, x_source, 0 < int(rows_left) ? 16u : 0);
-          const u64 v22 = u64(inputs) * 8;
-          char* v23 = x_source + v22;
-          const u32 v24 = line + 4;
-          const u32 v25 = v20 + (v24 * 128 + (v17 ^ (v24 & 7)) * 16);
-          cp_async(v25, v23, 4 < int(rows_left) ? 16u : 0);
-          char* v26 = v23 + v22;
-          cp_async<1024>(v21, v26, 8 < int(rows_left) ? 16u : 0);
-          char* v27 = v26 + v22;
-          cp_async<1024>(v25, v27, 12 < int(rows_left) ? 16u : 0);
-          char* v28 = v27 + v22;
-          cp_async<2048>(v21, v28, 16 < int(rows_left) ? 16u : 0);
-          char* v29 = v28 + v22;
-          cp_async<2048>(v25, v29, 20 < int(rows_left) ? 16u : 0);
-          char* v30 = v29 + v22;
-          cp_async<3072>(v21, v30, 24 < int(rows_left) ? 16u : 0);
-          cp_async<3072>(v25, v30 + v22, 28 < int(rows_left) ? 16u : 0);
-          const u32 full = v18 + 204800;
+          const u32 v20 = v19 + (line * 128 + (v16 ^ (line & 7)) * 16);
+          cp_async(v20, x_source, 0 < int(rows_left) ? 16u : 0);
+          const u64 v21 = u64(inputs) * 8;
+          char* v22 = x_source + v21;
+          const u32 v23 = line + 4;
+          const u32 v24 = v19 + (v23 * 128 + (v16 ^ (v23 & 7)) * 16);
+          cp_async(v24, v22, 4 < int(rows_left) ? 16u : 0);
+          char* v25 = v22 + v21;
+          cp_async<1024>(v20, v25, 8 < int(rows_left) ? 16u : 0);
+          char* v26 = v25 + v21;
+          cp_async<1024>(v24, v26, 12 < int(rows_left) ? 16u : 0);
+          char* v27 = v26 + v21;
+          cp_async<2048>(v20, v27, 16 < int(rows_left) ? 16u : 0);
+          char* v28 = v27 + v21;
+          cp_async<2048>(v24, v28, 20 < int(rows_left) ? 16u : 0);
+          char* v29 = v28 + v21;
+          cp_async<3072>(v20, v29, 24 < int(rows_left) ? 16u : 0);
+          cp_async<3072>(v24, v29 + v21, 28 < int(rows_left) ? 16u : 0);
+          const u32 full = v17 + 204800;
           signal_after_copies(full);
-          const u32 v31 = stage + 1;
-          const bool v32 = int(v31) < 6;
-          stage = v32 ? v31 : 0;
-          lap = v32 ? lap : v19;
+          const u32 v30 = stage + 1;
+          const bool v31 = int(v30) < 6;
+          stage = v31 ? v30 : 0;
+          lap = v31 ? lap : v18;
         }
       }
       cp_async_commit();
@@ -474,8 +470,8 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
     } else {
       if (int(role) < 16) {
         await_earlier();
-        const u32 v33 = thread - 256;
-        const u32 row = v33 >> 3;
+        const u32 v32 = thread - 256;
+        const u32 row = v32 >> 3;
         float scale0;
         if ((flags & 8) != 0) {
           const u32 vectors = (inputs + 127) >> 7;
@@ -484,91 +480,91 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
           #pragma unroll 1
           for (u32 vector = lane & 7; int(vector) < int(vectors); vector += 32) {
             char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
-            const u32 v34 = vectors - 1;
-            u32 v35, v36, v37, v38;
-            load4(v35, v36, v37, v38, squares_2 + u64(imin(vector, v34)) * 16);
-            const float v39 = as_float(v37) + as_float(v38);
-            const float v40 = as_float(v35) + as_float(v36) + v39;
-            const u32 v41 = vector + 8;
-            u32 v42, v43, v44, v45;
-            load4(v42, v43, v44, v45, squares_2 + u64(imin(v41, v34)) * 16);
-            const float v46 = as_float(v44) + as_float(v45);
-            const float v47 = as_float(v42) + as_float(v43) + v46;
-            const float v48 = int(v41) < int(vectors) ? v47 : 0.0f;
-            const u32 v49 = vector + 16;
-            u32 v50, v51, v52, v53;
-            load4(v50, v51, v52, v53, squares_2 + u64(imin(v49, v34)) * 16);
-            const float v54 = as_float(v52) + as_float(v53);
-            const float v55 = as_float(v50) + as_float(v51) + v54;
-            const float v56 = int(v49) < int(vectors) ? v55 : 0.0f;
-            total0 = total0 + (int(vector) < int(vectors) ? v40 : 0.0f) + v48 + v56;
-            const u32 v57 = vector + 24;
-            u32 v58, v59, v60, v61;
-            load4(v58, v59, v60, v61, squares_2 + u64(imin(v57, v34)) * 16);
-            const float v62 = as_float(v60) + as_float(v61);
-            const float v63 = as_float(v58) + as_float(v59) + v62;
-            total0 += int(v57) < int(vectors) ? v63 : 0.0f;
+            const u32 v33 = vectors - 1;
+            u32 v34, v35, v36, v37;
+            load4(v34, v35, v36, v37, squares_2 + u64(imin(vector, v33)) * 16);
+            const float v38 = as_float(v36) + as_float(v37);
+            const float v39 = as_float(v34) + as_float(v35) + v38;
+            const u32 v40 = vector + 8;
+            u32 v41, v42, v43, v44;
+            load4(v41, v42, v43, v44, squares_2 + u64(imin(v40, v33)) * 16);
+            const float v45 = as_float(v43) + as_float(v44);
+            const float v46 = as_float(v41) + as_float(v42) + v45;
+            const float v47 = int(v40) < int(vectors) ? v46 : 0.0f;
+            const u32 v48 = vector + 16;
+            u32 v49, v50, v51, v52;
+            load4(v49, v50, v51, v52, squares_2 + u64(imin(v48, v33)) * 16);
+            const float v53 = as_float(v51) + as_float(v52);
+            const float v54 = as_float(v49) + as_float(v50) + v53;
+            const float v55 = int(v48) < int(vectors) ? v54 : 0.0f;
+            total0 = total0 + (int(vector) < int(vectors) ? v39 : 0.0f) + v47 + v55;
+            const u32 v56 = vector + 24;
+            u32 v57, v58, v59, v60;
+            load4(v57, v58, v59, v60, squares_2 + u64(imin(v56, v33)) * 16);
+            const float v61 = as_float(v59) + as_float(v60);
+            const float v62 = as_float(v57) + as_float(v58) + v61;
+            total0 += int(v56) < int(vectors) ? v62 : 0.0f;
           }
-          const u32 v64 = shfl_xor(as_int(total0), 1);
-          const float v65 = total0 + as_float(v64);
-          const u32 v66 = shfl_xor(as_int(v65), 2);
-          const float v67 = v65 + as_float(v66);
-          const u32 v68 = shfl_xor(as_int(v67), 4);
-          scale0 = inverse_sqrt((v67 + as_float(v68)) / float(int(inputs)) + eps);
+          const u32 v63 = shfl_xor(as_int(total0), 1);
+          const float v64 = total0 + as_float(v63);
+          const u32 v65 = shfl_xor(as_int(v64), 2);
+          const float v66 = v64 + as_float(v65);
+          const u32 v67 = shfl_xor(as_int(v66), 4);
+          scale0 = inverse_sqrt((v66 + as_float(v67)) / float(int(inputs)) + eps);
         } else {
           scale0 = 1.0f;
         }
         u32 stage = 0, lap = 0;
         #pragma unroll 1
         for (u32 panel = first_job; int(panel) < int(end_job); ++panel) {
-          const u32 output = panel * 32 + (v33 & 7) * 4;
+          const u32 output = panel * 32 + (v32 & 7) * 4;
           const u32 column = imin(output, outputs - 4);
-          const u64 v69 = u64(column) * 4;
-          char* v70 = bias + v69;
+          const u64 v68 = u64(column) * 4;
+          char* v69 = bias + v68;
           float bias0, bias1, bias2, bias3;
           if ((flags & 4) != 0) {
-            u32 v71, v72, v73, v74;
-            load4(v71, v72, v73, v74, v70);
-            bias0 = as_float(v71);
-            bias1 = as_float(v72);
-            bias2 = as_float(v73);
-            bias3 = as_float(v74);
+            u32 v70, v71, v72, v73;
+            load4(v70, v71, v72, v73, v69);
+            bias0 = as_float(v70);
+            bias1 = as_float(v71);
+            bias2 = as_float(v72);
+            bias3 = as_float(v73);
           } else {
             bias0 = 0.0f;
             bias1 = 0.0f;
             bias2 = 0.0f;
             bias3 = 0.0f;
           }
-          const bool v75 = (flags & 16) != 0;
-          char* v76 = gains + v69;
+          const bool v74 = (flags & 16) != 0;
+          char* v75 = gains + v68;
           float gain0, gain1, gain2, gain3;
-          if (v75) {
-            u32 v77, v78, v79, v80;
-            load4(v77, v78, v79, v80, v76);
-            gain0 = as_float(v77);
-            gain1 = as_float(v78);
-            gain2 = as_float(v79);
-            gain3 = as_float(v80);
+          if (v74) {
+            u32 v76, v77, v78, v79;
+            load4(v76, v77, v78, v79, v75);
+            gain0 = as_float(v76);
+            gain1 = as_float(v77);
+            gain2 = as_float(v78);
+            gain3 = as_float(v79);
           } else {
             gain0 = 0.0f;
             gain1 = 0.0f;
             gain2 = 0.0f;
             gain3 = 0.0f;
           }
-          const u64 v81 = u64(row) * (outputs * 4);
-          const u64 v82 = u64(output) * 4;
-          char* v83 = addend + v81 + v82;
-          const bool v84 = int(row) < int(rows);
-          const bool v85 = int(output) < int(outputs);
-          const bool v86 = v84 && v85;
+          const u64 v80 = u64(row) * (outputs * 4);
+          const u64 v81 = u64(output) * 4;
+          char* v82 = addend + v80 + v81;
+          const bool v83 = int(row) < int(rows);
+          const bool v84 = int(output) < int(outputs);
+          const bool v85 = v83 && v84;
           float earlier0, earlier1, earlier2, earlier3;
-          if (v86 && (flags & 1) != 0) {
-            u32 v87, v88, v89, v90;
-            load4(v87, v88, v89, v90, v83);
-            earlier0 = as_float(v87);
-            earlier1 = as_float(v88);
-            earlier2 = as_float(v89);
-            earlier3 = as_float(v90);
+          if (v85 && (flags & 1) != 0) {
+            u32 v86, v87, v88, v89;
+            load4(v86, v87, v88, v89, v82);
+            earlier0 = as_float(v86);
+            earlier1 = as_float(v87);
+            earlier2 = as_float(v88);
+            earlier3 = as_float(v89);
           } else {
             earlier0 = 0.0f;
             earlier1 = 0.0f;
@@ -578,50 +574,50 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
           float paired0, paired1, paired2, paired3;
           if ((flags & 32) != 0) {
             u32 slot_index;
-            if (v84) {
+            if (v83) {
               slot_index = load1(row_slots + u64(row) * 4);
             } else {
               slot_index = 0xffffffffu;
             }
             char* slot = slots + u64(imax(slot_index, 0)) * slot_bytes;
             const u32 lane = thread & 31;
-            const u32 v91 = lane & 7;
-            const u32 v92 = int(second_panel) <= int(panel) ? 1u : 0;
-            const u32 part = int(third_panel) <= int(panel) ? 2 : v92;
-            const u32 v93 = part + sides - 1;
+            const u32 v90 = lane & 7;
+            const u32 v91 = int(second_panel) <= int(panel) ? 1u : 0;
+            const u32 part = int(third_panel) <= int(panel) ? 2 : v91;
+            const u32 v92 = part + sides - 1;
             u32 pair_rank0, pair_rank1;
             if (0 <= int(slot_index)) {
               pair_rank0 = load1(slot + u64(part) * 4);
-              pair_rank1 = load1(slot + u64(v93) * 4);
+              pair_rank1 = load1(slot + u64(v92) * 4);
             } else {
               pair_rank0 = 0;
               pair_rank1 = 0;
             }
-            char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v91) * 64;
-            const u32 v94 = imax(pair_rank0, pair_rank1);
-            const u32 v95 = shfl_xor(v94, 1);
-            const u32 v96 = imax(v94, v95);
-            const u32 v97 = shfl_xor(v96, 2);
-            const u32 v98 = imax(v96, v97);
-            const u32 v99 = shfl_xor(v98, 4);
-            const u32 v100 = imax(v98, v99);
-            const u32 v101 = shfl_xor(v100, 8);
-            const u32 v102 = imax(v100, v101);
-            const u32 v103 = shfl_xor(v102, 16);
+            char* up = slot + u64(up_offset) + u64(panel) * 1024 + u64(v90) * 64;
+            const u32 v93 = imax(pair_rank0, pair_rank1);
+            const u32 v94 = shfl_xor(v93, 1);
+            const u32 v95 = imax(v93, v94);
+            const u32 v96 = shfl_xor(v95, 2);
+            const u32 v97 = imax(v95, v96);
+            const u32 v98 = shfl_xor(v97, 4);
+            const u32 v99 = imax(v97, v98);
+            const u32 v100 = shfl_xor(v99, 8);
+            const u32 v101 = imax(v99, v100);
+            const u32 v102 = shfl_xor(v101, 16);
             paired0 = earlier0;
             paired1 = earlier1;
             paired2 = earlier2;
             paired3 = earlier3;
             #pragma unroll 1
-            for (u32 first_rank = 0; int(first_rank) < int(imax(v102, v103)); first_rank += 16) {
-              const bool v104 = int(first_rank) < int(pair_rank0);
-              char* v105 = up + u64(first_rank >> 4) * step_bytes;
+            for (u32 first_rank = 0; int(first_rank) < int(imax(v101, v102)); first_rank += 16) {
+              const bool v103 = int(first_rank) < int(pair_rank0);
+              char* v104 = up + u64(first_rank >> 4) * step_bytes;
               u32 up0, up1, up2, up3, up4, up5, up6, up7, up8, up9, up10, up11, up12, up13, up14, up15;
-              if (v104) {
-                load4(up0, up1, up2, up3, v105);
-                load4<16>(up4, up5, up6, up7, v105);
-                load4<32>(up8, up9, up10, up11, v105);
-                load4<48>(up12, up13, up14, up15, v105);
+              if (v103) {
+                load4(up0, up1, up2, up3, v104);
+                load4<16>(up4, up5, up6, up7, v104);
+                load4<32>(up8, up9, up10, up11, v104);
+                load4<48>(up12, up13, up14, up15, v104);
               } else {
                 up0 = 0;
                 up1 = 0;
@@ -640,14 +636,14 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
                 up14 = 0;
                 up15 = 0;
               }
-              const bool v106 = int(first_rank) < int(pair_rank1);
+              const bool v105 = int(first_rank) < int(pair_rank1);
               u32 up0_2, up1_2, up2_2, up3_2, up4_2, up5_2, up6_2, up7_2, up8_2, up9_2, up10_2, up11_2, up12_2, up13_2,
                   up14_2, up15_2;
-              if (v106) {
-                load4<512>(up0_2, up1_2, up2_2, up3_2, v105);
-                load4<528>(up4_2, up5_2, up6_2, up7_2, v105);
-                load4<544>(up8_2, up9_2, up10_2, up11_2, v105);
-                load4<560>(up12_2, up13_2, up14_2, up15_2, v105);
+              if (v105) {
+                load4<512>(up0_2, up1_2, up2_2, up3_2, v104);
+                load4<528>(up4_2, up5_2, up6_2, up7_2, v104);
+                load4<544>(up8_2, up9_2, up10_2, up11_2, v104);
+                load4<560>(up12_2, up13_2, up14_2, up15_2, v104);
               } else {
                 up0_2 = 0;
                 up1_2 = 0;
@@ -666,220 +662,220 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
                 up14_2 = 0;
                 up15_2 = 0;
               }
-              const u32 v107 = row * parts;
-              const u32 v108 = v91 * 2;
-              char* thin_at = thin + u64((v107 + part) * top_rank + first_rank + v108) * 4;
+              const u32 v106 = row * parts;
+              const u32 v107 = v90 * 2;
+              char* thin_at = thin + u64((v106 + part) * top_rank + first_rank + v107) * 4;
               u32 thin_pair;
-              if (v104) {
-                u32 v109, v110;
-                load2(v109, v110, thin_at);
-                const u32 v111 = thin_splits - 1;
-                const u32 v112 = parts * top_rank * 4;
-                u32 v113, v114;
-                load2(v113, v114, thin_at + u64(imin(v111, 1) * rows) * v112);
-                const bool v115 = 1 < int(thin_splits);
-                u32 v116, v117;
-                load2(v116, v117, thin_at + u64(imin(v111, 2) * rows) * v112);
-                const bool v118 = 2 < int(thin_splits);
-                const float v119 = v118 ? as_float(v116) : 0.0f;
-                const float v120 = as_float(v109) + (v115 ? as_float(v113) : 0.0f) + v119;
-                const float v121 = v118 ? as_float(v117) : 0.0f;
-                const float v122 = as_float(v110) + (v115 ? as_float(v114) : 0.0f) + v121;
-                u32 v123, v124;
-                load2(v123, v124, thin_at + u64(imin(v111, 3) * rows) * v112);
-                const bool v125 = 3 < int(thin_splits);
-                u32 v126, v127;
-                load2(v126, v127, thin_at + u64(imin(v111, 4) * rows) * v112);
-                const bool v128 = 4 < int(thin_splits);
-                const float v129 = v128 ? as_float(v126) : 0.0f;
-                const float v130 = v128 ? as_float(v127) : 0.0f;
-                u32 v131, v132;
-                load2(v131, v132, thin_at + u64(imin(v111, 5) * rows) * v112);
-                const bool v133 = 5 < int(thin_splits);
-                const float v134 = v133 ? as_float(v131) : 0.0f;
-                const float v135 = v120 + (v125 ? as_float(v123) : 0.0f) + v129 + v134;
-                const float v136 = v133 ? as_float(v132) : 0.0f;
-                const float v137 = v122 + (v125 ? as_float(v124) : 0.0f) + v130 + v136;
-                u32 v138, v139;
-                load2(v138, v139, thin_at + u64(imin(v111, 6) * rows) * v112);
-                const bool v140 = 6 < int(thin_splits);
-                u32 v141, v142;
-                load2(v141, v142, thin_at + u64(imin(v111, 7) * rows) * v112);
-                const bool v143 = 7 < int(thin_splits);
-                const float v144 = v143 ? as_float(v141) : 0.0f;
-                const float v145 = v135 + (v140 ? as_float(v138) : 0.0f) + v144;
-                const float v146 = v143 ? as_float(v142) : 0.0f;
-                const float v147 = v137 + (v140 ? as_float(v139) : 0.0f) + v146;
-                thin_pair = pack_bf16(v145, v147);
+              if (v103) {
+                u32 v108, v109;
+                load2(v108, v109, thin_at);
+                const u32 v110 = thin_splits - 1;
+                const u32 v111 = parts * top_rank * 4;
+                u32 v112, v113;
+                load2(v112, v113, thin_at + u64(imin(v110, 1) * rows) * v111);
+                const bool v114 = 1 < int(thin_splits);
+                u32 v115, v116;
+                load2(v115, v116, thin_at + u64(imin(v110, 2) * rows) * v111);
+                const bool v117 = 2 < int(thin_splits);
+                const float v118 = v117 ? as_float(v115) : 0.0f;
+                const float v119 = as_float(v108) + (v114 ? as_float(v112) : 0.0f) + v118;
+                const float v120 = v117 ? as_float(v116) : 0.0f;
+                const float v121 = as_float(v109) + (v114 ? as_float(v113) : 0.0f) + v120;
+                u32 v122, v123;
+                load2(v122, v123, thin_at + u64(imin(v110, 3) * rows) * v111);
+                const bool v124 = 3 < int(thin_splits);
+                u32 v125, v126;
+                load2(v125, v126, thin_at + u64(imin(v110, 4) * rows) * v111);
+                const bool v127 = 4 < int(thin_splits);
+                const float v128 = v127 ? as_float(v125) : 0.0f;
+                const float v129 = v127 ? as_float(v126) : 0.0f;
+                u32 v130, v131;
+                load2(v130, v131, thin_at + u64(imin(v110, 5) * rows) * v111);
+                const bool v132 = 5 < int(thin_splits);
+                const float v133 = v132 ? as_float(v130) : 0.0f;
+                const float v134 = v119 + (v124 ? as_float(v122) : 0.0f) + v128 + v133;
+                const float v135 = v132 ? as_float(v131) : 0.0f;
+                const float v136 = v121 + (v124 ? as_float(v123) : 0.0f) + v129 + v135;
+                u32 v137, v138;
+                load2(v137, v138, thin_at + u64(imin(v110, 6) * rows) * v111);
+                const bool v139 = 6 < int(thin_splits);
+                u32 v140, v141;
+                load2(v140, v141, thin_at + u64(imin(v110, 7) * rows) * v111);
+                const bool v142 = 7 < int(thin_splits);
+                const float v143 = v142 ? as_float(v140) : 0.0f;
+                const float v144 = v134 + (v139 ? as_float(v137) : 0.0f) + v143;
+                const float v145 = v142 ? as_float(v141) : 0.0f;
+                const float v146 = v136 + (v139 ? as_float(v138) : 0.0f) + v145;
+                thin_pair = pack_bf16(v144, v146);
               } else {
                 thin_pair = 0;
               }
-              const u32 v148 = lane & 0xfffffff8;
-              const u32 v149 = shfl(thin_pair, v148);
-              const float v150 = as_float(v149 << 16);
-              const float v151 = as_float(v149 & 0xffff0000);
-              paired0 = fmaf(v150, as_float(up0 << 16), paired0);
-              paired0 = fmaf(v151, as_float(up0 & 0xffff0000), paired0);
-              paired2 = fmaf(v150, as_float(up1 << 16), paired2);
-              paired2 = fmaf(v151, as_float(up1 & 0xffff0000), paired2);
-              const u32 v152 = v148 + 1;
-              const u32 v153 = shfl(thin_pair, v152);
-              const float v154 = as_float(v153 << 16);
-              const float v155 = as_float(v153 & 0xffff0000);
-              paired0 = fmaf(v154, as_float(up2 << 16), paired0);
-              paired0 = fmaf(v155, as_float(up2 & 0xffff0000), paired0);
-              paired2 = fmaf(v154, as_float(up3 << 16), paired2);
-              paired2 = fmaf(v155, as_float(up3 & 0xffff0000), paired2);
-              const u32 v156 = v148 + 2;
-              const u32 v157 = shfl(thin_pair, v156);
-              const float v158 = as_float(v157 << 16);
-              const float v159 = as_float(v157 & 0xffff0000);
-              paired0 = fmaf(v158, as_float(up4 << 16), paired0);
-              paired0 = fmaf(v159, as_float(up4 & 0xffff0000), paired0);
-              paired2 = fmaf(v158, as_float(up5 << 16), paired2);
-              paired2 = fmaf(v159, as_float(up5 & 0xffff0000), paired2);
-              const u32 v160 = v148 + 3;
-              const u32 v161 = shfl(thin_pair, v160);
-              const float v162 = as_float(v161 << 16);
-              const float v163 = as_float(v161 & 0xffff0000);
-              paired0 = fmaf(v162, as_float(up6 << 16), paired0);
-              paired0 = fmaf(v163, as_float(up6 & 0xffff0000), paired0);
-              paired2 = fmaf(v162, as_float(up7 << 16), paired2);
-              paired2 = fmaf(v163, as_float(up7 & 0xffff0000), paired2);
-              const u32 v164 = v148 + 4;
-              const u32 v165 = shfl(thin_pair, v164);
-              const float v166 = as_float(v165 << 16);
-              const float v167 = as_float(v165 & 0xffff0000);
-              paired0 = fmaf(v166, as_float(up8 << 16), paired0);
-              paired0 = fmaf(v167, as_float(up8 & 0xffff0000), paired0);
-              paired2 = fmaf(v166, as_float(up9 << 16), paired2);
-              paired2 = fmaf(v167, as_float(up9 & 0xffff0000), paired2);
-              const u32 v168 = v148 + 5;
-              const u32 v169 = shfl(thin_pair, v168);
-              const float v170 = as_float(v169 << 16);
-              const float v171 = as_float(v169 & 0xffff0000);
-              paired0 = fmaf(v170, as_float(up10 << 16), paired0);
-              paired0 = fmaf(v171, as_float(up10 & 0xffff0000), paired0);
-              paired2 = fmaf(v170, as_float(up11 << 16), paired2);
-              paired2 = fmaf(v171, as_float(up11 & 0xffff0000), paired2);
-              const u32 v172 = v148 + 6;
-              const u32 v173 = shfl(thin_pair, v172);
-              const float v174 = as_float(v173 << 16);
-              const float v175 = as_float(v173 & 0xffff0000);
-              paired0 = fmaf(v174, as_float(up12 << 16), paired0);
-              paired0 = fmaf(v175, as_float(up12 & 0xffff0000), paired0);
-              paired2 = fmaf(v174, as_float(up13 << 16), paired2);
-              paired2 = fmaf(v175, as_float(up13 & 0xffff0000), paired2);
-              const u32 v176 = v148 + 7;
-              const u32 v177 = shfl(thin_pair, v176);
-              const float v178 = as_float(v177 << 16);
-              const float v179 = as_float(v177 & 0xffff0000);
-              paired0 = fmaf(v178, as_float(up14 << 16), paired0);
-              paired0 = fmaf(v179, as_float(up14 & 0xffff0000), paired0);
-              paired2 = fmaf(v178, as_float(up15 << 16), paired2);
-              paired2 = fmaf(v179, as_float(up15 & 0xffff0000), paired2);
-              char* thin_at_2 = thin + u64((v107 + v93) * top_rank + first_rank + v108) * 4;
+              const u32 v147 = lane & 0xfffffff8;
+              const u32 v148 = shfl(thin_pair, v147);
+              const float v149 = as_float(v148 << 16);
+              const float v150 = as_float(v148 & 0xffff0000);
+              paired0 = fmaf(v149, as_float(up0 << 16), paired0);
+              paired0 = fmaf(v150, as_float(up0 & 0xffff0000), paired0);
+              paired2 = fmaf(v149, as_float(up1 << 16), paired2);
+              paired2 = fmaf(v150, as_float(up1 & 0xffff0000), paired2);
+              const u32 v151 = v147 + 1;
+              const u32 v152 = shfl(thin_pair, v151);
+              const float v153 = as_float(v152 << 16);
+              const float v154 = as_float(v152 & 0xffff0000);
+              paired0 = fmaf(v153, as_float(up2 << 16), paired0);
+              paired0 = fmaf(v154, as_float(up2 & 0xffff0000), paired0);
+              paired2 = fmaf(v153, as_float(up3 << 16), paired2);
+              paired2 = fmaf(v154, as_float(up3 & 0xffff0000), paired2);
+              const u32 v155 = v147 + 2;
+              const u32 v156 = shfl(thin_pair, v155);
+              const float v157 = as_float(v156 << 16);
+              const float v158 = as_float(v156 & 0xffff0000);
+              paired0 = fmaf(v157, as_float(up4 << 16), paired0);
+              paired0 = fmaf(v158, as_float(up4 & 0xffff0000), paired0);
+              paired2 = fmaf(v157, as_float(up5 << 16), paired2);
+              paired2 = fmaf(v158, as_float(up5 & 0xffff0000), paired2);
+              const u32 v159 = v147 + 3;
+              const u32 v160 = shfl(thin_pair, v159);
+              const float v161 = as_float(v160 << 16);
+              const float v162 = as_float(v160 & 0xffff0000);
+              paired0 = fmaf(v161, as_float(up6 << 16), paired0);
+              paired0 = fmaf(v162, as_float(up6 & 0xffff0000), paired0);
+              paired2 = fmaf(v161, as_float(up7 << 16), paired2);
+              paired2 = fmaf(v162, as_float(up7 & 0xffff0000), paired2);
+              const u32 v163 = v147 + 4;
+              const u32 v164 = shfl(thin_pair, v163);
+              const float v165 = as_float(v164 << 16);
+              const float v166 = as_float(v164 & 0xffff0000);
+              paired0 = fmaf(v165, as_float(up8 << 16), paired0);
+              paired0 = fmaf(v166, as_float(up8 & 0xffff0000), paired0);
+              paired2 = fmaf(v165, as_float(up9 << 16), paired2);
+              paired2 = fmaf(v166, as_float(up9 & 0xffff0000), paired2);
+              const u32 v167 = v147 + 5;
+              const u32 v168 = shfl(thin_pair, v167);
+              const float v169 = as_float(v168 << 16);
+              const float v170 = as_float(v168 & 0xffff0000);
+              paired0 = fmaf(v169, as_float(up10 << 16), paired0);
+              paired0 = fmaf(v170, as_float(up10 & 0xffff0000), paired0);
+              paired2 = fmaf(v169, as_float(up11 << 16), paired2);
+              paired2 = fmaf(v170, as_float(up11 & 0xffff0000), paired2);
+              const u32 v171 = v147 + 6;
+              const u32 v172 = shfl(thin_pair, v171);
+              const float v173 = as_float(v172 << 16);
+              const float v174 = as_float(v172 & 0xffff0000);
+              paired0 = fmaf(v173, as_float(up12 << 16), paired0);
+              paired0 = fmaf(v174, as_float(up12 & 0xffff0000), paired0);
+              paired2 = fmaf(v173, as_float(up13 << 16), paired2);
+              paired2 = fmaf(v174, as_float(up13 & 0xffff0000), paired2);
+              const u32 v175 = v147 + 7;
+              const u32 v176 = shfl(thin_pair, v175);
+              const float v177 = as_float(v176 << 16);
+              const float v178 = as_float(v176 & 0xffff0000);
+              paired0 = fmaf(v177, as_float(up14 << 16), paired0);
+              paired0 = fmaf(v178, as_float(up14 & 0xffff0000), paired0);
+              paired2 = fmaf(v177, as_float(up15 << 16), paired2);
+              paired2 = fmaf(v178, as_float(up15 & 0xffff0000), paired2);
+              char* thin_at_2 = thin + u64((v106 + v92) * top_rank + first_rank + v107) * 4;
               u32 thin_pair_2;
-              if (v106) {
-                u32 v180, v181;
-                load2(v180, v181, thin_at_2);
-                const u32 v182 = thin_splits - 1;
-                const u32 v183 = parts * top_rank * 4;
-                u32 v184, v185;
-                load2(v184, v185, thin_at_2 + u64(imin(v182, 1) * rows) * v183);
-                const bool v186 = 1 < int(thin_splits);
-                u32 v187, v188;
-                load2(v187, v188, thin_at_2 + u64(imin(v182, 2) * rows) * v183);
-                const bool v189 = 2 < int(thin_splits);
-                const float v190 = v189 ? as_float(v187) : 0.0f;
-                const float v191 = as_float(v180) + (v186 ? as_float(v184) : 0.0f) + v190;
-                const float v192 = v189 ? as_float(v188) : 0.0f;
-                const float v193 = as_float(v181) + (v186 ? as_float(v185) : 0.0f) + v192;
-                u32 v194, v195;
-                load2(v194, v195, thin_at_2 + u64(imin(v182, 3) * rows) * v183);
-                const bool v196 = 3 < int(thin_splits);
-                u32 v197, v198;
-                load2(v197, v198, thin_at_2 + u64(imin(v182, 4) * rows) * v183);
-                const bool v199 = 4 < int(thin_splits);
-                const float v200 = v199 ? as_float(v197) : 0.0f;
-                const float v201 = v199 ? as_float(v198) : 0.0f;
-                u32 v202, v203;
-                load2(v202, v203, thin_at_2 + u64(imin(v182, 5) * rows) * v183);
-                const bool v204 = 5 < int(thin_splits);
-                const float v205 = v204 ? as_float(v202) : 0.0f;
-                const float v206 = v191 + (v196 ? as_float(v194) : 0.0f) + v200 + v205;
-                const float v207 = v204 ? as_float(v203) : 0.0f;
-                const float v208 = v193 + (v196 ? as_float(v195) : 0.0f) + v201 + v207;
-                u32 v209, v210;
-                load2(v209, v210, thin_at_2 + u64(imin(v182, 6) * rows) * v183);
-                const bool v211 = 6 < int(thin_splits);
-                u32 v212, v213;
-                load2(v212, v213, thin_at_2 + u64(imin(v182, 7) * rows) * v183);
-                const bool v214 = 7 < int(thin_splits);
-                const float v215 = v214 ? as_float(v212) : 0.0f;
-                const float v216 = v206 + (v211 ? as_float(v209) : 0.0f) + v215;
-                const float v217 = v214 ? as_float(v213) : 0.0f;
-                const float v218 = v208 + (v211 ? as_float(v210) : 0.0f) + v217;
-                thin_pair_2 = pack_bf16(v216, v218);
+              if (v105) {
+                u32 v179, v180;
+                load2(v179, v180, thin_at_2);
+                const u32 v181 = thin_splits - 1;
+                const u32 v182 = parts * top_rank * 4;
+                u32 v183, v184;
+                load2(v183, v184, thin_at_2 + u64(imin(v181, 1) * rows) * v182);
+                const bool v185 = 1 < int(thin_splits);
+                u32 v186, v187;
+                load2(v186, v187, thin_at_2 + u64(imin(v181, 2) * rows) * v182);
+                const bool v188 = 2 < int(thin_splits);
+                const float v189 = v188 ? as_float(v186) : 0.0f;
+                const float v190 = as_float(v179) + (v185 ? as_float(v183) : 0.0f) + v189;
+                const float v191 = v188 ? as_float(v187) : 0.0f;
+                const float v192 = as_float(v180) + (v185 ? as_float(v184) : 0.0f) + v191;
+                u32 v193, v194;
+                load2(v193, v194, thin_at_2 + u64(imin(v181, 3) * rows) * v182);
+                const bool v195 = 3 < int(thin_splits);
+                u32 v196, v197;
+                load2(v196, v197, thin_at_2 + u64(imin(v181, 4) * rows) * v182);
+                const bool v198 = 4 < int(thin_splits);
+                const float v199 = v198 ? as_float(v196) : 0.0f;
+                const float v200 = v198 ? as_float(v197) : 0.0f;
+                u32 v201, v202;
+                load2(v201, v202, thin_at_2 + u64(imin(v181, 5) * rows) * v182);
+                const bool v203 = 5 < int(thin_splits);
+                const float v204 = v203 ? as_float(v201) : 0.0f;
+                const float v205 = v190 + (v195 ? as_float(v193) : 0.0f) + v199 + v204;
+                const float v206 = v203 ? as_float(v202) : 0.0f;
+                const float v207 = v192 + (v195 ? as_float(v194) : 0.0f) + v200 + v206;
+                u32 v208, v209;
+                load2(v208, v209, thin_at_2 + u64(imin(v181, 6) * rows) * v182);
+                const bool v210 = 6 < int(thin_splits);
+                u32 v211, v212;
+                load2(v211, v212, thin_at_2 + u64(imin(v181, 7) * rows) * v182);
+                const bool v213 = 7 < int(thin_splits);
+                const float v214 = v213 ? as_float(v211) : 0.0f;
+                const float v215 = v205 + (v210 ? as_float(v208) : 0.0f) + v214;
+                const float v216 = v213 ? as_float(v212) : 0.0f;
+                const float v217 = v207 + (v210 ? as_float(v209) : 0.0f) + v216;
+                thin_pair_2 = pack_bf16(v215, v217);
               } else {
                 thin_pair_2 = 0;
               }
-              const u32 v219 = shfl(thin_pair_2, v148);
-              const float v220 = as_float(v219 << 16);
-              const float v221 = as_float(v219 & 0xffff0000);
-              paired1 = fmaf(v220, as_float(up0_2 << 16), paired1);
-              paired1 = fmaf(v221, as_float(up0_2 & 0xffff0000), paired1);
-              paired3 = fmaf(v220, as_float(up1_2 << 16), paired3);
-              paired3 = fmaf(v221, as_float(up1_2 & 0xffff0000), paired3);
-              const u32 v222 = shfl(thin_pair_2, v152);
-              const float v223 = as_float(v222 << 16);
-              const float v224 = as_float(v222 & 0xffff0000);
-              paired1 = fmaf(v223, as_float(up2_2 << 16), paired1);
-              paired1 = fmaf(v224, as_float(up2_2 & 0xffff0000), paired1);
-              paired3 = fmaf(v223, as_float(up3_2 << 16), paired3);
-              paired3 = fmaf(v224, as_float(up3_2 & 0xffff0000), paired3);
-              const u32 v225 = shfl(thin_pair_2, v156);
-              const float v226 = as_float(v225 << 16);
-              const float v227 = as_float(v225 & 0xffff0000);
-              paired1 = fmaf(v226, as_float(up4_2 << 16), paired1);
-              paired1 = fmaf(v227, as_float(up4_2 & 0xffff0000), paired1);
-              paired3 = fmaf(v226, as_float(up5_2 << 16), paired3);
-              paired3 = fmaf(v227, as_float(up5_2 & 0xffff0000), paired3);
-              const u32 v228 = shfl(thin_pair_2, v160);
-              const float v229 = as_float(v228 << 16);
-              const float v230 = as_float(v228 & 0xffff0000);
-              paired1 = fmaf(v229, as_float(up6_2 << 16), paired1);
-              paired1 = fmaf(v230, as_float(up6_2 & 0xffff0000), paired1);
-              paired3 = fmaf(v229, as_float(up7_2 << 16), paired3);
-              paired3 = fmaf(v230, as_float(up7_2 & 0xffff0000), paired3);
-              const u32 v231 = shfl(thin_pair_2, v164);
-              const float v232 = as_float(v231 << 16);
-              const float v233 = as_float(v231 & 0xffff0000);
-              paired1 = fmaf(v232, as_float(up8_2 << 16), paired1);
-              paired1 = fmaf(v233, as_float(up8_2 & 0xffff0000), paired1);
-              paired3 = fmaf(v232, as_float(up9_2 << 16), paired3);
-              paired3 = fmaf(v233, as_float(up9_2 & 0xffff0000), paired3);
-              const u32 v234 = shfl(thin_pair_2, v168);
-              const float v235 = as_float(v234 << 16);
-              const float v236 = as_float(v234 & 0xffff0000);
-              paired1 = fmaf(v235, as_float(up10_2 << 16), paired1);
-              paired1 = fmaf(v236, as_float(up10_2 & 0xffff0000), paired1);
-              paired3 = fmaf(v235, as_float(up11_2 << 16), paired3);
-              paired3 = fmaf(v236, as_float(up11_2 & 0xffff0000), paired3);
-              const u32 v237 = shfl(thin_pair_2, v172);
-              const float v238 = as_float(v237 << 16);
-              const float v239 = as_float(v237 & 0xffff0000);
-              paired1 = fmaf(v238, as_float(up12_2 << 16), paired1);
-              paired1 = fmaf(v239, as_float(up12_2 & 0xffff0000), paired1);
-              paired3 = fmaf(v238, as_float(up13_2 << 16), paired3);
-              paired3 = fmaf(v239, as_float(up13_2 & 0xffff0000), paired3);
-              const u32 v240 = shfl(thin_pair_2, v176);
-              const float v241 = as_float(v240 << 16);
-              const float v242 = as_float(v240 & 0xffff0000);
-              paired1 = fmaf(v241, as_float(up14_2 << 16), paired1);
-              paired1 = fmaf(v242, as_float(up14_2 & 0xffff0000), paired1);
-              paired3 = fmaf(v241, as_float(up15_2 << 16), paired3);
-              paired3 = fmaf(v242, as_float(up15_2 & 0xffff0000), paired3);
+              const u32 v218 = shfl(thin_pair_2, v147);
+              const float v219 = as_float(v218 << 16);
+              const float v220 = as_float(v218 & 0xffff0000);
+              paired1 = fmaf(v219, as_float(up0_2 << 16), paired1);
+              paired1 = fmaf(v220, as_float(up0_2 & 0xffff0000), paired1);
+              paired3 = fmaf(v219, as_float(up1_2 << 16), paired3);
+              paired3 = fmaf(v220, as_float(up1_2 & 0xffff0000), paired3);
+              const u32 v221 = shfl(thin_pair_2, v151);
+              const float v222 = as_float(v221 << 16);
+              const float v223 = as_float(v221 & 0xffff0000);
+              paired1 = fmaf(v222, as_float(up2_2 << 16), paired1);
+              paired1 = fmaf(v223, as_float(up2_2 & 0xffff0000), paired1);
+              paired3 = fmaf(v222, as_float(up3_2 << 16), paired3);
+              paired3 = fmaf(v223, as_float(up3_2 & 0xffff0000), paired3);
+              const u32 v224 = shfl(thin_pair_2, v155);
+              const float v225 = as_float(v224 << 16);
+              const float v226 = as_float(v224 & 0xffff0000);
+              paired1 = fmaf(v225, as_float(up4_2 << 16), paired1);
+              paired1 = fmaf(v226, as_float(up4_2 & 0xffff0000), paired1);
+              paired3 = fmaf(v225, as_float(up5_2 << 16), paired3);
+              paired3 = fmaf(v226, as_float(up5_2 & 0xffff0000), paired3);
+              const u32 v227 = shfl(thin_pair_2, v159);
+              const float v228 = as_float(v227 << 16);
+              const float v229 = as_float(v227 & 0xffff0000);
+              paired1 = fmaf(v228, as_float(up6_2 << 16), paired1);
+              paired1 = fmaf(v229, as_float(up6_2 & 0xffff0000), paired1);
+              paired3 = fmaf(v228, as_float(up7_2 << 16), paired3);
+              paired3 = fmaf(v229, as_float(up7_2 & 0xffff0000), paired3);
+              const u32 v230 = shfl(thin_pair_2, v163);
+              const float v231 = as_float(v230 << 16);
+              const float v232 = as_float(v230 & 0xffff0000);
+              paired1 = fmaf(v231, as_float(up8_2 << 16), paired1);
+              paired1 = fmaf(v232, as_float(up8_2 & 0xffff0000), paired1);
+              paired3 = fmaf(v231, as_float(up9_2 << 16), paired3);
+              paired3 = fmaf(v232, as_float(up9_2 & 0xffff0000), paired3);
+              const u32 v233 = shfl(thin_pair_2, v167);
+              const float v234 = as_float(v233 << 16);
+              const float v235 = as_float(v233 & 0xffff0000);
+              paired1 = fmaf(v234, as_float(up10_2 << 16), paired1);
+              paired1 = fmaf(v235, as_float(up10_2 & 0xffff0000), paired1);
+              paired3 = fmaf(v234, as_float(up11_2 << 16), paired3);
+              paired3 = fmaf(v235, as_float(up11_2 & 0xffff0000), paired3);
+              const u32 v236 = shfl(thin_pair_2, v171);
+              const float v237 = as_float(v236 << 16);
+              const float v238 = as_float(v236 & 0xffff0000);
+              paired1 = fmaf(v237, as_float(up12_2 << 16), paired1);
+              paired1 = fmaf(v238, as_float(up12_2 & 0xffff0000), paired1);
+              paired3 = fmaf(v237, as_float(up13_2 << 16), paired3);
+              paired3 = fmaf(v238, as_float(up13_2 & 0xffff0000), paired3);
+              const u32 v239 = shfl(thin_pair_2, v175);
+              const float v240 = as_float(v239 << 16);
+              const float v241 = as_float(v239 & 0xffff0000);
+              paired1 = fmaf(v240, as_float(up14_2 << 16), paired1);
+              paired1 = fmaf(v241, as_float(up14_2 & 0xffff0000), paired1);
+              paired3 = fmaf(v240, as_float(up15_2 << 16), paired3);
+              paired3 = fmaf(v241, as_float(up15_2 & 0xffff0000), paired3);
             }
           } else {
             paired0 = earlier0;
@@ -887,65 +883,61 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
             paired2 = earlier2;
             paired3 = earlier3;
           }
-          const u32 v243 = stage * 8;
-          const u32 full = v243 + 204896;
+          const u32 v242 = stage * 8;
+          const u32 full = v242 + 204896;
           signal_await(full, lap);
-          const u32 inbox = v33 * 16;
-          u32 v244, v245, v246, v247;
-          load_shared4<196608>(v244, v245, v246, v247, inbox);
-          u32 v248, v249, v250, v251;
-          load_shared4<200704>(v248, v249, v250, v251, inbox);
-          const u32 empty = v243 + 204912;
-          warp_barrier();
-          const u32 lane = thread & 31;
-          if (lane == 0) {
-            signal_arrive(empty);
-          }
-          const u32 v252 = stage + 1;
-          const bool v253 = int(v252) < 1;
-          stage = v253 ? v252 : 0;
-          lap = v253 ? lap : lap ^ 1;
-          const float y = fmaf(as_float(v244) + as_float(v248), scale0, bias0) + paired0;
-          const float y_2 = fmaf(as_float(v245) + as_float(v249), scale0, bias1) + paired1;
-          const float y_3 = fmaf(as_float(v246) + as_float(v250), scale0, bias2) + paired2;
-          const float y_4 = fmaf(as_float(v247) + as_float(v251), scale0, bias3) + paired3;
+          const u32 inbox = v32 * 16;
+          u32 v243, v244, v245, v246;
+          load_shared4<196608>(v243, v244, v245, v246, inbox);
+          u32 v247, v248, v249, v250;
+          load_shared4<200704>(v247, v248, v249, v250, inbox);
+          const u32 empty = v242 + 204912;
+          signal_arrive(empty);
+          const u32 v251 = stage + 1;
+          const bool v252 = int(v251) < 1;
+          stage = v252 ? v251 : 0;
+          lap = v252 ? lap : lap ^ 1;
+          const float y = fmaf(as_float(v243) + as_float(v247), scale0, bias0) + paired0;
+          const float y_2 = fmaf(as_float(v244) + as_float(v248), scale0, bias1) + paired1;
+          const float y_3 = fmaf(as_float(v245) + as_float(v249), scale0, bias2) + paired2;
+          const float y_4 = fmaf(as_float(v246) + as_float(v250), scale0, bias3) + paired3;
           if ((flags & 2) != 0) {
-            const bool v254 = (flags & 64) != 0;
-            const float v255 = v254 ? -2.3022082f : -1.442695f;
-            const float v256 = v254 ? -0.10294324f : 0.0f;
-            const float v257 = rcp(ex2(fmaf(y * v256, y, v255) * y) + 1.0f);
-            const float activated = y * v257;
-            const float v258 = rcp(ex2(fmaf(y_3 * v256, y_3, v255) * y_3) + 1.0f);
-            const float activated_2 = y_3 * v258;
-            const u32 v259 = pack_bf16(activated * y_2, activated_2 * y_4);
-            char* v260 = out + u64(row) * outputs + u64(output);
-            if (v86) {
-              store1(v260, v259);
+            const bool v253 = (flags & 64) != 0;
+            const float v254 = v253 ? -2.3022082f : -1.442695f;
+            const float v255 = v253 ? -0.10294324f : 0.0f;
+            const float v256 = rcp(ex2(fmaf(y * v255, y, v254) * y) + 1.0f);
+            const float activated = y * v256;
+            const float v257 = rcp(ex2(fmaf(y_3 * v255, y_3, v254) * y_3) + 1.0f);
+            const float activated_2 = y_3 * v257;
+            const u32 v258 = pack_bf16(activated * y_2, activated_2 * y_4);
+            char* v259 = out + u64(row) * outputs + u64(output);
+            if (v85) {
+              store1(v259, v258);
             }
           } else {
-            char* v261 = out + v81 + v82;
-            if (v86) {
-              store4(v261, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+            char* v260 = out + v80 + v81;
+            if (v85) {
+              store4(v260, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
             }
           }
-          if (v75) {
-            const u32 v262 = pack_bf16(y * gain0, y_2 * gain1);
-            const u32 v263 = pack_bf16(y_3 * gain2, y_4 * gain3);
-            char* v264 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
-            if (v86) {
-              store2(v264, v262, v263);
+          if (v74) {
+            const u32 v261 = pack_bf16(y * gain0, y_2 * gain1);
+            const u32 v262 = pack_bf16(y_3 * gain2, y_4 * gain3);
+            char* v263 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
+            if (v85) {
+              store2(v263, v261, v262);
             }
-            const float v265 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-            const float v266 = 0.0f + (v85 ? v265 : 0.0f);
-            const u32 v267 = shfl_xor(as_int(v266), 1);
-            const float v268 = v266 + as_float(v267);
-            const u32 v269 = shfl_xor(as_int(v268), 2);
-            const float v270 = v268 + as_float(v269);
-            const u32 v271 = shfl_xor(as_int(v270), 4);
-            const float v272 = v270 + as_float(v271);
-            char* v273 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
-            if (v86 && (output & 31) == 0) {
-              store1(v273, as_int(v272));
+            const float v264 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+            const float v265 = 0.0f + (v84 ? v264 : 0.0f);
+            const u32 v266 = shfl_xor(as_int(v265), 1);
+            const float v267 = v265 + as_float(v266);
+            const u32 v268 = shfl_xor(as_int(v267), 2);
+            const float v269 = v267 + as_float(v268);
+            const u32 v270 = shfl_xor(as_int(v269), 4);
+            const float v271 = v269 + as_float(v270);
+            char* v272 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
+            if (v85 && (output & 31) == 0) {
+              store1(v272, as_int(v271));
             }
           }
         }
@@ -960,22 +952,22 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
             #pragma unroll 1
             for (u32 slab = 0; int(slab) < int(slabs); slab += 4) {
               const u32 stage_at = stage * 32768;
-              const u32 v274 = stage * 8;
-              const u32 empty = v274 + 204848;
-              const u32 v275 = lap ^ 1;
-              signal_await(empty, v275);
-              const u32 full = v274 + 204800;
+              const u32 v273 = stage * 8;
+              const u32 empty = v273 + 204848;
+              const u32 v274 = lap ^ 1;
+              signal_await(empty, v274);
+              const u32 full = v273 + 204800;
               signal_expect(full, 16384);
-              const u32 v276 = slabs - 1;
-              const u32 v277 = shared_address(full);
-              bulk_copy_once(stage_at, source + u64(imin(slab, v276)) * 4096, 4096, v277);
-              bulk_copy_once<4096>(stage_at, source + u64(imin(slab + 1, v276)) * 4096, 4096, v277);
-              bulk_copy_once<8192>(stage_at, source + u64(imin(slab + 2, v276)) * 4096, 4096, v277);
-              bulk_copy_once<12288>(stage_at, source + u64(imin(slab + 3, v276)) * 4096, 4096, v277);
-              const u32 v278 = stage + 1;
-              const bool v279 = int(v278) < 6;
-              stage = v279 ? v278 : 0;
-              lap = v279 ? lap : v275;
+              const u32 v275 = slabs - 1;
+              const u32 v276 = shared_address(full);
+              bulk_copy_once(stage_at, source + u64(imin(slab, v275)) * 4096, 4096, v276);
+              bulk_copy_once<4096>(stage_at, source + u64(imin(slab + 1, v275)) * 4096, 4096, v276);
+              bulk_copy_once<8192>(stage_at, source + u64(imin(slab + 2, v275)) * 4096, 4096, v276);
+              bulk_copy_once<12288>(stage_at, source + u64(imin(slab + 3, v275)) * 4096, 4096, v276);
+              const u32 v277 = stage + 1;
+              const bool v278 = int(v277) < 6;
+              stage = v278 ? v277 : 0;
+              lap = v278 ? lap : v274;
             }
           }
         }

@@ -64,21 +64,20 @@ func TestExpertsCatchPlantedFaults(t *testing.T) {
 	}
 }
 
-// compute-sanitizer reports this handover, so the simulator must be seen to watch it.
-func TestThePipedSumsNeedTheirWarpBarriers(t *testing.T) {
+func TestThePipedSumsNeedBothTheirWaits(t *testing.T) {
 	t.Parallel()
-	// The first two barriers release stages of the ring.
-	for dropped, detail := range map[int]string{3: "read after a write", 4: "after a read"} {
+	// The other three waits are for stages of the ring.
+	for dropped, detail := range map[int]string{2: "starts its next phase", 4: "no barrier or signal after the write"} {
 		seen := 0
 		results := checkExperts(t, 16, "experts_matmul_b16_piped", func(in *ir.Instr) {
-			if in.Op == ir.WarpBarrier {
+			if in.Op == ir.AwaitSignal {
 				if seen++; seen == dropped {
-					in.Op = ir.Note
+					*in = ir.Instr{Op: ir.Note}
 				}
 			}
 		})
-		if seen != 4 || len(results) != 1 || !strings.Contains(results[0].Detail, detail) {
-			t.Errorf("without barrier %d of %d: got %+v, want a failure with %q", dropped, seen, results, detail)
+		if seen != 5 || len(results) != 1 || !strings.Contains(results[0].Detail, detail) {
+			t.Errorf("without wait %d of %d: got %+v, want a failure with %q", dropped, seen, results, detail)
 		}
 	}
 }

@@ -45,7 +45,9 @@ func piped(m *matmul) {
 	t := m.tile
 	p := &piper{matmul: m, width: t.Outputs / panelOutputs, depth: pipedDepth(t), stageBytes: pipedStageBytes(t)}
 	p.base, p.outbox = m.SharedAligned(t.Stages*p.stageBytes, swizzleBytes), m.Shared(productSlabs*t.Rows*sumRowBytes)
-	p.ring, p.handover = m.NewPipe(t.Stages, p.depth*ir.WarpLanes+1, groupWarps), m.NewPipe(1, groupWarps, finishers(t))
+	p.ring = m.NewPipe(t.Stages, p.depth*ir.WarpLanes+1, groupWarps)
+	// Every lane arrives here, since racecheck does not follow an order through a warp barrier and then a signal.
+	p.handover = m.NewPipe(1, groupWarps*ir.WarpLanes, finishers(t)*ir.WarpLanes)
 	_, p.across = m.tiles()
 	jobs := p.across
 	if m.group != nil {
@@ -159,7 +161,7 @@ func (p *piper) multiply() {
 			previous.ArriveAsWarp()
 			box.AwaitEmpty()
 			p.post(sums)
-			box.Full().ArriveAsWarp()
+			p.Emit(ir.Arrive, 0, box.Full())
 			box.Advance()
 		})
 	})
@@ -220,7 +222,7 @@ func (p *piper) collect(box tile.Cursor, thread tile.Val) [][]tile.Val {
 	box.AwaitFull()
 	inbox := thread.Mul(vectorBytes).Named("inbox")
 	first, second := loadFloats(inbox, p.outbox), loadFloats(inbox, p.outbox+p.tile.Rows*sumRowBytes)
-	box.Empty().ArriveAsWarp()
+	p.Emit(ir.Arrive, 0, box.Empty())
 	box.Advance()
 	if p.width == 1 {
 		return [][]tile.Val{addAll(first, second)}
