@@ -105,12 +105,15 @@ func TestToolchainStream(t *testing.T) {
 	p := moduleOf(t, "stream")
 	p.run("go", "vet")
 	p.run("go", "build")
-	model := filepath.Join(p.checkout, "internal/runtime/cpu/testdata/trains")
-	answer := p.run("go", "-C", p.checkout, "run", "./cmd/kerf", "run", model, "The ", "--raw", "--temperature=0", "--max-tokens=8", "--json")
+	// This model has GPU kernels, and the other one a tokenizer.
+	fixtures, model := filepath.Join(p.checkout, "internal/runtime/cpu/testdata"), filepath.Join(p.dir, "model")
+	must(0, os.CopyFS(model, os.DirFS(filepath.Join(fixtures, "llama"))))
+	p.write("model/tokenizer.json", string(must(os.ReadFile(filepath.Join(fixtures, "trains/tokenizer.json")))))
+	answer := p.run("go", "-C", p.checkout, "run", "./cmd/kerf", "run", model, "THE", "--raw", "--temperature=0", "--max-tokens=8", "--json")
 	var want struct{ Text string }
 	must(0, json.NewDecoder(strings.NewReader(answer)).Decode(&want))
-	p.want(p.run("./stream", "-kv=f16", "-max-tokens=8", model, "The "), "^"+regexp.QuoteMeta(want.Text)+"\n$")
-	p.want(p.run("./stream", "-kv=f16", "-timeout=0", model, "The "), `stopped after \d+ tokens: context deadline exceeded`)
+	p.want(p.run("./stream", "-kv=f16", "-max-tokens=8", model, "THE"), "^"+regexp.QuoteMeta(want.Text)+"\n$")
+	p.want(p.run("./stream", "-kv=f16", "-timeout=0", model, "THE"), `stopped after \d+ tokens: context deadline exceeded`)
 }
 
 func TestToolchainCPlusPlus(t *testing.T) {
