@@ -4,6 +4,7 @@ package kerftest
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"strings"
 	"testing"
@@ -88,5 +89,5 @@ func (s Source) compile() (*build.Unit, error) {
 	if len(s.Specs) == 0 {
 		return nil, errors.New("kerftest.Source has no Specs")
 	}
-	return build.CompileFiles(s.Specs, s.Tuning)
+	return build.CompileFiles(s.Specs, s.Tuning, io.Discard)
 }

@@ -2,12 +2,9 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"github.com/kerf/kerf/internal/gen/build"
-	"github.com/kerf/kerf/internal/gen/tuning"
-	"github.com/kerf/kerf/internal/spec"
 )
 
 // specFiles is the argument of the commands that compile.
@@ -22,27 +19,11 @@ type tunedSpecs struct {
 }
 
 func (f tunedSpecs) compile() (*build.Unit, error) {
-	s, err := build.LoadSpecs(f.Specs...)
-	if err != nil {
-		return nil, err
-	}
 	if f.Tuning == nil {
-		return build.Compile(s)
+		return build.CompileFiles(f.Specs, "", os.Stderr)
 	}
 	if *f.Tuning == "" {
 		return nil, errors.New("--tuning is empty; name a file from `kerfc tune`")
 	}
-	choices, err := tuning.Load(*f.Tuning)
-	if err != nil {
-		return nil, err
-	}
-	warnUnmatched(choices, s)
-	return build.CompileTuned(s, choices)
-}
-
-// warnUnmatched does not fail, since one tuning file may serve several specs.
-func warnUnmatched(choices *tuning.File, s *spec.Spec) {
-	if unmatched := choices.Unmatched(s); unmatched != nil {
-		fmt.Fprintln(os.Stderr, unmatched)
-	}
+	return build.CompileFiles(f.Specs, *f.Tuning, os.Stderr)
 }

@@ -57,7 +57,7 @@ func (c *tuneCommand) tune(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	warnUnmatched(space.Choices, specs)
+	space.Choices.WarnUnmatched(os.Stderr, specs)
 	shape, err := c.shape(ctx)
 	if err != nil {
 		return err

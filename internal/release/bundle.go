@@ -18,7 +18,7 @@ const bundledPackage = "internal/runtime/bundled"
 // bundle builds the spec's kernels and an overlay with which go sees them in the checkout.
 // The version gains their hash, so that the result cannot pass for a plain release.
 func (r *release) bundle() error {
-	unit, err := build.CompileFiles([]string{r.Spec}, r.Tuning)
+	unit, err := build.CompileFiles([]string{r.Spec}, r.Tuning, os.Stderr)
 	if err != nil {
 		return err
 	}

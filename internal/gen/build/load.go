@@ -2,6 +2,7 @@ package build
 
 import (
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/kerf/kerf/internal/gen/tuning"
@@ -21,7 +22,7 @@ func LoadSpecs(paths ...string) (*spec.Spec, error) {
 }
 
 // CompileFiles compiles spec files, with a tuning file unless its path is empty.
-func CompileFiles(specPaths []string, tuningPath string) (*Unit, error) {
+func CompileFiles(specPaths []string, tuningPath string, warnings io.Writer) (*Unit, error) {
 	s, err := LoadSpecs(specPaths...)
 	if err != nil {
 		return nil, err
@@ -33,5 +34,6 @@ func CompileFiles(specPaths []string, tuningPath string) (*Unit, error) {
 	if err != nil {
 		return nil, err
 	}
+	choices.WarnUnmatched(warnings, s)
 	return CompileTuned(s, choices)
 }

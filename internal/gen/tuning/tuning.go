@@ -4,6 +4,7 @@ package tuning
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 
@@ -104,6 +105,13 @@ func (f *File) Over(base *File) *File {
 		maps.Copy(all.warps, file.warps)
 	}
 	return all
+}
+
+// WarnUnmatched prints what Unmatched finds. That is no error, since one file may serve several specs.
+func (f *File) WarnUnmatched(w io.Writer, s *spec.Spec) {
+	if unmatched := f.Unmatched(s); unmatched != nil {
+		_, _ = fmt.Fprintln(w, unmatched)
+	}
 }
 
 // Unmatched returns a problem for each entry that nothing in the spec uses, or nil.
