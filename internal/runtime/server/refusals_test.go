@@ -44,6 +44,7 @@ func TestBadParametersAreRefusedByName(t *testing.T) {
 		}},
 		{textPath, "unsupported_parameter", map[string]string{
 			`"suffix": "x"`: "suffix", `"best_of": 2`: "best_of", `"min_tokens": 1`: "min_tokens", `"guided_regex": "a"`: "guided_regex",
+			`"multi_modal_data": {"image": "AA=="}`: "multi_modal_data",
 		}},
 		{chatPath, "invalid_value", map[string]string{
 			`"messages": []`: "messages", `"messages": "hi"`: "messages", `"messages": [null]`: "messages[0].role",
@@ -57,6 +58,7 @@ func TestBadParametersAreRefusedByName(t *testing.T) {
 			`"tool_choice": {"type": "function", "function": {"name": "f"}}`: "tool_choice", `"echo": true`: "echo",
 			`"tools": [{"type": "custom"}]`: "tools[0].type", `"tools": [{"function": {"name": "f", "strict": true}}]`: "tools[0].function.strict",
 			`"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]`: "messages[0].content[0].type",
+			`"messages": [{"role": "user", "content": "hi", "images": ["AA=="]}]`:                                "messages[0].images",
 		}},
 	} {
 		for fields, param := range c.cases {

@@ -42,6 +42,7 @@ var lackingInGeneration = []lacking{
 	lacks("watermarking", `false`),
 	lacks("truncate_prompt_tokens"),
 	lacks("prompt_embeds"),
+	lacks("multi_modal_data", `{}`),
 	lacks("prompt_logprobs"),
 	lacks("logprob_token_ids"),
 	lacks("priority", `0`),
@@ -58,7 +59,7 @@ var lackingInConversation = []lacking{
 	lacks("documents", `[]`),
 }
 
-var lackingInMessage = []lacking{lacks("audio"), lacks("function_call")}
+var lackingInMessage = []lacking{lacks("audio"), lacks("images", `[]`), lacks("function_call")}
 
 // A strict function promises arguments that fit its schema, which takes constrained decoding.
 var lackingInFunction = []lacking{lacks("strict", `false`)}
