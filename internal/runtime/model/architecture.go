@@ -1,6 +1,7 @@
 package model
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -44,5 +45,7 @@ func findArchitecture(names []string) (architecture, error) {
 
 // unsupported reports a field that asks for mathematics that Kerf lacks.
 func unsupported(field string, value any, supported string) error {
-	return fmt.Errorf("%s is %v, which is not supported; Kerf runs %s", field, value, supported)
+	return fmt.Errorf("%s is %v, which is %w; Kerf runs %s", field, value, errNotSupported, supported)
 }
+
+var errNotSupported = errors.New("not supported")

@@ -79,7 +79,7 @@ func parseConfig(data []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(readQuantization(data, shape), readLayout(data, shape)); err != nil {
+	if err := cmp.Or(readQuantization(parts, shape), readLayout(data, shape)); err != nil {
 		return nil, err
 	}
 	outer, inner := Config{Shape: shape}, Config{}

@@ -3,6 +3,7 @@ package model
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -33,6 +34,9 @@ func Load(shape *Shape, checkpoint *safetensors.Checkpoint) (*Weights, error) {
 	}
 	if l.err == nil {
 		l.err = l.checkAllUsed()
+	}
+	if errors.Is(l.err, errNotSupported) {
+		return nil, l.err
 	}
 	if l.err != nil {
 		return nil, fmt.Errorf("the checkpoint does not match %s: %w", ConfigFile, l.err)
@@ -69,6 +73,11 @@ func (l *loader) has(name string) bool {
 	return found
 }
 
+func (l *loader) inEightBits(name string) bool {
+	tensor, _ := l.checkpoint.Tensor(name)
+	return tensor.DType == safetensors.E4M3 || tensor.DType == safetensors.I8
+}
+
 // find returns the checkpoint's name for one of Kerf's.
 func (l *loader) find(name string) string {
 	name = withPrefix(name, l.names.prefix)
@@ -84,6 +93,8 @@ func (l *loader) load(t slot) Matrix {
 		return Matrix{}
 	case t.role == projection:
 		return l.projection(t)
+	case t.role == table && l.inEightBits(l.find(t.name)):
+		l.err = unsupported("tensor "+l.find(t.name), "in 8 bits", "the output projection, embeddings and routers in floats")
 	}
 	m := l.floats(l.find(t.name), t.dims)
 	if l.err == nil && t.adjusted() {

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,16 +26,24 @@ func (q *Quantization) covers(t *slot) bool {
 	return q != nil && t.role == projection && !q.Floats[t.name]
 }
 
-func readQuantization(config []byte, s *Shape) error {
-	var file struct {
+// readQuantization looks in text_config if the outer level has none, as transformers does.
+func readQuantization(c configs, s *Shape) error {
+	var file, text struct {
 		Object json.RawMessage `json:"quantization_config"`
 		Layout json.RawMessage `json:"kerf"`
 	}
-	if err := decode(config, &file); err != nil || isNull(file.Object) {
+	err := cmp.Or(decode(c.file, &file), decode(c.text, &text))
+	if isNull(file.Object) {
+		file.Object = text.Object
+	}
+	if err != nil || isNull(file.Object) {
 		return err
 	}
 	var head struct {
 		Method string `json:"quant_method"`
+		// Older configs of bitsandbytes have these, and no method.
+		Eight bool `json:"load_in_8bit"`
+		Four  bool `json:"load_in_4bit"`
 	}
 	switch {
 	case file.Object[0] != '{':
@@ -42,9 +51,13 @@ func readQuantization(config []byte, s *Shape) error {
 	case !isNull(file.Layout):
 		return fmt.Errorf("%s is set beside %s; a model with trains or stored codes must be made from unquantised weights", quantizationField, layoutField)
 	}
-	err := decode(file.Object, &head)
+	if err = decode(file.Object, &head); head.Eight || head.Four {
+		head.Method = "bitsandbytes"
+	}
 	read := quantizationReaders[head.Method]
-	if err == nil && read == nil {
+	if err == nil && head.Method == "" {
+		err = errors.New("quant_method is missing")
+	} else if err == nil && read == nil {
 		err = unsupported("quant_method", fmt.Sprintf("%q", head.Method), "compressed-tensors with 8-bit weights and activations, and fp8 in blocks")
 	}
 	var chosen *moduleChoice
@@ -77,6 +90,8 @@ func readBlockFP8(object []byte) (*Quantization, *moduleChoice, error) {
 	err := decode(object, &c)
 	switch {
 	case err != nil:
+	case c.Block == nil:
+		err = unsupported("weight_block_size", "missing, as with one scale for each tensor", "fp8 in blocks of [128 128]")
 	case !slices.Equal(c.Block, []int{scaleBlock, scaleBlock}):
 		err = unsupported("weight_block_size", c.Block, "fp8 in blocks of [128 128]")
 	case c.Activations != "dynamic":

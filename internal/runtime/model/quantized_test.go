@@ -34,7 +34,9 @@ func TestQuantizationsAreRefusedByName(t *testing.T) {
 		{`{"quant_method": "gptq", "bits": 4}`, "", "", `quant_method is "gptq"`},
 		{`{"quant_method": "bitsandbytes"}`, "", "", `quant_method is "bitsandbytes"`},
 		{`{"quant_method": "compressed-tensors"}`, "", "", "config_groups is missing"},
-		{`{"quant_method": "fp8"}`, "", "", "weight_block_size"},
+		{`{"quant_method": "fp8"}`, "", "", "weight_block_size is missing"},
+		{`{"load_in_8bit": true}`, "", "", `quant_method is "bitsandbytes"`},
+		{`{"bits": 4}`, "", "", "quant_method is missing"},
 		{blockConfig, "128]", "64]", "weight_block_size is [128 64]"},
 		{blockConfig, "dynamic", "static", `activation_scheme is "static"`},
 		{blockConfig, "e4m3", "e5m2", `fmt is "e5m2"`},
@@ -62,6 +64,37 @@ func TestQuantizationsAreRefusedByName(t *testing.T) {
 		_, err := quantised(c.object, c.from, c.to)
 		if err == nil || !strings.HasPrefix(err.Error(), quantizationField) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("with %s for %s: got %v, want %q", c.to, c.from, err, c.want)
+		}
+	}
+}
+
+func TestTheQuantizationMayStandInTheTextConfig(t *testing.T) {
+	for _, c := range []struct {
+		outer, inner string
+		want         kernel.Scheme
+	}{{"null", blockConfig, kernel.BlockFP8}, {w8a8Config, blockConfig, kernel.W8A8Int8}, {w8a8Config, "null", kernel.W8A8Int8}} {
+		config, err := parseConfig(fmt.Appendf(nil, `{"architectures": ["Qwen3VLForConditionalGeneration"], "quantization_config": %s,
+			"text_config": {"num_hidden_layers": 1, "quantization_config": %s}}`, c.outer, c.inner))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if q := config.Shape.Quantization; q == nil || q.Scheme != c.want {
+			t.Errorf("got %+v, want %s", q, c.want)
+		}
+	}
+}
+
+func TestEightBitTablesAreRefusedByName(t *testing.T) {
+	const folder = "../parity/testdata/qwen3-moe-fp8-static"
+	config, err := ReadConfig(folder)
+	if err != nil {
+		t.Fatal(err)
+	}
+	codes := safetensors.Tensor{DType: safetensors.E4M3, Shape: []int{1}, Data: []byte{1}}
+	for _, name := range []string{"lm_head.weight", "model.embed_tokens.weight", "model.layers.0.mlp.gate.weight"} {
+		_, err := Load(config.Shape, changedCheckpoint(t, folder, name, codes))
+		if want := "tensor " + name + " is in 8 bits, which is not supported"; err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }

@@ -3,8 +3,6 @@ package model
 import (
 	"fmt"
 	"slices"
-
-	"github.com/kerf/kerf/internal/runtime/safetensors"
 )
 
 // stack is where an expert's matrix is in a checkpoint that joins a layer's experts into one
@@ -21,8 +19,8 @@ func (l *loader) stacked(t slot) Matrix {
 	swapped := []int{s.experts, cols, s.parts * rows}
 	// Where both fit, transformers takes the tensor as it is.
 	found, _ := l.checkpoint.Tensor(name)
-	if found.DType == safetensors.E4M3 || found.DType == safetensors.I8 {
-		l.err = fmt.Errorf("tensor %s joins a layer's 8-bit experts, which is not supported; Kerf runs those with a tensor for each matrix", name)
+	if l.inEightBits(name) {
+		l.err = fmt.Errorf("tensor %s joins a layer's 8-bit experts, which is %w; Kerf runs those with a tensor for each matrix", name, errNotSupported)
 	}
 	transposed := !slices.Equal(found.Shape, dims) && slices.Equal(found.Shape, swapped)
 	if transposed {
