@@ -196,9 +196,22 @@ func TestWriteRepairsDamage(t *testing.T) {
 	u, dir := built(t)
 	for _, name := range sortedKeys(stats(t, dir)) {
 		whole := get(t, dir, name)
-		for _, damaged := range []string{"", whole[:len(whole)-9], strings.ReplaceAll(whole, "\n", "\r\n")} {
+		for _, damaged := range []string{"", whole[:len(whole)-9]} {
 			put(t, dir, name, damaged)
 			wantEqual(t, drift(t, u, dir), []string{"stale: " + name})
+			must(t, Write(u, dir, Options{}))
+			wantEqual(t, get(t, dir, name), whole)
+		}
+	}
+}
+
+func TestFilesSavedOnWindowsAreCurrentAndRewritten(t *testing.T) {
+	u, dir := built(t)
+	for _, name := range sortedKeys(stats(t, dir)) {
+		whole := get(t, dir, name)
+		for _, mark := range []string{"", "\ufeff"} {
+			put(t, dir, name, mark+strings.ReplaceAll(whole, "\n", "\r\n"))
+			wantEqual(t, drift(t, u, dir), nil)
 			must(t, Write(u, dir, Options{}))
 			wantEqual(t, get(t, dir, name), whole)
 		}

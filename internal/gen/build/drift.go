@@ -56,6 +56,8 @@ func (u *Unit) recognisers(dir string) (map[string]func([]byte) bool, error) {
 		tests[name] = func(have []byte) bool {
 			_, reader := unpacked(name, bytes.NewReader(have))
 			text, err := io.ReadAll(reader)
+			// What a checkout or an editor on Windows adds is no drift.
+			text = bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
 			return err == nil && isCurrent(text)
 		}
 	}

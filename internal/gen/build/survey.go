@@ -10,6 +10,9 @@ import (
 	"regexp"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/kerf/kerf/internal/templates"
 	"github.com/kerf/kerf/internal/textfile"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -71,6 +74,6 @@ func hasBanner(dir, name string) bool {
 	// Without its line ending, which a checkout may have changed.
 	banner := strings.TrimSpace(templates.Banner(name))
 	start := make([]byte, len(banner))
-	_, err = io.ReadFull(text, start)
+	_, err = io.ReadFull(transform.NewReader(text, unicode.BOMOverride(transform.Nop)), start)
 	return err == nil && string(start) == banner
 }
