@@ -3,8 +3,12 @@ package yamlfile
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
+	"strings"
 )
+
+var wordPattern = regexp.MustCompile(`^\w{1,32}$`)
 
 // Object is a mapping with a fixed set of keys.
 type Object struct {
@@ -32,7 +36,10 @@ func (ps *Problems) Object(n *Node, what string, keys ...string) *Object {
 			continue
 		}
 		remedy := "use " + OneOf(keys)
-		if near, ok := Nearest(f.Key, keys); ok {
+		if outer, inner, dotted := strings.Cut(f.Key, "."); dotted && slices.Contains(keys, outer) && wordPattern.MatchString(inner) {
+			remedy = fmt.Sprintf("write %s: {%s: …}", outer, inner)
+			o.misspelt[outer] = true
+		} else if near, ok := Nearest(f.Key, keys); ok {
 			remedy = fmt.Sprintf("did you mean %q?", near)
 			o.misspelt[near] = true
 		}

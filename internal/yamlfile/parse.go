@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
@@ -85,9 +86,21 @@ func (c *converter) syntaxError(err error) {
 		c.fail(at, "this is a Markdown fence", "remove it")
 	case tightColon.MatchString(line):
 		c.fail(at, "no space follows the colon", "write `key: value`")
+	case strings.Contains(message, "escape"):
+		c.strayBackslash(at)
 	default:
 		c.fail(at, "invalid YAML: "+message, syntaxRemedy)
 	}
+}
+
+func (c *converter) strayBackslash(t *token.Token) *Node {
+	return c.fail(t, "in double quotes, a backslash starts an escape", `in a path, write \\ or /, or use single quotes`)
+}
+
+// garbled reports whether escapes gave a value a character that none holds, as those of "C:\temp" do.
+func garbled(t *token.Token) bool {
+	unprintable := func(r rune) bool { return !unicode.IsGraphic(r) || r == unicode.ReplacementChar }
+	return t.Type == token.DoubleQuoteType && strings.Contains(t.Origin, `\`) && strings.ContainsFunc(t.Value, unprintable)
 }
 
 // The commonest slips, for which the parser's own words are no help.
@@ -122,15 +135,22 @@ func (c *converter) convert(n ast.Node) *Node {
 	case *ast.LiteralNode:
 		return &Node{Kind: Scalar, At: c.at(n.Start), Text: n.Value.Value}
 	case ast.ScalarNode:
-		if t := n.GetToken(); t.Type == token.StringType && strings.Contains(t.Value, ": ") {
-			return c.fail(t, fmt.Sprintf("the value %q runs into the next key", t.Value), "put a comma between them")
-		}
-		return &Node{Kind: Scalar, At: c.at(n.GetToken()), Text: n.GetToken().Value}
+		return c.scalar(n.GetToken())
 	case nil:
 		return c.fail(nil, "invalid YAML: a value is missing", syntaxRemedy)
 	default:
 		return c.fail(n.GetToken(), "invalid YAML: this is not a value", syntaxRemedy)
 	}
+}
+
+func (c *converter) scalar(t *token.Token) *Node {
+	switch {
+	case t.Type == token.StringType && strings.Contains(t.Value, ": "):
+		return c.fail(t, fmt.Sprintf("the value %q runs into the next key", t.Value), "put a comma between them")
+	case garbled(t):
+		return c.strayBackslash(t)
+	}
+	return &Node{Kind: Scalar, At: c.at(t), Text: t.Value}
 }
 
 func (c *converter) tooMany(t *token.Token, most int) *Node {

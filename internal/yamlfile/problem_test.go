@@ -3,6 +3,7 @@ package yamlfile
 import (
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -54,6 +55,30 @@ func TestAProblemShowsItsLine(t *testing.T) {
 	}
 }
 
+func TestAWindowsPathInDoubleQuotesIsExplained(t *testing.T) {
+	for _, path := range []string{`C:\Users\me\cal.safetensors`, `C:\temp\new`, `D:\data\x`, `..\a`, `C:\users`} {
+		if got := report(`a: "` + path + `"`); !strings.Contains(got, "a backslash starts an escape") {
+			t.Errorf("%s gives %s", path, got)
+		}
+		for _, written := range []string{path, "'" + path + "'", strconv.Quote(path)} {
+			if root := testSchema.Parse("f", "a: "+written, &Problems{}); root == nil || root.Fields[0].Value.Text != path {
+				t.Errorf("%s gives %s", written, report("a: "+written))
+			}
+		}
+	}
+	if root := testSchema.Parse("f", `a: "\u00e9\x41\U0001f642\"\/"`, &Problems{}); root == nil || root.Fields[0].Value.Text != `éA🙂"/` {
+		t.Errorf("escapes that are meant give %+v", root)
+	}
+}
+
+func TestADottedKeyIsShownNested(t *testing.T) {
+	var problems Problems
+	problems.Object(testSchema.Parse("f", "page.tokens: 32", &problems), "an entry", "keys", "page")
+	if got := fmt.Sprint(problems.Err()); !strings.Contains(got, "write page: {tokens: …}") {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestTheCaretIsUnderTheValue(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := func(words ...string) string { return words[random.IntN(len(words))] }
@@ -61,7 +86,7 @@ func TestTheCaretIsUnderTheValue(t *testing.T) {
 		gap := func() string { return pick("", " ", "   ", "\t", "\u00a0") }
 		var items []string
 		for range random.IntN(30) {
-			items = append(items, gap()+pick("a", "12", "日本語", `"q\n"`, "'it''s'", "two words", "🙂", "&n x", "[1, 2]", "{k: v}")+gap())
+			items = append(items, gap()+pick("a", "12", "日本語", `"q\\"`, "'it''s'", "two words", "🙂", "&n x", "[1, 2]", "{k: v}")+gap())
 		}
 		at := random.IntN(len(items) + 1)
 		items = append(items[:at:at], append([]string{gap() + pick("here", "{here: 1}", "{k: "+gap()+"here}") + gap()}, items[at:]...)...)

@@ -105,7 +105,7 @@ func (f *File) calibrationPath() string {
 func ReadCalibration(path string, layers []model.Attention) (Calibration, error) {
 	file, err := safetensors.OpenFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no calibration file %s; keep it beside its plan, or %s", path, recalibrate)
+		return nil, fmt.Errorf("there is no calibration file %q; keep it beside its plan, or %s", path, recalibrate)
 	}
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 		return nil, err
