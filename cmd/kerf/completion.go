@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/alecthomas/kong"
 	"github.com/posener/complete"
 
 	"github.com/kerf/kerf/internal/cmdline"
@@ -25,6 +26,8 @@ func libraryOf(line complete.Args) *kernel.Library {
 	for i, word := range line.Completed {
 		folder, named := strings.CutPrefix(word, "--kernels=")
 		if named || i > 0 && line.Completed[i-1] == "--kernels" {
+			// The shell has not yet expanded a tilde.
+			folder = kong.ExpandPath(folder)
 			if _, err := engine.OpenFolder(folder); err == nil {
 				folders = append(folders, folder)
 			}

@@ -30,7 +30,11 @@ func TestCompletion(t *testing.T) {
 	must(t, os.Mkdir("kernels", 0o700))
 	writeFile(t, "kernels", "manifest.json", `{"version": 1, "formats": [{"name": "mine", "code": "f16", "bits": 16, "dims": 1, "scale": "none"}]}`)
 	writeFile(t, ".", "key-plan.yaml", "")
+	fromHome, err := filepath.Rel(kong.ExpandPath("~/"), kong.ExpandPath("kernels"))
+	must(t, err)
 	for line, want := range map[string]string{
+		"kerf run m --kernels ~/" + fromHome + " --kv mi": "mine",
+
 		"kerf doc":                             "doctor",
 		"kerf bench pre":                       "prefill",
 		"kerf completion ":                     "bash fish zsh",

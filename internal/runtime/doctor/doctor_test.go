@@ -106,6 +106,11 @@ func TestCacheFolders(t *testing.T) {
 	blocked := filepath.Join(file, "cache")
 	expect(t, []Check{checkModelCache(hub.Setup{CacheDir: blocked})}, Problem, "set HF_HOME")
 	expect(t, []Check{checkModelCache(hub.Setup{CacheDir: blocked, Offline: true})}, OK, blocked)
+	for _, name := range []string{"HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"} {
+		t.Setenv(name, "")
+	}
+	t.Setenv("HF_HOME", file)
+	expect(t, checkHub()[:1], Problem, "set HF_HOME")
 
 	chips := []kernel.DeviceInfo{hopper}
 	t.Setenv("CUDA_CACHE_DISABLE", "0")

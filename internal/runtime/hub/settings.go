@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/kerf/kerf/internal/textfile"
@@ -64,7 +65,7 @@ func readToken() (string, error) {
 	}
 	text, err := textfile.Read(cmp.Or(envPath("HF_TOKEN_PATH"), under(hubHome(), "token")), maxTokenBytes)
 	// A home shared between users holds one user's private token; the others go without.
-	if errors.Is(err, os.ErrNotExist) || errors.Is(err, os.ErrPermission) {
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, os.ErrPermission) {
 		return "", nil
 	}
 	return strings.TrimSpace(string(text)), err
