@@ -10,7 +10,14 @@ import (
 	"github.com/kerf/kerf/internal/spec"
 )
 
-const builtInFormats = 20
+// builtInFormats come before a spec's own.
+var builtInFormats = func() int {
+	s, err := spec.Parse("empty.yaml", []byte("version: 1"))
+	if err != nil {
+		panic(err)
+	}
+	return len(s.Formats)
+}()
 
 func TestShippedCoversTheCommonFormats(t *testing.T) {
 	s, err := spec.Shipped()

@@ -70,13 +70,13 @@ class Folder:
             raise FolderError(f"{self.path} is not a folder written by `kerfc build`: {error}") from None
         try:
             manifest = json.loads(text)
-            if (version := _number(manifest, "version")) == MANIFEST_VERSION:
+            if (version := _number(manifest, "version")) <= MANIFEST_VERSION:
                 self.entries = _entries(manifest)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise FolderError(f"{file} is damaged ({cause}); {AGAIN}") from None
-        if version != MANIFEST_VERSION:
-            advice = f"upgrade the package, or {AGAIN} with a kerfc of its age" if version > MANIFEST_VERSION else AGAIN
+        if version > MANIFEST_VERSION:
+            advice = f"upgrade the package, or {AGAIN} with a kerfc of its age"
             raise FolderError(
                 f"{file} has version {version}, and this package reads version {MANIFEST_VERSION}; {advice}"
             )

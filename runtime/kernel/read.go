@@ -53,8 +53,6 @@ func readManifest(folder fs.FS) (*Manifest, error) {
 		return nil, damagedManifest(err)
 	case m.Version < 1:
 		return nil, fmt.Errorf("not a folder written by `kerfc build`: %s has no version", ManifestFile)
-	case m.Version < ManifestVersion:
-		return nil, fmt.Errorf("%s has version %d, and this Kerf reads version %d; run `kerfc build` again", ManifestFile, m.Version, ManifestVersion)
 	}
 	for _, k := range m.Kernels {
 		if k.Arch != "" && k.Arch != HopperArch && k.Arch != AdaArch {
