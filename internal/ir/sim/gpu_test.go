@@ -3,11 +3,13 @@ package sim
 import (
 	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
 	"testing"
 
 	"github.com/kerf/kerf/internal/gen/build"
 	"github.com/kerf/kerf/internal/gen/nvcc"
+	"github.com/kerf/kerf/internal/gen/ptx"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/runtime/cuda"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -21,7 +23,7 @@ func gpuUnit(t *testing.T) *build.Unit {
 	return must(build.NewUnit(kernel.Manifest{}, kernels))
 }
 
-// TestGPUAgrees holds the simulator to the hardware. It needs llc and nvcc too.
+// TestGPUAgrees holds the simulator to the hardware. Each half needs its compiler too.
 func TestGPUAgrees(t *testing.T) {
 	d, err := cuda.Open(0)
 	if errors.Is(err, cuda.ErrNoGPU) {
@@ -30,8 +32,16 @@ func TestGPUAgrees(t *testing.T) {
 	must(0, err)
 	defer d.Close()
 	unit := gpuUnit(t)
-	t.Run("ptx", func(t *testing.T) { compareWithGPU(t, d, must(unit.PTXLibrary(build.Options{}))) })
+	t.Run("ptx", func(t *testing.T) {
+		if _, err := ptx.FindLLC(); err != nil {
+			t.Skip(err)
+		}
+		compareWithGPU(t, d, must(unit.PTXLibrary(build.Options{})))
+	})
 	t.Run("cuda", func(t *testing.T) {
+		if _, err := exec.LookPath("nvcc"); err != nil {
+			t.Skip(err)
+		}
 		compareWithGPU(t, d, must(nvcc.Library(unit, fmt.Sprint("sm_", d.Info().Capability))))
 	})
 }
