@@ -891,6 +891,7 @@ extern "C" __global__ void __launch_bounds__(544, 1) matmul_b16_piped32x32_w4_s6
           load_shared4<196608>(v243, v244, v245, v246, inbox);
           u32 v247, v248, v249, v250;
           load_shared4<200704>(v247, v248, v249, v250, inbox);
+          warp_barrier();
           const u32 empty = v242 + 204912;
           signal_arrive(empty);
           const u32 v251 = stage + 1;

@@ -207,7 +207,7 @@ func (p *piper) finish(firstWarp int) {
 				quads = append(quads, panel.Add(i).Mul(panelOutputs).Add(thread.Rem(panelTeam).Mul(quadOutputs)).Named("output"))
 			}
 			results := p.prepare(p.Int(0), []tile.Val{row}, quads)
-			if p.pairs != nil && pipedTakesPairs(p.tile, p.operands) {
+			if p.takesPairs() {
 				paired := p.Vars("paired", results.earlier[0])
 				p.If(p.has(pairFlag), func() { p.pairs.addTo(paired, panel, row, p.rows) })
 				results.earlier[0] = tile.Values(paired)
@@ -217,11 +217,17 @@ func (p *piper) finish(firstWarp int) {
 	})
 }
 
+func (p *piper) takesPairs() bool { return p.pairs != nil && pipedTakesPairs(p.tile, p.operands) }
+
 // collect takes a finisher's quads out of the outbox.
 func (p *piper) collect(box tile.Cursor, thread tile.Val) [][]tile.Val {
 	box.AwaitFull()
 	inbox := thread.Mul(vectorBytes).Named("inbox")
 	first, second := loadFloats(inbox, p.outbox), loadFloats(inbox, p.outbox+p.tile.Rows*sumRowBytes)
+	if p.takesPairs() {
+		// Without it, ptxas takes the warp for divergent at the pairs' shuffles.
+		p.WarpBarrier()
+	}
 	p.Emit(ir.Arrive, 0, box.Empty())
 	box.Advance()
 	if p.width == 1 {
