@@ -46,7 +46,7 @@ func piped(m *matmul) {
 	p := &piper{matmul: m, width: t.Outputs / panelOutputs, depth: pipedDepth(t), stageBytes: pipedStageBytes(t)}
 	p.base, p.outbox = m.SharedAligned(t.Stages*p.stageBytes, swizzleBytes), m.Shared(productSlabs*t.Rows*sumRowBytes)
 	p.ring = m.NewPipe(t.Stages, p.depth*ir.WarpLanes+1, groupWarps)
-	// Every lane arrives here, since racecheck does not follow an order through a warp barrier and then a signal.
+	// Every lane arrives here, since racecheck reports a hazard if one arrives for its warp.
 	p.handover = m.NewPipe(1, groupWarps*ir.WarpLanes, finishers(t)*ir.WarpLanes)
 	_, p.across = m.tiles()
 	jobs := p.across
